@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.20)
+project(pawl VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PAWL_TESTS "Build the C tests" OFF)
+option(PAWL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PAWL_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# Asserts guard our own invariants and stay on in every build.
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# A product is fused with a sum only where the source says so, so that no optimizer decides the rounding.
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+add_compile_definitions(_GNU_SOURCE)
+if(PAWL_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(PAWL_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
+  json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive libcurl sentencepiece libpcre2-8 libutf8proc)
+find_library(CSV_LIBRARY csv REQUIRED)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|backend/cpu)/")
+add_library(pawl_core STATIC ${library_sources})
+target_include_directories(pawl_core PUBLIC include src)
+target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
+set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS PAWL_VERSION="${PROJECT_VERSION}")
+include(cmake/cpu.cmake)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+add_executable(pawl ${cli_sources})
+target_link_libraries(pawl PRIVATE pawl_core)
+
+include(GNUInstallDirs)
+install(TARGETS pawl)
+
+if(PAWL_TESTS)
+  enable_testing()
+  include(cmake/tests.cmake)
+endif()

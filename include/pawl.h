@@ -1,0 +1,16 @@
+/* pawl: a transformer trainer that never loses a step. */
+#ifndef PAWL_H
+#define PAWL_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's version, as "MAJOR.MINOR.PATCH". */
+const char *pawl_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,6 @@
+#include "pawl.h"
+
+const char *pawl_version(void)
+{
+    return PAWL_VERSION;
+}

@@ -1,0 +1,234 @@
+/* The contract between the graph and a device: memory, and a short list of coarse ops.
+ *
+ * Every operand is a row-major matrix. Examples lie end to end along the rows, so there is no padding. An op's comment
+ * gives its formula and its operands in order; [brackets] mark those that may be absent (data == NULL). Outputs are
+ * overwritten, never added to, and may share memory with an input only where the comment says "in place of".
+ *
+ * An op's result is a function of its operands and attributes alone: never of the thread count, of timing, of
+ * addresses or strides, or of what its outputs and scratch held before. Any dimension may be 0. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+/* Device memory: nothing above this header may dereference `data`. */
+typedef struct {
+    void *data;
+    int64_t rows, cols;
+    int64_t stride; /* elements from one row to the next; at least cols */
+    DType type;
+} Tensor;
+
+/* Masks are remade wherever they are needed. An op with dropout takes `row_keys`, U64 [rows, 1], which stand for the
+ * seed, the step and each token's place in the global batch. Element (r, c) is dropped when
+ *
+ *     random_element(random_fold(row_keys[r], site), c) < dropout_threshold(rate)
+ *
+ * and is otherwise multiplied by 1 / (1 - rate). With a rate of 0, `row_keys` is absent. */
+typedef struct {
+    float rate;
+    uint64_t site;
+} Dropout;
+
+static inline uint32_t dropout_threshold(float rate)
+{
+    return (uint32_t)((double)rate * 0x1p32);
+}
+
+typedef enum {
+    /* out = value.                                                                               () -> out */
+    OP_FILL,
+
+    /* out = [addend +] scale * dropout(x). In place of x or addend.          (x, [addend], [row_keys]) -> out */
+    OP_ADD,
+
+    /* total = x if first[0] is not 0, else total + x.                               (x, first I32) -> total
+     * The one op that reads its output: it is how micro-batches are summed. */
+    OP_ACCUMULATE,
+
+    /* out[0, c] = sum over r of x[r, c], added in double.                                     (x) -> out */
+    OP_COLUMN_SUMS,
+
+    /* out[r] = table[ids[r]].                                           (table, ids I32 [rows, 1]) -> out */
+    OP_GATHER,
+
+    /* out[i] = [addend[i] +] the sum, in row order, of the dy[r] with ids[r] == i. In place of addend, and then the
+     * rows that no id names are not touched.                                        (dy, ids, [addend]) -> out */
+    OP_GATHER_GRAD,
+
+    /* table[ids[r]] = x[r], for distinct ids. The table's other rows stay.                (x, ids) -> table */
+    OP_SCATTER,
+
+    /* c = [addend +] op(a) op(b), where op transposes as the attributes say. In place of addend.
+     *                                                                           (a, b, [addend]) -> c */
+    OP_MATMUL,
+
+    /* r = 1 / sqrt(mean(x^2) + epsilon) for each row;  y = x * r * w.        (x, w [1, cols]) -> y, r [rows, 1] */
+    OP_RMS_NORM,
+
+    /* With n = x * r:  dx = [addend +] r * (dy * w - n * mean(dy * w * n));  dw = sum over rows of dy * n.
+     * dx is in place of dy or addend.                                   (dy, x, w, r, [addend]) -> dx, dw */
+    OP_RMS_NORM_GRAD,
+
+    /* y = dropout(f(x) [* up]).                                               (x, [up], [row_keys]) -> y */
+    OP_ACTIVATION,
+
+    /* dx is in place of x, and dup in place of up.                  (dy, x, [up], [row_keys]) -> dx, [dup] */
+    OP_ACTIVATION_GRAD,
+
+    /* Softmax attention, in tiles; the scores are never stored.          (AttentionInput) -> out, lse [queries, heads]
+     *
+     * Example e owns the rows [q_offsets[e], q_offsets[e + 1]) of q and likewise of k and v; head h owns the h-th
+     * of `heads` equal runs of columns. The example's key j is at position j, and its query i at position
+     * p = i [+ q_starts[e]]. With d = j - p:
+     *
+     *     visible   unless (causal and d > 0) or (window > 0 and |d| > window)
+     *     score     scale * q.k [+ bias[buckets[clamp(d, -R, R) + R], h]],  where buckets has 2R + 1 rows
+     *     lse       log of the sum of exp(score) over the visible keys
+     *     out       sum of dropout(exp(score - lse)) * v
+     *
+     * Dropout's row key is random_fold(random_fold(row_keys[query's row], site), h), and its column is j. A query that
+     * sees no key gives out = 0 and lse = -inf. Rows of k and v beyond the last that any query of the example sees are
+     * never read: in a decoding cache they hold anything. */
+    OP_ATTENTION,
+
+    /* The gradients of both results, given d_out [and d_lse].           (AttentionInput) -> dq, dk, dv, [dbias] */
+    OP_ATTENTION_GRAD,
+
+    /* What the loss needs of each row; a row whose label is negative gives zeros.
+     *                                                  (logits, labels I32 [rows, 1]) -> stats [rows, STAT_COUNT] */
+    OP_CROSS_ENTROPY,
+
+    /* dlogits = scale[0] * (exp(logits - lse) - onehot(label)), or 0 where the label is negative. In place of logits.
+     *                                                            (logits, labels, stats, scale) -> dlogits */
+    OP_CROSS_ENTROPY_GRAD,
+
+    /* out[0, 0] = sum of x^2. Fixed blocks are summed alone, and their sums added in order, in double.  (x) -> out */
+    OP_SUM_SQUARES,
+
+    /* Judges a step. norm = sqrt(sum of squares[0, :]); scale = min(1, limit / (norm + 1e-6)), or 1 if limit is 0;
+     * skip = 1 if norm or loss[0, 0] is not finite, else 0.        (squares, loss) -> verdict [1, VERDICT_COUNT] */
+    OP_CLIP,
+
+    /* The optimizers change their outputs where they lie, and do nothing at all if the verdict says skip. They take
+     * (UpdateInput), and below g = gradient * verdict's scale, and
+     * size = max(1e-3, sqrt(weight_squares[0] / elements)), or 1 if weight_squares is absent. */
+
+    /* w = w * (1 - rate * weight_decay) - rate * g.                                             -> w */
+    OP_SGD,
+
+    /* m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2;
+     * w = (w - rate * correction * size * m / (sqrt(v) + epsilon)) * (1 - rate * weight_decay).  -> w, m, v */
+    OP_ADAM,
+
+    /* With u = g^2 + epsilon, and each running mean keeping `decay` of its old value: rows [1, rows] and cols [1, cols]
+     * track u's row and column means and V = rows cols / mean(rows); or, without cols, the second output has w's shape,
+     * tracks u itself and is V. U = g / sqrt(V); a = rate * size;
+     * w = w * (1 - a * weight_decay) - a * U / max(1, rms(U)).                              -> w, rows, [cols] */
+    OP_ADAFACTOR,
+
+    OP_KIND_COUNT
+} OpKind;
+
+typedef enum {
+    ATTENTION_Q,
+    ATTENTION_K,
+    ATTENTION_V,
+    ATTENTION_Q_OFFSETS, /* I32 [examples + 1, 1], from 0 to the rows of q */
+    ATTENTION_K_OFFSETS, /* the same for k and v */
+    ATTENTION_Q_STARTS,  /* [I32 [examples, 1]] */
+    ATTENTION_BIAS,      /* [[bucket count, heads]] */
+    ATTENTION_BUCKETS,   /* [I32 [2R + 1, 1]] */
+    ATTENTION_ROW_KEYS,  /* [U64 [queries, 1]] */
+    /* The gradient also takes: */
+    ATTENTION_OUT,
+    ATTENTION_LSE,
+    ATTENTION_D_OUT,
+    ATTENTION_D_LSE, /* may be absent */
+    OP_MAX_INPUTS
+} AttentionInput;
+
+enum { OP_MAX_OUTPUTS = 4 };
+
+typedef enum { UPDATE_GRADIENT, UPDATE_VERDICT, UPDATE_RATES, UPDATE_WEIGHT_SQUARES } UpdateInput;
+
+/* Columns of the small F32 operands. */
+enum {
+    STAT_LOSS,    /* lse - logits[label] */
+    STAT_LSE,     /* log of the sum of exp(logits) */
+    STAT_CORRECT, /* 1 if the first largest logit is the label's */
+    STAT_COUNTED, /* 1 */
+    STAT_COUNT
+};
+enum { VERDICT_NORM, VERDICT_SCALE, VERDICT_SKIP, VERDICT_COUNT };
+enum { RATES_RATE, RATES_CORRECTION, RATES_DECAY, RATES_COUNT }; /* what changes from step to step */
+
+typedef enum { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU } Activation;
+
+typedef struct {
+    Dropout dropout; /* add, activation, attention */
+    union {
+        float value;   /* fill */
+        float scale;   /* add */
+        float epsilon; /* norm */
+        float limit;   /* clip */
+        Activation activation;
+        struct {
+            bool transpose_a, transpose_b;
+        } matmul;
+        struct {
+            int heads;
+            float scale;
+            bool causal;
+            int window;
+            int max_queries, max_keys; /* of any one example: bounds for scratch, which no result depends on */
+        } attention;
+        struct {
+            double beta1, beta2; /* 1 - beta would lose digits in float */
+            float epsilon, weight_decay;
+        } update;
+    };
+} Attributes;
+
+typedef struct {
+    OpKind kind;
+    Tensor in[OP_MAX_INPUTS];
+    Tensor out[OP_MAX_OUTPUTS];
+    Attributes attributes;
+} Op;
+
+/* Calls take effect in the order they are made, and only `download` waits for them. One thread makes them. */
+typedef struct Backend Backend;
+struct Backend {
+    const char *device;          /* "cpu" */
+    const char *instruction_set; /* with the build, what decides the rounding: "avx512" */
+    int threads;
+
+    /* Zeroed and aligned to 64 bytes, or NULL if the device has no room. */
+    void *(*allocate)(Backend *self, int64_t bytes);
+    void (*release)(Backend *self, void *memory, int64_t bytes);
+    int64_t (*available_memory)(Backend *self);
+
+    void (*upload)(Backend *self, void *to, const void *host, int64_t bytes);
+    void (*download)(Backend *self, void *host, const void *from, int64_t bytes);
+
+    /* Working memory that is enough for `op` and for the same op with fewer rows. It looks at no operand's contents. */
+    int64_t (*scratch_bytes)(Backend *self, const Op *op);
+    /* Allocates nothing. `scratch` is aligned to 64 bytes. */
+    void (*run)(Backend *self, const Op *op, void *scratch);
+
+    /* Floating-point operations a second that large products are measured to reach, found in a few milliseconds. For
+     * estimates shown to the user, never for a choice. */
+    double (*measure_speed)(Backend *self);
+
+    void (*close)(Backend *self);
+};
+
+/* `instruction_set` is "avx512", "avx2", "portable", or NULL for the best that this processor runs. */
+Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err);
+
+static inline void backend_close(Backend *backend)
+{
+    backend->close(backend);
+}
+DEFINE_AUTO(Backend, backend_close)

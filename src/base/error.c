@@ -1,0 +1,43 @@
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#define FORMAT_INTO(buffer, size, format)           \
+    do {                                            \
+        va_list arguments;                          \
+        va_start(arguments, format);                \
+        vsnprintf(buffer, size, format, arguments); \
+        va_end(arguments);                          \
+    } while (0)
+
+void error_set(Error *err, ErrorKind kind, const char *format, ...)
+{
+    Error fresh = {.kind = kind}; /* an argument may be err's own message */
+    FORMAT_INTO(fresh.message, sizeof fresh.message, format);
+    *err = fresh;
+}
+
+void error_set_errno(Error *err, ErrorKind kind, const char *format, ...)
+{
+    int cause = errno;
+    err->kind = kind;
+    FORMAT_INTO(err->message, sizeof err->message, format);
+    error_append(err, ": %s", strerror(cause));
+    errno = cause;
+}
+
+void error_prepend(Error *err, const char *format, ...)
+{
+    Error inner = *err;
+    FORMAT_INTO(err->message, sizeof err->message, format);
+    error_append(err, ": %s", inner.message);
+}
+
+void error_append(Error *err, const char *format, ...)
+{
+    size_t used = strlen(err->message);
+    FORMAT_INTO(err->message + used, sizeof err->message - used, format);
+}

@@ -1,0 +1,103 @@
+#include "base/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/words.h"
+
+void auto_close(const int *descriptor)
+{
+    if (*descriptor >= 0)
+        close(*descriptor);
+}
+
+char *path_join(const char *folder, const char *name)
+{
+    return string_format("%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
+}
+
+char *path_name(const char *path)
+{
+    AUTO_FREE char *copy = string_copy(path);
+    return string_copy(basename(copy));
+}
+
+char *path_parent(const char *path)
+{
+    AUTO_FREE char *copy = string_copy(path);
+    return string_copy(dirname(copy));
+}
+
+bool is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+bool is_file(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool folder_has(const char *folder, const char *name)
+{
+    AUTO_FREE char *path = path_join(folder, name);
+    return access(path, F_OK) == 0;
+}
+
+static int by_bytes(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+bool list_folder(const char *path, Strings *names, Error *err)
+{
+    AUTO_FREE struct dirent **entries = NULL;
+    int count = scandir(path, &entries, NULL, by_bytes);
+    if (count < 0)
+        return refuse_errno(err, "cannot list %s", path);
+    for (int i = 0; i < count; i++) {
+        if (!equal(entries[i]->d_name, ".") && !equal(entries[i]->d_name, ".."))
+            ARRAY_PUSH(names, string_copy(entries[i]->d_name));
+        free(entries[i]);
+    }
+    return true;
+}
+
+bool read_file(const char *path, int64_t limit, Buffer *contents, Error *err)
+{
+    AUTO_CLOSE int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    if (descriptor < 0 || fstat(descriptor, &status) != 0)
+        return refuse_errno(err, "cannot open %s", path);
+    /* A pipe has no size to check beforehand. */
+    for (int64_t total = 0; max64(total, status.st_size) <= limit;) {
+        char block[64 * KIB];
+        ssize_t count = read(descriptor, block, sizeof block);
+        if (count < 0 && errno != EINTR)
+            return refuse_errno(err, "cannot read %s", path);
+        buffer_append(contents, block, max64(count, 0));
+        if (count == 0)
+            return true;
+        total += max64(count, 0);
+    }
+    return refuse(err, "%s is larger than %s, the limit for this kind of file", path, human_bytes(limit).text);
+}
+
+bool read_at(int descriptor, const char *path, int64_t offset, void *out, int64_t count, Error *err)
+{
+    for (int64_t done = 0; done < count;) {
+        ssize_t got = pread(descriptor, (char *)out + done, count - done, offset + done);
+        if (got == 0)
+            return refuse(err, "%s is cut short at byte %" PRId64, path, offset + done);
+        if (got < 0 && errno != EINTR)
+            return failure_errno(err, "cannot read %s", path);
+        done += max64(got, 0);
+    }
+    return true;
+}

@@ -1,0 +1,27 @@
+/* Paths, and reading files. Anything that must survive a crash is written through base/disk.h instead. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+void auto_close(const int *descriptor);
+#define AUTO_CLOSE __attribute__((cleanup(auto_close)))
+
+char *path_join(const char *folder, const char *name);
+/* The last part of `path`, and what stands before it ("." if nothing does). Final slashes do not count. */
+char *path_name(const char *path);
+char *path_parent(const char *path);
+
+/* These follow links. */
+bool is_folder(const char *path);
+bool is_file(const char *path);
+bool folder_has(const char *folder, const char *name);
+
+/* The names in a folder, without "." and "..", sorted by bytes. */
+bool list_folder(const char *path, Strings *names, Error *err);
+
+/* Appends a whole file to `contents`; one longer than `limit` bytes is refused. */
+bool read_file(const char *path, int64_t limit, Buffer *contents, Error *err);
+
+/* Exactly `count` bytes at `offset`. `path` is for the message. */
+bool read_at(int descriptor, const char *path, int64_t offset, void *out, int64_t count, Error *err);

@@ -1,0 +1,255 @@
+/* The only file that includes json-c. Version 0.16 cuts an object's key at a NUL, and decodes the \u escapes of
+ * U+1D800-1DFFF (and of the same range in higher planes) wrongly. It saturates integers beyond 64 bits. */
+#include "base/json.h"
+
+#include <json-c/json.h>
+#include <math.h>
+
+#include "base/files.h"
+#include "base/words.h"
+
+void json_free(Json *json)
+{
+    json_object_put(json);
+}
+
+bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_offset, Error *err)
+{
+    *out = NULL;
+    if (error_offset)
+        *error_offset = 0;
+    if (length >= INT32_MAX)
+        return refuse(err, "one JSON value may not be larger than 2 GiB");
+    json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
+    if (!tokener)
+        abort();
+    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    *out = json_tokener_parse_ex(tokener, text, (int)length);
+    int64_t end = (int64_t)json_tokener_get_parse_end(tokener);
+    if (json_tokener_get_error(tokener) == json_tokener_continue) /* a NUL tells it that no more digits follow */
+        *out = json_tokener_parse_ex(tokener, "", 1);
+    enum json_tokener_error problem = json_tokener_get_error(tokener);
+    json_tokener_free(tokener);
+    if (problem == json_tokener_success && end == length)
+        return true;
+    json_free(TAKE(*out));
+    if (error_offset)
+        *error_offset = min64(end, length);
+    if (problem == json_tokener_error_depth)
+        return refuse(err, "JSON nested more than %d levels deep", JSON_MAX_DEPTH);
+    return refuse(err, "broken JSON (%s)",
+                  problem == json_tokener_success ? "unexpected character" : json_tokener_error_desc(problem));
+}
+
+Json *json_read_object(const char *path, int64_t limit, Error *err)
+{
+    AUTO_FREE Buffer file = {0};
+    if (!read_file(path, limit, &file, err))
+        return NULL;
+    const char *text = file.items + (starts_with(file.items, "\xef\xbb\xbf") ? 3 : 0);
+    AUTO(Json) *json = NULL;
+    int64_t offset;
+    if (!json_parse(text, file.items + file.count - text, &json, &offset, err)) {
+        int64_t line = 1;
+        for (int64_t i = 0; i < offset; i++)
+            line += text[i] == '\n';
+        error_prepend(err, "%s, line %" PRId64, path, line);
+        return NULL;
+    }
+    if (json_kind(json) != JSON_OBJECT) {
+        refuse(err, "%s should hold a JSON object, {...}", path);
+        return NULL;
+    }
+    return TAKE(json);
+}
+
+static char *formatted(const Json *json, int flags)
+{
+    /* json-c keeps the text inside the value, so a copy is what makes this safe for concurrent readers. */
+    AUTO(Json) *copy = json_clone(json);
+    return string_copy(json_object_to_json_string_ext(copy, flags | JSON_C_TO_STRING_NOSLASHESCAPE));
+}
+
+char *json_line(const Json *json)
+{
+    JsonType kind = json_kind(json);
+    if (kind != JSON_ARRAY && kind != JSON_OBJECT)
+        return formatted(json, JSON_C_TO_STRING_PLAIN);
+    /* Python's spacing, which json-c does not offer. */
+    Buffer line = {0};
+    buffer_printf(&line, kind == JSON_ARRAY ? "[" : "{");
+    JsonMember member = json_first(json);
+    for (int64_t i = 0; i < json_length(json); i++, member = json_next(member)) {
+        buffer_printf(&line, "%s", i ? ", " : "");
+        if (member.key) {
+            AUTO(Json) *key = json_new_string(member.key);
+            AUTO_FREE char *quoted = json_line(key);
+            buffer_printf(&line, "%s: ", quoted);
+        }
+        AUTO_FREE char *value = json_line(member.key ? member.value : json_at(json, i));
+        buffer_printf(&line, "%s", value);
+    }
+    buffer_printf(&line, kind == JSON_ARRAY ? "]" : "}");
+    return line.items;
+}
+
+char *json_indented(const Json *json)
+{
+    return formatted(json, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED);
+}
+
+JsonType json_kind(const Json *json)
+{
+    static const JsonType kinds[] = {
+        [json_type_null] = JSON_NULL,     [json_type_boolean] = JSON_BOOL,  [json_type_int] = JSON_INTEGER,
+        [json_type_double] = JSON_REAL,   [json_type_string] = JSON_STRING, [json_type_array] = JSON_ARRAY,
+        [json_type_object] = JSON_OBJECT,
+    };
+    return kinds[json_object_get_type(json)];
+}
+
+bool json_is_number(const Json *json)
+{
+    return json_kind(json) == JSON_INTEGER || json_kind(json) == JSON_REAL;
+}
+
+bool json_same(const Json *a, const Json *b)
+{
+    if (json_is_number(a) && json_is_number(b) && json_kind(a) != json_kind(b))
+        return json_as_real(a, 0) == json_as_real(b, 0);
+    return json_object_equal((Json *)a, (Json *)b);
+}
+
+Json *json_clone(const Json *json)
+{
+    Json *copy = NULL;
+    if (json && json_object_deep_copy((Json *)json, &copy, NULL) != 0)
+        abort();
+    return copy;
+}
+
+bool json_as_bool(const Json *json, bool otherwise)
+{
+    return json_kind(json) == JSON_BOOL ? json_object_get_boolean(json) : otherwise;
+}
+
+int64_t json_as_integer(const Json *json, int64_t otherwise)
+{
+    return json_kind(json) == JSON_INTEGER ? json_object_get_int64(json) : otherwise;
+}
+
+double json_as_real(const Json *json, double otherwise)
+{
+    return json_is_number(json) ? json_object_get_double(json) : otherwise;
+}
+
+const char *json_as_string(const Json *json, const char *otherwise)
+{
+    return json_kind(json) == JSON_STRING ? json_object_get_string((Json *)json) : otherwise;
+}
+
+int64_t json_length(const Json *json)
+{
+    switch (json_kind(json)) {
+    case JSON_STRING:
+        return json_object_get_string_len(json);
+    case JSON_ARRAY:
+        return (int64_t)json_object_array_length(json);
+    case JSON_OBJECT:
+        return json_object_object_length(json);
+    default:
+        return 0;
+    }
+}
+
+Json *json_at(const Json *array, int64_t index)
+{
+    return json_kind(array) == JSON_ARRAY && index >= 0 ? json_object_array_get_idx(array, index) : NULL;
+}
+
+Json *json_get(const Json *object, const char *key)
+{
+    return json_object_object_get(object, key);
+}
+
+bool json_has(const Json *object, const char *key)
+{
+    return json_object_object_get_ex(object, key, NULL);
+}
+
+static JsonMember member_of(const struct lh_entry *entry)
+{
+    return entry ? (JsonMember){entry->k, (Json *)entry->v, entry} : (JsonMember){0};
+}
+
+JsonMember json_first(const Json *object)
+{
+    return member_of(json_kind(object) == JSON_OBJECT ? json_object_get_object(object)->head : NULL);
+}
+
+JsonMember json_next(JsonMember member)
+{
+    return member_of(member.entry ? ((const struct lh_entry *)member.entry)->next : NULL);
+}
+
+Json *json_new_object(void)
+{
+    return json_object_new_object();
+}
+
+Json *json_new_array(void)
+{
+    return json_object_new_array();
+}
+
+Json *json_new_bool(bool value)
+{
+    return json_object_new_boolean(value);
+}
+
+Json *json_new_integer(int64_t value)
+{
+    return json_object_new_int64(value);
+}
+
+Json *json_new_real(double value)
+{
+    if (!isfinite(value))
+        return NULL;
+    /* With a point, so that Python reads a float, and so does YAML 1.1, for which 1e-05 is a string. */
+    Phrase digits = exact_number(value);
+    int whole = (int)strcspn(digits.text, ".e");
+    AUTO_FREE char *text =
+        string_format("%.*s%s%s", whole, digits.text, digits.text[whole] == '.' ? "" : ".0", digits.text + whole);
+    return json_object_new_double_s(value, text);
+}
+
+Json *json_new_string(const char *text)
+{
+    return json_object_new_string(text);
+}
+
+Json *json_new_text(const char *bytes, int64_t length)
+{
+    assert(length < INT32_MAX);
+    return json_object_new_string_len(bytes, (int)length);
+}
+
+Json *json_set(Json *object, const char *key, Json *value)
+{
+    if (json_object_object_add(object, key, value) != 0)
+        abort();
+    return value;
+}
+
+Json *json_push(Json *array, Json *value)
+{
+    if (json_object_array_add(array, value) != 0)
+        abort();
+    return value;
+}
+
+void json_remove(Json *object, const char *key)
+{
+    json_object_object_del(object, key);
+}

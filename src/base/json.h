@@ -1,0 +1,66 @@
+/* JSON values: the one tree type for settings, configs, manifests and records.
+ *
+ * A NULL Json * is JSON's null, and also what a missing member gives, so look-ups can be chained. Objects keep their
+ * members in the order of insertion. Containers own what is put in them; getters lend. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+typedef struct json_object Json;
+typedef enum { JSON_NULL, JSON_BOOL, JSON_INTEGER, JSON_REAL, JSON_STRING, JSON_ARRAY, JSON_OBJECT } JsonType;
+
+enum { JSON_MAX_DEPTH = 64 };
+
+void json_free(Json *json);
+DEFINE_AUTO(Json, json_free)
+
+/* Parses exactly one value. On failure the message says what is wrong but not where: that is the byte `*error_offset`,
+ * if it is asked for. */
+bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_offset, Error *err);
+
+/* A file of at most `limit` bytes that holds one object. Messages name the file and line. */
+Json *json_read_object(const char *path, int64_t limit, Error *err);
+
+/* On one line, or indented. Neither ends with a newline. */
+char *json_line(const Json *json);
+char *json_indented(const Json *json);
+
+JsonType json_kind(const Json *json);
+bool json_is_number(const Json *json);
+bool json_same(const Json *a, const Json *b);
+Json *json_clone(const Json *json);
+
+/* The value, or `otherwise` if it has another type. An integer is also a real. */
+bool json_as_bool(const Json *json, bool otherwise);
+int64_t json_as_integer(const Json *json, int64_t otherwise);
+double json_as_real(const Json *json, double otherwise);
+const char *json_as_string(const Json *json, const char *otherwise);
+
+/* Bytes of a string, items of an array, members of an object; else 0. */
+int64_t json_length(const Json *json);
+Json *json_at(const Json *array, int64_t index);
+Json *json_get(const Json *object, const char *key);
+bool json_has(const Json *object, const char *key);
+
+/*     for (JsonMember m = json_first(object); m.key; m = json_next(m)) */
+typedef struct {
+    const char *key;
+    Json *value;
+    const void *entry;
+} JsonMember;
+JsonMember json_first(const Json *object);
+JsonMember json_next(JsonMember member);
+
+Json *json_new_object(void);
+Json *json_new_array(void);
+Json *json_new_bool(bool value);
+Json *json_new_integer(int64_t value);
+Json *json_new_real(double value); /* null if not finite, which JSON cannot spell */
+Json *json_new_string(const char *text);
+Json *json_new_text(const char *bytes, int64_t length);
+
+/* These return `value`, now owned by the container. */
+Json *json_set(Json *object, const char *key, Json *value);
+Json *json_push(Json *array, Json *value);
+void json_remove(Json *object, const char *key);

@@ -1,0 +1,16 @@
+/* What this process may use of the machine. */
+#pragma once
+
+#include "base/common.h"
+
+/* The cores that affinity and a container's quota leave to this process. */
+int machine_cores(void);
+
+/* Bytes that can still be allocated without swapping, within a container's limit and `ulimit -v`. */
+int64_t machine_available_memory(void);
+
+/* The most memory that this process has held so far. */
+int64_t machine_peak_memory(void);
+
+/* Seconds on a clock that never steps. */
+double machine_seconds(void);

@@ -1,0 +1,23 @@
+/* How the library speaks. It never prints: it hands messages and progress to the caller's Reporter, on the thread that
+ * called it. A NULL Reporter, or a NULL callback, discards them. */
+#pragma once
+
+#include "base/common.h"
+
+typedef enum { REPORT_NOTE, REPORT_WARNING } ReportLevel;
+
+typedef struct {
+    const char *label;
+    int64_t done, total; /* total is 0 when unknown; done == total ends the bar */
+    const char *detail;  /* "12.3k tokens/s, 4 min left", or NULL */
+} Progress;
+
+typedef struct Reporter Reporter;
+struct Reporter {
+    void (*message)(Reporter *self, ReportLevel level, const char *text);
+    void (*progress)(Reporter *self, const Progress *progress);
+};
+
+PRINTF_LIKE(2) void report_note(Reporter *reporter, const char *format, ...);
+PRINTF_LIKE(2) void report_warning(Reporter *reporter, const char *format, ...);
+void report_progress(Reporter *reporter, Progress progress);

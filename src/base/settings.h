@@ -1,0 +1,105 @@
+/* The settings of one command: `key=value` words over an optional file, over defaults.
+ *
+ * Every key is one row of base/settings_table.c, which feeds parsing, checking, --help and the saved config. The
+ * fields below carry the keys' names. Text that was not given is NULL. */
+#pragma once
+
+#include "base/json.h"
+#include "base/report.h"
+
+typedef enum {
+    COMMAND_TRAIN = 1 << 0,
+    COMMAND_EVAL = 1 << 1,
+    COMMAND_GENERATE = 1 << 2,
+    COMMAND_CONVERT = 1 << 3,
+    COMMAND_INSPECT = 1 << 4,
+    COMMAND_VOCAB = 1 << 5,
+} Command;
+
+/* Each enumeration follows the order of its key's choices in the table. */
+typedef enum { TASK_PT, TASK_FT } Task;
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
+typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, PRECISION_NO } Precision;
+typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
+typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS } DocumentSplit;
+typedef enum { ON_ERROR_STOP, ON_ERROR_SKIP } OnError;
+typedef enum { OPTIMIZER_ADAMWSCALE, OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR, OPTIMIZER_SGD } OptimizerName;
+typedef enum { SCHEDULE_COSINE, SCHEDULE_LEGACY, SCHEDULE_CONSTANT } Schedule;
+typedef enum { STORE_FP32, STORE_BF16 } StoredType;
+
+typedef struct {
+    Task task;
+    const char *out, *resume_from;
+    int64_t seed, threads;
+    Device device;
+    Precision precision;
+    bool eval_only;
+    StoredType dtype;
+
+    struct {
+        const char *name, *config, *tokenizer, *checkpoint_path;
+        bool random_init;
+        HeadInit head_init;
+        const Json *overwrite, *add_config; /* objects, or NULL */
+    } model;
+
+    struct {
+        int64_t size, sentinels;
+        const Json *add; /* a string or a list of them */
+    } vocab;
+
+    struct {
+        const Json *train, *valid; /* a string, or a list of strings and objects */
+        const char *text_column;
+        DocumentSplit documents;
+        OnError on_error;
+        double temperature, cache_gb;
+        int64_t num_workers;
+        int64_t input_length;
+        double mlm_probability, mean_noise_span_length;
+        int64_t max_seq_len, max_target_len;
+    } data;
+
+    struct {
+        OptimizerName name;
+        Schedule lr_scheduler;
+        double base_lr, final_cosine, warmup_start, weight_decay, grad_clip;
+        int64_t batch_size, grad_acc, total_steps, epochs, warmup_steps;
+    } optim;
+
+    struct {
+        int64_t every_steps, steps;
+        double every_minutes;
+    } eval;
+
+    struct {
+        int64_t every_steps, keep_last, keep_every;
+        double every_minutes;
+        bool keep_best;
+    } checkpoint;
+
+    struct {
+        int64_t every_steps;
+        double every_seconds;
+        bool grad_l2, weights_l2;
+    } logging;
+
+    struct {
+        int64_t step;
+        double minutes;
+    } stop;
+
+    struct {
+        int64_t max_new_tokens;
+    } generate;
+
+    struct SettingValues *values; /* where each value came from; owns the fields' text */
+} Settings;
+
+/* `words` are key=value, after an optional first word that names a YAML or JSON file. */
+Settings *settings_parse(Command command, const char *const *words, int count, Reporter *reporter, Error *err);
+void settings_free(Settings *settings);
+DEFINE_AUTO(Settings, settings_free)
+
+/* Whether the user gave `key`, on the command line or in the file. */
+bool settings_given(const Settings *settings, const char *key);

@@ -1,0 +1,86 @@
+#include "base/words.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static Phrase scaled(double value, double base, const char *const *units, int unit_count)
+{
+    int unit = 0;
+    for (; value >= base && unit + 1 < unit_count; unit++)
+        value /= base;
+    Phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "%.*f%s", unit > 0 && value < 100, value, units[unit]);
+    return phrase;
+}
+
+Phrase human_bytes(double bytes)
+{
+    static const char *const units[] = {" bytes", " KiB", " MiB", " GiB", " TiB", " PiB"};
+    return scaled(bytes, 1024, units, COUNT_OF(units));
+}
+
+Phrase human_count(double count)
+{
+    static const char *const units[] = {"", "k", "M", "B", "T"};
+    return scaled(count, 1000, units, COUNT_OF(units));
+}
+
+Phrase human_duration(double seconds)
+{
+    static const struct {
+        double seconds;
+        const char *name;
+        bool fractions;
+    } units[] = {{1, "s", false},       {60, "min", false},        {3600, "hours", true},
+                 {86400, "days", true}, {2629800, "months", true}, {31557600, "years", true}};
+    size_t unit = 0;
+    while (unit + 1 < COUNT_OF(units) && seconds >= 2 * units[unit + 1].seconds)
+        unit++;
+    double value = seconds / units[unit].seconds;
+    Phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "%.*f %s", units[unit].fractions && value < 10, value, units[unit].name);
+    return phrase;
+}
+
+Phrase exact_number(double value)
+{
+    Phrase phrase;
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(phrase.text, sizeof phrase.text, "%.*g", digits, value);
+        if (strtod(phrase.text, NULL) == value)
+            break;
+    }
+    return phrase;
+}
+
+void append_shell_word(Buffer *command, const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
+    if (*word && word[strspn(word, plain)] == '\0') {
+        buffer_append(command, word, strlen(word));
+        return;
+    }
+    buffer_append(command, "'", 1);
+    for (; *word; word++)
+        buffer_append(command, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
+    buffer_append(command, "'", 1);
+}
+
+int edit_distance(const char *a, const char *b)
+{
+    enum { LONGEST = 64 }; /* more than any name that we suggest */
+    int rows = (int)strnlen(a, LONGEST), cols = (int)strnlen(b, LONGEST);
+    int cost[LONGEST + 1][LONGEST + 1] = {0};
+    for (int i = 0; i <= rows; i++) {
+        for (int j = 0; j <= cols; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            cost[i][j] = min64(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]), min64(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                cost[i][j] = min64(cost[i][j], cost[i - 2][j - 2] + 1);
+        }
+    }
+    return cost[rows][cols];
+}

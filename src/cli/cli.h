@@ -1,0 +1,32 @@
+/* What the subcommands share. Each is one file that defines one Subcommand, and main.c lists them. */
+#pragma once
+
+#include "base/settings.h"
+
+typedef struct {
+    const char *const *words; /* what follows the subcommand's name, less the flags */
+    int count;
+    bool json;
+    Reporter *reporter; /* writes to standard error */
+} Invocation;
+
+typedef struct {
+    const char *name;
+    const char *usage;    /* "convert SRC DST [key=value...]"; one form a line */
+    const char *summary;  /* one line */
+    const char *examples; /* whole commands, one a line */
+    Command keys;         /* whose keys --help lists */
+    /* Returns the exit status. If that is not 0, main() prints the error, if one was set. */
+    int (*run)(const Invocation *call, Error *err);
+} Subcommand;
+
+/* Splits the words: those that are key=value become the settings, and the others fill `operands`, in order. Fewer than
+ * `least` of those, or more than `most`, is refused with the usage. Operands not given are NULL. */
+Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const char **operands, int least, int most,
+                    Error *err);
+
+/* One result on standard output: `object` as a line under --json, else `text` and a newline. */
+void cli_result(const Invocation *call, const Json *object, const char *text);
+
+extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, convert_subcommand, inspect_subcommand,
+    vocab_subcommand;

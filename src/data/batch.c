@@ -1,0 +1,33 @@
+#include "data/batch.h"
+
+static void add_run(Ids *ids, Ids *offsets, const int32_t *run, int64_t length)
+{
+    if (offsets->count == 0)
+        ARRAY_PUSH(offsets, 0);
+    ids_append(ids, run, length);
+    assert(ids->count <= INT32_MAX);
+    ARRAY_PUSH(offsets, (int32_t)ids->count);
+}
+
+void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const int32_t *target, int64_t target_length)
+{
+    add_run(&batch->source, &batch->source_offsets, source, source_length);
+    add_run(&batch->target, &batch->target_offsets, target, target_length);
+    batch->examples++;
+}
+
+void batch_clear(Batch *batch)
+{
+    batch->examples = 0;
+    batch->source.count = batch->source_offsets.count = 0;
+    batch->target.count = batch->target_offsets.count = 0;
+}
+
+void batch_free(Batch *batch)
+{
+    free(batch->source.items);
+    free(batch->source_offsets.items);
+    free(batch->target.items);
+    free(batch->target_offsets.items);
+    *batch = (Batch){0};
+}

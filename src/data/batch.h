@@ -1,0 +1,25 @@
+/* Examples laid end to end. Example e is source[source_offsets[e] .. source_offsets[e + 1]), and its target likewise.
+ */
+#pragma once
+
+#include "base/memory.h"
+
+enum { IGNORED_LABEL = -100 };
+
+/* {0} is empty. */
+typedef struct {
+    int64_t examples;
+    Ids source, source_offsets;
+    Ids target, target_offsets; /* labels, which may be IGNORED_LABEL */
+} Batch;
+
+void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const int32_t *target,
+               int64_t target_length);
+void batch_clear(Batch *batch);
+void batch_free(Batch *batch);
+#define AUTO_BATCH __attribute__((cleanup(batch_free))) Batch
+
+/* The most tokens that one example can have. */
+typedef struct {
+    int64_t source, target;
+} ExampleLimits;

@@ -1,0 +1,42 @@
+/* Batches of the task's examples. Their order and noise are a function of the seed and the documents, and never of file
+ * names, formats, thread counts or where a run was stopped. */
+#pragma once
+
+#include "data/batch.h"
+#include "data/corpus.h"
+#include "text/tokenizer.h"
+
+typedef struct Stream Stream;
+
+typedef struct {
+    Split split;
+    const Tokenizer *tokenizer; /* NULL is refused unless the data is already ids */
+    int64_t model_vocabulary;   /* a larger id in the data is a bad record */
+    const Json *cursor;         /* from stream_cursor(), or NULL to start at the beginning */
+    int threads;                /* for tokenising ahead */
+} StreamOptions;
+
+/* Reads just enough to refuse data that is empty, too short or at odds with the settings. A held-out stream may be
+ * empty. The corpus and tokenizer must outlive the stream. */
+Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err);
+void stream_close(Stream *stream);
+DEFINE_AUTO(Stream, stream_close)
+
+ExampleLimits stream_limits(const Stream *stream);
+
+/* Replaces `batch` with the next `examples` examples. Training data repeats for ever, in a new order each epoch; for
+ * task=ft an epoch's last batch may be short. Held-out data is read once, in order and with the same noise every time,
+ * and ends with an empty batch.
+ *
+ * On failure the stream has not moved, and its cursor is still good to save. */
+bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err);
+
+/* Takes a held-out stream back to its first example. */
+void stream_rewind(Stream *stream);
+
+/* The place after the last batch. Small and cheap: the loop takes it at every step. */
+Json *stream_cursor(const Stream *stream);
+
+/* Examples in one epoch: judged from what has been read so far, or counted by reading everything. */
+double stream_estimate_examples(const Stream *stream);
+bool stream_count_examples(Stream *stream, int64_t *examples, Error *err);

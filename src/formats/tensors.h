@@ -1,0 +1,36 @@
+/* A list of named tensors that are read in pieces, as fp32, wherever they lie and however they are stored: in files, on
+ * a device, in a copy, or behind a view that renames or trims them. Loading, saving and converting are each a copy out
+ * of one, so none needs memory for more than a piece. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+enum { TENSOR_MAX_RANK = 8, TENSOR_PIECE = 1 << 18 /* elements: a good length for one read */ };
+
+typedef struct {
+    const char *name;
+    int rank;
+    int64_t shape[TENSOR_MAX_RANK];
+    DType stored_type;
+} TensorInfo;
+
+typedef struct TensorSet TensorSet;
+struct TensorSet {
+    int count;
+    const TensorInfo *infos;
+    /* Elements [first, first + count) of tensor `index`, in row-major order. */
+    bool (*read)(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err);
+    void (*close)(TensorSet *self);
+};
+
+static inline void tensors_close(TensorSet *tensors)
+{
+    tensors->close(tensors);
+}
+DEFINE_AUTO(TensorSet, tensors_close)
+
+int64_t tensor_elements(const TensorInfo *info);
+
+/* The index of `name`, or -1. */
+int tensors_find(const TensorSet *tensors, const char *name);

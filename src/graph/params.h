@@ -1,0 +1,26 @@
+/* A model's parameters, as its forward pass declares them. Files and optimizers see exactly these tensors. */
+#pragma once
+
+#include "base/memory.h"
+
+/* The axis along which a tensor-parallel mesh may cut a parameter. */
+typedef enum { CUT_NONE, CUT_ROWS, CUT_COLS } Cut;
+
+typedef struct {
+    float mean, std; /* of a normal distribution */
+} Init;
+
+typedef struct {
+    char name[120]; /* transformers' */
+    int rank;       /* 1 or 2; a vector has one row */
+    int64_t rows, cols;
+    Init init;
+    Cut cut;
+    bool decays;       /* takes weight decay */
+    bool frozen;       /* gets no gradient and no optimizer state */
+    bool row_is_token; /* an embedding or a head: its rows follow the vocabulary */
+} Param;
+
+typedef ARRAY(Param) Params;
+
+int64_t params_elements(const Params *params);

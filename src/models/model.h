@@ -1,0 +1,36 @@
+/* A model is a config and the family that understands it. Nothing outside a family's folder asks which one it is. */
+#pragma once
+
+#include "base/json.h"
+#include "base/report.h"
+#include "base/settings.h"
+#include "formats/tensors.h"
+#include "graph/params.h"
+
+typedef struct Family Family;
+
+typedef struct {
+    const Family *family;
+    Json *config; /* complete, as config.json is written */
+    void *shape;  /* the family's reading of it */
+    Params params;
+    int64_t vocabulary; /* rows of the embedding */
+    int32_t pad, start;
+    Ids ends; /* any of these ends a generated text */
+} Model;
+
+/* Checks `config` and declares the parameters. `origin` names the config in messages. */
+Model *model_new(const Json *config, HeadInit head_init, const char *origin, Error *err);
+void model_free(Model *model);
+DEFINE_AUTO(Model, model_free)
+
+/* A preset's config, or NULL if `name` is none. */
+Json *model_preset(const char *name);
+/* Appends every preset's name. */
+void model_preset_names(Strings *names);
+
+/* `config` with every key that its family reads, so that a key can be checked before it is overwritten. */
+Json *model_complete_config(const Json *config, const char *origin, Error *err);
+
+/* Seeded initial values of the parameters, in order. The model must outlive them. */
+TensorSet *model_initial_weights(const Model *model, uint64_t seed);

@@ -1,0 +1,41 @@
+/* Models as users name them (a folder, a run, a preset or a hub id), and as transformers folders. */
+#pragma once
+
+#include "models/model.h"
+#include "store/staging.h"
+#include "text/tokenizer.h"
+
+typedef enum { SOURCE_FOLDER, SOURCE_PRESET, SOURCE_HUB } ModelSource;
+
+/* What `name` would be taken for. It asks no server. */
+ModelSource model_source(const char *name);
+
+typedef struct {
+    const char *name;
+    const char *config, *tokenizer, *checkpoint_path; /* the model.* keys of these names, or NULL */
+    const Json *overwrite, *add_config;
+    HeadInit head_init;
+    bool without_weights; /* neither fetch nor open them */
+} ModelRequest;
+
+/* The request that the model.* keys make, for the model `name`. */
+ModelRequest model_request(const Settings *settings, const char *name);
+
+typedef struct {
+    Model *model;
+    Tokenizer *tokenizer; /* or NULL */
+    TensorSet *weights;   /* exactly model->params, in order; NULL if there are none, or none were wanted */
+    char *folder;         /* where it was found; NULL for a preset */
+} StoredModel;
+
+StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err);
+void stored_model_close(StoredModel *stored);
+DEFINE_AUTO(StoredModel, stored_model_close)
+
+/* Gives a model that has no weights `tokenizer`, which it then owns, and fits its special ids and its embedding to it:
+ * the next multiple of 128 rows, unless the request overwrites vocab_size. */
+bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokenizer *tokenizer, Error *err);
+
+/* Adds a complete transformers folder's files. `tokenizer` may be NULL. */
+bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
+                        DType type, Error *err);

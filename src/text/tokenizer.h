@@ -1,0 +1,54 @@
+/* Text to ids and back, whichever kind of vocabulary does it. A Tokenizer never changes, so threads may share one. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+typedef struct Tokenizer Tokenizer;
+
+/* Whether a model folder holds a tokenizer of any kind, even one that we would refuse. */
+bool tokenizer_in_folder(const char *folder);
+
+/* From a model folder, or from one spiece.model or tokenizer.json. */
+Tokenizer *tokenizer_load(const char *path, Error *err);
+void tokenizer_free(Tokenizer *tokenizer);
+DEFINE_AUTO(Tokenizer, tokenizer_free)
+
+/* Trains a SentencePiece vocabulary of `pieces` pieces, with T5's special ids and `sentinels` sentinels on top. The
+ * result depends on the documents alone. */
+Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, Error *err);
+
+typedef struct {
+    int32_t size;                     /* one more than the largest id */
+    int32_t pad, end, begin, unknown; /* -1 where there is none; `begin` only if every text starts with it */
+    const int32_t *sentinels;         /* in the order that span corruption uses them */
+    int32_t sentinel_count;
+} Vocabulary;
+const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
+
+typedef enum {
+    ENCODE_CORPUS, /* text that spells </s> or <extra_id_0> is ordinary text */
+    ENCODE_PROMPT, /* it is the special token */
+} EncodeMode;
+
+/* Appends the ids of valid UTF-8 text as transformers would feed them to the model: the end token included, and
+ * `begin` if there is one. */
+bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, Ids *ids,
+                      Error *err);
+
+typedef enum {
+    DECODE_PLAIN,     /* without any special token */
+    DECODE_SENTINELS, /* sentinels are spelt out */
+    DECODE_ALL,
+} DecodeMode;
+
+/* Valid UTF-8. Ids beyond the vocabulary, which only pad an embedding, decode to nothing. */
+char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode);
+
+/* The files that make a model folder's tokenizer, for pawl and for transformers 4 and 5. They hold no dates or paths,
+ * and a tokenizer loaded from them gives the same files again. */
+typedef struct {
+    const char *name;
+    Buffer contents;
+} TokenizerFile;
+const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count);

@@ -1,0 +1,42 @@
+"""Fixtures for the tests that run the built program beside transformers, PyTorch and the other references."""
+
+import os
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+
+def unavailable(reason):
+    """Skips visibly, except under CI, which has everything but a GPU."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        unavailable(f"there is no {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """hub_model("google-t5/t5-small") is that model's folder, downloaded by huggingface_hub."""
+    from huggingface_hub import snapshot_download
+
+    def download(name, weights=True):
+        patterns = ["*.json", "*.model", "*.txt"] + (["model.safetensors"] if weights else [])
+        try:
+            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        except Exception as error:
+            unavailable(f"the hub did not give {name}: {error}")
+
+    return download
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,42 @@
+"""Runs the built program."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PAWL_BUILD", ROOT / "build")).resolve()
+PAWL = BUILD / "pawl"
+
+
+def pawl(*words, status=0, stdin="", env=None):
+    """Runs pawl and checks its exit status."""
+    done = subprocess.run(
+        [PAWL, *map(str, words)], input=stdin, capture_output=True, text=True, env={**os.environ, **(env or {})}
+    )
+    assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def pawl_json(*words, **options):
+    """The objects that pawl prints under --json."""
+    return [json.loads(line) for line in pawl(*words, "--json", **options).stdout.splitlines()]
+
+
+def refusal(*words, **options):
+    """What pawl says when it exits 2."""
+    return pawl(*words, status=2, **options).stderr
+
+
+def under_transformers4(script, *arguments):
+    """Runs Python source with transformers 4 in the place of 5, and returns the JSON that it prints last."""
+    done = subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PYTHONPATH": str(Path(sys.prefix) / "transformers4")},
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
