@@ -3,6 +3,7 @@ project(pawl VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PAWL_TESTS "Build the C tests" OFF)
 option(PAWL_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PAWL_FUZZ "Build the libFuzzer targets (clang, with PAWL_TESTS and PAWL_SANITIZE)" OFF)
 option(PAWL_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,6 +25,10 @@ endif()
 if(PAWL_SANITIZE)
   add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+endif()
+
+if(PAWL_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(PkgConfig REQUIRED)
