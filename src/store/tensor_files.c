@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "formats/pytorch.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_view.h"
 
@@ -77,9 +78,21 @@ bool add_json_file(Staging *staging, const char *name, const Json *json, Error *
     return staging_add_file(staging, name, lines, (int64_t)strlen(lines), err);
 }
 
+/* What a clone holds in the place of a large file when Git LFS is not installed. */
+static bool is_lfs_pointer(const char *path)
+{
+    AUTO_FREE Buffer contents = {0};
+    return is_file(path) && read_file(path, KIB, &contents, &(Error){0}) &&
+           starts_with(contents.items, "version https://git-lfs");
+}
+
 static TensorSet *open_container(const char *path, Error *err)
 {
-    return safetensors_open(path, err);
+    if (is_lfs_pointer(path)) {
+        refuse(err, "%s is only a Git LFS pointer to the weights; run `git lfs pull` in its folder", path);
+        return NULL;
+    }
+    return ends_with(path, ".safetensors") ? safetensors_open(path, err) : pytorch_open(path, NULL, err);
 }
 
 /* Adds a shard's tensors to `view`, and strikes them from `unseen`, the part of the weight map not yet found. */
