@@ -1,0 +1,200 @@
+/* JSON records: one to a line, in one array, or indented one after another as jq prints them. A record is an object of
+ * columns, or just a string. This file only finds where each one ends, so that an array is never held whole. */
+#include <string.h>
+
+#include "data/readers/reader.h"
+
+typedef enum { LAYOUT_LINES, LAYOUT_ARRAY, LAYOUT_INDENTED } Layout;
+
+static bool take_space(Window *window, Error *err)
+{
+    for (;;) {
+        window_take(window, leading_space(window->bytes, window->count));
+        if (window->count > 0 || window_complete(window))
+            return true;
+        if (!window_grow(window))
+            return window_explain(window, "the record", err);
+    }
+}
+
+static bool json_open(RecordReader *reader, Error *err)
+{
+    Window *window = &reader->window;
+    Layout *layout = reader->state = NEW(Layout);
+    if (!take_space(window, err))
+        return false;
+    const char *stop = memchr(window->bytes, window->newline, window->count);
+    if (window->bytes[0] == '[') {
+        *layout = LAYOUT_ARRAY;
+        window_take(window, 1);
+    } else if (window->bytes[0] == '{' && stop && is_blank(window->bytes + 1, stop - window->bytes - 1)) {
+        *layout = LAYOUT_INDENTED;
+    }
+    return true;
+}
+
+static const char *kind_name(const Json *value)
+{
+    JsonType kind = json_kind(value);
+    return kind == JSON_ARRAY    ? "a list"
+           : kind == JSON_OBJECT ? "an object"
+           : kind == JSON_BOOL   ? "a Boolean"
+                                 : "a number";
+}
+
+static bool pick_text(RecordReader *reader, const Json *row, Error *err)
+{
+    const char *column = reader->text_column;
+    AUTO_STRINGS names = {0};
+    if (!json_has(row, column)) {
+        for (JsonMember m = json_first(row); m.key; m = json_next(m))
+            ARRAY_PUSH(&names, string_copy(m.key));
+        int64_t found = find_column(&names, column, err);
+        if (found < 0)
+            return refuse_record(reader, err, "%s", err->message);
+        column = names.items[found];
+    }
+    const Json *text = json_get(row, column);
+    if (text && json_kind(text) != JSON_STRING)
+        return refuse_record(reader, err, "\"%s\" is %s, not text", column, kind_name(text));
+    buffer_append(&reader->text, json_as_string(text, ""), json_length(text));
+    return true;
+}
+
+static bool parse_record(RecordReader *reader, const char *text, int64_t length, Error *err)
+{
+    if (!check_encoding(reader, text, length, err))
+        return false;
+    AUTO(Json) *value = NULL;
+    int64_t fault;
+    if (!json_parse(text, length, &value, &fault, err))
+        return error_in(err, "%s, line %" PRId64, reader->path,
+                        reader->line + count_byte(text, fault, reader->window.newline));
+    if (json_kind(value) == JSON_STRING) {
+        Json *row = json_new_object();
+        json_set(row, reader->text_column, value);
+        value = row;
+    }
+    if (value && json_kind(value) != JSON_OBJECT)
+        return refuse_record(reader, err, "the record is %s, not an object such as {\"text\": \"...\"}",
+                             kind_name(value));
+    if (json_length(value) == 0)
+        return true;
+    if (!reader->whole_rows)
+        return pick_text(reader, value, err);
+    reader->row = TAKE(value);
+    return true;
+}
+
+static RecordStatus next_line(RecordReader *reader, Error *err)
+{
+    Line line;
+    if (!window_line(&reader->window, 0, &line, err))
+        return RECORD_BROKEN;
+    if (line.end == 0)
+        return RECORD_END;
+    window_take(&reader->window, line.end);
+    return is_blank(line.text, line.length) || parse_record(reader, line.text, line.length, err) ? RECORD_OK
+                                                                                                 : RECORD_BAD;
+}
+
+/* The quote that closes the string whose first character is at `at`, or NULL. */
+static const char *closing_quote(const char *at, const char *end)
+{
+    for (; (at = memchr(at, '"', end - at)); at++) {
+        int64_t backslashes = 0;
+        while (at[-1 - backslashes] == '\\')
+            backslashes++;
+        if (backslashes % 2 == 0)
+            return at;
+    }
+    return NULL;
+}
+
+/* The length of the value that `text` starts with, going by its brackets and quotes alone, or -1 if it runs on. */
+static int64_t value_length(const char *text, int64_t count)
+{
+    int64_t depth = 0;
+    for (const char *at = text, *end = text + count; at < end; at++) {
+        bool closes = *at == '}' || *at == ']';
+        if (depth == 0 && (closes || *at == ','))
+            return at - text;
+        if (*at == '"' && !(at = closing_quote(at + 1, end)))
+            return -1;
+        depth += (*at == '{' || *at == '[') - closes;
+        if (depth == 0 && (closes || *at == '"'))
+            return at + 1 - text;
+    }
+    return -1;
+}
+
+/* The bracket is left in the window, so that the place after the last record is like any other. */
+static RecordStatus end_array(RecordReader *reader, Error *err)
+{
+    Window *window = &reader->window;
+    while (is_blank(window->bytes + 1, window->count - 1)) {
+        if (window_complete(window))
+            return RECORD_END;
+        if (!window_grow(window)) {
+            window_explain(window, "the space after the array", err);
+            return RECORD_BROKEN;
+        }
+    }
+    refuse_record(reader, err, "broken JSON (more follows the end of the array)");
+    return RECORD_BROKEN;
+}
+
+static bool measure_value(RecordReader *reader, int64_t *length, Error *err)
+{
+    Window *window = &reader->window;
+    while ((*length = value_length(window->bytes, window->count)) < 0) {
+        if (window_complete(window))
+            return refuse_record(reader, err, "broken JSON (the file is cut short, or a quote or bracket is open)");
+        if (!window_grow(window))
+            return window_explain(window, "the JSON value", err);
+    }
+    return *length > 0 || refuse_record(reader, err, "broken JSON (unexpected '%c')", window->bytes[0]);
+}
+
+/* Takes the comma after an item of the array. */
+static bool take_comma(RecordReader *reader, Error *err)
+{
+    Window *window = &reader->window;
+    if (!take_space(window, err))
+        return false;
+    if (window->bytes[0] == ',')
+        window_take(window, 1);
+    else if (window->count > 0 && window->bytes[0] != ']')
+        return refuse(err, "%s, line %" PRId64 ": broken JSON (expected ',' or ']')", reader->path, window->line);
+    return true;
+}
+
+static RecordStatus next_value(RecordReader *reader, bool in_array, Error *err)
+{
+    Window *window = &reader->window;
+    if (!take_space(window, err))
+        return RECORD_BROKEN;
+    reader->line = window->line;
+    if (!in_array && window->count == 0)
+        return RECORD_END;
+    if (in_array && window->bytes[0] == ']')
+        return end_array(reader, err);
+    int64_t length;
+    if (!measure_value(reader, &length, err))
+        return RECORD_BROKEN;
+    bool sound = parse_record(reader, window->bytes, length, err);
+    window_take(window, length);
+    Error later; /* a fault inside the record explains more than what it leads to */
+    if (in_array && !take_comma(reader, sound ? err : &later))
+        return RECORD_BROKEN;
+    return sound ? RECORD_OK : RECORD_BAD;
+}
+
+static RecordStatus json_next_record(RecordReader *reader, Error *err)
+{
+    const Layout *layout = reader->state;
+    reader->line = reader->window.line;
+    return *layout == LAYOUT_LINES ? next_line(reader, err) : next_value(reader, *layout == LAYOUT_ARRAY, err);
+}
+
+const RecordFormat json_format = {.open = json_open, .next = json_next_record};

@@ -1,0 +1,48 @@
+/* What data/records.c and the reader of each format share. */
+#pragma once
+
+#include "data/readers/characters.h"
+#include "data/readers/window.h"
+#include "data/records.h"
+
+typedef struct {
+    /* Reads any header, and sets `state`. */
+    bool (*open)(RecordReader *reader, Error *err);
+    /* Sets `line`, and `row` or `text` as the options ask. Leaving both empty passes over an empty record. */
+    RecordStatus (*next)(RecordReader *reader, Error *err);
+
+    /* The rest is optional: by default `state` is freed, and places are the window's. */
+    void (*close)(RecordReader *reader);
+    bool (*seek)(RecordReader *reader, RecordPlace place, Error *err);
+    RecordPlace (*place)(const RecordReader *reader);
+    double (*share_read)(const RecordReader *reader);
+} RecordFormat;
+
+extern const RecordFormat plain_format, json_format, csv_format, tsv_format, parquet_format;
+
+struct RecordReader {
+    char *path, *text_column;
+    DocumentSplit documents;
+    bool whole_rows;
+
+    const RecordFormat *format;
+    void *state;
+    Window window;
+    int64_t records;
+
+    /* The record being read. */
+    int64_t line;
+    Buffer text;
+    Json *row;
+};
+
+/* Refuses with "<path>, line <line>: " before the message. */
+#define refuse_record(reader, err, ...) \
+    (error_set(err, ERROR_INPUT, __VA_ARGS__), error_in(err, "%s, line %" PRId64, (reader)->path, (reader)->line))
+
+/* Checks that bytes of the file, which start on reader->line, are UTF-8 and hold no NUL. */
+bool check_encoding(const RecordReader *reader, const char *bytes, int64_t count, Error *err);
+
+/* Which of `names` is `wanted`: exactly, or else but for case and surrounding space. If none is, or several are, it
+ * gives -1 and a message that lists them. */
+int64_t find_column(const Strings *names, const char *wanted, Error *err);

@@ -1,0 +1,50 @@
+/* A sliding window on the text of a data file. A reader looks as far ahead as one record needs, then takes it. */
+#pragma once
+
+#include "formats/unpack.h"
+
+enum {
+    RECORD_LIMIT = 64 * MIB, /* the window stops growing here */
+    SAMPLE_SIZE = MIB,       /* how much of a file decides the way it is read */
+};
+
+typedef struct {
+    const char *bytes; /* what has been read and not yet taken; a NUL follows. Moves when the window grows */
+    int64_t count;
+    int64_t offset, line; /* of bytes[0] */
+    char newline;         /* '\n', or '\r' in a file that has only those */
+    bool ended;           /* the file has no more to give */
+    Error damage;         /* why, if it ended too soon */
+
+    const char *path;
+    Unpacker *unpacker;
+    Buffer storage;
+} Window;
+
+/* Starts after any byte order mark, with at least SAMPLE_SIZE bytes in view if the file has them. */
+bool window_open(Window *window, const char *path, Error *err);
+void window_close(Window *window);
+
+/* Reads on. False if the file has ended or the window is already past RECORD_LIMIT. */
+bool window_grow(Window *window);
+
+/* Whether the window holds all the rest of a sound file. */
+bool window_complete(const Window *window);
+
+/* For a window that cannot grow and is not complete: gives the damage, or says that `what` is too long. */
+bool window_explain(const Window *window, const char *what, Error *err);
+
+/* Takes `count` bytes, which stay readable until the window grows. */
+void window_take(Window *window, int64_t count);
+
+bool window_seek(Window *window, int64_t offset, int64_t line, Error *err);
+
+/* A line without its ending, and without the byte order mark that joining files leaves at the start of one. */
+typedef struct {
+    const char *text;
+    int64_t length;
+    int64_t end; /* where the next line starts in the window; the same as this one's start at the end of the file */
+} Line;
+
+/* Looks at the line that starts `from` bytes into the window. */
+bool window_line(Window *window, int64_t from, Line *line, Error *err);
