@@ -33,7 +33,7 @@ typedef struct {
     int64_t seed, threads;
     Device device;
     Precision precision;
-    bool eval_only;
+    bool eval_only, predict_only;
     StoredType dtype;
 
     struct {
@@ -75,7 +75,7 @@ typedef struct {
     struct {
         int64_t every_steps, keep_last, keep_every;
         double every_minutes;
-        bool keep_best;
+        bool keep_best, background;
     } checkpoint;
 
     struct {
@@ -93,7 +93,8 @@ typedef struct {
         int64_t max_new_tokens;
     } generate;
 
-    struct SettingValues *values; /* where each value came from; owns the fields' text */
+    Command command;
+    struct SettingValue *values; /* one for each row of the table; they own the fields' text */
 } Settings;
 
 /* `words` are key=value, after an optional first word that names a YAML or JSON file. */
@@ -101,5 +102,32 @@ Settings *settings_parse(Command command, const char *const *words, int count, R
 void settings_free(Settings *settings);
 DEFINE_AUTO(Settings, settings_free)
 
+/* Where a value came from. Each beats those before it. */
+typedef enum {
+    ORIGIN_DEFAULT, /* the table's, or one that pawl chose */
+    ORIGIN_STORED,  /* the run being continued */
+    ORIGIN_FILE,
+    ORIGIN_TYPED,
+} Origin;
+Origin settings_origin(const Settings *settings, const char *key);
+
 /* Whether the user gave `key`, on the command line or in the file. */
 bool settings_given(const Settings *settings, const char *key);
+
+/* Replaces a value with one that pawl has worked out, and takes it over. Its origin stays. */
+void settings_choose(Settings *settings, const char *key, Json *value);
+
+/* Refuses a typed key that the task ignores. Call it once the task is known, after settings_inherit(). */
+bool settings_check_task(const Settings *settings, Error *err);
+
+/* What a checkpoint keeps, as {"optim.name": ...}. */
+Json *settings_stored(const Settings *settings);
+
+/* Refuses, by key and with both values, a recipe key that was given and differs from `stored`. */
+bool settings_check_recipe(const Settings *settings, const Json *stored, Error *err);
+
+/* Gives every key that the user did not give its value in `stored`. */
+bool settings_inherit(Settings *settings, const Json *stored, Error *err);
+
+/* Every setting of the task, nested as in a settings file. */
+Json *settings_tree(const Settings *settings);

@@ -6,6 +6,7 @@
 typedef struct {
     const char *const *words; /* what follows the subcommand's name, less the flags */
     int count;
+    int literal_count; /* the last words, which came after "--" and are never settings */
     bool json;
     Reporter *reporter; /* writes to standard error */
 } Invocation;

@@ -1,9 +1,95 @@
-#include <stdio.h>
+/* The command: finds the subcommand, takes out the flags, and prints the error if there is one. */
+#include <signal.h>
 
+#include "base/words.h"
+#include "cli/help.h"
+#include "cli/terminal.h"
 #include "pawl.h"
 
-int main(void)
+#pragma weak train_subcommand
+#pragma weak eval_subcommand
+#pragma weak generate_subcommand
+#pragma weak convert_subcommand
+#pragma weak inspect_subcommand
+#pragma weak vocab_subcommand
+
+static const Subcommand *const subcommands[] = {
+    &train_subcommand,   &eval_subcommand,    &generate_subcommand,
+    &convert_subcommand, &inspect_subcommand, &vocab_subcommand,
+};
+
+static bool is_help(const char *word)
 {
-    printf("pawl %s\n", pawl_version());
-    return 0;
+    return equal(word, "--help") || equal(word, "-h");
+}
+
+static const Subcommand *find_subcommand(const char *name, Error *err)
+{
+    const Subcommand *nearest = NULL;
+    for (size_t i = 0; i < COUNT_OF(subcommands); i++)
+        if (subcommands[i] &&
+            (!nearest || edit_distance(name, subcommands[i]->name) < edit_distance(name, nearest->name)))
+            nearest = subcommands[i];
+    if (nearest && equal(name, nearest->name))
+        return nearest;
+    refuse(err, "unknown command %s; the nearest is %s, and pawl --help lists them all", name,
+           nearest ? nearest->name : "");
+    return NULL;
+}
+
+static int run_subcommand(const Subcommand *subcommand, char **arguments, int count, Error *err)
+{
+    AUTO_FREE const char **words = NEW_ARRAY(const char *, count);
+    Invocation call = {.words = words, .reporter = terminal_reporter()};
+    bool literal = false;
+    for (int i = 0; i < count; i++) {
+        const char *word = arguments[i];
+        if (literal || !(starts_with(word, "--") || is_help(word))) {
+            words[call.count++] = word;
+            call.literal_count += literal;
+        } else if (equal(word, "--")) {
+            literal = true;
+        } else if (equal(word, "--json")) {
+            call.json = true;
+        } else if (is_help(word)) {
+            print_help(stdout, subcommand);
+            return 0;
+        } else {
+            refuse(err, "unknown flag %s; settings are written key=value, without dashes", word);
+            return ERROR_INPUT;
+        }
+    }
+    return subcommand->run(&call, err);
+}
+
+static int run(char **arguments, int count, Error *err)
+{
+    if (count == 0 || is_help(arguments[0]) || (count == 1 && equal(arguments[0], "help"))) {
+        print_overview(count == 0 ? stderr : stdout, subcommands, COUNT_OF(subcommands));
+        return count == 0 ? ERROR_INPUT : 0;
+    }
+    if (equal(arguments[0], "--version")) {
+        printf("pawl %s\n", pawl_version());
+        return 0;
+    }
+    bool wants_help = equal(arguments[0], "help");
+    const Subcommand *subcommand = find_subcommand(arguments[wants_help], err);
+    if (!subcommand)
+        return ERROR_INPUT;
+    if (wants_help) {
+        print_help(stdout, subcommand);
+        return 0;
+    }
+    return run_subcommand(subcommand, arguments + 1, count - 1, err);
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGXFSZ, SIG_IGN); /* past `ulimit -f`, a write fails like any other */
+    Error err = {0};
+    int status = run(argv + 1, argc - 1, &err);
+    terminal_clear();
+    if (status != 0 && err.kind != ERROR_NONE)
+        fprintf(stderr, "pawl: error: %s\n", err.message);
+    return status;
 }

@@ -1,0 +1,140 @@
+/* Settings after parsing: what pawl chooses, what a run stores, and what a continued run inherits. */
+#include "base/settings.h"
+
+#include "base/settings_value.h"
+#include "base/words.h"
+
+#define EACH_SETTING(setting) \
+    for (const Setting *setting = settings_table; (setting) < settings_table + settings_count; (setting)++)
+
+void settings_free(Settings *settings)
+{
+    for (int i = 0; i < settings_count; i++)
+        json_free(settings->values[i].value);
+    free(settings->values);
+    free(settings);
+}
+
+static SettingValue *slot_of(const Settings *settings, const char *key)
+{
+    const Setting *setting = setting_find(key);
+    assert(setting);
+    return setting_slot(settings, setting);
+}
+
+Origin settings_origin(const Settings *settings, const char *key)
+{
+    return slot_of(settings, key)->origin;
+}
+
+bool settings_given(const Settings *settings, const char *key)
+{
+    return settings_origin(settings, key) >= ORIGIN_FILE;
+}
+
+void settings_choose(Settings *settings, const char *key, Json *value)
+{
+    Error err;
+    bool fits = setting_assign(settings, setting_find(key), value, settings_origin(settings, key), &err);
+    assert(fits);
+    json_free(value);
+}
+
+static const char *task_name(const Settings *settings)
+{
+    return json_as_string(slot_of(settings, "task")->value, "");
+}
+
+static bool task_uses(const Settings *settings, const Setting *setting)
+{
+    return !setting->only_task || equal(setting->only_task, task_name(settings));
+}
+
+bool settings_check_task(const Settings *settings, Error *err)
+{
+    EACH_SETTING (setting) {
+        if (setting_slot(settings, setting)->origin == ORIGIN_TYPED && !task_uses(settings, setting))
+            return refuse(err, "%s has no effect under task=%s; it belongs to task=%s", setting->key,
+                          task_name(settings), setting->only_task);
+    }
+    return true;
+}
+
+static bool is_stored(const Settings *settings, const Setting *setting)
+{
+    return setting_applies(setting, COMMAND_TRAIN) && task_uses(settings, setting) && setting->role != ROLE_INVOCATION;
+}
+
+Json *settings_stored(const Settings *settings)
+{
+    Json *stored = json_new_object();
+    EACH_SETTING (setting) {
+        if (is_stored(settings, setting))
+            json_set(stored, setting->key, json_clone(setting_slot(settings, setting)->value));
+    }
+    return stored;
+}
+
+static bool check_same(const char *key, const Json *now, const Json *before, Error *err)
+{
+    AUTO_FREE char *spelt_now = now ? setting_spell(now) : string_copy("unset");
+    AUTO_FREE char *spelt_before = before ? setting_spell(before) : string_copy("unset");
+    /* A shell completes a folder's name with a slash. */
+    size_t shorter = min64(strlen(spelt_now), strlen(spelt_before));
+    bool same_folder = strncmp(spelt_now, spelt_before, shorter) == 0 &&
+                       (equal(spelt_now + shorter, "/") || equal(spelt_before + shorter, "/"));
+    return json_same(now, before) || same_folder ||
+           refuse(err, "%s is %s here but was %s", key, spelt_now, spelt_before);
+}
+
+bool settings_check_recipe(const Settings *settings, const Json *stored, Error *err)
+{
+    EACH_SETTING (setting) {
+        const SettingValue *slot = setting_slot(settings, setting);
+        const Json *before = json_get(stored, setting->key);
+        if (setting->role != ROLE_RECIPE || slot->origin < ORIGIN_FILE || !json_has(stored, setting->key))
+            continue;
+        if (setting->type != SETTING_MAP && !check_same(setting->key, slot->value, before, err))
+            return false;
+        for (JsonMember member = json_first(slot->value); member.key; member = json_next(member)) {
+            AUTO_FREE char *key = string_format("%s.%s", setting->key, member.key);
+            if (!check_same(key, member.value, json_get(before, member.key), err))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool settings_inherit(Settings *settings, const Json *stored, Error *err)
+{
+    EACH_SETTING (setting) {
+        SettingValue *slot = setting_slot(settings, setting);
+        const Json *before = json_get(stored, setting->key);
+        if (!before || !setting_applies(setting, settings->command))
+            continue;
+        /* The given value goes on top of the stored one, which matters for the members of a map. */
+        Origin origin = slot->origin;
+        AUTO(Json) *given = json_clone(slot->value);
+        if (!setting_assign(settings, setting, before, ORIGIN_STORED, err) ||
+            (origin >= ORIGIN_FILE && !setting_assign(settings, setting, given, origin, err)))
+            return false;
+    }
+    return true;
+}
+
+Json *settings_tree(const Settings *settings)
+{
+    Json *tree = json_new_object();
+    EACH_SETTING (setting) {
+        if (!is_stored(settings, setting))
+            continue;
+        const char *dot = strchr(setting->key, '.');
+        Json *group = tree;
+        if (dot) {
+            AUTO_FREE char *name = string_format("%.*s", (int)(dot - setting->key), setting->key);
+            group = json_has(tree, name) ? json_get(tree, name) : json_set(tree, name, json_new_object());
+        }
+        json_set(group, dot ? dot + 1 : setting->key, json_clone(setting_slot(settings, setting)->value));
+    }
+    return tree;
+}

@@ -1,0 +1,51 @@
+#include "cli/cli.h"
+
+#include <stdio.h>
+
+#include "base/settings_value.h"
+#include "base/words.h"
+#include "cli/terminal.h"
+
+/* A prompt or a path may hold an equals sign too. It is a setting if what stands before could be one of our keys. */
+static bool is_setting(const char *word, bool room_for_operand)
+{
+    size_t length = strspn(word, "+abcdefghijklmnopqrstuvwxyz0123456789_.");
+    if (length == 0 || word[length] != '=')
+        return false;
+    AUTO_FREE char *key = string_format("%.*s", (int)length, word);
+    return !room_for_operand || setting_find(key) || !strchr(word, ' ');
+}
+
+Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const char **operands, int least, int most,
+                    Error *err)
+{
+    AUTO_FREE const char **settings = NEW_ARRAY(const char *, call->count);
+    int setting_count = 0, operand_count = 0;
+    for (int i = 0; i < most; i++)
+        operands[i] = NULL;
+    for (int i = 0; i < call->count; i++) {
+        if (i < call->count - call->literal_count && is_setting(call->words[i], operand_count < most)) {
+            settings[setting_count++] = call->words[i];
+        } else if (operand_count < most) {
+            operands[operand_count++] = call->words[i];
+        } else {
+            refuse(err, "'%s' is one word too many (quote text that has spaces); see pawl %s --help", call->words[i],
+                   subcommand->name);
+            return NULL;
+        }
+    }
+    if (operand_count < least) {
+        refuse(err, "usage: pawl %.*s; see pawl %s --help", (int)strcspn(subcommand->usage, "\n"), subcommand->usage,
+               subcommand->name);
+        return NULL;
+    }
+    return settings_parse(subcommand->keys, settings, setting_count, call->reporter, err);
+}
+
+void cli_result(const Invocation *call, const Json *object, const char *text)
+{
+    AUTO_FREE char *line = call->json ? json_line(object) : NULL;
+    terminal_clear();
+    puts(line ? line : text);
+    fflush(stdout);
+}
