@@ -1,3 +1,19 @@
-# The CPU back end.
+# The CPU back end. Its kernels are compiled once for each instruction set, and cpu.c chooses among them at run time.
 file(GLOB cpu_sources CONFIGURE_DEPENDS src/backend/cpu/*.c)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/*.c)
 target_sources(pawl_core PRIVATE ${cpu_sources})
+
+function(add_kernels name)
+  add_library(kernels_${name} OBJECT ${kernel_sources})
+  target_include_directories(kernels_${name} PRIVATE src)
+  string(TOUPPER ${name} upper_name)
+  target_compile_definitions(kernels_${name} PRIVATE KERNELS_${upper_name})
+  target_compile_options(kernels_${name} PRIVATE ${ARGN})
+  target_sources(pawl_core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+add_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_kernels(avx2 -mavx2 -mfma)
+  add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
+endif()

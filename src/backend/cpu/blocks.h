@@ -1,0 +1,29 @@
+/* Cuts a matrix into blocks for the team. The cut depends on the shape alone, so a sum that is formed block by block
+ * comes out the same on any number of threads. */
+#pragma once
+
+#include "backend/cpu/kernel_set.h"
+
+typedef struct {
+    int64_t rows, cols;
+    int64_t block_rows, block_cols;
+} Cut;
+
+typedef struct {
+    int64_t index; /* in row-major order */
+    int64_t row, row_end;
+    int64_t col, col_end;
+} Block;
+
+/* Blocks of some thousands of elements. */
+Cut cut_anywhere(const Tensor *matrix);
+/* The same, but no row is split. */
+Cut cut_between_rows(const Tensor *matrix);
+/* Whole rows too, and at most MOST_BANDS blocks, for ops that keep a row of partial sums for each. */
+Cut cut_into_bands(const Tensor *matrix);
+enum { MOST_BANDS = 128 };
+
+int64_t block_count(Cut cut);
+
+typedef void BlockFunction(const Call *call, Block block);
+void for_each_block(const Call *call, Cut cut, BlockFunction *function);

@@ -1,0 +1,138 @@
+/* The CPU back end: device memory is the process's own, and an op is done by the time run() returns. */
+#include <string.h>
+
+#include "backend/cpu/host.h"
+#include "backend/cpu/kernel_set.h"
+#include "base/machine.h"
+#include "base/memory.h"
+
+typedef struct {
+    Backend backend;
+    const KernelSet *kernels;
+    Team *team;
+} Cpu;
+
+const KernelSet *kernel_set_find(const char *name, Error *err)
+{
+    const struct {
+        const KernelSet *set;
+        bool runs;
+    } best_first[] = {
+#if defined(__x86_64__)
+        {&kernel_set_avx512, __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")},
+        {&kernel_set_avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
+#endif
+        {&kernel_set_portable, true},
+    };
+    AUTO_FREE Buffer others = {0};
+    for (size_t i = 0; i < COUNT_OF(best_first); i++) {
+        const KernelSet *set = best_first[i].set;
+        if (!best_first[i].runs)
+            continue;
+        if (!name || strcmp(name, set->name) == 0)
+            return set;
+        buffer_printf(&others, "%s%s", others.count ? ", " : "", set->name);
+    }
+    refuse(err, "\"%s\" is not an instruction set that this processor runs; it runs %s", name, others.items);
+    return NULL;
+}
+
+static void *cpu_allocate(Backend *self, int64_t bytes)
+{
+    (void)self;
+    return pages_map(bytes);
+}
+
+static void cpu_release(Backend *self, void *memory, int64_t bytes)
+{
+    (void)self;
+    pages_unmap(memory, bytes);
+}
+
+static int64_t cpu_available_memory(Backend *self)
+{
+    (void)self;
+    return machine_available_memory();
+}
+
+static void cpu_copy(Backend *self, void *to, const void *from, int64_t bytes)
+{
+    (void)self;
+    if (bytes > 0)
+        memcpy(to, from, bytes);
+}
+
+static Call call_of(const Cpu *cpu, const Op *op, void *scratch)
+{
+    return (Call){.in = op->in, .out = op->out, .attributes = &op->attributes, .team = cpu->team, .scratch = scratch};
+}
+
+static int64_t cpu_scratch_bytes(Backend *self, const Op *op)
+{
+    const Cpu *cpu = (Cpu *)self;
+    const Kernel *kernel = &cpu->kernels->ops[op->kind];
+    Call call = call_of(cpu, op, NULL);
+    return kernel->scratch_bytes ? kernel->scratch_bytes(&call) : 0;
+}
+
+static void cpu_run(Backend *self, const Op *op, void *scratch)
+{
+    const Cpu *cpu = (Cpu *)self;
+    Call call = call_of(cpu, op, scratch);
+    uint64_t callers_mode = float_mode_enter();
+    cpu->kernels->ops[op->kind].run(&call);
+    float_mode_leave(callers_mode);
+}
+
+/* The best of a few products, the first of which also brings in the pages and wakes the threads. */
+static double cpu_measure_speed(Backend *self)
+{
+    enum { SIDE = 256, TRIES = 4 };
+    int64_t rows = SIDE * (int64_t)self->threads, bytes = (SIDE + 2 * rows) * SIDE * (int64_t)sizeof(float);
+    AUTO_FREE float *memory = allocate(bytes, 1);
+    Tensor weight = {memory, SIDE, SIDE, SIDE, TYPE_F32};
+    Tensor x = {memory + SIDE * SIDE, rows, SIDE, SIDE, TYPE_F32};
+    Tensor y = {memory + (SIDE + rows) * SIDE, rows, SIDE, SIDE, TYPE_F32};
+    Op product = {OP_MATMUL, .in = {x, weight}, .out = {y}, .attributes.matmul.transpose_b = true};
+    double best = 0;
+    for (int i = 0; i < TRIES; i++) {
+        double start = machine_seconds();
+        cpu_run(self, &product, NULL);
+        double speed = 2.0 * rows * SIDE * SIDE / (machine_seconds() - start);
+        best = speed > best ? speed : best;
+    }
+    return best;
+}
+
+static void cpu_close(Backend *self)
+{
+    team_stop(((Cpu *)self)->team);
+    free(self);
+}
+
+Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err)
+{
+    assert(threads > 0);
+    const KernelSet *kernels = kernel_set_find(instruction_set, err);
+    Team *team = kernels ? team_start(threads, err) : NULL;
+    if (!team)
+        return NULL;
+    Cpu *cpu = NEW(Cpu);
+    cpu->kernels = kernels;
+    cpu->team = team;
+    cpu->backend = (Backend){
+        .device = "cpu",
+        .instruction_set = kernels->name,
+        .threads = threads,
+        .allocate = cpu_allocate,
+        .release = cpu_release,
+        .available_memory = cpu_available_memory,
+        .upload = cpu_copy,
+        .download = cpu_copy,
+        .scratch_bytes = cpu_scratch_bytes,
+        .run = cpu_run,
+        .measure_speed = cpu_measure_speed,
+        .close = cpu_close,
+    };
+    return &cpu->backend;
+}

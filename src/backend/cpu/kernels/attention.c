@@ -1,0 +1,102 @@
+/* Attention, with a running softmax: a block of queries meets the keys tile by tile, and what it has summed so far is
+ * scaled down whenever a higher score appears. */
+#include "backend/cpu/kernels/attention.h"
+
+typedef struct {
+    float scores[TILE_KEYS * BLOCK_QUERIES];
+    float offsets[TILE_DISTANCES];
+    float peaks[BLOCK_QUERIES], totals[BLOCK_QUERIES]; /* of the scores, and of exp(score - peak) */
+    Mask masks[BLOCK_QUERIES / LANES];
+    _Alignas(64) float blocks[]; /* the queries, then the weighted sums of values */
+} Workspace;
+
+static int64_t workspace_bytes(const Call *call)
+{
+    return (int64_t)(sizeof(Workspace) + 2 * block_floats(call) * sizeof(float));
+}
+
+int64_t attention_scratch(const Call *call)
+{
+    return team_size(call->team) * workspace_bytes(call);
+}
+
+/* Turns the products of the vector of queries at `i` into weights, and brings its sums to the same scale. */
+static void weigh(const Head *head, Tile tile, int64_t i, Workspace *work, float *sums)
+{
+    float *scores = work->scores + i;
+    Vec scale = splat(head->call->attributes->attention.scale), old_peak = load(work->peaks + i), peak = old_peak;
+    for (int64_t j = 0; j < tile.keys.count; j++) {
+        Vec score =
+            multiply_add(load(scores + j * BLOCK_QUERIES), scale, load(work->offsets + table_start(tile, j) + i));
+        store(scores + j * BLOCK_QUERIES, score);
+        peak = larger(peak, score);
+    }
+    Vec base = choose(peak == -INFINITY, splat(0), peak), total = splat(0);
+    Mask mask = work->masks[i / LANES];
+    for (int64_t j = 0; j < tile.keys.count; j++) {
+        Vec weight = exponential(load(scores + j * BLOCK_QUERIES) - base);
+        total += weight;
+        store(scores + j * BLOCK_QUERIES, mask.threshold ? weight * key_factors(&mask, tile.keys.first + j) : weight);
+    }
+    Vec fade = exponential(old_peak - base);
+    store(work->peaks + i, peak);
+    store(work->totals + i, multiply_add(load(work->totals + i), fade, total));
+    for (int64_t d = 0; d < head->value_size; d++)
+        store(sums + d * BLOCK_QUERIES + i, load(sums + d * BLOCK_QUERIES + i) * fade);
+}
+
+static void finish_block(const Head *head, Span queries, Workspace *work, float *sums)
+{
+    for (int64_t i = 0; i < queries.count; i += LANES) {
+        Vec total = load(work->totals + i), share = choose(total == 0, splat(0), 1 / total);
+        for (int64_t d = 0; d < head->value_size; d++)
+            store(sums + d * BLOCK_QUERIES + i, load(sums + d * BLOCK_QUERIES + i) * share);
+    }
+    write_queries(query_patch(head, &head->call->out[0], queries), sums, work->blocks);
+    Patch lse = query_patch(head, &head->call->out[1], queries);
+    for (int64_t i = 0; i < queries.count; i++)
+        lse.data[i * lse.stride] = work->peaks[i] + logf(work->totals[i]);
+}
+
+static void attend(const Head *head, Span queries, Workspace *work)
+{
+    const Tensor *in = head->call->in;
+    float *q = work->blocks, *sums = q + block_floats(head->call);
+    transpose_padded(q, BLOCK_QUERIES, query_patch(head, &in[ATTENTION_Q], queries));
+    memset(sums, 0, head->value_size * BLOCK_QUERIES * sizeof(float));
+    for (int i = 0; i < BLOCK_QUERIES; i++) {
+        work->peaks[i] = -INFINITY;
+        work->totals[i] = 0;
+    }
+    fill_masks(head, queries, work->masks);
+    for (Tile tile = tile_from(head, queries, 0); tile.keys.count > 0; tile = next_tile(head, tile)) {
+        multiply_keys(work->scores, key_patch(head, &in[ATTENTION_K], tile.keys), q, queries);
+        fill_offsets(head, tile, work->offsets);
+        for (int64_t i = 0; i < queries.count; i += LANES)
+            weigh(head, tile, i, work, sums);
+        add_weighted_keys(sums, key_patch(head, &in[ATTENTION_V], tile.keys), work->scores, queries);
+    }
+    finish_block(head, queries, work, sums);
+}
+
+/* Heads are dealt out in parts, block by block, when there are too few to keep every thread busy. */
+static int64_t parts_per_head(const Call *call)
+{
+    enum { PIECES_PER_THREAD = 4 };
+    return ceil_div(PIECES_PER_THREAD * team_size(call->team), max64(head_count(call), 1));
+}
+
+static void attend_part(const void *context, int64_t piece, int member)
+{
+    const Call *call = context;
+    int64_t parts = parts_per_head(call);
+    Head head = find_head(call, piece / parts);
+    Workspace *work = (Workspace *)((char *)call->scratch + member * workspace_bytes(call));
+    for (int64_t first = piece % parts * BLOCK_QUERIES; first < head.queries.count; first += parts * BLOCK_QUERIES)
+        attend(&head, query_block(&head, first), work);
+}
+
+void run_attention(const Call *call)
+{
+    team_run(call->team, head_count(call) * parts_per_head(call), attention_cost(call), attend_part, call);
+}

@@ -1,0 +1,279 @@
+/* The gradient of attention. Each tile's probabilities are remade from the saved lse:
+ *
+ *     P  = exp(score - lse)                      dv += dropout(P)^T d_out
+ *     dS = P (dropout(d_out v^T) - pull)         dk += scale dS^T q
+ *     pull = d_out . out - d_lse                 dq += scale dS k
+ *
+ * A row of dq adds its tiles in order of keys, and a row of dk or dv in order of queries. One piece normally does a
+ * whole head. With many more threads than heads, some pieces take blocks of dq and others tiles of dk and dv: each tile
+ * is then made twice, but every sum keeps its order and so its bits. */
+#include "backend/cpu/kernels/attention.h"
+
+enum { DQ, DK, DV, DBIAS };
+
+typedef struct {
+    float weights[TILE_KEYS * BLOCK_QUERIES]; /* q.k, then dropout(P) */
+    float slopes[TILE_KEYS * BLOCK_QUERIES];  /* d_out.v, then dS */
+    float by_distance[TILE_DISTANCES];        /* the scores' offsets, then their gradient */
+    float lse[BLOCK_QUERIES], pull[BLOCK_QUERIES];
+    Mask masks[BLOCK_QUERIES / LANES];
+    _Alignas(64) float blocks[];
+} Workspace;
+
+/* A block of queries, with a lane or a padded row for each. */
+typedef enum { Q_LANES, D_OUT_LANES, DQ_LANES, Q_ROWS, D_OUT_ROWS, BLOCK_KINDS } BlockKind;
+
+/* Takes every `of`-th block or tile. */
+typedef struct {
+    int64_t index, of;
+} Share;
+
+typedef struct {
+    Head head;
+    Workspace *work;
+    bool writes_queries, writes_keys;
+    Share blocks, tiles;
+} Part;
+
+static int64_t workspace_bytes(const Call *call)
+{
+    return (int64_t)(sizeof(Workspace) + BLOCK_KINDS * block_floats(call) * sizeof(float));
+}
+
+static float *block_of(const Part *part, BlockKind kind)
+{
+    return part->work->blocks + kind * block_floats(part->head.call);
+}
+
+/* After the workspaces, the scratch holds a copy of dbias for each block of queries to add to. Block b of an example e
+ * that starts at row r has copy r / BLOCK_QUERIES + e + b, which is no other block's. */
+static Tensor bias_shares(const Call *call, float *data)
+{
+    const Tensor *bias = &call->in[ATTENTION_BIAS];
+    return dense_matrix(data, call->in[ATTENTION_Q].rows / BLOCK_QUERIES + example_count(call),
+                        bias->rows * bias->cols);
+}
+
+static Tensor bias_shares_in_scratch(const Call *call)
+{
+    return bias_shares(call, (float *)((char *)call->scratch + team_size(call->team) * workspace_bytes(call)));
+}
+
+int64_t attention_grad_scratch(const Call *call)
+{
+    Tensor shares = bias_shares(call, NULL);
+    return team_size(call->team) * workspace_bytes(call) + shares.rows * shares.cols * (int64_t)sizeof(float);
+}
+
+static void add_bias_gradient(const Part *part, Tile tile)
+{
+    const Head *head = &part->head;
+    float *sums = part->work->by_distance;
+    memset(sums, 0, sizeof part->work->by_distance);
+    /* Rows a whole vector apart follow each other, since a load stalls on a recent store that it only overlaps. */
+    for (int64_t phase = 0; phase < LANES; phase++) {
+        for (int64_t j = phase; j < tile.keys.count; j += LANES) {
+            float *diagonals = sums + table_start(tile, j);
+            for (int64_t i = 0; i < tile.queries.count; i += LANES)
+                store(diagonals + i, load(diagonals + i) + load(part->work->slopes + j * BLOCK_QUERIES + i));
+        }
+    }
+    Tensor shares = bias_shares_in_scratch(head->call);
+    int64_t copy = head->queries.first / BLOCK_QUERIES + head->example + tile.queries.first / BLOCK_QUERIES;
+    float *share = row_of(&shares, copy) + head->index * head->call->in[ATTENTION_BIAS].rows;
+    /* Far apart, long runs of distances have one bucket. */
+    int64_t entries = table_start(tile, 0) + tile.queries.count;
+    for (int64_t entry = 0; entry < entries;) {
+        int64_t bucket = bucket_of(head, table_distance(head, tile, entry));
+        double run = 0;
+        while (entry < entries && bucket_of(head, table_distance(head, tile, entry)) == bucket)
+            run += sums[entry++];
+        share[bucket] += run;
+    }
+}
+
+static void write_bias_gradient(const Call *call)
+{
+    const Tensor *dbias = &call->out[DBIAS];
+    Tensor shares = bias_shares_in_scratch(call);
+    for (int64_t h = 0; h < dbias->cols; h++) {
+        for (int64_t bucket = 0; bucket < dbias->rows; bucket++) {
+            double sum = 0;
+            for (int64_t copy = 0; copy < shares.rows; copy++)
+                sum += row_of(&shares, copy)[h * dbias->rows + bucket];
+            row_of(dbias, bucket)[h] = sum;
+        }
+    }
+}
+
+static void differentiate_softmax(const Part *part, Tile tile, int64_t i)
+{
+    Workspace *work = part->work;
+    Vec scale = splat(part->head.call->attributes->attention.scale);
+    Vec lse = load(work->lse + i), pull = load(work->pull + i);
+    Mask mask = work->masks[i / LANES];
+    for (int64_t j = 0; j < tile.keys.count; j++) {
+        float *weights = work->weights + j * BLOCK_QUERIES + i, *slopes = work->slopes + j * BLOCK_QUERIES + i;
+        Vec score = multiply_add(load(weights), scale, load(work->by_distance + table_start(tile, j) + i));
+        Vec probability = exponential(score - lse), weight = probability, slope = load(slopes);
+        if (mask.threshold) {
+            Vec factors = key_factors(&mask, tile.keys.first + j);
+            weight *= factors;
+            slope *= factors;
+        }
+        store(weights, weight);
+        store(slopes, probability * (slope - pull));
+    }
+}
+
+/* keys += tile rows */
+static void add_to_keys(Patch keys, const float *tile, const float *rows, Span queries)
+{
+    multiply(&(Product){
+        .rows = keys.rows,
+        .cols = keys.cols,
+        .depth = queries.count,
+        .a = tile,
+        .a_row_step = BLOCK_QUERIES,
+        .a_depth_step = 1,
+        .b = rows,
+        .b_stride = round_up(keys.cols, LANES),
+        .b_panel_step = TILE_COLS,
+        .addend = keys.data,
+        .addend_stride = keys.stride,
+        .c = keys.data,
+        .c_stride = keys.stride,
+    });
+}
+
+static void differentiate_tile(const Part *part, Tile tile)
+{
+    const Head *head = &part->head;
+    const Tensor *in = head->call->in, *out = head->call->out;
+    Workspace *work = part->work;
+    Patch k = key_patch(head, &in[ATTENTION_K], tile.keys), v = key_patch(head, &in[ATTENTION_V], tile.keys);
+    multiply_keys(work->weights, k, block_of(part, Q_LANES), tile.queries);
+    multiply_keys(work->slopes, v, block_of(part, D_OUT_LANES), tile.queries);
+    fill_offsets(head, tile, work->by_distance);
+    for (int64_t i = 0; i < tile.queries.count; i += LANES)
+        differentiate_softmax(part, tile, i);
+    if (part->writes_keys) {
+        add_to_keys(key_patch(head, &out[DV], tile.keys), work->weights, block_of(part, D_OUT_ROWS), tile.queries);
+        add_to_keys(key_patch(head, &out[DK], tile.keys), work->slopes, block_of(part, Q_ROWS), tile.queries);
+    }
+    if (part->writes_queries) {
+        add_weighted_keys(block_of(part, DQ_LANES), k, work->slopes, tile.queries);
+        if (out[DBIAS].data)
+            add_bias_gradient(part, tile);
+    }
+}
+
+static void scale_vectors(float *x, int64_t count, float scale)
+{
+    for (int64_t i = 0; i < count && scale != 1; i += LANES)
+        store(x + i, load(x + i) * scale);
+}
+
+/* An lse of +inf makes every probability 0, for queries that see nothing and for the lanes past the last. */
+static void load_statistics(const Part *part, Span queries)
+{
+    const Head *head = &part->head;
+    const Tensor *in = head->call->in;
+    Workspace *work = part->work;
+    for (int i = 0; i < BLOCK_QUERIES; i++) {
+        work->lse[i] = INFINITY;
+        work->pull[i] = 0;
+    }
+    Patch out = query_patch(head, &in[ATTENTION_OUT], queries),
+          d_out = query_patch(head, &in[ATTENTION_D_OUT], queries);
+    for (int64_t i = 0, row = head->queries.first + queries.first; i < queries.count; i++, row++) {
+        float lse = row_of(&in[ATTENTION_LSE], row)[head->index];
+        if (lse == -INFINITY)
+            continue;
+        Vec dot = splat(0);
+        for (int64_t c = 0, left = out.cols; left > 0; c += LANES, left -= LANES)
+            dot = multiply_add(load_part(out.data + i * out.stride + c, left),
+                               load_part(d_out.data + i * d_out.stride + c, left), dot);
+        const float *d_lse = row_of(&in[ATTENTION_D_LSE], row);
+        work->lse[i] = lse;
+        work->pull[i] = sum_of_lanes(dot) - (d_lse ? d_lse[head->index] : 0);
+    }
+}
+
+static void differentiate_block(const Part *part, Span queries)
+{
+    const Head *head = &part->head;
+    const Tensor *in = head->call->in;
+    float scale = head->call->attributes->attention.scale, *dq = block_of(part, DQ_LANES);
+    Patch q = query_patch(head, &in[ATTENTION_Q], queries), d_out = query_patch(head, &in[ATTENTION_D_OUT], queries);
+    copy_padded(block_of(part, Q_ROWS), round_up(q.cols, LANES), q);
+    scale_vectors(block_of(part, Q_ROWS), q.rows * round_up(q.cols, LANES), scale);
+    transpose_padded(block_of(part, Q_LANES), BLOCK_QUERIES, q);
+    copy_padded(block_of(part, D_OUT_ROWS), round_up(d_out.cols, LANES), d_out);
+    transpose_padded(block_of(part, D_OUT_LANES), BLOCK_QUERIES, d_out);
+    load_statistics(part, queries);
+    fill_masks(head, queries, part->work->masks);
+    memset(dq, 0, q.cols * BLOCK_QUERIES * sizeof(float));
+
+    for (Tile tile = tile_from(head, queries, 0); tile.keys.count > 0; tile = next_tile(head, tile))
+        if (tile.keys.first / TILE_KEYS % part->tiles.of == part->tiles.index)
+            differentiate_tile(part, tile);
+
+    if (part->writes_queries) {
+        scale_vectors(dq, q.cols * BLOCK_QUERIES, scale);
+        write_queries(query_patch(head, &head->call->out[DQ], queries), dq, block_of(part, Q_ROWS));
+    }
+}
+
+static void clear(Patch patch)
+{
+    for (int64_t r = 0; r < patch.rows; r++)
+        for (int64_t c = 0; c < patch.cols; c += LANES)
+            store_part(patch.data + r * patch.stride + c, patch.cols - c, splat(0));
+}
+
+static void differentiate_part(const Part *part)
+{
+    const Head *head = &part->head;
+    for (int64_t t = part->tiles.index; part->writes_keys && t * TILE_KEYS < head->keys.count; t += part->tiles.of) {
+        Span keys = {t * TILE_KEYS, min64(TILE_KEYS, head->keys.count - t * TILE_KEYS)};
+        clear(key_patch(head, &head->call->out[DK], keys));
+        clear(key_patch(head, &head->call->out[DV], keys));
+    }
+    if (!part->writes_queries && part->tiles.index * TILE_KEYS >= head->keys.count)
+        return;
+    for (int64_t b = part->blocks.index; b * BLOCK_QUERIES < head->queries.count; b += part->blocks.of)
+        differentiate_block(part, query_block(head, b * BLOCK_QUERIES));
+}
+
+/* 1, or an even number. */
+static int64_t parts_per_head(const Call *call)
+{
+    int64_t threads_per_head = team_size(call->team) / max64(head_count(call), 1);
+    return threads_per_head < 2 ? 1 : 4 * threads_per_head;
+}
+
+static void run_part(const void *context, int64_t piece, int member)
+{
+    const Call *call = context;
+    int64_t parts = parts_per_head(call), number = piece % parts;
+    Share all = {0, 1}, share = parts == 1 ? all : (Share){number / 2, parts / 2};
+    bool writes_queries = number % 2 == 0;
+    differentiate_part(&(Part){
+        .head = find_head(call, piece / parts),
+        .work = (Workspace *)((char *)call->scratch + member * workspace_bytes(call)),
+        .writes_queries = writes_queries,
+        .writes_keys = parts == 1 || !writes_queries,
+        .blocks = writes_queries ? share : all,
+        .tiles = writes_queries ? all : share,
+    });
+}
+
+void run_attention_grad(const Call *call)
+{
+    Tensor shares = bias_shares_in_scratch(call);
+    memset(shares.data, 0, shares.rows * shares.cols * sizeof(float));
+    team_run(call->team, head_count(call) * parts_per_head(call), attention_cost(call), run_part, call);
+    if (call->out[DBIAS].data)
+        write_bias_gradient(call);
+}

@@ -1,0 +1,104 @@
+/* Ops in which each element of the result comes from the same element of the operands. */
+#include "backend/cpu/kernels/functions.h"
+#include "backend/cpu/kernels/kernels.h"
+
+INLINE Mask row_mask(Dropout dropout, const Tensor *row_keys, int64_t row)
+{
+    if (dropout.rate == 0)
+        return (Mask){0};
+    Mask mask = mask_without_keys(dropout);
+    uint64_t key = random_fold(key_at(row_keys, row), dropout.site);
+    mask.key_low += (uint32_t)key;
+    mask.key_high += (uint32_t)(key >> 32);
+    return mask;
+}
+
+INLINE Vec drop(const Mask *mask, int64_t col, Vec x)
+{
+    return mask->threshold ? x * mask_factors(mask, (VecBits)lane_numbers() + (uint32_t)col) : x;
+}
+
+static void fill_block(const Call *call, Block block)
+{
+    Vec value = splat(call->attributes->value);
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        float *out = row_of(&call->out[0], r);
+        for (int64_t c = block.col; c < block.col_end; c += LANES)
+            store_part(out + c, block.col_end - c, value);
+    }
+}
+
+void run_fill(const Call *call)
+{
+    for_each_block(call, cut_anywhere(&call->out[0]), fill_block);
+}
+
+static void add_block(const Call *call, Block block)
+{
+    float scale = call->attributes->scale;
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        const float *x = row_of(&call->in[0], r), *addend = row_of(&call->in[1], r);
+        float *out = row_of(&call->out[0], r);
+        Mask mask = row_mask(call->attributes->dropout, &call->in[2], r);
+        for (int64_t c = block.col; c < block.col_end; c += LANES) {
+            int64_t left = block.col_end - c;
+            Vec term = scale * drop(&mask, c, load_part(x + c, left));
+            store_part(out + c, left, addend ? load_part(addend + c, left) + term : term);
+        }
+    }
+}
+
+void run_add(const Call *call)
+{
+    for_each_block(call, cut_anywhere(&call->out[0]), add_block);
+}
+
+void run_accumulate(const Call *call)
+{
+    bool first = integer_at(&call->in[1], 0) != 0;
+    Tensor operands[3] = {call->in[0], first ? (Tensor){0} : call->out[0]};
+    run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
+}
+
+static void activation_block(const Call *call, Block block)
+{
+    Activation activation = call->attributes->activation;
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        const float *x = row_of(&call->in[0], r), *up = row_of(&call->in[1], r);
+        float *y = row_of(&call->out[0], r);
+        Mask mask = row_mask(call->attributes->dropout, &call->in[2], r);
+        for (int64_t c = block.col; c < block.col_end; c += LANES) {
+            int64_t left = block.col_end - c;
+            Vec value = activate(activation, load_part(x + c, left)).value;
+            store_part(y + c, left, drop(&mask, c, up ? value * load_part(up + c, left) : value));
+        }
+    }
+}
+
+void run_activation(const Call *call)
+{
+    for_each_block(call, cut_anywhere(&call->out[0]), activation_block);
+}
+
+static void activation_grad_block(const Call *call, Block block)
+{
+    Activation activation = call->attributes->activation;
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        const float *dy = row_of(&call->in[0], r), *x = row_of(&call->in[1], r), *up = row_of(&call->in[2], r);
+        float *dx = row_of(&call->out[0], r), *dup = row_of(&call->out[1], r);
+        Mask mask = row_mask(call->attributes->dropout, &call->in[3], r);
+        for (int64_t c = block.col; c < block.col_end; c += LANES) {
+            int64_t left = block.col_end - c;
+            Curve f = activate(activation, load_part(x + c, left));
+            Vec kept = drop(&mask, c, load_part(dy + c, left));
+            store_part(dx + c, left, (up ? kept * load_part(up + c, left) : kept) * f.slope);
+            if (dup)
+                store_part(dup + c, left, kept * f.value);
+        }
+    }
+}
+
+void run_activation_grad(const Call *call)
+{
+    for_each_block(call, cut_anywhere(&call->out[0]), activation_grad_block);
+}

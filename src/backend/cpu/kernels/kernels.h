@@ -1,0 +1,91 @@
+/* The kernels, each of which does the op of the same name in backend.h, and how they reach their operands. */
+#pragma once
+
+#include "backend/cpu/blocks.h"
+#include "backend/cpu/kernels/vector.h"
+
+#define SYMBOL_TEXT(symbol) #symbol
+#define SYMBOL_OF(symbol) __asm__(SYMBOL_TEXT(symbol))
+/* Ends the declaration of a function that is called from other files of this folder. */
+#define SHARED(name) SYMBOL_OF(PER_SET(cpu_##name))
+
+#define KERNEL(name) void run_##name(const Call *call) SHARED(name)
+#define SCRATCH(name) int64_t name##_scratch(const Call *call) SHARED(name##_scratch)
+
+KERNEL(fill);
+KERNEL(add);
+KERNEL(accumulate);
+KERNEL(activation);
+KERNEL(activation_grad);
+KERNEL(gather);
+KERNEL(gather_grad);
+KERNEL(scatter);
+KERNEL(column_sums);
+KERNEL(sum_squares);
+SCRATCH(sum_squares);
+KERNEL(matmul);
+KERNEL(rms_norm);
+KERNEL(rms_norm_grad);
+SCRATCH(rms_norm_grad);
+KERNEL(attention);
+SCRATCH(attention);
+KERNEL(attention_grad);
+SCRATCH(attention_grad);
+KERNEL(cross_entropy);
+KERNEL(cross_entropy_grad);
+KERNEL(clip);
+KERNEL(sgd);
+KERNEL(adam);
+KERNEL(adafactor);
+SCRATCH(adafactor);
+
+/* OP_COLUMN_SUMS, for kernels that end in one. */
+void sum_columns(Team *team, Tensor x, Tensor out) SHARED(sum_columns);
+
+/* NULL if the operand is absent. */
+static inline float *row_of(const Tensor *matrix, int64_t row)
+{
+    return matrix->data ? (float *)matrix->data + row * matrix->stride : NULL;
+}
+
+static inline int32_t integer_at(const Tensor *column, int64_t row)
+{
+    return ((const int32_t *)column->data)[row * column->stride];
+}
+
+static inline uint64_t key_at(const Tensor *column, int64_t row)
+{
+    return ((const uint64_t *)column->data)[row * column->stride];
+}
+
+static inline Tensor dense_matrix(float *data, int64_t rows, int64_t cols)
+{
+    return (Tensor){data, rows, cols, cols, TYPE_F32};
+}
+
+/* A sum of any length. Its lanes are emptied into a double before they can lose more than a few bits. */
+typedef struct {
+    Vec lanes;
+    int pending;
+    double settled;
+} Sum;
+
+INLINE double sum_total(const Sum *sum)
+{
+    return sum->settled + sum_of_lanes(sum->lanes);
+}
+
+INLINE void sum_add(Sum *sum, Vec terms)
+{
+    sum->lanes += terms;
+    if (__builtin_expect(++sum->pending == 64, 0))
+        *sum = (Sum){.settled = sum_total(sum)};
+}
+
+static inline double sum_in_order(const double *terms, int64_t count)
+{
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += terms[i];
+    return sum;
+}

@@ -1,0 +1,68 @@
+/* Ops that move whole rows by index: embeddings, their gradient, and the decoding cache. */
+#include "backend/cpu/kernels/kernels.h"
+
+static int64_t row_named(const Tensor *ids, int64_t r, const Tensor *table)
+{
+    int64_t id = integer_at(ids, r);
+    assert(id >= 0 && id < table->rows);
+    return id;
+}
+
+/* Of any type. */
+static void copy_row(const Tensor *to, int64_t to_row, const Tensor *from, int64_t from_row)
+{
+    int64_t size = dtype_size(to->type);
+    if (to->cols > 0)
+        memcpy((char *)to->data + to_row * to->stride * size, (char *)from->data + from_row * from->stride * size,
+               to->cols * size);
+}
+
+static void gather_block(const Call *call, Block block)
+{
+    const Tensor *table = &call->in[0];
+    for (int64_t r = block.row; r < block.row_end; r++)
+        copy_row(&call->out[0], r, table, row_named(&call->in[1], r, table));
+}
+
+void run_gather(const Call *call)
+{
+    for_each_block(call, cut_between_rows(&call->out[0]), gather_block);
+}
+
+static void scatter_block(const Call *call, Block block)
+{
+    const Tensor *table = &call->out[0];
+    for (int64_t r = block.row; r < block.row_end; r++)
+        copy_row(table, row_named(&call->in[1], r, table), &call->in[0], r);
+}
+
+void run_scatter(const Call *call)
+{
+    for_each_block(call, cut_between_rows(&call->in[0]), scatter_block);
+}
+
+/* Each band of the table reads all the ids and takes its own, so every row has one writer and one order. */
+static void gather_grad_band(const Call *call, Block band)
+{
+    const Tensor *ids = &call->in[1], *addend = &call->in[2], *out = &call->out[0];
+    for (int64_t i = band.row; i < band.row_end && addend->data != out->data; i++) {
+        if (addend->data)
+            copy_row(out, i, addend, i);
+        else
+            memset(row_of(out, i), 0, out->cols * sizeof(float));
+    }
+    for (int64_t r = 0; r < ids->rows; r++) {
+        int64_t id = row_named(ids, r, out);
+        if (id < band.row || id >= band.row_end)
+            continue;
+        const float *dy = row_of(&call->in[0], r);
+        float *sum = row_of(out, id);
+        for (int64_t c = 0, left = out->cols; left > 0; c += LANES, left -= LANES)
+            store_part(sum + c, left, load_part(sum + c, left) + load_part(dy + c, left));
+    }
+}
+
+void run_gather_grad(const Call *call)
+{
+    for_each_block(call, cut_into_bands(&call->out[0]), gather_grad_band);
+}

@@ -1,0 +1,69 @@
+/* Cross-entropy over rows of logits, and its gradient. */
+#include "backend/cpu/kernels/functions.h"
+#include "backend/cpu/kernels/kernels.h"
+
+static void row_statistics(const float *logits, int64_t cols, int64_t label, float *stats)
+{
+    Vec peaks = splat(-INFINITY);
+    for (int64_t c = 0; c < cols; c += LANES)
+        peaks = larger(peaks, load_part_or(logits + c, cols - c, -INFINITY));
+    float peak = largest_lane(peaks);
+
+    /* A NaN may slip past the peak, but not past this sum. */
+    Sum sum = {0};
+    for (int64_t c = 0; c < cols; c += LANES)
+        sum_add(&sum, exponential(load_part_or(logits + c, cols - c, -INFINITY) - peak));
+    double lse = peak + log(sum_total(&sum));
+
+    bool correct = logits[label] == peak;
+    for (int64_t c = 0; correct && c < label; c++)
+        correct = logits[c] != peak;
+
+    stats[STAT_LOSS] = lse - logits[label];
+    stats[STAT_LSE] = lse;
+    stats[STAT_CORRECT] = correct;
+    stats[STAT_COUNTED] = 1;
+}
+
+static void cross_entropy_block(const Call *call, Block block)
+{
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        float *stats = row_of(&call->out[0], r);
+        int64_t label = integer_at(&call->in[1], r);
+        assert(label < block.col_end);
+        if (label < 0)
+            memset(stats, 0, STAT_COUNT * sizeof(float));
+        else
+            row_statistics(row_of(&call->in[0], r), block.col_end, label, stats);
+    }
+}
+
+void run_cross_entropy(const Call *call)
+{
+    for_each_block(call, cut_between_rows(&call->in[0]), cross_entropy_block);
+}
+
+static void cross_entropy_grad_block(const Call *call, Block block)
+{
+    float scale = *row_of(&call->in[3], 0);
+    int64_t cols = block.col_end;
+    for (int64_t r = block.row; r < block.row_end && cols > 0; r++) {
+        const float *logits = row_of(&call->in[0], r);
+        float *dlogits = row_of(&call->out[0], r), lse = row_of(&call->in[2], r)[STAT_LSE];
+        int64_t label = integer_at(&call->in[1], r);
+        assert(label < cols);
+        if (label < 0) {
+            memset(dlogits, 0, cols * sizeof(float));
+            continue;
+        }
+        float at_label = scale * expm1f(logits[label] - lse);
+        for (int64_t c = 0; c < cols; c += LANES)
+            store_part(dlogits + c, cols - c, scale * exponential(load_part(logits + c, cols - c) - lse));
+        dlogits[label] = at_label;
+    }
+}
+
+void run_cross_entropy_grad(const Call *call)
+{
+    for_each_block(call, cut_between_rows(&call->in[0]), cross_entropy_grad_block);
+}

@@ -1,0 +1,258 @@
+/* The vector type that the kernels are written over. This is the only file that knows the instruction set.
+ *
+ * Arithmetic and comparisons are GNU C's own operators; a comparison gives all ones in the lanes where it holds. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "base/common.h"
+
+/* PER_SET gives a function that several files share a different symbol in each build of this folder. */
+#if defined(KERNELS_AVX512)
+#include <immintrin.h>
+#define SET_NAME "avx512"
+#define PER_SET(name) name##_avx512
+enum { LANES = 16, VECTOR_REGISTERS = 32 };
+#elif defined(KERNELS_AVX2)
+#include <immintrin.h>
+#define SET_NAME "avx2"
+#define PER_SET(name) name##_avx2
+enum { LANES = 8, VECTOR_REGISTERS = 16 };
+#else
+#define SET_NAME "portable"
+#define PER_SET(name) name##_portable
+#if defined(__aarch64__)
+#include <arm_neon.h>
+enum { LANES = 4, VECTOR_REGISTERS = 32 };
+#else
+enum { LANES = 4, VECTOR_REGISTERS = 16 };
+#endif
+#endif
+
+/* Loops with constant bounds in INLINE functions are UNROLLED so that their arrays of vectors live in registers. */
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t VecMask __attribute__((vector_size(4 * LANES)));
+typedef uint32_t VecBits __attribute__((vector_size(4 * LANES)));
+
+INLINE Vec splat(float x)
+{
+    return x - (Vec){0};
+}
+
+INLINE Vec load(const float *from)
+{
+    Vec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void store(float *to, Vec x)
+{
+    memcpy(to, &x, sizeof x);
+}
+
+INLINE VecMask lane_numbers(void)
+{
+    static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    VecMask x;
+    memcpy(&x, numbers, sizeof x);
+    return x;
+}
+
+INLINE Vec choose(VecMask condition, Vec yes, Vec no)
+{
+    return (Vec)((condition & (VecMask)yes) | (~condition & (VecMask)no));
+}
+
+/* Each instruction set defines:
+ *
+ *     multiply_add(a, b, c)       a b + c, rounded once where the processor can
+ *     larger(a, b)                a > b ? a : b, and so b if either is NaN
+ *     load_few, store_few         the first `count` < LANES lanes, touching no other memory; the rest load as 0
+ *     zip(a, b, &low, &high)      a0 b0 a1 b1 ... */
+#if defined(KERNELS_AVX512)
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE Vec larger(Vec a, Vec b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+INLINE Vec load_few(const float *from, int count)
+{
+    return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+}
+
+INLINE void store_few(float *to, int count, Vec x)
+{
+    _mm512_mask_storeu_ps(to, (1U << count) - 1, x);
+}
+
+INLINE void zip(Vec a, Vec b, Vec *low, Vec *high)
+{
+    VecMask order = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
+    *low = _mm512_permutex2var_ps(a, (__m512i)order, b);
+    *high = _mm512_permutex2var_ps(a, (__m512i)(order + 8), b);
+}
+
+#elif defined(KERNELS_AVX2)
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE Vec larger(Vec a, Vec b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+INLINE Vec load_few(const float *from, int count)
+{
+    return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < count));
+}
+
+INLINE void store_few(float *to, int count, Vec x)
+{
+    _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < count), x);
+}
+
+INLINE void zip(Vec a, Vec b, Vec *low, Vec *high)
+{
+    Vec even = _mm256_unpacklo_ps(a, b), odd = _mm256_unpackhi_ps(a, b);
+    *low = _mm256_permute2f128_ps(even, odd, 0x20);
+    *high = _mm256_permute2f128_ps(even, odd, 0x31);
+}
+
+#else
+
+INLINE Vec multiply_add(Vec a, Vec b, Vec c)
+{
+#if defined(__aarch64__)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+INLINE Vec larger(Vec a, Vec b)
+{
+    return choose(a > b, a, b);
+}
+
+INLINE Vec load_few(const float *from, int count)
+{
+    return (Vec){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+
+INLINE void store_few(float *to, int count, Vec x)
+{
+    for (int i = 0; i < LANES - 1; i++)
+        if (i < count)
+            to[i] = x[i];
+}
+
+INLINE void zip(Vec a, Vec b, Vec *low, Vec *high)
+{
+    *low = (Vec){a[0], b[0], a[1], b[1]};
+    *high = (Vec){a[2], b[2], a[3], b[3]};
+}
+
+#endif
+
+/* These take the number of elements left in the row, so that one loop serves for its body and its ragged end. */
+INLINE Vec load_part(const float *from, int64_t left)
+{
+    return __builtin_expect(left >= LANES, 1) ? load(from) : load_few(from, left);
+}
+
+INLINE Vec load_part_or(const float *from, int64_t left, float filler)
+{
+    if (__builtin_expect(left >= LANES, 1))
+        return load(from);
+    return choose(lane_numbers() < (int32_t)left, load_few(from, left), splat(filler));
+}
+
+INLINE void store_part(float *to, int64_t left, Vec x)
+{
+    if (__builtin_expect(left >= LANES, 1))
+        store(to, x);
+    else
+        store_few(to, left, x);
+}
+
+INLINE Vec absolute(Vec x)
+{
+    return (Vec)((VecMask)x & INT32_MAX);
+}
+
+INLINE Vec square_root(Vec x)
+{
+#if defined(KERNELS_AVX512)
+    return _mm512_sqrt_ps(x);
+#elif defined(KERNELS_AVX2)
+    return _mm256_sqrt_ps(x);
+#else
+    return (Vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
+/* x 2^n, for whole n within 250 of 0. */
+INLINE Vec times_power_of_two(Vec x, Vec n)
+{
+#if defined(KERNELS_AVX512)
+    return _mm512_scalef_ps(x, n);
+#else
+    /* Adding 1.5 * 2^23 leaves a whole number in the low bits. It takes two factors to reach 0 and infinity. */
+    VecBits exponents = (VecBits)(n + (0x1.8p23F + 2 * 127)) & 0x1ff, half = exponents >> 1;
+    return x * (Vec)(half << 23) * (Vec)((exponents - half) << 23);
+#endif
+}
+
+INLINE float sum_of_lanes(Vec x)
+{
+    UNROLLED
+    for (int width = LANES; width > 1; width /= 2) {
+        Vec low, high;
+        zip(x, x, &low, &high);
+        x = low + high;
+    }
+    return x[0];
+}
+
+INLINE float largest_lane(Vec x)
+{
+    UNROLLED
+    for (int width = LANES; width > 1; width /= 2) {
+        Vec low, high;
+        zip(x, x, &low, &high);
+        x = larger(low, high);
+    }
+    return x[0];
+}
+
+INLINE void transpose(Vec square[LANES])
+{
+    UNROLLED
+    for (int width = LANES; width > 1; width /= 2) {
+        Vec zipped[LANES];
+        UNROLLED
+        for (int i = 0; i < LANES / 2; i++)
+            zip(square[i], square[i + LANES / 2], &zipped[2 * i], &zipped[2 * i + 1]);
+        UNROLLED
+        for (int i = 0; i < LANES; i++)
+            square[i] = zipped[i];
+    }
+}
