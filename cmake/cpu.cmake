@@ -17,3 +17,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_kernels(avx2 -mavx2 -mfma)
   add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mfma)
 endif()
+
+if(PAWL_TESTS)
+  add_executable(fma_peak bench/fma_peak.c)
+  target_link_libraries(fma_peak PRIVATE pawl_core)
+endif()

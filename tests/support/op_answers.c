@@ -1,0 +1,369 @@
+/* The formulas of backend.h, as plainly as they can be written, in double. Beside each value goes its slack: the size
+ * of what was added up to make it, times what fp32 loses on the way. */
+#include <math.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "support/op_cases.h"
+
+#define FOR_EACH_ELEMENT(matrix, r, c)           \
+    for (int64_t r = 0; r < (matrix)->rows; r++) \
+        for (int64_t c = 0; c < (matrix)->cols; c++)
+
+double rounding(int roundings, int64_t length)
+{
+    return 0x1p-24 * (roundings + sqrt(length));
+}
+
+double dropout_factor(Dropout dropout, uint64_t row_key, int64_t col)
+{
+    return random_element(row_key, col) < dropout_threshold(dropout.rate) ? 0 : 1 / (1 - (double)dropout.rate);
+}
+
+static void answer(Matrix *matrix, int64_t r, int64_t c, double value, double slack)
+{
+    *at(matrix, r, c) = value;
+    matrix->slack[r * matrix->cols + c] = slack;
+}
+
+static double value_or(const Matrix *matrix, int64_t r, int64_t c, double if_absent)
+{
+    return matrix->values ? *at(matrix, r, c) : if_absent;
+}
+
+static double mask_at(const Problem *p, const Matrix *keys, int64_t r, int64_t c)
+{
+    Dropout dropout = p->attributes.dropout;
+    return keys->values ? dropout_factor(dropout, random_fold(key_bits(keys->values[r]), dropout.site), c) : 1;
+}
+
+static void solve_fill(Problem *p)
+{
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    answer(p->answers, r, c, p->attributes.value, 0);
+}
+
+static void solve_add(Problem *p)
+{
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    {
+        double term = p->attributes.scale * mask_at(p, &p->in[2], r, c) * *at(&p->in[0], r, c);
+        double addend = value_or(&p->in[1], r, c, 0);
+        answer(p->answers, r, c, addend + term, rounding(5, 0) * (fabs(addend) + fabs(term)));
+    }
+}
+
+static void solve_accumulate(Problem *p)
+{
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    answer(p->answers, r, c, (float)(value_or(p->before, r, c, 0) + *at(&p->in[0], r, c)), 0);
+}
+
+static void solve_column_sums(Problem *p)
+{
+    FOR_EACH_ELEMENT(p->answers, row, c)
+    {
+        double sum = 0;
+        for (int64_t r = 0; r < p->in[0].rows; r++)
+            sum += *at(&p->in[0], r, c);
+        answer(p->answers, row, c, sum, rounding(1, 0) * fabs(sum));
+    }
+}
+
+static void solve_gather(Problem *p)
+{
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    answer(p->answers, r, c, *at(&p->in[0], p->in[1].values[r], c), 0);
+}
+
+static void solve_gather_grad(Problem *p)
+{
+    FOR_EACH_ELEMENT(p->answers, i, c)
+    {
+        double sum = value_or(&p->in[2], i, c, 0), size = fabs(sum);
+        int64_t terms = 0;
+        for (int64_t r = 0; r < p->in[0].rows; r++) {
+            if (p->in[1].values[r] == i) {
+                sum += *at(&p->in[0], r, c);
+                size += fabs(*at(&p->in[0], r, c));
+                terms++;
+            }
+        }
+        answer(p->answers, i, c, sum, 2 * rounding(0, terms) * size);
+    }
+}
+
+static void solve_scatter(Problem *p)
+{
+    FOR_EACH_ELEMENT(&p->in[0], r, c)
+    answer(p->answers, p->in[1].values[r], c, *at(&p->in[0], r, c), 0);
+}
+
+static void solve_matmul(Problem *p)
+{
+    const Matrix *a = &p->in[0], *b = &p->in[1];
+    bool transpose_a = p->attributes.matmul.transpose_a, transpose_b = p->attributes.matmul.transpose_b;
+    int64_t depth = transpose_a ? a->rows : a->cols;
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    {
+        double sum = value_or(&p->in[2], r, c, 0), size = fabs(sum);
+        for (int64_t k = 0; k < depth; k++) {
+            double term = *(transpose_a ? at(a, k, r) : at(a, r, k)) * *(transpose_b ? at(b, c, k) : at(b, k, c));
+            sum += term;
+            size += fabs(term);
+        }
+        answer(p->answers, r, c, sum, rounding(2, depth) * size);
+    }
+}
+
+static void solve_rms_norm(Problem *p)
+{
+    const Matrix *x = &p->in[0];
+    for (int64_t r = 0; r < x->rows; r++) {
+        double mean = 0, loss = rounding(6, x->cols);
+        for (int64_t c = 0; c < x->cols; c++)
+            mean += pow(*at(x, r, c), 2) / x->cols;
+        double reciprocal = 1 / sqrt(mean + p->attributes.epsilon);
+        answer(&p->answers[1], r, 0, reciprocal, loss * reciprocal);
+        for (int64_t c = 0; c < x->cols; c++) {
+            double y = *at(x, r, c) * reciprocal * p->in[1].values[c];
+            answer(&p->answers[0], r, c, y, loss * fabs(y));
+        }
+    }
+}
+
+static void solve_rms_norm_grad(Problem *p)
+{
+    const Matrix *dy = &p->in[0], *x = &p->in[1];
+    const double *w = p->in[2].values;
+    for (int64_t r = 0; r < x->rows; r++) {
+        double reciprocal = p->in[3].values[r], mean = 0, mean_size = 0;
+        for (int64_t c = 0; c < x->cols; c++) {
+            double dy_n = *at(dy, r, c) * *at(x, r, c) * reciprocal;
+            mean += dy_n * w[c] / x->cols;
+            mean_size += fabs(dy_n * w[c]) / x->cols;
+            p->answers[1].values[c] += dy_n;
+            p->answers[1].slack[c] += rounding(3, x->rows) * fabs(dy_n);
+        }
+        for (int64_t c = 0; c < x->cols; c++) {
+            double n = *at(x, r, c) * reciprocal, dn = *at(dy, r, c) * w[c], addend = value_or(&p->in[4], r, c, 0);
+            double size = fabs(addend) + reciprocal * (fabs(dn) + fabs(n) * mean_size);
+            answer(&p->answers[0], r, c, addend + reciprocal * (dn - n * mean), rounding(8, x->cols) * size);
+        }
+    }
+}
+
+/* Every activation is x times a gate between 0 and 1. */
+typedef struct {
+    double value, slope;
+    double exponent; /* of the e^-exponent in it, which magnifies the rounding of x by as much */
+} Gate;
+
+static Gate gate_of(Activation activation, double x)
+{
+    double u = sqrt(2 / M_PI) * (x + 0.044715 * x * x * x), du = sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x);
+    switch (activation) {
+    case ACTIVATION_GELU_TANH: /* (1 + tanh(u)) / 2, without cancelling */
+        return (Gate){1 / (1 + exp(-2 * u)), du / (2 * pow(cosh(u), 2)), fabs(2 * u)};
+    case ACTIVATION_GELU_ERF:
+        return (Gate){erfc(-x / M_SQRT2) / 2, exp(-x * x / 2) / sqrt(2 * M_PI), x * x / 2};
+    case ACTIVATION_SILU:
+        return (Gate){1 / (1 + exp(-x)), 1 / (4 * pow(cosh(x / 2), 2)), 0};
+    default:
+        return (Gate){!(x <= 0), 0, 0};
+    }
+}
+
+static void solve_activation(Problem *p)
+{
+    bool gradient = p->kind == OP_ACTIVATION_GRAD;
+    const Matrix *in = p->in + gradient;
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    {
+        double x = *at(&in[0], r, c), up = value_or(&in[1], r, c, 1), outer = mask_at(p, &in[2], r, c);
+        Gate gate = gate_of(p->attributes.activation, x);
+        double tail_loss = rounding(12, 0) + rounding(4, 0) * gate.exponent;
+        double f = x * gate.value, f_slack = fabs(f) * (x < 0 ? tail_loss : rounding(12, 0));
+        if (!gradient) {
+            answer(p->answers, r, c, outer * up * f, fabs(outer * up) * f_slack);
+            continue;
+        }
+        outer *= *at(&p->in[0], r, c);
+        double slope = gate.value + (gate.slope == 0 ? 0 : x * gate.slope);
+        double slope_slack = gate.value * (x < 0 ? tail_loss : rounding(12, 0)) + fabs(slope - gate.value) * tail_loss;
+        answer(&p->answers[0], r, c, outer * up * slope, fabs(outer * up) * slope_slack);
+        if (p->answers[1].values)
+            answer(&p->answers[1], r, c, outer * f, fabs(outer) * f_slack);
+    }
+}
+
+static void solve_cross_entropy(Problem *p)
+{
+    int64_t cols = p->in[0].cols;
+    for (int64_t r = 0; r < p->in[0].rows; r++) {
+        const double *logits = at(&p->in[0], r, 0);
+        int64_t label = p->in[1].values[r], best = 0;
+        if (label < 0)
+            continue;
+        for (int64_t c = 0; c < cols; c++)
+            best = logits[c] > logits[best] ? c : best;
+        double sum = 0;
+        for (int64_t c = 0; c < cols; c++)
+            sum += exp(logits[c] - logits[best]);
+        double lse = logits[best] + log(sum), slack = rounding(4, cols) + rounding(2, 0) * fabs(lse);
+        answer(p->answers, r, STAT_LOSS, lse - logits[label], slack + rounding(1, 0) * fabs(logits[label]));
+        answer(p->answers, r, STAT_LSE, lse, slack);
+        answer(p->answers, r, STAT_CORRECT, best == label, isnan(lse)); /* either will do beside a NaN */
+        answer(p->answers, r, STAT_COUNTED, 1, 0);
+    }
+}
+
+static void solve_cross_entropy_grad(Problem *p)
+{
+    double scale = p->in[3].values[0];
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    {
+        double label = p->in[1].values[r], exponent = *at(&p->in[0], r, c) - *at(&p->in[2], r, STAT_LSE);
+        double slack = exp(exponent) * (rounding(4, 0) - rounding(1, 0) * exponent) + rounding(2, 0) * (c == label);
+        if (label >= 0)
+            answer(p->answers, r, c, scale * (exp(exponent) - (c == label)), scale * slack);
+    }
+}
+
+static void solve_sum_squares(Problem *p)
+{
+    double sum = 0;
+    FOR_EACH_ELEMENT(&p->in[0], r, c)
+    sum += pow(*at(&p->in[0], r, c), 2);
+    /* Fixed blocks keep the loss from growing with the tensor. */
+    answer(p->answers, 0, 0, sum, rounding(2, min64(p->in[0].rows * p->in[0].cols, 256)) * sum);
+}
+
+static void solve_clip(Problem *p)
+{
+    double sum = 0, limit = p->attributes.limit;
+    FOR_EACH_ELEMENT(&p->in[0], r, c)
+    sum += *at(&p->in[0], r, c);
+    double norm = sqrt(sum), scale = limit == 0 ? 1 : fmin(1, limit / (norm + 1e-6));
+    answer(p->answers, 0, VERDICT_NORM, norm, rounding(2, 0) * norm);
+    answer(p->answers, 0, VERDICT_SCALE, scale, rounding(4, 0) * scale);
+    answer(p->answers, 0, VERDICT_SKIP, !isfinite(norm) || !isfinite(p->in[1].values[0]), 0);
+}
+
+static double gradient_at(const Problem *p, int64_t r, int64_t c)
+{
+    return *at(&p->in[UPDATE_GRADIENT], r, c) * p->in[UPDATE_VERDICT].values[VERDICT_SCALE];
+}
+
+static double weight_size(const Problem *p)
+{
+    const double *squares = p->in[UPDATE_WEIGHT_SQUARES].values;
+    return squares ? fmax(1e-3, sqrt(*squares / (p->answers[0].rows * p->answers[0].cols))) : 1;
+}
+
+static void solve_sgd(Problem *p)
+{
+    double rate = p->in[UPDATE_RATES].values[RATES_RATE];
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    {
+        double w = *at(p->before, r, c) * (1 - rate * p->attributes.update.weight_decay);
+        double step = rate * gradient_at(p, r, c);
+        answer(p->answers, r, c, w - step, rounding(4, 0) * (fabs(w) + fabs(step)));
+    }
+}
+
+static void solve_adam(Problem *p)
+{
+    const double *rates = p->in[UPDATE_RATES].values;
+    double beta1 = p->attributes.update.beta1, beta2 = p->attributes.update.beta2;
+    FOR_EACH_ELEMENT(p->answers, r, c)
+    {
+        double g = gradient_at(p, r, c), w = *at(&p->before[0], r, c), old_m = *at(&p->before[1], r, c);
+        double m = beta1 * old_m + (1 - beta1) * g, m_size = beta1 * fabs(old_m) + (1 - beta1) * fabs(g);
+        double v = beta2 * *at(&p->before[2], r, c) + (1 - beta2) * g * g;
+        double gain = rates[RATES_RATE] * rates[RATES_CORRECTION] * weight_size(p);
+        gain /= sqrt(v) + p->attributes.update.epsilon;
+        answer(&p->answers[0], r, c, (w - gain * m) * (1 - rates[RATES_RATE] * p->attributes.update.weight_decay),
+               rounding(4, 0) * fabs(w) + rounding(14, 0) * gain * m_size);
+        answer(&p->answers[1], r, c, m, rounding(4, 0) * m_size);
+        answer(&p->answers[2], r, c, v, rounding(6, 0) * v);
+    }
+}
+
+static void track_squares(Problem *p, double loss)
+{
+    Matrix *w = &p->answers[0], *rows = &p->answers[1], *cols = &p->answers[2];
+    double decay = p->in[UPDATE_RATES].values[RATES_DECAY];
+    for (Matrix *means = rows; means <= cols; means++)
+        FOR_EACH_ELEMENT(means, r, c)
+    *at(means, r, c) *= decay;
+    FOR_EACH_ELEMENT(w, r, c)
+    {
+        double fresh = (1 - decay) * (pow(gradient_at(p, r, c), 2) + p->attributes.update.epsilon);
+        if (cols->values) {
+            rows->values[r] += fresh / w->cols;
+            cols->values[c] += fresh / w->rows;
+        } else {
+            *at(rows, r, c) += fresh;
+        }
+    }
+    for (Matrix *means = rows; means <= cols; means++)
+        FOR_EACH_ELEMENT(means, r, c)
+    answer(means, r, c, *at(means, r, c), loss * *at(means, r, c));
+}
+
+static void solve_adafactor(Problem *p)
+{
+    Matrix *w = &p->answers[0], *rows = &p->answers[1], *cols = &p->answers[2];
+    double loss = rounding(8, max64(w->rows, w->cols)), mean_of_rows = 0, mean_square = 0;
+    track_squares(p, loss);
+    for (int64_t r = 0; r < w->rows && cols->values; r++)
+        mean_of_rows += rows->values[r] / w->rows;
+    FOR_EACH_ELEMENT(w, r, c)
+    {
+        double v = cols->values ? rows->values[r] * cols->values[c] / mean_of_rows : *at(rows, r, c);
+        *at(w, r, c) = gradient_at(p, r, c) / sqrt(v);
+        mean_square += pow(*at(w, r, c), 2) / (w->rows * w->cols);
+    }
+    double rate = p->in[UPDATE_RATES].values[RATES_RATE] * weight_size(p);
+    FOR_EACH_ELEMENT(w, r, c)
+    {
+        double kept = *at(p->before, r, c) * (1 - rate * p->attributes.update.weight_decay);
+        double step = rate * *at(w, r, c) / fmax(1, sqrt(mean_square));
+        answer(w, r, c, kept - step, rounding(4, 0) * fabs(kept) + 2 * loss * fabs(step));
+    }
+}
+
+void solve(Problem *p)
+{
+    static void (*const solvers[OP_KIND_COUNT])(Problem *) = {
+        [OP_FILL] = solve_fill,
+        [OP_ADD] = solve_add,
+        [OP_ACCUMULATE] = solve_accumulate,
+        [OP_COLUMN_SUMS] = solve_column_sums,
+        [OP_GATHER] = solve_gather,
+        [OP_GATHER_GRAD] = solve_gather_grad,
+        [OP_SCATTER] = solve_scatter,
+        [OP_MATMUL] = solve_matmul,
+        [OP_RMS_NORM] = solve_rms_norm,
+        [OP_RMS_NORM_GRAD] = solve_rms_norm_grad,
+        [OP_ACTIVATION] = solve_activation,
+        [OP_ACTIVATION_GRAD] = solve_activation,
+        [OP_ATTENTION] = solve_attention,
+        [OP_ATTENTION_GRAD] = solve_attention,
+        [OP_CROSS_ENTROPY] = solve_cross_entropy,
+        [OP_CROSS_ENTROPY_GRAD] = solve_cross_entropy_grad,
+        [OP_SUM_SQUARES] = solve_sum_squares,
+        [OP_CLIP] = solve_clip,
+        [OP_SGD] = solve_sgd,
+        [OP_ADAM] = solve_adam,
+        [OP_ADAFACTOR] = solve_adafactor,
+    };
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        if (p->before[i].values)
+            memcpy(p->answers[i].values, p->before[i].values, p->before[i].rows * p->before[i].cols * sizeof(double));
+    bool is_update = p->kind == OP_SGD || p->kind == OP_ADAM || p->kind == OP_ADAFACTOR;
+    if (is_update && (p->in[UPDATE_VERDICT].values[VERDICT_SKIP] != 0 || p->answers[0].rows * p->answers[0].cols == 0))
+        return;
+    solvers[p->kind](p);
+}

@@ -1,0 +1,148 @@
+/* Attention and its gradient in double, one query of one head at a time, with all of its scores in hand. */
+#include <math.h>
+
+#include "base/random.h"
+#include "support/op_cases.h"
+
+typedef struct {
+    int64_t row;    /* of k and v */
+    int64_t bucket; /* -1 without a bias */
+    double score, probability, dropout;
+} Key;
+
+typedef struct {
+    Problem *p;
+    int64_t row, head;
+    ARRAY(Key) visible;
+    double lse;
+    double loss; /* the share of a probability that rounding may take, most of it through the scores */
+} Query;
+
+typedef struct {
+    double value, size;
+} Dot;
+
+static int64_t head_size(const Query *q, const Matrix *matrix)
+{
+    return matrix->cols / q->p->attributes.attention.heads;
+}
+
+static Dot dot(const Query *q, AttentionInput by_query, AttentionInput by_key, const Key *key)
+{
+    const Matrix *a = &q->p->in[by_query], *b = &q->p->in[by_key];
+    Dot sum = {0};
+    for (int64_t size = head_size(q, a), c = q->head * size; c < (q->head + 1) * size; c++) {
+        sum.value += *at(a, q->row, c) * *at(b, key->row, c);
+        sum.size += fabs(*at(a, q->row, c) * *at(b, key->row, c));
+    }
+    return sum;
+}
+
+/* to[to_row] += factor * from[from_row] in this head's columns, where `factor` may be off by `slack`. */
+static void add_row(const Query *q, Matrix *to, int64_t to_row, double factor, double slack, AttentionInput from,
+                    int64_t from_row)
+{
+    for (int64_t size = head_size(q, to), c = q->head * size; c < (q->head + 1) * size; c++) {
+        double x = *at(&q->p->in[from], from_row, c);
+        *at(to, to_row, c) += factor * x;
+        to->slack[to_row * to->cols + c] += slack * fabs(x);
+    }
+}
+
+static void score_keys(Query *q, int64_t example)
+{
+    const Matrix *in = q->p->in;
+    const Attributes *a = &q->p->attributes;
+    int64_t position = q->row - in[ATTENTION_Q_OFFSETS].values[example], reach = in[ATTENTION_BUCKETS].rows / 2;
+    position += in[ATTENTION_Q_STARTS].values ? in[ATTENTION_Q_STARTS].values[example] : 0;
+    int64_t first = in[ATTENTION_K_OFFSETS].values[example], end = in[ATTENTION_K_OFFSETS].values[example + 1];
+    for (int64_t j = 0; j < end - first; j++) {
+        int64_t d = j - position;
+        if ((a->attention.causal && d > 0) || (a->attention.window > 0 && llabs(d) > a->attention.window))
+            continue;
+        Key key = {.row = first + j, .bucket = -1, .dropout = 1};
+        Dot product = dot(q, ATTENTION_Q, ATTENTION_K, &key);
+        key.score = a->attention.scale * product.value;
+        if (in[ATTENTION_BIAS].values) {
+            key.bucket = in[ATTENTION_BUCKETS].values[(d < -reach ? -reach : d > reach ? reach : d) + reach];
+            key.score += *at(&in[ATTENTION_BIAS], key.bucket, q->head);
+        }
+        if (a->dropout.rate > 0) {
+            uint64_t row_key = random_fold(key_bits(in[ATTENTION_ROW_KEYS].values[q->row]), a->dropout.site);
+            key.dropout = dropout_factor(a->dropout, random_fold(row_key, q->head), j);
+        }
+        double size = a->attention.scale * product.size + fabs(key.score);
+        q->loss = fmax(q->loss, rounding(2, head_size(q, &in[ATTENTION_K])) * size);
+        ARRAY_PUSH(&q->visible, key);
+    }
+    q->loss += rounding(10, max64(a->attention.max_queries, a->attention.max_keys));
+}
+
+static void normalise(Query *q)
+{
+    Key *keys = q->visible.items;
+    double peak = -INFINITY, sum = 0;
+    for (int64_t j = 0; j < q->visible.count; j++)
+        peak = fmax(peak, keys[j].score);
+    for (int64_t j = 0; j < q->visible.count; j++)
+        sum += exp(keys[j].score - peak);
+    q->lse = peak + log(sum);
+    for (int64_t j = 0; j < q->visible.count; j++)
+        keys[j].probability = exp(keys[j].score - q->lse);
+}
+
+static void answer_forward(const Query *q)
+{
+    Matrix *out = &q->p->answers[0], *lse = &q->p->answers[1];
+    *at(lse, q->row, q->head) = q->lse;
+    lse->slack[q->row * lse->cols + q->head] = q->loss;
+    for (int64_t j = 0; j < q->visible.count; j++) {
+        const Key *key = &q->visible.items[j];
+        double weight = key->probability * key->dropout;
+        add_row(q, out, q->row, weight, weight * q->loss, ATTENTION_V, key->row);
+    }
+}
+
+static void answer_backward(const Query *q)
+{
+    Matrix *dq = &q->p->answers[0], *dk = &q->p->answers[1], *dv = &q->p->answers[2], *dbias = &q->p->answers[3];
+    const Matrix *d_lse = &q->p->in[ATTENTION_D_LSE];
+    double scale = q->p->attributes.attention.scale, loss = q->loss + rounding(0, head_size(q, dv));
+    double common = d_lse->values ? *at(d_lse, q->row, q->head) : 0, common_size = fabs(common);
+    for (int64_t j = 0; j < q->visible.count; j++) {
+        const Key *key = &q->visible.items[j];
+        Dot d_weight = dot(q, ATTENTION_D_OUT, ATTENTION_V, key);
+        common -= key->probability * key->dropout * d_weight.value;
+        common_size += key->probability * key->dropout * d_weight.size;
+    }
+    for (int64_t j = 0; j < q->visible.count; j++) {
+        const Key *key = &q->visible.items[j];
+        Dot d_weight = dot(q, ATTENTION_D_OUT, ATTENTION_V, key);
+        double weight = key->probability * key->dropout;
+        double d_score = weight * d_weight.value + key->probability * common;
+        double slack = loss * (weight * d_weight.size + key->probability * common_size);
+        add_row(q, dv, key->row, weight, weight * loss, ATTENTION_D_OUT, q->row);
+        add_row(q, dq, q->row, scale * d_score, scale * slack, ATTENTION_K, key->row);
+        add_row(q, dk, key->row, scale * d_score, scale * slack, ATTENTION_Q, q->row);
+        if (key->bucket >= 0) {
+            *at(dbias, key->bucket, q->head) += d_score;
+            dbias->slack[key->bucket * dbias->cols + q->head] += slack;
+        }
+    }
+}
+
+void solve_attention(Problem *p)
+{
+    const Matrix *offsets = &p->in[ATTENTION_Q_OFFSETS];
+    for (int64_t e = 0; e + 1 < offsets->rows; e++) {
+        for (int64_t row = offsets->values[e]; row < offsets->values[e + 1]; row++) {
+            for (int head = 0; head < p->attributes.attention.heads; head++) {
+                Query query = {.p = p, .row = row, .head = head};
+                score_keys(&query, e);
+                normalise(&query);
+                (p->kind == OP_ATTENTION ? answer_forward : answer_backward)(&query);
+                free(query.visible.items);
+            }
+        }
+    }
+}

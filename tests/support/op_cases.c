@@ -1,0 +1,141 @@
+/* The table. Sizes are odd, and fall on both sides of the sizes at which a back end is likely to cut its work. */
+#include "support/op_cases.h"
+
+#define PRODUCT(a, b) .attributes.matmul = {.transpose_a = (a), .transpose_b = (b)}
+#define PRODUCTS(m, n, k, with)                                                                          \
+    {OP_MATMUL, m, n, k, with, PRODUCT(false, true)}, {OP_MATMUL, m, n, k, with, PRODUCT(false, false)}, \
+        {OP_MATMUL, m, n, k, with, PRODUCT(true, false)},                                                \
+    {                                                                                                    \
+        OP_MATMUL, m, n, k, with, PRODUCT(true, true)                                                    \
+    }
+
+/* No rows, no columns, one element, ragged, whole vectors, many rows, long rows. */
+#define SHAPES(op, ...)                                                                                  \
+    {op, 0, 5, __VA_ARGS__}, {op, 3, 0, __VA_ARGS__}, {op, 1, 1, __VA_ARGS__}, {op, 7, 37, __VA_ARGS__}, \
+        {op, 5, 64, __VA_ARGS__}, {op, 331, 131, __VA_ARGS__},                                           \
+    {                                                                                                    \
+        op, 2, 20011, __VA_ARGS__                                                                        \
+    }
+
+#define ACTIVATIONS(...)                                                             \
+    {OP_ACTIVATION, __VA_ARGS__, .attributes.activation = ACTIVATION_RELU},          \
+        {OP_ACTIVATION, __VA_ARGS__, .attributes.activation = ACTIVATION_GELU_TANH}, \
+        {OP_ACTIVATION, __VA_ARGS__, .attributes.activation = ACTIVATION_GELU_ERF},  \
+    {                                                                                \
+        OP_ACTIVATION, __VA_ARGS__, .attributes.activation = ACTIVATION_SILU         \
+    }
+
+#define HEADS(count, key_size, value_size, ...) \
+    .cols = (key_size), .depth = (value_size), .attributes.attention = {.heads = (count), __VA_ARGS__}
+#define UPDATE(small, decay) .attributes.update = {0.9, 0.999, small, decay}
+
+// clang-format off
+const OpCase op_cases[] = {
+    SHAPES(OP_FILL, .attributes.value = -2.5F),
+
+    SHAPES(OP_ADD, .attributes.scale = 0.3F),
+    SHAPES(OP_ADD, .options = WITH_ADDEND | WITH_DROPOUT, .attributes.scale = 1),
+    {OP_ADD, 9, 21, .options = WITH_DROPOUT | WITH_NAN, .attributes.scale = -2},
+
+    SHAPES(OP_ACCUMULATE, .options = 0),
+    SHAPES(OP_ACCUMULATE, .options = WITH_FIRST),
+
+    SHAPES(OP_COLUMN_SUMS, .options = 0),
+    {OP_COLUMN_SUMS, 5003, 4, .options = WITH_NAN},
+
+    SHAPES(OP_GATHER, .depth = 11),
+    SHAPES(OP_GATHER, .depth = 3, .options = WITH_ADDEND),
+    {OP_GATHER, 700, 67, 1009, .options = 0},
+    {OP_GATHER, 700, 67, 1009, .options = WITH_ADDEND},
+    {OP_SCATTER, 0, 5, 3, .options = 0},
+    {OP_SCATTER, 3, 0, 3, .options = 0},
+    {OP_SCATTER, 5, 37, 11, .options = 0},
+    {OP_SCATTER, 331, 131, 401, .options = 0},
+
+    PRODUCTS(0, 5, 3, 0),
+    PRODUCTS(5, 0, 3, WITH_ADDEND),
+    PRODUCTS(5, 3, 0, 0),
+    PRODUCTS(5, 3, 0, WITH_ADDEND),
+    PRODUCTS(1, 1, 1, 0),
+    PRODUCTS(1, 531, 77, 0),
+    PRODUCTS(2, 17, 1031, WITH_ADDEND),
+    PRODUCTS(3, 33, 16, WITH_NAN),
+    PRODUCTS(4, 49, 15, WITH_INFINITY),
+    PRODUCTS(5, 64, 64, WITH_ADDEND),
+    PRODUCTS(8, 150, 530, 0),
+    PRODUCTS(16, 97, 200, WITH_ADDEND),
+    PRODUCTS(53, 1, 41, 0),
+    PRODUCTS(19, 1101, 35, WITH_ADDEND),
+    PRODUCTS(7, 9, 5003, 0),
+    PRODUCTS(607, 45, 33, 0),
+    PRODUCTS(103, 131, 521, WITH_ADDEND),
+    PRODUCTS(25, 577, 515, 0),
+
+    SHAPES(OP_RMS_NORM, .attributes.epsilon = 1e-6F),
+    SHAPES(OP_RMS_NORM, .options = WITH_ADDEND, .attributes.epsilon = 1e-6F, .spread = 1e-3),
+    {OP_RMS_NORM, 2503, 19, .attributes.epsilon = 1e-6F, .spread = 1e4},
+    {OP_RMS_NORM, 5, 19, .options = WITH_NAN, .attributes.epsilon = 1e-6F},
+
+    SHAPES(OP_ACTIVATION, .options = WITH_UP | WITH_DROPOUT, .attributes.activation = ACTIVATION_GELU_TANH),
+    ACTIVATIONS(31, 133, .spread = 3),
+    ACTIVATIONS(31, 133, .options = WITH_UP | WITH_DROPOUT, .spread = 1e-3),
+    ACTIVATIONS(31, 133, .options = WITH_UP, .spread = 40),
+    ACTIVATIONS(5, 19, .spread = 1e9),
+    ACTIVATIONS(5, 19, .options = WITH_NAN | WITH_UP),
+
+    {OP_ATTENTION, HEADS(2, 8, 8, .scale = 1), .reach = 3},
+    {OP_ATTENTION, HEADS(1, 1, 1, .scale = 1), .examples = 1, {1}, {1}},
+    {OP_ATTENTION, HEADS(3, 5, 7, .scale = 0.4F), .examples = 5, {3, 0, 17, 2, 0}, {9, 4, 17, 0, 0}, 4, .options = WITH_D_LSE},
+    {OP_ATTENTION, HEADS(2, 64, 64, .scale = 1), .examples = 2, {130, 64}, {130, 128}, 128, .spread = 0.2},
+    {OP_ATTENTION, HEADS(2, 16, 16, .scale = 1, .causal = true), .examples = 3, {114, 1, 150}, {114, 1, 150}, 20, .options = WITH_DROPOUT},
+    {OP_ATTENTION, HEADS(1, 24, 10, .scale = 0.2F), .examples = 2, {33, 70}, {300, 129}, .options = WITH_DROPOUT | WITH_D_LSE},
+    {OP_ATTENTION, HEADS(1, 9, 9, .scale = 0.3F, .causal = true), .examples = 1, {401}, {401}, 150},
+    {OP_ATTENTION, HEADS(2, 6, 6, .scale = 1, .window = 37), .examples = 2, {290, 100}, {290, 20}, 8, .options = WITH_D_LSE},
+    {OP_ATTENTION, HEADS(1, 6, 6, .scale = 1, .causal = true, .window = 130), .examples = 1, {330}, {330}, .options = WITH_DROPOUT},
+    {OP_ATTENTION, HEADS(2, 150, 83, .scale = 0.1F), .examples = 1, {19}, {23}, .options = 0},
+    /* Decoding. */
+    {OP_ATTENTION, HEADS(6, 64, 64, .scale = 0.2F, .causal = true), .examples = 3, {1, 1, 1}, {40, 300, 129}, 16, .options = WITH_STARTS},
+    {OP_ATTENTION, HEADS(3, 21, 70, .scale = 1), .examples = 3, {1, 2, 4}, {257, 15, 140}, .options = WITH_DROPOUT},
+    {OP_ATTENTION, HEADS(2, 7, 7, .scale = 1, .causal = true, .window = 9), .examples = 2, {3, 70}, {50, 280}, 5, .options = WITH_STARTS},
+    /* Scores in the hundreds, and so probabilities below the smallest normal number. */
+    {OP_ATTENTION, HEADS(2, 16, 16, .scale = 1), .examples = 1, {40}, {270}, 10, .spread = 20},
+    {OP_ATTENTION, HEADS(1, 8, 8, .scale = 1), .examples = 2, {5, 20}, {6, 140}, .options = WITH_NAN},
+
+    {OP_CROSS_ENTROPY, 0, 5, .options = 0},
+    {OP_CROSS_ENTROPY, 3, 1, .options = 0},
+    {OP_CROSS_ENTROPY, 67, 7, .spread = 3},
+    {OP_CROSS_ENTROPY, 331, 131, .spread = 50},
+    {OP_CROSS_ENTROPY, 6, 32128, .spread = 2},
+    {OP_CROSS_ENTROPY, 5, 37, .spread = 1e30},
+    {OP_CROSS_ENTROPY, 5, 37, .options = WITH_NAN},
+    {OP_CROSS_ENTROPY, 5, 37, .options = WITH_INFINITY},
+
+    SHAPES(OP_SUM_SQUARES, .options = 0),
+    {OP_SUM_SQUARES, 7, 37, .options = WITH_NAN},
+    {OP_SUM_SQUARES, 7, 37, .options = WITH_INFINITY},
+
+    {OP_CLIP, 1, 0, .attributes.limit = 1},
+    {OP_CLIP, 1, 190, .attributes.limit = 1},
+    {OP_CLIP, 1, 190, .attributes.limit = 0},
+    {OP_CLIP, 1, 3, .attributes.limit = 100},
+    {OP_CLIP, 1, 3, .options = WITH_NAN, .attributes.limit = 1},
+    {OP_CLIP, 1, 3, .options = WITH_INFINITY, .attributes.limit = 1},
+    {OP_CLIP, 1, 3, .options = WITH_SKIP, .attributes.limit = 1},
+
+    SHAPES(OP_SGD, UPDATE(0, 0.1F)),
+    {OP_SGD, 7, 37, .options = WITH_SKIP | WITH_NAN, UPDATE(0, 0.1F)},
+
+    SHAPES(OP_ADAM, .options = WITH_SIZE, UPDATE(1e-6F, 0.1F)),
+    {OP_ADAM, 7, 37, UPDATE(1e-8F, 0), .spread = 1e-7},
+    {OP_ADAM, 7, 37, .options = WITH_SIZE, UPDATE(1e-6F, 0), .spread = 1e-5},
+    {OP_ADAM, 7, 37, .options = WITH_SKIP | WITH_NAN, UPDATE(1e-6F, 0.1F)},
+
+    SHAPES(OP_ADAFACTOR, .options = WITH_SIZE | WITH_FACTORS, UPDATE(1e-30F, 0.1F)),
+    SHAPES(OP_ADAFACTOR, UPDATE(1e-30F, 0)),
+    {OP_ADAFACTOR, 2503, 19, .options = WITH_FACTORS, UPDATE(1e-30F, 0), .spread = 1e-15},
+    {OP_ADAFACTOR, 7, 37, .options = WITH_FACTORS, UPDATE(1e-30F, 0), .spread = 1e-30},
+    {OP_ADAFACTOR, 7, 37, .options = WITH_FACTORS | WITH_SKIP | WITH_NAN, UPDATE(1e-30F, 0.1F)},
+};
+// clang-format on
+
+const size_t op_case_count = COUNT_OF(op_cases);

@@ -1,0 +1,192 @@
+/* Runs problems on back ends. All of an op's operands, and its scratch, lie in one allocation whose every other byte is
+ * a poison that reads as NaN: a stray read spoils the answer, and a stray write shows when the bytes come back. */
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "support/op_cases.h"
+#include "support/test.h"
+
+enum { POISON = 0xff, GUARD_BYTES = 512, ALIGNMENT = 64 };
+
+/* A back end may flush what is too small for a normal number, before it is multiplied by something moderate. */
+static const double UNDERFLOW = 1e4 * FLT_MIN;
+
+typedef struct {
+    const char *name;
+    int gap;         /* elements between rows, and before the first */
+    int arrangement; /* of in_place, or -1 */
+} Layout;
+
+static const Layout layouts[] = {{"dense", 0, -1}, {"strided, in place", 3, 0}, {"in the other place", 16, 1}};
+
+typedef struct {
+    const Problem *problem;
+    Backend *backend;
+    Layout layout;
+    Op op;
+    int64_t in_at[OP_MAX_INPUTS], out_at[OP_MAX_OUTPUTS], scratch_at, scratch_bytes, bytes;
+} Trial;
+
+#define trial_fail(t, format, ...)                                                               \
+    test_abandon("%s, %s, on %s with %d threads: " format, (t)->problem->name, (t)->layout.name, \
+                 (t)->backend->instruction_set, (t)->backend->threads, __VA_ARGS__)
+
+static int64_t reserve(Trial *t, int64_t bytes)
+{
+    int64_t start = round_up(t->bytes, ALIGNMENT);
+    t->bytes = start + bytes + GUARD_BYTES;
+    return start;
+}
+
+static int64_t place(Trial *t, const Matrix *matrix, Tensor *tensor)
+{
+    int64_t size = dtype_size(matrix->type), gap = t->layout.gap;
+    *tensor = (Tensor){NULL, matrix->rows, matrix->cols, matrix->cols + gap, matrix->type};
+    return reserve(t, (gap + tensor->rows * tensor->stride) * size) + gap * size;
+}
+
+static void point_at(Trial *t, char *memory)
+{
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        t->op.in[i].data = t->problem->in[i].values ? memory + t->in_at[i] : NULL;
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        t->op.out[i].data = t->problem->answers[i].values ? memory + t->out_at[i] : NULL;
+}
+
+static void lay_out(Trial *t)
+{
+    const Problem *p = t->problem;
+    t->op = (Op){.kind = p->kind, .attributes = p->attributes};
+    reserve(t, 0);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (p->in[i].values)
+            t->in_at[i] = place(t, &p->in[i], &t->op.in[i]);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
+        int replaced = t->layout.arrangement < 0 ? -1 : p->in_place[t->layout.arrangement][i];
+        if (p->answers[i].values)
+            t->out_at[i] = place(t, &p->answers[i], &t->op.out[i]);
+        if (replaced >= 0 && p->in[replaced].values)
+            t->out_at[i] = t->in_at[replaced];
+    }
+    t->scratch_bytes = t->backend->scratch_bytes(t->backend, &t->op);
+    t->scratch_at = reserve(t, t->scratch_bytes);
+}
+
+static void write_matrix(char *to, const Matrix *matrix, int64_t stride)
+{
+    for (int64_t r = 0; r < matrix->rows; r++) {
+        for (int64_t c = 0; c < matrix->cols; c++) {
+            double value = *at(matrix, r, c);
+            if (matrix->type == TYPE_U64)
+                ((uint64_t *)to)[r * stride + c] = key_bits(value);
+            else if (matrix->type == TYPE_I32)
+                ((int32_t *)to)[r * stride + c] = (int32_t)value;
+            else
+                ((float *)to)[r * stride + c] = (float)value;
+        }
+    }
+}
+
+static char *starting_bytes(const Trial *t)
+{
+    char *image = memset(allocate(t->bytes, 1), POISON, t->bytes);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        write_matrix(image + t->in_at[i], &t->problem->in[i], t->op.in[i].stride);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        write_matrix(image + t->out_at[i], &t->problem->before[i], t->op.out[i].stride);
+    return image;
+}
+
+static char *bytes_after_running(Trial *t, const char *before)
+{
+    Backend *backend = t->backend;
+    char *device = backend->allocate(backend, t->bytes), *after = allocate(t->bytes, 1);
+    assert_non_null(device);
+    point_at(t, device);
+    backend->upload(backend, device, before, t->bytes);
+    backend->run(backend, &t->op, device + t->scratch_at);
+    backend->download(backend, after, device, t->bytes);
+    backend->release(backend, device, t->bytes);
+    return after;
+}
+
+static bool is_close(float got, double answer, double slack)
+{
+    if (isnan(answer))
+        return isnan(got);
+    return got == answer || (isfinite(answer) && fabs(got - answer) <= slack + UNDERFLOW);
+}
+
+typedef ARRAY(float) Results;
+
+/* Checks one output and appends it to `results`. It is also copied into `before`, as a change that was due. */
+static void check_output(const Trial *t, int output, char *before, const char *after, Results *results)
+{
+    const Matrix *answer = &t->problem->answers[output];
+    for (int64_t r = 0; r < answer->rows; r++) {
+        int64_t start = t->out_at[output] + r * t->op.out[output].stride * (int64_t)sizeof(float);
+        const float *row = (const float *)(after + start);
+        memcpy(before + start, row, answer->cols * sizeof(float));
+        for (int64_t c = 0; c < answer->cols; c++) {
+            double slack = answer->slack[r * answer->cols + c];
+            if (!is_close(row[c], *at(answer, r, c), slack))
+                trial_fail(t, "output %d at (%" PRId64 ", %" PRId64 ") is %.9g, not %.9g within %.3g", output, r, c,
+                           row[c], *at(answer, r, c), slack);
+            ARRAY_PUSH(results, isnan(row[c]) ? NAN : row[c]);
+        }
+    }
+}
+
+static void run_trial(Trial *t, Results *results)
+{
+    lay_out(t);
+    AUTO_FREE char *before = starting_bytes(t);
+    AUTO_FREE char *after = bytes_after_running(t, before);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++)
+        check_output(t, i, before, after, results);
+    memcpy(before + t->scratch_at, after + t->scratch_at, t->scratch_bytes);
+    if (memcmp(before, after, t->bytes) != 0)
+        trial_fail(t, "%s", "it wrote outside its outputs and scratch");
+}
+
+/* The first back end tries every layout, and the others take them in turn. */
+static void check_problem(const Problem *problem, Backend *const *backends, int count)
+{
+    const int layout_count = COUNT_OF(layouts);
+    AUTO_FREE Results first = {0};
+    for (int i = 0; i < layout_count + count - 1; i++) {
+        Trial trial = {problem, backends[max64(i - layout_count + 1, 0)], .layout = layouts[i % layout_count]};
+        AUTO_FREE Results results = {0};
+        run_trial(&trial, i == 0 ? &first : &results);
+        if (results.count > 0 && memcmp(first.items, results.items, results.count * sizeof(float)) != 0)
+            trial_fail(&trial, "%s", "the bits differ from the first trial's");
+    }
+}
+
+static OpKind forward_of(OpKind kind)
+{
+    switch (kind) {
+    case OP_GATHER_GRAD:
+    case OP_RMS_NORM_GRAD:
+    case OP_ACTIVATION_GRAD:
+    case OP_ATTENTION_GRAD:
+    case OP_CROSS_ENTROPY_GRAD:
+        return kind - 1;
+    default:
+        return kind;
+    }
+}
+
+void check_op(OpKind kind, Backend *const *backends, int count)
+{
+    int checked = 0;
+    for (const OpCase *c = op_cases; c < op_cases + op_case_count; c++) {
+        if (c->kind == forward_of(kind)) {
+            AUTO(Problem) *problem = problem_new(c, kind);
+            check_problem(problem, backends, count);
+            checked++;
+        }
+    }
+    assert_true(checked > 0);
+}

@@ -1,0 +1,370 @@
+/* Makes up the operands of a case. Every value is exact in fp32, so a back end and the reference start level. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "support/op_cases.h"
+
+typedef struct {
+    const OpCase *c;
+    Problem *p;
+    Random random;
+    double spread;
+} Maker;
+
+uint64_t key_bits(double value)
+{
+    return random_mix((uint64_t)value);
+}
+
+static bool has(const Maker *m, CaseOption option)
+{
+    return m->c->options & option;
+}
+
+/* Never NULL, which would mean absent. */
+static double *doubles(int64_t count)
+{
+    return NEW_ARRAY(double, count + 1);
+}
+
+static Matrix zeros(int64_t rows, int64_t cols, DType type)
+{
+    return (Matrix){rows, cols, type, doubles(rows * cols), NULL};
+}
+
+static Matrix uniform(Maker *m, int64_t rows, int64_t cols, double low, double high)
+{
+    Matrix matrix = zeros(rows, cols, TYPE_F32);
+    for (int64_t i = 0; i < rows * cols; i++)
+        matrix.values[i] = (float)(low + (high - low) * random_uniform(&m->random));
+    return matrix;
+}
+
+static Matrix noise(Maker *m, int64_t rows, int64_t cols)
+{
+    return uniform(m, rows, cols, -2, 2);
+}
+
+static Matrix noise_if(Maker *m, CaseOption option, int64_t rows, int64_t cols)
+{
+    return has(m, option) ? noise(m, rows, cols) : (Matrix){0};
+}
+
+/* The operand that a case's spread, NaN and infinity apply to. */
+static Matrix subject(Maker *m, int64_t rows, int64_t cols)
+{
+    Matrix matrix = uniform(m, rows, cols, -2 * m->spread, 2 * m->spread);
+    if (has(m, WITH_NAN | WITH_INFINITY))
+        *at(&matrix, rows / 2, cols / 2) = has(m, WITH_NAN) ? NAN : INFINITY;
+    return matrix;
+}
+
+static Matrix integers(Maker *m, int64_t rows, int64_t bound, DType type)
+{
+    Matrix matrix = zeros(rows, 1, type);
+    for (int64_t i = 0; i < rows; i++)
+        matrix.values[i] = random_below(&m->random, bound);
+    return matrix;
+}
+
+static Matrix row_keys(Maker *m, int64_t rows)
+{
+    if (!has(m, WITH_DROPOUT))
+        return (Matrix){0};
+    m->p->attributes.dropout = (Dropout){0.3F, random_next(&m->random)};
+    return integers(m, rows, INT32_MAX, TYPE_U64);
+}
+
+static Matrix constants(int count, const float *values)
+{
+    Matrix matrix = zeros(1, count, TYPE_F32);
+    for (int i = 0; i < count; i++)
+        matrix.values[i] = values[i];
+    return matrix;
+}
+
+static void expect(Maker *m, int output, int64_t rows, int64_t cols)
+{
+    m->p->answers[output] = zeros(rows, cols, TYPE_F32);
+    m->p->answers[output].slack = doubles(rows * cols);
+}
+
+static void expect_change(Maker *m, int output, Matrix before)
+{
+    m->p->before[output] = before;
+    expect(m, output, before.rows, before.cols);
+}
+
+static Matrix rounded(const Matrix *exact)
+{
+    Matrix copy = zeros(exact->rows, exact->cols, exact->type);
+    for (int64_t i = 0; i < exact->rows * exact->cols; i++)
+        copy.values[i] = exact->type == TYPE_F32 ? (float)exact->values[i] : exact->values[i];
+    return copy;
+}
+
+static void make_lookup(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    int64_t table_rows = m->c->depth;
+    p->in[0] = subject(m, p->kind == OP_GATHER ? table_rows : rows, cols);
+    p->in[1] = integers(m, rows, table_rows, TYPE_I32);
+    if (p->kind == OP_GATHER) {
+        expect(m, 0, rows, cols);
+    } else if (p->kind == OP_GATHER_GRAD) {
+        p->in[2] = noise_if(m, WITH_ADDEND, table_rows, cols);
+        expect(m, 0, table_rows, cols);
+        p->in_place[0][0] = 2;
+    } else {
+        for (int64_t r = 0; r < rows; r++)
+            p->in[1].values[r] = (7 * r + 2) % table_rows; /* distinct, as the table's size is prime */
+        expect_change(m, 0, noise(m, table_rows, cols));
+    }
+}
+
+static void make_product(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    int64_t depth = m->c->depth;
+    p->in[0] = p->attributes.matmul.transpose_a ? subject(m, depth, rows) : subject(m, rows, depth);
+    p->in[1] = p->attributes.matmul.transpose_b ? noise(m, cols, depth) : noise(m, depth, cols);
+    p->in[2] = noise_if(m, WITH_ADDEND, rows, cols);
+    expect(m, 0, rows, cols);
+    p->in_place[0][0] = 2;
+}
+
+static void make_norm_grad(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    AUTO(Problem) *forward = problem_new(m->c, OP_RMS_NORM);
+    p->in[0] = noise(m, rows, cols);
+    p->in[1] = rounded(&forward->in[0]);
+    p->in[2] = rounded(&forward->in[1]);
+    p->in[3] = rounded(&forward->answers[1]);
+    p->in[4] = noise_if(m, WITH_ADDEND, rows, cols);
+    expect(m, 0, rows, cols);
+    expect(m, 1, 1, cols);
+    p->in_place[0][0] = 0;
+    p->in_place[1][0] = 4;
+}
+
+static void make_activation(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    Matrix *in = p->in;
+    if (p->kind == OP_ACTIVATION_GRAD) {
+        *in++ = noise(m, rows, cols);
+        if (has(m, WITH_UP))
+            expect(m, 1, rows, cols);
+        p->in_place[0][0] = 1;
+        p->in_place[0][1] = 2;
+    }
+    in[0] = subject(m, rows, cols);
+    in[1] = noise_if(m, WITH_UP, rows, cols);
+    in[2] = row_keys(m, rows);
+    expect(m, 0, rows, cols);
+}
+
+static Matrix offsets_of(const int *lengths, int examples, int *longest)
+{
+    Matrix offsets = zeros(examples + 1, 1, TYPE_I32);
+    for (int e = 0; e < examples; e++) {
+        offsets.values[e + 1] = offsets.values[e] + lengths[e];
+        *longest = max64(*longest, lengths[e]);
+    }
+    return offsets;
+}
+
+/* As in a decoding cache, of which causal queries see only the filled part. */
+static void place_queries(Maker *m, Matrix *in)
+{
+    in[ATTENTION_Q_STARTS] = zeros(m->c->examples, 1, TYPE_I32);
+    for (int e = 0; e < m->c->examples; e++) {
+        int start = (m->c->keys[e] - m->c->queries[e]) * 2 / 3;
+        in[ATTENTION_Q_STARTS].values[e] = start;
+        for (int j = start + m->c->queries[e]; j < m->c->keys[e]; j++)
+            for (int operand = ATTENTION_K; operand <= ATTENTION_V; operand++)
+                *at(&in[operand], (int64_t)in[ATTENTION_K_OFFSETS].values[e] + j, 0) = NAN;
+    }
+}
+
+static void make_attention(Maker *m, Problem *p)
+{
+    enum { BUCKETS = 7 };
+    const OpCase *c = m->c;
+    Matrix *in = p->in;
+    in[ATTENTION_Q_OFFSETS] = offsets_of(c->queries, c->examples, &p->attributes.attention.max_queries);
+    in[ATTENTION_K_OFFSETS] = offsets_of(c->keys, c->examples, &p->attributes.attention.max_keys);
+    int64_t queries = in[ATTENTION_Q_OFFSETS].values[c->examples], keys = in[ATTENTION_K_OFFSETS].values[c->examples];
+    int64_t heads = p->attributes.attention.heads;
+    in[ATTENTION_Q] = subject(m, queries, heads * c->cols);
+    in[ATTENTION_K] = noise(m, keys, heads * c->cols);
+    in[ATTENTION_V] = noise(m, keys, heads * c->depth);
+    in[ATTENTION_ROW_KEYS] = row_keys(m, queries);
+    if (has(m, WITH_STARTS))
+        place_queries(m, in);
+    if (c->reach > 0) {
+        in[ATTENTION_BIAS] = noise(m, BUCKETS, heads);
+        in[ATTENTION_BUCKETS] = integers(m, 2 * c->reach + 1, BUCKETS, TYPE_I32);
+    }
+    if (p->kind == OP_ATTENTION) {
+        expect(m, 0, queries, heads * c->depth);
+        expect(m, 1, queries, heads);
+        return;
+    }
+    AUTO(Problem) *forward = problem_new(c, OP_ATTENTION);
+    in[ATTENTION_OUT] = rounded(&forward->answers[0]);
+    in[ATTENTION_LSE] = rounded(&forward->answers[1]);
+    in[ATTENTION_D_OUT] = noise(m, queries, heads * c->depth);
+    in[ATTENTION_D_LSE] = noise_if(m, WITH_D_LSE, queries, heads);
+    for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
+        expect(m, i, in[i].rows, in[i].cols);
+    if (c->reach > 0)
+        expect(m, 3, BUCKETS, heads);
+}
+
+/* Rows take turns: any label, none, the best one, and one that ties with the first or the last logit. */
+static void make_loss(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    p->in[0] = subject(m, rows, cols);
+    p->in[1] = integers(m, rows, cols, TYPE_I32);
+    for (int64_t r = 0; r < rows; r++) {
+        double *label = at(&p->in[1], r, 0), *logits = at(&p->in[0], r, 0);
+        if (r % 5 == 1)
+            *label = -100;
+        if (r % 5 >= 2)
+            logits[(int)*label] = (float)(2.5 * m->spread);
+        if (r % 5 >= 3)
+            logits[r % 5 == 3 ? 0 : cols - 1] = logits[(int)*label];
+    }
+    if (p->kind == OP_CROSS_ENTROPY) {
+        expect(m, 0, rows, STAT_COUNT);
+        return;
+    }
+    AUTO(Problem) *forward = problem_new(m->c, OP_CROSS_ENTROPY);
+    p->in[2] = rounded(&forward->answers[0]);
+    p->in[3] = constants(1, (float[]){0.01F});
+    expect(m, 0, rows, cols);
+    p->in_place[0][0] = 0;
+}
+
+static void make_clip(Maker *m, Problem *p, int64_t cols)
+{
+    p->in[0] = subject(m, 1, cols);
+    for (int64_t i = 0; i < cols; i++)
+        p->in[0].values[i] = fabs(p->in[0].values[i]);
+    p->in[1] = constants(1, (float[]){has(m, WITH_SKIP) ? NAN : 3});
+    expect(m, 0, 1, VERDICT_COUNT);
+}
+
+static void make_update(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    double square = m->spread * m->spread;
+    p->in[UPDATE_GRADIENT] = subject(m, rows, cols);
+    p->in[UPDATE_VERDICT] = constants(VERDICT_COUNT, (float[]){1.25F, 0.8F, has(m, WITH_SKIP)});
+    p->in[UPDATE_RATES] = constants(RATES_COUNT, (float[]){0.05F, 0.4F, 0.7F});
+    if (has(m, WITH_SIZE))
+        p->in[UPDATE_WEIGHT_SQUARES] = constants(1, (float[]){0.3 * square * rows * cols});
+    expect_change(m, 0, uniform(m, rows, cols, -0.01, 0.01));
+    if (p->kind == OP_ADAM) {
+        expect_change(m, 1, uniform(m, rows, cols, -m->spread, m->spread));
+        expect_change(m, 2, uniform(m, rows, cols, 0, square));
+    } else if (p->kind == OP_ADAFACTOR && has(m, WITH_FACTORS)) {
+        expect_change(m, 1, uniform(m, 1, rows, 0, square * (rows % 2 ? 0.5 : 5))); /* rms(U) above 1, or below */
+        expect_change(m, 2, uniform(m, 1, cols, 0, square * (rows % 2 ? 0.5 : 5)));
+    } else if (p->kind == OP_ADAFACTOR) {
+        expect_change(m, 1, uniform(m, rows, cols, 0, square));
+    }
+}
+
+static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    switch (p->kind) {
+    case OP_FILL:
+        expect(m, 0, rows, cols);
+        break;
+    case OP_ADD:
+        p->in[0] = subject(m, rows, cols);
+        p->in[1] = noise_if(m, WITH_ADDEND, rows, cols);
+        p->in[2] = row_keys(m, rows);
+        expect(m, 0, rows, cols);
+        p->in_place[0][0] = 0;
+        p->in_place[1][0] = 1;
+        break;
+    case OP_ACCUMULATE:
+        p->in[0] = subject(m, rows, cols);
+        p->in[1] = zeros(1, 1, TYPE_I32);
+        p->in[1].values[0] = has(m, WITH_FIRST);
+        p->before[0] = has(m, WITH_FIRST) ? (Matrix){0} : noise(m, rows, cols);
+        expect(m, 0, rows, cols);
+        break;
+    case OP_COLUMN_SUMS:
+    case OP_SUM_SQUARES:
+        p->in[0] = subject(m, rows, cols);
+        expect(m, 0, 1, p->kind == OP_COLUMN_SUMS ? cols : 1);
+        break;
+    case OP_GATHER:
+    case OP_GATHER_GRAD:
+    case OP_SCATTER:
+        make_lookup(m, p, rows, cols);
+        break;
+    case OP_MATMUL:
+        make_product(m, p, rows, cols);
+        break;
+    case OP_RMS_NORM:
+        p->in[0] = subject(m, rows, cols);
+        p->in[1] = noise(m, 1, cols);
+        expect(m, 0, rows, cols);
+        expect(m, 1, rows, 1);
+        break;
+    case OP_RMS_NORM_GRAD:
+        make_norm_grad(m, p, rows, cols);
+        break;
+    case OP_ACTIVATION:
+    case OP_ACTIVATION_GRAD:
+        make_activation(m, p, rows, cols);
+        break;
+    case OP_ATTENTION:
+    case OP_ATTENTION_GRAD:
+        make_attention(m, p);
+        break;
+    case OP_CROSS_ENTROPY:
+    case OP_CROSS_ENTROPY_GRAD:
+        make_loss(m, p, rows, cols);
+        break;
+    case OP_CLIP:
+        make_clip(m, p, cols);
+        break;
+    case OP_SGD:
+    case OP_ADAM:
+    case OP_ADAFACTOR:
+        make_update(m, p, rows, cols);
+        break;
+    case OP_KIND_COUNT:
+        assert(false);
+    }
+}
+
+Problem *problem_new(const OpCase *c, OpKind kind)
+{
+    Problem *p = NEW(Problem);
+    p->kind = kind;
+    p->attributes = c->attributes;
+    memset(p->in_place, -1, sizeof p->in_place);
+    snprintf(p->name, sizeof p->name, "case %td (%d x %d, depth %d, options %#x)", c - op_cases, c->rows, c->cols,
+             c->depth, c->options);
+    Maker maker = {c, p, {.key = random_fold(c->rows, c->cols)}, c->spread > 0 ? c->spread : 1};
+    make_operands(&maker, p, c->rows, c->cols);
+    solve(p);
+    return p;
+}
+
+void problem_free(Problem *problem)
+{
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        free(problem->in[i].values);
+    for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
+        free(problem->before[i].values);
+        free(problem->answers[i].values);
+        free(problem->answers[i].slack);
+    }
+    free(problem);
+}

@@ -1,0 +1,58 @@
+/* The table of op cases on the CPU: every op, on every instruction set, on 1, 2, 3 and 16 threads. */
+#include <stdio.h>
+
+#include "support/op_cases.h"
+#include "support/test.h"
+
+static const char *const instruction_sets[] = {"avx512", "avx2", "portable"};
+static const int thread_counts[] = {1, 2, 3, 16};
+
+#define NAMED(kind) [kind] = #kind
+static const char *const op_names[OP_KIND_COUNT] = {
+    NAMED(OP_FILL),          NAMED(OP_ADD),
+    NAMED(OP_ACCUMULATE),    NAMED(OP_COLUMN_SUMS),
+    NAMED(OP_GATHER),        NAMED(OP_GATHER_GRAD),
+    NAMED(OP_SCATTER),       NAMED(OP_MATMUL),
+    NAMED(OP_RMS_NORM),      NAMED(OP_RMS_NORM_GRAD),
+    NAMED(OP_ACTIVATION),    NAMED(OP_ACTIVATION_GRAD),
+    NAMED(OP_ATTENTION),     NAMED(OP_ATTENTION_GRAD),
+    NAMED(OP_CROSS_ENTROPY), NAMED(OP_CROSS_ENTROPY_GRAD),
+    NAMED(OP_SUM_SQUARES),   NAMED(OP_CLIP),
+    NAMED(OP_SGD),           NAMED(OP_ADAM),
+    NAMED(OP_ADAFACTOR),
+};
+
+typedef struct {
+    OpKind kind;
+    const char *instruction_set;
+    char name[64];
+} Subject;
+
+static void op_is_right(void **state)
+{
+    const Subject *subject = *state;
+    Backend *backends[COUNT_OF(thread_counts)];
+    for (size_t i = 0; i < COUNT_OF(backends); i++) {
+        Error err;
+        backends[i] = cpu_backend_open(thread_counts[i], subject->instruction_set, &err);
+        if (!backends[i] && err.kind == ERROR_INPUT)
+            skip();
+        assert_ok(backends[i], err);
+    }
+    check_op(subject->kind, backends, COUNT_OF(backends));
+    for (size_t i = 0; i < COUNT_OF(backends); i++)
+        backend_close(backends[i]);
+}
+
+int main(void)
+{
+    Subject subjects[COUNT_OF(instruction_sets) * OP_KIND_COUNT];
+    struct CMUnitTest tests[COUNT_OF(subjects)];
+    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+        Subject *s = &subjects[i];
+        *s = (Subject){.kind = i % OP_KIND_COUNT, .instruction_set = instruction_sets[i / OP_KIND_COUNT]};
+        snprintf(s->name, sizeof s->name, "%s on %s", op_names[s->kind], s->instruction_set);
+        tests[i] = (struct CMUnitTest){.name = s->name, .test_func = op_is_right, .initial_state = s};
+    }
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
