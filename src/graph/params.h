@@ -24,3 +24,6 @@ typedef struct {
 typedef ARRAY(Param) Params;
 
 int64_t params_elements(const Params *params);
+
+/* The index of `name`, or -1. */
+int64_t params_find(const Params *params, const char *name);

@@ -1,0 +1,147 @@
+#include "graph/graph.h"
+
+#include <string.h>
+
+Graph *graph_new(void)
+{
+    Graph *g = NEW(Graph);
+    ARRAY_PUSH(&g->extents, (ExtentInfo){0});
+    ARRAY_PUSH(&g->values, (ValueInfo){0});
+    return g;
+}
+
+void graph_free(Graph *g)
+{
+    for (int64_t i = 0; i < g->values.count; i++)
+        free(g->values.items[i].constant);
+    free(g->extents.items);
+    free(g->values.items);
+    free(g->nodes.items);
+    free(g->params.items);
+    free(g->state.items);
+    free(g->param_values.items);
+    free(g);
+}
+
+Extent graph_extent(Graph *g, int64_t capacity)
+{
+    assert(capacity <= INT32_MAX);
+    ARRAY_PUSH(&g->extents, (ExtentInfo){.capacity = capacity});
+    return (Extent)g->extents.count - 1;
+}
+
+Extent graph_tokens(Graph *g, Extent examples, int longest, bool with_dropout)
+{
+    int64_t count = g->extents.items[examples].capacity;
+    Extent tokens = graph_extent(g, count * longest);
+    ExtentInfo *info = &g->extents.items[tokens];
+    info->longest = longest;
+    info->offsets = graph_value(g, (Shape){{examples, 1, count + 1}, 1, TYPE_I32}, HOME_HOST);
+    if (with_dropout)
+        info->row_keys = graph_value(g, shape_over(g, tokens, 1, TYPE_U64), HOME_HOST);
+    return tokens;
+}
+
+Shape shape_fixed(int64_t rows, int64_t cols, DType type)
+{
+    return (Shape){{.offset = rows, .capacity = rows}, cols, type};
+}
+
+Shape shape_over(const Graph *g, Extent extent, int64_t cols, DType type)
+{
+    return (Shape){{.extent = extent, .capacity = g->extents.items[extent].capacity}, cols, type};
+}
+
+Rows rows_slice(Rows rows, int64_t first, int64_t count)
+{
+    return (Rows){rows.extent, rows.offset - first, min64(count, rows.capacity - first)};
+}
+
+bool shapes_equal(Shape a, Shape b)
+{
+    return a.rows.extent == b.rows.extent && a.rows.offset == b.rows.offset && a.rows.capacity == b.rows.capacity &&
+           a.cols == b.cols && a.type == b.type;
+}
+
+int64_t shape_bytes(Shape shape)
+{
+    return shape.rows.capacity * shape.cols * dtype_size(shape.type);
+}
+
+Value graph_root(const Graph *g, Value value)
+{
+    return info_of(g, value)->home == HOME_VIEW ? info_of(g, value)->base : value;
+}
+
+static Value add_value(Graph *g, ValueInfo info)
+{
+    assert(info.home != HOME_VIEW || info_of(g, info.base)->home != HOME_VIEW);
+    ARRAY_PUSH(&g->values, info);
+    return (Value){(int)g->values.count - 1};
+}
+
+Value graph_value(Graph *g, Shape shape, Home home)
+{
+    return add_value(g, (ValueInfo){.shape = shape, .home = home});
+}
+
+Value graph_constant(Graph *g, Shape shape, const void *contents)
+{
+    void *copy = memcpy(allocate(shape_bytes(shape), 1), contents, shape_bytes(shape));
+    return add_value(g, (ValueInfo){.shape = shape, .home = HOME_HOST, .constant = copy});
+}
+
+Value graph_rows_view(Graph *g, Value base, int64_t first, int64_t count)
+{
+    Shape shape = shape_of(g, base);
+    shape.rows = rows_slice(shape.rows, first, count);
+    return add_value(g, (ValueInfo){.shape = shape, .home = HOME_VIEW, .base = base, .first_row = first});
+}
+
+Value graph_column_view(Graph *g, Value base, int64_t column)
+{
+    Shape shape = shape_of(g, base);
+    shape.cols = 1;
+    return add_value(g, (ValueInfo){.shape = shape, .home = HOME_VIEW, .base = base, .first_col = column});
+}
+
+void graph_keep(Graph *g, Value value)
+{
+    assert(info_of(g, value)->home == HOME_ARENA || info_of(g, value)->home == HOME_CARRIED);
+    info_of(g, value)->home = HOME_HOST;
+}
+
+static Value declare(Graph *g, Params *list, const Param *param, Home home)
+{
+    assert(params_find(list, param->name) < 0);
+    ARRAY_PUSH(list, *param);
+    Shape shape = shape_fixed(param->rows, param->cols, TYPE_F32);
+    return add_value(g, (ValueInfo){.shape = shape, .home = home, .index = list->count - 1});
+}
+
+Value graph_param(Graph *g, const Param *param)
+{
+    Value value = declare(g, &g->params, param, HOME_PARAM);
+    ARRAY_PUSH(&g->param_values, value);
+    return value;
+}
+
+Value graph_state(Graph *g, const Param *state)
+{
+    return declare(g, &g->state, state, HOME_STATE);
+}
+
+Value graph_add(Graph *g, Node node)
+{
+    node.phase = g->phase;
+    assert(g->nodes.count == 0 || g->nodes.items[g->nodes.count - 1].phase <= node.phase);
+    ARRAY_PUSH(&g->nodes, node);
+    return node.out[0];
+}
+
+Nodes graph_take_nodes(Graph *g)
+{
+    Nodes nodes = g->nodes;
+    g->nodes = (Nodes){0};
+    return nodes;
+}

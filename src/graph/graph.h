@@ -1,0 +1,132 @@
+/* A computation as data: values, and a list of nodes in the order they run. Models build one through graph/ops.h,
+ * passes rewrite it, and a Program gives it memory and runs it. Shapes that do not fit are our own mistakes, and
+ * assert. */
+#pragma once
+
+#include "backend/backend.h"
+#include "graph/params.h"
+
+/* A number of rows that each batch binds anew: examples, source tokens, target tokens. 0 is none. */
+typedef int Extent;
+
+/* Rows number clamp(extent + offset, 0, capacity). Memory is planned for `capacity`. */
+typedef struct {
+    Extent extent;
+    int64_t offset, capacity;
+} Rows;
+
+typedef struct {
+    Rows rows;
+    int64_t cols;
+    DType type;
+} Shape;
+
+/* {0} is an absent operand. */
+typedef struct {
+    int id;
+} Value;
+#define NO_VALUE ((Value){0})
+
+typedef enum {
+    HOME_ARENA,   /* lives from the node that makes it to the last that reads it */
+    HOME_CARRIED, /* in the arena too, but survives from one run of its phase to the next */
+    HOME_HOST,    /* the host writes or reads it, so it has a place of its own */
+    HOME_PARAM,
+    HOME_STATE, /* the optimizer's */
+    HOME_VIEW,  /* a block of another value */
+} Home;
+
+typedef struct {
+    Shape shape;
+    Home home;
+    int64_t index;  /* param or state: in the graph's list of them */
+    void *constant; /* host: what it holds from the start, or NULL */
+    Value base;     /* view */
+    int64_t first_row, first_col;
+} ValueInfo;
+
+/* Kinds of node that a pass replaces before a back end sees them. */
+enum {
+    /* The column sums of OP_CROSS_ENTROPY on hidden weight^T; given `scale`, also the gradients of scale * loss.
+     * (hidden, weight, labels, [scale]) -> totals, [dhidden], [dweight] */
+    NODE_HEAD_LOSS = OP_KIND_COUNT,
+    NODE_KIND_COUNT
+};
+
+typedef struct {
+    int kind; /* an OpKind, or one of the above */
+    Value in[OP_MAX_INPUTS];
+    Value out[OP_MAX_OUTPUTS];
+    Attributes attributes;
+    int phase; /* phases run in order, each as often as the caller likes */
+} Node;
+
+typedef ARRAY(Node) Nodes;
+
+typedef struct {
+    int64_t capacity;
+    /* For tokens, which lie example after example: */
+    int longest;
+    Value offsets;  /* I32 [examples + 1, 1] */
+    Value row_keys; /* U64 [tokens, 1]; without them dropout is off */
+} ExtentInfo;
+
+typedef struct {
+    ARRAY(ExtentInfo) extents;
+    ARRAY(ValueInfo) values;
+    Nodes nodes;
+    Params params, state;
+    ARRAY(Value) param_values; /* in step with `params` */
+    int phase;                 /* of the nodes being added */
+    char scope[80];            /* the layer being built: it prefixes parameters' names and dropout sites */
+} Graph;
+
+Graph *graph_new(void);
+void graph_free(Graph *g);
+DEFINE_AUTO(Graph, graph_free)
+
+Extent graph_extent(Graph *g, int64_t capacity);
+/* The tokens of `examples`, at most `longest` in each. */
+Extent graph_tokens(Graph *g, Extent examples, int longest, bool with_dropout);
+
+Shape shape_fixed(int64_t rows, int64_t cols, DType type);
+Shape shape_over(const Graph *g, Extent extent, int64_t cols, DType type);
+/* At most `count` of `rows`, from `first`. */
+Rows rows_slice(Rows rows, int64_t first, int64_t count);
+bool shapes_equal(Shape a, Shape b);
+int64_t shape_bytes(Shape shape);
+
+static inline bool present(Value value)
+{
+    return value.id != 0;
+}
+
+static inline ValueInfo *info_of(const Graph *g, Value value)
+{
+    assert(present(value));
+    return &g->values.items[value.id];
+}
+
+static inline Shape shape_of(const Graph *g, Value value)
+{
+    return info_of(g, value)->shape;
+}
+
+/* The value whose memory this one uses: itself, unless it is a view. */
+Value graph_root(const Graph *g, Value value);
+
+Value graph_value(Graph *g, Shape shape, Home home);
+Value graph_constant(Graph *g, Shape shape, const void *contents);
+Value graph_rows_view(Graph *g, Value base, int64_t first, int64_t count);
+Value graph_column_view(Graph *g, Value base, int64_t column);
+/* Lets the host read a value that a node has made. */
+void graph_keep(Graph *g, Value value);
+
+Value graph_param(Graph *g, const Param *param);
+Value graph_state(Graph *g, const Param *state);
+
+/* Adds a node to the current phase, and returns its first output. */
+Value graph_add(Graph *g, Node node);
+
+/* Takes the nodes out, for a pass that adds them back, changed. The caller frees them. */
+Nodes graph_take_nodes(Graph *g);

@@ -1,0 +1,33 @@
+/* Rewrites of a graph. A training graph goes through fuse, backward and lower, in that order. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* Folds residual sums and dropout into the op that made their operand, which saves a pass over memory and a buffer. */
+void graph_fuse(Graph *g);
+
+typedef struct {
+    Value scale; /* F32 [1, 1]: the loss is multiplied by it */
+    /* If present (I32 [1, 1]), each gradient is formed from zero and then added to a total, as accumulate() does. */
+    Value first;
+} BackwardOptions;
+
+/* Appends the gradient of the loss in `totals`, the result of the last node. Returns one value for each of g->params,
+ * absent for the frozen ones, which the caller frees. */
+Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
+
+/* Replaces the nodes that no back end knows with ones that all do. */
+void graph_lower(Graph *g);
+
+enum { PHASE_PROMPT, PHASE_TOKEN };
+
+/* The inputs that a cached graph gains. */
+typedef struct {
+    Extent cached;   /* bind it with `length` rows for every example */
+    Value slots;     /* I32 [new tokens, 1]: example * length + position */
+    Value positions; /* I32 [examples, 1]: of each example's new token */
+} CacheInputs;
+
+/* Turns a graph over whole targets into one that takes a token at a time. What does not depend on `tokens` moves to
+ * PHASE_PROMPT; the rest is PHASE_TOKEN, where attention over `tokens` keeps `length` keys and values an example. */
+CacheInputs graph_cache(Graph *g, Extent examples, Extent tokens, int length);

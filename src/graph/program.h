@@ -1,0 +1,42 @@
+/* A finished graph with its memory planned, ready to run on a back end. Once it is placed, it allocates nothing. */
+#pragma once
+
+#include "graph/device.h"
+#include "graph/graph.h"
+
+typedef struct Program Program;
+
+/* Takes the graph over, lowers it and plans its memory. Nothing is allocated on the device yet. */
+Program *program_new(Graph *g, Backend *backend);
+void program_free(Program *program);
+DEFINE_AUTO(Program, program_free)
+
+const Graph *program_graph(const Program *program);
+
+/* The arena that it needs, and that together with its inputs and results. */
+int64_t program_arena_bytes(const Program *program);
+int64_t program_bytes(const Program *program);
+
+/* Gives it memory. Parameters and state are found by name, and `state` may be NULL if it has none. Another program may
+ * use the same arena between this one's last phase and its first. */
+bool program_place(Program *program, const DeviceBlock *arena, const DeviceTensors *weights, const DeviceTensors *state,
+                   Error *err);
+
+/* Sets an extent for the following calls. Each starts at its capacity. */
+void program_bind(Program *program, Extent extent, int64_t count);
+
+/* A whole HOME_HOST value, at its bound size. Reading waits for the device. */
+void program_write(Program *program, Value value, const void *host);
+void program_read(Program *program, Value value, void *host);
+
+/* Asked between ops, always at the same points. */
+typedef struct Interrupt Interrupt;
+struct Interrupt {
+    bool (*requested)(Interrupt *self);
+};
+
+/* Queues one phase. Returns false if `interrupt`, which may be NULL, cut it short. */
+bool program_run(Program *program, int phase, Interrupt *interrupt);
+
+/* The floating-point operations of all its products and attention, as now bound. */
+double program_flops(const Program *program);

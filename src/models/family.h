@@ -1,0 +1,31 @@
+/* What a family of models provides. Each is one folder, and models/model.c lists them. */
+#pragma once
+
+#include "graph/ops.h"
+#include "models/model.h"
+
+/* The logits are hidden weight^T. They are left to the caller, who may never want them all at once. */
+typedef struct {
+    Value hidden, weight;
+} Head;
+
+struct Family {
+    const char *const *model_types; /* as config.json spells them; NULL ends the list */
+
+    /* The name of preset `index`, or NULL past the last, and its config. */
+    const char *(*preset_name)(int index);
+    Json *(*preset)(int index);
+
+    /* Adds each missing key that the family reads. A key whose value follows from others becomes null, so that it goes
+     * on following them when they are overwritten. */
+    void (*complete)(Json *config);
+
+    /* Checks the completed model->config, makes it what config.json should hold, and sets `shape` (one allocation),
+     * `vocabulary` and the special ids. */
+    bool (*configure)(Model *model, HeadInit head_init, Error *err);
+
+    /* From the ids of the source and of the target so far, to the prediction of each next target token. */
+    Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
+};
+
+extern const Family t5_family;

@@ -1,0 +1,88 @@
+#include "base/words.h"
+#include "models/family.h"
+
+static const Family *const families[] = {&t5_family};
+
+static const Family *family_of(const Json *config, const char *origin, Error *err)
+{
+    const char *type = json_as_string(json_get(config, "model_type"), NULL);
+    AUTO_FREE Buffer known = {0};
+    for (size_t f = 0; f < COUNT_OF(families); f++) {
+        for (const char *const *name = families[f]->model_types; *name; name++) {
+            if (type && equal(type, *name))
+                return families[f];
+            buffer_printf(&known, "%s%s", known.count ? ", " : "", *name);
+        }
+    }
+    if (type)
+        refuse(err, "%s: model_type is %s, and pawl knows only %s", origin, type, known.items);
+    else
+        refuse(err, "%s has no model_type (pawl knows %s)", origin, known.items);
+    return NULL;
+}
+
+Json *model_complete_config(const Json *config, const char *origin, Error *err)
+{
+    const Family *family = family_of(config, origin, err);
+    if (!family)
+        return NULL;
+    Json *complete = json_clone(config);
+    /* These describe the folder that it came from, not the model. */
+    static const char *const provenance[] = {"_name_or_path", "transformers_version", "dtype", "torch_dtype"};
+    for (size_t i = 0; i < COUNT_OF(provenance); i++)
+        json_remove(complete, provenance[i]);
+    family->complete(complete);
+    return complete;
+}
+
+/* The forward pass is the only list of the parameters. */
+static Params declared_params(const Model *model)
+{
+    AUTO(Graph) *g = graph_new();
+    Extent tokens = graph_tokens(g, graph_extent(g, 1), 1, false);
+    Value ids = graph_value(g, shape_over(g, tokens, 1, TYPE_I32), HOME_HOST);
+    model->family->forward(g, model->shape, ids, ids);
+    Params params = g->params;
+    g->params = (Params){0};
+    return params;
+}
+
+Model *model_new(const Json *config, HeadInit head_init, const char *origin, Error *err)
+{
+    AUTO(Model) *model = NEW(Model);
+    model->config = model_complete_config(config, origin, err);
+    if (!model->config)
+        return NULL;
+    model->family = family_of(config, origin, err);
+    if (!model->family->configure(model, head_init, err)) {
+        error_prepend(err, "%s", origin);
+        return NULL;
+    }
+    model->params = declared_params(model);
+    return TAKE(model);
+}
+
+void model_free(Model *model)
+{
+    json_free(model->config);
+    free(model->shape);
+    free(model->params.items);
+    free(model->ends.items);
+    free(model);
+}
+
+Json *model_preset(const char *name)
+{
+    for (size_t f = 0; f < COUNT_OF(families); f++)
+        for (int i = 0; families[f]->preset_name(i); i++)
+            if (equal(families[f]->preset_name(i), name))
+                return families[f]->preset(i);
+    return NULL;
+}
+
+void model_preset_names(Strings *names)
+{
+    for (size_t f = 0; f < COUNT_OF(families); f++)
+        for (int i = 0; families[f]->preset_name(i); i++)
+            ARRAY_PUSH(names, string_copy(families[f]->preset_name(i)));
+}

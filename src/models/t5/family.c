@@ -1,0 +1,10 @@
+#include "models/t5/t5.h"
+
+const Family t5_family = {
+    .model_types = (const char *const[]){"t5", "mt5", "umt5", NULL},
+    .preset_name = t5_preset_name,
+    .preset = t5_preset,
+    .complete = t5_complete,
+    .configure = t5_configure,
+    .forward = t5_forward,
+};
