@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "data/source.h"
 
 typedef struct Corpus Corpus;
 
@@ -20,3 +21,24 @@ Json *corpus_identity(const Corpus *corpus);
 
 /* The bounded sample of training documents that a vocabulary is trained on. It depends on the documents alone. */
 bool corpus_sample(Corpus *corpus, Strings *documents, Reporter *reporter, Error *err);
+
+/* Calls `visit` on each training document once, in order, until it returns false with `err` set. The text is lent. */
+typedef bool DocumentVisitor(void *context, const char *text, int64_t length, Error *err);
+bool corpus_visit(Corpus *corpus, DocumentVisitor *visit, void *context, Reporter *reporter, Error *err);
+
+/* The rest is for readers of the corpus. */
+
+/* Refuses a corpus without data.train, saying how to name some. */
+bool corpus_has_training_data(const Corpus *corpus, Error *err);
+
+const Settings *corpus_settings(const Corpus *corpus);
+bool corpus_is_continued(const Corpus *corpus);
+const Sources *corpus_sources(const Corpus *corpus, Split split);
+
+/* "data.train" or "data.valid". */
+const char *split_key(Split split);
+
+/* The file whose bad record has stopped a stream, and which may therefore be repaired. Every cursor taken from now on
+ * carries corpus_stop(), which is NULL if there is none, as its member "stopped_at". */
+void corpus_stop_at(Corpus *corpus, Split split, int64_t source, int64_t file);
+const Json *corpus_stop(const Corpus *corpus);

@@ -14,10 +14,11 @@ typedef struct {
     int64_t model_vocabulary;   /* a larger id in the data is a bad record */
     const Json *cursor;         /* from stream_cursor(), or NULL to start at the beginning */
     int threads;                /* for tokenising ahead */
+    int64_t window_divisor;     /* 0, except that tests shrink the windows to cross many of them */
 } StreamOptions;
 
 /* Reads just enough to refuse data that is empty, too short or at odds with the settings. A held-out stream may be
- * empty. The corpus and tokenizer must outlive the stream. */
+ * empty. The corpus, tokenizer and reporter must outlive the stream. */
 Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err);
 void stream_close(Stream *stream);
 DEFINE_AUTO(Stream, stream_close)
@@ -28,7 +29,8 @@ ExampleLimits stream_limits(const Stream *stream);
  * task=ft an epoch's last batch may be short. Held-out data is read once, in order and with the same noise every time,
  * and ends with an empty batch.
  *
- * On failure the stream has not moved, and its cursor is still good to save. */
+ * On failure the stream has not moved, and its cursor is still good to save. Take the training stream's cursor anew
+ * after either stream has failed: it then names the file that may be repaired. */
 bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err);
 
 /* Takes a held-out stream back to its first example. */
@@ -40,3 +42,6 @@ Json *stream_cursor(const Stream *stream);
 /* Examples in one epoch: judged from what has been read so far, or counted by reading everything. */
 double stream_estimate_examples(const Stream *stream);
 bool stream_count_examples(Stream *stream, int64_t *examples, Error *err);
+
+/* Bad records passed over so far, under data.on_error=skip. */
+int64_t stream_skipped(const Stream *stream);

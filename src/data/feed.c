@@ -1,0 +1,289 @@
+#include "data/feed.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+
+enum {
+    CHUNK_BYTES = 32 * KIB,
+    CHUNK_TOKENS = CHUNK_BYTES / 4, /* assumed until a chunk has been tokenised */
+    LEAST_COST = 1024,              /* keeps a tiny source from being read for thousands of epochs ahead */
+    MAX_THREADS = 64,
+};
+
+typedef struct {
+    int64_t length;
+    bool first, last;
+} Span;
+
+/* A chunk on its way through the queue. */
+typedef struct Job {
+    Chunk *chunk;
+    Buffer text;
+    ARRAY(Span) spans;
+    int64_t cost;
+    bool done;
+    struct Job *next;
+} Job;
+
+typedef struct {
+    Documents *documents;
+    bool for_ever, ended;
+    bool being_read;
+    int workers;
+    Job *first, *last;
+    int64_t queued, allowed; /* in tokens */
+} Lane;
+
+struct Feed {
+    const Tokenizer *tokenizer;
+    Lane *lanes;
+    int64_t lane_count;
+    ARRAY(pthread_t) threads;
+    pthread_mutex_t lock; /* guards the lanes and `closing` */
+    pthread_cond_t work, progress;
+    bool closing;
+};
+
+void chunk_free(Chunk *chunk)
+{
+    batch_free(&chunk->pairs);
+    free(chunk->tokens.items);
+    free(chunk->error);
+    free(chunk);
+}
+
+static void end_with_error(Chunk *chunk, Found then, const Error *error)
+{
+    chunk->then = then;
+    chunk->error = reallocate(chunk->error, 1, sizeof(Error));
+    *chunk->error = *error;
+}
+
+static void add_piece(Job *job, const Piece *piece)
+{
+    const Pair *pair = piece->pair;
+    job->chunk->documents += piece->first;
+    job->chunk->bytes += piece->bytes;
+    if (pair) {
+        batch_add(&job->chunk->pairs, pair->source.items, pair->source.count, pair->target.items, pair->target.count);
+    } else {
+        buffer_append(&job->text, piece->text, piece->length);
+        ARRAY_PUSH(&job->spans, (Span){piece->length, piece->first, piece->remaining == 0});
+    }
+}
+
+static Job *read_chunk(Documents *documents)
+{
+    Job *job = NEW(Job);
+    Chunk *chunk = job->chunk = NEW(Chunk);
+    chunk->start = chunk->end = documents_position(documents);
+    for (int64_t read = 0; read < CHUNK_BYTES && chunk->then == FOUND_PIECE;) {
+        Piece piece = {0};
+        Error error;
+        Found found = documents_next(documents, &piece, &error);
+        read += piece.bytes;
+        if (found == FOUND_PIECE)
+            add_piece(job, &piece);
+        if (found == FOUND_BAD || found == FOUND_FAILURE)
+            end_with_error(chunk, found, &error);
+        if (found == FOUND_END)
+            chunk->then = FOUND_END;
+        else
+            chunk->end = documents_position(documents);
+    }
+    chunk->file = documents_file(documents);
+    chunk->share_read = chunk->then == FOUND_END ? 1 : documents_share_read(documents);
+    job->cost = CHUNK_TOKENS;
+    return job;
+}
+
+/* Only a document's first piece keeps the begin token, and only its last the end token. */
+static void append_span(Ids *tokens, const Ids *ids, Span span, const Vocabulary *vocabulary)
+{
+    int64_t from = !span.first && vocabulary->begin >= 0, to = ids->count - (!span.last && vocabulary->end >= 0);
+    if (to > from)
+        ids_append(tokens, ids->items + from, to - from);
+}
+
+static void tokenise(Job *job, const Tokenizer *tokenizer)
+{
+    const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
+    Chunk *chunk = job->chunk;
+    AUTO_FREE Ids ids = {0};
+    for (int64_t i = 0, offset = 0; i < job->spans.count; offset += job->spans.items[i++].length) {
+        Span span = job->spans.items[i];
+        Error error;
+        ids.count = 0;
+        if (!tokenizer_encode(tokenizer, job->text.items + offset, span.length, ENCODE_CORPUS, &ids, &error)) {
+            end_with_error(chunk, FOUND_FAILURE, &error);
+            break;
+        }
+        append_span(&chunk->tokens, &ids, span, vocabulary);
+    }
+    for (int64_t i = 0; i < chunk->tokens.count; i++)
+        chunk->unknown += chunk->tokens.items[i] == vocabulary->unknown;
+}
+
+/* The lane with the least of its allowance in hand. An empty one always has room. */
+static Lane *neediest_lane(Feed *feed)
+{
+    Lane *neediest = NULL;
+    for (Lane *lane = feed->lanes; lane < feed->lanes + feed->lane_count; lane++)
+        if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed &&
+            (!neediest || lane->queued * neediest->allowed < neediest->queued * lane->allowed))
+            neediest = lane;
+    return neediest;
+}
+
+static void enqueue(Lane *lane, Job *job)
+{
+    *(lane->last ? &lane->last->next : &lane->first) = job;
+    lane->last = job;
+    lane->queued += job->cost;
+    lane->ended |= job->chunk->then == FOUND_FAILURE || (job->chunk->then == FOUND_END && !lane->for_ever);
+}
+
+/* Called and left with the lock held, which it drops for the slow parts. */
+static void work_on(Feed *feed, Lane *lane)
+{
+    lane->workers++;
+    lane->being_read = true;
+    pthread_mutex_unlock(&feed->lock);
+    Job *job = read_chunk(lane->documents);
+
+    pthread_mutex_lock(&feed->lock);
+    enqueue(lane, job);
+    lane->being_read = false;
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+    if (feed->tokenizer)
+        tokenise(job, feed->tokenizer);
+    free(job->text.items);
+    free(job->spans.items);
+
+    pthread_mutex_lock(&feed->lock);
+    const Chunk *chunk = job->chunk;
+    int64_t cost = max64(LEAST_COST, chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count);
+    lane->queued += cost - job->cost;
+    job->cost = cost;
+    job->done = true;
+    lane->workers--;
+    pthread_cond_broadcast(&feed->progress);
+}
+
+static void *work(void *argument)
+{
+    Feed *feed = argument;
+    pthread_mutex_lock(&feed->lock);
+    while (!feed->closing) {
+        Lane *lane = neediest_lane(feed);
+        if (lane)
+            work_on(feed, lane);
+        else
+            pthread_cond_wait(&feed->work, &feed->lock);
+    }
+    pthread_mutex_unlock(&feed->lock);
+    return NULL;
+}
+
+/* Threads inherit the mask, so signals are left to the caller's. */
+static bool start_threads(Feed *feed, int count, Error *err)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int status = 0;
+    while (status == 0 && feed->threads.count < count) {
+        pthread_t thread;
+        status = pthread_create(&thread, NULL, work, feed);
+        if (status == 0)
+            ARRAY_PUSH(&feed->threads, thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = status;
+    return feed->threads.count > 0 || failure_errno(err, "cannot start a thread to read the data");
+}
+
+Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, int threads, Error *err)
+{
+    AUTO(Feed) *feed = NEW(Feed);
+    feed->tokenizer = tokenizer;
+    feed->lanes = NEW_ARRAY(Lane, lanes);
+    feed->lane_count = lanes;
+    for (int64_t i = 0; i < lanes; i++)
+        feed->lanes[i].allowed = CHUNK_TOKENS;
+    pthread_mutex_init(&feed->lock, NULL);
+    pthread_cond_init(&feed->work, NULL);
+    pthread_cond_init(&feed->progress, NULL);
+    return start_threads(feed, max64(1, min64(threads, MAX_THREADS)), err) ? TAKE(feed) : NULL;
+}
+
+static Chunk *dequeue(Lane *lane)
+{
+    AUTO_FREE Job *job = lane->first;
+    lane->first = job->next;
+    lane->last = job->next ? lane->last : NULL;
+    lane->queued -= job->cost;
+    return job->chunk;
+}
+
+static void empty_lane(Lane *lane)
+{
+    while (lane->first)
+        chunk_free(dequeue(lane));
+    if (lane->documents)
+        documents_close(TAKE(lane->documents));
+}
+
+void feed_free(Feed *feed)
+{
+    pthread_mutex_lock(&feed->lock);
+    feed->closing = true;
+    pthread_cond_broadcast(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+    for (int64_t i = 0; i < feed->threads.count; i++)
+        pthread_join(feed->threads.items[i], NULL);
+    for (int64_t i = 0; i < feed->lane_count; i++)
+        empty_lane(&feed->lanes[i]);
+    pthread_cond_destroy(&feed->progress);
+    pthread_cond_destroy(&feed->work);
+    pthread_mutex_destroy(&feed->lock);
+    free(feed->threads.items);
+    free(feed->lanes);
+    free(feed);
+}
+
+void feed_start(Feed *feed, int64_t number, const Reading *reading, Position start, bool for_ever)
+{
+    Lane *lane = &feed->lanes[number];
+    pthread_mutex_lock(&feed->lock);
+    lane->ended = true;
+    while (lane->workers > 0)
+        pthread_cond_wait(&feed->progress, &feed->lock);
+    empty_lane(lane);
+    *lane = (Lane){.documents = documents_open(reading, start), .for_ever = for_ever, .allowed = lane->allowed};
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+}
+
+void feed_look_ahead(Feed *feed, int64_t number, int64_t tokens)
+{
+    pthread_mutex_lock(&feed->lock);
+    feed->lanes[number].allowed = max64(tokens, CHUNK_TOKENS);
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+}
+
+Chunk *feed_take(Feed *feed, int64_t number)
+{
+    Lane *lane = &feed->lanes[number];
+    pthread_mutex_lock(&feed->lock);
+    assert(lane->documents && (lane->first || !lane->ended));
+    while (!lane->first || !lane->first->done)
+        pthread_cond_wait(&feed->progress, &feed->lock);
+    Chunk *chunk = dequeue(lane);
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+    return chunk;
+}

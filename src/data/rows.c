@@ -1,0 +1,305 @@
+#include "data/rows.h"
+
+#include <string.h>
+
+#include "data/objective.h"
+#include "data/shuffle.h"
+
+enum { BAD_RECORDS_NAMED = 10 };
+
+typedef struct {
+    bool filled;
+    Ids tokens;
+    Batch pairs;
+    int64_t rows;
+    ARRAY(int64_t) order;
+    bool opens_epoch;
+    bool last;         /* of held-out data */
+    int64_t next_skip; /* the next window begins this far into the first held chunk */
+} Window;
+
+struct Rows {
+    RowsOptions options;
+    Cursor at;
+    Window window;
+    bool started;
+    /* Chunks from the one in which the last whole row ended. The next window reads them again, just as it would after
+     * a resume, so that there is only one way to fill a window. */
+    ARRAY(Chunk *) held;
+    RowsTally tally;
+    int64_t reported; /* bad records that have been logged */
+};
+
+static void release_held(Rows *rows, int64_t from, int64_t to)
+{
+    Chunk **held = rows->held.items;
+    for (int64_t i = from; i < to; i++)
+        chunk_free(held[i]);
+    if (to < rows->held.count)
+        memmove(held + from, held + to, (rows->held.count - to) * sizeof *held);
+    rows->held.count -= to - from;
+}
+
+void rows_move_to(Rows *rows, Cursor cursor)
+{
+    release_held(rows, 0, rows->held.count);
+    rows->at = cursor;
+    rows->started = rows->window.filled = false;
+}
+
+Rows *rows_new(const RowsOptions *options, Cursor cursor)
+{
+    AUTO(Documents) *documents = documents_open(&options->reading, cursor.start);
+    if (options->reading.source->files.items[documents_file(documents)].repaired)
+        cursor.start.place.offset = -1;
+    Rows *rows = NEW(Rows);
+    *rows = (Rows){.options = *options, .at = cursor, .reported = cursor.skipped};
+    return rows;
+}
+
+void rows_free(Rows *rows)
+{
+    release_held(rows, 0, rows->held.count);
+    free(rows->held.items);
+    free(rows->window.tokens.items);
+    free(rows->window.order.items);
+    batch_free(&rows->window.pairs);
+    free(rows);
+}
+
+static bool is_training(const Rows *rows)
+{
+    return rows->options.split == SPLIT_TRAIN;
+}
+
+static int64_t window_size(const Rows *rows, int64_t number)
+{
+    WindowSizes sizes = rows->options.sizes;
+    return min64(sizes.first << min64(number, 32), sizes.largest);
+}
+
+static Chunk *chunk_at(Rows *rows, int64_t index)
+{
+    if (index == rows->held.count) {
+        Chunk *chunk = feed_take(rows->options.feed, rows->options.number);
+        rows->tally.bytes += chunk->bytes;
+        rows->tally.tokens += chunk->tokens.count;
+        rows->tally.unknown += chunk->unknown;
+        ARRAY_PUSH(&rows->held, chunk);
+    }
+    return rows->held.items[index];
+}
+
+/* Each of these two takes from the chunk, after `skip`, what the window has room for, and returns whether it is full.
+ */
+
+static bool take_tokens(Window *window, const Chunk *chunk, int64_t skip, int64_t size, int64_t row_length)
+{
+    int64_t room = max64(size / row_length, 1) * row_length - window->tokens.count;
+    int64_t count = min64(chunk->tokens.count - skip, room);
+    if (count <= 0)
+        return false;
+    ids_append(&window->tokens, chunk->tokens.items + skip, count);
+    if (window->tokens.count / row_length > window->rows) {
+        window->rows = window->tokens.count / row_length;
+        window->next_skip = skip + count - window->tokens.count % row_length;
+    }
+    return count == room;
+}
+
+static Row pair_at(const Batch *pairs, int64_t index)
+{
+    const int32_t *source = pairs->source_offsets.items + index, *target = pairs->target_offsets.items + index;
+    return (Row){.tokens = pairs->source.items + source[0],
+                 .length = source[1] - source[0],
+                 .target = pairs->target.items + target[0],
+                 .target_length = target[1] - target[0]};
+}
+
+static bool take_pairs(Window *window, const Chunk *chunk, int64_t skip, int64_t size)
+{
+    for (int64_t i = skip; i < chunk->pairs.examples; i++) {
+        Row pair = pair_at(&chunk->pairs, i);
+        batch_add(&window->pairs, pair.tokens, pair.length, pair.target, pair.target_length);
+        window->rows++;
+        window->next_skip = i + 1;
+        if (window->pairs.source.count + window->pairs.target.count >= size)
+            return true;
+    }
+    return false;
+}
+
+static void log_skipped(Rows *rows, const Error *error)
+{
+    int64_t count = rows->at.skipped;
+    if (count <= rows->reported)
+        return;
+    rows->reported = count;
+    if (count <= BAD_RECORDS_NAMED)
+        report_warning(rows->options.reporter, "skipped a bad record (%" PRId64 " so far): %s", count, error->message);
+    else if ((count & (count - 1)) == 0)
+        report_warning(rows->options.reporter, "skipped %" PRId64 " bad records so far; the latest: %s", count,
+                       error->message);
+}
+
+/* A record that was skipped once stays skipped. Those among held-out documents are the training stream's to report. */
+static bool meet_bad_record(Rows *rows, const Chunk *chunk, Error *err)
+{
+    const RowsOptions *options = &rows->options;
+    if (chunk->end.bad <= rows->at.skipped || options->reading.source->portion == PORTION_HELD_OUT)
+        return true;
+    if (options->reading.settings->data.on_error == ON_ERROR_SKIP) {
+        rows->at.skipped = chunk->end.bad;
+        log_skipped(rows, chunk->error);
+        return true;
+    }
+    corpus_stop_at(options->corpus, options->split, options->number, chunk->file);
+    *err = *chunk->error;
+    advise_on_bad_record(err);
+    return false;
+}
+
+static bool refuse_as_too_short(const Rows *rows, const Position *end, Error *err)
+{
+    const char *name = rows->options.reading.source->name;
+    if (end->documents == 0 && end->bad > 0)
+        return refuse(err, "data.train: %s holds nothing but %" PRId64 " bad record%s", name, end->bad,
+                      end->bad == 1 ? "" : "s");
+    if (end->documents == 0)
+        return refuse(err, "data.train: %s is empty: it holds no %s", name,
+                      rows->options.row_length ? "documents" : "pairs");
+    return refuse(err,
+                  "data.train: %s is too short: it gives %" PRId64 " tokens, and one example takes %" PRId64
+                  " at data.input_length=%" PRId64,
+                  name, rows->window.tokens.count, rows->options.row_length,
+                  rows->options.reading.settings->data.input_length);
+}
+
+static void end_held_out(Rows *rows)
+{
+    Window *window = &rows->window;
+    window->last = true;
+    if (rows->options.row_length)
+        window->rows += window->tokens.count % rows->options.row_length >= SHORTEST_ROW;
+}
+
+static void note_epoch_end(const Rows *rows, const Position *end)
+{
+    const RowsOptions *options = &rows->options;
+    if (end->epoch == 0 && end->bad > BAD_RECORDS_NAMED)
+        report_warning(options->reporter, "skipped %" PRId64 " bad records of %s in all", end->bad,
+                       options->reading.source->name);
+    if (end->epoch == 0 && rows->at.window > 1)
+        report_cuts(&options->reading, end->cut_sources, end->cut_targets, end->documents, true, options->reporter);
+}
+
+static bool gather(Rows *rows, Error *err)
+{
+    Window *window = &rows->window;
+    int64_t size = window_size(rows, rows->at.window), row_length = rows->options.row_length, skip = rows->at.skip;
+    for (int64_t next = 0;;) {
+        const Chunk *chunk = chunk_at(rows, next++);
+        int64_t before = window->rows, count = row_length ? chunk->tokens.count : chunk->pairs.examples;
+        bool full =
+            row_length ? take_tokens(window, chunk, skip, size, row_length) : take_pairs(window, chunk, skip, size);
+        skip = max64(skip - count, 0);
+        if (window->rows > before) {
+            release_held(rows, 0, next - 1);
+            next = 1;
+        }
+        if (full)
+            return true;
+        if (chunk->then == FOUND_FAILURE) {
+            *err = *chunk->error;
+            return false;
+        }
+        if (chunk->then == FOUND_BAD && !meet_bad_record(rows, chunk, err))
+            return false;
+        if (chunk->then == FOUND_END) {
+            if (!is_training(rows))
+                end_held_out(rows);
+            if (window->rows > 0 || window->last)
+                return true;
+            if (window->opens_epoch || rows->at.window == 0)
+                return refuse_as_too_short(rows, &chunk->end, err);
+            window->opens_epoch = true;
+            note_epoch_end(rows, &chunk->end);
+        } else if (count == 0 && next > 1) { /* or a long run of bad records would pile up */
+            release_held(rows, next - 1, next);
+            next--;
+        }
+    }
+}
+
+static bool fill_window(Rows *rows, Error *err)
+{
+    const RowsOptions *options = &rows->options;
+    Window *window = &rows->window;
+    feed_look_ahead(options->feed, options->number, window_size(rows, rows->at.window + 1));
+    if (!rows->started)
+        feed_start(options->feed, options->number, &options->reading, rows->at.start, is_training(rows));
+    rows->started = true;
+
+    batch_clear(&window->pairs);
+    window->tokens.count = window->order.count = window->rows = 0;
+    window->opens_epoch = window->last = false;
+    if (!gather(rows, err))
+        return false;
+    for (int64_t i = 0; i < window->rows; i++)
+        ARRAY_PUSH(&window->order, i);
+    if (is_training(rows))
+        shuffle(window->order.items, window->rows,
+                random_fold(random_fold_name(options->reading.key, "rows"), rows->at.window));
+    window->filled = true;
+    return true;
+}
+
+/* Done as soon as the last row is used, so that a resume never fills a window only to leave it. */
+static void leave_window_if_used(Rows *rows)
+{
+    if (rows->at.index < rows->window.rows || rows->window.last)
+        return;
+    rows->at.start = rows->held.items[0]->start;
+    rows->at.skip = rows->window.next_skip;
+    rows->at.window++;
+    rows->at.index = 0;
+    rows->window.filled = false;
+}
+
+bool rows_peek(Rows *rows, Row *row, Error *err)
+{
+    const Window *window = &rows->window;
+    while (!window->filled) {
+        if (!fill_window(rows, err))
+            return false;
+        leave_window_if_used(rows); /* under a new recipe, a stored index may lie beyond the window */
+    }
+    *row = (Row){0};
+    if (rows->at.index >= window->rows)
+        return true;
+    int64_t index = window->order.items[rows->at.index], row_length = rows->options.row_length;
+    if (row_length)
+        *row = (Row){.tokens = window->tokens.items + index * row_length,
+                     .length = min64(row_length, window->tokens.count - index * row_length)};
+    else
+        *row = pair_at(&window->pairs, index);
+    row->opens_epoch = window->opens_epoch && rows->at.index == 0;
+    return true;
+}
+
+void rows_advance(Rows *rows)
+{
+    rows->at.index++;
+    rows->at.rows++;
+    leave_window_if_used(rows);
+}
+
+Cursor rows_cursor(const Rows *rows)
+{
+    return rows->at;
+}
+
+RowsTally rows_tally(const Rows *rows)
+{
+    return rows->tally;
+}

@@ -1,0 +1,53 @@
+/* The rows of one source, shuffled window by window. Stored runs depend on this order.
+ *
+ * A row is a pair, or a fixed number of tokens cut from the documents laid end to end. A window is the next so many
+ * rows, and ends early with its epoch; the tokens left over then begin the next epoch, so none is lost. Windows start
+ * small, so that training starts at once, and double up to a fixed size, so that memory and a resume stay bounded.
+ * Held-out rows are read once and not shuffled. */
+#pragma once
+
+#include "data/corpus.h"
+#include "data/cursor.h"
+#include "data/feed.h"
+
+/* Tokens in the first window and in the largest. */
+typedef struct {
+    int64_t first, largest;
+} WindowSizes;
+
+typedef struct {
+    Corpus *corpus;
+    Split split;
+    int64_t number;  /* of the source, and of its lane in the feed */
+    Reading reading; /* its key also shuffles the rows */
+    Feed *feed;
+    int64_t row_length; /* 0 for pairs */
+    WindowSizes sizes;
+    Reporter *reporter;
+} RowsOptions;
+
+/* Lent until the next peek. */
+typedef struct {
+    const int32_t *tokens, *target; /* only a pair has a target; at the end of held-out data there are no tokens */
+    int64_t length, target_length;
+    bool opens_epoch;
+} Row;
+
+/* Of all that has been tokenised for windows. */
+typedef struct {
+    int64_t bytes, tokens, unknown;
+} RowsTally;
+
+typedef struct Rows Rows;
+
+Rows *rows_new(const RowsOptions *options, Cursor cursor);
+void rows_free(Rows *rows);
+
+/* The next row. After a failure, rows_move_to() comes before any other peek. */
+bool rows_peek(Rows *rows, Row *row, Error *err);
+void rows_advance(Rows *rows);
+
+Cursor rows_cursor(const Rows *rows);
+void rows_move_to(Rows *rows, Cursor cursor);
+
+RowsTally rows_tally(const Rows *rows);

@@ -1,0 +1,42 @@
+/* A source is a run of files whose documents are read as one sequence. A mixture has several. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/report.h"
+
+enum { MAX_SOURCES = 256 };
+
+typedef struct {
+    char *path;
+    int64_t size;
+    uint64_t hash; /* of its two ends */
+    bool repaired; /* edited since the cursor was saved, so that offsets into it are stale */
+} DataFile;
+typedef ARRAY(DataFile) DataFiles;
+
+/* Which of the files' documents belong to the source. */
+typedef enum {
+    PORTION_ALL,
+    PORTION_KEPT,     /* all but the held-out ones */
+    PORTION_HELD_OUT, /* the 50th, 100th... of the first 50,000 */
+} Portion;
+
+typedef struct {
+    char *name; /* as the user wrote it, for messages */
+    DataFiles files;
+    Portion portion;
+    double weight;
+    int64_t size;  /* bytes of text, or pairs; measured only under data.temperature */
+    int64_t share; /* of the examples, against the other sources' shares */
+} Source;
+typedef ARRAY(Source) Sources;
+
+void data_files_free(DataFiles *files);
+#define AUTO_DATA_FILES __attribute__((cleanup(data_files_free))) DataFiles
+void data_files_add(DataFiles *files, const DataFile *file);
+void data_files_add_all(DataFiles *files, const DataFiles *more);
+int64_t data_files_size(const DataFiles *files);
+
+void sources_free(Sources *sources);
+#define AUTO_SOURCES __attribute__((cleanup(sources_free))) Sources

@@ -1,0 +1,358 @@
+/* Mixes the sources' rows and makes examples of them. The cursor is
+ *
+ *     {"sources": [one Cursor each], "stopped_at": {"split": "train", "source": 0, "file": 3}}
+ *
+ * where "stopped_at" is present only after a bad record. */
+#include "data/stream.h"
+
+#include "base/random.h"
+#include "data/objective.h"
+#include "data/rows.h"
+#include "data/survey.h"
+#include "data/tally.h"
+
+/* Pairs need no tokenising, and often come sorted, so their windows are larger. */
+static const WindowSizes TEXT_WINDOWS = {1 << 17, 1 << 21}, PAIR_WINDOWS = {1 << 21, 1 << 23};
+static const WindowSizes HELD_OUT_WINDOWS = {1 << 15, 1 << 15};
+enum { SMALLEST_WINDOW = 1 << 15 };
+
+/* Sources that are stored in no more than this are checked to their ends before the first step. */
+enum { CHECKED_SOURCE = 8 * MIB, CHECKED_IN_ALL = 16 * MIB, CHECKED_UNPACKED = 64 * MIB };
+
+static const double HIGH_UNKNOWN_SHARE = 0.02;
+
+typedef struct {
+    Reading reading;
+    Rows *rows;
+    Survey survey;
+    Cursor before; /* the batch that is being made */
+    bool ended;    /* only held-out sources end */
+} Strand;
+
+struct Stream {
+    Corpus *corpus;
+    StreamOptions options;
+    Reporter *reporter;
+    bool pairs;
+    Objective objective; /* for text */
+    ExampleLimits limits;
+    Feed *feed;
+    Strand *strands;
+    int64_t count;
+    bool warned_of_unknown;
+};
+
+static bool is_training(const Stream *stream)
+{
+    return stream->options.split == SPLIT_TRAIN;
+}
+
+static bool choose_objective(Stream *stream, Error *err)
+{
+    if (stream->pairs)
+        return true;
+    if (!stream->options.tokenizer)
+        return refuse(err, "text needs a tokenizer: name one with model.tokenizer=, or train one with vocab.size=");
+    const Vocabulary *vocabulary = tokenizer_vocabulary(stream->options.tokenizer);
+    if (vocabulary->size > stream->options.model_vocabulary)
+        return refuse(err, "the tokenizer has %d ids, beyond the model's vocabulary of %" PRId64, vocabulary->size,
+                      stream->options.model_vocabulary);
+    return span_corruption(corpus_settings(stream->corpus), vocabulary, &stream->objective, err);
+}
+
+/* The sources of a mixture share the memory of one. */
+static WindowSizes window_sizes(const Stream *stream)
+{
+    WindowSizes sizes = !is_training(stream) ? HELD_OUT_WINDOWS : stream->pairs ? PAIR_WINDOWS : TEXT_WINDOWS;
+    int64_t divisor = max64(stream->options.window_divisor, 1);
+    return (WindowSizes){max64(sizes.first / stream->count, SMALLEST_WINDOW) / divisor,
+                         max64(sizes.largest / stream->count, SMALLEST_WINDOW) / divisor};
+}
+
+static bool open_strand(Stream *stream, int64_t number, Error *err)
+{
+    const Settings *settings = corpus_settings(stream->corpus);
+    const Json *stored = json_get(stream->options.cursor, "sources");
+    Cursor cursor = {0};
+    if (stream->options.cursor && json_length(stored) != stream->count)
+        return refuse(err, "the stored data position is for %" PRId64 " sources, and %s has %" PRId64,
+                      json_length(stored), split_key(stream->options.split), stream->count);
+    if (stored && !cursor_from_json(json_at(stored, number), &cursor, err))
+        return false;
+
+    /* Held-out noise ignores the seed, so that any two models are scored on the same examples. */
+    uint64_t key = is_training(stream) ? random_fold_name(settings->seed, "data") : random_fold_name(0, "held out");
+    Strand *strand = &stream->strands[number];
+    strand->reading = (Reading){.settings = settings,
+                                .source = &corpus_sources(stream->corpus, stream->options.split)->items[number],
+                                .vocabulary = stream->options.model_vocabulary,
+                                .shuffle = is_training(stream),
+                                .key = random_fold(key, number)};
+    RowsOptions options = {.corpus = stream->corpus,
+                           .split = stream->options.split,
+                           .number = number,
+                           .reading = strand->reading,
+                           .feed = stream->feed,
+                           .row_length = stream->objective.row_length,
+                           .sizes = window_sizes(stream),
+                           .reporter = stream->reporter};
+    strand->rows = rows_new(&options, cursor);
+    return true;
+}
+
+/* Bytes of text or ids that each source is always surveyed for. */
+static int64_t survey_budget(const Stream *stream)
+{
+    return max64(8 * MIB / stream->count, MIB / 2);
+}
+
+/* A run that is under way is never refused for a bad record here: it must get as far as saving where it stopped. */
+static bool survey_strands(Stream *stream, Error *err)
+{
+    bool strict = corpus_settings(stream->corpus)->data.on_error == ON_ERROR_STOP &&
+                  !corpus_is_continued(stream->corpus) && !stream->options.cursor;
+    int64_t checked = 0;
+    for (Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
+        const Source *source = strand->reading.source;
+        if (source->portion == PORTION_HELD_OUT)
+            continue;
+        int64_t size = data_files_size(&source->files);
+        bool check = strict && size <= CHECKED_SOURCE && checked + size <= CHECKED_IN_ALL;
+        checked += check ? size : 0;
+        Survey *survey = &strand->survey;
+        if (!survey_source(&strand->reading, check ? CHECKED_UNPACKED : survey_budget(stream), survey, err))
+            return false;
+        if (check && survey->first_bad.kind != ERROR_NONE) {
+            *err = survey->first_bad;
+            advise_on_bad_record(err);
+            return false;
+        }
+        if (!is_training(stream) && survey->complete && survey->documents == 0)
+            report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
+        report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete,
+                    stream->reporter);
+    }
+    return true;
+}
+
+/* The limits choose the micro-batches, so they must not depend on how far a survey happened to check. */
+static ExampleLimits limits_of_pairs(const Stream *stream)
+{
+    const Settings *settings = corpus_settings(stream->corpus);
+    ExampleLimits limits = {1, 1};
+    for (const Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
+        const Survey *survey = &strand->survey;
+        if (!survey->complete || survey->bytes > survey_budget(stream))
+            return (ExampleLimits){settings->data.max_seq_len, settings->data.max_target_len};
+        limits.source = max64(limits.source, survey->longest.source);
+        limits.target = max64(limits.target, survey->longest.target);
+    }
+    return limits;
+}
+
+static void warn_of_unknown(Stream *stream)
+{
+    for (int64_t s = 0; s < stream->count && is_training(stream) && !stream->warned_of_unknown; s++) {
+        RowsTally tally = rows_tally(stream->strands[s].rows);
+        if (tally.unknown <= HIGH_UNKNOWN_SHARE * tally.tokens)
+            continue;
+        stream->warned_of_unknown = true;
+        report_warning(stream->reporter,
+                       "%.1f%% of the tokens of %s are unknown to the vocabulary, so that text is lost; see it with "
+                       "pawl inspect, and choose another model or train a vocabulary with vocab.size=",
+                       100.0 * tally.unknown / tally.tokens, stream->strands[s].reading.source->name);
+    }
+}
+
+/* Fills the first windows. In a run that is under way, stream_next() will meet any fault again. */
+static bool begin(Stream *stream, Error *err)
+{
+    bool under_way = stream->options.cursor || corpus_is_continued(stream->corpus);
+    for (Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
+        Cursor cursor = rows_cursor(strand->rows);
+        Row row;
+        Error problem;
+        if (strand->reading.source->portion == PORTION_HELD_OUT || rows_peek(strand->rows, &row, &problem))
+            continue;
+        if (!under_way) {
+            *err = problem;
+            return false;
+        }
+        rows_move_to(strand->rows, cursor);
+    }
+    warn_of_unknown(stream);
+    return true;
+}
+
+Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err)
+{
+    AUTO(Stream) *stream = NEW(Stream);
+    *stream = (Stream){.corpus = corpus, .options = *options, .reporter = reporter};
+    stream->pairs = corpus_settings(corpus)->task == TASK_FT;
+    stream->count = corpus_sources(corpus, options->split)->count;
+    stream->strands = NEW_ARRAY(Strand, stream->count);
+    if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err))
+        return NULL;
+    stream->feed = feed_new(stream->count, options->tokenizer, options->threads, err);
+    if (!stream->feed)
+        return NULL;
+    for (int64_t s = 0; s < stream->count; s++)
+        if (!open_strand(stream, s, err))
+            return NULL;
+    if (!survey_strands(stream, err) || !begin(stream, err))
+        return NULL;
+    stream->limits = stream->pairs ? limits_of_pairs(stream) : stream->objective.limits;
+    stream->options.cursor = NULL;
+    return TAKE(stream);
+}
+
+void stream_close(Stream *stream)
+{
+    if (stream->feed)
+        feed_free(stream->feed);
+    for (int64_t s = 0; s < stream->count; s++)
+        if (stream->strands[s].rows)
+            rows_free(stream->strands[s].rows);
+    free(stream->strands);
+    free(stream);
+}
+
+ExampleLimits stream_limits(const Stream *stream)
+{
+    return stream->limits;
+}
+
+/* The source that is furthest behind its share, by (rows + 1/2) / share. Every stretch of examples then has the right
+ * proportions, and the row counts are all the state there is. */
+static Strand *strand_in_turn(Stream *stream)
+{
+    Strand *best = NULL;
+    __int128 best_due = 0;
+    for (Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
+        __int128 due = 2 * rows_cursor(strand->rows).rows + 1;
+        if (!strand->ended && (!best || due * best->reading.source->share < best_due * strand->reading.source->share)) {
+            best = strand;
+            best_due = due;
+        }
+    }
+    return best;
+}
+
+static void add_example(const Stream *stream, const Strand *strand, const Row *row, Batch *batch)
+{
+    if (stream->pairs) {
+        batch_add(batch, row->tokens, row->length, row->target, row->target_length);
+        return;
+    }
+    uint64_t key = random_fold(random_fold_name(strand->reading.key, "noise"), rows_cursor(strand->rows).rows);
+    stream->objective.add_example(&stream->objective, row->tokens, row->length, key, batch);
+}
+
+static bool fill_batch(Stream *stream, int64_t examples, Batch *batch, Error *err)
+{
+    bool keeps_epochs_apart = stream->pairs && stream->count == 1;
+    while (batch->examples < examples) {
+        Strand *strand = strand_in_turn(stream);
+        Row row = {0};
+        if (strand && !rows_peek(strand->rows, &row, err))
+            return false;
+        if (!strand || (row.opens_epoch && keeps_epochs_apart && batch->examples > 0))
+            break;
+        strand->ended = !row.tokens;
+        if (strand->ended)
+            continue;
+        if (max64(batch->source.count, batch->target.count) + stream->limits.source + stream->limits.target > INT32_MAX)
+            return refuse(err, "a batch of %" PRId64 " examples has over 2^31 tokens; lower optim.batch_size",
+                          examples);
+        add_example(stream, strand, &row, batch);
+        rows_advance(strand->rows);
+    }
+    return true;
+}
+
+bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
+{
+    for (int64_t s = 0; s < stream->count; s++)
+        stream->strands[s].before = rows_cursor(stream->strands[s].rows);
+    batch_clear(batch);
+    if (fill_batch(stream, examples, batch, err)) {
+        warn_of_unknown(stream);
+        return true;
+    }
+    batch_clear(batch);
+    for (int64_t s = 0; s < stream->count; s++) {
+        rows_move_to(stream->strands[s].rows, stream->strands[s].before);
+        stream->strands[s].ended = false;
+    }
+    return false;
+}
+
+void stream_rewind(Stream *stream)
+{
+    for (Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
+        Cursor at = rows_cursor(strand->rows);
+        if (at.rows > 0)
+            rows_move_to(strand->rows, (Cursor){.skipped = at.skipped});
+        strand->ended = false;
+    }
+}
+
+Json *stream_cursor(const Stream *stream)
+{
+    Json *cursor = json_new_object(), *sources = json_set(cursor, "sources", json_new_array());
+    for (int64_t s = 0; s < stream->count; s++) {
+        Cursor at = rows_cursor(stream->strands[s].rows);
+        json_push(sources, cursor_to_json(&at));
+    }
+    if (corpus_stop(stream->corpus))
+        json_set(cursor, "stopped_at", json_clone(corpus_stop(stream->corpus)));
+    return cursor;
+}
+
+int64_t stream_skipped(const Stream *stream)
+{
+    int64_t skipped = 0;
+    for (int64_t s = 0; s < stream->count; s++)
+        skipped += rows_cursor(stream->strands[s].rows).skipped;
+    return skipped;
+}
+
+double stream_estimate_examples(const Stream *stream)
+{
+    double examples = 0;
+    for (const Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
+        const Survey *survey = &strand->survey;
+        RowsTally tally = rows_tally(strand->rows);
+        double tokens_per_byte = tally.bytes > 0 ? (double)tally.tokens / tally.bytes : 0.25;
+        examples += survey->scale * (stream->pairs ? survey->documents
+                                                   : survey->bytes * tokens_per_byte / stream->objective.row_length);
+    }
+    return examples;
+}
+
+static bool count_strand(const Stream *stream, const Strand *strand, int64_t *examples, Error *err)
+{
+    if (stream->pairs && strand->survey.complete) {
+        *examples += strand->survey.documents;
+        return true;
+    }
+    AUTO_TALLY tally = {0};
+    if (!tally_source(&strand->reading, stream->options.tokenizer, stream->options.threads, &tally, stream->reporter,
+                      err))
+        return false;
+    int64_t length = stream->objective.row_length;
+    if (stream->pairs)
+        *examples += tally.documents;
+    else
+        *examples += tally.tokens / length + (!is_training(stream) && tally.tokens % length >= SHORTEST_ROW);
+    return true;
+}
+
+bool stream_count_examples(Stream *stream, int64_t *examples, Error *err)
+{
+    *examples = 0;
+    for (int64_t s = 0; s < stream->count; s++)
+        if (!count_strand(stream, &stream->strands[s], examples, err))
+            return false;
+    return true;
+}

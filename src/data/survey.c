@@ -1,0 +1,44 @@
+#include "data/survey.h"
+
+static void count_piece(Survey *survey, const Piece *piece)
+{
+    survey->documents += piece->first;
+    survey->bytes += piece->bytes;
+    const Pair *pair = piece->pair;
+    if (!pair)
+        return;
+    survey->longest.source = max64(survey->longest.source, pair->source.count);
+    survey->longest.target = max64(survey->longest.target, pair->target.count);
+    survey->cut_sources += pair->source_cut;
+    survey->cut_targets += pair->target_cut;
+}
+
+bool survey_source(const Reading *reading, int64_t budget, Survey *survey, Error *err)
+{
+    *survey = (Survey){.scale = 1};
+    AUTO(Documents) *documents = documents_open(reading, (Position){0});
+    int64_t unread = 0; /* of a document that the file has already given whole */
+    for (int64_t spent = 0; spent <= budget;) {
+        Piece piece = {0};
+        Error problem;
+        Found found = documents_next(documents, &piece, &problem);
+        if (found == FOUND_FAILURE) {
+            *err = problem;
+            return false;
+        }
+        if (found == FOUND_END) {
+            survey->complete = true;
+            return true;
+        }
+        if (found == FOUND_PIECE)
+            count_piece(survey, &piece);
+        if (found == FOUND_BAD && survey->first_bad.kind == ERROR_NONE)
+            survey->first_bad = problem;
+        spent += found == FOUND_BAD ? 64 : piece.bytes;
+        unread = piece.remaining;
+    }
+    double share = documents_share_read(documents);
+    if (share > 0 && survey->bytes > 0)
+        survey->scale = (survey->bytes + unread) / (share * survey->bytes);
+    return true;
+}

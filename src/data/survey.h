@@ -1,0 +1,16 @@
+/* What the beginning of a source says about the whole, without tokenising it. */
+#pragma once
+
+#include "data/documents.h"
+
+typedef struct {
+    bool complete; /* the source ended within the budget */
+    int64_t documents, bytes;
+    double scale; /* from those figures to the whole source; 1 if complete */
+    ExampleLimits longest;
+    int64_t cut_sources, cut_targets;
+    Error first_bad; /* ERROR_NONE if every record was sound */
+} Survey;
+
+/* Reads `budget` bytes of text or ids, passing over bad records. Only `scale` depends on the files' format. */
+bool survey_source(const Reading *reading, int64_t budget, Survey *survey, Error *err);
