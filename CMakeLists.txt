@@ -34,7 +34,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive libcurl sentencepiece libpcre2-8 libutf8proc)
+  json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive libcurl nettle sentencepiece libpcre2-8 libutf8proc)
 find_library(CSV_LIBRARY csv REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.cc)

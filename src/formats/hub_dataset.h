@@ -11,13 +11,14 @@ typedef struct {
     int64_t size;  /* as stored */
     char hash[65]; /* of the contents, in hex: SHA-256, or git's SHA-1 for a small file */
 } HubFile;
+typedef ARRAY(HubFile) HubFiles;
 
 typedef struct {
-    char *id;             /* "allenai/c4" */
-    char commit[41];      /* store this, and give it back on resuming */
-    char *folder;         /* the part of the paths that was spelt out: "en", or "" */
-    bool by_folder;       /* the pattern named a folder, and not files */
-    ARRAY(HubFile) files; /* sorted by path, by bytes; never empty */
+    char *id;        /* "allenai/c4" */
+    char commit[41]; /* store this, and give it back on resuming */
+    char *folder;    /* the part of the paths that was spelt out: "en", or "" */
+    bool by_folder;  /* the pattern named a folder, and not files */
+    HubFiles files;  /* sorted by path, by bytes; never empty */
 } HubDataset;
 
 /* Whether `path` starts with "hf://". */
