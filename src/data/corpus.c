@@ -20,6 +20,7 @@ struct Corpus {
     const Settings *settings;
     Sources
         sources[2]; /* by split; held-out portions of training sources come last, and are not part of the identity */
+    HubSets hub;
     bool continued;
     Json *stop;
 };
@@ -69,7 +70,7 @@ static bool find_valid(Corpus *corpus, Error *err)
     bool mixture = any_weight(&entries);
     for (int64_t i = 0; i < entries.count; i++) {
         AUTO_LISTING listing = {0};
-        if (!listing_find(entries.items[i].path, &listing, err))
+        if (!listing_find(entries.items[i].path, &corpus->hub, &listing, err))
             return false;
         NameKind kind = listing.files[NAMED_VALIDATION].count ? NAMED_VALIDATION
                         : listing.files[NAMED_TEST].count     ? NAMED_TEST
@@ -86,8 +87,9 @@ static bool is_among(const DataFile *file, const Sources *sources)
         for (int64_t i = 0; i < sources->items[s].files.count; i++) {
             const DataFile *other = &sources->items[s].files.items[i];
             struct stat a, b;
-            if (other->size == file->size && stat(file->path, &a) == 0 && stat(other->path, &b) == 0 &&
-                a.st_dev == b.st_dev && a.st_ino == b.st_ino)
+            if (other->size == file->size &&
+                (equal(other->path, file->path) || (stat(file->path, &a) == 0 && stat(other->path, &b) == 0 &&
+                                                    a.st_dev == b.st_dev && a.st_ino == b.st_ino)))
                 return true;
         }
     return false;
@@ -160,7 +162,7 @@ static bool find_train(Corpus *corpus, Sources *validation, Reporter *reporter, 
         const DataEntry *entry = &entries.items[i];
         AUTO_LISTING listing = {0};
         AUTO_DATA_FILES chosen = {0};
-        if (!listing_find(entry->path, &listing, err) ||
+        if (!listing_find(entry->path, &corpus->hub, &listing, err) ||
             !choose_training_files(corpus, entry->path, &listing, &chosen, reporter, err))
             return false;
         if (tempered && entries.count == 1 && listing.root_length > 0) {
@@ -249,11 +251,12 @@ static bool identify(Corpus *corpus, const Json *stored, const Json *cursor, Rep
 }
 
 /* The size is exact for a small source. For a large one it is an estimate, which the identity then pins. */
-static bool measure(const Corpus *corpus, Source *source, Error *err)
+static bool measure(const Corpus *corpus, Source *source, Reporter *reporter, Error *err)
 {
-    Reading reading = {.settings = corpus->settings, .source = source, .vocabulary = INT32_MAX};
+    Reading reading = {.settings = corpus->settings, .source = source, .vocabulary = INT32_MAX, .reporter = reporter};
     Survey survey;
-    if (!survey_source(&reading, max64(64 * MIB / corpus->sources[SPLIT_TRAIN].count, 2 * MIB), &survey, err))
+    if (!survey_source(&reading, (Position){0}, max64(64 * MIB / corpus->sources[SPLIT_TRAIN].count, 2 * MIB), &survey,
+                       err))
         return false;
     source->size = max64(1, survey.scale * (corpus->settings->task == TASK_FT ? survey.documents : survey.bytes));
     return true;
@@ -292,7 +295,7 @@ static bool mix(Corpus *corpus, Reporter *reporter, Error *err)
     double temperature = train->count > 1 ? corpus->settings->data.temperature : 0;
     for (int64_t s = 0; s < train->count; s++) {
         Source *source = &train->items[s];
-        if (temperature > 0 && source->size <= 0 && !measure(corpus, source, err))
+        if (temperature > 0 && source->size <= 0 && !measure(corpus, source, reporter, err))
             return false;
         if (source->portion == PORTION_KEPT) {
             Source *held_out = add_source(valid, source->name, source->weight);
@@ -323,6 +326,7 @@ Corpus *corpus_open(const Settings *settings, const Json *stored, const Json *cu
     AUTO(Corpus) *corpus = NEW(Corpus);
     corpus->settings = settings;
     corpus->continued = stored != NULL;
+    corpus->hub = (HubSets){.commits = json_clone(json_get(stored, "hub")), .reporter = reporter};
     bool only_valid = settings->data.valid && !is_none(settings->data.valid);
     if ((!only_valid && !corpus_has_training_data(corpus, err)) || !find_sources(corpus, reporter, err) ||
         !identify(corpus, stored, cursor, reporter, err) || !mix(corpus, reporter, err))
@@ -334,6 +338,7 @@ void corpus_close(Corpus *corpus)
 {
     sources_free(&corpus->sources[SPLIT_TRAIN]);
     sources_free(&corpus->sources[SPLIT_VALID]);
+    hub_sets_free(&corpus->hub);
     json_free(corpus->stop);
     free(corpus);
 }
@@ -348,6 +353,8 @@ Json *corpus_identity(const Corpus *corpus)
             if (sources->items[s].portion != PORTION_HELD_OUT)
                 json_push(list, identity_of(&sources->items[s]));
     }
+    if (corpus->hub.commits)
+        json_set(identity, "hub", json_clone(corpus->hub.commits));
     return identity;
 }
 

@@ -11,10 +11,11 @@ static bool has_text(const Corpus *corpus, Error *err)
     return corpus_has_training_data(corpus, err);
 }
 
-static Documents *open_source(const Corpus *corpus, int64_t index)
+static Documents *open_source(const Corpus *corpus, int64_t index, Reporter *reporter)
 {
     Reading reading = {.settings = corpus_settings(corpus),
-                       .source = &corpus_sources(corpus, SPLIT_TRAIN)->items[index]};
+                       .source = &corpus_sources(corpus, SPLIT_TRAIN)->items[index],
+                       .reporter = reporter};
     return documents_open(&reading, (Position){0});
 }
 
@@ -92,7 +93,7 @@ bool corpus_sample(Corpus *corpus, Strings *documents, Reporter *reporter, Error
     int64_t count = corpus_sources(corpus, SPLIT_TRAIN)->count;
     AUTO_FREE Giver *givers = NEW_ARRAY(Giver, count);
     for (int64_t s = 0; s < count; s++)
-        givers[s].documents = open_source(corpus, s);
+        givers[s].documents = open_source(corpus, s, reporter);
     bool filled = fill_sample(corpus, givers, count, documents, reporter, err);
     for (int64_t s = 0; s < count; s++)
         if (givers[s].documents)
@@ -106,7 +107,7 @@ bool corpus_visit(Corpus *corpus, DocumentVisitor *visit, void *context, Reporte
         return false;
     int64_t skipped = 0;
     for (int64_t s = 0; s < corpus_sources(corpus, SPLIT_TRAIN)->count; s++) {
-        AUTO(Documents) *documents = open_source(corpus, s);
+        AUTO(Documents) *documents = open_source(corpus, s, reporter);
         Piece piece;
         do {
             if (!next_text(corpus, documents, &piece, &skipped, err) ||

@@ -1,5 +1,6 @@
 #include "data/documents.h"
 
+#include <math.h>
 #include <unistd.h>
 
 #include "data/shuffle.h"
@@ -15,7 +16,10 @@ struct Documents {
     RecordReader *records; /* NULL between files */
     Record record;         /* has text while pieces of it remain */
     Pair pair;
-    int64_t stored_read; /* bytes of the files that are done */
+    int64_t stored_read, stored_size; /* bytes of the files that are done, and of all */
+
+    ShardCache *cache; /* if any file is on the hub */
+    bool acquired, fetched_ahead;
 };
 
 static void order_files(Documents *documents)
@@ -34,16 +38,10 @@ Documents *documents_open(const Reading *reading, Position start)
     *documents = (Documents){.reading = *reading, .at = start, .order = NEW_ARRAY(int64_t, count)};
     order_files(documents);
     documents->file = documents->order[min64(start.file, count - 1)];
+    documents->stored_size = data_files_size(&reading->source->files);
+    if (data_files_are_remote(&reading->source->files))
+        documents->cache = shard_cache_new(fmin(reading->settings->data.cache_gb, 1e9) * 1e9);
     return documents;
-}
-
-void documents_close(Documents *documents)
-{
-    if (documents->records)
-        records_close(documents->records);
-    pair_free(&documents->pair);
-    free(documents->order);
-    free(documents);
 }
 
 static const DataFile *current_file(const Documents *documents)
@@ -51,13 +49,62 @@ static const DataFile *current_file(const Documents *documents)
     return &documents->reading.source->files.items[documents->file];
 }
 
-static bool open_file(Documents *documents, Error *err)
+static void close_file(Documents *documents)
+{
+    if (documents->records)
+        records_close(TAKE(documents->records));
+    if (documents->acquired)
+        shard_release(documents->cache, current_file(documents)->dataset, current_file(documents)->shard);
+    documents->acquired = documents->fetched_ahead = false;
+}
+
+void documents_interrupt(Documents *documents)
+{
+    if (documents->cache)
+        shard_cache_cancel(documents->cache);
+}
+
+void documents_close(Documents *documents)
+{
+    close_file(documents);
+    if (documents->cache)
+        shard_cache_free(documents->cache);
+    pair_free(&documents->pair);
+    free(documents->order);
+    free(documents);
+}
+
+/* A file that cannot be had is no bad record: skipping it would make the order unrepeatable. */
+static const char *obtain_file(Documents *documents, Error *err)
 {
     documents->file = documents->order[documents->at.file];
-    const char *path = current_file(documents)->path;
-    /* A file that has gone away is no bad record: skipping it would make the order unrepeatable. */
-    if (access(path, R_OK) != 0)
-        return failure_errno(err, "cannot open %s", path);
+    const DataFile *file = current_file(documents);
+    if (file->dataset) {
+        const char *path =
+            shard_acquire(documents->cache, file->dataset, file->shard, documents->reading.reporter, err);
+        documents->acquired = path != NULL;
+        return path;
+    }
+    if (access(file->path, R_OK) == 0)
+        return file->path;
+    failure_errno(err, "cannot open %s", file->path);
+    return NULL;
+}
+
+/* Not from the very start of a file, where a glance at the corpus ends and the next file may not be drawn yet. */
+static void fetch_ahead(Documents *documents)
+{
+    const DataFiles *files = &documents->reading.source->files;
+    if (!documents->cache || documents->fetched_ahead || records_share_read(documents->records) < 0.25)
+        return;
+    documents->fetched_ahead = true;
+    const DataFile *next = &files->items[documents->order[(documents->at.file + 1) % files->count]];
+    if (next->dataset)
+        shard_prefetch(documents->cache, next->dataset, next->shard);
+}
+
+static bool open_file(Documents *documents, const char *path, Error *err)
+{
     const Settings *settings = documents->reading.settings;
     RecordOptions options = {.documents = settings->data.documents,
                              .text_column = settings->data.text_column,
@@ -70,16 +117,11 @@ static bool open_file(Documents *documents, Error *err)
 static void leave_file(Documents *documents)
 {
     Position *at = &documents->at;
-    if (documents->records)
-        records_close(TAKE(documents->records));
+    close_file(documents);
     documents->stored_read += current_file(documents)->size;
     at->file++;
     at->place = (RecordPlace){0};
     at->byte = 0;
-    if (at->in_order == 0 && at->documents >= HELD_OUT_AMONG) {
-        at->in_order = at->file;
-        order_files(documents);
-    }
 }
 
 static bool epoch_is_over(const Documents *documents)
@@ -91,8 +133,7 @@ static bool epoch_is_over(const Documents *documents)
 
 static Found end_epoch(Documents *documents)
 {
-    if (documents->records)
-        records_close(TAKE(documents->records));
+    close_file(documents);
     documents->at = (Position){.epoch = documents->at.epoch + 1};
     documents->stored_read = 0;
     order_files(documents);
@@ -104,6 +145,16 @@ static void pass_record(Documents *documents)
     documents->record = (Record){0};
     documents->at.place = records_place(documents->records);
     documents->at.byte = 0;
+}
+
+static void pass_document(Documents *documents)
+{
+    pass_record(documents);
+    if (++documents->at.documents == HELD_OUT_AMONG) {
+        documents->at.in_order = documents->at.file + 1;
+        order_files(documents);
+    }
+    fetch_ahead(documents);
 }
 
 static Found bad_record(Documents *documents, bool ends_file, Error *err)
@@ -143,10 +194,8 @@ static Found next_piece(Documents *documents, Piece *piece)
     int64_t length = piece_length(text, left);
     *piece = (Piece){.text = text, .length = length, .remaining = left - length, .first = start == 0, .bytes = length};
     at->byte += length;
-    if (piece->remaining == 0) {
-        at->documents++;
-        pass_record(documents);
-    }
+    if (piece->remaining == 0)
+        pass_document(documents);
     return FOUND_PIECE;
 }
 
@@ -158,8 +207,7 @@ static Found take_text(Documents *documents, Piece *piece)
     if (portion == PORTION_ALL || held_out == (portion == PORTION_HELD_OUT))
         return next_piece(documents, piece);
     *piece = (Piece){.bytes = documents->record.length};
-    documents->at.documents++;
-    pass_record(documents);
+    pass_document(documents);
     return FOUND_OTHER;
 }
 
@@ -181,10 +229,9 @@ static Found take_pair(Documents *documents, Piece *piece, Error *err)
         return bad_record(documents, false, err);
     }
     *piece = (Piece){.pair = pair, .first = true, .bytes = (pair->source.count + pair->target.count) * sizeof(int32_t)};
-    at->documents++;
     at->cut_sources += pair->source_cut;
     at->cut_targets += pair->target_cut;
-    pass_record(documents);
+    pass_document(documents);
     return FOUND_PIECE;
 }
 
@@ -193,8 +240,13 @@ Found documents_next(Documents *documents, Piece *piece, Error *err)
     if (documents->record.text)
         return next_piece(documents, piece);
     while (!epoch_is_over(documents)) {
-        if (!documents->records && !open_file(documents, err))
-            return bad_record(documents, true, err);
+        if (!documents->records) {
+            const char *path = obtain_file(documents, err);
+            if (!path)
+                return FOUND_FAILURE;
+            if (!open_file(documents, path, err))
+                return bad_record(documents, true, err);
+        }
         Record record = {0};
         RecordStatus status = records_next(documents->records, &record, err);
         if (status == RECORD_OK) {
@@ -222,7 +274,7 @@ int64_t documents_file(const Documents *documents)
 double documents_share_read(const Documents *documents)
 {
     double partly = documents->records ? records_share_read(documents->records) * current_file(documents)->size : 0;
-    return (documents->stored_read + partly) / max64(data_files_size(&documents->reading.source->files), 1);
+    return (documents->stored_read + partly) / max64(documents->stored_size, 1);
 }
 
 void advise_on_bad_record(Error *err)

@@ -17,6 +17,7 @@ typedef struct {
     int64_t vocabulary; /* a pair's ids must be below it */
     bool shuffle;       /* whether later files are reordered, and by which key */
     uint64_t key;
+    Reporter *reporter; /* for downloads */
 } Reading;
 
 /* A place between two pieces; {0} is the beginning. The counts are of this epoch. */
@@ -55,6 +56,9 @@ DEFINE_AUTO(Documents, documents_close)
 
 Found documents_next(Documents *documents, Piece *piece, Error *err);
 Position documents_position(const Documents *documents);
+
+/* Makes a download fail soon, so that the thread which waits for it in documents_next() can be stopped. */
+void documents_interrupt(Documents *documents);
 
 /* The index in the source of the file that was read last, or is about to be. */
 int64_t documents_file(const Documents *documents);

@@ -228,6 +228,13 @@ static Chunk *dequeue(Lane *lane)
     return job->chunk;
 }
 
+static void stop_lane(Lane *lane)
+{
+    lane->ended = true;
+    if (lane->documents)
+        documents_interrupt(lane->documents);
+}
+
 static void empty_lane(Lane *lane)
 {
     while (lane->first)
@@ -240,6 +247,8 @@ void feed_free(Feed *feed)
 {
     pthread_mutex_lock(&feed->lock);
     feed->closing = true;
+    for (int64_t i = 0; i < feed->lane_count; i++)
+        stop_lane(&feed->lanes[i]);
     pthread_cond_broadcast(&feed->work);
     pthread_mutex_unlock(&feed->lock);
     for (int64_t i = 0; i < feed->threads.count; i++)
@@ -257,12 +266,14 @@ void feed_free(Feed *feed)
 void feed_start(Feed *feed, int64_t number, const Reading *reading, Position start, bool for_ever)
 {
     Lane *lane = &feed->lanes[number];
+    Reading silent = *reading; /* a Reporter belongs to its own thread */
+    silent.reporter = NULL;
     pthread_mutex_lock(&feed->lock);
-    lane->ended = true;
+    stop_lane(lane);
     while (lane->workers > 0)
         pthread_cond_wait(&feed->progress, &feed->lock);
     empty_lane(lane);
-    *lane = (Lane){.documents = documents_open(reading, start), .for_ever = for_ever, .allowed = lane->allowed};
+    *lane = (Lane){.documents = documents_open(&silent, start), .for_ever = for_ever, .allowed = lane->allowed};
     pthread_cond_signal(&feed->work);
     pthread_mutex_unlock(&feed->lock);
 }

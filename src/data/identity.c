@@ -31,7 +31,7 @@ bool identity_take(Source *source, Error *err)
     int64_t end = end_length(source->files.count);
     AUTO_FREE char *bytes = NEW_ARRAY(char, 2 * end);
     for (int64_t i = 0; i < source->files.count; i++)
-        if (!hash_ends(&source->files.items[i], end, bytes, err))
+        if (!source->files.items[i].dataset && !hash_ends(&source->files.items[i], end, bytes, err))
             return false;
     return true;
 }

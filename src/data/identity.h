@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "data/source.h"
 
-/* Fills in the files' hashes. */
+/* Fills in the hashes of local files; the hub gives those of its own. */
 bool identity_take(Source *source, Error *err);
 
 Json *identity_of(const Source *source);

@@ -4,11 +4,13 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "data/records.h"
 
 #define WILDCARDS "*?["
+#define KNOWN_FORMATS "text, JSON, CSV, TSV or Parquet"
 
 void listing_free(Listing *listing)
 {
@@ -140,9 +142,7 @@ static bool find_in_folder(const char *folder, Listing *listing, Error *err)
     if (!search(folder, "", NULL, &found, err))
         return false;
     if (found.count == 0)
-        return refuse(err,
-                      "the folder %s holds no text, JSON, CSV, TSV or Parquet file; name files with other suffixes by "
-                      "a glob",
+        return refuse(err, "the folder %s holds no " KNOWN_FORMATS " file; name files with other suffixes by a glob",
                       folder);
     listing->is_folder = true;
     listing->root_length = strlen(folder) + !ends_with(folder, "/");
@@ -166,8 +166,65 @@ static bool find_by_glob(const char *glob, Listing *listing, Error *err)
     return true;
 }
 
-bool listing_find(const char *path, Listing *listing, Error *err)
+void hub_sets_free(HubSets *hub)
 {
+    for (int64_t i = 0; i < hub->open.count; i++)
+        hub_dataset_close(hub->open.items[i]);
+    free(hub->open.items);
+    json_free(hub->commits);
+}
+
+/* "allenai/c4", with the revision if the address names one. */
+static char *repository_of(const char *url)
+{
+    static const char scheme[] = "hf://datasets/";
+    const char *owner = starts_with(url, scheme) ? url + strlen(scheme) : url;
+    const char *name = owner + strcspn(owner, "/");
+    name += *name == '/';
+    return string_format("%.*s", (int)(name + strcspn(name, "/") - owner), owner);
+}
+
+static const HubDataset *open_pinned(const char *url, HubSets *hub, Error *err)
+{
+    AUTO_FREE char *repository = repository_of(url);
+    const char *commit = json_as_string(json_get(hub->commits, repository), NULL);
+    HubDataset *dataset = hub_dataset_open(url, commit, hub->reporter, err);
+    if (!dataset)
+        return NULL;
+    ARRAY_PUSH(&hub->open, dataset);
+    hub->commits = hub->commits ? hub->commits : json_new_object();
+    json_set(hub->commits, repository, json_new_string(dataset->commit));
+    return dataset;
+}
+
+static bool find_on_hub(const char *url, HubSets *hub, Listing *listing, Error *err)
+{
+    const HubDataset *dataset = open_pinned(url, hub, err);
+    if (!dataset)
+        return false;
+    AUTO_FREE char *root = string_format("hf://datasets/%s/", dataset->id);
+    AUTO_DATA_FILES found = {0};
+    for (int64_t i = 0; i < dataset->files.count; i++) {
+        const HubFile *file = &dataset->files.items[i];
+        AUTO_FREE char *path = path_join(root, file->path);
+        const char *name = strrchr(path, '/') + 1;
+        if (strstr(path, "/.") || is_paperwork(name) || (dataset->by_folder && !records_known_suffix(name)))
+            continue;
+        uint64_t hash = checksum_of(file->hash, strlen(file->hash));
+        data_files_add(&found, &(DataFile){path, file->size, hash, .dataset = dataset, .shard = i});
+    }
+    if (found.count == 0)
+        return refuse(err, "%s holds no " KNOWN_FORMATS " file", url);
+    listing->is_folder = dataset->by_folder;
+    listing->root_length = strlen(root) + strlen(dataset->folder) + (*dataset->folder != '\0');
+    sort_into(listing, &found);
+    return true;
+}
+
+bool listing_find(const char *path, HubSets *hub, Listing *listing, Error *err)
+{
+    if (hub_is_url(path))
+        return find_on_hub(path, hub, listing, err);
     struct stat status;
     if (stat(path, &status) != 0)
         return strpbrk(path, WILDCARDS) ? find_by_glob(path, listing, err) : refuse_errno(err, "cannot open %s", path);

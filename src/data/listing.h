@@ -1,6 +1,7 @@
-/* The data files that one file name, folder or glob stands for, in the order of their paths' bytes. */
+/* The data files that one file name, folder, glob or hf:// address stands for, in the order of their paths' bytes. */
 #pragma once
 
+#include "base/json.h"
 #include "data/source.h"
 
 /* What a file's name, or that of a folder on the way to it, says it is for. */
@@ -15,5 +16,15 @@ typedef struct {
 void listing_free(Listing *listing);
 #define AUTO_LISTING __attribute__((cleanup(listing_free))) Listing
 
+/* The hub data sets that listed files point into. */
+typedef struct {
+    ARRAY(HubDataset *) open;
+    Json *commits; /* {"allenai/c4": commit}: each is pinned when first listed. NULL while there are none */
+    Reporter *reporter;
+} HubSets;
+
+void hub_sets_free(HubSets *hub);
+#define AUTO_HUB_SETS __attribute__((cleanup(hub_sets_free))) HubSets
+
 /* Refuses a path that stands for no file at all. */
-bool listing_find(const char *path, Listing *listing, Error *err);
+bool listing_find(const char *path, HubSets *hub, Listing *listing, Error *err);

@@ -29,6 +29,14 @@ int64_t data_files_size(const DataFiles *files)
     return size;
 }
 
+bool data_files_are_remote(const DataFiles *files)
+{
+    for (int64_t i = 0; i < files->count; i++)
+        if (files->items[i].dataset)
+            return true;
+    return false;
+}
+
 void sources_free(Sources *sources)
 {
     for (int64_t i = 0; i < sources->count; i++) {

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "base/report.h"
+#include "formats/hub_dataset.h"
 
 enum { MAX_SOURCES = 256 };
 
@@ -12,6 +12,9 @@ typedef struct {
     int64_t size;
     uint64_t hash; /* of its two ends */
     bool repaired; /* edited since the cursor was saved, so that offsets into it are stale */
+
+    const HubDataset *dataset; /* NULL for a local file */
+    int64_t shard;             /* its number there */
 } DataFile;
 typedef ARRAY(DataFile) DataFiles;
 
@@ -37,6 +40,7 @@ void data_files_free(DataFiles *files);
 void data_files_add(DataFiles *files, const DataFile *file);
 void data_files_add_all(DataFiles *files, const DataFiles *more);
 int64_t data_files_size(const DataFiles *files);
+bool data_files_are_remote(const DataFiles *files);
 
 void sources_free(Sources *sources);
 #define AUTO_SOURCES __attribute__((cleanup(sources_free))) Sources

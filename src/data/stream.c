@@ -87,7 +87,8 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                                 .source = &corpus_sources(stream->corpus, stream->options.split)->items[number],
                                 .vocabulary = stream->options.model_vocabulary,
                                 .shuffle = is_training(stream),
-                                .key = random_fold(key, number)};
+                                .key = random_fold(key, number),
+                                .reporter = stream->reporter};
     RowsOptions options = {.corpus = stream->corpus,
                            .split = stream->options.split,
                            .number = number,
@@ -106,6 +107,15 @@ static int64_t survey_budget(const Stream *stream)
     return max64(8 * MIB / stream->count, MIB / 2);
 }
 
+/* Text is surveyed only for estimates, so the file at the cursor will do, and no other need be downloaded. */
+static Position survey_start(const Stream *stream, const Strand *strand)
+{
+    Position at = rows_cursor(strand->rows).start;
+    if (stream->pairs || !data_files_are_remote(&strand->reading.source->files))
+        return (Position){0};
+    return (Position){.epoch = at.epoch, .file = at.file, .in_order = at.in_order, .documents = at.documents};
+}
+
 /* A run that is under way is never refused for a bad record here: it must get as far as saving where it stopped. */
 static bool survey_strands(Stream *stream, Error *err)
 {
@@ -117,10 +127,12 @@ static bool survey_strands(Stream *stream, Error *err)
         if (source->portion == PORTION_HELD_OUT)
             continue;
         int64_t size = data_files_size(&source->files);
-        bool check = strict && size <= CHECKED_SOURCE && checked + size <= CHECKED_IN_ALL;
+        bool check = strict && !data_files_are_remote(&source->files) && size <= CHECKED_SOURCE &&
+                     checked + size <= CHECKED_IN_ALL;
         checked += check ? size : 0;
         Survey *survey = &strand->survey;
-        if (!survey_source(&strand->reading, check ? CHECKED_UNPACKED : survey_budget(stream), survey, err))
+        if (!survey_source(&strand->reading, survey_start(stream, strand),
+                           check ? CHECKED_UNPACKED : survey_budget(stream), survey, err))
             return false;
         if (check && survey->first_bad.kind != ERROR_NONE) {
             *err = survey->first_bad;

@@ -13,11 +13,12 @@ static void count_piece(Survey *survey, const Piece *piece)
     survey->cut_targets += pair->target_cut;
 }
 
-bool survey_source(const Reading *reading, int64_t budget, Survey *survey, Error *err)
+bool survey_source(const Reading *reading, Position start, int64_t budget, Survey *survey, Error *err)
 {
     *survey = (Survey){.scale = 1};
-    AUTO(Documents) *documents = documents_open(reading, (Position){0});
+    AUTO(Documents) *documents = documents_open(reading, start);
     int64_t unread = 0; /* of a document that the file has already given whole */
+    double share = 0;
     for (int64_t spent = 0; spent <= budget;) {
         Piece piece = {0};
         Error problem;
@@ -27,8 +28,8 @@ bool survey_source(const Reading *reading, int64_t budget, Survey *survey, Error
             return false;
         }
         if (found == FOUND_END) {
-            survey->complete = true;
-            return true;
+            survey->complete = start.file == 0;
+            break;
         }
         if (found == FOUND_PIECE)
             count_piece(survey, &piece);
@@ -36,9 +37,9 @@ bool survey_source(const Reading *reading, int64_t budget, Survey *survey, Error
             survey->first_bad = problem;
         spent += found == FOUND_BAD ? 64 : piece.bytes;
         unread = piece.remaining;
+        share = documents_share_read(documents);
     }
-    double share = documents_share_read(documents);
-    if (share > 0 && survey->bytes > 0)
+    if (!survey->complete && share > 0 && survey->bytes > 0)
         survey->scale = (survey->bytes + unread) / (share * survey->bytes);
     return true;
 }

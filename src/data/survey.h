@@ -4,7 +4,7 @@
 #include "data/documents.h"
 
 typedef struct {
-    bool complete; /* the source ended within the budget */
+    bool complete; /* it covers the whole source */
     int64_t documents, bytes;
     double scale; /* from those figures to the whole source; 1 if complete */
     ExampleLimits longest;
@@ -12,5 +12,6 @@ typedef struct {
     Error first_bad; /* ERROR_NONE if every record was sound */
 } Survey;
 
-/* Reads `budget` bytes of text or ids, passing over bad records. Only `scale` depends on the files' format. */
-bool survey_source(const Reading *reading, int64_t budget, Survey *survey, Error *err);
+/* Reads `budget` bytes of text or ids from the `start` of a file, passing over bad records. Only `scale` depends on the
+ * files' format. */
+bool survey_source(const Reading *reading, Position start, int64_t budget, Survey *survey, Error *err);
