@@ -26,13 +26,18 @@ typedef struct {
 } Vocabulary;
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
 
+/* How the vocabulary spells a token: `*length` bytes of UTF-8. */
+const char *tokenizer_piece(const Tokenizer *tokenizer, int32_t id, int64_t *length);
+
+enum { TOKENIZER_MAX_TEXT = GIB };
+
 typedef enum {
     ENCODE_CORPUS, /* text that spells </s> or <extra_id_0> is ordinary text */
     ENCODE_PROMPT, /* it is the special token */
 } EncodeMode;
 
-/* Appends the ids of valid UTF-8 text as transformers would feed them to the model: the end token included, and
- * `begin` if there is one. */
+/* Appends the ids of UTF-8 text as transformers would feed them to the model: the end token included, and `begin` if
+ * there is one. Where transformers adds no end token (GPT-2), a corpus's text still gets it, and a prompt does not. */
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, Ids *ids,
                       Error *err);
 

@@ -1,0 +1,16 @@
+/* Between a blueprint, the tokenizer built from it, and its files. For this folder's use. */
+#pragma once
+
+#include "text/blueprint.h"
+#include "text/tokenizer.h"
+
+/* Takes the blueprint, even on failure. */
+Tokenizer *tokenizer_build(Blueprint *plan, Error *err);
+const Blueprint *tokenizer_blueprint(const Tokenizer *tokenizer);
+
+typedef struct {
+    TokenizerFile items[4];
+    int count;
+} TokenizerFiles;
+
+void blueprint_write_files(const Blueprint *plan, TokenizerFiles *files);

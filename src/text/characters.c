@@ -1,0 +1,83 @@
+#include "text/characters.h"
+
+#include <utf8proc.h>
+
+static bool is_continuation(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+int32_t character_next(Span text, int64_t *at)
+{
+    int32_t character = (uint8_t)text.bytes[*at];
+    int64_t size =
+        character < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)text.bytes + *at, text.length - *at, &character);
+    *at += max64(size, 1);
+    return size > 0 ? character : NOT_A_CHARACTER;
+}
+
+int32_t character_before(Span text, int64_t *at)
+{
+    do
+        --*at;
+    while (*at > 0 && is_continuation(text.bytes[*at]));
+    int64_t start = *at;
+    return character_next(text, &start);
+}
+
+void character_append(Buffer *text, int32_t character)
+{
+    uint8_t bytes[4];
+    buffer_append(text, bytes, utf8proc_encode_char(character, bytes));
+}
+
+bool characters_valid(Span text)
+{
+    for (int64_t at = 0; at < text.length;)
+        if (character_next(text, &at) == NOT_A_CHARACTER)
+            return false;
+    return true;
+}
+
+bool character_is_space(int32_t character)
+{
+    if (character <= 0x85)
+        return character == ' ' || (character >= '\t' && character <= '\r') || character == 0x85;
+    utf8proc_category_t category = utf8proc_category(character);
+    return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+bool character_is_word(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    bool letter_mark_or_digit = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL;
+    bool joiner = character == 0x200c || character == 0x200d;
+    return letter_mark_or_digit || joiner || category == UTF8PROC_CATEGORY_PC;
+}
+
+int64_t spaces_after(Span text, int64_t at)
+{
+    for (int64_t next = at; next < text.length && character_is_space(character_next(text, &next));)
+        at = next;
+    return at;
+}
+
+int64_t spaces_before(Span text, int64_t at)
+{
+    for (int64_t previous = at; previous > 0 && character_is_space(character_before(text, &previous));)
+        at = previous;
+    return at;
+}
+
+void append_as_text(Buffer *text, Span bytes)
+{
+    buffer_append(text, "", 0);
+    for (int64_t at = 0; at < bytes.length;) {
+        uint8_t lead = bytes.bytes[at];
+        int32_t character = character_next(bytes, &at);
+        int allowed = character != NOT_A_CHARACTER || lead > 0xf4 ? 0 : (lead >= 0xe0) + (lead >= 0xf0);
+        while (allowed-- > 0 && at < bytes.length && is_continuation(bytes.bytes[at]))
+            at++;
+        character_append(text, character == NOT_A_CHARACTER ? 0xfffd : character);
+    }
+}

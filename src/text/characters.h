@@ -1,0 +1,52 @@
+/* Stretches of UTF-8, and the classes of characters that tokenizers care about. */
+#pragma once
+
+#include <string.h>
+
+#include "base/memory.h"
+
+typedef struct {
+    const char *bytes;
+    int64_t length;
+} Span;
+
+static inline Span span_of(const char *text)
+{
+    return (Span){text, (int64_t)strlen(text)};
+}
+
+static inline Span span_of_buffer(const Buffer *buffer)
+{
+    return (Span){buffer->items, buffer->count};
+}
+
+static inline Span span_part(Span text, int64_t start, int64_t end)
+{
+    return (Span){text.bytes + start, end - start};
+}
+
+static inline bool span_has_at(Span text, int64_t at, const char *word)
+{
+    size_t length = strlen(word);
+    return at + (int64_t)length <= text.length && memcmp(text.bytes + at, word, length) == 0;
+}
+
+enum { CODE_POINTS = 0x110000, NOT_A_CHARACTER = -1 };
+
+/* The code point at `*at`, which then moves past it. Where the bytes are not UTF-8, it moves past one. */
+int32_t character_next(Span text, int64_t *at);
+/* The code point that ends at `*at`, which then moves to its start. */
+int32_t character_before(Span text, int64_t *at);
+void character_append(Buffer *text, int32_t character);
+bool characters_valid(Span text);
+
+/* As in Unicode's regular expressions: \s and \w. */
+bool character_is_space(int32_t character);
+bool character_is_word(int32_t character);
+
+/* Where the white space that starts at `at` ends, and where the white space that ends at `at` starts. */
+int64_t spaces_after(Span text, int64_t at);
+int64_t spaces_before(Span text, int64_t at);
+
+/* Appends `bytes` with U+FFFD for each broken or unfinished character. */
+void append_as_text(Buffer *text, Span bytes);

@@ -1,0 +1,238 @@
+/* Trains a Unigram vocabulary with SentencePiece.
+ *
+ * No piece reaches across a space, so the trainer is given each distinct word with its count, not the text: that is
+ * several times less to sort and hold. The words are normalised here, by the map that the vocabulary will have. */
+#include <math.h>
+
+#include "text/assembly.h"
+#include "text/scheme.h"
+#include "text/sentencepiece.h"
+#include "text/spiece.h"
+
+enum {
+    SPECIAL_PIECES = 3,
+    LONGEST_WORD = 1024, /* bytes; the trainer skips a line of over 4,192 */
+    /* Scores are multiples of 1/128, so their sums are exact in single precision as in double. Every version of
+     * SentencePiece and of transformers then breaks ties between segmentations in the same way. */
+    SCORE_STEPS = 128,
+};
+
+/* The trainer's sums depend on its number of threads, so that never follows the machine. */
+#define COMMON_OPTIONS "--pad_id=0 --eos_id=1 --unk_id=2 --bos_id=-1 --hard_vocab_limit=false --num_threads=8"
+#define WORD_OPTIONS COMMON_OPTIONS " --input_format=tsv --normalization_rule_name=identity --character_coverage=1"
+
+typedef struct {
+    Lexicon words; /* without their marks */
+    ARRAY(int64_t) counts;
+} WordCounts;
+
+static void word_counts_free(WordCounts *words)
+{
+    lexicon_free(&words->words);
+    free(words->counts.items);
+}
+
+static Blueprint *run_trainer(const char *options, const char *lines, Error *err)
+{
+    AUTO_FREE LibraryResult model = {0};
+    if (!sentencepiece_train(options, lines, &model)) {
+        failure(err, "SentencePiece could not train a vocabulary: %s", model.problem);
+        return NULL;
+    }
+    AUTO(Blueprint) *plan = blueprint_new();
+    return spiece_read((Span){model.items, model.count}, plan, err) ? TAKE(plan) : NULL;
+}
+
+static void count_word(WordCounts *words, Span word, int64_t count)
+{
+    if (word.length == 0)
+        return;
+    int32_t number = lexicon_add(&words->words, word);
+    if (number == words->counts.count)
+        ARRAY_PUSH(&words->counts, 0);
+    words->counts.items[number] += count;
+}
+
+/* U+2585 is the trainer's own sign for an unknown character, and it drops any line that has one. */
+static bool ends_word(int32_t character)
+{
+    return character == 0x2581 || character == 0x2585 || character_is_space(character);
+}
+
+static void count_words(const Blueprint *plan, const Strings *documents, WordCounts *words)
+{
+    AUTO_FREE Buffer normal = {0};
+    for (int64_t i = 0; i < documents->count; i++) {
+        normal.count = 0;
+        unigram_scheme.normalize(plan, span_of(documents->items[i]), &normal);
+        Span text = span_of_buffer(&normal);
+        int64_t start = 0;
+        for (int64_t at = 0; at < text.length;) {
+            int64_t end = at;
+            bool between = ends_word(character_next(text, &at));
+            if (between || end - start >= LONGEST_WORD) {
+                count_word(words, span_part(text, start, end), 1);
+                start = between ? at : end;
+            }
+        }
+        count_word(words, span_part(text, start, text.length), 1);
+    }
+}
+
+typedef struct {
+    int64_t count;
+    int32_t character;
+} Letter;
+
+static int by_count(const void *a, const void *b)
+{
+    const Letter *first = a, *second = b;
+    if (first->count != second->count)
+        return first->count > second->count ? -1 : 1;
+    return first->character - second->character;
+}
+
+/* Flags the characters that get a piece, and returns their number: the commonest that make up 99.95% of the text, as
+ * in SentencePiece, and rarer ones too while they are few enough to cost nothing. */
+static int choose_alphabet(const WordCounts *words, int pieces, bool *chosen)
+{
+    AUTO_FREE int64_t *counts = NEW_ARRAY(int64_t, CODE_POINTS);
+    AUTO_FREE ARRAY(Letter) letters = {0};
+    int64_t total = 0;
+    for (int32_t i = 0; i < words->counts.count; i++) {
+        Span word = lexicon_text(&words->words, i);
+        for (int64_t at = 0; at < word.length; total += words->counts.items[i]) {
+            int32_t character = character_next(word, &at);
+            if (!counts[character])
+                ARRAY_PUSH(&letters, (Letter){.character = character});
+            counts[character] += words->counts.items[i];
+        }
+    }
+    for (int64_t i = 0; i < letters.count; i++)
+        letters.items[i].count = counts[letters.items[i].character];
+    if (letters.count)
+        qsort(letters.items, letters.count, sizeof(Letter), by_count);
+    int size = 0;
+    for (int64_t covered = 0; size < letters.count && (covered < 0.9995 * total || size < min64(pieces / 2, 256));) {
+        chosen[letters.items[size].character] = true;
+        covered += letters.items[size++].count;
+    }
+    return size;
+}
+
+/* The trainer's candidates are the strings that occur before two different characters, whatever the counts say. So a
+ * word that recurs is also written twice on one line, which makes the whole word one of them. */
+static void write_word(Buffer *lines, Span word, int64_t count)
+{
+    int length = (int)word.length;
+    if (count > 1)
+        buffer_printf(lines, "%.*s %.*s\t%" PRId64 "\n", length, word.bytes, length, word.bytes, count / 2);
+    if (count % 2)
+        buffer_printf(lines, "%.*s\t1\n", length, word.bytes);
+}
+
+/* A character outside the alphabet parts a word. */
+static void write_words(const WordCounts *words, const bool *alphabet, Buffer *lines)
+{
+    for (int32_t i = 0; i < words->counts.count; i++) {
+        Span word = lexicon_text(&words->words, i);
+        int64_t start = 0;
+        for (int64_t at = 0; at < word.length;) {
+            int64_t end = at;
+            if (alphabet[character_next(word, &at)])
+                continue;
+            if (end > start)
+                write_word(lines, span_part(word, start, end), words->counts.items[i]);
+            start = at;
+        }
+        if (start < word.length)
+            write_word(lines, span_part(word, start, word.length), words->counts.items[i]);
+    }
+}
+
+/* At least `pieces` pieces. Pruning can overshoot on a short text, so that is tried again with none. */
+static Blueprint *find_pieces(const char *lines, int pieces, Error *err)
+{
+    const int sizes[] = {pieces, MAX_TOKENS};
+    int found = 0;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        AUTO_FREE char *options = string_format(WORD_OPTIONS " --vocab_size=%d", sizes[i]);
+        AUTO(Blueprint) *plan = run_trainer(options, lines, err);
+        if (!plan || plan->pieces >= pieces)
+            return TAKE(plan);
+        found = plan->pieces;
+    }
+    refuse(err, "this text yields at most %d pieces, not %d: set vocab.size=%d or less, or give more text", found,
+           pieces, found);
+    return NULL;
+}
+
+static bool is_one_character(Span text)
+{
+    int64_t at = 0;
+    character_next(text, &at);
+    return at == text.length;
+}
+
+/* Every single character, and as many of the others as there is room for. The trainer lists the likeliest first. */
+static bool adopt_pieces(Blueprint *plan, const Blueprint *found, int pieces, Error *err)
+{
+    int room = pieces;
+    for (int32_t id = 0; id < found->pieces; id++)
+        room -= is_one_character(blueprint_text(found, id));
+    for (int32_t id = 0; id < found->pieces; id++) {
+        Token token = found->tokens.items[id];
+        token.score = round(token.score * SCORE_STEPS) / SCORE_STEPS;
+        bool kept = is_one_character(blueprint_text(found, id)) || room-- > 0;
+        if (kept && !blueprint_add_piece(plan, blueprint_text(found, id), token, err))
+            return false;
+    }
+    memcpy(plan->roles, found->roles, sizeof plan->roles);
+    plan->last = plan->roles[ROLE_END];
+    return true;
+}
+
+/* The library gives out its standard character map (NFKC, without control characters) only inside a model. */
+static bool adopt_standard_rules(Blueprint *plan, Error *err)
+{
+    AUTO(Blueprint) *least = run_trainer(COMMON_OPTIONS " --vocab_size=8", "a\n", err);
+    if (!least)
+        return false;
+    plan->unigram = least->unigram;
+    least->unigram = (UnigramRules){0};
+    return true;
+}
+
+static bool prepare_lines(const Blueprint *plan, const Strings *documents, int pieces, Buffer *lines, Error *err)
+{
+    __attribute__((cleanup(word_counts_free))) WordCounts words = {0};
+    count_words(plan, documents, &words);
+    AUTO_FREE bool *alphabet = NEW_ARRAY(bool, CODE_POINTS);
+    int letters = choose_alphabet(&words, pieces, alphabet);
+    int least = SPECIAL_PIECES + 1 + letters; /* the word mark is the one */
+    if (letters == 0)
+        return refuse(err, "there is no text to train a vocabulary on");
+    if (pieces < least)
+        return refuse(err, "%d pieces cannot hold the characters of this text: set vocab.size=%d or more", pieces,
+                      least);
+    write_words(&words, alphabet, lines);
+    return true;
+}
+
+Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, Error *err)
+{
+    if ((int64_t)pieces + sentinels > MAX_TOKENS) {
+        refuse(err, "vocab.size and vocab.sentinels may come to at most %d", MAX_TOKENS);
+        return NULL;
+    }
+    for (int64_t i = 0; i < documents->count; i++)
+        assert(characters_valid(span_of(documents->items[i])));
+    AUTO(Blueprint) *plan = blueprint_new();
+    AUTO_FREE Buffer lines = {0};
+    if (!adopt_standard_rules(plan, err) || !prepare_lines(plan, documents, pieces, &lines, err))
+        return NULL;
+    AUTO(Blueprint) *found = find_pieces(lines.items, pieces, err);
+    if (!found || !adopt_pieces(plan, found, pieces, err) || !blueprint_append_sentinels(plan, sentinels, err))
+        return NULL;
+    return tokenizer_build(TAKE(plan), err);
+}
