@@ -1,7 +1,12 @@
 /* One checkpoint: a complete transformers folder, the optimizer's tensors, and a manifest that vouches for them. */
 #pragma once
 
+#include "store/manifest.h"
 #include "store/model_folder.h"
+#include "store/run_layout.h"
+#include "store/run_log.h"
+
+#define OPTIMIZER_STEM "optimizer"
 
 /* What is saved. Everything is borrowed. */
 typedef struct {
@@ -15,6 +20,9 @@ typedef struct {
     TensorSet *optimizer; /* may hold no tensors */
 } Snapshot;
 
+/* Stages every file, the manifest last. A value that is not finite fails it. */
+bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, Error *err);
+
 /* One that has been read back, with every file verified. */
 typedef struct {
     char *folder; /* open the model with stored_model_open() */
@@ -22,19 +30,29 @@ typedef struct {
     bool finished;
     double held_out_loss;
     Json *state;
+    LogMark log;
+    Json *manifest;
 } Checkpoint;
 
+Checkpoint *checkpoint_clone(const Checkpoint *checkpoint);
 void checkpoint_free(Checkpoint *checkpoint);
 DEFINE_AUTO(Checkpoint, checkpoint_free)
+
+/* `step` is what the folder's name promises, or -1. `*checkpoint` is NULL unless it is SOUND. */
+Soundness checkpoint_read(const char *folder, int64_t step, Scrutiny scrutiny, Checkpoint **checkpoint, Error *err);
 
 TensorSet *checkpoint_open_optimizer(const Checkpoint *checkpoint, Error *err);
 
 /* Whether `path` is a run folder or one of our checkpoints. */
 bool is_run_or_checkpoint(const char *path);
 
+/* The newest sound checkpoint of `run`, or NULL if it has never had one. Newer ones that are damaged are reported and
+ * added to `damaged`. A run that had checkpoints and has no sound one is refused. */
+bool checkpoint_newest(const char *run, Checkpoint **newest, CheckpointList *damaged, Reporter *reporter, Error *err);
+
 /* The checkpoint `path`, or the newest sound one of the run `path`. It changes nothing, so the run may be live. */
 Checkpoint *checkpoint_find(const char *path, Reporter *reporter, Error *err);
 
 /* The folder that `path` stands for as a MODEL: a run's model/, or else its newest sound checkpoint; a checkpoint, once
- * verified; any other folder, itself. */
+ * verified; any other folder, itself, with a warning if it is a finished model that has changed since. */
 char *model_folder_of(const char *path, Reporter *reporter, Error *err);

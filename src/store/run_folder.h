@@ -2,22 +2,19 @@
 #pragma once
 
 #include "store/checkpoint.h"
+#include "store/pruning.h"
 
 typedef struct RunFolder RunFolder;
 
 /* Locks `path` if it exists, and creates nothing. Refuses a folder that a live pawl holds, or one with someone else's
  * files. `*newest` becomes the newest sound checkpoint, or NULL if the run has never had one; damaged ones that are
- * newer are named and set aside. A run that had checkpoints and has no sound one is refused, every time. */
+ * newer are named now, and set aside by run_folder_start() or run_folder_finish(), so that a refused command changes
+ * nothing. A run that had checkpoints and has no sound one is refused, every time. `reporter` must outlive the run. */
 RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Reporter *reporter, Error *err);
 
 /* Waits for a save in the background. */
 void run_folder_close(RunFolder *run);
 DEFINE_AUTO(RunFolder, run_folder_close)
-
-typedef struct {
-    int64_t keep_last, keep_every; /* keep_every 0: no milestones */
-    bool keep_best;
-} Retention;
 
 typedef struct {
     int64_t step; /* the newest checkpoint's, or 0 */
@@ -27,7 +24,8 @@ typedef struct {
 } RunStart;
 
 /* Readies the folder for step `step` + 1, once nothing more can be refused: checks for space, creates and locks it,
- * clears what a crash left half made, writes config.yaml, and cuts the log back to what the checkpoint had seen. */
+ * clears what a crash left half made, withdraws model/, writes config.yaml, and cuts the log back to what the
+ * checkpoint had seen. */
 bool run_folder_start(RunFolder *run, const RunStart *start, Error *err);
 
 /* Appends to metrics.jsonl. A line that cannot be written now is kept for later; every line is on disk before a

@@ -1,0 +1,75 @@
+#include "store/finished_model.h"
+
+#include "base/files.h"
+#include "base/words.h"
+
+Soundness finished_model_read(const char *folder, Json **manifest, Error *err)
+{
+    Soundness soundness = manifest_read(folder, manifest, err);
+    if (soundness == SOUND)
+        soundness = manifest_check(folder, *manifest, CHECK_CONTENTS, err);
+    if (soundness != SOUND)
+        json_free(TAKE(*manifest));
+    return soundness;
+}
+
+static Json *model_files_of(const Checkpoint *checkpoint)
+{
+    Json *files = json_new_object();
+    for (JsonMember file = json_first(json_get(checkpoint->manifest, "files")); file.key; file = json_next(file))
+        if (!starts_with(file.key, OPTIMIZER_STEM))
+            json_set(files, file.key, json_clone(file.value));
+    return files;
+}
+
+bool finished_model_matches(const Json *manifest, const Checkpoint *checkpoint)
+{
+    AUTO(Json) *files = model_files_of(checkpoint);
+    return json_as_integer(json_get(manifest, "step"), -1) == checkpoint->step &&
+           json_same(json_get(manifest, "files"), files);
+}
+
+bool finished_model_withdraw(Disk *disk, const char *run, const Checkpoint *checkpoint, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
+    if (!path_exists(folder))
+        return true;
+    AUTO(Json) *manifest = NULL;
+    Error why;
+    Soundness soundness = finished_model_read(folder, &manifest, &why);
+    if (soundness == UNJUDGED) {
+        *err = why;
+        return false;
+    }
+    if (soundness == SOUND) {
+        AUTO_FREE char *stranger = manifest_find_stranger(folder, manifest);
+        if (stranger)
+            refuse(&why, "it holds %s, which pawl did not write", stranger);
+        else if (checkpoint && finished_model_matches(manifest, checkpoint) && !is_link(folder))
+            return staging_discard(disk, folder, err);
+        else
+            refuse(&why, "it is not a copy of the newest sound checkpoint");
+    }
+    AUTO_FREE char *aside = aside_path(folder, soundness == SOUND ? "old" : "damaged");
+    if (!disk_rename(disk, folder, aside, err))
+        return false;
+    report_warning(reporter, "%s is set aside as %s: %s", folder, aside, why.message);
+    return true;
+}
+
+bool finished_model_write(Disk *disk, const char *run, const Checkpoint *checkpoint, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
+    AUTO(Staging) *staging = staging_begin_over(disk, folder, err);
+    if (!staging)
+        return false;
+    AUTO(Json) *files = model_files_of(checkpoint);
+    for (JsonMember file = json_first(files); file.key; file = json_next(file))
+        if (!manifest_copy_file(checkpoint->folder, checkpoint->manifest, file.key, staging, err))
+            return false;
+    AUTO(Json) *facts = json_new_object();
+    json_set(facts, "kind", json_new_string("model"));
+    json_set(facts, "step", json_new_integer(checkpoint->step));
+    return manifest_write(staging, facts, err) && finished_model_withdraw(disk, run, NULL, reporter, err) &&
+           staging_publish(staging, err);
+}

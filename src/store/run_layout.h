@@ -1,0 +1,48 @@
+/* What the names in a run folder mean. Order comes from the step in a name, never from a file's time.
+ *
+ *     .pawl-run                       empty; made first, to mark the folder as ours, and locked while a pawl runs
+ *     config.yaml, metrics.jsonl
+ *     checkpoints/step-N
+ *     checkpoints/step-N.replaced     a checkpoint too, for the moment in which another of its step takes its place
+ *     checkpoints/step-N.damaged      set aside; never read or deleted
+ *     model, model.damaged, model.old
+ *
+ * A second folder to be set aside under one name gets "-2" after it, and so on. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#define RUN_MARKER ".pawl-run"
+#define RUN_CONFIG "config.yaml"
+#define RUN_LOG "metrics.jsonl"
+#define RUN_CHECKPOINTS "checkpoints"
+#define RUN_MODEL "model"
+
+/* The states are in order of preference. */
+typedef enum { ENTRY_CURRENT, ENTRY_REPLACED, ENTRY_SET_ASIDE } EntryState;
+
+typedef struct {
+    char *folder;
+    int64_t step;
+    EntryState state;
+} CheckpointEntry;
+
+typedef ARRAY(CheckpointEntry) CheckpointList;
+void checkpoint_list_free(CheckpointList *list);
+#define AUTO_CHECKPOINT_LIST __attribute__((cleanup(checkpoint_list_free))) CheckpointList
+
+/* By name alone, newest first. */
+bool list_checkpoints(const char *run, CheckpointList *list, Error *err);
+
+char *checkpoint_path(const char *run, int64_t step);
+
+/* "PATH.REASON", or the first of "PATH.REASON-2"... that does not exist. */
+char *aside_path(const char *path, const char *reason);
+
+/* These do not follow links. */
+bool path_exists(const char *path);
+bool is_link(const char *path);
+
+/* Whether pawl has started a run in `path`. */
+bool is_run_folder(const char *path);
