@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <sstream>
 
 using sentencepiece::util::Status;
 
@@ -52,6 +53,16 @@ class Lines : public sentencepiece::SentenceIterator
     const char *rest;
     std::string line;
 };
+
+/* As a map, because the library logs a string of options before it reads the one that silences it. */
+std::unordered_map<std::string, std::string> quiet_options(const char *words)
+{
+    std::unordered_map<std::string, std::string> options{{"minloglevel", "3"}};
+    std::istringstream stream(words);
+    for (std::string key, value; std::getline(stream >> std::ws, key, '=') >> value;)
+        options[key] = value;
+    return options;
+}
 
 template <typename Call> bool succeeds(LibraryResult *result, const Call &call)
 {
@@ -102,8 +113,6 @@ bool sentencepiece_train(const char *options, const char *lines, LibraryResult *
 {
     std::string model;
     Lines iterator(lines);
-    auto train = [&] {
-        return sentencepiece::SentencePieceTrainer::Train(std::string("--minloglevel=3 ") + options, &iterator, &model);
-    };
+    auto train = [&] { return sentencepiece::SentencePieceTrainer::Train(quiet_options(options), &iterator, &model); };
     return succeeds(result, train) && hand_over(model, result);
 }

@@ -22,7 +22,8 @@ void segmenter_close(Segmenter *segmenter);
 /* The int32_t ids of the best-scoring pieces. Threads may share a segmenter. */
 bool segmenter_split(const Segmenter *segmenter, const char *text, int64_t length, LibraryResult *result);
 
-/* Trains on `lines`, each ended by a newline, with `options` as spm_train takes them. Gives the model's bytes. */
+/* Trains on `lines`, each ended by a newline, with spm_train's options as "key=value key=value". Gives the model's
+ * bytes. */
 bool sentencepiece_train(const char *options, const char *lines, LibraryResult *result);
 
 #ifdef __cplusplus

@@ -18,8 +18,8 @@ enum {
 };
 
 /* The trainer's sums depend on its number of threads, so that never follows the machine. */
-#define COMMON_OPTIONS "--pad_id=0 --eos_id=1 --unk_id=2 --bos_id=-1 --hard_vocab_limit=false --num_threads=8"
-#define WORD_OPTIONS COMMON_OPTIONS " --input_format=tsv --normalization_rule_name=identity --character_coverage=1"
+#define COMMON_OPTIONS "pad_id=0 eos_id=1 unk_id=2 bos_id=-1 hard_vocab_limit=false num_threads=8"
+#define WORD_OPTIONS COMMON_OPTIONS " input_format=tsv normalization_rule_name=identity character_coverage=1"
 
 typedef struct {
     Lexicon words; /* without their marks */
@@ -156,7 +156,7 @@ static Blueprint *find_pieces(const char *lines, int pieces, Error *err)
     const int sizes[] = {pieces, MAX_TOKENS};
     int found = 0;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        AUTO_FREE char *options = string_format(WORD_OPTIONS " --vocab_size=%d", sizes[i]);
+        AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d", sizes[i]);
         AUTO(Blueprint) *plan = run_trainer(options, lines, err);
         if (!plan || plan->pieces >= pieces)
             return TAKE(plan);
@@ -195,7 +195,7 @@ static bool adopt_pieces(Blueprint *plan, const Blueprint *found, int pieces, Er
 /* The library gives out its standard character map (NFKC, without control characters) only inside a model. */
 static bool adopt_standard_rules(Blueprint *plan, Error *err)
 {
-    AUTO(Blueprint) *least = run_trainer(COMMON_OPTIONS " --vocab_size=8", "a\n", err);
+    AUTO(Blueprint) *least = run_trainer(COMMON_OPTIONS " vocab_size=8", "a\n", err);
     if (!least)
         return false;
     plan->unigram = least->unigram;
