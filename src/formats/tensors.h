@@ -34,3 +34,14 @@ int64_t tensor_elements(const TensorInfo *info);
 
 /* The index of `name`, or -1. */
 int tensors_find(const TensorSet *tensors, const char *name);
+
+bool tensor_shapes_equal(const TensorInfo *a, const TensorInfo *b);
+
+/* "[32128, 512]", returned by value so that `shape_text(info).text` can stand in an argument list. */
+typedef struct {
+    char text[TENSOR_MAX_RANK * 22 + 2];
+} ShapeText;
+ShapeText shape_text(const TensorInfo *info);
+
+/* Whether two tensors of one set have the same shape and values. */
+bool tensors_compare(TensorSet *tensors, int a, int b, bool *same, Error *err);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/ops.h"
-#include "models/model.h"
+#include "models/import.h"
 
 /* The logits are hidden weight^T. They are left to the caller, who may never want them all at once. */
 typedef struct {
@@ -26,6 +26,12 @@ struct Family {
 
     /* From the ids of the source and of the target so far, to the prediction of each next target token. */
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
+
+    const ImportRules *import;
 };
+
+/* Family `index`, or NULL past the last. */
+const Family *model_family(size_t index);
+const Family *model_family_of(const Json *config, const char *origin, Error *err);
 
 extern const Family t5_family;

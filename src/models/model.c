@@ -3,7 +3,12 @@
 
 static const Family *const families[] = {&t5_family};
 
-static const Family *family_of(const Json *config, const char *origin, Error *err)
+const Family *model_family(size_t index)
+{
+    return index < COUNT_OF(families) ? families[index] : NULL;
+}
+
+const Family *model_family_of(const Json *config, const char *origin, Error *err)
 {
     const char *type = json_as_string(json_get(config, "model_type"), NULL);
     AUTO_FREE Buffer known = {0};
@@ -23,7 +28,7 @@ static const Family *family_of(const Json *config, const char *origin, Error *er
 
 Json *model_complete_config(const Json *config, const char *origin, Error *err)
 {
-    const Family *family = family_of(config, origin, err);
+    const Family *family = model_family_of(config, origin, err);
     if (!family)
         return NULL;
     Json *complete = json_clone(config);
@@ -53,7 +58,7 @@ Model *model_new(const Json *config, HeadInit head_init, const char *origin, Err
     model->config = model_complete_config(config, origin, err);
     if (!model->config)
         return NULL;
-    model->family = family_of(config, origin, err);
+    model->family = model_family_of(config, origin, err);
     if (!model->family->configure(model, head_init, err)) {
         error_prepend(err, "%s", origin);
         return NULL;

@@ -2,13 +2,9 @@
 #pragma once
 
 #include "models/model.h"
+#include "store/model_name.h"
 #include "store/staging.h"
 #include "text/tokenizer.h"
-
-typedef enum { SOURCE_FOLDER, SOURCE_PRESET, SOURCE_HUB } ModelSource;
-
-/* What `name` would be taken for. It asks no server. */
-ModelSource model_source(const char *name);
 
 typedef struct {
     const char *name;
@@ -26,6 +22,8 @@ typedef struct {
     Tokenizer *tokenizer; /* or NULL */
     TensorSet *weights;   /* exactly model->params, in order; NULL if there are none, or none were wanted */
     char *folder;         /* where it was found; NULL for a preset */
+    char
+        *tokenizer_hint; /* with no tokenizer: the name of the one that the weights were trained with, if it is known */
 } StoredModel;
 
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err);

@@ -7,4 +7,5 @@ const Family t5_family = {
     .complete = t5_complete,
     .configure = t5_configure,
     .forward = t5_forward,
+    .import = &t5_import_rules,
 };

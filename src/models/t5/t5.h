@@ -19,6 +19,7 @@ Json *t5_preset(int index);
 void t5_complete(Json *config);
 bool t5_configure(Model *model, HeadInit head_init, Error *err);
 Head t5_forward(Graph *g, const void *shape, Value source_ids, Value target_ids);
+extern const ImportRules t5_import_rules;
 
 /* The row of the bias table for a key `distance` places after its query. */
 int t5_bucket(int distance, bool causal, int buckets, int max_distance);

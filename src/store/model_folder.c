@@ -1,0 +1,384 @@
+/* A model is put together from three parts, each of which a model.* key may take from elsewhere: weights, a config and
+ * a tokenizer. Weights that come with no config are taken for one of nanoT5's checkpoints. */
+#include "store/model_folder.h"
+
+#include "base/files.h"
+#include "base/words.h"
+#include "base/yaml.h"
+#include "formats/tensor_view.h"
+#include "models/import.h"
+#include "store/tensor_files.h"
+
+enum { MAX_CONFIG = 16 * MIB, EMBEDDING_MULTIPLE = 128 };
+
+static const char CONFIG[] = "config.json";
+
+/* In transformers' order of preference. */
+static const char *const weights_files[] = {
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+};
+
+/* The parts that one name leads to. Any may be NULL. */
+typedef struct {
+    char *folder, *config_path, *weights_path;
+    Json *preset;
+} Parts;
+
+static void parts_free(Parts *parts)
+{
+    free(parts->folder);
+    free(parts->config_path);
+    free(parts->weights_path);
+    json_free(parts->preset);
+}
+#define AUTO_PARTS __attribute__((cleanup(parts_free))) Parts
+
+static char *path_if_present(const char *folder, const char *name)
+{
+    return folder_has(folder, name) ? path_join(folder, name) : NULL;
+}
+
+static bool find_parts(const char *name, bool with_weights, Parts *parts, Reporter *reporter, Error *err)
+{
+    if (model_source(name) == SOURCE_PRESET) {
+        parts->preset = model_preset(name);
+        return true;
+    }
+    char *path = model_locate(name, with_weights, reporter, err);
+    if (!path)
+        return false;
+    parts->folder = is_folder(path) ? path : path_parent(path);
+    if (parts->folder == path)
+        for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
+            parts->weights_path = path_if_present(path, weights_files[i]);
+    else if (ends_with(path, ".json") && !ends_with(path, ".index.json"))
+        parts->config_path = path;
+    else
+        parts->weights_path = path;
+    if (!parts->config_path)
+        parts->config_path = path_if_present(parts->folder, CONFIG);
+    return true;
+}
+
+/* One call of stored_model_open(). */
+typedef struct {
+    const ModelRequest *request;
+    Reporter *reporter;
+    Error *err;
+    Parts named, checkpoint, configured; /* by model.name, model.checkpoint_path and model.config */
+    TensorSet *tensors;
+    Json *hydra;        /* the settings of the nanoT5 run that wrote them */
+    const char *origin; /* of the config */
+    bool inferred;
+} Opening;
+
+static void opening_free(Opening *o)
+{
+    parts_free(&o->named);
+    parts_free(&o->checkpoint);
+    parts_free(&o->configured);
+    json_free(o->hydra);
+    if (o->tensors)
+        tensors_close(o->tensors);
+}
+
+static bool has_config(const Parts *parts)
+{
+    return parts->preset || parts->config_path;
+}
+
+static const Parts *weights_parts(const Opening *o)
+{
+    return o->request->checkpoint_path ? &o->checkpoint : &o->named;
+}
+
+static bool find_all_parts(Opening *o)
+{
+    const ModelRequest *request = o->request;
+    bool with_weights = !request->without_weights;
+    if (!find_parts(request->name, with_weights && !request->checkpoint_path, &o->named, o->reporter, o->err))
+        return false;
+    if (request->checkpoint_path) {
+        if (!find_parts(request->checkpoint_path, with_weights, &o->checkpoint, o->reporter, o->err))
+            return error_in(o->err, "model.checkpoint_path");
+        if (with_weights && !o->checkpoint.weights_path)
+            return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
+    }
+    if (request->config) {
+        if (!find_parts(request->config, false, &o->configured, o->reporter, o->err))
+            return error_in(o->err, "model.config");
+        if (!has_config(&o->configured))
+            return refuse(o->err, "model.config: %s holds no %s", request->config, CONFIG);
+    }
+    return true;
+}
+
+/* Hydra leaves a run's settings in the folder that holds its checkpoints. */
+static bool read_hydra(Opening *o, const char *folder)
+{
+    AUTO_FREE char *path = path_if_present(folder, "../.hydra/config.yaml");
+    if (!path)
+        return true;
+    o->hydra = yaml_read_mapping(path, o->err);
+    if (o->hydra)
+        report_note(o->reporter, "taking the model.overwrite keys of the nanoT5 run from %s", path);
+    return o->hydra != NULL;
+}
+
+static void set_members(Json *config, const Json *members)
+{
+    for (JsonMember member = json_first(members); member.key; member = json_next(member))
+        json_set(config, member.key, json_clone(member.value));
+}
+
+static bool open_tensors(Opening *o)
+{
+    TensorSet *stored = tensor_file_open(weights_parts(o)->weights_path, o->err);
+    o->tensors = stored ? import_unwrapped(stored) : NULL;
+    return stored != NULL;
+}
+
+static Json *infer_config(Opening *o)
+{
+    const Parts *parts = weights_parts(o);
+    if (!parts->weights_path) {
+        refuse(o->err, "%s is not a model: it holds no %s, %s or %s", o->request->name, CONFIG, weights_files[0],
+               weights_files[2]);
+        return NULL;
+    }
+    if (!open_tensors(o))
+        return NULL;
+    o->inferred = true;
+    o->origin = parts->weights_path;
+    const Json *known = json_get(json_get(o->hydra, "model"), "overwrite");
+    Import found = {json_kind(known) == JSON_OBJECT ? known : NULL, o->tensors, o->origin, o->reporter};
+    return import_inferred_config(&found, o->err);
+}
+
+static Json *read_config(Opening *o, const Parts *parts)
+{
+    o->origin = parts->config_path ? parts->config_path : o->request->config ? o->request->config : o->request->name;
+    AUTO(Json) *config =
+        parts->preset ? json_clone(parts->preset) : json_read_object(parts->config_path, MAX_CONFIG, o->err);
+    if (!config)
+        return NULL;
+    /* A model of another kind is refused for that, before its tensors can be for anything else. */
+    AUTO(Json) *complete = model_complete_config(config, o->origin, o->err);
+    if (!complete || (!o->request->without_weights && weights_parts(o)->weights_path && !open_tensors(o)))
+        return NULL;
+    set_members(config, json_get(json_get(o->hydra, "model"), "overwrite"));
+    return import_config(&(Import){config, o->tensors, o->origin, o->reporter}, o->err);
+}
+
+/* The complete config that was stored, with the tensors opened if they are needed. */
+static Json *find_config(Opening *o)
+{
+    const Parts *own = has_config(&o->named) ? &o->named : &o->checkpoint;
+    if (!has_config(own) && weights_parts(o)->weights_path && !read_hydra(o, weights_parts(o)->folder))
+        return NULL;
+    if (o->request->config)
+        return read_config(o, &o->configured);
+    return has_config(own) ? read_config(o, own) : infer_config(o);
+}
+
+static const char *nearest_key(const Json *config, const char *key)
+{
+    const char *nearest = json_first(config).key;
+    for (JsonMember member = json_first(config); member.key; member = json_next(member))
+        if (edit_distance(key, member.key) < edit_distance(key, nearest))
+            nearest = member.key;
+    return nearest;
+}
+
+static bool apply_changes(Json *config, const ModelRequest *request, Error *err)
+{
+    for (JsonMember change = json_first(request->overwrite); change.key; change = json_next(change))
+        if (!json_has(config, change.key))
+            return refuse(err,
+                          "model.overwrite.%s: the config has no such key; the nearest is %s, and model.add_config "
+                          "adds new ones",
+                          change.key, nearest_key(config, change.key));
+    for (JsonMember added = json_first(request->add_config); added.key; added = json_next(added))
+        if (json_has(config, added.key) && !json_same(json_get(config, added.key), added.value))
+            return refuse(err,
+                          "model.add_config.%s: the config already has this key; change it with model.overwrite.%s",
+                          added.key, added.key);
+    set_members(config, request->overwrite);
+    set_members(config, request->add_config);
+    return true;
+}
+
+static bool find_tokenizer(const Opening *o, StoredModel *stored)
+{
+    const Parts *const nearby[] = {&o->named, &o->checkpoint, &o->configured};
+    AUTO_FREE char *path = NULL;
+    if (o->request->tokenizer && !(path = model_locate(o->request->tokenizer, false, o->reporter, o->err)))
+        return error_in(o->err, "model.tokenizer");
+    for (size_t i = 0; i < COUNT_OF(nearby) && !path; i++)
+        if (nearby[i]->folder && tokenizer_in_folder(nearby[i]->folder))
+            path = string_copy(nearby[i]->folder);
+    const char *hint = json_as_string(json_get(json_get(o->hydra, "model"), "name"), NULL);
+    if (!path && hint)
+        stored->tokenizer_hint = string_copy(hint);
+    return !path || (stored->tokenizer = tokenizer_load(path, o->err));
+}
+
+static void fit_key(Json *config, const ModelRequest *request, const char *key, int64_t value)
+{
+    if (value >= 0 && json_has(config, key) && !json_has(request->overwrite, key))
+        json_set(config, key, json_new_integer(value));
+}
+
+static void fit_special_ids(Json *config, const ModelRequest *request, const Tokenizer *tokenizer)
+{
+    const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
+    fit_key(config, request, "pad_token_id", vocabulary->pad);
+    fit_key(config, request, "decoder_start_token_id", vocabulary->pad);
+    fit_key(config, request, "eos_token_id", vocabulary->end);
+}
+
+static void fit_embedding(Json *config, const ModelRequest *request, const Tokenizer *tokenizer)
+{
+    fit_key(config, request, "vocab_size", round_up(tokenizer_vocabulary(tokenizer)->size, EMBEDDING_MULTIPLE));
+}
+
+/* Makes `config` the stored model's. */
+static bool build_model(StoredModel *stored, const Json *config, const ModelRequest *request, const char *origin,
+                        Error *err)
+{
+    AUTO_FREE char *changed =
+        string_format("%s%s", origin, json_length(request->overwrite) ? " with model.overwrite" : "");
+    AUTO(Model) *model = model_new(config, request->head_init, changed, err);
+    if (!model)
+        return false;
+    int32_t ids = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->size : 0;
+    if (ids > model->vocabulary)
+        return refuse(err, "the tokenizer has %" PRId32 " ids, but vocab_size is only %" PRId64 " in %s", ids,
+                      model->vocabulary, changed);
+    if (stored->model)
+        model_free(stored->model);
+    stored->model = TAKE(model);
+    return true;
+}
+
+static bool take_weights(Opening *o, StoredModel *stored)
+{
+    if (o->request->without_weights || weights_parts(o)->preset)
+        return true;
+    if (!o->tensors) {
+        report_warning(o->reporter, "%s holds no weights that pawl reads (%s or %s)", o->request->name,
+                       weights_files[0], weights_files[2]);
+        return true;
+    }
+    Import found = {.tensors = o->tensors, .origin = weights_parts(o)->weights_path};
+    stored->weights = import_weights(stored->model, &found, o->err);
+    if (stored->weights)
+        tensor_view_own(stored->weights, TAKE(o->tensors));
+    return stored->weights != NULL;
+}
+
+StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err)
+{
+    __attribute__((cleanup(opening_free))) Opening o = {.request = request, .reporter = reporter, .err = err};
+    AUTO(StoredModel) *stored = NEW(StoredModel);
+    AUTO(Json) *config = find_all_parts(&o) ? find_config(&o) : NULL;
+    if (!config || !apply_changes(config, request, err) || !find_tokenizer(&o, stored))
+        return NULL;
+    /* Stored weights were trained with their own config's special ids. */
+    bool config_is_generic = o.inferred || (request->config ? o.configured.preset : o.named.preset);
+    if (stored->tokenizer && (config_is_generic || (request->tokenizer && !o.tensors)))
+        fit_special_ids(config, request, stored->tokenizer);
+    if (stored->tokenizer && config_is_generic && !o.tensors)
+        fit_embedding(config, request, stored->tokenizer);
+    if (!build_model(stored, config, request, o.origin, err) || !take_weights(&o, stored))
+        return NULL;
+    const char *folder = weights_parts(&o)->folder;
+    stored->folder = folder ? string_copy(folder) : NULL;
+    return TAKE(stored);
+}
+
+void stored_model_close(StoredModel *stored)
+{
+    if (stored->weights)
+        tensors_close(stored->weights);
+    if (stored->tokenizer)
+        tokenizer_free(stored->tokenizer);
+    if (stored->model)
+        model_free(stored->model);
+    free(stored->folder);
+    free(stored->tokenizer_hint);
+    free(stored);
+}
+
+bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokenizer *tokenizer, Error *err)
+{
+    assert(!stored->weights);
+    if (stored->tokenizer)
+        tokenizer_free(stored->tokenizer);
+    stored->tokenizer = tokenizer;
+    AUTO(Json) *config = json_clone(stored->model->config);
+    fit_special_ids(config, request, tokenizer);
+    fit_embedding(config, request, tokenizer);
+    return build_model(stored, config, request, request->name, err);
+}
+
+/* nanoT5's files spell "none" as an empty string. */
+static const char *unless_empty(const char *text)
+{
+    return text && *text ? text : NULL;
+}
+
+ModelRequest model_request(const Settings *settings, const char *name)
+{
+    ModelRequest request = {
+        .name = name,
+        .config = unless_empty(settings->model.config),
+        .tokenizer = unless_empty(settings->model.tokenizer),
+        .checkpoint_path = unless_empty(settings->model.checkpoint_path),
+        .overwrite = settings->model.overwrite,
+        .add_config = settings->model.add_config,
+        .head_init = settings->model.head_init,
+    };
+    /* A checkpoint tells its own shape better than the default preset does. */
+    if (request.checkpoint_path && name == settings->model.name && !settings_given(settings, "model.name"))
+        request.name = TAKE(request.checkpoint_path);
+    return request;
+}
+
+static Json *generation_config_of(const Json *config)
+{
+    static const char *const keys[] = {"decoder_start_token_id", "eos_token_id", "pad_token_id"};
+    Json *generation = json_new_object();
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (json_has(config, keys[i]))
+            json_set(generation, keys[i], json_clone(json_get(config, keys[i])));
+    return generation;
+}
+
+/* Versions 5 and 4 of transformers each have their own key. */
+static void record_type(Json *config, DType type)
+{
+    json_set(config, "dtype", json_new_string(type == TYPE_BF16 ? "bfloat16" : "float32"));
+    json_set(config, "torch_dtype", json_clone(json_get(config, "dtype")));
+}
+
+bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
+                        DType type, Error *err)
+{
+    AUTO(Json) *config = NULL;
+    AUTO(TensorSet) *tensors = export_weights(model, weights, &config);
+    AUTO(Json) *generation = generation_config_of(config);
+    record_type(config, type);
+    if (!add_json_file(staging, CONFIG, config, err) ||
+        !add_json_file(staging, "generation_config.json", generation, err))
+        return false;
+    int count = 0;
+    const TokenizerFile *files = tokenizer ? tokenizer_files(tokenizer, &count) : NULL;
+    for (int i = 0; i < count; i++)
+        if (!staging_add_file(staging, files[i].name, files[i].contents.items, files[i].contents.count, err))
+            return false;
+    return tensor_files_write(staging, "model", tensors, type, err);
+}
