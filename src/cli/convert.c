@@ -1,0 +1,97 @@
+/* pawl convert: any checkpoint that we read becomes a transformers folder, a piece at a time. */
+#include "base/words.h"
+#include "cli/cli.h"
+#include "store/model_folder.h"
+
+/* Tensors that report how much of them has been read. */
+typedef struct {
+    TensorSet tensors;
+    TensorSet *source;
+    Reporter *reporter;
+    Progress progress;
+} Watched;
+
+static bool read_watched(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
+{
+    Watched *watched = (Watched *)self;
+    if (watched->progress.done < watched->progress.total) { /* a tied head may be written as a second copy */
+        watched->progress.done += count;
+        report_progress(watched->reporter, watched->progress);
+    }
+    return watched->source->read(watched->source, index, first, count, out, err);
+}
+
+static bool write_folder(const StoredModel *stored, const char *destination, DType type, Reporter *reporter, Error *err)
+{
+    Watched watched = {
+        .tensors = {.count = stored->weights->count, .infos = stored->weights->infos, .read = read_watched},
+        .source = stored->weights,
+        .reporter = reporter,
+        .progress = {.label = "converting", .total = params_elements(&stored->model->params)},
+    };
+    AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
+    return staging && model_folder_write(staging, stored->model, stored->tokenizer, &watched.tensors, type, err) &&
+           staging_publish(staging, err);
+}
+
+static void explain_missing_tokenizer(const StoredModel *stored, const char *destination, Reporter *reporter)
+{
+    AUTO_FREE Buffer setting = {0};
+    AUTO_FREE char *word =
+        string_format("model.tokenizer=%s", stored->tokenizer_hint ? stored->tokenizer_hint : "NAME");
+    append_shell_word(&setting, word);
+    report_warning(reporter, "%s has no tokenizer; to add one, convert again with %s (%s)", destination, setting.items,
+                   stored->tokenizer_hint ? "the one that its run used"
+                                          : "a folder, a spiece.model, or a hub id such as google/t5-v1_1-base");
+}
+
+static void print_result(const Invocation *call, const StoredModel *stored, const char *destination, const char *type)
+{
+    int64_t parameters = params_elements(&stored->model->params);
+    AUTO(Json) *result = json_new_object();
+    json_set(result, "folder", json_new_string(destination));
+    json_set(result, "parameters", json_new_integer(parameters));
+    json_set(result, "dtype", json_new_string(type));
+    json_set(result, "tokenizer", json_new_bool(stored->tokenizer != NULL));
+    AUTO_FREE char *text = string_format("wrote %s: %s parameters in %s, %s a tokenizer", destination,
+                                         human_count(parameters).text, type, stored->tokenizer ? "with" : "without");
+    cli_result(call, result, text);
+}
+
+static bool convert(const Invocation *call, Error *err)
+{
+    const char *operands[2];
+    AUTO(Settings) *settings = cli_parse(&convert_subcommand, call, operands, 2, 2, err);
+    if (!settings)
+        return false;
+    const char *source = operands[0], *destination = operands[1];
+    ModelRequest request = model_request(settings, source);
+    AUTO(StoredModel) *stored = stored_model_open(&request, call->reporter, err);
+    if (!stored)
+        return false;
+    if (!stored->weights)
+        return refuse(err, "%s has no weights to convert%s", source, stored->folder ? "" : ": it is a preset");
+    bool bf16 = settings->dtype == STORE_BF16;
+    if (!write_folder(stored, destination, bf16 ? TYPE_BF16 : TYPE_F32, call->reporter, err))
+        return false;
+    if (!stored->tokenizer)
+        explain_missing_tokenizer(stored, destination, call->reporter);
+    print_result(call, stored, destination, bf16 ? "bf16" : "fp32");
+    return true;
+}
+
+static int run(const Invocation *call, Error *err)
+{
+    return convert(call, err) ? 0 : (int)err->kind;
+}
+
+const Subcommand convert_subcommand = {
+    .name = "convert",
+    .usage = "convert SRC DST [key=value...]",
+    .summary = "turn any checkpoint that pawl reads into a transformers folder",
+    .examples = "pawl convert google/t5-v1_1-base t5-base-bf16 dtype=bf16\n"
+                "pawl convert logs/run/checkpoint-pt-65537 my-t5 model.tokenizer=google/t5-v1_1-base\n"
+                "pawl convert runs/books books-model",
+    .keys = COMMAND_CONVERT,
+    .run = run,
+};
