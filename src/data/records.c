@@ -11,8 +11,9 @@ static const RecordFormat *format_by_name(const char *name)
         const char *suffix;
         const RecordFormat *format;
     } known[] = {
-        {".txt", &plain_format},  {".text", &plain_format},  {".json", &json_format},
-        {".jsonl", &json_format}, {".ndjson", &json_format},
+        {".txt", &plain_format},  {".text", &plain_format},      {".json", &json_format},
+        {".jsonl", &json_format}, {".ndjson", &json_format},     {".csv", &csv_format},
+        {".tsv", &tsv_format},    {".parquet", &parquet_format}, {".pq", &parquet_format},
     };
     int64_t end = unpacked_name_length(name);
     for (size_t i = 0; i < COUNT_OF(known); i++) {
@@ -68,9 +69,11 @@ static bool start_reading(RecordReader *reader, Error *err)
     if (!window_open(window, reader->path, err))
         return false;
     reader->format = format_by_name(reader->path);
+    if (starts_with(window->bytes, "PAR1\x15")) /* whatever its name: pandas' manual suggests .parquet.gzip */
+        reader->format = &parquet_format;
     if (!reader->format)
         reader->format = looks_like_json(window->bytes) ? &json_format : &plain_format;
-    if (check_is_text(window, err) && reader->format->open(reader, err))
+    if ((reader->format == &parquet_format || check_is_text(window, err)) && reader->format->open(reader, err))
         return true;
     if (window->damage.kind != ERROR_NONE) /* the likelier cause */
         *err = window->damage;
@@ -91,7 +94,7 @@ void records_close(RecordReader *reader)
 {
     if (!reader)
         return;
-    if (reader->format && reader->format->close)
+    if (reader->state && reader->format->close)
         reader->format->close(reader);
     window_close(&reader->window);
     json_free(reader->row);

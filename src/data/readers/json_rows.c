@@ -33,57 +33,16 @@ static bool json_open(RecordReader *reader, Error *err)
     return true;
 }
 
-static const char *kind_name(const Json *value)
-{
-    JsonType kind = json_kind(value);
-    return kind == JSON_ARRAY    ? "a list"
-           : kind == JSON_OBJECT ? "an object"
-           : kind == JSON_BOOL   ? "a Boolean"
-                                 : "a number";
-}
-
-static bool pick_text(RecordReader *reader, const Json *row, Error *err)
-{
-    const char *column = reader->text_column;
-    AUTO_STRINGS names = {0};
-    if (!json_has(row, column)) {
-        for (JsonMember m = json_first(row); m.key; m = json_next(m))
-            ARRAY_PUSH(&names, string_copy(m.key));
-        int64_t found = find_column(&names, column, err);
-        if (found < 0)
-            return refuse_record(reader, err, "%s", err->message);
-        column = names.items[found];
-    }
-    const Json *text = json_get(row, column);
-    if (text && json_kind(text) != JSON_STRING)
-        return refuse_record(reader, err, "\"%s\" is %s, not text", column, kind_name(text));
-    buffer_append(&reader->text, json_as_string(text, ""), json_length(text));
-    return true;
-}
-
 static bool parse_record(RecordReader *reader, const char *text, int64_t length, Error *err)
 {
     if (!check_encoding(reader, text, length, err))
         return false;
-    AUTO(Json) *value = NULL;
+    Json *value;
     int64_t fault;
     if (!json_parse(text, length, &value, &fault, err))
         return error_in(err, "%s, line %" PRId64, reader->path,
                         reader->line + count_byte(text, fault, reader->window.newline));
-    if (json_kind(value) == JSON_STRING) {
-        Json *row = json_new_object();
-        json_set(row, reader->text_column, value);
-        value = row;
-    }
-    if (value && json_kind(value) != JSON_OBJECT)
-        return refuse_record(reader, err, "the record is %s, not an object such as {\"text\": \"...\"}",
-                             kind_name(value));
-    if (json_length(value) == 0)
-        return true;
-    if (!reader->whole_rows)
-        return pick_text(reader, value, err);
-    reader->row = TAKE(value);
-    return true;
+    return accept_row(reader, value, err) || refuse_record(reader, err, "%s", err->message);
 }
 
 static RecordStatus next_line(RecordReader *reader, Error *err)

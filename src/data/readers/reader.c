@@ -17,7 +17,7 @@ bool check_encoding(const RecordReader *reader, const char *bytes, int64_t count
                   reader->path, line, (uint8_t)bytes[sound]);
 }
 
-static bool loosely_equal(const char *name, const char *wanted)
+bool is_column(const char *name, const char *wanted)
 {
     name += leading_space(name, strlen(name));
     size_t length = strlen(wanted);
@@ -45,7 +45,7 @@ int64_t find_column(const Strings *names, const char *wanted, Error *err)
     int64_t matches = 0, found = -1;
     for (int exact = 1; exact >= 0 && matches == 0; exact--) {
         for (int64_t i = 0; i < names->count; i++) {
-            if (exact ? equal(names->items[i], wanted) : loosely_equal(names->items[i], wanted)) {
+            if (exact ? equal(names->items[i], wanted) : is_column(names->items[i], wanted)) {
                 found = i;
                 matches++;
             }
@@ -57,4 +57,59 @@ int64_t find_column(const Strings *names, const char *wanted, Error *err)
     append_names(err, names);
     error_append(err, "; name the one that holds the text with data.text_column");
     return -1;
+}
+
+static const char *kind_name(const Json *value)
+{
+    static const char *const names[] = {[JSON_BOOL] = "true or false",
+                                        [JSON_INTEGER] = "a number",
+                                        [JSON_REAL] = "a number",
+                                        [JSON_ARRAY] = "a list",
+                                        [JSON_OBJECT] = "an object"};
+    return names[json_kind(value)];
+}
+
+static bool pick_text(RecordReader *reader, const Json *row, Error *err)
+{
+    const char *column = reader->text_column;
+    AUTO_STRINGS names = {0};
+    if (!json_has(row, column)) {
+        for (JsonMember m = json_first(row); m.key; m = json_next(m))
+            ARRAY_PUSH(&names, string_copy(m.key));
+        int64_t found = find_column(&names, column, err);
+        if (found < 0)
+            return false;
+        column = names.items[found];
+    }
+    const Json *text = json_get(row, column);
+    if (text && json_kind(text) != JSON_STRING)
+        return refuse(err, "\"%s\" is %s, not text", column, kind_name(text));
+    buffer_append(&reader->text, json_as_string(text, ""), json_length(text));
+    return true;
+}
+
+static bool is_empty_row(const Json *row)
+{
+    for (JsonMember m = json_first(row); m.key; m = json_next(m))
+        if (m.value &&
+            !(json_kind(m.value) == JSON_STRING && is_blank(json_as_string(m.value, ""), json_length(m.value))))
+            return false;
+    return true;
+}
+
+bool accept_row(RecordReader *reader, Json *value, Error *err)
+{
+    AUTO(Json) *row = value;
+    if (json_kind(value) == JSON_STRING) {
+        row = json_new_object();
+        json_set(row, reader->text_column, value);
+    }
+    if (row && json_kind(row) != JSON_OBJECT)
+        return refuse(err, "the record is %s, not an object such as {\"text\": \"...\"}", kind_name(row));
+    if (is_empty_row(row))
+        return true;
+    if (!reader->whole_rows)
+        return pick_text(reader, row, err);
+    reader->row = TAKE(row);
+    return true;
 }

@@ -43,6 +43,13 @@ struct RecordReader {
 /* Checks that bytes of the file, which start on reader->line, are UTF-8 and hold no NUL. */
 bool check_encoding(const RecordReader *reader, const char *bytes, int64_t count, Error *err);
 
-/* Which of `names` is `wanted`: exactly, or else but for case and surrounding space. If none is, or several are, it
+/* Whether a column's name is `wanted`, but for case and surrounding space. */
+bool is_column(const char *name, const char *wanted);
+
+/* Which of `names` is `wanted`: exactly, or else by is_column(). If none is, or several are, it
  * gives -1 and a message that lists them. */
 int64_t find_column(const Strings *names, const char *wanted, Error *err);
+
+/* Makes `value` the record: an object of columns, or just the text. It takes ownership. A message does not say where.
+ */
+bool accept_row(RecordReader *reader, Json *value, Error *err);
