@@ -28,7 +28,7 @@ typedef struct {
 static bool split_sample(const Window *window, int64_t from, Dialect dialect, Cells *cells, bool *stray_quote)
 {
     int64_t end = min64(window->count, SAMPLE_SIZE);
-    bool last = window->count < SAMPLE_SIZE;
+    bool last = window->ended && end == window->count;
     if (from == end)
         return false;
     CellsStatus status = cells_split(cells, dialect, window->bytes + from, end - from, last);
