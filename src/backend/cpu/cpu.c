@@ -10,6 +10,7 @@ typedef struct {
     Backend backend;
     const KernelSet *kernels;
     Team *team;
+    int64_t cache_bytes;
 } Cpu;
 
 const KernelSet *kernel_set_find(const char *name, Error *err)
@@ -64,7 +65,7 @@ static void cpu_copy(Backend *self, void *to, const void *from, int64_t bytes)
 
 static Call call_of(const Cpu *cpu, const Op *op, void *scratch)
 {
-    return (Call){.in = op->in, .out = op->out, .attributes = &op->attributes, .team = cpu->team, .scratch = scratch};
+    return (Call){op->in, op->out, &op->attributes, cpu->team, scratch, cpu->cache_bytes};
 }
 
 static int64_t cpu_scratch_bytes(Backend *self, const Op *op)
@@ -120,6 +121,7 @@ Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err)
     Cpu *cpu = NEW(Cpu);
     cpu->kernels = kernels;
     cpu->team = team;
+    cpu->cache_bytes = core_cache_bytes();
     cpu->backend = (Backend){
         .device = "cpu",
         .instruction_set = kernels->name,

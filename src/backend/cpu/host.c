@@ -39,6 +39,12 @@ void pages_unmap(void *pages, int64_t bytes)
         munmap(pages, whole_pages(bytes));
 }
 
+int64_t core_cache_bytes(void)
+{
+    long size = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    return size > 0 ? size : MIB; /* it is not reported on Arm */
+}
+
 #if defined(__x86_64__)
 
 enum { DENORMALS_ARE_ZERO = 0x40, KERNEL_MODE = _MM_MASK_MASK | _MM_FLUSH_ZERO_ON | DENORMALS_ARE_ZERO };

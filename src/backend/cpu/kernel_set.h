@@ -10,6 +10,7 @@ typedef struct {
     const Attributes *attributes;
     Team *team;
     void *scratch;
+    int64_t cache_bytes;
 } Call;
 
 typedef struct {

@@ -1,72 +1,232 @@
-/* OP_MATMUL. */
+/* OP_MATMUL. Each thread takes a rectangle of c. It packs a block of b, sized to stay in its own cache, and runs the
+ * rows of a past it a band at a time; a is packed only if it is transposed. While one band is multiplied, the next is
+ * fetched from memory, and during the last few so is the next block of b.
+ *
+ * The depth is cut into slices, whose products are added to c in order. Only that cut decides the rounding, and it
+ * depends on neither rows nor columns: the rest is free to follow the cache and the thread count. */
 #include "backend/cpu/kernels/product.h"
 
-enum { DEPTH = 256, BLOCK_COLS = 512, BLOCK_ROWS = 48 };
+enum {
+    BAND_ROWS = 48,
+    FETCHING_ROWS = 2 * BAND_ROWS, /* the last rows of a block, during which the next block of b is fetched */
+    MOST_BLOCK_COLS = 512,
+    /* A transposed a is packed again for each block of columns, so it takes shallower and wider blocks. */
+    MOST_DEPTH = 512,
+    MOST_TRANSPOSED_DEPTH = 320,
+};
+static_assert((MOST_BLOCK_COLS + BAND_ROWS) * sizeof(float) * MOST_DEPTH <= WORKSPACE_BYTES, "the packed operands fit");
 
 typedef struct {
     const Call *call;
+    bool transpose_a, transpose_b;
     int64_t rows, cols, depth;
+    int64_t slice_depth, block_cols;
     int64_t piece_rows, piece_cols;
 } Plan;
 
-static void run_piece(const void *context, int64_t piece, int member)
+/* A box in the space of the product's terms. */
+typedef struct {
+    int64_t row, rows;
+    int64_t col, cols;
+    int64_t k, depth;
+} Box;
+
+/* Empty if the operand is absent. */
+static Patch patch_of(const Tensor *matrix, bool transposed, int64_t row, int64_t rows, int64_t col, int64_t cols)
+{
+    if (!matrix->data || rows <= 0 || cols <= 0)
+        return (Patch){0};
+    if (transposed)
+        return (Patch){row_of(matrix, col) + row, cols, rows, matrix->stride};
+    return (Patch){row_of(matrix, row) + col, rows, cols, matrix->stride};
+}
+
+static Patch a_of(const Plan *plan, Box box)
+{
+    return patch_of(&plan->call->in[0], plan->transpose_a, box.row, box.rows, box.k, box.depth);
+}
+
+static Patch b_of(const Plan *plan, Box box)
+{
+    return patch_of(&plan->call->in[1], plan->transpose_b, box.k, box.depth, box.col, box.cols);
+}
+
+static Patch c_of(const Plan *plan, Box box)
+{
+    return patch_of(&plan->call->out[0], false, box.row, box.rows, box.col, box.cols);
+}
+
+static Patch addend_of(const Plan *plan, Box box)
+{
+    return box.k > 0 ? c_of(plan, box) : patch_of(&plan->call->in[2], false, box.row, box.rows, box.col, box.cols);
+}
+
+/* All but b. */
+static Product product_of(const Plan *plan, Box box)
+{
+    Patch a = a_of(plan, box), addend = addend_of(plan, box), c = c_of(plan, box);
+    return (Product){
+        .rows = box.rows,
+        .cols = box.cols,
+        .depth = box.depth,
+        .a = a.data,
+        .a_row_step = a.stride,
+        .a_depth_step = 1,
+        .addend = addend.data,
+        .addend_stride = addend.stride,
+        .c = c.data,
+        .c_stride = c.stride,
+    };
+}
+
+/* Past the piece's last block, it has no rows and no columns. */
+static Box block_at(const Plan *plan, Box piece, int64_t col, int64_t k)
+{
+    int64_t cols = min64(plan->block_cols, piece.col + piece.cols - col);
+    return cols > 0 ? (Box){piece.row, piece.rows, col, cols, k, min64(plan->slice_depth, plan->depth - k)} : (Box){0};
+}
+
+static Box next_block(const Plan *plan, Box piece, Box block)
+{
+    if (block.k + block.depth < plan->depth)
+        return block_at(plan, piece, block.col, block.k + block.depth);
+    return block_at(plan, piece, block.col + block.cols, 0);
+}
+
+static Box band_of(Box block, int64_t index)
+{
+    block.row += index * BAND_ROWS;
+    block.rows = min64(BAND_ROWS, block.rows - index * BAND_ROWS);
+    return block;
+}
+
+static void pack_b(const Plan *plan, Box block, float *packed)
+{
+    Box panel = block;
+    for (int64_t j = 0; j < block.cols; j += TILE_COLS) {
+        panel.col = block.col + j;
+        panel.cols = min64(TILE_COLS, block.cols - j);
+        (plan->transpose_b ? transpose_padded : copy_padded)(packed + j * block.depth, TILE_COLS, b_of(plan, panel));
+    }
+}
+
+/* The rows of `patch` that stand to it as [from, to) does to [0, total). */
+static Patch share_of(Patch patch, int64_t from, int64_t to, int64_t total)
+{
+    int64_t first = patch.rows * max64(from, 0) / total, end = patch.rows * max64(to, 0) / total;
+    return end > first ? (Patch){patch.data + first * patch.stride, end - first, patch.cols, patch.stride} : (Patch){0};
+}
+
+static void multiply_block(const Plan *plan, Box block, Box next, float *workspace)
+{
+    float *packed_b = workspace, *packed_a = packed_b + plan->block_cols * plan->slice_depth;
+    pack_b(plan, block, packed_b);
+    int64_t bands = ceil_div(block.rows, BAND_ROWS), fetching_rows = min64(block.rows, FETCHING_ROWS);
+    for (int64_t i = 0; i < bands; i++) {
+        Box band = band_of(block, i), next_band = i + 1 < bands ? band_of(block, i + 1) : band_of(next, 0);
+        Product product = product_of(plan, band);
+        product.b = packed_b;
+        product.b_stride = TILE_COLS;
+        product.b_panel_step = TILE_COLS * block.depth;
+        if (plan->transpose_a) {
+            copy_padded(packed_a, BAND_ROWS, a_of(plan, band));
+            product.a = packed_a;
+            product.a_row_step = 1;
+            product.a_depth_step = BAND_ROWS;
+        }
+        int64_t fetched_rows = i * BAND_ROWS - (block.rows - fetching_rows);
+        product.upcoming[0] = share_of(b_of(plan, next), fetched_rows, fetched_rows + band.rows, fetching_rows);
+        product.upcoming[1] = c_of(plan, next_band);
+        if (addend_of(plan, next_band).data != product.upcoming[1].data)
+            product.upcoming[2] = addend_of(plan, next_band);
+        product.upcoming[3] = a_of(plan, next_band);
+        multiply(&product);
+    }
+}
+
+static bool has_few_rows(const Plan *plan)
+{
+    return plan->rows <= FEW_ROWS && plan->transpose_b && !plan->transpose_a && plan->depth > 0;
+}
+
+static void run_piece(const void *context, int64_t number, int member)
 {
     const Plan *plan = context;
-    const Call *call = plan->call;
-    const Tensor *a = &call->in[0], *b = &call->in[1], *c = &call->out[0];
     int64_t across = ceil_div(plan->cols, plan->piece_cols);
-    int64_t row0 = piece / across * plan->piece_rows, col = piece % across * plan->piece_cols;
-    int64_t row_end = min64(row0 + plan->piece_rows, plan->rows), cols = min64(plan->piece_cols, plan->cols - col);
-    float *packed_b = team_workspace(call->team, member), *packed_a = packed_b + DEPTH * BLOCK_COLS;
-    for (int64_t k = 0; k == 0 || k < plan->depth; k += DEPTH) {
-        int64_t depth = min64(DEPTH, plan->depth - k);
-        for (int64_t j = 0; j < cols && depth > 0; j += TILE_COLS) {
-            int64_t width = min64(TILE_COLS, cols - j);
-            if (call->attributes->matmul.transpose_b)
-                transpose_padded(packed_b + j * depth, TILE_COLS,
-                                 (Patch){row_of(b, col + j) + k, width, depth, b->stride});
-            else
-                copy_padded(packed_b + j * depth, TILE_COLS, (Patch){row_of(b, k) + col + j, depth, width, b->stride});
-        }
-        const Tensor *addend = k == 0 ? &call->in[2] : c;
-        for (int64_t row = row0; row < row_end; row += BLOCK_ROWS) {
-            Product p = {.rows = min64(BLOCK_ROWS, row_end - row),
-                         .cols = cols,
-                         .depth = depth,
-                         .a = packed_a,
-                         .a_row_step = 1,
-                         .a_depth_step = BLOCK_ROWS,
-                         .b = packed_b,
-                         .b_stride = TILE_COLS,
-                         .b_panel_step = TILE_COLS * depth,
-                         .addend = addend->data ? row_of(addend, row) + col : NULL,
-                         .addend_stride = addend->stride,
-                         .c = row_of(c, row) + col,
-                         .c_stride = c->stride};
-            if (depth > 0 && call->attributes->matmul.transpose_a) {
-                copy_padded(packed_a, BLOCK_ROWS, (Patch){row_of(a, k) + row, depth, p.rows, a->stride});
-            } else if (depth > 0) {
-                p.a = row_of(a, row) + k;
-                p.a_row_step = a->stride;
-                p.a_depth_step = 1;
-            }
-            multiply(&p);
+    Box piece = {.row = number / across * plan->piece_rows, .col = number % across * plan->piece_cols};
+    piece.rows = min64(plan->piece_rows, plan->rows - piece.row);
+    piece.cols = min64(plan->piece_cols, plan->cols - piece.col);
+    for (Box block = block_at(plan, piece, piece.col, 0), next; block.cols > 0; block = next) {
+        next = next_block(plan, piece, block);
+        if (has_few_rows(plan)) {
+            Product product = product_of(plan, block);
+            product.b = b_of(plan, block).data;
+            product.b_stride = b_of(plan, block).stride;
+            multiply_few(&product);
+        } else {
+            multiply_block(plan, block, next, team_workspace(plan->call->team, member));
         }
     }
 }
 
+/* As few equal parts as will keep each within `most`. */
+static int64_t even_part(int64_t whole, int64_t most)
+{
+    return ceil_div(whole, max64(ceil_div(whole, most), 1));
+}
+
+/* A block of b takes half the cache. For one band it is used only once, and then the smaller it is the better. */
+static void size_blocks(Plan *plan)
+{
+    enum { DEPTH_UNIT = 16, ONE_BAND_COLS = 64 };
+    int64_t depth = even_part(plan->depth, plan->transpose_a ? MOST_TRANSPOSED_DEPTH : MOST_DEPTH);
+    plan->slice_depth = round_up(max64(depth, 1), DEPTH_UNIT);
+    int64_t cols = plan->call->cache_bytes / 2 / (plan->slice_depth * (int64_t)sizeof(float));
+    cols = min64(cols, plan->rows <= BAND_ROWS && !has_few_rows(plan) ? ONE_BAND_COLS : MOST_BLOCK_COLS);
+    plan->block_cols = max64(cols / TILE_COLS, 1) * TILE_COLS;
+}
+
+/* Cuts c into at most `count` pieces of the best shape, and returns the cost of one in multiply-adds per unit of depth.
+ * Every piece reads its own rows of a and packs its own columns of b, at about these prices. */
+static int64_t cut_pieces(Plan *plan, int64_t count)
+{
+    int64_t row_price = plan->transpose_a ? 12 : 3, col_price = 16, least = INT64_MAX;
+    for (int64_t down = 1; down <= count; down++) {
+        int64_t rows = round_up(ceil_div(plan->rows, down), TILE_ROWS);
+        int64_t cols = round_up(ceil_div(plan->cols, count / down), TILE_COLS);
+        int64_t cost = rows * cols + rows * row_price * ceil_div(cols, plan->block_cols) + cols * col_price;
+        if (cost < least) {
+            least = cost;
+            plan->piece_rows = rows;
+            plan->piece_cols = cols;
+        }
+    }
+    return least;
+}
+
+/* Several pieces to a thread let the others make up for a slow one, so they are worth a little more work in all. */
+static void share_out(Plan *plan, int64_t threads)
+{
+    int64_t allowed = cut_pieces(plan, threads) * 101 / 100;
+    for (int64_t each = 16; threads > 1 && each * cut_pieces(plan, each * threads) > allowed;)
+        each /= 2;
+}
+
 void run_matmul(const Call *call)
 {
-    const Tensor *a = &call->in[0], *c = &call->out[0];
-    Plan plan = {.call = call,
-                 .rows = c->rows,
-                 .cols = c->cols,
-                 .depth = call->attributes->matmul.transpose_a ? a->rows : a->cols};
+    Plan plan = {
+        .call = call,
+        .transpose_a = call->attributes->matmul.transpose_a,
+        .transpose_b = call->attributes->matmul.transpose_b,
+        .rows = call->out[0].rows,
+        .cols = call->out[0].cols,
+    };
     if (plan.rows == 0 || plan.cols == 0)
         return;
-    int64_t across = ceil_div(plan.cols, BLOCK_COLS), down = ceil_div(team_size(call->team), across);
-    plan.piece_cols = round_up(ceil_div(plan.cols, across), TILE_COLS);
-    plan.piece_rows = round_up(ceil_div(plan.rows, down), TILE_ROWS);
-    team_run(call->team, ceil_div(plan.rows, plan.piece_rows) * ceil_div(plan.cols, plan.piece_cols),
-             plan.rows * plan.cols * plan.depth / LANES, run_piece, &plan);
+    plan.depth = plan.transpose_a ? call->in[0].rows : call->in[0].cols;
+    size_blocks(&plan);
+    share_out(&plan, team_size(call->team));
+    plan.block_cols = round_up(even_part(plan.piece_cols, plan.block_cols), TILE_COLS);
+    int64_t pieces = ceil_div(plan.rows, plan.piece_rows) * ceil_div(plan.cols, plan.piece_cols);
+    team_run(call->team, pieces, (plan.rows + FEW_ROWS) * plan.cols * plan.depth / LANES, run_piece, &plan);
 }

@@ -6,6 +6,14 @@
 /* The tile of the result that is held in registers. */
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
 
+/* A block of a row-major matrix. */
+typedef struct {
+    float *data;
+    int64_t rows, cols, stride;
+} Patch;
+
+enum { MOST_UPCOMING = 4 };
+
 /* c = [addend +] a b. Each element is one chain of multiply-adds in order of depth, starting from 0, to which the
  * addend is added last; so its bits do not depend on its neighbours, or on how the caller cuts rows and columns. */
 typedef struct {
@@ -23,15 +31,17 @@ typedef struct {
     int64_t addend_stride;
     float *c;
     int64_t c_stride;
+
+    /* What the caller will need next. It is fetched a few lines at a time, while the arithmetic leaves memory idle. */
+    Patch upcoming[MOST_UPCOMING];
 } Product;
 
 void multiply(const Product *product) SHARED(multiply);
 
-/* A block of a row-major matrix. */
-typedef struct {
-    float *data;
-    int64_t rows, cols, stride;
-} Patch;
+/* The same bits, where b is instead transposed, with rows `b_stride` apart, and a's rows are contiguous. It passes over
+ * b once and copies nothing, which is faster for up to FEW_ROWS rows. */
+void multiply_few(const Product *product) SHARED(multiply_few);
+enum { FEW_ROWS = 8 };
 
 /* Both pad each row that they write with zeros, to a whole number of vectors. */
 void copy_padded(float *to, int64_t stride, Patch from) SHARED(copy_padded);
