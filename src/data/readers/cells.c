@@ -29,7 +29,8 @@ static const char *read_quoted(Cells *cells, Dialect dialect, const char *at, co
     int64_t length = cells->text.count - start;
     cells->needed_quote |= memchr(cell, dialect.separator, length) || memchr(cell, dialect.newline, length);
     for (int64_t i = 0; dialect.newline == '\r' && i < length; i++)
-        cell[i] = cell[i] == '\r' ? '\n' : cell[i];
+        if (cell[i] == '\r' && cell[i + 1] != '\n')
+            cell[i] = '\n';
     while (at < end && *at != dialect.newline && (*at == '\r' || *at == ' '))
         at++;
     return at;

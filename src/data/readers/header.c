@@ -54,11 +54,11 @@ static Top survey(const RecordReader *reader, Dialect dialect)
     return top;
 }
 
-/* Whether the rows above `index` can be titles: narrower than it, or set off by an empty row. */
+/* Whether the rows above `index` can be titles: single cells, narrower than it, or set off by an empty row. */
 static bool below_titles(const Top *top, int index)
 {
     for (int i = index; i > 0 && !top->rows[i].after_gap; i--)
-        if (top->rows[i - 1].width >= top->rows[index].width)
+        if (top->rows[i - 1].width >= max64(top->rows[index].width, 2))
             return false;
     return true;
 }
@@ -117,9 +117,18 @@ static void judge_quotes(const Window *window, Header *header)
     header->quotes_unknown = special == ordinary;
 }
 
+/* Excel for Mac ends rows with CR, and lines inside a cell with LF. */
+static bool rows_end_in_cr(const char *text)
+{
+    const char *ending = text + strcspn(text, "\r\n");
+    return *ending == '\r' && ending[strspn(ending, "\r")] != '\n';
+}
+
 bool header_read(RecordReader *reader, char usual, Header *header, Error *err)
 {
     Window *window = &reader->window;
+    if (rows_end_in_cr(window->bytes))
+        window->newline = '\r';
     Candidate best = best_candidate(reader, usual);
     if (best.rank == NO_HEADER) {
         header->dialect = (Dialect){.separator = usual, .newline = window->newline};
@@ -143,6 +152,8 @@ bool header_read(RecordReader *reader, char usual, Header *header, Error *err)
     header->dialect = best.dialect;
     if (header->dialect.separator == '\t')
         judge_quotes(window, header);
+    else if (header->names.count == 1) /* nothing to separate: a comma is text, quoted or not */
+        header->dialect.separator = '\0';
     window_take(window, cells.length);
     return true;
 }
