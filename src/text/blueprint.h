@@ -26,8 +26,9 @@ typedef enum { ROLE_PAD, ROLE_END, ROLE_UNKNOWN, ROLE_BEGIN, ROLE_SEP, ROLE_CLS,
 /* "pad_token"... */
 extern const char *const role_keys[ROLE_COUNT];
 
-/* U+2581, which stands for a space in Unigram pieces. */
+/* What stands for a space in Unigram pieces. */
 #define WORD_MARK "\xe2\x96\x81"
+enum { WORD_MARK_CHARACTER = 0x2581 };
 
 /* Which stretches of text between added tokens get a word mark in front. */
 typedef enum { MARK_ALWAYS, MARK_FIRST, MARK_NEVER } MarkScheme;

@@ -127,16 +127,24 @@ static bool read_options(const Field *section, Blueprint *plan, Error *err)
     return true;
 }
 
-bool spiece_read(Span model, Blueprint *plan, Error *err)
+bool spiece_read_pieces(Span model, Blueprint *plan, Error *err)
 {
     plan->kind = KIND_UNIGRAM;
+    for (Field field; model.length;)
+        if (!take_field(&model, &field, err) || (field.number == MODEL_PIECE && !read_piece(field.bytes, plan, err)))
+            return false;
+    return true;
+}
+
+bool spiece_read(Span model, Blueprint *plan, Error *err)
+{
+    if (!spiece_read_pieces(model, plan, err))
+        return false;
     plan->unigram.split_at_spaces = true;
     plan->roles[ROLE_END] = 2; /* the format's default */
     bool complete = false;
     for (Field field; model.length;) {
         if (!take_field(&model, &field, err))
-            return false;
-        if (field.number == MODEL_PIECE && !read_piece(field.bytes, plan, err))
             return false;
         if ((field.number == MODEL_TRAINER || field.number == MODEL_NORMALIZER) && !read_options(&field, plan, err))
             return false;

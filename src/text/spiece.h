@@ -5,6 +5,8 @@
 
 /* Fills an empty blueprint with the model's own pieces, rules and special ids. Sentinels are not appended. */
 bool spiece_read(Span model, Blueprint *plan, Error *err);
+/* The pieces alone, whatever the rules are. */
+bool spiece_read_pieces(Span model, Blueprint *plan, Error *err);
 
 /* The first `pieces` pieces, as a file for SentencePiece's users. */
 void spiece_write(const Blueprint *plan, int32_t pieces, Buffer *model);

@@ -1,7 +1,8 @@
 /* Trains a Unigram vocabulary with SentencePiece.
  *
- * No piece reaches across a space, so the trainer is given each distinct word with its count, not the text: that is
- * several times less to sort and hold. The words are normalised here, by the map that the vocabulary will have. */
+ * No piece reaches across a space, or from a letter to punctuation. So the trainer is not given the text but each
+ * distinct word between such places, with its count, which is far less to sort and to segment in each round. The words
+ * are normalised and marked here, by the rules that the vocabulary will have. */
 #include <math.h>
 
 #include "text/assembly.h"
@@ -11,7 +12,8 @@
 
 enum {
     SPECIAL_PIECES = 3,
-    LONGEST_WORD = 1024, /* bytes; the trainer skips a line of over 4,192 */
+    LONGEST_WORD = 1024,       /* bytes; the trainer skips a line of over 4,192 */
+    TRAINERS_UNKNOWN = 0x2585, /* it drops any line that has this character */
     /* Scores are multiples of 1/128, so their sums are exact in single precision as in double. Every version of
      * SentencePiece and of transformers then breaks ties between segmentations in the same way. */
     SCORE_STEPS = 128,
@@ -19,10 +21,12 @@ enum {
 
 /* The trainer's sums depend on its number of threads, so that never follows the machine. */
 #define COMMON_OPTIONS "pad_id=0 eos_id=1 unk_id=2 bos_id=-1 hard_vocab_limit=false num_threads=8"
-#define WORD_OPTIONS COMMON_OPTIONS " input_format=tsv normalization_rule_name=identity character_coverage=1"
+#define WORD_OPTIONS                                                                                                 \
+    COMMON_OPTIONS " input_format=tsv character_coverage=1 normalization_rule_name=identity add_dummy_prefix=false " \
+                   "remove_extra_whitespaces=false"
 
 typedef struct {
-    Lexicon words; /* without their marks */
+    Lexicon words;
     ARRAY(int64_t) counts;
 } WordCounts;
 
@@ -32,7 +36,9 @@ static void word_counts_free(WordCounts *words)
     free(words->counts.items);
 }
 
-static Blueprint *run_trainer(const char *options, const char *lines, Error *err)
+typedef bool ModelReader(Span model, Blueprint *plan, Error *err);
+
+static Blueprint *run_trainer(const char *options, const char *lines, ModelReader *read, Error *err)
 {
     AUTO_FREE LibraryResult model = {0};
     if (!sentencepiece_train(options, lines, &model)) {
@@ -40,43 +46,50 @@ static Blueprint *run_trainer(const char *options, const char *lines, Error *err
         return NULL;
     }
     AUTO(Blueprint) *plan = blueprint_new();
-    return spiece_read((Span){model.items, model.count}, plan, err) ? TAKE(plan) : NULL;
+    return read((Span){model.items, model.count}, plan, err) ? TAKE(plan) : NULL;
 }
 
-static void count_word(WordCounts *words, Span word, int64_t count)
+static void count_word(WordCounts *words, Span word)
 {
     if (word.length == 0)
         return;
     int32_t number = lexicon_add(&words->words, word);
     if (number == words->counts.count)
         ARRAY_PUSH(&words->counts, 0);
-    words->counts.items[number] += count;
+    words->counts.items[number]++;
 }
 
-/* U+2585 is the trainer's own sign for an unknown character, and it drops any line that has one. */
-static bool ends_word(int32_t character)
+static void count_marked_words(WordCounts *words, Span text)
 {
-    return character == 0x2581 || character == 0x2585 || character_is_space(character);
+    int64_t start = 0;
+    bool after_mark = false, after_letter = false;
+    for (int64_t at = 0; at < text.length;) {
+        int64_t end = at;
+        int32_t character = character_next(text, &at);
+        bool mark = character == WORD_MARK_CHARACTER, letter = character_is_word(character);
+        if (mark || (letter != after_letter && !after_mark) || end - start >= LONGEST_WORD) {
+            count_word(words, span_part(text, start, end));
+            start = end;
+        }
+        after_mark = mark;
+        after_letter = letter;
+    }
+    count_word(words, span_part(text, start, text.length));
 }
 
-static void count_words(const Blueprint *plan, const Strings *documents, WordCounts *words)
+static bool count_words(const Blueprint *plan, const Strings *documents, WordCounts *words, Error *err)
 {
     AUTO_FREE Buffer normal = {0};
+    AUTO_FREE Buffer marked = {0};
     for (int64_t i = 0; i < documents->count; i++) {
-        normal.count = 0;
+        if (!characters_valid(span_of(documents->items[i])))
+            return refuse(err, "document %" PRId64 " is not UTF-8", i + 1);
+        normal.count = marked.count = 0;
         unigram_scheme.normalize(plan, span_of(documents->items[i]), &normal);
-        Span text = span_of_buffer(&normal);
-        int64_t start = 0;
-        for (int64_t at = 0; at < text.length;) {
-            int64_t end = at;
-            bool between = ends_word(character_next(text, &at));
-            if (between || end - start >= LONGEST_WORD) {
-                count_word(words, span_part(text, start, end), 1);
-                start = between ? at : end;
-            }
-        }
-        count_word(words, span_part(text, start, text.length), 1);
+        unigram_mark_words(&plan->unigram, span_of_buffer(&normal), PLACE_START, &marked);
+        count_marked_words(words, span_of_buffer(&marked));
     }
+    return true;
 }
 
 typedef struct {
@@ -101,15 +114,15 @@ static int choose_alphabet(const WordCounts *words, int pieces, bool *chosen)
     int64_t total = 0;
     for (int32_t i = 0; i < words->counts.count; i++) {
         Span word = lexicon_text(&words->words, i);
-        for (int64_t at = 0; at < word.length; total += words->counts.items[i]) {
+        for (int64_t at = 0; at < word.length;) {
             int32_t character = character_next(word, &at);
-            if (!counts[character])
+            if (!counts[character] && character != TRAINERS_UNKNOWN)
                 ARRAY_PUSH(&letters, (Letter){.character = character});
             counts[character] += words->counts.items[i];
         }
     }
     for (int64_t i = 0; i < letters.count; i++)
-        letters.items[i].count = counts[letters.items[i].character];
+        total += letters.items[i].count = counts[letters.items[i].character];
     if (letters.count)
         qsort(letters.items, letters.count, sizeof(Letter), by_count);
     int size = 0;
@@ -117,18 +130,24 @@ static int choose_alphabet(const WordCounts *words, int pieces, bool *chosen)
         chosen[letters.items[size].character] = true;
         covered += letters.items[size++].count;
     }
+    size += size && !chosen[WORD_MARK_CHARACTER]; /* however rare, in a text without spaces */
+    chosen[WORD_MARK_CHARACTER] = true;
     return size;
 }
 
-/* The trainer's candidates are the strings that occur before two different characters, whatever the counts say. So a
- * word that recurs is also written twice on one line, which makes the whole word one of them. */
+/* The trainer's candidates are the strings that stand before two different characters, whatever the counts say. So a
+ * word that recurs is also written before a mark: that of a second copy, if it starts with one. A candidate's first
+ * score is how many lines hold it, so a common word gets more of these. */
 static void write_word(Buffer *lines, Span word, int64_t count)
 {
-    int length = (int)word.length;
-    if (count > 1)
-        buffer_printf(lines, "%.*s %.*s\t%" PRId64 "\n", length, word.bytes, length, word.bytes, count / 2);
-    if (count % 2)
-        buffer_printf(lines, "%.*s\t1\n", length, word.bytes);
+    int length = (int)word.length, copies = span_has_at(word, 0, WORD_MARK) ? 2 : 1;
+    for (int64_t repeats = (int64_t)sqrt((double)count); repeats > 0 && count > 1; repeats--) {
+        Span next = copies == 2 ? word : span_of(WORD_MARK);
+        buffer_printf(lines, "%.*s%.*s\t1\n", length, word.bytes, (int)next.length, next.bytes);
+        count -= copies;
+    }
+    if (count > 0)
+        buffer_printf(lines, "%.*s\t%" PRId64 "\n", length, word.bytes, count);
 }
 
 /* A character outside the alphabet parts a word. */
@@ -157,7 +176,7 @@ static Blueprint *find_pieces(const char *lines, int pieces, Error *err)
     int found = 0;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d", sizes[i]);
-        AUTO(Blueprint) *plan = run_trainer(options, lines, err);
+        AUTO(Blueprint) *plan = run_trainer(options, lines, spiece_read_pieces, err);
         if (!plan || plan->pieces >= pieces)
             return TAKE(plan);
         found = plan->pieces;
@@ -187,17 +206,17 @@ static bool adopt_pieces(Blueprint *plan, const Blueprint *found, int pieces, Er
         if (kept && !blueprint_add_piece(plan, blueprint_text(found, id), token, err))
             return false;
     }
-    memcpy(plan->roles, found->roles, sizeof plan->roles);
-    plan->last = plan->roles[ROLE_END];
     return true;
 }
 
 /* The library gives out its standard character map (NFKC, without control characters) only inside a model. */
 static bool adopt_standard_rules(Blueprint *plan, Error *err)
 {
-    AUTO(Blueprint) *least = run_trainer(COMMON_OPTIONS " vocab_size=8", "a\n", err);
+    AUTO(Blueprint) *least = run_trainer(COMMON_OPTIONS " vocab_size=8", "a\n", spiece_read, err);
     if (!least)
         return false;
+    memcpy(plan->roles, least->roles, sizeof plan->roles);
+    plan->last = plan->roles[ROLE_END];
     plan->unigram = least->unigram;
     least->unigram = (UnigramRules){0};
     return true;
@@ -206,10 +225,11 @@ static bool adopt_standard_rules(Blueprint *plan, Error *err)
 static bool prepare_lines(const Blueprint *plan, const Strings *documents, int pieces, Buffer *lines, Error *err)
 {
     __attribute__((cleanup(word_counts_free))) WordCounts words = {0};
-    count_words(plan, documents, &words);
+    if (!count_words(plan, documents, &words, err))
+        return false;
     AUTO_FREE bool *alphabet = NEW_ARRAY(bool, CODE_POINTS);
     int letters = choose_alphabet(&words, pieces, alphabet);
-    int least = SPECIAL_PIECES + 1 + letters; /* the word mark is the one */
+    int least = SPECIAL_PIECES + letters;
     if (letters == 0)
         return refuse(err, "there is no text to train a vocabulary on");
     if (pieces < least)
@@ -225,8 +245,6 @@ Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, 
         refuse(err, "vocab.size and vocab.sentinels may come to at most %d", MAX_TOKENS);
         return NULL;
     }
-    for (int64_t i = 0; i < documents->count; i++)
-        assert(characters_valid(span_of(documents->items[i])));
     AUTO(Blueprint) *plan = blueprint_new();
     AUTO_FREE Buffer lines = {0};
     if (!adopt_standard_rules(plan, err) || !prepare_lines(plan, documents, pieces, &lines, err))

@@ -113,7 +113,7 @@ void unigram_mark_words(const UnigramRules *rules, Span text, Place place, Buffe
             wants_mark = true;
             continue;
         }
-        bool is_mark = character == ' ' || character == 0x2581;
+        bool is_mark = character == ' ' || character == WORD_MARK_CHARACTER;
         if (wants_mark || is_mark)
             out = mempcpy(out, WORD_MARK, MARK_BYTES);
         while (!is_mark && start < at)
