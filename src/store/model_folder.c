@@ -41,23 +41,30 @@ static char *path_if_present(const char *folder, const char *name)
     return folder_has(folder, name) ? path_join(folder, name) : NULL;
 }
 
-static bool find_parts(const char *name, bool with_weights, Parts *parts, Reporter *reporter, Error *err)
+typedef enum {
+    WANT_CONFIG,
+    WANT_SHAPE, /* a config, or failing that the tensors that it follows from */
+    WANT_WEIGHTS,
+} Wanted;
+
+static bool find_parts(const char *name, Wanted wanted, Parts *parts, Reporter *reporter, Error *err)
 {
     if (model_source(name) == SOURCE_PRESET) {
         parts->preset = model_preset(name);
         return true;
     }
-    char *path = model_locate(name, with_weights, reporter, err);
+    char *path = model_locate(name, wanted == WANT_WEIGHTS, reporter, err);
     if (!path)
         return false;
-    parts->folder = is_folder(path) ? path : path_parent(path);
-    if (parts->folder == path)
+    if (is_folder(path)) {
+        parts->folder = path;
         for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
             parts->weights_path = path_if_present(path, weights_files[i]);
-    else if (ends_with(path, ".json") && !ends_with(path, ".index.json"))
-        parts->config_path = path;
-    else
-        parts->weights_path = path;
+    } else {
+        bool is_config = wanted == WANT_CONFIG || (ends_with(path, ".json") && !ends_with(path, ".index.json"));
+        *(is_config ? &parts->config_path : &parts->weights_path) = path;
+        parts->folder = path_parent(path);
+    }
     if (!parts->config_path)
         parts->config_path = path_if_present(parts->folder, CONFIG);
     return true;
@@ -98,17 +105,17 @@ static const Parts *weights_parts(const Opening *o)
 static bool find_all_parts(Opening *o)
 {
     const ModelRequest *request = o->request;
-    bool with_weights = !request->without_weights;
-    if (!find_parts(request->name, with_weights && !request->checkpoint_path, &o->named, o->reporter, o->err))
+    Wanted wanted = request->without_weights ? WANT_SHAPE : WANT_WEIGHTS;
+    if (!find_parts(request->name, request->checkpoint_path ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
         return false;
     if (request->checkpoint_path) {
-        if (!find_parts(request->checkpoint_path, with_weights, &o->checkpoint, o->reporter, o->err))
+        if (!find_parts(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
             return error_in(o->err, "model.checkpoint_path");
-        if (with_weights && !o->checkpoint.weights_path)
+        if (wanted == WANT_WEIGHTS && !o->checkpoint.weights_path)
             return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
     }
     if (request->config) {
-        if (!find_parts(request->config, false, &o->configured, o->reporter, o->err))
+        if (!find_parts(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
             return error_in(o->err, "model.config");
         if (!has_config(&o->configured))
             return refuse(o->err, "model.config: %s holds no %s", request->config, CONFIG);
@@ -264,6 +271,21 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
     return true;
 }
 
+/* Generation would then never stop where training taught it to. */
+static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
+{
+    int32_t end = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->end : -1;
+    bool known = end < 0;
+    for (int64_t i = 0; i < stored->model->ends.count; i++)
+        known |= stored->model->ends.items[i] == end;
+    if (!known)
+        report_warning(reporter,
+                       "the tokenizer ends a text with the id %" PRId32
+                       ", which is not the config's eos_token_id; is it "
+                       "this model's tokenizer?",
+                       end);
+}
+
 static bool take_weights(Opening *o, StoredModel *stored)
 {
     if (o->request->without_weights || weights_parts(o)->preset)
@@ -295,6 +317,7 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
         fit_embedding(config, request, stored->tokenizer);
     if (!build_model(stored, config, request, o.origin, err) || !take_weights(&o, stored))
         return NULL;
+    warn_of_other_end(stored, reporter);
     const char *folder = weights_parts(&o)->folder;
     stored->folder = folder ? string_copy(folder) : NULL;
     return TAKE(stored);
