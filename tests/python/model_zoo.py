@@ -20,7 +20,8 @@ def tiny_model(family, **changes):
     model_type, keys = FAMILIES[family]
     keys = SIZES | keys | changes
     torch.manual_seed(0)
-    model = transformers.AutoModelForSeq2SeqLM.from_config(transformers.AutoConfig.for_model(model_type, **keys))
+    config = transformers.AutoConfig.for_model(model_type, **keys)
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config, attn_implementation="eager")
     if keys.get("tie_word_embeddings") is False:  # version 5 ties every new model
         model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.shared.weight) / 5)
     with torch.no_grad():
@@ -40,6 +41,9 @@ def logits_of(model):
 
 def load_whole(folder):
     """Loads a folder in which no tensor is missing or left over."""
-    model, report = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True)
+    # Version 5's other attentions let umT5's decoder see ahead.
+    model, report = transformers.AutoModelForSeq2SeqLM.from_pretrained(
+        folder, output_loading_info=True, attn_implementation="eager"
+    )
     assert not any(report.values()), report
     return model

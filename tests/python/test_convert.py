@@ -84,8 +84,9 @@ def zoo(tmp_path_factory):
 def test_both_versions_of_transformers_get_the_original_logits(zoo, name):
     root, original, under_4 = zoo
     torch.testing.assert_close(torch.tensor(under_4[name]), torch.tensor(original[name]))
-    expected = logits_of(load_whole(root / name)) if name == "4-umt5" else original[name]
-    torch.testing.assert_close(torch.tensor(logits_of(load_whole(root / "converted" / name))), torch.tensor(expected))
+    model = load_whole(root / "converted" / name)
+    scale = model.config.d_model**-0.5 if name == "4-umt5" else 1
+    torch.testing.assert_close(torch.tensor(logits_of(model)), scale * torch.tensor(original[name]))
 
 
 @pytest.mark.parametrize("name", SAVED_BY_4 + SAVED_BY_5)
@@ -212,7 +213,9 @@ def test_an_archive_written_again_is_read_in_place_or_refused():
 def test_bare_weights_tell_their_own_shape(family, prefix):
     model = tiny_model(family)
     Path("checkpoint-pt-5").mkdir()
-    torch.save({prefix + name: value for name, value in model.state_dict().items()}, "checkpoint-pt-5/pytorch_model.bin")
+    torch.save(
+        {prefix + name: value for name, value in model.state_dict().items()}, "checkpoint-pt-5/pytorch_model.bin"
+    )
     said = pawl("convert", "checkpoint-pt-5", "out").stderr
     assert "d_model 24, d_kv 5" in said and "relative_attention_max_distance 128" in said
     assert "convert again with model.tokenizer=" in said
@@ -290,4 +293,4 @@ def test_a_real_model_keeps_its_logits_and_tokens(hub_model):
     assert logits_of(load_whole("out")) == logits_of(load_whole(source))
     ours, theirs = (transformers.AutoTokenizer.from_pretrained(folder) for folder in ("out", source))
     assert ours("A <extra_id_0> step.").input_ids == theirs("A <extra_id_0> step.").input_ids
-    shutil.rmtree("out")
+    shutil.rmtree("out")  # pytest keeps its scratch folders
