@@ -12,6 +12,7 @@ void settings_free(Settings *settings)
     for (int i = 0; i < settings_count; i++)
         json_free(settings->values[i].value);
     free(settings->values);
+    strings_free(&settings->words);
     free(settings);
 }
 
@@ -40,14 +41,14 @@ void settings_choose(Settings *settings, const char *key, Json *value)
     json_free(value);
 }
 
-static const char *task_name(const Settings *settings)
+const char *settings_text(const Settings *settings, const char *key)
 {
-    return json_as_string(slot_of(settings, "task")->value, "");
+    return json_as_string(slot_of(settings, key)->value, "");
 }
 
 static bool task_uses(const Settings *settings, const Setting *setting)
 {
-    return !setting->only_task || equal(setting->only_task, task_name(settings));
+    return !setting->only_task || equal(setting->only_task, settings_text(settings, "task"));
 }
 
 bool settings_check_task(const Settings *settings, Error *err)
@@ -55,7 +56,7 @@ bool settings_check_task(const Settings *settings, Error *err)
     EACH_SETTING (setting) {
         if (setting_slot(settings, setting)->origin == ORIGIN_TYPED && !task_uses(settings, setting))
             return refuse(err, "%s has no effect under task=%s; it belongs to task=%s", setting->key,
-                          task_name(settings), setting->only_task);
+                          settings_text(settings, "task"), setting->only_task);
     }
     return true;
 }
@@ -105,6 +106,18 @@ bool settings_check_recipe(const Settings *settings, const Json *stored, Error *
     return true;
 }
 
+bool settings_check_data_order(const Settings *settings, const Json *stored, Error *err)
+{
+    EACH_SETTING (setting) {
+        bool orders_data =
+            starts_with(setting->key, "data.") || equal(setting->key, "task") || equal(setting->key, "seed");
+        if (orders_data && setting->role == ROLE_RECIPE && json_has(stored, setting->key) &&
+            !check_same(setting->key, setting_slot(settings, setting)->value, json_get(stored, setting->key), err))
+            return false;
+    }
+    return true;
+}
+
 bool settings_inherit(Settings *settings, const Json *stored, Error *err)
 {
     EACH_SETTING (setting) {
@@ -137,4 +150,35 @@ Json *settings_tree(const Settings *settings)
         json_set(group, dot ? dot + 1 : setting->key, json_clone(setting_slot(settings, setting)->value));
     }
     return tree;
+}
+
+/* Whether `word`, a key=value, sets the key of `change` or a member of it. */
+static bool is_changed_by(const char *word, const char *change)
+{
+    size_t length = strcspn(change, "=");
+    word += strspn(word, "+");
+    return strncmp(word, change, length) == 0 && (word[length] == '=' || word[length] == '.');
+}
+
+static void append_word(Buffer *command, const char *word)
+{
+    buffer_append(command, " ", 1);
+    append_shell_word(command, word);
+}
+
+char *settings_command(const Settings *settings, const char *const *changes)
+{
+    Buffer command = {0};
+    buffer_printf(&command, "pawl train");
+    for (int64_t i = 0; i < settings->words.count; i++) {
+        bool kept = true;
+        for (const char *const *change = changes; *change; change++)
+            kept &= !is_changed_by(settings->words.items[i], *change);
+        if (kept)
+            append_word(&command, settings->words.items[i]);
+    }
+    for (const char *const *change = changes; *change; change++)
+        if (strchr(*change, '='))
+            append_word(&command, *change);
+    return command.items;
 }

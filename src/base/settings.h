@@ -16,6 +16,8 @@ typedef enum {
     COMMAND_VOCAB = 1 << 5,
 } Command;
 
+enum { MOST_THREADS = 1024 };
+
 /* Each enumeration follows the order of its key's choices in the table. */
 typedef enum { TASK_PT, TASK_FT } Task;
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
@@ -94,6 +96,7 @@ typedef struct {
     } generate;
 
     Command command;
+    Strings words;               /* as they were typed */
     struct SettingValue *values; /* one for each row of the table; they own the fields' text */
 } Settings;
 
@@ -114,6 +117,9 @@ Origin settings_origin(const Settings *settings, const char *key);
 /* Whether the user gave `key`, on the command line or in the file. */
 bool settings_given(const Settings *settings, const char *key);
 
+/* The value of a key that is text or a choice. */
+const char *settings_text(const Settings *settings, const char *key);
+
 /* Replaces a value with one that pawl has worked out, and takes it over. Its origin stays. */
 void settings_choose(Settings *settings, const char *key, Json *value);
 
@@ -126,8 +132,15 @@ Json *settings_stored(const Settings *settings);
 /* Refuses, by key and with both values, a recipe key that was given and differs from `stored`. */
 bool settings_check_recipe(const Settings *settings, const Json *stored, Error *err);
 
+/* The same for the keys that a place in the data depends on, once they are inherited. */
+bool settings_check_data_order(const Settings *settings, const Json *stored, Error *err);
+
 /* Gives every key that the user did not give its value in `stored`. */
 bool settings_inherit(Settings *settings, const Json *stored, Error *err);
 
 /* Every setting of the task, nested as in a settings file. */
 Json *settings_tree(const Settings *settings);
+
+/* The `pawl train` line that gave these settings, ready for a shell. Each of `changes`, which end with NULL, is a
+ * key=value to put in, or a bare key to leave out. */
+char *settings_command(const Settings *settings, const char *const *changes);

@@ -184,6 +184,9 @@ Settings *settings_parse(Command command, const char *const *words, int count, R
     settings->command = command;
     settings->values = NEW_ARRAY(SettingValue, settings_count);
 
+    for (int i = 0; i < count; i++)
+        ARRAY_PUSH(&settings->words, string_copy(words[i]));
+
     Parser parser = {.settings = settings};
     bool assigned = assign_words(&parser, words, count, err);
     AUTO_FREE char *idle = parser.idle.items;

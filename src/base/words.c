@@ -66,6 +66,13 @@ void append_shell_word(Buffer *command, const char *word)
     buffer_append(command, "'", 1);
 }
 
+char *shell_word(const char *word)
+{
+    Buffer quoted = {0};
+    append_shell_word(&quoted, word);
+    return quoted.items;
+}
+
 int edit_distance(const char *a, const char *b)
 {
     enum { LONGEST = 64 }; /* more than any name that we suggest */

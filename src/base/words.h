@@ -33,6 +33,7 @@ Phrase exact_number(double value);     /* the shortest text that reads back as t
 
 /* Appends `word`, quoted if a POSIX shell would otherwise change it. */
 void append_shell_word(Buffer *command, const char *word);
+char *shell_word(const char *word);
 
 /* Insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`. */
 int edit_distance(const char *a, const char *b);

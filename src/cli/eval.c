@@ -1,0 +1,21 @@
+/* pawl eval */
+#include "cli/logging_hooks.h"
+
+static int run_eval(const Invocation *call, Error *err)
+{
+    const char *model;
+    AUTO(Settings) *settings = cli_parse(&eval_subcommand, call, &model, 1, 1, err);
+    LoggingHooks logging = logging_hooks(call);
+    return settings && evaluate_model(settings, model, &logging.hooks, err) ? 0 : err->kind;
+}
+
+const Subcommand eval_subcommand = {
+    .name = "eval",
+    .usage = "eval MODEL [key=value...]",
+    .summary = "held-out loss and accuracy; a run supplies its own data settings",
+    .examples = "pawl eval runs/tiny\n"
+                "pawl eval google/flan-t5-small data.valid=held-out.txt\n"
+                "pawl eval my-model/ task=ft data.valid=pairs.jsonl",
+    .keys = COMMAND_EVAL,
+    .run = run_eval,
+};

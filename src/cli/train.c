@@ -1,0 +1,98 @@
+/* pawl train, and the signals that stop it. */
+#include <unistd.h>
+
+#include "base/files.h"
+#include "cli/logging_hooks.h"
+#include "store/checkpoint.h"
+
+enum { SIGNAL_STATUS = 128 };
+
+static volatile sig_atomic_t first_signal, interrupts, has_work_to_lose;
+
+/* Exiting at once is never worse than a crash, and a run folder survives those. */
+static void on_signal(int number)
+{
+    static const char early[] = "pawl: stopped before training began; the same command continues\n";
+    if (!has_work_to_lose && write(STDERR_FILENO, early, sizeof early - 1) < 0)
+        _exit(SIGNAL_STATUS + number);
+    if (!has_work_to_lose || (number == SIGINT && interrupts++ > 0))
+        _exit(SIGNAL_STATUS + number);
+    if (!first_signal)
+        first_signal = number;
+}
+
+static void catch_signals(void)
+{
+    static const int stopping[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, inherited;
+    sigfillset(&action.sa_mask);
+    for (size_t i = 0; i < COUNT_OF(stopping); i++)
+        if (sigaction(stopping[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+            sigaction(stopping[i], &action, NULL);
+    /* Ctrl-C also ends the `tee` that we print to, and that must not end the save. */
+    signal(SIGPIPE, SIG_IGN);
+}
+
+static void note_start(const TrainHooks *self)
+{
+    (void)self;
+    has_work_to_lose = true;
+}
+
+static void print_outcome(const Invocation *call, const Settings *settings, const TrainOutcome *outcome)
+{
+    const char *status = outcome->complete ? "complete" : "stopped";
+    AUTO_FREE char *model = path_join(settings->out, "model");
+    AUTO(Json) *result = json_new_object();
+    json_set(result, "status", json_new_string(status));
+    json_set(result, "step", json_new_integer(outcome->step));
+    json_set(result, "out", json_new_string(settings->out));
+    if (outcome->complete)
+        json_set(result, "model", json_new_string(model));
+    if (outcome->signal)
+        json_set(result, "signal", json_new_integer(outcome->signal));
+    AUTO_FREE char *text =
+        string_format("%s at step %" PRId64 ": %s", status, outcome->step, outcome->complete ? model : settings->out);
+    cli_result(call, result, text);
+}
+
+static int run_train(const Invocation *call, Error *err)
+{
+    catch_signals();
+    AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, call->words, call->count, call->reporter, err);
+    if (!settings)
+        return err->kind;
+    if (settings->predict_only) {
+        refuse(err,
+               "predict_only=true scores generated text, which this build cannot; see pawl eval and pawl generate");
+        return err->kind;
+    }
+    LoggingHooks logging = logging_hooks(call);
+    if (settings->eval_only) {
+        bool of_run = settings->out && is_run_or_checkpoint(settings->out);
+        return evaluate_model(settings, of_run ? settings->out : settings->model.name, &logging.hooks, err) ? 0
+                                                                                                            : err->kind;
+    }
+
+    logging.hooks.signal = &first_signal;
+    logging.hooks.started = note_start;
+    TrainOutcome outcome;
+    if (!train(settings, &logging.hooks, &outcome, err))
+        return err->kind;
+    print_outcome(call, settings, &outcome);
+    return outcome.signal ? SIGNAL_STATUS + outcome.signal : 0;
+}
+
+const Subcommand train_subcommand = {
+    .name = "train",
+    .usage = "train [FILE] key=value...",
+    .summary = "start a run, or continue the one in out=",
+    .examples =
+        "pawl train model.name=t5-tiny data.train=corpus.txt vocab.size=8000 data.input_length=128 "
+        "optim.batch_size=32 optim.total_steps=2000 optim.warmup_steps=200 out=runs/tiny\n"
+        "pawl train model.name=google/flan-t5-small model.random_init=false data.train=my-texts/ out=runs/mine\n"
+        "pawl train task=ft model.name=runs/tiny data.train=pairs.jsonl out=runs/tuned\n"
+        "pawl train out=runs/tiny optim.total_steps=4000",
+    .keys = COMMAND_TRAIN,
+    .run = run_train,
+};

@@ -1,0 +1,29 @@
+/* Held-out loss and accuracy. It reads the weights and changes nothing. */
+#pragma once
+
+#include "data/stream.h"
+#include "models/feed.h"
+
+typedef struct {
+    const Model *model;
+    Program *program; /* the caller places it */
+    Feed feed;
+    Value totals;
+    int64_t capacity; /* examples at a time */
+} Evaluator;
+
+/* For up to `examples` at a time: fewer, down to one, if their arena would be larger than `room`. */
+Evaluator *evaluator_new(Backend *backend, const Model *model, ExampleLimits limits, int64_t examples, int64_t room);
+void evaluator_free(Evaluator *evaluator);
+DEFINE_AUTO(Evaluator, evaluator_free)
+
+/* Means over the target tokens. */
+typedef struct {
+    double loss, accuracy, seconds;
+    int64_t examples, tokens;
+    bool interrupted;
+} Evaluation;
+
+/* Over the first `most_examples` of a held-out stream. */
+bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
+                   Reporter *reporter, Evaluation *result, Error *err);

@@ -1,0 +1,51 @@
+#include "infer/resident.h"
+
+#include "base/words.h"
+#include "infer/placement.h"
+#include "models/weights.h"
+
+static bool check_room(Backend *backend, int64_t bytes, const char *purpose, Error *err)
+{
+    int64_t room = placement_room(backend);
+    return bytes <= room || refuse(err, "there is not enough memory for %s: %s is needed, and %s is free", purpose,
+                                   human_bytes(bytes).text, human_bytes(room).text);
+}
+
+static bool load(ResidentModel *resident, const char *name, Error *err)
+{
+    const StoredModel *stored = resident->stored;
+    if (!stored->weights)
+        return refuse(err, "%s has no weights; name a run, a model folder or a hub id", name);
+    if (!check_room(resident->backend, device_tensors_bytes(&stored->model->params), name, err))
+        return false;
+    resident->weights = device_tensors_new(resident->backend, &stored->model->params, "the weights", err);
+    return resident->weights && weights_load(resident->weights, stored->weights, err);
+}
+
+ResidentModel *resident_open(Settings *settings, const char *name, Reporter *reporter, Error *err)
+{
+    AUTO(ResidentModel) *resident = NEW(ResidentModel);
+    resident->backend = placement_open(settings, reporter, err);
+    if (!resident->backend)
+        return NULL;
+    ModelRequest request = model_request(settings, name);
+    resident->stored = stored_model_open(&request, reporter, err);
+    return resident->stored && load(resident, name, err) ? TAKE(resident) : NULL;
+}
+
+void resident_close(ResidentModel *resident)
+{
+    if (resident->weights)
+        device_tensors_free(resident->weights);
+    if (resident->stored)
+        stored_model_close(resident->stored);
+    if (resident->backend)
+        backend_close(resident->backend);
+    free(resident);
+}
+
+DeviceBlock *resident_arena(const ResidentModel *resident, int64_t bytes, const char *purpose, Error *err)
+{
+    return check_room(resident->backend, bytes, purpose, err) ? device_block_new(resident->backend, bytes, purpose, err)
+                                                              : NULL;
+}

@@ -1,0 +1,18 @@
+/* A stored model with its weights on a device, for the commands that run one without training it. */
+#pragma once
+
+#include "graph/device.h"
+#include "store/model_folder.h"
+
+typedef struct {
+    Backend *backend;
+    StoredModel *stored;
+    DeviceTensors *weights;
+} ResidentModel;
+
+ResidentModel *resident_open(Settings *settings, const char *name, Reporter *reporter, Error *err);
+void resident_close(ResidentModel *resident);
+DEFINE_AUTO(ResidentModel, resident_close)
+
+/* An arena of `bytes` for `purpose`, or a refusal with the figures. */
+DeviceBlock *resident_arena(const ResidentModel *resident, int64_t bytes, const char *purpose, Error *err);

@@ -1,0 +1,114 @@
+/* What the user is told before step 1: where the weights come from, the memory, the time, and what looks like a
+ * mistake. */
+#include <math.h>
+
+#include "base/words.h"
+#include "train/run.h"
+
+static const double SHARE_OF_PRODUCT_SPEED = 0.75; /* that a whole step reaches, roughly */
+static const double ABSURD_SECONDS = 2 * 86400, ABSURD_PASSES = 100, QUICK_SECONDS = 300;
+
+static void tell_weights(const Run *run)
+{
+    const Settings *settings = run->settings;
+    Phrase size = human_count(params_elements(&run->stored->model->params));
+    int64_t step = run->progress.step;
+    if (run_predecessor(run))
+        report_note(run->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
+                    run_predecessor(run)->folder);
+    else if (run->foreign)
+        report_note(run->reporter,
+                    "weights: %s parameters, continuing from step %" PRId64
+                    " in %s; its data position is unknown, so the data starts from its beginning",
+                    size.text, step, settings->resume_from);
+    else if (run->stored->weights)
+        report_note(run->reporter,
+                    "weights: %s parameters from %s, at step 0 with a fresh optimizer and optim.base_lr=%g", size.text,
+                    settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
+                    settings->optim.base_lr);
+    else
+        report_note(run->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
+                    settings->seed, settings->model.name);
+}
+
+static void tell_memory(const Run *run)
+{
+    int64_t weights = run->weights->block->bytes, moments = run->moments->block->bytes, arena = run->arena->bytes;
+    report_note(run->reporter, "memory: %s (weights %s, optimizer %s, gradients and activations %s)",
+                human_bytes(weights + moments + arena).text, human_bytes(weights).text, human_bytes(moments).text,
+                human_bytes(arena).text);
+}
+
+/* Pre-training from nothing is made quick by a smaller model, and anything else by fewer steps. */
+static char *quick_command(const Run *run, double step_seconds, double examples)
+{
+    const Settings *settings = run->settings;
+    bool shrink = settings->task == TASK_PT && !run->stored->weights;
+    int64_t batch_size = min64(settings->optim.batch_size, shrink ? 32 : 8);
+    int64_t length = min64(settings->data.input_length, 128);
+    double share = (double)batch_size / (double)settings->optim.batch_size;
+    double steps = shrink ? 1000 : fmin(QUICK_SECONDS / (step_seconds * share), 1000);
+    examples *= shrink ? (double)settings->data.input_length / (double)length : 1;
+    steps = fmax(fmin(steps, 10 * examples / (double)batch_size), 2);
+
+    AUTO_STRINGS changes = {0};
+    if (shrink) {
+        ARRAY_PUSH(&changes, string_copy("model.name=t5-tiny"));
+        ARRAY_PUSH(&changes, string_copy("model.overwrite"));
+        ARRAY_PUSH(&changes, string_format("data.input_length=%" PRId64, length));
+        if (!settings->model.tokenizer)
+            ARRAY_PUSH(&changes, string_format("vocab.size=%" PRId64,
+                                               settings->vocab.size ? min64(settings->vocab.size, 8000) : 8000));
+    }
+    ARRAY_PUSH(&changes, string_copy("optim.epochs"));
+    ARRAY_PUSH(&changes, string_format("optim.batch_size=%" PRId64, batch_size));
+    ARRAY_PUSH(&changes, string_format("optim.total_steps=%.0f", steps));
+    ARRAY_PUSH(&changes, string_format("optim.warmup_steps=%.0f", floor(steps / 10)));
+    ARRAY_PUSH(&changes, string_format("out=%s-quick", settings->out));
+    ARRAY_PUSH(&changes, NULL);
+    return settings_command(settings, (const char *const *)changes.items);
+}
+
+static void tell_time(Run *run)
+{
+    const Settings *settings = run->settings;
+    int64_t steps = settings->optim.total_steps - run->progress.step;
+    double speed = run->backend->measure_speed(run->backend) * SHARE_OF_PRODUCT_SPEED;
+    double step_seconds = stepper_flops(run->stepper, &run->first_batch) / speed,
+           seconds = step_seconds * (double)steps;
+    double examples = fmax(stream_estimate_examples(run->examples), 1);
+    double passes = (double)settings->optim.total_steps *
+                    fmin((double)settings->optim.batch_size, settings->task == TASK_FT ? examples : INFINITY) /
+                    examples;
+    passes = settings->optim.epochs > 0 ? (double)settings->optim.epochs : passes;
+    report_note(run->reporter,
+                "time: about %s for %" PRId64 " steps of %" PRId64
+                " examples on %d thread%s (%s); about %.*f passes over the data",
+                human_duration(ceil(seconds)).text, steps, settings->optim.batch_size, run->backend->threads,
+                run->backend->threads == 1 ? "" : "s", run->backend->instruction_set, passes < 0.1 ? 3 : passes < 10,
+                passes);
+
+    if (run->progress.step > 0 || (seconds < ABSURD_SECONDS && passes < ABSURD_PASSES))
+        return;
+    AUTO_FREE char *command = quick_command(run, step_seconds, examples);
+    report_warning(run->reporter, "%s. This ends in minutes:\n  %s",
+                   seconds < ABSURD_SECONDS ? "so many passes will learn the data by heart" : "that is a very long run",
+                   command);
+}
+
+void brief_user(Run *run)
+{
+    const Settings *settings = run->settings;
+    tell_weights(run);
+    tell_memory(run);
+    if (run->first_batch.examples > 0)
+        tell_time(run);
+    if (settings->optim.lr_scheduler == SCHEDULE_COSINE && settings->optim.warmup_steps > settings->optim.total_steps)
+        report_warning(run->reporter,
+                       "the warm-up (optim.warmup_steps=%" PRId64 ") is longer than the run (%" PRId64
+                       " steps), so the rate never reaches optim.base_lr and never decays",
+                       settings->optim.warmup_steps, settings->optim.total_steps);
+    if (!run->held_out && settings->eval.steps > 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
+        report_note(run->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some");
+    report_note(run->reporter, "run folder: %s", settings->out);
+}

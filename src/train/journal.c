@@ -1,0 +1,144 @@
+#include "train/journal.h"
+
+#include <math.h>
+
+#include "base/machine.h"
+#include "base/words.h"
+#include "train/schedule.h"
+
+enum { FIRST_STEPS_SHOWN = 3, STEPS_IN_MEAN = 50 };
+
+Journal journal_new(Run *run)
+{
+    return (Journal){run, .last_line_at = machine_seconds()};
+}
+
+static Json *new_record(const char *split, int64_t step)
+{
+    Json *record = json_new_object();
+    json_set(record, "split", json_new_string(split));
+    if (step >= 0)
+        json_set(record, "step", json_new_integer(step));
+    return record;
+}
+
+static Buffer new_line(const char *split, int64_t step, int64_t total_steps)
+{
+    Buffer line = {0};
+    buffer_printf(&line, "[%s] ", split);
+    if (step >= 0)
+        buffer_printf(&line, "Step %" PRId64 " out of %" PRId64 " | ", step, total_steps);
+    return line;
+}
+
+static void add_field(Buffer *line, const char *name, double value)
+{
+    buffer_printf(line, "%s --> %.3f | ", name, value);
+}
+
+static Json *microseconds(double seconds)
+{
+    return json_new_real(round(seconds * 1e6) / 1e6);
+}
+
+static bool line_due(const Journal *journal)
+{
+    const Settings *settings = journal->run->settings;
+    int64_t step = journal->run->progress.step, every = settings->logging.every_steps;
+    double seconds = settings->logging.every_seconds;
+    return journal->steps_taken <= FIRST_STEPS_SHOWN || (every > 0 && step % every == 0) ||
+           step == settings->optim.total_steps || step == settings->stop.step ||
+           (seconds > 0 && machine_seconds() - journal->last_line_at >= seconds);
+}
+
+/* nanoT5's line: means since the last one, and the rate of the next step. */
+static void announce_steps(Journal *journal, const Json *record, double weights_l2)
+{
+    const Run *run = journal->run;
+    const Settings *settings = run->settings;
+    double finite_steps = journal->since_line.finite_steps ? (double)journal->since_line.finite_steps : NAN;
+    double rate = schedule_rate(settings, run->progress.step);
+
+    AUTO_FREE Buffer line = new_line("train", run->progress.step, settings->optim.total_steps);
+    add_field(&line, "Loss", journal->since_line.loss / finite_steps);
+    if (settings->logging.grad_l2)
+        add_field(&line, "Grad_l2", journal->since_line.grad_l2 / finite_steps);
+    if (settings->logging.weights_l2)
+        add_field(&line, "Weights_l2", weights_l2);
+    buffer_printf(&line, rate > 0 && rate < 1e-3 ? "Lr --> %.2e | " : "Lr --> %.3f | ", rate);
+    add_field(&line, "Seconds_per_step", journal->since_line.seconds / (double)journal->since_line.steps);
+    if (run->hooks->log)
+        run->hooks->log(run->hooks, record, line.items);
+    memset(&journal->since_line, 0, sizeof journal->since_line);
+    journal->last_line_at = machine_seconds();
+}
+
+static void show_progress(Journal *journal, double loss, double tokens, double seconds)
+{
+    const Run *run = journal->run;
+    double weight = 1 / (double)min64(journal->steps_taken, STEPS_IN_MEAN);
+    journal->seconds_per_step += (seconds - journal->seconds_per_step) * weight;
+    journal->tokens_per_step += (tokens - journal->tokens_per_step) * weight;
+
+    int64_t step = run->progress.step, total = run->settings->optim.total_steps;
+    AUTO_FREE char *label = string_format("%" PRId64 "/%" PRId64, step, total);
+    AUTO_FREE char *detail = string_format("loss %.3f, %s tokens/s, %s left", loss,
+                                           human_count(journal->tokens_per_step / journal->seconds_per_step).text,
+                                           human_duration(journal->seconds_per_step * (double)(total - step)).text);
+    report_progress(run->reporter, (Progress){label, step, total, detail});
+}
+
+void journal_step(Journal *journal, const StepResult *result, const Batch *batch, double seconds)
+{
+    const Run *run = journal->run;
+    const Settings *settings = run->settings;
+    AUTO(Json) *record = new_record("train", run->progress.step);
+    json_set(record, "loss", json_new_real(result->loss));
+    if (settings->logging.grad_l2)
+        json_set(record, "grad_l2", json_new_real(result->grad_l2));
+    if (settings->logging.weights_l2)
+        json_set(record, "weights_l2", json_new_real(result->weights_l2));
+    json_set(record, "lr", json_new_real(schedule_rate(settings, run->progress.step - 1)));
+    json_set(record, "seconds_per_step", microseconds(seconds));
+    if (result->skipped)
+        json_set(record, "skipped", json_new_bool(true));
+    run_folder_log(run->folder, record);
+
+    journal->steps_taken++;
+    journal->since_line.steps++;
+    journal->since_line.seconds += seconds;
+    if (!result->skipped) {
+        journal->since_line.finite_steps++;
+        journal->since_line.loss += result->loss;
+        journal->since_line.grad_l2 += result->grad_l2;
+    }
+    if (line_due(journal))
+        announce_steps(journal, record, result->weights_l2);
+    show_progress(journal, result->loss, (double)(batch->source.count + batch->target.count), seconds);
+}
+
+Json *announce_evaluation(const TrainHooks *hooks, const Evaluation *evaluation, int64_t step, int64_t total_steps)
+{
+    Json *record = new_record("eval", step);
+    json_set(record, "loss", json_new_real(evaluation->loss));
+    json_set(record, "accuracy", json_new_real(evaluation->accuracy));
+    json_set(record, "examples", json_new_integer(evaluation->examples));
+    json_set(record, "tokens", json_new_integer(evaluation->tokens));
+    json_set(record, "seconds", microseconds(evaluation->seconds));
+
+    AUTO_FREE Buffer line = new_line("eval", step, total_steps);
+    add_field(&line, "Loss", evaluation->loss);
+    add_field(&line, "Accuracy", evaluation->accuracy);
+    add_field(&line, "Time", evaluation->seconds);
+    if (hooks->log)
+        hooks->log(hooks, record, line.items);
+    return record;
+}
+
+void journal_evaluation(Journal *journal, const Evaluation *evaluation)
+{
+    const Run *run = journal->run;
+    AUTO(Json) *record =
+        announce_evaluation(run->hooks, evaluation, run->progress.step, run->settings->optim.total_steps);
+    run_folder_log(run->folder, record);
+}

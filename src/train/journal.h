@@ -1,0 +1,25 @@
+/* The log. metrics.jsonl gets every step, so it does not depend on any clock; the caller gets a line now and then. */
+#pragma once
+
+#include "train/run.h"
+
+typedef struct {
+    Run *run;
+    int64_t steps_taken; /* in this invocation */
+    double last_line_at;
+    double seconds_per_step, tokens_per_step; /* running means, for the progress bar */
+    struct {
+        int64_t steps, finite_steps;
+        double loss, grad_l2, seconds;
+    } since_line;
+} Journal;
+
+Journal journal_new(Run *run);
+
+/* Step run->progress.step has just ended. */
+void journal_step(Journal *journal, const StepResult *result, const Batch *batch, double seconds);
+
+void journal_evaluation(Journal *journal, const Evaluation *evaluation);
+
+/* Hands an evaluation to the caller, and returns its record. A step below 0 is none. */
+Json *announce_evaluation(const TrainHooks *hooks, const Evaluation *evaluation, int64_t step, int64_t total_steps);

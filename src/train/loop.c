@@ -1,0 +1,198 @@
+/* The training loop. Signals and clocks only set flags, which are read here and between a step's ops. */
+#include <math.h>
+
+#include "base/machine.h"
+#include "base/random.h"
+#include "train/journal.h"
+#include "train/saver.h"
+#include "train/schedule.h"
+
+enum { MOST_SKIPS_IN_A_ROW = 5 };
+
+/* Unless the user set its interval, evaluation by the clock takes at most this share of the time. */
+static const double MOST_TIME_EVALUATING = 0.1;
+
+typedef struct {
+    Interrupt interrupt;
+    Run *run;
+    Journal journal;
+    Saver saver;
+    Batch *batch;
+    double started_at, evaluated_at, evaluation_seconds;
+} Loop;
+
+typedef enum { GO_ON, END_COMPLETE, END_STOP, END_SIGNAL, END_BAD_DATA, END_DIVERGED } Ending;
+
+static int signal_received(const Run *run)
+{
+    return run->hooks->signal ? *run->hooks->signal : 0;
+}
+
+/* The one place where the loop decides to drop work in flight. */
+static bool agree(Interrupt *self)
+{
+    return signal_received(((Loop *)self)->run) != 0;
+}
+
+static bool evaluation_falls_due(const Loop *loop)
+{
+    const Settings *settings = loop->run->settings;
+    int64_t step = loop->run->progress.step, every = settings->eval.every_steps;
+    double interval = settings->eval.every_minutes * 60;
+    if (interval > 0 && !settings_given(settings, "eval.every_minutes"))
+        interval = fmax(interval, loop->evaluation_seconds / MOST_TIME_EVALUATING);
+    return step == settings->optim.total_steps || (every > 0 && step % every == 0) ||
+           (interval > 0 && machine_seconds() - loop->evaluated_at >= interval);
+}
+
+static Ending evaluate(Loop *loop, Error *err)
+{
+    Run *run = loop->run;
+    const Settings *settings = run->settings;
+    Evaluation evaluation;
+    if (!evaluator_run(run->evaluator, run->held_out, most_held_out_examples(settings), &loop->interrupt, run->reporter,
+                       &evaluation, err))
+        return END_BAD_DATA;
+    if (evaluation.interrupted)
+        return END_SIGNAL;
+    journal_evaluation(&loop->journal, &evaluation);
+    run->progress.evaluation_due = false;
+    loop->evaluated_at = machine_seconds();
+    loop->evaluation_seconds = evaluation.seconds;
+    loop->saver.held_out_loss = evaluation.loss;
+    if (evaluation.loss < run->progress.best_loss) {
+        run->progress.best_loss = evaluation.loss;
+        loop->saver.wanted |= settings->checkpoint.keep_best;
+    }
+    return GO_ON;
+}
+
+static void take_cursor(Run *run)
+{
+    json_free(run->progress.cursor);
+    run->progress.cursor = stream_cursor(run->examples);
+}
+
+static Ending take_step(Loop *loop, Error *err)
+{
+    Run *run = loop->run;
+    RunProgress *progress = &run->progress;
+    const Settings *settings = run->settings;
+    double started = machine_seconds();
+    if (loop->batch->examples == 0 && !stream_next(run->examples, settings->optim.batch_size, loop->batch, err)) {
+        take_cursor(run); /* it has not moved, but now names the file that may be repaired */
+        return END_BAD_DATA;
+    }
+
+    StepOrder order = {
+        .dropout_key = random_fold(random_fold_name(settings->seed, "dropout"), progress->step),
+        .rate = schedule_rate(settings, progress->step),
+        .update = progress->updates + 1,
+    };
+    StepResult result;
+    if (!stepper_run(run->stepper, loop->batch, order, &loop->interrupt, &result))
+        return END_SIGNAL;
+
+    take_cursor(run);
+    progress->step++;
+    progress->updates += !result.skipped;
+    progress->skipped_in_a_row = result.skipped ? progress->skipped_in_a_row + 1 : 0;
+    progress->evaluation_due = run->held_out && evaluation_falls_due(loop);
+    loop->saver.held_out_loss = NAN;
+    journal_step(&loop->journal, &result, loop->batch, machine_seconds() - started);
+    batch_clear(loop->batch);
+    if (result.skipped)
+        report_warning(run->reporter, "step %" PRId64 " has a non-finite %s, so its update is skipped", progress->step,
+                       isfinite(result.loss) ? "gradient" : "loss");
+    bool learnt_nothing = progress->step == settings->optim.total_steps && progress->updates == 0;
+    return progress->skipped_in_a_row >= MOST_SKIPS_IN_A_ROW || learnt_nothing ? END_DIVERGED : GO_ON;
+}
+
+static bool stop_reached(const Loop *loop)
+{
+    const Settings *settings = loop->run->settings;
+    bool out_of_time =
+        settings->stop.minutes > 0 && machine_seconds() - loop->started_at >= settings->stop.minutes * 60;
+    /* However short the time, an invocation gets somewhere. */
+    return loop->journal.steps_taken > 0 && (out_of_time || loop->run->progress.step == settings->stop.step);
+}
+
+static Ending train_until_ending(Loop *loop, Error *err)
+{
+    Run *run = loop->run;
+    run->progress.evaluation_due &= run->held_out != NULL;
+    for (;;) {
+        bool evaluating = run->progress.evaluation_due;
+        Ending ending = evaluating ? evaluate(loop, err) : GO_ON;
+        if (ending != GO_ON)
+            return ending;
+        if (run->progress.step == run->settings->optim.total_steps)
+            return END_COMPLETE;
+        if (agree(&loop->interrupt))
+            return END_SIGNAL;
+        if (stop_reached(loop))
+            return END_STOP;
+        if (loop->journal.steps_taken > 0 || evaluating)
+            saver_tend(&loop->saver);
+        ending = take_step(loop, err);
+        if (ending != GO_ON)
+            return ending;
+    }
+}
+
+static bool end_diverged(Loop *loop, Error *err)
+{
+    const Run *run = loop->run;
+    saver_settle(&loop->saver);
+    failure(err,
+            "the run has diverged: the loss or gradient was non-finite in %" PRId64
+            " steps in a row, up to step %" PRId64 "; try a lower optim.base_lr in a fresh out=",
+            run->progress.skipped_in_a_row, run->progress.step);
+    if (loop->saver.saved_step >= 0)
+        error_append(err, ", with resume_from= a checkpoint (the newest is of step %" PRId64 ")",
+                     loop->saver.saved_step);
+    return false;
+}
+
+static bool end_on_bad_data(Loop *loop)
+{
+    Error unsaved;
+    if (!saver_save_now(&loop->saver, true, &unsaved))
+        report_warning(loop->run->reporter, "%s", unsaved.message);
+    else if (loop->run->progress.step > 0)
+        report_note(loop->run->reporter,
+                    "step %" PRId64 " is saved, and the same command continues from it once the data can be read",
+                    loop->run->progress.step);
+    return false;
+}
+
+static void tell_how_to_continue(const Run *run)
+{
+    AUTO_FREE char *command = settings_command(run->settings, (const char *[]){"stop.step", "stop.minutes", NULL});
+    if (run->progress.step == 0)
+        report_note(run->reporter, "stopped before step 1 had ended. To continue:\n  %s", command);
+    else
+        report_note(run->reporter, "stopped and saved at step %" PRId64 " of %" PRId64 ". To continue:\n  %s",
+                    run->progress.step, run->settings->optim.total_steps, command);
+}
+
+bool loop_run(Run *run, TrainOutcome *outcome, Error *err)
+{
+    double now = machine_seconds();
+    Loop loop = {
+        {agree}, run, journal_new(run), saver_new(run), &run->first_batch, run->started_at, .evaluated_at = now};
+    Ending ending = train_until_ending(&loop, err);
+    *outcome =
+        (TrainOutcome){ending == END_COMPLETE, ending == END_SIGNAL ? signal_received(run) : 0, run->progress.step};
+    if (ending == END_DIVERGED)
+        return end_diverged(&loop, err);
+    if (ending == END_BAD_DATA)
+        return end_on_bad_data(&loop);
+    if (!saver_save_now(&loop.saver, outcome->complete, err))
+        return false;
+    if (!outcome->complete) {
+        tell_how_to_continue(run);
+        return true;
+    }
+    return run_folder_finish(run->folder, run_retention(run), err);
+}

@@ -1,0 +1,28 @@
+/* The optimizers, as the last phases of a training graph. Their state has PyTorch's names, after the parameter's:
+ * NAME.exp_avg, NAME.exp_avg_sq, and for Adafactor's matrices NAME.exp_avg_sq_row and NAME.exp_avg_sq_col. */
+#pragma once
+
+#include "base/settings.h"
+#include "graph/graph.h"
+
+enum {
+    PHASE_GRADIENT, /* once for each micro-batch */
+    PHASE_UPDATE,   /* the only one that changes weights or state */
+    PHASE_MEASURE,  /* the weights' sizes, which the log shows and the next update uses */
+};
+
+/* All are the host's to write or read. */
+typedef struct {
+    Value rates;          /* [1, RATES_COUNT] */
+    Value verdict;        /* [1, VERDICT_COUNT] */
+    Value weight_squares; /* [1, parameters] */
+} Update;
+
+/* `gradients` has one value for each parameter. `loss` is only checked for being finite. */
+Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss);
+
+/* What update number `update`, from 1, needs in Update's `rates`. */
+void optimizer_rates(double rate, int64_t update, float rates[RATES_COUNT]);
+
+/* The state that optimizer `name` keeps for `params`. The caller frees it. */
+Params optimizer_state(OptimizerName name, const Params *params);

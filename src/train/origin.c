@@ -1,0 +1,216 @@
+/* Where a run's weights, tokenizer and data come from. */
+#include "base/files.h"
+#include "base/words.h"
+#include "train/budget.h"
+#include "train/run.h"
+
+/* Under resume_from, other data starts from its beginning. */
+static bool open_parent_corpus(Run *run, Error *err)
+{
+    Error change;
+    const Json *state = run->parent->state;
+    if (settings_check_data_order(run->settings, state_settings(state), &change))
+        run->corpus =
+            corpus_open(run->settings, state_data_identity(state), run->progress.cursor, run->reporter, &change);
+    if (run->corpus)
+        return true;
+    json_free(TAKE(run->progress.cursor));
+    run->corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err);
+    if (run->corpus)
+        report_note(run->reporter, "the data starts from its beginning, because %s", change.message);
+    return run->corpus;
+}
+
+bool origin_open_corpus(Run *run, Error *err)
+{
+    if (run->parent)
+        return open_parent_corpus(run, err);
+    const Json *identity = run->own ? state_data_identity(run->own->state) : NULL;
+    run->corpus = corpus_open(run->settings, identity, run->progress.cursor, run->reporter, err);
+    return run->corpus;
+}
+
+static bool open_stored(Run *run, const ModelRequest *request, Error *err)
+{
+    run->stored = stored_model_open(request, run->reporter, err);
+    return run->stored;
+}
+
+static bool open_predecessor(Run *run, Error *err)
+{
+    ModelRequest request = {.name = run_predecessor(run)->folder};
+    if (run->parent) { /* dropout, say, may change */
+        request.overwrite = run->settings->model.overwrite;
+        request.add_config = run->settings->model.add_config;
+    }
+    return open_stored(run, &request, err);
+}
+
+static bool open_foreign(Run *run, Error *err)
+{
+    Settings *settings = run->settings;
+    if (!settings_given(settings, "model.name"))
+        settings_choose(settings, "model.name", json_new_string(settings->resume_from));
+    ModelRequest request = model_request(settings, settings->model.name);
+    if (settings_given(settings, "model.name"))
+        request.checkpoint_path = settings->resume_from;
+    if (!is_folder(settings->resume_from))
+        return refuse(err, "resume_from: there is no folder %s", settings->resume_from);
+    if (!open_stored(run, &request, err))
+        return false;
+    run->foreign = foreign_run_open(settings->resume_from, run->stored->model, run->reporter, err);
+    if (!run->foreign)
+        return false;
+    run->progress.step = run->progress.updates = run->foreign->step;
+    if (!settings_given(settings, "optim.name") && equal(run->foreign->optimizer_name, "adafactor"))
+        settings_choose(settings, "optim.name", json_new_string("adafactor"));
+    return true;
+}
+
+/* Where the default would waste a run, whichever it was, the user has to choose. */
+static bool check_intent(const Run *run, bool has_weights, Error *err)
+{
+    const Settings *settings = run->settings;
+    bool given = settings_given(settings, "model.random_init");
+    AUTO_FREE char *from_random = settings_command(settings, (const char *[]){"model.random_init=true", NULL});
+    if (has_weights && settings->task == TASK_PT && !given && !settings->model.checkpoint_path) {
+        AUTO_FREE char *from_stored = settings_command(settings, (const char *[]){"model.random_init=false", NULL});
+        return refuse(
+            err,
+            "%s has weights, so say with model.random_init whether to keep them:\n  continue pre-training them:  %s\n"
+            "  start from random weights:   %s",
+            settings->model.name, from_stored, from_random);
+    }
+    if (!has_weights && (given ? !settings->model.random_init : settings->task != TASK_PT)) {
+        const char *changes[] = {"model.name=google/flan-t5-small", "model.random_init=false", NULL};
+        AUTO_FREE char *from_stored = settings_command(settings, changes);
+        return refuse(err,
+                      "%s has no weights, so name a model that has, or type model.random_init=true:\n"
+                      "  start from trained weights:  %s\n  start from random weights:   %s",
+                      settings->model.name, from_stored, from_random);
+    }
+    return true;
+}
+
+static void offer_to_continue(const Run *run)
+{
+    const char *name = run->settings->model.name;
+    Error ignored;
+    AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
+    if (!checkpoint || checkpoint->finished)
+        return;
+    AUTO_FREE char *checkpoints = path_parent(checkpoint->folder);
+    AUTO_FREE char *folder = path_parent(checkpoints);
+    bool in_run = is_run_or_checkpoint(folder);
+    AUTO_FREE char *word = shell_word(in_run ? folder : name);
+    report_note(run->reporter,
+                "this starts at step 0 with a fresh optimizer, but %s is from step %" PRId64
+                " of an unfinished run. To continue that run instead: pawl train %s%s",
+                name, checkpoint->step, in_run ? "out=" : "out=NEW resume_from=", word);
+}
+
+/* Small enough that a sample of this size is sure to yield it. */
+static int64_t default_pieces(const Strings *sample)
+{
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < sample->count; i++)
+        bytes += (int64_t)strlen(sample->items[i]);
+    return bytes >= 15 * MIB ? 32000 : bytes >= MIB ? 8000 : bytes >= 100 * KIB ? 2000 : 500;
+}
+
+static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)
+{
+    Settings *settings = run->settings;
+    AUTO_STRINGS sample = {0};
+    if (!budget_check_model(run->backend, run->stored->model, settings, false, err) ||
+        !corpus_sample(run->corpus, &sample, run->reporter, err))
+        return false;
+    if (settings->vocab.size == 0)
+        settings_choose(settings, "vocab.size", json_new_integer(default_pieces(&sample)));
+    report_note(run->reporter, "training a vocabulary of %" PRId64 " pieces (vocab.size) on %" PRId64 " documents",
+                settings->vocab.size, sample.count);
+    Tokenizer *tokenizer = tokenizer_train(&sample, (int)settings->vocab.size, (int)settings->vocab.sentinels, err);
+    return tokenizer && stored_model_adopt(run->stored, request, tokenizer, err);
+}
+
+static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
+{
+    const Settings *settings = run->settings;
+    bool asked = settings->vocab.size > 0;
+    if (settings->task != TASK_PT || (run->stored->tokenizer && !asked))
+        return true;
+    if (settings->model.tokenizer)
+        return refuse(err, "vocab.size trains a vocabulary and model.tokenizer names one; give only one of them");
+    if (run->stored->weights && run->stored->tokenizer)
+        return refuse(err,
+                      "vocab.size would train a vocabulary that the weights of %s do not know; remove it, or use "
+                      "model.random_init=true",
+                      settings->model.name);
+    if (run->stored->weights)
+        return refuse(err, "%s has no tokenizer; name the one that it was trained with in model.tokenizer=",
+                      settings->model.name);
+    return train_vocabulary(run, request, err);
+}
+
+static bool open_fresh(Run *run, Error *err)
+{
+    Settings *settings = run->settings;
+    ModelRequest request = model_request(settings, settings->model.name);
+    bool given = settings_given(settings, "model.random_init");
+    /* A refusal is not worth a download. */
+    bool on_hub = model_source(request.name) == SOURCE_HUB;
+    request.without_weights =
+        !request.checkpoint_path && (given ? settings->model.random_init : on_hub && settings->task == TASK_PT);
+    if (!open_stored(run, &request, err) || !check_intent(run, run->stored->weights || on_hub, err))
+        return false;
+    if (!given)
+        settings_choose(settings, "model.random_init", json_new_bool(!run->stored->weights));
+    if (run->stored->weights) {
+        offer_to_continue(run);
+        if (settings->task == TASK_PT && !settings_given(settings, "optim.base_lr"))
+            settings_choose(settings, "optim.base_lr", json_new_real(settings->optim.base_lr / 10));
+    }
+    return provide_tokenizer(run, &request, err);
+}
+
+/* nanoT5's default, whatever a config says. */
+static void turn_dropout_off(Settings *settings)
+{
+    Json *overwrite = json_new_object();
+    if (!json_has(settings->model.overwrite, "dropout_rate"))
+        json_set(overwrite, "dropout_rate", json_new_real(0));
+    settings_choose(settings, "model.overwrite", overwrite);
+}
+
+bool origin_open_model(Run *run, Error *err)
+{
+    if (run_predecessor(run))
+        return open_predecessor(run, err);
+    turn_dropout_off(run->settings);
+    return run->settings->resume_from ? open_foreign(run, err) : open_fresh(run, err);
+}
+
+bool origin_open_streams(Run *run, Error *err)
+{
+    const Settings *settings = run->settings;
+    StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
+    options.cursor = run->progress.cursor;
+    run->examples = stream_open(run->corpus, &options, run->reporter, err);
+    if (!run->examples || settings->eval.steps == 0)
+        return run->examples;
+
+    options = stream_options(settings, run->stored, SPLIT_VALID);
+    AUTO(Stream) *held_out = stream_open(run->corpus, &options, run->reporter, err);
+    AUTO_BATCH probe = {0};
+    if (!held_out || !stream_next(held_out, 1, &probe, err))
+        return false;
+    if (probe.examples > 0)
+        run->held_out = TAKE(held_out);
+    return true;
+}
+
+StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split)
+{
+    int64_t threads = max64(min64(settings->threads, settings->data.num_workers), 1);
+    return (StreamOptions){split, stored->tokenizer, stored->model->vocabulary, .threads = (int)threads};
+}

@@ -1,0 +1,55 @@
+#include "train/progress.h"
+
+#include <math.h>
+
+#include "pawl.h"
+
+char *describe_arithmetic(const Backend *backend)
+{
+    return string_format("pawl %s on %s (%s)", pawl_version(), backend->device, backend->instruction_set);
+}
+
+Json *progress_to_state(const RunProgress *progress, const Settings *settings, const Corpus *corpus,
+                        const Backend *backend)
+{
+    AUTO_FREE char *arithmetic = describe_arithmetic(backend);
+    Json *state = json_new_object();
+    json_set(state, "settings", settings_stored(settings));
+    json_set(state, "arithmetic", json_new_string(arithmetic));
+    json_set(state, "updates", json_new_integer(progress->updates));
+    json_set(state, "skipped_in_a_row", json_new_integer(progress->skipped_in_a_row));
+    json_set(state, "grad_acc_asked", json_new_integer(progress->grad_acc_asked));
+    json_set(state, "evaluation_due", json_new_bool(progress->evaluation_due));
+    json_set(state, "best_loss", json_new_real(progress->best_loss));
+    json_set(state, "data_identity", corpus_identity(corpus));
+    json_set(state, "data_cursor", json_clone(progress->cursor));
+    return state;
+}
+
+RunProgress progress_from_state(const Json *state, int64_t step)
+{
+    return (RunProgress){
+        .step = step,
+        .updates = json_as_integer(json_get(state, "updates"), 0),
+        .skipped_in_a_row = json_as_integer(json_get(state, "skipped_in_a_row"), 0),
+        .grad_acc_asked = json_as_integer(json_get(state, "grad_acc_asked"), 0),
+        .evaluation_due = json_as_bool(json_get(state, "evaluation_due"), false),
+        .best_loss = json_as_real(json_get(state, "best_loss"), INFINITY),
+        .cursor = json_clone(json_get(state, "data_cursor")),
+    };
+}
+
+const Json *state_settings(const Json *state)
+{
+    return json_get(state, "settings");
+}
+
+const Json *state_data_identity(const Json *state)
+{
+    return json_get(state, "data_identity");
+}
+
+const char *state_arithmetic(const Json *state)
+{
+    return json_as_string(json_get(state, "arithmetic"), "");
+}

@@ -1,0 +1,26 @@
+/* The trainer's part of a checkpoint: everything besides tensors that the next step depends on. */
+#pragma once
+
+#include "backend/backend.h"
+#include "data/corpus.h"
+
+typedef struct {
+    int64_t step;    /* finished */
+    int64_t updates; /* that the optimizer's state has seen: skipped steps do not count */
+    int64_t skipped_in_a_row;
+    int64_t grad_acc_asked; /* before it was raised to fit memory */
+    bool evaluation_due;    /* at this step, and not yet done */
+    double best_loss;       /* held-out; infinite until there is one */
+    Json *cursor;           /* of the data, after `step` */
+} RunProgress;
+
+Json *progress_to_state(const RunProgress *progress, const Settings *settings, const Corpus *corpus,
+                        const Backend *backend);
+RunProgress progress_from_state(const Json *state, int64_t step);
+
+/* The other members of a state. */
+const Json *state_settings(const Json *state);
+const Json *state_data_identity(const Json *state);
+/* What decides the rounding besides the settings, as text. */
+const char *state_arithmetic(const Json *state);
+char *describe_arithmetic(const Backend *backend);

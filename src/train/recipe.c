@@ -1,0 +1,163 @@
+/* Which run this is. An `out` that holds a checkpoint is continued, and its recipe is fixed; resume_from continues
+ * another run under a recipe that may change; anything else starts at step 0. */
+#include <math.h>
+
+#include "base/files.h"
+#include "base/words.h"
+#include "train/run.h"
+#include "train/schedule.h"
+
+static bool choose_out(Settings *settings, Error *err)
+{
+    if (settings->out)
+        return true;
+    if (settings->resume_from)
+        return refuse(err, "resume_from needs a new out=; to continue a run where it is, give out= its folder instead");
+    AUTO_FREE char *model = path_name(settings->model.name);
+    AUTO_FREE char *out = string_format("runs/%s-%s", model, settings_text(settings, "task"));
+    settings_choose(settings, "out", json_new_string(out));
+    return true;
+}
+
+void recipe_offer_new_run(const Run *run, Error *err)
+{
+    AUTO_FREE char *out = shell_word(run->settings->out);
+    error_append(err,
+                 "; the recipe of the run in %s is fixed, so give a fresh out= to start a new run, or a fresh out= and "
+                 "resume_from=%s to continue this one with the change",
+                 run->settings->out, out);
+}
+
+static bool continue_own(Run *run, Error *err)
+{
+    const Json *stored = state_settings(run->own->state);
+    if (!settings_check_recipe(run->settings, stored, err)) {
+        recipe_offer_new_run(run, err);
+        return false;
+    }
+    run->progress = progress_from_state(run->own->state, run->own->step);
+    return settings_inherit(run->settings, stored, err);
+}
+
+static bool continue_parent(Run *run, Error *err)
+{
+    run->parent = checkpoint_find(run->settings->resume_from, run->reporter, err);
+    if (!run->parent)
+        return error_in(err, "resume_from");
+    run->progress = progress_from_state(run->parent->state, run->parent->step);
+    /* These belong to the other run's log. */
+    run->progress.best_loss = INFINITY;
+    run->progress.evaluation_due = false;
+    run->progress.skipped_in_a_row = 0;
+
+    /* Another task has other defaults, and its data is not this run's. */
+    const Json *stored = state_settings(run->parent->state);
+    if (settings_given(run->settings, "task") &&
+        !equal(settings_text(run->settings, "task"), json_as_string(json_get(stored, "task"), "")))
+        return true;
+    return settings_inherit(run->settings, stored, err);
+}
+
+bool recipe_settle(Run *run, Error *err)
+{
+    Settings *settings = run->settings;
+    if (!choose_out(settings, err))
+        return false;
+    Disk *disk = run->hooks->disk ? run->hooks->disk : disk_system();
+    run->folder = run_folder_open(settings->out, disk, &run->own, run->reporter, err);
+    if (!run->folder || (run->own && !continue_own(run, err)))
+        return false;
+    if (!run->own && settings->resume_from && is_run_or_checkpoint(settings->resume_from) && !continue_parent(run, err))
+        return false;
+    return settings_check_task(settings, err);
+}
+
+static int64_t stored_integer(const Checkpoint *checkpoint, const char *key)
+{
+    return json_as_integer(json_get(state_settings(checkpoint->state), key), 0);
+}
+
+/* Of the two keys that give the length, the one from the stronger source decides; epochs win a tie, as in nanoT5. */
+static bool epochs_decide(const Settings *settings)
+{
+    return settings->optim.epochs > 0 &&
+           settings_origin(settings, "optim.epochs") >= settings_origin(settings, "optim.total_steps");
+}
+
+static bool same_epochs_as_before(const Run *run)
+{
+    return run->own && stored_integer(run->own, "optim.epochs") == run->settings->optim.epochs;
+}
+
+bool recipe_is_finished(const Run *run)
+{
+    if (!run->own || !run->own->finished)
+        return false;
+    return epochs_decide(run->settings) ? same_epochs_as_before(run)
+                                        : run->settings->optim.total_steps == run->own->step;
+}
+
+static bool steps_of_epochs(Run *run, int64_t *steps, Error *err)
+{
+    const Settings *settings = run->settings;
+    int64_t examples, batch_size = settings->optim.batch_size;
+    if (same_epochs_as_before(run)) {
+        *steps = stored_integer(run->own, "optim.total_steps");
+        return true;
+    }
+    if (!stream_count_examples(run->examples, &examples, err))
+        return false;
+    /* Pairs end each epoch with a short batch; rows of text run on into the next. */
+    *steps = settings->task == TASK_FT ? ceil_div(examples, batch_size) * settings->optim.epochs
+                                       : ceil_div(examples * settings->optim.epochs, batch_size);
+    if (settings_origin(settings, "optim.total_steps") == ORIGIN_TYPED)
+        report_warning(run->reporter,
+                       "optim.epochs decides the length, %" PRId64 " steps, and optim.total_steps is not used", *steps);
+    return true;
+}
+
+static void report_extension(const Run *run, int64_t old_total)
+{
+    Settings before = *run->settings;
+    before.optim.total_steps = old_total;
+    int64_t step = run->progress.step;
+    double old_rate = schedule_rate(&before, step), new_rate = schedule_rate(run->settings, step);
+    report_note(run->reporter,
+                "extending the run from %" PRId64 " to %" PRId64 " steps: the learning rate after step %" PRId64
+                " becomes %.4g instead of %.4g",
+                old_total, run->settings->optim.total_steps, step, new_rate, old_rate);
+}
+
+static bool check_against_past(const Run *run, Error *err)
+{
+    int64_t total = run->settings->optim.total_steps;
+    if (!run->own) {
+        return total > run->progress.step ||
+               refuse(err,
+                      "%s is already at step %" PRId64 " and optim.total_steps is %" PRId64 "; raise it to train on",
+                      run->settings->resume_from, run->progress.step, total);
+    }
+    int64_t old_total = stored_integer(run->own, "optim.total_steps");
+    if (total > old_total)
+        report_extension(run, old_total);
+    if (total >= old_total)
+        return true;
+    refuse(err,
+           "optim.total_steps%s is %" PRId64 " here but was %" PRId64
+           ", and may only be raised (stop.step stops early)",
+           epochs_decide(run->settings) ? ", as optim.epochs gives it," : "", total, old_total);
+    recipe_offer_new_run(run, err);
+    return false;
+}
+
+bool recipe_settle_length(Run *run, Error *err)
+{
+    Settings *settings = run->settings;
+    int64_t steps = settings->optim.total_steps;
+    if (!epochs_decide(settings))
+        settings_choose(settings, "optim.epochs", json_new_integer(-1));
+    else if (!steps_of_epochs(run, &steps, err))
+        return false;
+    settings_choose(settings, "optim.total_steps", json_new_integer(steps));
+    return check_against_past(run, err);
+}

@@ -1,0 +1,120 @@
+#include "train/saver.h"
+
+#include <math.h>
+
+#include "base/machine.h"
+#include "models/weights.h"
+
+enum { LONGEST_RETRY_STEPS = 1024 };
+
+Saver saver_new(Run *run)
+{
+    return (Saver){run, .held_out_loss = NAN, .last_save_at = machine_seconds(),
+                   .saved_step = run->own ? run->own->step : -1};
+}
+
+static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
+{
+    const Run *run = saver->run;
+    AUTO(Json) *state = progress_to_state(&run->progress, run->settings, run->corpus, run->backend);
+    AUTO(TensorSet) *weights = weights_view(run->weights);
+    AUTO(TensorSet) *moments = weights_view(run->moments);
+    Snapshot snapshot = {
+        .step = run->progress.step,
+        .finished = run->progress.step == run->settings->optim.total_steps && !run->progress.evaluation_due,
+        .held_out_loss = saver->held_out_loss,
+        .state = state,
+        .model = run->stored->model,
+        .tokenizer = run->stored->tokenizer,
+        .weights = weights,
+        .optimizer = moments,
+    };
+    saver->step_under_way = snapshot.step;
+    return (in_background ? run_folder_save_in_background : run_folder_save)(run->folder, &snapshot, err);
+}
+
+static void note_success(Saver *saver)
+{
+    saver->saved_step = saver->step_under_way;
+    saver->failures = saver->retry_step = 0;
+}
+
+static void note_failure(Saver *saver, const Error *err)
+{
+    int64_t wait = min64((int64_t)1 << min64(saver->failures++, 20), LONGEST_RETRY_STEPS);
+    saver->retry_step = saver->run->progress.step + wait;
+    report_warning(saver->run->reporter,
+                   "step %" PRId64 " was not saved (%s); earlier checkpoints are whole, and pawl will try again",
+                   saver->step_under_way, err->message);
+}
+
+static void collect(Saver *saver, bool wait)
+{
+    Error err;
+    SaveStatus status = run_folder_poll(saver->run->folder, wait, &err);
+    if (status == SAVE_DONE)
+        note_success(saver);
+    else if (status == SAVE_FAILED)
+        note_failure(saver, &err);
+}
+
+void saver_settle(Saver *saver)
+{
+    collect(saver, true);
+}
+
+bool saver_clock_due(const Saver *saver)
+{
+    double minutes = saver->run->settings->checkpoint.every_minutes;
+    return minutes > 0 && machine_seconds() - saver->last_save_at >= minutes * 60;
+}
+
+static bool is_multiple(int64_t step, int64_t every)
+{
+    return every > 0 && step % every == 0;
+}
+
+/* Half as much again, so that the copy never pushes the machine into swapping. */
+static bool room_for_copy(const Run *run)
+{
+    return machine_available_memory() >= (run->weights->block->bytes + run->moments->block->bytes) / 2 * 3;
+}
+
+void saver_tend(Saver *saver)
+{
+    const Run *run = saver->run;
+    const Settings *settings = run->settings;
+    int64_t step = run->progress.step;
+    collect(saver, false);
+    saver->wanted |= is_multiple(step, settings->checkpoint.every_steps) ||
+                     is_multiple(step, settings->checkpoint.keep_every) || saver_clock_due(saver) ||
+                     (saver->retry_step > 0 && step >= saver->retry_step);
+    /* Weights that give no finite loss must not push good ones out. */
+    if (!saver->wanted || run->progress.skipped_in_a_row > 0)
+        return;
+
+    collect(saver, true);
+    saver->wanted = false;
+    saver->retry_step = 0;
+    bool in_background = settings->checkpoint.background && room_for_copy(run);
+    Error err;
+    if (!write_checkpoint(saver, in_background, &err))
+        note_failure(saver, &err);
+    else if (!in_background)
+        note_success(saver);
+    saver->last_save_at = machine_seconds();
+}
+
+bool saver_save_now(Saver *saver, bool rewrite, Error *err)
+{
+    int64_t step = saver->run->progress.step;
+    collect(saver, true);
+    if (step == 0 || (saver->saved_step == step && !rewrite))
+        return true;
+    if (!write_checkpoint(saver, false, err)) {
+        err->kind = ERROR_FAILURE;
+        return error_in(err, "step %" PRId64 " could not be saved", step);
+    }
+    note_success(saver);
+    return true;
+}

@@ -1,0 +1,97 @@
+#include "train/stepper.h"
+
+#include <math.h>
+
+#include "graph/passes.h"
+
+Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
+{
+    Stepper *stepper = NEW(Stepper);
+    *stepper = (Stepper){.model = model, .micro_batches = shape.micro_batches};
+    Graph *g = graph_new();
+    stepper->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
+    stepper->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
+
+    g->phase = PHASE_GRADIENT;
+    Feed feed = stepper->feed =
+        feed_model(g, model, ceil_div(shape.batch_size, shape.micro_batches), shape.limits, true);
+    Value totals = head_loss(g, feed.head.hidden, feed.head.weight, feed.labels);
+    graph_fuse(g);
+    /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
+    BackwardOptions options = {stepper->loss_scale, shape.micro_batches > 1 ? stepper->first : NO_VALUE};
+    AUTO_FREE Value *gradients = graph_backward(g, totals, options);
+    stepper->totals = accumulate(g, totals, stepper->first);
+    graph_keep(g, stepper->totals);
+
+    stepper->update = optimizer_add_phases(g, settings, gradients, stepper->totals);
+    stepper->program = program_new(g, backend);
+    return stepper;
+}
+
+void stepper_free(Stepper *stepper)
+{
+    program_free(stepper->program);
+    free(stepper);
+}
+
+double stepper_measure(Stepper *stepper)
+{
+    int64_t count = stepper->model->params.count;
+    AUTO_FREE float *squares = NEW_ARRAY(float, count);
+    program_run(stepper->program, PHASE_MEASURE, NULL);
+    program_read(stepper->program, stepper->update.weight_squares, squares);
+    double sum = 0;
+    for (int64_t p = 0; p < count; p++)
+        sum += squares[p];
+    return sqrt(sum);
+}
+
+/* An epoch's short last batch may have fewer examples than there are micro-batches. */
+static int64_t slice_count(const Stepper *stepper, const Batch *batch)
+{
+    return min64(stepper->micro_batches, batch->examples);
+}
+
+static void feed_micro_batch(Stepper *stepper, const Batch *batch, int64_t index, uint64_t dropout_key)
+{
+    int64_t slices = slice_count(stepper, batch);
+    int64_t first = index * batch->examples / slices, end = (index + 1) * batch->examples / slices;
+    feed_slice(stepper->program, &stepper->feed, stepper->model, (Slice){batch, first, end - first, dropout_key});
+    program_write(stepper->program, stepper->first, &(int32_t){index == 0});
+}
+
+bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result)
+{
+    Program *program = stepper->program;
+    double labels = (double)max64(count_labels(batch), 1);
+    float rates[RATES_COUNT];
+    optimizer_rates(order.rate, order.update, rates);
+    program_write(program, stepper->update.rates, rates);
+    program_write(program, stepper->loss_scale, &(float){(float)(1 / labels)});
+
+    for (int64_t index = 0; index < slice_count(stepper, batch); index++) {
+        feed_micro_batch(stepper, batch, index, order.dropout_key);
+        if (!program_run(program, PHASE_GRADIENT, interrupt))
+            return false;
+    }
+    program_run(program, PHASE_UPDATE, NULL);
+    result->weights_l2 = stepper_measure(stepper);
+
+    float totals[STAT_COUNT], verdict[VERDICT_COUNT];
+    program_read(program, stepper->totals, totals);
+    program_read(program, stepper->update.verdict, verdict);
+    result->loss = totals[STAT_LOSS] / labels;
+    result->grad_l2 = verdict[VERDICT_NORM];
+    result->skipped = verdict[VERDICT_SKIP] != 0;
+    return true;
+}
+
+double stepper_flops(Stepper *stepper, const Batch *batch)
+{
+    double flops = 0;
+    for (int64_t index = 0; index < slice_count(stepper, batch); index++) {
+        feed_micro_batch(stepper, batch, index, 0);
+        flops += program_flops(stepper->program);
+    }
+    return flops;
+}

@@ -1,0 +1,89 @@
+/* The order of a run's stages. Whatever can be refused is, before the run folder is touched. */
+#include <math.h>
+
+#include "base/machine.h"
+#include "base/words.h"
+#include "base/yaml.h"
+#include "infer/placement.h"
+#include "train/run.h"
+
+#define RELEASE(release, pointer) ((pointer) ? release(pointer) : (void)0)
+
+static void run_release(Run *run)
+{
+    RELEASE(run_folder_close, run->folder); /* first: a save in the background borrows the model */
+    RELEASE(evaluator_free, run->evaluator);
+    RELEASE(stepper_free, run->stepper);
+    RELEASE(device_block_free, run->arena);
+    RELEASE(device_tensors_free, run->moments);
+    RELEASE(device_tensors_free, run->weights);
+    RELEASE(backend_close, run->backend);
+    RELEASE(stream_close, run->held_out);
+    RELEASE(stream_close, run->examples);
+    RELEASE(corpus_close, run->corpus);
+    RELEASE(foreign_run_close, run->foreign);
+    RELEASE(stored_model_close, run->stored);
+    RELEASE(checkpoint_free, run->parent);
+    RELEASE(checkpoint_free, run->own);
+    json_free(run->progress.cursor);
+    batch_free(&run->first_batch);
+}
+
+static bool confirm_finished(Run *run, Error *err)
+{
+    /* Data that was not named again need not be here any more. */
+    bool names_data = settings_given(run->settings, "data.train") || settings_given(run->settings, "data.valid");
+    if ((names_data && !origin_open_corpus(run, err)) || !run_folder_finish(run->folder, run_retention(run), err))
+        return false;
+    AUTO_FREE char *out = shell_word(run->settings->out);
+    report_note(run->reporter,
+                "%s is already complete, at step %" PRId64 ". To train on, raise optim.total_steps; to start a new run "
+                "from its weights, use model.name=%s with another out=",
+                run->settings->out, run->progress.step, out);
+    return true;
+}
+
+static bool start_folder(Run *run, Error *err)
+{
+    AUTO(Json) *tree = settings_tree(run->settings);
+    AUTO_FREE char *config = yaml_format(tree);
+    RunStart start = {
+        .step = run->own ? run->own->step : 0,
+        .config_yaml = config,
+        .retention = run_retention(run),
+        .checkpoint_bytes = run->weights->block->bytes + run->moments->block->bytes,
+        .model_bytes = run->weights->block->bytes,
+    };
+    return run_folder_start(run->folder, &start, err);
+}
+
+bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)
+{
+    __attribute__((cleanup(run_release)))
+    Run run = {settings, hooks, hooks->reporter, machine_seconds(), .progress.best_loss = INFINITY};
+    if (!recipe_settle(&run, err))
+        return false;
+    *outcome = (TrainOutcome){.complete = recipe_is_finished(&run), .step = run.progress.step};
+    if (outcome->complete)
+        return confirm_finished(&run, err);
+
+    run.backend = placement_open(settings, run.reporter, err);
+    if (!run.backend || !origin_open_corpus(&run, err) || !origin_open_model(&run, err) ||
+        !origin_open_streams(&run, err) || !recipe_settle_length(&run, err))
+        return false;
+    int64_t stop = settings->stop.step;
+    if (stop > 0 && stop <= run.progress.step && stop < settings->optim.total_steps) {
+        report_note(run.reporter,
+                    "stop.step=%" PRId64 " is already reached: the run is at step %" PRId64 " of %" PRId64
+                    ". Raise or remove it to go on",
+                    stop, run.progress.step, settings->optim.total_steps);
+        outcome->step = run.progress.step;
+        return true;
+    }
+    if (!equip_run(&run, err) || !start_folder(&run, err))
+        return false;
+    if (hooks->started)
+        hooks->started(hooks);
+    brief_user(&run);
+    return loop_run(&run, outcome, err);
+}

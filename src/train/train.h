@@ -1,0 +1,33 @@
+/* Starts or continues the run in `out`. */
+#pragma once
+
+#include <signal.h>
+
+#include "base/disk.h"
+#include "base/settings.h"
+
+/* Any member may be NULL. */
+typedef struct TrainHooks TrainHooks;
+struct TrainHooks {
+    Disk *disk; /* the real one if NULL */
+    Reporter *reporter;
+    /* Once this is not 0, the step in flight is dropped, the last finished one is saved, and train() returns. */
+    const volatile sig_atomic_t *signal;
+    /* From here on there may be work to lose, and `signal` is heeded promptly. */
+    void (*started)(const TrainHooks *self);
+    /* A line of the log: as metrics.jsonl has it, and as nanoT5 prints it. */
+    void (*log)(const TrainHooks *self, const Json *record, const char *line);
+};
+
+typedef struct {
+    bool complete;
+    int signal; /* that stopped it, or 0 */
+    int64_t step;
+} TrainOutcome;
+
+/* Fills in what `settings` left to pawl, `out` among it. */
+bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err);
+
+/* Logs the held-out loss of the model `name`. A run, or one of its checkpoints, supplies the data settings that were
+ * not given. */
+bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err);
