@@ -69,12 +69,17 @@ static void attend(const Head *head, Span queries, Workspace *work)
         work->totals[i] = 0;
     }
     fill_masks(head, queries, work->masks);
-    for (Tile tile = tile_from(head, queries, 0); tile.keys.count > 0; tile = next_tile(head, tile)) {
-        multiply_keys(work->scores, key_patch(head, &in[ATTENTION_K], tile.keys), q, queries);
+    for (Tile tile = tile_from(head, queries, 0), next; tile.keys.count > 0; tile = next) {
+        next = next_tile(head, tile);
+        Patch k = key_patch(head, &in[ATTENTION_K], tile.keys), v = key_patch(head, &in[ATTENTION_V], tile.keys);
+        Upcoming after = {{key_patch(head, &in[ATTENTION_K], next.keys)}};
+        if (next.keys.count == 0)
+            after = (Upcoming){{query_patch(head, &head->call->out[0], queries), query_patch(head, &in[ATTENTION_Q], next_block(head, queries))}};
+        multiply_keys(work->scores, k, q, queries, (Upcoming){{v}});
         fill_offsets(head, tile, work->offsets);
         for (int64_t i = 0; i < queries.count; i += LANES)
             weigh(head, tile, i, work, sums);
-        add_weighted_keys(sums, key_patch(head, &in[ATTENTION_V], tile.keys), work->scores, queries);
+        add_weighted_keys(sums, v, work->scores, queries, after);
     }
     finish_block(head, queries, work, sums);
 }

@@ -77,7 +77,7 @@ static inline Head find_head(const Call *call, int64_t number)
 static inline Patch head_patch(const Head *head, const Tensor *operand, int64_t row, int64_t rows)
 {
     int64_t size = operand->cols / head->call->attributes->attention.heads;
-    return (Patch){row_of(operand, row) + head->index * size, rows, size, operand->stride};
+    return rows > 0 ? (Patch){row_of(operand, row) + head->index * size, rows, size, operand->stride} : (Patch){0};
 }
 
 static inline Patch query_patch(const Head *head, const Tensor *operand, Span queries)
@@ -93,6 +93,11 @@ static inline Patch key_patch(const Head *head, const Tensor *operand, Span keys
 static inline Span query_block(const Head *head, int64_t first)
 {
     return (Span){first, min64(BLOCK_QUERIES, head->queries.count - first)};
+}
+
+static inline Span next_block(const Head *head, Span queries)
+{
+    return query_block(head, queries.first + BLOCK_QUERIES);
 }
 
 /* The first tile from key `from` on that the queries can see, cut down to what they can see. If there is none, it has
@@ -169,40 +174,24 @@ INLINE Vec key_factors(const Mask *mask, int64_t key)
 /* In the next two, `lanes`, `tile` and `sums` have a lane for each of the queries, in rows BLOCK_QUERIES apart. */
 
 /* tile = keys lanes */
-static inline void multiply_keys(float *tile, Patch keys, const float *lanes, Span queries)
+static inline void multiply_keys(float *tile, Patch keys, const float *lanes, Span queries, Upcoming upcoming)
 {
     multiply(&(Product){
-        .rows = keys.rows,
-        .cols = round_up(queries.count, LANES),
-        .depth = keys.cols,
-        .a = keys.data,
-        .a_row_step = keys.stride,
-        .a_depth_step = 1,
-        .b = lanes,
-        .b_stride = BLOCK_QUERIES,
-        .b_panel_step = TILE_COLS,
-        .c = tile,
-        .c_stride = BLOCK_QUERIES,
+        .rows = keys.rows, .cols = round_up(queries.count, LANES), .depth = keys.cols,
+        .a = keys.data, .a_row_step = keys.stride, .a_depth_step = 1,
+        .b = lanes, .b_stride = BLOCK_QUERIES, .b_panel_step = TILE_COLS,
+        .c = tile, .c_stride = BLOCK_QUERIES, .upcoming = upcoming,
     });
 }
 
 /* sums += keys^T tile */
-static inline void add_weighted_keys(float *sums, Patch keys, const float *tile, Span queries)
+static inline void add_weighted_keys(float *sums, Patch keys, const float *tile, Span queries, Upcoming upcoming)
 {
     multiply(&(Product){
-        .rows = keys.cols,
-        .cols = round_up(queries.count, LANES),
-        .depth = keys.rows,
-        .a = keys.data,
-        .a_row_step = 1,
-        .a_depth_step = keys.stride,
-        .b = tile,
-        .b_stride = BLOCK_QUERIES,
-        .b_panel_step = TILE_COLS,
-        .addend = sums,
-        .addend_stride = BLOCK_QUERIES,
-        .c = sums,
-        .c_stride = BLOCK_QUERIES,
+        .rows = keys.cols, .cols = round_up(queries.count, LANES), .depth = keys.rows,
+        .a = keys.data, .a_row_step = 1, .a_depth_step = keys.stride,
+        .b = tile, .b_stride = BLOCK_QUERIES, .b_panel_step = TILE_COLS,
+        .addend = sums, .addend_stride = BLOCK_QUERIES, .c = sums, .c_stride = BLOCK_QUERIES, .upcoming = upcoming,
     });
 }
 

@@ -33,6 +33,7 @@ typedef struct {
     Workspace *work;
     bool writes_queries, writes_keys;
     Share blocks, tiles;
+    int64_t uncleared; /* the first key of the next tile to zero */
 } Part;
 
 static int64_t workspace_bytes(const Call *call)
@@ -130,41 +131,62 @@ static void differentiate_softmax(const Part *part, Tile tile, int64_t i)
 static void add_to_keys(Patch keys, const float *tile, const float *rows, Span queries)
 {
     multiply(&(Product){
-        .rows = keys.rows,
-        .cols = keys.cols,
-        .depth = queries.count,
-        .a = tile,
-        .a_row_step = BLOCK_QUERIES,
-        .a_depth_step = 1,
-        .b = rows,
-        .b_stride = round_up(keys.cols, LANES),
-        .b_panel_step = TILE_COLS,
-        .addend = keys.data,
-        .addend_stride = keys.stride,
-        .c = keys.data,
-        .c_stride = keys.stride,
+        .rows = keys.rows, .cols = keys.cols, .depth = queries.count,
+        .a = tile, .a_row_step = BLOCK_QUERIES, .a_depth_step = 1,
+        .b = rows, .b_stride = round_up(keys.cols, LANES), .b_panel_step = TILE_COLS,
+        .addend = keys.data, .addend_stride = keys.stride, .c = keys.data, .c_stride = keys.stride,
     });
 }
 
-static void differentiate_tile(const Part *part, Tile tile)
+static void clear(Patch patch)
+{
+    for (int64_t r = 0; r < patch.rows; r++)
+        for (int64_t c = 0; c < patch.cols; c += LANES)
+            store_part(patch.data + r * patch.stride + c, patch.cols - c, splat(0));
+}
+
+/* A tile of dk and dv is zeroed just before its first use, when it has been fetched. */
+static void clear_keys_before(Part *part, int64_t end)
+{
+    const Head *head = &part->head;
+    for (; part->uncleared < end; part->uncleared += part->tiles.of * TILE_KEYS) {
+        Span keys = {part->uncleared, min64(TILE_KEYS, head->keys.count - part->uncleared)};
+        clear(key_patch(head, &head->call->out[DK], keys));
+        clear(key_patch(head, &head->call->out[DV], keys));
+    }
+}
+
+/* What follows a tile: the next one's keys, or else the end of this block of queries and the start of the next. */
+static Upcoming after_tile(const Head *head, Tile tile)
+{
+    const Tensor *in = head->call->in;
+    Span keys = next_tile(head, tile).keys, queries = next_block(head, tile.queries);
+    if (keys.count > 0)
+        return (Upcoming){{key_patch(head, &in[ATTENTION_K], keys)}};
+    return (Upcoming){{query_patch(head, &head->call->out[DQ], tile.queries), query_patch(head, &in[ATTENTION_Q], queries),
+                       query_patch(head, &in[ATTENTION_D_OUT], queries), query_patch(head, &in[ATTENTION_OUT], queries)}};
+}
+
+static void differentiate_tile(Part *part, Tile tile)
 {
     const Head *head = &part->head;
     const Tensor *in = head->call->in, *out = head->call->out;
     Workspace *work = part->work;
     Patch k = key_patch(head, &in[ATTENTION_K], tile.keys), v = key_patch(head, &in[ATTENTION_V], tile.keys);
-    multiply_keys(work->weights, k, block_of(part, Q_LANES), tile.queries);
-    multiply_keys(work->slopes, v, block_of(part, D_OUT_LANES), tile.queries);
+    Patch dk = key_patch(head, &out[DK], tile.keys), dv = key_patch(head, &out[DV], tile.keys);
+    multiply_keys(work->weights, k, block_of(part, Q_LANES), tile.queries, (Upcoming){{v}});
+    multiply_keys(work->slopes, v, block_of(part, D_OUT_LANES), tile.queries, part->writes_keys ? (Upcoming){{dv, dk}} : (Upcoming){0});
     fill_offsets(head, tile, work->by_distance);
     for (int64_t i = 0; i < tile.queries.count; i += LANES)
         differentiate_softmax(part, tile, i);
+    if (part->writes_queries && out[DBIAS].data)
+        add_bias_gradient(part, tile);
+    if (part->writes_queries)
+        add_weighted_keys(block_of(part, DQ_LANES), k, work->slopes, tile.queries, after_tile(head, tile));
     if (part->writes_keys) {
-        add_to_keys(key_patch(head, &out[DV], tile.keys), work->weights, block_of(part, D_OUT_ROWS), tile.queries);
-        add_to_keys(key_patch(head, &out[DK], tile.keys), work->slopes, block_of(part, Q_ROWS), tile.queries);
-    }
-    if (part->writes_queries) {
-        add_weighted_keys(block_of(part, DQ_LANES), k, work->slopes, tile.queries);
-        if (out[DBIAS].data)
-            add_bias_gradient(part, tile);
+        clear_keys_before(part, tile.keys.first + tile.keys.count);
+        add_to_keys(dk, work->slopes, block_of(part, Q_ROWS), tile.queries);
+        add_to_keys(dv, work->weights, block_of(part, D_OUT_ROWS), tile.queries);
     }
 }
 
@@ -200,7 +222,7 @@ static void load_statistics(const Part *part, Span queries)
     }
 }
 
-static void differentiate_block(const Part *part, Span queries)
+static void differentiate_block(Part *part, Span queries)
 {
     const Head *head = &part->head;
     const Tensor *in = head->call->in;
@@ -225,25 +247,16 @@ static void differentiate_block(const Part *part, Span queries)
     }
 }
 
-static void clear(Patch patch)
-{
-    for (int64_t r = 0; r < patch.rows; r++)
-        for (int64_t c = 0; c < patch.cols; c += LANES)
-            store_part(patch.data + r * patch.stride + c, patch.cols - c, splat(0));
-}
-
-static void differentiate_part(const Part *part)
+static void differentiate_part(Part *part)
 {
     const Head *head = &part->head;
-    for (int64_t t = part->tiles.index; part->writes_keys && t * TILE_KEYS < head->keys.count; t += part->tiles.of) {
-        Span keys = {t * TILE_KEYS, min64(TILE_KEYS, head->keys.count - t * TILE_KEYS)};
-        clear(key_patch(head, &head->call->out[DK], keys));
-        clear(key_patch(head, &head->call->out[DV], keys));
-    }
-    if (!part->writes_queries && part->tiles.index * TILE_KEYS >= head->keys.count)
+    part->uncleared = part->tiles.index * TILE_KEYS;
+    if (!part->writes_queries && part->uncleared >= head->keys.count)
         return;
     for (int64_t b = part->blocks.index; b * BLOCK_QUERIES < head->queries.count; b += part->blocks.of)
         differentiate_block(part, query_block(head, b * BLOCK_QUERIES));
+    if (part->writes_keys)
+        clear_keys_before(part, head->keys.count);
 }
 
 /* 1, or an even number. */

@@ -135,11 +135,11 @@ static void multiply_block(const Plan *plan, Box block, Box next, float *workspa
             product.a_depth_step = BAND_ROWS;
         }
         int64_t fetched_rows = i * BAND_ROWS - (block.rows - fetching_rows);
-        product.upcoming[0] = share_of(b_of(plan, next), fetched_rows, fetched_rows + band.rows, fetching_rows);
-        product.upcoming[1] = c_of(plan, next_band);
-        if (addend_of(plan, next_band).data != product.upcoming[1].data)
-            product.upcoming[2] = addend_of(plan, next_band);
-        product.upcoming[3] = a_of(plan, next_band);
+        Patch next_b = share_of(b_of(plan, next), fetched_rows, fetched_rows + band.rows, fetching_rows);
+        Patch next_c = c_of(plan, next_band), next_addend = addend_of(plan, next_band);
+        if (next_addend.data == next_c.data)
+            next_addend = (Patch){0};
+        product.upcoming = (Upcoming){{next_b, next_c, next_addend, a_of(plan, next_band)}};
         multiply(&product);
     }
 }

@@ -17,15 +17,12 @@ typedef struct {
 
 static Lookahead plan_lookahead(const Product *p)
 {
+    const Patch *first = p->upcoming.patches, *end = first + COUNT_OF(p->upcoming.patches);
     int64_t lines = 0;
-    for (int i = 0; i < MOST_UPCOMING; i++)
-        lines += p->upcoming[i].rows * (p->upcoming[i].cols / LINE_FLOATS + 1);
+    for (const Patch *patch = first; patch < end; patch++)
+        lines += patch->rows * (patch->cols / LINE_FLOATS + 1);
     int64_t fetches = ceil_div(p->rows, TILE_ROWS) * ceil_div(p->cols, TILE_COLS) * ceil_div(p->depth, STEPS_PER_FETCH);
-    return (Lookahead){
-        .pace = lines > 0 && fetches > 0 ? ceil_div(lines, fetches) : 0,
-        .patch = p->upcoming,
-        .patches_end = p->upcoming + MOST_UPCOMING,
-    };
+    return (Lookahead){.pace = fetches > 0 ? ceil_div(lines, fetches) : 0, .patch = first, .patches_end = end};
 }
 
 INLINE bool start_next_row(Lookahead *ahead)

@@ -12,7 +12,10 @@ typedef struct {
     int64_t rows, cols, stride;
 } Patch;
 
-enum { MOST_UPCOMING = 4 };
+/* What a caller will need next. It is fetched a few lines at a time, while the arithmetic leaves memory idle. */
+typedef struct {
+    Patch patches[4];
+} Upcoming;
 
 /* c = [addend +] a b. Each element is one chain of multiply-adds in order of depth, starting from 0, to which the
  * addend is added last; so its bits do not depend on its neighbours, or on how the caller cuts rows and columns. */
@@ -32,8 +35,7 @@ typedef struct {
     float *c;
     int64_t c_stride;
 
-    /* What the caller will need next. It is fetched a few lines at a time, while the arithmetic leaves memory idle. */
-    Patch upcoming[MOST_UPCOMING];
+    Upcoming upcoming;
 } Product;
 
 void multiply(const Product *product) SHARED(multiply);
