@@ -39,14 +39,13 @@ static double mask_at(const Problem *p, const Matrix *keys, int64_t r, int64_t c
 
 static void solve_fill(Problem *p)
 {
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    answer(p->answers, r, c, p->attributes.value, 0);
+    FOR_EACH_ELEMENT (p->answers, r, c)
+        answer(p->answers, r, c, p->attributes.value, 0);
 }
 
 static void solve_add(Problem *p)
 {
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, r, c) {
         double term = p->attributes.scale * mask_at(p, &p->in[2], r, c) * *at(&p->in[0], r, c);
         double addend = value_or(&p->in[1], r, c, 0);
         answer(p->answers, r, c, addend + term, rounding(5, 0) * (fabs(addend) + fabs(term)));
@@ -55,14 +54,13 @@ static void solve_add(Problem *p)
 
 static void solve_accumulate(Problem *p)
 {
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    answer(p->answers, r, c, (float)(value_or(p->before, r, c, 0) + *at(&p->in[0], r, c)), 0);
+    FOR_EACH_ELEMENT (p->answers, r, c)
+        answer(p->answers, r, c, (float)(value_or(p->before, r, c, 0) + *at(&p->in[0], r, c)), 0);
 }
 
 static void solve_column_sums(Problem *p)
 {
-    FOR_EACH_ELEMENT(p->answers, row, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, row, c) {
         double sum = 0;
         for (int64_t r = 0; r < p->in[0].rows; r++)
             sum += *at(&p->in[0], r, c);
@@ -72,14 +70,13 @@ static void solve_column_sums(Problem *p)
 
 static void solve_gather(Problem *p)
 {
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    answer(p->answers, r, c, *at(&p->in[0], p->in[1].values[r], c), 0);
+    FOR_EACH_ELEMENT (p->answers, r, c)
+        answer(p->answers, r, c, *at(&p->in[0], p->in[1].values[r], c), 0);
 }
 
 static void solve_gather_grad(Problem *p)
 {
-    FOR_EACH_ELEMENT(p->answers, i, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, i, c) {
         double sum = value_or(&p->in[2], i, c, 0), size = fabs(sum);
         int64_t terms = 0;
         for (int64_t r = 0; r < p->in[0].rows; r++) {
@@ -95,8 +92,8 @@ static void solve_gather_grad(Problem *p)
 
 static void solve_scatter(Problem *p)
 {
-    FOR_EACH_ELEMENT(&p->in[0], r, c)
-    answer(p->answers, p->in[1].values[r], c, *at(&p->in[0], r, c), 0);
+    FOR_EACH_ELEMENT (&p->in[0], r, c)
+        answer(p->answers, p->in[1].values[r], c, *at(&p->in[0], r, c), 0);
 }
 
 static void solve_matmul(Problem *p)
@@ -104,8 +101,7 @@ static void solve_matmul(Problem *p)
     const Matrix *a = &p->in[0], *b = &p->in[1];
     bool transpose_a = p->attributes.matmul.transpose_a, transpose_b = p->attributes.matmul.transpose_b;
     int64_t depth = transpose_a ? a->rows : a->cols;
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, r, c) {
         double sum = value_or(&p->in[2], r, c, 0), size = fabs(sum);
         for (int64_t k = 0; k < depth; k++) {
             double term = *(transpose_a ? at(a, k, r) : at(a, r, k)) * *(transpose_b ? at(b, c, k) : at(b, k, c));
@@ -178,8 +174,7 @@ static void solve_activation(Problem *p)
 {
     bool gradient = p->kind == OP_ACTIVATION_GRAD;
     const Matrix *in = p->in + gradient;
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, r, c) {
         double x = *at(&in[0], r, c), up = value_or(&in[1], r, c, 1), outer = mask_at(p, &in[2], r, c);
         Gate gate = gate_of(p->attributes.activation, x);
         double tail_loss = rounding(12, 0) + rounding(4, 0) * gate.exponent;
@@ -221,8 +216,7 @@ static void solve_cross_entropy(Problem *p)
 static void solve_cross_entropy_grad(Problem *p)
 {
     double scale = p->in[3].values[0];
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, r, c) {
         double label = p->in[1].values[r], exponent = *at(&p->in[0], r, c) - *at(&p->in[2], r, STAT_LSE);
         double slack = exp(exponent) * (rounding(4, 0) - rounding(1, 0) * exponent) + rounding(2, 0) * (c == label);
         if (label >= 0)
@@ -233,8 +227,8 @@ static void solve_cross_entropy_grad(Problem *p)
 static void solve_sum_squares(Problem *p)
 {
     double sum = 0;
-    FOR_EACH_ELEMENT(&p->in[0], r, c)
-    sum += pow(*at(&p->in[0], r, c), 2);
+    FOR_EACH_ELEMENT (&p->in[0], r, c)
+        sum += pow(*at(&p->in[0], r, c), 2);
     /* Fixed blocks keep the loss from growing with the tensor. */
     answer(p->answers, 0, 0, sum, rounding(2, min64(p->in[0].rows * p->in[0].cols, 256)) * sum);
 }
@@ -242,8 +236,8 @@ static void solve_sum_squares(Problem *p)
 static void solve_clip(Problem *p)
 {
     double sum = 0, limit = p->attributes.limit;
-    FOR_EACH_ELEMENT(&p->in[0], r, c)
-    sum += *at(&p->in[0], r, c);
+    FOR_EACH_ELEMENT (&p->in[0], r, c)
+        sum += *at(&p->in[0], r, c);
     double norm = sqrt(sum), scale = limit == 0 ? 1 : fmin(1, limit / (norm + 1e-6));
     answer(p->answers, 0, VERDICT_NORM, norm, rounding(2, 0) * norm);
     answer(p->answers, 0, VERDICT_SCALE, scale, rounding(4, 0) * scale);
@@ -264,8 +258,7 @@ static double weight_size(const Problem *p)
 static void solve_sgd(Problem *p)
 {
     double rate = p->in[UPDATE_RATES].values[RATES_RATE];
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, r, c) {
         double w = *at(p->before, r, c) * (1 - rate * p->attributes.update.weight_decay);
         double step = rate * gradient_at(p, r, c);
         answer(p->answers, r, c, w - step, rounding(4, 0) * (fabs(w) + fabs(step)));
@@ -276,8 +269,7 @@ static void solve_adam(Problem *p)
 {
     const double *rates = p->in[UPDATE_RATES].values;
     double beta1 = p->attributes.update.beta1, beta2 = p->attributes.update.beta2;
-    FOR_EACH_ELEMENT(p->answers, r, c)
-    {
+    FOR_EACH_ELEMENT (p->answers, r, c) {
         double g = gradient_at(p, r, c), w = *at(&p->before[0], r, c), old_m = *at(&p->before[1], r, c);
         double m = beta1 * old_m + (1 - beta1) * g, m_size = beta1 * fabs(old_m) + (1 - beta1) * fabs(g);
         double v = beta2 * *at(&p->before[2], r, c) + (1 - beta2) * g * g;
@@ -295,10 +287,9 @@ static void track_squares(Problem *p, double loss)
     Matrix *w = &p->answers[0], *rows = &p->answers[1], *cols = &p->answers[2];
     double decay = p->in[UPDATE_RATES].values[RATES_DECAY];
     for (Matrix *means = rows; means <= cols; means++)
-        FOR_EACH_ELEMENT(means, r, c)
-    *at(means, r, c) *= decay;
-    FOR_EACH_ELEMENT(w, r, c)
-    {
+        FOR_EACH_ELEMENT (means, r, c)
+            *at(means, r, c) *= decay;
+    FOR_EACH_ELEMENT (w, r, c) {
         double fresh = (1 - decay) * (pow(gradient_at(p, r, c), 2) + p->attributes.update.epsilon);
         if (cols->values) {
             rows->values[r] += fresh / w->cols;
@@ -308,8 +299,8 @@ static void track_squares(Problem *p, double loss)
         }
     }
     for (Matrix *means = rows; means <= cols; means++)
-        FOR_EACH_ELEMENT(means, r, c)
-    answer(means, r, c, *at(means, r, c), loss * *at(means, r, c));
+        FOR_EACH_ELEMENT (means, r, c)
+            answer(means, r, c, *at(means, r, c), loss * *at(means, r, c));
 }
 
 static void solve_adafactor(Problem *p)
@@ -319,15 +310,13 @@ static void solve_adafactor(Problem *p)
     track_squares(p, loss);
     for (int64_t r = 0; r < w->rows && cols->values; r++)
         mean_of_rows += rows->values[r] / w->rows;
-    FOR_EACH_ELEMENT(w, r, c)
-    {
+    FOR_EACH_ELEMENT (w, r, c) {
         double v = cols->values ? rows->values[r] * cols->values[c] / mean_of_rows : *at(rows, r, c);
         *at(w, r, c) = gradient_at(p, r, c) / sqrt(v);
         mean_square += pow(*at(w, r, c), 2) / (w->rows * w->cols);
     }
     double rate = p->in[UPDATE_RATES].values[RATES_RATE] * weight_size(p);
-    FOR_EACH_ELEMENT(w, r, c)
-    {
+    FOR_EACH_ELEMENT (w, r, c) {
         double kept = *at(p->before, r, c) * (1 - rate * p->attributes.update.weight_decay);
         double step = rate * *at(w, r, c) / fmax(1, sqrt(mean_square));
         answer(w, r, c, kept - step, rounding(4, 0) * fabs(kept) + 2 * loss * fabs(step));

@@ -78,5 +78,7 @@ double rounding(int roundings, int64_t length);
 /* The factor that dropout gives, by the rule in backend.h. */
 double dropout_factor(Dropout dropout, uint64_t row_key, int64_t col);
 
-/* Runs every case of `kind` on each back end, in several layouts. All must be right, and agree to the bit. */
+/* Runs a case on each back end, in several layouts. All must be right, and agree to the bit. */
+void check_case(const OpCase *c, OpKind kind, Backend *const *backends, int count);
+/* The same for all of the table's cases of that kind. */
 void check_op(OpKind kind, Backend *const *backends, int count);

@@ -151,8 +151,9 @@ static void run_trial(Trial *t, Results *results)
 }
 
 /* The first back end tries every layout, and the others take them in turn. */
-static void check_problem(const Problem *problem, Backend *const *backends, int count)
+void check_case(const OpCase *c, OpKind kind, Backend *const *backends, int count)
 {
+    AUTO(Problem) *problem = problem_new(c, kind);
     const int layout_count = COUNT_OF(layouts);
     AUTO_FREE Results first = {0};
     for (int i = 0; i < layout_count + count - 1; i++) {
@@ -183,8 +184,7 @@ void check_op(OpKind kind, Backend *const *backends, int count)
     int checked = 0;
     for (const OpCase *c = op_cases; c < op_cases + op_case_count; c++) {
         if (c->kind == forward_of(kind)) {
-            AUTO(Problem) *problem = problem_new(c, kind);
-            check_problem(problem, backends, count);
+            check_case(c, kind, backends, count);
             checked++;
         }
     }

@@ -349,8 +349,8 @@ Problem *problem_new(const OpCase *c, OpKind kind)
     p->kind = kind;
     p->attributes = c->attributes;
     memset(p->in_place, -1, sizeof p->in_place);
-    snprintf(p->name, sizeof p->name, "case %td (%d x %d, depth %d, options %#x)", c - op_cases, c->rows, c->cols,
-             c->depth, c->options);
+    snprintf(p->name, sizeof p->name, "%d x %d, depth %d, %d and %d tokens, options %#x", c->rows, c->cols, c->depth,
+             c->queries[0], c->keys[0], c->options);
     Maker maker = {c, p, {.key = random_fold(c->rows, c->cols)}, c->spread > 0 ? c->spread : 1};
     make_operands(&maker, p, c->rows, c->cols);
     solve(p);

@@ -1,6 +1,7 @@
 /* The table of op cases on the CPU: every op, on every instruction set, on 1, 2, 3 and 16 threads. */
 #include <stdio.h>
 
+#include "base/random.h"
 #include "support/op_cases.h"
 #include "support/test.h"
 
@@ -28,6 +29,59 @@ typedef struct {
     char name[64];
 } Subject;
 
+static int below(Random *random, int bound)
+{
+    return (int)random_below(random, bound);
+}
+
+/* Small sizes as often as large ones. */
+static int any_size(Random *random, int most)
+{
+    return below(random, 1 + (most >> below(random, 4)));
+}
+
+static OpCase any_product(Random *random)
+{
+    OpCase c = {.kind = OP_MATMUL};
+    c.rows = any_size(random, 120);
+    c.cols = any_size(random, 300);
+    c.depth = any_size(random, 700);
+    c.options = below(random, 2) ? WITH_ADDEND : 0;
+    c.attributes.matmul.transpose_a = below(random, 2);
+    c.attributes.matmul.transpose_b = below(random, 2);
+    return c;
+}
+
+static OpCase any_attention(Random *random)
+{
+    OpCase c = {.kind = OP_ATTENTION, .attributes.attention.scale = 0.25F};
+    c.cols = 1 + any_size(random, 40);
+    c.depth = 1 + any_size(random, 40);
+    c.options = below(random, INT32_MAX) & (WITH_DROPOUT | WITH_D_LSE);
+    c.reach = below(random, 2) ? any_size(random, 200) : 0;
+    c.attributes.attention.heads = 1 + below(random, 2);
+    c.attributes.attention.causal = below(random, 2);
+    c.attributes.attention.window = below(random, 2) ? any_size(random, 150) : 0;
+    c.examples = 1 + below(random, 3);
+    for (int e = 0; e < c.examples; e++) {
+        c.queries[e] = any_size(random, 200);
+        c.keys[e] = any_size(random, 300);
+    }
+    return c;
+}
+
+/* The ops that cut their work in the most ways also get shapes that nobody chose. */
+static void check_random_shapes(OpKind kind, Backend *const *backends, int count)
+{
+    if (kind != OP_MATMUL && kind != OP_ATTENTION && kind != OP_ATTENTION_GRAD)
+        return;
+    Random random = {.key = random_fold_name(kind, backends[0]->instruction_set)};
+    for (int i = 0; i < 40; i++) {
+        OpCase c = kind == OP_MATMUL ? any_product(&random) : any_attention(&random);
+        check_case(&c, kind, backends, count);
+    }
+}
+
 static void op_is_right(void **state)
 {
     const Subject *subject = *state;
@@ -40,6 +94,7 @@ static void op_is_right(void **state)
         assert_ok(backends[i], err);
     }
     check_op(subject->kind, backends, COUNT_OF(backends));
+    check_random_shapes(subject->kind, backends, COUNT_OF(backends));
     for (size_t i = 0; i < COUNT_OF(backends); i++)
         backend_close(backends[i]);
 }

@@ -74,7 +74,8 @@ static void attend(const Head *head, Span queries, Workspace *work)
         Patch k = key_patch(head, &in[ATTENTION_K], tile.keys), v = key_patch(head, &in[ATTENTION_V], tile.keys);
         Upcoming after = {{key_patch(head, &in[ATTENTION_K], next.keys)}};
         if (next.keys.count == 0)
-            after = (Upcoming){{query_patch(head, &head->call->out[0], queries), query_patch(head, &in[ATTENTION_Q], next_block(head, queries))}};
+            after = (Upcoming){{query_patch(head, &head->call->out[0], queries),
+                                query_patch(head, &in[ATTENTION_Q], next_block(head, queries))}};
         multiply_keys(work->scores, k, q, queries, (Upcoming){{v}});
         fill_offsets(head, tile, work->offsets);
         for (int64_t i = 0; i < queries.count; i += LANES)

@@ -177,10 +177,18 @@ INLINE Vec key_factors(const Mask *mask, int64_t key)
 static inline void multiply_keys(float *tile, Patch keys, const float *lanes, Span queries, Upcoming upcoming)
 {
     multiply(&(Product){
-        .rows = keys.rows, .cols = round_up(queries.count, LANES), .depth = keys.cols,
-        .a = keys.data, .a_row_step = keys.stride, .a_depth_step = 1,
-        .b = lanes, .b_stride = BLOCK_QUERIES, .b_panel_step = TILE_COLS,
-        .c = tile, .c_stride = BLOCK_QUERIES, .upcoming = upcoming,
+        .rows = keys.rows,
+        .cols = round_up(queries.count, LANES),
+        .depth = keys.cols,
+        .a = keys.data,
+        .a_row_step = keys.stride,
+        .a_depth_step = 1,
+        .b = lanes,
+        .b_stride = BLOCK_QUERIES,
+        .b_panel_step = TILE_COLS,
+        .c = tile,
+        .c_stride = BLOCK_QUERIES,
+        .upcoming = upcoming,
     });
 }
 
@@ -188,10 +196,20 @@ static inline void multiply_keys(float *tile, Patch keys, const float *lanes, Sp
 static inline void add_weighted_keys(float *sums, Patch keys, const float *tile, Span queries, Upcoming upcoming)
 {
     multiply(&(Product){
-        .rows = keys.cols, .cols = round_up(queries.count, LANES), .depth = keys.rows,
-        .a = keys.data, .a_row_step = 1, .a_depth_step = keys.stride,
-        .b = tile, .b_stride = BLOCK_QUERIES, .b_panel_step = TILE_COLS,
-        .addend = sums, .addend_stride = BLOCK_QUERIES, .c = sums, .c_stride = BLOCK_QUERIES, .upcoming = upcoming,
+        .rows = keys.cols,
+        .cols = round_up(queries.count, LANES),
+        .depth = keys.rows,
+        .a = keys.data,
+        .a_row_step = 1,
+        .a_depth_step = keys.stride,
+        .b = tile,
+        .b_stride = BLOCK_QUERIES,
+        .b_panel_step = TILE_COLS,
+        .addend = sums,
+        .addend_stride = BLOCK_QUERIES,
+        .c = sums,
+        .c_stride = BLOCK_QUERIES,
+        .upcoming = upcoming,
     });
 }
 

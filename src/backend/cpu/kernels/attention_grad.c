@@ -131,10 +131,19 @@ static void differentiate_softmax(const Part *part, Tile tile, int64_t i)
 static void add_to_keys(Patch keys, const float *tile, const float *rows, Span queries)
 {
     multiply(&(Product){
-        .rows = keys.rows, .cols = keys.cols, .depth = queries.count,
-        .a = tile, .a_row_step = BLOCK_QUERIES, .a_depth_step = 1,
-        .b = rows, .b_stride = round_up(keys.cols, LANES), .b_panel_step = TILE_COLS,
-        .addend = keys.data, .addend_stride = keys.stride, .c = keys.data, .c_stride = keys.stride,
+        .rows = keys.rows,
+        .cols = keys.cols,
+        .depth = queries.count,
+        .a = tile,
+        .a_row_step = BLOCK_QUERIES,
+        .a_depth_step = 1,
+        .b = rows,
+        .b_stride = round_up(keys.cols, LANES),
+        .b_panel_step = TILE_COLS,
+        .addend = keys.data,
+        .addend_stride = keys.stride,
+        .c = keys.data,
+        .c_stride = keys.stride,
     });
 }
 
@@ -163,8 +172,9 @@ static Upcoming after_tile(const Head *head, Tile tile)
     Span keys = next_tile(head, tile).keys, queries = next_block(head, tile.queries);
     if (keys.count > 0)
         return (Upcoming){{key_patch(head, &in[ATTENTION_K], keys)}};
-    return (Upcoming){{query_patch(head, &head->call->out[DQ], tile.queries), query_patch(head, &in[ATTENTION_Q], queries),
-                       query_patch(head, &in[ATTENTION_D_OUT], queries), query_patch(head, &in[ATTENTION_OUT], queries)}};
+    return (Upcoming){{query_patch(head, &head->call->out[DQ], tile.queries),
+                       query_patch(head, &in[ATTENTION_Q], queries), query_patch(head, &in[ATTENTION_D_OUT], queries),
+                       query_patch(head, &in[ATTENTION_OUT], queries)}};
 }
 
 static void differentiate_tile(Part *part, Tile tile)
@@ -175,7 +185,8 @@ static void differentiate_tile(Part *part, Tile tile)
     Patch k = key_patch(head, &in[ATTENTION_K], tile.keys), v = key_patch(head, &in[ATTENTION_V], tile.keys);
     Patch dk = key_patch(head, &out[DK], tile.keys), dv = key_patch(head, &out[DV], tile.keys);
     multiply_keys(work->weights, k, block_of(part, Q_LANES), tile.queries, (Upcoming){{v}});
-    multiply_keys(work->slopes, v, block_of(part, D_OUT_LANES), tile.queries, part->writes_keys ? (Upcoming){{dv, dk}} : (Upcoming){0});
+    multiply_keys(work->slopes, v, block_of(part, D_OUT_LANES), tile.queries,
+                  part->writes_keys ? (Upcoming){{dv, dk}} : (Upcoming){0});
     fill_offsets(head, tile, work->by_distance);
     for (int64_t i = 0; i < tile.queries.count; i += LANES)
         differentiate_softmax(part, tile, i);

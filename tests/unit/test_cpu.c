@@ -1,0 +1,270 @@
+/* What the CPU back end promises beyond the table of op cases. */
+#include <fenv.h>
+#include <float.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "backend/backend.h"
+#include "backend/cpu/team.h"
+#include "base/random.h"
+#include "support/test.h"
+
+static Backend *open_cpu(int threads)
+{
+    Error err;
+    Backend *backend = cpu_backend_open(threads, NULL, &err);
+    assert_ok(backend, err);
+    return backend;
+}
+
+/* The CPU's device memory is the host's. */
+static Tensor view(void *data, int64_t rows, int64_t cols, DType type)
+{
+    return (Tensor){data, rows, cols, cols, type};
+}
+
+static float *normals(uint64_t key, int64_t count)
+{
+    float *values = NEW_ARRAY(float, count);
+    random_normals(values, key, 0, count, 1);
+    return values;
+}
+
+static void run(Backend *backend, Op op)
+{
+    int64_t bytes = backend->scratch_bytes(backend, &op);
+    void *scratch = backend->allocate(backend, bytes);
+    backend->run(backend, &op, scratch);
+    backend->release(backend, scratch, bytes);
+}
+
+static void an_unknown_instruction_set_is_refused(void **state)
+{
+    (void)state;
+    Error err;
+    assert_refused(cpu_backend_open(1, "sse9", &err), err, "\"sse9\" is not an instruction set");
+    assert_contains(err.message, "portable");
+}
+
+static void memory_is_zeroed_aligned_and_limited(void **state)
+{
+    (void)state;
+    AUTO(Backend) *backend = open_cpu(1);
+    static const int64_t sizes[] = {1, 4097, 2 * MIB, 5 * MIB + 3};
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        int64_t bytes = sizes[i / 2];
+        char *memory = backend->allocate(backend, bytes);
+        AUTO_FREE char *zeros = allocate(bytes, 1);
+        assert_int_equal((uintptr_t)memory % 64, 0);
+        assert_int_equal(memcmp(memory, zeros, bytes), 0);
+        memset(memory, 1, bytes);
+        backend->release(backend, memory, bytes);
+    }
+    assert_null(backend->allocate(backend, (int64_t)1 << 60));
+    assert_null(backend->allocate(backend, INT64_MAX));
+    assert_true(backend->available_memory(backend) > 0);
+    double speed = backend->measure_speed(backend);
+    assert_true(isfinite(speed) && speed > 0);
+}
+
+static void the_callers_float_mode_is_neither_used_nor_changed(void **state)
+{
+    (void)state;
+    enum { ROWS = 1000, COLS = 1000, COUNT = ROWS * COLS };
+    AUTO_FREE float *x = normals(1, COUNT), *alone = NEW_ARRAY(float, COUNT), *shared = NEW_ARRAY(float, COUNT);
+    Op op = {OP_ADD, .in = {view(x, ROWS, COLS, TYPE_F32)}, .attributes.scale = 1.1F * FLT_MIN};
+    AUTO(Backend) *one = open_cpu(1);
+    op.out[0] = view(alone, ROWS, COLS, TYPE_F32);
+    run(one, op);
+
+    fesetround(FE_UPWARD);
+    AUTO(Backend) *three = open_cpu(3);
+    op.out[0].data = shared;
+    run(three, op);
+    volatile float smallest = FLT_MIN, large = 1;
+    volatile float subnormal = smallest / 4, rounded_up = large + smallest;
+    fesetround(FE_TONEAREST);
+
+    assert_true(subnormal > 0 && rounded_up > 1);
+    assert_memory_equal(alone, shared, COUNT * sizeof(float));
+}
+
+static void a_row_of_a_product_does_not_depend_on_the_others(void **state)
+{
+    (void)state;
+    enum { ROWS = 70, IN = 1100, OUT = 203, COUNT = ROWS * OUT };
+    AUTO(Backend) *backend = open_cpu(2);
+    AUTO_FREE float *x = normals(1, ROWS * IN), *w = normals(2, OUT * IN);
+    AUTO_FREE float *all = NEW_ARRAY(float, COUNT), *some = NEW_ARRAY(float, COUNT);
+    Op op = {OP_MATMUL, .in = {view(x, ROWS, IN, TYPE_F32), view(w, OUT, IN, TYPE_F32)},
+             .out = {view(all, ROWS, OUT, TYPE_F32)}, .attributes.matmul.transpose_b = true};
+    run(backend, op);
+    for (int rows = 1; rows <= 17; rows++) {
+        op.in[0] = view(x + rows * IN, rows, IN, TYPE_F32);
+        op.out[0] = view(some, rows, OUT, TYPE_F32);
+        run(backend, op);
+        assert_memory_equal(some, all + rows * OUT, rows * OUT * sizeof(float));
+    }
+}
+
+static void decoding_one_query_repeats_the_whole_pass(void **state)
+{
+    (void)state;
+    enum { TOKENS = 300, HEADS = 2, WIDTH = 48, COUNT = TOKENS * WIDTH };
+    AUTO(Backend) *backend = open_cpu(2);
+    AUTO_FREE float *q = normals(1, COUNT), *k = normals(2, COUNT), *v = normals(3, COUNT);
+    AUTO_FREE float *whole = NEW_ARRAY(float, COUNT);
+    int32_t all[] = {0, TOKENS}, one[] = {0, 1};
+    float lse[TOKENS * HEADS], single[WIDTH];
+    Op op = {
+        OP_ATTENTION,
+        .in = {view(q, TOKENS, WIDTH, TYPE_F32), view(k, TOKENS, WIDTH, TYPE_F32), view(v, TOKENS, WIDTH, TYPE_F32),
+               view(all, 2, 1, TYPE_I32), view(all, 2, 1, TYPE_I32)},
+        .out = {view(whole, TOKENS, WIDTH, TYPE_F32), view(lse, TOKENS, HEADS, TYPE_F32)},
+        .attributes.attention = {HEADS, 0.2F, true, 150, TOKENS, TOKENS},
+    };
+    run(backend, op);
+    for (int32_t position = 0; position < TOKENS; position += 13) {
+        op.in[ATTENTION_Q] = view(q + position * WIDTH, 1, WIDTH, TYPE_F32);
+        op.in[ATTENTION_Q_OFFSETS].data = one;
+        op.in[ATTENTION_Q_STARTS] = view(&position, 1, 1, TYPE_I32);
+        op.out[0] = view(single, 1, WIDTH, TYPE_F32);
+        op.out[1].rows = 1;
+        run(backend, op);
+        assert_memory_equal(single, whole + position * WIDTH, sizeof single);
+    }
+}
+
+static void attention_over_long_examples_needs_little_scratch(void **state)
+{
+    (void)state;
+    enum { TOKENS = 16384, EXAMPLES = 4, HEADS = 16 };
+    AUTO(Backend) *backend = open_cpu(64);
+    Tensor x = view(NULL, EXAMPLES * TOKENS, HEADS * 128, TYPE_F32), offsets = view(NULL, EXAMPLES + 1, 1, TYPE_I32);
+    Op op = {OP_ATTENTION, .in = {x, x, x, offsets, offsets, [ATTENTION_BIAS] = view(NULL, 32, HEADS, TYPE_F32)},
+             .attributes.attention = {HEADS, 1, .max_queries = TOKENS, .max_keys = TOKENS}};
+    assert_in_range(backend->scratch_bytes(backend, &op), 1, 8 * MIB);
+    op.kind = OP_ATTENTION_GRAD;
+    assert_in_range(backend->scratch_bytes(backend, &op), 1, 20 * MIB);
+}
+
+enum { MASK_SIDE = 1024, MASK_COUNT = MASK_SIDE * MASK_SIDE };
+
+/* The mask, scaled to a mean of 0 and a variance of 1 if each element is dropped at the right rate. Row keys that only
+ * count up are the hardest case for the hash. */
+static float *standard_mask(Backend *backend, Dropout dropout)
+{
+    uint64_t keys[MASK_SIDE];
+    for (int r = 0; r < MASK_SIDE; r++)
+        keys[r] = r;
+    float *mask = NEW_ARRAY(float, MASK_COUNT);
+    Tensor x = view(mask, MASK_SIDE, MASK_SIDE, TYPE_F32);
+    run(backend, (Op){OP_FILL, .out = {x}, .attributes.value = 1});
+    run(backend, (Op){OP_ADD, .in = {x, [2] = view(keys, MASK_SIDE, 1, TYPE_U64)}, .out = {x},
+                      .attributes = {.dropout = dropout, .scale = 1}});
+    for (int i = 0; i < MASK_COUNT; i++)
+        mask[i] = (mask[i] - 1) / sqrtf(dropout.rate / (1 - dropout.rate));
+    return mask;
+}
+
+/* Each of these is a standard normal for independent masks. */
+static double correlation(const float *a, const float *b, int shift)
+{
+    double sum = 0;
+    for (int i = 0; i < MASK_COUNT; i++)
+        sum += a[i] * b[(i + shift) % MASK_COUNT];
+    return sum / MASK_SIDE;
+}
+
+static double unevenness(const float *mask, int line_step, int element_step)
+{
+    double chi_squared = 0;
+    for (int line = 0; line < MASK_SIDE; line++) {
+        double sum = 0;
+        for (int i = 0; i < MASK_SIDE; i++)
+            sum += mask[line * line_step + i * element_step];
+        chi_squared += sum * sum / MASK_SIDE;
+    }
+    return (chi_squared - MASK_SIDE) / sqrt(2 * MASK_SIDE);
+}
+
+static void dropout_looks_random(void **state)
+{
+    (void)state;
+    static const float rates[] = {0.1F, 0.5F};
+    static const int shifts[] = {1, 2, 3, 16, 256, 512, MASK_SIDE, MASK_SIDE + 1, 2 * MASK_SIDE};
+    const double deviations = 4;
+    AUTO(Backend) *backend = open_cpu(1);
+    for (size_t i = 0; i < COUNT_OF(rates); i++) {
+        AUTO_FREE float *mask = standard_mask(backend, (Dropout){rates[i], 1});
+        AUTO_FREE float *next_site = standard_mask(backend, (Dropout){rates[i], 2});
+        double sum = 0;
+        for (int j = 0; j < MASK_COUNT; j++)
+            sum += mask[j];
+        assert_true(fabs(sum / MASK_SIDE) < deviations);
+        assert_true(fabs(unevenness(mask, MASK_SIDE, 1)) < deviations);
+        assert_true(fabs(unevenness(mask, 1, MASK_SIDE)) < deviations);
+        assert_true(fabs(correlation(mask, next_site, 0)) < deviations);
+        for (size_t j = 0; j < COUNT_OF(shifts); j++)
+            assert_true(fabs(correlation(mask, mask, shifts[j])) < deviations);
+    }
+}
+
+enum { TEAM_SIZE = 5, MOST_PIECES = 40 };
+
+typedef struct {
+    int runs[MOST_PIECES];
+    atomic_int busy[TEAM_SIZE], clashes, helped;
+    bool slow;
+} Tally;
+
+static void count_piece(const void *context, int64_t piece, int member)
+{
+    Tally *tally = *(Tally *const *)context;
+    tally->clashes += tally->busy[member]++;
+    if (tally->slow)
+        usleep(1000);
+    tally->runs[piece]++;
+    tally->helped += member > 0;
+    tally->busy[member]--;
+}
+
+/* Loops follow each other at once, and now and then slowly enough that everyone falls asleep. */
+static void a_team_runs_each_piece_once(void **state)
+{
+    (void)state;
+    Error err;
+    Team *team = team_start(TEAM_SIZE, &err);
+    assert_ok(team, err);
+    int helped_after_sleep = 0;
+    for (int loop = 0; loop < 5000; loop++) {
+        Tally tally = {.slow = loop % 499 == 0}, *context = &tally;
+        int count = loop % MOST_PIECES;
+        if (tally.slow)
+            usleep(2000);
+        team_run(team, count, INT64_MAX, count_piece, &context);
+        for (int piece = 0; piece < MOST_PIECES; piece++)
+            assert_int_equal(tally.runs[piece], piece < count);
+        assert_int_equal(tally.clashes, 0);
+        helped_after_sleep += tally.slow && tally.helped;
+    }
+    assert_true(helped_after_sleep > 0);
+    team_stop(team);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_unknown_instruction_set_is_refused),
+        cmocka_unit_test(memory_is_zeroed_aligned_and_limited),
+        cmocka_unit_test(the_callers_float_mode_is_neither_used_nor_changed),
+        cmocka_unit_test(a_row_of_a_product_does_not_depend_on_the_others),
+        cmocka_unit_test(decoding_one_query_repeats_the_whole_pass),
+        cmocka_unit_test(attention_over_long_examples_needs_little_scratch),
+        cmocka_unit_test(dropout_looks_random),
+        cmocka_unit_test(a_team_runs_each_piece_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
