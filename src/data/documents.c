@@ -277,15 +277,26 @@ double documents_share_read(const Documents *documents)
     return (documents->stored_read + partly) / max64(documents->stored_size, 1);
 }
 
+bool documents_start_with_pair(const Reading *reading)
+{
+    AUTO(Documents) *documents = documents_open(reading, (Position){0});
+    Error ignored;
+    Record record;
+    const char *path = obtain_file(documents, &ignored);
+    documents->records = path ? records_open(path, &(RecordOptions){.whole_rows = true}, &ignored) : NULL;
+    return documents->records && records_next(documents->records, &record, &ignored) == RECORD_OK &&
+           is_pair(record.fields);
+}
+
 void advise_on_bad_record(Error *err)
 {
     error_append(err, "; repair the file, or pass over bad records with data.on_error=skip");
 }
 
-void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all, Reporter *reporter)
+void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all)
 {
     if (sources + targets > 0)
-        report_warning(reporter,
+        report_warning(reading->reporter,
                        "of the %s%" PRId64 " pairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64
                        " and %" PRId64 " to data.max_target_len=%" PRId64,
                        all ? "" : "first ", pairs, reading->source->name, sources, reading->settings->data.max_seq_len,

@@ -17,7 +17,7 @@ typedef struct {
     int64_t vocabulary; /* a pair's ids must be below it */
     bool shuffle;       /* whether later files are reordered, and by which key */
     uint64_t key;
-    Reporter *reporter; /* for downloads */
+    Reporter *reporter;
 } Reading;
 
 /* A place between two pieces; {0} is the beginning. The counts are of this epoch. */
@@ -66,8 +66,11 @@ int64_t documents_file(const Documents *documents);
 /* How much of the source's stored bytes has been read since it was opened or the epoch began, from 0 to 1. */
 double documents_share_read(const Documents *documents);
 
+/* Whether the source's first row is a pre-tokenised pair, whatever the task. */
+bool documents_start_with_pair(const Reading *reading);
+
 /* Adds to a bad record's message how to get past it. */
 void advise_on_bad_record(Error *err);
 
 /* Warns if any of the source's `pairs`, all of them or just its first, were cut. */
-void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all, Reporter *reporter);
+void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all);

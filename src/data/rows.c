@@ -136,9 +136,10 @@ static void log_skipped(Rows *rows, const Error *error)
         return;
     rows->reported = count;
     if (count <= BAD_RECORDS_NAMED)
-        report_warning(rows->options.reporter, "skipped a bad record (%" PRId64 " so far): %s", count, error->message);
+        report_warning(rows->options.reading.reporter, "skipped a bad record (%" PRId64 " so far): %s", count,
+                       error->message);
     else if ((count & (count - 1)) == 0)
-        report_warning(rows->options.reporter, "skipped %" PRId64 " bad records so far; the latest: %s", count,
+        report_warning(rows->options.reading.reporter, "skipped %" PRId64 " bad records so far; the latest: %s", count,
                        error->message);
 }
 
@@ -187,10 +188,10 @@ static void note_epoch_end(const Rows *rows, const Position *end)
 {
     const RowsOptions *options = &rows->options;
     if (end->epoch == 0 && end->bad > BAD_RECORDS_NAMED)
-        report_warning(options->reporter, "skipped %" PRId64 " bad records of %s in all", end->bad,
+        report_warning(options->reading.reporter, "skipped %" PRId64 " bad records of %s in all", end->bad,
                        options->reading.source->name);
-    if (end->epoch == 0 && rows->at.window > 1)
-        report_cuts(&options->reading, end->cut_sources, end->cut_targets, end->documents, true, options->reporter);
+    if (end->epoch == 0 && options->totals_cuts)
+        report_cuts(&options->reading, end->cut_sources, end->cut_targets, end->documents, true);
 }
 
 static bool gather(Rows *rows, Error *err)

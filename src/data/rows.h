@@ -23,7 +23,7 @@ typedef struct {
     Feed *feed;
     int64_t row_length; /* 0 for pairs */
     WindowSizes sizes;
-    Reporter *reporter;
+    bool totals_cuts; /* reports how many pairs were cut, when the first epoch ends */
 } RowsOptions;
 
 /* Lent until the next peek. */

@@ -19,8 +19,6 @@ enum { SMALLEST_WINDOW = 1 << 15 };
 /* Sources that are stored in no more than this are checked to their ends before the first step. */
 enum { CHECKED_SOURCE = 8 * MIB, CHECKED_IN_ALL = 16 * MIB, CHECKED_UNPACKED = 64 * MIB };
 
-static const double HIGH_UNKNOWN_SHARE = 0.02;
-
 typedef struct {
     Reading reading;
     Rows *rows;
@@ -33,12 +31,14 @@ struct Stream {
     Corpus *corpus;
     StreamOptions options;
     Reporter *reporter;
+    bool under_way; /* a run that has begun is not refused for a bad record: it must get to save where it stopped */
     bool pairs;
     Objective objective; /* for text */
     ExampleLimits limits;
     Feed *feed;
     Strand *strands;
     int64_t count;
+    int64_t checked; /* stored bytes */
     bool warned_of_unknown;
 };
 
@@ -69,6 +69,44 @@ static WindowSizes window_sizes(const Stream *stream)
                          max64(sizes.largest / stream->count, SMALLEST_WINDOW) / divisor};
 }
 
+/* Bytes of text or ids that each source is always surveyed for. */
+static int64_t survey_budget(const Stream *stream)
+{
+    return max64(8 * MIB / stream->count, MIB / 2);
+}
+
+static bool may_check(const Stream *stream, const DataFiles *files)
+{
+    int64_t size = data_files_size(files);
+    return corpus_settings(stream->corpus)->data.on_error == ON_ERROR_STOP && !stream->under_way &&
+           !data_files_are_remote(files) && size <= CHECKED_SOURCE && stream->checked + size <= CHECKED_IN_ALL;
+}
+
+static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *err)
+{
+    const Source *source = strand->reading.source;
+    if (source->portion == PORTION_HELD_OUT)
+        return true;
+    Position start = {0};
+    /* Text is surveyed only for estimates, so the shard at the cursor will do, and no other need be downloaded. */
+    if (!stream->pairs && data_files_are_remote(&source->files))
+        start = (Position){.epoch = at.epoch, .file = at.file, .in_order = at.in_order, .documents = at.documents};
+    bool check = may_check(stream, &source->files);
+    stream->checked += check ? data_files_size(&source->files) : 0;
+    Survey *survey = &strand->survey;
+    if (!survey_source(&strand->reading, start, check ? CHECKED_UNPACKED : survey_budget(stream), survey, err))
+        return false;
+    if (check && survey->first_bad.kind != ERROR_NONE) {
+        *err = survey->first_bad;
+        advise_on_bad_record(err);
+        return false;
+    }
+    if (!is_training(stream) && survey->complete && survey->documents == 0)
+        report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
+    report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete);
+    return true;
+}
+
 static bool open_strand(Stream *stream, int64_t number, Error *err)
 {
     const Settings *settings = corpus_settings(stream->corpus);
@@ -89,6 +127,8 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                                 .shuffle = is_training(stream),
                                 .key = random_fold(key, number),
                                 .reporter = stream->reporter};
+    if (!survey_strand(stream, strand, cursor.start, err))
+        return false;
     RowsOptions options = {.corpus = stream->corpus,
                            .split = stream->options.split,
                            .number = number,
@@ -96,54 +136,8 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                            .feed = stream->feed,
                            .row_length = stream->objective.row_length,
                            .sizes = window_sizes(stream),
-                           .reporter = stream->reporter};
+                           .totals_cuts = !strand->survey.complete};
     strand->rows = rows_new(&options, cursor);
-    return true;
-}
-
-/* Bytes of text or ids that each source is always surveyed for. */
-static int64_t survey_budget(const Stream *stream)
-{
-    return max64(8 * MIB / stream->count, MIB / 2);
-}
-
-/* Text is surveyed only for estimates, so the file at the cursor will do, and no other need be downloaded. */
-static Position survey_start(const Stream *stream, const Strand *strand)
-{
-    Position at = rows_cursor(strand->rows).start;
-    if (stream->pairs || !data_files_are_remote(&strand->reading.source->files))
-        return (Position){0};
-    return (Position){.epoch = at.epoch, .file = at.file, .in_order = at.in_order, .documents = at.documents};
-}
-
-/* A run that is under way is never refused for a bad record here: it must get as far as saving where it stopped. */
-static bool survey_strands(Stream *stream, Error *err)
-{
-    bool strict = corpus_settings(stream->corpus)->data.on_error == ON_ERROR_STOP &&
-                  !corpus_is_continued(stream->corpus) && !stream->options.cursor;
-    int64_t checked = 0;
-    for (Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
-        const Source *source = strand->reading.source;
-        if (source->portion == PORTION_HELD_OUT)
-            continue;
-        int64_t size = data_files_size(&source->files);
-        bool check = strict && !data_files_are_remote(&source->files) && size <= CHECKED_SOURCE &&
-                     checked + size <= CHECKED_IN_ALL;
-        checked += check ? size : 0;
-        Survey *survey = &strand->survey;
-        if (!survey_source(&strand->reading, survey_start(stream, strand),
-                           check ? CHECKED_UNPACKED : survey_budget(stream), survey, err))
-            return false;
-        if (check && survey->first_bad.kind != ERROR_NONE) {
-            *err = survey->first_bad;
-            advise_on_bad_record(err);
-            return false;
-        }
-        if (!is_training(stream) && survey->complete && survey->documents == 0)
-            report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
-        report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete,
-                    stream->reporter);
-    }
     return true;
 }
 
@@ -179,14 +173,13 @@ static void warn_of_unknown(Stream *stream)
 /* Fills the first windows. In a run that is under way, stream_next() will meet any fault again. */
 static bool begin(Stream *stream, Error *err)
 {
-    bool under_way = stream->options.cursor || corpus_is_continued(stream->corpus);
     for (Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
         Cursor cursor = rows_cursor(strand->rows);
         Row row;
         Error problem;
         if (strand->reading.source->portion == PORTION_HELD_OUT || rows_peek(strand->rows, &row, &problem))
             continue;
-        if (!under_way) {
+        if (!stream->under_way) {
             *err = problem;
             return false;
         }
@@ -200,6 +193,7 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
 {
     AUTO(Stream) *stream = NEW(Stream);
     *stream = (Stream){.corpus = corpus, .options = *options, .reporter = reporter};
+    stream->under_way = options->cursor || corpus_is_continued(corpus);
     stream->pairs = corpus_settings(corpus)->task == TASK_FT;
     stream->count = corpus_sources(corpus, options->split)->count;
     stream->strands = NEW_ARRAY(Strand, stream->count);
@@ -211,7 +205,7 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     for (int64_t s = 0; s < stream->count; s++)
         if (!open_strand(stream, s, err))
             return NULL;
-    if (!survey_strands(stream, err) || !begin(stream, err))
+    if (!begin(stream, err))
         return NULL;
     stream->limits = stream->pairs ? limits_of_pairs(stream) : stream->objective.limits;
     stream->options.cursor = NULL;
@@ -349,8 +343,7 @@ static bool count_strand(const Stream *stream, const Strand *strand, int64_t *ex
         return true;
     }
     AUTO_TALLY tally = {0};
-    if (!tally_source(&strand->reading, stream->options.tokenizer, stream->options.threads, &tally, stream->reporter,
-                      err))
+    if (!tally_source(&strand->reading, stream->options.tokenizer, stream->options.threads, &tally, err))
         return false;
     int64_t length = stream->objective.row_length;
     if (stream->pairs)

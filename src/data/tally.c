@@ -21,8 +21,7 @@ static void count_chunk(Tally *tally, const Chunk *chunk)
         ARRAY_PUSH(&tally->problems, string_copy(chunk->error->message));
 }
 
-bool tally_source(const Reading *reading, const Tokenizer *tokenizer, int threads, Tally *tally, Reporter *reporter,
-                  Error *err)
+bool tally_source(const Reading *reading, const Tokenizer *tokenizer, int threads, Tally *tally, Error *err)
 {
     AUTO(Feed) *feed = feed_new(1, tokenizer, threads, err);
     if (!feed)
@@ -37,7 +36,7 @@ bool tally_source(const Reading *reading, const Tokenizer *tokenizer, int thread
         int64_t done = over ? PROGRESS_STEPS : min64(chunk->share_read * PROGRESS_STEPS, PROGRESS_STEPS - 1);
         if (done > progress.done) {
             progress.done = done;
-            report_progress(reporter, progress);
+            report_progress(reading->reporter, progress);
         }
         if (chunk->then == FOUND_FAILURE)
             *err = *chunk->error;

@@ -5,6 +5,7 @@
 #include "text/tokenizer.h"
 
 enum { TALLY_PROBLEMS = 5 };
+#define HIGH_UNKNOWN_SHARE 0.02
 
 typedef struct {
     int64_t documents, bytes;
@@ -18,5 +19,4 @@ void tally_free(Tally *tally);
 #define AUTO_TALLY __attribute__((cleanup(tally_free))) Tally
 
 /* Adds to `tally`. Bad records are counted, whatever data.on_error says. */
-bool tally_source(const Reading *reading, const Tokenizer *tokenizer, int threads, Tally *tally, Reporter *reporter,
-                  Error *err);
+bool tally_source(const Reading *reading, const Tokenizer *tokenizer, int threads, Tally *tally, Error *err);

@@ -1,0 +1,254 @@
+/* Data that cannot be trained on, and bad records: refused early, or met exactly when needed and then got past. */
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/words.h"
+#include "support/streams.h"
+
+#define SMALL ((Opening){.window_divisor = 256, .threads = 3})
+enum { DOCUMENTS = 1500, BAD_AT = 900, EXAMPLES = 700 };
+
+static Opening from(Saved saved)
+{
+    Opening opening = SMALL;
+    opening.from = saved;
+    return opening;
+}
+
+static void unusable_corpora_are_refused(void **state)
+{
+    (void)state;
+    scratch_text("empty.txt", "");
+    scratch_text("blank.txt", "\n \n\n");
+    scratch_text("short.txt", "one\ntwo\n");
+    scratch_text("bad.jsonl", "{\"text\": 1\n{\"text\n");
+    AUTO_STRINGS documents = random_documents(1, 1200, 100, 'a');
+    write_documents("good.txt", &documents, 0, 100, AS_LINE);
+    write_documents("column.jsonl", &documents, 0, 1200, "{\"body\": \"%s\"}\n");
+    static const char *const cases[][2] = {
+        {"", "data.train=hf://datasets/allenai/c4/en/c4-train.*"},
+        {"data.valid=@good.txt", "no data is named"},
+        {"data.train=@missing.txt", "missing.txt: No such file"},
+        {"data.train=@empty.txt", "empty.txt is empty"},
+        {"data.train=@blank.txt", "blank.txt is empty"},
+        {"data.train=@short.txt", "it gives 8 tokens, and one example takes 568 at data.input_length=512"},
+        {"data.train=@good.txt:1,@short.txt:1", "short.txt is too short"},
+        {"data.train=@bad.jsonl data.on_error=skip", "nothing but 2 bad records"},
+        {"data.train=@column.jsonl", "column.jsonl, line 1"},
+        {"data.train=@column.jsonl data.on_error=skip", "all 1000 records are bad"},
+        {"data.train=@good.txt data.input_length=4096", "vocab.sentinels"},
+    };
+    Error err;
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_refused(flow_try(SMALL, &err, "%s", cases[i][0]), err, cases[i][1]);
+    assert_refused(flow_try((Opening){.no_tokenizer = true}, &err, "data.train=@good.txt"), err, "model.tokenizer=");
+}
+
+typedef enum { SOUND, SPOILT, DELETED } Line;
+
+/* Line BAD_AT + 1 is as asked. A sound file also differs in the length of its first line, but not in its text. */
+static void write_lines(const char *name, Line line)
+{
+    AUTO_STRINGS documents = random_documents(2, DOCUMENTS, 400, 'a');
+    AUTO_FREE Buffer text = {0};
+    buffer_printf(&text, "%s", line == SOUND ? "   " : "");
+    for (int64_t i = 0; i < DOCUMENTS; i++)
+        if (i != BAD_AT || line != DELETED)
+            buffer_printf(&text, i == BAD_AT && line == SPOILT ? "{\"text\": \"%s\n" : AS_JSON, documents.items[i]);
+    scratch_file(name, text.items, text.count);
+}
+
+static void faults_anywhere_in_a_small_file_are_refused_at_once(void **state)
+{
+    (void)state;
+    Error err;
+    write_lines("early.jsonl", SPOILT);
+    write_lines("sound.jsonl", SOUND);
+    assert_refused(flow_try(SMALL, &err, "data.train=@early.jsonl"), err, "early.jsonl, line 901");
+    assert_contains(err.message, "data.on_error=skip");
+    assert_refused(flow_try((Opening){.split = SPLIT_VALID}, &err, "data.train=@sound.jsonl data.valid=@early.jsonl"),
+                   err, "early.jsonl, line 901");
+
+    AUTO_STRINGS documents = random_documents(1, DOCUMENTS, 400, 'a');
+    const char *path = write_documents("cut.txt.gz", &documents, 0, DOCUMENTS, AS_LINE);
+    struct stat status;
+    assert_int_equal(stat(path, &status), 0);
+    assert_int_equal(truncate(path, status.st_size - 100), 0);
+    assert_refused(flow_try(SMALL, &err, "data.train=@cut.txt.gz"), err, "cut.txt.gz");
+
+    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@cut.txt.gz data.on_error=skip");
+    free(flow_hashes(flow, 2000, 100).items);
+    assert_int_equal(stream_skipped(flow->stream), 1);
+}
+
+/* A folder whose second file has the line. Its third, of empty lines, is too large for it to be checked ahead. */
+static void write_deep(const char *folder, Line line)
+{
+    AUTO_FREE char *first = string_format("%s/0.txt", folder);
+    AUTO_FREE char *second = string_format("%s/1.jsonl", folder);
+    AUTO_FREE char *third = string_format("%s/2.txt", folder);
+    scratch_text(first, "the first file\n");
+    write_lines(second, line);
+    AUTO_FREE char *padding = NEW_ARRAY(char, 8 * MIB);
+    memset(padding, ' ', 8 * MIB);
+    for (int64_t i = 0; i < 8 * MIB; i += 4 * KIB)
+        padding[i] = '\n';
+    scratch_file(third, padding, 8 * MIB);
+}
+
+static Saved run_into_fault(Opening opening, const char *words, Hashes *hashes)
+{
+    AUTO(Flow) *flow = flow_open(opening, "%s", words);
+    Error err;
+    assert_refused(flow_try_hashes(flow, 10 * EXAMPLES, 7, hashes, &err), err, "1.jsonl, line 901");
+    Saved saved = flow_save(flow);
+    assert_refused(flow_try_hashes(flow, 7, 7, hashes, &err), err, "1.jsonl, line 901");
+    AUTO_SAVED again = flow_save(flow);
+    assert_true(json_same(again.cursor, saved.cursor));
+    return saved;
+}
+
+/* Goes on from `saved` through a second save, and compares the whole with a run that met no fault. */
+static void assert_goes_on(Saved saved, const char *words, const Hashes *before, const char *unbroken_words)
+{
+    AUTO(Flow) *unbroken = flow_open(SMALL, "%s", unbroken_words);
+    AUTO_FREE Hashes expected = flow_hashes(unbroken, before->count + EXAMPLES, 50);
+    assert_same_hashes(before->items, expected.items, before->count);
+    AUTO(Flow) *opened = flow_open(from(saved), "%s", words);
+    AUTO_SAVED at_once = flow_save(opened);
+    assert_false(json_has(at_once.cursor, "stopped_at"));
+    AUTO(Flow) *resumed = flow_open(from(at_once), "%s", words);
+    AUTO_FREE Hashes after = flow_hashes(resumed, EXAMPLES, 9);
+    assert_same_hashes(after.items, expected.items + before->count, EXAMPLES);
+}
+
+static void a_deep_fault_waits_until_its_window_is_needed(void **state)
+{
+    (void)state;
+    write_deep("deep", SPOILT);
+    AUTO_FREE Hashes before = {0};
+    AUTO_SAVED saved = run_into_fault(SMALL, "data.train=@deep", &before);
+    assert_in_range(before.count * 568, BAD_AT * 180, BAD_AT * 210);
+    for (int threads = 1; threads <= 16; threads *= 4) {
+        AUTO_FREE Hashes other = {0};
+        AUTO_SAVED same =
+            run_into_fault((Opening){.window_divisor = 256, .threads = threads}, "data.train=@deep", &other);
+        assert_true(json_same(same.cursor, saved.cursor));
+    }
+    AUTO_FREE Hashes none = {0};
+    AUTO_SAVED unrepaired = run_into_fault(from(saved), "data.train=@deep", &none);
+    assert_int_equal(none.count, 0);
+    assert_true(json_same(unrepaired.cursor, saved.cursor));
+}
+
+static void skipping_or_repairing_goes_on_as_if_nothing_happened(void **state)
+{
+    (void)state;
+    write_deep("mended", SOUND);
+    write_deep("deleted", DELETED);
+    AUTO_STRINGS documents = random_documents(3, 100, 300, 'k');
+    write_documents("other.txt", &documents, 0, 100, AS_LINE);
+    static const char *const befores[] = {"", "@other.txt:0.4,"};
+    for (size_t i = 0; i < COUNT_OF(befores); i++) {
+        AUTO_FREE char *words = string_format("data.train=%s@run", befores[i]);
+        AUTO_FREE char *skipping = string_format("%s data.on_error=skip", words);
+        AUTO_FREE char *mended = string_format("data.train=%s@mended", befores[i]);
+        AUTO_FREE char *deleted = string_format("data.train=%s@deleted", befores[i]);
+        write_deep("run", SPOILT);
+        AUTO_FREE Hashes before = {0};
+        AUTO_SAVED saved = run_into_fault(SMALL, words, &before);
+        assert_goes_on(saved, skipping, &before, deleted);
+        write_lines("run/1.jsonl", SOUND);
+        assert_goes_on(saved, words, &before, mended);
+        write_lines("run/1.jsonl", DELETED);
+        assert_goes_on(saved, words, &before, deleted);
+
+        Error err;
+        write_lines("run/1.jsonl", SPOILT);
+        scratch_text("run/0.txt", "another first file\n");
+        assert_refused(flow_try(from(saved), &err, "%s", words), err, "data.train differs");
+    }
+}
+
+static void a_skipped_record_is_counted_and_logged_once(void **state)
+{
+    (void)state;
+    write_lines("skip.jsonl", SPOILT);
+    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@skip.jsonl data.on_error=skip");
+    while (stream_skipped(flow->stream) == 0)
+        free(flow_hashes(flow, 1, 1).items);
+    AUTO_SAVED saved = flow_save(flow);
+    AUTO_FREE Hashes expected = flow_hashes(flow, 2000, 100);
+    assert_int_equal(stream_skipped(flow->stream), 1);
+    assert_contains(flow->said.text, "skip.jsonl, line 901");
+    assert_int_equal(strchr(flow->said.text, '\n')[1], '\0');
+
+    AUTO(Flow) *strict_again = flow_open(from(saved), "data.train=@skip.jsonl");
+    AUTO_FREE Hashes actual = flow_hashes(strict_again, 2000, 100);
+    assert_same_hashes(actual.items, expected.items, 2000);
+    assert_int_equal(stream_skipped(strict_again->stream), 1);
+    assert_string_equal(strict_again->said.text, "");
+}
+
+static void a_fault_in_held_out_files_can_be_repaired(void **state)
+{
+    (void)state;
+    write_deep("valid", SPOILT);
+    write_lines("train.jsonl", SOUND);
+    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@train.jsonl data.valid=@valid");
+    StreamOptions options = {SPLIT_VALID, flow->tokenizer, TEST_VOCABULARY, .threads = 1};
+    Error err;
+    AUTO(Stream) *valid = stream_open(flow->corpus, &options, NULL, &err);
+    assert_ok(valid, err);
+    AUTO_BATCH batch = {0};
+    assert_refused(stream_next(valid, 1000, &batch, &err), err, "1.jsonl, line 901");
+    AUTO_SAVED saved = flow_save(flow);
+    write_lines("valid/1.jsonl", SOUND);
+    AUTO(Flow) *resumed = flow_open(from(saved), "data.train=@train.jsonl data.valid=@valid");
+    assert_contains(resumed->said.text, "taken as repaired");
+}
+
+static void a_file_that_goes_away_is_never_skipped(void **state)
+{
+    (void)state;
+    write_lines("flaky/0.jsonl", SOUND);
+    write_lines("flaky/1.jsonl", DELETED);
+    AUTO(Flow) *unbroken = flow_open(SMALL, "data.train=@flaky");
+    AUTO_FREE Hashes expected = flow_hashes(unbroken, 1000, 10), actual = {0};
+    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@flaky data.on_error=skip");
+    assert_int_equal(unlink(scratch_path("flaky/1.jsonl")), 0);
+    Error err;
+    assert_false(flow_try_hashes(flow, 1000, 10, &actual, &err));
+    assert_int_equal(err.kind, ERROR_FAILURE);
+    write_lines("flaky/1.jsonl", DELETED);
+    assert_ok(flow_try_hashes(flow, 1000 - actual.count, 10, &actual, &err), err);
+    assert_same_hashes(actual.items, expected.items, 1000);
+}
+
+static void a_damaged_cursor_is_refused(void **state)
+{
+    (void)state;
+    write_lines("cursor.jsonl", SOUND);
+    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@cursor.jsonl");
+    AUTO_SAVED saved = flow_save(flow);
+    Error err;
+    json_set(json_at(json_get(saved.cursor, "sources"), 0), "file", json_new_integer(-1));
+    assert_refused(flow_try(from(saved), &err, "data.train=@cursor.jsonl"), err, "no valid \"file\"");
+    json_remove(saved.cursor, "sources");
+    assert_refused(flow_try(from(saved), &err, "data.train=@cursor.jsonl"), err, "is for 0 sources");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(unusable_corpora_are_refused),
+        cmocka_unit_test(faults_anywhere_in_a_small_file_are_refused_at_once),
+        cmocka_unit_test(a_deep_fault_waits_until_its_window_is_needed),
+        cmocka_unit_test(skipping_or_repairing_goes_on_as_if_nothing_happened),
+        cmocka_unit_test(a_skipped_record_is_counted_and_logged_once),
+        cmocka_unit_test(a_fault_in_held_out_files_can_be_repaired),
+        cmocka_unit_test(a_file_that_goes_away_is_never_skipped),
+        cmocka_unit_test(a_damaged_cursor_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
