@@ -388,6 +388,16 @@ static void record_type(Json *config, DType type)
     json_set(config, "torch_dtype", json_clone(json_get(config, "dtype")));
 }
 
+bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, Error *err)
+{
+    int count = 0;
+    const TokenizerFile *files = tokenizer_files(tokenizer, &count);
+    for (int i = 0; i < count; i++)
+        if (!staging_add_file(staging, files[i].name, files[i].contents.items, files[i].contents.count, err))
+            return false;
+    return true;
+}
+
 bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
                         DType type, Error *err)
 {
@@ -398,10 +408,7 @@ bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *t
     if (!add_json_file(staging, CONFIG, config, err) ||
         !add_json_file(staging, "generation_config.json", generation, err))
         return false;
-    int count = 0;
-    const TokenizerFile *files = tokenizer ? tokenizer_files(tokenizer, &count) : NULL;
-    for (int i = 0; i < count; i++)
-        if (!staging_add_file(staging, files[i].name, files[i].contents.items, files[i].contents.count, err))
-            return false;
+    if (tokenizer && !model_folder_write_tokenizer(staging, tokenizer, err))
+        return false;
     return tensor_files_write(staging, "model", tensors, type, err);
 }

@@ -34,6 +34,9 @@ DEFINE_AUTO(StoredModel, stored_model_close)
  * the next multiple of 128 rows, unless the request overwrites vocab_size. */
 bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokenizer *tokenizer, Error *err);
 
+/* Adds the tokenizer's files alone. */
+bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, Error *err);
+
 /* Adds a complete transformers folder's files. `tokenizer` may be NULL. */
 bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
                         DType type, Error *err);

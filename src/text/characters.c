@@ -39,6 +39,13 @@ bool characters_valid(Span text)
     return true;
 }
 
+bool is_one_character(Span text)
+{
+    int64_t at = 0;
+    character_next(text, &at);
+    return at == text.length;
+}
+
 bool character_is_space(int32_t character)
 {
     if (character <= 0x85)

@@ -39,6 +39,7 @@ int32_t character_next(Span text, int64_t *at);
 int32_t character_before(Span text, int64_t *at);
 void character_append(Buffer *text, int32_t character);
 bool characters_valid(Span text);
+bool is_one_character(Span text);
 
 /* As in Unicode's regular expressions: \s and \w. */
 bool character_is_space(int32_t character);

@@ -186,13 +186,6 @@ static Blueprint *find_pieces(const char *lines, int pieces, Error *err)
     return NULL;
 }
 
-static bool is_one_character(Span text)
-{
-    int64_t at = 0;
-    character_next(text, &at);
-    return at == text.length;
-}
-
 /* Every single character, and as many of the others as there is room for. The trainer lists the likeliest first. */
 static bool adopt_pieces(Blueprint *plan, const Blueprint *found, int pieces, Error *err)
 {
