@@ -9,6 +9,7 @@ enum {
     CHUNK_TOKENS = CHUNK_BYTES / 4, /* assumed until a chunk has been tokenised */
     LEAST_COST = 1024,              /* keeps a tiny source from being read for thousands of epochs ahead */
     MAX_THREADS = 64,
+    TICK_NANOSECONDS = 50 * 1000 * 1000,
 };
 
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct {
 
 struct Feed {
     const Tokenizer *tokenizer;
+    Interrupt *interrupt;
     Lane *lanes;
     int64_t lane_count;
     ARRAY(pthread_t) threads;
@@ -286,15 +288,34 @@ void feed_look_ahead(Feed *feed, int64_t number, int64_t tokens)
     pthread_mutex_unlock(&feed->lock);
 }
 
-Chunk *feed_take(Feed *feed, int64_t number)
+void feed_watch(Feed *feed, Interrupt *interrupt)
 {
-    Lane *lane = &feed->lanes[number];
+    feed->interrupt = interrupt;
+}
+
+/* Waits for one tick at most. */
+static Chunk *try_take(Feed *feed, Lane *lane)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_nsec += TICK_NANOSECONDS;
+    deadline.tv_sec += deadline.tv_nsec / 1000000000;
+    deadline.tv_nsec %= 1000000000;
+
     pthread_mutex_lock(&feed->lock);
     assert(lane->documents && (lane->first || !lane->ended));
-    while (!lane->first || !lane->first->done)
-        pthread_cond_wait(&feed->progress, &feed->lock);
-    Chunk *chunk = dequeue(lane);
+    if (!lane->first || !lane->first->done)
+        pthread_cond_timedwait(&feed->progress, &feed->lock, &deadline);
+    Chunk *chunk = lane->first && lane->first->done ? dequeue(lane) : NULL;
     pthread_cond_signal(&feed->work);
     pthread_mutex_unlock(&feed->lock);
+    return chunk;
+}
+
+Chunk *feed_take(Feed *feed, int64_t number)
+{
+    Chunk *chunk = NULL;
+    while (!chunk && !(feed->interrupt && feed->interrupt->requested(feed->interrupt)))
+        chunk = try_take(feed, &feed->lanes[number]);
     return chunk;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "data/documents.h"
+#include "graph/program.h"
 #include "text/tokenizer.h"
 
 typedef struct {
@@ -35,5 +36,8 @@ void feed_start(Feed *feed, int64_t number, const Reading *reading, Position sta
 /* Lets the lane run ahead by about so many tokens. */
 void feed_look_ahead(Feed *feed, int64_t number, int64_t tokens);
 
-/* Waits for the lane's next chunk. Nothing follows a FOUND_FAILURE, or the last FOUND_END. */
+/* From now on feed_take() asks `interrupt` whether to give up, at once and then often. NULL ends that. */
+void feed_watch(Feed *feed, Interrupt *interrupt);
+
+/* Waits for the lane's next chunk; NULL if interrupted. Nothing follows a FOUND_FAILURE, or the last FOUND_END. */
 Chunk *feed_take(Feed *feed, int64_t number);

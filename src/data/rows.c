@@ -82,6 +82,8 @@ static Chunk *chunk_at(Rows *rows, int64_t index)
 {
     if (index == rows->held.count) {
         Chunk *chunk = feed_take(rows->options.feed, rows->options.number);
+        if (!chunk)
+            return NULL;
         rows->tally.bytes += chunk->bytes;
         rows->tally.tokens += chunk->tokens.count;
         rows->tally.unknown += chunk->unknown;
@@ -200,6 +202,8 @@ static bool gather(Rows *rows, Error *err)
     int64_t size = window_size(rows, rows->at.window), row_length = rows->options.row_length, skip = rows->at.skip;
     for (int64_t next = 0;;) {
         const Chunk *chunk = chunk_at(rows, next++);
+        if (!chunk)
+            return failure(err, "interrupted while waiting for the data");
         int64_t before = window->rows, count = row_length ? chunk->tokens.count : chunk->pairs.examples;
         bool full =
             row_length ? take_tokens(window, chunk, skip, size, row_length) : take_pairs(window, chunk, skip, size);

@@ -293,6 +293,11 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
     return false;
 }
 
+void stream_watch(Stream *stream, Interrupt *interrupt)
+{
+    feed_watch(stream->feed, interrupt);
+}
+
 void stream_rewind(Stream *stream)
 {
     for (Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {

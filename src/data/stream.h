@@ -4,6 +4,7 @@
 
 #include "data/batch.h"
 #include "data/corpus.h"
+#include "graph/program.h"
 #include "text/tokenizer.h"
 
 typedef struct Stream Stream;
@@ -32,6 +33,9 @@ ExampleLimits stream_limits(const Stream *stream);
  * On failure the stream has not moved, and its cursor is still good to save. Take the training stream's cursor anew
  * after either stream has failed: it then names the file that may be repaired. */
 bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err);
+
+/* Makes stream_next() fail as soon as `interrupt` asks, while it waits for a download or for tokens. NULL ends that. */
+void stream_watch(Stream *stream, Interrupt *interrupt);
 
 /* Takes a held-out stream back to its first example. */
 void stream_rewind(Stream *stream);

@@ -225,6 +225,27 @@ static void a_file_that_goes_away_is_never_skipped(void **state)
     assert_same_hashes(actual.items, expected.items, 1000);
 }
 
+static bool always(Interrupt *self)
+{
+    (void)self;
+    return true;
+}
+
+static void an_interrupted_wait_loses_nothing(void **state)
+{
+    (void)state;
+    write_lines("wait.jsonl", SOUND);
+    AUTO(Flow) *unbroken = flow_open(SMALL, "data.train=@wait.jsonl");
+    AUTO_FREE Hashes expected = flow_hashes(unbroken, 200, 10), actual = {0};
+    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@wait.jsonl");
+    stream_watch(flow->stream, &(Interrupt){always});
+    Error err;
+    assert_false(flow_try_hashes(flow, 200, 10, &actual, &err));
+    stream_watch(flow->stream, NULL);
+    assert_ok(flow_try_hashes(flow, 200 - actual.count, 10, &actual, &err), err);
+    assert_same_hashes(actual.items, expected.items, 200);
+}
+
 static void a_damaged_cursor_is_refused(void **state)
 {
     (void)state;
@@ -248,6 +269,7 @@ int main(void)
         cmocka_unit_test(a_skipped_record_is_counted_and_logged_once),
         cmocka_unit_test(a_fault_in_held_out_files_can_be_repaired),
         cmocka_unit_test(a_file_that_goes_away_is_never_skipped),
+        cmocka_unit_test(an_interrupted_wait_loses_nothing),
         cmocka_unit_test(a_damaged_cursor_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
