@@ -14,7 +14,7 @@ typedef struct {
     TensorSet *source;
 } FiniteTensors;
 
-static bool all_finite(const float *values, int64_t count)
+bool all_finite(const float *values, int64_t count)
 {
     /* Adding 1 to an exponent of all ones carries into the sign. A block of fixed length is vectorised at -O2. */
     enum { BLOCK = 64, EXPONENT = 0x7f800000, EXPONENT_ONE = 0x00800000 };

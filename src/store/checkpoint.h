@@ -20,6 +20,8 @@ typedef struct {
     TensorSet *optimizer; /* may hold no tensors */
 } Snapshot;
 
+bool all_finite(const float *values, int64_t count);
+
 /* Stages every file, the manifest last. A value that is not finite fails it. */
 bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, Error *err);
 

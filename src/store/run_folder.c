@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     const Snapshot *snapshot;
     LogMark mark;
-    bool succeeded;
+    bool log_synced, succeeded;
     Error error;
     atomic_bool ended;
 } Save;
@@ -279,8 +279,6 @@ void run_folder_log(RunFolder *run, const Json *line)
 
 static bool publish_checkpoint(RunFolder *run, const Snapshot *snapshot, LogMark mark, Error *err)
 {
-    if (!run_log_sync(run->log, err))
-        return false;
     /* Someone short of space may have deleted all the checkpoints, folder and all. */
     if (!is_folder(run->checkpoints) &&
         !(disk_make_folder(run->disk, run->checkpoints, err) && disk_sync_folder(run->disk, run->path, err)))
@@ -296,23 +294,16 @@ static void prune(RunFolder *run, Retention retention)
     prune_checkpoints(run->disk, run->path, retention, run->resumed ? run->resumed->step : 0, &run->held.reporter);
 }
 
-static bool save_failed(const Snapshot *snapshot, Error *err)
-{
-    err->kind = ERROR_FAILURE;
-    return error_in(err, "step %" PRId64 " is not saved (earlier checkpoints are whole)", snapshot->step);
-}
-
 static void *carry_out_save(void *run_folder)
 {
     RunFolder *run = run_folder;
     Save *save = &run->save;
-    save->succeeded = publish_checkpoint(run, save->snapshot, save->mark, &save->error);
+    save->log_synced = run_log_sync(run->log, &save->error);
+    save->succeeded = save->log_synced && publish_checkpoint(run, save->snapshot, save->mark, &save->error);
     if (run->copy)
         snapshot_copy_rest(run->copy);
     if (save->succeeded)
         prune(run, run->retention);
-    else
-        save_failed(save->snapshot, &save->error);
     atomic_store(&save->ended, true);
     return NULL;
 }
@@ -322,12 +313,12 @@ static bool begin_save(RunFolder *run, const Snapshot *snapshot, Error *err)
     assert(run->log && !run->in_background);
     run->save.snapshot = snapshot;
     atomic_store(&run->save.ended, false);
-    return run_log_mark(run->log, &run->save.mark, err) || save_failed(snapshot, err);
+    return run_log_mark(run->log, &run->save.mark, err);
 }
 
 static bool end_save(RunFolder *run, Error *err)
 {
-    run_log_settle(run->log, run->save.mark, run->save.succeeded);
+    run_log_settle(run->log, run->save.mark, run->save.log_synced);
     tell_held_messages(run);
     if (!run->save.succeeded)
         *err = run->save.error;
@@ -371,7 +362,7 @@ bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Err
     if (run->copy) {
         run->save.snapshot = snapshot_copy_take(run->copy, snapshot, err);
         if (!run->save.snapshot)
-            return save_failed(snapshot, err);
+            return false;
         run->has_thread = start_thread(run);
     }
     if (!run->has_thread) { /* late is better than never */

@@ -31,5 +31,5 @@ bool run_log_mark(RunLog *log, LogMark *mark, Error *err);
 /* The only call that another thread may make. */
 bool run_log_sync(RunLog *log, Error *err);
 
-/* Tells the log whether the sync that followed `mark` is known to have succeeded. */
+/* Tells the log whether the sync that followed `mark` succeeded. If not, the lines since the last are written again. */
 void run_log_settle(RunLog *log, LogMark mark, bool synced);

@@ -1,0 +1,310 @@
+/* pawl inspect: what a run, a checkpoint, a model folder or a weights file holds, and whether it is sound.
+ *
+ * Each kind fills one Findings: an object for --json and the same in words. It takes no lock and changes nothing, so a
+ * run may be live. */
+#include <math.h>
+
+#include "base/files.h"
+#include "base/words.h"
+#include "cli/inspect_data.h"
+#include "store/finished_model.h"
+#include "store/tensor_files.h"
+
+typedef struct {
+    Json *json;
+    Buffer text;
+    Error problem; /* the first thing that is not sound */
+} Findings;
+
+static void add_problem(Findings *findings, const Error *problem)
+{
+    if (findings->problem.kind == ERROR_NONE)
+        findings->problem = *problem;
+}
+
+static const char *status_word(Soundness soundness)
+{
+    return soundness == SOUND ? "sound" : soundness == DAMAGED ? "damaged" : "unreadable";
+}
+
+/* Starts the line and fills the object of one folder of a run. `problem` may be NULL. */
+static void describe_part(Findings *findings, Json *part, const char *folder, const char *status, const Error *problem)
+{
+    AUTO_FREE char *name = path_name(folder);
+    json_set(part, "path", json_new_string(folder));
+    json_set(part, "status", json_new_string(status));
+    buffer_printf(&findings->text, "\n  %-22s %s", name, status);
+    if (problem) {
+        json_set(part, "problem", json_new_string(problem->message));
+        buffer_printf(&findings->text, ": %s", problem->message);
+        add_problem(findings, problem);
+    }
+}
+
+static void describe_checkpoint(Findings *findings, Json *object, const Checkpoint *checkpoint)
+{
+    int64_t bytes = manifest_total_bytes(checkpoint->manifest);
+    json_set(object, "step", json_new_integer(checkpoint->step));
+    json_set(object, "finished", json_new_bool(checkpoint->finished));
+    json_set(object, "held_out_loss", json_new_real(checkpoint->held_out_loss));
+    json_set(object, "bytes", json_new_integer(bytes));
+    buffer_printf(&findings->text, ", %s", human_bytes(bytes).text);
+    if (isfinite(checkpoint->held_out_loss))
+        buffer_printf(&findings->text, ", held-out loss %.4f", checkpoint->held_out_loss);
+    if (checkpoint->finished)
+        buffer_printf(&findings->text, ", the end of a run");
+}
+
+/* Returns the checkpoint that `pawl train` would take, if it would take one. */
+static Checkpoint *inspect_checkpoints(Findings *findings, const CheckpointList *list)
+{
+    Json *parts = json_set(findings->json, "checkpoints", json_new_array());
+    Checkpoint *newest = NULL;
+    bool decided = false;
+    for (int64_t i = 0; i < list->count; i++) {
+        const CheckpointEntry *entry = &list->items[i];
+        AUTO(Checkpoint) *checkpoint = NULL;
+        Error problem;
+        bool set_aside = entry->state == ENTRY_SET_ASIDE;
+        Soundness soundness =
+            set_aside ? SOUND : checkpoint_read(entry->folder, entry->step, CHECK_CONTENTS, &checkpoint, &problem);
+        if (soundness != SOUND && !path_exists(entry->folder)) /* a live run has pruned it */
+            continue;
+        Json *part = json_push(parts, json_new_object());
+        describe_part(findings, part, entry->folder, set_aside ? "set aside" : status_word(soundness),
+                      soundness == SOUND ? NULL : &problem);
+        json_set(part, "step", json_new_integer(entry->step));
+        if (checkpoint)
+            describe_checkpoint(findings, part, checkpoint);
+        if (!decided && (checkpoint || soundness == UNJUDGED)) {
+            newest = TAKE(checkpoint);
+            decided = true;
+        }
+    }
+    return newest;
+}
+
+static void inspect_finished_model(Findings *findings, const char *run, const Checkpoint *newest)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
+    json_set(findings->json, "model", NULL);
+    if (!path_exists(folder)) {
+        if (newest && newest->finished)
+            buffer_printf(&findings->text, "\n  %-22s missing; the same command writes it again", RUN_MODEL);
+        return;
+    }
+    AUTO(Json) *manifest = NULL;
+    Error problem;
+    Soundness soundness = finished_model_read(folder, &manifest, &problem);
+    bool stale = soundness == SOUND && newest && !finished_model_matches(manifest, newest);
+    if (stale)
+        refuse(&problem, "%s is not the model of the newest sound checkpoint", folder);
+    Json *part = json_set(findings->json, "model", json_new_object());
+    describe_part(findings, part, folder, stale ? "stale" : status_word(soundness),
+                  soundness == SOUND && !stale ? NULL : &problem);
+}
+
+static void say_what_follows(Findings *findings, const char *run, const Checkpoint *newest, bool had_checkpoints)
+{
+    json_set(findings->json, "finished", json_new_bool(newest && newest->finished));
+    json_set(findings->json, "continues_from", newest ? json_new_string(newest->folder) : NULL);
+    json_set(findings->json, "step", newest ? json_new_integer(newest->step) : NULL);
+    if (newest && newest->finished) {
+        buffer_printf(&findings->text,
+                      "\nIt is complete at step %" PRId64 "; a higher optim.total_steps would continue from %s.",
+                      newest->step, newest->folder);
+    } else if (newest) {
+        buffer_printf(&findings->text, "\nThe same command would continue after step %" PRId64 ", from %s.",
+                      newest->step, newest->folder);
+    } else if (had_checkpoints) {
+        Error problem;
+        refuse(&problem, "%s has no checkpoint that this pawl can continue", run);
+        add_problem(findings, &problem);
+        buffer_printf(&findings->text, "\nIt has no checkpoint that this pawl can continue.");
+    } else if (folder_has(run, RUN_MODEL)) {
+        buffer_printf(&findings->text, "\nIts checkpoints are gone, so it cannot be continued.");
+    } else {
+        json_set(findings->json, "step", json_new_integer(0));
+        buffer_printf(&findings->text, "\nNothing is saved yet: the same command would start from the beginning.");
+    }
+}
+
+static bool inspect_run(Findings *findings, const char *run, Error *err)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    if (!list_checkpoints(run, &list, err))
+        return false;
+    buffer_printf(&findings->text, "a run");
+    AUTO(Checkpoint) *newest = inspect_checkpoints(findings, &list);
+    inspect_finished_model(findings, run, newest);
+    say_what_follows(findings, run, newest, list.count > 0);
+    return true;
+}
+
+/* Reads every value: without a manifest, that is all the checking there can be. */
+static bool inspect_tensors(Findings *findings, TensorSet *tensors, const char *origin, bool listed, Error *err)
+{
+    static const char *const type_names[] = {"fp32", "bf16", "fp16", "int32", "uint64"};
+    AUTO_FREE float *piece = NEW_ARRAY(float, TENSOR_PIECE);
+    AUTO_FREE Buffer lines = {0};
+    Json *list = json_set(findings->json, "tensors", json_new_array());
+    int64_t total = 0;
+    for (int i = 0; i < tensors->count; i++) {
+        const TensorInfo *info = &tensors->infos[i];
+        int64_t elements = tensor_elements(info);
+        for (int64_t first = 0; first < elements; first += TENSOR_PIECE) {
+            int64_t count = min64(TENSOR_PIECE, elements - first);
+            if (!tensors->read(tensors, i, first, count, piece, err))
+                return false;
+            if (!all_finite(piece, count))
+                return refuse(err, "%s: the tensor %s holds a value that is not finite", origin, info->name);
+        }
+        total += elements;
+        Json *tensor = json_push(list, json_new_object());
+        json_set(tensor, "name", json_new_string(info->name));
+        json_set(tensor, "dtype", json_new_string(type_names[info->stored_type]));
+        Json *shape = json_set(tensor, "shape", json_new_array());
+        for (int axis = 0; axis < info->rank; axis++)
+            json_push(shape, json_new_integer(info->shape[axis]));
+        AUTO_FREE char *extents = json_line(shape);
+        buffer_printf(&lines, "\n  %-6s %-16s %s", type_names[info->stored_type], extents, info->name);
+    }
+    json_set(findings->json, "parameters", json_new_integer(total));
+    buffer_printf(&findings->text, "\n  %s values in %d tensors, all finite%s", human_count(total).text, tensors->count,
+                  listed && lines.items ? lines.items : "");
+    return true;
+}
+
+static bool inspect_model(Findings *findings, const Settings *settings, const char *folder, Reporter *reporter,
+                          Error *err)
+{
+    ModelRequest request = model_request(settings, folder);
+    AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
+    if (!stored)
+        return false;
+    const Json *config = json_set(findings->json, "config", json_clone(stored->model->config));
+    buffer_printf(&findings->text, "\n  a %s model, ", json_as_string(json_get(config, "model_type"), "transformers"));
+    int32_t tokens = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->size : 0;
+    json_set(findings->json, "tokenizer_size", stored->tokenizer ? json_new_integer(tokens) : NULL);
+    if (stored->tokenizer)
+        buffer_printf(&findings->text, "with a tokenizer of %d tokens", tokens);
+    else
+        buffer_printf(&findings->text, "without a tokenizer");
+    if (!stored->weights)
+        return refuse(err, "%s holds no weights", folder);
+    return inspect_tensors(findings, stored->weights, folder, false, err);
+}
+
+static bool inspect_checkpoint(Findings *findings, const Settings *settings, const char *folder, Reporter *reporter,
+                               Error *err)
+{
+    buffer_printf(&findings->text, "a checkpoint");
+    AUTO(Checkpoint) *checkpoint = checkpoint_find(folder, reporter, err);
+    if (!checkpoint)
+        return false;
+    buffer_printf(&findings->text, " of step %" PRId64, checkpoint->step);
+    describe_checkpoint(findings, findings->json, checkpoint);
+    json_set(findings->json, "files", json_clone(json_get(checkpoint->manifest, "files")));
+    json_set(findings->json, "state", json_clone(checkpoint->state));
+    buffer_printf(&findings->text, "\n  every file is sound: it matches its checksum");
+    return inspect_model(findings, settings, folder, reporter, err);
+}
+
+static bool inspect_model_folder(Findings *findings, const Settings *settings, const char *folder, Reporter *reporter,
+                                 Error *err)
+{
+    buffer_printf(&findings->text, "a model folder");
+    if (folder_has(folder, MANIFEST_NAME)) {
+        AUTO(Json) *manifest = NULL;
+        if (finished_model_read(folder, &manifest, err) != SOUND)
+            return false;
+        const Json *step = json_set(findings->json, "step", json_clone(json_get(manifest, "step")));
+        json_set(findings->json, "files", json_clone(json_get(manifest, "files")));
+        buffer_printf(&findings->text, ", finished at step %" PRId64 "\n  every file is sound: it matches its checksum",
+                      json_as_integer(step, 0));
+    }
+    return inspect_model(findings, settings, folder, reporter, err);
+}
+
+static bool inspect_weights(Findings *findings, const char *path, Error *err)
+{
+    buffer_printf(&findings->text, "a weights file");
+    AUTO(TensorSet) *tensors = tensor_file_open(path, err);
+    return tensors && inspect_tensors(findings, tensors, path, true, err);
+}
+
+static bool is_weights_file(const char *path)
+{
+    static const char *const endings[] = {".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json", ".pt",
+                                          ".pth"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (ends_with(path, endings[i]))
+            return is_file(path);
+    return false;
+}
+
+static bool is_model_folder(const char *path)
+{
+    AUTO_STRINGS names = {0};
+    list_folder(path, &names, &(Error){0});
+    for (int64_t i = 0; i < names.count; i++)
+        if (equal(names.items[i], MANIFEST_NAME) || starts_with(names.items[i], "pytorch_model") ||
+            (starts_with(names.items[i], "model") && strstr(names.items[i], ".safetensors")))
+            return true;
+    AUTO_FREE char *config_path = path_join(path, "config.json");
+    AUTO(Json) *config = json_read_object(config_path, MIB, &(Error){0});
+    return json_has(config, "model_type");
+}
+
+typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_DATA } Kind;
+
+static Kind kind_of(const char *path)
+{
+    if (is_run_or_checkpoint(path))
+        return is_run_folder(path) ? KIND_RUN : KIND_CHECKPOINT;
+    return is_model_folder(path) ? KIND_MODEL : is_weights_file(path) ? KIND_WEIGHTS : KIND_DATA;
+}
+
+static int run_inspect(const Invocation *call, Error *err)
+{
+    static const char *const kind_names[] = {"run", "checkpoint", "model", "weights"};
+    Invocation quiet = *call; /* inspect_data() parses the words again, and says what there is to say of them */
+    quiet.reporter = NULL;
+    const char *path;
+    AUTO(Settings) *settings = cli_parse(&inspect_subcommand, &quiet, &path, 1, 1, err);
+    if (!settings)
+        return err->kind;
+    Kind kind = kind_of(path);
+    if (kind == KIND_DATA)
+        return inspect_data(call, path, err);
+
+    AUTO(Json) *json = json_new_object();
+    json_set(json, "path", json_new_string(path));
+    json_set(json, "kind", json_new_string(kind_names[kind]));
+    Findings findings = {.json = json};
+    buffer_printf(&findings.text, "%s: ", path);
+    bool inspected = kind == KIND_RUN          ? inspect_run(&findings, path, err)
+                     : kind == KIND_CHECKPOINT ? inspect_checkpoint(&findings, settings, path, call->reporter, err)
+                     : kind == KIND_MODEL      ? inspect_model_folder(&findings, settings, path, call->reporter, err)
+                                               : inspect_weights(&findings, path, err);
+    if (!inspected)
+        add_problem(&findings, err);
+    *err = findings.problem;
+    json_set(json, "sound", json_new_bool(err->kind == ERROR_NONE));
+    if (err->kind != ERROR_NONE)
+        json_set(json, "problem", json_new_string(err->message));
+    cli_result(call, json, findings.text.items);
+    free(findings.text.items);
+    return err->kind;
+}
+
+const Subcommand inspect_subcommand = {
+    .name = "inspect",
+    .usage = "inspect PATH [key=value...]",
+    .summary = "what a run, checkpoint, model or data file holds, and whether it is sound",
+    .examples = "pawl inspect runs/books\n"
+                "pawl inspect runs/books/checkpoints/step-2000 --json\n"
+                "pawl inspect corpus.jsonl.gz",
+    .keys = COMMAND_INSPECT,
+    .run = run_inspect,
+};
