@@ -18,7 +18,7 @@ typedef struct {
     int64_t next_skip; /* the next window begins this far into the first held chunk */
 } Window;
 
-struct Rows {
+struct SourceRows {
     RowsOptions options;
     Cursor at;
     Window window;
@@ -30,7 +30,7 @@ struct Rows {
     int64_t reported; /* bad records that have been logged */
 };
 
-static void release_held(Rows *rows, int64_t from, int64_t to)
+static void release_held(SourceRows *rows, int64_t from, int64_t to)
 {
     Chunk **held = rows->held.items;
     for (int64_t i = from; i < to; i++)
@@ -40,24 +40,24 @@ static void release_held(Rows *rows, int64_t from, int64_t to)
     rows->held.count -= to - from;
 }
 
-void rows_move_to(Rows *rows, Cursor cursor)
+void rows_move_to(SourceRows *rows, Cursor cursor)
 {
     release_held(rows, 0, rows->held.count);
     rows->at = cursor;
     rows->started = rows->window.filled = false;
 }
 
-Rows *rows_new(const RowsOptions *options, Cursor cursor)
+SourceRows *rows_new(const RowsOptions *options, Cursor cursor)
 {
     AUTO(Documents) *documents = documents_open(&options->reading, cursor.start);
     if (options->reading.source->files.items[documents_file(documents)].repaired)
         cursor.start.place.offset = -1;
-    Rows *rows = NEW(Rows);
-    *rows = (Rows){.options = *options, .at = cursor, .reported = cursor.skipped};
+    SourceRows *rows = NEW(SourceRows);
+    *rows = (SourceRows){.options = *options, .at = cursor, .reported = cursor.skipped};
     return rows;
 }
 
-void rows_free(Rows *rows)
+void rows_free(SourceRows *rows)
 {
     release_held(rows, 0, rows->held.count);
     free(rows->held.items);
@@ -67,18 +67,18 @@ void rows_free(Rows *rows)
     free(rows);
 }
 
-static bool is_training(const Rows *rows)
+static bool is_training(const SourceRows *rows)
 {
     return rows->options.split == SPLIT_TRAIN;
 }
 
-static int64_t window_size(const Rows *rows, int64_t number)
+static int64_t window_size(const SourceRows *rows, int64_t number)
 {
     WindowSizes sizes = rows->options.sizes;
     return min64(sizes.first << min64(number, 32), sizes.largest);
 }
 
-static Chunk *chunk_at(Rows *rows, int64_t index)
+static Chunk *chunk_at(SourceRows *rows, int64_t index)
 {
     if (index == rows->held.count) {
         Chunk *chunk = feed_take(rows->options.feed, rows->options.number);
@@ -131,7 +131,7 @@ static bool take_pairs(Window *window, const Chunk *chunk, int64_t skip, int64_t
     return false;
 }
 
-static void log_skipped(Rows *rows, const Error *error)
+static void log_skipped(SourceRows *rows, const Error *error)
 {
     int64_t count = rows->at.skipped;
     if (count <= rows->reported)
@@ -146,7 +146,7 @@ static void log_skipped(Rows *rows, const Error *error)
 }
 
 /* A record that was skipped once stays skipped. Those among held-out documents are the training stream's to report. */
-static bool meet_bad_record(Rows *rows, const Chunk *chunk, Error *err)
+static bool meet_bad_record(SourceRows *rows, const Chunk *chunk, Error *err)
 {
     const RowsOptions *options = &rows->options;
     if (chunk->end.bad <= rows->at.skipped || options->reading.source->portion == PORTION_HELD_OUT)
@@ -162,7 +162,7 @@ static bool meet_bad_record(Rows *rows, const Chunk *chunk, Error *err)
     return false;
 }
 
-static bool refuse_as_too_short(const Rows *rows, const Position *end, Error *err)
+static bool refuse_as_too_short(const SourceRows *rows, const Position *end, Error *err)
 {
     const char *name = rows->options.reading.source->name;
     if (end->documents == 0 && end->bad > 0)
@@ -178,7 +178,7 @@ static bool refuse_as_too_short(const Rows *rows, const Position *end, Error *er
                   rows->options.reading.settings->data.input_length);
 }
 
-static void end_held_out(Rows *rows)
+static void end_held_out(SourceRows *rows)
 {
     Window *window = &rows->window;
     window->last = true;
@@ -186,7 +186,7 @@ static void end_held_out(Rows *rows)
         window->rows += window->tokens.count % rows->options.row_length >= SHORTEST_ROW;
 }
 
-static void note_epoch_end(const Rows *rows, const Position *end)
+static void note_epoch_end(const SourceRows *rows, const Position *end)
 {
     const RowsOptions *options = &rows->options;
     if (end->epoch == 0 && end->bad > BAD_RECORDS_NAMED)
@@ -196,7 +196,7 @@ static void note_epoch_end(const Rows *rows, const Position *end)
         report_cuts(&options->reading, end->cut_sources, end->cut_targets, end->documents, true);
 }
 
-static bool gather(Rows *rows, Error *err)
+static bool gather(SourceRows *rows, Error *err)
 {
     Window *window = &rows->window;
     int64_t size = window_size(rows, rows->at.window), row_length = rows->options.row_length, skip = rows->at.skip;
@@ -236,7 +236,7 @@ static bool gather(Rows *rows, Error *err)
     }
 }
 
-static bool fill_window(Rows *rows, Error *err)
+static bool fill_window(SourceRows *rows, Error *err)
 {
     const RowsOptions *options = &rows->options;
     Window *window = &rows->window;
@@ -260,7 +260,7 @@ static bool fill_window(Rows *rows, Error *err)
 }
 
 /* Done as soon as the last row is used, so that a resume never fills a window only to leave it. */
-static void leave_window_if_used(Rows *rows)
+static void leave_window_if_used(SourceRows *rows)
 {
     if (rows->at.index < rows->window.rows || rows->window.last)
         return;
@@ -271,7 +271,7 @@ static void leave_window_if_used(Rows *rows)
     rows->window.filled = false;
 }
 
-bool rows_peek(Rows *rows, Row *row, Error *err)
+bool rows_peek(SourceRows *rows, Row *row, Error *err)
 {
     const Window *window = &rows->window;
     while (!window->filled) {
@@ -292,19 +292,19 @@ bool rows_peek(Rows *rows, Row *row, Error *err)
     return true;
 }
 
-void rows_advance(Rows *rows)
+void rows_advance(SourceRows *rows)
 {
     rows->at.index++;
     rows->at.rows++;
     leave_window_if_used(rows);
 }
 
-Cursor rows_cursor(const Rows *rows)
+Cursor rows_cursor(const SourceRows *rows)
 {
     return rows->at;
 }
 
-RowsTally rows_tally(const Rows *rows)
+RowsTally rows_tally(const SourceRows *rows)
 {
     return rows->tally;
 }

@@ -38,16 +38,16 @@ typedef struct {
     int64_t bytes, tokens, unknown;
 } RowsTally;
 
-typedef struct Rows Rows;
+typedef struct SourceRows SourceRows;
 
-Rows *rows_new(const RowsOptions *options, Cursor cursor);
-void rows_free(Rows *rows);
+SourceRows *rows_new(const RowsOptions *options, Cursor cursor);
+void rows_free(SourceRows *rows);
 
 /* The next row. After a failure, rows_move_to() comes before any other peek. */
-bool rows_peek(Rows *rows, Row *row, Error *err);
-void rows_advance(Rows *rows);
+bool rows_peek(SourceRows *rows, Row *row, Error *err);
+void rows_advance(SourceRows *rows);
 
-Cursor rows_cursor(const Rows *rows);
-void rows_move_to(Rows *rows, Cursor cursor);
+Cursor rows_cursor(const SourceRows *rows);
+void rows_move_to(SourceRows *rows, Cursor cursor);
 
-RowsTally rows_tally(const Rows *rows);
+RowsTally rows_tally(const SourceRows *rows);

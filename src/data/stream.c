@@ -21,7 +21,7 @@ enum { CHECKED_SOURCE = 8 * MIB, CHECKED_IN_ALL = 16 * MIB, CHECKED_UNPACKED = 6
 
 typedef struct {
     Reading reading;
-    Rows *rows;
+    SourceRows *rows;
     Survey survey;
     Cursor before; /* the batch that is being made */
     bool ended;    /* only held-out sources end */
