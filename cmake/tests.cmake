@@ -30,3 +30,11 @@ foreach(source ${fuzz_sources})
   target_link_libraries(${name} PRIVATE test_support)
   add_dependencies(fuzzers ${name})
 endforeach()
+
+# Each tests/tools/*.c is a small program through which Python tests reach one layer of the library.
+file(GLOB tool_sources CONFIGURE_DEPENDS tests/tools/*.c)
+foreach(source ${tool_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE pawl_core)
+endforeach()

@@ -1,0 +1,308 @@
+"""Models and data sets from the hub: faults against a server on loopback, and one real download."""
+
+import json
+import os
+import random
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from harness import BUILD, refusal
+from mock_hub import MockHub, entry
+
+TOKEN = "hf_madeUpForThisTest"
+WEIGHTS = random.Random(0).randbytes(300_000)
+SMALL = {"config.json": b"{}", "spiece.model": b"pieces" * 500, "tokenizer_config.json": b"{ }"}
+UNWANTED = {"README.md": b"hello", "tf_model.h5": b"other", "onnx/config.json": b"[]", "pytorch_model.bin": b"older"}
+MODEL = SMALL | UNWANTED | {"model.safetensors": WEIGHTS}
+BUSY = {"status": 503, "headers": {"Retry-After": 0}}
+SHARD = 10_000
+SHARDS = {f"en/c4-train.{i:05}.json.gz": bytes([i]) * SHARD for i in range(5)}
+OTHERS = {"README.md": b"hello", "en/c4-validation.json.gz": b"v", "en/old/c4-train.a b#.json": b"o", "he/a.txt": b"h"}
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) and name != "HF_ENDPOINT":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def hub(own_home, monkeypatch):
+    with MockHub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url + "/")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        server.publish("models/me/tiny", MODEL)
+        server.publish("datasets/me/c4", SHARDS | OTHERS)
+        yield server
+
+
+class Client(subprocess.Popen):
+    def __init__(self, cache_bytes=10 * SHARD, **env):
+        pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        super().__init__([BUILD / "hub_client", str(cache_bytes)], env=os.environ | env, **pipes)
+
+    def ask(self, line):
+        print(line, file=self.stdin)
+        return json.loads(self.stdout.readline())
+
+    def get(self, line):
+        answer = self.ask(line)
+        assert "error" not in answer, answer
+        return answer["result"]
+
+
+def ask(line, **env):
+    with Client(**env) as client:
+        return client.ask(line)
+
+
+def fetched(line, **env):
+    with Client(**env) as client:
+        return {path.name: path.read_bytes() for path in Path(client.get(line)).iterdir()}
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def cached_shards():
+    return sorted(int(path.name.split(".")[1]) for path in Path("home/assets").rglob("c4-train.*.gz"))
+
+
+def test_only_what_is_needed_is_fetched_and_only_once(hub):
+    assert fetched("config me/tiny") == SMALL
+    assert fetched("weights me/tiny") == fetched("weights me/tiny") == SMALL | {"model.safetensors": WEIGHTS}
+    assert sorted(hub.downloads()) == sorted([*SMALL, "model.safetensors"])
+
+
+@pytest.mark.parametrize("index", ["model.safetensors.index.json", "pytorch_model.bin.index.json"])
+def test_shards_follow_their_index(hub, index):
+    def publish(*names):
+        files = SMALL | {"one": b"1", "two": b"2", index: json.dumps({"weight_map": dict(enumerate(names))}).encode()}
+        hub.publish("models/me/big", files | {"stale": b"3"})
+        return files
+
+    for name, words in [("../../escaped", "leaves its folder"), ("/escaped", "leaves its folder"), ("three", "not have")]:
+        publish("one", name)
+        answer = ask("weights me/big")
+        assert answer["status"] == 2 and words in answer["error"]
+    files = publish("one", "two", "one")
+    assert fetched("weights me/big") == fetched("weights me/big", HF_HUB_OFFLINE="1") == files
+
+
+@pytest.mark.parametrize("lie", [{"path": "../config.json"}, {"path": "/config.json"}, {"oid": "../" * 13 + "x"}])
+def test_a_listing_cannot_leave_the_cache(hub, lie):
+    hub.faults["/tree/"] = [{"entries": [entry("config.json", b"{}") | lie]}]
+    assert ask("config me/tiny")["status"] == 2
+    assert not hub.downloads()
+
+
+def test_huggingface_hub_reads_our_cache(hub):
+    folder = ask("weights me/tiny")["result"]
+    found = huggingface_hub.hf_hub_download("me/tiny", "model.safetensors", cache_dir="home/hub", local_files_only=True)
+    assert Path(found).parent.samefile(folder)
+    scan = huggingface_hub.scan_cache_dir("home/hub")
+    assert not scan.warnings and scan.size_on_disk == len(WEIGHTS) + sum(map(len, SMALL.values()))
+
+
+def test_we_read_huggingface_hubs_cache(hub):
+    options = dict(cache_dir="theirs", endpoint=hub.url, token=False)
+    folder = huggingface_hub.snapshot_download("me/tiny", **options)
+    shard = huggingface_hub.hf_hub_download("me/c4", min(SHARDS), repo_type="dataset", **options)
+    hub.requests.clear()
+    assert Path(ask("weights me/tiny", HF_HUB_CACHE="theirs", HF_HUB_OFFLINE="yes")["result"]).samefile(folder)
+    assert not hub.requests
+    with Client(HF_HUB_CACHE="theirs") as client:
+        assert Path(client.get("weights me/tiny")).samefile(folder)
+        client.get("open hf://datasets/me/c4/en/c4-train.*")
+        assert Path(client.get("acquire 0")).samefile(shard) and client.get("release 0")
+    assert not hub.downloads() and Path(shard).exists()
+
+
+def test_revisions(hub):
+    first = hub.refs["models/me/tiny", "main"]
+    assert fetched("config me/tiny") == SMALL
+    hub.publish("models/me/tiny", {"config.json": b"new"})
+    hub.publish("models/me/tiny", {"config.json": b"proposed"}, "refs/pr/1")
+    assert fetched("config me/tiny") == {"config.json": b"new"}
+    assert fetched("config me/tiny@refs/pr/1") == {"config.json": b"proposed"}
+    assert fetched(f"config me/tiny@{first}") == SMALL
+    assert "neither model.safetensors" in ask("weights me/tiny")["error"]
+    for name in ("me/tiny@../../x", "me/../tiny", "a/b/c", "me/tiny@"):
+        assert "not a hub id" in ask(f"config {name}")["error"]
+
+
+def test_the_cache_stands_in_for_the_network(hub):
+    assert "HF_HUB_OFFLINE" in ask("config me/tiny", HF_HUB_OFFLINE="1")["error"]
+    folder = ask("config me/tiny")["result"]
+    assert ask("weights me/tiny", HF_HUB_OFFLINE="1")["status"] == 2
+    hub.faults["/"] = [BUSY]
+    answer = ask("config me/tiny")
+    assert answer["result"] == folder and "using the copy in the cache" in answer["warning"]
+
+
+@pytest.mark.parametrize("status, words", [(404, "check the spelling"), (401, "HF_TOKEN"), (403, "HF_TOKEN")])
+@pytest.mark.parametrize("where", ["/api/", "/resolve/"])
+def test_a_refusal_is_one_sentence(hub, status, words, where):
+    hub.faults[where] = [{"status": status}]
+    said = refusal("convert", "me/tiny", "out", env={"HF_TOKEN": TOKEN})
+    assert said.count("\n") == 1 and "me/tiny" in said and words in said and TOKEN not in said
+    assert not Path("out").exists() and not list(Path().rglob("*.incomplete"))
+
+
+def test_passing_faults_are_retried(hub):
+    hub.faults = {"/revision/": [{"status": 500}, BUSY], "model.s": [{"status": 429, "headers": {"Retry-After": 1}}]}
+    start = time.monotonic()
+    answer = ask("weights me/tiny")
+    assert Path(answer["result"], "model.safetensors").read_bytes() == WEIGHTS
+    assert time.monotonic() - start >= 1.25 and "trying again in 1 s" in answer["note"]
+
+
+def test_lasting_faults_fail(hub):
+    hub.faults["/"] = [BUSY] * 5 + [{"status": 429, "headers": {"RateLimit": '"api";r=0;t=7200'}}]
+    answer = ask("config me/tiny")
+    assert answer["status"] == 1 and "503" in answer["error"]
+    assert "2.0 hours" in ask("config me/tiny")["error"]
+
+
+def test_a_cut_body_is_resumed_even_by_another_process(hub):
+    hub.faults["model.s"] = [{"cut_at": 1000}] + [BUSY] * 4 + [{"cut_at": 500}]
+    assert ask("weights me/tiny")["status"] == 1
+    assert not list(Path().rglob("model.safetensors"))
+    assert fetched("weights me/tiny")["model.safetensors"] == WEIGHTS
+    assert hub.headers("Range", "model.s") == [None] + ["bytes=1000-"] * 5 + ["bytes=1500-"]
+
+
+def test_a_server_that_cannot_resume(hub):
+    hub.faults["model.s"] = [{"cut_at": 1000}, {"no_ranges": True}]
+    assert fetched("weights me/tiny")["model.safetensors"] == WEIGHTS
+    assert hub.downloads().count("model.safetensors") == 2
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_wrong_bytes_are_never_kept(hub, name):
+    wrong = {"body": MODEL[name][:-1] + b"?"}
+    hub.faults[name] = [wrong, wrong, {"body": MODEL[name] + b"?"}, wrong]
+    if name == "config.json":
+        hub.faults = {"/config.json": hub.faults[name]}
+    assert "wrong checksum" in ask("weights me/tiny")["error"]
+    assert not list(Path().rglob(name)) and not list(Path().rglob("*.incomplete"))
+    assert "sent more" in ask("weights me/tiny")["error"]
+    assert fetched("weights me/tiny")[name] == MODEL[name]
+
+
+def test_a_cut_file_in_the_cache_is_fetched_again(hub):
+    os.truncate(Path(ask("weights me/tiny")["result"], "model.safetensors"), 10)
+    assert fetched("weights me/tiny")["model.safetensors"] == WEIGHTS
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_the_token_goes_to_the_hub_alone(hub, from_file):
+    Path("token").write_text(TOKEN + "\r\n")
+    with MockHub(like=hub) as elsewhere:
+        hub.faults = {"model.s": [{"redirect": hub.url}, {"redirect": elsewhere.url}], "/tree/": [{"next": elsewhere.url}]}
+        files = fetched("weights me/tiny", **({"HF_TOKEN_PATH": "token"} if from_file else {"HF_TOKEN": TOKEN}))
+    assert files["model.safetensors"] == WEIGHTS and elsewhere.downloads() == ["model.safetensors"]
+    assert set(hub.headers("Authorization")) == {f"Bearer {TOKEN}"}
+    assert elsewhere.headers("Authorization", "/tree/") and set(elsewhere.headers("Authorization")) == {None}
+    assert not any(TOKEN.encode() in path.read_bytes() for path in Path("home").rglob("*") if path.is_file())
+
+
+def test_two_processes_share_one_download(hub):
+    large = WEIGHTS * 15
+    hub.publish("models/me/large", {"model.safetensors": large})
+    go = threading.Event()
+    hub.faults["model.s"] = [{"wait": go}]
+    with Client() as first, Client() as second:
+        for client in (first, second):
+            print("weights me/large", file=client.stdin)
+        eventually(lambda: len(hub.headers("Host", "/tree/")) == 2 and hub.downloads())
+        go.set()
+        for answer in (json.loads(client.stdout.readline()) for client in (first, second)):
+            assert Path(answer["result"], "model.safetensors").read_bytes() == large
+    assert hub.downloads() == ["model.safetensors"]
+    assert ask("weights me/large", HF_HOME="another")["done"] == len(large)
+
+
+def test_a_real_download(hub_model, request):
+    theirs = hub_model("google-t5/t5-small", weights=False)
+    request.getfixturevalue("own_home")
+    ours = fetched("config google-t5/t5-small")
+    assert {"config.json", "spiece.model"} <= ours.keys()
+    assert all(data == (theirs / name).read_bytes() for name, data in ours.items())
+
+
+@pytest.mark.parametrize("pattern", ["en/c4-train.*", "en/c4-train.0000[13].*", "*/*.txt", "**/c4-train.*", "en/**"])
+def test_patterns_match_as_in_huggingface_hub(hub, pattern):
+    system = huggingface_hub.HfFileSystem(endpoint=hub.url, token=False, skip_instance_cache=True)
+    found = system.glob(f"datasets/me/c4@main/{pattern}", detail=True)
+    expected = sorted(path.split("/", 3)[3] for path, info in found.items() if info["type"] == "file")
+    assert expected and ask(f"open hf://datasets/me/c4/{pattern}")["result"] == expected
+
+
+def test_addresses(hub):
+    hub.publish("datasets/me/c4", {"en/0.parquet": b"p"}, "refs/convert/parquet")
+    assert ask("open hf://datasets/me/c4")["result"] == sorted(SHARDS | OTHERS)
+    assert ask("open hf://datasets/me/c4/he/")["result"] == ask("open hf://datasets/me/c4/he/a.txt")["result"]
+    for revision in ("refs/convert/parquet", "refs%2Fconvert%2Fparquet"):
+        assert ask(f"open hf://datasets/me/c4@{revision}/en")["result"] == ["en/0.parquet"]
+    for rest in ("datasets/me/c4/en/*.csv", "datasets/me/c4/fr", "datasets/me/c5", "me/c4", "datasets/me/c4/../x", ""):
+        assert ask(f"open hf://{rest}")["status"] == 2
+    with Client() as client:
+        client.get("open hf://datasets/me/c4/en/old")
+        assert Path(client.get("acquire 0")).read_bytes() == b"o"
+
+
+def test_a_pinned_data_set_needs_no_network(hub):
+    url = "hf://datasets/me/c4/en/c4-train.*"
+    first = ask(f"open {url}")
+    hub.publish("datasets/me/c4", {"en/c4-train.new": b"new"})
+    assert ask(f"open {url}")["result"] == ["en/c4-train.new"]
+    hub.requests.clear()
+    assert ask(f"open {url} {first['commit']}") == first and not hub.requests
+
+
+def test_shards_are_fetched_ahead_within_the_limit(hub):
+    with Client(cache_bytes=2 * SHARD) as client:
+        client.get("open hf://datasets/me/c4/en/c4-train.*")
+        for i in range(4):
+            assert Path(client.get(f"acquire {i}")).read_bytes() == bytes([i]) * SHARD
+            client.get(f"prefetch {i + 1}")
+            eventually(lambda i=i: cached_shards() == [i, i + 1])
+            client.get(f"release {i}")
+    assert hub.downloads() == [Path(name).name for name in SHARDS]
+
+
+def test_a_shard_in_use_is_never_removed(hub):
+    with Client(cache_bytes=SHARD) as first, Client(cache_bytes=SHARD) as second:
+        for client in (first, second):
+            client.get("open hf://datasets/me/c4/en/c4-train.*")
+        assert first.get("acquire 0") == first.get("acquire 0")
+        first.get("release 0")
+        second.get("prefetch 2")
+        second.get("acquire 1")
+        assert cached_shards() == [0, 1]
+        second.get("release 1")
+        assert cached_shards() == [0]
+
+
+def test_a_failed_or_stalled_prefetch_harms_nothing(hub):
+    never = threading.Event()
+    hub.faults = {"00000": [{"status": 404}], "00001": [{"wait": never}]}
+    with Client() as client:
+        client.get("open hf://datasets/me/c4/en/c4-train.*")
+        client.get("prefetch 0")
+        client.get("prefetch 1")
+        eventually(lambda: len(hub.downloads()) == 2)
+        client.get("acquire 0")
+    never.set()
+    assert client.returncode == 0 and cached_shards() == [0]
