@@ -8,9 +8,9 @@ import threading
 import time
 from pathlib import Path
 
-import huggingface_hub
 import pytest
 from harness import BUILD, refusal
+from huggingface_hub import HfFileSystem, hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import MockHub, entry
 
 TOKEN = "hf_madeUpForThisTest"
@@ -91,7 +91,11 @@ def test_shards_follow_their_index(hub, index):
         hub.publish("models/me/big", files | {"stale": b"3"})
         return files
 
-    for name, words in [("../../escaped", "leaves its folder"), ("/escaped", "leaves its folder"), ("three", "not have")]:
+    for name, words in [
+        ("../../escaped", "leaves its folder"),
+        ("/escaped", "leaves its folder"),
+        ("three", "not have"),
+    ]:
         publish("one", name)
         answer = ask("weights me/big")
         assert answer["status"] == 2 and words in answer["error"]
@@ -108,16 +112,16 @@ def test_a_listing_cannot_leave_the_cache(hub, lie):
 
 def test_huggingface_hub_reads_our_cache(hub):
     folder = ask("weights me/tiny")["result"]
-    found = huggingface_hub.hf_hub_download("me/tiny", "model.safetensors", cache_dir="home/hub", local_files_only=True)
+    found = hf_hub_download("me/tiny", "model.safetensors", cache_dir="home/hub", local_files_only=True)
     assert Path(found).parent.samefile(folder)
-    scan = huggingface_hub.scan_cache_dir("home/hub")
+    scan = scan_cache_dir("home/hub")
     assert not scan.warnings and scan.size_on_disk == len(WEIGHTS) + sum(map(len, SMALL.values()))
 
 
 def test_we_read_huggingface_hubs_cache(hub):
     options = dict(cache_dir="theirs", endpoint=hub.url, token=False)
-    folder = huggingface_hub.snapshot_download("me/tiny", **options)
-    shard = huggingface_hub.hf_hub_download("me/c4", min(SHARDS), repo_type="dataset", **options)
+    folder = snapshot_download("me/tiny", **options)
+    shard = hf_hub_download("me/c4", min(SHARDS), repo_type="dataset", **options)
     hub.requests.clear()
     assert Path(ask("weights me/tiny", HF_HUB_CACHE="theirs", HF_HUB_OFFLINE="yes")["result"]).samefile(folder)
     assert not hub.requests
@@ -191,9 +195,7 @@ def test_a_server_that_cannot_resume(hub):
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
 def test_wrong_bytes_are_never_kept(hub, name):
     wrong = {"body": MODEL[name][:-1] + b"?"}
-    hub.faults[name] = [wrong, wrong, {"body": MODEL[name] + b"?"}, wrong]
-    if name == "config.json":
-        hub.faults = {"/config.json": hub.faults[name]}
+    hub.faults["/" + name] = [wrong, wrong, {"body": MODEL[name] + b"?"}, wrong]
     assert "wrong checksum" in ask("weights me/tiny")["error"]
     assert not list(Path().rglob(name)) and not list(Path().rglob("*.incomplete"))
     assert "sent more" in ask("weights me/tiny")["error"]
@@ -209,7 +211,10 @@ def test_a_cut_file_in_the_cache_is_fetched_again(hub):
 def test_the_token_goes_to_the_hub_alone(hub, from_file):
     Path("token").write_text(TOKEN + "\r\n")
     with MockHub(like=hub) as elsewhere:
-        hub.faults = {"model.s": [{"redirect": hub.url}, {"redirect": elsewhere.url}], "/tree/": [{"next": elsewhere.url}]}
+        hub.faults = {
+            "model.s": [{"redirect": hub.url}, {"redirect": elsewhere.url}],
+            "/tree/": [{"next": elsewhere.url}],
+        }
         files = fetched("weights me/tiny", **({"HF_TOKEN_PATH": "token"} if from_file else {"HF_TOKEN": TOKEN}))
     assert files["model.safetensors"] == WEIGHTS and elsewhere.downloads() == ["model.safetensors"]
     assert set(hub.headers("Authorization")) == {f"Bearer {TOKEN}"}
@@ -243,7 +248,7 @@ def test_a_real_download(hub_model, request):
 
 @pytest.mark.parametrize("pattern", ["en/c4-train.*", "en/c4-train.0000[13].*", "*/*.txt", "**/c4-train.*", "en/**"])
 def test_patterns_match_as_in_huggingface_hub(hub, pattern):
-    system = huggingface_hub.HfFileSystem(endpoint=hub.url, token=False, skip_instance_cache=True)
+    system = HfFileSystem(endpoint=hub.url, token=False, skip_instance_cache=True)
     found = system.glob(f"datasets/me/c4@main/{pattern}", detail=True)
     expected = sorted(path.split("/", 3)[3] for path, info in found.items() if info["type"] == "file")
     assert expected and ask(f"open hf://datasets/me/c4/{pattern}")["result"] == expected

@@ -74,7 +74,9 @@ def rows(texts):
 FORMS = {
     "paragraphs.txt": lambda texts: "\n\n".join(texts) + "\n",
     "escaped.jsonl": lambda texts: "".join(json.dumps(row) + "\n" for row in rows(texts)),
-    "c4-train.00000-of-01024.json": lambda texts: "".join(json.dumps(r, ensure_ascii=False) + "\n" for r in rows(texts)),
+    "c4-train.00000-of-01024.json": lambda texts: "".join(
+        json.dumps(r, ensure_ascii=False) + "\n" for r in rows(texts)
+    ),
     "no-suffix": lambda texts: "".join(json.dumps({"TEXT": text}) + "\n" for text in texts),
     "array.json": lambda texts: json.dumps(rows(texts)) + "\n",
     "indented.json": lambda texts: json.dumps(rows(texts), indent=2, ensure_ascii=False) + "\n",
@@ -83,7 +85,8 @@ FORMS = {
     "plain.csv": table,
     "one-column.csv": lambda texts: table(texts, header=["text"]),
     "all-quoted.csv": lambda texts: table(texts, quoting=csv.QUOTE_ALL),
-    "semicolons.csv": lambda texts: "sep=;\n" + table(texts, delimiter=";", header=["id", " Text"]),
+    "semicolons.csv": lambda texts: "sep=;\n" + table(texts, delimiter=";", header=["id", "Text "]),
+    "spaced.csv": lambda texts: "id, text\n" + "".join("0, " + table([t], header=["text"])[5:] for t in texts),
     "bars.csv": lambda texts: table(texts, delimiter="|"),
     "tabs.csv": lambda texts: table(texts, delimiter="\t"),
     "titled.csv": lambda texts: "Export of May,,\n,,\n" + table(texts) + ",,\n",
@@ -195,7 +198,10 @@ def test_parquet_gives_the_same_documents(duckdb, kind, options):
 
 
 def test_parquet_rows(duckdb):
-    widths = {str(kind): pa.array([100, None], kind) for kind in map(pa.type_for_alias, "i1 i2 i4 u1 u2 u4 u8".split())}
+    widths = {
+        str(kind): pa.array([100, None], kind)
+        for kind in map(pa.type_for_alias, ["i1", "i2", "i4", "u1", "u2", "u4", "u8"])
+    }
     columns = {"input_ids": [[5, -100, 1], []], "pair": [{"en": "yes", "he": "כן"}, None], "ok": [True, False]}
     data = pa.table(widths | columns | {"score": pa.array([0.5, -2], pa.float32()), "mean": [0.1, 3.0]})
     pq.write_table(data.append_column("day", [[datetime.date(2024, 2, 29), None]]), "a.parquet")
@@ -206,7 +212,7 @@ def test_parquet_rows(duckdb):
 
 
 def test_parquet_names_stay_text(duckdb):
-    column = "it's \"text\"; --"
+    column = 'it\'s "text"; --'
     Path("text=other").mkdir()
     for name in ("text=other/it's [a]*.parquet.gz", "text=other/it's a.parquet.gz"):
         pq.write_table(pa.table({column: [name]}), name)

@@ -1,0 +1,9 @@
+/* What must hold when any file at all is read as records. */
+#pragma once
+
+#include "data/records.h"
+
+/* Reads to the end. Each text must be sound and each fault a refusal that names the file; and from the place before
+ * every `stride`th record, a fresh reader must find the same record again, by its offset and by its number. Returns how
+ * many were good. */
+int64_t check_records(const char *path, const RecordOptions *options, int64_t stride);

@@ -1,0 +1,281 @@
+/* The readers' rules, limits and messages. tests/python/test_records.py reads what other programs wrote. */
+#include <fcntl.h>
+#include <unistd.h>
+#include <utf8proc.h>
+#include <zlib.h>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "base/words.h"
+#include "data/readers/reader.h"
+#include "support/record_checks.h"
+#include "support/test.h"
+
+static const RecordOptions usual = {0};
+
+/* "LINE:TEXT|" for each record, and "bad(MESSAGE)|" or "broken(MESSAGE)" for each fault, from just after the path. */
+static char *story_of(const char *path, const RecordOptions *options)
+{
+    Error err;
+    Buffer story = {0};
+    buffer_append(&story, "", 0);
+    AUTO(RecordReader) *reader = records_open(path, options, &err);
+    RecordStatus status = RECORD_BROKEN;
+    Record record;
+    while (reader && (status = records_next(reader, &record, &err)) != RECORD_END && status != RECORD_BROKEN) {
+        AUTO_FREE char *fields = json_line(record.fields);
+        if (status == RECORD_BAD)
+            buffer_printf(&story, "bad(%.32s)|", err.message + strlen(path));
+        else
+            buffer_printf(&story, "%" PRId64 ":%s|", record.line, record.text ? record.text : fields);
+    }
+    if (status == RECORD_BROKEN)
+        buffer_printf(&story, "broken(%s)", err.message + strlen(path));
+    return story.items;
+}
+
+static void repeat(Buffer *buffer, const char *text, int64_t times)
+{
+    for (int64_t i = 0, length = strlen(text); i < times; i++)
+        buffer_append(buffer, text, length);
+}
+
+static void small_files(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *name, *contents, *story;
+        RecordOptions options;
+    } cases[] = {
+        {"a.txt", "", "", {0}},
+        {"a.txt", "\n\n a \nb\n \n\n", "3: a |4:b|", {0}},
+        {"a.txt", "a\nb\n \t\n\nc", "1:a\nb|5:c|", {0}},
+        {"a.txt", "a\nb\n\nc", "1:a|2:b|4:c|", {.documents = DOCUMENTS_LINES}},
+        {"a.txt", "a\r\r\nb\rc\n", "1:a\nb\rc|", {.documents = DOCUMENTS_PARAGRAPHS}},
+        {"a.txt", "a\n\xe9\n\nb\n", "bad(, line 2: the text is not UTF-8 )|4:b|", {0}},
+        {"a.txt", "{\"text\": \"a\"}\n", "1:{\"text\": \"a\"}|", {0}},
+        {"a.txt", "a\n", "1:{\"text\": \"a\"}|", {.whole_rows = true}},
+        {"a", "[1] a note\n", "1:[1] a note|", {0}},
+        {"a.jsonl",
+         "{\"text\": \"a\"\n{}\n{\"text\": null}\n{\"text\": \"b\\r\\nc\\r\"}",
+         "bad(, line 1: broken JSON (unexpecte)|4:b\nc|",
+         {0}},
+        {"a.jsonl",
+         "{\"text\": 1}\n7\n{\"Text\": \"a\", \"text\": \"b\"}\n",
+         "bad(, line 1: \"text\" is a number, no)|bad(, line 2: the record is a number)|3:b|",
+         {0}},
+        {"a.jsonl", "{\"labels\": [1]}\n\n{}\n", "1:{\"labels\": [1]}|", {.whole_rows = true}},
+        {"a.json", "[]", "", {0}},
+        {"a.json", "[{\"text\":\n a},\n\"b\\\\\"]", "bad(, line 2: broken JSON (unexpecte)|3:b\\|", {0}},
+        {"a.json",
+         "[\"a\",\n\"b\"",
+         "1:a|2:b|broken(, line 2: broken JSON (the file is cut short, or a quote or bracket is open))",
+         {0}},
+        {"a.json", "[\"a\"\n\"b\"]", "broken(, line 2: broken JSON (expected ',' or ']'))", {0}},
+        {"a.json", "[\"a\"]\n[\"b\"]", "1:a|broken(, line 1: broken JSON (more follows the end of the array))", {0}},
+        {"a.csv", "text\n", "", {0}},
+        {"a.csv", "text\na, b\ntext\n", "2:a, b|3:text|", {0}},
+        {"a.csv", ",text\n0,5\" nails\n", "2:5\" nails|", {0}},
+        {"a.csv", "id,text\r1,\"a\nb\"\r2,c\r", "2:a\nb|3:c|", {0}},
+        {"a.csv",
+         "id,text\n1,a,b\n2\n3,c,,\n",
+         "bad(, line 2: the row has 3 fields b)|bad(, line 3: the row has 1 field bu)|4:c|",
+         {0}},
+        {"a.csv",
+         "id,text\n1,\"a\n2,\"b\"\n3,\"c\n",
+         "bad(, line 2: a quoted field goes on)|3:b|bad(, line 4: a quote opens a field )|",
+         {0}},
+        {"a.csv",
+         "kind,body\ntext,a\ntext,b\n",
+         "broken(, line 1: there is no column \"text\" among \"kind\", \"body\"; name the one that holds the text with "
+         "data.text_column)",
+         {0}},
+        {"a.csv",
+         "text,text\na,b\n",
+         "broken(, line 1: there is more than one column \"text\" among \"text\", \"text\"; name the one that holds "
+         "the "
+         "text with data.text_column)",
+         {0}},
+        {"a.csv",
+         "Pairs\nq;a\n1,5;2\n3;4\n",
+         "3:{\"q\": \"1,5\", \"a\": \"2\"}|4:{\"q\": \"3\", \"a\": \"4\"}|",
+         {.whole_rows = true}},
+        {"a.tsv", "id\ttext\n1\t\"a\n2\tb \"c\"\n3\t\"d\"\n", "2:\"a|3:b \"c\"|4:\"d\"|", {0}},
+        {"a.tsv", "id\ttext\n1\t\"a \"\"b\"\"\"\n2\t\"d\"\n", "2:a \"b\"|3:d|", {0}},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const char *path = scratch_text(cases[i].name, cases[i].contents);
+        AUTO_FREE char *story = story_of(path, &cases[i].options);
+        assert_string_equal(story, cases[i].story);
+        check_records(path, &cases[i].options, 1);
+    }
+}
+
+static void suffixes(void **state)
+{
+    (void)state;
+    assert_true(records_known_suffix("c4-train.00000-of-01024.json.gz") && records_known_suffix("A.TSV.ZST"));
+    assert_false(records_known_suffix("README.md") || records_known_suffix("a.gz") || records_known_suffix("txt"));
+}
+
+static void only_the_first_mebibyte_decides_on_paragraphs(void **state)
+{
+    (void)state;
+    enum { LINES = MIB / 16 };
+    for (int crlf = 0; crlf < 2; crlf++) {
+        for (int64_t lines = LINES - 1; lines <= LINES; lines++) {
+            AUTO_FREE Buffer file = {0};
+            repeat(&file, crlf ? "\xef\xbb\xbf\r\n\r\n" : "", 1);
+            repeat(&file, crlf ? "fifteen letters\r\n" : "fifteen letters\n", lines);
+            repeat(&file, "\nlast\n", 1);
+            assert_int_equal(check_records(scratch_text("a.txt", file.items), &usual, INT64_MAX),
+                             lines < LINES ? 2 : lines + 1);
+        }
+    }
+}
+
+static void quotes_first_met_after_the_sample(void **state)
+{
+    (void)state;
+    AUTO_FREE Buffer file = {0};
+    repeat(&file, "id\ttext\n", 1);
+    repeat(&file, "                                                               \t\n", MIB / 64);
+    repeat(&file, "1\t\"a\nb\"\n2\t\"c\" d\n3\t\"e\n", 1);
+    AUTO_FREE char *story = story_of(scratch_text("a.tsv", file.items), &usual);
+    assert_string_equal(story, "16386:a\nb|16388:\"c\" d|16389:\"e|");
+}
+
+static const struct {
+    const char *name, *start, *before, *after, *end;
+} forms[] = {
+    {"a.txt", "", "", "\n\n", ""},
+    {"a.jsonl", "", "{\"text\": \"", "\"}\r\n", ""},
+    {"a.json", "[", "{\"text\": \"", "\"},\n", "\"\"]"},
+    {"a.csv", "id,text\n", "1,\"", "\"\n", ""},
+    {"a.tsv", "id\ttext\n", "1\t", "\n", ""},
+};
+
+static const char *scratch_gzip(const char *name, const Buffer *contents)
+{
+    const char *path = scratch_path("%s.gz", name);
+    gzFile file = gzopen(path, "wb1");
+    assert_int_equal(gzwrite(file, contents->items, contents->count), contents->count);
+    gzclose(file);
+    return path;
+}
+
+/* Records of all sizes straddle the blocks in which a file is read. Then the file is harmed. */
+static void places_hold_in_sound_and_damaged_files(void **state)
+{
+    (void)state;
+    enum { RECORDS = 120, STRIDE = 53 };
+    for (size_t f = 0; f < COUNT_OF(forms); f++) {
+        Random random = {.key = f};
+        AUTO_FREE Buffer file = {0};
+        repeat(&file, forms[f].start, 1);
+        for (int i = 0; i < RECORDS; i++) {
+            buffer_printf(&file, "%s%d", forms[f].before, i);
+            repeat(&file, " caf\xc3\xa9, tea", i == 30 ? MIB / 10 : (int64_t)random_below(&random, 1000));
+            repeat(&file, forms[f].after, 1);
+        }
+        repeat(&file, forms[f].end, 1);
+        assert_int_equal(check_records(scratch_text(forms[f].name, file.items), &usual, STRIDE), RECORDS);
+        const char *packed = scratch_gzip(forms[f].name, &file);
+        assert_int_equal(check_records(packed, &usual, STRIDE), RECORDS);
+
+        AUTO_FREE Buffer stored = {0};
+        Error err;
+        assert_ok(read_file(packed, GIB, &stored, &err), err);
+        assert_int_equal(truncate(packed, stored.count - 500), 0);
+        assert_in_range(check_records(packed, &usual, STRIDE), RECORDS / 2, RECORDS - 1);
+
+        for (int i = 0; i < 20; i++)
+            file.items[20 + random_below(&random, file.count - 20)] = "\"\n\t\xff\\"[random_below(&random, 5)];
+        check_records(scratch_text(forms[f].name, file.items), &usual, STRIDE);
+    }
+}
+
+static void endless_records_are_refused(void **state)
+{
+    (void)state;
+    enum { LENGTH = RECORD_LIMIT + MIB };
+    AUTO_FREE char *filler = memset(allocate(LENGTH, 1), 'a', LENGTH);
+    const char *path = scratch_file("endless", filler, LENGTH);
+    for (size_t f = 0; f < COUNT_OF(forms); f++) {
+        AUTO_FREE char *start = string_format("%s%s", forms[f].start, forms[f].before);
+        AUTO_CLOSE int descriptor = open(path, O_WRONLY);
+        assert_int_equal(write(descriptor, filler, 32), 32);
+        assert_int_equal(pwrite(descriptor, start, strlen(start), 0), strlen(start));
+        const char *name = scratch_path("endless-%s", forms[f].name);
+        assert_int_equal(link(path, name), 0);
+        AUTO_FREE char *story = story_of(name, &usual);
+        assert_contains(story, "is longer than 64.0 MiB");
+    }
+    for (int64_t i = 999; i < LENGTH; i += 1000)
+        filler[i] = '\n';
+    AUTO_FREE char *story =
+        story_of(scratch_file("endless", filler, LENGTH), &(RecordOptions){.documents = DOCUMENTS_PARAGRAPHS});
+    assert_contains(story, "data.documents=lines");
+}
+
+static void deep_and_wide_records_are_refused(void **state)
+{
+    (void)state;
+    AUTO_FREE Buffer deep = {0}, wide = {0};
+    repeat(&deep, "[", 100000);
+    repeat(&deep, "]", 100000);
+    AUTO_FREE char *too_deep = story_of(scratch_text("a.json", deep.items), &usual);
+    assert_string_equal(too_deep, "bad(, line 1: JSON nested more than )|");
+    repeat(&wide, "id,text\n", 1);
+    repeat(&wide, ",", 100000);
+    AUTO_FREE char *too_wide = story_of(scratch_text("a.csv", wide.items), &usual);
+    assert_string_equal(too_wide, "bad(, line 2: the row has more than )|");
+}
+
+static void places_past_four_gibibytes(void **state)
+{
+    (void)state;
+    AUTO_FREE Buffer start = {0};
+    repeat(&start, "a line\n", MIB / 4);
+    const char *path = scratch_text("sparse.txt", start.items);
+    AUTO_CLOSE int descriptor = open(path, O_WRONLY);
+    assert_int_equal(pwrite(descriptor, "far\n", 4, 5 * GIB), 4);
+    Error err;
+    AUTO(RecordReader) *reader = records_open(path, &usual, &err), *late = records_open(path, &usual, &err);
+    assert_ok(reader && records_seek(reader, (RecordPlace){3 * GIB, 5 * GIB, 3 * GIB + 1}, &err), err);
+    Record record;
+    assert_int_equal(records_next(reader, &record, &err), RECORD_OK);
+    assert_string_equal(record.text, "far");
+    assert_int_equal(record.line, 3 * GIB + 1);
+    assert_int_equal(records_place(reader).offset, 5 * GIB + 4);
+    assert_refused(records_seek(late, (RecordPlace){1, 6 * GIB, 2}, &err), err, "has changed");
+}
+
+static void utf8_is_judged_as_utf8proc_does(void **state)
+{
+    (void)state;
+    static const uint8_t tails[] = {0x41, 0x80, 0xbf, 0xc0};
+    for (int i = 0x80 << 12; i < 0x100 << 12; i++) {
+        uint8_t bytes[] = {i >> 12, i >> 4, tails[i >> 2 & 3], tails[i & 3]};
+        int32_t point;
+        int64_t length = utf8proc_iterate(bytes, sizeof bytes, &point);
+        assert_int_equal(leading_utf8((const char *)bytes, length > 0 ? length : 4), max64(length, 0));
+        assert_int_equal(leading_utf8((const char *)bytes, length > 0 ? length - 1 : 1), 0);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(small_files),
+        cmocka_unit_test(suffixes),
+        cmocka_unit_test(only_the_first_mebibyte_decides_on_paragraphs),
+        cmocka_unit_test(quotes_first_met_after_the_sample),
+        cmocka_unit_test(places_hold_in_sound_and_damaged_files),
+        cmocka_unit_test(endless_records_are_refused),
+        cmocka_unit_test(deep_and_wide_records_are_refused),
+        cmocka_unit_test(places_past_four_gibibytes),
+        cmocka_unit_test(utf8_is_judged_as_utf8proc_does),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
