@@ -113,9 +113,7 @@ static Json *show_text(const Inspection *inspection, const Piece *piece)
     if (inspection->tokenizer &&
         tokenizer_encode(inspection->tokenizer, piece->text, piece->length, ENCODE_CORPUS, &ids, &ignored))
         return show_ids(inspection, &ids);
-    int length = min64(piece->length, SHOWN_BYTES);
-    while ((piece->text[length] & 0xc0) == 0x80)
-        length--;
+    int length = character_start(piece->text, min64(piece->length, SHOWN_BYTES));
     AUTO_FREE char *text = string_format("%.*s%s", length, piece->text, length < piece->length ? "..." : "");
     return json_new_string(text);
 }
@@ -256,7 +254,6 @@ int inspect_data(const Invocation *call, const char *path, Error *err)
 {
     AUTO(Inspection) *inspection = NEW(Inspection);
     const char *operand;
-    inspection->settings =
-        cli_parse(&(Subcommand){.name = "inspect", .usage = "", .keys = COMMAND_INSPECT}, call, &operand, 1, 1, err);
+    inspection->settings = cli_parse(&inspect_subcommand, call, &operand, 1, 1, err);
     return inspection->settings && inspect(inspection, call, path, err) ? 0 : (int)err->kind;
 }

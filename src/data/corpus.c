@@ -382,6 +382,11 @@ void corpus_stop_at(Corpus *corpus, Split split, int64_t source, int64_t file)
     json_set(corpus->stop, "file", json_new_integer(file));
 }
 
+void corpus_forget_stop(Corpus *corpus)
+{
+    json_free(TAKE(corpus->stop));
+}
+
 const Json *corpus_stop(const Corpus *corpus)
 {
     return corpus->stop;

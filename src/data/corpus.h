@@ -38,7 +38,8 @@ const Sources *corpus_sources(const Corpus *corpus, Split split);
 /* "data.train" or "data.valid". */
 const char *split_key(Split split);
 
-/* The file whose bad record has stopped a stream, and which may therefore be repaired. Every cursor taken from now on
- * carries corpus_stop(), which is NULL if there is none, as its member "stopped_at". */
+/* The file whose bad record has stopped a stream, and which may therefore be repaired. Until training goes on, every
+ * cursor carries corpus_stop(), which is NULL if there is none, as its member "stopped_at". */
 void corpus_stop_at(Corpus *corpus, Split split, int64_t source, int64_t file);
+void corpus_forget_stop(Corpus *corpus);
 const Json *corpus_stop(const Corpus *corpus);

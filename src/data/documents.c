@@ -171,6 +171,13 @@ static Found bad_record(Documents *documents, bool ends_file, Error *err)
     return FOUND_FAILURE;
 }
 
+int64_t character_start(const char *text, int64_t offset)
+{
+    while ((text[offset] & 0xc0) == 0x80)
+        offset--;
+    return offset;
+}
+
 /* Cuts before a lone space where there is one, because no tokenizer's token spans that. */
 static int64_t piece_length(const char *text, int64_t length)
 {
@@ -180,20 +187,18 @@ static int64_t piece_length(const char *text, int64_t length)
     for (int64_t cut = PIECE_BYTES - 1; cut > PIECE_BYTES / 2; cut--)
         if (bytes[cut] == ' ' && bytes[cut - 1] > ' ' && bytes[cut + 1] > ' ')
             return cut;
-    int64_t cut = PIECE_BYTES;
-    while ((bytes[cut] & 0xc0) == 0x80)
-        cut--;
-    return cut;
+    return character_start(text, PIECE_BYTES);
 }
 
 static Found next_piece(Documents *documents, Piece *piece)
 {
     Position *at = &documents->at;
-    int64_t start = min64(at->byte, documents->record.length), left = documents->record.length - start;
+    int64_t start = character_start(documents->record.text, min64(at->byte, documents->record.length));
+    int64_t left = documents->record.length - start;
     const char *text = documents->record.text + start;
     int64_t length = piece_length(text, left);
     *piece = (Piece){.text = text, .length = length, .remaining = left - length, .first = start == 0, .bytes = length};
-    at->byte += length;
+    at->byte = start + length;
     if (piece->remaining == 0)
         pass_document(documents);
     return FOUND_PIECE;

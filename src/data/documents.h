@@ -69,6 +69,9 @@ double documents_share_read(const Documents *documents);
 /* Whether the source's first row is a pre-tokenised pair, whatever the task. */
 bool documents_start_with_pair(const Reading *reading);
 
+/* Where the character at `offset` of valid UTF-8 begins. */
+int64_t character_start(const char *text, int64_t offset);
+
 /* Adds to a bad record's message how to get past it. */
 void advise_on_bad_record(Error *err);
 

@@ -282,6 +282,8 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
         stream->strands[s].before = rows_cursor(stream->strands[s].rows);
     batch_clear(batch);
     if (fill_batch(stream, examples, batch, err)) {
+        if (is_training(stream))
+            corpus_forget_stop(stream->corpus);
         warn_of_unknown(stream);
         return true;
     }

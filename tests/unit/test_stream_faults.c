@@ -203,7 +203,10 @@ static void a_fault_in_held_out_files_can_be_repaired(void **state)
     AUTO_BATCH batch = {0};
     assert_refused(stream_next(valid, 1000, &batch, &err), err, "1.jsonl, line 901");
     AUTO_SAVED saved = flow_save(flow);
+    free(flow_hashes(flow, 1, 1).items);
+    AUTO_SAVED later = flow_save(flow);
     write_lines("valid/1.jsonl", SOUND);
+    assert_refused(flow_try(from(later), &err, "data.train=@train.jsonl data.valid=@valid"), err, "data.valid differs");
     AUTO(Flow) *resumed = flow_open(from(saved), "data.train=@train.jsonl data.valid=@valid");
     assert_contains(resumed->said.text, "taken as repaired");
 }

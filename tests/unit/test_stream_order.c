@@ -1,4 +1,8 @@
 /* The order of text: what it holds, what it must not depend on, and that any cursor restores it. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"
 #include "data/documents.h"
@@ -207,6 +211,31 @@ static void every_cursor_resumes(void **state)
     assert_resumes_everywhere(SHORT "data.train=@small,@tiny.txt data.temperature=3", SMALL, 30, 7);
 }
 
+/* The same text stands at the start of a sparse file and again at 4 GiB, where a shifted cursor must find it. */
+static void a_cursor_reaches_beyond_4_gib(void **state)
+{
+    (void)state;
+    AUTO_STRINGS documents = random_documents(1, 1000, 20000, 'a');
+    const char *path = write_documents("sparse.txt", &documents, 0, documents.count, AS_LINE);
+    AUTO(Flow) *flow = flow_open((Opening){0}, "data.train=@sparse.txt");
+    free(flow_hashes(flow, 300, 100).items);
+    AUTO(Json) *cursor = stream_cursor(flow->stream);
+    AUTO_FREE Hashes expected = flow_hashes(flow, 500, 100);
+
+    AUTO_FREE Buffer text = {0};
+    Error err;
+    assert_ok(read_file(path, GIB, &text, &err), err);
+    AUTO_CLOSE int file = open(path, O_WRONLY);
+    assert_int_equal(pwrite(file, text.items, text.count, 4 * GIB), text.count);
+    Json *place = json_at(json_get(cursor, "sources"), 0);
+    int64_t offset = json_as_integer(json_get(place, "offset"), 0);
+    assert_int_equal(pwrite(file, "changed", 7, offset), 7);
+    json_set(place, "offset", json_new_integer(offset + 4 * GIB));
+    AUTO(Flow) *resumed = flow_open((Opening){.from.cursor = cursor}, "data.train=@sparse.txt");
+    AUTO_FREE Hashes actual = flow_hashes(resumed, 500, 100);
+    assert_same_hashes(actual.items, expected.items, 500);
+}
+
 static void write_shards(void)
 {
     AUTO_STRINGS head = random_documents(1, 50001, 1, 'a');
@@ -305,6 +334,7 @@ int main(void)
         cmocka_unit_test(little_or_no_held_out_text_is_no_error),
         cmocka_unit_test(order_ignores_format_files_threads_and_batch_size),
         cmocka_unit_test(every_cursor_resumes),
+        cmocka_unit_test(a_cursor_reaches_beyond_4_gib),
         cmocka_unit_test(later_files_are_reordered_each_epoch),
         cmocka_unit_test(mixtures_keep_their_proportions),
         cmocka_unit_test(the_order_is_pinned),
