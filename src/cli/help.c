@@ -17,12 +17,10 @@ void print_overview(FILE *out, const Subcommand *const *subcommands, int count)
 {
     fputs("pawl: a transformer trainer that never loses a step\n\nUsage: pawl COMMAND [--json] ...\n\n", out);
     for (int i = 0; i < count; i++)
-        if (subcommands[i])
-            fprintf(out, "  %-9s %s\n", subcommands[i]->name, subcommands[i]->summary);
+        fprintf(out, "  %-9s %s\n", subcommands[i]->name, subcommands[i]->summary);
     fputs("\nExamples:\n", out);
     for (int i = 0; i < count; i++)
-        if (subcommands[i])
-            fprintf(out, "  %.*s\n", (int)strcspn(subcommands[i]->examples, "\n"), subcommands[i]->examples);
+        fprintf(out, "  %.*s\n", (int)strcspn(subcommands[i]->examples, "\n"), subcommands[i]->examples);
     fputs("\n`pawl COMMAND --help` lists a command's settings. Results go to standard output (--json: one object a\n"
           "line), and messages to standard error. Exit status: 0 done or stopped as asked; 1 failure; 2 bad usage or\n"
           "input; 128 + n after saving on signal n.\n",

@@ -6,13 +6,6 @@
 #include "cli/terminal.h"
 #include "pawl.h"
 
-#pragma weak train_subcommand
-#pragma weak eval_subcommand
-#pragma weak generate_subcommand
-#pragma weak convert_subcommand
-#pragma weak inspect_subcommand
-#pragma weak vocab_subcommand
-
 static const Subcommand *const subcommands[] = {
     &train_subcommand,   &eval_subcommand,    &generate_subcommand,
     &convert_subcommand, &inspect_subcommand, &vocab_subcommand,
@@ -25,15 +18,13 @@ static bool is_help(const char *word)
 
 static const Subcommand *find_subcommand(const char *name, Error *err)
 {
-    const Subcommand *nearest = NULL;
-    for (size_t i = 0; i < COUNT_OF(subcommands); i++)
-        if (subcommands[i] &&
-            (!nearest || edit_distance(name, subcommands[i]->name) < edit_distance(name, nearest->name)))
+    const Subcommand *nearest = subcommands[0];
+    for (size_t i = 1; i < COUNT_OF(subcommands); i++)
+        if (edit_distance(name, subcommands[i]->name) < edit_distance(name, nearest->name))
             nearest = subcommands[i];
-    if (nearest && equal(name, nearest->name))
+    if (equal(name, nearest->name))
         return nearest;
-    refuse(err, "unknown command %s; the nearest is %s, and pawl --help lists them all", name,
-           nearest ? nearest->name : "");
+    refuse(err, "unknown command %s; the nearest is %s, and pawl --help lists them all", name, nearest->name);
     return NULL;
 }
 

@@ -13,8 +13,8 @@ Evaluator *evaluator_new(Backend *backend, const Model *model, ExampleLimits lim
     evaluator->capacity = min64(examples, ceil_div(MOST_TOKENS_AT_ONCE, limits.source + limits.target));
     for (;; evaluator->capacity /= 2) {
         Graph *g = graph_new();
-        Feed feed = evaluator->feed = feed_model(g, model, evaluator->capacity, limits, false);
-        evaluator->totals = head_loss(g, feed.head.hidden, feed.head.weight, feed.labels);
+        ModelInputs inputs = evaluator->inputs = inputs_through_model(g, model, evaluator->capacity, limits, false);
+        evaluator->totals = head_loss(g, inputs.head.hidden, inputs.head.weight, inputs.labels);
         graph_keep(g, evaluator->totals);
         graph_fuse(g);
         evaluator->program = program_new(g, backend);
@@ -44,7 +44,8 @@ bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, 
             return false;
         if (batch.examples == 0)
             break;
-        feed_slice(evaluator->program, &evaluator->feed, evaluator->model, (Slice){&batch, .count = batch.examples});
+        inputs_write(evaluator->program, &evaluator->inputs, evaluator->model,
+                     (Slice){&batch, .count = batch.examples});
         result->interrupted = !program_run(evaluator->program, 0, interrupt);
         if (result->interrupted)
             break;

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "data/stream.h"
-#include "models/feed.h"
+#include "models/inputs.h"
 
 typedef struct {
     const Model *model;
     Program *program; /* the caller places it */
-    Feed feed;
+    ModelInputs inputs;
     Value totals;
     int64_t capacity; /* examples at a time */
 } Evaluator;

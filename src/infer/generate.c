@@ -1,11 +1,11 @@
 #include "infer/generate.h"
 
 #include "graph/passes.h"
-#include "models/feed.h"
+#include "models/inputs.h"
 
 typedef struct {
     Program *program;
-    Feed feed;
+    ModelInputs inputs;
     CacheInputs cache;
     Value logits;
     int64_t examples;
@@ -20,11 +20,11 @@ static Decoder decoder_plan(const ResidentModel *resident, const Batch *prompts,
 
     Graph *g = graph_new();
     Decoder decoder = {.examples = prompts->examples, .length = length};
-    decoder.feed = feed_model(g, resident->stored->model, prompts->examples, limits, false);
-    decoder.logits = linear(g, decoder.feed.head.hidden, decoder.feed.head.weight);
+    decoder.inputs = inputs_through_model(g, resident->stored->model, prompts->examples, limits, false);
+    decoder.logits = linear(g, decoder.inputs.head.hidden, decoder.inputs.head.weight);
     graph_keep(g, decoder.logits);
     graph_fuse(g);
-    decoder.cache = graph_cache(g, decoder.feed.examples, decoder.feed.target, length);
+    decoder.cache = graph_cache(g, decoder.inputs.examples, decoder.inputs.target, length);
     decoder.program = program_new(g, resident->backend);
     return decoder;
 }
@@ -39,7 +39,7 @@ static void read_prompts(Decoder *decoder, const Batch *prompts)
     AUTO_FREE int32_t *offsets = NEW_ARRAY(int32_t, decoder->examples + 1);
     for (int64_t e = 0; e <= decoder->examples; e++)
         offsets[e] = (int32_t)(e * decoder->length);
-    feed_sources(decoder->program, &decoder->feed, (Slice){prompts, .count = prompts->examples});
+    inputs_write_sources(decoder->program, &decoder->inputs, (Slice){prompts, .count = prompts->examples});
     program_write(decoder->program, offsets_of(decoder, decoder->cache.cached), offsets);
     program_run(decoder->program, PHASE_PROMPT, NULL);
 }
@@ -62,9 +62,9 @@ static int64_t advance(Decoder *decoder, const int32_t *last, int position, floa
     if (ids.count == 0)
         return 0;
     Program *program = decoder->program;
-    program_bind(program, decoder->feed.target, ids.count);
-    program_write(program, offsets_of(decoder, decoder->feed.target), offsets.items);
-    program_write(program, decoder->feed.target_ids, ids.items);
+    program_bind(program, decoder->inputs.target, ids.count);
+    program_write(program, offsets_of(decoder, decoder->inputs.target), offsets.items);
+    program_write(program, decoder->inputs.target_ids, ids.items);
     program_write(program, decoder->cache.slots, slots.items);
     program_write(program, decoder->cache.positions, positions.items);
     program_run(program, PHASE_TOKEN, NULL);

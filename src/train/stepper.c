@@ -13,9 +13,9 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
     stepper->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
 
     g->phase = PHASE_GRADIENT;
-    Feed feed = stepper->feed =
-        feed_model(g, model, ceil_div(shape.batch_size, shape.micro_batches), shape.limits, true);
-    Value totals = head_loss(g, feed.head.hidden, feed.head.weight, feed.labels);
+    ModelInputs inputs = stepper->inputs =
+        inputs_through_model(g, model, ceil_div(shape.batch_size, shape.micro_batches), shape.limits, true);
+    Value totals = head_loss(g, inputs.head.hidden, inputs.head.weight, inputs.labels);
     graph_fuse(g);
     /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
     BackwardOptions options = {stepper->loss_scale, shape.micro_batches > 1 ? stepper->first : NO_VALUE};
@@ -52,11 +52,11 @@ static int64_t slice_count(const Stepper *stepper, const Batch *batch)
     return min64(stepper->micro_batches, batch->examples);
 }
 
-static void feed_micro_batch(Stepper *stepper, const Batch *batch, int64_t index, uint64_t dropout_key)
+static void write_micro_batch(Stepper *stepper, const Batch *batch, int64_t index, uint64_t dropout_key)
 {
     int64_t slices = slice_count(stepper, batch);
     int64_t first = index * batch->examples / slices, end = (index + 1) * batch->examples / slices;
-    feed_slice(stepper->program, &stepper->feed, stepper->model, (Slice){batch, first, end - first, dropout_key});
+    inputs_write(stepper->program, &stepper->inputs, stepper->model, (Slice){batch, first, end - first, dropout_key});
     program_write(stepper->program, stepper->first, &(int32_t){index == 0});
 }
 
@@ -70,7 +70,7 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
     program_write(program, stepper->loss_scale, &(float){(float)(1 / labels)});
 
     for (int64_t index = 0; index < slice_count(stepper, batch); index++) {
-        feed_micro_batch(stepper, batch, index, order.dropout_key);
+        write_micro_batch(stepper, batch, index, order.dropout_key);
         if (!program_run(program, PHASE_GRADIENT, interrupt))
             return false;
     }
@@ -90,7 +90,7 @@ double stepper_flops(Stepper *stepper, const Batch *batch)
 {
     double flops = 0;
     for (int64_t index = 0; index < slice_count(stepper, batch); index++) {
-        feed_micro_batch(stepper, batch, index, 0);
+        write_micro_batch(stepper, batch, index, 0);
         flops += program_flops(stepper->program);
     }
     return flops;

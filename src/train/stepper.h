@@ -1,14 +1,14 @@
 /* One training step as a program: the gradients of each micro-batch, their sum, clipping and the update. */
 #pragma once
 
-#include "models/feed.h"
+#include "models/inputs.h"
 #include "train/optimizer.h"
 
 typedef struct {
     const Model *model;
     Program *program; /* the caller places it, and then calls stepper_measure() */
     int64_t micro_batches;
-    Feed feed;
+    ModelInputs inputs;
     Value loss_scale, first, totals;
     Update update;
 } Stepper;

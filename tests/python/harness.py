@@ -40,3 +40,9 @@ def under_transformers4(script, *arguments):
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def logged(run, split="train"):
+    """A run's records in metrics.jsonl."""
+    records = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
+    return [record for record in records if record["split"] == split]

@@ -1,17 +1,18 @@
-#include "models/feed.h"
+#include "models/inputs.h"
 
 #include "base/random.h"
 
-Feed feed_model(Graph *g, const Model *model, int64_t examples, ExampleLimits limits, bool with_dropout)
+ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples, ExampleLimits limits,
+                                 bool with_dropout)
 {
-    Feed feed = {.examples = graph_extent(g, examples)};
-    feed.source = graph_tokens(g, feed.examples, (int)limits.source, with_dropout);
-    feed.target = graph_tokens(g, feed.examples, (int)limits.target, with_dropout);
-    feed.source_ids = graph_value(g, shape_over(g, feed.source, 1, TYPE_I32), HOME_HOST);
-    feed.target_ids = graph_value(g, shape_over(g, feed.target, 1, TYPE_I32), HOME_HOST);
-    feed.labels = graph_value(g, shape_over(g, feed.target, 1, TYPE_I32), HOME_HOST);
-    feed.head = model->family->forward(g, model->shape, feed.source_ids, feed.target_ids);
-    return feed;
+    ModelInputs inputs = {.examples = graph_extent(g, examples)};
+    inputs.source = graph_tokens(g, inputs.examples, (int)limits.source, with_dropout);
+    inputs.target = graph_tokens(g, inputs.examples, (int)limits.target, with_dropout);
+    inputs.source_ids = graph_value(g, shape_over(g, inputs.source, 1, TYPE_I32), HOME_HOST);
+    inputs.target_ids = graph_value(g, shape_over(g, inputs.target, 1, TYPE_I32), HOME_HOST);
+    inputs.labels = graph_value(g, shape_over(g, inputs.target, 1, TYPE_I32), HOME_HOST);
+    inputs.head = model->family->forward(g, model->shape, inputs.source_ids, inputs.target_ids);
+    return inputs;
 }
 
 /* A token's key stands for its example's place in the whole batch, so masks do not depend on how the batch is split. */
@@ -40,29 +41,29 @@ static void bind_tokens(Program *program, Extent tokens, const Ids *batch_offset
         write_row_keys(program, info->row_keys, offsets, slice);
 }
 
-void feed_sources(Program *program, const Feed *feed, Slice slice)
+void inputs_write_sources(Program *program, const ModelInputs *inputs, Slice slice)
 {
     const Batch *batch = slice.batch;
-    program_bind(program, feed->examples, slice.count);
-    bind_tokens(program, feed->source, &batch->source_offsets, slice);
-    program_write(program, feed->source_ids, batch->source.items + batch->source_offsets.items[slice.first]);
+    program_bind(program, inputs->examples, slice.count);
+    bind_tokens(program, inputs->source, &batch->source_offsets, slice);
+    program_write(program, inputs->source_ids, batch->source.items + batch->source_offsets.items[slice.first]);
 }
 
-void feed_slice(Program *program, const Feed *feed, const Model *model, Slice slice)
+void inputs_write(Program *program, const ModelInputs *inputs, const Model *model, Slice slice)
 {
-    feed_sources(program, feed, slice);
-    bind_tokens(program, feed->target, &slice.batch->target_offsets, slice);
+    inputs_write_sources(program, inputs, slice);
+    bind_tokens(program, inputs->target, &slice.batch->target_offsets, slice);
 
     const int32_t *labels = slice.batch->target.items, *offsets = slice.batch->target_offsets.items + slice.first;
-    AUTO_FREE int32_t *inputs = NEW_ARRAY(int32_t, offsets[slice.count] - offsets[0]);
+    AUTO_FREE int32_t *shifted = NEW_ARRAY(int32_t, offsets[slice.count] - offsets[0]);
     for (int64_t e = 0; e < slice.count; e++) {
         for (int32_t i = offsets[e]; i < offsets[e + 1]; i++) {
             int32_t previous = i == offsets[e] ? model->start : labels[i - 1];
-            inputs[i - offsets[0]] = previous == IGNORED_LABEL ? model->pad : previous;
+            shifted[i - offsets[0]] = previous == IGNORED_LABEL ? model->pad : previous;
         }
     }
-    program_write(program, feed->target_ids, inputs);
-    program_write(program, feed->labels, labels + offsets[0]);
+    program_write(program, inputs->target_ids, shifted);
+    program_write(program, inputs->labels, labels + offsets[0]);
 }
 
 int64_t count_labels(const Batch *batch)

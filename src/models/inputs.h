@@ -9,10 +9,11 @@ typedef struct {
     Extent examples, source, target;
     Value source_ids, target_ids, labels;
     Head head;
-} Feed;
+} ModelInputs;
 
 /* Adds the model's forward pass, for up to `examples` at a time. */
-Feed feed_model(Graph *g, const Model *model, int64_t examples, ExampleLimits limits, bool with_dropout);
+ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples, ExampleLimits limits,
+                                 bool with_dropout);
 
 /* Examples [first, first + count) of a batch. */
 typedef struct {
@@ -23,10 +24,10 @@ typedef struct {
 
 /* Binds the extents, and writes the sources, the labels, and the labels again, one place late, as the target's input.
  */
-void feed_slice(Program *program, const Feed *feed, const Model *model, Slice slice);
+void inputs_write(Program *program, const ModelInputs *inputs, const Model *model, Slice slice);
 
 /* Only the examples and their sources, for decoding. */
-void feed_sources(Program *program, const Feed *feed, Slice slice);
+void inputs_write_sources(Program *program, const ModelInputs *inputs, Slice slice);
 
 /* The labels that are not ignored. */
 int64_t count_labels(const Batch *batch);

@@ -1,0 +1,190 @@
+"""One T5 1.1 small training step (batch 8, 512 + 114 tokens, fp32), in pawl and in PyTorch by turns; then the cost of a
+save. Run it on an idle machine with 14 GB of memory. It exits 1 if a target is missed.
+
+python bench/yardstick.py TEXT [--rounds 3] [--threads N]
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parent / "build"
+GIB = 2**30
+STEP_GFLOP = 850
+STEPS_IN_ROUND = 2  # that are timed, after one that is not
+TARGET_SPEED, TARGET_MEMORY, TARGET_START_SECONDS = 1.25, 0.5, 2.0
+
+
+@dataclass
+class Timings:
+    steps: list[float] = field(default_factory=list)
+    start_up: float = 0  # from launch to the start of step 1
+    first_step: float = 0  # from launch to its end
+    peak_bytes: int = 0
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.steps)
+
+
+def peak_bytes(process: "subprocess.Popen[str]") -> int:
+    """Waits for the process to end."""
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        sys.exit(f"{process.args!r} ended with status {process.returncode}")
+    return usage.ru_maxrss * 1024
+
+
+class Peer:
+    """PyTorch in a process of its own, which sleeps between its turns."""
+
+    def __init__(self, mode: str, threads: int) -> None:
+        launched = time.perf_counter()
+        command = [sys.executable, str(HERE / "peer_worker.py"), mode, str(threads)]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        seconds = self.step()
+        first_step = time.perf_counter() - launched
+        self.timings = Timings(start_up=first_step - seconds, first_step=first_step)
+
+    def step(self) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+    def take_turn(self) -> None:
+        self.step()
+        self.timings.steps += [self.step() for _ in range(STEPS_IN_ROUND)]
+
+    def finish(self) -> Timings:
+        assert self.process.stdin
+        self.process.stdin.close()
+        self.timings.peak_bytes = peak_bytes(self.process)
+        return self.timings
+
+
+@dataclass
+class PawlRun:
+    steps: list[float]
+    pauses: list[float]  # before each step, from the launch or from the end of the last one
+    peak_bytes: int
+    checkpoint_bytes: int
+
+
+def run_pawl(words: list[str], scratch: Path) -> PawlRun:
+    out = scratch / "run"
+    fixed = "model.name=t5-v1_1-small optim.batch_size=8 optim.warmup_steps=0 data.valid=none logging.every_steps=1"
+    command = [str(BUILD / "pawl"), "train", "--json", *fixed.split(), *words, f"out={out}"]
+    steps, pauses, last = [], [], time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    assert process.stdout
+    for record in map(json.loads, process.stdout):
+        if record.get("split") == "train":
+            now = time.perf_counter()
+            steps.append(record["seconds_per_step"])
+            pauses.append(now - last - steps[-1])
+            last = now
+    peak = peak_bytes(process)
+    size = sum(file.stat().st_size for file in (out / "checkpoints" / f"step-{len(steps)}").iterdir())
+    shutil.rmtree(out)
+    os.sync()  # so that the next turn does not pay for this one's files
+    return PawlRun(steps, pauses, peak, size)
+
+
+def plain_write_seconds(size: int, scratch: Path) -> float:
+    block = os.urandom(2**20)
+    started = time.perf_counter()
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for _ in range(size // len(block)):
+            file.write(block)
+        file.flush()
+        os.fsync(file.fileno())
+        return time.perf_counter() - started
+
+
+def report_saves(words: list[str], scratch: Path, plain: Timings) -> None:
+    print("\n| Save after step 2 | Training stalls for | The next step takes | Peak memory |\n|---|---|---|---|")
+    for name, background in (("in the background", "true"), ("streamed", "false")):
+        saving = ["optim.total_steps=3", "checkpoint.every_steps=2", f"checkpoint.background={background}"]
+        run = run_pawl(words + saving, scratch)
+        print(f"| {name} | {run.pauses[2]:.2f} s | {run.steps[2]:.2f} s | {run.peak_bytes / GIB:.2f} GiB |")
+    print(f"| none | 0 s | {plain.seconds:.2f} s | {plain.peak_bytes / GIB:.2f} GiB |")
+    size = run.checkpoint_bytes
+    print(
+        f"\nA checkpoint is {size / GIB:.2f} GiB; a plain write and sync of as much takes "
+        f"{plain_write_seconds(size, scratch):.2f} s."
+    )
+
+
+def report_steps(results: dict[str, Timings], peak_gflops: float) -> None:
+    print(f"\nThe measured FMA peak is {peak_gflops:.0f} GFLOP/s, and the step is {STEP_GFLOP} GFLOP.\n")
+    print("| | Seconds a step (range) | Share of peak | Peak memory | Start-up | First step done |")
+    print("|---|---|---|---|---|---|")
+    for name, t in results.items():
+        print(
+            f"| {name} | {t.seconds:.2f} ({min(t.steps):.2f} to {max(t.steps):.2f}) "
+            f"| {STEP_GFLOP / t.seconds / peak_gflops:.0%} | {t.peak_bytes / GIB:.2f} GiB "
+            f"| {t.start_up:.1f} s | {t.first_step:.1f} s |"
+        )
+
+
+def targets_met(ours: Timings, eager: Timings, compiled: Timings) -> bool:
+    speed, memory = min(eager.seconds, compiled.seconds) / ours.seconds, ours.peak_bytes / eager.peak_bytes
+    verdicts = {
+        f"{speed:.2f} times the faster PyTorch mode (target {TARGET_SPEED})": speed >= TARGET_SPEED,
+        f"{memory:.0%} of eager's memory (target {TARGET_MEMORY:.0%})": memory <= TARGET_MEMORY,
+        f"{ours.start_up:.1f} s of start-up (target {TARGET_START_SECONDS})": ours.start_up < TARGET_START_SECONDS,
+    }
+    print()
+    for claim, met in verdicts.items():
+        print(f"{'met' if met else 'MISSED'}: {claim}")
+    return all(verdicts.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text")
+    parser.add_argument("--tokenizer", default="google-t5/t5-small")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        scratch = Path(folder)
+        # Fetched now, so that start-up does not time the network.
+        subprocess.check_output([BUILD / "pawl", "vocab", "encode", options.tokenizer, "ready"])
+        os.environ["HF_HUB_OFFLINE"] = "1"
+        words = [f"data.train={options.text}", f"model.tokenizer={options.tokenizer}", f"threads={options.threads}"]
+
+        print("Starting PyTorch; compiling takes some minutes.", file=sys.stderr)
+        peers = [Peer(mode, options.threads) for mode in ("eager", "compiled")]
+        runs, peaks = [], []
+        for turn in range(options.rounds):
+            print(f"Round {turn + 1} of {options.rounds}", file=sys.stderr)
+            peaks.append(float(subprocess.check_output([BUILD / "fma_peak", str(options.threads)])))
+            runs.append(run_pawl([*words, f"optim.total_steps={1 + STEPS_IN_ROUND}"], scratch))
+            for peer in peers:
+                peer.take_turn()
+        eager, compiled = (peer.finish() for peer in peers)
+        ours = Timings(
+            steps=[seconds for run in runs for seconds in run.steps[1:]],
+            start_up=statistics.median(run.pauses[0] for run in runs),
+            first_step=statistics.median(run.pauses[0] + run.steps[0] for run in runs),
+            peak_bytes=max(run.peak_bytes for run in runs),
+        )
+        report_steps({"pawl": ours, "PyTorch, eager": eager, "PyTorch, compiled": compiled}, max(peaks))
+        report_saves(words, scratch, ours)
+    sys.exit(0 if targets_met(ours, eager, compiled) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""Randomly shaped T5 models in transformers, and pairs of ids to train them on."""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import T5Config, T5ForConditionalGeneration, UMT5Config, UMT5ForConditionalGeneration
+
+
+def random_config(random, **fixed):
+    buckets = random.choice([4, 10, 32])
+    return {
+        "model_type": "t5",
+        "vocab_size": random.randint(40, 300),
+        "d_model": random.randint(9, 70),
+        "d_kv": random.randint(3, 40),
+        "d_ff": random.randint(5, 90),
+        "num_heads": random.randint(1, 5),
+        "num_layers": random.randint(1, 3),
+        "num_decoder_layers": random.randint(1, 3),
+        "relative_attention_num_buckets": buckets,
+        "relative_attention_max_distance": random.randint(buckets, 128),
+        "feed_forward_proj": "gated-gelu",
+        "tie_word_embeddings": False,
+        "dropout_rate": 0.0,
+        "decoder_start_token_id": 0,
+        **fixed,
+    }
+
+
+def saved_model(folder, config, seed=0):
+    """The model in double precision, after its fp32 weights have been written to `folder`."""
+    torch.manual_seed(seed)
+    is_umt5 = config["model_type"] == "umt5"
+    config_class, model_class = (
+        (UMT5Config, UMT5ForConditionalGeneration) if is_umt5 else (T5Config, T5ForConditionalGeneration)
+    )
+    keys = {key: value for key, value in config.items() if key != "model_type"}
+    model = model_class(config_class(**keys, attn_implementation="eager"))
+    if not config["tie_word_embeddings"]:  # transformers 5 ties every fresh model
+        model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) * config["d_model"] ** -0.5)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "layer_norm" in name:  # all ones would hide a wrong gradient
+                weight += 0.3 * torch.randn_like(weight)
+    Path(folder).mkdir()
+    (Path(folder) / "config.json").write_text(json.dumps(config))
+    tensors = {name: weight.detach().clone() for name, weight in model.named_parameters()}
+    save_file(tensors, Path(folder) / "model.safetensors", {"format": "pt"})
+    return model.double().eval()
+
+
+def random_pairs(random, count, vocabulary, longest_source=40, longest_target=20):
+    def ids(longest):
+        return [random.randrange(1, vocabulary) for _ in range(random.randint(1, longest))]
+
+    pairs = [{"input_ids": ids(longest_source), "labels": ids(longest_target)} for _ in range(count)]
+    pairs[0]["labels"] = [5, -100, 6, 7, -100]
+    return pairs
+
+
+def write_pairs(path, pairs):
+    Path(path).write_text("".join(json.dumps(pair) + "\n" for pair in pairs))
+    return path
+
+
+def outputs_on(model, pairs):
+    def padded(key, filler):
+        rows = [torch.tensor(pair[key]) for pair in pairs]
+        return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=filler)
+
+    sources, labels = padded("input_ids", -1), padded("labels", -100)
+    return model(input_ids=sources.clamp(min=0), attention_mask=sources >= 0, labels=labels, use_cache=False), labels
+
+
+def loss_on(model, pairs):
+    return outputs_on(model, pairs)[0].loss
+
+
+def trained_weights(run):
+    return {name: weight.double() for name, weight in load_file(Path(run) / "model" / "model.safetensors").items()}
+
+
+def relative_error(ours, theirs):
+    return ((ours - theirs).norm() / theirs.norm()).item()

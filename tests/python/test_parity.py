@@ -1,0 +1,169 @@
+"""The loss, every gradient, the optimizers and decoding, against transformers and PyTorch."""
+
+import math
+from random import Random
+
+import pytest
+import torch
+from harness import logged, pawl, pawl_json
+from t5_reference import (
+    loss_on,
+    outputs_on,
+    random_config,
+    random_pairs,
+    relative_error,
+    saved_model,
+    trained_weights,
+    write_pairs,
+)
+from transformers import Adafactor, AutoTokenizer, T5ForConditionalGeneration
+
+TOLERANCE = 1e-4
+ON_PAIRS = ["train", "task=ft", "model.name=start", "data.train=pairs.jsonl"]
+
+SHAPES = [
+    {"feed_forward_proj": projection, "tie_word_embeddings": tied}
+    for projection in ("gated-gelu", "relu")
+    for tied in (False, True)
+] + [
+    {"feed_forward_proj": "gated-silu"},
+    {"feed_forward_proj": "gelu", "tie_word_embeddings": True},
+    {"model_type": "umt5", "tie_word_embeddings": True},
+    {"d_kv": 64, "relative_attention_num_buckets": 32, "relative_attention_max_distance": 128},
+]
+
+
+def check_gradients(model, pairs, out, *words, env=None):
+    # One plain step at a huge rate leaves the gradient, with all its digits, in the weights.
+    rate = 2**30
+    step = [f"optim.batch_size={len(pairs)}", "optim.total_steps=1", "optim.name=sgd", f"optim.base_lr={rate}"]
+    pawl(*ON_PAIRS, *step, *words, f"out={out}", env=env)
+    model.zero_grad()
+    loss = loss_on(model, pairs)
+    loss.backward()
+
+    (record,) = logged(out)
+    assert record["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    norm = math.hypot(*(weight.grad.norm().item() for weight in model.parameters()))
+    assert record["grad_l2"] == pytest.approx(norm, rel=TOLERANCE)
+    after = trained_weights(out)
+    assert after.keys() == dict(model.named_parameters()).keys()
+    for name, weight in model.named_parameters():
+        assert relative_error((weight.detach() - after[name]) / rate, weight.grad) < TOLERANCE, name
+
+
+@pytest.mark.parametrize("seed", range(len(SHAPES)))
+def test_loss_and_gradients_however_the_batch_is_split(seed):
+    random = Random(seed)
+    config = random_config(random, **SHAPES[seed])
+    model = saved_model("start", config, seed)
+    # The last case is long enough for several attention tiles, every bucket and several chunks of the head.
+    lengths = (300, 128) if seed == len(SHAPES) - 1 else (40, 20)
+    pairs = random_pairs(random, 7, config["vocab_size"], *lengths)
+    write_pairs("pairs.jsonl", pairs)
+    for micro_batches in (1, 3, 7):
+        check_gradients(model, pairs, f"split-{micro_batches}", f"optim.grad_acc={micro_batches}")
+    check_gradients(model, pairs, "portable", env={"PAWL_INSTRUCTION_SET": "portable"})
+
+
+class OldAdamW(torch.optim.Optimizer):
+    """The AdamW that transformers used to have, and with `scale` nanoT5's AdamWScale."""
+
+    def __init__(self, groups, lr, scale):
+        super().__init__(groups, {"lr": lr})
+        self.scale = scale
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for w in group["params"]:
+                t, m, v = self.state[w].get("moments", (0, 0, 0))
+                t, m, v = t + 1, 0.9 * m + 0.1 * w.grad, 0.999 * v + 0.001 * w.grad**2
+                self.state[w]["moments"] = t, m, v
+                size = max(1e-3, w.square().mean().sqrt().item()) if self.scale else 1
+                w -= group["lr"] * size * math.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (v.sqrt() + 1e-6)
+                w *= 1 - group["lr"] * group["weight_decay"]
+
+
+OPTIMIZERS = {
+    "adamwscale": (0.02, lambda groups, lr: OldAdamW(groups, lr, scale=True)),
+    "adamw": (0.002, lambda groups, lr: OldAdamW(groups, lr, scale=False)),
+    "adafactor": (0.02, lambda groups, lr: Adafactor(groups, lr=lr, relative_step=False)),
+    "sgd": (0.1, torch.optim.SGD),
+}
+
+
+def cosine_schedule(optimizer, warmup, total):
+    schedulers = torch.optim.lr_scheduler
+    climb = schedulers.LinearLR(optimizer, start_factor=0.5, total_iters=warmup)
+    fall = schedulers.CosineAnnealingLR(optimizer, T_max=total - warmup, eta_min=1e-5)
+    return schedulers.SequentialLR(optimizer, [climb, fall], milestones=[warmup])
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_twenty_steps_of_each_optimizer(name):
+    random = Random(name)
+    config = random_config(random, num_heads=3)
+    model = saved_model("start", config)
+    start = {key: weight.detach().clone() for key, weight in model.named_parameters()}
+    pairs = random_pairs(random, 6, config["vocab_size"])
+    write_pairs("pairs.jsonl", pairs)
+    rate, make = OPTIMIZERS[name]
+    recipe = "optim.lr_scheduler=cosine optim.warmup_steps=5 optim.grad_clip=1 optim.weight_decay=0.1 optim.grad_acc=2"
+    length = ["optim.batch_size=6", "optim.total_steps=20"]
+    pawl(*ON_PAIRS, *length, *recipe.split(), f"optim.name={name}", f"optim.base_lr={rate}", "out=run")
+
+    groups = [{"params": [], "weight_decay": 0.1}, {"params": [], "weight_decay": 0.0}]
+    for key, weight in model.named_parameters():
+        groups["layer_norm" in key or "bias" in key]["params"].append(weight)
+    optimizer = make(groups, rate)
+    schedule = cosine_schedule(optimizer, 5, 20)
+    records = logged("run")
+    assert len(records) == 20
+    assert records[0]["grad_l2"] > 1, "clipping is not exercised"
+    for record in records:
+        optimizer.zero_grad()
+        loss = loss_on(model, pairs)
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        assert record["lr"] == pytest.approx(schedule.get_last_lr()[0], rel=1e-9)
+        optimizer.step()
+        schedule.step()
+        assert record["loss"] == pytest.approx(loss.item(), rel=TOLERANCE)
+        assert record["grad_l2"] == pytest.approx(norm.item(), rel=TOLERANCE)
+        size = math.hypot(*(weight.norm().item() for weight in model.parameters()))
+        assert record["weights_l2"] == pytest.approx(size, rel=1e-5)
+    after = trained_weights("run")
+    for key, weight in model.named_parameters():
+        assert relative_error(after[key] - start[key], weight.detach() - start[key]) < TOLERANCE, key
+
+
+PROMPTS = [
+    ("translate English to German: The house is wonderful.", "Das Haus ist wunderbar."),
+    ("The <extra_id_0> walks in <extra_id_1> park.", "<extra_id_0> dog <extra_id_1> the"),
+    ("summarize: " + "A ratchet lets a wheel turn one way, and a pawl stops it from turning back. " * 9, "A catch."),
+    ("Is the sky blue?", "yes"),
+]
+
+
+@pytest.mark.parametrize("name", ["google/flan-t5-small", "google-t5/t5-small"])
+def test_real_models_give_transformers_loss_and_text(hub_model, name):
+    folder = hub_model(name)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = T5ForConditionalGeneration.from_pretrained(folder).eval()
+    pairs = [{"input_ids": tokenizer(x).input_ids, "labels": tokenizer(y).input_ids} for x, y in PROMPTS]
+
+    (result,) = pawl_json("eval", folder, "task=ft", f"data.valid={write_pairs('pairs.jsonl', pairs)}")
+    with torch.no_grad():
+        outputs, labels = outputs_on(model, pairs)
+    assert result["loss"] == pytest.approx(outputs.loss.item(), rel=TOLERANCE)
+    assert result["tokens"] == (labels != -100).sum()
+    assert result["accuracy"] == pytest.approx((outputs.logits.argmax(-1) == labels).sum().item() / result["tokens"])
+
+    answers = pawl_json("generate", folder, stdin="".join(prompt + "\n" for prompt, _ in PROMPTS))
+    expected = [model.generate(torch.tensor([pair["input_ids"]]), max_new_tokens=20)[0, 1:].tolist() for pair in pairs]
+    assert [answer["ids"] for answer in answers] == expected
+    assert len({len(ids) for ids in expected}) > 1, "no prompt ends before the others"
+    assert (
+        pawl("generate", folder, PROMPTS[0][0]).stdout == tokenizer.decode(expected[0], skip_special_tokens=True) + "\n"
+    )

@@ -1,0 +1,153 @@
+#include "base/settings.h"
+#include "base/words.h"
+#include "base/yaml.h"
+#include "support/test.h"
+#include "train/schedule.h"
+
+#define WORDS(...) (const char *[]){__VA_ARGS__}, (int)COUNT_OF(((const char *[]){__VA_ARGS__}))
+
+static Settings *parsed(const char *const *words, int count)
+{
+    Error err;
+    Settings *settings = settings_parse(COMMAND_TRAIN, words, count, NULL, &err);
+    assert_ok(settings, err);
+    return settings;
+}
+
+static void bad_words_are_refused_by_key(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"optim.batchsize=3", "nearest is optim.batch_size"},
+        {"batch_size=3", "nearest is optim.batch_size"},
+        {"optim.lr=3", "nearest is optim.base_lr"},
+        {"data.trian=x", "nearest is data.train"},
+        {"optim.batch_size=0", "optim.batch_size must be at least 1"},
+        {"optim.batch_size=2.5", "optim.batch_size must be a whole number"},
+        {"optim.base_lr=nan", "optim.base_lr must be a number"},
+        {"optim.base_lr=", "optim.base_lr must be a number"},
+        {"seed=99999999999999999999", "seed must be at most"},
+        {"optim.name=lion", "optim.name must be one of adamwscale|"},
+        {"model.random_init=maybe", "true or false"},
+        {"model.overwrite=3", "model.overwrite.KEY=VALUE"},
+        {"data.train=[a,[b]", "data.train: broken YAML"},
+        {"generate.max_new_tokens=3", "no effect on this command"},
+        {"no-such-file.yaml", "cannot open no-such-file.yaml"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Error err;
+        assert_refused(settings_parse(COMMAND_TRAIN, cases[i], 1, NULL, &err), err, cases[i][1]);
+    }
+}
+
+static void typed_words_beat_the_file_which_beats_the_tasks_defaults(void **state)
+{
+    (void)state;
+    const char *yaml =
+        "\xef\xbb\xbfmode: 'ft'\r\nprecision: no\r\nout: 2024\r\noptim:\r\n  base_lr: 1e-3\r\n  grad_acc: 2\r\n"
+        "model:\r\n  checkpoint_path: ''\r\n  overwrite: {d_model: 8, d_ff: 9}\r\n";
+    const char *json = "{\"task\": \"ft\", \"precision\": \"no\", \"out\": \"2024\", \"optim.base_lr\": 0.001,\n\t"
+                       "\"model\": {\"overwrite\": {\"d_model\": 8, \"d_ff\": 9}}}";
+    const char *files[] = {scratch_text("recipe.yaml", yaml), scratch_text("RECIPE.JSON", json)};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        AUTO(Settings) *settings = parsed(WORDS(files[i], "optim.grad_acc=1e1", "+model.overwrite.d_ff=10"));
+        assert_int_equal(settings->task, TASK_FT);
+        assert_int_equal(settings->precision, PRECISION_NO);
+        assert_string_equal(settings->out, "2024");
+        assert_null(settings->model.checkpoint_path);
+        assert_true(settings->optim.base_lr == 1e-3);
+        assert_int_equal(settings->optim.grad_acc, 10);
+        assert_int_equal(settings->optim.name, OPTIMIZER_ADAMW);
+        assert_int_equal(settings->optim.batch_size, 8);
+        AUTO_FREE char *overwrite = json_line(settings->model.overwrite);
+        assert_string_equal(overwrite, "{\"d_model\": 8, \"d_ff\": 10}");
+    }
+}
+
+static void a_budget_yields_to_typed_keys_in_any_order(void **state)
+{
+    (void)state;
+    AUTO(Settings) *settings = parsed(WORDS("optim.grad_acc=8", "task=pt_8h", "optim.batch_size=16"));
+    assert_int_equal(settings->task, TASK_PT);
+    assert_int_equal(settings->optim.total_steps, 26666);
+    assert_int_equal(settings->optim.warmup_steps, 3332);
+    assert_int_equal(settings->optim.grad_acc, 8);
+    assert_int_equal(settings->optim.batch_size, 16);
+}
+
+static void broken_files_are_refused_by_line(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"seed: 1\noptim:\n\tbase_lr: 2\n", "line 3: broken YAML"},
+        {"seed: 1\nseed: 2\n", "line 2: the key seed appears twice"},
+        {"seed: &a 1\nthreads: *a\n", "line 2: aliases"},
+        {"out: caf\xe9\n", "not UTF-8"},
+        {"seed=1\n", "key: value"},
+        {"a: [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[\n", "nested more than"},
+        {"optim:\n  speed: 1\n", "bad.yaml: unknown key optim.speed"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        Error err;
+        assert_refused(settings_parse(COMMAND_TRAIN, WORDS(scratch_text("bad.yaml", cases[i][0])), NULL, &err), err,
+                       cases[i][1]);
+    }
+}
+
+static void the_saved_config_reads_back_as_it_was(void **state)
+{
+    (void)state;
+    AUTO(Settings) *settings = parsed(WORDS("data.train=['it''s: #1.txt', {path: 'no', weight: 0.1}]", "model.name=007",
+                                            "optim.base_lr=0.1234567890123456", "data.valid=true"));
+    AUTO(Json) *tree = settings_tree(settings);
+    AUTO_FREE char *text = yaml_format(tree);
+    AUTO(Settings) *again = parsed(WORDS(scratch_text("config.yaml", text)));
+    AUTO(Json) *before = settings_stored(settings);
+    AUTO(Json) *after = settings_stored(again);
+    assert_true(json_same(before, after));
+    assert_string_equal(again->model.name, "007");
+}
+
+static void printed_commands_keep_text_as_text(void **state)
+{
+    (void)state;
+    AUTO(Settings) *settings =
+        parsed(WORDS("data.train=my $(files)/it's*", "stop.step=3", "+model.overwrite.d_ff=2", "seed=1"));
+    AUTO_FREE char *command =
+        settings_command(settings, (const char *[]){"stop.step", "model.overwrite", "seed=2", NULL});
+    assert_string_equal(command, "pawl train 'data.train=my $(files)/it'\\''s*' seed=2");
+}
+
+static void schedules_follow_their_formulas(void **state)
+{
+    (void)state;
+    AUTO(Settings) *cosine = parsed(WORDS("optim.total_steps=300", "optim.warmup_steps=100", "optim.warmup_start=0"));
+    AUTO(Settings) *legacy = parsed(WORDS("optim.lr_scheduler=legacy", "optim.total_steps=100000"));
+    AUTO(Settings) *constant = parsed(WORDS("optim.lr_scheduler=constant"));
+    const struct {
+        const Settings *settings;
+        int64_t done;
+        double rate;
+    } cases[] = {
+        {cosine, 0, 0},          {cosine, 25, 0.005},    {cosine, 100, 0.02},
+        {cosine, 200, 0.010005}, {cosine, 300, 1e-5},    {legacy, 0, 0.01},
+        {legacy, 10000, 0.01},   {legacy, 40000, 0.005}, {legacy, 95000, 1.0 / 600},
+        {legacy, 100000, 0},     {constant, 0, 0.02},    {constant, 50000, 0.02},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_float_equal(schedule_rate(cases[i].settings, cases[i].done), cases[i].rate, 1e-12);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(bad_words_are_refused_by_key),
+        cmocka_unit_test(typed_words_beat_the_file_which_beats_the_tasks_defaults),
+        cmocka_unit_test(a_budget_yields_to_typed_keys_in_any_order),
+        cmocka_unit_test(broken_files_are_refused_by_line),
+        cmocka_unit_test(the_saved_config_reads_back_as_it_was),
+        cmocka_unit_test(printed_commands_keep_text_as_text),
+        cmocka_unit_test(schedules_follow_their_formulas),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
