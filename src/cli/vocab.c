@@ -40,6 +40,8 @@ static bool train(const Job *job, Error *err)
     AUTO_STRINGS documents = {0};
     if (!staging || !corpus_sample(corpus, &documents, job->call->reporter, err))
         return false;
+    report_note(job->call->reporter, "training %" PRId64 " pieces on %" PRId64 " documents", settings->vocab.size,
+                documents.count);
     AUTO(Tokenizer) *tokenizer =
         tokenizer_train(&documents, (int)settings->vocab.size, (int)settings->vocab.sentinels, err);
     if (!tokenizer || !model_folder_write_tokenizer(staging, tokenizer, err) || !staging_publish(staging, err))
@@ -48,24 +50,36 @@ static bool train(const Job *job, Error *err)
     return true;
 }
 
+static Json *ids_as_json(const Tokenizer *tokenizer, const Ids *ids)
+{
+    Json *result = json_new_object();
+    Json *numbers = json_set(result, "ids", json_new_array()), *pieces = json_set(result, "pieces", json_new_array());
+    for (int64_t i = 0; i < ids->count; i++) {
+        int64_t length;
+        const char *piece = tokenizer_piece(tokenizer, ids->items[i], &length);
+        json_push(numbers, json_new_integer(ids->items[i]));
+        json_push(pieces, json_new_text(piece, length));
+    }
+    return result;
+}
+
+static char *ids_as_text(const Ids *ids)
+{
+    char *text = NEW_ARRAY(char, ids->count * sizeof "2147483647" + 1), *end = text;
+    for (int64_t i = 0; i < ids->count; i++)
+        end += sprintf(end, i ? " %d" : "%d", ids->items[i]);
+    return text;
+}
+
 static bool print_encoded(const Invocation *call, const Tokenizer *tokenizer, const char *text, int64_t length,
                           Error *err)
 {
     AUTO_FREE Ids ids = {0};
     if (!tokenizer_encode(tokenizer, text, length, ENCODE_PROMPT, &ids, err))
         return false;
-    AUTO(Json) *result = json_new_object();
-    Json *numbers = json_set(result, "ids", json_new_array()), *pieces = json_set(result, "pieces", json_new_array());
-    AUTO_FREE Buffer line = {0};
-    for (int64_t i = 0; i < ids.count && !call->json; i++)
-        buffer_printf(&line, "%s%d", i ? " " : "", ids.items[i]);
-    for (int64_t i = 0; i < ids.count && call->json; i++) {
-        int64_t size;
-        const char *piece = tokenizer_piece(tokenizer, ids.items[i], &size);
-        json_push(numbers, json_new_integer(ids.items[i]));
-        json_push(pieces, json_new_text(piece, size));
-    }
-    cli_result(call, result, line.items ? line.items : "");
+    AUTO(Json) *result = call->json ? ids_as_json(tokenizer, &ids) : NULL;
+    AUTO_FREE char *line = call->json ? NULL : ids_as_text(&ids);
+    cli_result(call, result, line);
     return true;
 }
 

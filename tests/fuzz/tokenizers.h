@@ -1,0 +1,28 @@
+/* What the fuzzers of tokenizer files do with one that was accepted. */
+#pragma once
+
+#include "text/assembly.h"
+
+/* Takes the blueprint. */
+static inline void exercise_tokenizer(Blueprint *plan, bool read, Error *err)
+{
+    if (!read)
+        blueprint_free(plan);
+    AUTO(Tokenizer) *tokenizer = read ? tokenizer_build(plan, err) : NULL;
+    if (!tokenizer) {
+        assert(err->kind == ERROR_INPUT);
+        return;
+    }
+    static const char text[] = " ab  a\tA <extra_id_0></s> é中 <new>b ";
+    for (EncodeMode mode = ENCODE_CORPUS; mode <= ENCODE_PROMPT; mode++) {
+        AUTO_FREE Ids ids = {0};
+        bool encoded = tokenizer_encode(tokenizer, text, sizeof text - 1, mode, &ids, err);
+        assert(encoded);
+        for (int64_t i = 0; i < ids.count; i++)
+            assert(ids.items[i] >= 0 && ids.items[i] < tokenizer_vocabulary(tokenizer)->size);
+        AUTO_FREE char *decoded = tokenizer_decode(tokenizer, ids.items, ids.count, DECODE_ALL);
+        assert(characters_valid(span_of(decoded)));
+    }
+    int count;
+    tokenizer_files(tokenizer, &count);
+}
