@@ -30,9 +30,12 @@ enum { LANES = 4, VECTOR_REGISTERS = 16 };
 #endif
 #endif
 
-/* Loops with constant bounds in INLINE functions are UNROLLED so that their arrays of vectors live in registers. */
+/* Loops with constant bounds in INLINE functions are UNROLLED so that their arrays of vectors live in registers. With a
+ * sanitizer's checks on every access, that would take minutes to compile. */
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__clang__)
+#if defined(KERNELS_SANITIZED)
+#define UNROLLED
+#elif defined(__clang__)
 #define UNROLLED _Pragma("unroll")
 #else
 #define UNROLLED _Pragma("GCC unroll 32")
