@@ -1,15 +1,17 @@
 """Models and data sets from the hub: faults against a server on loopback, and one real download."""
 
+import gzip
 import json
 import os
 import random
+import shutil
 import subprocess
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, refusal
+from harness import BUILD, ROOT, pawl, refusal
 from huggingface_hub import HfFileSystem, hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import MockHub, entry
 
@@ -311,3 +313,39 @@ def test_a_failed_or_stalled_prefetch_harms_nothing(hub):
         client.get("acquire 0")
     never.set()
     assert client.returncode == 0 and cached_shards() == [0]
+
+
+def train(*words, **options):
+    recipe = "data.input_length=32 optim.batch_size=8 optim.total_steps=12 optim.warmup_steps=2 threads=1"
+    return pawl("train", *recipe.split(), *words, **options)
+
+
+def test_a_run_streams_a_data_set_and_keeps_to_its_commit(hub):
+    lines = [line for line in (ROOT / "LICENSE").read_text().splitlines() if line.strip()]
+    rows = [json.dumps({"text": line, "url": "none"}) + "\n" for line in lines]
+    shards = {f"en/c4-train.{i:05}.json.gz": gzip.compress("".join(rows[i::4]).encode()) for i in range(4)}
+    hub.publish("datasets/me/c4", shards)
+    Path("en").mkdir()
+    for name, data in shards.items():
+        Path(name).write_bytes(data)
+    model = ["model.name=t5-tiny", "vocab.size=200"]
+    train(*model, "data.train=en", "out=local")
+
+    streamed = [*model, "data.train=hf://datasets/me/c4/en/c4-train.*", "data.cache_gb=0.000005", "out=streamed"]
+    hub.faults["00002"] = [{"cut_at": 100}, BUSY]
+    train(*streamed, "stop.step=5", env={"HF_TOKEN": TOKEN})
+    assert 0 < len(cached_shards()) < len(shards)
+    hub.publish("datasets/me/c4", {"en/c4-train.00000.json.gz": gzip.compress(b'{"text": "all new"}')})
+    shutil.rmtree("home")
+    train(*streamed)
+    assert Path("streamed/model/model.safetensors").read_bytes() == Path("local/model/model.safetensors").read_bytes()
+    assert not any(TOKEN.encode() in path.read_bytes() for path in Path("streamed").rglob("*") if path.is_file())
+
+    hub.publish("models/me/trained", {path.name: path.read_bytes() for path in Path("local/model").iterdir()})
+    fresh = ["model.name=me/trained", "model.random_init=true", "data.train=en", "out=fresh"]
+    train(*fresh, "stop.step=1")
+    assert "spiece.model" in hub.downloads() and "model.safetensors" not in hub.downloads()
+    shutil.rmtree("home")
+    hub.requests.clear()
+    train(*fresh, "stop.step=2")
+    assert not hub.requests

@@ -34,6 +34,7 @@ CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_
 
 static inline const char *cell_text(const Cells *cells, int64_t index)
 {
+    assert(index < cells->ends.count && cells->ends.items);
     return cells->text.items + (index > 0 ? cells->ends.items[index - 1] + 1 : 0);
 }
 
