@@ -47,18 +47,26 @@ static const char *last_part(const char *key)
     return dot ? dot + 1 : key;
 }
 
+/* Besides slips of the finger, people put a name in the wrong group or in none (batch_size), and shorten it (optim.lr).
+ */
+static int key_distance(const char *key, const char *known)
+{
+    const char *name = last_part(key), *known_name = last_part(known);
+    bool same_group = name - key == known_name - known && strncmp(key, known, name - key) == 0;
+    bool shortened = *name && (starts_with(known_name, name) || ends_with(known_name, name));
+    int by_name = 2 * edit_distance(name, known_name);
+    return (int)min64(edit_distance(key, known), (shortened ? min64(by_name, 2) : by_name) + !same_group);
+}
+
 static bool refuse_unknown(const char *key, Command command, Error *err)
 {
-    const char *nearest = NULL;
+    const char *nearest = "";
     int least = INT32_MAX;
     for (int i = 0; i < settings_count; i++) {
-        const char *known = settings_table[i].key;
-        /* A key in the wrong group or in none, such as batch_size or lr, is nearly as close as a slip of the finger. */
-        int by_name = 1 + (ends_with(known, last_part(key)) ? 1 : 2) * edit_distance(last_part(key), last_part(known));
-        int distance = min64(edit_distance(key, known), ends_with(known, last_part(key)) ? min64(by_name, 2) : by_name);
+        int distance = key_distance(key, settings_table[i].key);
         if (setting_applies(&settings_table[i], command) && distance < least) {
             least = distance;
-            nearest = known;
+            nearest = settings_table[i].key;
         }
     }
     return refuse(err, "unknown key %s; the nearest is %s", key, nearest);

@@ -27,6 +27,11 @@ bool origin_open_corpus(Run *run, Error *err)
         return open_parent_corpus(run, err);
     const Json *identity = run->own ? state_data_identity(run->own->state) : NULL;
     run->corpus = corpus_open(run->settings, identity, run->progress.cursor, run->reporter, err);
+    /* If it would do for a new run, then it was refused for having changed. */
+    Error ignored;
+    AUTO(Corpus) *as_new = !run->corpus && identity ? corpus_open(run->settings, NULL, NULL, NULL, &ignored) : NULL;
+    if (as_new)
+        recipe_offer_new_run(run, err);
     return run->corpus;
 }
 

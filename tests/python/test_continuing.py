@@ -105,13 +105,14 @@ def test_resume_from_keeps_what_was_not_changed():
 def poisoned_model(bad_ids):
     """A model that overflows on any source that holds one of these ids."""
     Path("pairs.jsonl").write_text("".join(json.dumps({"input_ids": [i], "labels": [2]}) + "\n" for i in range(10, 18)))
-    pawl(*ON_PAIRS, "data.train=pairs.jsonl", "optim.total_steps=1", "out=seed")
+    pawl(*ON_PAIRS, "data.train=pairs.jsonl", "optim.total_steps=1", "model.overwrite.feed_forward_proj=relu", "out=seed")
     os.mkdir("poisoned")
     shutil.copy("seed/model/config.json", "poisoned")
     weights = load_file("seed/model/model.safetensors")
-    weights["shared.weight"][:, 0] = 0
+    weights["shared.weight"][:, 0] = -100
     weights["shared.weight"][bad_ids, 0] = 100
-    weights["encoder.block.0.layer.0.layer_norm.weight"][0] = 1e38
+    weights["encoder.block.0.layer.1.DenseReluDense.wi.weight"][0, 0] = 1e10
+    weights["encoder.block.0.layer.1.DenseReluDense.wo.weight"][0, 0] = 1e30
     save_file(weights, "poisoned/model.safetensors", {"format": "pt"})
     return [
         "train",
