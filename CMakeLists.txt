@@ -35,13 +35,12 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
   json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive libcurl nettle sentencepiece libpcre2-8 libutf8proc)
-find_library(CSV_LIBRARY csv REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|backend/cpu)/")
 add_library(pawl_core STATIC ${library_sources})
 target_include_directories(pawl_core PUBLIC include src)
-target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES ${CSV_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS PAWL_VERSION="${PROJECT_VERSION}")
 include(cmake/cpu.cmake)
 
