@@ -97,23 +97,27 @@ static bool has_config(const Parts *parts)
     return parts->preset || parts->config_path;
 }
 
+static bool weights_lie_apart(const ModelRequest *request)
+{
+    return request->checkpoint_path && !equal(request->checkpoint_path, request->name);
+}
+
 static const Parts *weights_parts(const Opening *o)
 {
-    return o->request->checkpoint_path ? &o->checkpoint : &o->named;
+    return weights_lie_apart(o->request) ? &o->checkpoint : &o->named;
 }
 
 static bool find_all_parts(Opening *o)
 {
     const ModelRequest *request = o->request;
     Wanted wanted = request->without_weights ? WANT_SHAPE : WANT_WEIGHTS;
-    if (!find_parts(request->name, request->checkpoint_path ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
+    bool apart = weights_lie_apart(request);
+    if (!find_parts(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
         return false;
-    if (request->checkpoint_path) {
-        if (!find_parts(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
-            return error_in(o->err, "model.checkpoint_path");
-        if (wanted == WANT_WEIGHTS && !o->checkpoint.weights_path)
-            return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
-    }
+    if (apart && !find_parts(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
+        return error_in(o->err, "model.checkpoint_path");
+    if (request->checkpoint_path && wanted == WANT_WEIGHTS && !weights_parts(o)->weights_path)
+        return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
     if (request->config) {
         if (!find_parts(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
             return error_in(o->err, "model.config");
@@ -367,7 +371,7 @@ ModelRequest model_request(const Settings *settings, const char *name)
     };
     /* A checkpoint tells its own shape better than the default preset does. */
     if (request.checkpoint_path && name == settings->model.name && !settings_given(settings, "model.name"))
-        request.name = TAKE(request.checkpoint_path);
+        request.name = request.checkpoint_path;
     return request;
 }
 
