@@ -13,16 +13,13 @@ import transformers
 from harness import pawl, pawl_json, refusal, under_transformers4
 from model_zoo import FAMILIES, load_whole, logits_of, tiny_model
 from safetensors.torch import load_file, save_file
+from tiny_runs import files_of
 
 Q = "encoder.block.1.layer.0.SelfAttention.q.weight"
 
 
 def config_of(folder):
     return json.loads(Path(folder, "config.json").read_text())
-
-
-def files_of(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
 def folder_with(tensors, config=None, name="source", **changes):
