@@ -48,7 +48,7 @@ static inline int64_t head_size(const Call *call, AttentionInput operand)
 /* For team_run(). */
 static inline int64_t attention_cost(const Call *call)
 {
-    return call->in[ATTENTION_K].rows * call->in[ATTENTION_K].cols;
+    return 2 * (call->in[ATTENTION_Q].rows + call->in[ATTENTION_K].rows) * call->in[ATTENTION_K].cols;
 }
 
 static inline Span span_between(const Tensor *offsets, int64_t example)

@@ -14,7 +14,6 @@ enum {
     MOST_DEPTH = 512,
     MOST_TRANSPOSED_DEPTH = 320,
 };
-static_assert((MOST_BLOCK_COLS + BAND_ROWS) * sizeof(float) * MOST_DEPTH <= WORKSPACE_BYTES, "the packed operands fit");
 
 typedef struct {
     const Call *call;
@@ -146,7 +145,7 @@ static void multiply_block(const Plan *plan, Box block, Box next, float *workspa
 
 static bool has_few_rows(const Plan *plan)
 {
-    return plan->rows <= FEW_ROWS && plan->transpose_b && !plan->transpose_a && plan->depth > 0;
+    return plan->rows <= FEW_ROWS && plan->transpose_b && !plan->transpose_a;
 }
 
 static void run_piece(const void *context, int64_t number, int member)
@@ -172,7 +171,7 @@ static void run_piece(const void *context, int64_t number, int member)
 /* As few equal parts as will keep each within `most`. */
 static int64_t even_part(int64_t whole, int64_t most)
 {
-    return ceil_div(whole, max64(ceil_div(whole, most), 1));
+    return ceil_div(whole, ceil_div(whole, most));
 }
 
 /* A block of b takes half the cache. For one band it is used only once, and then the smaller it is the better. */
@@ -180,8 +179,9 @@ static void size_blocks(Plan *plan)
 {
     enum { DEPTH_UNIT = 16, ONE_BAND_COLS = 64 };
     int64_t depth = even_part(plan->depth, plan->transpose_a ? MOST_TRANSPOSED_DEPTH : MOST_DEPTH);
-    plan->slice_depth = round_up(max64(depth, 1), DEPTH_UNIT);
-    int64_t cols = plan->call->cache_bytes / 2 / (plan->slice_depth * (int64_t)sizeof(float));
+    plan->slice_depth = round_up(depth, DEPTH_UNIT);
+    int64_t column_bytes = plan->slice_depth * (int64_t)sizeof(float);
+    int64_t cols = min64(plan->call->cache_bytes / 2 / column_bytes, WORKSPACE_BYTES / column_bytes - BAND_ROWS);
     cols = min64(cols, plan->rows <= BAND_ROWS && !has_few_rows(plan) ? ONE_BAND_COLS : MOST_BLOCK_COLS);
     plan->block_cols = max64(cols / TILE_COLS, 1) * TILE_COLS;
 }
@@ -191,7 +191,7 @@ static void size_blocks(Plan *plan)
 static int64_t cut_pieces(Plan *plan, int64_t count)
 {
     int64_t row_price = plan->transpose_a ? 12 : 3, col_price = 16, least = INT64_MAX;
-    for (int64_t down = 1; down <= count; down++) {
+    for (int64_t down = 1; down <= min64(count, ceil_div(plan->rows, TILE_ROWS)); down++) {
         int64_t rows = round_up(ceil_div(plan->rows, down), TILE_ROWS);
         int64_t cols = round_up(ceil_div(plan->cols, count / down), TILE_COLS);
         int64_t cost = rows * cols + rows * row_price * ceil_div(cols, plan->block_cols) + cols * col_price;
@@ -212,6 +212,16 @@ static void share_out(Plan *plan, int64_t threads)
         each /= 2;
 }
 
+/* A product without terms is its addend, or zeros. */
+static void run_empty_product(const Call *call)
+{
+    Tensor operands[3] = {call->in[2]};
+    if (operands[0].data)
+        run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
+    else
+        run_fill(&(Call){.out = call->out, .attributes = &(Attributes){.value = 0}, .team = call->team});
+}
+
 void run_matmul(const Call *call)
 {
     Plan plan = {
@@ -221,9 +231,11 @@ void run_matmul(const Call *call)
         .rows = call->out[0].rows,
         .cols = call->out[0].cols,
     };
-    if (plan.rows == 0 || plan.cols == 0)
-        return;
     plan.depth = plan.transpose_a ? call->in[0].rows : call->in[0].cols;
+    if (plan.rows == 0 || plan.cols == 0 || plan.depth == 0) {
+        run_empty_product(call);
+        return;
+    }
     size_blocks(&plan);
     share_out(&plan, team_size(call->team));
     plan.block_cols = round_up(even_part(plan.piece_cols, plan.block_cols), TILE_COLS);

@@ -131,19 +131,11 @@ INLINE void load_transposed(Vec square[LANES], const float *from, int64_t stride
     transpose(square);
 }
 
-INLINE void add_square(const Product *p, int64_t col, int64_t k, Vec sums[][TILE_VECTORS], const int rows, int64_t cols,
-                       int64_t depth)
+INLINE void add_step(const Product *p, int64_t k, Vec b, Vec sums[][TILE_VECTORS], const int rows)
 {
-    Vec square[LANES];
-    load_transposed(square, p->b + col * p->b_stride + k, p->b_stride, cols, depth);
     UNROLLED
-    for (int step = 0; step < LANES; step++) {
-        if (step >= depth)
-            break;
-        UNROLLED
-        for (int i = 0; i < rows; i++)
-            sums[i][0] = multiply_add(splat(p->a[i * p->a_row_step + k + step]), square[step], sums[i][0]);
-    }
+    for (int i = 0; i < rows; i++)
+        sums[i][0] = multiply_add(splat(p->a[i * p->a_row_step + k]), b, sums[i][0]);
 }
 
 INLINE void multiply_few_rows(const Product *p, const int rows)
@@ -153,15 +145,24 @@ INLINE void multiply_few_rows(const Product *p, const int rows)
         UNROLLED
         for (int i = 0; i < rows; i++)
             sums[i][0] = splat(0);
-        int64_t k = 0, cols = p->cols - col;
-        for (; cols >= LANES && k + LANES <= p->depth; k += LANES) {
+        const float *b = p->b + col * p->b_stride;
+        int64_t k = 0, cols = min64(p->cols - col, LANES);
+        for (; cols == LANES && k + LANES <= p->depth; k += LANES) {
+            Vec square[LANES];
+            load_transposed(square, b + k, p->b_stride, LANES, LANES);
             UNROLLED
-            for (int i = 0; i < LANES; i++)
-                fetch_line((uintptr_t)p->b + ((col + LANES + i) * p->b_stride + k) * sizeof(float));
-            add_square(p, col, k, sums, rows, LANES, LANES);
+            for (int i = 0; i < LANES; i++) {
+                fetch_line((uintptr_t)b + ((LANES + i) * p->b_stride + k) * sizeof(float));
+                add_step(p, k + i, square[i], sums, rows);
+            }
         }
-        for (; k < p->depth; k += LANES)
-            add_square(p, col, k, sums, rows, cols, p->depth - k);
+        for (; k < p->depth; k += LANES) {
+            float ragged[LANES * LANES];
+            Patch corner = {(float *)b + k, cols, min64(p->depth - k, LANES), p->b_stride};
+            transpose_padded(ragged, LANES, corner);
+            for (int64_t i = 0; i < corner.cols; i++)
+                add_step(p, k + i, load(ragged + i * LANES), sums, rows);
+        }
         finish_tile(p, 0, col, sums, rows, 1, cols);
     }
 }
