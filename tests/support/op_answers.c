@@ -6,9 +6,11 @@
 #include "base/random.h"
 #include "support/op_cases.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): r and c are declared here */
 #define FOR_EACH_ELEMENT(matrix, r, c)           \
     for (int64_t r = 0; r < (matrix)->rows; r++) \
         for (int64_t c = 0; c < (matrix)->cols; c++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 double rounding(int roundings, int64_t length)
 {

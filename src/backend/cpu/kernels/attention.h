@@ -73,11 +73,11 @@ static inline Head find_head(const Call *call, int64_t number)
     };
 }
 
-/* This head's columns of some rows of an operand. */
+/* This head's columns of some rows of an operand. Past the head's end, there are no rows. */
 static inline Patch head_patch(const Head *head, const Tensor *operand, int64_t row, int64_t rows)
 {
     int64_t size = operand->cols / head->call->attributes->attention.heads;
-    return rows > 0 ? (Patch){row_of(operand, row) + head->index * size, rows, size, operand->stride} : (Patch){0};
+    return (Patch){row_of(operand, rows > 0 ? row : 0) + head->index * size, max64(rows, 0), size, operand->stride};
 }
 
 static inline Patch query_patch(const Head *head, const Tensor *operand, Span queries)

@@ -227,7 +227,7 @@ static void load_statistics(const Part *part, Span queries)
         for (int64_t c = 0, left = out.cols; left > 0; c += LANES, left -= LANES)
             dot = multiply_add(load_part(out.data + i * out.stride + c, left),
                                load_part(d_out.data + i * d_out.stride + c, left), dot);
-        const float *d_lse = row_of(&in[ATTENTION_D_LSE], row);
+        const float *d_lse = row_if_present(&in[ATTENTION_D_LSE], row);
         work->lse[i] = lse;
         work->pull[i] = sum_of_lanes(dot) - (d_lse ? d_lse[head->index] : 0);
     }

@@ -37,7 +37,7 @@ static void add_block(const Call *call, Block block)
 {
     float scale = call->attributes->scale;
     for (int64_t r = block.row; r < block.row_end; r++) {
-        const float *x = row_of(&call->in[0], r), *addend = row_of(&call->in[1], r);
+        const float *x = row_of(&call->in[0], r), *addend = row_if_present(&call->in[1], r);
         float *out = row_of(&call->out[0], r);
         Mask mask = row_mask(call->attributes->dropout, &call->in[2], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
@@ -64,7 +64,7 @@ static void activation_block(const Call *call, Block block)
 {
     Activation activation = call->attributes->activation;
     for (int64_t r = block.row; r < block.row_end; r++) {
-        const float *x = row_of(&call->in[0], r), *up = row_of(&call->in[1], r);
+        const float *x = row_of(&call->in[0], r), *up = row_if_present(&call->in[1], r);
         float *y = row_of(&call->out[0], r);
         Mask mask = row_mask(call->attributes->dropout, &call->in[2], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
@@ -84,8 +84,8 @@ static void activation_grad_block(const Call *call, Block block)
 {
     Activation activation = call->attributes->activation;
     for (int64_t r = block.row; r < block.row_end; r++) {
-        const float *dy = row_of(&call->in[0], r), *x = row_of(&call->in[1], r), *up = row_of(&call->in[2], r);
-        float *dx = row_of(&call->out[0], r), *dup = row_of(&call->out[1], r);
+        const float *dy = row_of(&call->in[0], r), *x = row_of(&call->in[1], r), *up = row_if_present(&call->in[2], r);
+        float *dx = row_of(&call->out[0], r), *dup = row_if_present(&call->out[1], r);
         Mask mask = row_mask(call->attributes->dropout, &call->in[3], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
             int64_t left = block.col_end - c;

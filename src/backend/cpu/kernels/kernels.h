@@ -42,10 +42,14 @@ SCRATCH(adafactor);
 /* OP_COLUMN_SUMS, for kernels that end in one. */
 void sum_columns(Team *team, Tensor x, Tensor out) SHARED(sum_columns);
 
-/* NULL if the operand is absent. */
 static inline float *row_of(const Tensor *matrix, int64_t row)
 {
-    return matrix->data ? (float *)matrix->data + row * matrix->stride : NULL;
+    return (float *)matrix->data + row * matrix->stride;
+}
+
+static inline float *row_if_present(const Tensor *matrix, int64_t row)
+{
+    return matrix->data ? row_of(matrix, row) : NULL;
 }
 
 static inline int32_t integer_at(const Tensor *column, int64_t row)

@@ -207,9 +207,14 @@ static int64_t cut_pieces(Plan *plan, int64_t count)
 /* Several pieces to a thread let the others make up for a slow one, so they are worth a little more work in all. */
 static void share_out(Plan *plan, int64_t threads)
 {
+    plan->piece_rows = plan->rows;
+    plan->piece_cols = plan->cols;
+    if (threads == 1)
+        return;
     int64_t allowed = cut_pieces(plan, threads) * 101 / 100;
-    for (int64_t each = 16; threads > 1 && each * cut_pieces(plan, each * threads) > allowed;)
-        each /= 2;
+    for (int64_t each = 16; each >= 1; each /= 2)
+        if (each * cut_pieces(plan, each * threads) <= allowed)
+            return;
 }
 
 /* A product without terms is its addend, or zeros. */

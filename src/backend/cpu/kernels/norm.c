@@ -33,7 +33,8 @@ static void rms_norm_grad_band(const Call *call, Block band)
     float *dw = (float *)call->scratch + band.index * cols;
     memset(dw, 0, cols * sizeof(float));
     for (int64_t r = band.row; r < band.row_end; r++) {
-        const float *dy = row_of(&call->in[0], r), *x = row_of(&call->in[1], r), *addend = row_of(&call->in[4], r);
+        const float *dy = row_of(&call->in[0], r), *x = row_of(&call->in[1], r),
+                    *addend = row_if_present(&call->in[4], r);
         float *dx = row_of(&call->out[0], r), reciprocal = *row_of(&call->in[3], r);
         Sum projection = {0};
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
