@@ -15,6 +15,7 @@
 #define GIB ((int64_t)1 << 30)
 
 /* After DEFINE_AUTO(Thing, thing_free), `AUTO(Thing) *t = ...` is released when it leaves its scope. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be put in parentheses */
 #define DEFINE_AUTO(Type, release)                       \
     static inline void auto_release_##Type(Type **owner) \
     {                                                    \
@@ -22,6 +23,7 @@
             release(*owner);                             \
     }
 #define AUTO(Type) __attribute__((cleanup(auto_release_##Type))) Type
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Moves a pointer out of an AUTO variable. */
 #define TAKE(pointer)                           \

@@ -13,14 +13,9 @@ static void tell_weights(const Run *run)
     const Settings *settings = run->settings;
     Phrase size = human_count(params_elements(&run->stored->model->params));
     int64_t step = run->progress.step;
-    if (run_predecessor(run))
+    if (run_predecessor(run) || run->foreign)
         report_note(run->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
-                    run_predecessor(run)->folder);
-    else if (run->foreign)
-        report_note(run->reporter,
-                    "weights: %s parameters, continuing from step %" PRId64
-                    " in %s; its data position is unknown, so the data starts from its beginning",
-                    size.text, step, settings->resume_from);
+                    run->foreign ? settings->resume_from : run_predecessor(run)->folder);
     else if (run->stored->weights)
         report_note(run->reporter,
                     "weights: %s parameters from %s, at step 0 with a fresh optimizer and optim.base_lr=%g", size.text,

@@ -108,8 +108,9 @@ bool equip_run(Run *run, Error *err)
         return false;
     json_free(run->progress.cursor);
     run->progress.cursor = stream_cursor(run->examples);
-    bool steps_remain = run->progress.step < run->settings->optim.total_steps;
-    if (steps_remain && !stream_next(run->examples, run->settings->optim.batch_size, &run->first_batch, err) &&
+    /* Not before an evaluation: if that fails, the cursor is taken anew, and must not have moved. */
+    bool step_is_next = run->progress.step < run->settings->optim.total_steps && !run->progress.evaluation_due;
+    if (step_is_next && !stream_next(run->examples, run->settings->optim.batch_size, &run->first_batch, err) &&
         !run->own)
         return false; /* a run that exists meets the failure again in the loop, which saves what a repair needs */
     if (!allocate_device(run, err) || !load_weights(run, err) || !load_moments(run, err))

@@ -34,6 +34,19 @@ static bool agree(Interrupt *self)
     return signal_received(((Loop *)self)->run) != 0;
 }
 
+/* A stream also fails when a signal ends its wait. */
+static Ending data_failed(Loop *loop)
+{
+    return agree(&loop->interrupt) ? END_SIGNAL : END_BAD_DATA;
+}
+
+static void watch_streams(Run *run, Interrupt *interrupt)
+{
+    stream_watch(run->examples, interrupt);
+    if (run->held_out)
+        stream_watch(run->held_out, interrupt);
+}
+
 static bool evaluation_falls_due(const Loop *loop)
 {
     const Settings *settings = loop->run->settings;
@@ -52,7 +65,7 @@ static Ending evaluate(Loop *loop, Error *err)
     Evaluation evaluation;
     if (!evaluator_run(run->evaluator, run->held_out, most_held_out_examples(settings), &loop->interrupt, run->reporter,
                        &evaluation, err))
-        return END_BAD_DATA;
+        return data_failed(loop);
     if (evaluation.interrupted)
         return END_SIGNAL;
     journal_evaluation(&loop->journal, &evaluation);
@@ -79,10 +92,8 @@ static Ending take_step(Loop *loop, Error *err)
     RunProgress *progress = &run->progress;
     const Settings *settings = run->settings;
     double started = machine_seconds();
-    if (loop->batch->examples == 0 && !stream_next(run->examples, settings->optim.batch_size, loop->batch, err)) {
-        take_cursor(run); /* it has not moved, but now names the file that may be repaired */
-        return END_BAD_DATA;
-    }
+    if (loop->batch->examples == 0 && !stream_next(run->examples, settings->optim.batch_size, loop->batch, err))
+        return data_failed(loop);
 
     StepOrder order = {
         .dropout_key = random_fold(random_fold_name(settings->seed, "dropout"), progress->step),
@@ -157,6 +168,7 @@ static bool end_diverged(Loop *loop, Error *err)
 static bool end_on_bad_data(Loop *loop)
 {
     Error unsaved;
+    take_cursor(loop->run); /* it has not moved, but now names the file that may be repaired */
     if (!saver_save_now(&loop->saver, true, &unsaved))
         report_warning(loop->run->reporter, "%s", unsaved.message);
     else if (loop->run->progress.step > 0)
@@ -181,7 +193,9 @@ bool loop_run(Run *run, TrainOutcome *outcome, Error *err)
     double now = machine_seconds();
     Loop loop = {
         {agree}, run, journal_new(run), saver_new(run), &run->first_batch, run->started_at, .evaluated_at = now};
+    watch_streams(run, &loop.interrupt);
     Ending ending = train_until_ending(&loop, err);
+    watch_streams(run, NULL);
     *outcome =
         (TrainOutcome){ending == END_COMPLETE, ending == END_SIGNAL ? signal_received(run) : 0, run->progress.step};
     if (ending == END_DIVERGED)

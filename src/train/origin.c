@@ -41,6 +41,15 @@ static bool open_stored(Run *run, const ModelRequest *request, Error *err)
     return run->stored;
 }
 
+/* Stored weights are of use only with the vocabulary that they were trained on. */
+static bool check_tokenizer(const Run *run, Error *err)
+{
+    const StoredModel *stored = run->stored;
+    return stored->tokenizer || run->settings->task != TASK_PT ||
+           refuse(err, "%s has no tokenizer; name the one that it was trained with, as in model.tokenizer=%s",
+                  stored->folder, stored->tokenizer_hint ? stored->tokenizer_hint : "google/t5-v1_1-base");
+}
+
 static bool open_predecessor(Run *run, Error *err)
 {
     ModelRequest request = {.name = run_predecessor(run)->folder};
@@ -61,7 +70,7 @@ static bool open_foreign(Run *run, Error *err)
         request.checkpoint_path = settings->resume_from;
     if (!is_folder(settings->resume_from))
         return refuse(err, "resume_from: there is no folder %s", settings->resume_from);
-    if (!open_stored(run, &request, err))
+    if (!open_stored(run, &request, err) || !check_tokenizer(run, err))
         return false;
     run->foreign = foreign_run_open(settings->resume_from, run->stored->model, run->reporter, err);
     if (!run->foreign)
@@ -152,8 +161,7 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
                       "model.random_init=true",
                       settings->model.name);
     if (run->stored->weights)
-        return refuse(err, "%s has no tokenizer; name the one that it was trained with in model.tokenizer=",
-                      settings->model.name);
+        return check_tokenizer(run, err);
     return train_vocabulary(run, request, err);
 }
 
