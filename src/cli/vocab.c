@@ -3,6 +3,7 @@
 
 #include "base/words.h"
 #include "cli/cli.h"
+#include "data/readers/characters.h"
 #include "store/model_name.h"
 #include "store/model_vocabulary.h"
 
@@ -88,7 +89,7 @@ static bool encode_lines(const Invocation *call, const Tokenizer *tokenizer, Err
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     for (int64_t number = 1, length; (length = getline(&line, &capacity, stdin)) >= 0; number++) {
-        int64_t start = number == 1 && starts_with(line, "\xef\xbb\xbf") ? 3 : 0;
+        int64_t start = number == 1 ? byte_order_mark_length(line, length) : 0;
         length -= length > start && line[length - 1] == '\n';
         length -= length > start && line[length - 1] == '\r';
         if (!print_encoded(call, tokenizer, line + start, length - start, err))

@@ -12,6 +12,7 @@
 
 enum {
     SPECIAL_PIECES = 3,
+    CANDIDATES_PER_PIECE = 12, /* each round drops a quarter of them, so this bounds the rounds */
     LONGEST_WORD = 1024,       /* bytes; the trainer skips a line of over 4,192 */
     TRAINERS_UNKNOWN = 0x2585, /* it drops any line that has this character */
     /* Scores are multiples of 1/128, so their sums are exact in single precision as in double. Every version of
@@ -169,13 +170,14 @@ static void write_words(const WordCounts *words, const bool *alphabet, Buffer *l
     }
 }
 
-/* At least `pieces` pieces. Pruning can overshoot on a short text, so that is tried again with none. */
+/* At least `pieces` pieces. Pruning can overshoot on a short text, which is then tried again with no pruning. */
 static Blueprint *find_pieces(const char *lines, int pieces, Error *err)
 {
     const int sizes[] = {pieces, MAX_TOKENS};
     int found = 0;
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d", sizes[i]);
+        AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d seed_sentencepiece_size=%d", sizes[i],
+                                                (int)min64(CANDIDATES_PER_PIECE * (int64_t)sizes[i], MAX_TOKENS));
         AUTO(Blueprint) *plan = run_trainer(options, lines, spiece_read_pieces, err);
         if (!plan || plan->pieces >= pieces)
             return TAKE(plan);
