@@ -20,7 +20,9 @@ static bool read_row(const Resized *resized, int index, int64_t width, int64_t r
     int64_t start = row ? resized->rows.ends.items[row - 1] : 0, end = resized->rows.ends.items[row];
     if (!old->read(old, index, sources[start] * width + column, count, out, err))
         return false;
-    AUTO_FREE float *other = end - start > 1 ? NEW_ARRAY(float, count) : NULL;
+    if (end - start == 1)
+        return true;
+    AUTO_FREE float *other = NEW_ARRAY(float, count);
     for (int64_t known = 1; start + known < end; known++) {
         if (!old->read(old, index, sources[start + known] * width + column, count, other, err))
             return false;

@@ -38,6 +38,7 @@ typedef struct {
     Buffer character_map; /* SentencePiece's precompiled one; may be empty */
     bool strip_end;       /* drop white space at the end */
     bool squeeze_spaces;  /* a run of spaces becomes one */
+    bool squeeze_to_mark; /* ...or a word mark, which an added token does not strip */
     bool split_at_spaces; /* any white space parts words, and is then dropped */
     MarkScheme mark;
     bool byte_fallback; /* spell unknown characters with the pieces <0x00> to <0xFF> */

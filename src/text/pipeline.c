@@ -73,9 +73,10 @@ static bool read_unigram_normalizer(const Json *pipeline, UnigramRules *rules, E
         return unimplemented(&stage, step, err);
     rules->strip_end = step && flag_at(step, "strip_right", true);
     step = take(&stage, "Replace");
-    const char *content = string_at(step, "content"); /* a space is about to become a mark anyway */
+    const char *content = string_at(step, "content");
+    rules->squeeze_to_mark = equal(content, WORD_MARK);
     rules->squeeze_spaces = equal(string_at(json_get(step, "pattern"), "Regex"), " {2,}") &&
-                            (equal(content, " ") || equal(content, WORD_MARK));
+                            (equal(content, " ") || rules->squeeze_to_mark);
     if (step && !rules->squeeze_spaces)
         return unimplemented(&stage, step, err);
     return nothing_left(&stage, err);

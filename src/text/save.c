@@ -118,7 +118,8 @@ static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
     if (rules->strip_end)
         buffer_printf(&steps, ", {\"type\": \"Strip\", \"strip_left\": false, \"strip_right\": true}");
     if (rules->squeeze_spaces)
-        buffer_printf(&steps, ", {\"type\": \"Replace\", \"pattern\": {\"Regex\": \" {2,}\"}, \"content\": \" \"}");
+        buffer_printf(&steps, ", {\"type\": \"Replace\", \"pattern\": {\"Regex\": \" {2,}\"}, \"content\": \"%s\"}",
+                      rules->squeeze_to_mark ? WORD_MARK : " ");
     put_stage(out, "normalizer", "normalizers", steps.items,
               (rules->character_map.count > 0) + rules->strip_end + rules->squeeze_spaces);
 

@@ -68,13 +68,17 @@ static const char *map_replace(const CharacterMap *map, Span text, int64_t *at)
     return replacement;
 }
 
-static void squeeze_spaces(Buffer *text, int64_t start)
+static void squeeze_spaces(Buffer *text, int64_t start, const char *replacement)
 {
-    int64_t kept = start;
-    for (int64_t i = start; i < text->count; i++)
-        if (text->items[i] != ' ' || kept == start || text->items[kept - 1] != ' ')
-            text->items[kept++] = text->items[i];
-    text->count = kept;
+    AUTO_FREE Buffer old = {0};
+    buffer_append(&old, text->items + start, text->count - start);
+    text->count = start;
+    const char *rest = old.items, *end = rest + old.count;
+    for (const char *run; (run = memmem(rest, end - rest, "  ", 2)); rest = run + strspn(run, " ")) {
+        buffer_append(text, rest, run - rest);
+        buffer_append(text, replacement, (int64_t)strlen(replacement));
+    }
+    buffer_append(text, rest, end - rest);
 }
 
 static void unigram_normalize(const Blueprint *plan, Span text, Buffer *normal)
@@ -97,7 +101,7 @@ static void unigram_normalize(const Blueprint *plan, Span text, Buffer *normal)
     if (plan->unigram.strip_end)
         normal->count = max64(start, spaces_before(span_of_buffer(normal), normal->count));
     if (plan->unigram.squeeze_spaces)
-        squeeze_spaces(normal, start);
+        squeeze_spaces(normal, start, plan->unigram.squeeze_to_mark ? WORD_MARK : " ");
 }
 
 void unigram_mark_words(const UnigramRules *rules, Span text, Place place, Buffer *marked)

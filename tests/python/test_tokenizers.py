@@ -214,9 +214,9 @@ def test_the_hubs_layout_of_umt5_gets_tokenizers_ids(folders):
 
 def pipelines(folders):
     """Every arrangement of stages that pawl accepts."""
-    squeeze = normalizers.Replace(Regex(" {2,}"), " ")
+    squeeze, to_mark = (normalizers.Replace(Regex(" {2,}"), content) for content in " ▁")
     for scheme in "always", "first", "never":
-        for extra in [], [squeeze], [normalizers.Strip(left=False, right=True), squeeze]:
+        for extra in [], [squeeze], [normalizers.Strip(left=False, right=True), to_mark]:
             tokenizer = Tokenizer.from_file(str(folders["ours"] / "tokenizer.json"))
             tokenizer.normalizer = normalizers.Sequence([tokenizer.normalizer, *extra])
             tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme)
