@@ -12,8 +12,14 @@ static Strings kept;
 static char *scratch_folder;
 static pid_t scratch_owner;
 
+/* Each text is kept once: libFuzzer searches for leaks, slowly, after every input that leaves more memory held. */
 static const char *keep(char *text)
 {
+    for (int64_t i = 0; i < kept.count; i++)
+        if (equal(kept.items[i], text)) {
+            free(text);
+            return kept.items[i];
+        }
     ARRAY_PUSH(&kept, text);
     return text;
 }
