@@ -10,7 +10,8 @@
 #include "store/tensor_files.h"
 #include "support/tensor_sets.h"
 
-static const TensorInfo examples[] = {
+enum { EXAMPLES = 5 };
+static const TensorInfo *const examples = (const TensorInfo[EXAMPLES]){
     {.name = "matrix", .rank = 2, .shape = {3, 5}},
     {.name = "longer than a piece", .rank = 1, .shape = {TENSOR_PIECE + 3}},
     {.name = "\"é\"", .rank = 3, .shape = {2, 1, 7}},
@@ -42,8 +43,8 @@ static void assert_round_trip(const char *name, int count, int64_t shard_bytes, 
 static void tensors_come_back_as_written(void **state)
 {
     (void)state;
-    assert_round_trip("whole", COUNT_OF(examples), GIB, "model.safetensors");
-    assert_round_trip("sharded", COUNT_OF(examples), 100, "model-00003-of-00003.safetensors");
+    assert_round_trip("whole", EXAMPLES, GIB, "model.safetensors");
+    assert_round_trip("sharded", EXAMPLES, 100, "model-00003-of-00003.safetensors");
     assert_round_trip("one too large", 1, 1, "model.safetensors");
     assert_round_trip("none", 0, GIB, "model.safetensors");
 }
