@@ -1,4 +1,4 @@
-/* Rewrites of a graph. A training graph goes through fuse, backward and lower, in that order. */
+/* Rewrites of a graph. A training graph goes through fuse, backward, recompute and lower, in that order. */
 #pragma once
 
 #include "graph/graph.h"
@@ -15,6 +15,10 @@ typedef struct {
 /* Appends the gradient of the loss in `totals`, the result of the last node. Returns one value for each of g->params,
  * absent for the frozen ones, which the caller frees. */
 Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
+
+/* Makes the backward pass, which follows the first `forward_nodes` nodes, compute norms and activations again instead
+ * of holding their results from the forward pass. The bits are the same. */
+void graph_recompute(Graph *g, int64_t forward_nodes);
 
 /* Replaces the nodes that no back end knows with ones that all do. */
 void graph_lower(Graph *g);

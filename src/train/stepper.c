@@ -19,7 +19,9 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
     graph_fuse(g);
     /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
     BackwardOptions options = {stepper->loss_scale, shape.micro_batches > 1 ? stepper->first : NO_VALUE};
+    int64_t forward_nodes = g->nodes.count;
     AUTO_FREE Value *gradients = graph_backward(g, totals, options);
+    graph_recompute(g, forward_nodes);
     stepper->totals = accumulate(g, totals, stepper->first);
     graph_keep(g, stepper->totals);
 

@@ -63,6 +63,7 @@ typedef struct {
     bool fused;
     int64_t at_a_time; /* examples */
     uint64_t dropout_key;
+    bool recomputed;
 } Variant;
 
 /* The summed loss; and the gradients end to end, if `gradient` is not NULL. */
@@ -75,7 +76,10 @@ static double run_variant(const Fixture *f, Variant variant, float *gradient)
     Value totals = head_loss(g, inputs.head.hidden, inputs.head.weight, inputs.labels);
     if (variant.fused)
         graph_fuse(g);
+    int64_t forward_nodes = g->nodes.count;
     AUTO_FREE Value *gradients = gradient ? graph_backward(g, totals, (BackwardOptions){scale, first}) : NULL;
+    if (variant.recomputed)
+        graph_recompute(g, forward_nodes);
     for (int64_t p = 0; gradients && p < g->params.count; p++)
         graph_keep(g, gradients[p]);
     totals = accumulate(g, totals, first);
@@ -118,13 +122,26 @@ static void masks_depend_on_the_step_but_not_on_fusing_or_splitting(void **state
         AUTO(Fixture) *f = fixture_new(seed);
         int64_t count = params_elements(&f->model->params);
         AUTO_FREE float *plain = NEW_ARRAY(float, count), *other = NEW_ARRAY(float, count);
-        run_variant(f, (Variant){false, EXAMPLES, 1}, plain);
+        run_variant(f, (Variant){false, EXAMPLES, 1, false}, plain);
         for (int64_t at_a_time = 1; at_a_time <= EXAMPLES; at_a_time++) {
-            run_variant(f, (Variant){true, at_a_time, 1}, other);
+            run_variant(f, (Variant){true, at_a_time, 1, false}, other);
             assert_true(relative_distance(other, plain, count) < 1e-5);
         }
-        run_variant(f, (Variant){true, EXAMPLES, 2}, other);
+        run_variant(f, (Variant){true, EXAMPLES, 2, false}, other);
         assert_true(relative_distance(other, plain, count) > 0.1);
+    }
+}
+
+static void recomputing_changes_no_bit(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        AUTO(Fixture) *f = fixture_new(seed);
+        int64_t count = params_elements(&f->model->params);
+        AUTO_FREE float *kept = NEW_ARRAY(float, count), *remade = NEW_ARRAY(float, count);
+        run_variant(f, (Variant){true, 2, 1, false}, kept);
+        run_variant(f, (Variant){true, 2, 1, true}, remade);
+        assert_memory_equal(kept, remade, count * sizeof(float));
     }
 }
 
@@ -132,7 +149,7 @@ static void masks_depend_on_the_step_but_not_on_fusing_or_splitting(void **state
 static void gradients_under_dropout_are_the_slope_of_the_loss(void **state)
 {
     (void)state;
-    const Variant variant = {true, EXAMPLES, 7};
+    const Variant variant = {true, EXAMPLES, 7, false};
     const double step = 1e-3;
     for (uint64_t seed = 0; seed < 2; seed++) {
         AUTO(Fixture) *f = fixture_new(seed);
@@ -236,6 +253,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(masks_depend_on_the_step_but_not_on_fusing_or_splitting),
+        cmocka_unit_test(recomputing_changes_no_bit),
         cmocka_unit_test(gradients_under_dropout_are_the_slope_of_the_loss),
         cmocka_unit_test(the_arena_is_shared_between_lifetimes),
         cmocka_unit_test(buckets_begin_where_transformers_has_them),
