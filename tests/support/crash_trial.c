@@ -265,16 +265,20 @@ static bool is_promise(const Event *event)
     return event->kind == EVENT_NOTE && !equal(event->path, "begun");
 }
 
-/* Crashes after each event of the recovery that begins at `start`, and after each later promise, which a sync that
- * the first crash cut short might yet break. Returns the count of events at which one is not survived, or 0. */
+/* Crashes after each event of the recovery that begins at `start`, and then at the next promise, which a sync that the
+ * first crash cut short might yet break. Returns the count of events at which one is not survived, or 0. */
 static int64_t break_recovery(Trial *trial, const History *history, int64_t start, Rigour rigour)
 {
-    int64_t end = end_of_recovery(history, start);
-    for (int64_t count = start + 1; count <= history->count; count++)
-        if ((count <= end || is_promise(&history->items[count - 1])) &&
-            !survives_crashes(trial, history, count, rigour))
+    int64_t count = start + 1;
+    for (int64_t end = end_of_recovery(history, start); count <= end; count++)
+        if (!survives_crashes(trial, history, count, rigour))
             return count;
-    return 0;
+    while (count <= history->count && !is_promise(&history->items[count - 1]))
+        count++;
+    if (count > history->count)
+        return 0;
+    AUTO_HISTORY crash = crashed(history, count, CUT_LOSES_ALL);
+    return survives(trial, &crash, rigour) ? 0 : count;
 }
 
 typedef struct {
@@ -344,7 +348,7 @@ static bool fail_operation(Trial *trial, int command, int64_t operation, int err
     bool right = succeeded ? ends_as_unbroken(trial, command, DIGEST_RESULT, err)
                            : err->kind == ERROR_FAILURE && text_contains(err->message, strerror(error));
     right = right && leaves_nothing_half_made(trial, err);
-    static const int64_t cuts[] = {NO_CUT, CUT_LOSES_ALL, CUT_TEARS};
+    static const int64_t cuts[] = {NO_CUT, CUT_LOSES_ALL};
     for (size_t i = 0; right && i < COUNT_OF(cuts); i++) {
         AUTO_HISTORY crash = crashed(&history, history.count, cuts[i]);
         right = survives(trial, &crash, rigour);

@@ -3,12 +3,15 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
 
 void history_free(History *history)
 {
     for (int64_t i = 0; i < history->count; i++) {
+        if (history->items[i].is_borrowed)
+            continue;
         free(history->items[i].path);
         free(history->items[i].new_path);
         free(history->items[i].bytes.items);
@@ -25,12 +28,8 @@ void history_add(History *history, EventKind kind, const char *path, int64_t num
 void history_append(History *history, const History *source, int64_t count)
 {
     for (int64_t i = 0; i < count; i++) {
-        const Event *event = &source->items[i];
-        history_add(history, event->kind, event->path, event->number);
-        Event *copy = &history->items[history->count - 1];
-        copy->new_path = event->new_path ? string_copy(event->new_path) : NULL;
-        if (event->bytes.count > 0)
-            buffer_append(&copy->bytes, event->bytes.items, event->bytes.count);
+        ARRAY_PUSH(history, source->items[i]);
+        history->items[history->count - 1].is_borrowed = true;
     }
 }
 
@@ -95,8 +94,11 @@ static int64_t faulty_write(Disk *self, int descriptor, int64_t offset, const vo
     FaultyDisk *disk = (FaultyDisk *)self;
     bool allowed = begin(disk, true);
     int64_t written = disk_system()->write(disk_system(), descriptor, offset, bytes, allowed ? count : count / 2);
-    if (written > 0)
-        buffer_append(&record(disk, EVENT_WRITE, disk->open_paths[descriptor], offset)->bytes, bytes, written);
+    if (written > 0) {
+        Event *event = record(disk, EVENT_WRITE, disk->open_paths[descriptor], offset);
+        buffer_append(&event->bytes, bytes, written);
+        event->checksum = checksum_of(bytes, written);
+    }
     if (!allowed)
         errno = disk->fail_with;
     return end(disk, allowed ? written : -1);

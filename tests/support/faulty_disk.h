@@ -26,13 +26,15 @@ typedef struct {
     char *path, *new_path; /* from the root, which is "" */
     int64_t number;        /* an offset or a size */
     Buffer bytes;
+    uint64_t checksum; /* of the bytes */
+    bool is_borrowed;
 } Event;
 
 typedef ARRAY(Event) History;
 void history_free(History *history);
 #define AUTO_HISTORY __attribute__((cleanup(history_free))) History
 
-/* Appends copies of the first `count` events of `source`. */
+/* Appends the first `count` events of `source`, which must outlive `history`. */
 void history_append(History *history, const History *source, int64_t count);
 void history_add(History *history, EventKind kind, const char *path, int64_t number);
 

@@ -17,9 +17,16 @@ typedef struct {
     Node *node;
 } Name;
 
-/* A file's bytes, or a folder's names. */
+typedef enum { KEPT, DROPPED, CUT_SHORT, ZEROED } Fate;
+
 typedef struct {
-    Buffer bytes;
+    const Event *event; /* a write or a truncation */
+    Fate fate;
+} Edit;
+
+/* A file's, as the edits that make it, since most images are only compared; or a folder's. */
+typedef struct {
+    ARRAY(Edit) edits;
     ARRAY(Name) names;
 } Contents;
 
@@ -39,8 +46,6 @@ struct DiskImage {
     ARRAY(Node *) nodes; /* the root first */
     uint64_t key;        /* for chance */
 };
-
-typedef enum { KEPT, DROPPED, CUT_SHORT, ZEROED } Fate;
 
 static Node *new_node(DiskImage *image, bool is_folder)
 {
@@ -92,6 +97,19 @@ static void apply_write(Buffer *file, const Event *write, Fate fate)
         memcpy(file->items + write->number, write->bytes.items, count);
 }
 
+static Buffer bytes_of(const Contents *file)
+{
+    Buffer bytes = {0};
+    for (int64_t i = 0; i < file->edits.count; i++) {
+        const Edit *edit = &file->edits.items[i];
+        if (edit->event->kind == EVENT_WRITE)
+            apply_write(&bytes, edit->event, edit->fate);
+        else
+            resize(&bytes, edit->event->number);
+    }
+    return bytes;
+}
+
 static void apply_to_names(Contents *folder, const Change *change)
 {
     const Event *event = change->event;
@@ -115,10 +133,8 @@ static void apply(Contents *contents, const Change *change, Fate fate)
 {
     if (fate == DROPPED)
         return;
-    if (change->event->kind == EVENT_WRITE)
-        apply_write(&contents->bytes, change->event, change->doomed ? ZEROED : fate);
-    else if (change->event->kind == EVENT_TRUNCATE)
-        resize(&contents->bytes, change->event->number);
+    if (change->event->kind == EVENT_WRITE || change->event->kind == EVENT_TRUNCATE)
+        ARRAY_PUSH(&contents->edits, {change->event, change->doomed ? ZEROED : fate});
     else
         apply_to_names(contents, change);
 }
@@ -172,8 +188,9 @@ static Fate fate_of(int64_t cut, bool is_name, int64_t index, uint64_t key)
 
 static void copy_contents(Contents *to, const Contents *from)
 {
-    to->bytes.count = to->names.count = 0;
-    buffer_append(&to->bytes, from->bytes.items, from->bytes.count);
+    to->edits.count = to->names.count = 0;
+    for (int64_t i = 0; i < from->edits.count; i++)
+        ARRAY_PUSH(&to->edits, from->edits.items[i]);
     for (int64_t i = 0; i < from->names.count; i++)
         ARRAY_PUSH(&to->names, from->names.items[i]);
 }
@@ -240,9 +257,9 @@ void disk_image_free(DiskImage *image)
 {
     for (int64_t i = 0; i < image->nodes.count; i++) {
         Node *node = image->nodes.items[i];
-        free(node->seen.bytes.items);
+        free(node->seen.edits.items);
         free(node->seen.names.items);
-        free(node->durable.bytes.items);
+        free(node->durable.edits.items);
         free(node->durable.names.items);
         free(node->unsynced.items);
         free(node);
@@ -261,9 +278,18 @@ int64_t disk_image_cuts(const DiskImage *image)
     return CUT_SINGLES + 2 * changes;
 }
 
+static uint64_t file_checksum(const Contents *file)
+{
+    const Edit *first = file->edits.items;
+    if (file->edits.count == 1 && first->fate == KEPT && first->event->kind == EVENT_WRITE && first->event->number == 0)
+        return first->event->checksum;
+    AUTO_FREE Buffer bytes = bytes_of(file);
+    return checksum_of(bytes.items, bytes.count);
+}
+
 static uint64_t node_checksum(const Node *node, const char *unread)
 {
-    uint64_t sum = node->is_folder ? 1 : checksum_of(node->seen.bytes.items, node->seen.bytes.count);
+    uint64_t sum = node->is_folder ? 1 : file_checksum(&node->seen);
     for (int64_t i = 0; i < node->seen.names.count; i++) {
         Name name = node->seen.names.items[i];
         bool skipped = unread && ends_with(name.name, unread);
@@ -282,8 +308,9 @@ static void write_node(const Node *node, const char *path)
 {
     if (!node->is_folder) {
         AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-        if (node->seen.bytes.count > 0)
-            assert_int_equal(write(file, node->seen.bytes.items, node->seen.bytes.count), node->seen.bytes.count);
+        AUTO_FREE Buffer bytes = bytes_of(&node->seen);
+        if (bytes.count > 0)
+            assert_int_equal(write(file, bytes.items, bytes.count), bytes.count);
         return;
     }
     assert_int_equal(mkdir(path, 0777), 0);

@@ -1,0 +1,66 @@
+task: pt
+resume_from: null
+seed: 2137
+device: cpu
+precision: fp32
+model:
+  name: t5-tiny
+  random_init: true
+  checkpoint_path: null
+  config: null
+  tokenizer: tokenizer
+  overwrite:
+    d_model: 8
+    d_ff: 8
+    d_kv: 4
+    num_heads: 1
+    num_layers: 1
+    num_decoder_layers: 1
+    vocab_size: 68
+    dropout_rate: 0.1
+  add_config: null
+  head_init: scaled
+vocab:
+  size: 0
+  sentinels: 100
+data:
+  train: corpus.txt
+  valid: none
+  text_column: text
+  documents: auto
+  temperature: 0.0
+  on_error: stop
+  num_workers: 8
+  cache_gb: 10.0
+  input_length: 24
+  mlm_probability: 0.15
+  mean_noise_span_length: 3.0
+optim:
+  name: adamwscale
+  base_lr: 0.02
+  lr_scheduler: cosine
+  batch_size: 4
+  grad_acc: 1
+  total_steps: 24
+  epochs: -1
+  warmup_steps: 4
+  warmup_start: 0.5
+  final_cosine: 1.0e-05
+  weight_decay: 0.0
+  grad_clip: 1.0
+eval:
+  every_steps: 100000
+  every_minutes: 10.0
+  steps: 500
+checkpoint:
+  every_steps: 100000
+  every_minutes: 10.0
+  keep_last: 1
+  keep_every: 0
+  keep_best: true
+  background: true
+logging:
+  every_steps: 100
+  every_seconds: 60.0
+  grad_l2: true
+  weights_l2: true

@@ -1,0 +1,131 @@
+/* The real trainer, with dropout and span masking on, under every fault of the simulated disk. */
+#include <errno.h>
+
+#include "base/words.h"
+#include "support/crash_trial.h"
+#include "support/test.h"
+#include "train/train.h"
+
+/* The trainer says nothing of a save in mid-run, so the promise is taken from the moment at which it is told that one
+ * has succeeded: the sync that follows the rename. */
+typedef struct {
+    Disk plain;
+    FaultyDisk *faulty;
+    int64_t renamed_step;
+} Watch;
+
+static Watch watch;
+
+static int watch_rename(Disk *self, const char *from, const char *to)
+{
+    int result = watch.plain.rename(self, from, to);
+    if (result == 0 && ends_with(from, ".pawl-partial") && strstr(to, "/step-"))
+        watch.renamed_step = strtoll(strrchr(to, '-') + 1, NULL, 10);
+    return result;
+}
+
+static int watch_sync_folder(Disk *self, const char *path)
+{
+    int result = watch.plain.sync_folder(self, path);
+    if (result == 0 && watch.renamed_step > 0)
+        promise_step(watch.faulty, watch.renamed_step);
+    watch.renamed_step = 0;
+    return result;
+}
+
+static const char *tokenizer_word, *data_word, *held_out_word;
+
+/* A run that saves in the background, and its extension, which streams its saves and is stopped on the way. */
+static const char *const commands[][3] = {
+    {"optim.total_steps=6", "checkpoint.background=true", "stop.step=0"},
+    {"optim.total_steps=12", "checkpoint.background=false", "stop.step=9"},
+    {"optim.total_steps=12", "checkpoint.background=false", "stop.step=0"},
+};
+
+static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *out_word = string_format("out=%s", out);
+    const char *words[] = {
+        "model.name=t5-tiny",
+        "model.overwrite={d_model: 4, d_ff: 4, d_kv: 4, num_heads: 1, num_layers: 1, vocab_size: 68, dropout_rate: "
+        "0.1}",
+        "data.input_length=8",
+        "optim.batch_size=2",
+        "optim.warmup_steps=2",
+        "eval.every_steps=4",
+        "eval.steps=1",
+        "checkpoint.every_steps=2",
+        "checkpoint.keep_last=1",
+        "threads=1",
+        tokenizer_word,
+        data_word,
+        held_out_word,
+        out_word,
+        commands[command][0],
+        commands[command][1],
+        commands[command][2],
+    };
+    AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, words, COUNT_OF(words), reporter, err);
+    assert_ok(settings, *err);
+    watch = (Watch){.plain = disk->disk, .faulty = disk};
+    disk->disk.rename = watch_rename;
+    disk->disk.sync_folder = watch_sync_folder;
+    TrainOutcome outcome;
+    if (!train(settings, &(TrainHooks){.disk = &disk->disk, .reporter = reporter}, &outcome, err))
+        return false;
+    promise_step(disk, outcome.step);
+    return true;
+}
+
+static int rehearse(void **state)
+{
+    tokenizer_word = string_format("model.tokenizer=%s", source_path("tests/stored-runs/v1/run/checkpoints/step-5"));
+    data_word = string_format("data.train=%s", source_path("tests/stored-runs/corpus.txt"));
+    held_out_word = string_format("data.valid=%s", source_path("tests/stored-runs/corpus.txt"));
+    *state = trial_new((Story){COUNT_OF(commands), give_train});
+    return 0;
+}
+
+static int finish(void **state)
+{
+    trial_free(*state);
+    return 0;
+}
+
+static void survives_a_crash_anywhere_and_another_in_the_recovery(void **state)
+{
+    trial_crashes(*state);
+}
+
+static void survives_an_io_error_anywhere(void **state)
+{
+    trial_failures(*state, EIO, false);
+}
+
+static void survives_a_disk_that_is_full_for_a_moment(void **state)
+{
+    trial_failures(*state, ENOSPC, false);
+}
+
+static void survives_a_disk_that_stays_full(void **state)
+{
+    trial_failures(*state, ENOSPC, true);
+}
+
+static void would_not_survive_without_any_one_sync(void **state)
+{
+    trial_missing_syncs(*state);
+}
+
+int main(void)
+{
+    keep_scratch_in_memory();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(survives_a_crash_anywhere_and_another_in_the_recovery),
+        cmocka_unit_test(survives_an_io_error_anywhere),
+        cmocka_unit_test(survives_a_disk_that_is_full_for_a_moment),
+        cmocka_unit_test(survives_a_disk_that_stays_full),
+        cmocka_unit_test(would_not_survive_without_any_one_sync),
+    };
+    return cmocka_run_group_tests(tests, rehearse, finish);
+}
