@@ -134,8 +134,13 @@ static bool inspect_run(Findings *findings, const char *run, Error *err)
     AUTO_CHECKPOINT_LIST list = {0};
     if (!list_checkpoints(run, &list, err))
         return false;
+    int64_t heading_end = findings->text.count;
     buffer_printf(&findings->text, "a run");
     AUTO(Checkpoint) *newest = inspect_checkpoints(findings, &list);
+    if (!newest && json_length(json_get(findings->json, "checkpoints")) < list.count) { /* a live run has moved on */
+        findings->text.count = heading_end;
+        return inspect_run(findings, run, err);
+    }
     inspect_finished_model(findings, run, newest);
     say_what_follows(findings, run, newest, list.count > 0);
     return true;

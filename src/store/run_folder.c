@@ -228,6 +228,16 @@ static bool claim_folder(RunFolder *run, Error *err)
     return marker && lock_folder(run, err) && disk_sync_folder(run->disk, run->path, err);
 }
 
+/* Whether a start would add, change or remove no name in the folder, as most resumes do not. */
+static bool is_ready(RunFolder *run, const char *yaml)
+{
+    AUTO_FREE char *path = path_join(run->path, RUN_CONFIG);
+    AUTO_FREE Buffer config = {0};
+    int64_t length = (int64_t)strlen(yaml);
+    return is_folder(run->checkpoints) && folder_has(run->path, RUN_LOG) && !folder_has(run->path, RUN_MODEL) &&
+           read_file(path, length, &config, &(Error){0}) && equal(config.items, yaml);
+}
+
 static bool write_config(RunFolder *run, const char *yaml, Error *err)
 {
     AUTO_FREE char *draft = path_join(run->path, CONFIG_DRAFT), *path = path_join(run->path, RUN_CONFIG);
@@ -258,6 +268,10 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
     /* Leftovers go first, since they may be what fills the disk. */
     if ((run->folder_lock >= 0 && !recover(run, err)) || !check_space(run, start, err) || !claim_folder(run, err))
         return false;
+    if (is_ready(run, start->config_yaml)) {
+        run->log = open_log(run, err);
+        return run->log != NULL;
+    }
     if (!is_folder(run->checkpoints) && !disk_make_folder(run->disk, run->checkpoints, err))
         return false;
     if (!finished_model_withdraw(run->disk, run->path, run->resumed, run->reporter, err))

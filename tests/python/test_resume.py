@@ -31,8 +31,7 @@ TINY = [
 ]
 # An epoch is about ten steps.
 SHORT = [*TINY, "optim.total_steps=30", "checkpoint.every_steps=10", "eval.every_steps=10"]
-LONG = [*TINY, "optim.total_steps=800", "checkpoint.every_steps=25", "eval.every_steps=40"]
-ENDLESS = [*TINY, "optim.total_steps=100000000"]
+ENDLESS = [*TINY, "optim.total_steps=100000000", "checkpoint.every_steps=25", "eval.every_steps=40"]
 # A step of many seconds, made of many short ops.
 SLOW = [
     *TINY,
@@ -67,20 +66,20 @@ def result_of(run):
     return files_of(Path(run, "model")), last, state["data_cursor"], log
 
 
-def finished_run(tmp_path_factory, command):
-    run = tmp_path_factory.mktemp("unbroken") / "run"
-    pawl(*command, f"out={run}")
-    return run
+def assert_goes_on_as_unbroken():
+    """For an ENDLESS run, which cannot finish by itself while a test is slow to stop it."""
+    stop = f"stop.step={saved_step() + 5}"
+    pawl(*ENDLESS, "out=run", stop)
+    pawl(*ENDLESS, "out=unbroken", stop, "checkpoint.every_steps=0", "checkpoint.keep_best=false")
+    assert result_of("run") == result_of("unbroken")
+    assert not list(Path("run").rglob(".*.pawl-*"))
 
 
 @pytest.fixture(scope="module")
 def short_run(tmp_path_factory):
-    return finished_run(tmp_path_factory, SHORT)
-
-
-@pytest.fixture(scope="module")
-def long_run(tmp_path_factory):
-    return finished_run(tmp_path_factory, LONG)
+    run = tmp_path_factory.mktemp("unbroken") / "run"
+    pawl(*SHORT, f"out={run}")
+    return run
 
 
 @pytest.fixture
@@ -111,7 +110,7 @@ def logged_lines():
 def wait_until(condition, process):
     deadline = time.monotonic() + 60
     while not condition():
-        assert process.poll() is None, process.stderr.read()
+        assert process.poll() is None or condition(), process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.0005)
 
@@ -136,71 +135,66 @@ def test_resumes_mid_file_across_epochs_and_on_other_thread_counts(optimizer):
     assert result_of("run") == result_of("unbroken")
 
 
-def test_signals_at_random_moments(long_run, launch):
+def test_signals_at_random_moments(launch):
     chance = random.Random(3)
     numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGKILL, signal.SIGKILL] * 3
     chance.shuffle(numbers)
     for number in numbers:
-        # The run would end by itself if this test were slow to signal, so each leg has a stop of its own, far ahead.
         lines = logged_lines() + chance.randint(1, 30)
-        process = launch(*LONG, "out=run", f"checkpoint.background={chance.choice(['true', 'false'])}", "stop.step=799")
-        while logged_lines() < lines and process.poll() is None:
-            time.sleep(0.0002)
+        process = launch(*ENDLESS, "out=run", f"checkpoint.background={chance.choice(['true', 'false'])}")
+        wait_for_lines(lines, process)
         time.sleep(chance.random() * 0.002)
         process.send_signal(number)
         said = process.communicate()[1]
         assert "damaged" not in said
-        if process.returncode == 0:
-            assert saved_step() == 799
-        elif number == signal.SIGKILL:
+        if number == signal.SIGKILL:
             assert process.returncode == -number
         else:
             assert process.returncode == 128 + number, said
             assert "To continue" in said
             assert saved_step() == log_of("run/metrics.jsonl")[-1]["step"]
-    pawl(*LONG, "out=run")
-    assert result_of("run") == result_of(long_run)
-    assert not list(Path("run").rglob(".*.pawl-*"))
+    assert_goes_on_as_unbroken()
 
 
 def test_signals_during_start_up(short_run, launch):
     chance = random.Random(4)
     for attempt in range(12):
         process = launch(*SHORT, f"out=run{attempt}")
-        wait_until(lambda: attempt % 2 or Path(f"run{attempt}").exists(), process)  # noqa: B023
-        time.sleep(chance.random() * 0.01 * (attempt % 2))
+        if attempt % 2:
+            time.sleep(chance.random() * 0.02)
+        else:
+            wait_until(Path(f"run{attempt}").exists, process)
         process.send_signal(chance.choice([signal.SIGKILL, signal.SIGTERM]))
         process.communicate()
         pawl(*SHORT, f"out=run{attempt}")
         assert result_of(f"run{attempt}") == result_of(short_run)
 
 
-def test_kills_inside_saves(long_run, launch):
+def test_kills_inside_saves(launch):
     caught = 0
     for _ in range(12):
-        process = launch(*LONG, "out=run", "checkpoint.every_steps=1", "checkpoint.background=false")
+        process = launch(*ENDLESS, "out=run", "checkpoint.every_steps=1", "checkpoint.background=false")
         wait_for_lines(logged_lines() + 2, process)
+        wait_until(lambda: any(Path("run/checkpoints").glob(".step-*")), process)
         process.kill()
         process.communicate()
         caught += any(Path("run/checkpoints").glob(".step-*"))
         pawl("inspect", "run")
     assert caught > 0
-    pawl(*LONG, "out=run")
-    assert result_of("run") == result_of(long_run)
+    assert_goes_on_as_unbroken()
 
 
-def test_a_second_interrupt_exits_at_once_and_harms_nothing(long_run, launch):
+def test_a_second_interrupt_exits_at_once_and_harms_nothing(launch):
     cut_short = 0
     for _ in range(5):
-        process = launch(*LONG, "out=run")
+        process = launch(*ENDLESS, "out=run")
         wait_for_lines(logged_lines() + 30, process)
         while process.poll() is None:
             process.send_signal(signal.SIGINT)
         assert process.returncode == 130
         cut_short += "stopped and saved" not in process.communicate()[1]
     assert cut_short > 0
-    pawl(*LONG, "out=run")
-    assert result_of("run") == result_of(long_run)
+    assert_goes_on_as_unbroken()
 
 
 def test_a_signal_drops_the_step_in_flight(launch):
@@ -222,14 +216,14 @@ def test_an_ignored_hangup_stays_ignored(launch):
 
 
 def test_saves_by_the_clock(launch):
-    process = launch(*ENDLESS, "out=run", "checkpoint.every_minutes=0.001")
+    process = launch(*ENDLESS, "out=run", "checkpoint.every_minutes=0.001", "checkpoint.every_steps=0", "eval.steps=0")
     wait_until(lambda: len(list(Path("run/checkpoints").glob("step-*"))) >= 3, process)
     for _ in range(10):  # while checkpoints come and go
         assert saved_step() > 0
 
 
 def test_a_second_pawl_is_refused_and_a_dead_one_is_no_obstacle(launch):
-    first = launch(*ENDLESS, "out=run", "checkpoint.every_steps=20")
+    first = launch(*ENDLESS, "out=run")
     wait_for_lines(100, first)
     assert "another pawl" in refusal(*ENDLESS, "out=run")
     assert first.poll() is None

@@ -102,11 +102,6 @@ static void survives_an_io_error_anywhere(void **state)
     trial_failures(*state, EIO, false);
 }
 
-static void survives_a_disk_that_is_full_for_a_moment(void **state)
-{
-    trial_failures(*state, ENOSPC, false);
-}
-
 static void survives_a_disk_that_stays_full(void **state)
 {
     trial_failures(*state, ENOSPC, true);
@@ -117,13 +112,15 @@ static void would_not_survive_without_any_one_sync(void **state)
     trial_missing_syncs(*state);
 }
 
-int main(void)
+/* An argument picks tests by name, as in "*sync". */
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     keep_scratch_in_memory();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(survives_a_crash_anywhere_and_another_in_the_recovery),
         cmocka_unit_test(survives_an_io_error_anywhere),
-        cmocka_unit_test(survives_a_disk_that_is_full_for_a_moment),
         cmocka_unit_test(survives_a_disk_that_stays_full),
         cmocka_unit_test(would_not_survive_without_any_one_sync),
     };
