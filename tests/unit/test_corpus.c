@@ -153,7 +153,8 @@ static void changed_data_is_refused_with_both_values(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO(Flow) *flow = flow_open(FILES_ONLY, "%s", cases[i][0]);
         Opening opening = FILES_ONLY;
-        AUTO_SAVED saved = opening.from = flow_save(flow);
+        AUTO_SAVED saved = flow_save(flow);
+        opening.from = saved;
         Error err;
         assert_refused(flow_try(opening, &err, "%s", cases[i][1]), err, cases[i][2]);
         assert_contains(err.message, cases[i][3]);
@@ -167,7 +168,8 @@ static void both_ends_of_a_huge_file_are_known(void **state)
     assert_int_equal(truncate(path, 5 * GIB), 0);
     AUTO(Flow) *flow = flow_open(FILES_ONLY, "data.train=@huge.txt");
     Opening opening = FILES_ONLY;
-    AUTO_SAVED saved = opening.from = flow_save(flow);
+    AUTO_SAVED saved = flow_save(flow);
+    opening.from = saved;
     FILE *file = fopen(path, "r+");
     assert_int_equal(fseeko(file, -1, SEEK_END), 0);
     assert_int_equal(fputc('!', file), '!');

@@ -72,7 +72,8 @@ static void every_cursor_resumes_with_the_same_batches(void **state)
         AUTO(Flow) *unbroken = flow_open(PAIRS, "task=ft data.train=%s", corpora[c]);
         for (int step = 0; step < 60; step++) {
             Opening opening = PAIRS;
-            AUTO_SAVED saved = opening.from = flow_save(unbroken);
+            AUTO_SAVED saved = flow_save(unbroken);
+            opening.from = saved;
             AUTO(Flow) *resumed = flow_open(opening, "task=ft data.train=%s", corpora[c]);
             AUTO_BATCH expected = {0};
             AUTO_BATCH actual = {0};
