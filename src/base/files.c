@@ -32,6 +32,18 @@ char *path_parent(const char *path)
     return string_copy(dirname(copy));
 }
 
+bool path_exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+bool is_link(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
 bool is_folder(const char *path)
 {
     struct stat status;

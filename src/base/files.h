@@ -12,6 +12,10 @@ char *path_join(const char *folder, const char *name);
 char *path_name(const char *path);
 char *path_parent(const char *path);
 
+/* A link counts as itself, even if it leads nowhere. */
+bool path_exists(const char *path);
+bool is_link(const char *path);
+
 /* These follow links. */
 bool is_folder(const char *path);
 bool is_file(const char *path);

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "base/files.h"
+#include "base/utf8.h"
 #include "base/words.h"
 
 void json_free(Json *json)
@@ -46,7 +47,7 @@ Json *json_read_object(const char *path, int64_t limit, Error *err)
     AUTO_FREE Buffer file = {0};
     if (!read_file(path, limit, &file, err))
         return NULL;
-    const char *text = file.items + (starts_with(file.items, "\xef\xbb\xbf") ? 3 : 0);
+    const char *text = file.items + byte_order_mark_length(file.items, file.count);
     AUTO(Json) *json = NULL;
     int64_t offset;
     if (!json_parse(text, file.items + file.count - text, &json, &offset, err)) {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/settings_value.h"
+#include "base/utf8.h"
 #include "base/words.h"
 #include "cli/terminal.h"
 
@@ -48,4 +49,20 @@ void cli_result(const Invocation *call, const Json *object, const char *text)
     terminal_clear();
     puts(line ? line : text);
     fflush(stdout);
+}
+
+bool cli_each_text(const char *operand, TextHandler *handle, void *context, Error *err)
+{
+    if (operand)
+        return handle(context, operand, (int64_t)strlen(operand), err);
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+    for (int64_t number = 1, length; (length = getline(&line, &capacity, stdin)) >= 0; number++) {
+        int64_t start = number == 1 ? byte_order_mark_length(line, length) : 0;
+        length -= length > start && line[length - 1] == '\n';
+        length -= length > start && line[length - 1] == '\r';
+        if (!handle(context, line + start, length - start, err))
+            return error_in(err, "standard input, line %" PRId64, number);
+    }
+    return !ferror(stdin) || failure_errno(err, "cannot read standard input");
 }

@@ -29,5 +29,9 @@ Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const 
 /* One result on standard output: `object` as a line under --json, else `text` and a newline. */
 void cli_result(const Invocation *call, const Json *object, const char *text);
 
+/* Calls `handle` on `operand`, or without one on each line of standard input, until it fails. */
+typedef bool TextHandler(void *context, const char *text, int64_t length, Error *err);
+bool cli_each_text(const char *operand, TextHandler *handle, void *context, Error *err);
+
 extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, convert_subcommand, inspect_subcommand,
     vocab_subcommand;

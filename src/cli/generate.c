@@ -1,12 +1,9 @@
 /* pawl generate */
 #include "infer/generate.h"
 
-#include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "data/readers/characters.h"
 
 enum { PROMPTS_AT_ONCE = 16, MOST_PROMPT_TOKENS = 1 << 20, MOST_CACHED_TOKENS = 1 << 24 };
 
@@ -44,17 +41,6 @@ static bool answer_prompts(Session *session, Error *err)
     return true;
 }
 
-static bool add_prompt(Session *session, const char *text, int64_t length, Error *err)
-{
-    AUTO_FREE Ids ids = {0};
-    if (!tokenizer_encode(session->resident->stored->tokenizer, text, length, ENCODE_PROMPT, &ids, err))
-        return false;
-    if (ids.count > MOST_PROMPT_TOKENS)
-        return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids.count, MOST_PROMPT_TOKENS);
-    batch_add(&session->prompts, ids.items, ids.count, NULL, 0);
-    return true;
-}
-
 static int64_t prompts_at_once(const Settings *settings)
 {
     if (isatty(STDIN_FILENO))
@@ -63,21 +49,16 @@ static int64_t prompts_at_once(const Settings *settings)
     return min64(min64(asked, INT32_MAX / MOST_PROMPT_TOKENS), MOST_CACHED_TOKENS / settings->generate.max_new_tokens);
 }
 
-static bool answer_lines(Session *session, Error *err)
+static bool take_prompt(void *context, const char *text, int64_t length, Error *err)
 {
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
-    ssize_t length;
-    for (int64_t number = 1; (length = getline(&line, &capacity, stdin)) >= 0; number++) {
-        while (length > 0 && (line[length - 1] == '\n' || line[length - 1] == '\r'))
-            length--;
-        int64_t mark = number == 1 ? byte_order_mark_length(line, length) : 0;
-        if (!add_prompt(session, line + mark, length - mark, err))
-            return error_in(err, "standard input, line %" PRId64, number);
-        if (session->prompts.examples >= prompts_at_once(session->settings) && !answer_prompts(session, err))
-            return false;
-    }
-    return answer_prompts(session, err);
+    Session *session = context;
+    AUTO_FREE Ids ids = {0};
+    if (!tokenizer_encode(session->resident->stored->tokenizer, text, length, ENCODE_PROMPT, &ids, err))
+        return false;
+    if (ids.count > MOST_PROMPT_TOKENS)
+        return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids.count, MOST_PROMPT_TOKENS);
+    batch_add(&session->prompts, ids.items, ids.count, NULL, 0);
+    return session->prompts.examples < prompts_at_once(session->settings) || answer_prompts(session, err);
 }
 
 static int run_generate(const Invocation *call, Error *err)
@@ -92,9 +73,7 @@ static int run_generate(const Invocation *call, Error *err)
         return err->kind;
     }
     Session session = {call, settings, resident, {0}};
-    const char *prompt = operands[1];
-    bool answered = prompt ? add_prompt(&session, prompt, (int64_t)strlen(prompt), err) && answer_prompts(&session, err)
-                           : answer_lines(&session, err);
+    bool answered = cli_each_text(operands[1], take_prompt, &session, err) && answer_prompts(&session, err);
     batch_free(&session.prompts);
     return answered ? 0 : err->kind;
 }

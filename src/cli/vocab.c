@@ -3,7 +3,7 @@
 
 #include "base/words.h"
 #include "cli/cli.h"
-#include "data/readers/characters.h"
+#include "data/vocabulary.h"
 #include "store/model_name.h"
 #include "store/model_vocabulary.h"
 
@@ -33,18 +33,10 @@ static void print_vocabulary(const Invocation *call, const char *folder, const T
 
 static bool train(const Job *job, Error *err)
 {
-    const Settings *settings = job->settings;
-    if (!settings->vocab.size)
-        return refuse(err, "say how many pieces to train, as in vocab.size=8000");
+    Settings *settings = job->settings;
     AUTO(Corpus) *corpus = corpus_open(settings, NULL, NULL, job->call->reporter, err);
     AUTO(Staging) *staging = corpus ? staging_begin(disk_system(), job->operands[0], err) : NULL;
-    AUTO_STRINGS documents = {0};
-    if (!staging || !corpus_sample(corpus, &documents, job->call->reporter, err))
-        return false;
-    report_note(job->call->reporter, "training %" PRId64 " pieces on %" PRId64 " documents", settings->vocab.size,
-                documents.count);
-    AUTO(Tokenizer) *tokenizer =
-        tokenizer_train(&documents, (int)settings->vocab.size, (int)settings->vocab.sentinels, err);
+    AUTO(Tokenizer) *tokenizer = staging ? vocabulary_train(corpus, settings, job->call->reporter, err) : NULL;
     if (!tokenizer || !model_folder_write_tokenizer(staging, tokenizer, err) || !staging_publish(staging, err))
         return false;
     print_vocabulary(job->call, job->operands[0], tokenizer, 0);
@@ -72,9 +64,15 @@ static char *ids_as_text(const Ids *ids)
     return text;
 }
 
-static bool print_encoded(const Invocation *call, const Tokenizer *tokenizer, const char *text, int64_t length,
-                          Error *err)
+typedef struct {
+    const Invocation *call;
+    const Tokenizer *tokenizer;
+} Encoder;
+
+static bool print_encoded(void *encoder, const char *text, int64_t length, Error *err)
 {
+    const Invocation *call = ((Encoder *)encoder)->call;
+    const Tokenizer *tokenizer = ((Encoder *)encoder)->tokenizer;
     AUTO_FREE Ids ids = {0};
     if (!tokenizer_encode(tokenizer, text, length, ENCODE_PROMPT, &ids, err))
         return false;
@@ -84,20 +82,6 @@ static bool print_encoded(const Invocation *call, const Tokenizer *tokenizer, co
     return true;
 }
 
-static bool encode_lines(const Invocation *call, const Tokenizer *tokenizer, Error *err)
-{
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
-    for (int64_t number = 1, length; (length = getline(&line, &capacity, stdin)) >= 0; number++) {
-        int64_t start = number == 1 ? byte_order_mark_length(line, length) : 0;
-        length -= length > start && line[length - 1] == '\n';
-        length -= length > start && line[length - 1] == '\r';
-        if (!print_encoded(call, tokenizer, line + start, length - start, err))
-            return error_in(err, "standard input, line %" PRId64, number);
-    }
-    return !ferror(stdin) || failure_errno(err, "cannot read standard input");
-}
-
 static bool encode(const Job *job, Error *err)
 {
     const char *name = job->operands[0], *text = job->operands[1];
@@ -105,10 +89,7 @@ static bool encode(const Job *job, Error *err)
         return refuse(err, "%s is a preset, which has no tokenizer; pawl vocab train makes one", name);
     AUTO_FREE char *path = model_locate(name, false, job->call->reporter, err);
     AUTO(Tokenizer) *tokenizer = path ? tokenizer_load(path, err) : NULL;
-    if (!tokenizer)
-        return false;
-    return text ? print_encoded(job->call, tokenizer, text, (int64_t)strlen(text), err)
-                : encode_lines(job->call, tokenizer, err);
+    return tokenizer && cli_each_text(text, print_encoded, &(Encoder){job->call, tokenizer}, err);
 }
 
 typedef bool Change(const Job *job, StoredModel *stored, Error *err);

@@ -1,8 +1,8 @@
 #include "data/feed.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
+
+#include "base/threads.h"
 
 enum {
     CHUNK_BYTES = 32 * KIB,
@@ -192,18 +192,9 @@ static void *work(void *argument)
 /* Threads inherit the mask, so signals are left to the caller's. */
 static bool start_threads(Feed *feed, int count, Error *err)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int status = 0;
-    while (status == 0 && feed->threads.count < count) {
-        pthread_t thread;
-        status = pthread_create(&thread, NULL, work, feed);
-        if (status == 0)
-            ARRAY_PUSH(&feed->threads, thread);
-    }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = status;
+    pthread_t thread;
+    while (feed->threads.count < count && thread_start(&thread, work, feed))
+        ARRAY_PUSH(&feed->threads, thread);
     return feed->threads.count > 0 || failure_errno(err, "cannot start a thread to read the data");
 }
 

@@ -1,7 +1,7 @@
 #include "models/weights.h"
 
 #include "base/random.h"
-#include "models/model.h"
+#include "models/import.h"
 
 typedef struct {
     TensorSet set;
@@ -20,11 +20,8 @@ static TensorSet *declared_set(DeclaredSet fields)
 {
     const Params *params = fields.params;
     TensorInfo *infos = NEW_ARRAY(TensorInfo, params->count);
-    for (int64_t i = 0; i < params->count; i++) {
-        const Param *param = &params->items[i];
-        infos[i] = (TensorInfo){param->name, param->rank, {param->rows}, TYPE_F32};
-        infos[i].shape[param->rank - 1] = param->cols;
-    }
+    for (int64_t i = 0; i < params->count; i++)
+        infos[i] = param_info(&params->items[i]);
     DeclaredSet *declared = NEW(DeclaredSet);
     *declared = fields;
     declared->set.count = (int)params->count;

@@ -4,14 +4,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/threads.h"
 #include "base/words.h"
 #include "store/finished_model.h"
 #include "store/snapshot_copy.h"
@@ -356,17 +355,6 @@ bool run_folder_save(RunFolder *run, const Snapshot *snapshot, Error *err)
     return end_save(run, err);
 }
 
-/* Signals are for the caller's thread, so this one is born with all of them blocked. */
-static bool start_thread(RunFolder *run)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&run->thread, NULL, carry_out_save, run) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
-}
-
 bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Error *err)
 {
     if (!begin_save(run, snapshot, err))
@@ -377,7 +365,7 @@ bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Err
         run->save.snapshot = snapshot_copy_take(run->copy, snapshot, err);
         if (!run->save.snapshot)
             return false;
-        run->has_thread = start_thread(run);
+        run->has_thread = thread_start(&run->thread, carry_out_save, run);
     }
     if (!run->has_thread) { /* late is better than never */
         run->save.snapshot = snapshot;

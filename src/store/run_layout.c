@@ -74,18 +74,6 @@ char *checkpoint_path(const char *run, int64_t step)
     return path_join(run, name);
 }
 
-bool path_exists(const char *path)
-{
-    struct stat status;
-    return lstat(path, &status) == 0;
-}
-
-bool is_link(const char *path)
-{
-    struct stat status;
-    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
-}
-
 char *aside_path(const char *path, const char *reason)
 {
     char *aside = string_format("%s.%s", path, reason);

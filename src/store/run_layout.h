@@ -40,9 +40,5 @@ char *checkpoint_path(const char *run, int64_t step);
 /* "PATH.REASON", or the first of "PATH.REASON-2"... that does not exist. */
 char *aside_path(const char *path, const char *reason);
 
-/* These do not follow links. */
-bool path_exists(const char *path);
-bool is_link(const char *path);
-
 /* Whether pawl has started a run in `path`. */
 bool is_run_folder(const char *path);

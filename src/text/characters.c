@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "base/utf8.h"
+
 static bool is_continuation(char byte)
 {
     return (byte & 0xc0) == 0x80;
@@ -33,10 +35,7 @@ void character_append(Buffer *text, int32_t character)
 
 bool characters_valid(Span text)
 {
-    for (int64_t at = 0; at < text.length;)
-        if (character_next(text, &at) == NOT_A_CHARACTER)
-            return false;
-    return true;
+    return leading_utf8(text.bytes, text.length) == text.length;
 }
 
 bool is_one_character(Span text)

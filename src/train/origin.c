@@ -1,6 +1,7 @@
 /* Where a run's weights, tokenizer and data come from. */
 #include "base/files.h"
 #include "base/words.h"
+#include "data/vocabulary.h"
 #include "train/budget.h"
 #include "train/run.h"
 
@@ -123,27 +124,11 @@ static void offer_to_continue(const Run *run)
                 name, checkpoint->step, in_run ? "out=" : "out=NEW resume_from=", word);
 }
 
-/* Small enough that a sample of this size is sure to yield it. */
-static int64_t default_pieces(const Strings *sample)
-{
-    int64_t bytes = 0;
-    for (int64_t i = 0; i < sample->count; i++)
-        bytes += (int64_t)strlen(sample->items[i]);
-    return bytes >= 15 * MIB ? 32000 : bytes >= MIB ? 8000 : bytes >= 100 * KIB ? 2000 : 500;
-}
-
 static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)
 {
-    Settings *settings = run->settings;
-    AUTO_STRINGS sample = {0};
-    if (!budget_check_model(run->backend, run->stored->model, settings, false, err) ||
-        !corpus_sample(run->corpus, &sample, run->reporter, err))
+    if (!budget_check_model(run->backend, run->stored->model, run->settings, false, err))
         return false;
-    if (settings->vocab.size == 0)
-        settings_choose(settings, "vocab.size", json_new_integer(default_pieces(&sample)));
-    report_note(run->reporter, "training a vocabulary of %" PRId64 " pieces (vocab.size) on %" PRId64 " documents",
-                settings->vocab.size, sample.count);
-    Tokenizer *tokenizer = tokenizer_train(&sample, (int)settings->vocab.size, (int)settings->vocab.sentinels, err);
+    Tokenizer *tokenizer = vocabulary_train(run->corpus, run->settings, run->reporter, err);
     return tokenizer && stored_model_adopt(run->stored, request, tokenizer, err);
 }
 

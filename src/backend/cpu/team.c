@@ -4,15 +4,13 @@
  * just long enough to bridge the gap between two ops, and then sleeps. */
 #include "backend/cpu/team.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "backend/cpu/host.h"
 #include "base/machine.h"
 #include "base/memory.h"
+#include "base/threads.h"
 
 enum { LEAST_SHARED_COST = 20000 };
 static const double WATCH_SECONDS = 200e-6;
@@ -107,21 +105,15 @@ void team_run(Team *team, int64_t count, int64_t cost, PieceFunction *function, 
     await(team, has_finished, &team->finished);
 }
 
-/* Returns an errno value. The new threads block every signal, so that the program's handlers run on its own. */
-static int start_members(Team *team)
+static bool start_members(Team *team)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int status = 0;
-    while (status == 0 && team->started < team->size) {
+    for (; team->started < team->size; team->started++) {
         Member *member = &team->members[team->started];
         *member = (Member){.team = team, .index = team->started};
-        status = pthread_create(&member->thread, NULL, serve, member);
-        team->started += status == 0;
+        if (!thread_start(&member->thread, serve, member))
+            return false;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return status;
+    return true;
 }
 
 Team *team_start(int size, Error *err)
@@ -134,8 +126,7 @@ Team *team_start(int size, Error *err)
     pthread_cond_init(&team->posted, NULL);
     pthread_cond_init(&team->finished, NULL);
     team->workspaces = pages_map((int64_t)size * WORKSPACE_BYTES);
-    errno = team->workspaces ? start_members(team) : ENOMEM;
-    if (errno == 0)
+    if (team->workspaces && start_members(team))
         return team;
     failure_errno(err, "cannot start %d threads", size);
     team_stop(team);

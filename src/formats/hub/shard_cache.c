@@ -9,8 +9,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,6 +16,7 @@
 #include "base/checksum.h"
 #include "base/disk.h"
 #include "base/files.h"
+#include "base/threads.h"
 #include "base/words.h"
 #include "formats/hub/download.h"
 
@@ -229,17 +228,6 @@ static void *fetch_ahead(void *context)
     return NULL;
 }
 
-/* The thread takes no signals: those are the program's. */
-static bool start_thread(ShardCache *cache)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&cache->thread, NULL, fetch_ahead, cache) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return started;
-}
-
 ShardCache *shard_cache_new(int64_t limit)
 {
     ShardCache *cache = NEW(ShardCache);
@@ -316,7 +304,7 @@ void shard_prefetch(ShardCache *cache, const HubDataset *dataset, int64_t file)
     if (shards_find(&cache->ahead, shard->key) < 0 && shards_find(&cache->held, shard->key) < 0) {
         ARRAY_PUSH(&cache->ahead, shard_new(cache, dataset, file, NULL));
         ARRAY_PUSH(&cache->queue, TAKE(shard));
-        cache->started = cache->started || start_thread(cache);
+        cache->started = cache->started || thread_start(&cache->thread, fetch_ahead, cache);
         pthread_cond_signal(&cache->wake);
     }
     pthread_mutex_unlock(&cache->mutex);

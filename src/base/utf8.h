@@ -1,0 +1,10 @@
+/* Whether bytes are text. */
+#pragma once
+
+#include "base/common.h"
+
+/* 3 if the text starts with UTF-8's byte order mark, else 0. */
+int64_t byte_order_mark_length(const char *text, int64_t length);
+
+/* How many bytes at the start are well-formed UTF-8. */
+int64_t leading_utf8(const char *text, int64_t length);
