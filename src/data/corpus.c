@@ -197,7 +197,7 @@ static bool find_sources(Corpus *corpus, Reporter *reporter, Error *err)
     if (train->count > MAX_SOURCES || valid->count > MAX_SOURCES)
         return refuse(err, "%s has more than %d sources, the limit for a mixture; group its files in folders",
                       split_key(train->count > MAX_SOURCES ? SPLIT_TRAIN : SPLIT_VALID), MAX_SOURCES);
-    for (int64_t i = 0; i < train->count && !settings->data.valid; i++) {
+    for (int64_t i = 0; i < min64(train->count, validation.count) && !settings->data.valid; i++) {
         const Source *beside = &validation.items[i];
         if (beside->files.count > 0)
             data_files_add_all(&add_source(valid, beside->name, beside->weight)->files, &beside->files);
