@@ -200,9 +200,10 @@ bool origin_open_streams(Run *run, Error *err)
     options = stream_options(settings, run->stored, SPLIT_VALID);
     AUTO(Stream) *held_out = stream_open(run->corpus, &options, run->reporter, err);
     AUTO_BATCH probe = {0};
-    if (!held_out || !stream_next(held_out, 1, &probe, err))
-        return false;
-    if (probe.examples > 0)
+    bool readable = held_out && stream_next(held_out, 1, &probe, err);
+    if (!held_out || (!readable && !run->own))
+        return false; /* a run that exists meets the failure again in the loop, which saves what a repair needs */
+    if (!readable || probe.examples > 0)
         run->held_out = TAKE(held_out);
     return true;
 }

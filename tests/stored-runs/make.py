@@ -1,5 +1,4 @@
-#!/usr/bin/env python3
-"""Writes the tiny run folder that later releases must continue: scripts/make-stored-run tests/stored-runs/vN
+"""Writes the tiny run folder that later releases must continue: python tests/stored-runs/make.py tests/stored-runs/vN
 
 FOLDER/run is stopped in the middle, and FOLDER/unbroken.jsonl is the log of the same run taken to its end. Write one
 for each new format version, with the tests' Python environment, and never change one that has been released.
@@ -15,7 +14,7 @@ from pathlib import Path
 
 import sentencepiece
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 PAWL = Path(os.environ.get("PAWL_BUILD", ROOT / "build")).resolve() / "pawl"
 CORPUS = ROOT / "tests/stored-runs/corpus.txt"
 
@@ -69,5 +68,5 @@ def main(folder):
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or Path(sys.argv[1]).exists():
-        sys.exit("usage: scripts/make-stored-run NEW_FOLDER")
+        sys.exit("usage: python tests/stored-runs/make.py NEW_FOLDER")
     main(Path(sys.argv[1]))
