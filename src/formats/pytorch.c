@@ -252,7 +252,10 @@ static bool place_view(Reader *r, View view)
 static bool read_tensors(Reader *r)
 {
     char magic[4];
-    bool is_zip = read_bytes_at(r, 0, magic, sizeof magic) && memcmp(magic, "PK\3\4", sizeof magic) == 0;
+    bool has_magic = read_bytes_at(r, 0, magic, sizeof magic);
+    bool is_zip = has_magic && memcmp(magic, "PK\3\4", sizeof magic) == 0;
+    if (has_magic && !is_zip && magic[0] != '\x80') /* with which a pickle names its protocol */
+        return refuse(r->err, "it is not a file that torch.save() wrote, and its name does not end in .safetensors");
     if (!(is_zip ? read_zip(r) : read_old_container(r)))
         return false;
     AUTO(Json) *seen = json_new_object();

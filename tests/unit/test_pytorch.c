@@ -114,6 +114,13 @@ static void code_is_refused_by_name(void **state)
     ASSERT_LITERAL_REFUSED("ctorch\nFloatStorage\n)R", "not a plain tensor");
 }
 
+static void another_kind_of_file_is_not_read_as_a_pickle(void **state)
+{
+    (void)state;
+    Error err;
+    assert_refused(pytorch_open(scratch_text("notes.txt", "The weights."), NULL, &err), err, "not a file that torch");
+}
+
 static void a_pickle_that_breaks_its_machine_is_refused(void **state)
 {
     (void)state;
@@ -149,6 +156,7 @@ int main(void)
         cmocka_unit_test(a_file_cut_anywhere_is_refused),
         cmocka_unit_test(a_tensor_must_lie_within_its_storage),
         cmocka_unit_test(code_is_refused_by_name),
+        cmocka_unit_test(another_kind_of_file_is_not_read_as_a_pickle),
         cmocka_unit_test(a_pickle_that_breaks_its_machine_is_refused),
         cmocka_unit_test(limits_stop_a_pickle_that_never_ends),
     };
