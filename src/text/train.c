@@ -9,11 +9,14 @@
 #include "text/scheme.h"
 #include "text/sentencepiece.h"
 #include "text/spiece.h"
+#include "text/word_counts.h"
 
 enum {
     SPECIAL_PIECES = 3,
-    CANDIDATES_PER_PIECE = 12, /* each round drops a quarter of them, so this bounds the rounds */
-    LONGEST_WORD = 1024,       /* bytes; the trainer skips a line of over 4,192 */
+    CANDIDATES_PER_PIECE = 12,  /* each round drops a quarter of them, so this bounds the rounds */
+    LONGEST_WORD = 1024,        /* bytes; the trainer skips a line of over 4,192 */
+    WORD_BYTES_PER_PIECE = 128, /* of distinct words, which the trainer's time and memory follow */
+    LEAST_WORD_BYTES = 2 * MIB,
     TRAINERS_UNKNOWN = 0x2585, /* it drops any line that has this character */
     /* Scores are multiples of 1/128, so their sums are exact in single precision as in double. Every version of
      * SentencePiece and of transformers then breaks ties between segmentations in the same way. */
@@ -25,17 +28,6 @@ enum {
 #define WORD_OPTIONS                                                                                                 \
     COMMON_OPTIONS " input_format=tsv character_coverage=1 normalization_rule_name=identity add_dummy_prefix=false " \
                    "remove_extra_whitespaces=false"
-
-typedef struct {
-    Lexicon words;
-    ARRAY(int64_t) counts;
-} WordCounts;
-
-static void word_counts_free(WordCounts *words)
-{
-    lexicon_free(&words->words);
-    free(words->counts.items);
-}
 
 typedef bool ModelReader(Span model, Blueprint *plan, Error *err);
 
@@ -50,16 +42,6 @@ static Blueprint *run_trainer(const char *options, const char *lines, ModelReade
     return read((Span){model.items, model.count}, plan, err) ? TAKE(plan) : NULL;
 }
 
-static void count_word(WordCounts *words, Span word)
-{
-    if (word.length == 0)
-        return;
-    int32_t number = lexicon_add(&words->words, word);
-    if (number == words->counts.count)
-        ARRAY_PUSH(&words->counts, 0);
-    words->counts.items[number]++;
-}
-
 static void count_marked_words(WordCounts *words, Span text)
 {
     int64_t start = 0;
@@ -69,13 +51,13 @@ static void count_marked_words(WordCounts *words, Span text)
         int32_t character = character_next(text, &at);
         bool mark = character == WORD_MARK_CHARACTER, letter = character_is_word(character);
         if (mark || (letter != after_letter && !after_mark) || end - start >= LONGEST_WORD) {
-            count_word(words, span_part(text, start, end));
+            word_counts_add(words, span_part(text, start, end));
             start = end;
         }
         after_mark = mark;
         after_letter = letter;
     }
-    count_word(words, span_part(text, start, text.length));
+    word_counts_add(words, span_part(text, start, text.length));
 }
 
 static bool count_words(const Blueprint *plan, const Strings *documents, WordCounts *words, Error *err)
@@ -217,9 +199,23 @@ static bool adopt_standard_rules(Blueprint *plan, Error *err)
     return true;
 }
 
+/* In text without spaces a word is a whole phrase, and few recur. Every letter stays, so that it gets its piece. */
+static void bound_words(WordCounts *words, const bool *alphabet, int pieces)
+{
+    if (!word_counts_thin(words, max64(LEAST_WORD_BYTES, WORD_BYTES_PER_PIECE * (int64_t)pieces)))
+        return;
+    AUTO_FREE Buffer letter = {0};
+    for (int32_t character = 0; character < CODE_POINTS; character++) {
+        letter.count = 0;
+        if (alphabet[character])
+            character_append(&letter, character);
+        word_counts_add(words, span_of_buffer(&letter));
+    }
+}
+
 static bool prepare_lines(const Blueprint *plan, const Strings *documents, int pieces, Buffer *lines, Error *err)
 {
-    __attribute__((cleanup(word_counts_free))) WordCounts words = {0};
+    AUTO_WORD_COUNTS words = {0};
     if (!count_words(plan, documents, &words, err))
         return false;
     AUTO_FREE bool *alphabet = NEW_ARRAY(bool, CODE_POINTS);
@@ -230,6 +226,7 @@ static bool prepare_lines(const Blueprint *plan, const Strings *documents, int p
     if (pieces < least)
         return refuse(err, "%d pieces cannot hold the characters of this text: set vocab.size=%d or more", pieces,
                       least);
+    bound_words(&words, alphabet, pieces);
     write_words(&words, alphabet, lines);
     return true;
 }

@@ -8,6 +8,7 @@
 #include "text/assembly.h"
 #include "text/resize.h"
 #include "text/scheme.h"
+#include "text/word_counts.h"
 
 static const char *const syllables[] = {"ka", "to", "mi", "ra", "sun", "el", "ש", "לום",
                                         "中", "文", "é",  "7",  ",",   "<",  ">"};
@@ -335,6 +336,29 @@ static void one_long_line_without_spaces_trains_and_encodes(void **state)
     ASSERT_IDS(encoded(small, line.items, ENCODE_CORPUS), 3, 2, 1);
 }
 
+static void words_that_do_not_recur_are_thinned_evenly(void **state)
+{
+    (void)state;
+    enum { PHRASES = 20000, PHRASE_BYTES = 10, BOUND = PHRASES * PHRASE_BYTES / 4 };
+    AUTO_WORD_COUNTS words = {0};
+    for (int i = 0; i < PHRASES; i++) {
+        AUTO_FREE char *phrase = string_format("%0*d", PHRASE_BYTES, i);
+        word_counts_add(&words, span_of("the"));
+        word_counts_add(&words, span_of(phrase));
+    }
+    assert_false(word_counts_thin(&words, PHRASES * PHRASE_BYTES + 3));
+    assert_int_equal(words.counts.items[0], PHRASES);
+
+    assert_true(word_counts_thin(&words, BOUND));
+    int64_t halves[2] = {0};
+    for (int i = 0; i < PHRASES; i++)
+        halves[i >= PHRASES / 2] += words.counts.items[1 + i];
+    int64_t kept = halves[0] + halves[1];
+    assert_in_range(kept * PHRASE_BYTES, BOUND * 9 / 10, BOUND);
+    assert_in_range(halves[0], kept * 45 / 100, kept * 55 / 100);
+    assert_in_range(words.counts.items[0], kept * 95 / 100, kept * 105 / 100);
+}
+
 static void a_trimmed_vocabulary_splits_its_text_as_before(void **state)
 {
     (void)state;
@@ -407,6 +431,7 @@ int main(void)
         cmocka_unit_test(a_refused_size_is_answered_with_one_that_works),
         cmocka_unit_test(text_that_would_stop_the_trainer_is_trained_on_or_refused),
         cmocka_unit_test(one_long_line_without_spaces_trains_and_encodes),
+        cmocka_unit_test(words_that_do_not_recur_are_thinned_evenly),
         cmocka_unit_test(a_trimmed_vocabulary_splits_its_text_as_before),
         cmocka_unit_test(merges_are_read_as_editors_save_them),
         cmocka_unit_test(damaged_files_are_refused_by_name),
