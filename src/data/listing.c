@@ -60,6 +60,14 @@ static bool is_paperwork(const char *name)
     return is_one_of(name, shouted ? word_length(name) : stem, words) || is_one_of(name, strlen(name), names);
 }
 
+/* A run, model or vocabulary, which may well be written below the data: its JSON files must not join the corpus. */
+static bool is_output(const char *folder)
+{
+    return folder_has(folder, ".pawl-run") ||
+           (folder_has(folder, "config.yaml") && folder_has(folder, "metrics.jsonl")) ||
+           folder_has(folder, "generation_config.json") || folder_has(folder, "tokenizer_config.json");
+}
+
 /* The folders that a search is inside, so that a link back to one of them is not followed. */
 typedef struct Trail {
     struct stat folder;
@@ -83,7 +91,8 @@ static bool search(const char *path, const char *pattern, const Trail *trail, Da
     if (stat(path, &here.folder) != 0) /* a link to nothing matters only if it stands for data */
         return !records_known_suffix(path) || refuse_errno(err, "cannot open %s", path);
     if (S_ISDIR(here.folder.st_mode))
-        return on_trail(trail, &here.folder) || search_folder(path, pattern, &here, found, err);
+        return on_trail(trail, &here.folder) || (trail && is_output(path)) ||
+               search_folder(path, pattern, &here, found, err);
     if (S_ISREG(here.folder.st_mode) && !*pattern)
         data_files_add(found, &(DataFile){.path = (char *)path, .size = here.folder.st_size});
     return true;

@@ -87,6 +87,16 @@ def test_unknown_text_is_warned_of_once(pieces):
     assert "which is high" in pawl("inspect", "foreign.txt", words[0]).stdout
 
 
+def test_a_run_inside_its_data_folder_continues():
+    Path("corpus.txt").write_text("\n".join(documents(500)))
+    train("runs/here", "data.train=.", "stop.step=3")
+    train("runs/here", "data.train=.")
+    pawl("convert", "runs/here", "converted")
+    train("apart", "data.train=corpus.txt")
+    assert weights("runs/here") == weights("apart")
+    assert pawl_json("inspect", ".")[0]["files"] == 1
+
+
 def test_a_folder_of_any_formats_trains_like_one_file():
     texts = documents(500)
     Path("all.txt").write_text("\n".join(texts))
