@@ -1,7 +1,9 @@
 /* Reads all of the data the way training would, counts it, and shows its first examples as the model would see them. */
 #include "cli/inspect_data.h"
 
+#include "base/files.h"
 #include "base/machine.h"
+#include "base/settings_value.h"
 #include "base/words.h"
 #include "data/entries.h"
 #include "data/listing.h"
@@ -58,9 +60,10 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
 /* Of a hub data set only one shard is read. */
 static bool find_files(Inspection *inspection, const char *path, Error *err)
 {
-    AUTO(Json) *value = json_new_string(path);
+    AUTO(Json) *value = NULL;
     AUTO_DATA_ENTRIES entries = {0};
-    if (!data_entries_parse(value, &entries, err))
+    if (!setting_read(path_exists(path) ? SETTING_TEXT : SETTING_LIST, path, &value, err) ||
+        !data_entries_parse(value, &entries, err))
         return false;
     DataFiles *chosen = &inspection->source.files;
     for (int64_t e = 0; e < entries.count; e++) {

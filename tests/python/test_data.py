@@ -64,6 +64,7 @@ def test_inspect_counts_what_sentencepiece_does(pieces):
     (plain,) = pawl_json("inspect", "*.jsonl")
     assert (plain["documents"], plain["tokens"], plain["examples"][1]) == (203, None, {"text": texts[1]})
     assert "model.tokenizer=" in pawl("inspect", "corpus.jsonl").stdout
+    assert pawl_json("inspect", "[corpus.jsonl,corpus.jsonl]")[0]["documents"] == 406
 
 
 def test_inspect_names_bad_records_and_knows_pairs():
