@@ -1,4 +1,5 @@
-/* Reads all of the data the way training would, counts it, and shows its first examples as the model would see them. */
+/* Reads all of the data the way training would, counts it, and shows its first examples as the model would see them.
+ * A tokenizer's files would pass for data, so they are told apart here. */
 #include "cli/inspect_data.h"
 
 #include "base/files.h"
@@ -253,10 +254,39 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     return tally->documents > 0 || refuse(err, "%s is empty: it holds no documents", path);
 }
 
+/* A corpus often has a spiece.model beside it, so a folder counts only by its configuration. */
+static bool is_tokenizer(const char *path)
+{
+    AUTO_FREE char *name = path_name(path);
+    return is_file(path) ? equal(name, "tokenizer.json") || ends_with(name, ".model")
+                         : folder_has(path, "tokenizer_config.json");
+}
+
+static bool inspect_tokenizer(const Invocation *call, const char *path, Error *err)
+{
+    AUTO(Tokenizer) *tokenizer = tokenizer_load(path, err);
+    if (!tokenizer)
+        return false;
+    const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
+    AUTO(Json) *json = json_new_object();
+    json_set(json, "path", json_new_string(path));
+    json_set(json, "kind", json_new_string("tokenizer"));
+    json_set(json, "tokenizer_size", json_new_integer(vocabulary->size));
+    json_set(json, "sentinels", json_new_integer(vocabulary->sentinel_count));
+    json_set(json, "sound", json_new_bool(true));
+    AUTO_FREE char *text = string_format("%s: a tokenizer of %d tokens, with %d sentinels\n  sound", path,
+                                         vocabulary->size, vocabulary->sentinel_count);
+    cli_result(call, json, text);
+    return true;
+}
+
 int inspect_data(const Invocation *call, const char *path, Error *err)
 {
     AUTO(Inspection) *inspection = NEW(Inspection);
     const char *operand;
     inspection->settings = cli_parse(&inspect_subcommand, call, &operand, 1, 1, err);
-    return inspection->settings && inspect(inspection, call, path, err) ? 0 : (int)err->kind;
+    if (!inspection->settings)
+        return (int)err->kind;
+    bool sound = is_tokenizer(path) ? inspect_tokenizer(call, path, err) : inspect(inspection, call, path, err);
+    return sound ? 0 : (int)err->kind;
 }

@@ -79,6 +79,16 @@ def test_inspect_names_bad_records_and_knows_pairs():
     assert "missing.txt" in refusal("inspect", "missing.txt")
 
 
+def test_inspect_tells_a_tokenizer_from_data(pieces):
+    Path("corpus.txt").write_text("\n".join(documents(300)))
+    pawl("vocab", "train", "mine", "data.train=corpus.txt", "vocab.size=60", "vocab.sentinels=5")
+    for path in "mine", "mine/tokenizer.json":
+        (found,) = pawl_json("inspect", path)
+        assert (found["kind"], found["tokenizer_size"], found["sentinels"]) == ("tokenizer", 65, 5)
+    assert pawl_json("inspect", "spiece.model")[0]["tokenizer_size"] == 200
+    assert pawl_json("inspect", ".")[0]["documents"] == 300
+
+
 def test_unknown_text_is_warned_of_once(pieces):
     Path("known.txt").write_text("\n".join(documents(300)))
     Path("foreign.txt").write_text("abc שלום עולם\n" * 300)
