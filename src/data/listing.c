@@ -234,6 +234,9 @@ bool listing_find(const char *path, HubSets *hub, Listing *listing, Error *err)
 {
     if (hub_is_url(path))
         return find_on_hub(path, hub, listing, err);
+    if (starts_with(path, "http://") || starts_with(path, "https://"))
+        return refuse(
+            err, "%s is a web address: download it first, or write hf://datasets/OWNER/NAME/FILES for the hub", path);
     struct stat status;
     if (stat(path, &status) != 0)
         return strpbrk(path, WILDCARDS) ? find_by_glob(path, listing, err) : refuse_errno(err, "cannot open %s", path);

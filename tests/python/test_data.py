@@ -77,6 +77,7 @@ def test_inspect_names_bad_records_and_knows_pairs():
     Path("empty.txt").touch()
     assert "empty" in refusal("inspect", "empty.txt")
     assert "missing.txt" in refusal("inspect", "missing.txt")
+    assert "hf://datasets/" in refusal("inspect", "https://huggingface.co/datasets/allenai/c4")
 
 
 def test_inspect_tells_a_tokenizer_from_data(pieces):
