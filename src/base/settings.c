@@ -106,16 +106,14 @@ bool settings_check_recipe(const Settings *settings, const Json *stored, Error *
     return true;
 }
 
-bool settings_check_data_order(const Settings *settings, const Json *stored, Error *err)
+Json *settings_subset(const Json *stored, const char *const *prefixes)
 {
-    EACH_SETTING (setting) {
-        bool orders_data =
-            starts_with(setting->key, "data.") || equal(setting->key, "task") || equal(setting->key, "seed");
-        if (orders_data && setting->role == ROLE_RECIPE && json_has(stored, setting->key) &&
-            !check_same(setting->key, setting_slot(settings, setting)->value, json_get(stored, setting->key), err))
-            return false;
-    }
-    return true;
+    Json *subset = json_new_object();
+    for (JsonMember member = json_first(stored); member.key; member = json_next(member))
+        for (const char *const *prefix = prefixes; *prefix; prefix++)
+            if (starts_with(member.key, *prefix))
+                json_set(subset, member.key, json_clone(member.value));
+    return subset;
 }
 
 bool settings_inherit(Settings *settings, const Json *stored, Error *err)

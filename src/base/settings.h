@@ -132,8 +132,8 @@ Json *settings_stored(const Settings *settings);
 /* Refuses, by key and with both values, a recipe key that was given and differs from `stored`. */
 bool settings_check_recipe(const Settings *settings, const Json *stored, Error *err);
 
-/* The same for the keys that a place in the data depends on, once they are inherited. */
-bool settings_check_data_order(const Settings *settings, const Json *stored, Error *err);
+/* The members of `stored` whose keys start with one of `prefixes`, which end with NULL. */
+Json *settings_subset(const Json *stored, const char *const *prefixes);
 
 /* Gives every key that the user did not give its value in `stored`. */
 bool settings_inherit(Settings *settings, const Json *stored, Error *err);

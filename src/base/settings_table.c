@@ -44,9 +44,9 @@ const Setting settings_table[] = {
     {KEY(model.head_init, CHOICE, "scaled", "deviation of a fresh untied head: d_model^-0.5, or nanoT5's 1"),
      .choices = "scaled|unit"},
 
-    {KEY(vocab.size, INTEGER, "0",
-         "pieces of the vocabulary to train, for a model with no tokenizer; 0 is up to 32,000"),
-     .most = 1 << 22, .commands = COMMAND_VOCAB, .only_task = "pt"},
+    {KEY(vocab.size, INTEGER, NULL,
+         "pieces of the vocabulary to train; if not given, up to 32,000, as the text allows"),
+     .least = 4, .most = 1 << 22, .commands = COMMAND_VOCAB, .only_task = "pt"},
     {KEY(vocab.sentinels, INTEGER, "100", "sentinels on top of those pieces"), .most = 1 << 16,
      .commands = COMMAND_VOCAB, .only_task = "pt"},
     {KEY(vocab.add, LIST, NULL, "tokens to add"), .not_train = true, .commands = COMMAND_VOCAB},

@@ -1,6 +1,7 @@
 /* pawl generate */
 #include "infer/generate.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -43,7 +44,8 @@ static bool answer_prompts(Session *session, Error *err)
 
 static int64_t prompts_at_once(const Settings *settings)
 {
-    if (isatty(STDIN_FILENO))
+    /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */
+    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) == 0)
         return 1;
     int64_t asked = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
     return min64(min64(asked, INT32_MAX / MOST_PROMPT_TOKENS), MOST_CACHED_TOKENS / settings->generate.max_new_tokens);
@@ -73,7 +75,8 @@ static int run_generate(const Invocation *call, Error *err)
         return err->kind;
     }
     Session session = {call, settings, resident, {0}};
-    bool answered = cli_each_text(operands[1], take_prompt, &session, err) && answer_prompts(&session, err);
+    bool read = cli_each_text(operands[1], take_prompt, &session, err);
+    bool answered = answer_prompts(&session, read ? err : &(Error){0}) && read; /* also those before a bad line */
     batch_free(&session.prompts);
     return answered ? 0 : err->kind;
 }

@@ -80,6 +80,10 @@ int main(int argc, char **argv)
     Error err = {0};
     int status = run(argv + 1, argc - 1, &err);
     terminal_clear();
+    if (status == 0 && (fflush(stdout) != 0 || ferror(stdout))) {
+        failure(&err, "the results could not be written to standard output");
+        status = ERROR_FAILURE;
+    }
     if (status != 0 && err.kind != ERROR_NONE)
         fprintf(stderr, "pawl: error: %s\n", err.message);
     return status;

@@ -56,6 +56,14 @@ static void print_outcome(const Invocation *call, const Settings *settings, cons
     cli_result(call, result, text);
 }
 
+/* The weights that training would have started from. */
+static const char *model_to_evaluate(const Settings *settings)
+{
+    if (settings->out && is_run_or_checkpoint(settings->out))
+        return settings->out;
+    return settings->resume_from ? settings->resume_from : settings->model.name;
+}
+
 static int run_train(const Invocation *call, Error *err)
 {
     catch_signals();
@@ -68,11 +76,8 @@ static int run_train(const Invocation *call, Error *err)
         return err->kind;
     }
     LoggingHooks logging = logging_hooks(call);
-    if (settings->eval_only) {
-        bool of_run = settings->out && is_run_or_checkpoint(settings->out);
-        return evaluate_model(settings, of_run ? settings->out : settings->model.name, &logging.hooks, err) ? 0
-                                                                                                            : err->kind;
-    }
+    if (settings->eval_only)
+        return evaluate_model(settings, model_to_evaluate(settings), &logging.hooks, err) ? 0 : err->kind;
 
     logging.hooks.signal = &first_signal;
     logging.hooks.started = note_start;

@@ -12,6 +12,7 @@
 typedef struct {
     int64_t step;
     bool finished;        /* the run's last step */
+    bool doubtful;        /* these weights may have diverged, so this save prunes nothing */
     double held_out_loss; /* NaN unless measured at this step */
     const Json *state;    /* the trainer's: recipe, data position... */
     const Model *model;

@@ -315,7 +315,7 @@ static void *carry_out_save(void *run_folder)
     save->succeeded = save->log_synced && publish_checkpoint(run, save->snapshot, save->mark, &save->error);
     if (run->copy)
         snapshot_copy_rest(run->copy);
-    if (save->succeeded)
+    if (save->succeeded && !save->snapshot->doubtful)
         prune(run, run->retention);
     atomic_store(&save->ended, true);
     return NULL;

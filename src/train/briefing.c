@@ -4,6 +4,7 @@
 
 #include "base/words.h"
 #include "train/run.h"
+#include "train/schedule.h"
 
 static const double SHARE_OF_PRODUCT_SPEED = 0.75; /* that a whole step reaches, roughly */
 static const double ABSURD_SECONDS = 2 * 86400, ABSURD_PASSES = 100, QUICK_SECONDS = 300;
@@ -17,10 +18,9 @@ static void tell_weights(const Run *run)
         report_note(run->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
                     run->foreign ? settings->resume_from : run_predecessor(run)->folder);
     else if (run->stored->weights)
-        report_note(run->reporter,
-                    "weights: %s parameters from %s, at step 0 with a fresh optimizer and optim.base_lr=%g", size.text,
-                    settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
-                    settings->optim.base_lr);
+        report_note(run->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer at a rate of %g",
+                    size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
+                    schedule_rate(settings, 0));
     else
         report_note(run->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
                     settings->seed, settings->model.name);
@@ -64,6 +64,16 @@ static char *quick_command(const Run *run, double step_seconds, double examples)
     return settings_command(settings, (const char *const *)changes.items);
 }
 
+static double estimated_passes(const Run *run, double examples)
+{
+    const Settings *settings = run->settings;
+    if (settings->optim.epochs > 0)
+        return (double)settings->optim.epochs;
+    /* A batch of pairs ends with its epoch. */
+    double batch_size = fmin((double)settings->optim.batch_size, settings->task == TASK_FT ? examples : INFINITY);
+    return (double)(settings->optim.total_steps - run->progress.data_start_step) * batch_size / examples;
+}
+
 static void tell_time(Run *run)
 {
     const Settings *settings = run->settings;
@@ -72,10 +82,7 @@ static void tell_time(Run *run)
     double step_seconds = stepper_flops(run->stepper, &run->first_batch) / speed,
            seconds = step_seconds * (double)steps;
     double examples = fmax(stream_estimate_examples(run->examples), 1);
-    double passes = (double)settings->optim.total_steps *
-                    fmin((double)settings->optim.batch_size, settings->task == TASK_FT ? examples : INFINITY) /
-                    examples;
-    passes = settings->optim.epochs > 0 ? (double)settings->optim.epochs : passes;
+    double passes = estimated_passes(run, examples);
     report_note(run->reporter,
                 "time: about %s for %" PRId64 " steps of %" PRId64
                 " examples on %d thread%s (%s); about %.*f passes over the data",
@@ -91,6 +98,24 @@ static void tell_time(Run *run)
                    command);
 }
 
+static void check_schedule(const Run *run)
+{
+    static const char *const keys[] = {"optim.base_lr", "optim.warmup_steps", "optim.warmup_start",
+                                       "optim.final_cosine"};
+    /* Each schedule reads so many of those. */
+    static const size_t used[] = {[SCHEDULE_COSINE] = COUNT_OF(keys), [SCHEDULE_LEGACY] = 0, [SCHEDULE_CONSTANT] = 1};
+    const Settings *settings = run->settings;
+    for (size_t k = used[settings->optim.lr_scheduler]; k < COUNT_OF(keys); k++)
+        if (settings_origin(settings, keys[k]) == ORIGIN_TYPED)
+            report_warning(run->reporter, "%s has no effect under optim.lr_scheduler=%s", keys[k],
+                           settings_text(settings, "optim.lr_scheduler"));
+    if (settings->optim.lr_scheduler == SCHEDULE_COSINE && settings->optim.warmup_steps > settings->optim.total_steps)
+        report_warning(run->reporter,
+                       "the warm-up (optim.warmup_steps=%" PRId64 ") is longer than the run (%" PRId64
+                       " steps), so the rate never reaches optim.base_lr and never decays",
+                       settings->optim.warmup_steps, settings->optim.total_steps);
+}
+
 void brief_user(Run *run)
 {
     const Settings *settings = run->settings;
@@ -98,11 +123,7 @@ void brief_user(Run *run)
     tell_memory(run);
     if (run->first_batch.examples > 0)
         tell_time(run);
-    if (settings->optim.lr_scheduler == SCHEDULE_COSINE && settings->optim.warmup_steps > settings->optim.total_steps)
-        report_warning(run->reporter,
-                       "the warm-up (optim.warmup_steps=%" PRId64 ") is longer than the run (%" PRId64
-                       " steps), so the rate never reaches optim.base_lr and never decays",
-                       settings->optim.warmup_steps, settings->optim.total_steps);
+    check_schedule(run);
     if (!run->held_out && settings->eval.steps > 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
         report_note(run->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some");
     report_note(run->reporter, "run folder: %s", settings->out);

@@ -1,5 +1,6 @@
 /* Evaluation outside a run, on the held-out data that a run would use. */
-#include "base/words.h"
+#include <math.h>
+
 #include "infer/placement.h"
 #include "infer/resident.h"
 #include "train/journal.h"
@@ -9,22 +10,42 @@ int64_t most_held_out_examples(const Settings *settings)
     return min64(settings->eval.steps, INT32_MAX) * settings->optim.batch_size;
 }
 
+static bool names_data(const Settings *settings)
+{
+    return settings_given(settings, "data.train") || settings_given(settings, "data.valid");
+}
+
 /* How a run's examples were made, but nothing about how its model was first found. */
-static bool inherit_data_settings(Settings *settings, const char *name, Error *err)
+static bool inherit_data_settings(Settings *settings, const Checkpoint *checkpoint, Error *err)
+{
+    const char *const keys[] = {"task", "data.", "optim.batch_size", "eval.steps", NULL};
+    AUTO(Json) *wanted = settings_subset(state_settings(checkpoint->state), keys);
+    if (json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
+        json_remove(wanted, "eval.steps");
+    if (names_data(settings)) {
+        json_remove(wanted, "data.train");
+        json_remove(wanted, "data.valid");
+    }
+    return settings_inherit(settings, wanted, err);
+}
+
+/* A run's own data must still be what it was, or the result would pass for one that compares with its log. */
+static Corpus *open_held_out(Settings *settings, const char *name, Reporter *reporter, Error *err)
 {
     Error ignored; /* model/ is enough to evaluate, given data */
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
-    if (!checkpoint)
-        return true;
-    bool names_data = settings_given(settings, "data.train") || settings_given(settings, "data.valid");
-    AUTO(Json) *wanted = json_new_object();
-    for (JsonMember member = json_first(state_settings(checkpoint->state)); member.key; member = json_next(member)) {
-        bool is_path = equal(member.key, "data.train") || equal(member.key, "data.valid");
-        bool evaluation_off = equal(member.key, "eval.steps") && json_as_integer(member.value, 0) == 0;
-        if (!starts_with(member.key, "model.") && !(is_path && names_data) && !evaluation_off)
-            json_set(wanted, member.key, json_clone(member.value));
+    if ((checkpoint && !inherit_data_settings(settings, checkpoint, err)) || !settings_check_task(settings, err))
+        return NULL;
+    if (!settings->data.train && !settings->data.valid) {
+        refuse(err, "%s is not a run that brings its own data; name the held-out data with data.valid=", name);
+        return NULL;
     }
-    return settings_inherit(settings, wanted, err);
+    if (!checkpoint || names_data(settings))
+        return corpus_open(settings, NULL, NULL, reporter, err);
+    Corpus *corpus = corpus_open(settings, state_data_identity(checkpoint->state), NULL, reporter, err);
+    if (!corpus)
+        error_append(err, "; to evaluate on other data, name it with data.valid=");
+    return corpus;
 }
 
 static bool evaluate_stream(const ResidentModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
@@ -41,13 +62,9 @@ static bool evaluate_stream(const ResidentModel *resident, Stream *stream, const
 bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err)
 {
     Reporter *reporter = hooks->reporter;
-    if (!inherit_data_settings(settings, name, err) || !settings_check_task(settings, err))
-        return false;
-    if (!settings->data.train && !settings->data.valid)
-        return refuse(err, "there is nothing to evaluate %s on; name the data with data.valid=", name);
     if (settings->eval.steps == 0)
         return refuse(err, "eval.steps=0 leaves nothing to evaluate");
-    AUTO(Corpus) *corpus = corpus_open(settings, NULL, NULL, reporter, err);
+    AUTO(Corpus) *corpus = open_held_out(settings, name, reporter, err);
     AUTO(ResidentModel) *resident = corpus ? resident_open(settings, name, reporter, err) : NULL;
     if (!resident)
         return false;
@@ -59,5 +76,5 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     if (evaluation.examples == 0)
         return refuse(err, "the held-out data yields no example; name more with data.valid=");
     json_free(announce_evaluation(hooks, &evaluation, -1, 0));
-    return true;
+    return isfinite(evaluation.loss) || failure(err, "the loss of %s is not finite", name);
 }

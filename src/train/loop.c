@@ -69,6 +69,8 @@ static Ending evaluate(Loop *loop, Error *err)
     if (evaluation.interrupted)
         return END_SIGNAL;
     journal_evaluation(&loop->journal, &evaluation);
+    if (!isfinite(evaluation.loss))
+        report_warning(run->reporter, "the held-out loss is not finite at step %" PRId64, run->progress.step);
     run->progress.evaluation_due = false;
     loop->evaluated_at = machine_seconds();
     loop->evaluation_seconds = evaluation.seconds;
@@ -84,6 +86,15 @@ static void take_cursor(Run *run)
 {
     json_free(run->progress.cursor);
     run->progress.cursor = stream_cursor(run->examples);
+}
+
+/* At the last step there is no later one to clear the doubt, so less is enough. */
+static bool has_diverged(const Run *run)
+{
+    const RunProgress *progress = &run->progress;
+    if (progress->step == run->settings->optim.total_steps)
+        return progress->skipped_in_a_row >= 2 || progress->updates == 0;
+    return progress->skipped_in_a_row >= MOST_SKIPS_IN_A_ROW;
 }
 
 static Ending take_step(Loop *loop, Error *err)
@@ -115,8 +126,7 @@ static Ending take_step(Loop *loop, Error *err)
     if (result.skipped)
         report_warning(run->reporter, "step %" PRId64 " has a non-finite %s, so its update is skipped", progress->step,
                        isfinite(result.loss) ? "gradient" : "loss");
-    bool learnt_nothing = progress->step == settings->optim.total_steps && progress->updates == 0;
-    return progress->skipped_in_a_row >= MOST_SKIPS_IN_A_ROW || learnt_nothing ? END_DIVERGED : GO_ON;
+    return has_diverged(run) ? END_DIVERGED : GO_ON;
 }
 
 static bool stop_reached(const Loop *loop)
@@ -153,15 +163,15 @@ static Ending train_until_ending(Loop *loop, Error *err)
 
 static bool end_diverged(Loop *loop, Error *err)
 {
-    const Run *run = loop->run;
+    const RunProgress *progress = &loop->run->progress;
+    int64_t last_update = progress->step - progress->skipped_in_a_row;
     saver_settle(&loop->saver);
     failure(err,
-            "the run has diverged: the loss or gradient was non-finite in %" PRId64
-            " steps in a row, up to step %" PRId64 "; try a lower optim.base_lr in a fresh out=",
-            run->progress.skipped_in_a_row, run->progress.step);
-    if (loop->saver.saved_step >= 0)
-        error_append(err, ", with resume_from= a checkpoint (the newest is of step %" PRId64 ")",
-                     loop->saver.saved_step);
+            "the run has diverged: the loss or gradient was non-finite from step %" PRId64 " to step %" PRId64
+            "; try a lower optim.base_lr in a fresh out=",
+            last_update + 1, progress->step);
+    if (loop->saver.saved_step >= 0 && last_update > 1)
+        error_append(err, ", with resume_from= a checkpoint from before step %" PRId64, last_update);
     return false;
 }
 

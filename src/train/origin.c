@@ -10,12 +10,14 @@ static bool open_parent_corpus(Run *run, Error *err)
 {
     Error change;
     const Json *state = run->parent->state;
-    if (settings_check_data_order(run->settings, state_settings(state), &change))
+    AUTO(Json) *order = settings_subset(state_settings(state), (const char *[]){"task", "seed", "data.", NULL});
+    if (settings_check_recipe(run->settings, order, &change))
         run->corpus =
             corpus_open(run->settings, state_data_identity(state), run->progress.cursor, run->reporter, &change);
     if (run->corpus)
         return true;
     json_free(TAKE(run->progress.cursor));
+    run->progress.data_start_step = run->progress.step;
     run->corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err);
     if (run->corpus)
         report_note(run->reporter, "the data starts from its beginning, because %s", change.message);
@@ -69,14 +71,12 @@ static bool open_foreign(Run *run, Error *err)
     ModelRequest request = model_request(settings, settings->model.name);
     if (settings_given(settings, "model.name"))
         request.checkpoint_path = settings->resume_from;
-    if (!is_folder(settings->resume_from))
-        return refuse(err, "resume_from: there is no folder %s", settings->resume_from);
     if (!open_stored(run, &request, err) || !check_tokenizer(run, err))
         return false;
     run->foreign = foreign_run_open(settings->resume_from, run->stored->model, run->reporter, err);
     if (!run->foreign)
         return false;
-    run->progress.step = run->progress.updates = run->foreign->step;
+    run->progress.step = run->progress.updates = run->progress.data_start_step = run->foreign->step;
     if (!settings_given(settings, "optim.name") && equal(run->foreign->optimizer_name, "adafactor"))
         settings_choose(settings, "optim.name", json_new_string("adafactor"));
     return true;

@@ -21,6 +21,7 @@ Json *progress_to_state(const RunProgress *progress, const Settings *settings, c
     json_set(state, "grad_acc_asked", json_new_integer(progress->grad_acc_asked));
     json_set(state, "evaluation_due", json_new_bool(progress->evaluation_due));
     json_set(state, "best_loss", json_new_real(progress->best_loss));
+    json_set(state, "data_start_step", json_new_integer(progress->data_start_step));
     json_set(state, "data_identity", corpus_identity(corpus));
     json_set(state, "data_cursor", json_clone(progress->cursor));
     return state;
@@ -32,6 +33,7 @@ RunProgress progress_from_state(const Json *state, int64_t step)
         .step = step,
         .updates = json_as_integer(json_get(state, "updates"), 0),
         .skipped_in_a_row = json_as_integer(json_get(state, "skipped_in_a_row"), 0),
+        .data_start_step = json_as_integer(json_get(state, "data_start_step"), 0),
         .grad_acc_asked = json_as_integer(json_get(state, "grad_acc_asked"), 0),
         .evaluation_due = json_as_bool(json_get(state, "evaluation_due"), false),
         .best_loss = json_as_real(json_get(state, "best_loss"), INFINITY),

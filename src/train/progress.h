@@ -8,10 +8,11 @@ typedef struct {
     int64_t step;    /* finished */
     int64_t updates; /* that the optimizer's state has seen: skipped steps do not count */
     int64_t skipped_in_a_row;
-    int64_t grad_acc_asked; /* before it was raised to fit memory */
-    bool evaluation_due;    /* at this step, and not yet done */
-    double best_loss;       /* held-out; infinite until there is one */
-    Json *cursor;           /* of the data, after `step` */
+    int64_t data_start_step; /* not 0 if resume_from began the data afresh */
+    int64_t grad_acc_asked;  /* before it was raised to fit memory */
+    bool evaluation_due;     /* at this step, and not yet done */
+    double best_loss;        /* held-out; infinite until there is one */
+    Json *cursor;            /* of the data, after `step` */
 } RunProgress;
 
 Json *progress_to_state(const RunProgress *progress, const Settings *settings, const Corpus *corpus,

@@ -39,6 +39,20 @@ static bool continue_own(Run *run, Error *err)
     return settings_inherit(run->settings, stored, err);
 }
 
+/* The weights and the tokenizer are the checkpoint's, but its config may be changed, to turn dropout on, say. */
+static bool check_same_model(const Run *run, const Json *model_keys, Error *err)
+{
+    AUTO(Json) *fixed = json_clone(model_keys);
+    json_remove(fixed, "model.overwrite");
+    json_remove(fixed, "model.add_config");
+    json_remove(fixed, "model.random_init");
+    if (settings_check_recipe(run->settings, fixed, err))
+        return true;
+    error_append(err, "; resume_from keeps the model and vocabulary of %s, so leave that key out",
+                 run->settings->resume_from);
+    return false;
+}
+
 static bool continue_parent(Run *run, Error *err)
 {
     run->parent = checkpoint_find(run->settings->resume_from, run->reporter, err);
@@ -50,12 +64,14 @@ static bool continue_parent(Run *run, Error *err)
     run->progress.evaluation_due = false;
     run->progress.skipped_in_a_row = 0;
 
-    /* Another task has other defaults, and its data is not this run's. */
     const Json *stored = state_settings(run->parent->state);
-    if (settings_given(run->settings, "task") &&
-        !equal(settings_text(run->settings, "task"), json_as_string(json_get(stored, "task"), "")))
-        return true;
-    return settings_inherit(run->settings, stored, err);
+    AUTO(Json) *model = settings_subset(stored, (const char *[]){"model.", "vocab.", NULL});
+    if (!check_same_model(run, model, err))
+        return false;
+    /* Another task has other defaults, and its data is not this run's. */
+    bool same_task = !settings_given(run->settings, "task") ||
+                     equal(settings_text(run->settings, "task"), json_as_string(json_get(stored, "task"), ""));
+    return settings_inherit(run->settings, same_task ? stored : model, err);
 }
 
 bool recipe_settle(Run *run, Error *err)
@@ -63,12 +79,24 @@ bool recipe_settle(Run *run, Error *err)
     Settings *settings = run->settings;
     if (!choose_out(settings, err))
         return false;
+    if (is_run_or_checkpoint(settings->out) && !is_run_folder(settings->out))
+        return refuse(
+            err,
+            "%s is a checkpoint, not a run; give out= its run folder, or a new out= with resume_from= this checkpoint",
+            settings->out);
     Disk *disk = run->hooks->disk ? run->hooks->disk : disk_system();
     run->folder = run_folder_open(settings->out, disk, &run->own, run->reporter, err);
     if (!run->folder || (run->own && !continue_own(run, err)))
         return false;
-    if (!run->own && settings->resume_from && is_run_or_checkpoint(settings->resume_from) && !continue_parent(run, err))
-        return false;
+    if (!run->own && settings->resume_from) {
+        if (!is_folder(settings->resume_from))
+            return refuse(err, "resume_from: there is no folder %s", settings->resume_from);
+        if (is_run_or_checkpoint(settings->resume_from) && !continue_parent(run, err))
+            return false;
+    }
+    if (!run->own && !settings->data.train && settings->words.count == 1 && settings_given(settings, "out"))
+        return refuse(
+            err, "%s holds no checkpoint to continue; to start a run, name its data with data.train=", settings->out);
     return settings_check_task(settings, err);
 }
 
@@ -93,8 +121,9 @@ bool recipe_is_finished(const Run *run)
 {
     if (!run->own || !run->own->finished)
         return false;
-    return epochs_decide(run->settings) ? same_epochs_as_before(run)
-                                        : run->settings->optim.total_steps == run->own->step;
+    if (!epochs_decide(run->settings))
+        return run->settings->optim.total_steps == run->own->step;
+    return same_epochs_as_before(run) && stored_integer(run->own, "optim.total_steps") == run->own->step;
 }
 
 static bool steps_of_epochs(Run *run, int64_t *steps, Error *err)
@@ -110,6 +139,7 @@ static bool steps_of_epochs(Run *run, int64_t *steps, Error *err)
     /* Pairs end each epoch with a short batch; rows of text run on into the next. */
     *steps = settings->task == TASK_FT ? ceil_div(examples, batch_size) * settings->optim.epochs
                                        : ceil_div(examples * settings->optim.epochs, batch_size);
+    *steps += run->progress.data_start_step;
     if (settings_origin(settings, "optim.total_steps") == ORIGIN_TYPED)
         report_warning(run->reporter,
                        "optim.epochs decides the length, %" PRId64 " steps, and optim.total_steps is not used", *steps);

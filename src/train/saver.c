@@ -9,8 +9,18 @@ enum { LONGEST_RETRY_STEPS = 1024 };
 
 Saver saver_new(Run *run)
 {
-    return (Saver){run, .held_out_loss = NAN, .last_save_at = machine_seconds(),
-                   .saved_step = run->own ? run->own->step : -1};
+    const Checkpoint *own = run->own;
+    return (Saver){run, .held_out_loss = own ? own->held_out_loss : NAN, .last_save_at = machine_seconds(),
+                   .saved_step = own ? own->step : -1};
+}
+
+/* A step that has once ended the run keeps that mark, which spares it from pruning, when an extension saves it again.
+ */
+static bool ends_run(const Run *run)
+{
+    int64_t step = run->progress.step;
+    return (step == run->settings->optim.total_steps && !run->progress.evaluation_due) ||
+           (run->own && run->own->finished && run->own->step == step);
 }
 
 static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
@@ -21,7 +31,8 @@ static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
     AUTO(TensorSet) *moments = weights_view(run->moments);
     Snapshot snapshot = {
         .step = run->progress.step,
-        .finished = run->progress.step == run->settings->optim.total_steps && !run->progress.evaluation_due,
+        .finished = ends_run(run),
+        .doubtful = run->progress.skipped_in_a_row > 0,
         .held_out_loss = saver->held_out_loss,
         .state = state,
         .model = run->stored->model,
@@ -89,7 +100,7 @@ void saver_tend(Saver *saver)
     saver->wanted |= is_multiple(step, settings->checkpoint.every_steps) ||
                      is_multiple(step, settings->checkpoint.keep_every) || saver_clock_due(saver) ||
                      (saver->retry_step > 0 && step >= saver->retry_step);
-    /* Weights that give no finite loss must not push good ones out. */
+    /* A skipped step changed nothing, and its weights may be the reason. */
     if (!saver->wanted || run->progress.skipped_in_a_row > 0)
         return;
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import logged, pawl, pawl_json, refusal
 from safetensors.numpy import load_file, save_file
-from tiny_runs import ON_PAIRS, ON_TEXT, files_of, tensors_of, write_text
+from tiny_runs import ON_PAIRS, ON_TEXT, files_of, sentences, tensors_of, write_text
 
 RUN = [*ON_TEXT, "model.overwrite.dropout_rate=0.1"]
 
@@ -95,6 +95,12 @@ def test_resume_from_keeps_what_was_not_changed():
     assert "starts fresh" in pawl("train", "resume_from=parent", "optim.name=adafactor", "out=factored").stderr
     assert "from its beginning" in pawl("train", "resume_from=parent", "data.train=other.txt", "out=other").stderr
     assert "raise it" in refusal("train", "resume_from=whole", "out=nothing")
+    assert "vocab.size is 70 here but was 60" in refusal("train", "resume_from=parent", "vocab.size=70", "out=nothing")
+    assert "no folder nowhere" in refusal("train", "resume_from=nowhere", "out=nothing")
+    Path("pairs.jsonl").write_text('{"input_ids": [3], "labels": [4]}\n' * 9)
+    tuning = ["train", "resume_from=parent", "task=ft", "data.train=pairs.jsonl", "out=tuned"]
+    assert pawl_json(*tuning)[-1]["step"] == 3 + 2 * 2
+    assert pawl_json(*tuning, "optim.epochs=3")[-1]["step"] == 3 + 3 * 2
     assert files_of("parent") == before
 
     shutil.rmtree("parent")
@@ -105,7 +111,9 @@ def test_resume_from_keeps_what_was_not_changed():
 def poisoned_model(bad_ids):
     """A model that overflows on any source that holds one of these ids."""
     Path("pairs.jsonl").write_text("".join(json.dumps({"input_ids": [i], "labels": [2]}) + "\n" for i in range(10, 18)))
-    pawl(*ON_PAIRS, "data.train=pairs.jsonl", "optim.total_steps=1", "model.overwrite.feed_forward_proj=relu", "out=seed")
+    pawl(
+        *ON_PAIRS, "data.train=pairs.jsonl", "optim.total_steps=1", "model.overwrite.feed_forward_proj=relu", "out=seed"
+    )
     os.mkdir("poisoned")
     shutil.copy("seed/model/config.json", "poisoned")
     weights = load_file("seed/model/model.safetensors")
@@ -150,3 +158,41 @@ def test_a_diverged_run_stops_and_keeps_its_good_checkpoints():
         assert "diverged" in message
         assert [record.get("skipped") for record in logged("run")][-6:] == [None] + [True] * 5
         assert Path("run/checkpoints/step-1").is_dir() and not Path("run/model").exists() and all_finite("run")
+
+
+WILD = [*RUN, "optim.name=sgd", "optim.base_lr=1e20", "optim.grad_clip=0", "out=run"]
+
+
+def test_a_run_that_ends_on_non_finite_steps_is_not_complete():
+    assert "diverged" in pawl(*WILD, "optim.total_steps=4", status=1).stderr
+    assert not Path("run/model").exists()
+
+
+def test_stops_among_non_finite_steps_prune_nothing():
+    for step in range(1, 5):
+        pawl(*WILD, "optim.total_steps=20", "checkpoint.keep_last=1", f"stop.step={step}")
+    assert logged("run")[1]["skipped"] and Path("run/checkpoints/step-1").is_dir()
+    assert "not finite" in pawl("eval", "run", status=1).stderr
+
+
+def test_a_step_saved_again_at_a_bad_record_keeps_its_marks():
+    # Too large to be checked before the first step.
+    lines = [json.dumps({"text": sentence, "padding": "x" * 3000}) + "\n" for sentence in sentences(3000)]
+    Path("deep.jsonl").write_text("".join(lines[:2900]) + "broken\n" + "".join(lines[2900:]))
+    words = [*ON_TEXT, "data.train=deep.jsonl", "optim.batch_size=128", "checkpoint.keep_last=1"]
+    assert "line 2901" in refusal(*words, "optim.total_steps=999", "out=probe")
+    last = logged("probe")[-1]["step"]
+
+    pawl(*words, f"optim.total_steps={last}", "out=run")
+    assert "line 2901" in refusal(*words, "optim.total_steps=999", "out=run")
+    manifest = json.loads(Path(f"run/checkpoints/step-{last}/pawl-manifest.json").read_text())
+    assert (manifest["finished"], manifest["held_out_loss"]) == (True, logged("run", "eval")[-1]["loss"])
+    pawl("train", "out=run", "data.on_error=skip", f"stop.step={last + 1}")
+    assert sorted(os.listdir("run/checkpoints")) == sorted([f"step-{last}", f"step-{last + 1}"])
+
+
+def test_eval_of_a_run_notices_changed_data():
+    pawl(*RUN, "out=run")
+    write_text(seed=1)
+    assert "data.valid=" in refusal("eval", "run")
+    assert pawl_json("eval", "run", "data.valid=text.txt")[0]["examples"] > 0

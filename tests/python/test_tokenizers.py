@@ -419,7 +419,6 @@ def test_mistaken_commands_are_refused_and_leave_nothing(written, corpus, tmp_pa
     model, data = written["ours", "copy"], f"data.train={corpus}"
     for words, expected in [
         ([], "train, encode, trim or add"),
-        (["train", "out", data], "vocab.size="),
         (["train", "out", data, "vocab.size=50000"], "yields at most"),
         (["train", "out", data, "vocab.size=10"], "or more"),
         (["train", "out", "data.train=missing.txt", "vocab.size=100"], "missing.txt"),

@@ -6,6 +6,7 @@ import math
 import os
 import pty
 import re
+import select
 import shlex
 import subprocess
 from pathlib import Path
@@ -246,6 +247,24 @@ def test_one_line_of_a_megabyte_trains():
     Path("line.txt").write_text(" ".join(sentences(8000)) + " </s> <extra_id_0>")
     assert Path("line.txt").stat().st_size > 2**20
     assert pawl_json("train", *TINY, "data.train=line.txt", "vocab.size=100")[-1]["status"] == "complete"
+
+
+def test_a_key_that_the_schedule_ignores_gets_a_warning():
+    assert "optim.warmup_steps has no effect" in pawl(*ON_TEXT, "optim.lr_scheduler=constant").stderr
+
+
+def test_generate_answers_each_prompt_that_is_waited_for():
+    pawl(*ON_TEXT, "out=run")
+    expected = pawl("generate", "run", "--json", "abc").stdout.encode()
+    with subprocess.Popen(
+        [PAWL, "generate", "run", "--json"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        os.write(process.stdin.fileno(), b"abc\n")
+        assert select.select([process.stdout], [], [], 60)[0] and process.stdout.readline() == expected
+        assert process.communicate(b"abc\n\xff\n")[0] == expected
+    assert process.returncode == 2
+    with open("/dev/full", "w") as full:
+        assert subprocess.run([PAWL, "generate", "run", "abc"], stdout=full).returncode == 1
 
 
 def test_help_lists_keys_with_examples():

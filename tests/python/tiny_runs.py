@@ -3,9 +3,8 @@
 from pathlib import Path
 from random import Random
 
-TINY_SHAPE = [
-    f"model.overwrite.{pair}" for pair in "d_model=24 d_ff=40 d_kv=8 num_layers=1 num_decoder_layers=1".split()
-]
+SIZES = {"d_model": 24, "d_ff": 40, "d_kv": 8, "num_layers": 1, "num_decoder_layers": 1}
+TINY_SHAPE = [f"model.overwrite.{key}={size}" for key, size in SIZES.items()]
 TINY = ["model.name=t5-tiny", *TINY_SHAPE, "optim.batch_size=4", "optim.warmup_steps=2", "optim.total_steps=6"]
 ON_TEXT = ["train", *TINY, "data.train=text.txt", "vocab.size=60", "data.input_length=24"]
 ON_PAIRS = [
