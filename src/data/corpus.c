@@ -224,8 +224,11 @@ static bool match_split(Corpus *corpus, Split split, const Json *stored, const J
     for (int64_t s = 0; s < sources->count; s++) {
         Source *source = &sources->items[s];
         int64_t file = repairable_file(stop, split, s);
-        if (!identity_match(source, json_at(stored, s), file, err))
+        if (!identity_match(source, json_at(stored, s), file, err)) {
+            if (stop)
+                error_append(err, " (only the file that the run stopped at may be repaired now)");
             return false;
+        }
         if (file < 0 || file >= source->files.count)
             continue;
         if (source->files.items[file].repaired)

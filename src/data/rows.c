@@ -277,7 +277,7 @@ bool rows_peek(SourceRows *rows, Row *row, Error *err)
     while (!window->filled) {
         if (!fill_window(rows, err))
             return false;
-        leave_window_if_used(rows); /* under a new recipe, a stored index may lie beyond the window */
+        leave_window_if_used(rows); /* in other data, a stored index may lie beyond the window */
     }
     *row = (Row){0};
     if (rows->at.index >= window->rows)

@@ -177,7 +177,14 @@ static bool begin(Stream *stream, Error *err)
         Cursor cursor = rows_cursor(strand->rows);
         Row row;
         Error problem;
-        if (strand->reading.source->portion == PORTION_HELD_OUT || rows_peek(strand->rows, &row, &problem))
+        if (strand->reading.source->portion == PORTION_HELD_OUT)
+            continue;
+        bool found = rows_peek(strand->rows, &row, &problem);
+        /* A repair changes nothing before the bad record, so the cursor's own row is still there. */
+        if (found && rows_cursor(strand->rows).window != cursor.window)
+            return refuse(err, "%s: %s ends before the place that the run had reached, so it is not the run's data",
+                          split_key(stream->options.split), strand->reading.source->name);
+        if (found)
             continue;
         if (!stream->under_way) {
             *err = problem;

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import logged, pawl, pawl_json, refusal
 from safetensors.numpy import load_file, save_file
-from tiny_runs import ON_PAIRS, ON_TEXT, files_of, sentences, tensors_of, write_text
+from tiny_runs import ON_PAIRS, ON_TEXT, TINY, files_of, sentences, tensors_of, write_text
 
 RUN = [*ON_TEXT, "model.overwrite.dropout_rate=0.1"]
 
@@ -179,7 +179,9 @@ def test_a_step_saved_again_at_a_bad_record_keeps_its_marks():
     # Too large to be checked before the first step.
     lines = [json.dumps({"text": sentence, "padding": "x" * 3000}) + "\n" for sentence in sentences(3000)]
     Path("deep.jsonl").write_text("".join(lines[:2900]) + "broken\n" + "".join(lines[2900:]))
-    words = [*ON_TEXT, "data.train=deep.jsonl", "optim.batch_size=128", "checkpoint.keep_last=1"]
+    pawl("vocab", "train", "pieces", "data.train=text.txt", "vocab.size=60")
+    words = ["train", *TINY, "model.tokenizer=pieces", "data.train=deep.jsonl", "data.input_length=24"]
+    words += ["optim.batch_size=128", "checkpoint.keep_last=1"]
     assert "line 2901" in refusal(*words, "optim.total_steps=999", "out=probe")
     last = logged("probe")[-1]["step"]
 
@@ -187,6 +189,7 @@ def test_a_step_saved_again_at_a_bad_record_keeps_its_marks():
     assert "line 2901" in refusal(*words, "optim.total_steps=999", "out=run")
     manifest = json.loads(Path(f"run/checkpoints/step-{last}/pawl-manifest.json").read_text())
     assert (manifest["finished"], manifest["held_out_loss"]) == (True, logged("run", "eval")[-1]["loss"])
+    assert "text.txt" in refusal("train", "out=run", "data.train=text.txt"), "other data passes for a repair"
     pawl("train", "out=run", "data.on_error=skip", f"stop.step={last + 1}")
     assert sorted(os.listdir("run/checkpoints")) == sorted([f"step-{last}", f"step-{last + 1}"])
 
