@@ -20,6 +20,12 @@ char *path_join(const char *folder, const char *name)
     return string_format("%s%s%s", folder, ends_with(folder, "/") ? "" : "/", name);
 }
 
+char *path_with_home(const char *path)
+{
+    const char *home = getenv("HOME");
+    return home && starts_with(path, "~/") ? path_join(home, path + 2) : string_copy(path);
+}
+
 char *path_name(const char *path)
 {
     AUTO_FREE char *copy = string_copy(path);

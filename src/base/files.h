@@ -8,6 +8,8 @@ void auto_close(const int *descriptor);
 #define AUTO_CLOSE __attribute__((cleanup(auto_close)))
 
 char *path_join(const char *folder, const char *name);
+/* Spells out a leading "~/", which shells leave alone after a dotted key. */
+char *path_with_home(const char *path);
 /* The last part of `path`, and what stands before it ("." if nothing does). Final slashes do not count. */
 char *path_name(const char *path);
 char *path_parent(const char *path);

@@ -4,9 +4,6 @@
 #include "base/settings_value.h"
 #include "base/words.h"
 
-#define EACH_SETTING(setting) \
-    for (const Setting *setting = settings_table; (setting) < settings_table + settings_count; (setting)++)
-
 void settings_free(Settings *settings)
 {
     for (int i = 0; i < settings_count; i++)
@@ -53,7 +50,7 @@ static bool task_uses(const Settings *settings, const Setting *setting)
 
 bool settings_check_task(const Settings *settings, Error *err)
 {
-    EACH_SETTING (setting) {
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         if (setting_slot(settings, setting)->origin == ORIGIN_TYPED && !task_uses(settings, setting))
             return refuse(err, "%s has no effect under task=%s; it belongs to task=%s", setting->key,
                           settings_text(settings, "task"), setting->only_task);
@@ -69,7 +66,7 @@ static bool is_stored(const Settings *settings, const Setting *setting)
 Json *settings_stored(const Settings *settings)
 {
     Json *stored = json_new_object();
-    EACH_SETTING (setting) {
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         if (is_stored(settings, setting))
             json_set(stored, setting->key, json_clone(setting_slot(settings, setting)->value));
     }
@@ -90,7 +87,7 @@ static bool check_same(const char *key, const Json *now, const Json *before, Err
 
 bool settings_check_recipe(const Settings *settings, const Json *stored, Error *err)
 {
-    EACH_SETTING (setting) {
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         const SettingValue *slot = setting_slot(settings, setting);
         const Json *before = json_get(stored, setting->key);
         if (setting->role != ROLE_RECIPE || slot->origin < ORIGIN_FILE || !json_has(stored, setting->key))
@@ -118,7 +115,7 @@ Json *settings_subset(const Json *stored, const char *const *prefixes)
 
 bool settings_inherit(Settings *settings, const Json *stored, Error *err)
 {
-    EACH_SETTING (setting) {
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         SettingValue *slot = setting_slot(settings, setting);
         const Json *before = json_get(stored, setting->key);
         if (!before || !setting_applies(setting, settings->command))
@@ -136,7 +133,7 @@ bool settings_inherit(Settings *settings, const Json *stored, Error *err)
 Json *settings_tree(const Settings *settings)
 {
     Json *tree = json_new_object();
-    EACH_SETTING (setting) {
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         if (!is_stored(settings, setting))
             continue;
         const char *dot = strchr(setting->key, '.');

@@ -22,17 +22,17 @@ typedef enum {
 
 typedef struct {
     const char *key;
-    size_t offset; /* in Settings */
-    SettingType type;
+    size_t offset;        /* in Settings */
     const char *fallback; /* the default, as it would be typed, or NULL */
     const char *help;
     const char *ft_fallback; /* if task=ft has another */
     const char *choices;     /* "a|b|c" */
     double least, most;      /* most = 0: no limit of its own */
+    const char *only_task;
+    SettingType type;
     SettingRole role;
     unsigned commands; /* those besides train that take it */
     bool not_train;
-    const char *only_task;
 } Setting;
 
 extern const Setting settings_table[];

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/files.h"
 #include "base/words.h"
 #include "base/yaml.h"
 
@@ -50,12 +51,19 @@ static bool check_number(const Setting *setting, const Json *value, const char *
     bool whole = setting->type == SETTING_INTEGER;
     double number = json_as_real(value, NAN), most = setting->most ? setting->most : LARGEST_EXACT;
     if (isnan(number) || (whole && number != floor(number)))
-        return refuse(err, "%s must be a %snumber, not '%s'", setting->key, whole ? "whole " : "", spelt);
+        return refuse(err, "%s must be a %snumber, not %s'%s'", setting->key, whole ? "whole " : "",
+                      json_kind(value) == JSON_STRING ? "the text " : "", spelt);
     if (number < setting->least)
         return refuse(err, "%s must be at least %s, not %s", setting->key, exact_number(setting->least).text, spelt);
     if (number > most)
         return refuse(err, "%s must be at most %s, not %s", setting->key, exact_number(most).text, spelt);
     return true;
+}
+
+static Json *text_value(const Setting *setting, const char *text)
+{
+    AUTO_FREE char *whole = setting->type == SETTING_TEXT ? path_with_home(text) : string_copy(text);
+    return *whole ? json_new_string(whole) : NULL;
 }
 
 /* `value` in the one form that is stored and compared. */
@@ -87,7 +95,7 @@ static bool normalise(const Setting *setting, const Json *value, const Json *pre
             return refuse(err, "%s must be one name, not %s", setting->key, spelt);
         if (!*spelt && setting->fallback)
             return refuse(err, "%s may not be empty", setting->key);
-        *out = is_tree ? json_clone(value) : *spelt ? json_new_string(spelt) : NULL;
+        *out = is_tree ? json_clone(value) : text_value(setting, spelt);
         return true;
     case SETTING_MAP:
         if (value && json_kind(value) != JSON_OBJECT)

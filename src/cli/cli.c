@@ -35,6 +35,13 @@ Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const 
             return NULL;
         }
     }
+    /* Those who know `pawl train` name a folder with out=. */
+    for (int i = 0; i < setting_count && operand_count == least - 1; i++) {
+        if (starts_with(settings[i], "out=")) {
+            operands[operand_count++] = settings[i] + strlen("out=");
+            memmove(&settings[i], &settings[i + 1], (--setting_count - i) * sizeof *settings);
+        }
+    }
     if (operand_count < least) {
         refuse(err, "usage: pawl %.*s; see pawl %s --help", (int)strcspn(subcommand->usage, "\n"), subcommand->usage,
                subcommand->name);

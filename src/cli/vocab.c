@@ -142,6 +142,9 @@ static bool append_tokens(const Job *job, StoredModel *stored, Error *err)
         const char *text = json_as_string(is_list ? json_at(given, i) : given, "");
         if (!*text)
             return refuse(err, "vocab.add: item %" PRId64 " should be some text; put quotes around it", i + 1);
+        if (!is_list && strchr(text, ',') && text[1])
+            return refuse(
+                err, "vocab.add has a comma: put several tokens in brackets, [a,b], and one in quotes too, [\"a,b\"]");
         ARRAY_PUSH(&tokens, string_copy(text));
     }
     return stored_model_grow(stored, &tokens, job->call->reporter, err);

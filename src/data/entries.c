@@ -3,6 +3,7 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/words.h"
 
 void data_entries_free(DataEntries *entries)
@@ -12,16 +13,9 @@ void data_entries_free(DataEntries *entries)
     free(entries->items);
 }
 
-/* Shells leave the ~ of data.train=~/books alone. */
-static char *with_home(const char *path)
-{
-    const char *home = getenv("HOME");
-    return home && starts_with(path, "~/") ? string_format("%s%s", home, path + 1) : string_copy(path);
-}
-
 static bool exists(const char *path)
 {
-    AUTO_FREE char *whole = with_home(path);
+    AUTO_FREE char *whole = path_with_home(path);
     return access(whole, F_OK) == 0;
 }
 
@@ -29,7 +23,7 @@ static bool add_weighted(DataEntries *entries, const char *path, double weight, 
 {
     if (!(weight > 0 && isfinite(weight)))
         return refuse(err, "the weight of %s must be a number above 0", path);
-    ARRAY_PUSH(entries, (DataEntry){with_home(path), weight});
+    ARRAY_PUSH(entries, (DataEntry){path_with_home(path), weight});
     return true;
 }
 
@@ -51,7 +45,7 @@ static bool add_word(DataEntries *entries, char *word, Error *err)
     double weight = 0;
     if (cut_weight(word, &weight))
         return add_weighted(entries, word, weight, err);
-    ARRAY_PUSH(entries, (DataEntry){with_home(word), 0});
+    ARRAY_PUSH(entries, (DataEntry){path_with_home(word), 0});
     return true;
 }
 
@@ -87,7 +81,7 @@ static bool add_object(DataEntries *entries, const Json *object, Error *err)
         return refuse(err, "a source needs a path, as in {path: books.txt, weight: 3}");
     if (json_has(object, "weight"))
         return add_weighted(entries, path, json_as_real(json_get(object, "weight"), 0), err);
-    ARRAY_PUSH(entries, (DataEntry){with_home(path), 0});
+    ARRAY_PUSH(entries, (DataEntry){path_with_home(path), 0});
     return true;
 }
 

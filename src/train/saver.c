@@ -47,13 +47,13 @@ static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
 static void note_success(Saver *saver)
 {
     saver->saved_step = saver->step_under_way;
-    saver->failures = saver->retry_step = 0;
+    saver->retry_wait = saver->retry_step = 0;
 }
 
 static void note_failure(Saver *saver, const Error *err)
 {
-    int64_t wait = min64((int64_t)1 << min64(saver->failures++, 20), LONGEST_RETRY_STEPS);
-    saver->retry_step = saver->run->progress.step + wait;
+    saver->retry_wait = min64(max64(2 * saver->retry_wait, 1), LONGEST_RETRY_STEPS);
+    saver->retry_step = saver->run->progress.step + saver->retry_wait;
     report_warning(saver->run->reporter,
                    "step %" PRId64 " was not saved (%s); earlier checkpoints are whole, and pawl will try again",
                    saver->step_under_way, err->message);

@@ -10,7 +10,7 @@ typedef struct {
     double last_save_at;
     int64_t saved_step; /* the newest that is on disk; -1 if none */
     int64_t step_under_way;
-    int64_t retry_step, failures;
+    int64_t retry_step, retry_wait; /* in steps; the wait doubles with each failure */
 } Saver;
 
 Saver saver_new(Run *run);

@@ -427,6 +427,7 @@ def test_mistaken_commands_are_refused_and_leave_nothing(written, corpus, tmp_pa
         (["trim", written["byt5", "copy"], "out", data], "bytes"),
         (["trim", model, "out", data, "vocab.add=[x]"], "vocab.add has no use"),
         (["add", model, "out", "vocab.add=[</s>]"], "already has"),
+        (["add", model, "out=out", "vocab.add=<a>,<b>"], "in brackets"),
         (["encode", "t5-tiny", "text"], "preset"),
     ]:
         assert expected in refusal("vocab", *words)

@@ -93,7 +93,7 @@ static void apply_write(Buffer *file, const Event *write, Fate fate)
 {
     int64_t count = fate == KEPT ? write->bytes.count : write->bytes.count / 2;
     resize(file, max64(file->count, write->number + (fate == ZEROED ? write->bytes.count : count)));
-    if (count > 0)
+    if (count > 0 && file->items)
         memcpy(file->items + write->number, write->bytes.items, count);
 }
 

@@ -47,8 +47,8 @@ static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter 
     AUTO_FREE char *out_word = string_format("out=%s", out);
     const char *words[] = {
         "model.name=t5-tiny",
-        "model.overwrite={d_model: 4, d_ff: 4, d_kv: 4, num_heads: 1, num_layers: 1, vocab_size: 68, dropout_rate: "
-        "0.1}",
+        "model.overwrite={d_model: 4, d_ff: 4, d_kv: 4, num_heads: 1, num_layers: 1, vocab_size: 68}",
+        "model.overwrite.dropout_rate=0.1",
         "data.input_length=8",
         "optim.batch_size=2",
         "optim.warmup_steps=2",

@@ -66,7 +66,7 @@ typedef struct {
     bool recomputed;
 } Variant;
 
-/* The summed loss; and the gradients end to end, if `gradient` is not NULL. */
+/* The summed loss, and the gradients end to end. */
 static double run_variant(const Fixture *f, Variant variant, float *gradient)
 {
     Graph *g = graph_new();
@@ -77,10 +77,10 @@ static double run_variant(const Fixture *f, Variant variant, float *gradient)
     if (variant.fused)
         graph_fuse(g);
     int64_t forward_nodes = g->nodes.count;
-    AUTO_FREE Value *gradients = gradient ? graph_backward(g, totals, (BackwardOptions){scale, first}) : NULL;
+    AUTO_FREE Value *gradients = graph_backward(g, totals, (BackwardOptions){scale, first});
     if (variant.recomputed)
         graph_recompute(g, forward_nodes);
-    for (int64_t p = 0; gradients && p < g->params.count; p++)
+    for (int64_t p = 0; p < g->params.count; p++)
         graph_keep(g, gradients[p]);
     totals = accumulate(g, totals, first);
     graph_keep(g, totals);
@@ -96,7 +96,7 @@ static double run_variant(const Fixture *f, Variant variant, float *gradient)
         program_write(program, first, &(int32_t){e == 0});
         assert_true(program_run(program, 0, NULL));
     }
-    for (int64_t p = 0; gradients && p < g->params.count; p++) {
+    for (int64_t p = 0; p < g->params.count; p++) {
         program_read(program, gradients[p], gradient);
         gradient += g->params.items[p].rows * g->params.items[p].cols;
     }
@@ -154,6 +154,7 @@ static void gradients_under_dropout_are_the_slope_of_the_loss(void **state)
     for (uint64_t seed = 0; seed < 2; seed++) {
         AUTO(Fixture) *f = fixture_new(seed);
         AUTO_FREE float *gradients = NEW_ARRAY(float, params_elements(&f->model->params));
+        AUTO_FREE float *unused = NEW_ARRAY(float, params_elements(&f->model->params));
         double loss = run_variant(f, variant, gradients);
         const float *gradient = gradients;
         for (int64_t p = 0; p < f->model->params.count; p++) {
@@ -166,7 +167,7 @@ static void gradients_under_dropout_are_the_slope_of_the_loss(void **state)
             for (int side = 0; side < 2; side++) {
                 for (int64_t i = 0; i < count; i++)
                     weight[i] = (float)(original[i] + (side ? step : -step) * gradient[i] / norm);
-                losses[side] = run_variant(f, variant, NULL);
+                losses[side] = run_variant(f, variant, unused);
             }
             memcpy(weight, original, count * sizeof *weight);
             /* A central difference errs by the curvature, and by the loss's rounding over the step. */

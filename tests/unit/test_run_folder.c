@@ -62,8 +62,13 @@ static bool save_step(RunFolder *run, Toy toy, int64_t step, Error *problem)
     AUTO(Json) *state = json_new_object();
     json_set(state, "position", json_new_integer(7 * step));
     Snapshot snapshot = {
-        step,      toy.finishes && step == toy.until, toy.losses ? toy.losses[step] : NAN, state, model, NULL, weights,
-        optimizer,
+        .step = step,
+        .finished = toy.finishes && step == toy.until,
+        .held_out_loss = toy.losses ? toy.losses[step] : NAN,
+        .state = state,
+        .model = model,
+        .weights = weights,
+        .optimizer = optimizer,
     };
     if (toy.in_background ? !run_folder_save_in_background(run, &snapshot, problem) ||
                                 run_folder_poll(run, true, problem) != SAVE_DONE

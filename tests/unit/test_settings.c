@@ -64,6 +64,14 @@ static void typed_words_beat_the_file_which_beats_the_tasks_defaults(void **stat
     }
 }
 
+static void a_tilde_is_the_home_folder(void **state)
+{
+    (void)state;
+    setenv("HOME", "/home/user", true);
+    AUTO(Settings) *settings = parsed(WORDS("model.tokenizer=~/pieces"));
+    assert_string_equal(settings->model.tokenizer, "/home/user/pieces");
+}
+
 static void a_budget_yields_to_typed_keys_in_any_order(void **state)
 {
     (void)state;
@@ -143,6 +151,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bad_words_are_refused_by_key),
         cmocka_unit_test(typed_words_beat_the_file_which_beats_the_tasks_defaults),
+        cmocka_unit_test(a_tilde_is_the_home_folder),
         cmocka_unit_test(a_budget_yields_to_typed_keys_in_any_order),
         cmocka_unit_test(broken_files_are_refused_by_line),
         cmocka_unit_test(the_saved_config_reads_back_as_it_was),

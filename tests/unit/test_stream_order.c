@@ -39,6 +39,8 @@ static void assert_epochs_cover(Flow *flow, const Buffer *tape, int epochs, int6
                 row[i] = tape->items[(done * row_length + i) % tape->count];
             ARRAY_PUSH(&expected, row);
         }
+        if (expected.count == 0)
+            test_abandon("the corpus yields no row");
         AUTO_STRINGS actual = flow_rows(flow, expected.count);
         int64_t in_place = 0;
         for (int64_t i = 0; i < expected.count; i++)

@@ -58,17 +58,12 @@ static const char *variable(const char *name, const char *otherwise)
     return value && *value ? value : otherwise;
 }
 
-static char *home_expanded(const char *path)
-{
-    return starts_with(path, "~/") ? path_join(variable("HOME", "."), path + 2) : string_copy(path);
-}
-
 /* `chosen` if it is set, or else `name` in HF_HOME. */
 static char *hub_path(const char *chosen, const char *name)
 {
     AUTO_FREE char *usual_home = path_join(variable("XDG_CACHE_HOME", "~/.cache"), "huggingface");
     AUTO_FREE char *usual = path_join(variable("HF_HOME", usual_home), name);
-    return home_expanded(chosen ? chosen : usual);
+    return path_with_home(chosen ? chosen : usual);
 }
 
 char *hub_assets_path(const char *name)
