@@ -165,6 +165,13 @@ enum { RATES_RATE, RATES_CORRECTION, RATES_DECAY, RATES_COUNT }; /* what changes
 
 typedef enum { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU } Activation;
 
+/* What training adds to the cross-entropy; {0} is nothing. */
+typedef struct {
+    float z_weight;  /* of lse^2 */
+    bool z_from_max; /* of (lse - the largest logit)^2 instead, with that logit held constant */
+    float smoothing; /* the share of the target that is spread evenly over all columns */
+} LossTerms;
+
 typedef struct {
     Dropout dropout; /* add, activation, attention */
     union {
@@ -173,6 +180,7 @@ typedef struct {
         float epsilon; /* norm */
         float limit;   /* clip */
         Activation activation;
+        LossTerms loss;
         struct {
             bool transpose_a, transpose_b;
         } matmul;

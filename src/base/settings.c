@@ -45,7 +45,7 @@ const char *settings_text(const Settings *settings, const char *key)
 
 static bool task_uses(const Settings *settings, const Setting *setting)
 {
-    return !setting->only_task || equal(setting->only_task, settings_text(settings, "task"));
+    return !setting->tasks || strstr(setting->tasks, settings_text(settings, "task"));
 }
 
 bool settings_check_task(const Settings *settings, Error *err)
@@ -53,7 +53,7 @@ bool settings_check_task(const Settings *settings, Error *err)
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         if (setting_slot(settings, setting)->origin == ORIGIN_TYPED && !task_uses(settings, setting))
             return refuse(err, "%s has no effect under task=%s; it belongs to task=%s", setting->key,
-                          settings_text(settings, "task"), setting->only_task);
+                          settings_text(settings, "task"), setting->tasks);
     }
     return true;
 }

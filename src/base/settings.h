@@ -19,7 +19,7 @@ typedef enum {
 enum { MOST_THREADS = 1024 };
 
 /* Each enumeration follows the order of its key's choices in the table. */
-typedef enum { TASK_PT, TASK_FT } Task;
+typedef enum { TASK_PT, TASK_FT, TASK_LM } Task;
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, PRECISION_NO } Precision;
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
@@ -27,6 +27,7 @@ typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS } DocumentS
 typedef enum { ON_ERROR_STOP, ON_ERROR_SKIP } OnError;
 typedef enum { OPTIMIZER_ADAMWSCALE, OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR, OPTIMIZER_SGD } OptimizerName;
 typedef enum { SCHEDULE_COSINE, SCHEDULE_LEGACY, SCHEDULE_CONSTANT } Schedule;
+typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS } Recompute;
 typedef enum { STORE_FP32, STORE_BF16 } StoredType;
 
 typedef struct {
@@ -59,7 +60,14 @@ typedef struct {
         int64_t num_workers;
         int64_t input_length;
         double mlm_probability, mean_noise_span_length;
+        const Json *objective; /* a name, or a list of names with weights */
+        double typo_probability;
+        const char *source_column, *target_column, *template, *target_template;
         int64_t max_seq_len, max_target_len;
+
+        const char *data_dir, *task_dir;
+        int64_t max_num_instances_per_task, num_pos_examples, num_neg_examples;
+        bool add_task_name, add_task_definition, add_explanation, tk_instruct;
     } data;
 
     struct {
@@ -67,11 +75,22 @@ typedef struct {
         Schedule lr_scheduler;
         double base_lr, final_cosine, warmup_start, weight_decay, grad_clip;
         int64_t batch_size, grad_acc, total_steps, epochs, warmup_steps;
+        double z_loss, label_smoothing;
+        bool z_loss_from_max;
+        Recompute recompute;
     } optim;
+
+    struct {
+        int64_t rank;
+        double alpha, dropout;
+        const Json *targets; /* a string or a list of them */
+        bool merge;
+    } lora;
 
     struct {
         int64_t every_steps, steps;
         double every_minutes;
+        const Json *metrics; /* a string or a list of them */
     } eval;
 
     struct {
@@ -92,7 +111,8 @@ typedef struct {
     } stop;
 
     struct {
-        int64_t max_new_tokens;
+        int64_t max_new_tokens, num_beams, top_k;
+        double temperature, top_p;
     } generate;
 
     Command command;

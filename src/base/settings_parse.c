@@ -159,10 +159,16 @@ static bool assign_word(Parser *parser, const char *word, Error *err)
     return assign(parser, key, value, err);
 }
 
+static const char *fallback_for(const Setting *setting, Task task)
+{
+    const char *own = task == TASK_FT ? setting->ft_fallback : task == TASK_LM ? setting->lm_fallback : NULL;
+    return own ? own : setting->fallback;
+}
+
 static void assign_defaults(Settings *settings)
 {
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
-        const char *text = settings->task == TASK_FT && setting->ft_fallback ? setting->ft_fallback : setting->fallback;
+        const char *text = fallback_for(setting, settings->task);
         if (!text || setting_slot(settings, setting)->origin != ORIGIN_DEFAULT)
             continue;
         Json *value = NULL;

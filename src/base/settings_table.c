@@ -9,11 +9,14 @@ enum {
     OPENS_MODEL = RUNS_MODEL | COMMAND_CONVERT | COMMAND_INSPECT | COMMAND_VOCAB,
 };
 
+#define READS_PAIRS .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"
+#define DECODES .role = ROLE_PLACEMENT, .commands = RUNS_MODEL
+
 enum { MOST_TOKENS = 1 << 20 };
 
 const Setting settings_table[] = {
-    {KEY(task, CHOICE, "pt", "span corruption, or source and target pairs; also nanoT5's pt_4h to pt_24h"),
-     .choices = "pt|ft", .commands = COMMAND_EVAL | COMMAND_INSPECT},
+    {KEY(task, CHOICE, "pt", "denoising, source and target pairs, or the next token; also nanoT5's pt_4h to pt_24h"),
+     .choices = "pt|ft|lm", .commands = COMMAND_EVAL | COMMAND_INSPECT},
     {KEY(out, TEXT, NULL, "the run folder; runs/<model>-<task> if not given"), .role = ROLE_INVOCATION},
     {KEY(resume_from, TEXT, NULL, "continue this run or checkpoint, ours or nanoT5's, in a new out")},
     {KEY(seed, INTEGER, "2137", "decides the initial weights, the order of the data, masks and dropout"),
@@ -46,9 +49,9 @@ const Setting settings_table[] = {
 
     {KEY(vocab.size, INTEGER, NULL,
          "pieces of the vocabulary to train; if not given, up to 32,000, as the text allows"),
-     .least = 4, .most = 1 << 22, .commands = COMMAND_VOCAB, .only_task = "pt"},
+     .least = 4, .most = 1 << 22, .commands = COMMAND_VOCAB, .tasks = "pt|lm"},
     {KEY(vocab.sentinels, INTEGER, "100", "sentinels on top of those pieces"), .most = 1 << 16,
-     .commands = COMMAND_VOCAB, .only_task = "pt"},
+     .commands = COMMAND_VOCAB, .tasks = "pt"},
     {KEY(vocab.add, LIST, NULL, "tokens to add"), .not_train = true, .commands = COMMAND_VOCAB},
 
     {KEY(data.train, LIST, NULL,
@@ -57,9 +60,9 @@ const Setting settings_table[] = {
     {KEY(data.valid, LIST, NULL, "held-out data; else every 50th of the first 50,000 documents; none trains on all"),
      .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL | COMMAND_VOCAB},
     {KEY(data.text_column, TEXT, "text", "the column or member that holds a document"), .commands = READS_DATA,
-     .only_task = "pt"},
+     .tasks = "pt|lm"},
     {KEY(data.documents, CHOICE, "auto", "what a document is in plain text"), .choices = "auto|lines|paragraphs",
-     .commands = READS_DATA, .only_task = "pt"},
+     .commands = READS_DATA, .tasks = "pt|lm"},
     {KEY(data.temperature, REAL, "0", "if set, sources are drawn in proportion to size^(1/temperature)"),
      .commands = COMMAND_EVAL | COMMAND_VOCAB},
     {KEY(data.on_error, CHOICE, "stop", "at a bad record: save and stop, or count it and go on"),
@@ -68,16 +71,37 @@ const Setting settings_table[] = {
      .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
     {KEY(data.cache_gb, REAL, "10", "disk space for the shards of a hub data set"), .role = ROLE_PLACEMENT,
      .commands = READS_DATA},
-    {KEY(data.input_length, INTEGER, "512", "source tokens in an example"), .least = 4, .most = MOST_TOKENS,
-     .commands = COMMAND_EVAL, .only_task = "pt"},
+    {KEY(data.input_length, INTEGER, "512",
+         "source tokens in an example; under task=lm, the model's own length if not given"),
+     .least = 4, .most = MOST_TOKENS, .commands = COMMAND_EVAL, .tasks = "pt|lm"},
+    {KEY(data.objective, LIST, "spans", "spans, word_spans, prefix_lm or typos; a list may carry weights"),
+     .commands = COMMAND_EVAL, .tasks = "pt"},
+    {KEY(data.typo_probability, REAL, "0.15", "the share of words that the typos objective misspells"), .least = 0.001,
+     .most = 1, .commands = COMMAND_EVAL, .tasks = "pt"},
     {KEY(data.mlm_probability, REAL, "0.15", "the share of tokens that are masked"), .least = 0.001, .most = 0.99,
-     .commands = COMMAND_EVAL, .only_task = "pt"},
+     .commands = COMMAND_EVAL, .tasks = "pt"},
     {KEY(data.mean_noise_span_length, REAL, "3.0", "the mean length of a masked span"), .least = 1, .most = MOST_TOKENS,
-     .commands = COMMAND_EVAL, .only_task = "pt"},
+     .commands = COMMAND_EVAL, .tasks = "pt"},
+    {KEY(data.source_column, TEXT, NULL, "the column or member that holds a pair's source"), READS_PAIRS},
+    {KEY(data.target_column, TEXT, NULL, "the one that holds its target"), READS_PAIRS},
+    {KEY(data.template, TEXT, NULL, "makes the source from columns, as in 'translate: {en}'; or a GLUE task's name"),
+     READS_PAIRS},
+    {KEY(data.target_template, TEXT, NULL, "makes the target from columns"), READS_PAIRS},
     {KEY(data.max_seq_len, INTEGER, "1024", "longer sources are cut"), .least = 1, .most = MOST_TOKENS,
-     .commands = COMMAND_EVAL | COMMAND_INSPECT, .only_task = "ft"},
+     .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"},
     {KEY(data.max_target_len, INTEGER, "128", "longer targets are cut"), .least = 1, .most = MOST_TOKENS,
-     .commands = COMMAND_EVAL | COMMAND_INSPECT, .only_task = "ft"},
+     .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"},
+
+    {KEY(data.data_dir, TEXT, NULL, "Natural Instructions: the folder with train_tasks.txt and test_tasks.txt"),
+     READS_PAIRS, .role = ROLE_PLACEMENT},
+    {KEY(data.task_dir, TEXT, NULL, "the folder with its tasks' JSON files"), READS_PAIRS, .role = ROLE_PLACEMENT},
+    {KEY(data.max_num_instances_per_task, INTEGER, "100", "the most instances of each task"), .least = 1, READS_PAIRS},
+    {KEY(data.add_task_name, BOOL, "false", "begin a prompt with its task's name"), READS_PAIRS},
+    {KEY(data.add_task_definition, BOOL, "true", "put the task's definition in a prompt"), READS_PAIRS},
+    {KEY(data.num_pos_examples, INTEGER, "2", "the most positive examples in a prompt"), READS_PAIRS},
+    {KEY(data.num_neg_examples, INTEGER, "0", "the most negative ones"), READS_PAIRS},
+    {KEY(data.add_explanation, BOOL, "false", "follow each example with its explanation"), READS_PAIRS},
+    {KEY(data.tk_instruct, BOOL, "false", "draw one of Tk-Instruct's five layouts for each prompt"), READS_PAIRS},
 
     {KEY(optim.name, CHOICE, "adamwscale", "the optimizer"), .ft_fallback = "adamw",
      .choices = "adamwscale|adamw|adafactor|sgd"},
@@ -99,12 +123,28 @@ const Setting settings_table[] = {
     {KEY(optim.final_cosine, REAL, "1e-5", "the rate that the cosine schedule ends on")},
     {KEY(optim.weight_decay, REAL, "0.0", "decoupled; norms and bias tables get none")},
     {KEY(optim.grad_clip, REAL, "1.0", "the limit of the gradient's norm; 0 is none"), .ft_fallback = "0.0"},
+    {KEY(optim.z_loss, REAL, "0.0", "the weight of (log Z)^2 in the training loss; T5 and Lingvo use 1e-4")},
+    {KEY(optim.z_loss_from_max, BOOL, "false", "measure log Z from the largest logit, as mesh-transformer-jax does")},
+    {KEY(optim.label_smoothing, REAL, "0.0", "the share of the training target that is spread over all tokens"),
+     .most = 1},
+    {KEY(optim.recompute, CHOICE, "auto",
+         "make activations again in the backward pass; auto does when memory needs it"),
+     .choices = "auto|none|layers", .role = ROLE_PLACEMENT},
+
+    {KEY(lora.rank, INTEGER, "0", "if above 0, freeze the model and train adapters of this rank"), .most = 1 << 12},
+    {KEY(lora.alpha, REAL, "8", "an adapter's result is scaled by alpha / rank")},
+    {KEY(lora.dropout, REAL, "0.0", "on an adapter's input"), .most = 0.99},
+    {KEY(lora.targets, LIST, NULL, "the modules to adapt, by the ends of their names; else PEFT's choice")},
+    {KEY(lora.merge, BOOL, "false", "write a whole model with the adapters added in"), .role = ROLE_PLACEMENT,
+     .commands = COMMAND_CONVERT},
 
     {KEY(eval.every_steps, INTEGER, "100000", "steps between evaluations; 0 is only at the end"),
      .role = ROLE_PLACEMENT},
     {KEY(eval.every_minutes, REAL, "10", "the longest time between evaluations; 0 is no limit"),
      .role = ROLE_PLACEMENT},
     {KEY(eval.steps, INTEGER, "500", "the most batches in an evaluation; 0 turns evaluation off"), .ft_fallback = "200",
+     .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
+    {KEY(eval.metrics, LIST, "auto", "what to score generated text by; none reports only the loss"),
      .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
 
     {KEY(checkpoint.every_steps, INTEGER, "100000", "steps between saves; 0 is only by the clock and at the end"),
@@ -130,8 +170,11 @@ const Setting settings_table[] = {
     {KEY(stop.step, INTEGER, "0", "save and exit at this step; the schedule is untouched"), .role = ROLE_INVOCATION},
     {KEY(stop.minutes, REAL, "0", "save and exit after this long"), .role = ROLE_INVOCATION},
 
-    {KEY(generate.max_new_tokens, INTEGER, "20", "the most tokens to make"), .least = 1, .most = MOST_TOKENS,
-     .not_train = true, .commands = COMMAND_GENERATE},
+    {KEY(generate.max_new_tokens, INTEGER, "20", "the most tokens to make"), .least = 1, .most = MOST_TOKENS, DECODES},
+    {KEY(generate.num_beams, INTEGER, "1", "above 1, search with this many beams"), .least = 1, .most = 1024, DECODES},
+    {KEY(generate.temperature, REAL, NULL, "sample, with the logits divided by this"), DECODES},
+    {KEY(generate.top_k, INTEGER, NULL, "sample from this many of the likeliest tokens"), DECODES},
+    {KEY(generate.top_p, REAL, NULL, "sample from the likeliest tokens that add up to this"), .most = 1, DECODES},
 };
 const int settings_count = COUNT_OF(settings_table);
 
@@ -143,16 +186,6 @@ const char *const idle_keys[] = {
     "model.compile",
     "logging.neptune",
     "logging.neptune_creds",
-    /* These describe Natural Instructions prompts. */
-    "data.max_num_instances_per_task",
-    "data.add_task_name",
-    "data.add_task_definition",
-    "data.add_explanation",
-    "data.num_pos_examples",
-    "data.num_neg_examples",
-    "data.tk_instruct",
-    "data.data_dir",
-    "data.task_dir",
     "data.exec_file_path",
 };
 const int idle_key_count = COUNT_OF(idle_keys);

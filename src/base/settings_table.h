@@ -25,10 +25,10 @@ typedef struct {
     size_t offset;        /* in Settings */
     const char *fallback; /* the default, as it would be typed, or NULL */
     const char *help;
-    const char *ft_fallback; /* if task=ft has another */
-    const char *choices;     /* "a|b|c" */
-    double least, most;      /* most = 0: no limit of its own */
-    const char *only_task;
+    const char *ft_fallback, *lm_fallback; /* if that task has another */
+    const char *choices;                   /* "a|b|c" */
+    double least, most;                    /* most = 0: no limit of its own */
+    const char *tasks;                     /* "pt|lm", if only some use it */
     SettingType type;
     SettingRole role;
     unsigned commands; /* those besides train that take it */

@@ -35,8 +35,10 @@ static void print_setting(FILE *out, const Setting *setting)
         fprintf(out, " (%s)", setting->choices);
     if (setting->ft_fallback)
         fprintf(out, " [ft: %s]", setting->ft_fallback);
-    if (setting->only_task)
-        fprintf(out, " [%s only]", setting->only_task);
+    if (setting->lm_fallback)
+        fprintf(out, " [lm: %s]", setting->lm_fallback);
+    if (setting->tasks)
+        fprintf(out, " [%s only]", setting->tasks);
     fputc('\n', out);
 }
 

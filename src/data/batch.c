@@ -18,13 +18,21 @@ void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const
 
 void batch_clear(Batch *batch)
 {
-    batch->examples = 0;
+    for (int64_t e = 0; e < batch->answers.count; e++) {
+        Answer *answer = &batch->answers.items[e];
+        free(answer->task);
+        free(answer->prompt);
+        strings_free(&answer->references);
+    }
+    batch->examples = batch->answers.count = 0;
     batch->source.count = batch->source_offsets.count = 0;
     batch->target.count = batch->target_offsets.count = 0;
 }
 
 void batch_free(Batch *batch)
 {
+    batch_clear(batch);
+    free(batch->answers.items);
     free(batch->source.items);
     free(batch->source_offsets.items);
     free(batch->target.items);

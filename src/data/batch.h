@@ -1,16 +1,24 @@
 /* Examples laid end to end. Example e is source[source_offsets[e] .. source_offsets[e + 1]), and its target likewise.
- */
+ * A model without an encoder reads the source as a prompt, and is taught to go on with the target. */
 #pragma once
 
 #include "base/memory.h"
 
 enum { IGNORED_LABEL = -100 };
 
+/* What generated text is scored against. */
+typedef struct {
+    char *task;         /* scores are also given for each */
+    char *prompt;       /* as it was before it was tokenised */
+    Strings references; /* any of them is right */
+} Answer;
+
 /* {0} is empty. */
 typedef struct {
     int64_t examples;
     Ids source, source_offsets;
     Ids target, target_offsets; /* labels, which may be IGNORED_LABEL */
+    ARRAY(Answer) answers;      /* one for each example of held-out text pairs; otherwise none */
 } Batch;
 
 void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const int32_t *target,

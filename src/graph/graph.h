@@ -67,8 +67,9 @@ typedef struct {
     int64_t capacity;
     /* For tokens, which lie example after example: */
     int longest;
-    Value offsets;  /* I32 [examples + 1, 1] */
-    Value row_keys; /* U64 [tokens, 1]; without them dropout is off */
+    Value offsets;   /* I32 [examples + 1, 1] */
+    Value positions; /* I32 [tokens, 1]: from 0 in each example; absent until a model asks for them */
+    Value row_keys;  /* U64 [tokens, 1]; without them dropout is off */
 } ExtentInfo;
 
 typedef struct {

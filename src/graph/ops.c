@@ -113,6 +113,14 @@ Value dropout(Graph *g, Value x, float rate, const char *role)
                                .attributes = {.dropout = site, .scale = 1}});
 }
 
+Value token_positions(Graph *g, Value x)
+{
+    Extent tokens = shape_of(g, x).rows.extent;
+    if (!present(g->extents.items[tokens].positions))
+        g->extents.items[tokens].positions = graph_value(g, shape_over(g, tokens, 1, TYPE_I32), HOME_HOST);
+    return g->extents.items[tokens].positions;
+}
+
 Value attention(Graph *g, Value q, Value k, Value v, Attention options)
 {
     assert(absent_or_like(g, v, k) && shape_of(g, q).cols == shape_of(g, k).cols);
@@ -124,6 +132,7 @@ Value attention(Graph *g, Value q, Value k, Value v, Attention options)
         .attributes.attention = {.heads = options.heads,
                                  .scale = options.scale,
                                  .causal = options.causal,
+                                 .window = options.window,
                                  .max_queries = queries->longest,
                                  .max_keys = keys->longest},
     };
@@ -133,11 +142,17 @@ Value attention(Graph *g, Value q, Value k, Value v, Attention options)
     return graph_add(g, node);
 }
 
-Value head_loss(Graph *g, Value hidden, Value weight, Value labels)
+Value head_logits(Graph *g, Head head)
 {
-    assert(shape_of(g, hidden).cols == shape_of(g, weight).cols);
+    return linear(g, head.hidden, head.weight);
+}
+
+Value head_loss(Graph *g, Head head, Value labels, LossTerms terms)
+{
+    assert(shape_of(g, head.hidden).cols == shape_of(g, head.weight).cols);
     Value totals = graph_value(g, shape_fixed(1, STAT_COUNT, TYPE_F32), HOME_ARENA);
-    return graph_add(g, (Node){NODE_HEAD_LOSS, .in = {hidden, weight, labels}, .out = {totals}});
+    return graph_add(
+        g, (Node){NODE_HEAD_LOSS, .in = {head.hidden, head.weight, labels}, .out = {totals}, .attributes.loss = terms});
 }
 
 Value accumulate(Graph *g, Value x, Value first)

@@ -16,6 +16,10 @@ Value embedding(Graph *g, Value table, Value ids);
 /* x weight^T, for a weight stored [out, in]. */
 Value linear(Graph *g, Value x, Value weight);
 
+/* x plus `bias`, [1, width], in every row. Without a bias it returns x. */
+Value add_bias(Graph *g, Value x, Value bias);
+
+Value layer_norm(Graph *g, Value x, Value weight, Value bias, float epsilon);
 Value rms_norm(Graph *g, Value x, Value weight, float epsilon);
 Value add(Graph *g, Value residual, Value x);
 Value scaled(Graph *g, Value x, float factor);
@@ -25,6 +29,15 @@ Value activation(Graph *g, Activation f, Value x, Value up);
 
 /* `role` tells this site from the others in its scope. Outside training it returns x. */
 Value dropout(Graph *g, Value x, float rate, const char *role);
+
+/* The place of each of x's tokens in its example: I32 [tokens, 1]. */
+Value token_positions(Graph *g, Value x);
+
+/* Turns the first `turned` values of each head, in adjacent pairs, by position * 10000^(-2 pair / turned). */
+Value rotary(Graph *g, Value x, int heads, int turned);
+
+/* A row for each whole block of `size` tokens in an example: their sum. Leftover tokens join the last block. */
+Value block_sums(Graph *g, Value x, int size);
 
 /* A learned score for each head and bucket of distances. */
 typedef struct {
@@ -36,15 +49,31 @@ typedef struct {
     int heads;
     float scale;
     bool causal;
+    int window;       /* if not 0, the farthest key that a query sees */
+    float cap;        /* if not 0, q.k becomes cap * tanh(q.k / cap) */
+    bool extra_logit; /* the softmax has one more logit, fixed at 0, that has no value */
     RelativeBias bias;
     float dropout;
+    /* A second set of keys under the same softmax: one for each block of the queries, from block_sums(). Every query
+     * sees them all, and their bias goes by the distance in blocks. */
+    struct {
+        Value k, v;
+        RelativeBias bias;
+    } blocks;
 } Attention;
 
 /* A query sees the keys of its own example. */
 Value attention(Graph *g, Value q, Value k, Value v, Attention options);
 
-/* The column sums of the cross-entropy statistics of hidden weight^T: [1, STAT_COUNT]. */
-Value head_loss(Graph *g, Value hidden, Value weight, Value labels);
+/* The logits are hidden weight^T [+ bias]. A model leaves them to its caller, who may never want them all at once. */
+typedef struct {
+    Value hidden, weight, bias;
+} Head;
+
+Value head_logits(Graph *g, Head head);
+
+/* The column sums of the cross-entropy statistics of the head's logits: [1, STAT_COUNT]. */
+Value head_loss(Graph *g, Head head, Value labels, LossTerms terms);
 
 /* The rest is for passes. */
 

@@ -1,6 +1,7 @@
 /* A model's parameters, as its forward pass declares them. Files and optimizers see exactly these tensors. */
 #pragma once
 
+#include "base/dtype.h"
 #include "base/memory.h"
 
 /* The axis along which a tensor-parallel mesh may cut a parameter. */
@@ -14,6 +15,7 @@ typedef struct {
     char name[120]; /* transformers' */
     int rank;       /* 1 or 2; a vector has one row */
     int64_t rows, cols;
+    DType type; /* on the device: F32 unless it never trains */
     Init init;
     Cut cut;
     bool decays;       /* takes weight decay */

@@ -21,7 +21,7 @@ static Decoder decoder_plan(const ResidentModel *resident, const Batch *prompts,
     Graph *g = graph_new();
     Decoder decoder = {.examples = prompts->examples, .length = length};
     decoder.inputs = inputs_through_model(g, resident->stored->model, prompts->examples, limits, false);
-    decoder.logits = linear(g, decoder.inputs.head.hidden, decoder.inputs.head.weight);
+    decoder.logits = head_logits(g, decoder.inputs.head);
     graph_keep(g, decoder.logits);
     graph_fuse(g);
     decoder.cache = graph_cache(g, decoder.inputs.examples, decoder.inputs.target, length);

@@ -4,13 +4,9 @@
 #include "graph/ops.h"
 #include "models/import.h"
 
-/* The logits are hidden weight^T. They are left to the caller, who may never want them all at once. */
-typedef struct {
-    Value hidden, weight;
-} Head;
-
 struct Family {
     const char *const *model_types; /* as config.json spells them; NULL ends the list */
+    bool has_encoder;
 
     /* The name of preset `index`, or NULL past the last, and its config. */
     const char *(*preset_name)(int index);
@@ -24,7 +20,8 @@ struct Family {
      * `vocabulary` and the special ids. */
     bool (*configure)(Model *model, HeadInit head_init, Error *err);
 
-    /* From the ids of the source and of the target so far, to the prediction of each next target token. */
+    /* From the ids of the source and of the target so far, to the prediction of each next target token. Without
+     * an encoder there are no `source_ids`, and `target_ids` begin with the source. */
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
 
     const ImportRules *import;

@@ -15,6 +15,7 @@ typedef struct {
     void *shape;  /* the family's reading of it */
     Params params;
     int64_t vocabulary; /* rows of the embedding */
+    int64_t longest;    /* the most tokens that it has positions for, or 0 for any number */
     int32_t pad, start;
     Ids ends; /* any of these ends a generated text */
 } Model;

@@ -15,7 +15,9 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
     g->phase = PHASE_GRADIENT;
     ModelInputs inputs = stepper->inputs =
         inputs_through_model(g, model, ceil_div(shape.batch_size, shape.micro_batches), shape.limits, true);
-    Value totals = head_loss(g, inputs.head.hidden, inputs.head.weight, inputs.labels);
+    LossTerms terms = {(float)settings->optim.z_loss, settings->optim.z_loss_from_max,
+                       (float)settings->optim.label_smoothing};
+    Value totals = head_loss(g, inputs.head, inputs.labels, terms);
     graph_fuse(g);
     /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
     BackwardOptions options = {stepper->loss_scale, shape.micro_batches > 1 ? stepper->first : NO_VALUE};

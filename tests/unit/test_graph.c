@@ -73,7 +73,7 @@ static double run_variant(const Fixture *f, Variant variant, float *gradient)
     Value scale = graph_constant(g, shape_fixed(1, 1, TYPE_F32), &(float){1});
     Value first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
     ModelInputs inputs = inputs_through_model(g, f->model, variant.at_a_time, LIMITS, true);
-    Value totals = head_loss(g, inputs.head.hidden, inputs.head.weight, inputs.labels);
+    Value totals = head_loss(g, inputs.head, inputs.labels, (LossTerms){0});
     if (variant.fused)
         graph_fuse(g);
     int64_t forward_nodes = g->nodes.count;

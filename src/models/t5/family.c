@@ -2,6 +2,7 @@
 
 const Family t5_family = {
     .model_types = (const char *const[]){"t5", "mt5", "umt5", NULL},
+    .has_encoder = true,
     .preset_name = t5_preset_name,
     .preset = t5_preset,
     .complete = t5_complete,

@@ -116,5 +116,5 @@ Head t5_forward(Graph *g, const void *shape, Value source_ids, Value target_ids)
     Value hidden = stack(g, c, embedding(g, shared, target_ids), memory);
     if (c->scaled)
         hidden = scaled(g, hidden, 1 / sqrtf((float)c->d_model));
-    return (Head){hidden, c->tied ? shared : token_table(g, c, "lm_head", c->head_std)};
+    return (Head){hidden, .weight = c->tied ? shared : token_table(g, c, "lm_head", c->head_std)};
 }
