@@ -7,68 +7,10 @@
 #include "base/yaml.h"
 #include "formats/tensor_view.h"
 #include "models/import.h"
+#include "store/model_parts.h"
 #include "store/tensor_files.h"
 
 enum { MAX_CONFIG = 16 * MIB, EMBEDDING_MULTIPLE = 128 };
-
-static const char CONFIG[] = "config.json";
-
-/* In transformers' order of preference. */
-static const char *const weights_files[] = {
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-};
-
-/* The parts that one name leads to. Any may be NULL. */
-typedef struct {
-    char *folder, *config_path, *weights_path;
-    Json *preset;
-} Parts;
-
-static void parts_free(Parts *parts)
-{
-    free(parts->folder);
-    free(parts->config_path);
-    free(parts->weights_path);
-    json_free(parts->preset);
-}
-#define AUTO_PARTS __attribute__((cleanup(parts_free))) Parts
-
-static char *path_if_present(const char *folder, const char *name)
-{
-    return folder_has(folder, name) ? path_join(folder, name) : NULL;
-}
-
-typedef enum {
-    WANT_CONFIG,
-    WANT_SHAPE, /* a config, or failing that the tensors that it follows from */
-    WANT_WEIGHTS,
-} Wanted;
-
-static bool find_parts(const char *name, Wanted wanted, Parts *parts, Reporter *reporter, Error *err)
-{
-    if (model_source(name) == SOURCE_PRESET) {
-        parts->preset = model_preset(name);
-        return true;
-    }
-    char *path = model_locate(name, wanted == WANT_WEIGHTS, reporter, err);
-    if (!path)
-        return false;
-    if (is_folder(path)) {
-        parts->folder = path;
-        for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
-            parts->weights_path = path_if_present(path, weights_files[i]);
-    } else {
-        bool is_config = wanted == WANT_CONFIG || (ends_with(path, ".json") && !ends_with(path, ".index.json"));
-        *(is_config ? &parts->config_path : &parts->weights_path) = path;
-        parts->folder = path_parent(path);
-    }
-    if (!parts->config_path)
-        parts->config_path = path_if_present(parts->folder, CONFIG);
-    return true;
-}
 
 /* One call of stored_model_open(). */
 typedef struct {
@@ -112,17 +54,17 @@ static bool find_all_parts(Opening *o)
     const ModelRequest *request = o->request;
     Wanted wanted = request->without_weights ? WANT_SHAPE : WANT_WEIGHTS;
     bool apart = weights_lie_apart(request);
-    if (!find_parts(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
+    if (!parts_find(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
         return false;
-    if (apart && !find_parts(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
+    if (apart && !parts_find(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
         return error_in(o->err, "model.checkpoint_path");
     if (request->checkpoint_path && wanted == WANT_WEIGHTS && !weights_parts(o)->weights_path)
         return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
     if (request->config) {
-        if (!find_parts(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
+        if (!parts_find(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
             return error_in(o->err, "model.config");
         if (!has_config(&o->configured))
-            return refuse(o->err, "model.config: %s holds no %s", request->config, CONFIG);
+            return refuse(o->err, "model.config: %s holds no " MODEL_CONFIG, request->config);
     }
     return true;
 }
@@ -130,8 +72,8 @@ static bool find_all_parts(Opening *o)
 /* Hydra leaves a run's settings in the folder that holds its checkpoints. */
 static bool read_hydra(Opening *o, const char *folder)
 {
-    AUTO_FREE char *path = path_if_present(folder, "../.hydra/config.yaml");
-    if (!path)
+    AUTO_FREE char *path = path_join(folder, "../.hydra/config.yaml");
+    if (!path_exists(path))
         return true;
     o->hydra = yaml_read_mapping(path, o->err);
     if (o->hydra)
@@ -156,8 +98,7 @@ static Json *infer_config(Opening *o)
 {
     const Parts *parts = weights_parts(o);
     if (!parts->weights_path) {
-        refuse(o->err, "%s is not a model: it holds no %s, %s or %s", o->request->name, CONFIG, weights_files[0],
-               weights_files[2]);
+        refuse(o->err, "%s is not a model: it holds no " MODEL_CONFIG ", " USUAL_WEIGHTS, o->request->name);
         return NULL;
     }
     if (!open_tensors(o))
@@ -295,8 +236,7 @@ static bool take_weights(Opening *o, StoredModel *stored)
     if (o->request->without_weights || weights_parts(o)->preset)
         return true;
     if (!o->tensors) {
-        report_warning(o->reporter, "%s holds no weights that pawl reads (%s or %s)", o->request->name,
-                       weights_files[0], weights_files[2]);
+        report_warning(o->reporter, "%s holds no weights that pawl reads (" USUAL_WEIGHTS ")", o->request->name);
         return true;
     }
     Import found = {.tensors = o->tensors, .origin = weights_parts(o)->weights_path};
@@ -373,46 +313,4 @@ ModelRequest model_request(const Settings *settings, const char *name)
     if (request.checkpoint_path && name == settings->model.name && !settings_given(settings, "model.name"))
         request.name = request.checkpoint_path;
     return request;
-}
-
-static Json *generation_config_of(const Json *config)
-{
-    static const char *const keys[] = {"decoder_start_token_id", "eos_token_id", "pad_token_id"};
-    Json *generation = json_new_object();
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (json_has(config, keys[i]))
-            json_set(generation, keys[i], json_clone(json_get(config, keys[i])));
-    return generation;
-}
-
-/* Versions 5 and 4 of transformers each have their own key. */
-static void record_type(Json *config, DType type)
-{
-    json_set(config, "dtype", json_new_string(type == TYPE_BF16 ? "bfloat16" : "float32"));
-    json_set(config, "torch_dtype", json_clone(json_get(config, "dtype")));
-}
-
-bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, Error *err)
-{
-    int count = 0;
-    const TokenizerFile *files = tokenizer_files(tokenizer, &count);
-    for (int i = 0; i < count; i++)
-        if (!staging_add_file(staging, files[i].name, files[i].contents.items, files[i].contents.count, err))
-            return false;
-    return true;
-}
-
-bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
-                        DType type, Error *err)
-{
-    AUTO(Json) *config = NULL;
-    AUTO(TensorSet) *tensors = export_weights(model, weights, &config);
-    AUTO(Json) *generation = generation_config_of(config);
-    record_type(config, type);
-    if (!add_json_file(staging, CONFIG, config, err) ||
-        !add_json_file(staging, "generation_config.json", generation, err))
-        return false;
-    if (tokenizer && !model_folder_write_tokenizer(staging, tokenizer, err))
-        return false;
-    return tensor_files_write(staging, "model", tensors, type, err);
 }

@@ -1,0 +1,50 @@
+#include "store/model_parts.h"
+
+#include "base/files.h"
+#include "base/words.h"
+#include "models/model.h"
+#include "store/model_name.h"
+
+/* In transformers' order of preference. */
+static const char *const weights_files[] = {
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+};
+
+static char *path_if_present(const char *folder, const char *name)
+{
+    return folder_has(folder, name) ? path_join(folder, name) : NULL;
+}
+
+bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporter, Error *err)
+{
+    if (model_source(name) == SOURCE_PRESET) {
+        parts->preset = model_preset(name);
+        return true;
+    }
+    char *path = model_locate(name, wanted == WANT_WEIGHTS, reporter, err);
+    if (!path)
+        return false;
+    if (is_folder(path)) {
+        parts->folder = path;
+        for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
+            parts->weights_path = path_if_present(path, weights_files[i]);
+    } else {
+        bool is_config = wanted == WANT_CONFIG || (ends_with(path, ".json") && !ends_with(path, ".index.json"));
+        *(is_config ? &parts->config_path : &parts->weights_path) = path;
+        parts->folder = path_parent(path);
+    }
+    if (!parts->config_path)
+        parts->config_path = path_if_present(parts->folder, MODEL_CONFIG);
+    return true;
+}
+
+void parts_free(Parts *parts)
+{
+    free(parts->folder);
+    free(parts->config_path);
+    free(parts->weights_path);
+    json_free(parts->preset);
+}
