@@ -1,5 +1,21 @@
 #include "data/batch.h"
 
+Answer answer_copy(const Answer *answer)
+{
+    Answer copy = {string_copy(answer->task), string_copy(answer->prompt), {0}, answer->benchmark};
+    for (int64_t i = 0; i < answer->references.count; i++)
+        ARRAY_PUSH(&copy.references, string_copy(answer->references.items[i]));
+    return copy;
+}
+
+void answer_free(Answer *answer)
+{
+    free(answer->task);
+    free(answer->prompt);
+    strings_free(&answer->references);
+    *answer = (Answer){0};
+}
+
 static void add_run(Ids *ids, Ids *offsets, const int32_t *run, int64_t length)
 {
     if (offsets->count == 0)
@@ -18,12 +34,8 @@ void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const
 
 void batch_clear(Batch *batch)
 {
-    for (int64_t e = 0; e < batch->answers.count; e++) {
-        Answer *answer = &batch->answers.items[e];
-        free(answer->task);
-        free(answer->prompt);
-        strings_free(&answer->references);
-    }
+    for (int64_t e = 0; e < batch->answers.count; e++)
+        answer_free(&batch->answers.items[e]);
     batch->examples = batch->answers.count = 0;
     batch->source.count = batch->source_offsets.count = 0;
     batch->target.count = batch->target_offsets.count = 0;

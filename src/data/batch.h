@@ -8,10 +8,14 @@ enum { IGNORED_LABEL = -100 };
 
 /* What generated text is scored against. */
 typedef struct {
-    char *task;         /* scores are also given for each */
-    char *prompt;       /* as it was before it was tokenised */
-    Strings references; /* any of them is right */
+    char *task;            /* scores are also given for each */
+    char *prompt;          /* as it was before it was tokenised */
+    Strings references;    /* any of them is right */
+    const char *benchmark; /* a constant: a GLUE task's name or "natural-instructions"; otherwise NULL */
 } Answer;
+
+Answer answer_copy(const Answer *answer);
+void answer_free(Answer *answer);
 
 /* {0} is empty. */
 typedef struct {

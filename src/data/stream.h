@@ -13,6 +13,8 @@ typedef struct {
     Split split;
     const Tokenizer *tokenizer; /* NULL is refused unless the data is already ids */
     int64_t model_vocabulary;   /* a larger id in the data is a bad record */
+    bool source_is_prompt;      /* the model has no encoder */
+    int64_t longest;            /* the most tokens that it has positions for, or 0 for any number */
     const Json *cursor;         /* from stream_cursor(), or NULL to start at the beginning */
     int threads;                /* for tokenising ahead */
     int64_t window_divisor;     /* 0, except that tests shrink the windows to cross many of them */
