@@ -73,12 +73,12 @@ static int64_t row_length_for(const Settings *settings)
     return length - (settings->data.mlm_probability == 0.5 && lengths.target > lengths.source);
 }
 
-bool span_corruption(const Settings *settings, const Vocabulary *vocabulary, Objective *objective, Error *err)
+bool span_corruption(Objective *self, Error *err)
 {
+    const Settings *settings = self->settings;
+    const Vocabulary *vocabulary = self->vocabulary;
     int64_t input_length = settings->data.input_length, length = row_length_for(settings);
     Layout layout = layout_of(settings, length);
-    if (vocabulary->end < 0)
-        return refuse(err, "span corruption needs an end token, and the tokenizer has none");
     if (layout.lengths.source > input_length)
         return refuse(err, "data.input_length=%" PRId64 " leaves no room for a token, a sentinel and the end token",
                       input_length);
@@ -94,6 +94,8 @@ bool span_corruption(const Settings *settings, const Vocabulary *vocabulary, Obj
                       "data.input_length=%" PRId64 " makes %" PRId64 " spans, but the vocabulary has %d sentinels; "
                       "shorten it, raise data.mean_noise_span_length, or set vocab.sentinels=%" PRId64,
                       input_length, layout.spans, vocabulary->sentinel_count, layout.spans);
-    *objective = (Objective){settings, vocabulary, length, layout.lengths, add_example};
+    self->row_length = length;
+    self->limits = layout.lengths;
+    self->add_example = add_example;
     return true;
 }

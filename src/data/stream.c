@@ -33,7 +33,7 @@ struct Stream {
     Reporter *reporter;
     bool under_way; /* a run that has begun is not refused for a bad record: it must get to save where it stopped */
     bool pairs;
-    Objective objective; /* for text */
+    ObjectiveMix objective; /* for text */
     ExampleLimits limits;
     Feed *feed;
     Strand *strands;
@@ -57,7 +57,7 @@ static bool choose_objective(Stream *stream, Error *err)
     if (vocabulary->size > stream->options.model_vocabulary)
         return refuse(err, "the tokenizer has %d ids, beyond the model's vocabulary of %" PRId64, vocabulary->size,
                       stream->options.model_vocabulary);
-    return span_corruption(corpus_settings(stream->corpus), vocabulary, &stream->objective, err);
+    return objective_mix(corpus_settings(stream->corpus), stream->options.tokenizer, &stream->objective, err);
 }
 
 /* The sources of a mixture share the memory of one. */
@@ -258,7 +258,7 @@ static void add_example(const Stream *stream, const Strand *strand, const Row *r
         return;
     }
     uint64_t key = random_fold(random_fold_name(strand->reading.key, "noise"), rows_cursor(strand->rows).rows);
-    stream->objective.add_example(&stream->objective, row->tokens, row->length, key, batch);
+    objective_add_example(&stream->objective, row->tokens, row->length, key, batch);
 }
 
 static bool fill_batch(Stream *stream, int64_t examples, Batch *batch, Error *err)

@@ -17,6 +17,12 @@ static const Vocabulary *vocabulary_with(int sentinel_count)
     return &vocabulary;
 }
 
+static bool open_spans(const Settings *settings, int sentinel_count, Objective *objective, Error *err)
+{
+    *objective = (Objective){settings, .vocabulary = vocabulary_with(sentinel_count)};
+    return span_corruption(objective, err);
+}
+
 static Settings recipe(int64_t input_length, double density, double mean_span)
 {
     return (Settings){
@@ -66,7 +72,7 @@ static void lengths_are_t5s(void **state)
         Settings settings = recipe(table[i][0], 0.15, 3);
         Objective objective;
         Error err;
-        assert_ok(span_corruption(&settings, vocabulary_with(SENTINELS), &objective, &err), err);
+        assert_ok(open_spans(&settings, SENTINELS, &objective, &err), err);
         assert_int_equal(objective.limits.source, table[i][0]);
         assert_int_equal(objective.row_length, table[i][1]);
         assert_int_equal(objective.limits.target, table[i][2]);
@@ -83,7 +89,7 @@ static void at_half_density_the_target_is_never_longer(void **state)
         Settings settings = recipe(input_length, 0.5, 3);
         Objective objective;
         Error err;
-        assert_ok(span_corruption(&settings, vocabulary_with(SENTINELS), &objective, &err), err);
+        assert_ok(open_spans(&settings, SENTINELS, &objective, &err), err);
         assert_in_range(objective.limits.source, input_length - 1, input_length);
         assert_true(objective.limits.target <= objective.limits.source);
     }
@@ -100,7 +106,7 @@ static void any_recipe_and_any_shorter_row_keep_the_form(void **state)
         settings.data.mean_noise_span_length = 1 + 6 * random_uniform(&random);
         Objective objective;
         Error err;
-        if (!span_corruption(&settings, vocabulary_with(SENTINELS), &objective, &err)) {
+        if (!open_spans(&settings, SENTINELS, &objective, &err)) {
             assert_contains(err.message, "do not fit between");
             continue;
         }
@@ -120,7 +126,7 @@ static void every_mask_is_equally_likely(void **state)
     Settings settings = recipe(11, 0.42, 1.9);
     Objective objective;
     Error err;
-    assert_ok(span_corruption(&settings, vocabulary_with(SENTINELS), &objective, &err), err);
+    assert_ok(open_spans(&settings, SENTINELS, &objective, &err), err);
     assert_int_equal(objective.row_length, 12);
     static int counts[1 << 12];
     for (int64_t draw = 0, spans; draw < DRAWS; draw++)
@@ -141,12 +147,12 @@ static void too_many_spans_are_refused(void **state)
     Objective objective;
     Error err;
     Settings settings = recipe(1809, 0.15, 3);
-    assert_ok(span_corruption(&settings, vocabulary_with(100), &objective, &err), err);
+    assert_ok(open_spans(&settings, 100, &objective, &err), err);
     settings = recipe(1810, 0.15, 3);
-    assert_refused(span_corruption(&settings, vocabulary_with(100), &objective, &err), err, "data.input_length=1810");
+    assert_refused(open_spans(&settings, 100, &objective, &err), err, "data.input_length=1810");
     assert_contains(err.message, "vocab.sentinels=101");
     settings = recipe(64, 0.9, 1);
-    assert_refused(span_corruption(&settings, vocabulary_with(100), &objective, &err), err, "data.mlm_probability=0.9");
+    assert_refused(open_spans(&settings, 100, &objective, &err), err, "data.mlm_probability=0.9");
 }
 
 int main(void)

@@ -1,0 +1,109 @@
+/* data.objective, as in "spans", "spans:3,typos", [spans:3, typos] or {spans: 3, typos: 1}. */
+#include "data/objective.h"
+
+#include <math.h>
+
+#include "base/random.h"
+#include "base/words.h"
+
+typedef bool Opener(Objective *self, Error *err);
+
+static const struct {
+    const char *name;
+    Opener *open;
+} kinds[] = {
+    {"spans", span_corruption},
+};
+enum { KIND_COUNT = COUNT_OF(kinds) };
+static_assert((int)KIND_COUNT <= (int)MOST_OBJECTIVES, "a mixture may hold every kind");
+
+static bool read_weight(const char *name, double weight, double *weights, Error *err)
+{
+    int kind = 0;
+    while (kind < KIND_COUNT && !equal(kinds[kind].name, name))
+        kind++;
+    if (kind == KIND_COUNT) {
+        refuse(err, "there is no objective '%s'; choose from", name);
+        for (kind = 0; kind < KIND_COUNT; kind++)
+            error_append(err, "%s %s", kind ? "," : "", kinds[kind].name);
+        return false;
+    }
+    if (weights[kind] > 0)
+        return refuse(err, "%s is named twice", name);
+    weights[kind] = weight;
+    return (weight > 0 && isfinite(weight)) || refuse(err, "the weight of %s must be a number above 0", name);
+}
+
+static bool read_words(const char *text, double *weights, Error *err)
+{
+    AUTO_FREE char *copy = string_copy(text);
+    char *rest = NULL;
+    for (char *word = strtok_r(copy, ",", &rest); word; word = strtok_r(NULL, ",", &rest)) {
+        char *colon = strchr(word, ':'), *end = "";
+        double weight = colon ? strtod(colon + 1, &end) : 1;
+        word += strspn(word, " ");
+        word[strcspn(word, colon ? ":" : "")] = '\0';
+        if (!read_weight(word, *end ? 0 : weight, weights, err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_weights(const Json *value, double *weights, Error *err)
+{
+    switch (json_kind(value)) {
+    case JSON_ARRAY:
+        for (int64_t i = 0; i < json_length(value); i++)
+            if (!read_weights(json_at(value, i), weights, err))
+                return false;
+        return true;
+    case JSON_OBJECT:
+        for (JsonMember m = json_first(value); m.key; m = json_next(m))
+            if (!read_weight(m.key, json_as_real(m.value, 0), weights, err))
+                return false;
+        return true;
+    case JSON_STRING:
+        return read_words(json_as_string(value, ""), weights, err);
+    default:
+        return refuse(err, "expected names of objectives, as in spans:3,prefix_lm");
+    }
+}
+
+static bool add_part(ObjectiveMix *mix, Objective part, Opener *open, double share, Error *err)
+{
+    if (!open(&part, err))
+        return false;
+    mix->row_length = mix->count ? min64(mix->row_length, part.row_length) : part.row_length;
+    mix->limits.source = max64(mix->limits.source, part.limits.source);
+    mix->limits.target = max64(mix->limits.target, part.limits.target);
+    mix->shares[mix->count] = share;
+    mix->parts[mix->count++] = part;
+    return true;
+}
+
+bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err)
+{
+    *mix = (ObjectiveMix){0};
+    Objective blank = {settings, tokenizer, .vocabulary = tokenizer_vocabulary(tokenizer)};
+    if (blank.vocabulary->end < 0)
+        return refuse(err, "training on text needs an end token, and the tokenizer has none");
+
+    double weights[KIND_COUNT] = {0}, total = 0;
+    if (!read_weights(settings->data.objective, weights, err))
+        return error_in(err, "data.objective");
+    for (int kind = 0; kind < KIND_COUNT; kind++)
+        total += weights[kind];
+    for (int kind = 0; kind < KIND_COUNT; kind++)
+        if (weights[kind] > 0 && !add_part(mix, blank, kinds[kind].open, weights[kind] / total, err))
+            return false;
+    return mix->count > 0 || refuse(err, "data.objective names no objective");
+}
+
+void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch)
+{
+    double draw = random_uniform(&(Random){.key = random_fold_name(key, "objective")});
+    int part = 0;
+    while (part < mix->count - 1 && draw >= mix->shares[part])
+        draw -= mix->shares[part++];
+    mix->parts[part].add_example(&mix->parts[part], row, length, key, batch);
+}
