@@ -27,10 +27,6 @@ if(PAWL_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-if(PAWL_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link)
-endif()
-
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
@@ -43,6 +39,10 @@ target_include_directories(pawl_core PUBLIC include src)
 target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS PAWL_VERSION="${PROJECT_VERSION}")
 include(cmake/cpu.cmake)
+if(PAWL_FUZZ)
+  # Not the kernels, which parse nothing: the same build runs the tests.
+  target_compile_options(pawl_core PRIVATE -fsanitize=fuzzer-no-link)
+endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(pawl ${cli_sources})

@@ -4,7 +4,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
 VENV := $(shell scripts/python-env --path)
 
-.PHONY: all demo test sanitize fuzz lint bench install clean test-build
+.PHONY: all demo test sanitize fuzz lint bench install clean test-build clang-configure
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -18,36 +18,32 @@ demo:
 	@$(MAKE) all
 	@scripts/demo
 
+# The Python environment installs while the C code builds.
 test-build:
 	@scripts/packages build test
-	@scripts/python-env
 	cmake -S . -B build -DPAWL_TESTS=ON $(CMAKE_FLAGS)
-	cmake --build build -j $(JOBS)
+	scripts/python-env & cmake --build build -j $(JOBS); built=$$?; wait $$! && exit $$built
 
 test: test-build
 	ctest --test-dir build -j $(JOBS) --output-on-failure
 	@! grep -h -e '^skipped' -e 'SKIPPED' build/Testing/Temporary/LastTest.log || echo "Some C tests were skipped."
 	$(VENV)/bin/pytest -n $(JOBS) --dist loadfile
 
-CLANG_BUILD = CC=clang CXX=clang++ cmake -S . -DPAWL_TESTS=ON -DPAWL_SANITIZE=ON -DPAWL_WERROR=ON
-
-sanitize:
+clang-configure:
 	@scripts/packages build test lint
-	$(CLANG_BUILD) -B build/sanitize
-	cmake --build build/sanitize -j $(JOBS)
-	ctest --test-dir build/sanitize -j $(JOBS) --output-on-failure
+	CC=clang CXX=clang++ cmake -S . -B build/clang -DPAWL_TESTS=ON -DPAWL_SANITIZE=ON -DPAWL_FUZZ=ON -DPAWL_WERROR=ON
 
-fuzz:
-	@scripts/packages build test lint
-	$(CLANG_BUILD) -B build/fuzz -DPAWL_FUZZ=ON
-	cmake --build build/fuzz -j $(JOBS) --target fuzzers
-	@scripts/fuzz build/fuzz $(JOBS)
+sanitize: clang-configure
+	cmake --build build/clang -j $(JOBS)
+	ctest --test-dir build/clang -j $(JOBS) --output-on-failure
 
-lint:
-	@scripts/packages build test lint
+fuzz: clang-configure
+	cmake --build build/clang -j $(JOBS) --target fuzzers
+	@scripts/fuzz build/clang $(JOBS)
+
+lint: clang-configure
 	@scripts/python-env
-	$(CLANG_BUILD) -B build/sanitize
-	@scripts/lint build/sanitize $(VENV) $(JOBS)
+	@scripts/lint build/clang $(VENV) $(JOBS)
 
 bench: test-build
 	@scripts/demo --text-only

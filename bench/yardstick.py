@@ -112,12 +112,14 @@ def plain_write_seconds(size: int, scratch: Path) -> float:
 
 
 def report_saves(words: list[str], scratch: Path, plain: Timings) -> None:
-    print("\n| Save after step 2 | Training stalls for | The next step takes | Peak memory |\n|---|---|---|---|")
+    print("\n| Saves | The first stalls training for | The second | The next step takes | Peak memory |")
+    print("|---|---|---|---|---|")
     for name, background in (("in the background", "true"), ("streamed", "false")):
-        saving = ["optim.total_steps=3", "checkpoint.every_steps=2", f"checkpoint.background={background}"]
+        saving = ["optim.total_steps=3", "checkpoint.every_steps=1", f"checkpoint.background={background}"]
         run = run_pawl(words + saving, scratch)
-        print(f"| {name} | {run.pauses[2]:.2f} s | {run.steps[2]:.2f} s | {run.peak_bytes / GIB:.2f} GiB |")
-    print(f"| none | 0 s | {plain.seconds:.2f} s | {plain.peak_bytes / GIB:.2f} GiB |")
+        stalls = f"{run.pauses[1]:.2f} s | {run.pauses[2]:.2f} s"
+        print(f"| {name} | {stalls} | {run.steps[2]:.2f} s | {run.peak_bytes / GIB:.2f} GiB |")
+    print(f"| none | 0 s | 0 s | {plain.seconds:.2f} s | {plain.peak_bytes / GIB:.2f} GiB |")
     size = run.checkpoint_bytes
     print(
         f"\nA checkpoint is {size / GIB:.2f} GiB; a plain write and sync of as much takes "
