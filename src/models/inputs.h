@@ -5,11 +5,15 @@
 #include "graph/program.h"
 #include "models/family.h"
 
+/* A model without an encoder has no `source` or `source_ids`: its `target` begins with the source. */
 typedef struct {
     Extent examples, source, target;
     Value source_ids, target_ids, labels;
     Head head;
 } ModelInputs;
+
+/* The most tokens that the decoder reads of one example. */
+int64_t decoder_tokens(const Model *model, ExampleLimits limits);
 
 /* Adds the model's forward pass, for up to `examples` at a time. */
 ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples, ExampleLimits limits,
@@ -22,11 +26,10 @@ typedef struct {
     uint64_t dropout_key; /* of the step */
 } Slice;
 
-/* Binds the extents, and writes the sources, the labels, and the labels again, one place late, as the target's input.
- */
+/* Binds the extents, and writes the ids and the labels. */
 void inputs_write(Program *program, const ModelInputs *inputs, const Model *model, Slice slice);
 
-/* Only the examples and their sources, for decoding. */
+/* Only the examples and what an encoder reads, for decoding. */
 void inputs_write_sources(Program *program, const ModelInputs *inputs, Slice slice);
 
 /* The labels that are not ignored. */
