@@ -118,7 +118,9 @@ typedef enum {
     OP_SGD,
 
     /* m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2;
-     * w = (w - rate * correction * size * m / (sqrt(v) + epsilon)) * (1 - rate * weight_decay).  -> w, m, v */
+     * with a = rate * correction * size * max(copies, 1) and kept = 1 - rate * weight_decay,
+     * w = (w - a * m / (sqrt(v) + epsilon)) * kept;  or, as_torch,
+     * w = (w [- bias_before]) * kept - a * m / (sqrt(v) + epsilon * spread) [+ bias_after].      -> w, m, v */
     OP_ADAM,
 
     /* With u = g^2 + epsilon, and each running mean keeping `decay` of its old value: rows [1, rows] and cols [1, cols]
@@ -150,7 +152,14 @@ typedef enum {
 
 enum { OP_MAX_OUTPUTS = 4 };
 
-typedef enum { UPDATE_GRADIENT, UPDATE_VERDICT, UPDATE_RATES, UPDATE_WEIGHT_SQUARES } UpdateInput;
+typedef enum {
+    UPDATE_GRADIENT,
+    UPDATE_VERDICT,
+    UPDATE_RATES,
+    UPDATE_WEIGHT_SQUARES,
+    UPDATE_BIAS_BEFORE, /* [[1, cols]]: a bias that every row of w includes, and that has had its own update */
+    UPDATE_BIAS_AFTER,
+} UpdateInput;
 
 /* Columns of the small F32 operands. */
 enum {
@@ -161,7 +170,7 @@ enum {
     STAT_COUNT
 };
 enum { VERDICT_NORM, VERDICT_SCALE, VERDICT_SKIP, VERDICT_COUNT };
-enum { RATES_RATE, RATES_CORRECTION, RATES_DECAY, RATES_COUNT }; /* what changes from step to step */
+enum { RATES_RATE, RATES_CORRECTION, RATES_DECAY, RATES_SPREAD, RATES_COUNT }; /* what changes from step to step */
 
 typedef enum { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU } Activation;
 
@@ -194,6 +203,8 @@ typedef struct {
         struct {
             double beta1, beta2; /* 1 - beta would lose digits in float */
             float epsilon, weight_decay;
+            bool as_torch;
+            int copies;
         } update;
     };
 } Attributes;

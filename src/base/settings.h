@@ -25,8 +25,14 @@ typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, P
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
 typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS } DocumentSplit;
 typedef enum { ON_ERROR_STOP, ON_ERROR_SKIP } OnError;
-typedef enum { OPTIMIZER_ADAMWSCALE, OPTIMIZER_ADAMW, OPTIMIZER_ADAFACTOR, OPTIMIZER_SGD } OptimizerName;
-typedef enum { SCHEDULE_COSINE, SCHEDULE_LEGACY, SCHEDULE_CONSTANT } Schedule;
+typedef enum {
+    OPTIMIZER_ADAMWSCALE,
+    OPTIMIZER_ADAMW,
+    OPTIMIZER_ADAFACTOR,
+    OPTIMIZER_SGD,
+    OPTIMIZER_ADAMW_TORCH
+} OptimizerName;
+typedef enum { SCHEDULE_COSINE, SCHEDULE_LEGACY, SCHEDULE_CONSTANT, SCHEDULE_INVERSE_SQRT } Schedule;
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS } Recompute;
 typedef enum { STORE_FP32, STORE_BF16 } StoredType;
 
@@ -38,6 +44,7 @@ typedef struct {
     Precision precision;
     bool eval_only, predict_only;
     StoredType dtype;
+    int64_t cores_per_replica;
 
     struct {
         const char *name, *config, *tokenizer, *checkpoint_path;
@@ -75,6 +82,7 @@ typedef struct {
         Schedule lr_scheduler;
         double base_lr, final_cosine, warmup_start, weight_decay, grad_clip;
         int64_t batch_size, grad_acc, total_steps, epochs, warmup_steps;
+        int64_t anneal_steps, schedule_shift, min_factored_size, bias_copies;
         double z_loss, label_smoothing;
         bool z_loss_from_max;
         Recompute recompute;

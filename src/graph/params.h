@@ -20,6 +20,7 @@ typedef struct {
     Cut cut;
     bool decays;       /* takes weight decay */
     bool frozen;       /* gets no gradient and no optimizer state */
+    bool summed_bias;  /* it is, or each of its rows includes, a bias that mesh-transformer-jax adds on every shard */
     bool row_is_token; /* an embedding or a head: its rows follow the vocabulary */
 } Param;
 

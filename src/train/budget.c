@@ -6,27 +6,29 @@
 /* Keeps every row number far inside 32 bits. */
 enum { MOST_TOKENS_IN_MICRO_BATCH = 1 << 24 };
 
-static int64_t state_bytes(OptimizerName optimizer, const Params *params)
+static int64_t state_bytes(const Settings *settings, const Params *params)
 {
-    AUTO_FREE Params state = optimizer_state(optimizer, params);
+    AUTO_FREE Params state = optimizer_state(settings, params);
     return device_tensors_bytes(&state);
 }
 
 /* Weights, gradients and optimizer state. */
-static int64_t least_bytes(OptimizerName optimizer, const Params *params)
+static int64_t least_bytes(const Settings *settings, const Params *params)
 {
-    return 2 * device_tensors_bytes(params) + state_bytes(optimizer, params);
+    return 2 * device_tensors_bytes(params) + state_bytes(settings, params);
 }
 
 /* Leaves a fifth of the room for activations. */
-static bool fits_with_ease(OptimizerName optimizer, const Params *params, int64_t room)
+static bool fits_with_ease(const Settings *settings, const Params *params, int64_t room)
 {
-    return least_bytes(optimizer, params) <= room / 5 * 4;
+    return least_bytes(settings, params) <= room / 5 * 4;
 }
 
-static void suggest_smaller_model(const Params *params, OptimizerName optimizer, int64_t room, Error *err)
+static void suggest_smaller_model(const Params *params, const Settings *settings, int64_t room, Error *err)
 {
-    if (fits_with_ease(OPTIMIZER_ADAFACTOR, params, room) && !fits_with_ease(optimizer, params, room))
+    Settings with_adafactor = *settings;
+    with_adafactor.optim.name = OPTIMIZER_ADAFACTOR;
+    if (fits_with_ease(&with_adafactor, params, room) && !fits_with_ease(settings, params, room))
         error_append(err, "; optim.name=adafactor would fit");
 
     AUTO_STRINGS names = {0};
@@ -37,7 +39,7 @@ static void suggest_smaller_model(const Params *params, OptimizerName optimizer,
         AUTO(Json) *config = model_preset(names.items[i]);
         Error unused;
         AUTO(Model) *preset = model_new(config, HEAD_INIT_SCALED, names.items[i], &unused);
-        if (fits_with_ease(optimizer, &preset->params, room) && params_elements(&preset->params) > most) {
+        if (fits_with_ease(settings, &preset->params, room) && params_elements(&preset->params) > most) {
             most = params_elements(&preset->params);
             largest = names.items[i];
         }
@@ -53,7 +55,7 @@ bool budget_check_model(Backend *backend, const Model *model, const Settings *se
     for (int64_t p = 0; p < model->params.count; p++)
         if (vocabulary_known || !model->params.items[p].row_is_token)
             ARRAY_PUSH(&counted, model->params.items[p]);
-    int64_t room = placement_room(backend), needed = least_bytes(settings->optim.name, &counted);
+    int64_t room = placement_room(backend), needed = least_bytes(settings, &counted);
     if (needed <= room)
         return true;
     refuse(err,
@@ -61,7 +63,7 @@ bool budget_check_model(Backend *backend, const Model *model, const Settings *se
            "and %s is free",
            settings->model.name, human_count(params_elements(&counted)).text, human_bytes(needed).text,
            human_bytes(room).text);
-    suggest_smaller_model(&counted, settings->optim.name, room, err);
+    suggest_smaller_model(&counted, settings, room, err);
     return false;
 }
 
@@ -91,12 +93,12 @@ static void refuse_lengths(Backend *backend, const Model *model, const Settings 
                          single.limits.source, single.limits.target);
         return;
     }
-    suggest_smaller_model(&model->params, settings->optim.name, room, err);
+    suggest_smaller_model(&model->params, settings, room, err);
 }
 
 Stepper *budget_plan_step(Backend *backend, const Model *model, const Settings *settings, StepShape shape, Error *err)
 {
-    int64_t held = device_tensors_bytes(&model->params) + state_bytes(settings->optim.name, &model->params);
+    int64_t held = device_tensors_bytes(&model->params) + state_bytes(settings, &model->params);
     int64_t room = placement_room(backend) - held;
     int64_t most_examples = max64(MOST_TOKENS_IN_MICRO_BATCH / max64(shape.limits.source, shape.limits.target), 1);
     StepShape single = {shape.batch_size, shape.batch_size, shape.limits};

@@ -38,7 +38,8 @@ static bool plan_step(Run *run, Error *err)
     else
         run->progress.grad_acc_asked = shape.micro_batches;
 
-    if (!budget_check_model(run->backend, run->stored->model, settings, true, err))
+    if (!optimizer_check(settings, &run->stored->model->params, err) ||
+        !budget_check_model(run->backend, run->stored->model, settings, true, err))
         return false;
     run->stepper = budget_plan_step(run->backend, run->stored->model, settings, shape, err);
     if (!run->stepper)

@@ -1,5 +1,10 @@
 /* The optimizers, as the last phases of a training graph. Their state has PyTorch's names, after the parameter's:
- * NAME.exp_avg, NAME.exp_avg_sq, and for Adafactor's matrices NAME.exp_avg_sq_row and NAME.exp_avg_sq_col. */
+ * NAME.exp_avg, NAME.exp_avg_sq, and for Adafactor's matrices NAME.exp_avg_sq_row and NAME.exp_avg_sq_col.
+ *
+ * mesh-transformer-jax trains a copy of some biases on each shard, and adds the copies up. Under optim.bias_copies
+ * their sum moves as it does there: each copy takes a whole step, and counts in the gradient's norm. Its embedding has
+ * such a bias, which transformers adds into every row. So do we, and keep it in the state too, as NAME.bias with its
+ * moments. */
 #pragma once
 
 #include "base/settings.h"
@@ -24,5 +29,8 @@ Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gra
 /* What update number `update`, from 1, needs in Update's `rates`. */
 void optimizer_rates(double rate, int64_t update, float rates[RATES_COUNT]);
 
-/* The state that optimizer `name` keeps for `params`. The caller frees it. */
-Params optimizer_state(OptimizerName name, const Params *params);
+/* The state that the optimizer keeps for `params`. The caller frees it. */
+Params optimizer_state(const Settings *settings, const Params *params);
+
+/* Refuses a typed key that this optimizer, schedule or model would ignore. */
+bool optimizer_check(const Settings *settings, const Params *params, Error *err);

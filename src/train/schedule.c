@@ -8,7 +8,8 @@ static double cosine_rate(const Settings *settings, double done)
     double warmup = (double)settings->optim.warmup_steps, total = (double)settings->optim.total_steps;
     if (done < warmup)
         return peak * (start + (1 - start) * done / warmup);
-    return last + (peak - last) * (1 + cos(M_PI * (done - warmup) / fmax(total - warmup, 1))) / 2;
+    double fall = settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : fmax(total - warmup, 1);
+    return last + (peak - last) * (1 + cos(M_PI * fmin(done - warmup, fall) / fall)) / 2;
 }
 
 /* The original T5's: the inverse square root, then a straight line to 0 over the last tenth. */
@@ -16,16 +17,25 @@ static double legacy_rate(const Settings *settings, double done)
 {
     double total = (double)settings->optim.total_steps, turn = ceil(0.9 * total);
     double rate = fmin(0.01, 1 / sqrt(fmax(fmin(done, turn), 1)));
-    return done < turn ? rate : rate * (total - done) / fmax(total - turn, 1);
+    return done < turn ? rate : rate * fmax(total - done, 0) / fmax(total - turn, 1);
+}
+
+static double inverse_sqrt_rate(const Settings *settings, double done)
+{
+    double flat = fmax((double)settings->optim.warmup_steps, 1);
+    return settings->optim.base_lr * sqrt(flat / fmax(done, flat));
 }
 
 double schedule_rate(const Settings *settings, int64_t done)
 {
+    double place = (double)max64(done + settings->optim.schedule_shift, 0);
     switch (settings->optim.lr_scheduler) {
     case SCHEDULE_COSINE:
-        return cosine_rate(settings, (double)done);
+        return cosine_rate(settings, place);
     case SCHEDULE_LEGACY:
-        return legacy_rate(settings, (double)done);
+        return legacy_rate(settings, place);
+    case SCHEDULE_INVERSE_SQRT:
+        return inverse_sqrt_rate(settings, place);
     case SCHEDULE_CONSTANT:
         break;
     }

@@ -88,6 +88,7 @@ class OldAdamW(torch.optim.Optimizer):
 OPTIMIZERS = {
     "adamwscale": (0.02, lambda groups, lr: OldAdamW(groups, lr, scale=True)),
     "adamw": (0.002, lambda groups, lr: OldAdamW(groups, lr, scale=False)),
+    "adamw_torch": (0.002, torch.optim.AdamW),
     "adafactor": (0.02, lambda groups, lr: Adafactor(groups, lr=lr, relative_step=False)),
     "sgd": (0.1, torch.optim.SGD),
 }

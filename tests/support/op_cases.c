@@ -27,7 +27,7 @@
 
 #define HEADS(count, key_size, value_size, ...) \
     .cols = (key_size), .depth = (value_size), .attributes.attention = {.heads = (count), __VA_ARGS__}
-#define UPDATE(small, decay) .attributes.update = {0.9, 0.999, small, decay}
+#define UPDATE(small, ...) .attributes.update = {0.9, 0.999, small, .weight_decay = __VA_ARGS__}
 
 // clang-format off
 const OpCase op_cases[] = {
@@ -127,6 +127,8 @@ const OpCase op_cases[] = {
 
     SHAPES(OP_ADAM, .options = WITH_SIZE, UPDATE(1e-6F, 0.1F)),
     {OP_ADAM, 7, 37, UPDATE(1e-8F, 0), .spread = 1e-7},
+    {OP_ADAM, 7, 37, UPDATE(1e-8F, 0.1F, .as_torch = true, .copies = 8), .spread = 1e-7},
+    SHAPES(OP_ADAM, .options = WITH_ADDEND, UPDATE(1e-8F, 0.1F, .as_torch = true)),
     {OP_ADAM, 7, 37, .options = WITH_SIZE, UPDATE(1e-6F, 0), .spread = 1e-5},
     {OP_ADAM, 7, 37, .options = WITH_SKIP | WITH_NAN, UPDATE(1e-6F, 0.1F)},
 

@@ -260,7 +260,9 @@ static void make_update(Maker *m, Problem *p, int64_t rows, int64_t cols)
     double square = m->spread * m->spread;
     p->in[UPDATE_GRADIENT] = subject(m, rows, cols);
     p->in[UPDATE_VERDICT] = constants(VERDICT_COUNT, (float[]){1.25F, 0.8F, has(m, WITH_SKIP)});
-    p->in[UPDATE_RATES] = constants(RATES_COUNT, (float[]){0.05F, 0.4F, 0.7F});
+    p->in[UPDATE_RATES] = constants(RATES_COUNT, (float[]){0.05F, 0.4F, 0.7F, 0.3F});
+    for (int i = UPDATE_BIAS_BEFORE; i <= UPDATE_BIAS_AFTER && has(m, WITH_ADDEND); i++)
+        p->in[i] = uniform(m, 1, cols, -0.01, 0.01);
     if (has(m, WITH_SIZE))
         p->in[UPDATE_WEIGHT_SQUARES] = constants(1, (float[]){0.3 * square * rows * cols});
     expect_change(m, 0, uniform(m, rows, cols, -0.01, 0.01));

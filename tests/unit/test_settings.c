@@ -132,15 +132,20 @@ static void schedules_follow_their_formulas(void **state)
     AUTO(Settings) *cosine = parsed(WORDS("optim.total_steps=300", "optim.warmup_steps=100", "optim.warmup_start=0"));
     AUTO(Settings) *legacy = parsed(WORDS("optim.lr_scheduler=legacy", "optim.total_steps=100000"));
     AUTO(Settings) *constant = parsed(WORDS("optim.lr_scheduler=constant"));
+    AUTO(Settings) *annealed =
+        parsed(WORDS("optim.warmup_steps=100", "optim.anneal_steps=50", "optim.schedule_shift=2"));
+    AUTO(Settings) *root = parsed(WORDS("optim.lr_scheduler=inverse_sqrt", "optim.base_lr=0.01"));
     const struct {
         const Settings *settings;
         int64_t done;
         double rate;
     } cases[] = {
-        {cosine, 0, 0},          {cosine, 25, 0.005},    {cosine, 100, 0.02},
-        {cosine, 200, 0.010005}, {cosine, 300, 1e-5},    {legacy, 0, 0.01},
-        {legacy, 10000, 0.01},   {legacy, 40000, 0.005}, {legacy, 95000, 1.0 / 600},
-        {legacy, 100000, 0},     {constant, 0, 0.02},    {constant, 50000, 0.02},
+        {cosine, 0, 0},          {cosine, 25, 0.005},       {cosine, 100, 0.02},
+        {cosine, 200, 0.010005}, {cosine, 300, 1e-5},       {legacy, 0, 0.01},
+        {legacy, 10000, 0.01},   {legacy, 40000, 0.005},    {legacy, 95000, 1.0 / 600},
+        {legacy, 100000, 0},     {constant, 0, 0.02},       {constant, 50000, 0.02},
+        {annealed, 98, 0.02},    {annealed, 123, 0.010005}, {annealed, 190, 1e-5},
+        {root, 0, 0.01},         {root, 10000, 0.01},       {root, 250000, 0.002},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_float_equal(schedule_rate(cases[i].settings, cases[i].done), cases[i].rate, 1e-12);

@@ -76,22 +76,38 @@ void run_sgd(const Call *call)
         for_each_block(call, cut_anywhere(&call->out[0]), sgd_block);
 }
 
-static void adam_block(const Call *call, Block block)
+INLINE void adam_rows(const Call *call, Block block, bool as_torch)
 {
     double rate = rates_of(call, RATES_RATE);
     Blend first = blend_keeping(call->attributes->update.beta1), second = blend_keeping(call->attributes->update.beta2);
-    float scale = verdict_of(call, VERDICT_SCALE), epsilon = call->attributes->update.epsilon;
+    float scale = verdict_of(call, VERDICT_SCALE);
+    float epsilon = call->attributes->update.epsilon * (as_torch ? rates_of(call, RATES_SPREAD) : 1);
     float kept = 1 - rate * call->attributes->update.weight_decay;
-    Vec step = splat(-rate * rates_of(call, RATES_CORRECTION) * weight_size(call));
+    double copies = fmax(call->attributes->update.copies, 1);
+    Vec step = splat(-rate * rates_of(call, RATES_CORRECTION) * weight_size(call) * copies);
+    const float *bias_before = call->in[UPDATE_BIAS_BEFORE].data, *bias_after = call->in[UPDATE_BIAS_AFTER].data;
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
         float *w = row_of(&call->out[0], r), *m = row_of(&call->out[1], r), *v = row_of(&call->out[2], r);
         for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
             Vec g = load_part(gradient + c, left) * scale;
             Vec mean = track(m + c, left, first, g), spread = square_root(track(v + c, left, second, g * g));
-            store_part(w + c, left, multiply_add(mean / (spread + epsilon), step, load_part(w + c, left)) * kept);
+            Vec direction = mean / (spread + epsilon), old = load_part(w + c, left);
+            Vec moved =
+                as_torch ? multiply_add(direction, step, old * kept) : multiply_add(direction, step, old) * kept;
+            if (as_torch && bias_before)
+                moved += load_part(bias_after + c, left) - load_part(bias_before + c, left) * kept;
+            store_part(w + c, left, moved);
         }
     }
+}
+
+static void adam_block(const Call *call, Block block)
+{
+    if (call->attributes->update.as_torch)
+        adam_rows(call, block, true);
+    else
+        adam_rows(call, block, false);
 }
 
 void run_adam(const Call *call)
