@@ -180,11 +180,13 @@ const Setting settings_table[] = {
     {KEY(stop.step, INTEGER, "0", "save and exit at this step; the schedule is untouched"), .role = ROLE_INVOCATION},
     {KEY(stop.minutes, REAL, "0", "save and exit after this long"), .role = ROLE_INVOCATION},
 
-    {KEY(generate.max_new_tokens, INTEGER, "20", "the most tokens to make"), .least = 1, .most = MOST_TOKENS, DECODES},
+    {KEY(generate.max_new_tokens, INTEGER, NULL, "the most tokens to make: 20, or in an evaluation a target's length"),
+     .least = 1, .most = MOST_TOKENS, DECODES},
     {KEY(generate.num_beams, INTEGER, "1", "above 1, search with this many beams"), .least = 1, .most = 1024, DECODES},
-    {KEY(generate.temperature, REAL, NULL, "sample, with the logits divided by this"), DECODES},
-    {KEY(generate.top_k, INTEGER, NULL, "sample from this many of the likeliest tokens"), DECODES},
-    {KEY(generate.top_p, REAL, NULL, "sample from the likeliest tokens that add up to this"), .most = 1, DECODES},
+    {KEY(generate.temperature, REAL, NULL, "sample, with the logits divided by this; 0 is greedy"), DECODES},
+    {KEY(generate.top_k, INTEGER, NULL, "sample from this many of the likeliest tokens: 50 if not given, all if 0"),
+     DECODES},
+    {KEY(generate.top_p, REAL, NULL, "sample from the likeliest of those that add up to this"), .most = 1, DECODES},
 };
 const int settings_count = COUNT_OF(settings_table);
 

@@ -1,92 +1,167 @@
 /* pawl generate */
-#include "infer/generate.h"
-
 #include <poll.h>
+#include <stdio.h>
 #include <unistd.h>
 
+#include "base/words.h"
 #include "cli/cli.h"
+#include "infer/generator.h"
+#include "infer/resident.h"
+#include "infer/search.h"
+#include "models/family.h"
 
-enum { PROMPTS_AT_ONCE = 16, MOST_PROMPT_TOKENS = 1 << 20, MOST_CACHED_TOKENS = 1 << 24 };
+enum { PROMPTS_AT_ONCE = 16, MOST_PROMPT_TOKENS = 1 << 20 };
 
+/* Prints the answers in the order of their prompts, each as soon as it can. */
 typedef struct {
+    Listener listener;
     const Invocation *call;
-    const Settings *settings;
-    const ResidentModel *resident;
-    Batch prompts; /* not yet answered */
-} Session;
+    const Tokenizer *tokenizer;
+    bool streams;
+    int64_t printed; /* whole answers of this batch */
+    size_t shown;    /* bytes of the next one */
+} Printer;
 
-static void print_answer(const Session *session, const Ids *ids)
+static char *text_of(const Printer *printer, const Ids *ids)
 {
-    AUTO_FREE char *text =
-        tokenizer_decode(session->resident->stored->tokenizer, ids->items, ids->count, DECODE_SENTINELS);
+    return tokenizer_decode(printer->tokenizer, ids->items, ids->count, DECODE_SENTINELS);
+}
+
+static void print_answer(Printer *printer, const Ids *ids)
+{
+    AUTO_FREE char *text = text_of(printer, ids);
     AUTO(Json) *result = json_new_object();
     json_set(result, "text", json_new_string(text));
     Json *list = json_set(result, "ids", json_new_array());
     for (int64_t i = 0; i < ids->count; i++)
         json_push(list, json_new_integer(ids->items[i]));
-    cli_result(session->call, result, text);
+    cli_result(printer->call, result, text + strnlen(text, printer->shown));
+    printer->shown = 0;
 }
 
-static bool answer_prompts(Session *session, Error *err)
+/* The first bytes of a character decode as replacement characters, and wait for the tokens that may complete it. */
+static void print_beginning(Printer *printer, const Ids *ids)
 {
-    int64_t count = session->prompts.examples;
-    AUTO_FREE Ids *answers = NEW_ARRAY(Ids, count);
-    int length = (int)session->settings->generate.max_new_tokens;
-    if (count > 0 && !generate_greedy(session->resident, &session->prompts, length, answers, err))
-        return false;
-    for (int64_t e = 0; e < count; e++) {
-        print_answer(session, &answers[e]);
-        free(answers[e].items);
+    static const char replacement[] = "\xef\xbf\xbd";
+    AUTO_FREE char *text = text_of(printer, ids);
+    while (ends_with(text, replacement))
+        text[strlen(text) - strlen(replacement)] = '\0';
+    if (strlen(text) > printer->shown) {
+        fputs(text + printer->shown, stdout);
+        fflush(stdout);
+        printer->shown = strlen(text);
     }
-    batch_clear(&session->prompts);
-    return true;
 }
 
-static int64_t prompts_at_once(const Settings *settings)
+static void print_news(Listener *listener, const Generation *generation)
 {
-    /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */
-    if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) == 0)
-        return 1;
-    int64_t asked = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
-    return min64(min64(asked, INT32_MAX / MOST_PROMPT_TOKENS), MOST_CACHED_TOKENS / settings->generate.max_new_tokens);
+    Printer *printer = (Printer *)listener;
+    while (printer->printed < generation->complete)
+        print_answer(printer, &generation->answers.items[printer->printed++]);
+    if (printer->streams && printer->printed < generation->answers.count)
+        print_beginning(printer, &generation->answers.items[printer->printed]);
+}
+
+typedef struct {
+    const StoredModel *stored;
+    Generator *generator;
+    Printer *printer;
+    int64_t batch_size;
+    Batch waiting;
+    int64_t answered, out_of_positions;
+    Error failure; /* of the generator, which is not the fault of the line last read */
+} Session;
+
+static bool answer_waiting(Session *session)
+{
+    AUTO_GENERATION generation = {0};
+    session->printer->printed = 0;
+    bool ran =
+        generator_run(session->generator, &session->waiting, session->answered, NULL, &generation, &session->failure);
+    session->answered += session->waiting.examples;
+    batch_clear(&session->waiting);
+    if (generation.out_of_positions > 0 && session->out_of_positions == 0)
+        report_note(session->printer->call->reporter,
+                    "an answer stops where it and its prompt fill the model's %" PRId64 " positions",
+                    session->stored->model->longest);
+    session->out_of_positions += generation.out_of_positions;
+    return ran;
+}
+
+static bool encode_prompt(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err)
+{
+    AUTO_FREE Ids added = {0};
+    if (!tokenizer_encode(stored->tokenizer, text, length, ENCODE_PROMPT, ids, err) ||
+        !tokenizer_encode(stored->tokenizer, "", 0, ENCODE_PROMPT, &added, err))
+        return false;
+    /* A text that is to be continued must not have ended, though some tokenizers end them all. */
+    bool ends_all = added.count > 0 && added.items[added.count - 1] == tokenizer_vocabulary(stored->tokenizer)->end;
+    if (ends_all && !stored->model->family->has_encoder)
+        ids->count--;
+    if (ids->count > MOST_PROMPT_TOKENS)
+        return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids->count, MOST_PROMPT_TOKENS);
+    return search_check_prompt(stored->model, ids->count, err);
+}
+
+static bool more_input_is_ready(void)
+{
+    return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
 }
 
 static bool take_prompt(void *context, const char *text, int64_t length, Error *err)
 {
     Session *session = context;
     AUTO_FREE Ids ids = {0};
-    if (!tokenizer_encode(session->resident->stored->tokenizer, text, length, ENCODE_PROMPT, &ids, err))
+    if (!encode_prompt(session->stored, text, length, &ids, err))
         return false;
-    if (ids.count > MOST_PROMPT_TOKENS)
-        return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids.count, MOST_PROMPT_TOKENS);
-    batch_add(&session->prompts, ids.items, ids.count, NULL, 0);
-    return session->prompts.examples < prompts_at_once(session->settings) || answer_prompts(session, err);
+    batch_add(&session->waiting, ids.items, ids.count, NULL, 0);
+    bool has_room =
+        session->waiting.examples < session->batch_size && session->waiting.source.count < MOST_PROMPT_TOKENS;
+    /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */
+    return (has_room && more_input_is_ready()) || answer_waiting(session);
+}
+
+static bool answer_all(const Invocation *call, const ResidentModel *resident, Decoding decoding, int64_t batch_size,
+                       const char *prompt, Error *err)
+{
+    const StoredModel *stored = resident->stored;
+    Printer printer = {{print_news}, call, stored->tokenizer, .streams = !call->json && isatty(STDOUT_FILENO)};
+    AUTO(Generator) *generator =
+        generator_new((GeneratorSetup){stored->model, resident->weights, decoding, .listener = &printer.listener});
+    Session session = {stored, generator, &printer, .batch_size = batch_size};
+    bool read = cli_each_text(prompt, take_prompt, &session, err);
+    bool answered = !session.failure.kind && answer_waiting(&session); /* also those before a bad line */
+    batch_free(&session.waiting);
+    if (!answered)
+        *err = session.failure;
+    return answered && read;
 }
 
 static int run_generate(const Invocation *call, Error *err)
 {
     const char *operands[2];
     AUTO(Settings) *settings = cli_parse(&generate_subcommand, call, operands, 1, 2, err);
-    AUTO(ResidentModel) *resident = settings ? resident_open(settings, operands[0], call->reporter, err) : NULL;
+    Decoding decoding;
+    if (!settings || !decoding_from_settings(settings, &decoding, err))
+        return err->kind;
+    AUTO(ResidentModel) *resident = resident_open(settings, operands[0], call->reporter, err);
     if (!resident)
         return err->kind;
     if (!resident->stored->tokenizer) {
         refuse(err, "%s has no tokenizer; name one with model.tokenizer=", operands[0]);
         return err->kind;
     }
-    Session session = {call, settings, resident, {0}};
-    bool read = cli_each_text(operands[1], take_prompt, &session, err);
-    bool answered = answer_prompts(&session, read ? err : &(Error){0}) && read; /* also those before a bad line */
-    batch_free(&session.prompts);
-    return answered ? 0 : err->kind;
+    int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
+    return answer_all(call, resident, decoding, batch_size, operands[1], err) ? 0 : err->kind;
 }
 
 const Subcommand generate_subcommand = {
     .name = "generate",
     .usage = "generate MODEL [PROMPT] [key=value...]",
-    .summary = "greedy decoding of PROMPT, or of each line of standard input",
+    .summary = "answer or continue PROMPT, or each line of standard input",
     .examples = "pawl generate runs/tiny \"She opened the <extra_id_0> and looked out.\"\n"
-                "pawl generate google/flan-t5-small generate.max_new_tokens=64 --json < prompts.txt",
+                "pawl generate google/flan-t5-small generate.num_beams=4 --json < prompts.txt\n"
+                "pawl generate distilbert/distilgpt2 \"It was a dark\" generate.top_p=0.9 generate.max_new_tokens=100",
     .keys = COMMAND_GENERATE,
     .run = run_generate,
 };

@@ -22,16 +22,3 @@ void graph_recompute(Graph *g, int64_t forward_nodes);
 
 /* Replaces the nodes that no back end knows with ones that all do. */
 void graph_lower(Graph *g);
-
-enum { PHASE_PROMPT, PHASE_TOKEN };
-
-/* The inputs that a cached graph gains. */
-typedef struct {
-    Extent cached;   /* bind it with `length` rows for every example */
-    Value slots;     /* I32 [new tokens, 1]: example * length + position */
-    Value positions; /* I32 [examples, 1]: of each example's new token */
-} CacheInputs;
-
-/* Turns a graph over whole targets into one that takes a token at a time. What does not depend on `tokens` moves to
- * PHASE_PROMPT; the rest is PHASE_TOKEN, where attention over `tokens` keeps `length` keys and values an example. */
-CacheInputs graph_cache(Graph *g, Extent examples, Extent tokens, int length);

@@ -35,6 +35,9 @@ typedef struct {
 
 typedef struct Generator Generator;
 
+/* The arena that one prompt of `length` tokens needs, unless its answer runs to many hundreds of tokens. */
+int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding decoding, int64_t length);
+
 /* Nothing is planned or allocated until there are prompts to size it by. */
 Generator *generator_new(GeneratorSetup setup);
 void generator_free(Generator *generator);
