@@ -134,6 +134,7 @@ Value graph_state(Graph *g, const Param *state)
 Value graph_add(Graph *g, Node node)
 {
     node.phase = g->phase;
+    node.layer = node.layer ? node.layer : g->layer;
     assert(g->nodes.count == 0 || g->nodes.items[g->nodes.count - 1].phase <= node.phase);
     ARRAY_PUSH(&g->nodes, node);
     return node.out[0];

@@ -59,6 +59,7 @@ typedef struct {
     Value out[OP_MAX_OUTPUTS];
     Attributes attributes;
     int phase; /* phases run in order, each as often as the caller likes */
+    int layer; /* the number of the scope that the model added it in */
 } Node;
 
 typedef ARRAY(Node) Nodes;
@@ -78,7 +79,7 @@ typedef struct {
     Nodes nodes;
     Params params, state;
     ARRAY(Value) param_values; /* in step with `params` */
-    int phase;                 /* of the nodes being added */
+    int phase, layer;          /* of the nodes being added */
     char scope[80];            /* the layer being built: it prefixes parameters' names and dropout sites */
 } Graph;
 
@@ -126,7 +127,7 @@ void graph_keep(Graph *g, Value value);
 Value graph_param(Graph *g, const Param *param);
 Value graph_state(Graph *g, const Param *state);
 
-/* Adds a node to the current phase, and returns its first output. */
+/* Adds a node to the current phase and, unless it has one, to the current layer, and returns its first output. */
 Value graph_add(Graph *g, Node node);
 
 /* Takes the nodes out, for a pass that adds them back, changed. The caller frees them. */

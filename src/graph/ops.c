@@ -12,11 +12,13 @@ void enter_scope(Graph *g, const char *format, ...)
     int length = vsnprintf(g->scope, sizeof g->scope, format, arguments);
     va_end(arguments);
     assert(length < (int)sizeof g->scope);
+    g->layer++;
 }
 
 void leave_scope(Graph *g)
 {
     g->scope[0] = '\0';
+    g->layer++;
 }
 
 Value parameter(Graph *g, const char *name, Param param)

@@ -4,7 +4,8 @@
 
 #include "graph/graph.h"
 
-/* Names the layer that the following parameters and dropout sites belong to. */
+/* Names the layer that the following parameters and dropout sites belong to. A layer is also what
+ * recomputation makes again as a whole. */
 PRINTF_LIKE(2) void enter_scope(Graph *g, const char *format, ...);
 void leave_scope(Graph *g);
 

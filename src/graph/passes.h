@@ -17,8 +17,9 @@ typedef struct {
 Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
 
 /* Makes the backward pass, which follows the first `forward_nodes` nodes, compute norms and activations again instead
- * of holding their results from the forward pass. The bits are the same. */
-void graph_recompute(Graph *g, int64_t forward_nodes);
+ * of holding their results from the forward pass. With `whole_layers` it holds only what passes between layers, and
+ * the results of attention. The bits are the same. */
+void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers);
 
 /* Replaces the nodes that no back end knows with ones that all do. */
 void graph_lower(Graph *g);

@@ -67,56 +67,103 @@ bool budget_check_model(Backend *backend, const Model *model, const Settings *se
     return false;
 }
 
-static int64_t step_bytes(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
+typedef struct {
+    Backend *backend;
+    const Model *model;
+    const Settings *settings;
+    int64_t held; /* by the weights and optimizer state */
+    int64_t room; /* beside them */
+} Budget;
+
+static int64_t step_bytes(const Budget *b, StepShape shape)
 {
-    AUTO(Stepper) *stepper = stepper_new(backend, model, settings, shape);
+    AUTO(Stepper) *stepper = stepper_new(b->backend, b->model, b->settings, shape);
     return program_bytes(stepper->program);
 }
 
-static void refuse_lengths(Backend *backend, const Model *model, const Settings *settings, StepShape single,
-                           int64_t held, Error *err)
+static StepShape one_at_a_time(StepShape shape)
 {
-    int64_t room = placement_room(backend);
+    shape.micro_batches = shape.batch_size;
+    return shape;
+}
+
+static StepShape recomputing(StepShape shape)
+{
+    shape.recomputes = true;
+    return shape;
+}
+
+static void refuse_lengths(const Budget *b, StepShape single, Error *err)
+{
     refuse(err,
            "a step does not fit in memory: even with one example of %" PRId64 " + %" PRId64
            " tokens at a time it needs %s, and %s is free",
-           single.limits.source, single.limits.target,
-           human_bytes(held + step_bytes(backend, model, settings, single)).text, human_bytes(room).text);
+           single.limits.source, single.limits.target, human_bytes(b->held + step_bytes(b, single)).text,
+           human_bytes(b->held + b->room).text);
+    if (!single.recomputes && step_bytes(b, recomputing(single)) <= b->room) {
+        error_append(err, "; optim.recompute=layers would fit");
+        return;
+    }
     while (single.limits.source >= 64) {
         single.limits = (ExampleLimits){single.limits.source / 2, ceil_div(single.limits.target, 2)};
-        if (held + step_bytes(backend, model, settings, single) > room)
+        if (step_bytes(b, single) > b->room)
             continue;
-        if (settings->task == TASK_PT)
+        if (b->settings->task == TASK_PT)
             error_append(err, "; data.input_length=%" PRId64 " would fit", single.limits.source);
         else
             error_append(err, "; data.max_seq_len=%" PRId64 " data.max_target_len=%" PRId64 " would fit",
                          single.limits.source, single.limits.target);
         return;
     }
-    suggest_smaller_model(&model->params, settings, room, err);
+    suggest_smaller_model(&b->model->params, b->settings, b->held + b->room, err);
 }
 
-Stepper *budget_plan_step(Backend *backend, const Model *model, const Settings *settings, StepShape shape, Error *err)
+/* Splitting a batch costs next to no time, but cannot go below one example. If what that example alone would have
+ * kept takes a quarter of the room, it crowds out the copy for a background save, and the machine's other work. */
+static bool example_is_too_large(const Budget *b, StepShape shape)
+{
+    int64_t whole = step_bytes(b, one_at_a_time(shape)), share = b->room / 4;
+    return whole > b->room || (whole > share && whole - step_bytes(b, recomputing(one_at_a_time(shape))) > share);
+}
+
+static StepShape with_recomputation(const Budget *b, StepShape shape, bool keeps_split)
+{
+    shape.recomputes = b->settings->optim.recompute == RECOMPUTE_LAYERS;
+    if (b->settings->optim.recompute != RECOMPUTE_AUTO)
+        return shape;
+    if (example_is_too_large(b, shape))
+        return recomputing(keeps_split ? shape : one_at_a_time(shape));
+    bool saves_split = keeps_split && step_bytes(b, shape) > b->room && step_bytes(b, recomputing(shape)) <= b->room;
+    return saves_split ? recomputing(shape) : shape;
+}
+
+static StepShape with_at_most(StepShape shape, int64_t examples)
+{
+    shape.micro_batches = min64(max64(shape.micro_batches, ceil_div(shape.batch_size, examples)), shape.batch_size);
+    return shape;
+}
+
+Stepper *budget_plan_step(Backend *backend, const Model *model, const Settings *settings, StepShape shape,
+                          bool keeps_split, Error *err)
 {
     int64_t held = device_tensors_bytes(&model->params) + state_bytes(settings, &model->params);
-    int64_t room = placement_room(backend) - held;
-    int64_t most_examples = max64(MOST_TOKENS_IN_MICRO_BATCH / max64(shape.limits.source, shape.limits.target), 1);
-    StepShape single = {shape.batch_size, shape.batch_size, shape.limits};
+    const Budget b = {backend, model, settings, held, placement_room(backend) - held};
+    shape = with_at_most(shape, max64(MOST_TOKENS_IN_MICRO_BATCH / max64(shape.limits.source, shape.limits.target), 1));
+    shape = with_recomputation(&b, shape, keeps_split);
     for (;;) {
-        shape.micro_batches =
-            min64(max64(shape.micro_batches, ceil_div(shape.batch_size, most_examples)), shape.batch_size);
         AUTO(Stepper) *stepper = stepper_new(backend, model, settings, shape);
         int64_t bytes = program_bytes(stepper->program);
-        if (bytes <= room)
+        if (bytes <= b.room)
             return TAKE(stepper);
 
         int64_t examples = ceil_div(shape.batch_size, shape.micro_batches);
-        int64_t least = step_bytes(backend, model, settings, single);
-        if (examples == 1 || least > room) {
-            refuse_lengths(backend, model, settings, single, held, err);
+        int64_t least = step_bytes(&b, one_at_a_time(shape));
+        if (examples == 1 || least > b.room) {
+            refuse_lengths(&b, one_at_a_time(shape), err);
             return NULL;
         }
         /* Memory is close to linear in the examples, so the next try is usually the last. */
-        most_examples = 1 + (int64_t)((double)(examples - 1) * (double)(room - least) / (double)(bytes - least));
+        double share = (double)(b.room - least) / (double)(bytes - least);
+        shape = with_at_most(shape, 1 + (int64_t)((double)(examples - 1) * share));
     }
 }

@@ -26,14 +26,15 @@ static void report_new_rounding(const Run *run)
 static bool plan_step(Run *run, Error *err)
 {
     Settings *settings = run->settings;
-    StepShape shape = {settings->optim.batch_size, settings->optim.grad_acc, stream_limits(run->examples)};
+    StepShape shape = {settings->optim.batch_size, settings->optim.grad_acc, .limits = stream_limits(run->examples)};
     if (shape.batch_size * max64(shape.limits.source, shape.limits.target) > INT32_MAX)
         return refuse(err, "optim.batch_size=%" PRId64 " would put more than 2^31 tokens in one batch",
                       shape.batch_size);
     /* The same request gets the same split as before, however much memory is free today. */
     bool same_request =
         !settings_given(settings, "optim.grad_acc") || shape.micro_batches == run->progress.grad_acc_asked;
-    if (run_predecessor(run) && same_request)
+    bool keeps_split = run_predecessor(run) && same_request;
+    if (keeps_split)
         shape.micro_batches = stored_micro_batches(run_predecessor(run));
     else
         run->progress.grad_acc_asked = shape.micro_batches;
@@ -41,9 +42,12 @@ static bool plan_step(Run *run, Error *err)
     if (!optimizer_check(settings, &run->stored->model->params, err) ||
         !budget_check_model(run->backend, run->stored->model, settings, true, err))
         return false;
-    run->stepper = budget_plan_step(run->backend, run->stored->model, settings, shape, err);
+    run->stepper = budget_plan_step(run->backend, run->stored->model, settings, shape, keeps_split, err);
     if (!run->stepper)
         return false;
+    if (run->stepper->recomputes && settings->optim.recompute == RECOMPUTE_AUTO)
+        report_note(run->reporter, "to save memory, each layer is computed again in the backward pass "
+                                   "(optim.recompute); that takes time, and changes no result");
     if (run->stepper->micro_batches > shape.micro_batches)
         report_note(run->reporter,
                     "optim.grad_acc is raised from %" PRId64 " to %" PRId64 " to fit memory; the update is the same",

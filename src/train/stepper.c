@@ -7,7 +7,7 @@
 Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
 {
     Stepper *stepper = NEW(Stepper);
-    *stepper = (Stepper){.model = model, .micro_batches = shape.micro_batches};
+    *stepper = (Stepper){.model = model, .micro_batches = shape.micro_batches, .recomputes = shape.recomputes};
     Graph *g = graph_new();
     stepper->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     stepper->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
@@ -23,7 +23,7 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
     BackwardOptions options = {stepper->loss_scale, shape.micro_batches > 1 ? stepper->first : NO_VALUE};
     int64_t forward_nodes = g->nodes.count;
     AUTO_FREE Value *gradients = graph_backward(g, totals, options);
-    graph_recompute(g, forward_nodes);
+    graph_recompute(g, forward_nodes, shape.recomputes);
     stepper->totals = accumulate(g, totals, stepper->first);
     graph_keep(g, stepper->totals);
 

@@ -8,6 +8,7 @@ typedef struct {
     const Model *model;
     Program *program; /* the caller places it, and then calls stepper_measure() */
     int64_t micro_batches;
+    bool recomputes;
     ModelInputs inputs;
     Value loss_scale, first, totals;
     Update update;
@@ -17,6 +18,7 @@ typedef struct {
 typedef struct {
     int64_t batch_size, micro_batches;
     ExampleLimits limits;
+    bool recomputes; /* whole layers */
 } StepShape;
 
 Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape);

@@ -79,7 +79,7 @@ static double run_variant(const Fixture *f, Variant variant, float *gradient)
     int64_t forward_nodes = g->nodes.count;
     AUTO_FREE Value *gradients = graph_backward(g, totals, (BackwardOptions){scale, first});
     if (variant.recomputed)
-        graph_recompute(g, forward_nodes);
+        graph_recompute(g, forward_nodes, false);
     for (int64_t p = 0; p < g->params.count; p++)
         graph_keep(g, gradients[p]);
     totals = accumulate(g, totals, first);
