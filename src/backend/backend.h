@@ -42,14 +42,18 @@ typedef enum {
     /* out = [addend +] scale * dropout(x). In place of x or addend.          (x, [addend], [row_keys]) -> out */
     OP_ADD,
 
+    /* out[r] = x[r] + bias. In place of x.                                       (x, bias [1, cols]) -> out */
+    OP_ADD_BIAS,
+
     /* total = x if first[0] is not 0, else total + x.                               (x, first I32) -> total
      * The one op that reads its output: it is how micro-batches are summed. */
     OP_ACCUMULATE,
 
-    /* out[0, c] = sum over r of x[r, c], added in double.                                     (x) -> out */
+    /* out[0, c] = [addend[0, c] +] sum over r of x[r, c], added in double. In place of addend.
+     *                                                                                     (x, [addend]) -> out */
     OP_COLUMN_SUMS,
 
-    /* out[r] = table[ids[r]].                                           (table, ids I32 [rows, 1]) -> out */
+    /* out[r] = table[ids[r]], or 0 where the id is negative.            (table, ids I32 [rows, 1]) -> out */
     OP_GATHER,
 
     /* out[i] = [addend[i] +] the sum, in row order, of the dy[r] with ids[r] == i. In place of addend, and then the
@@ -59,16 +63,29 @@ typedef enum {
     /* table[ids[r]] = x[r], for distinct ids. The table's other rows stay.                (x, ids) -> table */
     OP_SCATTER,
 
-    /* c = [addend +] op(a) op(b), where op transposes as the attributes say. In place of addend.
-     *                                                                           (a, b, [addend]) -> c */
+    /* c = [addend +] op(a) op(b) [+ bias in every row], where op transposes as the attributes say. In place of addend.
+     *                                                       (a, b, [addend], [bias [1, cols]]) -> c */
     OP_MATMUL,
 
     /* r = 1 / sqrt(mean(x^2) + epsilon) for each row;  y = x * r * w.        (x, w [1, cols]) -> y, r [rows, 1] */
     OP_RMS_NORM,
 
     /* With n = x * r:  dx = [addend +] r * (dy * w - n * mean(dy * w * n));  dw = sum over rows of dy * n.
-     * dx is in place of dy or addend.                                   (dy, x, w, r, [addend]) -> dx, dw */
+     * dx is in place of dy or addend.                                   (dy, x, w, r, [addend]) -> dx, [dw] */
     OP_RMS_NORM_GRAD,
+
+    /* OP_RMS_NORM of x - mean(x), [+ bias]. Each row of `moments` is r and that mean.
+     *                                                 (x, w [1, cols], [bias [1, cols]]) -> y, moments [rows, 2] */
+    OP_LAYER_NORM,
+
+    /* With n = (x - mean) * r:  dx = [addend +] r * (dy * w - mean(dy * w) - n * mean(dy * w * n));
+     * dw = sum over rows of dy * n. dx is in place of dy or addend.     (dy, x, w, moments, [addend]) -> dx, [dw] */
+    OP_LAYER_NORM_GRAD,
+
+    /* In each of `heads` equal runs of columns, the pair (2i, 2i + 1) with 2i < turned, as a complex number, is turned
+     * by the angle positions[r] * 10000^(-2i / turned); or back by it, which is also the gradient. In place of x.
+     *                                                                     (x, positions I32 [rows, 1]) -> y */
+    OP_ROTARY,
 
     /* y = dropout(f(x) [* up]).                                               (x, [up], [row_keys]) -> y */
     OP_ACTIVATION,
@@ -83,23 +100,32 @@ typedef enum {
      * p = i [+ q_starts[e]]. With d = j - p:
      *
      *     visible   unless (causal and d > 0) or (window > 0 and |d| > window)
-     *     score     scale * q.k [+ bias[buckets[clamp(d, -R, R) + R], h]],  where buckets has 2R + 1 rows
+     *     match     scale * q.k, or with a cap, cap * tanh(scale * q.k / cap)
+     *     score     match [+ bias[buckets[clamp(d, -R, R) + R], h]],  where buckets has 2R + 1 rows
      *     lse       log of the sum of exp(score) over the visible keys
      *     out       sum of dropout(exp(score - lse)) * v
+     *
+     * With a block size, the keys stand for blocks of queries, and all are visible: p = min(i / block size, keys - 1).
+     *
+     * The results of attention to other keys may come in as a prior. It counts as one more visible key, never dropped,
+     * whose score is the prior's lse and whose v is the prior's out, so that one softmax spans both sets. `out` is in
+     * place of the prior's. An extra logit is a prior of zeros.
      *
      * Dropout's row key is random_fold(random_fold(row_keys[query's row], site), h), and its column is j. A query that
      * sees no key gives out = 0 and lse = -inf. Rows of k and v beyond the last that any query of the example sees are
      * never read: in a decoding cache they hold anything. */
     OP_ATTENTION,
 
-    /* The gradients of both results, given d_out [and d_lse].           (AttentionInput) -> dq, dk, dv, [dbias] */
+    /* The gradients of both results, given d_out [and d_lse]. It takes no prior: for each set of keys under one
+     * softmax, `out` and `lse` are those of the whole.                  (AttentionInput) -> dq, dk, dv, [dbias] */
     OP_ATTENTION_GRAD,
 
     /* What the loss needs of each row; a row whose label is negative gives zeros.
      *                                                  (logits, labels I32 [rows, 1]) -> stats [rows, STAT_COUNT] */
     OP_CROSS_ENTROPY,
 
-    /* dlogits = scale[0] * (exp(logits - lse) - onehot(label)), or 0 where the label is negative. In place of logits.
+    /* dlogits = scale[0] * (exp(logits - lse) * (1 + 2 z_weight z) - target), or 0 where the label is negative. In
+     * place of logits.
      *                                                            (logits, labels, stats, scale) -> dlogits */
     OP_CROSS_ENTROPY_GRAD,
 
@@ -142,9 +168,9 @@ typedef enum {
     ATTENTION_BIAS,      /* [[bucket count, heads]] */
     ATTENTION_BUCKETS,   /* [I32 [2R + 1, 1]] */
     ATTENTION_ROW_KEYS,  /* [U64 [queries, 1]] */
+    ATTENTION_OUT,       /* the prior's, if there is one; for the gradient, the result */
+    ATTENTION_LSE,       /* the same */
     /* The gradient also takes: */
-    ATTENTION_OUT,
-    ATTENTION_LSE,
     ATTENTION_D_OUT,
     ATTENTION_D_LSE, /* may be absent */
     OP_MAX_INPUTS
@@ -163,8 +189,9 @@ typedef enum {
 
 /* Columns of the small F32 operands. */
 enum {
-    STAT_LOSS,    /* lse - logits[label] */
+    STAT_LOSS,    /* lse - target.logits + z_weight z^2; target = (1 - smoothing) onehot(label) + smoothing / cols */
     STAT_LSE,     /* log of the sum of exp(logits) */
+    STAT_Z,       /* lse, less the largest logit if z_from_max */
     STAT_CORRECT, /* 1 if the first largest logit is the label's */
     STAT_COUNTED, /* 1 */
     STAT_COUNT
@@ -194,10 +221,15 @@ typedef struct {
             bool transpose_a, transpose_b;
         } matmul;
         struct {
+            int heads, turned;
+            bool back;
+        } rotary;
+        struct {
             int heads;
             float scale;
-            bool causal;
-            int window;
+            bool causal, extra_logit;
+            int window, block_size;    /* 0 for none */
+            float cap;                 /* the same */
             int max_queries, max_keys; /* of any one example: bounds for scratch, which no result depends on */
         } attention;
         struct {

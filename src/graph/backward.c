@@ -9,6 +9,7 @@ typedef struct {
     Graph *g;
     bool *wanted;     /* by forward value: it depends on a parameter that trains */
     Value *gradients; /* by forward value: the contributions so far */
+    Value *completed; /* by forward value: for attention's results that became a prior, those of the whole softmax */
 } Backward;
 
 static void contribute(Backward *b, Value value, Value gradient)
@@ -29,6 +30,19 @@ static void add_rule(Backward *b, const Node *node, Value dy)
                                                     .out = {value_like(b->g, x)}, .attributes = node->attributes});
 }
 
+static void add_to_bias(Backward *b, Value bias, Value dy)
+{
+    if (b->wanted[bias.id])
+        b->gradients[bias.id] =
+            graph_add(b->g, (Node){OP_COLUMN_SUMS, .in = {dy, b->gradients[bias.id]}, .out = {value_like(b->g, bias)}});
+}
+
+static void add_bias_rule(Backward *b, const Node *node, Value dy)
+{
+    add_to_bias(b, node->in[1], dy);
+    contribute(b, node->in[0], dy);
+}
+
 static void gather_rule(Backward *b, const Node *node, Value dy)
 {
     Value table = node->in[0], ids = node->in[1];
@@ -36,27 +50,51 @@ static void gather_rule(Backward *b, const Node *node, Value dy)
         b->g, (Node){OP_GATHER_GRAD, .in = {dy, ids, b->gradients[table.id]}, .out = {value_like(b->g, table)}});
 }
 
+static void block_sums_rule(Backward *b, const Node *node, Value dy)
+{
+    contribute(b, node->in[0], embedding(b->g, dy, node->in[1]));
+}
+
 static void linear_rule(Backward *b, const Node *node, Value dy)
 {
     Value x = node->in[0], weight = node->in[1], addend = node->in[2];
-    assert(!node->attributes.matmul.transpose_a && node->attributes.matmul.transpose_b);
+    bool out_in = node->attributes.matmul.transpose_b;
+    assert(!node->attributes.matmul.transpose_a);
     contribute(b, addend, dy);
+    add_to_bias(b, node->in[3], dy);
     /* The weight's first: x may then be dead, and its memory free for dx. */
     Value *dweight = &b->gradients[weight.id], *dx = &b->gradients[x.id];
     if (b->wanted[weight.id])
-        *dweight = matmul(b->g, dy, x, (Product){.transpose_a = true, .addend = *dweight});
+        *dweight = matmul(b->g, out_in ? dy : x, out_in ? x : dy, (Product){.transpose_a = true, .addend = *dweight});
     if (b->wanted[x.id])
-        *dx = matmul(b->g, dy, weight, (Product){.addend = *dx});
+        *dx = matmul(b->g, dy, weight, (Product){.transpose_b = !out_in, .addend = *dx});
 }
 
-static void rms_norm_rule(Backward *b, const Node *node, Value dy)
+static void norm_rule(Backward *b, const Node *node, Value dy)
 {
-    Value x = node->in[0], weight = node->in[1], inverse_rms = node->out[1];
+    Value x = node->in[0], weight = node->in[1], moments = node->out[1];
+    add_to_bias(b, node->in[2], dy);
     Value dx = value_like(b->g, x);
-    Value dweight = value_like(b->g, weight);
-    b->gradients[x.id] = graph_add(
-        b->g, (Node){OP_RMS_NORM_GRAD, .in = {dy, x, weight, inverse_rms, b->gradients[x.id]}, .out = {dx, dweight}});
+    Value dweight = b->wanted[weight.id] ? value_like(b->g, weight) : NO_VALUE;
+    OpKind kind = node->kind == OP_RMS_NORM ? OP_RMS_NORM_GRAD : OP_LAYER_NORM_GRAD;
+    b->gradients[x.id] =
+        graph_add(b->g, (Node){kind, .in = {dy, x, weight, moments, b->gradients[x.id]}, .out = {dx, dweight}});
     contribute(b, weight, dweight);
+}
+
+static void rotary_rule(Backward *b, const Node *node, Value dy)
+{
+    Node back = {OP_ROTARY, .in = {dy, node->in[1]}, .out = {value_like(b->g, dy)}, .attributes = node->attributes};
+    back.attributes.rotary.back = true;
+    contribute(b, node->in[0], graph_add(b->g, back));
+}
+
+static void split_rule(Backward *b, const Node *node, Value dy)
+{
+    Node join = {NODE_JOIN, .in = {dy}, .out = {value_like(b->g, node->in[0])}};
+    for (int i = 1; i < OP_MAX_OUTPUTS && present(node->out[i]); i++)
+        join.in[i] = b->gradients[node->out[i].id];
+    contribute(b, node->in[0], graph_add(b->g, join));
 }
 
 /* Adds `gradient`, a node whose outputs are the gradients of `operands`, in order. */
@@ -80,25 +118,43 @@ static void attention_rule(Backward *b, const Node *node, Value dy)
 {
     Node gradient = *node;
     gradient.kind = OP_ATTENTION_GRAD;
-    gradient.in[ATTENTION_OUT] = node->out[0];
-    gradient.in[ATTENTION_LSE] = node->out[1];
     gradient.in[ATTENTION_D_OUT] = dy;
     gradient.in[ATTENTION_D_LSE] = b->gradients[node->out[1].id];
-    Value operands[] = {node->in[ATTENTION_Q], node->in[ATTENTION_K], node->in[ATTENTION_V], node->in[ATTENTION_BIAS]};
+    /* The keys behind a prior are under the same softmax, so their gradient starts from the same results. */
+    for (int i = 0; i < 2; i++) {
+        Value prior = node->in[ATTENTION_OUT + i], own = node->out[i];
+        Value whole = present(b->completed[own.id]) ? b->completed[own.id] : own;
+        gradient.in[ATTENTION_OUT + i] = whole;
+        if (present(prior)) {
+            b->completed[prior.id] = whole;
+            b->gradients[prior.id] = b->gradients[own.id];
+        }
+    }
+    Value bias = b->wanted[node->in[ATTENTION_BIAS].id] ? node->in[ATTENTION_BIAS] : NO_VALUE;
+    Value operands[] = {node->in[ATTENTION_Q], node->in[ATTENTION_K], node->in[ATTENTION_V], bias};
     add_gradient_node(b, gradient, operands, COUNT_OF(operands));
 }
 
 static void (*const rules[NODE_KIND_COUNT])(Backward *, const Node *, Value dy) = {
-    [OP_ADD] = add_rule,           [OP_GATHER] = gather_rule,         [OP_MATMUL] = linear_rule,
-    [OP_RMS_NORM] = rms_norm_rule, [OP_ACTIVATION] = activation_rule, [OP_ATTENTION] = attention_rule,
+    [OP_ADD] = add_rule,
+    [OP_ADD_BIAS] = add_bias_rule,
+    [OP_GATHER] = gather_rule,
+    [OP_GATHER_GRAD] = block_sums_rule,
+    [OP_MATMUL] = linear_rule,
+    [OP_RMS_NORM] = norm_rule,
+    [OP_LAYER_NORM] = norm_rule,
+    [OP_ROTARY] = rotary_rule,
+    [OP_ACTIVATION] = activation_rule,
+    [OP_ATTENTION] = attention_rule,
+    [NODE_SPLIT] = split_rule,
 };
 
 /* The loss makes its own gradients while each chunk of logits is at hand, so that none is computed twice. */
 static void seed(Backward *b, Node *loss, Value scale)
 {
     assert(loss->kind == NODE_HEAD_LOSS);
-    loss->in[3] = scale;
-    for (int i = 0; i < 2; i++)
+    loss->in[HEAD_SCALE] = scale;
+    for (int i = HEAD_HIDDEN; i <= HEAD_BIAS; i++)
         if (b->wanted[loss->in[i].id])
             b->gradients[loss->in[i].id] = loss->out[1 + i] = value_like(b->g, loss->in[i]);
 }
@@ -126,8 +182,9 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
 {
     AUTO_FREE bool *wanted = NEW_ARRAY(bool, g->values.count);
     AUTO_FREE Value *gradients = NEW_ARRAY(Value, g->values.count);
+    AUTO_FREE Value *completed = NEW_ARRAY(Value, g->values.count);
     AUTO_FREE int64_t *first_reader = NEW_ARRAY(int64_t, g->values.count);
-    Backward b = {g, wanted, gradients};
+    Backward b = {g, wanted, gradients, completed};
     trace_forward(&b, first_reader);
 
     int64_t last = g->nodes.count - 1;

@@ -1,8 +1,8 @@
 #include "graph/passes.h"
 
 /* Whether `maker` can also do `sum`, an OP_ADD of its result; if so it is changed to. Both have the operands
- * (x, second, row_keys), or (a, b, addend) for a product. */
-static bool absorb(Node *maker, const Node *sum)
+ * (x, second, row_keys), or (a, b, addend, bias) for a product. */
+static bool absorb_sum(Node *maker, const Node *sum)
 {
     bool adds = present(sum->in[1]), drops = present(sum->in[2]);
     if (sum->attributes.scale != 1 || adds == drops)
@@ -17,8 +17,20 @@ static bool absorb(Node *maker, const Node *sum)
     } else {
         return false;
     }
-    maker->out[0] = sum->out[0];
     return true;
+}
+
+static bool absorb_bias(Node *maker, const Node *sum)
+{
+    if (maker->kind != OP_MATMUL || present(maker->in[3]))
+        return false;
+    maker->in[3] = sum->in[1];
+    return true;
+}
+
+static bool absorb(Node *maker, const Node *node)
+{
+    return node->kind == OP_ADD ? absorb_sum(maker, node) : node->kind == OP_ADD_BIAS && absorb_bias(maker, node);
 }
 
 void graph_fuse(Graph *g)
@@ -34,9 +46,11 @@ void graph_fuse(Graph *g)
         /* Only neighbours: then everything that the sum reads is ready before the op that takes it over. */
         Node *previous = n > 0 ? &g->nodes.items[g->nodes.count - 1] : NULL;
         Value x = node->in[0];
-        bool sole_reader = previous && node->kind == OP_ADD && previous->out[0].id == x.id && readers[x.id] == 1 &&
+        bool sole_reader = previous && previous->out[0].id == x.id && readers[x.id] == 1 &&
                            previous->phase == node->phase && info_of(g, x)->home == HOME_ARENA;
-        if (!sole_reader || !absorb(previous, node))
+        if (sole_reader && absorb(previous, node))
+            previous->out[0] = node->out[0];
+        else
             ARRAY_PUSH(&g->nodes, *node);
     }
 }

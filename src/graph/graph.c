@@ -42,6 +42,20 @@ Extent graph_tokens(Graph *g, Extent examples, int longest, bool with_dropout)
     return tokens;
 }
 
+Extent graph_blocks(Graph *g, Extent tokens, int size)
+{
+    for (Extent known = 1; known < g->extents.count; known++)
+        if (g->extents.items[known].tokens == tokens && g->extents.items[known].block_size == size)
+            return known;
+    Extent examples = shape_of(g, g->extents.items[tokens].offsets).rows.extent;
+    Extent blocks = graph_tokens(g, examples, g->extents.items[tokens].longest / size, false);
+    ExtentInfo *info = &g->extents.items[blocks];
+    info->tokens = tokens;
+    info->block_size = size;
+    info->block_ids = graph_value(g, shape_over(g, tokens, 1, TYPE_I32), HOME_HOST);
+    return blocks;
+}
+
 Shape shape_fixed(int64_t rows, int64_t cols, DType type)
 {
     return (Shape){{.offset = rows, .capacity = rows}, cols, type};

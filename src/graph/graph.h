@@ -47,11 +47,16 @@ typedef struct {
 
 /* Kinds of node that a pass replaces before a back end sees them. */
 enum {
-    /* The column sums of OP_CROSS_ENTROPY on hidden weight^T; given `scale`, also the gradients of scale * loss.
-     * (hidden, weight, labels, [scale]) -> totals, [dhidden], [dweight] */
+    /* The column sums of OP_CROSS_ENTROPY on a Head's logits; given `scale`, also the gradients of scale * loss.
+     * (HeadLossInput) -> totals, [dhidden], [dweight], [dbias] */
     NODE_HEAD_LOSS = OP_KIND_COUNT,
+    /* Equal runs of columns, apart and side by side again. Neither moves any data: the parts become views. */
+    NODE_SPLIT, /* (whole) -> parts... */
+    NODE_JOIN,  /* (parts...) -> whole */
     NODE_KIND_COUNT
 };
+
+typedef enum { HEAD_HIDDEN, HEAD_WEIGHT, HEAD_BIAS, HEAD_LABELS, HEAD_SCALE } HeadLossInput;
 
 typedef struct {
     int kind; /* an OpKind, or one of the above */
@@ -71,6 +76,10 @@ typedef struct {
     Value offsets;   /* I32 [examples + 1, 1] */
     Value positions; /* I32 [tokens, 1]: from 0 in each example; absent until a model asks for them */
     Value row_keys;  /* U64 [tokens, 1]; without them dropout is off */
+    /* For blocks of tokens, which are bound whenever the offsets of those tokens are written: */
+    Extent tokens;
+    int block_size;
+    Value block_ids; /* I32 [tokens, 1]: the row of each token's block, or -1 if its example has none */
 } ExtentInfo;
 
 typedef struct {
@@ -90,6 +99,8 @@ DEFINE_AUTO(Graph, graph_free)
 Extent graph_extent(Graph *g, int64_t capacity);
 /* The tokens of `examples`, at most `longest` in each. */
 Extent graph_tokens(Graph *g, Extent examples, int longest, bool with_dropout);
+/* The whole blocks of `size` in each example of `tokens`. Asked again, it gives the same extent. */
+Extent graph_blocks(Graph *g, Extent tokens, int size);
 
 Shape shape_fixed(int64_t rows, int64_t cols, DType type);
 Shape shape_over(const Graph *g, Extent extent, int64_t cols, DType type);

@@ -4,10 +4,15 @@
 #define INPUT(i) (1U << (i))
 static const unsigned in_place[OP_KIND_COUNT][OP_MAX_OUTPUTS] = {
     [OP_ADD] = {INPUT(0) | INPUT(1)},
+    [OP_ADD_BIAS] = {INPUT(0)},
+    [OP_COLUMN_SUMS] = {INPUT(1)},
     [OP_GATHER_GRAD] = {INPUT(2)},
     [OP_MATMUL] = {INPUT(2)},
     [OP_RMS_NORM_GRAD] = {INPUT(0) | INPUT(4)},
+    [OP_LAYER_NORM_GRAD] = {INPUT(0) | INPUT(4)},
+    [OP_ROTARY] = {INPUT(0)},
     [OP_ACTIVATION_GRAD] = {INPUT(1), INPUT(2)},
+    [OP_ATTENTION] = {INPUT(ATTENTION_OUT)},
     [OP_CROSS_ENTROPY_GRAD] = {INPUT(0)},
 };
 

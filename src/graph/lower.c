@@ -1,4 +1,4 @@
-/* The head and its loss, a chunk of rows at a time: logits, row statistics, gradient. */
+/* The nodes that no back end knows, in terms of those that all do. */
 #include "graph/ops.h"
 #include "graph/passes.h"
 
@@ -11,25 +11,29 @@ static int64_t chunk_rows(Shape hidden)
     return max64(max64(hidden.cols, LEAST_CHUNK_ROWS), ceil_div(hidden.rows.capacity, MOST_CHUNKS));
 }
 
+/* A chunk of rows at a time: logits, row statistics, gradient. */
 static void lower_head_loss(Graph *g, const Node *loss)
 {
-    Value weight = loss->in[1], scale = loss->in[3];
-    Value totals = loss->out[0], dhidden = loss->out[1], dweight = loss->out[2];
-    Shape shape = shape_of(g, loss->in[0]);
+    Value weight = loss->in[HEAD_WEIGHT], scale = loss->in[HEAD_SCALE];
+    Value totals = loss->out[0], dhidden = loss->out[1], dweight = loss->out[2], dbias = loss->out[3];
+    Shape shape = shape_of(g, loss->in[HEAD_HIDDEN]);
     Value all_stats = graph_value(g, (Shape){shape.rows, STAT_COUNT, TYPE_F32}, HOME_ARENA);
 
     int64_t rows = chunk_rows(shape);
     for (int64_t first = 0; first < shape.rows.capacity; first += rows) {
-        Value hidden = graph_rows_view(g, loss->in[0], first, rows);
-        Value labels = graph_rows_view(g, loss->in[2], first, rows);
+        Value hidden = graph_rows_view(g, loss->in[HEAD_HIDDEN], first, rows);
+        Value labels = graph_rows_view(g, loss->in[HEAD_LABELS], first, rows);
         Value stats = graph_rows_view(g, all_stats, first, rows);
-        Value logits = linear(g, hidden, weight);
-        graph_add(g, (Node){OP_CROSS_ENTROPY, .in = {logits, labels}, .out = {stats}});
+        Value logits = head_logits(g, (Head){hidden, weight, loss->in[HEAD_BIAS]});
+        graph_add(g, (Node){OP_CROSS_ENTROPY, .in = {logits, labels}, .out = {stats}, .attributes = loss->attributes});
         if (!present(scale))
             continue;
 
         Value dlogits = value_like(g, logits);
-        graph_add(g, (Node){OP_CROSS_ENTROPY_GRAD, .in = {logits, labels, stats, scale}, .out = {dlogits}});
+        graph_add(g, (Node){OP_CROSS_ENTROPY_GRAD, .in = {logits, labels, stats, scale}, .out = {dlogits},
+                            .attributes = loss->attributes});
+        if (present(dbias))
+            graph_add(g, (Node){OP_COLUMN_SUMS, .in = {dlogits, first ? dbias : NO_VALUE}, .out = {dbias}});
         if (present(dhidden))
             matmul(g, dlogits, weight, (Product){.out = graph_rows_view(g, dhidden, first, rows)});
         if (present(dweight))
@@ -39,14 +43,28 @@ static void lower_head_loss(Graph *g, const Node *loss)
     graph_add(g, (Node){OP_COLUMN_SUMS, .in = {all_stats}, .out = {totals}});
 }
 
+static void lay_side_by_side(Graph *g, const Value *parts, Value whole)
+{
+    assert(info_of(g, whole)->home != HOME_VIEW);
+    for (int64_t col = 0; col < shape_of(g, whole).cols; col += shape_of(g, *parts++).cols) {
+        ValueInfo *part = info_of(g, *parts);
+        assert(part->home == HOME_ARENA);
+        *part = (ValueInfo){.shape = part->shape, .home = HOME_VIEW, .base = whole, .first_col = col};
+    }
+}
+
 void graph_lower(Graph *g)
 {
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
-    for (int64_t n = 0; n < nodes.count; n++) {
-        g->phase = nodes.items[n].phase;
-        if (nodes.items[n].kind == NODE_HEAD_LOSS)
-            lower_head_loss(g, &nodes.items[n]);
+    for (const Node *node = nodes.items; node < nodes.items + nodes.count; node++) {
+        g->phase = node->phase;
+        if (node->kind == NODE_HEAD_LOSS)
+            lower_head_loss(g, node);
+        else if (node->kind == NODE_SPLIT)
+            lay_side_by_side(g, node->out, node->in[0]);
+        else if (node->kind == NODE_JOIN)
+            lay_side_by_side(g, node->in, node->out[0]);
         else
-            graph_add(g, nodes.items[n]);
+            graph_add(g, *node);
     }
 }

@@ -43,6 +43,11 @@ static bool absent_or_like(const Graph *g, Value optional, Value model)
     return !present(optional) || shapes_equal(shape_of(g, optional), shape_of(g, model));
 }
 
+static bool absent_or_row_of(const Graph *g, Value optional, Value model)
+{
+    return !present(optional) || shapes_equal(shape_of(g, optional), shape_fixed(1, shape_of(g, model).cols, TYPE_F32));
+}
+
 static const ExtentInfo *tokens_of(const Graph *g, Value x)
 {
     return &g->extents.items[shape_of(g, x).rows.extent];
@@ -63,8 +68,8 @@ Value matmul(Graph *g, Value a, Value b, Product options)
     Rows rows = options.transpose_a ? shape_fixed(left.cols, 1, TYPE_F32).rows : left.rows;
     Value out =
         present(options.out) ? options.out : matrix(g, rows, options.transpose_b ? right.rows.capacity : right.cols);
-    assert(absent_or_like(g, options.addend, out));
-    return graph_add(g, (Node){OP_MATMUL, .in = {a, b, options.addend}, .out = {out},
+    assert(absent_or_like(g, options.addend, out) && absent_or_row_of(g, options.bias, out));
+    return graph_add(g, (Node){OP_MATMUL, .in = {a, b, options.addend, options.bias}, .out = {out},
                                .attributes.matmul = {options.transpose_a, options.transpose_b}});
 }
 
@@ -73,9 +78,39 @@ Value linear(Graph *g, Value x, Value weight)
     return matmul(g, x, weight, (Product){.transpose_b = true});
 }
 
+Value linear_in_out(Graph *g, Value x, Value weight)
+{
+    return matmul(g, x, weight, (Product){0});
+}
+
+void split_columns(Graph *g, Value x, int count, Value *parts)
+{
+    Shape whole = shape_of(g, x);
+    assert(count <= OP_MAX_OUTPUTS && whole.cols % count == 0);
+    Node node = {NODE_SPLIT, .in = {x}};
+    for (int i = 0; i < count; i++)
+        parts[i] = node.out[i] = matrix(g, whole.rows, whole.cols / count);
+    graph_add(g, node);
+}
+
+Value add_bias(Graph *g, Value x, Value bias)
+{
+    assert(absent_or_row_of(g, bias, x));
+    return present(bias) ? graph_add(g, (Node){OP_ADD_BIAS, .in = {x, bias}, .out = {value_like(g, x)}}) : x;
+}
+
+Value layer_norm(Graph *g, Value x, Value weight, Value bias, float epsilon)
+{
+    assert(absent_or_row_of(g, weight, x) && absent_or_row_of(g, bias, x));
+    Value y = value_like(g, x);
+    Value moments = matrix(g, shape_of(g, x).rows, 2);
+    return graph_add(
+        g, (Node){OP_LAYER_NORM, .in = {x, weight, bias}, .out = {y, moments}, .attributes.epsilon = epsilon});
+}
+
 Value rms_norm(Graph *g, Value x, Value weight, float epsilon)
 {
-    assert(shape_of(g, x).cols == shape_of(g, weight).cols);
+    assert(absent_or_row_of(g, weight, x));
     Value y = value_like(g, x);
     Value inverse_rms = matrix(g, shape_of(g, x).rows, 1);
     return graph_add(g, (Node){OP_RMS_NORM, .in = {x, weight}, .out = {y, inverse_rms}, .attributes.epsilon = epsilon});
@@ -123,7 +158,23 @@ Value token_positions(Graph *g, Value x)
     return g->extents.items[tokens].positions;
 }
 
-Value attention(Graph *g, Value q, Value k, Value v, Attention options)
+Value rotary(Graph *g, Value x, int heads, int turned)
+{
+    assert(shape_of(g, x).cols % heads == 0 && turned % 2 == 0 && turned <= shape_of(g, x).cols / heads);
+    Value positions = token_positions(g, x);
+    return graph_add(
+        g, (Node){OP_ROTARY, .in = {x, positions}, .out = {value_like(g, x)}, .attributes.rotary = {heads, turned}});
+}
+
+/* Adding rows up by their ids is just what an embedding's gradient does. */
+Value block_sums(Graph *g, Value x, int size)
+{
+    Extent blocks = graph_blocks(g, shape_of(g, x).rows.extent, size);
+    Value out = graph_value(g, shape_over(g, blocks, shape_of(g, x).cols, TYPE_F32), HOME_ARENA);
+    return graph_add(g, (Node){OP_GATHER_GRAD, .in = {x, g->extents.items[blocks].block_ids}, .out = {out}});
+}
+
+static Node attention_node(Graph *g, Value q, Value k, Value v, Attention options, const char *role)
 {
     assert(absent_or_like(g, v, k) && shape_of(g, q).cols == shape_of(g, k).cols);
     assert(shape_of(g, q).cols % options.heads == 0);
@@ -134,27 +185,46 @@ Value attention(Graph *g, Value q, Value k, Value v, Attention options)
         .attributes.attention = {.heads = options.heads,
                                  .scale = options.scale,
                                  .causal = options.causal,
+                                 .extra_logit = options.extra_logit,
                                  .window = options.window,
+                                 .block_size = keys->block_size,
+                                 .cap = options.cap,
                                  .max_queries = queries->longest,
                                  .max_keys = keys->longest},
     };
-    node.attributes.dropout = dropout_site(g, q, options.dropout, "attention", &node.in[ATTENTION_ROW_KEYS]);
+    node.attributes.dropout = dropout_site(g, q, options.dropout, role, &node.in[ATTENTION_ROW_KEYS]);
     node.out[0] = value_like(g, q);
     node.out[1] = matrix(g, shape_of(g, q).rows, options.heads);
-    return graph_add(g, node);
+    return node;
+}
+
+Value attention(Graph *g, Value q, Value k, Value v, Attention options)
+{
+    Node to_tokens = attention_node(g, q, k, v, options, "attention");
+    graph_add(g, to_tokens);
+    if (!present(options.blocks.k))
+        return to_tokens.out[0];
+
+    assert(tokens_of(g, options.blocks.k)->tokens == shape_of(g, q).rows.extent && !options.causal);
+    Attention rest = {options.heads, options.scale, .cap = options.cap, .bias = options.blocks.bias,
+                      .dropout = options.dropout};
+    Node to_blocks = attention_node(g, q, options.blocks.k, options.blocks.v, rest, "attention to blocks");
+    to_blocks.in[ATTENTION_OUT] = to_tokens.out[0];
+    to_blocks.in[ATTENTION_LSE] = to_tokens.out[1];
+    return graph_add(g, to_blocks);
 }
 
 Value head_logits(Graph *g, Head head)
 {
-    return linear(g, head.hidden, head.weight);
+    return matmul(g, head.hidden, head.weight, (Product){.transpose_b = true, .bias = head.bias});
 }
 
 Value head_loss(Graph *g, Head head, Value labels, LossTerms terms)
 {
     assert(shape_of(g, head.hidden).cols == shape_of(g, head.weight).cols);
     Value totals = graph_value(g, shape_fixed(1, STAT_COUNT, TYPE_F32), HOME_ARENA);
-    return graph_add(
-        g, (Node){NODE_HEAD_LOSS, .in = {head.hidden, head.weight, labels}, .out = {totals}, .attributes.loss = terms});
+    return graph_add(g, (Node){NODE_HEAD_LOSS, .in = {head.hidden, head.weight, head.bias, labels}, .out = {totals},
+                               .attributes.loss = terms});
 }
 
 Value accumulate(Graph *g, Value x, Value first)

@@ -17,6 +17,12 @@ Value embedding(Graph *g, Value table, Value ids);
 /* x weight^T, for a weight stored [out, in]. */
 Value linear(Graph *g, Value x, Value weight);
 
+/* x weight, for a weight stored [in, out]. */
+Value linear_in_out(Graph *g, Value x, Value weight);
+
+/* Cuts x's columns into `count` equal parts, at most OP_MAX_OUTPUTS, at no cost. Every part must be used. */
+void split_columns(Graph *g, Value x, int count, Value *parts);
+
 /* x plus `bias`, [1, width], in every row. Without a bias it returns x. */
 Value add_bias(Graph *g, Value x, Value bias);
 
@@ -51,7 +57,7 @@ typedef struct {
     float scale;
     bool causal;
     int window;       /* if not 0, the farthest key that a query sees */
-    float cap;        /* if not 0, q.k becomes cap * tanh(q.k / cap) */
+    float cap;        /* if not 0, s = scale * q.k becomes cap * tanh(s / cap) */
     bool extra_logit; /* the softmax has one more logit, fixed at 0, that has no value */
     RelativeBias bias;
     float dropout;
@@ -78,10 +84,10 @@ Value head_loss(Graph *g, Head head, Value labels, LossTerms terms);
 
 /* The rest is for passes. */
 
-/* [addend +] op(a) op(b), into `out` if that is present. */
+/* [addend +] op(a) op(b) [+ bias], into `out` if that is present. */
 typedef struct {
     bool transpose_a, transpose_b;
-    Value addend, out;
+    Value addend, bias, out;
 } Product;
 Value matmul(Graph *g, Value a, Value b, Product options);
 

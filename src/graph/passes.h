@@ -3,7 +3,8 @@
 
 #include "graph/graph.h"
 
-/* Folds residual sums and dropout into the op that made their operand, which saves a pass over memory and a buffer. */
+/* Folds biases, residual sums and dropout into the op that made their operand, which saves a pass over memory and a
+ * buffer. */
 void graph_fuse(Graph *g);
 
 typedef struct {

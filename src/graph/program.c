@@ -1,5 +1,7 @@
 #include "graph/program.h"
 
+#include <math.h>
+
 #include "graph/layout.h"
 #include "graph/passes.h"
 
@@ -88,6 +90,18 @@ static char *declared_address(const DeviceTensors *tensors, const Param *param)
     return (char *)device_tensor(tensors, index);
 }
 
+static char *root_address(const Program *program, Value root, const DeviceBlock *arena, const DeviceTensors *weights,
+                          const DeviceTensors *state)
+{
+    const ValueInfo *info = info_of(program->g, root);
+    if (info->home == HOME_PARAM)
+        return declared_address(weights, &program->g->params.items[info->index]);
+    if (info->home == HOME_STATE)
+        return declared_address(state, &program->g->state.items[info->index]);
+    assert(info->home != HOME_VIEW);
+    return (info->home == HOME_HOST ? program->host_block : arena)->data + program->layout.offsets[root.id];
+}
+
 bool program_place(Program *program, const DeviceBlock *arena, const DeviceTensors *weights, const DeviceTensors *state,
                    Error *err)
 {
@@ -98,29 +112,12 @@ bool program_place(Program *program, const DeviceBlock *arena, const DeviceTenso
         return false;
     program->scratch = arena->data + program->layout.arena_bytes;
 
-    char **addresses = program->addresses = NEW_ARRAY(char *, g->values.count);
+    program->addresses = NEW_ARRAY(char *, g->values.count);
     for (int v = 1; v < g->values.count; v++) {
         const ValueInfo *info = &g->values.items[v];
-        switch (info->home) {
-        case HOME_ARENA:
-        case HOME_CARRIED:
-            addresses[v] = arena->data + program->layout.offsets[v];
-            break;
-        case HOME_HOST:
-            addresses[v] = program->host_block->data + program->layout.offsets[v];
-            break;
-        case HOME_PARAM:
-            addresses[v] = declared_address(weights, &g->params.items[info->index]);
-            break;
-        case HOME_STATE:
-            addresses[v] = declared_address(state, &g->state.items[info->index]);
-            break;
-        case HOME_VIEW:
-            addresses[v] =
-                addresses[info->base.id] +
-                (info->first_row * shape_of(g, info->base).cols + info->first_col) * dtype_size(info->shape.type);
-            break;
-        }
+        Value root = graph_root(g, (Value){v});
+        int64_t start = (info->first_row * shape_of(g, root).cols + info->first_col) * dtype_size(info->shape.type);
+        program->addresses[v] = root_address(program, root, arena, weights, state) + start;
         if (info->constant)
             program_write(program, (Value){v}, info->constant);
     }
@@ -140,9 +137,36 @@ static int64_t host_bytes(const Program *program, Value value)
     return bound_rows(program, value) * info->shape.cols * dtype_size(info->shape.type);
 }
 
-void program_write(Program *program, Value value, const void *host)
+static void upload(Program *program, Value value, const void *host)
 {
     program->backend->upload(program->backend, program->addresses[value.id], host, host_bytes(program, value));
+}
+
+static void bind_blocks(Program *program, Extent blocks, const int32_t *token_offsets)
+{
+    const ExtentInfo *info = &program->g->extents.items[blocks];
+    int64_t examples = bound_rows(program, info->offsets) - 1;
+    AUTO_FREE int32_t *offsets = NEW_ARRAY(int32_t, examples + 1);
+    AUTO_FREE int32_t *ids = NEW_ARRAY(int32_t, token_offsets[examples]);
+    for (int64_t e = 0; e < examples; e++) {
+        int32_t length = token_offsets[e + 1] - token_offsets[e], count = length / info->block_size;
+        offsets[e + 1] = offsets[e] + count;
+        for (int32_t i = 0; i < length; i++)
+            ids[token_offsets[e] + i] = count > 0 ? offsets[e] + (int32_t)min64(i / info->block_size, count - 1) : -1;
+    }
+    assert(program->extents[info->tokens] == token_offsets[examples]);
+    program_bind(program, blocks, offsets[examples]);
+    upload(program, info->offsets, offsets);
+    upload(program, info->block_ids, ids);
+}
+
+void program_write(Program *program, Value value, const void *host)
+{
+    upload(program, value, host);
+    const ExtentInfo *extents = program->g->extents.items;
+    for (Extent e = 1; e < program->g->extents.count; e++)
+        if (extents[e].tokens && extents[extents[e].tokens].offsets.id == value.id)
+            bind_blocks(program, e, host);
 }
 
 void program_read(Program *program, Value value, void *host)
@@ -173,6 +197,8 @@ static double op_flops(const Op *op)
     if (op->kind != OP_ATTENTION && op->kind != OP_ATTENTION_GRAD)
         return 0;
     double keys = (double)op->in[ATTENTION_K].rows / (double)max64(op->in[ATTENTION_K_OFFSETS].rows - 1, 1);
+    if (op->attributes.attention.window > 0)
+        keys = fmin(keys, 2.0 * op->attributes.attention.window + 1);
     double product = 2.0 * (double)op->in[ATTENTION_Q].rows * keys * (double)op->in[ATTENTION_Q].cols;
     return product * (op->kind == OP_ATTENTION ? 2 : 4);
 }

@@ -1,4 +1,5 @@
-/* A finished graph with its memory planned, ready to run on a back end. Once it is placed, it allocates nothing. */
+/* A finished graph with its memory planned, ready to run on a back end. Once it is placed, it takes no more device
+ * memory. */
 #pragma once
 
 #include "graph/device.h"
@@ -25,7 +26,8 @@ bool program_place(Program *program, const DeviceBlock *arena, const DeviceTenso
 /* Sets an extent for the following calls. Each starts at its capacity. */
 void program_bind(Program *program, Extent extent, int64_t count);
 
-/* A whole HOME_HOST value, at its bound size. Reading waits for the device. */
+/* A whole HOME_HOST value, at its bound size. Reading waits for the device. Writing the offsets of tokens also binds
+ * and describes their blocks, if the graph has any. */
 void program_write(Program *program, Value value, const void *host);
 void program_read(Program *program, Value value, void *host);
 

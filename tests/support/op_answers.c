@@ -1,5 +1,6 @@
 /* The formulas of backend.h, as plainly as they can be written, in double. Beside each value goes its slack: the size
  * of what was added up to make it, times what fp32 loses on the way. */
+#include <complex.h>
 #include <math.h>
 #include <string.h>
 
@@ -54,6 +55,12 @@ static void solve_add(Problem *p)
     }
 }
 
+static void solve_add_bias(Problem *p)
+{
+    FOR_EACH_ELEMENT (p->answers, r, c)
+        answer(p->answers, r, c, (float)(*at(&p->in[0], r, c) + p->in[1].values[c]), 0);
+}
+
 static void solve_accumulate(Problem *p)
 {
     FOR_EACH_ELEMENT (p->answers, r, c)
@@ -63,7 +70,7 @@ static void solve_accumulate(Problem *p)
 static void solve_column_sums(Problem *p)
 {
     FOR_EACH_ELEMENT (p->answers, row, c) {
-        double sum = 0;
+        double sum = value_or(&p->in[1], 0, c, 0);
         for (int64_t r = 0; r < p->in[0].rows; r++)
             sum += *at(&p->in[0], r, c);
         answer(p->answers, row, c, sum, rounding(1, 0) * fabs(sum));
@@ -73,7 +80,7 @@ static void solve_column_sums(Problem *p)
 static void solve_gather(Problem *p)
 {
     FOR_EACH_ELEMENT (p->answers, r, c)
-        answer(p->answers, r, c, *at(&p->in[0], p->in[1].values[r], c), 0);
+        answer(p->answers, r, c, p->in[1].values[r] < 0 ? 0 : *at(&p->in[0], p->in[1].values[r], c), 0);
 }
 
 static void solve_gather_grad(Problem *p)
@@ -104,7 +111,8 @@ static void solve_matmul(Problem *p)
     bool transpose_a = p->attributes.matmul.transpose_a, transpose_b = p->attributes.matmul.transpose_b;
     int64_t depth = transpose_a ? a->rows : a->cols;
     FOR_EACH_ELEMENT (p->answers, r, c) {
-        double sum = value_or(&p->in[2], r, c, 0), size = fabs(sum);
+        double addend = value_or(&p->in[2], r, c, 0), bias = value_or(&p->in[3], 0, c, 0);
+        double sum = addend + bias, size = fabs(addend) + fabs(bias);
         for (int64_t k = 0; k < depth; k++) {
             double term = *(transpose_a ? at(a, k, r) : at(a, r, k)) * *(transpose_b ? at(b, c, k) : at(b, k, c));
             sum += term;
@@ -114,40 +122,71 @@ static void solve_matmul(Problem *p)
     }
 }
 
-static void solve_rms_norm(Problem *p)
+static void solve_norm(Problem *p)
 {
     const Matrix *x = &p->in[0];
+    bool centred = p->kind == OP_LAYER_NORM;
     for (int64_t r = 0; r < x->rows; r++) {
-        double mean = 0, loss = rounding(6, x->cols);
+        double mean = 0, mean_slack = 0, variance = 0, loss = rounding(6, x->cols);
+        for (int64_t c = 0; c < x->cols && centred; c++) {
+            mean += *at(x, r, c) / x->cols;
+            mean_slack += rounding(1, x->cols) * fabs(*at(x, r, c)) / x->cols;
+        }
         for (int64_t c = 0; c < x->cols; c++)
-            mean += pow(*at(x, r, c), 2) / x->cols;
-        double reciprocal = 1 / sqrt(mean + p->attributes.epsilon);
+            variance += pow(*at(x, r, c) - mean, 2) / x->cols;
+        double reciprocal = 1 / sqrt(variance + p->attributes.epsilon);
+        loss += pow(mean_slack * reciprocal, 2);
         answer(&p->answers[1], r, 0, reciprocal, loss * reciprocal);
+        if (centred)
+            answer(&p->answers[1], r, 1, mean, mean_slack);
         for (int64_t c = 0; c < x->cols; c++) {
-            double y = *at(x, r, c) * reciprocal * p->in[1].values[c];
-            answer(&p->answers[0], r, c, y, loss * fabs(y));
+            double gain = reciprocal * p->in[1].values[c], y = (*at(x, r, c) - mean) * gain;
+            double bias = value_or(&p->in[2], 0, c, 0);
+            answer(&p->answers[0], r, c, y + bias, loss * (fabs(y) + fabs(bias)) + mean_slack * fabs(gain));
         }
     }
 }
 
-static void solve_rms_norm_grad(Problem *p)
+static void solve_norm_grad(Problem *p)
 {
     const Matrix *dy = &p->in[0], *x = &p->in[1];
     const double *w = p->in[2].values;
+    bool centred = p->kind == OP_LAYER_NORM_GRAD;
     for (int64_t r = 0; r < x->rows; r++) {
-        double reciprocal = p->in[3].values[r], mean = 0, mean_size = 0;
+        double reciprocal = *at(&p->in[3], r, 0), centre = centred ? *at(&p->in[3], r, 1) : 0;
+        double pull = 0, pull_size = 0, shift = 0, shift_size = 0;
         for (int64_t c = 0; c < x->cols; c++) {
-            double dy_n = *at(dy, r, c) * *at(x, r, c) * reciprocal;
-            mean += dy_n * w[c] / x->cols;
-            mean_size += fabs(dy_n * w[c]) / x->cols;
+            double dy_n = *at(dy, r, c) * (*at(x, r, c) - centre) * reciprocal;
+            pull += dy_n * w[c] / x->cols;
+            pull_size += fabs(dy_n * w[c]) / x->cols;
+            shift += centred * *at(dy, r, c) * w[c] / x->cols;
+            shift_size += centred * fabs(*at(dy, r, c) * w[c]) / x->cols;
             p->answers[1].values[c] += dy_n;
             p->answers[1].slack[c] += rounding(3, x->rows) * fabs(dy_n);
         }
         for (int64_t c = 0; c < x->cols; c++) {
-            double n = *at(x, r, c) * reciprocal, dn = *at(dy, r, c) * w[c], addend = value_or(&p->in[4], r, c, 0);
-            double size = fabs(addend) + reciprocal * (fabs(dn) + fabs(n) * mean_size);
-            answer(&p->answers[0], r, c, addend + reciprocal * (dn - n * mean), rounding(8, x->cols) * size);
+            double n = (*at(x, r, c) - centre) * reciprocal, dn = *at(dy, r, c) * w[c];
+            double addend = value_or(&p->in[4], r, c, 0);
+            double size = fabs(addend) + reciprocal * (fabs(dn) + shift_size + fabs(n) * pull_size);
+            answer(&p->answers[0], r, c, addend + reciprocal * (dn - shift - n * pull), rounding(8, x->cols) * size);
         }
+    }
+}
+
+static void solve_rotary(Problem *p)
+{
+    const Matrix *x = &p->in[0];
+    int turned = p->attributes.rotary.turned;
+    FOR_EACH_ELEMENT (x, r, c) {
+        int64_t place = c % (x->cols / p->attributes.rotary.heads), odd = place % 2;
+        if (place >= turned) {
+            answer(p->answers, r, c, *at(x, r, c), 0);
+            continue;
+        }
+        double angle = p->in[1].values[r] / pow(10000, (double)(place - odd) / turned);
+        double complex pair = *at(x, r, c - odd) + I * *at(x, r, c - odd + 1);
+        pair *= cexp(I * (p->attributes.rotary.back ? -angle : angle));
+        answer(p->answers, r, c, odd ? cimag(pair) : creal(pair), rounding(3, 0) * cabs(pair));
     }
 }
 
@@ -194,8 +233,15 @@ static void solve_activation(Problem *p)
     }
 }
 
+static double target_share(const Problem *p, int64_t col, int64_t label)
+{
+    double smoothing = p->attributes.loss.smoothing;
+    return (1 - smoothing) * (col == label) + smoothing / p->in[0].cols;
+}
+
 static void solve_cross_entropy(Problem *p)
 {
+    LossTerms terms = p->attributes.loss;
     int64_t cols = p->in[0].cols;
     for (int64_t r = 0; r < p->in[0].rows; r++) {
         const double *logits = at(&p->in[0], r, 0);
@@ -208,7 +254,17 @@ static void solve_cross_entropy(Problem *p)
         for (int64_t c = 0; c < cols; c++)
             sum += exp(logits[c] - logits[best]);
         double lse = logits[best] + log(sum), slack = rounding(4, cols) + rounding(2, 0) * fabs(lse);
-        answer(p->answers, r, STAT_LOSS, lse - logits[label], slack + rounding(1, 0) * fabs(logits[label]));
+        double z = lse - (terms.z_from_max ? logits[best] : 0), loss = terms.z_weight * z * z;
+        double loss_slack = slack * (1 + 2 * terms.z_weight * fabs(z)) + rounding(1, 0) * loss;
+        for (int64_t c = 0; c < cols; c++) {
+            double share = target_share(p, c, label);
+            if (share > 0) {
+                loss += share * (lse - logits[c]);
+                loss_slack += rounding(1, c == label ? 0 : cols) * share * fabs(logits[c]);
+            }
+        }
+        answer(p->answers, r, STAT_LOSS, loss, loss_slack);
+        answer(p->answers, r, STAT_Z, z, slack);
         answer(p->answers, r, STAT_LSE, lse, slack);
         answer(p->answers, r, STAT_CORRECT, best == label, isnan(lse)); /* either will do beside a NaN */
         answer(p->answers, r, STAT_COUNTED, 1, 0);
@@ -220,9 +276,13 @@ static void solve_cross_entropy_grad(Problem *p)
     double scale = p->in[3].values[0];
     FOR_EACH_ELEMENT (p->answers, r, c) {
         double label = p->in[1].values[r], exponent = *at(&p->in[0], r, c) - *at(&p->in[2], r, STAT_LSE);
-        double slack = exp(exponent) * (rounding(4, 0) - rounding(1, 0) * exponent) + rounding(2, 0) * (c == label);
+        double z_slope = 2 * p->attributes.loss.z_weight * *at(&p->in[2], r, STAT_Z),
+               target = target_share(p, c, label);
+        double size =
+            exp(exponent) * (rounding(4, 0) - rounding(1, 0) * exponent) + rounding(2, 0) * fmax(target, c == label);
+        double slack = size * (1 + 2 * fabs(z_slope) + p->attributes.loss.smoothing);
         if (label >= 0)
-            answer(p->answers, r, c, scale * (exp(exponent) - (c == label)), scale * slack);
+            answer(p->answers, r, c, scale * (exp(exponent) * (1 + z_slope) - target), scale * slack);
     }
 }
 
@@ -335,14 +395,18 @@ void solve(Problem *p)
     static void (*const solvers[OP_KIND_COUNT])(Problem *) = {
         [OP_FILL] = solve_fill,
         [OP_ADD] = solve_add,
+        [OP_ADD_BIAS] = solve_add_bias,
         [OP_ACCUMULATE] = solve_accumulate,
         [OP_COLUMN_SUMS] = solve_column_sums,
         [OP_GATHER] = solve_gather,
         [OP_GATHER_GRAD] = solve_gather_grad,
         [OP_SCATTER] = solve_scatter,
         [OP_MATMUL] = solve_matmul,
-        [OP_RMS_NORM] = solve_rms_norm,
-        [OP_RMS_NORM_GRAD] = solve_rms_norm_grad,
+        [OP_RMS_NORM] = solve_norm,
+        [OP_RMS_NORM_GRAD] = solve_norm_grad,
+        [OP_LAYER_NORM] = solve_norm,
+        [OP_LAYER_NORM_GRAD] = solve_norm_grad,
+        [OP_ROTARY] = solve_rotary,
         [OP_ACTIVATION] = solve_activation,
         [OP_ACTIVATION_GRAD] = solve_activation,
         [OP_ATTENTION] = solve_attention,

@@ -7,14 +7,15 @@
 typedef struct {
     int64_t row;    /* of k and v */
     int64_t bucket; /* -1 without a bias */
-    double score, probability, dropout;
+    double score, cap_slope, probability, dropout;
 } Key;
 
 typedef struct {
     Problem *p;
     int64_t row, head;
     ARRAY(Key) visible;
-    double lse;
+    const Matrix *prior_out; /* absent for an extra logit */
+    double prior_score, prior_probability, lse;
     double loss; /* the share of a probability that rounding may take, most of it through the scores */
 } Query;
 
@@ -56,13 +57,19 @@ static void score_keys(Query *q, int64_t example)
     int64_t position = q->row - in[ATTENTION_Q_OFFSETS].values[example], reach = in[ATTENTION_BUCKETS].rows / 2;
     position += in[ATTENTION_Q_STARTS].values ? in[ATTENTION_Q_STARTS].values[example] : 0;
     int64_t first = in[ATTENTION_K_OFFSETS].values[example], end = in[ATTENTION_K_OFFSETS].values[example + 1];
+    if (a->attention.block_size > 0)
+        position = min64(position / a->attention.block_size, end - first - 1);
     for (int64_t j = 0; j < end - first; j++) {
         int64_t d = j - position;
         if ((a->attention.causal && d > 0) || (a->attention.window > 0 && llabs(d) > a->attention.window))
             continue;
-        Key key = {.row = first + j, .bucket = -1, .dropout = 1};
+        Key key = {.row = first + j, .bucket = -1, .cap_slope = 1, .dropout = 1};
         Dot product = dot(q, ATTENTION_Q, ATTENTION_K, &key);
         key.score = a->attention.scale * product.value;
+        if (a->attention.cap != 0) {
+            key.cap_slope = pow(cosh(key.score / a->attention.cap), -2);
+            key.score = a->attention.cap * tanh(key.score / a->attention.cap);
+        }
         if (in[ATTENTION_BIAS].values) {
             key.bucket = in[ATTENTION_BUCKETS].values[(d < -reach ? -reach : d > reach ? reach : d) + reach];
             key.score += *at(&in[ATTENTION_BIAS], key.bucket, q->head);
@@ -78,15 +85,25 @@ static void score_keys(Query *q, int64_t example)
     q->loss += rounding(10, max64(a->attention.max_queries, a->attention.max_keys));
 }
 
+static void score_prior(Query *q)
+{
+    const Problem *p = q->p;
+    const Matrix *lse = p->kind == OP_ATTENTION ? &p->in[ATTENTION_LSE] : &p->prior_lse;
+    q->prior_out = p->kind == OP_ATTENTION ? &p->in[ATTENTION_OUT] : &p->prior_out;
+    q->prior_score = lse->values ? *at(lse, q->row, q->head) : p->attributes.attention.extra_logit ? 0 : -INFINITY;
+}
+
 static void normalise(Query *q)
 {
     Key *keys = q->visible.items;
-    double peak = -INFINITY, sum = 0;
+    double peak = q->prior_score, sum = 0;
     for (int64_t j = 0; j < q->visible.count; j++)
         peak = fmax(peak, keys[j].score);
     for (int64_t j = 0; j < q->visible.count; j++)
         sum += exp(keys[j].score - peak);
-    q->lse = peak + log(sum);
+    double prior_weight = q->prior_score == -INFINITY ? 0 : exp(q->prior_score - peak);
+    q->lse = peak + log(sum + prior_weight);
+    q->prior_probability = prior_weight / (sum + prior_weight);
     for (int64_t j = 0; j < q->visible.count; j++)
         keys[j].probability = exp(keys[j].score - q->lse);
 }
@@ -96,6 +113,8 @@ static void answer_forward(const Query *q)
     Matrix *out = &q->p->answers[0], *lse = &q->p->answers[1];
     *at(lse, q->row, q->head) = q->lse;
     lse->slack[q->row * lse->cols + q->head] = q->loss;
+    if (q->prior_out->values)
+        add_row(q, out, q->row, q->prior_probability, q->prior_probability * q->loss, ATTENTION_OUT, q->row);
     for (int64_t j = 0; j < q->visible.count; j++) {
         const Key *key = &q->visible.items[j];
         double weight = key->probability * key->dropout;
@@ -109,6 +128,11 @@ static void answer_backward(const Query *q)
     const Matrix *d_lse = &q->p->in[ATTENTION_D_LSE];
     double scale = q->p->attributes.attention.scale, loss = q->loss + rounding(0, head_size(q, dv));
     double common = d_lse->values ? *at(d_lse, q->row, q->head) : 0, common_size = fabs(common);
+    for (int64_t size = head_size(q, dv), c = q->head * size; c < (q->head + 1) * size && q->prior_out->values; c++) {
+        double term = q->prior_probability * *at(q->prior_out, q->row, c) * *at(&q->p->in[ATTENTION_D_OUT], q->row, c);
+        common -= term;
+        common_size += fabs(term);
+    }
     for (int64_t j = 0; j < q->visible.count; j++) {
         const Key *key = &q->visible.items[j];
         Dot d_weight = dot(q, ATTENTION_D_OUT, ATTENTION_V, key);
@@ -122,8 +146,8 @@ static void answer_backward(const Query *q)
         double d_score = weight * d_weight.value + key->probability * common;
         double slack = loss * (weight * d_weight.size + key->probability * common_size);
         add_row(q, dv, key->row, weight, weight * loss, ATTENTION_D_OUT, q->row);
-        add_row(q, dq, q->row, scale * d_score, scale * slack, ATTENTION_K, key->row);
-        add_row(q, dk, key->row, scale * d_score, scale * slack, ATTENTION_Q, q->row);
+        add_row(q, dq, q->row, scale * key->cap_slope * d_score, scale * slack, ATTENTION_K, key->row);
+        add_row(q, dk, key->row, scale * key->cap_slope * d_score, scale * slack, ATTENTION_Q, q->row);
         if (key->bucket >= 0) {
             *at(dbias, key->bucket, q->head) += d_score;
             dbias->slack[key->bucket * dbias->cols + q->head] += slack;
@@ -139,6 +163,7 @@ void solve_attention(Problem *p)
             for (int head = 0; head < p->attributes.attention.heads; head++) {
                 Query query = {.p = p, .row = row, .head = head};
                 score_keys(&query, e);
+                score_prior(&query);
                 normalise(&query);
                 (p->kind == OP_ATTENTION ? answer_forward : answer_backward)(&query);
                 free(query.visible.items);

@@ -16,6 +16,9 @@ typedef enum {
     WITH_D_LSE = 1 << 8,
     WITH_NAN = 1 << 9, /* in the middle of the first operand */
     WITH_INFINITY = 1 << 10,
+    WITH_BIAS = 1 << 11,
+    WITH_PRIOR = 1 << 12,
+    WITH_NO_ID = 1 << 13, /* some ids are negative */
 } CaseOption;
 
 enum { CASE_MAX_EXAMPLES = 5 };
@@ -27,6 +30,7 @@ typedef struct {
     unsigned options;
     Attributes attributes;
     double spread; /* of the first operand's values; 1 if not given */
+    double centre; /* of the same */
 
     int examples, queries[CASE_MAX_EXAMPLES], keys[CASE_MAX_EXAMPLES];
     int reach; /* R of the relative bias, or 0 for none */
@@ -58,6 +62,7 @@ typedef struct {
     Matrix in[OP_MAX_INPUTS];
     Matrix before[OP_MAX_OUTPUTS]; /* for outputs that are changed where they lie */
     Matrix answers[OP_MAX_OUTPUTS];
+    Matrix prior_out, prior_lse; /* that attention had, for the reference of its gradient alone */
     /* The inputs that each output may replace, in two arrangements; -1 for none. */
     int in_place[2][OP_MAX_OUTPUTS];
     char name[128];

@@ -170,6 +170,7 @@ static OpKind forward_of(OpKind kind)
     switch (kind) {
     case OP_GATHER_GRAD:
     case OP_RMS_NORM_GRAD:
+    case OP_LAYER_NORM_GRAD:
     case OP_ACTIVATION_GRAD:
     case OP_ATTENTION_GRAD:
     case OP_CROSS_ENTROPY_GRAD:

@@ -55,7 +55,7 @@ static Matrix noise_if(Maker *m, CaseOption option, int64_t rows, int64_t cols)
 /* The operand that a case's spread, NaN and infinity apply to. */
 static Matrix subject(Maker *m, int64_t rows, int64_t cols)
 {
-    Matrix matrix = uniform(m, rows, cols, -2 * m->spread, 2 * m->spread);
+    Matrix matrix = uniform(m, rows, cols, m->c->centre - 2 * m->spread, m->c->centre + 2 * m->spread);
     if (has(m, WITH_NAN | WITH_INFINITY))
         *at(&matrix, rows / 2, cols / 2) = has(m, WITH_NAN) ? NAN : INFINITY;
     return matrix;
@@ -110,6 +110,8 @@ static void make_lookup(Maker *m, Problem *p, int64_t rows, int64_t cols)
     int64_t table_rows = m->c->depth;
     p->in[0] = subject(m, p->kind == OP_GATHER ? table_rows : rows, cols);
     p->in[1] = integers(m, rows, table_rows, TYPE_I32);
+    for (int64_t r = 0; r < rows && has(m, WITH_NO_ID); r += 3)
+        p->in[1].values[r] = -1;
     if (p->kind == OP_GATHER) {
         expect(m, 0, rows, cols);
     } else if (p->kind == OP_GATHER_GRAD) {
@@ -129,13 +131,14 @@ static void make_product(Maker *m, Problem *p, int64_t rows, int64_t cols)
     p->in[0] = p->attributes.matmul.transpose_a ? subject(m, depth, rows) : subject(m, rows, depth);
     p->in[1] = p->attributes.matmul.transpose_b ? noise(m, cols, depth) : noise(m, depth, cols);
     p->in[2] = noise_if(m, WITH_ADDEND, rows, cols);
+    p->in[3] = noise_if(m, WITH_BIAS, 1, cols);
     expect(m, 0, rows, cols);
     p->in_place[0][0] = 2;
 }
 
 static void make_norm_grad(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
-    AUTO(Problem) *forward = problem_new(m->c, OP_RMS_NORM);
+    AUTO(Problem) *forward = problem_new(m->c, m->c->kind);
     p->in[0] = noise(m, rows, cols);
     p->in[1] = rounded(&forward->in[0]);
     p->in[2] = rounded(&forward->in[1]);
@@ -208,9 +211,16 @@ static void make_attention(Maker *m, Problem *p)
     if (p->kind == OP_ATTENTION) {
         expect(m, 0, queries, heads * c->depth);
         expect(m, 1, queries, heads);
+        in[ATTENTION_OUT] = noise_if(m, WITH_PRIOR, queries, heads * c->depth);
+        in[ATTENTION_LSE] = noise_if(m, WITH_PRIOR, queries, heads);
+        p->in_place[0][0] = ATTENTION_OUT;
         return;
     }
     AUTO(Problem) *forward = problem_new(c, OP_ATTENTION);
+    if (has(m, WITH_PRIOR)) {
+        p->prior_out = rounded(&forward->in[ATTENTION_OUT]);
+        p->prior_lse = rounded(&forward->in[ATTENTION_LSE]);
+    }
     in[ATTENTION_OUT] = rounded(&forward->answers[0]);
     in[ATTENTION_LSE] = rounded(&forward->answers[1]);
     in[ATTENTION_D_OUT] = noise(m, queries, heads * c->depth);
@@ -291,6 +301,13 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
         p->in_place[0][0] = 0;
         p->in_place[1][0] = 1;
         break;
+    case OP_ADD_BIAS:
+    case OP_ROTARY:
+        p->in[0] = subject(m, rows, cols);
+        p->in[1] = p->kind == OP_ROTARY ? integers(m, rows, 1 << 14, TYPE_I32) : noise(m, 1, cols);
+        expect(m, 0, rows, cols);
+        p->in_place[0][0] = 0;
+        break;
     case OP_ACCUMULATE:
         p->in[0] = subject(m, rows, cols);
         p->in[1] = zeros(1, 1, TYPE_I32);
@@ -301,7 +318,9 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
     case OP_COLUMN_SUMS:
     case OP_SUM_SQUARES:
         p->in[0] = subject(m, rows, cols);
+        p->in[1] = noise_if(m, WITH_ADDEND, 1, cols);
         expect(m, 0, 1, p->kind == OP_COLUMN_SUMS ? cols : 1);
+        p->in_place[0][0] = 1;
         break;
     case OP_GATHER:
     case OP_GATHER_GRAD:
@@ -312,12 +331,15 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
         make_product(m, p, rows, cols);
         break;
     case OP_RMS_NORM:
+    case OP_LAYER_NORM:
         p->in[0] = subject(m, rows, cols);
         p->in[1] = noise(m, 1, cols);
+        p->in[2] = noise_if(m, WITH_BIAS, 1, cols);
         expect(m, 0, rows, cols);
-        expect(m, 1, rows, 1);
+        expect(m, 1, rows, p->kind == OP_LAYER_NORM ? 2 : 1);
         break;
     case OP_RMS_NORM_GRAD:
+    case OP_LAYER_NORM_GRAD:
         make_norm_grad(m, p, rows, cols);
         break;
     case OP_ACTIVATION:
@@ -368,5 +390,7 @@ void problem_free(Problem *problem)
         free(problem->answers[i].values);
         free(problem->answers[i].slack);
     }
+    free(problem->prior_out.values);
+    free(problem->prior_lse.values);
     free(problem);
 }

@@ -20,7 +20,9 @@ static const char *const op_names[OP_KIND_COUNT] = {
     NAMED(OP_CROSS_ENTROPY), NAMED(OP_CROSS_ENTROPY_GRAD),
     NAMED(OP_SUM_SQUARES),   NAMED(OP_CLIP),
     NAMED(OP_SGD),           NAMED(OP_ADAM),
-    NAMED(OP_ADAFACTOR),
+    NAMED(OP_ADAFACTOR),     NAMED(OP_ADD_BIAS),
+    NAMED(OP_LAYER_NORM),    NAMED(OP_LAYER_NORM_GRAD),
+    NAMED(OP_ROTARY),
 };
 
 typedef struct {
@@ -46,7 +48,7 @@ static OpCase any_product(Random *random)
     c.rows = any_size(random, 120);
     c.cols = any_size(random, 300);
     c.depth = any_size(random, 700);
-    c.options = below(random, 2) ? WITH_ADDEND : 0;
+    c.options = below(random, INT32_MAX) & (WITH_ADDEND | WITH_BIAS);
     c.attributes.matmul.transpose_a = below(random, 2);
     c.attributes.matmul.transpose_b = below(random, 2);
     return c;
@@ -57,11 +59,15 @@ static OpCase any_attention(Random *random)
     OpCase c = {.kind = OP_ATTENTION, .attributes.attention.scale = 0.25F};
     c.cols = 1 + any_size(random, 40);
     c.depth = 1 + any_size(random, 40);
-    c.options = below(random, INT32_MAX) & (WITH_DROPOUT | WITH_D_LSE);
+    c.options = below(random, INT32_MAX) & (WITH_DROPOUT | WITH_D_LSE | WITH_PRIOR);
     c.reach = below(random, 2) ? any_size(random, 200) : 0;
     c.attributes.attention.heads = 1 + below(random, 2);
     c.attributes.attention.causal = below(random, 2);
     c.attributes.attention.window = below(random, 2) ? any_size(random, 150) : 0;
+    c.attributes.attention.cap = below(random, 3) ? 0 : 2;
+    c.attributes.attention.extra_logit = !(c.options & WITH_PRIOR) && below(random, 2);
+    if (!c.attributes.attention.causal && c.attributes.attention.window == 0)
+        c.attributes.attention.block_size = any_size(random, 20);
     c.examples = 1 + below(random, 3);
     for (int e = 0; e < c.examples; e++) {
         c.queries[e] = any_size(random, 200);

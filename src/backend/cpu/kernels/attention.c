@@ -4,7 +4,7 @@
 
 typedef struct {
     float scores[TILE_KEYS * BLOCK_QUERIES];
-    float offsets[TILE_DISTANCES];
+    OffsetsRoom offsets;
     float peaks[BLOCK_QUERIES], totals[BLOCK_QUERIES]; /* of the scores, and of exp(score - peak) */
     Mask masks[BLOCK_QUERIES / LANES];
     _Alignas(64) float blocks[]; /* the queries, then the weighted sums of values */
@@ -21,13 +21,13 @@ int64_t attention_scratch(const Call *call)
 }
 
 /* Turns the products of the vector of queries at `i` into weights, and brings its sums to the same scale. */
-static void weigh(const Head *head, Tile tile, int64_t i, Workspace *work, float *sums)
+static void weigh(const Head *head, Tile tile, int64_t i, float scale, Offsets offsets, Workspace *work, float *sums)
 {
     float *scores = work->scores + i;
-    Vec scale = splat(head->call->attributes->attention.scale), old_peak = load(work->peaks + i), peak = old_peak;
+    Vec old_peak = load(work->peaks + i), peak = old_peak;
     for (int64_t j = 0; j < tile.keys.count; j++) {
         Vec score =
-            multiply_add(load(scores + j * BLOCK_QUERIES), scale, load(work->offsets + table_start(tile, j) + i));
+            multiply_add(load(scores + j * BLOCK_QUERIES), splat(scale), load(offsets.first + j * offsets.step + i));
         store(scores + j * BLOCK_QUERIES, score);
         peak = larger(peak, score);
     }
@@ -43,6 +43,27 @@ static void weigh(const Head *head, Tile tile, int64_t i, Workspace *work, float
     store(work->totals + i, multiply_add(load(work->totals + i), fade, total));
     for (int64_t d = 0; d < head->value_size; d++)
         store(sums + d * BLOCK_QUERIES + i, load(sums + d * BLOCK_QUERIES + i) * fade);
+}
+
+static void start_block(const Head *head, Span queries, Workspace *work, float *sums)
+{
+    const Tensor *in = head->call->in;
+    bool extra_logit = head->call->attributes->attention.extra_logit;
+    for (int i = 0; i < BLOCK_QUERIES; i++) {
+        work->peaks[i] = extra_logit ? 0 : -INFINITY;
+        work->totals[i] = extra_logit;
+    }
+    if (!in[ATTENTION_OUT].data) {
+        memset(sums, 0, head->value_size * BLOCK_QUERIES * sizeof(float));
+        return;
+    }
+    assert(!extra_logit);
+    transpose_padded(sums, BLOCK_QUERIES, query_patch(head, &in[ATTENTION_OUT], queries));
+    Patch lse = query_patch(head, &in[ATTENTION_LSE], queries);
+    for (int64_t i = 0; i < queries.count; i++) {
+        work->peaks[i] = lse.data[i * lse.stride];
+        work->totals[i] = 1;
+    }
 }
 
 static void finish_block(const Head *head, Span queries, Workspace *work, float *sums)
@@ -63,11 +84,7 @@ static void attend(const Head *head, Span queries, Workspace *work)
     const Tensor *in = head->call->in;
     float *q = work->blocks, *sums = q + block_floats(head->call);
     transpose_padded(q, BLOCK_QUERIES, query_patch(head, &in[ATTENTION_Q], queries));
-    memset(sums, 0, head->value_size * BLOCK_QUERIES * sizeof(float));
-    for (int i = 0; i < BLOCK_QUERIES; i++) {
-        work->peaks[i] = -INFINITY;
-        work->totals[i] = 0;
-    }
+    start_block(head, queries, work, sums);
     fill_masks(head, queries, work->masks);
     for (Tile tile = tile_from(head, queries, 0), next; tile.keys.count > 0; tile = next) {
         next = next_tile(head, tile);
@@ -77,9 +94,10 @@ static void attend(const Head *head, Span queries, Workspace *work)
             after = (Upcoming){{query_patch(head, &head->call->out[0], queries),
                                 query_patch(head, &in[ATTENTION_Q], next_block(head, queries))}};
         multiply_keys(work->scores, k, q, queries, (Upcoming){{v}});
-        fill_offsets(head, tile, work->offsets);
+        float scale = cap_products(head, tile, work->scores, NULL);
+        Offsets offsets = tile_offsets(head, tile, &work->offsets);
         for (int64_t i = 0; i < queries.count; i += LANES)
-            weigh(head, tile, i, work, sums);
+            weigh(head, tile, i, scale, offsets, work, sums);
         add_weighted_keys(sums, v, work->scores, queries, after);
     }
     finish_block(head, queries, work, sums);

@@ -119,15 +119,43 @@ static inline Tile next_tile(const Head *head, Tile tile)
     return tile_from(head, tile.queries, tile.keys.first + tile.keys.count);
 }
 
-/* In a table by distance, the tile's key j and query i meet at entry table_start(j) + i. */
+/* Of the tile's query i, which may be past the last. */
+static inline int64_t position_of(const Head *head, Tile tile, int64_t i)
+{
+    int64_t size = head->call->attributes->attention.block_size, index = tile.queries.first + i;
+    return size > 0 ? min64(index / size, head->keys.count - 1) : head->start + index;
+}
+
+/* In a table by distance, the tile's key j and query i meet at entry table_start(j) + table_step(i). */
 static inline int64_t table_start(Tile tile, int64_t j)
 {
     return tile.keys.count - 1 - j;
 }
 
-static inline int64_t table_distance(const Head *head, Tile tile, int64_t entry)
+static inline int64_t table_step(const Head *head, Tile tile, int64_t i)
 {
-    return tile.keys.first + table_start(tile, 0) - (head->start + tile.queries.first) - entry;
+    return position_of(head, tile, i) - position_of(head, tile, 0);
+}
+
+/* The entries that the first `queries` reach. */
+static inline int64_t table_size(const Head *head, Tile tile, int64_t queries)
+{
+    return tile.keys.count + table_step(head, tile, queries - 1);
+}
+
+/* It falls by 1 with each entry. */
+static inline int64_t first_distance(const Head *head, Tile tile)
+{
+    return tile.keys.first + table_start(tile, 0) - position_of(head, tile, 0);
+}
+
+/* For the vector of queries at i. */
+static inline VecMask table_steps(const Head *head, Tile tile, int64_t i)
+{
+    VecMask steps = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        steps[lane] = (int32_t)table_step(head, tile, i + lane);
+    return steps;
 }
 
 static inline int64_t bucket_of(const Head *head, int64_t distance)
@@ -138,18 +166,63 @@ static inline int64_t bucket_of(const Head *head, int64_t distance)
 }
 
 /* What is added to the scores: the bias, or -inf where the key is hidden. */
-static inline void fill_offsets(const Head *head, Tile tile, float offsets[TILE_DISTANCES])
+static inline void fill_table(const Head *head, Tile tile, float *table, int64_t entries)
 {
     const Tensor *bias = &head->call->in[ATTENTION_BIAS];
-    int64_t window = head->call->attributes->attention.window;
+    int64_t window = head->call->attributes->attention.window, distance = first_distance(head, tile);
     int64_t back = window > 0 ? window : INT64_MAX, ahead = head->call->attributes->attention.causal ? 0 : back;
-    for (int64_t entry = 0; entry < table_start(tile, 0) + round_up(tile.queries.count, LANES); entry++) {
-        int64_t distance = table_distance(head, tile, entry);
+    for (int64_t entry = 0; entry < entries; entry++, distance--) {
         if (distance > ahead || -distance > back)
-            offsets[entry] = -INFINITY;
+            table[entry] = -INFINITY;
         else
-            offsets[entry] = bias->data ? row_of(bias, bucket_of(head, distance))[head->index] : 0;
+            table[entry] = bias->data ? row_of(bias, bucket_of(head, distance))[head->index] : 0;
     }
+}
+
+typedef struct {
+    _Alignas(64) float spread[TILE_KEYS * BLOCK_QUERIES]; /* where queries share positions, so the table cannot slide */
+    float table[TILE_DISTANCES];
+} OffsetsRoom;
+
+/* The offset of key j and query i is first[j * step + i]. */
+typedef struct {
+    const float *first;
+    int64_t step;
+} Offsets;
+
+static inline Offsets tile_offsets(const Head *head, Tile tile, OffsetsRoom *room)
+{
+    fill_table(head, tile, room->table, table_size(head, tile, round_up(tile.queries.count, LANES)));
+    if (head->call->attributes->attention.block_size == 0)
+        return (Offsets){room->table + table_start(tile, 0), -1};
+    for (int64_t i = 0; i < tile.queries.count; i += LANES) {
+        VecMask steps = table_steps(head, tile, i);
+        for (int64_t j = 0; j < tile.keys.count; j++) {
+            const float *entries = room->table + table_start(tile, j);
+            Vec offsets = splat(entries[steps[0]]);
+            for (int32_t step = steps[0] + 1; step <= steps[LANES - 1]; step++)
+                offsets = choose(steps == step, splat(entries[step]), offsets);
+            store(room->spread + j * BLOCK_QUERIES + i, offsets);
+        }
+    }
+    return (Offsets){room->spread, BLOCK_QUERIES};
+}
+
+/* Applies the cap, if any, to a tile of q.k, and returns the factor that then makes it the matches. */
+static inline float cap_products(const Head *head, Tile tile, float *products, float *slopes)
+{
+    float scale = head->call->attributes->attention.scale, cap = head->call->attributes->attention.cap;
+    if (cap == 0)
+        return scale;
+    for (int64_t row = 0; row < tile.keys.count * BLOCK_QUERIES; row += BLOCK_QUERIES) {
+        for (int64_t i = row; i < row + tile.queries.count; i += LANES) {
+            Vec share = hyperbolic_tangent(load(products + i) * (scale / cap));
+            store(products + i, share);
+            if (slopes)
+                store(slopes + i, multiply_add(-share, share, splat(1)));
+        }
+    }
+    return cap;
 }
 
 /* One for each vector of queries. */

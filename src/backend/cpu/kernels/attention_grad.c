@@ -4,6 +4,8 @@
  *     dS = P (dropout(d_out v^T) - pull)         dk += scale dS^T q
  *     pull = d_out . out - d_lse                 dq += scale dS k
  *
+ * Under a cap, dS is multiplied by the slope of tanh once the bias has had its share.
+ *
  * A row of dq adds its tiles in order of keys, and a row of dk or dv in order of queries. One piece normally does a
  * whole head. With many more threads than heads, some pieces take blocks of dq and others tiles of dk and dv: each tile
  * is then made twice, but every sum keeps its order and so its bits. */
@@ -14,7 +16,8 @@ enum { DQ, DK, DV, DBIAS };
 typedef struct {
     float weights[TILE_KEYS * BLOCK_QUERIES]; /* q.k, then dropout(P) */
     float slopes[TILE_KEYS * BLOCK_QUERIES];  /* d_out.v, then dS */
-    float by_distance[TILE_DISTANCES];        /* the scores' offsets, then their gradient */
+    float cap_slopes[TILE_KEYS * BLOCK_QUERIES];
+    OffsetsRoom offsets;
     float lse[BLOCK_QUERIES], pull[BLOCK_QUERIES];
     Mask masks[BLOCK_QUERIES / LANES];
     _Alignas(64) float blocks[];
@@ -66,11 +69,8 @@ int64_t attention_grad_scratch(const Call *call)
     return team_size(call->team) * workspace_bytes(call) + shares.rows * shares.cols * (int64_t)sizeof(float);
 }
 
-static void add_bias_gradient(const Part *part, Tile tile)
+static void sum_diagonals(const Part *part, Tile tile, float *sums)
 {
-    const Head *head = &part->head;
-    float *sums = part->work->by_distance;
-    memset(sums, 0, sizeof part->work->by_distance);
     /* Rows a whole vector apart follow each other, since a load stalls on a recent store that it only overlaps. */
     for (int64_t phase = 0; phase < LANES; phase++) {
         for (int64_t j = phase; j < tile.keys.count; j += LANES) {
@@ -79,15 +79,36 @@ static void add_bias_gradient(const Part *part, Tile tile)
                 store(diagonals + i, load(diagonals + i) + load(part->work->slopes + j * BLOCK_QUERIES + i));
         }
     }
+}
+
+/* The same, where the diagonals are steps of a block. */
+static void sum_steps(const Part *part, Tile tile, float *sums)
+{
+    for (int64_t i = 0; i < tile.queries.count; i += LANES) {
+        VecMask steps = table_steps(&part->head, tile, i);
+        for (int32_t step = steps[0]; step <= steps[LANES - 1]; step++) {
+            for (int64_t j = 0; j < tile.keys.count; j++) {
+                Vec slopes = load(part->work->slopes + j * BLOCK_QUERIES + i);
+                sums[table_start(tile, j) + step] += sum_of_lanes(choose(steps == step, slopes, splat(0)));
+            }
+        }
+    }
+}
+
+static void add_bias_gradient(const Part *part, Tile tile)
+{
+    const Head *head = &part->head;
+    float sums[TILE_DISTANCES] = {0};
+    (head->call->attributes->attention.block_size > 0 ? sum_steps : sum_diagonals)(part, tile, sums);
     Tensor shares = bias_shares_in_scratch(head->call);
     int64_t copy = head->queries.first / BLOCK_QUERIES + head->example + tile.queries.first / BLOCK_QUERIES;
     float *share = row_of(&shares, copy) + head->index * head->call->in[ATTENTION_BIAS].rows;
     /* Far apart, long runs of distances have one bucket. */
-    int64_t entries = table_start(tile, 0) + tile.queries.count;
+    int64_t entries = table_size(head, tile, tile.queries.count), distance = first_distance(head, tile);
     for (int64_t entry = 0; entry < entries;) {
-        int64_t bucket = bucket_of(head, table_distance(head, tile, entry));
+        int64_t bucket = bucket_of(head, distance - entry);
         double run = 0;
-        while (entry < entries && bucket_of(head, table_distance(head, tile, entry)) == bucket)
+        while (entry < entries && bucket_of(head, distance - entry) == bucket)
             run += sums[entry++];
         share[bucket] += run;
     }
@@ -107,15 +128,14 @@ static void write_bias_gradient(const Call *call)
     }
 }
 
-static void differentiate_softmax(const Part *part, Tile tile, int64_t i)
+static void differentiate_softmax(const Part *part, Tile tile, int64_t i, float scale, Offsets offsets)
 {
     Workspace *work = part->work;
-    Vec scale = splat(part->head.call->attributes->attention.scale);
     Vec lse = load(work->lse + i), pull = load(work->pull + i);
     Mask mask = work->masks[i / LANES];
     for (int64_t j = 0; j < tile.keys.count; j++) {
         float *weights = work->weights + j * BLOCK_QUERIES + i, *slopes = work->slopes + j * BLOCK_QUERIES + i;
-        Vec score = multiply_add(load(weights), scale, load(work->by_distance + table_start(tile, j) + i));
+        Vec score = multiply_add(load(weights), splat(scale), load(offsets.first + j * offsets.step + i));
         Vec probability = exponential(score - lse), weight = probability, slope = load(slopes);
         if (mask.threshold) {
             Vec factors = key_factors(&mask, tile.keys.first + j);
@@ -125,6 +145,13 @@ static void differentiate_softmax(const Part *part, Tile tile, int64_t i)
         store(weights, weight);
         store(slopes, probability * (slope - pull));
     }
+}
+
+static void differentiate_cap(Workspace *work, Tile tile)
+{
+    for (int64_t row = 0; row < tile.keys.count * BLOCK_QUERIES; row += BLOCK_QUERIES)
+        for (int64_t i = row; i < row + tile.queries.count; i += LANES)
+            store(work->slopes + i, load(work->slopes + i) * load(work->cap_slopes + i));
 }
 
 /* keys += tile rows */
@@ -187,11 +214,14 @@ static void differentiate_tile(Part *part, Tile tile)
     multiply_keys(work->weights, k, block_of(part, Q_LANES), tile.queries, (Upcoming){{v}});
     multiply_keys(work->slopes, v, block_of(part, D_OUT_LANES), tile.queries,
                   part->writes_keys ? (Upcoming){{dv, dk}} : (Upcoming){0});
-    fill_offsets(head, tile, work->by_distance);
+    float scale = cap_products(head, tile, work->weights, work->cap_slopes);
+    Offsets offsets = tile_offsets(head, tile, &work->offsets);
     for (int64_t i = 0; i < tile.queries.count; i += LANES)
-        differentiate_softmax(part, tile, i);
+        differentiate_softmax(part, tile, i, scale, offsets);
     if (part->writes_queries && out[DBIAS].data)
         add_bias_gradient(part, tile);
+    if (head->call->attributes->attention.cap != 0)
+        differentiate_cap(work, tile);
     if (part->writes_queries)
         add_weighted_keys(block_of(part, DQ_LANES), k, work->slopes, tile.queries, after_tile(head, tile));
     if (part->writes_keys) {

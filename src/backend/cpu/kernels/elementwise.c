@@ -53,6 +53,13 @@ void run_add(const Call *call)
     for_each_block(call, cut_anywhere(&call->out[0]), add_block);
 }
 
+void run_add_bias(const Call *call)
+{
+    Tensor operands[3] = {call->in[0], call->in[1]};
+    operands[1].stride = 0;
+    run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
+}
+
 void run_accumulate(const Call *call)
 {
     bool first = integer_at(&call->in[1], 0) != 0;

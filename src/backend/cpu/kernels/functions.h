@@ -15,15 +15,34 @@ INLINE Vec polynomial(Vec x, const float *coefficients, int count)
     return sum;
 }
 
-/* e^x = 2^n e^r with |r| <= ln(2) / 2, for x below 170. The polynomial is a minimax fit, good to 1e-8. */
-INLINE Vec exponential(Vec x)
+/* e^x = 2^n (1 + r ratio), with |r| <= ln(2) / 2, for x below 170. The ratio is a minimax fit, good to 1e-8. */
+typedef struct {
+    Vec n, r, ratio;
+} Power;
+
+INLINE Power power_of_e(Vec x)
 {
-    static const float series[] = {0.00139012949F, 0.00836315034F, 0.0416668534F, 0.166665773F, 0.5F, 1, 1};
+    static const float series[] = {0.00139012949F, 0.00836315034F, 0.0416668534F, 0.166665773F, 0.5F, 1};
     const float to_whole = 0x1.8p23F, ln2_high = 0x1.62e4p-1F, ln2_low = 0x1.7f7d1cp-20F;
     x = larger(splat(-110), x);
     Vec n = multiply_add(x, splat((float)M_LOG2E), splat(to_whole)) - to_whole;
     Vec r = multiply_add(n, splat(-ln2_low), multiply_add(n, splat(-ln2_high), x));
-    return times_power_of_two(polynomial(r, series, COUNT_OF(series)), n);
+    return (Power){n, r, polynomial(r, series, COUNT_OF(series))};
+}
+
+INLINE Vec exponential(Vec x)
+{
+    Power p = power_of_e(x);
+    return times_power_of_two(multiply_add(p.ratio, p.r, splat(1)), p.n);
+}
+
+/* Written in e^(-2|x|) - 1, which is formed without cancelling near 0. */
+INLINE Vec hyperbolic_tangent(Vec x)
+{
+    Power p = power_of_e(-2 * absolute(x));
+    Vec whole = times_power_of_two(splat(1), p.n), less_one = multiply_add(p.ratio * p.r, whole, whole - 1);
+    Vec lower = less_one / (less_one + 2);
+    return choose(x < 0, lower, -lower);
 }
 
 /* A function's value and derivative. Being inlined, the one that is not used is not computed. */

@@ -14,6 +14,7 @@
 
 KERNEL(fill);
 KERNEL(add);
+KERNEL(add_bias);
 KERNEL(accumulate);
 KERNEL(activation);
 KERNEL(activation_grad);
@@ -26,7 +27,10 @@ SCRATCH(sum_squares);
 KERNEL(matmul);
 KERNEL(rms_norm);
 KERNEL(rms_norm_grad);
-SCRATCH(rms_norm_grad);
+KERNEL(layer_norm);
+KERNEL(layer_norm_grad);
+SCRATCH(norm_grad);
+KERNEL(rotary);
 KERNEL(attention);
 SCRATCH(attention);
 KERNEL(attention_grad);
@@ -84,6 +88,14 @@ INLINE void sum_add(Sum *sum, Vec terms)
     sum->lanes += terms;
     if (__builtin_expect(++sum->pending == 64, 0))
         *sum = (Sum){.settled = sum_total(sum)};
+}
+
+INLINE double mean_of(const float *x, int64_t count)
+{
+    Sum sum = {0};
+    for (int64_t c = 0; c < count; c += LANES)
+        sum_add(&sum, load_part(x + c, count - c));
+    return sum_total(&sum) / max64(count, 1);
 }
 
 static inline double sum_in_order(const double *terms, int64_t count)

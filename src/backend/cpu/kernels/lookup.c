@@ -20,8 +20,12 @@ static void copy_row(const Tensor *to, int64_t to_row, const Tensor *from, int64
 static void gather_block(const Call *call, Block block)
 {
     const Tensor *table = &call->in[0];
-    for (int64_t r = block.row; r < block.row_end; r++)
-        copy_row(&call->out[0], r, table, row_named(&call->in[1], r, table));
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        if (integer_at(&call->in[1], r) < 0)
+            memset(row_of(&call->out[0], r), 0, table->cols * sizeof(float));
+        else
+            copy_row(&call->out[0], r, table, row_named(&call->in[1], r, table));
+    }
 }
 
 void run_gather(const Call *call)
@@ -52,7 +56,8 @@ static void gather_grad_band(const Call *call, Block band)
             memset(row_of(out, i), 0, out->cols * sizeof(float));
     }
     for (int64_t r = 0; r < ids->rows; r++) {
-        int64_t id = row_named(ids, r, out);
+        int64_t id = integer_at(ids, r);
+        assert(id < out->rows);
         if (id < band.row || id >= band.row_end)
             continue;
         const float *dy = row_of(&call->in[0], r);

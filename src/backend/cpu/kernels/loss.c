@@ -2,7 +2,7 @@
 #include "backend/cpu/kernels/functions.h"
 #include "backend/cpu/kernels/kernels.h"
 
-static void row_statistics(const float *logits, int64_t cols, int64_t label, float *stats)
+static void row_statistics(const float *logits, int64_t cols, int64_t label, LossTerms terms, float *stats)
 {
     Vec peaks = splat(-INFINITY);
     for (int64_t c = 0; c < cols; c += LANES)
@@ -19,7 +19,11 @@ static void row_statistics(const float *logits, int64_t cols, int64_t label, flo
     for (int64_t c = 0; correct && c < label; c++)
         correct = logits[c] != peak;
 
-    stats[STAT_LOSS] = lse - logits[label];
+    double z = terms.z_from_max ? lse - peak : lse, loss = lse - logits[label];
+    if (terms.smoothing > 0)
+        loss += terms.smoothing * (logits[label] - mean_of(logits, cols));
+    stats[STAT_LOSS] = loss + terms.z_weight * z * z;
+    stats[STAT_Z] = z;
     stats[STAT_LSE] = lse;
     stats[STAT_CORRECT] = correct;
     stats[STAT_COUNTED] = 1;
@@ -34,7 +38,7 @@ static void cross_entropy_block(const Call *call, Block block)
         if (label < 0)
             memset(stats, 0, STAT_COUNT * sizeof(float));
         else
-            row_statistics(row_of(&call->in[0], r), block.col_end, label, stats);
+            row_statistics(row_of(&call->in[0], r), block.col_end, label, call->attributes->loss, stats);
     }
 }
 
@@ -46,6 +50,7 @@ void run_cross_entropy(const Call *call)
 static void cross_entropy_grad_block(const Call *call, Block block)
 {
     float scale = *row_of(&call->in[3], 0);
+    LossTerms terms = call->attributes->loss;
     int64_t cols = block.col_end;
     for (int64_t r = block.row; r < block.row_end && cols > 0; r++) {
         const float *logits = row_of(&call->in[0], r);
@@ -56,9 +61,11 @@ static void cross_entropy_grad_block(const Call *call, Block block)
             memset(dlogits, 0, cols * sizeof(float));
             continue;
         }
-        float at_label = scale * expm1f(logits[label] - lse);
+        float z_slope = 2 * terms.z_weight * row_of(&call->in[2], r)[STAT_Z];
+        float gain = scale * (1 + z_slope), spread = scale * terms.smoothing / cols;
+        float at_label = gain * expm1f(logits[label] - lse) + scale * (z_slope + terms.smoothing) - spread;
         for (int64_t c = 0; c < cols; c += LANES)
-            store_part(dlogits + c, cols - c, scale * exponential(load_part(logits + c, cols - c) - lse));
+            store_part(dlogits + c, cols - c, gain * exponential(load_part(logits + c, cols - c) - lse) - spread);
         dlogits[label] = at_label;
     }
 }

@@ -71,6 +71,7 @@ static Product product_of(const Plan *plan, Box box)
         .a = a.data,
         .a_row_step = a.stride,
         .a_depth_step = 1,
+        .bias = box.k == 0 ? patch_of(&plan->call->in[3], false, 0, 1, box.col, box.cols).data : NULL,
         .addend = addend.data,
         .addend_stride = addend.stride,
         .c = c.data,
@@ -217,10 +218,12 @@ static void share_out(Plan *plan, int64_t threads)
             return;
 }
 
-/* A product without terms is its addend, or zeros. */
+/* A product without terms is its addend and its bias, or zeros. */
 static void run_empty_product(const Call *call)
 {
-    Tensor operands[3] = {call->in[2]};
+    Tensor addend = call->in[2], bias = call->in[3];
+    bias.stride = 0;
+    Tensor operands[3] = {addend.data ? addend : bias, addend.data ? bias : addend};
     if (operands[0].data)
         run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
     else

@@ -48,20 +48,25 @@ INLINE void fetch_ahead(Lookahead *ahead)
     }
 }
 
-/* Of the last vector in each row, only `last_lanes` are written. */
+/* In these two, only `last_lanes` of the last vector in each row are touched. */
+INLINE void add_to_tile(Vec sums[][TILE_VECTORS], const float *from, int64_t stride, const int rows, const int vectors,
+                        int64_t last_lanes)
+{
+    UNROLLED
+    for (int i = 0; i < rows; i++) {
+        UNROLLED
+        for (int j = 0; j < vectors; j++)
+            sums[i][j] += load_part(from + i * stride + j * LANES, j + 1 < vectors ? LANES : last_lanes);
+    }
+}
+
 INLINE void finish_tile(const Product *p, int64_t row, int64_t col, Vec sums[][TILE_VECTORS], const int rows,
                         const int vectors, int64_t last_lanes)
 {
-    if (p->addend) {
-        const float *addend = p->addend + row * p->addend_stride + col;
-        UNROLLED
-        for (int i = 0; i < rows; i++) {
-            UNROLLED
-            for (int j = 0; j < vectors; j++)
-                sums[i][j] +=
-                    load_part(addend + i * p->addend_stride + j * LANES, j + 1 < vectors ? LANES : last_lanes);
-        }
-    }
+    if (p->bias)
+        add_to_tile(sums, p->bias + col, 0, rows, vectors, last_lanes);
+    if (p->addend)
+        add_to_tile(sums, p->addend + row * p->addend_stride + col, p->addend_stride, rows, vectors, last_lanes);
     int64_t stride = p->c_stride;
     float *c = p->c + row * stride + col;
     UNROLLED

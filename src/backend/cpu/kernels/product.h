@@ -17,8 +17,8 @@ typedef struct {
     Patch patches[4];
 } Upcoming;
 
-/* c = [addend +] a b. Each element is one chain of multiply-adds in order of depth, starting from 0, to which the
- * addend is added last; so its bits do not depend on its neighbours, or on how the caller cuts rows and columns. */
+/* c = a b [+ bias] [+ addend]. Each element is one chain of multiply-adds in order of depth, starting from 0, to which
+ * those are added last; so its bits do not depend on its neighbours, or on how the caller cuts rows and columns. */
 typedef struct {
     int64_t rows, cols, depth;
 
@@ -30,6 +30,7 @@ typedef struct {
     const float *b;
     int64_t b_stride, b_panel_step;
 
+    const float *bias;   /* one row */
     const float *addend; /* may be c */
     int64_t addend_stride;
     float *c;

@@ -8,7 +8,10 @@ static void column_sums_block(const Call *call, Block block)
     typedef double Doubles __attribute__((vector_size(8 * LANES)));
     Doubles sums[COLUMN_RUN / LANES] = {0};
     const Tensor *x = &call->in[0];
+    const float *addend = call->in[1].data;
     int64_t cols = block.col_end - block.col;
+    for (int64_t c = 0; addend && c < cols; c += LANES)
+        sums[c / LANES] = __builtin_convertvector(load_part(addend + block.col + c, cols - c), Doubles);
     for (int64_t r = 0; r < x->rows; r++)
         for (int64_t c = 0; c < cols; c += LANES)
             sums[c / LANES] += __builtin_convertvector(load_part(row_of(x, r) + block.col + c, cols - c), Doubles);
@@ -16,16 +19,15 @@ static void column_sums_block(const Call *call, Block block)
         store_part(row_of(&call->out[0], 0) + block.col + c, cols - c, __builtin_convertvector(sums[c / LANES], Vec));
 }
 
-void sum_columns(Team *team, Tensor x, Tensor out)
-{
-    int64_t rows = max64(x.rows, 1); /* without rows there are still zeros to write */
-    for_each_block(&(Call){.in = &x, .out = &out, .team = team}, (Cut){rows, x.cols, rows, COLUMN_RUN},
-                   column_sums_block);
-}
-
 void run_column_sums(const Call *call)
 {
-    sum_columns(call->team, call->in[0], call->out[0]);
+    int64_t rows = max64(call->in[0].rows, 1); /* without rows there are still zeros to write */
+    for_each_block(call, (Cut){rows, call->in[0].cols, rows, COLUMN_RUN}, column_sums_block);
+}
+
+void sum_columns(Team *team, Tensor x, Tensor out)
+{
+    run_column_sums(&(Call){.in = (Tensor[2]){x}, .out = &out, .team = team});
 }
 
 static void sum_squares_block(const Call *call, Block block)
