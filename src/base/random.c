@@ -50,3 +50,10 @@ void random_normals(float *out, uint64_t key, int64_t first, int64_t count, floa
         done += length;
     }
 }
+
+void random_uniforms(float *out, uint64_t key, int64_t first, int64_t count, float std)
+{
+    float bound = std * 1.73205081f; /* the square root of 3 */
+    for (int64_t i = 0; i < count; i++)
+        out[i] = bound * 0x1p-31f * (float)(int32_t)(random_fold(key, first + i) >> 32);
+}

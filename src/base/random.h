@@ -56,3 +56,5 @@ static inline double random_uniform(Random *random)
 
 /* Elements [first, first + count) of the endless normal sequence that `key` names, with deviation `std`. */
 void random_normals(float *out, uint64_t key, int64_t first, int64_t count, float std);
+/* Likewise, spread evenly about 0. */
+void random_uniforms(float *out, uint64_t key, int64_t first, int64_t count, float std);

@@ -16,7 +16,7 @@ typedef enum {
     COMMAND_VOCAB = 1 << 5,
 } Command;
 
-enum { MOST_THREADS = 1024 };
+enum { MOST_THREADS = 1024, SHORTEST_INPUT = 4 };
 
 /* Each enumeration follows the order of its key's choices in the table. */
 typedef enum { TASK_PT, TASK_FT, TASK_LM } Task;
@@ -150,6 +150,9 @@ const char *settings_text(const Settings *settings, const char *key);
 
 /* Replaces a value with one that pawl has worked out, and takes it over. Its origin stays. */
 void settings_choose(Settings *settings, const char *key, Json *value);
+
+/* Replaces the default task, and with it every other default. */
+void settings_choose_task(Settings *settings, const char *task);
 
 /* Refuses a typed key that the task ignores. Call it once the task is known, after settings_inherit(). */
 bool settings_check_task(const Settings *settings, Error *err);

@@ -169,7 +169,8 @@ static void assign_defaults(Settings *settings)
 {
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         const char *text = fallback_for(setting, settings->task);
-        if (!text || setting_slot(settings, setting)->origin != ORIGIN_DEFAULT)
+        const SettingValue *slot = setting_slot(settings, setting);
+        if (!text || slot->origin != ORIGIN_DEFAULT || (slot->value && equal(setting->key, "task")))
             continue;
         Json *value = NULL;
         Error err;
@@ -177,6 +178,12 @@ static void assign_defaults(Settings *settings)
             abort();
         settings_choose(settings, setting->key, value);
     }
+}
+
+void settings_choose_task(Settings *settings, const char *task)
+{
+    settings_choose(settings, "task", json_new_string(task));
+    assign_defaults(settings);
 }
 
 static bool assign_words(Parser *parser, const char *const *words, int count, Error *err)

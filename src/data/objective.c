@@ -87,6 +87,8 @@ bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, Objecti
     Objective blank = {settings, tokenizer, .vocabulary = tokenizer_vocabulary(tokenizer)};
     if (blank.vocabulary->end < 0)
         return refuse(err, "training on text needs an end token, and the tokenizer has none");
+    if (settings->task == TASK_LM)
+        return add_part(mix, blank, next_token, 1, err);
 
     double weights[KIND_COUNT] = {0}, total = 0;
     if (!read_weights(settings->data.objective, weights, err))

@@ -22,6 +22,7 @@ struct Objective {
 
 /* Each is given the first three members and fills in the rest, or refuses settings that it cannot meet. */
 bool span_corruption(Objective *self, Error *err);
+bool next_token(Objective *self, Error *err);
 
 /* The task's objectives. Each example draws one of them, by weight. */
 typedef struct {

@@ -20,5 +20,7 @@ Tokenizer *vocabulary_train(Corpus *corpus, Settings *settings, Reporter *report
         settings_choose(settings, "vocab.size", json_new_integer(default_pieces(&sample)));
     report_note(reporter, "training a vocabulary of %" PRId64 " pieces (vocab.size) on %" PRId64 " documents",
                 settings->vocab.size, sample.count);
-    return tokenizer_train(&sample, (int)settings->vocab.size, (int)settings->vocab.sentinels, err);
+    bool for_encoder = settings->task != TASK_LM;
+    return tokenizer_train(&sample, (int)settings->vocab.size, for_encoder ? (int)settings->vocab.sentinels : 0,
+                           for_encoder, err);
 }

@@ -8,7 +8,8 @@
 typedef enum { CUT_NONE, CUT_ROWS, CUT_COLS } Cut;
 
 typedef struct {
-    float mean, std; /* of a normal distribution */
+    float mean, std;
+    bool uniform; /* else normal */
 } Init;
 
 typedef struct {

@@ -51,6 +51,20 @@ int config_choice(ConfigReader *reader, const char *key, const char *const *choi
     return 0;
 }
 
+Activation config_activation(ConfigReader *reader, const char *key)
+{
+    static const char *const names[] = {"relu", "gelu_new", "gelu_pytorch_tanh", "gelu", "silu", "swish", NULL};
+    static const Activation functions[] = {ACTIVATION_RELU,     ACTIVATION_GELU_TANH, ACTIVATION_GELU_TANH,
+                                           ACTIVATION_GELU_ERF, ACTIVATION_SILU,      ACTIVATION_SILU};
+    return functions[config_choice(reader, key, names)];
+}
+
+void config_require(ConfigReader *reader, const char *key, bool holds, const char *expected)
+{
+    if (!holds)
+        reject(reader, key, expected);
+}
+
 void config_ids(ConfigReader *reader, const char *key, int vocabulary, Ids *ids)
 {
     const Json *list = json_get(reader->config, key);

@@ -2,7 +2,10 @@
  * checks once. */
 #pragma once
 
+#include "backend/backend.h"
 #include "base/json.h"
+
+enum { MOST_WIDTH = 1 << 20, MOST_HEADS = 1 << 10, MOST_LAYERS = 512, MOST_ROWS = 1 << 24, MOST_DISTANCE = 1 << 20 };
 
 typedef struct {
     const Json *config;
@@ -15,6 +18,10 @@ double config_real(ConfigReader *reader, const char *key, double least, double m
 bool config_bool(ConfigReader *reader, const char *key);
 /* The index of the member among `choices`, which end with NULL. */
 int config_choice(ConfigReader *reader, const char *key, const char *const *choices);
+/* By transformers' name for it. */
+Activation config_activation(ConfigReader *reader, const char *key);
+/* Unless `holds`, refuses the member as not what is `expected`. */
+void config_require(ConfigReader *reader, const char *key, bool holds, const char *expected);
 /* One id below `vocabulary`, or a list of them. */
 void config_ids(ConfigReader *reader, const char *key, int vocabulary, Ids *ids);
 

@@ -7,10 +7,14 @@
 struct Family {
     const char *const *model_types; /* as config.json spells them; NULL ends the list */
     bool has_encoder;
+    bool packs_documents;            /* an end token in a target opens a sequence that sees nothing before it */
+    const char *const *dropout_keys; /* of its config; NULL ends the list */
 
     /* The name of preset `index`, or NULL past the last, and its config. */
     const char *(*preset_name)(int index);
     Json *(*preset)(int index);
+    /* Optional: the settings that the preset was published with, as {"optim.name": ...}. */
+    Json *(*preset_recipe)(int index);
 
     /* Adds each missing key that the family reads. A key whose value follows from others becomes null, so that it goes
      * on following them when they are overwritten. */
@@ -31,4 +35,4 @@ struct Family {
 const Family *model_family(size_t index);
 const Family *model_family_of(const Json *config, const char *origin, Error *err);
 
-extern const Family t5_family;
+extern const Family t5_family, gpt2_family, gptj_family, dense_family;

@@ -1,5 +1,7 @@
 #include "models/import.h"
 
+#include <fnmatch.h>
+
 #include "base/words.h"
 #include "formats/tensor_view.h"
 #include "models/family.h"
@@ -24,7 +26,7 @@ Json *import_inferred_config(const Import *found, Error *err)
 {
     for (size_t i = 0; model_family(i); i++) {
         const ImportRules *rules = model_family(i)->import;
-        if (!rules->recognises(found->tensors))
+        if (!rules->recognises || !rules->recognises(found->tensors))
             continue;
         AUTO(Json) *config = found->config ? json_clone(found->config) : json_new_object();
         return rules->infer_config(found, config, err) ? model_complete_config(config, found->origin, err) : NULL;
@@ -40,7 +42,7 @@ Json *import_config(const Import *found, Error *err)
     if (!config)
         return NULL;
     const Family *family = model_family_of(config, found->origin, err);
-    if (!family->import->read_config(found, config, err))
+    if (family->import->read_config && !family->import->read_config(found, config, err))
         return NULL;
     family->complete(config); /* again, so that a corrected key that follows from others goes on following them */
     return TAKE(config);
@@ -73,6 +75,13 @@ static int claim(Json *unclaimed, const char *name)
     int index = (int)json_as_integer(json_get(unclaimed, name), -1);
     json_remove(unclaimed, name);
     return index;
+}
+
+static int claim_own_name(const Model *model, Json *unclaimed, const char *name)
+{
+    const char *prefix = model->family->import->optional_prefix;
+    int index = claim(unclaimed, name);
+    return index < 0 && prefix && starts_with(name, prefix) ? claim(unclaimed, name + strlen(prefix)) : index;
 }
 
 /* Claims the parameter's other names. The first stands in for it if `*index` is -1; the rest must be copies. */
@@ -108,8 +117,9 @@ static bool check_shape(const Import *found, const Param *param, int index, Erro
 static bool check_all_used(const Model *model, const Import *found, Json *unclaimed, Error *err)
 {
     for (const Alias *alias = model->family->import->aliases; alias->name; alias++)
-        if (!alias->parameter)
-            claim(unclaimed, alias->name);
+        for (int i = 0; i < found->tensors->count && !alias->parameter; i++)
+            if (fnmatch(alias->name, found->tensors->infos[i].name, 0) == 0)
+                claim(unclaimed, found->tensors->infos[i].name);
     if (json_length(unclaimed) == 0)
         return true;
     refuse(err, "%s holds the tensor %s, which the config has no use for", found->origin, json_first(unclaimed).key);
@@ -127,7 +137,7 @@ TensorSet *import_weights(const Model *model, const Import *found, Error *err)
     const Params *params = &model->params;
     AUTO_FREE int *indices = NEW_ARRAY(int, params->count);
     for (int64_t i = 0; i < params->count; i++)
-        indices[i] = claim(unclaimed, params->items[i].name);
+        indices[i] = claim_own_name(model, unclaimed, params->items[i].name);
 
     AUTO(TensorSet) *view = tensor_view_new();
     for (int64_t i = 0; i < params->count; i++) {
@@ -151,8 +161,9 @@ int *import_module_order(const Model *model)
     const Params *params = &model->params;
     AUTO_FREE int64_t *ranks = NEW_ARRAY(int64_t, params->count);
     int *order = NEW_ARRAY(int, params->count);
+    const ImportRules *rules = model->family->import;
     for (int i = 0; i < params->count; i++) {
-        ranks[i] = model->family->import->module_rank(params->items[i].name);
+        ranks[i] = rules->module_rank ? rules->module_rank(params->items[i].name) : i;
         order[i] = i;
     }
     qsort_r(order, params->count, sizeof *order, by_rank, ranks);
@@ -165,6 +176,7 @@ TensorSet *export_weights(const Model *model, TensorSet *weights, Json **config)
     for (int i = 0; i < weights->count; i++)
         tensor_view_add(files, weights->infos[i].name, weights, i);
     *config = json_clone(model->config);
-    model->family->import->write_config(*config, files, weights);
+    if (model->family->import->write_config)
+        model->family->import->write_config(*config, files, weights);
     return files;
 }

@@ -4,7 +4,8 @@
 
 #include "models/model.h"
 
-/* Another name under which files hold `parameter`, in its place or as a copy; with none, a tensor that nothing uses. */
+/* Another name under which files hold `parameter`, in its place or as a copy; with none, a glob for tensors that
+ * nothing uses. */
 typedef struct {
     const char *name, *parameter;
 } Alias;
@@ -17,8 +18,10 @@ typedef struct {
     Reporter *reporter;
 } Import;
 
+/* All but the aliases may be NULL. */
 typedef struct {
-    const Alias *aliases; /* up to one without a name */
+    const Alias *aliases;        /* up to one without a name */
+    const char *optional_prefix; /* that files may leave off the parameters' names */
     bool (*recognises)(const TensorSet *tensors);
     /* Adds to `config`, a copy of what little `found` has, all that the tensors tell, and reports what it assumes. */
     bool (*infer_config)(const Import *found, Json *config, Error *err);
@@ -26,7 +29,7 @@ typedef struct {
     bool (*read_config)(const Import *found, Json *config, Error *err);
     /* The reverse, for every version of transformers. `files` is a view of `weights`, and may be given more. */
     void (*write_config)(Json *config, TensorSet *files, TensorSet *weights);
-    /* Sorts parameters into the order of PyTorch's named_parameters(). */
+    /* Sorts parameters into the order of PyTorch's named_parameters(), if they are not declared in it. */
     int64_t (*module_rank)(const char *parameter);
 } ImportRules;
 

@@ -12,12 +12,22 @@ static Value ids_over(Graph *g, Extent tokens)
     return graph_value(g, shape_over(g, tokens, 1, TYPE_I32), HOME_HOST);
 }
 
-int64_t decoder_tokens(const Model *model, ExampleLimits limits)
+/* The most that the decoder reads of one example. */
+static int64_t decoder_tokens(const Model *model, ExampleLimits limits)
 {
     if (model->family->has_encoder)
         return limits.target;
-    int64_t tokens = max64(limits.source, 1) + limits.target - 1;
+    int64_t tokens = limits.source + limits.target - 1;
     return model->longest ? min64(tokens, model->longest) : tokens;
+}
+
+/* Every token might be a document of its own. */
+static Extent part_by_documents(Graph *g, Extent tokens)
+{
+    int64_t most = g->extents.items[tokens].capacity;
+    Extent documents = graph_extent(g, most);
+    g->extents.items[tokens].offsets = graph_value(g, (Shape){{documents, 1, most + 1}, 1, TYPE_I32}, HOME_HOST);
+    return documents;
 }
 
 ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples, ExampleLimits limits,
@@ -29,9 +39,18 @@ ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples,
         inputs.source_ids = ids_over(g, inputs.source);
     }
     inputs.target = graph_tokens(g, inputs.examples, (int)decoder_tokens(model, limits), with_dropout);
+    if (model->family->packs_documents)
+        inputs.documents = part_by_documents(g, inputs.target);
     inputs.target_ids = ids_over(g, inputs.target);
-    inputs.labels = ids_over(g, inputs.target);
     inputs.head = model->family->forward(g, model->shape, inputs.source_ids, inputs.target_ids);
+
+    Extent labelled = inputs.target;
+    if (!model->family->has_encoder && limits.source > 1) {
+        labelled = graph_extent(g, examples * min64(limits.target, decoder_tokens(model, limits)));
+        inputs.labelled_rows = ids_over(g, labelled);
+        inputs.head.hidden = embedding(g, inputs.head.hidden, inputs.labelled_rows);
+    }
+    inputs.labels = ids_over(g, labelled);
     return inputs;
 }
 
@@ -56,7 +75,8 @@ static void write_positions(Program *program, Value positions, const Ids *offset
     program_write(program, positions, places);
 }
 
-static void bind_tokens(Program *program, Extent tokens, const Ids *offsets, Slice slice)
+/* `offsets` part the sequences that attention and positions go by: the examples, or the documents within them. */
+static void bind_tokens(Program *program, Extent tokens, const Ids *offsets, const Ids *example_offsets, Slice slice)
 {
     const ExtentInfo *info = &program_graph(program)->extents.items[tokens];
     for (int64_t e = 0; e + 1 < offsets->count; e++)
@@ -66,7 +86,7 @@ static void bind_tokens(Program *program, Extent tokens, const Ids *offsets, Sli
     if (present(info->positions))
         write_positions(program, info->positions, offsets);
     if (present(info->row_keys))
-        write_row_keys(program, info->row_keys, offsets, slice);
+        write_row_keys(program, info->row_keys, example_offsets, slice);
 }
 
 void inputs_write_sources(Program *program, const ModelInputs *inputs, Slice slice)
@@ -78,42 +98,69 @@ void inputs_write_sources(Program *program, const ModelInputs *inputs, Slice sli
     AUTO_FREE Ids offsets = {0};
     for (int64_t e = 0; e <= slice.count; e++)
         ARRAY_PUSH(&offsets, in_batch[e] - in_batch[0]);
-    bind_tokens(program, inputs->source, &offsets, slice);
+    bind_tokens(program, inputs->source, &offsets, &offsets, slice);
     program_write(program, inputs->source_ids, slice.batch->source.items + in_batch[0]);
 }
 
-/* Appends what the decoder reads of example `e`, and what it should predict at each place. */
-static void append_example(const Model *model, const Batch *batch, int64_t e, Ids *ids, Ids *labels)
+/* What the decoder reads of a slice. */
+typedef struct {
+    Ids ids, labelled_rows;
+    Ids example_offsets, document_offsets;
+} DecoderRows;
+
+static void decoder_rows_free(DecoderRows *rows)
+{
+    free(rows->ids.items);
+    free(rows->labelled_rows.items);
+    free(rows->example_offsets.items);
+    free(rows->document_offsets.items);
+}
+
+static bool is_end(const Model *model, int32_t id)
+{
+    for (int64_t i = 0; i < model->ends.count; i++)
+        if (model->ends.items[i] == id)
+            return true;
+    return false;
+}
+
+/* An end token is the last label of one document and the first id of the next, so no place goes unused. */
+static void append_example(DecoderRows *rows, const Model *model, const Batch *batch, int64_t e)
 {
     const int32_t *source = batch->source_offsets.items + e, *target = batch->target_offsets.items + e;
-    if (model->family->has_encoder || source[0] == source[1])
-        ARRAY_PUSH(ids, model->start);
-    else
-        ids_append(ids, batch->source.items + source[0], source[1] - source[0]);
-    while (labels->count < ids->count - 1)
-        ARRAY_PUSH(labels, IGNORED_LABEL);
     for (int32_t i = target[0]; i < target[1]; i++) {
-        int32_t label = batch->target.items[i];
-        ARRAY_PUSH(labels, label);
-        ARRAY_PUSH(ids, label == IGNORED_LABEL ? model->pad : label);
+        int32_t previous = i == target[0] ? model->start : batch->target.items[i - 1];
+        if (i == target[0] || (model->family->packs_documents && is_end(model, previous)))
+            ARRAY_PUSH(&rows->document_offsets, (int32_t)rows->ids.count);
+        if (i == target[0] && !model->family->has_encoder && source[1] > source[0])
+            ids_append(&rows->ids, batch->source.items + source[0], source[1] - source[0]);
+        else
+            ARRAY_PUSH(&rows->ids, previous == IGNORED_LABEL ? model->pad : previous);
+        ARRAY_PUSH(&rows->labelled_rows, (int32_t)rows->ids.count - 1);
     }
-    ids->count--; /* nothing follows the last */
+    ARRAY_PUSH(&rows->example_offsets, (int32_t)rows->ids.count);
 }
 
 void inputs_write(Program *program, const ModelInputs *inputs, const Model *model, Slice slice)
 {
-    AUTO_FREE Ids ids = {0};
-    AUTO_FREE Ids labels = {0};
-    AUTO_FREE Ids offsets = {0};
-    ARRAY_PUSH(&offsets, 0);
-    for (int64_t e = 0; e < slice.count; e++) {
-        append_example(model, slice.batch, slice.first + e, &ids, &labels);
-        ARRAY_PUSH(&offsets, (int32_t)ids.count);
-    }
+    const Batch *batch = slice.batch;
+    __attribute__((cleanup(decoder_rows_free))) DecoderRows rows = {0};
+    ARRAY_PUSH(&rows.example_offsets, 0);
+    for (int64_t e = 0; e < slice.count; e++)
+        append_example(&rows, model, batch, slice.first + e);
+    ARRAY_PUSH(&rows.document_offsets, (int32_t)rows.ids.count);
+
     inputs_write_sources(program, inputs, slice);
-    bind_tokens(program, inputs->target, &offsets, slice);
-    program_write(program, inputs->target_ids, ids.items);
-    program_write(program, inputs->labels, labels.items);
+    if (inputs->documents)
+        program_bind(program, inputs->documents, rows.document_offsets.count - 1);
+    bind_tokens(program, inputs->target, inputs->documents ? &rows.document_offsets : &rows.example_offsets,
+                &rows.example_offsets, slice);
+    program_write(program, inputs->target_ids, rows.ids.items);
+    if (present(inputs->labelled_rows)) {
+        program_bind(program, shape_of(program_graph(program), inputs->labels).rows.extent, rows.labelled_rows.count);
+        program_write(program, inputs->labelled_rows, rows.labelled_rows.items);
+    }
+    program_write(program, inputs->labels, batch->target.items + batch->target_offsets.items[slice.first]);
 }
 
 int64_t count_labels(const Batch *batch)

@@ -8,12 +8,11 @@
 /* A model without an encoder has no `source` or `source_ids`: its `target` begins with the source. */
 typedef struct {
     Extent examples, source, target;
+    Extent documents; /* if not 0, the target's offsets part these instead of the examples */
     Value source_ids, target_ids, labels;
+    Value labelled_rows; /* if some rows have no label: those that have, which alone reach the head */
     Head head;
 } ModelInputs;
-
-/* The most tokens that the decoder reads of one example. */
-int64_t decoder_tokens(const Model *model, ExampleLimits limits);
 
 /* Adds the model's forward pass, for up to `examples` at a time. */
 ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples, ExampleLimits limits,

@@ -1,7 +1,7 @@
 #include "base/words.h"
 #include "models/family.h"
 
-static const Family *const families[] = {&t5_family};
+static const Family *const families[] = {&t5_family, &gpt2_family, &gptj_family, &dense_family};
 
 const Family *model_family(size_t index)
 {
@@ -76,18 +76,32 @@ void model_free(Model *model)
     free(model);
 }
 
-Json *model_preset(const char *name)
+static const Family *find_preset(const char *name, int *index)
 {
     for (size_t f = 0; f < COUNT_OF(families); f++)
-        for (int i = 0; families[f]->preset_name(i); i++)
-            if (equal(families[f]->preset_name(i), name))
-                return families[f]->preset(i);
+        for (*index = 0; families[f]->preset_name(*index); ++*index)
+            if (equal(families[f]->preset_name(*index), name))
+                return families[f];
     return NULL;
 }
 
-void model_preset_names(Strings *names)
+Json *model_preset(const char *name)
+{
+    int index;
+    const Family *family = find_preset(name, &index);
+    return family ? family->preset(index) : NULL;
+}
+
+Json *model_preset_recipe(const char *name)
+{
+    int index;
+    const Family *family = find_preset(name, &index);
+    return family && family->preset_recipe ? family->preset_recipe(index) : NULL;
+}
+
+void model_preset_names(const Family *family, Strings *names)
 {
     for (size_t f = 0; f < COUNT_OF(families); f++)
-        for (int i = 0; families[f]->preset_name(i); i++)
+        for (int i = 0; (!family || family == families[f]) && families[f]->preset_name(i); i++)
             ARRAY_PUSH(names, string_copy(families[f]->preset_name(i)));
 }

@@ -16,6 +16,7 @@ typedef struct {
     Params params;
     int64_t vocabulary; /* rows of the embedding */
     int64_t longest;    /* the most tokens that it has positions for, or 0 for any number */
+    int64_t context;    /* without an encoder: the length of the text that it is made to read */
     int32_t pad, start;
     Ids ends; /* any of these ends a generated text */
 } Model;
@@ -27,8 +28,10 @@ DEFINE_AUTO(Model, model_free)
 
 /* A preset's config, or NULL if `name` is none. */
 Json *model_preset(const char *name);
-/* Appends every preset's name. */
-void model_preset_names(Strings *names);
+/* Its own defaults for task=lm, as {"optim.name": ...}, or NULL. */
+Json *model_preset_recipe(const char *name);
+/* Appends the name of every preset of `family`, or with NULL of all families. */
+void model_preset_names(const Family *family, Strings *names);
 
 /* `config` with every key that its family reads, so that a key can be checked before it is overwritten. */
 Json *model_complete_config(const Json *config, const char *origin, Error *err);

@@ -36,7 +36,7 @@ static bool read_initial(TensorSet *self, int index, int64_t first, int64_t coun
     const DeclaredSet *declared = (DeclaredSet *)self;
     const Param *param = &declared->params->items[index];
     uint64_t key = random_fold_name(random_fold_name(declared->seed, "initial weights"), param->name);
-    random_normals(out, key, first, count, param->init.std);
+    (param->init.uniform ? random_uniforms : random_normals)(out, key, first, count, param->init.std);
     if (param->init.mean != 0)
         for (int64_t i = 0; i < count; i++)
             out[i] += param->init.mean;

@@ -6,10 +6,10 @@
 
 static Json *generation_config_of(const Json *config)
 {
-    static const char *const keys[] = {"decoder_start_token_id", "eos_token_id", "pad_token_id"};
+    static const char *const keys[] = {"bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id"};
     Json *generation = json_new_object();
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (json_has(config, keys[i]))
+        if (json_get(config, keys[i]))
             json_set(generation, keys[i], json_clone(json_get(config, keys[i])));
     return generation;
 }

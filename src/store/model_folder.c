@@ -6,7 +6,7 @@
 #include "base/words.h"
 #include "base/yaml.h"
 #include "formats/tensor_view.h"
-#include "models/import.h"
+#include "models/family.h"
 #include "store/model_parts.h"
 #include "store/tensor_files.h"
 
@@ -158,6 +158,9 @@ static bool apply_changes(Json *config, const ModelRequest *request, Error *err)
             return refuse(err,
                           "model.add_config.%s: the config already has this key; change it with model.overwrite.%s",
                           added.key, added.key);
+    const Family *family = model_family_of(config, request->name, err);
+    for (const char *const *key = family->dropout_keys; *key && request->without_dropout; key++)
+        json_set(config, *key, json_new_real(0));
     set_members(config, request->overwrite);
     set_members(config, request->add_config);
     return true;
@@ -189,6 +192,7 @@ static void fit_special_ids(Json *config, const ModelRequest *request, const Tok
     const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
     fit_key(config, request, "pad_token_id", vocabulary->pad);
     fit_key(config, request, "decoder_start_token_id", vocabulary->pad);
+    fit_key(config, request, "bos_token_id", vocabulary->begin >= 0 ? vocabulary->begin : vocabulary->end);
     fit_key(config, request, "eos_token_id", vocabulary->end);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     const Json *overwrite, *add_config;
     HeadInit head_init;
     bool without_weights; /* neither fetch nor open them */
+    bool without_dropout; /* but for the rates that are overwritten */
 } ModelRequest;
 
 /* The request that the model.* keys make, for the model `name`. */

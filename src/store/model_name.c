@@ -32,7 +32,7 @@ static bool looks_like_path(const char *name)
 static char *misspelt_preset(const char *name)
 {
     AUTO_STRINGS presets = {0};
-    model_preset_names(&presets);
+    model_preset_names(NULL, &presets);
     const char *nearest = NULL;
     int least = 3;
     for (int64_t i = 0; i < presets.count; i++) {

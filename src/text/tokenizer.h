@@ -15,8 +15,8 @@ void tokenizer_free(Tokenizer *tokenizer);
 DEFINE_AUTO(Tokenizer, tokenizer_free)
 
 /* Trains a SentencePiece vocabulary of `pieces` pieces, with T5's special ids and `sentinels` sentinels on top. The
- * result depends on the documents alone. */
-Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, Error *err);
+ * result depends on the documents alone. A prompt gets the end token only if it is `for_encoder`. */
+Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err);
 
 typedef struct {
     int32_t size;                     /* one more than the largest id */

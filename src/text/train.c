@@ -231,7 +231,7 @@ static bool prepare_lines(const Blueprint *plan, const Strings *documents, int p
     return true;
 }
 
-Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, Error *err)
+Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err)
 {
     if ((int64_t)pieces + sentinels > MAX_TOKENS) {
         refuse(err, "vocab.size and vocab.sentinels may come to at most %d", MAX_TOKENS);
@@ -244,5 +244,6 @@ Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, 
     AUTO(Blueprint) *found = find_pieces(lines.items, pieces, err);
     if (!found || !adopt_pieces(plan, found, pieces, err) || !blueprint_append_sentinels(plan, sentinels, err))
         return NULL;
+    plan->last = for_encoder ? plan->last : -1;
     return tokenizer_build(TAKE(plan), err);
 }

@@ -24,7 +24,8 @@ static bool fits_with_ease(const Settings *settings, const Params *params, int64
     return least_bytes(settings, params) <= room / 5 * 4;
 }
 
-static void suggest_smaller_model(const Params *params, const Settings *settings, int64_t room, Error *err)
+static void suggest_smaller_model(const Family *family, const Params *params, const Settings *settings, int64_t room,
+                                  Error *err)
 {
     Settings with_adafactor = *settings;
     with_adafactor.optim.name = OPTIMIZER_ADAFACTOR;
@@ -32,7 +33,7 @@ static void suggest_smaller_model(const Params *params, const Settings *settings
         error_append(err, "; optim.name=adafactor would fit");
 
     AUTO_STRINGS names = {0};
-    model_preset_names(&names);
+    model_preset_names(family, &names);
     const char *largest = NULL;
     int64_t most = 0;
     for (int64_t i = 0; i < names.count; i++) {
@@ -63,7 +64,7 @@ bool budget_check_model(Backend *backend, const Model *model, const Settings *se
            "and %s is free",
            settings->model.name, human_count(params_elements(&counted)).text, human_bytes(needed).text,
            human_bytes(room).text);
-    suggest_smaller_model(&counted, settings, room, err);
+    suggest_smaller_model(model->family, &counted, settings, room, err);
     return false;
 }
 
@@ -104,18 +105,18 @@ static void refuse_lengths(const Budget *b, StepShape single, Error *err)
         error_append(err, "; optim.recompute=layers would fit");
         return;
     }
-    while (single.limits.source >= 64) {
-        single.limits = (ExampleLimits){single.limits.source / 2, ceil_div(single.limits.target, 2)};
+    while (max64(single.limits.source, single.limits.target) >= 64) {
+        single.limits = (ExampleLimits){max64(single.limits.source / 2, 1), ceil_div(single.limits.target, 2)};
         if (step_bytes(b, single) > b->room)
             continue;
-        if (b->settings->task == TASK_PT)
-            error_append(err, "; data.input_length=%" PRId64 " would fit", single.limits.source);
+        if (b->settings->task != TASK_FT)
+            error_append(err, "; data.input_length=%" PRId64 " would fit", b->settings->task == TASK_PT ? single.limits.source : single.limits.target);
         else
             error_append(err, "; data.max_seq_len=%" PRId64 " data.max_target_len=%" PRId64 " would fit",
                          single.limits.source, single.limits.target);
         return;
     }
-    suggest_smaller_model(&b->model->params, b->settings, b->held + b->room, err);
+    suggest_smaller_model(b->model->family, &b->model->params, b->settings, b->held + b->room, err);
 }
 
 /* Splitting a batch costs next to no time, but cannot go below one example. If what that example alone would have

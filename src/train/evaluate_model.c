@@ -4,6 +4,7 @@
 #include "infer/placement.h"
 #include "infer/resident.h"
 #include "train/journal.h"
+#include "train/task.h"
 
 int64_t most_held_out_examples(const Settings *settings)
 {
@@ -66,7 +67,7 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
         return refuse(err, "eval.steps=0 leaves nothing to evaluate");
     AUTO(Corpus) *corpus = open_held_out(settings, name, reporter, err);
     AUTO(ResidentModel) *resident = corpus ? resident_open(settings, name, reporter, err) : NULL;
-    if (!resident)
+    if (!resident || !task_fit_model(settings, resident->stored->model, name, err))
         return false;
     StreamOptions options = stream_options(settings, resident->stored, SPLIT_VALID);
     AUTO(Stream) *stream = stream_open(corpus, &options, reporter, err);

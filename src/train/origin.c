@@ -2,8 +2,10 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "data/vocabulary.h"
+#include "models/family.h"
 #include "train/budget.h"
 #include "train/run.h"
+#include "train/task.h"
 
 /* Under resume_from, other data starts from its beginning. */
 static bool open_parent_corpus(Run *run, Error *err)
@@ -41,16 +43,34 @@ bool origin_open_corpus(Run *run, Error *err)
 static bool open_stored(Run *run, const ModelRequest *request, Error *err)
 {
     run->stored = stored_model_open(request, run->reporter, err);
-    return run->stored;
+    return run->stored && task_fit_model(run->settings, run->stored->model, run->settings->model.name, err);
+}
+
+/* Dropout is off unless it is asked for, whatever a config says, as in nanoT5. */
+static ModelRequest first_request(const Settings *settings)
+{
+    ModelRequest request = model_request(settings, settings->model.name);
+    request.without_dropout = true;
+    return request;
+}
+
+static void record_dropout(Settings *settings, const Model *model)
+{
+    Json *overwrite = json_new_object();
+    for (const char *const *key = model->family->dropout_keys; *key; key++)
+        if (!json_has(settings->model.overwrite, *key))
+            json_set(overwrite, *key, json_new_real(0));
+    settings_choose(settings, "model.overwrite", overwrite);
 }
 
 /* Stored weights are of use only with the vocabulary that they were trained on. */
 static bool check_tokenizer(const Run *run, Error *err)
 {
     const StoredModel *stored = run->stored;
-    return stored->tokenizer || run->settings->task != TASK_PT ||
+    const char *usual = stored->model->family->has_encoder ? "google/t5-v1_1-base" : "openai-community/gpt2";
+    return stored->tokenizer || run->settings->task == TASK_FT ||
            refuse(err, "%s has no tokenizer; name the one that it was trained with, as in model.tokenizer=%s",
-                  stored->folder, stored->tokenizer_hint ? stored->tokenizer_hint : "google/t5-v1_1-base");
+                  stored->folder, stored->tokenizer_hint ? stored->tokenizer_hint : usual);
 }
 
 static bool open_predecessor(Run *run, Error *err)
@@ -68,7 +88,7 @@ static bool open_foreign(Run *run, Error *err)
     Settings *settings = run->settings;
     if (!settings_given(settings, "model.name"))
         settings_choose(settings, "model.name", json_new_string(settings->resume_from));
-    ModelRequest request = model_request(settings, settings->model.name);
+    ModelRequest request = first_request(settings);
     if (settings_given(settings, "model.name"))
         request.checkpoint_path = settings->resume_from;
     if (!open_stored(run, &request, err) || !check_tokenizer(run, err))
@@ -96,8 +116,10 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
             "  start from random weights:   %s",
             settings->model.name, from_stored, from_random);
     }
-    if (!has_weights && (given ? !settings->model.random_init : settings->task != TASK_PT)) {
-        const char *changes[] = {"model.name=google/flan-t5-small", "model.random_init=false", NULL};
+    if (!has_weights && (given ? !settings->model.random_init : settings->task == TASK_FT)) {
+        bool has_encoder = run->stored->model->family->has_encoder;
+        const char *changes[] = {has_encoder ? "model.name=google/flan-t5-small" : "model.name=distilbert/distilgpt2",
+                                 "model.random_init=false", NULL};
         AUTO_FREE char *from_stored = settings_command(settings, changes);
         return refuse(err,
                       "%s has no weights, so name a model that has, or type model.random_init=true:\n"
@@ -136,7 +158,7 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
 {
     const Settings *settings = run->settings;
     bool asked = settings->vocab.size > 0;
-    if (settings->task != TASK_PT || (run->stored->tokenizer && !asked))
+    if (settings->task == TASK_FT || (run->stored->tokenizer && !asked))
         return true;
     if (settings->model.tokenizer)
         return refuse(err, "vocab.size trains a vocabulary and model.tokenizer names one; give only one of them");
@@ -153,7 +175,7 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
 static bool open_fresh(Run *run, Error *err)
 {
     Settings *settings = run->settings;
-    ModelRequest request = model_request(settings, settings->model.name);
+    ModelRequest request = first_request(settings);
     bool given = settings_given(settings, "model.random_init");
     /* A refusal is not worth a download. */
     bool on_hub = model_source(request.name) == SOURCE_HUB;
@@ -161,31 +183,30 @@ static bool open_fresh(Run *run, Error *err)
         !request.checkpoint_path && (given ? settings->model.random_init : on_hub && settings->task == TASK_PT);
     if (!open_stored(run, &request, err) || !check_intent(run, run->stored->weights || on_hub, err))
         return false;
+    if (request.without_weights && !given) { /* the task has turned out to be another, which keeps them */
+        stored_model_close(TAKE(run->stored));
+        request.without_weights = false;
+        if (!open_stored(run, &request, err))
+            return false;
+    }
     if (!given)
         settings_choose(settings, "model.random_init", json_new_bool(!run->stored->weights));
     if (run->stored->weights) {
         offer_to_continue(run);
-        if (settings->task == TASK_PT && !settings_given(settings, "optim.base_lr"))
+        if (settings->task != TASK_FT && !settings_given(settings, "optim.base_lr"))
             settings_choose(settings, "optim.base_lr", json_new_real(settings->optim.base_lr / 10));
     }
     return provide_tokenizer(run, &request, err);
-}
-
-/* nanoT5's default, whatever a config says. */
-static void turn_dropout_off(Settings *settings)
-{
-    Json *overwrite = json_new_object();
-    if (!json_has(settings->model.overwrite, "dropout_rate"))
-        json_set(overwrite, "dropout_rate", json_new_real(0));
-    settings_choose(settings, "model.overwrite", overwrite);
 }
 
 bool origin_open_model(Run *run, Error *err)
 {
     if (run_predecessor(run))
         return open_predecessor(run, err);
-    turn_dropout_off(run->settings);
-    return run->settings->resume_from ? open_foreign(run, err) : open_fresh(run, err);
+    if (!(run->settings->resume_from ? open_foreign(run, err) : open_fresh(run, err)))
+        return false;
+    record_dropout(run->settings, run->stored->model);
+    return true;
 }
 
 bool origin_open_streams(Run *run, Error *err)
@@ -211,5 +232,10 @@ bool origin_open_streams(Run *run, Error *err)
 StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split)
 {
     int64_t threads = max64(min64(settings->threads, settings->data.num_workers), 1);
-    return (StreamOptions){split, stored->tokenizer, stored->model->vocabulary, .threads = (int)threads};
+    return (StreamOptions){split,
+                           stored->tokenizer,
+                           stored->model->vocabulary,
+                           .source_is_prompt = !stored->model->family->has_encoder,
+                           .longest = stored->model->longest,
+                           .threads = (int)threads};
 }

@@ -6,6 +6,7 @@
 #include "base/words.h"
 #include "train/run.h"
 #include "train/schedule.h"
+#include "train/task.h"
 
 static bool choose_out(Settings *settings, Error *err)
 {
@@ -13,6 +14,7 @@ static bool choose_out(Settings *settings, Error *err)
         return true;
     if (settings->resume_from)
         return refuse(err, "resume_from needs a new out=; to continue a run where it is, give out= its folder instead");
+    task_foresee(settings);
     AUTO_FREE char *model = path_name(settings->model.name);
     AUTO_FREE char *out = string_format("runs/%s-%s", model, settings_text(settings, "task"));
     settings_choose(settings, "out", json_new_string(out));

@@ -45,7 +45,7 @@ static Tokenizer *unigram(void)
 {
     Error err;
     AUTO_STRINGS documents = random_documents();
-    Tokenizer *tokenizer = tokenizer_train(&documents, 80, 100, &err);
+    Tokenizer *tokenizer = tokenizer_train(&documents, 80, 100, true, &err);
     assert_ok(tokenizer, err);
     return tokenizer;
 }
@@ -277,7 +277,7 @@ static void training_depends_on_the_documents_alone_and_either_file_gives_the_re
 
 static Tokenizer *trained_on(const char *text, int pieces, Error *err)
 {
-    return tokenizer_train(&(Strings){(char *[]){(char *)text}, 1, 1}, pieces, 0, err);
+    return tokenizer_train(&(Strings){(char *[]){(char *)text}, 1, 1}, pieces, 0, true, err);
 }
 
 static void a_refused_size_is_answered_with_one_that_works(void **state)

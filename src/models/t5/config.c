@@ -6,8 +6,6 @@
 #include "base/words.h"
 #include "models/t5/t5.h"
 
-enum { MOST_WIDTH = 1 << 20, MOST_HEADS = 1 << 10, MOST_LAYERS = 512, MOST_ROWS = 1 << 24, MOST_DISTANCE = 1 << 20 };
-
 static const char t5_defaults[] =
     "{\"vocab_size\": 32128, \"d_model\": 512, \"d_kv\": 64, \"d_ff\": 2048, \"num_layers\": 6, \"num_heads\": 8,"
     " \"relative_attention_num_buckets\": 32, \"relative_attention_max_distance\": 128, \"layer_norm_epsilon\": 1e-06,"
@@ -68,11 +66,8 @@ static void spell_out(Json *config)
 
 static Activation read_activation(ConfigReader *reader)
 {
-    static const char *const names[] = {"relu", "gelu_new", "gelu_pytorch_tanh", "gelu", "silu", "swish", NULL};
-    static const Activation functions[] = {ACTIVATION_RELU,     ACTIVATION_GELU_TANH, ACTIVATION_GELU_TANH,
-                                           ACTIVATION_GELU_ERF, ACTIVATION_SILU,      ACTIVATION_SILU};
     bool failed_before = reader->failed;
-    Activation function = functions[config_choice(reader, "dense_act_fn", names)];
+    Activation function = config_activation(reader, "dense_act_fn");
     if (reader->failed && !failed_before)
         error_append(reader->err, " (it follows feed_forward_proj, as in relu or gated-gelu)");
     return function;

@@ -1,0 +1,102 @@
+/* GPT-J (Wang and Komatsuzaki, 2021): one norm feeds attention and the feed-forward layer side by side, and position is
+ * a rotation of the queries and keys. */
+#include <math.h>
+
+#include "models/gpt/gpt.h"
+
+typedef struct {
+    GptShape gpt;
+    int turned; /* values of each head that the rotation turns */
+} GptjShape;
+
+static Value project(Graph *g, const GptShape *c, Value x, const char *module, int width, Cut cut)
+{
+    return linear(g, x, gpt_matrix(g, module, width, shape_of(g, x).cols, c->init_std, cut));
+}
+
+static Value project_with_bias(Graph *g, const GptShape *c, Value x, const char *module, int width, Cut cut)
+{
+    Value y = project(g, c, x, module, width, cut);
+    return add_bias(g, y, gpt_bias(g, module, width, cut == CUT_ROWS ? CUT_COLS : CUT_NONE));
+}
+
+static Value block(Graph *g, const GptShape *c, Value x, int turned)
+{
+    int d = c->width;
+    Value h = gpt_norm(g, c, x, "ln_1");
+
+    Value k = rotary(g, project(g, c, h, "attn.k_proj", d, CUT_ROWS), c->heads, turned);
+    Value v = project(g, c, h, "attn.v_proj", d, CUT_ROWS);
+    Value q = rotary(g, project(g, c, h, "attn.q_proj", d, CUT_ROWS), c->heads, turned);
+    float scale = sqrtf((float)c->heads / (float)d);
+    Attention options = {.heads = c->heads, .scale = scale, .causal = true, .dropout = c->attention_dropout};
+    Value a = attention(g, q, k, v, options);
+    a = project(g, c, a, "attn.out_proj", d, CUT_COLS);
+    x = add(g, x, dropout(g, a, c->residual_dropout, "attention_out"));
+
+    h = project_with_bias(g, c, h, "mlp.fc_in", c->inner_width, CUT_ROWS);
+    h = project_with_bias(g, c, activation(g, c->activation, h, NO_VALUE), "mlp.fc_out", d, CUT_COLS);
+    return add(g, x, dropout(g, h, c->residual_dropout, "mlp_out"));
+}
+
+static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
+{
+    (void)source_ids;
+    const GptjShape *own = shape;
+    const GptShape *c = &own->gpt;
+    enter_scope(g, "transformer");
+    Value tokens = gpt_token_table(g, c, "wte");
+    Value x = dropout(g, embedding(g, tokens, ids), c->embedding_dropout, "embedding");
+
+    for (int layer = 0; layer < c->layers; layer++) {
+        enter_scope(g, "transformer.h.%d", layer);
+        x = block(g, c, x, own->turned);
+    }
+    Head head = gpt_head(g, c, x, tokens);
+    head.bias = gpt_bias(g, "lm_head", c->vocab_size, CUT_COLS);
+    return head;
+}
+
+static void complete(Json *config)
+{
+    gpt_complete(config, "{\"vocab_size\": 50400, \"n_positions\": 2048, \"n_embd\": 4096, \"n_layer\": 28,"
+                         " \"n_head\": 16, \"rotary_dim\": 64, \"embd_pdrop\": 0.0, \"attn_pdrop\": 0.0,"
+                         " \"resid_pdrop\": 0.0, \"tie_word_embeddings\": false}");
+}
+
+static bool configure(Model *model, HeadInit head_init, Error *err)
+{
+    (void)head_init;
+    ConfigReader reader = {.config = model->config, .err = err};
+    GptjShape *c = model->shape = NEW(GptjShape);
+    c->gpt = gpt_configure(model, "GPTJForCausalLM", &reader);
+    c->turned = config_integer(&reader, "rotary_dim", 2, MOST_WIDTH);
+    config_require(&reader, "rotary_dim", c->turned % 2 == 0 && c->turned <= c->gpt.width / c->gpt.heads,
+                   "even, and at most n_embd / n_head");
+    return !reader.failed;
+}
+
+static const GptPreset presets[] = {{"gptj-tiny", 96, 3, 2, 256}, {"gptj-6b", 4096, 16, 28, 2048}};
+
+static const char *preset_name(int index)
+{
+    return index < (int)COUNT_OF(presets) ? presets[index].name : NULL;
+}
+
+static Json *preset(int index)
+{
+    Json *config = gpt_preset("gptj", &presets[index]);
+    json_set(config, "rotary_dim", json_new_integer(presets[index].width / presets[index].heads / 4));
+    return config;
+}
+
+const Family gptj_family = {
+    .model_types = (const char *const[]){"gptj", NULL},
+    .dropout_keys = gpt_dropout_keys,
+    .preset_name = preset_name,
+    .preset = preset,
+    .complete = complete,
+    .configure = configure,
+    .forward = forward,
+    .import = &gpt_import_rules,
+};

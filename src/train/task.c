@@ -1,0 +1,59 @@
+#include "train/task.h"
+
+#include "models/family.h"
+#include "store/model_folder.h"
+
+static bool is_open(const Settings *settings, const char *key)
+{
+    return settings_origin(settings, key) == ORIGIN_DEFAULT;
+}
+
+static void choose_task(Settings *settings, const Model *model)
+{
+    if (is_open(settings, "task") && settings->task == TASK_PT && !model->family->has_encoder)
+        settings_choose_task(settings, "lm");
+}
+
+void task_foresee(Settings *settings)
+{
+    if (!is_open(settings, "task"))
+        return;
+    ModelRequest request = model_request(settings, settings->model.name);
+    request.without_weights = true;
+    request.tokenizer = NULL;
+    Error ignored;
+    AUTO(StoredModel) *stored = stored_model_open(&request, NULL, &ignored);
+    if (stored)
+        choose_task(settings, stored->model);
+}
+
+static bool check_task(const Settings *settings, const Model *model, const char *name, Error *err)
+{
+    if (settings->task == TASK_PT && !model->family->has_encoder)
+        return refuse(err, "task=pt needs an encoder, and %s has none; it learns from text under task=lm", name);
+    if (settings->task == TASK_LM && model->family->has_encoder)
+        return refuse(err,
+                      "task=lm needs a model without an encoder, such as gpt2-tiny, and %s has one; it learns from "
+                      "text under task=pt",
+                      name);
+    return settings_check_task(settings, err);
+}
+
+bool task_fit_model(Settings *settings, const Model *model, const char *name, Error *err)
+{
+    choose_task(settings, model);
+    if (!check_task(settings, model, name, err))
+        return false;
+    if (settings->task != TASK_LM)
+        return true;
+
+    AUTO(Json) *recipe = model_source(name) == SOURCE_PRESET ? model_preset_recipe(name) : NULL;
+    for (JsonMember member = json_first(recipe); member.key; member = json_next(member))
+        if (is_open(settings, member.key))
+            settings_choose(settings, member.key, json_clone(member.value));
+    if (is_open(settings, "data.input_length"))
+        settings_choose(settings, "data.input_length", json_new_integer(max64(model->context, SHORTEST_INPUT)));
+    return !model->longest || settings->data.input_length <= model->longest ||
+           refuse(err, "data.input_length is %" PRId64 ", but %s has positions for only %" PRId64 " tokens",
+                  settings->data.input_length, name, model->longest);
+}

@@ -1,0 +1,12 @@
+/* The settings that depend on which model it is. */
+#pragma once
+
+#include "models/model.h"
+
+/* Makes task=lm the default for a model without an encoder, and gives it its defaults: the model's own length, and the
+ * recipe of a preset that has one. Refuses a task or a length that the model cannot take. `name` is the model's. */
+bool task_fit_model(Settings *settings, const Model *model, const char *name, Error *err);
+
+/* Settles the default task early, for what cannot wait until the model is opened. Whatever is wrong with the model is
+ * left to be found then. */
+void task_foresee(Settings *settings);
