@@ -160,6 +160,19 @@ bool disk_remove(Disk *disk, const char *path, Error *err)
     return disk->remove(disk, path) == 0 || errno == ENOENT || failure_errno(err, "cannot remove %s", path);
 }
 
+bool disk_replace(Disk *disk, const char *path, const void *bytes, int64_t count, Error *err)
+{
+    AUTO_FREE char *folder = path_parent(path), *name = path_name(path);
+    AUTO_FREE char *draft_name = string_format(DRAFT_OF("%s"), name), *draft = path_join(folder, draft_name);
+    if (path_exists(draft) && !disk_remove(disk, draft, err))
+        return false;
+    AUTO(DiskFile) *file = disk_open(disk, draft, err);
+    if (file && disk_write(file, 0, bytes, count, err) && disk_sync(file, err) && disk_rename(disk, draft, path, err))
+        return true;
+    disk_remove(disk, draft, &(Error){0});
+    return false;
+}
+
 static bool is_empty_folder(const char *path)
 {
     AUTO_STRINGS names = {0};

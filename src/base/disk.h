@@ -45,6 +45,11 @@ bool disk_sync_folder(Disk *disk, const char *path, Error *err);
 bool disk_rename(Disk *disk, const char *from, const char *to, Error *err);
 bool disk_remove(Disk *disk, const char *path, Error *err);
 
+/* Gives `path` these contents, or leaves it as it was. A crash may leave a draft beside it, which the next call
+ * replaces. It is durable once its folder is synced. */
+#define DRAFT_OF(name) "." name ".pawl-draft"
+bool disk_replace(Disk *disk, const char *path, const void *bytes, int64_t count, Error *err);
+
 /* Makes `path` and its missing parents, so that they survive a power cut. */
 bool disk_make_path(Disk *disk, const char *path, Error *err);
 

@@ -12,10 +12,11 @@ static int run_eval(const Invocation *call, Error *err)
 const Subcommand eval_subcommand = {
     .name = "eval",
     .usage = "eval MODEL [key=value...]",
-    .summary = "held-out loss and accuracy; a run supplies its own data settings",
+    .summary = "held-out loss, perplexity and task metrics; a run supplies its own data settings",
     .examples = "pawl eval runs/tiny\n"
-                "pawl eval google/flan-t5-small data.valid=held-out.txt\n"
-                "pawl eval my-model/ task=ft data.valid=pairs.jsonl",
+                "pawl eval distilbert/distilgpt2 data.valid=held-out.txt\n"
+                "pawl eval google-t5/t5-small data.template=qnli data.valid=dev.tsv out=scored\n"
+                "pawl eval my-model/ task=ft data.valid=pairs.jsonl eval.metrics=rougeL generate.num_beams=4",
     .keys = COMMAND_EVAL,
     .run = run_eval,
 };

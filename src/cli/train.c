@@ -70,13 +70,8 @@ static int run_train(const Invocation *call, Error *err)
     AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, call->words, call->count, call->reporter, err);
     if (!settings)
         return err->kind;
-    if (settings->predict_only) {
-        refuse(err,
-               "predict_only=true scores generated text, which this build cannot; see pawl eval and pawl generate");
-        return err->kind;
-    }
     LoggingHooks logging = logging_hooks(call);
-    if (settings->eval_only)
+    if (settings->eval_only || settings->predict_only)
         return evaluate_model(settings, model_to_evaluate(settings), &logging.hooks, err) ? 0 : err->kind;
 
     logging.hooks.signal = &first_signal;

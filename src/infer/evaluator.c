@@ -30,11 +30,16 @@ void evaluator_free(Evaluator *evaluator)
     free(evaluator);
 }
 
+void evaluation_free(Evaluation *evaluation)
+{
+    json_free(evaluation->scores);
+    free(evaluation->predictions.items);
+}
+
 bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
                    Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds(), loss = 0, correct = 0;
-    *result = (Evaluation){0};
     AUTO_BATCH batch = {0};
     stream_rewind(stream);
     while (result->examples < most_examples) {
@@ -58,6 +63,6 @@ bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, 
     }
     result->loss = loss / (double)max64(result->tokens, 1);
     result->accuracy = correct / (double)max64(result->tokens, 1);
-    result->seconds = machine_seconds() - started;
+    result->seconds += machine_seconds() - started;
     return true;
 }

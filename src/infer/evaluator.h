@@ -17,12 +17,18 @@ Evaluator *evaluator_new(Backend *backend, const Model *model, ExampleLimits lim
 void evaluator_free(Evaluator *evaluator);
 DEFINE_AUTO(Evaluator, evaluator_free)
 
-/* Means over the target tokens. */
+/* {0} is empty. An Evaluator fills in the means, and a Scorer the scores and predictions. */
 typedef struct {
-    double loss, accuracy, seconds;
+    double loss, accuracy; /* means over the target tokens */
     int64_t examples, tokens;
+    Json *scores;       /* as metrics_score() gives them */
+    Buffer predictions; /* JSON Lines */
+    double seconds;
     bool interrupted;
 } Evaluation;
+
+void evaluation_free(Evaluation *evaluation);
+#define AUTO_EVALUATION __attribute__((cleanup(evaluation_free))) Evaluation
 
 /* Over the first `most_examples` of a held-out stream. */
 bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,

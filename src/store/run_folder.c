@@ -13,9 +13,8 @@
 #include "base/threads.h"
 #include "base/words.h"
 #include "store/finished_model.h"
+#include "store/predictions.h"
 #include "store/snapshot_copy.h"
-
-#define CONFIG_DRAFT "." RUN_CONFIG ".pawl-draft"
 
 /* What saves have to say, held for the caller's thread. Each message is told once in a run. */
 typedef struct {
@@ -184,7 +183,7 @@ static bool recover(RunFolder *run, Error *err)
     checkpoint_list_free(&run->damaged);
     clear_leftovers(run, run->checkpoints);
     clear_leftovers(run, run->path);
-    AUTO_FREE char *draft = path_join(run->path, CONFIG_DRAFT);
+    AUTO_FREE char *draft = path_join(run->path, DRAFT_OF(RUN_CONFIG));
     return !path_exists(draft) || disk_remove(run->disk, draft, err);
 }
 
@@ -239,18 +238,15 @@ static bool is_ready(RunFolder *run, const char *yaml)
 
 static bool write_config(RunFolder *run, const char *yaml, Error *err)
 {
-    AUTO_FREE char *draft = path_join(run->path, CONFIG_DRAFT), *path = path_join(run->path, RUN_CONFIG);
-    AUTO(DiskFile) *file = disk_open(run->disk, draft, err);
-    if (file && disk_write(file, 0, yaml, (int64_t)strlen(yaml), err) && disk_sync(file, err) &&
-        disk_rename(run->disk, draft, path, err))
-        return true;
-    disk_remove(run->disk, draft, &(Error){0});
-    return false;
+    AUTO_FREE char *path = path_join(run->path, RUN_CONFIG);
+    return disk_replace(run->disk, path, yaml, (int64_t)strlen(yaml), err);
 }
 
-/* Cut back to what the checkpoint had seen. */
+/* Cut back to what the checkpoint had seen, and the predictions with it. */
 static RunLog *open_log(RunFolder *run, Error *err)
 {
+    if (!predictions_drop_after(run->disk, run->path, run->resumed ? run->resumed->step : 0, err))
+        return NULL;
     AUTO_FREE char *path = path_join(run->path, RUN_LOG);
     if (run->resumed)
         return run_log_open(run->disk, path, run->resumed->log, run->resumed->step, run->reporter, err);
@@ -286,6 +282,11 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
 void run_folder_log(RunFolder *run, const Json *line)
 {
     run_log_append(run->log, line);
+}
+
+bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lines, Error *err)
+{
+    return predictions_write_step(run->disk, run->path, step, lines, err);
 }
 
 /* Saving */

@@ -32,6 +32,9 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err);
  * checkpoint that follows it is published. */
 void run_folder_log(RunFolder *run, const Json *line);
 
+/* Writes predictions/step-N.jsonl. Like the log's lines, it goes if the run is continued from an earlier step. */
+bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lines, Error *err);
+
 /* Saves, publishes and prunes, streaming from the snapshot's tensors. Values that are not finite are never saved. A
  * save of the newest checkpoint's own step takes its place. */
 bool run_folder_save(RunFolder *run, const Snapshot *snapshot, Error *err);

@@ -2,6 +2,7 @@
  *
  *     .pawl-run                       empty; made first, to mark the folder as ours, and locked while a pawl runs
  *     config.yaml, metrics.jsonl
+ *     predictions/step-N.jsonl
  *     checkpoints/step-N
  *     checkpoints/step-N.replaced     a checkpoint too, for the moment in which another of its step takes its place
  *     checkpoints/step-N.damaged      set aside; never read or deleted
@@ -16,6 +17,7 @@
 #define RUN_MARKER ".pawl-run"
 #define RUN_CONFIG "config.yaml"
 #define RUN_LOG "metrics.jsonl"
+#define RUN_PREDICTIONS "predictions"
 #define RUN_CHECKPOINTS "checkpoints"
 #define RUN_MODEL "model"
 

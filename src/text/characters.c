@@ -61,6 +61,23 @@ bool character_is_word(int32_t character)
     return letter_mark_or_digit || joiner || category == UTF8PROC_CATEGORY_PC;
 }
 
+bool character_is_mark(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    return category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
+}
+
+int32_t character_lower(int32_t character)
+{
+    return utf8proc_tolower(character);
+}
+
+char *text_folded(const char *text)
+{
+    char *folded = (char *)utf8proc_NFKC_Casefold((const uint8_t *)text);
+    return folded ? folded : string_copy(text);
+}
+
 int64_t spaces_after(Span text, int64_t at)
 {
     for (int64_t next = at; next < text.length && character_is_space(character_next(text, &next));)

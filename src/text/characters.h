@@ -45,6 +45,14 @@ bool is_one_character(Span text);
 bool character_is_space(int32_t character);
 bool character_is_word(int32_t character);
 
+/* An accent or vowel sign, which belongs to the character before it. */
+bool character_is_mark(int32_t character);
+
+/* Unicode's simple mapping, one character to one. */
+int32_t character_lower(int32_t character);
+/* The form in which texts are compared without regard to case or encoding: Unicode's NFKC_Casefold. */
+char *text_folded(const char *text);
+
 /* Where the white space that starts at `at` ends, and where the white space that ends at `at` starts. */
 int64_t spaces_after(Span text, int64_t at);
 int64_t spaces_before(Span text, int64_t at);

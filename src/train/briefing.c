@@ -124,7 +124,7 @@ void brief_user(Run *run)
     if (run->first_batch.examples > 0)
         tell_time(run);
     check_schedule(run);
-    if (!run->held_out && settings->eval.steps > 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
+    if (!run->held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
         report_note(run->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some");
     report_note(run->reporter, "run folder: %s", settings->out);
 }

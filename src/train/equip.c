@@ -68,6 +68,9 @@ static bool allocate_device(Run *run, Error *err)
         run->evaluator = evaluator_new(run->backend, model, stream_limits(run->held_out), examples, arena_bytes);
         arena_bytes = max64(arena_bytes, program_arena_bytes(run->evaluator->program));
     }
+    int64_t held = device_tensors_bytes(&model->params) + device_tensors_bytes(&program_graph(program)->state);
+    if (!scorer_fit_arena(&run->scorer, run->backend, held, &arena_bytes, err))
+        return false;
     return (run->weights = device_tensors_new(run->backend, &model->params, "the weights", err)) &&
            (run->moments =
                 device_tensors_new(run->backend, &program_graph(program)->state, "the optimizer's state", err)) &&
@@ -109,7 +112,7 @@ static bool load_moments(Run *run, Error *err)
 
 bool equip_run(Run *run, Error *err)
 {
-    if (!plan_step(run, err))
+    if (!scorer_settle(&run->scorer, run->settings, run->stored, run->held_out, err) || !plan_step(run, err))
         return false;
     json_free(run->progress.cursor);
     run->progress.cursor = stream_cursor(run->examples);

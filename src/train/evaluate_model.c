@@ -1,33 +1,63 @@
 /* Evaluation outside a run, on the held-out data that a run would use. */
 #include <math.h>
+#include <unistd.h>
 
+#include "base/files.h"
+#include "base/settings_table.h"
+#include "base/words.h"
 #include "infer/placement.h"
 #include "infer/resident.h"
+#include "store/predictions.h"
 #include "train/journal.h"
 #include "train/task.h"
 
 int64_t most_held_out_examples(const Settings *settings)
 {
-    return min64(settings->eval.steps, INT32_MAX) * settings->optim.batch_size;
+    return (settings->eval.steps < 0 ? INT32_MAX : min64(settings->eval.steps, INT32_MAX)) * settings->optim.batch_size;
 }
+
+static const char *const DATA_PATHS[] = {"data.train", "data.valid", "data.data_dir"};
 
 static bool names_data(const Settings *settings)
 {
-    return settings_given(settings, "data.train") || settings_given(settings, "data.valid");
+    for (size_t i = 0; i < COUNT_OF(DATA_PATHS); i++)
+        if (settings_given(settings, DATA_PATHS[i]))
+            return true;
+    return false;
 }
 
-/* How a run's examples were made, but nothing about how its model was first found. */
-static bool inherit_data_settings(Settings *settings, const Checkpoint *checkpoint, Error *err)
+/* How a run's examples were made and scored, but nothing about how its model was first found. */
+static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, Error *err)
 {
-    const char *const keys[] = {"task", "data.", "optim.batch_size", "eval.steps", NULL};
+    const char *const keys[] = {"task",       "seed",         "data.",     "optim.batch_size",
+                                "eval.steps", "eval.metrics", "generate.", NULL};
     AUTO(Json) *wanted = settings_subset(state_settings(checkpoint->state), keys);
-    if (json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
+    bool other_task = settings_given(settings, "task") &&
+                      !equal(settings_text(settings, "task"), json_as_string(json_get(wanted, "task"), ""));
+    /* What was turned off to save the run's time is being asked for now. */
+    if (other_task || json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
         json_remove(wanted, "eval.steps");
-    if (names_data(settings)) {
-        json_remove(wanted, "data.train");
-        json_remove(wanted, "data.valid");
-    }
+    if (other_task || equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
+        json_remove(wanted, "eval.metrics");
+    for (size_t i = 0; i < COUNT_OF(DATA_PATHS) && names_data(settings); i++)
+        json_remove(wanted, DATA_PATHS[i]);
     return settings_inherit(settings, wanted, err);
+}
+
+static bool describes_pairs(const Settings *settings)
+{
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        if (setting->tasks && equal(setting->tasks, "ft") && settings_given(settings, setting->key))
+            return true;
+    return false;
+}
+
+/* Between the two tasks on plain text, the model decides later. */
+static bool choose_task(Settings *settings, Error *err)
+{
+    bool is_open = settings_origin(settings, "task") == ORIGIN_DEFAULT;
+    settings_choose_task(settings, is_open && describes_pairs(settings) ? "ft" : settings_text(settings, "task"));
+    return settings_check_task(settings, err);
 }
 
 /* A run's own data must still be what it was, or the result would pass for one that compares with its log. */
@@ -35,7 +65,7 @@ static Corpus *open_held_out(Settings *settings, const char *name, Reporter *rep
 {
     Error ignored; /* model/ is enough to evaluate, given data */
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
-    if ((checkpoint && !inherit_data_settings(settings, checkpoint, err)) || !settings_check_task(settings, err))
+    if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, err))
         return NULL;
     if (!settings->data.train && !settings->data.valid) {
         refuse(err, "%s is not a run that brings its own data; name the held-out data with data.valid=", name);
@@ -49,8 +79,8 @@ static Corpus *open_held_out(Settings *settings, const char *name, Reporter *rep
     return corpus;
 }
 
-static bool evaluate_stream(const ResidentModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
-                            Evaluation *evaluation, Error *err)
+static bool measure_loss(const ResidentModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
+                         Evaluation *evaluation, Error *err)
 {
     int64_t examples = ceil_div(settings->optim.batch_size, settings->optim.grad_acc);
     AUTO(Evaluator) *evaluator = evaluator_new(resident->backend, resident->stored->model, stream_limits(stream),
@@ -60,9 +90,42 @@ static bool evaluate_stream(const ResidentModel *resident, Stream *stream, const
            evaluator_run(evaluator, stream, most_held_out_examples(settings), NULL, reporter, evaluation, err);
 }
 
+static Disk *disk_of(const TrainHooks *hooks)
+{
+    return hooks->disk ? hooks->disk : disk_system();
+}
+
+/* Whatever would stop the scoring or its saving is met now, and not after the wait. */
+static bool prepare_scoring(Scorer *scorer, const ResidentModel *resident, Stream *stream, const Settings *settings,
+                            Disk *disk, Error *err)
+{
+    if (!scorer_settle(scorer, settings, resident->stored, stream, err) ||
+        !scorer_fit_arena(scorer, resident->backend, 0, &(int64_t){0}, err))
+        return false;
+    if (!scorer_is_on(scorer) && (settings->predict_only || settings->out))
+        return refuse(err, "%s, and no text is scored; name metrics, as in eval.metrics=rougeL",
+                      settings->predict_only ? "predict_only=true reports only scores" : "out= is for predictions");
+    if (!settings->out)
+        return true;
+    return disk_make_path(disk, settings->out, err) &&
+           (access(settings->out, W_OK) == 0 || refuse_errno(err, "cannot write in %s", settings->out));
+}
+
+static bool save_predictions(const Evaluation *evaluation, const char *folder, const TrainHooks *hooks, Error *err)
+{
+    static const char name[] = "predictions.jsonl";
+    if (!predictions_write(disk_of(hooks), folder, name, &evaluation->predictions, err))
+        return false;
+    AUTO_FREE char *path = path_join(folder, name);
+    report_note(hooks->reporter, "wrote %s", path);
+    return true;
+}
+
 bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err)
 {
     Reporter *reporter = hooks->reporter;
+    if (settings->eval_only && settings->predict_only)
+        return refuse(err, "eval_only and predict_only exclude each other; pawl eval reports both loss and scores");
     if (settings->eval.steps == 0)
         return refuse(err, "eval.steps=0 leaves nothing to evaluate");
     AUTO(Corpus) *corpus = open_held_out(settings, name, reporter, err);
@@ -71,11 +134,20 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
         return false;
     StreamOptions options = stream_options(settings, resident->stored, SPLIT_VALID);
     AUTO(Stream) *stream = stream_open(corpus, &options, reporter, err);
-    Evaluation evaluation;
-    if (!stream || !evaluate_stream(resident, stream, settings, reporter, &evaluation, err))
+    Scorer scorer = {0};
+    if (!stream || (!settings->eval_only && !prepare_scoring(&scorer, resident, stream, settings, disk_of(hooks), err)))
+        return false;
+
+    AUTO_EVALUATION evaluation = {0};
+    if (!settings->predict_only && !measure_loss(resident, stream, settings, reporter, &evaluation, err))
+        return false;
+    if (scorer_is_on(&scorer) && !scorer_run(&scorer, resident->weights, NULL, most_held_out_examples(settings), NULL,
+                                             reporter, &evaluation, err))
         return false;
     if (evaluation.examples == 0)
         return refuse(err, "the held-out data yields no example; name more with data.valid=");
-    json_free(announce_evaluation(hooks, &evaluation, -1, 0));
+    json_free(announce_evaluation(hooks, settings, &evaluation, -1));
+    if (evaluation.scores && settings->out && !save_predictions(&evaluation, settings->out, hooks, err))
+        return false;
     return isfinite(evaluation.loss) || failure(err, "the loss of %s is not finite", name);
 }

@@ -1,5 +1,6 @@
 #include "train/journal.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "base/machine.h"
@@ -117,19 +118,59 @@ void journal_step(Journal *journal, const StepResult *result, const Batch *batch
     show_progress(journal, result->loss, (double)(batch->source.count + batch->target.count), seconds);
 }
 
-Json *announce_evaluation(const TrainHooks *hooks, const Evaluation *evaluation, int64_t step, int64_t total_steps)
+/* As nanoT5 spells a name: "Rougel". */
+static void add_scores(Buffer *line, const Json *scores)
+{
+    for (JsonMember score = json_first(scores); score.key; score = json_next(score)) {
+        AUTO_FREE char *name = string_copy(score.key);
+        for (char *letter = name; *letter; letter++)
+            *letter = (char)(letter == name ? toupper(*letter) : tolower(*letter));
+        if (json_kind(score.value) == JSON_REAL)
+            add_field(line, name, json_as_real(score.value, 0));
+        else if (json_kind(score.value) == JSON_INTEGER)
+            buffer_printf(line, "%s --> %" PRId64 " | ", name, json_as_integer(score.value, 0));
+        else if (!score.value)
+            buffer_printf(line, "%s --> undefined | ", name);
+    }
+}
+
+static void add_task_lines(Buffer *text, const Json *tasks)
+{
+    int width = 0;
+    for (JsonMember task = json_first(tasks); task.key; task = json_next(task))
+        width = (int)max64(width, (int64_t)strlen(task.key));
+    for (JsonMember task = json_first(tasks); task.key; task = json_next(task)) {
+        buffer_printf(text, "\n  %-*s | ", width, task.key);
+        add_scores(text, task.value);
+    }
+}
+
+Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, const Evaluation *evaluation, int64_t step)
 {
     Json *record = new_record("eval", step);
-    json_set(record, "loss", json_new_real(evaluation->loss));
-    json_set(record, "accuracy", json_new_real(evaluation->accuracy));
+    AUTO_FREE Buffer line = new_line("eval", step, settings->optim.total_steps);
+    if (!settings->predict_only) {
+        json_set(record, "loss", json_new_real(evaluation->loss));
+        json_set(record, "accuracy", json_new_real(evaluation->accuracy));
+        add_field(&line, "Loss", evaluation->loss);
+        add_field(&line, "Accuracy", evaluation->accuracy);
+    }
+    if (settings->task == TASK_LM) {
+        json_set(record, "perplexity", json_new_real(exp(evaluation->loss)));
+        add_field(&line, "Perplexity", exp(evaluation->loss));
+    }
     json_set(record, "examples", json_new_integer(evaluation->examples));
-    json_set(record, "tokens", json_new_integer(evaluation->tokens));
+    if (!settings->predict_only)
+        json_set(record, "tokens", json_new_integer(evaluation->tokens));
     json_set(record, "seconds", microseconds(evaluation->seconds));
+    for (JsonMember score = json_first(evaluation->scores); score.key; score = json_next(score))
+        json_set(record, score.key, json_clone(score.value));
 
-    AUTO_FREE Buffer line = new_line("eval", step, total_steps);
-    add_field(&line, "Loss", evaluation->loss);
-    add_field(&line, "Accuracy", evaluation->accuracy);
+    add_scores(&line, evaluation->scores);
     add_field(&line, "Time", evaluation->seconds);
+    const Json *tasks = json_get(evaluation->scores, "tasks");
+    if (json_length(tasks) > 1)
+        add_task_lines(&line, tasks);
     if (hooks->log)
         hooks->log(hooks, record, line.items);
     return record;
@@ -138,7 +179,10 @@ Json *announce_evaluation(const TrainHooks *hooks, const Evaluation *evaluation,
 void journal_evaluation(Journal *journal, const Evaluation *evaluation)
 {
     const Run *run = journal->run;
-    AUTO(Json) *record =
-        announce_evaluation(run->hooks, evaluation, run->progress.step, run->settings->optim.total_steps);
+    int64_t step = run->progress.step;
+    Error problem; /* not worth ending a run for */
+    if (evaluation->scores && !run_folder_keep_predictions(run->folder, step, &evaluation->predictions, &problem))
+        report_warning(run->reporter, "the predictions of step %" PRId64 " are not saved: %s", step, problem.message);
+    AUTO(Json) *record = announce_evaluation(run->hooks, run->settings, evaluation, step);
     run_folder_log(run->folder, record);
 }

@@ -22,4 +22,5 @@ void journal_step(Journal *journal, const StepResult *result, const Batch *batch
 void journal_evaluation(Journal *journal, const Evaluation *evaluation);
 
 /* Hands an evaluation to the caller, and returns its record. A step below 0 is none. */
-Json *announce_evaluation(const TrainHooks *hooks, const Evaluation *evaluation, int64_t step, int64_t total_steps);
+Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, const Evaluation *evaluation,
+                          int64_t step);

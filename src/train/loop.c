@@ -47,24 +47,37 @@ static void watch_streams(Run *run, Interrupt *interrupt)
         stream_watch(run->held_out, interrupt);
 }
 
+static bool is_evaluation_step(const Run *run)
+{
+    int64_t step = run->progress.step, every = run->settings->eval.every_steps;
+    return step == run->settings->optim.total_steps || (every > 0 && step % every == 0);
+}
+
 static bool evaluation_falls_due(const Loop *loop)
 {
     const Settings *settings = loop->run->settings;
-    int64_t step = loop->run->progress.step, every = settings->eval.every_steps;
     double interval = settings->eval.every_minutes * 60;
     if (interval > 0 && !settings_given(settings, "eval.every_minutes"))
         interval = fmax(interval, loop->evaluation_seconds / MOST_TIME_EVALUATING);
-    return step == settings->optim.total_steps || (every > 0 && step % every == 0) ||
-           (interval > 0 && machine_seconds() - loop->evaluated_at >= interval);
+    return is_evaluation_step(loop->run) || (interval > 0 && machine_seconds() - loop->evaluated_at >= interval);
+}
+
+/* Generating is slow, so the clock alone calls for it only if metrics were named. */
+static bool scores_are_due(const Run *run)
+{
+    return scorer_is_on(&run->scorer) && (!run->scorer.metrics.automatic || is_evaluation_step(run));
 }
 
 static Ending evaluate(Loop *loop, Error *err)
 {
     Run *run = loop->run;
     const Settings *settings = run->settings;
-    Evaluation evaluation;
-    if (!evaluator_run(run->evaluator, run->held_out, most_held_out_examples(settings), &loop->interrupt, run->reporter,
-                       &evaluation, err))
+    int64_t most = most_held_out_examples(settings);
+    AUTO_EVALUATION evaluation = {0};
+    if (!evaluator_run(run->evaluator, run->held_out, most, &loop->interrupt, run->reporter, &evaluation, err))
+        return data_failed(loop);
+    if (!evaluation.interrupted && scores_are_due(run) &&
+        !scorer_run(&run->scorer, run->weights, run->arena, most, &loop->interrupt, run->reporter, &evaluation, err))
         return data_failed(loop);
     if (evaluation.interrupted)
         return END_SIGNAL;

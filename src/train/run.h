@@ -1,7 +1,7 @@
 /* A run in memory, and the stages that train() takes it through. Each stage is one file. */
 #pragma once
 
-#include "infer/evaluator.h"
+#include "infer/scorer.h"
 #include "store/foreign_run.h"
 #include "store/run_folder.h"
 #include "train/progress.h"
@@ -30,6 +30,7 @@ typedef struct {
     DeviceBlock *arena;
     Stepper *stepper;
     Evaluator *evaluator;
+    Scorer scorer;
 
     RunProgress progress;
     Batch first_batch; /* read early, so that bad data is refused before the folder is made */

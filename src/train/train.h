@@ -28,6 +28,6 @@ typedef struct {
 /* Fills in what `settings` left to pawl, `out` among it. */
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err);
 
-/* Logs the held-out loss of the model `name`. A run, or one of its checkpoints, supplies the data settings that were
- * not given. */
+/* Logs the held-out loss and scores of the model `name`, and saves its predictions if there is an `out`. A run, or one
+ * of its checkpoints, supplies the data settings that were not given. */
 bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err);

@@ -1,0 +1,44 @@
+#include "store/predictions.h"
+
+#include "base/files.h"
+#include "base/words.h"
+#include "store/run_layout.h"
+
+#define STEP_FILE "step-%" PRId64 ".jsonl"
+
+bool predictions_write(Disk *disk, const char *folder, const char *name, const Buffer *lines, Error *err)
+{
+    AUTO_FREE char *path = path_join(folder, name);
+    return disk_make_path(disk, folder, err) && disk_replace(disk, path, lines->items, lines->count, err) &&
+           disk_sync_folder(disk, folder, err);
+}
+
+bool predictions_write_step(Disk *disk, const char *run, int64_t step, const Buffer *lines, Error *err)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_PREDICTIONS), *name = string_format(STEP_FILE, step);
+    return predictions_write(disk, folder, name, lines, err);
+}
+
+/* Only names that pawl would write are. */
+static bool is_stale(const char *name, int64_t last_step)
+{
+    int64_t step = strtoll(name + strcspn(name, "0123456789"), NULL, 10);
+    AUTO_FREE char *whole = string_format(STEP_FILE, step), *draft = string_format(DRAFT_OF(STEP_FILE), step);
+    return equal(name, draft) || (equal(name, whole) && step > last_step);
+}
+
+bool predictions_drop_after(Disk *disk, const char *run, int64_t step, Error *err)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_PREDICTIONS);
+    AUTO_STRINGS names = {0};
+    if (!is_folder(folder))
+        return true;
+    if (!list_folder(folder, &names, err))
+        return false;
+    for (int64_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *path = path_join(folder, names.items[i]);
+        if (is_stale(names.items[i], step) && !disk_remove(disk, path, err))
+            return false;
+    }
+    return disk_sync_folder(disk, folder, err);
+}
