@@ -92,6 +92,7 @@ typedef struct {
         int64_t rank;
         double alpha, dropout;
         const Json *targets; /* a string or a list of them */
+        const char *base;
         bool merge;
     } lora;
 

@@ -146,6 +146,8 @@ const Setting settings_table[] = {
     {KEY(lora.alpha, REAL, "8", "an adapter's result is scaled by alpha / rank")},
     {KEY(lora.dropout, REAL, "0.0", "on an adapter's input"), .most = 0.99},
     {KEY(lora.targets, LIST, NULL, "the modules to adapt, by the ends of their names; else PEFT's choice")},
+    {KEY(lora.base, TEXT, NULL, "where the base model of stored adapters is, if not where they say"),
+     .role = ROLE_INVOCATION, .commands = OPENS_MODEL},
     {KEY(lora.merge, BOOL, "false", "write a whole model with the adapters added in"), .role = ROLE_PLACEMENT,
      .commands = COMMAND_CONVERT},
 

@@ -1,7 +1,7 @@
 /* pawl convert: any checkpoint that we read becomes a transformers folder, a piece at a time. */
 #include "base/words.h"
 #include "cli/cli.h"
-#include "store/model_folder.h"
+#include "store/adapter.h"
 
 /* Tensors that report how much of them has been read. */
 typedef struct {
@@ -29,8 +29,12 @@ static bool write_folder(const StoredModel *stored, const char *destination, DTy
         .reporter = reporter,
         .progress = {.label = "converting", .total = params_elements(&stored->model->params)},
     };
+    const Model *model = stored->model;
     AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
-    return staging && model_folder_write(staging, stored->model, stored->tokenizer, &watched.tensors, type, err) &&
+    return staging &&
+           (model->lora.rank > 0
+                ? adapter_write(staging, stored->adapter, model, stored->tokenizer, stored->weights, type, err)
+                : model_folder_write(staging, model, stored->tokenizer, &watched.tensors, type, err)) &&
            staging_publish(staging, err);
 }
 
@@ -47,14 +51,17 @@ static void explain_missing_tokenizer(const StoredModel *stored, const char *des
 
 static void print_result(const Invocation *call, const StoredModel *stored, const char *destination, const char *type)
 {
-    int64_t parameters = params_elements(&stored->model->params);
+    AUTO_FREE Params written = params_trained(&stored->model->params);
+    int64_t parameters = params_elements(&written);
     AUTO(Json) *result = json_new_object();
     json_set(result, "folder", json_new_string(destination));
     json_set(result, "parameters", json_new_integer(parameters));
     json_set(result, "dtype", json_new_string(type));
     json_set(result, "tokenizer", json_new_bool(stored->tokenizer != NULL));
-    AUTO_FREE char *text = string_format("wrote %s: %s parameters in %s, %s a tokenizer", destination,
-                                         human_count(parameters).text, type, stored->tokenizer ? "with" : "without");
+    AUTO_FREE char *text =
+        string_format("wrote %s: %s parameters in %s, %s a tokenizer%s", destination, human_count(parameters).text,
+                      type, stored->tokenizer ? "with" : "without",
+                      stored->model->lora.rank > 0 ? " (only the adapters; lora.merge=true writes a whole model)" : "");
     cli_result(call, result, text);
 }
 
@@ -66,11 +73,14 @@ static bool convert(const Invocation *call, Error *err)
         return false;
     const char *source = operands[0], *destination = operands[1];
     ModelRequest request = model_request(settings, source);
+    request.merged = settings->lora.merge;
     AUTO(StoredModel) *stored = stored_model_open(&request, call->reporter, err);
     if (!stored)
         return false;
     if (!stored->weights)
         return refuse(err, "%s has no weights to convert%s", source, stored->folder ? "" : ": it is a preset");
+    if (request.merged && !stored->adapter)
+        return refuse(err, "lora.merge has no effect, since %s is not a folder of adapters", source);
     bool bf16 = settings->dtype == STORE_BF16;
     if (!write_folder(stored, destination, bf16 ? TYPE_BF16 : TYPE_F32, call->reporter, err))
         return false;

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "cli/inspect_data.h"
+#include "store/adapter.h"
 #include "store/finished_model.h"
 #include "store/tensor_files.h"
 
@@ -197,6 +198,11 @@ static bool inspect_model(Findings *findings, const Settings *settings, const ch
         buffer_printf(&findings->text, "without a tokenizer");
     if (!stored->weights)
         return refuse(err, "%s holds no weights", folder);
+    if (stored->adapter) {
+        json_set(findings->json, "adapter_config", json_clone(stored->adapter->config));
+        buffer_printf(&findings->text, "\n  adapters of rank %d in %" PRId64 " modules of %s", stored->model->lora.rank,
+                      stored->model->lora.targets.count, adapter_base_name(stored->adapter));
+    }
     return inspect_tensors(findings, stored->weights, folder, false, err);
 }
 
@@ -258,7 +264,7 @@ static bool is_model_folder(const char *path)
             return true;
     AUTO_FREE char *config_path = path_join(path, "config.json");
     AUTO(Json) *config = json_read_object(config_path, MIB, &(Error){0});
-    return json_has(config, "model_type");
+    return json_has(config, "model_type") || is_adapter_folder(path);
 }
 
 typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_DATA } Kind;

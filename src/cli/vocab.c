@@ -99,6 +99,7 @@ static bool rewrite(const Job *job, Change *change, Error *err)
 {
     const char *source = job->operands[0], *destination = job->operands[1];
     ModelRequest request = model_request(job->settings, source);
+    request.merged = true;
     AUTO(StoredModel) *stored = stored_model_open(&request, job->call->reporter, err);
     if (!stored)
         return false;

@@ -24,11 +24,14 @@ static const char *const descriptions[] = {
     "special_tokens_map.json",
     "generation_config.json",
     "config.json",
+    "adapter_config.json",
+    "pawl-base.json",
 };
 
 /* In order of preference. */
-static const char *const weights[] = {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-                                      "pytorch_model.bin.index.json"};
+static const char *const weights[] = {"model.safetensors",         "model.safetensors.index.json",
+                                      "pytorch_model.bin",         "pytorch_model.bin.index.json",
+                                      "adapter_model.safetensors", "adapter_model.bin"};
 
 /* Cuts `name` at its '@', and returns the revision. */
 static const char *split_revision(char *name)

@@ -24,7 +24,7 @@ void device_block_free(DeviceBlock *block)
 
 static int64_t tensor_bytes(const Param *param)
 {
-    return round_up(param->rows * param->cols * (int64_t)sizeof(float), LAYOUT_ALIGNMENT);
+    return round_up(param->rows * param->cols * dtype_size(param->type), LAYOUT_ALIGNMENT);
 }
 
 int64_t device_tensors_bytes(const Params *params)
@@ -33,6 +33,12 @@ int64_t device_tensors_bytes(const Params *params)
     for (int64_t i = 0; i < params->count; i++)
         bytes += tensor_bytes(&params->items[i]);
     return bytes;
+}
+
+int64_t device_trained_bytes(const Params *params)
+{
+    AUTO_FREE Params trained = params_trained(params);
+    return device_tensors_bytes(&trained);
 }
 
 DeviceTensors *device_tensors_new(Backend *backend, const Params *params, const char *purpose, Error *err)

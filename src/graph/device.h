@@ -23,13 +23,16 @@ typedef struct {
 } DeviceTensors;
 
 int64_t device_tensors_bytes(const Params *params);
+/* Only of those that are not frozen: what their gradients take, and their part of a checkpoint. */
+int64_t device_trained_bytes(const Params *params);
 
 /* Zeroed. */
 DeviceTensors *device_tensors_new(Backend *backend, const Params *params, const char *purpose, Error *err);
 void device_tensors_free(DeviceTensors *tensors);
 DEFINE_AUTO(DeviceTensors, device_tensors_free)
 
-static inline float *device_tensor(const DeviceTensors *tensors, int64_t index)
+/* Its elements have its parameter's type. */
+static inline void *device_tensor(const DeviceTensors *tensors, int64_t index)
 {
-    return (float *)(tensors->block->data + tensors->offsets[index]);
+    return tensors->block->data + tensors->offsets[index];
 }

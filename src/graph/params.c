@@ -10,6 +10,15 @@ int64_t params_elements(const Params *params)
     return elements;
 }
 
+Params params_trained(const Params *params)
+{
+    Params trained = {0};
+    for (int64_t i = 0; i < params->count; i++)
+        if (!params->items[i].frozen)
+            ARRAY_PUSH(&trained, params->items[i]);
+    return trained;
+}
+
 int64_t params_find(const Params *params, const char *name)
 {
     /* From the end: a name is most often sought just after it was declared. */

@@ -29,5 +29,8 @@ typedef ARRAY(Param) Params;
 
 int64_t params_elements(const Params *params);
 
+/* Those that are not frozen. The caller frees them. */
+Params params_trained(const Params *params);
+
 /* The index of `name`, or -1. */
 int64_t params_find(const Params *params, const char *name);

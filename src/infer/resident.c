@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "infer/placement.h"
+#include "models/adapt.h"
 #include "models/weights.h"
 
 static bool check_room(Backend *backend, int64_t bytes, const char *purpose, Error *err)
@@ -16,6 +17,7 @@ static bool load(ResidentModel *resident, const char *name, Error *err)
     const StoredModel *stored = resident->stored;
     if (!stored->weights)
         return refuse(err, "%s has no weights; name a run, a model folder or a hub id", name);
+    model_freeze(stored->model, stored->weights);
     if (!check_room(resident->backend, device_tensors_bytes(&stored->model->params), name, err))
         return false;
     resident->weights = device_tensors_new(resident->backend, &stored->model->params, "the weights", err);

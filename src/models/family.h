@@ -29,7 +29,13 @@ struct Family {
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
 
     const ImportRules *import;
+    const char *lora_targets; /* the modules that get adapters unless others are named, as in "q,v" */
 };
+
+/* The family's forward pass, with the model's adapters and with its parameters as they are frozen. */
+Head model_forward(Graph *g, const Model *model, Value source_ids, Value target_ids);
+/* That pass for a single token: enough to see what reads each parameter. */
+Graph *model_outline(const Model *model);
 
 /* Family `index`, or NULL past the last. */
 const Family *model_family(size_t index);

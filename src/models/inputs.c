@@ -42,7 +42,7 @@ ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples,
     if (model->family->packs_documents)
         inputs.documents = part_by_documents(g, inputs.target);
     inputs.target_ids = ids_over(g, inputs.target);
-    inputs.head = model->family->forward(g, model->shape, inputs.source_ids, inputs.target_ids);
+    inputs.head = model_forward(g, model, inputs.source_ids, inputs.target_ids);
 
     Extent labelled = inputs.target;
     if (!model->family->has_encoder && limits.source > 1) {

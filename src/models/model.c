@@ -1,4 +1,5 @@
 #include "base/words.h"
+#include "graph/freeze.h"
 #include "models/family.h"
 
 static const Family *const families[] = {&t5_family, &gpt2_family, &gptj_family, &dense_family};
@@ -40,13 +41,27 @@ Json *model_complete_config(const Json *config, const char *origin, Error *err)
     return complete;
 }
 
+Head model_forward(Graph *g, const Model *model, Value source_ids, Value target_ids)
+{
+    Head head = model->family->forward(g, model->shape, source_ids, target_ids);
+    graph_adapt(g, &model->lora);
+    graph_freeze(g, &model->params);
+    return head;
+}
+
+Graph *model_outline(const Model *model)
+{
+    Graph *g = graph_new();
+    Extent tokens = graph_tokens(g, graph_extent(g, 1), 1, false);
+    Value ids = graph_value(g, shape_over(g, tokens, 1, TYPE_I32), HOME_HOST);
+    model_forward(g, model, ids, ids);
+    return g;
+}
+
 /* The forward pass is the only list of the parameters. */
 static Params declared_params(const Model *model)
 {
-    AUTO(Graph) *g = graph_new();
-    Extent tokens = graph_tokens(g, graph_extent(g, 1), 1, false);
-    Value ids = graph_value(g, shape_over(g, tokens, 1, TYPE_I32), HOME_HOST);
-    model->family->forward(g, model->shape, ids, ids);
+    AUTO(Graph) *g = model_outline(model);
     Params params = g->params;
     g->params = (Params){0};
     return params;
@@ -72,6 +87,7 @@ void model_free(Model *model)
     json_free(model->config);
     free(model->shape);
     free(model->params.items);
+    free(model->lora.targets.items);
     free(model->ends.items);
     free(model);
 }

@@ -5,7 +5,7 @@
 #include "base/report.h"
 #include "base/settings.h"
 #include "formats/tensors.h"
-#include "graph/params.h"
+#include "graph/lora.h"
 
 typedef struct Family Family;
 
@@ -14,6 +14,7 @@ typedef struct {
     Json *config; /* complete, as config.json is written */
     void *shape;  /* the family's reading of it */
     Params params;
+    Lora lora;          /* its factors are the last of `params` */
     int64_t vocabulary; /* rows of the embedding */
     int64_t longest;    /* the most tokens that it has positions for, or 0 for any number */
     int64_t context;    /* without an encoder: the length of the text that it is made to read */
@@ -36,5 +37,5 @@ void model_preset_names(const Family *family, Strings *names);
 /* `config` with every key that its family reads, so that a key can be checked before it is overwritten. */
 Json *model_complete_config(const Json *config, const char *origin, Error *err);
 
-/* Seeded initial values of the parameters, in order. The model must outlive them. */
+/* Seeded initial values of the parameters that are not frozen, in order. */
 TensorSet *model_initial_weights(const Model *model, uint64_t seed);

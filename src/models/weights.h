@@ -4,8 +4,9 @@
 #include "formats/tensors.h"
 #include "graph/device.h"
 
-/* Fills every one of `tensors` from the tensor of the same name and size in `source`. */
+/* Fills every one of `tensors` from the tensor of the same name and size in `source`, a piece at a time. A 16-bit
+ * one must have that type there too. */
 bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err);
 
-/* Reads what `tensors` hold at the time of each read. They must outlive it. */
+/* Reads what those of `tensors` that are not frozen hold at the time of each read. They must outlive it. */
 TensorSet *weights_view(const DeviceTensors *tensors);

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "formats/floats.h"
+#include "store/adapter.h"
 #include "store/finished_model.h"
 #include "store/tensor_files.h"
 
@@ -56,7 +57,10 @@ bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, E
     json_set(facts, "state", json_clone(snapshot->state));
 
     FiniteTensors weights = finite_view(snapshot->weights), optimizer = finite_view(snapshot->optimizer);
-    return model_folder_write(staging, snapshot->model, snapshot->tokenizer, &weights.set, TYPE_F32, err) &&
+    const Model *model = snapshot->model;
+    const Tokenizer *tokenizer = snapshot->tokenizer;
+    return (snapshot->adapter ? adapter_write(staging, snapshot->adapter, model, tokenizer, &weights.set, TYPE_F32, err)
+                              : model_folder_write(staging, model, tokenizer, &weights.set, TYPE_F32, err)) &&
            tensor_files_write(staging, OPTIMIZER_STEM, &optimizer.set, TYPE_F32, err) &&
            manifest_write(staging, facts, err);
 }

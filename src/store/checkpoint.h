@@ -1,4 +1,5 @@
-/* One checkpoint: a complete transformers folder, the optimizer's tensors, and a manifest that vouches for them. */
+/* One checkpoint: a complete transformers folder or a folder of adapters, the optimizer's tensors, and a manifest that
+ * vouches for them. */
 #pragma once
 
 #include "store/manifest.h"
@@ -16,9 +17,10 @@ typedef struct {
     double held_out_loss; /* NaN unless measured at this step */
     const Json *state;    /* the trainer's: recipe, data position... */
     const Model *model;
-    const Tokenizer *tokenizer; /* or NULL */
-    TensorSet *weights;
-    TensorSet *optimizer; /* may hold no tensors */
+    const AdapterNotes *adapter; /* or NULL */
+    const Tokenizer *tokenizer;  /* or NULL */
+    TensorSet *weights;          /* those that train */
+    TensorSet *optimizer;        /* may hold no tensors */
 } Snapshot;
 
 bool all_finite(const float *values, int64_t count);

@@ -3,6 +3,8 @@
 #include "base/files.h"
 #include "base/words.h"
 
+#define MERGED_FROM "merged_from"
+
 Soundness finished_model_read(const char *folder, Json **manifest, Error *err)
 {
     Soundness soundness = manifest_read(folder, manifest, err);
@@ -22,11 +24,16 @@ static Json *model_files_of(const Checkpoint *checkpoint)
     return files;
 }
 
+bool finished_model_is_merged(const Json *manifest)
+{
+    return json_has(manifest, MERGED_FROM);
+}
+
 bool finished_model_matches(const Json *manifest, const Checkpoint *checkpoint)
 {
     AUTO(Json) *files = model_files_of(checkpoint);
     return json_as_integer(json_get(manifest, "step"), -1) == checkpoint->step &&
-           json_same(json_get(manifest, "files"), files);
+           json_same(json_get(manifest, finished_model_is_merged(manifest) ? MERGED_FROM : "files"), files);
 }
 
 bool finished_model_withdraw(Disk *disk, const char *run, const Checkpoint *checkpoint, Reporter *reporter, Error *err)
@@ -57,19 +64,36 @@ bool finished_model_withdraw(Disk *disk, const char *run, const Checkpoint *chec
     return true;
 }
 
-bool finished_model_write(Disk *disk, const char *run, const Checkpoint *checkpoint, Reporter *reporter, Error *err)
+static bool copy_files(Staging *staging, const Checkpoint *checkpoint, Error *err)
 {
-    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
-    AUTO(Staging) *staging = staging_begin_over(disk, folder, err);
-    if (!staging)
-        return false;
     AUTO(Json) *files = model_files_of(checkpoint);
     for (JsonMember file = json_first(files); file.key; file = json_next(file))
         if (!manifest_copy_file(checkpoint->folder, checkpoint->manifest, file.key, staging, err))
             return false;
+    return true;
+}
+
+static bool write_merged(Staging *staging, const Checkpoint *checkpoint, const char *base, Reporter *reporter,
+                         Error *err)
+{
+    ModelRequest request = {.name = checkpoint->folder, .base = base, .merged = true};
+    AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
+    return stored && model_folder_write(staging, stored->model, stored->tokenizer, stored->weights, TYPE_F32, err);
+}
+
+bool finished_model_write(Disk *disk, const char *run, const Checkpoint *checkpoint, FinalForm form, Reporter *reporter,
+                          Error *err)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
+    AUTO(Staging) *staging = staging_begin_over(disk, folder, err);
+    if (!staging || !(form.merged ? write_merged(staging, checkpoint, form.base, reporter, err)
+                                  : copy_files(staging, checkpoint, err)))
+        return false;
     AUTO(Json) *facts = json_new_object();
     json_set(facts, "kind", json_new_string("model"));
     json_set(facts, "step", json_new_integer(checkpoint->step));
-    return manifest_write(staging, facts, err) && finished_model_withdraw(disk, run, NULL, reporter, err) &&
+    if (form.merged)
+        json_set(facts, MERGED_FROM, model_files_of(checkpoint));
+    return manifest_write(staging, facts, err) && finished_model_withdraw(disk, run, checkpoint, reporter, err) &&
            staging_publish(staging, err);
 }

@@ -34,6 +34,7 @@ bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, 
 bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
                         DType type, Error *err)
 {
+    assert(model->lora.rank == 0);
     AUTO(Json) *config = NULL;
     AUTO(TensorSet) *tensors = export_weights(model, weights, &config);
     AUTO(Json) *generation = generation_config_of(config);

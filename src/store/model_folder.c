@@ -7,6 +7,7 @@
 #include "base/yaml.h"
 #include "formats/tensor_view.h"
 #include "models/family.h"
+#include "store/adapter.h"
 #include "store/model_parts.h"
 #include "store/tensor_files.h"
 
@@ -125,9 +126,18 @@ static Json *read_config(Opening *o, const Parts *parts)
     return import_config(&(Import){config, o->tensors, o->origin, o->reporter}, o->err);
 }
 
+static Json *take_settled_config(Opening *o)
+{
+    o->origin = "the config that the adapters were trained with";
+    bool wants_tensors = !o->request->without_weights && weights_parts(o)->weights_path;
+    return !wants_tensors || open_tensors(o) ? json_clone(o->request->settled_config) : NULL;
+}
+
 /* The complete config that was stored, with the tensors opened if they are needed. */
 static Json *find_config(Opening *o)
 {
+    if (o->request->settled_config && !o->request->config)
+        return take_settled_config(o);
     const Parts *own = has_config(&o->named) ? &o->named : &o->checkpoint;
     if (!has_config(own) && weights_parts(o)->weights_path && !read_hydra(o, weights_parts(o)->folder))
         return NULL;
@@ -253,8 +263,16 @@ static bool take_weights(Opening *o, StoredModel *stored)
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err)
 {
     __attribute__((cleanup(opening_free))) Opening o = {.request = request, .reporter = reporter, .err = err};
+    if (!find_all_parts(&o))
+        return NULL;
+    if (o.named.folder && !o.named.weights_path && !request->is_base && is_adapter_folder(o.named.folder))
+        return adapter_open(o.named.folder, request, reporter, err);
+    if (request->base && !request->is_base) {
+        refuse(err, "lora.base has no effect, since %s is not a folder of adapters", request->name);
+        return NULL;
+    }
     AUTO(StoredModel) *stored = NEW(StoredModel);
-    AUTO(Json) *config = find_all_parts(&o) ? find_config(&o) : NULL;
+    AUTO(Json) *config = find_config(&o);
     if (!config || !apply_changes(config, request, err) || !find_tokenizer(&o, stored))
         return NULL;
     /* Stored weights were trained with their own config's special ids. */
@@ -275,6 +293,8 @@ void stored_model_close(StoredModel *stored)
 {
     if (stored->weights)
         tensors_close(stored->weights);
+    if (stored->adapter)
+        adapter_notes_free(stored->adapter);
     if (stored->tokenizer)
         tokenizer_free(stored->tokenizer);
     if (stored->model)
@@ -312,6 +332,7 @@ ModelRequest model_request(const Settings *settings, const char *name)
         .overwrite = settings->model.overwrite,
         .add_config = settings->model.add_config,
         .head_init = settings->model.head_init,
+        .base = settings->lora.base,
     };
     /* A checkpoint tells its own shape better than the default preset does. */
     if (request.checkpoint_path && name == settings->model.name && !settings_given(settings, "model.name"))

@@ -13,10 +13,19 @@ typedef struct {
     HeadInit head_init;
     bool without_weights; /* neither fetch nor open them */
     bool without_dropout; /* but for the rates that are overwritten */
+
+    /* If `name` is a folder of adapters: */
+    const char *base; /* where their base is, if not where they say */
+    bool merged;      /* add them to its weights, and give a model that has none */
+    /* For opening that base: */
+    bool is_base;
+    const Json *settled_config; /* takes the place of its own, just as it is */
 } ModelRequest;
 
 /* The request that the model.* keys make, for the model `name`. */
 ModelRequest model_request(const Settings *settings, const char *name);
+
+typedef struct AdapterNotes AdapterNotes;
 
 typedef struct {
     Model *model;
@@ -25,6 +34,7 @@ typedef struct {
     char *folder;         /* where it was found; NULL for a preset */
     char
         *tokenizer_hint; /* with no tokenizer: the name of the one that the weights were trained with, if it is known */
+    AdapterNotes *adapter; /* if it was made from a base and adapters */
 } StoredModel;
 
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err);
@@ -38,6 +48,6 @@ bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokeni
 /* Adds the tokenizer's files alone. */
 bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, Error *err);
 
-/* Adds a complete transformers folder's files. `tokenizer` may be NULL. */
+/* Adds a complete transformers folder's files, for a model without adapters. `tokenizer` may be NULL. */
 bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
                         DType type, Error *err);

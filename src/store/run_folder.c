@@ -12,7 +12,6 @@
 #include "base/files.h"
 #include "base/threads.h"
 #include "base/words.h"
-#include "store/finished_model.h"
 #include "store/predictions.h"
 #include "store/snapshot_copy.h"
 
@@ -407,12 +406,13 @@ static Checkpoint *last_checkpoint(RunFolder *run, Error *err)
     return NULL;
 }
 
-static bool model_is_current(RunFolder *run)
+static bool model_is_current(RunFolder *run, FinalForm form)
 {
     AUTO_FREE char *folder = path_join(run->path, RUN_MODEL);
     AUTO(Json) *manifest = NULL;
     return finished_model_read(folder, &manifest, &(Error){0}) == SOUND &&
-           finished_model_matches(manifest, run->resumed);
+           finished_model_matches(manifest, run->resumed) &&
+           (!form.insist || finished_model_is_merged(manifest) == form.merged);
 }
 
 /* What a crash may have cut short between the last save and model/, or an abandoned extension added to the log. */
@@ -426,7 +426,7 @@ static bool catch_up(RunFolder *run, Retention retention, Error *err)
     return log != NULL;
 }
 
-bool run_folder_finish(RunFolder *run, Retention retention, Error *err)
+bool run_folder_finish(RunFolder *run, Retention retention, FinalForm form, Error *err)
 {
     if (run_folder_poll(run, true, err) == SAVE_FAILED)
         return false;
@@ -435,15 +435,16 @@ bool run_folder_finish(RunFolder *run, Retention retention, Error *err)
         if (!recover(run, err))
             return false;
         /* model/ is written last, so with it all is done, and other checkpoint.* settings must delete nothing. */
-        if (model_is_current(run))
+        if (model_is_current(run, form))
             return true;
         if (!catch_up(run, retention, err))
             return false;
     }
     AUTO(Checkpoint) *last = last_checkpoint(run, err);
-    if (!last || !finished_model_write(run->disk, run->path, last, run->reporter, err))
+    if (!last || !finished_model_write(run->disk, run->path, last, form, run->reporter, err))
         return error_in(err, "training is complete, but %s/" RUN_MODEL " is not written (the same command tries again)",
                         run->path);
+    clear_leftovers(run, run->path); /* model/ in its other form */
     if (!run->log)
         report_note(run->reporter, "wrote %s/" RUN_MODEL " from %s", run->path, last->folder);
     return true;

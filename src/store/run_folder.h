@@ -1,7 +1,7 @@
 /* The folder `out`: its lock, its log, its checkpoints and its finished model. */
 #pragma once
 
-#include "store/checkpoint.h"
+#include "store/finished_model.h"
 #include "store/pruning.h"
 
 typedef struct RunFolder RunFolder;
@@ -50,4 +50,4 @@ SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err);
 
 /* Makes model/ the model of the run's finished checkpoint, and completes any tidying that a crash cut short. If all is
  * already in order it changes no byte. It needs no run_folder_start(). */
-bool run_folder_finish(RunFolder *run, Retention retention, Error *err);
+bool run_folder_finish(RunFolder *run, Retention retention, FinalForm form, Error *err);

@@ -26,6 +26,16 @@ static void tell_weights(const Run *run)
                     settings->seed, settings->model.name);
 }
 
+static void tell_adapters(const Run *run)
+{
+    const Model *model = run->stored->model;
+    AUTO_FREE Params trained = params_trained(&model->params);
+    if (model->lora.rank > 0)
+        report_note(run->reporter,
+                    "adapters: %s parameters train, at rank %d in %" PRId64 " modules; the rest are frozen",
+                    human_count(params_elements(&trained)).text, model->lora.rank, model->lora.targets.count);
+}
+
 static void tell_memory(const Run *run)
 {
     int64_t weights = run->weights->block->bytes, moments = run->moments->block->bytes, arena = run->arena->bytes;
@@ -120,6 +130,7 @@ void brief_user(Run *run)
 {
     const Settings *settings = run->settings;
     tell_weights(run);
+    tell_adapters(run);
     tell_memory(run);
     if (run->first_batch.examples > 0)
         tell_time(run);

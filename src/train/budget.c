@@ -15,7 +15,7 @@ static int64_t state_bytes(const Settings *settings, const Params *params)
 /* Weights, gradients and optimizer state. */
 static int64_t least_bytes(const Settings *settings, const Params *params)
 {
-    return 2 * device_tensors_bytes(params) + state_bytes(settings, params);
+    return device_tensors_bytes(params) + device_trained_bytes(params) + state_bytes(settings, params);
 }
 
 /* Leaves a fifth of the room for activations. */
@@ -110,7 +110,8 @@ static void refuse_lengths(const Budget *b, StepShape single, Error *err)
         if (step_bytes(b, single) > b->room)
             continue;
         if (b->settings->task != TASK_FT)
-            error_append(err, "; data.input_length=%" PRId64 " would fit", b->settings->task == TASK_PT ? single.limits.source : single.limits.target);
+            error_append(err, "; data.input_length=%" PRId64 " would fit",
+                         b->settings->task == TASK_PT ? single.limits.source : single.limits.target);
         else
             error_append(err, "; data.max_seq_len=%" PRId64 " data.max_target_len=%" PRId64 " would fit",
                          single.limits.source, single.limits.target);

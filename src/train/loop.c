@@ -231,5 +231,5 @@ bool loop_run(Run *run, TrainOutcome *outcome, Error *err)
         tell_how_to_continue(run);
         return true;
     }
-    return run_folder_finish(run->folder, run_retention(run), err);
+    return run_folder_finish(run->folder, run_retention(run), run_final_form(run), err);
 }

@@ -180,7 +180,10 @@ Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gra
             add_update(g, settings, &update, p, gradients[p], bias_gradients[p]);
 
     g->phase = PHASE_MEASURE;
-    add_sums_of_squares(g, g->param_values.items, update.weight_squares);
+    AUTO_FREE Value *trained = NEW_ARRAY(Value, g->params.count);
+    for (int64_t p = 0; p < g->params.count; p++)
+        trained[p] = g->params.items[p].frozen ? NO_VALUE : g->param_values.items[p];
+    add_sums_of_squares(g, trained, update.weight_squares);
     return update;
 }
 

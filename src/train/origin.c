@@ -75,7 +75,7 @@ static bool check_tokenizer(const Run *run, Error *err)
 
 static bool open_predecessor(Run *run, Error *err)
 {
-    ModelRequest request = {.name = run_predecessor(run)->folder};
+    ModelRequest request = {.name = run_predecessor(run)->folder, .base = run->settings->lora.base};
     if (run->parent) { /* dropout, say, may change */
         request.overwrite = run->settings->model.overwrite;
         request.add_config = run->settings->model.add_config;

@@ -51,6 +51,9 @@ bool origin_open_model(Run *run, Error *err);
 bool origin_open_streams(Run *run, Error *err);
 StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split);
 
+/* adapt.c: gives the model the adapters that the settings ask for. */
+bool adapt_model(Run *run, Error *err);
+
 /* equip.c: plans memory, and fills it. */
 bool equip_run(Run *run, Error *err);
 
@@ -66,6 +69,12 @@ bool loop_run(Run *run, TrainOutcome *outcome, Error *err);
 static inline const Checkpoint *run_predecessor(const Run *run)
 {
     return run->own ? run->own : run->parent;
+}
+
+static inline FinalForm run_final_form(const Run *run)
+{
+    const Settings *s = run->settings;
+    return (FinalForm){s->lora.merge && s->lora.rank > 0, settings_given(s, "lora.merge"), s->lora.base};
 }
 
 static inline Retention run_retention(const Run *run)

@@ -36,6 +36,7 @@ static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
         .held_out_loss = saver->held_out_loss,
         .state = state,
         .model = run->stored->model,
+        .adapter = run->stored->adapter,
         .tokenizer = run->stored->tokenizer,
         .weights = weights,
         .optimizer = moments,
@@ -88,7 +89,8 @@ static bool is_multiple(int64_t step, int64_t every)
 /* Half as much again, so that the copy never pushes the machine into swapping. */
 static bool room_for_copy(const Run *run)
 {
-    return machine_available_memory() >= (run->weights->block->bytes + run->moments->block->bytes) / 2 * 3;
+    int64_t bytes = device_trained_bytes(&run->weights->params) + run->moments->block->bytes;
+    return machine_available_memory() >= bytes / 2 * 3;
 }
 
 void saver_tend(Saver *saver)

@@ -33,7 +33,10 @@ static bool confirm_finished(Run *run, Error *err)
 {
     /* Data that was not named again need not be here any more. */
     bool names_data = settings_given(run->settings, "data.train") || settings_given(run->settings, "data.valid");
-    if ((names_data && !origin_open_corpus(run, err)) || !run_folder_finish(run->folder, run_retention(run), err))
+    if (run->settings->lora.rank == 0 && settings_origin(run->settings, "lora.merge") == ORIGIN_TYPED)
+        return refuse(err, "lora.merge has no effect, since %s trained no adapters", run->settings->out);
+    if ((names_data && !origin_open_corpus(run, err)) ||
+        !run_folder_finish(run->folder, run_retention(run), run_final_form(run), err))
         return false;
     AUTO_FREE char *out = shell_word(run->settings->out);
     report_note(run->reporter,
@@ -47,12 +50,14 @@ static bool start_folder(Run *run, Error *err)
 {
     AUTO(Json) *tree = settings_tree(run->settings);
     AUTO_FREE char *config = yaml_format(tree);
+    const Params *params = &run->weights->params;
+    int64_t trained = device_trained_bytes(params);
     RunStart start = {
         .step = run->own ? run->own->step : 0,
         .config_yaml = config,
         .retention = run_retention(run),
-        .checkpoint_bytes = run->weights->block->bytes + run->moments->block->bytes,
-        .model_bytes = run->weights->block->bytes,
+        .checkpoint_bytes = trained + run->moments->block->bytes,
+        .model_bytes = run_final_form(run).merged ? params_elements(params) * dtype_size(TYPE_F32) : trained,
     };
     return run_folder_start(run->folder, &start, err);
 }
@@ -68,7 +73,7 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
         return confirm_finished(&run, err);
 
     run.backend = placement_open(settings, run.reporter, err);
-    if (!run.backend || !origin_open_corpus(&run, err) || !origin_open_model(&run, err) ||
+    if (!run.backend || !origin_open_corpus(&run, err) || !origin_open_model(&run, err) || !adapt_model(&run, err) ||
         !origin_open_streams(&run, err) || !recipe_settle_length(&run, err))
         return false;
     int64_t stop = settings->stop.step;

@@ -103,7 +103,7 @@ static bool toy_train(const char *folder, Toy toy, Reporter *reporter, Error *pr
             save_step(run, toy, step, problem);
     }
     return (is_saved || save_step(run, toy, step, problem)) &&
-           (!toy.finishes || run_folder_finish(run, toy.retention, problem));
+           (!toy.finishes || run_folder_finish(run, toy.retention, (FinalForm){0}, problem));
 }
 
 static bool train_to(int64_t step, int64_t keep_last)

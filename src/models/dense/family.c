@@ -44,5 +44,6 @@ const Family dense_family = {
     .complete = complete,
     .configure = configure,
     .forward = dense_forward,
+    .lora_targets = "q,v",
     .import = &(const ImportRules){.aliases = (const Alias[]){{0}}},
 };

@@ -97,5 +97,6 @@ const Family gpt2_family = {
     .complete = complete,
     .configure = configure,
     .forward = forward,
+    .lora_targets = "c_attn",
     .import = &gpt_import_rules,
 };

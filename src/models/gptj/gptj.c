@@ -98,5 +98,6 @@ const Family gptj_family = {
     .complete = complete,
     .configure = configure,
     .forward = forward,
+    .lora_targets = "q_proj,v_proj",
     .import = &gpt_import_rules,
 };

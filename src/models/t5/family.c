@@ -9,5 +9,6 @@ const Family t5_family = {
     .complete = t5_complete,
     .configure = t5_configure,
     .forward = t5_forward,
+    .lora_targets = "q,v",
     .import = &t5_import_rules,
 };

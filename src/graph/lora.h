@@ -1,0 +1,39 @@
+/* Low-rank adapters (Hu et al., 2021), as a pass over a forward graph. For a chosen weight W,
+ *
+ *     x W^T   becomes   x W^T + alpha / rank * dropout(x) A^T B^T,      A [rank, in], B [out, rank] */
+#pragma once
+
+#include "graph/graph.h"
+
+/* A parameter that something is multiplied by. */
+typedef struct {
+    int64_t weight;   /* its index among the parameters */
+    char module[100]; /* its name, less ".weight" */
+    int64_t in, out;
+    bool in_by_out; /* how it is stored: as GPT-2's are, not [out, in] */
+} Linear;
+
+typedef ARRAY(Linear) Linears;
+
+/* In the order of the parameters. A head is not among them, since a model leaves that product to its caller. */
+Linears graph_linears(const Graph *g);
+
+/* {0} adapts nothing. */
+typedef struct {
+    int rank;
+    double alpha, dropout;
+    Linears targets;
+} Lora;
+
+typedef enum { FACTOR_A, FACTOR_B, FACTOR_COUNT } Factor;
+
+/* Named and initialised as in PEFT. */
+Param lora_factor(const Lora *lora, const Linear *target, Factor factor);
+
+static inline float lora_scale(const Lora *lora)
+{
+    return (float)(lora->alpha / lora->rank);
+}
+
+/* Declares A and B of each target, in order, after the model's own parameters, and rewrites the products. */
+void graph_adapt(Graph *g, const Lora *lora);

@@ -1,0 +1,20 @@
+/* Freezing a model, and giving it adapters. No family takes part, beyond naming its usual targets. */
+#pragma once
+
+#include "models/model.h"
+
+/* From now on none of its parameters trains, and each keeps the type that it has in `weights` wherever the ops allow.
+ */
+void model_freeze(Model *model, const TensorSet *weights);
+
+/* Takes `lora` over, and appends its factors to the parameters. */
+void model_adapt(Model *model, Lora lora);
+
+/* Every module that can have an adapter. */
+Linears model_linears(const Model *model);
+
+/* PEFT's target_modules for what a user wrote: a list, names with commas between them, or NULL for the usual ones. */
+Json *model_target_names(const Model *model, const Json *written);
+
+/* Appends the modules that those names match. One that matches none is refused. */
+bool model_find_targets(const Model *model, const Json *names, Linears *targets, Error *err);

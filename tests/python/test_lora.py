@@ -1,0 +1,260 @@
+"""Adapters against PEFT, and what a run on a frozen base stores."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from random import Random
+
+import peft
+import pytest
+import t5_reference
+import torch
+from harness import logged, pawl, pawl_json, refusal
+from safetensors.torch import load_file, save_file
+from t5_reference import random_pairs, relative_error, write_pairs
+from tiny_runs import files_of
+
+TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "threads=1"]
+NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.base_lr=0.01"]
+PAIRS = random_pairs(Random(0), 5, 40, 12, 9)
+
+
+def t5():
+    return t5_reference.saved_model("base", t5_reference.random_config(Random(1))), t5_reference.loss_on
+
+
+FAMILIES = {"t5": t5}
+
+
+@pytest.fixture(autouse=True)
+def pairs(in_scratch_folder):
+    write_pairs("pairs.jsonl", PAIRS)
+
+
+def adapted_by_peft(base, **options):
+    """Saves adapters whose B is not zero, which would hide A's gradient."""
+    model = peft.get_peft_model(base, peft.LoraConfig(r=3, lora_alpha=5, **options))
+    for name, weight in model.named_parameters():
+        if "lora_" in name:
+            weight.data = (torch.randn(weight.shape) / 8).double()
+    model.peft_config["default"].base_model_name_or_path = "base"
+    model.save_pretrained("theirs", save_embedding_layers=False)
+    edit_tensors("theirs/adapter_model.safetensors", lambda name, tensor: tensor.float())
+    return model.eval()
+
+
+def edit_tensors(path, change):
+    save_file({name: change(name, tensor) for name, tensor in load_file(path).items()}, path, {"format": "pt"})
+
+
+def edit_json(path, **changes):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | changes))
+
+
+def held_out_loss(model, *words):
+    return pawl_json("eval", model, "task=ft", "data.valid=pairs.jsonl", "threads=1", *words)[-1]["loss"]
+
+
+@pytest.mark.parametrize("targets", [None, "all-linear"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_loss_gradients_and_merging_equal_pefts(family, targets):
+    base, loss_on = FAMILIES[family]()
+    model = adapted_by_peft(base, target_modules=targets)
+    loss = loss_on(model, PAIRS)
+    loss.backward()
+    factors = {name.replace(".default", ""): w for name, w in model.named_parameters() if w.requires_grad}
+    assert held_out_loss("theirs") == pytest.approx(loss.item(), rel=1e-5)
+
+    rate = 2**30  # one plain step then leaves the gradient, with all its digits, in the weights
+    step = [*TRAIN, "model.name=theirs", "optim.total_steps=1", "optim.name=sgd", f"optim.base_lr={rate}"]
+    for out, words in {"whole": [], "split": ["optim.grad_acc=2", "optim.recompute=layers"]}.items():
+        pawl(*step, *words, f"out={out}")
+        (record,) = logged(out)
+        assert record["loss"] == pytest.approx(loss.item(), rel=1e-5)
+        norm = math.hypot(*(weight.grad.norm().item() for weight in factors.values()))
+        assert record["grad_l2"] == pytest.approx(norm, rel=1e-4)
+        after = load_file(f"{out}/model/adapter_model.safetensors")
+        assert after.keys() == factors.keys()
+        for name, weight in factors.items():
+            assert relative_error((weight.detach() - after[name]) / rate, weight.grad) < 1e-4, name
+
+    pawl("convert", "theirs", "merged", "lora.merge=true")
+    expected = model.merge_and_unload().state_dict()
+    for name, tensor in load_file("merged/model.safetensors").items():
+        assert relative_error(tensor.double(), expected[name]) < 1e-6, name
+
+
+@pytest.mark.parametrize("targets", [None, "all-linear"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_peft_loads_what_was_trained(family, targets):
+    base, loss_on = FAMILIES[family]()
+    before = loss_on(base, PAIRS).item()
+    pawl(*NEW, *([f"lora.targets={targets}"] if targets else []), "out=run")
+    assert logged("run")[0]["loss"] == pytest.approx(before, rel=1e-5)
+    ours = load_file("run/model/adapter_model.safetensors")
+    model = peft.PeftModel.from_pretrained(base, "run/model")
+    assert held_out_loss("run") == pytest.approx(loss_on(model, PAIRS).item(), rel=1e-5)
+    assert held_out_loss("run") < before - 0.01
+
+    chosen = peft.get_peft_model(model.unload(), peft.LoraConfig(target_modules=targets))
+    assert ours.keys() == peft.get_peft_model_state_dict(chosen, save_embedding_layers=False).keys()
+    state = load_file("run/checkpoints/step-4/optimizer.safetensors")
+    assert len(state) == 2 * len(ours) and all(".lora_" in name for name in state)
+
+
+def test_new_adapters_start_as_pefts_do():
+    t5()
+    pawl(*NEW, "lora.rank=64", "lora.targets=o, layer.1.EncDecAttention.k", "optim.base_lr=0", "out=run")
+    tensors = load_file("run/model/adapter_model.safetensors")
+    assert {name.split(".")[-3] for name in tensors} == {"o", "k"}
+    assert not any(tensor.any() for name, tensor in tensors.items() if "lora_B" in name)
+    # Kaiming's uniform with a = sqrt(5), which is 1 once scaled.
+    drawn = torch.cat([a.flatten() * a.shape[1] ** 0.5 for name, a in tensors.items() if "lora_A" in name])
+    even = torch.linspace(-1, 1, len(drawn))
+    assert drawn.abs().max() <= 1 + 1e-6 and (drawn.sort().values - even).abs().max() < 0.04
+
+
+def test_resume_is_exact_with_dropout_and_a_base_that_moves():
+    t5()
+    recipe = [*NEW, "lora.dropout=0.3", "model.overwrite.dropout_rate=0.1"]
+    pawl(*recipe, "out=unbroken")
+    pawl(*recipe, "lora.dropout=0", "out=plain")
+    assert (
+        files_of("plain/model")["adapter_model.safetensors"] != files_of("unbroken/model")["adapter_model.safetensors"]
+    )
+    pawl(*recipe, "out=run", "stop.step=1")
+    assert "lora.rank is 4 here but was 3" in refusal("train", "out=run", "lora.rank=4")
+
+    shutil.move("base", "moved")
+    assert "base, the base model of the adapters in run/checkpoints/step-1, is missing" in refusal("train", "out=run")
+    pawl("convert", "moved", "rewritten")
+    edit_json("rewritten/config.json", layer_norm_epsilon=1)  # the run has its own copy
+    pawl("train", "out=run", "lora.base=rewritten", "stop.step=2", "threads=2")
+    pawl("train", "out=run", "stop.step=3")
+    shutil.move("moved", "base")
+    pawl("train", "out=run", "lora.base=base")
+    assert files_of("run/model") == files_of("unbroken/model")
+    assert [step["loss"] for step in logged("run")] == [step["loss"] for step in logged("unbroken")]
+    assert files_of("run/model").keys() == {
+        "adapter_config.json",
+        "adapter_model.safetensors",
+        "pawl-base.json",
+        "pawl-manifest.json",
+    }
+
+
+def test_a_changed_base_is_refused_by_every_command():
+    t5()
+    pawl(*NEW, "out=run", "stop.step=2")
+    checkpoint = "run/checkpoints/step-2"
+    assert pawl_json("inspect", checkpoint)[0]["adapter_config"]["base_model_name_or_path"] == "base"
+    changed = "decoder.final_layer_norm.weight"
+    edit_tensors("base/model.safetensors", lambda name, w: w.nextafter(w + 1) if name == changed else w)
+    before = files_of("run")
+    for command in (
+        ["train", "out=run"],
+        [*TRAIN, "model.name=run", "out=new"],
+        ["eval", "run", "data.valid=pairs.jsonl"],
+        ["inspect", checkpoint],
+        ["convert", "run", "new", "lora.merge=true"],
+    ):
+        assert f"the tensor {changed} of the base model base is not what the adapters" in refusal(*command)
+    assert files_of("run") == before and not Path("new").exists()
+
+
+def test_a_run_merges_on_request():
+    t5()
+    pawl(*NEW, "out=run")
+    pawl(*NEW, "lora.merge=true", "out=merging")
+    pawl("convert", "run", "converted", "lora.merge=true")
+    pawl("convert", "run/checkpoints/step-4", "adapters")
+    adapters, merged = files_of("run/model"), files_of("merging/model")
+    assert files_of("converted").items() < merged.items() and files_of("adapters").items() < adapters.items()
+    assert held_out_loss("merging") == pytest.approx(held_out_loss("run"), rel=1e-5)
+
+    for words, expected in ((["lora.merge=true"], merged), ([], merged), (["lora.merge=false"], adapters)):
+        pawl("train", "out=run", *words)
+        assert files_of("run/model") == expected
+        assert pawl_json("inspect", "run")[0]["sound"]
+        assert {path.name for path in Path("run").glob("*model*")} == {"model"}
+    pawl("train", "out=merging", "optim.total_steps=5")
+    assert {path.name for path in Path("merging").glob("*model*")} == {"model"}
+    assert files_of("merging/model")["model.safetensors"] != merged["model.safetensors"]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_16_bit_base_trains_as_its_fp32_copy_does(family, dtype):
+    FAMILIES[family]()
+    edit_tensors("base/model.safetensors", lambda name, tensor: tensor.to(dtype))
+    pawl("convert", "base", "wide")
+    assert held_out_loss("base") == held_out_loss("wide")
+    pawl(*NEW, "lora.targets=all-linear", "out=narrow-run")
+    pawl(*NEW, "lora.targets=all-linear", "out=wide-run", "model.name=wide")
+    narrow, wide = (files_of(f"{run}/model")["adapter_model.safetensors"] for run in ("narrow-run", "wide-run"))
+    assert narrow == wide
+
+
+def test_pefts_other_ways_to_choose_and_store_are_read():
+    base, loss_on = t5()
+    model = adapted_by_peft(base, target_modules=r"decoder.*\.(k|wo)", exclude_modules=r".*SelfAttention.*")
+    torch.save(load_file("theirs/adapter_model.safetensors"), "theirs/adapter_model.bin")
+    Path("theirs/adapter_model.safetensors").unlink()
+    edit_json("theirs/adapter_config.json", base_model_name_or_path=None)
+    assert "names no base model; name it with lora.base=" in refusal("inspect", "theirs")
+    assert held_out_loss("theirs", "lora.base=base") == pytest.approx(loss_on(model, PAIRS).item(), rel=1e-5)
+    pawl(*TRAIN, "model.name=theirs", "lora.base=base", "optim.total_steps=2", "stop.step=1", "out=run")
+    pawl("train", "out=run")
+
+
+def test_what_is_not_plain_lora_is_refused_by_name():
+    adapted_by_peft(t5()[0])
+    path = Path("theirs/adapter_config.json")
+    plain = path.read_text()
+    for key, value in {
+        "peft_type": "IA3",
+        "use_dora": True,
+        "use_rslora": True,
+        "bias": "all",
+        "modules_to_save": ["lm_head"],
+        "rank_pattern": {"q": 2},
+        "init_lora_weights": "pissa",
+        "an_option_yet_to_come": 1,
+        "lora_alpha": "8",
+        "r": 0,
+    }.items():
+        edit_json(path, **{key: value})
+        assert f"adapter_config.json: {key} " in refusal("inspect", "theirs")
+        path.write_text(plain)
+    edit_json(path, r=4)
+    assert "lora_A.weight has the shape [3, " in refusal("inspect", "theirs")
+    adapted_by_peft(t5_again(), target_modules=["q", "lm_head"])
+    assert "lm_head.lora_A.weight is not the adapter of" in refusal("inspect", "theirs")
+
+
+def t5_again():
+    shutil.rmtree("base")
+    return t5()[0]
+
+
+def test_settings_that_cannot_apply_are_refused():
+    t5()
+    pawl(*NEW, "out=adapted")
+    pawl(*TRAIN, "model.name=base", "optim.total_steps=1", "out=whole")
+    pawl(*NEW, "model.name=adapted", "lora.targets=v,q", "lora.dropout=0.1", "out=further")
+    for words, message in (
+        ([*NEW, "lora.targets=[q,q_proj]"], '"q_proj" is no module that can have an adapter; the model\'s are q, k, v'),
+        ([*NEW, "lora.targets=ttention.q"], "is no module"),
+        ([*NEW, "lora.targets=[]"], "should list the modules"),
+        ([*NEW, "model.random_init=true"], "needs stored weights"),
+        ([*NEW, "lora.base=base"], "lora.base has no effect"),
+        ([*NEW, "lora.rank=0", "lora.alpha=4"], "lora.alpha has no effect"),
+        ([*NEW, "model.name=adapted", "lora.rank=0"], "pawl convert adapted/model NEW lora.merge=true"),
+        ([*NEW, "model.name=adapted", "lora.targets=q"], 'lora.targets: the adapters in adapted/model have ["q"'),
+        (["train", "resume_from=whole", "lora.rank=2", "optim.total_steps=2"], "name it with model.name="),
+    ):
+        assert message in refusal(*words, "out=refused")
+    assert "lora.merge has no effect" in refusal("train", "out=whole", "lora.merge=true")
+    assert "lora.merge has no effect" in refusal("convert", "whole", "refused", "lora.merge=true")
+    assert not Path("refused").exists()
