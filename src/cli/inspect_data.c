@@ -7,27 +7,34 @@
 #include "base/settings_value.h"
 #include "base/words.h"
 #include "data/entries.h"
-#include "data/listing.h"
+#include "data/pair_format.h"
+#include "data/pair_sources.h"
+#include "data/readers/columns.h"
 #include "data/tally.h"
+#include "data/task_lists.h"
+#include "models/family.h"
 #include "store/model_folder.h"
 #include "store/model_name.h"
 
-enum { EXAMPLES = 3, SHOWN_BYTES = 240, SHOWN_IDS = 48 };
+enum { EXAMPLES = 3, SHOWN_BYTES = 240, SHOWN_IDS = 48, SHOWN_OF_PAIR = 8192 };
 
 typedef struct {
     Settings *settings;
     Tokenizer *tokenizer; /* or NULL */
     HubSets hub;
-    Source source;
-    int64_t files, held_out_files, stored_bytes; /* of all files, read or not */
-    Reading reading;
+    Json *named; /* the operand, which the sources point into */
+    Sources sources;
+    int64_t files, files_read, held_out_files, stored_bytes;
+    Intake intake;
+    Reporter *reporter;
     Tally tally;
 } Inspection;
 
 static void inspection_free(Inspection *inspection)
 {
     tally_free(&inspection->tally);
-    data_files_free(&inspection->source.files);
+    sources_free(&inspection->sources);
+    json_free(inspection->named);
     hub_sets_free(&inspection->hub);
     if (inspection->tokenizer)
         tokenizer_free(inspection->tokenizer);
@@ -40,7 +47,8 @@ DEFINE_AUTO(Inspection, inspection_free)
 static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *err)
 {
     const Settings *settings = inspection->settings;
-    inspection->reading.vocabulary = INT32_MAX;
+    Intake *intake = &inspection->intake;
+    *intake = intake_for_counting(settings);
     if (settings_given(settings, "model.name")) {
         ModelRequest request = model_request(settings, settings->model.name);
         request.without_weights = true;
@@ -48,54 +56,115 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
         if (!stored)
             return false;
         inspection->tokenizer = TAKE(stored->tokenizer);
-        inspection->reading.vocabulary = stored->model->vocabulary;
+        intake->vocabulary = stored->model->vocabulary;
+        intake->source_is_prompt = !stored->model->family->has_encoder;
+        intake->longest = stored->model->longest;
     } else if (settings->model.tokenizer) {
         AUTO_FREE char *path = model_locate(settings->model.tokenizer, false, reporter, err);
         inspection->tokenizer = path ? tokenizer_load(path, err) : NULL;
         if (!inspection->tokenizer)
             return error_in(err, "model.tokenizer");
     }
+    intake->tokenizer = inspection->tokenizer;
+    intake->counts_only = !inspection->tokenizer;
     return true;
 }
 
-/* Of a hub data set only one shard is read. */
-static bool find_files(Inspection *inspection, const char *path, Error *err)
+static Reading reading_of(const Inspection *inspection, int64_t source)
 {
-    AUTO(Json) *value = NULL;
-    AUTO_DATA_ENTRIES entries = {0};
-    if (!setting_read(path_exists(path) ? SETTING_TEXT : SETTING_LIST, path, &value, err) ||
-        !data_entries_parse(value, &entries, err))
+    return (Reading){.settings = inspection->settings,
+                     .source = &inspection->sources.items[source],
+                     .intake = inspection->intake,
+                     .wants_answers = true,
+                     .reporter = inspection->reporter};
+}
+
+static bool has_pairs(const Inspection *inspection)
+{
+    return inspection->settings->task == TASK_FT;
+}
+
+static bool may_guess_task(const Inspection *inspection)
+{
+    return !has_pairs(inspection) && !settings_given(inspection->settings, "task") &&
+           !settings_given(inspection->settings, "data.text_column");
+}
+
+static void expect_pairs_if(Inspection *inspection, bool condition)
+{
+    if (condition && may_guess_task(inspection))
+        settings_choose(inspection->settings, "task", json_new_string("ft"));
+}
+
+/* Of a hub data set only one shard is read. */
+static bool add_files(Inspection *inspection, const DataEntry *entry, DataFiles *chosen, Error *err)
+{
+    AUTO_LISTING listing = {0};
+    if (!data_entry_find_files(entry, inspection->settings, &inspection->hub, &listing, err))
         return false;
-    DataFiles *chosen = &inspection->source.files;
-    for (int64_t e = 0; e < entries.count; e++) {
-        AUTO_LISTING listing = {0};
-        if (!listing_find(entries.items[e].path, &inspection->hub, &listing, err))
-            return false;
-        for (NameKind kind = NAMED_PLAINLY; kind < NAME_KINDS; kind++) {
-            const DataFiles *files = &listing.files[kind];
-            inspection->files += files->count;
-            inspection->held_out_files += kind == NAMED_PLAINLY ? 0 : files->count;
-            inspection->stored_bytes += data_files_size(files);
-            for (int64_t i = 0; i < files->count; i++)
-                if (!files->items[i].dataset || chosen->count == 0)
-                    data_files_add(chosen, &files->items[i]);
-        }
+    for (NameKind kind = NAMED_PLAINLY; kind < NAME_KINDS; kind++) {
+        const DataFiles *files = &listing.files[kind];
+        inspection->files += files->count;
+        inspection->held_out_files += kind == NAMED_PLAINLY ? 0 : files->count;
+        inspection->stored_bytes += data_files_size(files);
+        for (int64_t i = 0; i < files->count; i++)
+            if (!files->items[i].dataset || chosen->count == 0) {
+                data_files_add(chosen, &files->items[i]);
+                inspection->files_read++;
+            }
     }
     return true;
 }
 
-/* Pre-tokenised pairs are recognised by their first row, unless the settings say what is meant. */
-static void choose_task(Inspection *inspection)
+static bool find_sources(Inspection *inspection, const char *path, Error *err)
 {
-    Settings *settings = inspection->settings;
-    if (!settings_given(settings, "task") && !settings_given(settings, "data.text_column") &&
-        documents_start_with_pair(&inspection->reading))
-        settings_choose(settings, "task", json_new_string("ft"));
+    AUTO_DATA_ENTRIES entries = {0};
+    if (!setting_read(path_exists(path) ? SETTING_TEXT : SETTING_LIST, path, &inspection->named, err) ||
+        !data_entries_parse(inspection->named, &entries, err))
+        return false;
+    expect_pairs_if(inspection, words_pairs(inspection->settings));
+    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++)
+        expect_pairs_if(inspection, entry_words_source(entry->own) || entry_words_target(entry->own) || has_task_lists(entry->path));
+    if (!data_entries_settle(&entries, inspection->settings, err))
+        return false;
+    Source *source = NULL;
+    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++) {
+        if (!source || data_entry_stands_alone(entry) || data_entry_stands_alone(entry - 1))
+            source = data_entry_add_source(entry, &inspection->sources);
+        if (!add_files(inspection, entry, &source->files, err))
+            return false;
+    }
+    return true;
 }
 
-static Json *show_ids(const Inspection *inspection, const Ids *ids)
+/* Unless the settings say what is meant, a first row with no text but a plain source and target is a pair. */
+static bool guess_task(Inspection *inspection, Error *err)
 {
-    int64_t count = min64(ids->count, SHOWN_IDS);
+    Reading reading = reading_of(inspection, 0);
+    AUTO(Json) *row = NULL;
+    if (may_guess_task(inspection) && !documents_first_row(&reading, &row, err))
+        return false;
+    PairFormat unworded = {0};
+    Answer text = {0};
+    const Json *document;
+    Error ignored;
+    expect_pairs_if(inspection, is_pre_tokenised(&unworded, row) ||
+                                    (!find_member(row, "text", &document, &ignored) &&
+                                     pair_format_fill(&unworded, row, &text, &ignored) != FILL_NO_COLUMN));
+    answer_free(&text);
+    return true;
+}
+
+static Json *shortened(const char *text, int64_t length, int64_t most)
+{
+    int kept = character_start(text, min64(length, most));
+    AUTO_FREE char *shown = string_format("%.*s%s", kept, text, kept < length ? "..." : "");
+    return json_new_string(shown);
+}
+
+static Json *show_ids(const Inspection *inspection, const Ids *ids, int64_t most)
+{
+    int64_t count = min64(ids->count, most);
     AUTO_FREE Ids shown = {0};
     AUTO_FREE Buffer text = {0};
     for (int64_t i = 0; i < count; i++) {
@@ -110,23 +179,28 @@ static Json *show_ids(const Inspection *inspection, const Ids *ids)
     return json_new_string(text.items);
 }
 
+/* `text` is what the ids were made from, or NULL. */
+static Json *show_side(const Inspection *inspection, const Ids *ids, const char *text)
+{
+    if (text && !inspection->tokenizer)
+        return shortened(text, strlen(text), SHOWN_OF_PAIR);
+    return show_ids(inspection, ids, text ? SHOWN_OF_PAIR : SHOWN_IDS);
+}
+
 static Json *show_text(const Inspection *inspection, const Piece *piece)
 {
     AUTO_FREE Ids ids = {0};
     Error ignored; /* the tally has met it */
     if (inspection->tokenizer &&
         tokenizer_encode(inspection->tokenizer, piece->text, piece->length, ENCODE_CORPUS, &ids, &ignored))
-        return show_ids(inspection, &ids);
-    int length = character_start(piece->text, min64(piece->length, SHOWN_BYTES));
-    AUTO_FREE char *text = string_format("%.*s%s", length, piece->text, length < piece->length ? "..." : "");
-    return json_new_string(text);
+        return show_ids(inspection, &ids, SHOWN_IDS);
+    return shortened(piece->text, piece->length, SHOWN_BYTES);
 }
 
-static Json *first_examples(const Inspection *inspection)
+static void add_examples(const Inspection *inspection, const Reading *reading, int64_t count, Json *examples)
 {
-    Json *examples = json_new_array();
-    AUTO(Documents) *documents = documents_open(&inspection->reading, (Position){0});
-    while (json_length(examples) < min64(EXAMPLES, inspection->tally.documents)) {
+    AUTO(Documents) *documents = documents_open(reading, (Position){0});
+    while (count > 0) {
         Piece piece;
         Error ignored;
         Found found = documents_next(documents, &piece, &ignored);
@@ -134,20 +208,35 @@ static Json *first_examples(const Inspection *inspection)
             break;
         if (found != FOUND_PIECE || !piece.first)
             continue;
+        count--;
         Json *example = json_push(examples, json_new_object());
+        const Answer *text = piece.answer;
         if (piece.pair) {
-            json_set(example, "source", show_ids(inspection, &piece.pair->source));
-            json_set(example, "target", show_ids(inspection, &piece.pair->target));
+            json_set(example, "source", show_side(inspection, &piece.pair->source, text ? text->prompt : NULL));
+            json_set(example, "target", show_side(inspection, &piece.pair->target, text ? text->references.items[0] : NULL));
         } else {
             json_set(example, "text", show_text(inspection, &piece));
         }
     }
+}
+
+static Json *first_examples(const Inspection *inspection)
+{
+    Json *examples = json_new_array();
+    int64_t each = min64(ceil_div(EXAMPLES, inspection->sources.count), inspection->tally.documents);
+    for (int64_t s = 0; s < inspection->sources.count; s++) {
+        Reading reading = reading_of(inspection, s);
+        add_examples(inspection, &reading, each, examples);
+    }
     return examples;
 }
 
-static bool has_pairs(const Inspection *inspection)
+static bool is_pre_tokenised_data(const Inspection *inspection)
 {
-    return inspection->settings->task == TASK_FT;
+    bool all = true;
+    for (int64_t s = 0; s < inspection->sources.count; s++)
+        all &= inspection->sources.items[s].tokenised;
+    return all;
 }
 
 static double unknown_share(const Tally *tally)
@@ -158,22 +247,22 @@ static double unknown_share(const Tally *tally)
 static Json *as_json(const Inspection *inspection, const char *path)
 {
     const Tally *tally = &inspection->tally;
-    bool pairs = has_pairs(inspection), tokenised = inspection->tokenizer && !pairs;
+    bool pairs = has_pairs(inspection), ids = is_pre_tokenised_data(inspection), tokenised = inspection->tokenizer && !ids;
     Json *json = json_new_object();
     json_set(json, "path", json_new_string(path));
     json_set(json, "kind", json_new_string("data"));
     json_set(json, "task", json_new_string(pairs ? "ft" : "pt"));
     json_set(json, "files", json_new_integer(inspection->files));
-    json_set(json, "files_read", json_new_integer(inspection->source.files.count));
+    json_set(json, "files_read", json_new_integer(inspection->files_read));
     json_set(json, "held_out_files", json_new_integer(inspection->held_out_files));
     json_set(json, "stored_bytes", json_new_integer(inspection->stored_bytes));
     json_set(json, "documents", json_new_integer(tally->documents));
-    json_set(json, "bytes", pairs ? NULL : json_new_integer(tally->bytes));
-    json_set(json, "tokens", tokenised || pairs ? json_new_integer(tally->tokens) : NULL);
+    json_set(json, "bytes", ids ? NULL : json_new_integer(tally->bytes));
+    json_set(json, "tokens", tokenised || ids ? json_new_integer(tally->tokens) : NULL);
     json_set(json, "unknown_share", tokenised ? json_new_real(unknown_share(tally)) : NULL);
     if (pairs) {
-        json_set(json, "cut_sources", json_new_integer(tally->cut_sources));
-        json_set(json, "cut_targets", json_new_integer(tally->cut_targets));
+        json_set(json, "cut_sources", tokenised || ids ? json_new_integer(tally->cut_sources) : NULL);
+        json_set(json, "cut_targets", tokenised || ids ? json_new_integer(tally->cut_targets) : NULL);
     }
     json_set(json, "examples", first_examples(inspection));
     json_set(json, "bad_records", json_new_integer(tally->bad));
@@ -184,20 +273,26 @@ static Json *as_json(const Inspection *inspection, const char *path)
     return json;
 }
 
+static void describe_cuts(const Inspection *inspection, Buffer *text)
+{
+    const Intake *intake = &inspection->intake;
+    buffer_printf(text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
+                  inspection->tally.cut_sources, intake->caps.source, inspection->tally.cut_targets, intake->caps.target);
+    if (positions_may_cut(intake))
+        buffer_printf(text, ", or to the model's %" PRId64 " positions", intake->longest);
+    buffer_printf(text, "\n");
+}
+
 static void describe_counts(const Inspection *inspection, Buffer *text)
 {
     const Tally *tally = &inspection->tally;
-    const Settings *settings = inspection->settings;
-    if (has_pairs(inspection)) {
-        buffer_printf(text, "  pairs      %" PRId64 "\n  tokens     %" PRId64 "\n", tally->documents, tally->tokens);
-        buffer_printf(text,
-                      "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64
-                      " to data.max_target_len=%" PRId64 "\n",
-                      tally->cut_sources, settings->data.max_seq_len, tally->cut_targets,
-                      settings->data.max_target_len);
+    buffer_printf(text, "  %-10s %" PRId64 "\n", has_pairs(inspection) ? "pairs" : "documents", tally->documents);
+    if (is_pre_tokenised_data(inspection)) {
+        buffer_printf(text, "  tokens     %" PRId64 "\n", tally->tokens);
+        describe_cuts(inspection, text);
         return;
     }
-    buffer_printf(text, "  documents  %" PRId64 "\n  text       %" PRId64 " bytes\n", tally->documents, tally->bytes);
+    buffer_printf(text, "  text       %" PRId64 " bytes\n", tally->bytes);
     if (!inspection->tokenizer) {
         buffer_printf(text, "  tokens     add model.tokenizer= or model.name= to count them, and the unknown ones\n");
         return;
@@ -206,18 +301,20 @@ static void describe_counts(const Inspection *inspection, Buffer *text)
                   (double)tally->bytes / max64(tally->tokens, 1));
     buffer_printf(text, "  unknown    %.2f%%%s\n", 100 * unknown_share(tally),
                   unknown_share(tally) > HIGH_UNKNOWN_SHARE ? ", which is high: this vocabulary loses text" : "");
+    if (has_pairs(inspection))
+        describe_cuts(inspection, text);
 }
 
 static char *as_text(const Inspection *inspection, const char *path, const Json *json)
 {
     Buffer text = {0};
     buffer_printf(&text, "%s: %s in %" PRId64 " file%s, %s", path,
-                  has_pairs(inspection) ? "pre-tokenised pairs" : "text", inspection->files,
+                  is_pre_tokenised_data(inspection) ? "pre-tokenised pairs" : has_pairs(inspection) ? "pairs" : "text", inspection->files,
                   inspection->files == 1 ? "" : "s", human_bytes(inspection->stored_bytes).text);
     if (inspection->held_out_files > 0)
         buffer_printf(&text, "; %" PRId64 " named validation or test", inspection->held_out_files);
-    if (inspection->source.files.count < inspection->files)
-        buffer_printf(&text, "; the figures are of %" PRId64, inspection->source.files.count);
+    if (inspection->files_read < inspection->files)
+        buffer_printf(&text, "; the figures are of %" PRId64, inspection->files_read);
     buffer_printf(&text, "\n");
     describe_counts(inspection, &text);
     const Json *examples = json_get(json, "examples");
@@ -232,17 +329,26 @@ static char *as_text(const Inspection *inspection, const char *path, const Json 
     return text.items;
 }
 
-static bool inspect(Inspection *inspection, const Invocation *call, const char *path, Error *err)
+static bool read_sources(Inspection *inspection, Error *err)
 {
     const Settings *settings = inspection->settings;
-    const Tally *tally = &inspection->tally;
-    inspection->hub.reporter = call->reporter;
-    inspection->reading = (Reading){.settings = settings, .source = &inspection->source, .reporter = call->reporter};
-    if (!find_files(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err))
-        return false;
-    choose_task(inspection);
     int threads = settings->threads > 0 ? settings->threads : machine_cores();
-    if (!tally_source(&inspection->reading, inspection->tokenizer, threads, &inspection->tally, err))
+    for (int64_t s = 0; s < inspection->sources.count; s++) {
+        Reading reading = reading_of(inspection, s);
+        if (!source_examine(&inspection->sources.items[s], settings, false, inspection->reporter, err) ||
+            !tally_source(&reading, inspection->tokenizer, threads, &inspection->tally, err))
+            return false;
+    }
+    return true;
+}
+
+static bool inspect(Inspection *inspection, const Invocation *call, const char *path, Error *err)
+{
+    const Tally *tally = &inspection->tally;
+    inspection->reporter = inspection->hub.reporter = call->reporter;
+    if (!find_sources(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err) ||
+        !guess_task(inspection, err) || !check_keys_are_read(inspection->settings, &inspection->sources, 1, err) ||
+        !read_sources(inspection, err))
         return false;
 
     AUTO(Json) *json = as_json(inspection, path);
@@ -251,7 +357,7 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     if (tally->bad > 0)
         return refuse(err, "%" PRId64 " bad record%s: %s", tally->bad, tally->bad == 1 ? "" : "s, the first being",
                       tally->problems.items[0]);
-    return tally->documents > 0 || refuse(err, "%s is empty: it holds no documents", path);
+    return tally->documents > 0 || refuse(err, "%s is empty: it holds no %s", path, has_pairs(inspection) ? "pairs" : "documents");
 }
 
 /* A corpus often has a spiece.model beside it, so a folder counts only by its configuration. */

@@ -1,7 +1,7 @@
 /* From the keys to sources: which files are trained on, which are held out, and in what proportions.
  *
  * A list without weights is one source, read from end to end. Weights, or data.temperature, make each entry a source
- * of its own. A training source is held out from by data.valid, else by its own validation files, else by every 50th
+ * of its own. So does an entry that is read in its own way, and the sources are then mixed by size. A training source is held out from by data.valid, else by its own validation files, else by every 50th
  * document. */
 #include "data/corpus.h"
 
@@ -12,7 +12,9 @@
 #include "data/entries.h"
 #include "data/identity.h"
 #include "data/listing.h"
+#include "data/pair_sources.h"
 #include "data/survey.h"
+#include "data/task_lists.h"
 
 enum { ALL_SHARES = 1 << 20 };
 
@@ -21,6 +23,7 @@ struct Corpus {
     Sources
         sources[2]; /* by split; held-out portions of training sources come last, and are not part of the identity */
     HubSets hub;
+    double temperature;
     bool continued;
     Json *stop;
 };
@@ -35,16 +38,21 @@ static const char *split_name(Split split)
     return split == SPLIT_TRAIN ? "train" : "valid";
 }
 
-static Source *add_source(Sources *sources, const char *name, double weight)
+/* A source of other files, or of another portion, that is read as `original` is. */
+static Source *add_twin(Sources *sources, const Source *original)
 {
-    ARRAY_PUSH(sources, (Source){.name = string_copy(name), .weight = weight > 0 ? weight : 1});
+    Source twin = {.name = string_copy(original->name),
+                   .weight = original->weight,
+                   .entry = original->entry,
+                   .has_tasks = original->has_tasks};
+    ARRAY_PUSH(sources, twin);
     return &sources->items[sources->count - 1];
 }
 
 static Source *source_for(Sources *sources, const DataEntry *entry, bool mixture)
 {
     if (mixture || sources->count == 0)
-        return add_source(sources, entry->path, entry->weight);
+        return data_entry_add_source(entry, sources);
     Source *source = sources->items;
     if (!ends_with(source->name, ",...")) {
         AUTO_FREE char *first = source->name;
@@ -61,16 +69,24 @@ static bool any_weight(const DataEntries *entries)
     return false;
 }
 
+static bool any_apart(const DataEntries *entries)
+{
+    for (int64_t i = 0; i < entries->count; i++)
+        if (data_entry_stands_alone(&entries->items[i]))
+            return entries->count > 1;
+    return false;
+}
+
 /* Of a folder that holds all the splits, data.valid means the one for validation. */
 static bool find_valid(Corpus *corpus, Error *err)
 {
     AUTO_DATA_ENTRIES entries = {0};
-    if (!data_entries_parse(corpus->settings->data.valid, &entries, err))
+    if (!data_entries_parse(corpus->settings->data.valid, &entries, err) || !data_entries_settle(&entries, corpus->settings, err))
         return false;
-    bool mixture = any_weight(&entries);
+    bool mixture = any_weight(&entries) || any_apart(&entries);
     for (int64_t i = 0; i < entries.count; i++) {
         AUTO_LISTING listing = {0};
-        if (!listing_find(entries.items[i].path, &corpus->hub, &listing, err))
+        if (!data_entry_find_files(&entries.items[i], corpus->settings, &corpus->hub, &listing, err))
             return false;
         NameKind kind = listing.files[NAMED_VALIDATION].count ? NAMED_VALIDATION
                         : listing.files[NAMED_TEST].count     ? NAMED_TEST
@@ -124,49 +140,75 @@ static bool choose_training_files(const Corpus *corpus, const char *path, Listin
     return true;
 }
 
-/* The source for a file, when each item of one folder is a language. */
-static Source *source_for_item(Sources *sources, const DataFile *file, int64_t root_length, bool may_add)
+/* The source for a file, when each item of one folder is a language. Given their `entry`, it adds one if need be. */
+static Source *source_for_item(Sources *sources, const DataFile *file, int64_t root_length, const DataEntry *entry)
 {
     int length = root_length + strcspn(file->path + root_length, "/");
     AUTO_FREE char *item = string_format("%.*s", length, file->path);
     for (int64_t i = sources->count - 1; i >= 0; i--)
         if (equal(sources->items[i].name, item))
             return &sources->items[i];
-    return may_add ? add_source(sources, item, 1) : NULL;
+    return entry ? data_entry_add_source(&(DataEntry){.path = item, .own = entry->own}, sources) : NULL;
 }
 
 /* `validation` gains, for each training source, the validation files that lie beside it. */
-static void add_by_item(Sources *train, Sources *validation, const DataFiles *chosen, const Listing *listing)
+static void add_by_item(Sources *train, Sources *validation, const DataEntry *entry, const DataFiles *chosen, const Listing *listing)
 {
     for (int64_t i = 0; i < chosen->count && train->count <= MAX_SOURCES; i++)
-        data_files_add(&source_for_item(train, &chosen->items[i], listing->root_length, true)->files,
+        data_files_add(&source_for_item(train, &chosen->items[i], listing->root_length, entry)->files,
                        &chosen->items[i]);
     for (int64_t i = 0; i < train->count; i++)
-        add_source(validation, train->items[i].name, 1);
+        add_twin(validation, &train->items[i]);
     const DataFiles *beside = &listing->files[NAMED_VALIDATION];
     for (int64_t i = 0; i < beside->count; i++) {
-        Source *source = source_for_item(validation, &beside->items[i], listing->root_length, false);
+        Source *source = source_for_item(validation, &beside->items[i], listing->root_length, NULL);
         if (source)
             data_files_add(&source->files, &beside->items[i]);
     }
 }
 
+/* The folder of task lists that stands in for data.train, or NULL. nanoT5's file names one, whatever else is typed. */
+static const char *task_lists_of(const Settings *settings)
+{
+    Origin lists = settings_origin(settings, "data.data_dir");
+    if (settings->task != TASK_FT || (settings->data.train && lists <= settings_origin(settings, "data.train")))
+        return NULL;
+    if (settings->data.data_dir)
+        return settings->data.data_dir;
+    return !settings->data.train && has_task_lists(DEFAULT_TASK_LISTS) ? DEFAULT_TASK_LISTS : NULL;
+}
+
+static bool list_training_entries(const Settings *settings, DataEntries *entries, Error *err)
+{
+    const char *lists = task_lists_of(settings);
+    if (lists)
+        ARRAY_PUSH(entries, (DataEntry){.path = string_copy(lists), .has_tasks = true});
+    else if (settings_given(settings, "data.data_dir") &&
+             settings_origin(settings, "data.data_dir") == settings_origin(settings, "data.train"))
+        return refuse(err, "data.data_dir also names the training data; give only one of them");
+    return (lists || data_entries_parse(settings->data.train, entries, err)) &&
+           data_entries_settle(entries, settings, err);
+}
+
 static bool find_train(Corpus *corpus, Sources *validation, Reporter *reporter, Error *err)
 {
     AUTO_DATA_ENTRIES entries = {0};
-    if (!data_entries_parse(corpus->settings->data.train, &entries, err))
+    if (!list_training_entries(corpus->settings, &entries, err))
         return false;
     Sources *train = &corpus->sources[SPLIT_TRAIN];
-    bool tempered = corpus->settings->data.temperature > 0, mixture = tempered || any_weight(&entries);
+    corpus->temperature = corpus->settings->data.temperature;
+    if (corpus->temperature == 0 && any_apart(&entries) && !any_weight(&entries))
+        corpus->temperature = 1;
+    bool tempered = corpus->temperature > 0, mixture = tempered || any_weight(&entries);
     for (int64_t i = 0; i < entries.count; i++) {
         const DataEntry *entry = &entries.items[i];
         AUTO_LISTING listing = {0};
         AUTO_DATA_FILES chosen = {0};
-        if (!listing_find(entry->path, &corpus->hub, &listing, err) ||
-            !choose_training_files(corpus, entry->path, &listing, &chosen, reporter, err))
+        if (!data_entry_find_files(entry, corpus->settings, &corpus->hub, &listing, err) ||
+            !choose_training_files(corpus, entry->path, &listing, &chosen, entry->has_tasks ? NULL : reporter, err))
             return false;
         if (tempered && entries.count == 1 && listing.root_length > 0) {
-            add_by_item(train, validation, &chosen, &listing);
+            add_by_item(train, validation, entry, &chosen, &listing);
         } else {
             data_files_add_all(&source_for(train, entry, mixture)->files, &chosen);
             data_files_add_all(&source_for(validation, entry, mixture)->files, &listing.files[NAMED_VALIDATION]);
@@ -185,6 +227,26 @@ static bool is_none(const Json *value)
     return equal(json_as_string(value, ""), "none");
 }
 
+static bool has_training_data(const Settings *settings)
+{
+    return settings->data.train || task_lists_of(settings);
+}
+
+bool corpus_is_named(const Settings *settings)
+{
+    return has_training_data(settings) || settings->data.valid;
+}
+
+static bool hold_out(const Corpus *corpus, Source *source, Reporter *reporter, Error *err)
+{
+    if (source->has_tasks)
+        return true;
+    if (!source_examine(source, corpus->settings, false, reporter, err))
+        return false;
+    source->portion = source->tokenised ? PORTION_ALL : PORTION_KEPT;
+    return true;
+}
+
 static bool find_sources(Corpus *corpus, Reporter *reporter, Error *err)
 {
     const Settings *settings = corpus->settings;
@@ -192,19 +254,19 @@ static bool find_sources(Corpus *corpus, Reporter *reporter, Error *err)
     AUTO_SOURCES validation = {0};
     if (settings->data.valid && !is_none(settings->data.valid) && !find_valid(corpus, err))
         return error_in(err, "data.valid");
-    if (settings->data.train && !find_train(corpus, &validation, reporter, err))
-        return error_in(err, "data.train");
+    if (has_training_data(settings) && !find_train(corpus, &validation, reporter, err))
+        return error_in(err, task_lists_of(settings) ? "data.data_dir" : "data.train");
     if (train->count > MAX_SOURCES || valid->count > MAX_SOURCES)
         return refuse(err, "%s has more than %d sources, the limit for a mixture; group its files in folders",
                       split_key(train->count > MAX_SOURCES ? SPLIT_TRAIN : SPLIT_VALID), MAX_SOURCES);
     for (int64_t i = 0; i < min64(train->count, validation.count) && !settings->data.valid; i++) {
         const Source *beside = &validation.items[i];
         if (beside->files.count > 0)
-            data_files_add_all(&add_source(valid, beside->name, beside->weight)->files, &beside->files);
-        else if (settings->task != TASK_FT)
-            train->items[i].portion = PORTION_KEPT;
+            data_files_add_all(&add_twin(valid, beside)->files, &beside->files);
+        else if (!hold_out(corpus, &train->items[i], reporter, err))
+            return false;
     }
-    return true;
+    return check_keys_are_read(settings, corpus->sources, COUNT_OF(corpus->sources), err);
 }
 
 static int64_t repairable_file(const Json *stop, Split split, int64_t source)
@@ -256,9 +318,9 @@ static bool identify(Corpus *corpus, const Json *stored, const Json *cursor, Rep
 /* The size is exact for a small source. For a large one it is an estimate, which the identity then pins. */
 static bool measure(const Corpus *corpus, Source *source, Reporter *reporter, Error *err)
 {
-    Reading reading = {.settings = corpus->settings, .source = source, .vocabulary = INT32_MAX, .reporter = reporter};
+    Reading reading = {.settings = corpus->settings, .source = source, .intake = intake_for_counting(corpus->settings), .reporter = reporter};
     Survey survey;
-    if (!survey_source(&reading, (Position){0}, max64(64 * MIB / corpus->sources[SPLIT_TRAIN].count, 2 * MIB), &survey,
+    if (!source_examine(source, corpus->settings, false, reporter, err) || !survey_source(&reading, (Position){0}, max64(64 * MIB / corpus->sources[SPLIT_TRAIN].count, 2 * MIB), &survey,
                        err))
         return false;
     source->size = max64(1, survey.scale * (corpus->settings->task == TASK_FT ? survey.documents : survey.bytes));
@@ -295,13 +357,13 @@ static void note_mixture(const Sources *sources, Reporter *reporter)
 static bool mix(Corpus *corpus, Reporter *reporter, Error *err)
 {
     Sources *train = &corpus->sources[SPLIT_TRAIN], *valid = &corpus->sources[SPLIT_VALID];
-    double temperature = train->count > 1 ? corpus->settings->data.temperature : 0;
+    double temperature = train->count > 1 ? corpus->temperature : 0;
     for (int64_t s = 0; s < train->count; s++) {
         Source *source = &train->items[s];
         if (temperature > 0 && source->size <= 0 && !measure(corpus, source, reporter, err))
             return false;
         if (source->portion == PORTION_KEPT) {
-            Source *held_out = add_source(valid, source->name, source->weight);
+            Source *held_out = add_twin(valid, source);
             held_out->portion = PORTION_HELD_OUT;
             data_files_add_all(&held_out->files, &source->files);
         }
@@ -315,11 +377,11 @@ static bool mix(Corpus *corpus, Reporter *reporter, Error *err)
 
 bool corpus_has_training_data(const Corpus *corpus, Error *err)
 {
-    if (corpus->settings->data.train)
+    if (has_training_data(corpus->settings))
         return true;
     if (corpus->settings->task == TASK_FT)
-        return refuse(err, "no data is named: give data.train=FILE, with JSON Lines of "
-                           "{\"input_ids\": [...], \"labels\": [...]}");
+        return refuse(err, "no data is named: give data.train=FILE, a table of sources and targets, or data.data_dir= the folder "
+"with the train_tasks.txt of Natural Instructions (there is no " DEFAULT_TASK_LISTS ")");
     return refuse(err, "no data is named: give data.train=FILE, a folder or a glob, or stream C4 with "
                        "data.train=hf://datasets/allenai/c4/en/c4-train.*");
 }
@@ -374,6 +436,20 @@ bool corpus_is_continued(const Corpus *corpus)
 const Sources *corpus_sources(const Corpus *corpus, Split split)
 {
     return &corpus->sources[split];
+}
+
+bool corpus_examine(Corpus *corpus, Split split, Reporter *reporter, Error *err)
+{
+    const Sources *sources = &corpus->sources[split];
+    for (int64_t s = 0; s < sources->count; s++) {
+        Source *source = &sources->items[s];
+        if (!source_examine(source, corpus->settings, split == SPLIT_VALID, reporter, err))
+            return false;
+        if (split == SPLIT_VALID && source->tokenised != sources->items[0].tokenised)
+            return refuse(err, "of the held-out data %s and %s, one is text and the other pre-tokenised, so they cannot be scored together; name one kind with data.valid",
+                          sources->items[0].name, source->name);
+    }
+    return true;
 }
 
 void corpus_stop_at(Corpus *corpus, Split split, int64_t source, int64_t file)

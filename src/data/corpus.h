@@ -16,6 +16,9 @@ Corpus *corpus_open(const Settings *settings, const Json *stored, const Json *cu
 void corpus_close(Corpus *corpus);
 DEFINE_AUTO(Corpus, corpus_close)
 
+/* Whether the settings name any data, to train on or held out. */
+bool corpus_is_named(const Settings *settings);
+
 /* What a checkpoint keeps in order to recognise the same data under any path. */
 Json *corpus_identity(const Corpus *corpus);
 
@@ -34,6 +37,9 @@ bool corpus_has_training_data(const Corpus *corpus, Error *err);
 const Settings *corpus_settings(const Corpus *corpus);
 bool corpus_is_continued(const Corpus *corpus);
 const Sources *corpus_sources(const Corpus *corpus, Split split);
+
+/* Makes the split's sources ready to be read. */
+bool corpus_examine(Corpus *corpus, Split split, Reporter *reporter, Error *err);
 
 /* "data.train" or "data.valid". */
 const char *split_key(Split split);

@@ -7,7 +7,7 @@ enum { SAMPLE_BYTES = 16 * MIB };
 static bool has_text(const Corpus *corpus, Error *err)
 {
     if (corpus_settings(corpus)->task == TASK_FT)
-        return refuse(err, "pre-tokenised pairs hold no text to make a vocabulary from");
+        return refuse(err, "a vocabulary is made from running text, not from pairs");
     return corpus_has_training_data(corpus, err);
 }
 

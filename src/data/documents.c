@@ -3,6 +3,8 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "data/instructions.h"
+#include "data/pair_format.h"
 #include "data/shuffle.h"
 
 /* So many bad records before any good one mean a wrong column or format, which no skipping will mend. */
@@ -15,6 +17,8 @@ struct Documents {
     int64_t file;          /* an element of `order` */
     RecordReader *records; /* NULL between files */
     Record record;         /* has text while pieces of it remain */
+    int64_t *instances; /* the epoch's, which take the place of files in a source of tasks */
+    PairFormat format;
     Pair pair;
     int64_t stored_read, stored_size; /* bytes of the files that are done, and of all */
 
@@ -31,12 +35,27 @@ static void order_files(Documents *documents)
         shuffle(documents->order + fixed, count - fixed, random_fold(documents->reading.key, documents->at.epoch));
 }
 
+static void order_instances(Documents *documents)
+{
+    const Reading *reading = &documents->reading;
+    if (!reading->source->has_tasks)
+        return;
+    int64_t count = reading->source->instructions->instances.count;
+    documents->instances = reallocate(documents->instances, count + 1, sizeof(int64_t));
+    for (int64_t i = 0; i < count; i++)
+        documents->instances[i] = i;
+    if (reading->shuffle)
+        shuffle(documents->instances, count, random_fold(reading->key, documents->at.epoch));
+}
+
 Documents *documents_open(const Reading *reading, Position start)
 {
     Documents *documents = NEW(Documents);
     int64_t count = reading->source->files.count;
     *documents = (Documents){.reading = *reading, .at = start, .order = NEW_ARRAY(int64_t, count)};
+    documents->format = pair_format(reading->settings, reading->source->entry);
     order_files(documents);
+    order_instances(documents);
     documents->file = documents->order[min64(start.file, count - 1)];
     documents->stored_size = data_files_size(&reading->source->files);
     if (data_files_are_remote(&reading->source->files))
@@ -70,6 +89,7 @@ void documents_close(Documents *documents)
     if (documents->cache)
         shard_cache_free(documents->cache);
     pair_free(&documents->pair);
+    free(documents->instances);
     free(documents->order);
     free(documents);
 }
@@ -106,10 +126,9 @@ static void fetch_ahead(Documents *documents)
 static bool open_file(Documents *documents, const char *path, Error *err)
 {
     const Settings *settings = documents->reading.settings;
-    RecordOptions options = {.documents = settings->data.documents,
-                             .text_column = settings->data.text_column,
-                             .whole_rows = settings->task == TASK_FT};
-    documents->records = records_open(path, &options, err);
+    RecordOptions options = {.documents = settings->data.documents, .text_column = settings->data.text_column};
+    documents->records =
+        settings->task == TASK_FT ? pair_format_open(&documents->format, path, err) : records_open(path, &options, err);
     return documents->records &&
            (documents->at.place.records == 0 || records_seek(documents->records, documents->at.place, err));
 }
@@ -124,11 +143,28 @@ static void leave_file(Documents *documents)
     at->byte = 0;
 }
 
+int64_t documents_in_portion(const Source *source, int64_t documents)
+{
+    int64_t held_out = source->portion == PORTION_ALL ? 0 : min64(documents, HELD_OUT_AMONG) / HELD_OUT_EVERY;
+    return source->portion == PORTION_HELD_OUT ? held_out : documents - held_out;
+}
+
+static bool next_is_in_portion(const Documents *documents)
+{
+    const Source *source = documents->reading.source;
+    int64_t before = documents->at.documents;
+    return documents_in_portion(source, before + 1) > documents_in_portion(source, before);
+}
+
 static bool epoch_is_over(const Documents *documents)
 {
     const Source *source = documents->reading.source;
-    return documents->at.file >= source->files.count ||
-           (source->portion == PORTION_HELD_OUT && documents->at.documents >= HELD_OUT_AMONG);
+    const Position *at = &documents->at;
+    if (source->cap > 0 && documents_in_portion(source, at->documents) >= source->cap)
+        return true;
+    if (source->has_tasks)
+        return at->place.records >= source->instructions->instances.count;
+    return at->file >= source->files.count || (source->portion == PORTION_HELD_OUT && at->documents >= HELD_OUT_AMONG);
 }
 
 static Found end_epoch(Documents *documents)
@@ -137,13 +173,15 @@ static Found end_epoch(Documents *documents)
     documents->at = (Position){.epoch = documents->at.epoch + 1};
     documents->stored_read = 0;
     order_files(documents);
+    order_instances(documents);
     return FOUND_END;
 }
 
 static void pass_record(Documents *documents)
 {
     documents->record = (Record){0};
-    documents->at.place = records_place(documents->records);
+    documents->at.place = documents->records ? records_place(documents->records)
+                                             : (RecordPlace){.records = documents->at.place.records + 1};
     documents->at.byte = 0;
 }
 
@@ -206,38 +244,90 @@ static Found next_piece(Documents *documents, Piece *piece)
 
 static Found take_text(Documents *documents, Piece *piece)
 {
-    Portion portion = documents->reading.source->portion;
-    int64_t number = documents->at.documents + 1;
-    bool held_out = number <= HELD_OUT_AMONG && number % HELD_OUT_EVERY == 0;
-    if (portion == PORTION_ALL || held_out == (portion == PORTION_HELD_OUT))
+    if (next_is_in_portion(documents))
         return next_piece(documents, piece);
     *piece = (Piece){.bytes = documents->record.length};
     pass_document(documents);
     return FOUND_OTHER;
 }
 
+static bool can_tokenise(const Reading *reading, Error *err)
+{
+    const Intake *intake = &reading->intake;
+    if (intake->tokenizer)
+        return check_tokenizer_fits(intake->tokenizer, intake->vocabulary, err);
+    return intake->counts_only ||
+           refuse(err, "%s holds text, and the model has no tokenizer; name one with model.tokenizer=",
+                  reading->source->name);
+}
+
+/* For whatever a pair draws, afresh in each epoch. */
+static uint64_t pair_key(const Documents *documents)
+{
+    uint64_t key = random_fold_name(documents->reading.key, "pairs");
+    return random_fold(random_fold(key, documents->at.epoch), documents->at.documents);
+}
+
+static Found give_pair(Documents *documents, Piece *piece)
+{
+    const Pair *pair = &documents->pair;
+    bool own = next_is_in_portion(documents);
+    *piece = (Piece){.bytes = pair_bytes(pair)};
+    pass_document(documents);
+    if (!own)
+        return FOUND_OTHER;
+    piece->first = true;
+    piece->pair = pair;
+    piece->answer = documents->reading.wants_answers && pair->text.prompt ? &pair->text : NULL;
+    documents->at.cut_sources += pair->source_cut;
+    documents->at.cut_targets += pair->target_cut;
+    return FOUND_PIECE;
+}
+
+/* If the first row lacks a column, it is the settings that are wrong. If a header does, the whole file is. */
+static Found bad_pair(Documents *documents, bool lacks_column, Error *err)
+{
+    const Record *record = &documents->record;
+    bool by_header = lacks_column && record->header_line > 0;
+    error_prepend(err, "%s, line %" PRId64, current_file(documents)->path,
+                  by_header ? record->header_line : record->line);
+    if (lacks_column && documents->at.documents + documents->at.bad == 0)
+        return FOUND_FAILURE;
+    return bad_record(documents, by_header, err);
+}
+
 static Found take_pair(Documents *documents, Piece *piece, Error *err)
 {
-    const Settings *settings = documents->reading.settings;
-    const char *path = current_file(documents)->path;
-    Position *at = &documents->at;
-    if (at->documents + at->bad == 0 && !is_pair(documents->record.fields)) {
-        error_set(err, ERROR_INPUT,
-                  "%s is not pre-tokenised: task=ft takes JSON Lines of {\"input_ids\": [...], \"labels\": [...]}",
-                  path);
-        return FOUND_FAILURE;
-    }
+    const Json *row = documents->record.fields;
+    Intake intake = documents->reading.intake;
     Pair *pair = &documents->pair;
-    ExampleLimits caps = {settings->data.max_seq_len, settings->data.max_target_len};
-    if (!pair_from_row(documents->record.fields, caps, documents->reading.vocabulary, pair, err)) {
-        error_prepend(err, "%s, line %" PRId64, path, documents->record.line);
-        return bad_record(documents, false, err);
-    }
-    *piece = (Piece){.pair = pair, .first = true, .bytes = (pair->source.count + pair->target.count) * sizeof(int32_t)};
-    at->cut_sources += pair->source_cut;
-    at->cut_targets += pair->target_cut;
-    pass_document(documents);
-    return FOUND_PIECE;
+    pair_clear(pair);
+    if (documents->reading.source->tokenised)
+        return pair_from_ids(pair, row, &intake, err) ? give_pair(documents, piece) : bad_pair(documents, false, err);
+
+    Fill fill = pair_format_fill(&documents->format, row, &pair->text, err);
+    if (fill != FILLED)
+        return bad_pair(documents, fill == FILL_NO_COLUMN, err);
+    if (!can_tokenise(&documents->reading, err))
+        return FOUND_FAILURE;
+    pair->text.task = string_copy(documents->reading.source->name);
+    intake.counts_only |= !next_is_in_portion(documents);
+    return pair_from_text(pair, &intake, pair_key(documents), err) ? give_pair(documents, piece)
+                                                                   : bad_pair(documents, false, err);
+}
+
+static Found take_instance(Documents *documents, Piece *piece, Error *err)
+{
+    const Reading *reading = &documents->reading;
+    const Instance *instance =
+        &reading->source->instructions->instances.items[documents->instances[documents->at.place.records]];
+    if (!can_tokenise(reading, err))
+        return FOUND_FAILURE;
+    pair_clear(&documents->pair);
+    if (instance_pair(instance, reading->settings, &reading->intake, pair_key(documents), &documents->pair, err))
+        return give_pair(documents, piece);
+    error_prepend(err, "%s", instance->instruction->path);
+    return bad_record(documents, false, err);
 }
 
 Found documents_next(Documents *documents, Piece *piece, Error *err)
@@ -245,6 +335,8 @@ Found documents_next(Documents *documents, Piece *piece, Error *err)
     if (documents->record.text)
         return next_piece(documents, piece);
     while (!epoch_is_over(documents)) {
+        if (documents->reading.source->has_tasks)
+            return take_instance(documents, piece, err);
         if (!documents->records) {
             const char *path = obtain_file(documents, err);
             if (!path)
@@ -278,19 +370,31 @@ int64_t documents_file(const Documents *documents)
 
 double documents_share_read(const Documents *documents)
 {
+    const Instructions *instructions = documents->reading.source->instructions;
+    if (instructions)
+        return (double)documents->at.place.records / max64(instructions->instances.count, 1);
     double partly = documents->records ? records_share_read(documents->records) * current_file(documents)->size : 0;
     return (documents->stored_read + partly) / max64(documents->stored_size, 1);
 }
 
-bool documents_start_with_pair(const Reading *reading)
+bool documents_first_row(const Reading *reading, Json **row, Error *err)
 {
     AUTO(Documents) *documents = documents_open(reading, (Position){0});
     Error ignored;
-    Record record;
-    const char *path = obtain_file(documents, &ignored);
-    documents->records = path ? records_open(path, &(RecordOptions){.whole_rows = true}, &ignored) : NULL;
-    return documents->records && records_next(documents->records, &record, &ignored) == RECORD_OK &&
-           is_pair(record.fields);
+    Record record = {0};
+    for (; documents->at.file < reading->source->files.count; leave_file(documents)) {
+        const char *path = obtain_file(documents, err);
+        if (!path)
+            return false;
+        documents->records = records_open(path, &(RecordOptions){.whole_rows = true}, &ignored);
+        RecordStatus status = documents->records ? RECORD_BAD : RECORD_BROKEN;
+        for (int64_t bad = 0; status == RECORD_BAD && bad < HOPELESS_BAD_RECORDS; bad++)
+            status = records_next(documents->records, &record, &ignored);
+        if (status != RECORD_END)
+            break;
+    }
+    *row = json_clone(record.fields);
+    return true;
 }
 
 void advise_on_bad_record(Error *err)
@@ -300,10 +404,13 @@ void advise_on_bad_record(Error *err)
 
 void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all)
 {
-    if (sources + targets > 0)
-        report_warning(reading->reporter,
-                       "of the %s%" PRId64 " pairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64
-                       " and %" PRId64 " to data.max_target_len=%" PRId64,
-                       all ? "" : "first ", pairs, reading->source->name, sources, reading->settings->data.max_seq_len,
-                       targets, reading->settings->data.max_target_len);
+    if (sources + targets == 0)
+        return;
+    const Intake *intake = &reading->intake;
+    AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", intake->longest);
+    report_warning(reading->reporter,
+                   "of the %s%" PRId64 " pairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64 " and %" PRId64
+                   " to data.max_target_len=%" PRId64 "%s",
+                   all ? "" : "first ", pairs, reading->source->name, sources, intake->caps.source, targets,
+                   intake->caps.target, positions_may_cut(intake) ? positions : "");
 }

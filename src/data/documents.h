@@ -14,9 +14,10 @@ enum { HELD_OUT_EVERY = 50, HELD_OUT_AMONG = 50000, PIECE_BYTES = 64 * KIB };
 typedef struct {
     const Settings *settings;
     const Source *source;
-    int64_t vocabulary; /* a pair's ids must be below it */
-    bool shuffle;       /* whether later files are reordered, and by which key */
+    Intake intake; /* for pairs */
+    bool shuffle;       /* whether later files, or tasks' instances, are reordered, and by which key */
     uint64_t key;
+    bool wants_answers;
     Reporter *reporter;
 } Reading;
 
@@ -37,6 +38,7 @@ typedef struct {
     int64_t length, remaining;
     bool first;
     const Pair *pair; /* instead of text, for task=ft */
+    const Answer *answer; /* of a pair of text, if it is wanted */
     int64_t bytes;    /* how much was read, the same in any format */
 } Piece;
 
@@ -66,8 +68,11 @@ int64_t documents_file(const Documents *documents);
 /* How much of the source's stored bytes has been read since it was opened or the epoch began, from 0 to 1. */
 double documents_share_read(const Documents *documents);
 
-/* Whether the source's first row is a pre-tokenised pair, whatever the task. */
-bool documents_start_with_pair(const Reading *reading);
+/* The first sound row of a source that is not of tasks, whatever the task, or NULL. Fails if a file cannot be had. */
+bool documents_first_row(const Reading *reading, Json **row, Error *err);
+
+/* How many of an epoch's first `documents` belong to the source. */
+int64_t documents_in_portion(const Source *source, int64_t documents);
 
 /* Where the character at `offset` of valid UTF-8 begins. */
 int64_t character_start(const char *text, int64_t offset);

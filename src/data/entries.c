@@ -5,6 +5,8 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "data/pair_format.h"
+#include "data/task_lists.h"
 
 void data_entries_free(DataEntries *entries)
 {
@@ -23,7 +25,7 @@ static bool add_weighted(DataEntries *entries, const char *path, double weight, 
 {
     if (!(weight > 0 && isfinite(weight)))
         return refuse(err, "the weight of %s must be a number above 0", path);
-    ARRAY_PUSH(entries, (DataEntry){path_with_home(path), weight});
+    ARRAY_PUSH(entries, (DataEntry){.path = path_with_home(path), .weight = weight});
     return true;
 }
 
@@ -45,7 +47,7 @@ static bool add_word(DataEntries *entries, char *word, Error *err)
     double weight = 0;
     if (cut_weight(word, &weight))
         return add_weighted(entries, word, weight, err);
-    ARRAY_PUSH(entries, (DataEntry){path_with_home(word), 0});
+    ARRAY_PUSH(entries, (DataEntry){.path = path_with_home(word)});
     return true;
 }
 
@@ -71,17 +73,44 @@ static bool add_text(DataEntries *entries, const char *text, Error *err)
     return true;
 }
 
+static bool is_format_key(const char *key)
+{
+    for (const char *const *known = pair_format_keys; *known; known++)
+        if (equal(key, *known))
+            return true;
+    return false;
+}
+
+static bool check_member(JsonMember member, Error *err)
+{
+    if (is_format_key(member.key))
+        return *json_as_string(member.value, "") ||
+               refuse(err, "a source's %s must be text; in YAML, put it in quotes", member.key);
+    if (equal(member.key, "cap"))
+        return json_as_integer(member.value, 0) > 0 || refuse(err, "a source's cap must be a whole number above 0");
+    if (equal(member.key, "path") || equal(member.key, "weight"))
+        return true;
+    refuse(err, "a source has the keys path, weight, cap");
+    for (const char *const *known = pair_format_keys; *known; known++)
+        error_append(err, "%s %s", known[1] ? "," : " and", *known);
+    error_append(err, ", not %s", member.key);
+    return false;
+}
+
 static bool add_object(DataEntries *entries, const Json *object, Error *err)
 {
     for (JsonMember m = json_first(object); m.key; m = json_next(m))
-        if (!equal(m.key, "path") && !equal(m.key, "weight"))
-            return refuse(err, "a source has the keys path and weight, not %s", m.key);
+        if (!check_member(m, err))
+            return false;
     const char *path = json_as_string(json_get(object, "path"), NULL);
     if (!path)
         return refuse(err, "a source needs a path, as in {path: books.txt, weight: 3}");
-    if (json_has(object, "weight"))
-        return add_weighted(entries, path, json_as_real(json_get(object, "weight"), 0), err);
-    ARRAY_PUSH(entries, (DataEntry){path_with_home(path), 0});
+    bool weighted = json_has(object, "weight");
+    if (weighted && !add_weighted(entries, path, json_as_real(json_get(object, "weight"), 0), err))
+        return false;
+    if (!weighted)
+        ARRAY_PUSH(entries, (DataEntry){.path = path_with_home(path)});
+    entries->items[entries->count - 1].own = json_length(object) > 1 + weighted ? object : NULL;
     return true;
 }
 
@@ -104,4 +133,40 @@ bool data_entries_parse(const Json *value, DataEntries *entries, Error *err)
         if (!add_item(entries, list ? json_at(value, i) : value, err))
             return false;
     return entries->count > 0 || refuse(err, "no file, folder or glob is named");
+}
+
+static bool settle_entry(DataEntry *entry, const Settings *settings, Error *err)
+{
+    bool pairs = settings->task == TASK_FT;
+    entry->has_tasks |= pairs && has_task_lists(entry->path);
+    for (JsonMember m = json_first(entry->own); m.key; m = json_next(m))
+        if (is_format_key(m.key) && (!pairs || entry->has_tasks))
+            return refuse(err, "%s has no effect on %s, %s", m.key, entry->path,
+                          pairs ? "since Natural Instructions has its own prompts" : "except under task=ft");
+    PairFormat format = pair_format(settings, entry->own);
+    return !pairs || pair_format_check(&format, err) || error_in(err, "%s", entry->path);
+}
+
+bool data_entries_settle(DataEntries *entries, const Settings *settings, Error *err)
+{
+    for (int64_t i = 0; i < entries->count; i++)
+        if (!settle_entry(&entries->items[i], settings, err))
+            return false;
+    return true;
+}
+
+Source *data_entry_add_source(const DataEntry *entry, Sources *sources)
+{
+    ARRAY_PUSH(sources, (Source){.name = string_copy(entry->path),
+                                 .weight = entry->weight > 0 ? entry->weight : 1,
+                                 .entry = entry->own,
+                                 .cap = json_as_integer(json_get(entry->own, "cap"), 0),
+                                 .has_tasks = entry->has_tasks});
+    return &sources->items[sources->count - 1];
+}
+
+bool data_entry_find_files(const DataEntry *entry, const Settings *settings, HubSets *hub, Listing *listing, Error *err)
+{
+    return entry->has_tasks ? task_lists_find(entry->path, settings->data.task_dir, listing, err)
+                            : listing_find(entry->path, hub, listing, err);
 }

@@ -1,11 +1,15 @@
-/* The spellings of data.train and data.valid: "a.txt", "a.txt:3,b/", ["a.txt:3", {path: b/, weight: 1}]. */
+/* The spellings of data.train and data.valid: "a.txt", "a.txt:3,b/", ["a.txt:3", {path: b/, weight: 1}].
+ * An object may also have a cap, and for task=ft its own columns or templates. */
 #pragma once
 
-#include "base/json.h"
+#include "base/settings.h"
+#include "data/listing.h"
 
 typedef struct {
     char *path;    /* a file, folder or glob */
     double weight; /* 0 if none was given */
+    const Json *own; /* the object, if it says more than that */
+    bool has_tasks; /* the path leads to lists of Natural Instructions */
 } DataEntry;
 typedef ARRAY(DataEntry) DataEntries;
 
@@ -14,3 +18,17 @@ void data_entries_free(DataEntries *entries);
 
 /* A path that exists always means itself, whatever commas and colons it holds. */
 bool data_entries_parse(const Json *value, DataEntries *entries, Error *err);
+
+/* Judges parsed entries by the task, and sets `has_tasks`. */
+bool data_entries_settle(DataEntries *entries, const Settings *settings, Error *err);
+
+/* Whether the entry cannot be read as part of one source with others. */
+static inline bool data_entry_stands_alone(const DataEntry *entry)
+{
+    return entry->own || entry->has_tasks;
+}
+
+/* Appends a source for the entry, as yet without files. */
+Source *data_entry_add_source(const DataEntry *entry, Sources *sources);
+
+bool data_entry_find_files(const DataEntry *entry, const Settings *settings, HubSets *hub, Listing *listing, Error *err);

@@ -69,6 +69,9 @@ static void add_piece(Job *job, const Piece *piece)
     job->chunk->bytes += piece->bytes;
     if (pair) {
         batch_add(&job->chunk->pairs, pair->source.items, pair->source.count, pair->target.items, pair->target.count);
+        job->chunk->unknown += pair->unknown;
+        if (piece->answer)
+            ARRAY_PUSH(&job->chunk->pairs.answers, answer_copy(piece->answer));
     } else {
         buffer_append(&job->text, piece->text, piece->length);
         ARRAY_PUSH(&job->spans, (Span){piece->length, piece->first, piece->remaining == 0});

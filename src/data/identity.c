@@ -51,12 +51,25 @@ static DataFile file_from_mark(const Json *mark)
     return file;
 }
 
+/* What the source's entry says of how it is read, or NULL. */
+static Json *options_of(const Source *source)
+{
+    Json *options = json_clone(source->entry);
+    if (options) {
+        json_remove(options, "path");
+        json_remove(options, "weight");
+    }
+    return options;
+}
+
 Json *identity_of(const Source *source)
 {
     Json *identity = json_new_object();
     json_set(identity, "weight", json_new_real(source->weight));
     json_set(identity, "holds_out", json_new_bool(source->portion == PORTION_KEPT));
     json_set(identity, "size", json_new_integer(source->size));
+    if (source->entry)
+        json_set(identity, "options", options_of(source));
     Json *files = json_set(identity, "files", json_new_array());
     for (int64_t i = 0; i < source->files.count; i++)
         json_push(files, json_new_string(mark_of(&source->files.items[i]).text));
@@ -142,9 +155,18 @@ static const char *holding_out(bool holds_out)
     return holds_out ? "holds out every 50th document" : "is trained on whole";
 }
 
+static bool match_options(const Source *source, const Json *stored, Error *err)
+{
+    AUTO(Json) *options = options_of(source);
+    AUTO_FREE char *now = options ? json_line(options) : string_copy("{}");
+    AUTO_FREE char *before = stored ? json_line(stored) : string_copy("{}");
+    return json_same(options, stored) ||
+           refuse(err, "%s was read with %.600s and is now read with %.600s", source->name, before, now);
+}
+
 bool identity_match(Source *source, const Json *stored, int64_t repairable, Error *err)
 {
-    if (!match_files(source, json_get(stored, "files"), repairable, err))
+    if (!match_files(source, json_get(stored, "files"), repairable, err) || !match_options(source, json_get(stored, "options"), err))
         return false;
     double weight = json_as_real(json_get(stored, "weight"), 1);
     if (weight != source->weight)

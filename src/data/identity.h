@@ -4,7 +4,7 @@
  *
  *     {"weight": 1, "holds_out": true, "size": 0, "files": [...]}
  *
- * with its files in reading order. */
+ * with its files in reading order, and with "options" if its entry has a cap, columns or templates. */
 #pragma once
 
 #include "base/json.h"

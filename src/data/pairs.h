@@ -1,18 +1,47 @@
-/* Pre-tokenised pairs: rows of {"input_ids": [...], "labels": [...]}, with an optional attention_mask. */
+/* A source and a target as ids, cut to what the model takes. They come from text, or from rows of
+ * {"input_ids": [...], "labels": [...]} with an optional attention_mask. */
 #pragma once
 
-#include "base/json.h"
+#include "base/settings.h"
 #include "data/batch.h"
+#include "text/tokenizer.h"
+
+/* How a model takes its examples. */
+typedef struct {
+    const Tokenizer *tokenizer; /* or NULL */
+    int64_t vocabulary;         /* ids must be below it */
+    bool source_is_prompt;      /* it has no encoder */
+    int64_t longest;            /* then: its positions, or 0 for any number */
+    ExampleLimits caps;
+    bool counts_only; /* of a text pair, just enough is tokenised to know that it is sound */
+} Intake;
+
+/* For reading pairs without a model. */
+Intake intake_for_counting(const Settings *settings);
+
+static inline bool positions_may_cut(const Intake *intake)
+{
+    return intake->source_is_prompt && intake->longest > 0 && intake->caps.source + intake->caps.target - 1 > intake->longest;
+}
+
+/* Refuses a tokenizer that has ids beyond `vocabulary`. */
+bool check_tokenizer_fits(const Tokenizer *tokenizer, int64_t vocabulary, Error *err);
 
 typedef struct {
     Ids source, target;
     bool source_cut, target_cut;
+    bool varies;     /* its lengths may be others in the next epoch */
+    int64_t unknown; /* tokens */
+    Answer text;     /* has no prompt if the pair was pre-tokenised */
 } Pair;
 
+void pair_clear(Pair *pair);
 void pair_free(Pair *pair);
 
-/* Whether a row means to be a pair, sound or not. */
-bool is_pair(const Json *row);
+/* Neither message says where the pair is. */
+bool pair_from_ids(Pair *pair, const Json *row, const Intake *intake, Error *err);
+/* Makes the ids of pair->text anew. The target is the reference that `key` draws. */
+bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err);
 
-/* Replaces `pair` with the row's ids, cut to `caps`. The message does not say where the row is. */
-bool pair_from_row(const Json *row, ExampleLimits caps, int64_t vocabulary, Pair *pair, Error *err);
+/* Its size as it was read, the same in any format. */
+int64_t pair_bytes(const Pair *pair);

@@ -87,6 +87,7 @@ RecordReader *records_open(const char *path, const RecordOptions *options, Error
     reader->text_column = string_copy(options->text_column ? options->text_column : "text");
     reader->documents = options->documents;
     reader->whole_rows = options->whole_rows;
+    reader->headless = options->headless;
     return start_reading(reader, err) ? TAKE(reader) : NULL;
 }
 
@@ -139,7 +140,7 @@ RecordStatus records_next(RecordReader *reader, Record *record, Error *err)
 {
     RecordStatus status = read_record(reader, err);
     reader->records += status == RECORD_OK || status == RECORD_BAD;
-    *record = (Record){.line = reader->line};
+    *record = (Record){.line = reader->line, .header_line = reader->header_line};
     if (status == RECORD_OK && reader->whole_rows) {
         record->fields = reader->row;
     } else if (status == RECORD_OK) {

@@ -8,6 +8,7 @@ typedef struct {
     DocumentSplit documents; /* for plain text */
     const char *text_column; /* for everything else */
     bool whole_rows;         /* give `fields` instead of `text` */
+    const char *const *headless; /* the columns, ended by NULL, of a table in which no row names `text_column` */
 } RecordOptions;
 
 /* Lent until the next read. */
@@ -16,6 +17,7 @@ typedef struct {
     int64_t length;
     const Json *fields; /* an object of the row's columns */
     int64_t line;       /* where the record starts, from 1; the row, in a format without lines */
+    int64_t header_line; /* where the columns are named for the whole file, or 0 */
 } Record;
 
 typedef enum {

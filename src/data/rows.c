@@ -85,7 +85,7 @@ static Chunk *chunk_at(SourceRows *rows, int64_t index)
         if (!chunk)
             return NULL;
         rows->tally.bytes += chunk->bytes;
-        rows->tally.tokens += chunk->tokens.count;
+        rows->tally.tokens += chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count;
         rows->tally.unknown += chunk->unknown;
         ARRAY_PUSH(&rows->held, chunk);
     }
@@ -115,7 +115,8 @@ static Row pair_at(const Batch *pairs, int64_t index)
     return (Row){.tokens = pairs->source.items + source[0],
                  .length = source[1] - source[0],
                  .target = pairs->target.items + target[0],
-                 .target_length = target[1] - target[0]};
+                 .target_length = target[1] - target[0],
+.answer = pairs->answers.count ? &pairs->answers.items[index] : NULL};
 }
 
 static bool take_pairs(Window *window, const Chunk *chunk, int64_t skip, int64_t size)
@@ -123,6 +124,8 @@ static bool take_pairs(Window *window, const Chunk *chunk, int64_t skip, int64_t
     for (int64_t i = skip; i < chunk->pairs.examples; i++) {
         Row pair = pair_at(&chunk->pairs, i);
         batch_add(&window->pairs, pair.tokens, pair.length, pair.target, pair.target_length);
+        if (pair.answer)
+            ARRAY_PUSH(&window->pairs.answers, answer_copy(pair.answer));
         window->rows++;
         window->next_skip = i + 1;
         if (window->pairs.source.count + window->pairs.target.count >= size)
@@ -193,7 +196,7 @@ static void note_epoch_end(const SourceRows *rows, const Position *end)
         report_warning(options->reading.reporter, "skipped %" PRId64 " bad records of %s in all", end->bad,
                        options->reading.source->name);
     if (end->epoch == 0 && options->totals_cuts)
-        report_cuts(&options->reading, end->cut_sources, end->cut_targets, end->documents, true);
+        report_cuts(&options->reading, end->cut_sources, end->cut_targets, documents_in_portion(options->reading.source, end->documents), true);
 }
 
 static bool gather(SourceRows *rows, Error *err)

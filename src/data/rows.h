@@ -30,6 +30,7 @@ typedef struct {
 typedef struct {
     const int32_t *tokens, *target; /* only a pair has a target; at the end of held-out data there are no tokens */
     int64_t length, target_length;
+    const Answer *answer; /* of a held-out pair of text */
     bool opens_epoch;
 } Row;
 

@@ -1,5 +1,7 @@
 #include "data/source.h"
 
+#include "data/instructions.h"
+
 void data_files_free(DataFiles *files)
 {
     for (int64_t i = 0; i < files->count; i++)
@@ -42,6 +44,8 @@ void sources_free(Sources *sources)
     for (int64_t i = 0; i < sources->count; i++) {
         free(sources->items[i].name);
         data_files_free(&sources->items[i].files);
+        if (sources->items[i].instructions)
+            instructions_free(sources->items[i].instructions);
     }
     free(sources->items);
     *sources = (Sources){0};

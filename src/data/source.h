@@ -1,8 +1,7 @@
 /* A source is a run of files whose documents are read as one sequence. A mixture has several. */
 #pragma once
 
-#include "base/error.h"
-#include "base/memory.h"
+#include "base/json.h"
 #include "formats/hub_dataset.h"
 
 enum { MAX_SOURCES = 256 };
@@ -25,6 +24,8 @@ typedef enum {
     PORTION_HELD_OUT, /* the 50th, 100th... of the first 50,000 */
 } Portion;
 
+typedef struct Instructions Instructions;
+
 typedef struct {
     char *name; /* as the user wrote it, for messages */
     DataFiles files;
@@ -32,6 +33,15 @@ typedef struct {
     double weight;
     int64_t size;  /* bytes of text, or pairs; measured only under data.temperature */
     int64_t share; /* of the examples, against the other sources' shares */
+
+    const Json *entry; /* in the list, if that says more than a path and a weight */
+    int64_t cap;       /* the most documents in an epoch, or 0 */
+    bool has_tasks;    /* the files are tasks of Natural Instructions */
+
+    /* Set by source_examine(). */
+    bool examined;
+    bool tokenised; /* it holds ids, not text */
+    Instructions *instructions;
 } Source;
 typedef ARRAY(Source) Sources;
 

@@ -11,7 +11,7 @@
 #include "data/survey.h"
 #include "data/tally.h"
 
-/* Pairs need no tokenising, and often come sorted, so their windows are larger. */
+/* Pairs often come sorted, so their windows are larger. */
 static const WindowSizes TEXT_WINDOWS = {1 << 17, 1 << 21}, PAIR_WINDOWS = {1 << 21, 1 << 23};
 static const WindowSizes HELD_OUT_WINDOWS = {1 << 15, 1 << 15};
 enum { SMALLEST_WINDOW = 1 << 15 };
@@ -53,10 +53,8 @@ static bool choose_objective(Stream *stream, Error *err)
         return true;
     if (!stream->options.tokenizer)
         return refuse(err, "text needs a tokenizer: name one with model.tokenizer=, or train one with vocab.size=");
-    const Vocabulary *vocabulary = tokenizer_vocabulary(stream->options.tokenizer);
-    if (vocabulary->size > stream->options.model_vocabulary)
-        return refuse(err, "the tokenizer has %d ids, beyond the model's vocabulary of %" PRId64, vocabulary->size,
-                      stream->options.model_vocabulary);
+    if (!check_tokenizer_fits(stream->options.tokenizer, stream->options.model_vocabulary, err))
+        return false;
     return objective_mix(corpus_settings(stream->corpus), stream->options.tokenizer, &stream->objective, err);
 }
 
@@ -85,13 +83,14 @@ static bool may_check(const Stream *stream, const DataFiles *files)
 static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *err)
 {
     const Source *source = strand->reading.source;
-    if (source->portion == PORTION_HELD_OUT)
+    bool named = source->portion != PORTION_HELD_OUT;
+    if (!named && !stream->pairs)
         return true;
     Position start = {0};
     /* Text is surveyed only for estimates, so the shard at the cursor will do, and no other need be downloaded. */
     if (!stream->pairs && data_files_are_remote(&source->files))
         start = (Position){.epoch = at.epoch, .file = at.file, .in_order = at.in_order, .documents = at.documents};
-    bool check = may_check(stream, &source->files);
+    bool check = named && may_check(stream, &source->files);
     stream->checked += check ? data_files_size(&source->files) : 0;
     Survey *survey = &strand->survey;
     if (!survey_source(&strand->reading, start, check ? CHECKED_UNPACKED : survey_budget(stream), survey, err))
@@ -101,10 +100,21 @@ static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *er
         advise_on_bad_record(err);
         return false;
     }
-    if (!is_training(stream) && survey->complete && survey->documents == 0)
+    bool empty = named && !is_training(stream) && survey->complete && survey->documents == 0;
+    if (empty && stream->pairs)
+        return refuse(err, "data.valid: %s is empty: it holds no pairs; data.valid=none evaluates nothing", source->name);
+    if (empty)
         report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
     report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete);
     return true;
+}
+
+static Intake intake_of(const Stream *stream)
+{
+    const Settings *settings = corpus_settings(stream->corpus);
+    const StreamOptions *options = &stream->options;
+    return (Intake){options->tokenizer, options->model_vocabulary, options->source_is_prompt, options->longest,
+                    .caps = {settings->data.max_seq_len, settings->data.max_target_len}};
 }
 
 static bool open_strand(Stream *stream, int64_t number, Error *err)
@@ -123,9 +133,10 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
     Strand *strand = &stream->strands[number];
     strand->reading = (Reading){.settings = settings,
                                 .source = &corpus_sources(stream->corpus, stream->options.split)->items[number],
-                                .vocabulary = stream->options.model_vocabulary,
+                                .intake = intake_of(stream),
                                 .shuffle = is_training(stream),
                                 .key = random_fold(key, number),
+.wants_answers = !is_training(stream),
                                 .reporter = stream->reporter};
     if (!survey_strand(stream, strand, cursor.start, err))
         return false;
@@ -144,12 +155,11 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
 /* The limits choose the micro-batches, so they must not depend on how far a survey happened to check. */
 static ExampleLimits limits_of_pairs(const Stream *stream)
 {
-    const Settings *settings = corpus_settings(stream->corpus);
     ExampleLimits limits = {1, 1};
     for (const Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
         const Survey *survey = &strand->survey;
         if (!survey->complete || survey->bytes > survey_budget(stream))
-            return (ExampleLimits){settings->data.max_seq_len, settings->data.max_target_len};
+            return strand->reading.intake.caps;
         limits.source = max64(limits.source, survey->longest.source);
         limits.target = max64(limits.target, survey->longest.target);
     }
@@ -204,7 +214,7 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     stream->pairs = corpus_settings(corpus)->task == TASK_FT;
     stream->count = corpus_sources(corpus, options->split)->count;
     stream->strands = NEW_ARRAY(Strand, stream->count);
-    if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err))
+    if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) || !corpus_examine(corpus, options->split, reporter, err))
         return NULL;
     stream->feed = feed_new(stream->count, options->tokenizer, options->threads, err);
     if (!stream->feed)
@@ -255,6 +265,8 @@ static void add_example(const Stream *stream, const Strand *strand, const Row *r
 {
     if (stream->pairs) {
         batch_add(batch, row->tokens, row->length, row->target, row->target_length);
+        if (row->answer)
+            ARRAY_PUSH(&batch->answers, answer_copy(row->answer));
         return;
     }
     uint64_t key = random_fold(random_fold_name(strand->reading.key, "noise"), rows_cursor(strand->rows).rows);
@@ -357,7 +369,9 @@ static bool count_strand(const Stream *stream, const Strand *strand, int64_t *ex
         return true;
     }
     AUTO_TALLY tally = {0};
-    if (!tally_source(&strand->reading, stream->options.tokenizer, stream->options.threads, &tally, err))
+    Reading counting = strand->reading;
+    counting.intake.counts_only = true;
+    if (!tally_source(&counting, stream->options.tokenizer, stream->options.threads, &tally, err))
         return false;
     int64_t length = stream->objective.row_length;
     if (stream->pairs)

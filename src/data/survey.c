@@ -1,14 +1,16 @@
 #include "data/survey.h"
 
-static void count_piece(Survey *survey, const Piece *piece)
+#include <math.h>
+
+static void count_piece(Survey *survey, const Piece *piece, ExampleLimits caps)
 {
     survey->documents += piece->first;
     survey->bytes += piece->bytes;
     const Pair *pair = piece->pair;
     if (!pair)
         return;
-    survey->longest.source = max64(survey->longest.source, pair->source.count);
-    survey->longest.target = max64(survey->longest.target, pair->target.count);
+    survey->longest.source = max64(survey->longest.source, pair->varies ? caps.source : pair->source.count);
+    survey->longest.target = max64(survey->longest.target, pair->varies ? caps.target : pair->target.count);
     survey->cut_sources += pair->source_cut;
     survey->cut_targets += pair->target_cut;
 }
@@ -32,7 +34,7 @@ bool survey_source(const Reading *reading, Position start, int64_t budget, Surve
             break;
         }
         if (found == FOUND_PIECE)
-            count_piece(survey, &piece);
+            count_piece(survey, &piece, reading->intake.caps);
         if (found == FOUND_BAD && survey->first_bad.kind == ERROR_NONE)
             survey->first_bad = problem;
         spent += found == FOUND_BAD ? 64 : piece.bytes;
@@ -41,5 +43,7 @@ bool survey_source(const Reading *reading, Position start, int64_t budget, Surve
     }
     if (!survey->complete && share > 0 && survey->bytes > 0)
         survey->scale = (survey->bytes + unread) / (share * survey->bytes);
+    if (reading->source->cap > 0 && survey->documents > 0)
+        survey->scale = fmin(survey->scale, (double)reading->source->cap / survey->documents);
     return true;
 }

@@ -1,4 +1,4 @@
-/* What the beginning of a source says about the whole, without tokenising it. */
+/* What the beginning of a source says about the whole. Running text is not tokenised for that. */
 #pragma once
 
 #include "data/documents.h"
@@ -7,7 +7,7 @@ typedef struct {
     bool complete; /* it covers the whole source */
     int64_t documents, bytes;
     double scale; /* from those figures to the whole source; 1 if complete */
-    ExampleLimits longest;
+    ExampleLimits longest; /* in any epoch */
     int64_t cut_sources, cut_targets;
     Error first_bad; /* ERROR_NONE if every record was sound */
 } Survey;

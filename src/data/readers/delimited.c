@@ -6,8 +6,22 @@ typedef struct {
     Header header;
     int64_t named;  /* columns up to the last that has a name */
     int64_t column; /* of the text */
+    Strings keys; /* of a whole row */
     Cells cells;
 } Table;
+
+/* Columns that share a name are told apart by number, so that neither passes for the other. */
+static void choose_keys(Table *table)
+{
+    char *const *names = table->header.names.items;
+    AUTO(Json) *shared = json_new_object();
+    for (int64_t i = 0; i < table->named; i++)
+        json_set(shared, names[i], json_new_bool(json_has(shared, names[i])));
+    for (int64_t i = 0; i < table->named; i++)
+        ARRAY_PUSH(&table->keys, json_as_bool(json_get(shared, names[i]), false)
+                                     ? string_format("%s (column %" PRId64 ")", names[i], i + 1)
+                                     : string_copy(names[i]));
+}
 
 static bool table_open(RecordReader *reader, char usual, Error *err)
 {
@@ -18,9 +32,11 @@ static bool table_open(RecordReader *reader, char usual, Error *err)
     for (int64_t i = 0; i < names->count; i++)
         if (!is_blank(names->items[i], strlen(names->items[i])))
             table->named = i + 1;
+    if (reader->whole_rows)
+        choose_keys(table);
     if (reader->whole_rows || names->count == 0)
         return true;
-    table->column = find_column(names, reader->text_column, err);
+    table->column = find_text_column(reader, names, err);
     return table->column >= 0 || refuse_record(reader, err, "%s", err->message);
 }
 
@@ -38,6 +54,7 @@ static void table_close(RecordReader *reader)
 {
     Table *table = reader->state;
     strings_free(&table->header.names);
+    strings_free(&table->keys);
     cells_free(&table->cells);
 }
 
@@ -85,7 +102,7 @@ static bool use_row(RecordReader *reader, const Table *table, Error *err)
     }
     reader->row = json_new_object();
     for (int64_t i = 0; i < table->named; i++)
-        json_set(reader->row, names->items[i], json_new_text(cell_text(cells, i), cell_length(cells, i)));
+        json_set(reader->row, table->keys.items[i], json_new_text(cell_text(cells, i), cell_length(cells, i)));
     return true;
 }
 

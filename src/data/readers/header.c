@@ -124,6 +124,14 @@ static bool rows_end_in_cr(const char *text)
     return *ending == '\r' && ending[strspn(ending, "\r")] != '\n';
 }
 
+static bool is_headless(const RecordReader *reader, const Candidate *best)
+{
+    int64_t columns = 0;
+    while (reader->headless && reader->headless[columns])
+        columns++;
+    return best->rank < NAMED_ROW && best->row.cells == columns;
+}
+
 bool header_read(RecordReader *reader, char usual, Header *header, Error *err)
 {
     Window *window = &reader->window;
@@ -147,13 +155,17 @@ bool header_read(RecordReader *reader, char usual, Header *header, Error *err)
     split_sample(window, 0, best.dialect, &cells, &stray_quote);
     if (!check_encoding(reader, window->bytes, cells.length, err))
         return false;
+    bool headless = is_headless(reader, &best);
     for (int64_t i = 0; i < cells.ends.count; i++)
-        ARRAY_PUSH(&header->names, string_copy(cell_text(&cells, i)));
+        ARRAY_PUSH(&header->names, string_copy(headless ? reader->headless[i] : cell_text(&cells, i)));
     header->dialect = best.dialect;
     if (header->dialect.separator == '\t')
         judge_quotes(window, header);
     else if (header->names.count == 1) /* nothing to separate: a comma is text, quoted or not */
         header->dialect.separator = '\0';
-    window_take(window, cells.length);
+    if (!headless) {
+        reader->header_line = reader->line;
+        window_take(window, cells.length);
+    }
     return true;
 }

@@ -2,6 +2,7 @@
  * columns, or just a string. This file only finds where each one ends, so that an array is never held whole. */
 #include <string.h>
 
+#include "data/readers/json_text.h"
 #include "data/readers/reader.h"
 
 typedef enum { LAYOUT_LINES, LAYOUT_ARRAY, LAYOUT_INDENTED } Layout;
@@ -55,36 +56,6 @@ static RecordStatus next_line(RecordReader *reader, Error *err)
     window_take(&reader->window, line.end);
     return is_blank(line.text, line.length) || parse_record(reader, line.text, line.length, err) ? RECORD_OK
                                                                                                  : RECORD_BAD;
-}
-
-/* The quote that closes the string whose first character is at `at`, or NULL. */
-static const char *closing_quote(const char *at, const char *end)
-{
-    for (; (at = memchr(at, '"', end - at)); at++) {
-        int64_t backslashes = 0;
-        while (at[-1 - backslashes] == '\\')
-            backslashes++;
-        if (backslashes % 2 == 0)
-            return at;
-    }
-    return NULL;
-}
-
-/* The length of the value that `text` starts with, going by its brackets and quotes alone, or -1 if it runs on. */
-static int64_t value_length(const char *text, int64_t count)
-{
-    int64_t depth = 0;
-    for (const char *at = text, *end = text + count; at < end; at++) {
-        bool closes = *at == '}' || *at == ']';
-        if (depth == 0 && (closes || *at == ','))
-            return at - text;
-        if (*at == '"' && !(at = closing_quote(at + 1, end)))
-            return -1;
-        depth += (*at == '{' || *at == '[') - closes;
-        if (depth == 0 && (closes || *at == '"'))
-            return at + 1 - text;
-    }
-    return -1;
 }
 
 /* The bracket is left in the window, so that the place after the last record is like any other. */

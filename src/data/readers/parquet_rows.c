@@ -15,7 +15,7 @@ static bool rows_open(RecordReader *reader, Error *err)
     rows->file = parquet_open(reader->path, err);
     if (!rows->file)
         return false;
-    rows->column = reader->whole_rows ? -1 : find_column(parquet_columns(rows->file), reader->text_column, err);
+    rows->column = reader->whole_rows ? -1 : find_text_column(reader, parquet_columns(rows->file), err);
     return reader->whole_rows || rows->column >= 0 || error_in(err, "%s", reader->path);
 }
 

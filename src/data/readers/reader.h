@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/readers/characters.h"
+#include "data/readers/columns.h"
 #include "data/readers/window.h"
 #include "data/records.h"
 
@@ -24,11 +25,12 @@ struct RecordReader {
     char *path, *text_column;
     DocumentSplit documents;
     bool whole_rows;
+    const char *const *headless;
 
     const RecordFormat *format;
     void *state;
     Window window;
-    int64_t records;
+    int64_t records, header_line;
 
     /* The record being read. */
     int64_t line;
@@ -43,12 +45,8 @@ struct RecordReader {
 /* Checks that bytes of the file, which start on reader->line, are UTF-8 and hold no NUL. */
 bool check_encoding(const RecordReader *reader, const char *bytes, int64_t count, Error *err);
 
-/* Whether a column's name is `wanted`, but for case and surrounding space. */
-bool is_column(const char *name, const char *wanted);
-
-/* Which of `names` is `wanted`: exactly, or else by is_column(). If none is, or several are, it
- * gives -1 and a message that lists them. */
-int64_t find_column(const Strings *names, const char *wanted, Error *err);
+/* find_column() for the text's. */
+int64_t find_text_column(const RecordReader *reader, const Strings *names, Error *err);
 
 /* Makes `value` the record: an object of columns, or just the text. It takes ownership. A message does not say where.
  */

@@ -1,0 +1,38 @@
+/* Which of a row's columns make a pair's source and its target. */
+#pragma once
+
+#include "base/settings.h"
+#include "data/batch.h"
+#include "data/records.h"
+#include "data/template.h"
+
+/* With neither, the column is found by its name. */
+typedef struct {
+    const char *column, *template;
+} Wording;
+
+typedef struct {
+    Wording source, target;
+} PairFormat;
+
+/* As `data.` or an entry of a list spells them; NULL ends the list. */
+extern const char *const pair_format_keys[];
+
+/* Whether `entry`, an object or NULL, says how that side is made. */
+bool entry_words_source(const Json *entry);
+bool entry_words_target(const Json *entry);
+
+/* What the entry says of each side, or else what the settings do. The text stays theirs. */
+PairFormat pair_format(const Settings *settings, const Json *entry);
+
+/* The functions below expect a format that has passed this. */
+bool pair_format_check(const PairFormat *format, Error *err);
+
+/* For the readers, which find a header more surely if they know one of its names. */
+RecordReader *pair_format_open(const PairFormat *format, const char *path, Error *err);
+
+/* Whether the row means to be a pair of ids, sound or not. */
+bool is_pre_tokenised(const PairFormat *format, const Json *row);
+
+/* Sets the prompt, references and benchmark of an empty `text`. A message does not say where the row is. */
+Fill pair_format_fill(const PairFormat *format, const Json *row, Answer *text, Error *err);

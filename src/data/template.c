@@ -1,0 +1,181 @@
+#include "data/template.h"
+
+#include <math.h>
+
+#include "base/words.h"
+#include "data/readers/characters.h"
+#include "data/readers/columns.h"
+
+void template_free(Template *template)
+{
+    for (int64_t i = 0; i < template->holes.count; i++) {
+ Hole *hole = &template->holes.items[i];
+        free(hole->before);
+        free(hole->column);
+        strings_free(&hole->words);
+    }
+    free(template->holes.items);
+    free(template->end.items);
+}
+
+void template_add_column(Template *template, const char *column)
+{
+    buffer_append(&template->end, "", 0);
+    ARRAY_PUSH(&template->holes, (Hole){.before = template->end.items, .column = string_copy(column)});
+    template->end = (Buffer){0};
+}
+
+static void add_hole(Template *template, char *inside)
+{
+    char *colon = strrchr(inside, ':'), *words = NULL;
+    if (colon && strchr(colon, '|')) {
+        *colon = '\0';
+        words = colon + 1;
+    }
+    template_add_column(template, inside);
+    while (words)
+        ARRAY_PUSH(&template->holes.items[template->holes.count - 1].words, string_copy(strsep(&words, "|")));
+}
+
+bool template_parse(const char *text, Template *template, Error *err)
+{
+    while (*text) {
+        bool is_brace = *text == '{' || *text == '}';
+        if (!is_brace || text[1] == text[0]) {
+            buffer_append(&template->end, text, 1);
+            text += 1 + is_brace;
+            continue;
+        }
+        int length = strcspn(text + 1, "{}");
+        if (*text == '}' || length == 0 || text[1 + length] != '}')
+            return refuse(err, "the brace at \"%.24s\" does not enclose a column's name; a brace itself is {{ or }}",
+                          text);
+        AUTO_FREE char *inside = string_format("%.*s", length, text + 1);
+        add_hole(template, inside);
+        text += length + 2;
+    }
+    return true;
+}
+
+/* A column's whole name comes first, since it may hold dots. */
+static bool find_value(const Json *within, const char *name, const Json **value, Error *err)
+{
+    bool is_list = json_kind(within) == JSON_ARRAY;
+    if (!is_list && find_member(within, name, value, err))
+        return true;
+    AUTO_FREE char *head = string_format("%.*s", (int)strcspn(name, "."), name);
+    const char *rest = name + strlen(head);
+    if (is_list && *head && !head[strspn(head, "0123456789")])
+        *value = json_at(within, strtoll(head, NULL, 10));
+    else if (is_list)
+        return refuse(err, "there is no item \"%s\" in a list; they are numbered from 0", head);
+    else if (!*rest || !find_member(within, head, value, err))
+        return false;
+    if (!*rest || !*value)
+        return true;
+    if (json_kind(*value) != JSON_ARRAY && json_kind(*value) != JSON_OBJECT)
+        return refuse(err, "\"%s\" is %s, with no \"%s\" in it", head, kind_name(*value), rest + 1);
+    return find_value(*value, rest + 1, value, err);
+}
+
+/* Drops NULs, and the CRs that only some formats would have kept at the ends of lines. */
+static void append_string(Buffer *text, const Json *string)
+{
+    const char *bytes = json_as_string(string, "");
+    ARRAY_RESERVE(text, json_length(string) + 1);
+    for (int64_t i = 0, length = json_length(string); i < length; i++)
+        if (bytes[i] && !(bytes[i] == '\r' && bytes[i + 1] == '\n'))
+            text->items[text->count++] = bytes[i];
+    text->items[text->count] = '\0';
+}
+
+static bool spell(const char *column, const Json *value, Buffer *text, Error *err)
+{
+    switch (json_kind(value)) {
+    case JSON_NULL:
+    case JSON_STRING:
+        append_string(text, value);
+        return leading_utf8(text->items, text->count) == text->count || refuse(err, "\"%s\" is not UTF-8", column);
+    case JSON_BOOL:
+        buffer_printf(text, "%s", json_as_bool(value, false) ? "true" : "false");
+        return true;
+    case JSON_INTEGER:
+        buffer_printf(text, "%" PRId64, json_as_integer(value, 0));
+        return true;
+    case JSON_REAL: {
+        double number = json_as_real(value, 0);
+        if (!isfinite(number)) /* pandas writes a missing value as NaN */
+            buffer_append(text, "", 0);
+        else if (number == floor(number))
+            buffer_printf(text, "%.1f", number);
+        else
+            buffer_printf(text, "%s", exact_number(number).text);
+        return true;
+    }
+    case JSON_ARRAY:
+    case JSON_OBJECT:
+        break;
+    }
+    const char *part = json_first(value).key;
+    return refuse(err, "\"%s\" is %s, not text; a template can take a part of it, as in {%s.%.60s}", column,
+                  kind_name(value), column, part ? part : "0");
+}
+
+static bool name_class(const Hole *hole, Buffer *text, Error *err)
+{
+    char *rest;
+    double number = strtod(text->items, &rest);
+    bool is_number = is_blank(rest, strlen(rest));
+    int64_t found = -1;
+    for (int64_t i = 0; i < hole->words.count; i++)
+        if (is_number ? number == (double)i : is_column(text->items, hole->words.items[i]))
+            found = i;
+    if (found < 0) {
+        AUTO(Json) *value = json_new_string(text->items);
+        AUTO_FREE char *quoted = json_line(value);
+        refuse(err, "\"%s\" is %.60s, and not a number from 0 to %" PRId64 " or one of ", hole->column, quoted,
+               hole->words.count - 1);
+        error_append_columns(err, &hole->words);
+        return false;
+    }
+    text->count = 0;
+    buffer_printf(text, "%s", hole->words.items[found]);
+    return true;
+}
+
+static bool add_text(const Template *template, const Json *const *values, Strings *texts, Error *err)
+{
+    AUTO_FREE Buffer text = {0};
+    bool has_words = template->holes.count == 0;
+    for (int64_t i = 0; i < template->holes.count; i++) {
+        const Hole *hole = &template->holes.items[i];
+        AUTO_FREE Buffer cell = {0};
+        if (!spell(hole->column, values[i], &cell, err))
+            return false;
+        bool blank = is_blank(cell.items, cell.count);
+        if (!blank && hole->words.count > 0 && !name_class(hole, &cell, err))
+            return false;
+        has_words |= !blank;
+        buffer_append(&text, hole->before, strlen(hole->before));
+        buffer_append(&text, cell.items, cell.count);
+    }
+    buffer_append(&text, template->end.count ? template->end.items : "", template->end.count);
+    if (has_words)
+        ARRAY_PUSH(texts, TAKE(text.items));
+    return true;
+}
+
+Fill template_fill(const Template *template, const Json *row, bool several, Strings *texts, Error *err)
+{
+    AUTO_FREE const Json **values = NEW_ARRAY(const Json *, template->holes.count + 1);
+    for (int64_t i = 0; i < template->holes.count; i++)
+        if (!find_value(row, template->holes.items[i].column, &values[i], err))
+            return FILL_NO_COLUMN;
+    const Json *list = several && template->holes.count == 1 && json_kind(values[0]) == JSON_ARRAY ? values[0] : NULL;
+    for (int64_t i = 0; i < (list ? json_length(list) : 1); i++) {
+        values[0] = list ? json_at(list, i) : values[0];
+        if (!add_text(template, values, texts, err))
+            return FILL_BAD_VALUE;
+    }
+    return FILLED;
+}
