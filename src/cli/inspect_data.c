@@ -124,7 +124,8 @@ static bool find_sources(Inspection *inspection, const char *path, Error *err)
         return false;
     expect_pairs_if(inspection, words_pairs(inspection->settings));
     for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++)
-        expect_pairs_if(inspection, entry_words_source(entry->own) || entry_words_target(entry->own) || has_task_lists(entry->path));
+        expect_pairs_if(inspection, entry_words_source(entry->own) || entry_words_target(entry->own) ||
+                                        has_task_lists(entry->path));
     if (!data_entries_settle(&entries, inspection->settings, err))
         return false;
     Source *source = NULL;
@@ -213,7 +214,8 @@ static void add_examples(const Inspection *inspection, const Reading *reading, i
         const Answer *text = piece.answer;
         if (piece.pair) {
             json_set(example, "source", show_side(inspection, &piece.pair->source, text ? text->prompt : NULL));
-            json_set(example, "target", show_side(inspection, &piece.pair->target, text ? text->references.items[0] : NULL));
+            json_set(example, "target",
+                     show_side(inspection, &piece.pair->target, text ? text->references.items[0] : NULL));
         } else {
             json_set(example, "text", show_text(inspection, &piece));
         }
@@ -247,7 +249,8 @@ static double unknown_share(const Tally *tally)
 static Json *as_json(const Inspection *inspection, const char *path)
 {
     const Tally *tally = &inspection->tally;
-    bool pairs = has_pairs(inspection), ids = is_pre_tokenised_data(inspection), tokenised = inspection->tokenizer && !ids;
+    bool pairs = has_pairs(inspection), ids = is_pre_tokenised_data(inspection),
+         tokenised = inspection->tokenizer && !ids;
     Json *json = json_new_object();
     json_set(json, "path", json_new_string(path));
     json_set(json, "kind", json_new_string("data"));
@@ -276,8 +279,9 @@ static Json *as_json(const Inspection *inspection, const char *path)
 static void describe_cuts(const Inspection *inspection, Buffer *text)
 {
     const Intake *intake = &inspection->intake;
-    buffer_printf(text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
-                  inspection->tally.cut_sources, intake->caps.source, inspection->tally.cut_targets, intake->caps.target);
+    buffer_printf(
+        text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
+        inspection->tally.cut_sources, intake->caps.source, inspection->tally.cut_targets, intake->caps.target);
     if (positions_may_cut(intake))
         buffer_printf(text, ", or to the model's %" PRId64 " positions", intake->longest);
     buffer_printf(text, "\n");
@@ -309,8 +313,10 @@ static char *as_text(const Inspection *inspection, const char *path, const Json 
 {
     Buffer text = {0};
     buffer_printf(&text, "%s: %s in %" PRId64 " file%s, %s", path,
-                  is_pre_tokenised_data(inspection) ? "pre-tokenised pairs" : has_pairs(inspection) ? "pairs" : "text", inspection->files,
-                  inspection->files == 1 ? "" : "s", human_bytes(inspection->stored_bytes).text);
+                  is_pre_tokenised_data(inspection) ? "pre-tokenised pairs"
+                  : has_pairs(inspection)           ? "pairs"
+                                                    : "text",
+                  inspection->files, inspection->files == 1 ? "" : "s", human_bytes(inspection->stored_bytes).text);
     if (inspection->held_out_files > 0)
         buffer_printf(&text, "; %" PRId64 " named validation or test", inspection->held_out_files);
     if (inspection->files_read < inspection->files)
@@ -357,7 +363,8 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     if (tally->bad > 0)
         return refuse(err, "%" PRId64 " bad record%s: %s", tally->bad, tally->bad == 1 ? "" : "s, the first being",
                       tally->problems.items[0]);
-    return tally->documents > 0 || refuse(err, "%s is empty: it holds no %s", path, has_pairs(inspection) ? "pairs" : "documents");
+    return tally->documents > 0 ||
+           refuse(err, "%s is empty: it holds no %s", path, has_pairs(inspection) ? "pairs" : "documents");
 }
 
 /* A corpus often has a spiece.model beside it, so a folder counts only by its configuration. */

@@ -1,8 +1,8 @@
 /* From the keys to sources: which files are trained on, which are held out, and in what proportions.
  *
  * A list without weights is one source, read from end to end. Weights, or data.temperature, make each entry a source
- * of its own. So does an entry that is read in its own way, and the sources are then mixed by size. A training source is held out from by data.valid, else by its own validation files, else by every 50th
- * document. */
+ * of its own. So does an entry that is read in its own way, and the sources are then mixed by size. A training source
+ * is held out from by data.valid, else by its own validation files, else by every 50th document. */
 #include "data/corpus.h"
 
 #include <math.h>
@@ -81,7 +81,8 @@ static bool any_apart(const DataEntries *entries)
 static bool find_valid(Corpus *corpus, Error *err)
 {
     AUTO_DATA_ENTRIES entries = {0};
-    if (!data_entries_parse(corpus->settings->data.valid, &entries, err) || !data_entries_settle(&entries, corpus->settings, err))
+    if (!data_entries_parse(corpus->settings->data.valid, &entries, err) ||
+        !data_entries_settle(&entries, corpus->settings, err))
         return false;
     bool mixture = any_weight(&entries) || any_apart(&entries);
     for (int64_t i = 0; i < entries.count; i++) {
@@ -152,7 +153,8 @@ static Source *source_for_item(Sources *sources, const DataFile *file, int64_t r
 }
 
 /* `validation` gains, for each training source, the validation files that lie beside it. */
-static void add_by_item(Sources *train, Sources *validation, const DataEntry *entry, const DataFiles *chosen, const Listing *listing)
+static void add_by_item(Sources *train, Sources *validation, const DataEntry *entry, const DataFiles *chosen,
+                        const Listing *listing)
 {
     for (int64_t i = 0; i < chosen->count && train->count <= MAX_SOURCES; i++)
         data_files_add(&source_for_item(train, &chosen->items[i], listing->root_length, entry)->files,
@@ -318,9 +320,13 @@ static bool identify(Corpus *corpus, const Json *stored, const Json *cursor, Rep
 /* The size is exact for a small source. For a large one it is an estimate, which the identity then pins. */
 static bool measure(const Corpus *corpus, Source *source, Reporter *reporter, Error *err)
 {
-    Reading reading = {.settings = corpus->settings, .source = source, .intake = intake_for_counting(corpus->settings), .reporter = reporter};
+    Reading reading = {.settings = corpus->settings,
+                       .source = source,
+                       .intake = intake_for_counting(corpus->settings),
+                       .reporter = reporter};
     Survey survey;
-    if (!source_examine(source, corpus->settings, false, reporter, err) || !survey_source(&reading, (Position){0}, max64(64 * MIB / corpus->sources[SPLIT_TRAIN].count, 2 * MIB), &survey,
+    if (!source_examine(source, corpus->settings, false, reporter, err) ||
+        !survey_source(&reading, (Position){0}, max64(64 * MIB / corpus->sources[SPLIT_TRAIN].count, 2 * MIB), &survey,
                        err))
         return false;
     source->size = max64(1, survey.scale * (corpus->settings->task == TASK_FT ? survey.documents : survey.bytes));
@@ -380,8 +386,9 @@ bool corpus_has_training_data(const Corpus *corpus, Error *err)
     if (has_training_data(corpus->settings))
         return true;
     if (corpus->settings->task == TASK_FT)
-        return refuse(err, "no data is named: give data.train=FILE, a table of sources and targets, or data.data_dir= the folder "
-"with the train_tasks.txt of Natural Instructions (there is no " DEFAULT_TASK_LISTS ")");
+        return refuse(
+            err, "no data is named: give data.train=FILE, a table of sources and targets, or data.data_dir= the folder "
+                 "with the train_tasks.txt of Natural Instructions (there is no " DEFAULT_TASK_LISTS ")");
     return refuse(err, "no data is named: give data.train=FILE, a folder or a glob, or stream C4 with "
                        "data.train=hf://datasets/allenai/c4/en/c4-train.*");
 }
@@ -446,7 +453,9 @@ bool corpus_examine(Corpus *corpus, Split split, Reporter *reporter, Error *err)
         if (!source_examine(source, corpus->settings, split == SPLIT_VALID, reporter, err))
             return false;
         if (split == SPLIT_VALID && source->tokenised != sources->items[0].tokenised)
-            return refuse(err, "of the held-out data %s and %s, one is text and the other pre-tokenised, so they cannot be scored together; name one kind with data.valid",
+            return refuse(err,
+                          "of the held-out data %s and %s, one is text and the other pre-tokenised, so they cannot be "
+                          "scored together; name one kind with data.valid",
                           sources->items[0].name, source->name);
     }
     return true;

@@ -17,7 +17,7 @@ struct Documents {
     int64_t file;          /* an element of `order` */
     RecordReader *records; /* NULL between files */
     Record record;         /* has text while pieces of it remain */
-    int64_t *instances; /* the epoch's, which take the place of files in a source of tasks */
+    int64_t *instances;    /* the epoch's, which take the place of files in a source of tasks */
     PairFormat format;
     Pair pair;
     int64_t stored_read, stored_size; /* bytes of the files that are done, and of all */

@@ -15,7 +15,7 @@ typedef struct {
     const Settings *settings;
     const Source *source;
     Intake intake; /* for pairs */
-    bool shuffle;       /* whether later files, or tasks' instances, are reordered, and by which key */
+    bool shuffle;  /* whether later files, or tasks' instances, are reordered, and by which key */
     uint64_t key;
     bool wants_answers;
     Reporter *reporter;
@@ -37,9 +37,9 @@ typedef struct {
     const char *text; /* the rest of the document follows it */
     int64_t length, remaining;
     bool first;
-    const Pair *pair; /* instead of text, for task=ft */
+    const Pair *pair;     /* instead of text, for task=ft */
     const Answer *answer; /* of a pair of text, if it is wanted */
-    int64_t bytes;    /* how much was read, the same in any format */
+    int64_t bytes;        /* how much was read, the same in any format */
 } Piece;
 
 typedef enum {

@@ -6,10 +6,10 @@
 #include "data/listing.h"
 
 typedef struct {
-    char *path;    /* a file, folder or glob */
-    double weight; /* 0 if none was given */
+    char *path;      /* a file, folder or glob */
+    double weight;   /* 0 if none was given */
     const Json *own; /* the object, if it says more than that */
-    bool has_tasks; /* the path leads to lists of Natural Instructions */
+    bool has_tasks;  /* the path leads to lists of Natural Instructions */
 } DataEntry;
 typedef ARRAY(DataEntry) DataEntries;
 
@@ -31,4 +31,5 @@ static inline bool data_entry_stands_alone(const DataEntry *entry)
 /* Appends a source for the entry, as yet without files. */
 Source *data_entry_add_source(const DataEntry *entry, Sources *sources);
 
-bool data_entry_find_files(const DataEntry *entry, const Settings *settings, HubSets *hub, Listing *listing, Error *err);
+bool data_entry_find_files(const DataEntry *entry, const Settings *settings, HubSets *hub, Listing *listing,
+                           Error *err);

@@ -7,7 +7,7 @@
 enum {
     CHUNK_BYTES = 32 * KIB,
     CHUNK_TOKENS = CHUNK_BYTES / 4, /* assumed until a chunk has been tokenised */
-    LEAST_COST = 1024,              /* keeps a tiny source from being read for thousands of epochs ahead */
+    LEAST_COST = 1024,              /* keeps a run of bad records from being read far ahead */
     MAX_THREADS = 64,
     TICK_NANOSECONDS = 50 * 1000 * 1000,
 };
@@ -23,7 +23,7 @@ typedef struct Job {
     Buffer text;
     ARRAY(Span) spans;
     int64_t cost;
-    bool done;
+    bool ends_epoch, done;
     struct Job *next;
 } Job;
 
@@ -34,6 +34,7 @@ typedef struct {
     int workers;
     Job *first, *last;
     int64_t queued, allowed; /* in tokens */
+    int64_t epoch_ends; /* in the queue; a window never reaches past one */
 } Lane;
 
 struct Feed {
@@ -100,6 +101,7 @@ static Job *read_chunk(Documents *documents)
     chunk->file = documents_file(documents);
     chunk->share_read = chunk->then == FOUND_END ? 1 : documents_share_read(documents);
     job->cost = CHUNK_TOKENS;
+    job->ends_epoch = chunk->then == FOUND_END;
     return job;
 }
 
@@ -135,7 +137,7 @@ static Lane *neediest_lane(Feed *feed)
 {
     Lane *neediest = NULL;
     for (Lane *lane = feed->lanes; lane < feed->lanes + feed->lane_count; lane++)
-        if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed &&
+        if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed && lane->epoch_ends == 0 &&
             (!neediest || lane->queued * neediest->allowed < neediest->queued * lane->allowed))
             neediest = lane;
     return neediest;
@@ -146,6 +148,7 @@ static void enqueue(Lane *lane, Job *job)
     *(lane->last ? &lane->last->next : &lane->first) = job;
     lane->last = job;
     lane->queued += job->cost;
+    lane->epoch_ends += job->ends_epoch;
     lane->ended |= job->chunk->then == FOUND_FAILURE || (job->chunk->then == FOUND_END && !lane->for_ever);
 }
 
@@ -221,6 +224,7 @@ static Chunk *dequeue(Lane *lane)
     lane->first = job->next;
     lane->last = job->next ? lane->last : NULL;
     lane->queued -= job->cost;
+    lane->epoch_ends -= job->ends_epoch;
     return job->chunk;
 }
 

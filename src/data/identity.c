@@ -166,7 +166,8 @@ static bool match_options(const Source *source, const Json *stored, Error *err)
 
 bool identity_match(Source *source, const Json *stored, int64_t repairable, Error *err)
 {
-    if (!match_files(source, json_get(stored, "files"), repairable, err) || !match_options(source, json_get(stored, "options"), err))
+    if (!match_files(source, json_get(stored, "files"), repairable, err) ||
+        !match_options(source, json_get(stored, "options"), err))
         return false;
     double weight = json_as_real(json_get(stored, "weight"), 1);
     if (weight != source->weight)

@@ -29,7 +29,8 @@ static void add_line(Buffer *prompt, const char *label, const Json *text)
     buffer_printf(prompt, "%s: ", label);
     Span words = trimmed(span_of(json_as_string(text, "")));
     buffer_append(prompt, words.bytes, words.length);
-    buffer_printf(prompt, strchr("!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", prompt->items[prompt->count - 1]) ? "\n" : ".\n");
+    buffer_printf(prompt,
+                  strchr("!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", prompt->items[prompt->count - 1]) ? "\n" : ".\n");
 }
 
 static void add_examples(Buffer *prompt, const char *kind, const Json *examples, int64_t count, bool explanations)

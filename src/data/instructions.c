@@ -164,7 +164,9 @@ static void take_instances(Instructions *all, const TaskFile *file, const Settin
             first_blank = order[i];
     }
     if (taken < count)
-        report_warning(reporter, "%s, line %" PRId64 ": an instance with an empty output has no target, and is left out (%" PRId64 " in this task)",
+        report_warning(reporter,
+                       "%s, line %" PRId64 ": an instance with an empty output has no target, and is left out (%" PRId64
+                       " in this task)",
                        file->path, line_of(file, "Instances", first_blank), count - taken);
 }
 

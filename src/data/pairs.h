@@ -21,7 +21,8 @@ Intake intake_for_counting(const Settings *settings);
 
 static inline bool positions_may_cut(const Intake *intake)
 {
-    return intake->source_is_prompt && intake->longest > 0 && intake->caps.source + intake->caps.target - 1 > intake->longest;
+    return intake->source_is_prompt && intake->longest > 0 &&
+           intake->caps.source + intake->caps.target - 1 > intake->longest;
 }
 
 /* Refuses a tokenizer that has ids beyond `vocabulary`. */

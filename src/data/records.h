@@ -5,9 +5,9 @@
 #include "base/settings.h"
 
 typedef struct {
-    DocumentSplit documents; /* for plain text */
-    const char *text_column; /* for everything else */
-    bool whole_rows;         /* give `fields` instead of `text` */
+    DocumentSplit documents;     /* for plain text */
+    const char *text_column;     /* for everything else */
+    bool whole_rows;             /* give `fields` instead of `text` */
     const char *const *headless; /* the columns, ended by NULL, of a table in which no row names `text_column` */
 } RecordOptions;
 
@@ -15,8 +15,8 @@ typedef struct {
 typedef struct {
     const char *text; /* valid UTF-8 with a NUL after it; the same for the same document in any format; never blank */
     int64_t length;
-    const Json *fields; /* an object of the row's columns */
-    int64_t line;       /* where the record starts, from 1; the row, in a format without lines */
+    const Json *fields;  /* an object of the row's columns */
+    int64_t line;        /* where the record starts, from 1; the row, in a format without lines */
     int64_t header_line; /* where the columns are named for the whole file, or 0 */
 } Record;
 

@@ -116,7 +116,7 @@ static Row pair_at(const Batch *pairs, int64_t index)
                  .length = source[1] - source[0],
                  .target = pairs->target.items + target[0],
                  .target_length = target[1] - target[0],
-.answer = pairs->answers.count ? &pairs->answers.items[index] : NULL};
+                 .answer = pairs->answers.count ? &pairs->answers.items[index] : NULL};
 }
 
 static bool take_pairs(Window *window, const Chunk *chunk, int64_t skip, int64_t size)
@@ -196,7 +196,8 @@ static void note_epoch_end(const SourceRows *rows, const Position *end)
         report_warning(options->reading.reporter, "skipped %" PRId64 " bad records of %s in all", end->bad,
                        options->reading.source->name);
     if (end->epoch == 0 && options->totals_cuts)
-        report_cuts(&options->reading, end->cut_sources, end->cut_targets, documents_in_portion(options->reading.source, end->documents), true);
+        report_cuts(&options->reading, end->cut_sources, end->cut_targets,
+                    documents_in_portion(options->reading.source, end->documents), true);
 }
 
 static bool gather(SourceRows *rows, Error *err)

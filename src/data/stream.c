@@ -102,7 +102,8 @@ static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *er
     }
     bool empty = named && !is_training(stream) && survey->complete && survey->documents == 0;
     if (empty && stream->pairs)
-        return refuse(err, "data.valid: %s is empty: it holds no pairs; data.valid=none evaluates nothing", source->name);
+        return refuse(err, "data.valid: %s is empty: it holds no pairs; data.valid=none evaluates nothing",
+                      source->name);
     if (empty)
         report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
     report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete);
@@ -136,7 +137,7 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                                 .intake = intake_of(stream),
                                 .shuffle = is_training(stream),
                                 .key = random_fold(key, number),
-.wants_answers = !is_training(stream),
+                                .wants_answers = !is_training(stream),
                                 .reporter = stream->reporter};
     if (!survey_strand(stream, strand, cursor.start, err))
         return false;
@@ -214,7 +215,8 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     stream->pairs = corpus_settings(corpus)->task == TASK_FT;
     stream->count = corpus_sources(corpus, options->split)->count;
     stream->strands = NEW_ARRAY(Strand, stream->count);
-    if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) || !corpus_examine(corpus, options->split, reporter, err))
+    if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) ||
+        !corpus_examine(corpus, options->split, reporter, err))
         return NULL;
     stream->feed = feed_new(stream->count, options->tokenizer, options->threads, err);
     if (!stream->feed)

@@ -6,7 +6,7 @@
 typedef struct {
     bool complete; /* it covers the whole source */
     int64_t documents, bytes;
-    double scale; /* from those figures to the whole source; 1 if complete */
+    double scale;          /* from those figures to the whole source; 1 if complete */
     ExampleLimits longest; /* in any epoch */
     int64_t cut_sources, cut_targets;
     Error first_bad; /* ERROR_NONE if every record was sound */

@@ -9,7 +9,7 @@
 void template_free(Template *template)
 {
     for (int64_t i = 0; i < template->holes.count; i++) {
- Hole *hole = &template->holes.items[i];
+        Hole *hole = &template->holes.items[i];
         free(hole->before);
         free(hole->column);
         strings_free(&hole->words);

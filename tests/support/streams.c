@@ -60,6 +60,8 @@ Flow *flow_try(Opening opening, Error *err, const char *format, ...)
     StreamOptions options = {.split = opening.split,
                              .tokenizer = flow->tokenizer,
                              .model_vocabulary = TEST_VOCABULARY,
+                             .source_is_prompt = opening.source_is_prompt,
+                             .longest = opening.longest,
                              .cursor = opening.split == SPLIT_TRAIN ? opening.from.cursor : NULL,
                              .threads = opening.threads,
                              .window_divisor = opening.window_divisor};

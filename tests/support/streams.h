@@ -18,7 +18,8 @@ typedef struct {
     int threads;
     int64_t window_divisor;
     Saved from;
-    bool no_tokenizer, no_stream;
+    bool no_tokenizer, no_stream, source_is_prompt;
+    int64_t longest;
 } Opening;
 
 typedef struct {

@@ -179,16 +179,35 @@ static void bad_pairs_are_named_by_file_and_line(void **state)
     }
 }
 
-static void pairs_as_text_are_refused(void **state)
+static void text_needs_a_tokenizer_and_no_file_may_be_empty(void **state)
 {
     (void)state;
     scratch_text("text.jsonl", "{\"source\": \"a\", \"target\": \"b\"}\n");
-    scratch_text("text.txt", "a\nb\n");
     scratch_text("none.jsonl", "");
     Error err;
-    assert_refused(flow_try(PAIRS, &err, "task=ft data.train=@text.jsonl"), err, "task=ft takes JSON Lines of");
-    assert_refused(flow_try(PAIRS, &err, "task=ft data.train=@text.txt"), err, "task=ft takes JSON Lines of");
+    assert_refused(flow_try(PAIRS, &err, "task=ft data.train=@text.jsonl"), err, "the model has no tokenizer");
     assert_refused(flow_try(PAIRS, &err, "task=ft data.train=@none.jsonl"), err, "holds no pairs");
+    assert_refused(flow_try((Opening){.split = SPLIT_VALID}, &err, "task=ft data.valid=@none.jsonl"), err,
+                   "holds no pairs");
+}
+
+static void a_prompted_model_takes_labels_that_repeat_the_ids(void **state)
+{
+    (void)state;
+    Opening opening = PAIRS;
+    opening.source_is_prompt = true;
+    scratch_text("causal.jsonl", "{\"input_ids\": [0, 5, 6, 7, 8, 0], \"attention_mask\": [0, 1, 1, 1, 1, 0], "
+                                 "\"labels\": [-100, -100, -100, 7, 8, -100]}");
+    AUTO(Flow) *flow = flow_open(opening, "task=ft data.train=@causal.jsonl");
+    AUTO_BATCH batch = {0};
+    Error err;
+    assert_ok(stream_next(flow->stream, 8, &batch, &err), err);
+    assert_int_equal(batch.source.count + batch.target.count, 4);
+    assert_memory_equal(batch.source.items, ((int32_t[]){5, 6}), 2 * sizeof(int32_t));
+    assert_memory_equal(batch.target.items, ((int32_t[]){7, 8}), 2 * sizeof(int32_t));
+
+    scratch_text("gap.jsonl", "{\"input_ids\": [5, 6, 7, 8], \"labels\": [-100, 6, -100, 8]}");
+    assert_refused(flow_try(opening, &err, "task=ft data.train=@gap.jsonl"), err, "-100 within the target");
 }
 
 int main(void)
@@ -200,7 +219,8 @@ int main(void)
         cmocka_unit_test(long_pairs_are_cut_and_padding_is_dropped),
         cmocka_unit_test(many_pairs),
         cmocka_unit_test(bad_pairs_are_named_by_file_and_line),
-        cmocka_unit_test(pairs_as_text_are_refused),
+        cmocka_unit_test(text_needs_a_tokenizer_and_no_file_may_be_empty),
+        cmocka_unit_test(a_prompted_model_takes_labels_that_repeat_the_ids),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -65,10 +65,8 @@ bool find_member(const Json *row, const char *wanted, const Json **value, Error 
 
 const char *kind_name(const Json *value)
 {
-    static const char *const names[] = {[JSON_NULL] = "null", [JSON_STRING] = "text", [JSON_BOOL] = "true or false",
-                                        [JSON_INTEGER] = "a number",
-                                        [JSON_REAL] = "a number",
-                                        [JSON_ARRAY] = "a list",
-                                        [JSON_OBJECT] = "an object"};
+    static const char *const names[] = {
+        [JSON_NULL] = "null",     [JSON_STRING] = "text",  [JSON_BOOL] = "true or false", [JSON_INTEGER] = "a number",
+        [JSON_REAL] = "a number", [JSON_ARRAY] = "a list", [JSON_OBJECT] = "an object"};
     return names[json_kind(value)];
 }

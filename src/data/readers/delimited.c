@@ -6,7 +6,7 @@ typedef struct {
     Header header;
     int64_t named;  /* columns up to the last that has a name */
     int64_t column; /* of the text */
-    Strings keys; /* of a whole row */
+    Strings keys;   /* of a whole row */
     Cells cells;
 } Table;
 
