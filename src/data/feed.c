@@ -34,7 +34,7 @@ typedef struct {
     int workers;
     Job *first, *last;
     int64_t queued, allowed; /* in tokens */
-    int64_t epoch_ends; /* in the queue; a window never reaches past one */
+    int64_t epoch_ends;      /* in the queue; a window never reaches past one */
 } Lane;
 
 struct Feed {
@@ -137,8 +137,8 @@ static Lane *neediest_lane(Feed *feed)
 {
     Lane *neediest = NULL;
     for (Lane *lane = feed->lanes; lane < feed->lanes + feed->lane_count; lane++)
-        if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed && lane->epoch_ends == 0 &&
-            (!neediest || lane->queued * neediest->allowed < neediest->queued * lane->allowed))
+        if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed &&
+            lane->epoch_ends == 0 && (!neediest || lane->queued * neediest->allowed < neediest->queued * lane->allowed))
             neediest = lane;
     return neediest;
 }

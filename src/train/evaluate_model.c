@@ -67,7 +67,7 @@ static Corpus *open_held_out(Settings *settings, const char *name, Reporter *rep
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
     if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, err))
         return NULL;
-    if (!settings->data.train && !settings->data.valid) {
+    if (!corpus_is_named(settings)) {
         refuse(err, "%s is not a run that brings its own data; name the held-out data with data.valid=", name);
         return NULL;
     }

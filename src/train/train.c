@@ -32,7 +32,8 @@ static void run_release(Run *run)
 static bool confirm_finished(Run *run, Error *err)
 {
     /* Data that was not named again need not be here any more. */
-    bool names_data = settings_given(run->settings, "data.train") || settings_given(run->settings, "data.valid");
+    bool names_data = settings_given(run->settings, "data.train") || settings_given(run->settings, "data.valid") ||
+                      settings_given(run->settings, "data.data_dir");
     if (run->settings->lora.rank == 0 && settings_origin(run->settings, "lora.merge") == ORIGIN_TYPED)
         return refuse(err, "lora.merge has no effect, since %s trained no adapters", run->settings->out);
     if ((names_data && !origin_open_corpus(run, err)) ||
