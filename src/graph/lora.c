@@ -5,6 +5,7 @@
 
 #include "base/words.h"
 #include "graph/ops.h"
+#include "graph/passes.h"
 
 /* The index of the parameter that `node` multiplies by, or -1. */
 static int64_t weight_of(const Graph *g, const Node *node)

@@ -1,9 +1,9 @@
-/* Low-rank adapters (Hu et al., 2021), as a pass over a forward graph. For a chosen weight W,
+/* Low-rank adapters (Hu et al., 2021), which graph_adapt() adds to a forward graph. For a chosen weight W,
  *
  *     x W^T   becomes   x W^T + alpha / rank * dropout(x) A^T B^T,      A [rank, in], B [out, rank] */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/params.h"
 
 /* A parameter that something is multiplied by. */
 typedef struct {
@@ -14,9 +14,6 @@ typedef struct {
 } Linear;
 
 typedef ARRAY(Linear) Linears;
-
-/* In the order of the parameters. A head is not among them, since a model leaves that product to its caller. */
-Linears graph_linears(const Graph *g);
 
 /* {0} adapts nothing. */
 typedef struct {
@@ -34,6 +31,3 @@ static inline float lora_scale(const Lora *lora)
 {
     return (float)(lora->alpha / lora->rank);
 }
-
-/* Declares A and B of each target, in order, after the model's own parameters, and rewrites the products. */
-void graph_adapt(Graph *g, const Lora *lora);

@@ -1,7 +1,14 @@
-/* Rewrites of a graph. A training graph goes through fuse, backward, recompute and lower, in that order. */
+/* Rewrites of a graph. A training graph goes through adapt, fuse, backward, recompute and lower, in that order. */
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/lora.h"
+
+/* What can be adapted, in the order of the parameters. A head cannot: a model leaves that product to its caller. */
+Linears graph_linears(const Graph *g);
+
+/* Declares A and B of each target, in order, after the model's own parameters, and rewrites the products. */
+void graph_adapt(Graph *g, const Lora *lora);
 
 /* Folds biases, residual sums and dropout into the op that made their operand, which saves a pass over memory and a
  * buffer. */

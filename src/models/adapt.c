@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "graph/freeze.h"
+#include "graph/passes.h"
 #include "models/family.h"
 
 static const char ALL_LINEAR[] = "all-linear";

@@ -1,5 +1,6 @@
 #include "base/words.h"
 #include "graph/freeze.h"
+#include "graph/passes.h"
 #include "models/family.h"
 
 static const Family *const families[] = {&t5_family, &gpt2_family, &gptj_family, &dense_family};
