@@ -9,6 +9,7 @@
 #include "infer/resident.h"
 #include "infer/search.h"
 #include "models/family.h"
+#include "store/generation_config.h"
 
 enum { PROMPTS_AT_ONCE = 16, MOST_PROMPT_TOKENS = 1 << 20 };
 
@@ -35,22 +36,26 @@ static void print_answer(Printer *printer, const Ids *ids)
     Json *list = json_set(result, "ids", json_new_array());
     for (int64_t i = 0; i < ids->count; i++)
         json_push(list, json_new_integer(ids->items[i]));
-    cli_result(printer->call, result, text + strnlen(text, printer->shown));
+    cli_result(printer->call, result, text + printer->shown);
     printer->shown = 0;
 }
 
-/* The first bytes of a character decode as replacement characters, and wait for the tokens that may complete it. */
+/* Whether the last token ends a character. The first bytes of one decode to a replacement character or to nothing. */
+static bool ends_character(const Tokenizer *tokenizer, const Ids *ids)
+{
+    AUTO_FREE char *text = tokenizer_decode(tokenizer, ids->items, ids->count, DECODE_PLAIN);
+    AUTO_FREE char *before = tokenizer_decode(tokenizer, ids->items, ids->count - 1, DECODE_PLAIN);
+    return !equal(text, before) && !ends_with(text, "\xef\xbf\xbd");
+}
+
 static void print_beginning(Printer *printer, const Ids *ids)
 {
-    static const char replacement[] = "\xef\xbf\xbd";
+    if (ids->count == 0 || !ends_character(printer->tokenizer, ids))
+        return;
     AUTO_FREE char *text = text_of(printer, ids);
-    while (ends_with(text, replacement))
-        text[strlen(text) - strlen(replacement)] = '\0';
-    if (strlen(text) > printer->shown) {
-        fputs(text + printer->shown, stdout);
-        fflush(stdout);
-        printer->shown = strlen(text);
-    }
+    fputs(text + printer->shown, stdout);
+    fflush(stdout);
+    printer->shown = strlen(text);
 }
 
 static void print_news(Listener *listener, const Generation *generation)
@@ -151,6 +156,7 @@ static int run_generate(const Invocation *call, Error *err)
         refuse(err, "%s has no tokenizer; name one with model.tokenizer=", operands[0]);
         return err->kind;
     }
+    generation_config_note_unused(resident->stored->folder, call->reporter);
     int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
     return answer_all(call, resident, decoding, batch_size, operands[1], err) ? 0 : err->kind;
 }

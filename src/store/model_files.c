@@ -1,5 +1,6 @@
 /* Writes a transformers folder. */
 #include "models/import.h"
+#include "store/generation_config.h"
 #include "store/model_folder.h"
 #include "store/model_parts.h"
 #include "store/tensor_files.h"
@@ -40,7 +41,7 @@ bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *t
     AUTO(Json) *generation = generation_config_of(config);
     record_type(config, type);
     if (!add_json_file(staging, MODEL_CONFIG, config, err) ||
-        !add_json_file(staging, "generation_config.json", generation, err))
+        !add_json_file(staging, GENERATION_CONFIG, generation, err))
         return false;
     if (tokenizer && !model_folder_write_tokenizer(staging, tokenizer, err))
         return false;

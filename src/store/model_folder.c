@@ -8,6 +8,7 @@
 #include "formats/tensor_view.h"
 #include "models/family.h"
 #include "store/adapter.h"
+#include "store/generation_config.h"
 #include "store/model_parts.h"
 #include "store/tensor_files.h"
 
@@ -123,7 +124,10 @@ static Json *read_config(Opening *o, const Parts *parts)
     if (!complete || (!o->request->without_weights && weights_parts(o)->weights_path && !open_tensors(o)))
         return NULL;
     set_members(config, json_get(json_get(o->hydra, "model"), "overwrite"));
-    return import_config(&(Import){config, o->tensors, o->origin, o->reporter}, o->err);
+    Json *imported = import_config(&(Import){config, o->tensors, o->origin, o->reporter}, o->err);
+    if (imported && parts->folder && !o->request->config)
+        generation_config_take_ends(parts->folder, imported, o->reporter);
+    return imported;
 }
 
 static Json *take_settled_config(Opening *o)
