@@ -1,0 +1,137 @@
+"""Greedy decoding with Flan-T5 small, in pawl and in transformers by turns, at batch 1 and at batch 16. Both sides have
+the model loaded, and are timed from the prompts' text to the answers' ids. It exits 1 if a target is missed.
+
+python bench/decoding.py [--rounds 3] [--threads N]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+PAWL = Path(__file__).resolve().parent.parent / "build" / "pawl"
+MODEL = "google/flan-t5-small"
+TARGET_SPEEDS = {1: 2.0, 16: 1.0}
+TARGET_BANDWIDTH = 0.8  # at batch 1, where it will do instead
+
+SENTENCES = [
+    "A ratchet lets a wheel turn one way, and a small catch keeps it from turning back.",
+    "The train left the station an hour late because snow had covered the line during the night.",
+    "She opened the window, looked out over the harbour, and counted the boats that had come home.",
+    "Most of the village's children walk to school, although the road is long and steep.",
+    "The committee will publish its report in the spring, after it has heard from the farmers.",
+    "If the weather is good tomorrow, we will take the bicycles and ride along the river.",
+    "He had never seen the sea before, and he stood on the beach until it grew dark.",
+    "The museum is closed on Mondays, but the garden and the library stay open all week.",
+]
+PROMPTS = [
+    f"Translate English to {language}: {' '.join(SENTENCES[(first + i) % 8] for i in range(1 + first % 3))}"
+    for language in ("German", "French")
+    for first in range(8)
+]
+
+Answers = list[list[int]]
+
+
+def pawl_turn(prompts: list[str], words: list[str], batch: int) -> tuple[float, Answers]:
+    """A first batch is answered before the clock starts, so that loading is not timed."""
+    command = [str(PAWL), "generate", MODEL, "--json", f"optim.batch_size={batch}", *words]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdin and process.stdout
+        print(prompts[0], file=process.stdin, flush=True)
+        process.stdout.readline()
+        started = time.perf_counter()
+        print("\n".join(prompts), file=process.stdin)
+        process.stdin.close()
+        answers = [json.loads(process.stdout.readline())["ids"] for _ in prompts]
+        return time.perf_counter() - started, answers
+
+
+def peer_turn(prompts: list[str], generate: Callable[[list[str]], Answers], batch: int) -> tuple[float, Answers]:
+    generate(prompts[:1])
+    started = time.perf_counter()
+    answers = [ids for first in range(0, len(prompts), batch) for ids in generate(prompts[first : first + batch])]
+    return time.perf_counter() - started, answers
+
+
+def peer_generate(model: Any, tokenizer: Any, max_new_tokens: int, prompts: list[str]) -> Answers:
+    with torch.inference_mode():
+        made = model.generate(**tokenizer(prompts, padding=True, return_tensors="pt"), max_new_tokens=max_new_tokens)
+    end = tokenizer.eos_token_id
+    return [ids[: ids.index(end) + 1] if end in ids else ids for ids in made[:, 1:].tolist()]
+
+
+def bytes_per_token(model: Any) -> int:
+    """The weights that every new token passes through. The source's keys and values are made only once."""
+    once = ("embed_tokens", "EncDecAttention.k", "EncDecAttention.v")
+    weights = [weight for name, weight in model.decoder.named_parameters() if not any(part in name for part in once)]
+    return sum(weight.nbytes for weight in [*weights, model.lm_head.weight])
+
+
+def read_bandwidth(size: int) -> float:
+    """Bytes a second: the best of several passes over `size` bytes, by a sum or by a product."""
+    matrix, vector = torch.ones(size // 4 // 512, 512), torch.ones(512)
+    seconds = []
+    for read in [matrix.sum, partial(matrix.mv, vector)] * 5:
+        started = time.perf_counter()
+        read()
+        seconds.append(time.perf_counter() - started)
+    return float(matrix.nbytes / min(seconds))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--max-new-tokens", type=int, default=64)
+    options = parser.parse_args()
+
+    torch.set_num_threads(options.threads)
+    model = AutoModelForSeq2SeqLM.from_pretrained(MODEL).eval()
+    generate = partial(peer_generate, model, AutoTokenizer.from_pretrained(MODEL), options.max_new_tokens)
+    words = [f"threads={options.threads}", f"generate.max_new_tokens={options.max_new_tokens}"]
+
+    print("| Batch | Tokens | pawl, tokens a second (range) | transformers | Ratio |\n|---|---|---|---|---|")
+    verdicts = {}
+    for batch, target in TARGET_SPEEDS.items():
+        prompts = PROMPTS[:6] if batch == 1 else PROMPTS
+        ours, theirs, bandwidths = [], [], []
+        for _ in range(options.rounds):
+            our_seconds, answers = pawl_turn(prompts, words, batch)
+            their_seconds, expected = peer_turn(prompts, generate, batch)
+            if answers != expected:
+                sys.exit(f"pawl and transformers make different ids at batch {batch}")
+            tokens = sum(map(len, answers))
+            ours.append(tokens / our_seconds)
+            theirs.append(tokens / their_seconds)
+            bandwidths.append(read_bandwidth(bytes_per_token(model)))
+        ratio = statistics.median(ours) / statistics.median(theirs)
+        spans = [f"{statistics.median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})" for rates in (ours, theirs)]
+        print(f"| {batch} | {tokens} | {spans[0]} | {spans[1]} | {ratio:.2f} |")
+
+        claim, met = f"{ratio:.2f} times transformers at batch {batch} (target {target})", ratio >= target
+        if batch == 1:
+            bandwidth = statistics.median(bandwidths)
+            share = statistics.median(ours) * bytes_per_token(model) / bandwidth
+            claim += f", or {share:.0%} of {bandwidth / 1e9:.1f} GB/s of memory (target {TARGET_BANDWIDTH:.0%})"
+            met = met or share >= TARGET_BANDWIDTH
+        verdicts[claim] = met
+
+    print()
+    for claim, met in verdicts.items():
+        print(f"{'met' if met else 'MISSED'}: {claim}")
+    sys.exit(0 if all(verdicts.values()) else 1)
+
+
+if __name__ == "__main__":
+    main()
