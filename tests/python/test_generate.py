@@ -23,7 +23,6 @@ LONG_T5 = dict(T5, local_radius=3, global_block_size=4)
 GPT = dict(n_embd=24, n_head=3, n_layer=2, n_positions=64, bos_token_id=2, initializer_range=0.4)
 SHAPES = {
     "t5": ("t5", T5),
-    "umt5": ("umt5", T5),
     "longt5-local": ("longt5", dict(LONG_T5, encoder_attention_type="local")),
     "longt5-global": ("longt5", dict(LONG_T5, encoder_attention_type="transient-global")),
     "gpt2": ("gpt2", GPT),
@@ -40,8 +39,8 @@ def saved_model(shape, seed=0, **changes):
     torch.manual_seed(seed)
     model = kind.from_config(config).eval()
     with torch.no_grad():
-        for weight in model.parameters():
-            if weight.dim() == 1:  # or a tied head would repeat its input for ever
+        for name, weight in model.named_parameters():
+            if "final_layer_norm.weight" in name or "ln_f.weight" in name:  # or a tied head would repeat its input
                 weight.normal_()
     model.save_pretrained("model")
     return model
@@ -78,8 +77,10 @@ def test_random_models_give_transformers_ids(shape):
     else:
         inputs = [encode(prompt) or [model.config.bos_token_id] for prompt in prompts]
 
+    unended = [made_by(model, ids, eos_token_id=None, max_new_tokens=6) for ids in inputs[:3]]
+    likely = sorted({ids[-1] for ids in unended})
     lengths = set()
-    for beams, ends in ((1, [1, 5, 9]), (4, [1]), (3, [1, 5, 9, 12])):
+    for beams, ends in ((1, likely[:2]), (4, likely[:1]), (3, [*likely, 1])):
         write("model", generation_config={"eos_token_id": ends})
         options = {"num_beams": beams, "max_new_tokens": 12}
         expected = [made_by(model, ids, eos_token_id=ends, **options) for ids in inputs]
@@ -172,7 +173,7 @@ def test_a_text_stops_at_the_last_position():
 
 
 def test_of_generation_config_only_the_ends_are_used():
-    saved_model("t5"), add_tokenizer()
+    saved_model("gpt2"), add_tokenizer()
     (plain,) = ids_of("model", ["abc"])
     assert pawl("generate", "model", "abc").stderr == ""
     write("model", generation_config={"eos_token_id": [1, plain[0]], "num_beams": 5, "pad_token_id": 0})

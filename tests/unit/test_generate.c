@@ -116,7 +116,8 @@ static void check_greedy(const char *preset)
         float totals[STAT_COUNT];
         judge(f, e, answer, totals);
         assert_int_equal((int64_t)totals[STAT_CORRECT], answer->count);
-        assert_true(answer->count == GREEDY.max_new_tokens || answer->items[answer->count - 1] == 1);
+        bool ended = answer->items[answer->count - 1] == f->model->ends.items[0];
+        assert_true(ended || answer->count == GREEDY.max_new_tokens);
     }
 }
 
