@@ -7,6 +7,8 @@ VENV := $(shell scripts/python-env --path)
 .PHONY: all demo test sanitize fuzz lint bench install clean test-build clang-configure
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
+# The Python environment is compiled as it is used; without that, each import of PyTorch takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 all:
 	@scripts/packages --check build
