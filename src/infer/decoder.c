@@ -114,7 +114,7 @@ static Graph *build_graph(Decoder *decoder, const Model *model)
 {
     Graph *g = graph_new();
     declare_inputs(decoder, g);
-    Head head = model->family->forward(g, model->shape, decoder->inputs.source_ids, decoder->inputs.target_ids);
+    Head head = model_forward(g, model, decoder->inputs.source_ids, decoder->inputs.target_ids);
     head.hidden = embedding(g, head.hidden, decoder->last_tokens);
     decoder->logits = head_logits(g, head);
     graph_keep(g, decoder->logits);
