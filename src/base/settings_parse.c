@@ -1,5 +1,6 @@
 /* From a file and the command line to Settings. */
 #include "base/files.h"
+#include "base/mtj_settings.h"
 #include "base/settings_value.h"
 #include "base/words.h"
 #include "base/yaml.h"
@@ -138,11 +139,25 @@ static bool assign_members(Parser *parser, const char *prefix, const Json *objec
     return true;
 }
 
+static bool assign_mtj_config(Parser *parser, Json *config, const char *path, Error *err)
+{
+    AUTO(Json) *settings = mtj_settings(config, path, err);
+    for (JsonMember unused = json_first(config); unused.key; unused = json_next(unused))
+        list_as_idle(parser, unused.key);
+    /* Unless weights are named, the config is the model. That is no choice of the user's, but beats the default. */
+    return settings && assign_members(parser, "", settings, err) &&
+           setting_assign(parser->settings, setting_find("model.name"), json_get(settings, "model.config"),
+                          ORIGIN_STORED, err);
+}
+
 static bool assign_file(Parser *parser, const char *path, Error *err)
 {
     bool is_json = strlen(path) > 5 && strcasecmp(path + strlen(path) - 5, ".json") == 0;
     AUTO(Json) *file = is_json ? json_read_object(path, 16 * MIB, err) : yaml_read_mapping(path, err);
-    return file && (assign_members(parser, "", file, err) || error_in(err, "%s", path));
+    if (!file)
+        return false;
+    return (is_mtj_config(file) ? assign_mtj_config(parser, file, path, err) : assign_members(parser, "", file, err)) ||
+           error_in(err, "%s", path);
 }
 
 static bool assign_word(Parser *parser, const char *word, Error *err)

@@ -1,7 +1,9 @@
-/* pawl convert: any checkpoint that we read becomes a transformers folder, a piece at a time. */
+/* pawl convert: any checkpoint that we read becomes a transformers folder, or mesh-transformer-jax's shards, a piece at
+ * a time. */
 #include "base/words.h"
 #include "cli/cli.h"
 #include "store/adapter.h"
+#include "store/mtj/split.h"
 
 /* Tensors that report how much of them has been read. */
 typedef struct {
@@ -21,7 +23,22 @@ static bool read_watched(TensorSet *self, int index, int64_t first, int64_t coun
     return watched->source->read(watched->source, index, first, count, out, err);
 }
 
-static bool write_folder(const StoredModel *stored, const char *destination, DType type, Reporter *reporter, Error *err)
+static bool write_files(Staging *staging, const StoredModel *stored, TensorSet *weights, DType type, int64_t shards,
+                        Error *err)
+{
+    const Model *model = stored->model;
+    if (model->lora.rank > 0 && shards > 0)
+        return refuse(err, "mesh-transformer-jax has no adapters; add lora.merge=true");
+    if (model->lora.rank > 0)
+        return adapter_write(staging, stored->adapter, model, stored->tokenizer, stored->weights, type, err);
+    if (shards == 0)
+        return model_folder_write(staging, model, stored->tokenizer, weights, type, err);
+    return mtj_write(staging, model->config, weights, shards, type, err) &&
+           (!stored->tokenizer || model_folder_write_tokenizer(staging, stored->tokenizer, err));
+}
+
+static bool write_folder(const StoredModel *stored, const char *destination, DType type, int64_t shards,
+                         Reporter *reporter, Error *err)
 {
     Watched watched = {
         .tensors = {.count = stored->weights->count, .infos = stored->weights->infos, .read = read_watched},
@@ -29,12 +46,8 @@ static bool write_folder(const StoredModel *stored, const char *destination, DTy
         .reporter = reporter,
         .progress = {.label = "converting", .total = params_elements(&stored->model->params)},
     };
-    const Model *model = stored->model;
     AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
-    return staging &&
-           (model->lora.rank > 0
-                ? adapter_write(staging, stored->adapter, model, stored->tokenizer, stored->weights, type, err)
-                : model_folder_write(staging, model, stored->tokenizer, &watched.tensors, type, err)) &&
+    return staging && write_files(staging, stored, &watched.tensors, type, shards, err) &&
            staging_publish(staging, err);
 }
 
@@ -82,9 +95,10 @@ static bool convert(const Invocation *call, Error *err)
     if (request.merged && !stored->adapter)
         return refuse(err, "lora.merge has no effect, since %s is not a folder of adapters", source);
     bool bf16 = settings->dtype == STORE_BF16;
-    if (!write_folder(stored, destination, bf16 ? TYPE_BF16 : TYPE_F32, call->reporter, err))
+    if (!write_folder(stored, destination, bf16 ? TYPE_BF16 : TYPE_F32, settings->cores_per_replica, call->reporter,
+                      err))
         return false;
-    if (!stored->tokenizer)
+    if (!stored->tokenizer && settings->cores_per_replica == 0)
         explain_missing_tokenizer(stored, destination, call->reporter);
     print_result(call, stored, destination, bf16 ? "bf16" : "fp32");
     return true;
@@ -101,7 +115,9 @@ const Subcommand convert_subcommand = {
     .summary = "turn any checkpoint that pawl reads into a transformers folder",
     .examples = "pawl convert google/t5-v1_1-base t5-base-bf16 dtype=bf16\n"
                 "pawl convert logs/run/checkpoint-pt-65537 my-t5 model.tokenizer=google/t5-v1_1-base\n"
-                "pawl convert runs/books books-model",
+                "pawl convert runs/books books-model\n"
+                "pawl convert step_383500 gpt-j-6b dtype=bf16\n"
+                "pawl convert gpt-j-6b step_0 cores_per_replica=8 dtype=bf16",
     .keys = COMMAND_CONVERT,
     .run = run,
 };

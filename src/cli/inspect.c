@@ -9,6 +9,9 @@
 #include "cli/inspect_data.h"
 #include "store/adapter.h"
 #include "store/finished_model.h"
+#include "store/mtj/merge.h"
+#include "store/mtj/shards.h"
+#include "store/mtj/steps.h"
 #include "store/tensor_files.h"
 
 typedef struct {
@@ -244,6 +247,33 @@ static bool inspect_weights(Findings *findings, const char *path, Error *err)
     return tensors && inspect_tensors(findings, tensors, path, true, err);
 }
 
+/* It has no config of its own, so one is checked only if it is named. */
+static bool inspect_mtj(Findings *findings, const Settings *settings, const char *path, Reporter *reporter, Error *err)
+{
+    buffer_printf(&findings->text, "written by mesh-transformer-jax");
+    AUTO_FREE char *folder = mtj_find_step(path, reporter, err);
+    AUTO(MtjShards) *shards = folder ? mtj_shards_open(folder, err) : NULL;
+    if (!shards)
+        return false;
+    json_set(findings->json, "folder", json_new_string(folder));
+    json_set(findings->json, "shards", json_new_integer(shards->shape.shards));
+    json_set(findings->json, "layers", json_new_integer(shards->shape.layers));
+    json_set(findings->json, "updates", shards->full ? json_new_integer(shards->updates) : NULL);
+    buffer_printf(&findings->text,
+                  "\n  %s has %" PRId64 " layers of width %" PRId64 " and %" PRId64 " tokens, in %" PRId64 " shards",
+                  folder, shards->shape.layers, shards->shape.width, shards->shape.vocabulary, shards->shape.shards);
+    if (shards->full) {
+        buffer_printf(&findings->text, "\n  Adam's state after %" PRId64 " updates, and the weights:", shards->updates);
+        AUTO(TensorSet) *moments = mtj_moments_open(folder, err);
+        if (!moments || !inspect_tensors(findings, moments, folder, false, err))
+            return false;
+    }
+    if (settings->model.config)
+        return inspect_model(findings, settings, folder, reporter, err);
+    AUTO(TensorSet) *weights = mtj_weights_open(folder, err);
+    return weights && inspect_tensors(findings, weights, folder, false, err);
+}
+
 static bool is_weights_file(const char *path)
 {
     static const char *const endings[] = {".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json", ".pt",
@@ -267,18 +297,20 @@ static bool is_model_folder(const char *path)
     return json_has(config, "model_type") || is_adapter_folder(path);
 }
 
-typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_DATA } Kind;
+typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_MTJ, KIND_DATA } Kind;
 
 static Kind kind_of(const char *path)
 {
     if (is_run_or_checkpoint(path))
         return is_run_folder(path) ? KIND_RUN : KIND_CHECKPOINT;
+    if (mtj_is_run_or_step(path))
+        return KIND_MTJ;
     return is_model_folder(path) ? KIND_MODEL : is_weights_file(path) ? KIND_WEIGHTS : KIND_DATA;
 }
 
 static int run_inspect(const Invocation *call, Error *err)
 {
-    static const char *const kind_names[] = {"run", "checkpoint", "model", "weights"};
+    static const char *const kind_names[] = {"run", "checkpoint", "model", "weights", "mesh-transformer-jax"};
     Invocation quiet = *call; /* inspect_data() parses the words again, and says what there is to say of them */
     quiet.reporter = NULL;
     const char *path;
@@ -296,6 +328,7 @@ static int run_inspect(const Invocation *call, Error *err)
     buffer_printf(&findings.text, "%s: ", path);
     bool inspected = kind == KIND_RUN          ? inspect_run(&findings, path, err)
                      : kind == KIND_CHECKPOINT ? inspect_checkpoint(&findings, settings, path, call->reporter, err)
+                     : kind == KIND_MTJ        ? inspect_mtj(&findings, settings, path, call->reporter, err)
                      : kind == KIND_MODEL      ? inspect_model_folder(&findings, settings, path, call->reporter, err)
                                                : inspect_weights(&findings, path, err);
     if (!inspected)

@@ -143,6 +143,11 @@ static bool guess_task(Inspection *inspection, Error *err)
 {
     Reading reading = reading_of(inspection, 0);
     AUTO(Json) *row = NULL;
+    if (may_guess_task(inspection) && reading.source->files.count > 0 &&
+        records_are_ids(reading.source->files.items[0].path)) {
+        settings_choose(inspection->settings, "task", json_new_string("lm"));
+        return true;
+    }
     if (may_guess_task(inspection) && !documents_first_row(&reading, &row, err))
         return false;
     PairFormat unworded = {0};
@@ -192,6 +197,8 @@ static Json *show_text(const Inspection *inspection, const Piece *piece)
 {
     AUTO_FREE Ids ids = {0};
     Error ignored; /* the tally has met it */
+    if (piece->ids)
+        return show_ids(inspection, &(Ids){.items = (int32_t *)piece->ids, .count = piece->length}, SHOWN_IDS);
     if (inspection->tokenizer &&
         tokenizer_encode(inspection->tokenizer, piece->text, piece->length, ENCODE_CORPUS, &ids, &ignored))
         return show_ids(inspection, &ids, SHOWN_IDS);
@@ -254,7 +261,7 @@ static Json *as_json(const Inspection *inspection, const char *path)
     Json *json = json_new_object();
     json_set(json, "path", json_new_string(path));
     json_set(json, "kind", json_new_string("data"));
-    json_set(json, "task", json_new_string(pairs ? "ft" : "pt"));
+    json_set(json, "task", json_new_string(settings_text(inspection->settings, "task")));
     json_set(json, "files", json_new_integer(inspection->files));
     json_set(json, "files_read", json_new_integer(inspection->files_read));
     json_set(json, "held_out_files", json_new_integer(inspection->held_out_files));
@@ -293,7 +300,8 @@ static void describe_counts(const Inspection *inspection, Buffer *text)
     buffer_printf(text, "  %-10s %" PRId64 "\n", has_pairs(inspection) ? "pairs" : "documents", tally->documents);
     if (is_pre_tokenised_data(inspection)) {
         buffer_printf(text, "  tokens     %" PRId64 "\n", tally->tokens);
-        describe_cuts(inspection, text);
+        if (has_pairs(inspection))
+            describe_cuts(inspection, text);
         return;
     }
     buffer_printf(text, "  text       %" PRId64 " bytes\n", tally->bytes);
@@ -312,10 +320,8 @@ static void describe_counts(const Inspection *inspection, Buffer *text)
 static char *as_text(const Inspection *inspection, const char *path, const Json *json)
 {
     Buffer text = {0};
-    buffer_printf(&text, "%s: %s in %" PRId64 " file%s, %s", path,
-                  is_pre_tokenised_data(inspection) ? "pre-tokenised pairs"
-                  : has_pairs(inspection)           ? "pairs"
-                                                    : "text",
+    buffer_printf(&text, "%s: %s%s in %" PRId64 " file%s, %s", path,
+                  is_pre_tokenised_data(inspection) ? "pre-tokenised " : "", has_pairs(inspection) ? "pairs" : "text",
                   inspection->files, inspection->files == 1 ? "" : "s", human_bytes(inspection->stored_bytes).text);
     if (inspection->held_out_files > 0)
         buffer_printf(&text, "; %" PRId64 " named validation or test", inspection->held_out_files);

@@ -445,6 +445,15 @@ const Sources *corpus_sources(const Corpus *corpus, Split split)
     return &corpus->sources[split];
 }
 
+bool corpus_has_text(const Corpus *corpus, Split split)
+{
+    const Sources *sources = &corpus->sources[split];
+    for (Source *source = sources->items; source < sources->items + sources->count; source++)
+        if (!source_examine(source, corpus->settings, false, NULL, &(Error){0}) || !source->tokenised)
+            return true;
+    return false;
+}
+
 bool corpus_examine(Corpus *corpus, Split split, Reporter *reporter, Error *err)
 {
     const Sources *sources = &corpus->sources[split];

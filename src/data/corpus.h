@@ -22,6 +22,9 @@ bool corpus_is_named(const Settings *settings);
 /* What a checkpoint keeps in order to recognise the same data under any path. */
 Json *corpus_identity(const Corpus *corpus);
 
+/* Unless it is of pairs: whether any source of `split` is text, and not TFRecords. */
+bool corpus_has_text(const Corpus *corpus, Split split);
+
 /* The bounded sample of training documents that a vocabulary is trained on. It depends on the documents alone. */
 bool corpus_sample(Corpus *corpus, Strings *documents, Reporter *reporter, Error *err);
 

@@ -8,6 +8,11 @@ static bool has_text(const Corpus *corpus, Error *err)
 {
     if (corpus_settings(corpus)->task == TASK_FT)
         return refuse(err, "a vocabulary is made from running text, not from pairs");
+    const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
+    for (int64_t s = 0; s < sources->count; s++)
+        if (sources->items[s].tokenised)
+            return refuse(err, "a vocabulary is made from running text, and %s holds token ids",
+                          sources->items[s].name);
     return corpus_has_training_data(corpus, err);
 }
 

@@ -31,7 +31,7 @@ static void order_files(Documents *documents)
     int64_t count = documents->reading.source->files.count, fixed = documents->at.in_order;
     for (int64_t i = 0; i < count; i++)
         documents->order[i] = i;
-    if (documents->reading.shuffle && fixed > 0 && fixed < count)
+    if (documents->reading.shuffle && !reads_sequences(&documents->reading) && fixed > 0 && fixed < count)
         shuffle(documents->order + fixed, count - fixed, random_fold(documents->reading.key, documents->at.epoch));
 }
 
@@ -126,7 +126,10 @@ static void fetch_ahead(Documents *documents)
 static bool open_file(Documents *documents, const char *path, Error *err)
 {
     const Settings *settings = documents->reading.settings;
-    RecordOptions options = {.documents = settings->data.documents, .text_column = settings->data.text_column};
+    RecordOptions options = {.documents = settings->data.documents,
+                             .text_column = settings->data.text_column,
+                             .gives_ids = reads_sequences(&documents->reading),
+                             .whole_batches = documents->reading.shuffle ? settings->optim.batch_size : 0};
     documents->records =
         settings->task == TASK_FT ? pair_format_open(&documents->format, path, err) : records_open(path, &options, err);
     return documents->records &&
@@ -251,6 +254,23 @@ static Found take_text(Documents *documents, Piece *piece)
     return FOUND_OTHER;
 }
 
+static Found take_sequence(Documents *documents, Piece *piece, Error *err)
+{
+    const Record *record = &documents->record;
+    int64_t vocabulary = documents->reading.intake.vocabulary;
+    for (int64_t i = 0; i < record->length; i++) {
+        if (record->ids[i] >= vocabulary) {
+            refuse(err, "%s, record %" PRId64 ": the id %d is beyond the model's vocabulary of %" PRId64,
+                   current_file(documents)->path, record->line, record->ids[i], vocabulary);
+            return bad_record(documents, false, err);
+        }
+    }
+    *piece =
+        (Piece){.ids = record->ids, .length = record->length, .first = true, .bytes = record->length * sizeof(int32_t)};
+    pass_document(documents);
+    return FOUND_PIECE;
+}
+
 static bool can_tokenise(const Reading *reading, Error *err)
 {
     const Intake *intake = &reading->intake;
@@ -348,6 +368,8 @@ Found documents_next(Documents *documents, Piece *piece, Error *err)
         RecordStatus status = records_next(documents->records, &record, err);
         if (status == RECORD_OK) {
             documents->record = record;
+            if (record.ids)
+                return take_sequence(documents, piece, err);
             return documents->reading.settings->task == TASK_FT ? take_pair(documents, piece, err)
                                                                 : take_text(documents, piece);
         }

@@ -21,6 +21,13 @@ typedef struct {
     Reporter *reporter;
 } Reading;
 
+/* TFRecords hold sequences that were cut and shuffled when they were written. They are read as mesh-transformer-jax
+ * reads them: in order, and for training without each file's last partial batch. */
+static inline bool reads_sequences(const Reading *reading)
+{
+    return reading->source->tokenised && reading->settings->task == TASK_LM;
+}
+
 /* A place between two pieces; {0} is the beginning. The counts are of this epoch. */
 typedef struct {
     int64_t epoch;
@@ -34,7 +41,8 @@ typedef struct {
 
 /* Lent until the next read. */
 typedef struct {
-    const char *text; /* the rest of the document follows it */
+    const char *text;   /* the rest of the document follows it */
+    const int32_t *ids; /* instead of text, for sequences */
     int64_t length, remaining;
     bool first;
     const Pair *pair;     /* instead of text, for task=ft */

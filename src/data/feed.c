@@ -73,6 +73,8 @@ static void add_piece(Job *job, const Piece *piece)
         job->chunk->unknown += pair->unknown;
         if (piece->answer)
             ARRAY_PUSH(&job->chunk->pairs.answers, answer_copy(piece->answer));
+    } else if (piece->ids) {
+        ids_append(&job->chunk->tokens, piece->ids, piece->length);
     } else {
         buffer_append(&job->text, piece->text, piece->length);
         ARRAY_PUSH(&job->spans, (Span){piece->length, piece->first, piece->remaining == 0});

@@ -7,7 +7,9 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
+#include "data/index_file.h"
 #include "data/records.h"
+#include "formats/bucket.h"
 
 #define WILDCARDS "*?["
 #define KNOWN_FORMATS "text, JSON, CSV, TSV or Parquet"
@@ -237,6 +239,8 @@ bool listing_find(const char *path, HubSets *hub, Listing *listing, Error *err)
     if (starts_with(path, "http://") || starts_with(path, "https://"))
         return refuse(
             err, "%s is a web address: download it first, or write hf://datasets/OWNER/NAME/FILES for the hub", path);
+    if (is_bucket_path(path))
+        return refuse_bucket_path(path, ".", err);
     struct stat status;
     if (stat(path, &status) != 0)
         return strpbrk(path, WILDCARDS) ? find_by_glob(path, listing, err) : refuse_errno(err, "cannot open %s", path);
@@ -244,6 +248,8 @@ bool listing_find(const char *path, HubSets *hub, Listing *listing, Error *err)
         return find_in_folder(path, listing, err);
     if (!S_ISREG(status.st_mode))
         return refuse(err, "%s is a pipe or device, which cannot be read again; save it as a file first", path);
+    if (is_index_file(path))
+        return index_file_read(path, &listing->files[NAMED_PLAINLY], err);
     data_files_add(&listing->files[NAMED_PLAINLY], &(DataFile){.path = (char *)path, .size = status.st_size});
     return true;
 }

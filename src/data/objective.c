@@ -84,8 +84,8 @@ static bool add_part(ObjectiveMix *mix, Objective part, Opener *open, double sha
 bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err)
 {
     *mix = (ObjectiveMix){0};
-    Objective blank = {settings, tokenizer, .vocabulary = tokenizer_vocabulary(tokenizer)};
-    if (blank.vocabulary->end < 0)
+    Objective blank = {settings, tokenizer, .vocabulary = tokenizer ? tokenizer_vocabulary(tokenizer) : NULL};
+    if (tokenizer && blank.vocabulary->end < 0) /* TFRecords need none */
         return refuse(err, "training on text needs an end token, and the tokenizer has none");
     if (settings->task == TASK_LM)
         return add_part(mix, blank, next_token, 1, err);

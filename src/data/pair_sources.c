@@ -12,6 +12,10 @@ static const char *const layout_keys[] = {"data.add_task_name",    "data.add_tas
 
 bool source_examine(Source *source, const Settings *settings, bool test, Reporter *reporter, Error *err)
 {
+    if (!source->examined && settings->task == TASK_LM && source->files.count > 0) {
+        source->tokenised = records_are_ids(source->files.items[0].path);
+        source->examined = true;
+    }
     if (source->examined || settings->task != TASK_FT)
         return true;
     if (source->has_tasks) {

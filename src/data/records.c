@@ -4,6 +4,7 @@
 
 #include "base/words.h"
 #include "data/readers/reader.h"
+#include "formats/tfrecord.h"
 
 static const RecordFormat *format_by_name(const char *name)
 {
@@ -11,9 +12,12 @@ static const RecordFormat *format_by_name(const char *name)
         const char *suffix;
         const RecordFormat *format;
     } known[] = {
-        {".txt", &plain_format},  {".text", &plain_format},      {".json", &json_format},
-        {".jsonl", &json_format}, {".ndjson", &json_format},     {".csv", &csv_format},
-        {".tsv", &tsv_format},    {".parquet", &parquet_format}, {".pq", &parquet_format},
+        {".txt", &plain_format},         {".text", &plain_format},
+        {".json", &json_format},         {".jsonl", &json_format},
+        {".ndjson", &json_format},       {".csv", &csv_format},
+        {".tsv", &tsv_format},           {".parquet", &parquet_format},
+        {".pq", &parquet_format},        {".tfrecords", &tfrecord_format},
+        {".tfrecord", &tfrecord_format},
     };
     int64_t end = unpacked_name_length(name);
     for (size_t i = 0; i < COUNT_OF(known); i++) {
@@ -27,6 +31,19 @@ static const RecordFormat *format_by_name(const char *name)
 bool records_known_suffix(const char *name)
 {
     return format_by_name(name) != NULL;
+}
+
+static bool holds_tfrecords(const Window *window)
+{
+    return format_by_name(window->path) == &tfrecord_format ||
+           (window->count >= TFRECORD_HEADER && tfrecord_payload_length(window->bytes) >= 0);
+}
+
+bool records_are_ids(const char *path)
+{
+    __attribute__((cleanup(window_close))) Window window;
+    window_open(&window, path, &(Error){0}); /* without the file there is still its name */
+    return holds_tfrecords(&window);
 }
 
 /* Whether the text starts as a JSON object does, alone or in an array. */
@@ -71,9 +88,14 @@ static bool start_reading(RecordReader *reader, Error *err)
     reader->format = format_by_name(reader->path);
     if (starts_with(window->bytes, "PAR1\x15")) /* whatever its name: pandas' manual suggests .parquet.gzip */
         reader->format = &parquet_format;
+    if (holds_tfrecords(window))
+        reader->format = &tfrecord_format;
+    else if (reader->gives_ids)
+        return refuse(err, "%s is not a TFRecord file, as the first of its source is", reader->path);
     if (!reader->format)
         reader->format = looks_like_json(window->bytes) ? &json_format : &plain_format;
-    if ((reader->format == &parquet_format || check_is_text(window, err)) && reader->format->open(reader, err))
+    bool binary = reader->format == &parquet_format || reader->format == &tfrecord_format;
+    if ((binary || check_is_text(window, err)) && reader->format->open(reader, err))
         return true;
     if (window->damage.kind != ERROR_NONE) /* the likelier cause */
         *err = window->damage;
@@ -87,6 +109,8 @@ RecordReader *records_open(const char *path, const RecordOptions *options, Error
     reader->text_column = string_copy(options->text_column ? options->text_column : "text");
     reader->documents = options->documents;
     reader->whole_rows = options->whole_rows;
+    reader->gives_ids = options->gives_ids;
+    reader->whole_batches = max64(options->whole_batches, 1);
     reader->headless = options->headless;
     return start_reading(reader, err) ? TAKE(reader) : NULL;
 }
@@ -101,6 +125,7 @@ void records_close(RecordReader *reader)
     json_free(reader->row);
     free(reader->state);
     free(reader->text.items);
+    free(reader->ids.items);
     free(reader->text_column);
     free(reader->path);
     free(reader);
@@ -125,13 +150,13 @@ static RecordStatus read_record(RecordReader *reader, Error *err)
 {
     for (;;) {
         json_free(TAKE(reader->row));
-        reader->text.count = 0;
+        reader->text.count = reader->ids.count = 0;
         buffer_append(&reader->text, "", 0);
         RecordStatus status = reader->format->next(reader, err);
         if (status != RECORD_OK)
             return status;
         normalise(&reader->text);
-        if (reader->row || !is_blank(reader->text.items, reader->text.count))
+        if (reader->row || reader->ids.count > 0 || !is_blank(reader->text.items, reader->text.count))
             return status;
     }
 }
@@ -143,6 +168,9 @@ RecordStatus records_next(RecordReader *reader, Record *record, Error *err)
     *record = (Record){.line = reader->line, .header_line = reader->header_line};
     if (status == RECORD_OK && reader->whole_rows) {
         record->fields = reader->row;
+    } else if (status == RECORD_OK && reader->gives_ids) {
+        record->ids = reader->ids.items;
+        record->length = reader->ids.count;
     } else if (status == RECORD_OK) {
         record->text = reader->text.items;
         record->length = reader->text.count;

@@ -9,11 +9,14 @@ typedef struct {
     const char *text_column;     /* for everything else */
     bool whole_rows;             /* give `fields` instead of `text` */
     const char *const *headless; /* the columns, ended by NULL, of a table in which no row names `text_column` */
+    bool gives_ids;              /* the file must be TFRecords */
+    int64_t whole_batches;       /* if not 0, those after its last whole batch of this many are only checked */
 } RecordOptions;
 
 /* Lent until the next read. */
 typedef struct {
-    const char *text; /* valid UTF-8 with a NUL after it; the same for the same document in any format; never blank */
+    const char *text;   /* valid UTF-8 with a NUL after it; the same for the same document in any format; never blank */
+    const int32_t *ids; /* instead of text */
     int64_t length;
     const Json *fields;  /* an object of the row's columns */
     int64_t line;        /* where the record starts, from 1; the row, in a format without lines */
@@ -31,6 +34,9 @@ typedef struct RecordReader RecordReader;
 
 /* Whether `name` ends in a suffix that we know as data, in any case. Folders are searched for those. */
 bool records_known_suffix(const char *name);
+
+/* Whether the file is TFRecords, by its name or else by its start. */
+bool records_are_ids(const char *path);
 
 RecordReader *records_open(const char *path, const RecordOptions *options, Error *err);
 void records_close(RecordReader *reader);

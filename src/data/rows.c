@@ -171,6 +171,11 @@ static bool refuse_as_too_short(const SourceRows *rows, const Position *end, Err
     if (end->documents == 0 && end->bad > 0)
         return refuse(err, "data.train: %s holds nothing but %" PRId64 " bad record%s", name, end->bad,
                       end->bad == 1 ? "" : "s");
+    if (end->documents == 0 && reads_sequences(&rows->options.reading))
+        return refuse(err,
+                      "data.train: %s is too short: none of its files holds a whole batch, of optim.batch_size=%" PRId64
+                      " records",
+                      name, rows->options.reading.settings->optim.batch_size);
     if (end->documents == 0)
         return refuse(err, "data.train: %s is empty: it holds no %s", name,
                       rows->options.row_length ? "documents" : "pairs");
@@ -256,7 +261,7 @@ static bool fill_window(SourceRows *rows, Error *err)
         return false;
     for (int64_t i = 0; i < window->rows; i++)
         ARRAY_PUSH(&window->order, i);
-    if (is_training(rows))
+    if (is_training(rows) && !reads_sequences(&options->reading))
         shuffle(window->order.items, window->rows,
                 random_fold(random_fold_name(options->reading.key, "rows"), rows->at.window));
     window->filled = true;

@@ -51,9 +51,11 @@ static bool choose_objective(Stream *stream, Error *err)
 {
     if (stream->pairs)
         return true;
-    if (!stream->options.tokenizer)
+    if (!stream->options.tokenizer &&
+        (corpus_settings(stream->corpus)->task != TASK_LM || corpus_has_text(stream->corpus, stream->options.split)))
         return refuse(err, "text needs a tokenizer: name one with model.tokenizer=, or train one with vocab.size=");
-    if (!check_tokenizer_fits(stream->options.tokenizer, stream->options.model_vocabulary, err))
+    if (stream->options.tokenizer &&
+        !check_tokenizer_fits(stream->options.tokenizer, stream->options.model_vocabulary, err))
         return false;
     return objective_mix(corpus_settings(stream->corpus), stream->options.tokenizer, &stream->objective, err);
 }
@@ -329,6 +331,13 @@ void stream_rewind(Stream *stream)
             rows_move_to(strand->rows, (Cursor){.skipped = at.skipped});
         strand->ended = false;
     }
+}
+
+void stream_skip_to(Stream *stream, int64_t file, int64_t records)
+{
+    /* Not the first window, which must have rows: the epoch may end right here. */
+    rows_move_to(stream->strands[0].rows,
+                 (Cursor){.start = {.file = file, .place = {records, .offset = -1}}, .window = 1});
 }
 
 Json *stream_cursor(const Stream *stream)

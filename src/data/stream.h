@@ -42,6 +42,9 @@ void stream_watch(Stream *stream, Interrupt *interrupt);
 /* Takes a held-out stream back to its first example. */
 void stream_rewind(Stream *stream);
 
+/* Moves a stream of one source of TFRecords past the first `records` of its file number `file`. */
+void stream_skip_to(Stream *stream, int64_t file, int64_t records);
+
 /* The place after the last batch. Small and cheap: the loop takes it at every step. */
 Json *stream_cursor(const Stream *stream);
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/common.h"
+#include "base/dtype.h"
 
 static inline float float_of_bits(uint32_t bits)
 {
@@ -30,6 +30,19 @@ static inline float float_of_f16(uint16_t half)
     if (exponent == 0)
         return float_of_bits(sign | bits_of_float((float)fraction * 0x1p-24F));
     return float_of_bits(sign | (exponent == 31 ? 255 : exponent + 127 - 15) << 23 | fraction << 13);
+}
+
+/* Element `index` of an array of fp32, bf16 or fp16, which need not be aligned. */
+static inline float float_at(const void *elements, int64_t index, DType type)
+{
+    if (type == TYPE_F32) {
+        float value;
+        memcpy(&value, (const char *)elements + index * sizeof value, sizeof value);
+        return value;
+    }
+    uint16_t half;
+    memcpy(&half, (const char *)elements + index * sizeof half, sizeof half);
+    return type == TYPE_BF16 ? float_of_bf16(half) : float_of_f16(half);
 }
 
 /* To the nearest, ties to even, as PyTorch rounds. */

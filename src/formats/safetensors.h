@@ -5,15 +5,11 @@
  * The JSON maps each name to {"dtype", "shape", "data_offsets": [begin, end]}, counted from the end of the JSON. */
 #pragma once
 
+#include "formats/sink.h"
 #include "formats/tensors.h"
 
 /* Checks every length and offset against the file. Tensors are listed in the header's order. */
 TensorSet *safetensors_open(const char *path, Error *err);
-
-typedef struct {
-    bool (*write)(void *context, const void *bytes, int64_t count, Error *err);
-    void *context;
-} ByteSink;
 
 /* Streams tensors [first, end) as one file. `type` is TYPE_F32 or TYPE_BF16. */
 bool safetensors_write(ByteSink sink, TensorSet *tensors, int first, int end, DType type, Error *err);

@@ -62,25 +62,13 @@ static int64_t position_of(const TensorInfo *info, const TensorPlace *place, int
     return position * dtype_size(info->stored_type);
 }
 
-static float widened(const char *bytes, DType type)
-{
-    if (type == TYPE_F32) {
-        float value;
-        memcpy(&value, bytes, sizeof value);
-        return value;
-    }
-    uint16_t half;
-    memcpy(&half, bytes, sizeof half);
-    return type == TYPE_BF16 ? float_of_bf16(half) : float_of_f16(half);
-}
-
 static bool read_run(const TensorMap *map, int64_t offset, DType type, int64_t count, float *out, Error *err)
 {
     if (!read_at(map->descriptor, map->path, offset, out, count * dtype_size(type), err))
         return false;
     /* Backwards, so that no value is overwritten before it is widened. */
     for (int64_t i = count - 1; type != TYPE_F32 && i >= 0; i--)
-        out[i] = widened((const char *)out + 2 * i, type);
+        out[i] = float_at(out, i, type);
     return true;
 }
 
@@ -108,12 +96,12 @@ static bool gather(TensorMap *map, int index, int64_t first, int64_t count, floa
         return false;
     const TensorInfo *info = &map->infos.items[index];
     const TensorPlace *place = &map->places.items[index];
-    int64_t row = info->shape[info->rank - 1], step = place->strides[info->rank - 1] * dtype_size(info->stored_type);
+    int64_t row = info->shape[info->rank - 1], step = place->strides[info->rank - 1];
     for (int64_t done = 0; done < count;) {
         const char *start = map->held + position_of(info, place, first + done);
         int64_t length = min64(count - done, row - (first + done) % row);
         for (int64_t i = 0; i < length; i++)
-            out[done++] = widened(start + i * step, info->stored_type);
+            out[done++] = float_at(start, i * step, info->stored_type);
     }
     if (first + count == tensor_elements(info))
         free(TAKE(map->held));

@@ -11,6 +11,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "formats/tfrecord.h"
 
 enum {
     STORED_BLOCK = 64 * KIB,
@@ -54,7 +55,7 @@ static void span_advance(Span *span, size_t count)
 
 static void gzip_start(Unpacker *self)
 {
-    if (inflateInit2(&self->gzip, 16 + MAX_WBITS) != Z_OK)
+    if (inflateInit2(&self->gzip, 32 + MAX_WBITS) != Z_OK) /* 32 takes zlib's wrapper too */
         abort();
 }
 
@@ -142,8 +143,13 @@ static const Codec *codec_of(const uint8_t *head)
     static const Codec gzip = {"gzip", gzip_start, gzip_decode, gzip_finish};
     static const Codec zstd = {"zstd", zstd_start, zstd_decode, zstd_finish};
     static const Codec xz = {"xz", xz_start, xz_decode, xz_finish};
+    static const Codec zlib = {"zlib", gzip_start, gzip_decode, gzip_finish};
+    if (tfrecord_payload_length((const char *)head) >= 0) /* its length may spell any magic number */
+        return NULL;
     if (memcmp(head, "\x1f\x8b", 2) == 0)
         return &gzip;
+    if (memcmp(head, "\x78\x9c", 2) == 0) /* at its default level, as TensorFlow writes it; others may be text */
+        return &zlib;
     bool skippable_frame = head[0] >> 4 == 5 && memcmp(head + 1, "\x2a\x4d\x18", 3) == 0; /* pzstd starts with one */
     if (memcmp(head, "\x28\xb5\x2f\xfd", 4) == 0 || skippable_frame)
         return &zstd;
@@ -159,7 +165,7 @@ static bool open_stored(Unpacker *self, Error *err)
     if (!S_ISREG(status.st_mode))
         return refuse(err, "%s is not an ordinary file, and data must be read more than once", self->path);
     self->size = status.st_size;
-    uint8_t head[8] = {0};
+    uint8_t head[TFRECORD_HEADER] = {0};
     if (!read_at(self->descriptor, self->path, 0, head, min64(self->size, sizeof head), err))
         return false;
     self->codec = codec_of(head);

@@ -1,4 +1,5 @@
-/* The contents of a file that may be compressed with gzip, zstd or xz. Its first bytes say which, never its name. */
+/* The contents of a file that may be compressed with gzip, zlib, zstd or xz. Its first bytes say which, never its name.
+ */
 #pragma once
 
 #include "base/error.h"

@@ -11,20 +11,35 @@
 typedef struct archive Archive;
 DEFINE_AUTO(Archive, archive_read_free)
 
-static bool damaged(Archive *archive, Error *err)
+static const char *reason_of(Archive *archive)
 {
     const char *reason = archive_error_string(archive);
-    return refuse(err, "its ZIP archive is cut short or damaged (%s)", reason ? reason : "no reason given");
+    return reason ? reason : "no reason given";
+}
+
+static bool damaged(Archive *archive, Error *err)
+{
+    const char *reason = reason_of(archive); /* some end with a newline */
+    return refuse(err, "its ZIP archive is cut short or damaged (%.*s)", (int)strcspn(reason, "\n"), reason);
+}
+
+static Archive *open_archive(int descriptor, int64_t block_bytes, Error *err)
+{
+    AUTO(Archive) *archive = archive_read_new();
+    if (!archive || lseek(descriptor, 0, SEEK_SET) != 0) {
+        failure_errno(err, "cannot read its ZIP archive");
+        return NULL;
+    }
+    archive_read_support_format_zip_seekable(archive);
+    return archive_read_open_fd(archive, descriptor, block_bytes) == ARCHIVE_OK || damaged(archive, err) ? TAKE(archive)
+                                                                                                         : NULL;
 }
 
 static bool list_members(int descriptor, int64_t file_size, int64_t limit, ZipMembers *members, Error *err)
 {
-    AUTO(Archive) *archive = archive_read_new();
-    if (!archive || lseek(descriptor, 0, SEEK_SET) != 0)
-        return failure_errno(err, "cannot read its ZIP archive");
-    archive_read_support_format_zip_seekable(archive);
-    if (archive_read_open_fd(archive, descriptor, 4 * KIB) != ARCHIVE_OK)
-        return damaged(archive, err);
+    AUTO(Archive) *archive = open_archive(descriptor, 4 * KIB, err);
+    if (!archive)
+        return false;
     for (int64_t seen = 0; seen <= limit; seen++) {
         struct archive_entry *entry;
         int status = archive_read_next_header(archive, &entry);
@@ -65,4 +80,88 @@ void zip_members_free(ZipMembers *members)
     for (int64_t i = 0; i < members->count; i++)
         free(members->items[i].name);
     free(members->items);
+}
+
+static bool read_exactly(Archive *archive, void *out, int64_t count)
+{
+    return count == 0 || archive_read_data(archive, out, count) == count;
+}
+
+bool zip_read(int descriptor, const char *name, int64_t skip, void *out, int64_t count, Error *err)
+{
+    AUTO(Archive) *archive = open_archive(descriptor, 64 * KIB, err);
+    if (!archive)
+        return false;
+    const char *found = NULL;
+    for (struct archive_entry *entry; !found || strcmp(found, name) != 0; found = archive_entry_pathname(entry))
+        if (archive_read_next_header(archive, &entry) != ARCHIVE_OK)
+            return damaged(archive, err);
+    AUTO_FREE char *skipped = NEW_ARRAY(char, skip + 1);
+    /* The read that meets the end is the one that judges the CRC. */
+    return (read_exactly(archive, skipped, skip) && read_exactly(archive, out, count) &&
+            archive_read_data(archive, skipped, 1) == 0) ||
+           damaged(archive, err);
+}
+
+struct ZipWriter {
+    Archive *archive;
+    ByteSink sink;
+    Error problem; /* the sink's */
+};
+
+static la_ssize_t write_to_sink(Archive *archive, void *writer, const void *bytes, size_t count)
+{
+    (void)archive;
+    ZipWriter *zip = writer;
+    return zip->sink.write(zip->sink.context, bytes, (int64_t)count, &zip->problem) ? (la_ssize_t)count : -1;
+}
+
+ZipWriter *zip_writer_new(ByteSink sink)
+{
+    ZipWriter *zip = NEW(ZipWriter);
+    *zip = (ZipWriter){archive_write_new(), .sink = sink};
+    if (!zip->archive || archive_write_set_format_zip(zip->archive) != ARCHIVE_OK ||
+        archive_write_zip_set_compression_store(zip->archive) != ARCHIVE_OK ||
+        archive_write_set_bytes_per_block(zip->archive, 0) != ARCHIVE_OK ||
+        archive_write_open(zip->archive, zip, NULL, write_to_sink, NULL) != ARCHIVE_OK)
+        abort(); /* out of memory */
+    return zip;
+}
+
+void zip_writer_free(ZipWriter *zip)
+{
+    archive_write_free(zip->archive);
+    free(zip);
+}
+
+static bool write_failed(const ZipWriter *zip, Error *err)
+{
+    if (zip->problem.kind == ERROR_NONE)
+        return failure(err, "cannot write a ZIP archive (%s)", reason_of(zip->archive));
+    *err = zip->problem;
+    return false;
+}
+
+bool zip_begin_member(ZipWriter *zip, const char *name, int64_t size, Error *err)
+{
+    struct archive_entry *entry = archive_entry_new();
+    archive_entry_set_pathname(entry, name);
+    archive_entry_set_mode(entry, AE_IFREG | 0644);
+    archive_entry_set_size(entry, size);
+    int status = archive_write_header(zip->archive, entry);
+    archive_entry_free(entry);
+    return status == ARCHIVE_OK || write_failed(zip, err);
+}
+
+bool zip_write(ZipWriter *zip, const void *bytes, int64_t count, Error *err)
+{
+    for (int64_t done = 0, written; done < count; done += written) /* one call takes under 2 GiB */
+        if ((written = archive_write_data(zip->archive, (const char *)bytes + done, count - done)) <= 0)
+            return write_failed(zip, err);
+    return true;
+}
+
+bool zip_finish(ZipWriter *zip, Error *err)
+{
+    return archive_write_close(zip->archive) == ARCHIVE_OK || write_failed(zip, err);
 }

@@ -1,8 +1,8 @@
-/* Where the members of a ZIP archive lie, so that uncompressed ones can be read in place. */
+/* ZIP archives: where their members lie, so that uncompressed ones can be read in place; reading one; and writing. */
 #pragma once
 
-#include "base/error.h"
 #include "base/memory.h"
+#include "formats/sink.h"
 
 typedef struct {
     char *name;
@@ -16,3 +16,16 @@ void zip_members_free(ZipMembers *members);
 
 /* Appends the archive's files, and refuses more than `limit` of them. Messages do not name the archive. */
 bool zip_list(int descriptor, int64_t file_size, int64_t limit, ZipMembers *members, Error *err);
+
+/* The `count` bytes with which the member `name` ends, after its first `skip`. All are checked against its CRC. */
+bool zip_read(int descriptor, const char *name, int64_t skip, void *out, int64_t count, Error *err);
+
+/* Writes uncompressed members without dates, as ZIP64 where their sizes need it. */
+typedef struct ZipWriter ZipWriter;
+ZipWriter *zip_writer_new(ByteSink sink);
+void zip_writer_free(ZipWriter *zip);
+DEFINE_AUTO(ZipWriter, zip_writer_free)
+
+bool zip_begin_member(ZipWriter *zip, const char *name, int64_t size, Error *err);
+bool zip_write(ZipWriter *zip, const void *bytes, int64_t count, Error *err);
+bool zip_finish(ZipWriter *zip, Error *err);

@@ -3,6 +3,7 @@
 #include "store/model_folder.h"
 
 #include "base/files.h"
+#include "base/mtj_settings.h"
 #include "base/words.h"
 #include "base/yaml.h"
 #include "formats/tensor_view.h"
@@ -10,6 +11,8 @@
 #include "store/adapter.h"
 #include "store/generation_config.h"
 #include "store/model_parts.h"
+#include "store/mtj/config.h"
+#include "store/mtj/shards.h"
 #include "store/tensor_files.h"
 
 enum { MAX_CONFIG = 16 * MIB, EMBEDDING_MULTIPLE = 128 };
@@ -24,6 +27,7 @@ typedef struct {
     Json *hydra;        /* the settings of the nanoT5 run that wrote them */
     const char *origin; /* of the config */
     bool inferred;
+    bool from_mtj; /* the config or the weights are mesh-transformer-jax's */
 } Opening;
 
 static void opening_free(Opening *o)
@@ -91,6 +95,7 @@ static void set_members(Json *config, const Json *members)
 
 static bool open_tensors(Opening *o)
 {
+    o->from_mtj |= mtj_is_step(weights_parts(o)->weights_path);
     TensorSet *stored = tensor_file_open(weights_parts(o)->weights_path, o->err);
     o->tensors = stored ? import_unwrapped(stored) : NULL;
     return stored != NULL;
@@ -107,6 +112,8 @@ static Json *infer_config(Opening *o)
         return NULL;
     o->inferred = true;
     o->origin = parts->weights_path;
+    if (o->from_mtj)
+        return mtj_inferred_config(o->tensors, o->origin, o->reporter, o->err);
     const Json *known = json_get(json_get(o->hydra, "model"), "overwrite");
     Import found = {json_kind(known) == JSON_OBJECT ? known : NULL, o->tensors, o->origin, o->reporter};
     return import_inferred_config(&found, o->err);
@@ -117,6 +124,11 @@ static Json *read_config(Opening *o, const Parts *parts)
     o->origin = parts->config_path ? parts->config_path : o->request->config ? o->request->config : o->request->name;
     AUTO(Json) *config =
         parts->preset ? json_clone(parts->preset) : json_read_object(parts->config_path, MAX_CONFIG, o->err);
+    if (is_mtj_config(config)) {
+        AUTO(Json) *theirs = config;
+        config = mtj_model_config(theirs, o->origin, o->err);
+        o->from_mtj = true;
+    }
     if (!config)
         return NULL;
     /* A model of another kind is refused for that, before its tensors can be for anything else. */
@@ -180,7 +192,17 @@ static bool apply_changes(Json *config, const ModelRequest *request, Error *err)
     return true;
 }
 
-static bool find_tokenizer(const Opening *o, StoredModel *stored)
+/* Converting needs none, so it is no error if the hub cannot be reached. */
+static char *fetch_hinted_tokenizer(const Opening *o, const char *name)
+{
+    Error problem;
+    char *path = model_locate(name, false, o->reporter, &problem);
+    if (!path)
+        report_warning(o->reporter, "going on without the tokenizer: %s", problem.message);
+    return path;
+}
+
+static bool find_tokenizer(const Opening *o, const Json *config, StoredModel *stored)
 {
     const Parts *const nearby[] = {&o->named, &o->checkpoint, &o->configured};
     AUTO_FREE char *path = NULL;
@@ -190,6 +212,8 @@ static bool find_tokenizer(const Opening *o, StoredModel *stored)
         if (nearby[i]->folder && tokenizer_in_folder(nearby[i]->folder))
             path = string_copy(nearby[i]->folder);
     const char *hint = json_as_string(json_get(json_get(o->hydra, "model"), "name"), NULL);
+    if (!path && o->from_mtj && mtj_uses_gpt2_tokenizer(config))
+        path = fetch_hinted_tokenizer(o, hint = MTJ_TOKENIZER);
     if (!path && hint)
         stored->tokenizer_hint = string_copy(hint);
     return !path || (stored->tokenizer = tokenizer_load(path, o->err));
@@ -251,7 +275,8 @@ static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
 
 static bool take_weights(Opening *o, StoredModel *stored)
 {
-    if (o->request->without_weights || weights_parts(o)->preset)
+    bool only_config = !o->tensors && o->request->config && equal(o->request->name, o->request->config);
+    if (o->request->without_weights || weights_parts(o)->preset || only_config)
         return true;
     if (!o->tensors) {
         report_warning(o->reporter, "%s holds no weights that pawl reads (" USUAL_WEIGHTS ")", o->request->name);
@@ -277,7 +302,7 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
     }
     AUTO(StoredModel) *stored = NEW(StoredModel);
     AUTO(Json) *config = find_config(&o);
-    if (!config || !apply_changes(config, request, err) || !find_tokenizer(&o, stored))
+    if (!config || !apply_changes(config, request, err) || !find_tokenizer(&o, config, stored))
         return NULL;
     /* Stored weights were trained with their own config's special ids. */
     bool config_is_generic = o.inferred || (request->config ? o.configured.preset : o.named.preset);

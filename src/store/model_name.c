@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "formats/bucket.h"
 #include "formats/hub.h"
 #include "store/checkpoint.h"
 
@@ -59,7 +60,9 @@ ModelSource model_source(const char *name)
 static void refuse_missing(const char *name, Error *err)
 {
     AUTO_FREE char *meant = misspelt_preset(name);
-    if (meant)
+    if (is_bucket_path(name))
+        refuse_bucket_path(name, ".", err);
+    else if (meant)
         refuse(err, "there is no folder or preset %s; the nearest preset is %s", name, meant);
     else
         refuse(err, "there is no folder or file %s", *name ? name : "with an empty name");

@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "models/model.h"
 #include "store/model_name.h"
+#include "store/mtj/steps.h"
 
 /* In transformers' order of preference. */
 static const char *const weights_files[] = {
@@ -31,6 +32,9 @@ bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporte
         parts->folder = path;
         for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
             parts->weights_path = path_if_present(path, weights_files[i]);
+        if (!parts->weights_path && wanted != WANT_CONFIG && mtj_is_run_or_step(path) &&
+            !(parts->weights_path = mtj_find_step(path, reporter, err)))
+            return false;
     } else {
         bool is_config = wanted == WANT_CONFIG || (ends_with(path, ".json") && !ends_with(path, ".index.json"));
         *(is_config ? &parts->config_path : &parts->weights_path) = path;

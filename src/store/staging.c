@@ -22,6 +22,7 @@ struct Staging {
     ARRAY(StagedFile) files;
 
     DiskFile *file; /* the one being written */
+    bool nested;    /* in a folder of its own, which publishing does not sync */
     Checksum *checksum;
     int64_t written;
     Buffer gathered;
@@ -52,6 +53,20 @@ static bool remove_folder(Disk *disk, const char *folder, Error *err)
     return remove_files_in(disk, folder, err) && disk_remove(disk, folder, err);
 }
 
+/* Of a folder that is being staged, which alone may hold others. */
+static bool remove_staged(Disk *disk, const char *folder, Error *err)
+{
+    AUTO_STRINGS names = {0};
+    if (!list_folder(folder, &names, err))
+        return false;
+    for (int64_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *path = path_join(folder, names.items[i]);
+        if (!(is_folder(path) && !is_link(path) ? remove_folder : disk_remove)(disk, path, err))
+            return false;
+    }
+    return true;
+}
+
 /* Makes the hidden folder, or takes over the one that a dead writer left. */
 static bool claim_folder(Staging *staging, Error *err)
 {
@@ -63,7 +78,7 @@ static bool claim_folder(Staging *staging, Error *err)
     if (flock(staging->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return refuse(err, "another pawl is writing %s", staging->destination);
     staging->owned = true;
-    return remove_files_in(staging->disk, staging->folder, err);
+    return remove_staged(staging->disk, staging->folder, err);
 }
 
 Staging *staging_begin_over(Disk *disk, const char *destination, Error *err)
@@ -113,8 +128,8 @@ void staging_close(Staging *staging)
 {
     close_file(staging);
     Error ignored; /* the next writer clears what is left */
-    if (staging->owned)
-        remove_folder(staging->disk, staging->folder, &ignored);
+    if (staging->owned && remove_staged(staging->disk, staging->folder, &ignored))
+        disk_remove(staging->disk, staging->folder, &ignored);
     auto_close(&staging->lock);
     for (int64_t i = 0; i < staging->files.count; i++)
         free(staging->files.items[i].name);
@@ -127,8 +142,11 @@ void staging_close(Staging *staging)
 
 bool staging_begin_file(Staging *staging, const char *name, Error *err)
 {
-    assert(!staging->file && !strchr(name, '/') && !folder_has(staging->folder, name));
-    AUTO_FREE char *path = path_join(staging->folder, name);
+    assert(!staging->file && !folder_has(staging->folder, name));
+    AUTO_FREE char *path = path_join(staging->folder, name), *parent = path_parent(path);
+    staging->nested = strchr(name, '/');
+    if (staging->nested && !disk_make_folder(staging->disk, parent, err))
+        return false;
     staging->file = disk_open(staging->disk, path, err);
     if (!staging->file)
         return false;
@@ -162,9 +180,21 @@ bool staging_write(Staging *staging, const void *bytes, int64_t count, Error *er
     return true;
 }
 
+static bool write_to_staging(void *staging, const void *bytes, int64_t count, Error *err)
+{
+    return staging_write(staging, bytes, count, err);
+}
+
+ByteSink staging_sink(Staging *staging)
+{
+    return (ByteSink){write_to_staging, staging};
+}
+
 bool staging_end_file(Staging *staging, Error *err)
 {
-    if (!write_gathered(staging, err) || !disk_sync(staging->file, err))
+    AUTO_FREE char *parent = path_parent(staging->file->path);
+    if (!write_gathered(staging, err) || !disk_sync(staging->file, err) ||
+        (staging->nested && !disk_sync_folder(staging->disk, parent, err)))
         return false;
     ARRAY_PUSH(&staging->files, {path_name(staging->file->path), staging->written, checksum_value(staging->checksum)});
     close_file(staging);

@@ -4,6 +4,7 @@
 
 #include "base/disk.h"
 #include "base/memory.h"
+#include "formats/sink.h"
 
 typedef struct Staging Staging;
 
@@ -17,9 +18,11 @@ Staging *staging_begin_over(Disk *disk, const char *destination, Error *err);
 void staging_close(Staging *staging);
 DEFINE_AUTO(Staging, staging_close)
 
-/* One file at a time: begin it, write it in pieces, and end it, which syncs it and notes its size and checksum. */
+/* One file at a time: begin it, write it in pieces, and end it, which syncs it and notes its size and checksum. Its
+ * name may start with one folder. */
 bool staging_begin_file(Staging *staging, const char *name, Error *err);
 bool staging_write(Staging *staging, const void *bytes, int64_t count, Error *err);
+ByteSink staging_sink(Staging *staging); /* of staging_write() */
 bool staging_end_file(Staging *staging, Error *err);
 /* All three at once. */
 bool staging_add_file(Staging *staging, const char *name, const void *bytes, int64_t count, Error *err);

@@ -7,21 +7,17 @@
 #include "formats/pytorch.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_view.h"
+#include "store/mtj/merge.h"
+#include "store/mtj/shards.h"
 
 static const int64_t SHARD_BYTES = 5000000000; /* transformers 4's "5GB" */
 static const int64_t MAX_INDEX = 16 * MIB;
-
-static bool write_to_staging(void *staging, const void *bytes, int64_t count, Error *err)
-{
-    return staging_write(staging, bytes, count, err);
-}
 
 static bool write_file(Staging *staging, const char *name, TensorSet *tensors, int first, int end, DType type,
                        Error *err)
 {
     return staging_begin_file(staging, name, err) &&
-           safetensors_write((ByteSink){write_to_staging, staging}, tensors, first, end, type, err) &&
-           staging_end_file(staging, err);
+           safetensors_write(staging_sink(staging), tensors, first, end, type, err) && staging_end_file(staging, err);
 }
 
 /* Shard s holds the tensors [starts[s], starts[s + 1]). Returns the bytes of all. */
@@ -135,6 +131,8 @@ static bool add_shards(TensorSet *view, const char *index_path, Json *unseen, Er
 
 TensorSet *tensor_file_open(const char *path, Error *err)
 {
+    if (mtj_is_step(path))
+        return mtj_weights_open(path, err);
     if (!ends_with(path, ".index.json"))
         return open_container(path, err);
     AUTO(Json) *index = json_read_object(path, MAX_INDEX, err);

@@ -63,12 +63,18 @@ static void record_dropout(Settings *settings, const Model *model)
     settings_choose(settings, "model.overwrite", overwrite);
 }
 
+/* Pairs say so themselves, once they are read. */
+static bool needs_tokenizer(const Run *run)
+{
+    return run->settings->task != TASK_FT && corpus_has_text(run->corpus, SPLIT_TRAIN);
+}
+
 /* Stored weights are of use only with the vocabulary that they were trained on. */
 static bool check_tokenizer(const Run *run, Error *err)
 {
     const StoredModel *stored = run->stored;
     const char *usual = stored->model->family->has_encoder ? "google/t5-v1_1-base" : "openai-community/gpt2";
-    return stored->tokenizer || run->settings->task == TASK_FT ||
+    return stored->tokenizer || !needs_tokenizer(run) ||
            refuse(err, "%s has no tokenizer; name the one that it was trained with, as in model.tokenizer=%s",
                   stored->folder, stored->tokenizer_hint ? stored->tokenizer_hint : usual);
 }
@@ -93,10 +99,13 @@ static bool open_foreign(Run *run, Error *err)
         request.checkpoint_path = settings->resume_from;
     if (!open_stored(run, &request, err) || !check_tokenizer(run, err))
         return false;
-    run->foreign = foreign_run_open(settings->resume_from, run->stored->model, run->reporter, err);
+    run->foreign = foreign_run_open(settings, run->stored->model, run->reporter, err);
     if (!run->foreign)
         return false;
-    run->progress.step = run->progress.updates = run->progress.data_start_step = run->foreign->step;
+    run->progress.step = run->progress.data_start_step = run->foreign->step;
+    run->progress.updates = run->foreign->updates;
+    if (!settings_given(settings, "optim.schedule_shift"))
+        settings_choose(settings, "optim.schedule_shift", json_new_integer(run->foreign->schedule_shift));
     if (!settings_given(settings, "optim.name") && equal(run->foreign->optimizer_name, "adafactor"))
         settings_choose(settings, "optim.name", json_new_string("adafactor"));
     return true;
@@ -158,7 +167,7 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
 {
     const Settings *settings = run->settings;
     bool asked = settings->vocab.size > 0;
-    if (settings->task == TASK_FT || (run->stored->tokenizer && !asked))
+    if (settings->task == TASK_FT || (!asked && (run->stored->tokenizer || !needs_tokenizer(run))))
         return true;
     if (settings->model.tokenizer)
         return refuse(err, "vocab.size trains a vocabulary and model.tokenizer names one; give only one of them");
@@ -215,6 +224,8 @@ bool origin_open_streams(Run *run, Error *err)
     StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
     options.cursor = run->progress.cursor;
     run->examples = stream_open(run->corpus, &options, run->reporter, err);
+    if (run->examples && run->foreign)
+        foreign_run_place_data(run->foreign, run->corpus, run->examples, run->reporter);
     if (!run->examples || settings->eval.steps == 0)
         return run->examples;
 

@@ -91,8 +91,8 @@ bool recipe_settle(Run *run, Error *err)
     if (!run->folder || (run->own && !continue_own(run, err)))
         return false;
     if (!run->own && settings->resume_from) {
-        if (!is_folder(settings->resume_from))
-            return refuse(err, "resume_from: there is no folder %s", settings->resume_from);
+        if (!foreign_run_check(settings, err))
+            return error_in(err, "resume_from");
         if (is_run_or_checkpoint(settings->resume_from) && !continue_parent(run, err))
             return false;
     }

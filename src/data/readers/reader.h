@@ -9,7 +9,7 @@
 typedef struct {
     /* Reads any header, and sets `state`. */
     bool (*open)(RecordReader *reader, Error *err);
-    /* Sets `line`, and `row` or `text` as the options ask. Leaving both empty passes over an empty record. */
+    /* Sets `line`, and `row`, `text` or `ids` as the options ask. Leaving them empty passes over an empty record. */
     RecordStatus (*next)(RecordReader *reader, Error *err);
 
     /* The rest is optional: by default `state` is freed, and places are the window's. */
@@ -19,12 +19,13 @@ typedef struct {
     double (*share_read)(const RecordReader *reader);
 } RecordFormat;
 
-extern const RecordFormat plain_format, json_format, csv_format, tsv_format, parquet_format;
+extern const RecordFormat plain_format, json_format, csv_format, tsv_format, parquet_format, tfrecord_format;
 
 struct RecordReader {
     char *path, *text_column;
     DocumentSplit documents;
-    bool whole_rows;
+    bool whole_rows, gives_ids;
+    int64_t whole_batches;
     const char *const *headless;
 
     const RecordFormat *format;
@@ -35,6 +36,7 @@ struct RecordReader {
     /* The record being read. */
     int64_t line;
     Buffer text;
+    Ids ids;
     Json *row;
 };
 

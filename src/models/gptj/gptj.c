@@ -14,10 +14,19 @@ static Value project(Graph *g, const GptShape *c, Value x, const char *module, i
     return linear(g, x, gpt_matrix(g, module, width, shape_of(g, x).cols, c->init_std, cut));
 }
 
+/* mesh-transformer-jax trains a copy of these biases on each shard. */
+static void mark_summed_bias(Graph *g, Value parameter)
+{
+    g->params.items[info_of(g, parameter)->index].summed_bias = true;
+}
+
 static Value project_with_bias(Graph *g, const GptShape *c, Value x, const char *module, int width, Cut cut)
 {
     Value y = project(g, c, x, module, width, cut);
-    return add_bias(g, y, gpt_bias(g, module, width, cut == CUT_ROWS ? CUT_COLS : CUT_NONE));
+    Value bias = gpt_bias(g, module, width, cut == CUT_ROWS ? CUT_COLS : CUT_NONE);
+    if (cut == CUT_COLS)
+        mark_summed_bias(g, bias);
+    return add_bias(g, y, bias);
 }
 
 static Value block(Graph *g, const GptShape *c, Value x, int turned)
@@ -46,6 +55,8 @@ static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
     const GptShape *c = &own->gpt;
     enter_scope(g, "transformer");
     Value tokens = gpt_token_table(g, c, "wte");
+    if (!c->tied)
+        mark_summed_bias(g, tokens);
     Value x = dropout(g, embedding(g, tokens, ids), c->embedding_dropout, "embedding");
 
     for (int layer = 0; layer < c->layers; layer++) {

@@ -1,0 +1,15 @@
+#include "formats/bucket.h"
+
+#include "base/words.h"
+
+bool is_bucket_path(const char *path)
+{
+    return starts_with(path, "gs://");
+}
+
+bool refuse_bucket_path(const char *path, const char *folder, Error *err)
+{
+    AUTO_FREE char *from = shell_word(path), *to = shell_word(folder);
+    return refuse(err, "%s is in Google Cloud Storage; copy it here first, with `gcloud storage cp -r %s %s`", path,
+                  from, to);
+}

@@ -1,0 +1,22 @@
+/* TensorFlow's record files. Each record is
+ *
+ *     | N: 8 bytes | checksum of those: 4 | N bytes of payload | checksum of those: 4 |
+ *
+ * little-endian, where a checksum is the CRC-32C, rotated and offset. The payload is a tf.train.Example. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+enum { TFRECORD_HEADER = 12, TFRECORD_FOOTER = 4 };
+
+uint32_t tfrecord_checksum(const void *bytes, int64_t count);
+
+/* The length that TFRECORD_HEADER bytes announce, or -1 if they are not a sound header. */
+int64_t tfrecord_payload_length(const char *header);
+
+/* Whether the footer that follows `length` bytes of payload agrees with them. */
+bool tfrecord_payload_is_sound(const char *payload, int64_t length);
+
+/* Appends the integers of the example's feature `name`. A message does not say where. */
+bool tfrecord_example_ids(const char *payload, int64_t length, const char *name, Ids *ids, Error *err);
