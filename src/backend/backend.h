@@ -4,6 +4,8 @@
  * gives its formula and its operands in order; [brackets] mark those that may be absent (data == NULL). Outputs are
  * overwritten, never added to, and may share memory with an input only where the comment says "in place of".
  *
+ * Operands are F32 unless a type is given. A "stored" one may also be BF16 or F16, and counts as the F32 of that value.
+ *
  * An op's result is a function of its operands and attributes alone: never of the thread count, of timing, of
  * addresses or strides, or of what its outputs and scratch held before. Any dimension may be 0. */
 #pragma once
@@ -53,7 +55,7 @@ typedef enum {
      *                                                                                     (x, [addend]) -> out */
     OP_COLUMN_SUMS,
 
-    /* out[r] = table[ids[r]], or 0 where the id is negative.            (table, ids I32 [rows, 1]) -> out */
+    /* out[r] = table[ids[r]], or 0 where the id is negative.     (table stored, ids I32 [rows, 1]) -> out */
     OP_GATHER,
 
     /* out[i] = [addend[i] +] the sum, in row order, of the dy[r] with ids[r] == i. In place of addend, and then the
@@ -64,7 +66,7 @@ typedef enum {
     OP_SCATTER,
 
     /* c = [addend +] op(a) op(b) [+ bias in every row], where op transposes as the attributes say. In place of addend.
-     *                                                       (a, b, [addend], [bias [1, cols]]) -> c */
+     *                                                (a, b stored, [addend], [bias [1, cols]]) -> c */
     OP_MATMUL,
 
     /* r = 1 / sqrt(mean(x^2) + epsilon) for each row;  y = x * r * w.        (x, w [1, cols]) -> y, r [rows, 1] */

@@ -19,6 +19,8 @@ typedef enum {
     WITH_BIAS = 1 << 11,
     WITH_PRIOR = 1 << 12,
     WITH_NO_ID = 1 << 13, /* some ids are negative */
+    WITH_BF16 = 1 << 14,  /* the stored operand */
+    WITH_F16 = 1 << 15,
 } CaseOption;
 
 enum { CASE_MAX_EXAMPLES = 5 };
@@ -54,6 +56,8 @@ static inline double *at(const Matrix *matrix, int64_t row, int64_t col)
 }
 
 uint64_t key_bits(double value);
+/* In BF16 or F16, of a value within its range. */
+uint16_t half_bits(double value, DType type);
 
 /* A case with its numbers filled in. */
 typedef struct {

@@ -82,6 +82,8 @@ static void write_matrix(char *to, const Matrix *matrix, int64_t stride)
                 ((uint64_t *)to)[r * stride + c] = key_bits(value);
             else if (matrix->type == TYPE_I32)
                 ((int32_t *)to)[r * stride + c] = (int32_t)value;
+            else if (matrix->type != TYPE_F32)
+                ((uint16_t *)to)[r * stride + c] = half_bits(value, matrix->type);
             else
                 ((float *)to)[r * stride + c] = (float)value;
         }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "formats/floats.h"
 #include "support/op_cases.h"
 
 typedef struct {
@@ -16,6 +17,17 @@ typedef struct {
 uint64_t key_bits(double value)
 {
     return random_mix((uint64_t)value);
+}
+
+uint16_t half_bits(double value, DType type)
+{
+    if (type == TYPE_BF16)
+        return bf16_of_float((float)value);
+    int exponent = (int)max64(value == 0 ? -14 : ilogb(value), -14);
+    int size = isnan(value)   ? 0x7e00
+               : isinf(value) ? 0x7c00
+                              : ((exponent + 14) << 10) + (int)ldexp(fabs(value), 10 - exponent);
+    return (uint16_t)(size | (signbit(value) ? 0x8000 : 0));
 }
 
 static bool has(const Maker *m, CaseOption option)
@@ -58,6 +70,21 @@ static Matrix subject(Maker *m, int64_t rows, int64_t cols)
     Matrix matrix = uniform(m, rows, cols, m->c->centre - 2 * m->spread, m->c->centre + 2 * m->spread);
     if (has(m, WITH_NAN | WITH_INFINITY))
         *at(&matrix, rows / 2, cols / 2) = has(m, WITH_NAN) ? NAN : INFINITY;
+    return matrix;
+}
+
+/* Rounds it to the case's 16-bit type, if it has one. Every seventh value is first made small enough to be subnormal
+ * in F16. */
+static Matrix stored(const Maker *m, Matrix matrix)
+{
+    if (!has(m, WITH_BF16 | WITH_F16))
+        return matrix;
+    matrix.type = has(m, WITH_BF16) ? TYPE_BF16 : TYPE_F16;
+    for (int64_t i = 0; i < matrix.rows * matrix.cols; i++) {
+        float value = (float)matrix.values[i] * (i % 7 == 6 ? 0x1p-15F : 1);
+        uint16_t bits = half_bits(value, matrix.type);
+        matrix.values[i] = matrix.type == TYPE_BF16 ? float_of_bf16(bits) : float_of_f16(bits);
+    }
     return matrix;
 }
 
@@ -108,7 +135,7 @@ static Matrix rounded(const Matrix *exact)
 static void make_lookup(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     int64_t table_rows = m->c->depth;
-    p->in[0] = subject(m, p->kind == OP_GATHER ? table_rows : rows, cols);
+    p->in[0] = p->kind == OP_GATHER ? stored(m, subject(m, table_rows, cols)) : subject(m, rows, cols);
     p->in[1] = integers(m, rows, table_rows, TYPE_I32);
     for (int64_t r = 0; r < rows && has(m, WITH_NO_ID); r += 3)
         p->in[1].values[r] = -1;
@@ -129,7 +156,7 @@ static void make_product(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     int64_t depth = m->c->depth;
     p->in[0] = p->attributes.matmul.transpose_a ? subject(m, depth, rows) : subject(m, rows, depth);
-    p->in[1] = p->attributes.matmul.transpose_b ? noise(m, cols, depth) : noise(m, depth, cols);
+    p->in[1] = stored(m, p->attributes.matmul.transpose_b ? noise(m, cols, depth) : noise(m, depth, cols));
     p->in[2] = noise_if(m, WITH_ADDEND, rows, cols);
     p->in[3] = noise_if(m, WITH_BIAS, 1, cols);
     expect(m, 0, rows, cols);

@@ -98,14 +98,17 @@ static void a_row_of_a_product_does_not_depend_on_the_others(void **state)
     AUTO(Backend) *backend = open_cpu(2);
     AUTO_FREE float *x = normals(1, ROWS * IN), *w = normals(2, OUT * IN);
     AUTO_FREE float *all = NEW_ARRAY(float, COUNT), *some = NEW_ARRAY(float, COUNT);
-    Op op = {OP_MATMUL, .in = {view(x, ROWS, IN, TYPE_F32), view(w, OUT, IN, TYPE_F32)},
-             .out = {view(all, ROWS, OUT, TYPE_F32)}, .attributes.matmul.transpose_b = true};
-    run(backend, op);
-    for (int rows = 1; rows <= 17; rows++) {
-        op.in[0] = view(x + rows * IN, rows, IN, TYPE_F32);
-        op.out[0] = view(some, rows, OUT, TYPE_F32);
+    for (int transposed = 0; transposed < 2; transposed++) {
+        Tensor weight = transposed ? view(w, OUT, IN, TYPE_F32) : view(w, IN, OUT, TYPE_F32);
+        Op op = {OP_MATMUL, .in = {view(x, ROWS, IN, TYPE_F32), weight, [3] = view(w, 1, OUT, TYPE_F32)},
+                 .out = {view(all, ROWS, OUT, TYPE_F32)}, .attributes.matmul.transpose_b = transposed};
         run(backend, op);
-        assert_memory_equal(some, all + rows * OUT, rows * OUT * sizeof(float));
+        for (int rows = 1; rows <= 17; rows++) {
+            op.in[0] = view(x + rows * IN, rows, IN, TYPE_F32);
+            op.out[0] = view(some, rows, OUT, TYPE_F32);
+            run(backend, op);
+            assert_memory_equal(some, all + rows * OUT, rows * OUT * sizeof(float));
+        }
     }
 }
 
@@ -123,7 +126,7 @@ static void decoding_one_query_repeats_the_whole_pass(void **state)
         .in = {view(q, TOKENS, WIDTH, TYPE_F32), view(k, TOKENS, WIDTH, TYPE_F32), view(v, TOKENS, WIDTH, TYPE_F32),
                view(all, 2, 1, TYPE_I32), view(all, 2, 1, TYPE_I32)},
         .out = {view(whole, TOKENS, WIDTH, TYPE_F32), view(lse, TOKENS, HEADS, TYPE_F32)},
-        .attributes.attention = {HEADS, 0.2F, true, 150, TOKENS, TOKENS},
+        .attributes.attention = {HEADS, 0.2F, .causal = true, .window = 150, .max_queries = TOKENS, .max_keys = TOKENS},
     };
     run(backend, op);
     for (int32_t position = 0; position < TOKENS; position += 13) {

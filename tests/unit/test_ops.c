@@ -48,7 +48,7 @@ static OpCase any_product(Random *random)
     c.rows = any_size(random, 120);
     c.cols = any_size(random, 300);
     c.depth = any_size(random, 700);
-    c.options = below(random, INT32_MAX) & (WITH_ADDEND | WITH_BIAS);
+    c.options = below(random, INT32_MAX) & (WITH_ADDEND | WITH_BIAS | WITH_BF16 | WITH_F16);
     c.attributes.matmul.transpose_a = below(random, 2);
     c.attributes.matmul.transpose_b = below(random, 2);
     return c;

@@ -7,17 +7,12 @@ typedef struct {
     OffsetsRoom offsets;
     float peaks[BLOCK_QUERIES], totals[BLOCK_QUERIES]; /* of the scores, and of exp(score - peak) */
     Mask masks[BLOCK_QUERIES / LANES];
-    _Alignas(64) float blocks[]; /* the queries, then the weighted sums of values */
+    float *blocks; /* in the scratch, since a head may have any size: the queries, then the weighted sums of values */
 } Workspace;
-
-static int64_t workspace_bytes(const Call *call)
-{
-    return (int64_t)(sizeof(Workspace) + 2 * block_floats(call) * sizeof(float));
-}
 
 int64_t attention_scratch(const Call *call)
 {
-    return team_size(call->team) * workspace_bytes(call);
+    return team_size(call->team) * 2 * block_floats(call) * (int64_t)sizeof(float);
 }
 
 /* Turns the products of the vector of queries at `i` into weights, and brings its sums to the same scale. */
@@ -47,22 +42,15 @@ static void weigh(const Head *head, Tile tile, int64_t i, float scale, Offsets o
 
 static void start_block(const Head *head, Span queries, Workspace *work, float *sums)
 {
-    const Tensor *in = head->call->in;
-    bool extra_logit = head->call->attributes->attention.extra_logit;
-    for (int i = 0; i < BLOCK_QUERIES; i++) {
-        work->peaks[i] = extra_logit ? 0 : -INFINITY;
-        work->totals[i] = extra_logit;
-    }
-    if (!in[ATTENTION_OUT].data) {
+    const Tensor *prior = &head->call->in[ATTENTION_OUT];
+    if (prior->data)
+        transpose_padded(sums, BLOCK_QUERIES, query_patch(head, prior, queries));
+    else
         memset(sums, 0, head->value_size * BLOCK_QUERIES * sizeof(float));
-        return;
-    }
-    assert(!extra_logit);
-    transpose_padded(sums, BLOCK_QUERIES, query_patch(head, &in[ATTENTION_OUT], queries));
-    Patch lse = query_patch(head, &in[ATTENTION_LSE], queries);
-    for (int64_t i = 0; i < queries.count; i++) {
-        work->peaks[i] = lse.data[i * lse.stride];
-        work->totals[i] = 1;
+    for (int64_t i = 0; i < round_up(queries.count, LANES); i++) {
+        Softmax start = i < queries.count ? prior_softmax(head, queries.first + i) : (Softmax){0};
+        work->peaks[i] = start.peak;
+        work->totals[i] = start.total;
     }
 }
 
@@ -76,7 +64,7 @@ static void finish_block(const Head *head, Span queries, Workspace *work, float 
     write_queries(query_patch(head, &head->call->out[0], queries), sums, work->blocks);
     Patch lse = query_patch(head, &head->call->out[1], queries);
     for (int64_t i = 0; i < queries.count; i++)
-        lse.data[i * lse.stride] = work->peaks[i] + logf(work->totals[i]);
+        *row_of(&lse, i) = work->peaks[i] + logf(work->totals[i]);
 }
 
 static void attend(const Head *head, Span queries, Workspace *work)
@@ -115,9 +103,15 @@ static void attend_part(const void *context, int64_t piece, int member)
     const Call *call = context;
     int64_t parts = parts_per_head(call);
     Head head = find_head(call, piece / parts);
-    Workspace *work = (Workspace *)((char *)call->scratch + member * workspace_bytes(call));
-    for (int64_t first = piece % parts * BLOCK_QUERIES; first < head.queries.count; first += parts * BLOCK_QUERIES)
-        attend(&head, query_block(&head, first), work);
+    Workspace *work = team_workspace(call->team, member);
+    work->blocks = (float *)call->scratch + member * 2 * block_floats(call);
+    for (int64_t first = piece % parts * BLOCK_QUERIES; first < head.queries.count; first += parts * BLOCK_QUERIES) {
+        Span queries = query_block(&head, first);
+        if (queries.count <= FEW_QUERIES)
+            attend_few(&head, queries, work->blocks);
+        else
+            attend(&head, queries, work);
+    }
 }
 
 void run_attention(const Call *call)

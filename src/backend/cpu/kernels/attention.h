@@ -77,7 +77,8 @@ static inline Head find_head(const Call *call, int64_t number)
 static inline Patch head_patch(const Head *head, const Tensor *operand, int64_t row, int64_t rows)
 {
     int64_t size = operand->cols / head->call->attributes->attention.heads;
-    return (Patch){row_of(operand, rows > 0 ? row : 0) + head->index * size, max64(rows, 0), size, operand->stride};
+    return (Patch){row_of(operand, rows > 0 ? row : 0) + head->index * size, max64(rows, 0), size, operand->stride,
+                   TYPE_F32};
 }
 
 static inline Patch query_patch(const Head *head, const Tensor *operand, Span queries)
@@ -208,6 +209,12 @@ static inline Offsets tile_offsets(const Head *head, Tile tile, OffsetsRoom *roo
     return (Offsets){room->spread, BLOCK_QUERIES};
 }
 
+INLINE Vec share_of_cap(const Head *head, Vec products)
+{
+    return hyperbolic_tangent(products *
+                              (head->call->attributes->attention.scale / head->call->attributes->attention.cap));
+}
+
 /* Applies the cap, if any, to a tile of q.k, and returns the factor that then makes it the matches. */
 static inline float cap_products(const Head *head, Tile tile, float *products, float *slopes)
 {
@@ -216,13 +223,19 @@ static inline float cap_products(const Head *head, Tile tile, float *products, f
         return scale;
     for (int64_t row = 0; row < tile.keys.count * BLOCK_QUERIES; row += BLOCK_QUERIES) {
         for (int64_t i = row; i < row + tile.queries.count; i += LANES) {
-            Vec share = hyperbolic_tangent(load(products + i) * (scale / cap));
+            Vec share = share_of_cap(head, load(products + i));
             store(products + i, share);
             if (slopes)
                 store(slopes + i, multiply_add(-share, share, splat(1)));
         }
     }
     return cap;
+}
+
+static inline uint64_t dropout_key(const Head *head, int64_t query)
+{
+    uint64_t key = key_at(&head->call->in[ATTENTION_ROW_KEYS], head->queries.first + query);
+    return random_fold(random_fold(key, head->call->attributes->dropout.site), head->index);
 }
 
 /* One for each vector of queries. */
@@ -232,8 +245,7 @@ static inline void fill_masks(const Head *head, Span queries, Mask masks[BLOCK_Q
     for (int64_t i = 0; i < queries.count; i += LANES)
         masks[i / LANES] = mask_without_keys(dropout);
     for (int64_t i = 0; i < queries.count && dropout.rate > 0; i++) {
-        uint64_t key = key_at(&head->call->in[ATTENTION_ROW_KEYS], head->queries.first + queries.first + i);
-        key = random_fold(random_fold(key, dropout.site), head->index);
+        uint64_t key = dropout_key(head, queries.first + i);
         masks[i / LANES].key_low[i % LANES] = (uint32_t)key;
         masks[i / LANES].key_high[i % LANES] = (uint32_t)(key >> 32);
     }
@@ -290,11 +302,31 @@ static inline void add_weighted_keys(float *sums, Patch keys, const float *tile,
 static inline void write_queries(Patch to, float *sums, float *spare)
 {
     int64_t padded = round_up(to.cols, LANES);
-    transpose_padded(spare, padded, (Patch){sums, to.cols, to.rows, BLOCK_QUERIES});
+    transpose_padded(spare, padded, (Patch){sums, to.cols, to.rows, BLOCK_QUERIES, TYPE_F32});
     for (int64_t i = 0; i < to.rows; i++)
         for (int64_t c = 0; c < to.cols; c += LANES)
-            store_part(to.data + i * to.stride + c, to.cols - c, load(spare + i * padded + c));
+            store_part(row_of(&to, i) + c, to.cols - c, load(spare + i * padded + c));
 }
+
+/* A query's softmax so far: the highest score, and the sum of exp(score - peak). */
+typedef struct {
+    float peak, total;
+} Softmax;
+
+/* Before the first key. */
+static inline Softmax prior_softmax(const Head *head, int64_t query)
+{
+    const Tensor *lse = &head->call->in[ATTENTION_LSE];
+    bool extra_logit = head->call->attributes->attention.extra_logit;
+    assert(!extra_logit || !lse->data);
+    if (lse->data)
+        return (Softmax){row_of(lse, head->queries.first + query)[head->index], 1};
+    return (Softmax){extra_logit ? 0 : -INFINITY, extra_logit};
+}
+
+/* Attention for so few queries that most lanes would be idle. `spare` has room for two blocks of queries. */
+enum { FEW_QUERIES = LANES / 2 };
+void attend_few(const Head *head, Span queries, float *spare) SHARED(attend_few);
 
 /* The floats in a block of queries of either head size, transposed or not. */
 static inline int64_t block_floats(const Call *call)

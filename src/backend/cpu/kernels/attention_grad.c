@@ -20,7 +20,7 @@ typedef struct {
     OffsetsRoom offsets;
     float lse[BLOCK_QUERIES], pull[BLOCK_QUERIES];
     Mask masks[BLOCK_QUERIES / LANES];
-    _Alignas(64) float blocks[];
+    float *blocks; /* in the scratch, since a head may have any size */
 } Workspace;
 
 /* A block of queries, with a lane or a padded row for each. */
@@ -39,9 +39,10 @@ typedef struct {
     int64_t uncleared; /* the first key of the next tile to zero */
 } Part;
 
-static int64_t workspace_bytes(const Call *call)
+/* Where a member's blocks start in the scratch. */
+static int64_t floats_before(const Call *call, int member)
 {
-    return (int64_t)(sizeof(Workspace) + BLOCK_KINDS * block_floats(call) * sizeof(float));
+    return member * BLOCK_KINDS * block_floats(call);
 }
 
 static float *block_of(const Part *part, BlockKind kind)
@@ -49,7 +50,7 @@ static float *block_of(const Part *part, BlockKind kind)
     return part->work->blocks + kind * block_floats(part->head.call);
 }
 
-/* After the workspaces, the scratch holds a copy of dbias for each block of queries to add to. Block b of an example e
+/* After those blocks, the scratch holds a copy of dbias for each block of queries to add to. Block b of an example e
  * that starts at row r has copy r / BLOCK_QUERIES + e + b, which is no other block's. */
 static Tensor bias_shares(const Call *call, float *data)
 {
@@ -60,13 +61,13 @@ static Tensor bias_shares(const Call *call, float *data)
 
 static Tensor bias_shares_in_scratch(const Call *call)
 {
-    return bias_shares(call, (float *)((char *)call->scratch + team_size(call->team) * workspace_bytes(call)));
+    return bias_shares(call, (float *)call->scratch + floats_before(call, team_size(call->team)));
 }
 
 int64_t attention_grad_scratch(const Call *call)
 {
     Tensor shares = bias_shares(call, NULL);
-    return team_size(call->team) * workspace_bytes(call) + shares.rows * shares.cols * (int64_t)sizeof(float);
+    return (floats_before(call, team_size(call->team)) + shares.rows * shares.cols) * (int64_t)sizeof(float);
 }
 
 static void sum_diagonals(const Part *part, Tile tile, float *sums)
@@ -178,7 +179,7 @@ static void clear(Patch patch)
 {
     for (int64_t r = 0; r < patch.rows; r++)
         for (int64_t c = 0; c < patch.cols; c += LANES)
-            store_part(patch.data + r * patch.stride + c, patch.cols - c, splat(0));
+            store_part(row_of(&patch, r) + c, patch.cols - c, splat(0));
 }
 
 /* A tile of dk and dv is zeroed just before its first use, when it has been fetched. */
@@ -255,8 +256,7 @@ static void load_statistics(const Part *part, Span queries)
             continue;
         Vec dot = splat(0);
         for (int64_t c = 0, left = out.cols; left > 0; c += LANES, left -= LANES)
-            dot = multiply_add(load_part(out.data + i * out.stride + c, left),
-                               load_part(d_out.data + i * d_out.stride + c, left), dot);
+            dot = multiply_add(load_part(row_of(&out, i) + c, left), load_part(row_of(&d_out, i) + c, left), dot);
         const float *d_lse = row_if_present(&in[ATTENTION_D_LSE], row);
         work->lse[i] = lse;
         work->pull[i] = sum_of_lanes(dot) - (d_lse ? d_lse[head->index] : 0);
@@ -313,9 +313,11 @@ static void run_part(const void *context, int64_t piece, int member)
     int64_t parts = parts_per_head(call), number = piece % parts;
     Share all = {0, 1}, share = parts == 1 ? all : (Share){number / 2, parts / 2};
     bool writes_queries = number % 2 == 0;
+    Workspace *work = team_workspace(call->team, member);
+    work->blocks = (float *)call->scratch + floats_before(call, member);
     differentiate_part(&(Part){
         .head = find_head(call, piece / parts),
-        .work = (Workspace *)((char *)call->scratch + member * workspace_bytes(call)),
+        .work = work,
         .writes_queries = writes_queries,
         .writes_keys = parts == 1 || !writes_queries,
         .blocks = writes_queries ? share : all,

@@ -4,13 +4,7 @@
 
 INLINE Mask row_mask(Dropout dropout, const Tensor *row_keys, int64_t row)
 {
-    if (dropout.rate == 0)
-        return (Mask){0};
-    Mask mask = mask_without_keys(dropout);
-    uint64_t key = random_fold(key_at(row_keys, row), dropout.site);
-    mask.key_low += (uint32_t)key;
-    mask.key_high += (uint32_t)(key >> 32);
-    return mask;
+    return dropout.rate == 0 ? (Mask){0} : mask_with_key(dropout, random_fold(key_at(row_keys, row), dropout.site));
 }
 
 INLINE Vec drop(const Mask *mask, int64_t col, Vec x)

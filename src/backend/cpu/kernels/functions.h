@@ -98,6 +98,15 @@ static inline Mask mask_without_keys(Dropout dropout)
     return (Mask){.threshold = dropout_threshold(dropout.rate), .gain = 1 / (1 - dropout.rate)};
 }
 
+/* The same key in every lane. */
+INLINE Mask mask_with_key(Dropout dropout, uint64_t key)
+{
+    Mask mask = mask_without_keys(dropout);
+    mask.key_low += (uint32_t)key;
+    mask.key_high += (uint32_t)(key >> 32);
+    return mask;
+}
+
 /* What dropout multiplies by: random_element() in every lane. */
 INLINE Vec mask_factors(const Mask *mask, VecBits columns)
 {

@@ -51,6 +51,12 @@ static inline float *row_of(const Tensor *matrix, int64_t row)
     return (float *)matrix->data + row * matrix->stride;
 }
 
+/* Of any type. */
+static inline char *address_in(const Tensor *matrix, int64_t row, int64_t col)
+{
+    return (char *)matrix->data + (row * matrix->stride + col) * dtype_size(matrix->type);
+}
+
 static inline float *row_if_present(const Tensor *matrix, int64_t row)
 {
     return matrix->data ? row_of(matrix, row) : NULL;

@@ -8,13 +8,11 @@ static int64_t row_named(const Tensor *ids, int64_t r, const Tensor *table)
     return id;
 }
 
-/* Of any type. */
 static void copy_row(const Tensor *to, int64_t to_row, const Tensor *from, int64_t from_row)
 {
-    int64_t size = dtype_size(to->type);
-    if (to->cols > 0)
-        memcpy((char *)to->data + to_row * to->stride * size, (char *)from->data + from_row * from->stride * size,
-               to->cols * size);
+    float *out = row_of(to, to_row);
+    for (int64_t c = 0, left = to->cols; left > 0; c += LANES, left -= LANES)
+        store_part(out + c, left, load_stored(from->type, address_in(from, from_row, c), left));
 }
 
 static void gather_block(const Call *call, Block block)

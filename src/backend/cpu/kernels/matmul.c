@@ -2,17 +2,22 @@
  * rows of a past it a band at a time; a is packed only if it is transposed. While one band is multiplied, the next is
  * fetched from memory, and during the last few so is the next block of b.
  *
+ * A product of few rows, as in decoding, packs nothing: each thread streams its own columns of b.
+ *
  * The depth is cut into slices, whose products are added to c in order. Only that cut decides the rounding, and it
  * depends on neither rows nor columns: the rest is free to follow the cache and the thread count. */
 #include "backend/cpu/kernels/product.h"
 
 enum {
     BAND_ROWS = 48,
+    DEPTH_UNIT = 16,
     FETCHING_ROWS = 2 * BAND_ROWS, /* the last rows of a block, during which the next block of b is fetched */
     MOST_BLOCK_COLS = 512,
     /* A transposed a is packed again for each block of columns, so it takes shallower and wider blocks. */
     MOST_DEPTH = 512,
     MOST_TRANSPOSED_DEPTH = 320,
+    MOST_THIN_ROWS = 24,
+    READING_ROWS = 8, /* reading b costs about as much as this many rows of a */
 };
 
 typedef struct {
@@ -36,8 +41,8 @@ static Patch patch_of(const Tensor *matrix, bool transposed, int64_t row, int64_
     if (!matrix->data || rows <= 0 || cols <= 0)
         return (Patch){0};
     if (transposed)
-        return (Patch){row_of(matrix, col) + row, cols, rows, matrix->stride};
-    return (Patch){row_of(matrix, row) + col, rows, cols, matrix->stride};
+        return (Patch){address_in(matrix, col, row), cols, rows, matrix->stride, matrix->type};
+    return (Patch){address_in(matrix, row, col), rows, cols, matrix->stride, matrix->type};
 }
 
 static Patch a_of(const Plan *plan, Box box)
@@ -60,6 +65,11 @@ static Patch addend_of(const Plan *plan, Box box)
     return box.k > 0 ? c_of(plan, box) : patch_of(&plan->call->in[2], false, box.row, box.rows, box.col, box.cols);
 }
 
+static Patch bias_of(const Plan *plan, Box box)
+{
+    return box.k > 0 ? (Patch){0} : patch_of(&plan->call->in[3], false, 0, 1, box.col, box.cols);
+}
+
 /* All but b. */
 static Product product_of(const Plan *plan, Box box)
 {
@@ -71,7 +81,7 @@ static Product product_of(const Plan *plan, Box box)
         .a = a.data,
         .a_row_step = a.stride,
         .a_depth_step = 1,
-        .bias = box.k == 0 ? patch_of(&plan->call->in[3], false, 0, 1, box.col, box.cols).data : NULL,
+        .bias = bias_of(plan, box).data,
         .addend = addend.data,
         .addend_stride = addend.stride,
         .c = c.data,
@@ -114,7 +124,7 @@ static void pack_b(const Plan *plan, Box block, float *packed)
 static Patch share_of(Patch patch, int64_t from, int64_t to, int64_t total)
 {
     int64_t first = patch.rows * max64(from, 0) / total, end = patch.rows * max64(to, 0) / total;
-    return end > first ? (Patch){patch.data + first * patch.stride, end - first, patch.cols, patch.stride} : (Patch){0};
+    return patch_of(&patch, false, first, end - first, 0, patch.cols);
 }
 
 static void multiply_block(const Plan *plan, Box block, Box next, float *workspace)
@@ -144,29 +154,31 @@ static void multiply_block(const Plan *plan, Box block, Box next, float *workspa
     }
 }
 
-static bool has_few_rows(const Plan *plan)
+static Box piece_at(const Plan *plan, int64_t number)
 {
-    return plan->rows <= FEW_ROWS && plan->transpose_b && !plan->transpose_a;
+    int64_t across = ceil_div(plan->cols, plan->piece_cols);
+    int64_t row = number / across * plan->piece_rows, col = number % across * plan->piece_cols;
+    return (Box){
+        row, min64(plan->piece_rows, plan->rows - row), col, min64(plan->piece_cols, plan->cols - col), 0, plan->depth};
 }
 
-static void run_piece(const void *context, int64_t number, int member)
+static void run_packed_piece(const void *context, int64_t number, int member)
 {
     const Plan *plan = context;
-    int64_t across = ceil_div(plan->cols, plan->piece_cols);
-    Box piece = {.row = number / across * plan->piece_rows, .col = number % across * plan->piece_cols};
-    piece.rows = min64(plan->piece_rows, plan->rows - piece.row);
-    piece.cols = min64(plan->piece_cols, plan->cols - piece.col);
+    Box piece = piece_at(plan, number);
     for (Box block = block_at(plan, piece, piece.col, 0), next; block.cols > 0; block = next) {
         next = next_block(plan, piece, block);
-        if (has_few_rows(plan)) {
-            Product product = product_of(plan, block);
-            product.b = b_of(plan, block).data;
-            product.b_stride = b_of(plan, block).stride;
-            multiply_few(&product);
-        } else {
-            multiply_block(plan, block, next, team_workspace(plan->call->team, member));
-        }
+        multiply_block(plan, block, next, team_workspace(plan->call->team, member));
     }
+}
+
+static void run_thin_piece(const void *context, int64_t number, int member)
+{
+    const Plan *plan = context;
+    Box piece = piece_at(plan, number);
+    multiply_thin(&(ThinProduct){a_of(plan, piece), b_of(plan, piece), c_of(plan, piece), bias_of(plan, piece),
+                                 addend_of(plan, piece), plan->transpose_b, plan->slice_depth,
+                                 team_workspace(plan->call->team, member)});
 }
 
 /* As few equal parts as will keep each within `most`. */
@@ -178,12 +190,10 @@ static int64_t even_part(int64_t whole, int64_t most)
 /* A block of b takes half the cache. For one band it is used only once, and then the smaller it is the better. */
 static void size_blocks(Plan *plan)
 {
-    enum { DEPTH_UNIT = 16, ONE_BAND_COLS = 64 };
-    int64_t depth = even_part(plan->depth, plan->transpose_a ? MOST_TRANSPOSED_DEPTH : MOST_DEPTH);
-    plan->slice_depth = round_up(depth, DEPTH_UNIT);
+    enum { ONE_BAND_COLS = 64 };
     int64_t column_bytes = plan->slice_depth * (int64_t)sizeof(float);
     int64_t cols = min64(plan->call->cache_bytes / 2 / column_bytes, WORKSPACE_BYTES / column_bytes - BAND_ROWS);
-    cols = min64(cols, plan->rows <= BAND_ROWS && !has_few_rows(plan) ? ONE_BAND_COLS : MOST_BLOCK_COLS);
+    cols = min64(cols, plan->rows <= BAND_ROWS ? ONE_BAND_COLS : MOST_BLOCK_COLS);
     plan->block_cols = max64(cols / TILE_COLS, 1) * TILE_COLS;
 }
 
@@ -218,6 +228,24 @@ static void share_out(Plan *plan, int64_t threads)
             return;
 }
 
+static void plan_packed(Plan *plan, int64_t threads)
+{
+    size_blocks(plan);
+    share_out(plan, threads);
+    plan->block_cols = round_up(even_part(plan->piece_cols, plan->block_cols), TILE_COLS);
+}
+
+/* Streams are the faster the longer they are, so a thread gets several pieces only of a large b. If that is not
+ * transposed, the pieces cut its rows, and the sums of all their columns must stay in the cache. */
+static void plan_thin(Plan *plan, int64_t threads)
+{
+    enum { PIECE_ELEMENTS = 1 << 18, MOST_SUMS = 1 << 15 };
+    int64_t wanted =
+        plan->transpose_b ? plan->cols * plan->depth / PIECE_ELEMENTS : ceil_div(plan->rows * plan->cols, MOST_SUMS);
+    plan->piece_rows = plan->rows;
+    plan->piece_cols = round_up(ceil_div(plan->cols, round_up(max64(wanted, 1), threads)), LANES);
+}
+
 /* A product without terms is its addend and its bias, or zeros. */
 static void run_empty_product(const Call *call)
 {
@@ -244,9 +272,11 @@ void run_matmul(const Call *call)
         run_empty_product(call);
         return;
     }
-    size_blocks(&plan);
-    share_out(&plan, team_size(call->team));
-    plan.block_cols = round_up(even_part(plan.piece_cols, plan.block_cols), TILE_COLS);
+    int64_t slice_depth = even_part(plan.depth, plan.transpose_a ? MOST_TRANSPOSED_DEPTH : MOST_DEPTH);
+    plan.slice_depth = round_up(slice_depth, DEPTH_UNIT);
+    bool thin = plan.rows <= MOST_THIN_ROWS && !plan.transpose_a;
+    (thin ? plan_thin : plan_packed)(&plan, team_size(call->team));
     int64_t pieces = ceil_div(plan.rows, plan.piece_rows) * ceil_div(plan.cols, plan.piece_cols);
-    team_run(call->team, pieces, (plan.rows + FEW_ROWS) * plan.cols * plan.depth / LANES, run_piece, &plan);
+    team_run(call->team, pieces, (plan.rows + READING_ROWS) * plan.cols * plan.depth / LANES,
+             thin ? run_thin_piece : run_packed_piece, &plan);
 }

@@ -6,11 +6,15 @@
 /* The tile of the result that is held in registers. */
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
 
-/* A block of a row-major matrix. */
-typedef struct {
-    float *data;
-    int64_t rows, cols, stride;
-} Patch;
+/* A block of an operand. */
+typedef Tensor Patch;
+
+enum { LINE_BYTES = 64 };
+
+INLINE void fetch_line(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr): it may point anywhere */
+}
 
 /* What a caller will need next. It is fetched a few lines at a time, while the arithmetic leaves memory idle. */
 typedef struct {
@@ -41,11 +45,26 @@ typedef struct {
 
 void multiply(const Product *product) SHARED(multiply);
 
-/* The same bits, where b is instead transposed, with rows `b_stride` apart, and a's rows are contiguous. It passes over
- * b once and copies nothing, which is faster for up to FEW_ROWS rows. */
-void multiply_few(const Product *product) SHARED(multiply_few);
-enum { FEW_ROWS = 8 };
+/* c = a op(b) [+ bias] [+ addend], for an `a` of few rows. It passes once over b, of any type, in the order of memory,
+ * and copies nothing. The bits are those of a multiply() for each slice of the depth, each adding to the one before. */
+typedef struct {
+    Patch a, b, c, bias, addend;
+    bool transpose_b;
+    int64_t slice_depth; /* a multiple of LANES, or the whole depth */
+    float *spare;        /* for a's rows times c's columns in whole vectors; or times one vector, if b is transposed */
+} ThinProduct;
 
-/* Both pad each row that they write with zeros, to a whole number of vectors. */
+void multiply_thin(const ThinProduct *product) SHARED(multiply_thin);
+
+/* Both take any floating type, and pad each row that they write with zeros, to a whole number of vectors. */
 void copy_padded(float *to, int64_t stride, Patch from) SHARED(copy_padded);
 void transpose_padded(float *to, int64_t stride, Patch from) SHARED(transpose_padded);
+
+/* The top left of `from`, with zeros beyond its edges. */
+INLINE void load_square(const DType type, Vec square[LANES], Patch from)
+{
+    const char *row = from.data;
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        square[i] = i < from.rows ? load_stored(type, row + i * from.stride * dtype_size(type), from.cols) : splat(0);
+}

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/common.h"
+#include "base/dtype.h"
 
 /* PER_SET gives a function that several files share a different symbol in each build of this folder. */
 #if defined(KERNELS_AVX512)
@@ -80,7 +80,10 @@ INLINE Vec choose(VecMask condition, Vec yes, Vec no)
  *     multiply_add(a, b, c)       a b + c, rounded once where the processor can
  *     larger(a, b)                a > b ? a : b, and so b if either is NaN
  *     load_few, store_few         the first `count` < LANES lanes, touching no other memory; the rest load as 0
- *     zip(a, b, &low, &high)      a0 b0 a1 b1 ... */
+ *     load_halves(from)           16-bit words, one in each lane
+ *     load_f16(from)              the same, as the numbers that they stand for
+ *     zip(a, b, &low, &high)      a0 b0 a1 b1 ...
+ *     transpose(square)           of LANES vectors */
 #if defined(KERNELS_AVX512)
 
 INLINE Vec multiply_add(Vec a, Vec b, Vec c)
@@ -110,6 +113,44 @@ INLINE void zip(Vec a, Vec b, Vec *low, Vec *high)
     *high = _mm512_permutex2var_ps(a, (__m512i)(order + 8), b);
 }
 
+INLINE VecBits load_halves(const void *from)
+{
+    return (VecBits)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+INLINE Vec load_f16(const void *from)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+/* In each 128 bits of four vectors. */
+INLINE void transpose_fours(Vec *x)
+{
+    Vec a = _mm512_unpacklo_ps(x[0], x[1]), b = _mm512_unpackhi_ps(x[0], x[1]);
+    Vec c = _mm512_unpacklo_ps(x[2], x[3]), d = _mm512_unpackhi_ps(x[2], x[3]);
+    x[0] = _mm512_shuffle_ps(a, c, 0x44);
+    x[1] = _mm512_shuffle_ps(a, c, 0xee);
+    x[2] = _mm512_shuffle_ps(b, d, 0x44);
+    x[3] = _mm512_shuffle_ps(b, d, 0xee);
+}
+
+INLINE void transpose(Vec square[LANES])
+{
+    UNROLLED
+    for (int i = 0; i < LANES; i += 4)
+        transpose_fours(square + i);
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        Vec *x = square + i;
+        Vec a = _mm512_shuffle_f32x4(x[0], x[4], 0x44), b = _mm512_shuffle_f32x4(x[0], x[4], 0xee);
+        Vec c = _mm512_shuffle_f32x4(x[8], x[12], 0x44), d = _mm512_shuffle_f32x4(x[8], x[12], 0xee);
+        x[0] = _mm512_shuffle_f32x4(a, c, 0x88);
+        x[4] = _mm512_shuffle_f32x4(a, c, 0xdd);
+        x[8] = _mm512_shuffle_f32x4(b, d, 0x88);
+        x[12] = _mm512_shuffle_f32x4(b, d, 0xdd);
+    }
+}
+
 #elif defined(KERNELS_AVX2)
 
 INLINE Vec multiply_add(Vec a, Vec b, Vec c)
@@ -137,6 +178,39 @@ INLINE void zip(Vec a, Vec b, Vec *low, Vec *high)
     Vec even = _mm256_unpacklo_ps(a, b), odd = _mm256_unpackhi_ps(a, b);
     *low = _mm256_permute2f128_ps(even, odd, 0x20);
     *high = _mm256_permute2f128_ps(even, odd, 0x31);
+}
+
+INLINE VecBits load_halves(const void *from)
+{
+    return (VecBits)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+INLINE Vec load_f16(const void *from)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+/* In each 128 bits of four vectors. */
+INLINE void transpose_fours(Vec *x)
+{
+    Vec a = _mm256_unpacklo_ps(x[0], x[1]), b = _mm256_unpackhi_ps(x[0], x[1]);
+    Vec c = _mm256_unpacklo_ps(x[2], x[3]), d = _mm256_unpackhi_ps(x[2], x[3]);
+    x[0] = _mm256_shuffle_ps(a, c, 0x44);
+    x[1] = _mm256_shuffle_ps(a, c, 0xee);
+    x[2] = _mm256_shuffle_ps(b, d, 0x44);
+    x[3] = _mm256_shuffle_ps(b, d, 0xee);
+}
+
+INLINE void transpose(Vec square[LANES])
+{
+    transpose_fours(square);
+    transpose_fours(square + 4);
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        Vec upper = square[i], lower = square[i + 4];
+        square[i] = _mm256_permute2f128_ps(upper, lower, 0x20);
+        square[i + 4] = _mm256_permute2f128_ps(upper, lower, 0x31);
+    }
 }
 
 #else
@@ -173,6 +247,31 @@ INLINE void zip(Vec a, Vec b, Vec *low, Vec *high)
     *high = (Vec){a[2], b[2], a[3], b[3]};
 }
 
+INLINE VecBits load_halves(const void *from)
+{
+    uint16_t __attribute__((vector_size(2 * LANES))) halves;
+    memcpy(&halves, from, sizeof halves);
+    return __builtin_convertvector(halves, VecBits);
+}
+
+/* A subnormal f16 is a normal f32, and is reached without passing through one that would be flushed. */
+INLINE Vec load_f16(const void *from)
+{
+    VecMask halves = (VecMask)load_halves(from), size = halves & 0x7fff;
+    Vec subnormal = __builtin_convertvector(size, Vec) * 0x1p-24F;
+    Vec normal = (Vec)(((size << 13) + ((127 - 15) << 23)) | ((size >= 0x7c00) & 0x7f800000));
+    return (Vec)((VecBits)choose(size < 0x400, subnormal, normal) | (VecBits)(halves ^ size) << 16);
+}
+
+INLINE void transpose(Vec square[LANES])
+{
+    Vec a, b, c, d;
+    zip(square[0], square[2], &a, &b);
+    zip(square[1], square[3], &c, &d);
+    zip(a, c, &square[0], &square[1]);
+    zip(b, d, &square[2], &square[3]);
+}
+
 #endif
 
 /* These take the number of elements left in the row, so that one loop serves for its body and its ragged end. */
@@ -195,6 +294,23 @@ INLINE void store_part(float *to, int64_t left, Vec x)
     else
         store_few(to, left, x);
 }
+
+/* The same as load_part(), of any floating type. */
+INLINE Vec load_stored(DType type, const void *from, int64_t left)
+{
+    if (type == TYPE_F32)
+        return load_part(from, left);
+    uint16_t padded[LANES] = {0};
+    if (__builtin_expect(left < LANES, 0))
+        from = memcpy(padded, from, left * sizeof *padded);
+    return type == TYPE_F16 ? load_f16(from) : (Vec)(load_halves(from) << 16);
+}
+
+/* Calls the INLINE function with `type` as a constant first argument, so that each type has its own loops. */
+#define FOR_STORED_TYPE(type, function, ...)                  \
+    ((type) == TYPE_F32    ? function(TYPE_F32, __VA_ARGS__)  \
+     : (type) == TYPE_BF16 ? function(TYPE_BF16, __VA_ARGS__) \
+                           : function(TYPE_F16, __VA_ARGS__))
 
 INLINE Vec absolute(Vec x)
 {
@@ -244,18 +360,4 @@ INLINE float largest_lane(Vec x)
         x = larger(low, high);
     }
     return x[0];
-}
-
-INLINE void transpose(Vec square[LANES])
-{
-    UNROLLED
-    for (int width = LANES; width > 1; width /= 2) {
-        Vec zipped[LANES];
-        UNROLLED
-        for (int i = 0; i < LANES / 2; i++)
-            zip(square[i], square[i + LANES / 2], &zipped[2 * i], &zipped[2 * i + 1]);
-        UNROLLED
-        for (int i = 0; i < LANES; i++)
-            square[i] = zipped[i];
-    }
 }

@@ -1,0 +1,111 @@
+/* Products of a few rows, as in decoding, whose speed is that of reading b. It is walked along LANES of its stored rows
+ * at a time. Each square is turned in registers, if need be, so that a vector holds one step of the depth for LANES
+ * columns, and then meets every row of a. */
+#include "backend/cpu/kernels/product.h"
+
+enum { INTERLEAVED_ROWS = 4, FETCH_AHEAD_BYTES = 512 };
+
+/* The rows' chains are independent, so several at once hide the latency of each. */
+INLINE void add_steps(float *sums, const float *a, int64_t a_stride, const Vec steps[LANES], const int rows)
+{
+    Vec chains[INTERLEAVED_ROWS];
+    UNROLLED
+    for (int i = 0; i < rows; i++)
+        chains[i] = load(sums + i * LANES);
+    UNROLLED
+    for (int k = 0; k < LANES; k++) {
+        UNROLLED
+        for (int i = 0; i < rows; i++)
+            chains[i] = multiply_add(splat(a[i * a_stride + k]), steps[k], chains[i]);
+    }
+    UNROLLED
+    for (int i = 0; i < rows; i++)
+        store(sums + i * LANES, chains[i]);
+}
+
+INLINE void add_square(const DType type, const bool transposed, float *sums, Patch a, Patch b)
+{
+    Vec steps[LANES];
+    load_square(type, steps, b);
+    if (transposed)
+        transpose(steps);
+    int64_t row = 0;
+    for (; row + INTERLEAVED_ROWS <= a.rows; row += INTERLEAVED_ROWS)
+        add_steps(sums + row * LANES, row_of(&a, row), a.stride, steps, INTERLEAVED_ROWS);
+    for (; row < a.rows; row++)
+        add_steps(sums + row * LANES, row_of(&a, row), a.stride, steps, 1);
+}
+
+/* The same for what is left at an edge. */
+static void add_corner(bool transposed, float *sums, Patch a, Patch b)
+{
+    float steps[LANES * LANES];
+    (transposed ? transpose_padded : copy_padded)(steps, LANES, b);
+    for (int64_t row = 0; row < a.rows; row++, sums += LANES) {
+        Vec chain = load(sums);
+        for (int64_t k = 0; k < (transposed ? b.cols : b.rows); k++)
+            chain = multiply_add(splat(row_of(&a, row)[k]), load(steps + k * LANES), chain);
+        store(sums, chain);
+    }
+}
+
+/* Moves the sums of a slice into c. */
+static void settle(const ThinProduct *p, float *sums, int64_t col, bool first_slice)
+{
+    const Patch *addend = first_slice ? &p->addend : &p->c;
+    int64_t left = p->c.cols - col;
+    for (int64_t row = 0; row < p->c.rows; row++, sums += LANES) {
+        Vec sum = load(sums);
+        if (first_slice && p->bias.data)
+            sum += load_part(row_of(&p->bias, 0) + col, left);
+        if (addend->data)
+            sum += load_part(row_of(addend, row) + col, left);
+        store_part(row_of(&p->c, row) + col, left, sum);
+        store(sums, splat(0));
+    }
+}
+
+/* Each of the rows is a stream, which goes on LANES rows further down when it ends. */
+INLINE void fetch_streams(const char *square, int64_t offset, int64_t row_bytes, int64_t stride_bytes)
+{
+    int64_t ahead = min64(FETCH_AHEAD_BYTES, row_bytes);
+    uintptr_t line = (uintptr_t)square + ahead + (offset + ahead < row_bytes ? 0 : LANES * stride_bytes - row_bytes);
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        fetch_line(line + i * stride_bytes);
+}
+
+INLINE void walk(const DType type, const bool transposed, const ThinProduct *p)
+{
+    const Patch a = p->a, b = p->b;
+    int64_t size = dtype_size(type), slice_end = 0;
+    for (int64_t r = 0; r < b.rows; r += LANES) {
+        for (int64_t c = 0; c < b.cols; c += LANES) {
+            int64_t k = transposed ? c : r, col = transposed ? r : c;
+            int64_t rows = min64(b.rows - r, LANES), cols = min64(b.cols - c, LANES);
+            if (k == 0 || k == slice_end)
+                slice_end = min64(k + p->slice_depth, a.cols);
+            char *square = (char *)b.data + (r * b.stride + c) * size;
+            float *sums = p->spare + (transposed ? 0 : col * a.rows);
+            Patch terms = {row_of(&a, 0) + k, a.rows, LANES, a.stride, TYPE_F32};
+            if (c * size % LINE_BYTES == 0)
+                fetch_streams(square, c * size, b.cols * size, b.stride * size);
+            if (__builtin_expect(rows == LANES && cols == LANES, 1))
+                add_square(type, transposed, sums, terms, (Patch){square, LANES, LANES, b.stride, type});
+            else
+                add_corner(transposed, sums, terms, (Patch){square, rows, cols, b.stride, type});
+            if (k + LANES >= slice_end)
+                settle(p, sums, col, slice_end <= p->slice_depth);
+        }
+    }
+}
+
+void multiply_thin(const ThinProduct *product)
+{
+    int64_t cols = product->transpose_b ? LANES : round_up(product->c.cols, LANES);
+    memset(product->spare, 0, product->a.rows * cols * sizeof(float));
+    if (product->transpose_b)
+        FOR_STORED_TYPE(product->b.type, walk, true, product);
+    else
+        FOR_STORED_TYPE(product->b.type, walk, false, product);
+}
