@@ -153,6 +153,20 @@ void decoder_free(Decoder *decoder)
     free(decoder);
 }
 
+int64_t decoder_last_arena_bytes(Backend *backend, Search search)
+{
+    AUTO_FREE Beam *beams = NEW_ARRAY(Beam, search.decoding->beams);
+    beams[0].text.count = search.given; /* a plan reads only the lengths of the texts */
+    while (end_of_stretch(&search) < search.most) {
+        search.made = end_of_stretch(&search);
+        for (int b = 0; b < search.decoding->beams; b++)
+            beams[b].text.count = search.given + search.made;
+    }
+    search.beams = beams;
+    AUTO(Decoder) *decoder = decoder_new(backend, (Search *[]){&search}, 1);
+    return program_arena_bytes(decoder->program);
+}
+
 Program *decoder_program(const Decoder *decoder)
 {
     return decoder->program;

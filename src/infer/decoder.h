@@ -13,6 +13,9 @@ Decoder *decoder_new(Backend *backend, Search *const *searches, int64_t count);
 void decoder_free(Decoder *decoder);
 DEFINE_AUTO(Decoder, decoder_free)
 
+/* The arena that `search` would need by itself in its last stretch, if nothing ended it early. */
+int64_t decoder_last_arena_bytes(Backend *backend, Search search);
+
 /* The caller places it. */
 Program *decoder_program(const Decoder *decoder);
 

@@ -19,9 +19,7 @@ int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding dec
     length = model->longest ? min64(length, model->longest) : length;
     AUTO_FREE int32_t *prompt = NEW_ARRAY(int32_t, length);
     __attribute__((cleanup(search_free))) Search search = search_begin(model, &decoding, prompt, length, 0, NULL);
-    Search *group[] = {&search};
-    AUTO(Decoder) *decoder = decoder_new(backend, group, 1);
-    return program_arena_bytes(decoder_program(decoder));
+    return decoder_last_arena_bytes(backend, search);
 }
 
 Generator *generator_new(GeneratorSetup setup)
@@ -63,7 +61,7 @@ static Group next_group(const Searches *searches, int64_t first)
     for (Search *search = searches->items + first; search < searches->items + searches->count; search++) {
         if (search->done)
             continue;
-        tokens += search->source_length + search->given + search->made * search->decoding->beams;
+        tokens += search->source_length + (search->given + search->made) * search->decoding->beams;
         beams += search->decoding->beams;
         if (group.count > 0 && (tokens > MOST_TOKENS_AT_ONCE || beams > MOST_BEAMS_AT_ONCE))
             break;
@@ -149,6 +147,7 @@ bool generator_run(Generator *generator, const Batch *prompts, int64_t first_pla
                    Generation *result, Error *err)
 {
     const GeneratorSetup *setup = &generator->setup;
+    *result = (Generation){0};
     for (int64_t e = 0; e < prompts->examples; e++)
         ARRAY_PUSH(&result->answers, (Ids){0});
     __attribute__((cleanup(searches_free))) Searches searches = {0};

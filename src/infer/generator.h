@@ -35,7 +35,7 @@ typedef struct {
 
 typedef struct Generator Generator;
 
-/* The arena that one prompt of `length` tokens needs, unless its answer runs to many hundreds of tokens. */
+/* The arena that one prompt of `length` tokens needs for the longest answer allowed. */
 int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding decoding, int64_t length);
 
 /* Nothing is planned or allocated until there are prompts to size it by. */
@@ -43,7 +43,7 @@ Generator *generator_new(GeneratorSetup setup);
 void generator_free(Generator *generator);
 DEFINE_AUTO(Generator, generator_free)
 
-/* Answers the sources of `prompts`, however many, in a `result` that starts as {0}. `first_place` counts the prompts
+/* Answers the sources of `prompts`, however many. `result` is to be freed even on failure. `first_place` counts the prompts
  * that came before these: a sample depends on its prompt's place, and not on its batch. `interrupt` may be NULL. */
 bool generator_run(Generator *generator, const Batch *prompts, int64_t first_place, Interrupt *interrupt,
                    Generation *result, Error *err);

@@ -3,11 +3,13 @@
 import json
 import os
 import pty
+import select
 import subprocess
 from collections import Counter
 from pathlib import Path
 from random import Random
 
+import peft
 import pytest
 import sentencepiece
 import torch
@@ -87,6 +89,19 @@ def test_random_models_give_transformers_ids(shape):
         assert ids_of("model", prompts, **options) == expected, options
         lengths |= {len(ids) for ids in expected}
     assert len(lengths) > 2, "the texts do not end at different times"
+
+
+def test_adapters_on_bf16_weights_give_pefts_ids():
+    model, encode = saved_model("gptj"), add_tokenizer()
+    model.bfloat16().save_pretrained("model")
+    model = transformers.AutoModelForCausalLM.from_pretrained("model", dtype=torch.float32)
+    options = {"num_beams": 2, "max_new_tokens": 10}
+    plain = made_by(model, encode("abc def"), **options)
+    assert ids_of("model", ["abc def"], **options) == [plain]
+    lora = peft.LoraConfig(r=2, target_modules=["k_proj", "v_proj", "fc_out"], init_lora_weights=False)
+    adapted = peft.get_peft_model(model, lora).eval()
+    adapted.save_pretrained("adapters")
+    assert ids_of("adapters", ["abc def"], **options) == [made_by(adapted, encode("abc def"), **options)] != [plain]
 
 
 REAL_PROMPTS = [
@@ -195,6 +210,18 @@ def test_logits_that_are_not_finite_are_a_failure():
         model.decoder.final_layer_norm.weight.fill_(3e38)
     model.save_pretrained("model")
     assert "not finite" in pawl("generate", "model", "abc", status=1).stderr
+
+
+def test_a_terminal_shows_a_text_before_it_is_finished():
+    saved_model("gpt2", n_positions=200_000, eos_token_id=VOCABULARY), add_tokenizer()  # minutes of work, and no end
+    screen, terminal = pty.openpty()
+    words = ["generate", "model", "abc", "threads=1", "generate.temperature=9", "generate.max_new_tokens=199000"]
+    with subprocess.Popen([PAWL, *words], stdout=terminal) as process:
+        shown = select.select([screen], [], [], 30)[0] and os.read(screen, 1)
+        running = process.poll() is None
+        process.kill()
+    os.close(screen), os.close(terminal)
+    assert shown and running
 
 
 def on_terminal(*words, stdin):

@@ -140,6 +140,7 @@ static int check_beam_scores(const Fixture *f, Decoding decoding)
         Program *program = decoder_program(decoder);
         AUTO(DeviceBlock) *arena = device_block_new(f->backend, program_arena_bytes(program), "test", &err);
         assert_ok(arena && program_place(program, arena, f->weights, NULL, &err), err);
+        assert_true(arena->bytes <= 2 * generator_least_bytes(f->backend, f->model, decoding, LONGEST_PROMPT));
         while (decoder_is_busy(decoder))
             assert_int_equal(decoder_step(decoder, NULL), STEP_TAKEN);
     }
@@ -214,14 +215,22 @@ static void answers_depend_on_neither_groups_nor_threads(void **state)
     for_each_tiny_preset(check_grouping);
 }
 
+static int64_t first_arena_bytes(const Fixture *f, int64_t max_new_tokens)
+{
+    Decoding decoding = {max_new_tokens, .beams = 1};
+    __attribute__((cleanup(search_free))) Search search = begin_search(f, &decoding, 0, NULL);
+    AUTO(Decoder) *decoder = decoder_new(f->backend, (Search *[]){&search}, 1);
+    return program_arena_bytes(decoder_program(decoder));
+}
+
 static void memory_follows_the_prompt_and_not_the_limit(void **state)
 {
     (void)state;
     AUTO(Fixture) *f = fixture_new("t5-tiny", 1);
-    Decoding modest = {.max_new_tokens = 512, .beams = 1}, boundless = {.max_new_tokens = 1 << 20, .beams = 1};
+    assert_int_equal(first_arena_bytes(f, 1 << 20), first_arena_bytes(f, 512));
+    assert_true(generator_least_bytes(f->backend, f->model, (Decoding){1 << 20, .beams = 1024}, 1 << 20) > 1024 * GIB);
+
     Decoding beams = {.max_new_tokens = 8, .beams = 4}, alone = {.max_new_tokens = 8, .beams = 1};
-    assert_int_equal(generator_least_bytes(f->backend, f->model, boundless, 10),
-                     generator_least_bytes(f->backend, f->model, modest, 10));
     int64_t long_source = generator_least_bytes(f->backend, f->model, alone, 8192);
     assert_true(long_source <= 2 * generator_least_bytes(f->backend, f->model, alone, 4096));
     assert_true(generator_least_bytes(f->backend, f->model, beams, 8192) < long_source * 11 / 10);
