@@ -151,6 +151,7 @@ bool generator_run(Generator *generator, const Batch *prompts, int64_t first_pla
     for (int64_t e = 0; e < prompts->examples; e++)
         ARRAY_PUSH(&result->answers, (Ids){0});
     __attribute__((cleanup(searches_free))) Searches searches = {0};
+    ARRAY_RESERVE(&searches, prompts->examples);
     for (int64_t e = 0; e < prompts->examples; e++) {
         int64_t first = prompts->source_offsets.items[e], length = prompts->source_offsets.items[e + 1] - first;
         if (!search_check_prompt(setup->model, length, err))
