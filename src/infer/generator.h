@@ -43,7 +43,7 @@ Generator *generator_new(GeneratorSetup setup);
 void generator_free(Generator *generator);
 DEFINE_AUTO(Generator, generator_free)
 
-/* Answers the sources of `prompts`, however many. `result` is to be freed even on failure. `first_place` counts the prompts
- * that came before these: a sample depends on its prompt's place, and not on its batch. `interrupt` may be NULL. */
+/* Answers the sources of `prompts`, however many. `first_place` counts the prompts that came before these: a sample
+ * depends on its prompt's place, and not on its batch. `interrupt` may be NULL. Free `result` even on failure. */
 bool generator_run(Generator *generator, const Batch *prompts, int64_t first_place, Interrupt *interrupt,
                    Generation *result, Error *err);
