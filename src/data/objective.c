@@ -5,14 +5,20 @@
 
 #include "base/random.h"
 #include "base/words.h"
+#include "data/spans.h"
 
 typedef bool Opener(Objective *self, Error *err);
 
 static const struct {
     const char *name;
     Opener *open;
+    const char *keys[2]; /* that it reads, and not every objective does */
+    bool masks_spans;
 } kinds[] = {
-    {"spans", span_corruption},
+    {"spans", span_corruption, {"data.mlm_probability", "data.mean_noise_span_length"}, .masks_spans = true},
+    {"word_spans", word_spans, {"data.mlm_probability", "data.mean_noise_span_length"}, .masks_spans = true},
+    {"prefix_lm", .open = prefix_lm},
+    {"typos", typos, .keys = {"data.typo_probability"}},
 };
 enum { KIND_COUNT = COUNT_OF(kinds) };
 static_assert((int)KIND_COUNT <= (int)MOST_OBJECTIVES, "a mixture may hold every kind");
@@ -69,6 +75,30 @@ static bool read_weights(const Json *value, double *weights, Error *err)
     }
 }
 
+static bool is_read(const char *key, const double *weights)
+{
+    for (int kind = 0; kind < KIND_COUNT; kind++)
+        for (size_t k = 0; k < COUNT_OF(kinds->keys) && kinds[kind].keys[k]; k++)
+            if (weights[kind] > 0 && equal(kinds[kind].keys[k], key))
+                return true;
+    return false;
+}
+
+/* Gives each kind its weight, or 0. */
+static bool choose_kinds(const Settings *settings, double *weights, Error *err)
+{
+    if (!read_weights(settings->data.objective, weights, err))
+        return error_in(err, "data.objective");
+    for (int kind = 0; kind < KIND_COUNT; kind++) {
+        for (size_t k = 0; k < COUNT_OF(kinds->keys) && kinds[kind].keys[k]; k++) {
+            const char *key = kinds[kind].keys[k];
+            if (settings_origin(settings, key) == ORIGIN_TYPED && !is_read(key, weights))
+                return refuse(err, "%s has no effect on this data.objective; it belongs to %s", key, kinds[kind].name);
+        }
+    }
+    return true;
+}
+
 static bool add_part(ObjectiveMix *mix, Objective part, Opener *open, double share, Error *err)
 {
     if (!open(&part, err))
@@ -91,8 +121,8 @@ bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, Objecti
         return add_part(mix, blank, next_token, 1, err);
 
     double weights[KIND_COUNT] = {0}, total = 0;
-    if (!read_weights(settings->data.objective, weights, err))
-        return error_in(err, "data.objective");
+    if (!choose_kinds(settings, weights, err))
+        return false;
     for (int kind = 0; kind < KIND_COUNT; kind++)
         total += weights[kind];
     for (int kind = 0; kind < KIND_COUNT; kind++)
@@ -108,4 +138,16 @@ void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t 
     while (part < mix->count - 1 && draw >= mix->shares[part])
         draw -= mix->shares[part++];
     mix->parts[part].add_example(&mix->parts[part], row, length, key, batch);
+}
+
+bool objective_sentinels(const Settings *settings, int64_t *count, Error *err)
+{
+    double weights[KIND_COUNT] = {0};
+    if (!choose_kinds(settings, weights, err))
+        return false;
+    *count = 0;
+    for (int kind = 0; kind < KIND_COUNT; kind++)
+        if (weights[kind] > 0 && kinds[kind].masks_spans)
+            *count = span_layout(settings, max64(span_row_length(settings), settings->data.input_length)).spans;
+    return true;
 }

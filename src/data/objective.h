@@ -23,6 +23,9 @@ struct Objective {
 /* Each is given the first three members and fills in the rest, or refuses settings that it cannot meet. */
 bool span_corruption(Objective *self, Error *err);
 bool next_token(Objective *self, Error *err);
+bool word_spans(Objective *self, Error *err);
+bool prefix_lm(Objective *self, Error *err);
+bool typos(Objective *self, Error *err);
 
 /* The task's objectives. Each example draws one of them, by weight. */
 typedef struct {
@@ -35,3 +38,6 @@ typedef struct {
 
 bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err);
 void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch);
+
+/* Enough sentinels for the objectives of task=pt, before there is a tokenizer to open them with. */
+bool objective_sentinels(const Settings *settings, int64_t *count, Error *err);

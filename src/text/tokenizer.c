@@ -221,6 +221,12 @@ static bool is_shown(const Tokenizer *tokenizer, int32_t id, DecodeMode mode)
     return false;
 }
 
+void tokenizer_spell(const Tokenizer *tokenizer, int32_t id, Buffer *bytes)
+{
+    if (is_shown(tokenizer, id, DECODE_PLAIN))
+        tokenizer->scheme->spell(tokenizer->engine, id, false, bytes);
+}
+
 /* For ByT5, a byte that is part of no character is a mask, or else is dropped. */
 static void append_with_masks(Buffer *text, Span bytes, DecodeMode mode)
 {

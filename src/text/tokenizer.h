@@ -50,6 +50,10 @@ typedef enum {
 /* Valid UTF-8. Ids beyond the vocabulary, which only pad an embedding, decode to nothing. */
 char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode);
 
+/* Appends the bytes that a token stands for in the middle of a text, which need not be whole characters. A special
+ * token has none. */
+void tokenizer_spell(const Tokenizer *tokenizer, int32_t id, Buffer *bytes);
+
 /* The files that make a model folder's tokenizer, for pawl and for transformers 4 and 5. They hold no dates or paths,
  * and a tokenizer loaded from them gives the same files again. */
 typedef struct {
