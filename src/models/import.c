@@ -128,7 +128,7 @@ static bool check_all_used(const Model *model, const Import *found, Json *unclai
     return false;
 }
 
-TensorSet *import_weights(const Model *model, const Import *found, Error *err)
+static TensorSet *parameters_among(const Model *model, const Import *found, Error *err)
 {
     AUTO(Json) *unclaimed = index_by_name(found, err);
     if (!unclaimed)
@@ -148,6 +148,18 @@ TensorSet *import_weights(const Model *model, const Import *found, Error *err)
         tensor_view_add(view, param->name, found->tensors, indices[i]);
     }
     return check_all_used(model, found, unclaimed, err) ? TAKE(view) : NULL;
+}
+
+TensorSet *import_weights(const Model *model, const Import *found, Error *err)
+{
+    const ImportRules *rules = model->family->import;
+    AUTO(TensorSet) *converted = rules->from_relative ? rules->from_relative(model, found) : NULL;
+    Import source = *found;
+    source.tensors = converted ? converted : found->tensors;
+    TensorSet *weights = parameters_among(model, &source, err);
+    if (weights && converted)
+        tensor_view_own(weights, TAKE(converted));
+    return weights;
 }
 
 static int by_rank(const void *left, const void *right, void *ranks)

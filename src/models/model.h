@@ -9,6 +9,11 @@
 
 typedef struct Family Family;
 
+/* Tokens in a source when pre-training, and at most in a pair's source and target. */
+typedef struct {
+    int64_t text, source, target;
+} UsualLengths;
+
 typedef struct {
     const Family *family;
     Json *config; /* complete, as config.json is written */
@@ -19,7 +24,8 @@ typedef struct {
     int64_t longest;    /* the most tokens that it has positions for, or 0 for any number */
     int64_t context;    /* without an encoder: the length of the text that it is made to read */
     int32_t pad, start;
-    Ids ends; /* any of these ends a generated text */
+    Ids ends;           /* any of these ends a generated text */
+    UsualLengths usual; /* if it is made for more than the settings' defaults */
 } Model;
 
 /* Checks `config` and declares the parameters. `origin` names the config in messages. */

@@ -282,7 +282,7 @@ static bool take_weights(Opening *o, StoredModel *stored)
         report_warning(o->reporter, "%s holds no weights that pawl reads (" USUAL_WEIGHTS ")", o->request->name);
         return true;
     }
-    Import found = {.tensors = o->tensors, .origin = weights_parts(o)->weights_path};
+    Import found = {.tensors = o->tensors, .origin = weights_parts(o)->weights_path, .reporter = o->reporter};
     stored->weights = import_weights(stored->model, &found, o->err);
     if (stored->weights)
         tensor_view_own(stored->weights, TAKE(o->tensors));

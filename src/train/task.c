@@ -39,11 +39,20 @@ static bool check_task(const Settings *settings, const Model *model, const char 
     return settings_check_task(settings, err);
 }
 
+static void choose_length(Settings *settings, const char *key, int64_t usual)
+{
+    if (usual > 0 && is_open(settings, key))
+        settings_choose(settings, key, json_new_integer(usual));
+}
+
 bool task_fit_model(Settings *settings, const Model *model, const char *name, Error *err)
 {
     choose_task(settings, model);
     if (!check_task(settings, model, name, err))
         return false;
+    choose_length(settings, "data.input_length", model->usual.text);
+    choose_length(settings, "data.max_seq_len", model->usual.source);
+    choose_length(settings, "data.max_target_len", model->usual.target);
     if (settings->task != TASK_LM)
         return true;
 

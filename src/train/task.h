@@ -3,7 +3,7 @@
 
 #include "models/model.h"
 
-/* Makes task=lm the default for a model without an encoder, and gives it its defaults: the model's own length, and the
+/* Makes task=lm the default for a model without an encoder, and gives any model its defaults: its own lengths, and the
  * recipe of a preset that has one. Refuses a task or a length that the model cannot take. `name` is the model's. */
 bool task_fit_model(Settings *settings, const Model *model, const char *name, Error *err);
 

@@ -15,6 +15,8 @@ static const char t5_defaults[] =
 static const char multilingual_defaults[] =
     "{\"vocab_size\": 250112, \"d_ff\": 1024, \"num_layers\": 8, \"num_heads\": 6,"
     " \"feed_forward_proj\": \"gated-gelu\"}";
+static const char long_defaults[] =
+    "{\"encoder_attention_type\": \"local\", \"local_radius\": 127, \"global_block_size\": 16}";
 
 static bool is_type(const Json *config, const char *type)
 {
@@ -40,8 +42,10 @@ void t5_complete(Json *config)
 {
     if (is_type(config, "mt5"))
         config_add_defaults(config, "{\"tie_word_embeddings\": false}");
-    if (!is_type(config, "t5"))
+    if (is_type(config, "mt5") || is_type(config, "umt5"))
         config_add_defaults(config, multilingual_defaults);
+    if (is_type(config, "longt5"))
+        config_add_defaults(config, long_defaults);
     config_add_defaults(config, t5_defaults);
     if (!json_get(config, "num_decoder_layers"))
         json_set(config, "num_decoder_layers", json_clone(json_get(config, "num_layers")));
@@ -59,7 +63,7 @@ static void spell_out(Json *config)
         if (!json_get(config, member.key))
             json_set(config, member.key, json_clone(member.value));
 
-    const char *prefix = is_type(config, "t5") ? "T5" : is_type(config, "mt5") ? "MT5" : "UMT5";
+    const char *prefix = is_type(config, "t5") ? "T5" : is_type(config, "longt5") ? "LongT5" : is_type(config, "mt5") ? "MT5" : "UMT5";
     AUTO_FREE char *architecture = string_format("%sForConditionalGeneration", prefix);
     json_push(json_set(config, "architectures", json_new_array()), json_new_string(architecture));
 }
@@ -71,6 +75,18 @@ static Activation read_activation(ConfigReader *reader)
     if (reader->failed && !failed_before)
         error_append(reader->err, " (it follows feed_forward_proj, as in relu or gated-gelu)");
     return function;
+}
+
+static void configure_long(ConfigReader *reader, Model *model)
+{
+    static const char *const kinds[] = {"local", "transient-global", NULL};
+    T5Shape *c = model->shape;
+    c->reach = T5_LOCAL + config_choice(reader, "encoder_attention_type", kinds);
+    c->local_radius = config_integer(reader, "local_radius", 1, MOST_DISTANCE);
+    if (c->reach == T5_TRANSIENT_GLOBAL)
+        c->block_size = config_integer(reader, "global_block_size", 1, MOST_DISTANCE);
+    /* The paper's for pre-training, and its longest for fine-tuning. */
+    model->usual = (UsualLengths){.text = 4096, .source = 16384, .target = 1024};
 }
 
 bool t5_configure(Model *model, HeadInit head_init, Error *err)
@@ -87,6 +103,8 @@ bool t5_configure(Model *model, HeadInit head_init, Error *err)
     c->decoder_layers = config_integer(&reader, "num_decoder_layers", 1, MOST_LAYERS);
     c->buckets = config_integer(&reader, "relative_attention_num_buckets", 4, 1 << 12);
     c->max_distance = config_integer(&reader, "relative_attention_max_distance", c->buckets / 2 + 1, MOST_DISTANCE);
+    if (is_type(model->config, "longt5"))
+        configure_long(&reader, model);
     c->bias_in_every_layer = is_type(model->config, "umt5");
     c->activation = read_activation(&reader);
     c->gated = config_bool(&reader, "is_gated_act");

@@ -1,7 +1,7 @@
 #include "models/t5/t5.h"
 
 const Family t5_family = {
-    .model_types = (const char *const[]){"t5", "mt5", "umt5", NULL},
+    .model_types = (const char *const[]){"t5", "mt5", "umt5", "longt5", NULL},
     .has_encoder = true,
     .dropout_keys = (const char *const[]){"dropout_rate", NULL},
     .preset_name = t5_preset_name,

@@ -1,27 +1,29 @@
 /* The T5 encoder and decoder (Raffel et al., 2020): pre-norm blocks without biases, and position only as a learned bias
- * on attention scores. Scopes and parameter names are transformers'. */
+ * on attention scores. LongT5 (Guo et al., 2022) differs only in what the encoder's attention sees. Scopes and
+ * parameter names are transformers'. */
 #include <math.h>
 
 #include "models/t5/t5.h"
 
-static Value weight(Graph *g, const char *module, Param param)
+const char *const t5_attention_modules[] = {"SelfAttention", "LocalSelfAttention", "TransientGlobalSelfAttention"};
+
+static Value weight(Graph *g, const char *module, const char *part, Param param)
 {
-    AUTO_FREE char *name = string_format("%s.weight", module);
+    AUTO_FREE char *name = string_format("%s%s%s.weight", module, part ? "." : "", part ? part : "");
     return parameter(g, name, param);
 }
 
-/* x W^T for a new W, whose initial deviation is `fan`^-0.5. */
-static Value project(Graph *g, const T5Shape *c, Value x, const char *name, int width, Cut cut, int fan)
+/* Its initial deviation is `fan`^-0.5. */
+static Param matrix(const T5Shape *c, int rows, int cols, Cut cut, int fan)
 {
     Init init = {.std = c->init_factor / sqrtf((float)fan)};
-    Param param = {.rank = 2, .rows = width, .cols = shape_of(g, x).cols, .init = init, .cut = cut, .decays = true};
-    return linear(g, x, weight(g, name, param));
+    return (Param){.rank = 2, .rows = rows, .cols = cols, .init = init, .cut = cut, .decays = true};
 }
 
-static Value norm(Graph *g, const T5Shape *c, Value x, const char *name)
+static Value norm(Graph *g, const T5Shape *c, Value x, const char *module, const char *part)
 {
     Param param = {.rank = 1, .rows = 1, .cols = c->d_model, .init.mean = c->init_factor};
-    return rms_norm(g, x, weight(g, name, param), c->epsilon);
+    return rms_norm(g, x, weight(g, module, part, param), c->epsilon);
 }
 
 static Value token_table(Graph *g, const T5Shape *c, const char *name, float std)
@@ -34,14 +36,14 @@ static Value token_table(Graph *g, const T5Shape *c, const char *name, float std
                    .cut = CUT_ROWS,
                    .decays = true,
                    .row_is_token = true};
-    return weight(g, name, table);
+    return weight(g, name, NULL, table);
 }
 
-static Value bias_table(Graph *g, const T5Shape *c)
+static Value bias_table(Graph *g, const T5Shape *c, const char *module, const char *part)
 {
     Init init = {.std = c->init_factor / sqrtf((float)c->d_model)};
     Param table = {.rank = 2, .rows = c->buckets, .cols = c->heads, .init = init, .cut = CUT_COLS};
-    return weight(g, "SelfAttention.relative_attention_bias", table);
+    return weight(g, module, part, table);
 }
 
 static Value distance_buckets(Graph *g, const T5Shape *c, bool causal)
@@ -54,32 +56,40 @@ static Value distance_buckets(Graph *g, const T5Shape *c, bool causal)
 }
 
 /* Attends to `memory`, or without it to x itself. */
-static Value attention_layer(Graph *g, const T5Shape *c, Value x, Value memory, Attention options)
+static Value attention_layer(Graph *g, const T5Shape *c, const char *module, Value x, Value memory, Attention options)
 {
-    bool cross = present(memory);
     int d = c->d_model, inner = c->heads * c->d_kv;
     options.heads = c->heads;
     options.scale = 1; /* T5 puts d_kv^-0.5 in the initial values of q instead. */
     options.dropout = c->dropout;
 
-    Value h = norm(g, c, x, "layer_norm");
-    Value seen = cross ? memory : h;
-    Value q = project(g, c, h, cross ? "EncDecAttention.q" : "SelfAttention.q", inner, CUT_ROWS, d * c->d_kv);
-    Value k = project(g, c, seen, cross ? "EncDecAttention.k" : "SelfAttention.k", inner, CUT_ROWS, d);
-    Value v = project(g, c, seen, cross ? "EncDecAttention.v" : "SelfAttention.v", inner, CUT_ROWS, d);
-    h = attention(g, q, k, v, options);
-    h = project(g, c, h, cross ? "EncDecAttention.o" : "SelfAttention.o", d, CUT_COLS, inner);
+    Value h = norm(g, c, x, "layer_norm", NULL);
+    Value wq = weight(g, module, "q", matrix(c, inner, d, CUT_ROWS, d * c->d_kv));
+    Value wk = weight(g, module, "k", matrix(c, inner, d, CUT_ROWS, d));
+    Value wv = weight(g, module, "v", matrix(c, inner, d, CUT_ROWS, d));
+    Value wo = weight(g, module, "o", matrix(c, d, inner, CUT_COLS, inner));
+    Value seen = present(memory) ? memory : h;
+    Value q = linear(g, h, wq);
+    Value k = linear(g, seen, wk);
+    Value v = linear(g, seen, wv);
+    if (present(options.blocks.bias.table)) {
+        Value summaries = norm(g, c, block_sums(g, h, c->block_size), module, "global_input_layer_norm");
+        options.blocks.k = linear(g, summaries, wk);
+        options.blocks.v = linear(g, summaries, wv);
+    }
+    h = linear(g, attention(g, q, k, v, options), wo);
     return add(g, x, dropout(g, h, c->dropout, "out"));
 }
 
 static Value feed_forward_layer(Graph *g, const T5Shape *c, Value x)
 {
-    const char *first = c->gated ? "DenseReluDense.wi_0" : "DenseReluDense.wi";
-    Value h = norm(g, c, x, "layer_norm");
-    Value gate = project(g, c, h, first, c->d_ff, CUT_ROWS, c->d_model);
-    Value up = c->gated ? project(g, c, h, "DenseReluDense.wi_1", c->d_ff, CUT_ROWS, c->d_model) : NO_VALUE;
+    const char *module = "DenseReluDense";
+    Param widening = matrix(c, c->d_ff, c->d_model, CUT_ROWS, c->d_model);
+    Value h = norm(g, c, x, "layer_norm", NULL);
+    Value gate = linear(g, h, weight(g, module, c->gated ? "wi_0" : "wi", widening));
+    Value up = c->gated ? linear(g, h, weight(g, module, "wi_1", widening)) : NO_VALUE;
     h = dropout(g, activation(g, c->activation, gate, up), c->dropout, "hidden");
-    h = project(g, c, h, "DenseReluDense.wo", c->d_model, CUT_COLS, c->d_ff);
+    h = linear(g, h, weight(g, module, "wo", matrix(c, c->d_model, c->d_ff, CUT_COLS, c->d_ff)));
     return add(g, x, dropout(g, h, c->dropout, "out"));
 }
 
@@ -87,25 +97,29 @@ static Value feed_forward_layer(Graph *g, const T5Shape *c, Value x)
 static Value stack(Graph *g, const T5Shape *c, Value x, Value memory)
 {
     bool decoder = present(memory);
-    const char *name = decoder ? "decoder" : "encoder";
-    RelativeBias bias = {.buckets = distance_buckets(g, c, decoder)};
+    T5Reach reach = decoder ? T5_FULL : c->reach;
+    const char *name = decoder ? "decoder" : "encoder", *module = t5_attention_modules[reach];
+    Value buckets = distance_buckets(g, c, decoder);
+    Attention self = {.causal = decoder, .window = decoder ? 0 : c->local_radius};
 
     enter_scope(g, "%s", name);
     x = dropout(g, x, c->dropout, "embedding");
     for (int block = 0; block < (decoder ? c->decoder_layers : c->encoder_layers); block++) {
         enter_scope(g, "%s.block.%d.layer.0", name, block);
         if (block == 0 || c->bias_in_every_layer)
-            bias.table = bias_table(g, c);
-        x = attention_layer(g, c, x, NO_VALUE, (Attention){.causal = decoder, .bias = bias});
+            self.bias = (RelativeBias){bias_table(g, c, module, "relative_attention_bias"), buckets};
+        if (block == 0 && reach == T5_TRANSIENT_GLOBAL)
+            self.blocks.bias = (RelativeBias){bias_table(g, c, module, "global_relative_attention_bias"), buckets};
+        x = attention_layer(g, c, module, x, NO_VALUE, self);
         if (decoder) {
             enter_scope(g, "%s.block.%d.layer.1", name, block);
-            x = attention_layer(g, c, x, memory, (Attention){0});
+            x = attention_layer(g, c, "EncDecAttention", x, memory, (Attention){0});
         }
         enter_scope(g, "%s.block.%d.layer.%d", name, block, decoder ? 2 : 1);
         x = feed_forward_layer(g, c, x);
     }
     enter_scope(g, "%s", name);
-    return dropout(g, norm(g, c, x, "final_layer_norm"), c->dropout, "out");
+    return dropout(g, norm(g, c, x, "final_layer_norm", NULL), c->dropout, "out");
 }
 
 Head t5_forward(Graph *g, const void *shape, Value source_ids, Value target_ids)

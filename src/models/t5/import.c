@@ -108,7 +108,7 @@ static void write_config(Json *config, TensorSet *files, TensorSet *weights)
 
 static bool recognises(const TensorSet *tensors)
 {
-    return tensors_find(tensors, ENCODER_LAYER "0.SelfAttention.q.weight") >= 0;
+    return t5_stored_reach(tensors) != T5_REACH_COUNT;
 }
 
 static const TensorInfo *matrix_named(const Import *found, const char *name, Error *err)
@@ -133,12 +133,15 @@ static int64_t count_blocks(const TensorSet *tensors, const char *prefix)
 
 static bool infer_sizes(const Import *found, Json *config, Error *err)
 {
+    const char *module = t5_attention_modules[t5_stored_reach(found->tensors)];
+    AUTO_FREE char *query_name = string_format(ENCODER_LAYER "0.%s.q.weight", module);
+    AUTO_FREE char *bias_name = string_format(ENCODER_LAYER "0.%s.relative_attention_bias.weight", module);
     const TensorInfo *embedding, *query, *bias, *down;
     if (!(embedding = matrix_named(found, EMBEDDING, err)))
         return false;
-    if (!(query = matrix_named(found, ENCODER_LAYER "0.SelfAttention.q.weight", err)))
+    if (!(query = matrix_named(found, query_name, err)))
         return false;
-    if (!(bias = matrix_named(found, ENCODER_LAYER "0.SelfAttention.relative_attention_bias.weight", err)))
+    if (!(bias = matrix_named(found, bias_name, err)))
         return false;
     if (!(down = matrix_named(found, ENCODER_LAYER "1.DenseReluDense.wo.weight", err)))
         return false;
@@ -185,7 +188,10 @@ static bool infer_config(const Import *found, Json *config, Error *err)
     bool bias_per_layer =
         tensors_find(tensors, "encoder.block.1.layer.0.SelfAttention.relative_attention_bias.weight") >= 0 ||
         tensors_find(tensors, "decoder.block.1.layer.0.SelfAttention.relative_attention_bias.weight") >= 0;
-    json_set(config, "model_type", json_new_string(bias_per_layer ? "umt5" : "t5"));
+    T5Reach reach = t5_stored_reach(tensors);
+    json_set(config, "model_type", json_new_string(reach != T5_FULL ? "longt5" : bias_per_layer ? "umt5" : "t5"));
+    if (reach != T5_FULL)
+        json_set(config, "encoder_attention_type", json_new_string(reach == T5_LOCAL ? "local" : "transient-global"));
     json_set(config, TIED, json_new_bool(!separate_head));
     /* nanoT5 overwrites this key after transformers has derived the activation from it, so there it changes nothing. */
     json_remove(config, "feed_forward_proj");
@@ -195,6 +201,10 @@ static bool infer_config(const Import *found, Json *config, Error *err)
     assume(config, SCALED, json_new_bool(!separate_head), &assumed);
     assume(config, "relative_attention_max_distance", json_new_integer(128), &assumed);
     assume(config, "layer_norm_epsilon", json_new_real(1e-6), &assumed);
+    if (reach != T5_FULL)
+        assume(config, "local_radius", json_new_integer(127), &assumed);
+    if (reach == T5_TRANSIENT_GLOBAL)
+        assume(config, "global_block_size", json_new_integer(16), &assumed);
     report_note(found->reporter, "assumed %s; model.config=NAME or model.overwrite.KEY=VALUE corrects that",
                 assumed.items);
     return true;
@@ -203,7 +213,7 @@ static bool infer_config(const Import *found, Json *config, Error *err)
 /* The embedding, each stack's blocks and its last norm, and the head. A layer's own norm comes after the rest. */
 static int64_t module_rank(const char *parameter)
 {
-    static const char *const roles[] = {".q.", ".k.", ".v.", ".o.", "_bias.", ".wi.", ".wi_0.", ".wi_1.", ".wo."};
+    static const char *const roles[] = {".q.", ".k.", ".v.", ".o.", ".relative_", ".global_relative_", ".global_input_", ".wi.", ".wi_0.", ".wi_1.", ".wo."};
     int64_t part = equal(parameter, EMBEDDING) ? 0 : equal(parameter, HEAD) ? 3 : 1 + starts_with(parameter, "decoder");
     const char *block = strstr(parameter, ".block."), *layer = strstr(parameter, ".layer.");
     int64_t role = 0;
@@ -220,6 +230,7 @@ const ImportRules t5_import_rules = {
     .recognises = recognises,
     .infer_config = infer_config,
     .read_config = read_config,
+    .from_relative = t5_lengthened,
     .write_config = write_config,
     .module_rank = module_rank,
 };
