@@ -16,7 +16,7 @@ typedef enum {
     COMMAND_VOCAB = 1 << 5,
 } Command;
 
-enum { MOST_THREADS = 1024, SHORTEST_INPUT = 4 };
+enum { MOST_THREADS = 1024, SHORTEST_INPUT = 4, MOST_SENTINELS = 1 << 16 };
 
 /* Each enumeration follows the order of its key's choices in the table. */
 typedef enum { TASK_PT, TASK_FT, TASK_LM } Task;

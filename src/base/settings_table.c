@@ -54,8 +54,9 @@ const Setting settings_table[] = {
     {KEY(vocab.size, INTEGER, NULL,
          "pieces of the vocabulary to train; if not given, up to 32,000, as the text allows"),
      .least = 4, .most = 1 << 22, .commands = COMMAND_VOCAB, .tasks = "pt|lm"},
-    {KEY(vocab.sentinels, INTEGER, "100", "sentinels on top of those pieces"), .most = 1 << 16,
-     .commands = COMMAND_VOCAB, .tasks = "pt"},
+    {KEY(vocab.sentinels, INTEGER, "100",
+         "sentinels on top of those pieces; if not given, more when the spans need them"),
+     .most = MOST_SENTINELS, .commands = COMMAND_VOCAB, .tasks = "pt"},
     {KEY(vocab.add, LIST, NULL, "tokens to add"), .not_train = true, .commands = COMMAND_VOCAB},
 
     {KEY(data.train, LIST, NULL,

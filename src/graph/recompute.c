@@ -11,7 +11,7 @@ typedef struct {
 /* One pass over memory, on operands that the op's own gradient keeps alive anyway. */
 static bool is_cheap(const Node *node)
 {
-    return node->kind == OP_RMS_NORM || node->kind == OP_ACTIVATION;
+    return node->kind == OP_RMS_NORM || node->kind == OP_LAYER_NORM || node->kind == OP_ACTIVATION;
 }
 
 /* Attention's work grows faster than its result does, and the loss has made its gradients already. */

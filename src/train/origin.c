@@ -5,6 +5,7 @@
 #include "models/family.h"
 #include "train/budget.h"
 #include "train/run.h"
+#include "train/sentinels.h"
 #include "train/task.h"
 
 /* Under resume_from, other data starts from its beginning. */
@@ -157,7 +158,8 @@ static void offer_to_continue(const Run *run)
 
 static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)
 {
-    if (!budget_check_model(run->backend, run->stored->model, run->settings, false, err))
+    if (!budget_check_model(run->backend, run->stored->model, run->settings, false, err) ||
+        !sentinels_choose(run->settings, err))
         return false;
     Tokenizer *tokenizer = vocabulary_train(run->corpus, run->settings, run->reporter, err);
     return tokenizer && stored_model_adopt(run->stored, request, tokenizer, err);
@@ -167,7 +169,9 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
 {
     const Settings *settings = run->settings;
     bool asked = settings->vocab.size > 0;
-    if (settings->task == TASK_FT || (!asked && (run->stored->tokenizer || !needs_tokenizer(run))))
+    if (run->stored->tokenizer && !asked)
+        return sentinels_add(run->stored, request, run->settings, run->reporter, err);
+    if (settings->task == TASK_FT || (!asked && !needs_tokenizer(run)))
         return true;
     if (settings->model.tokenizer)
         return refuse(err, "vocab.size trains a vocabulary and model.tokenizer names one; give only one of them");

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import T5Config, T5ForConditionalGeneration, UMT5Config, UMT5ForConditionalGeneration
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 
 def random_config(random, **fixed):
@@ -32,12 +32,7 @@ def random_config(random, **fixed):
 def saved_model(folder, config, seed=0):
     """The model in double precision, after its fp32 weights have been written to `folder`."""
     torch.manual_seed(seed)
-    is_umt5 = config["model_type"] == "umt5"
-    config_class, model_class = (
-        (UMT5Config, UMT5ForConditionalGeneration) if is_umt5 else (T5Config, T5ForConditionalGeneration)
-    )
-    keys = {key: value for key, value in config.items() if key != "model_type"}
-    model = model_class(config_class(**keys, attn_implementation="eager"))
+    model = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model(**config), attn_implementation="eager")
     if not config["tie_word_embeddings"]:  # transformers 5 ties every fresh model
         model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) * config["d_model"] ** -0.5)
     with torch.no_grad():
@@ -71,7 +66,8 @@ def outputs_on(model, pairs):
         return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=filler)
 
     sources, labels = padded("input_ids", -1), padded("labels", -100)
-    return model(input_ids=sources.clamp(min=0), attention_mask=sources >= 0, labels=labels, use_cache=False), labels
+    mask = (sources >= 0).long()
+    return model(input_ids=sources.clamp(min=0), attention_mask=mask, labels=labels, use_cache=False), labels
 
 
 def loss_on(model, pairs):

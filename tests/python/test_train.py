@@ -183,8 +183,8 @@ def test_nanot5s_keys_run():
     assert evaluation["loss"] == pytest.approx(logged("run", "eval")[-1]["loss"], rel=1e-6)
 
 
-def in_little_memory(*words):
-    limited = ["sh", "-c", 'ulimit -v 1500000 && exec "$0" "$@"', PAWL, *words, "threads=1"]
+def in_little_memory(*words, kib=1500000):
+    limited = ["sh", "-c", f'ulimit -v {kib} && exec "$0" "$@"', PAWL, *words, "threads=1"]
     return subprocess.run(limited, capture_output=True, text=True, env={**os.environ, "MALLOC_ARENA_MAX": "1"})
 
 

@@ -1,0 +1,163 @@
+/* Recomputing whole layers gives the same bits in less memory, in every family, and the planner knows when to. */
+#include <string.h>
+
+#include "base/random.h"
+#include "base/words.h"
+#include "models/weights.h"
+#include "support/test.h"
+#include "train/budget.h"
+
+enum { VOCABULARY = 23, EXAMPLES = 3 };
+static const ExampleLimits LIMITS = {.source = 37, .target = 6};
+
+static Backend *backend;
+static int64_t free_bytes;
+
+static int64_t pretended_memory(Backend *self)
+{
+    (void)self;
+    return free_bytes;
+}
+
+static int open_backend(void **state)
+{
+    (void)state;
+    Error err;
+    assert_ok(backend = cpu_backend_open(1, NULL, &err), err);
+    backend->available_memory = pretended_memory;
+    free_bytes = GIB;
+    return 0;
+}
+
+static int close_backend(void **state)
+{
+    (void)state;
+    backend_close(backend);
+    return 0;
+}
+
+static Settings *settings_with(const char *word)
+{
+    Error err;
+    Settings *settings = settings_parse(COMMAND_TRAIN, &word, 1, NULL, &err);
+    assert_ok(settings, err);
+    return settings;
+}
+
+static Model *model_with_dropout(const char *preset)
+{
+    Error err;
+    AUTO(Json) *config = model_preset(preset);
+    json_set(config, "vocab_size", json_new_integer(VOCABULARY));
+    json_set(config, "bos_token_id", json_new_integer(1));
+    json_set(config, "eos_token_id", json_new_integer(1));
+    for (const char *const *key = model_family_of(config, preset, &err)->dropout_keys; *key; key++)
+        json_set(config, *key, json_new_real(0.25));
+    Model *model = model_new(config, HEAD_INIT_SCALED, preset, &err);
+    assert_ok(model, err);
+    return model;
+}
+
+static DeviceTensors *weights_after_step(const Model *model, const Batch *batch, StepShape shape)
+{
+    Error err;
+    AUTO(Settings) *settings = settings_with("optim.name=sgd");
+    AUTO(Stepper) *stepper = stepper_new(backend, model, settings, shape);
+    AUTO(TensorSet) *initial = model_initial_weights(model, 1);
+    DeviceTensors *weights = device_tensors_new(backend, &model->params, "test", &err);
+    AUTO(DeviceBlock) *arena = device_block_new(backend, program_arena_bytes(stepper->program), "test", &err);
+    assert_ok(weights && arena && weights_load(weights, initial, &err), err);
+    assert_ok(program_place(stepper->program, arena, weights, NULL, &err), err);
+    memset(arena->data, 0xff, arena->bytes); /* NaN, for anything that is read before it is written */
+    stepper_measure(stepper);
+    StepResult result;
+    assert_true(stepper_run(stepper, batch, (StepOrder){.dropout_key = 5, .rate = 1e6, .update = 1}, NULL, &result));
+    assert_true(!result.skipped && result.grad_l2 > 0);
+    return weights;
+}
+
+static int64_t planned_bytes(const Model *model, StepShape shape)
+{
+    AUTO(Settings) *settings = settings_with("optim.name=sgd");
+    AUTO(Stepper) *stepper = stepper_new(backend, model, settings, shape);
+    return program_bytes(stepper->program);
+}
+
+static void every_family_gives_the_same_bits_in_less_memory(void **state)
+{
+    (void)state;
+    Random random = {.key = 1};
+    AUTO_BATCH batch = {0};
+    for (int64_t e = 0; e < EXAMPLES; e++) {
+        int32_t ids[64];
+        for (size_t i = 0; i < COUNT_OF(ids); i++)
+            ids[i] = (int32_t)random_below(&random, VOCABULARY);
+        batch_add(&batch, ids, LIMITS.source - 17 * e, ids + LIMITS.source, LIMITS.target - e);
+    }
+    AUTO_STRINGS presets = {0};
+    model_preset_names(NULL, &presets);
+    int tried = 0;
+    for (int64_t i = 0; i < presets.count; i++) {
+        if (!strcasestr(presets.items[i], "tiny"))
+            continue;
+        AUTO(Model) *model = model_with_dropout(presets.items[i]);
+        AUTO(DeviceTensors) *kept = weights_after_step(model, &batch, (StepShape){EXAMPLES, 2, LIMITS, false});
+        AUTO(DeviceTensors) *remade = weights_after_step(model, &batch, (StepShape){EXAMPLES, 2, LIMITS, true});
+        for (int64_t p = 0; p < model->params.count; p++)
+            assert_memory_equal(device_tensor(kept, p), device_tensor(remade, p),
+                                model->params.items[p].rows * model->params.items[p].cols * sizeof(float));
+        assert_true(planned_bytes(model, (StepShape){500, 1, LIMITS, true}) <
+                    planned_bytes(model, (StepShape){500, 1, LIMITS, false}));
+        tried++;
+    }
+    assert_true(tried >= 7);
+}
+
+/* Plans with just `room` to spare beside the weights. */
+static Stepper *plan_within(const Model *model, int64_t room, const char *word, StepShape shape, bool keeps_split,
+                            Error *err)
+{
+    AUTO(Settings) *settings = settings_with(word);
+    settings->optim.name = OPTIMIZER_SGD;
+    free_bytes = ceil_div(device_tensors_bytes(&model->params) + room, 9) * 10;
+    return budget_plan_step(backend, model, settings, shape, keeps_split, err);
+}
+
+static void the_planner_splits_first_unless_the_split_is_to_be_kept(void **state)
+{
+    (void)state;
+    AUTO(Model) *model = model_with_dropout("t5-v1_1-small");
+    const ExampleLimits limits = {2048, 400};
+    const StepShape whole = {16, 1, limits, false};
+    int64_t all = planned_bytes(model, whole), one = planned_bytes(model, (StepShape){16, 16, limits, false});
+    const struct {
+        int64_t room;
+        const char *word;
+        bool keeps_split;
+        bool recomputes;
+        int64_t micro_batches;
+    } cases[] = {
+        {all, "optim.recompute=auto", false, false, 1},       {all, "optim.recompute=layers", false, true, 1},
+        {all - MIB, "optim.recompute=auto", false, false, 2}, {all - MIB, "optim.recompute=auto", true, true, 1},
+        {all - MIB, "optim.recompute=none", true, false, 2},  {one - MIB, "optim.recompute=auto", false, true, 16},
+        {one + MIB, "optim.recompute=auto", false, true, 16}, {one + MIB, "optim.recompute=none", false, false, 16},
+    };
+    Error err;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO(Stepper) *stepper = plan_within(model, cases[i].room, cases[i].word, whole, cases[i].keeps_split, &err);
+        assert_ok(stepper, err);
+        assert_int_equal(stepper->recomputes, cases[i].recomputes);
+        assert_int_equal(stepper->micro_batches, cases[i].micro_batches);
+    }
+    assert_refused(plan_within(model, one - MIB, "optim.recompute=none", whole, false, &err), err,
+                   "optim.recompute=layers would fit");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_family_gives_the_same_bits_in_less_memory),
+        cmocka_unit_test(the_planner_splits_first_unless_the_split_is_to_be_kept),
+    };
+    return cmocka_run_group_tests(tests, open_backend, close_backend);
+}
