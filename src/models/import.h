@@ -31,7 +31,7 @@ typedef struct {
     void (*write_config)(Json *config, TensorSet *files, TensorSet *weights);
     /* Sorts parameters into the order of PyTorch's named_parameters(), if they are not declared in it. */
     int64_t (*module_rank)(const char *parameter);
-    /* If `found` holds a related model that this one may start from: a view with this one's names, and with initial
+    /* If `found` holds a related model that this one may start from: a view with this one's names, and with starting
      * values for what it lacks, which it reports. Otherwise NULL. */
     TensorSet *(*from_relative)(const Model *model, const Import *found);
 } ImportRules;

@@ -14,11 +14,12 @@ from safetensors.torch import load_file
 from t5_reference import loss_on, random_config, saved_model, write_pairs
 from test_parity import check_gradients
 from test_train import in_little_memory
-from tiny_runs import ON_TEXT, TINY_SHAPE, tensors_of, write_text
+from tiny_runs import ON_TEXT, TINY_SHAPE, files_of, tensors_of, write_text
 from transformers import AutoTokenizer
 
 KINDS = ["local", "transient-global"]
 LONG_TINY = ["model.name=long-t5-tglobal-tiny", *TINY_SHAPE]
+TO_GLOBAL = ["model.overwrite.model_type=longt5", "model.add_config.encoder_attention_type=transient-global"]
 
 
 def long_config(random, kind, radius, block):
@@ -90,21 +91,27 @@ def test_long_t5_starts_from_t5_weights():
     assert "no tensor starts fresh" in pawl("convert", "t5", "local", "model.overwrite.model_type=longt5").stderr
     assert pawl_json("eval", "local", *words)[0]["loss"] == pytest.approx(loss_on(model, pairs).item(), rel=1e-4)
 
-    to_global = ["model.overwrite.model_type=longt5", "model.add_config.encoder_attention_type=transient-global"]
-    said = pawl("convert", "t5", "global", *to_global).stderr
-    assert "global_relative_attention_bias and each block's global_input_layer_norm start fresh" in said
+    said = pawl("convert", "t5", "global", *TO_GLOBAL).stderr
+    assert re.search("global_relative_attention_bias starts fresh.*global_input_layer_norm as a copy", said)
     after = {name.replace("TransientGlobal", ""): weight for name, weight in load_whole("global").named_parameters()}
     for name, weight in load_file("t5/model.safetensors").items():
         assert torch.equal(after.pop(name), weight), name
-    fresh = sorted(name.split(".")[-2] for name in after)
-    assert fresh == ["global_input_layer_norm", "global_input_layer_norm", "global_relative_attention_bias"]
+        if name.startswith("encoder.") and name.endswith("layer.0.layer_norm.weight"):
+            assert torch.equal(after.pop(name.replace("layer_norm", "SelfAttention.global_input_layer_norm")), weight)
+    assert list(after) == ["encoder.block.0.layer.0.SelfAttention.global_relative_attention_bias.weight"]
 
     train = ["train", "task=ft", "data.train=pairs.jsonl", "optim.total_steps=2"]
-    pawl(*train, "model.name=t5", *to_global, "stop.step=1", "out=direct")
-    pawl(*train, "model.name=t5", *to_global, "out=direct")
+    pawl(*train, "model.name=t5", *TO_GLOBAL, "stop.step=1", "out=direct")
+    pawl(*train, "model.name=t5", *TO_GLOBAL, "out=direct")
     pawl(*train, "model.name=global", "out=converted")
     assert tensors_of("direct", 2) == tensors_of("converted", 2)
     assert "LocalSelfAttention" in refusal("eval", "global", *words, "model.overwrite.encoder_attention_type=local")
+
+
+def test_a_real_t5_keeps_its_skill_under_transient_global_attention(hub_model):
+    prompt = "translate English to German: The house is wonderful, and the garden behind it is full of old trees."
+    words = ["generate", hub_model("google/flan-t5-small"), prompt, "generate.max_new_tokens=5"]
+    assert pawl(*words, *TO_GLOBAL).stdout == pawl(*words).stdout
 
 
 def test_default_lengths_do_not_cut_long_inputs():
@@ -157,8 +164,21 @@ def test_a_mixture_of_objectives_resumes_to_the_same_bytes():
 
 def test_the_planner_recomputes_when_memory_needs_it_and_no_byte_changes():
     write_text()
-    deep = ["model.overwrite.d_model=2", "model.overwrite.d_ff=3000", "model.overwrite.num_layers=12"]
-    words = [*ON_TEXT, *deep, "data.input_length=1024", "optim.batch_size=1", "optim.total_steps=1", "eval.steps=0"]
+    deep = [
+        "model.overwrite.d_model=8",
+        "model.overwrite.d_ff=3000",
+        "model.overwrite.num_layers=12",
+        "model.overwrite.num_heads=1",
+    ]
+    words = [
+        *ON_TEXT,
+        *deep,
+        "threads=1",
+        "data.input_length=1024",
+        "optim.batch_size=1",
+        "optim.total_steps=1",
+        "eval.steps=0",
+    ]
     assert (
         "optim.recompute=layers would fit"
         in in_little_memory(*words, "optim.recompute=none", "out=no", kib=300000).stderr
@@ -169,3 +189,13 @@ def test_the_planner_recomputes_when_memory_needs_it_and_no_byte_changes():
     pawl(*words, "optim.recompute=none", "out=kept")
     assert tensors_of("planned", 1) == tensors_of("kept", 1)
     assert "optim.recompute" not in pawl(*ON_TEXT, "out=small").stderr
+
+
+def test_adapters_on_long_t5_are_recomputed_to_the_same_bytes():
+    random = Random(0)
+    saved_model("start", long_config(random, "transient-global", 5, 4))
+    write_pairs("pairs.jsonl", pairs_of(random, [37, 3, 22]))
+    words = ["train", "task=ft", "model.name=start", "data.train=pairs.jsonl", "optim.total_steps=3", "lora.rank=2"]
+    for choice in ("none", "layers"):
+        pawl(*words, "lora.dropout=0.2", "lora.targets=[q,k,v,o,wo]", f"optim.recompute={choice}", f"out={choice}")
+    assert files_of("layers/model") == files_of("none/model")

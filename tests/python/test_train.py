@@ -219,7 +219,7 @@ BAD_INPUT = {
         "a.txt.gz",
     ),
     "broken JSON": ({"a.jsonl": b'{"text": "a b"}\n{"text": "c\n'}, ["data.train=a.jsonl"], "a.jsonl, line 2"),
-    "too many spans": ({}, ["data.input_length=2048"], "sentinels"),
+    "too many spans": ({}, ["data.input_length=2048", "vocab.sentinels=100"], "sentinels"),
     "unknown key": ({}, ["optim.warmup=3"], "optim.warmup_steps"),
     "key of another task": ({}, ["data.max_seq_len=3"], "data.max_seq_len"),
     "bad shape": ({}, ["model.overwrite.num_heads=0"], "num_heads"),
