@@ -37,7 +37,7 @@ static int make_languages(void **state)
     for (int i = 0; i < DOCUMENTS; i++)
         ARRAY_PUSH(&documents, made_up_document(&random));
     scratch_text("bytes/tokenizer_config.json", "{\"tokenizer_class\": \"ByT5Tokenizer\"}");
-    assert_ok(languages[0].tokenizer = tokenizer_train(&documents, 80, 100, &err), err);
+    assert_ok(languages[0].tokenizer = tokenizer_train(&documents, 80, 100, true, &err), err);
     assert_ok(languages[1].tokenizer = tokenizer_load(scratch_path("bytes"), &err), err);
     for (Language *language = languages; language < languages + COUNT_OF(languages); language++) {
         for (int i = 0; i < DOCUMENTS; i++) {
