@@ -42,8 +42,8 @@ static int make_languages(void **state)
     for (Language *language = languages; language < languages + COUNT_OF(languages); language++) {
         for (int i = 0; i < DOCUMENTS; i++) {
             const char *text = documents.items[i];
-            assert_true(
-                tokenizer_encode(language->tokenizer, text, (int64_t)strlen(text), ENCODE_CORPUS, &language->text, &err));
+            assert_true(tokenizer_encode(language->tokenizer, text, (int64_t)strlen(text), ENCODE_CORPUS,
+                                         &language->text, &err));
         }
     }
     return 0;
@@ -106,13 +106,14 @@ static void every_example_keeps_within_the_limits(void **state)
 {
     (void)state;
     static const char *const recipes[] = {
-        "word_spans", "word_spans data.mlm_probability=0.5", "word_spans data.mean_noise_span_length=1",  "prefix_lm",
+        "word_spans", "word_spans data.mlm_probability=0.5", "word_spans data.mean_noise_span_length=1", "prefix_lm",
         "typos",      "typos data.typo_probability=1",       "spans,word_spans,prefix_lm,typos"};
     AUTO_BATCH batch = {0};
     for (const Language *language = languages; language < languages + COUNT_OF(languages); language++) {
         for (size_t r = 0; r < COUNT_OF(recipes); r++) {
             for (int input_length = 4; input_length < 70; input_length += 5) {
-                AUTO_FREE char *line = string_format("data.objective=%s data.input_length=%d", recipes[r], input_length);
+                AUTO_FREE char *line =
+                    string_format("data.objective=%s data.input_length=%d", recipes[r], input_length);
                 AUTO(Settings) *settings = settings_of(line);
                 ObjectiveMix mix = mix_of(settings, language);
                 assert_in_range(mix.limits.source, 2, input_length);
@@ -200,6 +201,7 @@ static void a_prefix_and_its_target_are_the_row_cut_anywhere(void **state)
 static char *as_words(const Language *language, const Ids *ids)
 {
     Buffer text = {0};
+    buffer_printf(&text, " ");
     for (int64_t i = 0; i < ids->count; i++) {
         if (ids->items[i] == tokenizer_vocabulary(language->tokenizer)->end)
             buffer_printf(&text, " ");
