@@ -50,6 +50,7 @@ lint: clang-configure
 bench: test-build
 	@scripts/demo --text-only
 	$(VENV)/bin/python bench/yardstick.py build/demo/licences.txt
+	$(VENV)/bin/python bench/decoding.py
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"
