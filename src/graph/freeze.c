@@ -9,7 +9,7 @@ bool *graph_may_be_narrow(const Graph *g)
 {
     bool *may = NEW_ARRAY(bool, g->params.count);
     for (int64_t p = 0; p < g->params.count; p++)
-        may[p] = false;
+        may[p] = g->params.items[p].rank == 2;
     for (const Node *node = g->nodes.items; node < g->nodes.items + g->nodes.count; node++) {
         for (int i = 0; i < OP_MAX_INPUTS; i++) {
             const ValueInfo *root = present(node->in[i]) ? info_of(g, graph_root(g, node->in[i])) : NULL;

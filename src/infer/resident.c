@@ -12,14 +12,22 @@ static bool check_room(Backend *backend, int64_t bytes, const char *purpose, Err
                                    human_bytes(bytes).text, human_bytes(room).text);
 }
 
+void resident_offer_bf16(const Params *params, int64_t room, Error *err)
+{
+    if (device_tensors_bytes(params) > room && params_elements(params) * dtype_size(TYPE_BF16) < room)
+        error_append(err, "; frozen weights keep their stored type, so a copy from `pawl convert` with dtype=bf16 takes half");
+}
+
 static bool load(ResidentModel *resident, const char *name, Error *err)
 {
     const StoredModel *stored = resident->stored;
     if (!stored->weights)
         return refuse(err, "%s has no weights; name a run, a model folder or a hub id", name);
     model_freeze(stored->model, stored->weights);
-    if (!check_room(resident->backend, device_tensors_bytes(&stored->model->params), name, err))
+    if (!check_room(resident->backend, device_tensors_bytes(&stored->model->params), name, err)) {
+        resident_offer_bf16(&stored->model->params, placement_room(resident->backend), err);
         return false;
+    }
     resident->weights = device_tensors_new(resident->backend, &stored->model->params, "the weights", err);
     return resident->weights && weights_load(resident->weights, stored->weights, err);
 }

@@ -14,5 +14,8 @@ ResidentModel *resident_open(Settings *settings, const char *name, Reporter *rep
 void resident_close(ResidentModel *resident);
 DEFINE_AUTO(ResidentModel, resident_close)
 
+/* Ends a refusal with the advice to store frozen weights in 16 bits, if they would then fit in `room`. */
+void resident_offer_bf16(const Params *params, int64_t room, Error *err);
+
 /* An arena of `bytes` for `purpose`, or a refusal with the figures. */
 DeviceBlock *resident_arena(const ResidentModel *resident, int64_t bytes, const char *purpose, Error *err);

@@ -2,6 +2,8 @@
 #include "models/adapt.h"
 
 #include "base/words.h"
+#include "infer/placement.h"
+#include "infer/resident.h"
 #include "store/adapter.h"
 #include "train/run.h"
 
@@ -102,4 +104,18 @@ bool adapt_model(Run *run, Error *err)
         return false;
     choose_settings(run);
     return true;
+}
+
+void adapt_offer(const Run *run, Error *err)
+{
+    const StoredModel *stored = run->stored;
+    if (!stored->weights || run_predecessor(run))
+        return;
+    int64_t room = placement_room(run->backend), frozen = 0;
+    for (int i = 0; i < stored->weights->count; i++)
+        frozen += tensor_elements(&stored->weights->infos[i]) * dtype_size(stored->weights->infos[i].stored_type);
+    if (!stored->adapter)
+        error_append(err, "; lora.rank=8 trains only adapters, beside %s of frozen weights", human_bytes(frozen).text);
+    if (frozen > room)
+        resident_offer_bf16(&stored->model->params, room, err);
 }

@@ -39,9 +39,12 @@ static bool plan_step(Run *run, Error *err)
     else
         run->progress.grad_acc_asked = shape.micro_batches;
 
-    if (!optimizer_check(settings, &run->stored->model->params, err) ||
-        !budget_check_model(run->backend, run->stored->model, settings, true, err))
+    if (!optimizer_check(settings, &run->stored->model->params, err))
         return false;
+    if (!budget_check_model(run->backend, run->stored->model, settings, true, err)) {
+        adapt_offer(run, err);
+        return false;
+    }
     run->stepper = budget_plan_step(run->backend, run->stored->model, settings, shape, keeps_split, err);
     if (!run->stepper)
         return false;

@@ -53,6 +53,8 @@ StreamOptions stream_options(const Settings *settings, const StoredModel *stored
 
 /* adapt.c: gives the model the adapters that the settings ask for. */
 bool adapt_model(Run *run, Error *err);
+/* Ends the refusal of a model that is too large with what frozen weights would do for it. */
+void adapt_offer(const Run *run, Error *err);
 
 /* equip.c: plans memory, and fills it. */
 bool equip_run(Run *run, Error *err);

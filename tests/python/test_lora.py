@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from random import Random
 
+import lm_reference
 import peft
 import pytest
 import t5_reference
@@ -17,14 +18,23 @@ from tiny_runs import files_of
 
 TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "threads=1"]
 NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.base_lr=0.01"]
-PAIRS = random_pairs(Random(0), 5, 40, 12, 9)
+PAIRS = random_pairs(Random(0), 6, 40, 12, 9)[1:]
 
 
-def t5():
-    return t5_reference.saved_model("base", t5_reference.random_config(Random(1))), t5_reference.loss_on
+IN_TRANSFORMERS = ["t5", "gpt2", "gptj"]
+FAMILIES = [*IN_TRANSFORMERS, "dense_lm"]
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
 
-FAMILIES = {"t5": t5}
+def saved_base(family="t5"):
+    """The model that is written to base/, and the function that gives its loss."""
+    shutil.rmtree("base", ignore_errors=True)
+    if family == "t5":
+        return t5_reference.saved_model("base", t5_reference.random_config(Random(1))), t5_reference.loss_on
+    relative = {"position_encoding": "relative", "feed_forward_proj": "gated-gelu", "attention_logit_cap": 0}
+    config = lm_reference.random_config(Random(1), family, **(relative if family == "dense_lm" else {}))
+    return lm_reference.saved_model("base", config), lm_reference.completion_loss
 
 
 @pytest.fixture(autouse=True)
@@ -56,10 +66,9 @@ def held_out_loss(model, *words):
     return pawl_json("eval", model, "task=ft", "data.valid=pairs.jsonl", "threads=1", *words)[-1]["loss"]
 
 
-@pytest.mark.parametrize("targets", [None, "all-linear"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "targets"), [("t5", None), *((family, "all-linear") for family in FAMILIES)])
 def test_loss_gradients_and_merging_equal_pefts(family, targets):
-    base, loss_on = FAMILIES[family]()
+    base, loss_on = saved_base(family)
     model = adapted_by_peft(base, target_modules=targets)
     loss = loss_on(model, PAIRS)
     loss.backward()
@@ -85,10 +94,9 @@ def test_loss_gradients_and_merging_equal_pefts(family, targets):
         assert relative_error(tensor.double(), expected[name]) < 1e-6, name
 
 
-@pytest.mark.parametrize("targets", [None, "all-linear"])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "targets"), [("gpt2", "all-linear"), *((family, None) for family in IN_TRANSFORMERS)])
 def test_peft_loads_what_was_trained(family, targets):
-    base, loss_on = FAMILIES[family]()
+    base, loss_on = saved_base(family)
     before = loss_on(base, PAIRS).item()
     pawl(*NEW, *([f"lora.targets={targets}"] if targets else []), "out=run")
     assert logged("run")[0]["loss"] == pytest.approx(before, rel=1e-5)
@@ -104,7 +112,7 @@ def test_peft_loads_what_was_trained(family, targets):
 
 
 def test_new_adapters_start_as_pefts_do():
-    t5()
+    saved_base()
     pawl(*NEW, "lora.rank=64", "lora.targets=o, layer.1.EncDecAttention.k", "optim.base_lr=0", "out=run")
     tensors = load_file("run/model/adapter_model.safetensors")
     assert {name.split(".")[-3] for name in tensors} == {"o", "k"}
@@ -116,7 +124,7 @@ def test_new_adapters_start_as_pefts_do():
 
 
 def test_resume_is_exact_with_dropout_and_a_base_that_moves():
-    t5()
+    saved_base()
     recipe = [*NEW, "lora.dropout=0.3", "model.overwrite.dropout_rate=0.1"]
     pawl(*recipe, "out=unbroken")
     pawl(*recipe, "lora.dropout=0", "out=plain")
@@ -145,7 +153,7 @@ def test_resume_is_exact_with_dropout_and_a_base_that_moves():
 
 
 def test_a_changed_base_is_refused_by_every_command():
-    t5()
+    saved_base()
     pawl(*NEW, "out=run", "stop.step=2")
     checkpoint = "run/checkpoints/step-2"
     assert pawl_json("inspect", checkpoint)[0]["adapter_config"]["base_model_name_or_path"] == "base"
@@ -164,7 +172,7 @@ def test_a_changed_base_is_refused_by_every_command():
 
 
 def test_a_run_merges_on_request():
-    t5()
+    saved_base()
     pawl(*NEW, "out=run")
     pawl(*NEW, "lora.merge=true", "out=merging")
     pawl("convert", "run", "converted", "lora.merge=true")
@@ -183,10 +191,9 @@ def test_a_run_merges_on_request():
     assert files_of("merging/model")["model.safetensors"] != merged["model.safetensors"]
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "dtype"), list(zip(FAMILIES, 2 * [torch.float16, torch.bfloat16], strict=True)))
 def test_a_16_bit_base_trains_as_its_fp32_copy_does(family, dtype):
-    FAMILIES[family]()
+    saved_base(family)
     edit_tensors("base/model.safetensors", lambda name, tensor: tensor.to(dtype))
     pawl("convert", "base", "wide")
     assert held_out_loss("base") == held_out_loss("wide")
@@ -197,7 +204,7 @@ def test_a_16_bit_base_trains_as_its_fp32_copy_does(family, dtype):
 
 
 def test_pefts_other_ways_to_choose_and_store_are_read():
-    base, loss_on = t5()
+    base, loss_on = saved_base()
     model = adapted_by_peft(base, target_modules=r"decoder.*\.(k|wo)", exclude_modules=r".*SelfAttention.*")
     torch.save(load_file("theirs/adapter_model.safetensors"), "theirs/adapter_model.bin")
     Path("theirs/adapter_model.safetensors").unlink()
@@ -209,7 +216,7 @@ def test_pefts_other_ways_to_choose_and_store_are_read():
 
 
 def test_what_is_not_plain_lora_is_refused_by_name():
-    adapted_by_peft(t5()[0])
+    adapted_by_peft(saved_base()[0])
     path = Path("theirs/adapter_config.json")
     plain = path.read_text()
     for key, value in {
@@ -229,17 +236,12 @@ def test_what_is_not_plain_lora_is_refused_by_name():
         path.write_text(plain)
     edit_json(path, r=4)
     assert "lora_A.weight has the shape [3, " in refusal("inspect", "theirs")
-    adapted_by_peft(t5_again(), target_modules=["q", "lm_head"])
+    adapted_by_peft(saved_base()[0], target_modules=["q", "lm_head"])
     assert "lm_head.lora_A.weight is not the adapter of" in refusal("inspect", "theirs")
 
 
-def t5_again():
-    shutil.rmtree("base")
-    return t5()[0]
-
-
 def test_settings_that_cannot_apply_are_refused():
-    t5()
+    saved_base()
     pawl(*NEW, "out=adapted")
     pawl(*TRAIN, "model.name=base", "optim.total_steps=1", "out=whole")
     pawl(*NEW, "model.name=adapted", "lora.targets=v,q", "lora.dropout=0.1", "out=further")

@@ -33,7 +33,7 @@ static int watch_sync_folder(Disk *self, const char *path)
     return result;
 }
 
-static const char *tokenizer_word, *data_word, *held_out_word;
+static const char *tokenizer_word, *base_word, *data_word, *held_out_word;
 
 /* A run that saves in the background, and its extension, which streams its saves and is stopped on the way. */
 static const char *const commands[][3] = {
@@ -41,6 +41,20 @@ static const char *const commands[][3] = {
     {"optim.total_steps=12", "checkpoint.background=false", "stop.step=9"},
     {"optim.total_steps=12", "checkpoint.background=false", "stop.step=0"},
 };
+
+static bool give_words(const char *const *words, int count, FaultyDisk *disk, Reporter *reporter, Error *err)
+{
+    AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, words, count, reporter, err);
+    assert_ok(settings, *err);
+    watch = (Watch){.plain = disk->disk, .faulty = disk};
+    disk->disk.rename = watch_rename;
+    disk->disk.sync_folder = watch_sync_folder;
+    TrainOutcome outcome;
+    if (!train(settings, &(TrainHooks){.disk = &disk->disk, .reporter = reporter}, &outcome, err))
+        return false;
+    promise_step(disk, outcome.step);
+    return true;
+}
 
 static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
 {
@@ -65,21 +79,25 @@ static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter 
         commands[command][1],
         commands[command][2],
     };
-    AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, words, COUNT_OF(words), reporter, err);
-    assert_ok(settings, *err);
-    watch = (Watch){.plain = disk->disk, .faulty = disk};
-    disk->disk.rename = watch_rename;
-    disk->disk.sync_folder = watch_sync_folder;
-    TrainOutcome outcome;
-    if (!train(settings, &(TrainHooks){.disk = &disk->disk, .reporter = reporter}, &outcome, err))
-        return false;
-    promise_step(disk, outcome.step);
-    return true;
+    return give_words(words, COUNT_OF(words), disk, reporter, err);
+}
+
+/* Adapters on a frozen base, whose model/ is then asked for merged. */
+static bool give_adapters(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *out_word = string_format("out=%s", out);
+    const char *words[] = {
+        base_word, "model.random_init=false", "lora.rank=1", "lora.dropout=0.1", command ? "lora.merge=true" : "lora.merge=false",
+        "data.input_length=8", "optim.batch_size=2", "optim.total_steps=2", "eval.steps=0", "checkpoint.every_steps=1", "threads=1",
+        data_word, out_word,
+    };
+    return give_words(words, COUNT_OF(words), disk, reporter, err);
 }
 
 static int rehearse(void **state)
 {
     tokenizer_word = string_format("model.tokenizer=%s", source_path("tests/stored-runs/v1/run/checkpoints/step-5"));
+    base_word = string_format("model.name=%s", source_path("tests/stored-runs/v1/run/checkpoints/step-5"));
     data_word = string_format("data.train=%s", source_path("tests/stored-runs/corpus.txt"));
     held_out_word = string_format("data.valid=%s", source_path("tests/stored-runs/corpus.txt"));
     *state = trial_new((Story){COUNT_OF(commands), give_train});
@@ -112,6 +130,13 @@ static void would_not_survive_without_any_one_sync(void **state)
     trial_missing_syncs(*state);
 }
 
+static void adapters_survive_a_crash_anywhere(void **state)
+{
+    (void)state;
+    AUTO(Trial) *trial = trial_new((Story){2, give_adapters});
+    trial_crashes(trial);
+}
+
 /* An argument picks tests by name, as in "*sync". */
 int main(int argc, char **argv)
 {
@@ -123,6 +148,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(survives_an_io_error_anywhere),
         cmocka_unit_test(survives_a_disk_that_stays_full),
         cmocka_unit_test(would_not_survive_without_any_one_sync),
+        cmocka_unit_test(adapters_survive_a_crash_anywhere),
     };
     return cmocka_run_group_tests(tests, rehearse, finish);
 }
