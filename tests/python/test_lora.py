@@ -9,12 +9,14 @@ from random import Random
 import lm_reference
 import peft
 import pytest
+import sentencepiece
 import t5_reference
 import torch
 from harness import logged, pawl, pawl_json, refusal
 from safetensors.torch import load_file, save_file
 from t5_reference import random_pairs, relative_error, write_pairs
-from tiny_runs import files_of
+from tiny_runs import files_of, sentences
+from tokenizer_folders import T5_IDS, train_spiece, write
 
 TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "threads=1"]
 NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.base_lr=0.01"]
@@ -109,6 +111,18 @@ def test_peft_loads_what_was_trained(family, targets):
     assert ours.keys() == peft.get_peft_model_state_dict(chosen, save_embedding_layers=False).keys()
     state = load_file("run/checkpoints/step-4/optimizer.safetensors")
     assert len(state) == 2 * len(ours) and all(".lora_" in name for name in state)
+
+
+@pytest.mark.parametrize("family", ["t5", "gpt2"])
+def test_generation_equals_pefts(family):
+    model = adapted_by_peft(saved_base(family)[0], target_modules="all-linear")
+    write("base", tokenizer_config={"tokenizer_class": "T5Tokenizer", "extra_ids": 0})
+    train_spiece("base", sentences(30), vocab_size=24, **T5_IDS)
+    prompt = sentences(1)[0][:20]
+    ids = sentencepiece.SentencePieceProcessor("base/spiece.model").encode(prompt) + [1] * (family == "t5")
+    made = model.generate(input_ids=torch.tensor([ids]), max_new_tokens=12)[0, 1 if family == "t5" else len(ids) :]
+    theirs, base = (pawl_json("generate", name, prompt, "generate.max_new_tokens=12")[0] for name in ("theirs", "base"))
+    assert theirs["ids"] == made.tolist() != base["ids"]
 
 
 def test_new_adapters_start_as_pefts_do():
