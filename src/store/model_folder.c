@@ -294,8 +294,11 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
     __attribute__((cleanup(opening_free))) Opening o = {.request = request, .reporter = reporter, .err = err};
     if (!find_all_parts(&o))
         return NULL;
-    if (o.named.folder && !o.named.weights_path && !request->is_base && is_adapter_folder(o.named.folder))
-        return adapter_open(o.named.folder, request, reporter, err);
+    if (o.named.folder && !request->is_base && is_adapter_folder(o.named.folder)) {
+        if (!o.named.weights_path)
+            return adapter_open(o.named.folder, request, reporter, err);
+        report_warning(reporter, "%s is taken as it is, without the adapters beside it", o.named.weights_path);
+    }
     if (request->base && !request->is_base) {
         refuse(err, "lora.base has no effect, since %s is not a folder of adapters", request->name);
         return NULL;

@@ -13,6 +13,7 @@ import sentencepiece
 import t5_reference
 import torch
 from harness import logged, pawl, pawl_json, refusal
+from mock_hub import MockHub
 from safetensors.torch import load_file, save_file
 from t5_reference import random_pairs, relative_error, write_pairs
 from tiny_runs import files_of, sentences
@@ -183,6 +184,21 @@ def test_a_changed_base_is_refused_by_every_command():
     ):
         assert f"the tensor {changed} of the base model base is not what the adapters" in refusal(*command)
     assert files_of("run") == before and not Path("new").exists()
+
+
+def test_adapters_and_their_base_come_from_the_hub(monkeypatch, tmp_path):
+    saved_base()
+    with MockHub() as hub:
+        env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "no_proxy": "127.0.0.1"}
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+        hub.publish("models/me/base", files_of("base"))
+        pawl(*NEW, "model.name=me/base@main", "out=run")
+        config = json.loads(Path("run/model/adapter_config.json").read_text())
+        assert (config["base_model_name_or_path"], config["revision"]) == ("me/base", "main")
+        hub.publish("models/me/adapters", files_of("run/model"))
+        assert held_out_loss("me/adapters") == held_out_loss("run", "lora.base=base")
 
 
 def test_a_run_merges_on_request():
