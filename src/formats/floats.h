@@ -24,12 +24,25 @@ static inline float float_of_bf16(uint16_t half)
     return float_of_bits((uint32_t)half << 16);
 }
 
+/* With masks in the place of branches, here and in its inverse, so that loops over them are vectorised. */
 static inline float float_of_f16(uint16_t half)
 {
-    uint32_t sign = (uint32_t)(half & 0x8000) << 16, exponent = half >> 10 & 31, fraction = half & 1023;
-    if (exponent == 0)
-        return float_of_bits(sign | bits_of_float((float)fraction * 0x1p-24F));
-    return float_of_bits(sign | (exponent == 31 ? 255 : exponent + 127 - 15) << 23 | fraction << 13);
+    uint32_t size = half & 0x7fff, rebias = (127 - 15) << 23;
+    uint32_t is_subnormal = -(uint32_t)(size < 0x400), is_not_finite = -(uint32_t)(size >= 0x7c00);
+    uint32_t subnormal = bits_of_float((float)(int32_t)size * 0x1p-24F);
+    uint32_t other = (size << 13) + rebias + (rebias & is_not_finite);
+    return float_of_bits((uint32_t)(half & 0x8000) << 16 | (subnormal & is_subnormal) | (other & ~is_subnormal));
+}
+
+/* Only for a value that f16 holds exactly. */
+static inline uint16_t f16_of_exact_float(float value)
+{
+    uint32_t bits = bits_of_float(value), size = bits & 0x7fffffff, rebias = (127 - 15) << 10;
+    uint32_t is_subnormal = -(uint32_t)(size < 0x38800000), is_not_finite = -(uint32_t)(size >= 0x7f800000);
+    /* In 0.5 + x, the last bit stands for 2^-24, as it does in a subnormal f16. */
+    uint32_t subnormal = bits_of_float(float_of_bits(size) + 0.5F) - bits_of_float(0.5F);
+    uint32_t other = (size >> 13) - rebias - (rebias & is_not_finite);
+    return (uint16_t)((bits >> 16 & 0x8000) | (subnormal & is_subnormal) | (other & ~is_subnormal));
 }
 
 /* Element `index` of an array of fp32, bf16 or fp16, which need not be aligned. */

@@ -62,13 +62,30 @@ static int64_t position_of(const TensorInfo *info, const TensorPlace *place, int
     return position * dtype_size(info->stored_type);
 }
 
+/* Backwards, so that no value is overwritten before it is widened. A block of fixed length is vectorised at -O2. */
+static void widen_in_place(float *values, int64_t count, DType type)
+{
+    enum { BLOCK = 64 };
+    for (; count > 0 && (count % BLOCK != 0 || dtype_size(type) != 2); count--)
+        values[count - 1] = float_at(values, count - 1, type);
+    for (int64_t first = count - BLOCK; first >= 0; first -= BLOCK) {
+        uint16_t halves[BLOCK];
+        memcpy(halves, (char *)values + first * sizeof *halves, sizeof halves);
+        if (type == TYPE_BF16)
+            for (int i = 0; i < BLOCK; i++)
+                values[first + i] = float_of_bf16(halves[i]);
+        else
+            for (int i = 0; i < BLOCK; i++)
+                values[first + i] = float_of_f16(halves[i]);
+    }
+}
+
 static bool read_run(const TensorMap *map, int64_t offset, DType type, int64_t count, float *out, Error *err)
 {
     if (!read_at(map->descriptor, map->path, offset, out, count * dtype_size(type), err))
         return false;
-    /* Backwards, so that no value is overwritten before it is widened. */
-    for (int64_t i = count - 1; type != TYPE_F32 && i >= 0; i--)
-        out[i] = float_at(out, i, type);
+    if (type != TYPE_F32)
+        widen_in_place(out, count, type);
     return true;
 }
 

@@ -67,18 +67,6 @@ TensorSet *weights_view(const DeviceTensors *tensors)
         (DeclaredSet){.set.read = read_device, .params = params_trained(&tensors->params), .device = tensors});
 }
 
-/* For a value that was f16 before. */
-static inline uint16_t f16_again(float value)
-{
-    uint32_t bits = bits_of_float(value), size = bits & 0x7fffffff;
-    /* In 0.5 + x, the last bit stands for 2^-24, as it does in a subnormal f16. */
-    uint32_t small = bits_of_float(float_of_bits(size) + 0.5F) - bits_of_float(0.5F);
-    uint32_t large = size >> 13 & 0x7fff, normal = (size >> 13) - ((127 - 15) << 10);
-    uint32_t is_small = -(uint32_t)(size < 0x38800000), is_large = -(uint32_t)(size >= 0x7f800000);
-    return (uint16_t)((bits >> 16 & 0x8000) | (small & is_small) | (large & is_large) |
-                      (normal & ~(is_small | is_large)));
-}
-
 /* Whole blocks, since a loop of fixed length is vectorised at -O2. */
 static void narrow(uint16_t *restrict halves, const float *restrict values, int64_t count, DType type)
 {
@@ -89,7 +77,7 @@ static void narrow(uint16_t *restrict halves, const float *restrict values, int6
             halves[i + j] = (uint16_t)(bits_of_float(values[i + j]) >> 16);
     for (int64_t i = 0; i < count && type == TYPE_F16; i += BLOCK)
         for (int j = 0; j < BLOCK; j++)
-            halves[i + j] = f16_again(values[i + j]);
+            halves[i + j] = f16_of_exact_float(values[i + j]);
 }
 
 bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err)
