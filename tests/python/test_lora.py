@@ -52,6 +52,7 @@ def adapted_by_peft(base, **options):
         if "lora_" in name:
             weight.data = (torch.randn(weight.shape) / 8).double()
     model.peft_config["default"].base_model_name_or_path = "base"
+    model.create_or_update_model_card = lambda folder: None  # it needs a config of transformers'
     model.save_pretrained("theirs", save_embedding_layers=False)
     edit_tensors("theirs/adapter_model.safetensors", lambda name, tensor: tensor.float())
     return model.eval()
@@ -97,7 +98,9 @@ def test_loss_gradients_and_merging_equal_pefts(family, targets):
         assert relative_error(tensor.double(), expected[name]) < 1e-6, name
 
 
-@pytest.mark.parametrize(("family", "targets"), [("gpt2", "all-linear"), *((family, None) for family in IN_TRANSFORMERS)])
+@pytest.mark.parametrize(
+    ("family", "targets"), [("gpt2", "all-linear"), *((family, None) for family in IN_TRANSFORMERS)]
+)
 def test_peft_loads_what_was_trained(family, targets):
     base, loss_on = saved_base(family)
     before = loss_on(base, PAIRS).item()
@@ -121,7 +124,8 @@ def test_generation_equals_pefts(family):
     train_spiece("base", sentences(30), vocab_size=24, **T5_IDS)
     prompt = sentences(1)[0][:20]
     ids = sentencepiece.SentencePieceProcessor("base/spiece.model").encode(prompt) + [1] * (family == "t5")
-    made = model.generate(input_ids=torch.tensor([ids]), max_new_tokens=12)[0, 1 if family == "t5" else len(ids) :]
+    made = model.generate(input_ids=torch.tensor([ids]), max_new_tokens=12, use_cache=False)[0]
+    made = made[1 if family == "t5" else len(ids) :]
     theirs, base = (pawl_json("generate", name, prompt, "generate.max_new_tokens=12")[0] for name in ("theirs", "base"))
     assert theirs["ids"] == made.tolist() != base["ids"]
 
