@@ -133,23 +133,6 @@ static void say_what_follows(Findings *findings, const char *run, const Checkpoi
     }
 }
 
-static bool inspect_run(Findings *findings, const char *run, Error *err)
-{
-    AUTO_CHECKPOINT_LIST list = {0};
-    if (!list_checkpoints(run, &list, err))
-        return false;
-    int64_t heading_end = findings->text.count;
-    buffer_printf(&findings->text, "a run");
-    AUTO(Checkpoint) *newest = inspect_checkpoints(findings, &list);
-    if (!newest && json_length(json_get(findings->json, "checkpoints")) < list.count) { /* a live run has moved on */
-        findings->text.count = heading_end;
-        return inspect_run(findings, run, err);
-    }
-    inspect_finished_model(findings, run, newest);
-    say_what_follows(findings, run, newest, list.count > 0);
-    return true;
-}
-
 /* Reads every value: without a manifest, that is all the checking there can be. */
 static bool inspect_tensors(Findings *findings, TensorSet *tensors, const char *origin, bool listed, Error *err)
 {
@@ -207,6 +190,37 @@ static bool inspect_model(Findings *findings, const Settings *settings, const ch
                       stored->model->lora.targets.count, adapter_base_name(stored->adapter));
     }
     return inspect_tensors(findings, stored->weights, folder, false, err);
+}
+
+static void inspect_base(Findings *findings, const Settings *settings, const char *adapters, Reporter *reporter)
+{
+    AUTO(Json) *details = json_new_object();
+    Findings of_model = {.json = details};
+    Error problem;
+    if (!inspect_model(&of_model, settings, adapters, reporter, &problem)) {
+        buffer_printf(&findings->text, "\n  %-22s %s", "the base model", problem.message);
+        add_problem(findings, &problem);
+    }
+    free(of_model.text.items);
+}
+
+static bool inspect_run(Findings *findings, const Settings *settings, const char *run, Reporter *reporter, Error *err)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    if (!list_checkpoints(run, &list, err))
+        return false;
+    int64_t heading_end = findings->text.count;
+    buffer_printf(&findings->text, "a run");
+    AUTO(Checkpoint) *newest = inspect_checkpoints(findings, &list);
+    if (!newest && json_length(json_get(findings->json, "checkpoints")) < list.count) { /* a live run has moved on */
+        findings->text.count = heading_end;
+        return inspect_run(findings, settings, run, reporter, err);
+    }
+    inspect_finished_model(findings, run, newest);
+    if (newest && is_adapter_folder(newest->folder)) /* it cannot go on without its base */
+        inspect_base(findings, settings, newest->folder, reporter);
+    say_what_follows(findings, run, newest, list.count > 0);
+    return true;
 }
 
 static bool inspect_checkpoint(Findings *findings, const Settings *settings, const char *folder, Reporter *reporter,
@@ -326,7 +340,7 @@ static int run_inspect(const Invocation *call, Error *err)
     json_set(json, "kind", json_new_string(kind_names[kind]));
     Findings findings = {.json = json};
     buffer_printf(&findings.text, "%s: ", path);
-    bool inspected = kind == KIND_RUN          ? inspect_run(&findings, path, err)
+    bool inspected = kind == KIND_RUN          ? inspect_run(&findings, settings, path, call->reporter, err)
                      : kind == KIND_CHECKPOINT ? inspect_checkpoint(&findings, settings, path, call->reporter, err)
                      : kind == KIND_MTJ        ? inspect_mtj(&findings, settings, path, call->reporter, err)
                      : kind == KIND_MODEL      ? inspect_model_folder(&findings, settings, path, call->reporter, err)

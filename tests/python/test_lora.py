@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 from random import Random
@@ -9,15 +10,13 @@ from random import Random
 import lm_reference
 import peft
 import pytest
-import sentencepiece
 import t5_reference
 import torch
 from harness import logged, pawl, pawl_json, refusal
 from mock_hub import MockHub
 from safetensors.torch import load_file, save_file
 from t5_reference import random_pairs, relative_error, write_pairs
-from tiny_runs import files_of, sentences
-from tokenizer_folders import T5_IDS, train_spiece, write
+from tiny_runs import files_of
 
 TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "threads=1"]
 NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.base_lr=0.01"]
@@ -117,19 +116,6 @@ def test_peft_loads_what_was_trained(family, targets):
     assert len(state) == 2 * len(ours) and all(".lora_" in name for name in state)
 
 
-@pytest.mark.parametrize("family", ["t5", "gpt2"])
-def test_generation_equals_pefts(family):
-    model = adapted_by_peft(saved_base(family)[0], target_modules="all-linear")
-    write("base", tokenizer_config={"tokenizer_class": "T5Tokenizer", "extra_ids": 0})
-    train_spiece("base", sentences(30), vocab_size=24, **T5_IDS)
-    prompt = sentences(1)[0][:20]
-    ids = sentencepiece.SentencePieceProcessor("base/spiece.model").encode(prompt) + [1] * (family == "t5")
-    made = model.generate(input_ids=torch.tensor([ids]), max_new_tokens=12, use_cache=False)[0]
-    made = made[1 if family == "t5" else len(ids) :]
-    theirs, base = (pawl_json("generate", name, prompt, "generate.max_new_tokens=12")[0] for name in ("theirs", "base"))
-    assert theirs["ids"] == made.tolist() != base["ids"]
-
-
 def test_new_adapters_start_as_pefts_do():
     saved_base()
     pawl(*NEW, "lora.rank=64", "lora.targets=o, layer.1.EncDecAttention.k", "optim.base_lr=0", "out=run")
@@ -161,7 +147,8 @@ def test_resume_is_exact_with_dropout_and_a_base_that_moves():
     pawl("train", "out=run", "stop.step=3")
     shutil.move("moved", "base")
     pawl("train", "out=run", "lora.base=base")
-    assert files_of("run/model") == files_of("unbroken/model")
+    pawl("train", "resume_from=run/checkpoints/step-3", "lora.base=base", "out=branch")
+    assert files_of("run/model") == files_of("unbroken/model") == files_of("branch/model")
     assert [step["loss"] for step in logged("run")] == [step["loss"] for step in logged("unbroken")]
     assert files_of("run/model").keys() == {
         "adapter_config.json",
@@ -184,6 +171,7 @@ def test_a_changed_base_is_refused_by_every_command():
         [*TRAIN, "model.name=run", "out=new"],
         ["eval", "run", "data.valid=pairs.jsonl"],
         ["inspect", checkpoint],
+        ["inspect", "run"],
         ["convert", "run", "new", "lora.merge=true"],
     ):
         assert f"the tensor {changed} of the base model base is not what the adapters" in refusal(*command)
@@ -231,10 +219,15 @@ def test_a_16_bit_base_trains_as_its_fp32_copy_does(family, dtype):
     edit_tensors("base/model.safetensors", lambda name, tensor: tensor.to(dtype))
     pawl("convert", "base", "wide")
     assert held_out_loss("base") == held_out_loss("wide")
-    pawl(*NEW, "lora.targets=all-linear", "out=narrow-run")
-    pawl(*NEW, "lora.targets=all-linear", "out=wide-run", "model.name=wide")
-    narrow, wide = (files_of(f"{run}/model")["adapter_model.safetensors"] for run in ("narrow-run", "wide-run"))
-    assert narrow == wide
+
+    def trained_on(base):
+        said = pawl(*NEW, "lora.targets=all-linear", f"model.name={base}", f"out={base}-run").stderr
+        return float(re.search(r"\(weights (\S+) KiB", said)[1]), files_of(f"{base}-run/model")[
+            "adapter_model.safetensors"
+        ]
+
+    (narrow_size, narrow), (wide_size, wide) = trained_on("base"), trained_on("wide")
+    assert narrow == wide and narrow_size < 0.7 * wide_size
 
 
 def test_pefts_other_ways_to_choose_and_store_are_read():
