@@ -35,6 +35,8 @@ static void check_seek(const char *path, const RecordOptions *options, RecordPla
     assert_int_equal(record.length, expected->length);
     AUTO_FREE char *fields = json_line(record.fields), *expected_fields = json_line(expected->fields);
     assert_string_equal(fields, expected_fields);
+    if (record.ids)
+        assert_memory_equal(record.ids, expected->ids, record.length * sizeof *record.ids);
     if (record.text)
         assert_memory_equal(record.text, expected->text, record.length);
 }
