@@ -1,5 +1,5 @@
-"""A slim checkpoint of mesh-transformer-jax with GPT-J-6B's shapes and made-up values: the memory that converting it and
-generating from it take. It needs 14 GB of memory, 14 GB of disk and GPT-2's tokenizer, and exits 1 if a target is missed.
+"""A slim checkpoint of mesh-transformer-jax with GPT-J-6B's shapes and made-up values: the memory that converting it
+and generating from it take. It needs 14 GB of memory, 14 GB of disk and GPT-2's tokenizer, and exits 1 on a miss.
 
 python bench/gptj_6b.py [--folder DIR] [--layers 28] [--width 4096]
 """
