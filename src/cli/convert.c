@@ -2,6 +2,7 @@
  * a time. */
 #include "base/words.h"
 #include "cli/cli.h"
+#include "models/family.h"
 #include "store/adapter.h"
 #include "store/mtj/split.h"
 
@@ -59,7 +60,9 @@ static void explain_missing_tokenizer(const StoredModel *stored, const char *des
     append_shell_word(&setting, word);
     report_warning(reporter, "%s has no tokenizer; to add one, convert again with %s (%s)", destination, setting.items,
                    stored->tokenizer_hint ? "the one that its run used"
-                                          : "a folder, a spiece.model, or a hub id such as google/t5-v1_1-base");
+                   : stored->model->family->has_encoder
+                       ? "a folder, a spiece.model, or a hub id such as google/t5-v1_1-base"
+                       : "a folder, a tokenizer.json, or a hub id such as openai-community/gpt2");
 }
 
 static void print_result(const Invocation *call, const StoredModel *stored, const char *destination, const char *type)

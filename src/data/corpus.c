@@ -448,10 +448,11 @@ const Sources *corpus_sources(const Corpus *corpus, Split split)
 bool corpus_has_text(const Corpus *corpus, Split split)
 {
     const Sources *sources = &corpus->sources[split];
-    for (Source *source = sources->items; source < sources->items + sources->count; source++)
-        if (!source_examine(source, corpus->settings, false, NULL, &(Error){0}) || !source->tokenised)
-            return true;
-    return false;
+    bool has_text = false;
+    for (int64_t s = 0; s < sources->count; s++)
+        has_text |= !source_examine(&sources->items[s], corpus->settings, false, NULL, &(Error){0}) ||
+                    !sources->items[s].tokenised;
+    return has_text;
 }
 
 bool corpus_examine(Corpus *corpus, Split split, Reporter *reporter, Error *err)

@@ -25,7 +25,7 @@ typedef struct {
  * reads them: in order, and for training without each file's last partial batch. */
 static inline bool reads_sequences(const Reading *reading)
 {
-    return reading->source->tokenised && reading->settings->task == TASK_LM;
+    return reading->source->tokenised && reading->settings->task != TASK_FT;
 }
 
 /* A place between two pieces; {0} is the beginning. The counts are of this epoch. */

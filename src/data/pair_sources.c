@@ -12,7 +12,7 @@ static const char *const layout_keys[] = {"data.add_task_name",    "data.add_tas
 
 bool source_examine(Source *source, const Settings *settings, bool test, Reporter *reporter, Error *err)
 {
-    if (!source->examined && settings->task == TASK_LM && source->files.count > 0) {
+    if (!source->examined && settings->task != TASK_FT && source->files.count > 0) {
         source->tokenised = records_are_ids(source->files.items[0].path);
         source->examined = true;
     }

@@ -51,8 +51,12 @@ static bool choose_objective(Stream *stream, Error *err)
 {
     if (stream->pairs)
         return true;
-    if (!stream->options.tokenizer &&
-        (corpus_settings(stream->corpus)->task != TASK_LM || corpus_has_text(stream->corpus, stream->options.split)))
+    bool has_text = corpus_has_text(stream->corpus, stream->options.split);
+    const Sources *sources = corpus_sources(stream->corpus, stream->options.split);
+    for (int64_t s = 0; s < sources->count && corpus_settings(stream->corpus)->task == TASK_PT; s++)
+        if (sources->items[s].tokenised)
+            return refuse(err, "%s holds TFRecords, which only task=lm reads", sources->items[s].name);
+    if (!stream->options.tokenizer && (has_text || corpus_settings(stream->corpus)->task == TASK_PT))
         return refuse(err, "text needs a tokenizer: name one with model.tokenizer=, or train one with vocab.size=");
     if (stream->options.tokenizer &&
         !check_tokenizer_fits(stream->options.tokenizer, stream->options.model_vocabulary, err))

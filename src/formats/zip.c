@@ -109,11 +109,14 @@ struct ZipWriter {
     Error problem; /* the sink's */
 };
 
+/* libarchive is never told of a failure, after which it would leak its directory. */
 static la_ssize_t write_to_sink(Archive *archive, void *writer, const void *bytes, size_t count)
 {
     (void)archive;
     ZipWriter *zip = writer;
-    return zip->sink.write(zip->sink.context, bytes, (int64_t)count, &zip->problem) ? (la_ssize_t)count : -1;
+    if (zip->problem.kind == ERROR_NONE)
+        zip->sink.write(zip->sink.context, bytes, (int64_t)count, &zip->problem);
+    return (la_ssize_t)count;
 }
 
 ZipWriter *zip_writer_new(ByteSink sink)
@@ -134,10 +137,10 @@ void zip_writer_free(ZipWriter *zip)
     free(zip);
 }
 
-static bool write_failed(const ZipWriter *zip, Error *err)
+static bool check_written(const ZipWriter *zip, bool accepted, Error *err)
 {
     if (zip->problem.kind == ERROR_NONE)
-        return failure(err, "cannot write a ZIP archive (%s)", reason_of(zip->archive));
+        return accepted || failure(err, "cannot write a ZIP archive (%s)", reason_of(zip->archive));
     *err = zip->problem;
     return false;
 }
@@ -150,18 +153,20 @@ bool zip_begin_member(ZipWriter *zip, const char *name, int64_t size, Error *err
     archive_entry_set_size(entry, size);
     int status = archive_write_header(zip->archive, entry);
     archive_entry_free(entry);
-    return status == ARCHIVE_OK || write_failed(zip, err);
+    return check_written(zip, status == ARCHIVE_OK, err);
 }
 
 bool zip_write(ZipWriter *zip, const void *bytes, int64_t count, Error *err)
 {
-    for (int64_t done = 0, written; done < count; done += written) /* one call takes under 2 GiB */
-        if ((written = archive_write_data(zip->archive, (const char *)bytes + done, count - done)) <= 0)
-            return write_failed(zip, err);
+    for (int64_t done = 0, written; done < count; done += written) { /* one call takes under 2 GiB */
+        written = archive_write_data(zip->archive, (const char *)bytes + done, count - done);
+        if (!check_written(zip, written > 0, err))
+            return false;
+    }
     return true;
 }
 
 bool zip_finish(ZipWriter *zip, Error *err)
 {
-    return archive_write_close(zip->archive) == ARCHIVE_OK || write_failed(zip, err);
+    return check_written(zip, archive_write_close(zip->archive) == ARCHIVE_OK, err);
 }

@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "formats/bucket.h"
 #include "store/mtj/run.h"
+#include "store/mtj/shards.h"
 #include "store/mtj/steps.h"
 #include "store/nanot5_run.h"
 
@@ -21,6 +22,19 @@ bool foreign_run_check(const Settings *settings, Error *err)
                   "%s was written by mesh-transformer-jax, which keeps no settings there, so name the run's config "
                   "first: pawl train CONFIG.json resume_from=%s out=NEW",
                   folder, word);
+}
+
+void foreign_run_offer(const char *name, Reporter *reporter)
+{
+    Error ignored;
+    AUTO_FREE char *folder = mtj_is_run_or_step(name) ? mtj_find_step(name, NULL, &ignored) : NULL;
+    AUTO(MtjShards) *shards = folder ? mtj_shards_open(folder, &ignored) : NULL;
+    AUTO_FREE char *word = shell_word(name);
+    if (shards && shards->full)
+        report_note(reporter,
+                    "this fine-tunes, from step 0 with a fresh optimizer. To continue the run that wrote %s instead: "
+                    "pawl train CONFIG.json out=NEW resume_from=%s",
+                    folder, word);
 }
 
 ForeignRun *foreign_run_open(const Settings *settings, const Model *model, Reporter *reporter, Error *err)

@@ -286,7 +286,8 @@ static bool take_weights(Opening *o, StoredModel *stored)
     stored->weights = import_weights(stored->model, &found, o->err);
     if (stored->weights)
         tensor_view_own(stored->weights, TAKE(o->tensors));
-    return stored->weights != NULL;
+    return stored->weights &&
+           (!mtj_is_step(found.origin) || mtj_check_heads(stored->model->config, o->origin, found.origin, o->err));
 }
 
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err)

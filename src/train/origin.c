@@ -142,6 +142,7 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
 static void offer_to_continue(const Run *run)
 {
     const char *name = run->settings->model.name;
+    foreign_run_offer(name, run->reporter);
     Error ignored;
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
     if (!checkpoint || checkpoint->finished)

@@ -218,6 +218,14 @@ def test_the_place_in_the_data():
     assert logged("wrapped")[0]["loss"] == pytest.approx(trainer.step(batches[2])[0], rel=2e-5)
 
 
+def test_fine_tuning_starts_afresh_and_says_how_to_resume():
+    start_run()
+    words = ["model.name=run", "model.config=config.json", "data.train=data/run.index", "optim.batch_size=4"]
+    assert "resume_from=run" in pawl("train", *words, "optim.total_steps=2", "out=new").stderr
+    assert [record["step"] for record in logged("new")] == [1, 2]
+    assert not logged("new", "eval")  # no record is held out
+
+
 def test_validation_sets():
     start_run()
     Path("data/val.index").write_text("data/short.tfrecords")
@@ -281,6 +289,8 @@ FAULTS = {
     "no config": (lambda: None, CONVERT[:-1], ["model.config="]),
     "no settings": (lambda: None, ["train", "resume_from=run"], ["CONFIG.json"]),
     "another vocabulary": (lambda: change_config(n_vocab=28), CONVERT, ["wte.weight", "[26, 12]", "[28, 12]"]),
+    "other heads": (lambda: change_config(n_heads=3), CONVERT, ["3 heads", "2 shards"]),
+    "another task": (lambda: None, ["train", "model.name=t5-tiny", "data.train=data/run.index"], ["task=lm"]),
     "more layers": (lambda: change_config(layers=2), RESUME, ["transformer.h.1."]),
     "other positions": (lambda: change_config(pe="t5"), CONVERT, ["config.json", "pe ", "rotary"]),
     "other shards": (lambda: change_config(cores_per_replica=1), RESUME, ["2 shards", "cores_per_replica is 1"]),

@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "models/config.h"
 #include "models/model.h"
+#include "store/mtj/shards.h"
 
 enum { GPT2_TOKENS = 50257, MOST_PADDING = 1024 };
 
@@ -64,6 +65,15 @@ Json *mtj_inferred_config(const TensorSet *weights, const char *path, Reporter *
            "model.config=config.json",
            path, layers, embedding[1]);
     return NULL;
+}
+
+bool mtj_check_heads(const Json *config, const char *origin, const char *folder, Error *err)
+{
+    AUTO(MtjShards) *shards = mtj_shards_open(folder, err);
+    int64_t heads = size_of(config, "n_head");
+    return shards && (heads % shards->shape.shards == 0 ||
+                      refuse(err, "%s gives %" PRId64 " heads, which the %" PRId64 " shards of %s cannot have shared",
+                             origin, heads, shards->shape.shards, folder));
 }
 
 static bool check_model(const Json *config, int64_t shards, Error *err)
