@@ -1,10 +1,11 @@
 """Fixtures for the tests that run the built program beside transformers, PyTorch and the other references."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT
+from harness import PAWL, ROOT
 
 
 def unavailable(reason):
@@ -35,6 +36,16 @@ def hub_model():
             unavailable(f"the hub did not give {name}: {error}")
 
     return download
+
+
+@pytest.fixture
+def duckdb():
+    import pyarrow
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.table({"text": ["one"]}), "probe.parquet")
+    if b"was not found" in subprocess.run([PAWL, "inspect", "probe.parquet"], capture_output=True).stderr:
+        unavailable("DuckDB's library is not installed")
 
 
 @pytest.fixture(autouse=True)

@@ -46,3 +46,10 @@ def logged(run, split="train"):
     """A run's records in metrics.jsonl."""
     records = map(json.loads, (Path(run) / "metrics.jsonl").read_text().splitlines())
     return [record for record in records if record["split"] == split]
+
+
+def fed_batches(split, count, *words):
+    """The first batches that `pawl train` would give its model, as lists of examples."""
+    done = subprocess.run([BUILD / "print_pairs", split, str(count), *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.split("\n")[:-1]]

@@ -17,7 +17,6 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import zstandard
-from conftest import unavailable
 from harness import BUILD
 
 PIECES = ["word", "Text", " ", ", ", ";", "|", "\t", '"', '""', "\\", "\n", "é", "שלום", "中", "😀", "\u2028", "]", "{"]
@@ -171,13 +170,6 @@ def test_shared_text_has_the_documents_that_it_says(shared):
     assert read(path) == gzip.decompress(path.read_bytes()).decode().strip("\n").split("\n\n")
     path = shared / "data/text/udhr/fuf_adlm.txt"
     assert read(path) == path.read_text().splitlines()
-
-
-@pytest.fixture
-def duckdb():
-    pq.write_table(pa.table({"text": ["one"]}), "probe.parquet")
-    if b"was not found" in run("probe.parquet").stderr:
-        unavailable("DuckDB's library is not installed")
 
 
 @pytest.mark.parametrize(
