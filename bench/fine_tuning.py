@@ -96,7 +96,9 @@ def main() -> None:
 
     contests = [
         Contest("QNLI", [f"data.train={options.data}/glue/QNLI", "data.template=qnli"], options.qnli_steps),
-        Contest("Natural Instructions", [f"data.data_dir={options.data}/natural-instructions"], options.instruction_steps),
+        Contest(
+            "Natural Instructions", [f"data.data_dir={options.data}/natural-instructions"], options.instruction_steps
+        ),
     ]
     contests = [contest for contest in contests if contest.steps > 0]
     for seed in range(options.rounds):

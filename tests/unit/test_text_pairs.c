@@ -58,6 +58,7 @@ static void rows_become_pairs(void **state)
         {"a.csv", "text,summary\nlong,short\n", "template: 'sum: {text}'", "sum: long|>short|\n"},
         {"a.csv", "a,a,b\n1,2,3\n", "source_column: a (column 2), target_column: b", "2|>3|\n"},
         {"a.csv", "{x},a.b\n{y},2\n", "source_column: '{x}', target_template: '{{{a.b}}}'", "{y}|>{2}|\n"},
+        {"a.tsv", "gj04\t0\t*\tMe go.\t\n", "template: cola", "cola sentence: Me go.|>unacceptable|\n"},
         {"a.txt", "good\n", "template: '{text}', target_template: 'yes'", "good|>yes|\n"},
         {"a.json", "[{\"t\": {\"en\": \"one\", \"de\": \"eins\"}}]", "template: 'de: {t.en}', target_column: t.de",
          "de: one|>eins|\n"},

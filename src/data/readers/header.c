@@ -129,7 +129,7 @@ static bool is_headless(const RecordReader *reader, const Candidate *best)
     int64_t columns = 0;
     while (reader->headless && reader->headless[columns])
         columns++;
-    return best->rank < NAMED_ROW && best->row.cells == columns;
+    return best->rank < NAMED_ROW && best->row.width <= columns && columns <= best->row.cells && columns > 0;
 }
 
 bool header_read(RecordReader *reader, char usual, Header *header, Error *err)
@@ -156,8 +156,10 @@ bool header_read(RecordReader *reader, char usual, Header *header, Error *err)
     if (!check_encoding(reader, window->bytes, cells.length, err))
         return false;
     bool headless = is_headless(reader, &best);
-    for (int64_t i = 0; i < cells.ends.count; i++)
-        ARRAY_PUSH(&header->names, string_copy(headless ? reader->headless[i] : cell_text(&cells, i)));
+    for (int64_t i = 0; headless && reader->headless[i]; i++)
+        ARRAY_PUSH(&header->names, string_copy(reader->headless[i]));
+    for (int64_t i = header->names.count; i < cells.ends.count; i++)
+        ARRAY_PUSH(&header->names, string_copy(cell_text(&cells, i)));
     header->dialect = best.dialect;
     if (header->dialect.separator == '\t')
         judge_quotes(window, header);
