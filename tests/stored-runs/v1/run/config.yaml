@@ -21,8 +21,8 @@ model:
   add_config: null
   head_init: scaled
 vocab:
-  size: 0
-  sentinels: 100
+  size: null
+  sentinels: 4
 data:
   train: corpus.txt
   valid: none
@@ -33,6 +33,8 @@ data:
   num_workers: 8
   cache_gb: 10.0
   input_length: 24
+  objective: spans
+  typo_probability: 0.15
   mlm_probability: 0.15
   mean_noise_span_length: 3.0
 optim:
@@ -46,12 +48,26 @@ optim:
   warmup_steps: 4
   warmup_start: 0.5
   final_cosine: 1.0e-05
+  anneal_steps: 0
+  schedule_shift: 0
+  min_factored_size: 0
   weight_decay: 0.0
   grad_clip: 1.0
+  z_loss: 0.0
+  z_loss_from_max: false
+  label_smoothing: 0.0
+  recompute: auto
+lora:
+  rank: 0
+  alpha: 8.0
+  dropout: 0.0
+  targets: null
+  merge: false
 eval:
   every_steps: 100000
   every_minutes: 10.0
   steps: 500
+  metrics: auto
 checkpoint:
   every_steps: 100000
   every_minutes: 10.0
@@ -64,3 +80,9 @@ logging:
   every_seconds: 60.0
   grad_l2: true
   weights_l2: true
+generate:
+  max_new_tokens: null
+  num_beams: 1
+  temperature: null
+  top_k: null
+  top_p: null
