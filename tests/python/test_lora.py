@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shutil
+from itertools import cycle
 from pathlib import Path
 from random import Random
 
@@ -20,11 +21,15 @@ from tiny_runs import files_of
 
 TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "threads=1"]
 NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.base_lr=0.01"]
-PAIRS = random_pairs(Random(0), 6, 40, 12, 9)[1:]
+# Without the id 1, which would end a document of the dense LM.
+PAIRS = [
+    {key: [id + 1 for id in ids] for key, ids in pair.items()} for pair in random_pairs(Random(0), 6, 39, 12, 9)[1:]
+]
 
 
 IN_TRANSFORMERS = ["t5", "gpt2", "gptj"]
-FAMILIES = [*IN_TRANSFORMERS, "dense_lm"]
+FAMILIES = [*IN_TRANSFORMERS, "dense_lm", "longt5"]
+TRANSIENT_GLOBAL = {"encoder_attention_type": "transient-global", "local_radius": 2, "global_block_size": 4}
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -32,11 +37,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 def saved_base(family="t5"):
     """The model that is written to base/, and the function that gives its loss."""
     shutil.rmtree("base", ignore_errors=True)
-    if family == "t5":
-        return t5_reference.saved_model("base", t5_reference.random_config(Random(1))), t5_reference.loss_on
+    if family.endswith("t5"):
+        keys = TRANSIENT_GLOBAL if family == "longt5" else {}
+        config = t5_reference.random_config(Random(1), model_type=family, **keys)
+        return t5_reference.saved_model("base", config), t5_reference.loss_on
     relative = {"position_encoding": "relative", "feed_forward_proj": "gated-gelu", "attention_logit_cap": 0}
     config = lm_reference.random_config(Random(1), family, **(relative if family == "dense_lm" else {}))
-    return lm_reference.saved_model("base", config), lm_reference.completion_loss
+    model = lm_reference.saved_model("base", config)
+    if family == "dense_lm":
+        model.config.to_dict = config.copy  # all that PEFT asks of a config
+    return model, lm_reference.completion_loss
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +61,6 @@ def adapted_by_peft(base, **options):
         if "lora_" in name:
             weight.data = (torch.randn(weight.shape) / 8).double()
     model.peft_config["default"].base_model_name_or_path = "base"
-    model.create_or_update_model_card = lambda folder: None  # it needs a config of transformers'
     model.save_pretrained("theirs", save_embedding_layers=False)
     edit_tensors("theirs/adapter_model.safetensors", lambda name, tensor: tensor.float())
     return model.eval()
@@ -158,6 +167,15 @@ def test_resume_is_exact_with_dropout_and_a_base_that_moves():
     }
 
 
+def test_a_base_that_was_made_long_is_made_so_again():
+    saved_base()
+    long = ["model.overwrite.model_type=longt5", "model.add_config.encoder_attention_type=transient-global"]
+    pawl(*NEW, *long, "out=unbroken")
+    pawl(*NEW, *long, "out=run", "stop.step=2")
+    pawl("train", "out=run")
+    assert files_of("run/model") == files_of("unbroken/model")
+
+
 def test_a_changed_base_is_refused_by_every_command():
     saved_base()
     pawl(*NEW, "out=run", "stop.step=2")
@@ -213,7 +231,7 @@ def test_a_run_merges_on_request():
     assert files_of("merging/model")["model.safetensors"] != merged["model.safetensors"]
 
 
-@pytest.mark.parametrize(("family", "dtype"), list(zip(FAMILIES, 2 * [torch.float16, torch.bfloat16], strict=True)))
+@pytest.mark.parametrize(("family", "dtype"), list(zip(FAMILIES, cycle([torch.float16, torch.bfloat16]))))
 def test_a_16_bit_base_trains_as_its_fp32_copy_does(family, dtype):
     saved_base(family)
     edit_tensors("base/model.safetensors", lambda name, tensor: tensor.to(dtype))
