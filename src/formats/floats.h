@@ -48,6 +48,8 @@ static inline uint16_t f16_of_exact_float(float value)
 /* Element `index` of an array of fp32, bf16 or fp16, which need not be aligned. */
 static inline float float_at(const void *elements, int64_t index, DType type)
 {
+    if (type == TYPE_U8)
+        return ((const uint8_t *)elements)[index];
     if (type == TYPE_F32) {
         float value;
         memcpy(&value, (const char *)elements + index * sizeof value, sizeof value);

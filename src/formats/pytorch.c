@@ -15,6 +15,7 @@ static const char *const storage_classes[] = {
     [TYPE_F32] = "torch.FloatStorage",
     [TYPE_BF16] = "torch.BFloat16Storage",
     [TYPE_F16] = "torch.HalfStorage",
+    [TYPE_U8] = "torch.ByteStorage",
 };
 
 /* A tensor as the pickle describes it, before its storage has been found. */
@@ -65,7 +66,7 @@ static bool read_storage_id(const Pickled *id, View *view, Error *err)
         return refuse(err, "the tensor %s has no storage", view->info.name);
     view->storage = key->text;
     for (DType type = 0; type < COUNT_OF(storage_classes); type++)
-        if (equal(class->text, storage_classes[type])) {
+        if (equal(class->text, storage_classes[type]) || (type == TYPE_U8 && equal(class->text, "torch.BoolStorage"))) {
             view->info.stored_type = type;
             return true;
         }

@@ -8,7 +8,8 @@
 
 enum { MAX_HEADER = 16 * MIB, LENGTH_BYTES = 8 };
 
-static const char *const type_names[] = {[TYPE_F32] = "F32", [TYPE_BF16] = "BF16", [TYPE_F16] = "F16"};
+static const char *const type_names[] = {
+    [TYPE_F32] = "F32", [TYPE_BF16] = "BF16", [TYPE_F16] = "F16", [TYPE_U8] = "U8"};
 
 typedef struct {
     const char *name;
@@ -21,7 +22,7 @@ static bool read_type(const Json *entry, DType *type, Error *err)
     if (!name)
         return refuse(err, "it has no dtype");
     for (*type = 0; *type < COUNT_OF(type_names); (*type)++)
-        if (equal(name, type_names[*type]))
+        if (equal(name, type_names[*type]) || (*type == TYPE_U8 && equal(name, "BOOL")))
             return true;
     return refuse(err, "its type is %s, and pawl reads F32, F16 and BF16", name);
 }
