@@ -249,6 +249,11 @@ static bool hold_out(const Corpus *corpus, Source *source, Reporter *reporter, E
     return true;
 }
 
+bool corpus_is_synthetic(const Corpus *corpus)
+{
+    return corpus->settings->task != TASK_FT && equal(json_as_string(corpus->settings->data.train, ""), "synthetic");
+}
+
 static bool find_sources(Corpus *corpus, Reporter *reporter, Error *err)
 {
     const Settings *settings = corpus->settings;
@@ -256,7 +261,7 @@ static bool find_sources(Corpus *corpus, Reporter *reporter, Error *err)
     AUTO_SOURCES validation = {0};
     if (settings->data.valid && !is_none(settings->data.valid) && !find_valid(corpus, err))
         return error_in(err, "data.valid");
-    if (has_training_data(settings) && !find_train(corpus, &validation, reporter, err))
+    if (has_training_data(settings) && !corpus_is_synthetic(corpus) && !find_train(corpus, &validation, reporter, err))
         return error_in(err, task_lists_of(settings) ? "data.data_dir" : "data.train");
     if (train->count > MAX_SOURCES || valid->count > MAX_SOURCES)
         return refuse(err, "%s has more than %d sources, the limit for a mixture; group its files in folders",

@@ -19,6 +19,9 @@ DEFINE_AUTO(Corpus, corpus_close)
 /* Whether the settings name any data, to train on or held out. */
 bool corpus_is_named(const Settings *settings);
 
+/* Whether data.train names no files but Lingvo's input for measuring speed: one token, over and over. */
+bool corpus_is_synthetic(const Corpus *corpus);
+
 /* What a checkpoint keeps in order to recognise the same data under any path. */
 Json *corpus_identity(const Corpus *corpus);
 

@@ -5,10 +5,13 @@
  * where "stopped_at" is present only after a bad record. */
 #include "data/stream.h"
 
+#include <math.h>
+
 #include "base/random.h"
 #include "data/objective.h"
 #include "data/rows.h"
 #include "data/survey.h"
+#include "data/synthetic.h"
 #include "data/tally.h"
 
 /* Pairs often come sorted, so their windows are larger. */
@@ -51,6 +54,8 @@ static bool choose_objective(Stream *stream, Error *err)
 {
     if (stream->pairs)
         return true;
+    if (corpus_is_synthetic(stream->corpus) && stream->count == 0)
+        return synthetic_check(corpus_settings(stream->corpus), &stream->objective.limits, err);
     bool has_text = corpus_has_text(stream->corpus, stream->options.split);
     const Sources *sources = corpus_sources(stream->corpus, stream->options.split);
     for (int64_t s = 0; s < sources->count && corpus_settings(stream->corpus)->task == TASK_PT; s++)
@@ -308,6 +313,8 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
     for (int64_t s = 0; s < stream->count; s++)
         stream->strands[s].before = rows_cursor(stream->strands[s].rows);
     batch_clear(batch);
+    if (is_training(stream) && corpus_is_synthetic(stream->corpus))
+        synthetic_fill(batch, examples, stream->limits, stream->options.tokenizer);
     if (fill_batch(stream, examples, batch, err)) {
         if (is_training(stream))
             corpus_forget_stop(stream->corpus);
@@ -366,7 +373,7 @@ int64_t stream_skipped(const Stream *stream)
 
 double stream_estimate_examples(const Stream *stream)
 {
-    double examples = 0;
+    double examples = corpus_is_synthetic(stream->corpus) ? INFINITY : 0;
     for (const Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
         const Survey *survey = &strand->survey;
         RowsTally tally = rows_tally(strand->rows);

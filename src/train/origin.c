@@ -170,6 +170,9 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
 {
     const Settings *settings = run->settings;
     bool asked = settings->vocab.size > 0;
+    if (asked && corpus_is_synthetic(run->corpus))
+        return refuse(err, "data.train=synthetic has no text for vocab.size to learn from; size the model "
+                           "with model.overwrite.vocab_size");
     if (run->stored->tokenizer && !asked)
         return sentinels_add(run->stored, request, run->settings, run->reporter, err);
     if (settings->task == TASK_FT || (!asked && !needs_tokenizer(run)))
