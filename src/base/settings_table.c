@@ -37,7 +37,8 @@ const Setting settings_table[] = {
     {KEY(cores_per_replica, INTEGER, NULL, "write a checkpoint for mesh-transformer-jax instead, in this many shards"),
      .least = 1, .most = 1 << 12, .not_train = true, .commands = COMMAND_CONVERT},
 
-    {KEY(model.name, TEXT, "t5-v1_1-base", "a folder, else a preset, else a hub id"), .commands = COMMAND_INSPECT},
+    {KEY(model.name, TEXT, "t5-v1_1-base", "a folder, else a preset, else a hub id"), .lm_fallback = "gpt2-124m",
+     .commands = COMMAND_INSPECT},
     {KEY(model.random_init, BOOL, NULL, "true starts from random weights, false from the stored ones")},
     {KEY(model.checkpoint_path, TEXT, NULL, "take the weights from this file or folder, and the rest from model.name"),
      .commands = RUNS_MODEL | COMMAND_CONVERT},

@@ -14,8 +14,11 @@ static bool choose_out(Settings *settings, Error *err)
         return true;
     if (settings->resume_from)
         return refuse(err, "resume_from needs a new out=; to continue a run where it is, give out= its folder instead");
-    task_foresee(settings);
     AUTO_FREE char *model = path_name(settings->model.name);
+    /* A run outlives the model that it started from. */
+    AUTO_FREE char *under_lm = string_format("runs/%s-lm", model);
+    if (!task_foresee(settings) && is_run_folder(under_lm))
+        settings_choose_task(settings, "lm");
     AUTO_FREE char *out = string_format("runs/%s-%s", model, settings_text(settings, "task"));
     settings_choose(settings, "out", json_new_string(out));
     return true;

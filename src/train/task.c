@@ -14,10 +14,10 @@ static void choose_task(Settings *settings, const Model *model)
         settings_choose_task(settings, "lm");
 }
 
-void task_foresee(Settings *settings)
+bool task_foresee(Settings *settings)
 {
     if (!is_open(settings, "task"))
-        return;
+        return true;
     ModelRequest request = model_request(settings, settings->model.name);
     request.without_weights = true;
     request.tokenizer = NULL;
@@ -25,6 +25,7 @@ void task_foresee(Settings *settings)
     AUTO(StoredModel) *stored = stored_model_open(&request, NULL, &ignored);
     if (stored)
         choose_task(settings, stored->model);
+    return stored;
 }
 
 static bool check_task(const Settings *settings, const Model *model, const char *name, Error *err)
@@ -36,6 +37,8 @@ static bool check_task(const Settings *settings, const Model *model, const char 
                       "task=lm needs a model without an encoder, such as gpt2-tiny, and %s has one; it learns from "
                       "text under task=pt",
                       name);
+    if (settings_origin(settings, "model.head_init") == ORIGIN_TYPED && !model->family->has_encoder)
+        return refuse(err, "model.head_init has no effect on %s", name);
     return settings_check_task(settings, err);
 }
 

@@ -7,6 +7,6 @@
  * recipe of a preset that has one. Refuses a task or a length that the model cannot take. `name` is the model's. */
 bool task_fit_model(Settings *settings, const Model *model, const char *name, Error *err);
 
-/* Settles the default task early, for what cannot wait until the model is opened. Whatever is wrong with the model is
- * left to be found then. */
-void task_foresee(Settings *settings);
+/* Settles the default task early, for what cannot wait until the model is opened. Returns false if the model does not
+ * open, and leaves the reason to be found then. */
+bool task_foresee(Settings *settings);

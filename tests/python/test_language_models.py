@@ -148,6 +148,16 @@ def test_a_stopped_run_ends_on_the_same_bytes(preset):
     assert files_of("copy").items() <= files_of(f"{run}/model").items()
 
 
+def test_the_same_command_finds_its_run_after_the_model_is_gone(vocabulary):
+    start_model("gpt2")
+    write_text(count=20)
+    words = ["train", "model.name=start", f"model.tokenizer={vocabulary}", "data.train=text.txt", "optim.total_steps=2"]
+    pawl(*words, "stop.step=1")
+    Path("start").rename("elsewhere")
+    pawl(*words)
+    assert [record["step"] for record in logged("runs/start-lm")] == [1, 2]
+
+
 OPEN_FOLDERS = """
 import json, sys, torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -206,6 +216,7 @@ def test_old_files_convert_to_the_same_weights(file, mask_type):
         ("model.name=gpt2-tiny task=pt", "task=pt needs an encoder, and gpt2-tiny has none"),
         ("model.name=t5-tiny task=lm", "task=lm needs a model without an encoder"),
         ("model.name=gpt2-tiny data.mlm_probability=0.2", "no effect under task=lm"),
+        ("model.name=gpt2-tiny model.head_init=unit", "model.head_init has no effect on gpt2-tiny"),
         ("model.name=gptj-tiny data.input_length=257", "has positions for only 256 tokens"),
         ("model.name=DenseLmTinyP data.input_length=257", "has positions for only 256 tokens"),
         ("model.name=gpt2-tiny data.input_length=256", "one example takes 257"),
@@ -249,4 +260,4 @@ def test_distilgpt2_gives_transformers_perplexity(hub_model, shared):
 
     (result,) = pawl_json("eval", folder, "data.valid=text.txt", "data.input_length=96")
     assert result["tokens"] == sum(len(row) - 1 for row in rows)
-    assert math.exp(result["loss"]) == pytest.approx(math.exp(total / result["tokens"]), rel=TOLERANCE)
+    assert result["perplexity"] == pytest.approx(math.exp(total / result["tokens"]), rel=TOLERANCE)
