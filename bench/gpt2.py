@@ -88,9 +88,8 @@ def main() -> None:
     print("| | Seconds a step (range) | Tokens a second |\n|---|---|---|")
     for name, steps in (("pawl", ours), (f"PyTorch, {'compiled' if options.compiled else 'eager'}", theirs)):
         seconds = statistics.median(steps)
-        print(
-            f"| {name} | {seconds:.2f} ({min(steps):.2f} to {max(steps):.2f}) | {BATCH * options.length / seconds:.0f} |"
-        )
+        tokens = BATCH * options.length / seconds
+        print(f"| {name} | {seconds:.2f} ({min(steps):.2f} to {max(steps):.2f}) | {tokens:.0f} |")
     speed = statistics.median(theirs) / statistics.median(ours)
     print(f"\n{'met' if speed >= TARGET_SPEED else 'MISSED'}: {speed:.2f} times PyTorch (target {TARGET_SPEED})")
     sys.exit(speed < TARGET_SPEED)

@@ -152,7 +152,7 @@ const char *settings_text(const Settings *settings, const char *key);
 /* Replaces a value with one that pawl has worked out, and takes it over. Its origin stays. */
 void settings_choose(Settings *settings, const char *key, Json *value);
 
-/* Replaces the default task, and with it every other default. */
+/* Replaces the default task, and the defaults that follow from it, for the model that is already chosen. */
 void settings_choose_task(Settings *settings, const char *task);
 
 /* Refuses a typed key that the task ignores. Call it once the task is known, after settings_inherit(). */

@@ -180,25 +180,32 @@ static const char *fallback_for(const Setting *setting, Task task)
     return own ? own : setting->fallback;
 }
 
+static void assign_default(Settings *settings, const Setting *setting)
+{
+    const char *text = fallback_for(setting, settings->task);
+    if (!text || setting_slot(settings, setting)->origin != ORIGIN_DEFAULT)
+        return;
+    Json *value = NULL;
+    Error err;
+    if (!setting_read(setting->type, text, &value, &err))
+        abort();
+    settings_choose(settings, setting->key, value);
+}
+
 static void assign_defaults(Settings *settings)
 {
-    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
-        const char *text = fallback_for(setting, settings->task);
-        const SettingValue *slot = setting_slot(settings, setting);
-        if (!text || slot->origin != ORIGIN_DEFAULT || (slot->value && equal(setting->key, "task")))
-            continue;
-        Json *value = NULL;
-        Error err;
-        if (!setting_read(setting->type, text, &value, &err))
-            abort();
-        settings_choose(settings, setting->key, value);
-    }
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        assign_default(settings, setting);
 }
 
 void settings_choose_task(Settings *settings, const char *task)
 {
+    Task before = settings->task;
     settings_choose(settings, "task", json_new_string(task));
-    assign_defaults(settings);
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        if (fallback_for(setting, settings->task) != fallback_for(setting, before) &&
+            !equal(setting->key, "model.name"))
+            assign_default(settings, setting);
 }
 
 static bool assign_words(Parser *parser, const char *const *words, int count, Error *err)

@@ -96,7 +96,8 @@ void inputs_write_sources(Program *program, const ModelInputs *inputs, Slice sli
         return;
     const int32_t *in_batch = slice.batch->source_offsets.items + slice.first;
     AUTO_FREE Ids offsets = {0};
-    for (int64_t e = 0; e <= slice.count; e++)
+    ARRAY_PUSH(&offsets, 0);
+    for (int64_t e = 1; e <= slice.count; e++)
         ARRAY_PUSH(&offsets, in_batch[e] - in_batch[0]);
     bind_tokens(program, inputs->source, &offsets, &offsets, slice);
     program_write(program, inputs->source_ids, slice.batch->source.items + in_batch[0]);
