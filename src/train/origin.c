@@ -174,13 +174,9 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
     if (asked && corpus_is_synthetic(run->corpus))
         return refuse(err, "data.train=synthetic has no text for vocab.size to learn from; size the model "
                            "with model.overwrite.vocab_size");
-<<<<<<< HEAD
     if (run->stored->tokenizer && !asked)
         return sentinels_add(run->stored, request, run->settings, run->reporter, err);
     if (settings->task == TASK_FT || (!asked && !needs_tokenizer(run)))
-=======
-    if (settings->task == TASK_FT || (!asked && (run->stored->tokenizer || !needs_tokenizer(run))))
->>>>>>> 39ea102 (Change only the defaults that differ when the model decides the task)
         return true;
     if (settings->model.tokenizer)
         return refuse(err, "vocab.size trains a vocabulary and model.tokenizer names one; give only one of them");
