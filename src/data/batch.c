@@ -39,6 +39,7 @@ void batch_clear(Batch *batch)
     batch->examples = batch->answers.count = 0;
     batch->source.count = batch->source_offsets.count = 0;
     batch->target.count = batch->target_offsets.count = 0;
+    batch->table_tokens.count = batch->table_labels.count = 0;
 }
 
 void batch_free(Batch *batch)
@@ -49,5 +50,7 @@ void batch_free(Batch *batch)
     free(batch->source_offsets.items);
     free(batch->target.items);
     free(batch->target_offsets.items);
+    free(batch->table_tokens.items);
+    free(batch->table_labels.items);
     *batch = (Batch){0};
 }

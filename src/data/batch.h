@@ -2,7 +2,7 @@
  * A model without an encoder reads the source as a prompt, and is taught to go on with the target. */
 #pragma once
 
-#include "base/memory.h"
+#include "data/tables/example.h"
 
 enum { IGNORED_LABEL = -100 };
 
@@ -23,6 +23,10 @@ typedef struct {
     Ids source, source_offsets;
     Ids target, target_offsets; /* labels, which may be IGNORED_LABEL */
     ARRAY(Answer) answers;      /* one for each example of held-out text pairs; otherwise none */
+
+    /* Only for tables. Their targets are empty, except in masked LM, where each token has a label. */
+    TableTokens table_tokens;        /* one for each token of `source` */
+    ARRAY(TableLabels) table_labels; /* one for each example */
 } Batch;
 
 void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const int32_t *target,

@@ -4,6 +4,7 @@
 
 #include "data/batch.h"
 #include "data/corpus.h"
+#include "data/tables/examples.h"
 #include "graph/program.h"
 #include "text/tokenizer.h"
 
@@ -15,6 +16,7 @@ typedef struct {
     int64_t model_vocabulary;   /* a larger id in the data is a bad record */
     bool source_is_prompt;      /* the model has no encoder */
     int64_t longest;            /* the most tokens that it has positions for, or 0 for any number */
+    TableOptions tables;        /* for task=tables */
     const Json *cursor;         /* from stream_cursor(), or NULL to start at the beginning */
     int threads;                /* for tokenising ahead */
     int64_t window_divisor;     /* 0, except that tests shrink the windows to cross many of them */
@@ -44,6 +46,9 @@ void stream_rewind(Stream *stream);
 
 /* Moves a stream of one source of TFRecords past the first `records` of its file number `file`. */
 void stream_skip_to(Stream *stream, int64_t file, int64_t records);
+
+/* For task=tables: every question of the stream's split that can be asked, even if it cannot be learned from. */
+const AskedQuestions *stream_questions(const Stream *stream);
 
 /* The place after the last batch. Small and cheap: the loop takes it at every step. */
 Json *stream_cursor(const Stream *stream);

@@ -1,0 +1,40 @@
+/* Files of questions about tables, and the tables that they name. */
+#pragma once
+
+#include "data/tables/example.h"
+#include "data/tables/table.h"
+
+typedef struct {
+    const char *path; /* of its file */
+    int64_t line;
+    char *problem; /* why it cannot even be asked, such as a missing table, or NULL. If set, ignore the rest */
+
+    char *id; /* as the file gives it, or NULL */
+    char *text;
+    int64_t table;    /* its number in the set */
+    int64_t position; /* in its conversation, from 0: after 0, it follows the question before it in the set */
+
+    Strings answers;   /* the reference's text, one for each item */
+    Coordinates cells; /* as given, or else found from `answers` */
+    char *unlocated;   /* why `cells` is empty though there are answers, or NULL */
+    TableLabels labels;
+} Question;
+
+/* Conversations stand together, in the order of their first lines. Tables are in the order of their first mention. */
+typedef struct {
+    ARRAY(Question) questions;
+    ARRAY(Table *) tables;
+    bool has_coordinates; /* every file gives them, as SQA's do */
+} QuestionSet;
+
+void question_set_free(QuestionSet *set);
+DEFINE_AUTO(QuestionSet, question_set_free)
+
+/* Fails only if a whole file cannot be read. */
+QuestionSet *questions_read(const char *const *paths, int64_t count, Error *err);
+
+/* The whole of `text` as a number, such as "1,200.5" or "3,5", or NaN. */
+double answer_number(const char *text);
+
+/* The form in which answers and cells are compared: no case, accents, curly quotes, citations or final brackets. */
+char *answer_normalised(const char *text);

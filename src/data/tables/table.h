@@ -1,0 +1,32 @@
+/* A table of text with one header row, read from a file as a spreadsheet saves it. */
+#pragma once
+
+#include "base/error.h"
+#include "base/memory.h"
+
+enum { MOST_TABLE_CELLS = 1 << 22 };
+
+typedef struct {
+    char *path;
+    int64_t rows, columns; /* at least one of each; the header is not counted */
+    Buffer text;           /* the header's cells and then each row's, with a NUL after each */
+    ARRAY(int64_t) starts; /* of the cells in `text` */
+} Table;
+
+Table *table_read(const char *path, Error *err);
+void table_free(Table *table);
+DEFINE_AUTO(Table, table_free)
+
+enum { HEADER_ROW = -1 };
+
+/* Valid UTF-8. */
+static inline const char *table_cell(const Table *table, int64_t row, int64_t column)
+{
+    return table->text.items + table->starts.items[(row + 1) * table->columns + column];
+}
+
+/* From 0; the header is not counted. */
+typedef struct {
+    int32_t row, column;
+} Coordinate;
+typedef ARRAY(Coordinate) Coordinates;
