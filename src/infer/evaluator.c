@@ -36,6 +36,12 @@ void evaluation_free(Evaluation *evaluation)
     free(evaluation->predictions.items);
 }
 
+int64_t most_held_out_examples(const Settings *settings)
+{
+    int64_t batches = settings->eval.steps < 0 ? INT32_MAX : min64(settings->eval.steps, INT32_MAX);
+    return batches * settings->optim.batch_size;
+}
+
 bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
                    Reporter *reporter, Evaluation *result, Error *err)
 {

@@ -30,6 +30,9 @@ typedef struct {
 void evaluation_free(Evaluation *evaluation);
 #define AUTO_EVALUATION __attribute__((cleanup(evaluation_free))) Evaluation
 
+/* What eval.steps allows. */
+int64_t most_held_out_examples(const Settings *settings);
+
 /* Over the first `most_examples` of a held-out stream. */
 bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
                    Reporter *reporter, Evaluation *result, Error *err);

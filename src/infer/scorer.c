@@ -25,7 +25,7 @@ static bool check_nothing_typed(const Settings *settings, const char *reason, Er
 
 bool scorer_settle(Scorer *scorer, const Settings *settings, const StoredModel *stored, Stream *held_out, Error *err)
 {
-    *scorer = (Scorer){.stored = stored};
+    *scorer = (Scorer){.stored = stored, .most_examples = most_held_out_examples(settings)};
     if (!metrics_choose(settings->eval.metrics, &scorer->metrics, err))
         return false;
     bool named = scorer->metrics.named != 0;
@@ -46,8 +46,10 @@ bool scorer_settle(Scorer *scorer, const Settings *settings, const StoredModel *
     scorer->held_out = held_out;
     if (!decoding_from_settings(settings, &scorer->decoding, err))
         return false;
+    /* The limit of pairs may be only their longest target, and that would be a hint. */
+    int64_t cap = settings->task == TASK_FT ? settings->data.max_target_len : 0;
     if (settings->generate.max_new_tokens == 0)
-        scorer->decoding.max_new_tokens = stream_limits(held_out).target;
+        scorer->decoding.max_new_tokens = max64(cap, stream_limits(held_out).target);
     return true;
 }
 
@@ -126,8 +128,8 @@ static void append_prediction(Buffer *lines, const Prediction *prediction)
     buffer_printf(lines, "%s\n", line);
 }
 
-bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, int64_t most_examples,
-                Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err)
+bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
+                Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds();
     AUTO(Generator) *generator =
@@ -135,10 +137,11 @@ bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const Device
     AUTO_PREDICTIONS predictions = {0};
     AUTO_BATCH batch = {0};
     stream_rewind(scorer->held_out);
-    while (predictions.count < most_examples) {
+    while (predictions.count < scorer->most_examples) {
         AUTO_FREE char *detail = string_format("%" PRId64 " examples", predictions.count);
         report_progress(reporter, (Progress){"generating", predictions.count, result->examples, detail});
-        if (!stream_next(scorer->held_out, min64(PROMPTS_AT_ONCE, most_examples - predictions.count), &batch, err))
+        int64_t wanted = min64(PROMPTS_AT_ONCE, scorer->most_examples - predictions.count);
+        if (!stream_next(scorer->held_out, wanted, &batch, err))
             return false;
         if (batch.examples == 0)
             break;

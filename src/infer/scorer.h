@@ -12,6 +12,7 @@ typedef struct {
     Decoding decoding;
     const StoredModel *stored;
     Stream *held_out;
+    int64_t most_examples;
 } Scorer;
 
 /* From eval.metrics and generate.*. `held_out` may be NULL. */
@@ -25,6 +26,6 @@ static inline bool scorer_is_on(const Scorer *scorer)
 /* Raises `*arena_bytes` to what the longest prompt needs, or refuses if that will not fit beside `held` bytes. */
 bool scorer_fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err);
 
-/* Over the first `most_examples`. It overwrites `arena`, which may be NULL. */
-bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, int64_t most_examples,
-                Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err);
+/* It overwrites `arena`, which may be NULL. */
+bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
+                Reporter *reporter, Evaluation *result, Error *err);

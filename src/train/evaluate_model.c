@@ -11,11 +11,6 @@
 #include "train/journal.h"
 #include "train/task.h"
 
-int64_t most_held_out_examples(const Settings *settings)
-{
-    return (settings->eval.steps < 0 ? INT32_MAX : min64(settings->eval.steps, INT32_MAX)) * settings->optim.batch_size;
-}
-
 static const char *const DATA_PATHS[] = {"data.train", "data.valid", "data.data_dir"};
 
 static bool names_data(const Settings *settings)
@@ -141,8 +136,8 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     AUTO_EVALUATION evaluation = {0};
     if (!settings->predict_only && !measure_loss(resident, stream, settings, reporter, &evaluation, err))
         return false;
-    if (scorer_is_on(&scorer) && !scorer_run(&scorer, resident->weights, NULL, most_held_out_examples(settings), NULL,
-                                             reporter, &evaluation, err))
+    if (scorer_is_on(&scorer) && isfinite(evaluation.loss) &&
+        !scorer_run(&scorer, resident->weights, NULL, NULL, reporter, &evaluation, err))
         return false;
     if (evaluation.examples == 0)
         return refuse(err, "the held-out data yields no example; name more with data.valid=");

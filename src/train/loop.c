@@ -62,23 +62,29 @@ static bool evaluation_falls_due(const Loop *loop)
     return is_evaluation_step(loop->run) || (interval > 0 && machine_seconds() - loop->evaluated_at >= interval);
 }
 
-/* Generating is slow, so the clock alone calls for it only if metrics were named. */
-static bool scores_are_due(const Run *run)
+/* Generating is slow, so the clock alone calls for it only if metrics were named. No failure of it ends a run. */
+static void add_scores(Loop *loop, Evaluation *evaluation)
 {
-    return scorer_is_on(&run->scorer) && (!run->scorer.metrics.automatic || is_evaluation_step(run));
+    Run *run = loop->run;
+    Error problem;
+    if (!scorer_is_on(&run->scorer) || (run->scorer.metrics.automatic && !is_evaluation_step(run)) ||
+        scorer_run(&run->scorer, run->weights, run->arena, &loop->interrupt, run->reporter, evaluation, &problem))
+        return;
+    evaluation->interrupted = agree(&loop->interrupt);
+    if (!evaluation->interrupted)
+        report_warning(run->reporter, "step %" PRId64 " is not scored: %s", run->progress.step, problem.message);
 }
 
 static Ending evaluate(Loop *loop, Error *err)
 {
     Run *run = loop->run;
     const Settings *settings = run->settings;
-    int64_t most = most_held_out_examples(settings);
     AUTO_EVALUATION evaluation = {0};
-    if (!evaluator_run(run->evaluator, run->held_out, most, &loop->interrupt, run->reporter, &evaluation, err))
+    if (!evaluator_run(run->evaluator, run->held_out, most_held_out_examples(settings), &loop->interrupt, run->reporter,
+                       &evaluation, err))
         return data_failed(loop);
-    if (!evaluation.interrupted && scores_are_due(run) &&
-        !scorer_run(&run->scorer, run->weights, run->arena, most, &loop->interrupt, run->reporter, &evaluation, err))
-        return data_failed(loop);
+    if (!evaluation.interrupted && isfinite(evaluation.loss))
+        add_scores(loop, &evaluation);
     if (evaluation.interrupted)
         return END_SIGNAL;
     journal_evaluation(&loop->journal, &evaluation);

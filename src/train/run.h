@@ -62,9 +62,6 @@ bool equip_run(Run *run, Error *err);
 /* briefing.c: says what is about to happen. */
 void brief_user(Run *run);
 
-/* evaluate_model.c */
-int64_t most_held_out_examples(const Settings *settings);
-
 /* loop.c */
 bool loop_run(Run *run, TrainOutcome *outcome, Error *err);
 
