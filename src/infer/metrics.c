@@ -192,17 +192,22 @@ static Json *score_task(const Predictions *task, MetricChoice choice, Total *tot
     return scores;
 }
 
+static Span task_name(const Prediction *prediction)
+{
+    return span_of(prediction->answer.task ? prediction->answer.task : "");
+}
+
 /* One borrowed list for each of `names`, which it fills in the order of the data. */
 static Predictions *group_by_task(const Predictions *predictions, Lexicon *names)
 {
-    ARRAY(Predictions) tasks = {0};
-    for (const Prediction *p = predictions->items; p < predictions->items + predictions->count; p++) {
-        int32_t task = lexicon_add(names, span_of(p->answer.task ? p->answer.task : ""));
-        if (task == tasks.count)
-            ARRAY_PUSH(&tasks, {0});
-        ARRAY_PUSH(&tasks.items[task], *p);
+    for (int64_t i = 0; i < predictions->count; i++)
+        lexicon_add(names, task_name(&predictions->items[i]));
+    Predictions *tasks = NEW_ARRAY(Predictions, names->ends.count);
+    for (int64_t i = 0; i < predictions->count; i++) {
+        Predictions *task = &tasks[lexicon_find(names, task_name(&predictions->items[i]))];
+        ARRAY_PUSH(task, predictions->items[i]);
     }
-    return tasks.items;
+    return tasks;
 }
 
 Json *metrics_score(const Predictions *predictions, MetricChoice choice, Reporter *reporter)

@@ -87,7 +87,9 @@ def test_predictions_are_transformers(tuned, beams):
     predictions = lines_of("scored/predictions.jsonl")
     tokenizer = AutoTokenizer.from_pretrained(tuned / "model")
     prompts = tokenizer([line["source"] for line in predictions], padding=True, return_tensors="pt")
-    made = AutoModelForSeq2SeqLM.from_pretrained(tuned / "model").generate(**prompts, max_new_tokens=12, num_beams=beams)
+    made = AutoModelForSeq2SeqLM.from_pretrained(tuned / "model").generate(
+        **prompts, max_new_tokens=12, num_beams=beams
+    )
     assert len(predictions) == 16
     assert [line["prediction"] for line in predictions] == tokenizer.batch_decode(made, skip_special_tokens=True)
 
@@ -183,6 +185,7 @@ def test_answers_may_be_as_long_as_targets_unless_limited(tune):
         (["eval.metrics=[auto,f1]"], "auto or none alone"),
         (["eval.metrics=f1", "eval.steps=0"], "eval.metrics has no effect"),
         (["generate.num_beams=2"], "generate.num_beams has no effect"),
+        (["eval.metrics=f1", "generate.num_beams=1024", "generate.max_new_tokens=1000000"], "does not fit in memory"),
         (["eval_only=true", "predict_only=true"], "exclude each other"),
     ],
 )
@@ -199,7 +202,9 @@ def test_predictions_with_nowhere_to_go_are_refused_before_scoring(tuned):
 
 def test_a_language_model_reports_perplexity_on_text_and_scores_on_pairs(data):
     words = [f"data.train={CORPUS}", f"data.valid={CORPUS}", f"model.tokenizer={TOKENIZER}", "data.input_length=16"]
-    pawl("train", "model.name=gpt2-tiny", *words, "optim.batch_size=2", "optim.total_steps=1", "eval.steps=1", "out=run")
+    pawl(
+        "train", "model.name=gpt2-tiny", *words, "optim.batch_size=2", "optim.total_steps=1", "eval.steps=1", "out=run"
+    )
     shutil.copytree("run/model", "model", ignore=shutil.ignore_patterns("pawl-*"))
     (alone,) = pawl_json("eval", "model", f"data.valid={CORPUS}", "eval.steps=1")
     for record in (alone, *logged("run", "eval")):

@@ -50,9 +50,10 @@ def test_stems_of_every_rule_equal_nltks():
     stems += ["controll", "digit", "organiz", "adop", "s2", "sayy"]
     endings = """sses ies ied ss s eed ed ing y e ational tional enci anci izer bli alli entli eli ousli ization ation
         ator alism iveness fulness ousness aliti iviti biliti fulli logi logy icate ative alize iciti ical ful ness al
-        ance ence er ic able ible ant ement ment ent ion sion tion ou ism ate iti ous ive ize ll ationally""".split()
-    irregular = "sky skies dying lying tying news howe innings outing cannings proceed exceed succeed".split()
-    check_stems(["".join(parts) for parts in product(stems, endings, ["", "s", "ing", "ly"])] + irregular)
+        ance ence er ic able ible ant ement ment ent ion sion tion ou ism ate iti ous ive ize ll ationally"""
+    irregular = "sky skies dying lying tying news howe innings outing cannings proceed exceed succeed"
+    regular = ["".join(parts) for parts in product(stems, endings.split(), ["", "s", "ing", "ly"])]
+    check_stems(regular + irregular.split())
 
 
 def test_stems_of_real_words_equal_nltks(shared):
@@ -63,8 +64,8 @@ def test_stems_of_real_words_equal_nltks(shared):
 
 
 def made_up_text(random):
-    words = "the The cats cat was wa running runs ran skies sky 3.14 1,000 it's café naïve İstanbul \u212aelvin".split()
-    words += ["ΟΔΟΣ", "οδος", "a_b", "x-y", "ß", "中文", "?", "(the)"]
+    words = "the The cats cat was wa running runs ran skies sky 3.14 1,000 it's café naïve İstanbul \u212aelvin"
+    words = [*words.split(), "ΟΔΟΣ", "οδος", "a_b", "x-y", "ß", "中文", "?", "(the)"]
     gaps = [" ", " ", " ", "  ", "\n", "\u00a0", ", ", ""]
     return "".join(random.choice(words) + random.choice(gaps) for _ in range(random.choice([0, 1, 2, 5, 12, 30])))
 
@@ -122,7 +123,13 @@ def test_unicode_rouge_sees_every_language_in_any_normal_form(shared):
 
 def test_label_metrics_equal_scikit_learns():
     random = Random(3)
-    for labels in [["not_equivalent", "equivalent"], ["0", "1"], ["No", "Yes"], ["cat", "dog"], ["a", "b", "c", "d"]] * 4:
+    for labels in [
+        ["not_equivalent", "equivalent"],
+        ["0", "1"],
+        ["No", "Yes"],
+        ["cat", "dog"],
+        ["a", "b", "c", "d"],
+    ] * 4:
         wanted = labels + random.choices(labels, k=random.randint(1, 60))
         made = [label if random.random() < 0.5 else random.choice([*labels, "neither"]) for label in wanted]
         if labels[0] in ("cat", "a"):
