@@ -19,7 +19,7 @@ typedef enum {
 enum { MOST_THREADS = 1024, SHORTEST_INPUT = 4, MOST_SENTINELS = 1 << 16 };
 
 /* Each enumeration follows the order of its key's choices in the table. */
-typedef enum { TASK_PT, TASK_FT, TASK_LM } Task;
+typedef enum { TASK_PT, TASK_FT, TASK_LM, TASK_TABLES } Task;
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, PRECISION_NO } Precision;
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
@@ -30,9 +30,10 @@ typedef enum {
     OPTIMIZER_ADAMW,
     OPTIMIZER_ADAFACTOR,
     OPTIMIZER_SGD,
-    OPTIMIZER_ADAMW_TORCH
+    OPTIMIZER_ADAMW_TORCH,
+    OPTIMIZER_ADAMW_BERT
 } OptimizerName;
-typedef enum { SCHEDULE_COSINE, SCHEDULE_LEGACY, SCHEDULE_CONSTANT, SCHEDULE_INVERSE_SQRT } Schedule;
+typedef enum { SCHEDULE_COSINE, SCHEDULE_LEGACY, SCHEDULE_CONSTANT, SCHEDULE_INVERSE_SQRT, SCHEDULE_LINEAR } Schedule;
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS } Recompute;
 typedef enum { STORE_FP32, STORE_BF16 } StoredType;
 
@@ -47,7 +48,7 @@ typedef struct {
     int64_t cores_per_replica;
 
     struct {
-        const char *name, *config, *tokenizer, *checkpoint_path;
+        const char *name, *config, *tokenizer, *checkpoint_path, *head;
         bool random_init;
         HeadInit head_init;
         const Json *overwrite, *add_config; /* objects, or NULL */

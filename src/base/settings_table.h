@@ -25,7 +25,7 @@ typedef struct {
     size_t offset;        /* in Settings */
     const char *fallback; /* the default, as it would be typed, or NULL */
     const char *help;
-    const char *ft_fallback, *lm_fallback; /* if that task has another */
+    const char *ft_fallback, *lm_fallback, *tables_fallback; /* if that task has another */
     const char *choices;                   /* "a|b|c" */
     double least, most;                    /* most = 0: no limit of its own */
     const char *tasks;                     /* "pt|lm", if only some use it */

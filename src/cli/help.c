@@ -37,6 +37,8 @@ static void print_setting(FILE *out, const Setting *setting)
         fprintf(out, " [ft: %s]", setting->ft_fallback);
     if (setting->lm_fallback)
         fprintf(out, " [lm: %s]", setting->lm_fallback);
+    if (setting->tables_fallback)
+        fprintf(out, " [tables: %s]", setting->tables_fallback);
     if (setting->tasks)
         fprintf(out, " [%s only]", setting->tasks);
     fputc('\n', out);

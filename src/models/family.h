@@ -29,6 +29,7 @@ struct Family {
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
 
     const ImportRules *import;
+    const TableHead *table_heads; /* up to one without a name; NULL unless it reads tables */
     const char *lora_targets; /* the modules that get adapters unless others are named, as in "q,v" */
 };
 

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/report.h"
 #include "base/settings.h"
+#include "data/tables/examples.h"
 #include "formats/tensors.h"
 #include "graph/lora.h"
 
@@ -13,6 +14,23 @@ typedef struct Family Family;
 typedef struct {
     int64_t text, source, target;
 } UsualLengths;
+
+/* Heads that a model for tables can be given, and how they were trained when they were published. */
+typedef struct {
+    const char *name; /* as model.head spells it */
+    TableGoal goal;
+    const char *config; /* the members that it sets, as a JSON object */
+    double rate, warmup_share;
+    int64_t batch_size;
+} TableHead;
+
+/* What a model that reads tables can answer, and how it expects them. */
+typedef struct {
+    const TableHead *head;  /* the nearest to its own, or NULL for a bare encoder */
+    int operators, classes; /* logits for each example; 0 without that head */
+    Lineage lineage;
+    int width; /* of its layers */
+} TableTraits;
 
 typedef struct {
     const Family *family;
@@ -26,6 +44,7 @@ typedef struct {
     int32_t pad, start;
     Ids ends;           /* any of these ends a generated text */
     UsualLengths usual; /* if it is made for more than the settings' defaults */
+    TableTraits tables; /* if its family reads tables */
 } Model;
 
 /* Checks `config` and declares the parameters. `origin` names the config in messages. */

@@ -10,10 +10,12 @@ static const struct {
     float epsilon;
     bool relative; /* steps in proportion to each tensor's root mean square */
     bool as_torch; /* epsilon is added after the bias correction, and the step is not decayed */
+    bool uncorrected; /* for the bias of the moments towards their start at 0 */
 } optimizers[] = {
     [OPTIMIZER_ADAMWSCALE] = {OP_ADAM, 1e-6f, .relative = true},      [OPTIMIZER_ADAMW] = {OP_ADAM, .epsilon = 1e-6f},
     [OPTIMIZER_ADAFACTOR] = {OP_ADAFACTOR, 1e-30f, .relative = true}, [OPTIMIZER_SGD] = {.op = OP_SGD},
     [OPTIMIZER_ADAMW_TORCH] = {OP_ADAM, 1e-8f, .as_torch = true},
+    [OPTIMIZER_ADAMW_BERT] = {OP_ADAM, 1e-6f, .as_torch = true, .uncorrected = true},
 };
 
 static Param state_of(const Param *param, const char *suffix, int rank, int64_t rows, int64_t cols)
@@ -187,11 +189,12 @@ Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gra
     return update;
 }
 
-void optimizer_rates(double rate, int64_t update, float rates[RATES_COUNT])
+void optimizer_rates(OptimizerName name, double rate, int64_t update, float rates[RATES_COUNT])
 {
     double t = (double)update;
     rates[RATES_RATE] = (float)rate;
-    rates[RATES_CORRECTION] = (float)(sqrt(1 - pow(BETA2, t)) / (1 - pow(BETA1, t)));
+    bool corrects = !optimizers[name].uncorrected;
+    rates[RATES_CORRECTION] = corrects ? (float)(sqrt(1 - pow(BETA2, t)) / (1 - pow(BETA1, t))) : 1;
     rates[RATES_DECAY] = (float)(1 - pow(t, -0.8));
-    rates[RATES_SPREAD] = (float)sqrt(1 - pow(BETA2, t));
+    rates[RATES_SPREAD] = corrects ? (float)sqrt(1 - pow(BETA2, t)) : 1;
 }

@@ -27,7 +27,7 @@ typedef struct {
 Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss);
 
 /* What update number `update`, from 1, needs in Update's `rates`. */
-void optimizer_rates(double rate, int64_t update, float rates[RATES_COUNT]);
+void optimizer_rates(OptimizerName name, double rate, int64_t update, float rates[RATES_COUNT]);
 
 /* The state that the optimizer keeps for `params`. The caller frees it. */
 Params optimizer_state(const Settings *settings, const Params *params);

@@ -2,12 +2,18 @@
 
 #include <math.h>
 
+static double warmup_rate(const Settings *settings, double done)
+{
+    double start = settings->optim.warmup_start;
+    return settings->optim.base_lr * (start + (1 - start) * done / (double)settings->optim.warmup_steps);
+}
+
 static double cosine_rate(const Settings *settings, double done)
 {
-    double peak = settings->optim.base_lr, last = settings->optim.final_cosine, start = settings->optim.warmup_start;
+    double peak = settings->optim.base_lr, last = settings->optim.final_cosine;
     double warmup = (double)settings->optim.warmup_steps, total = (double)settings->optim.total_steps;
     if (done < warmup)
-        return peak * (start + (1 - start) * done / warmup);
+        return warmup_rate(settings, done);
     double fall = settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : fmax(total - warmup, 1);
     return last + (peak - last) * (1 + cos(M_PI * fmin(done - warmup, fall) / fall)) / 2;
 }
@@ -26,6 +32,14 @@ static double inverse_sqrt_rate(const Settings *settings, double done)
     return settings->optim.base_lr * sqrt(flat / fmax(done, flat));
 }
 
+/* BERT's: the line falls from step 0, so the rate drops to meet it when the warm-up ends. */
+static double linear_rate(const Settings *settings, double done)
+{
+    if (done < (double)settings->optim.warmup_steps)
+        return warmup_rate(settings, done);
+    return settings->optim.base_lr * fmax(1 - done / (double)settings->optim.total_steps, 0);
+}
+
 double schedule_rate(const Settings *settings, int64_t done)
 {
     double place = (double)max64(done + settings->optim.schedule_shift, 0);
@@ -36,6 +50,8 @@ double schedule_rate(const Settings *settings, int64_t done)
         return legacy_rate(settings, place);
     case SCHEDULE_INVERSE_SQRT:
         return inverse_sqrt_rate(settings, place);
+    case SCHEDULE_LINEAR:
+        return linear_rate(settings, place);
     case SCHEDULE_CONSTANT:
         break;
     }

@@ -7,7 +7,7 @@
 Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
 {
     Stepper *stepper = NEW(Stepper);
-    *stepper = (Stepper){.model = model, .micro_batches = shape.micro_batches, .recomputes = shape.recomputes};
+    *stepper = (Stepper){.model = model, .micro_batches = shape.micro_batches, .recomputes = shape.recomputes, .optimizer = settings->optim.name};
     Graph *g = graph_new();
     stepper->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     stepper->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
@@ -69,7 +69,7 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
     Program *program = stepper->program;
     double labels = (double)max64(count_labels(batch), 1);
     float rates[RATES_COUNT];
-    optimizer_rates(order.rate, order.update, rates);
+    optimizer_rates(stepper->optimizer, order.rate, order.update, rates);
     program_write(program, stepper->update.rates, rates);
     program_write(program, stepper->loss_scale, &(float){(float)(1 / labels)});
 

@@ -9,6 +9,7 @@ typedef struct {
     Program *program; /* the caller places it, and then calls stepper_measure() */
     int64_t micro_batches;
     bool recomputes;
+    OptimizerName optimizer;
     ModelInputs inputs;
     Value loss_scale, first, totals;
     Update update;
