@@ -8,7 +8,7 @@ typedef struct {
     TensorSet tensors;
     Model *old_model; /* the old weights may refer to it */
     TensorSet *old_weights;
-    Lineage rows;
+    Ancestry rows;
 } Resized;
 
 /* Columns [column, column + count) of one row. */
@@ -52,13 +52,13 @@ static void close_resized(TensorSet *self)
     Resized *resized = (Resized *)self;
     tensors_close(resized->old_weights);
     model_free(resized->old_model);
-    lineage_free(&resized->rows);
+    ancestry_free(&resized->rows);
     free((void *)self->infos);
     free(resized);
 }
 
-/* Takes the stored model's weights and model, and the lineage's contents. */
-static TensorSet *resized_weights(StoredModel *stored, Lineage *rows)
+/* Takes the stored model's weights and model, and the ancestry's contents. */
+static TensorSet *resized_weights(StoredModel *stored, Ancestry *rows)
 {
     int count = stored->weights->count;
     TensorInfo *infos = NEW_ARRAY(TensorInfo, count);
@@ -69,12 +69,12 @@ static TensorSet *resized_weights(StoredModel *stored, Lineage *rows)
     }
     Resized *resized = NEW(Resized);
     *resized = (Resized){{count, infos, read_resized, close_resized}, stored->model, stored->weights, *rows};
-    *rows = (Lineage){0};
+    *rows = (Ancestry){0};
     return &resized->tensors;
 }
 
 /* An id or a list of them, after the change; NULL if one of them has gone. */
-static Json *renumbered(const Json *ids, const Lineage *rows)
+static Json *renumbered(const Json *ids, const Ancestry *rows)
 {
     if (json_kind(ids) == JSON_ARRAY) {
         AUTO(Json) *list = json_new_array();
@@ -90,7 +90,7 @@ static Json *renumbered(const Json *ids, const Lineage *rows)
     return NULL;
 }
 
-static Model *resized_model(const Model *old, const Lineage *rows, bool renumber, Error *err)
+static Model *resized_model(const Model *old, const Ancestry *rows, bool renumber, Error *err)
 {
     AUTO(Json) *config = json_clone(old->config);
     json_set(config, "vocab_size", json_new_integer(rows->ends.count));
@@ -105,7 +105,7 @@ static Model *resized_model(const Model *old, const Lineage *rows, bool renumber
 }
 
 /* Takes the tokenizer, even on failure. */
-static bool change_vocabulary(StoredModel *stored, Tokenizer *given, Lineage *rows, bool renumber, Error *err)
+static bool change_vocabulary(StoredModel *stored, Tokenizer *given, Ancestry *rows, bool renumber, Error *err)
 {
     AUTO(Tokenizer) *tokenizer = given;
     Model *model = resized_model(stored->model, rows, renumber, err);
@@ -144,7 +144,7 @@ bool stored_model_trim(StoredModel *stored, Corpus *corpus, int64_t pieces, Repo
         return false;
     if (!census.total)
         return refuse(err, "data.train holds no text");
-    AUTO_LINEAGE rows = {0};
+    AUTO_ANCESTRY rows = {0};
     int64_t lost;
     Tokenizer *tokenizer = tokenizer_trim(stored->tokenizer, uses, pieces, &rows, &lost, err);
     if (tokenizer && lost)
@@ -157,7 +157,7 @@ bool stored_model_trim(StoredModel *stored, Corpus *corpus, int64_t pieces, Repo
 
 bool stored_model_grow(StoredModel *stored, const Strings *tokens, Reporter *reporter, Error *err)
 {
-    AUTO_LINEAGE rows = {0};
+    AUTO_ANCESTRY rows = {0};
     AUTO(Tokenizer) *tokenizer = tokenizer_grow(stored->tokenizer, tokens, &rows, err);
     if (!tokenizer)
         return error_in(err, "vocab.add");
@@ -169,6 +169,6 @@ bool stored_model_grow(StoredModel *stored, const Strings *tokens, Reporter *rep
                     tokens->count - added);
     /* New tokens first take the rows that only padded the embedding. The rest of those stay. */
     for (int32_t row = (int32_t)rows.ends.count; row < stored->model->vocabulary; row++)
-        lineage_add(&rows, &row, 1);
+        ancestry_add(&rows, &row, 1);
     return change_vocabulary(stored, TAKE(tokenizer), &rows, false, err);
 }

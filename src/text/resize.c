@@ -3,16 +3,16 @@
 #include "text/assembly.h"
 #include "text/spiece.h"
 
-void lineage_free(Lineage *lineage)
+void ancestry_free(Ancestry *ancestry)
 {
-    free(lineage->sources.items);
-    free(lineage->ends.items);
+    free(ancestry->sources.items);
+    free(ancestry->ends.items);
 }
 
-void lineage_add(Lineage *lineage, const int32_t *sources, int64_t count)
+void ancestry_add(Ancestry *ancestry, const int32_t *sources, int64_t count)
 {
-    ids_append(&lineage->sources, sources, count);
-    ARRAY_PUSH(&lineage->ends, (int32_t)lineage->sources.count);
+    ids_append(&ancestry->sources, sources, count);
+    ARRAY_PUSH(&ancestry->ends, (int32_t)ancestry->sources.count);
 }
 
 /* The tokens to keep. */
@@ -124,7 +124,7 @@ static int32_t renumbered(const Blueprint *old, const Blueprint *plan, int32_t i
 }
 
 /* The blueprint of the tokens that are `kept`, or of all if that is NULL. */
-static Blueprint *copy_tokens(const Blueprint *old, const bool *kept, Lineage *lineage)
+static Blueprint *copy_tokens(const Blueprint *old, const bool *kept, Ancestry *ancestry)
 {
     Blueprint *plan = blueprint_new();
     plan->kind = old->kind;
@@ -140,7 +140,7 @@ static Blueprint *copy_tokens(const Blueprint *old, const bool *kept, Lineage *l
         lexicon_add(&plan->texts, blueprint_text(old, id));
         ARRAY_PUSH(&plan->tokens, old->tokens.items[id]);
         plan->pieces += id < old->pieces;
-        lineage_add(lineage, &id, 1);
+        ancestry_add(ancestry, &id, 1);
     }
     for (Role role = 0; role < ROLE_COUNT; role++)
         plan->roles[role] = renumbered(old, plan, old->roles[role]);
@@ -172,7 +172,7 @@ static bool choose(Choice *choice, const Vocabulary *vocabulary, const int64_t *
     return true;
 }
 
-Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64_t pieces, Lineage *lineage,
+Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64_t pieces, Ancestry *ancestry,
                           int64_t *lost, Error *err)
 {
     const Blueprint *old = tokenizer_blueprint(tokenizer);
@@ -182,11 +182,11 @@ Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64
     *lost = 0;
     for (int32_t id = 0; id < old->tokens.count; id++)
         *lost += choice.kept[id] ? 0 : uses[id];
-    return tokenizer_build(copy_tokens(old, choice.kept, lineage), err);
+    return tokenizer_build(copy_tokens(old, choice.kept, ancestry), err);
 }
 
 /* Text that gave no ids, such as a newline under T5, stands for the unknown token. */
-static bool add_descent(const Tokenizer *tokenizer, const char *text, Lineage *lineage, Error *err)
+static bool add_descent(const Tokenizer *tokenizer, const char *text, Ancestry *ancestry, Error *err)
 {
     const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
     AUTO_FREE Ids ids = {0};
@@ -194,20 +194,20 @@ static bool add_descent(const Tokenizer *tokenizer, const char *text, Lineage *l
         return false;
     int64_t start = vocabulary->begin >= 0, end = ids.count - (vocabulary->end >= 0);
     int32_t unknown = (int32_t)max64(vocabulary->unknown, 0);
-    lineage_add(lineage, end > start ? ids.items + start : &unknown, max64(end - start, 1));
+    ancestry_add(ancestry, end > start ? ids.items + start : &unknown, max64(end - start, 1));
     return true;
 }
 
 /* A new token is looked for in the text as it was written: normalising would turn a newline into every space. */
-Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Lineage *lineage, Error *err)
+Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err)
 {
     const Blueprint *old = tokenizer_blueprint(tokenizer);
-    AUTO(Blueprint) *plan = copy_tokens(old, NULL, lineage);
+    AUTO(Blueprint) *plan = copy_tokens(old, NULL, ancestry);
     buffer_append(&plan->spiece, old->spiece.items, old->spiece.count);
     for (int64_t i = 0; i < tokens->count; i++) {
         const char *text = tokens->items[i];
         if (blueprint_find(plan, text) < 0 && (blueprint_add_token(plan, span_of(text), (Token){0}, err) < 0 ||
-                                               !add_descent(tokenizer, text, lineage, err)))
+                                               !add_descent(tokenizer, text, ancestry, err)))
             return NULL;
     }
     AUTO_FREE Ids sentinels = {0};

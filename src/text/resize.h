@@ -6,19 +6,19 @@
 /* For each new id, the old ids that it stands for: sources[ends[id - 1] .. ends[id]). A token that was kept has one. */
 typedef struct {
     Ids sources, ends;
-} Lineage;
+} Ancestry;
 /* The next new id. */
-void lineage_add(Lineage *lineage, const int32_t *sources, int64_t count);
-void lineage_free(Lineage *lineage);
-#define AUTO_LINEAGE __attribute__((cleanup(lineage_free))) Lineage
+void ancestry_add(Ancestry *ancestry, const int32_t *sources, int64_t count);
+void ancestry_free(Ancestry *ancestry);
+#define AUTO_ANCESTRY __attribute__((cleanup(ancestry_free))) Ancestry
 
 /* Keeps the tokens whose `uses` are not 0, the added and special ones, and whatever it takes to make them, so the text
  * that was counted is split as before. Their order stays.
  *
  * If `pieces` is not 0, it is the number to keep, sentinels aside: the least used go, or the first unused ones stay.
  * `*lost` is the sum of the uses of those that went. */
-Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64_t pieces, Lineage *lineage,
+Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64_t pieces, Ancestry *ancestry,
                           int64_t *lost, Error *err);
 
 /* Gives the next ids to those of `tokens` that are new. Each stands for the pieces that used to spell it. */
-Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Lineage *lineage, Error *err);
+Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err);

@@ -36,7 +36,7 @@ static bool grow(StoredModel *stored, const ModelRequest *request, const Strings
 {
     if (stored->weights)
         return stored_model_grow(stored, names, NULL, err);
-    AUTO_LINEAGE unused = {0};
+    AUTO_ANCESTRY unused = {0};
     Tokenizer *tokenizer = tokenizer_grow(stored->tokenizer, names, &unused, err);
     return tokenizer && stored_model_adopt(stored, request, tokenizer, err);
 }

@@ -174,8 +174,8 @@ static void each_family_has_its_special_ids_and_sentinels_even_after_growing(voi
     for (size_t f = 0; f < COUNT_OF(families); f++) {
         Error err;
         AUTO(Tokenizer) *original = families[f].make();
-        AUTO_LINEAGE lineage = {0};
-        AUTO(Tokenizer) *grown = tokenizer_grow(original, &(Strings){(char *[]){"<new>"}, 1, 1}, &lineage, &err);
+        AUTO_ANCESTRY ancestry = {0};
+        AUTO(Tokenizer) *grown = tokenizer_grow(original, &(Strings){(char *[]){"<new>"}, 1, 1}, &ancestry, &err);
         assert_ok(grown, err);
         AUTO(Tokenizer) *again = loaded(saved(grown, NULL));
         assert_same_files(grown, again);
@@ -373,12 +373,12 @@ static void a_trimmed_vocabulary_splits_its_text_as_before(void **state)
             for (int64_t k = 0; k < before.count; k++)
                 uses[before.items[k]]++;
             Error err;
-            AUTO_LINEAGE lineage = {0};
-            AUTO(Tokenizer) *trimmed = tokenizer_trim(whole, uses, 0, &lineage, &lost, &err);
+            AUTO_ANCESTRY ancestry = {0};
+            AUTO(Tokenizer) *trimmed = tokenizer_trim(whole, uses, 0, &ancestry, &lost, &err);
             assert_ok(trimmed, err);
             Ids after = encoded(trimmed, text, ENCODE_CORPUS);
             for (int64_t k = 0; k < after.count; k++)
-                after.items[k] = lineage.sources.items[after.items[k]];
+                after.items[k] = ancestry.sources.items[after.items[k]];
             assert_ids(after, before.items, before.count * sizeof(int32_t));
             assert_int_equal(lost, 0);
         }
