@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     const TableHead *head;  /* the nearest to its own, or NULL for a bare encoder */
     int operators, classes; /* logits for each example; 0 without that head */
-    Ancestry ancestry;
+    Lineage lineage;
     int width; /* of its layers */
 } TableTraits;
 
