@@ -162,8 +162,8 @@ Value rotary(Graph *g, Value x, int heads, int turned)
 {
     assert(shape_of(g, x).cols % heads == 0 && turned % 2 == 0 && turned <= shape_of(g, x).cols / heads);
     Value positions = token_positions(g, x);
-    return graph_add(
-        g, (Node){OP_ROTARY, .in = {x, positions}, .out = {value_like(g, x)}, .attributes.rotary = {heads, turned}});
+    return graph_add(g, (Node){OP_ROTARY, .in = {x, positions}, .out = {value_like(g, x)},
+                               .attributes.rotary = {.heads = heads, .turned = turned}});
 }
 
 /* Adding rows up by their ids is just what an embedding's gradient does. */

@@ -96,11 +96,11 @@ const OpCase op_cases[] = {
     {OP_LAYER_NORM, 53, 67, .options = WITH_BIAS, .attributes.epsilon = 1e-5F, .centre = 3000},
     {OP_LAYER_NORM, 5, 19, .options = WITH_NAN, .attributes.epsilon = 1e-5F},
 
-    {OP_ROTARY, 0, 8, .attributes.rotary = {2, 4}},
-    {OP_ROTARY, 3, 10, .attributes.rotary = {2, 0}},
-    {OP_ROTARY, 7, 21, .attributes.rotary = {3, 2}},
-    {OP_ROTARY, 7, 66, .attributes.rotary = {3, 22, .back = true}},
-    {OP_ROTARY, 131, 512, .attributes.rotary = {2, 64}},
+    {OP_ROTARY, 0, 8, .attributes.rotary = {.heads = 2, .turned = 4}},
+    {OP_ROTARY, 3, 10, .attributes.rotary = {.heads = 2, .turned = 0}},
+    {OP_ROTARY, 7, 21, .attributes.rotary = {.heads = 3, .turned = 2}},
+    {OP_ROTARY, 7, 66, .attributes.rotary = {.heads = 3, .turned = 22, .back = true}},
+    {OP_ROTARY, 131, 512, .attributes.rotary = {.heads = 2, .turned = 64}},
 
     SHAPES(OP_ACTIVATION, .options = WITH_UP | WITH_DROPOUT, .attributes.activation = ACTIVATION_GELU_TANH),
     ACTIVATIONS(31, 133, .spread = 3),

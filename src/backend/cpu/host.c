@@ -7,8 +7,6 @@
 #include <xmmintrin.h>
 #endif
 
-enum { HUGE_PAGE = 1 << 21 };
-
 static int64_t whole_pages(int64_t bytes)
 {
     return round_up(max64(bytes, 1), sysconf(_SC_PAGESIZE));

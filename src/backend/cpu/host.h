@@ -3,6 +3,8 @@
 
 #include "base/common.h"
 
+enum { HUGE_PAGE = 1 << 21 };
+
 /* Zeroed pages, which cost nothing until they are touched, and are huge where the system allows. NULL if there is no
  * room. */
 void *pages_map(int64_t bytes);

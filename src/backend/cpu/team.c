@@ -116,6 +116,12 @@ static bool start_members(Team *team)
     return true;
 }
 
+/* In huge pages, a packed block needs one entry of the TLB, and spreads evenly over the cache's sets. */
+static int64_t workspaces_bytes(int size)
+{
+    return round_up((int64_t)size * WORKSPACE_BYTES, HUGE_PAGE);
+}
+
 Team *team_start(int size, Error *err)
 {
     Team *team = NEW(Team);
@@ -125,7 +131,7 @@ Team *team_start(int size, Error *err)
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->posted, NULL);
     pthread_cond_init(&team->finished, NULL);
-    team->workspaces = pages_map((int64_t)size * WORKSPACE_BYTES);
+    team->workspaces = pages_map(workspaces_bytes(size));
     if (team->workspaces && start_members(team))
         return team;
     failure_errno(err, "cannot start %d threads", size);
@@ -142,7 +148,7 @@ void team_stop(Team *team)
     pthread_cond_destroy(&team->finished);
     pthread_cond_destroy(&team->posted);
     pthread_mutex_destroy(&team->lock);
-    pages_unmap(team->workspaces, (int64_t)team->size * WORKSPACE_BYTES);
+    pages_unmap(team->workspaces, workspaces_bytes(team->size));
     free(team->members);
     free(team);
 }

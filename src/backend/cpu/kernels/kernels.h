@@ -77,6 +77,13 @@ static inline Tensor dense_matrix(float *data, int64_t rows, int64_t cols)
     return (Tensor){data, rows, cols, cols, TYPE_F32};
 }
 
+enum { LINE_BYTES = 64 };
+
+INLINE void fetch_line(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr): it may point anywhere */
+}
+
 /* A sum of any length. Its lanes are emptied into a double before they can lose more than a few bits. */
 typedef struct {
     Vec lanes;

@@ -9,13 +9,6 @@ enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECT
 /* A block of an operand. */
 typedef Tensor Patch;
 
-enum { LINE_BYTES = 64 };
-
-INLINE void fetch_line(uintptr_t address)
-{
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr): it may point anywhere */
-}
-
 /* What a caller will need next. It is fetched a few lines at a time, while the arithmetic leaves memory idle. */
 typedef struct {
     Patch patches[4];

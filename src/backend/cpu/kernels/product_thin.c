@@ -5,18 +5,28 @@
 
 enum { INTERLEAVED_ROWS = 4, FETCH_AHEAD_BYTES = 512 };
 
-/* The rows' chains are independent, so several at once hide the latency of each. */
-INLINE void add_steps(float *sums, const float *a, int64_t a_stride, const Vec steps[LANES], const int rows)
+/* With `pairs`, each lane of the square holds two BF16 steps. */
+INLINE Vec step_of(const Vec square[LANES], const bool pairs, const int k)
 {
+    if (!pairs)
+        return square[k];
+    return (Vec)(k % 2 ? (VecBits)square[k / 2] & 0xffff0000 : (VecBits)square[k / 2] << 16);
+}
+
+/* The rows' chains are independent, so several at once hide the latency of each. */
+INLINE void add_steps(float *sums, const float *a, int64_t a_stride, const Vec square[LANES], const bool pairs,
+                      const int rows)
+{
+    const int steps = pairs ? 2 * LANES : LANES;
     Vec chains[INTERLEAVED_ROWS];
     UNROLLED
     for (int i = 0; i < rows; i++)
         chains[i] = load(sums + i * LANES);
     UNROLLED
-    for (int k = 0; k < LANES; k++) {
+    for (int k = 0; k < steps; k++) {
         UNROLLED
         for (int i = 0; i < rows; i++)
-            chains[i] = multiply_add(splat(a[i * a_stride + k]), steps[k], chains[i]);
+            chains[i] = multiply_add(splat(a[i * a_stride + k]), step_of(square, pairs, k), chains[i]);
     }
     UNROLLED
     for (int i = 0; i < rows; i++)
@@ -25,15 +35,26 @@ INLINE void add_steps(float *sums, const float *a, int64_t a_stride, const Vec s
 
 INLINE void add_square(const DType type, const bool transposed, float *sums, Patch a, Patch b)
 {
-    Vec steps[LANES];
-    load_square(type, steps, b);
+    Vec square[LANES];
+    load_square(type, square, b);
     if (transposed)
-        transpose(steps);
+        transpose(square);
     int64_t row = 0;
     for (; row + INTERLEAVED_ROWS <= a.rows; row += INTERLEAVED_ROWS)
-        add_steps(sums + row * LANES, row_of(&a, row), a.stride, steps, INTERLEAVED_ROWS);
+        add_steps(sums + row * LANES, row_of(&a, row), a.stride, square, false, INTERLEAVED_ROWS);
     for (; row < a.rows; row++)
-        add_steps(sums + row * LANES, row_of(&a, row), a.stride, steps, 1);
+        add_steps(sums + row * LANES, row_of(&a, row), a.stride, square, false, 1);
+}
+
+/* For one row of a, turning is most of the work, and two squares of BF16 can be turned as one. */
+INLINE void add_two_squares(float *sums, const float *a, const char *b, int64_t stride_bytes)
+{
+    Vec square[LANES];
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        memcpy(&square[i], b + i * stride_bytes, sizeof(Vec));
+    transpose(square);
+    add_steps(sums, a, 0, square, true, 1);
 }
 
 /* The same for what is left at an edge. */
@@ -79,8 +100,9 @@ INLINE void walk(const DType type, const bool transposed, const ThinProduct *p)
 {
     const Patch a = p->a, b = p->b;
     int64_t size = dtype_size(type), slice_end = 0;
+    bool may_pair = type == TYPE_BF16 && transposed && a.rows == 1;
     for (int64_t r = 0; r < b.rows; r += LANES) {
-        for (int64_t c = 0; c < b.cols; c += LANES) {
+        for (int64_t c = 0, width; c < b.cols; c += width) {
             int64_t k = transposed ? c : r, col = transposed ? r : c;
             int64_t rows = min64(b.rows - r, LANES), cols = min64(b.cols - c, LANES);
             if (k == 0 || k == slice_end)
@@ -90,11 +112,15 @@ INLINE void walk(const DType type, const bool transposed, const ThinProduct *p)
             Patch terms = {row_of(&a, 0) + k, a.rows, LANES, a.stride, TYPE_F32};
             if (c * size % LINE_BYTES == 0)
                 fetch_streams(square, c * size, b.cols * size, b.stride * size);
-            if (__builtin_expect(rows == LANES && cols == LANES, 1))
+            bool two = may_pair && rows == LANES && k % (2 * LANES) == 0 && k + 2 * LANES <= slice_end;
+            width = two ? 2 * LANES : LANES;
+            if (two)
+                add_two_squares(sums, terms.data, square, b.stride * size);
+            else if (__builtin_expect(rows == LANES && cols == LANES, 1))
                 add_square(type, transposed, sums, terms, (Patch){square, LANES, LANES, b.stride, type});
             else
                 add_corner(transposed, sums, terms, (Patch){square, rows, cols, b.stride, type});
-            if (k + LANES >= slice_end)
+            if (k + width >= slice_end)
                 settle(p, sums, col, slice_end <= p->slice_depth);
         }
     }

@@ -1,7 +1,7 @@
 /* Sums down columns and over whole tensors, each in an order that the shape fixes. */
 #include "backend/cpu/kernels/kernels.h"
 
-enum { COLUMN_RUN = 128 };
+enum { COLUMN_RUN = 128, FETCH_AHEAD_ROWS = 8, FETCH_AHEAD_BYTES = 4096 };
 
 static void column_sums_block(const Call *call, Block block)
 {
@@ -12,9 +12,13 @@ static void column_sums_block(const Call *call, Block block)
     int64_t cols = block.col_end - block.col;
     for (int64_t c = 0; addend && c < cols; c += LANES)
         sums[c / LANES] = __builtin_convertvector(load_part(addend + block.col + c, cols - c), Doubles);
-    for (int64_t r = 0; r < x->rows; r++)
-        for (int64_t c = 0; c < cols; c += LANES)
-            sums[c / LANES] += __builtin_convertvector(load_part(row_of(x, r) + block.col + c, cols - c), Doubles);
+    for (int64_t r = 0; r < x->rows; r++) {
+        const float *row = row_of(x, r) + block.col;
+        for (int64_t c = 0; c < cols; c += LANES) {
+            fetch_line((uintptr_t)(row + c) + FETCH_AHEAD_ROWS * x->stride * sizeof(float));
+            sums[c / LANES] += __builtin_convertvector(load_part(row + c, cols - c), Doubles);
+        }
+    }
     for (int64_t c = 0; c < cols; c += LANES)
         store_part(row_of(&call->out[0], 0) + block.col + c, cols - c, __builtin_convertvector(sums[c / LANES], Vec));
 }
@@ -36,6 +40,7 @@ static void sum_squares_block(const Call *call, Block block)
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *row = row_of(&call->in[0], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
+            fetch_line((uintptr_t)(row + c) + FETCH_AHEAD_BYTES);
             Vec x = load_part(row + c, block.col_end - c);
             sum_add(&sum, x * x);
         }
