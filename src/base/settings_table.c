@@ -101,7 +101,7 @@ const Setting settings_table[] = {
      .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"},
 
     {KEY(data.data_dir, TEXT, NULL, "Natural Instructions: the folder with train_tasks.txt and test_tasks.txt"),
-     READS_PAIRS, .role = ROLE_PLACEMENT},
+     .commands = COMMAND_EVAL, .tasks = "ft", .role = ROLE_PLACEMENT},
     {KEY(data.task_dir, TEXT, NULL, "the folder with its tasks' JSON files"), READS_PAIRS, .role = ROLE_PLACEMENT},
     {KEY(data.max_num_instances_per_task, INTEGER, "100", "the most instances of each task"), .least = 1, READS_PAIRS},
     {KEY(data.add_task_name, BOOL, "false", "begin a prompt with its task's name"), READS_PAIRS},

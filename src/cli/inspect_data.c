@@ -359,8 +359,8 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     const Tally *tally = &inspection->tally;
     inspection->reporter = inspection->hub.reporter = call->reporter;
     if (!find_sources(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err) ||
-        !guess_task(inspection, err) || !check_keys_are_read(inspection->settings, &inspection->sources, 1, err) ||
-        !read_sources(inspection, err))
+        !guess_task(inspection, err) || !settings_check_task(inspection->settings, err) ||
+        !check_keys_are_read(inspection->settings, &inspection->sources, 1, err) || !read_sources(inspection, err))
         return false;
 
     AUTO(Json) *json = as_json(inspection, path);
