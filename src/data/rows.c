@@ -167,7 +167,7 @@ static bool meet_bad_record(SourceRows *rows, const Chunk *chunk, Error *err)
 
 static bool refuse_as_too_short(const SourceRows *rows, const Position *end, Error *err)
 {
-    const char *name = rows->options.reading.source->name;
+    const char *name = source_place(rows->options.reading.source);
     if (end->documents == 0 && end->bad > 0)
         return refuse(err, "data.train: %s holds nothing but %" PRId64 " bad record%s", name, end->bad,
                       end->bad == 1 ? "" : "s");
@@ -200,9 +200,20 @@ static void note_epoch_end(const SourceRows *rows, const Position *end)
     if (end->epoch == 0 && end->bad > BAD_RECORDS_NAMED)
         report_warning(options->reading.reporter, "skipped %" PRId64 " bad records of %s in all", end->bad,
                        options->reading.source->name);
-    if (end->epoch == 0 && options->totals_cuts)
-        report_cuts(&options->reading, end->cut_sources, end->cut_targets,
-                    documents_in_portion(options->reading.source, end->documents), true);
+}
+
+/* Many runs end before their first epoch does, so the count is also given whenever it has grown tenfold. */
+static void note_cuts(SourceRows *rows, const Chunk *chunk)
+{
+    RowsOptions *options = &rows->options;
+    const Position *end = &chunk->end;
+    int64_t cuts = end->cut_sources + end->cut_targets;
+    bool all = chunk->then == FOUND_END;
+    if (end->epoch > 0 || cuts <= (all ? 1 : 10) * options->cuts_reported)
+        return;
+    options->cuts_reported = cuts;
+    report_cuts(&options->reading, end->cut_sources, end->cut_targets,
+                documents_in_portion(options->reading.source, end->documents), all);
 }
 
 static bool gather(SourceRows *rows, Error *err)
@@ -213,6 +224,7 @@ static bool gather(SourceRows *rows, Error *err)
         const Chunk *chunk = chunk_at(rows, next++);
         if (!chunk)
             return failure(err, "interrupted while waiting for the data");
+        note_cuts(rows, chunk);
         int64_t before = window->rows, count = row_length ? chunk->tokens.count : chunk->pairs.examples;
         bool full =
             row_length ? take_tokens(window, chunk, skip, size, row_length) : take_pairs(window, chunk, skip, size);

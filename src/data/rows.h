@@ -23,7 +23,7 @@ typedef struct {
     Feed *feed;
     int64_t row_length; /* 0 for pairs */
     WindowSizes sizes;
-    bool totals_cuts; /* reports how many pairs were cut, when the first epoch ends */
+    int64_t cuts_reported; /* of sources and targets, before the rows were read */
 } RowsOptions;
 
 /* Lent until the next peek. */

@@ -39,6 +39,11 @@ bool data_files_are_remote(const DataFiles *files)
     return false;
 }
 
+const char *source_place(const Source *source)
+{
+    return source->files.count == 1 ? source->files.items[0].path : source->name;
+}
+
 void sources_free(Sources *sources)
 {
     for (int64_t i = 0; i < sources->count; i++) {

@@ -52,5 +52,8 @@ void data_files_add_all(DataFiles *files, const DataFiles *more);
 int64_t data_files_size(const DataFiles *files);
 bool data_files_are_remote(const DataFiles *files);
 
+/* For a message about its contents: its file, if it has just one, and otherwise its name. */
+const char *source_place(const Source *source);
+
 void sources_free(Sources *sources);
 #define AUTO_SOURCES __attribute__((cleanup(sources_free))) Sources

@@ -114,7 +114,7 @@ static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *er
     bool empty = named && !is_training(stream) && survey->complete && survey->documents == 0;
     if (empty && stream->pairs)
         return refuse(err, "data.valid: %s is empty: it holds no pairs; data.valid=none evaluates nothing",
-                      source->name);
+                      source_place(source));
     if (empty)
         report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
     report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete);
@@ -159,7 +159,7 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                            .feed = stream->feed,
                            .row_length = stream->objective.row_length,
                            .sizes = window_sizes(stream),
-                           .totals_cuts = !strand->survey.complete};
+                           .cuts_reported = strand->survey.cut_sources + strand->survey.cut_targets};
     strand->rows = rows_new(&options, cursor);
     return true;
 }

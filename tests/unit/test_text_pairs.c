@@ -183,6 +183,28 @@ static void every_fiftieth_pair_is_held_out_with_its_answers(void **state)
     assert_in_range(redrawn, 35, 85);
 }
 
+static void a_cut_beyond_the_survey_is_reported(void **state)
+{
+    (void)state;
+    AUTO_FREE Buffer text = {0};
+    for (int i = 0; i < 90; i++)
+        buffer_printf(&text, "{\"source\": \"a\", \"target\": [\"b%*s\"]}\n", i == 88 ? 100001 : 99999, "");
+    scratch_file("late.jsonl", text.items, text.count);
+    AUTO(Flow) *flow = flow_open(TRAIN, "task=ft data.train=@late.jsonl data.valid=none data.max_target_len=100001");
+    assert_false(text_contains(flow->said.text, "cut"));
+    free(flow_hashes(flow, 89, 1).items);
+    assert_contains(flow->said.text, "0 are cut to data.max_seq_len=1024 and 1 to data.max_target_len");
+}
+
+static void an_empty_split_is_named(void **state)
+{
+    (void)state;
+    scratch_text("splits/train.csv", "source,target\na,b\n");
+    scratch_text("splits/dev.csv", "source,target\n");
+    Error err;
+    assert_refused(flow_try(HELD_OUT, &err, "task=ft data.train=@splits"), err, "dev.csv is empty");
+}
+
 static const char *mixture(int cap)
 {
     AUTO_FREE char *data = string_format("train: [{path: '%s', template: 'one {source}', cap: %d}, {path: '%s', "
@@ -271,6 +293,8 @@ int main(void)
         cmocka_unit_test(keys_that_nothing_reads_are_refused),
         cmocka_unit_test(a_prompt_and_its_target_share_the_positions),
         cmocka_unit_test(every_fiftieth_pair_is_held_out_with_its_answers),
+        cmocka_unit_test(a_cut_beyond_the_survey_is_reported),
+        cmocka_unit_test(an_empty_split_is_named),
         cmocka_unit_test(a_mixture_reads_each_source_in_its_own_way),
         cmocka_unit_test(every_cursor_resumes_with_the_same_batches),
         cmocka_unit_test(the_draws_are_pinned),
