@@ -130,8 +130,7 @@ static void tokenise(Job *job, const Tokenizer *tokenizer)
         }
         append_span(&chunk->tokens, &ids, span, vocabulary);
     }
-    for (int64_t i = 0; i < chunk->tokens.count; i++)
-        chunk->unknown += chunk->tokens.items[i] == vocabulary->unknown;
+    chunk->unknown += count_unknown(&chunk->tokens, vocabulary);
 }
 
 /* The lane with the least of its allowance in hand. An empty one always has room. */

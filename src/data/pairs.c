@@ -189,11 +189,13 @@ static bool encode(const Tokenizer *tokenizer, const char *text, Frame frame, Id
     return true;
 }
 
-static int64_t count_id(const Ids *ids, int32_t id)
+int64_t count_unknown(const Ids *ids, const Vocabulary *vocabulary)
 {
+    if (vocabulary->unknown == vocabulary->end) /* GPT-2's, which can spell anything */
+        return 0;
     int64_t count = 0;
     for (int64_t i = 0; i < ids->count; i++)
-        count += ids->items[i] == id;
+        count += ids->items[i] == vocabulary->unknown;
     return count;
 }
 
@@ -214,6 +216,6 @@ bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err)
         return pair->target_cut ? refuse_cut_target(intake, err)
                                 : refuse(err, "the example has no target: the tokenizer keeps nothing of its text");
     pair->varies |= references->count > 1;
-    pair->unknown = count_id(&pair->source, vocabulary->unknown) + count_id(&pair->target, vocabulary->unknown);
+    pair->unknown = count_unknown(&pair->source, vocabulary) + count_unknown(&pair->target, vocabulary);
     return true;
 }

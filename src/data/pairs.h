@@ -28,6 +28,9 @@ static inline bool positions_may_cut(const Intake *intake)
 /* Refuses a tokenizer that has ids beyond `vocabulary`. */
 bool check_tokenizer_fits(const Tokenizer *tokenizer, int64_t vocabulary, Error *err);
 
+/* How many of the ids stand for text that was lost. */
+int64_t count_unknown(const Ids *ids, const Vocabulary *vocabulary);
+
 typedef struct {
     Ids source, target;
     bool source_cut, target_cut;

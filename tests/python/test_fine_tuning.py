@@ -59,6 +59,8 @@ def test_gpt2_gets_a_prompt_and_its_completion(qnli, hub_model):
     for example, row in zip(batch, qnli[1], strict=True):
         assert example["source"] == tokenizer(row["sentence"] + "\nQuestion:").input_ids[-40:]
         assert example["target"] == [*tokenizer(" " + row["question"]).input_ids, tokenizer.eos_token_id]
+    (found,) = pawl_json("inspect", qnli[0], *templates, f"model.tokenizer={folder}")
+    assert found["unknown_share"] == 0  # though its end token is also its unknown one
 
 
 # The hub's columns with their names in GLUE's own files, the label's name there, and the classes.
