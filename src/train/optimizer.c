@@ -8,12 +8,14 @@ static const double BETA1 = 0.9, BETA2 = 0.999;
 static const struct {
     OpKind op;
     float epsilon;
-    bool relative; /* steps in proportion to each tensor's root mean square */
-    bool as_torch; /* epsilon is added after the bias correction, and the step is not decayed */
+    bool relative;    /* steps in proportion to each tensor's root mean square */
+    bool as_torch;    /* epsilon is added after the bias correction, and the step is not decayed */
     bool uncorrected; /* for the bias of the moments towards their start at 0 */
 } optimizers[] = {
-    [OPTIMIZER_ADAMWSCALE] = {OP_ADAM, 1e-6f, .relative = true},      [OPTIMIZER_ADAMW] = {OP_ADAM, .epsilon = 1e-6f},
-    [OPTIMIZER_ADAFACTOR] = {OP_ADAFACTOR, 1e-30f, .relative = true}, [OPTIMIZER_SGD] = {.op = OP_SGD},
+    [OPTIMIZER_ADAMWSCALE] = {OP_ADAM, 1e-6f, .relative = true},
+    [OPTIMIZER_ADAMW] = {OP_ADAM, .epsilon = 1e-6f},
+    [OPTIMIZER_ADAFACTOR] = {OP_ADAFACTOR, 1e-30f, .relative = true},
+    [OPTIMIZER_SGD] = {.op = OP_SGD},
     [OPTIMIZER_ADAMW_TORCH] = {OP_ADAM, 1e-8f, .as_torch = true},
     [OPTIMIZER_ADAMW_BERT] = {OP_ADAM, 1e-6f, .as_torch = true, .uncorrected = true},
 };
@@ -91,6 +93,8 @@ bool optimizer_check(const Settings *settings, const Params *params, Error *err)
     return check_needs(settings, "optim.bias_copies", sums_biases, "optim.name=adamw_torch on a whole GPT-J", err) &&
            check_needs(settings, "optim.min_factored_size", settings->optim.name == OPTIMIZER_ADAFACTOR,
                        "optim.name=adafactor", err) &&
+           check_needs(settings, "optim.z_loss_from_max",
+                       !settings->optim.z_loss_from_max || settings->optim.z_loss > 0, "optim.z_loss", err) &&
            check_needs(settings, "optim.anneal_steps", schedule == SCHEDULE_COSINE, "optim.lr_scheduler=cosine", err) &&
            check_needs(settings, "optim.schedule_shift", schedule != SCHEDULE_CONSTANT, "a rate that changes", err);
 }
