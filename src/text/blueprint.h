@@ -8,7 +8,7 @@
 
 enum { MAX_TOKENS = 1 << 22, MAX_TOKEN_BYTES = 4096 };
 
-typedef enum { KIND_UNIGRAM, KIND_BPE, KIND_BYTES } TokenizerKind;
+typedef enum { KIND_UNIGRAM, KIND_BPE, KIND_BYTES, KIND_WORDPIECE } TokenizerKind;
 
 /* The flags are those of transformers' AddedToken. */
 typedef struct {
@@ -44,6 +44,17 @@ typedef struct {
     bool byte_fallback; /* spell unknown characters with the pieces <0x00> to <0xFF> */
 } UnigramRules;
 
+/* What starts a WordPiece token that does not start a word; and TAPAS's token for an empty cell. */
+#define WORD_GOES_ON "##"
+#define EMPTY_TOKEN "[EMPTY]"
+enum { LONGEST_SPELT_WORD = 100 /* characters; WordPiece does not spell a longer one */ };
+
+typedef struct {
+    bool lower_case, strip_accents;
+    bool part_ideographs; /* each Chinese character is a word */
+    bool for_tables;      /* it has EMPTY_TOKEN, and is TapasTokenizer rather than BertTokenizer */
+} WordPieceRules;
+
 typedef struct {
     int32_t left, right, result;
 } Merge;
@@ -62,6 +73,8 @@ typedef struct {
 
     ARRAY(Merge) merges; /* BPE's, most urgent first */
     bool prefix_space;   /* BPE puts a space before a text that has none */
+
+    WordPieceRules wordpiece;
 } Blueprint;
 
 Blueprint *blueprint_new(void);

@@ -67,6 +67,66 @@ bool character_is_mark(int32_t character)
     return category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
 }
 
+bool character_is_punctuation(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    return category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO;
+}
+
+bool character_is_control(int32_t character)
+{
+    return utf8proc_category(character) >= UTF8PROC_CATEGORY_CC;
+}
+
+bool character_is_assigned(int32_t character)
+{
+    return utf8proc_category(character) != UTF8PROC_CATEGORY_CN;
+}
+
+static bool case_ignores(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    bool inside_words = character == '\'' || character == '.' || character == ':' || character == 0xb7 ||
+                        character == 0x387 || character == 0x2018 || character == 0x2019;
+    return inside_words || category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
+           category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM || category == UTF8PROC_CATEGORY_SK;
+}
+
+/* Whether the nearest character that matters to case, going by `step` from `at` to `limit`, has one. */
+static bool meets_cased_letter(Span text, int64_t at, int64_t limit, int32_t (*step)(Span, int64_t *))
+{
+    while (at != limit) {
+        int32_t character = step(text, &at);
+        utf8proc_category_t category = utf8proc_category(character);
+        if (!case_ignores(character))
+            return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
+    }
+    return false;
+}
+
+bool is_last_letter_of_word(Span text, int64_t at)
+{
+    int64_t end = at;
+    character_next(text, &end);
+    return meets_cased_letter(text, at, 0, character_before) &&
+           !meets_cased_letter(text, end, text.length, character_next);
+}
+
+void append_composed(Buffer *out, const char *text)
+{
+    AUTO_FREE char *composed = (char *)utf8proc_NFC((const uint8_t *)text);
+    buffer_printf(out, "%s", composed ? composed : text);
+}
+
+void append_without_accents(Buffer *out, const char *text)
+{
+    AUTO_FREE char *decomposed = (char *)utf8proc_NFD((const uint8_t *)text);
+    Span all = span_of(decomposed ? decomposed : text);
+    for (int64_t at = 0, start = 0; at < all.length; start = at)
+        if (utf8proc_category(character_next(all, &at)) != UTF8PROC_CATEGORY_MN)
+            buffer_append(out, all.bytes + start, at - start);
+}
+
 int32_t character_lower(int32_t character)
 {
     return utf8proc_tolower(character);

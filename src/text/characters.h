@@ -48,6 +48,18 @@ bool character_is_word(int32_t character);
 /* An accent or vowel sign, which belongs to the character before it. */
 bool character_is_mark(int32_t character);
 
+/* By Unicode's categories. Invisible formatting and private use count as controls. */
+bool character_is_punctuation(int32_t character);
+bool character_is_control(int32_t character);
+bool character_is_assigned(int32_t character);
+
+/* Unicode's condition for a final sigma, of the character that starts at `at`. */
+bool is_last_letter_of_word(Span text, int64_t at);
+
+/* These take valid UTF-8, and append its NFC, or its NFD less the marks that take no space. */
+void append_composed(Buffer *out, const char *text);
+void append_without_accents(Buffer *out, const char *text);
+
 /* Unicode's simple mapping, one character to one. */
 int32_t character_lower(int32_t character);
 /* The form in which texts are compared without regard to case or encoding: Unicode's NFKC_Casefold. */

@@ -1,7 +1,7 @@
 /* Reads the tokenizer of a transformers folder, in the layouts of its versions 3 to 5.
  *
- * The vocabulary comes from the first of tokenizer.json, spiece.model, and vocab.json with merges.txt; ByT5 has none.
- * The configuration files then add tokens, and say which are special. A lone file is read without them. */
+ * The vocabulary comes from the first of tokenizer.json, spiece.model, vocab.json with merges.txt, and vocab.txt; ByT5
+ * has none. The configuration files then add tokens, and say which are special. A lone file is read without them. */
 #include "base/files.h"
 #include "base/words.h"
 #include "text/assembly.h"
@@ -24,6 +24,7 @@ static const Convention conventions[] = {
     {"ByT5Tokenizer", "", KIND_BYTES, {0}},
     {"RobertaTokenizer", " roberta ", KIND_BPE, {"<pad>", "</s>", "<unk>", "<s>", "</s>", "<s>", "<mask>"}},
     {"GPT2Tokenizer", " gpt2 gptj ", KIND_BPE, {NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"}},
+    {"BertTokenizer", " bert tapas ", KIND_WORDPIECE, {"[PAD]", NULL, "[UNK]", NULL, "[SEP]", "[CLS]", "[MASK]"}},
 };
 
 typedef struct {
@@ -135,9 +136,23 @@ static bool read_bpe_files(Loading *loading, Error *err)
     AUTO_FREE Buffer merges = {0};
     if (!vocabulary || !read_file(merges_path, FILE_LIMIT, &merges, err))
         return false;
+    loading->plan->kind = KIND_BPE;
     if (!pipeline_read_vocabulary(vocabulary, loading->plan, err))
         return error_in(err, "%s", vocabulary_path);
     return pipeline_read_merges(span_of_buffer(&merges), loading->plan, err) || error_in(err, "%s", merges_path);
+}
+
+static bool read_wordpiece_file(Loading *loading, const char *path, Error *err)
+{
+    const char *class_name = class_of(loading->config);
+    if (class_name && !strstr(class_name, "BertTokenizer") && !starts_with(class_name, "TapasTokenizer"))
+        return refuse(err, "%s: pawl does not implement the class %.80s without a tokenizer.json", path, class_name);
+    if (!json_as_bool(json_get(loading->config, "do_basic_tokenize"), true) ||
+        json_length(json_get(loading->config, "never_split")))
+        return refuse(err, "%s: pawl does not implement do_basic_tokenize=false or never_split", path);
+    AUTO_FREE Buffer text = {0};
+    return read_file(path, FILE_LIMIT, &text, err) &&
+           (wordpiece_read(span_of_buffer(&text), loading->plan, err) || error_in(err, "%s", path));
 }
 
 static bool add_numbered_tokens(Loading *loading, Error *err)
@@ -175,7 +190,8 @@ static const char *usual_name(const Loading *loading, Role role)
 {
     static const char *const customary[ROLE_COUNT][2] = {{"<pad>"}, {"</s>", "<|endoftext|>"}, {"<unk>"}};
     const Blueprint *plan = loading->plan;
-    int32_t known = role == ROLE_END && plan->roles[role] < 0 ? plan->last : plan->roles[role];
+    int32_t known =
+        role == ROLE_END && plan->roles[role] < 0 && plan->kind != KIND_WORDPIECE ? plan->last : plan->roles[role];
     if (known >= 0)
         return blueprint_text(plan, known).bytes;
     if (follows(loading, plan->kind))
@@ -219,6 +235,19 @@ static bool add_listed_specials(Loading *loading, Error *err)
     return true;
 }
 
+static void apply_wordpiece_config(Blueprint *plan, const Json *config)
+{
+    WordPieceRules *rules = &plan->wordpiece;
+    if (json_get(config, "do_lower_case"))
+        rules->lower_case = rules->strip_accents = json_as_bool(json_get(config, "do_lower_case"), true);
+    rules->strip_accents = json_as_bool(json_get(config, "strip_accents"), rules->strip_accents);
+    rules->part_ideographs = json_as_bool(json_get(config, "tokenize_chinese_chars"), rules->part_ideographs);
+    int32_t empty = blueprint_find(plan, EMPTY_TOKEN);
+    rules->for_tables = empty >= 0;
+    if (rules->for_tables)
+        plan->tokens.items[empty] = SPECIAL_TOKEN;
+}
+
 /* A known class decides what surrounds a text, and overrides tokenizer.json on the space before it. */
 static void apply_convention(Loading *loading)
 {
@@ -227,14 +256,16 @@ static void apply_convention(Loading *loading)
         return;
     if (plan->kind == KIND_UNIGRAM)
         plan->last = plan->roles[ROLE_END];
-    if (plan->kind != KIND_BPE)
-        return;
-    plan->prefix_space = json_as_bool(json_get(loading->config, "add_prefix_space"), false);
-    json_set(plan->carried, "tokenizer_class", json_new_string(loading->convention->class_name));
+    if (plan->kind == KIND_WORDPIECE)
+        apply_wordpiece_config(plan, loading->config);
+    if (plan->kind == KIND_BPE) {
+        plan->prefix_space = json_as_bool(json_get(loading->config, "add_prefix_space"), false);
+        json_set(plan->carried, "tokenizer_class", json_new_string(loading->convention->class_name));
+    }
     if (loading->convention->names[ROLE_CLS]) {
         plan->first = plan->roles[ROLE_CLS];
         plan->last = plan->roles[ROLE_SEP];
-    } else if (json_as_bool(json_get(loading->config, "add_bos_token"), false)) {
+    } else if (plan->kind == KIND_BPE && json_as_bool(json_get(loading->config, "add_bos_token"), false)) {
         plan->first = plan->roles[ROLE_BEGIN];
     }
 }
@@ -252,6 +283,8 @@ static void carry_keys(Loading *loading)
 
 static bool apply_config(Loading *loading, const char *origin, Error *err)
 {
+    if (loading->plan->kind == KIND_WORDPIECE)
+        loading->convention = convention_of("BertTokenizer", "");
     if (!add_numbered_tokens(loading, err))
         return false;
     for (Role role = 0; role < ROLE_COUNT; role++)
@@ -278,9 +311,10 @@ static bool read_folder(Loading *loading, Error *err)
         return read_spiece_file(loading, spiece, err);
     if (folder_has(folder, "vocab.json"))
         return read_bpe_files(loading, err);
-    if (folder_has(folder, "vocab.txt"))
-        return refuse(err, "%s/vocab.txt: pawl does not implement WordPiece", folder);
-    return refuse(err, "%s holds no tokenizer.json, spiece.model, or vocab.json with merges.txt", folder);
+    AUTO_FREE char *words = path_join(folder, "vocab.txt");
+    if (is_file(words))
+        return read_wordpiece_file(loading, words, err);
+    return refuse(err, "%s holds no tokenizer.json, spiece.model, vocab.txt, or vocab.json with merges.txt", folder);
 }
 
 bool tokenizer_in_folder(const char *folder)
@@ -301,12 +335,14 @@ Tokenizer *tokenizer_load(const char *path, Error *err)
 {
     AUTO_FREE char *name = path_name(path), *parent = path_parent(path);
     bool needs_neighbours = is_file(path) && (equal(name, "vocab.json") || equal(name, "tokenizer_config.json"));
+    needs_neighbours |= is_file(path) && equal(name, "vocab.txt");
     const char *folder = is_folder(path) ? path : needs_neighbours ? parent : NULL;
     __attribute__((cleanup(loading_free))) Loading loading = {.folder = folder, .plan = blueprint_new()};
     if (!read_config(&loading, err))
         return NULL;
     bool read = folder                      ? read_folder(&loading, err)
                 : strcasestr(name, ".json") ? read_pipeline_file(&loading, path, err)
+                : ends_with(name, ".txt")   ? read_wordpiece_file(&loading, path, err)
                                             : read_spiece_file(&loading, path, err);
     if (!read || !apply_config(&loading, path, err))
         return NULL;

@@ -125,7 +125,6 @@ static bool read_unigram(const Json *pipeline, Blueprint *plan, Error *err)
 
 bool pipeline_read_vocabulary(const Json *vocabulary, Blueprint *plan, Error *err)
 {
-    plan->kind = KIND_BPE;
     if (json_kind(vocabulary) != JSON_OBJECT)
         return refuse(err, "its vocab should be an object of tokens and their ids");
     int64_t count = json_length(vocabulary);
@@ -200,6 +199,7 @@ static bool read_bpe(const Json *pipeline, Blueprint *plan, Error *err)
         return refuse(err, "pawl does not implement BPE without the pre_tokenizer ByteLevel");
     if (!flag_at(step, "use_regex", true))
         return unimplemented(&splitter, step, err);
+    plan->kind = KIND_BPE;
     plan->prefix_space = flag_at(step, "add_prefix_space", true);
     if (!pipeline_read_vocabulary(json_get(model, "vocab"), plan, err))
         return false;
@@ -211,6 +211,34 @@ static bool read_bpe(const Json *pipeline, Blueprint *plan, Error *err)
         if (!added)
             return error_in(err, "merge %" PRId64, i + 1);
     }
+    return true;
+}
+
+static bool read_wordpiece(const Json *pipeline, Blueprint *plan, Error *err)
+{
+    const Json *model = json_get(pipeline, "model");
+    AUTO_FREE Stage normalizer = stage_of(pipeline, "normalizer", "normalizers");
+    AUTO_FREE Stage splitter = stage_of(pipeline, "pre_tokenizer", "pretokenizers");
+    const Json *step = take(&normalizer, "BertNormalizer");
+    if (!step || !take(&splitter, "BertPreTokenizer"))
+        return refuse(err, "pawl does not implement WordPiece without BertNormalizer and BertPreTokenizer");
+    if (!nothing_left(&normalizer, err) || !nothing_left(&splitter, err))
+        return false;
+    if (!flag_at(step, "clean_text", true))
+        return unimplemented(&normalizer, step, err);
+    if (!equal(string_at(model, "continuing_subword_prefix"), WORD_GOES_ON) ||
+        json_as_integer(json_get(model, "max_input_chars_per_word"), LONGEST_SPELT_WORD) != LONGEST_SPELT_WORD)
+        return refuse(
+            err, "pawl implements WordPiece only with the prefix " WORD_GOES_ON " and words of up to %d characters",
+            LONGEST_SPELT_WORD);
+    bool lower = flag_at(step, "lowercase", true);
+    plan->kind = KIND_WORDPIECE;
+    plan->wordpiece = (WordPieceRules){.lower_case = lower,
+                                       .strip_accents = flag_at(step, "strip_accents", lower),
+                                       .part_ideographs = flag_at(step, "handle_chinese_chars", true)};
+    if (!pipeline_read_vocabulary(json_get(model, "vocab"), plan, err))
+        return false;
+    plan->roles[ROLE_UNKNOWN] = blueprint_find(plan, string_at(model, "unk_token"));
     return true;
 }
 
@@ -229,7 +257,9 @@ static bool read_model(const Json *pipeline, Blueprint *plan, Error *err)
         return read_unigram(pipeline, plan, err);
     if (equal(type, "BPE"))
         return read_bpe(pipeline, plan, err);
-    return refuse(err, "pawl does not implement the model \"%.40s\", only Unigram and byte-level BPE", type);
+    if (equal(type, "WordPiece"))
+        return read_wordpiece(pipeline, plan, err);
+    return refuse(err, "pawl does not implement the model \"%.40s\", only Unigram, byte-level BPE and WordPiece", type);
 }
 
 NumberedToken numbered_token(int64_t id, const Json *fields)
@@ -306,7 +336,7 @@ static bool read_post_processor(const Json *pipeline, Blueprint *plan, Error *er
     const Json *step = take(&stage, "TemplateProcessing");
     if (step && !read_template(step, plan))
         return unimplemented(&stage, step, err);
-    if (!step && (step = take(&stage, "RobertaProcessing")) &&
+    if (!step && (step = take(&stage, plan->kind == KIND_WORDPIECE ? "BertProcessing" : "RobertaProcessing")) &&
         !(read_id(plan, json_at(json_get(step, "cls"), 1), &plan->first) &&
           read_id(plan, json_at(json_get(step, "sep"), 1), &plan->last)))
         return unimplemented(&stage, step, err);
@@ -317,7 +347,7 @@ static bool read_post_processor(const Json *pipeline, Blueprint *plan, Error *er
 static bool check_decoder(const Json *pipeline, const Blueprint *plan, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "decoder", "decoders");
-    take(&stage, plan->kind == KIND_BPE ? "ByteLevel" : "Metaspace");
+    take(&stage, plan->kind == KIND_BPE ? "ByteLevel" : plan->kind == KIND_WORDPIECE ? "WordPiece" : "Metaspace");
     if (plan->unigram.byte_fallback) {
         take(&stage, "ByteFallback");
         take(&stage, "Fuse");

@@ -6,7 +6,7 @@
 /* Fills an empty blueprint. A stage that we do not implement is refused by name. */
 bool pipeline_read(const Json *pipeline, Blueprint *plan, Error *err);
 
-/* vocab.json's object of tokens and ids, as the pieces of BPE; and then the text of merges.txt. */
+/* vocab.json's object of tokens and ids, as the model's pieces; and then the text of merges.txt. */
 bool pipeline_read_vocabulary(const Json *vocabulary, Blueprint *plan, Error *err);
 bool pipeline_read_merges(Span text, Blueprint *plan, Error *err);
 

@@ -129,6 +129,7 @@ static Blueprint *copy_tokens(const Blueprint *old, const bool *kept, Ancestry *
     Blueprint *plan = blueprint_new();
     plan->kind = old->kind;
     plan->prefix_space = old->prefix_space;
+    plan->wordpiece = old->wordpiece;
     plan->unigram = old->unigram;
     plan->unigram.character_map = (Buffer){0};
     buffer_append(&plan->unigram.character_map, old->unigram.character_map.items, old->unigram.character_map.count);
@@ -159,6 +160,8 @@ static bool choose(Choice *choice, const Vocabulary *vocabulary, const int64_t *
 {
     if (choice->plan->kind == KIND_BYTES)
         return refuse(err, "a vocabulary of bytes has no pieces to spare");
+    if (choice->plan->kind == KIND_WORDPIECE)
+        return refuse(err, "pawl does not trim WordPiece vocabularies");
     keep_essentials(choice, vocabulary, uses);
     int64_t least = choice->order.count - vocabulary->sentinel_count;
     int64_t most = vocabulary->size - vocabulary->sentinel_count;
@@ -215,4 +218,30 @@ Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Anc
     for (int64_t i = 0; i < sentinels.count; i++)
         plan->tokens.items[sentinels.items[i]].special |= sentinels.items[i] >= old->tokens.count;
     return tokenizer_build(TAKE(plan), err);
+}
+
+static void respell(Blueprint *plan, int32_t id, const char *text)
+{
+    AUTO_LEXICON old = plan->texts;
+    plan->texts = (Lexicon){0};
+    for (int32_t each = 0; each < plan->tokens.count; each++)
+        lexicon_add(&plan->texts, each == id ? span_of(text) : lexicon_text(&old, each));
+}
+
+Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err)
+{
+    const Blueprint *old = tokenizer_blueprint(tokenizer);
+    int32_t empty = blueprint_find(old, EMPTY_TOKEN), id = empty >= 0 ? empty : blueprint_find(old, "[unused0]");
+    if (id < 0) /* multilingual BERT counts from 1 */
+        id = blueprint_find(old, "[unused1]");
+    if (old->kind != KIND_WORDPIECE || id < 0) {
+        refuse(err, "tables need a WordPiece vocabulary like BERT's, with the token " EMPTY_TOKEN " or [unused0]");
+        return NULL;
+    }
+    AUTO_ANCESTRY same = {0};
+    Blueprint *plan = copy_tokens(old, NULL, &same);
+    respell(plan, id, EMPTY_TOKEN);
+    plan->tokens.items[id] = SPECIAL_TOKEN;
+    plan->wordpiece.for_tables = true;
+    return tokenizer_build(plan, err);
 }

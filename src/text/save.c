@@ -197,6 +197,12 @@ static void put_merges(Buffer *out, const Blueprint *plan)
                       blueprint_text(plan, plan->merges.items[i].right).bytes);
 }
 
+static void put_lines(Buffer *out, const Blueprint *plan)
+{
+    for (int32_t id = 0; id < plan->pieces; id++)
+        buffer_printf(out, "%s\n", blueprint_text(plan, id).bytes);
+}
+
 /* How many sentinels are the last pieces, in T5's order: transformers appends those to spiece.model's own. */
 static int32_t appended_sentinels(const Blueprint *plan)
 {
@@ -236,6 +242,14 @@ static void describe_class(Json *config, const Blueprint *plan, const Json *list
     json_push(inputs, json_new_string("attention_mask"));
 }
 
+static void describe_wordpiece(Json *config, const WordPieceRules *rules)
+{
+    json_set(config, "tokenizer_class", json_new_string(rules->for_tables ? "TapasTokenizer" : "BertTokenizer"));
+    json_set(config, "do_lower_case", json_new_bool(rules->lower_case));
+    json_set(config, "strip_accents", json_new_bool(rules->strip_accents));
+    json_set(config, "tokenize_chinese_chars", json_new_bool(rules->part_ideographs));
+}
+
 static bool has_role(const Blueprint *plan, int32_t id)
 {
     for (Role role = 0; role < ROLE_COUNT; role++)
@@ -244,11 +258,14 @@ static bool has_role(const Blueprint *plan, int32_t id)
     return false;
 }
 
-/* The special tokens that have no role: the sentinels first, in their own order. */
+/* The special tokens that have no role: the sentinels first, in their own order. TapasTokenizer takes the first for
+ * its empty token. */
 static Json *additional_specials(const Blueprint *plan)
 {
     AUTO_FREE Ids order = {0};
     AUTO_FREE bool *listed = NEW_ARRAY(bool, plan->tokens.count);
+    if (plan->wordpiece.for_tables)
+        ARRAY_PUSH(&order, blueprint_find(plan, EMPTY_TOKEN));
     blueprint_find_sentinels(plan, &order);
     for (int32_t id = 0; id < plan->tokens.count; id++)
         ARRAY_PUSH(&order, id);
@@ -266,7 +283,10 @@ static void put_config(Buffer *out, const Blueprint *plan)
 {
     AUTO(Json) *config = json_new_object();
     Json *listed = additional_specials(plan);
-    describe_class(config, plan, listed);
+    if (plan->kind == KIND_WORDPIECE)
+        describe_wordpiece(config, &plan->wordpiece);
+    else
+        describe_class(config, plan, listed);
     for (JsonMember m = json_first(plan->carried); m.key; m = json_next(m))
         json_set(config, m.key, json_clone(m.value));
     for (Role role = 0; role < ROLE_COUNT; role++)
@@ -294,7 +314,9 @@ static Buffer *new_file(TokenizerFiles *files, const char *name)
 void blueprint_write_files(const Blueprint *plan, TokenizerFiles *files)
 {
     put_config(new_file(files, "tokenizer_config.json"), plan);
-    if (plan->kind != KIND_BYTES)
+    if (plan->kind == KIND_WORDPIECE)
+        put_lines(new_file(files, "vocab.txt"), plan);
+    else if (plan->kind != KIND_BYTES)
         put_pipeline(new_file(files, "tokenizer.json"), plan);
     if (plan->kind == KIND_BPE) {
         put_bpe_vocabulary(new_file(files, "vocab.json"), plan);

@@ -18,7 +18,7 @@ typedef struct {
     void (*spell)(const void *engine, int32_t id, bool first, Buffer *bytes);
 } Scheme;
 
-extern const Scheme unigram_scheme, bpe_scheme, bytes_scheme;
+extern const Scheme unigram_scheme, bpe_scheme, bytes_scheme, wordpiece_scheme;
 
 /* Appends normalised text with a word mark in the place of each space, as Unigram pieces spell it. */
 void unigram_mark_words(const UnigramRules *rules, Span text, Place place, Buffer *marked);
@@ -29,3 +29,6 @@ void bytes_blueprint(Blueprint *plan);
 
 /* The character that stands for `byte` in the tokens of byte-level BPE. */
 int32_t bpe_character(uint8_t byte);
+
+/* Fills an empty blueprint with the lines of vocab.txt, and uncased BERT's rules. */
+bool wordpiece_read(Span text, Blueprint *plan, Error *err);

@@ -91,8 +91,10 @@ static void add_spellings(Tokenizer *tokenizer, int32_t id)
 
 Tokenizer *tokenizer_build(Blueprint *plan, Error *err)
 {
-    static const Scheme *const schemes[] = {
-        [KIND_UNIGRAM] = &unigram_scheme, [KIND_BPE] = &bpe_scheme, [KIND_BYTES] = &bytes_scheme};
+    static const Scheme *const schemes[] = {[KIND_UNIGRAM] = &unigram_scheme,
+                                            [KIND_BPE] = &bpe_scheme,
+                                            [KIND_BYTES] = &bytes_scheme,
+                                            [KIND_WORDPIECE] = &wordpiece_scheme};
     AUTO(Tokenizer) *tokenizer = NEW(Tokenizer);
     tokenizer->plan = plan;
     tokenizer->scheme = schemes[plan->kind];
@@ -135,6 +137,11 @@ const char *tokenizer_piece(const Tokenizer *tokenizer, int32_t id, int64_t *len
     Span text = blueprint_text(tokenizer->plan, id);
     *length = text.length;
     return text.bytes;
+}
+
+int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece)
+{
+    return blueprint_find(tokenizer->plan, piece);
 }
 
 const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count)
@@ -190,19 +197,30 @@ static bool normalize_and_split(const Encoding *encoding, Span text, Place place
     return cut_out(encoding, &tokenizer->in_normal_text, text, place, split_into_pieces);
 }
 
+static bool encode_text(const Encoding *encoding, Span text)
+{
+    if (text.length > TOKENIZER_MAX_TEXT)
+        return refuse(encoding->err, "one text may be at most %s long", human_bytes(TOKENIZER_MAX_TEXT).text);
+    if (!characters_valid(text))
+        return refuse(encoding->err, "the text is not UTF-8");
+    return cut_out(encoding, &encoding->tokenizer->in_raw_text, text, PLACE_START, normalize_and_split);
+}
+
+bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err)
+{
+    return encode_text(&(Encoding){tokenizer, false, ids, err}, (Span){text, length});
+}
+
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, Ids *ids,
                       Error *err)
 {
-    Span whole = {text, length};
-    if (length > TOKENIZER_MAX_TEXT)
-        return refuse(err, "one text may be at most %s long", human_bytes(TOKENIZER_MAX_TEXT).text);
-    if (!characters_valid(whole))
-        return refuse(err, "the text is not UTF-8");
+    int64_t before = ids->count;
     if (tokenizer->plan->first >= 0)
         ARRAY_PUSH(ids, tokenizer->plan->first);
-    Encoding encoding = {tokenizer, mode == ENCODE_PROMPT, ids, err};
-    if (!cut_out(&encoding, &tokenizer->in_raw_text, whole, PLACE_START, normalize_and_split))
+    if (!encode_text(&(Encoding){tokenizer, mode == ENCODE_PROMPT, ids, err}, (Span){text, length})) {
+        ids->count = before;
         return false;
+    }
     int32_t last = mode == ENCODE_PROMPT ? tokenizer->plan->last : tokenizer->vocabulary.end;
     if (last >= 0)
         ARRAY_PUSH(ids, last);

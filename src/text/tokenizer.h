@@ -9,7 +9,7 @@ typedef struct Tokenizer Tokenizer;
 /* Whether a model folder holds a tokenizer of any kind, even one that we would refuse. */
 bool tokenizer_in_folder(const char *folder);
 
-/* From a model folder, or from one spiece.model or tokenizer.json. */
+/* From a model folder, or from one spiece.model, vocab.txt or tokenizer.json. */
 Tokenizer *tokenizer_load(const char *path, Error *err);
 void tokenizer_free(Tokenizer *tokenizer);
 DEFINE_AUTO(Tokenizer, tokenizer_free)
@@ -29,6 +29,12 @@ const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
 /* How the vocabulary spells a token: `*length` bytes of UTF-8. */
 const char *tokenizer_piece(const Tokenizer *tokenizer, int32_t id, int64_t *length);
 
+/* The id of the token that the vocabulary spells so, or -1. */
+int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece);
+
+/* A copy of a WordPiece vocabulary that has TAPAS's [EMPTY]: where BERT's has [unused0], unless it had one already. */
+Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err);
+
 enum { TOKENIZER_MAX_TEXT = GIB };
 
 typedef enum {
@@ -40,6 +46,9 @@ typedef enum {
  * there is one. Where transformers adds no end token (GPT-2), a corpus's text still gets it, and a prompt does not. */
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, Ids *ids,
                       Error *err);
+
+/* As ENCODE_CORPUS, but with no token put before or after. */
+bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err);
 
 typedef enum {
     DECODE_PLAIN,     /* without any special token */
