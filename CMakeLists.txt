@@ -30,7 +30,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive libcurl nettle sentencepiece libpcre2-8 libutf8proc)
+  json-c yaml-0.1 libxxhash zlib libzstd liblzma snappy libarchive libcurl nettle sentencepiece libpcre2-8 libutf8proc)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|backend/cpu)/")

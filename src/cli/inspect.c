@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "cli/inspect_data.h"
+#include "formats/tf_bundle.h"
 #include "store/adapter.h"
 #include "store/finished_model.h"
 #include "store/mtj/merge.h"
@@ -288,6 +289,29 @@ static bool inspect_mtj(Findings *findings, const Settings *settings, const char
     return weights && inspect_tensors(findings, weights, folder, false, err);
 }
 
+static char *tensorflow_index(const char *path)
+{
+    return is_folder(path) ? tf_bundle_in_folder(path) : tf_bundle_named(path);
+}
+
+/* A release's folder is opened as a model too; a lone checkpoint has its variables listed. */
+static bool inspect_tensorflow(Findings *findings, const Settings *settings, const char *path, Reporter *reporter,
+                               Error *err)
+{
+    AUTO_FREE char *index = tensorflow_index(path);
+    buffer_printf(&findings->text, "a TensorFlow checkpoint");
+    json_set(findings->json, "index", json_new_string(index));
+    AUTO(TensorSet) *tensors = tf_bundle_open(index, err);
+    if (!tensors)
+        return false;
+    int64_t step = tf_bundle_step(tensors);
+    json_set(findings->json, "global_step", step < 0 ? NULL : json_new_integer(step));
+    if (step >= 0)
+        buffer_printf(&findings->text, " with global_step %" PRId64 "; a fine-tune starts at 0 all the same", step);
+    return inspect_tensors(findings, tensors, index, !is_folder(path), err) &&
+           (!is_folder(path) || inspect_model(findings, settings, path, reporter, err));
+}
+
 static bool is_weights_file(const char *path)
 {
     static const char *const endings[] = {".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json", ".pt",
@@ -311,7 +335,7 @@ static bool is_model_folder(const char *path)
     return json_has(config, "model_type") || is_adapter_folder(path);
 }
 
-typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_MTJ, KIND_DATA } Kind;
+typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_MTJ, KIND_TENSORFLOW, KIND_DATA } Kind;
 
 static Kind kind_of(const char *path)
 {
@@ -319,12 +343,16 @@ static Kind kind_of(const char *path)
         return is_run_folder(path) ? KIND_RUN : KIND_CHECKPOINT;
     if (mtj_is_run_or_step(path))
         return KIND_MTJ;
-    return is_model_folder(path) ? KIND_MODEL : is_weights_file(path) ? KIND_WEIGHTS : KIND_DATA;
+    if (is_model_folder(path))
+        return KIND_MODEL;
+    AUTO_FREE char *index = tensorflow_index(path);
+    return index ? KIND_TENSORFLOW : is_weights_file(path) ? KIND_WEIGHTS : KIND_DATA;
 }
 
 static int run_inspect(const Invocation *call, Error *err)
 {
-    static const char *const kind_names[] = {"run", "checkpoint", "model", "weights", "mesh-transformer-jax"};
+    static const char *const kind_names[] = {"run",     "checkpoint",           "model",
+                                             "weights", "mesh-transformer-jax", "tensorflow"};
     Invocation quiet = *call; /* inspect_data() parses the words again, and says what there is to say of them */
     quiet.reporter = NULL;
     const char *path;
@@ -343,6 +371,7 @@ static int run_inspect(const Invocation *call, Error *err)
     bool inspected = kind == KIND_RUN          ? inspect_run(&findings, settings, path, call->reporter, err)
                      : kind == KIND_CHECKPOINT ? inspect_checkpoint(&findings, settings, path, call->reporter, err)
                      : kind == KIND_MTJ        ? inspect_mtj(&findings, settings, path, call->reporter, err)
+                     : kind == KIND_TENSORFLOW ? inspect_tensorflow(&findings, settings, path, call->reporter, err)
                      : kind == KIND_MODEL      ? inspect_model_folder(&findings, settings, path, call->reporter, err)
                                                : inspect_weights(&findings, path, err);
     if (!inspected)

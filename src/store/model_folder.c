@@ -108,6 +108,11 @@ static Json *infer_config(Opening *o)
         refuse(o->err, "%s is not a model: it holds no " MODEL_CONFIG ", " USUAL_WEIGHTS, o->request->name);
         return NULL;
     }
+    if (parts->from_tensorflow) {
+        refuse(o->err, "%s has no bert_config.json or tapas_config.json beside it; name one with model.config=",
+               parts->weights_path);
+        return NULL;
+    }
     if (!open_tensors(o))
         return NULL;
     o->inferred = true;
@@ -129,11 +134,12 @@ static Json *read_config(Opening *o, const Parts *parts)
         config = mtj_model_config(theirs, o->origin, o->err);
         o->from_mtj = true;
     }
-    if (!config)
+    if (!config || !import_translate_config(config, o->origin, o->err))
         return NULL;
     /* A model of another kind is refused for that, before its tensors can be for anything else. */
     AUTO(Json) *complete = model_complete_config(config, o->origin, o->err);
-    if (!complete || (!o->request->without_weights && weights_parts(o)->weights_path && !open_tensors(o)))
+    bool tensors_matter = !o->request->without_weights || weights_parts(o)->from_tensorflow; /* they tell its heads */
+    if (!complete || (tensors_matter && weights_parts(o)->weights_path && !open_tensors(o)))
         return NULL;
     set_members(config, json_get(json_get(o->hydra, "model"), "overwrite"));
     Json *imported = import_config(&(Import){config, o->tensors, o->origin, o->reporter}, o->err);
@@ -248,6 +254,11 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
     AUTO(Model) *model = model_new(config, request->head_init, changed, err);
     if (!model)
         return false;
+    if (stored->tokenizer && model->family->table_heads) {
+        AUTO(Tokenizer) *given = stored->tokenizer;
+        if (!(stored->tokenizer = tokenizer_for_tables(given, err)))
+            return error_in(err, "the tokenizer of %s", request->name);
+    }
     int32_t ids = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->size : 0;
     if (ids > model->vocabulary)
         return refuse(err, "the tokenizer has %" PRId32 " ids, but vocab_size is only %" PRId64 " in %s", ids,
@@ -262,7 +273,7 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
 static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
 {
     int32_t end = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->end : -1;
-    bool known = end < 0;
+    bool known = end < 0 || stored->model->family->table_heads;
     for (int64_t i = 0; i < stored->model->ends.count; i++)
         known |= stored->model->ends.items[i] == end;
     if (!known)

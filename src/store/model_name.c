@@ -8,6 +8,7 @@
 #include "base/words.h"
 #include "formats/bucket.h"
 #include "formats/hub.h"
+#include "formats/tf_bundle.h"
 #include "store/checkpoint.h"
 
 static bool exists(const char *path)
@@ -48,7 +49,8 @@ static char *misspelt_preset(const char *name)
 
 ModelSource model_source(const char *name)
 {
-    if (exists(name))
+    AUTO_FREE char *bundle = tf_bundle_named(name);
+    if (exists(name) || bundle)
         return SOURCE_FOLDER;
     AUTO(Json) *preset = model_preset(name);
     if (preset)
@@ -83,8 +85,9 @@ char *model_locate(const char *name, bool with_weights, Reporter *reporter, Erro
     }
     if (is_folder(name))
         return model_folder_of(name, reporter, err);
-    if (exists(name))
-        return string_copy(name);
+    char *bundle = tf_bundle_named(name);
+    if (bundle || exists(name))
+        return bundle ? bundle : string_copy(name);
     refuse_missing(name, err);
     return NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "formats/tf_bundle.h"
 #include "models/model.h"
 #include "store/model_name.h"
 #include "store/mtj/steps.h"
@@ -13,6 +14,8 @@ static const char *const weights_files[] = {
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 };
+
+static const char *const config_files[] = {MODEL_CONFIG, "tapas_config.json", "bert_config.json"};
 
 static char *path_if_present(const char *folder, const char *name)
 {
@@ -32,6 +35,8 @@ bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporte
         parts->folder = path;
         for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
             parts->weights_path = path_if_present(path, weights_files[i]);
+        if (!parts->weights_path)
+            parts->weights_path = tf_bundle_in_folder(path);
         if (!parts->weights_path && wanted != WANT_CONFIG && mtj_is_run_or_step(path) &&
             !(parts->weights_path = mtj_find_step(path, reporter, err)))
             return false;
@@ -40,8 +45,12 @@ bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporte
         *(is_config ? &parts->config_path : &parts->weights_path) = path;
         parts->folder = path_parent(path);
     }
-    if (!parts->config_path)
-        parts->config_path = path_if_present(parts->folder, MODEL_CONFIG);
+    parts->from_tensorflow = parts->weights_path && ends_with(parts->weights_path, ".index");
+    for (size_t i = 0; i < COUNT_OF(config_files) && !parts->config_path; i++)
+        parts->config_path = path_if_present(parts->folder, config_files[i]);
+    if (parts->from_tensorflow && wanted == WANT_WEIGHTS)
+        report_note(reporter, "taking the weights of %s, without its step or its optimizer's state",
+                    parts->weights_path);
     return true;
 }
 

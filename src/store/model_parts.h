@@ -11,6 +11,7 @@
 typedef struct {
     char *folder, *config_path, *weights_path;
     Json *preset;
+    bool from_tensorflow;
 } Parts;
 
 typedef enum {

@@ -7,6 +7,7 @@
 #include "formats/pytorch.h"
 #include "formats/safetensors.h"
 #include "formats/tensor_view.h"
+#include "formats/tf_bundle.h"
 #include "store/mtj/merge.h"
 #include "store/mtj/shards.h"
 
@@ -133,6 +134,8 @@ TensorSet *tensor_file_open(const char *path, Error *err)
 {
     if (mtj_is_step(path))
         return mtj_weights_open(path, err);
+    if (ends_with(path, ".index"))
+        return tf_bundle_open(path, err);
     if (!ends_with(path, ".index.json"))
         return open_container(path, err);
     AUTO(Json) *index = json_read_object(path, MAX_INDEX, err);

@@ -1,0 +1,34 @@
+/* Protocol buffers, read in place. Damage sets a flag and ends the reading, so the caller checks once. */
+#pragma once
+
+#include "base/common.h"
+
+/* What is left of a message. All that come from the same bytes share `damaged`. */
+typedef struct {
+    const uint8_t *next, *end;
+    bool *damaged;
+} Message;
+
+static inline bool message_has_more(const Message *message)
+{
+    return message->next < message->end && !*message->damaged;
+}
+
+static inline uint64_t message_take_varint(Message *message)
+{
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && message->next < message->end; shift += 7) {
+        value |= (uint64_t)(*message->next & 127) << shift;
+        if (*message->next++ < 128)
+            return value;
+    }
+    *message->damaged = true;
+    return 0;
+}
+
+/* Moves past the next field `number`, and gives the bytes of its value. */
+bool message_take_field(Message *message, uint64_t number, Message *field);
+bool message_first_field(Message message, uint64_t number, Message *field);
+
+/* A varint field, which is 0 if it is absent. */
+uint64_t message_integer(Message message, uint64_t number);
