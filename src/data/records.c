@@ -56,30 +56,6 @@ static bool looks_like_json(const char *text)
     return *text == '{' && text[1 + strspn(text + 1, space)] == '"';
 }
 
-/* Names what a file is, if its start shows that it is not UTF-8 text. Other faults are met record by record. */
-static bool check_is_text(const Window *window, Error *err)
-{
-    enum { BINARY_WITHIN = 512 }; /* a tar header */
-    static const struct {
-        const char *start, *what;
-    } foreign[] = {
-        {"\xff\xfe", "UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`"},
-        {"\xfe\xff", "UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`"},
-        {"PK\x03\x04", "a ZIP archive or an Office file; unpack it, or save it as text or CSV"},
-        {"BZh91AY&SY", "compressed with bzip2; unpack it, or use gzip, zstd or xz"},
-        {"%PDF-", "a PDF file; extract its text first"},
-        {"ARROW1", "an Arrow file; save it as Parquet or JSON Lines"},
-        {"\xff\xff\xff\xff", "an Arrow file; save it as Parquet or JSON Lines"},
-        {"version https://git-lfs.", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
-    };
-    for (size_t i = 0; i < COUNT_OF(foreign); i++)
-        if (starts_with(window->bytes, foreign[i].start))
-            return refuse(err, "%s is not UTF-8 text: it is %s", window->path, foreign[i].what);
-    if (count_byte(window->bytes, min64(window->count, BINARY_WITHIN), '\0') > 1)
-        return refuse(err, "%s is not UTF-8 text: it holds NUL bytes, as UTF-16 and binary files do", window->path);
-    return true;
-}
-
 static bool start_reading(RecordReader *reader, Error *err)
 {
     Window *window = &reader->window;

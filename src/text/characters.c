@@ -61,6 +61,22 @@ bool character_is_word(int32_t character)
     return letter_mark_or_digit || joiner || category == UTF8PROC_CATEGORY_PC;
 }
 
+bool character_is_alphanumeric(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO) ||
+           (category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO);
+}
+
+/* Unicode encodes digits in whole runs from 0 to 9. */
+int character_digit(int32_t character)
+{
+    int run = 0;
+    while (run <= character && utf8proc_category(character - run) == UTF8PROC_CATEGORY_ND)
+        run++;
+    return run > 0 ? (run - 1) % 10 : -1;
+}
+
 bool character_is_mark(int32_t character)
 {
     utf8proc_category_t category = utf8proc_category(character);
@@ -136,6 +152,15 @@ char *text_folded(const char *text)
 {
     char *folded = (char *)utf8proc_NFKC_Casefold((const uint8_t *)text);
     return folded ? folded : string_copy(text);
+}
+
+char *text_folded_bare(const char *text)
+{
+    uint8_t *bare = NULL;
+    utf8proc_map((const uint8_t *)text, 0, &bare,
+                 UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE |
+                     UTF8PROC_STRIPMARK);
+    return bare ? (char *)bare : string_copy(text);
 }
 
 int64_t spaces_after(Span text, int64_t at)

@@ -45,6 +45,11 @@ bool is_one_character(Span text);
 bool character_is_space(int32_t character);
 bool character_is_word(int32_t character);
 
+/* A letter or a number of any kind, as Python's isalnum() has it. */
+bool character_is_alphanumeric(int32_t character);
+/* The value of a decimal digit in any script, or -1. */
+int character_digit(int32_t character);
+
 /* An accent or vowel sign, which belongs to the character before it. */
 bool character_is_mark(int32_t character);
 
@@ -64,6 +69,8 @@ void append_without_accents(Buffer *out, const char *text);
 int32_t character_lower(int32_t character);
 /* The form in which texts are compared without regard to case or encoding: Unicode's NFKC_Casefold. */
 char *text_folded(const char *text);
+/* The same, and without accents. */
+char *text_folded_bare(const char *text);
 
 /* Where the white space that starts at `at` ends, and where the white space that ends at `at` starts. */
 int64_t spaces_after(Span text, int64_t at);

@@ -12,10 +12,20 @@ void cells_free(Cells *cells)
     free(cells->ends.items);
 }
 
-/* Appends the cell whose opening quote is at `at`. Returns what follows its closing quote, or NULL. */
-static const char *read_quoted(Cells *cells, Dialect dialect, const char *at, const char *end)
+/* These three append the cell whose opening quote is at `at`. They return what follows its closing quote, or NULL. */
+
+static const char *read_escaped(Cells *cells, const char *at, const char *end)
 {
-    int64_t start = cells->text.count;
+    buffer_append(&cells->text, "", 0);
+    for (at++; at < end && *at != '"'; at++) {
+        at += *at == '\\' && at + 1 < end && (at[1] == '"' || at[1] == '\\');
+        buffer_append(&cells->text, at, 1);
+    }
+    return at < end ? at + 1 : NULL;
+}
+
+static const char *read_doubled(Cells *cells, const char *at, const char *end)
+{
     do {
         const char *quote = memchr(at + 1, '"', end - at - 1);
         if (!quote)
@@ -25,6 +35,15 @@ static const char *read_quoted(Cells *cells, Dialect dialect, const char *at, co
         cells->needed_quote |= doubled;
         at = quote + 1;
     } while (at < end && *at == '"');
+    return at;
+}
+
+static const char *read_quoted(Cells *cells, Dialect dialect, const char *at, const char *end)
+{
+    int64_t start = cells->text.count;
+    at = dialect.escaped ? read_escaped(cells, at, end) : read_doubled(cells, at, end);
+    if (!at)
+        return NULL;
     char *cell = cells->text.items + start;
     int64_t length = cells->text.count - start;
     cells->needed_quote |= memchr(cell, dialect.separator, length) || memchr(cell, dialect.newline, length);
@@ -72,6 +91,16 @@ CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_
         at += dialect.padded && at < end && *at == ' ';
     }
     return CELLS_TOO_MANY;
+}
+
+void cells_explain(CellsStatus status, Error *err)
+{
+    if (status == CELLS_TOO_MANY)
+        refuse(err, "the row has more than %d fields, the limit", MOST_CELLS);
+    else if (status == CELLS_UNFINISHED)
+        refuse(err, "a quote opens a field and is never closed");
+    else
+        refuse(err, "a quoted field goes on after its closing quote; a quote inside one is written \"\"");
 }
 
 int64_t cells_width(const Cells *cells)

@@ -1,12 +1,14 @@
 /* Splits one row of delimited text into cells. */
 #pragma once
 
+#include "base/error.h"
 #include "base/memory.h"
 
 typedef struct {
     char separator, newline;
     bool quoted; /* a cell that starts with a quote runs to the next single one, as in RFC 4180 */
     bool padded; /* a space follows each separator */
+    bool escaped; /* within quotes, a backslash comes before a quote or a backslash, as in WikiTableQuestions */
 } Dialect;
 
 enum { MOST_CELLS = 16384 }; /* as in a spreadsheet */
@@ -31,6 +33,9 @@ typedef enum {
 } CellsStatus;
 
 CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_t count, bool last);
+
+/* What is wrong with a row, but not where. */
+void cells_explain(CellsStatus status, Error *err);
 
 static inline const char *cell_text(const Cells *cells, int64_t index)
 {

@@ -118,13 +118,8 @@ static RecordStatus malformed_row(RecordReader *reader, CellsStatus status, Erro
         return RECORD_BROKEN;
     }
     window_take(window, line.end);
-    if (status == CELLS_TOO_MANY)
-        refuse_record(reader, err, "the row has more than %d fields, the limit", MOST_CELLS);
-    else if (status == CELLS_UNFINISHED)
-        refuse_record(reader, err, "a quote opens a field and is never closed");
-    else
-        refuse_record(reader, err,
-                      "a quoted field goes on after its closing quote; a quote inside one is written \"\"");
+    cells_explain(status, err);
+    error_in(err, "%s, line %" PRId64, reader->path, reader->line);
     return RECORD_BAD;
 }
 

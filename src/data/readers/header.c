@@ -117,8 +117,7 @@ static void judge_quotes(const Window *window, Header *header)
     header->quotes_unknown = special == ordinary;
 }
 
-/* Excel for Mac ends rows with CR, and lines inside a cell with LF. */
-static bool rows_end_in_cr(const char *text)
+bool rows_end_in_cr(const char *text)
 {
     const char *ending = text + strcspn(text, "\r\n");
     return *ending == '\r' && ending[strspn(ending, "\r")] != '\n';

@@ -10,5 +10,8 @@ typedef struct {
     Strings names;       /* empty if the file is */
 } Header;
 
+/* Excel for Mac ends rows with CR, and lines inside a cell with LF. */
+bool rows_end_in_cr(const char *text);
+
 /* Takes the header, and any title above it, from the window. `usual` is the separator that the file's name suggests. */
 bool header_read(RecordReader *reader, char usual, Header *header, Error *err);

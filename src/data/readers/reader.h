@@ -44,6 +44,9 @@ struct RecordReader {
 #define refuse_record(reader, err, ...) \
     (error_set(err, ERROR_INPUT, __VA_ARGS__), error_in(err, "%s, line %" PRId64, (reader)->path, (reader)->line))
 
+/* Names what a file is, if its start shows that it is not UTF-8 text. Other faults are met record by record. */
+bool check_is_text(const Window *window, Error *err);
+
 /* Checks that bytes of the file, which start on reader->line, are UTF-8 and hold no NUL. */
 bool check_encoding(const RecordReader *reader, const char *bytes, int64_t count, Error *err);
 

@@ -1,8 +1,8 @@
 /* Files of questions about tables, and the tables that they name. */
 #pragma once
 
+#include "data/tables/answers.h"
 #include "data/tables/example.h"
-#include "data/tables/table.h"
 
 typedef struct {
     const char *path; /* of its file */
@@ -16,12 +16,13 @@ typedef struct {
 
     Strings answers;   /* the reference's text, one for each item */
     Coordinates cells; /* as given, or else found from `answers` */
-    char *unlocated;   /* why `cells` is empty though there are answers, or NULL */
+    const char *unlocated;   /* why `cells` is empty though there are answers, or NULL */
     TableLabels labels;
 } Question;
 
 /* Conversations stand together, in the order of their first lines. Tables are in the order of their first mention. */
-typedef struct {
+typedef struct QuestionSet {
+    Strings paths;
     ARRAY(Question) questions;
     ARRAY(Table *) tables;
     bool has_coordinates; /* every file gives them, as SQA's do */
@@ -33,8 +34,5 @@ DEFINE_AUTO(QuestionSet, question_set_free)
 /* Fails only if a whole file cannot be read. */
 QuestionSet *questions_read(const char *const *paths, int64_t count, Error *err);
 
-/* The whole of `text` as a number, such as "1,200.5" or "3,5", or NaN. */
-double answer_number(const char *text);
-
-/* The form in which answers and cells are compared: no case, accents, curly quotes, citations or final brackets. */
-char *answer_normalised(const char *text);
+/* Changes if any table does. */
+uint64_t tables_checksum(const QuestionSet *set);

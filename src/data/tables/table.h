@@ -11,6 +11,10 @@ typedef struct {
     int64_t rows, columns; /* at least one of each; the header is not counted */
     Buffer text;           /* the header's cells and then each row's, with a NUL after each */
     ARRAY(int64_t) starts; /* of the cells in `text` */
+
+    /* What the file has besides. */
+    Ids skipped_rows;        /* of empty cells, or repeating the header: their numbers among the file's rows */
+    int64_t skipped_columns; /* empty ones on the left */
 } Table;
 
 Table *table_read(const char *path, Error *err);
