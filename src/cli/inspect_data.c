@@ -6,10 +6,12 @@
 #include "base/machine.h"
 #include "base/settings_value.h"
 #include "base/words.h"
+#include "cli/inspect_questions.h"
 #include "data/entries.h"
 #include "data/pair_format.h"
 #include "data/pair_sources.h"
 #include "data/readers/columns.h"
+#include "data/tables/question_file.h"
 #include "data/tally.h"
 #include "data/task_lists.h"
 #include "models/family.h"
@@ -150,6 +152,10 @@ static bool guess_task(Inspection *inspection, Error *err)
     }
     if (may_guess_task(inspection) && !documents_first_row(&reading, &row, err))
         return false;
+    if (names_question_columns(row)) {
+        settings_choose_task(inspection->settings, "tables");
+        return true;
+    }
     PairFormat unworded = {0};
     Answer text = {0};
     const Json *document;
@@ -360,7 +366,11 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     inspection->reporter = inspection->hub.reporter = call->reporter;
     if (!find_sources(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err) ||
         !guess_task(inspection, err) || !settings_check_task(inspection->settings, err) ||
-        !check_keys_are_read(inspection->settings, &inspection->sources, 1, err) || !read_sources(inspection, err))
+        !check_keys_are_read(inspection->settings, &inspection->sources, 1, err))
+        return false;
+    if (inspection->settings->task == TASK_TABLES)
+        return inspect_questions(call, path, &inspection->sources, inspection->settings, &inspection->intake, err);
+    if (!read_sources(inspection, err))
         return false;
 
     AUTO(Json) *json = as_json(inspection, path);

@@ -243,7 +243,7 @@ static bool hold_out(const Corpus *corpus, Source *source, Reporter *reporter, E
 {
     if (source->has_tasks)
         return true;
-    if (!source_examine(source, corpus->settings, false, reporter, err))
+    if (corpus->settings->task != TASK_TABLES && !source_examine(source, corpus->settings, false, reporter, err))
         return false;
     source->portion = source->tokenised ? PORTION_ALL : PORTION_KEPT;
     return true;
@@ -322,6 +322,22 @@ static bool identify(Corpus *corpus, const Json *stored, const Json *cursor, Rep
     return true;
 }
 
+/* Questions are read in the run's order of files, so only once those have been identified. */
+static bool identify_tables(Corpus *corpus, const Json *stored, Reporter *reporter, Error *err)
+{
+    for (Split split = SPLIT_TRAIN; split <= SPLIT_VALID && corpus->settings->task == TASK_TABLES; split++) {
+        if (!corpus_examine(corpus, split, reporter, err))
+            return error_in(err, "%s", split_key(split));
+        for (int64_t s = 0; s < corpus->sources[split].count; s++) {
+            Source *source = &corpus->sources[split].items[s];
+            source->size = max64(source->questions->questions.count, 1);
+            if (stored && !identity_match_tables(source, json_at(json_get(stored, split_name(split)), s), err))
+                return error_in(err, "%s differs from the run's", split_key(split));
+        }
+    }
+    return true;
+}
+
 /* The size is exact for a small source. For a large one it is an estimate, which the identity then pins. */
 static bool measure(const Corpus *corpus, Source *source, Reporter *reporter, Error *err)
 {
@@ -390,6 +406,9 @@ bool corpus_has_training_data(const Corpus *corpus, Error *err)
 {
     if (has_training_data(corpus->settings))
         return true;
+    if (corpus->settings->task == TASK_TABLES)
+        return refuse(err,
+                      "no data is named: give data.train=FILE, with the columns table_file, question and answer_text");
     if (corpus->settings->task == TASK_FT)
         return refuse(
             err, "no data is named: give data.train=FILE, a table of sources and targets, or data.data_dir= the folder "
@@ -406,7 +425,8 @@ Corpus *corpus_open(const Settings *settings, const Json *stored, const Json *cu
     corpus->hub = (HubSets){.commits = json_clone(json_get(stored, "hub")), .reporter = reporter};
     bool only_valid = settings->data.valid && !is_none(settings->data.valid);
     if ((!only_valid && !corpus_has_training_data(corpus, err)) || !find_sources(corpus, reporter, err) ||
-        !identify(corpus, stored, cursor, reporter, err) || !mix(corpus, reporter, err))
+        !identify(corpus, stored, cursor, reporter, err) || !identify_tables(corpus, stored, reporter, err) ||
+        !mix(corpus, reporter, err))
         return NULL;
     return TAKE(corpus);
 }
@@ -473,6 +493,15 @@ bool corpus_examine(Corpus *corpus, Split split, Reporter *reporter, Error *err)
                           "scored together; name one kind with data.valid",
                           sources->items[0].name, source->name);
     }
+    return true;
+}
+
+bool corpus_table_goal(Corpus *corpus, TableGoal *goal, int64_t *classes, Error *err)
+{
+    Split split = corpus->sources[SPLIT_TRAIN].count > 0 ? SPLIT_TRAIN : SPLIT_VALID;
+    if (!corpus_examine(corpus, split, NULL, err))
+        return false;
+    *goal = goal_of_questions(&corpus->sources[split], classes);
     return true;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/settings.h"
 #include "data/source.h"
+#include "data/tables/examples.h"
 
 typedef struct Corpus Corpus;
 
@@ -27,6 +28,9 @@ Json *corpus_identity(const Corpus *corpus);
 
 /* Unless it is of pairs: whether any source of `split` is text, and not TFRecords. */
 bool corpus_has_text(const Corpus *corpus, Split split);
+
+/* For task=tables: what the questions seem meant to teach, and for GOAL_CLASSES how many there are. */
+bool corpus_table_goal(Corpus *corpus, TableGoal *goal, int64_t *classes, Error *err);
 
 /* The bounded sample of training documents that a vocabulary is trained on. It depends on the documents alone. */
 bool corpus_sample(Corpus *corpus, Strings *documents, Reporter *reporter, Error *err);

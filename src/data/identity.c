@@ -6,6 +6,7 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
+#include "data/tables/questions.h"
 
 /* The more files, the less of each, so that starting takes about the same time. */
 static int64_t end_length(int64_t files)
@@ -62,6 +63,11 @@ static Json *options_of(const Source *source)
     return options;
 }
 
+static Phrase mark_of_tables(const QuestionSet *set)
+{
+    return mark_of(&(DataFile){.size = set->tables.count, .hash = set->tables_checksum});
+}
+
 Json *identity_of(const Source *source)
 {
     Json *identity = json_new_object();
@@ -70,6 +76,8 @@ Json *identity_of(const Source *source)
     json_set(identity, "size", json_new_integer(source->size));
     if (source->entry)
         json_set(identity, "options", options_of(source));
+    if (source->questions)
+        json_set(identity, "tables", json_new_string(mark_of_tables(source->questions).text));
     Json *files = json_set(identity, "files", json_new_array());
     for (int64_t i = 0; i < source->files.count; i++)
         json_push(files, json_new_string(mark_of(&source->files.items[i]).text));
@@ -179,4 +187,16 @@ bool identity_match(Source *source, const Json *stored, int64_t repairable, Erro
                       holding_out(!held_out));
     source->size = json_as_integer(json_get(stored, "size"), 0);
     return true;
+}
+
+bool identity_match_tables(const Source *source, const Json *stored, Error *err)
+{
+    const Json *mark = json_get(stored, "tables");
+    if (!source->questions || equal(json_as_string(mark, ""), mark_of_tables(source->questions).text))
+        return true;
+    int64_t before = file_from_mark(mark).size, now = source->questions->tables.count;
+    if (before == now)
+        return refuse(err, "a table that %s names has changed", source->name);
+    return refuse(err, "%" PRId64 " of the tables that %s names could be read, and now %" PRId64 " can", before,
+                  source->name, now);
 }

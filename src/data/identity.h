@@ -4,7 +4,8 @@
  *
  *     {"weight": 1, "holds_out": true, "size": 0, "files": [...]}
  *
- * with its files in reading order, and with "options" if its entry has a cap, columns or templates. */
+ * with its files in reading order, and with "options" if its entry has a cap, columns or templates. A source of
+ * questions also has "tables", the number and the checksum of those that it names. */
 #pragma once
 
 #include "base/json.h"
@@ -18,3 +19,6 @@ Json *identity_of(const Source *source);
 /* Checks that `source` is the `stored` one, and gives it the stored order of files and the stored size. The file with
  * the stored number `repairable` (-1 for none) may have changed, and is then marked. */
 bool identity_match(Source *source, const Json *stored, int64_t repairable, Error *err);
+
+/* The same for the tables of an examined source, if it has any. */
+bool identity_match_tables(const Source *source, const Json *stored, Error *err);

@@ -4,8 +4,8 @@
 #include "base/settings.h"
 #include "data/source.h"
 
-/* Reads a source of tasks, as a `test` or not, and finds whether any other is pre-tokenised. Only the first call
- * does anything. */
+/* Reads a source of tasks, as a `test` or not, or of questions about tables, and finds whether any other is
+ * pre-tokenised. Only the first call does anything. */
 bool source_examine(Source *source, const Settings *settings, bool test, Reporter *reporter, Error *err);
 
 /* Refuses a typed key that none of the sources of `splits` would read. */

@@ -257,7 +257,7 @@ static bool gather(SourceRows *rows, Error *err)
     }
 }
 
-static bool fill_window(SourceRows *rows, Error *err)
+static bool read_window(SourceRows *rows, Error *err)
 {
     const RowsOptions *options = &rows->options;
     Window *window = &rows->window;
@@ -267,10 +267,23 @@ static bool fill_window(SourceRows *rows, Error *err)
     rows->started = true;
 
     batch_clear(&window->pairs);
-    window->tokens.count = window->order.count = window->rows = 0;
+    window->tokens.count = window->rows = 0;
     window->opens_epoch = window->last = false;
-    if (!gather(rows, err))
+    return gather(rows, err);
+}
+
+static bool fill_window(SourceRows *rows, Error *err)
+{
+    const RowsOptions *options = &rows->options;
+    Window *window = &rows->window;
+    if (options->in_memory) {
+        window->rows = options->count;
+        window->opens_epoch = rows->at.window > 0;
+        window->last = !is_training(rows);
+    } else if (!read_window(rows, err)) {
         return false;
+    }
+    window->order.count = 0;
     for (int64_t i = 0; i < window->rows; i++)
         ARRAY_PUSH(&window->order, i);
     if (is_training(rows) && !reads_sequences(&options->reading))
@@ -285,8 +298,10 @@ static void leave_window_if_used(SourceRows *rows)
 {
     if (rows->at.index < rows->window.rows || rows->window.last)
         return;
-    rows->at.start = rows->held.items[0]->start;
-    rows->at.skip = rows->window.next_skip;
+    if (!rows->options.in_memory) {
+        rows->at.start = rows->held.items[0]->start;
+        rows->at.skip = rows->window.next_skip;
+    }
     rows->at.window++;
     rows->at.index = 0;
     rows->window.filled = false;
@@ -300,11 +315,13 @@ bool rows_peek(SourceRows *rows, Row *row, Error *err)
             return false;
         leave_window_if_used(rows); /* in other data, a stored index may lie beyond the window */
     }
-    *row = (Row){0};
+    *row = (Row){.is_end = true};
     if (rows->at.index >= window->rows)
         return true;
     int64_t index = window->order.items[rows->at.index], row_length = rows->options.row_length;
-    if (row_length)
+    if (rows->options.in_memory)
+        *row = (Row){.number = index};
+    else if (row_length)
         *row = (Row){.tokens = window->tokens.items + index * row_length,
                      .length = min64(row_length, window->tokens.count - index * row_length)};
     else

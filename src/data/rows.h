@@ -3,7 +3,7 @@
  * A row is a pair, or a fixed number of tokens cut from the documents laid end to end. A window is the next so many
  * rows, and ends early with its epoch; the tokens left over then begin the next epoch, so none is lost. Windows start
  * small, so that training starts at once, and double up to a fixed size, so that memory and a resume stay bounded.
- * Held-out rows are read once and not shuffled. */
+ * Held-out rows are read once and not shuffled. Rows that the caller keeps in memory are one window in each epoch. */
 #pragma once
 
 #include "data/corpus.h"
@@ -24,14 +24,18 @@ typedef struct {
     int64_t row_length; /* 0 for pairs */
     WindowSizes sizes;
     int64_t cuts_reported; /* of sources and targets, before the rows were read */
+    bool in_memory;        /* the caller has all `count` rows, and needs only their numbers */
+    int64_t count;
 } RowsOptions;
 
 /* Lent until the next peek. */
 typedef struct {
-    const int32_t *tokens, *target; /* only a pair has a target; at the end of held-out data there are no tokens */
+    const int32_t *tokens, *target; /* only a pair has a target */
     int64_t length, target_length;
     const Answer *answer; /* of a held-out pair of text */
+    int64_t number;       /* of a row in memory */
     bool opens_epoch;
+    bool is_end; /* of held-out data: there is no row */
 } Row;
 
 /* Of all that has been tokenised for windows. */

@@ -1,6 +1,7 @@
 #include "data/source.h"
 
 #include "data/instructions.h"
+#include "data/tables/questions.h"
 
 void data_files_free(DataFiles *files)
 {
@@ -51,6 +52,8 @@ void sources_free(Sources *sources)
         data_files_free(&sources->items[i].files);
         if (sources->items[i].instructions)
             instructions_free(sources->items[i].instructions);
+        if (sources->items[i].questions)
+            question_set_free(sources->items[i].questions);
     }
     free(sources->items);
     *sources = (Sources){0};

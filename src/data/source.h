@@ -25,6 +25,7 @@ typedef enum {
 } Portion;
 
 typedef struct Instructions Instructions;
+typedef struct QuestionSet QuestionSet;
 
 typedef struct {
     char *name; /* as the user wrote it, for messages */
@@ -42,6 +43,7 @@ typedef struct {
     bool examined;
     bool tokenised; /* it holds ids, not text */
     Instructions *instructions;
+    QuestionSet *questions; /* for task=tables, whose documents are tables */
 } Source;
 typedef ARRAY(Source) Sources;
 

@@ -25,6 +25,7 @@ enum { CHECKED_SOURCE = 8 * MIB, CHECKED_IN_ALL = 16 * MIB, CHECKED_UNPACKED = 6
 typedef struct {
     Reading reading;
     SourceRows *rows;
+    TableExamples *tables; /* for task=tables */
     Survey survey;
     Cursor before; /* the batch that is being made */
     bool ended;    /* only held-out sources end */
@@ -35,7 +36,8 @@ struct Stream {
     StreamOptions options;
     Reporter *reporter;
     bool under_way; /* a run that has begun is not refused for a bad record: it must get to save where it stopped */
-    bool pairs;
+    bool pairs;     /* each record is one example; a question and its answer are a pair too */
+    AskedQuestions questions;
     ObjectiveMix objective; /* for text */
     ExampleLimits limits;
     Feed *feed;
@@ -121,6 +123,32 @@ static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *er
     return true;
 }
 
+/* Questions are all read beforehand, so a bad one stops a run before its first step or never. */
+static bool survey_questions(Stream *stream, Strand *strand, Error *err)
+{
+    const StreamOptions *options = &stream->options;
+    const Source *source = strand->reading.source;
+    const char *key = split_key(options->split);
+    if (!options->tokenizer)
+        return refuse(err, "tables need a tokenizer: name a WordPiece vocabulary with model.tokenizer=");
+    if (!check_tokenizer_fits(options->tokenizer, options->model_vocabulary, err) ||
+        !(strand->tables = table_examples_new(source, options->tokenizer, options->tables, err)))
+        return false;
+    table_examples_report(strand->tables, source->portion == PORTION_HELD_OUT ? "held out" : key, stream->reporter);
+    table_examples_list(strand->tables, &stream->questions);
+    const QuestionTally *tally = table_examples_tally(strand->tables);
+    strand->survey = (Survey){.complete = true, .documents = tally->usable, .scale = 1, .longest = tally->longest};
+    if (tally->bad > 0 && strand->reading.settings->data.on_error == ON_ERROR_STOP && !stream->under_way) {
+        *err = tally->first_bad;
+        advise_on_bad_record(err);
+        return false;
+    }
+    if (tally->questions == 0 && source->portion != PORTION_HELD_OUT)
+        return refuse(err, "%s: %s is empty: it holds no questions", key, source->name);
+    return tally->usable > 0 || !is_training(stream) ||
+           refuse(err, "%s: no question of %s can be learned from: %s", key, source->name, tally->left_out.items[0]);
+}
+
 static Intake intake_of(const Stream *stream)
 {
     const Settings *settings = corpus_settings(stream->corpus);
@@ -150,8 +178,11 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                                 .key = random_fold(key, number),
                                 .wants_answers = !is_training(stream),
                                 .reporter = stream->reporter};
-    if (!survey_strand(stream, strand, cursor.start, err))
+    if (settings->task == TASK_TABLES ? !survey_questions(stream, strand, err)
+                                      : !survey_strand(stream, strand, cursor.start, err))
         return false;
+    if (strand->tables)
+        cursor.skipped = table_examples_tally(strand->tables)->bad;
     RowsOptions options = {.corpus = stream->corpus,
                            .split = stream->options.split,
                            .number = number,
@@ -159,7 +190,9 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                            .feed = stream->feed,
                            .row_length = stream->objective.row_length,
                            .sizes = window_sizes(stream),
-                           .cuts_reported = strand->survey.cut_sources + strand->survey.cut_targets};
+                           .cuts_reported = strand->survey.cut_sources + strand->survey.cut_targets,
+                           .in_memory = strand->tables != NULL,
+                           .count = strand->survey.documents};
     strand->rows = rows_new(&options, cursor);
     return true;
 }
@@ -223,7 +256,7 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     AUTO(Stream) *stream = NEW(Stream);
     *stream = (Stream){.corpus = corpus, .options = *options, .reporter = reporter};
     stream->under_way = options->cursor || corpus_is_continued(corpus);
-    stream->pairs = corpus_settings(corpus)->task == TASK_FT;
+    stream->pairs = corpus_settings(corpus)->task == TASK_FT || corpus_settings(corpus)->task == TASK_TABLES;
     stream->count = corpus_sources(corpus, options->split)->count;
     stream->strands = NEW_ARRAY(Strand, stream->count);
     if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) ||
@@ -246,9 +279,13 @@ void stream_close(Stream *stream)
 {
     if (stream->feed)
         feed_free(stream->feed);
-    for (int64_t s = 0; s < stream->count; s++)
+    for (int64_t s = 0; s < stream->count; s++) {
         if (stream->strands[s].rows)
             rows_free(stream->strands[s].rows);
+        if (stream->strands[s].tables)
+            table_examples_free(stream->strands[s].tables);
+    }
+    free(stream->questions.items);
     free(stream->strands);
     free(stream);
 }
@@ -274,16 +311,18 @@ static Strand *strand_in_turn(Stream *stream)
     return best;
 }
 
-static void add_example(const Stream *stream, const Strand *strand, const Row *row, Batch *batch)
+static bool add_example(const Stream *stream, const Strand *strand, const Row *row, Batch *batch, Error *err)
 {
-    if (stream->pairs) {
-        batch_add(batch, row->tokens, row->length, row->target, row->target_length);
-        if (row->answer)
-            ARRAY_PUSH(&batch->answers, answer_copy(row->answer));
-        return;
-    }
     uint64_t key = random_fold(random_fold_name(strand->reading.key, "noise"), rows_cursor(strand->rows).rows);
-    objective_add_example(&stream->objective, row->tokens, row->length, key, batch);
+    if (strand->tables)
+        return table_examples_add(strand->tables, row->number, key, batch, err);
+    if (stream->pairs)
+        batch_add(batch, row->tokens, row->length, row->target, row->target_length);
+    else
+        objective_add_example(&stream->objective, row->tokens, row->length, key, batch);
+    if (row->answer)
+        ARRAY_PUSH(&batch->answers, answer_copy(row->answer));
+    return true;
 }
 
 static bool fill_batch(Stream *stream, int64_t examples, Batch *batch, Error *err)
@@ -296,13 +335,14 @@ static bool fill_batch(Stream *stream, int64_t examples, Batch *batch, Error *er
             return false;
         if (!strand || (row.opens_epoch && keeps_epochs_apart && batch->examples > 0))
             break;
-        strand->ended = !row.tokens;
+        strand->ended = row.is_end;
         if (strand->ended)
             continue;
         if (max64(batch->source.count, batch->target.count) + stream->limits.source + stream->limits.target > INT32_MAX)
             return refuse(err, "a batch of %" PRId64 " examples has over 2^31 tokens; lower optim.batch_size",
                           examples);
-        add_example(stream, strand, &row, batch);
+        if (!add_example(stream, strand, &row, batch, err))
+            return false;
         rows_advance(strand->rows);
     }
     return true;
@@ -349,6 +389,11 @@ void stream_skip_to(Stream *stream, int64_t file, int64_t records)
     /* Not the first window, which must have rows: the epoch may end right here. */
     rows_move_to(stream->strands[0].rows,
                  (Cursor){.start = {.file = file, .place = {records, .offset = -1}}, .window = 1});
+}
+
+const AskedQuestions *stream_questions(const Stream *stream)
+{
+    return &stream->questions;
 }
 
 Json *stream_cursor(const Stream *stream)

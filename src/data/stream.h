@@ -31,8 +31,8 @@ DEFINE_AUTO(Stream, stream_close)
 ExampleLimits stream_limits(const Stream *stream);
 
 /* Replaces `batch` with the next `examples` examples. Training data repeats for ever, in a new order each epoch; for
- * task=ft an epoch's last batch may be short. Held-out data is read once, in order and with the same noise every time,
- * and ends with an empty batch.
+ * task=ft and tables an epoch's last batch may be short. Held-out data is read once, in order and with the same noise
+ * every time, and ends with an empty batch.
  *
  * On failure the stream has not moved, and its cursor is still good to save. Take the training stream's cursor anew
  * after either stream has failed: it then names the file that may be repaired. */

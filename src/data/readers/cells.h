@@ -6,8 +6,8 @@
 
 typedef struct {
     char separator, newline;
-    bool quoted; /* a cell that starts with a quote runs to the next single one, as in RFC 4180 */
-    bool padded; /* a space follows each separator */
+    bool quoted;  /* a cell that starts with a quote runs to the next single one, as in RFC 4180 */
+    bool padded;  /* a space follows each separator */
     bool escaped; /* within quotes, a backslash comes before a quote or a backslash, as in WikiTableQuestions */
 } Dialect;
 

@@ -30,11 +30,11 @@ double answer_number(const char *text)
 
 static int32_t plain_punctuation(int32_t character)
 {
-    if (character == '`' || character == U'‘' || character == U'’')
+    if (character == '`' || character == L'‘' || character == L'’')
         return '\'';
-    if (character == U'“' || character == U'”')
+    if (character == L'“' || character == L'”')
         return '"';
-    if ((character >= U'‐' && character <= U'—') || character == U'−')
+    if ((character >= L'‐' && character <= L'—') || character == L'−')
         return '-';
     return character_is_space(character) ? ' ' : character;
 }
@@ -50,7 +50,7 @@ static Span less_one_ornament(Span text)
 {
     int64_t last = text.length;
     int32_t end = last > 0 ? character_before(text, &last) : 0;
-    if (end == '*' || end == '#' || end == '+' || end == U'•' || end == U'♦' || end == U'†' || end == U'‡')
+    if (end == '*' || end == '#' || end == '+' || end == L'•' || end == L'♦' || end == L'†' || end == L'‡')
         return span_part(text, 0, last);
     const char *opening = end == ']' || end == ')' ? memrchr(text.bytes, end == ']' ? '[' : '(', last) : NULL;
     if (opening && opening > text.bytes && (end == ']' || opening[-1] == ' '))

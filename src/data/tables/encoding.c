@@ -105,7 +105,8 @@ bool table_encode(const TokenizedTable *table, const char *question, Encoding *e
         return false;
     Corner corner = largest_corner(table, table->rules.max_length - text.count - 2);
     if (corner.rows == 0)
-        return refuse(err, "the question, the header and one row of %" PRId64 " column%s do not fit in %" PRId64 " tokens",
+        return refuse(err,
+                      "the question, the header and one row of %" PRId64 " column%s do not fit in %" PRId64 " tokens",
                       table->columns, table->columns == 1 ? "" : "s", table->rules.max_length);
     AUTO_FREE Quantities asked = {0};
     quantities_find(question, table->rules.lineage, &asked);

@@ -101,10 +101,10 @@ static int index_of(const char *word, int64_t length, const char *const *words, 
 static void find_word(const char *text, int64_t start, int64_t end, Lineage lineage, Finds *finds)
 {
     static const char *const suffixes[] = {"st", "nd", "rd", "th"};
-    static const char *const names[] = {"zero",  "one",     "two",    "three",  "four",     "five",   "six",
-                                        "seven", "eight",   "nine",   "ten",    "eleven",   "twelve", "zeroth",
-                                        "first", "second",  "third",  "fourth", "fifth",    "sixth",  "seventh",
-                                        "eighth", "ninth",  "tenth",  "eleventh", "twelfth"};
+    static const char *const names[] = {"zero",   "one",    "two",   "three",    "four",   "five",   "six",
+                                        "seven",  "eight",  "nine",  "ten",      "eleven", "twelve", "zeroth",
+                                        "first",  "second", "third", "fourth",   "fifth",  "sixth",  "seventh",
+                                        "eighth", "ninth",  "tenth", "eleventh", "twelfth"};
     enum { CARDINALS = 13, FIFTH = CARDINALS + 5 };
     const char *word = text + start;
     int64_t length = end - start, numeral = strspn(word, DIGITS);
@@ -146,7 +146,8 @@ static int month_named(const char *word, int64_t length, bool abbreviated)
 /* Reads one of a form's capital letters, and returns its length in the text, or 0. */
 static int64_t read_field(char field, const char *text, Quantity *date)
 {
-    static const char *const weekdays[] = {"monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"};
+    static const char *const weekdays[] = {"monday", "tuesday",  "wednesday", "thursday",
+                                           "friday", "saturday", "sunday"};
     if (field == 'W')
         return index_of(text, word_length(text), weekdays, COUNT_OF(weekdays)) >= 0 ? word_length(text) : 0;
     if (field == 'N' || field == 'F') {

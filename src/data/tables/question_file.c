@@ -108,7 +108,8 @@ static int32_t parse_operator(const char *text)
 
 static bool refuse_field(const Fields *fields, Field field, const char *wanted, Error *err)
 {
-    AUTO(Json) *start = json_new_text(fields->of[field], leading_utf8(fields->of[field], strnlen(fields->of[field], 60)));
+    AUTO(Json) *start =
+        json_new_text(fields->of[field], leading_utf8(fields->of[field], strnlen(fields->of[field], 60)));
     AUTO_FREE char *quoted = json_line(start);
     return refuse(err, "%s is %s, not %s", NAMES[field][0], quoted, wanted);
 }
@@ -117,7 +118,8 @@ static bool read_labels(const Fields *fields, Question *question, Error *err)
 {
     char *const *of = fields->of;
     TableLabels *labels = &question->labels;
-    if (of[AGGREGATION] && (labels->aggregation = parse_operator(is_given(of[AGGREGATION]) ? of[AGGREGATION] : "NONE")) < 0)
+    if (of[AGGREGATION] &&
+        (labels->aggregation = parse_operator(is_given(of[AGGREGATION]) ? of[AGGREGATION] : "NONE")) < 0)
         return refuse_field(fields, AGGREGATION, "NONE, SUM, AVERAGE or COUNT", err);
     if (is_given(of[CLASS]) && (labels->class_index = parse_index(of[CLASS])) < 0)
         return refuse_field(fields, CLASS, "a whole number from 0 to 65535", err);
@@ -165,7 +167,8 @@ static bool read_row(const Fields *fields, QuestionRow *row, Error *err)
     if (!read_labels(fields, question, err))
         return false;
     /* A cell that happens to equal a computed answer is not its source. */
-    bool computed = question->labels.aggregation > OPERATOR_NONE || (is_given(of[COORDINATES]) && !isnan(question->labels.number));
+    bool computed =
+        question->labels.aggregation > OPERATOR_NONE || (is_given(of[COORDINATES]) && !isnan(question->labels.number));
     row->seeks_cells = question->cells.count == 0 && !computed;
     return true;
 }

@@ -217,12 +217,25 @@ static void join_conversations(Joining *joining)
         bool follows = i > 0 && turns[i - 1].conversation == turns[i].conversation &&
                        turns[i - 1].position == question.position - 1;
         if (!question.problem && question.position > 0 && !follows)
-            question.problem = string_format("its conversation has no question at position %" PRId64
-                                             "; positions count from 0", question.position - 1);
+            question.problem =
+                string_format("its conversation has no question at position %" PRId64 "; positions count from 0",
+                              question.position - 1);
         else if (!question.problem && question.position > 0 && joining->set->questions.items[i - 1].problem)
             question.problem = string_copy("it follows a question that cannot be asked");
         ARRAY_PUSH(&joining->set->questions, question);
     }
+}
+
+static uint64_t tables_checksum(const QuestionSet *set)
+{
+    AUTO(Checksum) *checksum = checksum_new();
+    for (int64_t t = 0; t < set->tables.count; t++) {
+        const Table *table = set->tables.items[t];
+        const int64_t shape[] = {table->rows, table->columns};
+        checksum_add(checksum, shape, sizeof shape);
+        checksum_add(checksum, table->text.items, table->text.count);
+    }
+    return checksum_value(checksum);
 }
 
 QuestionSet *questions_read(const char *const *paths, int64_t count, Error *err)
@@ -239,17 +252,6 @@ QuestionSet *questions_read(const char *const *paths, int64_t count, Error *err)
         if (!joining.rows.items[r].question.problem)
             join_table(&joining, &joining.rows.items[r]);
     join_conversations(&joining);
+    set->tables_checksum = tables_checksum(set);
     return TAKE(set);
-}
-
-uint64_t tables_checksum(const QuestionSet *set)
-{
-    AUTO(Checksum) *checksum = checksum_new();
-    for (int64_t t = 0; t < set->tables.count; t++) {
-        const Table *table = set->tables.items[t];
-        const int64_t shape[] = {table->rows, table->columns};
-        checksum_add(checksum, shape, sizeof shape);
-        checksum_add(checksum, table->text.items, table->text.count);
-    }
-    return checksum_value(checksum);
 }

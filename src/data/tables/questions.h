@@ -14,9 +14,9 @@ typedef struct {
     int64_t table;    /* its number in the set */
     int64_t position; /* in its conversation, from 0: after 0, it follows the question before it in the set */
 
-    Strings answers;   /* the reference's text, one for each item */
-    Coordinates cells; /* as given, or else found from `answers` */
-    const char *unlocated;   /* why `cells` is empty though there are answers, or NULL */
+    Strings answers;       /* the reference's text, one for each item */
+    Coordinates cells;     /* as given, or else found from `answers` */
+    const char *unlocated; /* why `cells` is empty though there are answers, or NULL */
     TableLabels labels;
 } Question;
 
@@ -25,6 +25,7 @@ typedef struct QuestionSet {
     Strings paths;
     ARRAY(Question) questions;
     ARRAY(Table *) tables;
+    uint64_t tables_checksum;
     bool has_coordinates; /* every file gives them, as SQA's do */
 } QuestionSet;
 
@@ -33,6 +34,3 @@ DEFINE_AUTO(QuestionSet, question_set_free)
 
 /* Fails only if a whole file cannot be read. */
 QuestionSet *questions_read(const char *const *paths, int64_t count, Error *err);
-
-/* Changes if any table does. */
-uint64_t tables_checksum(const QuestionSet *set);

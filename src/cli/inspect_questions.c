@@ -1,0 +1,132 @@
+#include "cli/inspect_questions.h"
+
+#include <math.h>
+
+#include "data/pair_sources.h"
+#include "data/tables/examples.h"
+
+enum { EXAMPLES = 3 };
+
+static const char *const GOALS[] = {[GOAL_CELLS] = "cells",
+                                    [GOAL_WEAK] = "cells and numbers",
+                                    [GOAL_OPERATORS] = "cells and operators",
+                                    [GOAL_CLASSES] = "classes"};
+
+static Json *show_question(const QuestionSet *set, const Question *question)
+{
+    const Table *table = set->tables.items[question->table];
+    Json *example = json_new_object();
+    json_set(example, "question", json_new_string(question->text));
+    json_set(example, "table", json_new_string(table->path));
+    json_set(example, "rows", json_new_integer(table->rows));
+    Json *header = json_set(example, "header", json_new_array());
+    for (int64_t column = 0; column < table->columns; column++)
+        json_push(header, json_new_string(table_cell(table, HEADER_ROW, column)));
+    Json *cells = json_set(example, "cells", json_new_array());
+    for (int64_t i = 0; i < question->cells.count; i++)
+        json_push(cells,
+                  json_new_string(table_cell(table, question->cells.items[i].row, question->cells.items[i].column)));
+    if (!isnan(question->labels.number))
+        json_set(example, "number", json_new_real(question->labels.number));
+    return example;
+}
+
+static void add_examples(const QuestionSet *set, Json *examples)
+{
+    for (int64_t i = 0; i < set->questions.count && json_length(examples) < EXAMPLES; i++)
+        if (!set->questions.items[i].problem)
+            json_push(examples, show_question(set, &set->questions.items[i]));
+}
+
+static void add_tally(QuestionTally *sum, const QuestionTally *tally)
+{
+    if (sum->bad == 0)
+        sum->first_bad = tally->first_bad;
+    sum->questions += tally->questions;
+    sum->tables += tally->tables;
+    sum->usable += tally->usable;
+    sum->rows_cut += tally->rows_cut;
+    sum->cells_cut += tally->cells_cut;
+    sum->bad += tally->bad;
+    for (int64_t i = 0; i < tally->left_out.count; i++)
+        ARRAY_PUSH(&sum->left_out, string_copy(tally->left_out.items[i]));
+}
+
+static bool is_sound(const QuestionTally *tally)
+{
+    return tally->bad == 0 && tally->questions > 0;
+}
+
+static Json *as_json(const char *path, const QuestionTally *tally, bool tokenised, Json *examples)
+{
+    Json *json = json_new_object();
+    json_set(json, "path", json_new_string(path));
+    json_set(json, "kind", json_new_string("data"));
+    json_set(json, "task", json_new_string("tables"));
+    json_set(json, "questions", json_new_integer(tally->questions));
+    json_set(json, "tables", json_new_integer(tally->tables));
+    json_set(json, "usable", json_new_integer(tally->usable));
+    json_set(json, "cut_rows", tokenised ? json_new_integer(tally->rows_cut) : NULL);
+    json_set(json, "cut_cells", tokenised ? json_new_integer(tally->cells_cut) : NULL);
+    json_set(json, "examples", examples);
+    json_set(json, "bad_records", json_new_integer(tally->bad));
+    Json *problems = json_set(json, "problems", json_new_array());
+    for (int64_t i = 0; i < tally->left_out.count; i++)
+        json_push(problems, json_new_string(tally->left_out.items[i]));
+    json_set(json, "sound", json_new_bool(is_sound(tally)));
+    return json;
+}
+
+static char *as_text(const char *path, const QuestionTally *tally, const TableOptions *options, bool tokenised,
+                     const Json *examples)
+{
+    Buffer text = {0};
+    buffer_printf(&text, "%s: questions about tables\n  questions  %" PRId64 "\n  tables     %" PRId64 "\n", path,
+                  tally->questions, tally->tables);
+    buffer_printf(&text, "  usable     %" PRId64 ", to learn %s\n", tally->usable, GOALS[options->goal]);
+    if (tokenised)
+        buffer_printf(&text, "  cut        %" PRId64 " by rows and %" PRId64 " by words, to %" PRId64 " tokens\n",
+                      tally->rows_cut, tally->cells_cut, options->rules.max_length);
+    else
+        buffer_printf(&text, "  cut        add model.tokenizer= or model.name= to see what fits\n");
+    for (int64_t i = 0; i < json_length(examples); i++) {
+        AUTO_FREE char *quoted = json_line(json_at(examples, i));
+        buffer_printf(&text, "  example    %s\n", quoted);
+    }
+    for (int64_t i = 0; i < tally->left_out.count; i++)
+        buffer_printf(&text, "  not used   %s\n", tally->left_out.items[i]);
+    buffer_printf(&text, "  %s", is_sound(tally) ? "sound" : "not sound");
+    return text.items;
+}
+
+static void tally_release(QuestionTally *tally)
+{
+    strings_free(&tally->left_out);
+}
+
+bool inspect_questions(const Invocation *call, const char *path, Sources *sources, const Settings *settings,
+                       const Intake *intake, Error *err)
+{
+    for (int64_t s = 0; s < sources->count; s++)
+        if (!source_examine(&sources->items[s], settings, false, call->reporter, err))
+            return false;
+    TableOptions options = {.rules.max_length =
+                                min64(settings->data.max_seq_len, intake->longest ? intake->longest : INT64_MAX)};
+    options.goal = goal_of_questions(sources, &options.classes);
+    __attribute__((cleanup(tally_release))) QuestionTally tally = {0};
+    AUTO(Json) *shown = json_new_array();
+    for (int64_t s = 0; s < sources->count; s++) {
+        AUTO(TableExamples) *examples = table_examples_new(&sources->items[s], intake->tokenizer, options, err);
+        if (!examples)
+            return false;
+        add_tally(&tally, table_examples_tally(examples));
+        add_examples(sources->items[s].questions, shown);
+    }
+    AUTO_FREE char *text = as_text(path, &tally, &options, intake->tokenizer, shown);
+    AUTO(Json) *json = as_json(path, &tally, intake->tokenizer, TAKE(shown));
+    cli_result(call, json, text);
+    if (tally.bad > 0)
+        return refuse(err, "%" PRId64 " bad record%s: %s", tally.bad, tally.bad == 1 ? "" : "s, the first being",
+                      tally.first_bad.message);
+    return tally.questions > 0 || refuse(err, "%s is empty: it holds no questions", path);
+}
