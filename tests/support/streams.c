@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"
+#include "support/tables.h"
 
 void saved_free(Saved *saved)
 {
@@ -53,7 +54,9 @@ Flow *flow_try(Opening opening, Error *err, const char *format, ...)
     flow->said = transcript_new();
     flow->settings = parse(words, err);
     assert_ok(flow->settings, *err);
-    flow->tokenizer = opening.no_tokenizer ? NULL : byte_tokenizer();
+    flow->tokenizer = opening.no_tokenizer                  ? NULL
+                      : flow->settings->task == TASK_TABLES ? letter_tokenizer()
+                                                            : byte_tokenizer();
     flow->corpus = corpus_open(flow->settings, opening.from.identity, opening.from.cursor, &flow->said.reporter, err);
     if (!flow->corpus || opening.no_stream)
         return flow->corpus ? TAKE(flow) : NULL;
@@ -62,6 +65,7 @@ Flow *flow_try(Opening opening, Error *err, const char *format, ...)
                              .model_vocabulary = TEST_VOCABULARY,
                              .source_is_prompt = opening.source_is_prompt,
                              .longest = opening.longest,
+                             .tables = opening.tables,
                              .cursor = opening.split == SPLIT_TRAIN ? opening.from.cursor : NULL,
                              .threads = opening.threads,
                              .window_divisor = opening.window_divisor};

@@ -20,6 +20,7 @@ typedef struct {
     Saved from;
     bool no_tokenizer, no_stream, source_is_prompt;
     int64_t longest;
+    TableOptions tables; /* task=tables is read with letter_tokenizer() */
 } Opening;
 
 typedef struct {

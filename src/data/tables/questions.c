@@ -92,7 +92,7 @@ static bool holds_an_answer(const Table *table, Coordinate cell, const Strings *
 }
 
 /* Coordinates may or may not count what the reader skipped, so the answer's text decides. */
-static bool settle_counting(const Table *table, Question *question, Error *err)
+static void settle_counting(const Table *table, Question *question)
 {
     bool differ = false, as_given = true, as_in_file = true;
     Coordinates *cells = &question->cells;
@@ -105,28 +105,30 @@ static bool settle_counting(const Table *table, Question *question, Error *err)
         as_in_file &= holds_an_answer(table, less_skipped(table, cells->items[i]), &question->answers);
     }
     if (!differ || (as_given && !as_in_file))
-        return true;
-    if (!as_in_file)
-        return refuse(err,
-                      "%s has empty rows or columns or a repeated header, and the answer's text does not show whether "
-                      "the coordinates count them; remove them",
-                      table->path);
+        return;
+    if (!as_in_file) {
+        cells->count = 0;
+        question->unlocated =
+            "the table has empty rows or columns or a repeated header, and the answer's text is not at "
+            "its coordinates, whether they count those or not";
+    }
     for (int64_t i = 0; i < cells->count; i++)
         cells->items[i] = less_skipped(table, cells->items[i]);
-    return true;
 }
 
 static bool check_coordinates(const Table *table, Question *question, Error *err)
 {
     for (int64_t i = 0; i < question->cells.count; i++) {
         Coordinate cell = question->cells.items[i];
-        if (!is_inside(table, cell) && !is_inside(table, less_skipped(table, cell)))
+        if (cell.row < 0 || cell.row >= table->rows + table->skipped_rows.count || cell.column < 0 ||
+            cell.column >= table->columns + table->skipped_columns)
             return refuse(err,
                           "the coordinates (%d, %d) lie outside %s, whose last cell is (%" PRId64 ", %" PRId64
                           "); they count from 0, below the header",
                           cell.row, cell.column, table->path, table->rows - 1, table->columns - 1);
     }
-    return settle_counting(table, question, err);
+    settle_counting(table, question);
+    return true;
 }
 
 static const char NO_CELL[] = "the answer is no cell of the table";

@@ -1,0 +1,176 @@
+/* Questions about tables through the stream: order, holding out, resuming, and masked LM. */
+#include "base/words.h"
+#include "support/streams.h"
+#include "support/tables.h"
+
+enum { TABLES = 110, HELD_OUT_TABLES = 2, PER_TABLE = 2, TRAINED = (TABLES - HELD_OUT_TABLES) * PER_TABLE };
+
+static Opening opening_for(TableGoal goal, Split split)
+{
+    return (Opening){.split = split, .tables = {.rules.max_length = 96, .goal = goal, .classes = 2}};
+}
+
+static int write_data(void **state)
+{
+    (void)state;
+    AUTO_FREE Buffer questions = {0};
+    buffer_printf(&questions, "position,table_file,question,answer\n");
+    for (int t = 0; t < TABLES; t++) {
+        AUTO_FREE char *name = string_format("t%d.csv", t);
+        AUTO_FREE char *table = string_format("name,age,note\nann,%d,a b c\nbob,7,de f\ncy,8,g\n", t + 10);
+        scratch_text(name, table);
+        buffer_printf(&questions, "0,%s,who is it,ann\n1,%s,and who is not so old as that one in all of it,bob\n", name,
+                      name);
+    }
+    scratch_text("q.csv", questions.items);
+    return 0;
+}
+
+#define DATA "task=tables data.train=@q.csv"
+
+static int by_hash(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static void each_epoch_has_each_question_once(void **state)
+{
+    (void)state;
+    AUTO(Flow) *flow = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), DATA);
+    AUTO(Flow) *reseeded = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), DATA " seed=5");
+    assert_contains(flow->said.text, "216 of 216 questions used, on 108 tables");
+    AUTO_FREE Hashes first = flow_hashes(flow, TRAINED, 50);
+    AUTO_FREE Hashes second = flow_hashes(flow, TRAINED, 7);
+    AUTO_FREE Hashes other = flow_hashes(reseeded, TRAINED, 50);
+    assert_memory_not_equal(first.items, second.items, TRAINED * sizeof(uint64_t));
+    assert_memory_not_equal(first.items, other.items, TRAINED * sizeof(uint64_t));
+    qsort(first.items, TRAINED, sizeof(uint64_t), by_hash);
+    qsort(second.items, TRAINED, sizeof(uint64_t), by_hash);
+    assert_same_hashes(first.items, second.items, TRAINED);
+    for (int i = 1; i < TRAINED; i++)
+        assert_int_not_equal(first.items[i - 1], first.items[i]);
+
+    AUTO_BATCH batch = {0};
+    Error err;
+    assert_ok(stream_next(flow->stream, 200, &batch, &err) && stream_next(flow->stream, 200, &batch, &err), err);
+    assert_int_equal(batch.examples, TRAINED - 200);
+}
+
+static void every_fiftieth_table_is_held_out_with_its_conversations(void **state)
+{
+    (void)state;
+    AUTO(Flow) *flow = flow_open(opening_for(GOAL_CELLS, SPLIT_VALID), DATA);
+    const AskedQuestions *asked = stream_questions(flow->stream);
+    assert_int_equal(asked->count, HELD_OUT_TABLES * PER_TABLE);
+    assert_true(ends_with(asked->items[1].table->path, "/t49.csv") &&
+                ends_with(asked->items[2].table->path, "/t99.csv"));
+
+    AUTO_BATCH batch = {0};
+    Error err;
+    assert_ok(stream_next(flow->stream, 100, &batch, &err), err);
+    assert_int_equal(batch.examples, asked->count);
+    assert_int_equal(batch.table_tokens.count, batch.source.count);
+    for (int32_t e = 0; e < batch.examples; e++)
+        for (int32_t t = batch.source_offsets.items[e]; t < batch.source_offsets.items[e + 1]; t++) {
+            const TableToken *token = &batch.table_tokens.items[t];
+            int32_t name_row = token->types[TOKEN_COLUMN] == 1 ? token->types[TOKEN_ROW] : 0;
+            assert_int_equal(token->is_answer, name_row == 1 + e % 2);
+            assert_int_equal(token->types[TOKEN_PREVIOUS_ANSWER], name_row == 1 && e % 2);
+        }
+    assert_ok(stream_next(flow->stream, 100, &batch, &err), err);
+    assert_int_equal(batch.examples, 0);
+}
+
+static void a_resumed_stream_goes_on_alike(void **state)
+{
+    (void)state;
+    Opening opening = opening_for(GOAL_MASKED_LM, SPLIT_TRAIN);
+    AUTO(Flow) *flow = flow_open(opening, DATA);
+    const int64_t stretches[] = {5, TRAINED - 5, TRAINED + 1, 9};
+    for (size_t i = 0; i < COUNT_OF(stretches); i++) {
+        AUTO_SAVED saved = opening.from = flow_save(flow);
+        AUTO(Flow) *resumed = flow_open(opening, DATA);
+        AUTO_FREE Hashes expected = flow_hashes(flow, stretches[i], 8);
+        AUTO_FREE Hashes found = flow_hashes(resumed, stretches[i], 3);
+        assert_same_hashes(found.items, expected.items, stretches[i]);
+    }
+}
+
+static void a_changed_table_is_not_the_runs_data(void **state)
+{
+    (void)state;
+    scratch_text("own.csv", "table,question,answer\nmine.csv,who,ann\n");
+    scratch_text("mine.csv", "name,age\nann,1\n");
+    Opening opening = opening_for(GOAL_CELLS, SPLIT_TRAIN);
+    AUTO(Flow) *flow = flow_open(opening, "task=tables data.train=@own.csv");
+    AUTO_SAVED saved = opening.from = flow_save(flow);
+    scratch_text("mine.csv", "name;age\r\nann;1\r\n");
+    flow_close(flow_open(opening, "task=tables data.train=@own.csv"));
+    scratch_text("mine.csv", "name,age\nann,2\n");
+    Error err;
+    assert_refused(flow_try(opening, &err, "task=tables data.train=@own.csv"), err, "own.csv names has changed");
+}
+
+static void questions_that_are_not_used_are_named(void **state)
+{
+    (void)state;
+    scratch_text("some.csv", "table,question,answer\nt0.csv,a,ann\nt0.csv,b,3\nlost.csv,c,ann\nt0.csv,d,dan\n");
+    Error err;
+    assert_refused(flow_try(opening_for(GOAL_CELLS, SPLIT_TRAIN), &err, "task=tables data.train=@some.csv"), err,
+                   "some.csv, line 4: there is no table file");
+    const char *skipping = "task=tables data.train=@some.csv data.on_error=skip";
+    AUTO(Flow) *cells = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), "%s", skipping);
+    assert_contains(cells->said.text, "1 of 4 questions used");
+    assert_contains(cells->said.text, "some.csv, lines 3, 5: the answer is no cell");
+    assert_int_equal(stream_skipped(cells->stream), 1);
+    AUTO(Flow) *weak = flow_open(opening_for(GOAL_WEAK, SPLIT_TRAIN), "%s", skipping);
+    assert_contains(weak->said.text, "2 of 4 questions used");
+    assert_refused(flow_try(opening_for(GOAL_CLASSES, SPLIT_TRAIN), &err, "%s", skipping), err,
+                   "there is no class_index");
+}
+
+static bool share_a_cell(const TableToken *a, const TableToken *b)
+{
+    return a->types[TOKEN_SEGMENT] && a->types[TOKEN_ROW] == b->types[TOKEN_ROW] &&
+           a->types[TOKEN_COLUMN] == b->types[TOKEN_COLUMN];
+}
+
+static void masked_lm_hides_whole_cells_at_its_rates(void **state)
+{
+    (void)state;
+    Opening opening = opening_for(GOAL_MASKED_LM, SPLIT_TRAIN);
+    opening.tables.rules.max_length = 48;
+    AUTO(Flow) *flow = flow_open(opening, DATA);
+    AUTO_BATCH batch = {0};
+    Error err;
+    assert_ok(stream_next(flow->stream, TRAINED, &batch, &err), err);
+    assert_memory_equal(batch.source_offsets.items, batch.target_offsets.items, (TRAINED + 1) * sizeof(int32_t));
+    for (int64_t e = 0; e < TRAINED; e++)
+        assert_in_range(batch.source_offsets.items[e + 1] - batch.source_offsets.items[e], 20, 48);
+    int64_t hidden = 0, masked = 0, unchanged = 0;
+    for (int64_t t = 1; t < batch.source.count; t++) {
+        int32_t label = batch.target.items[t];
+        if (share_a_cell(&batch.table_tokens.items[t], &batch.table_tokens.items[t - 1]))
+            assert_int_equal(label == IGNORED_LABEL, batch.target.items[t - 1] == IGNORED_LABEL);
+        assert_true(label == IGNORED_LABEL || label > LETTER_MASK);
+        hidden += label != IGNORED_LABEL;
+        masked += batch.source.items[t] == LETTER_MASK;
+        unchanged += batch.source.items[t] == label;
+    }
+    assert_in_range(100 * hidden / batch.source.count, 14, 15);
+    assert_in_range(100 * masked / hidden, 76, 83); /* three deviations, of some 1,400 */
+    assert_in_range(100 * unchanged / hidden, 7, 12);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_epoch_has_each_question_once),
+        cmocka_unit_test(every_fiftieth_table_is_held_out_with_its_conversations),
+        cmocka_unit_test(a_resumed_stream_goes_on_alike),
+        cmocka_unit_test(a_changed_table_is_not_the_runs_data),
+        cmocka_unit_test(questions_that_are_not_used_are_named),
+        cmocka_unit_test(masked_lm_hides_whole_cells_at_its_rates),
+    };
+    return cmocka_run_group_tests(tests, write_data, NULL);
+}
