@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bucket.h"
 #include "base/words.h"
 
 void auto_close(const int *descriptor)
@@ -89,6 +90,8 @@ bool list_folder(const char *path, Strings *names, Error *err)
 
 bool read_file(const char *path, int64_t limit, Buffer *contents, Error *err)
 {
+    if (is_bucket_path(path))
+        return refuse_bucket_path(path, ".", err);
     AUTO_CLOSE int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
     if (descriptor < 0 || fstat(descriptor, &status) != 0)

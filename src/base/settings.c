@@ -73,15 +73,20 @@ Json *settings_stored(const Settings *settings)
     return stored;
 }
 
+/* A shell completes a folder's name with a slash, and often a file's with ./ before it. */
+static bool same_path(const char *a, const char *b)
+{
+    size_t shorter = min64(strlen(a), strlen(b));
+    AUTO_FREE char *real_a = realpath(a, NULL), *real_b = realpath(b, NULL);
+    return (real_a && real_b && equal(real_a, real_b)) ||
+           (strncmp(a, b, shorter) == 0 && (equal(a + shorter, "/") || equal(b + shorter, "/")));
+}
+
 static bool check_same(const char *key, const Json *now, const Json *before, Error *err)
 {
     AUTO_FREE char *spelt_now = now ? setting_spell(now) : string_copy("unset");
     AUTO_FREE char *spelt_before = before ? setting_spell(before) : string_copy("unset");
-    /* A shell completes a folder's name with a slash. */
-    size_t shorter = min64(strlen(spelt_now), strlen(spelt_before));
-    bool same_folder = strncmp(spelt_now, spelt_before, shorter) == 0 &&
-                       (equal(spelt_now + shorter, "/") || equal(spelt_before + shorter, "/"));
-    return json_same(now, before) || same_folder ||
+    return json_same(now, before) || same_path(json_as_string(now, spelt_now), json_as_string(before, spelt_before)) ||
            refuse(err, "%s is %s here but was %s", key, spelt_now, spelt_before);
 }
 

@@ -2,11 +2,11 @@
 
 #include <sys/stat.h>
 
+#include "base/bucket.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/words.h"
 #include "data/readers/window.h"
-#include "formats/bucket.h"
 
 typedef struct {
     char *folder; /* the index's */

@@ -4,12 +4,12 @@
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "base/bucket.h"
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "data/index_file.h"
 #include "data/records.h"
-#include "formats/bucket.h"
 
 #define WILDCARDS "*?["
 #define KNOWN_FORMATS "text, JSON, CSV, TSV or Parquet"

@@ -44,17 +44,9 @@ void search_free(Search *search)
     free(search->best.items);
 }
 
-static bool is_end(const Model *model, int32_t token)
-{
-    for (int64_t i = 0; i < model->ends.count; i++)
-        if (model->ends.items[i] == token)
-            return true;
-    return false;
-}
-
 static bool ends_text(const Search *search, int32_t token)
 {
-    return search->made == search->most || is_end(search->model, token);
+    return search->made == search->most || model_ends_at(search->model, token);
 }
 
 static int32_t choose_token(Search *search, Logits logits)
@@ -181,5 +173,6 @@ void search_advance(Search *search, const Logits *logits)
 bool search_ran_out_of_positions(const Search *search)
 {
     const Ids *answer = search->answer;
-    return search->most < search->decoding->max_new_tokens && !is_end(search->model, answer->items[answer->count - 1]);
+    return search->most < search->decoding->max_new_tokens &&
+           !model_ends_at(search->model, answer->items[answer->count - 1]);
 }

@@ -7,7 +7,7 @@
 struct Family {
     const char *const *model_types; /* as config.json spells them; NULL ends the list */
     bool has_encoder;
-    bool packs_documents;            /* an end token in a target opens a sequence that sees nothing before it */
+    bool packs_documents;            /* in running text, an end token opens a sequence that sees nothing before it */
     const char *const *dropout_keys; /* of its config; NULL ends the list */
 
     /* The name of preset `index`, or NULL past the last, and its config. */
@@ -30,7 +30,7 @@ struct Family {
 
     const ImportRules *import;
     const TableHead *table_heads; /* up to one without a name; NULL unless it reads tables */
-    const char *lora_targets; /* the modules that get adapters unless others are named, as in "q,v" */
+    const char *lora_targets;     /* the modules that get adapters unless others are named, as in "q,v" */
 };
 
 /* The family's forward pass, with the model's adapters and with its parameters as they are frozen. */

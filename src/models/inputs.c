@@ -39,13 +39,14 @@ ModelInputs inputs_through_model(Graph *g, const Model *model, int64_t examples,
         inputs.source_ids = ids_over(g, inputs.source);
     }
     inputs.target = graph_tokens(g, inputs.examples, (int)decoder_tokens(model, limits), with_dropout);
-    if (model->family->packs_documents)
+    bool has_prompts = limits.source > 1; /* a row of running text has only its first token for a source */
+    if (model->family->packs_documents && !has_prompts)
         inputs.documents = part_by_documents(g, inputs.target);
     inputs.target_ids = ids_over(g, inputs.target);
     inputs.head = model_forward(g, model, inputs.source_ids, inputs.target_ids);
 
     Extent labelled = inputs.target;
-    if (!model->family->has_encoder && limits.source > 1) {
+    if (!model->family->has_encoder && has_prompts) {
         labelled = graph_extent(g, examples * min64(limits.target, decoder_tokens(model, limits)));
         inputs.labelled_rows = ids_over(g, labelled);
         inputs.head.hidden = embedding(g, inputs.head.hidden, inputs.labelled_rows);
@@ -117,21 +118,13 @@ static void decoder_rows_free(DecoderRows *rows)
     free(rows->document_offsets.items);
 }
 
-static bool is_end(const Model *model, int32_t id)
-{
-    for (int64_t i = 0; i < model->ends.count; i++)
-        if (model->ends.items[i] == id)
-            return true;
-    return false;
-}
-
 /* An end token is the last label of one document and the first id of the next, so no place goes unused. */
 static void append_example(DecoderRows *rows, const Model *model, const Batch *batch, int64_t e)
 {
     const int32_t *source = batch->source_offsets.items + e, *target = batch->target_offsets.items + e;
     for (int32_t i = target[0]; i < target[1]; i++) {
         int32_t previous = i == target[0] ? model->start : batch->target.items[i - 1];
-        if (i == target[0] || (model->family->packs_documents && is_end(model, previous)))
+        if (i == target[0] || model_ends_at(model, previous))
             ARRAY_PUSH(&rows->document_offsets, (int32_t)rows->ids.count);
         if (i == target[0] && !model->family->has_encoder && source[1] > source[0])
             ids_append(&rows->ids, batch->source.items + source[0], source[1] - source[0]);

@@ -102,6 +102,14 @@ static const Family *find_preset(const char *name, int *index)
     return NULL;
 }
 
+bool model_ends_at(const Model *model, int32_t id)
+{
+    for (int64_t i = 0; i < model->ends.count; i++)
+        if (model->ends.items[i] == id)
+            return true;
+    return false;
+}
+
 Json *model_preset(const char *name)
 {
     int index;

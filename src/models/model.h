@@ -52,6 +52,8 @@ Model *model_new(const Json *config, HeadInit head_init, const char *origin, Err
 void model_free(Model *model);
 DEFINE_AUTO(Model, model_free)
 
+bool model_ends_at(const Model *model, int32_t id);
+
 /* A preset's config, or NULL if `name` is none. */
 Json *model_preset(const char *name);
 /* Its own defaults for task=lm, as {"optim.name": ...}, or NULL. */

@@ -97,10 +97,8 @@ static StoredModel *open_base(const char *folder, const char *name, const Json *
 {
     if (request.checkpoint_path && equal(request.checkpoint_path, request.name))
         request.checkpoint_path = NULL;
-    if (!request.tokenizer && tokenizer_in_folder(folder))
-        request.tokenizer = folder;
     request.name = name;
-    request.is_base = true;
+    request.adapters = folder;
     request.settled_config = json_get(record, "config");
     AUTO(StoredModel) *base = stored_model_open(&request, reporter, err);
     if (base && (base->weights || request.without_weights))

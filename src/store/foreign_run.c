@@ -1,8 +1,8 @@
 #include "store/foreign_run.h"
 
+#include "base/bucket.h"
 #include "base/files.h"
 #include "base/words.h"
-#include "formats/bucket.h"
 #include "store/mtj/run.h"
 #include "store/mtj/shards.h"
 #include "store/mtj/steps.h"
@@ -24,17 +24,19 @@ bool foreign_run_check(const Settings *settings, Error *err)
                   folder, word);
 }
 
-void foreign_run_offer(const char *name, Reporter *reporter)
+void foreign_run_offer(const Settings *settings, Reporter *reporter)
 {
+    const char *name = settings->model.name;
     Error ignored;
     AUTO_FREE char *folder = mtj_is_run_or_step(name) ? mtj_find_step(name, NULL, &ignored) : NULL;
     AUTO(MtjShards) *shards = folder ? mtj_shards_open(folder, &ignored) : NULL;
-    AUTO_FREE char *word = shell_word(name);
+    AUTO_FREE char *word = shell_word(name),
+                   *config = shell_word(settings->model.config ? settings->model.config : "CONFIG.json");
     if (shards && shards->full)
         report_note(reporter,
                     "this fine-tunes, from step 0 with a fresh optimizer. To continue the run that wrote %s instead: "
-                    "pawl train CONFIG.json out=NEW resume_from=%s",
-                    folder, word);
+                    "pawl train %s out=NEW resume_from=%s",
+                    folder, config, word);
 }
 
 ForeignRun *foreign_run_open(const Settings *settings, const Model *model, Reporter *reporter, Error *err)

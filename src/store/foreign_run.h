@@ -20,7 +20,7 @@ typedef struct {
 bool foreign_run_check(const Settings *settings, Error *err);
 
 /* Where `name` starts a new run, says so if resume_from could have continued it. */
-void foreign_run_offer(const char *name, Reporter *reporter);
+void foreign_run_offer(const Settings *settings, Reporter *reporter);
 
 /* resume_from is nanoT5's or mesh-transformer-jax's, and `model` is what stored_model_open() made of it. */
 ForeignRun *foreign_run_open(const Settings *settings, const Model *model, Reporter *reporter, Error *err);

@@ -27,7 +27,8 @@ typedef struct {
     Json *hydra;        /* the settings of the nanoT5 run that wrote them */
     const char *origin; /* of the config */
     bool inferred;
-    bool from_mtj; /* the config or the weights are mesh-transformer-jax's */
+    bool from_mtj;  /* the config or the weights are mesh-transformer-jax's */
+    bool lacks_ids; /* the config is, and so says nothing of special tokens */
 } Opening;
 
 static void opening_free(Opening *o)
@@ -132,7 +133,7 @@ static Json *read_config(Opening *o, const Parts *parts)
     if (is_mtj_config(config)) {
         AUTO(Json) *theirs = config;
         config = mtj_model_config(theirs, o->origin, o->err);
-        o->from_mtj = true;
+        o->from_mtj = o->lacks_ids = true;
     }
     if (!config || !import_translate_config(config, o->origin, o->err))
         return NULL;
@@ -210,13 +211,13 @@ static char *fetch_hinted_tokenizer(const Opening *o, const char *name)
 
 static bool find_tokenizer(const Opening *o, const Json *config, StoredModel *stored)
 {
-    const Parts *const nearby[] = {&o->named, &o->checkpoint, &o->configured};
+    const char *const nearby[] = {o->request->adapters, o->named.folder, o->checkpoint.folder, o->configured.folder};
     AUTO_FREE char *path = NULL;
     if (o->request->tokenizer && !(path = model_locate(o->request->tokenizer, false, o->reporter, o->err)))
         return error_in(o->err, "model.tokenizer");
     for (size_t i = 0; i < COUNT_OF(nearby) && !path; i++)
-        if (nearby[i]->folder && tokenizer_in_folder(nearby[i]->folder))
-            path = string_copy(nearby[i]->folder);
+        if (nearby[i] && tokenizer_in_folder(nearby[i]))
+            path = string_copy(nearby[i]);
     const char *hint = json_as_string(json_get(json_get(o->hydra, "model"), "name"), NULL);
     if (!path && o->from_mtj && mtj_uses_gpt2_tokenizer(config))
         path = fetch_hinted_tokenizer(o, hint = MTJ_TOKENIZER);
@@ -273,14 +274,10 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
 static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
 {
     int32_t end = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->end : -1;
-    bool known = end < 0 || stored->model->family->table_heads;
-    for (int64_t i = 0; i < stored->model->ends.count; i++)
-        known |= stored->model->ends.items[i] == end;
-    if (!known)
+    if (end >= 0 && !stored->model->family->table_heads && !model_ends_at(stored->model, end))
         report_warning(reporter,
                        "the tokenizer ends a text with the id %" PRId32
-                       ", which is not the config's eos_token_id; is it "
-                       "this model's tokenizer?",
+                       ", which is not the config's eos_token_id; is it this model's tokenizer?",
                        end);
 }
 
@@ -306,22 +303,23 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
     __attribute__((cleanup(opening_free))) Opening o = {.request = request, .reporter = reporter, .err = err};
     if (!find_all_parts(&o))
         return NULL;
-    if (o.named.folder && !request->is_base && is_adapter_folder(o.named.folder)) {
+    if (o.named.folder && !request->adapters && is_adapter_folder(o.named.folder)) {
         if (!o.named.weights_path)
             return adapter_open(o.named.folder, request, reporter, err);
         report_warning(reporter, "%s is taken as it is, without the adapters beside it", o.named.weights_path);
     }
-    if (request->base && !request->is_base) {
+    if (request->base && !request->adapters) {
         refuse(err, "lora.base has no effect, since %s is not a folder of adapters", request->name);
         return NULL;
     }
     AUTO(StoredModel) *stored = NEW(StoredModel);
     AUTO(Json) *config = find_config(&o);
-    if (!config || !apply_changes(config, request, err) || !find_tokenizer(&o, config, stored))
+    if (!config || !apply_changes(config, request, err) ||
+        (!request->without_tokenizer && !find_tokenizer(&o, config, stored)))
         return NULL;
     /* Stored weights were trained with their own config's special ids. */
     bool config_is_generic = o.inferred || (request->config ? o.configured.preset : o.named.preset);
-    if (stored->tokenizer && (config_is_generic || (request->tokenizer && !o.tensors)))
+    if (stored->tokenizer && (config_is_generic || o.lacks_ids || (request->tokenizer && !o.tensors)))
         fit_special_ids(config, request, stored->tokenizer);
     if (stored->tokenizer && config_is_generic && !o.tensors)
         fit_embedding(config, request, stored->tokenizer);

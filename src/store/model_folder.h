@@ -12,13 +12,14 @@ typedef struct {
     const Json *overwrite, *add_config;
     HeadInit head_init;
     bool without_weights; /* neither fetch nor open them */
+    bool without_tokenizer;
     bool without_dropout; /* but for the rates that are overwritten */
 
     /* If `name` is a folder of adapters: */
     const char *base; /* where their base is, if not where they say */
     bool merged;      /* add them to its weights, and give a model that has none */
     /* For opening that base: */
-    bool is_base;
+    const char *adapters;       /* their folder */
     const Json *settled_config; /* takes the place of its own, just as it is */
 } ModelRequest;
 

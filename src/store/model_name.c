@@ -4,9 +4,9 @@
 
 #include <unistd.h>
 
+#include "base/bucket.h"
 #include "base/files.h"
 #include "base/words.h"
-#include "formats/bucket.h"
 #include "formats/hub.h"
 #include "formats/tf_bundle.h"
 #include "store/checkpoint.h"

@@ -22,6 +22,17 @@ static char *path_if_present(const char *folder, const char *name)
     return folder_has(folder, name) ? path_join(folder, name) : NULL;
 }
 
+/* A step that pawl wrote has a config and a tokenizer of its own. */
+static bool find_step(Parts *parts, Reporter *reporter, Error *err)
+{
+    parts->weights_path = mtj_find_step(parts->folder, reporter, err);
+    if (parts->weights_path && folder_has(parts->weights_path, MODEL_CONFIG)) {
+        free(parts->folder);
+        parts->folder = string_copy(parts->weights_path);
+    }
+    return parts->weights_path;
+}
+
 bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporter, Error *err)
 {
     if (model_source(name) == SOURCE_PRESET) {
@@ -38,7 +49,7 @@ bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporte
         if (!parts->weights_path)
             parts->weights_path = tf_bundle_in_folder(path);
         if (!parts->weights_path && wanted != WANT_CONFIG && mtj_is_run_or_step(path) &&
-            !(parts->weights_path = mtj_find_step(path, reporter, err)))
+            !find_step(parts, reporter, err))
             return false;
     } else {
         bool is_config = wanted == WANT_CONFIG || (ends_with(path, ".json") && !ends_with(path, ".index.json"));

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bucket.h"
 #include "base/files.h"
 #include "base/threads.h"
 #include "base/words.h"
@@ -139,7 +140,7 @@ RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Re
         refuse(err, "out= is empty; it should name the run folder");
         return NULL;
     }
-    if (path_exists(path) && !survey(run, err))
+    if (!check_local_destination(path, err) || (path_exists(path) && !survey(run, err)))
         return NULL;
     *newest = run->resumed ? checkpoint_clone(run->resumed) : NULL;
     return TAKE(run);

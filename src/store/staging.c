@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/bucket.h"
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
@@ -107,7 +108,7 @@ static bool check_vacant(const char *destination, Error *err)
 
 Staging *staging_begin(Disk *disk, const char *destination, Error *err)
 {
-    if (!check_vacant(destination, err))
+    if (!check_local_destination(destination, err) || !check_vacant(destination, err))
         return NULL;
     /* A rename cannot replace "." or go through a link. */
     AUTO_FREE char *resolved = realpath(destination, NULL);

@@ -27,8 +27,6 @@ static bool create(Run *run, Error *err)
                       "lora.rank: %s trains all its weights, and so would resume_from; to adapt them, name it "
                       "with model.name= instead",
                       settings->resume_from);
-    if (!stored->weights)
-        return refuse(err, "lora.rank freezes the model, so it needs stored weights, not random ones");
     AUTO(Json) *names = model_target_names(stored->model, settings->lora.targets);
     Lora lora = {(int)settings->lora.rank, settings->lora.alpha, settings->lora.dropout, {0}};
     if (!model_find_targets(stored->model, names, &lora.targets, err))

@@ -18,9 +18,10 @@ static void tell_weights(const Run *run)
         report_note(run->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
                     run->foreign ? settings->resume_from : run_predecessor(run)->folder);
     else if (run->stored->weights)
-        report_note(run->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer at a rate of %g",
-                    size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
-                    schedule_rate(settings, 0));
+        report_note(
+            run->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer, at a rate of up to %g",
+            size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
+            settings->optim.lr_scheduler == SCHEDULE_LEGACY ? schedule_rate(settings, 0) : settings->optim.base_lr);
     else
         report_note(run->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
                     settings->seed, settings->model.name);
@@ -113,7 +114,11 @@ static void check_schedule(const Run *run)
     static const char *const keys[] = {"optim.base_lr", "optim.warmup_steps", "optim.warmup_start",
                                        "optim.final_cosine"};
     /* Each schedule reads so many of those. */
-    static const size_t used[] = {[SCHEDULE_COSINE] = COUNT_OF(keys), [SCHEDULE_LEGACY] = 0, [SCHEDULE_CONSTANT] = 1, [SCHEDULE_INVERSE_SQRT] = 2, [SCHEDULE_LINEAR] = 3};
+    static const size_t used[] = {[SCHEDULE_COSINE] = COUNT_OF(keys),
+                                  [SCHEDULE_LEGACY] = 0,
+                                  [SCHEDULE_CONSTANT] = 1,
+                                  [SCHEDULE_INVERSE_SQRT] = 2,
+                                  [SCHEDULE_LINEAR] = 3};
     const Settings *settings = run->settings;
     for (size_t k = used[settings->optim.lr_scheduler]; k < COUNT_OF(keys); k++)
         if (settings_origin(settings, keys[k]) == ORIGIN_TYPED)

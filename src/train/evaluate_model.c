@@ -2,6 +2,7 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "base/bucket.h"
 #include "base/files.h"
 #include "base/settings_table.h"
 #include "base/words.h"
@@ -102,7 +103,7 @@ static bool prepare_scoring(Scorer *scorer, const ResidentModel *resident, Strea
                       settings->predict_only ? "predict_only=true reports only scores" : "out= is for predictions");
     if (!settings->out)
         return true;
-    return disk_make_path(disk, settings->out, err) &&
+    return check_local_destination(settings->out, err) && disk_make_path(disk, settings->out, err) &&
            (access(settings->out, W_OK) == 0 || refuse_errno(err, "cannot write in %s", settings->out));
 }
 

@@ -119,7 +119,8 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
     const Settings *settings = run->settings;
     bool given = settings_given(settings, "model.random_init");
     AUTO_FREE char *from_random = settings_command(settings, (const char *[]){"model.random_init=true", NULL});
-    if (has_weights && settings->task == TASK_PT && !given && !settings->model.checkpoint_path) {
+    bool keeps_them = settings->model.checkpoint_path || run->stored->adapter;
+    if (has_weights && settings->task == TASK_PT && !given && !keeps_them) {
         AUTO_FREE char *from_stored = settings_command(settings, (const char *[]){"model.random_init=false", NULL});
         return refuse(
             err,
@@ -143,7 +144,7 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
 static void offer_to_continue(const Run *run)
 {
     const char *name = run->settings->model.name;
-    foreign_run_offer(name, run->reporter);
+    foreign_run_offer(run->settings, run->reporter);
     Error ignored;
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
     if (!checkpoint || checkpoint->finished)
@@ -197,10 +198,13 @@ static bool open_fresh(Run *run, Error *err)
     bool given = settings_given(settings, "model.random_init");
     /* A refusal is not worth a download. */
     bool on_hub = model_source(request.name) == SOURCE_HUB;
-    request.without_weights =
-        !request.checkpoint_path && (given ? settings->model.random_init : on_hub && settings->task == TASK_PT);
-    if (!open_stored(run, &request, err) || !check_intent(run, run->stored->weights || on_hub, err))
+    bool adapts = settings->lora.rank > 0; /* which leaves no doubt about the weights */
+    request.without_weights = !request.checkpoint_path &&
+                              (given ? settings->model.random_init : on_hub && settings->task == TASK_PT && !adapts);
+    if (!open_stored(run, &request, err) || (!adapts && !check_intent(run, run->stored->weights || on_hub, err)))
         return false;
+    if (adapts && !run->stored->weights)
+        return refuse(err, "lora.rank freezes the model, so it needs stored weights, not random ones");
     if (request.without_weights && !given) { /* the task has turned out to be another, which keeps them */
         stored_model_close(TAKE(run->stored));
         request.without_weights = false;

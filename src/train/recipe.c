@@ -13,7 +13,10 @@ static bool choose_out(Settings *settings, Error *err)
     if (settings->out)
         return true;
     if (settings->resume_from)
-        return refuse(err, "resume_from needs a new out=; to continue a run where it is, give out= its folder instead");
+        return refuse(err, "resume_from needs a new out=%s",
+                      is_run_or_checkpoint(settings->resume_from)
+                          ? "; to continue a run where it is, give out= its folder instead"
+                          : "");
     AUTO_FREE char *model = path_name(settings->model.name);
     /* A run outlives the model that it started from. */
     AUTO_FREE char *under_lm = string_format("runs/%s-lm", model);
@@ -102,7 +105,9 @@ bool recipe_settle(Run *run, Error *err)
     if (!run->own && !settings->data.train && settings->words.count == 1 && settings_given(settings, "out"))
         return refuse(
             err, "%s holds no checkpoint to continue; to start a run, name its data with data.train=", settings->out);
-    return settings_check_task(settings, err);
+    /* Choosing `out` has looked at the model already. One that does not open is refused for that, later. */
+    bool model_decides = !run->own && !settings->resume_from && settings_given(settings, "out");
+    return (model_decides && !task_foresee(settings)) || settings_check_task(settings, err);
 }
 
 static int64_t stored_integer(const Checkpoint *checkpoint, const char *key)
@@ -157,10 +162,11 @@ static void report_extension(const Run *run, int64_t old_total)
     before.optim.total_steps = old_total;
     int64_t step = run->progress.step;
     double old_rate = schedule_rate(&before, step), new_rate = schedule_rate(run->settings, step);
+    AUTO_FREE char *change = new_rate == old_rate ? string_format("stays %.4g", old_rate)
+                                                  : string_format("becomes %.4g instead of %.4g", new_rate, old_rate);
     report_note(run->reporter,
-                "extending the run from %" PRId64 " to %" PRId64 " steps: the learning rate after step %" PRId64
-                " becomes %.4g instead of %.4g",
-                old_total, run->settings->optim.total_steps, step, new_rate, old_rate);
+                "extending the run from %" PRId64 " to %" PRId64 " steps: the learning rate after step %" PRId64 " %s",
+                old_total, run->settings->optim.total_steps, step, change);
 }
 
 static bool check_against_past(const Run *run, Error *err)

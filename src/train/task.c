@@ -19,8 +19,7 @@ bool task_foresee(Settings *settings)
     if (!is_open(settings, "task"))
         return true;
     ModelRequest request = model_request(settings, settings->model.name);
-    request.without_weights = true;
-    request.tokenizer = NULL;
+    request.without_weights = request.without_tokenizer = true;
     Error ignored;
     AUTO(StoredModel) *stored = stored_model_open(&request, NULL, &ignored);
     if (stored)

@@ -13,7 +13,7 @@ import transformers
 from harness import pawl, pawl_json, refusal, under_transformers4
 from model_zoo import FAMILIES, load_whole, logits_of, tiny_model
 from safetensors.torch import load_file, save_file
-from tiny_runs import files_of
+from tiny_runs import files_of, sentences, write_text
 
 Q = "encoder.block.1.layer.0.SelfAttention.q.weight"
 
@@ -44,7 +44,7 @@ def tied_and_unscaled():
 
 
 VERSION_4 = """
-import json, sys
+import json, sys, torch
 sys.path.insert(0, sys.argv[1])
 from harness import pawl
 from model_zoo import *
@@ -56,8 +56,15 @@ for family in FAMILIES:
     pawl("convert", f"{root}/4-{family}", f"{root}/converted/4-{family}")
 for name in [*original, *sys.argv[3:]]:
     converted[name] = logits_of(load_whole(f"{root}/converted/{name}"))
-print(json.dumps([original, converted]))
+from transformers import AutoModelForCausalLM, AutoTokenizer
+losses, text = {}, open(f"{root}/one.txt").read()
+for name in ("gpt2-tiny", "gptj-tiny"):
+    tokenizer = AutoTokenizer.from_pretrained(f"{root}/{name}/model")
+    ids = torch.tensor([[*tokenizer(text).input_ids, tokenizer.eos_token_id]])
+    losses[name] = AutoModelForCausalLM.from_pretrained(f"{root}/{name}/model")(ids, labels=ids).loss.item()
+print(json.dumps([original, converted | losses]))
 """
+LANGUAGE_MODELS = ["gpt2-tiny", "gptj-tiny"]
 
 # Version 5 scales every umT5, whatever its config says, so it has no umT5 in common with version 4.
 SAVED_BY_5 = [f"5-{family}" for family in FAMILIES if family != "umt5"] + ["5-tied-unscaled"]
@@ -66,13 +73,19 @@ SAVED_BY_4 = [f"4-{family}" for family in FAMILIES]
 
 @pytest.fixture(scope="module")
 def zoo(tmp_path_factory):
-    """Every family, saved by both versions and converted; the originals' logits; the conversions' under version 4."""
+    """Every family, saved by both versions and converted; the originals' logits; the conversions' under version 4.
+    Version 4 is slow to start, so the same process gives the losses of the language models."""
     root, original = tmp_path_factory.mktemp("zoo"), {}
     for name in SAVED_BY_5:
         model = tiny_model(name[2:]) if name[2:] in FAMILIES else tied_and_unscaled()
         model.save_pretrained(root / name)
         original[name] = logits_of(model)
         pawl("convert", root / name, root / "converted" / name)
+    write_text(root / "text.txt", count=60)
+    (root / "one.txt").write_text(sentences(1)[0])
+    brief = ["vocab.size=60", "data.input_length=24", "optim.total_steps=3", "optim.base_lr=0.01", "threads=1"]
+    for name in LANGUAGE_MODELS:
+        pawl("train", f"model.name={name}", f"data.train={root}/text.txt", *brief, f"out={root / name}")
     more, under_4 = under_transformers4(VERSION_4, Path(__file__).parent, root, *SAVED_BY_5)
     return root, original | more, under_4
 
@@ -84,6 +97,13 @@ def test_both_versions_of_transformers_get_the_original_logits(zoo, name):
     model = load_whole(root / "converted" / name)
     scale = model.config.d_model**-0.5 if name == "4-umt5" else 1
     torch.testing.assert_close(torch.tensor(logits_of(model)), scale * torch.tensor(original[name]))
+
+
+@pytest.mark.parametrize("name", LANGUAGE_MODELS)
+def test_version_4_gets_our_loss_from_a_language_model(zoo, name):
+    root, _, under_4 = zoo
+    (ours,) = pawl_json("eval", root / name / "model", f"data.valid={root}/one.txt")
+    assert under_4[name] == pytest.approx(ours["loss"], rel=1e-5)
 
 
 @pytest.mark.parametrize("name", SAVED_BY_4 + SAVED_BY_5)

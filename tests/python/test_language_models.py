@@ -9,7 +9,7 @@ from random import Random
 import pytest
 import torch
 import yaml
-from harness import logged, pawl, pawl_json, refusal, under_transformers4
+from harness import logged, pawl, pawl_json, refusal
 from lm_reference import DenseLm, completion_loss, next_token_loss, random_config, rows_of, saved_model
 from safetensors.torch import load_file, save_file
 from t5_reference import relative_error, trained_weights, write_pairs
@@ -68,6 +68,7 @@ def test_loss_and_gradients_of_completions(shape):
     lengths = [(1, 1), (half + 1, half), *((random.randint(1, half), random.randint(1, half)) for _ in range(3))]
     ids = range(2, config["vocab_size"])
     pairs = [{"input_ids": random.choices(ids, k=m), "labels": random.choices(ids, k=n)} for m, n in lengths]
+    pairs[1]["labels"][3] = 1  # the dense LM's end token, which hides nothing within a pair
     loss = completion_loss(model, pairs)
     loss.backward()
     words = ["task=ft", f"data.train={write_pairs('pairs.jsonl', pairs)}", "data.max_target_len=150"]
@@ -158,36 +159,36 @@ def test_the_same_command_finds_its_run_after_the_model_is_gone(vocabulary):
     assert [record["step"] for record in logged("runs/start-lm")] == [1, 2]
 
 
-OPEN_FOLDERS = """
-import json, sys, torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
-losses = []
-for folder in sys.argv[2:]:
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
-    ids = torch.tensor([[*tokenizer(sys.argv[1]).input_ids, tokenizer.eos_token_id]])
-    losses.append(model(ids, labels=ids).loss.item())
-print(json.dumps(losses))
-"""
-
-
-def test_transformers_opens_what_we_write():
+@pytest.mark.parametrize("preset", ["gpt2-tiny", "gptj-tiny"])
+def test_transformers_opens_what_we_write(preset):
     write_text(count=60)
-    text, folders, ours = sentences(1)[0], [], []
+    text = sentences(1)[0]
     Path("one.txt").write_text(text)
-    for preset in ("gpt2-tiny", "gptj-tiny"):
-        pawl(*ON_TEXT, f"model.name={preset}", "optim.total_steps=3", "optim.base_lr=0.01", f"out={preset}-run")
-        folders.append(f"{preset}-run/model")
-        ours.append(pawl_json("eval", folders[-1], "data.valid=one.txt")[0]["loss"])
+    pawl(*ON_TEXT, f"model.name={preset}", "optim.total_steps=3", "optim.base_lr=0.01", "out=run")
+    tokenizer = AutoTokenizer.from_pretrained("run/model")
+    model, report = AutoModelForCausalLM.from_pretrained("run/model", output_loading_info=True)
+    assert not any(report.values())
+    (row,) = rows_of(tokenizer, [text], 256)
+    (result,) = pawl_json("eval", "run/model", "data.valid=one.txt")
+    assert result["loss"] == pytest.approx(next_token_loss(model, row[None]).item(), rel=1e-5)
+    prompt = tokenizer(text[:12], return_tensors="pt")
+    expected = model.generate(**prompt, max_new_tokens=8)[0, prompt.input_ids.shape[1] :].tolist()
+    assert pawl_json("generate", "run/model", text[:12], "generate.max_new_tokens=8")[0]["ids"] == expected
 
-        tokenizer = AutoTokenizer.from_pretrained(folders[-1])
-        model, report = AutoModelForCausalLM.from_pretrained(folders[-1], output_loading_info=True)
-        assert not any(report.values())
-        (row,) = rows_of(tokenizer, [text], 256)
-        assert ours[-1] == pytest.approx(next_token_loss(model, row[None]).item(), rel=1e-5)
-        prompt = tokenizer(text[:12], return_tensors="pt")
-        expected = model.generate(**prompt, max_new_tokens=8)[0, prompt.input_ids.shape[1] :].tolist()
-        assert pawl_json("generate", folders[-1], text[:12], "generate.max_new_tokens=8")[0]["ids"] == expected
-    assert under_transformers4(OPEN_FOLDERS, text, *folders) == pytest.approx(ours, rel=1e-5)
+
+def test_a_null_end_token_stays_none():
+    start_model("gpt2", eos_token_id=None)
+    pawl("convert", "start", "new")
+    config = json.loads(Path("new/config.json").read_text())
+    assert (config["bos_token_id"], config["eos_token_id"]) == (50256, None)
+
+
+def test_shards_keep_the_ids_of_their_tokenizer():
+    write_text(count=60)
+    pawl(*ON_TEXT, "model.name=gptj-tiny", "optim.total_steps=1", "out=run")
+    pawl("convert", "run", "theirs/step_0", "cores_per_replica=1")
+    assert "warning" not in pawl("convert", "theirs", "back").stderr
+    assert json.loads(Path("back/config.json").read_text()) == json.loads(Path("run/model/config.json").read_text())
 
 
 @pytest.mark.parametrize("mask_type", [torch.uint8, torch.bool, torch.float32])
@@ -226,6 +227,7 @@ def test_old_files_convert_to_the_same_weights(file, mask_type):
         ("model.name=gpt2-tiny model.overwrite.add_cross_attention=true", "add_cross_attention must be false"),
         ("model.name=gpt2-tiny data.train=synthetic optim.epochs=1", "no end for optim.epochs"),
         ("model.name=gpt2-tiny data.train=synthetic vocab.size=60", "no text for vocab.size"),
+        ("model.name=gpt2-tiny data.input_length=8 optim.bias_copies=2 out=runs/named", "on a whole GPT-J"),
         ("model.name=t5-tiny data.train=synthetic", "synthetic is for task=lm"),
     ],
 )

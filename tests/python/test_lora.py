@@ -17,14 +17,11 @@ from harness import logged, pawl, pawl_json, refusal
 from mock_hub import MockHub
 from safetensors.torch import load_file, save_file
 from t5_reference import random_pairs, relative_error, write_pairs
-from tiny_runs import files_of
+from tiny_runs import files_of, write_text
 
 TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "threads=1"]
 NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.base_lr=0.01"]
-# Without the id 1, which would end a document of the dense LM.
-PAIRS = [
-    {key: [id + 1 for id in ids] for key, ids in pair.items()} for pair in random_pairs(Random(0), 6, 39, 12, 9)[1:]
-]
+PAIRS = random_pairs(Random(0), 6, 39, 12, 9)[1:]
 
 
 IN_TRANSFORMERS = ["t5", "gpt2", "gptj"]
@@ -165,6 +162,14 @@ def test_resume_is_exact_with_dropout_and_a_base_that_moves():
         "pawl-base.json",
         "pawl-manifest.json",
     }
+
+
+def test_pre_training_adapters_needs_no_word_on_the_weights():
+    write_text(count=20)
+    words = ["train", "data.train=text.txt", "data.input_length=24", "optim.batch_size=2", "optim.total_steps=1"]
+    pawl(*words, "model.name=t5-tiny", "vocab.size=60", "out=whole")
+    pawl(*words, "model.name=whole", "lora.rank=2", "out=adapted")
+    assert "adapters:" in pawl(*words, "model.name=adapted", "out=further").stderr
 
 
 def test_a_base_that_was_made_long_is_made_so_again():

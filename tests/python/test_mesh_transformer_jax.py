@@ -226,6 +226,13 @@ def test_fine_tuning_starts_afresh_and_says_how_to_resume():
     assert not logged("new", "eval")  # no record is held out
 
 
+def test_a_longer_run_keeps_the_configs_schedule():
+    start_run()
+    pawl(*RESUME, "out=new")
+    said = pawl("train", "./config.json", "resume_from=./run/", "optim.total_steps=10", "out=new").stderr
+    assert f"after step 9 stays {logged('new')[-1]['lr']:.4g}" in said
+
+
 def test_validation_sets():
     start_run()
     Path("data/val.index").write_text("data/short.tfrecords")
@@ -300,6 +307,10 @@ FAULTS = {
     "shards that do not divide": (lambda: None, [*CONVERT, "cores_per_replica=13"], ["2 heads"]),
     "a run in a bucket": (lambda: None, [*RESUME, "resume_from=gs://b/run"], ["cp -r gs://b/run ."]),
     "a step in a bucket": (lambda: None, ["convert", "gs://b/step_1", "out"], ["cp -r gs://b/step_1 ."]),
+    "a config in a bucket": (lambda: None, ["train", "gs://b/c.json"], ["cp -r gs://b/c.json ."]),
+    "a copy to a bucket": (lambda: None, ["convert", "run", "gs://b/new", CONVERT[-1]], ["gs://b/new", "writes only"]),
+    "a run to a bucket": (lambda: None, [*RESUME, "out=gs://b/new"], ["gs://b/new", "writes only"]),
+    "heads that do not divide": (lambda: change_config(n_heads=5), CONVERT, ["n_heads", "divisor of d_model"]),
     "data in a bucket": (lambda: Path("data/m.zstd").unlink(), RESUME, ["line 4", "cp -r gs://bucket/m.zstd data"]),
     "no index": (lambda: Path("data/run.index").unlink(), RESUME, ["data/run.index"]),
     "a bad checksum": (lambda: flip_byte("data/z.tfrecords", 30), RESUME, ["z.tfrecords, record 1", "checksum"]),
@@ -329,6 +340,6 @@ def test_bad_input_is_refused_with_its_cause(monkeypatch, tmp_path):
     for name, (spoil, words, causes) in FAULTS.items():
         monkeypatch.chdir(shutil.copytree(tmp_path / "sound", tmp_path / name))
         spoil()
-        said = refusal(*words, *(["out=out"] if words[0] == "train" else [])).splitlines()[-1]
+        said = refusal(*words[:2], *(["out=out"] if words[0] == "train" else []), *words[2:]).splitlines()[-1]
         assert all(cause in said for cause in causes), f"{name}: {said}"
         assert {path.name for path in Path().iterdir()} == {"config.json", "data", "run"}, name

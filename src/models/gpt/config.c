@@ -1,9 +1,11 @@
 /* config.json and the weights' names, with transformers' defaults. */
 #include "models/gpt/gpt.h"
 
+enum { END_OF_TEXT = 50256 };
+
 static const char common_defaults[] =
     "{\"n_inner\": null, \"activation_function\": \"gelu_new\", \"layer_norm_epsilon\": 1e-05,"
-    " \"initializer_range\": 0.02, \"bos_token_id\": 50256, \"eos_token_id\": 50256, \"pad_token_id\": null}";
+    " \"initializer_range\": 0.02, \"pad_token_id\": null}";
 
 const char *const gpt_dropout_keys[] = {"embd_pdrop", "attn_pdrop", "resid_pdrop", NULL};
 
@@ -41,6 +43,11 @@ void gpt_complete(Json *config, const char *defaults)
     }
     config_add_defaults(config, defaults);
     config_add_defaults(config, common_defaults);
+    /* Here null means that there is none. */
+    static const char *const ids[] = {"bos_token_id", "eos_token_id"};
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        if (!json_has(config, ids[i]))
+            json_set(config, ids[i], json_new_integer(END_OF_TEXT));
 }
 
 /* A small model often keeps GPT-2's ids, which then lie beyond its vocabulary and mean nothing. */
@@ -73,6 +80,7 @@ GptShape gpt_configure(Model *model, const char *architecture, ConfigReader *rea
     model->longest = model->context = c.positions;
     model->start = id_or(reader, "bos_token_id", c.vocab_size, 0);
     model->pad = id_or(reader, "pad_token_id", c.vocab_size, model->start);
-    config_ids(reader, "eos_token_id", INT32_MAX, &model->ends);
+    if (json_get(model->config, "eos_token_id"))
+        config_ids(reader, "eos_token_id", INT32_MAX, &model->ends);
     return c;
 }

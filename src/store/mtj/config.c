@@ -40,7 +40,10 @@ Json *mtj_model_config(const Json *theirs, const char *path, Error *err)
     config_choice(&reader, "pe", (const char *const[]){"rotary", NULL});
     config_choice(&reader, "norm", (const char *const[]){"layernorm", NULL});
     int head = (int)head_size(config);
-    int turned = json_has(theirs, "pe_rotary_dims") ? config_integer(&reader, "pe_rotary_dims", 0, head) : head;
+    config_require(&reader, "n_heads", head * size_of(config, "n_head") == size_of(config, "n_embd"),
+                   "a divisor of d_model");
+    int turned = json_has(theirs, "pe_rotary_dims") ? config_integer(&reader, "pe_rotary_dims", 2, head) : head;
+    config_require(&reader, "pe_rotary_dims", turned % 2 == 0, "even");
     json_set(config, "rotary_dim", json_new_integer(turned));
     if (!reader.failed)
         return TAKE(config);

@@ -1,4 +1,4 @@
-#include "formats/bucket.h"
+#include "base/bucket.h"
 
 #include "base/words.h"
 
@@ -12,4 +12,12 @@ bool refuse_bucket_path(const char *path, const char *folder, Error *err)
     AUTO_FREE char *from = shell_word(path), *to = shell_word(folder);
     return refuse(err, "%s is in Google Cloud Storage; copy it here first, with `gcloud storage cp -r %s %s`", path,
                   from, to);
+}
+
+bool check_local_destination(const char *path, Error *err)
+{
+    size_t scheme = strcspn(path, ":/");
+    return !starts_with(path + scheme, "://") ||
+           refuse(err, "pawl writes only to this machine's folders, and %s is none; copy the result there afterwards",
+                  path);
 }
