@@ -17,15 +17,22 @@ enum { PROMPTS_AT_ONCE = 16, MOST_PROMPT_TOKENS = 1 << 20 };
 typedef struct {
     Listener listener;
     const Invocation *call;
-    const Tokenizer *tokenizer;
+    const StoredModel *stored;
+    const Batch *prompts;
     bool streams;
     int64_t printed; /* whole answers of this batch */
     size_t shown;    /* bytes of the next one */
 } Printer;
 
+/* Of the answer that is next to be printed. */
 static char *text_of(const Printer *printer, const Ids *ids)
 {
-    return tokenizer_decode(printer->tokenizer, ids->items, ids->count, DECODE_SENTINELS);
+    const Tokenizer *tokenizer = printer->stored->tokenizer;
+    const int32_t *prompt = printer->prompts->source_offsets.items + printer->printed;
+    bool follows_text = !printer->stored->model->family->has_encoder &&
+                        prompt[1] - prompt[0] > (tokenizer_vocabulary(tokenizer)->begin >= 0);
+    return follows_text ? tokenizer_decode_continuation(tokenizer, ids->items, ids->count, DECODE_SENTINELS)
+                        : tokenizer_decode(tokenizer, ids->items, ids->count, DECODE_SENTINELS);
 }
 
 static void print_answer(Printer *printer, const Ids *ids)
@@ -37,6 +44,7 @@ static void print_answer(Printer *printer, const Ids *ids)
     for (int64_t i = 0; i < ids->count; i++)
         json_push(list, json_new_integer(ids->items[i]));
     cli_result(printer->call, result, text + printer->shown);
+    printer->printed++;
     printer->shown = 0;
 }
 
@@ -50,7 +58,7 @@ static bool ends_character(const Tokenizer *tokenizer, const Ids *ids)
 
 static void print_beginning(Printer *printer, const Ids *ids)
 {
-    if (ids->count == 0 || !ends_character(printer->tokenizer, ids))
+    if (ids->count == 0 || !ends_character(printer->stored->tokenizer, ids))
         return;
     AUTO_FREE char *text = text_of(printer, ids);
     fputs(text + printer->shown, stdout);
@@ -62,7 +70,7 @@ static void print_news(Listener *listener, const Generation *generation)
 {
     Printer *printer = (Printer *)listener;
     while (printer->printed < generation->complete)
-        print_answer(printer, &generation->answers.items[printer->printed++]);
+        print_answer(printer, &generation->answers.items[printer->printed]);
     if (printer->streams && printer->printed < generation->answers.count)
         print_beginning(printer, &generation->answers.items[printer->printed]);
 }
@@ -74,7 +82,7 @@ typedef struct {
     int64_t batch_size;
     Batch waiting;
     int64_t answered, out_of_positions;
-    Error failure; /* of the generator, which is not the fault of the line last read */
+    Error failure; /* to answer, which is not the fault of the line last read */
 } Session;
 
 static bool answer_waiting(Session *session)
@@ -90,7 +98,8 @@ static bool answer_waiting(Session *session)
                     "an answer stops where it and its prompt fill the model's %" PRId64 " positions",
                     session->stored->model->longest);
     session->out_of_positions += generation.out_of_positions;
-    return ran;
+    return ran &&
+           (!ferror(stdout) || failure(&session->failure, "the answers could not be written to standard output"));
 }
 
 static bool encode_prompt(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err)
@@ -130,10 +139,12 @@ static bool answer_all(const Invocation *call, const ResidentModel *resident, De
                        const char *prompt, Error *err)
 {
     const StoredModel *stored = resident->stored;
-    Printer printer = {{print_news}, call, stored->tokenizer, .streams = !call->json && isatty(STDOUT_FILENO)};
+    Printer printer = {{print_news}, call, stored, .streams = !call->json && isatty(STDOUT_FILENO)};
     AUTO(Generator) *generator =
         generator_new((GeneratorSetup){stored->model, resident->weights, decoding, .listener = &printer.listener});
     Session session = {stored, generator, &printer, .batch_size = batch_size};
+    printer.prompts = &session.waiting;
+    setvbuf(stdin, NULL, _IONBF, 0); /* or lines would wait where poll() cannot see them */
     bool read = cli_each_text(prompt, take_prompt, &session, err);
     bool answered = !session.failure.kind && answer_waiting(&session); /* also those before a bad line */
     batch_free(&session.waiting);
@@ -157,6 +168,8 @@ static int run_generate(const Invocation *call, Error *err)
         return err->kind;
     }
     generation_config_note_unused(resident->stored->folder, call->reporter);
+    if (settings_origin(settings, "seed") == ORIGIN_TYPED && decoding.sampling.temperature == 0)
+        report_note(call->reporter, "seed matters only to sampling, which generate.temperature=1 turns on");
     int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
     return answer_all(call, resident, decoding, batch_size, operands[1], err) ? 0 : err->kind;
 }

@@ -49,10 +49,25 @@ static Source *add_twin(Sources *sources, const Source *original)
     return &sources->items[sources->count - 1];
 }
 
+/* Scores go by name, and one file may be several tasks, each with its template. */
+static Source *name_last_apart(Sources *sources)
+{
+    Source *last = &sources->items[sources->count - 1];
+    for (const Source *earlier = sources->items; earlier < last; earlier++) {
+        if (equal(earlier->name, last->name)) {
+            AUTO_FREE char *path = last->name;
+            last->name = string_format("%s (source %" PRId64 ")", path, sources->count);
+        }
+    }
+    return last;
+}
+
 static Source *source_for(Sources *sources, const DataEntry *entry, bool mixture)
 {
-    if (mixture || sources->count == 0)
-        return data_entry_add_source(entry, sources);
+    if (mixture || sources->count == 0) {
+        data_entry_add_source(entry, sources);
+        return name_last_apart(sources);
+    }
     Source *source = sources->items;
     if (!ends_with(source->name, ",...")) {
         AUTO_FREE char *first = source->name;

@@ -431,8 +431,9 @@ void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64
     const Intake *intake = &reading->intake;
     AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", intake->longest);
     report_warning(reading->reporter,
-                   "of the %s%" PRId64 " pairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64 " and %" PRId64
-                   " to data.max_target_len=%" PRId64 "%s",
-                   all ? "" : "first ", pairs, reading->source->name, sources, intake->caps.source, targets,
-                   intake->caps.target, positions_may_cut(intake) ? positions : "");
+                   "of the %s%" PRId64 " %spairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64
+                   " and %" PRId64 " to data.max_target_len=%" PRId64 "%s",
+                   all ? "" : "first ", pairs, reading->wants_answers ? "held-out " : "", reading->source->name,
+                   sources, intake->caps.source, targets, intake->caps.target,
+                   positions_may_cut(intake) ? positions : "");
 }

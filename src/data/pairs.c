@@ -42,8 +42,7 @@ int64_t pair_bytes(const Pair *pair)
     return bytes;
 }
 
-/* A prompt and its target share the model's positions, of which the target may claim half. Its last token needs none.
- */
+/* A prompt and its target share the model's positions, and the target may claim half. Its last token needs none. */
 static ExampleLimits lengths_that_fit(const Pair *pair, const Intake *intake)
 {
     ExampleLimits kept = {min64(pair->source.count, intake->caps.source),
@@ -216,6 +215,8 @@ bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err)
         return pair->target_cut ? refuse_cut_target(intake, err)
                                 : refuse(err, "the example has no target: the tokenizer keeps nothing of its text");
     pair->varies |= references->count > 1;
-    pair->unknown = count_unknown(&pair->source, vocabulary) + count_unknown(&pair->target, vocabulary);
+    int64_t unknown_in_target = count_unknown(&pair->target, vocabulary);
+    pair->unknown = count_unknown(&pair->source, vocabulary) + unknown_in_target;
+    pair->target_has_unknown = unknown_in_target > 0;
     return true;
 }

@@ -36,7 +36,8 @@ typedef struct {
     bool source_cut, target_cut;
     bool varies;     /* its lengths may be others in the next epoch */
     int64_t unknown; /* tokens */
-    Answer text;     /* has no prompt if the pair was pre-tokenised */
+    bool target_has_unknown;
+    Answer text; /* has no prompt if the pair was pre-tokenised */
 } Pair;
 
 void pair_clear(Pair *pair);

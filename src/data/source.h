@@ -28,7 +28,7 @@ typedef struct Instructions Instructions;
 typedef struct QuestionSet QuestionSet;
 
 typedef struct {
-    char *name; /* as the user wrote it, for messages */
+    char *name; /* as the user wrote it, for messages and scores */
     DataFiles files;
     Portion portion;
     double weight;

@@ -19,6 +19,8 @@ static const WindowSizes TEXT_WINDOWS = {1 << 17, 1 << 21}, PAIR_WINDOWS = {1 <<
 static const WindowSizes HELD_OUT_WINDOWS = {1 << 15, 1 << 15};
 enum { SMALLEST_WINDOW = 1 << 15 };
 
+static const double HIGH_UNSPELT_SHARE = 0.05;
+
 /* Sources that are stored in no more than this are checked to their ends before the first step. */
 enum { CHECKED_SOURCE = 8 * MIB, CHECKED_IN_ALL = 16 * MIB, CHECKED_UNPACKED = 64 * MIB };
 
@@ -93,6 +95,18 @@ static bool may_check(const Stream *stream, const DataFiles *files)
            !data_files_are_remote(files) && size <= CHECKED_SOURCE && stream->checked + size <= CHECKED_IN_ALL;
 }
 
+/* One missing character may be too rare for the share of unknown tokens to show, and still spoil a whole class. */
+static void warn_of_unspelt_targets(const Stream *stream, const Strand *strand)
+{
+    const Survey *survey = &strand->survey;
+    if (survey->targets_with_unknown > HIGH_UNSPELT_SHARE * survey->documents)
+        report_warning(stream->reporter,
+                       "%.0f%% of the %stargets in %s have characters that the vocabulary lacks, so the model cannot "
+                       "write them; pawl inspect shows those as <unk>, and pawl vocab add gives a model more tokens",
+                       100.0 * survey->targets_with_unknown / survey->documents, is_training(stream) ? "" : "held-out ",
+                       strand->reading.source->name);
+}
+
 static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *err)
 {
     const Source *source = strand->reading.source;
@@ -120,6 +134,7 @@ static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *er
     if (empty)
         report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
     report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete);
+    warn_of_unspelt_targets(stream, strand);
     return true;
 }
 

@@ -13,6 +13,7 @@ static void count_piece(Survey *survey, const Piece *piece, ExampleLimits caps)
     survey->longest.target = max64(survey->longest.target, pair->varies ? caps.target : pair->target.count);
     survey->cut_sources += pair->source_cut;
     survey->cut_targets += pair->target_cut;
+    survey->targets_with_unknown += pair->target_has_unknown;
 }
 
 bool survey_source(const Reading *reading, Position start, int64_t budget, Survey *survey, Error *err)

@@ -9,6 +9,7 @@ typedef struct {
     double scale;          /* from those figures to the whole source; 1 if complete */
     ExampleLimits longest; /* in any epoch */
     int64_t cut_sources, cut_targets;
+    int64_t targets_with_unknown;
     Error first_bad; /* ERROR_NONE if every record was sound */
 } Survey;
 

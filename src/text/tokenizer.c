@@ -260,12 +260,12 @@ static void append_with_masks(Buffer *text, Span bytes, DecodeMode mode)
     }
 }
 
-char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode)
+static char *decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode, bool begins_text)
 {
     AUTO_FREE Buffer bytes = {0};
     for (int64_t i = 0, shown = 0; i < count; i++)
         if (is_shown(tokenizer, ids[i], mode))
-            tokenizer->scheme->spell(tokenizer->engine, ids[i], shown++ == 0, &bytes);
+            tokenizer->scheme->spell(tokenizer->engine, ids[i], shown++ == 0 && begins_text, &bytes);
     Buffer text = {0};
     buffer_append(&text, "", 0);
     if (tokenizer->plan->kind == KIND_BYTES)
@@ -278,4 +278,14 @@ char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t c
             text.items[kept++] = text.items[i];
     text.items[kept] = '\0';
     return text.items;
+}
+
+char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode)
+{
+    return decode(tokenizer, ids, count, mode, true);
+}
+
+char *tokenizer_decode_continuation(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode)
+{
+    return decode(tokenizer, ids, count, mode, false);
 }

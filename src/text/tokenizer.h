@@ -58,6 +58,8 @@ typedef enum {
 
 /* Valid UTF-8. Ids beyond the vocabulary, which only pad an embedding, decode to nothing. */
 char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode);
+/* The same for ids that follow some text, so that a first word keeps the space before it. */
+char *tokenizer_decode_continuation(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode);
 
 /* Appends the bytes that a token stands for in the middle of a text, which need not be whole characters. A special
  * token has none. */

@@ -12,32 +12,21 @@
 #include "train/journal.h"
 #include "train/task.h"
 
-static const char *const DATA_PATHS[] = {"data.train", "data.valid", "data.data_dir"};
+static const char *const DATA_PATHS[] = {"data.train", "data.valid", "data.data_dir", NULL};
 
-static bool names_data(const Settings *settings)
-{
-    for (size_t i = 0; i < COUNT_OF(DATA_PATHS); i++)
-        if (settings_given(settings, DATA_PATHS[i]))
-            return true;
-    return false;
-}
+/* Each list makes one choice. Whoever gives any of its keys makes that choice anew, without the run's. */
+static const char *const *const CHOICES[] = {
+    DATA_PATHS,
+    (const char *const[]){"data.source_column", "data.template", NULL},
+    (const char *const[]){"data.target_column", "data.target_template", NULL},
+    (const char *const[]){"generate.num_beams", "generate.temperature", "generate.top_k", "generate.top_p", NULL},
+};
 
-/* How a run's examples were made and scored, but nothing about how its model was first found. */
-static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, Error *err)
+static bool any_given(const Settings *settings, const char *const *keys)
 {
-    const char *const keys[] = {"task",       "seed",         "data.",     "optim.batch_size",
-                                "eval.steps", "eval.metrics", "generate.", NULL};
-    AUTO(Json) *wanted = settings_subset(state_settings(checkpoint->state), keys);
-    bool other_task = settings_given(settings, "task") &&
-                      !equal(settings_text(settings, "task"), json_as_string(json_get(wanted, "task"), ""));
-    /* What was turned off to save the run's time is being asked for now. */
-    if (other_task || json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
-        json_remove(wanted, "eval.steps");
-    if (other_task || equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
-        json_remove(wanted, "eval.metrics");
-    for (size_t i = 0; i < COUNT_OF(DATA_PATHS) && names_data(settings); i++)
-        json_remove(wanted, DATA_PATHS[i]);
-    return settings_inherit(settings, wanted, err);
+    while (*keys && !settings_given(settings, *keys))
+        keys++;
+    return *keys != NULL;
 }
 
 static bool describes_pairs(const Settings *settings)
@@ -48,11 +37,52 @@ static bool describes_pairs(const Settings *settings)
     return false;
 }
 
+/* The task that the user's own keys call for, or else `otherwise`. */
+static const char *task_asked_for(const Settings *settings, const char *otherwise)
+{
+    if (settings_given(settings, "task"))
+        return settings_text(settings, "task");
+    return describes_pairs(settings) ? "ft" : otherwise;
+}
+
+static bool asks_for_other_task(const Settings *settings, const Checkpoint *checkpoint)
+{
+    AUTO(Json) *stored = settings_subset(state_settings(checkpoint->state), (const char *const[]){"task", NULL});
+    const char *own = json_as_string(json_get(stored, "task"), "");
+    return !equal(task_asked_for(settings, own), own);
+}
+
+static void forget(Json *wanted, const char *const *keys)
+{
+    for (; *keys; keys++)
+        json_remove(wanted, *keys);
+}
+
+/* How a run's examples were made and scored, but nothing about how its model was first found. */
+static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, Error *err)
+{
+    const char *const keys[] = {"task",       "seed",         "data.",     "optim.batch_size",
+                                "eval.steps", "eval.metrics", "generate.", NULL};
+    AUTO(Json) *wanted = settings_subset(state_settings(checkpoint->state), keys);
+    if (asks_for_other_task(settings, checkpoint)) {
+        forget(wanted, (const char *const[]){"task", "eval.steps", "eval.metrics", NULL});
+        forget(wanted, DATA_PATHS);
+    }
+    /* What was turned off to save the run's time is being asked for now. */
+    if (json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
+        json_remove(wanted, "eval.steps");
+    if (equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
+        json_remove(wanted, "eval.metrics");
+    for (size_t i = 0; i < COUNT_OF(CHOICES); i++)
+        if (any_given(settings, CHOICES[i]))
+            forget(wanted, CHOICES[i]);
+    return settings_inherit(settings, wanted, err);
+}
+
 /* Between the two tasks on plain text, the model decides later. */
 static bool choose_task(Settings *settings, Error *err)
 {
-    bool is_open = settings_origin(settings, "task") == ORIGIN_DEFAULT;
-    settings_choose_task(settings, is_open && describes_pairs(settings) ? "ft" : settings_text(settings, "task"));
+    settings_choose_task(settings, task_asked_for(settings, settings_text(settings, "task")));
     return settings_check_task(settings, err);
 }
 
@@ -61,13 +91,17 @@ static Corpus *open_held_out(Settings *settings, const char *name, Reporter *rep
 {
     Error ignored; /* model/ is enough to evaluate, given data */
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
+    bool own_data = checkpoint && !any_given(settings, DATA_PATHS) && !asks_for_other_task(settings, checkpoint);
     if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, err))
         return NULL;
     if (!corpus_is_named(settings)) {
-        refuse(err, "%s is not a run that brings its own data; name the held-out data with data.valid=", name);
+        if (path_exists(name))
+            refuse(err, "%s brings no data for this task; name the held-out data with data.valid=", name);
+        else
+            refuse(err, "there is no run %s; for a model on the hub, name the held-out data with data.valid=", name);
         return NULL;
     }
-    if (!checkpoint || names_data(settings))
+    if (!own_data)
         return corpus_open(settings, NULL, NULL, reporter, err);
     Corpus *corpus = corpus_open(settings, state_data_identity(checkpoint->state), NULL, reporter, err);
     if (!corpus)

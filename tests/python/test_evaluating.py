@@ -200,6 +200,43 @@ def test_predictions_with_nowhere_to_go_are_refused_before_scoring(tuned):
     assert "no text is scored" in refusal("eval", tuned, "out=scored", "eval.metrics=none")
 
 
+def test_given_keys_take_the_place_of_the_runs():
+    Path("pairs.csv").write_text("left,right\n" + "the,and\n" * 3)
+    pawl(*PRETRAIN, "out=base", "eval.steps=0")
+    words = ["data.valid=pairs.csv", "data.template={left}", "data.target_column=right", "generate.max_new_tokens=2"]
+    assert pawl_json("eval", "base", *words)[0]["examples"] == 3
+    pawl("train", "task=ft", "model.name=base", "data.train=pairs.csv", *words, "generate.top_k=5", "out=run")
+    pawl("eval", "run", "data.source_column=right", "data.target_template={left}", "generate.num_beams=2", "out=back")
+    assert {(line["source"], *line["references"]) for line in lines_of("back/predictions.jsonl")} == {("and", "the")}
+    assert "there is no run runs/typo" in refusal("eval", "runs/typo")
+
+
+def test_a_pretrained_run_is_scored_on_the_tasks_that_it_would_be_tuned_on():
+    pawl(*PRETRAIN, "out=base", "eval.steps=0")
+    words = ["train", "task=ft", "model.name=base", "predict_only=true", "generate.max_new_tokens=2"]
+    assert "no data for this task" in refusal(*words)
+    Path("data/splits/default").mkdir(parents=True), Path("data/tasks").mkdir()
+    for split in ("train", "test"):
+        Path(f"data/splits/default/{split}_tasks.txt").write_text("echo\n")
+    task = {"Definition": "Say it.", "Positive Examples": [], "Instances": [{"input": "the", "output": "the"}]}
+    Path("data/tasks/echo.json").write_text(json.dumps(task))
+    assert list(pawl_json(*words)[0]["tasks"]) == ["echo"]
+
+
+def test_a_file_under_two_templates_is_two_tasks(tuned):
+    Path("pairs.csv").write_text("left,right\n" + "the,and\u2603\n" * 3)
+    sources = [
+        {"path": "pairs.csv", "template": "{left}", "target_column": "right"},
+        {"path": "pairs.csv", "template": "{right}", "target_column": "left", "cap": 2},
+    ]
+    done = pawl("eval", tuned, f"data.valid={json.dumps(sources)}", "--json")
+    tasks = json.loads(done.stdout)["tasks"]
+    assert {name: task["examples"] for name, task in tasks.items()} == {"pairs.csv": 3, "pairs.csv (source 2)": 2}
+    assert (
+        done.stderr.count("vocabulary lacks") == 1 and "100% of the held-out targets in pairs.csv have" in done.stderr
+    )
+
+
 def test_a_language_model_reports_perplexity_on_text_and_scores_on_pairs(data):
     words = [f"data.train={CORPUS}", f"data.valid={CORPUS}", f"model.tokenizer={TOKENIZER}", "data.input_length=16"]
     pawl(

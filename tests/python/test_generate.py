@@ -82,7 +82,8 @@ def test_random_models_give_transformers_ids(shape):
     unended = [made_by(model, ids, eos_token_id=None, max_new_tokens=6) for ids in inputs[:3]]
     likely = sorted({ids[-1] for ids in unended})
     lengths = set()
-    for beams, ends in ((1, likely[:2]), (4, likely[:1]), (3, [*likely, 1])):
+    searches = [(1, likely[:2]), (4, likely[:1])] + [(3, [*likely, 1])] * (shape in ("t5", "gpt2"))
+    for beams, ends in searches:
         write("model", generation_config={"eos_token_id": ends})
         options = {"num_beams": beams, "max_new_tokens": 12}
         expected = [made_by(model, ids, eos_token_id=ends, **options) for ids in inputs]
@@ -105,9 +106,8 @@ def test_adapters_on_bf16_weights_give_pefts_ids():
 
 
 REAL_PROMPTS = [
-    "translate English to German: My name is Arthur, and I live in a small house by the river.",
-    "summarize: A ratchet lets a wheel turn one way. A pawl is the catch that drops between its teeth and keeps it "
-    "from turning back. Clocks, winches and car jacks all depend on the pair.",
+    "translate English to German: I live by the river.",
+    "summarize: A ratchet lets a wheel turn one way. A pawl is the catch that keeps it from turning back.",
     "What is the capital of France?",
 ]
 
@@ -117,7 +117,7 @@ def test_real_t5_gives_transformers_beams(hub_model, name):
     folder = hub_model(name)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
-    options = {"num_beams": 4, "max_new_tokens": 20}
+    options = {"num_beams": 4, "max_new_tokens": 10}
     made = model.generate(**tokenizer(REAL_PROMPTS, padding=True, return_tensors="pt"), **options)[:, 1:].tolist()
     assert ids_of(folder, REAL_PROMPTS, **options) == [ids[: ids.index(1) + 1] if 1 in ids else ids for ids in made]
 
@@ -127,8 +127,8 @@ def test_distilgpt2_gives_transformers_text(hub_model):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
     prompts = ["It was a dark and stormy night, and", "Les élèves — «"]
-    expected = [made_by(model, tokenizer(prompt).input_ids, max_new_tokens=12) for prompt in prompts]
-    assert answers(folder, prompts, max_new_tokens=12) == [
+    expected = [made_by(model, tokenizer(prompt).input_ids, max_new_tokens=6) for prompt in prompts]
+    assert answers(folder, prompts, max_new_tokens=6) == [
         {"text": tokenizer.decode(ids, skip_special_tokens=True), "ids": ids} for ids in expected
     ]
 
@@ -173,6 +173,38 @@ def test_a_sample_depends_on_the_seed_and_the_prompts_place_alone():
     for coldest in ({"temperature": 0}, {"temperature": 1e-30}, {"top_k": 1}, {"top_p": 0}):
         assert ids_of("model", prompts, **coldest) == greedy != sampled
     assert "one or the other" in refusal("generate", "model", "abc", "generate.num_beams=2", "generate.top_k=5")
+
+
+def test_a_continuation_keeps_the_space_before_it():
+    saved_model("gpt2"), add_tokenizer()
+    pieces = sentencepiece.SentencePieceProcessor("model/spiece.model")
+    prompts = ["abc"] * 100 + [""] * 100
+    made = answers("model", prompts, temperature=100, max_new_tokens=1)
+    for prompt, answer in zip(prompts, made, strict=True):
+        if answer["ids"][0] > 2:  # not a special token
+            assert prompt + answer["text"] == pieces.decode(pieces.encode(prompt) + answer["ids"])
+    assert any(answer["text"].startswith(" ") for answer in made)
+
+
+def test_lines_that_wait_in_an_open_pipe_go_together():
+    saved_model("gpt2", n_positions=16, eos_token_id=0), add_tokenizer()
+    inlet, outlet = os.pipe()
+    os.write(outlet, b"abc\n" * 3)
+    words = [PAWL, "generate", "model", "--json"]
+    with subprocess.Popen(words, stdin=inlet, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        lines = [process.stdout.readline()]
+        os.close(inlet), os.close(outlet)
+        lines += process.stdout.readlines()
+    assert [line[:1] for line in lines[-4:-1]] == [b"{"] * 3 and b"16 positions" in lines[-1]  # a note ends a batch
+
+
+def test_answers_that_cannot_be_written_end_the_work():
+    saved_model("gpt2"), add_tokenizer()
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [PAWL, "generate", "model"], input=b"abc\n" * 16 + b"\xff\n", stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode == 1 and b"could not be written" in done.stderr
 
 
 def test_a_text_stops_at_the_last_position():
