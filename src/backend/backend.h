@@ -131,6 +131,13 @@ typedef enum {
      *                                                            (logits, labels, stats, scale) -> dlogits */
     OP_CROSS_ENTROPY_GRAD,
 
+    /* out = function(a [, b]), element by element. An operand with one row or one column is repeated to the size of
+     * out.                                                                                    (a, [b]) -> out */
+    OP_MAP,
+
+    /* out[r] = the reduction of row r of x, formed in double.                            (x) -> out [rows, 1] */
+    OP_REDUCE_ROWS,
+
     /* out[0, 0] = sum of x^2. Fixed blocks are summed alone, and their sums added in order, in double.  (x) -> out */
     OP_SUM_SQUARES,
 
@@ -203,6 +210,31 @@ enum { RATES_RATE, RATES_CORRECTION, RATES_DECAY, RATES_SPREAD, RATES_COUNT }; /
 
 typedef enum { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU } Activation;
 
+/* NaN passes through all but the comparisons, which give 1 or 0. */
+typedef enum {
+    FUNCTION_COPY,
+    FUNCTION_ABS,
+    FUNCTION_EXP,
+    FUNCTION_TANH,
+    FUNCTION_SIGMOID,
+    FUNCTION_SOFTPLUS, /* log(1 + e^a) */
+    /* Of two operands: */
+    FUNCTION_PLUS,
+    FUNCTION_MINUS,
+    FUNCTION_TIMES,
+    FUNCTION_OVER,
+    FUNCTION_MIN,
+    FUNCTION_MAX,
+    FUNCTION_GREATER,
+    FUNCTION_EQUAL,
+} Function;
+
+typedef enum {
+    REDUCTION_SUM,
+    REDUCTION_LOG_SUM_EXP,
+    REDUCTION_ARGMAX, /* the column of the first largest, as a number */
+} Reduction;
+
 /* What training adds to the cross-entropy; {0} is nothing. */
 typedef struct {
     float z_weight;  /* of lse^2 */
@@ -218,6 +250,8 @@ typedef struct {
         float epsilon; /* norm */
         float limit;   /* clip */
         Activation activation;
+        Function function;
+        Reduction reduction;
         LossTerms loss;
         struct {
             bool transpose_a, transpose_b;

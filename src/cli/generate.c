@@ -163,6 +163,10 @@ static int run_generate(const Invocation *call, Error *err)
     AUTO(ResidentModel) *resident = resident_open(settings, operands[0], call->reporter, err);
     if (!resident)
         return err->kind;
+    if (!resident->stored->model->family->forward) {
+        refuse(err, "%s writes no text; it answers questions about a table, with pawl ask", operands[0]);
+        return err->kind;
+    }
     if (!resident->stored->tokenizer) {
         refuse(err, "%s has no tokenizer; name one with model.tokenizer=", operands[0]);
         return err->kind;

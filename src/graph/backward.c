@@ -2,6 +2,8 @@
  *
  * A value with several readers gathers their contributions in the reverse of their order. Where an op takes an addend,
  * the sum so far goes in there, and the planner then does it in place. */
+#include "graph/formula.h"
+#include "graph/formula_rules.h"
 #include "graph/ops.h"
 #include "graph/passes.h"
 
@@ -50,7 +52,7 @@ static void gather_rule(Backward *b, const Node *node, Value dy)
         b->g, (Node){OP_GATHER_GRAD, .in = {dy, ids, b->gradients[table.id]}, .out = {value_like(b->g, table)}});
 }
 
-static void block_sums_rule(Backward *b, const Node *node, Value dy)
+static void segment_sums_rule(Backward *b, const Node *node, Value dy)
 {
     contribute(b, node->in[0], embedding(b->g, dy, node->in[1]));
 }
@@ -135,24 +137,33 @@ static void attention_rule(Backward *b, const Node *node, Value dy)
     add_gradient_node(b, gradient, operands, COUNT_OF(operands));
 }
 
+static void formula_rule(Backward *b, const Node *node, Value dy)
+{
+    for (int i = 0; i < 2; i++)
+        if (b->wanted[node->in[i].id])
+            contribute(b, node->in[i], formula_gradient(b->g, node, i, dy));
+}
+
 static void (*const rules[NODE_KIND_COUNT])(Backward *, const Node *, Value dy) = {
     [OP_ADD] = add_rule,
     [OP_ADD_BIAS] = add_bias_rule,
     [OP_GATHER] = gather_rule,
-    [OP_GATHER_GRAD] = block_sums_rule,
+    [OP_GATHER_GRAD] = segment_sums_rule,
     [OP_MATMUL] = linear_rule,
     [OP_RMS_NORM] = norm_rule,
     [OP_LAYER_NORM] = norm_rule,
     [OP_ROTARY] = rotary_rule,
     [OP_ACTIVATION] = activation_rule,
     [OP_ATTENTION] = attention_rule,
+    [OP_MAP] = formula_rule,
+    [OP_REDUCE_ROWS] = formula_rule,
+    [OP_COLUMN_SUMS] = formula_rule,
     [NODE_SPLIT] = split_rule,
 };
 
-/* The loss makes its own gradients while each chunk of logits is at hand, so that none is computed twice. */
-static void seed(Backward *b, Node *loss, Value scale)
+/* A head's loss makes its own gradients while each chunk of logits is at hand, so that none is computed twice. */
+static void seed_head(Backward *b, Node *loss, Value scale)
 {
-    assert(loss->kind == NODE_HEAD_LOSS);
     loss->in[HEAD_SCALE] = scale;
     for (int i = HEAD_HIDDEN; i <= HEAD_BIAS; i++)
         if (b->wanted[loss->in[i].id])
@@ -171,7 +182,7 @@ static void trace_forward(Backward *b, int64_t *first_reader)
         for (int i = 0; i < OP_MAX_INPUTS; i++)
             wanted |= b->wanted[node->in[i].id];
         for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-            b->wanted[node->out[i].id] = wanted && present(node->out[i]);
+            b->wanted[node->out[i].id] = wanted && present(node->out[i]) && formula_passes_gradient(node);
     }
     for (int64_t n = g->nodes.count - 1; n >= 0; n--)
         for (int i = 0; i < OP_MAX_INPUTS; i++)
@@ -189,7 +200,10 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
 
     int64_t last = g->nodes.count - 1;
     assert(g->nodes.items[last].out[0].id == totals.id);
-    seed(&b, &g->nodes.items[last], options.scale);
+    if (g->nodes.items[last].kind == NODE_HEAD_LOSS)
+        seed_head(&b, &g->nodes.items[last], options.scale);
+    else
+        gradients[totals.id] = times(g, options.scale, row_constant(g, (float[STAT_COUNT]){[STAT_LOSS] = 1}, STAT_COUNT));
 
     Value *results = NEW_ARRAY(Value, g->params.count);
     for (int64_t n = last; n >= 0; n--) {
@@ -200,7 +214,7 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
         /* A gradient joins its total as soon as it is whole, so that its memory is soon free again. */
         for (int i = 0; i < OP_MAX_INPUTS; i++) {
             Value input = node.in[i];
-            if (wanted[input.id] && info_of(g, input)->home == HOME_PARAM && first_reader[input.id] == n) {
+            if (wanted[input.id] && present(gradients[input.id]) && info_of(g, input)->home == HOME_PARAM && first_reader[input.id] == n) {
                 Value whole = gradients[input.id];
                 whole = present(options.first) ? accumulate(g, whole, options.first) : whole;
                 results[info_of(g, input)->index] = whole;

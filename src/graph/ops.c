@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/random.h"
+#include "graph/formula.h"
 
 void enter_scope(Graph *g, const char *format, ...)
 {
@@ -166,12 +167,10 @@ Value rotary(Graph *g, Value x, int heads, int turned)
                                .attributes.rotary = {.heads = heads, .turned = turned}});
 }
 
-/* Adding rows up by their ids is just what an embedding's gradient does. */
 Value block_sums(Graph *g, Value x, int size)
 {
     Extent blocks = graph_blocks(g, shape_of(g, x).rows.extent, size);
-    Value out = graph_value(g, shape_over(g, blocks, shape_of(g, x).cols, TYPE_F32), HOME_ARENA);
-    return graph_add(g, (Node){OP_GATHER_GRAD, .in = {x, g->extents.items[blocks].block_ids}, .out = {out}});
+    return segment_sums(g, x, (Segments){g->extents.items[blocks].block_ids, blocks});
 }
 
 static Node attention_node(Graph *g, Value q, Value k, Value v, Attention options, const char *role)

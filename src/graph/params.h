@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     char name[120]; /* transformers' */
-    int rank;       /* 1 or 2; a vector has one row */
+    int rank;       /* at most 2; a vector has one row, and a scalar one column too */
     int64_t rows, cols;
     DType type; /* on the device: F32 unless it never trains */
     Init init;

@@ -21,7 +21,7 @@ typedef struct {
 } BackwardOptions;
 
 /* Appends the gradient of the loss in `totals`, the result of the last node. Returns one value for each of g->params,
- * absent for the frozen ones, which the caller frees. */
+ * absent for those that are frozen or that the loss does not depend on, which the caller frees. */
 Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
 
 /* Makes the backward pass, which follows the first `forward_nodes` nodes, compute norms and activations again instead

@@ -68,7 +68,7 @@ void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers)
         g->phase = node.phase;
         if (n >= forward_nodes)
             remake_inputs(&r, &node);
-        else if (is_cheap(&node))
+        else if (!whole_layers && is_cheap(&node)) /* a norm that ends a layer would reach back into it */
             makers[node.out[0].id] = &nodes.items[n];
         graph_add(g, node);
     }

@@ -14,7 +14,7 @@ Evaluator *evaluator_new(Backend *backend, const Model *model, ExampleLimits lim
     for (;; evaluator->capacity /= 2) {
         Graph *g = graph_new();
         ModelInputs inputs = evaluator->inputs = inputs_through_model(g, model, evaluator->capacity, limits, false);
-        evaluator->totals = head_loss(g, inputs.head, inputs.labels, (LossTerms){0});
+        evaluator->totals = inputs_loss(g, model, &inputs, (LossTerms){0});
         graph_keep(g, evaluator->totals);
         graph_fuse(g);
         evaluator->program = program_new(g, backend);

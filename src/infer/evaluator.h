@@ -19,7 +19,7 @@ DEFINE_AUTO(Evaluator, evaluator_free)
 
 /* {0} is empty. An Evaluator fills in the means, and a Scorer the scores and predictions. */
 typedef struct {
-    double loss, accuracy; /* means over the target tokens */
+    double loss, accuracy; /* means over `tokens`: the target's, or one for each question about a table */
     int64_t examples, tokens;
     Json *scores;       /* as metrics_score() gives them */
     Buffer predictions; /* JSON Lines */

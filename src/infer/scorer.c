@@ -36,6 +36,8 @@ bool scorer_settle(Scorer *scorer, const Settings *settings, const StoredModel *
         return check_nothing_typed(settings, "nothing is evaluated", err);
     if (named && settings->task == TASK_LM)
         return refuse(err, "eval.metrics scores answers to prompts, and task=lm has none; use task=ft on pairs");
+    if (named && settings->task == TASK_TABLES)
+        return refuse(err, "eval.metrics scores generated text, and task=tables makes none");
     if (named && !stored->tokenizer)
         return refuse(err, "eval.metrics scores text, and the model has no tokenizer; name one with model.tokenizer=");
     bool suits_data =

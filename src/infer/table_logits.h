@@ -15,13 +15,15 @@ TableReader *table_reader_new(Backend *backend, const Model *model, int64_t exam
 void table_reader_free(TableReader *reader);
 DEFINE_AUTO(TableReader, table_reader_free)
 
+typedef ARRAY(float) LogitList;
+
 /* {0} is empty, and so is each part that the model has no head for. */
 typedef struct {
     /* One for each token of the batch's source; the sigmoid is the probability that it is part of the answer. A model
      * that selects one column gives each token its cell's logit, less 10,000 outside that column. */
-    ARRAY(float) tokens;
-    ARRAY(float) operators; /* model->tables.operators for each example */
-    ARRAY(float) classes;   /* model->tables.classes for each example */
+    LogitList tokens;
+    LogitList operators; /* model->tables.operators for each example */
+    LogitList classes;   /* model->tables.classes for each example */
 } TableLogits;
 
 void table_logits_free(TableLogits *logits);

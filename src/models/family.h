@@ -4,6 +4,8 @@
 #include "graph/ops.h"
 #include "models/import.h"
 
+typedef struct InputRules InputRules;
+
 struct Family {
     const char *const *model_types; /* as config.json spells them; NULL ends the list */
     bool has_encoder;
@@ -24,7 +26,10 @@ struct Family {
      * `vocabulary` and the special ids. */
     bool (*configure)(Model *model, HeadInit head_init, Error *err);
 
-    /* From the ids of the source and of the target so far, to the prediction of each next target token. Without
+    /* Its inputs, its loss and the loss's divisor: text_input_rules, or its own. */
+    const InputRules *inputs;
+
+    /* For text_input_rules. From the ids of the source and of the target so far, to the prediction of each next target token. Without
      * an encoder there are no `source_ids`, and `target_ids` begin with the source. */
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
 
@@ -35,11 +40,17 @@ struct Family {
 
 /* The family's forward pass, with the model's adapters and with its parameters as they are frozen. */
 Head model_forward(Graph *g, const Model *model, Value source_ids, Value target_ids);
-/* That pass for a single token: enough to see what reads each parameter. */
+/* What model_forward() does after the family's own pass. */
+void model_adapt_graph(Graph *g, const Model *model);
+/* The forward pass for a single token: enough to see what reads each parameter. */
 Graph *model_outline(const Model *model);
 
 /* Family `index`, or NULL past the last. */
 const Family *model_family(size_t index);
 const Family *model_family_of(const Json *config, const char *origin, Error *err);
 
-extern const Family t5_family, gpt2_family, gptj_family, dense_family;
+/* The one of that name, or NULL. */
+const TableHead *table_head_named(const TableHead *heads, const char *name);
+
+extern const InputRules text_input_rules;
+extern const Family t5_family, gpt2_family, gptj_family, dense_family, tapas_family;

@@ -60,8 +60,8 @@ Json *import_config(const Import *found, Error *err)
 
 TensorInfo param_info(const Param *param)
 {
-    if (param->rank == 1)
-        return (TensorInfo){.name = param->name, .rank = 1, .shape = {param->cols}};
+    if (param->rank < 2)
+        return (TensorInfo){.name = param->name, .rank = param->rank, .shape = {param->cols}};
     return (TensorInfo){.name = param->name, .rank = 2, .shape = {param->rows, param->cols}};
 }
 

@@ -1,9 +1,9 @@
 #include "base/words.h"
 #include "graph/freeze.h"
 #include "graph/passes.h"
-#include "models/family.h"
+#include "models/inputs.h"
 
-static const Family *const families[] = {&t5_family, &gpt2_family, &gptj_family, &dense_family};
+static const Family *const families[] = {&t5_family, &gpt2_family, &gptj_family, &dense_family, &tapas_family};
 
 const Family *model_family(size_t index)
 {
@@ -42,20 +42,23 @@ Json *model_complete_config(const Json *config, const char *origin, Error *err)
     return complete;
 }
 
+void model_adapt_graph(Graph *g, const Model *model)
+{
+    graph_adapt(g, &model->lora);
+    graph_freeze(g, &model->params);
+}
+
 Head model_forward(Graph *g, const Model *model, Value source_ids, Value target_ids)
 {
     Head head = model->family->forward(g, model->shape, source_ids, target_ids);
-    graph_adapt(g, &model->lora);
-    graph_freeze(g, &model->params);
+    model_adapt_graph(g, model);
     return head;
 }
 
 Graph *model_outline(const Model *model)
 {
     Graph *g = graph_new();
-    Extent tokens = graph_tokens(g, graph_extent(g, 1), 1, false);
-    Value ids = graph_value(g, shape_over(g, tokens, 1, TYPE_I32), HOME_HOST);
-    model_forward(g, model, ids, ids);
+    inputs_through_model(g, model, 1, (ExampleLimits){1, 1}, false);
     return g;
 }
 
@@ -122,6 +125,13 @@ Json *model_preset_recipe(const char *name)
     int index;
     const Family *family = find_preset(name, &index);
     return family && family->preset_recipe ? family->preset_recipe(index) : NULL;
+}
+
+const TableHead *table_head_named(const TableHead *heads, const char *name)
+{
+    while (heads->name && !equal(heads->name, name))
+        heads++;
+    return heads->name ? heads : NULL;
 }
 
 void model_preset_names(const Family *family, Strings *names)

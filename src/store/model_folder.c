@@ -194,6 +194,7 @@ static bool apply_changes(Json *config, const ModelRequest *request, Error *err)
     const Family *family = model_family_of(config, request->name, err);
     for (const char *const *key = family->dropout_keys; *key && request->without_dropout; key++)
         json_set(config, *key, json_new_real(0));
+    set_members(config, request->heads);
     set_members(config, request->overwrite);
     set_members(config, request->add_config);
     return true;

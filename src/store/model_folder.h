@@ -10,6 +10,7 @@ typedef struct {
     const char *name;
     const char *config, *tokenizer, *checkpoint_path; /* the model.* keys of these names, or NULL */
     const Json *overwrite, *add_config;
+    const Json *heads; /* members that give the model other heads, under those two */
     HeadInit head_init;
     bool without_weights; /* neither fetch nor open them */
     bool without_tokenizer;

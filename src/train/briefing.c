@@ -5,6 +5,7 @@
 #include "base/words.h"
 #include "train/run.h"
 #include "train/schedule.h"
+#include "train/task.h"
 
 static const double SHARE_OF_PRODUCT_SPEED = 0.75; /* that a whole step reaches, roughly */
 static const double ABSURD_SECONDS = 2 * 86400, ABSURD_PASSES = 100, QUICK_SECONDS = 300;
@@ -81,7 +82,7 @@ static double estimated_passes(const Run *run, double examples)
     if (settings->optim.epochs > 0)
         return (double)settings->optim.epochs;
     /* A batch of pairs ends with its epoch. */
-    double batch_size = fmin((double)settings->optim.batch_size, settings->task == TASK_FT ? examples : INFINITY);
+    double batch_size = fmin((double)settings->optim.batch_size, task_fine_tunes(settings->task) ? examples : INFINITY);
     return (double)(settings->optim.total_steps - run->progress.data_start_step) * batch_size / examples;
 }
 

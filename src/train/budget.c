@@ -109,7 +109,9 @@ static void refuse_lengths(const Budget *b, StepShape single, Error *err)
         single.limits = (ExampleLimits){max64(single.limits.source / 2, 1), ceil_div(single.limits.target, 2)};
         if (step_bytes(b, single) > b->room)
             continue;
-        if (b->settings->task != TASK_FT)
+        if (b->settings->task == TASK_TABLES)
+            error_append(err, "; data.max_seq_len=%" PRId64 " would fit", single.limits.source);
+        else if (b->settings->task != TASK_FT)
             error_append(err, "; data.input_length=%" PRId64 " would fit",
                          b->settings->task == TASK_PT ? single.limits.source : single.limits.target);
         else

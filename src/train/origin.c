@@ -6,7 +6,10 @@
 #include "train/budget.h"
 #include "train/run.h"
 #include "train/sentinels.h"
+#include "train/tables.h"
 #include "train/task.h"
+
+#define BERT "google-bert/bert-base-uncased"
 
 /* Under resume_from, other data starts from its beginning. */
 static bool open_parent_corpus(Run *run, Error *err)
@@ -68,17 +71,17 @@ static void record_dropout(Settings *settings, const Model *model)
 /* Pairs say so themselves, once they are read. */
 static bool needs_tokenizer(const Run *run)
 {
-    return run->settings->task != TASK_FT && corpus_has_text(run->corpus, SPLIT_TRAIN);
+    return run->settings->task == TASK_TABLES || (run->settings->task != TASK_FT && corpus_has_text(run->corpus, SPLIT_TRAIN));
 }
 
 /* Stored weights are of use only with the vocabulary that they were trained on. */
 static bool check_tokenizer(const Run *run, Error *err)
 {
     const StoredModel *stored = run->stored;
-    const char *usual = stored->model->family->has_encoder ? "google/t5-v1_1-base" : "openai-community/gpt2";
+    const char *usual = run->settings->task == TASK_TABLES ? BERT : stored->model->family->has_encoder ? "google/t5-v1_1-base" : "openai-community/gpt2";
     return stored->tokenizer || !needs_tokenizer(run) ||
            refuse(err, "%s has no tokenizer; name the one that it was trained with, as in model.tokenizer=%s",
-                  stored->folder, stored->tokenizer_hint ? stored->tokenizer_hint : usual);
+                  stored->folder ? stored->folder : run->settings->model.name, stored->tokenizer_hint ? stored->tokenizer_hint : usual);
 }
 
 static bool open_predecessor(Run *run, Error *err)
@@ -128,9 +131,9 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
             "  start from random weights:   %s",
             settings->model.name, from_stored, from_random);
     }
-    if (!has_weights && (given ? !settings->model.random_init : settings->task == TASK_FT)) {
+    if (!has_weights && (given ? !settings->model.random_init : task_fine_tunes(settings->task))) {
         bool has_encoder = run->stored->model->family->has_encoder;
-        const char *changes[] = {has_encoder ? "model.name=google/flan-t5-small" : "model.name=distilbert/distilgpt2",
+        const char *changes[] = {settings->task == TASK_TABLES ? "model.name=" BERT : has_encoder ? "model.name=google/flan-t5-small" : "model.name=distilbert/distilgpt2",
                                  "model.random_init=false", NULL};
         AUTO_FREE char *from_stored = settings_command(settings, changes);
         return refuse(err,
@@ -175,6 +178,8 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
     if (asked && corpus_is_synthetic(run->corpus))
         return refuse(err, "data.train=synthetic has no text for vocab.size to learn from; size the model "
                            "with model.overwrite.vocab_size");
+    if (settings->task == TASK_TABLES)
+        return check_tokenizer(run, err);
     if (run->stored->tokenizer && !asked)
         return sentinels_add(run->stored, request, run->settings, run->reporter, err);
     if (settings->task == TASK_FT || (!asked && !needs_tokenizer(run)))
@@ -201,6 +206,10 @@ static bool open_fresh(Run *run, Error *err)
     bool adapts = settings->lora.rank > 0; /* which leaves no doubt about the weights */
     request.without_weights = !request.checkpoint_path &&
                               (given ? settings->model.random_init : on_hub && settings->task == TASK_PT && !adapts);
+    AUTO(Json) *heads = NULL;
+    if (settings->task == TASK_TABLES && !tables_choose_head(settings, &request, run->corpus, run->reporter, &heads, err))
+        return false;
+    request.heads = heads;
     if (!open_stored(run, &request, err) || (!adapts && !check_intent(run, run->stored->weights || on_hub, err)))
         return false;
     if (adapts && !run->stored->weights)
@@ -215,7 +224,7 @@ static bool open_fresh(Run *run, Error *err)
         settings_choose(settings, "model.random_init", json_new_bool(!run->stored->weights));
     if (run->stored->weights) {
         offer_to_continue(run);
-        if (settings->task != TASK_FT && !settings_given(settings, "optim.base_lr"))
+        if (!task_fine_tunes(settings->task) && !settings_given(settings, "optim.base_lr"))
             settings_choose(settings, "optim.base_lr", json_new_real(settings->optim.base_lr / 10));
     }
     return provide_tokenizer(run, &request, err);
@@ -261,5 +270,5 @@ StreamOptions stream_options(const Settings *settings, const StoredModel *stored
                            stored->model->vocabulary,
                            .source_is_prompt = !stored->model->family->has_encoder,
                            .longest = stored->model->longest,
-                           .threads = (int)threads};
+                           .threads = (int)threads, .tables = tables_options(settings, stored->model)};
 }

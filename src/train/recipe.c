@@ -6,6 +6,7 @@
 #include "base/words.h"
 #include "train/run.h"
 #include "train/schedule.h"
+#include "train/tables.h"
 #include "train/task.h"
 
 static bool choose_out(Settings *settings, Error *err)
@@ -146,8 +147,8 @@ static bool steps_of_epochs(Run *run, int64_t *steps, Error *err)
     }
     if (!stream_count_examples(run->examples, &examples, err))
         return false;
-    /* Pairs end each epoch with a short batch; rows of text run on into the next. */
-    *steps = settings->task == TASK_FT ? ceil_div(examples, batch_size) * settings->optim.epochs
+    /* Pairs and questions end each epoch with a short batch; rows of text run on into the next. */
+    *steps = task_fine_tunes(settings->task) ? ceil_div(examples, batch_size) * settings->optim.epochs
                                        : ceil_div(examples * settings->optim.epochs, batch_size);
     *steps += run->progress.data_start_step;
     if (settings_origin(settings, "optim.total_steps") == ORIGIN_TYPED)
@@ -194,11 +195,18 @@ static bool check_against_past(const Run *run, Error *err)
 bool recipe_settle_length(Run *run, Error *err)
 {
     Settings *settings = run->settings;
+    bool follows_data = settings->task == TASK_TABLES && !run->own;
+    if (follows_data && !tables_choose_recipe(settings, run->stored->model, run->examples, err))
+        return false;
     int64_t steps = settings->optim.total_steps;
     if (!epochs_decide(settings))
         settings_choose(settings, "optim.epochs", json_new_integer(-1));
     else if (!steps_of_epochs(run, &steps, err))
         return false;
     settings_choose(settings, "optim.total_steps", json_new_integer(steps));
+    if (follows_data)
+        tables_choose_rate(settings, run->stored->model);
+    if (follows_data && steps == 1 && settings->optim.base_lr > 0 && schedule_rate(settings, 0) == 0)
+        return refuse(err, "the run's only step would warm up from a rate of 0, and make no update; set optim.warmup_steps=0");
     return check_against_past(run, err);
 }

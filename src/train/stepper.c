@@ -17,7 +17,7 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
         inputs_through_model(g, model, ceil_div(shape.batch_size, shape.micro_batches), shape.limits, true);
     LossTerms terms = {(float)settings->optim.z_loss, settings->optim.z_loss_from_max,
                        (float)settings->optim.label_smoothing};
-    Value totals = head_loss(g, inputs.head, inputs.labels, terms);
+    Value totals = inputs_loss(g, model, &inputs, terms);
     graph_fuse(g);
     /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
     BackwardOptions options = {stepper->loss_scale, shape.micro_batches > 1 ? stepper->first : NO_VALUE};
@@ -67,11 +67,11 @@ static void write_micro_batch(Stepper *stepper, const Batch *batch, int64_t inde
 bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result)
 {
     Program *program = stepper->program;
-    double labels = (double)max64(count_labels(batch), 1);
+    double divisor = (double)max64(inputs_divisor(stepper->model, batch), 1);
     float rates[RATES_COUNT];
     optimizer_rates(stepper->optimizer, order.rate, order.update, rates);
     program_write(program, stepper->update.rates, rates);
-    program_write(program, stepper->loss_scale, &(float){(float)(1 / labels)});
+    program_write(program, stepper->loss_scale, &(float){(float)(1 / divisor)});
 
     for (int64_t index = 0; index < slice_count(stepper, batch); index++) {
         write_micro_batch(stepper, batch, index, order.dropout_key);
@@ -84,7 +84,7 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
     float totals[STAT_COUNT], verdict[VERDICT_COUNT];
     program_read(program, stepper->totals, totals);
     program_read(program, stepper->update.verdict, verdict);
-    result->loss = totals[STAT_LOSS] / labels;
+    result->loss = totals[STAT_LOSS] / divisor;
     result->grad_l2 = verdict[VERDICT_NORM];
     result->skipped = verdict[VERDICT_SKIP] != 0;
     return true;

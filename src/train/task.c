@@ -10,7 +10,7 @@ static bool is_open(const Settings *settings, const char *key)
 
 static void choose_task(Settings *settings, const Model *model)
 {
-    if (is_open(settings, "task") && settings->task == TASK_PT && !model->family->has_encoder)
+    if (is_open(settings, "task") && settings->task == TASK_PT && !model->family->has_encoder && !model->family->table_heads)
         settings_choose_task(settings, "lm");
 }
 
@@ -29,6 +29,12 @@ bool task_foresee(Settings *settings)
 
 static bool check_task(const Settings *settings, const Model *model, const char *name, Error *err)
 {
+    if (settings->task != TASK_TABLES && model->family->table_heads)
+        return refuse(err, "%s reads tables, so it needs task=tables", name);
+    if (settings->task == TASK_TABLES && !model->family->table_heads)
+        return refuse(err, "task=tables needs a TAPAS or BERT model, as in model.name=google-bert/bert-base-uncased, and %s is neither", name);
+    if (settings->task == TASK_TABLES && !model->tables.head)
+        return refuse(err, "%s has no heads yet; pawl train task=tables gives it some", name);
     if (settings->task == TASK_PT && !model->family->has_encoder)
         return refuse(err, "task=pt needs an encoder, and %s has none; it learns from text under task=lm", name);
     if (settings->task == TASK_LM && model->family->has_encoder)

@@ -43,6 +43,7 @@ const Family dense_family = {
     .preset_recipe = dense_preset_recipe,
     .complete = complete,
     .configure = configure,
+    .inputs = &text_input_rules,
     .forward = dense_forward,
     .lora_targets = "q,v",
     .import = &(const ImportRules){.aliases = (const Alias[]){{0}}},

@@ -96,6 +96,7 @@ const Family gpt2_family = {
     .preset = preset,
     .complete = complete,
     .configure = configure,
+    .inputs = &text_input_rules,
     .forward = forward,
     .lora_targets = "c_attn",
     .import = &gpt_import_rules,

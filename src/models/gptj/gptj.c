@@ -108,6 +108,7 @@ const Family gptj_family = {
     .preset = preset,
     .complete = complete,
     .configure = configure,
+    .inputs = &text_input_rules,
     .forward = forward,
     .lora_targets = "q_proj,v_proj",
     .import = &gpt_import_rules,

@@ -8,6 +8,7 @@ const Family t5_family = {
     .preset = t5_preset,
     .complete = t5_complete,
     .configure = t5_configure,
+    .inputs = &text_input_rules,
     .forward = t5_forward,
     .lora_targets = "q,v",
     .import = &t5_import_rules,

@@ -37,6 +37,8 @@ KERNEL(attention_grad);
 SCRATCH(attention_grad);
 KERNEL(cross_entropy);
 KERNEL(cross_entropy_grad);
+KERNEL(map);
+KERNEL(reduce_rows);
 KERNEL(clip);
 KERNEL(sgd);
 KERNEL(adam);

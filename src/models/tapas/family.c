@@ -1,0 +1,14 @@
+#include "models/tapas/tapas.h"
+
+const Family tapas_family = {
+    .model_types = (const char *const[]){"tapas", "bert", NULL},
+    .dropout_keys = (const char *const[]){"hidden_dropout_prob", "attention_probs_dropout_prob", NULL},
+    .preset_name = tapas_preset_name,
+    .preset = tapas_preset,
+    .complete = tapas_complete,
+    .configure = tapas_configure,
+    .inputs = &tapas_input_rules,
+    .import = &tapas_import_rules,
+    .table_heads = tapas_heads,
+    .lora_targets = "query,value",
+};
