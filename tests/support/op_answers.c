@@ -77,6 +77,51 @@ static void solve_column_sums(Problem *p)
     }
 }
 
+static void solve_map(Problem *p)
+{
+    const Matrix *left = &p->in[0], *right = &p->in[1];
+    FOR_EACH_ELEMENT (p->answers, r, c) {
+        double a = *at(left, r % left->rows, c % left->cols);
+        double b = right->values ? *at(right, r % right->rows, c % right->cols) : 0;
+        const double results[] = {
+            [FUNCTION_COPY] = a,
+            [FUNCTION_ABS] = fabs(a),
+            [FUNCTION_EXP] = exp(a),
+            [FUNCTION_TANH] = tanh(a),
+            [FUNCTION_SIGMOID] = exp(a) / (1 + exp(a)),
+            [FUNCTION_SOFTPLUS] = a > 100 ? a : log1p(exp(a)),
+            [FUNCTION_PLUS] = a + b,
+            [FUNCTION_MINUS] = a - b,
+            [FUNCTION_TIMES] = a * b,
+            [FUNCTION_OVER] = a / b,
+            [FUNCTION_MIN] = isunordered(a, b) ? NAN : fmin(a, b),
+            [FUNCTION_MAX] = isunordered(a, b) ? NAN : fmax(a, b),
+            [FUNCTION_GREATER] = a > b,
+            [FUNCTION_EQUAL] = a == b,
+        };
+        double result = results[p->attributes.function];
+        answer(p->answers, r, c, result, rounding(2, 0) * fabs(result));
+    }
+}
+
+static void solve_reduce_rows(Problem *p)
+{
+    FOR_EACH_ELEMENT (p->answers, r, column) {
+        double sum = 0, peak = -INFINITY, place = 0, mass = 0;
+        for (int64_t c = p->in[0].cols - 1; c >= 0; c--) {
+            sum += *at(&p->in[0], r, c);
+            peak = fmax(peak, *at(&p->in[0], r, c));
+            place = *at(&p->in[0], r, c) == peak ? c : place;
+        }
+        for (int64_t c = 0; c < p->in[0].cols; c++)
+            mass += exp(*at(&p->in[0], r, c) - peak);
+        const double results[] = {
+            [REDUCTION_SUM] = sum, [REDUCTION_LOG_SUM_EXP] = peak + log(mass), [REDUCTION_ARGMAX] = place};
+        double result = results[p->attributes.reduction];
+        answer(p->answers, r, column, result, rounding(2, 0) * fabs(result));
+    }
+}
+
 static void solve_gather(Problem *p)
 {
     FOR_EACH_ELEMENT (p->answers, r, c)
@@ -413,6 +458,8 @@ void solve(Problem *p)
         [OP_ATTENTION_GRAD] = solve_attention,
         [OP_CROSS_ENTROPY] = solve_cross_entropy,
         [OP_CROSS_ENTROPY_GRAD] = solve_cross_entropy_grad,
+        [OP_MAP] = solve_map,
+        [OP_REDUCE_ROWS] = solve_reduce_rows,
         [OP_SUM_SQUARES] = solve_sum_squares,
         [OP_CLIP] = solve_clip,
         [OP_SGD] = solve_sgd,

@@ -25,6 +25,13 @@
         OP_ACTIVATION, __VA_ARGS__, .attributes.activation = ACTIVATION_SILU         \
     }
 
+#define MAPS(f)                                                                                     \
+    {OP_MAP, 31, 33, .attributes.function = (f), .spread = 3},                                      \
+        {OP_MAP, 7, 37, .options = WITH_COLUMN | WITH_ROW | WITH_TIES, .attributes.function = (f)}, \
+    {                                                                                               \
+        OP_MAP, 5, 19, .options = WITH_NAN, .attributes.function = (f), .spread = 20                \
+    }
+
 #define HEADS(count, key_size, value_size, ...) \
     .cols = (key_size), .depth = (value_size), .attributes.attention = {.heads = (count), __VA_ARGS__}
 #define UPDATE(small, ...) .attributes.update = {0.9, 0.999, small, .weight_decay = __VA_ARGS__}
@@ -144,6 +151,17 @@ const OpCase op_cases[] = {
     {OP_CROSS_ENTROPY, 5, 37, .spread = 1e30},
     {OP_CROSS_ENTROPY, 5, 37, .options = WITH_NAN},
     {OP_CROSS_ENTROPY, 5, 37, .options = WITH_INFINITY},
+
+    SHAPES(OP_MAP, .attributes.function = FUNCTION_TIMES),
+    MAPS(FUNCTION_COPY), MAPS(FUNCTION_ABS), MAPS(FUNCTION_EXP), MAPS(FUNCTION_TANH), MAPS(FUNCTION_SIGMOID),
+    MAPS(FUNCTION_SOFTPLUS), MAPS(FUNCTION_PLUS), MAPS(FUNCTION_MINUS), MAPS(FUNCTION_TIMES), MAPS(FUNCTION_OVER),
+    MAPS(FUNCTION_MIN), MAPS(FUNCTION_MAX), MAPS(FUNCTION_GREATER), MAPS(FUNCTION_EQUAL),
+    {OP_MAP, 7, 37, .attributes.function = FUNCTION_SOFTPLUS, .spread = 1e3, .centre = 2e3},
+
+    SHAPES(OP_REDUCE_ROWS, .attributes.reduction = REDUCTION_SUM),
+    SHAPES(OP_REDUCE_ROWS, .attributes.reduction = REDUCTION_LOG_SUM_EXP, .spread = 1e3),
+    SHAPES(OP_REDUCE_ROWS, .options = WITH_TIES, .attributes.reduction = REDUCTION_ARGMAX),
+    {OP_REDUCE_ROWS, 7, 37, .options = WITH_NAN, .attributes.reduction = REDUCTION_LOG_SUM_EXP},
 
     SHAPES(OP_SUM_SQUARES, .options = 0),
     {OP_SUM_SQUARES, 7, 37, .options = WITH_NAN},

@@ -21,6 +21,9 @@ typedef enum {
     WITH_NO_ID = 1 << 13, /* some ids are negative */
     WITH_BF16 = 1 << 14,  /* the stored operand */
     WITH_F16 = 1 << 15,
+    WITH_COLUMN = 1 << 16, /* a map's first operand has one column */
+    WITH_ROW = 1 << 17,    /* its second has one row */
+    WITH_TIES = 1 << 18,   /* the operands are whole numbers */
 } CaseOption;
 
 enum { CASE_MAX_EXAMPLES = 5 };

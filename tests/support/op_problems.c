@@ -314,6 +314,21 @@ static void make_update(Maker *m, Problem *p, int64_t rows, int64_t cols)
     }
 }
 
+static Matrix with_ties(const Maker *m, Matrix matrix)
+{
+    for (int64_t i = 0; i < matrix.rows * matrix.cols && has(m, WITH_TIES); i++)
+        matrix.values[i] = copysign(ceil(fabs(matrix.values[i])), matrix.values[i]);
+    return matrix;
+}
+
+static void make_formula(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    p->in[0] = with_ties(m, subject(m, rows, has(m, WITH_COLUMN) ? 1 : cols));
+    if (p->kind == OP_MAP && p->attributes.function >= FUNCTION_PLUS)
+        p->in[1] = with_ties(m, noise(m, has(m, WITH_ROW) ? 1 : rows, cols));
+    expect(m, 0, rows, p->kind == OP_MAP ? cols : 1);
+}
+
 static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     switch (p->kind) {
@@ -380,6 +395,10 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
     case OP_CROSS_ENTROPY:
     case OP_CROSS_ENTROPY_GRAD:
         make_loss(m, p, rows, cols);
+        break;
+    case OP_MAP:
+    case OP_REDUCE_ROWS:
+        make_formula(m, p, rows, cols);
         break;
     case OP_CLIP:
         make_clip(m, p, cols);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "graph/formula.h"
 #include "graph/ops.h"
 #include "graph/passes.h"
 #include "graph/program.h"
@@ -38,6 +39,19 @@ static Value attention_layer(Graph *g, Value x)
     options.blocks.k = linear(g, options.blocks.v, weight(g, "block keys", WIDTH, WIDTH));
     h = attention(g, rotary(g, qkv[0], HEADS, 4), qkv[1], qkv[2], options);
     return add(g, x, bias(g, linear(g, h, weight(g, "out", WIDTH, WIDTH)), "out bias"));
+}
+
+/* Every differentiable function and reduction, with each way of repeating an operand. */
+static Value formula_layer(Graph *g, Value x, Segments groups)
+{
+    Value gate = sigmoid(g, times(g, x, weight(g, "gate", 1, WIDTH)));
+    Value sizes = map(g, FUNCTION_ABS, plus_number(g, row_sums(g, gate), -20), NO_VALUE);
+    Value h = over(g, scaled(g, map(g, FUNCTION_TANH, x, NO_VALUE), 20), sizes);
+    h = plus(g, h, row_softmax(g, times(g, x, weight(g, "heat", 1, 1))));
+    h = minus(g, h, segment_spread(g, segment_means(g, map(g, FUNCTION_SOFTPLUS, h, NO_VALUE), groups), groups));
+    h = map(g, FUNCTION_MIN, h, plus_number(g, gate, 20));
+    h = map(g, FUNCTION_MAX, number(g, -20), h);
+    return plus(g, h, scaled(g, column_sums(g, gate), 1.0F / TOKENS));
 }
 
 typedef struct {
@@ -77,6 +91,8 @@ static Network *network_new(bool fused)
     Head head = {.weight = weight(g, "table", VOCABULARY, WIDTH)};
     head.bias = weight(g, "head bias", 1, VOCABULARY);
     head.hidden = attention_layer(g, bias(g, embedding(g, head.weight, graph_constant(g, column, ids)), "table bias"));
+    Segments by_id = {graph_constant(g, column, ids), graph_extent(g, VOCABULARY)};
+    head.hidden = formula_layer(g, head.hidden, by_id);
 
     Error err;
     Network *n = NEW(Network);

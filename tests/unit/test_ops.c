@@ -22,7 +22,8 @@ static const char *const op_names[OP_KIND_COUNT] = {
     NAMED(OP_SGD),           NAMED(OP_ADAM),
     NAMED(OP_ADAFACTOR),     NAMED(OP_ADD_BIAS),
     NAMED(OP_LAYER_NORM),    NAMED(OP_LAYER_NORM_GRAD),
-    NAMED(OP_ROTARY),
+    NAMED(OP_ROTARY),        NAMED(OP_MAP),
+    NAMED(OP_REDUCE_ROWS),
 };
 
 typedef struct {
