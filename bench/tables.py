@@ -1,0 +1,78 @@
+"""A fine-tuning step of TAPAS base on questions about 8 real tables, in pawl and then in PyTorch, which pads the batch
+to its longest and has its fused AdamW. It exits 1 if the target is missed.
+
+python bench/tables.py [--steps 2] [--threads N]
+"""
+
+import argparse
+import math
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from fine_tuning import our_steps
+from huggingface_hub import hf_hub_download
+from peer_tables import QUESTIONS, TableTuner, encoded, keeps_its_answer, write_subset
+from peer_tuning import BUILD, Example
+from transformers import TapasConfig, TapasForQuestionAnswering
+
+TARGET_SPEED = 1.5
+RATE = 1e-5
+TABLES = 8
+
+
+def save_model(folder: Path, layers: int) -> None:
+    torch.manual_seed(0)
+    TapasForQuestionAnswering(TapasConfig(num_hidden_layers=layers)).save_pretrained(folder)
+    vocabulary = Path(hf_hub_download("google-bert/bert-base-uncased", "vocab.txt"))
+    shutil.copyfile(vocabulary, folder / "vocab.txt")
+
+
+def first_about_each_table(model: Path, source: Path) -> list[Example]:
+    lines = source.read_text().split("\n")
+    by_table: dict[str, Example] = {}
+    for example in filter(keeps_its_answer, encoded(model, source, 512)):
+        by_table.setdefault(lines[example["line"] - 1].split("\t")[4], example)
+    return list(by_table.values())[:TABLES]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--questions", type=Path, default=QUESTIONS / "cells-dev.tsv")
+    parser.add_argument("--layers", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=2, help="that are timed, after one that is not")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        model = Path(folder) / "start"
+        save_model(model, options.layers)
+        batch = first_about_each_table(model, options.questions)
+        questions = write_subset(options.questions, batch, Path(folder))
+        words = ["task=tables", f"model.name={model}", f"data.train={questions}", "data.valid=none"]
+        words += [f"optim.batch_size={TABLES}", f"optim.base_lr={RATE}", "optim.lr_scheduler=constant"]
+        records = our_steps([*words, f"threads={options.threads}"], 1 + options.steps)
+        tuner, seconds = TableTuner(model), []
+        for step, record in enumerate(records):
+            started = time.perf_counter()
+            loss = tuner.step(batch, RATE)
+            seconds.append(time.perf_counter() - started)
+            if not math.isclose(loss, record["loss"], rel_tol=1e-3):
+                sys.exit(f"step {step + 1}: the loss is {record['loss']} in pawl and {loss} in PyTorch")
+
+    ours, theirs = min(record["seconds_per_step"] for record in records[1:]), min(seconds[1:])
+    lengths = [len(example["input_ids"]) for example in batch]
+    print("| Tokens: mean, padded | pawl, seconds | PyTorch | Ratio |\n|---|---|---|---|")
+    print(f"| {sum(lengths) / len(lengths):.0f}, {max(lengths)} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} |\n")
+    met = theirs / ours >= TARGET_SPEED
+    print(f"{'met' if met else 'MISSED'}: {theirs / ours:.2f} times PyTorch on tables (target {TARGET_SPEED})")
+    sys.exit(0 if met else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,259 @@
+"""TAPAS's heads, losses and recipe, against transformers."""
+
+import csv
+import json
+import math
+import subprocess
+from pathlib import Path
+from random import Random
+
+import pytest
+import torch
+import transformers
+import yaml
+from harness import BUILD, logged, pawl, pawl_json, refusal
+from t5_reference import trained_weights
+
+NAMES = "ann bob cy di ed flo gus hal ivy jo".split()
+TOWNS = "oslo rome lima kiev bern".split()
+WORDS = "name town score who is from what the of how many total".split()
+VOCABULARY = ["[PAD]", "[EMPTY]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *NAMES, *TOWNS, *WORDS, *"0123456789"]
+VOCABULARY += [f"##{digit}" for digit in range(10)]
+TRAIN = ["train", "task=tables", "model.name=start", "data.train=questions.tsv"]
+
+OPERATORS = {"num_aggregation_labels": 4}
+WEAK = {**OPERATORS, "use_answer_as_supervision": True, "huber_loss_delta": 3.0, "cell_selection_preference": 0.75}
+# By the name of a head, its published values; or another setting of the config.
+HEADS = {
+    "sqa": {},
+    "wtq": {
+        **WEAK,
+        "temperature": 0.0352513,
+        "huber_loss_delta": 0.121194,
+        "answer_loss_cutoff": 0.664694,
+        "cell_selection_preference": 0.207951,
+    },
+    "wikisql": {
+        **WEAK,
+        "temperature": 0.107515,
+        "huber_loss_delta": 1265.74,
+        "answer_loss_cutoff": 0.185567,
+        "cell_selection_preference": 0.611754,
+        "select_one_column": False,
+    },
+    "wikisql_supervised": {**OPERATORS, "temperature": 0.763141, "allow_empty_column_selection": True},
+    "tabfact": {"num_labels": 3},
+    "masked_lm": {},
+}
+VARIANTS = {
+    "ratio": {**WEAK, "aggregation_temperature": 0.7, "aggregation_loss_weight": 0.6, "answer_loss_importance": 1.3},
+    "first order": {**WEAK, "average_approximation_function": "first_order", "use_normalized_answer_loss": True},
+    "second order": {**WEAK, "average_approximation_function": "second_order", "select_one_column": False},
+    "any column": {"select_one_column": False, "average_logits_per_cell": True, "positive_label_weight": 3.0},
+    "merged cells": {"max_num_rows": 3, "max_num_columns": 3, "reset_position_index_per_cell": False},
+    "operators only": {**OPERATORS, "disable_per_token_loss": True, "hidden_act": "gelu_new"},
+}
+
+
+def model_class(head):
+    names = {"tabfact": "SequenceClassification", "masked_lm": "MaskedLM"}
+    return getattr(transformers, "TapasFor" + names.get(head, "QuestionAnswering"))
+
+
+def saved_model(kind, std=0.2, **keys):
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 40}
+    sizes = {"vocab_size": len(VOCABULARY), "max_position_embeddings": 96, "initializer_range": std}
+    model = kind(transformers.TapasConfig(**shape, **sizes, **keys)).eval()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "bias" in name or "LayerNorm" in name:
+                weight += std * torch.randn_like(weight)
+            if name == "output_weights":  # so that no temperature saturates every cell
+                weight *= model.config.temperature
+    model.save_pretrained("start")
+    Path("start/vocab.txt").write_text("".join(f"{token}\n" for token in VOCABULARY))
+    return model
+
+
+def write_rows(path, rows, delimiter=","):
+    with open(path, "w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+
+
+def write_questions(count, labels=()):
+    """Questions whose answers are cells, numbers or both, in conversations of two. `labels` are further columns."""
+    random = Random(count)
+    columns = ["id", "annotator", "position", "question", "table_file", "answer_coordinates", "answer_text", *labels]
+    lines = []
+    for i in range(count):
+        if i % 2 == 0:
+            people = random.sample(NAMES, random.randint(3, 5))
+            rows = [[name, " ".join(random.sample(TOWNS, 1 + i % 3)), random.randint(1, 12)] for name in people]
+            write_rows(f"{i // 2}.csv", [["name", "town", "score"], *rows])
+        row, column = random.randrange(len(rows)), i % 3
+        cells = [(row, column)] + [(row - 1 if row else 1, 0)] * (i % 4 == 3)
+        counts = "float_answer" in labels and i % 4 == 1
+        cells = [] if counts else cells
+        line = {
+            "id": f"q{i // 2}",
+            "annotator": 0,
+            "position": i % 2,
+            "question": f"what is the {WORDS[column]} of {rows[row][0]}",
+            "table_file": f"{i // 2}.csv",
+            "answer_coordinates": [str(cell) for cell in cells],
+            "answer_text": [str(rows[r][c]) for r, c in cells],
+            "float_answer": 1 + i % 3 if counts else rows[row][2] if cells == [(row, 2)] else "",
+            "aggregation": ["NONE", "SUM", "AVERAGE", "COUNT"][i % 4],
+            "class_index": i % 3,
+        }
+        lines.append([line[name] for name in columns])
+    write_rows("questions.tsv", [columns, *lines], "\t")
+
+
+def encodings():
+    command = [BUILD / "print_tables", "start", "transformers", "96", "print", "questions.tsv"]
+    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+
+
+def floats(values):
+    return torch.tensor([[math.nan if value is None else value for value in values]])
+
+
+def loss_of(model, index, example):
+    """One example at a time: padding would count towards column 0."""
+    inputs = {key: torch.tensor([example[key]]) for key in ("input_ids", "token_type_ids", "labels")}
+    if isinstance(model, transformers.TapasForSequenceClassification):
+        return model(**inputs | {"labels": torch.tensor([index % 3])}).loss
+    numbers = {key: floats(example[key]) for key in ("numeric_values", "numeric_values_scale")}
+    answer = floats([example["number"]])[0]
+    return model(**inputs, **numbers, float_answer=answer, aggregation_labels=torch.tensor([index % 4])).loss
+
+
+def masked_loss(model, words):
+    printed = subprocess.check_output([BUILD / "print_pairs", "train", "1", *words])
+    examples = json.loads(printed)
+    total = 0
+    for example in examples:
+        labels = torch.tensor([example["target"]])
+        output = model(torch.tensor([example["source"]]), None, torch.tensor([example["types"]]), labels=labels)
+        total = total + output.loss * (labels >= 0).sum()
+    return total / sum(label >= 0 for example in examples for label in example["target"])
+
+
+def labels_for(name, keys):
+    if name == "tabfact":
+        return ["class_index"]
+    return ["float_answer"] if "use_answer_as_supervision" in keys else ["aggregation"] * ("num_aggregation_labels" in keys)
+
+
+@pytest.mark.parametrize("name", [*HEADS, *VARIANTS])
+def test_loss_and_gradients_however_the_batch_is_split(name):
+    keys = (HEADS | VARIANTS)[name]
+    model = saved_model(model_class(name), **keys)
+    write_questions(12, labels_for(name, keys))
+    # One plain step at a huge rate leaves the gradient, with all its digits, in the weights.
+    rate = 2**30
+    step = [*TRAIN, "data.valid=none", "data.max_seq_len=96", "optim.batch_size=12", "optim.total_steps=1"]
+    step += ["optim.name=sgd", f"optim.base_lr={rate}", "optim.grad_clip=0", "optim.weight_decay=0"]
+    if name == "masked_lm":
+        step += ["model.head=masked_lm"]
+        loss = masked_loss(model, step[1:])
+    else:
+        loss = sum(loss_of(model, i, example) for i, example in enumerate(encodings())) / 12
+    loss.backward()
+    gradients = {key: torch.zeros_like(w) if w.grad is None else w.grad for key, w in model.named_parameters()}
+    norm = math.hypot(*(gradient.norm().item() for gradient in gradients.values()))
+
+    # The second run also shows that the head's preset holds the published values.
+    named = [f"model.head={name}"] * (name in HEADS)
+    for out, words in (("whole", []), ("split", ["optim.grad_acc=5", "optim.recompute=layers", *named])):
+        pawl(*step, *words, f"out={out}")
+        (record,) = logged(out)
+        assert record["loss"] == pytest.approx(loss.item(), rel=1e-5)
+        after = trained_weights(out)
+        assert after.keys() == gradients.keys()
+        for key, weight in model.named_parameters():
+            error = ((weight.detach() - after[key]) / rate - gradients[key]).norm()
+            # A key's bias moves no softmax, so its gradient is rounding alone.
+            assert error <= 1e-4 * gradients[key].norm() + 1e-6 * norm, key
+    _, report = type(model).from_pretrained("split/model", output_loading_info=True)
+    assert not any(report.values())
+
+
+def test_berts_optimizer_and_schedule():
+    model = saved_model(transformers.TapasForQuestionAnswering)
+    write_questions(4)
+    recipe = ["optim.batch_size=4", "optim.total_steps=6", "optim.warmup_steps=2", "optim.base_lr=1e-3"]
+    pawl(*TRAIN, *recipe, "optim.weight_decay=0.5", "data.valid=none", "out=run")
+    examples, moments = encodings(), {}
+    for step, record in enumerate(logged("run")):
+        model.zero_grad()
+        loss = sum(loss_of(model, i, example) for i, example in enumerate(examples)) / 4
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        rate = 1e-3 * (step / 2 if step < 2 else 1 - step / 6)
+        assert (record["loss"], record["lr"]) == pytest.approx((loss.item(), rate), rel=1e-4)
+        for name, weight in model.named_parameters():
+            if weight.grad is not None:
+                mean, square = moments.get(name, (0, 0))
+                mean, square = moments[name] = 0.9 * mean + 0.1 * weight.grad, 0.999 * square + 0.001 * weight.grad**2
+                decay = 0 if "bias" in name or "LayerNorm" in name else 0.5
+                weight.data -= rate * (mean / (square.sqrt() + 1e-6) + decay * weight.data)
+    after = trained_weights("run")
+    for name, weight in model.named_parameters():
+        assert (weight - after[name]).abs().mean() < 1e-4, name
+
+
+def test_a_hundred_questions_are_learned_with_no_settings():
+    saved_model(transformers.TapasForQuestionAnswering, std=0.02)
+    write_questions(100)
+    pawl(*TRAIN, "out=first")
+    optim = yaml.safe_load(Path("first/config.yaml").read_text())["optim"]
+    assert optim["batch_size"] == 8 and optim["total_steps"] >= 500
+    again = ["model.name=first", "data.valid=questions.tsv", "optim.total_steps=2", "out=second"]
+    assert pawl_json(*TRAIN, *again)[-1]["status"] == "complete"
+    assert logged("second", "eval")[-1]["accuracy"] >= 0.95
+
+
+@pytest.mark.parametrize(
+    ("labels", "architecture", "operators"),
+    [([], "QuestionAnswering", 0), (["float_answer"], "QuestionAnswering", 4), (["class_index"], "SequenceClassification", 0)],
+)
+def test_the_head_follows_the_data_and_resumes_exactly(labels, architecture, operators):
+    saved_model(transformers.TapasForMaskedLM)
+    write_questions(12, labels)
+    words = [*TRAIN, "optim.epochs=2", "model.overwrite.hidden_dropout_prob=0.1"]
+    pawl(*words, "out=whole", "threads=1")
+    pawl(*words, "out=parts", "stop.step=5", "threads=2")
+    pawl(*words, "out=parts")
+    assert Path("whole/model/model.safetensors").read_bytes() == Path("parts/model/model.safetensors").read_bytes()
+    model, report = getattr(transformers, "TapasFor" + architecture).from_pretrained("whole/model", output_loading_info=True)
+    assert not any(report.values()) and model.config.num_aggregation_labels == operators
+
+
+def test_adapters_train_and_merge():
+    model = saved_model(transformers.TapasForQuestionAnswering)
+    write_questions(12)
+    pawl(*TRAIN, "lora.rank=2", "lora.merge=true", "optim.epochs=2", "out=run")
+    after = trained_weights("run")
+    changed = {name.split(".")[-2] for name, weight in model.named_parameters() if (weight != after[name]).any()}
+    assert changed == {"query", "value"}
+    assert "heads frozen" in refusal(*TRAIN, "lora.rank=2", "model.head=wtq", "out=other")
+
+
+def test_refusals():
+    saved_model(transformers.TapasForQuestionAnswering)
+    write_questions(4)
+    for words, message in [
+        (["optim.epochs=0"], "no update"),
+        (["optim.total_steps=0"], "optim.total_steps"),
+        (["optim.total_steps=1", "optim.warmup_steps=1"], "no update"),
+        (["model.head=squad"], "wikisql_supervised"),
+        (["model.name=t5-tiny"], "TAPAS or BERT"),
+        (["model.name=tapas-2x128"], "model.random_init=true"),
+        (["optim.label_smoothing=0.1"], "no effect"),
+    ]:
+        assert message in refusal(*TRAIN, *words, "out=run")
+        assert not Path("run").exists()
+    assert "pawl ask" in refusal("generate", "start", "who")
