@@ -203,7 +203,8 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
     if (g->nodes.items[last].kind == NODE_HEAD_LOSS)
         seed_head(&b, &g->nodes.items[last], options.scale);
     else
-        gradients[totals.id] = times(g, options.scale, row_constant(g, (float[STAT_COUNT]){[STAT_LOSS] = 1}, STAT_COUNT));
+        gradients[totals.id] =
+            times(g, options.scale, row_constant(g, (float[STAT_COUNT]){[STAT_LOSS] = 1}, STAT_COUNT));
 
     Value *results = NEW_ARRAY(Value, g->params.count);
     for (int64_t n = last; n >= 0; n--) {
@@ -214,7 +215,8 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
         /* A gradient joins its total as soon as it is whole, so that its memory is soon free again. */
         for (int i = 0; i < OP_MAX_INPUTS; i++) {
             Value input = node.in[i];
-            if (wanted[input.id] && present(gradients[input.id]) && info_of(g, input)->home == HOME_PARAM && first_reader[input.id] == n) {
+            if (wanted[input.id] && present(gradients[input.id]) && info_of(g, input)->home == HOME_PARAM &&
+                first_reader[input.id] == n) {
                 Value whole = gradients[input.id];
                 whole = present(options.first) ? accumulate(g, whole, options.first) : whole;
                 results[info_of(g, input)->index] = whole;

@@ -35,7 +35,8 @@ static Shape broadcast_shape(Shape a, Shape b)
 
 static Value map_to(Graph *g, Function f, Value a, Value b, Shape shape)
 {
-    return graph_add(g, (Node){OP_MAP, .in = {a, b}, .out = {graph_value(g, shape, HOME_ARENA)}, .attributes.function = f});
+    return graph_add(
+        g, (Node){OP_MAP, .in = {a, b}, .out = {graph_value(g, shape, HOME_ARENA)}, .attributes.function = f});
 }
 
 Value map(Graph *g, Function f, Value a, Value b)

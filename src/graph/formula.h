@@ -40,7 +40,7 @@ Value column_sums(Graph *g, Value x);
 
 /* A grouping of rows, such as of tokens into cells. */
 typedef struct {
-    Value ids;     /* I32 [rows, 1]: the group of each, or -1 for none */
+    Value ids; /* I32 [rows, 1]: the group of each, or -1 for none */
     Extent groups;
 } Segments;
 

@@ -6,7 +6,9 @@ TableReader *table_reader_new(Backend *backend, const Model *model, int64_t exam
 {
     TableReader *reader = NEW(TableReader);
     Graph *g = graph_new();
-    *reader = (TableReader){model, .inputs = inputs_through_model(g, model, examples, (ExampleLimits){tokens, 1}, false), .capacity = examples};
+    *reader =
+        (TableReader){model, .inputs = inputs_through_model(g, model, examples, (ExampleLimits){tokens, 1}, false),
+                      .capacity = examples};
     HeadLogits logits = reader->inputs.logits;
     Value wanted[] = {logits.tokens, logits.operators, logits.classes};
     for (size_t i = 0; i < COUNT_OF(wanted); i++)

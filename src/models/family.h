@@ -29,8 +29,8 @@ struct Family {
     /* Its inputs, its loss and the loss's divisor: text_input_rules, or its own. */
     const InputRules *inputs;
 
-    /* For text_input_rules. From the ids of the source and of the target so far, to the prediction of each next target token. Without
-     * an encoder there are no `source_ids`, and `target_ids` begin with the source. */
+    /* For text_input_rules. From the ids of the source and of the target so far, to the prediction of each next target
+     * token. Without an encoder there are no `source_ids`, and `target_ids` begin with the source. */
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
 
     const ImportRules *import;

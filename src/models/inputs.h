@@ -7,7 +7,7 @@
 
 /* What the heads of a model that reads tables give, each if it has that head. */
 typedef struct {
-    Value tokens, cells;              /* [tokens, 1] and [cells, 1] */
+    Value tokens, cells;               /* [tokens, 1] and [cells, 1] */
     Value columns, operators, classes; /* a row for each example */
 } HeadLogits;
 
@@ -18,7 +18,7 @@ typedef struct {
     Extent examples, source, target;
     Extent documents; /* if not 0, the target's offsets part these instead of the examples */
     Value source_ids, target_ids, labels;
-    Value labelled_rows; /* if some rows have no label: those that have, which alone reach the head */
+    Value labelled_rows;        /* if some rows have no label: those that have, which alone reach the head */
     Value own[MOST_OWN_INPUTS]; /* any further inputs, as the family numbers them */
     Head head;
     HeadLogits logits;

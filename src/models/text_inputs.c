@@ -1,4 +1,5 @@
-/* The inputs of the families that predict a target's next token. With an encoder, the decoder reads the target one place late. Without one, it reads on from the source:
+/* The inputs of the families that predict a target's next token. With an encoder, the decoder reads the target one
+ * place late. Without one, it reads on from the source:
  *
  *     with an encoder   ids   start t0 t1       without   ids   s0 s1 s2 t0 t1
  *                    labels      t0 t1 t2              labels    -  - t0 t1 t2
@@ -23,8 +24,7 @@ static Extent part_by_documents(Graph *g, Extent tokens)
     return documents;
 }
 
-static ModelInputs build(Graph *g, const Model *model, int64_t examples, ExampleLimits limits,
-                                 bool with_dropout)
+static ModelInputs build(Graph *g, const Model *model, int64_t examples, ExampleLimits limits, bool with_dropout)
 {
     ModelInputs inputs = {.examples = graph_extent(g, examples)};
     if (model->family->has_encoder) {
@@ -92,7 +92,7 @@ static void write_slice(Program *program, const ModelInputs *inputs, const Model
     if (inputs->documents)
         program_bind(program, inputs->documents, rows.document_offsets.count - 1);
     inputs_bind_tokens(program, inputs->target, inputs->documents ? &rows.document_offsets : &rows.example_offsets,
-                &rows.example_offsets, slice);
+                       &rows.example_offsets, slice);
     program_write(program, inputs->target_ids, rows.ids.items);
     if (present(inputs->labelled_rows)) {
         program_bind(program, shape_of(program_graph(program), inputs->labels).rows.extent, rows.labelled_rows.count);

@@ -99,7 +99,9 @@ Json *peft_new_config(const Model *model, const Json *target_names)
     int64_t whole_alpha = (int64_t)lora->alpha; /* PEFT declares it an integer, though it takes any number */
     Json *config = json_new_object();
     json_set(config, "peft_type", json_new_string("LORA"));
-    json_set(config, "task_type", model->family->forward ? json_new_string(model->family->has_encoder ? "SEQ_2_SEQ_LM" : "CAUSAL_LM") : NULL);
+    json_set(config, "task_type",
+             model->family->forward ? json_new_string(model->family->has_encoder ? "SEQ_2_SEQ_LM" : "CAUSAL_LM")
+                                    : NULL);
     json_set(config, "r", json_new_integer(lora->rank));
     json_set(config, "lora_alpha",
              (double)whole_alpha == lora->alpha ? json_new_integer(whole_alpha) : json_new_real(lora->alpha));

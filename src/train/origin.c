@@ -71,17 +71,21 @@ static void record_dropout(Settings *settings, const Model *model)
 /* Pairs say so themselves, once they are read. */
 static bool needs_tokenizer(const Run *run)
 {
-    return run->settings->task == TASK_TABLES || (run->settings->task != TASK_FT && corpus_has_text(run->corpus, SPLIT_TRAIN));
+    return run->settings->task == TASK_TABLES ||
+           (run->settings->task != TASK_FT && corpus_has_text(run->corpus, SPLIT_TRAIN));
 }
 
 /* Stored weights are of use only with the vocabulary that they were trained on. */
 static bool check_tokenizer(const Run *run, Error *err)
 {
     const StoredModel *stored = run->stored;
-    const char *usual = run->settings->task == TASK_TABLES ? BERT : stored->model->family->has_encoder ? "google/t5-v1_1-base" : "openai-community/gpt2";
+    const char *usual = run->settings->task == TASK_TABLES   ? BERT
+                        : stored->model->family->has_encoder ? "google/t5-v1_1-base"
+                                                             : "openai-community/gpt2";
     return stored->tokenizer || !needs_tokenizer(run) ||
            refuse(err, "%s has no tokenizer; name the one that it was trained with, as in model.tokenizer=%s",
-                  stored->folder ? stored->folder : run->settings->model.name, stored->tokenizer_hint ? stored->tokenizer_hint : usual);
+                  stored->folder ? stored->folder : run->settings->model.name,
+                  stored->tokenizer_hint ? stored->tokenizer_hint : usual);
 }
 
 static bool open_predecessor(Run *run, Error *err)
@@ -133,7 +137,9 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
     }
     if (!has_weights && (given ? !settings->model.random_init : task_fine_tunes(settings->task))) {
         bool has_encoder = run->stored->model->family->has_encoder;
-        const char *changes[] = {settings->task == TASK_TABLES ? "model.name=" BERT : has_encoder ? "model.name=google/flan-t5-small" : "model.name=distilbert/distilgpt2",
+        const char *changes[] = {settings->task == TASK_TABLES ? "model.name=" BERT
+                                 : has_encoder                 ? "model.name=google/flan-t5-small"
+                                                               : "model.name=distilbert/distilgpt2",
                                  "model.random_init=false", NULL};
         AUTO_FREE char *from_stored = settings_command(settings, changes);
         return refuse(err,
@@ -207,7 +213,8 @@ static bool open_fresh(Run *run, Error *err)
     request.without_weights = !request.checkpoint_path &&
                               (given ? settings->model.random_init : on_hub && settings->task == TASK_PT && !adapts);
     AUTO(Json) *heads = NULL;
-    if (settings->task == TASK_TABLES && !tables_choose_head(settings, &request, run->corpus, run->reporter, &heads, err))
+    if (settings->task == TASK_TABLES &&
+        !tables_choose_head(settings, &request, run->corpus, run->reporter, &heads, err))
         return false;
     request.heads = heads;
     if (!open_stored(run, &request, err) || (!adapts && !check_intent(run, run->stored->weights || on_hub, err)))
@@ -270,5 +277,6 @@ StreamOptions stream_options(const Settings *settings, const StoredModel *stored
                            stored->model->vocabulary,
                            .source_is_prompt = !stored->model->family->has_encoder,
                            .longest = stored->model->longest,
-                           .threads = (int)threads, .tables = tables_options(settings, stored->model)};
+                           .threads = (int)threads,
+                           .tables = tables_options(settings, stored->model)};
 }

@@ -149,7 +149,7 @@ static bool steps_of_epochs(Run *run, int64_t *steps, Error *err)
         return false;
     /* Pairs and questions end each epoch with a short batch; rows of text run on into the next. */
     *steps = task_fine_tunes(settings->task) ? ceil_div(examples, batch_size) * settings->optim.epochs
-                                       : ceil_div(examples * settings->optim.epochs, batch_size);
+                                             : ceil_div(examples * settings->optim.epochs, batch_size);
     *steps += run->progress.data_start_step;
     if (settings_origin(settings, "optim.total_steps") == ORIGIN_TYPED)
         report_warning(run->reporter,
@@ -207,6 +207,7 @@ bool recipe_settle_length(Run *run, Error *err)
     if (follows_data)
         tables_choose_rate(settings, run->stored->model);
     if (follows_data && steps == 1 && settings->optim.base_lr > 0 && schedule_rate(settings, 0) == 0)
-        return refuse(err, "the run's only step would warm up from a rate of 0, and make no update; set optim.warmup_steps=0");
+        return refuse(
+            err, "the run's only step would warm up from a rate of 0, and make no update; set optim.warmup_steps=0");
     return check_against_past(run, err);
 }

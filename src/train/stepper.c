@@ -7,7 +7,10 @@
 Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
 {
     Stepper *stepper = NEW(Stepper);
-    *stepper = (Stepper){.model = model, .micro_batches = shape.micro_batches, .recomputes = shape.recomputes, .optimizer = settings->optim.name};
+    *stepper = (Stepper){.model = model,
+                         .micro_batches = shape.micro_batches,
+                         .recomputes = shape.recomputes,
+                         .optimizer = settings->optim.name};
     Graph *g = graph_new();
     stepper->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     stepper->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);

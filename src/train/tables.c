@@ -75,8 +75,10 @@ bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus 
     bool adds_head = classes > 0 || !own || selects_cells(own->goal) != selects_cells(head->goal) ||
                      (own->goal != head->goal && stored->model->tables.operators == 0);
     if (adds_head && (settings->lora.rank > 0 || stored->adapter))
-        return refuse(err, "adapters leave the heads frozen, and %s has yet to learn those of model.head=%s; train all "
-                      "its weights first", request->name, head->name);
+        return refuse(err,
+                      "adapters leave the heads frozen, and %s has yet to learn those of model.head=%s; train all "
+                      "its weights first",
+                      request->name, head->name);
     if (settings->model.head || head != own || classes > 0)
         *changes = changes_for(head, classes);
     return true;

@@ -10,7 +10,8 @@ static bool is_open(const Settings *settings, const char *key)
 
 static void choose_task(Settings *settings, const Model *model)
 {
-    if (is_open(settings, "task") && settings->task == TASK_PT && !model->family->has_encoder && !model->family->table_heads)
+    if (is_open(settings, "task") && settings->task == TASK_PT && !model->family->has_encoder &&
+        !model->family->table_heads)
         settings_choose_task(settings, "lm");
 }
 
@@ -32,7 +33,10 @@ static bool check_task(const Settings *settings, const Model *model, const char 
     if (settings->task != TASK_TABLES && model->family->table_heads)
         return refuse(err, "%s reads tables, so it needs task=tables", name);
     if (settings->task == TASK_TABLES && !model->family->table_heads)
-        return refuse(err, "task=tables needs a TAPAS or BERT model, as in model.name=google-bert/bert-base-uncased, and %s is neither", name);
+        return refuse(err,
+                      "task=tables needs a TAPAS or BERT model, as in model.name=google-bert/bert-base-uncased, and %s "
+                      "is neither",
+                      name);
     if (settings->task == TASK_TABLES && !model->tables.head)
         return refuse(err, "%s has no heads yet; pawl train task=tables gives it some", name);
     if (settings->task == TASK_PT && !model->family->has_encoder)

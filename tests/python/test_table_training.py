@@ -144,7 +144,11 @@ def masked_loss(model, words):
 def labels_for(name, keys):
     if name == "tabfact":
         return ["class_index"]
-    return ["float_answer"] if "use_answer_as_supervision" in keys else ["aggregation"] * ("num_aggregation_labels" in keys)
+    return (
+        ["float_answer"]
+        if "use_answer_as_supervision" in keys
+        else ["aggregation"] * ("num_aggregation_labels" in keys)
+    )
 
 
 @pytest.mark.parametrize("name", [*HEADS, *VARIANTS])
@@ -218,7 +222,11 @@ def test_a_hundred_questions_are_learned_with_no_settings():
 
 @pytest.mark.parametrize(
     ("labels", "architecture", "operators"),
-    [([], "QuestionAnswering", 0), (["float_answer"], "QuestionAnswering", 4), (["class_index"], "SequenceClassification", 0)],
+    [
+        ([], "QuestionAnswering", 0),
+        (["float_answer"], "QuestionAnswering", 4),
+        (["class_index"], "SequenceClassification", 0),
+    ],
 )
 def test_the_head_follows_the_data_and_resumes_exactly(labels, architecture, operators):
     saved_model(transformers.TapasForMaskedLM)
@@ -228,7 +236,9 @@ def test_the_head_follows_the_data_and_resumes_exactly(labels, architecture, ope
     pawl(*words, "out=parts", "stop.step=5", "threads=2")
     pawl(*words, "out=parts")
     assert Path("whole/model/model.safetensors").read_bytes() == Path("parts/model/model.safetensors").read_bytes()
-    model, report = getattr(transformers, "TapasFor" + architecture).from_pretrained("whole/model", output_loading_info=True)
+    model, report = getattr(transformers, "TapasFor" + architecture).from_pretrained(
+        "whole/model", output_loading_info=True
+    )
     assert not any(report.values()) and model.config.num_aggregation_labels == operators
 
 

@@ -40,8 +40,9 @@ static TapasArchitecture read_architecture(ConfigReader *reader)
     for (size_t i = 0; i < COUNT_OF(ARCHITECTURES); i++)
         if (equal(name, ARCHITECTURES[i]))
             return (TapasArchitecture)i;
-    config_require(reader, "architectures", false,
-                   "a list of TapasModel, TapasForMaskedLM, TapasForQuestionAnswering or TapasForSequenceClassification");
+    config_require(
+        reader, "architectures", false,
+        "a list of TapasModel, TapasForMaskedLM, TapasForQuestionAnswering or TapasForSequenceClassification");
     return TAPAS_BARE;
 }
 
@@ -156,7 +157,8 @@ static const TableHead *nearest_head(const TapasShape *c)
 bool tapas_configure(Model *model, HeadInit head_init, Error *err)
 {
     (void)head_init;
-    static const char *const lineages[] = {[LINEAGE_TRANSFORMERS] = "transformers", [LINEAGE_ORIGINAL] = "original", NULL};
+    static const char *const lineages[] = {
+        [LINEAGE_TRANSFORMERS] = "transformers", [LINEAGE_ORIGINAL] = "original", NULL};
     ConfigReader reader = {.config = model->config, .err = err};
     TapasShape *c = model->shape = NEW(TapasShape);
     c->architecture = read_architecture(&reader);

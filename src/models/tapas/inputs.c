@@ -29,7 +29,11 @@ static ModelInputs build(Graph *g, const Model *model, int64_t examples, Example
     Extent cells = graph_extent(g, examples * limits.source);
     Extent firsts = graph_tokens(g, inputs.examples, 1, with_dropout);
     for (TapasInput i = 0; i < IN_COUNT; i++)
-        inputs.own[i] = inputs_column(g, i < IN_CELL_EXAMPLE ? inputs.source : i < IN_FIRST_TOKEN ? cells : firsts, type_of(i));
+        inputs.own[i] = inputs_column(g,
+                                      i < IN_CELL_EXAMPLE  ? inputs.source
+                                      : i < IN_FIRST_TOKEN ? cells
+                                                           : firsts,
+                                      type_of(i));
     if (c->architecture == TAPAS_MASKED_LM) {
         Extent masked = graph_extent(g, examples * limits.source);
         inputs.labelled_rows = inputs_column(g, masked, TYPE_I32);
@@ -142,8 +146,8 @@ static void write_slice(Program *program, const ModelInputs *inputs, const Model
 {
     const Graph *g = program_graph(program);
     const TapasShape *c = model->shape;
-    __attribute__((cleanup(filling_free))) Filling f = {
-        c, .cell_after = NEW_ARRAY(int32_t, (int64_t)c->selection.max_rows * c->selection.max_columns + 1)};
+    __attribute__((cleanup(filling_free)))
+    Filling f = {c, .cell_after = NEW_ARRAY(int32_t, (int64_t)c->selection.max_rows * c->selection.max_columns + 1)};
     AUTO_FREE Ids one_each = {0};
     for (int64_t e = 0; e < slice.count; e++)
         put_example(&f, slice.batch, slice.first + e);

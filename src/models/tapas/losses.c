@@ -78,7 +78,8 @@ static Value operator_results(const Lesson *l, Value probabilities, AverageForm 
     Value q = times(g, probabilities, l->in[IN_SHARE]);
     Value count = segment_sums(g, q, l->tokens_by_example);
     Value sum = segment_sums(g, times(g, q, l->in[IN_VALUE]), l->tokens_by_example);
-    Value average = form == AVERAGE_RATIO ? over(g, sum, plus_number(g, count, TAPAS_TINY)) : expanded_average(l, q, form);
+    Value average =
+        form == AVERAGE_RATIO ? over(g, sum, plus_number(g, count, TAPAS_TINY)) : expanded_average(l, q, form);
 
     Value results = times(g, sum, only_for(g, OPERATOR_SUM, 1));
     results = plus(g, results, times(g, average, only_for(g, OPERATOR_AVERAGE, 1)));
@@ -128,7 +129,8 @@ static Value answer_loss(const Lesson *l)
     Value loss = selection_loss(l);
     if (l->c->operators == 0)
         return loss;
-    return plus(l->g, loss, scaled(l->g, cross_entropy(l->g, l->logits.operators, l->in[IN_LABEL]), l->c->operator_weight));
+    return plus(l->g, loss,
+                scaled(l->g, cross_entropy(l->g, l->logits.operators, l->in[IN_LABEL]), l->c->operator_weight));
 }
 
 /* Whether the likeliest operator, on the selected cells, gives the example's number to four digits. */
@@ -170,7 +172,10 @@ Value tapas_loss(Graph *g, const Model *model, const ModelInputs *inputs, LossTe
         Value right = equals(g, row_argmax(g, inputs->logits.classes), inputs->own[IN_LABEL]);
         return loss_totals(g, cross_entropy(g, inputs->logits.classes, inputs->own[IN_LABEL]), right);
     }
-    Lesson lesson = {g, c, inputs->own, inputs->logits,
+    Lesson lesson = {g,
+                     c,
+                     inputs->own,
+                     inputs->logits,
                      .tokens_by_cell = tapas_segments(g, inputs, IN_CELL),
                      .tokens_by_example = tapas_segments(g, inputs, IN_EXAMPLE),
                      .cells_by_example = tapas_segments(g, inputs, IN_CELL_EXAMPLE)};

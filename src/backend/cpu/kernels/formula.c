@@ -47,7 +47,8 @@ static void map_block(const Call *call, Block block)
     const Tensor *a = &call->in[0], *b = &call->in[1];
     for (int64_t r = block.row; r < block.row_end; r++)
         for (int64_t c = block.col; c < block.col_end; c++)
-            row_of(&call->out[0], r)[c] = apply(call->attributes->function, broadcast_at(a, r, c), broadcast_at(b, r, c));
+            row_of(&call->out[0], r)[c] =
+                apply(call->attributes->function, broadcast_at(a, r, c), broadcast_at(b, r, c));
 }
 
 void run_map(const Call *call)
