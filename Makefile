@@ -51,6 +51,7 @@ bench: test-build
 	@scripts/demo --text-only
 	$(VENV)/bin/python bench/yardstick.py build/demo/licences.txt
 	$(VENV)/bin/python bench/decoding.py
+	$(VENV)/bin/python bench/tables.py
 	$(VENV)/bin/python bench/gpt2.py build/demo/licences.txt
 
 install: all
