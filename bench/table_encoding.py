@@ -1,6 +1,6 @@
-"""Encoding real questions and tables, in pawl and with transformers' TapasTokenizer by turns. Both take all of a table's
-questions together. pawl's time is that of a whole process, which also loads the vocabulary and reads the files. It
-exits 1 if the target is missed.
+"""Encoding real questions and tables, in pawl and with transformers' TapasTokenizer by turns. Both take all of a
+table's questions together. pawl's time is that of a whole process, which also loads the vocabulary and reads the files.
+It exits 1 if the target is missed.
 
 python bench/table_encoding.py [--tables 20] [--rounds 2]
 """

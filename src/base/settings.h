@@ -14,6 +14,7 @@ typedef enum {
     COMMAND_CONVERT = 1 << 3,
     COMMAND_INSPECT = 1 << 4,
     COMMAND_VOCAB = 1 << 5,
+    COMMAND_ASK = 1 << 6,
 } Command;
 
 enum { MOST_THREADS = 1024, SHORTEST_INPUT = 4, MOST_SENTINELS = 1 << 16 };

@@ -176,7 +176,8 @@ static bool assign_word(Parser *parser, const char *word, Error *err)
 
 static const char *fallback_for(const Setting *setting, Task task)
 {
-    const char *own[] = {[TASK_FT] = setting->ft_fallback, [TASK_LM] = setting->lm_fallback, [TASK_TABLES] = setting->tables_fallback};
+    const char *own[] = {
+        [TASK_FT] = setting->ft_fallback, [TASK_LM] = setting->lm_fallback, [TASK_TABLES] = setting->tables_fallback};
     return own[task] ? own[task] : setting->fallback;
 }
 

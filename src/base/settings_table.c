@@ -4,13 +4,14 @@
     .key = #field, .offset = offsetof(Settings, field), .type = SETTING_##kind, .fallback = (initial), .help = (text)
 
 enum {
-    RUNS_MODEL = COMMAND_EVAL | COMMAND_GENERATE,
+    WRITES_TEXT = COMMAND_EVAL | COMMAND_GENERATE,
+    RUNS_MODEL = WRITES_TEXT | COMMAND_ASK,
     READS_DATA = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_VOCAB,
     OPENS_MODEL = RUNS_MODEL | COMMAND_CONVERT | COMMAND_INSPECT | COMMAND_VOCAB,
 };
 
 #define READS_PAIRS .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"
-#define DECODES .role = ROLE_PLACEMENT, .commands = RUNS_MODEL
+#define DECODES .role = ROLE_PLACEMENT, .commands = WRITES_TEXT
 
 enum { MOST_TOKENS = 1 << 20 };
 
@@ -23,7 +24,7 @@ const Setting settings_table[] = {
     {KEY(resume_from, TEXT, NULL,
          "continue this run or checkpoint, ours, nanoT5's or mesh-transformer-jax's, in a new out")},
     {KEY(seed, INTEGER, "2137", "decides the initial weights, the order of the data, masks, dropout and samples"),
-     .commands = RUNS_MODEL | COMMAND_VOCAB},
+     .commands = WRITES_TEXT | COMMAND_VOCAB},
     {KEY(device, CHOICE, "auto", "where to compute; this build has only the CPU"), .choices = "auto|cpu|gpu",
      .role = ROLE_PLACEMENT, .commands = RUNS_MODEL},
     {KEY(precision, CHOICE, "auto", "this build computes in fp32, and says so if asked for another"),
@@ -95,8 +96,8 @@ const Setting settings_table[] = {
     {KEY(data.template, TEXT, NULL, "makes the source from columns, as in 'translate: {en}'; or a GLUE task's name"),
      READS_PAIRS},
     {KEY(data.target_template, TEXT, NULL, "makes the target from columns"), READS_PAIRS},
-    {KEY(data.max_seq_len, INTEGER, "1024", "longer sources are cut"), .tables_fallback = "512", .least = 1, .most = MOST_TOKENS,
-     .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft|tables"},
+    {KEY(data.max_seq_len, INTEGER, "1024", "longer sources are cut"), .tables_fallback = "512", .least = 1,
+     .most = MOST_TOKENS, .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK, .tasks = "ft|tables"},
     {KEY(data.max_target_len, INTEGER, "128", "longer targets are cut"), .least = 1, .most = MOST_TOKENS,
      .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"},
 
@@ -115,19 +116,22 @@ const Setting settings_table[] = {
      .tables_fallback = "adamw_bert", .choices = "adamwscale|adamw|adafactor|sgd|adamw_torch|adamw_bert"},
     {KEY(optim.base_lr, REAL, "2e-2", "the peak learning rate; a tenth of this default for pt or lm on stored weights"),
      .ft_fallback = "5e-5", .lm_fallback = "6e-4", .most = 1e38},
-    {KEY(optim.lr_scheduler, CHOICE, "cosine", "the schedule"), .ft_fallback = "constant",
-     .tables_fallback = "linear", .choices = "cosine|legacy|constant|inverse_sqrt|linear"},
+    {KEY(optim.lr_scheduler, CHOICE, "cosine", "the schedule"), .ft_fallback = "constant", .tables_fallback = "linear",
+     .choices = "cosine|legacy|constant|inverse_sqrt|linear"},
     {KEY(optim.batch_size, INTEGER, "128", "examples in one update; or prompts that generate takes at once, 16"),
-     .ft_fallback = "8", .lm_fallback = "8", .tables_fallback = "8", .least = 1, .most = 1 << 24, .commands = RUNS_MODEL},
+     .ft_fallback = "8", .lm_fallback = "8", .tables_fallback = "8", .least = 1, .most = 1 << 24,
+     .commands = WRITES_TEXT},
     {KEY(optim.grad_acc, INTEGER, "1", "the least number of micro-batches in an update; raised to fit memory"),
      .least = 1, .most = 1 << 24, .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
     {KEY(optim.total_steps, INTEGER, "65536", "updates in the run; raise it to extend a run"), .least = 1,
      .role = ROLE_PLACEMENT},
     {KEY(optim.epochs, INTEGER, "-1", "if above 0, passes over the data, which then decide total_steps"),
      .ft_fallback = "2", .least = -1, .most = 1e6, .role = ROLE_PLACEMENT},
-    {KEY(optim.warmup_steps, INTEGER, "10000", "steps in which the rate climbs to base_lr, or inverse_sqrt stays there"),
+    {KEY(optim.warmup_steps, INTEGER, "10000",
+         "steps in which the rate climbs to base_lr, or inverse_sqrt stays there"),
      .ft_fallback = "0", .lm_fallback = "100"},
-    {KEY(optim.warmup_start, REAL, "0.5", "the share of base_lr that warm-up starts from"), .tables_fallback = "0", .most = 1},
+    {KEY(optim.warmup_start, REAL, "0.5", "the share of base_lr that warm-up starts from"), .tables_fallback = "0",
+     .most = 1},
     {KEY(optim.final_cosine, REAL, "1e-5", "the rate that the cosine schedule ends on")},
     {KEY(optim.anneal_steps, INTEGER, "0", "steps in which it falls there after warm-up; 0 is all that are left")},
     {KEY(optim.schedule_shift, INTEGER, "0", "steps by which the schedule runs ahead of the step number"),
@@ -138,8 +142,10 @@ const Setting settings_table[] = {
      .most = 1 << 12, .tasks = "lm"},
     {KEY(optim.weight_decay, REAL, "0.0", "decoupled; norms and bias tables get none"), .tables_fallback = "0.01"},
     {KEY(optim.grad_clip, REAL, "1.0", "the limit of the gradient's norm; 0 is none"), .ft_fallback = "0.0"},
-    {KEY(optim.z_loss, REAL, "0.0", "the weight of (log Z)^2 in the training loss; T5 and Lingvo use 1e-4"), .tasks = "pt|ft|lm"},
-    {KEY(optim.z_loss_from_max, BOOL, "false", "measure log Z from the largest logit, as mesh-transformer-jax does"), .tasks = "pt|ft|lm"},
+    {KEY(optim.z_loss, REAL, "0.0", "the weight of (log Z)^2 in the training loss; T5 and Lingvo use 1e-4"),
+     .tasks = "pt|ft|lm"},
+    {KEY(optim.z_loss_from_max, BOOL, "false", "measure log Z from the largest logit, as mesh-transformer-jax does"),
+     .tasks = "pt|ft|lm"},
     {KEY(optim.label_smoothing, REAL, "0.0", "the share of the training target that is spread over all tokens"),
      .most = 1, .tasks = "pt|ft|lm"},
     {KEY(optim.recompute, CHOICE, "auto",

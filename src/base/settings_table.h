@@ -26,9 +26,9 @@ typedef struct {
     const char *fallback; /* the default, as it would be typed, or NULL */
     const char *help;
     const char *ft_fallback, *lm_fallback, *tables_fallback; /* if that task has another */
-    const char *choices;                   /* "a|b|c" */
-    double least, most;                    /* most = 0: no limit of its own */
-    const char *tasks;                     /* "pt|lm", if only some use it */
+    const char *choices;                                     /* "a|b|c" */
+    double least, most;                                      /* most = 0: no limit of its own */
+    const char *tasks;                                       /* "pt|lm", if only some use it */
     SettingType type;
     SettingRole role;
     unsigned commands; /* those besides train that take it */

@@ -33,5 +33,5 @@ void cli_result(const Invocation *call, const Json *object, const char *text);
 typedef bool TextHandler(void *context, const char *text, int64_t length, Error *err);
 bool cli_each_text(const char *operand, TextHandler *handle, void *context, Error *err);
 
-extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, convert_subcommand, inspect_subcommand,
-    vocab_subcommand;
+extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, ask_subcommand, convert_subcommand,
+    inspect_subcommand, vocab_subcommand;

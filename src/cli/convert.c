@@ -118,6 +118,7 @@ const Subcommand convert_subcommand = {
     .summary = "turn any checkpoint that pawl reads into a transformers folder",
     .examples = "pawl convert google/t5-v1_1-base t5-base-bf16 dtype=bf16\n"
                 "pawl convert logs/run/checkpoint-pt-65537 my-t5 model.tokenizer=google/t5-v1_1-base\n"
+                "pawl convert tapas_sqa_base/model.ckpt tapas-sqa\n"
                 "pawl convert runs/books books-model\n"
                 "pawl convert step_383500 gpt-j-6b dtype=bf16\n"
                 "pawl convert gpt-j-6b step_0 cores_per_replica=8 dtype=bf16",

@@ -16,7 +16,8 @@ const Subcommand eval_subcommand = {
     .examples = "pawl eval runs/tiny\n"
                 "pawl eval distilbert/distilgpt2 data.valid=held-out.txt\n"
                 "pawl eval google-t5/t5-small data.template=qnli data.valid=dev.tsv out=scored\n"
-                "pawl eval my-model/ task=ft data.valid=pairs.jsonl eval.metrics=rougeL generate.num_beams=4",
+                "pawl eval my-model/ task=ft data.valid=pairs.jsonl eval.metrics=rougeL generate.num_beams=4\n"
+                "pawl eval tapas_sqa_base/ data.valid=test.tsv out=scored",
     .keys = COMMAND_EVAL,
     .run = run_eval,
 };

@@ -7,7 +7,7 @@
 #include "pawl.h"
 
 static const Subcommand *const subcommands[] = {
-    &train_subcommand,   &eval_subcommand,    &generate_subcommand,
+    &train_subcommand,   &eval_subcommand,    &generate_subcommand, &ask_subcommand,
     &convert_subcommand, &inspect_subcommand, &vocab_subcommand,
 };
 

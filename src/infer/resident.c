@@ -15,7 +15,8 @@ static bool check_room(Backend *backend, int64_t bytes, const char *purpose, Err
 void resident_offer_bf16(const Params *params, int64_t room, Error *err)
 {
     if (device_tensors_bytes(params) > room && params_elements(params) * dtype_size(TYPE_BF16) < room)
-        error_append(err, "; frozen weights keep their stored type, so a copy from `pawl convert` with dtype=bf16 takes half");
+        error_append(
+            err, "; frozen weights keep their stored type, so a copy from `pawl convert` with dtype=bf16 takes half");
 }
 
 static bool load(ResidentModel *resident, const char *name, Error *err)

@@ -4,6 +4,7 @@
 #include "base/settings_table.h"
 #include "base/words.h"
 #include "infer/placement.h"
+#include "infer/table_scorer.h"
 
 enum { PROMPTS_AT_ONCE = 64 };
 
@@ -23,6 +24,16 @@ static bool check_nothing_typed(const Settings *settings, const char *reason, Er
     return true;
 }
 
+static bool settle_tables(Scorer *scorer, const Settings *settings, Stream *held_out, Error *err)
+{
+    if (scorer->metrics.named)
+        return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
+    scorer->of_tables = true;
+    if (scorer->metrics.automatic && scorer->stored->model->tables.head->goal != GOAL_MASKED_LM)
+        scorer->held_out = held_out;
+    return check_nothing_typed(settings, "task=tables generates no text", err);
+}
+
 bool scorer_settle(Scorer *scorer, const Settings *settings, const StoredModel *stored, Stream *held_out, Error *err)
 {
     *scorer = (Scorer){.stored = stored, .most_examples = most_held_out_examples(settings)};
@@ -36,8 +47,8 @@ bool scorer_settle(Scorer *scorer, const Settings *settings, const StoredModel *
         return check_nothing_typed(settings, "nothing is evaluated", err);
     if (named && settings->task == TASK_LM)
         return refuse(err, "eval.metrics scores answers to prompts, and task=lm has none; use task=ft on pairs");
-    if (named && settings->task == TASK_TABLES)
-        return refuse(err, "eval.metrics scores generated text, and task=tables makes none");
+    if (settings->task == TASK_TABLES)
+        return settle_tables(scorer, settings, held_out, err);
     if (named && !stored->tokenizer)
         return refuse(err, "eval.metrics scores text, and the model has no tokenizer; name one with model.tokenizer=");
     bool suits_data =
@@ -59,6 +70,10 @@ bool scorer_fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int6
 {
     if (!scorer_is_on(scorer))
         return true;
+    if (scorer->of_tables) {
+        *arena_bytes = max64(*arena_bytes, table_scorer_least_bytes(scorer, backend));
+        return true;
+    }
     int64_t longest = stream_limits(scorer->held_out).source, room = placement_room(backend);
     int64_t needed = generator_least_bytes(backend, scorer->stored->model, scorer->decoding, longest);
     if (needed > *arena_bytes && held + needed > room)
@@ -133,6 +148,8 @@ static void append_prediction(Buffer *lines, const Prediction *prediction)
 bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
                 Reporter *reporter, Evaluation *result, Error *err)
 {
+    if (scorer->of_tables)
+        return table_scorer_run(scorer, weights, arena, interrupt, reporter, result, err);
     double started = machine_seconds();
     AUTO(Generator) *generator =
         generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .lent = arena});

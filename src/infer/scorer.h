@@ -9,6 +9,7 @@
 /* {0} scores nothing. */
 typedef struct {
     MetricChoice metrics;
+    bool of_tables; /* then there is nothing to generate */
     Decoding decoding;
     const StoredModel *stored;
     Stream *held_out;

@@ -99,6 +99,16 @@ bool character_is_assigned(int32_t character)
     return utf8proc_category(character) != UTF8PROC_CATEGORY_CN;
 }
 
+bool character_is_currency(int32_t character)
+{
+    return utf8proc_category(character) == UTF8PROC_CATEGORY_SC;
+}
+
+int character_width(int32_t character)
+{
+    return utf8proc_charwidth(character);
+}
+
 static bool case_ignores(int32_t character)
 {
     utf8proc_category_t category = utf8proc_category(character);

@@ -57,6 +57,10 @@ bool character_is_mark(int32_t character);
 bool character_is_punctuation(int32_t character);
 bool character_is_control(int32_t character);
 bool character_is_assigned(int32_t character);
+bool character_is_currency(int32_t character);
+
+/* Columns on a terminal. */
+int character_width(int32_t character);
 
 /* Unicode's condition for a final sigma, of the character that starts at `at`. */
 bool is_last_letter_of_word(Span text, int64_t at);

@@ -79,10 +79,11 @@ static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, E
     return settings_inherit(settings, wanted, err);
 }
 
-/* Between the two tasks on plain text, the model decides later. */
-static bool choose_task(Settings *settings, Error *err)
+static bool choose_task(Settings *settings, const char *name, Error *err)
 {
     settings_choose_task(settings, task_asked_for(settings, settings_text(settings, "task")));
+    if (corpus_is_named(settings))
+        task_foresee(settings, name);
     return settings_check_task(settings, err);
 }
 
@@ -92,7 +93,7 @@ static Corpus *open_held_out(Settings *settings, const char *name, Reporter *rep
     Error ignored; /* model/ is enough to evaluate, given data */
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
     bool own_data = checkpoint && !any_given(settings, DATA_PATHS) && !asks_for_other_task(settings, checkpoint);
-    if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, err))
+    if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, name, err))
         return NULL;
     if (!corpus_is_named(settings)) {
         if (path_exists(name))

@@ -20,9 +20,13 @@ static bool choose_out(Settings *settings, Error *err)
                           : "");
     AUTO_FREE char *model = path_name(settings->model.name);
     /* A run outlives the model that it started from. */
-    AUTO_FREE char *under_lm = string_format("runs/%s-lm", model);
-    if (!task_foresee(settings) && is_run_folder(under_lm))
-        settings_choose_task(settings, "lm");
+    static const char *const implied[] = {"lm", "tables"};
+    bool foreseen = task_foresee(settings, settings->model.name);
+    for (size_t i = 0; i < COUNT_OF(implied) && !foreseen; i++) {
+        AUTO_FREE char *earlier = string_format("runs/%s-%s", model, implied[i]);
+        if (is_run_folder(earlier))
+            settings_choose_task(settings, implied[i]);
+    }
     AUTO_FREE char *out = string_format("runs/%s-%s", model, settings_text(settings, "task"));
     settings_choose(settings, "out", json_new_string(out));
     return true;
@@ -108,7 +112,7 @@ bool recipe_settle(Run *run, Error *err)
             err, "%s holds no checkpoint to continue; to start a run, name its data with data.train=", settings->out);
     /* Choosing `out` has looked at the model already. One that does not open is refused for that, later. */
     bool model_decides = !run->own && !settings->resume_from && settings_given(settings, "out");
-    return (model_decides && !task_foresee(settings)) || settings_check_task(settings, err);
+    return (model_decides && !task_foresee(settings, settings->model.name)) || settings_check_task(settings, err);
 }
 
 static int64_t stored_integer(const Checkpoint *checkpoint, const char *key)

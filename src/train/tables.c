@@ -2,6 +2,8 @@
  * follow the data, and a short run takes larger steps. */
 #include "train/tables.h"
 
+#include <math.h>
+
 #include "base/words.h"
 #include "models/family.h"
 
@@ -111,8 +113,10 @@ bool tables_choose_recipe(Settings *settings, const Model *model, Stream *exampl
 
     int64_t epoch = ceil_div(max64(count, 1), settings->optim.batch_size);
     if (is_open(settings, "optim.total_steps") && settings->optim.epochs < 0) {
-        int64_t epochs = min64(max64(ceil_div(WANTED_STEPS, epoch), LEAST_EPOCHS), MOST_EPOCHS);
-        settings_choose(settings, "optim.epochs", json_new_integer(epochs));
+        /* A narrow model learns less from each step, and its steps are cheap. */
+        double patience = sqrt(fmax(1, (double)BASE_WIDTH / model->tables.width));
+        double epochs = ceil(patience * fmin((double)WANTED_STEPS / (double)epoch, MOST_EPOCHS));
+        settings_choose(settings, "optim.epochs", json_new_integer(max64((int64_t)epochs, LEAST_EPOCHS)));
     }
     return true;
 }

@@ -10,16 +10,19 @@ static bool is_open(const Settings *settings, const char *key)
 
 static void choose_task(Settings *settings, const Model *model)
 {
-    if (is_open(settings, "task") && settings->task == TASK_PT && !model->family->has_encoder &&
-        !model->family->table_heads)
+    if (!is_open(settings, "task") || settings->task != TASK_PT)
+        return;
+    if (model->family->table_heads)
+        settings_choose_task(settings, "tables");
+    else if (!model->family->has_encoder)
         settings_choose_task(settings, "lm");
 }
 
-bool task_foresee(Settings *settings)
+bool task_foresee(Settings *settings, const char *name)
 {
     if (!is_open(settings, "task"))
         return true;
-    ModelRequest request = model_request(settings, settings->model.name);
+    ModelRequest request = model_request(settings, name);
     request.without_weights = request.without_tokenizer = true;
     Error ignored;
     AUTO(StoredModel) *stored = stored_model_open(&request, NULL, &ignored);

@@ -3,8 +3,9 @@
 
 #include "models/model.h"
 
-/* Makes task=lm the default for a model without an encoder, and gives any model its defaults: its own lengths, and the
- * recipe of a preset that has one. Refuses a task or a length that the model cannot take. `name` is the model's. */
+/* Makes task=tables the default for a model that reads tables and task=lm for another without an encoder, and gives any
+ * model its defaults: its own lengths, and the recipe of a preset that has one. Refuses a task or a length that the
+ * model cannot take. `name` is the model's. */
 bool task_fit_model(Settings *settings, const Model *model, const char *name, Error *err);
 
 /* Such a task starts from stored weights, and its batches end with their epoch. */
@@ -15,4 +16,4 @@ static inline bool task_fine_tunes(Task task)
 
 /* Settles the default task early, for what cannot wait until the model is opened. Returns false if the model does not
  * open, and leaves the reason to be found then. */
-bool task_foresee(Settings *settings);
+bool task_foresee(Settings *settings, const char *name);

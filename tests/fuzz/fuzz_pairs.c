@@ -31,7 +31,8 @@ static void fill_template(const char *text, int64_t size)
     if (!stop)
         return;
     AUTO_FREE char *template = strndup(text, stop - text);
-    PairFormat format = {.source.template = size % 3 == 1 ? NULL : template, .target.template = size % 3 ? template : NULL};
+    PairFormat format = {.source.template = size % 3 == 1 ? NULL : template,
+                         .target.template = size % 3 ? template : NULL};
     AUTO(Json) *row = NULL;
     Error err;
     if (!pair_format_check(&format, &err) || !json_parse(stop + 1, text + size - stop - 1, &row, NULL, &err) ||

@@ -7,6 +7,10 @@ from pathlib import Path
 import pytest
 from harness import PAWL, ROOT
 
+# The workers already fill the cores, and PyTorch's threads would spin while they wait for one.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 
 def unavailable(reason):
     """Skips visibly, except under CI, which has everything but a GPU."""

@@ -119,7 +119,7 @@ def test_wtq_files_equal_their_conversion(shared, vocabulary):
     for row, theirs in zip(rows, encodings(vocabulary, converted / "weak-dev.tsv", 64), strict=True):
         assert ours[row[0]].get("input_ids") == theirs.get("input_ids"), row
         if theirs["cells"]:
-            assert ours[row[0]]["cells"] == theirs["cells"], row
+            assert sorted(ours[row[0]]["cells"]) == sorted(theirs["cells"]), row
         if row[7]:
             assert ours[row[0]]["number"] == float(row[7]), row
 

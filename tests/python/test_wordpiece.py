@@ -42,10 +42,14 @@ def vocabulary_folder(bert, empty="[unused0]", line_end="\n", **config):
 def test_berts_tokenizer_json(bert, lines):
     shutil.copy(bert / "tokenizer.json", ".")
     lines = [*lines, "a [MASK] b[SEP]"]
-    assert_same(lines, encode("tokenizer.json", lines), transformers.AutoTokenizer.from_pretrained(bert)(lines).input_ids)
+    assert_same(
+        lines, encode("tokenizer.json", lines), transformers.AutoTokenizer.from_pretrained(bert)(lines).input_ids
+    )
 
 
-@pytest.mark.parametrize("config", [{"do_lower_case": False}, {"strip_accents": False, "tokenize_chinese_chars": False}])
+@pytest.mark.parametrize(
+    "config", [{"do_lower_case": False}, {"strip_accents": False, "tokenize_chinese_chars": False}]
+)
 def test_vocab_txt_follows_its_config(bert, lines, config):
     folder = vocabulary_folder(bert, line_end="\r\n", **config)
     assert_same(lines, encode(folder, lines), transformers.BertTokenizer.from_pretrained(folder)(lines).input_ids)

@@ -21,7 +21,9 @@ def shapes():
     tables |= {f"token_type_embeddings_{i}": rows for i, rows in enumerate(TYPES)}
     found = {f"bert/embeddings/{name}": (rows, WIDTH) for name, rows in tables.items()}
     layer = "bert/encoder/layer_0/"
-    dense = {f"{layer}attention/{name}": (WIDTH, WIDTH) for name in ["self/query", "self/key", "self/value", "output/dense"]}
+    dense = {
+        f"{layer}attention/{name}": (WIDTH, WIDTH) for name in ["self/query", "self/key", "self/value", "output/dense"]
+    }
     dense |= {layer + "intermediate/dense": (WIDTH, INNER), layer + "output/dense": (INNER, WIDTH)}
     for name, shape in (dense | {"bert/pooler/dense": (WIDTH, WIDTH)}).items():
         found |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}

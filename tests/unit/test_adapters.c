@@ -106,7 +106,8 @@ static void merging_is_the_same_in_pieces_of_any_length(void **state)
         int64_t in = target.in = 1 + (int64_t)random_below(&random, 50);
         int64_t out = target.out = 1 + (int64_t)random_below(&random, 50);
         Lora lora = {1 + (int)random_below(&random, 5), .alpha = 3, .targets = {&target, 1, 1}};
-        Param weight = {"m.weight", .rank = 2, .rows = target.in_by_out ? in : out, .cols = target.in_by_out ? out : in};
+        Param weight = {"m.weight", .rank = 2, .rows = target.in_by_out ? in : out,
+                        .cols = target.in_by_out ? out : in};
         Param both[] = {lora_factor(&lora, &target, FACTOR_A), lora_factor(&lora, &target, FACTOR_B)};
         TensorSet *base = random_tensors(&weight, 1, seed), *factors = random_tensors(both, 2, seed);
         AUTO(TensorSet) *merged = merged_weights(base, &lora, factors);

@@ -87,9 +87,19 @@ static bool give_adapters(int command, const char *out, FaultyDisk *disk, Report
 {
     AUTO_FREE char *out_word = string_format("out=%s", out);
     const char *words[] = {
-        base_word, "model.random_init=false", "lora.rank=1", "lora.dropout=0.1", command ? "lora.merge=true" : "lora.merge=false",
-        "data.input_length=8", "optim.batch_size=2", "optim.total_steps=2", "eval.steps=0", "checkpoint.every_steps=1", "threads=1",
-        data_word, out_word,
+        base_word,
+        "model.random_init=false",
+        "lora.rank=1",
+        "lora.dropout=0.1",
+        command ? "lora.merge=true" : "lora.merge=false",
+        "data.input_length=8",
+        "optim.batch_size=2",
+        "optim.total_steps=2",
+        "eval.steps=0",
+        "checkpoint.every_steps=1",
+        "threads=1",
+        data_word,
+        out_word,
     };
     return give_words(words, COUNT_OF(words), disk, reporter, err);
 }

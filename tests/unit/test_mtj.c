@@ -29,7 +29,9 @@ static void write_shards(const char *folder, const Model *model, TensorSet *weig
 {
     Error err;
     AUTO(Staging) *staging = staging_begin(disk_system(), folder, &err);
-    assert_ok(staging && mtj_write(staging, model->config, weights, shards, type, &err) && staging_publish(staging, &err), err);
+    assert_ok(staging && mtj_write(staging, model->config, weights, shards, type, &err) &&
+                  staging_publish(staging, &err),
+              err);
 }
 
 static void split_tensors_merge_the_same_in_pieces_of_any_length(void **state)
@@ -44,7 +46,8 @@ static void split_tensors_merge_the_same_in_pieces_of_any_length(void **state)
     assert_ok(merged, err);
     assert_int_equal(merged->count, weights.count);
     for (int i = 0; i < merged->count; i++) {
-        AUTO_FREE float *wanted = read_whole_tensor(&weights, tensors_find(&weights, merged->infos[i].name), TENSOR_PIECE);
+        AUTO_FREE float *wanted =
+            read_whole_tensor(&weights, tensors_find(&weights, merged->infos[i].name), TENSOR_PIECE);
         for (int64_t piece = 1; piece < 3000; piece = 5 * piece + 2) {
             AUTO_FREE float *found = read_whole_tensor(merged, i, piece);
             assert_memory_equal(found, wanted, tensor_elements(&merged->infos[i]) * sizeof(float));
@@ -63,7 +66,9 @@ static void only_sums_leave_bf16(void **state)
     AUTO(TensorSet) *merged = mtj_weights_open(scratch_path("narrow"), &err);
     assert_ok(merged, err);
     for (const TensorInfo *info = merged->infos; info < merged->infos + merged->count; info++)
-        assert_int_equal(info->stored_type, ends_with(info->name, "wte.weight") || ends_with(info->name, "fc_out.bias") ? TYPE_F32 : TYPE_BF16);
+        assert_int_equal(info->stored_type, ends_with(info->name, "wte.weight") || ends_with(info->name, "fc_out.bias")
+                                                ? TYPE_F32
+                                                : TYPE_BF16);
 }
 
 static void an_unpublished_checkpoint_leaves_nothing(void **state)

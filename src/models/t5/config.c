@@ -63,7 +63,10 @@ static void spell_out(Json *config)
         if (!json_get(config, member.key))
             json_set(config, member.key, json_clone(member.value));
 
-    const char *prefix = is_type(config, "t5") ? "T5" : is_type(config, "longt5") ? "LongT5" : is_type(config, "mt5") ? "MT5" : "UMT5";
+    const char *prefix = is_type(config, "t5")       ? "T5"
+                         : is_type(config, "longt5") ? "LongT5"
+                         : is_type(config, "mt5")    ? "MT5"
+                                                     : "UMT5";
     AUTO_FREE char *architecture = string_format("%sForConditionalGeneration", prefix);
     json_push(json_set(config, "architectures", json_new_array()), json_new_string(architecture));
 }

@@ -213,7 +213,9 @@ static bool infer_config(const Import *found, Json *config, Error *err)
 /* The embedding, each stack's blocks and its last norm, and the head. A layer's own norm comes after the rest. */
 static int64_t module_rank(const char *parameter)
 {
-    static const char *const roles[] = {".q.", ".k.", ".v.", ".o.", ".relative_", ".global_relative_", ".global_input_", ".wi.", ".wi_0.", ".wi_1.", ".wo."};
+    static const char *const roles[] = {
+        ".q.",  ".k.",    ".v.",    ".o.", ".relative_", ".global_relative_", ".global_input_",
+        ".wi.", ".wi_0.", ".wi_1.", ".wo."};
     int64_t part = equal(parameter, EMBEDDING) ? 0 : equal(parameter, HEAD) ? 3 : 1 + starts_with(parameter, "decoder");
     const char *block = strstr(parameter, ".block."), *layer = strstr(parameter, ".layer.");
     int64_t role = 0;

@@ -14,7 +14,7 @@ typedef struct {
     int buckets, max_distance;
     T5Reach reach;
     int local_radius, block_size; /* 0 where they do not apply */
-    bool bias_in_every_layer; /* umT5; the others keep one table a stack, in its first layer */
+    bool bias_in_every_layer;     /* umT5; the others keep one table a stack, in its first layer */
     Activation activation;
     bool gated;
     bool tied, scaled; /* the head is the embedding; its input is multiplied by d_model^-0.5 */

@@ -1,0 +1,11 @@
+/* Tables on a terminal. No cell can move the cursor, change colours or reorder the line. */
+#pragma once
+
+#include "data/tables/table.h"
+
+/* Appends `text` as one harmless line. */
+void append_printable(Buffer *out, const char *text);
+
+/* Appends the header and the first `rows` rows, each after a newline, with a star before the `marked` cells. Those are
+ * in the order of the table. */
+void append_table(Buffer *out, const Table *table, int64_t rows, const Coordinates *marked);

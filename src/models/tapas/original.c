@@ -1,0 +1,163 @@
+#include "models/tapas/original.h"
+
+#include "base/files.h"
+#include "base/words.h"
+#include "models/tapas/tapas.h"
+
+static const char *const encoder_keys[] = {
+    "vocab_size",
+    "hidden_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "intermediate_size",
+    "hidden_act",
+    "hidden_dropout_prob",
+    "attention_probs_dropout_prob",
+    "max_position_embeddings",
+    "initializer_range",
+};
+
+/* The original's name, and transformers' where that differs. */
+static const char *const head_keys[][2] = {
+    {"num_aggregation_labels"},
+    {"use_answer_as_supervision"},
+    {"positive_weight", "positive_label_weight"},
+    {"aggregation_loss_importance", "aggregation_loss_weight"},
+    {"answer_loss_importance"},
+    {"huber_loss_delta"},
+    {"answer_loss_cutoff"},
+    {"cell_select_pref", "cell_selection_preference"},
+    {"use_normalized_answer_loss"},
+    {"temperature"},
+    {"agg_temperature", "aggregation_temperature"},
+    {"use_gumbel_for_cells"},
+    {"use_gumbel_for_agg", "use_gumbel_for_aggregation"},
+    {"average_approximation_function"},
+    {"max_num_rows"},
+    {"max_num_columns"},
+    {"select_one_column"},
+    {"allow_empty_column_selection"},
+    {"average_logits_per_cell"},
+    {"init_cell_selection_weights_to_zero"},
+    {"disable_per_token_loss"},
+};
+
+static void copy_member(const Json *from, const char *key, Json *to, const char *as)
+{
+    if (json_get(from, key))
+        json_set(to, as ? as : key, json_clone(json_get(from, key)));
+}
+
+/* These change what the model computes, and transformers' TAPAS has none of them. */
+static bool check_unused(const Json *config, Error *err)
+{
+    static const char *const keys[] = {"disabled_features",
+                                       "disable_position_embeddings",
+                                       "span_prediction",
+                                       "mask_examples_without_labels",
+                                       "classification_label_weight",
+                                       "proj_value_length",
+                                       "table_pruning_config_file",
+                                       "restrict_attention_mode"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const Json *value = json_get(config, keys[i]);
+        const char *word = json_as_string(value, "");
+        bool is_off = equal(word, "none") || equal(word, "full");
+        if (!is_off && (json_as_bool(value, false) || json_length(value) || json_as_real(value, 0) != 0))
+            return refuse(err, "pawl does not implement %s", keys[i]);
+    }
+    return json_as_real(json_get(config, "softmax_temperature"), 1) == 1 ||
+           refuse(err, "pawl does not implement a softmax_temperature other than 1");
+}
+
+static void translate_encoder(const Json *encoder, Json *config)
+{
+    const Json *types = json_get(encoder, "type_vocab_size");
+    bool is_bert = json_kind(types) != JSON_ARRAY;
+    json_set(config, "model_type", json_new_string(is_bert ? "bert" : "tapas"));
+    for (size_t i = 0; i < COUNT_OF(encoder_keys); i++)
+        copy_member(encoder, encoder_keys[i], config, NULL);
+    copy_member(encoder, "type_vocab_size", config, is_bert ? NULL : "type_vocab_sizes");
+    if (equal(json_as_string(json_get(encoder, "hidden_act"), "gelu"), "gelu")) /* there it is the tanh form */
+        json_set(config, "hidden_act", json_new_string("gelu_new"));
+    if (!is_bert)
+        json_set(config, "table_encoding", json_new_string("original"));
+}
+
+static void translate_heads(const Json *original, Json *config)
+{
+    for (size_t i = 0; i < COUNT_OF(head_keys); i++)
+        copy_member(original, head_keys[i][0], config, head_keys[i][1]);
+    bool resets = json_as_bool(json_get(original, "reset_position_index_per_cell"), false);
+    json_set(config, "reset_position_index_per_cell", json_new_bool(resets));
+    bool classifies = json_as_integer(json_get(original, "num_classification_labels"), 0) > 0;
+    if (classifies)
+        copy_member(original, "num_classification_labels", config, "num_labels");
+    json_push(json_set(config, "architectures", json_new_array()),
+              json_new_string(classifies ? "TapasForSequenceClassification" : "TapasForQuestionAnswering"));
+}
+
+bool tapas_translate_config(Json *config, Error *err)
+{
+    bool has_heads = json_kind(json_get(config, "bert_config")) == JSON_OBJECT;
+    if (!has_heads && !(json_has(config, "type_vocab_size") && json_has(config, "num_hidden_layers")))
+        return true;
+    AUTO(Json) *original = json_clone(config);
+    const Json *encoder = has_heads ? json_get(original, "bert_config") : original;
+    if (!check_unused(original, err) || !check_unused(encoder, err))
+        return false;
+    for (JsonMember m = json_first(original); m.key; m = json_next(m))
+        json_remove(config, m.key);
+    translate_encoder(encoder, config);
+    if (has_heads)
+        translate_heads(original, config);
+    return true;
+}
+
+bool tapas_is_encoder_config(const Json *config)
+{
+    return json_has(config, "table_encoding") && !json_has(config, "architectures");
+}
+
+/* Weak and supervised training leave the same tensors, so there the release's name decides. */
+static const char *stored_head(const TensorSet *tensors, const char *release)
+{
+    if (tensors_find(tensors, "output_weights_cls") >= 0)
+        return "tabfact";
+    if (tensors_find(tensors, "output_weights_agg") >= 0)
+        return tensors_find(tensors, "column_output_weights") < 0 ? "wikisql"
+               : strstr(release, "supervised")                    ? "wikisql_supervised"
+                                                                  : "wtq";
+    if (tensors_find(tensors, "output_weights") >= 0)
+        return "sqa";
+    return tensors_find(tensors, "cls/predictions/output_bias") >= 0 ? "masked_lm" : NULL;
+}
+
+static void take_head(const char *name, const TensorSet *tensors, Json *config)
+{
+    const char *text = table_head_named(tapas_heads, name)->config;
+    AUTO(Json) *members = NULL;
+    json_parse(text, (int64_t)strlen(text), &members, NULL, &(Error){0});
+    for (JsonMember m = json_first(members); m.key; m = json_next(m))
+        json_set(config, m.key, json_clone(m.value));
+    int classes = tensors_find(tensors, "output_weights_cls");
+    if (classes >= 0)
+        json_set(config, "num_labels", json_new_integer(tensors->infos[classes].shape[0]));
+}
+
+void tapas_assume_release(const Import *found, Json *config)
+{
+    AUTO_FREE char *folder = path_parent(found->origin), *whole = realpath(folder, NULL);
+    AUTO_FREE char *release = path_name(whole ? whole : folder);
+    bool resets = strstr(release, "_reset") != NULL;
+    json_set(config, "reset_position_index_per_cell", json_new_bool(resets));
+    report_note(found->reporter,
+                "%s does not say whether positions start again in each cell; its folder's name has %s\"_reset\", so "
+                "they do%s (model.overwrite.reset_position_index_per_cell=%s if that is wrong)",
+                found->origin, resets ? "" : "no ", resets ? "" : " not", resets ? "false" : "true");
+    const char *head = found->tensors ? stored_head(found->tensors, release) : NULL;
+    if (head) {
+        take_head(head, found->tensors, config);
+        report_note(found->reporter, "with no tapas_config.json, its heads are taken for those of model.head=%s", head);
+    }
+}
