@@ -48,11 +48,7 @@ lint: clang-configure
 	@scripts/lint build/clang $(VENV) $(JOBS)
 
 bench: test-build
-	@scripts/demo --text-only
-	$(VENV)/bin/python bench/yardstick.py build/demo/licences.txt
-	$(VENV)/bin/python bench/decoding.py
-	$(VENV)/bin/python bench/tables.py
-	$(VENV)/bin/python bench/gpt2.py build/demo/licences.txt
+	@scripts/bench $(VENV)
 
 install: all
 	cmake --install build --prefix "$(PREFIX)"

@@ -31,7 +31,8 @@ def right_in_pawl(records: list[dict[str, Any]]) -> int:
 
 
 def tune(tuner: TableTuner, examples: list[Example], rates: list[float]) -> None:
-    random, waiting = Random(0), []
+    random = Random(0)
+    waiting: list[Example] = []
     for rate in rates:
         waiting = waiting or random.sample(examples, len(examples))
         tuner.step(waiting[:BATCH_SIZE], rate)
