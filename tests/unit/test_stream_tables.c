@@ -88,7 +88,8 @@ static void a_resumed_stream_goes_on_alike(void **state)
     AUTO(Flow) *flow = flow_open(opening, DATA);
     const int64_t stretches[] = {5, TRAINED - 5, TRAINED + 1, 9};
     for (size_t i = 0; i < COUNT_OF(stretches); i++) {
-        AUTO_SAVED saved = opening.from = flow_save(flow);
+        AUTO_SAVED saved = flow_save(flow);
+        opening.from = saved;
         AUTO(Flow) *resumed = flow_open(opening, DATA);
         AUTO_FREE Hashes expected = flow_hashes(flow, stretches[i], 8);
         AUTO_FREE Hashes found = flow_hashes(resumed, stretches[i], 3);
@@ -103,7 +104,8 @@ static void a_changed_table_is_not_the_runs_data(void **state)
     scratch_text("mine.csv", "name,age\nann,1\n");
     Opening opening = opening_for(GOAL_CELLS, SPLIT_TRAIN);
     AUTO(Flow) *flow = flow_open(opening, "task=tables data.train=@own.csv");
-    AUTO_SAVED saved = opening.from = flow_save(flow);
+    AUTO_SAVED saved = flow_save(flow);
+    opening.from = saved;
     scratch_text("mine.csv", "name;age\r\nann;1\r\n");
     flow_close(flow_open(opening, "task=tables data.train=@own.csv"));
     scratch_text("mine.csv", "name,age\nann,2\n");
