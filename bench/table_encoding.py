@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from ast import literal_eval
 from pathlib import Path
 from typing import Any
 
@@ -61,16 +60,8 @@ def theirs(tokenizer: Any, questions: Questions) -> tuple[float, int]:
         with open(path, newline="") as file:
             header, *rows = csv.reader(file)
         table = pandas.DataFrame(rows, columns=header, dtype=object)
-        cells = [[literal_eval(cell) for cell in literal_eval(row["answer_coordinates"])] for row in asked]
         start = time.perf_counter()
-        encoded = tokenizer(
-            table=table,
-            queries=[row["question"] for row in asked],
-            answer_coordinates=cells,
-            answer_text=[literal_eval(row["answer_text"]) for row in asked],
-            truncation=True,
-            max_length=LENGTH,
-        )
+        encoded = tokenizer(table, [row["question"] for row in asked], truncation=True, max_length=LENGTH)
         seconds += time.perf_counter() - start
         tokens += sum(map(len, encoded["input_ids"]))
     return seconds, tokens

@@ -137,7 +137,7 @@ static void say_what_follows(Findings *findings, const char *run, const Checkpoi
 /* Reads every value: without a manifest, that is all the checking there can be. */
 static bool inspect_tensors(Findings *findings, TensorSet *tensors, const char *origin, bool listed, Error *err)
 {
-    static const char *const type_names[] = {"fp32", "bf16", "fp16", "uint8", "int32", "uint64"};
+    static const char *const type_names[] = {"fp32", "bf16", "fp16", "uint8", "int64", "int32", "uint64"};
     AUTO_FREE float *piece = NEW_ARRAY(float, TENSOR_PIECE);
     AUTO_FREE Buffer lines = {0};
     Json *list = json_set(findings->json, "tensors", json_new_array());

@@ -45,11 +45,16 @@ static inline uint16_t f16_of_exact_float(float value)
     return (uint16_t)((bits >> 16 & 0x8000) | (subnormal & is_subnormal) | (other & ~is_subnormal));
 }
 
-/* Element `index` of an array of fp32, bf16, fp16 or bytes, which need not be aligned. */
+/* Element `index` of an array of fp32, bf16, fp16, bytes or 64-bit integers, which need not be aligned. */
 static inline float float_at(const void *elements, int64_t index, DType type)
 {
     if (type == TYPE_U8)
         return ((const uint8_t *)elements)[index];
+    if (type == TYPE_I64) {
+        int64_t value;
+        memcpy(&value, (const char *)elements + index * sizeof value, sizeof value);
+        return (float)value;
+    }
     if (type == TYPE_F32) {
         float value;
         memcpy(&value, (const char *)elements + index * sizeof value, sizeof value);

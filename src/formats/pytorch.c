@@ -16,6 +16,7 @@ static const char *const storage_classes[] = {
     [TYPE_BF16] = "torch.BFloat16Storage",
     [TYPE_F16] = "torch.HalfStorage",
     [TYPE_U8] = "torch.ByteStorage",
+    [TYPE_I64] = "torch.LongStorage",
 };
 
 /* A tensor as the pickle describes it, before its storage has been found. */

@@ -9,7 +9,7 @@
 enum { MAX_HEADER = 16 * MIB, LENGTH_BYTES = 8 };
 
 static const char *const type_names[] = {
-    [TYPE_F32] = "F32", [TYPE_BF16] = "BF16", [TYPE_F16] = "F16", [TYPE_U8] = "U8"};
+    [TYPE_F32] = "F32", [TYPE_BF16] = "BF16", [TYPE_F16] = "F16", [TYPE_U8] = "U8", [TYPE_I64] = "I64"};
 
 typedef struct {
     const char *name;

@@ -82,9 +82,12 @@ static void widen_in_place(float *values, int64_t count, DType type)
 
 static bool read_run(const TensorMap *map, int64_t offset, DType type, int64_t count, float *out, Error *err)
 {
-    if (!read_at(map->descriptor, map->path, offset, out, count * dtype_size(type), err))
+    AUTO_FREE int64_t *too_wide = type == TYPE_I64 ? NEW_ARRAY(int64_t, count) : NULL;
+    if (!read_at(map->descriptor, map->path, offset, too_wide ? (void *)too_wide : out, count * dtype_size(type), err))
         return false;
-    if (type != TYPE_F32)
+    for (int64_t i = 0; too_wide && i < count; i++)
+        out[i] = float_at(too_wide, i, type);
+    if (dtype_size(type) < dtype_size(TYPE_F32))
         widen_in_place(out, count, type);
     return true;
 }

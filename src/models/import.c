@@ -119,9 +119,9 @@ static bool check_shape(const Import *found, const Param *param, int index, Erro
         return refuse(err, "%s lacks the tensor %s %s, which the config needs", found->origin, wanted.name,
                       shape_text(&wanted).text);
     const TensorInfo *stored = &found->tensors->infos[index];
-    if (stored->stored_type == TYPE_U8)
-        return refuse(err, "%s: the tensor %s holds bytes, and pawl reads no quantised weights", found->origin,
-                      stored->name);
+    if (stored->stored_type == TYPE_U8 || stored->stored_type == TYPE_I64)
+        return refuse(err, "%s: the tensor %s holds %s, and pawl reads no quantised weights", found->origin,
+                      stored->name, stored->stored_type == TYPE_U8 ? "bytes" : "integers");
     return tensor_shapes_equal(stored, &wanted) ||
            refuse(err, "%s: the tensor %s has the shape %s, but the config needs %s", found->origin, stored->name,
                   shape_text(stored).text, shape_text(&wanted).text);

@@ -9,9 +9,9 @@ import pytest
 import torch
 import transformers
 from harness import ROOT, logged, pawl, pawl_json, refusal
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from t5_reference import trained_weights
-from table_reference import TRAIN, VOCABULARY, write_questions
+from table_reference import TRAIN, VOCABULARY, saved_model, write_questions
 
 MAKER = runpy.run_path(str(ROOT / "tests/tensorflow/make.py"))
 
@@ -109,3 +109,14 @@ def test_bert_gives_its_encoder_and_the_rest_is_listed(kind):
     for name, weight in tapas.named_parameters():
         assert torch.equal(weight, kept[name]) if name in kept else name in fresh, name
     assert not kept.keys() & set(fresh)
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "pytorch_model.bin"])
+def test_the_position_ids_of_older_files_are_passed_over(file):
+    weights = saved_model(transformers.TapasForQuestionAnswering).state_dict()
+    Path("start/model.safetensors").unlink()
+    older = weights | {"tapas.embeddings.position_ids": torch.arange(96).expand(1, -1)}
+    save_file(older, f"start/{file}") if file.endswith("safetensors") else torch.save(older, f"start/{file}")
+    pawl("inspect", "start")
+    pawl("convert", "start", "converted")
+    torch.testing.assert_close(load_file("converted/model.safetensors"), weights, rtol=0, atol=0)

@@ -101,7 +101,7 @@ static void a_tensor_must_lie_within_its_storage(void **state)
     ASSERT_LITERAL_REFUSED(FLOATS("K\0K\2\x85)"), "w is not a plain tensor");
     ASSERT_LITERAL_REFUSED(FLOATS("K\0))") TENSOR("FloatStorage", "0", "K\0))"), "two tensors named w");
     ASSERT_LITERAL_REFUSED("}" TENSOR("FloatStorage", "1", "K\0))"), "a storage that no tensor uses");
-    ASSERT_LITERAL_REFUSED("}" TENSOR("LongStorage", "0", "K\0))"), "w is in a torch.LongStorage");
+    ASSERT_LITERAL_REFUSED("}" TENSOR("CharStorage", "0", "K\0))"), "w is in a torch.CharStorage");
 }
 
 static void code_is_refused_by_name(void **state)
