@@ -33,12 +33,21 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
   json-c yaml-0.1 libxxhash zlib libzstd liblzma snappy libarchive libcurl nettle sentencepiece libpcre2-8 libutf8proc)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|backend/cpu)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli/|backend/cpu/|mesh/mpi.c)")
 add_library(pawl_core STATIC ${library_sources})
 target_include_directories(pawl_core PUBLIC include src)
 target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES Threads::Threads ${CMAKE_DL_LIBS} m)
 set_source_files_properties(src/api/version.c PROPERTIES COMPILE_DEFINITIONS PAWL_VERSION="${PROJECT_VERSION}")
 include(cmake/cpu.cmake)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI COMPONENTS C)
+if(MPI_C_FOUND)
+  target_sources(pawl_core PRIVATE src/mesh/mpi.c)
+  target_link_libraries(pawl_core PRIVATE MPI::MPI_C)
+  set_source_files_properties(src/mesh/launch.c PROPERTIES COMPILE_DEFINITIONS PAWL_HAS_MPI)
+endif()
+
 if(PAWL_FUZZ)
   # Not the kernels, which parse nothing: the same build runs the tests.
   target_compile_options(pawl_core PRIVATE -fsanitize=fuzzer-no-link)

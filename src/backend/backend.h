@@ -24,12 +24,13 @@ typedef struct {
 /* Masks are remade wherever they are needed. An op with dropout takes `row_keys`, U64 [rows, 1], which stand for the
  * seed, the step and each token's place in the global batch. Element (r, c) is dropped when
  *
- *     random_element(random_fold(row_keys[r], site), c) < dropout_threshold(rate)
+ *     random_element(random_fold(row_keys[r], site), first + c) < dropout_threshold(rate)
  *
  * and is otherwise multiplied by 1 / (1 - rate). With a rate of 0, `row_keys` is absent. */
 typedef struct {
     float rate;
     uint64_t site;
+    int64_t first; /* if the operand is a rank's part of a wider one: the number of its first column, or head */
 } Dropout;
 
 static inline uint32_t dropout_threshold(float rate)
@@ -47,19 +48,20 @@ typedef enum {
     /* out[r] = x[r] + bias. In place of x.                                       (x, bias [1, cols]) -> out */
     OP_ADD_BIAS,
 
-    /* total = x if first[0] is not 0, else total + x.                               (x, first I32) -> total
-     * The one op that reads its output: it is how micro-batches are summed. */
+    /* x is one or more terms of total's size, one below the other. The first count[0] of them, or else 1, are added in
+     * order to total; or, if first[0] is not 0, to nothing. This is how micro-batches are summed.
+     *                                                                   (x, first I32, [count I32]) -> total */
     OP_ACCUMULATE,
 
     /* out[0, c] = [addend[0, c] +] sum over r of x[r, c], added in double. In place of addend.
      *                                                                                     (x, [addend]) -> out */
     OP_COLUMN_SUMS,
 
-    /* out[r] = table[ids[r]], or 0 where the id is negative.     (table stored, ids I32 [rows, 1]) -> out */
+    /* out[r] = table[ids[r] - first_id], or 0 if it has no such row.    (table stored, ids I32 [rows, 1]) -> out */
     OP_GATHER,
 
-    /* out[i] = [addend[i] +] the sum, in row order, of the dy[r] with ids[r] == i. In place of addend, and then the
-     * rows that no id names are not touched.                                        (dy, ids, [addend]) -> out */
+    /* out[i] = [addend[i] +] the sum, in row order, of the dy[r] with ids[r] - first_id == i. In place of addend, and
+     * then the rows that no id names are not touched.                               (dy, ids, [addend]) -> out */
     OP_GATHER_GRAD,
 
     /* table[ids[r]] = x[r], for distinct ids. The table's other rows stay.                (x, ids) -> table */
@@ -113,9 +115,9 @@ typedef enum {
      * whose score is the prior's lse and whose v is the prior's out, so that one softmax spans both sets. `out` is in
      * place of the prior's. An extra logit is a prior of zeros.
      *
-     * Dropout's row key is random_fold(random_fold(row_keys[query's row], site), h), and its column is j. A query that
-     * sees no key gives out = 0 and lse = -inf. Rows of k and v beyond the last that any query of the example sees are
-     * never read: in a decoding cache they hold anything. */
+     * Dropout's row key is random_fold(random_fold(row_keys[query's row], site), first + h), and its column is j. A
+     * query that sees no key gives out = 0 and lse = -inf. Rows of k and v beyond the last that any query of the
+     * example sees are never read: in a decoding cache they hold anything. */
     OP_ATTENTION,
 
     /* The gradients of both results, given d_out [and d_lse]. It takes no prior: for each set of keys under one
@@ -138,7 +140,9 @@ typedef enum {
     /* out[r] = the reduction of row r of x, formed in double.                            (x) -> out [rows, 1] */
     OP_REDUCE_ROWS,
 
-    /* out[0, 0] = sum of x^2. Fixed blocks are summed alone, and their sums added in order, in double.  (x) -> out */
+    /* Sums of (x [* verdict's scale])^2: of each band of `band_rows` rows, of each row, and of each band's columns.
+     * None depends on another band, so ranks that hold whole bands get the sums that one process would. (x, [verdict])
+     * -> [of_bands [bands, 1]], [of_rows [1, rows], of_columns [bands, cols]] */
     OP_SUM_SQUARES,
 
     /* Judges a step. norm = sqrt(sum of squares[0, :]); scale = min(1, limit / (norm + 1e-6)), or 1 if limit is 0;
@@ -147,7 +151,7 @@ typedef enum {
 
     /* The optimizers change their outputs where they lie, and do nothing at all if the verdict says skip. They take
      * (UpdateInput), and below g = gradient * verdict's scale, and
-     * size = max(1e-3, sqrt(weight_squares[0] / elements)), or 1 if weight_squares is absent. */
+     * size = max(1e-3, sqrt(weight_squares[0] / terms)), or 1 if weight_squares is absent. */
 
     /* w = w * (1 - rate * weight_decay) - rate * g.                                             -> w */
     OP_SGD,
@@ -158,11 +162,16 @@ typedef enum {
      * w = (w [- bias_before]) * kept - a * m / (sqrt(v) + epsilon * spread) [+ bias_after].      -> w, m, v */
     OP_ADAM,
 
-    /* With u = g^2 + epsilon, and each running mean keeping `decay` of its old value: rows [1, rows] and cols [1, cols]
-     * track u's row and column means and V = rows cols / mean(rows); or, without cols, the second output has w's shape,
-     * tracks u itself and is V. U = g / sqrt(V); a = rate * size;
-     * w = w * (1 - a * weight_decay) - a * U / max(1, rms(U)).                              -> w, rows, [cols] */
+    /* mean = decay * mean + (1 - decay) * (u + epsilon). u is g^2; or, if `terms` is not 0, the first operand holds
+     * sums of so many squares, and u is their mean.                                                  -> mean */
+    OP_TRACK_SQUARES,
+
+    /* With V = means, or if they are factored, means[r] * column_means[c] / mean_of_rows[0]; U = g / sqrt(V); and
+     * a = rate * size:  w = w * (1 - a * weight_decay) - a * U / max(1, sqrt(squares[0] / terms)).  -> w */
     OP_ADAFACTOR,
+
+    /* The sum of U^2 over each band, as OP_SUM_SQUARES forms it, whatever the verdict says.     -> of_bands */
+    OP_ADAFACTOR_SQUARES,
 
     OP_KIND_COUNT
 } OpKind;
@@ -194,6 +203,11 @@ typedef enum {
     UPDATE_WEIGHT_SQUARES,
     UPDATE_BIAS_BEFORE, /* [[1, cols]]: a bias that every row of w includes, and that has had its own update */
     UPDATE_BIAS_AFTER,
+    /* Adafactor's: */
+    UPDATE_MEANS,        /* of g^2, like g; or if factored, of its rows, [1, rows] */
+    UPDATE_COLUMN_MEANS, /* [[1, cols]], if factored */
+    UPDATE_MEAN_OF_ROWS, /* [[1, 1]], the same */
+    UPDATE_SQUARES,      /* [1, 1]: the sum of U^2 over the whole tensor */
 } UpdateInput;
 
 /* Columns of the small F32 operands. */
@@ -245,10 +259,12 @@ typedef struct {
 typedef struct {
     Dropout dropout; /* add, activation, attention */
     union {
-        float value;   /* fill */
-        float scale;   /* add */
-        float epsilon; /* norm */
-        float limit;   /* clip */
+        float value;       /* fill */
+        float scale;       /* add */
+        float epsilon;     /* norm */
+        float limit;       /* clip */
+        int64_t first_id;  /* gather */
+        int64_t band_rows; /* sums of squares */
         Activation activation;
         Function function;
         Reduction reduction;
@@ -270,6 +286,7 @@ typedef struct {
         } attention;
         struct {
             double beta1, beta2; /* 1 - beta would lose digits in float */
+            double terms;        /* in a sum of squares that it is given, of which a rank's operands may be a part */
             float epsilon, weight_decay;
             bool as_torch;
             int copies;
@@ -290,6 +307,7 @@ struct Backend {
     const char *device;          /* "cpu" */
     const char *instruction_set; /* with the build, what decides the rounding: "avx512" */
     int threads;
+    int sharers; /* processes that draw on the same memory, of which available_memory() gives this one's share */
 
     /* Zeroed and aligned to 64 bytes, or NULL if the device has no room. */
     void *(*allocate)(Backend *self, int64_t bytes);

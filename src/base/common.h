@@ -33,6 +33,9 @@
         taken_;                                 \
     })
 
+/* Releases what it points to, if anything, and leaves it NULL. */
+#define RELEASE(release, pointer) ((pointer) ? release(TAKE(pointer)) : (void)0)
+
 static inline int64_t min64(int64_t a, int64_t b)
 {
     return a < b ? a : b;

@@ -8,5 +8,8 @@ typedef enum { TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_U8, TYPE_I64, TYPE_I32, TYPE_
 
 static inline int64_t dtype_size(DType type)
 {
-    return type == TYPE_U64 || type == TYPE_I64 ? 8 : type == TYPE_BF16 || type == TYPE_F16 ? 2 : type == TYPE_U8 ? 1 : 4;
+    return type == TYPE_U64 || type == TYPE_I64    ? 8
+           : type == TYPE_BF16 || type == TYPE_F16 ? 2
+           : type == TYPE_U8                       ? 1
+                                                   : 4;
 }

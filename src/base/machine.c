@@ -58,15 +58,16 @@ int machine_cores(void)
     return (int)max64(min64(cores, tightest_group_limit(group_cores)), 1);
 }
 
-int64_t machine_available_memory(void)
+int64_t machine_available_memory(int processes)
 {
     int64_t available = kernel_figure("/proc", "meminfo", "MemAvailable:") * KIB;
     if (available < 0)
         available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    available = min64(available, tightest_group_limit(group_memory)) / processes;
     struct rlimit space;
     if (getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY)
         available = min64(available, (int64_t)space.rlim_cur - kernel_figure("/proc/self", "status", "VmSize:") * KIB);
-    return max64(min64(available, tightest_group_limit(group_memory)), 0);
+    return max64(available, 0);
 }
 
 int64_t machine_peak_memory(void)

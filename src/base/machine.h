@@ -6,8 +6,8 @@
 /* The cores that affinity and a container's quota leave to this process. */
 int machine_cores(void);
 
-/* Bytes that can still be allocated without swapping, within a container's limit and `ulimit -v`. */
-int64_t machine_available_memory(void);
+/* Bytes that each of `processes` can still allocate without swapping, within a container's limit and `ulimit -v`. */
+int64_t machine_available_memory(int processes);
 
 /* The most memory that this process has held so far. */
 int64_t machine_peak_memory(void);

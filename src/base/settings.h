@@ -15,9 +15,11 @@ typedef enum {
     COMMAND_INSPECT = 1 << 4,
     COMMAND_VOCAB = 1 << 5,
     COMMAND_ASK = 1 << 6,
+    COMMAND_PLAN = 1 << 7,
+    COMMAND_PROFILE = 1 << 8,
 } Command;
 
-enum { MOST_THREADS = 1024, SHORTEST_INPUT = 4, MOST_SENTINELS = 1 << 16 };
+enum { MOST_THREADS = 1024, MOST_RANKS = 1 << 16, SHORTEST_INPUT = 4, MOST_SENTINELS = 1 << 16 };
 
 /* Each enumeration follows the order of its key's choices in the table. */
 typedef enum { TASK_PT, TASK_FT, TASK_LM, TASK_TABLES } Task;
@@ -36,6 +38,7 @@ typedef enum {
 } OptimizerName;
 typedef enum { SCHEDULE_COSINE, SCHEDULE_LEGACY, SCHEDULE_CONSTANT, SCHEDULE_INVERSE_SQRT, SCHEDULE_LINEAR } Schedule;
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS } Recompute;
+typedef enum { SHARD_AUTO, SHARD_NEVER, SHARD_ALWAYS } ShardWeights;
 typedef enum { STORE_FP32, STORE_BF16 } StoredType;
 
 typedef struct {
@@ -89,6 +92,21 @@ typedef struct {
         bool z_loss_from_max;
         Recompute recompute;
     } optim;
+
+    struct {
+        int64_t data, tensor;
+        bool exact;
+        ShardWeights shard_weights;
+    } mesh;
+
+    struct {
+        int64_t devices;
+        double memory_gb, tflops, network_gb;
+    } plan;
+
+    struct {
+        int64_t steps, first_step;
+    } profile;
 
     struct {
         int64_t rank;

@@ -11,13 +11,15 @@ enum {
 };
 
 #define READS_PAIRS .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"
+#define DESCRIBES_MACHINE .not_train = true, .commands = COMMAND_PLAN | COMMAND_PROFILE
 #define DECODES .role = ROLE_PLACEMENT, .commands = WRITES_TEXT
 
 enum { MOST_TOKENS = 1 << 20 };
 
 const Setting settings_table[] = {
     {KEY(task, CHOICE, "pt",
-         "denoising, source and target pairs, the next token (GPT's default), or tables; also pt_4h to pt_24h"),
+         "denoising, source and target pairs, the next token (GPT's default), or tables (TAPAS's); also pt_4h to "
+         "pt_24h"),
      .choices = "pt|ft|lm|tables", .commands = COMMAND_EVAL | COMMAND_INSPECT},
     {KEY(out, TEXT, NULL, "the run folder; runs/<model>-<task> if not given. pawl eval saves its predictions there"),
      .role = ROLE_INVOCATION, .commands = COMMAND_EVAL},
@@ -29,7 +31,7 @@ const Setting settings_table[] = {
      .role = ROLE_PLACEMENT, .commands = RUNS_MODEL},
     {KEY(precision, CHOICE, "auto", "this build computes in fp32, and says so if asked for another"),
      .choices = "auto|fp32|bf16|tf32|no", .role = ROLE_PLACEMENT, .commands = RUNS_MODEL},
-    {KEY(threads, INTEGER, "0", "0 is every core that this process may use"), .most = MOST_THREADS,
+    {KEY(threads, INTEGER, "0", "for each rank; 0 is its share of the cores that it may use"), .most = MOST_THREADS,
      .role = ROLE_INVOCATION, .commands = OPENS_MODEL},
     {KEY(eval_only, BOOL, "false", "only report the held-out loss"), .role = ROLE_INVOCATION},
     {KEY(predict_only, BOOL, "false", "only score generated text"), .role = ROLE_INVOCATION},
@@ -151,6 +153,28 @@ const Setting settings_table[] = {
     {KEY(optim.recompute, CHOICE, "auto",
          "make activations again in the backward pass; auto does when memory needs it"),
      .choices = "auto|none|layers", .role = ROLE_PLACEMENT},
+
+    {KEY(mesh.data, INTEGER, NULL, "ranks that each take a part of the batch; ranks / mesh.tensor if not given"),
+     .least = 1, .most = MOST_RANKS, .role = ROLE_PLACEMENT},
+    {KEY(mesh.tensor, INTEGER, "1", "ranks that each take a part of every layer"), .least = 1, .most = MOST_RANKS,
+     .role = ROLE_PLACEMENT},
+    {KEY(mesh.exact, BOOL, "false", "keep optim.grad_acc as it is, which gives the same bytes on any mesh.data"),
+     .role = ROLE_PLACEMENT},
+    {KEY(mesh.shard_weights, CHOICE, "auto", "spread the weights too along mesh.data; auto does when memory needs it"),
+     .choices = "auto|never|always", .role = ROLE_PLACEMENT},
+
+    {KEY(plan.devices, INTEGER, NULL, "ranks to plan for; mesh.data * mesh.tensor if not given"), .least = 1,
+     .most = MOST_RANKS, DESCRIBES_MACHINE},
+    {KEY(plan.memory_gb, REAL, NULL, "the memory of each; this machine's if not given"), .least = 1e-3, .most = 1e6,
+     DESCRIBES_MACHINE},
+    {KEY(plan.tflops, REAL, NULL, "what each sustains in a step; measured here if not given"), .least = 1e-6,
+     .not_train = true, .commands = COMMAND_PLAN},
+    {KEY(plan.network_gb, REAL, "10", "gigabytes a second that each can send"), .least = 1e-6, DESCRIBES_MACHINE},
+
+    {KEY(profile.steps, INTEGER, NULL, "steps to trace into OUT/trace.json; pawl profile takes 3"), .least = 1,
+     .most = 1000, .role = ROLE_INVOCATION},
+    {KEY(profile.first_step, INTEGER, NULL, "the first of them; the second that is taken, if not given"), .least = 1,
+     .role = ROLE_INVOCATION},
 
     {KEY(lora.rank, INTEGER, "0", "if above 0, freeze the model and train adapters of this rank"), .most = 1 << 12},
     {KEY(lora.alpha, REAL, "8", "an adapter's result is scaled by alpha / rank")},

@@ -44,5 +44,6 @@ extern const int idle_key_count;
 
 static inline bool setting_applies(const Setting *setting, Command command)
 {
-    return command == COMMAND_TRAIN ? !setting->not_train : (setting->commands & command) != 0;
+    bool like_train = (command & (COMMAND_TRAIN | COMMAND_PLAN | COMMAND_PROFILE)) != 0;
+    return (like_train && !setting->not_train) || (setting->commands & command) != 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
+#include "mesh/mesh.h"
 
 typedef struct {
     const char *const *words; /* what follows the subcommand's name, less the flags */
@@ -9,6 +10,7 @@ typedef struct {
     int literal_count; /* the last words, which came after "--" and are never settings */
     bool json;
     Reporter *reporter; /* writes to standard error */
+    Mesh *mesh;         /* which this process leads */
 } Invocation;
 
 typedef struct {
@@ -29,9 +31,15 @@ Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const 
 /* One result on standard output: `object` as a line under --json, else `text` and a newline. */
 void cli_result(const Invocation *call, const Json *object, const char *text);
 
+/* For turning a result into text. */
+static inline double figure(const Json *result, const char *key)
+{
+    return json_as_real(json_get(result, key), 0);
+}
+
 /* Calls `handle` on `operand`, or without one on each line of standard input, until it fails. */
 typedef bool TextHandler(void *context, const char *text, int64_t length, Error *err);
 bool cli_each_text(const char *operand, TextHandler *handle, void *context, Error *err);
 
 extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, ask_subcommand, convert_subcommand,
-    inspect_subcommand, vocab_subcommand;
+    inspect_subcommand, vocab_subcommand, plan_subcommand, profile_subcommand;

@@ -16,5 +16,5 @@ static inline void print_log_line(const TrainHooks *self, const Json *record, co
 
 static inline LoggingHooks logging_hooks(const Invocation *call)
 {
-    return (LoggingHooks){{.reporter = call->reporter, .log = print_log_line}, call};
+    return (LoggingHooks){{.reporter = call->reporter, .mesh = call->mesh, .log = print_log_line}, call};
 }

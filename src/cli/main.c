@@ -3,12 +3,14 @@
 
 #include "base/words.h"
 #include "cli/help.h"
+#include "cli/signals.h"
 #include "cli/terminal.h"
 #include "pawl.h"
+#include "train/crew.h"
 
 static const Subcommand *const subcommands[] = {
-    &train_subcommand,   &eval_subcommand,    &generate_subcommand, &ask_subcommand,
-    &convert_subcommand, &inspect_subcommand, &vocab_subcommand,
+    &train_subcommand,   &eval_subcommand,  &generate_subcommand, &ask_subcommand,     &convert_subcommand,
+    &inspect_subcommand, &vocab_subcommand, &plan_subcommand,     &profile_subcommand,
 };
 
 static bool is_help(const char *word)
@@ -28,10 +30,10 @@ static const Subcommand *find_subcommand(const char *name, Error *err)
     return NULL;
 }
 
-static int run_subcommand(const Subcommand *subcommand, char **arguments, int count, Error *err)
+static int run_subcommand(const Subcommand *subcommand, char **arguments, int count, Mesh *mesh, Error *err)
 {
     AUTO_FREE const char **words = NEW_ARRAY(const char *, count);
-    Invocation call = {.words = words, .reporter = terminal_reporter()};
+    Invocation call = {.words = words, .reporter = terminal_reporter(), .mesh = mesh};
     bool literal = false;
     for (int i = 0; i < count; i++) {
         const char *word = arguments[i];
@@ -53,7 +55,7 @@ static int run_subcommand(const Subcommand *subcommand, char **arguments, int co
     return subcommand->run(&call, err);
 }
 
-static int run(char **arguments, int count, Error *err)
+static int run(char **arguments, int count, Mesh *mesh, Error *err)
 {
     if (count == 0 || is_help(arguments[0]) || (count == 1 && equal(arguments[0], "help"))) {
         print_overview(count == 0 ? stderr : stdout, subcommands, COUNT_OF(subcommands));
@@ -71,14 +73,19 @@ static int run(char **arguments, int count, Error *err)
         print_help(stdout, subcommand);
         return 0;
     }
-    return run_subcommand(subcommand, arguments + 1, count - 1, err);
+    return run_subcommand(subcommand, arguments + 1, count - 1, mesh, err);
 }
 
 int main(int argc, char **argv)
 {
     signal(SIGXFSZ, SIG_IGN); /* past `ulimit -f`, a write fails like any other */
     Error err = {0};
-    int status = run(argv + 1, argc - 1, &err);
+    AUTO(Mesh) *mesh = mesh_open(&err);
+    if (mesh && mesh->rank > 0) {
+        signals_wait_for_save();
+        return crew_follow(mesh, signals_catch());
+    }
+    int status = mesh ? run(argv + 1, argc - 1, mesh, &err) : (int)err.kind;
     terminal_clear();
     if (status == 0 && (fflush(stdout) != 0 || ferror(stdout))) {
         failure(&err, "the results could not be written to standard output");
@@ -86,5 +93,7 @@ int main(int argc, char **argv)
     }
     if (status != 0 && err.kind != ERROR_NONE)
         fprintf(stderr, "pawl: error: %s\n", err.message);
+    if (mesh)
+        crew_dismiss(mesh, status);
     return status;
 }

@@ -1,42 +1,13 @@
-/* pawl train, and the signals that stop it. */
-#include <unistd.h>
-
+/* pawl train */
 #include "base/files.h"
 #include "cli/logging_hooks.h"
+#include "cli/signals.h"
 #include "store/checkpoint.h"
-
-enum { SIGNAL_STATUS = 128 };
-
-static volatile sig_atomic_t first_signal, interrupts, has_work_to_lose;
-
-/* Exiting at once is never worse than a crash, and a run folder survives those. */
-static void on_signal(int number)
-{
-    static const char early[] = "pawl: stopped before training began; the same command continues\n";
-    if (!has_work_to_lose && write(STDERR_FILENO, early, sizeof early - 1) < 0)
-        _exit(SIGNAL_STATUS + number);
-    if (!has_work_to_lose || (number == SIGINT && interrupts++ > 0))
-        _exit(SIGNAL_STATUS + number);
-    if (!first_signal)
-        first_signal = number;
-}
-
-static void catch_signals(void)
-{
-    static const int stopping[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1};
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, inherited;
-    sigfillset(&action.sa_mask);
-    for (size_t i = 0; i < COUNT_OF(stopping); i++)
-        if (sigaction(stopping[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
-            sigaction(stopping[i], &action, NULL);
-    /* Ctrl-C also ends the `tee` that we print to, and that must not end the save. */
-    signal(SIGPIPE, SIG_IGN);
-}
 
 static void note_start(const TrainHooks *self)
 {
     (void)self;
-    has_work_to_lose = true;
+    signals_wait_for_save();
 }
 
 static void print_outcome(const Invocation *call, const Settings *settings, const TrainOutcome *outcome)
@@ -66,7 +37,7 @@ static const char *model_to_evaluate(const Settings *settings)
 
 static int run_train(const Invocation *call, Error *err)
 {
-    catch_signals();
+    const volatile sig_atomic_t *signal = signals_catch();
     AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, call->words, call->count, call->reporter, err);
     if (!settings)
         return err->kind;
@@ -74,7 +45,7 @@ static int run_train(const Invocation *call, Error *err)
     if (settings->eval_only || settings->predict_only)
         return evaluate_model(settings, model_to_evaluate(settings), &logging.hooks, err) ? 0 : err->kind;
 
-    logging.hooks.signal = &first_signal;
+    logging.hooks.signal = signal;
     logging.hooks.started = note_start;
     TrainOutcome outcome;
     if (!train(settings, &logging.hooks, &outcome, err))

@@ -12,11 +12,8 @@ static const char REBUILD_TENSOR[] = "torch._utils._rebuild_tensor_v2";
 static const char REBUILD_PARAMETER[] = "torch._utils._rebuild_parameter";
 static const char OLD_MAGIC[] = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 static const char *const storage_classes[] = {
-    [TYPE_F32] = "torch.FloatStorage",
-    [TYPE_BF16] = "torch.BFloat16Storage",
-    [TYPE_F16] = "torch.HalfStorage",
-    [TYPE_U8] = "torch.ByteStorage",
-    [TYPE_I64] = "torch.LongStorage",
+    [TYPE_F32] = "torch.FloatStorage", [TYPE_BF16] = "torch.BFloat16Storage", [TYPE_F16] = "torch.HalfStorage",
+    [TYPE_U8] = "torch.ByteStorage",   [TYPE_I64] = "torch.LongStorage",
 };
 
 /* A tensor as the pickle describes it, before its storage has been found. */

@@ -2,6 +2,7 @@
  *
  * A value with several readers gathers their contributions in the reverse of their order. Where an op takes an addend,
  * the sum so far goes in there, and the planner then does it in place. */
+#include "graph/exchange.h"
 #include "graph/formula.h"
 #include "graph/formula_rules.h"
 #include "graph/ops.h"
@@ -48,8 +49,8 @@ static void add_bias_rule(Backward *b, const Node *node, Value dy)
 static void gather_rule(Backward *b, const Node *node, Value dy)
 {
     Value table = node->in[0], ids = node->in[1];
-    b->gradients[table.id] = graph_add(
-        b->g, (Node){OP_GATHER_GRAD, .in = {dy, ids, b->gradients[table.id]}, .out = {value_like(b->g, table)}});
+    b->gradients[table.id] = graph_add(b->g, (Node){OP_GATHER_GRAD, .in = {dy, ids, b->gradients[table.id]},
+                                                    .out = {value_like(b->g, table)}, .attributes = node->attributes});
 }
 
 static void segment_sums_rule(Backward *b, const Node *node, Value dy)
@@ -120,6 +121,7 @@ static void attention_rule(Backward *b, const Node *node, Value dy)
 {
     Node gradient = *node;
     gradient.kind = OP_ATTENTION_GRAD;
+    gradient.pass = PASS_BACKWARD;
     gradient.in[ATTENTION_D_OUT] = dy;
     gradient.in[ATTENTION_D_LSE] = b->gradients[node->out[1].id];
     /* The keys behind a prior are under the same softmax, so their gradient starts from the same results. */
@@ -144,6 +146,16 @@ static void formula_rule(Backward *b, const Node *node, Value dy)
             contribute(b, node->in[i], formula_gradient(b->g, node, i, dy));
 }
 
+static void fan_out_rule(Backward *b, const Node *node, Value dy)
+{
+    contribute(b, node->in[0], sum_over(b->g, dy, AXIS_TENSOR));
+}
+
+static void sum_rule(Backward *b, const Node *node, Value dy)
+{
+    contribute(b, node->in[0], dy);
+}
+
 static void (*const rules[NODE_KIND_COUNT])(Backward *, const Node *, Value dy) = {
     [OP_ADD] = add_rule,
     [OP_ADD_BIAS] = add_bias_rule,
@@ -159,6 +171,8 @@ static void (*const rules[NODE_KIND_COUNT])(Backward *, const Node *, Value dy) 
     [OP_REDUCE_ROWS] = formula_rule,
     [OP_COLUMN_SUMS] = formula_rule,
     [NODE_SPLIT] = split_rule,
+    [NODE_FAN_OUT] = fan_out_rule,
+    [NODE_SUM] = sum_rule,
 };
 
 /* A head's loss makes its own gradients while each chunk of logits is at hand, so that none is computed twice. */
@@ -199,6 +213,7 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
     trace_forward(&b, first_reader);
 
     int64_t last = g->nodes.count - 1;
+    g->pass = PASS_BACKWARD;
     assert(g->nodes.items[last].out[0].id == totals.id);
     if (g->nodes.items[last].kind == NODE_HEAD_LOSS)
         seed_head(&b, &g->nodes.items[last], options.scale);
@@ -209,6 +224,7 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
     Value *results = NEW_ARRAY(Value, g->params.count);
     for (int64_t n = last; n >= 0; n--) {
         Node node = g->nodes.items[n]; /* a copy: rules grow the list */
+        g->layer = node.layer;
         if (wanted[node.out[0].id] && present(gradients[node.out[0].id]))
             rules[node.kind](&b, &node, gradients[node.out[0].id]);
 

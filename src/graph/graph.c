@@ -7,6 +7,9 @@ Graph *graph_new(void)
     Graph *g = NEW(Graph);
     ARRAY_PUSH(&g->extents, (ExtentInfo){0});
     ARRAY_PUSH(&g->values, (ValueInfo){0});
+    ARRAY_PUSH(&g->layers, (Layer){0});
+    g->grid = ONE_PROCESS;
+    g->pass = PASS_FORWARD;
     return g;
 }
 
@@ -20,6 +23,7 @@ void graph_free(Graph *g)
     free(g->params.items);
     free(g->state.items);
     free(g->param_values.items);
+    free(g->layers.items);
     free(g);
 }
 
@@ -105,18 +109,26 @@ Value graph_constant(Graph *g, Shape shape, const void *contents)
     return add_value(g, (ValueInfo){.shape = shape, .home = HOME_HOST, .constant = copy});
 }
 
-Value graph_rows_view(Graph *g, Value base, int64_t first, int64_t count)
+static ValueInfo view_of(const Graph *g, Value base)
 {
-    Shape shape = shape_of(g, base);
-    shape.rows = rows_slice(shape.rows, first, count);
-    return add_value(g, (ValueInfo){.shape = shape, .home = HOME_VIEW, .base = base, .first_row = first});
+    const ValueInfo *info = info_of(g, base);
+    return info->home == HOME_VIEW ? *info : (ValueInfo){.shape = info->shape, .home = HOME_VIEW, .base = base};
 }
 
-Value graph_column_view(Graph *g, Value base, int64_t column)
+Value graph_rows_view(Graph *g, Value base, int64_t first, int64_t count)
 {
-    Shape shape = shape_of(g, base);
-    shape.cols = 1;
-    return add_value(g, (ValueInfo){.shape = shape, .home = HOME_VIEW, .base = base, .first_col = column});
+    ValueInfo view = view_of(g, base);
+    view.shape.rows = rows_slice(view.shape.rows, first, count);
+    view.first_row += first;
+    return add_value(g, view);
+}
+
+Value graph_columns_view(Graph *g, Value base, int64_t first, int64_t count)
+{
+    ValueInfo view = view_of(g, base);
+    view.shape.cols = count;
+    view.first_col += first;
+    return add_value(g, view);
 }
 
 void graph_keep(Graph *g, Value value)
@@ -129,13 +141,17 @@ static Value declare(Graph *g, Params *list, const Param *param, Home home)
 {
     assert(params_find(list, param->name) < 0);
     ARRAY_PUSH(list, *param);
-    Shape shape = shape_fixed(param->rows, param->cols, TYPE_F32);
+    Share share = param_share(param, g->grid);
+    Shape shape = shape_fixed(share.held.count, share.cols, TYPE_F32);
     return add_value(g, (ValueInfo){.shape = shape, .home = home, .index = list->count - 1});
 }
 
 Value graph_param(Graph *g, const Param *param)
 {
-    Value value = declare(g, &g->params, param, HOME_PARAM);
+    Param placed = *param;
+    placed.layer = g->layer;
+    placed.turn = (int)g->params.count;
+    Value value = declare(g, &g->params, &placed, HOME_PARAM);
     ARRAY_PUSH(&g->param_values, value);
     return value;
 }
@@ -149,9 +165,17 @@ Value graph_add(Graph *g, Node node)
 {
     node.phase = g->phase;
     node.layer = node.layer ? node.layer : g->layer;
+    node.pass = node.pass ? node.pass : g->pass;
     assert(g->nodes.count == 0 || g->nodes.items[g->nodes.count - 1].phase <= node.phase);
     ARRAY_PUSH(&g->nodes, node);
     return node.out[0];
+}
+
+void graph_follow(Graph *g, const Node *node)
+{
+    g->phase = node->phase;
+    g->layer = node->layer;
+    g->pass = node->pass;
 }
 
 Nodes graph_take_nodes(Graph *g)

@@ -45,7 +45,7 @@ typedef struct {
     int64_t first_row, first_col;
 } ValueInfo;
 
-/* Kinds of node that a pass replaces before a back end sees them. */
+/* Kinds of node that no back end sees: a pass replaces them, or the mesh runs them. */
 enum {
     /* The column sums of OP_CROSS_ENTROPY on a Head's logits; given `scale`, also the gradients of scale * loss.
      * (HeadLossInput) -> totals, [dhidden], [dweight], [dbias] */
@@ -53,10 +53,27 @@ enum {
     /* Equal runs of columns, apart and side by side again. Neither moves any data: the parts become views. */
     NODE_SPLIT, /* (whole) -> parts... */
     NODE_JOIN,  /* (parts...) -> whole */
+    /* Where a value that all ranks of mesh.tensor hold meets a cut. It moves no data, but its gradient is their sum. */
+    NODE_FAN_OUT, /* (x) -> x */
+
+    /* The mesh's, along the node's axis. */
+    NODE_SUM, /* (x) -> the sum of every rank's. In place of x */
+    /* These two only start: their operands are untouchable until a NODE_WAIT. The node's division parts `whole`. */
+    NODE_DEAL,    /* (whole) -> this rank's part of every rank's whole, one below the other */
+    NODE_COLLECT, /* (part) -> whole. The part may already lie there */
+    NODE_WAIT,    /* (the input and the output of one of them) */
     NODE_KIND_COUNT
 };
 
 typedef enum { HEAD_HIDDEN, HEAD_WEIGHT, HEAD_BIAS, HEAD_LABELS, HEAD_SCALE } HeadLossInput;
+
+typedef enum { PASS_FORWARD = 1, PASS_BACKWARD, PASS_UPDATE, PASS_END } Pass;
+
+typedef struct {
+    Axis axis;
+    Division division;
+    bool of_columns;
+} Exchange;
 
 typedef struct {
     int kind; /* an OpKind, or one of the above */
@@ -64,7 +81,9 @@ typedef struct {
     Value out[OP_MAX_OUTPUTS];
     Attributes attributes;
     int phase; /* phases run in order, each as often as the caller likes */
-    int layer; /* the number of the scope that the model added it in */
+    int layer; /* the number of the scope that the model added it, or what it serves, in */
+    Pass pass;
+    Exchange exchange; /* the mesh's; also of a head whose vocabulary is cut */
 } Node;
 
 typedef ARRAY(Node) Nodes;
@@ -83,13 +102,20 @@ typedef struct {
 } ExtentInfo;
 
 typedef struct {
+    char name[80];
+} Layer;
+
+/* Parameters and state are declared whole. Their values have the shapes that this rank holds. */
+typedef struct {
     ARRAY(ExtentInfo) extents;
     ARRAY(ValueInfo) values;
     Nodes nodes;
     Params params, state;
     ARRAY(Value) param_values; /* in step with `params` */
+    ARRAY(Layer) layers;       /* the last is being built: it prefixes parameters' names and dropout sites */
+    Grid grid;                 /* of one process, until graph_cut() */
     int phase, layer;          /* of the nodes being added */
-    char scope[80];            /* the layer being built: it prefixes parameters' names and dropout sites */
+    Pass pass;
 } Graph;
 
 Graph *graph_new(void);
@@ -131,15 +157,17 @@ Value graph_root(const Graph *g, Value value);
 Value graph_value(Graph *g, Shape shape, Home home);
 Value graph_constant(Graph *g, Shape shape, const void *contents);
 Value graph_rows_view(Graph *g, Value base, int64_t first, int64_t count);
-Value graph_column_view(Graph *g, Value base, int64_t column);
+Value graph_columns_view(Graph *g, Value base, int64_t first, int64_t count);
 /* Lets the host read a value that a node has made. */
 void graph_keep(Graph *g, Value value);
 
 Value graph_param(Graph *g, const Param *param);
 Value graph_state(Graph *g, const Param *state);
 
-/* Adds a node to the current phase and, unless it has one, to the current layer, and returns its first output. */
+/* Adds a node to the current phase and, unless it has them, the current layer and pass. Returns its first output. */
 Value graph_add(Graph *g, Node node);
+/* Makes the phase, the layer and the pass those of `node`. */
+void graph_follow(Graph *g, const Node *node);
 
 /* Takes the nodes out, for a pass that adds them back, changed. The caller frees them. */
 Nodes graph_take_nodes(Graph *g);

@@ -1,8 +1,10 @@
 #include "graph/layout.h"
 
+#include <string.h>
+
 /* For each output, the inputs that backend.h lets it replace, as a mask. */
 #define INPUT(i) (1U << (i))
-static const unsigned in_place[OP_KIND_COUNT][OP_MAX_OUTPUTS] = {
+static const unsigned in_place[NODE_KIND_COUNT][OP_MAX_OUTPUTS] = {
     [OP_ADD] = {INPUT(0) | INPUT(1)},
     [OP_ADD_BIAS] = {INPUT(0)},
     [OP_COLUMN_SUMS] = {INPUT(1)},
@@ -14,6 +16,7 @@ static const unsigned in_place[OP_KIND_COUNT][OP_MAX_OUTPUTS] = {
     [OP_ACTIVATION_GRAD] = {INPUT(1), INPUT(2)},
     [OP_ATTENTION] = {INPUT(ATTENTION_OUT)},
     [OP_CROSS_ENTROPY_GRAD] = {INPUT(0)},
+    [NODE_SUM] = {INPUT(0)},
 };
 
 /* A run of memory, needed from node `first` to node `last`. There is one for each arena value, unless it takes over
@@ -97,21 +100,35 @@ static int larger_first(const void *left, const void *right)
     return a->bytes != b->bytes ? (a->bytes < b->bytes ? 1 : -1) : a->value - b->value;
 }
 
+/* A copy that is quick to scan: a large model has tens of thousands. */
+typedef struct {
+    int64_t offset, end;
+    int32_t first, last;
+} Placed;
+
 /* Each block, largest first, takes the lowest gap among those that are alive with it. Returns the bytes needed. */
 static int64_t place(Block **blocks, int64_t count)
 {
     qsort(blocks, count, sizeof *blocks, larger_first);
+    AUTO_FREE Placed *by_offset = NEW_ARRAY(Placed, count);
     int64_t total = 0;
-    for (int64_t placed = 0; placed < count; placed++) { /* the placed ones are kept in order of offset */
+    for (int64_t placed = 0; placed < count; placed++) {
         Block *block = blocks[placed];
-        for (int64_t i = 0; i < placed && blocks[i]->offset < block->offset + block->bytes; i++)
-            if (blocks[i]->first <= block->last && block->first <= blocks[i]->last)
-                block->offset = max64(block->offset, blocks[i]->offset + blocks[i]->bytes);
-        int64_t slot = placed;
-        for (; slot > 0 && blocks[slot - 1]->offset > block->offset; slot--)
-            blocks[slot] = blocks[slot - 1];
-        blocks[slot] = block;
-        total = max64(total, block->offset + block->bytes);
+        Placed own = {0, block->bytes, (int32_t)block->first, (int32_t)block->last};
+        int64_t slot = 0;
+        for (; slot < placed && by_offset[slot].offset < own.end; slot++) {
+            const Placed *other = &by_offset[slot];
+            if ((other->first <= own.last) & (own.first <= other->last) && other->end > own.offset) {
+                own.offset = other->end;
+                own.end = own.offset + block->bytes;
+            }
+        }
+        while (slot > 0 && by_offset[slot - 1].offset > own.offset)
+            slot--;
+        memmove(by_offset + slot + 1, by_offset + slot, (placed - slot) * sizeof own);
+        by_offset[slot] = own;
+        block->offset = own.offset;
+        total = max64(total, own.end);
     }
     return total;
 }

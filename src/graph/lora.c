@@ -73,6 +73,7 @@ void graph_adapt(Graph *g, const Lora *lora)
         Param a = lora_factor(lora, target, FACTOR_A), b = lora_factor(lora, target, FACTOR_B);
         Adapter *adapter = &by_weight[target->weight];
         adapter->target = target;
+        g->layer = g->params.items[target->weight].layer;
         adapter->a = graph_param(g, &a);
         adapter->b = graph_param(g, &b);
     }
@@ -82,8 +83,7 @@ void graph_adapt(Graph *g, const Lora *lora)
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
     for (const Node *node = nodes.items; node < nodes.items + nodes.count; node++) {
         int64_t weight = weight_of(g, node);
-        g->phase = node->phase;
-        g->layer = node->layer;
+        graph_follow(g, node);
         if (weight >= 0 && by_weight[weight].target)
             add_adapted(g, lora, &by_weight[weight], *node);
         else

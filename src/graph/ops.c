@@ -8,23 +8,29 @@
 
 void enter_scope(Graph *g, const char *format, ...)
 {
+    Layer layer;
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(g->scope, sizeof g->scope, format, arguments);
+    int length = vsnprintf(layer.name, sizeof layer.name, format, arguments);
     va_end(arguments);
-    assert(length < (int)sizeof g->scope);
-    g->layer++;
+    assert(length < (int)sizeof layer.name);
+    g->layer = (int)g->layers.count;
+    ARRAY_PUSH(&g->layers, layer);
 }
 
 void leave_scope(Graph *g)
 {
-    g->scope[0] = '\0';
-    g->layer++;
+    enter_scope(g, "%s", "");
+}
+
+static const char *scope_of(const Graph *g)
+{
+    return g->layers.items[g->layers.count - 1].name;
 }
 
 Value parameter(Graph *g, const char *name, Param param)
 {
-    int length = snprintf(param.name, sizeof param.name, "%s%s%s", g->scope, *g->scope ? "." : "", name);
+    int length = snprintf(param.name, sizeof param.name, "%s%s%s", scope_of(g), *scope_of(g) ? "." : "", name);
     assert(length < (int)sizeof param.name);
     return graph_param(g, &param);
 }
@@ -138,7 +144,8 @@ Value activation(Graph *g, Activation f, Value x, Value up)
 static Dropout dropout_site(const Graph *g, Value x, float rate, const char *role, Value *row_keys)
 {
     *row_keys = rate > 0 ? tokens_of(g, x)->row_keys : NO_VALUE;
-    return present(*row_keys) ? (Dropout){rate, random_fold_name(random_fold_name(0, g->scope), role)} : (Dropout){0};
+    return present(*row_keys) ? (Dropout){rate, .site = random_fold_name(random_fold_name(0, scope_of(g)), role)}
+                              : (Dropout){0};
 }
 
 Value dropout(Graph *g, Value x, float rate, const char *role)

@@ -3,8 +3,9 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "mesh/grid.h"
 
-/* The axis along which a tensor-parallel mesh may cut a parameter. */
+/* The side along which mesh.tensor may cut a parameter. */
 typedef enum { CUT_NONE, CUT_ROWS, CUT_COLS } Cut;
 
 typedef struct {
@@ -23,6 +24,13 @@ typedef struct {
     bool frozen;       /* gets no gradient and no optimizer state */
     bool summed_bias;  /* it is, or each of its rows includes, a bias that mesh-transformer-jax adds on every shard */
     bool row_is_token; /* an embedding or a head: its rows follow the vocabulary */
+
+    /* The graph fills in the rest. */
+    int layer;
+    int cut_groups;   /* equal runs that are each cut alike, as fused queries, keys and values are */
+    int64_t cut_unit; /* that no cut divides: a head's width, or 1 */
+    int turn;         /* of its bands along mesh.data */
+    bool sharded;     /* a rank holds only its own bands */
 } Param;
 
 typedef ARRAY(Param) Params;
@@ -34,3 +42,32 @@ Params params_trained(const Params *params);
 
 /* The index of `name`, or -1. */
 int64_t params_find(const Params *params, const char *name);
+
+/* On a mesh, mesh.tensor cuts a tensor into blocks. A block's rows form at most BANDS bands, whatever mesh.data is, and
+ * each band is owned by one rank along that axis, which sums its gradient and updates it. */
+enum { BANDS = 64 };
+
+typedef struct {
+    Range strip;        /* of each group, along the side that is cut */
+    int64_t rows, cols; /* of the block */
+    Division bands;
+    Range owned; /* rows of the block */
+    Range held;  /* the same, or all */
+} Share;
+
+Share param_share(const Param *param, Grid grid);
+
+/* In the shapes that a rank holds. The caller frees them. */
+Params params_held(const Params *params, Grid grid);
+
+/* Whether this rank is the first of those that hold the same elements. */
+bool param_is_first_copy(const Param *param, Grid grid);
+
+/* What a rank holds of some neighbouring elements of the whole tensor. It lies in one run there. */
+typedef struct {
+    ARRAY(Range) runs; /* counted from the first of those elements */
+    Range held;        /* in the rank's own tensor */
+} Overlap;
+
+/* AUTO_FREE releases it. */
+Overlap param_overlap(const Param *param, Grid grid, Range elements);

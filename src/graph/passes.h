@@ -1,4 +1,5 @@
-/* Rewrites of a graph. A training graph goes through adapt, fuse, backward, recompute and lower, in that order. */
+/* Rewrites of a graph. A training graph goes through adapt, cut, fuse, backward, recompute, the two that shard and
+ * lower, in that order. */
 #pragma once
 
 #include "graph/graph.h"
@@ -9,6 +10,9 @@ Linears graph_linears(const Graph *g);
 
 /* Declares A and B of each target, in order, after the model's own parameters, and rewrites the products. */
 void graph_adapt(Graph *g, const Lora *lora);
+
+/* Makes it one rank's graph: each parameter that may be cut becomes that rank's block of it, along mesh.tensor. */
+void graph_cut(Graph *g, Grid grid);
 
 /* Folds biases, residual sums and dropout into the op that made their operand, which saves a pass over memory and a
  * buffer. */
@@ -29,5 +33,18 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
  * the results of attention. The bits are the same. */
 void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers);
 
-/* Replaces the nodes that no back end knows with ones that all do. */
+/* In a round, each rank of mesh.data takes one micro-batch, in the order of the ranks. */
+typedef struct {
+    Value first, count; /* I32 [1, 1]: whether it is the step's first round, and how many ranks have work in it */
+    bool several;
+} Rounds;
+
+/* Replaces each of `gradients`, which are a micro-batch's, with the sum of the rank's own bands over all micro-batches,
+ * in their order. */
+void graph_shard_gradients(Graph *g, Value *gradients, Rounds rounds);
+
+/* Leaves the rank only its own bands of each weight, and collects the rest for as long as a layer reads it. */
+void graph_shard_weights(Graph *g);
+
+/* Replaces the nodes that neither a back end nor the mesh knows. */
 void graph_lower(Graph *g);

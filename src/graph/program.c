@@ -1,7 +1,6 @@
 #include "graph/program.h"
 
-#include <math.h>
-
+#include "graph/cost.h"
 #include "graph/layout.h"
 #include "graph/passes.h"
 
@@ -14,6 +13,10 @@ struct Program {
     DeviceBlock *host_block;
     char **addresses; /* by value */
     char *scratch;
+    Mesh *mesh;
+    Trace *trace;
+    Transfer **transfers; /* by the value that each fills */
+    int64_t transfers_open;
 };
 
 static int64_t bound_rows(const Program *program, Value value)
@@ -52,7 +55,8 @@ Program *program_new(Graph *g, Backend *backend)
         program->extents[e] = g->extents.items[e].capacity;
     for (int64_t n = 0; n < g->nodes.count; n++) {
         Op op = op_of(program, &g->nodes.items[n]);
-        program->scratch_bytes = max64(program->scratch_bytes, backend->scratch_bytes(backend, &op));
+        if (g->nodes.items[n].kind < OP_KIND_COUNT)
+            program->scratch_bytes = max64(program->scratch_bytes, backend->scratch_bytes(backend, &op));
     }
     return program;
 }
@@ -65,6 +69,7 @@ void program_free(Program *program)
     free(program->layout.offsets);
     free(program->extents);
     free(program->addresses);
+    free(program->transfers);
     free(program);
 }
 
@@ -124,6 +129,13 @@ bool program_place(Program *program, const DeviceBlock *arena, const DeviceTenso
     return true;
 }
 
+void program_attach(Program *program, Mesh *mesh, Trace *trace)
+{
+    program->mesh = mesh;
+    program->trace = trace;
+    program->transfers = NEW_ARRAY(Transfer *, program->g->values.count);
+}
+
 void program_bind(Program *program, Extent extent, int64_t count)
 {
     assert(count <= program->g->extents.items[extent].capacity);
@@ -174,41 +186,103 @@ void program_read(Program *program, Value value, void *host)
     program->backend->download(program->backend, host, program->addresses[value.id], host_bytes(program, value));
 }
 
+static Tensor part_of(Tensor whole, Range part, bool of_columns)
+{
+    whole.data = (char *)whole.data + part.first * (of_columns ? 1 : whole.stride) * dtype_size(whole.type);
+    *(of_columns ? &whole.cols : &whole.rows) = part.count;
+    return whole;
+}
+
+static void start_transfer(Program *program, const Node *node, Tensor from, Tensor to)
+{
+    const Exchange *exchange = &node->exchange;
+    int ranks = exchange->division.parts;
+    AUTO_FREE Swap *swaps = NEW_ARRAY(Swap, ranks);
+    for (int peer = 0; peer < ranks; peer++) {
+        Range theirs = division_part(exchange->division, peer), place = {peer * to.rows / ranks, to.rows / ranks};
+        swaps[peer] = node->kind == NODE_DEAL ? (Swap){part_of(from, theirs, false), part_of(to, place, false)}
+                                              : (Swap){from, part_of(to, theirs, exchange->of_columns)};
+    }
+    Transfer *transfer = program->transfers[node->out[0].id] =
+        program->mesh->start(program->mesh, exchange->axis, swaps);
+    program->transfers_open += transfer != NULL;
+}
+
+static void finish_transfer(Program *program, Value filled)
+{
+    if (!program->transfers[filled.id])
+        return;
+    program->mesh->finish(program->mesh, TAKE(program->transfers[filled.id]));
+    program->transfers_open--;
+}
+
+static void run_node(Program *program, const Node *node)
+{
+    Op op = op_of(program, node);
+    double start = trace_now(program->trace);
+    if (node->kind == NODE_SUM)
+        program->mesh->sum(program->mesh, node->exchange.axis, op.in[0], op.out[0]);
+    else if (node->kind == NODE_WAIT)
+        finish_transfer(program, node->in[1]);
+    else if (node->kind >= OP_KIND_COUNT)
+        start_transfer(program, node, op.in[0], op.out[0]);
+    else
+        program->backend->run(program->backend, &op, program->scratch);
+    if (program->trace && program->trace->on) {
+        double bytes = node->kind < OP_KIND_COUNT ? bytes_touched(&op) : bytes_sent(node, &op, program->g->grid);
+        trace_add(program->trace, (Event){node->kind, node->layer, node->pass, start, 0, flops_of(&op), bytes});
+    }
+}
+
+/* On a mesh the ranks must agree, which takes a message. */
+static bool is_interrupted(Program *program, const Node *node, Interrupt *interrupt)
+{
+    if (!interrupt || grid_ranks(program->g->grid) == 1)
+        return interrupt && interrupt->requested(interrupt);
+    if (node > program->g->nodes.items && node[-1].layer == node->layer)
+        return false;
+    double start = trace_now(program->trace);
+    bool interrupted = interrupt->requested(interrupt);
+    trace_add(program->trace, (Event){EVENT_AGREE, node->layer, node->pass, .start = start});
+    return interrupted;
+}
+
+/* Transfers move only while MPI is being called, and the time that takes counts as waiting for them. */
+static void tend_transfers(Program *program, const Node *node)
+{
+    double start = trace_now(program->trace);
+    program->mesh->tend(program->mesh);
+    trace_add(program->trace, (Event){NODE_WAIT, node->layer, node->pass, .start = start});
+}
+
 bool program_run(Program *program, int phase, Interrupt *interrupt)
 {
     const Nodes *nodes = &program->g->nodes;
     for (const Node *node = nodes->items; node < nodes->items + nodes->count; node++) {
         if (node->phase != phase)
             continue;
-        if (interrupt && interrupt->requested(interrupt))
+        if (is_interrupted(program, node, interrupt)) {
+            for (int v = 1; program->transfers_open > 0; v++) /* every rank has started the same ones */
+                finish_transfer(program, (Value){v});
             return false;
-        Op op = op_of(program, node);
-        program->backend->run(program->backend, &op, program->scratch);
+        }
+        if (program->transfers_open > 0 && node->kind == OP_MATMUL)
+            tend_transfers(program, node);
+        run_node(program, node);
     }
     return true;
 }
 
-static double op_flops(const Op *op)
+Cost program_cost(const Program *program, int phase)
 {
-    if (op->kind == OP_MATMUL) {
-        int64_t depth = op->attributes.matmul.transpose_a ? op->in[0].rows : op->in[0].cols;
-        return 2.0 * (double)op->out[0].rows * (double)op->out[0].cols * (double)depth;
+    Cost cost = {0};
+    const Nodes *nodes = &program->g->nodes;
+    for (const Node *node = nodes->items; node < nodes->items + nodes->count; node++) {
+        if (node->phase != phase)
+            continue;
+        Op op = op_of(program, node);
+        cost.flops += flops_of(&op);
+        cost.sent[node->exchange.axis] += bytes_sent(node, &op, program->g->grid);
     }
-    if (op->kind != OP_ATTENTION && op->kind != OP_ATTENTION_GRAD)
-        return 0;
-    double keys = (double)op->in[ATTENTION_K].rows / (double)max64(op->in[ATTENTION_K_OFFSETS].rows - 1, 1);
-    if (op->attributes.attention.window > 0)
-        keys = fmin(keys, 2.0 * op->attributes.attention.window + 1);
-    double product = 2.0 * (double)op->in[ATTENTION_Q].rows * keys * (double)op->in[ATTENTION_Q].cols;
-    return product * (op->kind == OP_ATTENTION ? 2 : 4);
-}
-
-double program_flops(const Program *program)
-{
-    double flops = 0;
-    for (int64_t n = 0; n < program->g->nodes.count; n++) {
-        Op op = op_of(program, &program->g->nodes.items[n]);
-        flops += op_flops(&op);
-    }
-    return flops;
+    return cost;
 }

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "graph/device.h"
-#include "graph/graph.h"
+#include "graph/trace.h"
+#include "mesh/mesh.h"
 
 typedef struct Program Program;
 
@@ -23,6 +24,9 @@ int64_t program_bytes(const Program *program);
 bool program_place(Program *program, const DeviceBlock *arena, const DeviceTensors *weights, const DeviceTensors *state,
                    Error *err);
 
+/* A graph of several ranks needs its mesh before it runs. `trace` may be NULL. Both must outlive the program. */
+void program_attach(Program *program, Mesh *mesh, Trace *trace);
+
 /* Sets an extent for the following calls. Each starts at its capacity. */
 void program_bind(Program *program, Extent extent, int64_t count);
 
@@ -31,7 +35,7 @@ void program_bind(Program *program, Extent extent, int64_t count);
 void program_write(Program *program, Value value, const void *host);
 void program_read(Program *program, Value value, void *host);
 
-/* Asked between ops, always at the same points. */
+/* Asked between ops; on a mesh only between layers, at the same points on every rank. */
 typedef struct Interrupt Interrupt;
 struct Interrupt {
     bool (*requested)(Interrupt *self);
@@ -40,5 +44,9 @@ struct Interrupt {
 /* Queues one phase. Returns false if `interrupt`, which may be NULL, cut it short. */
 bool program_run(Program *program, int phase, Interrupt *interrupt);
 
-/* The floating-point operations of all its products and attention, as now bound. */
-double program_flops(const Program *program);
+/* Of one run of a phase, as now bound. */
+typedef struct {
+    double flops;      /* of products and attention */
+    double sent[AXES]; /* bytes, by this rank */
+} Cost;
+Cost program_cost(const Program *program, int phase);

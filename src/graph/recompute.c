@@ -11,7 +11,8 @@ typedef struct {
 /* One pass over memory, on operands that the op's own gradient keeps alive anyway. */
 static bool is_cheap(const Node *node)
 {
-    return node->kind == OP_RMS_NORM || node->kind == OP_LAYER_NORM || node->kind == OP_ACTIVATION;
+    return node->kind == OP_RMS_NORM || node->kind == OP_LAYER_NORM || node->kind == OP_ACTIVATION ||
+           node->kind == NODE_FAN_OUT;
 }
 
 /* Attention's work grows faster than its result does, and the loss has made its gradients already. */
@@ -42,6 +43,8 @@ static void remake_inputs(const Remaking *r, Node *node)
         int id = node->in[i].id;
         if (r->makers[id] && !present(r->remade[id])) {
             Node again = *r->makers[id];
+            again.layer = node->layer;
+            again.pass = node->pass;
             remake_inputs(r, &again);
             for (Value *out = again.out; out < again.out + OP_MAX_OUTPUTS; out++) {
                 Value original = *out;

@@ -1,22 +1,29 @@
 #include "infer/evaluator.h"
 
 #include "base/machine.h"
+#include "graph/exchange.h"
 #include "graph/passes.h"
 
 /* Enough to keep any device's products large. */
 enum { MOST_TOKENS_AT_ONCE = 1 << 14 };
 
-Evaluator *evaluator_new(Backend *backend, const Model *model, ExampleLimits limits, int64_t examples, int64_t room)
+Evaluator *evaluator_new(Backend *backend, const Model *model, Sharding sharding, ExampleLimits limits,
+                         int64_t examples, int64_t room)
 {
     Evaluator *evaluator = NEW(Evaluator);
     evaluator->model = model;
+    evaluator->limits = limits;
     evaluator->capacity = min64(examples, ceil_div(MOST_TOKENS_AT_ONCE, limits.source + limits.target));
     for (;; evaluator->capacity /= 2) {
         Graph *g = graph_new();
         ModelInputs inputs = evaluator->inputs = inputs_through_model(g, model, evaluator->capacity, limits, false);
-        evaluator->totals = inputs_loss(g, model, &inputs, (LossTerms){0});
-        graph_keep(g, evaluator->totals);
+        Value totals = inputs_loss(g, model, &inputs, (LossTerms){0});
+        graph_cut(g, sharding.grid);
         graph_fuse(g);
+        if (sharding.of_weights)
+            graph_shard_weights(g);
+        evaluator->totals = rows_of_all(g, totals);
+        graph_keep(g, evaluator->totals);
         evaluator->program = program_new(g, backend);
         if (evaluator->capacity == 1 || program_arena_bytes(evaluator->program) <= room)
             return evaluator;
@@ -42,29 +49,41 @@ int64_t most_held_out_examples(const Settings *settings)
     return batches * settings->optim.batch_size;
 }
 
+bool evaluator_measure(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt)
+{
+    int place = program_graph(evaluator->program)->grid.index[AXIS_DATA];
+    int64_t first = min64(place * evaluator->capacity, batch->examples);
+    Slice slice = {batch, first, .count = min64(evaluator->capacity, batch->examples - first)};
+    inputs_write(evaluator->program, &evaluator->inputs, evaluator->model, slice);
+    return program_run(evaluator->program, 0, interrupt);
+}
+
 bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
                    Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds(), loss = 0, correct = 0;
+    int64_t ranks = program_graph(evaluator->program)->grid.size[AXIS_DATA];
+    AUTO_FREE float *totals = NEW_ARRAY(float, ranks *STAT_COUNT);
     AUTO_BATCH batch = {0};
     stream_rewind(stream);
     while (result->examples < most_examples) {
         AUTO_FREE char *detail = string_format("%" PRId64 " examples", result->examples);
         report_progress(reporter, (Progress){.label = "evaluating", .detail = detail});
-        if (!stream_next(stream, min64(evaluator->capacity, most_examples - result->examples), &batch, err))
+        if (!stream_next(stream, min64(ranks * evaluator->capacity, most_examples - result->examples), &batch, err))
             return false;
         if (batch.examples == 0)
             break;
-        inputs_write(evaluator->program, &evaluator->inputs, evaluator->model,
-                     (Slice){&batch, .count = batch.examples});
-        result->interrupted = !program_run(evaluator->program, 0, interrupt);
+        if (evaluator->relay)
+            evaluator->relay->pass_on(evaluator->relay, &batch);
+        result->interrupted = !evaluator_measure(evaluator, &batch, interrupt);
         if (result->interrupted)
             break;
-        float totals[STAT_COUNT];
         program_read(evaluator->program, evaluator->totals, totals);
-        loss += totals[STAT_LOSS];
-        correct += totals[STAT_CORRECT];
-        result->tokens += (int64_t)totals[STAT_COUNTED];
+        for (const float *row = totals; row < totals + ranks * STAT_COUNT; row += STAT_COUNT) {
+            loss += row[STAT_LOSS];
+            correct += row[STAT_CORRECT];
+            result->tokens += (int64_t)row[STAT_COUNTED];
+        }
         result->examples += batch.examples;
     }
     result->loss = loss / (double)max64(result->tokens, 1);

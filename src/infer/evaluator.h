@@ -4,16 +4,25 @@
 #include "data/stream.h"
 #include "models/inputs.h"
 
+/* Has the other ranks of a mesh call evaluator_measure() on the same batch. */
+typedef struct Relay Relay;
+struct Relay {
+    void (*pass_on)(Relay *self, Batch *batch);
+};
+
 typedef struct {
     const Model *model;
     Program *program; /* the caller places it */
     ModelInputs inputs;
-    Value totals;
-    int64_t capacity; /* examples at a time */
+    Value totals; /* a row for each rank of mesh.data */
+    ExampleLimits limits;
+    int64_t capacity; /* examples at a time, on each of those */
+    Relay *relay;     /* or NULL */
 } Evaluator;
 
 /* For up to `examples` at a time: fewer, down to one, if their arena would be larger than `room`. */
-Evaluator *evaluator_new(Backend *backend, const Model *model, ExampleLimits limits, int64_t examples, int64_t room);
+Evaluator *evaluator_new(Backend *backend, const Model *model, Sharding sharding, ExampleLimits limits,
+                         int64_t examples, int64_t room);
 void evaluator_free(Evaluator *evaluator);
 DEFINE_AUTO(Evaluator, evaluator_free)
 
@@ -32,6 +41,9 @@ void evaluation_free(Evaluation *evaluation);
 
 /* What eval.steps allows. */
 int64_t most_held_out_examples(const Settings *settings);
+
+/* Runs the model on this rank's part of `batch`. Returns false if it was interrupted. */
+bool evaluator_measure(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt);
 
 /* Over the first `most_examples` of a held-out stream. */
 bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,

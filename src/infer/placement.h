@@ -7,5 +7,10 @@
 /* Replaces `auto` and the like in `settings` with what it chose. */
 Backend *placement_open(Settings *settings, Reporter *reporter, Error *err);
 
+/* Its two halves, for a mesh. 0 threads are this process's share of the cores. */
+bool placement_settle(Settings *settings, Reporter *reporter, Error *err);
+Backend *placement_backend(int64_t threads, int core_sharers, Error *err);
+
 /* What a plan may take of the device's free memory. The rest is for data, saves and the machine. */
 int64_t placement_room(Backend *backend);
+int64_t placement_room_in(int64_t memory);

@@ -14,18 +14,18 @@ void table_predictions_free(TablePredictions *predictions)
 
 typedef struct {
     int64_t right, count;
-} Share;
+} Fraction;
 
-static void count_one(Share *share, bool right)
+static void count_one(Fraction *fraction, bool right)
 {
-    share->right += right;
-    share->count++;
+    fraction->right += right;
+    fraction->count++;
 }
 
-static void set_share(Json *scores, const char *name, Share share)
+static void set_score(Json *scores, const char *name, Fraction fraction)
 {
-    if (share.count > 0)
-        json_set(scores, name, json_new_real(100.0 * (double)share.right / (double)share.count));
+    if (fraction.count > 0)
+        json_set(scores, name, json_new_real(100.0 * (double)fraction.right / (double)fraction.count));
 }
 
 static int by_text(const void *a, const void *b)
@@ -95,8 +95,8 @@ static bool has_right_cells(const TablePrediction *prediction)
 /* Questions whose answers are not cells of their tables are left out. */
 static void add_sqa_scores(Json *scores, const TablePredictions *predictions)
 {
-    Share all = {0}, conversations = {0}, current = {0};
-    AUTO_FREE Share *turns = NEW_ARRAY(Share, predictions->count + 1);
+    Fraction all = {0}, conversations = {0}, current = {0};
+    AUTO_FREE Fraction *turns = NEW_ARRAY(Fraction, predictions->count + 1);
     for (int64_t i = 0; i < predictions->count; i++) {
         const TablePrediction *prediction = &predictions->items[i];
         const Question *question = prediction->asked->question;
@@ -108,14 +108,14 @@ static void add_sqa_scores(Json *scores, const TablePredictions *predictions)
         }
         if (current.count > 0 && (i + 1 == predictions->count || predictions->items[i + 1].turn == 0)) {
             count_one(&conversations, current.right == current.count);
-            current = (Share){0};
+            current = (Fraction){0};
         }
     }
-    set_share(scores, "sqa_all", all);
-    set_share(scores, "sqa_seq", conversations);
+    set_score(scores, "sqa_all", all);
+    set_score(scores, "sqa_seq", conversations);
     for (int64_t turn = 0; turn < predictions->count; turn++) {
         AUTO_FREE char *name = string_format("sqa_q%" PRId64, turn + 1);
-        set_share(scores, name, turns[turn]);
+        set_score(scores, name, turns[turn]);
     }
 }
 
@@ -145,7 +145,7 @@ Json *table_metrics_score(const TablePredictions *predictions, const TableTraits
 {
     Json *scores = json_new_object();
     bool classifies = traits->classes > 0;
-    Share overall = {0};
+    Fraction overall = {0};
     for (int64_t i = 0; i < predictions->count; i++) {
         const TablePrediction *prediction = &predictions->items[i];
         int32_t class_index = prediction->asked->question->labels.class_index;
@@ -157,6 +157,6 @@ Json *table_metrics_score(const TablePredictions *predictions, const TableTraits
     }
     if (!classifies && traits->operators == 0)
         add_sqa_scores(scores, predictions);
-    set_share(scores, classifies ? "class_accuracy" : "denotation_accuracy", overall);
+    set_score(scores, classifies ? "class_accuracy" : "denotation_accuracy", overall);
     return scores;
 }

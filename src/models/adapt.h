@@ -4,7 +4,7 @@
 #include "models/model.h"
 
 /* From now on none of its parameters trains, and each keeps the type that it has in `weights` wherever the ops allow.
- */
+ * Without `weights` that is fp32. */
 void model_freeze(Model *model, const TensorSet *weights);
 
 /* Takes `lora` over, and appends its factors to the parameters. */

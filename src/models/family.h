@@ -11,6 +11,7 @@ struct Family {
     bool has_encoder;
     bool packs_documents;            /* in running text, an end token opens a sequence that sees nothing before it */
     const char *const *dropout_keys; /* of its config; NULL ends the list */
+    const char *const *depth_keys;   /* the same, for its numbers of blocks */
 
     /* The name of preset `index`, or NULL past the last, and its config. */
     const char *(*preset_name)(int index);

@@ -15,6 +15,7 @@ void inputs_write(Program *program, const ModelInputs *inputs, const Model *mode
 
 Value inputs_loss(Graph *g, const Model *model, const ModelInputs *inputs, LossTerms terms)
 {
+    enter_scope(g, "head and loss");
     return model->family->inputs->loss(g, model, inputs, terms);
 }
 

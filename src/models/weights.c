@@ -7,8 +7,11 @@
 typedef struct {
     TensorSet set;
     Params params;
-    const DeviceTensors *device; /* for a view */
-    uint64_t seed;               /* for initial values */
+    uint64_t seed; /* for initial values */
+    /* For a view: */
+    const Params *all;
+    PieceHandler *give;
+    void *context;
 } DeclaredSet;
 
 static void close_declared(TensorSet *self)
@@ -51,20 +54,25 @@ TensorSet *model_initial_weights(const Model *model, uint64_t seed)
         (DeclaredSet){.set.read = read_initial, .params = params_trained(&model->params), .seed = seed});
 }
 
-static bool read_device(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
+static bool read_given(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
 {
     (void)err;
-    const DeviceTensors *tensors = ((DeclaredSet *)self)->device;
-    Backend *backend = tensors->block->backend;
-    const float *values = device_tensor(tensors, params_find(&tensors->params, self->infos[index].name));
-    backend->download(backend, out, values + first, count * (int64_t)sizeof *out);
+    const DeclaredSet *view = (DeclaredSet *)self;
+    view->give(view->context, (TensorPiece){params_find(view->all, self->infos[index].name), {first, count}}, out);
     return true;
 }
 
-TensorSet *weights_view(const DeviceTensors *tensors)
+TensorSet *weights_view(const Params *params, PieceHandler *give, void *context)
 {
-    return declared_set(
-        (DeclaredSet){.set.read = read_device, .params = params_trained(&tensors->params), .device = tensors});
+    return declared_set((DeclaredSet){
+        .set.read = read_given, .params = params_trained(params), .all = params, .give = give, .context = context});
+}
+
+void weights_get(const DeviceTensors *tensors, TensorPiece piece, float *values)
+{
+    Backend *backend = tensors->block->backend;
+    const float *held = device_tensor(tensors, piece.index);
+    backend->download(backend, values, held + piece.elements.first, piece.elements.count * (int64_t)sizeof *values);
 }
 
 /* Whole blocks, since a loop of fixed length is vectorised at -O2. */
@@ -80,14 +88,23 @@ static void narrow(uint16_t *restrict halves, const float *restrict values, int6
             halves[i + j] = f16_of_exact_float(values[i + j]);
 }
 
-bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err)
+void weights_put(DeviceTensors *tensors, TensorPiece piece, const float *values)
 {
     Backend *backend = tensors->block->backend;
-    AUTO_FREE float *piece = NEW_ARRAY(float, TENSOR_PIECE);
-    AUTO_FREE uint16_t *halves = NEW_ARRAY(uint16_t, TENSOR_PIECE);
-    for (int64_t i = 0; i < tensors->params.count; i++) {
-        const Param *param = &tensors->params.items[i];
-        int64_t elements = param->rows * param->cols, size = dtype_size(param->type);
+    DType type = tensors->params.items[piece.index].type;
+    AUTO_FREE uint16_t *halves = type == TYPE_F32 ? NULL : reallocate(NULL, TENSOR_PIECE, sizeof *halves);
+    if (halves)
+        narrow(halves, values, piece.elements.count, type);
+    backend->upload(backend, (char *)device_tensor(tensors, piece.index) + piece.elements.first * dtype_size(type),
+                    halves ? (const void *)halves : values, piece.elements.count * dtype_size(type));
+}
+
+bool weights_each_piece(const Params *params, TensorSet *source, PieceHandler *take, void *context, Error *err)
+{
+    AUTO_FREE float *values = NEW_ARRAY(float, TENSOR_PIECE);
+    for (int64_t i = 0; i < params->count; i++) {
+        const Param *param = &params->items[i];
+        int64_t elements = param->rows * param->cols;
         int index = tensors_find(source, param->name);
         if (index < 0)
             return refuse(err, "the tensor %s is missing", param->name);
@@ -97,12 +114,20 @@ bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err)
         assert(param->type == TYPE_F32 || param->type == source->infos[index].stored_type);
         for (int64_t first = 0; first < elements; first += TENSOR_PIECE) {
             int64_t count = min64(TENSOR_PIECE, elements - first);
-            if (!source->read(source, index, first, count, piece, err))
+            if (!source->read(source, index, first, count, values, err))
                 return false;
-            narrow(halves, piece, count, param->type);
-            backend->upload(backend, (char *)device_tensor(tensors, i) + first * size,
-                            param->type == TYPE_F32 ? (void *)piece : halves, count * size);
+            take(context, (TensorPiece){i, {first, count}}, values);
         }
     }
     return true;
+}
+
+static void put_piece(void *tensors, TensorPiece piece, float *values)
+{
+    weights_put(tensors, piece, values);
+}
+
+bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err)
+{
+    return weights_each_piece(&tensors->params, source, put_piece, tensors, err);
 }

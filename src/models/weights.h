@@ -1,12 +1,27 @@
-/* Declared tensors on their way to and from a device. */
+/* Declared tensors on their way to and from a device, a piece at a time. */
 #pragma once
 
 #include "formats/tensors.h"
 #include "graph/device.h"
 
-/* Fills every one of `tensors` from the tensor of the same name and size in `source`, a piece at a time. A 16-bit
- * one must have that type there too. */
+/* Some elements of the tensor `index`. */
+typedef struct {
+    int64_t index;
+    Range elements;
+} TensorPiece;
+
+/* For a 16-bit tensor, `values` are exact in its type, and are TENSOR_PIECE long whatever the piece is. */
+void weights_put(DeviceTensors *tensors, TensorPiece piece, const float *values);
+void weights_get(const DeviceTensors *tensors, TensorPiece piece, float *values);
+
+typedef void PieceHandler(void *context, TensorPiece piece, float *values);
+
+/* Reads every one of `params` from the tensor of the same name and size in `source`, and hands over each piece. A
+ * 16-bit one must have that type there too. */
+bool weights_each_piece(const Params *params, TensorSet *source, PieceHandler *take, void *context, Error *err);
+
+/* The same, into `tensors`. */
 bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err);
 
-/* Reads what those of `tensors` that are not frozen hold at the time of each read. They must outlive it. */
-TensorSet *weights_view(const DeviceTensors *tensors);
+/* Those of `params` that are not frozen, as `give` has them at the time of each read. `params` must outlive it. */
+TensorSet *weights_view(const Params *params, PieceHandler *give, void *context);

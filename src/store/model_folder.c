@@ -15,7 +15,7 @@
 #include "store/mtj/shards.h"
 #include "store/tensor_files.h"
 
-enum { MAX_CONFIG = 16 * MIB, EMBEDDING_MULTIPLE = 128 };
+enum { MAX_CONFIG = 16 * MIB };
 
 /* One call of stored_model_open(). */
 typedef struct {

@@ -43,6 +43,8 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
 void stored_model_close(StoredModel *stored);
 DEFINE_AUTO(StoredModel, stored_model_close)
 
+enum { EMBEDDING_MULTIPLE = 128 };
+
 /* Gives a model that has no weights `tokenizer`, which it then owns, and fits its special ids and its embedding to it:
  * the next multiple of 128 rows, unless the request overwrites vocab_size. */
 bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokenizer *tokenizer, Error *err);

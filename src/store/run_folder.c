@@ -85,7 +85,8 @@ static bool check_unused(const char *path, Error *err)
     if (!list_folder(path, &names, err))
         return false;
     for (int64_t i = 0; i < names.count; i++)
-        if (!equal(names.items[i], "lost+found")) /* the root of a fresh volume */
+        /* The root of a fresh volume, or where a profile was taken. */
+        if (!equal(names.items[i], "lost+found") && !equal(names.items[i], RUN_TRACE))
             return refuse(err,
                           "%s holds %s, which pawl did not write, and no run; give a new or empty folder as out=", path,
                           names.items[i]);

@@ -1,7 +1,7 @@
 /* What the names in a run folder mean. Order comes from the step in a name, never from a file's time.
  *
  *     .pawl-run                       empty; made first, to mark the folder as ours, and locked while a pawl runs
- *     config.yaml, metrics.jsonl
+ *     config.yaml, metrics.jsonl, trace.json
  *     predictions/step-N.jsonl
  *     checkpoints/step-N
  *     checkpoints/step-N.replaced     a checkpoint too, for the moment in which another of its step takes its place
@@ -16,6 +16,7 @@
 
 #define RUN_MARKER ".pawl-run"
 #define RUN_CONFIG "config.yaml"
+#define RUN_TRACE "trace.json"
 #define RUN_LOG "metrics.jsonl"
 #define RUN_PREDICTIONS "predictions"
 #define RUN_CHECKPOINTS "checkpoints"

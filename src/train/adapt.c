@@ -2,7 +2,6 @@
 #include "models/adapt.h"
 
 #include "base/words.h"
-#include "infer/placement.h"
 #include "infer/resident.h"
 #include "store/adapter.h"
 #include "train/run.h"
@@ -78,6 +77,15 @@ static bool take_over(Run *run, Error *err)
     return true;
 }
 
+static void choose_optimizer(Settings *settings)
+{
+    /* Steps in proportion to a tensor's size would hardly move B from zero. */
+    if (settings_origin(settings, "optim.name") == ORIGIN_DEFAULT)
+        settings_choose(settings, "optim.name", json_new_string("adamw"));
+    if (settings_origin(settings, "optim.base_lr") == ORIGIN_DEFAULT)
+        settings_choose(settings, "optim.base_lr", json_new_real(LORA_RATE));
+}
+
 static void choose_settings(Run *run)
 {
     Settings *settings = run->settings;
@@ -87,11 +95,7 @@ static void choose_settings(Run *run)
     settings_choose(settings, "lora.dropout", json_new_real(lora->dropout));
     if (!settings->lora.targets)
         settings_choose(settings, "lora.targets", json_clone(json_get(run->stored->adapter->config, "target_modules")));
-    /* Steps in proportion to a tensor's size would hardly move B from zero. */
-    if (settings_origin(settings, "optim.name") == ORIGIN_DEFAULT)
-        settings_choose(settings, "optim.name", json_new_string("adamw"));
-    if (settings_origin(settings, "optim.base_lr") == ORIGIN_DEFAULT)
-        settings_choose(settings, "optim.base_lr", json_new_real(LORA_RATE));
+    choose_optimizer(settings);
 }
 
 bool adapt_model(Run *run, Error *err)
@@ -104,12 +108,28 @@ bool adapt_model(Run *run, Error *err)
     return true;
 }
 
-void adapt_offer(const Run *run, Error *err)
+bool adapt_sketch(Run *run, Error *err)
+{
+    Settings *settings = run->settings;
+    Model *model = run->stored->model;
+    if (run->stored->adapter || settings->lora.rank == 0)
+        return adapt_model(run, err);
+    AUTO(Json) *names = model_target_names(model, settings->lora.targets);
+    Lora lora = {(int)settings->lora.rank, settings->lora.alpha, settings->lora.dropout, {0}};
+    if (!model_find_targets(model, names, &lora.targets, err))
+        return error_in(err, "lora.targets");
+    model_freeze(model, run->stored->weights);
+    model_adapt(model, lora);
+    choose_optimizer(settings);
+    return true;
+}
+
+void adapt_offer(const Run *run, int64_t room, Error *err)
 {
     const StoredModel *stored = run->stored;
     if (!stored->weights || run_predecessor(run))
         return;
-    int64_t room = placement_room(run->backend), frozen = 0;
+    int64_t frozen = 0;
     for (int i = 0; i < stored->weights->count; i++)
         frozen += tensor_elements(&stored->weights->infos[i]) * dtype_size(stored->weights->infos[i].stored_type);
     if (!stored->adapter)

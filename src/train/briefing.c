@@ -7,7 +7,6 @@
 #include "train/schedule.h"
 #include "train/task.h"
 
-static const double SHARE_OF_PRODUCT_SPEED = 0.75; /* that a whole step reaches, roughly */
 static const double ABSURD_SECONDS = 2 * 86400, ABSURD_PASSES = 100, QUICK_SECONDS = 300;
 
 static void tell_weights(const Run *run)
@@ -40,7 +39,13 @@ static void tell_adapters(const Run *run)
 
 static void tell_memory(const Run *run)
 {
-    int64_t weights = run->weights->block->bytes, moments = run->moments->block->bytes, arena = run->arena->bytes;
+    const Crew *crew = &run->crew;
+    int64_t weights = crew->weights->block->bytes, moments = crew->moments->block->bytes, arena = crew->arena->bytes;
+    int ranks = grid_ranks(run->grid);
+    if (ranks > 1)
+        report_note(run->reporter,
+                    "mesh: %d ranks, as mesh.data=%d mesh.tensor=%d; the memory and threads below are each one's",
+                    ranks, run->grid.size[AXIS_DATA], run->grid.size[AXIS_TENSOR]);
     report_note(run->reporter, "memory: %s (weights %s, optimizer %s, gradients and activations %s)",
                 human_bytes(weights + moments + arena).text, human_bytes(weights).text, human_bytes(moments).text,
                 human_bytes(arena).text);
@@ -90,17 +95,17 @@ static void tell_time(Run *run)
 {
     const Settings *settings = run->settings;
     int64_t steps = settings->optim.total_steps - run->progress.step;
-    double speed = run->backend->measure_speed(run->backend) * SHARE_OF_PRODUCT_SPEED;
-    double step_seconds = stepper_flops(run->stepper, &run->first_batch) / speed,
+    Backend *backend = run->crew.backend;
+    double speed = stepper_expected_speed(backend);
+    double step_seconds = stepper_flops(run->crew.stepper, &run->first_batch) / speed,
            seconds = step_seconds * (double)steps;
     double examples = fmax(stream_estimate_examples(run->examples), 1);
     double passes = estimated_passes(run, examples);
     report_note(run->reporter,
                 "time: about %s for %" PRId64 " steps of %" PRId64
                 " examples on %d thread%s (%s); about %.*f passes over the data",
-                human_duration(ceil(seconds)).text, steps, settings->optim.batch_size, run->backend->threads,
-                run->backend->threads == 1 ? "" : "s", run->backend->instruction_set, passes < 0.1 ? 3 : passes < 10,
-                passes);
+                human_duration(ceil(seconds)).text, steps, settings->optim.batch_size, backend->threads,
+                backend->threads == 1 ? "" : "s", backend->instruction_set, passes < 0.1 ? 3 : passes < 10, passes);
 
     if (run->progress.step > 0 || (seconds < ABSURD_SECONDS && passes < ABSURD_PASSES))
         return;

@@ -3,13 +3,24 @@
 
 #include "train/stepper.h"
 
-/* Refuses a model whose weights, gradients and optimizer state alone do not fit. While the vocabulary is still to be
- * trained, the tables that follow its size are left out. */
-bool budget_check_model(Backend *backend, const Model *model, const Settings *settings, bool vocabulary_known,
-                        Error *err);
+typedef struct {
+    Backend *backend;
+    const Model *model;
+    const Settings *settings;
+    int64_t room; /* on each rank */
+} Budget;
 
-/* The step with the fewest micro-batches, from those of `shape`, that fits beside the weights and optimizer state.
- * It settles shape.recomputes itself. With `keeps_split` it would rather recompute, which changes no bit, than split.
- */
-Stepper *budget_plan_step(Backend *backend, const Model *model, const Settings *settings, StepShape shape,
-                          bool keeps_split, Error *err);
+/* Refuses a model whose weights, gradients and optimizer state alone do not fit on `ranks`. While the vocabulary is
+ * still to be trained, the tables that follow its size are left out. */
+bool budget_check_model(const Budget *budget, int ranks, bool vocabulary_known, Error *err);
+
+/* The step with the fewest micro-batches, from those of `shape`, that fits beside the weights and optimizer state. It
+ * settles itself whether to recompute and to shard the weights. With `keeps_split` it would rather recompute, which
+ * changes no bit, than split. */
+Stepper *budget_plan_step(const Budget *budget, StepShape shape, bool keeps_split, Error *err);
+
+/* The step that takes the least memory that the settings allow on the grid of `shape`, whether or not it fits. */
+Stepper *budget_least_step(const Budget *budget, StepShape shape);
+
+/* The fewest ranks that would fit, up to 8 or a power of two, with the least mesh.tensor. */
+bool budget_smallest_grid(const Budget *budget, StepShape shape, Grid *grid);

@@ -1,92 +1,169 @@
-/* From a settled recipe to a device that holds the weights, the optimizer's state and the planned programs. */
+/* From a settled recipe to ranks that hold the weights, the optimizer's state and the planned programs. */
 #include "base/words.h"
-#include "models/weights.h"
-#include "train/budget.h"
 #include "train/run.h"
 
-static int64_t stored_micro_batches(const Checkpoint *checkpoint)
+static bool refuse_grid(const Settings *settings, int64_t tensor, int ranks, Error *err)
 {
-    return json_as_integer(json_get(state_settings(checkpoint->state), "optim.grad_acc"), 1);
+    if (settings_given(settings, "mesh.data"))
+        refuse(err, "mesh.data=%" PRId64 " and mesh.tensor=%" PRId64 " need %" PRId64 " ranks", settings->mesh.data,
+               tensor, settings->mesh.data * tensor);
+    else
+        refuse(err, "mesh.tensor=%" PRId64 " needs a multiple of %" PRId64 " ranks", tensor, tensor);
+    error_append(err, ", but there %s %d; the meshes that match (data x tensor) are", ranks == 1 ? "is" : "are", ranks);
+    for (int size = 1; size <= ranks; size++)
+        if (ranks % size == 0)
+            error_append(err, "%s %dx%d", size == 1 ? "" : ",", ranks / size, size);
+    if (ranks == 1)
+        error_append(err, ", and mpirun -np N pawl ... starts more");
+    return false;
+}
+
+bool equip_settle_grid(Run *run, int ranks, Error *err)
+{
+    Settings *settings = run->settings;
+    /* A stored mesh holds only while it matches. */
+    bool keeps_tensor = settings_given(settings, "mesh.tensor") || settings->mesh.data * settings->mesh.tensor == ranks;
+    int64_t tensor = keeps_tensor ? settings->mesh.tensor : 1;
+    int64_t data = settings_given(settings, "mesh.data") ? settings->mesh.data : ranks / tensor;
+    if (data * tensor != ranks)
+        return refuse_grid(settings, tensor, ranks, err);
+    settings_choose(settings, "mesh.data", json_new_integer(data));
+    settings_choose(settings, "mesh.tensor", json_new_integer(tensor));
+    run->grid = (Grid){.size = {(int)data, (int)tensor}};
+    return true;
+}
+
+static int64_t stored_count(const Checkpoint *checkpoint, const char *key)
+{
+    return json_as_integer(json_get(state_settings(checkpoint->state), key), 1);
 }
 
 static void report_new_rounding(const Run *run)
 {
-    AUTO_FREE char *arithmetic = describe_arithmetic(run->backend);
+    AUTO_FREE char *arithmetic = describe_arithmetic(run->crew.backend);
     const char *before = state_arithmetic(run->own->state);
     if (!equal(arithmetic, before))
         report_note(run->reporter, "the run moves from %s to %s, so it continues equal to rounding, not to the bit",
                     before, arithmetic);
-    if (run->stepper->micro_batches != stored_micro_batches(run->own))
-        report_note(run->reporter,
-                    "optim.grad_acc changes from %" PRId64 " to %" PRId64
-                    ", so the run continues equal to rounding, not to the bit",
-                    stored_micro_batches(run->own), run->stepper->micro_batches);
+    const struct {
+        const char *key;
+        int64_t now;
+    } counts[] = {{"optim.grad_acc", run->settings->optim.grad_acc}, {"mesh.tensor", run->settings->mesh.tensor}};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        if (counts[i].now != stored_count(run->own, counts[i].key))
+            report_note(run->reporter,
+                        "%s changes from %" PRId64 " to %" PRId64
+                        ", so the run continues equal to rounding, not to the bit",
+                        counts[i].key, stored_count(run->own, counts[i].key), counts[i].now);
 }
 
-static bool plan_step(Run *run, Error *err)
+static void report_plan(const Run *run, StepShape asked)
 {
-    Settings *settings = run->settings;
-    StepShape shape = {settings->optim.batch_size, settings->optim.grad_acc, .limits = stream_limits(run->examples)};
-    if (shape.batch_size * max64(shape.limits.source, shape.limits.target) > INT32_MAX)
-        return refuse(err, "optim.batch_size=%" PRId64 " would put more than 2^31 tokens in one batch",
-                      shape.batch_size);
-    /* The same request gets the same split as before, however much memory is free today. */
-    bool same_request =
-        !settings_given(settings, "optim.grad_acc") || shape.micro_batches == run->progress.grad_acc_asked;
-    bool keeps_split = run_predecessor(run) && same_request;
-    if (keeps_split)
-        shape.micro_batches = stored_micro_batches(run_predecessor(run));
-    else
-        run->progress.grad_acc_asked = shape.micro_batches;
-
-    if (!optimizer_check(settings, &run->stored->model->params, err))
-        return false;
-    if (!budget_check_model(run->backend, run->stored->model, settings, true, err)) {
-        adapt_offer(run, err);
-        return false;
-    }
-    run->stepper = budget_plan_step(run->backend, run->stored->model, settings, shape, keeps_split, err);
-    if (!run->stepper)
-        return false;
-    if (run->stepper->recomputes && settings->optim.recompute == RECOMPUTE_AUTO)
+    const Settings *settings = run->settings;
+    StepShape planned = run->crew.stepper->shape;
+    int ranks = run->grid.size[AXIS_DATA];
+    if (planned.sharding.of_weights && settings->mesh.shard_weights == SHARD_AUTO)
+        report_note(run->reporter, "to save memory, the weights too are spread over mesh.data (mesh.shard_weights); "
+                                   "that takes traffic, and changes no result");
+    if (planned.recomputes && settings->optim.recompute == RECOMPUTE_AUTO)
         report_note(run->reporter, "to save memory, each layer is computed again in the backward pass "
                                    "(optim.recompute); that takes time, and changes no result");
-    if (run->stepper->micro_batches > shape.micro_batches)
+    if (planned.micro_batches > asked.micro_batches)
         report_note(run->reporter,
-                    "optim.grad_acc is raised from %" PRId64 " to %" PRId64 " to fit memory; the update is the same",
-                    shape.micro_batches, run->stepper->micro_batches);
-    settings_choose(settings, "optim.grad_acc", json_new_integer(run->stepper->micro_batches));
+                    "optim.grad_acc is raised from %" PRId64 " to %" PRId64 " to fit %s; the update is the same",
+                    asked.micro_batches, planned.micro_batches,
+                    planned.micro_batches > round_up(asked.micro_batches, ranks) ? "memory" : "mesh.data");
+    if (planned.micro_batches % ranks != 0)
+        report_warning(run->reporter,
+                       "%" PRId64 " micro-batches do not go evenly into mesh.data=%d, so some ranks wait for part of "
+                       "each step; %s",
+                       planned.micro_batches, ranks,
+                       planned.micro_batches < planned.batch_size ? "a multiple of it as optim.grad_acc avoids that"
+                                                                  : "the batch is too small to avoid that");
+}
+
+bool equip_ask_step(const Run *run, ExampleLimits limits, StepShape *shape, Error *err)
+{
+    const Settings *settings = run->settings;
+    *shape = (StepShape){settings->optim.batch_size, settings->optim.grad_acc, limits, .sharding.grid = run->grid};
+    if (shape->batch_size * max64(limits.source, limits.target) > INT32_MAX)
+        return refuse(err, "optim.batch_size=%" PRId64 " would put more than 2^31 tokens in one batch",
+                      shape->batch_size);
+    return optimizer_check(settings, &run->stored->model->params, err);
+}
+
+/* On the same mesh, the same request gets the same split as before, however much memory is free today. */
+static bool recall_split(Run *run, StepShape *shape)
+{
+    const Settings *settings = run->settings;
+    const Checkpoint *before = run_predecessor(run);
+    if (!before ||
+        (settings_given(settings, "optim.grad_acc") && shape->micro_batches != run->progress.grad_acc_asked)) {
+        run->progress.grad_acc_asked = shape->micro_batches;
+        return false;
+    }
+    bool keeps = settings->mesh.exact || stored_count(before, "mesh.data") == settings->mesh.data;
+    shape->micro_batches = keeps ? stored_count(before, "optim.grad_acc") : max64(run->progress.grad_acc_asked, 1);
+    return keeps;
+}
+
+bool equip_plan_step(Run *run, ExampleLimits limits, Error *err)
+{
+    Crew *crew = &run->crew;
+    StepShape shape;
+    if (!equip_ask_step(run, limits, &shape, err))
+        return false;
+    bool keeps_split = recall_split(run, &shape);
+    Budget budget = {crew->backend, run->stored->model, run->settings, crew_room(crew)};
+    if (!budget_check_model(&budget, grid_ranks(run->grid), true, err)) {
+        adapt_offer(run, budget.room * grid_ranks(run->grid), err);
+        return false;
+    }
+    crew->stepper = budget_plan_step(&budget, shape, keeps_split, err);
+    if (!crew->stepper)
+        return false;
+    report_plan(run, shape);
+    settings_choose(run->settings, "optim.grad_acc", json_new_integer(crew->stepper->shape.micro_batches));
     if (run->own)
         report_new_rounding(run);
     return true;
 }
 
+/* The leader generates by itself, so it needs all the weights. */
+static bool fit_scorer(Run *run, int64_t *arena_bytes, Error *err)
+{
+    const Stepper *stepper = run->crew.stepper;
+    if (scorer_is_on(&run->scorer) && (stepper->shape.sharding.of_weights || run->grid.size[AXIS_TENSOR] > 1)) {
+        if (run->scorer.metrics.named && settings_origin(run->settings, "eval.metrics") == ORIGIN_TYPED)
+            return refuse(err, "eval.metrics needs all the weights on one rank, and this mesh spreads them; leave it "
+                               "out, and score the run with pawl eval");
+        report_note(run->reporter, "no rank holds all the weights, so evaluations give only the loss and accuracy; "
+                                   "pawl eval gives the scores");
+        run->scorer = (Scorer){0};
+    }
+    Footprint bytes = stepper_footprint(stepper);
+    return scorer_fit_arena(&run->scorer, run->crew.backend, bytes.weights + bytes.optimizer, arena_bytes, err);
+}
+
 static bool allocate_device(Run *run, Error *err)
 {
-    const Model *model = run->stored->model;
-    Program *program = run->stepper->program;
-    int64_t arena_bytes = program_arena_bytes(program);
+    Crew *crew = &run->crew;
+    StepShape shape = crew->stepper->shape;
+    int64_t arena_bytes = program_arena_bytes(crew->stepper->program);
     if (run->held_out) {
-        int64_t examples = ceil_div(run->settings->optim.batch_size, run->stepper->micro_batches);
-        run->evaluator = evaluator_new(run->backend, model, stream_limits(run->held_out), examples, arena_bytes);
-        arena_bytes = max64(arena_bytes, program_arena_bytes(run->evaluator->program));
+        crew->evaluator = evaluator_new(crew->backend, run->stored->model, shape.sharding, stream_limits(run->held_out),
+                                        micro_batch_size(shape), arena_bytes);
+        arena_bytes = max64(arena_bytes, program_arena_bytes(crew->evaluator->program));
     }
-    int64_t held = device_tensors_bytes(&model->params) + device_tensors_bytes(&program_graph(program)->state);
-    if (!scorer_fit_arena(&run->scorer, run->backend, held, &arena_bytes, err))
-        return false;
-    return (run->weights = device_tensors_new(run->backend, &model->params, "the weights", err)) &&
-           (run->moments =
-                device_tensors_new(run->backend, &program_graph(program)->state, "the optimizer's state", err)) &&
-           (run->arena = device_block_new(run->backend, arena_bytes, "activations and gradients", err)) &&
-           program_place(program, run->arena, run->weights, run->moments, err) &&
-           (!run->evaluator || program_place(run->evaluator->program, run->arena, run->weights, NULL, err));
+    return fit_scorer(run, &arena_bytes, err) && crew_equip(crew, run->settings, arena_bytes, err);
 }
 
 static bool load_weights(Run *run, Error *err)
 {
-    const StoredModel *stored = run->stored;
-    AUTO(TensorSet) *initial = stored->weights ? NULL : model_initial_weights(stored->model, run->settings->seed);
-    return weights_load(run->weights, initial ? initial : stored->weights, err);
+    if (run->stored->weights)
+        return crew_load(&run->crew, THE_WEIGHTS, run->stored->weights, err);
+    crew_initialise(&run->crew, run->settings->seed);
+    return true;
 }
 
 static bool holds_exactly(const TensorSet *stored, const Params *wanted)
@@ -105,17 +182,26 @@ static bool load_moments(Run *run, Error *err)
     TensorSet *stored = run->foreign ? run->foreign->optimizer : ours;
     if (!stored)
         return false;
-    if (run->own || holds_exactly(stored, &run->moments->params))
-        return weights_load(run->moments, stored, err);
+    if (run->own || holds_exactly(stored, &run->crew.moments->params))
+        return crew_load(&run->crew, THE_MOMENTS, stored, err);
     report_note(run->reporter, "%s was trained with another kind of optimizer, so optim.name=%s starts fresh",
                 run->settings->resume_from, settings_text(run->settings, "optim.name"));
     run->progress.updates = 0;
     return true;
 }
 
+bool equip_fill(Run *run, Error *err)
+{
+    if (!allocate_device(run, err) || !load_weights(run, err) || !load_moments(run, err))
+        return false;
+    crew_measure(&run->crew);
+    return true;
+}
+
 bool equip_run(Run *run, Error *err)
 {
-    if (!scorer_settle(&run->scorer, run->settings, run->stored, run->held_out, err) || !plan_step(run, err))
+    if (!scorer_settle(&run->scorer, run->settings, run->stored, run->held_out, err) ||
+        !equip_plan_step(run, stream_limits(run->examples), err))
         return false;
     json_free(run->progress.cursor);
     run->progress.cursor = stream_cursor(run->examples);
@@ -124,8 +210,5 @@ bool equip_run(Run *run, Error *err)
     if (step_is_next && !stream_next(run->examples, run->settings->optim.batch_size, &run->first_batch, err) &&
         !run->own)
         return false; /* a run that exists meets the failure again in the loop, which saves what a repair needs */
-    if (!allocate_device(run, err) || !load_weights(run, err) || !load_moments(run, err))
-        return false;
-    stepper_measure(run->stepper);
-    return true;
+    return equip_fill(run, err);
 }

@@ -114,8 +114,8 @@ static bool measure_loss(const ResidentModel *resident, Stream *stream, const Se
                          Evaluation *evaluation, Error *err)
 {
     int64_t examples = ceil_div(settings->optim.batch_size, settings->optim.grad_acc);
-    AUTO(Evaluator) *evaluator = evaluator_new(resident->backend, resident->stored->model, stream_limits(stream),
-                                               examples, placement_room(resident->backend));
+    AUTO(Evaluator) *evaluator = evaluator_new(resident->backend, resident->stored->model, UNSHARDED,
+                                               stream_limits(stream), examples, placement_room(resident->backend));
     AUTO(DeviceBlock) *arena = resident_arena(resident, program_arena_bytes(evaluator->program), "one example", err);
     return arena && program_place(evaluator->program, arena, resident->weights, NULL, err) &&
            evaluator_run(evaluator, stream, most_held_out_examples(settings), NULL, reporter, evaluation, err);

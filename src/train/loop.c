@@ -1,6 +1,7 @@
 /* The training loop. Signals and clocks only set flags, which are read here and between a step's ops. */
 #include <math.h>
 
+#include "base/files.h"
 #include "base/machine.h"
 #include "base/random.h"
 #include "train/journal.h"
@@ -19,19 +20,15 @@ typedef struct {
     Saver saver;
     Batch *batch;
     double started_at, evaluated_at, evaluation_seconds;
+    int64_t first_traced, steps_traced;
 } Loop;
 
 typedef enum { GO_ON, END_COMPLETE, END_STOP, END_SIGNAL, END_BAD_DATA, END_DIVERGED } Ending;
 
-static int signal_received(const Run *run)
-{
-    return run->hooks->signal ? *run->hooks->signal : 0;
-}
-
-/* The one place where the loop decides to drop work in flight. */
+/* For what the leader does by itself. The crew's own agreement drops the work that ranks share. */
 static bool agree(Interrupt *self)
 {
-    return signal_received(((Loop *)self)->run) != 0;
+    return crew_signal(&((Loop *)self)->run->crew) != 0;
 }
 
 /* A stream also fails when a signal ends its wait. */
@@ -68,7 +65,8 @@ static void add_scores(Loop *loop, Evaluation *evaluation)
     Run *run = loop->run;
     Error problem;
     if (!scorer_is_on(&run->scorer) || (run->scorer.metrics.automatic && !is_evaluation_step(run)) ||
-        scorer_run(&run->scorer, run->weights, run->arena, &loop->interrupt, run->reporter, evaluation, &problem))
+        scorer_run(&run->scorer, run->crew.weights, run->crew.arena, &loop->interrupt, run->reporter, evaluation,
+                   &problem))
         return;
     evaluation->interrupted = agree(&loop->interrupt);
     if (!evaluation->interrupted)
@@ -80,13 +78,15 @@ static Ending evaluate(Loop *loop, Error *err)
     Run *run = loop->run;
     const Settings *settings = run->settings;
     AUTO_EVALUATION evaluation = {0};
-    if (!evaluator_run(run->evaluator, run->held_out, most_held_out_examples(settings), &loop->interrupt, run->reporter,
-                       &evaluation, err))
+    double start = trace_now(&run->crew.trace);
+    if (!evaluator_run(run->crew.evaluator, run->held_out, most_held_out_examples(settings), &run->crew.agreement,
+                       run->reporter, &evaluation, err))
         return data_failed(loop);
     if (!evaluation.interrupted && isfinite(evaluation.loss))
         add_scores(loop, &evaluation);
     if (evaluation.interrupted)
         return END_SIGNAL;
+    trace_add(&run->crew.trace, (Event){EVENT_EVALUATION, .start = start});
     journal_evaluation(&loop->journal, &evaluation);
     if (!isfinite(evaluation.loss))
         report_warning(run->reporter, "the held-out loss is not finite at step %" PRId64, run->progress.step);
@@ -116,14 +116,59 @@ static bool has_diverged(const Run *run)
     return progress->skipped_in_a_row >= MOST_SKIPS_IN_A_ROW;
 }
 
+bool run_write_trace(Run *run, Error *err)
+{
+    AUTO_FREE Buffer json = crew_end_trace(&run->crew);
+    AUTO_FREE char *path = path_join(run->settings->out, RUN_TRACE);
+    if (!disk_replace(run_disk(run), path, json.items, json.count, err))
+        return false;
+    report_note(run->reporter, "wrote %s, which ui.perfetto.dev opens", path);
+    return true;
+}
+
+static void end_trace(Run *run)
+{
+    Error problem; /* not worth ending a run for */
+    if (run->crew.trace.on && !run_write_trace(run, &problem))
+        report_warning(run->reporter, "the trace is not saved: %s", problem.message);
+}
+
+/* Before a step. The trace runs on to the next one, so that it shows a save or an evaluation. */
+static void tend_trace(Loop *loop)
+{
+    int64_t steps_in = loop->run->progress.step + 1 - loop->first_traced;
+    if (steps_in >= loop->steps_traced)
+        end_trace(loop->run);
+    else if (steps_in >= 0 && !loop->run->crew.trace.on)
+        crew_start_trace(&loop->run->crew);
+}
+
+static void choose_traced_steps(Loop *loop)
+{
+    const Run *run = loop->run;
+    const Settings *settings = run->settings;
+    int64_t next = run->progress.step + 1, last = settings->optim.total_steps;
+    loop->first_traced = settings->profile.first_step ? settings->profile.first_step : min64(next + 1, last);
+    loop->steps_traced = settings->profile.steps        ? settings->profile.steps
+                         : settings->profile.first_step ? USUAL_TRACED_STEPS
+                                                        : 0;
+    if (loop->steps_traced > 0 && (loop->first_traced > last || loop->first_traced + loop->steps_traced <= next))
+        report_warning(run->reporter,
+                       "nothing is traced: profile.first_step is %" PRId64 ", and the steps left are %" PRId64
+                       " to %" PRId64,
+                       loop->first_traced, next, last);
+}
+
 static Ending take_step(Loop *loop, Error *err)
 {
     Run *run = loop->run;
     RunProgress *progress = &run->progress;
     const Settings *settings = run->settings;
-    double started = machine_seconds();
+    tend_trace(loop);
+    double started = machine_seconds(), start_in_trace = trace_now(&run->crew.trace);
     if (loop->batch->examples == 0 && !stream_next(run->examples, settings->optim.batch_size, loop->batch, err))
         return data_failed(loop);
+    trace_add(&run->crew.trace, (Event){EVENT_DATA, .start = start_in_trace});
 
     StepOrder order = {
         .dropout_key = random_fold(random_fold_name(settings->seed, "dropout"), progress->step),
@@ -131,7 +176,7 @@ static Ending take_step(Loop *loop, Error *err)
         .update = progress->updates + 1,
     };
     StepResult result;
-    if (!stepper_run(run->stepper, loop->batch, order, &loop->interrupt, &result))
+    if (!crew_step(&run->crew, loop->batch, order, &result))
         return END_SIGNAL;
 
     take_cursor(run);
@@ -222,17 +267,19 @@ bool loop_run(Run *run, TrainOutcome *outcome, Error *err)
     double now = machine_seconds();
     Loop loop = {
         {agree}, run, journal_new(run), saver_new(run), &run->first_batch, run->started_at, .evaluated_at = now};
+    choose_traced_steps(&loop);
     watch_streams(run, &loop.interrupt);
     Ending ending = train_until_ending(&loop, err);
     watch_streams(run, NULL);
     *outcome =
-        (TrainOutcome){ending == END_COMPLETE, ending == END_SIGNAL ? signal_received(run) : 0, run->progress.step};
+        (TrainOutcome){ending == END_COMPLETE, ending == END_SIGNAL ? crew_signal(&run->crew) : 0, run->progress.step};
     if (ending == END_DIVERGED)
         return end_diverged(&loop, err);
     if (ending == END_BAD_DATA)
         return end_on_bad_data(&loop);
     if (!saver_save_now(&loop.saver, outcome->complete, err))
         return false;
+    end_trace(run);
     if (!outcome->complete) {
         tell_how_to_continue(run);
         return true;

@@ -11,7 +11,7 @@
 #include "graph/graph.h"
 
 enum {
-    PHASE_GRADIENT, /* once for each micro-batch */
+    PHASE_GRADIENT, /* once for each of the rank's micro-batches */
     PHASE_UPDATE,   /* the only one that changes weights or state */
     PHASE_MEASURE,  /* the weights' sizes, which the log shows and the next update uses */
 };
@@ -23,7 +23,7 @@ typedef struct {
     Value weight_squares; /* [1, parameters] */
 } Update;
 
-/* `gradients` has one value for each parameter. `loss` is only checked for being finite. */
+/* `gradients` has one value for each parameter: the rank's own bands. `loss` is only checked for being finite. */
 Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss);
 
 /* What update number `update`, from 1, needs in Update's `rates`. */

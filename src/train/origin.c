@@ -3,7 +3,6 @@
 #include "base/words.h"
 #include "data/vocabulary.h"
 #include "models/family.h"
-#include "train/budget.h"
 #include "train/run.h"
 #include "train/sentinels.h"
 #include "train/tables.h"
@@ -170,8 +169,8 @@ static void offer_to_continue(const Run *run)
 
 static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)
 {
-    if (!budget_check_model(run->backend, run->stored->model, run->settings, false, err) ||
-        !sentinels_choose(run->settings, err))
+    Budget budget = {run->crew.backend, run->stored->model, run->settings, crew_room(&run->crew)};
+    if (!budget_check_model(&budget, grid_ranks(run->grid), false, err) || !sentinels_choose(run->settings, err))
         return false;
     Tokenizer *tokenizer = vocabulary_train(run->corpus, run->settings, run->reporter, err);
     return tokenizer && stored_model_adopt(run->stored, request, tokenizer, err);

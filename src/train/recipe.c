@@ -97,8 +97,7 @@ bool recipe_settle(Run *run, Error *err)
             err,
             "%s is a checkpoint, not a run; give out= its run folder, or a new out= with resume_from= this checkpoint",
             settings->out);
-    Disk *disk = run->hooks->disk ? run->hooks->disk : disk_system();
-    run->folder = run_folder_open(settings->out, disk, &run->own, run->reporter, err);
+    run->folder = run_folder_open(settings->out, run_disk(run), &run->own, run->reporter, err);
     if (!run->folder || (run->own && !continue_own(run, err)))
         return false;
     if (!run->own && settings->resume_from) {

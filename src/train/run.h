@@ -4,9 +4,12 @@
 #include "infer/scorer.h"
 #include "store/foreign_run.h"
 #include "store/run_folder.h"
+#include "train/budget.h"
+#include "train/crew.h"
 #include "train/progress.h"
-#include "train/stepper.h"
 #include "train/train.h"
+
+enum { USUAL_TRACED_STEPS = 3 };
 
 typedef struct {
     Settings *settings;
@@ -25,16 +28,21 @@ typedef struct {
     Stream *examples;
     Stream *held_out; /* NULL if there is nothing to evaluate on */
 
-    Backend *backend;
-    DeviceTensors *weights, *moments;
-    DeviceBlock *arena;
-    Stepper *stepper;
-    Evaluator *evaluator;
+    Mesh *own_mesh; /* if the caller gave none */
+    Grid grid;
+    Crew crew;
     Scorer scorer;
 
     RunProgress progress;
     Batch first_batch; /* read early, so that bad data is refused before the folder is made */
 } Run;
+
+/* train.c. Do not move a run once it is begun. */
+void run_begin(Run *run, Settings *settings, const TrainHooks *hooks);
+void run_release(Run *run);
+/* Closes the model and the data, and drops the planned step, so that they can be opened anew. */
+void run_forget(Run *run);
+#define AUTO_RUN __attribute__((cleanup(run_release))) Run
 
 /* recipe.c: opens `out`, and settles which run this is and with what settings. */
 bool recipe_settle(Run *run, Error *err);
@@ -51,19 +59,66 @@ bool origin_open_model(Run *run, Error *err);
 bool origin_open_streams(Run *run, Error *err);
 StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split);
 
+/* plan.c: plans the step as equip_plan_step() would on the machine that plan.* describes; or, if it would not fit, the
+ * step that comes nearest. With `may_share`, a mesh of no more ranks than this machine has cores is taken to run here.
+ */
+typedef struct {
+    Budget budget;
+    StepShape asked;
+    bool shares_machine, fits;
+    Error problem; /* if it does not */
+} Forecast;
+bool plan_forecast(Run *run, bool may_share, Forecast *forecast, Error *err);
+/* The same again, on another grid. */
+void plan_on_grid(Run *run, Grid grid, Forecast *forecast);
+/* Of one rank, in a step on examples of the full length. */
+Cost plan_cost(Stepper *stepper);
+Json *plan_grid_json(Grid grid);
+
 /* adapt.c: gives the model the adapters that the settings ask for. */
 bool adapt_model(Run *run, Error *err);
+/* The same in shape only, for a model that may have no weights. */
+bool adapt_sketch(Run *run, Error *err);
 /* Ends the refusal of a model that is too large with what frozen weights would do for it. */
-void adapt_offer(const Run *run, Error *err);
+void adapt_offer(const Run *run, int64_t room, Error *err);
 
-/* equip.c: plans memory, and fills it. */
+/* equip.c: lays the run out over its ranks, plans their memory, and fills it. */
+bool equip_settle_grid(Run *run, int ranks, Error *err);
+/* As the settings ask for it, before it is fitted into memory. */
+bool equip_ask_step(const Run *run, ExampleLimits limits, StepShape *shape, Error *err);
+bool equip_plan_step(Run *run, ExampleLimits limits, Error *err);
+bool equip_fill(Run *run, Error *err);
+/* Those two, around reading the first batch. */
 bool equip_run(Run *run, Error *err);
+
+/* sketch.c: the model and its examples from the settings alone, for a plan or a profile. With `one_block` the model is
+ * cut down to the first block of each stack. */
+bool sketch_run(Run *run, bool one_block, ExampleLimits *limits, Error *err);
+/* Examples of the full length, of random tokens. */
+Batch sketch_batch(const Run *run, ExampleLimits limits, int64_t examples);
 
 /* briefing.c: says what is about to happen. */
 void brief_user(Run *run);
 
 /* loop.c */
 bool loop_run(Run *run, TrainOutcome *outcome, Error *err);
+
+/* saver.c: what a checkpoint of the run would hold now. */
+typedef struct {
+    Snapshot snapshot;
+    Json *state;
+} RunSnapshot;
+RunSnapshot run_snapshot(Run *run);
+void run_snapshot_free(RunSnapshot *taken);
+#define AUTO_RUN_SNAPSHOT __attribute__((cleanup(run_snapshot_free))) RunSnapshot
+
+/* loop.c: ends the crew's trace, and writes it to OUT/trace.json. */
+bool run_write_trace(Run *run, Error *err);
+
+static inline Disk *run_disk(const Run *run)
+{
+    return run->hooks->disk ? run->hooks->disk : disk_system();
+}
 
 static inline const Checkpoint *run_predecessor(const Run *run)
 {

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/machine.h"
-#include "models/weights.h"
 
 enum { LONGEST_RETRY_STEPS = 1024 };
 
@@ -23,26 +22,41 @@ static bool ends_run(const Run *run)
            (run->own && run->own->finished && run->own->step == step);
 }
 
-static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
+RunSnapshot run_snapshot(Run *run)
 {
-    const Run *run = saver->run;
-    AUTO(Json) *state = progress_to_state(&run->progress, run->settings, run->corpus, run->backend);
-    AUTO(TensorSet) *weights = weights_view(run->weights);
-    AUTO(TensorSet) *moments = weights_view(run->moments);
+    Json *state = run->corpus ? progress_to_state(&run->progress, run->settings, run->corpus, run->crew.backend) : NULL;
     Snapshot snapshot = {
         .step = run->progress.step,
         .finished = ends_run(run),
         .doubtful = run->progress.skipped_in_a_row > 0,
-        .held_out_loss = saver->held_out_loss,
+        .held_out_loss = NAN,
         .state = state,
         .model = run->stored->model,
         .adapter = run->stored->adapter,
         .tokenizer = run->stored->tokenizer,
-        .weights = weights,
-        .optimizer = moments,
+        .weights = crew_view(&run->crew, THE_WEIGHTS),
+        .optimizer = crew_view(&run->crew, THE_MOMENTS),
     };
-    saver->step_under_way = snapshot.step;
-    return (in_background ? run_folder_save_in_background : run_folder_save)(run->folder, &snapshot, err);
+    return (RunSnapshot){snapshot, state};
+}
+
+void run_snapshot_free(RunSnapshot *taken)
+{
+    json_free(taken->state);
+    tensors_close(taken->snapshot.weights);
+    tensors_close(taken->snapshot.optimizer);
+}
+
+static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
+{
+    Run *run = saver->run;
+    double start = trace_now(&run->crew.trace);
+    AUTO_RUN_SNAPSHOT taken = run_snapshot(run);
+    taken.snapshot.held_out_loss = saver->held_out_loss;
+    saver->step_under_way = taken.snapshot.step;
+    bool saved = (in_background ? run_folder_save_in_background : run_folder_save)(run->folder, &taken.snapshot, err);
+    trace_add(&run->crew.trace, (Event){EVENT_SAVE, .start = start});
+    return saved;
 }
 
 static void note_success(Saver *saver)
@@ -86,11 +100,11 @@ static bool is_multiple(int64_t step, int64_t every)
     return every > 0 && step % every == 0;
 }
 
-/* Half as much again, so that the copy never pushes the machine into swapping. */
+/* Half as much again, so that the copy never pushes the machine into swapping. On a mesh it would gather the model. */
 static bool room_for_copy(const Run *run)
 {
-    int64_t bytes = device_trained_bytes(&run->weights->params) + run->moments->block->bytes;
-    return machine_available_memory() >= bytes / 2 * 3;
+    return grid_ranks(run->grid) == 1 &&
+           machine_available_memory(1) >= stepper_checkpoint_bytes(run->crew.stepper) / 2 * 3;
 }
 
 void saver_tend(Saver *saver)

@@ -2,33 +2,39 @@
 
 #include <math.h>
 
-#include "graph/passes.h"
+#include "graph/exchange.h"
 
 Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
 {
     Stepper *stepper = NEW(Stepper);
-    *stepper = (Stepper){.model = model,
-                         .micro_batches = shape.micro_batches,
-                         .recomputes = shape.recomputes,
-                         .optimizer = settings->optim.name};
+    *stepper = (Stepper){.model = model, .shape = shape, .optimizer = settings->optim.name};
     Graph *g = graph_new();
     stepper->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
-    stepper->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
+    Rounds *rounds = &stepper->rounds;
+    rounds->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
+    rounds->count = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
+    rounds->several = rounds_of(shape) > 1;
 
     g->phase = PHASE_GRADIENT;
-    ModelInputs inputs = stepper->inputs =
-        inputs_through_model(g, model, ceil_div(shape.batch_size, shape.micro_batches), shape.limits, true);
+    ModelInputs inputs = stepper->inputs = inputs_through_model(g, model, micro_batch_size(shape), shape.limits, true);
     LossTerms terms = {(float)settings->optim.z_loss, settings->optim.z_loss_from_max,
                        (float)settings->optim.label_smoothing};
     Value totals = inputs_loss(g, model, &inputs, terms);
+    graph_cut(g, shape.sharding.grid);
     graph_fuse(g);
     /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
-    BackwardOptions options = {stepper->loss_scale, shape.micro_batches > 1 ? stepper->first : NO_VALUE};
+    bool shards = g->grid.size[AXIS_DATA] > 1;
+    BackwardOptions options = {stepper->loss_scale, rounds->several && !shards ? rounds->first : NO_VALUE};
     int64_t forward_nodes = g->nodes.count;
     AUTO_FREE Value *gradients = graph_backward(g, totals, options);
     graph_recompute(g, forward_nodes, shape.recomputes);
-    stepper->totals = accumulate(g, totals, stepper->first);
-    graph_keep(g, stepper->totals);
+    if (shards)
+        graph_shard_gradients(g, gradients, *rounds);
+    if (shape.sharding.of_weights)
+        graph_shard_weights(g);
+    stepper->totals = graph_value(g, shape_of(g, totals), HOME_HOST);
+    graph_add(g, (Node){OP_ACCUMULATE, .in = {rows_of_all(g, totals), rounds->first, rounds->count},
+                        .out = {stepper->totals}});
 
     stepper->update = optimizer_add_phases(g, settings, gradients, stepper->totals);
     stepper->program = program_new(g, backend);
@@ -39,6 +45,28 @@ void stepper_free(Stepper *stepper)
 {
     program_free(stepper->program);
     free(stepper);
+}
+
+static int64_t held_bytes(const Params *params, Grid grid)
+{
+    AUTO_FREE Params held = params_held(params, grid);
+    return device_tensors_bytes(&held);
+}
+
+Footprint stepper_footprint(const Stepper *stepper)
+{
+    const Graph *g = program_graph(stepper->program);
+    AUTO_FREE Params trained = params_trained(&g->params);
+    for (int64_t p = 0; p < trained.count; p++)
+        trained.items[p].sharded = true;
+    int64_t working = program_bytes(stepper->program), gradients = min64(held_bytes(&trained, g->grid), working);
+    return (Footprint){held_bytes(&g->params, g->grid), held_bytes(&g->state, g->grid), gradients, working - gradients};
+}
+
+int64_t stepper_checkpoint_bytes(const Stepper *stepper)
+{
+    const Graph *g = program_graph(stepper->program);
+    return device_trained_bytes(&g->params) + device_tensors_bytes(&g->state);
 }
 
 double stepper_measure(Stepper *stepper)
@@ -56,15 +84,24 @@ double stepper_measure(Stepper *stepper)
 /* An epoch's short last batch may have fewer examples than there are micro-batches. */
 static int64_t slice_count(const Stepper *stepper, const Batch *batch)
 {
-    return min64(stepper->micro_batches, batch->examples);
+    return min64(stepper->shape.micro_batches, batch->examples);
 }
 
-static void write_micro_batch(Stepper *stepper, const Batch *batch, int64_t index, uint64_t dropout_key)
+static int ranks_in_round(const Stepper *stepper)
 {
-    int64_t slices = slice_count(stepper, batch);
-    int64_t first = index * batch->examples / slices, end = (index + 1) * batch->examples / slices;
+    return stepper->shape.sharding.grid.size[AXIS_DATA];
+}
+
+/* For the round that begins with micro-batch `start`. A rank that has none takes part with no examples. */
+static void write_round(Stepper *stepper, const Batch *batch, int64_t start, uint64_t dropout_key)
+{
+    int64_t slices = slice_count(stepper, batch), index = start + stepper->shape.sharding.grid.index[AXIS_DATA];
+    int64_t first = min64(index, slices) * batch->examples / slices;
+    int64_t end = min64(index + 1, slices) * batch->examples / slices;
     inputs_write(stepper->program, &stepper->inputs, stepper->model, (Slice){batch, first, end - first, dropout_key});
-    program_write(stepper->program, stepper->first, &(int32_t){index == 0});
+    program_write(stepper->program, stepper->rounds.first, &(int32_t){start == 0});
+    program_write(stepper->program, stepper->rounds.count,
+                  &(int32_t){(int32_t)min64(slices - start, ranks_in_round(stepper))});
 }
 
 bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result)
@@ -76,8 +113,8 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
     program_write(program, stepper->update.rates, rates);
     program_write(program, stepper->loss_scale, &(float){(float)(1 / divisor)});
 
-    for (int64_t index = 0; index < slice_count(stepper, batch); index++) {
-        write_micro_batch(stepper, batch, index, order.dropout_key);
+    for (int64_t start = 0; start < slice_count(stepper, batch); start += ranks_in_round(stepper)) {
+        write_round(stepper, batch, start, order.dropout_key);
         if (!program_run(program, PHASE_GRADIENT, interrupt))
             return false;
     }
@@ -96,9 +133,15 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
 double stepper_flops(Stepper *stepper, const Batch *batch)
 {
     double flops = 0;
-    for (int64_t index = 0; index < slice_count(stepper, batch); index++) {
-        write_micro_batch(stepper, batch, index, 0);
-        flops += program_flops(stepper->program);
+    for (int64_t start = 0; start < slice_count(stepper, batch); start += ranks_in_round(stepper)) {
+        write_round(stepper, batch, start, 0);
+        flops += program_cost(stepper->program, PHASE_GRADIENT).flops;
     }
     return flops;
+}
+
+double stepper_expected_speed(Backend *backend)
+{
+    const double share_of_product_speed = 0.75;
+    return backend->measure_speed(backend) * share_of_product_speed;
 }

@@ -1,30 +1,57 @@
 /* One training step as a program: the gradients of each micro-batch, their sum, clipping and the update. */
 #pragma once
 
+#include "graph/passes.h"
 #include "models/inputs.h"
 #include "train/optimizer.h"
+
+/* What the graph is planned for. */
+typedef struct {
+    int64_t batch_size, micro_batches; /* over all ranks */
+    ExampleLimits limits;
+    bool recomputes; /* whole layers */
+    Sharding sharding;
+} StepShape;
+
+static inline int64_t micro_batch_size(StepShape shape)
+{
+    return ceil_div(shape.batch_size, shape.micro_batches);
+}
+
+/* The micro-batches that one rank takes. */
+static inline int64_t rounds_of(StepShape shape)
+{
+    return ceil_div(shape.micro_batches, shape.sharding.grid.size[AXIS_DATA]);
+}
 
 typedef struct {
     const Model *model;
     Program *program; /* the caller places it, and then calls stepper_measure() */
-    int64_t micro_batches;
-    bool recomputes;
+    StepShape shape;
     OptimizerName optimizer;
     ModelInputs inputs;
-    Value loss_scale, first, totals;
+    Value loss_scale, totals;
+    Rounds rounds;
     Update update;
 } Stepper;
-
-/* What the graph is planned for. */
-typedef struct {
-    int64_t batch_size, micro_batches;
-    ExampleLimits limits;
-    bool recomputes; /* whole layers */
-} StepShape;
 
 Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape);
 void stepper_free(Stepper *stepper);
 DEFINE_AUTO(Stepper, stepper_free)
+
+/* Bytes on one rank. */
+typedef struct {
+    int64_t weights, optimizer, gradients, activations;
+} Footprint;
+Footprint stepper_footprint(const Stepper *stepper);
+
+static inline int64_t footprint_total(Footprint bytes)
+{
+    return bytes.weights + bytes.optimizer + bytes.gradients + bytes.activations;
+}
+
+/* Of the weights that train and the optimizer's state, over all ranks. */
+int64_t stepper_checkpoint_bytes(const Stepper *stepper);
 
 /* Takes the size of each weight tensor, and returns their joint L2 norm. */
 double stepper_measure(Stepper *stepper);
@@ -43,5 +70,8 @@ typedef struct {
 /* Returns false, with nothing changed, if it was interrupted. */
 bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result);
 
-/* The floating-point operations of a step on `batch`. */
+/* This rank's floating-point operations in a step on `batch`. */
 double stepper_flops(Stepper *stepper, const Batch *batch);
+
+/* How many of them a step does in a second here, roughly. It is measured, so nothing may be chosen by it. */
+double stepper_expected_speed(Backend *backend);

@@ -62,15 +62,15 @@ bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus 
     if (!stored || !stored->model->family->table_heads)
         return stored; /* a model of another kind is refused with the task */
     const TableHead *heads = stored->model->family->table_heads, *own = stored->model->tables.head, *head = own;
-    TableGoal goal;
+    TableGoal goal = own ? own->goal : GOAL_CELLS;
     int64_t classes = 0;
-    if (!corpus_table_goal(corpus, &goal, &classes, err))
+    if (corpus && !corpus_table_goal(corpus, &goal, &classes, err))
         return false;
     if (settings->model.head && !(head = table_head_named(heads, settings->model.head)))
         return refuse_head(settings->model.head, heads, err);
     if (!settings->model.head && !(own && (own->goal == goal || (selects_cells(own->goal) && selects_cells(goal))))) {
         head = head_for_goal(heads, goal);
-        report_note(reporter, "the questions call for model.head=%s", head->name);
+        report_note(corpus ? reporter : NULL, "the questions call for model.head=%s", head->name);
     }
 
     classes = head->goal == GOAL_CLASSES && max64(classes, 2) > stored->model->tables.classes ? max64(classes, 2) : 0;

@@ -5,7 +5,8 @@
 #include "store/model_folder.h"
 
 /* The members that give the requested model the heads of model.head; or else, unless it has heads of its own that can
- * learn from the questions, those that the questions call for. `*changes` stays NULL if it needs none. */
+ * learn from the questions, those that the questions call for. `*changes` stays NULL if it needs none. Without a
+ * `corpus`, any heads will do. */
 bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
                         Json **changes, Error *err);
 

@@ -4,25 +4,31 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "base/yaml.h"
-#include "infer/placement.h"
 #include "train/run.h"
 
-#define RELEASE(release, pointer) ((pointer) ? release(pointer) : (void)0)
-
-static void run_release(Run *run)
+void run_begin(Run *run, Settings *settings, const TrainHooks *hooks)
 {
-    RELEASE(run_folder_close, run->folder); /* first: a save in the background borrows the model */
-    RELEASE(evaluator_free, run->evaluator);
-    RELEASE(stepper_free, run->stepper);
-    RELEASE(device_block_free, run->arena);
-    RELEASE(device_tensors_free, run->moments);
-    RELEASE(device_tensors_free, run->weights);
-    RELEASE(backend_close, run->backend);
+    *run = (Run){settings, hooks, hooks->reporter, machine_seconds(), .progress.best_loss = INFINITY};
+    run->own_mesh = hooks->mesh ? NULL : mesh_alone();
+    run->crew = crew_new(hooks->mesh ? hooks->mesh : run->own_mesh, hooks->signal);
+}
+
+void run_forget(Run *run)
+{
+    RELEASE(stepper_free, run->crew.stepper);
     RELEASE(stream_close, run->held_out);
     RELEASE(stream_close, run->examples);
     RELEASE(corpus_close, run->corpus);
     RELEASE(foreign_run_close, run->foreign);
     RELEASE(stored_model_close, run->stored);
+}
+
+void run_release(Run *run)
+{
+    RELEASE(run_folder_close, run->folder); /* first: a save in the background borrows the model */
+    run_forget(run);
+    crew_release(&run->crew);
+    RELEASE(mesh_close, run->own_mesh);
     RELEASE(checkpoint_free, run->parent);
     RELEASE(checkpoint_free, run->own);
     json_free(run->progress.cursor);
@@ -51,13 +57,13 @@ static bool start_folder(Run *run, Error *err)
 {
     AUTO(Json) *tree = settings_tree(run->settings);
     AUTO_FREE char *config = yaml_format(tree);
-    const Params *params = &run->weights->params;
+    const Params *params = &run->stored->model->params;
     int64_t trained = device_trained_bytes(params);
     RunStart start = {
         .step = run->own ? run->own->step : 0,
         .config_yaml = config,
         .retention = run_retention(run),
-        .checkpoint_bytes = trained + run->moments->block->bytes,
+        .checkpoint_bytes = stepper_checkpoint_bytes(run->crew.stepper),
         .model_bytes = run_final_form(run).merged ? params_elements(params) * dtype_size(TYPE_F32) : trained,
     };
     return run_folder_start(run->folder, &start, err);
@@ -65,16 +71,16 @@ static bool start_folder(Run *run, Error *err)
 
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)
 {
-    __attribute__((cleanup(run_release)))
-    Run run = {settings, hooks, hooks->reporter, machine_seconds(), .progress.best_loss = INFINITY};
+    AUTO_RUN run;
+    run_begin(&run, settings, hooks);
     if (!recipe_settle(&run, err))
         return false;
     *outcome = (TrainOutcome){.complete = recipe_is_finished(&run), .step = run.progress.step};
     if (outcome->complete)
         return confirm_finished(&run, err);
 
-    run.backend = placement_open(settings, run.reporter, err);
-    if (!run.backend || !origin_open_corpus(&run, err) || !origin_open_model(&run, err) || !adapt_model(&run, err) ||
+    if (!equip_settle_grid(&run, run.crew.mesh->ranks, err) || !crew_open(&run.crew, settings, run.reporter, err) ||
+        !origin_open_corpus(&run, err) || !origin_open_model(&run, err) || !adapt_model(&run, err) ||
         !origin_open_streams(&run, err) || !recipe_settle_length(&run, err))
         return false;
     int64_t stop = settings->stop.step;

@@ -5,12 +5,14 @@
 
 #include "base/disk.h"
 #include "base/settings.h"
+#include "mesh/mesh.h"
 
 /* Any member may be NULL. */
 typedef struct TrainHooks TrainHooks;
 struct TrainHooks {
     Disk *disk; /* the real one if NULL */
     Reporter *reporter;
+    Mesh *mesh; /* whose leader this process is, with the other ranks in crew_follow(); else it trains alone */
     /* Once this is not 0, the step in flight is dropped, the last finished one is saved, and train() returns. */
     const volatile sig_atomic_t *signal;
     /* From here on there may be work to lose, and `signal` is heeded promptly. */
@@ -31,3 +33,10 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
 /* Logs the held-out loss and scores of the model `name`, and saves its predictions if there is an `out`. A run, or one
  * of its checkpoints, supplies the data settings that were not given. */
 bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err);
+
+/* What the run would take on the machine that plan.* describes, or else on this one. "fits" is false, with a "problem",
+ * if train() would refuse it for memory. Nothing is allocated or written. */
+Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err);
+
+/* Takes a few steps, and returns where their time goes. It writes only OUT/trace.json. */
+Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err);

@@ -37,7 +37,9 @@ static double value_or(const Matrix *matrix, int64_t r, int64_t c, double if_abs
 static double mask_at(const Problem *p, const Matrix *keys, int64_t r, int64_t c)
 {
     Dropout dropout = p->attributes.dropout;
-    return keys->values ? dropout_factor(dropout, random_fold(key_bits(keys->values[r]), dropout.site), c) : 1;
+    return keys->values
+               ? dropout_factor(dropout, random_fold(key_bits(keys->values[r]), dropout.site), dropout.first + c)
+               : 1;
 }
 
 static void solve_fill(Problem *p)
@@ -63,8 +65,12 @@ static void solve_add_bias(Problem *p)
 
 static void solve_accumulate(Problem *p)
 {
-    FOR_EACH_ELEMENT (p->answers, r, c)
-        answer(p->answers, r, c, (float)(value_or(p->before, r, c, 0) + *at(&p->in[0], r, c)), 0);
+    FOR_EACH_ELEMENT (p->answers, r, c) {
+        double total = value_or(p->before, r, c, 0);
+        for (int64_t term = 0; term < value_or(&p->in[2], 0, 0, 1); term++)
+            total = (float)(total + *at(&p->in[0], term * p->answers->rows + r, c));
+        answer(p->answers, r, c, total, 0);
+    }
 }
 
 static void solve_column_sums(Problem *p)
@@ -124,8 +130,10 @@ static void solve_reduce_rows(Problem *p)
 
 static void solve_gather(Problem *p)
 {
-    FOR_EACH_ELEMENT (p->answers, r, c)
-        answer(p->answers, r, c, p->in[1].values[r] < 0 ? 0 : *at(&p->in[0], p->in[1].values[r], c), 0);
+    FOR_EACH_ELEMENT (p->answers, r, c) {
+        int64_t id = (int64_t)p->in[1].values[r] - p->attributes.first_id;
+        answer(p->answers, r, c, id < 0 || id >= p->in[0].rows ? 0 : *at(&p->in[0], id, c), 0);
+    }
 }
 
 static void solve_gather_grad(Problem *p)
@@ -134,7 +142,7 @@ static void solve_gather_grad(Problem *p)
         double sum = value_or(&p->in[2], i, c, 0), size = fabs(sum);
         int64_t terms = 0;
         for (int64_t r = 0; r < p->in[0].rows; r++) {
-            if (p->in[1].values[r] == i) {
+            if (p->in[1].values[r] == p->attributes.first_id + i) {
                 sum += *at(&p->in[0], r, c);
                 size += fabs(*at(&p->in[0], r, c));
                 terms++;
@@ -331,13 +339,28 @@ static void solve_cross_entropy_grad(Problem *p)
     }
 }
 
+static void allow(Matrix *sums, double share)
+{
+    FOR_EACH_ELEMENT (sums, r, c)
+        answer(sums, r, c, *at(sums, r, c), share * *at(sums, r, c));
+}
+
 static void solve_sum_squares(Problem *p)
 {
-    double sum = 0;
-    FOR_EACH_ELEMENT (&p->in[0], r, c)
-        sum += pow(*at(&p->in[0], r, c), 2);
+    int64_t band_rows = p->attributes.band_rows;
+    FOR_EACH_ELEMENT (&p->in[0], r, c) {
+        double square = pow(*at(&p->in[0], r, c) * value_or(&p->in[1], 0, VERDICT_SCALE, 1), 2);
+        *at(&p->answers[0], r / band_rows, 0) += square;
+        if (p->answers[1].values) {
+            *at(&p->answers[1], 0, r) += square;
+            *at(&p->answers[2], r / band_rows, c) += square;
+        }
+    }
     /* Fixed blocks keep the loss from growing with the tensor. */
-    answer(p->answers, 0, 0, sum, rounding(2, min64(p->in[0].rows * p->in[0].cols, 256)) * sum);
+    int roundings = p->in[1].values ? 4 : 2;
+    allow(&p->answers[0], rounding(roundings, min64(p->in[0].rows * p->in[0].cols, 256)));
+    allow(&p->answers[1], rounding(roundings, min64(p->in[0].cols, 256)));
+    allow(&p->answers[2], rounding(roundings, band_rows));
 }
 
 static void solve_clip(Problem *p)
@@ -359,7 +382,7 @@ static double gradient_at(const Problem *p, int64_t r, int64_t c)
 static double weight_size(const Problem *p)
 {
     const double *squares = p->in[UPDATE_WEIGHT_SQUARES].values;
-    return squares ? fmax(1e-3, sqrt(*squares / (p->answers[0].rows * p->answers[0].cols))) : 1;
+    return squares ? fmax(1e-3, sqrt(*squares / p->attributes.update.terms)) : 1;
 }
 
 static void solve_sgd(Problem *p)
@@ -394,44 +417,40 @@ static void solve_adam(Problem *p)
     }
 }
 
-static void track_squares(Problem *p, double loss)
+static void solve_track_squares(Problem *p)
 {
-    Matrix *w = &p->answers[0], *rows = &p->answers[1], *cols = &p->answers[2];
-    double decay = p->in[UPDATE_RATES].values[RATES_DECAY];
-    for (Matrix *means = rows; means <= cols; means++)
-        FOR_EACH_ELEMENT (means, r, c)
-            *at(means, r, c) *= decay;
-    FOR_EACH_ELEMENT (w, r, c) {
-        double fresh = (1 - decay) * (pow(gradient_at(p, r, c), 2) + p->attributes.update.epsilon);
-        if (cols->values) {
-            rows->values[r] += fresh / w->cols;
-            cols->values[c] += fresh / w->rows;
-        } else {
-            *at(rows, r, c) += fresh;
-        }
+    double decay = p->in[UPDATE_RATES].values[RATES_DECAY], terms = p->attributes.update.terms;
+    FOR_EACH_ELEMENT (p->answers, r, c) {
+        double fresh = terms > 0 ? *at(&p->in[UPDATE_GRADIENT], r, c) / terms : pow(gradient_at(p, r, c), 2);
+        *at(p->answers, r, c) = decay * *at(p->before, r, c) + (1 - decay) * (fresh + p->attributes.update.epsilon);
     }
-    for (Matrix *means = rows; means <= cols; means++)
-        FOR_EACH_ELEMENT (means, r, c)
-            answer(means, r, c, *at(means, r, c), loss * *at(means, r, c));
+    allow(p->answers, rounding(8, 0));
+}
+
+static double adafactor_direction(const Problem *p, int64_t r, int64_t c)
+{
+    const Matrix *means = &p->in[UPDATE_MEANS], *columns = &p->in[UPDATE_COLUMN_MEANS];
+    double v = columns->values ? means->values[r] * columns->values[c] / p->in[UPDATE_MEAN_OF_ROWS].values[0]
+                               : *at(means, r, c);
+    return gradient_at(p, r, c) / sqrt(v);
+}
+
+static void solve_adafactor_squares(Problem *p)
+{
+    const Matrix *gradient = &p->in[UPDATE_GRADIENT];
+    FOR_EACH_ELEMENT (gradient, r, c)
+        *at(p->answers, r / p->attributes.band_rows, 0) += pow(adafactor_direction(p, r, c), 2);
+    allow(p->answers, rounding(12, min64(gradient->rows * gradient->cols, 256)));
 }
 
 static void solve_adafactor(Problem *p)
 {
-    Matrix *w = &p->answers[0], *rows = &p->answers[1], *cols = &p->answers[2];
-    double loss = rounding(8, max64(w->rows, w->cols)), mean_of_rows = 0, mean_square = 0;
-    track_squares(p, loss);
-    for (int64_t r = 0; r < w->rows && cols->values; r++)
-        mean_of_rows += rows->values[r] / w->rows;
-    FOR_EACH_ELEMENT (w, r, c) {
-        double v = cols->values ? rows->values[r] * cols->values[c] / mean_of_rows : *at(rows, r, c);
-        *at(w, r, c) = gradient_at(p, r, c) / sqrt(v);
-        mean_square += pow(*at(w, r, c), 2) / (w->rows * w->cols);
-    }
     double rate = p->in[UPDATE_RATES].values[RATES_RATE] * weight_size(p);
-    FOR_EACH_ELEMENT (w, r, c) {
+    double rms = sqrt(p->in[UPDATE_SQUARES].values[0] / p->attributes.update.terms);
+    FOR_EACH_ELEMENT (p->answers, r, c) {
         double kept = *at(p->before, r, c) * (1 - rate * p->attributes.update.weight_decay);
-        double step = rate * *at(w, r, c) / fmax(1, sqrt(mean_square));
-        answer(w, r, c, kept - step, rounding(4, 0) * fabs(kept) + 2 * loss * fabs(step));
+        double step = rate * adafactor_direction(p, r, c) / fmax(1, rms);
+        answer(p->answers, r, c, kept - step, rounding(4, 0) * fabs(kept) + rounding(10, 0) * fabs(step));
     }
 }
 
@@ -464,13 +483,15 @@ void solve(Problem *p)
         [OP_CLIP] = solve_clip,
         [OP_SGD] = solve_sgd,
         [OP_ADAM] = solve_adam,
+        [OP_TRACK_SQUARES] = solve_track_squares,
         [OP_ADAFACTOR] = solve_adafactor,
+        [OP_ADAFACTOR_SQUARES] = solve_adafactor_squares,
     };
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
         if (p->before[i].values)
             memcpy(p->answers[i].values, p->before[i].values, p->before[i].rows * p->before[i].cols * sizeof(double));
-    bool is_update = p->kind == OP_SGD || p->kind == OP_ADAM || p->kind == OP_ADAFACTOR;
-    if (is_update && (p->in[UPDATE_VERDICT].values[VERDICT_SKIP] != 0 || p->answers[0].rows * p->answers[0].cols == 0))
+    bool is_update = p->kind >= OP_SGD && p->kind <= OP_ADAFACTOR;
+    if (is_update && p->in[UPDATE_VERDICT].values[VERDICT_SKIP] != 0)
         return;
     solvers[p->kind](p);
 }

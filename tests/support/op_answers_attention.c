@@ -76,7 +76,7 @@ static void score_keys(Query *q, int64_t example)
         }
         if (a->dropout.rate > 0) {
             uint64_t row_key = random_fold(key_bits(in[ATTENTION_ROW_KEYS].values[q->row]), a->dropout.site);
-            key.dropout = dropout_factor(a->dropout, random_fold(row_key, q->head), j);
+            key.dropout = dropout_factor(a->dropout, random_fold(row_key, a->dropout.first + q->head), j);
         }
         double size = a->attention.scale * product.size + fabs(key.score);
         q->loss = fmax(q->loss, rounding(2, head_size(q, &in[ATTENTION_K])) * size);

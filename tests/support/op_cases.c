@@ -34,7 +34,7 @@
 
 #define HEADS(count, key_size, value_size, ...) \
     .cols = (key_size), .depth = (value_size), .attributes.attention = {.heads = (count), __VA_ARGS__}
-#define UPDATE(small, ...) .attributes.update = {0.9, 0.999, small, .weight_decay = __VA_ARGS__}
+#define UPDATE(small, ...) .attributes.update = {0.9, 0.999, .epsilon = small, .weight_decay = __VA_ARGS__}
 
 // clang-format off
 const OpCase op_cases[] = {
@@ -48,6 +48,8 @@ const OpCase op_cases[] = {
 
     SHAPES(OP_ACCUMULATE, .options = 0),
     SHAPES(OP_ACCUMULATE, .options = WITH_FIRST),
+    {OP_ACCUMULATE, 70, 37, 3, .options = 0},
+    {OP_ACCUMULATE, 70, 37, 2, .options = WITH_FIRST},
 
     SHAPES(OP_COLUMN_SUMS, .options = 0),
     SHAPES(OP_COLUMN_SUMS, .options = WITH_ADDEND),
@@ -58,6 +60,7 @@ const OpCase op_cases[] = {
     {OP_GATHER, 700, 67, 1009, .options = 0},
     {OP_GATHER, 700, 67, 1009, .options = WITH_ADDEND},
     {OP_GATHER, 70, 37, 5, .options = WITH_NO_ID},
+    {OP_GATHER, 70, 37, 5, .options = WITH_NO_ID, .attributes.first_id = 4},
     {OP_GATHER, 70, 37, 5, .options = WITH_BF16 | WITH_NAN},
     {OP_GATHER, 70, 37, 5, .options = WITH_F16 | WITH_NAN},
     {OP_GATHER, 70, 37, 5, .options = WITH_F16 | WITH_INFINITY, .spread = 3e4},
@@ -163,9 +166,10 @@ const OpCase op_cases[] = {
     SHAPES(OP_REDUCE_ROWS, .options = WITH_TIES, .attributes.reduction = REDUCTION_ARGMAX),
     {OP_REDUCE_ROWS, 7, 37, .options = WITH_NAN, .attributes.reduction = REDUCTION_LOG_SUM_EXP},
 
-    SHAPES(OP_SUM_SQUARES, .options = 0),
-    {OP_SUM_SQUARES, 7, 37, .options = WITH_NAN},
-    {OP_SUM_SQUARES, 7, 37, .options = WITH_INFINITY},
+    SHAPES(OP_SUM_SQUARES, .attributes.band_rows = 1000),
+    SHAPES(OP_SUM_SQUARES, .options = WITH_FACTORS, .attributes.band_rows = 3),
+    {OP_SUM_SQUARES, 7, 37, .options = WITH_NAN, .attributes.band_rows = 2},
+    {OP_SUM_SQUARES, 7, 37, .options = WITH_INFINITY, .attributes.band_rows = 1},
 
     {OP_CLIP, 1, 0, .attributes.limit = 1},
     {OP_CLIP, 1, 190, .attributes.limit = 1},
@@ -184,6 +188,14 @@ const OpCase op_cases[] = {
     SHAPES(OP_ADAM, .options = WITH_ADDEND, UPDATE(1e-8F, 0.1F, .as_torch = true)),
     {OP_ADAM, 7, 37, .options = WITH_SIZE, UPDATE(1e-6F, 0), .spread = 1e-5},
     {OP_ADAM, 7, 37, .options = WITH_SKIP | WITH_NAN, UPDATE(1e-6F, 0.1F)},
+
+    SHAPES(OP_TRACK_SQUARES, UPDATE(1e-30F, 0)),
+    {OP_TRACK_SQUARES, 1, 37, UPDATE(1e-30F, 0, .terms = 19), .centre = 3},
+    {OP_TRACK_SQUARES, 7, 37, UPDATE(1e-30F, 0), .spread = 1e-30},
+    {OP_TRACK_SQUARES, 7, 37, .options = WITH_SKIP | WITH_NAN, UPDATE(1e-30F, 0)},
+
+    SHAPES(OP_ADAFACTOR_SQUARES, .options = WITH_FACTORS, .attributes.band_rows = 3),
+    SHAPES(OP_ADAFACTOR_SQUARES, .attributes.band_rows = 1000),
 
     SHAPES(OP_ADAFACTOR, .options = WITH_SIZE | WITH_FACTORS, UPDATE(1e-30F, 0.1F)),
     SHAPES(OP_ADAFACTOR, UPDATE(1e-30F, 0)),

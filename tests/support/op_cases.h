@@ -31,7 +31,7 @@ enum { CASE_MAX_EXAMPLES = 5 };
 typedef struct {
     OpKind kind;
     int rows, cols; /* for attention, cols is the head size of q and k */
-    int depth;      /* a product's inner size, a table's rows, or the head size of v */
+    int depth;      /* a product's inner size, a table's rows, the head size of v, or how many terms are accumulated */
     unsigned options;
     Attributes attributes;
     double spread; /* of the first operand's values; 1 if not given */

@@ -100,7 +100,7 @@ static Matrix row_keys(Maker *m, int64_t rows)
 {
     if (!has(m, WITH_DROPOUT))
         return (Matrix){0};
-    m->p->attributes.dropout = (Dropout){0.3F, random_next(&m->random)};
+    m->p->attributes.dropout = (Dropout){0.3F, random_next(&m->random), .first = rows % 5};
     return integers(m, rows, INT32_MAX, TYPE_U64);
 }
 
@@ -136,7 +136,7 @@ static void make_lookup(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     int64_t table_rows = m->c->depth;
     p->in[0] = p->kind == OP_GATHER ? stored(m, subject(m, table_rows, cols)) : subject(m, rows, cols);
-    p->in[1] = integers(m, rows, table_rows, TYPE_I32);
+    p->in[1] = integers(m, rows, table_rows + 2 * p->attributes.first_id, TYPE_I32);
     for (int64_t r = 0; r < rows && has(m, WITH_NO_ID); r += 3)
         p->in[1].values[r] = -1;
     if (p->kind == OP_GATHER) {
@@ -292,25 +292,75 @@ static void make_clip(Maker *m, Problem *p, int64_t cols)
     expect(m, 0, 1, VERDICT_COUNT);
 }
 
+static Matrix verdict(const Maker *m)
+{
+    return constants(VERDICT_COUNT, (float[]){1.25F, 0.8F, has(m, WITH_SKIP)});
+}
+
+static void make_sum_squares(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    int64_t bands = ceil_div(rows, p->attributes.band_rows);
+    p->in[0] = subject(m, rows, cols);
+    expect(m, 0, bands, 1);
+    if (has(m, WITH_FACTORS)) {
+        p->in[1] = verdict(m);
+        expect(m, 1, 1, rows);
+        expect(m, 2, bands, cols);
+    }
+}
+
+static void make_accumulate(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    int count = m->c->depth;
+    p->in[0] = subject(m, rows * (count + 1), cols);
+    p->in[1] = zeros(1, 1, TYPE_I32);
+    p->in[1].values[0] = has(m, WITH_FIRST);
+    if (count > 0) {
+        p->in[2] = zeros(1, 1, TYPE_I32);
+        p->in[2].values[0] = count;
+    }
+    p->before[0] = has(m, WITH_FIRST) ? (Matrix){0} : noise(m, rows, cols);
+    expect(m, 0, rows, cols);
+}
+
+static void make_means(Maker *m, Problem *p, int64_t rows, int64_t cols)
+{
+    double least = 1e-30, most = least + m->spread * m->spread;
+    p->in[UPDATE_MEANS] = has(m, WITH_FACTORS) ? uniform(m, 1, rows, least, most) : uniform(m, rows, cols, least, most);
+    if (has(m, WITH_FACTORS)) {
+        p->in[UPDATE_COLUMN_MEANS] = uniform(m, 1, cols, least, most);
+        p->in[UPDATE_MEAN_OF_ROWS] = uniform(m, 1, 1, least, most);
+    }
+}
+
 static void make_update(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     double square = m->spread * m->spread;
     p->in[UPDATE_GRADIENT] = subject(m, rows, cols);
-    p->in[UPDATE_VERDICT] = constants(VERDICT_COUNT, (float[]){1.25F, 0.8F, has(m, WITH_SKIP)});
+    p->in[UPDATE_VERDICT] = verdict(m);
     p->in[UPDATE_RATES] = constants(RATES_COUNT, (float[]){0.05F, 0.4F, 0.7F, 0.3F});
+    if (p->kind == OP_TRACK_SQUARES) {
+        expect_change(m, 0, uniform(m, rows, cols, 0, square));
+        return;
+    }
+    if (p->kind >= OP_ADAFACTOR)
+        make_means(m, p, rows, cols);
+    if (p->kind == OP_ADAFACTOR_SQUARES) {
+        expect(m, 0, ceil_div(rows, p->attributes.band_rows), 1);
+        return;
+    }
+
+    double terms = p->attributes.update.terms = 3.0 * rows * cols + 1; /* as if other ranks held the rest */
     for (int i = UPDATE_BIAS_BEFORE; i <= UPDATE_BIAS_AFTER && has(m, WITH_ADDEND); i++)
         p->in[i] = uniform(m, 1, cols, -0.01, 0.01);
     if (has(m, WITH_SIZE))
-        p->in[UPDATE_WEIGHT_SQUARES] = constants(1, (float[]){0.3 * square * rows * cols});
+        p->in[UPDATE_WEIGHT_SQUARES] = constants(1, (float[]){0.3 * square * terms});
     expect_change(m, 0, uniform(m, rows, cols, -0.01, 0.01));
     if (p->kind == OP_ADAM) {
         expect_change(m, 1, uniform(m, rows, cols, -m->spread, m->spread));
         expect_change(m, 2, uniform(m, rows, cols, 0, square));
-    } else if (p->kind == OP_ADAFACTOR && has(m, WITH_FACTORS)) {
-        expect_change(m, 1, uniform(m, 1, rows, 0, square * (rows % 2 ? 0.5 : 5))); /* rms(U) above 1, or below */
-        expect_change(m, 2, uniform(m, 1, cols, 0, square * (rows % 2 ? 0.5 : 5)));
     } else if (p->kind == OP_ADAFACTOR) {
-        expect_change(m, 1, uniform(m, rows, cols, 0, square));
+        p->in[UPDATE_SQUARES] = constants(1, (float[]){terms * (rows % 2 ? 4 : 0.25)}); /* rms(U) above 1, or below */
     }
 }
 
@@ -351,18 +401,16 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
         p->in_place[0][0] = 0;
         break;
     case OP_ACCUMULATE:
-        p->in[0] = subject(m, rows, cols);
-        p->in[1] = zeros(1, 1, TYPE_I32);
-        p->in[1].values[0] = has(m, WITH_FIRST);
-        p->before[0] = has(m, WITH_FIRST) ? (Matrix){0} : noise(m, rows, cols);
-        expect(m, 0, rows, cols);
+        make_accumulate(m, p, rows, cols);
         break;
     case OP_COLUMN_SUMS:
-    case OP_SUM_SQUARES:
         p->in[0] = subject(m, rows, cols);
         p->in[1] = noise_if(m, WITH_ADDEND, 1, cols);
-        expect(m, 0, 1, p->kind == OP_COLUMN_SUMS ? cols : 1);
+        expect(m, 0, 1, cols);
         p->in_place[0][0] = 1;
+        break;
+    case OP_SUM_SQUARES:
+        make_sum_squares(m, p, rows, cols);
         break;
     case OP_GATHER:
     case OP_GATHER_GRAD:
@@ -405,7 +453,9 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
         break;
     case OP_SGD:
     case OP_ADAM:
+    case OP_TRACK_SQUARES:
     case OP_ADAFACTOR:
+    case OP_ADAFACTOR_SQUARES:
         make_update(m, p, rows, cols);
         break;
     case OP_KIND_COUNT:

@@ -201,8 +201,8 @@ static void dropout_looks_random(void **state)
     const double deviations = 4;
     AUTO(Backend) *backend = open_cpu(1);
     for (size_t i = 0; i < COUNT_OF(rates); i++) {
-        AUTO_FREE float *mask = standard_mask(backend, (Dropout){rates[i], 1});
-        AUTO_FREE float *next_site = standard_mask(backend, (Dropout){rates[i], 2});
+        AUTO_FREE float *mask = standard_mask(backend, (Dropout){rates[i], .site = 1});
+        AUTO_FREE float *next_site = standard_mask(backend, (Dropout){rates[i], .site = 2});
         double sum = 0;
         for (int j = 0; j < MASK_COUNT; j++)
             sum += mask[j];

@@ -11,21 +11,12 @@ enum { VOCABULARY = 23, EXAMPLES = 3 };
 static const ExampleLimits LIMITS = {.source = 37, .target = 6};
 
 static Backend *backend;
-static int64_t free_bytes;
-
-static int64_t pretended_memory(Backend *self)
-{
-    (void)self;
-    return free_bytes;
-}
 
 static int open_backend(void **state)
 {
     (void)state;
     Error err;
     assert_ok(backend = cpu_backend_open(1, NULL, &err), err);
-    backend->available_memory = pretended_memory;
-    free_bytes = GIB;
     return 0;
 }
 
@@ -101,13 +92,15 @@ static void every_family_gives_the_same_bits_in_less_memory(void **state)
         if (!strcasestr(presets.items[i], "tiny"))
             continue;
         AUTO(Model) *model = model_with_dropout(presets.items[i]);
-        AUTO(DeviceTensors) *kept = weights_after_step(model, &batch, (StepShape){EXAMPLES, 2, LIMITS, false});
-        AUTO(DeviceTensors) *remade = weights_after_step(model, &batch, (StepShape){EXAMPLES, 2, LIMITS, true});
+        AUTO(DeviceTensors) *kept =
+            weights_after_step(model, &batch, (StepShape){EXAMPLES, 2, LIMITS, false, UNSHARDED});
+        AUTO(DeviceTensors) *remade =
+            weights_after_step(model, &batch, (StepShape){EXAMPLES, 2, LIMITS, true, UNSHARDED});
         for (int64_t p = 0; p < model->params.count; p++)
             assert_memory_equal(device_tensor(kept, p), device_tensor(remade, p),
                                 model->params.items[p].rows * model->params.items[p].cols * sizeof(float));
-        assert_true(planned_bytes(model, (StepShape){500, 1, LIMITS, true}) <
-                    planned_bytes(model, (StepShape){500, 1, LIMITS, false}));
+        assert_true(planned_bytes(model, (StepShape){500, 1, LIMITS, true, UNSHARDED}) <
+                    planned_bytes(model, (StepShape){500, 1, LIMITS, false, UNSHARDED}));
         tried++;
     }
     assert_true(tried >= 7);
@@ -119,8 +112,8 @@ static Stepper *plan_within(const Model *model, int64_t room, const char *word, 
 {
     AUTO(Settings) *settings = settings_with(word);
     settings->optim.name = OPTIMIZER_SGD;
-    free_bytes = ceil_div(device_tensors_bytes(&model->params) + room, 9) * 10;
-    return budget_plan_step(backend, model, settings, shape, keeps_split, err);
+    Budget budget = {backend, model, settings, device_tensors_bytes(&model->params) + room};
+    return budget_plan_step(&budget, shape, keeps_split, err);
 }
 
 static void the_planner_splits_first_unless_the_split_is_to_be_kept(void **state)
@@ -128,8 +121,9 @@ static void the_planner_splits_first_unless_the_split_is_to_be_kept(void **state
     (void)state;
     AUTO(Model) *model = model_with_dropout("t5-v1_1-small");
     const ExampleLimits limits = {2048, 400};
-    const StepShape whole = {16, 1, limits, false};
-    int64_t all = planned_bytes(model, whole), one = planned_bytes(model, (StepShape){16, 16, limits, false});
+    const StepShape whole = {16, 1, limits, false, UNSHARDED};
+    int64_t all = planned_bytes(model, whole),
+            one = planned_bytes(model, (StepShape){16, 16, limits, false, UNSHARDED});
     const struct {
         int64_t room;
         const char *word;
@@ -146,8 +140,8 @@ static void the_planner_splits_first_unless_the_split_is_to_be_kept(void **state
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO(Stepper) *stepper = plan_within(model, cases[i].room, cases[i].word, whole, cases[i].keeps_split, &err);
         assert_ok(stepper, err);
-        assert_int_equal(stepper->recomputes, cases[i].recomputes);
-        assert_int_equal(stepper->micro_batches, cases[i].micro_batches);
+        assert_int_equal(stepper->shape.recomputes, cases[i].recomputes);
+        assert_int_equal(stepper->shape.micro_batches, cases[i].micro_batches);
     }
     assert_refused(plan_within(model, one - MIB, "optim.recompute=none", whole, false, &err), err,
                    "optim.recompute=layers would fit");

@@ -2,10 +2,14 @@
 
 enum { BLOCK_ELEMENTS = 16384, LEAST_BAND_ROWS = 16 };
 
+Cut cut_every(const Tensor *matrix, int64_t rows)
+{
+    return (Cut){matrix->rows, matrix->cols, rows, max64(matrix->cols, 1)};
+}
+
 Cut cut_between_rows(const Tensor *matrix)
 {
-    int64_t cols = max64(matrix->cols, 1);
-    return (Cut){matrix->rows, matrix->cols, ceil_div(BLOCK_ELEMENTS, cols), cols};
+    return cut_every(matrix, ceil_div(BLOCK_ELEMENTS, max64(matrix->cols, 1)));
 }
 
 Cut cut_anywhere(const Tensor *matrix)

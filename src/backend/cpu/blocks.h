@@ -22,6 +22,8 @@ Cut cut_between_rows(const Tensor *matrix);
 /* Whole rows too, and at most MOST_BANDS blocks, for ops that keep a row of partial sums for each. */
 Cut cut_into_bands(const Tensor *matrix);
 enum { MOST_BANDS = 128 };
+/* Whole rows, so many in each block. */
+Cut cut_every(const Tensor *matrix, int64_t rows);
 
 int64_t block_count(Cut cut);
 

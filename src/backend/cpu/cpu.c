@@ -52,8 +52,7 @@ static void cpu_release(Backend *self, void *memory, int64_t bytes)
 
 static int64_t cpu_available_memory(Backend *self)
 {
-    (void)self;
-    return machine_available_memory();
+    return machine_available_memory(self->sharers);
 }
 
 static void cpu_copy(Backend *self, void *to, const void *from, int64_t bytes)
@@ -126,6 +125,7 @@ Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err)
         .device = "cpu",
         .instruction_set = kernels->name,
         .threads = threads,
+        .sharers = 1,
         .allocate = cpu_allocate,
         .release = cpu_release,
         .available_memory = cpu_available_memory,

@@ -38,6 +38,7 @@ const Family dense_family = {
     .model_types = (const char *const[]){"dense_lm", NULL},
     .packs_documents = true,
     .dropout_keys = (const char *const[]){NULL},
+    .depth_keys = (const char *const[]){"num_layers", NULL},
     .preset_name = dense_preset_name,
     .preset = dense_preset,
     .preset_recipe = dense_preset_recipe,

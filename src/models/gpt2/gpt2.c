@@ -20,12 +20,12 @@ static Value block(Graph *g, const GptShape *c, Value x, float score_scale)
     int d = c->width;
     float out_std = c->init_std / sqrtf(2.0f * (float)c->layers); /* so many branches add to the residual */
 
-    Value h = project(g, gpt_norm(g, c, x, "ln_1"), "attn.c_attn", 3 * d, c->init_std, CUT_NONE);
+    Value h = project(g, gpt_norm(g, c, x, "ln_1"), "attn.c_attn", 3 * d, c->init_std, CUT_COLS);
     Value qkv[3];
     split_columns(g, h, COUNT_OF(qkv), qkv);
     Attention options = {.heads = c->heads, .scale = score_scale, .causal = true, .dropout = c->attention_dropout};
     h = attention(g, qkv[0], qkv[1], qkv[2], options);
-    h = project(g, h, "attn.c_proj", d, out_std, CUT_NONE);
+    h = project(g, h, "attn.c_proj", d, out_std, CUT_ROWS);
     x = add(g, x, dropout(g, h, c->residual_dropout, "attention_out"));
 
     h = project(g, gpt_norm(g, c, x, "ln_2"), "mlp.c_fc", c->inner_width, c->init_std, CUT_COLS);
@@ -92,6 +92,7 @@ static Json *preset(int index)
 const Family gpt2_family = {
     .model_types = (const char *const[]){"gpt2", NULL},
     .dropout_keys = gpt_dropout_keys,
+    .depth_keys = (const char *const[]){"n_layer", NULL},
     .preset_name = preset_name,
     .preset = preset,
     .complete = complete,

@@ -104,6 +104,7 @@ static Json *preset(int index)
 const Family gptj_family = {
     .model_types = (const char *const[]){"gptj", NULL},
     .dropout_keys = gpt_dropout_keys,
+    .depth_keys = (const char *const[]){"n_layer", NULL},
     .preset_name = preset_name,
     .preset = preset,
     .complete = complete,

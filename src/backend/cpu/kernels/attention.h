@@ -235,7 +235,8 @@ static inline float cap_products(const Head *head, Tile tile, float *products, f
 static inline uint64_t dropout_key(const Head *head, int64_t query)
 {
     uint64_t key = key_at(&head->call->in[ATTENTION_ROW_KEYS], head->queries.first + query);
-    return random_fold(random_fold(key, head->call->attributes->dropout.site), head->index);
+    Dropout dropout = head->call->attributes->dropout;
+    return random_fold(random_fold(key, dropout.site), dropout.first + head->index);
 }
 
 /* One for each vector of queries. */

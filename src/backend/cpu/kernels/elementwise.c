@@ -4,7 +4,11 @@
 
 INLINE Mask row_mask(Dropout dropout, const Tensor *row_keys, int64_t row)
 {
-    return dropout.rate == 0 ? (Mask){0} : mask_with_key(dropout, random_fold(key_at(row_keys, row), dropout.site));
+    if (dropout.rate == 0)
+        return (Mask){0};
+    Mask mask = mask_with_key(dropout, random_fold(key_at(row_keys, row), dropout.site));
+    mask.key_low += (uint32_t)dropout.first; /* it is added to the column */
+    return mask;
 }
 
 INLINE Vec drop(const Mask *mask, int64_t col, Vec x)
@@ -54,11 +58,25 @@ void run_add_bias(const Call *call)
     run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
 }
 
-void run_accumulate(const Call *call)
+static void accumulate_block(const Call *call, Block block)
 {
     bool first = integer_at(&call->in[1], 0) != 0;
-    Tensor operands[3] = {call->in[0], first ? (Tensor){0} : call->out[0]};
-    run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
+    int64_t count = call->in[2].data ? integer_at(&call->in[2], 0) : 1;
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        float *total = row_of(&call->out[0], r);
+        for (int64_t term = 0; term < count; term++) {
+            const float *x = row_of(&call->in[0], term * call->out[0].rows + r);
+            for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
+                Vec value = load_part(x + c, left);
+                store_part(total + c, left, first && term == 0 ? value : load_part(total + c, left) + value);
+            }
+        }
+    }
+}
+
+void run_accumulate(const Call *call)
+{
+    for_each_block(call, cut_anywhere(&call->out[0]), accumulate_block);
 }
 
 static void activation_block(const Call *call, Block block)

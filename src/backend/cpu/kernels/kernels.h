@@ -23,7 +23,6 @@ KERNEL(gather_grad);
 KERNEL(scatter);
 KERNEL(column_sums);
 KERNEL(sum_squares);
-SCRATCH(sum_squares);
 KERNEL(matmul);
 KERNEL(rms_norm);
 KERNEL(rms_norm_grad);
@@ -42,7 +41,9 @@ KERNEL(reduce_rows);
 KERNEL(clip);
 KERNEL(sgd);
 KERNEL(adam);
+KERNEL(track_squares);
 KERNEL(adafactor);
+KERNEL(adafactor_squares);
 SCRATCH(adafactor);
 
 /* OP_COLUMN_SUMS, for kernels that end in one. */
@@ -111,12 +112,4 @@ INLINE double mean_of(const float *x, int64_t count)
     for (int64_t c = 0; c < count; c += LANES)
         sum_add(&sum, load_part(x + c, count - c));
     return sum_total(&sum) / max64(count, 1);
-}
-
-static inline double sum_in_order(const double *terms, int64_t count)
-{
-    double sum = 0;
-    for (int64_t i = 0; i < count; i++)
-        sum += terms[i];
-    return sum;
 }

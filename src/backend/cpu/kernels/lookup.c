@@ -19,10 +19,11 @@ static void gather_block(const Call *call, Block block)
 {
     const Tensor *table = &call->in[0];
     for (int64_t r = block.row; r < block.row_end; r++) {
-        if (integer_at(&call->in[1], r) < 0)
+        int64_t id = integer_at(&call->in[1], r) - call->attributes->first_id;
+        if (id < 0 || id >= table->rows)
             memset(row_of(&call->out[0], r), 0, table->cols * sizeof(float));
         else
-            copy_row(&call->out[0], r, table, row_named(&call->in[1], r, table));
+            copy_row(&call->out[0], r, table, id);
     }
 }
 
@@ -54,8 +55,7 @@ static void gather_grad_band(const Call *call, Block band)
             memset(row_of(out, i), 0, out->cols * sizeof(float));
     }
     for (int64_t r = 0; r < ids->rows; r++) {
-        int64_t id = integer_at(ids, r);
-        assert(id < out->rows);
+        int64_t id = integer_at(ids, r) - call->attributes->first_id;
         if (id < band.row || id >= band.row_end)
             continue;
         const float *dy = row_of(&call->in[0], r);

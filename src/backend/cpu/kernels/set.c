@@ -45,9 +45,11 @@ const KernelSet PER_SET(kernel_set) = {
     .ops[OP_CROSS_ENTROPY_GRAD] = {run_cross_entropy_grad, NULL},
     .ops[OP_MAP] = {run_map, NULL},
     .ops[OP_REDUCE_ROWS] = {run_reduce_rows, NULL},
-    .ops[OP_SUM_SQUARES] = {run_sum_squares, sum_squares_scratch},
+    .ops[OP_SUM_SQUARES] = {run_sum_squares, NULL},
     .ops[OP_CLIP] = {run_clip, NULL},
     .ops[OP_SGD] = {run_sgd, NULL},
     .ops[OP_ADAM] = {run_adam, NULL},
+    .ops[OP_TRACK_SQUARES] = {run_track_squares, NULL},
     .ops[OP_ADAFACTOR] = {run_adafactor, adafactor_scratch},
+    .ops[OP_ADAFACTOR_SQUARES] = {run_adafactor_squares, adafactor_scratch},
 };

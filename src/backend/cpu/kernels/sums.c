@@ -34,28 +34,41 @@ void sum_columns(Team *team, Tensor x, Tensor out)
     run_column_sums(&(Call){.in = (Tensor[2]){x}, .out = &out, .team = team});
 }
 
-static void sum_squares_block(const Call *call, Block block)
+INLINE void sum_squares_in(const Call *call, Block band, bool with_margins)
 {
-    Sum sum = {0};
-    for (int64_t r = block.row; r < block.row_end; r++) {
+    const float *verdict = call->in[1].data;
+    float scale = verdict ? verdict[VERDICT_SCALE] : 1;
+    float *of_columns = with_margins ? row_of(&call->out[2], band.index) : NULL;
+    if (with_margins)
+        memset(of_columns, 0, band.col_end * sizeof(float));
+    double total = 0;
+    for (int64_t r = band.row; r < band.row_end; r++) {
         const float *row = row_of(&call->in[0], r);
-        for (int64_t c = block.col; c < block.col_end; c += LANES) {
+        Sum sum = {0};
+        for (int64_t c = 0, left = band.col_end; left > 0; c += LANES, left -= LANES) {
             fetch_line((uintptr_t)(row + c) + FETCH_AHEAD_BYTES);
-            Vec x = load_part(row + c, block.col_end - c);
+            Vec x = load_part(row + c, left) * scale;
             sum_add(&sum, x * x);
+            if (with_margins)
+                store_part(of_columns + c, left, load_part(of_columns + c, left) + x * x);
         }
+        total += sum_total(&sum);
+        if (with_margins)
+            row_of(&call->out[1], 0)[r] = sum_total(&sum);
     }
-    ((double *)call->scratch)[block.index] = sum_total(&sum);
+    if (call->out[0].data)
+        *row_of(&call->out[0], band.index) = total;
 }
 
-int64_t sum_squares_scratch(const Call *call)
+static void sum_squares_band(const Call *call, Block band)
 {
-    return block_count(cut_anywhere(&call->in[0])) * (int64_t)sizeof(double);
+    if (call->out[1].data)
+        sum_squares_in(call, band, true);
+    else
+        sum_squares_in(call, band, false);
 }
 
 void run_sum_squares(const Call *call)
 {
-    Cut cut = cut_anywhere(&call->in[0]);
-    for_each_block(call, cut, sum_squares_block);
-    *row_of(&call->out[0], 0) = sum_in_order(call->scratch, block_count(cut));
+    for_each_block(call, cut_every(&call->in[0], call->attributes->band_rows), sum_squares_band);
 }

@@ -23,20 +23,15 @@ static double rates_of(const Call *call, int column)
     return row_of(&call->in[UPDATE_RATES], 0)[column];
 }
 
-static double element_count(const Call *call)
-{
-    return (double)call->out[0].rows * (double)call->out[0].cols;
-}
-
 static bool has_work(const Call *call)
 {
-    return verdict_of(call, VERDICT_SKIP) == 0 && element_count(call) > 0;
+    return verdict_of(call, VERDICT_SKIP) == 0;
 }
 
 static double weight_size(const Call *call)
 {
     const float *squares = call->in[UPDATE_WEIGHT_SQUARES].data;
-    return squares ? fmax(1e-3, sqrt(*squares / element_count(call))) : 1;
+    return squares ? fmax(1e-3, sqrt(*squares / call->attributes->update.terms)) : 1;
 }
 
 /* The shares of a running mean's old value and of its new term. */
@@ -116,116 +111,84 @@ void run_adam(const Call *call)
         for_each_block(call, cut_anywhere(&call->out[0]), adam_block);
 }
 
-/* Adafactor reads the gradient three times: to track its squares, to measure U, and to apply U. This scratch carries
- * what one pass leaves to the next. */
-typedef struct {
-    double band_squares[MOST_BANDS]; /* of U */
-    float mean_of_rows, step, kept;
-    /* When factored: a row that ends as 1 / sqrt(cols), then a row of column sums for each band. */
-    float columns[];
-} Adafactor;
-
-static bool is_factored(const Call *call)
-{
-    return call->out[2].data != NULL;
-}
-
-int64_t adafactor_scratch(const Call *call)
-{
-    int64_t rows = 1 + min64(call->out[0].rows, MOST_BANDS);
-    return (int64_t)(sizeof(Adafactor) + rows * call->out[0].cols * sizeof(float));
-}
-
-static void track_squares_band(const Call *call, Block band)
+static void track_squares_block(const Call *call, Block block)
 {
     Blend blend = blend_keeping(rates_of(call, RATES_DECAY));
     float scale = verdict_of(call, VERDICT_SCALE), epsilon = call->attributes->update.epsilon;
-    bool factored = is_factored(call);
-    int64_t cols = band.col_end;
-    float *column_sums = ((Adafactor *)call->scratch)->columns + (1 + band.index) * cols;
-    memset(column_sums, 0, cols * sizeof(float));
-    for (int64_t r = band.row; r < band.row_end; r++) {
-        const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
-        Sum row_sum = {0};
-        for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
-            Vec g = load_part(gradient + c, left) * scale, squares = g * g;
-            if (factored) {
-                sum_add(&row_sum, squares);
-                store_part(column_sums + c, left, load_part(column_sums + c, left) + squares);
-            } else {
-                track(row_of(&call->out[1], r) + c, left, blend, squares + epsilon);
-            }
+    float terms = call->attributes->update.terms;
+    for (int64_t r = block.row; r < block.row_end; r++) {
+        const float *given = row_of(&call->in[UPDATE_GRADIENT], r);
+        for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
+            Vec x = load_part(given + c, left), g = x * scale;
+            track(row_of(&call->out[0], r) + c, left, blend, (terms > 0 ? x / terms : g * g) + epsilon);
         }
-        if (factored)
-            track(row_of(&call->out[1], 0) + r, 1, blend, splat(sum_total(&row_sum) / cols + epsilon));
     }
 }
 
-static void finish_factors(const Call *call, Cut cut)
+void run_track_squares(const Call *call)
 {
-    Adafactor *state = call->scratch;
-    float *columns = state->columns;
-    sum_columns(call->team, dense_matrix(columns + cut.cols, block_count(cut), cut.cols),
-                dense_matrix(columns, 1, cut.cols));
-    Blend blend = blend_keeping(rates_of(call, RATES_DECAY));
-    for (int64_t c = 0, left = cut.cols; left > 0; c += LANES, left -= LANES) {
-        Vec means = load_part(columns + c, left) / (float)cut.rows + call->attributes->update.epsilon;
-        store_part(columns + c, left, 1 / square_root(track(row_of(&call->out[2], 0) + c, left, blend, means)));
-    }
-    double sum = 0;
-    for (int64_t r = 0; r < cut.rows; r++)
-        sum += row_of(&call->out[1], 0)[r];
-    state->mean_of_rows = sum / cut.rows;
+    if (has_work(call))
+        for_each_block(call, cut_anywhere(&call->out[0]), track_squares_block);
 }
 
-/* Forms U, and either sums its squares or steps by it. */
-INLINE void visit_updates(const Call *call, Block band, bool apply)
+/* For 1 / sqrt(column_means). */
+int64_t adafactor_scratch(const Call *call)
 {
-    Adafactor *state = call->scratch;
-    bool factored = is_factored(call);
+    return call->in[UPDATE_GRADIENT].cols * (int64_t)sizeof(float);
+}
+
+static void invert_columns(const Call *call)
+{
+    const float *means = call->in[UPDATE_COLUMN_MEANS].data;
+    for (int64_t c = 0, left = call->in[UPDATE_GRADIENT].cols; means && left > 0; c += LANES, left -= LANES)
+        store_part((float *)call->scratch + c, left, 1 / square_root(load_part_or(means + c, left, 1)));
+}
+
+/* Forms U, and either steps by it or returns the sum of its squares. */
+INLINE double visit_updates(const Call *call, Block band, bool apply, float step, float kept)
+{
+    const float *mean_of_rows = call->in[UPDATE_MEAN_OF_ROWS].data, *columns = call->scratch;
     double scale = verdict_of(call, VERDICT_SCALE);
     Sum squares = {0};
     for (int64_t r = band.row; r < band.row_end; r++) {
-        const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r), *v = row_of(&call->out[1], factored ? 0 : r);
-        float *w = row_of(&call->out[0], r);
-        float row_factor = factored ? scale * sqrt((double)state->mean_of_rows / v[r]) : scale;
+        const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
+        const float *v = row_of(&call->in[UPDATE_MEANS], mean_of_rows ? 0 : r);
+        float *w = apply ? row_of(&call->out[0], r) : NULL;
+        float row_factor = mean_of_rows ? scale * sqrt((double)*mean_of_rows / v[r]) : scale;
         for (int64_t c = 0, left = band.col_end; left > 0; c += LANES, left -= LANES) {
             Vec g = load_part(gradient + c, left);
-            Vec u = factored ? g * load_part(state->columns + c, left) : g / square_root(load_part_or(v + c, left, 1));
+            Vec u = mean_of_rows ? g * load_part(columns + c, left) : g / square_root(load_part_or(v + c, left, 1));
             u *= row_factor;
             if (apply)
-                store_part(w + c, left, multiply_add(u, splat(state->step), load_part(w + c, left) * state->kept));
+                store_part(w + c, left, multiply_add(u, splat(step), load_part(w + c, left) * kept));
             else
                 sum_add(&squares, u * u);
         }
     }
-    state->band_squares[band.index] = sum_total(&squares);
+    return sum_total(&squares);
 }
 
-static void measure_band(const Call *call, Block band)
+static void adafactor_squares_band(const Call *call, Block band)
 {
-    visit_updates(call, band, false);
+    *row_of(&call->out[0], band.index) = visit_updates(call, band, false, 0, 0);
 }
 
-static void apply_band(const Call *call, Block band)
+void run_adafactor_squares(const Call *call)
 {
-    visit_updates(call, band, true);
+    invert_columns(call);
+    for_each_block(call, cut_every(&call->in[UPDATE_GRADIENT], call->attributes->band_rows), adafactor_squares_band);
+}
+
+static void adafactor_block(const Call *call, Block block)
+{
+    double rms = sqrt(*row_of(&call->in[UPDATE_SQUARES], 0) / call->attributes->update.terms);
+    double rate = rates_of(call, RATES_RATE) * weight_size(call);
+    visit_updates(call, block, true, -rate / fmax(1, rms), 1 - rate * call->attributes->update.weight_decay);
 }
 
 void run_adafactor(const Call *call)
 {
-    if (!has_work(call))
-        return;
-    Cut cut = cut_into_bands(&call->out[0]);
-    for_each_block(call, cut, track_squares_band);
-    if (is_factored(call))
-        finish_factors(call, cut);
-    for_each_block(call, cut, measure_band);
-
-    Adafactor *state = call->scratch;
-    double rms = sqrt(sum_in_order(state->band_squares, block_count(cut)) / element_count(call));
-    double rate = rates_of(call, RATES_RATE) * weight_size(call);
-    state->step = -rate / fmax(1, rms);
-    state->kept = 1 - rate * call->attributes->update.weight_decay;
-    for_each_block(call, cut, apply_band);
+    invert_columns(call);
+    if (has_work(call))
+        for_each_block(call, cut_between_rows(&call->out[0]), adafactor_block);
 }

@@ -1,0 +1,71 @@
+#include "graph/trace.h"
+
+#include "base/machine.h"
+
+double trace_now(const Trace *trace)
+{
+    return trace && trace->on ? machine_seconds() - trace->origin : 0;
+}
+
+void trace_add(Trace *trace, Event event)
+{
+    event.end = trace_now(trace);
+    if (trace && trace->on)
+        ARRAY_PUSH(&trace->events, event);
+}
+
+const char *event_name(int kind)
+{
+    static const char *const names[EVENT_KIND_COUNT] = {
+        [OP_FILL] = "fill",
+        [OP_ADD] = "add",
+        [OP_ADD_BIAS] = "add_bias",
+        [OP_ACCUMULATE] = "accumulate",
+        [OP_COLUMN_SUMS] = "column_sums",
+        [OP_GATHER] = "embedding",
+        [OP_GATHER_GRAD] = "embedding_grad",
+        [OP_SCATTER] = "scatter",
+        [OP_MATMUL] = "matmul",
+        [OP_RMS_NORM] = "rms_norm",
+        [OP_RMS_NORM_GRAD] = "rms_norm_grad",
+        [OP_LAYER_NORM] = "layer_norm",
+        [OP_LAYER_NORM_GRAD] = "layer_norm_grad",
+        [OP_ROTARY] = "rotary",
+        [OP_ACTIVATION] = "activation",
+        [OP_ACTIVATION_GRAD] = "activation_grad",
+        [OP_ATTENTION] = "attention",
+        [OP_ATTENTION_GRAD] = "attention_grad",
+        [OP_CROSS_ENTROPY] = "cross_entropy",
+        [OP_CROSS_ENTROPY_GRAD] = "cross_entropy_grad",
+        [OP_MAP] = "map",
+        [OP_REDUCE_ROWS] = "reduce_rows",
+        [OP_SUM_SQUARES] = "sum_squares",
+        [OP_CLIP] = "clip",
+        [OP_SGD] = "sgd",
+        [OP_ADAM] = "adam",
+        [OP_TRACK_SQUARES] = "track_squares",
+        [OP_ADAFACTOR] = "adafactor",
+        [OP_ADAFACTOR_SQUARES] = "adafactor_squares",
+        [NODE_SUM] = "all_reduce",
+        [NODE_DEAL] = "all_to_all",
+        [NODE_COLLECT] = "all_gather",
+        [NODE_WAIT] = "wait",
+        [EVENT_AGREE] = "agree",
+        [EVENT_STEP] = "step",
+        [EVENT_DATA] = "data",
+        [EVENT_SAVE] = "save",
+        [EVENT_EVALUATION] = "evaluation",
+    };
+    assert(names[kind]);
+    return names[kind];
+}
+
+const char *pass_name(Pass pass)
+{
+    return pass == PASS_FORWARD ? "forward" : pass == PASS_BACKWARD ? "backward" : "update";
+}
+
+const char *layer_name(const Graph *g, int layer)
+{
+    return *g->layers.items[layer].name ? g->layers.items[layer].name : "(top level)";
+}

@@ -1,0 +1,44 @@
+/* When each op of one rank ran, and what else took its time. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* Beside the kinds of node. */
+enum {
+    EVENT_AGREE = NODE_KIND_COUNT, /* the ranks settle whether to go on */
+    EVENT_STEP,
+    EVENT_DATA, /* for a follower, the wait for whatever the leader does between steps */
+    EVENT_SAVE,
+    EVENT_EVALUATION,
+    EVENT_KIND_COUNT
+};
+
+typedef struct {
+    int kind, layer;
+    Pass pass; /* 0 unless it is part of a step */
+    double start, end;
+    double flops, bytes; /* that it reads and writes, or sends */
+} Event;
+
+typedef ARRAY(Event) Events;
+
+/* {0} is off. */
+typedef struct {
+    Events events;
+    bool on;
+    double origin; /* of its clock: the same moment on every rank */
+} Trace;
+
+/* For an event's start. `trace` may be NULL here and below. */
+double trace_now(const Trace *trace);
+/* The event ends now. */
+void trace_add(Trace *trace, Event event);
+
+const char *event_name(int kind);
+const char *pass_name(Pass pass);
+const char *layer_name(const Graph *g, int layer);
+
+static inline bool event_communicates(int kind)
+{
+    return kind >= NODE_SUM && kind <= EVENT_AGREE;
+}

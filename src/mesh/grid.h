@@ -1,0 +1,52 @@
+/* The grid of ranks, and how a length is divided along one of its axes. Ranks that differ only along the tensor axis
+ * have neighbouring numbers, so that they, which talk the most, share a host. */
+#pragma once
+
+#include "base/common.h"
+
+typedef enum { AXIS_DATA, AXIS_TENSOR, AXES } Axis;
+
+typedef struct {
+    int size[AXES];
+    int index[AXES]; /* of one rank */
+} Grid;
+
+#define ONE_PROCESS ((Grid){.size = {1, 1}})
+
+/* How a model is spread over a grid. */
+typedef struct {
+    Grid grid;
+    bool of_weights; /* they are sharded along the data axis, as gradients and optimizer state always are */
+} Sharding;
+
+#define UNSHARDED ((Sharding){.grid.size = {1, 1}})
+
+static inline int grid_ranks(Grid grid)
+{
+    return grid.size[AXIS_DATA] * grid.size[AXIS_TENSOR];
+}
+
+static inline Grid grid_at(Grid grid, int rank)
+{
+    grid.index[AXIS_DATA] = rank / grid.size[AXIS_TENSOR];
+    grid.index[AXIS_TENSOR] = rank % grid.size[AXIS_TENSOR];
+    return grid;
+}
+
+typedef struct {
+    int64_t first, count;
+} Range;
+
+/* Whole units, as evenly as they go; only the last unit may be short. The parts are dealt out from place `turn` on, so
+ * that what does not divide need not always burden the same rank. */
+typedef struct {
+    int64_t size, unit;
+    int parts, turn;
+} Division;
+
+static inline Range division_part(Division d, int index)
+{
+    int64_t units = ceil_div(d.size, d.unit), place = (index + d.turn) % d.parts;
+    int64_t first = min64(ceil_div(units * place, d.parts) * d.unit, d.size);
+    return (Range){first, min64(ceil_div(units * (place + 1), d.parts) * d.unit, d.size) - first};
+}

@@ -1,0 +1,36 @@
+/* What started this process, as its environment tells. */
+#include <stdlib.h>
+
+#include "mesh/mesh.h"
+
+static long number_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : 0;
+}
+
+Mesh *mesh_open(Error *err)
+{
+    if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK"))
+        return mesh_over_mpi(err);
+    long copies = number_in("WORLD_SIZE"), tasks = number_in("SLURM_STEP_NUM_TASKS");
+    if (copies > 1 && getenv("LOCAL_RANK"))
+        refuse(err,
+               "torchrun and accelerate start copies of pawl that cannot find each other; in their place, type "
+               "mpirun -np %ld --bind-to none pawl ...",
+               copies);
+    else if (tasks > 1)
+        refuse(err, "srun has started %ld copies of pawl that cannot find each other; type srun --mpi=pmix pawl ...",
+               tasks);
+    else
+        return mesh_alone();
+    return NULL;
+}
+
+#ifndef PAWL_HAS_MPI
+Mesh *mesh_over_mpi(Error *err)
+{
+    refuse(err, "this build of pawl has no MPI; install Open MPI (libopenmpi-dev) and build it again");
+    return NULL;
+}
+#endif

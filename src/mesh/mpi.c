@@ -1,0 +1,214 @@
+/* The mesh over MPI, for the CPU, whose tensors are host memory.
+ *
+ * MPI's own waits spin, which starves a leader that shares a core and is busy with a vocabulary or a save. So every
+ * call here is the kind that returns at once, and wait_for() does the waiting. */
+#include <math.h>
+#include <mpi.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "base/memory.h"
+#include "mesh/mesh.h"
+
+enum { MOST_AT_ONCE = 1 << 28 }; /* MPI counts in int */
+
+typedef struct {
+    Mesh mesh;
+    Grid grid;
+    MPI_Comm axes[AXES], flags;
+    MPI_Request agreement;
+    int flag;
+} Mpi;
+
+struct Transfer {
+    int count;
+    MPI_Request requests[];
+};
+
+/* It naps once MPI has had nothing to do for a while. Yielding would not do: beside a busy process, each yield gives a
+ * whole time slice away. */
+static void wait_for(MPI_Request *requests, int count)
+{
+    const double idle_poll = 5e-6, patience = 100e-6, longest_nap = 1e-3;
+    double now = machine_seconds(), last_work = now;
+    for (int done = 0;;) {
+        double before = machine_seconds();
+        MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE);
+        if (done)
+            return;
+        now = machine_seconds();
+        if (now - before > idle_poll && before - last_work < patience)
+            last_work = now;
+        else if (now - last_work > patience)
+            usleep((useconds_t)(1e6 * fmin((now - last_work) / 50, longest_nap)) + 1);
+    }
+}
+
+static void arrange(Mesh *self, Grid grid)
+{
+    Mpi *mpi = (Mpi *)self;
+    mpi->grid = grid;
+    MPI_Comm_split(MPI_COMM_WORLD, grid.index[AXIS_TENSOR], self->rank, &mpi->axes[AXIS_DATA]);
+    MPI_Comm_split(MPI_COMM_WORLD, grid.index[AXIS_DATA], self->rank, &mpi->axes[AXIS_TENSOR]);
+}
+
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Testall ends a request
+static void broadcast(Mesh *self, void *bytes, int64_t count)
+{
+    (void)self;
+    for (int64_t at = 0; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Ibcast((char *)bytes + at, (int)min64(count - at, MOST_AT_ONCE), MPI_BYTE, 0, MPI_COMM_WORLD, &request);
+        wait_for(&request, 1);
+    }
+}
+
+static void send_to_leader(Mesh *self, const void *bytes, int64_t count)
+{
+    (void)self;
+    for (int64_t at = 0; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Isend((const char *)bytes + at, (int)min64(count - at, MOST_AT_ONCE), MPI_BYTE, 0, 0, MPI_COMM_WORLD,
+                  &request);
+        wait_for(&request, 1);
+    }
+}
+
+static void receive(Mesh *self, int rank, void *bytes, int64_t count)
+{
+    (void)self;
+    for (int64_t at = 0; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Irecv((char *)bytes + at, (int)min64(count - at, MOST_AT_ONCE), MPI_BYTE, rank, 0, MPI_COMM_WORLD,
+                  &request);
+        wait_for(&request, 1);
+    }
+}
+
+static int64_t least(Mesh *self, int64_t value)
+{
+    (void)self;
+    MPI_Request request;
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN, MPI_COMM_WORLD, &request);
+    wait_for(&request, 1);
+    return value;
+}
+
+static int agree(Mesh *self, int flag)
+{
+    Mpi *mpi = (Mpi *)self;
+    wait_for(&mpi->agreement, 1);
+    int agreed = mpi->flag;
+    mpi->flag = flag;
+    MPI_Iallreduce(MPI_IN_PLACE, &mpi->flag, 1, MPI_INT, MPI_MAX, mpi->flags, &mpi->agreement);
+    return agreed;
+}
+
+/* Messages between two ranks keep their order, so they need no tags. */
+static void post(Transfer *transfer, Tensor tensor, bool sends, int peer, MPI_Comm axis)
+{
+    if (tensor.rows == 0 || tensor.cols == 0)
+        return;
+    MPI_Datatype rows, element = dtype_size(tensor.type) == 2 ? MPI_UINT16_T : MPI_UINT32_T;
+    MPI_Type_vector((int)tensor.rows, (int)tensor.cols, (int)tensor.stride, element, &rows);
+    MPI_Type_commit(&rows);
+    if (sends)
+        MPI_Isend(tensor.data, 1, rows, peer, 0, axis, &transfer->requests[transfer->count++]);
+    else
+        MPI_Irecv(tensor.data, 1, rows, peer, 0, axis, &transfer->requests[transfer->count++]);
+    MPI_Type_free(&rows);
+}
+
+static Transfer *start(Mesh *self, Axis axis, const Swap *swaps)
+{
+    const Mpi *mpi = (Mpi *)self;
+    int size = mpi->grid.size[axis], own = mpi->grid.index[axis];
+    Transfer *transfer = allocate(1, sizeof(Transfer) + 2 * (size_t)size * sizeof(MPI_Request));
+    for (int distance = 1; distance < size; distance++) { /* so that all do not call on one rank at once */
+        int from = (own + size - distance) % size, to = (own + distance) % size;
+        post(transfer, swaps[from].received, false, from, mpi->axes[axis]);
+        post(transfer, swaps[to].sent, true, to, mpi->axes[axis]);
+    }
+    tensor_copy(swaps[own].sent, swaps[own].received);
+    return transfer;
+}
+
+static void tend(Mesh *self)
+{
+    int found;
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, ((Mpi *)self)->flags, &found, MPI_STATUS_IGNORE);
+}
+
+static void finish(Mesh *self, Transfer *transfer)
+{
+    (void)self;
+    wait_for(transfer->requests, transfer->count);
+    free(transfer);
+}
+
+static void sum(Mesh *self, Axis axis, Tensor x, Tensor out)
+{
+    tensor_copy(x, out);
+    for (int64_t at = 0, count = out.rows * out.cols; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Iallreduce(MPI_IN_PLACE, (float *)out.data + at, (int)min64(count - at, MOST_AT_ONCE), MPI_FLOAT, MPI_SUM,
+                       ((Mpi *)self)->axes[axis], &request);
+        wait_for(&request, 1);
+    }
+}
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
+
+static void close_mpi(Mesh *self)
+{
+    wait_for(&((Mpi *)self)->agreement, 1);
+    MPI_Finalize();
+    free(self);
+}
+
+static void survey_host(Mesh *mesh)
+{
+    MPI_Comm host;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, mesh->rank, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &mesh->host_ranks);
+    cpu_set_t own = {0}, common, used = {0};
+    sched_getaffinity(0, sizeof own, &own);
+    AUTO_FREE cpu_set_t *cores = NEW_ARRAY(cpu_set_t, mesh->host_ranks);
+    MPI_Allgather(&own, sizeof own, MPI_BYTE, cores, sizeof own, MPI_BYTE, host);
+    for (int rank = 0; rank < mesh->host_ranks; rank++) {
+        CPU_AND(&common, &own, &cores[rank]);
+        CPU_OR(&used, &used, &cores[rank]);
+        mesh->core_sharers += CPU_COUNT(&common) > 0 || CPU_EQUAL(&own, &cores[rank]);
+    }
+    mesh->leaves_cores_idle = sched_getaffinity(getppid(), sizeof own, &own) == 0 && !getenv("SLURM_JOB_ID") &&
+                              CPU_COUNT(&used) < CPU_COUNT(&own);
+    MPI_Comm_free(&host);
+}
+
+Mesh *mesh_over_mpi(Error *err)
+{
+    int provided;
+    setenv("OMPI_MCA_mpi_yield_when_idle", "0", false);
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS) {
+        failure(err, "MPI did not start");
+        return NULL;
+    }
+    Mpi *mpi = NEW(Mpi);
+    mpi->agreement = MPI_REQUEST_NULL;
+    mpi->mesh = (Mesh){.arrange = arrange,
+                       .broadcast = broadcast,
+                       .send = send_to_leader,
+                       .receive = receive,
+                       .least = least,
+                       .agree = agree,
+                       .start = start,
+                       .tend = tend,
+                       .finish = finish,
+                       .sum = sum,
+                       .close = close_mpi};
+    MPI_Comm_rank(MPI_COMM_WORLD, &mpi->mesh.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &mpi->mesh.ranks);
+    MPI_Comm_dup(MPI_COMM_WORLD, &mpi->flags);
+    survey_host(&mpi->mesh);
+    return &mpi->mesh;
+}

@@ -1,0 +1,88 @@
+/* The ranks' traces as one file in the Trace Event Format: a process for each rank, and in it steps, which hold layers,
+ * which hold ops. */
+#include "base/machine.h"
+#include "train/crew.h"
+
+void crew_start_trace(Crew *crew)
+{
+    crew_summon(crew, DUTY_START_TRACE);
+    /* The first meeting wakes every rank, so that they leave the second within a message's flight of each other. */
+    for (int meeting = 0; meeting < 2; meeting++)
+        crew->mesh->least(crew->mesh, 0);
+    crew->trace.origin = machine_seconds();
+    crew->trace.on = true;
+    crew->trace.events.count = 0;
+    crew->idle_since = 0;
+}
+
+/* In microseconds, to the nanosecond: Perfetto misplaces slices of no length. No name needs escaping. */
+static void append_slice(Buffer *json, int rank, const char *name, const char *category, Event event)
+{
+    double start = event.start * 1e6, end = event.end * 1e6;
+    buffer_printf(json,
+                  ",\n{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"ts\":%.3f,\"dur\":%.3f,\"pid\":%d,\"tid\":%d",
+                  name, category, start, end - start, rank + 1, rank + 1);
+    if (event.pass)
+        buffer_printf(json, ",\"args\":{\"pass\":\"%s\",\"flops\":%.0f,\"bytes\":%.0f}", pass_name(event.pass),
+                      event.flops, event.bytes);
+    buffer_printf(json, "}");
+}
+
+/* Of the ops from `first` that share its layer and pass. Returns the event after them. */
+static const Event *append_layer(Buffer *json, int rank, const Graph *g, const Event *first, const Event *end)
+{
+    const double margin = 4e-9; /* more than rounding takes, and less than reading the clock does */
+    Event layer = {.pass = first->pass, .start = first->start - margin};
+    const Event *after = first;
+    for (; after < end && after->layer == first->layer && after->pass == first->pass; after++) {
+        layer.end = after->end + margin;
+        layer.flops += after->flops;
+        layer.bytes += after->bytes;
+    }
+    append_slice(json, rank, layer_name(g, first->layer), "layer", layer);
+    for (const Event *op = first; op < after; op++)
+        append_slice(json, rank, event_name(op->kind), event_communicates(op->kind) ? "communication" : "op", *op);
+    return after;
+}
+
+static void append_rank(Buffer *json, int rank, const Graph *g, const Events *events)
+{
+    for (int i = 0; i < 2; i++)
+        buffer_printf(json,
+                      "%s\n{\"name\":\"%s_name\",\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"args\":{\"name\":\"rank %d\"}}",
+                      rank + i ? "," : "", i ? "thread" : "process", rank + 1, rank + 1, rank);
+    if (events->count == 0)
+        return;
+    const Event *end = events->items + events->count;
+    for (const Event *event = events->items; event < end; event++)
+        if (!event->pass)
+            append_slice(json, rank, event_name(event->kind), event->kind == EVENT_STEP ? "step" : "wait", *event);
+    for (const Event *event = events->items; event < end;)
+        event = event->pass ? append_layer(json, rank, g, event, end) : event + 1;
+}
+
+Buffer crew_end_trace(Crew *crew)
+{
+    Mesh *mesh = crew->mesh;
+    const Events *own = &crew->trace.events;
+    Buffer json = {0};
+    crew_summon(crew, DUTY_END_TRACE);
+    crew->trace.on = false;
+    if (!crew_leads(crew)) {
+        mesh->send(mesh, &own->count, sizeof own->count);
+        mesh->send(mesh, own->items, own->count * (int64_t)sizeof(Event));
+        return json;
+    }
+    const Graph *g = program_graph(crew->stepper->program);
+    buffer_printf(&json, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[");
+    append_rank(&json, 0, g, own);
+    for (int rank = 1; rank < mesh->ranks; rank++) {
+        AUTO_FREE Events theirs = {0};
+        mesh->receive(mesh, rank, &theirs.count, sizeof theirs.count);
+        theirs.items = NEW_ARRAY(Event, theirs.count);
+        mesh->receive(mesh, rank, theirs.items, theirs.count * (int64_t)sizeof(Event));
+        append_rank(&json, rank, g, &theirs);
+    }
+    buffer_printf(&json, "\n]}\n");
+    return json;
+}
