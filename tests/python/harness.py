@@ -11,11 +11,16 @@ BUILD = Path(os.environ.get("PAWL_BUILD", ROOT / "build")).resolve()
 PAWL = BUILD / "pawl"
 
 
-def pawl(*words, status=0, stdin="", env=None):
+def launcher(ranks):
+    """The words before pawl's own. These flags let more ranks than cores run in a container."""
+    flags = "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader --quiet"
+    return ["mpirun", *flags.split(), "-np", str(ranks)] if ranks > 1 else []
+
+
+def pawl(*words, status=0, stdin="", env=None, ranks=1):
     """Runs pawl and checks its exit status."""
-    done = subprocess.run(
-        [PAWL, *map(str, words)], input=stdin, capture_output=True, text=True, env={**os.environ, **(env or {})}
-    )
+    command = [*launcher(ranks), PAWL, *map(str, words)]
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, env={**os.environ, **(env or {})})
     assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
 

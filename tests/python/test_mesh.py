@@ -1,0 +1,290 @@
+"""Training under mpirun, against the same run in one process."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+from random import Random
+
+import pytest
+import yaml
+from harness import PAWL, launcher, logged, pawl, pawl_json, refusal
+from safetensors.torch import load_file
+from table_reference import VOCABULARY, write_questions
+from tiny_runs import ON_TEXT, files_of, tensors_of, write_text
+
+
+def overwrite(**keys):
+    return f"model.overwrite={json.dumps(keys)}"
+
+
+# Nothing divides evenly: not the heads, the widths, the vocabulary or the batch, and an epoch ends on one example.
+RECIPE = ["train", "optim.batch_size=5", "optim.total_steps=12", "optim.base_lr=1e-3", "optim.weight_decay=0.1"]
+RECIPE += ["optim.grad_clip=1", "checkpoint.keep_every=1", "threads=1"]
+PAIRS = ["task=ft", "model.random_init=true", "data.train=pairs.jsonl", "data.valid=pairs.jsonl"]
+TEXT = ["task=lm", "data.train=text.txt", "vocab.size=60", "data.input_length=40", "optim.warmup_steps=2"]
+TABLES = ["task=tables", "model.name=tapas-2x128", "model.random_init=true", "model.tokenizer=vocab.txt"]
+TABLES += ["data.train=questions.tsv", "data.valid=questions.tsv", "optim.warmup_steps=0"]
+T5 = dict(vocab_size=151, d_model=22, d_kv=5, d_ff=67, num_heads=3, num_layers=2, dropout_rate=0.1)
+GPT = dict(
+    vocab_size=151, n_embd=24, n_head=3, n_inner=67, bos_token_id=1, eos_token_id=1, attn_pdrop=0.1, resid_pdrop=0.1
+)
+DENSE = dict(vocab_size=151, d_model=22, d_kv=5, d_ff=67, num_heads=3, eos_token_id=1)
+TAPAS = dict(hidden_size=24, num_attention_heads=3, intermediate_size=67, vocab_size=len(VOCABULARY) + 1)
+TAPAS |= dict(hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
+FAMILIES = {
+    "t5": [*PAIRS, "model.name=t5-tiny", overwrite(**T5), "optim.name=adamwscale", "optim.label_smoothing=0.1"],
+    "longt5": [
+        *PAIRS,
+        "model.name=long-t5-tglobal-tiny",
+        overwrite(**T5, local_radius=3, global_block_size=4),
+        "optim.recompute=layers",
+    ],
+    "gpt2": [*PAIRS, "model.name=gpt2-tiny", overwrite(**GPT), "optim.name=adafactor", "optim.min_factored_size=2"],
+    "gptj": [
+        *TEXT,
+        "model.name=gptj-tiny",
+        overwrite(**GPT, rotary_dim=4),
+        "optim.name=adamw_torch",
+        "optim.bias_copies=4",
+    ],
+    "dense R": [
+        *TEXT,
+        "model.name=DenseLmTinyR",
+        overwrite(**DENSE),
+        "optim.name=adafactor",
+        "optim.min_factored_size=20",
+    ],
+    "dense P": [*PAIRS, "model.name=DenseLmTinyP", overwrite(**DENSE | {"num_heads": 1}), "optim.z_loss=0.01"],
+    "tapas": [*TABLES, overwrite(**TAPAS), "model.head=wikisql_supervised"],
+    "tapas masked": [*TABLES, overwrite(**TAPAS), "model.head=masked_lm"],
+    "adapters": [
+        *PAIRS,
+        "model.random_init=false",
+        "model.name=base",
+        "lora.rank=3",
+        "lora.targets=all-linear",
+        "lora.dropout=0.1",
+    ],
+}
+MESHES = {
+    "2x1": (2, []),
+    "1x2": (2, ["mesh.tensor=2"]),
+    "3x1": (3, ["mesh.shard_weights=always", "optim.grad_acc=4"]),
+    "2x2": (4, ["mesh.tensor=2", "mesh.shard_weights=always"]),
+}
+
+
+def write_pairs(pairs):
+    Path("pairs.jsonl").write_text("".join(json.dumps({"input_ids": s, "labels": t}) + "\n" for s, t in pairs))
+
+
+def recipe_for(family):
+    random = Random(0)
+    ids = [random.choices(range(2, 151), k=random.randint(1, most)) for most in [20, 9] * 11]
+    write_pairs(zip(ids[::2], ids[1::2], strict=True))
+    write_text()
+    write_questions(11, ["aggregation"])
+    Path("vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
+    if family == "adapters":
+        pawl(*RECIPE, *FAMILIES["gpt2"], "out=whole")
+        pawl("convert", "whole", "base", "dtype=bf16")
+    return [*RECIPE, *FAMILIES[family]]
+
+
+def losses_of(run, split="train"):
+    return [record["loss"] for record in logged(run, split)]
+
+
+def assert_tensors_alike(path, other, tolerance):
+    ours, theirs = load_file(path), load_file(other)
+    assert ours.keys() == theirs.keys()
+    for name, tensor in theirs.items():
+        # A key's bias moves no softmax, so its gradient is rounding alone.
+        assert (ours[name] - tensor).norm() <= tolerance * tensor.norm() or "key.bias" in name, name
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_mesh_gives_the_one_process_run(family):
+    words = recipe_for(family)
+    pawl(*words, "out=one")
+    for name, (ranks, mesh) in MESHES.items():
+        pawl(*words, *mesh, f"out={name}", ranks=ranks)
+        assert losses_of(name) == pytest.approx(losses_of("one"), abs=2e-5), name
+        assert losses_of(name, "eval") == pytest.approx(losses_of("one", "eval"), abs=2e-5), name
+        for key in ("grad_l2", "weights_l2"):
+            assert [r[key] for r in logged(name)] == pytest.approx([r[key] for r in logged("one")], rel=1e-4), name
+        # After one step the optimizer's state is the gradient and its square, scaled.
+        state = "checkpoints/step-1/optimizer.safetensors"
+        assert_tensors_alike(f"{name}/{state}", f"one/{state}", 1e-4)
+
+
+def steady_log(run):
+    return [{key: value for key, value in record.items() if "seconds" not in key} for record in logged(run)]
+
+
+@pytest.mark.parametrize("family", ["t5", "gptj", "dense R", "tapas"])
+def test_an_exact_run_keeps_its_bytes_through_any_number_of_ranks(family):
+    words = [*recipe_for(family), "mesh.exact=true", "optim.grad_acc=4"]
+    pawl(*words, "out=one")
+    pawl(*words, "out=moved", "stop.step=4", ranks=4)
+    said = pawl("train", "out=moved", "stop.step=8", "mesh.shard_weights=always", ranks=3).stderr
+    assert "rounding" not in said and "some ranks wait" in said
+    pawl("train", "out=moved", "stop.step=10")
+    pawl("train", "out=moved", ranks=2)
+    assert tensors_of("moved", 12) == tensors_of("one", 12) and files_of("moved/model") == files_of("one/model")
+    assert steady_log("moved") == steady_log("one")
+
+
+def test_any_mesh_continues_any_checkpoint():
+    write_text()
+    words = [*ON_TEXT, "optim.total_steps=12", "optim.base_lr=1e-3", "model.overwrite.dropout_rate=0.1"]
+    pawl(*words, "out=one")
+    pawl(*words, "out=moved", "stop.step=3", "mesh.tensor=2", ranks=4)
+    assert "rounding" not in pawl("train", "out=moved", "stop.step=5", ranks=4).stderr
+    assert yaml.safe_load(Path("moved/config.yaml").read_text())["mesh"]["tensor"] == 2
+    assert (
+        "mesh.tensor changes from 2 to 3" in pawl(*words, "out=moved", "stop.step=7", "mesh.tensor=3", ranks=3).stderr
+    )
+    assert (
+        "optim.grad_acc changes from 1 to 3"
+        in pawl(*words, "out=moved", "stop.step=9", "mesh.tensor=1", ranks=3).stderr
+    )
+    pawl("train", "out=moved")
+    assert losses_of("moved") == pytest.approx(losses_of("one"), abs=2e-5)
+    assert [record["lr"] for record in logged("moved")] == [record["lr"] for record in logged("one")]
+
+
+def test_each_example_is_used_once_an_epoch():
+    """At a rate of 0 the weights stand still, so an epoch's losses add up to the examples' own."""
+    write_pairs(([2 + i, 3], [20 + i]) for i in range(11))
+    words = [*RECIPE, *PAIRS, "model.name=t5-tiny", overwrite(**T5 | {"dropout_rate": 0}), "optim.base_lr=0"]
+    pawl(*words, "optim.total_steps=6", "out=run", ranks=3)
+    (evaluation,) = pawl_json("eval", "run")
+    for epoch in (losses_of("run")[:3], losses_of("run")[3:]):
+        assert 5 * epoch[0] + 5 * epoch[1] + epoch[2] == pytest.approx(11 * evaluation["loss"], rel=1e-6)
+
+
+def test_scores_need_the_whole_model_on_the_leader():
+    words = recipe_for("tapas")
+    pawl(*words, "out=one")
+    pawl(*words, "out=two", ranks=2)
+    assert logged("two", "eval")[-1]["denotation_accuracy"] == logged("one", "eval")[-1]["denotation_accuracy"]
+    assert "pawl eval gives the scores" in pawl(*words, "out=cut", "mesh.tensor=2", ranks=2).stderr
+    assert len(pawl_json("eval", "cut", ranks=2)) == 1
+
+
+ENDLESS = [*ON_TEXT, "optim.total_steps=1000000", "checkpoint.every_steps=1", "checkpoint.keep_last=1", "threads=1"]
+ENDLESS += ["mesh.exact=true", "optim.grad_acc=2", "eval.steps=0"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def saved_step():
+    return max((int(path.name[5:]) for path in Path("run/checkpoints").glob("step-*[0-9]")), default=0)
+
+
+def start_endless(*words):
+    """mpirun, and the process id of each rank, once the run has a checkpoint."""
+    write_text()
+    command = [*launcher(2), PAWL, *ENDLESS, *words, "out=run"]
+    job = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+    wait_until(lambda: saved_step() > 0)
+    ranks = {}
+    for child in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
+        ranks[int(re.search(rb"OMPI_COMM_WORLD_RANK=(\d+)", Path(f"/proc/{child}/environ").read_bytes())[1])] = int(
+            child
+        )
+    return job, ranks
+
+
+def assert_goes_on_as_unbroken(*words):
+    step = saved_step() + 2
+    pawl(*ENDLESS, *words, "out=run", f"stop.step={step}")
+    pawl(*ENDLESS, *words, "out=unbroken", f"stop.step={step}", "checkpoint.every_steps=0")
+    assert tensors_of("run", step) == tensors_of("unbroken", step) and steady_log("run") == steady_log("unbroken")
+    assert not list(Path("run").rglob(".*.pawl-*"))
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_rank_killed_during_a_save_loses_nothing(victim):
+    wide = "model.overwrite.d_ff=20000"
+    job, ranks = start_endless(wide)
+    while True:
+        wait_until(lambda: list(Path("run/checkpoints").glob(".*partial/optimizer.safetensors")))
+        os.kill(ranks[victim], signal.SIGSTOP)
+        time.sleep(0.1)
+        if list(Path("run/checkpoints").glob(".*partial")):
+            break
+        os.kill(ranks[victim], signal.SIGCONT)
+    os.kill(ranks[victim], signal.SIGKILL)
+    job.communicate(timeout=60)
+    assert job.returncode != 0
+    wait_until(lambda: not Path(f"/proc/{ranks[1 - victim]}/fd/0").exists())
+    assert_goes_on_as_unbroken(wide)
+
+
+@pytest.mark.parametrize(("target", "number"), [("mpirun", signal.SIGUSR1), (0, signal.SIGTERM), (1, signal.SIGTERM)])
+def test_a_signal_to_any_rank_saves_the_run(target, number):
+    job, ranks = start_endless("checkpoint.every_steps=20", "mesh.shard_weights=always")
+    os.kill(ranks.get(target, job.pid), number)
+    said = job.communicate(timeout=60)[1]
+    assert job.returncode == 128 + number and said.count("stopped and saved") == 1
+    assert saved_step() == logged("run")[-1]["step"]
+    assert_goes_on_as_unbroken()
+
+
+def test_a_failed_write_is_told_once_and_ends_every_rank():
+    write_text()
+    words = [*ON_TEXT, "model.overwrite.d_ff=60000", "out=run"]
+    pawl(*words, "stop.step=2", ranks=2)
+    before = files_of("run/checkpoints")
+    command = [*launcher(2), "prlimit", "--fsize=40000000", PAWL, *words]  # the optimizer's file is larger
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and done.stderr.count("pawl: error: step 6 could not be saved") == 1
+    assert files_of("run/checkpoints") == before
+
+
+def test_a_model_too_large_for_one_process_trains_on_several():
+    write_text()
+    words = [
+        *ON_TEXT,
+        "model.overwrite.d_ff=20000",
+        "model.overwrite.d_model=512",
+        "optim.total_steps=1",
+        "eval.steps=0",
+    ]
+    limited = ["env", "MALLOC_ARENA_MAX=1", "prlimit", "--as=1000000000", PAWL, *words, "threads=1", "out=run"]
+    alone = subprocess.run(limited, capture_output=True, text=True)
+    assert alone.returncode == 2 and "does not fit in memory" in alone.stderr
+    together = subprocess.run([*launcher(4), *limited], capture_output=True, text=True, timeout=300)
+    assert together.returncode == 0, together.stderr
+
+
+def test_mistakes_are_told_once():
+    write_text()
+    said = refusal(*ON_TEXT, "mesh.data=3", ranks=4)
+    assert said.count("pawl: error") == 1 and "4x1, 2x2, 1x4" in said
+    assert "mpirun -np" in refusal(*ON_TEXT, "mesh.tensor=2")
+    assert refusal(*ON_TEXT, "data.train=lost.txt", ranks=2).count("lost.txt") == 1
+    assert "mpirun -np 2" in refusal(*ON_TEXT, env={"WORLD_SIZE": "2", "LOCAL_RANK": "0"})
+    assert "--mpi=pmix" in refusal(*ON_TEXT, env={"SLURM_STEP_NUM_TASKS": "2"})
+    assert not Path("runs").exists()
+
+
+def test_an_error_on_another_rank_is_the_leaders_to_tell():
+    write_text()
+    words = [PAWL, *ON_TEXT]
+    command = [*launcher(2)[:-1], "1", *words, ":", "-np", "1", "env", "PAWL_INSTRUCTION_SET=none", *words]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and done.stderr.count('pawl: error: rank 1: "none" is not an instruction set') == 1

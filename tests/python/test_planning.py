@@ -1,0 +1,185 @@
+"""pawl plan and pawl profile, against the runs that they describe."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from harness import pawl, pawl_json, refusal
+from model_zoo import tiny_model
+from table_reference import VOCABULARY, write_questions
+from tiny_runs import ON_TEXT, TINY, files_of, write_text
+from torch.utils.flop_counter import FlopCounterMode
+
+# From the formulas in Lingvo's source.
+PARAMETERS = {
+    "DenseLm8B2x2": 8_852_168_704,
+    "DenseLm128B8x8": 137_702_416_384,
+    "DenseLm1T16x16": 1_100_041_175_040,
+    "DenseLM13B32x32": 12_757_652_480,
+    "DenseLm175B32x32": 174_366_928_896,
+    "DenseLm12kWide41BAdam8x8": 43_905_527_808,
+}
+
+
+def plan(*words, **options):
+    return pawl_json("plan", *words, **options)[0]
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_parameters_are_counted_even_if_they_do_not_fit(name):
+    found = plan(f"model.name={name}", "plan.memory_gb=16", status=2)
+    assert found["parameters"] == PARAMETERS[name] and not found["fits"]
+    assert found["memory"]["weights"] == pytest.approx(4 * PARAMETERS[name], rel=1e-6)
+
+
+def test_a_refusal_has_the_figures_and_the_smallest_mesh_that_fits():
+    words = ["model.name=DenseLm128B8x8", "plan.memory_gb=16"]
+    done = pawl("plan", *words, "plan.devices=8", status=2)
+    assert "138B parameters need 1.0 TiB" in done.stderr and "107 GiB is free over all 8 ranks" in done.stderr
+    data, tensor = map(int, re.search(r"smallest mesh.*mesh.data=(\d+) mesh.tensor=(\d+)", done.stdout).groups())
+    assert plan(*words, f"mesh.data={data}", f"mesh.tensor={tensor}")["fits"]
+    for narrower in (1, 2, 4, 8, 16, 32):
+        assert not plan(*words, f"plan.devices={data * tensor // 2}", f"mesh.tensor={narrower}", status=2)["fits"]
+    assert not plan("model.name=DenseLm1T16x16")["fits"]  # of this machine, that is no error
+    assert "8x1, 4x2, 2x4, 1x8" in refusal("plan", *words, "plan.devices=8", "mesh.tensor=3")
+
+
+def test_flops_equal_pytorchs_count():
+    model = tiny_model("t5-1.1", vocab_size=3000, d_model=64, d_ff=256)
+    model.config.save_pretrained("start")
+    with FlopCounterMode(display=False) as counter:
+        model(torch.ones(3, 20, dtype=torch.long), labels=torch.ones(3, 6, dtype=torch.long)).loss.backward()
+    words = ["task=ft", "model.name=start", "model.overwrite.tie_word_embeddings=false", "optim.batch_size=3"]
+    found = plan(*words, "data.max_seq_len=20", "data.max_target_len=6")
+    assert found["flops_per_rank"] == pytest.approx(counter.get_total_flops(), rel=0.002)  # less the masked scores
+    assert found["parameters"] == model.num_parameters()
+
+
+def test_traffic_is_that_of_the_gradients_and_the_weights():
+    words = ["model.name=gpt2-124m", "mesh.data=4", "plan.memory_gb=80", "plan.tflops=1", "plan.network_gb=2"]
+    kept, sharded = plan(*words), plan(*words, "mesh.shard_weights=always")
+    others = 4 * kept["parameters"] * 3 / 4
+    assert kept["traffic_per_rank"] == {"data": pytest.approx(2 * others, rel=0.01), "tensor": 0}
+    assert sharded["traffic_per_rank"]["data"] >= 2.9 * others
+    assert sharded["memory"]["weights"] == pytest.approx(kept["memory"]["weights"] / 4, rel=0.01)
+    assert kept["seconds_per_step"] == pytest.approx(kept["flops_per_rank"] / 1e12 + 2 * others / 2e9, rel=0.01)
+
+
+@pytest.mark.parametrize(("ranks", "tensor"), [(1, 1), (2, 1), (2, 2)])
+def test_the_plan_is_what_training_allocates(ranks, tensor):
+    write_text()
+    words = [*ON_TEXT[1:], "model.overwrite.d_ff=4000", f"mesh.data={ranks // tensor}", f"mesh.tensor={tensor}"]
+    found = plan(*words)
+    said = pawl("train", *words, "out=run", ranks=ranks).stderr
+    allocated = re.search(r"weights (.*), optimizer (.*), gradients and activations (.*)\)", said).groups()
+    memory = found["memory"]
+    planned = [memory["weights"], memory["optimizer"], memory["gradients"] + memory["activations"]]
+    for text, size in zip(allocated, planned, strict=True):
+        assert float(text.split()[0]) * 1024 ** "bKMG".index(text.split()[1][0]) == pytest.approx(size, rel=0.05)
+    stored = sum(path.stat().st_size for path in Path("run/checkpoints/step-6").glob("*.safetensors"))
+    assert found["checkpoint_bytes"] == pytest.approx(stored, rel=0.01)
+    assert found["micro_batches"] == yaml.safe_load(Path("run/config.yaml").read_text())["optim"]["grad_acc"]
+
+
+def test_questions_shape_the_plan_for_tables():
+    write_questions(20, ["class_index"])
+    Path("vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
+    words = ["model.name=tapas-2x128", "model.tokenizer=vocab.txt"]
+    bare, asked = plan(*words), plan(*words, "data.train=questions.tsv")
+    assert (bare["task"], bare["source_tokens"], bare["batch_size"]) == ("tables", 512, 8)
+    assert asked["source_tokens"] < 64 and asked["batch_size"] == 4
+
+
+def slices_of(path):
+    """For each rank, every slice with the categories of those around it."""
+    events = json.loads(Path(path).read_text())["traceEvents"]
+    names = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
+    slices = {name: [] for name in names.values()}
+    for pid, name in names.items():
+        around = []
+        for event in sorted((e for e in events if e["ph"] == "X" and e["pid"] == pid), key=lambda e: e["ts"]):
+            end = event["ts"] + event["dur"]
+            while around and around[-1][0] <= event["ts"]:
+                around.pop()
+            assert not around or end <= around[-1][0], event
+            slices[name].append(event | {"within": [category for _, category in around]})
+            if event["cat"] in ("step", "layer"):
+                around.append((end, event["cat"]))
+    return slices
+
+
+def named(slices, name):
+    return [event for event in slices if event["name"] == name]
+
+
+def test_a_profile_accounts_for_the_step():
+    write_text()
+    words = [*ON_TEXT[1:], "model.overwrite.d_ff=4000"]
+    (found,) = pawl_json("profile", *words, "out=run")
+    assert not found["estimate"] and found["waits"]["save"] > 0 and found["waits"]["communication"] == 0
+    assert sum(row["seconds"] for row in found["layers"]) == pytest.approx(sum(row["seconds"] for row in found["ops"]))
+    assert 0.5 < sum(row["share"] for row in found["layers"]) <= 1
+    flops = sum(row["gflops"] * row["seconds"] * 1e9 for row in found["ops"])
+    assert flops == pytest.approx(plan(*words)["flops_per_rank"])
+    passes = {(row["name"], row["pass"]) for row in found["ops"]}
+    assert {("attention", "forward"), ("attention_grad", "backward"), ("adam", "update")} <= passes
+    assert ("attention_grad", "forward") not in passes
+    (layer,) = named(found["layers"], "decoder.block.0.layer.2")
+    assert min(layer["forward"], layer["backward"], layer["update"]) > 0
+
+    assert list(files_of("run")) == ["trace.json"]
+    assert "decoder.block.0.layer.2" in pawl("profile", *words, "out=run").stdout
+    pawl("train", *words, "out=run")
+
+
+def test_a_trace_nests_ops_in_layers_in_steps_for_each_rank():
+    (found,) = pawl_json("profile", *TINY, "data.input_length=24", "mesh.tensor=2", "out=run", ranks=4)
+    assert found["waits"]["communication"] > 0
+    ranks = slices_of("run/trace.json")
+    assert list(ranks) == [f"rank {rank}" for rank in range(4)]
+    for slices in ranks.values():
+        assert len(named(slices, "step")) == 3 and named(slices, "all_reduce") and named(slices, "all_to_all")
+        assert all(event["within"] == ["step", "layer"] for event in slices if event["cat"] in ("op", "communication"))
+        # No rank can end a step before the leader begins it, so the clocks agree at least that well.
+        for step, leaders in zip(named(slices, "step"), named(ranks["rank 0"], "step"), strict=True):
+            assert leaders["ts"] < step["ts"] + step["dur"] and step["ts"] < leaders["ts"] + leaders["dur"]
+
+
+def test_training_traces_a_range_of_steps_and_keeps_its_bytes():
+    write_text()
+    words = [*ON_TEXT, "checkpoint.every_steps=3", "eval.every_steps=4"]
+    pawl(*words, "out=plain")
+    pawl(*words, "profile.first_step=3", "profile.steps=2", "out=traced")
+    assert files_of("traced/model") == files_of("plain/model")
+    slices = slices_of("traced/trace.json")["rank 0"]
+    assert len(named(slices, "step")) == 2 and named(slices, "save") and len(named(slices, "evaluation")) == 1
+    assert "nothing is traced" in pawl(*words, "profile.first_step=7", "out=late").stderr
+
+
+def test_a_model_that_does_not_fit_is_estimated_from_one_block():
+    words = ["model.name=DenseLmTinyR", "model.overwrite.num_layers=40", "model.overwrite.vocab_size=99"]
+    words += ["data.input_length=16", "plan.memory_gb=0.03"]
+    done = pawl("profile", *words, "--json")
+    found = json.loads(done.stdout)
+    mesh = plan(*words, status=2)["smallest_mesh"]
+    assert found["estimate"] and found["mesh"] == mesh and "does not fit in one process" in done.stderr
+    assert named(found["layers"], "blocks.*.attention")[0]["repeats"] == 40
+    whole = plan(*words, f"mesh.data={mesh['data']}", f"mesh.tensor={mesh['tensor']}")
+    assert sum(row["gflops"] * row["seconds"] * 1e9 for row in found["ops"]) == pytest.approx(whole["flops_per_rank"])
+    assert "An estimate" in pawl("profile", *words).stdout
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["model.name=tapas-2x128", "model.head=masked_lm"],
+        ["model.name=tapas-2x128", "model.head=wtq"],
+        ["model.name=gptj-tiny", "lora.rank=2"],
+    ],
+)
+def test_any_model_is_profiled_without_data(words):
+    done = pawl("profile", *words, "optim.batch_size=2", "profile.steps=1", ranks=2)
+    assert "warning" not in done.stderr and "Measured" in done.stdout
