@@ -2,7 +2,7 @@
 from the same weights and learn from the same short tables, each in an order of its own. A held-out question is right if
 exactly its cells are selected; one whose answer was cut from its table is wrong.
 
-python bench/table_scores.py [--epochs 4] [--threads N]
+python bench/table_scores.py [--epochs 12] [--threads N]
 """
 
 import argparse
@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--train", type=Path, default=QUESTIONS / "cells-train.tsv")
     parser.add_argument("--valid", type=Path, default=QUESTIONS / "cells-dev.tsv")
     parser.add_argument("--longest", type=int, default=200, help="tokens in a training example")
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     torch.set_num_threads(options.threads)

@@ -36,10 +36,10 @@ static int watch_sync_folder(Disk *self, const char *path)
 static const char *tokenizer_word, *base_word, *data_word, *held_out_word;
 
 /* A run that saves in the background, and its extension, which streams its saves and is stopped on the way. */
-static const char *const commands[][3] = {
-    {"optim.total_steps=6", "checkpoint.background=true", "stop.step=0"},
-    {"optim.total_steps=12", "checkpoint.background=false", "stop.step=9"},
-    {"optim.total_steps=12", "checkpoint.background=false", "stop.step=0"},
+static const char *const commands[][2] = {
+    {"optim.total_steps=6", "stop.step=0"},
+    {"optim.total_steps=12", "stop.step=9"},
+    {"optim.total_steps=12", "stop.step=0"},
 };
 
 static bool give_words(const char *const *words, int count, FaultyDisk *disk, Reporter *reporter, Error *err)
@@ -56,7 +56,8 @@ static bool give_words(const char *const *words, int count, FaultyDisk *disk, Re
     return true;
 }
 
-static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
+static bool give_saving(int command, bool in_background, const char *out, FaultyDisk *disk, Reporter *reporter,
+                        Error *err)
 {
     AUTO_FREE char *out_word = string_format("out=%s", out);
     const char *words[] = {
@@ -77,9 +78,19 @@ static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter 
         out_word,
         commands[command][0],
         commands[command][1],
-        commands[command][2],
+        in_background ? "checkpoint.background=true" : "checkpoint.background=false",
     };
     return give_words(words, COUNT_OF(words), disk, reporter, err);
+}
+
+static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
+{
+    return give_saving(command, command == 0, out, disk, reporter, err);
+}
+
+static bool give_streaming(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
+{
+    return give_saving(command, false, out, disk, reporter, err);
 }
 
 /* Adapters on a frozen base, whose model/ is then asked for merged. */
@@ -135,9 +146,12 @@ static void survives_a_disk_that_stays_full(void **state)
     trial_failures(*state, ENOSPC, true);
 }
 
+/* A background save that starts late syncs the next one's lines of the log too, so here all saves are streamed. */
 static void would_not_survive_without_any_one_sync(void **state)
 {
-    trial_missing_syncs(*state);
+    (void)state;
+    AUTO(Trial) *trial = trial_new((Story){COUNT_OF(commands), give_streaming});
+    trial_missing_syncs(trial);
 }
 
 static void adapters_survive_a_crash_anywhere(void **state)
