@@ -16,7 +16,7 @@ void table_answer_free(TableAnswer *answer)
 }
 
 /* A number, perhaps with a currency's sign or a percent sign; otherwise NaN. */
-static double cell_number(const char *cell)
+static double cell_number(const char *cell, char point)
 {
     enum { MINUS_SIGN = 0x2212 };
     AUTO_FREE Buffer bare = {0};
@@ -27,16 +27,41 @@ static double cell_number(const char *cell)
         if (character != '%' && !character_is_currency(character))
             character_append(&bare, character == MINUS_SIGN ? '-' : character_is_space(character) ? ' ' : character);
     }
-    return answer_number(bare.items);
+    return number_with_point(bare.items, point);
+}
+
+/* "1,200" and "1.200" mean what the other numbers of their column show. */
+static bool has_decimal_commas(const Table *table, int64_t column)
+{
+    int64_t lead = 0;
+    for (int64_t row = 0; row < table->rows; row++) {
+        const char *cell = table_cell(table, row, column);
+        lead += !isnan(cell_number(cell, ',')) - !isnan(cell_number(cell, '.'));
+    }
+    return lead > 0;
+}
+
+static double sum_of(const Coordinates *cells, const Table *table)
+{
+    AUTO_FREE char *points = NEW_ARRAY(char, table->columns); /* each column's, once it has been needed */
+    double sum = 0;
+    for (int64_t i = 0; i < cells->count; i++) {
+        Coordinate at = cells->items[i];
+        char *point = &points[at.column];
+        if (!*point)
+            *point = has_decimal_commas(table, at.column) ? ',' : '.';
+        const char *cell = table_cell(table, at.row, at.column);
+        double number = cell_number(cell, *point);
+        sum += isnan(number) ? cell_number(cell, *point == '.' ? ',' : '.') : number;
+    }
+    return sum;
 }
 
 void table_answer_compute(TableAnswer *answer, const Table *table)
 {
     int64_t count = answer->cells.count;
-    double sum = 0;
-    for (const Coordinate *cell = answer->cells.items; count > 0 && cell < answer->cells.items + count; cell++)
-        sum += cell_number(table_cell(table, cell->row, cell->column));
     bool adds = answer->aggregation == OPERATOR_SUM || answer->aggregation == OPERATOR_AVERAGE;
+    double sum = adds ? sum_of(&answer->cells, table) : 0;
     answer->lacks_numbers = adds && !isfinite(sum);
     if (answer->aggregation == OPERATOR_COUNT)
         ARRAY_PUSH(&answer->items, string_format("%" PRId64, count));

@@ -78,6 +78,12 @@ def test_an_operator_is_computed(operator, answer):
     assert pawl("ask", "start", "scores.csv", "how many").stdout.splitlines()[0] == answer
 
 
+def test_a_sum_reads_numbers_as_their_column_spells_them():
+    rigged_model("SUM")
+    write_rows("scores.csv", [["score", "total"], ["120,50 €", "1,000"], ["1.200", "0.5"], ["2,125", "1.250"]], ";")
+    assert pawl_json("ask", "start", "scores.csv", "how many")[0]["answer"] == "2324.375"
+
+
 def test_the_table_is_shown_with_its_marks_and_without_its_control_codes():
     rigged_model("SUM")
     write_rows("people.csv", [["name", "town"], ["ann\x1b[2J", "東京\noslo"]])

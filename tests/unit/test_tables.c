@@ -1,4 +1,6 @@
 /* Table files, question files and the encoding. tests/python/test_table_encoding.py compares that with transformers. */
+#include <math.h>
+
 #include "base/words.h"
 #include "data/tables/encoding.h"
 #include "data/tables/questions.h"
@@ -69,6 +71,22 @@ static void unclear_tables_are_refused_by_line(void **state)
     Error err;
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_refused(table_read(scratch_text("table.csv", cases[i][0]), &err), err, cases[i][1]);
+}
+
+static void numbers_are_read_with_either_decimal_sign(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        double number;
+    } numbers[] = {{"120,5", 120.5},    {"0,125", 0.125}, {"1234,567", 1234.567}, {"-1.234,5", -1234.5},
+                   {"1 234,5", 1234.5}, {"1,200", 1200},  {"1.200", 1.2},         {"1,20,000.5", 120000.5},
+                   {" +.5e1 ", 5},      {"7.", 7}};
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        assert_true(answer_number(numbers[i].text) == numbers[i].number);
+    static const char *const others[] = {"", "-", ",", "1,2,3", "10,20,30", "1 2", "5.3.2014", "3-1", "1e999", "0x10"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        assert_true(isnan(answer_number(others[i])));
 }
 
 static const char PEOPLE[] = "Name,Age,Town\nAnn Lee,41,Ayr\nBob,30,Ayr\n\"Zoë (guest)[1]\",\"1,200\",\"Ely, Cambs\"\n";
@@ -230,6 +248,7 @@ int main(void)
         cmocka_unit_test(spreadsheets_give_the_clean_table),
         cmocka_unit_test(odd_tables_are_kept_as_they_are),
         cmocka_unit_test(unclear_tables_are_refused_by_line),
+        cmocka_unit_test(numbers_are_read_with_either_decimal_sign),
         cmocka_unit_test(answers_are_found_from_their_text),
         cmocka_unit_test(conversations_are_put_in_order),
         cmocka_unit_test(the_text_shows_whether_coordinates_count_skipped_rows),

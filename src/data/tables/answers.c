@@ -9,23 +9,49 @@
 
 #define DIGITS "0123456789"
 
-/* Commas mark thousands, except a lone one with no point and with three characters on neither side. */
+/* Copies the whole part of a number without its thousands marks, and returns what follows; NULL if a mark is not where
+ * thousands are, or India's lakhs. */
+static const char *copy_whole_part(const char *text, char mark, Buffer *plain)
+{
+    int64_t digits = strspn(text, DIGITS);
+    buffer_append(plain, text, digits);
+    const char *at = text + digits;
+    if (*at == ' ' && strspn(at + 1, DIGITS) > 0)
+        mark = ' ';
+    if (*at != mark || strspn(at + 1, DIGITS) == 0)
+        return at;
+    if (digits < 1 || digits > 3 || *text == '0')
+        return NULL;
+    for (; *at == mark && strspn(at + 1, DIGITS) > 0; at += 1 + digits) {
+        digits = strspn(at + 1, DIGITS);
+        if (digits != 3 && !(digits == 2 && mark == ',' && at[3] == ','))
+            return NULL;
+        buffer_append(plain, at + 1, digits);
+    }
+    return digits == 3 ? at : NULL;
+}
+
+double number_with_point(const char *text, char point)
+{
+    AUTO_FREE Buffer plain = {0};
+    text += leading_space(text, strlen(text));
+    buffer_append(&plain, text, *text == '+' || *text == '-');
+    if (!(text = copy_whole_part(text + plain.count, point == '.' ? ',' : '.', &plain)))
+        return NAN;
+    buffer_append(&plain, ".", *text == point);
+    text += *text == point;
+    int64_t length = strspn(text, DIGITS "+-eE");
+    buffer_append(&plain, text, length);
+    char *end;
+    double number = strtod(plain.items, &end);
+    return end > plain.items && !*end && isfinite(number) && is_blank(text + length, strlen(text + length)) ? number
+                                                                                                            : NAN;
+}
+
 double answer_number(const char *text)
 {
-    text += leading_space(text, strlen(text));
-    int64_t length = strspn(text, DIGITS "+-.,eE"), kept = 0;
-    if (length == 0 || !is_blank(text + length, strlen(text + length)))
-        return NAN;
-    const char *comma = strchr(text, ',');
-    bool is_point = comma && count_byte(text, length, ',') == 1 && !strchr(text, '.') && comma - text != 3 &&
-                    text + length - comma != 4;
-    AUTO_FREE char *plain = NEW_ARRAY(char, length + 1);
-    for (int64_t i = 0; i < length; i++)
-        if (text[i] != ',' || is_point)
-            plain[kept++] = (char)(text[i] == ',' ? '.' : text[i]);
-    char *end;
-    double number = strtod(plain, &end);
-    return end > plain && !*end && isfinite(number) ? number : NAN;
+    double number = number_with_point(text, '.');
+    return isnan(number) ? number_with_point(text, ',') : number;
 }
 
 static int32_t plain_punctuation(int32_t character)

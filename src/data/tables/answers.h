@@ -3,7 +3,11 @@
 
 #include "data/tables/table.h"
 
-/* The whole of `text` as a number, such as "1,200.5" or "3,5", or NaN. */
+/* The whole of `text` as a number whose decimal sign is `point`, '.' or ','; or NaN. The other sign or a space may
+ * mark its thousands. */
+double number_with_point(const char *text, char point);
+
+/* With either sign, such as "1,200.5" or "120,5". Where both would do, as in "1,200", it is the point. */
 double answer_number(const char *text);
 
 /* The loosest form in which answers and cells are compared: no case, accents, curly quotes, citations or final
