@@ -149,7 +149,8 @@ static bool survey_questions(Stream *stream, Strand *strand, Error *err)
     if (!check_tokenizer_fits(options->tokenizer, options->model_vocabulary, err) ||
         !(strand->tables = table_examples_new(source, options->tokenizer, options->tables, err)))
         return false;
-    table_examples_report(strand->tables, source->portion == PORTION_HELD_OUT ? "held out" : key, stream->reporter);
+    table_examples_report(strand->tables, source->portion == PORTION_HELD_OUT ? "held out" : key, !is_training(stream),
+                          stream->reporter);
     table_examples_list(strand->tables, &stream->questions);
     const QuestionTally *tally = table_examples_tally(strand->tables);
     strand->survey = (Survey){.complete = true, .documents = tally->usable, .scale = 1, .longest = tally->longest};

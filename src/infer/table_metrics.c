@@ -100,7 +100,7 @@ static void add_sqa_scores(Json *scores, const TablePredictions *predictions)
     for (int64_t i = 0; i < predictions->count; i++) {
         const TablePrediction *prediction = &predictions->items[i];
         const Question *question = prediction->asked->question;
-        if (question->cells.count > 0 || (question->answers.count == 0 && isnan(question->labels.number))) {
+        if (question->cells.count > 0) {
             bool right = has_right_cells(prediction);
             count_one(&all, right);
             count_one(&current, right);
@@ -119,13 +119,20 @@ static void add_sqa_scores(Json *scores, const TablePredictions *predictions)
     }
 }
 
+/* A question without one is answered but not scored: choosing no cell would count as right. */
+static bool has_reference(const Question *question, bool classifies)
+{
+    return classifies ? question->labels.class_index >= 0
+                      : question->cells.count > 0 || question->answers.count > 0 || !isnan(question->labels.number);
+}
+
 static void append_line(Buffer *lines, const TablePrediction *prediction, bool classifies, bool right)
 {
     const Question *question = prediction->asked->question;
     AUTO(Json) *record = table_answer_json(&prediction->answer);
     if (!prediction->answered)
         json_set(record, "answer", NULL);
-    json_set(record, "correct", json_new_bool(right));
+    json_set(record, "correct", has_reference(question, classifies) ? json_new_bool(right) : NULL);
     json_set(record, "id", question->id ? json_new_string(question->id) : NULL);
     json_set(record, "position", json_new_integer(question->position));
     json_set(record, "question", json_new_string(question->text));
@@ -148,10 +155,10 @@ Json *table_metrics_score(const TablePredictions *predictions, const TableTraits
     Fraction overall = {0};
     for (int64_t i = 0; i < predictions->count; i++) {
         const TablePrediction *prediction = &predictions->items[i];
-        int32_t class_index = prediction->asked->question->labels.class_index;
-        bool right = classifies ? prediction->answered && prediction->answer.class_index == class_index
+        const Question *question = prediction->asked->question;
+        bool right = classifies ? prediction->answered && prediction->answer.class_index == question->labels.class_index
                                 : has_right_denotation(prediction);
-        if (!classifies || class_index >= 0)
+        if (has_reference(question, classifies))
             count_one(&overall, right);
         append_line(lines, prediction, classifies, right);
     }

@@ -158,6 +158,16 @@ def test_denotations_are_compared_as_values():
     assert scores["denotation_accuracy"] == 50 and "sqa_all" not in scores
 
 
+def test_a_question_without_an_answer_is_not_scored():
+    saved_model(transformers.TapasForQuestionAnswering, output_bias=-100.0)
+    write_rows("people.csv", PEOPLE)
+    write_rows("asked.csv", [["table", "question", "answer"], ["people.csv", "who", ""], ["people.csv", "who", "cy"]])
+    (scores,) = pawl_json("eval", "start", "data.valid=asked.csv", "out=scored")
+    assert (scores["sqa_all"], scores["sqa_seq"], scores["denotation_accuracy"]) == (0, 0, 0)
+    lines = map(json.loads, Path("scored/predictions.jsonl").read_text().splitlines())
+    assert [line["correct"] for line in lines] == [None, False]
+
+
 def test_statements_get_transformers_classes():
     saved_model(model_class("tabfact"), std=0.02, **HEADS["tabfact"])
     write_questions(24, ["class_index"])

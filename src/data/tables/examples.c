@@ -211,7 +211,7 @@ const QuestionTally *table_examples_tally(const TableExamples *examples)
     return &examples->tally;
 }
 
-void table_examples_report(const TableExamples *examples, const char *key, Reporter *reporter)
+void table_examples_report(const TableExamples *examples, const char *key, bool is_scored, Reporter *reporter)
 {
     const QuestionTally *tally = &examples->tally;
     if (tally->questions == 0)
@@ -220,6 +220,11 @@ void table_examples_report(const TableExamples *examples, const char *key, Repor
                 tally->questions, tally->questions == 1 ? "" : "s", tally->tables, tally->tables == 1 ? "" : "s");
     for (int64_t i = 0; i < tally->left_out.count; i++)
         report_warning(reporter, "not used: %s", tally->left_out.items[i]);
+    if (is_scored && tally->usable + tally->bad < tally->questions)
+        report_note(reporter,
+                    "%s: the loss and accuracy are those of the questions used; the other scores also count "
+                    "any other that can be asked and has an answer",
+                    key);
     if (tally->rows_cut + tally->cells_cut > 0)
         report_note(reporter,
                     "%s: to fit in %" PRId64 " tokens, the table lost its last rows in %" PRId64

@@ -57,7 +57,7 @@ typedef struct {
 const QuestionTally *table_examples_tally(const TableExamples *examples);
 
 /* Tells the tally. */
-void table_examples_report(const TableExamples *examples, const char *key, Reporter *reporter);
+void table_examples_report(const TableExamples *examples, const char *key, bool is_scored, Reporter *reporter);
 
 /* Appends the questions that can be asked. */
 void table_examples_list(const TableExamples *examples, AskedQuestions *asked);
