@@ -17,6 +17,12 @@ static bool selects_cells(TableGoal goal)
     return goal != GOAL_CLASSES && goal != GOAL_MASKED_LM;
 }
 
+/* Every head that selects cells can learn from cells alone, except the one that must be given its operator. */
+static bool can_learn(const TableHead *head, TableGoal goal)
+{
+    return head->goal == goal || (selects_cells(head->goal) && selects_cells(goal) && head->goal != GOAL_OPERATORS);
+}
+
 static const TableHead *head_for_goal(const TableHead *heads, TableGoal goal)
 {
     while (heads->goal != goal)
@@ -68,9 +74,15 @@ bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus 
         return false;
     if (settings->model.head && !(head = table_head_named(heads, settings->model.head)))
         return refuse_head(settings->model.head, heads, err);
-    if (!settings->model.head && !(own && (own->goal == goal || (selects_cells(own->goal) && selects_cells(goal))))) {
+    if (!settings->model.head && !(own && can_learn(own, goal))) {
         head = head_for_goal(heads, goal);
         report_note(corpus ? reporter : NULL, "the questions call for model.head=%s", head->name);
+    } else if (!settings->model.head && own->goal != goal && goal != GOAL_CELLS) {
+        report_warning(reporter,
+                       "%s keeps its own heads, those of model.head=%s, which cannot learn the questions' %s; "
+                       "model.head=%s can",
+                       request->name, own->name, goal == GOAL_WEAK ? "sums, averages and counts" : "aggregation",
+                       head_for_goal(heads, goal)->name);
     }
 
     classes = head->goal == GOAL_CLASSES && max64(classes, 2) > stored->model->tables.classes ? max64(classes, 2) : 0;

@@ -147,6 +147,20 @@ def test_the_head_follows_the_data_and_resumes_exactly(labels, architecture, ope
     assert not any(report.values()) and model.config.num_aggregation_labels == operators
 
 
+@pytest.mark.parametrize(
+    ("kind", "keys", "labels", "said"),
+    [
+        ("tabfact", {"disable_per_token_loss": True}, [], "the questions call for model.head=sqa"),
+        ("wikisql_supervised", HEADS["wikisql_supervised"], [], "the questions call for model.head=sqa"),
+        ("sqa", {}, ["float_answer"], "sums, averages and counts; model.head=wtq can"),
+    ],
+)
+def test_a_model_of_another_task_trains(kind, keys, labels, said):
+    saved_model(model_class(kind), **keys)
+    write_questions(8, labels)
+    assert said in pawl(*TRAIN, "optim.total_steps=1", "out=run").stderr
+
+
 def test_adapters_train_and_merge():
     model = saved_model(transformers.TapasForQuestionAnswering)
     write_questions(12)

@@ -59,9 +59,10 @@ static bool is_in_portion(const Source *source, int64_t table)
 static bool check_labels(const Question *question, TableOptions options, Error *err)
 {
     const TableLabels *labels = &question->labels;
-    const char *no_cells = question->unlocated       ? question->unlocated
-                           : question->answers.count ? "the answer has no cells"
-                                                     : "there is no answer";
+    const char *no_cells = question->unlocated ? question->unlocated
+                           : question->answers.count
+                               ? "the answer is computed, and no answer_coordinates give its cells"
+                               : "there is no answer";
     switch (options.goal) {
     case GOAL_CELLS:
         return question->cells.count > 0 || refuse(err, "%s", no_cells);

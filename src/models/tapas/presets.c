@@ -29,12 +29,17 @@ Json *tapas_preset(int index)
 
 // clang-format off
 /* Each sets every key that another does, so that nothing of a checkpoint's earlier task lingers. */
-#define ANSWERS(operators, weak, heat, delta, cutoff, preference, one_column, no_column, zero)           \
-    "{\"architectures\": [\"TapasForQuestionAnswering\"], \"num_aggregation_labels\": " #operators       \
-    ", \"use_answer_as_supervision\": " #weak ", \"temperature\": " #heat                                \
-    ", \"huber_loss_delta\": " #delta ", \"answer_loss_cutoff\": " #cutoff                               \
-    ", \"cell_selection_preference\": " #preference ", \"select_one_column\": " #one_column              \
-    ", \"allow_empty_column_selection\": " #no_column ", \"init_cell_selection_weights_to_zero\": " #zero "}"
+#define ANSWERS(operators, weak, heat, delta, cutoff, preference, one_column, no_column, zero)            \
+    "{\"architectures\": [\"TapasForQuestionAnswering\"], \"num_aggregation_labels\": " #operators        \
+    ", \"use_answer_as_supervision\": " #weak ", \"temperature\": " #heat                                 \
+    ", \"huber_loss_delta\": " #delta ", \"answer_loss_cutoff\": " #cutoff                                \
+    ", \"cell_selection_preference\": " #preference ", \"select_one_column\": " #one_column               \
+    ", \"allow_empty_column_selection\": " #no_column ", \"init_cell_selection_weights_to_zero\": " #zero \
+    ", \"disable_per_token_loss\": false, \"average_logits_per_cell\": false"                             \
+    ", \"positive_label_weight\": 10.0, \"aggregation_loss_weight\": 1.0"                                 \
+    ", \"answer_loss_importance\": 1.0, \"aggregation_temperature\": 1.0"                                 \
+    ", \"use_normalized_answer_loss\": false, \"average_approximation_function\": \"ratio\""              \
+    ", \"use_gumbel_for_cells\": false, \"use_gumbel_for_aggregation\": false}"
 
 const TableHead tapas_heads[] = {
     {"sqa", GOAL_CELLS,
