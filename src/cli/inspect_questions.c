@@ -119,7 +119,10 @@ bool inspect_questions(const Invocation *call, const char *path, Sources *source
         AUTO(TableExamples) *examples = table_examples_new(&sources->items[s], intake->tokenizer, options, err);
         if (!examples)
             return false;
-        add_tally(&tally, table_examples_tally(examples));
+        const QuestionTally *own = table_examples_tally(examples);
+        for (int64_t i = 0; i < own->doubts.count; i++)
+            report_warning(call->reporter, "%s", own->doubts.items[i]);
+        add_tally(&tally, own);
         add_examples(sources->items[s].questions, shown);
     }
     AUTO_FREE char *text = as_text(path, &tally, &options, intake->tokenizer, shown);

@@ -187,6 +187,16 @@ def test_statements_get_transformers_classes():
     assert pawl("ask", "run", rows[1][4], rows[1][3]).stdout == f"{predicted[0]}\n"
 
 
+def test_coordinates_counted_from_one_are_warned_of():
+    saved_model(transformers.TapasForQuestionAnswering)
+    write_rows("people.csv", PEOPLE)
+    given = [("(1, 1)", "ann"), ("(0, 0)", "Ann"), ("(0, 0)", "1")]
+    lines = [["people.csv", "who", *answer] for answer in given]
+    write_rows("asked.csv", [["table", "question", "coordinates", "answer"], *lines])
+    for words in (["inspect", "asked.csv"], ["eval", "start", "data.valid=asked.csv"]):
+        assert "asked.csv, line 2: the answer's text is in other cells" in pawl(*words).stderr
+
+
 def test_refusals():
     saved_model(transformers.TapasForMaskedLM)
     write_rows("people.csv", PEOPLE)

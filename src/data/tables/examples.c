@@ -156,10 +156,25 @@ static void tell_lines(const char *path, const char *reason, const Json *lines, 
     }
 }
 
+/* `places` is {path: {reason: [line...]}}. */
+static void add_place(Json *places, const Question *question, const char *reason)
+{
+    json_push(member_or(member_or(places, question->path, json_new_object), reason, json_new_array),
+              json_new_integer(question->line));
+}
+
+static void tell_places(const Json *places, Strings *sentences)
+{
+    for (JsonMember file = json_first(places); file.key; file = json_next(file))
+        for (JsonMember reason = json_first(file.value); reason.key; reason = json_next(reason))
+            tell_lines(file.key, reason.key, reason.value, sentences);
+}
+
 static void admit_all(TableExamples *examples)
 {
     const QuestionSet *set = examples->source->questions;
-    AUTO(Json) *left_out = json_new_object(); /* {path: {reason: [line...]}} */
+    AUTO(Json) *left_out = json_new_object();
+    AUTO(Json) *doubts = json_new_object();
     for (int64_t i = 0; i < set->questions.count; i++) {
         const Question *question = &set->questions.items[i];
         if (!is_in_portion(examples->source, question->problem ? -1 : question->table))
@@ -167,12 +182,14 @@ static void admit_all(TableExamples *examples)
         examples->tally.questions++;
         Error reason;
         if (!admit(examples, question, &reason))
-            json_push(member_or(member_or(left_out, question->path, json_new_object), reason.message, json_new_array),
-                      json_new_integer(question->line));
+            add_place(left_out, question, reason.message);
+        else if (question->is_misplaced)
+            add_place(doubts, question,
+                      "the answer's text is in other cells than its coordinates, which are used; "
+                      "they count from 0, below the header");
     }
-    for (JsonMember file = json_first(left_out); file.key; file = json_next(file))
-        for (JsonMember reason = json_first(file.value); reason.key; reason = json_next(reason))
-            tell_lines(file.key, reason.key, reason.value, &examples->tally.left_out);
+    tell_places(left_out, &examples->tally.left_out);
+    tell_places(doubts, &examples->tally.doubts);
 }
 
 TableExamples *table_examples_new(const Source *source, const Tokenizer *tokenizer, TableOptions options, Error *err)
@@ -201,6 +218,7 @@ void table_examples_free(TableExamples *examples)
     free(examples->tokenized);
     free(examples->usable.items);
     strings_free(&examples->tally.left_out);
+    strings_free(&examples->tally.doubts);
     encoding_free(&examples->encoding);
     free(examples->text.items);
     free(examples->labels.items);
@@ -221,6 +239,8 @@ void table_examples_report(const TableExamples *examples, const char *key, bool 
                 tally->questions, tally->questions == 1 ? "" : "s", tally->tables, tally->tables == 1 ? "" : "s");
     for (int64_t i = 0; i < tally->left_out.count; i++)
         report_warning(reporter, "not used: %s", tally->left_out.items[i]);
+    for (int64_t i = 0; i < tally->doubts.count; i++)
+        report_warning(reporter, "%s", tally->doubts.items[i]);
     if (is_scored && tally->usable + tally->bad < tally->questions)
         report_note(reporter,
                     "%s: the loss and accuracy are those of the questions used; the other scores also count "

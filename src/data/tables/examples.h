@@ -53,6 +53,7 @@ typedef struct {
     int64_t bad;      /* questions with a `problem` */
     Error first_bad;  /* with its file and line */
     Strings left_out; /* sentences that give the file, the lines and the reason of every question that is not usable */
+    Strings doubts;   /* the same for usable ones whose coordinates and text disagree */
 } QuestionTally;
 const QuestionTally *table_examples_tally(const TableExamples *examples);
 

@@ -165,6 +165,19 @@ static void locate(CellFinder *finder, QuestionRow *row)
     }
 }
 
+/* Only a warning, since a count may happen to equal some cell. */
+static bool is_misplaced(CellFinder *finder, const Question *question)
+{
+    const Strings *answers = &question->answers;
+    if (answers->count != question->cells.count || question->labels.aggregation > OPERATOR_NONE)
+        return false;
+    for (int64_t i = 0; i < answers->count; i++)
+        if (holds_an_answer(finder->table, question->cells.items[i], answers) ||
+            find_cell(finder, answers->items[i], &(Coordinate){0}) == 0)
+            return false;
+    return answers->count > 0;
+}
+
 static void join_table(Joining *joining, QuestionRow *row)
 {
     Question *question = &row->question;
@@ -174,6 +187,8 @@ static void join_table(Joining *joining, QuestionRow *row)
         question->problem = string_copy(problem.message);
     else if (row->seeks_cells)
         locate(&joining->finders.items[question->table], row);
+    else
+        question->is_misplaced = is_misplaced(&joining->finders.items[question->table], question);
 }
 
 typedef struct {

@@ -17,6 +17,7 @@ typedef struct {
     Strings answers;       /* the reference's text, one for each item */
     Coordinates cells;     /* as given, or else found from `answers` */
     const char *unlocated; /* why `cells` is empty though there are answers, or NULL */
+    bool is_misplaced;     /* the answers are other cells than those given, as when these were counted from 1 */
     TableLabels labels;
 } Question;
 
