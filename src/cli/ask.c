@@ -18,6 +18,7 @@ typedef struct {
     int64_t max_length;
     TableAnswer last;  /* whose cells the next question follows from */
     int64_t rows_told; /* that fit, as the last warning said */
+    bool merging_told;
 } Conversation;
 
 static void warn_of_cuts(Conversation *talk, const Encoding *encoding)
@@ -35,6 +36,26 @@ static void warn_of_cuts(Conversation *talk, const Encoding *encoding)
         report_note(talk->call->reporter,
                     "the longest cells of %s lose their last words to fit in data.max_seq_len=%" PRId64 " tokens",
                     table->path, talk->max_length);
+}
+
+static bool warn_if_merged(const Conversation *talk, const char *side, int64_t count, int last)
+{
+    if (last == 0 || count <= last)
+        return false;
+    report_warning(talk->call->reporter,
+                   "the model chooses all or none of %s %d to %" PRId64 " of %s; "
+                   "model.overwrite.max_num_%s=%" PRId64 " tells them apart",
+                   side, last, count, talk->table->path, side, count + 1);
+    return true;
+}
+
+static void warn_of_merging(Conversation *talk, const Encoding *encoding)
+{
+    const TableTraits *traits = &talk->resident->stored->model->tables;
+    if (talk->merging_told)
+        return;
+    talk->merging_told |= warn_if_merged(talk, "rows", encoding->rows, traits->rows);
+    talk->merging_told |= warn_if_merged(talk, "columns", talk->table->columns, traits->columns);
 }
 
 /* A cell that the model did not read has 0. */
@@ -102,6 +123,7 @@ static bool take_question(void *context, const char *text, int64_t length, Error
     if (!table_encode(talk->tokenized, question, &encoding, err))
         return error_in(err, "%s", talk->table->path);
     warn_of_cuts(talk, &encoding);
+    warn_of_merging(talk, &encoding);
     encoding_mark_previous_answer(&encoding, &before.cells);
     batch_add_encoding(&batch, &encoding, NULL);
     if (!run_model(talk->resident, &batch, &logits, err))

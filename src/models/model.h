@@ -29,7 +29,8 @@ typedef struct {
     const TableHead *head;  /* the nearest to its own, or NULL for a bare encoder */
     int operators, classes; /* logits for each example; 0 without that head */
     Lineage lineage;
-    int width; /* of its layers */
+    int width;         /* of its layers */
+    int rows, columns; /* its heads take those of a table from these on as one; 0 if they tell all apart */
 } TableTraits;
 
 typedef struct {
