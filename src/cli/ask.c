@@ -162,6 +162,9 @@ static bool ask(const Invocation *call, Error *err)
     AUTO(TokenizedTable) *tokenized = table_tokenize(table, resident->stored->tokenizer, rules, err);
     if (!tokenized)
         return false;
+    if (table->header_line)
+        report_note(call->reporter, "%s: line %" PRId64 " is taken for the header, and what is above it for a title",
+                    table->path, table->header_line);
     if (!question && isatty(STDIN_FILENO))
         report_note(call->reporter,
                     "type a question; the next follows from its answer, an empty line starts afresh, and Ctrl-D ends");

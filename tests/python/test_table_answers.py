@@ -109,6 +109,7 @@ def test_spreadsheets_give_the_clean_files_answer():
         write_rows("saved.csv", saved, delimiter)
         Path("saved.csv").write_bytes(b"\xef\xbb\xbf" + Path("saved.csv").read_bytes())
         assert pawl_json("ask", "start", "saved.csv", QUESTIONS[0]) == clean
+    assert "line 2 is taken for the header" in pawl("ask", "start", "saved.csv", "who").stderr
 
 
 @pytest.mark.parametrize("count", [300, 10_000])

@@ -33,6 +33,8 @@ static void spreadsheets_give_the_clean_table(void **state)
         "Town\tSold\tNote\rAyr\t1,5\t\"a\n\"\"b\"\"\"\rEly\t2,5",
         "sep=;\nTown;Sold;Note;\nAyr;1,5;\"a\n\"\"b\"\"\";\nEly;2,5;;\n",
         "Sales;;\n;;\nTown;Sold;Note\n\nAyr;1,5;\"a\n\"\"b\"\"\"\n;;\nTown;Sold;Note\nEly;2,5\n\n\n",
+        ",,Sales\nTown,Sold,Note\nAyr,\"1,5\",\"a\n\"\"b\"\"\"\nEly,\"2,5\",\n",
+        "| Town | Sold | Note |\n|---|--:|---|\n| Ayr | 1,5 | \"a\n\"\"b\"\"\"|\n| Ely | 2,5 | |\n",
         "Sales, 2024\nTown;Sold;Note\nAyr;1,5;\"a\n\"\"b\"\"\"\nEly;2,5; \n",
         ",,,\n,Town,Sold,Note\n,Ayr,\"1,5\",\"a\n\"\"b\"\"\"\n,Ely,\"2,5\",\n",
         "Sales\nExported,today\n\nTown, Sold, Note\nAyr, \"1,5\", \"a\n\"\"b\"\"\"\nEly, \"2,5\", \n",
@@ -47,6 +49,8 @@ static void odd_tables_are_kept_as_they_are(void **state)
     (void)state;
     assert_reads_as("Name\nAnn\n\"Lee, Bo\"\n", "Name/Ann/Lee, Bo/");
     assert_reads_as(",Sold\nAyr,1\nEly,2\n", "|Sold/Ayr|1/Ely|2/");
+    assert_reads_as(",,Sold\nAyr,UK,1\nEly,UK,2\n", "||Sold/Ayr|UK|1/Ely|UK|2/");
+    assert_reads_as("Sales,,,today\n\na,b,c,d\n1,2,3,4\n", "a|b|c|d/1|2|3|4/");
     assert_reads_as("a,a,\n1,2,3\n", "a|a|/1|2|3/");
     assert_reads_as("Sales\nTown,2019,2020\nAyr,1,2\n", "Town|2019|2020/Ayr|1|2/");
     assert_reads_as("\"Path\",\"Size\"\n\"C:\\\",\"5\"\" nail\"\n", "Path|Size/C:\\|5\" nail/");

@@ -161,6 +161,14 @@ static bool may_be_title(const Sheet *sheet, const SheetRow *row, bool set_off)
     return most_are_wider(sheet, row, row->width + (row->filled > 1 && !set_off));
 }
 
+/* A title that is centred, or has a date at its right, reaches as far as the names below it but leaves gaps. */
+static bool is_sparse_title(const Sheet *sheet, const SheetRow *row, const SheetRow *next)
+{
+    bool stands_out = row->filled == 1 || next > row + 1;
+    return stands_out && next->filled >= row->filled + 2 && next->filled >= row->width &&
+           count_numbers(sheet, next) == 0 && filled_from(sheet, next + 1);
+}
+
 const SheetRow *sheet_header(const Sheet *sheet, const char *path, Error *err)
 {
     const SheetRow *row = sheet->rows.count > 0 ? filled_from(sheet, sheet->rows.items) : NULL;
@@ -171,7 +179,7 @@ const SheetRow *sheet_header(const Sheet *sheet, const char *path, Error *err)
     for (int titles = 0; titles < MOST_TITLES; titles++) {
         const SheetRow *next = filled_from(sheet, row + 1);
         bool set_off = next && next > row + 1;
-        if (!next || !may_be_title(sheet, row, set_off))
+        if (!next || !(may_be_title(sheet, row, set_off) || is_sparse_title(sheet, row, next)))
             break;
         int64_t numbers = count_numbers(sheet, next);
         bool names_nothing = row->filled > 1 ? numbers > 0 : numbers == next->filled;

@@ -40,6 +40,17 @@ static bool repeats_header(const Sheet *sheet, const SheetRow *row, const SheetR
     return header->filled > 1 && row->width == header->width;
 }
 
+/* As Markdown draws below a header. */
+static bool is_rule(const Sheet *sheet, const SheetRow *row)
+{
+    for (int64_t c = row->indent; c < row->width; c++) {
+        const char *cell = sheet_cell(sheet, row, c);
+        if (strlen(cell) < 3 || cell[strspn(cell, "-:")])
+            return false;
+    }
+    return true;
+}
+
 static void add_row(Table *table, const Sheet *sheet, const SheetRow *row)
 {
     for (int64_t c = 0; c < table->columns; c++) {
@@ -71,9 +82,11 @@ static bool measure(Table *table, const Sheet *sheet, const SheetRow *header, Er
 
 static bool fill(Table *table, const Sheet *sheet, const SheetRow *header, Error *err)
 {
+    for (const SheetRow *row = sheet->rows.items; row < header; row++)
+        table->header_line = row->filled > 0 ? header->line : table->header_line;
     add_row(table, sheet, header);
     for (const SheetRow *row = header + 1; row < sheet->rows.items + sheet->rows.count; row++) {
-        if (row->filled > 0 && !repeats_header(sheet, row, header)) {
+        if (row->filled > 0 && !repeats_header(sheet, row, header) && !(row == header + 1 && is_rule(sheet, row))) {
             add_row(table, sheet, row);
             table->rows++;
         } else if (row->cells > 1) { /* no reader counts an empty line as a row */

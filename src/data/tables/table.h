@@ -15,6 +15,7 @@ typedef struct {
     /* What the file has besides. */
     Ids skipped_rows;        /* of empty cells, or repeating the header: their numbers among the file's rows */
     int64_t skipped_columns; /* empty ones on the left */
+    int64_t header_line;     /* if titles stand above it; otherwise 0 */
 } Table;
 
 Table *table_read(const char *path, Error *err);
