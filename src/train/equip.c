@@ -92,13 +92,14 @@ bool equip_ask_step(const Run *run, ExampleLimits limits, StepShape *shape, Erro
     return optimizer_check(settings, &run->stored->model->params, err);
 }
 
-/* On the same mesh, the same request gets the same split as before, however much memory is free today. */
+/* On the same mesh, the same request gets the same split as before, however much memory is free today. Under mesh.exact
+ * a given split is the one to use, even if it has been raised before. */
 static bool recall_split(Run *run, StepShape *shape)
 {
     const Settings *settings = run->settings;
     const Checkpoint *before = run_predecessor(run);
-    if (!before ||
-        (settings_given(settings, "optim.grad_acc") && shape->micro_batches != run->progress.grad_acc_asked)) {
+    bool asks_anew = settings->mesh.exact || shape->micro_batches != run->progress.grad_acc_asked;
+    if (!before || (settings_given(settings, "optim.grad_acc") && asks_anew)) {
         run->progress.grad_acc_asked = shape->micro_batches;
         return false;
     }

@@ -139,6 +139,12 @@ def test_an_exact_run_keeps_its_bytes_through_any_number_of_ranks(family):
     assert steady_log("moved") == steady_log("one")
 
 
+def test_exact_takes_the_given_split_even_if_it_was_raised_before():
+    write_text()
+    pawl(*ON_TEXT, "out=run", "stop.step=2", ranks=2)
+    assert "changes from 2 to 1" in pawl("train", "out=run", "mesh.exact=true", "optim.grad_acc=1", ranks=2).stderr
+
+
 def test_any_mesh_continues_any_checkpoint():
     write_text()
     words = [*ON_TEXT, "optim.total_steps=12", "optim.base_lr=1e-3", "model.overwrite.dropout_rate=0.1"]
