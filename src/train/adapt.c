@@ -112,7 +112,7 @@ bool adapt_sketch(Run *run, Error *err)
 {
     Settings *settings = run->settings;
     Model *model = run->stored->model;
-    if (run->stored->adapter || settings->lora.rank == 0)
+    if (model->lora.rank > 0 || settings->lora.rank == 0) /* one that is cut down has lost its stored adapters */
         return adapt_model(run, err);
     AUTO(Json) *names = model_target_names(model, settings->lora.targets);
     Lora lora = {(int)settings->lora.rank, settings->lora.alpha, settings->lora.dropout, {0}};

@@ -82,16 +82,6 @@ static void report_plan(const Run *run, StepShape asked)
                                                                   : "the batch is too small to avoid that");
 }
 
-bool equip_ask_step(const Run *run, ExampleLimits limits, StepShape *shape, Error *err)
-{
-    const Settings *settings = run->settings;
-    *shape = (StepShape){settings->optim.batch_size, settings->optim.grad_acc, limits, .sharding.grid = run->grid};
-    if (shape->batch_size * max64(limits.source, limits.target) > INT32_MAX)
-        return refuse(err, "optim.batch_size=%" PRId64 " would put more than 2^31 tokens in one batch",
-                      shape->batch_size);
-    return optimizer_check(settings, &run->stored->model->params, err);
-}
-
 /* On the same mesh, the same request gets the same split as before, however much memory is free today. Under mesh.exact
  * a given split is the one to use, even if it has been raised before. */
 static bool recall_split(Run *run, StepShape *shape)
@@ -108,13 +98,24 @@ static bool recall_split(Run *run, StepShape *shape)
     return keeps;
 }
 
+bool equip_ask_step(Run *run, ExampleLimits limits, StepShape *shape, bool *keeps_split, Error *err)
+{
+    const Settings *settings = run->settings;
+    *shape = (StepShape){settings->optim.batch_size, settings->optim.grad_acc, limits, .sharding.grid = run->grid};
+    if (shape->batch_size * max64(limits.source, limits.target) > INT32_MAX)
+        return refuse(err, "optim.batch_size=%" PRId64 " would put more than 2^31 tokens in one batch",
+                      shape->batch_size);
+    *keeps_split = recall_split(run, shape);
+    return optimizer_check(settings, &run->stored->model->params, err);
+}
+
 bool equip_plan_step(Run *run, ExampleLimits limits, Error *err)
 {
     Crew *crew = &run->crew;
     StepShape shape;
-    if (!equip_ask_step(run, limits, &shape, err))
+    bool keeps_split;
+    if (!equip_ask_step(run, limits, &shape, &keeps_split, err))
         return false;
-    bool keeps_split = recall_split(run, &shape);
     Budget budget = {crew->backend, run->stored->model, run->settings, crew_room(crew)};
     if (!budget_check_model(&budget, grid_ranks(run->grid), true, err)) {
         adapt_offer(run, budget.room * grid_ranks(run->grid), err);

@@ -71,7 +71,7 @@ static void record_dropout(Settings *settings, const Model *model)
 static bool needs_tokenizer(const Run *run)
 {
     return run->settings->task == TASK_TABLES ||
-           (run->settings->task != TASK_FT && corpus_has_text(run->corpus, SPLIT_TRAIN));
+           (run->settings->task != TASK_FT && run->corpus && corpus_has_text(run->corpus, SPLIT_TRAIN));
 }
 
 /* Stored weights are of use only with the vocabulary that they were trained on. */

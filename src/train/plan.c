@@ -19,7 +19,7 @@ void plan_on_grid(Run *run, Grid grid, Forecast *f)
     RELEASE(stepper_free, run->crew.stepper);
     run->grid = f->asked.sharding.grid = grid;
     if (budget_check_model(&f->budget, grid_ranks(grid), true, &f->problem))
-        run->crew.stepper = budget_plan_step(&f->budget, f->asked, false, &f->problem);
+        run->crew.stepper = budget_plan_step(&f->budget, f->asked, f->keeps_split, &f->problem);
     f->fits = run->crew.stepper != NULL;
     if (!f->fits)
         run->crew.stepper = budget_least_step(&f->budget, f->asked);
@@ -32,7 +32,7 @@ bool plan_forecast(Run *run, bool may_share, Forecast *f, Error *err)
     ExampleLimits limits;
     int ranks = ranks_to_plan(run);
     if (!equip_settle_grid(run, ranks, err) || !crew_open(crew, settings, run->reporter, err) ||
-        !sketch_run(run, false, &limits, err) || !equip_ask_step(run, limits, &f->asked, err))
+        !sketch_run(run, false, &limits, err) || !equip_ask_step(run, limits, &f->asked, &f->keeps_split, err))
         return false;
     bool described = settings->plan.memory_gb > 0;
     f->shares_machine = may_share && !described && crew->mesh->ranks == 1 && ranks <= machine_cores();
@@ -145,7 +145,7 @@ Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err)
     AUTO_RUN run;
     run_begin(&run, settings, hooks);
     Forecast forecast;
-    if (!plan_forecast(&run, true, &forecast, err))
+    if (!recipe_recall(&run, err) || !plan_forecast(&run, true, &forecast, err))
         return NULL;
     Json *plan = json_new_object();
     add_step(plan, &run);

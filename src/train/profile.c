@@ -121,6 +121,8 @@ static bool estimate(Run *run, Forecast *f, const Graph *whole, Extrapolation *s
     run_forget(run);
     if (!sketch_run(run, true, &shape.limits, err))
         return false;
+    RELEASE(checkpoint_free, run->own); /* their optimizer state is for the whole model */
+    RELEASE(checkpoint_free, run->parent);
     crew->stepper = stepper_new(crew->backend, run->stored->model, run->settings, shape);
     int64_t bytes = footprint_total(stepper_footprint(crew->stepper)), room = crew_room(crew);
     if (bytes > room)
@@ -133,8 +135,6 @@ static bool estimate(Run *run, Forecast *f, const Graph *whole, Extrapolation *s
 static bool prepare_out(const Run *run, Error *err)
 {
     Settings *settings = run->settings;
-    if (settings->resume_from)
-        return refuse(err, "pawl profile starts afresh; trace a run that continues with pawl train profile.steps=3");
     AUTO_FREE char *model = path_name(settings->model.name);
     AUTO_FREE char *usual = string_format("runs/%s-profile", model);
     if (!settings->out)
@@ -146,6 +146,8 @@ Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err)
 {
     AUTO_RUN run;
     run_begin(&run, settings, hooks);
+    if (!recipe_recall(&run, err))
+        return NULL;
     run.reporter = NULL; /* the model is opened again, and would say everything twice */
     Forecast forecast;
     if (!plan_forecast(&run, false, &forecast, err) || !prepare_out(&run, err))

@@ -87,25 +87,49 @@ static bool continue_parent(Run *run, Error *err)
     return settings_inherit(run->settings, same_task ? stored : model, err);
 }
 
+/* Once the newest checkpoint in `out` has been looked for. */
+static bool continue_any(Run *run, Error *err)
+{
+    const char *other = run->settings->resume_from;
+    if (run->own || !other)
+        return !run->own || continue_own(run, err);
+    if (!foreign_run_check(run->settings, err))
+        return error_in(err, "resume_from");
+    return !is_run_or_checkpoint(other) || continue_parent(run, err);
+}
+
+static bool check_out(const char *out, Error *err)
+{
+    return !is_run_or_checkpoint(out) || is_run_folder(out) ||
+           refuse(err,
+                  "%s is a checkpoint, not a run; give out= its run folder, or a new out= with resume_from= this "
+                  "checkpoint",
+                  out);
+}
+
+bool recipe_recall(Run *run, Error *err)
+{
+    const Settings *settings = run->settings;
+    if (settings->eval_only || settings->predict_only)
+        return refuse(err, "%s takes no training step, so there is none to plan or profile; leave it out",
+                      settings->eval_only ? "eval_only" : "predict_only");
+    if (settings->out && !check_out(settings->out, err))
+        return false;
+    AUTO_CHECKPOINT_LIST damaged = {0};
+    if (settings->out && is_run_folder(settings->out) &&
+        !checkpoint_newest(settings->out, &run->own, &damaged, run->reporter, err))
+        return false;
+    return continue_any(run, err);
+}
+
 bool recipe_settle(Run *run, Error *err)
 {
     Settings *settings = run->settings;
-    if (!choose_out(settings, err))
+    if (!choose_out(settings, err) || !check_out(settings->out, err))
         return false;
-    if (is_run_or_checkpoint(settings->out) && !is_run_folder(settings->out))
-        return refuse(
-            err,
-            "%s is a checkpoint, not a run; give out= its run folder, or a new out= with resume_from= this checkpoint",
-            settings->out);
     run->folder = run_folder_open(settings->out, run_disk(run), &run->own, run->reporter, err);
-    if (!run->folder || (run->own && !continue_own(run, err)))
+    if (!run->folder || !continue_any(run, err))
         return false;
-    if (!run->own && settings->resume_from) {
-        if (!foreign_run_check(settings, err))
-            return error_in(err, "resume_from");
-        if (is_run_or_checkpoint(settings->resume_from) && !continue_parent(run, err))
-            return false;
-    }
     if (!run->own && !settings->data.train && settings->words.count == 1 && settings_given(settings, "out"))
         return refuse(
             err, "%s holds no checkpoint to continue; to start a run, name its data with data.train=", settings->out);

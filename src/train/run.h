@@ -46,6 +46,8 @@ void run_forget(Run *run);
 
 /* recipe.c: opens `out`, and settles which run this is and with what settings. */
 bool recipe_settle(Run *run, Error *err);
+/* The same for a plan or a profile. It only reads `out`, whose run may be live. */
+bool recipe_recall(Run *run, Error *err);
 /* Whether the settings ask for no more steps than the run in `out` has finished. */
 bool recipe_is_finished(const Run *run);
 /* Turns epochs into steps, and judges a change of length. */
@@ -65,7 +67,7 @@ StreamOptions stream_options(const Settings *settings, const StoredModel *stored
 typedef struct {
     Budget budget;
     StepShape asked;
-    bool shares_machine, fits;
+    bool keeps_split, shares_machine, fits;
     Error problem; /* if it does not */
 } Forecast;
 bool plan_forecast(Run *run, bool may_share, Forecast *forecast, Error *err);
@@ -84,8 +86,8 @@ void adapt_offer(const Run *run, int64_t room, Error *err);
 
 /* equip.c: lays the run out over its ranks, plans their memory, and fills it. */
 bool equip_settle_grid(Run *run, int ranks, Error *err);
-/* As the settings ask for it, before it is fitted into memory. */
-bool equip_ask_step(const Run *run, ExampleLimits limits, StepShape *shape, Error *err);
+/* As the settings ask for it, before it is fitted into memory. With `*keeps_split`, the split is an earlier run's. */
+bool equip_ask_step(Run *run, ExampleLimits limits, StepShape *shape, bool *keeps_split, Error *err);
 bool equip_plan_step(Run *run, ExampleLimits limits, Error *err);
 bool equip_fill(Run *run, Error *err);
 /* Those two, around reading the first batch. */

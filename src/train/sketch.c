@@ -12,9 +12,19 @@ static bool reads_data(const Settings *settings)
     return task_fine_tunes(settings->task) && corpus_is_named(settings);
 }
 
+static bool continues(const Run *run)
+{
+    return run->own || run->settings->resume_from;
+}
+
 static bool open_model(Run *run, Error *err)
 {
     Settings *settings = run->settings;
+    if (continues(run)) {
+        bool opened = origin_open_model(run, err);
+        RELEASE(foreign_run_close, run->foreign);
+        return opened;
+    }
     ModelRequest request = model_request(settings, settings->model.name);
     request.without_dropout = true;
     /* Frozen weights keep their stored type, which only their files tell. */
@@ -46,12 +56,13 @@ static bool reshape_model(Run *run, bool one_block, Error *err)
 {
     Settings *settings = run->settings;
     StoredModel *stored = run->stored;
-    if (!one_block && settings->vocab.size == 0)
+    bool new_vocabulary = settings->vocab.size > 0 && !continues(run);
+    if (!one_block && !new_vocabulary)
         return true;
-    if (!sentinels_choose(settings, err))
+    if (new_vocabulary && !sentinels_choose(settings, err))
         return false;
     AUTO(Json) *config = json_clone(stored->model->config);
-    if (settings->vocab.size > 0)
+    if (new_vocabulary)
         size_embedding(settings, config);
     for (const char *const *key = stored->model->family->depth_keys; *key && one_block; key++)
         json_set(config, *key, json_new_integer(1));
@@ -81,7 +92,8 @@ static ExampleLimits limits_from_settings(const Settings *settings, const Model 
 bool sketch_run(Run *run, bool one_block, ExampleLimits *limits, Error *err)
 {
     Settings *settings = run->settings;
-    task_foresee(settings, settings->model.name);
+    if (!continues(run))
+        task_foresee(settings, settings->model.name);
     if ((reads_data(settings) && !origin_open_corpus(run, err)) || !open_model(run, err) ||
         !reshape_model(run, one_block, err) || !adapt_sketch(run, err))
         return false;

@@ -84,6 +84,33 @@ def test_the_plan_is_what_training_allocates(ranks, tensor):
     assert found["micro_batches"] == yaml.safe_load(Path("run/config.yaml").read_text())["optim"]["grad_acc"]
 
 
+def test_a_run_is_planned_and_profiled_as_it_would_continue():
+    write_text()
+    pawl(*ON_TEXT, "optim.grad_acc=2", "stop.step=2", "out=run")
+    before, fresh = files_of("run"), plan(*ON_TEXT[1:], "optim.grad_acc=2")
+    for words in (["out=run"], ["resume_from=run"]):
+        found = plan(*words)
+        assert all(found[key] == fresh[key] for key in ("parameters", "micro_batches", "flops_per_rank"))
+        for mesh in ([], ["mesh.tensor=2"]):
+            assert "decoder.block." in pawl("profile", *words, *mesh).stdout
+    assert files_of("run").keys() - before.keys() == {"trace.json"} and before.items() <= files_of("run").items()
+    assert plan("out=run", "plan.devices=4")["micro_batches"] == 4
+    assert "is fixed" in refusal("plan", "out=run", "optim.batch_size=9")
+    assert "no folder lost" in refusal("plan", "resume_from=lost")
+    assert "eval_only" in refusal("plan", "out=run", "eval_only=true")
+
+
+def test_an_estimate_keeps_stored_adapters():
+    write_text()
+    pawl(*ON_TEXT, "out=base")
+    words = ["data.input_length=24", "optim.batch_size=2"]
+    pawl("train", "model.name=base", "lora.rank=2", "data.train=text.txt", *words, "optim.total_steps=1", "out=run")
+    words += ["model.name=run", "mesh.data=2"]
+    (found,) = pawl_json("profile", *words)
+    flops = sum(row["gflops"] * row["seconds"] * 1e9 for row in found["ops"])
+    assert flops == pytest.approx(plan(*words)["flops_per_rank"])
+
+
 def test_questions_shape_the_plan_for_tables():
     write_questions(20, ["class_index"])
     Path("vocab.txt").write_text("\n".join(VOCABULARY) + "\n")
