@@ -72,6 +72,10 @@ static bool measure(Run *run, Extrapolation *scale, Error *err)
 {
     ExampleLimits limits;
     run_forget(run);
+    static const char *const idle[] = {"plan.memory_gb", "plan.network_gb"};
+    for (size_t i = 0; i < COUNT_OF(idle); i++)
+        if (settings_given(run->settings, idle[i]))
+            report_warning(run->reporter, "%s has no effect, since the whole step is run here", idle[i]);
     if (!corpus_is_named(run->settings))
         report_note(run->reporter, "no data is named, so the steps are on random tokens and weights");
     if (!(corpus_is_named(run->settings) ? open_as_training_does(run, &limits, err)
@@ -126,10 +130,17 @@ static bool estimate(Run *run, Forecast *f, const Graph *whole, Extrapolation *s
     crew->stepper = stepper_new(crew->backend, run->stored->model, run->settings, shape);
     int64_t bytes = footprint_total(stepper_footprint(crew->stepper)), room = crew_room(crew);
     if (bytes > room)
-        return refuse(err, "even one rank's share of one block needs %s, and %s is free; raise mesh.tensor",
-                      human_bytes(bytes).text, human_bytes(room).text);
+        return refuse(err, "even one rank's share of one block needs %s, and %s is free; raise mesh.tensor%s",
+                      human_bytes(bytes).text, human_bytes(room).text, examples > 1 ? " or optim.grad_acc" : "");
     ExampleLimits warming = {min64(shape.limits.source, WARMING_TOKENS), min64(shape.limits.target, WARMING_TOKENS)};
     return equip_fill(run, err) && take_steps(run, warming, (int64_t)scale->steps, err);
+}
+
+/* The forecast may be for a larger machine. */
+static bool fits_here(Run *run, const Forecast *f)
+{
+    AUTO(Stepper) *least = budget_least_step(&f->budget, f->asked);
+    return f->fits && footprint_total(stepper_footprint(least)) <= crew_room(&run->crew);
 }
 
 static bool prepare_out(const Run *run, Error *err)
@@ -158,7 +169,7 @@ Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err)
         refuse(err, "plan.devices imagines a mesh, so it needs no launcher; start pawl profile by itself");
         return NULL;
     }
-    bool is_estimate = ranks == 1 && (!forecast.fits || grid_ranks(run.grid) > 1);
+    bool is_estimate = ranks == 1 && (grid_ranks(run.grid) > 1 || !fits_here(&run, &forecast));
     AUTO(Graph) *whole = is_estimate ? model_outline(run.stored->model) : NULL;
     Extrapolation scale;
     if (!(is_estimate ? estimate(&run, &forecast, whole, &scale, err) : measure(&run, &scale, err)) ||

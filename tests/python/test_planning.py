@@ -2,12 +2,13 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from harness import pawl, pawl_json, refusal
+from harness import PAWL, pawl, pawl_json, refusal
 from model_zoo import tiny_model
 from table_reference import VOCABULARY, write_questions
 from tiny_runs import ON_TEXT, TINY, files_of, write_text
@@ -197,6 +198,15 @@ def test_a_model_that_does_not_fit_is_estimated_from_one_block():
     whole = plan(*words, f"mesh.data={mesh['data']}", f"mesh.tensor={mesh['tensor']}")
     assert sum(row["gflops"] * row["seconds"] * 1e9 for row in found["ops"]) == pytest.approx(whole["flops_per_rank"])
     assert "An estimate" in pawl("profile", *words).stdout
+
+
+def test_a_model_that_fits_only_the_described_machine_is_estimated():
+    words = ["profile", "model.name=DenseLmTinyR", "model.overwrite.vocab_size=99", "data.input_length=4"]
+    words += ["optim.batch_size=1", "plan.memory_gb=100", "threads=1"]
+    assert "plan.memory_gb has no effect" in pawl(*words).stderr
+    sizes = ["model.overwrite.num_layers=100", "model.overwrite.d_ff=20000"]
+    done = subprocess.run(["prlimit", "--as=1000000000", PAWL, *words, *sizes], capture_output=True, text=True)
+    assert "An estimate" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(
