@@ -52,6 +52,8 @@ static int run_subcommand(const Subcommand *subcommand, char **arguments, int co
             return ERROR_INPUT;
         }
     }
+    if ((subcommand->keys & (COMMAND_TRAIN | COMMAND_PROFILE)) && !mesh_check_launch(err))
+        return ERROR_INPUT;
     return subcommand->run(&call, err);
 }
 

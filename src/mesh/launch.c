@@ -9,22 +9,29 @@ static long number_in(const char *variable)
     return text ? strtol(text, NULL, 10) : 0;
 }
 
+static bool launched_for_mpi(void)
+{
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
 Mesh *mesh_open(Error *err)
 {
-    if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK"))
-        return mesh_over_mpi(err);
+    return launched_for_mpi() ? mesh_over_mpi(err) : mesh_alone();
+}
+
+bool mesh_check_launch(Error *err)
+{
+    if (launched_for_mpi())
+        return true;
     long copies = number_in("WORLD_SIZE"), tasks = number_in("SLURM_STEP_NUM_TASKS");
     if (copies > 1 && getenv("LOCAL_RANK"))
-        refuse(err,
-               "torchrun and accelerate start copies of pawl that cannot find each other; in their place, type "
-               "mpirun -np %ld --bind-to none pawl ...",
-               copies);
-    else if (tasks > 1)
-        refuse(err, "srun has started %ld copies of pawl that cannot find each other; type srun --mpi=pmix pawl ...",
-               tasks);
-    else
-        return mesh_alone();
-    return NULL;
+        return refuse(err,
+                      "torchrun and accelerate start copies of pawl that cannot find each other; in their place, type "
+                      "mpirun -np %ld --bind-to none pawl ...",
+                      copies);
+    return tasks <= 1 ||
+           refuse(err, "srun has started %ld copies of pawl that cannot find each other; type srun --mpi=pmix pawl ...",
+                  tasks);
 }
 
 #ifndef PAWL_HAS_MPI

@@ -42,8 +42,12 @@ struct Mesh {
     void (*close)(Mesh *self);
 };
 
-/* Joins the other ranks, if a launcher has started this process. Refuses a launch that cannot work. */
+/* Joins the other ranks, if a launcher has started this process. */
 Mesh *mesh_open(Error *err);
+
+/* Refuses copies that were started together but cannot form a mesh. It is only for work that ranks share: another
+ * program's job may well call pawl for the rest. */
+bool mesh_check_launch(Error *err);
 
 /* A process by itself. It may be arranged as the leader of any grid, and then hears only zeros from the others: that
  * serves to time its share of the work. */

@@ -285,6 +285,7 @@ def test_mistakes_are_told_once():
     assert refusal(*ON_TEXT, "data.train=lost.txt", ranks=2).count("lost.txt") == 1
     assert "mpirun -np 2" in refusal(*ON_TEXT, env={"WORLD_SIZE": "2", "LOCAL_RANK": "0"})
     assert "--mpi=pmix" in refusal(*ON_TEXT, env={"SLURM_STEP_NUM_TASKS": "2"})
+    pawl("plan", "model.name=t5-tiny", env={"WORLD_SIZE": "2", "LOCAL_RANK": "0", "SLURM_STEP_NUM_TASKS": "2"})
     assert not Path("runs").exists()
 
 
