@@ -34,8 +34,9 @@ static void append_costs(Buffer *text, const Json *plan)
     for (JsonMember kind = json_first(memory); !equal(kind.key, "total"); kind = json_next(kind))
         buffer_printf(text, "\n              %-12s %10s", kind.key, human_bytes(json_as_real(kind.value, 0)).text);
     buffer_printf(text, "\ncheckpoint  %s", human_bytes(figure(plan, "checkpoint_bytes")).text);
-    buffer_printf(text, "\nwork        %.*f TFLOP a step on each rank", figure(plan, "flops_per_rank") < 1e14 ? 3 : 0,
-                  figure(plan, "flops_per_rank") / 1e12);
+    double work = figure(plan, "flops_per_rank") / 1e12;
+    buffer_printf(text, work < 100 ? "\nwork        %.3g TFLOP" : "\nwork        %.0f TFLOP", work);
+    buffer_printf(text, " a step on each rank");
     if (figure(json_get(plan, "mesh"), "ranks") > 1)
         buffer_printf(text, "\ntraffic     %s a step from each rank along mesh.data, and %s along mesh.tensor",
                       human_bytes(figure(traffic, "data")).text, human_bytes(figure(traffic, "tensor")).text);
@@ -58,8 +59,8 @@ static void append_verdict(Buffer *text, const Json *plan, bool described)
                       figure(smallest, "ranks"), described ? "such devices" : "machines like this one",
                       figure(smallest, "data"), figure(smallest, "tensor"));
     else if (!holds(plan, "fits"))
-        buffer_printf(
-            text, "\nNo mesh does: every rank holds whole examples between layers, so they would have to be shorter.");
+        buffer_printf(text, "\nNo mesh does with these settings. Every rank holds whole examples between layers, so "
+                            "shorter ones may fit.");
 }
 
 /* To describe a machine is to ask whether the run fits on it, so there the answer is also the exit status. */

@@ -49,7 +49,7 @@ static void append_summary(Buffer *text, const Json *profile)
             buffer_printf(text, "%-30s%10.1f\n", "each save, if streamed", 1e3 * seconds);
     }
     bool is_estimate = json_as_bool(json_get(profile, "estimate"), false);
-    buffer_printf(text, "\n%s: %.3f s a step, on rank 0 of mesh.data=%.0f mesh.tensor=%.0f at threads=%.0f.\n",
+    buffer_printf(text, "\n%s: %.4g s a step, on rank 0 of mesh.data=%.0f mesh.tensor=%.0f at threads=%.0f.\n",
                   is_estimate ? "An estimate" : "Measured", step, figure(mesh, "data"), figure(mesh, "tensor"),
                   figure(profile, "threads"));
     if (is_estimate)

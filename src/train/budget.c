@@ -17,6 +17,12 @@ static int64_t least_bytes(const Settings *settings, const Params *params)
     return device_tensors_bytes(params) + device_trained_bytes(params) + state_bytes(settings, params);
 }
 
+/* A described mesh may have more memory than 64 bits count. */
+static int64_t room_of_all(const Budget *b, int ranks)
+{
+    return min64(b->room, INT64_MAX / ranks) * ranks;
+}
+
 /* Leaves a fifth of the room for activations. */
 static bool fits_with_ease(const Settings *settings, const Params *params, int64_t room)
 {
@@ -54,7 +60,7 @@ bool budget_check_model(const Budget *b, int ranks, bool vocabulary_known, Error
     for (int64_t p = 0; p < b->model->params.count; p++)
         if (vocabulary_known || !b->model->params.items[p].row_is_token)
             ARRAY_PUSH(&counted, b->model->params.items[p]);
-    int64_t room = b->room * ranks, needed = least_bytes(b->settings, &counted);
+    int64_t room = room_of_all(b, ranks), needed = least_bytes(b->settings, &counted);
     if (needed <= room)
         return true;
     refuse(err,
@@ -120,8 +126,8 @@ static void refuse_lengths(const Budget *b, StepShape single, Error *err)
                          single.limits.source, single.limits.target);
         return;
     }
-    suggest_smaller_model(b->model->family, &b->model->params, b->settings, b->room * grid_ranks(single.sharding.grid),
-                          err);
+    suggest_smaller_model(b->model->family, &b->model->params, b->settings,
+                          room_of_all(b, grid_ranks(single.sharding.grid)), err);
 }
 
 /* Splitting a batch costs next to no time, but cannot go below one example. If what that example alone would have

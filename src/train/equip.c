@@ -4,16 +4,20 @@
 
 static bool refuse_grid(const Settings *settings, int64_t tensor, int ranks, Error *err)
 {
+    int64_t needed = settings->mesh.data * tensor;
     if (settings_given(settings, "mesh.data"))
-        refuse(err, "mesh.data=%" PRId64 " and mesh.tensor=%" PRId64 " need %" PRId64 " ranks", settings->mesh.data,
-               tensor, settings->mesh.data * tensor);
+        refuse(err, "mesh.data=%" PRId64 "%s and mesh.tensor=%" PRId64 " need %" PRId64 " rank%s", settings->mesh.data,
+               settings_origin(settings, "mesh.data") == ORIGIN_FILE ? ", from the settings file," : "", tensor, needed,
+               needed == 1 ? "" : "s");
     else
         refuse(err, "mesh.tensor=%" PRId64 " needs a multiple of %" PRId64 " ranks", tensor, tensor);
-    error_append(err, ", but there %s %d; the meshes that match (data x tensor) are", ranks == 1 ? "is" : "are", ranks);
+    bool imagined = settings->plan.devices > 0;
+    const char *count = imagined ? "plan.devices is" : ranks == 1 ? "there is" : "there are";
+    error_append(err, ", but %s %d; the meshes that match (data x tensor) are", count, ranks);
     for (int size = 1; size <= ranks; size++)
         if (ranks % size == 0)
             error_append(err, "%s %dx%d", size == 1 ? "" : ",", ranks / size, size);
-    if (ranks == 1)
+    if (ranks == 1 && !imagined)
         error_append(err, ", and mpirun -np N pawl ... starts more");
     return false;
 }

@@ -3,15 +3,16 @@
 #include "base/words.h"
 #include "infer/placement.h"
 #include "train/run.h"
+#include "train/task.h"
 
 static const double GIGA = 1e9, TERA = 1e12;
 
-static int ranks_to_plan(const Run *run)
+static int64_t ranks_to_plan(const Run *run)
 {
     const Settings *settings = run->settings;
     if (settings->plan.devices > 0 || run->crew.mesh->ranks > 1)
-        return settings->plan.devices > 0 ? (int)settings->plan.devices : run->crew.mesh->ranks;
-    return (int)min64(max64(settings->mesh.data, 1) * settings->mesh.tensor, MOST_RANKS);
+        return settings->plan.devices > 0 ? settings->plan.devices : run->crew.mesh->ranks;
+    return max64(settings->mesh.data, 1) * settings->mesh.tensor;
 }
 
 void plan_on_grid(Run *run, Grid grid, Forecast *f)
@@ -30,7 +31,10 @@ bool plan_forecast(Run *run, bool may_share, Forecast *f, Error *err)
     Settings *settings = run->settings;
     Crew *crew = &run->crew;
     ExampleLimits limits;
-    int ranks = ranks_to_plan(run);
+    if (ranks_to_plan(run) > MOST_RANKS)
+        return refuse(err, "mesh.data and mesh.tensor make %" PRId64 " ranks, and the most is %d", ranks_to_plan(run),
+                      MOST_RANKS);
+    int ranks = (int)ranks_to_plan(run);
     if (!equip_settle_grid(run, ranks, err) || !crew_open(crew, settings, run->reporter, err) ||
         !sketch_run(run, false, &limits, err) || !equip_ask_step(run, limits, &f->asked, &f->keeps_split, err))
         return false;
@@ -140,6 +144,19 @@ static void add_verdict(Json *plan, const Run *run, Forecast *f)
              budget_smallest_grid(&f->budget, f->asked, &smallest) ? plan_grid_json(smallest) : NULL);
 }
 
+/* Only the data could tell whether a vocabulary would be trained, and how large. */
+static void doubt_vocabulary(const Run *run)
+{
+    const Settings *settings = run->settings;
+    const StoredModel *stored = run->stored;
+    if (!task_fine_tunes(settings->task) && corpus_is_named(settings) && !stored->tokenizer && !stored->folder &&
+        settings->vocab.size == 0)
+        report_note(run->reporter,
+                    "the plan is for the %" PRId64 " token ids of %s; if the data is text, training sizes them to a "
+                    "new vocabulary, so give vocab.size",
+                    (int64_t)stored->model->vocabulary, settings->model.name);
+}
+
 Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err)
 {
     AUTO_RUN run;
@@ -147,6 +164,7 @@ Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err)
     Forecast forecast;
     if (!recipe_recall(&run, err) || !plan_forecast(&run, true, &forecast, err))
         return NULL;
+    doubt_vocabulary(&run);
     Json *plan = json_new_object();
     add_step(plan, &run);
     add_memory(plan, &run, &forecast);

@@ -48,6 +48,14 @@ def test_a_refusal_has_the_figures_and_the_smallest_mesh_that_fits():
     assert "8x1, 4x2, 2x4, 1x8" in refusal("plan", *words, "plan.devices=8", "mesh.tensor=3")
 
 
+def test_odd_requests_get_true_answers():
+    assert plan("model.name=t5-tiny", "plan.devices=16384", "plan.memory_gb=1e6", "mesh.tensor=16384")["fits"]
+    assert "the most is 65536" in refusal("plan", "mesh.data=65536", "mesh.tensor=2")
+    Path("recipe.yaml").write_text("mesh: {data: 1}")
+    assert "file, and mesh.tensor=1 need 1 rank, but plan.devices" in refusal("plan", "recipe.yaml", "plan.devices=2")
+    assert "give vocab.size" in pawl("plan", "model.name=gpt2-tiny", "data.train=text.txt").stderr
+
+
 def test_flops_equal_pytorchs_count():
     model = tiny_model("t5-1.1", vocab_size=3000, d_model=64, d_ff=256)
     model.config.save_pretrained("start")
