@@ -114,6 +114,8 @@ static bool estimate(Run *run, Forecast *f, const Graph *whole, Extrapolation *s
     Crew *crew = &run->crew;
     if (!choose_grid(run, f, err))
         return false;
+    if (!run->own_mesh) /* MPI, even of one rank, cannot imagine the others */
+        crew->mesh = run->own_mesh = mesh_alone();
     StepShape shape = crew->stepper->shape;
     Cost cost = plan_cost(crew->stepper);
     *scale = (Extrapolation){(double)max64(run->settings->profile.steps, 1), rounds_of(shape), whole,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from harness import PAWL, pawl, pawl_json, refusal
+from harness import PAWL, launcher, pawl, pawl_json, refusal
 from model_zoo import tiny_model
 from table_reference import VOCABULARY, write_questions
 from tiny_runs import ON_TEXT, TINY, files_of, write_text
@@ -206,6 +206,8 @@ def test_a_model_that_does_not_fit_is_estimated_from_one_block():
     whole = plan(*words, f"mesh.data={mesh['data']}", f"mesh.tensor={mesh['tensor']}")
     assert sum(row["gflops"] * row["seconds"] * 1e9 for row in found["ops"]) == pytest.approx(whole["flops_per_rank"])
     assert "An estimate" in pawl("profile", *words).stdout
+    launched = subprocess.run([*launcher(2)[:-1], "1", PAWL, "profile", *words], capture_output=True, timeout=60)
+    assert b"An estimate" in launched.stdout
 
 
 def test_a_model_that_fits_only_the_described_machine_is_estimated():
