@@ -126,8 +126,9 @@ static void refuse_lengths(const Budget *b, StepShape single, Error *err)
                          single.limits.source, single.limits.target);
         return;
     }
-    suggest_smaller_model(b->model->family, &b->model->params, b->settings,
-                          room_of_all(b, grid_ranks(single.sharding.grid)), err);
+    /* What stays whole on each rank is at fault, so the sum of their rooms says nothing. */
+    if (grid_ranks(single.sharding.grid) == 1)
+        suggest_smaller_model(b->model->family, &b->model->params, b->settings, b->room, err);
 }
 
 /* Splitting a batch costs next to no time, but cannot go below one example. If what that example alone would have

@@ -119,6 +119,12 @@ bool recipe_recall(Run *run, Error *err)
     if (settings->out && is_run_folder(settings->out) &&
         !checkpoint_newest(settings->out, &run->own, &damaged, run->reporter, err))
         return false;
+    /* The default model is hardly what was meant. A profile may be given any new folder. */
+    bool names_run = settings->out && (settings->command == COMMAND_PLAN || is_run_folder(settings->out));
+    if (names_run && !run->own && !settings->resume_from && !settings_given(settings, "model.name") &&
+        !corpus_is_named(settings))
+        return refuse(err, "%s holds no checkpoint to continue; give the run's settings, or its config.yaml",
+                      settings->out);
     return continue_any(run, err);
 }
 

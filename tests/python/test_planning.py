@@ -50,6 +50,7 @@ def test_a_refusal_has_the_figures_and_the_smallest_mesh_that_fits():
 
 def test_odd_requests_get_true_answers():
     assert plan("model.name=t5-tiny", "plan.devices=16384", "plan.memory_gb=1e6", "mesh.tensor=16384")["fits"]
+    assert "DenseLm1T" not in refusal("plan", "model.name=DenseLm128B8x8", "mesh.tensor=65536", "plan.memory_gb=1")
     assert "the most is 65536" in refusal("plan", "mesh.data=65536", "mesh.tensor=2")
     Path("recipe.yaml").write_text("mesh: {data: 1}")
     assert "file, and mesh.tensor=1 need 1 rank, but plan.devices" in refusal("plan", "recipe.yaml", "plan.devices=2")
@@ -105,6 +106,7 @@ def test_a_run_is_planned_and_profiled_as_it_would_continue():
     assert files_of("run").keys() - before.keys() == {"trace.json"} and before.items() <= files_of("run").items()
     assert plan("out=run", "plan.devices=4")["micro_batches"] == 4
     assert "is fixed" in refusal("plan", "out=run", "optim.batch_size=9")
+    assert "lost holds no checkpoint" in refusal("plan", "out=lost")
     assert "no folder lost" in refusal("plan", "resume_from=lost")
     assert "eval_only" in refusal("plan", "out=run", "eval_only=true")
 
