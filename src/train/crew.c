@@ -9,7 +9,8 @@
     do {                                                                                        \
         int64_t count_ = (array)->count;                                                        \
         SHARE(crew, count_);                                                                    \
-        ARRAY_RESERVE(array, count_ - (array)->count);                                          \
+        if (!crew_leads(crew)) /* the leader's may be borrowed */                               \
+            ARRAY_RESERVE(array, count_ - (array)->count);                                      \
         (array)->count = count_;                                                                \
         (crew)->mesh->broadcast((crew)->mesh, (array)->items, count_ * sizeof *(array)->items); \
     } while (0)
