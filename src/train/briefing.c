@@ -107,7 +107,8 @@ static void tell_time(Run *run)
                 human_duration(ceil(seconds)).text, steps, settings->optim.batch_size, backend->threads,
                 backend->threads == 1 ? "" : "s", backend->instruction_set, passes < 0.1 ? 3 : passes < 10, passes);
 
-    if (run->progress.step > 0 || (seconds < ABSURD_SECONDS && passes < ABSURD_PASSES))
+    bool passes_are_ours = settings->optim.epochs > 0 && !settings_given(settings, "optim.epochs");
+    if (run->progress.step > 0 || (seconds < ABSURD_SECONDS && (passes < ABSURD_PASSES || passes_are_ours)))
         return;
     AUTO_FREE char *command = quick_command(run, step_seconds, examples);
     report_warning(run->reporter, "%s. This ends in minutes:\n  %s",

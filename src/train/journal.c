@@ -149,7 +149,7 @@ Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, con
 {
     Json *record = new_record("eval", step);
     AUTO_FREE Buffer line = new_line("eval", step, settings->optim.total_steps);
-    if (!settings->predict_only) {
+    if (!settings->predict_only && evaluation->tokens > 0) { /* questions may be scored that cannot be learned from */
         json_set(record, "loss", json_new_real(evaluation->loss));
         json_set(record, "accuracy", json_new_real(evaluation->accuracy));
         add_field(&line, "Loss", evaluation->loss);

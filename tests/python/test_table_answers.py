@@ -177,6 +177,14 @@ def test_a_question_without_an_answer_is_not_scored():
     assert [line["correct"] for line in lines] == [None, False]
 
 
+def test_questions_that_cannot_be_learned_from_have_no_loss():
+    saved_model(transformers.TapasForQuestionAnswering)
+    write_rows("people.csv", PEOPLE)
+    write_rows("asked.csv", [["table", "question", "answer"], ["people.csv", "who", "nobody"]])
+    (scores,) = pawl_json("eval", "start", "data.valid=asked.csv")
+    assert scores["denotation_accuracy"] == 0 and "loss" not in scores
+
+
 def test_statements_get_transformers_classes():
     saved_model(model_class("tabfact"), std=0.02, **HEADS["tabfact"])
     write_questions(24, ["class_index"])

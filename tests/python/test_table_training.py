@@ -117,7 +117,7 @@ def test_berts_optimizer_and_schedule():
 def test_a_hundred_questions_are_learned_with_no_settings():
     saved_model(transformers.TapasForQuestionAnswering, std=0.02)
     write_questions(100, across_columns=False)
-    pawl(*TRAIN, "out=run")
+    assert "by heart" not in pawl(*TRAIN, "out=run").stderr
     optim = yaml.safe_load(Path("run/config.yaml").read_text())["optim"]
     assert optim["batch_size"] == 8 and optim["total_steps"] >= 500
     assert pawl_json("eval", "run", "data.valid=questions.tsv")[0]["sqa_all"] >= 90
