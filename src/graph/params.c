@@ -46,7 +46,7 @@ Share param_share(const Param *param, Grid grid)
         share.strip = division_part(strips, grid.index[AXIS_TENSOR]);
         *(param->cut == CUT_ROWS ? &share.rows : &share.cols) = param->cut_groups * share.strip.count;
     }
-    share.bands = (Division){share.rows, ceil_div(share.rows, BANDS), grid.size[AXIS_DATA], param->turn};
+    share.bands = (Division){share.rows, max64(ceil_div(share.rows, BANDS), 1), grid.size[AXIS_DATA], param->turn};
     share.owned = division_part(share.bands, grid.index[AXIS_DATA]);
     share.held = param->sharded ? share.owned : (Range){0, share.rows};
     return share;

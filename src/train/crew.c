@@ -9,7 +9,7 @@
     do {                                                                                        \
         int64_t count_ = (array)->count;                                                        \
         SHARE(crew, count_);                                                                    \
-        if (!crew_leads(crew)) /* the leader's may be borrowed */                               \
+        if (!(crew)->leads) /* the leader's may be borrowed */                                  \
             ARRAY_RESERVE(array, count_ - (array)->count);                                      \
         (array)->count = count_;                                                                \
         (crew)->mesh->broadcast((crew)->mesh, (array)->items, count_ * sizeof *(array)->items); \
@@ -17,7 +17,7 @@
 
 void crew_summon(Crew *crew, Duty duty)
 {
-    if (crew_leads(crew))
+    if (crew->leads)
         SHARE(crew, duty);
 }
 
@@ -40,7 +40,7 @@ static bool all_succeed(Crew *crew, bool succeeded, Error *err)
     int first = (int)mesh->least(mesh, succeeded ? mesh->ranks : mesh->rank);
     if (first > 0 && first == mesh->rank)
         mesh->send(mesh, err, sizeof *err);
-    if (first > 0 && first < mesh->ranks && crew_leads(crew)) {
+    if (first > 0 && first < mesh->ranks && crew->leads) {
         mesh->receive(mesh, first, err, sizeof *err);
         error_prepend(err, "rank %d", first);
     }
@@ -87,7 +87,7 @@ int64_t crew_room(Crew *crew)
 
 static void share_model(Crew *crew)
 {
-    Model blank = {0}, model = crew_leads(crew) ? *crew->stepper->model : blank;
+    Model blank = {0}, model = crew->leads ? *crew->stepper->model : blank;
     AUTO_FREE Buffer config = {0};
     AUTO_FREE char *text = json_line(model.config);
     buffer_append(&config, text, (int64_t)strlen(text) + 1);
@@ -97,7 +97,7 @@ static void share_model(Crew *crew)
     SHARE(crew, model.lora.rank);
     SHARE(crew, model.lora.alpha);
     SHARE(crew, model.lora.dropout);
-    if (crew_leads(crew))
+    if (crew->leads)
         return;
     AUTO(Json) *parsed = NULL;
     Error err;
@@ -117,7 +117,7 @@ static void share_programs(Crew *crew, const Settings *settings)
         ExampleLimits held_out_limits;
         int64_t held_out_capacity;
     } plan = {0};
-    if (crew_leads(crew)) {
+    if (settings) {
         plan.optim = settings->optim;
         plan.step = crew->stepper->shape;
     }
@@ -130,7 +130,7 @@ static void share_programs(Crew *crew, const Settings *settings)
     Sharding *sharding = &plan.step.sharding;
     sharding->grid = grid_at(sharding->grid, crew->mesh->rank);
     crew->mesh->arrange(crew->mesh, sharding->grid);
-    if (crew_leads(crew))
+    if (crew->leads)
         return;
     crew->stepper = stepper_new(crew->backend, crew->model, &(Settings){.optim = plan.optim}, plan.step);
     if (plan.held_out_capacity > 0)
@@ -184,7 +184,7 @@ static void share_batch(Crew *crew, Batch *batch)
 bool crew_step(Crew *crew, Batch *batch, StepOrder order, StepResult *result)
 {
     crew_summon(crew, DUTY_STEP);
-    if (!crew_leads(crew))
+    if (!crew->leads)
         trace_add(&crew->trace, (Event){EVENT_DATA, .start = crew->idle_since});
     double start = trace_now(&crew->trace);
     SHARE(crew, order);
@@ -204,7 +204,7 @@ static void pass_on(Relay *self, Batch *batch)
 
 Crew crew_new(Mesh *mesh, const volatile sig_atomic_t *signal)
 {
-    return (Crew){{agree}, {pass_on}, mesh, .signal = signal};
+    return (Crew){{agree}, {pass_on}, mesh, .leads = mesh->rank == 0, .signal = signal};
 }
 
 void crew_release(Crew *crew)
@@ -265,6 +265,7 @@ static void do_duty(Crew *crew, Duty duty, float *values)
 int crew_follow(Mesh *mesh, const volatile sig_atomic_t *signal)
 {
     __attribute__((cleanup(crew_release))) Crew crew = crew_new(mesh, signal);
+    assert(!crew.leads);
     AUTO_FREE float *values = NEW_ARRAY(float, TENSOR_PIECE);
     for (Duty duty = DUTY_OPEN; duty != DUTY_LEAVE;) {
         SHARE(&crew, duty);

@@ -15,6 +15,7 @@ typedef struct {
     Interrupt agreement; /* whether a signal has reached any rank */
     Relay relay;
     Mesh *mesh;
+    bool leads;
     const volatile sig_atomic_t *signal; /* may be NULL */
     int agreed_signal;
 
@@ -84,11 +85,6 @@ typedef enum {
     DUTY_END_TRACE,
     DUTY_LEAVE,
 } Duty;
-
-static inline bool crew_leads(const Crew *crew)
-{
-    return crew->mesh->rank == 0;
-}
 
 void crew_summon(Crew *crew, Duty duty);
 void crew_put(Crew *crew, Holding holding, TensorPiece piece, float *values);

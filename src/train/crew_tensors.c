@@ -83,7 +83,7 @@ void crew_get(Crew *crew, Holding holding, TensorPiece piece, float *values)
     SHARE(crew, holding);
     SHARE(crew, piece);
     assert(piece.elements.count <= TENSOR_PIECE);
-    if (crew_leads(crew)) {
+    if (crew->leads) {
         collect(crew, holding, piece, values);
         return;
     }

@@ -68,7 +68,7 @@ Buffer crew_end_trace(Crew *crew)
     Buffer json = {0};
     crew_summon(crew, DUTY_END_TRACE);
     crew->trace.on = false;
-    if (!crew_leads(crew)) {
+    if (!crew->leads) {
         mesh->send(mesh, &own->count, sizeof own->count);
         mesh->send(mesh, own->items, own->count * (int64_t)sizeof(Event));
         return json;
