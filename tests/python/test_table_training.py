@@ -178,6 +178,7 @@ def test_refusals():
         (["optim.epochs=0"], "no update"),
         (["optim.total_steps=0"], "optim.total_steps"),
         (["optim.total_steps=1", "optim.warmup_steps=1"], "no update"),
+        (["model.head=masked_lm", "data.max_seq_len=2"], "no text fits in 2 tokens"),
         (["model.head=squad"], "wikisql_supervised"),
         (["model.name=t5-tiny"], "TAPAS or BERT"),
         (["model.name=tapas-2x128"], "model.random_init=true"),

@@ -124,6 +124,8 @@ static bool admit(TableExamples *examples, const Question *question, Error *err)
     if (!check_labels(question, examples->options, err))
         return false;
     if (examples->options.goal == GOAL_MASKED_LM) {
+        if (examples->options.rules.max_length < 3) /* [CLS], a piece to hide, and [SEP] */
+            return refuse(err, "no text fits in %" PRId64 " tokens", examples->options.rules.max_length);
         tally->longest.source = tally->longest.target = examples->options.rules.max_length;
     } else if (examples->tokenized[question->table]) {
         if (!encode(examples, question, 0, err))
