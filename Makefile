@@ -4,7 +4,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
 VENV := $(shell scripts/python-env --path)
 
-.PHONY: all demo test sanitize fuzz lint bench install clean test-build clang-configure
+.PHONY: all demo test sanitize fuzz lint bench install clean test-build clang-configure clang-build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 # The Python environment is compiled as it is used; without that, each import of PyTorch takes several times as long.
@@ -35,8 +35,10 @@ clang-configure:
 	@scripts/packages build test lint
 	CC=clang CXX=clang++ cmake -S . -B build/clang -DPAWL_TESTS=ON -DPAWL_SANITIZE=ON -DPAWL_FUZZ=ON -DPAWL_WERROR=ON
 
-sanitize: clang-configure
+clang-build: clang-configure
 	cmake --build build/clang -j $(JOBS)
+
+sanitize: clang-build
 	ctest --test-dir build/clang -j $(JOBS) --output-on-failure
 
 fuzz: clang-configure
