@@ -1,5 +1,6 @@
 """Models and data sets from the hub: faults against a server on loopback, and one real download."""
 
+import fnmatch
 import gzip
 import json
 import os
@@ -77,7 +78,9 @@ def eventually(condition):
 
 
 def cached_shards():
-    return sorted(int(path.name.split(".")[1]) for path in Path("home/assets").rglob("c4-train.*.gz"))
+    # Unlike Path.rglob, os.walk passes over a folder that is evicted while it looks.
+    names = [name for _, _, files in os.walk("home/assets") for name in files]
+    return sorted(int(name.split(".")[1]) for name in fnmatch.filter(names, "c4-train.*.gz"))
 
 
 def test_only_what_is_needed_is_fetched_and_only_once(hub):
