@@ -44,6 +44,18 @@ static void spreadsheets_give_the_clean_table(void **state)
         assert_reads_as(files[i], "Town|Sold|Note/Ayr|1,5|a\n\"b\"/Ely|2,5|/");
 }
 
+static void what_looks_like_part_of_the_table_is_told_from_it(void **state)
+{
+    (void)state;
+    assert_reads_as("Town, land;Sold, kg\nAyr, UK;1,5\nEly, UK;2,5\n", "Town, land|Sold, kg/Ayr, UK|1,5/Ely, UK|2,5/");
+    assert_reads_as("Town, land|Sold, kg\nAyr, UK|1,5\n", "Town, land|Sold, kg/Ayr, UK|1,5/");
+    assert_reads_as("a,b;\n1,2;\n", "a|b;/1|2;/");
+    assert_reads_as("```md\n| Town | Sold |\n|---|---|\n| Ayr | 1 |\n```\n", "Town|Sold/Ayr|1/");
+    assert_reads_as("Town,Sold\n\nAyr,1\nEly,2\n", "Town|Sold/Ayr|1/Ely|2/");
+    assert_reads_as("Town,Land\n\nAyr,UK\nEly,UK\n", "Town|Land/Ayr|UK/Ely|UK/");
+    assert_reads_as("Town,Sold\n\nAyr,none\n\nEly,2\n\nRye,3\n", "Town|Sold/Ayr|none/Ely|2/Rye|3/");
+}
+
 static void odd_tables_are_kept_as_they_are(void **state)
 {
     (void)state;
@@ -65,6 +77,7 @@ static void unclear_tables_are_refused_by_line(void **state)
         {"a,b\nx,1,000\ny,2,000\n", "line 2: the row has 3 fields"},
         {"a,b\nx,1,000,000\ny,2,000,000\n", "line 1: this could be a title"},
         {"People\n1,200\n3,400\n", "line 1: this could be a title"},
+        {"Sales,today\n\nTown,Sold\nAyr,1\nEly,2\n", "line 1: this could be a title, or the header"},
         {"a,b\n1,2\n3,\"4\n5,6\n", "line 3: a quote opens a field"},
         {"a,b\n1,caf\xe9\n", "line 2: the text is not UTF-8"},
         {"PK\x03\x04", "save it as text or CSV"},
@@ -250,6 +263,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spreadsheets_give_the_clean_table),
+        cmocka_unit_test(what_looks_like_part_of_the_table_is_told_from_it),
         cmocka_unit_test(odd_tables_are_kept_as_they_are),
         cmocka_unit_test(unclear_tables_are_refused_by_line),
         cmocka_unit_test(numbers_are_read_with_either_decimal_sign),

@@ -31,8 +31,16 @@ static bool add_cell(Sheet *sheet, const char *text, int64_t length)
     return length > 0;
 }
 
+/* As Markdown puts around a block. */
+static bool is_fence(const Cells *cells)
+{
+    return cells->ends.count == 1 && cell_length(cells, 0) >= 3 && memcmp(cell_text(cells, 0), "```", 3) == 0;
+}
+
 static void add_row(Sheet *sheet, const Cells *cells, int64_t line)
 {
+    if (is_fence(cells))
+        return;
     if (cells->ends.count == 1 && cells_width(cells) == 0 && sheet->rows.count > 0 &&
         sheet->rows.items[sheet->rows.count - 1].filled == 0)
         return;
@@ -93,8 +101,8 @@ static bool split_at(Sheet *sheet, const Window *window, char separator, int64_t
            split_as(sheet, window, usual, most_rows, err);
 }
 
-/* Higher for more rows that are split at all, then for more that are split alike, then for more cells. 0 unless it
- * splits most. */
+/* Higher for more rows that are split at all, then for more that are split alike, then for parting cells rather than
+ * ending lines. 0 unless it splits most. */
 static int64_t fitness(const Sheet *sample)
 {
     const SheetRow *rows = sample->rows.items;
@@ -107,7 +115,7 @@ static int64_t fitness(const Sheet *sample)
         int64_t alike = 0;
         for (int64_t other = 0; other < sample->rows.count; other++)
             alike += rows[other].filled > 0 && rows[other].cells == rows[r].cells;
-        best = max64(best, alike << 16 | rows[r].cells);
+        best = max64(best, 2 * alike + (rows[r].width > 1));
     }
     return 2 * split > filled ? split << 32 | best : 0;
 }
@@ -116,7 +124,8 @@ bool sheet_split(Sheet *sheet, const Window *window, Error *err)
 {
     char chosen = strcasestr(window->path, ".tsv") ? '\t' : ',';
     int64_t best = 0;
-    for (const char *separator = "\t;,|"; *separator; separator++) {
+    /* The first wins a tie, so the comma, which cells hold most often, is last. */
+    for (const char *separator = "\t;|,"; *separator; separator++) {
         if (!strchr(window->bytes, *separator))
             continue;
         split_at(sheet, window, *separator, SAMPLE_ROWS, &(Error){0});
@@ -169,6 +178,22 @@ static bool is_sparse_title(const Sheet *sheet, const SheetRow *row, const Sheet
            count_numbers(sheet, next) == 0 && filled_from(sheet, next + 1);
 }
 
+/* Whether `row` is all words, and one of them stands directly above a column of nothing but numbers. */
+static bool heads_numbers(const Sheet *sheet, const SheetRow *row)
+{
+    if (row->filled < row->width - row->indent || count_numbers(sheet, row) > 0)
+        return false;
+    int64_t below = min64(SAMPLE_ROWS, sheet->rows.items + sheet->rows.count - row - 1);
+    for (int64_t c = row->indent; c < row->width; c++) {
+        int64_t r = 1;
+        while (r <= below && !isnan(answer_number(sheet_cell(sheet, row + r, c))))
+            r++;
+        if (r > 1 && (r > below || row[r].filled == 0))
+            return true;
+    }
+    return false;
+}
+
 const SheetRow *sheet_header(const Sheet *sheet, const char *path, Error *err)
 {
     const SheetRow *row = sheet->rows.count > 0 ? filled_from(sheet, sheet->rows.items) : NULL;
@@ -179,8 +204,15 @@ const SheetRow *sheet_header(const Sheet *sheet, const char *path, Error *err)
     for (int titles = 0; titles < MOST_TITLES; titles++) {
         const SheetRow *next = filled_from(sheet, row + 1);
         bool set_off = next && next > row + 1;
-        if (!next || !(may_be_title(sheet, row, set_off) || is_sparse_title(sheet, row, next)))
-            break;
+        if (!next || !(may_be_title(sheet, row, set_off) || is_sparse_title(sheet, row, next))) {
+            if (!set_off || !heads_numbers(sheet, next))
+                break;
+            refuse(err,
+                   "%s, line %" PRId64 ": this could be a title, or the header; if the header is on line %" PRId64
+                   ", remove the title, and otherwise the empty row",
+                   path, row->line, next->line);
+            return NULL;
+        }
         int64_t numbers = count_numbers(sheet, next);
         bool names_nothing = row->filled > 1 ? numbers > 0 : numbers == next->filled;
         if (!set_off && names_nothing && !may_be_title(sheet, next, true)) {
