@@ -1,5 +1,6 @@
 """Fixtures for the tests that run the built program beside transformers, PyTorch and the other references."""
 
+import functools
 import os
 import subprocess
 from pathlib import Path
@@ -30,12 +31,16 @@ def shared():
 @pytest.fixture(scope="session")
 def hub_model():
     """hub_model("google-t5/t5-small") is that model's folder, downloaded by huggingface_hub."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, list_repo_files
 
+    # File by file, as transformers does: snapshot_download lists a commit recursively, which a mirror may not.
+    @functools.cache
     def download(name, weights=True):
-        patterns = ["*.json", "*.model", "*.txt"] + (["model.safetensors"] if weights else [])
+        endings = (".json", ".model", ".txt", *(["model.safetensors"] if weights else []))
         try:
-            return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+            files = [file for file in list_repo_files(name) if file.endswith(endings) and "/" not in file]
+            (folder,) = {Path(hf_hub_download(name, file)).parent for file in files}
+            return folder
         except Exception as error:
             unavailable(f"the hub did not give {name}: {error}")
 
