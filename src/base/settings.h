@@ -27,7 +27,7 @@ typedef enum { TASK_PT, TASK_FT, TASK_LM, TASK_TABLES } Task;
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, PRECISION_NO } Precision;
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
-typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS } DocumentSplit;
+typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS, DOCUMENTS_FILES } DocumentSplit;
 typedef enum { ON_ERROR_STOP, ON_ERROR_SKIP } OnError;
 typedef enum {
     OPTIMIZER_ADAMWSCALE,
@@ -74,10 +74,10 @@ typedef struct {
 
     struct {
         const Json *train, *valid; /* a string, or a list of strings and objects */
-        const char *text_column;
+        const char *text_column, *encoding;
         DocumentSplit documents;
         OnError on_error;
-        double temperature, cache_gb;
+        double temperature, cache_gb, index_gb;
         int64_t num_workers;
         int64_t input_length;
         double mlm_probability, mean_noise_span_length;
