@@ -9,6 +9,7 @@ void settings_free(Settings *settings)
     for (int i = 0; i < settings_count; i++)
         json_free(settings->values[i].value);
     free(settings->values);
+    free(settings->data_folder);
     strings_free(&settings->words);
     free(settings);
 }

@@ -42,7 +42,12 @@ static int64_t first_from(const Spelling *spellings, int64_t low, int64_t high, 
     return low;
 }
 
-static Match longest_at(const Matcher *matcher, Span text, int64_t start, bool with_special)
+static bool is_wanted(const Spelling *spelling, int32_t special)
+{
+    return !spelling->flags.special || special == EVERY_SPECIAL_TOKEN || special == spelling->id;
+}
+
+static Match longest_at(const Matcher *matcher, Span text, int64_t start, int32_t special)
 {
     const Spelling *spellings = matcher->spellings.items;
     Match match = {.start = start};
@@ -51,7 +56,7 @@ static Match longest_at(const Matcher *matcher, Span text, int64_t start, bool w
         uint8_t byte = text.bytes[start + depth];
         low = first_from(spellings, low, high, depth, byte);
         high = first_from(spellings, low, high, depth, byte + 1);
-        if (low < high && !spellings[low].text[depth + 1] && (with_special || !spellings[low].flags.special))
+        if (low < high && !spellings[low].text[depth + 1] && is_wanted(&spellings[low], special))
             match = (Match){&spellings[low], start, start + depth + 1};
     }
     return match;
@@ -63,12 +68,12 @@ static bool touches_word(Span text, Match match)
            (match.end < text.length && character_is_word(character_next(text, &match.end)));
 }
 
-Match matcher_find(const Matcher *matcher, Span text, int64_t from, bool with_special)
+Match matcher_find(const Matcher *matcher, Span text, int64_t from, int32_t special)
 {
     for (int64_t at = from; at < text.length; at++) {
         if (!matcher->starts[(uint8_t)text.bytes[at]])
             continue;
-        Match match = longest_at(matcher, text, at, with_special);
+        Match match = longest_at(matcher, text, at, special);
         if (!match.spelling)
             continue;
         if (match.spelling->flags.single_word && touches_word(text, match)) {

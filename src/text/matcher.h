@@ -27,4 +27,6 @@ typedef struct {
     int64_t start, end;       /* with any white space that the token swallows */
 } Match;
 
-Match matcher_find(const Matcher *matcher, Span text, int64_t from, bool with_special);
+/* `special` is the id of the only special token to look for, or one of these. */
+enum { NO_SPECIAL_TOKEN = -1, EVERY_SPECIAL_TOKEN = -2 };
+Match matcher_find(const Matcher *matcher, Span text, int64_t from, int32_t special);

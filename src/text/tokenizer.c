@@ -157,7 +157,7 @@ const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count)
 
 typedef struct {
     const Tokenizer *tokenizer;
-    bool with_special;
+    int32_t special; /* see matcher_find() */
     Ids *ids;
     Error *err;
 } Encoding;
@@ -168,7 +168,7 @@ typedef bool Stage(const Encoding *encoding, Span text, Place place);
 static bool cut_out(const Encoding *encoding, const Matcher *matcher, Span text, Place place, Stage *next)
 {
     for (int64_t at = 0; at < text.length;) {
-        Match match = matcher_find(matcher, text, at, encoding->with_special);
+        Match match = matcher_find(matcher, text, at, encoding->special);
         if (match.start > at && !next(encoding, span_part(text, at, match.start), place))
             return false;
         if (match.spelling) {
@@ -206,25 +206,50 @@ static bool encode_text(const Encoding *encoding, Span text)
     return cut_out(encoding, &encoding->tokenizer->in_raw_text, text, PLACE_START, normalize_and_split);
 }
 
-bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err)
+/* `text` without the end marker that closes it, if one does, and without the line breaks after that marker. */
+static Span without_closing_marker(const Tokenizer *tokenizer, Span text)
 {
-    return encode_text(&(Encoding){tokenizer, false, ids, err}, (Span){text, length});
+    int32_t id = tokenizer->vocabulary.end;
+    Span marker = blueprint_text(tokenizer->plan, id);
+    int64_t end = text.length;
+    while (end > 0 && (text.bytes[end - 1] == '\n' || text.bytes[end - 1] == '\r'))
+        end--;
+    if (end < marker.length || !span_has_at(text, end - marker.length, marker.bytes))
+        return text;
+    end -= marker.length;
+    return span_part(text, 0, tokenizer->plan->tokens.items[id].lstrip ? spaces_before(text, end) : end);
+}
+
+bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, bool first,
+                           bool last, Ids *ids, Error *err)
+{
+    int32_t closing = mode == ENCODE_PROMPT ? tokenizer->plan->last : tokenizer->vocabulary.end;
+    bool with_marker = mode == ENCODE_LM_CORPUS && closing >= 0;
+    int32_t special = mode == ENCODE_PROMPT ? EVERY_SPECIAL_TOKEN : with_marker ? closing : NO_SPECIAL_TOKEN;
+    Span body = {text, length};
+    if (with_marker && last)
+        body = without_closing_marker(tokenizer, body);
+    int64_t before = ids->count;
+    if (first && tokenizer->plan->first >= 0)
+        ARRAY_PUSH(ids, tokenizer->plan->first);
+    if (!encode_text(&(Encoding){tokenizer, special, ids, err}, body)) {
+        ids->count = before;
+        return false;
+    }
+    if (last && closing >= 0)
+        ARRAY_PUSH(ids, closing);
+    return true;
 }
 
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, Ids *ids,
                       Error *err)
 {
-    int64_t before = ids->count;
-    if (tokenizer->plan->first >= 0)
-        ARRAY_PUSH(ids, tokenizer->plan->first);
-    if (!encode_text(&(Encoding){tokenizer, mode == ENCODE_PROMPT, ids, err}, (Span){text, length})) {
-        ids->count = before;
-        return false;
-    }
-    int32_t last = mode == ENCODE_PROMPT ? tokenizer->plan->last : tokenizer->vocabulary.end;
-    if (last >= 0)
-        ARRAY_PUSH(ids, last);
-    return true;
+    return tokenizer_encode_part(tokenizer, text, length, mode, true, true, ids, err);
+}
+
+bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err)
+{
+    return tokenizer_encode_part(tokenizer, text, length, ENCODE_CORPUS, false, false, ids, err);
 }
 
 static bool is_shown(const Tokenizer *tokenizer, int32_t id, DecodeMode mode)

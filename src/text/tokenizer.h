@@ -38,14 +38,22 @@ Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err);
 enum { TOKENIZER_MAX_TEXT = GIB };
 
 typedef enum {
-    ENCODE_CORPUS, /* text that spells </s> or <extra_id_0> is ordinary text */
-    ENCODE_PROMPT, /* it is the special token */
+    ENCODE_CORPUS,    /* text that spells </s> or <extra_id_0> is ordinary text */
+    ENCODE_LM_CORPUS, /* the same, but the end marker (</s>, <|endoftext|>) is the end token */
+    ENCODE_PROMPT,    /* every special token's spelling is that token */
 } EncodeMode;
 
 /* Appends the ids of UTF-8 text as transformers would feed them to the model: the end token included, and `begin` if
- * there is one. Where transformers adds no end token (GPT-2), a corpus's text still gets it, and a prompt does not. */
+ * there is one. Where transformers adds no end token (GPT-2), a corpus's text still gets it, and a prompt does not.
+ * Under ENCODE_LM_CORPUS, a marker that only line breaks follow is that closing end token, and they are dropped. */
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, Ids *ids,
                       Error *err);
+
+/* The same for one part of a long document: only the `first` part gets the begin token, and only the `last` is closed.
+ * The parts give the ids of the whole if each cut lies between a character that is not white space and one that is,
+ * the last part holds more than line breaks, and the vocabulary adds no prefix space to a line break. */
+bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, bool first,
+                           bool last, Ids *ids, Error *err);
 
 /* As ENCODE_CORPUS, but with no token put before or after. */
 bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err);

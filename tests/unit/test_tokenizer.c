@@ -207,11 +207,34 @@ static void special_tokens_are_text_in_a_corpus_and_special_in_a_prompt(void **s
             AUTO_FREE Ids ids = encoded(tokenizer, text, mode);
             assert_int_equal(occurrences(&ids, vocabulary->sentinels[0]), mode == ENCODE_PROMPT);
             assert_int_equal(occurrences(&ids, vocabulary->pad), mode == ENCODE_PROMPT);
-            assert_int_equal(occurrences(&ids, vocabulary->end), 1 + (mode == ENCODE_PROMPT));
+            assert_int_equal(occurrences(&ids, vocabulary->end), 1 + (mode != ENCODE_CORPUS));
         }
     }
     AUTO(Tokenizer) *marked = mt5();
     ASSERT_IDS(encoded(marked, "a <extra_id_0>. a", ENCODE_PROMPT), 3, 4, 7, 5, 3, 4, 1);
+}
+
+static void a_closing_end_marker_is_the_only_end_token(void **state)
+{
+    (void)state;
+    Tokenizer *(*const makers[])(void) = {unigram, codet5, byt5};
+    const char *const closed[] = {"a</s>", "a</s>\n", "a</s>\r\n", "a</s>\n\n"};
+    for (size_t i = 0; i < COUNT_OF(makers); i++) {
+        AUTO(Tokenizer) *tokenizer = makers[i]();
+        AUTO_FREE Ids plain = encoded(tokenizer, "a", ENCODE_CORPUS);
+        for (size_t c = 0; c < COUNT_OF(closed); c++) {
+            AUTO_FREE Ids ids = encoded(tokenizer, closed[c], ENCODE_LM_CORPUS);
+            assert_int_equal(ids.count, plain.count);
+            assert_memory_equal(ids.items, plain.items, plain.count * sizeof *plain.items);
+        }
+        AUTO_FREE Ids whole = encoded(tokenizer, "a</s> a", ENCODE_LM_CORPUS), parts = {0};
+        Error err;
+        assert_true(tokenizer_encode_part(tokenizer, "a</s>", 5, ENCODE_LM_CORPUS, true, false, &parts, &err));
+        assert_true(tokenizer_encode_part(tokenizer, " a", 2, ENCODE_LM_CORPUS, false, true, &parts, &err));
+        assert_int_equal(occurrences(&parts, tokenizer_vocabulary(tokenizer)->end), 2);
+        assert_int_equal(parts.count, whole.count);
+        assert_memory_equal(parts.items, whole.items, whole.count * sizeof *whole.items);
+    }
 }
 
 static void decoding_undoes_encoding(void **state)
@@ -424,6 +447,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_family_has_its_special_ids_and_sentinels_even_after_growing),
         cmocka_unit_test(special_tokens_are_text_in_a_corpus_and_special_in_a_prompt),
+        cmocka_unit_test(a_closing_end_marker_is_the_only_end_token),
         cmocka_unit_test(decoding_undoes_encoding),
         cmocka_unit_test(any_ids_decode_to_text),
         cmocka_unit_test(the_modes_of_decoding_show_what_they_say),
