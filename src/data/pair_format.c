@@ -51,8 +51,8 @@ PairFormat pair_format(const Settings *settings, const Json *entry)
 {
     Wording source = {settings->data.source_column, settings->data.template};
     Wording target = {settings->data.target_column, settings->data.target_template};
-    return (PairFormat){entry_words_source(entry) ? wording_in(entry, &SOURCE) : source,
-                        entry_words_target(entry) ? wording_in(entry, &TARGET) : target};
+    return (PairFormat){.source = entry_words_source(entry) ? wording_in(entry, &SOURCE) : source,
+                        .target = entry_words_target(entry) ? wording_in(entry, &TARGET) : target};
 }
 
 static bool parse_wording(Wording wording, Template *template, Error *err)
@@ -159,8 +159,9 @@ Fill pair_format_fill(const PairFormat *format, const Json *row, Answer *text, E
         return fill_sides(*format, row, text, err);
     GlueTemplates ready = glue_templates(glue, row);
     if (is_given(format->target))
-        return fill_sides((PairFormat){{.template = ready.source}, format->target}, row, text, err);
+        return fill_sides((PairFormat){.source.template = ready.source, .target = format->target}, row, text, err);
     text->benchmark = glue->name;
-    Fill fill = fill_sides((PairFormat){{.template = ready.source}, {.template = ready.target}}, row, text, err);
+    Fill fill =
+        fill_sides((PairFormat){.source.template = ready.source, .target.template = ready.target}, row, text, err);
     return fill == FILLED && glue->graded && !glue_round(&text->references.items[0], err) ? FILL_BAD_VALUE : fill;
 }

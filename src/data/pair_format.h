@@ -13,6 +13,7 @@ typedef struct {
 
 typedef struct {
     Wording source, target;
+    bool source_is_prompt; /* the model has no encoder, so a known layout ends its source with a line break */
 } PairFormat;
 
 /* As `data.` or an entry of a list spells them; NULL ends the list. */
