@@ -94,6 +94,21 @@ bool list_folder(const char *path, Strings *names, Error *err)
     return true;
 }
 
+bool remove_all(const char *path)
+{
+    if (unlink(path) == 0 || errno == ENOENT)
+        return true;
+    AUTO_STRINGS names = {0};
+    Error ignored;
+    if (is_link(path) || !list_folder(path, &names, &ignored))
+        return false;
+    for (int64_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *inner = path_join(path, names.items[i]);
+        remove_all(inner);
+    }
+    return rmdir(path) == 0;
+}
+
 bool read_file(const char *path, int64_t limit, Buffer *contents, Error *err)
 {
     if (is_bucket_path(path))

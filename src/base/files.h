@@ -27,6 +27,9 @@ int64_t path_size(const char *path); /* or -1 */
 /* The names in a folder, without "." and "..", sorted by bytes. */
 bool list_folder(const char *path, Strings *names, Error *err);
 
+/* Removes a file, or a folder with all that is in it, without following links. Says whether it is gone. */
+bool remove_all(const char *path);
+
 /* Appends a whole file to `contents`; one longer than `limit` bytes is refused. */
 bool read_file(const char *path, int64_t limit, Buffer *contents, Error *err);
 

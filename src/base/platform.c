@@ -26,6 +26,11 @@ struct timespec platform_modified(const struct stat *status)
     return status->st_mtim;
 }
 
+struct timespec platform_changed(const struct stat *status)
+{
+    return status->st_ctim;
+}
+
 void platform_sort(void *items, size_t count, size_t size, Comparison *compare, void *context)
 {
     qsort_r(items, count, size, compare, context);
@@ -195,6 +200,11 @@ char *platform_descriptor_path(int descriptor)
 struct timespec platform_modified(const struct stat *status)
 {
     return status->st_mtimespec;
+}
+
+struct timespec platform_changed(const struct stat *status)
+{
+    return status->st_ctimespec;
 }
 
 typedef struct {

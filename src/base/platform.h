@@ -44,7 +44,9 @@ char *platform_program_path(void);
 /* Whether the machine has a display adapter or accelerator of this PCI vendor, with a driver or without. */
 bool platform_has_card_of(int vendor);
 
+/* When the contents last changed, and when they or the attributes did. Programs can set only the first. */
 struct timespec platform_modified(const struct stat *status);
+struct timespec platform_changed(const struct stat *status);
 
 typedef int Comparison(const void *a, const void *b, void *context);
 void platform_sort(void *items, size_t count, size_t size, Comparison *compare, void *context);

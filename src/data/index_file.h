@@ -1,7 +1,7 @@
 /* NAME.index lists data files, one a line, as mesh-transformer-jax has it. */
 #pragma once
 
-#include "data/source.h"
+#include "data/data_file.h"
 
 bool is_index_file(const char *path);
 

@@ -18,6 +18,7 @@ void listing_free(Listing *listing)
 {
     for (int kind = 0; kind < NAME_KINDS; kind++)
         data_files_free(&listing->files[kind]);
+    data_files_free(&listing->left_out);
 }
 
 static bool is_one_of(const char *word, size_t length, const char *const *words)
@@ -182,6 +183,9 @@ void hub_sets_free(HubSets *hub)
     for (int64_t i = 0; i < hub->open.count; i++)
         hub_dataset_close(hub->open.items[i]);
     free(hub->open.items);
+    for (int64_t i = 0; i < hub->archives.count; i++)
+        cache_release(hub->archives.items[i]);
+    free(hub->archives.items);
     json_free(hub->commits);
 }
 
@@ -222,7 +226,8 @@ static bool find_on_hub(const char *url, HubSets *hub, Listing *listing, Error *
         if (strstr(path, "/.") || is_paperwork(name) || (dataset->by_folder && !records_known_suffix(name)))
             continue;
         uint64_t hash = checksum_of(file->hash, strlen(file->hash));
-        data_files_add(&found, &(DataFile){path, file->size, hash, .dataset = dataset, .shard = i});
+        data_files_add(&found,
+                       &(DataFile){.path = path, .size = file->size, .hash = hash, .dataset = dataset, .shard = i});
     }
     if (found.count == 0)
         return refuse(err, "%s holds no " KNOWN_FORMATS " file", url);

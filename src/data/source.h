@@ -2,20 +2,9 @@
 #pragma once
 
 #include "base/json.h"
-#include "formats/hub_dataset.h"
+#include "data/data_file.h"
 
 enum { MAX_SOURCES = 256 };
-
-typedef struct {
-    char *path;
-    int64_t size;
-    uint64_t hash; /* of its two ends */
-    bool repaired; /* edited since the cursor was saved, so that offsets into it are stale */
-
-    const HubDataset *dataset; /* NULL for a local file */
-    int64_t shard;             /* its number there */
-} DataFile;
-typedef ARRAY(DataFile) DataFiles;
 
 /* Which of the files' documents belong to the source. */
 typedef enum {
@@ -46,13 +35,6 @@ typedef struct {
     QuestionSet *questions; /* for task=tables, whose documents are tables */
 } Source;
 typedef ARRAY(Source) Sources;
-
-void data_files_free(DataFiles *files);
-#define AUTO_DATA_FILES __attribute__((cleanup(data_files_free))) DataFiles
-void data_files_add(DataFiles *files, const DataFile *file);
-void data_files_add_all(DataFiles *files, const DataFiles *more);
-int64_t data_files_size(const DataFiles *files);
-bool data_files_are_remote(const DataFiles *files);
 
 /* For a message about its contents: its file, if it has just one, and otherwise its name. */
 const char *source_place(const Source *source);
