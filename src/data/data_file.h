@@ -1,6 +1,7 @@
 /* One file of data: on the disk, in an archive, or on the hub. */
 #pragma once
 
+#include "base/settings.h"
 #include "formats/hub_dataset.h"
 
 typedef struct {
@@ -11,9 +12,11 @@ typedef struct {
     /* For parallel files, the same two for the partner that holds the targets; else NULL. */
     char *target_path, *target_local;
 
-    int64_t size;  /* for parallel files, of both together */
-    uint64_t hash; /* of its two ends */
-    bool repaired; /* edited since the cursor was saved, so that offsets into it are stale */
+    int64_t size;            /* for parallel files, of both together */
+    uint64_t hash;           /* of its two ends */
+    uint64_t stamp;          /* a hash of its inode, size and times */
+    DocumentSplit documents; /* 0, unless a migrated run pins how it is divided */
+    bool repaired;           /* edited since the cursor was saved, so that offsets into it are stale */
 
     const HubDataset *dataset; /* NULL for a local file */
     int64_t shard;             /* its number there */

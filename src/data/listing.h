@@ -22,6 +22,7 @@ void listing_free(Listing *listing);
  * outlive the reading of those files. */
 typedef struct {
     bool pairs;          /* task=ft: parallel files are paired, and prose and code are not data */
+    bool unfiltered;     /* for migrating a run: every file reached is NAMED_PLAINLY, and none is unpacked or paired */
     int64_t cache_limit; /* bytes of unpacked archives to keep once they are no longer in use */
     ARRAY(CacheEntry *) archives;
     ARRAY(HubDataset *) open;
