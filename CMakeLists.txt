@@ -42,6 +42,8 @@ pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
   json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive libcurl nettle sentencepiece libpcre2-8 libutf8proc)
 # Only Debian gives Snappy a pkg-config file.
 find_package(Snappy CONFIG REQUIRED)
+find_package(BZip2 REQUIRED)
+find_package(Iconv REQUIRED)
 
 file(GLOB api_sources CONFIGURE_DEPENDS src/api/*.c)
 add_library(pawl_api OBJECT ${api_sources})
@@ -52,7 +54,7 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c src/*.cc)
 list(FILTER library_sources EXCLUDE REGEX "/src/(api/|cli/|backend/cpu/|backend/cuda/|mesh/mpi.c)")
 add_library(pawl_core STATIC ${library_sources} $<TARGET_OBJECTS:pawl_api>)
 target_include_directories(pawl_core PUBLIC include src)
-target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES Snappy::snappy Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES Snappy::snappy BZip2::BZip2 Iconv::Iconv Threads::Threads ${CMAKE_DL_LIBS} m)
 include(cmake/cpu.cmake)
 include(cmake/report.cmake)
 include(cmake/cuda.cmake)

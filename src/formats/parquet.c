@@ -11,13 +11,14 @@
 
 struct Parquet {
     Duck duck;
-    const char *path;
+    const char *name;
     int descriptor;
     char *alias; /* the name by which DuckDB knows the file */
     void *database, *connection;
     Strings columns;
     ARRAY(DuckType) types;
-    int64_t rows;
+    int64_t rows, content_bytes;
+    bool hides_row_number; /* a column has the name of DuckDB's virtual one */
 
     /* The query under way. */
     int64_t only_column;
@@ -35,9 +36,9 @@ static bool unreadable(const Parquet *self, const char *problem, Error *err)
     buffer_append(&reason, problem, alias ? alias - problem : length);
     if (alias) {
         const char *rest = alias + strlen(self->alias);
-        buffer_printf(&reason, "%s%.*s", self->path, (int)(problem + length - rest), rest);
+        buffer_printf(&reason, "%s%.*s", self->name, (int)(problem + length - rest), rest);
     }
-    return refuse(err, "%s is cut short, damaged or not Parquet (%s)", self->path, reason.items);
+    return refuse(err, "%s is cut short, damaged or not Parquet (%s)", self->name, reason.items);
 }
 
 static void end_query(Parquet *self)
@@ -48,11 +49,11 @@ static void end_query(Parquet *self)
     self->chunk_rows = self->next_row = 0;
 }
 
-static bool start_query(Parquet *self, const char *what, const char *which, Error *err)
+static bool start_query(Parquet *self, const char *what, const char *function, const char *which, Error *err)
 {
     const Duck *duck = &self->duck;
     end_query(self);
-    AUTO_FREE char *query = string_format("SELECT %s FROM read_parquet('%s') %s", what, self->alias, which);
+    AUTO_FREE char *query = string_format("SELECT %s FROM %s('%s') %s", what, function, self->alias, which);
     if (duck->prepare(self->connection, query, &self->statement) != 0)
         return unreadable(self, duck->prepare_error(self->statement), err);
     return duck->execute_prepared_streaming(self->statement, &self->result) == 0 ||
@@ -96,34 +97,43 @@ static bool start_database(Parquet *self, Error *err)
     return started;
 }
 
-static bool read_schema(Parquet *self, Error *err)
+static bool query_integer(Parquet *self, const char *what, const char *function, int64_t *answer, Error *err)
 {
     const Duck *duck = &self->duck;
-    if (!start_query(self, "*", "LIMIT 0", err))
-        return false;
-    for (uint64_t i = 0; i < duck->column_count(&self->result); i++) {
-        ARRAY_PUSH(&self->columns, string_copy(duck->column_name(&self->result, i)));
-        ARRAY_PUSH(&self->types, duck->column_type(&self->result, i));
-    }
-    if (!start_query(self, "count(*)", "", err) || !fetch_chunk(self, err))
+    if (!start_query(self, what, function, "", err) || !fetch_chunk(self, err))
         return false;
     if (self->chunk_rows != 1)
         return unreadable(self, "its rows cannot be counted", err);
-    self->rows = *(const int64_t *)duck->vector_get_data(duck->data_chunk_get_vector(self->chunk, 0));
+    *answer = *(const int64_t *)duck->vector_get_data(duck->data_chunk_get_vector(self->chunk, 0));
     return true;
 }
 
-Parquet *parquet_open(const char *path, Error *err)
+static bool read_schema(Parquet *self, Error *err)
+{
+    const Duck *duck = &self->duck;
+    if (!start_query(self, "*", "read_parquet", "LIMIT 0", err))
+        return false;
+    for (uint64_t i = 0; i < duck->column_count(&self->result); i++) {
+        ARRAY_PUSH(&self->columns, string_copy(duck->column_name(&self->result, i)));
+        self->hides_row_number |= strcasecmp(self->columns.items[i], "file_row_number") == 0;
+        ARRAY_PUSH(&self->types, duck->column_type(&self->result, i));
+    }
+    return query_integer(self, "count(*)", "read_parquet", &self->rows, err) &&
+           query_integer(self, "coalesce(sum(total_uncompressed_size), 0)::BIGINT", "parquet_metadata",
+                         &self->content_bytes, err);
+}
+
+Parquet *parquet_open(const char *path, const char *name, Error *err)
 {
     Duck duck;
     if (!duck_load(&duck, err)) {
-        error_prepend(err, "cannot read %s", path);
+        error_prepend(err, "cannot read %s", name);
         return NULL;
     }
     AUTO(Parquet) *self = NEW(Parquet);
-    *self = (Parquet){.duck = duck, .path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC)};
+    *self = (Parquet){.duck = duck, .name = name, .descriptor = open(path, O_RDONLY | O_CLOEXEC)};
     if (self->descriptor < 0) {
-        refuse_errno(err, "cannot open %s", path);
+        refuse_errno(err, "cannot open %s", name);
         return NULL;
     }
     self->alias = platform_descriptor_path(self->descriptor);
@@ -154,6 +164,11 @@ int64_t parquet_row_count(const Parquet *self)
     return self->rows;
 }
 
+double parquet_content_bytes(const Parquet *self)
+{
+    return (double)self->content_bytes;
+}
+
 bool parquet_start(Parquet *self, int64_t column, int64_t first_row, Error *err)
 {
     self->only_column = column;
@@ -164,8 +179,10 @@ bool parquet_start(Parquet *self, int64_t column, int64_t first_row, Error *err)
         if (column < 0 || column == i)
             buffer_printf(&what, "%s#%" PRId64 "%s", what.count ? ", " : "", i + 1, known ? "" : "::VARCHAR");
     }
-    AUTO_FREE char *which = string_format("OFFSET %" PRId64, first_row);
-    return start_query(self, what.items, first_row > 0 ? which : "", err);
+    /* Unlike OFFSET, this passes over whole row groups without reading them. */
+    AUTO_FREE char *which =
+        string_format(self->hides_row_number ? "OFFSET %" PRId64 : "WHERE file_row_number >= %" PRId64, first_row);
+    return start_query(self, what.items, "read_parquet", first_row > 0 ? which : "", err);
 }
 
 /* A vector's values, with what is slow to ask for each of them. */

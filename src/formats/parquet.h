@@ -5,13 +5,15 @@
 
 typedef struct Parquet Parquet;
 
-/* `path` must outlive the reader. */
-Parquet *parquet_open(const char *path, Error *err);
+/* `name` is what messages call the file, and must outlive the reader. */
+Parquet *parquet_open(const char *path, const char *name, Error *err);
 void parquet_close(Parquet *self);
 DEFINE_AUTO(Parquet, parquet_close)
 
 const Strings *parquet_columns(const Parquet *self);
 int64_t parquet_row_count(const Parquet *self);
+/* The uncompressed size of all its columns, as its metadata gives it. */
+double parquet_content_bytes(const Parquet *self);
 
 /* Starts reading at `first_row`: one column, or with -1 all of them. */
 bool parquet_start(Parquet *self, int64_t column, int64_t first_row, Error *err);

@@ -1,5 +1,5 @@
-/* The contents of a file that may be compressed with gzip, zlib, zstd or xz. Its first bytes say which, never its name.
- */
+/* The contents of a file that may be compressed with gzip, zlib, zstd, xz or bzip2. Its first bytes say which, never
+ * its name. */
 #pragma once
 
 #include "base/error.h"
@@ -7,8 +7,8 @@
 
 typedef struct Unpacker Unpacker;
 
-/* `path` must outlive the unpacker. */
-Unpacker *unpack_open(const char *path, Error *err);
+/* `name` is what messages call the file, and must outlive the unpacker. */
+Unpacker *unpack_open(const char *path, const char *name, Error *err);
 void unpack_close(Unpacker *self);
 DEFINE_AUTO(Unpacker, unpack_close)
 
@@ -16,11 +16,13 @@ DEFINE_AUTO(Unpacker, unpack_close)
  * and is the same on every reading. */
 bool unpack_block(Unpacker *self, Buffer *out, Error *err);
 
-/* Moves towards `offset` in the contents, as far as is possible without reading, and returns the offset reached. */
+bool unpack_is_compressed(const Unpacker *self);
+
+/* Moves to `offset` in an uncompressed file, or to its end, and returns the offset reached. */
 int64_t unpack_jump(Unpacker *self, int64_t offset);
 
-/* The share of the stored file that the first `offset` bytes of its contents take, judging by what has been read. */
-double unpack_share(const Unpacker *self, int64_t offset);
+/* Scales `so_far`, a measure of the contents that have been read, up to the whole file. */
+int64_t unpack_estimate(const Unpacker *self, int64_t so_far);
 
-/* `name` less a final .gz, .zst or .xz, in any case. */
+/* `name` less a final .gz, .zst, .xz or .bz2, in any case. */
 int64_t unpacked_name_length(const char *name);

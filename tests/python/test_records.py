@@ -20,7 +20,7 @@ import zstandard
 from harness import BUILD
 
 PIECES = ["word", "Text", " ", ", ", ";", "|", "\t", '"', '""', "\\", "\n", "é", "שלום", "中", "😀", "\u2028", "]", "{"]
-PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstandard.compress, ".xz": lzma.compress}
+PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstandard.compress, ".xz": lzma.compress, ".bz2": bz2.compress}
 
 
 def run(path, *options, env=None):
@@ -112,20 +112,20 @@ def test_every_form_gives_the_same_documents(name):
         suffix, pack = list(PACKERS.items())[seed % len(PACKERS)]
         path = write((name + suffix).upper() if seed % 2 else name + suffix, pack(change(FORMS[name](texts)).encode()))
         assert read(path) == texts, saving
-        assert read(path, "--from", 10 * seed + 10) == texts[10 * seed + 10 :], saving
+        assert read(path, "--slices", seed + 2) == texts, saving
 
 
-@pytest.mark.parametrize("suffix", [".gz", ".zst", ".xz"])
+@pytest.mark.parametrize("suffix", [".gz", ".zst", ".xz", ".bz2"])
 def test_members_are_joined_and_damage_is_named(suffix):
     pack = zstandard.ZstdCompressor(write_checksum=True).compress if suffix == ".zst" else PACKERS[suffix]
     texts = [f"line {i} {'long ' * (i % 50)}" for i in range(5000)]
     data = "\n".join(texts).encode()
     stored = pack(data[:300_001]) + pack(b"") + pack(data[300_001:])
     assert read(write("a.txt" + suffix, stored)) == texts
-    assert read(write("misnamed.txt", stored), "--from", 4000) == texts[4000:]
+    assert read(write("misnamed.txt", stored), "--slices", 3) == texts
     for length in (7, len(stored) // 3, len(stored) - 1):
         assert "cut short" in refusal(write("cut.txt" + suffix, stored[:length]))
-    checksum = {".gz": -8, ".zst": -2, ".xz": -12}[suffix]
+    checksum = {".gz": -8, ".zst": -2, ".xz": -12, ".bz2": -3}[suffix]
     flipped = bytearray(stored)
     flipped[checksum] ^= 1
     assert "damaged" in refusal(write("flipped.txt" + suffix, flipped))
@@ -147,7 +147,6 @@ def test_other_encodings_are_named(name, encoding):
 
 
 def test_other_files_are_named():
-    assert "bzip2" in refusal(write("a.txt.bz2", bz2.compress(b"one\n")))
     assert "not UTF-8" in refusal(write("a.txt", random.Random(0).randbytes(4096)))
 
 
@@ -186,7 +185,7 @@ def test_parquet_gives_the_same_documents(duckdb, kind, options):
     stored = [None, ""] + [text.replace("\n", "\r\n") for text in texts]
     pq.write_table(pa.table({"id": range(len(stored)), "Text": pa.array(stored, kind)}), "A.PARQUET", **options)
     assert read("A.PARQUET") == texts
-    assert read("A.PARQUET", "--from", 4321) == texts[4321:]
+    assert read("A.PARQUET", "--slices", 3) == texts
 
 
 def test_parquet_rows(duckdb):

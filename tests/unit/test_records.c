@@ -55,6 +55,12 @@ static void small_files(void **state)
         {"a.txt", "a\n\xe9\n\nb\n", "bad(, line 2: the text is not UTF-8 )|4:b|", {0}},
         {"a.txt", "{\"text\": \"a\"}\n", "1:{\"text\": \"a\"}|", {0}},
         {"a.txt", "a\n", "1:{\"text\": \"a\"}|", {.whole_rows = true}},
+        {"a.txt", "\xef\xbb\xbf\n a\r\n\r\nb\rc\n", "1:\n a\n\nb\nc\n|", {.documents = DOCUMENTS_FILES}},
+        {"a.txt", " \n\xe9\n\n", "bad(, line 2: the text is not UTF-8 )|", {.documents = DOCUMENTS_FILES}},
+        {"a.txt", "a\n\xe9\nb", "1:a\n|bad(, line 2: the text is not UTF-8 )|3:b|", {.documents = DOCUMENTS_FILES}},
+        {"a.txt", "caf\xe9 \x80\n", "1:caf\xc3\xa9 \xe2\x82\xac|", {.encoding = "WINDOWS-1252"}},
+        {"a.js", "{\"text\": \"a\"}\n", "1:{\"text\": \"a\"}|", {0}},
+        {"a.tsv", "a\tb\nc\td\n", "1:b|2:d|", {.no_header = true, .text_column = "2"}},
         {"a", "[1] a note\n", "1:[1] a note|", {0}},
         {"a.jsonl",
          "{\"text\": \"a\"\n{}\n{\"text\": null}\n{\"text\": \"b\\r\\nc\\r\"}",
@@ -115,7 +121,9 @@ static void suffixes(void **state)
 {
     (void)state;
     assert_true(records_known_suffix("c4-train.00000-of-01024.json.gz") && records_known_suffix("A.TSV.ZST"));
-    assert_false(records_known_suffix("README.md") || records_known_suffix("a.gz") || records_known_suffix("txt"));
+    assert_true(records_known_suffix("README.md") && records_is_prose_or_code("main.C.bz2"));
+    assert_false(records_known_suffix("a.png") || records_is_prose_or_code("a.txt") || records_known_suffix("a.gz") ||
+                 records_known_suffix("txt"));
 }
 
 static void only_the_first_mebibyte_decides_on_paragraphs(void **state)
@@ -192,6 +200,36 @@ static void places_hold_in_sound_and_damaged_files(void **state)
         for (int i = 0; i < 20; i++)
             file.items[20 + random_below(&random, file.count - 20)] = "\"\n\t\xff\\"[random_below(&random, 5)];
         check_records(scratch_text(forms[f].name, file.items), &usual, STRIDE);
+    }
+}
+
+/* Short files reach every kind of boundary; long ones are jumped in, and have lines longer than a fragment. */
+static void slices_give_each_record_once(void **state)
+{
+    (void)state;
+    static const char *const texts[] = {"",    " ",    "a",  "caf\xc3\xa9",  "\xff",
+                                        "b\r", "c\nd", "\n", "\xef\xbb\xbf", "\r\n \r\n"};
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        Random random = {.key = seed};
+        size_t f = seed % COUNT_OF(forms);
+        bool is_long = seed < COUNT_OF(forms) + 1;
+        AUTO_FREE Buffer file = {0};
+        repeat(&file, forms[f].start, 1);
+        for (int i = 0; i < 30; i++) {
+            repeat(&file, forms[f].before, 1);
+            repeat(&file, "\xe4\xb8\xad", !is_long ? 0 : i == 20 ? MIB / 2 : (int64_t)random_below(&random, 2) * 20000);
+            repeat(&file, texts[random_below(&random, COUNT_OF(texts))], 1);
+            repeat(&file, f == 0 && i % 3 ? "\n" : forms[f].after, 1);
+        }
+        repeat(&file, forms[f].end, 1);
+        const char *path = seed % 3 == 2 ? scratch_gzip(forms[f].name, &file) : scratch_text(forms[f].name, file.items);
+        check_slices(path, &(RecordOptions){.encoding = seed % 2 ? "LATIN1" : NULL}, seed);
+        check_slices(path, &(RecordOptions){.whole_rows = true}, seed);
+        for (DocumentSplit split = DOCUMENTS_LINES; f == 0 && split <= DOCUMENTS_FILES; split++)
+            for (uint64_t cuts = 0; cuts < 4; cuts++)
+                check_slices(path, &(RecordOptions){.documents = split}, 4 * seed + cuts);
+        if (f == 0)
+            check_slices(path, &(RecordOptions){.target_path = path}, seed);
     }
 }
 
@@ -272,6 +310,7 @@ int main(void)
         cmocka_unit_test(only_the_first_mebibyte_decides_on_paragraphs),
         cmocka_unit_test(quotes_first_met_after_the_sample),
         cmocka_unit_test(places_hold_in_sound_and_damaged_files),
+        cmocka_unit_test(slices_give_each_record_once),
         cmocka_unit_test(endless_records_are_refused),
         cmocka_unit_test(deep_and_wide_records_are_refused),
         cmocka_unit_test(places_past_four_gibibytes),

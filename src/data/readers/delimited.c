@@ -90,7 +90,9 @@ static bool use_row(RecordReader *reader, const Table *table, Error *err)
 {
     const Cells *cells = &table->cells;
     const Strings *names = &table->header.names;
-    if (!check_encoding(reader, reader->window.bytes, cells->length, err))
+    if (reader->skipping)
+        return true;
+    if (!check_encoding(&reader->window, reader->window.bytes, cells->length, err))
         return false;
     if (!fits_header(table))
         return refuse_record(reader, err,
@@ -123,7 +125,7 @@ static RecordStatus malformed_row(RecordReader *reader, CellsStatus status, Erro
     }
     window_take(window, line.end);
     cells_explain(status, err);
-    error_in(err, "%s, line %" PRId64, reader->path, reader->line);
+    error_in(err, "%s, line %" PRId64, reader->name, reader->line);
     return RECORD_BAD;
 }
 

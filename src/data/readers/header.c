@@ -46,7 +46,7 @@ static Top survey(const RecordReader *reader, Dialect dialect)
          from += cells.length) {
         Shape row = {from, cells.ends.count, cells_width(&cells), false, gap};
         for (int64_t i = 0; i < row.width; i++)
-            row.names_text |= is_column(cell_text(&cells, i), reader->text_column);
+            row.names_text |= !reader->no_header && is_column(cell_text(&cells, i), reader->text_column);
         gap = row.width == 0;
         if (!gap)
             top.rows[top.count++] = row;
@@ -140,31 +140,33 @@ bool header_read(RecordReader *reader, char usual, Header *header, Error *err)
     if (best.rank == NO_HEADER) {
         header->dialect = (Dialect){.separator = usual, .newline = window->newline};
         return strspn(window->bytes, " \t\r\n,;|\"") == (size_t)window->count ||
-               refuse(err, "%s has no header row of at most %d columns in its first %s", reader->path, MOST_CELLS,
+               refuse(err, "%s has no header row of at most %d columns in its first %s", reader->name, MOST_CELLS,
                       human_bytes(SAMPLE_SIZE).text);
     }
-    window_take(window, best.row.start);
+    int64_t start = reader->no_header ? best.row.start : 0;
+    window_take(window, best.row.start - start);
     reader->line = window->line;
     AUTO_CELLS cells = {0};
     bool stray_quote;
-    split_sample(window, 0, best.dialect, &cells, &stray_quote);
+    split_sample(window, start, best.dialect, &cells, &stray_quote);
     best.dialect.padded = best.row.width > 1;
     for (int64_t i = 1; i < best.row.width; i++)
         best.dialect.padded &= cell_text(&cells, i)[0] == ' ';
-    split_sample(window, 0, best.dialect, &cells, &stray_quote);
-    if (!check_encoding(reader, window->bytes, cells.length, err))
+    split_sample(window, start, best.dialect, &cells, &stray_quote);
+    if (!reader->no_header && !check_encoding(window, window->bytes, cells.length, err))
         return false;
-    bool headless = is_headless(reader, &best);
+    bool headless = !reader->no_header && is_headless(reader, &best);
     for (int64_t i = 0; headless && reader->headless[i]; i++)
         ARRAY_PUSH(&header->names, string_copy(reader->headless[i]));
     for (int64_t i = header->names.count; i < cells.ends.count; i++)
-        ARRAY_PUSH(&header->names, string_copy(cell_text(&cells, i)));
+        ARRAY_PUSH(&header->names,
+                   reader->no_header ? string_format("%" PRId64, i + 1) : string_copy(cell_text(&cells, i)));
     header->dialect = best.dialect;
     if (header->dialect.separator == '\t')
         judge_quotes(window, header);
     else if (header->names.count == 1) /* nothing to separate: a comma is text, quoted or not */
         header->dialect.separator = '\0';
-    if (!headless) {
+    if (!headless && !reader->no_header) {
         reader->header_line = reader->line;
         window_take(window, cells.length);
     }

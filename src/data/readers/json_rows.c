@@ -5,8 +5,6 @@
 #include "data/readers/json_text.h"
 #include "data/readers/reader.h"
 
-typedef enum { LAYOUT_LINES, LAYOUT_ARRAY, LAYOUT_INDENTED } Layout;
-
 static bool take_space(Window *window, Error *err)
 {
     for (;;) {
@@ -18,44 +16,31 @@ static bool take_space(Window *window, Error *err)
     }
 }
 
-static bool json_open(RecordReader *reader, Error *err)
-{
-    Window *window = &reader->window;
-    Layout *layout = reader->state = NEW(Layout);
-    if (!take_space(window, err))
-        return false;
-    const char *stop = memchr(window->bytes, window->newline, window->count);
-    if (window->bytes[0] == '[') {
-        *layout = LAYOUT_ARRAY;
-        window_take(window, 1);
-    } else if (window->bytes[0] == '{' && stop && is_blank(window->bytes + 1, stop - window->bytes - 1)) {
-        *layout = LAYOUT_INDENTED;
-    }
-    return true;
-}
-
 static bool parse_record(RecordReader *reader, const char *text, int64_t length, Error *err)
 {
-    if (!check_encoding(reader, text, length, err))
+    const Window *window = &reader->window;
+    if (reader->skipping)
+        return true;
+    if (!check_encoding(window, text, length, err))
         return false;
     Json *value;
     int64_t fault;
     if (!json_parse(text, length, &value, &fault, err))
-        return error_in(err, "%s, line %" PRId64, reader->path,
-                        reader->line + count_byte(text, fault, reader->window.newline));
+        return error_in(err, "%s, %s", reader->name, window_where(window, text + fault).text);
     return accept_row(reader, value, err) || refuse_record(reader, err, "%s", err->message);
 }
 
 static RecordStatus next_line(RecordReader *reader, Error *err)
 {
     Line line;
+    reader->line = reader->window.line;
     if (!window_line(&reader->window, 0, &line, err))
         return RECORD_BROKEN;
     if (line.end == 0)
         return RECORD_END;
+    bool sound = is_blank(line.text, line.length) || parse_record(reader, line.text, line.length, err);
     window_take(&reader->window, line.end);
-    return is_blank(line.text, line.length) || parse_record(reader, line.text, line.length, err) ? RECORD_OK
-                                                                                                 : RECORD_BAD;
+    return sound ? RECORD_OK : RECORD_BAD;
 }
 
 /* The bracket is left in the window, so that the place after the last record is like any other. */
@@ -95,7 +80,7 @@ static bool take_comma(RecordReader *reader, Error *err)
     if (window->bytes[0] == ',')
         window_take(window, 1);
     else if (window->count > 0 && window->bytes[0] != ']')
-        return refuse(err, "%s, line %" PRId64 ": broken JSON (expected ',' or ']')", reader->path, window->line);
+        return refuse(err, "%s, line %" PRId64 ": broken JSON (expected ',' or ']')", reader->name, window->line);
     return true;
 }
 
@@ -120,11 +105,30 @@ static RecordStatus next_value(RecordReader *reader, bool in_array, Error *err)
     return sound ? RECORD_OK : RECORD_BAD;
 }
 
-static RecordStatus json_next_record(RecordReader *reader, Error *err)
+static RecordStatus next_item(RecordReader *reader, Error *err)
 {
-    const Layout *layout = reader->state;
-    reader->line = reader->window.line;
-    return *layout == LAYOUT_LINES ? next_line(reader, err) : next_value(reader, *layout == LAYOUT_ARRAY, err);
+    return next_value(reader, true, err);
 }
 
-const RecordFormat json_format = {.open = json_open, .next = json_next_record};
+static RecordStatus next_indented(RecordReader *reader, Error *err)
+{
+    return next_value(reader, false, err);
+}
+
+static bool json_open(RecordReader *reader, Error *err)
+{
+    static const RecordFormat array_format = {.next = next_item}, indented_format = {.next = next_indented};
+    Window *window = &reader->window;
+    if (!take_space(window, err))
+        return false;
+    const char *stop = memchr(window->bytes, window->newline, window->count);
+    if (window->bytes[0] == '[') {
+        reader->format = &array_format;
+        window_take(window, 1);
+    } else if (window->bytes[0] == '{' && stop && is_blank(window->bytes + 1, stop - window->bytes - 1)) {
+        reader->format = &indented_format;
+    }
+    return true;
+}
+
+const RecordFormat json_format = {.open = json_open, .next = next_line, .skip = skip_lines};

@@ -12,11 +12,13 @@ typedef struct {
 static bool rows_open(RecordReader *reader, Error *err)
 {
     Rows *rows = reader->state = NEW(Rows);
-    rows->file = parquet_open(reader->path, err);
+    rows->file = parquet_open(reader->path, reader->name, err);
     if (!rows->file)
         return false;
+    reader->extent = parquet_row_count(rows->file);
+    reader->content_bytes = parquet_content_bytes(rows->file);
     rows->column = reader->whole_rows ? -1 : find_text_column(reader, parquet_columns(rows->file), err);
-    return reader->whole_rows || rows->column >= 0 || error_in(err, "%s", reader->path);
+    return reader->whole_rows || rows->column >= 0 || error_in(err, "%s", reader->name);
 }
 
 static void rows_close(RecordReader *reader)
@@ -34,6 +36,8 @@ static bool check_text(const Buffer *text, Error *err)
 static RecordStatus rows_next(RecordReader *reader, Error *err)
 {
     Rows *rows = reader->state;
+    if (reader->line >= reader->extent)
+        return RECORD_END;
     if (!rows->started && !parquet_start(rows->file, rows->column, reader->line, err))
         return RECORD_BROKEN;
     rows->started = true;
@@ -46,15 +50,24 @@ static RecordStatus rows_next(RecordReader *reader, Error *err)
     reader->line++;
     if (accept_row(reader, row, err) && check_text(&reader->text, err))
         return RECORD_OK;
-    error_prepend(err, "%s, row %" PRId64, reader->path, reader->line);
+    error_prepend(err, "%s, row %" PRId64, reader->name, reader->line);
     return RECORD_BAD;
+}
+
+static bool rows_skip(RecordReader *reader, int64_t offset, Error *err)
+{
+    (void)err;
+    Rows *rows = reader->state;
+    reader->line = min64(offset, reader->extent);
+    rows->started = false;
+    return true;
 }
 
 static bool rows_seek(RecordReader *reader, RecordPlace place, Error *err)
 {
     reader->line = place.offset;
     return place.offset <= parquet_row_count(((Rows *)reader->state)->file) ||
-           refuse(err, "%s has changed: it has no row %" PRId64, reader->path, place.offset);
+           refuse(err, "%s has changed: it has no row %" PRId64, reader->name, place.offset);
 }
 
 static RecordPlace rows_place(const RecordReader *reader)
@@ -68,4 +81,5 @@ static double rows_share_read(const RecordReader *reader)
     return count > reader->line ? (double)reader->line / count : 1;
 }
 
-const RecordFormat parquet_format = {rows_open, rows_next, rows_close, rows_seek, rows_place, rows_share_read};
+const RecordFormat parquet_format = {rows_open, rows_next,  rows_close,     rows_skip,
+                                     rows_seek, rows_place, rows_share_read};

@@ -8,10 +8,9 @@ bool check_is_text(const Window *window, Error *err)
     static const struct {
         const char *start, *what;
     } foreign[] = {
-        {"\xff\xfe", "UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`"},
-        {"\xfe\xff", "UTF-16; convert it with `iconv -f UTF-16 -t UTF-8`"},
+        {"\xff\xfe", "UTF-16; give data.encoding=UTF-16"},
+        {"\xfe\xff", "UTF-16; give data.encoding=UTF-16"},
         {"PK\x03\x04", "a ZIP archive or an Office file; unpack it, or save it as text or CSV"},
-        {"BZh91AY&SY", "compressed with bzip2; unpack it, or use gzip, zstd or xz"},
         {"%PDF-", "a PDF file; extract its text first"},
         {"ARROW1", "an Arrow file; save it as Parquet or JSON Lines"},
         {"\xff\xff\xff\xff", "an Arrow file; save it as Parquet or JSON Lines"},
@@ -19,25 +18,62 @@ bool check_is_text(const Window *window, Error *err)
     };
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         if (starts_with(window->bytes, foreign[i].start))
-            return refuse(err, "%s is not UTF-8 text: it is %s", window->path, foreign[i].what);
+            return refuse(err, "%s is not UTF-8 text: it is %s", window->name, foreign[i].what);
     if (count_byte(window->bytes, min64(window->count, BINARY_WITHIN), '\0') > 1)
-        return refuse(err, "%s is not UTF-8 text: it holds NUL bytes, as UTF-16 and binary files do", window->path);
+        return refuse(err, "%s is not UTF-8 text: it holds NUL bytes, as UTF-16 and binary files do", window->name);
     return true;
 }
 
-bool check_encoding(const RecordReader *reader, const char *bytes, int64_t count, Error *err)
+bool check_encoding(const Window *window, const char *bytes, int64_t count, Error *err)
 {
     int64_t sound = leading_utf8(bytes, strnlen(bytes, count));
     if (sound == count)
         return true;
-    int64_t line = reader->line + count_byte(bytes, sound, reader->window.newline);
+    Phrase where = window_where(window, bytes + sound);
     if (bytes[sound] == '\0')
-        return refuse(err, "%s, line %" PRId64 ": a NUL byte, so this is binary data and not UTF-8 text", reader->path,
-                      line);
+        return refuse(err, "%s, %s: a NUL byte, so this is binary data and not UTF-8 text", window->name, where.text);
     return refuse(err,
-                  "%s, line %" PRId64 ": the text is not UTF-8 (byte 0x%02x); if the file is in Latin-1 or "
-                  "Windows-1252, convert it with `iconv -f WINDOWS-1252 -t UTF-8`",
-                  reader->path, line, (uint8_t)bytes[sound]);
+                  "%s, %s: the text is not UTF-8 (byte 0x%02x); if the file is in Latin-1 or Windows-1252, give "
+                  "data.encoding=WINDOWS-1252",
+                  window->name, where.text, (uint8_t)bytes[sound]);
+}
+
+bool check_not_cancelled(const RecordReader *reader, Error *err)
+{
+    return !reader->cancelled || !atomic_load(reader->cancelled) ||
+           failure(err, "reading %s was cancelled", reader->name);
+}
+
+/* Drops all that is in view and reads on. */
+static bool skip_view(RecordReader *reader, Error *err)
+{
+    Window *window = &reader->window;
+    window_take(window, window->count);
+    return check_not_cancelled(reader, err) && (window_grow(window) || window_explain(window, "the line", err));
+}
+
+bool skip_bytes(RecordReader *reader, int64_t offset, Error *err)
+{
+    Window *window = &reader->window;
+    window_jump(window, offset);
+    while (window->offset + window->count < offset && !window_complete(window))
+        if (!skip_view(reader, err))
+            return false;
+    window_take(window, min64(max64(offset - window->offset, 0), window->count));
+    return true;
+}
+
+bool skip_lines(RecordReader *reader, int64_t offset, Error *err)
+{
+    Window *window = &reader->window;
+    if (!skip_bytes(reader, offset - 1, err))
+        return false;
+    const char *end;
+    while (!(end = memchr(window->bytes, window->newline, window->count)) && !window_complete(window))
+        if (!skip_view(reader, err))
+            return false;
+    window_take(window, end ? end + 1 - window->bytes : window->count);
+    return true;
 }
 
 static bool advise_on_text_column(Error *err)

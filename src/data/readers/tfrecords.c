@@ -40,12 +40,12 @@ static bool judge_batch(RecordReader *reader, State *state, Error *err)
     state->dropping = frame == FRAME_NONE;
     return frame != FRAME_CUT || window->ended ||
            refuse(err, "%s, record %" PRId64 ": a batch of %" PRId64 " from here is longer than %s, the limit",
-                  reader->path, window->line, reader->whole_batches, human_bytes(RECORD_LIMIT).text);
+                  reader->name, window->line, reader->whole_batches, human_bytes(RECORD_LIMIT).text);
 }
 
 static RecordStatus found_fault(const RecordReader *reader, RecordStatus status, Error *err)
 {
-    error_prepend(err, "%s, record %" PRId64, reader->path, reader->line);
+    error_prepend(err, "%s, record %" PRId64, reader->name, reader->line);
     return status;
 }
 
@@ -84,7 +84,7 @@ static bool open_tfrecords(RecordReader *reader, Error *err)
     reader->state = NEW(State);
     return reader->gives_ids ||
            refuse(err, "%s is a TFRecord file, which only task=lm reads, and not in one source with text",
-                  reader->path);
+                  reader->name);
 }
 
 const RecordFormat tfrecord_format = {.open = open_tfrecords, .next = next_tfrecord};

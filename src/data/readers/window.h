@@ -1,6 +1,9 @@
 /* A sliding window on the text of a data file. A reader looks as far ahead as one record needs, then takes it. */
 #pragma once
 
+#include <iconv.h>
+
+#include "base/words.h"
 #include "formats/unpack.h"
 
 enum {
@@ -11,18 +14,25 @@ enum {
 typedef struct {
     const char *bytes; /* what has been read and not yet taken; a NUL follows. Moves when the window grows */
     int64_t count;
-    int64_t offset, line; /* of bytes[0] */
+    int64_t offset, line; /* of bytes[0]; the line is 0 once a jump has lost count */
+    int64_t extent;       /* the offset of the end, estimated if the file is compressed or converted */
     char newline;         /* '\n', or '\r' in a file that has only those */
     bool ended;           /* the file has no more to give */
     Error damage;         /* why, if it ended too soon */
 
-    const char *path;
+    const char *name; /* for messages */
     Unpacker *unpacker;
     Buffer storage;
+
+    const char *encoding; /* NULL for UTF-8 */
+    iconv_t converter;
+    Buffer unconverted;
 } Window;
 
 /* Starts after any byte order mark, with at least SAMPLE_SIZE bytes in view if the file has them. */
 bool window_open(Window *window, const char *path, Error *err);
+/* The same for a file that messages call `name`, converted from `encoding` unless that is NULL. Both are borrowed. */
+bool window_open_as(Window *window, const char *path, const char *name, const char *encoding, Error *err);
 void window_close(Window *window);
 
 /* Reads on. False if the file has ended or the window is already past RECORD_LIMIT. */
@@ -36,6 +46,17 @@ bool window_explain(const Window *window, const char *what, Error *err);
 
 /* Takes `count` bytes, which stay readable until the window grows. */
 void window_take(Window *window, int64_t count);
+
+/* Whether the window's bytes and offsets are those of the stored file. */
+bool window_is_verbatim(const Window *window);
+
+/* If the window is verbatim and `offset` is beyond the view, moves there, or to the end, without reading. */
+void window_jump(Window *window, int64_t offset);
+
+/* "line 12", or "byte 3456" if `line` is 0. */
+Phrase line_or_byte(int64_t line, int64_t offset);
+/* The same for a byte in view. */
+Phrase window_where(const Window *window, const char *at);
 
 bool window_seek(Window *window, int64_t offset, int64_t line, Error *err);
 

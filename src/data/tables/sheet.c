@@ -63,11 +63,11 @@ static bool split_as(Sheet *sheet, const Window *window, Dialect dialect, int64_
         CellsStatus status = cells_split(&cells, dialect, window->bytes + at, window->count - at, true);
         if (status != CELLS_OK) {
             cells_explain(status, err);
-            return error_in(err, "%s, line %" PRId64, window->path, line);
+            return error_in(err, "%s, line %" PRId64, window->name, line);
         }
         add_row(sheet, &cells, line);
         if (sheet->starts.count > MOST_TABLE_CELLS)
-            return refuse(err, "%s, line %" PRId64 ": the table has more than %d cells, the limit", window->path, line,
+            return refuse(err, "%s, line %" PRId64 ": the table has more than %d cells, the limit", window->name, line,
                           MOST_TABLE_CELLS);
         line += count_byte(window->bytes + at, cells.length, dialect.newline);
     }
@@ -122,7 +122,7 @@ static int64_t fitness(const Sheet *sample)
 
 bool sheet_split(Sheet *sheet, const Window *window, Error *err)
 {
-    char chosen = strcasestr(window->path, ".tsv") ? '\t' : ',';
+    char chosen = strcasestr(window->name, ".tsv") ? '\t' : ',';
     int64_t best = 0;
     /* The first wins a tie, so the comma, which cells hold most often, is last. */
     for (const char *separator = "\t;|,"; *separator; separator++) {

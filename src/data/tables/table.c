@@ -17,19 +17,19 @@ void table_free(Table *table)
 static bool read_whole(RecordReader *reader, Error *err)
 {
     Window *window = &reader->window;
-    if (is_folder(reader->path))
-        return refuse(err, "%s is a folder, not a table", reader->path);
-    if (!window_open(window, reader->path, err) || !check_is_text(window, err))
+    if (is_folder(reader->name))
+        return refuse(err, "%s is a folder, not a table", reader->name);
+    if (!window_open(window, reader->name, err) || !check_is_text(window, err))
         return false;
     while (window_grow(window))
         continue;
     if (window->damage.kind != ERROR_NONE)
         return window_explain(window, "the table", err);
     if (!window->ended)
-        return refuse(err, "%s is larger than %s, the limit for a table", reader->path, human_bytes(RECORD_LIMIT).text);
+        return refuse(err, "%s is larger than %s, the limit for a table", reader->name, human_bytes(RECORD_LIMIT).text);
     if (rows_end_in_cr(window->bytes))
         window->newline = '\r';
-    return check_encoding(reader, window->bytes, window->count, err);
+    return check_encoding(window, window->bytes, window->count, err);
 }
 
 static bool repeats_header(const Sheet *sheet, const SheetRow *row, const SheetRow *header)
@@ -101,7 +101,7 @@ Table *table_read(const char *path, Error *err)
 {
     AUTO(Table) *table = NEW(Table);
     table->path = string_copy(path);
-    RecordReader file = {.path = table->path, .line = 1};
+    RecordReader file = {.name = table->path, .line = 1};
     AUTO_SHEET sheet = {0};
     bool split = read_whole(&file, err) && sheet_split(&sheet, &file.window, err);
     window_close(&file.window);
