@@ -17,7 +17,6 @@ install(FILES ${PROJECT_BINARY_DIR}/pawl-config-version.cmake DESTINATION ${CMAK
 file(RELATIVE_PATH up_to_prefix /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
 string(REGEX REPLACE "/$" "" up_to_prefix ${up_to_prefix})
 list(JOIN LIBRARIES_LDFLAGS " " static_needs)
-string(APPEND static_needs " -lbz2")
 configure_file(cmake/pawl.pc.in pawl.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/pawl.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
