@@ -20,7 +20,7 @@ const Setting settings_table[] = {
     {KEY(task, CHOICE, "pt",
          "denoising, source and target pairs, the next token (GPT's default), or tables (TAPAS's); also pt_4h to "
          "pt_24h"),
-     .choices = "pt|ft|lm|tables", .commands = COMMAND_EVAL | COMMAND_INSPECT},
+     .choices = "pt|ft|lm|tables", .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_VOCAB},
     {KEY(out, TEXT, NULL,
          "the run folder; runs/<model>-<task> if not given. For eval, that of its predictions; for report, the page"),
      .role = ROLE_INVOCATION, .commands = COMMAND_EVAL | COMMAND_REPORT},
