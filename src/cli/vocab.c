@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "cli/cli.h"
 #include "data/vocabulary.h"
+#include "models/family.h"
 #include "store/model_name.h"
 #include "store/model_vocabulary.h"
 
@@ -34,6 +35,11 @@ static void print_vocabulary(const Invocation *call, const char *folder, const T
 static bool train(const Job *job, Error *err)
 {
     Settings *settings = job->settings;
+    if (settings->task != TASK_PT && settings->task != TASK_LM)
+        return refuse(err, "a vocabulary is trained for task=pt or task=lm, not for task=%s",
+                      settings_text(settings, "task"));
+    if (!settings_check_task(settings, err))
+        return false;
     AUTO(Corpus) *corpus = corpus_open(settings, NULL, NULL, job->call->reporter, err);
     AUTO(Staging) *staging = corpus ? staging_begin(disk_system(), job->operands[0], err) : NULL;
     AUTO(Tokenizer) *tokenizer = staging ? vocabulary_train(corpus, settings, job->call->reporter, err) : NULL;
@@ -120,6 +126,8 @@ static bool rewrite(const Job *job, Change *change, Error *err)
 
 static bool keep_used_pieces(const Job *job, StoredModel *stored, Error *err)
 {
+    if (!stored->model->family->has_encoder) /* its text is read with the line breaks, as in training */
+        settings_choose_task(job->settings, "lm");
     Settings settings = *job->settings;
     AUTO(Json) *none = json_new_string("none");
     settings.data.valid = none; /* documents that a run would hold out need their pieces too */
@@ -151,7 +159,7 @@ static bool append_tokens(const Job *job, StoredModel *stored, Error *err)
     return stored_model_grow(stored, &tokens, job->call->reporter, err);
 }
 
-static bool add(const Job *job, Error *err)
+static bool grow(const Job *job, Error *err)
 {
     if (!json_length(job->settings->vocab.add))
         return refuse(err, "name the tokens to add, as in 'vocab.add=[<user>,<reply>]'");
@@ -165,23 +173,23 @@ typedef struct {
     bool (*run)(const Job *job, Error *err);
 } Action;
 
-#define TRAIN_USAGE "vocab train DST data.train=FILES vocab.size=N [vocab.sentinels=N]"
+#define TRAIN_USAGE "vocab train DST data.train=FILES [task=lm] [vocab.size=N] [vocab.sentinels=N]"
 #define ENCODE_USAGE "vocab encode MODEL [TEXT]"
 #define TRIM_USAGE "vocab trim MODEL DST data.train=FILES [vocab.size=N]"
 #define ADD_USAGE "vocab add MODEL DST vocab.add=[TOKEN,...]"
 
 static const Action actions[] = {
-    {"train", TRAIN_USAGE, 1, 1, "data.train data.valid vocab.size vocab.sentinels", train},
+    {"train", TRAIN_USAGE, 1, 1, "task data.train data.valid vocab.size vocab.sentinels", train},
     {"encode", ENCODE_USAGE, 1, 2, "", encode},
     {"trim", TRIM_USAGE, 2, 2, "data.train vocab.size dtype model.tokenizer", trim},
-    {"add", ADD_USAGE, 2, 2, "vocab.add dtype model.tokenizer", add},
+    {"add", ADD_USAGE, 2, 2, "vocab.add dtype model.tokenizer", grow},
 };
 
 /* The actions share one set of keys, and a key that one of them would ignore is a mistake. */
 static bool check_keys(const Action *action, const Settings *settings, Error *err)
 {
-    static const char *const keys[] = {"data.train", "data.valid", "vocab.size",     "vocab.sentinels",
-                                       "vocab.add",  "dtype",      "model.tokenizer"};
+    static const char *const keys[] = {"data.train", "data.valid", "vocab.size",      "vocab.sentinels",
+                                       "vocab.add",  "dtype",      "model.tokenizer", "task"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (settings_given(settings, keys[i]) && !strstr(action->keys, keys[i]))
             return refuse(err, "%s has no use in pawl %s", keys[i], action->usage);
@@ -214,6 +222,7 @@ const Subcommand vocab_subcommand = {
     .usage = TRAIN_USAGE "\n" ENCODE_USAGE "\n" TRIM_USAGE "\n" ADD_USAGE,
     .summary = "train a vocabulary, see how one splits text, or trim or grow a model's",
     .examples = "pawl vocab train my-vocab data.train=books.txt.gz vocab.size=8000\n"
+                "pawl vocab train code-vocab data.train=src/ task=lm\n"
                 "pawl vocab encode google/flan-t5-small 'The <extra_id_0> walks in the park.' --json\n"
                 "pawl vocab trim google/mt5-small mt5-he-en 'data.train=[hebrew.txt,english.txt]'\n"
                 "pawl vocab add google/flan-t5-small flan-chat 'vocab.add=[<user>,<reply>]'",

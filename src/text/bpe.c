@@ -95,8 +95,17 @@ static void offer_merge(const Bpe *bpe, Word *word, int32_t at)
         heap_push(word, (uint64_t)pair->rank << 32 | (uint32_t)at);
 }
 
-static void encode_word(const Bpe *bpe, Span text, Word *word, Ids *ids)
+typedef struct {
+    const Bpe *bpe;
+    Word word; /* reused from word to word */
+    Ids *ids;
+} Encoder;
+
+static void encode_word(void *context, Span text)
 {
+    Encoder *encoder = context;
+    const Bpe *bpe = encoder->bpe;
+    Word *word = &encoder->word;
     word->symbols.count = 0;
     ARRAY_RESERVE(&word->symbols, text.length);
     word->symbols.count = text.length;
@@ -121,7 +130,23 @@ static void encode_word(const Bpe *bpe, Span text, Word *word, Ids *ids)
             offer_merge(bpe, word, symbol->previous);
     }
     for (int32_t at = 0; at < text.length; at = symbols[at].next)
-        ARRAY_PUSH(ids, symbols[at].id);
+        ARRAY_PUSH(encoder->ids, symbols[at].id);
+}
+
+bool bpe_split(const void *engine, Span text, WordVisitor *visit, void *context, Error *err)
+{
+    const Bpe *bpe = engine;
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    int status = 0;
+    for (int64_t at = 0, end; at < text.length; at = end) {
+        status = pcre2_match(bpe->words, (PCRE2_SPTR)text.bytes, text.length, at, PCRE2_NO_UTF_CHECK, match, NULL);
+        if (status < 0)
+            break;
+        end = (int64_t)pcre2_get_ovector_pointer(match)[1];
+        visit(context, span_part(text, at, end));
+    }
+    pcre2_match_data_free(match);
+    return status >= 0 || failure(err, "PCRE2 could not split a text into words (error %d)", status);
 }
 
 static bool bpe_encode(const void *engine, Span text, Place place, Ids *ids, Error *err)
@@ -134,20 +159,11 @@ static bool bpe_encode(const void *engine, Span text, Place place, Ids *ids, Err
         buffer_append(&spaced, text.bytes, text.length);
         text = span_of_buffer(&spaced);
     }
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    Word word = {0};
-    int status = 0;
-    for (int64_t at = 0, end; at < text.length; at = end) {
-        status = pcre2_match(bpe->words, (PCRE2_SPTR)text.bytes, text.length, at, PCRE2_NO_UTF_CHECK, match, NULL);
-        if (status < 0)
-            break;
-        end = (int64_t)pcre2_get_ovector_pointer(match)[1];
-        encode_word(bpe, span_part(text, at, end), &word, ids);
-    }
-    pcre2_match_data_free(match);
-    free(word.symbols.items);
-    free(word.heap.items);
-    return status >= 0 || failure(err, "PCRE2 could not split a text into words (error %d)", status);
+    Encoder encoder = {bpe, .ids = ids};
+    bool split = bpe_split(bpe, text, encode_word, &encoder, err);
+    free(encoder.word.symbols.items);
+    free(encoder.word.heap.items);
+    return split;
 }
 
 static void bpe_spell(const void *engine, int32_t id, bool first, Buffer *bytes)

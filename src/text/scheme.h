@@ -30,5 +30,9 @@ void bytes_blueprint(Blueprint *plan);
 /* The character that stands for `byte` in the tokens of byte-level BPE. */
 int32_t bpe_character(uint8_t byte);
 
+/* Calls `visit` on each word of valid UTF-8, as the BPE `engine` cuts it. No token reaches across words. */
+typedef void WordVisitor(void *context, Span word);
+bool bpe_split(const void *engine, Span text, WordVisitor *visit, void *context, Error *err);
+
 /* Fills an empty blueprint with the lines of vocab.txt, and uncased BERT's rules. */
 bool wordpiece_read(Span text, Blueprint *plan, Error *err);

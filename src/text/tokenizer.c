@@ -122,6 +122,33 @@ Tokenizer *tokenizer_build(Blueprint *plan, Error *err)
     return tokenizer->engine ? TAKE(tokenizer) : NULL;
 }
 
+Tokenizer *tokenizer_train_up_to(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err)
+{
+    if ((int64_t)pieces + sentinels > MAX_TOKENS) {
+        refuse(err, "vocab.size and vocab.sentinels may come to at most %d", MAX_TOKENS);
+        return NULL;
+    }
+    for (int64_t i = 0; i < documents->count; i++) {
+        if (!characters_valid(span_of(documents->items[i]))) {
+            refuse(err, "document %" PRId64 " is not UTF-8", i + 1);
+            return NULL;
+        }
+    }
+    AUTO(Blueprint) *plan = (for_encoder ? train_unigram : train_bpe)(documents, pieces, err);
+    return plan && blueprint_append_sentinels(plan, sentinels, err) ? tokenizer_build(TAKE(plan), err) : NULL;
+}
+
+Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err)
+{
+    AUTO(Tokenizer) *tokenizer = tokenizer_train_up_to(documents, pieces, sentinels, for_encoder, err);
+    int found = tokenizer ? tokenizer->vocabulary.size - sentinels : 0;
+    if (!tokenizer || found == pieces)
+        return TAKE(tokenizer);
+    refuse(err, "this text yields at most %d pieces, not %d: set vocab.size=%d or less, or give more text", found,
+           pieces, found);
+    return NULL;
+}
+
 const Blueprint *tokenizer_blueprint(const Tokenizer *tokenizer)
 {
     return tokenizer->plan;

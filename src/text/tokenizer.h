@@ -14,9 +14,12 @@ Tokenizer *tokenizer_load(const char *path, Error *err);
 void tokenizer_free(Tokenizer *tokenizer);
 DEFINE_AUTO(Tokenizer, tokenizer_free)
 
-/* Trains a SentencePiece vocabulary of `pieces` pieces, with T5's special ids and `sentinels` sentinels on top. The
- * result depends on the documents alone. A prompt gets the end token only if it is `for_encoder`. */
+/* Trains a vocabulary of `pieces` pieces, with `sentinels` sentinels on top. `for_encoder` gives SentencePiece's
+ * Unigram with T5's special ids; otherwise it is byte-level BPE as in GPT-2, which loses nothing of any text. The
+ * result depends on the documents alone. */
 Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err);
+/* The same, but a text that yields fewer pieces is not refused. */
+Tokenizer *tokenizer_train_up_to(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err);
 
 typedef struct {
     int32_t size;                     /* one more than the largest id */

@@ -13,10 +13,7 @@
 
 enum {
     SPECIAL_PIECES = 3,
-    CANDIDATES_PER_PIECE = 12,  /* each round drops a quarter of them, so this bounds the rounds */
-    LONGEST_WORD = 1024,        /* bytes; the trainer skips a line of over 4,192 */
-    WORD_BYTES_PER_PIECE = 128, /* of distinct words, which the trainer's time and memory follow */
-    LEAST_WORD_BYTES = 2 * MIB,
+    CANDIDATES_PER_PIECE = 12, /* each round drops a quarter of them, so this bounds the rounds */
     TRAINERS_UNKNOWN = 0x2585, /* it drops any line that has this character */
     /* Scores are multiples of 1/128, so their sums are exact in single precision as in double. Every version of
      * SentencePiece and of transformers then breaks ties between segmentations in the same way. */
@@ -50,7 +47,7 @@ static void count_marked_words(WordCounts *words, Span text)
         int64_t end = at;
         int32_t character = character_next(text, &at);
         bool mark = character == WORD_MARK_CHARACTER, letter = character_is_word(character);
-        if (mark || (letter != after_letter && !after_mark) || end - start >= LONGEST_WORD) {
+        if (mark || (letter != after_letter && !after_mark) || end - start >= LONGEST_TRAINED_WORD) {
             word_counts_add(words, span_part(text, start, end));
             start = end;
         }
@@ -60,19 +57,16 @@ static void count_marked_words(WordCounts *words, Span text)
     word_counts_add(words, span_part(text, start, text.length));
 }
 
-static bool count_words(const Blueprint *plan, const Strings *documents, WordCounts *words, Error *err)
+static void count_words(const Blueprint *plan, const Strings *documents, WordCounts *words)
 {
     AUTO_FREE Buffer normal = {0};
     AUTO_FREE Buffer marked = {0};
     for (int64_t i = 0; i < documents->count; i++) {
-        if (!characters_valid(span_of(documents->items[i])))
-            return refuse(err, "document %" PRId64 " is not UTF-8", i + 1);
         normal.count = marked.count = 0;
         unigram_scheme.normalize(plan, span_of(documents->items[i]), &normal);
         unigram_mark_words(&plan->unigram, span_of_buffer(&normal), PLACE_START, &marked);
         count_marked_words(words, span_of_buffer(&marked));
     }
-    return true;
 }
 
 typedef struct {
@@ -152,22 +146,17 @@ static void write_words(const WordCounts *words, const bool *alphabet, Buffer *l
     }
 }
 
-/* At least `pieces` pieces. Pruning can overshoot on a short text, which is then tried again with no pruning. */
+/* At least `pieces` pieces, if the text yields them. Pruning can overshoot on a short text, which is then tried again
+ * with no pruning. */
 static Blueprint *find_pieces(const char *lines, int pieces, Error *err)
 {
-    const int sizes[] = {pieces, MAX_TOKENS};
-    int found = 0;
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
-        AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d seed_sentencepiece_size=%d", sizes[i],
-                                                (int)min64(CANDIDATES_PER_PIECE * (int64_t)sizes[i], MAX_TOKENS));
+    for (int size = pieces;; size = MAX_TOKENS) {
+        AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d seed_sentencepiece_size=%d", size,
+                                                (int)min64(CANDIDATES_PER_PIECE * (int64_t)size, MAX_TOKENS));
         AUTO(Blueprint) *plan = run_trainer(options, lines, spiece_read_pieces, err);
-        if (!plan || plan->pieces >= pieces)
+        if (!plan || plan->pieces >= pieces || size == MAX_TOKENS)
             return TAKE(plan);
-        found = plan->pieces;
     }
-    refuse(err, "this text yields at most %d pieces, not %d: set vocab.size=%d or less, or give more text", found,
-           pieces, found);
-    return NULL;
 }
 
 /* Every single character, and as many of the others as there is room for. The trainer lists the likeliest first. */
@@ -202,7 +191,7 @@ static bool adopt_standard_rules(Blueprint *plan, Error *err)
 /* In text without spaces a word is a whole phrase, and few recur. Every letter stays, so that it gets its piece. */
 static void bound_words(WordCounts *words, const bool *alphabet, int pieces)
 {
-    if (!word_counts_thin(words, max64(LEAST_WORD_BYTES, WORD_BYTES_PER_PIECE * (int64_t)pieces)))
+    if (!word_counts_thin(words, word_bytes_for(pieces)))
         return;
     AUTO_FREE Buffer letter = {0};
     for (int32_t character = 0; character < CODE_POINTS; character++) {
@@ -216,8 +205,7 @@ static void bound_words(WordCounts *words, const bool *alphabet, int pieces)
 static bool prepare_lines(const Blueprint *plan, const Strings *documents, int pieces, Buffer *lines, Error *err)
 {
     AUTO_WORD_COUNTS words = {0};
-    if (!count_words(plan, documents, &words, err))
-        return false;
+    count_words(plan, documents, &words);
     AUTO_FREE bool *alphabet = NEW_ARRAY(bool, CODE_POINTS);
     int letters = choose_alphabet(&words, pieces, alphabet);
     int least = SPECIAL_PIECES + letters;
@@ -231,19 +219,12 @@ static bool prepare_lines(const Blueprint *plan, const Strings *documents, int p
     return true;
 }
 
-Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err)
+Blueprint *train_unigram(const Strings *documents, int pieces, Error *err)
 {
-    if ((int64_t)pieces + sentinels > MAX_TOKENS) {
-        refuse(err, "vocab.size and vocab.sentinels may come to at most %d", MAX_TOKENS);
-        return NULL;
-    }
     AUTO(Blueprint) *plan = blueprint_new();
     AUTO_FREE Buffer lines = {0};
     if (!adopt_standard_rules(plan, err) || !prepare_lines(plan, documents, pieces, &lines, err))
         return NULL;
     AUTO(Blueprint) *found = find_pieces(lines.items, pieces, err);
-    if (!found || !adopt_pieces(plan, found, pieces, err) || !blueprint_append_sentinels(plan, sentinels, err))
-        return NULL;
-    plan->last = for_encoder ? plan->last : -1;
-    return tokenizer_build(TAKE(plan), err);
+    return found && adopt_pieces(plan, found, pieces, err) ? TAKE(plan) : NULL;
 }

@@ -3,6 +3,15 @@
 
 #include "text/lexicon.h"
 
+/* In bytes. Trainers cut longer words: SentencePiece's skips a line of over 4,192. */
+enum { LONGEST_TRAINED_WORD = 1024 };
+
+/* How many bytes of distinct words a vocabulary of `pieces` is trained on. A trainer's time and memory follow it. */
+static inline int64_t word_bytes_for(int pieces)
+{
+    return max64(2 * MIB, 128 * (int64_t)pieces);
+}
+
 /* {0} is empty. */
 typedef struct {
     Lexicon words;

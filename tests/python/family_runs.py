@@ -17,7 +17,7 @@ def overwrite(**keys):
 RECIPE = ["train", "optim.batch_size=5", "optim.total_steps=12", "optim.base_lr=1e-3", "optim.weight_decay=0.1"]
 RECIPE += ["optim.grad_clip=1", "checkpoint.keep_every=1", "threads=1"]
 PAIRS = ["task=ft", "model.random_init=true", "data.train=pairs.jsonl", "data.valid=pairs.jsonl"]
-TEXT = ["task=lm", "data.train=text.txt", "vocab.size=60", "data.input_length=40", "optim.warmup_steps=2"]
+TEXT = ["task=lm", "data.train=text.txt", "vocab.size=300", "data.input_length=40", "optim.warmup_steps=2"]
 TABLES = ["task=tables", "model.name=tapas-2x128", "model.random_init=true", "model.tokenizer=vocab.txt"]
 TABLES += ["data.train=questions.tsv", "data.valid=questions.tsv", "optim.warmup_steps=0"]
 T5 = dict(vocab_size=151, d_model=22, d_kv=5, d_ff=67, num_heads=3, num_layers=2, dropout_rate=0.1)
@@ -25,6 +25,7 @@ GPT = dict(
     vocab_size=151, n_embd=24, n_head=3, n_inner=67, bos_token_id=1, eos_token_id=1, attn_pdrop=0.1, resid_pdrop=0.1
 )
 DENSE = dict(vocab_size=151, d_model=22, d_kv=5, d_ff=67, num_heads=3, eos_token_id=1)
+TRAINED_VOCABULARY = dict(vocab_size=307, eos_token_id=0)
 TAPAS = dict(hidden_size=24, num_attention_heads=3, intermediate_size=67, vocab_size=len(VOCABULARY) + 1)
 TAPAS |= dict(hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
 FAMILIES = {
@@ -39,14 +40,14 @@ FAMILIES = {
     "gptj": [
         *TEXT,
         "model.name=gptj-tiny",
-        overwrite(**GPT, rotary_dim=4),
+        overwrite(**GPT | TRAINED_VOCABULARY, rotary_dim=4),
         "optim.name=adamw_torch",
         "optim.bias_copies=4",
     ],
     "dense R": [
         *TEXT,
         "model.name=DenseLmTinyR",
-        overwrite(**DENSE),
+        overwrite(**DENSE | TRAINED_VOCABULARY),
         "optim.name=adafactor",
         "optim.min_factored_size=20",
     ],

@@ -83,7 +83,7 @@ def zoo(tmp_path_factory):
         pawl("convert", root / name, root / "converted" / name)
     write_text(root / "text.txt", count=60)
     (root / "one.txt").write_text(sentences(1)[0])
-    brief = ["vocab.size=60", "data.input_length=24", "optim.total_steps=3", "optim.base_lr=0.01", "threads=1"]
+    brief = ["vocab.size=300", "data.input_length=24", "optim.total_steps=3", "optim.base_lr=0.01", "threads=1"]
     for name in LANGUAGE_MODELS:
         pawl("train", f"model.name={name}", f"data.train={root}/text.txt", *brief, f"out={root / name}")
     more, under_4 = under_transformers4(VERSION_4, Path(__file__).parent, root, *SAVED_BY_5)

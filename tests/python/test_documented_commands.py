@@ -180,7 +180,7 @@ def stand_ins(tmp_path_factory):
         pawl(*shrunk(["train", "recipe.yaml", "out=stopped", "stop.step=1"]))
         pawl(*shrunk(["train", "task=ft", "model.name=t5", "data.train=pairs.jsonl", "out=tuned"]))
         pawl(*shrunk(["train", "model.name=tapas", "data.train=questions.tsv", "out=tables"]))
-        gpt2 = ["model.name=gpt2-tiny", "data.train=text.txt", "vocab.size=100"]
+        gpt2 = ["model.name=gpt2-tiny", "data.train=text.txt", "vocab.size=300"]
         pawl(*shrunk(["train", *gpt2, "out=gpt2"]))
     return folder
 

@@ -30,7 +30,7 @@ SHAPES = {
     "dense P": ("dense_lm", FAMILY_P),
 }
 PRESETS = ["gpt2-tiny", "gptj-tiny", "DenseLmTinyR", "DenseLmTinyP"]
-ON_TEXT = ["train", "data.train=text.txt", "vocab.size=60", "data.input_length=24", "optim.batch_size=4", "threads=1"]
+ON_TEXT = ["train", "data.train=text.txt", "vocab.size=300", "data.input_length=24", "optim.batch_size=4", "threads=1"]
 
 
 def start_model(shape, **fixed):
@@ -78,12 +78,12 @@ def test_loss_and_gradients_of_completions(shape):
 
 @pytest.mark.parametrize("shape", ["gpt2", "gptj", "dense R", "dense P"])
 def test_loss_and_gradients_of_running_text(shape, vocabulary):
-    model, *_ = start_model(shape, n_positions=48)
+    model, *_ = start_model(shape, n_positions=48, vocab_size=311, eos_token_id=0)
     documents = [text[:length] for text, length in zip(sentences(9), [90, 1, 1, 20, 150, 7, 60, 30, 99], strict=True)]
     Path("text.txt").write_text("\n".join(map(str.strip, documents)))
     *whole, rest = rows_of(AutoTokenizer.from_pretrained(vocabulary), map(str.strip, documents), 48)
     rows = torch.stack(whole)
-    assert (rows[:, 1:-1] == 1).sum() > 4 and 1 < len(rest) < 49
+    assert (rows[:, 1:-1] == 0).sum() > 4 and 1 < len(rest) < 49
     loss = next_token_loss(model, rows, z_weight=0.01)
     loss.backward()
     words = [f"model.tokenizer={vocabulary}", "data.train=text.txt", f"optim.batch_size={len(rows)}"]
@@ -144,13 +144,13 @@ def test_a_stopped_run_ends_on_the_same_bytes(preset):
     assert [record["loss"] for record in logged(run)] == [record["loss"] for record in logged("unbroken")]
     assert pawl_json("eval", run)[0]["loss"] == pytest.approx(logged(run, "eval")[-1]["loss"], rel=1e-6)
 
-    assert pawl_json("inspect", f"{run}/model")[0]["tokenizer_size"] == 60
+    assert pawl_json("inspect", f"{run}/model")[0]["tokenizer_size"] == 300
     pawl("convert", run, "copy")
     assert files_of("copy").items() <= files_of(f"{run}/model").items()
 
 
 def test_the_same_command_finds_its_run_after_the_model_is_gone(vocabulary):
-    start_model("gpt2")
+    start_model("gpt2", vocab_size=300)
     write_text(count=20)
     words = ["train", "model.name=start", f"model.tokenizer={vocabulary}", "data.train=text.txt", "optim.total_steps=2"]
     pawl(*words, "stop.step=1")

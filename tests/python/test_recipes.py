@@ -17,7 +17,7 @@ STAND_INS = {
     "nanot5-pretrain": [*BYTES, *ON_TEXT],
     "muon-pretrain": [*BYTES, *ON_TEXT],
     "nanot5-finetune": [*BYTES, RANDOM],
-    "gptj-finetune": ["model.name=gptj-tiny", *ON_TEXT, "vocab.size=60"],
+    "gptj-finetune": ["model.name=gptj-tiny", *ON_TEXT, "vocab.size=300"],
     "tapas-sqa": ["model.name=tapas-2x128", RANDOM, "model.tokenizer=vocab.txt", "optim.batch_size=4"],
 }
 

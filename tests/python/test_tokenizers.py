@@ -14,7 +14,7 @@ import torch
 import transformers
 from harness import pawl, pawl_json, refusal, under_transformers4
 from safetensors.torch import load_file, save_file
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 PROMPTS = [
     "",
@@ -415,12 +415,92 @@ def test_encode_reads_lines_as_windows_saves_them_and_prints_pieces(folders):
     assert pawl_json("vocab", "encode", folders["flan"], "The <extra_id_0> walks") == [expected]
 
 
+CODE = "def f(x):\n    if x:\r\n\t\treturn  x \n\n\n        pass\n"
+
+
+def write_documents(path, documents):
+    Path(path).write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
+    return [f"data.train={path}", "data.valid=none"]
+
+
+def test_a_language_models_vocabulary_has_the_merges_of_the_tokenizers_library(languages):
+    documents = ["\n".join(lines) for lines in languages.values()] + [
+        CODE.replace("\r", "") * 9,
+        "aaaaaaa aaaa abababa =======",
+    ]
+    data = write_documents("text.jsonl", documents)
+    pawl("vocab", "train", "ours", "task=lm", "vocab.size=6000", *data)
+
+    theirs = Tokenizer(models.BPE())
+    theirs.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    options = {"special_tokens": ["<|endoftext|>"], "initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
+    theirs.train_from_iterator(documents, trainers.BpeTrainer(vocab_size=6000, show_progress=False, **options))
+    ours, expected = json.loads(Path("ours/tokenizer.json").read_text())["model"], json.loads(theirs.to_str())["model"]
+    assert ours["merges"] == expected["merges"] and ours["vocab"] == expected["vocab"]
+
+
+ROUND_TRIP = """
+import transformers
+
+def round_trip(folder, texts):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    ids = tokenizer(texts).input_ids
+    return [ids, [tokenizer.decode(each) for each in ids]]
+"""
+
+
+def test_a_language_models_vocabulary_loses_nothing_in_transformers(languages):
+    data = write_documents("text.jsonl", [*languages["eng"], *[CODE] * 9])
+    brief = ["vocab.size=700", "data.input_length=16", "optim.batch_size=1", "optim.total_steps=1"]
+    pawl("train", "model.name=gpt2-tiny", *data, *brief, "out=run")
+    pawl("vocab", "train", "alone", "task=lm", "vocab.size=700", *data)
+    assert Path("alone/tokenizer.json").read_bytes() == Path("run/model/tokenizer.json").read_bytes()
+    pawl("vocab", "trim", "run", "trimmed", data[0], "vocab.size=400")
+    pawl("vocab", "add", "run", "grown", "vocab.add=[<user>]")
+
+    rng = random.Random(1)
+    parts = [
+        "\n",
+        "\r\n",
+        "\t",
+        " ",
+        "    ",
+        " .",
+        " 's",
+        " n't",
+        "▁",
+        "Ġ",
+        "\x01",
+        "\x1c",
+        "\x85",
+        "\ufeff",
+        "ﬁ",
+        "e\u0301",
+    ]
+    parts += ["\u2028", "\u00a0", "👩‍👩‍👧", "the", "<user>", "</s>", "<|endoftext|>", "\U0010ffff"]
+    texts = [CODE, "  both ends  ", "\n".join(lines[0] for lines in languages.values())]
+    texts += ["".join(rng.choices(parts, k=60)) for _ in range(8)]
+    folders, scope = ["run/model", "trimmed", "grown"], {}
+    exec(ROUND_TRIP, scope)
+    script = (
+        ROUND_TRIP
+        + "import json, sys\nprint(json.dumps([round_trip(f, json.loads(sys.argv[1])) for f in sys.argv[2:]]))"
+    )
+    for folder, under_4 in zip(folders, under_transformers4(script, json.dumps(texts), *folders), strict=True):
+        ours = [list(map(int, pawl("vocab", "encode", folder, "--", text).stdout.split())) for text in texts]
+        assert scope["round_trip"](folder, texts) == under_4 == [ours, texts]
+
+
 def test_mistaken_commands_are_refused_and_leave_nothing(written, corpus, tmp_path):
     model, data = written["ours", "copy"], f"data.train={corpus}"
     for words, expected in [
         ([], "train, encode, trim or add"),
         (["train", "out", data, "vocab.size=50000"], "yields at most"),
         (["train", "out", data, "vocab.size=10"], "or more"),
+        (["train", "out", data, "task=lm", "vocab.size=256"], "set vocab.size=257 or more"),
+        (["train", "out", data, "task=lm", "vocab.size=50000"], "yields at most"),
+        (["train", "out", data, "task=lm", "vocab.sentinels=5"], "no effect under task=lm"),
+        (["train", "out", data, "task=ft"], "task=pt or task=lm"),
         (["train", "out", "data.train=missing.txt", "vocab.size=100"], "missing.txt"),
         (["trim", model], "usage: pawl vocab trim"),
         (["trim", model, "out"], "data.train="),

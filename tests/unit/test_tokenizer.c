@@ -227,9 +227,9 @@ static void a_closing_end_marker_is_the_only_end_token(void **state)
             assert_int_equal(ids.count, plain.count);
             assert_memory_equal(ids.items, plain.items, plain.count * sizeof *plain.items);
         }
-        AUTO_FREE Ids whole = encoded(tokenizer, "a</s> a", ENCODE_LM_CORPUS), parts = {0};
+        AUTO_FREE Ids whole = encoded(tokenizer, "a</s>a a", ENCODE_LM_CORPUS), parts = {0};
         Error err;
-        assert_true(tokenizer_encode_part(tokenizer, "a</s>", 5, ENCODE_LM_CORPUS, true, false, &parts, &err));
+        assert_true(tokenizer_encode_part(tokenizer, "a</s>a", 6, ENCODE_LM_CORPUS, true, false, &parts, &err));
         assert_true(tokenizer_encode_part(tokenizer, " a", 2, ENCODE_LM_CORPUS, false, true, &parts, &err));
         assert_int_equal(occurrences(&parts, tokenizer_vocabulary(tokenizer)->end), 2);
         assert_int_equal(parts.count, whole.count);
@@ -319,6 +319,90 @@ static void a_refused_size_is_answered_with_one_that_works(void **state)
             assert_int_equal(tokenizer_vocabulary(tokenizer)->size, size);
         }
     }
+}
+
+/* What a vocabulary that normalises, or has no piece for a character, would change. */
+static char *awkward_text(Random *random, int parts)
+{
+    static const char *const awkward[] = {"\n", "\r\n",    "\t", " ", "  ",   "    ",  "ka",     "to",
+                                          "'s", "42",      "▁",  "Ġ", "\x01", "\x7f",  "\u00a0", "　",
+                                          "ﬁ",  "e\u0301", "😀",  "ༀ", "</s>", "<unk>", "\ufeff"};
+    Buffer text = {0};
+    buffer_append(&text, "", 0);
+    while (parts-- > 0)
+        buffer_printf(&text, "%s", awkward[random_below(random, COUNT_OF(awkward))]);
+    return text.items;
+}
+
+static Tokenizer *for_language_model(void)
+{
+    Random random = {.key = 3};
+    AUTO_STRINGS documents = random_documents();
+    ARRAY_PUSH(&documents, string_copy("if ka:\n    to\n\n\nif to:\r\n        ka \n<|endoftext|>"));
+    ARRAY_PUSH(&documents, awkward_text(&random, 12));
+    Error err;
+    Tokenizer *tokenizer = tokenizer_train_up_to(&documents, 5000, 0, false, &err);
+    assert_ok(tokenizer, err);
+    return tokenizer;
+}
+
+static void a_language_models_vocabulary_loses_nothing_whole_or_in_parts(void **state)
+{
+    (void)state;
+    AUTO(Tokenizer) *trained = for_language_model();
+    AUTO(Tokenizer) *tokenizer = loaded(saved(trained, NULL));
+    assert_same_files(trained, tokenizer);
+    assert_int_equal(tokenizer_id(tokenizer, "endoftext"), -1);
+    Random random = {.key = 4};
+    for (int trial = 0; trial < 500; trial++) {
+        AUTO_FREE char *text = awkward_text(&random, trial % 30);
+        AUTO_FREE Ids whole = encoded(tokenizer, text, ENCODE_LM_CORPUS), parts = {0};
+        assert_decodes(tokenizer, &whole, DECODE_PLAIN, text);
+
+        Span all = span_of(text);
+        Error err;
+        for (int64_t start = 0, at = 0; at <= all.length; at++) {
+            bool last = at == all.length;
+            if (!last && !(at > 0 && strchr(" \r\n", text[at]) && spaces_before(all, at) == at))
+                continue;
+            assert_true(tokenizer_encode_part(tokenizer, text + start, at - start, ENCODE_LM_CORPUS, !start, last,
+                                              &parts, &err));
+            start = at;
+        }
+        assert_int_equal(parts.count, whole.count);
+        assert_memory_equal(parts.items, whole.items, whole.count * sizeof *whole.items);
+    }
+}
+
+static void a_language_models_vocabulary_takes_any_size_that_a_refusal_offers(void **state)
+{
+    (void)state;
+    AUTO_FREE char *run = memset(NEW_ARRAY(char, 20 * KIB + 1), '=', 20 * KIB); /* one word, longer than any token */
+    Strings documents = {(char *[]){run, "ka to"}, 2, 2};
+    Error err;
+    for (int asked = 256; asked <= 2560; asked *= 10) {
+        assert_refused(tokenizer_train(&documents, asked, 0, false, &err), err, asked == 256 ? "or more" : "or less");
+        int offered = (int)strtol(strstr(err.message, "vocab.size=") + strlen("vocab.size="), NULL, 10);
+        AUTO(Tokenizer) *tokenizer = tokenizer_train(&documents, offered, 0, false, &err);
+        assert_ok(tokenizer, err);
+        assert_int_equal(tokenizer_vocabulary(tokenizer)->size, offered);
+    }
+    assert_refused(tokenizer_train(&(Strings){(char *[]){"<|endoftext|>"}, 1, 1}, 300, 0, false, &err), err, "no text");
+}
+
+static void line_breaks_part_words_as_spaces_do_when_unigram_trains(void **state)
+{
+    (void)state;
+    AUTO_STRINGS documents = random_documents();
+    AUTO_FREE Buffer joined = {0}; /* longer than any line that SentencePiece would read */
+    for (int64_t i = 0; i < documents.count; i++)
+        buffer_printf(&joined, i % 2 ? "%s\n" : "%s\r\n\n", documents.items[i]);
+    assert_true(joined.count > 4192);
+    Error err;
+    AUTO(Tokenizer) *from_lines = unigram();
+    AUTO(Tokenizer) *from_whole = tokenizer_train(&(Strings){&joined.items, 1, 1}, 80, 100, true, &err);
+    assert_ok(from_whole, err);
+    assert_same_files(from_lines, from_whole);
 }
 
 static void text_that_would_stop_the_trainer_is_trained_on_or_refused(void **state)
@@ -453,6 +537,9 @@ int main(void)
         cmocka_unit_test(the_modes_of_decoding_show_what_they_say),
         cmocka_unit_test(training_depends_on_the_documents_alone_and_either_file_gives_the_rest),
         cmocka_unit_test(a_refused_size_is_answered_with_one_that_works),
+        cmocka_unit_test(a_language_models_vocabulary_loses_nothing_whole_or_in_parts),
+        cmocka_unit_test(a_language_models_vocabulary_takes_any_size_that_a_refusal_offers),
+        cmocka_unit_test(line_breaks_part_words_as_spaces_do_when_unigram_trains),
         cmocka_unit_test(text_that_would_stop_the_trainer_is_trained_on_or_refused),
         cmocka_unit_test(one_long_line_without_spaces_trains_and_encodes),
         cmocka_unit_test(words_that_do_not_recur_are_thinned_evenly),
