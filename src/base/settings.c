@@ -6,8 +6,10 @@
 
 void settings_free(Settings *settings)
 {
-    for (int i = 0; i < settings_count; i++)
+    for (int i = 0; i < settings_count; i++) {
         json_free(settings->values[i].value);
+        free(settings->values[i].folder);
+    }
     free(settings->values);
     free(settings->data_folder);
     strings_free(&settings->words);
@@ -29,6 +31,18 @@ Origin settings_origin(const Settings *settings, const char *key)
 bool settings_given(const Settings *settings, const char *key)
 {
     return settings_origin(settings, key) >= ORIGIN_FILE;
+}
+
+const char *settings_folder(const Settings *settings, const char *key)
+{
+    return slot_of(settings, key)->folder;
+}
+
+void settings_set_folder(Settings *settings, const char *key, const char *folder)
+{
+    SettingValue *slot = slot_of(settings, key);
+    free(slot->folder);
+    slot->folder = folder ? string_copy(folder) : NULL;
 }
 
 void settings_choose(Settings *settings, const char *key, Json *value)

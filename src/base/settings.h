@@ -180,6 +180,11 @@ Origin settings_origin(const Settings *settings, const char *key);
 /* Whether the user gave `key`, on the command line or in the file. */
 bool settings_given(const Settings *settings, const char *key);
 
+/* The folder from which the relative paths in `key` start: NULL for the working folder, unless they are a stored run's
+ * and were found elsewhere. */
+const char *settings_folder(const Settings *settings, const char *key);
+void settings_set_folder(Settings *settings, const char *key, const char *folder);
+
 /* The value of a key that is text or a choice. */
 const char *settings_text(const Settings *settings, const char *key);
 

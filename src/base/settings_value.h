@@ -6,6 +6,7 @@
 typedef struct SettingValue {
     Json *value;
     Origin origin;
+    char *folder; /* see settings_folder() */
 } SettingValue;
 
 /* The row of `key`, or NULL. */
