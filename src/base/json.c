@@ -163,6 +163,11 @@ Json *json_clone(const Json *json)
     return copy;
 }
 
+Json *json_share(const Json *json)
+{
+    return json_object_get((Json *)json);
+}
+
 bool json_as_bool(const Json *json, bool otherwise)
 {
     return json_kind(json) == JSON_BOOL ? json_object_get_boolean(json) : otherwise;

@@ -30,6 +30,8 @@ JsonType json_kind(const Json *json);
 bool json_is_number(const Json *json);
 bool json_same(const Json *a, const Json *b);
 Json *json_clone(const Json *json);
+/* Another reference to the same value, which must then not change. Both belong to one thread. */
+Json *json_share(const Json *json);
 
 /* The value, or `otherwise` if it has another type. An integer is also a real. */
 bool json_as_bool(const Json *json, bool otherwise);

@@ -1,12 +1,13 @@
-/* Which of a row's columns make a pair's source and its target. */
+/* What the settings say about the columns that make a pair's source and its target. */
 #pragma once
 
 #include "base/settings.h"
 #include "data/batch.h"
+#include "data/glue.h"
 #include "data/records.h"
 #include "data/template.h"
 
-/* With neither, the column is found by its name. */
+/* With neither, a known layout or a usual column name decides. */
 typedef struct {
     const char *column, *template;
 } Wording;
@@ -15,6 +16,18 @@ typedef struct {
     Wording source, target;
     bool source_is_prompt; /* the model has no encoder, so a known layout ends its source with a line break */
 } PairFormat;
+
+/* A side's name and settings, for messages. */
+typedef struct {
+    const char *name, *column_key, *template_key;
+} Side;
+extern const Side SOURCE_SIDE, TARGET_SIDE;
+
+bool wording_is_given(Wording wording);
+bool wording_parse(Wording wording, Template *template, Error *err);
+
+/* The task that the source's template names, or NULL. */
+const GlueTask *pair_format_glue(const PairFormat *format);
 
 /* As `data.` or an entry of a list spells them; NULL ends the list. */
 extern const char *const pair_format_keys[];
@@ -28,6 +41,13 @@ PairFormat pair_format(const Settings *settings, const Json *entry);
 
 /* The functions below expect a format that has passed this. */
 bool pair_format_check(const PairFormat *format, Error *err);
+
+/* How the settings refer to columns. */
+typedef struct {
+    bool has_name, has_number;
+    char *first_source_name; /* the caller's to free; may be NULL */
+} NamedColumns;
+NamedColumns pair_format_columns(const PairFormat *format);
 
 /* For the readers, which find a header more surely if they know one of its names. */
 RecordReader *pair_format_open(const PairFormat *format, const char *path, Error *err);

@@ -1,7 +1,5 @@
 #include "data/template.h"
 
-#include <math.h>
-
 #include "base/words.h"
 #include "data/readers/characters.h"
 #include "data/readers/columns.h"
@@ -57,6 +55,11 @@ bool template_parse(const char *text, Template *template, Error *err)
     return true;
 }
 
+int64_t column_number(const char *name)
+{
+    return strlen(name) <= 6 && !name[strspn(name, "0123456789")] ? strtoll(name, NULL, 10) : 0;
+}
+
 /* A column's whole name comes first, since it may hold dots. */
 static bool find_value(const Json *within, const char *name, const Json **value, Error *err)
 {
@@ -71,61 +74,27 @@ static bool find_value(const Json *within, const char *name, const Json **value,
         return refuse(err, "there is no item \"%s\" in a list; they are numbered from 0", head);
     else if (!*rest || !find_member(within, head, value, err))
         return false;
-    if (!*rest || !*value)
+    if (!*rest || !*value || equal(rest, ".*"))
         return true;
     if (json_kind(*value) != JSON_ARRAY && json_kind(*value) != JSON_OBJECT)
         return refuse(err, "\"%s\" is %s, with no \"%s\" in it", head, kind_name(*value), rest + 1);
     return find_value(*value, rest + 1, value, err);
 }
 
-/* Drops NULs, and the CRs that only some formats would have kept at the ends of lines. */
-static void append_string(Buffer *text, const Json *string)
-{
-    const char *bytes = json_as_string(string, "");
-    ARRAY_RESERVE(text, json_length(string) + 1);
-    for (int64_t i = 0, length = json_length(string); i < length; i++)
-        if (bytes[i] && !(bytes[i] == '\r' && bytes[i + 1] == '\n'))
-            text->items[text->count++] = bytes[i];
-    text->items[text->count] = '\0';
-}
-
 static bool spell(const char *column, const Json *value, Buffer *text, Error *err)
 {
-    switch (json_kind(value)) {
-    case JSON_NULL:
-    case JSON_STRING:
-        append_string(text, value);
-        return leading_utf8(text->items, text->count) == text->count || refuse(err, "\"%s\" is not UTF-8", column);
-    case JSON_BOOL:
-        buffer_printf(text, "%s", json_as_bool(value, false) ? "true" : "false");
-        return true;
-    case JSON_INTEGER:
-        buffer_printf(text, "%" PRId64, json_as_integer(value, 0));
-        return true;
-    case JSON_REAL: {
-        double number = json_as_real(value, 0);
-        if (!isfinite(number)) /* pandas writes a missing value as NaN */
-            buffer_append(text, "", 0);
-        else if (number == floor(number))
-            buffer_printf(text, "%.1f", number);
-        else
-            buffer_printf(text, "%s", exact_number(number).text);
-        return true;
-    }
-    case JSON_ARRAY:
-    case JSON_OBJECT:
-        break;
-    }
+    if ((json_kind(value) != JSON_ARRAY && json_kind(value) != JSON_OBJECT) || ends_with(column, ".*"))
+        return append_value(text, column, value, " ", err);
     const char *part = json_first(value).key;
-    return refuse(err, "\"%s\" is %s, not text; a template can take a part of it, as in {%s.%.60s}", column,
-                  kind_name(value), column, part ? part : "0");
+    return refuse(err,
+                  "\"%s\" is %s, not text; a template can take all of it, as in {%s.*}, or a part, as in {%s.%.60s}",
+                  column, kind_name(value), column, column, part ? part : "0");
 }
 
 static bool name_class(const Hole *hole, Buffer *text, Error *err)
 {
-    char *rest;
-    double number = strtod(text->items, &rest);
-    bool is_number = is_blank(rest, strlen(rest));
+    double number;
+    bool is_number = read_number(text->items, &number);
     int64_t found = -1;
     for (int64_t i = 0; i < hole->words.count; i++)
         if (is_number ? number == (double)i : is_column(text->items, hole->words.items[i]))
@@ -152,10 +121,9 @@ static bool add_text(const Template *template, const Json *const *values, String
         AUTO_FREE Buffer cell = {0};
         if (!spell(hole->column, values[i], &cell, err))
             return false;
-        bool blank = is_blank(cell.items, cell.count);
-        if (!blank && hole->words.count > 0 && !name_class(hole, &cell, err))
+        if (hole->words.count > 0 && !is_blank(cell.items, cell.count) && !name_class(hole, &cell, err))
             return false;
-        has_words |= !blank;
+        has_words |= !is_blank(cell.items, cell.count);
         buffer_append(&text, hole->before, strlen(hole->before));
         buffer_append(&text, cell.items, cell.count);
     }
@@ -171,7 +139,8 @@ Fill template_fill(const Template *template, const Json *row, bool several, Stri
     for (int64_t i = 0; i < template->holes.count; i++)
         if (!find_value(row, template->holes.items[i].column, &values[i], err))
             return FILL_NO_COLUMN;
-    const Json *list = several && template->holes.count == 1 && json_kind(values[0]) == JSON_ARRAY ? values[0] : NULL;
+    several &= template->holes.count == 1 && !ends_with(template->holes.items[0].column, ".*");
+    const Json *list = several && json_kind(values[0]) == JSON_ARRAY ? values[0] : NULL;
     for (int64_t i = 0; i < (list ? json_length(list) : 1); i++) {
         values[0] = list ? json_at(list, i) : values[0];
         if (!add_text(template, values, texts, err))

@@ -1,11 +1,13 @@
 /* Text with holes for a row's columns:
  *
  *     {question}                  a column; {translation.de} and {choices.0} reach into an object and a list
+ *     {2}                         the second column
+ *     {tags.*}                    all the values in a list or object, with spaces between them
  *     {label:negative|positive}   the word for a class, given by its number or as that word
  *     {{ and }}                   the braces themselves */
 #pragma once
 
-#include "base/json.h"
+#include "data/row_values.h"
 
 typedef struct {
     char *before, *column;
@@ -26,7 +28,15 @@ bool template_parse(const char *text, Template *template, Error *err);
 /* Adds a hole for a column of any name. */
 void template_add_column(Template *template, const char *column);
 
-typedef enum { FILLED, FILL_NO_COLUMN, FILL_BAD_VALUE } Fill;
+/* The number, from 1, that `name` spells; otherwise 0. */
+int64_t column_number(const char *name);
+
+typedef enum {
+    FILLED,
+    FILL_NO_COLUMN,
+    FILL_BAD_VALUE,
+    FILL_AMBIGUOUS, /* the row is sound, but a setting must say how to read it */
+} Fill;
 
 /* Appends the row's text to `texts`, unless every hole is blank. If `several` may come, a template's only hole may hold
  * a list, and each item gives a text. A message does not say where the row is. */
