@@ -141,7 +141,7 @@ bool setting_assign(Settings *settings, const Setting *setting, const Json *valu
     if (!normalise(setting, value, slot->value, &normal, err))
         return false;
     json_free(slot->value);
-    *slot = (SettingValue){normal, origin};
+    *slot = (SettingValue){normal, origin, slot->folder};
     mirror(settings, setting, normal);
     return true;
 }
