@@ -1,8 +1,9 @@
-/* An input that starts with a brace is a task of Natural Instructions. Any other is a template's line, then a row. */
+/* An input that starts with a brace is a task of Natural Instructions. Any other is a line
+ * "SUFFIX;TEMPLATE;TARGET_TEMPLATE", in which the templates may be left out, and then a file of pairs. */
 #include <string.h>
 
 #include "data/instructions.h"
-#include "data/pair_format.h"
+#include "data/pair_reader.h"
 #include "support/test.h"
 
 static void read_task(const char *text, int64_t size)
@@ -25,23 +26,32 @@ static void read_task(const char *text, int64_t size)
     }
 }
 
-static void fill_template(const char *text, int64_t size)
+static void read_pairs(const char *text, int64_t size)
 {
     const char *stop = memchr(text, '\n', size);
     if (!stop)
         return;
-    AUTO_FREE char *template = strndup(text, stop - text);
-    PairFormat format = {.source.template = size % 3 == 1 ? NULL : template,
-                         .target.template = size % 3 ? template : NULL};
-    AUTO(Json) *row = NULL;
+    AUTO_FREE char *line = strndup(text, stop - text);
+    char *rest = line;
+    AUTO_FREE char *name = string_format("pairs.%.8s", strsep(&rest, ";"));
+    const char *source = strsep(&rest, ";");
+    PairFormat format = {
+        .source.template = source && *source ? source : NULL, .target.template = rest, .source_is_prompt = size % 2};
     Error err;
-    if (!pair_format_check(&format, &err) || !json_parse(stop + 1, text + size - stop - 1, &row, NULL, &err) ||
-        json_kind(row) != JSON_OBJECT)
+    if (!pair_format_check(&format, &err))
         return;
-    Answer answer = {0};
-    if (pair_format_fill(&format, row, &answer, &err) == FILLED && !(answer.prompt && answer.references.count))
-        abort();
-    answer_free(&answer);
+    const char *path = scratch_file("pairs", stop + 1, text + size - stop - 1);
+    RecordOptions options = {.name = name};
+    file_holds_pairs(path, &options);
+    AUTO(PairReader) *reader = pair_reader_open(path, &options, &format, &err);
+    for (RecordStatus status = RECORD_OK; reader && status != RECORD_END && status != RECORD_BROKEN;) {
+        PairRecord pair;
+        status = pair_reader_next(reader, &pair, &err);
+        if (status == RECORD_OK && !pair.ids && !(*pair.text->prompt && pair.text->references.count))
+            abort();
+        if ((status == RECORD_BAD || status == RECORD_BROKEN) && !strstr(err.message, name))
+            abort();
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -49,6 +59,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size > 0 && data[0] == '{')
         read_task((const char *)data, (int64_t)size);
     else if (size > 0)
-        fill_template((const char *)data, (int64_t)size);
+        read_pairs((const char *)data, (int64_t)size);
     return 0;
 }
