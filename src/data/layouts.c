@@ -155,7 +155,8 @@ bool squad_answers(const Json *answers, Strings *texts, Error *err)
     AUTO(Json) *parsed = python_literal(answers);
     answers = parsed ? parsed : answers;
     bool is_original = json_has(json_at(answers, 0), "text");
-    const Json *list = is_original ? answers : json_get(answers, "text");
+    bool is_printed_list = parsed && json_kind(json_at(parsed, 0)) == JSON_STRING;
+    const Json *list = is_original || is_printed_list ? answers : json_get(answers, "text");
     if (json_kind(list) != JSON_ARRAY)
         return true;
     for (int64_t i = 0; i < json_length(list); i++) {

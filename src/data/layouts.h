@@ -11,11 +11,11 @@
     "target|targets|target_text|tgt|output|outputs|output_text|completion|response|answer|answers|summary|" \
     "highlights|label"
 /* These are never a source alone, but a target depends on them, so they are never left out unasked. */
-#define SUPPORT_NAMES                                                                                               \
-    CHOICES_NAMES                                                                                                   \
-        "|prefix|system|system_prompt|system_message|history|premise|hypothesis|"                                   \
-        "sentence1|sentence2|question1|question2|text_a|text_b|query|story|paragraph|paragraphs|contexts|passages|" \
-        "documents|evidence|table|schema"
+#define SUPPORT_NAMES                                                                                           \
+    CHOICES_NAMES                                                                                               \
+    "|prefix|system|system_prompt|system_message|history|premise|hypothesis|"                                   \
+    "sentence1|sentence2|question1|question2|text_a|text_b|query|story|paragraph|paragraphs|contexts|passages|" \
+    "documents|evidence|table|schema"
 
 typedef enum {
     PART_OPTIONAL,
@@ -59,6 +59,6 @@ bool layout_source(const LayoutMatch *match, const Json *row, Buffer *source, Er
 /* A model without an encoder reads the target right after the source, so a layout's source ends in a line break. */
 void end_prompt(char **source);
 
-/* Appends the texts of SQuAD's `answers`, in the hub's form or the original's, or "unanswerable" if there are none.
- * Appends nothing if the value has neither form. */
+/* Appends the texts of SQuAD's `answers`, in the hub's form, the original's or a CSV cell's list, or "unanswerable" if
+ * there are none. Appends nothing if the value has no such form. */
 bool squad_answers(const Json *answers, Strings *texts, Error *err);

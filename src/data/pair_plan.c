@@ -40,7 +40,8 @@ static const char *column_at(const Json *row, int64_t number)
 static void bind_holes(PairPlan *plan, Template *template, const Json *first)
 {
     Error reported_when_filled;
-    for (Hole *hole = template->holes.items; hole < template->holes.items + template->holes.count; hole++) {
+    for (int64_t i = 0; i < template->holes.count; i++) {
+        Hole *hole = &template->holes.items[i];
         int64_t found = find_column(&plan->columns, hole->column, &reported_when_filled);
         const char *column = found >= 0 ? plan->columns.items[found] : NULL;
         if (!column && column_number(hole->column) > 0)
