@@ -76,6 +76,65 @@ bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_off
                   problem == json_tokener_success ? "unexpected character" : json_tokener_error_desc(problem));
 }
 
+/* A copy of sound JSON in which the integers that json-c cannot give back are strings, or nothing if there is none. */
+static Buffer with_odd_integers_quoted(const char *text, int64_t length)
+{
+    enum { SAFE_LENGTH = 18 };
+    Buffer copy = {0};
+    int64_t copied = 0;
+    for (int64_t at = 0, end; at < length; at = max64(end, at + 1)) {
+        end = at;
+        if (text[at] == '"') {
+            for (end++; end < length && text[end] != '"'; end++)
+                end += text[end] == '\\';
+            end++;
+            continue;
+        }
+        while (end < length && text[end] && strchr("0123456789+-.eE", text[end]))
+            end++;
+        if (end - at > SAFE_LENGTH || (end - at == 2 && memcmp(text + at, "-0", 2) == 0)) {
+            buffer_append(&copy, text + copied, at - copied);
+            buffer_printf(&copy, "\"%.*s\"", (int)(end - at), text + at);
+            copied = end;
+        }
+    }
+    if (copied > 0)
+        buffer_append(&copy, text + copied, length - copied);
+    return copy;
+}
+
+static bool may_have_odd_integer(const Json *json)
+{
+    int64_t value = json_as_integer(json, 1);
+    bool found = value == 0 || value == INT64_MAX || value == INT64_MIN;
+    for (int64_t i = 0; !found && json_kind(json) == JSON_ARRAY && i < json_length(json); i++)
+        found = may_have_odd_integer(json_at(json, i));
+    for (JsonMember m = json_first(json); !found && m.key; m = json_next(m))
+        found = may_have_odd_integer(m.value);
+    return found;
+}
+
+static void copy_spellings(Json *json, const Json *quoted)
+{
+    if (json_kind(json) == JSON_INTEGER && json_kind(quoted) == JSON_STRING)
+        json_object_set_serializer(json, json_object_userdata_to_json_string, string_copy(json_as_string(quoted, "")),
+                                   json_object_free_userdata);
+    for (int64_t i = 0; json_kind(json) == JSON_ARRAY && i < json_length(json); i++)
+        copy_spellings(json_at(json, i), json_at(quoted, i));
+    for (JsonMember m = json_first(json); m.key; m = json_next(m))
+        copy_spellings(m.value, json_get(quoted, m.key));
+}
+
+void json_keep_spelling(Json *json, const char *text, int64_t length)
+{
+    if (!may_have_odd_integer(json))
+        return;
+    AUTO_FREE Buffer copy = with_odd_integers_quoted(text, length);
+    AUTO(Json) *quoted = NULL;
+    if (copy.count > 0 && json_parse(copy.items, copy.count, &quoted, NULL, &(Error){0}))
+        copy_spellings(json, quoted);
+}
+
 Json *json_read_object(const char *path, int64_t limit, Error *err)
 {
     AUTO_FREE Buffer file = {0};
@@ -250,6 +309,16 @@ Json *json_new_bool(bool value)
 Json *json_new_integer(int64_t value)
 {
     return json_object_new_int64(value);
+}
+
+Json *json_new_unsigned(uint64_t value)
+{
+    return json_object_new_uint64(value);
+}
+
+Json *json_new_spelt(double value, const char *spelling)
+{
+    return json_object_new_double_s(value, spelling);
 }
 
 Json *json_new_real(double value)

@@ -19,6 +19,10 @@ DEFINE_AUTO(Json, json_free)
  * if it is asked for. */
 bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_offset, Error *err);
 
+/* json_line() gives a parsed number as it was written, except for -0 and integers beyond 64 bits. This makes it do so
+ * for those too, given the `text` from which `json` was parsed. */
+void json_keep_spelling(Json *json, const char *text, int64_t length);
+
 /* A file of at most `limit` bytes that holds one object. Messages name the file and line. */
 Json *json_read_object(const char *path, int64_t limit, Error *err);
 
@@ -58,7 +62,9 @@ Json *json_new_object(void);
 Json *json_new_array(void);
 Json *json_new_bool(bool value);
 Json *json_new_integer(int64_t value);
-Json *json_new_real(double value); /* null if not finite, which JSON cannot spell */
+Json *json_new_unsigned(uint64_t value);
+Json *json_new_real(double value);                        /* null if not finite, which JSON cannot spell */
+Json *json_new_spelt(double value, const char *spelling); /* a real that json_line() gives as `spelling` */
 Json *json_new_string(const char *text);
 Json *json_new_text(const char *bytes, int64_t length);
 

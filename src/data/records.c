@@ -179,7 +179,7 @@ static RecordStatus read_one(RecordReader *reader, Error *err)
 
 static RecordStatus read_record(RecordReader *reader, Error *err)
 {
-    while (records_offset(reader) < reader->stop) {
+    while (records_offset(reader) < max64(reader->stop, reader->line_end)) {
         RecordStatus status = read_one(reader, err);
         if (status != RECORD_OK || reader->is_fragment)
             return status;

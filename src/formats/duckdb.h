@@ -25,6 +25,11 @@ typedef struct {
     uint64_t offset, length;
 } DuckList;
 
+typedef struct {
+    uint64_t lower;
+    int64_t upper;
+} DuckInt128;
+
 typedef enum {
     DUCK_BOOLEAN = 1,
     DUCK_INT8,
@@ -39,8 +44,10 @@ typedef enum {
     DUCK_DOUBLE,
     DUCK_VARCHAR = 17,
     DUCK_BLOB = 18,
+    DUCK_DECIMAL = 19,
     DUCK_LIST = 24,
     DUCK_STRUCT = 25,
+    DUCK_MAP = 26,
 } DuckType;
 
 /* Each is duckdb_NAME. Every handle is a pointer, and an int result is 0 on success. */
@@ -61,7 +68,7 @@ typedef enum {
     F(void, destroy_result, (DuckResult * result))                                      \
     F(uint64_t, column_count, (DuckResult * result))                                    \
     F(const char *, column_name, (DuckResult * result, uint64_t column))                \
-    F(DuckType, column_type, (DuckResult * result, uint64_t column))                    \
+    F(void *, column_logical_type, (DuckResult * result, uint64_t column))              \
     F(void *, fetch_chunk, (DuckResult result))                                         \
     F(void, destroy_data_chunk, (void **chunk))                                         \
     F(uint64_t, data_chunk_get_size, (void *chunk))                                     \
@@ -74,6 +81,10 @@ typedef enum {
     F(DuckType, get_type_id, (void *type))                                              \
     F(uint64_t, struct_type_child_count, (void *type))                                  \
     F(char *, struct_type_child_name, (void *type, uint64_t index))                     \
+    F(void *, struct_type_child_type, (void *type, uint64_t index))                     \
+    F(void *, list_type_child_type, (void *type))                                       \
+    F(void *, map_type_value_type, (void *type))                                        \
+    F(uint8_t, decimal_scale, (void *type))                                             \
     F(void, destroy_logical_type, (void **type))                                        \
     F(void, free, (void *memory))
 

@@ -1,4 +1,4 @@
-/* Parquet through DuckDB. No text of the user's enters a query: columns go by number, and the file by its descriptor,
+/* Parquet through DuckDB. Columns go by number in a query, and the file by its descriptor,
  * since DuckDB would take a path for a glob, a URL or a list of partition keys. */
 #include "formats/parquet.h"
 
@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/platform.h"
 #include "base/words.h"
-#include "formats/duckdb.h"
+#include "formats/duckdb_values.h"
 
 struct Parquet {
     Duck duck;
@@ -16,7 +16,7 @@ struct Parquet {
     char *alias; /* the name by which DuckDB knows the file */
     void *database, *connection;
     Strings columns;
-    ARRAY(DuckType) types;
+    Strings casts; /* for each column, the type to read it as, or NULL */
     int64_t rows, content_bytes;
     bool hides_row_number; /* a column has the name of DuckDB's virtual one */
 
@@ -108,17 +108,48 @@ static bool query_integer(Parquet *self, const char *what, const char *function,
     return true;
 }
 
+/* DuckDB renames columns whose names differ only in case. The schema lists the root, then every field depth first. */
+static bool restore_names(Parquet *self, Error *err)
+{
+    const Duck *duck = &self->duck;
+    if (!start_query(self, "name, num_children", "parquet_schema", "OFFSET 1", err))
+        return false;
+    for (int64_t column = 0, nested = 0; fetch_chunk(self, err);) {
+        if (self->chunk_rows == 0)
+            return true;
+        for (int64_t row = 0; row < self->chunk_rows; row++) {
+            AUTO(Json) *name = duck_value(duck, duck->data_chunk_get_vector(self->chunk, 0), row, false);
+            AUTO(Json) *children = duck_value(duck, duck->data_chunk_get_vector(self->chunk, 1), row, false);
+            if (nested == 0 && column < self->columns.count) {
+                free(self->columns.items[column]);
+                self->columns.items[column++] = string_copy(json_as_string(name, ""));
+            }
+            nested += json_as_integer(children, 0) - (nested > 0);
+        }
+    }
+    return false;
+}
+
+/* With ICU, DuckDB would print times in the machine's own zone. Without it there is no such setting, and they are UTC.
+ */
+static void use_utc(Parquet *self)
+{
+    if (self->duck.prepare(self->connection, "SET TimeZone = 'UTC'", &self->statement) == 0)
+        self->duck.execute_prepared_streaming(self->statement, &self->result);
+}
+
 static bool read_schema(Parquet *self, Error *err)
 {
     const Duck *duck = &self->duck;
+    use_utc(self);
     if (!start_query(self, "*", "read_parquet", "LIMIT 0", err))
         return false;
     for (uint64_t i = 0; i < duck->column_count(&self->result); i++) {
         ARRAY_PUSH(&self->columns, string_copy(duck->column_name(&self->result, i)));
         self->hides_row_number |= strcasecmp(self->columns.items[i], "file_row_number") == 0;
-        ARRAY_PUSH(&self->types, duck->column_type(&self->result, i));
+        ARRAY_PUSH(&self->casts, duck_readable_type(duck, duck->column_logical_type(&self->result, i)));
     }
-    return query_integer(self, "count(*)", "read_parquet", &self->rows, err) &&
+    return restore_names(self, err) && query_integer(self, "count(*)", "read_parquet", &self->rows, err) &&
            query_integer(self, "coalesce(sum(total_uncompressed_size), 0)::BIGINT", "parquet_metadata",
                          &self->content_bytes, err);
 }
@@ -149,7 +180,7 @@ void parquet_close(Parquet *self)
     self->duck.close(&self->database);
     auto_close(&self->descriptor);
     strings_free(&self->columns);
-    free(self->types.items);
+    strings_free(&self->casts);
     free(self->alias);
     free(self);
 }
@@ -174,10 +205,10 @@ bool parquet_start(Parquet *self, int64_t column, int64_t first_row, Error *err)
     self->only_column = column;
     AUTO_FREE Buffer what = {0};
     for (int64_t i = 0; i < self->columns.count; i++) {
-        DuckType type = self->types.items[i];
-        bool known = type <= DUCK_DOUBLE || type == DUCK_BLOB || type == DUCK_LIST || type == DUCK_STRUCT;
+        const char *cast = self->casts.items[i];
         if (column < 0 || column == i)
-            buffer_printf(&what, "%s#%" PRId64 "%s", what.count ? ", " : "", i + 1, known ? "" : "::VARCHAR");
+            buffer_printf(&what, "%s#%" PRId64 "%s%s", what.count ? ", " : "", i + 1, cast ? "::" : "",
+                          cast ? cast : "");
     }
     /* Unlike OFFSET, this passes over whole row groups without reading them. */
     AUTO_FREE char *which =
@@ -185,90 +216,7 @@ bool parquet_start(Parquet *self, int64_t column, int64_t first_row, Error *err)
     return start_query(self, what.items, "read_parquet", first_row > 0 ? which : "", err);
 }
 
-/* A vector's values, with what is slow to ask for each of them. */
-typedef struct {
-    void *vector, *type;
-    DuckType id;
-    const void *data;
-    const uint64_t *valid; /* a bit for each value, or NULL if all are */
-} Values;
-
-static Values values_of(const Duck *duck, void *vector)
-{
-    void *type = duck->vector_get_column_type(vector);
-    return (Values){vector, type, duck->get_type_id(type), duck->vector_get_data(vector),
-                    duck->vector_get_validity(vector)};
-}
-
-static Json *value_at(const Duck *duck, const Values *values, int64_t index);
-
-static Json *list_at(const Duck *duck, const Values *values, int64_t index)
-{
-    DuckList list = ((const DuckList *)values->data)[index];
-    Values items = values_of(duck, duck->list_vector_get_child(values->vector));
-    Json *array = json_new_array();
-    for (uint64_t i = 0; i < list.length; i++)
-        json_push(array, value_at(duck, &items, list.offset + i));
-    duck->destroy_logical_type(&items.type);
-    return array;
-}
-
-static Json *struct_at(const Duck *duck, const Values *values, int64_t index)
-{
-    Json *object = json_new_object();
-    for (uint64_t i = 0; i < duck->struct_type_child_count(values->type); i++) {
-        char *name = duck->struct_type_child_name(values->type, i);
-        Values member = values_of(duck, duck->struct_vector_get_child(values->vector, i));
-        json_set(object, name, value_at(duck, &member, index));
-        duck->destroy_logical_type(&member.type);
-        duck->free(name);
-    }
-    return object;
-}
-
-static Json *value_at(const Duck *duck, const Values *values, int64_t index)
-{
-    if (values->valid && !(values->valid[index / 64] >> (index % 64) & 1))
-        return NULL;
-#define AS(Type) (((const Type *)values->data)[index])
-    switch (values->id) {
-    case DUCK_BOOLEAN:
-        return json_new_bool(AS(uint8_t));
-    case DUCK_INT8:
-        return json_new_integer(AS(int8_t));
-    case DUCK_INT16:
-        return json_new_integer(AS(int16_t));
-    case DUCK_INT32:
-        return json_new_integer(AS(int32_t));
-    case DUCK_INT64:
-        return json_new_integer(AS(int64_t));
-    case DUCK_UINT8:
-        return json_new_integer(AS(uint8_t));
-    case DUCK_UINT16:
-        return json_new_integer(AS(uint16_t));
-    case DUCK_UINT32:
-        return json_new_integer(AS(uint32_t));
-    case DUCK_UINT64:
-        return json_new_integer(AS(uint64_t) > INT64_MAX ? INT64_MAX : AS(uint64_t));
-    case DUCK_FLOAT:
-        return json_new_real(AS(float));
-    case DUCK_DOUBLE:
-        return json_new_real(AS(double));
-    case DUCK_VARCHAR: {
-        const DuckString *text = &AS(DuckString);
-        return json_new_text(text->length <= DUCK_INLINE_LENGTH ? text->bytes : text->pointer,
-                             min64(text->length, INT32_MAX - 1));
-    }
-    case DUCK_LIST:
-        return list_at(duck, values, index);
-    case DUCK_STRUCT:
-        return struct_at(duck, values, index);
-    default:
-        return NULL;
-    }
-}
-
-bool parquet_next(Parquet *self, Json **row, Error *err)
+bool parquet_next(Parquet *self, const Strings *keys, Json **row, Error *err)
 {
     const Duck *duck = &self->duck;
     *row = NULL;
@@ -278,13 +226,9 @@ bool parquet_next(Parquet *self, Json **row, Error *err)
         return true;
     *row = json_new_object();
     bool alone = self->only_column >= 0;
-    for (int64_t i = 0; i < (alone ? 1 : self->columns.count); i++) {
-        Values values = values_of(duck, duck->data_chunk_get_vector(self->chunk, i));
-        if (alone && values.id == DUCK_BLOB) /* some writers do not mark their text as such */
-            values.id = DUCK_VARCHAR;
-        json_set(*row, self->columns.items[alone ? self->only_column : i], value_at(duck, &values, self->next_row));
-        duck->destroy_logical_type(&values.type);
-    }
+    for (int64_t i = 0; i < (alone ? 1 : self->columns.count); i++)
+        json_set(*row, keys->items[alone ? self->only_column : i],
+                 duck_value(duck, duck->data_chunk_get_vector(self->chunk, i), self->next_row, alone));
     self->next_row++;
     return true;
 }

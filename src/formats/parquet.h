@@ -18,6 +18,6 @@ double parquet_content_bytes(const Parquet *self);
 /* Starts reading at `first_row`: one column, or with -1 all of them. */
 bool parquet_start(Parquet *self, int64_t column, int64_t first_row, Error *err);
 
-/* An object of the columns read, or NULL after the last row. Dates, decimals and the like come as text, or as null
- * inside a list or a struct. Raw bytes are null, except that a column read alone gives them as an unchecked string. */
-bool parquet_next(Parquet *self, Json **row, Error *err);
+/* An object of the columns read, under `keys`, or NULL after the last row. Dates, decimals and bytes come as text.
+ * Bytes that are not UTF-8 are written as \xNN, except in a column read alone, which the caller must check. */
+bool parquet_next(Parquet *self, const Strings *keys, Json **row, Error *err);

@@ -3,15 +3,18 @@
 import bz2
 import csv
 import datetime
+import decimal
 import gzip
 import io
 import json
 import lzma
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -25,7 +28,7 @@ PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstandard.compress, ".xz": l
 
 def run(path, *options, env=None):
     command = [BUILD / "print_records", path, *map(str, options)]
-    return subprocess.run(command, capture_output=True, env=os.environ | (env or {}))
+    return subprocess.run(command, capture_output=True, env=os.environ | (env or {}), timeout=60)
 
 
 def read(path, *options):
@@ -81,6 +84,8 @@ FORMS = {
     "indented.json": lambda texts: json.dumps(rows(texts), indent=2, ensure_ascii=False) + "\n",
     "strings.json": lambda texts: json.dumps(texts) + "\n",
     "jq.json": lambda texts: "".join(json.dumps(row, indent=2) + "\n" for row in rows(texts)),
+    "compact-braces.json": lambda texts: "".join("{" + json.dumps(row, indent=1)[2:] + "\n" for row in rows(texts)),
+    "joined.jsonl": lambda texts: "".join(json.dumps(r) + ("" if r["id"] % 7 == 2 else "\n") for r in rows(texts)),
     "plain.csv": table,
     "one-column.csv": lambda texts: table(texts, header=["text"]),
     "all-quoted.csv": lambda texts: table(texts, quoting=csv.QUOTE_ALL),
@@ -141,9 +146,73 @@ def test_gzip_padding_and_a_long_zstd_window():
 
 @pytest.mark.parametrize("name", ["paragraphs.txt", "array.json", "escaped.jsonl", "plain.csv"])
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-32"])
-def test_other_encodings_are_named(name, encoding):
-    text = FORMS[name](["one", "caf?"]).replace("?", "é")
-    assert "not UTF-8" in refusal(write(name, text.encode(encoding)))
+def test_other_encodings_are_refused_with_advice_that_works(name, encoding):
+    texts = ["one\ntwo", "three", "café €"]
+    path = write(name, FORMS[name]([*texts[:2], "caf?"]).replace("?", "é €").encode(encoding))
+    message = refusal(path)
+    assert "not UTF-8" in message
+    assert read(path, "--encoding", re.search(r"data\.encoding=([\w-]+)", message)[1]) == texts
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "gb18030", "shift_jis"])
+def test_characters_may_straddle_blocks(encoding):
+    texts = [f"{i} " + "中文" * (i % 90) for i in range(9000)]
+    path = write("a.txt.gz", gzip.compress("\r\n".join(texts).encode(encoding), 1))
+    assert read(path, "--encoding", encoding, "--slices", 3) == texts
+
+
+def test_a_wrong_encoding_is_named():
+    assert "line 2: the text is not in UTF-16" in refusal(
+        write("a.txt", "a\nb".encode("utf-16")[:-1]), "--encoding", "UTF-16"
+    )
+    assert b"data.encoding=klingon is not a known encoding" in run("a.txt", "--encoding", "klingon").stderr
+
+
+def test_excel_unicode_text_is_a_table():
+    texts = documents(1)
+    path = write("Book1.txt", table(texts, delimiter="\t", lineterminator="\r\n").encode("utf-16"))
+    assert [row["text"] for row in read(path, "--rows", "--encoding", "UTF-16")] == texts
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", ""])
+def test_a_file_as_a_document_is_what_python_reads(ending):
+    rng = random.Random(ending)
+    lines = [rng.choice(["", " ", "\tif é:", "中😀" * 40]) + ending for _ in range(40_000)]
+    expected = io.StringIO("".join(lines), newline=None).read()
+    path = write("a.py", "\ufeff" + "".join(lines))
+    for slices in (1, 7):
+        fragments = read(path, "--documents", "files", "--slices", slices)
+        assert "".join(fragments) == expected and max(len(part.encode()) for part in fragments) <= 2**20 + 8
+    if ending:
+        stored = [line.encode() for line in lines]
+        write(path, b"".join([*stored[:999], b"caf\xe9" + ending.encode(), *stored[999:]]))
+        fragments = read(path, "--documents", "files", "--skip-bad")
+        assert fragments.count(None) == 1 and "".join(filter(None, fragments)) == expected
+
+
+def test_parallel_files():
+    write("a.en", "one\n\ntwo\n\nfour")
+    write("a.de.gz", gzip.compress(b"eins\r\n \r\nzwei\r\ndrei\r\nvier\r\n\r\n"))
+    pairs = [("one", "eins"), ("two", "zwei"), ("", "drei"), ("four", "vier")]
+    assert read("a.en", "--target", "a.de.gz", "--slices", 3) == [{"source": s, "target": t} for s, t in pairs]
+    write("short.de", "eins\n\nzwei\n")
+    assert "a.en has 5 lines but short.de has 3" in refusal("a.en", "--target", "short.de")
+    assert "short.de has 3 lines but a.en has 5" in refusal("short.de", "--target", "a.en")
+
+
+@pytest.mark.parametrize("name", ["array.json", "indented.json", "jq.json", "escaped.jsonl", "plain.csv"])
+def test_a_bad_record_loses_no_other(name):
+    """A quote or bracket goes missing in two places. Either reading stops, or the other records are all there."""
+    texts = [f"text {i}" for i in range(12)]
+    stored = FORMS[name](texts).replace("\n1,text", '\n1,"text').replace("text 1,", 'text 1",')
+    rng = random.Random(name)
+    for _ in range(25):
+        harmed = list(stored)
+        marks = [i for i in range(2, len(stored) - 2) if stored[i] in '"{}[]']
+        for at in rng.sample(marks, 2):
+            harmed[at] = ""
+        done = run(write(name, "".join(harmed)), "--skip-bad")
+        assert done.returncode == 2 or len(done.stdout.splitlines()) >= len(texts), "".join(harmed)
 
 
 def test_other_files_are_named():
@@ -200,6 +269,41 @@ def test_parquet_rows(duckdb):
     assert read("a.parquet", "--rows") == [first | {"day": "2024-02-29"}, second | {"day": None}]
     assert 'row 1: "input_ids" is a list' in refusal("a.parquet", "--column", "input_ids")
     assert '"input_ids", "pair"' in refusal("a.parquet") and "data.text_column" in refusal("a.parquet")
+
+
+def test_parquet_values_are_spelt_as_python_prints_them(duckdb):
+    moment = datetime.datetime(2024, 2, 29, 13, 5, 9)
+    values = [
+        moment.date(),
+        moment,
+        moment.time(),
+        decimal.Decimal("12.50"),
+        decimal.Decimal("0.50"),
+        decimal.Decimal("-0.05"),
+    ]
+    columns = {f"c{i}": [value] for i, value in enumerate(values)}
+    columns |= {"bytes": ["café".encode()], "zoned": [moment.replace(tzinfo=datetime.timezone.utc)]}
+    texts = dict(zip(columns, [*map(str, values), "café", "2024-02-29 13:05:09+00"]))
+    nested = {"all": [[{'a "b"': {name: column[0] for name, column in columns.items()}, "n": 1}]]}
+    others = {"map": pa.array([[(1, moment.date())]], pa.map_(pa.int8(), pa.date32())), "raw": [b"a\xff"]}
+    pq.write_table(pa.table(columns | nested | others), "a.parquet")
+    expected = texts | {"all": [{'a "b"': texts, "n": 1}], "map": {"1": "2024-02-29"}, "raw": "a\\xff"}
+    assert json.loads(run("a.parquet", "--rows", env={"TZ": "Asia/Tokyo"}).stdout) == expected
+
+    rng = random.Random(0)
+    reals = [0.1, 3.0, -0.0, 1e-5, 1e16, 1e5] + [rng.uniform(-1, 1) * 10.0 ** rng.randint(-9, 20) for _ in range(200)]
+    columns = {"f": pa.array(reals, pa.float32()), "d": reals, "u": pa.array([2**64 - 1] * len(reals), pa.uint64())}
+    pq.write_table(pa.table(columns), "a.parquet")
+    lines = [json.dumps({"f": float(str(np.float32(real))), "d": real, "u": 2**64 - 1}) for real in reals]
+    assert run("a.parquet", "--rows").stdout.decode().splitlines() == lines
+
+
+def test_parquet_columns_are_matched_as_in_csv(duckdb):
+    columns = {"meta": [{"a": [1], "b": 2}], "Text": ["upper"], "text": ["lower"], "file_row_number": [0]}
+    pq.write_table(pa.table({name: column * 4 for name, column in columns.items()}), "a.parquet")
+    assert read("a.parquet", "--slices", 2) == ["lower"] * 4 and read("a.parquet", "--column", "Text") == ["upper"] * 4
+    assert list(read("a.parquet", "--rows")[0]) == list(columns)
+    assert "more than one column" in refusal("a.parquet", "--column", "TEXT")
 
 
 def test_parquet_names_stay_text(duckdb):

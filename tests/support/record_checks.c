@@ -9,10 +9,11 @@
 #include "base/words.h"
 #include "support/test.h"
 
-static void check_refusal(const char *path, const Error *err)
+static void check_refusal(const char *path, const RecordOptions *options, const Error *err)
 {
     assert_int_equal(err->kind, ERROR_INPUT);
-    assert_contains(err->message, path);
+    if (!options->target_path || !strstr(err->message, options->target_path))
+        assert_contains(err->message, path);
     assert_null(strchr(err->message, '\n'));
 }
 
@@ -107,7 +108,7 @@ int64_t check_records(const char *path, const RecordOptions *options, int64_t st
     Error err;
     AUTO(RecordReader) *reader = records_open(path, options, &err);
     if (!reader) {
-        check_refusal(path, &err);
+        check_refusal(path, options, &err);
         return 0;
     }
     check_slices(path, options, stride);
@@ -117,7 +118,7 @@ int64_t check_records(const char *path, const RecordOptions *options, int64_t st
         RecordStatus status = records_next(reader, &record, &err);
         bool last = status == RECORD_END || status == RECORD_BROKEN;
         if (status == RECORD_BAD || status == RECORD_BROKEN)
-            check_refusal(path, &err);
+            check_refusal(path, options, &err);
         if (record.text)
             check_text(path, options, &record);
         assert_true(records_share_read(reader) >= 0 && records_share_read(reader) <= 1);

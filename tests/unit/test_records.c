@@ -79,6 +79,57 @@ static void small_files(void **state)
          {0}},
         {"a.json", "[\"a\"\n\"b\"]", "broken(, line 2: broken JSON (expected ',' or ']'))", {0}},
         {"a.json", "[\"a\"]\n[\"b\"]", "1:a|broken(, line 1: broken JSON (more follows the end of the array))", {0}},
+        {"a.json",
+         "[{\"text\": \"a},\n{\"text\": \"b},\n{\"text\": \"c\"}]",
+         "broken(, line 2: broken JSON (object value separator ',' expected); the records after it cannot be told "
+         "apart)",
+         {0}},
+        {"a.json",
+         "[{\"text\": \"a\",\n{\"text\": \"b\"}]",
+         "broken(, line 2: broken JSON (quoted object property name expected); the records after it cannot be told "
+         "apart)",
+         {0}},
+        {"a.json", "[{\"text\": \"{\xe9\"}, \"b\"]", "bad(, line 1: the text is not UTF-8 )|1:b|", {0}},
+        {"a.json", "{ \"text\": \"a\",\n  \"id\": 1 }\n{ \"text\":\n \"b\" }", "1:a|3:b|", {0}},
+        {"a.jsonl", "{\"text\": \"a\"}{\"text\": \"b\"}", "1:a|1:b|", {0}},
+        {"a.jsonl",
+         "\"a\"\n{\"text\": \"b\"}{\"text\": 1} {\"text\": \"c\"}\n\"d\"",
+         "1:a|2:b|bad(, line 2: \"text\" is a number, no)|2:c|3:d|",
+         {0}},
+        {"a.jsonl",
+         "{\"a\": [1.50, 1e3, -0, 0, \"-0\", {\"b\": -15511210043330985984000000}], \"c\": 99999999999999999999}",
+         "1:{\"a\": [1.50, 1e3, -0, 0, \"-0\", {\"b\": -15511210043330985984000000}], \"c\": 99999999999999999999}|",
+         {.whole_rows = true}},
+        {"a.txt",
+         "q\ta\r\n\"x, \"\"y\"\"\"\tz\r\n",
+         "2:{\"q\": \"x, \\\"y\\\"\", \"a\": \"z\"}|",
+         {.whole_rows = true}},
+        {"a.txt",
+         "\tIndented\n\tprose\n",
+         "1:{\"text\": \"\\tIndented\"}|2:{\"text\": \"\\tprose\"}|",
+         {.whole_rows = true}},
+        {"a.txt", "__label__a\tb\n", "1:{\"text\": \"__label__a\\tb\"}|", {.whole_rows = true}},
+        {"a.csv",
+         "q;p\na;1,5\nb;2,25\n",
+         "2:{\"q\": \"a\", \"p\": \"1,5\"}|3:{\"q\": \"b\", \"p\": \"2,25\"}|",
+         {.whole_rows = true}},
+        {"a.csv", "a;1,5\nb;2,25\na;1,5\n", "1:1,5|2:2,25|3:1,5|", {.no_header = true, .text_column = "2"}},
+        {"a.csv",
+         "id,text\n1,\"a\n2,b\n3,c\",d\n4,e\n",
+         "broken(, line 2: the row has 3 fields but the header has 2; a field that holds the separator or a line break "
+         "must be in quotes; its quotes span 3 lines, some of which may be rows of their own)",
+         {0}},
+        {"a.csv",
+         "id,text\n1,\"a\n2,b\n3,c\n\",d\n",
+         "bad(, line 2: a quote opens a field )|3:b|4:c|bad(, line 5: a quote opens a field )|",
+         {0}},
+        {"a.csv", "id,text\n1,\"a\nb\",c,d\n2,e\n", "bad(, line 2: the row has 4 fields b)|4:e|", {0}},
+        {"a.csv", "id,text\n1,\"a\nb, c\"\n", "2:a\nb, c|", {0}},
+        {"a.tsv",
+         "text\tid\n\"I came\t1\nI saw\t2\nI left\"\t3\n\"Go\"\t4\n",
+         "2:\"I came|3:I saw|4:I left\"|5:\"Go\"|",
+         {0}},
+        {"a.tsv", "id\ttext\n1\t\"if a:\n\tb\"\n", "2:if a:\n\tb|", {0}},
         {"a.csv", "text\n", "", {0}},
         {"a.csv", "text\na, b\ntext\n", "2:a, b|3:text|", {0}},
         {"a.csv", ",text\n0,5\" nails\n", "2:5\" nails|", {0}},
@@ -126,19 +177,24 @@ static void suffixes(void **state)
                  records_known_suffix("txt"));
 }
 
-static void only_the_first_mebibyte_decides_on_paragraphs(void **state)
+static void stray_empty_lines_do_not_make_paragraphs(void **state)
 {
     (void)state;
-    enum { LINES = MIB / 16 };
-    for (int crlf = 0; crlf < 2; crlf++) {
-        for (int64_t lines = LINES - 1; lines <= LINES; lines++) {
-            AUTO_FREE Buffer file = {0};
-            repeat(&file, crlf ? "\xef\xbb\xbf\r\n\r\n" : "", 1);
-            repeat(&file, crlf ? "fifteen letters\r\n" : "fifteen letters\n", lines);
-            repeat(&file, "\nlast\n", 1);
-            assert_int_equal(check_records(scratch_text("a.txt", file.items), &usual, INT64_MAX),
-                             lines < LINES ? 2 : lines + 1);
+    static const struct {
+        const char *top;
+        int64_t blocks, lines, documents; /* blocks of so many lines, with an empty one after each */
+    } cases[] = {
+        {"", 2, 7952, 15904}, {"", 12, 1300, 15600}, {"", 2, 100, 200}, {"Title\n\n", 1, 8, 9}, {"", 40, 1, 40},
+        {"", 2, 2, 2},        {"", 3, 20, 3},        {"", 10, 500, 10}, {"Title\n\n", 2, 8, 3},
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(cases); i++) {
+        AUTO_FREE Buffer file = {0};
+        repeat(&file, cases[i / 2].top, 1);
+        for (int64_t block = 0; block < cases[i / 2].blocks; block++) {
+            repeat(&file, i % 2 ? "a line\r\n" : "a line\n", cases[i / 2].lines);
+            repeat(&file, i % 2 ? "\r\n" : "\n", 1);
         }
+        assert_int_equal(check_records(scratch_text("a.txt", file.items), &usual, INT64_MAX), cases[i / 2].documents);
     }
 }
 
@@ -233,6 +289,31 @@ static void slices_give_each_record_once(void **state)
     }
 }
 
+static void a_skip_can_be_cancelled_and_a_jump_is_located_by_byte(void **state)
+{
+    (void)state;
+    AUTO_FREE Buffer file = {0};
+    repeat(&file, "\"seven\"\n", MIB / 4);
+    repeat(&file, "{]\n", 1);
+    atomic_bool cancelled = false;
+    const RecordOptions options = {.name = "shown.jsonl", .cancelled = &cancelled};
+    Error err;
+    Record record;
+    AUTO(RecordReader) *plain = records_open(scratch_text("a", file.items), &options, &err);
+    assert_ok(plain && records_can_jump(plain) && records_skip_to(plain, 2 * MIB - 7, &err), err);
+    assert_int_equal(records_extent(plain), file.count);
+    assert_int_equal(records_next(plain, &record, &err), RECORD_BAD);
+    assert_contains(err.message, "shown.jsonl, byte 2097153: broken JSON");
+    assert_string_equal(record_where(&record).text, "byte 2097152");
+
+    AUTO(RecordReader) *packed = records_open(scratch_gzip("a", &file), &options, &err);
+    assert_true(packed && !records_can_jump(packed));
+    assert_in_range(records_extent(packed), file.count * 9 / 10, file.count * 11 / 10);
+    cancelled = true;
+    assert_false(records_skip_to(packed, 2 * MIB, &err));
+    assert_contains(err.message, "cancelled");
+}
+
 static void endless_records_are_refused(void **state)
 {
     (void)state;
@@ -253,7 +334,7 @@ static void endless_records_are_refused(void **state)
         filler[i] = '\n';
     AUTO_FREE char *story =
         story_of(scratch_file("endless", filler, LENGTH), &(RecordOptions){.documents = DOCUMENTS_PARAGRAPHS});
-    assert_contains(story, "data.documents=lines");
+    assert_contains(story, "data.documents=files if the file is one document, or data.documents=lines");
 }
 
 static void deep_and_wide_records_are_refused(void **state)
@@ -307,7 +388,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_files),
         cmocka_unit_test(suffixes),
-        cmocka_unit_test(only_the_first_mebibyte_decides_on_paragraphs),
+        cmocka_unit_test(stray_empty_lines_do_not_make_paragraphs),
+        cmocka_unit_test(a_skip_can_be_cancelled_and_a_jump_is_located_by_byte),
         cmocka_unit_test(quotes_first_met_after_the_sample),
         cmocka_unit_test(places_hold_in_sound_and_damaged_files),
         cmocka_unit_test(slices_give_each_record_once),

@@ -10,6 +10,7 @@ void cells_free(Cells *cells)
 {
     free(cells->text.items);
     free(cells->ends.items);
+    free(cells->origins.items);
 }
 
 /* These three append the cell whose opening quote is at `at`. They return what follows its closing quote, or NULL. */
@@ -69,7 +70,7 @@ static const char *read_bare(Cells *cells, Dialect dialect, const char *at, cons
 
 CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_t count, bool last)
 {
-    cells->text.count = cells->ends.count = 0;
+    cells->text.count = cells->ends.count = cells->origins.count = 0;
     cells->bare_quote = cells->needed_quote = false;
     const char *at = bytes + byte_order_mark_length(bytes, count), *end = bytes + count, *line_end = NULL;
     while (cells->ends.count < MOST_CELLS) {
@@ -78,6 +79,7 @@ CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_
             line_end = line_end ? line_end : end;
         }
         bool quoted = dialect.quoted && at < end && *at == '"';
+        ARRAY_PUSH(&cells->origins, at + quoted - bytes);
         at = quoted ? read_quoted(cells, dialect, at, end) : read_bare(cells, dialect, at, line_end);
         if (!at || (at == end && !last))
             return CELLS_UNFINISHED;
@@ -98,10 +100,17 @@ void cells_explain(CellsStatus status, Error *err)
 {
     if (status == CELLS_TOO_MANY)
         refuse(err, "the row has more than %d fields, the limit", MOST_CELLS);
+    else if (status == CELLS_JOINED_ROWS)
+        refuse(err, "a quote opens a field and is not closed until a later row");
     else if (status == CELLS_UNFINISHED)
         refuse(err, "a quote opens a field and is never closed");
     else
         refuse(err, "a quoted field goes on after its closing quote; a quote inside one is written \"\"");
+}
+
+bool cells_are_fence(const Cells *cells)
+{
+    return cells->ends.count == 1 && cell_length(cells, 0) >= 3 && memcmp(cell_text(cells, 0), "```", 3) == 0;
 }
 
 int64_t cells_width(const Cells *cells)

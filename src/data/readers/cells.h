@@ -16,7 +16,8 @@ enum { MOST_CELLS = 16384 }; /* as in a spreadsheet */
 typedef struct {
     Buffer text; /* the cells, each followed by a NUL */
     ARRAY(int64_t) ends;
-    int64_t length; /* of the row in the file, with its ending */
+    ARRAY(int64_t) origins; /* where in the row each cell's text starts */
+    int64_t length;         /* of the row in the file, with its ending */
 
     /* What tells a writer that quotes from one that does not. */
     bool bare_quote;   /* a quote stood in a cell that did not start with one */
@@ -30,6 +31,7 @@ typedef enum {
     CELLS_UNFINISHED,  /* the row goes on past the bytes given; if they are the `last`, a quote is never closed */
     CELLS_STRAY_QUOTE, /* something other than a separator follows a closing quote */
     CELLS_TOO_MANY,
+    CELLS_JOINED_ROWS, /* only a caller that knows the header can tell this */
 } CellsStatus;
 
 CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_t count, bool last);
@@ -47,6 +49,9 @@ static inline int64_t cell_length(const Cells *cells, int64_t index)
 {
     return cells->text.items + cells->ends.items[index] - cell_text(cells, index);
 }
+
+/* Whether the row is a line such as Markdown puts around a block. */
+bool cells_are_fence(const Cells *cells);
 
 /* The number of cells, less any blank ones at the end. */
 int64_t cells_width(const Cells *cells);

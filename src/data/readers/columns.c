@@ -44,6 +44,19 @@ int64_t find_column(const Strings *names, const char *wanted, Error *err)
     return -1;
 }
 
+Strings distinct_names(const Strings *names, int64_t count)
+{
+    AUTO(Json) *shared = json_new_object();
+    for (int64_t i = 0; i < count; i++)
+        json_set(shared, names->items[i], json_new_bool(json_has(shared, names->items[i])));
+    Strings keys = {0};
+    for (int64_t i = 0; i < count; i++)
+        ARRAY_PUSH(&keys, json_as_bool(json_get(shared, names->items[i]), false)
+                              ? string_format("%s (column %" PRId64 ")", names->items[i], i + 1)
+                              : string_copy(names->items[i]));
+    return keys;
+}
+
 Strings member_names(const Json *row)
 {
     Strings names = {0};

@@ -13,6 +13,10 @@ int64_t find_column(const Strings *names, const char *wanted, Error *err);
 /* The same among the members of `row`. */
 bool find_member(const Json *row, const char *wanted, const Json **value, Error *err);
 
+/* The first `count` names as keys of a row. Columns that share a name are told apart by number, so that neither passes
+ * for the other. */
+Strings distinct_names(const Strings *names, int64_t count);
+
 Strings member_names(const Json *row);
 void error_append_columns(Error *err, const Strings *names);
 

@@ -32,6 +32,18 @@ int64_t value_length(const char *text, int64_t count)
     return -1;
 }
 
+const char *find_string(const char *text, int64_t count, const char *string, int64_t length)
+{
+    const char *end = text + count;
+    for (const char *open, *close; (open = memchr(text, '"', end - text)); text = close + 1) {
+        if (!(close = closing_quote(open + 1, end)))
+            break;
+        if (close - open - 1 == length && memcmp(open + 1, string, length) == 0)
+            return open + 1;
+    }
+    return NULL;
+}
+
 static const char *after_marks(const char *at)
 {
     return at + strspn(at, " \t\r\n:,");

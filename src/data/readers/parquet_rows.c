@@ -5,6 +5,7 @@
 
 typedef struct {
     Parquet *file;
+    Strings keys;
     int64_t column; /* -1 for whole rows */
     bool started, ended;
 } Rows;
@@ -15,15 +16,19 @@ static bool rows_open(RecordReader *reader, Error *err)
     rows->file = parquet_open(reader->path, reader->name, err);
     if (!rows->file)
         return false;
+    const Strings *names = parquet_columns(rows->file);
+    rows->keys = distinct_names(names, names->count);
     reader->extent = parquet_row_count(rows->file);
     reader->content_bytes = parquet_content_bytes(rows->file);
-    rows->column = reader->whole_rows ? -1 : find_text_column(reader, parquet_columns(rows->file), err);
+    rows->column = reader->whole_rows ? -1 : find_text_column(reader, names, err);
     return reader->whole_rows || rows->column >= 0 || error_in(err, "%s", reader->name);
 }
 
 static void rows_close(RecordReader *reader)
 {
-    parquet_close(((Rows *)reader->state)->file);
+    Rows *rows = reader->state;
+    parquet_close(rows->file);
+    strings_free(&rows->keys);
 }
 
 static bool check_text(const Buffer *text, Error *err)
@@ -42,7 +47,7 @@ static RecordStatus rows_next(RecordReader *reader, Error *err)
         return RECORD_BROKEN;
     rows->started = true;
     Json *row = NULL;
-    if (!rows->ended && !parquet_next(rows->file, &row, err))
+    if (!rows->ended && !parquet_next(rows->file, &rows->keys, &row, err))
         return RECORD_BROKEN;
     rows->ended = !row;
     if (rows->ended)

@@ -1,42 +1,51 @@
 /* Plain text, in which a document is a line, or a paragraph that an empty line ends. */
 #include "data/readers/reader.h"
+#include "data/readers/sniffer.h"
 
-/* Takes empty lines, and looks at the one that follows. Its length is 0 at the end of the file. */
-static bool find_text(Window *window, Line *line, Error *err)
-{
-    while (window_line(window, 0, line, err)) {
-        if (line->end == 0 || !is_blank(line->text, line->length))
-            return true;
-        window_take(window, line->end);
-    }
-    return false;
-}
-
-/* Whether an empty line stands between two others in the sample. Its size counts one byte for each line ending, so that
- * the answer is the same with CRLF. */
+/* Whether the empty lines in the sample part paragraphs, rather than stray among one-line documents. Its size counts
+ * one byte for each line ending, so that the answer is the same with CRLF. */
 static bool has_paragraphs(Window *window)
 {
+    enum { PARAGRAPH_LINES = 20, MANY_CHAPTERS = 10, CHAPTER_LINES = 500 };
+    int64_t lines = 0, paragraphs = 1;
+    bool after_empty = false;
     Line line;
     Error met_again_later;
-    if (!find_text(window, &line, &met_again_later))
-        return false;
-    bool after_empty = false;
-    for (int64_t from = 0, seen = 0; seen < SAMPLE_SIZE; from = line.end, seen += line.length + 1) {
+    for (int64_t from = 0, seen = 0; seen<SAMPLE_SIZE; from = line.end, seen += lines> 0 ? line.length + 1 : 0) {
         if (!window_line(window, from, &line, &met_again_later) || line.end == from)
-            return false;
+            break;
         bool empty = is_blank(line.text, line.length);
-        if (after_empty && !empty)
-            return true;
+        paragraphs += after_empty && !empty && lines > 1; /* a first line that stands alone may be a title */
+        lines += !empty;
         after_empty = empty;
     }
-    return false;
+    return paragraphs > 1 && lines <= paragraphs * (paragraphs < MANY_CHAPTERS ? PARAGRAPH_LINES : CHAPTER_LINES);
+}
+
+/* Excel saves tab-separated text as .txt. fastText's label may be followed by a tab too, but its lines have no header.
+ */
+static bool holds_table(const RecordReader *reader)
+{
+    const Window *window = &reader->window;
+    return !records_is_prose_or_code(reader->name) &&
+           !starts_with(window->bytes + leading_space(window->bytes, window->count), "__label__") &&
+           sniff_tab_table(window);
+}
+
+static RecordStatus cannot_hold(const RecordReader *reader, const char *what, Error *err)
+{
+    window_explain(&reader->window, what, err);
+    if (reader->window.damage.kind == ERROR_NONE && !reader->whole_rows)
+        error_append(err, "; give data.documents=files if the file is one document%s",
+                     reader->documents == DOCUMENTS_PARAGRAPHS ? ", or data.documents=lines if each line is one" : "");
+    return RECORD_BROKEN;
 }
 
 static bool plain_open(RecordReader *reader, Error *err)
 {
-    if (reader->documents == DOCUMENTS_FILES && !reader->whole_rows) {
-        reader->format = &fragment_format;
-        return fragment_format.open(reader, err);
+    if (reader->whole_rows ? holds_table(reader) : reader->documents == DOCUMENTS_FILES) {
+        reader->format = reader->whole_rows ? &tsv_format : &fragment_format;
+        return reader->format->open(reader, err);
     }
     reader->chose_paragraphs = reader->documents == DOCUMENTS_AUTO && has_paragraphs(&reader->window);
     if (reader->chose_paragraphs)
@@ -56,9 +65,6 @@ static bool finish_paragraph(RecordReader *reader, int64_t *end, int64_t *text_e
         buffer_append(&reader->text, line.text, line.length);
         *text_end = window->newline == '\n' ? line.text + line.length - window->bytes : -1;
     }
-    window_explain(window, "the paragraph", err);
-    if (!window->ended)
-        error_append(err, "; if each line is a document, give data.documents=lines");
     return false;
 }
 
@@ -69,13 +75,13 @@ static RecordStatus plain_next(RecordReader *reader, Error *err)
     bool paragraphs = reader->documents == DOCUMENTS_PARAGRAPHS;
     Line first;
     if (!window_line(window, 0, &first, err))
-        return RECORD_BROKEN;
+        return cannot_hold(reader, "the line", err);
     if (first.end == 0)
         return RECORD_END;
     if (is_blank(first.text, first.length)) {
         window_take(window, first.end);
         if (paragraphs && !window_line(window, 0, &first, err))
-            return RECORD_BROKEN;
+            return cannot_hold(reader, "the line", err);
         if (!paragraphs || is_blank(first.text, first.length))
             return RECORD_OK;
     }
@@ -84,7 +90,7 @@ static RecordStatus plain_next(RecordReader *reader, Error *err)
     buffer_append(&reader->text, first.text, first.length);
     int64_t end = first.end, text_start = first.text - window->bytes, text_end = text_start + first.length;
     if (paragraphs && !finish_paragraph(reader, &end, &text_end, err))
-        return RECORD_BROKEN;
+        return cannot_hold(reader, "the paragraph", err);
     if (text_end - text_start == reader->text.count)
         reader->text_at = window->offset + text_start;
     bool sound = check_encoding(window, window->bytes, end, err);

@@ -16,11 +16,16 @@ bool check_is_text(const Window *window, Error *err)
         {"\xff\xff\xff\xff", "an Arrow file; save it as Parquet or JSON Lines"},
         {"version https://git-lfs.", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
     };
+    if (window->count >= 4 && memcmp(window->bytes, "\xff\xfe\0\0", 4) == 0) /* starts as UTF-16's mark does */
+        return refuse(err, "%s is not UTF-8 text: it is UTF-32; give data.encoding=UTF-32", window->name);
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         if (starts_with(window->bytes, foreign[i].start))
             return refuse(err, "%s is not UTF-8 text: it is %s", window->name, foreign[i].what);
     if (count_byte(window->bytes, min64(window->count, BINARY_WITHIN), '\0') > 1)
-        return refuse(err, "%s is not UTF-8 text: it holds NUL bytes, as UTF-16 and binary files do", window->name);
+        return refuse(err,
+                      "%s is not UTF-8 text: it holds NUL bytes; if it is not binary data but UTF-16, give "
+                      "data.encoding=UTF-16%s",
+                      window->name, window->bytes[0] ? "LE" : "BE");
     return true;
 }
 

@@ -39,6 +39,7 @@ struct RecordReader {
     Window window;
     int64_t records, header_line;
     int64_t extent, stop;
+    int64_t line_end; /* of a line with several records, which a slice does not cut */
     double content_bytes;
     bool skipping; /* records are being discarded, so a reader need only find where each ends */
 

@@ -2,8 +2,8 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "data/readers/header.h"
-#include "data/tables/sheet.h"
+#include "data/readers/reader.h"
+#include "data/readers/sniffer.h"
 
 void table_free(Table *table)
 {
@@ -14,97 +14,137 @@ void table_free(Table *table)
     free(table);
 }
 
-static bool read_whole(RecordReader *reader, Error *err)
+static bool read_whole(Window *window, const char *path, Error *err)
 {
-    Window *window = &reader->window;
-    if (is_folder(reader->name))
-        return refuse(err, "%s is a folder, not a table", reader->name);
-    if (!window_open(window, reader->name, err) || !check_is_text(window, err))
+    if (is_folder(path))
+        return refuse(err, "%s is a folder, not a table", path);
+    if (!window_open(window, path, err) || !check_is_text(window, err))
         return false;
     while (window_grow(window))
         continue;
     if (window->damage.kind != ERROR_NONE)
         return window_explain(window, "the table", err);
     if (!window->ended)
-        return refuse(err, "%s is larger than %s, the limit for a table", reader->name, human_bytes(RECORD_LIMIT).text);
-    if (rows_end_in_cr(window->bytes))
-        window->newline = '\r';
+        return refuse(err, "%s is larger than %s, the limit for a table", path, human_bytes(RECORD_LIMIT).text);
     return check_encoding(window, window->bytes, window->count, err);
 }
 
-static bool repeats_header(const Sheet *sheet, const SheetRow *row, const SheetRow *header)
+/* Without the space around it. */
+static const char *trimmed_cell(const Cells *cells, int64_t column, int64_t *length)
 {
-    for (int64_t c = 0; c < header->width; c++)
-        if (!equal(sheet_cell(sheet, row, c), sheet_cell(sheet, header, c)))
+    const char *text = column < cells->ends.count ? cell_text(cells, column) : "";
+    *length = column < cells->ends.count ? cell_length(cells, column) : 0;
+    while (*length > 0 && is_blank(text + *length - 1, 1))
+        --*length;
+    int64_t space = leading_space(text, *length);
+    *length -= space;
+    return text + space;
+}
+
+static bool repeats_header(const Table *table, const Cells *cells)
+{
+    int64_t filled = 0;
+    for (int64_t c = 0, length; c < table->columns; c++) {
+        const char *cell = trimmed_cell(cells, table->skipped_columns + c, &length);
+        const char *name = table_cell(table, HEADER_ROW, c);
+        if (strncmp(name, cell, length) != 0 || name[length])
             return false;
-    return header->filled > 1 && row->width == header->width;
+        filled += length > 0;
+    }
+    return filled > 1;
+}
+
+static int64_t count_indent(const Cells *cells)
+{
+    int64_t indent = 0;
+    while (indent < cells->ends.count && is_blank(cell_text(cells, indent), cell_length(cells, indent)))
+        indent++;
+    return indent;
 }
 
 /* As Markdown draws below a header. */
-static bool is_rule(const Sheet *sheet, const SheetRow *row)
+static bool is_rule(const Cells *cells)
 {
-    for (int64_t c = row->indent; c < row->width; c++) {
-        const char *cell = sheet_cell(sheet, row, c);
-        if (strlen(cell) < 3 || cell[strspn(cell, "-:")])
+    for (int64_t c = count_indent(cells), width = cells_width(cells), length; c < width; c++) {
+        const char *cell = trimmed_cell(cells, c, &length);
+        if (length < 3 || (int64_t)strspn(cell, "-:") < length)
             return false;
     }
     return true;
 }
 
-static void add_row(Table *table, const Sheet *sheet, const SheetRow *row)
+static void add_row(Table *table, const Cells *cells)
 {
-    for (int64_t c = 0; c < table->columns; c++) {
-        const char *cell = sheet_cell(sheet, row, table->skipped_columns + c);
+    for (int64_t c = 0, length; c < table->columns; c++) {
+        const char *cell = trimmed_cell(cells, table->skipped_columns + c, &length);
         ARRAY_PUSH(&table->starts, table->text.count);
-        buffer_append(&table->text, cell, strlen(cell) + 1);
+        ARRAY_RESERVE(&table->text, length + 1);
+        for (int64_t i = 0; i < length; i++)
+            if (cell[i] != '\r' || cell[i + 1] != '\n')
+                table->text.items[table->text.count++] = cell[i];
+        table->text.items[table->text.count++] = '\0';
     }
 }
 
-static bool measure(Table *table, const Sheet *sheet, const SheetRow *header, Error *err)
+/* Checks every row, and finds the columns that hold anything. The window starts at the header. */
+static bool measure(Table *table, const Window *window, const CsvLayout *layout, Error *err)
 {
-    int64_t first = header->indent, last = 0, rows = 0;
-    for (const SheetRow *row = header; row < sheet->rows.items + sheet->rows.count; row++) {
-        if (row->width > header->cells)
-            return refuse(err,
-                          "%s, line %" PRId64 ": the row has %" PRId64 " fields but the header, on line %" PRId64
-                          ", has %" PRId64 "; name every column, and put a field that holds the separator in quotes",
-                          table->path, row->line, row->width, header->line, header->cells);
-        first = row->filled ? min64(first, row->indent) : first;
-        last = max64(last, row->width);
-        rows += row->filled > 0;
+    AUTO_CELLS cells = {0};
+    int64_t first = layout->columns, last = 0, rows = 0;
+    for (int64_t at = 0; at < window->count; at += cells.length) {
+        CellsStatus status = layout_split(layout, &cells, window->bytes + at, window->count - at, true);
+        int64_t width = status == CELLS_OK && !cells_are_fence(&cells) ? cells_width(&cells) : 0;
+        if (status != CELLS_OK)
+            cells_explain(status, err);
+        else if (width > layout->columns)
+            refuse(err,
+                   "the row has %" PRId64 " fields but the header, on line %" PRId64 ", has %" PRId64
+                   "; name every column, and put a field that holds the separator in quotes",
+                   width, window->line, layout->columns);
+        if (status != CELLS_OK || width > layout->columns)
+            return error_in(err, "%s, %s", table->path, window_where(window, window->bytes + at).text);
+        first = width > 0 ? min64(first, count_indent(&cells)) : first;
+        last = max64(last, width);
+        rows += width > 0;
     }
     table->skipped_columns = first;
     table->columns = last - first;
+    if (rows == 0)
+        return refuse(err, "%s is empty: it holds no table", table->path);
     return rows * table->columns <= MOST_TABLE_CELLS ||
            refuse(err, "%s has %" PRId64 " rows of %" PRId64 " cells; the limit for a table is %d cells", table->path,
                   rows, table->columns, MOST_TABLE_CELLS);
 }
 
-static bool fill(Table *table, const Sheet *sheet, const SheetRow *header, Error *err)
+static bool fill(Table *table, const Window *window, const CsvLayout *layout, Error *err)
 {
-    for (const SheetRow *row = sheet->rows.items; row < header; row++)
-        table->header_line = row->filled > 0 ? header->line : table->header_line;
-    add_row(table, sheet, header);
-    for (const SheetRow *row = header + 1; row < sheet->rows.items + sheet->rows.count; row++) {
-        if (row->filled > 0 && !repeats_header(sheet, row, header) && !(row == header + 1 && is_rule(sheet, row))) {
-            add_row(table, sheet, row);
-            table->rows++;
-        } else if (row->cells > 1) { /* no reader counts an empty line as a row */
+    AUTO_CELLS cells = {0};
+    for (int64_t at = 0, row = 0; at < window->count; at += cells.length) {
+        layout_split(layout, &cells, window->bytes + at, window->count - at, true);
+        if (cells_are_fence(&cells))
+            continue;
+        if (row == 0 || (cells_width(&cells) > 0 && !repeats_header(table, &cells) && !(row == 1 && is_rule(&cells)))) {
+            add_row(table, &cells);
+            table->rows += row > 0;
+        } else if (cells.ends.count > 1) { /* no reader counts an empty line as a row */
             ARRAY_PUSH(&table->skipped_rows, (int32_t)(table->rows + table->skipped_rows.count));
         }
+        row++;
     }
     return table->rows > 0 ||
-           refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, header->line);
+           refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, window->line);
 }
 
 Table *table_read(const char *path, Error *err)
 {
     AUTO(Table) *table = NEW(Table);
     table->path = string_copy(path);
-    RecordReader file = {.name = table->path, .line = 1};
-    AUTO_SHEET sheet = {0};
-    bool split = read_whole(&file, err) && sheet_split(&sheet, &file.window, err);
-    window_close(&file.window);
-    const SheetRow *header = split ? sheet_header(&sheet, path, err) : NULL;
-    return header && measure(table, &sheet, header, err) && fill(table, &sheet, header, err) ? TAKE(table) : NULL;
+    __attribute__((cleanup(window_close))) Window window = {0};
+    SniffHints hints = {.usual = strcasestr(path, ".tsv") ? '\t' : ',', .whole_table = true};
+    CsvLayout layout;
+    if (!read_whole(&window, path, err) || !sniff_layout(&window, hints, &layout, err))
+        return NULL;
+    window_take(&window, layout.columns > 0 ? layout.header_at : window.count);
+    table->header_line = layout.has_title ? window.line : 0;
+    return measure(table, &window, &layout, err) && fill(table, &window, &layout, err) ? TAKE(table) : NULL;
 }
