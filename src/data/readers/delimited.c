@@ -128,6 +128,8 @@ static bool use_row(RecordReader *reader, const Table *table, Error *err)
     const Strings *names = &table->names;
     if (!check_encoding(&reader->window, reader->window.bytes, cells->length, err))
         return false;
+    if (table->named > 1 && cells_are_fence(cells))
+        return true;
     if (!fits_header(table))
         return refuse_record(reader, err,
                              "the row has %" PRId64 " field%s but %s %" PRId64

@@ -91,20 +91,20 @@ static int typical_row(const Shapes *shapes)
     return typical;
 }
 
-/* The row that names the expected column and has only titles above it, or -1. Titles are single cells, narrower than
+/* The row that names the expected column and has only titles above it, or -1. Titles are single cells, have fewer than
  * the row, or set off by an empty row. A later such row wins if it is wider and most rows below are like it. */
 static int named_row(const Shapes *shapes)
 {
     int named = -1;
-    int64_t widest_above = 0;
+    int64_t most_above = 0;
     for (int i = 0; i < min64(shapes->count, MOST_TITLES); i++) {
         const Shape *row = &shapes->rows[i];
-        widest_above = row->after_gap ? 0 : widest_above;
-        if (row->names_column && widest_above < max64(row->width, 2) &&
+        most_above = row->after_gap ? 0 : most_above;
+        if (row->names_column && most_above < max64(row->filled, 2) &&
             (named < 0 ||
              (row->width > shapes->rows[named].width && 2 * count_alike(shapes, i) > shapes->count - i + 1)))
             named = i;
-        widest_above = max64(widest_above, row->width);
+        most_above = max64(most_above, row->filled);
     }
     return named;
 }
