@@ -5,8 +5,8 @@
 
 /* Lists of column names, for is_one_of(). */
 #define CHOICES_NAMES "choices|options|endings|candidates|alternatives|possible_answers"
-#define ANSWER_KEY_NAMES                                                                                 \
-    "answerKey|answer_key|answer_idx|answer_index|correct|correct_answer|correct_option|correct_choice|" \
+#define ANSWER_KEY_NAMES                                                                       \
+    "answer_key|answer_idx|answer_index|correct|correct_answer|correct_option|correct_choice|" \
     "correct_idx|correct_index|cop|gold"
 
 /* The columns that hold the choices: one with a list, or one for each (A, B... or option1, option2...). Empty if the

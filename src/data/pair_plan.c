@@ -126,22 +126,22 @@ static bool has_chat(const Template *template, const Json *row)
     return false;
 }
 
-PairPlan *pair_plan_new(const PairFormat *given, const Json *row, const Json *first, Error *err)
+PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *first, Error *err)
 {
     AUTO(PairPlan) *plan = NEW(PairPlan);
-    PairFormat format = *given;
+    PairFormat named = *format; /* with a GLUE task's name replaced by its templates */
     plan->columns = member_names(row);
-    plan->source_is_prompt = format.source_is_prompt;
-    if (!parse_named_sides(plan, &format, row, first, err))
+    plan->source_is_prompt = format->source_is_prompt;
+    if (!parse_named_sides(plan, &named, row, first, err))
         return NULL;
-    bool is_clear = choose_unnamed_sides(plan, &format, row, first, err);
+    bool is_clear = choose_unnamed_sides(plan, &named, row, first, err);
     if (!is_clear || has_chat(&plan->source, first) || has_chat(&plan->target, first)) {
         for (JsonMember m = json_first(first); m.key; m = json_next(m))
             if (is_chat(m.value))
                 refuse(err, "\"%.60s\" holds the turns of a chat, and pawl cannot fine-tune on chats yet", m.key);
         return NULL;
     }
-    if (!format.target.template) {
+    if (!named.target.template) {
         const Layout *layout = plan->match.layout;
         const char *target = plan->target.holes.items[0].column;
         plan->target_is_letter = layout && layout->has_choices && is_one_of(target, layout->targets);

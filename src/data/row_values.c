@@ -1,5 +1,6 @@
 #include "data/row_values.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "base/words.h"
@@ -8,8 +9,12 @@
 
 static bool is_named(const char *column, const char *name, size_t length)
 {
-    column += leading_space(column, strlen(column));
-    return strncasecmp(column, name, length) == 0 && is_blank(column + length, strlen(column + length));
+    for (size_t i = 0; i < length; i++) {
+        column += i ? strspn(column, " _-") : (size_t)leading_space(column, strlen(column));
+        if (name[i] != '_' && tolower((unsigned char)*column++) != tolower((unsigned char)name[i]))
+            return false;
+    }
+    return is_blank(column, strlen(column));
 }
 
 bool is_one_of(const char *column, const char *names)

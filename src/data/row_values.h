@@ -3,7 +3,8 @@
 
 #include "base/json.h"
 
-/* Whether the column has one of `names`, a list such as "input|inputs", but for case and surrounding space. */
+/* Whether the column has one of `names`, a list such as "input|inputs", but for case and the way words are
+ * joined: "Input Text" and "inputText" are both input_text. */
 bool is_one_of(const char *column, const char *names);
 
 /* The row's column with the earliest of `names`, leaving out those in `taken`, which may be NULL. NULL if none has. */

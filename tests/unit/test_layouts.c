@@ -4,9 +4,9 @@
 #include "data/pair_reader.h"
 #include "support/test.h"
 
-#define COLUMNS(from, to)                          \
-    {                                              \
-        .source.column = from, .target.column = to \
+#define COLUMNS(from, to)                              \
+    {                                                  \
+        .source.column = (from), .target.column = (to) \
     }
 #define PROMPTED                 \
     {                            \
@@ -113,6 +113,7 @@ static void known_layouts_make_pairs(void **state)
          .expected = "question: q context: c>a\u00a0€|it's;"},
         {"a.jsonl", "{`question`: `q`, `answer`: true, `passage`: `p`}", .expected = "question: q context: p>true;"},
         {"a.csv", "question,answers\nq,`['a', 'b']`\n", .expected = "q>a|b;"},
+        {"a.csv", "System Prompt,inputText,Response\ns,i,r\n", .expected = "s\n\ni>r;"},
         {"a.csv", "premise,hypothesis,label\np,h,2\n", .expected = "premise: p hypothesis: h>2;"},
         {"a.txt", "__label__a one, two\n\n__label__a __label__b three  four\nfive __label__c\nx__label__y __label__d\n",
          .expected = "one, two>a;three  four>a b;five>c;x__label__y>d;"},
