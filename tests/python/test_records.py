@@ -282,8 +282,8 @@ def test_parquet_values_are_spelt_as_python_prints_them(duckdb):
         decimal.Decimal("-0.05"),
     ]
     columns = {f"c{i}": [value] for i, value in enumerate(values)}
-    columns |= {"bytes": ["café".encode()], "zoned": [moment.replace(tzinfo=datetime.timezone.utc)]}
-    texts = dict(zip(columns, [*map(str, values), "café", "2024-02-29 13:05:09+00"]))
+    columns |= {"bytes": ["café".encode()], "zoned": [moment.replace(tzinfo=datetime.UTC)]}
+    texts = dict(zip(columns, [*map(str, values), "café", "2024-02-29 13:05:09+00"], strict=True))
     nested = {"all": [[{'a "b"': {name: column[0] for name, column in columns.items()}, "n": 1}]]}
     others = {"map": pa.array([[(1, moment.date())]], pa.map_(pa.int8(), pa.date32())), "raw": [b"a\xff"]}
     pq.write_table(pa.table(columns | nested | others), "a.parquet")

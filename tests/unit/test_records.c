@@ -131,6 +131,7 @@ static void small_files(void **state)
          {0}},
         {"a.tsv", "id\ttext\n1\t\"if a:\n\tb\"\n", "2:if a:\n\tb|", {0}},
         {"a.csv", "text\n", "", {0}},
+        {"a.tsv", "id\ttext\n1\t \"q\" \n", "2: \"q\" |", {0}},
         {"a.csv", "```csv\nItem,,Values\nid,text,n\n1,a,2\n```\n", "4:a|", {0}},
         {"a.csv", "text\na, b\ntext\n", "2:a, b|3:text|", {0}},
         {"a.csv", ",text\n0,5\" nails\n", "2:5\" nails|", {0}},

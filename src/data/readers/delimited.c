@@ -45,7 +45,7 @@ static bool read_header(RecordReader *reader, Table *table, Error *err)
     bool padded = cells_width(cells) > 1;
     for (int64_t i = 1; i < cells_width(cells); i++)
         padded &= cell_text(cells, i)[0] == ' ';
-    dialect->padded |= padded;
+    dialect->padded = padded;
     split_row(window, table);
     bool headless = is_headless(reader, table);
     for (int64_t i = 0; headless && reader->headless[i]; i++)

@@ -144,11 +144,14 @@ static bool seems_escaped(const char *text)
     return seems;
 }
 
-/* RFC 4180, unless fewer rows have misplaced quotes with backslash escapes, or with a space after each separator. */
-static Dialect choose_quoting(Sample sample, Dialect usual, bool prefer_escapes, int64_t most_rows)
+/* RFC 4180, unless fewer rows have misplaced quotes with backslash escapes, or with a space after each separator. Only
+ * a table may lose that space, since its cells are trimmed anyway. */
+static Dialect choose_quoting(Sample sample, Dialect usual, bool is_table, int64_t most_rows)
 {
+    bool prefer_escapes = is_table && seems_escaped(sample.bytes);
     Dialect escaped = usual, padded = usual;
-    escaped.escaped = padded.padded = true;
+    escaped.escaped = true;
+    padded.padded = is_table;
     const Dialect choices[] = {prefer_escapes ? escaped : usual, prefer_escapes ? usual : escaped, padded};
     Dialect best = usual;
     int64_t fewest = memchr(sample.bytes, '"', sample.count) ? INT64_MAX : 0;
@@ -162,7 +165,6 @@ static Dialect choose_quoting(Sample sample, Dialect usual, bool prefer_escapes,
 
 static Dialect choose_dialect(Sample sample, char newline, SniffHints hints)
 {
-    bool prefer_escapes = hints.whole_table && seems_escaped(sample.bytes);
     Dialect dialect = {.newline = newline, .quoted = true};
     char chosen = hints.usual;
     int64_t best = 0;
@@ -172,14 +174,14 @@ static Dialect choose_dialect(Sample sample, char newline, SniffHints hints)
         if (!memchr(sample.bytes, *separator, sample.count))
             continue;
         Shapes shapes =
-            measure_rows(sample, choose_quoting(sample, dialect, prefer_escapes, SAMPLE_ROWS), hints.column);
+            measure_rows(sample, choose_quoting(sample, dialect, hints.whole_table, SAMPLE_ROWS), hints.column);
         int64_t fit = fitness(&shapes);
         if (fit > best)
             chosen = *separator;
         best = max64(best, fit);
     }
     dialect.separator = chosen;
-    return choose_quoting(sample, dialect, prefer_escapes, INT64_MAX);
+    return choose_quoting(sample, dialect, hints.whole_table, INT64_MAX);
 }
 
 /* A header may lack one name, as it does above an index, so a title is narrower still unless it is set off. */
