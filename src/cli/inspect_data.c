@@ -8,26 +8,27 @@
 #include "base/words.h"
 #include "cli/inspect_questions.h"
 #include "data/entries.h"
-#include "data/pair_format.h"
+#include "data/file_reader.h"
 #include "data/pair_sources.h"
-#include "data/readers/columns.h"
-#include "data/survey.h"
+#include "data/pipeline/feed.h"
+#include "data/pipeline/indexer.h"
+#include "data/pipeline/pieces.h"
+#include "data/pipeline/tally.h"
+#include "data/summary.h"
 #include "data/tables/question_file.h"
-#include "data/tally.h"
 #include "data/task_lists.h"
 #include "models/family.h"
 #include "store/model_folder.h"
 #include "store/model_name.h"
+#include "train/task.h"
 
 enum { EXAMPLES = 3, SHOWN_BYTES = 240, SHOWN_IDS = 48, SHOWN_OF_PAIR = 8192 };
 
 typedef struct {
     Settings *settings;
     Tokenizer *tokenizer; /* or NULL */
-    HubSets hub;
-    Json *named; /* the operand, which the sources point into */
-    Sources sources;
-    int64_t files, files_read, held_out_files, stored_bytes;
+    Corpus *corpus;
+    ARRAY(const Source *) sources; /* that have files, of all splits */
     Intake intake;
     Reporter *reporter;
     Tally tally;
@@ -36,20 +37,18 @@ typedef struct {
 static void inspection_free(Inspection *inspection)
 {
     tally_free(&inspection->tally);
-    sources_free(&inspection->sources);
-    json_free(inspection->named);
-    hub_sets_free(&inspection->hub);
-    if (inspection->tokenizer)
-        tokenizer_free(inspection->tokenizer);
-    if (inspection->settings)
-        settings_free(inspection->settings);
+    free(inspection->sources.items);
+    RELEASE(corpus_close, inspection->corpus);
+    RELEASE(tokenizer_free, inspection->tokenizer);
+    RELEASE(settings_free, inspection->settings);
     free(inspection);
 }
 DEFINE_AUTO(Inspection, inspection_free)
 
+/* The model decides the task and the lengths as it does in training. */
 static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *err)
 {
-    const Settings *settings = inspection->settings;
+    Settings *settings = inspection->settings;
     Intake *intake = &inspection->intake;
     *intake = intake_for_counting(settings);
     if (settings_given(settings, "model.name")) {
@@ -58,7 +57,10 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
         AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
         if (!stored)
             return false;
+        if (!stored->model->family->table_heads) /* a model that does not suit the data can still count its tokens */
+            task_fit_model(settings, stored->model, settings->model.name, &(Error){0});
         inspection->tokenizer = TAKE(stored->tokenizer);
+        *intake = intake_for_counting(settings);
         intake->vocabulary = stored->model->vocabulary;
         intake->source_is_prompt = !stored->model->family->has_encoder;
         intake->longest = stored->model->longest;
@@ -73,11 +75,12 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
     return true;
 }
 
-static Reading reading_of(const Inspection *inspection, int64_t source)
+static Reading reading_of(const Inspection *inspection, const Source *source)
 {
     return (Reading){.settings = inspection->settings,
-                     .source = &inspection->sources.items[source],
+                     .source = source,
                      .intake = inspection->intake,
+                     .coverage = source->cap > 0 ? READS_OWN_PART : READS_EVERYTHING,
                      .wants_answers = true,
                      .reporter = inspection->reporter};
 }
@@ -87,90 +90,52 @@ static bool has_pairs(const Inspection *inspection)
     return inspection->settings->task == TASK_FT;
 }
 
-static bool may_guess_task(const Inspection *inspection)
+/* The task that the first file calls for, or NULL for plain text. What is wrong with it is reported later. */
+static const char *task_of_files(const Settings *settings, const DataEntry *entry, Reporter *reporter)
 {
-    return !has_pairs(inspection) && !settings_given(inspection->settings, "task") &&
-           !settings_given(inspection->settings, "data.text_column");
-}
-
-static void expect_pairs_if(Inspection *inspection, bool condition)
-{
-    if (condition && may_guess_task(inspection))
-        settings_choose(inspection->settings, "task", json_new_string("ft"));
-}
-
-/* Of a hub data set only one shard is read. */
-static bool add_files(Inspection *inspection, const DataEntry *entry, DataFiles *chosen, Error *err)
-{
+    AUTO_HUB_SETS context = listing_context(settings, NULL);
     AUTO_LISTING listing = {0};
-    if (!data_entry_find_files(entry, inspection->settings, &inspection->hub, &listing, err))
-        return false;
-    for (NameKind kind = NAMED_PLAINLY; kind < NAME_KINDS; kind++) {
-        const DataFiles *files = &listing.files[kind];
-        inspection->files += files->count;
-        inspection->held_out_files += kind == NAMED_PLAINLY ? 0 : files->count;
-        inspection->stored_bytes += data_files_size(files);
-        for (int64_t i = 0; i < files->count; i++)
-            if (!files->items[i].dataset || chosen->count == 0) {
-                data_files_add(chosen, &files->items[i]);
-                inspection->files_read++;
-            }
-    }
-    return true;
-}
-
-static bool find_sources(Inspection *inspection, const char *path, Error *err)
-{
-    AUTO_DATA_ENTRIES entries = {0};
-    if (!setting_read(path_exists(path) ? SETTING_TEXT : SETTING_LIST, path, &inspection->named, err) ||
-        !data_entries_parse(inspection->named, &entries, err))
-        return false;
-    expect_pairs_if(inspection, words_pairs(inspection->settings));
-    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++)
-        expect_pairs_if(inspection, entry_words_source(entry->own) || entry_words_target(entry->own) ||
-                                        has_task_lists(entry->path));
-    if (!data_entries_settle(&entries, inspection->settings, err))
-        return false;
-    Source *source = NULL;
-    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++) {
-        if (!source || data_entry_stands_alone(entry) || data_entry_stands_alone(entry - 1))
-            source = data_entry_add_source(entry, &inspection->sources);
-        if (!add_files(inspection, entry, &source->files, err))
-            return false;
-    }
-    return true;
-}
-
-/* Unless the settings say what is meant, a first row with no text but a plain source and target is a pair. */
-static bool guess_task(Inspection *inspection, Error *err)
-{
-    Reading reading = reading_of(inspection, 0);
-    AUTO(Json) *row = NULL;
-    if (may_guess_task(inspection) && reading.source->files.count > 0 &&
-        records_are_ids(reading.source->files.items[0].path)) {
-        settings_choose(inspection->settings, "task", json_new_string("lm"));
-        return true;
-    }
-    if (may_guess_task(inspection) && !documents_first_row(&reading, &row, err))
-        return false;
-    if (names_question_columns(row)) {
-        settings_choose_task(inspection->settings, "tables");
-        return true;
-    }
-    PairFormat unworded = {0};
-    Answer text = {0};
-    const Json *document;
+    context.pairs = true;
     Error ignored;
-    expect_pairs_if(inspection, is_pre_tokenised(&unworded, row) ||
-                                    (!find_member(row, "text", &document, &ignored) &&
-                                     pair_format_fill(&unworded, row, &text, &ignored) != FILL_NO_COLUMN));
-    answer_free(&text);
+    if (!listing_find(entry->path, &context, &listing, &ignored))
+        return NULL;
+    Source source = {0};
+    for (NameKind kind = NAMED_PLAINLY; kind < NAME_KINDS && source.files.count == 0; kind++)
+        source.files = listing.files[kind];
+    source.files.count = min64(source.files.count, 1);
+    if (source.files.count == 0)
+        return NULL;
+    if (records_are_ids(data_file_local(source.files.items)))
+        return "lm";
+    AUTO(Json) *row = NULL;
+    if (!source_first_row(&source, settings, reporter, &row, &ignored))
+        return NULL;
+    return names_question_columns(row) ? "tables" : source_holds_pairs(&source, settings, reporter) ? "ft" : NULL;
+}
+
+static bool name_data(Inspection *inspection, const char *path, Error *err)
+{
+    Settings *settings = inspection->settings;
+    AUTO(Json) *named = NULL;
+    AUTO_DATA_ENTRIES entries = {0};
+    if (!setting_read(path_exists(path) ? SETTING_TEXT : SETTING_LIST, path, &named, err) ||
+        !data_entries_parse(named, NULL, &entries, err))
+        return false;
+    settings_choose(settings, "data.train", json_clone(named));
+    if (settings_given(settings, "task") || settings_given(settings, "data.text_column"))
+        return true;
+    bool pairs = words_pairs(settings);
+    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++)
+        pairs |= entry_words_source(entry->own) || entry_words_target(entry->own) || has_task_lists(entry->path);
+    const char *task = pairs ? "ft" : task_of_files(settings, entries.items, inspection->reporter);
+    if (task)
+        settings_choose_task(settings, task);
     return true;
 }
 
 static Json *shortened(const char *text, int64_t length, int64_t most)
 {
-    int kept = character_start(text, min64(length, most));
+    int kept = (int)(length <= most ? length : character_start(text, most));
     AUTO_FREE char *shown = string_format("%.*s%s", kept, text, kept < length ? "..." : "");
     return json_new_string(shown);
 }
@@ -207,7 +172,8 @@ static Json *show_text(const Inspection *inspection, const Piece *piece)
     if (piece->ids)
         return show_ids(inspection, &(Ids){.items = (int32_t *)piece->ids, .count = piece->length}, SHOWN_IDS);
     if (inspection->tokenizer &&
-        tokenizer_encode(inspection->tokenizer, piece->text, piece->length, ENCODE_CORPUS, &ids, &ignored))
+        tokenizer_encode_part(inspection->tokenizer, piece->text, piece->length,
+                              corpus_encode_mode(inspection->settings), piece->first, piece->last, &ids, &ignored))
         return show_ids(inspection, &ids, SHOWN_IDS);
     return shortened(piece->text, piece->length, SHOWN_BYTES);
 }
@@ -239,9 +205,10 @@ static void add_examples(const Inspection *inspection, const Reading *reading, i
 static Json *first_examples(const Inspection *inspection)
 {
     Json *examples = json_new_array();
-    int64_t each = min64(ceil_div(EXAMPLES, inspection->sources.count), inspection->tally.documents);
-    for (int64_t s = 0; s < inspection->sources.count; s++) {
-        Reading reading = reading_of(inspection, s);
+    const Sources *train = corpus_sources(inspection->corpus, SPLIT_TRAIN);
+    int64_t each = min64(ceil_div(EXAMPLES, train->count), inspection->tally.documents);
+    for (int64_t s = 0; s < train->count; s++) {
+        Reading reading = reading_of(inspection, &train->items[s]);
         add_examples(inspection, &reading, each, examples);
     }
     return examples;
@@ -251,13 +218,51 @@ static bool is_pre_tokenised_data(const Inspection *inspection)
 {
     bool all = true;
     for (int64_t s = 0; s < inspection->sources.count; s++)
-        all &= inspection->sources.items[s].tokenised;
+        all &= inspection->sources.items[s]->tokenised;
     return all;
 }
 
 static double unknown_share(const Tally *tally)
 {
     return (double)tally->unknown / max64(tally->tokens, 1);
+}
+
+static int64_t files_read(const Inspection *inspection)
+{
+    int64_t count = 0;
+    for (int64_t s = 0; s < inspection->sources.count; s++)
+        count += inspection->sources.items[s]->files.count;
+    return count;
+}
+
+static Json *amount_as_json(Amount amount, bool pairs)
+{
+    Json *json = json_new_object();
+    json_set(json, "documents", json_new_integer(amount.documents));
+    if (!pairs)
+        json_set(json, "bytes", json_new_integer(amount.bytes));
+    return json;
+}
+
+/* What a run would make of the data. */
+static void add_split(const Inspection *inspection, Json *json)
+{
+    DataCounts counts;
+    bool known = corpus_count(inspection->corpus, &counts), pairs = has_pairs(inspection);
+    json_set(json, "streamed", json_new_bool(known && counts.estimated));
+    json_set(json, "training", known ? amount_as_json(counts.training, pairs) : NULL);
+    json_set(json, "held_out", known ? amount_as_json(counts.held_out, pairs) : NULL);
+    json_set(json, "held_out_copies", known ? amount_as_json(counts.copies, pairs) : NULL);
+}
+
+static void add_columns(const Inspection *inspection, Json *json)
+{
+    const Index *index = inspection->sources.items[0]->index;
+    json_set(json, "layout", index && index_layout(index) ? json_new_string(index_layout(index)) : NULL);
+    Json *unused = json_set(json, "unused_columns", json_new_array());
+    for (JsonMember column = json_first(index ? index_unused_columns(index) : NULL); column.key;
+         column = json_next(column))
+        json_push(unused, json_new_string(column.key));
 }
 
 static Json *as_json(const Inspection *inspection, const char *path)
@@ -269,10 +274,12 @@ static Json *as_json(const Inspection *inspection, const char *path)
     json_set(json, "path", json_new_string(path));
     json_set(json, "kind", json_new_string("data"));
     json_set(json, "task", json_new_string(settings_text(inspection->settings, "task")));
-    json_set(json, "files", json_new_integer(inspection->files));
-    json_set(json, "files_read", json_new_integer(inspection->files_read));
-    json_set(json, "held_out_files", json_new_integer(inspection->held_out_files));
-    json_set(json, "stored_bytes", json_new_integer(inspection->stored_bytes));
+    FileCounts found = corpus_files(inspection->corpus);
+    json_set(json, "files", json_new_integer(found.files));
+    json_set(json, "files_read", json_new_integer(files_read(inspection)));
+    json_set(json, "held_out_files", json_new_integer(found.held_out_files));
+    json_set(json, "left_out_files", json_new_integer(found.left_out_files));
+    json_set(json, "stored_bytes", json_new_integer(found.stored_bytes));
     json_set(json, "documents", json_new_integer(tally->documents));
     json_set(json, "bytes", ids ? NULL : json_new_integer(tally->bytes));
     json_set(json, "tokens", tokenised || ids ? json_new_integer(tally->tokens) : NULL);
@@ -281,6 +288,9 @@ static Json *as_json(const Inspection *inspection, const char *path)
         json_set(json, "cut_sources", tokenised || ids ? json_new_integer(tally->cut_sources) : NULL);
         json_set(json, "cut_targets", tokenised || ids ? json_new_integer(tally->cut_targets) : NULL);
     }
+    add_split(inspection, json);
+    if (pairs)
+        add_columns(inspection, json);
     json_set(json, "examples", first_examples(inspection));
     json_set(json, "bad_records", json_new_integer(tally->bad));
     Json *problems = json_set(json, "problems", json_new_array());
@@ -301,7 +311,7 @@ static void describe_cuts(const Inspection *inspection, Buffer *text)
     buffer_printf(text, "\n");
 }
 
-static void describe_counts(const Inspection *inspection, Buffer *text)
+static void describe_tally(const Inspection *inspection, Buffer *text)
 {
     const Tally *tally = &inspection->tally;
     buffer_printf(text, "  %-10s %" PRId64 "\n", has_pairs(inspection) ? "pairs" : "documents", tally->documents);
@@ -327,15 +337,21 @@ static void describe_counts(const Inspection *inspection, Buffer *text)
 static char *as_text(const Inspection *inspection, const char *path, const Json *json)
 {
     Buffer text = {0};
+    FileCounts found = corpus_files(inspection->corpus);
     buffer_printf(&text, "%s: %s%s in %" PRId64 " file%s, %s", path,
                   is_pre_tokenised_data(inspection) ? "pre-tokenised " : "", has_pairs(inspection) ? "pairs" : "text",
-                  inspection->files, inspection->files == 1 ? "" : "s", human_bytes(inspection->stored_bytes).text);
-    if (inspection->held_out_files > 0)
-        buffer_printf(&text, "; %" PRId64 " named validation or test", inspection->held_out_files);
-    if (inspection->files_read < inspection->files)
-        buffer_printf(&text, "; the figures are of %" PRId64, inspection->files_read);
+                  found.files, found.files == 1 ? "" : "s", human_bytes(found.stored_bytes).text);
+    if (found.held_out_files > 0)
+        buffer_printf(&text, "; %" PRId64 " named validation or test", found.held_out_files);
+    if (files_read(inspection) < found.files)
+        buffer_printf(&text, "; the figures are of %" PRId64, files_read(inspection));
     buffer_printf(&text, "\n");
-    describe_counts(inspection, &text);
+    describe_tally(inspection, &text);
+    DataCounts counts;
+    AUTO_FREE char *split =
+        corpus_count(inspection->corpus, &counts) ? describe_counts(&counts, has_pairs(inspection)) : NULL;
+    if (split && inspection->tally.documents > 0)
+        buffer_printf(&text, "  in a run   %s\n", split);
     const Json *examples = json_get(json, "examples");
     for (int64_t i = 0; i < json_length(examples); i++)
         for (JsonMember part = json_first(json_at(examples, i)); part.key; part = json_next(part)) {
@@ -348,18 +364,34 @@ static char *as_text(const Inspection *inspection, const char *path, const Json 
     return text.items;
 }
 
+static void count_bad_records(const Source *source, Tally *tally)
+{
+    int64_t bad = source->index && !source->streamed ? index_totals(source->index).bad : 0;
+    tally->bad += bad;
+    for (int64_t i = 0; i < bad && tally->problems.count < TALLY_PROBLEMS; i++) {
+        Error problem;
+        index_problem(source->index, source, i, &problem);
+        ARRAY_PUSH(&tally->problems, string_copy(problem.message));
+    }
+}
+
 static bool read_sources(Inspection *inspection, Error *err)
 {
     const Settings *settings = inspection->settings;
-    int threads = settings->threads > 0 ? settings->threads : machine_cores();
-    for (int64_t s = 0; s < inspection->sources.count; s++) {
-        Reading reading = reading_of(inspection, s);
-        Survey start;
-        if (!source_examine(&inspection->sources.items[s], settings, false, inspection->reporter, err) ||
-            !tally_source(&reading, inspection->tokenizer, threads, &inspection->tally, err))
+    int threads = settings->threads > 0 ? (int)settings->threads : machine_cores();
+    for (Split split = SPLIT_TRAIN; split < SPLITS; split++) {
+        const Sources *sources = corpus_sources(inspection->corpus, split);
+        if (!corpus_prepare(inspection->corpus, split, inspection->intake, inspection->reporter, err))
             return false;
-        if (!has_pairs(inspection) && survey_source(&reading, (Position){0}, MIB, &start, &(Error){0}))
-            report_paragraphs(&start, inspection->reporter);
+        for (const Source *source = sources->items; source < sources->items + sources->count; source++) {
+            Reading reading = reading_of(inspection, source);
+            if (source->whole)
+                continue;
+            ARRAY_PUSH(&inspection->sources, source);
+            count_bad_records(source, &inspection->tally);
+            if (!tally_source(&reading, threads, INT64_MAX, &inspection->tally, err))
+                return false;
+        }
     }
     return true;
 }
@@ -367,13 +399,15 @@ static bool read_sources(Inspection *inspection, Error *err)
 static bool inspect(Inspection *inspection, const Invocation *call, const char *path, Error *err)
 {
     const Tally *tally = &inspection->tally;
-    inspection->reporter = inspection->hub.reporter = call->reporter;
-    if (!find_sources(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err) ||
-        !guess_task(inspection, err) || !settings_check_task(inspection->settings, err) ||
-        !check_keys_are_read(inspection->settings, &inspection->sources, 1, err))
+    inspection->reporter = call->reporter;
+    if (!name_data(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err) ||
+        !settings_check_task(inspection->settings, err) ||
+        !(inspection->corpus = corpus_open_to_inspect(inspection->settings, call->reporter, err)))
         return false;
+    if (corpus_is_synthetic(inspection->corpus))
+        return refuse(err, "synthetic data has no files to inspect");
     if (inspection->settings->task == TASK_TABLES)
-        return inspect_questions(call, path, &inspection->sources, inspection->settings, &inspection->intake, err);
+        return inspect_questions(call, path, inspection->corpus, &inspection->intake, err);
     if (!read_sources(inspection, err))
         return false;
 

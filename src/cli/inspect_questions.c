@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "data/pair_sources.h"
 #include "data/tables/examples.h"
 
 enum { EXAMPLES = 3 };
@@ -104,15 +103,18 @@ static void tally_release(QuestionTally *tally)
     strings_free(&tally->left_out);
 }
 
-bool inspect_questions(const Invocation *call, const char *path, Sources *sources, const Settings *settings,
-                       const Intake *intake, Error *err)
+bool inspect_questions(const Invocation *call, const char *path, const Corpus *corpus, const Intake *intake, Error *err)
 {
-    for (int64_t s = 0; s < sources->count; s++)
-        if (!source_examine(&sources->items[s], settings, false, call->reporter, err))
-            return false;
+    const Settings *settings = corpus_settings(corpus);
+    AUTO_FREE Sources all = {0}; /* borrowed, and with nothing held out */
+    for (Split split = SPLIT_TRAIN; split < SPLITS; split++)
+        for (int64_t s = 0; s < corpus_sources(corpus, split)->count; s++)
+            if (corpus_sources(corpus, split)->items[s].questions)
+                ARRAY_PUSH(&all, (Source){.questions = corpus_sources(corpus, split)->items[s].questions});
+    const Sources *sources = &all;
     TableOptions options = {.rules.max_length =
                                 min64(settings->data.max_seq_len, intake->longest ? intake->longest : INT64_MAX)};
-    options.goal = goal_of_questions(sources, &options.classes);
+    options.goal = corpus_table_goal(corpus, &options.classes);
     __attribute__((cleanup(tally_release))) QuestionTally tally = {0};
     AUTO(Json) *shown = json_new_array();
     for (int64_t s = 0; s < sources->count; s++) {

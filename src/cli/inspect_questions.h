@@ -2,8 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "data/pairs.h"
-#include "data/source.h"
+#include "data/corpus.h"
 
-bool inspect_questions(const Invocation *call, const char *path, Sources *sources, const Settings *settings,
-                       const Intake *intake, Error *err);
+bool inspect_questions(const Invocation *call, const char *path, const Corpus *corpus, const Intake *intake,
+                       Error *err);

@@ -1,10 +1,13 @@
 /* The training documents as text, for making and trimming vocabularies. */
+#include "base/random.h"
 #include "data/corpus.h"
-#include "data/documents.h"
+#include "data/pipeline/documents.h"
+#include "data/pipeline/held_out.h"
+#include "data/pipeline/indexer.h"
 
 enum { SAMPLE_BYTES = 16 * MIB };
 
-static bool has_text(const Corpus *corpus, Error *err)
+static bool prepare_text(Corpus *corpus, Reporter *reporter, Error *err)
 {
     if (corpus_settings(corpus)->task == TASK_FT)
         return refuse(err, "a vocabulary is made from running text, not from pairs");
@@ -13,113 +16,120 @@ static bool has_text(const Corpus *corpus, Error *err)
         if (sources->items[s].tokenised)
             return refuse(err, "a vocabulary is made from running text, and %s holds token ids",
                           sources->items[s].name);
-    return corpus_has_training_data(corpus, err);
+    return corpus_has_training_data(corpus, err) && corpus_prepare(corpus, SPLIT_TRAIN, (Intake){0}, reporter, err);
 }
 
-static Documents *open_source(const Corpus *corpus, int64_t index, Reporter *reporter)
+static int64_t indexed_bytes(const Source *source)
 {
-    Reading reading = {.settings = corpus_settings(corpus),
-                       .source = &corpus_sources(corpus, SPLIT_TRAIN)->items[index],
-                       .reporter = reporter};
-    return documents_open(&reading, (Position){0});
+    return index_totals(source->index).bytes - source->excluded_amount.bytes;
 }
 
-/* The next piece, which has no text at the end of the source. */
-static bool next_text(const Corpus *corpus, Documents *documents, Piece *piece, int64_t *skipped, Error *err)
+/* The most that any source gives: small ones give all that they have, and the large ones share the rest equally. */
+static double fair_share(const Sources *sources)
 {
+    double share = (double)SAMPLE_BYTES / (double)sources->count;
+    for (int64_t pass = 0; pass < sources->count; pass++) {
+        int64_t left = SAMPLE_BYTES, large = 0;
+        for (int64_t s = 0; s < sources->count; s++) {
+            bool is_small = (double)indexed_bytes(&sources->items[s]) <= share;
+            left -= is_small ? indexed_bytes(&sources->items[s]) : 0;
+            large += !is_small;
+        }
+        if (large == 0)
+            break;
+        share = (double)left / (double)large;
+    }
+    return share;
+}
+
+static bool add_piece(IndexReader *reader, const IndexEntry *entry, Strings *sample, Error *err)
+{
+    const char *bytes = index_bytes(reader, entry, err);
+    if (!bytes)
+        return false;
+    char *text = NEW_ARRAY(char, entry->length + 1);
+    for (int64_t i = 0; i < entry->length; i++)
+        text[i] = (char)(bytes[i] ? bytes[i] : ' ');
+    ARRAY_PUSH(sample, text);
+    return true;
+}
+
+/* Each piece is drawn by chance. A file that chance passes over gives its longest piece, up to `share` bytes more. */
+static bool sample_source(const Source *source, double share, Strings *sample, Error *err)
+{
+    AUTO(IndexReader) *reader = index_reader_new(source->index, 0);
+    double chance = share / (double)max64(indexed_bytes(source), 1), spare = share;
+    Random random = {.key = random_fold_name(0, "vocabulary")};
+    IndexEntry longest = {0};
+    bool file_is_sampled = false;
+    for (int64_t number = 0, count = index_totals(source->index).entries; number <= count; number++) {
+        IndexEntry entry = {0};
+        if (number < count && !index_entry(reader, number, &entry, err))
+            return false;
+        if (number == count || entry.file != longest.file) {
+            bool adds = !file_is_sampled && longest.length > 0 && longest.length <= spare;
+            if (adds && !add_piece(reader, &longest, sample, err))
+                return false;
+            spare -= adds ? longest.length : 0;
+            longest = (IndexEntry){.file = entry.file};
+            file_is_sampled = false;
+        }
+        if (number == count || hash_set_has(source->excluded, entry.hash))
+            continue;
+        longest = entry.length > longest.length ? entry : longest;
+        if (random_uniform(&random) >= chance)
+            continue;
+        file_is_sampled = true;
+        if (!add_piece(reader, &entry, sample, err))
+            return false;
+    }
+    return true;
+}
+
+bool corpus_sample(Corpus *corpus, Strings *pieces, Reporter *reporter, Error *err)
+{
+    if (!prepare_text(corpus, reporter, err))
+        return false;
+    const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
+    if (sources->count == 0)
+        return refuse(err, "data.train=synthetic has no text");
+    double share = fair_share(sources);
+    for (int64_t s = 0; s < sources->count; s++)
+        if (!sample_source(&sources->items[s], share, pieces, err))
+            return false;
+    return pieces->count > 0 || refuse(err, "data.train: %s holds no documents", sources->items[0].name);
+}
+
+static bool visit_source(const Reading *reading, TextVisitor *visit, void *context, Error *err)
+{
+    AUTO(Documents) *documents = documents_open(reading, (Position){0});
     for (;;) {
-        Error problem;
-        *piece = (Piece){0};
-        Found found = documents_next(documents, piece, &problem);
-        if (found == FOUND_PIECE || found == FOUND_END)
-            return true;
-        bool stops = found == FOUND_BAD && corpus_settings(corpus)->data.on_error == ON_ERROR_STOP;
-        if (stops)
-            advise_on_bad_record(&problem);
-        if (stops || found == FOUND_FAILURE) {
-            *err = problem;
+        Piece piece;
+        Found found = documents_next(documents, &piece, err);
+        if (found == FOUND_END || found == FOUND_FAILURE)
+            return found == FOUND_END;
+        if (found == FOUND_PIECE && !visit(context, piece.text, piece.length, err))
+            return false;
+        if (found == FOUND_BAD && reading->settings->data.on_error == ON_ERROR_STOP) {
+            advise_on_bad_record(err);
             return false;
         }
-        *skipped += found == FOUND_BAD;
+        if (found == FOUND_BAD)
+            report_warning(reading->reporter, "skipped bad records (%" PRId64 " so far): %s",
+                           documents_position(documents).bad, err->message);
     }
 }
 
-static void note_skipped(int64_t skipped, Reporter *reporter)
+bool corpus_visit(Corpus *corpus, TextVisitor *visit, void *context, Reporter *reporter, Error *err)
 {
-    if (skipped > 0)
-        report_warning(reporter, "skipped %" PRId64 " bad record%s while reading data.train for the vocabulary",
-                       skipped, skipped == 1 ? "" : "s");
-}
-
-static char *as_string(const Piece *piece)
-{
-    char *text = NEW_ARRAY(char, piece->length + 1);
-    for (int64_t i = 0; i < piece->length; i++)
-        text[i] = piece->text[i] ? piece->text[i] : ' ';
-    return text;
-}
-
-typedef struct {
-    Documents *documents; /* NULL once it has ended */
-    int64_t given;
-} Giver;
-
-/* Whichever source has given least gives next, so small sources give all they have and large ones share the rest. */
-static bool fill_sample(const Corpus *corpus, Giver *givers, int64_t count, Strings *sample, Reporter *reporter,
-                        Error *err)
-{
-    int64_t skipped = 0;
-    for (int64_t total = 0; total < SAMPLE_BYTES;) {
-        Giver *giver = NULL;
-        for (int64_t s = 0; s < count; s++)
-            if (givers[s].documents && (!giver || givers[s].given < giver->given))
-                giver = &givers[s];
-        if (!giver)
-            break;
-        Piece piece;
-        if (!next_text(corpus, giver->documents, &piece, &skipped, err))
+    if (!prepare_text(corpus, reporter, err))
+        return false;
+    const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
+    for (int64_t s = 0; s < sources->count; s++) {
+        Reading reading = {corpus_settings(corpus), &sources->items[s], .coverage = READS_EVERYTHING,
+                           .reporter = reporter};
+        if (!visit_source(&reading, visit, context, err))
             return false;
-        if (piece.text)
-            ARRAY_PUSH(sample, as_string(&piece));
-        else
-            documents_close(TAKE(giver->documents));
-        giver->given += piece.length;
-        total += piece.length;
     }
-    note_skipped(skipped, reporter);
-    return sample->count > 0 ||
-           refuse(err, "data.train: %s holds no documents", corpus_sources(corpus, SPLIT_TRAIN)->items[0].name);
-}
-
-bool corpus_sample(Corpus *corpus, Strings *documents, Reporter *reporter, Error *err)
-{
-    if (!has_text(corpus, err))
-        return false;
-    int64_t count = corpus_sources(corpus, SPLIT_TRAIN)->count;
-    AUTO_FREE Giver *givers = NEW_ARRAY(Giver, count);
-    for (int64_t s = 0; s < count; s++)
-        givers[s].documents = open_source(corpus, s, reporter);
-    bool filled = fill_sample(corpus, givers, count, documents, reporter, err);
-    for (int64_t s = 0; s < count; s++)
-        if (givers[s].documents)
-            documents_close(givers[s].documents);
-    return filled;
-}
-
-bool corpus_visit(Corpus *corpus, DocumentVisitor *visit, void *context, Reporter *reporter, Error *err)
-{
-    if (!has_text(corpus, err))
-        return false;
-    int64_t skipped = 0;
-    for (int64_t s = 0; s < corpus_sources(corpus, SPLIT_TRAIN)->count; s++) {
-        AUTO(Documents) *documents = open_source(corpus, s, reporter);
-        Piece piece;
-        do {
-            if (!next_text(corpus, documents, &piece, &skipped, err) ||
-                (piece.first && !visit(context, piece.text, piece.length + piece.remaining, err)))
-                return false;
-        } while (piece.text);
-    }
-    note_skipped(skipped, reporter);
     return true;
 }

@@ -10,30 +10,58 @@
 
 void data_entries_free(DataEntries *entries)
 {
-    for (int64_t i = 0; i < entries->count; i++)
+    for (int64_t i = 0; i < entries->count; i++) {
+        free(entries->items[i].name);
         free(entries->items[i].path);
+    }
     free(entries->items);
 }
 
-static bool exists(const char *path)
+char *data_path(const char *folder, const char *name)
 {
-    AUTO_FREE char *whole = path_with_home(path);
-    return access(whole, F_OK) == 0;
+    AUTO_FREE char *path = path_with_home(name);
+    return folder && *path != '/' && !strstr(path, "://") ? path_join(folder, path) : TAKE(path);
 }
 
-static bool add_weighted(DataEntries *entries, const char *path, double weight, Error *err)
+static bool exists(const char *folder, const char *name)
+{
+    AUTO_FREE char *path = data_path(folder, name);
+    return access(path, F_OK) == 0;
+}
+
+bool data_valid_is_amount(const Settings *settings, HoldOut *rule)
+{
+    const char *text = json_as_string(settings->data.valid, "");
+    char *end = NULL;
+    double amount = text[strspn(text, "0123456789.eE+-%")] ? 0 : strtod(text, &end);
+    bool is_number =
+        end && end > text && (!*end || equal(end, "%")) && !exists(settings_folder(settings, "data.valid"), text);
+    if (!is_number && !equal(text, "none"))
+        return false;
+    amount /= is_number && *end ? 100 : 1;
+    bool is_share = is_number && (*end || strchr(text, '.') || amount < 1);
+    *rule = (HoldOut){amount == 0 ? HOLD_OUT_NONE : is_share ? HOLD_OUT_SHARE : HOLD_OUT_COUNT, amount};
+    return true;
+}
+
+static void add_entry(DataEntries *entries, const char *name, double weight)
+{
+    ARRAY_PUSH(entries, (DataEntry){path_with_home(name), data_path(entries->folder, name), .weight = weight});
+}
+
+static bool add_weighted(DataEntries *entries, const char *name, double weight, Error *err)
 {
     if (!(weight > 0 && isfinite(weight)))
-        return refuse(err, "the weight of %s must be a number above 0", path);
-    ARRAY_PUSH(entries, (DataEntry){.path = path_with_home(path), .weight = weight});
+        return refuse(err, "the weight of %s must be a number above 0", name);
+    add_entry(entries, name, weight);
     return true;
 }
 
 /* Cuts a final ":3" off `text`. */
-static bool cut_weight(char *text, double *weight)
+static bool cut_weight(const char *folder, char *text, double *weight)
 {
     char *colon = strrchr(text, ':'), *end = NULL;
-    if (!colon || exists(text))
+    if (!colon || exists(folder, text))
         return false;
     *weight = strtod(colon + 1, &end);
     if (end == colon + 1 || *end)
@@ -45,30 +73,41 @@ static bool cut_weight(char *text, double *weight)
 static bool add_word(DataEntries *entries, char *word, Error *err)
 {
     double weight = 0;
-    if (cut_weight(word, &weight))
+    if (cut_weight(entries->folder, word, &weight))
         return add_weighted(entries, word, weight, err);
-    ARRAY_PUSH(entries, (DataEntry){.path = path_with_home(word)});
+    add_entry(entries, word, 0);
     return true;
 }
 
-static bool is_one_path(const char *text)
+static bool is_one_path(const char *folder, const char *text)
 {
     AUTO_FREE char *path = string_copy(text);
     double weight = 0;
-    cut_weight(path, &weight);
-    return exists(path);
+    cut_weight(folder, path, &weight);
+    return exists(folder, path);
+}
+
+/* Up to the next comma that is not between a glob's braces. */
+static size_t word_length(const char *text)
+{
+    size_t length = 0;
+    for (; text[length] && text[length] != ','; length++) {
+        const char *closing = text[length] == '{' ? strchr(text + length, '}') : NULL;
+        length = closing ? (size_t)(closing - text) : length;
+    }
+    return length;
 }
 
 static bool add_text(DataEntries *entries, const char *text, Error *err)
 {
-    AUTO_FREE char *copy = string_copy(text);
-    if (is_one_path(text))
-        return add_word(entries, copy, err);
-    char *rest = NULL;
-    for (char *word = strtok_r(copy, ",", &rest); word; word = strtok_r(NULL, ",", &rest)) {
-        word += strspn(word, " ");
+    bool is_whole = is_one_path(entries->folder, text);
+    while (*text) {
+        text += is_whole ? 0 : strspn(text, " ");
+        size_t length = is_whole ? strlen(text) : word_length(text);
+        AUTO_FREE char *word = string_format("%.*s", (int)length, text);
         if (*word && !add_word(entries, word, err))
             return false;
+        text += length + (text[length] == ',');
     }
     return true;
 }
@@ -109,7 +148,7 @@ static bool add_object(DataEntries *entries, const Json *object, Error *err)
     if (weighted && !add_weighted(entries, path, json_as_real(json_get(object, "weight"), 0), err))
         return false;
     if (!weighted)
-        ARRAY_PUSH(entries, (DataEntry){.path = path_with_home(path)});
+        add_entry(entries, path, 0);
     entries->items[entries->count - 1].own = json_length(object) > 1 + weighted ? object : NULL;
     return true;
 }
@@ -126,8 +165,9 @@ static bool add_item(DataEntries *entries, const Json *item, Error *err)
     return refuse(err, "%s is not a file, folder or glob", spelling);
 }
 
-bool data_entries_parse(const Json *value, DataEntries *entries, Error *err)
+bool data_entries_parse(const Json *value, const char *folder, DataEntries *entries, Error *err)
 {
+    entries->folder = folder;
     bool list = json_kind(value) == JSON_ARRAY;
     for (int64_t i = 0; i < (list ? json_length(value) : 1); i++)
         if (!add_item(entries, list ? json_at(value, i) : value, err))
@@ -157,7 +197,7 @@ bool data_entries_settle(DataEntries *entries, const Settings *settings, Error *
 
 Source *data_entry_add_source(const DataEntry *entry, Sources *sources)
 {
-    ARRAY_PUSH(sources, (Source){.name = string_copy(entry->path),
+    ARRAY_PUSH(sources, (Source){.name = string_copy(entry->name),
                                  .weight = entry->weight > 0 ? entry->weight : 1,
                                  .entry = entry->own,
                                  .cap = json_as_integer(json_get(entry->own, "cap"), 0),
@@ -167,6 +207,9 @@ Source *data_entry_add_source(const DataEntry *entry, Sources *sources)
 
 bool data_entry_find_files(const DataEntry *entry, const Settings *settings, HubSets *hub, Listing *listing, Error *err)
 {
-    return entry->has_tasks ? task_lists_find(entry->path, settings->data.task_dir, listing, err)
-                            : listing_find(entry->path, hub, listing, err);
+    if (!entry->has_tasks)
+        return listing_find(entry->path, hub, listing, err);
+    const char *named = settings->data.task_dir;
+    AUTO_FREE char *task_dir = named ? data_path(settings_folder(settings, "data.task_dir"), named) : NULL;
+    return task_lists_find(entry->path, task_dir, listing, err);
 }

@@ -6,18 +6,30 @@
 #include "data/listing.h"
 
 typedef struct {
-    char *path;      /* a file, folder or glob */
+    char *name;      /* a file, folder or glob, as it was written */
+    char *path;      /* the same, from the working folder */
     double weight;   /* 0 if none was given */
     const Json *own; /* the object, if it says more than that */
     bool has_tasks;  /* the path leads to lists of Natural Instructions */
 } DataEntry;
-typedef ARRAY(DataEntry) DataEntries;
+typedef struct {
+    DataEntry *items;
+    int64_t count, capacity;
+    const char *folder; /* while they are parsed */
+} DataEntries;
 
 void data_entries_free(DataEntries *entries);
 #define AUTO_DATA_ENTRIES __attribute__((cleanup(data_entries_free))) DataEntries
 
+/* `name` as it is opened, given the settings_folder() of its key. */
+char *data_path(const char *folder, const char *name);
+
 /* A path that exists always means itself, whatever commas and colons it holds. */
-bool data_entries_parse(const Json *value, DataEntries *entries, Error *err);
+bool data_entries_parse(const Json *value, const char *folder, DataEntries *entries, Error *err);
+
+/* Whether data.valid says how much of the training data to hold out ("0.1", "10%", "500", "none"), and names no files.
+ */
+bool data_valid_is_amount(const Settings *settings, HoldOut *rule);
 
 /* Judges parsed entries by the task, and sets `has_tasks`. */
 bool data_entries_settle(DataEntries *entries, const Settings *settings, Error *err);

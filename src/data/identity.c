@@ -5,35 +5,160 @@
 
 #include "base/checksum.h"
 #include "base/files.h"
-#include "base/words.h"
+#include "base/machine.h"
+#include "base/platform.h"
+#include "base/random.h"
+#include "data/pipeline/index.h"
 #include "data/tables/questions.h"
 
-/* The more files, the less of each, so that starting takes about the same time. */
+enum {
+    READ_BYTES = MIB,
+    WHOLE_FILE = 0,
+    QUICKLY_HASHED = 64 * MIB, /* the hashes of more bytes or more files than these are cached */
+    QUICKLY_OPENED = 4096,
+    COARSEST_CLOCK = 2, /* seconds; a file that changed more recently may change again and keep its times */
+};
+
+/* How much of each end is hashed. The more files, the less of each, so that starting takes about the same time. */
 static int64_t end_length(int64_t files)
 {
     return max64(4 * KIB, min64(MIB, 8 * MIB / files));
 }
 
-static bool hash_ends(DataFile *file, int64_t end, char *bytes, Error *err)
+static int64_t hashed_ends(const Source *source)
 {
-    AUTO_CLOSE int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return refuse_errno(err, "cannot open %s", file->path);
-    int64_t head = min64(end, file->size), tail = min64(end, file->size - head);
-    if (!read_at(descriptor, file->path, 0, bytes, head, err) ||
-        !read_at(descriptor, file->path, file->size - tail, bytes + head, tail, err))
-        return false;
-    file->hash = checksum_of(bytes, head + tail);
+    return source->streamed ? end_length(source->files.count) : WHOLE_FILE;
+}
+
+typedef struct {
+    char *buffer;
+    Reporter *reporter;
+    Progress progress;
+} Hasher;
+
+static bool hash_range(Hasher *hasher, int descriptor, const char *name, int64_t from, int64_t to, Checksum *checksum,
+                       Error *err)
+{
+    for (int64_t count; from < to; from += count) {
+        count = min64(to - from, READ_BYTES);
+        if (!read_at(descriptor, name, from, hasher->buffer, count, err))
+            return false;
+        checksum_add(checksum, hasher->buffer, count);
+        hasher->progress.done += count;
+        report_progress(hasher->reporter, hasher->progress);
+    }
     return true;
 }
 
-bool identity_take(Source *source, Error *err)
+static bool hash_path(Hasher *hasher, const char *path, const char *name, int64_t ends, Checksum *checksum,
+                      int64_t *size, Error *err)
 {
-    int64_t end = end_length(source->files.count);
-    AUTO_FREE char *bytes = NEW_ARRAY(char, 2 * end);
-    for (int64_t i = 0; i < source->files.count; i++)
-        if (!source->files.items[i].dataset && !hash_ends(&source->files.items[i], end, bytes, err))
+    struct stat status;
+    AUTO_CLOSE int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0 || fstat(descriptor, &status) != 0)
+        return refuse_errno(err, "cannot open %s", name);
+    *size += status.st_size;
+    int64_t head = ends == WHOLE_FILE ? status.st_size : min64(ends, status.st_size);
+    return hash_range(hasher, descriptor, name, 0, head, checksum, err) &&
+           hash_range(hasher, descriptor, name, max64(head, status.st_size - ends), status.st_size, checksum, err);
+}
+
+/* Sets the file's size and hash. */
+static bool hash_file(Hasher *hasher, DataFile *file, int64_t ends, Error *err)
+{
+    AUTO(Checksum) *checksum = checksum_new();
+    file->size = 0;
+    if (!hash_path(hasher, data_file_local(file), file->path, ends, checksum, &file->size, err) ||
+        (file->target_path &&
+         !hash_path(hasher, data_file_target_local(file), file->target_path, ends, checksum, &file->size, err)))
+        return false;
+    file->hash = checksum_value(checksum);
+    return true;
+}
+
+/* A hash of what stat() says of the file, or of the archive that it came from. `*newest` is raised to its last change.
+ */
+static bool take_stamp(const DataFile *file, uint64_t *stamp, double *newest, Error *err)
+{
+    const char *paths[] = {file->archive ? file->archive : file->path, file->archive ? NULL : file->target_path};
+    *stamp = file->archive ? random_fold_name(0, file->path + strlen(file->archive)) : 0;
+    for (size_t i = 0; i < COUNT_OF(paths) && paths[i]; i++) {
+        struct stat status;
+        if (stat(paths[i], &status) != 0)
+            return failure_errno(err, "cannot open %s", paths[i]);
+        struct timespec modified = platform_modified(&status), changed = platform_changed(&status);
+        int64_t facts[] = {(int64_t)status.st_ino, status.st_size, modified.tv_sec,
+                           modified.tv_nsec,       changed.tv_sec, changed.tv_nsec};
+        *stamp = random_fold(*stamp, checksum_of(facts, sizeof facts));
+        *newest = fmax(*newest, (double)changed.tv_sec + 1e-9 * (double)changed.tv_nsec);
+    }
+    return true;
+}
+
+static bool hash_files(Source *source, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *buffer = reallocate(NULL, READ_BYTES, 1);
+    Hasher hasher = {buffer, reporter, {"hashing", .total = data_files_size(&source->files) + 1}};
+    bool hashed = true;
+    for (int64_t i = 0; i < source->files.count && hashed; i++)
+        hashed =
+            source->files.items[i].dataset || hash_file(&hasher, &source->files.items[i], hashed_ends(source), err);
+    hasher.progress.done = hasher.progress.total;
+    report_progress(reporter, hasher.progress);
+    return hashed;
+}
+
+bool identity_take(Source *source, const Settings *settings, Reporter *reporter, Error *err)
+{
+    DataFiles *files = &source->files;
+    uint64_t all = hashed_ends(source);
+    double newest = 0, started = machine_date();
+    for (DataFile *file = files->items; file < files->items + files->count; file++) {
+        if (!file->dataset && !take_stamp(file, &file->stamp, &newest, err))
             return false;
+        all = random_fold(all, file->dataset ? file->hash : file->stamp);
+    }
+    if (files->count <= QUICKLY_OPENED && (source->streamed || data_files_size(files) <= QUICKLY_HASHED))
+        return hash_files(source, NULL, err);
+
+    AUTO_FREE char *key = string_format("%016" PRIx64 "-hashes", all);
+    AUTO_FREE Buffer hashes = {0};
+    if (cache_read(INDEX_CACHE_AREA, key, &hashes) && hashes.count == files->count * (int64_t)sizeof(uint64_t)) {
+        for (int64_t i = 0; i < files->count; i++)
+            files->items[i].hash = ((const uint64_t *)hashes.items)[i];
+        return true;
+    }
+    if (!hash_files(source, reporter, err))
+        return false;
+    hashes.count = 0;
+    for (int64_t i = 0; i < files->count; i++)
+        buffer_append(&hashes, &files->items[i].hash, sizeof(uint64_t));
+    if (started - newest > COARSEST_CLOCK)
+        cache_write(INDEX_CACHE_AREA, key, hashes.items, hashes.count, cache_limit(settings));
+    return true;
+}
+
+bool identity_check_file(const Source *source, int64_t file, Error *err)
+{
+    DataFile *known = &source->files.items[file];
+    uint64_t stamp;
+    if (known->dataset)
+        return true;
+    if (!take_stamp(known, &stamp, &(double){0}, err))
+        return false;
+    if (stamp == __atomic_load_n(&known->stamp, __ATOMIC_RELAXED))
+        return true;
+    if (known->archive)
+        return refuse(err, "%s has been written to since the run unpacked it", known->archive);
+
+    AUTO_FREE char *buffer = reallocate(NULL, READ_BYTES, 1);
+    DataFile now = {.path = known->path, .target_path = known->target_path};
+    if (!hash_file(&(Hasher){.buffer = buffer}, &now, hashed_ends(source), err))
+        return false;
+    if (now.size != known->size || now.hash != known->hash)
+        return refuse(err, "%s%s%s has changed since the run first read it; put the original back", known->path,
+                      known->target_path ? " or " : "", known->target_path ? known->target_path : "");
+    __atomic_store_n(&known->stamp, stamp, __ATOMIC_RELAXED);
     return true;
 }
 
@@ -42,6 +167,14 @@ static Phrase mark_of(const DataFile *file)
     Phrase mark;
     snprintf(mark.text, sizeof mark.text, "%" PRId64 ":%016" PRIx64, file->size, file->hash);
     return mark;
+}
+
+Phrase identity_streamed_mark(const DataFile *file, int64_t files)
+{
+    AUTO_FREE char *buffer = reallocate(NULL, READ_BYTES, 1);
+    DataFile copy = *file;
+    bool known = copy.dataset || hash_file(&(Hasher){.buffer = buffer}, &copy, end_length(files), &(Error){0});
+    return known ? mark_of(&copy) : (Phrase){""};
 }
 
 static DataFile file_from_mark(const Json *mark)
@@ -68,12 +201,41 @@ static Phrase mark_of_tables(const QuestionSet *set)
     return mark_of(&(DataFile){.size = set->tables.count, .hash = set->tables_checksum});
 }
 
+Phrase hold_out_name(HoldOut rule)
+{
+    switch (rule.kind) {
+    case HOLD_OUT_NONE:
+        return (Phrase){"none"};
+    case HOLD_OUT_AUTO:
+        return (Phrase){"auto"};
+    case HOLD_OUT_EVERY_50TH:
+        return (Phrase){"every 50th"};
+    case HOLD_OUT_SHARE:
+    case HOLD_OUT_COUNT:
+        break;
+    }
+    return exact_number(rule.amount);
+}
+
+void identity_recall(Source *source, const Json *stored)
+{
+    source->size = json_as_integer(json_get(stored, "size"), 0);
+    source->streamed = json_as_bool(json_get(stored, "streamed"), false);
+    source->streaming.expansion = json_as_real(json_get(stored, "expansion"), 0);
+    source->streaming.can_jump = json_as_bool(json_get(stored, "can_jump"), false);
+}
+
 Json *identity_of(const Source *source)
 {
     Json *identity = json_new_object();
     json_set(identity, "weight", json_new_real(source->weight));
-    json_set(identity, "holds_out", json_new_bool(source->portion == PORTION_KEPT));
+    json_set(identity, "held_out", json_new_string(hold_out_name(source->hold_out).text));
     json_set(identity, "size", json_new_integer(source->size));
+    json_set(identity, "streamed", json_new_bool(source->streamed));
+    if (source->streamed) {
+        json_set(identity, "expansion", json_new_real(source->streaming.expansion));
+        json_set(identity, "can_jump", json_new_bool(source->streaming.can_jump));
+    }
     if (source->entry)
         json_set(identity, "options", options_of(source));
     if (source->questions)
@@ -108,15 +270,15 @@ static DataFile **sorted(DataFile *files, int64_t count)
     return pointers;
 }
 
-/* Copies each of the `present` files over its twin among the `expected`. Returns how many have none, and one of those
- * from each side. */
-static int64_t pair_up(DataFile *expected, DataFile *present, int64_t count, DataFile **lost, DataFile **stranger)
+/* Copies each of the `present` files over its twin among the `expected`. Returns how many of those have none, and a
+ * file without a twin from each side, if there is one. */
+static int64_t pair_up(DataFiles *expected, DataFiles *present, DataFile **lost, DataFile **stranger)
 {
-    AUTO_FREE DataFile **old = sorted(expected, count);
-    AUTO_FREE DataFile **now = sorted(present, count);
+    AUTO_FREE DataFile **old = sorted(expected->items, expected->count);
+    AUTO_FREE DataFile **now = sorted(present->items, present->count);
     int64_t unmatched = 0;
-    for (int64_t i = 0, j = 0; i < count || j < count;) {
-        int order = i == count ? 1 : j == count ? -1 : by_contents(old[i], now[j]);
+    for (int64_t i = 0, j = 0; i < expected->count || j < present->count;) {
+        int order = i == expected->count ? 1 : j == present->count ? -1 : by_contents(old[i], now[j]);
         if (order == 0) {
             *old[i++] = *now[j++];
         } else if (order < 0) {
@@ -135,20 +297,23 @@ static bool match_files(Source *source, const Json *marks, int64_t repairable, E
     AUTO_FREE DataFiles expected = {0};
     for (int64_t i = 0; i < count; i++)
         ARRAY_PUSH(&expected, file_from_mark(json_at(marks, i)));
-    if (count != source->files.count)
-        return refuse(err,
-                      "it had %" PRId64 " file%s of %" PRId64 " bytes, and %s has %" PRId64 " of %" PRId64 " bytes",
-                      count, count == 1 ? "" : "s", data_files_size(&expected), source->name, source->files.count,
-                      data_files_size(&source->files));
-
     DataFile *lost = NULL, *stranger = NULL;
-    int64_t unmatched = pair_up(expected.items, source->files.items, count, &lost, &stranger);
+    int64_t unmatched = pair_up(&expected, &source->files, &lost, &stranger);
+    if (count != source->files.count) {
+        refuse(err, "it had %" PRId64 " file%s of %" PRId64 " bytes, and %s has %" PRId64 " of %" PRId64 " bytes",
+               count, count == 1 ? "" : "s", data_files_size(&expected), source->name, source->files.count,
+               data_files_size(&source->files));
+        if (stranger)
+            error_append(err, ", among which %s is new", stranger->path);
+        return false;
+    }
     if (lost && stranger) {
         if (unmatched > 1 || lost - expected.items != repairable)
             return refuse(err,
-                          "it had a file of %" PRId64 " bytes with the hash %016" PRIx64 ", and %s has %" PRId64
+                          "it had a file of %" PRId64 " bytes with the hash %016" PRIx64 ", and %s%s%s has %" PRId64
                           " bytes with the hash %016" PRIx64,
-                          lost->size, lost->hash, stranger->path, stranger->size, stranger->hash);
+                          lost->size, lost->hash, stranger->path, stranger->target_path ? " with " : "",
+                          stranger->target_path ? stranger->target_path : "", stranger->size, stranger->hash);
         *lost = *stranger;
         lost->repaired = true;
     }
@@ -156,11 +321,6 @@ static bool match_files(Source *source, const Json *marks, int64_t repairable, E
     source->files = expected;
     expected.items = NULL;
     return true;
-}
-
-static const char *holding_out(bool holds_out)
-{
-    return holds_out ? "holds out every 50th document" : "is trained on whole";
 }
 
 static bool match_options(const Source *source, const Json *stored, Error *err)
@@ -181,12 +341,10 @@ bool identity_match(Source *source, const Json *stored, int64_t repairable, Erro
     if (weight != source->weight)
         return refuse(err, "the weight of %s was %s and is now %s", source->name, exact_number(weight).text,
                       exact_number(source->weight).text);
-    bool held_out = json_as_bool(json_get(stored, "holds_out"), false);
-    if (held_out != (source->portion == PORTION_KEPT))
-        return refuse(err, "in the run %s %s, and with this data.valid it %s", source->name, holding_out(held_out),
-                      holding_out(!held_out));
-    source->size = json_as_integer(json_get(stored, "size"), 0);
-    return true;
+    const char *held_out = json_as_string(json_get(stored, "held_out"), "");
+    return equal(held_out, hold_out_name(source->hold_out).text) ||
+           refuse(err, "what is held out of %s was \"%s\", and with this data.valid it is \"%s\"", source->name,
+                  held_out, hold_out_name(source->hold_out).text);
 }
 
 bool identity_match_tables(const Source *source, const Json *stored, Error *err)

@@ -1,52 +1,12 @@
 #include "data/pair_sources.h"
 
-#include "data/documents.h"
-#include "data/instructions.h"
 #include "data/pair_format.h"
-#include "data/tables/questions.h"
 
 static const char *const source_keys[] = {"data.source_column", "data.template", NULL};
 static const char *const target_keys[] = {"data.target_column", "data.target_template", NULL};
 static const char *const task_keys[] = {"data.task_dir", "data.max_num_instances_per_task", "data.tk_instruct", NULL};
 static const char *const layout_keys[] = {"data.add_task_name",    "data.add_task_definition", "data.num_pos_examples",
                                           "data.num_neg_examples", "data.add_explanation",     NULL};
-
-static bool read_questions(Source *source, Error *err)
-{
-    if (source->cap > 0)
-        return refuse(err, "cap has no effect on %s under task=tables", source->name);
-    if (data_files_are_remote(&source->files))
-        return refuse(err, "task=tables reads tables from beside the questions, so download %s first", source->name);
-    AUTO_FREE const char **paths = NEW_ARRAY(const char *, source->files.count);
-    for (int64_t i = 0; i < source->files.count; i++)
-        paths[i] = source->files.items[i].path;
-    source->questions = questions_read(paths, source->files.count, err);
-    if (!source->questions && source->files.count > 1)
-        error_append(err, " (name only the files of questions, not their tables or a folder that holds those)");
-    return source->examined = source->questions != NULL;
-}
-
-bool source_examine(Source *source, const Settings *settings, bool test, Reporter *reporter, Error *err)
-{
-    if (settings->task == TASK_TABLES)
-        return source->examined || read_questions(source, err);
-    if (!source->examined && settings->task != TASK_FT && source->files.count > 0) {
-        source->tokenised = records_are_ids(source->files.items[0].path);
-        source->examined = true;
-    }
-    if (source->examined || settings->task != TASK_FT)
-        return true;
-    if (source->has_tasks) {
-        source->instructions = instructions_load(&source->files, settings, test, reporter, err);
-        return source->examined = source->instructions != NULL;
-    }
-    AUTO(Json) *row = NULL;
-    if (!documents_first_row(&(Reading){.settings = settings, .source = source, .reporter = reporter}, &row, err))
-        return false;
-    PairFormat format = pair_format(settings, source->entry);
-    source->tokenised = is_pre_tokenised(&format, row);
-    return source->examined = true;
-}
 
 static const char *first_from(const Settings *settings, const char *const *keys, Origin least)
 {

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "base/utf8.h"
+#include "data/glue.h"
 
 Intake intake_for_counting(const Settings *settings)
 {
@@ -146,7 +148,7 @@ static bool refuse_cut_target(const Intake *intake, Error *err)
     return refuse(err, "the example has no target within data.max_target_len=%" PRId64, intake->caps.target);
 }
 
-bool pair_from_ids(Pair *pair, const Json *row, const Intake *intake, Error *err)
+static bool pair_from_ids(Pair *pair, const Json *row, const Intake *intake, Error *err)
 {
     const Json *mask = json_get(row, "attention_mask");
     if (!read_ids(row, "input_ids", intake->vocabulary, false, &pair->source, err) ||
@@ -219,4 +221,93 @@ bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err)
     pair->unknown = count_unknown(&pair->source, vocabulary) + unknown_in_target;
     pair->target_has_unknown = unknown_in_target > 0;
     return true;
+}
+
+static bool has_letter_or_digit(const char *text)
+{
+    while (*text && !(*text >= '0' && *text <= '9') && !((*text | 0x20) >= 'a' && (*text | 0x20) <= 'z'))
+        text++;
+    return *text;
+}
+
+static bool leaves_target(const char *text, int64_t length, Intake intake, Pair *scratch, Error *err)
+{
+    pair_clear(scratch);
+    ARRAY_PUSH(&scratch->text.references, string_format("%.*s", (int)length, text));
+    intake.counts_only = true;
+    return pair_from_text(scratch, &intake, 0, err);
+}
+
+/* Whether any token is left of a target. Tokenising them all would slow indexing a hundredfold, and is seldom needed.
+ */
+static bool check_target(const char *text, const Intake *intake, Pair *scratch, Error *err)
+{
+    enum { FRAME = 2, START = 16 };
+    if (!intake->tokenizer || (intake->caps.target > FRAME && has_letter_or_digit(text)))
+        return true;
+    int64_t length = (int64_t)strlen(text);
+    return leaves_target(text, leading_utf8(text, min64(length, START)), *intake, scratch, err) ||
+           leaves_target(text, length, *intake, scratch, err);
+}
+
+/* The benchmark's name, the prompt and the references, each ended by a NUL. */
+bool pair_pack_text(const Answer *text, const Intake *intake, Pair *scratch, Buffer *packed, Error *err)
+{
+    const char *benchmark = text->benchmark ? text->benchmark : "";
+    buffer_append(packed, benchmark, (int64_t)strlen(benchmark) + 1);
+    buffer_append(packed, text->prompt, (int64_t)strlen(text->prompt) + 1);
+    for (int64_t i = 0; i < text->references.count; i++) {
+        const char *reference = text->references.items[i];
+        if (!check_target(reference, intake, scratch, err))
+            return false;
+        buffer_append(packed, reference, (int64_t)strlen(reference) + 1);
+    }
+    return true;
+}
+
+void pair_unpack_text(const char *bytes, int64_t count, Pair *pair)
+{
+    pair_clear(pair);
+    const GlueTask *glue = *bytes ? glue_task(bytes) : NULL;
+    const char *text = bytes + strlen(bytes) + 1;
+    pair->text.benchmark = glue ? glue->name : NULL;
+    pair->text.prompt = string_copy(text);
+    for (text += strlen(text) + 1; text < bytes + count; text += strlen(text) + 1)
+        ARRAY_PUSH(&pair->text.references, string_copy(text));
+}
+
+/* The source's ids and the target's follow. */
+typedef struct {
+    int32_t source_length, source_cut, target_cut;
+} PackedIds;
+
+bool pair_pack_ids(const Json *row, const Intake *intake, Pair *scratch, Buffer *packed, Error *err)
+{
+    pair_clear(scratch);
+    if (!pair_from_ids(scratch, row, intake, err))
+        return false;
+    PackedIds head = {(int32_t)scratch->source.count, scratch->source_cut, scratch->target_cut};
+    buffer_append(packed, &head, sizeof head);
+    buffer_append(packed, scratch->source.items, scratch->source.count * (int64_t)sizeof(int32_t));
+    buffer_append(packed, scratch->target.items, scratch->target.count * (int64_t)sizeof(int32_t));
+    return true;
+}
+
+static const char *unpack_ids(const char *bytes, int64_t count, Ids *ids)
+{
+    ARRAY_RESERVE(ids, count);
+    memcpy(ids->items, bytes, count * sizeof(int32_t));
+    ids->count = count;
+    return bytes + count * sizeof(int32_t);
+}
+
+void pair_unpack_ids(const char *bytes, int64_t count, Pair *pair)
+{
+    pair_clear(pair);
+    PackedIds head;
+    memcpy(&head, bytes, sizeof head);
+    pair->source_cut = head.source_cut;
+    pair->target_cut = head.target_cut;
+    const char *target = unpack_ids(bytes + sizeof head, head.source_length, &pair->source);
+    unpack_ids(target, (bytes + count - target) / (int64_t)sizeof(int32_t), &pair->target);
 }

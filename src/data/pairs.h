@@ -43,10 +43,16 @@ typedef struct {
 void pair_clear(Pair *pair);
 void pair_free(Pair *pair);
 
-/* Neither message says where the pair is. */
-bool pair_from_ids(Pair *pair, const Json *row, const Intake *intake, Error *err);
-/* Makes the ids of pair->text anew. The target is the reference that `key` draws. */
+/* Makes the ids of pair->text anew. The target is the reference that `key` draws. A message does not say where. */
 bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err);
+
+/* A pair as an index stores it. Packing appends to `packed`, and refuses a pair that the model cannot take, in a
+ * message that does not say where it is; `scratch` is overwritten. Unpacked text has yet to go through
+ * pair_from_text(). */
+bool pair_pack_text(const Answer *text, const Intake *intake, Pair *scratch, Buffer *packed, Error *err);
+bool pair_pack_ids(const Json *row, const Intake *intake, Pair *scratch, Buffer *packed, Error *err);
+void pair_unpack_text(const char *bytes, int64_t count, Pair *pair);
+void pair_unpack_ids(const char *bytes, int64_t count, Pair *pair);
 
 /* Its size as it was read, the same in any format. */
 int64_t pair_bytes(const Pair *pair);

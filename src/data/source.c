@@ -1,6 +1,10 @@
 #include "data/source.h"
 
+#include <sys/stat.h>
+
+#include "base/words.h"
 #include "data/instructions.h"
+#include "data/pipeline/index.h"
 #include "data/tables/questions.h"
 
 const char *source_place(const Source *source)
@@ -8,16 +12,49 @@ const char *source_place(const Source *source)
     return source->files.count == 1 ? source->files.items[0].path : source->name;
 }
 
+Amount source_amount(const Source *source)
+{
+    if (source->whole)
+        return source->whole->held_out_amount;
+    IndexTotals all = index_totals(source->index);
+    const Amount *out = &source->excluded_amount;
+    Amount amount = {llround((double)all.entries * source->scale) - out->entries,
+                     llround((double)all.documents * source->scale) - out->documents,
+                     llround((double)all.bytes * source->scale) - out->bytes};
+    if (source->cap == 0 || source->cap >= amount.documents)
+        return amount;
+    double share = (double)source->cap / (double)amount.documents;
+    return (Amount){llround((double)amount.entries * share), source->cap, llround((double)amount.bytes * share)};
+}
+
 void sources_free(Sources *sources)
 {
     for (int64_t i = 0; i < sources->count; i++) {
-        free(sources->items[i].name);
-        data_files_free(&sources->items[i].files);
-        if (sources->items[i].instructions)
-            instructions_free(sources->items[i].instructions);
-        if (sources->items[i].questions)
-            question_set_free(sources->items[i].questions);
+        Source *source = &sources->items[i];
+        RELEASE(index_free, source->index);
+        RELEASE(instructions_free, source->instructions);
+        RELEASE(question_set_free, source->questions);
+        data_files_free(&source->files);
+        json_free(source->columns);
+        free(source->held_out.items);
+        free(source->held_out_questions);
+        free(source->name);
     }
     free(sources->items);
     *sources = (Sources){0};
+}
+
+bool sources_have_file(const Sources *sources, const DataFile *file)
+{
+    for (int64_t s = 0; s < sources->count; s++)
+        for (int64_t i = 0; i < sources->items[s].files.count; i++) {
+            const DataFile *other = &sources->items[s].files.items[i];
+            struct stat a, b;
+            if (other->size == file->size &&
+                (equal(other->path, file->path) ||
+                 (stat(data_file_local(file), &a) == 0 && stat(data_file_local(other), &b) == 0 &&
+                  a.st_dev == b.st_dev && a.st_ino == b.st_ino)))
+                return true;
+        }
+    return false;
 }

@@ -1,6 +1,6 @@
 /* Mixes the sources' rows and makes examples of them. The cursor is
  *
- *     {"sources": [one Cursor each], "stopped_at": {"split": "train", "source": 0, "file": 3}}
+ *     {"version": 2, "sources": [one Cursor each], "stopped_at": {"split": "train", "source": 0, "file": 3}}
  *
  * where "stopped_at" is present only after a bad record. */
 #include "data/stream.h"
@@ -8,29 +8,39 @@
 #include <math.h>
 
 #include "base/random.h"
+#include "data/instructions.h"
+#include "data/migration.h"
 #include "data/objective.h"
-#include "data/rows.h"
-#include "data/survey.h"
+#include "data/pipeline/indexer.h"
+#include "data/pipeline/rows.h"
+#include "data/pipeline/tally.h"
 #include "data/synthetic.h"
-#include "data/tally.h"
 
-/* Pairs often come sorted, so their windows are larger. */
-static const WindowSizes TEXT_WINDOWS = {1 << 17, 1 << 21}, PAIR_WINDOWS = {1 << 21, 1 << 23};
-static const WindowSizes HELD_OUT_WINDOWS = {1 << 15, 1 << 15};
-enum { SMALLEST_WINDOW = 1 << 15 };
+enum {
+    /* A row of text spans two blocks about once in so many, and a window holds the rows of 128 blocks. */
+    ROWS_IN_BLOCK = 8,
+    ROWS_IN_WINDOW = 1024,
+    BYTES_IN_TOKEN = 4,
+    SMALLEST_BLOCK = 4 * KIB,
+    SMALLEST_WINDOW = 1 << 15, /* tokens */
+    LARGEST_WINDOW = 1 << 20,
+
+    /* Bytes that are tokenised before step 1, of all sources together. */
+    SURVEYED_WHOLE = 4 * MIB,
+    SURVEYED_SAMPLE = MIB,
+    COUNTED_WHOLE = 32 * MIB,
+    COUNTED_SAMPLE = 8 * MIB,
+};
 
 static const double HIGH_UNSPELT_SHARE = 0.05;
-
-/* Sources that are stored in no more than this are checked to their ends before the first step. */
-enum { CHECKED_SOURCE = 8 * MIB, CHECKED_IN_ALL = 16 * MIB, CHECKED_UNPACKED = 64 * MIB };
 
 typedef struct {
     Reading reading;
     SourceRows *rows;
     TableExamples *tables; /* for task=tables */
-    Survey survey;
-    Cursor before; /* the batch that is being made */
-    bool ended;    /* only held-out sources end */
+    Tally survey;          /* of pairs, questions and TFRecords */
+    Cursor before;         /* the batch that is being made */
+    bool ended;            /* only held-out sources end */
 } Strand;
 
 struct Stream {
@@ -45,7 +55,7 @@ struct Stream {
     Feed *feed;
     Strand *strands;
     int64_t count;
-    int64_t checked; /* stored bytes */
+    StreamOverlap overlap;
     bool warned_of_unknown;
 };
 
@@ -73,70 +83,83 @@ static bool choose_objective(Stream *stream, Error *err)
     return objective_mix(corpus_settings(stream->corpus), stream->options.tokenizer, &stream->objective, err);
 }
 
-/* The sources of a mixture share the memory of one. */
-static WindowSizes window_sizes(const Stream *stream)
+/* Pairs come fully shuffled, except under a cap, which fixes their order. The sources of a mixture share the memory. */
+static int64_t window_tokens(const Stream *stream, const Reading *reading)
 {
-    WindowSizes sizes = !is_training(stream) ? HELD_OUT_WINDOWS : stream->pairs ? PAIR_WINDOWS : TEXT_WINDOWS;
-    int64_t divisor = max64(stream->options.window_divisor, 1);
-    return (WindowSizes){max64(sizes.first / stream->count, SMALLEST_WINDOW) / divisor,
-                         max64(sizes.largest / stream->count, SMALLEST_WINDOW) / divisor};
+    int64_t wanted = !is_training(stream) || reads_sequences(reading) ? 0
+                     : reading->source->cap > 0                       ? LARGEST_WINDOW
+                                                                      : ROWS_IN_WINDOW * stream->objective.row_length;
+    return max64(min64(wanted, LARGEST_WINDOW) / stream->count, SMALLEST_WINDOW) /
+           max64(stream->options.window_divisor, 1);
 }
 
-/* Bytes of text or ids that each source is always surveyed for. */
-static int64_t survey_budget(const Stream *stream)
+static bool has_index(const Source *source)
 {
-    return max64(8 * MIB / stream->count, MIB / 2);
+    return source->index || source->whole;
 }
 
-static bool may_check(const Stream *stream, const DataFiles *files)
+/* Tokenises all of a source that is within its share of `whole` bytes, and otherwise a sample of it. */
+static bool tally_or_sample(const Stream *stream, const Strand *strand, int64_t whole, int64_t sample, Tally *tally,
+                            Error *err)
 {
-    int64_t size = data_files_size(files);
-    return corpus_settings(stream->corpus)->data.on_error == ON_ERROR_STOP && !stream->under_way &&
-           !data_files_are_remote(files) && size <= CHECKED_SOURCE && stream->checked + size <= CHECKED_IN_ALL;
+    Reading reading = strand->reading;
+    const Source *source = reading.source;
+    bool is_small =
+        source->scale <= 1 && (has_index(source) ? source_amount(source).bytes : 0) <= whole / stream->count;
+    reading.coverage = READS_SAMPLE;
+    if (!tally_source(&reading, stream->options.threads, (is_small ? 2 * whole : sample) / stream->count, tally, err))
+        return false;
+    tally->complete &= source->scale <= 1;
+    return true;
 }
 
 /* One missing character may be too rare for the share of unknown tokens to show, and still spoil a whole class. */
 static void warn_of_unspelt_targets(const Stream *stream, const Strand *strand)
 {
-    const Survey *survey = &strand->survey;
+    const Tally *survey = &strand->survey;
     if (survey->targets_with_unknown > HIGH_UNSPELT_SHARE * survey->documents)
         report_warning(stream->reporter,
                        "%.0f%% of the %stargets in %s have characters that the vocabulary lacks, so the model cannot "
                        "write them; pawl inspect shows those as <unk>, and pawl vocab add gives a model more tokens",
-                       100.0 * survey->targets_with_unknown / survey->documents, is_training(stream) ? "" : "held-out ",
-                       strand->reading.source->name);
+                       100.0 * survey->targets_with_unknown / survey->documents,
+                       is_training(stream) ? "" : "validation ", strand->reading.source->name);
 }
 
-static bool survey_strand(Stream *stream, Strand *strand, Position at, Error *err)
+/* Small TFRecords, like everything that is indexed, are checked to their ends before step 1. */
+static bool survey_sequences(const Stream *stream, Strand *strand, Error *err)
+{
+    enum { CHECKED = 8 * MIB };
+    const DataFiles *files = &strand->reading.source->files;
+    if (stream->under_way && data_files_are_remote(files)) /* its first shard would be downloaded for an estimate */
+        return true;
+    bool checks = corpus_settings(stream->corpus)->data.on_error == ON_ERROR_STOP && !stream->under_way;
+    int64_t bytes = checks && data_files_size(files) <= CHECKED ? 8 * CHECKED : SURVEYED_SAMPLE;
+    if (!tally_source(&strand->reading, 1, bytes, &strand->survey, err))
+        return stream->under_way; /* the loop meets it again */
+    if (!checks || strand->survey.bad == 0)
+        return true;
+    refuse(err, "%s", strand->survey.problems.items[0]);
+    advise_on_bad_record(err);
+    return false;
+}
+
+static bool survey_strand(Stream *stream, Strand *strand, Error *err)
 {
     const Source *source = strand->reading.source;
-    bool named = source->portion != PORTION_HELD_OUT;
-    if (!named && !stream->pairs)
-        return true;
-    Position start = {0};
-    /* Text is surveyed only for estimates, so the shard at the cursor will do, and no other need be downloaded. */
-    if (!stream->pairs && data_files_are_remote(&source->files))
-        start = (Position){.epoch = at.epoch, .file = at.file, .in_order = at.in_order, .documents = at.documents};
-    bool check = named && may_check(stream, &source->files);
-    stream->checked += check ? data_files_size(&source->files) : 0;
-    Survey *survey = &strand->survey;
-    if (!survey_source(&strand->reading, start, check ? CHECKED_UNPACKED : survey_budget(stream), survey, err))
+    const Tally *survey = &strand->survey;
+    if (reads_sequences(&strand->reading) && !survey_sequences(stream, strand, err))
         return false;
-    if (check && survey->first_bad.kind != ERROR_NONE) {
-        *err = survey->first_bad;
-        advise_on_bad_record(err);
+    if (stream->pairs && !tally_or_sample(stream, strand, SURVEYED_WHOLE, SURVEYED_SAMPLE, &strand->survey, err))
         return false;
-    }
-    bool empty = named && !is_training(stream) && survey->complete && survey->documents == 0;
-    if (empty && stream->pairs)
+    bool empty = source->index ? index_totals(source->index).entries == 0 && !source->streamed
+                               : !source->whole && survey->complete && survey->documents == 0;
+    if (empty && !is_training(stream) && stream->pairs)
         return refuse(err, "data.valid: %s is empty: it holds no pairs; data.valid=none evaluates nothing",
                       source_place(source));
-    if (empty)
+    if (empty && !is_training(stream))
         report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
     report_cuts(&strand->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete);
     warn_of_unspelt_targets(stream, strand);
-    if (is_training(stream) && !stream->options.cursor)
-        report_paragraphs(survey, stream->reporter);
     return true;
 }
 
@@ -151,17 +174,16 @@ static bool survey_questions(Stream *stream, Strand *strand, Error *err)
     if (!check_tokenizer_fits(options->tokenizer, options->model_vocabulary, err) ||
         !(strand->tables = table_examples_new(source, options->tokenizer, options->tables, err)))
         return false;
-    table_examples_report(strand->tables, source->portion == PORTION_HELD_OUT ? "held out" : key, !is_training(stream),
-                          stream->reporter);
+    table_examples_report(strand->tables, source->whole ? "held out" : key, !is_training(stream), stream->reporter);
     table_examples_list(strand->tables, &stream->questions);
     const QuestionTally *tally = table_examples_tally(strand->tables);
-    strand->survey = (Survey){.complete = true, .documents = tally->usable, .scale = 1, .longest = tally->longest};
+    strand->survey = (Tally){.complete = true, .documents = tally->usable, .longest = tally->longest};
     if (tally->bad > 0 && strand->reading.settings->data.on_error == ON_ERROR_STOP && !stream->under_way) {
         *err = tally->first_bad;
         advise_on_bad_record(err);
         return false;
     }
-    if (tally->questions == 0 && source->portion != PORTION_HELD_OUT)
+    if (tally->questions == 0 && !source->whole)
         return refuse(err, "%s: %s is empty: it holds no questions", key, source->name);
     return tally->usable > 0 || !is_training(stream) ||
            refuse(err, "%s: no question of %s can be learned from: %s", key, source->name, tally->left_out.items[0]);
@@ -175,39 +197,68 @@ static Intake intake_of(const Stream *stream)
                     .caps = {settings->data.max_seq_len, settings->data.max_target_len}};
 }
 
+static bool read_cursor(const Stream *stream, int64_t number, Cursor *cursor, Error *err)
+{
+    const Json *stored = json_get(stream->options.cursor, "sources");
+    if (!stream->options.cursor)
+        return true;
+    if (json_length(stored) != stream->count)
+        return refuse(err, "the stored data position is for %" PRId64 " sources, and %s has %" PRId64,
+                      json_length(stored), split_key(stream->options.split), stream->count);
+    if (!is_version_1(stream->options.cursor))
+        return cursor_from_json(json_at(stored, number), cursor, err);
+    const Reading *reading = &stream->strands[number].reading;
+    if (!reads_sequences(reading) && reading->settings->task != TASK_TABLES)
+        report_note(stream->reporter,
+                    "this run was stored in format version 1, which read %s from front to back. The remaining order is "
+                    "new, and is drawn over all of it; what was held out stays held out",
+                    reading->source->name);
+    return migration_cursor(json_at(stored, number), reading, stream->objective.row_length, cursor, err);
+}
+
+/* The feed's threads would do the same, but could not show their progress. They meet any fault again. */
+static void index_round_at(const Reading *reading, Position at)
+{
+    if (!reading->source->streamed || !reading->source->index || !reading->shuffle)
+        return;
+    AUTO(Documents) *documents = documents_open(reading, at);
+    Piece piece;
+    documents_next(documents, &piece, &(Error){0});
+}
+
 static bool open_strand(Stream *stream, int64_t number, Error *err)
 {
     const Settings *settings = corpus_settings(stream->corpus);
-    const Json *stored = json_get(stream->options.cursor, "sources");
-    Cursor cursor = {0};
-    if (stream->options.cursor && json_length(stored) != stream->count)
-        return refuse(err, "the stored data position is for %" PRId64 " sources, and %s has %" PRId64,
-                      json_length(stored), split_key(stream->options.split), stream->count);
-    if (stored && !cursor_from_json(json_at(stored, number), &cursor, err))
-        return false;
-
+    const Source *source = &corpus_sources(stream->corpus, stream->options.split)->items[number];
     /* Held-out noise ignores the seed, so that any two models are scored on the same examples. */
     uint64_t key = is_training(stream) ? random_fold_name(settings->seed, "data") : random_fold_name(0, "held out");
     Strand *strand = &stream->strands[number];
-    strand->reading = (Reading){.settings = settings,
-                                .source = &corpus_sources(stream->corpus, stream->options.split)->items[number],
-                                .intake = intake_of(stream),
-                                .shuffle = is_training(stream),
-                                .key = random_fold(key, number),
-                                .wants_answers = !is_training(stream),
-                                .reporter = stream->reporter};
-    if (settings->task == TASK_TABLES ? !survey_questions(stream, strand, err)
-                                      : !survey_strand(stream, strand, cursor.start, err))
+    strand->reading = (Reading){
+        .settings = settings,
+        .source = source,
+        .intake = intake_of(stream),
+        .shuffle = is_training(stream),
+        .key = random_fold(key, number),
+        .block_bytes = max64(stream->objective.row_length * ROWS_IN_BLOCK * BYTES_IN_TOKEN, SMALLEST_BLOCK),
+        .wants_answers = !is_training(stream),
+        .reporter = stream->reporter,
+    };
+    Cursor cursor = {0};
+    if (!read_cursor(stream, number, &cursor, err) ||
+        (settings->task == TASK_TABLES ? !survey_questions(stream, strand, err) : !survey_strand(stream, strand, err)))
         return false;
     if (strand->tables)
         cursor.skipped = table_examples_tally(strand->tables)->bad;
+    else if (source->index && !source->streamed)
+        cursor.skipped = index_totals(source->index).bad;
+    index_round_at(&strand->reading, cursor.start);
     RowsOptions options = {.corpus = stream->corpus,
                            .split = stream->options.split,
                            .number = number,
                            .reading = strand->reading,
                            .feed = stream->feed,
                            .row_length = stream->objective.row_length,
-                           .sizes = window_sizes(stream),
+                           .window_tokens = window_tokens(stream, &strand->reading),
                            .cuts_reported = strand->survey.cut_sources + strand->survey.cut_targets,
                            .in_memory = strand->tables != NULL,
                            .count = strand->survey.documents};
@@ -215,16 +266,14 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
     return true;
 }
 
-/* The limits choose the micro-batches, so they must not depend on how far a survey happened to check. */
 static ExampleLimits limits_of_pairs(const Stream *stream)
 {
     ExampleLimits limits = {1, 1};
     for (const Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
-        const Survey *survey = &strand->survey;
-        if (!survey->complete || survey->bytes > survey_budget(stream))
+        if (!strand->survey.complete)
             return strand->reading.intake.caps;
-        limits.source = max64(limits.source, survey->longest.source);
-        limits.target = max64(limits.target, survey->longest.target);
+        limits.source = max64(limits.source, strand->survey.longest.source);
+        limits.target = max64(limits.target, strand->survey.longest.target);
     }
     return limits;
 }
@@ -250,7 +299,7 @@ static bool begin(Stream *stream, Error *err)
         Cursor cursor = rows_cursor(strand->rows);
         Row row;
         Error problem;
-        if (strand->reading.source->portion == PORTION_HELD_OUT)
+        if (strand->reading.source->whole)
             continue;
         bool found = rows_peek(strand->rows, &row, &problem);
         /* A repair changes nothing before the bad record, so the cursor's own row is still there. */
@@ -278,9 +327,10 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     stream->count = corpus_sources(corpus, options->split)->count;
     stream->strands = NEW_ARRAY(Strand, stream->count);
     if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) ||
-        !corpus_examine(corpus, options->split, reporter, err))
+        !corpus_prepare(corpus, options->split, intake_of(stream), reporter, err))
         return NULL;
-    stream->feed = feed_new(stream->count, options->tokenizer, options->threads, err);
+    stream->feed =
+        feed_new(stream->count, options->tokenizer, corpus_encode_mode(corpus_settings(corpus)), options->threads, err);
     if (!stream->feed)
         return NULL;
     for (int64_t s = 0; s < stream->count; s++)
@@ -290,6 +340,8 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
         return NULL;
     stream->limits = stream->pairs ? limits_of_pairs(stream) : stream->objective.limits;
     stream->options.cursor = NULL;
+    if (!is_training(stream))
+        stream->overlap = corpus_overlap(corpus, options->trained_on ? options->trained_on : corpus, intake_of(stream));
     return TAKE(stream);
 }
 
@@ -302,6 +354,7 @@ void stream_close(Stream *stream)
             rows_free(stream->strands[s].rows);
         if (stream->strands[s].tables)
             table_examples_free(stream->strands[s].tables);
+        tally_free(&stream->strands[s].survey);
     }
     free(stream->questions.items);
     free(stream->strands);
@@ -373,7 +426,7 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
     batch_clear(batch);
     if (is_training(stream) && corpus_is_synthetic(stream->corpus))
         synthetic_fill(batch, examples, stream->limits, stream->options.tokenizer);
-    if (fill_batch(stream, examples, batch, err)) {
+    if ((!is_training(stream) || corpus_check_files(stream->corpus, err)) && fill_batch(stream, examples, batch, err)) {
         if (is_training(stream))
             corpus_forget_stop(stream->corpus);
         warn_of_unknown(stream);
@@ -409,6 +462,11 @@ void stream_skip_to(Stream *stream, int64_t file, int64_t records)
                  (Cursor){.start = {.file = file, .place = {records, .offset = -1}}, .window = 1});
 }
 
+StreamOverlap stream_overlap(const Stream *stream)
+{
+    return stream->overlap;
+}
+
 const AskedQuestions *stream_questions(const Stream *stream)
 {
     return &stream->questions;
@@ -416,7 +474,9 @@ const AskedQuestions *stream_questions(const Stream *stream)
 
 Json *stream_cursor(const Stream *stream)
 {
-    Json *cursor = json_new_object(), *sources = json_set(cursor, "sources", json_new_array());
+    Json *cursor = json_new_object();
+    json_set(cursor, "version", json_new_integer(DATA_FORMAT_VERSION));
+    Json *sources = json_set(cursor, "sources", json_new_array());
     for (int64_t s = 0; s < stream->count; s++) {
         Cursor at = rows_cursor(stream->strands[s].rows);
         json_push(sources, cursor_to_json(&at));
@@ -434,43 +494,64 @@ int64_t stream_skipped(const Stream *stream)
     return skipped;
 }
 
+static int64_t pairs_in_epoch(const Strand *strand)
+{
+    const Source *source = strand->reading.source;
+    if (strand->survey.complete)
+        return strand->survey.documents;
+    return source->instructions
+               ? min64(source->instructions->instances.count, source->cap > 0 ? source->cap : INT64_MAX)
+               : source_amount(source).documents;
+}
+
+/* From the tokens that `bytes` of the source gave. */
+static double tokens_in_epoch(const Strand *strand, int64_t tokens, int64_t bytes)
+{
+    const Source *source = strand->reading.source;
+    double all = has_index(source) ? (double)source_amount(source).bytes
+                                   : (double)strand->survey.bytes / fmax(strand->survey.share_read, 1e-12);
+    return bytes > 0 ? all * (double)tokens / (double)bytes : all / BYTES_IN_TOKEN;
+}
+
 double stream_estimate_examples(const Stream *stream)
 {
     double examples = corpus_is_synthetic(stream->corpus) ? INFINITY : 0;
     for (const Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
-        const Survey *survey = &strand->survey;
-        RowsTally tally = rows_tally(strand->rows);
-        double tokens_per_byte = tally.bytes > 0 ? (double)tally.tokens / tally.bytes : 0.25;
-        examples += survey->scale * (stream->pairs ? survey->documents
-                                                   : survey->bytes * tokens_per_byte / stream->objective.row_length);
+        RowsTally seen = rows_tally(strand->rows);
+        examples += stream->pairs
+                        ? (double)pairs_in_epoch(strand)
+                        : tokens_in_epoch(strand, seen.tokens, seen.bytes) / (double)stream->objective.row_length;
     }
     return examples;
 }
 
-static bool count_strand(const Stream *stream, const Strand *strand, int64_t *examples, Error *err)
+/* Leaves `*exact` alone if the count is. */
+static bool count_rows(const Stream *stream, const Strand *strand, int64_t *rows, bool *exact, Error *err)
 {
-    if (stream->pairs && strand->survey.complete) {
-        *examples += strand->survey.documents;
-        return true;
-    }
     AUTO_TALLY tally = {0};
-    Reading counting = strand->reading;
-    counting.intake.counts_only = true;
-    if (!tally_source(&counting, stream->options.tokenizer, stream->options.threads, &tally, err))
+    if (reads_sequences(&strand->reading)
+            ? !tally_source(&strand->reading, 1, INT64_MAX, &tally, err)
+            : !tally_or_sample(stream, strand, COUNTED_WHOLE, COUNTED_SAMPLE, &tally, err))
         return false;
+    *exact &= tally.complete;
+    int64_t tokens = tally.complete ? tally.tokens : llround(tokens_in_epoch(strand, tally.tokens, tally.bytes));
     int64_t length = stream->objective.row_length;
-    if (stream->pairs)
-        *examples += tally.documents;
-    else
-        *examples += tally.tokens / length + (!is_training(stream) && tally.tokens % length >= SHORTEST_ROW);
+    *rows += tokens / length + (!is_training(stream) && tokens % length >= SHORTEST_ROW);
     return true;
 }
 
 bool stream_count_examples(Stream *stream, int64_t *examples, Error *err)
 {
+    bool exact = true;
     *examples = 0;
-    for (int64_t s = 0; s < stream->count; s++)
-        if (!count_strand(stream, &stream->strands[s], examples, err))
+    for (const Strand *strand = stream->strands; strand < stream->strands + stream->count; strand++) {
+        if (!stream->pairs && !count_rows(stream, strand, examples, &exact, err))
             return false;
+        *examples += stream->pairs ? pairs_in_epoch(strand) : 0;
+        exact &= strand->reading.source->scale <= 1;
+    }
+    if (!exact)
+        report_note(stream->reporter, "an epoch has about %" PRId64 " examples, judging by a sample of the data",
+                    *examples);
     return true;
 }

@@ -4,6 +4,7 @@
 
 #include "data/batch.h"
 #include "data/corpus.h"
+#include "data/summary.h"
 #include "data/tables/examples.h"
 #include "graph/program.h"
 #include "text/tokenizer.h"
@@ -20,9 +21,10 @@ typedef struct {
     const Json *cursor;         /* from stream_cursor(), or NULL to start at the beginning */
     int threads;                /* for tokenising ahead */
     int64_t window_divisor;     /* 0, except that tests shrink the windows to cross many of them */
+    Corpus *trained_on;         /* for stream_overlap(), if the model's training data is not the stream's own corpus */
 } StreamOptions;
 
-/* Reads just enough to refuse data that is empty, too short or at odds with the settings. A held-out stream may be
+/* Indexes the data, and refuses it if it is empty, too short or at odds with the settings. A held-out stream may be
  * empty. The corpus, tokenizer and reporter must outlive the stream. */
 Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err);
 void stream_close(Stream *stream);
@@ -53,7 +55,11 @@ const AskedQuestions *stream_questions(const Stream *stream);
 /* The place after the last batch. Small and cheap: the loop takes it at every step. */
 Json *stream_cursor(const Stream *stream);
 
-/* Examples in one epoch: judged from what has been read so far, or counted by reading everything. */
+/* How much of a held-out stream's data was trained on. */
+StreamOverlap stream_overlap(const Stream *stream);
+
+/* Examples in one epoch. The estimate costs nothing. The count is exact for indexed pairs and for up to 32 MiB of text;
+ * beyond that it comes from a fixed sample, and a note says so. */
 double stream_estimate_examples(const Stream *stream);
 bool stream_count_examples(Stream *stream, int64_t *examples, Error *err);
 

@@ -6,7 +6,7 @@
 #include "store/staging.h"
 
 #define MANIFEST_NAME "pawl-manifest.json"
-enum { MANIFEST_VERSION = 1 };
+enum { MANIFEST_VERSION = 2 };
 
 typedef enum {
     SOUND,

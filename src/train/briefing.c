@@ -2,8 +2,8 @@
  * mistake. */
 #include <math.h>
 
+#include "base/utf8.h"
 #include "base/words.h"
-#include "data/documents.h"
 #include "train/run.h"
 #include "train/schedule.h"
 #include "train/task.h"
@@ -36,6 +36,56 @@ static void tell_adapters(const Run *run)
         report_note(run->reporter,
                     "adapters: %s parameters train, at rank %d in %" PRId64 " modules; the rest are frozen",
                     human_count(params_elements(&trained)).text, model->lora.rank, model->lora.targets.count);
+}
+
+static void tell_amounts(const Run *run)
+{
+    DataCounts counts;
+    if (!corpus_count(run->corpus, &counts))
+        return;
+    AUTO_FREE char *text = describe_counts(&counts, run->settings->task == TASK_FT);
+    report_note(run->reporter, "data: %s", text);
+}
+
+/* The first example's part of `ids`, in JSON's quotes, which keep control characters from the terminal. Of a long one
+ * both ends are shown, since a template's own words stand there. */
+static char *quote_example(const Tokenizer *tokenizer, const Ids *ids, int64_t count)
+{
+    enum { START = 200, END = 80 };
+    AUTO_FREE Ids shown = {0};
+    for (int64_t i = 0; i < count; i++)
+        if (ids->items[i] != IGNORED_LABEL)
+            ARRAY_PUSH(&shown, ids->items[i]);
+    AUTO_FREE char *text = tokenizer_decode(tokenizer, shown.items, shown.count, DECODE_ALL);
+    int64_t length = (int64_t)strlen(text);
+    const char *end = text + max64(length - END, 0);
+    while ((*end & 0xc0) == 0x80)
+        end++;
+    AUTO_FREE char *brief = length <= START + END
+                                ? string_copy(text)
+                                : string_format("%.*s [...] %s", (int)leading_utf8(text, START), text, end);
+    AUTO(Json) *string = json_new_string(brief);
+    return json_line(string);
+}
+
+static void tell_example(const Run *run)
+{
+    const Batch *batch = &run->first_batch;
+    const Tokenizer *tokenizer = run->stored->tokenizer;
+    if (batch->examples == 0 || !tokenizer || run->progress.step > 0 || corpus_is_synthetic(run->corpus))
+        return;
+    AUTO_FREE Ids first = {0};
+    ids_append(&first, batch->source.items, batch->source_offsets.items[1]);
+    bool is_one_text = run->settings->task == TASK_LM || run->settings->task == TASK_TABLES;
+    if (run->settings->task == TASK_LM)
+        ids_append(&first, batch->target.items, batch->target_offsets.items[1]);
+    AUTO_FREE char *source = quote_example(tokenizer, &first, first.count);
+    AUTO_FREE char *target = quote_example(tokenizer, &batch->target, is_one_text ? 0 : batch->target_offsets.items[1]);
+    if (is_one_text)
+        report_note(run->reporter, "the first example, as the model sees it:\n  %s", source);
+    else
+        report_note(run->reporter, "the first example, as the model sees it:\n  source  %s\n  target  %s", source,
+                    target);
 }
 
 static void tell_memory(const Run *run)
@@ -160,6 +210,8 @@ static void check_schedule(const Run *run)
 void brief_user(Run *run)
 {
     const Settings *settings = run->settings;
+    tell_amounts(run);
+    tell_example(run);
     tell_weights(run);
     tell_adapters(run);
     tell_memory(run);
@@ -168,9 +220,7 @@ void brief_user(Run *run)
     tell_idle_cards(run);
     check_schedule(run);
     if (!run->held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
-        report_note(run->reporter,
-                    "there is no held-out data, so nothing is evaluated; data.valid= names some (by itself, pawl holds "
-                    "out every %dth document, pair of texts or table)",
-                    HELD_OUT_EVERY);
+        report_note(run->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some, or "
+                                   "holds out a share, as in data.valid=0.2");
     report_note(run->reporter, "run folder: %s", settings->out);
 }

@@ -70,8 +70,8 @@ bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus 
     const TableHead *heads = stored->model->family->table_heads, *own = stored->model->tables.head, *head = own;
     TableGoal goal = own ? own->goal : GOAL_CELLS;
     int64_t classes = 0;
-    if (corpus && !corpus_table_goal(corpus, &goal, &classes, err))
-        return false;
+    if (corpus)
+        goal = corpus_table_goal(corpus, &classes);
     if (settings->model.head && !(head = table_head_named(heads, settings->model.head)))
         return refuse_head(settings->model.head, heads, err);
     if (!settings->model.head && !(own && can_learn(own, goal))) {

@@ -59,6 +59,12 @@ def duckdb():
         unavailable("DuckDB's library is not installed")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keeps the tests' indexes and unpacked archives out of the user's cache."""
+    os.environ["HF_ASSETS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -54,6 +54,7 @@ const char *scratch_path(const char *format, ...)
         assert_non_null(mkdtemp(scratch_folder));
         scratch_owner = getpid();
         atexit(remove_scratch);
+        setenv("HF_ASSETS_CACHE", keep(path_join(scratch_folder, ".cache")), true);
     }
     char name[1024];
     va_list arguments;

@@ -16,7 +16,8 @@ static void assert_sources(const Flow *flow, Split split, const char *expected)
     const Sources *sources = corpus_sources(flow->corpus, split);
     for (int64_t s = 0; s < sources->count; s++) {
         const Source *source = &sources->items[s];
-        buffer_printf(&text, "%s%s", s ? "|" : "", source->portion == PORTION_ALL ? "" : "*");
+        buffer_printf(&text, "%s%s", s ? "|" : "", source->whole || source->hold_out.kind != HOLD_OUT_NONE ? "*" : "");
+        source = source->whole ? source->whole : source;
         for (int64_t i = 0; i < source->files.count; i++)
             buffer_printf(&text, "%s%s", i ? " " : "", source->files.items[i].path + strlen(scratch_path("%s", "")));
     }

@@ -5,7 +5,6 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"
-#include "data/documents.h"
 #include "support/streams.h"
 
 /* data.input_length=32 takes rows of 34 tokens, and SMALL has windows of 512 to 8,192 tokens. */
@@ -250,28 +249,6 @@ static void write_shards(void)
     }
 }
 
-static void later_files_are_reordered_each_epoch(void **state)
-{
-    (void)state;
-    write_shards();
-    AUTO(Flow) *flow = flow_open((Opening){.no_stream = true}, "data.train=@shards");
-    Reading reading = {flow->settings, corpus_sources(flow->corpus, SPLIT_TRAIN)->items, .shuffle = true, .key = 1};
-    AUTO(Documents) *documents = documents_open(&reading, (Position){0});
-    char orders[2][16] = {""};
-    for (int epoch = 0; epoch < 2; epoch++) {
-        Piece piece;
-        Error err;
-        for (int count = 0; documents_next(documents, &piece, &err) != FOUND_END;)
-            if (count == 0 || orders[epoch][count - 1] != '0' + documents_file(documents))
-                orders[epoch][count++] = '0' + documents_file(documents);
-        assert_true(starts_with(orders[epoch], "01"));
-        assert_int_equal(strlen(orders[epoch]), 9);
-        assert_int_equal(strspn("012345678", orders[epoch]), 9);
-    }
-    assert_string_not_equal(orders[0], orders[1]);
-    assert_resumes_everywhere("data.train=@shards", SMALL, 20, 83);
-}
-
 static void mixtures_keep_their_proportions(void **state)
 {
     (void)state;
@@ -337,7 +314,6 @@ int main(void)
         cmocka_unit_test(order_ignores_format_files_threads_and_batch_size),
         cmocka_unit_test(every_cursor_resumes),
         cmocka_unit_test(a_cursor_reaches_beyond_4_gib),
-        cmocka_unit_test(later_files_are_reordered_each_epoch),
         cmocka_unit_test(mixtures_keep_their_proportions),
         cmocka_unit_test(the_order_is_pinned),
     };

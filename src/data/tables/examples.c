@@ -2,14 +2,14 @@
 
 #include <math.h>
 
-#include "data/documents.h"
 #include "data/tables/masked.h"
 #include "data/tables/tokenized.h"
 
 struct TableExamples {
     const Source *source;
+    const QuestionSet *set;
     TableOptions options;
-    TokenizedTable **tokenized; /* by number; NULL for a table of the other portion */
+    TokenizedTable **tokenized; /* by number; NULL for a table that none of its questions is about */
     ARRAY(const Question *) usable;
     QuestionTally tally;
 
@@ -33,7 +33,7 @@ TableGoal goal_of_questions(const Sources *sources, int64_t *classes)
     bool has_operators = false;
     *classes = 0;
     for (const Source *source = sources->items; source < sources->items + sources->count; source++)
-        for (int64_t i = 0; i < source->questions->questions.count; i++) {
+        for (int64_t i = 0; source->questions && i < source->questions->questions.count; i++) {
             const Question *question = &source->questions->questions.items[i];
             if (question->problem)
                 continue;
@@ -49,11 +49,11 @@ TableGoal goal_of_questions(const Sources *sources, int64_t *classes)
                                         : GOAL_CELLS;
 }
 
-/* A question without a table is the training data's to report. */
-static bool is_in_portion(const Source *source, int64_t table)
+/* A question that cannot be asked is never held out, so it is the training data's to report. */
+static bool is_own(const TableExamples *examples, int64_t question)
 {
-    bool held_out = table >= 0 && table < HELD_OUT_AMONG && (table + 1) % HELD_OUT_EVERY == 0;
-    return source->portion == PORTION_ALL || held_out == (source->portion == PORTION_HELD_OUT);
+    const Source *source = examples->source, *whole = source->whole ? source->whole : source;
+    return (whole->held_out_questions && whole->held_out_questions[question]) == (source->whole != NULL);
 }
 
 static bool check_labels(const Question *question, TableOptions options, Error *err)
@@ -130,7 +130,7 @@ static bool admit(TableExamples *examples, const Question *question, Error *err)
     } else if (examples->tokenized[question->table]) {
         if (!encode(examples, question, 0, err))
             return false;
-        bool lost_rows = examples->encoding.rows < examples->source->questions->tables.items[question->table]->rows;
+        bool lost_rows = examples->encoding.rows < examples->set->tables.items[question->table]->rows;
         tally->rows_cut += lost_rows;
         tally->cells_cut += !lost_rows && examples->encoding.cells_cut;
         tally->longest.source = max64(tally->longest.source, examples->encoding.ids.count);
@@ -174,12 +174,12 @@ static void tell_places(const Json *places, Strings *sentences)
 
 static void admit_all(TableExamples *examples)
 {
-    const QuestionSet *set = examples->source->questions;
+    const QuestionSet *set = examples->set;
     AUTO(Json) *left_out = json_new_object();
     AUTO(Json) *doubts = json_new_object();
     for (int64_t i = 0; i < set->questions.count; i++) {
         const Question *question = &set->questions.items[i];
-        if (!is_in_portion(examples->source, question->problem ? -1 : question->table))
+        if (!is_own(examples, i))
             continue;
         examples->tally.questions++;
         Error reason;
@@ -196,12 +196,16 @@ static void admit_all(TableExamples *examples)
 
 TableExamples *table_examples_new(const Source *source, const Tokenizer *tokenizer, TableOptions options, Error *err)
 {
-    const QuestionSet *set = source->questions;
+    const QuestionSet *set = (source->whole ? source->whole : source)->questions;
     AUTO(TableExamples) *examples = NEW(TableExamples);
     *examples =
-        (TableExamples){source, options, NEW_ARRAY(TokenizedTable *, set->tables.count), .tally.longest = {1, 1}};
+        (TableExamples){source, set, options, NEW_ARRAY(TokenizedTable *, set->tables.count), .tally.longest = {1, 1}};
+    AUTO_FREE bool *is_used = NEW_ARRAY(bool, set->tables.count + 1);
+    for (int64_t i = 0; i < set->questions.count; i++)
+        if (!set->questions.items[i].problem && is_own(examples, i))
+            is_used[set->questions.items[i].table] = true;
     for (int64_t t = 0; t < set->tables.count; t++) {
-        if (!is_in_portion(source, t))
+        if (!is_used[t])
             continue;
         examples->tally.tables++;
         if (tokenizer &&
@@ -214,7 +218,7 @@ TableExamples *table_examples_new(const Source *source, const Tokenizer *tokeniz
 
 void table_examples_free(TableExamples *examples)
 {
-    for (int64_t t = 0; t < examples->source->questions->tables.count; t++)
+    for (int64_t t = 0; t < examples->set->tables.count; t++)
         if (examples->tokenized[t])
             tokenized_table_free(examples->tokenized[t]);
     free(examples->tokenized);
@@ -257,10 +261,10 @@ void table_examples_report(const TableExamples *examples, const char *key, bool 
 
 void table_examples_list(const TableExamples *examples, AskedQuestions *asked)
 {
-    const QuestionSet *set = examples->source->questions;
+    const QuestionSet *set = examples->set;
     for (int64_t i = 0; i < set->questions.count; i++) {
         const Question *question = &set->questions.items[i];
-        if (!question->problem && is_in_portion(examples->source, question->table))
+        if (!question->problem && is_own(examples, i))
             ARRAY_PUSH(asked, (AskedQuestion){question, set->tables.items[question->table],
                                               examples->tokenized[question->table]});
     }

@@ -1,7 +1,7 @@
 /* Where a stream stands in one source, and its stored form. */
 #pragma once
 
-#include "data/documents.h"
+#include "data/pipeline/documents.h"
 
 typedef struct {
     Position start; /* the window begins after `skip` tokens, or pairs, from here */

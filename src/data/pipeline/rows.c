@@ -1,11 +1,10 @@
-#include "data/rows.h"
+#include "data/pipeline/rows.h"
 
 #include <string.h>
 
 #include "data/objective.h"
+#include "data/pipeline/indexer.h"
 #include "data/shuffle.h"
-
-enum { BAD_RECORDS_NAMED = 10 };
 
 typedef struct {
     bool filled;
@@ -49,9 +48,9 @@ void rows_move_to(SourceRows *rows, Cursor cursor)
 
 SourceRows *rows_new(const RowsOptions *options, Cursor cursor)
 {
-    AUTO(Documents) *documents = documents_open(&options->reading, cursor.start);
-    if (options->reading.source->files.items[documents_file(documents)].repaired)
-        cursor.start.place.offset = -1;
+    const DataFiles *files = &options->reading.source->files;
+    if (cursor.start.file < files->count && files->items[cursor.start.file].repaired)
+        cursor.start.place.offset = -1; /* its offsets have moved, so records are counted instead */
     SourceRows *rows = NEW(SourceRows);
     *rows = (SourceRows){.options = *options, .at = cursor, .reported = cursor.skipped};
     return rows;
@@ -70,12 +69,6 @@ void rows_free(SourceRows *rows)
 static bool is_training(const SourceRows *rows)
 {
     return rows->options.split == SPLIT_TRAIN;
-}
-
-static int64_t window_size(const SourceRows *rows, int64_t number)
-{
-    WindowSizes sizes = rows->options.sizes;
-    return min64(sizes.first << min64(number, 32), sizes.largest);
 }
 
 static Chunk *chunk_at(SourceRows *rows, int64_t index)
@@ -137,53 +130,60 @@ static bool take_pairs(Window *window, const Chunk *chunk, int64_t skip, int64_t
 static void log_skipped(SourceRows *rows, const Error *error)
 {
     int64_t count = rows->at.skipped;
-    if (count <= rows->reported)
+    if (count <= rows->reported || (rows->reported >= BAD_RECORDS_NAMED && count < 2 * rows->reported))
         return;
+    report_warning(rows->options.reading.reporter, "skipped %s (%" PRId64 " so far): %s",
+                   count == rows->reported + 1 ? "a bad record" : "more bad records", count, error->message);
     rows->reported = count;
-    if (count <= BAD_RECORDS_NAMED)
-        report_warning(rows->options.reading.reporter, "skipped a bad record (%" PRId64 " so far): %s", count,
-                       error->message);
-    else if ((count & (count - 1)) == 0)
-        report_warning(rows->options.reading.reporter, "skipped %" PRId64 " bad records so far; the latest: %s", count,
-                       error->message);
 }
 
-/* A record that was skipped once stays skipped. Those among held-out documents are the training stream's to report. */
+static bool stop_at_fault(SourceRows *rows, const Chunk *chunk, Error *err)
+{
+    if (chunk->file >= 0)
+        corpus_stop_at(rows->options.corpus, rows->options.split, rows->options.number, chunk->file);
+    *err = *chunk->error;
+    return false;
+}
+
+/* A record that was skipped once stays skipped. */
 static bool meet_bad_record(SourceRows *rows, const Chunk *chunk, Error *err)
 {
     const RowsOptions *options = &rows->options;
-    if (chunk->end.bad <= rows->at.skipped || options->reading.source->portion == PORTION_HELD_OUT)
+    if (chunk->end.bad <= rows->at.skipped)
         return true;
     if (options->reading.settings->data.on_error == ON_ERROR_SKIP) {
         rows->at.skipped = chunk->end.bad;
         log_skipped(rows, chunk->error);
         return true;
     }
-    corpus_stop_at(options->corpus, options->split, options->number, chunk->file);
-    *err = *chunk->error;
+    stop_at_fault(rows, chunk, err);
     advise_on_bad_record(err);
     return false;
 }
 
 static bool refuse_as_too_short(const SourceRows *rows, const Position *end, Error *err)
 {
-    const char *name = source_place(rows->options.reading.source);
-    if (end->documents == 0 && end->bad > 0)
-        return refuse(err, "data.train: %s holds nothing but %" PRId64 " bad record%s", name, end->bad,
-                      end->bad == 1 ? "" : "s");
-    if (end->documents == 0 && reads_sequences(&rows->options.reading))
+    const Source *source = rows->options.reading.source;
+    const char *name = source_place(source);
+    int64_t bad = max64(end->bad, rows->at.skipped);
+    bool empty = end->documents == 0 && rows->window.tokens.count == 0;
+    if (empty && source->excluded_amount.entries > 0)
+        return refuse(err, "data.train: all of %s is the same as data that is held out", name);
+    if (empty && bad > 0)
+        return refuse(err, "data.train: %s holds nothing but %" PRId64 " bad record%s", name, bad, bad == 1 ? "" : "s");
+    if (empty && reads_sequences(&rows->options.reading))
         return refuse(err,
                       "data.train: %s is too short: none of its files holds a whole batch, of optim.batch_size=%" PRId64
                       " records",
                       name, rows->options.reading.settings->optim.batch_size);
-    if (end->documents == 0)
+    if (empty)
         return refuse(err, "data.train: %s is empty: it holds no %s", name,
                       rows->options.row_length ? "documents" : "pairs");
     return refuse(err,
-                  "data.train: %s is too short: it gives %" PRId64 " tokens, and one example takes %" PRId64
+                  "data.train: %s is too short: it gives %" PRId64 " tokens%s, and one example takes %" PRId64
                   " at data.input_length=%" PRId64,
-                  name, rows->window.tokens.count, rows->options.row_length,
-                  rows->options.reading.settings->data.input_length);
+                  name, rows->window.tokens.count, source->excluded_amount.entries > 0 ? " besides those held out" : "",
+                  rows->options.row_length, rows->options.reading.settings->data.input_length);
 }
 
 static void end_held_out(SourceRows *rows)
@@ -212,14 +212,13 @@ static void note_cuts(SourceRows *rows, const Chunk *chunk)
     if (end->epoch > 0 || cuts <= (all ? 1 : 10) * options->cuts_reported)
         return;
     options->cuts_reported = cuts;
-    report_cuts(&options->reading, end->cut_sources, end->cut_targets,
-                documents_in_portion(options->reading.source, end->documents), all);
+    report_cuts(&options->reading, end->cut_sources, end->cut_targets, end->documents, all);
 }
 
 static bool gather(SourceRows *rows, Error *err)
 {
     Window *window = &rows->window;
-    int64_t size = window_size(rows, rows->at.window), row_length = rows->options.row_length, skip = rows->at.skip;
+    int64_t size = rows->options.window_tokens, row_length = rows->options.row_length, skip = rows->at.skip;
     for (int64_t next = 0;;) {
         const Chunk *chunk = chunk_at(rows, next++);
         if (!chunk)
@@ -235,10 +234,8 @@ static bool gather(SourceRows *rows, Error *err)
         }
         if (full)
             return true;
-        if (chunk->then == FOUND_FAILURE) {
-            *err = *chunk->error;
-            return false;
-        }
+        if (chunk->then == FOUND_FAILURE)
+            return stop_at_fault(rows, chunk, err);
         if (chunk->then == FOUND_BAD && !meet_bad_record(rows, chunk, err))
             return false;
         if (chunk->then == FOUND_END) {
@@ -261,7 +258,7 @@ static bool read_window(SourceRows *rows, Error *err)
 {
     const RowsOptions *options = &rows->options;
     Window *window = &rows->window;
-    feed_look_ahead(options->feed, options->number, window_size(rows, rows->at.window + 1));
+    feed_look_ahead(options->feed, options->number, options->window_tokens);
     if (!rows->started)
         feed_start(options->feed, options->number, &options->reading, rows->at.start, is_training(rows));
     rows->started = true;

@@ -1,4 +1,4 @@
-#include "data/cursor.h"
+#include "data/pipeline/cursor.h"
 
 static const struct {
     const char *name;
@@ -9,12 +9,14 @@ static const struct {
     {"index", offsetof(Cursor, index)},
     {"skipped", offsetof(Cursor, skipped)},
     {"epoch", offsetof(Cursor, start.epoch)},
+    {"round", offsetof(Cursor, start.round)},
+    {"entered", offsetof(Cursor, start.entered)},
+    {"block", offsetof(Cursor, start.block)},
+    {"entry", offsetof(Cursor, start.entry)},
     {"file", offsetof(Cursor, start.file)},
-    {"in_order", offsetof(Cursor, start.in_order)},
     {"record", offsetof(Cursor, start.place.records)},
     {"offset", offsetof(Cursor, start.place.offset)},
     {"line", offsetof(Cursor, start.place.line)},
-    {"byte", offsetof(Cursor, start.byte)},
     {"skip", offsetof(Cursor, skip)},
     {"documents", offsetof(Cursor, start.documents)},
     {"bad", offsetof(Cursor, start.bad)},

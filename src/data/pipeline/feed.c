@@ -1,4 +1,4 @@
-#include "data/feed.h"
+#include "data/pipeline/feed.h"
 
 #include <errno.h>
 
@@ -15,13 +15,13 @@ enum {
 typedef struct {
     int64_t length;
     bool first, last;
-} Span;
+} TextPiece;
 
 /* A chunk on its way through the queue. */
 typedef struct Job {
     Chunk *chunk;
     Buffer text;
-    ARRAY(Span) spans;
+    ARRAY(TextPiece) pieces;
     int64_t cost;
     bool ends_epoch, done;
     struct Job *next;
@@ -39,6 +39,7 @@ typedef struct {
 
 struct Feed {
     const Tokenizer *tokenizer;
+    EncodeMode mode;
     Interrupt *interrupt;
     Lane *lanes;
     int64_t lane_count;
@@ -66,18 +67,22 @@ static void end_with_error(Chunk *chunk, Found then, const Error *error)
 static void add_piece(Job *job, const Piece *piece)
 {
     const Pair *pair = piece->pair;
-    job->chunk->documents += piece->first;
+    job->chunk->documents += piece->last;
     job->chunk->bytes += piece->bytes;
     if (pair) {
         batch_add(&job->chunk->pairs, pair->source.items, pair->source.count, pair->target.items, pair->target.count);
         job->chunk->unknown += pair->unknown;
+        job->chunk->targets_with_unknown += pair->target_has_unknown;
+        ExampleLimits *longest = &job->chunk->longest;
+        longest->source = max64(longest->source, pair->varies ? INT32_MAX : pair->source.count);
+        longest->target = max64(longest->target, pair->varies ? INT32_MAX : pair->target.count);
         if (piece->answer)
             ARRAY_PUSH(&job->chunk->pairs.answers, answer_copy(piece->answer));
     } else if (piece->ids) {
         ids_append(&job->chunk->tokens, piece->ids, piece->length);
     } else {
         buffer_append(&job->text, piece->text, piece->length);
-        ARRAY_PUSH(&job->spans, (Span){piece->length, piece->first, piece->remaining == 0});
+        ARRAY_PUSH(&job->pieces, (TextPiece){piece->length, piece->first, piece->last});
     }
 }
 
@@ -100,37 +105,26 @@ static Job *read_chunk(Documents *documents)
         else
             chunk->end = documents_position(documents);
     }
-    chunk->file = documents_file(documents);
+    chunk->file = documents_damaged_file(documents);
     chunk->share_read = chunk->then == FOUND_END ? 1 : documents_share_read(documents);
     job->cost = CHUNK_TOKENS;
     job->ends_epoch = chunk->then == FOUND_END;
     return job;
 }
 
-/* Only a document's first piece keeps the begin token, and only its last the end token. */
-static void append_span(Ids *tokens, const Ids *ids, Span span, const Vocabulary *vocabulary)
+static void tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
 {
-    int64_t from = !span.first && vocabulary->begin >= 0, to = ids->count - (!span.last && vocabulary->end >= 0);
-    if (to > from)
-        ids_append(tokens, ids->items + from, to - from);
-}
-
-static void tokenise(Job *job, const Tokenizer *tokenizer)
-{
-    const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
     Chunk *chunk = job->chunk;
-    AUTO_FREE Ids ids = {0};
-    for (int64_t i = 0, offset = 0; i < job->spans.count; offset += job->spans.items[i++].length) {
-        Span span = job->spans.items[i];
+    for (int64_t i = 0, offset = 0; i < job->pieces.count; offset += job->pieces.items[i++].length) {
+        TextPiece piece = job->pieces.items[i];
         Error error;
-        ids.count = 0;
-        if (!tokenizer_encode(tokenizer, job->text.items + offset, span.length, ENCODE_CORPUS, &ids, &error)) {
+        if (!tokenizer_encode_part(tokenizer, job->text.items + offset, piece.length, mode, piece.first, piece.last,
+                                   &chunk->tokens, &error)) {
             end_with_error(chunk, FOUND_FAILURE, &error);
             break;
         }
-        append_span(&chunk->tokens, &ids, span, vocabulary);
     }
-    chunk->unknown += count_unknown(&chunk->tokens, vocabulary);
+    chunk->unknown += count_unknown(&chunk->tokens, tokenizer_vocabulary(tokenizer));
 }
 
 /* The lane with the least of its allowance in hand. An empty one always has room. */
@@ -167,9 +161,9 @@ static void work_on(Feed *feed, Lane *lane)
     pthread_cond_signal(&feed->work);
     pthread_mutex_unlock(&feed->lock);
     if (feed->tokenizer)
-        tokenise(job, feed->tokenizer);
+        tokenise(job, feed->tokenizer, feed->mode);
     free(job->text.items);
-    free(job->spans.items);
+    free(job->pieces.items);
 
     pthread_mutex_lock(&feed->lock);
     const Chunk *chunk = job->chunk;
@@ -205,10 +199,11 @@ static bool start_threads(Feed *feed, int count, Error *err)
     return feed->threads.count > 0 || failure_errno(err, "cannot start a thread to read the data");
 }
 
-Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, int threads, Error *err)
+Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err)
 {
     AUTO(Feed) *feed = NEW(Feed);
     feed->tokenizer = tokenizer;
+    feed->mode = mode;
     feed->lanes = NEW_ARRAY(Lane, lanes);
     feed->lane_count = lanes;
     for (int64_t i = 0; i < lanes; i++)

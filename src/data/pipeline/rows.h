@@ -1,19 +1,14 @@
 /* The rows of one source, shuffled window by window. Stored runs depend on this order.
  *
  * A row is a pair, or a fixed number of tokens cut from the documents laid end to end. A window is the next so many
- * rows, and ends early with its epoch; the tokens left over then begin the next epoch, so none is lost. Windows start
- * small, so that training starts at once, and double up to a fixed size, so that memory and a resume stay bounded.
+ * rows, and ends early with its epoch; the tokens left over then begin the next epoch, so none is lost. The shuffle
+ * parts the rows of one block of text. A window is all that is kept in memory, and all that a resume tokenises again.
  * Held-out rows are read once and not shuffled. Rows that the caller keeps in memory are one window in each epoch. */
 #pragma once
 
 #include "data/corpus.h"
-#include "data/cursor.h"
-#include "data/feed.h"
-
-/* Tokens in the first window and in the largest. */
-typedef struct {
-    int64_t first, largest;
-} WindowSizes;
+#include "data/pipeline/cursor.h"
+#include "data/pipeline/feed.h"
 
 typedef struct {
     Corpus *corpus;
@@ -22,7 +17,7 @@ typedef struct {
     Reading reading; /* its key also shuffles the rows */
     Feed *feed;
     int64_t row_length; /* 0 for pairs */
-    WindowSizes sizes;
+    int64_t window_tokens;
     int64_t cuts_reported; /* of sources and targets, before the rows were read */
     bool in_memory;        /* the caller has all `count` rows, and needs only their numbers */
     int64_t count;

@@ -4,7 +4,7 @@
  * what went wrong travels with the chunk where it did, so the threads change nothing but the time. */
 #pragma once
 
-#include "data/documents.h"
+#include "data/pipeline/documents.h"
 #include "graph/program.h"
 #include "text/tokenizer.h"
 
@@ -13,11 +13,13 @@ typedef struct {
     Batch pairs;         /* for task=ft; otherwise: */
     Ids tokens;          /* documents end to end, each with its end token */
     int64_t documents, bytes, unknown;
+    ExampleLimits longest; /* of these pairs; INT32_MAX if one may be longer in another epoch */
+    int64_t targets_with_unknown;
     double share_read;
 
     Found then;   /* what came after these tokens; FOUND_PIECE if more simply follow */
     Error *error; /* with FOUND_BAD and FOUND_FAILURE */
-    int64_t file; /* that was being read */
+    int64_t file; /* with those: the one that may be repaired, or -1 */
 } Chunk;
 
 void chunk_free(Chunk *chunk);
@@ -25,8 +27,14 @@ DEFINE_AUTO(Chunk, chunk_free)
 
 typedef struct Feed Feed;
 
+/* Only a model without an encoder takes the spelling of the end marker in a corpus for the end token. */
+static inline EncodeMode corpus_encode_mode(const Settings *settings)
+{
+    return settings->task == TASK_LM ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
+}
+
 /* A feed has numbered lanes, idle until started. Without a tokenizer, text is only counted. */
-Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, int threads, Error *err);
+Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
 void feed_free(Feed *feed);
 DEFINE_AUTO(Feed, feed_free)
 

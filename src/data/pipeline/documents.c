@@ -1,0 +1,309 @@
+#include "data/pipeline/documents.h"
+
+#include "data/instructions.h"
+#include "data/pipeline/held_out.h"
+#include "data/pipeline/rounds.h"
+#include "data/pipeline/sequences.h"
+#include "data/shuffle.h"
+
+enum { SEQUENTIAL_READ = 256 * KIB };
+
+struct Documents {
+    Reading reading;
+    const Source *whole; /* the source that owns the index */
+    Position at;
+    int64_t damaged_file;
+    Pair pair;
+
+    Sequences *sequences; /* for TFRecords */
+    Rounds *rounds;       /* for a streamed source */
+
+    /* The round, once it has been entered. */
+    bool in_round;
+    const Index *index; /* NULL for Natural Instructions, whose instances are in memory */
+    IndexReader *reader;
+    int64_t round_count;
+    Permutation order; /* of its blocks */
+    int64_t phase;     /* by which the first block of text is shorter */
+
+    /* The entries of block `at.block`, once they have been looked up. */
+    bool in_block;
+    int64_t first, count;
+};
+
+static bool has_blocks_of_text(const Documents *documents)
+{
+    return documents->reading.shuffle && documents->reading.settings->task != TASK_FT;
+}
+
+/* A cap keeps the start of the order, so that order must be the same in every epoch. */
+static int64_t cap_of(const Documents *documents)
+{
+    return documents->reading.coverage == READS_EVERYTHING ? 0 : documents->reading.source->cap;
+}
+
+Documents *documents_open(const Reading *reading, Position start)
+{
+    const Source *source = reading->source;
+    Documents *documents = NEW(Documents);
+    *documents = (Documents){*reading, source->whole ? source->whole : source, start, .damaged_file = -1};
+    if (reads_sequences(reading)) {
+        documents->sequences = sequences_new(&documents->reading);
+    } else if (source->streamed && !source->whole && !source->has_tasks && reading->coverage != READS_SAMPLE) {
+        IndexerOptions options = {reading->settings, source, reading->intake,
+                                  source->survives_damage ? FAULTS_SURVIVE : FAULTS_SKIP,
+                                  .reporter = reading->reporter};
+        documents->rounds = rounds_new(&options, (RoundOrder){reading->shuffle, reading->key}, cap_of(documents) > 0);
+    }
+    return documents;
+}
+
+void documents_interrupt(Documents *documents)
+{
+    if (documents->sequences)
+        sequences_cancel(documents->sequences);
+    if (documents->rounds)
+        rounds_cancel(documents->rounds);
+}
+
+static void leave_round(Documents *documents)
+{
+    RELEASE(index_reader_free, documents->reader);
+    documents->in_round = documents->in_block = false;
+}
+
+void documents_close(Documents *documents)
+{
+    leave_round(documents);
+    RELEASE(sequences_free, documents->sequences);
+    RELEASE(rounds_free, documents->rounds);
+    pair_free(&documents->pair);
+    free(documents);
+}
+
+static bool enter_round(Documents *documents, Error *err)
+{
+    const Reading *reading = &documents->reading;
+    const Position *at = &documents->at;
+    documents->index = documents->whole->index;
+    documents->round_count = 1;
+    if (documents->rounds && !(documents->index = rounds_get(documents->rounds, at->epoch, at->round,
+                                                             &documents->round_count, &documents->damaged_file, err)))
+        return false;
+
+    uint64_t key = random_fold(random_fold(reading->key, cap_of(documents) > 0 ? 0 : at->epoch), at->round);
+    int64_t blocks, read_ahead = 0;
+    if (reading->source->has_tasks) {
+        blocks = reading->source->instructions->instances.count;
+    } else if (reading->source->whole) {
+        blocks = documents->whole->held_out.count;
+    } else if (has_blocks_of_text(documents)) {
+        documents->phase =
+            (int64_t)random_below(&(Random){.key = random_fold_name(key, "phase")}, reading->block_bytes);
+        blocks = ceil_div(index_totals(documents->index).bytes + documents->phase, reading->block_bytes);
+        read_ahead = reading->block_bytes + 4 * KIB;
+    } else {
+        blocks = index_totals(documents->index).entries;
+        read_ahead = reading->shuffle ? 0 : SEQUENTIAL_READ;
+    }
+    documents->order = permutation_new(blocks, key);
+    documents->reader = documents->index ? index_reader_new(documents->index, read_ahead) : NULL;
+    documents->in_round = true;
+    return true;
+}
+
+static bool enter_block(Documents *documents, Error *err)
+{
+    const Reading *reading = &documents->reading;
+    const Position *at = &documents->at;
+    int64_t block = reading->shuffle ? permutation_at(&documents->order, at->block) : at->block;
+    documents->first = reading->source->whole ? documents->whole->held_out.items[block] : block;
+    documents->count = 1;
+    if (has_blocks_of_text(documents) && !reading->source->whole) {
+        int64_t start = block * reading->block_bytes - documents->phase, end;
+        if (!index_find(documents->reader, start + reading->block_bytes, &end, err) ||
+            !index_find(documents->reader, start, &documents->first, err))
+            return false;
+        documents->count = end - documents->first;
+    }
+    /* Not at once, since a short run would download and index what it never needs. Never with a reporter, which belongs
+     * to this thread. */
+    bool is_last = at->round + 1 >= documents->round_count;
+    if (documents->rounds && !reading->reporter && 4 * at->block >= documents->order.count &&
+        (reading->shuffle || !is_last))
+        rounds_prefetch(documents->rounds, at->epoch + is_last, is_last ? 0 : at->round + 1);
+    return documents->in_block = true;
+}
+
+static Found end_epoch(Documents *documents)
+{
+    leave_round(documents);
+    if (documents->sequences)
+        sequences_close_file(documents->sequences);
+    documents->at = (Position){.epoch = documents->at.epoch + 1};
+    return FOUND_END;
+}
+
+static bool can_tokenise(const Reading *reading, Error *err)
+{
+    const Intake *intake = &reading->intake;
+    if (intake->tokenizer)
+        return check_tokenizer_fits(intake->tokenizer, intake->vocabulary, err);
+    return intake->counts_only ||
+           refuse(err, "%s holds text, and the model has no tokenizer; name one with model.tokenizer=",
+                  reading->source->name);
+}
+
+/* For whatever a pair draws, afresh in each epoch. */
+static uint64_t pair_key(const Documents *documents)
+{
+    uint64_t key = random_fold_name(documents->reading.key, "pairs");
+    return random_fold(random_fold(key, documents->at.epoch), documents->at.documents);
+}
+
+static Found give_pair(Documents *documents, Piece *piece)
+{
+    const Pair *pair = &documents->pair;
+    *piece = (Piece){.first = true, .last = true, .pair = pair, .bytes = pair_bytes(pair)};
+    piece->answer = documents->reading.wants_answers && pair->text.prompt ? &pair->text : NULL;
+    documents->at.documents++;
+    documents->at.cut_sources += pair->source_cut;
+    documents->at.cut_targets += pair->target_cut;
+    return FOUND_PIECE;
+}
+
+static Found take_instance(Documents *documents, int64_t number, Piece *piece, Error *err)
+{
+    const Reading *reading = &documents->reading;
+    const Instance *instance = &reading->source->instructions->instances.items[number];
+    if (!can_tokenise(reading, err))
+        return FOUND_FAILURE;
+    pair_clear(&documents->pair);
+    if (instance_pair(instance, reading->settings, &reading->intake, pair_key(documents), &documents->pair, err))
+        return give_pair(documents, piece);
+    error_prepend(err, "%s", instance->instruction->path);
+    documents->at.bad++;
+    return FOUND_BAD;
+}
+
+static Found take_entry(Documents *documents, const IndexEntry *entry, Piece *piece, Error *err)
+{
+    const Reading *reading = &documents->reading;
+    const char *bytes = index_bytes(documents->reader, entry, err);
+    if (!bytes)
+        return FOUND_FAILURE;
+    if (reading->settings->task != TASK_FT) {
+        *piece = (Piece){.text = bytes,
+                         .length = entry->length,
+                         .first = entry->flags & ENTRY_FIRST,
+                         .last = entry->flags & ENTRY_LAST,
+                         .bytes = entry->length};
+        documents->at.documents += piece->last;
+        return FOUND_PIECE;
+    }
+    Pair *pair = &documents->pair;
+    if (entry->flags & ENTRY_IDS) {
+        pair_unpack_ids(bytes, entry->length, pair);
+        return give_pair(documents, piece);
+    }
+    pair_unpack_text(bytes, entry->length, pair);
+    pair->text.task = string_copy(reading->source->name);
+    return can_tokenise(reading, err) && pair_from_text(pair, &reading->intake, pair_key(documents), err)
+               ? give_pair(documents, piece)
+               : FOUND_FAILURE;
+}
+
+/* Those of an index that was built before step 1 were dealt with then. */
+static bool has_bad_records_to_report(Documents *documents, Error *err)
+{
+    int64_t bad = documents->rounds && !documents->at.entered ? index_totals(documents->index).bad : 0;
+    documents->at.entered = 1;
+    documents->at.bad += bad;
+    if (bad > 0)
+        documents->damaged_file = index_problem(documents->index, documents->whole, 0, err);
+    return bad > 0;
+}
+
+static bool is_excluded(const Documents *documents, const IndexEntry *entry)
+{
+    const Source *source = documents->reading.source;
+    return source->excluded && documents->reading.coverage != READS_EVERYTHING &&
+           hash_set_has(source->excluded, entry->hash);
+}
+
+Found documents_next(Documents *documents, Piece *piece, Error *err)
+{
+    Position *at = &documents->at;
+    documents->damaged_file = -1;
+    while (cap_of(documents) == 0 || at->documents < cap_of(documents)) {
+        if (documents->sequences) {
+            Found found = sequences_next(documents->sequences, at, piece, &documents->damaged_file, err);
+            return found == FOUND_END ? end_epoch(documents) : found;
+        }
+        if (!documents->in_round && !enter_round(documents, err))
+            return FOUND_FAILURE;
+        if (has_bad_records_to_report(documents, err))
+            return FOUND_BAD;
+        if (at->block >= documents->order.count) {
+            if (at->round + 1 >= documents->round_count)
+                break;
+            leave_round(documents);
+            at->round++;
+            at->entered = at->block = at->entry = 0;
+            continue;
+        }
+        if (!documents->in_block && !enter_block(documents, err))
+            return FOUND_FAILURE;
+
+        bool is_empty = at->entry >= documents->count;
+        int64_t number = documents->first + at->entry++;
+        if (at->entry >= documents->count) {
+            at->block++;
+            at->entry = 0;
+            documents->in_block = false;
+        }
+        if (is_empty)
+            continue;
+        if (!documents->index)
+            return take_instance(documents, number, piece, err);
+        IndexEntry entry;
+        if (!index_entry(documents->reader, number, &entry, err))
+            return FOUND_FAILURE;
+        if (!is_excluded(documents, &entry))
+            return take_entry(documents, &entry, piece, err);
+    }
+    return end_epoch(documents);
+}
+
+Position documents_position(const Documents *documents)
+{
+    return documents->at;
+}
+
+int64_t documents_damaged_file(const Documents *documents)
+{
+    return documents->damaged_file;
+}
+
+double documents_share_read(const Documents *documents)
+{
+    const Position *at = &documents->at;
+    if (documents->sequences)
+        return sequences_share_read(documents->sequences, at);
+    double within = (double)at->block / (double)max64(documents->order.count, 1);
+    return ((double)at->round + within) / (double)max64(documents->round_count, 1);
+}
+
+void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all)
+{
+    if (sources + targets == 0)
+        return;
+    const Intake *intake = &reading->intake;
+    AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", intake->longest);
+    report_warning(reading->reporter,
+                   "of the %s%" PRId64 " %spairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64
+                   " and %" PRId64 " to data.max_target_len=%" PRId64 "%s",
+                   all ? "" : "first ", pairs, reading->wants_answers ? "validation " : "", reading->source->name,
+                   sources, intake->caps.source, targets, intake->caps.target,
+                   positions_may_cut(intake) ? positions : "");
+}

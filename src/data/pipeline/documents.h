@@ -1,0 +1,88 @@
+/* The documents or pairs of one source, in the order of each epoch.
+ *
+ * Pairs are shuffled one by one, over the whole index. Text is shuffled in blocks of consecutive pieces, several rows
+ * long, so that a row keeps its context; the blocks' edges move with each epoch. A streamed source does the same in
+ * each of its rounds. Stored runs depend on this order. */
+#pragma once
+
+#include "data/pairs.h"
+#include "data/records.h"
+#include "data/source.h"
+
+typedef enum {
+    READS_OWN_PART,   /* training data without what is held out, or for a held-out source just that */
+    READS_SAMPLE,     /* the same, but of a streamed source only its sample */
+    READS_EVERYTHING, /* that the files hold */
+} Coverage;
+
+typedef struct {
+    const Settings *settings;
+    const Source *source; /* that corpus_prepare() has indexed */
+    Intake intake;        /* for pairs */
+    Coverage coverage;
+    bool shuffle;
+    uint64_t key;
+    int64_t block_bytes; /* of shuffled text */
+    bool wants_answers;
+    Reporter *reporter;
+} Reading;
+
+/* TFRecords hold sequences that were cut and shuffled when they were written. They are read as mesh-transformer-jax
+ * reads them: in order, and for training without each file's last partial batch. */
+static inline bool reads_sequences(const Reading *reading)
+{
+    return reading->source->tokenised && reading->settings->task != TASK_FT;
+}
+
+/* A place between two pieces; {0} is the beginning. The counts are of this epoch. */
+typedef struct {
+    int64_t epoch;
+    int64_t round;
+    int64_t entered; /* 1 once the round's bad records have been reported */
+    int64_t block;   /* how many came before in the round's order; a pair is a block */
+    int64_t entry;   /* how many came before in the block */
+
+    int64_t file; /* TFRecords have these two instead */
+    RecordPlace place;
+
+    int64_t documents, bad, cut_sources, cut_targets;
+} Position;
+
+/* Lent until the next read. */
+typedef struct {
+    const char *text;   /* not ended by a NUL */
+    const int32_t *ids; /* instead of text, for sequences */
+    int64_t length;
+    bool first, last;     /* of its document */
+    const Pair *pair;     /* instead of text, for task=ft */
+    const Answer *answer; /* of a pair of text, if it is wanted */
+    int64_t bytes;        /* how much was read, the same in any format */
+} Piece;
+
+typedef enum {
+    FOUND_PIECE,
+    FOUND_BAD,     /* records that can be skipped, which Position.bad counts; `err` describes the first */
+    FOUND_END,     /* of the epoch; the next read begins another */
+    FOUND_FAILURE, /* `err` says why there is no going on */
+} Found;
+
+typedef struct Documents Documents;
+
+Documents *documents_open(const Reading *reading, Position start);
+void documents_close(Documents *documents);
+DEFINE_AUTO(Documents, documents_close)
+
+Found documents_next(Documents *documents, Piece *piece, Error *err);
+Position documents_position(const Documents *documents);
+
+/* Makes a download or the indexing of a round fail soon, so that the thread in documents_next() can be stopped. */
+void documents_interrupt(Documents *documents);
+
+/* After FOUND_BAD or FOUND_FAILURE: the number of the file that may be repaired, or -1. */
+int64_t documents_damaged_file(const Documents *documents);
+
+/* How much of the epoch has been read, from 0 to 1. */
+double documents_share_read(const Documents *documents);
+
+/* Warns if any of the source's `pairs`, all of them or just its first, were cut. */
+void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all);

@@ -1,0 +1,31 @@
+/* Chooses the data to hold out of a source, by its content alone.
+ *
+ * Whatever has the smallest hashes is held out. So the choice is spread over the whole source, is the same for any
+ * seed, order and format, and puts all copies of a document on one side. */
+#pragma once
+
+#include "data/pipeline/index.h"
+#include "data/source.h"
+
+/* Hashes of index entries. {0} is empty. */
+struct HashSet {
+    uint64_t *slots;
+    int64_t size, count;
+    uint64_t digest; /* the same for the same members */
+};
+
+void hash_set_add(HashSet *set, uint64_t hash);
+bool hash_set_has(const HashSet *set, uint64_t hash);
+void hash_set_free(HashSet *set);
+#define AUTO_HASH_SET __attribute__((cleanup(hash_set_free))) HashSet
+
+/* Fills source->held_out from its index, and adds the hashes of those entries to `excluded`. */
+bool hold_out_entries(Source *source, const Settings *settings, HashSet *excluded, Error *err);
+
+/* Fills source->held_out_questions: those about a share of the tables, or if there are few, a share of the
+ * conversations. */
+bool hold_out_questions(Source *source, Error *err);
+
+/* What the index has of the entries in `set`, copies included. Their hashes are added to `found`, unless it is NULL. */
+bool count_matches(const Index *index, const HashSet *set, const Settings *settings, Amount *matches, HashSet *found,
+                   Error *err);

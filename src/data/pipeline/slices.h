@@ -1,0 +1,30 @@
+/* Which parts of which files are indexed together.
+ *
+ * A source within data.index_gb is indexed whole. A larger one is streamed in rounds: its files are taken in groups,
+ * in an order drawn for each epoch, and each round takes slices from all the files of a group. A round is indexed and
+ * shuffled like a small source. The plan is a function of the files' sizes, so a cursor needs only a round's number. */
+#pragma once
+
+#include "data/source.h"
+
+/* Number `part` of `parts` equal ranges of a file. It holds the records that start within it. */
+typedef struct {
+    int64_t file, part, parts;
+} Slice;
+typedef ARRAY(Slice) Slices; /* sorted by file and part */
+
+Slices slices_of_everything(const Source *source);
+
+typedef struct {
+    bool shuffled; /* otherwise the rounds go through the files from front to back */
+    uint64_t key;
+} RoundOrder;
+
+/* `*rounds` is how many the epoch has. There are no slices beyond the last. */
+Slices slices_of_round(const Source *source, RoundOrder order, int64_t epoch, int64_t round, int64_t *rounds);
+
+/* What the held-out data, the vocabulary and estimates of a streamed source come from. It ignores the seed. */
+Slices slices_of_sample(const Source *source);
+
+/* About how much of the stored files they cover. */
+double slices_stored_bytes(const Source *source, const Slices *slices);

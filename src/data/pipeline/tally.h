@@ -1,0 +1,27 @@
+/* Reads and tokenises one epoch of a source, or its beginning, to count what it holds. */
+#pragma once
+
+#include "data/pipeline/documents.h"
+#include "text/tokenizer.h"
+
+enum { TALLY_PROBLEMS = 5 };
+#define HIGH_UNKNOWN_SHARE 0.02
+
+typedef struct {
+    bool complete; /* the last reading reached the end of its epoch */
+    int64_t documents, bytes;
+    int64_t tokens, unknown; /* of text, if there is a tokenizer; of pairs, sources and targets together */
+    int64_t cut_sources, cut_targets, targets_with_unknown;
+    ExampleLimits longest; /* pair, in any epoch */
+    double share_read;     /* by the last reading */
+
+    /* Of streamed sources and TFRecords; the index of any other has counted its own. */
+    int64_t bad;
+    Strings problems; /* of the first few */
+} Tally;
+
+void tally_free(Tally *tally);
+#define AUTO_TALLY __attribute__((cleanup(tally_free))) Tally
+
+/* Adds about `most_bytes` of the source to `tally`. Bad records are counted, whatever data.on_error says. */
+bool tally_source(const Reading *reading, int threads, int64_t most_bytes, Tally *tally, Error *err);
