@@ -109,19 +109,21 @@ static int named_row(const Shapes *shapes)
     return named;
 }
 
-/* Ranks a separator: by the named row, then by the rows that it splits, then by those that it splits alike, then by
- * whether it parts cells rather than ends lines. 0 if it neither finds the name nor splits most rows. */
+/* Ranks a separator: by the named row, then by the share of rows that it splits, then by the share that it splits
+ * alike, then by whether it parts cells rather than ends lines. Counts would favour a wrong separator, under which each
+ * line of a quoted cell is a row. 0 if it neither finds the name nor splits most rows. */
 static int64_t fitness(const Shapes *shapes)
 {
+    enum { WHOLE = 4096 };
     int64_t split = 0, alike = 0, named = named_row(shapes);
     for (int i = 0; i < shapes->count; i++) {
         if (shapes->rows[i].cells > 1) {
             split++;
-            alike = max64(alike, 2 * count_alike(shapes, i) + (shapes->rows[i].width > 1));
+            alike = max64(alike, 2 * (WHOLE * count_alike(shapes, i) / shapes->count) + (shapes->rows[i].width > 1));
         }
     }
     int64_t by_name = named < 0 ? 0 : min64(shapes->rows[named].cells, 2);
-    return by_name << 32 | (2 * split > shapes->count ? split << 16 | alike : 0);
+    return by_name << 32 | (2 * split > shapes->count ? (WHOLE * split / shapes->count) << 16 | alike : 0);
 }
 
 static int64_t count_odd_rows(Sample sample, Dialect dialect, int64_t most_rows)
