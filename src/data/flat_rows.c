@@ -92,6 +92,8 @@ static void flatten_squad(Json *row, const NestedRow *nested)
         json_push(texts, json_share(json_has(answer, "text") ? json_get(answer, "text") : answer));
     }
     json_set(row, "answers", flat);
+    json_remove(row, "is_impossible"); /* these would be reported as unused columns */
+    json_remove(row, "version");
 }
 
 static void flatten_arc(Json *row, const Json *record)

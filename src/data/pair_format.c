@@ -93,18 +93,6 @@ NamedColumns pair_format_columns(const PairFormat *format)
     return named;
 }
 
-RecordReader *pair_format_open(const PairFormat *format, const char *path, Error *err)
-{
-    const GlueTask *glue = glue_of(format->source);
-    AUTO_TEMPLATE source = {0};
-    if (!wording_parse(glue ? (Wording){.template = glue->hub.source} : format->source, &source, err))
-        return NULL;
-    RecordOptions options = {.text_column = source.holes.count ? source.holes.items[0].column : NULL,
-                             .whole_rows = true,
-                             .headless = glue ? glue->headless : NULL};
-    return records_open(path, &options, err);
-}
-
 bool is_pre_tokenised(const PairFormat *format, const Json *row)
 {
     return !wording_is_given(format->source) && !wording_is_given(format->target) && json_has(row, "input_ids");

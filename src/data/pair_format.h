@@ -2,9 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "data/batch.h"
 #include "data/glue.h"
-#include "data/records.h"
 #include "data/template.h"
 
 /* With neither, a known layout or a usual column name decides. */
@@ -49,11 +47,5 @@ typedef struct {
 } NamedColumns;
 NamedColumns pair_format_columns(const PairFormat *format);
 
-/* For the readers, which find a header more surely if they know one of its names. */
-RecordReader *pair_format_open(const PairFormat *format, const char *path, Error *err);
-
 /* Whether the row means to be a pair of ids, sound or not. */
 bool is_pre_tokenised(const PairFormat *format, const Json *row);
-
-/* Sets the prompt, references and benchmark of an empty `text`. A message does not say where the row is. */
-Fill pair_format_fill(const PairFormat *format, const Json *row, Answer *text, Error *err);

@@ -236,9 +236,3 @@ Fill pair_plan_fill(const PairPlan *plan, const Json *row, const AnswerVotes *vo
     text->benchmark = plan->glue->name;
     return !plan->glue->graded || glue_round(&targets->items[0], err) ? FILLED : FILL_BAD_VALUE;
 }
-
-Fill pair_format_fill(const PairFormat *format, const Json *row, Answer *text, Error *err)
-{
-    AUTO(PairPlan) *plan = pair_plan_new(format, row, row, err);
-    return plan ? pair_plan_fill(plan, row, &(AnswerVotes){0}, text, err) : FILL_NO_COLUMN;
-}

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "data/batch.h"
 #include "data/choices.h"
 #include "data/pair_format.h"
 

@@ -1,7 +1,9 @@
 /* The source/target pairs of one data file, in order. */
 #pragma once
 
+#include "data/batch.h"
 #include "data/pair_format.h"
+#include "data/records.h"
 
 typedef struct PairReader PairReader;
 

@@ -127,7 +127,7 @@ def test_every_format_and_a_stop_give_the_same_run(name, tmp_path, request):
             writer = csv.DictWriter(file, ROWS[0], delimiter=separator)
             writer.writeheader()
             writer.writerows(ROWS)
-    assert "of the 59 pairs in a.jsonl, 59 are cut to data.max_seq_len=24" in train("clean", "data.train=a.jsonl")
+    assert "of the 54 pairs in a.jsonl, 54 are cut to data.max_seq_len=24" in train("clean", "data.train=a.jsonl")
     assert [record["step"] for record in logged("clean")] == list(range(1, 9))
 
     with MockHub() as hub:

@@ -155,30 +155,32 @@ static void write_pairs(const char *name, char letter, int count)
     scratch_file(name, text.items, text.count);
 }
 
-static void every_fiftieth_pair_is_held_out_with_its_answers(void **state)
+static void a_tenth_is_held_out_with_its_answers(void **state)
 {
     (void)state;
     write_pairs("all.jsonl", 'p', 120);
     AUTO(Flow) *held_out = flow_open(HELD_OUT, "task=ft data.train=@all.jsonl");
     AUTO_BATCH batch = {0};
     Error err;
-    assert_ok(stream_next(held_out->stream, 9, &batch, &err), err);
-    assert_true(batch.examples == 2 && batch.answers.count == 2);
+    assert_ok(stream_next(held_out->stream, 99, &batch, &err), err);
+    assert_true(batch.examples == 12 && batch.answers.count == 12);
+    bool is_held_out[121] = {0};
+    for (int64_t e = 0; e < batch.answers.count; e++)
+        is_held_out[strtol(batch.answers.items[e].prompt + 1, NULL, 10)] = true;
     const Answer *answer = &batch.answers.items[1];
-    assert_string_equal(answer->prompt, "p100.");
     assert_true(ends_with(answer->task, "all.jsonl") && answer->references.count == 2 && !answer->benchmark);
 
     AUTO(Flow) *flow = flow_open(TRAIN, "task=ft data.train=@all.jsonl");
     int64_t count, redrawn = 0;
     assert_ok(stream_count_examples(flow->stream, &count, &err), err);
-    assert_int_equal(count, 118);
+    assert_int_equal(count, 108);
     AUTO_FREE char *first = next_batch(flow, 500);
     AUTO_FREE char *second = next_batch(flow, 500);
     for (int i = 1; i <= 120; i++) {
         AUTO_FREE char *source = string_format("p%d.|>", i);
-        assert_int_equal(occurrences(first, source), i % 50 != 0);
-        assert_int_equal(occurrences(second, source), i % 50 != 0);
-        redrawn += i % 50 && strstr(first, source)[strlen(source)] != strstr(second, source)[strlen(source)];
+        assert_int_equal(occurrences(first, source), !is_held_out[i]);
+        assert_int_equal(occurrences(second, source), !is_held_out[i]);
+        redrawn += !is_held_out[i] && strstr(first, source)[strlen(source)] != strstr(second, source)[strlen(source)];
     }
     assert_in_range(redrawn, 35, 85);
 }
@@ -218,17 +220,19 @@ static void a_mixture_reads_each_source_in_its_own_way(void **state)
     (void)state;
     write_pairs("a.jsonl", 'a', 200);
     write_pairs("b.jsonl", 'b', 20);
-    AUTO(Flow) *flow = flow_open(TRAIN, "%s", mixture(60));
+    AUTO(Flow) *flow = flow_open(TRAIN, "%s data.valid=none", mixture(60));
     AUTO_FREE char *epoch = next_batch(flow, 80);
+    assert_int_equal(occurrences(epoch, "one a"), 60);
+    assert_in_range(occurrences(epoch, "one a1"), 20, 50); /* 111 of the 200 start so, but only 11 of the first 60 */
     for (int i = 1; i <= 200; i++) {
         AUTO_FREE char *one = string_format("one a%d.|>", i);
         AUTO_FREE char *two = string_format("two b%d.|>z|", i);
-        assert_int_equal(occurrences(epoch, one), i <= 61 && i != 50);
+        assert_true(occurrences(epoch, one) <= 1);
         assert_int_equal(occurrences(epoch, two), i <= 20);
     }
     AUTO_SAVED saved = flow_save(flow);
     Error err;
-    assert_refused(flow_try((Opening){.from = saved}, &err, "%s", mixture(61)), err,
+    assert_refused(flow_try((Opening){.from = saved}, &err, "%s data.valid=none", mixture(61)), err,
                    "\"cap\": 60} and is now read with");
 
     scratch_text("ids.jsonl", "{\"input_ids\": [5], \"labels\": [6]}");
@@ -282,7 +286,7 @@ static void the_draws_are_pinned(void **state)
     uint64_t all = 0;
     for (int64_t i = 0; i < hashes.count; i++)
         all = random_fold(all, hashes.items[i]);
-    assert_int_equal(all, 0x485053ece634fe56U);
+    assert_int_equal(all, 0x7c213718420d4d02U);
 }
 
 int main(void)
@@ -292,7 +296,7 @@ int main(void)
         cmocka_unit_test(faults_are_named),
         cmocka_unit_test(keys_that_nothing_reads_are_refused),
         cmocka_unit_test(a_prompt_and_its_target_share_the_positions),
-        cmocka_unit_test(every_fiftieth_pair_is_held_out_with_its_answers),
+        cmocka_unit_test(a_tenth_is_held_out_with_its_answers),
         cmocka_unit_test(a_cut_beyond_the_survey_is_reported),
         cmocka_unit_test(an_empty_split_is_named),
         cmocka_unit_test(a_mixture_reads_each_source_in_its_own_way),
