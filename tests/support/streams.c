@@ -176,6 +176,44 @@ Strings flow_rows(Flow *flow, int64_t examples)
     return rows;
 }
 
+Documents *flow_documents(const Flow *flow, Split split, int64_t row_length)
+{
+    Reading reading = {flow->settings,
+                       corpus_sources(flow->corpus, split)->items,
+                       intake_for_counting(flow->settings),
+                       .shuffle = split == SPLIT_TRAIN,
+                       .key = random_fold(random_fold_name(flow->settings->seed, "data"), 0),
+                       .block_bytes = max64(32 * row_length, 4 * KIB),
+                       .wants_answers = true};
+    return documents_open(&reading, (Position){0});
+}
+
+Strings epoch_of(Documents *documents)
+{
+    Strings pieces = {0};
+    Piece piece;
+    Error err;
+    for (Found found; (found = documents_next(documents, &piece, &err)) != FOUND_END;) {
+        assert_ok(found != FOUND_FAILURE, err);
+        if (found == FOUND_PIECE)
+            ARRAY_PUSH(&pieces, piece.pair
+                                    ? string_copy(piece.answer->prompt)
+                                    : string_format("%.*s%s", (int)piece.length, piece.text, piece.last ? "|" : ""));
+    }
+    return pieces;
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void sort_strings(Strings *strings)
+{
+    if (strings->count > 0)
+        qsort(strings->items, strings->count, sizeof(char *), by_text);
+}
+
 Strings random_documents(uint64_t seed, int64_t count, int64_t longest, char letter)
 {
     Random random = {.key = seed};

@@ -1,6 +1,7 @@
 /* Opens a corpus and a stream as the trainer does, on a byte tokenizer, so that tests can read the examples as text. */
 #pragma once
 
+#include "data/pipeline/documents.h"
 #include "data/stream.h"
 #include "support/test.h"
 
@@ -54,6 +55,14 @@ void assert_same_hashes(const uint64_t *actual, const uint64_t *expected, int64_
 
 /* The next `examples` rows of ASCII text, or as many as there are, with their spans put back and '|' for each end. */
 Strings flow_rows(Flow *flow, int64_t examples);
+
+/* Reads the first source of an open flow's split as its stream does, short of tokenising. */
+Documents *flow_documents(const Flow *flow, Split split, int64_t row_length);
+
+/* The pieces of the next epoch, with '|' after the last of each document; or each pair's source. */
+Strings epoch_of(Documents *documents);
+
+void sort_strings(Strings *strings);
 
 /* Documents of seeded lengths up to `longest`, each starting with its number and made of `letter` and its successors.
  */

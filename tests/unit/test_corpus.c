@@ -105,6 +105,8 @@ static void bad_names_are_refused(void **state)
         {"data.train=[{\"path\":\"@a.txt\",\"wieght\":2}]", "not wieght"},
         {"data.train=[{\"weight\":2}]", "needs a path"},
         {"data.train=[[1]]", "is not a file"},
+        {"data.train=@a.txt data.valid=1.5", "neither a file, a share below 1"},
+        {"data.train=@a.txt data.valid=-3", "neither a file, a share below 1"},
         {"data.train=,", "no file, folder or glob is named"},
         {"data.train=@crowd data.temperature=2", "more than 256 sources"},
     };
@@ -147,7 +149,8 @@ static void changed_data_is_refused_with_both_values(void **state)
         {"data.train=@one.txt", "data.train=@one.txt,@uno.txt", "had 1 file of 4 bytes", "has 2 of 8 bytes"},
         {"data.train=@one.txt:2,@uno.txt", "data.train=@one.txt:3,@uno.txt", "data.train", "was 2 and is now 3"},
         {"data.train=@one.txt:2,@uno.txt", "data.train=@one.txt", "had 2 sources", "now has 1"},
-        {"data.train=@one.txt", "data.train=@one.txt data.valid=none", "every 50th", "data.valid"},
+        {"data.train=@one.txt", "data.train=@one.txt data.valid=none", "was \"auto\"",
+         "with this data.valid it is \"none\""},
         {"data.train=@one.txt data.valid=@uno.txt", "data.train=@one.txt data.valid=@three.txt", "data.valid differs",
          "three.txt has 6 bytes"},
     };
@@ -162,11 +165,11 @@ static void changed_data_is_refused_with_both_values(void **state)
     }
 }
 
-static void both_ends_of_a_huge_file_are_known(void **state)
+static void both_ends_of_a_streamed_file_are_known(void **state)
 {
     (void)state;
     const char *path = scratch_text("huge.txt", "start");
-    assert_int_equal(truncate(path, 5 * GIB), 0);
+    assert_int_equal(truncate(path, 20 * GIB), 0);
     AUTO(Flow) *flow = flow_open(FILES_ONLY, "data.train=@huge.txt");
     Opening opening = FILES_ONLY;
     AUTO_SAVED saved = flow_save(flow);
@@ -176,7 +179,7 @@ static void both_ends_of_a_huge_file_are_known(void **state)
     assert_int_equal(fputc('!', file), '!');
     assert_int_equal(fclose(file), 0);
     Error err;
-    assert_refused(flow_try(opening, &err, "data.train=@huge.txt"), err, "5368709120 bytes");
+    assert_refused(flow_try(opening, &err, "data.train=@huge.txt"), err, "21474836480 bytes");
 }
 
 static void write_repeated(const char *name, char letter, int64_t line_length, int64_t bytes)
@@ -188,49 +191,63 @@ static void write_repeated(const char *name, char letter, int64_t line_length, i
     scratch_file(name, text, bytes);
 }
 
-static void the_sample_is_bounded_and_fair(void **state)
+static void sample_by_letter(const char *words, int64_t *bytes)
 {
-    (void)state;
-    write_repeated("sample/a.txt", 'a', 1000, 10 * MIB);
-    write_repeated("sample/b.txt", 'b', 10 * MIB, 10 * MIB);
-    write_repeated("sample/c.txt", 'c', 1000, 2 * MIB);
-    AUTO(Flow) *flow = flow_open(FILES_ONLY, "data.train=@sample data.temperature=1 data.valid=none");
+    AUTO(Flow) *flow = flow_open(FILES_ONLY, "%s data.valid=none", words);
     AUTO_STRINGS sample = {0};
     Error err;
     assert_ok(corpus_sample(flow->corpus, &sample, NULL, &err), err);
-    int64_t bytes[3] = {0};
     for (int64_t i = 0; i < sample.count; i++)
-        bytes[sample.items[i][0] - 'a'] += strlen(sample.items[i]);
-    assert_in_range(bytes[0] + bytes[1] + bytes[2], 16 * MIB, 16 * MIB + 64 * KIB);
-    assert_in_range(bytes[0], 7 * MIB - 64 * KIB, 7 * MIB + 64 * KIB);
-    assert_int_equal(bytes[2], 2 * MIB - 2 * MIB / 1000);
+        bytes[sample.items[i][0] - 'a'] += (int64_t)strlen(sample.items[i]);
+}
+
+static void the_sample_is_bounded_and_fair_and_has_every_file(void **state)
+{
+    (void)state;
+    write_repeated("sample/a.txt", 'a', 1000, 20 * MIB);
+    write_repeated("sample/b.txt", 'b', 500, 10 * MIB);
+    write_repeated("sample/c.txt", 'c', 1000, 2 * MIB);
+    int64_t by_source[26] = {0}, by_size[26] = {0};
+    sample_by_letter("data.train=@sample data.temperature=1", by_source);
+    assert_in_range(by_source[0], 7 * MIB - 256 * KIB, 7 * MIB + 256 * KIB); /* of about four deviations */
+    assert_in_range(by_source[1], 7 * MIB - 256 * KIB, 7 * MIB + 256 * KIB);
+    assert_int_equal(by_source[2], 2 * MIB - 2 * MIB / 1000);
+
+    for (char letter = 'd'; letter <= 'z'; letter++)
+        write_repeated(strstr(scratch_path("sample/%c.txt", letter), "sample/"), letter, 100, 10);
+    sample_by_letter("data.train=@sample", by_size);
+    assert_in_range(by_size[0], 10 * MIB - 300 * KIB, 10 * MIB + 300 * KIB);
+    assert_in_range(by_size[2], MIB - 100 * KIB, MIB + 100 * KIB);
+    for (int letter = 3; letter < 26; letter++)
+        assert_int_equal(by_size[letter], 10);
 }
 
 static bool collect(void *context, const char *text, int64_t length, Error *err)
 {
     (void)err;
-    ARRAY_PUSH((Strings *)context, string_format("%.*s", (int)length, text));
+    buffer_append(context, text, length);
     return true;
 }
 
-static void vocabularies_see_whole_training_documents_only(void **state)
+static void a_vocabulary_is_trained_without_held_out_text_and_trimmed_with_it(void **state)
 {
     (void)state;
     AUTO_STRINGS documents = random_documents(1, 120, 100, 'a');
     write_documents("visit.jsonl", &documents, 0, 120, AS_JSON);
-    write_repeated("long.txt", 'x', MIB, MIB);
-    AUTO(Flow) *flow = flow_open(FILES_ONLY, "data.train=@visit.jsonl,@long.txt");
-    AUTO_STRINGS visited = {0};
-    AUTO_STRINGS sample = {0};
+    AUTO(Flow) *flow = flow_open((Opening){.split = SPLIT_VALID}, "data.train=@visit.jsonl");
+    AUTO(Documents) *reader = flow_documents(flow, SPLIT_VALID, 0);
+    AUTO_STRINGS sample = {0}, held_out = epoch_of(reader);
+    AUTO_FREE Buffer visited = {0}, all = {0};
     Error err;
     assert_ok(corpus_visit(flow->corpus, collect, &visited, NULL, &err), err);
     assert_ok(corpus_sample(flow->corpus, &sample, NULL, &err), err);
-    assert_int_equal(visited.count, 119);
-    assert_int_equal(strlen(visited.items[118]), MIB);
-    for (int i = 0; i < 118; i++) {
-        assert_string_equal(visited.items[i], documents.items[i + i / 49]);
-        assert_string_equal(sample.items[i], visited.items[i]);
-    }
+    for (int i = 0; i < 120; i++)
+        buffer_printf(&all, "%s", documents.items[i]);
+    assert_string_equal(visited.items, all.items);
+    assert_int_equal(sample.count, 108);
+    for (int64_t i = 0; i < sample.count; i++)
+        for (int64_t j = 0; j < held_out.count; j++)
+            assert_int_not_equal(strtol(sample.items[i], NULL, 10), strtol(held_out.items[j], NULL, 10));
 
     scratch_text("broken.jsonl", "{\"text\": \"a\"}\n{\n");
     AUTO(Flow) *broken = flow_open(FILES_ONLY, "data.train=@broken.jsonl");
@@ -244,9 +261,9 @@ int main(void)
         cmocka_unit_test(bad_names_are_refused),
         cmocka_unit_test(renamed_files_keep_their_order),
         cmocka_unit_test(changed_data_is_refused_with_both_values),
-        cmocka_unit_test(both_ends_of_a_huge_file_are_known),
-        cmocka_unit_test(the_sample_is_bounded_and_fair),
-        cmocka_unit_test(vocabularies_see_whole_training_documents_only),
+        cmocka_unit_test(both_ends_of_a_streamed_file_are_known),
+        cmocka_unit_test(the_sample_is_bounded_and_fair_and_has_every_file),
+        cmocka_unit_test(a_vocabulary_is_trained_without_held_out_text_and_trimmed_with_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

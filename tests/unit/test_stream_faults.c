@@ -5,6 +5,7 @@
 #include "base/words.h"
 #include "support/streams.h"
 
+#define STREAMED "data.index_gb=0.00004 "
 #define SMALL ((Opening){.window_divisor = 256, .threads = 3})
 enum { DOCUMENTS = 1500, BAD_AT = 900, EXAMPLES = 700 };
 
@@ -46,19 +47,18 @@ static void unusable_corpora_are_refused(void **state)
 
 typedef enum { SOUND, SPOILT, DELETED } Line;
 
-/* Line BAD_AT + 1 is as asked. A sound file also differs in the length of its first line, but not in its text. */
+/* Line BAD_AT + 1 is as asked. Spoiling it keeps its length. */
 static void write_lines(const char *name, Line line)
 {
     AUTO_STRINGS documents = random_documents(2, DOCUMENTS, 400, 'a');
     AUTO_FREE Buffer text = {0};
-    buffer_printf(&text, "%s", line == SOUND ? "   " : "");
     for (int64_t i = 0; i < DOCUMENTS; i++)
         if (i != BAD_AT || line != DELETED)
-            buffer_printf(&text, i == BAD_AT && line == SPOILT ? "{\"text\": \"%s\n" : AS_JSON, documents.items[i]);
+            buffer_printf(&text, i == BAD_AT && line == SPOILT ? "{\"text\": \"%s\"]\n" : AS_JSON, documents.items[i]);
     scratch_file(name, text.items, text.count);
 }
 
-static void faults_anywhere_in_a_small_file_are_refused_at_once(void **state)
+static void faults_anywhere_in_indexed_data_are_refused_at_once(void **state)
 {
     (void)state;
     Error err;
@@ -76,42 +76,57 @@ static void faults_anywhere_in_a_small_file_are_refused_at_once(void **state)
     assert_int_equal(truncate(path, status.st_size - 100), 0);
     assert_refused(flow_try(SMALL, &err, "data.train=@cut.txt.gz"), err, "cut.txt.gz");
 
-    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@cut.txt.gz data.on_error=skip");
-    free(flow_hashes(flow, 2000, 100).items);
-    assert_int_equal(stream_skipped(flow->stream), 1);
+    assert_refused(flow_try(SMALL, &err, "data.train=@cut.txt.gz data.on_error=skip"), err, "cut.txt.gz is cut short");
+    assert_null(strstr(err.message, "on_error"));
+
+    scratch_text("open.json", "[{\"text\": \"a\"},\n{\"text\": [\"b\"},\n{\"text\": \"c\"},\n{\"text\": \"d\"}");
+    assert_refused(flow_try(SMALL, &err, "data.train=@open.json data.on_error=skip"), err, "open.json, line");
 }
 
-/* A folder whose second file has the line. Its third, of empty lines, is too large for it to be checked ahead. */
+/* A folder whose second file has the line. Streamed, it takes many rounds, and the first does not reach that line. */
 static void write_deep(const char *folder, Line line)
 {
     AUTO_FREE char *first = string_format("%s/0.txt", folder);
     AUTO_FREE char *second = string_format("%s/1.jsonl", folder);
-    AUTO_FREE char *third = string_format("%s/2.txt", folder);
     scratch_text(first, "the first file\n");
     write_lines(second, line);
-    AUTO_FREE char *padding = NEW_ARRAY(char, 8 * MIB);
-    memset(padding, ' ', 8 * MIB);
-    for (int64_t i = 0; i < 8 * MIB; i += 4 * KIB)
-        padding[i] = '\n';
-    scratch_file(third, padding, 8 * MIB);
 }
 
 static Saved run_into_fault(Opening opening, const char *words, Hashes *hashes)
 {
     AUTO(Flow) *flow = flow_open(opening, "%s", words);
     Error err;
-    assert_refused(flow_try_hashes(flow, 10 * EXAMPLES, 7, hashes, &err), err, "1.jsonl, line 901");
+    assert_refused(flow_try_hashes(flow, 10 * EXAMPLES, 7, hashes, &err), err, "1.jsonl, ");
     Saved saved = flow_save(flow);
-    assert_refused(flow_try_hashes(flow, 7, 7, hashes, &err), err, "1.jsonl, line 901");
+    assert_refused(flow_try_hashes(flow, 7, 7, hashes, &err), err, "1.jsonl, ");
     AUTO_SAVED again = flow_save(flow);
     assert_true(json_same(again.cursor, saved.cursor));
     return saved;
 }
 
-/* Goes on from `saved` through a second save, and compares the whole with a run that met no fault. */
-static void assert_goes_on(Saved saved, const char *words, const Hashes *before, const char *unbroken_words)
+static void a_fault_in_streamed_data_waits_until_its_round_is_needed(void **state)
 {
-    AUTO(Flow) *unbroken = flow_open(SMALL, "%s", unbroken_words);
+    (void)state;
+    write_deep("deep", SPOILT);
+    AUTO_FREE Hashes before = {0};
+    AUTO_SAVED saved = run_into_fault(SMALL, STREAMED "data.train=@deep", &before);
+    assert_true(before.count > 0);
+    for (int threads = 1; threads <= 16; threads *= 4) {
+        AUTO_FREE Hashes other = {0};
+        AUTO_SAVED same =
+            run_into_fault((Opening){.window_divisor = 256, .threads = threads}, STREAMED "data.train=@deep", &other);
+        assert_true(json_same(same.cursor, saved.cursor));
+    }
+    AUTO_FREE Hashes none = {0};
+    AUTO_SAVED unrepaired = run_into_fault(from(saved), STREAMED "data.train=@deep", &none);
+    assert_int_equal(none.count, 0);
+    assert_true(json_same(unrepaired.cursor, saved.cursor));
+}
+
+/* Goes on from `saved` through a second save, and compares the whole with a run that did not stop. */
+static void assert_goes_on(Saved saved, const char *words, const Hashes *before)
+{
+    AUTO(Flow) *unbroken = flow_open(SMALL, "%s", words);
     AUTO_FREE Hashes expected = flow_hashes(unbroken, before->count + EXAMPLES, 50);
     assert_same_hashes(before->items, expected.items, before->count);
     AUTO(Flow) *opened = flow_open(from(saved), "%s", words);
@@ -122,46 +137,26 @@ static void assert_goes_on(Saved saved, const char *words, const Hashes *before,
     assert_same_hashes(after.items, expected.items + before->count, EXAMPLES);
 }
 
-static void a_deep_fault_waits_until_its_window_is_needed(void **state)
+static void skipping_or_repairing_goes_on_as_if_it_had_been_so_from_the_start(void **state)
 {
     (void)state;
-    write_deep("deep", SPOILT);
-    AUTO_FREE Hashes before = {0};
-    AUTO_SAVED saved = run_into_fault(SMALL, "data.train=@deep", &before);
-    assert_in_range(before.count * 568, BAD_AT * 180, BAD_AT * 210);
-    for (int threads = 1; threads <= 16; threads *= 4) {
-        AUTO_FREE Hashes other = {0};
-        AUTO_SAVED same =
-            run_into_fault((Opening){.window_divisor = 256, .threads = threads}, "data.train=@deep", &other);
-        assert_true(json_same(same.cursor, saved.cursor));
-    }
-    AUTO_FREE Hashes none = {0};
-    AUTO_SAVED unrepaired = run_into_fault(from(saved), "data.train=@deep", &none);
-    assert_int_equal(none.count, 0);
-    assert_true(json_same(unrepaired.cursor, saved.cursor));
-}
-
-static void skipping_or_repairing_goes_on_as_if_nothing_happened(void **state)
-{
-    (void)state;
-    write_deep("mended", SOUND);
-    write_deep("deleted", DELETED);
     AUTO_STRINGS documents = random_documents(3, 100, 300, 'k');
     write_documents("other.txt", &documents, 0, 100, AS_LINE);
     static const char *const befores[] = {"", "@other.txt:0.4,"};
     for (size_t i = 0; i < COUNT_OF(befores); i++) {
-        AUTO_FREE char *words = string_format("data.train=%s@run", befores[i]);
+        AUTO_FREE char *words = string_format(STREAMED "data.train=%s@run", befores[i]);
         AUTO_FREE char *skipping = string_format("%s data.on_error=skip", words);
-        AUTO_FREE char *mended = string_format("data.train=%s@mended", befores[i]);
-        AUTO_FREE char *deleted = string_format("data.train=%s@deleted", befores[i]);
         write_deep("run", SPOILT);
         AUTO_FREE Hashes before = {0};
         AUTO_SAVED saved = run_into_fault(SMALL, words, &before);
-        assert_goes_on(saved, skipping, &before, deleted);
+        assert_goes_on(saved, skipping, &before);
         write_lines("run/1.jsonl", SOUND);
-        assert_goes_on(saved, words, &before, mended);
-        write_lines("run/1.jsonl", DELETED);
-        assert_goes_on(saved, words, &before, deleted);
+        assert_goes_on(saved, words, &before);
+
+        write_lines("run/1.jsonl", DELETED); /* which moves the edges of the slices */
+        AUTO(Flow) *shorter = flow_open(from(saved), "%s", words);
+        assert_contains(shorter->said.text, "taken as repaired");
+        free(flow_hashes(shorter, EXAMPLES, 50).items);
 
         Error err;
         write_lines("run/1.jsonl", SPOILT);
@@ -174,58 +169,79 @@ static void a_skipped_record_is_counted_and_logged_once(void **state)
 {
     (void)state;
     write_lines("skip.jsonl", SPOILT);
-    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@skip.jsonl data.on_error=skip");
-    while (stream_skipped(flow->stream) == 0)
-        free(flow_hashes(flow, 1, 1).items);
-    AUTO_SAVED saved = flow_save(flow);
-    AUTO_FREE Hashes expected = flow_hashes(flow, 2000, 100);
-    assert_int_equal(stream_skipped(flow->stream), 1);
-    assert_contains(flow->said.text, "skip.jsonl, line 901");
-    assert_int_equal(strchr(flow->said.text, '\n')[1], '\0');
+    static const char *const sizes[] = {"", STREAMED};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        AUTO(Flow) *flow = flow_open(SMALL, "%sdata.train=@skip.jsonl data.on_error=skip", sizes[i]);
+        while (stream_skipped(flow->stream) == 0)
+            free(flow_hashes(flow, 1, 1).items);
+        AUTO_SAVED saved = flow_save(flow);
+        AUTO_FREE Hashes expected = flow_hashes(flow, 2000, 100);
+        assert_int_equal(stream_skipped(flow->stream), 1);
+        assert_contains(flow->said.text, "skip.jsonl, ");
+        assert_int_equal(strchr(flow->said.text, '\n')[1], '\0');
 
-    AUTO(Flow) *strict_again = flow_open(from(saved), "data.train=@skip.jsonl");
-    AUTO_FREE Hashes actual = flow_hashes(strict_again, 2000, 100);
-    assert_same_hashes(actual.items, expected.items, 2000);
-    assert_int_equal(stream_skipped(strict_again->stream), 1);
-    assert_string_equal(strict_again->said.text, "");
+        AUTO(Flow) *strict_again = flow_open(from(saved), "%sdata.train=@skip.jsonl", sizes[i]);
+        AUTO_FREE Hashes actual = flow_hashes(strict_again, 2000, 100);
+        assert_same_hashes(actual.items, expected.items, 2000);
+        assert_int_equal(stream_skipped(strict_again->stream), 1);
+        assert_string_equal(strict_again->said.text, "");
+    }
 }
 
-static void a_fault_in_held_out_files_can_be_repaired(void **state)
+static void skipping_an_indexed_record_equals_deleting_it(void **state)
+{
+    (void)state;
+    write_lines("spoilt.jsonl", SPOILT);
+    write_lines("deleted.jsonl", DELETED);
+    AUTO(Flow) *skipping = flow_open(SMALL, "data.train=@spoilt.jsonl data.on_error=skip");
+    AUTO(Flow) *deleted = flow_open(SMALL, "data.train=@deleted.jsonl");
+    AUTO_FREE Hashes actual = flow_hashes(skipping, EXAMPLES, 50), expected = flow_hashes(deleted, EXAMPLES, 50);
+    assert_same_hashes(actual.items, expected.items, EXAMPLES);
+}
+
+static void a_fault_in_streamed_validation_files_can_be_repaired(void **state)
 {
     (void)state;
     write_deep("valid", SPOILT);
     write_lines("train.jsonl", SOUND);
-    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@train.jsonl data.valid=@valid");
+    const char *words = STREAMED "data.train=@train.jsonl data.valid=@valid";
+    AUTO(Flow) *flow = flow_open(SMALL, "%s", words);
     StreamOptions options = {SPLIT_VALID, flow->tokenizer, TEST_VOCABULARY, .threads = 1};
     Error err;
     AUTO(Stream) *valid = stream_open(flow->corpus, &options, NULL, &err);
     assert_ok(valid, err);
     AUTO_BATCH batch = {0};
-    assert_refused(stream_next(valid, 1000, &batch, &err), err, "1.jsonl, line 901");
+    assert_refused(stream_next(valid, 1000, &batch, &err), err, "1.jsonl, ");
     AUTO_SAVED saved = flow_save(flow);
     free(flow_hashes(flow, 1, 1).items);
     AUTO_SAVED later = flow_save(flow);
     write_lines("valid/1.jsonl", SOUND);
-    assert_refused(flow_try(from(later), &err, "data.train=@train.jsonl data.valid=@valid"), err, "data.valid differs");
-    AUTO(Flow) *resumed = flow_open(from(saved), "data.train=@train.jsonl data.valid=@valid");
+    assert_refused(flow_try(from(later), &err, "%s", words), err, "data.valid differs");
+    AUTO(Flow) *resumed = flow_open(from(saved), "%s", words);
     assert_contains(resumed->said.text, "taken as repaired");
 }
 
-static void a_file_that_goes_away_is_never_skipped(void **state)
+static void a_file_that_goes_away_or_changes_is_named_and_never_skipped(void **state)
 {
     (void)state;
-    write_lines("flaky/0.jsonl", SOUND);
-    write_lines("flaky/1.jsonl", DELETED);
-    AUTO(Flow) *unbroken = flow_open(SMALL, "data.train=@flaky");
-    AUTO_FREE Hashes expected = flow_hashes(unbroken, 1000, 10), actual = {0};
-    AUTO(Flow) *flow = flow_open(SMALL, "data.train=@flaky data.on_error=skip");
-    assert_int_equal(unlink(scratch_path("flaky/1.jsonl")), 0);
-    Error err;
-    assert_false(flow_try_hashes(flow, 1000, 10, &actual, &err));
-    assert_int_equal(err.kind, ERROR_FAILURE);
-    write_lines("flaky/1.jsonl", DELETED);
-    assert_ok(flow_try_hashes(flow, 1000 - actual.count, 10, &actual, &err), err);
-    assert_same_hashes(actual.items, expected.items, 1000);
+    static const char *const sizes[] = {"", STREAMED};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        write_lines("flaky/0.jsonl", DELETED);
+        write_lines("flaky/1.jsonl", SOUND);
+        AUTO(Flow) *unbroken = flow_open(SMALL, "%sdata.train=@flaky", sizes[i]);
+        AUTO_FREE Hashes expected = flow_hashes(unbroken, 1000, 10), actual = {0};
+        AUTO(Flow) *flow = flow_open(SMALL, "%sdata.train=@flaky data.on_error=skip", sizes[i]);
+        assert_int_equal(unlink(scratch_path("flaky/1.jsonl")), 0);
+        Error err;
+        assert_false(flow_try_hashes(flow, 1000, 10, &actual, &err));
+        assert_int_equal(err.kind, ERROR_FAILURE);
+        write_lines("flaky/1.jsonl", SPOILT);
+        assert_refused(flow_try_hashes(flow, 1000, 10, &actual, &err), err, "flaky/1.jsonl has changed");
+        assert_null(corpus_stop(flow->corpus));
+        write_lines("flaky/1.jsonl", SOUND);
+        assert_ok(flow_try_hashes(flow, 1000 - actual.count, 10, &actual, &err), err);
+        assert_same_hashes(actual.items, expected.items, 1000);
+    }
 }
 
 static bool always(Interrupt *self)
@@ -266,12 +282,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unusable_corpora_are_refused),
-        cmocka_unit_test(faults_anywhere_in_a_small_file_are_refused_at_once),
-        cmocka_unit_test(a_deep_fault_waits_until_its_window_is_needed),
-        cmocka_unit_test(skipping_or_repairing_goes_on_as_if_nothing_happened),
+        cmocka_unit_test(faults_anywhere_in_indexed_data_are_refused_at_once),
+        cmocka_unit_test(a_fault_in_streamed_data_waits_until_its_round_is_needed),
+        cmocka_unit_test(skipping_or_repairing_goes_on_as_if_it_had_been_so_from_the_start),
         cmocka_unit_test(a_skipped_record_is_counted_and_logged_once),
-        cmocka_unit_test(a_fault_in_held_out_files_can_be_repaired),
-        cmocka_unit_test(a_file_that_goes_away_is_never_skipped),
+        cmocka_unit_test(skipping_an_indexed_record_equals_deleting_it),
+        cmocka_unit_test(a_fault_in_streamed_validation_files_can_be_repaired),
+        cmocka_unit_test(a_file_that_goes_away_or_changes_is_named_and_never_skipped),
         cmocka_unit_test(an_interrupted_wait_loses_nothing),
         cmocka_unit_test(a_damaged_cursor_is_refused),
     };

@@ -1,43 +1,26 @@
 /* The order of text: what it holds, what it must not depend on, and that any cursor restores it. */
-#include <fcntl.h>
-#include <unistd.h>
-
-#include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"
 #include "support/streams.h"
 
-/* data.input_length=32 takes rows of 34 tokens, and SMALL has windows of 512 to 8,192 tokens. */
+/* data.input_length=32 takes rows of 34 tokens, and SMALL has windows of 4 of them. */
 enum { ROW = 34 };
 #define SHORT "data.input_length=32 "
 #define SMALL ((Opening){.window_divisor = 256, .threads = 2})
+#define STREAMED "data.index_gb=0.00004 "
 
-static int by_text(const void *a, const void *b)
+/* The pieces of one epoch after another are one tape. Each epoch must give exactly the rows that end within it. Returns
+ * the tokens of one. */
+static int64_t assert_epochs_cover(Flow *flow, int epochs, int64_t row_length)
 {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-/* Every `step`th document (or, if negative, all the others; if 0, all), end to end. */
-static Buffer tape_of(const Strings *documents, int step)
-{
-    Buffer tape = {0};
-    for (int64_t i = 0; i < documents->count; i++)
-        if (step == 0 || (i < 50000 && (i + 1) % step == 0) == (step > 0))
-            buffer_printf(&tape, "%s|", documents->items[i]);
-    return tape;
-}
-
-/* Each epoch must give exactly the rows that end within it, when the endless repetition of `tape` is cut up. */
-static void assert_epochs_cover(Flow *flow, const Buffer *tape, int epochs, int64_t row_length)
-{
-    for (int64_t epoch = 1, done = 0; epoch <= epochs; epoch++) {
-        AUTO_STRINGS expected = {0};
-        for (; (done + 1) * row_length <= epoch * tape->count; done++) {
-            char *row = NEW_ARRAY(char, row_length + 1);
-            for (int64_t i = 0; i < row_length; i++)
-                row[i] = tape->items[(done * row_length + i) % tape->count];
-            ARRAY_PUSH(&expected, row);
-        }
+    AUTO(Documents) *documents = flow_documents(flow, SPLIT_TRAIN, row_length);
+    AUTO_FREE Buffer tape = {0};
+    for (int64_t epoch = 0, done = 0; epoch < epochs; epoch++) {
+        AUTO_STRINGS pieces = epoch_of(documents), expected = {0};
+        for (int64_t i = 0; i < pieces.count; i++)
+            buffer_printf(&tape, "%s", pieces.items[i]);
+        for (; (done + 1) * row_length <= tape.count; done++)
+            ARRAY_PUSH(&expected, string_format("%.*s", (int)row_length, tape.items + done * row_length));
         if (expected.count == 0)
             test_abandon("the corpus yields no row");
         AUTO_STRINGS actual = flow_rows(flow, expected.count);
@@ -45,28 +28,33 @@ static void assert_epochs_cover(Flow *flow, const Buffer *tape, int epochs, int6
         for (int64_t i = 0; i < expected.count; i++)
             in_place += equal(actual.items[i], expected.items[i]);
         assert_true(in_place < 10 + expected.count / 5);
-        qsort(expected.items, expected.count, sizeof(char *), by_text);
-        qsort(actual.items, actual.count, sizeof(char *), by_text);
+        sort_strings(&expected);
+        sort_strings(&actual);
         for (int64_t i = 0; i < expected.count; i++)
             assert_string_equal(actual.items[i], expected.items[i]);
     }
+    return tape.count / epochs;
 }
 
 static void every_token_is_used_once_an_epoch(void **state)
 {
     (void)state;
     static const int64_t shapes[][2] = {{1, 120}, {30, 3}, {49, 80}, {3000, 12}, {400, 300}, {3, 300000}};
-    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
-        AUTO_STRINGS documents = random_documents(i + 5, shapes[i][0], shapes[i][1], 'a');
+    for (size_t i = 0; i < 2 * COUNT_OF(shapes); i++) {
+        AUTO_STRINGS documents = random_documents(i / 2 + 5, shapes[i / 2][0], shapes[i / 2][1], 'a');
         write_documents("once.txt", &documents, 0, documents.count, AS_LINE);
-        AUTO_FREE Buffer tape = tape_of(&documents, -50);
-        AUTO(Flow) *flow = flow_open(SMALL, SHORT "data.train=@once.txt");
-        int64_t counted = 0;
+        int64_t tokens = 0, counted = 0;
+        for (int64_t d = 0; d < documents.count; d++)
+            tokens += (int64_t)strlen(documents.items[d]) + 1;
+        AUTO(Flow) *flow = flow_open(((Opening){.window_divisor = 16, .threads = 2}),
+                                     SHORT "data.train=@once.txt data.valid=none %s", i % 2 ? STREAMED : "");
+        assert_int_equal(assert_epochs_cover(flow, 3, ROW), tokens);
+        if (i % 2)
+            continue;
         Error err;
         assert_ok(stream_count_examples(flow->stream, &counted, &err), err);
-        assert_int_equal(counted, tape.count / ROW);
+        assert_int_equal(counted, tokens / ROW);
         assert_in_range(stream_estimate_examples(flow->stream), counted * 0.95, counted * 1.05 + 1);
-        assert_epochs_cover(flow, &tape, 4, ROW);
     }
 }
 
@@ -77,65 +65,60 @@ static void one_long_line_trains_and_resumes(void **state)
     while (line.count < MIB) /* with no space to cut at */
         buffer_printf(&line, "%" PRId64 ".", line.count);
     scratch_file("line.txt", line.items, line.count);
-    buffer_printf(&line, "|");
-    AUTO(Flow) *flow = flow_open((Opening){.threads = 2}, "data.train=@line.txt");
-    assert_epochs_cover(flow, &line, 1, 568);
+    AUTO(Flow) *flow = flow_open((Opening){.threads = 2}, "data.train=@line.txt data.valid=none");
+    assert_int_equal(assert_epochs_cover(flow, 1, 568), line.count + 1);
 
     free(flow_hashes(flow, 900, 100).items);
     AUTO_SAVED saved = flow_save(flow);
-    AUTO(Flow) *resumed = flow_open((Opening){.from = saved}, "data.train=@line.txt");
+    AUTO(Flow) *resumed = flow_open((Opening){.from = saved}, "data.train=@line.txt data.valid=none");
     AUTO_FREE Hashes expected = flow_hashes(flow, 1500, 100), actual = flow_hashes(resumed, 1500, 100);
     assert_same_hashes(actual.items, expected.items, 1500);
 }
 
-static void held_out_text_is_every_50th_document_in_order(void **state)
+static void held_out_text_is_read_whole_and_alike_for_any_seed(void **state)
 {
     (void)state;
-    AUTO_STRINGS documents = random_documents(1, 50200, 4, 'a');
-    write_documents("many/0.txt", &documents, 0, 777, AS_LINE);
-    write_documents("many/1.txt", &documents, 777, documents.count, AS_LINE);
+    AUTO_STRINGS documents = random_documents(1, 5000, 4, 'a');
+    write_documents("many.txt", &documents, 0, documents.count, AS_LINE);
     Opening opening = SMALL;
     opening.split = SPLIT_VALID;
-    AUTO(Flow) *valid = flow_open(opening, SHORT "data.train=@many");
-    AUTO_STRINGS rows = flow_rows(valid, 10000);
-    AUTO_FREE Buffer read = {0};
+    AUTO(Flow) *valid = flow_open(opening, SHORT "data.train=@many.txt");
+    AUTO(Documents) *reader = flow_documents(valid, SPLIT_VALID, ROW);
+    AUTO_STRINGS rows = flow_rows(valid, 10000), held_out = epoch_of(reader);
+    AUTO_FREE Buffer read = {0}, expected = {0};
     for (int64_t i = 0; i < rows.count; i++)
         buffer_printf(&read, "%s", rows.items[i]);
-    AUTO_FREE Buffer held_out = tape_of(&documents, 50);
-    assert_string_equal(read.items, held_out.items);
+    for (int64_t i = 0; i < held_out.count; i++)
+        buffer_printf(&expected, "%s", held_out.items[i]);
+    assert_int_equal(held_out.count, 500);
+    assert_string_equal(read.items, expected.items);
     assert_int_equal(flow_rows(valid, 1).count, 0);
 
     stream_rewind(valid->stream);
-    AUTO(Flow) *other_seed = flow_open(opening, SHORT "data.train=@many seed=5");
+    AUTO(Flow) *other_seed = flow_open(opening, SHORT "data.train=@many.txt seed=5");
     AUTO_FREE Hashes again = flow_hashes(valid, 10000, 7), other = flow_hashes(other_seed, 10000, 100);
     assert_int_equal(again.count, rows.count);
     assert_same_hashes(again.items, other.items, rows.count);
-
-    AUTO(Flow) *train = flow_open(SMALL, SHORT "data.train=@many");
-    AUTO_FREE Buffer kept = tape_of(&documents, -50);
-    assert_epochs_cover(train, &kept, 1, ROW);
 }
 
 static void little_or_no_held_out_text_is_no_error(void **state)
 {
     (void)state;
-    AUTO_STRINGS documents = random_documents(1, 50, 3, 'a');
-    write_documents("fifty.txt", &documents, 0, 50, AS_LINE);
-    write_documents("fewer.txt", &documents, 0, 49, AS_LINE);
-    AUTO(Flow) *one = flow_open((Opening){.split = SPLIT_VALID}, SHORT "data.train=@fifty.txt");
+    AUTO_STRINGS documents = random_documents(1, 10, 3, 'a');
+    write_documents("ten.txt", &documents, 0, 10, AS_LINE);
+    write_documents("fewer.txt", &documents, 0, 9, AS_LINE);
+    AUTO(Flow) *one = flow_open((Opening){.split = SPLIT_VALID}, SHORT "data.train=@ten.txt");
     AUTO_STRINGS rows = flow_rows(one, 8);
     assert_int_equal(rows.count, 1);
-    assert_string_equal(rows.items[0], "50a|");
-    static const char *const empty[] = {"data.train=@fewer.txt", "data.train=@fifty.txt data.valid=none"};
+    assert_true(ends_with(rows.items[0], "a|"));
+    static const char *const empty[] = {"data.train=@fewer.txt", "data.train=@ten.txt data.valid=none",
+                                        "data.train=@ten.txt data.valid=0"};
     for (size_t i = 0; i < COUNT_OF(empty); i++) {
         AUTO(Flow) *none = flow_open((Opening){.split = SPLIT_VALID}, SHORT "%s", empty[i]);
         assert_int_equal(flow_rows(none, 8).count, 0);
         stream_rewind(none->stream);
         assert_int_equal(flow_rows(none, 8).count, 0);
     }
-    AUTO(Flow) *all = flow_open(SMALL, SHORT "data.train=@fifty.txt data.valid=none");
-    AUTO_FREE Buffer tape = tape_of(&documents, 0);
-    assert_epochs_cover(all, &tape, 3, ROW);
 }
 
 static void order_ignores_format_files_threads_and_batch_size(void **state)
@@ -212,41 +195,24 @@ static void every_cursor_resumes(void **state)
     assert_resumes_everywhere(SHORT "data.train=@small,@tiny.txt data.temperature=3", SMALL, 30, 7);
 }
 
-/* The same text stands at the start of a sparse file and again at 4 GiB, where a shifted cursor must find it. */
-static void a_cursor_reaches_beyond_4_gib(void **state)
-{
-    (void)state;
-    AUTO_STRINGS documents = random_documents(1, 1000, 20000, 'a');
-    const char *path = write_documents("sparse.txt", &documents, 0, documents.count, AS_LINE);
-    AUTO(Flow) *flow = flow_open((Opening){0}, "data.train=@sparse.txt");
-    free(flow_hashes(flow, 300, 100).items);
-    AUTO(Json) *cursor = stream_cursor(flow->stream);
-    AUTO_FREE Hashes expected = flow_hashes(flow, 500, 100);
-
-    AUTO_FREE Buffer text = {0};
-    Error err;
-    assert_ok(read_file(path, GIB, &text, &err), err);
-    AUTO_CLOSE int file = open(path, O_WRONLY);
-    assert_int_equal(pwrite(file, text.items, text.count, 4 * GIB), text.count);
-    Json *place = json_at(json_get(cursor, "sources"), 0);
-    int64_t offset = json_as_integer(json_get(place, "offset"), 0);
-    assert_int_equal(pwrite(file, "changed", 7, offset), 7);
-    json_set(place, "offset", json_new_integer(offset + 4 * GIB));
-    AUTO(Flow) *resumed = flow_open((Opening){.from.cursor = cursor}, "data.train=@sparse.txt");
-    AUTO_FREE Hashes actual = flow_hashes(resumed, 500, 100);
-    assert_same_hashes(actual.items, expected.items, 500);
-}
-
 static void write_shards(void)
 {
-    AUTO_STRINGS head = random_documents(1, 50001, 1, 'a');
-    write_documents("shards/0.txt", &head, 0, 30000, AS_LINE);
-    write_documents("shards/1.txt", &head, 30000, head.count, AS_LINE);
-    for (int shard = 2; shard < 9; shard++) {
-        AUTO_STRINGS documents = random_documents(shard, 150, 200, 'A' + 8 * (shard % 3));
-        AUTO_FREE char *name = string_format("shards/%d.txt", shard);
+    for (int shard = 0; shard < 70; shard++) {
+        AUTO_STRINGS documents = random_documents(shard, 10 + shard % 7 * 10, 200, 'A' + 8 * (shard % 3));
+        AUTO_FREE char *name = string_format("shards/%d.txt%s", shard, shard % 2 ? ".gz" : "");
         write_documents(name, &documents, 0, documents.count, AS_LINE);
     }
+}
+
+static void every_cursor_of_a_streamed_source_resumes(void **state)
+{
+    (void)state;
+    write_shards();
+    assert_resumes_everywhere(STREAMED "data.train=@shards", SMALL, 20, 41);
+    AUTO_STRINGS documents = random_documents(7, 900, 200, 'a');
+    write_documents("one.jsonl", &documents, 0, documents.count, AS_JSON);
+    assert_resumes_everywhere(STREAMED "data.train=@one.jsonl:2,@shards", SMALL, 15, 29);
+    assert_resumes_everywhere(STREAMED "data.train=[{\"path\":\"@one.jsonl\",\"cap\":400}]", SMALL, 15, 11);
 }
 
 static void mixtures_keep_their_proportions(void **state)
@@ -271,7 +237,7 @@ static void mixtures_keep_their_proportions(void **state)
         {"data.train=@languages data.temperature=0.001", 340},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO(Flow) *flow = flow_open(SMALL, SHORT "%s", cases[i].words);
+        AUTO(Flow) *flow = flow_open(SMALL, SHORT "data.valid=none %s", cases[i].words);
         assert_contains(flow->said.text, "the mixture is");
         AUTO_STRINGS rows = flow_rows(flow, 340);
         for (int64_t r = 0, of_a = 0; r < rows.count; r++) {
@@ -299,9 +265,10 @@ static void the_order_is_pinned(void **state)
     AUTO_STRINGS documents = random_documents(9, 700, 20000, 'a');
     write_documents("golden.txt", &documents, 0, documents.count, AS_LINE);
     Opening train = {.threads = 2}, valid = {.split = SPLIT_VALID};
-    assert_int_equal(digest(train, "data.train=@golden.txt", 14000), 0x5ee7e5a0eec81110U);
-    assert_int_equal(digest(train, "data.train=@shards:2,@golden.txt", 4000), 0x2773e80e429694ceU);
-    assert_int_equal(digest(valid, "data.train=@shards:2,@golden.txt", 4000), 0x7b953b77f2318a27U);
+    assert_int_equal(digest(train, "data.train=@golden.txt", 14000), 0xc9873d5ddd83f75dU);
+    assert_int_equal(digest(train, "data.train=@shards:2,@golden.txt", 4000), 0x493f1f90d7224a01U);
+    assert_int_equal(digest(train, STREAMED "data.train=@shards", 1000), 0xda67f955b08d2ad5U);
+    assert_int_equal(digest(valid, "data.train=@shards:2,@golden.txt", 4000), 0x42e6988055d43123U);
 }
 
 int main(void)
@@ -309,11 +276,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_token_is_used_once_an_epoch),
         cmocka_unit_test(one_long_line_trains_and_resumes),
-        cmocka_unit_test(held_out_text_is_every_50th_document_in_order),
+        cmocka_unit_test(held_out_text_is_read_whole_and_alike_for_any_seed),
         cmocka_unit_test(little_or_no_held_out_text_is_no_error),
         cmocka_unit_test(order_ignores_format_files_threads_and_batch_size),
         cmocka_unit_test(every_cursor_resumes),
-        cmocka_unit_test(a_cursor_reaches_beyond_4_gib),
+        cmocka_unit_test(every_cursor_of_a_streamed_source_resumes),
         cmocka_unit_test(mixtures_keep_their_proportions),
         cmocka_unit_test(the_order_is_pinned),
     };

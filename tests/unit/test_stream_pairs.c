@@ -130,7 +130,7 @@ static void long_pairs_are_cut_and_padding_is_dropped(void **state)
 }
 
 /* More ids than are surveyed, so the caps are planned for and the cuts are totalled when the epoch ends. Its order
- * spans two full-size windows and is pinned, because stored runs depend on it. */
+ * is pinned, because stored runs depend on it. */
 static void many_pairs(void **state)
 {
     (void)state;
@@ -148,7 +148,7 @@ static void many_pairs(void **state)
     uint64_t all = 0;
     for (int64_t i = 0; i < hashes.count; i++)
         all = random_fold(all, hashes.items[i]);
-    assert_int_equal(all, 0xebe27dc721591483U);
+    assert_int_equal(all, 0x6683fb2ecd17720fU);
 }
 
 static void bad_pairs_are_named_by_file_and_line(void **state)

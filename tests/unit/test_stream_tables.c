@@ -3,7 +3,7 @@
 #include "support/streams.h"
 #include "support/tables.h"
 
-enum { TABLES = 110, HELD_OUT_TABLES = 2, PER_TABLE = 2, TRAINED = (TABLES - HELD_OUT_TABLES) * PER_TABLE };
+enum { TABLES = 110, HELD_OUT_TABLES = 11, PER_TABLE = 2, TRAINED = (TABLES - HELD_OUT_TABLES) * PER_TABLE };
 
 static Opening opening_for(TableGoal goal, Split split)
 {
@@ -38,7 +38,7 @@ static void each_epoch_has_each_question_once(void **state)
     (void)state;
     AUTO(Flow) *flow = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), DATA);
     AUTO(Flow) *reseeded = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), DATA " seed=5");
-    assert_contains(flow->said.text, "216 of 216 questions used, on 108 tables");
+    assert_contains(flow->said.text, "198 of 198 questions used, on 99 tables");
     AUTO_FREE Hashes first = flow_hashes(flow, TRAINED, 50);
     AUTO_FREE Hashes second = flow_hashes(flow, TRAINED, 7);
     AUTO_FREE Hashes other = flow_hashes(reseeded, TRAINED, 50);
@@ -52,18 +52,21 @@ static void each_epoch_has_each_question_once(void **state)
 
     AUTO_BATCH batch = {0};
     Error err;
-    assert_ok(stream_next(flow->stream, 200, &batch, &err) && stream_next(flow->stream, 200, &batch, &err), err);
-    assert_int_equal(batch.examples, TRAINED - 200);
+    assert_ok(stream_next(flow->stream, 150, &batch, &err) && stream_next(flow->stream, 150, &batch, &err), err);
+    assert_int_equal(batch.examples, TRAINED - 150);
 }
 
-static void every_fiftieth_table_is_held_out_with_its_conversations(void **state)
+static void a_tenth_of_the_tables_is_held_out_with_their_conversations(void **state)
 {
     (void)state;
     AUTO(Flow) *flow = flow_open(opening_for(GOAL_CELLS, SPLIT_VALID), DATA);
     const AskedQuestions *asked = stream_questions(flow->stream);
     assert_int_equal(asked->count, HELD_OUT_TABLES * PER_TABLE);
-    assert_true(ends_with(asked->items[1].table->path, "/t49.csv") &&
-                ends_with(asked->items[2].table->path, "/t99.csv"));
+    AUTO(Flow) *training = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), DATA);
+    const AskedQuestions *trained = stream_questions(training->stream);
+    for (int64_t i = 0; i < trained->count; i++)
+        for (int64_t j = 0; j < asked->count; j++)
+            assert_string_not_equal(trained->items[i].table->path, asked->items[j].table->path);
 
     AUTO_BATCH batch = {0};
     Error err;
@@ -79,6 +82,23 @@ static void every_fiftieth_table_is_held_out_with_its_conversations(void **state
         }
     assert_ok(stream_next(flow->stream, 100, &batch, &err), err);
     assert_int_equal(batch.examples, 0);
+}
+
+static void of_one_table_a_tenth_of_the_conversations_is_held_out(void **state)
+{
+    (void)state;
+    AUTO_FREE Buffer questions = {0};
+    buffer_printf(&questions, "position,table_file,question,answer\n");
+    for (int i = 0; i < 40; i++)
+        buffer_printf(&questions, "0,t0.csv,who is %d,ann\n1,t0.csv,and who else,bob\n", i);
+    scratch_text("one.csv", questions.items);
+    AUTO(Flow) *flow = flow_open(opening_for(GOAL_CELLS, SPLIT_VALID), "task=tables data.train=@one.csv");
+    const AskedQuestions *asked = stream_questions(flow->stream);
+    assert_int_equal(asked->count, 8);
+    for (int64_t i = 0; i < asked->count; i++)
+        assert_int_equal(asked->items[i].question->position, i % 2);
+    AUTO(Flow) *training = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), "task=tables data.train=@one.csv");
+    assert_int_equal(stream_questions(training->stream)->count, 72);
 }
 
 static void a_resumed_stream_goes_on_alike(void **state)
@@ -168,7 +188,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_epoch_has_each_question_once),
-        cmocka_unit_test(every_fiftieth_table_is_held_out_with_its_conversations),
+        cmocka_unit_test(a_tenth_of_the_tables_is_held_out_with_their_conversations),
+        cmocka_unit_test(of_one_table_a_tenth_of_the_conversations_is_held_out),
         cmocka_unit_test(a_resumed_stream_goes_on_alike),
         cmocka_unit_test(a_changed_table_is_not_the_runs_data),
         cmocka_unit_test(questions_that_are_not_used_are_named),
