@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -37,6 +38,43 @@ char *path_parent(const char *path)
 {
     AUTO_FREE char *copy = string_copy(path);
     return string_copy(dirname(copy));
+}
+
+/* What follows the first part of a path; NULL after the last. */
+static const char *next_part(const char *path)
+{
+    const char *slash = strchr(path, '/');
+    return slash ? slash + 1 : NULL;
+}
+
+static bool part_matches(const char *pattern, const char *path)
+{
+    AUTO_FREE char *wanted = string_format("%.*s", (int)strcspn(pattern, "/"), pattern);
+    AUTO_FREE char *part = string_format("%.*s", (int)strcspn(path, "/"), path);
+    return fnmatch(wanted, part, FNM_PERIOD) == 0;
+}
+
+/* After a mismatch only the latest ** takes another folder, which keeps the time from growing with their number. */
+bool glob_matches(const char *pattern, const char *path)
+{
+    const char *retry_pattern = NULL, *retry_path = NULL;
+    while (path) {
+        if (pattern && equal(pattern, "**"))
+            return true;
+        if (pattern && starts_with(pattern, "**/")) {
+            pattern = retry_pattern = next_part(pattern);
+            retry_path = path;
+        } else if (pattern && part_matches(pattern, path)) {
+            pattern = next_part(pattern);
+            path = next_part(path);
+        } else if (retry_path) {
+            pattern = retry_pattern;
+            path = retry_path = next_part(retry_path);
+        } else {
+            return false;
+        }
+    }
+    return !pattern;
 }
 
 bool path_exists(const char *path)

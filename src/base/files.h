@@ -14,6 +14,9 @@ char *path_with_home(const char *path);
 char *path_name(const char *path);
 char *path_parent(const char *path);
 
+/* As fnmatch() on each part, where a part that is ** stands for any number of folders, or last for any file below. */
+bool glob_matches(const char *pattern, const char *path);
+
 /* A link counts as itself, even if it leads nowhere. */
 bool path_exists(const char *path);
 bool is_link(const char *path);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <strings.h>
 
 static Phrase scaled(double value, double base, const char *const *units, int unit_count)
 {
@@ -90,4 +91,14 @@ int edit_distance(const char *a, const char *b)
         }
     }
     return cost[rows][cols];
+}
+
+bool word_is_among(const char *word, size_t length, const char *words)
+{
+    for (size_t n; *words; words += n + (words[n] == ' ')) {
+        n = strcspn(words, " ");
+        if (n == length && strncasecmp(word, words, length) == 0)
+            return true;
+    }
+    return false;
 }

@@ -21,6 +21,9 @@ static inline bool ends_with(const char *text, const char *suffix)
     return length >= suffix_length && equal(text + length - suffix_length, suffix);
 }
 
+/* Whether the `length` bytes at `word` are one of the space-separated `words`, in any case. */
+bool word_is_among(const char *word, size_t length, const char *words);
+
 /* Returned by value, so `human_bytes(n).text` can stand in an argument list. */
 typedef struct {
     char text[40];

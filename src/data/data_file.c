@@ -1,14 +1,18 @@
 #include "data/data_file.h"
 
+void data_file_free(DataFile *file)
+{
+    free(file->path);
+    free(file->local);
+    free(file->archive);
+    free(file->target_path);
+    free(file->target_local);
+}
+
 void data_files_free(DataFiles *files)
 {
-    for (int64_t i = 0; i < files->count; i++) {
-        free(files->items[i].path);
-        free(files->items[i].local);
-        free(files->items[i].archive);
-        free(files->items[i].target_path);
-        free(files->items[i].target_local);
-    }
+    for (int64_t i = 0; i < files->count; i++)
+        data_file_free(&files->items[i]);
     free(files->items);
     *files = (DataFiles){0};
 }
@@ -18,7 +22,7 @@ static char *copy_if_set(const char *text)
     return text ? string_copy(text) : NULL;
 }
 
-void data_files_add(DataFiles *files, const DataFile *file)
+DataFile data_file_copy(const DataFile *file)
 {
     DataFile copy = *file;
     copy.path = string_copy(file->path);
@@ -26,7 +30,12 @@ void data_files_add(DataFiles *files, const DataFile *file)
     copy.archive = copy_if_set(file->archive);
     copy.target_path = copy_if_set(file->target_path);
     copy.target_local = copy_if_set(file->target_local);
-    ARRAY_PUSH(files, copy);
+    return copy;
+}
+
+void data_files_add(DataFiles *files, const DataFile *file)
+{
+    ARRAY_PUSH(files, data_file_copy(file));
 }
 
 void data_files_add_all(DataFiles *files, const DataFiles *more)

@@ -34,6 +34,9 @@ static inline const char *data_file_target_local(const DataFile *file)
     return file->target_local ? file->target_local : file->target_path;
 }
 
+DataFile data_file_copy(const DataFile *file);
+void data_file_free(DataFile *file);
+
 void data_files_free(DataFiles *files);
 #define AUTO_DATA_FILES __attribute__((cleanup(data_files_free))) DataFiles
 

@@ -63,7 +63,11 @@ static bool list_validation_entries(const Settings *settings, DataEntries *entri
 
 HubSets listing_context(const Settings *settings, Reporter *reporter)
 {
-    return (HubSets){.pairs = settings->task == TASK_FT, .cache_limit = cache_limit(settings), .reporter = reporter};
+    return (HubSets){.pairs = settings->task == TASK_FT,
+                     .text_column = settings->data.text_column,
+                     .encoding = settings->data.encoding,
+                     .cache_limit = cache_limit(settings),
+                     .reporter = reporter};
 }
 
 static bool is_found(const char *path, const Settings *settings)

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 
 #include "base/checksum.h"
 #include "base/disk.h"
@@ -183,12 +184,23 @@ static bool create(const CacheEntry *entry, int64_t bytes, bool needed, Error *e
     return true;
 }
 
+/* Each held entry takes a descriptor, and a folder may have more archives than the usual soft limit of 1,024. */
+static void allow_more_than(int descriptor)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || descriptor < 0 || (rlim_t)descriptor < limit.rlim_cur / 2)
+        return;
+    limit.rlim_cur = limit.rlim_cur < limit.rlim_max / 2 ? 2 * limit.rlim_cur : limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 static bool hold(CacheEntry *entry, int64_t bytes, bool needed, Error *err)
 {
     AUTO_CLOSE int lock = lock_area(entry->area, err);
     if (lock < 0 || (!is_folder(entry->folder) && !create(entry, bytes, needed, err)))
         return false;
     entry->held = lock_folder(entry->folder, LOCK_SH);
+    allow_more_than(entry->held);
     return entry->held >= 0 || failure_errno(err, "cannot open %s", entry->folder);
 }
 
@@ -245,7 +257,7 @@ void cache_release(CacheEntry *entry)
         return;
     cache_unlock(entry);
     if (entry->held >= 0) {
-        AUTO_CLOSE int lock = lock_folder(entry->area, LOCK_EX);
+        int lock = lock_folder(entry->area, LOCK_EX);
         Usage noted = usage_read(entry->folder, ".size");
         int64_t bytes = noted.bytes;
         if (flock(entry->held, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) { /* the last holder measures it */
@@ -255,6 +267,7 @@ void cache_release(CacheEntry *entry)
         futimens(entry->held, NULL);
         close(entry->held);
         make_room(entry->area, bytes - noted.bytes, 0, entry->limit);
+        auto_close(&lock);
     }
     free(entry->area);
     free(entry->folder);

@@ -1,4 +1,5 @@
-/* ZIP archives: where their members lie, so that uncompressed ones can be read in place; reading one; and writing. */
+/* ZIP archives: where their members lie, so that uncompressed ones can be read in place; reading one; and writing.
+ * Also the members of a ZIP or tar archive one after another, since libarchive reads both. */
 #pragma once
 
 #include "base/memory.h"
@@ -19,6 +20,28 @@ bool zip_list(int descriptor, int64_t file_size, int64_t limit, ZipMembers *memb
 
 /* The `count` bytes with which the member `name` ends, after its first `skip`. All are checked against its CRC. */
 bool zip_read(int descriptor, const char *name, int64_t skip, void *out, int64_t count, Error *err);
+
+/* Reads a ZIP or tar archive from start to end, checking every checksum. A tar may be compressed as formats/unpack.h
+ * allows. Messages call the archive `name`; both strings must outlive the reader. */
+typedef struct MemberReader MemberReader;
+MemberReader *members_open(const char *path, const char *name, Error *err);
+void members_close(MemberReader *reader);
+DEFINE_AUTO(MemberReader, members_close)
+
+typedef struct {
+    const char *name; /* as the archive spells it, lent until the next member; NULL after the last */
+    int64_t size;     /* as the archive claims */
+    bool is_link;     /* or anything else that has no contents of its own */
+} MemberHeader;
+
+/* Moves to the next member that is not a folder. */
+bool members_next(MemberReader *reader, MemberHeader *header, Error *err);
+
+/* Reads on in the current member. Returns how many bytes, 0 at its end, or -1. */
+int64_t members_read(MemberReader *reader, void *out, int64_t capacity, Error *err);
+
+/* The share of the stored file that has been read, from 0 to 1. */
+double members_share_read(const MemberReader *reader);
 
 /* Writes uncompressed members without dates, as ZIP64 where their sizes need it. */
 typedef struct ZipWriter ZipWriter;

@@ -2,8 +2,6 @@
  * since a whole data set can take hundreds of pages. */
 #include "formats/hub_dataset.h"
 
-#include <fnmatch.h>
-
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/platform.h"
@@ -95,44 +93,6 @@ static bool list_files(const Repo *repo, const char *folder, bool recursive, Hub
         hub_remember(path, text);
     }
     return repo_files(repo, json_get(listing, "entries"), files, err);
-}
-
-/* What follows the first part of a path; NULL after the last. */
-static const char *next_part(const char *path)
-{
-    const char *slash = strchr(path, '/');
-    return slash ? slash + 1 : NULL;
-}
-
-static bool part_matches(const char *pattern, const char *path)
-{
-    AUTO_FREE char *wanted = string_format("%.*s", (int)strcspn(pattern, "/"), pattern);
-    AUTO_FREE char *part = string_format("%.*s", (int)strcspn(path, "/"), path);
-    return fnmatch(wanted, part, FNM_PERIOD) == 0;
-}
-
-/* As fnmatch() on each part, where a part that is ** stands for any number of folders, or last for any file below.
- * After a mismatch only the latest ** takes another folder, which keeps the time from growing with their number. */
-static bool glob_matches(const char *pattern, const char *path)
-{
-    const char *retry_pattern = NULL, *retry_path = NULL;
-    while (path) {
-        if (pattern && equal(pattern, "**"))
-            return true;
-        if (pattern && starts_with(pattern, "**/")) {
-            pattern = retry_pattern = next_part(pattern);
-            retry_path = path;
-        } else if (pattern && part_matches(pattern, path)) {
-            pattern = next_part(pattern);
-            path = next_part(path);
-        } else if (retry_path) {
-            pattern = retry_pattern;
-            path = retry_path = next_part(retry_path);
-        } else {
-            return false;
-        }
-    }
-    return !pattern;
 }
 
 static bool list_matches(const Repo *repo, const char *pattern, HubDataset *dataset, Error *err)
