@@ -11,7 +11,6 @@ void settings_free(Settings *settings)
         free(settings->values[i].folder);
     }
     free(settings->values);
-    free(settings->data_folder);
     strings_free(&settings->words);
     free(settings);
 }

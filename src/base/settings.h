@@ -154,10 +154,6 @@ typedef struct {
         double temperature, top_p;
     } generate;
 
-    /* The folder from which relative paths start in the data keys whose origin is ORIGIN_STORED. NULL means the working
-     * folder. Owned. */
-    char *data_folder;
-
     Command command;
     Strings words;               /* as they were typed */
     struct SettingValue *values; /* one for each row of the table; they own the fields' text */

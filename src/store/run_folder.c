@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/threads.h"
 #include "base/words.h"
+#include "store/data_folders.h"
 #include "store/predictions.h"
 #include "store/snapshot_copy.h"
 
@@ -183,8 +184,13 @@ static bool recover(RunFolder *run, Error *err)
     checkpoint_list_free(&run->damaged);
     clear_leftovers(run, run->checkpoints);
     clear_leftovers(run, run->path);
-    AUTO_FREE char *draft = path_join(run->path, DRAFT_OF(RUN_CONFIG));
-    return !path_exists(draft) || disk_remove(run->disk, draft, err);
+    static const char *const drafts[] = {DRAFT_OF(RUN_CONFIG), DRAFT_OF(RUN_DATA_FOLDERS)};
+    for (size_t i = 0; i < COUNT_OF(drafts); i++) {
+        AUTO_FREE char *draft = path_join(run->path, drafts[i]);
+        if (path_exists(draft) && !disk_remove(run->disk, draft, err))
+            return false;
+    }
+    return true;
 }
 
 static bool check_space(RunFolder *run, const RunStart *start, Error *err)
@@ -226,21 +232,26 @@ static bool claim_folder(RunFolder *run, Error *err)
     return marker && lock_folder(run, err) && disk_sync_folder(run->disk, run->path, err);
 }
 
-/* Whether a start would add, change or remove no name in the folder itself, as most resumes do not. */
-static bool is_ready(RunFolder *run, const char *yaml)
+/* NULL `text` asks for no such file. */
+static bool is_up_to_date(const RunFolder *run, const char *name, const char *text)
 {
-    AUTO_FREE char *path = path_join(run->path, RUN_CONFIG);
-    AUTO_FREE Buffer config = {0};
-    int64_t length = (int64_t)strlen(yaml);
-    return is_folder(run->checkpoints) && folder_has(run->path, RUN_LOG) && folder_has(run->path, RUN_EVENTS) &&
-           !folder_has(run->path, RUN_MODEL) && read_file(path, length, &config, &(Error){0}) &&
-           equal(config.items, yaml);
+    AUTO_FREE char *path = path_join(run->path, name);
+    AUTO_FREE Buffer found = {0};
+    return !text || (read_file(path, (int64_t)strlen(text), &found, &(Error){0}) && equal(found.items, text));
 }
 
-static bool write_config(RunFolder *run, const char *yaml, Error *err)
+static bool update_file(RunFolder *run, const char *name, const char *text, Error *err)
 {
-    AUTO_FREE char *path = path_join(run->path, RUN_CONFIG);
-    return disk_replace(run->disk, path, yaml, (int64_t)strlen(yaml), err);
+    AUTO_FREE char *path = path_join(run->path, name);
+    return is_up_to_date(run, name, text) || disk_replace(run->disk, path, text, (int64_t)strlen(text), err);
+}
+
+/* Whether a start would add, change or remove no name in the folder itself, as most resumes do not. */
+static bool is_ready(RunFolder *run, const char *yaml, const char *data_folders)
+{
+    return is_folder(run->checkpoints) && folder_has(run->path, RUN_LOG) && folder_has(run->path, RUN_EVENTS) &&
+           !folder_has(run->path, RUN_MODEL) && is_up_to_date(run, RUN_CONFIG, yaml) &&
+           is_up_to_date(run, RUN_DATA_FOLDERS, data_folders);
 }
 
 /* Cut back to what the checkpoint had seen, and the predictions with it. */
@@ -263,7 +274,8 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
     /* Leftovers go first, since they may be what fills the disk. */
     if ((run->folder_lock >= 0 && !recover(run, err)) || !check_space(run, start, err) || !claim_folder(run, err))
         return false;
-    if (is_ready(run, start->config_yaml)) {
+    AUTO_FREE char *data_folders = data_folders_text(run->path, start->data_folders);
+    if (is_ready(run, start->config_yaml, data_folders)) {
         run->log = open_log(run, err);
         return run->log != NULL;
     }
@@ -272,7 +284,8 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
     if (!finished_model_withdraw(run->disk, run->path, run->resumed, run->reporter, err))
         return false;
     AUTO(RunLog) *log = open_log(run, err);
-    if (!log || !write_config(run, start->config_yaml, err) || !disk_sync_folder(run->disk, run->path, err))
+    if (!log || !update_file(run, RUN_CONFIG, start->config_yaml, err) ||
+        !update_file(run, RUN_DATA_FOLDERS, data_folders, err) || !disk_sync_folder(run->disk, run->path, err))
         return false;
     clear_leftovers(run, run->path);
     run->log = TAKE(log);

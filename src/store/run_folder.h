@@ -21,11 +21,12 @@ typedef struct {
     const char *config_yaml;
     Retention retention;
     int64_t checkpoint_bytes, model_bytes; /* for the check of free space */
+    const Json *data_folders;              /* see data_folders_text(); may be NULL */
 } RunStart;
 
 /* Readies the folder for step `step` + 1, once nothing more can be refused: checks for space, creates and locks it,
- * clears what a crash left half made, withdraws model/, writes config.yaml, and cuts the log back to what the
- * checkpoint had seen. */
+ * clears what a crash left half made, withdraws model/, writes config.yaml and data-folders.json, and cuts the log back
+ * to what the checkpoint had seen. */
 bool run_folder_start(RunFolder *run, const RunStart *start, Error *err);
 
 /* Appends to metrics.jsonl and to the events. A line that cannot be written now is kept for later; every line is on

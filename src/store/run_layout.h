@@ -1,7 +1,7 @@
 /* What the names in a run folder mean. Order comes from the step in a name, never from a file's time.
  *
  *     .pawl-run                       empty; made first, to mark the folder as ours, and locked while a pawl runs
- *     config.yaml, metrics.jsonl, trace.json
+ *     config.yaml, data-folders.json, metrics.jsonl, trace.json
  *     tensorboard/events.out.tfevents.*
  *     predictions/step-N.jsonl
  *     checkpoints/step-N
@@ -17,6 +17,7 @@
 
 #define RUN_MARKER ".pawl-run"
 #define RUN_CONFIG "config.yaml"
+#define RUN_DATA_FOLDERS "data-folders.json"
 #define RUN_TRACE "trace.json"
 #define RUN_LOG "metrics.jsonl"
 #define RUN_EVENTS "tensorboard"

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/settings_table.h"
 #include "base/words.h"
+#include "train/data_paths.h"
 #include "train/run.h"
 #include "train/task.h"
 
@@ -51,12 +52,13 @@ static bool check_same_driver(const Run *run, Error *err)
 }
 
 /* `auto` was resolved at step 0, even if it is given again. */
-static bool inherit(Settings *settings, const Json *stored, Error *err)
+static bool inherit(Settings *settings, const Checkpoint *checkpoint, const Json *stored, Error *err)
 {
     if (!settings_inherit(settings, stored, err))
         return false;
     if (settings->precision == PRECISION_AUTO && json_has(stored, "precision"))
         settings_choose(settings, "precision", json_clone(json_get(stored, "precision")));
+    data_paths_locate(settings, checkpoint);
     return true;
 }
 
@@ -70,7 +72,7 @@ static bool continue_own(Run *run, Error *err)
         return false;
     }
     run->progress = progress_from_state(run->own->state, run->own->step);
-    return inherit(run->settings, stored, err);
+    return inherit(run->settings, run->own, stored, err);
 }
 
 /* The weights and the tokenizer are the checkpoint's, but its config may be changed, to turn dropout on, say. */
@@ -105,7 +107,7 @@ static bool continue_parent(Run *run, Error *err)
     /* Another task has other defaults, and its data is not this run's. */
     bool same_task = !settings_given(run->settings, "task") ||
                      equal(settings_text(run->settings, "task"), json_as_string(json_get(stored, "task"), ""));
-    return inherit(run->settings, same_task ? stored : model, err);
+    return inherit(run->settings, run->parent, same_task ? stored : model, err);
 }
 
 bool recipe_departs_from_parent(const Run *run)

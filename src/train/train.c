@@ -4,6 +4,7 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "base/yaml.h"
+#include "train/data_paths.h"
 #include "train/run.h"
 
 void run_begin(Run *run, Settings *settings, const TrainHooks *hooks)
@@ -74,12 +75,14 @@ bool run_start_folder(Run *run, int64_t checkpoint_bytes, Error *err)
     AUTO_FREE char *config = yaml_format(tree);
     const Params *params = &run->stored->model->params;
     int64_t trained = device_trained_bytes(params);
+    AUTO(Json) *data_folders = data_paths_folders(run->settings);
     RunStart start = {
         .step = run->own ? run->own->step : 0,
         .config_yaml = config,
         .retention = run_retention(run),
         .checkpoint_bytes = checkpoint_bytes,
         .model_bytes = run_final_form(run).merged ? params_elements(params) * dtype_size(TYPE_F32) : trained,
+        .data_folders = data_folders,
     };
     return run_folder_start(run->folder, &start, err);
 }

@@ -1,5 +1,6 @@
 /* The real trainer, with dropout and span masking on, under every fault of the simulated disk. */
 #include <errno.h>
+#include <unistd.h>
 
 #include "base/words.h"
 #include "support/crash_trial.h"
@@ -33,13 +34,14 @@ static int watch_sync_folder(Disk *self, const char *path)
     return result;
 }
 
-static const char *tokenizer_word, *base_word, *data_word, *held_out_word;
+static const char *tokenizer_word, *base_word;
 
-/* A run that saves in the background, and its extension, which streams its saves and is stopped on the way. */
-static const char *const commands[][2] = {
-    {"optim.total_steps=6", "stop.step=0"},
-    {"optim.total_steps=12", "stop.step=9"},
-    {"optim.total_steps=12", "stop.step=0"},
+/* A run that saves in the background, and its extension, which streams its saves and is stopped on the way. The
+ * extension spells a path anew, so that data-folders.json is replaced too. */
+static const char *const commands[][3] = {
+    {"optim.total_steps=6", "stop.step=0", "data.valid=corpus.txt"},
+    {"optim.total_steps=12", "stop.step=9", "data.valid=./corpus.txt"},
+    {"optim.total_steps=12", "stop.step=0", "data.valid=./corpus.txt"},
 };
 
 static bool give_words(const char *const *words, int count, FaultyDisk *disk, Reporter *reporter, Error *err)
@@ -73,11 +75,11 @@ static bool give_saving(int command, bool in_background, const char *out, Faulty
         "checkpoint.keep_last=1",
         "threads=1",
         tokenizer_word,
-        data_word,
-        held_out_word,
+        "data.train=corpus.txt",
         out_word,
         commands[command][0],
         commands[command][1],
+        commands[command][2],
         in_background ? "checkpoint.background=true" : "checkpoint.background=false",
     };
     return give_words(words, COUNT_OF(words), disk, reporter, err);
@@ -109,7 +111,7 @@ static bool give_adapters(int command, const char *out, FaultyDisk *disk, Report
         "eval.steps=0",
         "checkpoint.every_steps=1",
         "threads=1",
-        data_word,
+        "data.train=corpus.txt",
         out_word,
     };
     return give_words(words, COUNT_OF(words), disk, reporter, err);
@@ -119,8 +121,7 @@ static int rehearse(void **state)
 {
     tokenizer_word = string_format("model.tokenizer=%s", source_path("tests/stored-runs/v1/run/checkpoints/step-5"));
     base_word = string_format("model.name=%s", source_path("tests/stored-runs/v1/run/checkpoints/step-5"));
-    data_word = string_format("data.train=%s", source_path("tests/stored-runs/corpus.txt"));
-    held_out_word = string_format("data.valid=%s", source_path("tests/stored-runs/corpus.txt"));
+    assert_int_equal(chdir(source_path("tests/stored-runs")), 0);
     *state = trial_new((Story){COUNT_OF(commands), give_train});
     return 0;
 }

@@ -99,7 +99,7 @@ static bool toy_train(const char *folder, Toy toy, Reporter *reporter, Error *pr
     bool is_saved = newest && step == toy.until && newest->finished == toy.finishes;
     AUTO_FREE char *config = string_format("until: %" PRId64 "\nfinishes: %d\n", toy.until, toy.finishes);
     if (!(is_saved && toy.finishes) &&
-        !run_folder_start(run, &(RunStart){step, config, toy.retention, 10 * KIB, 5 * KIB}, problem))
+        !run_folder_start(run, &(RunStart){step, config, toy.retention, 10 * KIB, 5 * KIB, NULL}, problem))
         return false;
     while (step < toy.until) {
         AUTO(Json) *line = json_new_object();
