@@ -8,6 +8,7 @@
 #include "base/words.h"
 #include "cli/inspect_data.h"
 #include "formats/tf_bundle.h"
+#include "infer/evaluator.h"
 #include "store/adapter.h"
 #include "store/finished_model.h"
 #include "store/mtj/merge.h"
@@ -46,6 +47,18 @@ static void describe_part(Findings *findings, Json *part, const char *folder, co
     }
 }
 
+static void describe_loss(Findings *findings, Json *object, const Checkpoint *checkpoint)
+{
+    const Json *scores = json_get(checkpoint->state, "scores");
+    buffer_printf(&findings->text, ", %sloss %.4f", scores ? "" : "validation ", checkpoint->held_out_loss);
+    if (!scores)
+        return;
+    AUTO_FREE char *basis = evaluation_basis(scores, "loss");
+    buffer_printf(&findings->text, " on %s", basis);
+    json_set(object, "examples", json_new_integer(evaluation_examples(scores, "loss")));
+    json_set(object, "trained_on", json_clone(json_get(scores, "trained_on")));
+}
+
 static void describe_checkpoint(Findings *findings, Json *object, const Checkpoint *checkpoint)
 {
     int64_t bytes = manifest_total_bytes(checkpoint->manifest);
@@ -55,7 +68,7 @@ static void describe_checkpoint(Findings *findings, Json *object, const Checkpoi
     json_set(object, "bytes", json_new_integer(bytes));
     buffer_printf(&findings->text, ", %s", human_bytes(bytes).text);
     if (isfinite(checkpoint->held_out_loss))
-        buffer_printf(&findings->text, ", held-out loss %.4f", checkpoint->held_out_loss);
+        describe_loss(findings, object, checkpoint);
     if (checkpoint->finished)
         buffer_printf(&findings->text, ", the end of a run");
 }

@@ -1,6 +1,7 @@
 #include "infer/evaluator.h"
 
 #include "base/machine.h"
+#include "base/words.h"
 #include "graph/exchange.h"
 #include "graph/passes.h"
 
@@ -41,6 +42,48 @@ void evaluation_free(Evaluation *evaluation)
 {
     json_free(evaluation->scores);
     free(evaluation->predictions.items);
+}
+
+bool evaluation_is_score(JsonMember field)
+{
+    static const char *const others[] = {"step", "seconds", "tokens", "trained_on", "compared"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (equal(field.key, others[i]))
+            return false;
+    return json_is_number(field.value) && !ends_with(field.key, "examples");
+}
+
+void evaluation_set_examples(Json *record, const char *score, int64_t examples, int64_t all_examples)
+{
+    AUTO_FREE char *key = string_format("%s_examples", score);
+    if (examples != all_examples)
+        json_set(record, key, json_new_integer(examples));
+}
+
+int64_t evaluation_examples(const Json *record, const char *score)
+{
+    AUTO_FREE char *key = string_format("%s_examples", score);
+    return json_as_integer(json_get(record, json_has(record, key) ? key : "examples"), 0);
+}
+
+bool evaluation_is_held_out(const Json *record)
+{
+    return json_as_integer(json_get(record, "trained_on"), -1) == 0;
+}
+
+char *evaluation_basis(const Json *record, const char *score)
+{
+    int64_t examples = evaluation_examples(record, score ? score : "");
+    int64_t trained_on = json_as_integer(json_get(record, "trained_on"), 0);
+    int64_t compared = json_as_integer(json_get(record, "compared"), 0);
+    const char *noun = examples == 1 ? "example" : "examples";
+    if (trained_on <= 0)
+        return string_format("%" PRId64 " %s %s", examples, evaluation_is_held_out(record) ? "held-out" : "validation",
+                             noun);
+    if (trained_on == compared)
+        return string_format("%" PRId64 " %s of the training data", examples, noun);
+    return string_format("%" PRId64 " validation %s (%" PRId64 " of the %" PRId64 " validation records %s trained on)",
+                         examples, noun, trained_on, compared, trained_on == 1 ? "was" : "were");
 }
 
 int64_t most_held_out_examples(const Settings *settings)
@@ -88,6 +131,7 @@ bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, 
         }
         result->examples += batch.examples;
     }
+    result->loss_examples = result->examples;
     result->loss = loss / (double)max64(result->tokens, 1);
     result->accuracy = correct / (double)max64(result->tokens, 1);
     result->seconds += machine_seconds() - started;

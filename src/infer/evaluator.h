@@ -1,4 +1,4 @@
-/* Held-out loss and accuracy. It reads the weights and changes nothing. */
+/* Validation loss and accuracy. It reads the weights and changes nothing. */
 #pragma once
 
 #include "data/stream.h"
@@ -30,14 +30,28 @@ DEFINE_AUTO(Evaluator, evaluator_free)
 typedef struct {
     double loss, accuracy; /* means over `tokens`: the target's, or one for each question about a table */
     int64_t examples, tokens;
-    Json *scores;       /* as metrics_score() gives them */
-    Buffer predictions; /* JSON Lines */
+    int64_t loss_examples; /* fewer than `examples` if questions were scored that cannot be learned from */
+    StreamOverlap overlap; /* with the training data; its total is 0 if that is unknown */
+    Json *scores;          /* as metrics_score() gives them */
+    Buffer predictions;    /* JSON Lines */
     double seconds;
     bool interrupted;
 } Evaluation;
 
 void evaluation_free(Evaluation *evaluation);
 #define AUTO_EVALUATION __attribute__((cleanup(evaluation_free))) Evaluation
+
+/* Of an evaluation's record in the log. A field "NAME_examples" is there if NAME rests on another number of examples
+ * than the field "examples" gives. */
+bool evaluation_is_score(JsonMember field);
+void evaluation_set_examples(Json *record, const char *score, int64_t examples, int64_t all_examples);
+int64_t evaluation_examples(const Json *record, const char *score);
+
+/* Whether its data was compared with the training data, and none of it is there. */
+bool evaluation_is_held_out(const Json *record);
+
+/* What `score` rests on, as in "153 held-out examples". `score` may be NULL. */
+char *evaluation_basis(const Json *record, const char *score);
 
 /* What eval.steps allows. */
 int64_t most_held_out_examples(const Settings *settings);

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/words.h"
+#include "infer/evaluator.h"
 #include "infer/labels.h"
 #include "infer/overlap.h"
 #include "text/lexicon.h"
@@ -187,7 +188,7 @@ static Json *score_task(const Predictions *task, MetricChoice choice, Total *tot
         totals[m].examples += (double)task->count;
         if (isnan(score))
             report_warning(reporter, "%s is undefined for %s: it needs %s", METRICS[m].name,
-                           name ? name : "the held-out data", METRICS[m].needs);
+                           name ? name : "the validation data", METRICS[m].needs);
     }
     return scores;
 }
@@ -221,9 +222,12 @@ Json *metrics_score(const Predictions *predictions, MetricChoice choice, Reporte
         free(tasks[t].items);
     }
     Json *scores = json_new_object();
-    for (int m = 0; m < METRIC_COUNT; m++)
-        if (totals[m].examples > 0)
-            json_set(scores, METRICS[m].name, score_to_json(totals[m].weighted / totals[m].examples));
+    for (int m = 0; m < METRIC_COUNT; m++) {
+        if (totals[m].examples == 0)
+            continue;
+        json_set(scores, METRICS[m].name, score_to_json(totals[m].weighted / totals[m].examples));
+        evaluation_set_examples(scores, METRICS[m].name, (int64_t)totals[m].examples, predictions->count);
+    }
     if (predictions->count > 0 && predictions->items[0].answer.task)
         json_set(scores, "tasks", TAKE(by_task));
     return scores;

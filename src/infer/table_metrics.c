@@ -4,6 +4,7 @@
 
 #include "base/words.h"
 #include "data/tables/answers.h"
+#include "infer/evaluator.h"
 
 void table_predictions_free(TablePredictions *predictions)
 {
@@ -22,10 +23,12 @@ static void count_one(Fraction *fraction, bool right)
     fraction->count++;
 }
 
-static void set_score(Json *scores, const char *name, Fraction fraction)
+static void set_score(Json *scores, const char *name, Fraction fraction, int64_t questions)
 {
-    if (fraction.count > 0)
-        json_set(scores, name, json_new_real(100.0 * (double)fraction.right / (double)fraction.count));
+    if (fraction.count == 0)
+        return;
+    json_set(scores, name, json_new_real(100.0 * (double)fraction.right / (double)fraction.count));
+    evaluation_set_examples(scores, name, fraction.count, questions);
 }
 
 static int by_text(const void *a, const void *b)
@@ -111,11 +114,11 @@ static void add_sqa_scores(Json *scores, const TablePredictions *predictions)
             current = (Fraction){0};
         }
     }
-    set_score(scores, "sqa_all", all);
-    set_score(scores, "sqa_seq", conversations);
+    set_score(scores, "sqa_all", all, predictions->count);
+    set_score(scores, "sqa_seq", conversations, predictions->count);
     for (int64_t turn = 0; turn < predictions->count; turn++) {
         AUTO_FREE char *name = string_format("sqa_q%" PRId64, turn + 1);
-        set_score(scores, name, turns[turn]);
+        set_score(scores, name, turns[turn], predictions->count);
     }
 }
 
@@ -164,6 +167,6 @@ Json *table_metrics_score(const TablePredictions *predictions, const TableTraits
     }
     if (!classifies && traits->operators == 0)
         add_sqa_scores(scores, predictions);
-    set_score(scores, classifies ? "class_accuracy" : "denotation_accuracy", overall);
+    set_score(scores, classifies ? "class_accuracy" : "denotation_accuracy", overall, predictions->count);
     return scores;
 }

@@ -35,14 +35,6 @@ void curve_add(Curve *curve, Point point)
     }
 }
 
-CurveSpan curve_whole(const Curve *curve)
-{
-    CurveSpan whole = curve->spans.count > 0 ? curve->spans.items[0] : (CurveSpan){0};
-    for (int64_t i = 1; i < curve->spans.count; i++)
-        join(&whole, &curve->spans.items[i]);
-    return whole;
-}
-
 /* A float's digits. More would only lengthen the page. */
 static void push_point(Json *row, int64_t step, double value)
 {

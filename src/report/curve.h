@@ -24,8 +24,5 @@ typedef struct {
 /* Steps count from 1 and must not go back. */
 void curve_add(Curve *curve, Point point);
 
-/* All its spans as one; `points` is 0 if it has none. */
-CurveSpan curve_whole(const Curve *curve);
-
 /* A row for each span: [step, value], or [first step, last step, mean, lowest step, lowest, highest step, highest]. */
 Json *curve_json(const Curve *curve);

@@ -7,6 +7,7 @@
 #include "base/json_lines.h"
 #include "base/words.h"
 #include "base/yaml.h"
+#include "infer/evaluator.h"
 #include "report/step_line.h"
 #include "store/run_layout.h"
 
@@ -22,6 +23,8 @@ static void figures_free(Figures *figures)
 void run_history_free(RunHistory *history)
 {
     json_free(history->settings);
+    json_free(history->best);
+    json_free(history->newest);
     figures_free(&history->train);
     figures_free(&history->eval);
     free(history->skipped.spans.items);
@@ -82,9 +85,15 @@ static bool add_evaluation(RunHistory *history, const Json *record)
     if (!equal(json_as_string(json_get(record, "split"), ""), "eval") || step <= history->last_evaluation)
         return false;
     for (JsonMember figure = json_first(record); figure.key; figure = json_next(figure))
-        if (!equal(figure.key, "step"))
+        if (evaluation_is_score(figure))
             add_point(&history->eval, figure.key, (Point){step, json_as_real(figure.value, NAN)});
     history->last_evaluation = step;
+    json_free(history->newest);
+    history->newest = json_clone(record);
+    if (json_as_real(json_get(record, "loss"), INFINITY) < json_as_real(json_get(history->best, "loss"), INFINITY)) {
+        json_free(history->best);
+        history->best = json_clone(record);
+    }
     return true;
 }
 

@@ -17,6 +17,8 @@ typedef struct {
     const char *folder;
     Json *settings;      /* as {"optim.name": ...}, without those that are not set */
     Figures train, eval; /* by their names in the log, and "tokens_per_second" */
+    Json *best;          /* the record of the evaluation with the lowest loss, or NULL */
+    Json *newest;        /* that of the last evaluation, or NULL */
     Curve skipped;       /* has a point for each step whose update was */
     Steps restarts;
     int64_t steps, last_step, last_evaluation;

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/words.h"
+#include "infer/evaluator.h"
 #include "report/html.h"
 #include "report/sections.h"
 
@@ -26,12 +27,15 @@ static void append_losses(Buffer *page, const RunHistory *run)
     double recent = history_recent_loss(run);
     AUTO_FREE char *text = string_format("%#.4g", recent);
     append_cell(page, isfinite(recent), text);
-    CurveSpan held_out = curve_whole(figure_named(&run->eval, "loss"));
-    if (held_out.points == 0)
+    if (!run->best) {
         append_cell(page, false, "");
-    else
-        buffer_printf(page, "<td class=\"number\">%#.4g <small>at %" PRId64 "</small></td>", held_out.lowest.value,
-                      held_out.lowest.step);
+        append_cell(page, false, "");
+        return;
+    }
+    AUTO_FREE char *basis = evaluation_basis(run->best, "loss");
+    buffer_printf(page, "<td class=\"number\">%#.4g <small>at %" PRId64 "</small></td>",
+                  json_as_real(json_get(run->best, "loss"), NAN), json_as_integer(json_get(run->best, "step"), 0));
+    html_wrap(page, "<td class=\"text\">", basis, "</td>");
 }
 
 static void append_run(Buffer *page, const RunHistory *run)
@@ -54,7 +58,7 @@ void section_overview(Buffer *page, const Runs *runs)
         "<section id=\"overview\"><div class=\"card scrolls\"><table>\n<tr><th>Run</th><th>Model</th>"
         "<th class=\"number\">Step</th>"
         "<th class=\"number\" title=\"The mean of the last tenth of the steps, or of the last %d\">Training loss</th>"
-        "<th class=\"number\">Best held-out loss</th><th class=\"number\">Tokens</th>"
+        "<th class=\"number\">Best validation loss</th><th>Measured on</th><th class=\"number\">Tokens</th>"
         "<th class=\"number\" title=\"Without saves and evaluations\">Time in steps</th>"
         "<th class=\"number\">Tokens/s</th><th class=\"number\">Restarts</th></tr>\n",
         RECENT_STEPS);

@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "infer/evaluator.h"
 #include "report/html.h"
 #include "report/sections.h"
 
@@ -42,6 +43,17 @@ static Json *figures_json(const Figures *figures)
     return curves;
 }
 
+/* What each score rested on in the run's last evaluation. */
+static Json *bases_json(const RunHistory *run)
+{
+    Json *bases = json_new_object();
+    for (int64_t i = 0; i < run->eval.count; i++) {
+        AUTO_FREE char *basis = evaluation_basis(run->newest, run->eval.items[i].name);
+        json_set(bases, run->eval.items[i].name, json_new_string(basis));
+    }
+    return bases;
+}
+
 static void append_script(Buffer *page, const Runs *runs)
 {
     AUTO(Json) *data = json_new_array();
@@ -49,6 +61,7 @@ static void append_script(Buffer *page, const Runs *runs)
         Json *entry = json_push(data, json_new_object());
         json_set(entry, "train", figures_json(&run->train));
         json_set(entry, "eval", figures_json(&run->eval));
+        json_set(entry, "bases", bases_json(run));
         json_set(entry, "skipped", curve_json(&run->skipped));
         Json *restarts = json_set(entry, "restarts", json_new_array());
         for (int64_t i = 0; i < run->restarts.count; i++)

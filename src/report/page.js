@@ -7,7 +7,6 @@ const TITLES = {
   seconds_per_step: "Seconds a step",
   weights_l2: "Norm of the weights",
 };
-const NOT_SCORES = ["loss", "examples", "tokens", "seconds"];
 const MARGIN = { left: 52, right: 16, top: 12, bottom: 24 };
 const MOST_DOTS = 80;
 
@@ -27,6 +26,7 @@ const runs = JSON.parse(document.getElementById("runs").textContent)
   .map((run, i) => ({
     train: curvesOf(run.train),
     eval: curvesOf(run.eval),
+    bases: new Map(Object.entries(run.bases)),
     skipped: run.skipped.map(spanOf),
     restarts: run.restarts,
     label: labels[i],
@@ -286,7 +286,7 @@ function readoutRow({ run, split, spans }, step) {
     ? `mean of steps ${whole.format(span.first)}–${whole.format(span.last)}; ` +
       `from ${text(lowest[1])} to ${text(highest[1])}, which was at ${whole.format(highest[0])}`
     : `step ${whole.format(span.step)}`;
-  const cells = [run.label.cloneNode(true), text(span.mean), element("small", {}, split === "eval" ? "held out, " : "", detail)];
+  const cells = [run.label.cloneNode(true), text(span.mean), element("small", {}, split === "eval" ? "validation, " : "", detail)];
   return element("tr", {}, ...cells.map((cell) => element("td", {}, cell)));
 }
 
@@ -325,6 +325,7 @@ function zoomTo(range) {
 
 function chooseCharts() {
   const names = (split) => [...new Set(runs.flatMap((run) => [...run[split].keys()]))];
+  const basesOf = (name) => [...new Set(runs.flatMap((run) => run.bases.get(name) ?? []))];
   const looks = {
     lr: { exact: true, fromZero: true },
     grad_l2: { log: true },
@@ -334,8 +335,8 @@ function chooseCharts() {
   };
   const evaluations = runs.map((run) => run.eval.get("loss")?.length ?? 0);
   const key = [
-    evaluations.some((count) => count > 0 && count <= MOST_DOTS) && "○ held out",
-    evaluations.some((count) => count > MOST_DOTS) && "┈ held out",
+    evaluations.some((count) => count > 0 && count <= MOST_DOTS) && "○ validation",
+    evaluations.some((count) => count > MOST_DOTS) && "┈ validation",
     runs.some((run) => run.restarts.length) && "▼ restart",
     runs.some((run) => run.skipped.length) && "× update skipped",
     "drag to zoom",
@@ -346,8 +347,8 @@ function chooseCharts() {
       .filter((name) => names("train").includes(name))
       .map((name) => new Chart(TITLES[name], { train: name, ...looks[name] })),
     ...names("eval")
-      .filter((name) => !NOT_SCORES.includes(name))
-      .map((name) => new Chart(`Held-out ${name}`, { eval: name })),
+      .filter((name) => name !== "loss")
+      .map((name) => new Chart(`Validation ${name}`, { eval: name, note: `on ${basesOf(name).join("; ")}` })),
   ];
 }
 

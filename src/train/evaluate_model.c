@@ -1,4 +1,4 @@
-/* Evaluation outside a run, on the held-out data that a run would use. */
+/* Evaluation outside a run, on the validation data that a run would use. */
 #include <math.h>
 #include <unistd.h>
 
@@ -9,6 +9,7 @@
 #include "infer/placement.h"
 #include "infer/resident.h"
 #include "store/predictions.h"
+#include "train/data_paths.h"
 #include "train/journal.h"
 #include "train/task.h"
 
@@ -76,7 +77,10 @@ static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, E
     for (size_t i = 0; i < COUNT_OF(CHOICES); i++)
         if (any_given(settings, CHOICES[i]))
             forget(wanted, CHOICES[i]);
-    return settings_inherit(settings, wanted, err);
+    if (!settings_inherit(settings, wanted, err))
+        return false;
+    data_paths_locate(settings, checkpoint);
+    return true;
 }
 
 static bool choose_task(Settings *settings, const char *name, Error *err)
@@ -87,19 +91,23 @@ static bool choose_task(Settings *settings, const char *name, Error *err)
     return settings_check_task(settings, err);
 }
 
-/* A run's own data must still be what it was, or the result would pass for one that compares with its log. */
-static Corpus *open_held_out(Settings *settings, const char *name, Reporter *reporter, Error *err)
+static bool uses_own_data(const Settings *settings, const Checkpoint *checkpoint)
 {
-    Error ignored; /* model/ is enough to evaluate, given data */
-    AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
-    bool own_data = checkpoint && !any_given(settings, DATA_PATHS) && !asks_for_other_task(settings, checkpoint);
+    return checkpoint && !any_given(settings, DATA_PATHS) && !asks_for_other_task(settings, checkpoint);
+}
+
+/* A run's own data must still be what it was, or the result would pass for one that compares with its log. */
+static Corpus *open_validation(Settings *settings, const char *name, const Checkpoint *checkpoint, Reporter *reporter,
+                               Error *err)
+{
+    bool own_data = uses_own_data(settings, checkpoint);
     if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, name, err))
         return NULL;
     if (!corpus_is_named(settings)) {
         if (path_exists(name))
-            refuse(err, "%s brings no data for this task; name the held-out data with data.valid=", name);
+            refuse(err, "%s brings no data for this task; name the validation data with data.valid=", name);
         else
-            refuse(err, "there is no run %s; for a model on the hub, name the held-out data with data.valid=", name);
+            refuse(err, "there is no run %s; for a model on the hub, name the validation data with data.valid=", name);
         return NULL;
     }
     if (!own_data)
@@ -108,6 +116,38 @@ static Corpus *open_held_out(Settings *settings, const char *name, Reporter *rep
     if (!corpus)
         error_append(err, "; to evaluate on other data, name it with data.valid=");
     return corpus;
+}
+
+/* The data that a run trained on, to compare other validation data with. */
+typedef struct {
+    Settings *settings;
+    Corpus *corpus; /* NULL if it is gone, has changed, or was for another task */
+} TrainingData;
+
+static void training_data_close(TrainingData *data)
+{
+    RELEASE(corpus_close, data->corpus);
+    RELEASE(settings_free, data->settings);
+}
+
+static TrainingData open_training_data(const Checkpoint *checkpoint, Task task)
+{
+    Error ignored;
+    TrainingData data = {.settings = settings_parse(COMMAND_TRAIN, NULL, 0, NULL, &ignored)};
+    if (!data.settings || !settings_inherit(data.settings, state_settings(checkpoint->state), &ignored) ||
+        data.settings->task != task)
+        return data;
+    data_paths_locate(data.settings, checkpoint);
+    data.corpus = corpus_open(data.settings, state_data_identity(checkpoint->state), NULL, NULL, &ignored);
+    return data;
+}
+
+/* The checkpoint that tells what the model `name` trained on: a run's model/ has its run's. NULL if there is none. */
+static Checkpoint *find_checkpoint(const char *name)
+{
+    AUTO_FREE char *parent = path_join(name, "..");
+    const char *source = is_run_or_checkpoint(name) ? name : is_run_folder(parent) ? parent : NULL;
+    return source ? checkpoint_find(source, NULL, &(Error){0}) : NULL;
 }
 
 static bool measure_loss(const ResidentModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
@@ -159,11 +199,18 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
         return refuse(err, "eval_only and predict_only exclude each other; pawl eval reports both loss and scores");
     if (settings->eval.steps == 0)
         return refuse(err, "eval.steps=0 leaves nothing to evaluate");
-    AUTO(Corpus) *corpus = open_held_out(settings, name, reporter, err);
+    AUTO(Checkpoint) *checkpoint = find_checkpoint(name);
+    const Checkpoint *inherited = is_run_or_checkpoint(name) ? checkpoint : NULL;
+    bool brings_other_data = checkpoint && !state_is_driven(checkpoint->state) && !uses_own_data(settings, inherited);
+    AUTO(Corpus) *corpus = open_validation(settings, name, inherited, reporter, err);
     AUTO(ResidentModel) *resident = corpus ? resident_open(settings, name, reporter, err) : NULL;
     if (!resident || !task_fit_model(settings, resident->stored->model, name, err))
         return false;
+    __attribute__((cleanup(training_data_close))) TrainingData trained_on = {0};
+    if (brings_other_data)
+        trained_on = open_training_data(checkpoint, settings->task);
     StreamOptions options = stream_options(settings, resident->stored, SPLIT_VALID);
+    options.trained_on = trained_on.corpus;
     AUTO(Stream) *stream = stream_open(corpus, &options, reporter, err);
     Scorer scorer = {0};
     if (!stream || (!settings->eval_only && !prepare_scoring(&scorer, resident, stream, settings, disk_of(hooks), err)))
@@ -178,8 +225,11 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     if (evaluation.examples == 0)
         return refuse(err,
                       settings->data.valid
-                          ? "the held-out data yields no example; name more with data.valid="
+                          ? "the validation data yields no example; name more with data.valid="
                           : "nothing was held out of the training data; name data to evaluate on with data.valid=");
+    if (!brings_other_data || trained_on.corpus) /* a data.train that is typed now need not be what it trained on */
+        evaluation.overlap = stream_overlap(stream);
+    warn_of_overlap(reporter, evaluation.overlap);
     json_free(announce_evaluation(hooks, settings, &evaluation, -1));
     if (evaluation.scores && settings->out && !save_predictions(&evaluation, settings->out, hooks, err))
         return false;

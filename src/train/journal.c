@@ -38,6 +38,11 @@ static void add_field(Buffer *line, const char *name, double value)
     buffer_printf(line, "%s --> %.3f | ", name, value);
 }
 
+static void add_count(Buffer *line, const char *name, int64_t count)
+{
+    buffer_printf(line, "%s --> %" PRId64 " | ", name, count);
+}
+
 static Json *microseconds(double seconds)
 {
     return json_new_real(round(seconds * 1e6) / 1e6);
@@ -134,7 +139,7 @@ static void add_scores(Buffer *line, const Json *scores)
         if (json_kind(score.value) == JSON_REAL)
             add_field(line, name, json_as_real(score.value, 0));
         else if (json_kind(score.value) == JSON_INTEGER)
-            buffer_printf(line, "%s --> %" PRId64 " | ", name, json_as_integer(score.value, 0));
+            add_count(line, name, json_as_integer(score.value, 0));
         else if (!score.value)
             buffer_printf(line, "%s --> undefined | ", name);
     }
@@ -160,12 +165,19 @@ Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, con
         json_set(record, "accuracy", json_new_real(evaluation->accuracy));
         add_field(&line, "Loss", evaluation->loss);
         add_field(&line, "Accuracy", evaluation->accuracy);
+        evaluation_set_examples(record, "loss", evaluation->loss_examples, evaluation->examples);
+        evaluation_set_examples(record, "accuracy", evaluation->loss_examples, evaluation->examples);
     }
     if (settings->task == TASK_LM) {
         json_set(record, "perplexity", json_new_real(exp(evaluation->loss)));
         add_field(&line, "Perplexity", exp(evaluation->loss));
     }
     json_set(record, "examples", json_new_integer(evaluation->examples));
+    StreamOverlap overlap = evaluation->overlap;
+    if (overlap.total > 0)
+        json_set(record, "trained_on", json_new_integer(overlap.trained_on));
+    if (overlap.trained_on > 0)
+        json_set(record, "compared", json_new_integer(overlap.total));
     if (!settings->predict_only)
         json_set(record, "tokens", json_new_integer(evaluation->tokens));
     json_set(record, "seconds", microseconds(evaluation->seconds));
@@ -174,6 +186,11 @@ Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, con
 
     add_scores(&line, evaluation->scores);
     add_field(&line, "Time", evaluation->seconds);
+    add_count(&line, "Examples", evaluation->examples);
+    if (json_has(record, "loss_examples"))
+        add_count(&line, "Loss_examples", evaluation->loss_examples);
+    if (overlap.trained_on > 0)
+        add_count(&line, "Trained_on", overlap.trained_on);
     const Json *tasks = json_get(evaluation->scores, "tasks");
     if (json_length(tasks) > 1)
         add_task_lines(&line, tasks);
@@ -184,9 +201,21 @@ Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, con
     return record;
 }
 
-void journal_evaluation(Journal *journal, const Evaluation *evaluation)
+void warn_of_overlap(Reporter *reporter, StreamOverlap overlap)
+{
+    if (overlap.trained_on > 0)
+        report_warning(reporter,
+                       "the training data also has %" PRId64 " of the %" PRId64
+                       " validation records, so the scores may be better than on new data",
+                       overlap.trained_on, overlap.total);
+}
+
+void journal_evaluation(Journal *journal, Evaluation *evaluation)
 {
     Run *run = journal->run;
+    evaluation->overlap = stream_overlap(run->held_out);
+    if (journal->evaluations++ == 0)
+        warn_of_overlap(run->reporter, evaluation->overlap);
     int64_t step = run->progress.step;
     Error problem; /* not worth ending a run for */
     if (evaluation->scores && !run_folder_keep_predictions(run->folder, step, &evaluation->predictions, &problem))

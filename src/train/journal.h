@@ -5,7 +5,7 @@
 
 typedef struct {
     Run *run;
-    int64_t steps_taken; /* in this invocation */
+    int64_t steps_taken, evaluations; /* in this invocation */
     double last_line_at;
     double seconds_per_step, tokens_per_step; /* running means, for the progress bar */
     struct {
@@ -19,7 +19,10 @@ Journal journal_new(Run *run);
 /* Step run->progress.step has just ended. */
 void journal_step(Journal *journal, const StepResult *result, const Batch *batch, double seconds);
 
-void journal_evaluation(Journal *journal, const Evaluation *evaluation);
+/* Fills in the evaluation's overlap. */
+void journal_evaluation(Journal *journal, Evaluation *evaluation);
+
+void warn_of_overlap(Reporter *reporter, StreamOverlap overlap);
 
 /* Hands an evaluation to the caller, and returns its record. A step below 0 is none. */
 Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, const Evaluation *evaluation,

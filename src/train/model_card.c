@@ -1,9 +1,12 @@
 #include "train/model_card.h"
 
+#include <ctype.h>
+
 #include "base/checksum.h"
 #include "base/settings_value.h"
 #include "base/words.h"
 #include "base/yaml.h"
+#include "infer/evaluator.h"
 #include "train/progress.h"
 
 /* Only now can a name be told from a path: the folder that it was may be gone by the end. */
@@ -80,11 +83,6 @@ static char *title_of(const Facts *facts)
                          facts->model_type, human_count(parameters).text);
 }
 
-static bool is_score(JsonMember member)
-{
-    return json_is_number(member.value) && !equal(member.key, "examples");
-}
-
 /* Five digits say all that there is to say, and hide the rounding of another placement. */
 static char *score_text(const Json *score)
 {
@@ -106,11 +104,13 @@ static Json *model_index(const Facts *facts)
     Json *result = json_push(json_set(entry, "results", json_new_array()), json_new_object());
     json_set(json_set(result, "task", json_new_object()), "type", json_new_string(hub_task(facts)));
     Json *dataset = json_set(result, "dataset", json_new_object());
-    json_set(dataset, "type", json_new_string("held-out"));
-    json_set(dataset, "name", json_new_string("The run's held-out data"));
+    AUTO_FREE char *basis = evaluation_basis(facts->progress.scores, NULL);
+    json_set(dataset, "type",
+             json_new_string(evaluation_is_held_out(facts->progress.scores) ? "held-out" : "validation"));
+    json_set(dataset, "name", json_new_string(basis));
     Json *metrics = json_set(result, "metrics", json_new_array());
     for (JsonMember score = json_first(facts->progress.scores); score.key; score = json_next(score)) {
-        if (!is_score(score))
+        if (!evaluation_is_score(score))
             continue;
         AUTO_FREE char *text = score_text(score.value);
         Json *metric = json_push(metrics, json_new_object());
@@ -123,7 +123,7 @@ static Json *model_index(const Facts *facts)
 static bool has_scores(const Facts *facts)
 {
     JsonMember score = json_first(facts->progress.scores);
-    while (score.key && !is_score(score))
+    while (score.key && !evaluation_is_score(score))
         score = json_next(score);
     return score.key != NULL;
 }
@@ -216,17 +216,24 @@ static void append_scores(Buffer *card, const Facts *facts)
         buffer_printf(card, "\n## Scores\n\nThe last step was not evaluated.\n");
         return;
     }
-    buffer_printf(card, "\n## Scores\n\nAfter the last step, on %" PRId64 " held-out examples.%s\n\n",
-                  json_as_integer(json_get(scores, "examples"), 0),
+    AUTO_FREE char *basis = evaluation_basis(scores, NULL);
+    buffer_printf(card, "\n## Scores\n\nAfter the last step, on %s.%s\n\n", basis,
                   json_has(scores, "accuracy") && !equal(facts->task, "tables")
                       ? " `loss` and `accuracy` are those of the target tokens."
                       : "");
-    buffer_printf(card, "| Metric | Score |\n|---|---|\n");
+    buffer_printf(card, "| Metric | Score | Examples |\n|---|---|---|\n");
     for (JsonMember score = json_first(scores); score.key; score = json_next(score)) {
         AUTO_FREE char *text = score_text(score.value);
-        if (is_score(score))
-            buffer_printf(card, "| `%s` | %s |\n", score.key, text);
+        if (evaluation_is_score(score))
+            buffer_printf(card, "| `%s` | %s | %" PRId64 " |\n", score.key, text,
+                          evaluation_examples(scores, score.key));
     }
+}
+
+/* "none", "auto", or the share or count that data.valid gave: see data/identity.h. */
+static const char *hold_out_rule(const Json *source)
+{
+    return json_as_string(json_get(source, "held_out"), "none");
 }
 
 static void append_source(Buffer *card, const char *use, const Json *source, bool is_mixed)
@@ -246,14 +253,12 @@ static void append_source(Buffer *card, const char *use, const Json *source, boo
         buffer_printf(card, ", read with ");
         append_code(card, options);
     }
-    buffer_printf(card, "%s\n",
-                  json_as_bool(json_get(source, "holds_out"), false) ? "; every 50th record near its start was held out"
-                                                                     : "");
+    buffer_printf(card, "%s\n", equal(hold_out_rule(source), "none") ? "" : ", less any records that were held out");
 }
 
 static void append_data(Buffer *card, const Facts *facts)
 {
-    static const char *const splits[][2] = {{"train", "Training"}, {"valid", "Held out"}};
+    static const char *const splits[][2] = {{"train", "Training"}, {"valid", "Validation"}};
     buffer_printf(card, "\n## Data\n\n%s",
                   facts->data ? "" : "A program supplied the batches, through pawl's library.\n");
     if (facts->data && json_length(json_get(facts->data, "train")) == 0)
@@ -277,7 +282,8 @@ static bool belongs_in_recipe(const Facts *facts, const char *key)
     if (!setting || (starts_with(key, "lora.") && !facts->adapts) || (concerns_data && !facts->data))
         return false;
     if (equal(key, "data.valid"))
-        return equal(json_as_string(json_get(facts->settings, key), ""), "none");
+        return equal(json_as_string(json_get(facts->settings, key), ""), "none") ||
+               isdigit((unsigned char)*hold_out_rule(json_at(json_get(facts->data, "train"), 0)));
     return equal(key, "optim.total_steps") || (setting->role == ROLE_RECIPE && !setting->may_be_path);
 }
 

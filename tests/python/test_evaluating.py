@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 import signal
 import subprocess
@@ -100,7 +101,7 @@ def test_eval_repeats_the_runs_last_evaluation_and_nanot5s_keys_take_a_half_each
     assert Path("scored/predictions.jsonl").read_bytes() == (tuned / "predictions/step-60.jsonl").read_bytes()
     (loss,) = map(untimed, pawl_json("train", f"model.name={tuned}", "eval_only=true"))
     (scores,) = map(untimed, pawl_json("train", f"model.name={tuned}", "predict_only=true"))
-    assert loss | scores == whole and loss.keys() & scores.keys() == {"split", "examples"}
+    assert loss | scores == whole and loss.keys() & scores.keys() == {"split", "examples", "trained_on", "compared"}
     assert [untimed(record) for record in pawl_json("eval", tuned, "eval.metrics=none")] == [loss]
     overall, *tasks = pawl("eval", tuned).stdout.splitlines()
     assert f"Rougel --> {whole['rougeL']:.3f}" in overall
@@ -233,8 +234,67 @@ def test_a_file_under_two_templates_is_two_tasks(tuned):
     tasks = json.loads(done.stdout)["tasks"]
     assert {name: task["examples"] for name, task in tasks.items()} == {"pairs.csv": 3, "pairs.csv (source 2)": 2}
     assert (
-        done.stderr.count("vocabulary lacks") == 1 and "100% of the held-out targets in pairs.csv have" in done.stderr
+        done.stderr.count("vocabulary lacks") == 1 and "100% of the validation targets in pairs.csv have" in done.stderr
     )
+
+
+def write_numbered(path, numbers):
+    Path(path).write_text("source,target\n" + "".join(f"the {'a ' * n}end,the\n" for n in numbers))
+
+
+def fields_of(line):
+    return dict(field.split(" --> ") for field in line.split("] ", 1)[1].split(" | ") if " --> " in field)
+
+
+@pytest.mark.parametrize(
+    "first, shared, basis",
+    [
+        (20, 0, "10 held-out examples"),
+        (17, 3, "10 validation examples (3 of the 10 validation records were trained on)"),
+        (5, 10, "10 examples of the training data"),
+    ],
+)
+def test_every_score_says_what_it_rests_on(first, shared, basis):
+    write_numbered("train.csv", range(20))
+    write_numbered("valid.csv", range(first, first + 10))
+    words = ["task=ft", "model.random_init=true", "data.train=train.csv", "data.valid=valid.csv", "out=run"]
+    done = pawl(*TINY, *words, "optim.total_steps=2", "eval.every_steps=1", "generate.max_new_tokens=2")
+    assert done.stderr.count(f"also has {shared} of the 10 validation records") == bool(shared)
+    for line in [line for line in done.stdout.splitlines() if "[eval]" in line][-1], pawl("eval", "run").stdout:
+        assert (fields_of(line)["Examples"], fields_of(line).get("Trained_on", "0")) == ("10", str(shared))
+    (checkpoint, *_) = pawl_json("inspect", "run")[0]["checkpoints"]
+    for record in *logged("run", "eval"), *pawl_json("eval", "run"), checkpoint:
+        assert (record["examples"], record["trained_on"]) == (10, shared)
+    assert pawl_json("eval", "run", "eval.steps=1")[0]["examples"] == 8
+
+    pawl("report", "run")
+    page = re.sub(r"<script type=.module.*", "", Path("report.html").read_text(), flags=re.S)
+    for text in pawl("inspect", "run").stdout, Path("run/model/README.md").read_text(), page:
+        assert basis in text and bool(re.search("held.out", text, re.I)) == (shared == 0)
+
+
+def test_other_data_is_compared_with_what_the_run_trained_on():
+    write_numbered("all.csv", range(40))
+    write_numbered("other.csv", range(36, 46))
+    words = ["task=ft", "model.random_init=true", "data.train=all.csv", "data.valid=none", "optim.total_steps=1"]
+    pawl(*TINY, *words, "out=run")
+    scoring = ["task=ft", "eval.metrics=none"]
+    for model in "run", "run/model", "run/checkpoints/step-1":
+        (record,) = pawl_json("eval", model, "data.valid=other.csv", *scoring)
+        assert (record["trained_on"], record["compared"]) == (4, 10)
+    (record,) = pawl_json("eval", "run", "data.train=all.csv", *scoring)
+    assert record["trained_on"] == record["examples"] > 0
+
+    Path("all.csv").unlink()
+    done = pawl("eval", "run", "data.valid=other.csv", "--json", *scoring)
+    assert "trained_on" not in json.loads(done.stdout) and "all.csv" not in done.stderr
+
+
+def test_a_score_that_only_some_tasks_have_gives_its_own_count(tuned):
+    Path("a.csv").write_text("source,target\n" + "the,and\n" * 3)
+    Path("b.csv").write_text("source,target\n" + "the,אב\n" * 2)
+    (record,) = pawl_json("eval", tuned, "data.valid=[a.csv:1,b.csv:1]")
+    assert (record["examples"], record["unicode_rougeL_examples"]) == (5, 2) and "rougeL_examples" not in record
 
 
 def test_a_language_model_reports_perplexity_on_text_and_scores_on_pairs(data):

@@ -38,7 +38,8 @@ def test_it_has_the_scores_and_a_recipe_that_trains_the_same_model():
     assert (card.data.library_name, card.data.base_model) == ("transformers", None)
     scores = {result.metric_type: result.metric_value for result in card.data.eval_results}
     assert scores == pytest.approx({"loss": last["loss"], "accuracy": last["accuracy"]}, rel=1e-4)
-    assert f"| `loss` | {last['loss']:.5g} |" in card.text and f"on {last['examples']} held-out" in card.text
+    assert f"| `loss` | {last['loss']:.5g} | {last['examples']} |" in card.text
+    assert f"on {last['examples']} held-out" in card.text
     assert f"{Path('text.txt').stat().st_size / 1024:.1f} KiB in 1 file" in card.text
 
     Path("recipe.yaml").write_text(recipe_of(card))
@@ -46,9 +47,12 @@ def test_it_has_the_scores_and_a_recipe_that_trains_the_same_model():
     assert files_of("again/model") == files_of("run/model")
 
 
-def test_the_recipe_of_a_run_that_held_nothing_out_holds_nothing_out():
-    pawl(*ON_TEXT, "data.valid=none", "out=run")
-    assert yaml.safe_load(recipe_of(card_of("run")))["data.valid"] == "none"
+@pytest.mark.parametrize("amount", ["none", "0.25", "7"])
+def test_the_recipe_holds_out_what_the_run_did(amount):
+    pawl(*ON_TEXT, f"data.valid={amount}", "out=run")
+    card = card_of("run")
+    assert str(yaml.safe_load(recipe_of(card))["data.valid"]) == amount
+    assert ("that were held out" in card.text) == (amount != "none")
 
 
 def test_it_holds_no_path_and_does_not_depend_on_them(tmp_path):
