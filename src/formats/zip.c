@@ -151,8 +151,10 @@ static bool unreadable(const MemberReader *reader, Error *err)
     }
     if (starts_with(reason, "Unsupported ZIP compression"))
         return refuse(err, "%s is compressed by a method that pawl cannot read; unpack it first", reader->name);
-    return refuse(err, "%s is cut short or damaged, or is not a ZIP or tar archive (%.*s)", reader->name,
-                  (int)strcspn(reason, "\n"), reason);
+    refuse(err, "%s is cut short or damaged, or is not a ZIP or tar archive", reader->name);
+    if (archive_error_string(reader->archive))
+        error_append(err, " (%.*s)", (int)strcspn(reason, "\n"), reason);
+    return false;
 }
 
 static bool start_members(MemberReader *reader, Error *err)

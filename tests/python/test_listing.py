@@ -6,6 +6,7 @@ import io
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD
+from harness import BUILD, ROOT, pawl, pawl_json, refusal
 
 MEMBERS = {
     "set/train/b.txt": b"bee\n" * 3000,
@@ -230,3 +231,35 @@ def test_a_glob_matches_what_pythons_does():
         pattern = "/".join(["d", *folders, rng.choice(["*.py", "x*", "README*", "*.[mx]*l", "x?.*", "*.md"])])
         expected = sorted(set(glob.glob(pattern, recursive=True)))
         assert list(listed(pattern)["train"]) == expected if expected else "no file matches" in refused(pattern)
+
+
+def test_a_run_is_the_same_from_an_archive_and_resumes_without_the_cache():
+    lines = [line for line in (ROOT / "LICENSE").read_bytes().splitlines(keepends=True) if line.strip()]
+    members = {
+        "set/a.txt": b"".join(lines[20::2]),
+        "set/b.md": b"".join(lines[21::2]),
+        "set/eval.txt": b"".join(lines[:20]),
+    }
+    write_files(".", members)
+    pack("set.zip", members)
+    recipe = "model.name=t5-tiny vocab.size=200 data.input_length=32 optim.batch_size=4 optim.total_steps=4 threads=1"
+    pawl("train", *recipe.split(), "data.train=set", "out=folder")
+    pawl("train", *recipe.split(), "data.train=set.zip", "out=packed", "stop.step=2")
+    shutil.rmtree("cache")
+    pawl("train", *recipe.split(), "data.train=set.zip", "out=packed")
+    assert Path("packed/model/model.safetensors").read_bytes() == Path("folder/model/model.safetensors").read_bytes()
+
+
+def test_the_advice_for_two_languages_leads_to_their_pairs():
+    pack("d.tgz", {"train.en": b"cat\ndog\n", "train.de": b"Katze\nHund\n"})
+    assert "add task=ft" in refusal("inspect", "d.tgz")
+    name = re.search(r"write '(.*?)' for de to en", refusal("inspect", "d.tgz", "task=ft"))[1]
+    shown = pawl("inspect", name).stdout
+    assert re.findall(r'(source|target) +"(\w+)"', shown)[:2] == [("source", "Katze"), ("target", "cat")]
+
+
+def test_inspect_counts_what_is_read_and_what_is_left_out():
+    files = {f"src/{i}.py": b"x = %d\n" % i for i in range(30)}
+    write_files("d", files | {"package.json": b'{\n "name": "x"\n}\n', "logo.png": b"", "Turing test.txt": b"a\n"})
+    (found,) = pawl_json("inspect", "d")
+    assert (found["files"], found["held_out_files"], found["left_out_files"]) == (31, 0, 2)

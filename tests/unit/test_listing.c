@@ -172,6 +172,9 @@ static void names_are_splits_where_the_layout_says_so(void **state)
         {"?.py*3,train.py,eval.py,test_foo.py,test/a.py,test/case.txt,tests/b.py", "d", "9|||"},
         {"train/a.c,eval/b.c,models/c.c", "d", "eval/b.c,models/c.c,train/a.c|||"},
         {"index.md,training.md,evaluation.md,dev/setup.md", "d", "dev/setup.md,evaluation.md,index.md,training.md|||"},
+        {"?.py*30,requirements-dev.txt,dev-notes.txt,fixtures/valid.txt,fixtures/broken.zip", "d",
+         "33|||fixtures/broken.zip"},
+        {"?.py*3,corpus.txt,test.txt", "d", "corpus.txt,qaa.py,qab.py,qac.py||test.txt|"},
         {"train_test_split.csv", "d", "train_test_split.csv|||"},
         {"train.csv,train_test.csv", "d", "train.csv||train_test.csv|"},
         {"test.txt", "d/test.txt", "test.txt|||"},
@@ -207,8 +210,11 @@ static void parallel_files_are_paired(void **state)
         {"a.tabs.txt,b.tabs.txt", "d/{a,b}.tabs.txt", "a.tabs.txt,b.tabs.txt|||"},
     };
     check(cases, COUNT_OF(cases), true);
-    static const Case as_text[] = {{"train.en,train.de", "d/train.{en,de}", "train.de,train.en|||"}};
-    check(as_text, 1, false);
+    static const Case as_text[] = {
+        {"train.en,train.de", "d/train.{en,de}", "train.de,train.en|||"},
+        {"train.src,train.tgt", "d", "!add task=ft"},
+    };
+    check(as_text, COUNT_OF(as_text), false);
 }
 
 static void pairs_are_not_looked_for_in_scripts_or_notes(void **state)

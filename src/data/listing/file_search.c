@@ -332,26 +332,38 @@ static bool is_already_unpacked(const FoundFiles *loose, const DataFile *member)
     return (twins[0] && twins[0]->file.size == member->size) || (twins[1] && twins[1]->file.size == member->size);
 }
 
-/* Beside train.jsonl, raw.tar or model.zip is not even opened. */
+/* Whether archives only come with the data: raw.tar beside train.jsonl, or the fixtures of a source tree. */
+static bool archives_are_incidental(const FoundFiles *found)
+{
+    int64_t archives = 0, archive_bytes = 0, code = 0, code_bytes = 0;
+    for (const FoundFile *next = found->items; next < found->items + found->count; next++) {
+        if (next->type <= FILE_TEXT && next->role == ROLE_TRAINING)
+            return true;
+        archives += next->type == FILE_ARCHIVE;
+        archive_bytes += next->type == FILE_ARCHIVE ? next->file.size : 0;
+        code += next->type == FILE_CODE;
+        code_bytes += next->type == FILE_CODE ? next->file.size : 0;
+    }
+    return code > 10 * archives && code_bytes > archive_bytes;
+}
+
 bool open_found_archives(FileSearch *search, Error *err)
 {
     FoundFiles *found = &search->found;
-    bool any_archive = false, has_training_file = false;
+    bool any_archive = false;
     for (int64_t i = 0; i < found->count; i++)
         any_archive |= found->items[i].type == FILE_ARCHIVE;
     if (!any_archive)
         return true;
     found_files_assign_roles(found, search->root_length, FILE_ARCHIVE);
-    for (int64_t i = 0; i < found->count; i++)
-        has_training_file |= found->items[i].type <= FILE_TEXT && found->items[i].role == ROLE_TRAINING;
+    bool incidental = archives_are_incidental(found);
     AUTO_FOUND_FILES opened = {0};
     for (int64_t i = 0; i < found->count; i++) {
         const FoundFile *next = &found->items[i];
         bool is_archive = next->type == FILE_ARCHIVE && !next->is_absent;
-        const char *left_out = !is_archive                                                          ? NULL
-                               : next->file.dataset                                                 ? ON_THE_HUB
-                               : has_training_file && !next->role && next->asked == ASKED_BY_FOLDER ? BESIDE_THE_DATA
-                                                                                                    : NULL;
+        const char *left_out = is_archive && next->file.dataset ? ON_THE_HUB : NULL;
+        if (is_archive && incidental && !next->role && next->asked == ASKED_BY_FOLDER)
+            left_out = BESIDE_THE_DATA;
         if (!is_archive || left_out) {
             FoundFile *kept = found_files_add(&opened, &next->file, next->asked);
             kept->is_absent = next->is_absent;

@@ -72,7 +72,8 @@ static FileType type_by_name(const char *name)
         return FILE_SETTINGS;
     if (has_suffix_among(name, ".md .markdown .mdx .rst .adoc .org .tex .html .htm"))
         return FILE_PROSE;
-    if (records_is_prose_or_code(name) || word_is_among(name, strlen(name), "requirements.txt CMakeLists.txt"))
+    if (records_is_prose_or_code(name) || equal(name, "CMakeLists.txt") ||
+        (ends_with(name, ".txt") && (starts_with(name, "requirements") || ends_with(name, "-requirements.txt"))))
         return FILE_CODE;
     if (records_known_suffix(name))
         return has_suffix_among(name, ".txt .text") ? FILE_TEXT : FILE_TABLE;
@@ -179,8 +180,7 @@ static bool is_binary(const Buffer *head, const char *encoding)
 
 void found_file_sniff(FoundFile *found, const char *encoding)
 {
-    /* .ts is also video, and .m or .r may be anything, so that only the suffixes of data are trusted. */
-    bool trusted = found->type == FILE_TABLE || has_suffix_among(found->file.path, ".txt .text");
+    bool trusted = records_known_suffix(found->file.path) && !has_suffix_among(found->file.path, ".ts"); /* or video */
     AUTO_FREE Buffer head = {0};
     if (trusted || found->type >= FILE_BINARY || !read_head(&found->file, &head))
         return;

@@ -214,8 +214,8 @@ void select_data_files(FoundFiles *sorted, int64_t root_length, const HubSets *c
     for (int64_t i = 0; i < sorted->count; i++)
         if (!sorted->items[i].left_out)
             sorted->items[i].left_out = reason_by_itself(&sorted->items[i], context->pairs);
-    /* Data files are judged among themselves, so that scripts and pictures do not hide their layout. */
     found_files_assign_roles(sorted, root_length, FILE_CODE);
+    /* Outside a source tree, data files are judged among themselves, so that scripts do not hide their layout. */
     if (count_of_types(sorted, FILE_CODE, FILE_CODE).files <= FEW)
         found_files_assign_roles(sorted, root_length, FILE_TEXT);
     leave_out_settings(sorted, context);
@@ -364,6 +364,18 @@ static bool has_more_text(const FoundFiles *files, bool pairs)
     return false;
 }
 
+/* train.src, or a language code as in train.en. */
+static bool may_be_parallel(const FoundFiles *files)
+{
+    for (int64_t i = 0; i < files->count; i++) {
+        const char *path = files->items[i].file.path;
+        if (files->items[i].left_out == UNKNOWN_SUFFIX &&
+            (has_suffix_among(path, ".src .source") || strlen(suffix_of(path).text) == strlen(".en")))
+            return true;
+    }
+    return false;
+}
+
 bool report_left_out(const FoundFiles *files, const char *name, bool is_folder, const HubSets *context, Error *err)
 {
     int64_t read = count_of_types(files, FILE_TABLE, FILE_ARCHIVE).files, left_out = 0;
@@ -385,6 +397,8 @@ bool report_left_out(const FoundFiles *files, const char *name, bool is_folder, 
     else
         refuse(err, "most of %s would be left out (%" PRId64 " of its %" PRId64 " files would be read): %s", name, read,
                read + left_out, counts);
+    if (!context->pairs && may_be_parallel(files))
+        error_append(err, "; to read parallel files as pairs, add task=ft");
     if (all)
         error_append(err, "; to read every text file, write %s", all);
     AUTO_FREE char *only = read > 0 && is_folder ? glob_for_the_read(files, name) : NULL;

@@ -139,7 +139,7 @@ typedef ARRAY(const char *) Templates; /* sorted, each once */
 
 typedef struct {
     Templates of_role[ROLE_TESTING + 1];
-    bool crowded, is_source_tree;
+    bool crowded, is_source_tree, is_top;
 } Folder;
 
 static int by_text(const void *a, const void *b)
@@ -181,7 +181,9 @@ static bool is_meant_as_split(const Folder *folder, const Entry *entry)
     if (entry->genre == GENRE_CODE || (entry->is_folder && folder->is_source_tree && entry->genre != GENRE_PROSE))
         return entry->is_folder && only_splits;
     if (entry->genre == GENRE_PROSE)
-        return (only_splits && entry->usual) || (entry->bare && entry->only_split) || (entry->is_folder && only_splits);
+        return (only_splits && (entry->usual || entry->is_folder)) || (entry->bare && entry->only_split);
+    if (folder->is_source_tree && entry->genre == GENRE_TEXT) /* dev-notes.txt, fixtures/valid.txt */
+        return (paired && beside_training) || (folder->is_top && entry->bare);
     if (folder->crowded && entry->genre == GENRE_TEXT)
         return !entry->title && ((entry->bare && entry->usual) || entry->dotted || (paired && entry->usual));
     if (entry->bare || entry->dotted || paired)
@@ -205,9 +207,9 @@ static SplitRole decide(const Folder *folder, const Entry *entry)
 }
 
 /* Returns whether it holds anything out. */
-static bool decide_all(Entries *entries, bool is_source_tree)
+static bool decide_all(Entries *entries, bool is_source_tree, bool is_top)
 {
-    Folder folder = {.is_source_tree = is_source_tree};
+    Folder folder = {.is_source_tree = is_source_tree, .is_top = is_top};
     for (int64_t i = 0; i < entries->count; i++) {
         const Entry *entry = &entries->items[i];
         ARRAY_PUSH(&folder.of_role[entry->both ? ROLE_UNNAMED : entry->role], entry->template);
@@ -231,7 +233,7 @@ static bool decide_all(Entries *entries, bool is_source_tree)
 static void assign_below(SplitName *names, int64_t count, int64_t offset, bool is_source_tree)
 {
     AUTO_FREE Entries entries = entries_of(names, count, offset);
-    bool holds_out = decide_all(&entries, is_source_tree);
+    bool holds_out = decide_all(&entries, is_source_tree, offset == 0);
     for (int64_t e = 0; e < entries.count; e++) {
         const Entry *entry = &entries.items[e];
         for (int64_t i = 0; i < entry->count && entry->role != ROLE_UNNAMED; i++)
