@@ -80,8 +80,9 @@ def test_loss_and_gradients_of_completions(shape):
 def test_loss_and_gradients_of_running_text(shape, vocabulary):
     model, *_ = start_model(shape, n_positions=48, vocab_size=311, eos_token_id=0)
     documents = [text[:length] for text, length in zip(sentences(9), [90, 1, 1, 20, 150, 7, 60, 30, 99], strict=True)]
-    Path("text.txt").write_text("\n".join(map(str.strip, documents)))
-    *whole, rest = rows_of(AutoTokenizer.from_pretrained(vocabulary), map(str.strip, documents), 48)
+    text = "<|endoftext|>".join(document.replace(" ", "\n  ", 1) for document in documents)
+    Path("text.txt").write_text(text + "<|endoftext|>\n")  # short enough to be one piece, which keeps its order
+    *whole, rest = rows_of(AutoTokenizer.from_pretrained(vocabulary), [text], 48)
     rows = torch.stack(whole)
     assert (rows[:, 1:-1] == 0).sum() > 4 and 1 < len(rest) < 49
     loss = next_token_loss(model, rows, z_weight=0.01)
@@ -132,7 +133,7 @@ def test_the_dense_recipe_on_synthetic_input():
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_stopped_run_ends_on_the_same_bytes(preset):
-    write_text(count=60)
+    write_text()
     words = [*ON_TEXT, f"model.name={preset}", "optim.total_steps=4", "optim.grad_acc=2"]
     if preset.startswith("gpt"):
         words += [f"model.overwrite.{site}_pdrop=0.1" for site in ("embd", "attn", "resid")]
@@ -250,13 +251,25 @@ def test_a_typed_key_beats_a_presets_recipe():
     assert [settings["optim"][key] for key in ("name", "lr_scheduler", "z_loss")] == ["adafactor", "inverse_sqrt", 0]
 
 
+def test_gpt2s_end_marker_is_one_end_token(hub_model):
+    folder = hub_model("distilbert/distilgpt2")
+    texts = ["One.<|endoftext|>Two.", "Closed.<|endoftext|>", "Closed too.<|endoftext|>\n", "Open.\n"]
+    Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    joined = "One.<|endoftext|>Two.<|endoftext|>Closed.<|endoftext|>Closed too.<|endoftext|>Open.\n"
+    (row,) = rows_of(AutoTokenizer.from_pretrained(folder), [joined], 96)
+    (result,) = pawl_json("eval", folder, "data.valid=texts.jsonl", "data.input_length=96")
+    expected = next_token_loss(AutoModelForCausalLM.from_pretrained(folder).eval(), row[None]).item()
+    assert (result["tokens"], result["loss"]) == (len(row) - 1, pytest.approx(expected, rel=TOLERANCE))
+
+
 def test_distilgpt2_gives_transformers_perplexity(hub_model, shared):
     folder = hub_model("distilbert/distilgpt2")
     with gzip.open(shared / "data/text/books-valid.txt.gz", "rt") as books:
-        documents = [line.strip() for line in books if len(line) > 200][:2]
-    Path("text.txt").write_text("\n".join(documents))
+        text = "".join([line for line in books if len(line) > 200][:8])
+    assert len(text) > 3000, "pawl reads it in several pieces"
+    Path("text.txt").write_text(text)
     model = AutoModelForCausalLM.from_pretrained(folder).double().eval()
-    rows = rows_of(AutoTokenizer.from_pretrained(folder), documents, 96)
+    rows = rows_of(AutoTokenizer.from_pretrained(folder), [text], 96)
     with torch.no_grad():
         total = sum(next_token_loss(model, row[None]).item() * (len(row) - 1) for row in rows)
 
