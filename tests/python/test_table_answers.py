@@ -150,6 +150,7 @@ def test_sqa_is_scored_with_the_models_own_previous_answers():
     whole = [a and b for a, b in zip(first, second, strict=True)]
     for name, outcomes in {"sqa_all": right, "sqa_q1": first, "sqa_q2": second, "sqa_seq": whole}.items():
         assert scores[name] == pytest.approx(100 * sum(outcomes) / len(outcomes)), name
+        assert scores.get(f"{name}_examples", scores["examples"]) == len(outcomes), name
     lines = map(json.loads, Path("scored/predictions.jsonl").read_text().splitlines())
     assert [list(map(tuple, line["coordinates"])) for line in lines] == predicted
 
@@ -173,6 +174,7 @@ def test_a_question_without_an_answer_is_not_scored():
     write_rows("asked.csv", [["table", "question", "answer"], ["people.csv", "who", ""], ["people.csv", "who", "cy"]])
     (scores,) = pawl_json("eval", "start", "data.valid=asked.csv", "out=scored")
     assert (scores["sqa_all"], scores["sqa_seq"], scores["denotation_accuracy"]) == (0, 0, 0)
+    assert (scores["examples"], scores["denotation_accuracy_examples"]) == (2, 1)
     lines = map(json.loads, Path("scored/predictions.jsonl").read_text().splitlines())
     assert [line["correct"] for line in lines] == [None, False]
 

@@ -252,9 +252,9 @@ static void refuses_a_newer_format_and_leaves_it_alone(void **state)
 {
     (void)state;
     assert_ok(train_to(2, 2), err);
-    scratch_text("run/checkpoints/step-2/" MANIFEST_NAME, "{\"format_version\": 2, \"sealed\": \"otherwise\"}");
+    scratch_text("run/checkpoints/step-2/" MANIFEST_NAME, "{\"format_version\": 99, \"sealed\": \"otherwise\"}");
     AUTO_FREE char *before = run_digest(out, DIGEST_BYTES);
-    assert_refused(train_to(3, 2), err, "format version 2");
+    assert_refused(train_to(3, 2), err, "format version 99");
     assert_unchanged(before);
 }
 
