@@ -34,7 +34,7 @@ SMALLER = {
     "optim.batch_size": 4,
     "optim.grad_acc": 4,
     "data.input_length": 32,
-    "vocab.size": 100,
+    "vocab.size": 300,
     "profile.first_step": 2,
     "generate.max_new_tokens": 4,
 }
