@@ -67,8 +67,9 @@ static FileType type_by_name(const char *name)
     if (is_media_name(name) || has_suffix_among(name, ".svg"))
         return FILE_MEDIA;
     if (has_suffix_among(name, ".pdf .doc .docx .odt .rtf .epub .xls .xlsx .ods .ppt .pptx .7z .rar .lz4 .arrow"))
-        return FILE_BINARY;
-    if (has_suffix_among(name, ".yaml .yml .toml .ini .cfg .conf .lock .log .md5 .sha1 .sha256 .crc .bak .index"))
+        return FILE_DOCUMENT;
+    if (has_suffix_among(name,
+                         ".yaml .yml .toml .ini .cfg .conf .lock .log .md5 .sha1 .sha256 .crc .bak .index .vocab"))
         return FILE_SETTINGS;
     if (has_suffix_among(name, ".md .markdown .mdx .rst .adoc .org .tex .html .htm"))
         return FILE_PROSE;
@@ -132,9 +133,10 @@ FoundFile *found_files_find(const FoundFiles *sorted, const char *path)
 void found_files_assign_roles(FoundFiles *sorted, int64_t root_length, FileType last_type)
 {
     static const Genre genres[FILE_ARCHIVE + 1] = {
-        [FILE_TABLE] = GENRE_TABLE, [FILE_TEXT] = GENRE_TEXT,       [FILE_PROSE] = GENRE_PROSE,
-        [FILE_CODE] = GENRE_CODE,   [FILE_OTHER_TEXT] = GENRE_TEXT, [FILE_SETTINGS] = GENRE_CODE,
-        [FILE_BINARY] = GENRE_TEXT, [FILE_MEDIA] = GENRE_CODE,      [FILE_ARCHIVE] = GENRE_TEXT};
+        [FILE_TABLE] = GENRE_TABLE,   [FILE_TEXT] = GENRE_TEXT,       [FILE_PROSE] = GENRE_PROSE,
+        [FILE_CODE] = GENRE_CODE,     [FILE_OTHER_TEXT] = GENRE_TEXT, [FILE_SETTINGS] = GENRE_CODE,
+        [FILE_DOCUMENT] = GENRE_TEXT, [FILE_BINARY] = GENRE_TEXT,     [FILE_MEDIA] = GENRE_CODE,
+        [FILE_ARCHIVE] = GENRE_TEXT};
     AUTO_FREE SplitName *names = NEW_ARRAY(SplitName, sorted->count);
     AUTO_FREE int64_t *places = NEW_ARRAY(int64_t, sorted->count);
     int64_t count = 0;
@@ -182,13 +184,13 @@ void found_file_sniff(FoundFile *found, const char *encoding)
 {
     bool trusted = records_known_suffix(found->file.path) && !has_suffix_among(found->file.path, ".ts"); /* or video */
     AUTO_FREE Buffer head = {0};
-    if (trusted || found->type >= FILE_BINARY || !read_head(&found->file, &head))
+    if (trusted || found->type >= FILE_DOCUMENT || !read_head(&found->file, &head))
         return;
     if (starts_with(head.items, "PAR1\x15") ||
         (head.count >= TFRECORD_HEADER && tfrecord_payload_length(head.items) >= 0))
         found->type = FILE_TABLE;
     else if (is_binary(&head, encoding))
-        found->type = has_suffix_among(found->file.path, ".o .a .so .pt") ? FILE_MEDIA : FILE_BINARY;
+        found->type = has_suffix_among(found->file.path, ".o .a .so .pt .model") ? FILE_MEDIA : FILE_BINARY;
 }
 
 bool found_file_may_hold_pairs(const FoundFile *found)

@@ -21,7 +21,8 @@ typedef enum {
     FILE_CODE,       /* source code */
     FILE_OTHER_TEXT, /* text with a suffix that we do not know */
     FILE_SETTINGS,   /* YAML, logs and other text that is seldom a corpus */
-    FILE_BINARY,     /* PDF, Word, Excel, or anything else that may hold text which we cannot read */
+    FILE_DOCUMENT,   /* PDF, Word, Excel, or another format with text that we cannot read */
+    FILE_BINARY,     /* not text, and of no format that we know */
     FILE_MEDIA,      /* pictures, sound, weights and build products */
     FILE_ARCHIVE,
 } FileType;

@@ -58,7 +58,7 @@ static const char *reason_by_itself(const FoundFile *found, bool pairs)
         return PAPERWORK;
     if (found->asked >= ASKED_BY_SUFFIX)
         return NULL;
-    if (found->type >= FILE_BINARY)
+    if (found->type >= FILE_DOCUMENT)
         return NOT_TEXT;
     if (found->type >= FILE_OTHER_TEXT && found->asked == ASKED_BY_FOLDER)
         return UNKNOWN_SUFFIX;
@@ -297,7 +297,7 @@ static char *describe_left_out(const FoundFiles *files)
 /* Whether so much is lost that the user cannot have meant just the rest. */
 static bool is_most_left_out(const FoundFiles *files)
 {
-    FileCount read = {0}, unread = {0}, unread_text = {0}, incidental = {0};
+    FileCount read = {0}, unread = {0}, unread_text = {0}, binary = {0}, incidental = {0};
     for (int64_t i = 0; i < files->count; i++) {
         const FoundFile *found = &files->items[i];
         const char *name = base_name(found->file.path);
@@ -311,10 +311,12 @@ static bool is_most_left_out(const FoundFiles *files)
         else if (found->type == FILE_MEDIA || found->type == FILE_SETTINGS || found->left_out == NO_PAIRS)
             count_file(&incidental, found);
         else
-            count_file(&unread, found);
+            count_file(found->type == FILE_BINARY ? &binary : &unread, found);
         if (found->left_out == UNKNOWN_SUFFIX && found->type == FILE_OTHER_TEXT)
             count_file(&unread_text, found);
     }
+    if (binary.files >= FEW) /* a few, such as train.bin and meta.pkl, are made from the text */
+        unread = (FileCount){unread.files + binary.files, unread.bytes + binary.bytes};
     bool outnumbered = unread.files > read.files && (unread.bytes > read.bytes || unread.files > read.files + FEW);
     bool swamped = incidental.files > FEW * read.files && incidental.bytes >= read.bytes / FEW;
     return outnumbered || swamped || unread_text.bytes > max64(read.bytes, SMALL);
