@@ -34,7 +34,7 @@ SMALLER = {
     "optim.batch_size": 4,
     "optim.grad_acc": 4,
     "data.input_length": 32,
-    "vocab.size": 300,
+    "vocab.size": 100,
     "profile.first_step": 2,
     "generate.max_new_tokens": 4,
 }
@@ -134,14 +134,16 @@ def shrunk(words):
     given = {word.partition("=")[0] for word in words}
     if words[0] in ("train", "profile"):
         given |= {"optim.total_steps", "optim.batch_size", *(["data.input_length"] if "vocab.size" in given else [])}
-    return [*words, *(f"{key}={size}" for key, size in SMALLER.items() if key in given)]
+    has_all_bytes = any(re.match(r"task=lm|model.name=(gpt|DenseLm)", word) for word in words)
+    sizes = SMALLER | ({"vocab.size": 300} if has_all_bytes else {})
+    return [*words, *(f"{key}={size}" for key, size in sizes.items() if key in given)]
 
 
 def write_data():
     lines = sentences(60)
     pairs = [(" ".join(line.split()[:8]), line.split()[9]) for line in lines]
     files = {
-        "text.txt": lines,
+        "text.txt": sentences(200),  # long enough for a language model to hold pieces out
         "text.jsonl": [json.dumps({"text": line}) for line in lines],
         "prompts.txt": lines[:2],
         "pairs.csv": ["question,answer", *map(",".join, pairs)],
