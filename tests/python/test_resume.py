@@ -373,17 +373,6 @@ def test_failed_writes_do_not_stop_training_and_a_failed_last_save_exits_1(short
     assert result_of("run") == result_of(short_run)
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("v*")), ids=lambda path: path.name)
-def test_stored_runs_still_continue(stored):
-    shutil.copytree(stored / "run", "run")
-    shutil.copy(STORED / "corpus.txt", ".")
-    assert pawl_json("train", "out=run")[-1]["status"] == "complete"
-    log, expected = log_of("run/metrics.jsonl"), log_of(stored / "unbroken.jsonl")
-    assert [line["step"] for line in log] == [line["step"] for line in expected]
-    for key in ("loss", "grad_l2", "lr"):  # another processor rounds differently
-        assert [line[key] for line in log] == pytest.approx([line[key] for line in expected], rel=1e-4)
-
-
 def test_inspect_describes_checkpoints_models_and_weights(short_run):
     from safetensors.numpy import load_file, save_file
 

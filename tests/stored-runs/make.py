@@ -1,7 +1,8 @@
-"""Writes the tiny run folder that later releases must continue: python tests/stored-runs/make.py tests/stored-runs/vN
+"""Writes the tiny run folders that later releases must continue: python tests/stored-runs/make.py tests/stored-runs/vN
 
-FOLDER/run is stopped in the middle, and FOLDER/unbroken.jsonl is the log of the same run taken to its end. Write one
-for each new format version, with the tests' Python environment, and never change one that has been released.
+Each run is stopped in the middle. FOLDER/unbroken.jsonl is the log of FOLDER/run taken to its end, and FOLDER/NAME.json
+is what `pawl eval` said of each other run. Write a set for each new format version, with the tests' Python environment.
+Runs that exist are left alone, since one that has been released must never change.
 """
 
 import io
@@ -19,20 +20,27 @@ PAWL = Path(os.environ.get("PAWL_BUILD", ROOT / "build")).resolve() / "pawl"
 CORPUS = ROOT / "tests/stored-runs/corpus.txt"
 
 SHAPE = {"d_model": 8, "d_ff": 8, "d_kv": 4, "num_heads": 1, "num_layers": 1, "num_decoder_layers": 1}
-RECIPE = [
+T5 = [
     "model.name=t5-tiny",
-    "model.tokenizer=tokenizer",
     *(f"model.overwrite.{key}={value}" for key, value in SHAPE.items()),
-    "model.overwrite.vocab_size=68",
     "model.overwrite.dropout_rate=0.1",
-    "data.train=corpus.txt",
-    "data.valid=none",
-    "data.input_length=24",
+]
+GPT = ["model.name=gpt2-tiny", "model.overwrite.n_embd=8", "model.overwrite.n_head=1", "model.overwrite.n_layer=1"]
+COMMON = [
+    "model.tokenizer=tokenizer",
+    "model.overwrite.vocab_size=68",
     "optim.batch_size=4",
     "optim.total_steps=24",
     "optim.warmup_steps=4",
     "checkpoint.keep_last=1",
 ]
+RECIPES = {
+    "run": [*T5, "data.train=corpus.txt", "data.valid=none", "data.input_length=24"],
+    # These hold data out, and meet what version 2 reads differently: a folder's files, empty lines, and a layout.
+    "folder": [*T5, "data.train=data/folder", "data.input_length=24"],
+    "lines": [*GPT, "data.train=data/folder/a.txt", "data.input_length=24"],
+    "pairs": [*T5, "task=ft", "model.random_init=true", "data.train=data/prefix.csv", "eval.metrics=none"],
+}
 
 
 def tiny_vocabulary():
@@ -53,20 +61,33 @@ def tiny_vocabulary():
     return model.getvalue()
 
 
+def pawl(work, *words):
+    return subprocess.run([PAWL, *words], cwd=work, check=True, stdout=subprocess.PIPE, timeout=60).stdout
+
+
 def main(folder):
-    with tempfile.TemporaryDirectory() as name:
-        work = Path(name)
+    os.environ["PAWL_PRECISION"] = "fp32"
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(scratch)
         shutil.copy(CORPUS, work)
+        shutil.copytree(CORPUS.parent / "data", work / "data")
         (work / "tokenizer").mkdir()
         (work / "tokenizer/spiece.model").write_bytes(tiny_vocabulary())
         (work / "tokenizer/tokenizer_config.json").write_text('{"extra_ids": 4}')
-        for words in (["out=unbroken"], ["out=run", "stop.step=5"]):
-            subprocess.run([PAWL, "train", *RECIPE, *words], cwd=work, check=True)
-        shutil.copytree(work / "run", folder / "run")
-        shutil.copy(work / "unbroken/metrics.jsonl", folder / "unbroken.jsonl")
+        for name, recipe in RECIPES.items():
+            if (folder / name).exists():
+                continue
+            pawl(work, "train", *recipe, *COMMON, f"out={name}", "stop.step=5")
+            # These two hold a date and this machine's paths, and a run opens without them.
+            shutil.copytree(work / name, folder / name, ignore=shutil.ignore_patterns("tensorboard", "data-folders.json"))
+            if name == "run":
+                pawl(work, "train", *recipe, *COMMON, "out=unbroken")
+                shutil.copy(work / "unbroken/metrics.jsonl", folder / "unbroken.jsonl")
+            else:
+                (folder / f"{name}.json").write_bytes(pawl(work, "eval", name, "--json"))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2 or Path(sys.argv[1]).exists():
-        sys.exit("usage: python tests/stored-runs/make.py NEW_FOLDER")
+    if len(sys.argv) != 2:
+        sys.exit("usage: python tests/stored-runs/make.py FOLDER")
     main(Path(sys.argv[1]))
