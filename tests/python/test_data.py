@@ -5,11 +5,14 @@ import gzip
 import json
 import lzma
 import random
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import sentencepiece
-from harness import pawl, pawl_json, refusal
+from harness import PAWL, logged, pawl, pawl_json, refusal
 from mock_hub import MockHub
 from tiny_runs import ON_TEXT
 
@@ -38,12 +41,13 @@ def pieces():
     return sentencepiece.SentencePieceProcessor(model_file="spiece.model")
 
 
-def train(out, *words, **options):
+def train(out, *words, text=True, **options):
     Path("bytes").mkdir(exist_ok=True)
     Path("bytes/tokenizer_config.json").write_text('{"tokenizer_class": "ByT5Tokenizer"}')
     shape = [f"model.overwrite.{key}={value}" for key, value in SHAPE.items()]
-    recipe = "model.name=t5-tiny model.tokenizer=bytes data.input_length=64 optim.batch_size=128 eval.steps=1 threads=1"
-    return pawl("train", *recipe.split(), *shape, "optim.total_steps=20", f"out={out}", *words, **options)
+    recipe = "model.name=t5-tiny model.tokenizer=bytes optim.batch_size=128 eval.steps=1 threads=1"
+    recipe += " data.input_length=64 optim.total_steps=20" * text
+    return pawl("train", *recipe.split(), *shape, f"out={out}", *words, **options)
 
 
 def weights(out):
@@ -124,23 +128,91 @@ def test_a_folder_of_any_formats_trains_like_one_file():
     assert weights("one") == weights("many")
 
 
-def test_a_deep_bad_record_saves_and_then_goes_on():
+def test_a_bad_record_in_streamed_data_saves_and_then_goes_on():
     texts = documents(1500)
-    padding = b" " * 4095 + b"\n"  # a file too large to be checked before the first step
+    data = ["data.train=corpus.jsonl", "data.index_gb=0.00004", "optim.total_steps=30"]
 
-    def write(name, line):
-        Path(name).write_bytes(as_jsonl(texts[:1400]) + line + as_jsonl(texts[1400:]) + padding * 2100)
+    def write(value):
+        Path("corpus.jsonl").write_bytes(as_jsonl(texts[:1310]) + b'{"text": %s}\n' % value + as_jsonl(texts[1310:]))
 
-    write("sound.jsonl", b"")
-    train("unbroken", "data.train=sound.jsonl")
-    write("corpus.jsonl", b'{"text": oops}\n')
+    write(b"null")
+    train("unbroken", *data)
+    write(b"oops")
+    assert "corpus.jsonl, line 1311" in train("indexed", data[0], status=2).stderr and not Path("indexed").exists()
     for out in "skipped", "repaired":
-        assert "corpus.jsonl, line 1401" in train(out, "data.train=corpus.jsonl", status=2).stderr
-        assert list(Path(out, "checkpoints").glob("step-14"))
-    assert "skipped a bad record" in train("skipped", "data.train=corpus.jsonl", "data.on_error=skip").stderr
-    write("corpus.jsonl", b"")
-    assert "taken as repaired" in train("repaired", "data.train=corpus.jsonl").stderr
+        assert "corpus.jsonl, " in train(out, *data, status=2).stderr
+        assert list(Path(out, "checkpoints").glob("step-*"))
+    assert "skipped a bad record" in train("skipped", *data, "data.on_error=skip").stderr
+    write(b"null")
+    assert "taken as repaired" in train("repaired", *data).stderr
     assert weights("skipped") == weights("repaired") == weights("unbroken")
+
+
+def test_damage_that_hides_the_rest_of_a_file_is_never_skipped():
+    whole = json.dumps([{"text": text} for text in documents(500)], indent=1)
+    Path("cut.json").write_text(whole[: len(whole) // 2])
+    Path("open.json").write_text(whole.replace('"text": "', '"text": ["', 10))
+    for name in "cut.json", "open.json":
+        assert name in train("run", f"data.train={name}", "data.on_error=skip", status=2).stderr
+
+
+def test_a_file_that_is_replaced_during_a_run_is_named():
+    Path("corpus.jsonl").write_bytes(original := as_jsonl(documents(500)))
+    train("run", "data.train=corpus.jsonl", "optim.total_steps=100000000", "stop.step=1")
+    with subprocess.Popen([PAWL, "train", "out=run"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        try:
+            assert "[train]" in run.stdout.readline()
+            Path("other.jsonl").write_bytes(original.replace(b" a", b" b"))
+            Path("other.jsonl").replace("corpus.jsonl")
+            said = run.communicate(timeout=60)[1]
+        finally:
+            run.kill()
+    assert run.returncode == 2 and "corpus.jsonl has changed" in said and "is saved" in said
+    assert "corpus.jsonl has" in refusal("train", "out=run")
+    Path("corpus.jsonl").write_bytes(original)
+    pawl("train", "out=run", "stop.minutes=0.0001")
+
+
+def test_inspect_and_training_agree():
+    texts = documents(400)
+    with open("pairs.csv", "w", newline="") as file:
+        rows = [(number, text, text[:150]) for number, text in enumerate([*texts, *texts[:100]])]
+        csv.writer(file).writerows([("rating", "question", "answer"), *rows, (0, "no answer", "")])
+    words = ["task=ft", "data.on_error=skip", "data.max_seq_len=100"]
+    trained = train("run", *words, "model.random_init=true", "data.train=pairs.csv", "optim.epochs=1", text=False)
+    (found,) = pawl_json("inspect", "pairs.csv", "model.name=run", *words, status=2)
+    training, held_out, copies = (found[part]["documents"] for part in ("training", "held_out", "held_out_copies"))
+    assert training + held_out + copies == found["documents"] == 500 and held_out + copies in (50, 51) and copies > 0
+    assert f"{training} pairs to train on and {held_out} to evaluate on; {copies} more are copies" in trained.stderr
+    assert found["bad_records"] == 1 and "(1 of 1): pairs.csv, line 502" in trained.stderr
+    assert found["unused_columns"] == ["rating"] and 'does not see the column "rating"' in trained.stderr
+    assert (len(logged("run")), logged("run", "eval")[-1]["examples"]) == (-(-training // 128), held_out)
+    source, target = re.search(r'source  (".*")\n  target  (".*")', trained.stderr).groups()
+    assert any(text.startswith(json.loads(target)[:20].removesuffix("</s>")) for text in texts) and "</s>" in source
+
+
+def test_a_trained_vocabulary_has_every_file():
+    Path("corpus").mkdir()
+    Path("corpus/a.txt").write_text("\n".join(documents(4000)))
+    Path("corpus/z.txt").write_text("\n".join(f"שלום עולם {number}" for number in range(300)))
+    pawl("vocab", "train", "mine", "data.train=corpus", "vocab.size=200")
+    assert pawl_json("inspect", "corpus/z.txt", "model.tokenizer=mine")[0]["unknown_share"] == 0
+
+
+@pytest.mark.parametrize("limit", ["data.index_gb=9", "data.index_gb=0.00004"])
+def test_pairs_that_are_sorted_by_label_are_learned(limit):
+    def write(name, count):
+        chance = random.Random(count)
+        rows = [f"{chance.choice(cues)}{chance.random():.6f},{label}\n" for cues, label in labels for _ in range(count)]
+        Path(name).write_text("text,label\n" + "".join(rows))
+
+    labels = ("abc", "n"), ("xyz", "p")
+    write("sorted.csv", 5000)
+    write("fresh.csv", 100)
+    words = ["task=ft", "model.random_init=true", "model.overwrite.d_model=16", "optim.batch_size=16", "eval.steps=-1"]
+    words += ["data.train=sorted.csv", "data.valid=fresh.csv", "optim.epochs=1", "optim.base_lr=1e-2"]
+    train("run", *words, limit, text=False)
+    assert logged("run", "eval")[-1]["exact_match"] == 100
 
 
 def test_a_hub_data_set_trains_like_its_copy_and_stays_pinned(tmp_path):
@@ -164,15 +236,37 @@ def test_a_hub_data_set_trains_like_its_copy_and_stays_pinned(tmp_path):
     assert weights("streamed") == weights("local")
 
 
-def test_a_stray_empty_line_is_told_of_where_it_changes_the_documents():
+def test_paragraphs_are_told_of_and_a_stray_empty_line_changes_nothing():
     lines = documents(200)
-    Path("clean.txt").write_text("\n".join(lines) + "\n\n")
     Path("stray.txt").write_text("\n".join([*lines[:99], "", *lines[99:]]))
-    told = "stray.txt has an empty line"
-    assert told in pawl("inspect", "clean.txt,stray.txt").stderr
-    assert pawl("inspect", "clean.txt").stderr == pawl("inspect", "stray.txt", "data.documents=paragraphs").stderr == ""
-    run = [*ON_TEXT, "data.train=stray.txt", "out=run"]
+    Path("spaced.txt").write_text("".join(line + "\n" * (1 + number % 2) for number, line in enumerate(lines)))
+    assert [pawl_json("inspect", name)[0]["documents"] for name in ("stray.txt", "spaced.txt")] == [200, 100]
+    told = "spaced.txt has empty lines"
+    assert told in pawl("inspect", "stray.txt,spaced.txt").stderr
+    assert (
+        pawl("inspect", "stray.txt").stderr == pawl("inspect", "spaced.txt", "data.documents=paragraphs").stderr == ""
+    )
+    run = [*ON_TEXT, "data.train=spaced.txt", "out=run"]
     assert pawl(*run, "stop.step=1").stderr.count(told) == 1 and told not in pawl(*run).stderr
+
+
+def test_many_shards_on_the_hub_are_read_a_group_at_a_time(tmp_path):
+    texts = documents(4800)
+    files = {f"train-{i:02}.jsonl": as_jsonl(texts[60 * i :][:60]) for i in range(80)}
+    with MockHub() as hub:
+        env = dict(HF_ENDPOINT=hub.url, HF_HUB_CACHE=str(tmp_path / "hub"), HF_TOKEN="", HF_HUB_OFFLINE="0")
+        env |= dict(HF_ASSETS_CACHE=str(tmp_path / "assets"), no_proxy="127.0.0.1")
+        hub.publish("datasets/me/many", files)
+        words = ["data.train=hf://datasets/me/many", "optim.total_steps=70"]
+        train("broken", *words, "stop.step=1", env=env)
+        fetched = {path.name for path in Path("assets").rglob("train-*.jsonl")}
+        assert {f"train-{i:02}.jsonl" for i in range(0, 80, 10)} <= fetched and len(fetched) <= 48
+        train("broken", *words, "stop.step=17", env=env)
+        shutil.rmtree("assets")
+        train("broken", *words, env=env)
+        train("unbroken", *words, env=env)
+        assert len(list(Path("assets").rglob("train-*.jsonl"))) == 80
+    assert weights("broken") == weights("unbroken")
 
 
 @pytest.mark.parametrize("header", ["table_file,question,answer_text\n", "source\ttarget\r\n\r\n", "a,b"])

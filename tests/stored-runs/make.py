@@ -79,7 +79,9 @@ def main(folder):
                 continue
             pawl(work, "train", *recipe, *COMMON, f"out={name}", "stop.step=5")
             # These two hold a date and this machine's paths, and a run opens without them.
-            shutil.copytree(work / name, folder / name, ignore=shutil.ignore_patterns("tensorboard", "data-folders.json"))
+            shutil.copytree(
+                work / name, folder / name, ignore=shutil.ignore_patterns("tensorboard", "data-folders.json")
+            )
             if name == "run":
                 pawl(work, "train", *recipe, *COMMON, "out=unbroken")
                 shutil.copy(work / "unbroken/metrics.jsonl", folder / "unbroken.jsonl")
