@@ -113,7 +113,9 @@ static bool ask(pawl_model *model, const char *path, const char *const *question
                 char **details, Error *err)
 {
     const StoredModel *stored = model->resident->stored;
-    AUTO(Table) *table = conversation_check_model(stored, model->name, err) ? table_read(path, err) : NULL;
+    AUTO(Table) *table = conversation_check_model(stored, model->name, err)
+                             ? table_read(path, model->settings->data.encoding, err)
+                             : NULL;
     if (!table)
         return false;
     EncodingRules rules = tables_options(model->settings, stored->model).rules;

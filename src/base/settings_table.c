@@ -79,7 +79,7 @@ const Setting settings_table[] = {
     {KEY(data.documents, CHOICE, "auto", "what a document is in plain text; auto is files under task=lm"),
      .choices = "auto|lines|paragraphs|files", .commands = READS_DATA, .tasks = "pt|lm"},
     {KEY(data.encoding, TEXT, NULL, "of the data files, if it is not UTF-8: UTF-16 or WINDOWS-1252, say"),
-     .commands = READS_DATA, .tasks = "pt|ft|lm"},
+     .commands = READS_DATA | COMMAND_ASK},
     {KEY(data.index_gb, REAL, "9", "up to this much text is indexed and shuffled whole; more is streamed"), .most = 1e4,
      .commands = READS_DATA, .tasks = "pt|ft|lm"},
     {KEY(data.temperature, REAL, "0", "if set, sources are drawn in proportion to size^(1/temperature)"),

@@ -48,7 +48,7 @@ static bool ask(const Invocation *call, Error *err)
     if (question && question_is_empty(question))
         return refuse(err, "the question is empty; leave it out to hold a conversation");
     settings_choose_task(settings, "tables");
-    AUTO(Table) *table = table_read(operands[1], err);
+    AUTO(Table) *table = table_read(operands[1], settings->data.encoding, err);
     if (!table && !question && !path_exists(operands[1]))
         error_append(err, "; the table's file comes before the question");
     AUTO(ResidentModel) *resident = table ? resident_open(settings, name, call->reporter, err) : NULL;

@@ -414,6 +414,8 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     AUTO(Json) *json = as_json(inspection, path);
     AUTO_FREE char *text = as_text(inspection, path, json);
     cli_result(call, json, text);
+    if (tally->bad == 1 && tally->documents == 0) /* most likely the whole file, or the settings for it */
+        return refuse(err, "%s", tally->problems.items[0]);
     if (tally->bad > 0)
         return refuse(err, "%" PRId64 " bad record%s: %s", tally->bad, tally->bad == 1 ? "" : "s, the first being",
                       tally->problems.items[0]);

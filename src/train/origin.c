@@ -1,6 +1,7 @@
 /* Where a run's weights, tokenizer and data come from. */
 #include "base/files.h"
 #include "base/words.h"
+#include "data/migration.h"
 #include "data/vocabulary.h"
 #include "models/family.h"
 #include "train/muon.h"
@@ -24,7 +25,12 @@ static bool open_parent_corpus(Run *run, Error *err)
         return true;
     json_free(TAKE(run->progress.cursor));
     run->progress.data_start_step = run->progress.step;
-    run->corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err);
+    /* Version 1 held out by position. Chosen anew by content, the held-out data would be data that was trained on. */
+    bool same_task = equal(settings_text(run->settings, "task"), json_as_string(json_get(order, "task"), ""));
+    if (same_task && began_in_version_1(state_data_identity(state)))
+        run->corpus = corpus_open(run->settings, state_data_identity(state), NULL, NULL, &(Error){0});
+    if (!run->corpus)
+        run->corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err);
     if (run->corpus)
         report_note(run->reporter, "the data starts from its beginning, because %s", change.message);
     return run->corpus;

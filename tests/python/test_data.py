@@ -273,3 +273,11 @@ def test_many_shards_on_the_hub_are_read_a_group_at_a_time(tmp_path):
 def test_a_header_alone_is_called_that(header):
     Path("data.csv").write_text(header)
     assert "data.csv, line 1: the file has a header, and no row" in refusal("inspect", "data.csv")
+
+
+def test_questions_and_their_tables_may_have_another_encoding():
+    Path("towns.csv").write_text("town,size\nKöln,3\nBern,1\n", encoding="cp1252")
+    Path("q.csv").write_text("table_file,question,answer_text\ntowns.csv,größte?,Köln\n", encoding="cp1252")
+    assert "data.encoding=WINDOWS-1252" in refusal("inspect", "q.csv", "task=tables")
+    (found,) = pawl_json("inspect", "q.csv", "data.encoding=WINDOWS-1252")
+    assert (found["usable"], found["examples"][0]["cells"]) == (1, ["Köln"])

@@ -83,3 +83,9 @@ def test_version_1_trains_on_the_files_and_columns_that_it_had():
     with open("data/folder/eval.txt", "a") as file:
         file.write("one more\n")
     assert "data.train differs from the run's" in refusal("train", "out=folder")
+
+
+def test_resume_from_version_1_with_another_seed_holds_out_the_same():
+    then = json.loads((STORED / "v1/folder.json").read_text())
+    assert "starts from its beginning" in pawl("train", f"resume_from={STORED}/v1/folder", "seed=1", "out=new").stderr
+    assert logged("new", "eval")[-1]["tokens"] == then["tokens"]

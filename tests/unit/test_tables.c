@@ -18,7 +18,7 @@ static char *spelt(const Table *table)
 static void assert_reads_as(const char *file, const char *expected)
 {
     Error err;
-    AUTO(Table) *table = table_read(scratch_text("table.csv", file), &err);
+    AUTO(Table) *table = table_read(scratch_text("table.csv", file), NULL, &err);
     assert_ok(table, err);
     AUTO_FREE char *found = spelt(table);
     assert_string_equal(found, expected);
@@ -87,7 +87,7 @@ static void unclear_tables_are_refused_by_line(void **state)
     };
     Error err;
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_refused(table_read(scratch_text("table.csv", cases[i][0]), &err), err, cases[i][1]);
+        assert_refused(table_read(scratch_text("table.csv", cases[i][0]), NULL, &err), err, cases[i][1]);
 }
 
 static void numbers_are_read_with_either_decimal_sign(void **state)
@@ -113,7 +113,7 @@ static QuestionSet *read_questions(const char *name, const char *text)
     scratch_text("people.csv", PEOPLE);
     const char *path = scratch_text(name, text);
     Error err;
-    QuestionSet *set = questions_read(&path, 1, &err);
+    QuestionSet *set = questions_read(&path, 1, NULL, &err);
     assert_ok(set, err);
     return set;
 }
@@ -209,7 +209,7 @@ static Encoding encoded(const char *file, const char *question, EncodingRules ru
 {
     Error err;
     AUTO(Tokenizer) *tokenizer = letter_tokenizer();
-    AUTO(Table) *table = table_read(scratch_text("table.csv", file), &err);
+    AUTO(Table) *table = table_read(scratch_text("table.csv", file), NULL, &err);
     assert_ok(table, err);
     AUTO(TokenizedTable) *tokenized = table_tokenize(table, tokenizer, rules, &err);
     Encoding encoding = {0};

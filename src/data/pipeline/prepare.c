@@ -140,7 +140,7 @@ static bool build_index(Source *source, const Preparation *how, Error *err)
     return true;
 }
 
-static bool read_questions(Source *source, Error *err)
+static bool read_questions(Source *source, const Settings *settings, Error *err)
 {
     if (source->cap > 0)
         return refuse(err, "cap has no effect on %s under task=tables", source->name);
@@ -153,7 +153,7 @@ static bool read_questions(Source *source, Error *err)
                           source->files.items[i].archive);
         paths[i] = source->files.items[i].path;
     }
-    source->questions = questions_read(paths, source->files.count, err);
+    source->questions = questions_read(paths, source->files.count, settings->data.encoding, err);
     if (!source->questions && source->files.count > 1)
         error_append(err, " (name only the files of questions, not their tables or a folder that holds those)");
     return source->questions;
@@ -165,7 +165,7 @@ bool source_prepare(Source *source, const Preparation *how, Error *err)
         return true;
     source->scale = 1;
     if (how->settings->task == TASK_TABLES)
-        return source->prepared = read_questions(source, err);
+        return source->prepared = read_questions(source, how->settings, err);
     if (source->has_tasks) {
         source->instructions = instructions_load(&source->files, how->settings, how->in_order, how->reporter, err);
         return source->prepared = source->instructions != NULL;

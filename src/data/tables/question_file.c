@@ -199,10 +199,11 @@ static char *without_place(const char *message, const char *path, int64_t line)
     return string_copy(message + (starts_with(message, place) ? strlen(place) : 0));
 }
 
-bool question_file_read(const char *path, QuestionRows *rows, bool *has_coordinates, Error *err)
+bool question_file_read(const char *path, const char *encoding, QuestionRows *rows, bool *has_coordinates, Error *err)
 {
     static const char *const simple_form[] = {"table_file", "question", "answer_text", NULL};
-    RecordOptions options = {.text_column = "question", .whole_rows = true, .headless = simple_form};
+    RecordOptions options = {
+        .encoding = encoding, .text_column = "question", .whole_rows = true, .headless = simple_form};
     AUTO(RecordReader) *reader = records_open(path, &options, err);
     for (int64_t first = rows->count; reader;) {
         Record record;

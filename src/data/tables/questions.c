@@ -11,6 +11,7 @@
 
 typedef struct {
     QuestionSet *set;
+    const char *encoding;
     QuestionRows rows;
     Json *tables;              /* by path: a table's number, or why it cannot be read */
     ARRAY(CellFinder) finders; /* one for each table */
@@ -53,7 +54,9 @@ static bool find_table(Joining *joining, QuestionRow *row, Error *err)
     AUTO_FREE char *path = table_path(row->question.path, row->table_file);
     const Json *known = json_get(joining->tables, path);
     if (!known) {
-        Table *table = is_file(path) || refuse(err, "there is no table file %s", path) ? table_read(path, err) : NULL;
+        Table *table = is_file(path) || refuse(err, "there is no table file %s", path)
+                           ? table_read(path, joining->encoding, err)
+                           : NULL;
         known = json_set(joining->tables, path,
                          table ? json_new_integer(joining->set->tables.count) : json_new_string(err->message));
         if (table) {
@@ -255,14 +258,15 @@ static uint64_t tables_checksum(const QuestionSet *set)
     return checksum_value(checksum);
 }
 
-QuestionSet *questions_read(const char *const *paths, int64_t count, Error *err)
+QuestionSet *questions_read(const char *const *paths, int64_t count, const char *encoding, Error *err)
 {
     AUTO(QuestionSet) *set = NEW(QuestionSet);
-    __attribute__((cleanup(joining_free))) Joining joining = {.set = set, .tables = json_new_object()};
+    __attribute__((cleanup(joining_free)))
+    Joining joining = {.set = set, .encoding = encoding, .tables = json_new_object()};
     set->has_coordinates = true;
     for (int64_t i = 0; i < count; i++) {
         ARRAY_PUSH(&set->paths, string_copy(paths[i]));
-        if (!question_file_read(set->paths.items[i], &joining.rows, &set->has_coordinates, err))
+        if (!question_file_read(set->paths.items[i], encoding, &joining.rows, &set->has_coordinates, err))
             return NULL;
     }
     for (int64_t r = 0; r < joining.rows.count; r++)

@@ -34,4 +34,4 @@ void question_set_free(QuestionSet *set);
 DEFINE_AUTO(QuestionSet, question_set_free)
 
 /* Fails only if a whole file cannot be read. */
-QuestionSet *questions_read(const char *const *paths, int64_t count, Error *err);
+QuestionSet *questions_read(const char *const *paths, int64_t count, const char *encoding, Error *err);

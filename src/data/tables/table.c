@@ -14,11 +14,11 @@ void table_free(Table *table)
     free(table);
 }
 
-static bool read_whole(Window *window, const char *path, Error *err)
+static bool read_whole(Window *window, const char *path, const char *encoding, Error *err)
 {
     if (is_folder(path))
         return refuse(err, "%s is a folder, not a table", path);
-    if (!window_open(window, path, err) || !check_is_text(window, err))
+    if (!window_open_as(window, path, path, encoding, err) || !check_is_text(window, err))
         return false;
     while (window_grow(window))
         continue;
@@ -135,14 +135,14 @@ static bool fill(Table *table, const Window *window, const CsvLayout *layout, Er
            refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, window->line);
 }
 
-Table *table_read(const char *path, Error *err)
+Table *table_read(const char *path, const char *encoding, Error *err)
 {
     AUTO(Table) *table = NEW(Table);
     table->path = string_copy(path);
     __attribute__((cleanup(window_close))) Window window = {0};
     SniffHints hints = {.usual = strcasestr(path, ".tsv") ? '\t' : ',', .whole_table = true};
     CsvLayout layout;
-    if (!read_whole(&window, path, err) || !sniff_layout(&window, hints, &layout, err))
+    if (!read_whole(&window, path, encoding, err) || !sniff_layout(&window, hints, &layout, err))
         return NULL;
     window_take(&window, layout.columns > 0 ? layout.header_at : window.count);
     table->header_line = layout.has_title ? window.line : 0;

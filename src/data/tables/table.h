@@ -18,7 +18,8 @@ typedef struct {
     int64_t header_line;     /* if titles stand above it; otherwise 0 */
 } Table;
 
-Table *table_read(const char *path, Error *err);
+/* `encoding` is data.encoding: NULL for UTF-8. */
+Table *table_read(const char *path, const char *encoding, Error *err);
 void table_free(Table *table);
 DEFINE_AUTO(Table, table_free)
 
