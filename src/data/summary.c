@@ -26,7 +26,8 @@ static bool add_source(DataCounts *counts, Amount *sum, const Source *source)
     add_amount(sum, source_amount(source), 1);
     add_amount(&counts->copies, source->excluded_amount, 1);
     add_amount(&counts->copies, source->held_out_amount, -1);
-    counts->bad += source->index && !source->streamed ? index_totals(source->index).bad : 0;
+    if (sum == &counts->training)
+        counts->documents += source_amount(source).documents + source->excluded_amount.documents;
     counts->estimated |= source->scale > 1;
     return true;
 }
@@ -51,11 +52,9 @@ char *describe_counts(const DataCounts *counts, bool pairs)
     if (pairs)
         buffer_printf(&text, "%" PRId64 " pair%s to train on", training->documents,
                       training->documents == 1 ? "" : "s");
-    else /* a document whose end is held out counts there, so documents are given for both together */
-        buffer_printf(&text, "%" PRId64 " document%s, with %s of text to train on",
-                      training->documents + held_out->documents + counts->copies.documents,
-                      training->documents + held_out->documents + counts->copies.documents == 1 ? "" : "s",
-                      human_bytes((double)training->bytes).text);
+    else
+        buffer_printf(&text, "%" PRId64 " document%s, with %s of text to train on", counts->documents,
+                      counts->documents == 1 ? "" : "s", human_bytes((double)training->bytes).text);
     if (held_out->entries > 0 && pairs)
         buffer_printf(&text, " and %" PRId64 " to evaluate on", held_out->documents);
     else if (held_out->entries > 0)

@@ -6,9 +6,9 @@
 
 typedef struct {
     Amount training, held_out;
-    Amount copies;  /* of held-out data, which are neither trained on nor scored twice */
-    int64_t bad;    /* records, where they are known */
-    bool estimated; /* a streamed source is judged by its sample */
+    Amount copies;     /* of held-out data, which are neither trained on nor scored twice */
+    int64_t documents; /* of the training sources, with what they hold out; one can lie on both sides */
+    bool estimated;    /* a streamed source is judged by its sample */
 } DataCounts;
 
 /* Of the prepared sources. False for TFRecords and tables, which have no index to count. */

@@ -129,6 +129,7 @@ def poisoned_model(bad_ids):
         "data.train=pairs.jsonl",
         "optim.batch_size=1",
         "optim.base_lr=0",
+        "seed=1",  # under which a sound pair comes first
     ]
 
 
@@ -189,17 +190,16 @@ def test_stops_among_non_finite_steps_prune_nothing():
 
 
 def test_a_step_saved_again_at_a_bad_record_keeps_its_marks():
-    # Too large to be checked before the first step.
-    lines = [json.dumps({"text": sentence, "padding": "x" * 3000}) + "\n" for sentence in sentences(3000)]
+    lines = [json.dumps({"text": sentence}) + "\n" for sentence in sentences(3000)]
     Path("deep.jsonl").write_text("".join(lines[:2900]) + "broken\n" + "".join(lines[2900:]))
     pawl("vocab", "train", "pieces", "data.train=text.txt", "vocab.size=60")
     words = ["train", *TINY, "model.tokenizer=pieces", "data.train=deep.jsonl", "data.input_length=24"]
-    words += ["optim.batch_size=128", "checkpoint.keep_last=1"]
-    assert "line 2901" in refusal(*words, "optim.total_steps=999", "out=probe")
+    words += ["optim.batch_size=128", "checkpoint.keep_last=1", "data.index_gb=0.00004"]  # streamed, so checked late
+    assert "broken JSON" in refusal(*words, "optim.total_steps=999", "out=probe")
     last = logged("probe")[-1]["step"]
 
     pawl(*words, f"optim.total_steps={last}", "out=run")
-    assert "line 2901" in refusal(*words, "optim.total_steps=999", "out=run")
+    assert "broken JSON" in refusal(*words, "optim.total_steps=999", "out=run")
     manifest = json.loads(Path(f"run/checkpoints/step-{last}/pawl-manifest.json").read_text())
     assert (manifest["finished"], manifest["held_out_loss"]) == (True, logged("run", "eval")[-1]["loss"])
     assert "text.txt" in refusal("train", "out=run", "data.train=text.txt"), "other data passes for a repair"
@@ -215,8 +215,8 @@ def test_eval_of_a_run_notices_changed_data():
 
 
 def test_a_new_user_s_slips_are_answered_with_the_right_words():
-    write_text("short.txt", 20)
-    assert "every 50th document" in pawl(*ON_TEXT, "data.train=short.txt", "out=run").stderr
+    write_text("short.txt", 9)
+    assert "data.valid=0.2" in pawl(*ON_TEXT, "data.train=short.txt", "out=run").stderr
     assert "nothing was held out" in refusal("eval", "run")
     assert "a run after out=" in refusal("train", "run")
     assert "data goes after data.train=" in refusal("train", "short.txt")

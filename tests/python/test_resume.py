@@ -284,7 +284,7 @@ def test_with_no_sound_checkpoint_it_stops_every_time():
 def test_a_newer_format_is_refused():
     pawl(*SHORT, "out=run", "stop.step=25")
     manifest = Path("run/checkpoints/step-25", MANIFEST)
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
     before = untouched_state("run")
     assert "newer pawl" in refusal(*SHORT, "out=run")
     assert "newer pawl" in refusal("inspect", "run")
