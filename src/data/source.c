@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "base/words.h"
+#include "base/random.h"
 #include "data/instructions.h"
 #include "data/pipeline/index.h"
 #include "data/tables/questions.h"
@@ -44,17 +44,24 @@ void sources_free(Sources *sources)
     *sources = (Sources){0};
 }
 
-bool sources_have_file(const Sources *sources, const DataFile *file)
+static uint64_t key_of(const DataFile *file)
 {
+    struct stat status;
+    if (file->dataset || stat(data_file_local(file), &status) != 0)
+        return random_fold_name(0, file->path);
+    return random_fold(status.st_dev, status.st_ino);
+}
+
+HashSet files_of(const Sources *sources)
+{
+    HashSet files = {0};
     for (int64_t s = 0; s < sources->count; s++)
-        for (int64_t i = 0; i < sources->items[s].files.count; i++) {
-            const DataFile *other = &sources->items[s].files.items[i];
-            struct stat a, b;
-            if (other->size == file->size &&
-                (equal(other->path, file->path) ||
-                 (stat(data_file_local(file), &a) == 0 && stat(data_file_local(other), &b) == 0 &&
-                  a.st_dev == b.st_dev && a.st_ino == b.st_ino)))
-                return true;
-        }
-    return false;
+        for (int64_t i = 0; i < sources->items[s].files.count; i++)
+            hash_set_add(&files, key_of(&sources->items[s].files.items[i]));
+    return files;
+}
+
+bool has_file(const HashSet *files, const DataFile *file)
+{
+    return files->count > 0 && hash_set_has(files, key_of(file));
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/hash_set.h"
 #include "base/json.h"
 #include "data/data_file.h"
 
@@ -34,7 +35,6 @@ typedef struct {
     int64_t entries, documents, bytes; /* of an index; a document counts where it ends */
 } Amount;
 
-typedef struct HashSet HashSet;
 typedef struct Index Index;
 typedef struct Instructions Instructions;
 typedef struct QuestionSet QuestionSet;
@@ -81,8 +81,9 @@ const char *source_place(const Source *source);
  * estimates if it is streamed, and so are the bytes under a cap. */
 Amount source_amount(const Source *source);
 
-/* Under any path. */
-bool sources_have_file(const Sources *sources, const DataFile *file);
+/* The set of their files, and whether a file is in such a set, under any path. */
+HashSet files_of(const Sources *sources);
+bool has_file(const HashSet *files, const DataFile *file);
 
 void sources_free(Sources *sources);
 #define AUTO_SOURCES __attribute__((cleanup(sources_free))) Sources

@@ -228,8 +228,9 @@ static bool choose_training_files(const Splits *splits, const DataEntry *entry, 
         data_files_free(&listing->files[kind]);
     }
     bool searched = listing->root_length > 0;
+    AUTO_HASH_SET validation = files_of(&splits->sources[SPLIT_VALID]);
     for (int64_t i = 0; i < plain->count; i++)
-        if (!searched || !sources_have_file(&splits->sources[SPLIT_VALID], &plain->items[i]))
+        if (!searched || !has_file(&validation, &plain->items[i]))
             data_files_add(chosen, &plain->items[i]);
     if (chosen->count == 0 && splits->version_1)
         return refuse(err, "%s holds none of the files that the run was trained on", entry->path);

@@ -75,8 +75,9 @@ static StreamOverlap overlap_of_files(const Source *source, const Sources *train
                     : source->index        ? llround((double)index_totals(source->index).entries * source->scale)
                                            : source->files.count;
     int64_t shared = 0;
+    AUTO_HASH_SET trained_on = files_of(training);
     for (int64_t i = 0; i < source->files.count; i++)
-        shared += sources_have_file(training, &source->files.items[i]) ? source->files.items[i].size : 0;
+        shared += has_file(&trained_on, &source->files.items[i]) ? source->files.items[i].size : 0;
     return (StreamOverlap){
         total, (int64_t)ceil((double)total * (double)shared / (double)max64(data_files_size(&source->files), 1))};
 }

@@ -91,7 +91,7 @@ static Ending evaluate(Loop *loop, Error *err)
     trace_add(&run->crew.trace, (Event){EVENT_EVALUATION, .start = start});
     journal_evaluation(&loop->journal, &evaluation);
     if (!isfinite(evaluation.loss))
-        report_warning(run->reporter, "the held-out loss is not finite at step %" PRId64, run->progress.step);
+        report_warning(run->reporter, "the evaluation loss is not finite at step %" PRId64, run->progress.step);
     run->progress.evaluation_due = false;
     loop->evaluated_at = machine_seconds();
     loop->evaluation_seconds = evaluation.seconds;

@@ -7,18 +7,6 @@
 #include "data/pipeline/index.h"
 #include "data/source.h"
 
-/* Hashes of index entries. {0} is empty. */
-struct HashSet {
-    uint64_t *slots;
-    int64_t size, count;
-    uint64_t digest; /* the same for the same members */
-};
-
-void hash_set_add(HashSet *set, uint64_t hash);
-bool hash_set_has(const HashSet *set, uint64_t hash);
-void hash_set_free(HashSet *set);
-#define AUTO_HASH_SET __attribute__((cleanup(hash_set_free))) HashSet
-
 /* Fills source->held_out from its index, and adds the hashes of those entries to `excluded`. */
 bool hold_out_entries(Source *source, const Settings *settings, HashSet *excluded, Error *err);
 
