@@ -36,9 +36,9 @@ COMMON = [
 ]
 RECIPES = {
     "run": [*T5, "data.train=corpus.txt", "data.valid=none", "data.input_length=24"],
-    # These hold data out, and meet what version 2 reads differently: a folder's files, empty lines, and a layout.
+    # These hold data out: of a folder's files, of a language model's text, and of pairs in a known layout.
     "folder": [*T5, "data.train=data/folder", "data.input_length=24"],
-    "lines": [*GPT, "data.train=data/folder/a.txt", "data.input_length=24"],
+    "lines": [*GPT, "data.train=data/folder/a.txt", "data.input_length=24", "data.valid=0.5"],
     "pairs": [*T5, "task=ft", "model.random_init=true", "data.train=data/prefix.csv", "eval.metrics=none"],
 }
 

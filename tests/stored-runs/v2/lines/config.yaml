@@ -23,7 +23,7 @@ vocab:
   size: null
 data:
   train: data/folder/a.txt
-  valid: null
+  valid: '0.5'
   text_column: text
   documents: auto
   encoding: null
