@@ -38,7 +38,7 @@ RECIPES = {
     "run": [*T5, "data.train=corpus.txt", "data.valid=none", "data.input_length=24"],
     # These hold data out: of a folder's files, of a language model's text, and of pairs in a known layout.
     "folder": [*T5, "data.train=data/folder", "data.input_length=24"],
-    "lines": [*GPT, "data.train=data/folder/a.txt", "data.input_length=24", "data.valid=0.5"],
+    "lines": [*GPT, "data.train=data/folder", "data.input_length=24", "data.valid=0.3"],
     "pairs": [*T5, "task=ft", "model.random_init=true", "data.train=data/prefix.csv", "eval.metrics=none"],
 }
 

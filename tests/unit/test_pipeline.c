@@ -233,6 +233,8 @@ static void as_much_is_held_out_as_is_asked_for(void **state)
     }
     Error err;
     assert_refused(flow_try(TRAINING, &err, "task=ft data.train=@rows.csv data.valid=153"), err, "leaves none");
+    write_pairs("rows.csv", 30, 1, false);
+    assert_refused(flow_try(TRAINING, &err, "task=ft data.train=@rows.csv data.valid=0.1"), err, "too repetitive");
 }
 
 static void copies_stay_on_one_side_and_the_order_of_rows_is_no_matter(void **state)

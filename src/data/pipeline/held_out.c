@@ -228,7 +228,10 @@ bool hold_out_entries(Source *source, const Settings *settings, HashSet *exclude
         ARRAY_PUSH(&source->held_out, (int64_t)scan->words[i]);
         hash_set_add(excluded, scan->words[i + 1]);
     }
-    return true;
+    bool was_asked = rule.kind == HOLD_OUT_SHARE || rule.kind == HOLD_OUT_COUNT;
+    return source->held_out.count > 0 || !was_asked || index_totals(source->index).entries == 0 ||
+           refuse(err, "%s is too short or too repetitive to hold a part out; name other files with data.valid",
+                  source->name);
 }
 
 /* Its words are the distinct hashes that were found. */

@@ -22,8 +22,8 @@ model:
 vocab:
   size: null
 data:
-  train: data/folder/a.txt
-  valid: '0.5'
+  train: data/folder
+  valid: '0.3'
   text_column: text
   documents: auto
   encoding: null
