@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "data/readers/reader.h"
+
 enum { MOST_BAD_ROWS = 1000 }; /* that are passed over in search of the first sound one */
 
 ShardCache *shard_cache_for(const Source *source, const Settings *settings)
@@ -84,6 +86,11 @@ void file_reader_close(FileReader *reader)
     if (reader->shards)
         shard_release(reader->shards, reader->file->dataset, reader->file->shard);
     free(reader);
+}
+
+bool file_reader_gives_fragments(const FileReader *reader)
+{
+    return reader->records->format == &fragment_format;
 }
 
 bool source_first_row(const Source *source, const Settings *settings, Reporter *reporter, Json **row, Error *err)

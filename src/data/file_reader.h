@@ -33,6 +33,9 @@ FileReader *file_reader_open(const FileReading *reading, int64_t file, bool *obt
 void file_reader_close(FileReader *reader);
 DEFINE_AUTO(FileReader, file_reader_close)
 
+/* Whether the file is plain text that is read as one document. */
+bool file_reader_gives_fragments(const FileReader *reader);
+
 PairFormat source_pair_format(const Source *source, const Settings *settings);
 
 /* What a document is in the file, if it is plain text. */

@@ -145,6 +145,35 @@ static void every_byte_of_a_long_document_comes_once(void **state)
     }
 }
 
+/* The sample of many files is sliced elsewhere than their rounds are. */
+static void no_line_of_a_streamed_document_is_on_both_sides(void **state)
+{
+    (void)state;
+    enum { FILES = 70, EACH = 600, LINES = FILES * EACH };
+    AUTO_STRINGS lines = random_documents(1, LINES, 100, 'a');
+    static const char *const formats[] = {"txt", "txt.gz"};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        for (int64_t file = 0; file < FILES; file++) {
+            AUTO_FREE char *name = string_format("books-%zu/%03" PRId64 ".%s", i, file, formats[i]);
+            write_documents(name, &lines, file * EACH, (file + 1) * EACH, AS_LINE);
+        }
+        AUTO(Flow) *flow =
+            flow_open(TRAINING, "task=lm data.input_length=32 data.index_gb=0.001 data.train=@books-%zu", i);
+        AUTO_FREE int *times = NEW_ARRAY(int, LINES + 1);
+        for (Split split = SPLIT_TRAIN; split <= SPLIT_VALID; split++) {
+            AUTO_STRINGS pieces = read_split(flow, split);
+            assert_true(pieces.count > 10);
+            for (int64_t p = 0; p < pieces.count; p++)
+                for (char *at = pieces.items[p]; (at = strpbrk(at, "0123456789"));)
+                    times[strtol(at, &at, 10)]++;
+        }
+        int64_t wrong = 0;
+        for (int64_t number = 1; number <= LINES; number++)
+            wrong += times[number] != 1;
+        assert_int_equal(wrong, 0);
+    }
+}
+
 /* The largest distance from a half, over consecutive stretches of examples, of the share that has `letter`. */
 static double worst_imbalance(Flow *flow, int64_t stretches, int64_t examples, char letter)
 {
@@ -389,6 +418,7 @@ int main(void)
         cmocka_unit_test(a_permutation_is_one_and_is_unbiased),
         cmocka_unit_test(each_record_comes_once_an_epoch_or_is_held_out),
         cmocka_unit_test(every_byte_of_a_long_document_comes_once),
+        cmocka_unit_test(no_line_of_a_streamed_document_is_on_both_sides),
         cmocka_unit_test(sorted_data_is_well_mixed_on_both_sides_of_the_limit),
         cmocka_unit_test(as_much_is_held_out_as_is_asked_for),
         cmocka_unit_test(copies_stay_on_one_side_and_the_order_of_rows_is_no_matter),

@@ -17,6 +17,7 @@ enum {
     INDEX_FORMAT = 1,            /* raise it when a reader changes what it gives, so that cached indexes are rebuilt */
     HOPELESS_BAD_RECORDS = 1000, /* so many before any good one mean a wrong column or format */
     RECORDS_BETWEEN_REPORTS = 1024,
+    CELL_BYTES = 8 * KIB,
 };
 
 /* A file that stays open after one slice, in case the next round goes on from there. */
@@ -219,9 +220,36 @@ static RecordStatus add_pair(Build *build, FileReader *reader, int64_t file, Err
                                                                                                    : RECORD_BROKEN;
 }
 
-static int64_t slice_start(const FileReader *reader, Slice slice, int64_t part)
+/* Held-out text is known by the hashes of its pieces, so a document must give the same pieces however its file is
+ * sliced. Where that varies, slices are made of whole cells, and each cell is cut by itself. */
+static bool has_cells(const Indexer *indexer, const FileReader *reader)
 {
-    return part >= slice.parts ? INT64_MAX : (int64_t)((__int128)records_extent(reader->records) * part / slice.parts);
+    return slices_vary(indexer->options.source) && file_reader_gives_fragments(reader);
+}
+
+static int64_t slice_start(const Indexer *indexer, const FileReader *reader, Slice slice, int64_t part)
+{
+    if (part >= slice.parts)
+        return INT64_MAX;
+    int64_t start = (int64_t)((__int128)records_extent(reader->records) * part / slice.parts);
+    return has_cells(indexer, reader) ? round_up(start, CELL_BYTES) : start;
+}
+
+/* Adds the next record that starts before `end`. */
+static RecordStatus add_record(Build *build, FileReader *reader, int64_t file, int64_t end, Error *err)
+{
+    if (reader->pairs)
+        return add_pair(build, reader, file, err);
+    if (!has_cells(build->indexer, reader))
+        return add_text(build, reader, file, err);
+    int64_t cell_end = min64(round_up(records_offset(reader->records) + 1, CELL_BYTES), end);
+    records_stop_at(reader->records, cell_end);
+    RecordStatus status = add_text(build, reader, file, err);
+    if (status == RECORD_BROKEN || records_offset(reader->records) < cell_end)
+        return status;
+    if (!cutter_flush(&build->cutter, false, file, build->index, err))
+        return RECORD_BROKEN;
+    return status == RECORD_END && cell_end < end ? RECORD_OK : status;
 }
 
 static void show_progress(Build *build, const FileReader *reader, Slice slice)
@@ -242,13 +270,13 @@ static bool is_full(const Build *build)
 
 static bool add_slice(Build *build, FileReader *reader, Slice slice, Error *err)
 {
-    int64_t end = slice_start(reader, slice, slice.part + 1), next_report = 0;
+    int64_t end = slice_start(build->indexer, reader, slice, slice.part + 1), next_report = 0;
     RecordStatus status = RECORD_OK;
-    if (!records_skip_to(reader->records, slice_start(reader, slice, slice.part), err))
+    if (!records_skip_to(reader->records, slice_start(build->indexer, reader, slice, slice.part), err))
         return survive(build, slice.file, true, err);
     records_stop_at(reader->records, end);
     for (int64_t count = 0; status != RECORD_END && status != RECORD_BROKEN && !is_full(build); count++) {
-        status = (reader->pairs ? add_pair : add_text)(build, reader, slice.file, err);
+        status = add_record(build, reader, slice.file, end, err);
         if ((status == RECORD_BAD || status == RECORD_BROKEN) &&
             !survive(build, slice.file, status == RECORD_BROKEN, err))
             return false;
@@ -274,7 +302,7 @@ static FileReader *take_open_file(Indexer *indexer, Slice slice)
         if (open.file != slice.file)
             continue;
         indexer->open.items[i] = indexer->open.items[--indexer->open.count];
-        if (open.reached <= slice_start(open.reader, slice, slice.part))
+        if (open.reached <= slice_start(indexer, open.reader, slice, slice.part))
             return open.reader;
         file_reader_close(open.reader);
     }
@@ -306,7 +334,7 @@ static bool add_file(Build *build, const Slice *slices, int64_t count, Error *er
     note_reading(build->notes, reader, file);
     if (options->keeps_files_open && count == 1 && slices->part + 1 < slices->parts &&
         !records_can_jump(reader->records)) {
-        int64_t reached = slice_start(reader, *slices, slices->part + 1);
+        int64_t reached = slice_start(indexer, reader, *slices, slices->part + 1);
         ARRAY_PUSH(&indexer->open, (OpenFile){TAKE(reader), file, reached});
     }
     return true;
@@ -383,7 +411,7 @@ static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
             key = fold_text(key, words[i]);
         key = random_fold(key, checksum_of(numbers, sizeof numbers));
     } else {
-        key = fold_text(key, settings->data.text_column);
+        key = random_fold(fold_text(key, settings->data.text_column), slices_vary(options->source));
     }
     for (const Slice *slice = slices->items; slice < slices->items + slices->count; slice++) {
         const DataFile *file = &options->source->files.items[slice->file];

@@ -111,11 +111,16 @@ Slices slices_of_round(const Source *source, RoundOrder order, int64_t epoch, in
     return slices;
 }
 
+bool slices_vary(const Source *source)
+{
+    return source->streamed && source->files.count >= 2 * source->streaming.group_files;
+}
+
 Slices slices_of_sample(const Source *source)
 {
     const Streaming *streaming = &source->streaming;
     int64_t count = source->files.count, sampled = min64(count, MOST_SAMPLED_FILES), rounds;
-    if (count < 2 * streaming->group_files || data_files_are_remote(&source->files))
+    if (!slices_vary(source) || data_files_are_remote(&source->files))
         return slices_of_round(source, (RoundOrder){.shuffled = true}, 0, 0, &rounds);
 
     double text = (double)data_files_size(&source->files) * streaming->expansion * (double)sampled / (double)count;

@@ -23,6 +23,9 @@ typedef struct {
 /* `*rounds` is how many the epoch has. There are no slices beyond the last. */
 Slices slices_of_round(const Source *source, RoundOrder order, int64_t epoch, int64_t round, int64_t *rounds);
 
+/* Whether a file may be sliced at other places in the sample and in each epoch. Not so if all files make one group. */
+bool slices_vary(const Source *source);
+
 /* What the held-out data, the vocabulary and estimates of a streamed source come from. It ignores the seed. */
 Slices slices_of_sample(const Source *source);
 
