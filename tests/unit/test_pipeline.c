@@ -412,6 +412,23 @@ static void an_edit_anywhere_is_noticed_and_a_touch_is_not(void **state)
     assert_refused(flow_try(resuming, &err, "data.train=@edited.txt"), err, "edited.txt has");
 }
 
+static void a_new_run_reads_a_streamed_file_as_it_is_now(void **state)
+{
+    (void)state;
+    AUTO_STRINGS documents = random_documents(1, 1000, 36000, 'a');
+    const char *path = write_documents("mended.jsonl", &documents, 0, documents.count, AS_JSON);
+    for (int edits = 0; edits < 2; edits++) {
+        AUTO(Flow) *flow = flow_open(TRAINING, "data.index_gb=0 data.valid=none data.train=@mended.jsonl");
+        AUTO_STRINGS pieces = read_split(flow, SPLIT_TRAIN);
+        int found = 0;
+        for (int64_t p = 0; p < pieces.count; p++)
+            found += strchr(pieces.items[p], '#') != NULL;
+        assert_int_equal(found, edits);
+        overwrite(path, path_size(path) / 2, 1);
+    }
+    remove_tree(scratch_path(".cache"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -426,6 +443,7 @@ int main(void)
         cmocka_unit_test(a_cap_keeps_one_sample_from_all_over),
         cmocka_unit_test(the_cache_can_be_deleted_or_damaged),
         cmocka_unit_test(an_edit_anywhere_is_noticed_and_a_touch_is_not),
+        cmocka_unit_test(a_new_run_reads_a_streamed_file_as_it_is_now),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -419,6 +419,8 @@ static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
         int64_t numbers[] = {slice->file, slice->part,         slice->parts,
                              file->size,  (int64_t)file->hash, file_documents(file, settings)};
         key = random_fold(fold_text(key, strchr(name, '.')), checksum_of(numbers, sizeof numbers));
+        if (options->source->streamed) /* its hash covers only its ends */
+            key = random_fold(key, __atomic_load_n(&file->stamp, __ATOMIC_RELAXED));
     }
     return key;
 }
