@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <math.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -429,6 +430,24 @@ static void a_new_run_reads_a_streamed_file_as_it_is_now(void **state)
     remove_tree(scratch_path(".cache"));
 }
 
+static void a_round_of_many_compressed_files_keeps_few_open(void **state)
+{
+    (void)state;
+    AUTO_STRINGS documents = random_documents(1, 10, 100, 'a');
+    for (int file = 0; file < 400; file++) {
+        AUTO_FREE char *name = string_format("many/%03d.jsonl.gz", file);
+        write_documents(name, &documents, 0, documents.count, AS_JSON);
+    }
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){160, usual.rlim_max}), 0);
+    Error err;
+    AUTO(Flow) *flow =
+        flow_try(TRAINING, &err, "data.input_length=32 data.index_gb=0.0002 data.valid=none data.train=@many");
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
+    assert_ok(flow, err);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -444,6 +463,7 @@ int main(void)
         cmocka_unit_test(the_cache_can_be_deleted_or_damaged),
         cmocka_unit_test(an_edit_anywhere_is_noticed_and_a_touch_is_not),
         cmocka_unit_test(a_new_run_reads_a_streamed_file_as_it_is_now),
+        cmocka_unit_test(a_round_of_many_compressed_files_keeps_few_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

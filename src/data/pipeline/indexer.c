@@ -332,7 +332,8 @@ static bool add_file(Build *build, const Slice *slices, int64_t count, Error *er
         build->progress.done += options->source->files.items[file].size / slices[i].parts;
     }
     note_reading(build->notes, reader, file);
-    if (options->keeps_files_open && count == 1 && slices->part + 1 < slices->parts &&
+    bool has_room = indexer->open.count < 2 * options->source->streaming.group_files;
+    if (options->keeps_files_open && has_room && count == 1 && slices->part + 1 < slices->parts &&
         !records_can_jump(reader->records)) {
         int64_t reached = slice_start(indexer, reader, *slices, slices->part + 1);
         ARRAY_PUSH(&indexer->open, (OpenFile){TAKE(reader), file, reached});
