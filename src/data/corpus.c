@@ -172,6 +172,7 @@ static Corpus *open_corpus(const Settings *settings, const Json *stored, const J
     corpus->context.commits = json_clone(json_get(stored, "hub"));
     corpus->context.unfiltered = corpus->version_1 != NULL;
     corpus->splits = (Splits){settings, &corpus->context, corpus->version_1, inspecting, .reporter = reporter};
+    corpus->splits.stop = is_version_1(stored) ? json_get(cursor, "stopped_at") : NULL;
     if ((!names_validation_files(settings) && !corpus_has_training_data(corpus, err)) ||
         !splits_find(&corpus->splits, err))
         return NULL;

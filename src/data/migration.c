@@ -65,19 +65,55 @@ static bool claim(const Json *sources, const Json *counts, const DataFile *file)
     return false;
 }
 
-void migration_choose_files(const Json *version_1, Split split, Listing *listing)
+/* The mark of the file whose bad record stopped the run, if all the other files of its source were found and it was
+ * not. */
+static const char *missing_at_stop(const Json *sources, const Json *counts, const Json *stop)
+{
+    int64_t source = json_as_integer(json_get(stop, "source"), -1), file = json_as_integer(json_get(stop, "file"), -1);
+    const Json *marks = json_get(json_at(sources, source), "files"), *left = json_at(counts, source);
+    const char *mark = json_as_string(json_at(marks, file), "");
+    int64_t missing = 0;
+    for (JsonMember member = json_first(left); member.key; member = json_next(member))
+        missing += json_as_integer(member.value, 0);
+    return missing == 1 && json_as_integer(json_get(left, mark), 0) == 1 ? mark : NULL;
+}
+
+/* A repaired file has lost its mark, and is taken to be the stranger that is nearest in size, if any is near. */
+static void claim_repaired(const char *mark, const DataFiles *strangers, DataFiles *chosen)
+{
+    int64_t size = strtoll(mark, NULL, 10), least = size / 10 + 1;
+    const DataFile *nearest = NULL;
+    for (int64_t i = 0; i < strangers->count; i++) {
+        if (llabs(strangers->items[i].size - size) < least) {
+            nearest = &strangers->items[i];
+            least = llabs(nearest->size - size);
+        }
+    }
+    if (nearest)
+        data_files_add(chosen, nearest);
+}
+
+void migration_choose_files(const Json *version_1, const Json *stop, Split split, Listing *listing)
 {
     const Json *train = json_get(version_1, "train"), *valid = json_get(version_1, "valid");
     AUTO(Json) *train_counts = count_marks(train);
     AUTO(Json) *valid_counts = count_marks(valid);
     AUTO_DATA_FILES found = listing->files[NAMED_PLAINLY];
+    AUTO_DATA_FILES strangers = {0};
     listing->files[NAMED_PLAINLY] = (DataFiles){0};
     for (const DataFile *file = found.items; file < found.items + found.count; file++) {
         if (split == SPLIT_TRAIN && claim(train, train_counts, file))
             data_files_add(&listing->files[NAMED_PLAINLY], file);
         else if (claim(valid, valid_counts, file))
             data_files_add(&listing->files[NAMED_VALIDATION], file);
+        else if (stop)
+            data_files_add(&strangers, file);
     }
+    bool in_training = equal(json_as_string(json_get(stop, "split"), ""), SPLIT_NAMES[SPLIT_TRAIN]);
+    const char *mark =
+        in_training ? missing_at_stop(train, train_counts, stop) : missing_at_stop(valid, valid_counts, stop);
+    if (mark && (split == SPLIT_TRAIN || !in_training))
+        claim_repaired(mark, &strangers, &listing->files[in_training ? NAMED_PLAINLY : NAMED_VALIDATION]);
 }
 
 void migration_keep_held_out(Source *source, const Json *stored)

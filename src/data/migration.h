@@ -23,8 +23,9 @@ static inline bool began_in_version_1(const Json *identity)
 /* The identity that the run had under version 1, in today's form, or NULL if it began later. */
 Json *migration_identity(const Json *stored);
 
-/* Sorts an unfiltered listing for `split` into the files that the run trained and was evaluated on; the rest go. */
-void migration_choose_files(const Json *version_1, Split split, Listing *listing);
+/* Sorts an unfiltered listing for `split` into the files that the run trained and was evaluated on; the rest go.
+ * `stop` is its cursor's "stopped_at", or NULL. */
+void migration_choose_files(const Json *version_1, const Json *stop, Split split, Listing *listing);
 
 /* Before the source is matched with the `stored` one: it holds out what the run did. */
 void migration_keep_held_out(Source *source, const Json *stored);

@@ -174,7 +174,7 @@ static bool list_entry(Splits *splits, const DataEntry *entry, Split split, List
     if (!data_entry_find_files(entry, splits->settings, splits->context, listing, err))
         return false;
     if (splits->version_1 && !entry->has_tasks && listing->root_length > 0)
-        migration_choose_files(splits->version_1, split, listing);
+        migration_choose_files(splits->version_1, splits->stop, split, listing);
     FileCounts *found = &splits->found;
     for (NameKind kind = NAMED_PLAINLY; kind < NAME_KINDS; kind++) {
         found->files += listing->files[kind].count;

@@ -23,6 +23,7 @@ typedef struct {
     const Json *version_1; /* see migration.h; or NULL */
     bool inspecting;       /* fills SPLIT_UNUSED, and takes only the first shard of a hub data set */
     Reporter *reporter;
+    const Json *stop; /* where a run of version 1 met a bad record, or NULL */
 
     /* The results. */
     Sources sources[SPLITS];

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/words.h"
+#include "data/identity.h"
 #include "support/streams.h"
 
 #define FILES_ONLY ((Opening){.no_stream = true, .no_tokenizer = true})
@@ -254,6 +255,52 @@ static void a_vocabulary_is_trained_without_held_out_text_and_trimmed_with_it(vo
     assert_refused(corpus_sample(broken->corpus, &sample, NULL, &err), err, "broken.jsonl, line 2");
 }
 
+/* A source as format version 1 stored it. The names end with NULL. */
+static Json *version_1_source(const char *const *names)
+{
+    Json *source = json_new_object(), *marks = json_set(source, "files", json_new_array());
+    json_set(source, "holds_out", json_new_bool(true));
+    for (; *names; names++) {
+        DataFile file = {.path = (char *)scratch_path("%s", *names)};
+        json_push(marks, json_new_string(identity_streamed_mark(&file, 1).text));
+    }
+    return source;
+}
+
+static Saved version_1_run(const char *const *names)
+{
+    Saved saved = {json_new_object(), json_new_object()};
+    json_push(json_set(saved.identity, "train", json_new_array()), version_1_source(names));
+    json_set(saved.identity, "valid", json_new_array());
+    return saved;
+}
+
+static void write_text(const char *name, const char *text)
+{
+    scratch_file(name, text, (int64_t)strlen(text));
+}
+
+static void version_1_takes_a_repaired_file_of_a_folder(void **state)
+{
+    (void)state;
+    write_text("mended/a.jsonl", "{\"text\": \"one\"}\n");
+    write_text("mended/b.jsonl", "{\"text\": \"two, three, four\"\n");
+    write_text("mended/test.jsonl", "{\"text\": \"five\"}\n");
+    AUTO_SAVED saved = version_1_run((const char *[]){"mended/a.jsonl", "mended/b.jsonl", NULL});
+    Json *stop = json_set(saved.cursor, "stopped_at", json_new_object());
+    json_set(stop, "split", json_new_string("train"));
+    json_set(stop, "source", json_new_integer(0));
+    json_set(stop, "file", json_new_integer(1));
+    Opening opening = {.no_stream = true, .no_tokenizer = true, .from = saved};
+    write_text("mended/b.jsonl", "{\"text\": \"two, three, four\"}\n");
+    AUTO(Flow) *flow = flow_open(opening, "data.train=@mended");
+    assert_sources(flow, SPLIT_TRAIN, "*mended/a.jsonl mended/b.jsonl");
+
+    assert_int_equal(unlink(scratch_path("mended/b.jsonl")), 0);
+    Error err;
+    assert_refused(flow_try(opening, &err, "data.train=@mended"), err, "it had 2 files");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -264,6 +311,7 @@ int main(void)
         cmocka_unit_test(both_ends_of_a_streamed_file_are_known),
         cmocka_unit_test(the_sample_is_bounded_and_fair_and_has_every_file),
         cmocka_unit_test(a_vocabulary_is_trained_without_held_out_text_and_trimmed_with_it),
+        cmocka_unit_test(version_1_takes_a_repaired_file_of_a_folder),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
