@@ -54,8 +54,10 @@ static bool match_split(Corpus *corpus, Split split, const Json *stored, const J
     for (int64_t s = 0; s < sources->count; s++) {
         Source *source = &sources->items[s];
         int64_t file = repairable_file(stop, split, s);
-        if (corpus->version_1)
+        if (corpus->version_1) {
+            migration_drop_surplus(corpus->version_1, split, s, source);
             migration_keep_held_out(source, json_at(stored, s));
+        }
         identity_recall(source, json_at(stored, s));
         if (!identity_take(source, corpus->settings, reporter, err))
             return false;

@@ -116,6 +116,22 @@ void migration_choose_files(const Json *version_1, const Json *stop, Split split
         claim_repaired(mark, &strangers, &listing->files[in_training ? NAMED_PLAINLY : NAMED_VALIDATION]);
 }
 
+void migration_drop_surplus(const Json *version_1, Split split, int64_t number, Source *source)
+{
+    const Json *all = json_get(version_1, SPLIT_NAMES[split]);
+    if (source->files.count <= json_length(json_get(json_at(all, number), "files")))
+        return;
+    AUTO(Json) *own = json_new_array();
+    json_push(own, json_clone(json_at(all, number)));
+    AUTO(Json) *own_counts = count_marks(own);
+    AUTO(Json) *all_counts = count_marks(all);
+    AUTO_DATA_FILES found = source->files;
+    source->files = (DataFiles){0};
+    for (const DataFile *file = found.items; file < found.items + found.count; file++)
+        if (claim(own, own_counts, file) || !claim(all, all_counts, file))
+            data_files_add(&source->files, file);
+}
+
 void migration_keep_held_out(Source *source, const Json *stored)
 {
     if (source->hold_out.kind == HOLD_OUT_AUTO)

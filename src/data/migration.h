@@ -27,6 +27,9 @@ Json *migration_identity(const Json *stored);
  * `stop` is its cursor's "stopped_at", or NULL. */
 void migration_choose_files(const Json *version_1, const Json *stop, Split split, Listing *listing);
 
+/* A folder may also hold a file that the run had only through another entry. This takes it out of source `number`. */
+void migration_drop_surplus(const Json *version_1, Split split, int64_t number, Source *source);
+
 /* Before the source is matched with the `stored` one: it holds out what the run did. */
 void migration_keep_held_out(Source *source, const Json *stored);
 

@@ -301,6 +301,23 @@ static void version_1_takes_a_repaired_file_of_a_folder(void **state)
     assert_refused(flow_try(opening, &err, "data.train=@mended"), err, "it had 2 files");
 }
 
+static void version_1_has_a_file_only_through_the_entry_that_named_it(void **state)
+{
+    (void)state;
+    write_text("both/a.txt", "one\n");
+    write_text("both/test.txt", "two\n");
+    AUTO_SAVED saved = version_1_run((const char *[]){"both/a.txt", "both/test.txt", NULL});
+    Opening opening = {.no_stream = true, .no_tokenizer = true, .from = saved};
+    AUTO(Flow) *listed = flow_open(opening, "data.train=@both,@both/test.txt");
+    assert_sources(listed, SPLIT_TRAIN, "*both/a.txt both/test.txt");
+
+    Json *train = json_set(saved.identity, "train", json_new_array());
+    json_push(train, version_1_source((const char *[]){"both/a.txt", NULL}));
+    json_push(train, version_1_source((const char *[]){"both/test.txt", NULL}));
+    AUTO(Flow) *mixed = flow_open(opening, "data.train=@both:1,@both/test.txt:1");
+    assert_sources(mixed, SPLIT_TRAIN, "*both/a.txt|*both/test.txt");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -312,6 +329,7 @@ int main(void)
         cmocka_unit_test(the_sample_is_bounded_and_fair_and_has_every_file),
         cmocka_unit_test(a_vocabulary_is_trained_without_held_out_text_and_trimmed_with_it),
         cmocka_unit_test(version_1_takes_a_repaired_file_of_a_folder),
+        cmocka_unit_test(version_1_has_a_file_only_through_the_entry_that_named_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
