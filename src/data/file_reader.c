@@ -11,11 +11,12 @@ ShardCache *shard_cache_for(const Source *source, const Settings *settings)
     return data_files_are_remote(&source->files) ? shard_cache_new(cache_limit(settings)) : NULL;
 }
 
-PairFormat source_pair_format(const Source *source, const Settings *settings)
+PairFormat source_pair_format(const Source *source, int64_t file, const Settings *settings)
 {
     PairFormat format = pair_format(settings, source->entry);
-    format.source.column = json_as_string(json_get(source->columns, "source_column"), format.source.column);
-    format.target.column = json_as_string(json_get(source->columns, "target_column"), format.target.column);
+    const Json *columns = json_at(source->columns, file < json_length(source->columns) ? file : 0);
+    format.source.column = json_as_string(json_get(columns, "source_column"), format.source.column);
+    format.target.column = json_as_string(json_get(columns, "target_column"), format.target.column);
     return format;
 }
 
@@ -62,7 +63,7 @@ FileReader *file_reader_open(const FileReading *reading, int64_t file, bool *obt
         return NULL;
     RecordOptions options = options_for(reader->file, reading);
     if (reading->as == READ_PAIRS) {
-        PairFormat format = source_pair_format(reading->source, reading->settings);
+        PairFormat format = source_pair_format(reading->source, file, reading->settings);
         format.source_is_prompt = reading->source_is_prompt;
         reader->pairs = pair_reader_open(path, &options, &format, err);
         reader->records = reader->pairs ? pair_reader_records(reader->pairs) : NULL;

@@ -36,7 +36,7 @@ DEFINE_AUTO(FileReader, file_reader_close)
 /* Whether the file is plain text that is read as one document. */
 bool file_reader_gives_fragments(const FileReader *reader);
 
-PairFormat source_pair_format(const Source *source, const Settings *settings);
+PairFormat source_pair_format(const Source *source, int64_t file, const Settings *settings);
 
 /* What a document is in the file, if it is plain text. */
 DocumentSplit file_documents(const DataFile *file, const Settings *settings);

@@ -202,22 +202,30 @@ static void pin_column(Json *columns, const char *key, const Json *row, const ch
                 json_set(columns, key, json_new_string(member.key));
 }
 
+/* Each file by its first row. Shards on the hub are all taken to be like the first. */
 static bool pin_columns(Source *source, const Settings *settings, Error *err)
 {
     PairFormat format = pair_format(settings, source->entry);
     bool has_source = format.source.column || format.source.template;
     bool has_target =
         format.target.column || format.target.template || (format.source.template && glue_task(format.source.template));
-    AUTO(Json) *row = NULL;
-    if (!(has_source && has_target) && !source_first_row(source, settings, NULL, &row, err))
-        return false;
-    if (!has_source && !has_target && json_has(row, "input_ids"))
+    if (has_source && has_target)
         return true;
-    source->columns = json_new_object();
-    if (!has_source)
-        pin_column(source->columns, "source_column", row, SOURCE_NAMES, format.target);
-    if (!has_target)
-        pin_column(source->columns, "target_column", row, TARGET_NAMES, format.source);
+    source->columns = json_new_array();
+    int64_t files = data_files_are_remote(&source->files) ? 1 : source->files.count;
+    for (int64_t i = 0; i < files; i++) {
+        Source from_here = {.files = {.items = source->files.items + i, .count = source->files.count - i}};
+        AUTO(Json) *row = NULL;
+        if (!source_first_row(&from_here, settings, NULL, &row, err))
+            return false;
+        Json *columns = json_push(source->columns, json_new_object());
+        if (!has_source && !has_target && json_has(row, "input_ids"))
+            continue;
+        if (!has_source)
+            pin_column(columns, "source_column", row, SOURCE_NAMES, format.target);
+        if (!has_target)
+            pin_column(columns, "target_column", row, TARGET_NAMES, format.source);
+    }
     return true;
 }
 

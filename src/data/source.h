@@ -47,7 +47,7 @@ typedef struct Source {
     int64_t share; /* of the examples, against the other sources' shares */
 
     const Json *entry; /* in the list, if that says more than a path and a weight */
-    Json *columns;     /* source_column and target_column, where a migrated run pins them */
+    Json *columns;     /* each file's source_column and target_column, where a migrated run pins them */
     int64_t cap;       /* the most documents in an epoch, or 0 */
     bool has_tasks;    /* the files are tasks of Natural Instructions */
     bool survives_damage;

@@ -318,6 +318,17 @@ static void version_1_has_a_file_only_through_the_entry_that_named_it(void **sta
     assert_sources(mixed, SPLIT_TRAIN, "*both/a.txt|*both/test.txt");
 }
 
+static void version_1_finds_the_columns_of_each_file(void **state)
+{
+    (void)state;
+    write_text("columns/a.csv", "source,target\none,two\n");
+    write_text("columns/b.csv", "question,answer\nthree,four\n");
+    AUTO_SAVED saved = version_1_run((const char *[]){"columns/a.csv", "columns/b.csv", NULL});
+    Opening opening = {.from = {.identity = saved.identity}};
+    AUTO(Flow) *flow = flow_open(opening, "task=ft data.train=@columns");
+    assert_int_equal(source_amount(corpus_sources(flow->corpus, SPLIT_TRAIN)->items).documents, 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -330,6 +341,7 @@ int main(void)
         cmocka_unit_test(a_vocabulary_is_trained_without_held_out_text_and_trimmed_with_it),
         cmocka_unit_test(version_1_takes_a_repaired_file_of_a_folder),
         cmocka_unit_test(version_1_has_a_file_only_through_the_entry_that_named_it),
+        cmocka_unit_test(version_1_finds_the_columns_of_each_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

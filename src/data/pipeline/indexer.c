@@ -399,7 +399,7 @@ static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
     uint64_t key = random_fold(fold_text(INDEX_FORMAT, pawl_version()), options->most_documents);
     key = random_fold(fold_text(key, settings->data.encoding), options->faults == FAULTS_SURVIVE);
     if (settings->task == TASK_FT) {
-        PairFormat format = source_pair_format(options->source, settings);
+        PairFormat format = pair_format(settings, options->source->entry);
         const char *words[] = {format.source.column, format.source.template, format.target.column,
                                format.target.template};
         int64_t numbers[] = {intake->tokenizer ? tokenizer_vocabulary(intake->tokenizer)->size : 0,
@@ -410,6 +410,8 @@ static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
                              intake->caps.target};
         for (size_t i = 0; i < COUNT_OF(words); i++)
             key = fold_text(key, words[i]);
+        AUTO_FREE char *pinned = options->source->columns ? json_line(options->source->columns) : NULL;
+        key = fold_text(key, pinned);
         key = random_fold(key, checksum_of(numbers, sizeof numbers));
     } else {
         key = random_fold(fold_text(key, settings->data.text_column), slices_vary(options->source));
