@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "base/settings_table.h"
 #include "base/words.h"
+#include "config/table.h"
 
 _Static_assert(PAWL_FAILURE == (int)ERROR_FAILURE && PAWL_BAD_INPUT == (int)ERROR_INPUT, "a code is a kind");
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/call.h"
-#include "train/driven/driven.h"
+#include "train/step_api/driven.h"
 
 struct pawl_model {
     Audience audience;

@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "api/model.h"
-#include "infer/conversation.h"
-#include "infer/generator.h"
-#include "infer/prompt.h"
-#include "train/tables.h"
+#include "generate/generator.h"
+#include "generate/prompt.h"
+#include "tasks/tables/conversation.h"
+#include "tasks/tables/defaults.h"
 
 pawl_error *pawl_tokenize(pawl_model *model, const char *text, int32_t **ids, size_t *count)
 {

@@ -4,8 +4,8 @@
 #include "base/files.h"
 #include "cli/cli.h"
 #include "cli/table_view.h"
-#include "infer/conversation.h"
-#include "train/tables.h"
+#include "tasks/tables/conversation.h"
+#include "tasks/tables/defaults.h"
 
 typedef struct {
     const Invocation *call;

@@ -1,8 +1,8 @@
 /* What the subcommands share. Each is one file that defines one Subcommand, and main.c lists them. */
 #pragma once
 
-#include "base/settings.h"
-#include "mesh/mesh.h"
+#include "config/settings.h"
+#include "dist/mesh.h"
 
 typedef struct {
     const char *const *words; /* what follows the subcommand's name, less the flags */

@@ -2,9 +2,9 @@
  * a time. */
 #include "base/words.h"
 #include "cli/cli.h"
+#include "compat/mtj/split.h"
 #include "models/family.h"
-#include "store/adapter.h"
-#include "store/mtj/split.h"
+#include "store/model/adapter.h"
 
 /* Tensors that report how much of them has been read. */
 typedef struct {

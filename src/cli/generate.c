@@ -5,10 +5,10 @@
 
 #include "base/words.h"
 #include "cli/cli.h"
-#include "infer/generator.h"
-#include "infer/prompt.h"
-#include "infer/resident.h"
-#include "store/generation_config.h"
+#include "generate/generator.h"
+#include "generate/prompt.h"
+#include "store/model/generation_config.h"
+#include "store/model/loaded.h"
 
 enum { PROMPTS_AT_ONCE = 16 };
 

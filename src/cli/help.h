@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "base/settings_table.h"
 #include "cli/cli.h"
+#include "config/table.h"
 
 void print_overview(FILE *out, const Subcommand *const *subcommands, int count);
 void print_help(FILE *out, const Subcommand *subcommand);

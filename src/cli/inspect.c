@@ -7,14 +7,14 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "cli/inspect_data.h"
-#include "formats/tf_bundle.h"
-#include "infer/evaluator.h"
-#include "store/adapter.h"
-#include "store/finished_model.h"
-#include "store/mtj/merge.h"
-#include "store/mtj/shards.h"
-#include "store/mtj/steps.h"
-#include "store/tensor_files.h"
+#include "compat/mtj/merge.h"
+#include "compat/mtj/shards.h"
+#include "compat/mtj/steps.h"
+#include "eval/loss.h"
+#include "formats/tensors/tf_bundle.h"
+#include "store/model/adapter.h"
+#include "store/model/tensor_files.h"
+#include "store/run/finished_model.h"
 
 typedef struct {
     Json *json;

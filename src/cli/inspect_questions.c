@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "data/tables/examples.h"
+#include "tasks/tables/examples.h"
 
 enum { EXAMPLES = 3 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "data/corpus.h"
+#include "data/sources/corpus.h"
 
 bool inspect_questions(const Invocation *call, const char *path, const Corpus *corpus, const Intake *intake,
                        Error *err);

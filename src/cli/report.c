@@ -4,7 +4,7 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "cli/cli.h"
-#include "report/page.h"
+#include "tools/report/page.h"
 
 #define USUAL_NAME "report.html"
 

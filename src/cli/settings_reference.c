@@ -35,7 +35,7 @@ static bool opens_group(const Setting *setting)
 void print_settings_reference(FILE *out, const Subcommand *const *subcommands, int count)
 {
     fputs("# Settings\n\n"
-          "<!-- `make docs` writes this page from src/base/settings_table.c. -->\n\n"
+          "<!-- `make docs` writes this page from src/config/table.c. -->\n\n"
           "Each key is shown with its default; other tasks' defaults follow its meaning. The last column says what "
           "becomes of it when a run is\ncontinued: see [Training](training.md#starting-and-continuing).\n",
           out);

@@ -1,6 +1,6 @@
 #include "cli/table_view.h"
 
-#include "text/characters.h"
+#include "tokenizer/characters.h"
 
 enum { WIDEST_CELL = 40, REPLACEMENT = 0xfffd, NON_JOINER = 0x200c, JOINER = 0x200d, ELLIPSIS = 0x2026 };
 

@@ -1,7 +1,7 @@
 /* Tables on a terminal. No cell can move the cursor, change colours or reorder the line. */
 #pragma once
 
-#include "data/tables/table.h"
+#include "tasks/tables/table.h"
 
 /* Appends `text` as one harmless line. */
 void append_printable(Buffer *out, const char *text);

@@ -1,6 +1,6 @@
 #include "backend/gpu.h"
 #include "cli/help.h"
-#include "formats/duckdb.h"
+#include "formats/records/duckdb.h"
 #include "pawl.h"
 
 static void print_gpu(FILE *out)

@@ -5,8 +5,8 @@
 #include "cli/cli.h"
 #include "data/vocabulary.h"
 #include "models/family.h"
-#include "store/model_name.h"
-#include "store/model_vocabulary.h"
+#include "store/model/name.h"
+#include "tools/resize_vocabulary.h"
 
 typedef struct {
     const Invocation *call;

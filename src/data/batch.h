@@ -2,7 +2,7 @@
  * A model without an encoder reads the source as a prompt, and is taught to go on with the target. */
 #pragma once
 
-#include "data/tables/example.h"
+#include "tasks/tables/example.h"
 
 enum { IGNORED_LABEL = -100 };
 

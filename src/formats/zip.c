@@ -12,7 +12,7 @@
 #include "base/files.h"
 #include "base/platform.h"
 #include "base/words.h"
-#include "formats/unpack.h"
+#include "formats/compression.h"
 
 typedef struct archive Archive;
 DEFINE_AUTO(Archive, archive_read_free)

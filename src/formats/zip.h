@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "formats/sink.h"
+#include "formats/tensors/sink.h"
 
 typedef struct {
     char *name;
@@ -21,8 +21,8 @@ bool zip_list(int descriptor, int64_t file_size, int64_t limit, ZipMembers *memb
 /* The `count` bytes with which the member `name` ends, after its first `skip`. All are checked against its CRC. */
 bool zip_read(int descriptor, const char *name, int64_t skip, void *out, int64_t count, Error *err);
 
-/* Reads a ZIP or tar archive from start to end, checking every checksum. A tar may be compressed as formats/unpack.h
- * allows. Messages call the archive `name`; both strings must outlive the reader. */
+/* Reads a ZIP or tar archive from start to end, checking every checksum. A tar may be compressed as
+ * formats/compression.h allows. Messages call the archive `name`; both strings must outlive the reader. */
 typedef struct MemberReader MemberReader;
 MemberReader *members_open(const char *path, const char *name, Error *err);
 void members_close(MemberReader *reader);

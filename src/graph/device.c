@@ -1,7 +1,7 @@
 #include "graph/device.h"
 
 #include "base/words.h"
-#include "graph/layout.h"
+#include "graph/memory_plan.h"
 
 DeviceBlock *device_block_new(Backend *backend, int64_t bytes, const char *purpose, Error *err)
 {

@@ -3,7 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/memory.h"
-#include "mesh/grid.h"
+#include "dist/grid.h"
 
 /* The side along which mesh.tensor may cut a parameter. */
 typedef enum { CUT_NONE, CUT_ROWS, CUT_COLS } Cut;

@@ -1,8 +1,8 @@
 #include "graph/program.h"
 
 #include "graph/cost.h"
-#include "graph/layout.h"
-#include "graph/passes.h"
+#include "graph/memory_plan.h"
+#include "graph/passes/passes.h"
 
 typedef struct {
     Link *link;

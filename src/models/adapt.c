@@ -1,8 +1,8 @@
 #include "models/adapt.h"
 
 #include "base/words.h"
-#include "graph/freeze.h"
-#include "graph/passes.h"
+#include "graph/passes/freeze.h"
+#include "graph/passes/passes.h"
 #include "models/family.h"
 
 static const char ALL_LINEAR[] = "all-linear";

@@ -4,7 +4,7 @@
 
 #include "base/platform.h"
 #include "base/words.h"
-#include "formats/tensor_view.h"
+#include "formats/tensors/view.h"
 #include "models/family.h"
 
 static const char *unwrapped_name(const char *name)

@@ -1,8 +1,8 @@
 /* A model's weights with its adapters added in, as PEFT's merge_and_unload() leaves them. */
 #pragma once
 
-#include "formats/tensors.h"
-#include "graph/lora.h"
+#include "formats/tensors/tensors.h"
+#include "graph/passes/lora.h"
 
 /* `base` is the parameters in order, and `factors` is A and B of each target. It takes both sets over, and holds only
  * one adapter in memory at a time. */

@@ -1,6 +1,6 @@
 #include "base/words.h"
-#include "graph/freeze.h"
-#include "graph/passes.h"
+#include "graph/passes/freeze.h"
+#include "graph/passes/passes.h"
 #include "models/inputs.h"
 
 static const Family *const families[] = {&t5_family, &gpt2_family, &gptj_family, &dense_family, &tapas_family};

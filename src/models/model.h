@@ -3,10 +3,10 @@
 
 #include "base/json.h"
 #include "base/report.h"
-#include "base/settings.h"
-#include "data/tables/examples.h"
-#include "formats/tensors.h"
-#include "graph/lora.h"
+#include "config/settings.h"
+#include "formats/tensors/tensors.h"
+#include "graph/passes/lora.h"
+#include "tasks/tables/examples.h"
 
 typedef struct Family Family;
 

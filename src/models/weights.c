@@ -1,7 +1,7 @@
 #include "models/weights.h"
 
 #include "base/random.h"
-#include "formats/floats.h"
+#include "formats/tensors/floats.h"
 #include "models/import.h"
 
 typedef struct {

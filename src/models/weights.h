@@ -1,7 +1,7 @@
 /* Declared tensors on their way to and from a device, a piece at a time. */
 #pragma once
 
-#include "formats/tensors.h"
+#include "formats/tensors/tensors.h"
 #include "graph/device.h"
 
 /* Some elements of the tensor `index`. */

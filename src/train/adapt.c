@@ -2,8 +2,8 @@
 #include "models/adapt.h"
 
 #include "base/words.h"
-#include "infer/resident.h"
-#include "store/adapter.h"
+#include "store/model/adapter.h"
+#include "store/model/loaded.h"
 #include "train/run.h"
 
 static const double LORA_RATE = 3e-4;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "infer/placement.h"
+#include "store/model/placement.h"
 
 #define SHARE_ARRAY(crew, array)                                                                \
     do {                                                                                        \

@@ -7,8 +7,8 @@
 
 #include <signal.h>
 
-#include "infer/evaluator.h"
-#include "mesh/mesh.h"
+#include "dist/mesh.h"
+#include "eval/loss.h"
 #include "models/weights.h"
 #include "train/stepper.h"
 

@@ -1,9 +1,9 @@
 #include "train/data_paths.h"
 
 #include "base/files.h"
-#include "base/settings_value.h"
 #include "base/words.h"
-#include "store/data_folders.h"
+#include "config/value.h"
+#include "store/run/data_folders.h"
 #include "train/progress.h"
 
 static const char *const KEYS[] = {"data.train", "data.valid", "data.data_dir", "data.task_dir"};

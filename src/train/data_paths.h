@@ -1,8 +1,8 @@
 /* Finds a stored run's data from any working folder. Paths that are typed now always start from the working folder. */
 #pragma once
 
-#include "base/settings.h"
-#include "store/checkpoint.h"
+#include "config/settings.h"
+#include "store/run/checkpoint.h"
 
 /* Gives each data key that was inherited from `checkpoint` its settings_folder(). */
 void data_paths_locate(Settings *settings, const Checkpoint *checkpoint);

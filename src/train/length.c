@@ -4,9 +4,9 @@
 
 #include "base/machine.h"
 #include "base/words.h"
+#include "tasks/tables/defaults.h"
+#include "train/optim/schedule.h"
 #include "train/run.h"
-#include "train/schedule.h"
-#include "train/tables.h"
 #include "train/task.h"
 
 typedef enum { IN_STEPS, IN_EPOCHS, IN_TOKENS, IN_HOURS, UNITS } Unit;

@@ -4,9 +4,9 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/random.h"
-#include "train/journal.h"
-#include "train/saver.h"
-#include "train/schedule.h"
+#include "train/checkpointer.h"
+#include "train/logger.h"
+#include "train/optim/schedule.h"
 
 enum { MOST_SKIPS_IN_A_ROW = 5 };
 

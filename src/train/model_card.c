@@ -3,10 +3,10 @@
 #include <ctype.h>
 
 #include "base/checksum.h"
-#include "base/settings_value.h"
 #include "base/words.h"
 #include "base/yaml.h"
-#include "infer/evaluator.h"
+#include "config/value.h"
+#include "eval/loss.h"
 #include "train/progress.h"
 
 /* Only now can a name be told from a path: the folder that it was may be gone by the end. */
@@ -230,7 +230,7 @@ static void append_scores(Buffer *card, const Facts *facts)
     }
 }
 
-/* "none", "auto", or the share or count that data.valid gave: see data/identity.h. */
+/* "none", "auto", or the share or count that data.valid gave: see data/sources/identity.h. */
 static const char *hold_out_rule(const Json *source)
 {
     return json_as_string(json_get(source, "held_out"), "none");

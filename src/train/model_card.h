@@ -4,7 +4,7 @@
  * equal cards. */
 #pragma once
 
-#include "store/checkpoint.h"
+#include "store/run/checkpoint.h"
 
 char *model_card(const Checkpoint *checkpoint, bool merged);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "data/corpus.h"
+#include "data/sources/corpus.h"
 
 typedef struct {
     int64_t step;    /* finished */

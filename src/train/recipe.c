@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "base/files.h"
-#include "base/settings_table.h"
 #include "base/words.h"
+#include "config/table.h"
 #include "train/data_paths.h"
 #include "train/run.h"
 #include "train/task.h"

@@ -1,11 +1,11 @@
 /* A run in memory, and the stages that train() takes it through. Each stage is one file. */
 #pragma once
 
-#include "infer/scorer.h"
-#include "store/foreign_run.h"
-#include "store/run_folder.h"
-#include "train/budget.h"
+#include "compat/foreign_run.h"
+#include "eval/scorer.h"
+#include "store/run/folder.h"
 #include "train/crew.h"
+#include "train/memory_fit.h"
 #include "train/model_card.h"
 #include "train/progress.h"
 #include "train/train.h"

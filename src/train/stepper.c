@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "graph/exchange.h"
+#include "graph/collectives.h"
 
 LossTerms loss_terms_of(const Settings *settings)
 {

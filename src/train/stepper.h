@@ -1,9 +1,9 @@
 /* One training step as a program: the gradients of each micro-batch, their sum, clipping and the update. */
 #pragma once
 
-#include "graph/passes.h"
+#include "graph/passes/passes.h"
 #include "models/inputs.h"
-#include "train/optimizer.h"
+#include "train/optim/optimizer.h"
 
 /* What the graph is planned for. */
 typedef struct {

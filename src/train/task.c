@@ -1,7 +1,7 @@
 #include "train/task.h"
 
 #include "models/family.h"
-#include "store/model_folder.h"
+#include "store/model/folder.h"
 
 static bool is_open(const Settings *settings, const char *key)
 {

@@ -4,8 +4,8 @@
 #include <signal.h>
 
 #include "base/disk.h"
-#include "base/settings.h"
-#include "mesh/mesh.h"
+#include "config/settings.h"
+#include "dist/mesh.h"
 
 /* Any member may be NULL. */
 typedef struct TrainHooks TrainHooks;

@@ -1,7 +1,7 @@
 /* A ZIP or tar archive: it is refused, or every member is unpacked inside its cache entry. */
 #include "base/files.h"
 #include "base/words.h"
-#include "formats/archive.h"
+#include "data/sources/archive.h"
 #include "support/test.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

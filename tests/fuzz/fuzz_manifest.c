@@ -1,6 +1,6 @@
 /* Manifests, both as they come and with a correct seal, since no fuzzer would find one. */
 #include "base/checksum.h"
-#include "store/manifest.h"
+#include "store/atomic/manifest.h"
 
 static void parse(const char *text, int64_t length)
 {

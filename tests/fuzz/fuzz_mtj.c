@@ -1,9 +1,9 @@
 /* The input as each of mesh-transformer-jax's small files: a config, a meta.json and an index. */
 #include "base/files.h"
-#include "base/settings.h"
-#include "data/index_file.h"
-#include "store/mtj/config.h"
-#include "store/mtj/steps.h"
+#include "compat/mtj/config.h"
+#include "compat/mtj/steps.h"
+#include "config/settings.h"
+#include "data/sources/index_file.h"
 #include "support/test.h"
 
 static void check(bool sound, const Error *err)

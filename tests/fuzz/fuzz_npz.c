@@ -1,5 +1,5 @@
 /* An npz file, and the arrays in it. */
-#include "formats/npz.h"
+#include "formats/tensors/npz.h"
 #include "support/test.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

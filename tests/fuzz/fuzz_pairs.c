@@ -2,9 +2,9 @@
  * "SUFFIX;TEMPLATE;TARGET_TEMPLATE", in which the templates may be left out, and then a file of pairs. */
 #include <string.h>
 
-#include "data/instructions.h"
-#include "data/pair_reader.h"
 #include "support/test.h"
+#include "tasks/seq2seq/instructions.h"
+#include "tasks/seq2seq/pair_reader.h"
 
 static void read_task(const char *text, int64_t size)
 {

@@ -1,5 +1,5 @@
 #include "base/words.h"
-#include "formats/pickle.h"
+#include "formats/tensors/pickle.h"
 
 static bool is_from_torch(const char *name)
 {

@@ -1,5 +1,5 @@
 /* Both of PyTorch's containers, and the tensors in them. */
-#include "formats/pytorch.h"
+#include "formats/tensors/pytorch.h"
 #include "support/tensor_sets.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

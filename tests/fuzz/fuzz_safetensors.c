@@ -1,4 +1,4 @@
-#include "formats/safetensors.h"
+#include "formats/tensors/safetensors.h"
 #include "support/tensor_sets.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,5 +1,5 @@
 #include "fuzz/tokenizers.h"
-#include "text/spiece.h"
+#include "tokenizer/spiece.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

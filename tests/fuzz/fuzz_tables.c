@@ -1,8 +1,8 @@
 /* An input is a table, then a form feed, then a file of questions about it, which names it "t". */
 #include <string.h>
 
-#include "data/tables/examples.h"
 #include "support/tables.h"
+#include "tasks/tables/examples.h"
 
 static void make_examples(const Source *source, TableOptions options)
 {

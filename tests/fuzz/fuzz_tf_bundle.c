@@ -1,7 +1,7 @@
 /* The input is one block of an index. Around it go the checksums and the footer, which a fuzzer would never get right;
  * it is also tried as a whole index. */
 #include "formats/crc32c.h"
-#include "formats/tf_bundle.h"
+#include "formats/tensors/tf_bundle.h"
 #include "support/tensor_sets.h"
 
 static void put_varint(Buffer *out, uint64_t value)

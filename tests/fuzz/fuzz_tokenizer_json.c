@@ -1,6 +1,6 @@
 /* A tokenizer.json; after a NUL, more merges in the form of merges.txt. */
 #include "fuzz/tokenizers.h"
-#include "text/pipeline.h"
+#include "tokenizer/tokenizer_json.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

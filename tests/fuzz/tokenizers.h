@@ -1,7 +1,7 @@
 /* What the fuzzers of tokenizer files do with one that was accepted. */
 #pragma once
 
-#include "text/assembly.h"
+#include "tokenizer/assembly.h"
 
 /* Takes the blueprint. */
 static inline void exercise_tokenizer(Blueprint *plan, bool read, Error *err)

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"
-#include "store/finished_model.h"
+#include "store/run/finished_model.h"
 #include "support/run_digest.h"
 #include "support/test.h"
 

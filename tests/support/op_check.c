@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "formats/floats.h"
+#include "formats/tensors/floats.h"
 #include "support/op_cases.h"
 #include "support/test.h"
 

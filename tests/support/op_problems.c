@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "formats/floats.h"
+#include "formats/tensors/floats.h"
 #include "support/op_cases.h"
 
 typedef struct {

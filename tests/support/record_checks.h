@@ -1,7 +1,7 @@
 /* What must hold when any file at all is read as records. */
 #pragma once
 
-#include "data/records.h"
+#include "formats/records/records.h"
 
 /* Reads to the end. Each text must be sound and each fault a refusal that names the file; and from the place before
  * every `stride`th record, a fresh reader must find the same record again, by its offset and by its number. Returns how

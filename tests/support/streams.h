@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/pipeline/documents.h"
-#include "data/stream.h"
+#include "data/pipeline/stream.h"
 #include "support/test.h"
 
 enum { TEST_VOCABULARY = 384, TEST_END = 1, TEST_FIRST_SENTINEL = 258, TEST_BYTE_OFFSET = 3 };

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "support/test.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 enum { LETTER_CLS = 3, LETTER_SEP, LETTER_MASK };
 

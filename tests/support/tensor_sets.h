@@ -1,7 +1,7 @@
 /* Tensors to write in tests, and ways to read them back. */
 #pragma once
 
-#include "formats/tensors.h"
+#include "formats/tensors/tensors.h"
 #include "support/test.h"
 
 /* Tensors whose values are a function of their place. `infos` must outlive them. */

@@ -1,7 +1,7 @@
 /* Every family's smallest preset, and a batch that any of them takes. */
 #pragma once
 
-#include "base/settings.h"
+#include "config/settings.h"
 #include "data/batch.h"
 #include "models/model.h"
 

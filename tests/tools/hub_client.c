@@ -7,8 +7,8 @@
 
 #include "base/json.h"
 #include "base/words.h"
-#include "formats/hub.h"
-#include "formats/hub_dataset.h"
+#include "remote/dataset.h"
+#include "remote/hub.h"
 
 typedef struct {
     Reporter reporter;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/words.h"
-#include "data/listing.h"
+#include "data/sources/listing/listing.h"
 
 static void print_message(Reporter *self, ReportLevel level, const char *text)
 {

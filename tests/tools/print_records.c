@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/words.h"
-#include "data/records.h"
+#include "formats/records/records.h"
 
 typedef struct {
     const char *path;

@@ -5,8 +5,8 @@
 
 #include "base/json.h"
 #include "base/words.h"
-#include "data/tables/encoding.h"
-#include "data/tables/questions.h"
+#include "tasks/tables/encoding.h"
+#include "tasks/tables/questions.h"
 
 static void add_tokens(Json *line, const Encoding *encoding)
 {

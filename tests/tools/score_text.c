@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/words.h"
-#include "infer/metrics.h"
-#include "infer/stemmer.h"
+#include "eval/metrics/metrics.h"
+#include "eval/metrics/stemmer.h"
 
 static char *member_copy(const Json *object, const char *key)
 {

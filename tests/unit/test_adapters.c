@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "formats/floats.h"
-#include "graph/passes.h"
+#include "formats/tensors/floats.h"
+#include "graph/passes/passes.h"
 #include "models/adapt.h"
 #include "models/inputs.h"
 #include "models/merge.h"

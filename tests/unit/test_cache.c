@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
-#include "formats/cache.h"
+#include "remote/cache.h"
 #include "support/test.h"
 
 enum { UNIT = 16 * KIB };

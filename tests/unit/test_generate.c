@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/words.h"
-#include "infer/decoder.h"
-#include "infer/generator.h"
+#include "generate/decoder.h"
+#include "generate/generator.h"
 #include "models/inputs.h"
 #include "models/weights.h"
 #include "support/test.h"

@@ -5,7 +5,7 @@
 #include "base/random.h"
 #include "graph/formula.h"
 #include "graph/ops.h"
-#include "graph/passes.h"
+#include "graph/passes/passes.h"
 #include "graph/program.h"
 #include "support/test.h"
 

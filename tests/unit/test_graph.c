@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "graph/layout.h"
-#include "graph/passes.h"
+#include "graph/memory_plan.h"
+#include "graph/passes/passes.h"
 #include "models/inputs.h"
 #include "models/t5/t5.h"
 #include "models/weights.h"

@@ -4,8 +4,8 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
-#include "data/listing.h"
-#include "data/listing/split_names.h"
+#include "data/sources/listing/listing.h"
+#include "data/sources/listing/split_names.h"
 #include "support/test.h"
 
 typedef struct {

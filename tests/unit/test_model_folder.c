@@ -1,7 +1,7 @@
 /* Opening models that have no weights, and reading back our own folders. Folders that others wrote are the subject of
  * tests/python/test_convert.py. */
 #include "base/words.h"
-#include "store/model_folder.h"
+#include "store/model/folder.h"
 #include "support/tensor_sets.h"
 
 static Json *parsed(const char *text)

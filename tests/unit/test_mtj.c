@@ -1,13 +1,13 @@
 /* mesh-transformer-jax's containers. test_mesh_transformer_jax.py checks what they mean. */
 #include "base/files.h"
 #include "base/words.h"
-#include "data/records.h"
-#include "formats/npz.h"
+#include "compat/mtj/config.h"
+#include "compat/mtj/merge.h"
+#include "compat/mtj/split.h"
+#include "formats/records/records.h"
+#include "formats/tensors/npz.h"
 #include "formats/tfrecord.h"
 #include "models/model.h"
-#include "store/mtj/config.h"
-#include "store/mtj/merge.h"
-#include "store/mtj/split.h"
 #include "support/record_checks.h"
 #include "support/tensor_sets.h"
 

@@ -10,7 +10,7 @@
 #include "base/random.h"
 #include "base/words.h"
 #include "data/pipeline/index.h"
-#include "data/shuffle.h"
+#include "data/pipeline/shuffle.h"
 #include "support/streams.h"
 
 #define STREAMED "data.index_gb=0.00004 "

@@ -1,6 +1,6 @@
 /* The presets against their published sizes. */
 #include "models/model.h"
-#include "store/model_name.h"
+#include "store/model/name.h"
 #include "support/test.h"
 
 static void parameters_are_as_published(void **state)

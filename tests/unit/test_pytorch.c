@@ -5,8 +5,8 @@
  *      "state": {0: {"step": 300, "rate": 0.5, "moment": Parameter(b[1].bfloat16())}}} */
 #include "base/files.h"
 #include "base/words.h"
-#include "formats/pickle.h"
-#include "formats/pytorch.h"
+#include "formats/tensors/pickle.h"
+#include "formats/tensors/pytorch.h"
 #include "support/tensor_sets.h"
 
 static const char *const saved_files[] = {"tests/fuzz/seeds/pytorch/zip.bin", "tests/fuzz/seeds/pytorch/old.bin"};

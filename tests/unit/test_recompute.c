@@ -5,7 +5,7 @@
 #include "models/weights.h"
 #include "support/test.h"
 #include "support/tiny_models.h"
-#include "train/budget.h"
+#include "train/memory_fit.h"
 
 static Backend *backend;
 

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"
-#include "data/readers/reader.h"
+#include "formats/records/reader.h"
 #include "support/record_checks.h"
 #include "support/test.h"
 

@@ -9,7 +9,7 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
-#include "store/run_folder.h"
+#include "store/run/folder.h"
 #include "support/crash_trial.h"
 #include "support/run_digest.h"
 #include "support/test.h"

@@ -5,9 +5,9 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "formats/floats.h"
-#include "formats/safetensors.h"
-#include "store/tensor_files.h"
+#include "formats/tensors/floats.h"
+#include "formats/tensors/safetensors.h"
+#include "store/model/tensor_files.h"
 #include "support/tensor_sets.h"
 
 enum { EXAMPLES = 5 };

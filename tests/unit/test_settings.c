@@ -1,8 +1,8 @@
-#include "base/settings.h"
 #include "base/words.h"
 #include "base/yaml.h"
+#include "config/settings.h"
 #include "support/test.h"
-#include "train/schedule.h"
+#include "train/optim/schedule.h"
 
 #define WORDS(...) (const char *[]){__VA_ARGS__}, (int)COUNT_OF(((const char *[]){__VA_ARGS__}))
 

@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "data/objective.h"
 #include "support/test.h"
+#include "tasks/denoise/objective.h"
 
 enum { END = 1, FIRST_SENTINEL = 1 << 20, SENTINELS = 1000 };
 

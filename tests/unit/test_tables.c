@@ -2,9 +2,9 @@
 #include <math.h>
 
 #include "base/words.h"
-#include "data/tables/encoding.h"
-#include "data/tables/questions.h"
 #include "support/tables.h"
+#include "tasks/tables/encoding.h"
+#include "tasks/tables/questions.h"
 
 static char *spelt(const Table *table)
 {

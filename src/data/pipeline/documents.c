@@ -1,10 +1,10 @@
 #include "data/pipeline/documents.h"
 
-#include "data/instructions.h"
 #include "data/pipeline/held_out.h"
 #include "data/pipeline/rounds.h"
 #include "data/pipeline/sequences.h"
-#include "data/shuffle.h"
+#include "data/pipeline/shuffle.h"
+#include "tasks/seq2seq/instructions.h"
 
 enum { SEQUENTIAL_READ = 256 * KIB };
 

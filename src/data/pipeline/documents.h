@@ -5,9 +5,9 @@
  * each of its rounds. Stored runs depend on this order. */
 #pragma once
 
-#include "data/pairs.h"
-#include "data/records.h"
-#include "data/source.h"
+#include "data/sources/source.h"
+#include "formats/records/records.h"
+#include "tasks/seq2seq/pairs.h"
 
 typedef enum {
     READS_OWN_PART,   /* training data without what is held out, or for a held-out source just that */

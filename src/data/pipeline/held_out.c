@@ -5,7 +5,7 @@
 #include "base/checksum.h"
 #include "base/random.h"
 #include "base/words.h"
-#include "data/tables/questions.h"
+#include "tasks/tables/questions.h"
 
 static const double USUAL_SHARE = 0.1;
 

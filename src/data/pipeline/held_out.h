@@ -5,7 +5,7 @@
 #pragma once
 
 #include "data/pipeline/index.h"
-#include "data/source.h"
+#include "data/sources/source.h"
 
 /* Fills source->held_out from its index, and adds the hashes of those entries to `excluded`. */
 bool hold_out_entries(Source *source, const Settings *settings, HashSet *excluded, Error *err);

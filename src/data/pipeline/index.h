@@ -6,8 +6,8 @@
 #pragma once
 
 #include "base/json.h"
-#include "data/data_file.h"
-#include "formats/cache.h"
+#include "data/sources/data_file.h"
+#include "remote/cache.h"
 
 #define INDEX_CACHE_AREA "indexes"
 

@@ -7,10 +7,10 @@
 #include "base/random.h"
 #include "base/utf8.h"
 #include "base/words.h"
-#include "data/file_reader.h"
-#include "data/identity.h"
 #include "data/pipeline/pieces.h"
-#include "data/readers/columns.h"
+#include "data/sources/file_reader.h"
+#include "data/sources/identity.h"
+#include "formats/records/columns.h"
 #include "pawl.h"
 
 enum {

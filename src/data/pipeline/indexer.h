@@ -1,9 +1,9 @@
 /* Reads slices of a source's files into an index, or finds that index in the cache. */
 #pragma once
 
-#include "data/pairs.h"
 #include "data/pipeline/index.h"
 #include "data/pipeline/slices.h"
+#include "tasks/seq2seq/pairs.h"
 
 enum { BAD_RECORDS_NAMED = 10 };
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "text/characters.h"
+#include "tokenizer/characters.h"
 
 enum {
     USUAL_PIECE = 2 * KIB,

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "data/pipeline/index.h"
-#include "data/records.h"
+#include "formats/records/records.h"
 
 /* {0} is ready. It holds the end of a fragment until it is known where to cut. */
 typedef struct {

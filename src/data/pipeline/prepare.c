@@ -1,9 +1,9 @@
 #include "data/pipeline/prepare.h"
 
-#include "data/file_reader.h"
-#include "data/instructions.h"
 #include "data/pipeline/indexer.h"
-#include "data/tables/questions.h"
+#include "data/sources/file_reader.h"
+#include "tasks/seq2seq/instructions.h"
+#include "tasks/tables/questions.h"
 
 enum {
     /* These are for all of a mixture's sources together. */

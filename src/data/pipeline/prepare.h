@@ -1,8 +1,8 @@
 /* Makes sources ready to be read: decides which are indexed whole and which are streamed, and builds their indexes. */
 #pragma once
 
-#include "data/pairs.h"
-#include "data/source.h"
+#include "data/sources/source.h"
+#include "tasks/seq2seq/pairs.h"
 
 /* Sets `streamed`. The smallest sources are indexed whole, for as long as they fit in data.index_gb together. With
  * `in_order`, they will be read from front to back and not shuffled. */

@@ -6,9 +6,9 @@
  * Held-out rows are read once and not shuffled. Rows that the caller keeps in memory are one window in each epoch. */
 #pragma once
 
-#include "data/corpus.h"
 #include "data/pipeline/cursor.h"
-#include "data/pipeline/feed.h"
+#include "data/pipeline/prefetch.h"
+#include "data/sources/corpus.h"
 
 typedef struct {
     Corpus *corpus;

@@ -1,6 +1,6 @@
 #include "data/pipeline/sequences.h"
 
-#include "data/file_reader.h"
+#include "data/sources/file_reader.h"
 
 /* So many bad records before any good one mean a wrong feature name or model, which no skipping will mend. */
 enum { HOPELESS_BAD_RECORDS = 1000 };

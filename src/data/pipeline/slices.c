@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "data/shuffle.h"
+#include "data/pipeline/shuffle.h"
 
 enum {
     PLACES = 256,            /* that a round reads at, in all its files together */

@@ -5,7 +5,7 @@
  * shuffled like a small source. The plan is a function of the files' sizes, so a cursor needs only a round's number. */
 #pragma once
 
-#include "data/source.h"
+#include "data/sources/source.h"
 
 /* Number `part` of `parts` equal ranges of a file. It holds the records that start within it. */
 typedef struct {

@@ -1,6 +1,6 @@
 #include "data/pipeline/tally.h"
 
-#include "data/pipeline/feed.h"
+#include "data/pipeline/prefetch.h"
 
 enum { AHEAD_PER_THREAD = 64 * KIB, PROGRESS_STEPS = 1000 };
 

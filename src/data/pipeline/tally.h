@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/pipeline/documents.h"
-#include "text/tokenizer.h"
+#include "tokenizer/tokenizer.h"
 
 enum { TALLY_PROBLEMS = 5 };
 #define HIGH_UNKNOWN_SHARE 0.02

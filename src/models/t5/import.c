@@ -7,7 +7,7 @@
  *
  * The last is the only form of such a head that version 4 computes rightly. */
 #include "base/words.h"
-#include "formats/tensor_view.h"
+#include "formats/tensors/view.h"
 #include "models/t5/t5.h"
 
 static const char EMBEDDING[] = "shared.weight", HEAD[] = "lm_head.weight";

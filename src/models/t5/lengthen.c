@@ -1,7 +1,7 @@
 /* A LongT5 from the weights of a model whose encoder attends in a simpler way. Only the module's name changes, and
  * transient-global attention has a few tensors more. */
 #include "base/words.h"
-#include "formats/tensor_view.h"
+#include "formats/tensors/view.h"
 #include "models/t5/t5.h"
 
 T5Reach t5_stored_reach(const TensorSet *tensors)

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 
 #include "base/words.h"
-#include "formats/tensor_view.h"
+#include "formats/tensors/view.h"
 #include "models/config.h"
 #include "models/tapas/original.h"
 #include "models/tapas/tapas.h"

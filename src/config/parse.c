@@ -1,0 +1,246 @@
+/* From a file and the command line to Settings. */
+#include "base/files.h"
+#include "base/words.h"
+#include "base/yaml.h"
+#include "compat/mtj/settings.h"
+#include "config/value.h"
+
+typedef struct {
+    Settings *settings;
+    Origin origin;
+    Buffer idle; /* the keys that were accepted and have no effect, for one note */
+} Parser;
+
+/* Whether `key` is `group` or lies below it. */
+static bool within(const char *key, const char *group)
+{
+    size_t length = strlen(group);
+    return strncmp(key, group, length) == 0 && (key[length] == '\0' || key[length] == '.' || key[length] == '/');
+}
+
+/* The row that `key` sets, in whole or as a member. */
+static const Setting *row_of(const char *key)
+{
+    for (int i = 0; i < settings_count; i++)
+        if (settings_table[i].type == SETTING_MAP && within(key, settings_table[i].key))
+            return &settings_table[i];
+    return setting_find(equal(key, "mode") ? "task" : key);
+}
+
+static const char *idle_group(const char *key)
+{
+    for (int i = 0; i < idle_key_count; i++)
+        if (within(key, idle_keys[i]))
+            return idle_keys[i];
+    return NULL;
+}
+
+static void list_as_idle(Parser *parser, const char *key)
+{
+    AUTO_FREE char *entry = string_format(", %s", key);
+    if (parser->idle.count == 0 || !ends_with(parser->idle.items, entry))
+        buffer_printf(&parser->idle, "%s", entry);
+}
+
+static const char *last_part(const char *key)
+{
+    const char *dot = strrchr(key, '.');
+    return dot ? dot + 1 : key;
+}
+
+/* Besides slips of the finger, people put a name in the wrong group or in none (batch_size), and shorten it (optim.lr).
+ */
+static int key_distance(const char *key, const char *known)
+{
+    const char *name = last_part(key), *known_name = last_part(known);
+    bool same_group = name - key == known_name - known && strncmp(key, known, name - key) == 0;
+    bool shortened = *name && (starts_with(known_name, name) || ends_with(known_name, name));
+    int by_name = 2 * edit_distance(name, known_name);
+    return (int)min64(edit_distance(key, known), (shortened ? min64(by_name, 2) : by_name) + !same_group);
+}
+
+static bool refuse_unknown(const char *key, Command command, Error *err)
+{
+    const char *nearest = "";
+    int least = INT32_MAX;
+    for (int i = 0; i < settings_count; i++) {
+        int distance = key_distance(key, settings_table[i].key);
+        if (setting_applies(&settings_table[i], command) && distance < least) {
+            least = distance;
+            nearest = settings_table[i].key;
+        }
+    }
+    return refuse(err, "unknown key %s; the nearest is %s", key, nearest);
+}
+
+/* nanoT5's time budgets are step counts. What was given beside the task, or after it, stands. */
+static bool assign_budget(Parser *parser, const char *task, bool *is_budget, Error *err)
+{
+    static const char *const keys[] = {"optim.total_steps", "optim.warmup_steps", "optim.batch_size", "optim.grad_acc"};
+    static const struct {
+        const char *task;
+        int64_t values[COUNT_OF(keys)];
+    } budgets[] = {
+        {"pt_4h", {13333, 1666, 256, 2}},  {"pt_8h", {26666, 3332, 256, 2}},  {"pt_12h", {39999, 5000, 256, 2}},
+        {"pt_16h", {53332, 6666, 256, 2}}, {"pt_20h", {66665, 8332, 256, 2}}, {"pt_24h", {79998, 10000, 256, 2}},
+    };
+    size_t b = 0;
+    while (b < COUNT_OF(budgets) && !equal(budgets[b].task, task))
+        b++;
+    *is_budget = b < COUNT_OF(budgets);
+    for (size_t k = 0; *is_budget && k < COUNT_OF(keys); k++) {
+        AUTO(Json) *value = json_new_integer(budgets[b].values[k]);
+        if (settings_origin(parser->settings, keys[k]) < parser->origin &&
+            !setting_assign(parser->settings, setting_find(keys[k]), value, parser->origin, err))
+            return false;
+    }
+    return true;
+}
+
+static bool assign(Parser *parser, const char *key, const Json *value, Error *err)
+{
+    const Setting *setting = row_of(key);
+    if (idle_group(key)) {
+        list_as_idle(parser, idle_group(key));
+        return true;
+    }
+    if (!setting)
+        return refuse_unknown(key, parser->settings->command, err);
+    if (!setting_applies(setting, parser->settings->command)) {
+        if (parser->origin == ORIGIN_TYPED)
+            return refuse(err, "%s has no effect on this command; its --help lists the keys that do", key);
+        list_as_idle(parser, key);
+        return true;
+    }
+
+    AUTO(Json) *replacement = NULL;
+    bool is_budget = false;
+    if (equal(setting->key, "task") && !assign_budget(parser, json_as_string(value, ""), &is_budget, err))
+        return false;
+    if (is_budget) {
+        value = replacement = json_new_string("pt");
+    } else if (setting->type == SETTING_MAP && !equal(key, setting->key)) {
+        replacement = json_new_object();
+        json_set(replacement, key + strlen(setting->key) + 1, json_clone(value));
+        value = replacement;
+    }
+    return setting_assign(parser->settings, setting, value, parser->origin, err);
+}
+
+static bool assign_members(Parser *parser, const char *prefix, const Json *object, Error *err)
+{
+    for (JsonMember member = json_first(object); member.key; member = json_next(member)) {
+        AUTO_FREE char *key = string_format("%s%s%s", prefix, *prefix ? "." : "", member.key);
+        bool is_group = json_kind(member.value) == JSON_OBJECT && !row_of(key) && !idle_group(key);
+        if (member.value &&
+            !(is_group ? assign_members(parser, key, member.value, err) : assign(parser, key, member.value, err)))
+            return false;
+    }
+    return true;
+}
+
+static bool assign_mtj_config(Parser *parser, Json *config, const char *path, Error *err)
+{
+    AUTO(Json) *settings = mtj_settings(config, path, err);
+    for (JsonMember unused = json_first(config); unused.key; unused = json_next(unused))
+        list_as_idle(parser, unused.key);
+    /* Unless weights are named, the config is the model. That is no choice of the user's, but beats the default. */
+    return settings && assign_members(parser, "", settings, err) &&
+           setting_assign(parser->settings, setting_find("model.name"), json_get(settings, "model.config"),
+                          ORIGIN_STORED, err);
+}
+
+static bool assign_file(Parser *parser, const char *path, Error *err)
+{
+    bool is_json = strlen(path) > 5 && strcasecmp(path + strlen(path) - 5, ".json") == 0;
+    AUTO(Json) *file = is_json ? json_read_object(path, 16 * MIB, err) : yaml_read_mapping(path, err);
+    if (!file && !is_json && !ends_with(path, ".yaml") && !ends_with(path, ".yml"))
+        error_append(
+            err, "; a word without = names a settings file, while data goes after data.train= and a run after out=");
+    if (!file)
+        return false;
+    return (is_mtj_config(file) ? assign_mtj_config(parser, file, path, err) : assign_members(parser, "", file, err)) ||
+           error_in(err, "%s", path);
+}
+
+static bool assign_word(Parser *parser, const char *word, Error *err)
+{
+    word += strspn(word, "+"); /* Hydra's mark for a new key */
+    const char *sign = strchr(word, '=');
+    if (!sign)
+        return refuse(err, "'%s' is not a setting; settings are written key=value, with no spaces", word);
+    AUTO_FREE char *key = string_format("%.*s", (int)(sign - word), word);
+    const Setting *setting = row_of(key);
+    AUTO(Json) *value = NULL;
+    if (setting && !setting_read(setting->type, sign + 1, &value, err))
+        return error_in(err, "%s", key);
+    return assign(parser, key, value, err);
+}
+
+static const char *fallback_for(const Setting *setting, Task task)
+{
+    const char *own[] = {
+        [TASK_FT] = setting->ft_fallback, [TASK_LM] = setting->lm_fallback, [TASK_TABLES] = setting->tables_fallback};
+    return own[task] ? own[task] : setting->fallback;
+}
+
+static void assign_default(Settings *settings, const Setting *setting)
+{
+    const char *text = fallback_for(setting, settings->task);
+    if (!text || setting_slot(settings, setting)->origin != ORIGIN_DEFAULT)
+        return;
+    Json *value = NULL;
+    Error err;
+    if (!setting_read(setting->type, text, &value, &err))
+        abort();
+    settings_choose(settings, setting->key, value);
+}
+
+static void assign_defaults(Settings *settings)
+{
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        assign_default(settings, setting);
+}
+
+void settings_choose_task(Settings *settings, const char *task)
+{
+    Task before = settings->task;
+    settings_choose(settings, "task", json_new_string(task));
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        if (fallback_for(setting, settings->task) != fallback_for(setting, before) &&
+            !equal(setting->key, "model.name"))
+            assign_default(settings, setting);
+}
+
+static bool assign_words(Parser *parser, const char *const *words, int count, Error *err)
+{
+    int first = count > 0 && (!strchr(words[0], '=') || is_file(words[0]));
+    parser->origin = ORIGIN_FILE;
+    if (first && !assign_file(parser, words[0], err))
+        return false;
+    parser->origin = ORIGIN_TYPED;
+    for (int i = first; i < count; i++)
+        if (!assign_word(parser, words[i], err))
+            return false;
+    return true;
+}
+
+Settings *settings_parse(Command command, const char *const *words, int count, Reporter *reporter, Error *err)
+{
+    AUTO(Settings) *settings = NEW(Settings);
+    settings->command = command;
+    settings->values = NEW_ARRAY(SettingValue, settings_count);
+
+    for (int i = 0; i < count; i++)
+        ARRAY_PUSH(&settings->words, string_copy(words[i]));
+
+    Parser parser = {.settings = settings};
+    bool assigned = assign_words(&parser, words, count, err);
+    AUTO_FREE char *idle = parser.idle.items;
+    if (!assigned)
+        return NULL;
+    if (idle)
+        report_note(reporter, "these keys have nothing to do here: %s", idle + strlen(", "));
+    assign_defaults(settings);
+    return TAKE(settings);
+}

@@ -1,0 +1,50 @@
+/* The table of settings: what each key is, and how long its value lasts. */
+#pragma once
+
+#include "config/settings.h"
+
+typedef enum {
+    SETTING_BOOL,
+    SETTING_INTEGER,
+    SETTING_REAL,
+    SETTING_CHOICE,
+    SETTING_TEXT,
+    SETTING_LIST, /* text, or a list in YAML's spelling */
+    SETTING_MAP,  /* KEY.NAME=value sets one member */
+} SettingType;
+
+/* What becomes of a key when a run is continued. */
+typedef enum {
+    ROLE_RECIPE,     /* stored; a change is refused */
+    ROLE_PLACEMENT,  /* stored; may change (the trainer judges a new length, and the corpus new paths) */
+    ROLE_INVOCATION, /* never carried over */
+} SettingRole;
+
+typedef struct {
+    const char *key;
+    size_t offset;        /* in Settings */
+    const char *fallback; /* the default, as it would be typed, or NULL */
+    const char *help;
+    const char *ft_fallback, *lm_fallback, *tables_fallback; /* if that task has another */
+    const char *choices;                                     /* "a|b|c" */
+    double least, most;                                      /* most = 0: no limit of its own */
+    const char *tasks;                                       /* "pt|lm", if only some use it */
+    SettingType type;
+    SettingRole role;
+    unsigned commands; /* those besides train that take it */
+    bool not_train;
+    bool may_be_path; /* a recipe key that a model card must leave out */
+} Setting;
+
+extern const Setting settings_table[];
+extern const int settings_count;
+
+/* nanoT5's keys that have nothing to do here. Each also covers the keys below it. */
+extern const char *const idle_keys[];
+extern const int idle_key_count;
+
+static inline bool setting_applies(const Setting *setting, Command command)
+{
+    bool like_train = (command & (COMMAND_TRAIN | COMMAND_PLAN | COMMAND_PROFILE)) != 0;
+    return (like_train && !setting->not_train) || (setting->commands & command) != 0;
+}

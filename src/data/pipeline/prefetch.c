@@ -1,0 +1,315 @@
+#include "data/pipeline/prefetch.h"
+
+#include <errno.h>
+
+#include "base/threads.h"
+
+enum {
+    CHUNK_BYTES = 32 * KIB,
+    CHUNK_TOKENS = CHUNK_BYTES / 4, /* assumed until a chunk has been tokenised */
+    LEAST_COST = 1024,              /* keeps a run of bad records from being read far ahead */
+    MAX_THREADS = 64,
+    TICK_NANOSECONDS = 50 * 1000 * 1000,
+};
+
+typedef struct {
+    int64_t length;
+    bool first, last;
+} TextPiece;
+
+/* A chunk on its way through the queue. */
+typedef struct Job {
+    Chunk *chunk;
+    Buffer text;
+    ARRAY(TextPiece) pieces;
+    int64_t cost;
+    bool ends_epoch, done;
+    struct Job *next;
+} Job;
+
+typedef struct {
+    Documents *documents;
+    bool for_ever, ended;
+    bool being_read;
+    int workers;
+    Job *first, *last;
+    int64_t queued, allowed; /* in tokens */
+    int64_t epoch_ends;      /* in the queue; a window never reaches past one */
+} Lane;
+
+struct Feed {
+    const Tokenizer *tokenizer;
+    EncodeMode mode;
+    Interrupt *interrupt;
+    Lane *lanes;
+    int64_t lane_count;
+    ARRAY(pthread_t) threads;
+    pthread_mutex_t lock; /* guards the lanes and `closing` */
+    pthread_cond_t work, progress;
+    bool closing;
+};
+
+void chunk_free(Chunk *chunk)
+{
+    batch_free(&chunk->pairs);
+    free(chunk->tokens.items);
+    free(chunk->error);
+    free(chunk);
+}
+
+static void end_with_error(Chunk *chunk, Found then, const Error *error)
+{
+    chunk->then = then;
+    chunk->error = reallocate(chunk->error, 1, sizeof(Error));
+    *chunk->error = *error;
+}
+
+static void add_piece(Job *job, const Piece *piece)
+{
+    const Pair *pair = piece->pair;
+    job->chunk->documents += piece->last;
+    job->chunk->bytes += piece->bytes;
+    if (pair) {
+        batch_add(&job->chunk->pairs, pair->source.items, pair->source.count, pair->target.items, pair->target.count);
+        job->chunk->unknown += pair->unknown;
+        job->chunk->targets_with_unknown += pair->target_has_unknown;
+        ExampleLimits *longest = &job->chunk->longest;
+        longest->source = max64(longest->source, pair->varies ? INT32_MAX : pair->source.count);
+        longest->target = max64(longest->target, pair->varies ? INT32_MAX : pair->target.count);
+        if (piece->answer)
+            ARRAY_PUSH(&job->chunk->pairs.answers, answer_copy(piece->answer));
+    } else if (piece->ids) {
+        ids_append(&job->chunk->tokens, piece->ids, piece->length);
+    } else {
+        buffer_append(&job->text, piece->text, piece->length);
+        ARRAY_PUSH(&job->pieces, (TextPiece){piece->length, piece->first, piece->last});
+    }
+}
+
+static Job *read_chunk(Documents *documents)
+{
+    Job *job = NEW(Job);
+    Chunk *chunk = job->chunk = NEW(Chunk);
+    chunk->start = chunk->end = documents_position(documents);
+    for (int64_t read = 0; read < CHUNK_BYTES && chunk->then == FOUND_PIECE;) {
+        Piece piece = {0};
+        Error error;
+        Found found = documents_next(documents, &piece, &error);
+        read += piece.bytes;
+        if (found == FOUND_PIECE)
+            add_piece(job, &piece);
+        if (found == FOUND_BAD || found == FOUND_FAILURE)
+            end_with_error(chunk, found, &error);
+        if (found == FOUND_END)
+            chunk->then = FOUND_END;
+        else
+            chunk->end = documents_position(documents);
+    }
+    chunk->file = documents_damaged_file(documents);
+    chunk->share_read = chunk->then == FOUND_END ? 1 : documents_share_read(documents);
+    job->cost = CHUNK_TOKENS;
+    job->ends_epoch = chunk->then == FOUND_END;
+    return job;
+}
+
+static void tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
+{
+    Chunk *chunk = job->chunk;
+    for (int64_t i = 0, offset = 0; i < job->pieces.count; offset += job->pieces.items[i++].length) {
+        TextPiece piece = job->pieces.items[i];
+        Error error;
+        if (!tokenizer_encode_part(tokenizer, job->text.items + offset, piece.length, mode, piece.first, piece.last,
+                                   &chunk->tokens, &error)) {
+            end_with_error(chunk, FOUND_FAILURE, &error);
+            break;
+        }
+    }
+    chunk->unknown += count_unknown(&chunk->tokens, tokenizer_vocabulary(tokenizer));
+}
+
+/* The lane with the least of its allowance in hand. An empty one always has room. */
+static Lane *neediest_lane(Feed *feed)
+{
+    Lane *neediest = NULL;
+    for (Lane *lane = feed->lanes; lane < feed->lanes + feed->lane_count; lane++)
+        if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed &&
+            lane->epoch_ends == 0 && (!neediest || lane->queued * neediest->allowed < neediest->queued * lane->allowed))
+            neediest = lane;
+    return neediest;
+}
+
+static void enqueue(Lane *lane, Job *job)
+{
+    *(lane->last ? &lane->last->next : &lane->first) = job;
+    lane->last = job;
+    lane->queued += job->cost;
+    lane->epoch_ends += job->ends_epoch;
+    lane->ended |= job->chunk->then == FOUND_FAILURE || (job->chunk->then == FOUND_END && !lane->for_ever);
+}
+
+/* Called and left with the lock held, which it drops for the slow parts. */
+static void work_on(Feed *feed, Lane *lane)
+{
+    lane->workers++;
+    lane->being_read = true;
+    pthread_mutex_unlock(&feed->lock);
+    Job *job = read_chunk(lane->documents);
+
+    pthread_mutex_lock(&feed->lock);
+    enqueue(lane, job);
+    lane->being_read = false;
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+    if (feed->tokenizer)
+        tokenise(job, feed->tokenizer, feed->mode);
+    free(job->text.items);
+    free(job->pieces.items);
+
+    pthread_mutex_lock(&feed->lock);
+    const Chunk *chunk = job->chunk;
+    int64_t cost = max64(LEAST_COST, chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count);
+    lane->queued += cost - job->cost;
+    job->cost = cost;
+    job->done = true;
+    lane->workers--;
+    pthread_cond_broadcast(&feed->progress);
+}
+
+static void *work(void *argument)
+{
+    Feed *feed = argument;
+    pthread_mutex_lock(&feed->lock);
+    while (!feed->closing) {
+        Lane *lane = neediest_lane(feed);
+        if (lane)
+            work_on(feed, lane);
+        else
+            pthread_cond_wait(&feed->work, &feed->lock);
+    }
+    pthread_mutex_unlock(&feed->lock);
+    return NULL;
+}
+
+/* Threads inherit the mask, so signals are left to the caller's. */
+static bool start_threads(Feed *feed, int count, Error *err)
+{
+    pthread_t thread;
+    while (feed->threads.count < count && thread_start(&thread, work, feed))
+        ARRAY_PUSH(&feed->threads, thread);
+    return feed->threads.count > 0 || failure_errno(err, "cannot start a thread to read the data");
+}
+
+Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err)
+{
+    AUTO(Feed) *feed = NEW(Feed);
+    feed->tokenizer = tokenizer;
+    feed->mode = mode;
+    feed->lanes = NEW_ARRAY(Lane, lanes);
+    feed->lane_count = lanes;
+    for (int64_t i = 0; i < lanes; i++)
+        feed->lanes[i].allowed = CHUNK_TOKENS;
+    pthread_mutex_init(&feed->lock, NULL);
+    pthread_cond_init(&feed->work, NULL);
+    pthread_cond_init(&feed->progress, NULL);
+    return start_threads(feed, max64(1, min64(threads, MAX_THREADS)), err) ? TAKE(feed) : NULL;
+}
+
+static Chunk *dequeue(Lane *lane)
+{
+    AUTO_FREE Job *job = lane->first;
+    lane->first = job->next;
+    lane->last = job->next ? lane->last : NULL;
+    lane->queued -= job->cost;
+    lane->epoch_ends -= job->ends_epoch;
+    return job->chunk;
+}
+
+static void stop_lane(Lane *lane)
+{
+    lane->ended = true;
+    if (lane->documents)
+        documents_interrupt(lane->documents);
+}
+
+static void empty_lane(Lane *lane)
+{
+    while (lane->first)
+        chunk_free(dequeue(lane));
+    if (lane->documents)
+        documents_close(TAKE(lane->documents));
+}
+
+void feed_free(Feed *feed)
+{
+    pthread_mutex_lock(&feed->lock);
+    feed->closing = true;
+    for (int64_t i = 0; i < feed->lane_count; i++)
+        stop_lane(&feed->lanes[i]);
+    pthread_cond_broadcast(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+    for (int64_t i = 0; i < feed->threads.count; i++)
+        pthread_join(feed->threads.items[i], NULL);
+    for (int64_t i = 0; i < feed->lane_count; i++)
+        empty_lane(&feed->lanes[i]);
+    pthread_cond_destroy(&feed->progress);
+    pthread_cond_destroy(&feed->work);
+    pthread_mutex_destroy(&feed->lock);
+    free(feed->threads.items);
+    free(feed->lanes);
+    free(feed);
+}
+
+void feed_start(Feed *feed, int64_t number, const Reading *reading, Position start, bool for_ever)
+{
+    Lane *lane = &feed->lanes[number];
+    Reading silent = *reading; /* a Reporter belongs to its own thread */
+    silent.reporter = NULL;
+    pthread_mutex_lock(&feed->lock);
+    stop_lane(lane);
+    while (lane->workers > 0)
+        pthread_cond_wait(&feed->progress, &feed->lock);
+    empty_lane(lane);
+    *lane = (Lane){.documents = documents_open(&silent, start), .for_ever = for_ever, .allowed = lane->allowed};
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+}
+
+void feed_look_ahead(Feed *feed, int64_t number, int64_t tokens)
+{
+    pthread_mutex_lock(&feed->lock);
+    feed->lanes[number].allowed = max64(tokens, CHUNK_TOKENS);
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+}
+
+void feed_watch(Feed *feed, Interrupt *interrupt)
+{
+    feed->interrupt = interrupt;
+}
+
+/* Waits for one tick at most. */
+static Chunk *try_take(Feed *feed, Lane *lane)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_nsec += TICK_NANOSECONDS;
+    deadline.tv_sec += deadline.tv_nsec / 1000000000;
+    deadline.tv_nsec %= 1000000000;
+
+    pthread_mutex_lock(&feed->lock);
+    assert(lane->documents && (lane->first || !lane->ended));
+    if (!lane->first || !lane->first->done)
+        pthread_cond_timedwait(&feed->progress, &feed->lock, &deadline);
+    Chunk *chunk = lane->first && lane->first->done ? dequeue(lane) : NULL;
+    pthread_cond_signal(&feed->work);
+    pthread_mutex_unlock(&feed->lock);
+    return chunk;
+}
+
+Chunk *feed_take(Feed *feed, int64_t number)
+{
+    Chunk *chunk = NULL;
+    while (!chunk && !(feed->interrupt && feed->interrupt->requested(feed->interrupt)))
+        chunk = try_take(feed, &feed->lanes[number]);
+    return chunk;
+}

@@ -1,0 +1,51 @@
+/* Reads and tokenises sources ahead of their use, on background threads.
+ *
+ * One thread at a time reads a source, a chunk at a time; any number tokenise. Chunks come out in reading order, and
+ * what went wrong travels with the chunk where it did, so the threads change nothing but the time. */
+#pragma once
+
+#include "data/pipeline/documents.h"
+#include "graph/program.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct {
+    Position start, end; /* `end` is before the end of an epoch, but after a bad record */
+    Batch pairs;         /* for task=ft; otherwise: */
+    Ids tokens;          /* documents end to end, each with its end token */
+    int64_t documents, bytes, unknown;
+    ExampleLimits longest; /* of these pairs; INT32_MAX if one may be longer in another epoch */
+    int64_t targets_with_unknown;
+    double share_read;
+
+    Found then;   /* what came after these tokens; FOUND_PIECE if more simply follow */
+    Error *error; /* with FOUND_BAD and FOUND_FAILURE */
+    int64_t file; /* with those: the one that may be repaired, or -1 */
+} Chunk;
+
+void chunk_free(Chunk *chunk);
+DEFINE_AUTO(Chunk, chunk_free)
+
+typedef struct Feed Feed;
+
+/* Only a model without an encoder takes the spelling of the end marker in a corpus for the end token. */
+static inline EncodeMode corpus_encode_mode(const Settings *settings)
+{
+    return settings->task == TASK_LM ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
+}
+
+/* A feed has numbered lanes, idle until started. Without a tokenizer, text is only counted. */
+Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
+void feed_free(Feed *feed);
+DEFINE_AUTO(Feed, feed_free)
+
+/* Drops whatever the lane has read, and sets it to read from `start` for ever, or to the end of that epoch. */
+void feed_start(Feed *feed, int64_t number, const Reading *reading, Position start, bool for_ever);
+
+/* Lets the lane run ahead by about so many tokens. */
+void feed_look_ahead(Feed *feed, int64_t number, int64_t tokens);
+
+/* From now on feed_take() asks `interrupt` whether to give up, at once and then often. NULL ends that. */
+void feed_watch(Feed *feed, Interrupt *interrupt);
+
+/* Waits for the lane's next chunk; NULL if interrupted. Nothing follows a FOUND_FAILURE, or the last FOUND_END. */
+Chunk *feed_take(Feed *feed, int64_t number);

@@ -1,0 +1,67 @@
+/* The data that data.train and data.valid name: found, identified, and on first use indexed and split. */
+#pragma once
+
+#include "config/settings.h"
+#include "data/sources/splits.h"
+#include "tasks/seq2seq/pairs.h"
+#include "tasks/tables/examples.h"
+
+typedef struct Corpus Corpus;
+
+/* Either key may be unset: `pawl eval` may have only data.valid. `stored` is the corpus_identity() of the run being
+ * continued, or NULL: it pins what the first start chose (a hub revision, say). Data that differs from it is refused by
+ * key with both values, unless it is the repair of a bad record that `cursor`, the run's stream_cursor(), stopped at.
+ * `settings` must outlive the corpus. */
+Corpus *corpus_open(const Settings *settings, const Json *stored, const Json *cursor, Reporter *reporter, Error *err);
+
+/* For pawl inspect: the same sources as for training, and the unused files too. Faults are counted, not refused. */
+Corpus *corpus_open_to_inspect(const Settings *settings, Reporter *reporter, Error *err);
+
+void corpus_close(Corpus *corpus);
+DEFINE_AUTO(Corpus, corpus_close)
+
+/* Whether the settings name any data, to train on or held out. */
+bool corpus_is_named(const Settings *settings);
+
+/* Whether data.train names no files but Lingvo's input for measuring speed: one token, over and over. */
+bool corpus_is_synthetic(const Corpus *corpus);
+
+/* What a checkpoint keeps in order to recognise the same data under any path. */
+Json *corpus_identity(const Corpus *corpus);
+
+/* Unless it is of pairs: whether any source of `split` is text, and not TFRecords. */
+bool corpus_has_text(const Corpus *corpus, Split split);
+
+/* For task=tables: what the questions seem meant to teach, and for GOAL_CLASSES how many there are. */
+TableGoal corpus_table_goal(const Corpus *corpus, int64_t *classes);
+
+/* corpus_text.c: the training text, for vocabularies. */
+
+/* A bounded sample, from all over every file. */
+bool corpus_sample(Corpus *corpus, Strings *pieces, Reporter *reporter, Error *err);
+
+/* Calls `visit` on all of it, a piece of a document at a time, until it returns false with `err` set. */
+typedef bool TextVisitor(void *context, const char *text, int64_t length, Error *err);
+bool corpus_visit(Corpus *corpus, TextVisitor *visit, void *context, Reporter *reporter, Error *err);
+
+/* The rest is for readers of the corpus. */
+
+/* Refuses a corpus without data.train, saying how to name some. */
+bool corpus_has_training_data(const Corpus *corpus, Error *err);
+
+const Settings *corpus_settings(const Corpus *corpus);
+bool corpus_is_continued(const Corpus *corpus);
+const Sources *corpus_sources(const Corpus *corpus, Split split);
+FileCounts corpus_files(const Corpus *corpus);
+
+/* Indexes the split's sources, and holds out what is to be. Only the first call for a split does anything. */
+bool corpus_prepare(Corpus *corpus, Split split, Intake intake, Reporter *reporter, Error *err);
+
+/* Refuses a file that has changed or gone since the corpus was opened. Each call looks at a few more of them. */
+bool corpus_check_files(Corpus *corpus, Error *err);
+
+/* The file whose bad record has stopped a stream, and which may therefore be repaired. Until training goes on, every
+ * cursor carries corpus_stop(), which is NULL if there is none, as its member "stopped_at". */
+void corpus_stop_at(Corpus *corpus, Split split, int64_t source, int64_t file);
+void corpus_forget_stop(Corpus *corpus);
+const Json *corpus_stop(const Corpus *corpus);

@@ -1,0 +1,126 @@
+#include "data/sources/file_reader.h"
+
+#include <unistd.h>
+
+#include "data/readers/reader.h"
+
+enum { MOST_BAD_ROWS = 1000 }; /* that are passed over in search of the first sound one */
+
+ShardCache *shard_cache_for(const Source *source, const Settings *settings)
+{
+    return data_files_are_remote(&source->files) ? shard_cache_new(cache_limit(settings)) : NULL;
+}
+
+PairFormat source_pair_format(const Source *source, int64_t file, const Settings *settings)
+{
+    PairFormat format = pair_format(settings, source->entry);
+    const Json *columns = json_at(source->columns, file < json_length(source->columns) ? file : 0);
+    format.source.column = json_as_string(json_get(columns, "source_column"), format.source.column);
+    format.target.column = json_as_string(json_get(columns, "target_column"), format.target.column);
+    return format;
+}
+
+/* A model without an encoder has to learn line breaks, and where a text really ends. */
+DocumentSplit file_documents(const DataFile *file, const Settings *settings)
+{
+    if (file->documents != DOCUMENTS_AUTO)
+        return file->documents;
+    return settings->data.documents == DOCUMENTS_AUTO && settings->task == TASK_LM ? DOCUMENTS_FILES
+                                                                                   : settings->data.documents;
+}
+
+/* The path at which the file can be opened, or NULL. */
+static const char *obtain(FileReader *reader, const FileReading *reading, Error *err)
+{
+    const DataFile *file = reader->file;
+    if (file->dataset) {
+        const char *path = shard_acquire(reading->shards, file->dataset, file->shard, reading->reporter, err);
+        reader->shards = path ? reading->shards : NULL;
+        return path;
+    }
+    if (access(data_file_local(file), R_OK) == 0)
+        return data_file_local(file);
+    failure_errno(err, "cannot open %s", file->path);
+    return NULL;
+}
+
+static RecordOptions options_for(const DataFile *file, const FileReading *reading)
+{
+    return (RecordOptions){.name = file->path,
+                           .encoding = reading->settings->data.encoding,
+                           .target_path = data_file_target_local(file),
+                           .target_name = file->target_path,
+                           .cancelled = reading->cancelled};
+}
+
+FileReader *file_reader_open(const FileReading *reading, int64_t file, bool *obtained, Error *err)
+{
+    AUTO(FileReader) *reader = NEW(FileReader);
+    reader->file = &reading->source->files.items[file];
+    const char *path = obtain(reader, reading, err);
+    *obtained = path != NULL;
+    if (!path)
+        return NULL;
+    RecordOptions options = options_for(reader->file, reading);
+    if (reading->as == READ_PAIRS) {
+        PairFormat format = source_pair_format(reading->source, file, reading->settings);
+        format.source_is_prompt = reading->source_is_prompt;
+        reader->pairs = pair_reader_open(path, &options, &format, err);
+        reader->records = reader->pairs ? pair_reader_records(reader->pairs) : NULL;
+    } else {
+        options.whole_rows = reading->as == READ_ROWS;
+        options.documents = options.whole_rows ? DOCUMENTS_LINES : file_documents(reader->file, reading->settings);
+        options.text_column = reading->settings->data.text_column;
+        options.gives_ids = reading->as == READ_IDS;
+        options.whole_batches = reading->whole_batches;
+        reader->records = records_open(path, &options, err);
+    }
+    return reader->records ? TAKE(reader) : NULL;
+}
+
+void file_reader_close(FileReader *reader)
+{
+    if (reader->pairs)
+        pair_reader_close(reader->pairs);
+    else
+        RELEASE(records_close, reader->records);
+    if (reader->shards)
+        shard_release(reader->shards, reader->file->dataset, reader->file->shard);
+    free(reader);
+}
+
+bool file_reader_gives_fragments(const FileReader *reader)
+{
+    return reader->records->format == &fragment_format;
+}
+
+bool source_first_row(const Source *source, const Settings *settings, Reporter *reporter, Json **row, Error *err)
+{
+    AUTO(ShardCache) *shards = shard_cache_for(source, settings);
+    FileReading reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
+    *row = NULL;
+    RecordStatus status = RECORD_END;
+    for (int64_t file = 0; file < source->files.count && status == RECORD_END; file++) {
+        bool obtained;
+        AUTO(FileReader) *reader = file_reader_open(&reading, file, &obtained, err);
+        if (!reader)
+            return obtained;
+        Record record = {0};
+        status = RECORD_BAD;
+        for (int bad = 0; status == RECORD_BAD && bad < MOST_BAD_ROWS; bad++)
+            status = records_next(reader->records, &record, err);
+        *row = json_clone(record.fields);
+    }
+    return true;
+}
+
+bool source_holds_pairs(const Source *source, const Settings *settings, Reporter *reporter)
+{
+    AUTO(ShardCache) *shards = shard_cache_for(source, settings);
+    FileReading reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
+    AUTO(FileReader) *holder = NEW(FileReader);
+    holder->file = &source->files.items[0];
+    const char *path = obtain(holder, &reading, &(Error){0});
+    RecordOptions options = options_for(holder->file, &reading);
+    return path && (options.target_path || file_holds_pairs(path, &options));
+}

@@ -1,0 +1,48 @@
+/* Opens one of a source's files, wherever it is, to be read as the settings say. */
+#pragma once
+
+#include "data/sources/source.h"
+#include "tasks/seq2seq/pair_reader.h"
+
+typedef enum { READ_TEXT, READ_PAIRS, READ_IDS, READ_ROWS } ReadAs;
+
+typedef struct {
+    const Settings *settings;
+    const Source *source;
+    ReadAs as;
+    bool source_is_prompt; /* for READ_PAIRS */
+    int64_t whole_batches; /* for READ_IDS: see RecordOptions */
+    ShardCache *shards;    /* from shard_cache_for() */
+    const atomic_bool *cancelled;
+    Reporter *reporter;
+} FileReading;
+
+typedef struct {
+    RecordReader *records;
+    PairReader *pairs; /* under READ_PAIRS; it owns `records` */
+
+    ShardCache *shards; /* if the file is held in it */
+    const DataFile *file;
+} FileReader;
+
+/* NULL if all the files are local. */
+ShardCache *shard_cache_for(const Source *source, const Settings *settings);
+
+/* `*obtained` is false if the file could not even be had. That is no damage to skip or repair. */
+FileReader *file_reader_open(const FileReading *reading, int64_t file, bool *obtained, Error *err);
+void file_reader_close(FileReader *reader);
+DEFINE_AUTO(FileReader, file_reader_close)
+
+/* Whether the file is plain text that is read as one document. */
+bool file_reader_gives_fragments(const FileReader *reader);
+
+PairFormat source_pair_format(const Source *source, int64_t file, const Settings *settings);
+
+/* What a document is in the file, if it is plain text. */
+DocumentSplit file_documents(const DataFile *file, const Settings *settings);
+
+/* The first sound row of the source, or NULL if there is none. It fails only if a file cannot be had. */
+bool source_first_row(const Source *source, const Settings *settings, Reporter *reporter, Json **row, Error *err);
+
+/* Whether the source's first file is evidently pairs, and not running text. */
+bool source_holds_pairs(const Source *source, const Settings *settings, Reporter *reporter);

@@ -1,0 +1,67 @@
+#include "data/sources/source.h"
+
+#include <sys/stat.h>
+
+#include "base/random.h"
+#include "data/pipeline/index.h"
+#include "tasks/seq2seq/instructions.h"
+#include "tasks/tables/questions.h"
+
+const char *source_place(const Source *source)
+{
+    return source->files.count == 1 ? source->files.items[0].path : source->name;
+}
+
+Amount source_amount(const Source *source)
+{
+    if (source->whole)
+        return source->whole->held_out_amount;
+    IndexTotals all = index_totals(source->index);
+    const Amount *out = &source->excluded_amount;
+    Amount amount = {llround((double)all.entries * source->scale) - out->entries,
+                     llround((double)all.documents * source->scale) - out->documents,
+                     llround((double)all.bytes * source->scale) - out->bytes};
+    if (source->cap == 0 || source->cap >= amount.documents)
+        return amount;
+    double share = (double)source->cap / (double)amount.documents;
+    return (Amount){llround((double)amount.entries * share), source->cap, llround((double)amount.bytes * share)};
+}
+
+void sources_free(Sources *sources)
+{
+    for (int64_t i = 0; i < sources->count; i++) {
+        Source *source = &sources->items[i];
+        RELEASE(index_free, source->index);
+        RELEASE(instructions_free, source->instructions);
+        RELEASE(question_set_free, source->questions);
+        data_files_free(&source->files);
+        json_free(source->columns);
+        free(source->held_out.items);
+        free(source->held_out_questions);
+        free(source->name);
+    }
+    free(sources->items);
+    *sources = (Sources){0};
+}
+
+static uint64_t key_of(const DataFile *file)
+{
+    struct stat status;
+    if (file->dataset || stat(data_file_local(file), &status) != 0)
+        return random_fold_name(0, file->path);
+    return random_fold(status.st_dev, status.st_ino);
+}
+
+HashSet files_of(const Sources *sources)
+{
+    HashSet files = {0};
+    for (int64_t s = 0; s < sources->count; s++)
+        for (int64_t i = 0; i < sources->items[s].files.count; i++)
+            hash_set_add(&files, key_of(&sources->items[s].files.items[i]));
+    return files;
+}
+
+bool has_file(const HashSet *files, const DataFile *file)
+{
+    return files->count > 0 && hash_set_has(files, key_of(file));
+}

@@ -1,0 +1,256 @@
+/* The mesh over MPI. It also links CPUs, whose tensors are host memory; for other devices it only makes introductions.
+ *
+ * MPI's own waits spin, which starves a leader that shares a core and is busy with a vocabulary or a save. So every
+ * call here is the kind that returns at once, and wait_for() does the waiting. */
+#include <math.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/machine.h"
+#include "base/memory.h"
+#include "base/platform.h"
+#include "dist/mesh.h"
+
+enum { MOST_AT_ONCE = 1 << 28 }; /* MPI counts in int */
+
+typedef struct {
+    Mesh mesh;
+    MPI_Comm flags;
+    MPI_Request agreement;
+    int flag;
+} Mpi;
+
+typedef struct {
+    Link link;
+    Backend *backend;
+    MPI_Comm axis;
+    int ranks, rank;
+} HostLink;
+
+struct Transfer {
+    int count;
+    MPI_Request requests[];
+};
+
+/* It naps once MPI has had nothing to do for a while. Yielding would not do: beside a busy process, each yield gives a
+ * whole time slice away. */
+static void wait_for(MPI_Request *requests, int count)
+{
+    const double idle_poll = 5e-6, patience = 100e-6, longest_nap = 1e-3;
+    double now = machine_seconds(), last_work = now;
+    for (int done = 0;;) {
+        double before = machine_seconds();
+        MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE);
+        if (done)
+            return;
+        now = machine_seconds();
+        if (now - before > idle_poll && before - last_work < patience)
+            last_work = now;
+        else if (now - last_work > patience)
+            usleep((useconds_t)(1e6 * fmin((now - last_work) / 50, longest_nap)) + 1);
+    }
+}
+
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Testall ends a request
+static void broadcast(Mesh *self, void *bytes, int64_t count)
+{
+    (void)self;
+    for (int64_t at = 0; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Ibcast((char *)bytes + at, (int)min64(count - at, MOST_AT_ONCE), MPI_BYTE, 0, MPI_COMM_WORLD, &request);
+        wait_for(&request, 1);
+    }
+}
+
+static void send_to_leader(Mesh *self, const void *bytes, int64_t count)
+{
+    (void)self;
+    for (int64_t at = 0; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Isend((const char *)bytes + at, (int)min64(count - at, MOST_AT_ONCE), MPI_BYTE, 0, 0, MPI_COMM_WORLD,
+                  &request);
+        wait_for(&request, 1);
+    }
+}
+
+static void receive(Mesh *self, int rank, void *bytes, int64_t count)
+{
+    (void)self;
+    for (int64_t at = 0; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Irecv((char *)bytes + at, (int)min64(count - at, MOST_AT_ONCE), MPI_BYTE, rank, 0, MPI_COMM_WORLD,
+                  &request);
+        wait_for(&request, 1);
+    }
+}
+
+static int64_t least(Mesh *self, int64_t value)
+{
+    (void)self;
+    MPI_Request request;
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN, MPI_COMM_WORLD, &request);
+    wait_for(&request, 1);
+    return value;
+}
+
+static int agree(Mesh *self, int flag)
+{
+    Mpi *mpi = (Mpi *)self;
+    wait_for(&mpi->agreement, 1);
+    int agreed = mpi->flag;
+    mpi->flag = flag;
+    MPI_Iallreduce(MPI_IN_PLACE, &mpi->flag, 1, MPI_INT, MPI_MAX, mpi->flags, &mpi->agreement);
+    return agreed;
+}
+
+/* Messages between two ranks keep their order, so they need no tags. */
+static void post(Transfer *transfer, Tensor tensor, bool sends, int peer, MPI_Comm axis)
+{
+    if (tensor.rows == 0 || tensor.cols == 0)
+        return;
+    MPI_Datatype rows, element = dtype_size(tensor.type) == 2 ? MPI_UINT16_T : MPI_UINT32_T;
+    MPI_Type_vector((int)tensor.rows, (int)tensor.cols, (int)tensor.stride, element, &rows);
+    MPI_Type_commit(&rows);
+    if (sends)
+        MPI_Isend(tensor.data, 1, rows, peer, 0, axis, &transfer->requests[transfer->count++]);
+    else
+        MPI_Irecv(tensor.data, 1, rows, peer, 0, axis, &transfer->requests[transfer->count++]);
+    MPI_Type_free(&rows);
+}
+
+static Transfer *start(Link *self, const Swap *swaps, bool with_gaps)
+{
+    (void)with_gaps;
+    const HostLink *link = (HostLink *)self;
+    int size = link->ranks, own = link->rank;
+    Transfer *transfer = allocate(1, sizeof(Transfer) + 2 * (size_t)size * sizeof(MPI_Request));
+    for (int distance = 1; distance < size; distance++) { /* so that all do not call on one rank at once */
+        int from = (own + size - distance) % size, to = (own + distance) % size;
+        post(transfer, swaps[from].received, false, from, link->axis);
+        post(transfer, swaps[to].sent, true, to, link->axis);
+    }
+    link->backend->copy(link->backend, swaps[own].sent, swaps[own].received);
+    return transfer;
+}
+
+/* A probe that finds nothing makes MPI work on all its transfers, and none of them has this tag. */
+static void tend(Link *self)
+{
+    int found;
+    MPI_Iprobe(MPI_ANY_SOURCE, 1, ((HostLink *)self)->axis, &found, MPI_STATUS_IGNORE);
+}
+
+static void finish(Link *self, Transfer *transfer)
+{
+    (void)self;
+    wait_for(transfer->requests, transfer->count);
+    free(transfer);
+}
+
+static void sum(Link *self, Tensor x, Tensor out)
+{
+    const HostLink *link = (HostLink *)self;
+    link->backend->copy(link->backend, x, out);
+    for (int64_t at = 0, count = out.rows * out.cols; at < count; at += MOST_AT_ONCE) {
+        MPI_Request request;
+        MPI_Iallreduce(MPI_IN_PLACE, (float *)out.data + at, (int)min64(count - at, MOST_AT_ONCE), MPI_FLOAT, MPI_SUM,
+                       link->axis, &request);
+        wait_for(&request, 1);
+    }
+}
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
+
+static void close_link(Link *self)
+{
+    MPI_Comm_free(&((HostLink *)self)->axis);
+    free(self);
+}
+
+static Link *link_axis(Mesh *self, Grid grid, Axis axis, Backend *backend)
+{
+    MPI_Comm along;
+    MPI_Comm_split(MPI_COMM_WORLD, grid.index[axis == AXIS_DATA ? AXIS_TENSOR : AXIS_DATA], self->rank, &along);
+    if (!backend->join) {
+        HostLink *link = NEW(HostLink);
+        *link = (HostLink){{start, tend, finish, sum, close_link}, backend, along, grid.size[axis], grid.index[axis]};
+        return &link->link;
+    }
+    Ticket ticket = {0};
+    if (grid.index[axis] == 0)
+        backend->new_ticket(backend, &ticket);
+    MPI_Bcast(&ticket, sizeof ticket, MPI_BYTE, 0, along);
+    MPI_Barrier(along); /* some MPIs finish a broadcast only in a later call, and joining waits outside them */
+    MPI_Comm_free(&along);
+    return backend->join(backend, &ticket, grid.size[axis], grid.index[axis]);
+}
+
+/* The one place below the command that prints: the leader may be past hearing. */
+static void abandon(Mesh *self, const Error *reason)
+{
+    fprintf(stderr, "pawl: error: rank %d: %s; the same command continues from the last checkpoint\n", self->rank,
+            reason->message);
+    MPI_Abort(MPI_COMM_WORLD, (int)reason->kind);
+}
+
+static void close_mpi(Mesh *self)
+{
+    wait_for(&((Mpi *)self)->agreement, 1);
+    MPI_Finalize();
+    free(self);
+}
+
+static void survey_host(Mesh *mesh)
+{
+    MPI_Comm host;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, mesh->rank, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &mesh->host_rank);
+    MPI_Comm_size(host, &mesh->host_ranks);
+    Cores own = platform_cores_of(0);
+    AUTO_FREE Cores *all = NEW_ARRAY(Cores, mesh->host_ranks);
+    MPI_Allgather(&own, sizeof own, MPI_BYTE, all, sizeof own, MPI_BYTE, host);
+    Cores used = {0};
+    for (const Cores *other = all; other < all + mesh->host_ranks; other++) {
+        bool shares = own.count == 0 && other->count == 0;
+        for (int core = 0; core < MOST_CORES; core++) {
+            shares |= own.has[core] && other->has[core];
+            used.count += other->has[core] && !used.has[core];
+            used.has[core] |= other->has[core];
+        }
+        mesh->core_sharers += shares;
+    }
+    mesh->leaves_cores_idle = !getenv("SLURM_JOB_ID") && used.count < platform_cores_of(getppid()).count;
+    MPI_Comm_free(&host);
+}
+
+char *mesh_mpi_version(void)
+{
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    MPI_Get_library_version(version, &(int){0});
+    return string_format("%.*s", (int)strcspn(version, ",\n"), version);
+}
+
+Mesh *mesh_over_mpi(Error *err)
+{
+    int provided;
+    setenv("OMPI_MCA_mpi_yield_when_idle", "0", false);
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS) {
+        failure(err, "MPI did not start");
+        return NULL;
+    }
+    Mpi *mpi = NEW(Mpi);
+    mpi->agreement = MPI_REQUEST_NULL;
+    mpi->mesh = (Mesh){.link = link_axis,
+                       .broadcast = broadcast,
+                       .send = send_to_leader,
+                       .receive = receive,
+                       .least = least,
+                       .agree = agree,
+                       .abandon = abandon,
+                       .close = close_mpi};
+    MPI_Comm_rank(MPI_COMM_WORLD, &mpi->mesh.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &mpi->mesh.ranks);
+    MPI_Comm_dup(MPI_COMM_WORLD, &mpi->flags);
+    survey_host(&mpi->mesh);
+    return &mpi->mesh;
+}

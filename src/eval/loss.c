@@ -1,0 +1,139 @@
+#include "eval/loss.h"
+
+#include "base/machine.h"
+#include "base/words.h"
+#include "graph/collectives.h"
+#include "graph/passes/passes.h"
+
+/* Enough to keep any device's products large. */
+enum { MOST_TOKENS_AT_ONCE = 1 << 14 };
+
+Evaluator *evaluator_new(Backend *backend, const Model *model, Sharding sharding, ExampleLimits limits,
+                         int64_t examples, int64_t room)
+{
+    Evaluator *evaluator = NEW(Evaluator);
+    evaluator->model = model;
+    evaluator->limits = limits;
+    evaluator->capacity = min64(examples, ceil_div(MOST_TOKENS_AT_ONCE, limits.source + limits.target));
+    for (;; evaluator->capacity /= 2) {
+        Graph *g = graph_new();
+        ModelInputs inputs = evaluator->inputs = inputs_through_model(g, model, evaluator->capacity, limits, false);
+        Value totals = inputs_loss(g, model, &inputs, (LossTerms){0});
+        graph_cut(g, sharding.grid);
+        graph_fuse(g);
+        if (sharding.of_weights)
+            graph_shard_weights(g);
+        evaluator->totals = rows_of_all(g, totals);
+        graph_keep(g, evaluator->totals);
+        evaluator->program = program_new(g, backend);
+        if (evaluator->capacity == 1 || program_arena_bytes(evaluator->program) <= room)
+            return evaluator;
+        program_free(evaluator->program);
+    }
+}
+
+void evaluator_free(Evaluator *evaluator)
+{
+    program_free(evaluator->program);
+    free(evaluator);
+}
+
+void evaluation_free(Evaluation *evaluation)
+{
+    json_free(evaluation->scores);
+    free(evaluation->predictions.items);
+}
+
+bool evaluation_is_score(JsonMember field)
+{
+    static const char *const others[] = {"step", "seconds", "tokens", "trained_on", "compared"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (equal(field.key, others[i]))
+            return false;
+    return json_is_number(field.value) && !ends_with(field.key, "examples");
+}
+
+void evaluation_set_examples(Json *record, const char *score, int64_t examples, int64_t all_examples)
+{
+    AUTO_FREE char *key = string_format("%s_examples", score);
+    if (examples != all_examples)
+        json_set(record, key, json_new_integer(examples));
+}
+
+int64_t evaluation_examples(const Json *record, const char *score)
+{
+    AUTO_FREE char *key = string_format("%s_examples", score);
+    return json_as_integer(json_get(record, json_has(record, key) ? key : "examples"), 0);
+}
+
+bool evaluation_is_held_out(const Json *record)
+{
+    return json_as_integer(json_get(record, "trained_on"), -1) == 0;
+}
+
+char *evaluation_basis(const Json *record, const char *score)
+{
+    int64_t examples = evaluation_examples(record, score ? score : "");
+    int64_t trained_on = json_as_integer(json_get(record, "trained_on"), 0);
+    int64_t compared = json_as_integer(json_get(record, "compared"), 0);
+    const char *noun = examples == 1 ? "example" : "examples";
+    if (trained_on <= 0)
+        return string_format("%" PRId64 " %s %s", examples, evaluation_is_held_out(record) ? "held-out" : "validation",
+                             noun);
+    if (trained_on == compared)
+        return string_format("%" PRId64 " %s of the training data", examples, noun);
+    return string_format("%" PRId64 " validation %s (%" PRId64 " of the %" PRId64 " validation records %s trained on)",
+                         examples, noun, trained_on, compared, trained_on == 1 ? "was" : "were");
+}
+
+int64_t most_held_out_examples(const Settings *settings)
+{
+    int64_t batches = settings->eval.steps < 0 ? INT32_MAX : min64(settings->eval.steps, INT32_MAX);
+    return batches * settings->optim.batch_size;
+}
+
+bool evaluator_measure(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt)
+{
+    int place = program_graph(evaluator->program)->grid.index[AXIS_DATA];
+    int64_t first = min64(place * evaluator->capacity, batch->examples);
+    Slice slice = {batch, first, .count = min64(evaluator->capacity, batch->examples - first)};
+    inputs_write(evaluator->program, &evaluator->inputs, evaluator->model, slice);
+    return program_run(evaluator->program, 0, interrupt);
+}
+
+bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
+                   Reporter *reporter, Evaluation *result, Error *err)
+{
+    double started = machine_seconds(), loss = 0, correct = 0;
+    int64_t ranks = program_graph(evaluator->program)->grid.size[AXIS_DATA];
+    AUTO_FREE float *totals = NEW_ARRAY(float, ranks *STAT_COUNT);
+    AUTO_BATCH batch = {0};
+    stream_rewind(stream);
+    while (result->examples < most_examples) {
+        AUTO_FREE char *detail = string_format("%" PRId64 " examples", result->examples);
+        report_progress(reporter, (Progress){.label = "evaluating", .detail = detail});
+        if (!stream_next(stream, min64(ranks * evaluator->capacity, most_examples - result->examples), &batch, err))
+            return false;
+        if (batch.examples == 0)
+            break;
+        if (evaluator->relay)
+            evaluator->relay->pass_on(evaluator->relay, &batch);
+        result->interrupted = !evaluator_measure(evaluator, &batch, interrupt);
+        if (result->interrupted)
+            break;
+        program_read(evaluator->program, evaluator->totals, totals);
+        if (!program_check(evaluator->program, err))
+            return false;
+        for (const float *row = totals; row < totals + ranks * STAT_COUNT; row += STAT_COUNT) {
+            loss += row[STAT_LOSS];
+            correct += row[STAT_CORRECT];
+            result->tokens += (int64_t)row[STAT_COUNTED];
+        }
+        result->examples += batch.examples;
+    }
+    result->loss_examples = result->examples;
+    result->loss = loss / (double)max64(result->tokens, 1);
+    result->accuracy = correct / (double)max64(result->tokens, 1);
+    result->seconds += machine_seconds() - started;
+    return true;
+}

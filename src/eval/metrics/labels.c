@@ -1,0 +1,142 @@
+#include "eval/metrics/labels.h"
+
+#include <math.h>
+#include <strings.h>
+
+#include "eval/metrics/statistics.h"
+#include "tokenizer/string_map.h"
+
+static Span trimmed(const char *text)
+{
+    Span span = span_of(text);
+    int64_t start = spaces_after(span, 0);
+    return span_part(span, start, max64(spaces_before(span, span.length), start));
+}
+
+/* Labels */
+
+static bool same_label(const char *a, const char *b)
+{
+    Span x = trimmed(a), y = trimmed(b);
+    return x.length == y.length && memcmp(x.bytes, y.bytes, x.length) == 0;
+}
+
+/* Of several references, the one that was predicted, or else the first. */
+static const char *wanted_label(const Prediction *prediction)
+{
+    const Strings *references = &prediction->answer.references;
+    for (int64_t i = 1; i < references->count; i++)
+        if (same_label(prediction->text, references->items[i]))
+            return references->items[i];
+    return references->items[0];
+}
+
+double label_accuracy(const Predictions *task)
+{
+    double right = 0;
+    for (int64_t i = 0; i < task->count; i++)
+        right += same_label(task->items[i].text, wanted_label(&task->items[i]));
+    return right / (double)task->count;
+}
+
+/* A class for each of `labels`, which it fills, and a last one for all other predictions. */
+static ClassCounts *count_classes(const Predictions *task, Lexicon *labels)
+{
+    for (int64_t i = 0; i < task->count; i++)
+        lexicon_add(labels, trimmed(wanted_label(&task->items[i])));
+    ClassCounts *classes = NEW_ARRAY(ClassCounts, labels->ends.count + 1);
+    for (int64_t i = 0; i < task->count; i++) {
+        int32_t wanted = lexicon_find(labels, trimmed(wanted_label(&task->items[i])));
+        int32_t predicted = lexicon_find(labels, trimmed(task->items[i].text));
+        classes[wanted].wanted++;
+        classes[wanted].found += predicted == wanted;
+        classes[predicted < 0 ? labels->ends.count : predicted].predicted++;
+    }
+    return classes;
+}
+
+typedef struct {
+    const char *positive, *negative;
+} Polarity;
+
+/* The positive label's counts, if there is no label but these two. */
+static bool count_positives(Polarity polarity, const Lexicon *labels, const ClassCounts *classes, ClassCounts *positive)
+{
+    *positive = (ClassCounts){0};
+    for (int32_t c = 0; c < labels->ends.count; c++) {
+        const char *label = lexicon_text(labels, c).bytes;
+        if (strcasecmp(label, polarity.negative) == 0) {
+            positive->predicted += classes[c].wanted - classes[c].found;
+        } else if (strcasecmp(label, polarity.positive) == 0) {
+            positive->wanted += classes[c].wanted;
+            positive->found += classes[c].found;
+            positive->predicted += classes[c].found;
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+double label_f1(const Predictions *task)
+{
+    static const Polarity known[] = {
+        {"1", "0"},
+        {"yes", "no"},
+        {"true", "false"},
+        {"positive", "negative"},
+        {"acceptable", "unacceptable"},
+        {"equivalent", "not_equivalent"},
+        {"duplicate", "not_duplicate"},
+    };
+    AUTO_LEXICON labels = {0};
+    AUTO_FREE ClassCounts *classes = count_classes(task, &labels);
+    ClassCounts positive;
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (count_positives(known[i], &labels, classes, &positive))
+            return f1_score(positive);
+    double sum = 0;
+    for (int64_t c = 0; c < labels.ends.count; c++)
+        sum += f1_score(classes[c]);
+    return sum / (double)labels.ends.count;
+}
+
+double label_matthews(const Predictions *task)
+{
+    AUTO_LEXICON labels = {0};
+    AUTO_FREE ClassCounts *classes = count_classes(task, &labels);
+    return matthews_correlation(classes, labels.ends.count + 1);
+}
+
+/* Numbers */
+
+static double number_in(const char *text, double otherwise)
+{
+    Span digits = trimmed(text);
+    char *end;
+    double number = strtod(digits.bytes, &end);
+    bool is_decimal = digits.length > 0 && (int64_t)strspn(digits.bytes, "0123456789+-.eE") == digits.length;
+    return is_decimal && end == digits.bytes + digits.length && isfinite(number) ? number : otherwise;
+}
+
+static double correlate(const Predictions *task, double (*correlation)(const double *, const double *, int64_t))
+{
+    AUTO_FREE double *made = NEW_ARRAY(double, task->count), *wanted = NEW_ARRAY(double, task->count);
+    for (int64_t i = 0; i < task->count; i++) {
+        made[i] = number_in(task->items[i].text, -1);
+        wanted[i] = number_in(task->items[i].answer.references.items[0], NAN);
+        if (isnan(wanted[i]))
+            return NAN;
+    }
+    return correlation(made, wanted, task->count);
+}
+
+double number_pearson(const Predictions *task)
+{
+    return correlate(task, pearson_correlation);
+}
+
+double number_spearman(const Predictions *task)
+{
+    return correlate(task, spearman_correlation);
+}

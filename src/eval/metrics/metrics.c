@@ -1,0 +1,234 @@
+#include "eval/metrics/metrics.h"
+
+#include <math.h>
+#include <strings.h>
+
+#include "base/words.h"
+#include "eval/loss.h"
+#include "eval/metrics/labels.h"
+#include "eval/metrics/rouge.h"
+#include "tokenizer/string_map.h"
+#include "tokenizer/tidy.h"
+
+void predictions_free(Predictions *predictions)
+{
+    for (int64_t i = 0; i < predictions->count; i++) {
+        answer_free(&predictions->items[i].answer);
+        free(predictions->items[i].text);
+        free(predictions->items[i].target);
+    }
+    free(predictions->items);
+}
+
+/* The metrics */
+
+/* nanoT5 knows one reference, and only as the tokenizer gives it back. */
+static double nanot5_rouge_l(const Predictions *task)
+{
+    double sum = 0;
+    for (int64_t i = 0; i < task->count; i++) {
+        AUTO_FREE char *text = string_copy(task->items[i].text), *target = string_copy(task->items[i].target);
+        tidy_spaces(text);
+        tidy_spaces(target);
+        sum += rouge_l(text, target);
+    }
+    return sum / (double)task->count;
+}
+
+/* It has either `against` or `over`. */
+typedef struct {
+    const char *name;
+    double (*against)(const char *text, const char *reference); /* an example scores its best reference's */
+    double (*over)(const Predictions *task);
+    const char *needs; /* to be defined */
+} Metric;
+
+static const char NUMBERS[] = "references that are numbers, and variety in them and in the predictions";
+
+static const Metric METRICS[] = {
+    {"rouge1", .against = rouge_1},
+    {"rouge2", .against = rouge_2},
+    {"rougeL", .against = rouge_l},
+    {"unicode_rouge1", .against = unicode_rouge_1},
+    {"unicode_rouge2", .against = unicode_rouge_2},
+    {"unicode_rougeL", .against = unicode_rouge_l},
+    {"nanot5_rougeL", .over = nanot5_rouge_l},
+    {"exact_match", .against = exact_match},
+    {"label_accuracy", .over = label_accuracy},
+    {"f1", .over = label_f1, .needs = "a positive label among the references or the predictions"},
+    {"matthews", .over = label_matthews},
+    {"pearson", .over = number_pearson, .needs = NUMBERS},
+    {"spearman", .over = number_spearman, .needs = NUMBERS},
+};
+enum { METRIC_COUNT = COUNT_OF(METRICS) };
+
+static double measure(const Metric *metric, const Predictions *task)
+{
+    if (metric->over)
+        return metric->over(task);
+    double sum = 0;
+    for (const Prediction *p = task->items; p < task->items + task->count; p++) {
+        double best = 0;
+        for (int64_t i = 0; i < p->answer.references.count; i++)
+            best = fmax(best, metric->against(p->text, p->answer.references.items[i]));
+        sum += best;
+    }
+    return sum / (double)task->count;
+}
+
+/* Choosing them */
+
+/* 0 if there is none of that name. */
+static unsigned metric_bit(const char *name)
+{
+    /* In a record, plain "accuracy" is that of the target tokens. */
+    if (strcasecmp(name, "accuracy") == 0)
+        name = "label_accuracy";
+    for (int m = 0; m < METRIC_COUNT; m++)
+        if (strcasecmp(name, METRICS[m].name) == 0)
+            return 1U << m;
+    return 0;
+}
+
+static bool refuse_name(const char *name, Error *err)
+{
+    refuse(err, "eval.metrics has no metric '%.40s'; give auto or none alone, or any of ", name);
+    for (int m = 0; m < METRIC_COUNT; m++)
+        error_append(err, m > 0 ? ", %s" : "%s", METRICS[m].name);
+    return false;
+}
+
+static bool add_names(const char *list, unsigned *named, Error *err)
+{
+    AUTO_FREE char *names = string_copy(list);
+    for (char *rest = names, *name; (name = strtok_r(rest, ", ", &rest));) {
+        if (!metric_bit(name))
+            return refuse_name(name, err);
+        *named |= metric_bit(name);
+    }
+    return true;
+}
+
+bool metrics_choose(const Json *names, MetricChoice *choice, Error *err)
+{
+    bool is_list = json_kind(names) == JSON_ARRAY;
+    int64_t count = is_list ? json_length(names) : 1;
+    *choice = (MetricChoice){0};
+    for (int64_t i = 0; i < count; i++) {
+        const Json *item = is_list ? json_at(names, i) : names;
+        AUTO_FREE char *spelt = json_line(item);
+        const char *text = json_as_string(item, spelt);
+        if (count == 1 && (equal(text, "auto") || equal(text, "none")))
+            choice->automatic = equal(text, "auto");
+        else if (!add_names(text, &choice->named, err))
+            return false;
+    }
+    return true;
+}
+
+/* Whether plain ROUGE would miss more than a hundredth of the references' letters. */
+static bool goes_beyond_ascii(const Predictions *task)
+{
+    int64_t letters = 0, beyond = 0;
+    for (int64_t i = 0; i < task->count; i++) {
+        Span text = span_of(task->items[i].answer.references.items[0]);
+        for (int64_t at = 0; at < text.length;) {
+            int32_t character = character_next(text, &at);
+            letters += character_is_word(character);
+            beyond += character >= 0x80 && character_is_word(character);
+        }
+    }
+    return beyond * 100 > letters;
+}
+
+static const char *usual_metrics(const Predictions *task)
+{
+    static const struct {
+        const char *benchmark, *metrics;
+    } benchmarks[] = {
+        {"cola", "accuracy matthews"}, {"mrpc", "accuracy f1"},
+        {"qqp", "accuracy f1"},        {"stsb", "pearson spearman"},
+        {"sst2", "accuracy"},          {"mnli", "accuracy"},
+        {"qnli", "accuracy"},          {"rte", "accuracy"},
+        {"wnli", "accuracy"},          {"natural-instructions", "rougeL nanot5_rougeL exact_match"},
+    };
+    const char *benchmark = task->items[0].answer.benchmark;
+    for (size_t i = 0; benchmark && i < COUNT_OF(benchmarks); i++)
+        if (equal(benchmark, benchmarks[i].benchmark))
+            return benchmarks[i].metrics;
+    return goes_beyond_ascii(task) ? "rouge1 rouge2 rougeL unicode_rouge1 unicode_rouge2 unicode_rougeL exact_match"
+                                   : "rouge1 rouge2 rougeL exact_match";
+}
+
+/* Scoring */
+
+typedef struct {
+    double weighted, examples;
+} Total;
+
+/* Rounded, so that a lone task's score is the overall one to the digit. */
+static Json *score_to_json(double score)
+{
+    return json_new_real(round(score * 1e10) / 1e10);
+}
+
+static Json *score_task(const Predictions *task, MetricChoice choice, Total *totals, Reporter *reporter)
+{
+    if (choice.automatic)
+        add_names(usual_metrics(task), &choice.named, &(Error){0});
+    const char *name = task->items[0].answer.task;
+    Json *scores = json_new_object();
+    json_set(scores, "examples", json_new_integer(task->count));
+    for (int m = 0; m < METRIC_COUNT; m++) {
+        if (!(choice.named >> m & 1))
+            continue;
+        double score = 100 * measure(&METRICS[m], task);
+        json_set(scores, METRICS[m].name, score_to_json(score));
+        totals[m].weighted += score * (double)task->count;
+        totals[m].examples += (double)task->count;
+        if (isnan(score))
+            report_warning(reporter, "%s is undefined for %s: it needs %s", METRICS[m].name,
+                           name ? name : "the validation data", METRICS[m].needs);
+    }
+    return scores;
+}
+
+static Span task_name(const Prediction *prediction)
+{
+    return span_of(prediction->answer.task ? prediction->answer.task : "");
+}
+
+/* One borrowed list for each of `names`, which it fills in the order of the data. */
+static Predictions *group_by_task(const Predictions *predictions, Lexicon *names)
+{
+    for (int64_t i = 0; i < predictions->count; i++)
+        lexicon_add(names, task_name(&predictions->items[i]));
+    Predictions *tasks = NEW_ARRAY(Predictions, names->ends.count);
+    for (int64_t i = 0; i < predictions->count; i++) {
+        Predictions *task = &tasks[lexicon_find(names, task_name(&predictions->items[i]))];
+        ARRAY_PUSH(task, predictions->items[i]);
+    }
+    return tasks;
+}
+
+Json *metrics_score(const Predictions *predictions, MetricChoice choice, Reporter *reporter)
+{
+    AUTO_LEXICON names = {0};
+    AUTO_FREE Predictions *tasks = group_by_task(predictions, &names);
+    AUTO(Json) *by_task = json_new_object();
+    Total totals[METRIC_COUNT] = {0};
+    for (int32_t t = 0; t < names.ends.count; t++) {
+        json_set(by_task, lexicon_text(&names, t).bytes, score_task(&tasks[t], choice, totals, reporter));
+        free(tasks[t].items);
+    }
+    Json *scores = json_new_object();
+    for (int m = 0; m < METRIC_COUNT; m++) {
+        if (totals[m].examples == 0)
+            continue;
+        json_set(scores, METRICS[m].name, score_to_json(totals[m].weighted / totals[m].examples));
+        evaluation_set_examples(scores, METRICS[m].name, (int64_t)totals[m].examples, predictions->count);
+    }
+    if (predictions->count > 0 && predictions->items[0].answer.task)
+        json_set(scores, "tasks", TAKE(by_task));
+    return scores;
+}

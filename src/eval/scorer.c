@@ -1,0 +1,182 @@
+#include "eval/scorer.h"
+
+#include "base/machine.h"
+#include "base/words.h"
+#include "config/table.h"
+#include "store/model/placement.h"
+#include "tasks/tables/scorer.h"
+
+enum { PROMPTS_AT_ONCE = 64 };
+
+/* Data that cannot be read now fails again when it is evaluated, or is mended by then. */
+static bool has_answers(Stream *held_out)
+{
+    AUTO_BATCH first = {0};
+    stream_rewind(held_out);
+    return !stream_next(held_out, 1, &first, &(Error){0}) || first.answers.count > 0;
+}
+
+static bool check_nothing_typed(const Settings *settings, const char *reason, Error *err)
+{
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        if (starts_with(setting->key, "generate.") && settings_origin(settings, setting->key) == ORIGIN_TYPED)
+            return refuse(err, "%s has no effect, because %s", setting->key, reason);
+    return true;
+}
+
+static bool settle_tables(Scorer *scorer, const Settings *settings, Stream *held_out, Error *err)
+{
+    if (scorer->metrics.named)
+        return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
+    scorer->of_tables = true;
+    if (scorer->metrics.automatic && scorer->stored->model->tables.head->goal != GOAL_MASKED_LM)
+        scorer->held_out = held_out;
+    return check_nothing_typed(settings, "task=tables generates no text", err);
+}
+
+bool scorer_settle(Scorer *scorer, const Settings *settings, const StoredModel *stored, Stream *held_out, Error *err)
+{
+    *scorer = (Scorer){.stored = stored, .most_examples = most_held_out_examples(settings)};
+    if (!metrics_choose(settings->eval.metrics, &scorer->metrics, err))
+        return false;
+    bool named = scorer->metrics.named != 0;
+    if (!held_out && named && settings_origin(settings, "eval.metrics") == ORIGIN_TYPED)
+        return refuse(err, "eval.metrics has no effect, because %s",
+                      settings->eval.steps == 0 ? "eval.steps=0" : "there is no held-out data; data.valid= names some");
+    if (!held_out)
+        return check_nothing_typed(settings, "nothing is evaluated", err);
+    if (named && settings->task == TASK_LM)
+        return refuse(err, "eval.metrics scores answers to prompts, and task=lm has none; use task=ft on pairs");
+    if (settings->task == TASK_TABLES)
+        return settle_tables(scorer, settings, held_out, err);
+    if (named && !stored->tokenizer)
+        return refuse(err, "eval.metrics scores text, and the model has no tokenizer; name one with model.tokenizer=");
+    bool suits_data =
+        scorer->metrics.automatic && settings->task == TASK_FT && stored->tokenizer && has_answers(held_out);
+    if (!named && !suits_data)
+        return check_nothing_typed(settings, "no text is scored; name metrics, as in eval.metrics=rougeL", err);
+
+    scorer->held_out = held_out;
+    if (!decoding_from_settings(settings, &scorer->decoding, err))
+        return false;
+    /* The limit of pairs may be only their longest target, and that would be a hint. */
+    int64_t cap = settings->task == TASK_FT ? settings->data.max_target_len : 0;
+    if (settings->generate.max_new_tokens == 0)
+        scorer->decoding.max_new_tokens = max64(cap, stream_limits(held_out).target);
+    return true;
+}
+
+bool scorer_fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
+{
+    if (!scorer_is_on(scorer))
+        return true;
+    if (scorer->of_tables) {
+        *arena_bytes = max64(*arena_bytes, table_scorer_least_bytes(scorer, backend));
+        return true;
+    }
+    int64_t longest = stream_limits(scorer->held_out).source, room = placement_room(backend);
+    int64_t needed = generator_least_bytes(backend, scorer->stored->model, scorer->decoding, longest);
+    if (needed > *arena_bytes && held + needed > room)
+        return refuse(err,
+                      "generating for eval.metrics does not fit in memory: it needs %s, and %s is free; lower "
+                      "generate.max_new_tokens or generate.num_beams, or give eval.metrics=none",
+                      human_bytes(held + needed).text, human_bytes(room).text);
+    *arena_bytes = max64(*arena_bytes, needed);
+    return true;
+}
+
+static Ids example_ids(const Ids *ids, const Ids *offsets, int64_t e)
+{
+    Ids kept = {0};
+    for (int32_t i = offsets->items[e]; i < offsets->items[e + 1]; i++)
+        if (ids->items[i] != IGNORED_LABEL)
+            ARRAY_PUSH(&kept, ids->items[i]);
+    return kept;
+}
+
+static bool is_sentinel(const Vocabulary *vocabulary, int32_t id)
+{
+    for (int32_t i = 0; i < vocabulary->sentinel_count; i++)
+        if (vocabulary->sentinels[i] == id)
+            return true;
+    return false;
+}
+
+/* A space stands for the sentinels: any model soon gets them right, and spelt out they would count as words. */
+static char *text_of_spans(const Tokenizer *tokenizer, const Ids *ids)
+{
+    Buffer text = {0};
+    buffer_append(&text, "", 0);
+    for (int64_t start = 0, end; start < ids->count; start = end + 1) {
+        for (end = start; end < ids->count && !is_sentinel(tokenizer_vocabulary(tokenizer), ids->items[end]);)
+            end++;
+        AUTO_FREE char *span = tokenizer_decode(tokenizer, ids->items + start, end - start, DECODE_PLAIN);
+        buffer_printf(&text, text.count > 0 && *span ? " %s" : "%s", span);
+    }
+    return text.items;
+}
+
+/* An example that came without an answer is scored against its own target. */
+static Prediction prediction_of(const Tokenizer *tokenizer, const Batch *batch, int64_t e, const Ids *made)
+{
+    AUTO_FREE Ids target = example_ids(&batch->target, &batch->target_offsets, e);
+    if (batch->answers.count == batch->examples)
+        return (Prediction){answer_copy(&batch->answers.items[e]),
+                            tokenizer_decode(tokenizer, made->items, made->count, DECODE_PLAIN),
+                            tokenizer_decode(tokenizer, target.items, target.count, DECODE_PLAIN)};
+    AUTO_FREE Ids source = example_ids(&batch->source, &batch->source_offsets, e);
+    Answer answer = {.prompt = tokenizer_decode(tokenizer, source.items, source.count, DECODE_SENTINELS)};
+    ARRAY_PUSH(&answer.references, text_of_spans(tokenizer, &target));
+    return (Prediction){answer, text_of_spans(tokenizer, made), text_of_spans(tokenizer, &target)};
+}
+
+static void append_prediction(Buffer *lines, const Prediction *prediction)
+{
+    const Answer *answer = &prediction->answer;
+    AUTO(Json) *record = json_new_object();
+    if (answer->task)
+        json_set(record, "task", json_new_string(answer->task));
+    json_set(record, "prediction", json_new_string(prediction->text));
+    Json *references = json_set(record, "references", json_new_array());
+    for (int64_t i = 0; i < answer->references.count; i++)
+        json_push(references, json_new_string(answer->references.items[i]));
+    json_set(record, "source", json_new_string(answer->prompt));
+    AUTO_FREE char *line = json_line(record);
+    buffer_printf(lines, "%s\n", line);
+}
+
+bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
+                Reporter *reporter, Evaluation *result, Error *err)
+{
+    if (scorer->of_tables)
+        return table_scorer_run(scorer, weights, arena, interrupt, reporter, result, err);
+    double started = machine_seconds();
+    AUTO(Generator) *generator =
+        generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .lent = arena});
+    AUTO_PREDICTIONS predictions = {0};
+    AUTO_BATCH batch = {0};
+    stream_rewind(scorer->held_out);
+    while (predictions.count < scorer->most_examples) {
+        AUTO_FREE char *detail = string_format("%" PRId64 " examples", predictions.count);
+        report_progress(reporter, (Progress){"generating", predictions.count, result->examples, detail});
+        int64_t wanted = min64(PROMPTS_AT_ONCE, scorer->most_examples - predictions.count);
+        if (!stream_next(scorer->held_out, wanted, &batch, err))
+            return false;
+        if (batch.examples == 0)
+            break;
+        AUTO_GENERATION generation = {0};
+        if (!generator_run(generator, &batch, predictions.count, interrupt, &generation, err))
+            return false;
+        result->interrupted = generation.interrupted;
+        if (result->interrupted)
+            return true;
+        for (int64_t e = 0; e < batch.examples; e++)
+            ARRAY_PUSH(&predictions, prediction_of(scorer->stored->tokenizer, &batch, e, &generation.answers.items[e]));
+    }
+    for (int64_t i = 0; i < predictions.count; i++)
+        append_prediction(&result->predictions, &predictions.items[i]);
+    result->scores = metrics_score(&predictions, scorer->metrics, reporter);
+    result->examples = predictions.count;
+    result->seconds += machine_seconds() - started;
+    return true;
+}

@@ -1,0 +1,33 @@
+/* Tells from the start of delimited text how it is written and where its header is, for corpora and tables alike. */
+#pragma once
+
+#include "formats/records/cells.h"
+#include "formats/records/window.h"
+
+typedef struct {
+    char usual;         /* the separator that the file's name suggests */
+    const char *column; /* a name that the header is expected to have, or NULL */
+    bool no_header;
+    bool whole_table; /* the window holds a whole table, which may be one of WikiTableQuestions' */
+} SniffHints;
+
+typedef struct {
+    Dialect dialect;
+    bool quotes_unknown; /* the sample did not show whether quotes are special */
+    int64_t header_at;   /* in the window */
+    int64_t columns;     /* 0 if the file has no cell with any text */
+    bool has_title, names_column;
+} CsvLayout;
+
+/* Takes nothing from the window, but may correct its `newline`. */
+bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *err);
+
+/* Whether most rows have the same number of tabs, with text in at least two cells. */
+bool sniff_tab_table(const Window *window);
+
+/* cells_split(), which also decides for this row whether quotes are special, if the sample left that open. */
+CellsStatus layout_split(const CsvLayout *layout, Cells *cells, const char *bytes, int64_t count, bool last);
+
+/* Counts the lines of a row that are not blank, and returns how many of them would be whole rows if quotes were
+ * ordinary. */
+int64_t count_whole_lines(const CsvLayout *layout, const char *row, int64_t length, int64_t *lines);

@@ -1,0 +1,19 @@
+/* How tokens are chosen: the generate.* keys. */
+#pragma once
+
+#include "config/settings.h"
+
+typedef struct {
+    double temperature; /* 0 takes the likeliest token, and then the rest is unused */
+    int64_t top_k;      /* 0 is no limit */
+    double top_p;
+    uint64_t seed;
+} Sampling;
+
+typedef struct {
+    int64_t max_new_tokens;
+    int beams;
+    Sampling sampling;
+} Decoding;
+
+bool decoding_from_settings(const Settings *settings, Decoding *decoding, Error *err);

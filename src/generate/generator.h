@@ -1,0 +1,49 @@
+/* Generates text for batches of prompts. It reads the weights and changes nothing. */
+#pragma once
+
+#include "data/batch.h"
+#include "generate/decoding.h"
+#include "graph/program.h"
+#include "models/model.h"
+
+typedef struct {
+    /* One for each prompt: without the prompt or the start token, and with the end token if one was made. */
+    ARRAY(Ids) answers;
+    int64_t complete;         /* the first so many answers are final; the others may still grow */
+    int64_t out_of_positions; /* answers that Model.longest cut short */
+    bool interrupted;
+} Generation;
+
+void generation_free(Generation *generation);
+#define AUTO_GENERATION __attribute__((cleanup(generation_free))) Generation
+
+/* Told after each step. */
+typedef struct Listener Listener;
+struct Listener {
+    void (*advanced)(Listener *self, const Generation *generation);
+};
+
+typedef struct {
+    const Model *model;
+    const DeviceTensors *weights;
+    Decoding decoding;
+    /* If not NULL, an arena that holds nothing of value while the generator runs. As many prompts as fit in it go
+     * together, and memory is allocated only for a prompt that does not fit alone. */
+    const DeviceBlock *lent;
+    Listener *listener; /* or NULL */
+} GeneratorSetup;
+
+typedef struct Generator Generator;
+
+/* The arena that one prompt of `length` tokens needs for the longest answer allowed. */
+int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding decoding, int64_t length);
+
+/* Nothing is planned or allocated until there are prompts to size it by. */
+Generator *generator_new(GeneratorSetup setup);
+void generator_free(Generator *generator);
+DEFINE_AUTO(Generator, generator_free)
+
+/* Answers the sources of `prompts`, however many. `first_place` counts the prompts that came before these: a sample
+ * depends on its prompt's place, and not on its batch. `interrupt` may be NULL. Free `result` even on failure. */
+bool generator_run(Generator *generator, const Batch *prompts, int64_t first_place, Interrupt *interrupt,
+                   Generation *result, Error *err);

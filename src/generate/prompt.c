@@ -1,0 +1,48 @@
+#include "generate/prompt.h"
+
+#include "generate/search.h"
+#include "models/family.h"
+
+bool prompt_check_tokenizer(const StoredModel *stored, const char *name, Error *err)
+{
+    return stored->tokenizer || refuse(err, "%s has no tokenizer; name one with model.tokenizer=", name);
+}
+
+bool prompt_check_model(const StoredModel *stored, const char *name, Error *err)
+{
+    if (!stored->model->family->forward)
+        return refuse(err, "%s writes no text; it answers questions about a table, with pawl ask", name);
+    return prompt_check_tokenizer(stored, name, err);
+}
+
+bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err)
+{
+    AUTO_FREE Ids added = {0};
+    if (!tokenizer_encode(stored->tokenizer, text, length, ENCODE_PROMPT, ids, err) ||
+        !tokenizer_encode(stored->tokenizer, "", 0, ENCODE_PROMPT, &added, err))
+        return false;
+    /* A text that is to be continued must not have ended, though some tokenizers end them all. */
+    const Family *family = stored->model->family;
+    bool ends_all = added.count > 0 && added.items[added.count - 1] == tokenizer_vocabulary(stored->tokenizer)->end;
+    if (ends_all && family->forward && !family->has_encoder)
+        ids->count--;
+    return true;
+}
+
+bool prompt_encode(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err)
+{
+    if (!prompt_ids(stored, text, length, ids, err))
+        return false;
+    if (ids->count > MOST_PROMPT_TOKENS)
+        return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids->count, MOST_PROMPT_TOKENS);
+    return search_check_prompt(stored->model, ids->count, err);
+}
+
+char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer)
+{
+    const Tokenizer *tokenizer = stored->tokenizer;
+    bool follows_text =
+        !stored->model->family->has_encoder && prompt_length > (tokenizer_vocabulary(tokenizer)->begin >= 0);
+    return follows_text ? tokenizer_decode_continuation(tokenizer, answer->items, answer->count, DECODE_SENTINELS)
+                        : tokenizer_decode(tokenizer, answer->items, answer->count, DECODE_SENTINELS);
+}

@@ -1,0 +1,17 @@
+/* Between a user's text and a generator's ids. */
+#pragma once
+
+#include "store/model/folder.h"
+
+enum { MOST_PROMPT_TOKENS = 1 << 20 };
+
+/* `name` is the model's. */
+bool prompt_check_tokenizer(const StoredModel *stored, const char *name, Error *err);
+bool prompt_check_model(const StoredModel *stored, const char *name, Error *err);
+
+/* The first is for a text of any length; the second refuses one that the model cannot go on from. */
+bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err);
+bool prompt_encode(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err);
+
+/* Of the ids that answer a prompt of `prompt_length` tokens. */
+char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer);

@@ -1,0 +1,160 @@
+#include "graph/memory_plan.h"
+
+#include <string.h>
+
+/* For each output, the inputs that backend.h lets it replace, as a mask. */
+#define INPUT(i) (1U << (i))
+static const unsigned in_place[NODE_KIND_COUNT][OP_MAX_OUTPUTS] = {
+    [OP_ADD] = {INPUT(0) | INPUT(1)},
+    [OP_ADD_BIAS] = {INPUT(0)},
+    [OP_COLUMN_SUMS] = {INPUT(1)},
+    [OP_GATHER_GRAD] = {INPUT(2)},
+    [OP_MATMUL] = {INPUT(2)},
+    [OP_RMS_NORM_GRAD] = {INPUT(0) | INPUT(4)},
+    [OP_LAYER_NORM_GRAD] = {INPUT(0) | INPUT(4)},
+    [OP_ROTARY] = {INPUT(0)},
+    [OP_ACTIVATION_GRAD] = {INPUT(1), INPUT(2)},
+    [OP_ATTENTION] = {INPUT(ATTENTION_OUT)},
+    [OP_CROSS_ENTROPY_GRAD] = {INPUT(0)},
+    [NODE_SUM] = {INPUT(0)},
+};
+
+/* A run of memory, needed from node `first` to node `last`. There is one for each arena value, unless it takes over
+ * another's. */
+typedef struct {
+    int value;
+    int64_t bytes, offset;
+    int64_t first, last;
+    int owner; /* the value whose block this one uses; itself at first */
+} Block;
+
+static bool in_arena(const Graph *g, Value value)
+{
+    return present(value) && (info_of(g, value)->home == HOME_ARENA || info_of(g, value)->home == HOME_CARRIED);
+}
+
+static void extend(Block *block, int64_t first, int64_t last)
+{
+    block->first = min64(block->first, first);
+    block->last = max64(block->last, last);
+}
+
+static void trace_lifetimes(const Graph *g, Block *blocks)
+{
+    int64_t phase_first = 0, phase_last = -1;
+    for (int64_t n = 0; n < g->nodes.count; n++) {
+        const Node *node = &g->nodes.items[n];
+        if (n > phase_last) {
+            phase_first = phase_last = n;
+            while (phase_last + 1 < g->nodes.count && g->nodes.items[phase_last + 1].phase == node->phase)
+                phase_last++;
+        }
+        for (int i = 0; i < OP_MAX_INPUTS + OP_MAX_OUTPUTS; i++) {
+            Value operand = i < OP_MAX_INPUTS ? node->in[i] : node->out[i - OP_MAX_INPUTS];
+            Value root = present(operand) ? graph_root(g, operand) : NO_VALUE;
+            if (!in_arena(g, root))
+                continue;
+            /* A phase may run again, and must then find what came from before it, or what it carries, unharmed. */
+            Block *block = &blocks[root.id];
+            if (block->first < phase_first || info_of(g, root)->home == HOME_CARRIED)
+                extend(block, phase_first, phase_last + 1);
+            extend(block, n, n);
+        }
+    }
+}
+
+static bool may_overwrite(const Graph *g, const Block *blocks, int64_t n, int input, Value out)
+{
+    const Node *node = &g->nodes.items[n];
+    Value in = node->in[input];
+    if (!present(in) || info_of(g, in)->home != HOME_ARENA || blocks[blocks[in.id].owner].last != n)
+        return false;
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (i != input && present(node->in[i]) && graph_root(g, node->in[i]).id == in.id)
+            return false;
+    return shapes_equal(shape_of(g, in), shape_of(g, out));
+}
+
+static void share_in_place(const Graph *g, Block *blocks)
+{
+    for (int64_t n = 0; n < g->nodes.count; n++) {
+        const Node *node = &g->nodes.items[n];
+        for (int o = 0; o < OP_MAX_OUTPUTS; o++) {
+            Value out = node->out[o];
+            if (!present(out) || info_of(g, out)->home != HOME_ARENA || blocks[out.id].first != n)
+                continue;
+            /* From the last input, which is the addend: an op that sums into it has less to move. */
+            for (int i = OP_MAX_INPUTS - 1; i >= 0 && blocks[out.id].owner == out.id; i--) {
+                if ((in_place[node->kind][o] & INPUT(i)) && may_overwrite(g, blocks, n, i, out)) {
+                    blocks[out.id].owner = blocks[node->in[i].id].owner;
+                    extend(&blocks[blocks[out.id].owner], n, blocks[out.id].last);
+                }
+            }
+        }
+    }
+}
+
+static int larger_first(const void *left, const void *right)
+{
+    const Block *a = *(Block *const *)left, *b = *(Block *const *)right;
+    return a->bytes != b->bytes ? (a->bytes < b->bytes ? 1 : -1) : a->value - b->value;
+}
+
+/* A copy that is quick to scan: a large model has tens of thousands. */
+typedef struct {
+    int64_t offset, end;
+    int32_t first, last;
+} Placed;
+
+/* Each block, largest first, takes the lowest gap among those that are alive with it. Returns the bytes needed. */
+static int64_t place(Block **blocks, int64_t count)
+{
+    qsort(blocks, count, sizeof *blocks, larger_first);
+    AUTO_FREE Placed *by_offset = NEW_ARRAY(Placed, count);
+    int64_t total = 0;
+    for (int64_t placed = 0; placed < count; placed++) {
+        Block *block = blocks[placed];
+        Placed own = {0, block->bytes, (int32_t)block->first, (int32_t)block->last};
+        int64_t slot = 0;
+        for (; slot < placed && by_offset[slot].offset < own.end; slot++) {
+            const Placed *other = &by_offset[slot];
+            if ((other->first <= own.last) & (own.first <= other->last) && other->end > own.offset) {
+                own.offset = other->end;
+                own.end = own.offset + block->bytes;
+            }
+        }
+        while (slot > 0 && by_offset[slot - 1].offset > own.offset)
+            slot--;
+        memmove(by_offset + slot + 1, by_offset + slot, (placed - slot) * sizeof own);
+        by_offset[slot] = own;
+        block->offset = own.offset;
+        total = max64(total, own.end);
+    }
+    return total;
+}
+
+Layout layout_plan(const Graph *g)
+{
+    int count = (int)g->values.count;
+    AUTO_FREE Block *blocks = NEW_ARRAY(Block, count);
+    for (int v = 1; v < count; v++) {
+        int64_t bytes = round_up(shape_bytes(shape_of(g, (Value){v})), LAYOUT_ALIGNMENT);
+        blocks[v] = (Block){.value = v, .bytes = bytes, .first = INT64_MAX, .last = -1, .owner = v};
+    }
+    trace_lifetimes(g, blocks);
+    share_in_place(g, blocks);
+
+    AUTO_FREE ARRAY(Block *) needed = {0};
+    ARRAY_RESERVE(&needed, count);
+    for (int v = 1; v < count; v++)
+        if (blocks[v].last >= 0 && blocks[v].owner == v)
+            ARRAY_PUSH(&needed, &blocks[v]);
+
+    Layout layout = {.offsets = NEW_ARRAY(int64_t, count), .arena_bytes = place(needed.items, needed.count)};
+    for (int v = 1; v < count; v++) {
+        bool is_host = info_of(g, (Value){v})->home == HOME_HOST;
+        layout.offsets[v] = is_host ? layout.host_bytes : blocks[blocks[v].owner].offset;
+        layout.host_bytes += is_host ? blocks[v].bytes : 0;
+    }
+    return layout;
+}

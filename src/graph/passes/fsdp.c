@@ -1,0 +1,100 @@
+/* Data parallelism, fully sharded (Rajbhandari et al., 2020). Transfers only move data, and each runs beside the work
+ * of a stretch: the nodes of one layer in one pass. */
+#include "graph/collectives.h"
+#include "graph/passes/passes.h"
+
+static const Node *end_of_stretch(const Node *first, const Nodes *nodes)
+{
+    const Node *node = first, *end = nodes->items + nodes->count;
+    while (node < end && node->layer == first->layer && node->pass == first->pass)
+        node++;
+    return node;
+}
+
+static void add_all(Graph *g, Nodes *nodes)
+{
+    for (int64_t n = 0; n < nodes->count; n++)
+        graph_add(g, nodes->items[n]);
+    nodes->count = 0;
+}
+
+static Exchange by_bands(const Graph *g, int64_t p)
+{
+    return (Exchange){AXIS_DATA, .division = param_share(&g->params.items[p], g->grid).bands};
+}
+
+/* Returns the sum. The nodes that form it are left in `later`. */
+static Value deal_gradient(Graph *g, int64_t p, Value gradient, Rounds rounds, Nodes *later)
+{
+    Share share = param_share(&g->params.items[p], g->grid);
+    Node wait = start_dealing(g, gradient, by_bands(g, p));
+    Shape shape = shape_fixed(share.owned.count, share.cols, TYPE_F32);
+    Value total = graph_value(g, shape, rounds.several ? HOME_CARRIED : HOME_ARENA);
+    ARRAY_PUSH(later, wait);
+    ARRAY_PUSH(later, (Node){OP_ACCUMULATE, .in = {wait.in[1], rounds.first, rounds.count}, .out = {total}});
+    return total;
+}
+
+void graph_shard_gradients(Graph *g, Value *gradients, Rounds rounds)
+{
+    AUTO_FREE int64_t *owner = NEW_ARRAY(int64_t, g->values.count); /* by gradient: its parameter, from 1 */
+    for (int64_t p = 0; p < g->params.count; p++) {
+        assert(owner[gradients[p].id] == 0);
+        owner[gradients[p].id] = present(gradients[p]) ? p + 1 : 0;
+    }
+    AUTO_FREE Nodes nodes = graph_take_nodes(g), due = {0};
+    for (const Node *node = nodes.items; node < nodes.items + nodes.count;) {
+        Nodes begun = {0};
+        graph_follow(g, node);
+        for (const Node *end = end_of_stretch(node, &nodes); node < end; node++) {
+            graph_add(g, *node);
+            for (const Value *out = node->out; out < node->out + OP_MAX_OUTPUTS; out++)
+                if (owner[out->id] > 0)
+                    gradients[owner[out->id] - 1] = deal_gradient(g, owner[out->id] - 1, *out, rounds, &begun);
+        }
+        add_all(g, &due);
+        free(due.items);
+        due = begun;
+    }
+    add_all(g, &due);
+}
+
+/* Makes the stretch from `first` read whole blocks instead of the rank's bands, and starts to collect them. */
+static void fetch_weights(Graph *g, Node *first, const Nodes *nodes, Nodes *waits)
+{
+    for (Node *node = first, *end = (Node *)end_of_stretch(first, nodes); node < end; node++) {
+        for (Value *in = node->in; in < node->in + OP_MAX_INPUTS; in++) {
+            if (!present(*in) || info_of(g, *in)->home != HOME_PARAM)
+                continue;
+            int64_t w = 0, p = info_of(g, *in)->index;
+            while (w < waits->count && waits->items[w].in[0].id != in->id)
+                w++;
+            if (w == waits->count) {
+                Share share = param_share(&g->params.items[p], g->grid);
+                Value block = graph_value(g, shape_fixed(share.rows, share.cols, shape_of(g, *in).type), HOME_ARENA);
+                ARRAY_PUSH(waits, start_collecting(g, *in, block, by_bands(g, p)));
+            }
+            *in = waits->items[w].in[1];
+        }
+    }
+}
+
+void graph_shard_weights(Graph *g)
+{
+    for (int64_t p = 0; p < g->params.count; p++) {
+        g->params.items[p].sharded = true;
+        Range held = param_share(&g->params.items[p], g->grid).held;
+        info_of(g, g->param_values.items[p])->shape.rows = shape_fixed(held.count, 1, TYPE_F32).rows;
+    }
+    AUTO_FREE Nodes nodes = graph_take_nodes(g), waits = {0};
+    graph_follow(g, nodes.items);
+    fetch_weights(g, nodes.items, &nodes, &waits);
+    for (Node *node = nodes.items; node < nodes.items + nodes.count;) {
+        Node *next = (Node *)end_of_stretch(node, &nodes);
+        graph_follow(g, node);
+        add_all(g, &waits);
+        fetch_weights(g, next, &nodes, &waits);
+        while (node < next)
+            graph_add(g, *node++);
+    }
+}

@@ -1,0 +1,43 @@
+#include "graph/passes/hooks.h"
+
+#include "graph/ops.h"
+
+/* A node of its own makes the landmark, so that its readers stay as they are, and the backward pass has a place to stop
+ * at even if nothing before it trains. */
+Probe graph_probe(Graph *g, Landmark landmark, Feeding feeding)
+{
+    Probe probe = {.value = g->landmarks[landmark]};
+    if (feeding != FEED_NOTHING)
+        probe.fed = graph_value(g, shape_of(g, probe.value), HOME_HOST);
+    graph_keep(g, probe.value);
+
+    AUTO_FREE Nodes nodes = graph_take_nodes(g);
+    for (Node *node = nodes.items; node < nodes.items + nodes.count; node++) {
+        graph_follow(g, node);
+        if (node->out[0].id != probe.value.id) {
+            graph_add(g, *node);
+            continue;
+        }
+        node->out[0] = value_like(g, probe.value);
+        Value made = graph_add(g, *node);
+        Node sum = {OP_ADD, .in = {made, probe.fed}, .out = {probe.value}, .attributes.scale = 1};
+        if (feeding == FEED_REPLACEMENT)
+            sum = (Node){OP_ADD, .in = {probe.fed}, .out = {probe.value}, .attributes.scale = 1};
+        graph_add(g, sum);
+    }
+    return probe;
+}
+
+void graph_prune(Graph *g, Value result)
+{
+    AUTO_FREE bool *needed = NEW_ARRAY(bool, g->values.count);
+    AUTO_FREE Nodes nodes = graph_take_nodes(g);
+    needed[result.id] = true;
+    /* Whoever needs any of a node's results needs its first. */
+    for (int64_t n = nodes.count - 1; n >= 0; n--)
+        for (int i = 0; i < OP_MAX_INPUTS && needed[nodes.items[n].out[0].id]; i++)
+            needed[nodes.items[n].in[i].id] = true;
+    for (int64_t n = 0; n < nodes.count; n++)
+        if (needed[nodes.items[n].out[0].id])
+            ARRAY_PUSH(&g->nodes, nodes.items[n]);
+}

@@ -1,0 +1,110 @@
+#include "graph/passes/kv_cache.h"
+
+#include "graph/ops.h"
+
+static bool lies_over(const Graph *g, Value value, Extent extent)
+{
+    return shape_of(g, value).rows.extent == extent;
+}
+
+/* For each node, whether it depends on `tokens`. */
+static bool *find_dependents(const Graph *g, Extent tokens)
+{
+    bool *nodes = NEW_ARRAY(bool, g->nodes.count);
+    AUTO_FREE bool *values = NEW_ARRAY(bool, g->values.count);
+    for (int64_t n = 0; n < g->nodes.count; n++) {
+        const Node *node = &g->nodes.items[n];
+        for (int i = 0; i < OP_MAX_INPUTS; i++)
+            if (present(node->in[i]))
+                nodes[n] |= lies_over(g, node->in[i], tokens) || values[graph_root(g, node->in[i]).id];
+        for (int o = 0; o < OP_MAX_OUTPUTS; o++)
+            if (present(node->out[o]))
+                values[graph_root(g, node->out[o]).id] |= nodes[n];
+    }
+    return nodes;
+}
+
+static CacheInputs declare_inputs(Graph *g, CacheExtents extents)
+{
+    Shape offsets = {{extents.examples, 1, g->extents.items[extents.examples].capacity + 1}, 1, TYPE_I32};
+    CacheInputs inputs = {.example_offsets = graph_value(g, offsets, HOME_HOST)};
+    inputs.slots = graph_value(g, shape_over(g, extents.tokens, 1, TYPE_I32), HOME_HOST);
+    inputs.starts = graph_value(g, shape_over(g, extents.lanes, 1, TYPE_I32), HOME_HOST);
+    inputs.copy_from = graph_value(g, shape_over(g, extents.copied, 1, TYPE_I32), HOME_HOST);
+    inputs.copy_to = graph_value(g, shape_over(g, extents.copied, 1, TYPE_I32), HOME_HOST);
+    return inputs;
+}
+
+static void scatter(Graph *g, Value rows, Value places, Value table)
+{
+    graph_add(g, (Node){OP_SCATTER, .in = {rows, places}, .out = {table}});
+}
+
+static bool is_self_attention(const Graph *g, const Node *node, Extent tokens)
+{
+    return node->kind == OP_ATTENTION && lies_over(g, node->in[ATTENTION_K], tokens);
+}
+
+static Value add_cache(Graph *g, Value rows, Extent cached, const CacheInputs *inputs)
+{
+    Value cache = graph_value(g, shape_over(g, cached, shape_of(g, rows).cols, shape_of(g, rows).type), HOME_CARRIED);
+    scatter(g, embedding(g, cache, inputs->copy_from), inputs->copy_to, cache);
+    return cache;
+}
+
+/* Stores the new tokens' keys and values, and attends to all those in the lane. */
+static void attend_to_lane(Graph *g, Node node, const Value *caches, Extent cached, const CacheInputs *inputs)
+{
+    assert(node.attributes.attention.causal); /* which also hides the rows not yet filled */
+    for (int i = ATTENTION_K; i <= ATTENTION_V; i++) {
+        Value cache = caches[node.in[i].id];
+        scatter(g, node.in[i], inputs->slots, cache);
+        node.in[i] = cache;
+    }
+    node.in[ATTENTION_K_OFFSETS] = g->extents.items[cached].offsets;
+    node.in[ATTENTION_Q_STARTS] = inputs->starts;
+    node.attributes.attention.max_keys = g->extents.items[cached].longest;
+    graph_add(g, node);
+}
+
+/* The tokens of all an example's lanes pass for one run of queries, so the source's keys are held and read once. */
+static void attend_to_source(Graph *g, Node node, CacheExtents extents, const CacheInputs *inputs)
+{
+    assert(!present(node.in[ATTENTION_BIAS]) && !node.attributes.attention.window); /* these go by position */
+    int64_t beams = g->extents.items[extents.lanes].capacity / g->extents.items[extents.examples].capacity;
+    node.in[ATTENTION_Q_OFFSETS] = inputs->example_offsets;
+    node.attributes.attention.max_queries *= (int)beams;
+    graph_add(g, node);
+}
+
+CacheInputs graph_cache(Graph *g, CacheExtents extents)
+{
+    AUTO_FREE bool *depends = find_dependents(g, extents.tokens);
+    AUTO_FREE Value *caches = NEW_ARRAY(Value, g->values.count);
+    AUTO_FREE Nodes nodes = graph_take_nodes(g);
+    CacheInputs inputs = declare_inputs(g, extents);
+
+    g->phase = PHASE_SOURCE;
+    for (int64_t n = 0; n < nodes.count; n++)
+        if (!depends[n])
+            graph_add(g, nodes.items[n]);
+
+    g->phase = PHASE_COPY;
+    for (const Node *node = nodes.items; node < nodes.items + nodes.count; node++)
+        if (is_self_attention(g, node, extents.tokens))
+            for (int i = ATTENTION_K; i <= ATTENTION_V; i++)
+                caches[node->in[i].id] = add_cache(g, node->in[i], extents.cached, &inputs);
+
+    g->phase = PHASE_TOKENS;
+    for (int64_t n = 0; n < nodes.count; n++) {
+        if (!depends[n])
+            continue;
+        if (is_self_attention(g, &nodes.items[n], extents.tokens))
+            attend_to_lane(g, nodes.items[n], caches, extents.cached, &inputs);
+        else if (nodes.items[n].kind == OP_ATTENTION)
+            attend_to_source(g, nodes.items[n], extents, &inputs);
+        else
+            graph_add(g, nodes.items[n]);
+    }
+    return inputs;
+}

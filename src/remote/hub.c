@@ -1,0 +1,191 @@
+/* Which of a model's files pawl needs, and when the cache can stand in for the hub. */
+#include "remote/hub.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/disk.h"
+#include "base/files.h"
+#include "base/words.h"
+#include "remote/download.h"
+
+enum { INDEX_LIMIT = 64 * MIB };
+
+static const char *const descriptions[] = {
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tokenizer.model",
+    "tokenizer.json",
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "added_tokens.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "generation_config.json",
+    "config.json",
+    "adapter_config.json",
+    "pawl-base.json",
+};
+
+/* In order of preference. */
+static const char *const weights[] = {"model.safetensors",         "model.safetensors.index.json",
+                                      "pytorch_model.bin",         "pytorch_model.bin.index.json",
+                                      "adapter_model.safetensors", "adapter_model.bin"};
+
+/* Cuts `name` at its '@', and returns the revision. */
+static const char *split_revision(char *name)
+{
+    char *at = strchr(name, '@');
+    if (!at)
+        return "main";
+    *at = '\0';
+    return at + 1;
+}
+
+bool hub_is_id(const char *name)
+{
+    AUTO_FREE char *id = string_copy(name);
+    const char *revision = split_revision(id);
+    return repo_is_id(id) && repo_is_revision(revision);
+}
+
+/* The files that an index in the snapshot names, once for each run of tensors. Other weight files have none. */
+static bool list_shards(const Repo *repo, const char *name, Strings *shards, Error *err)
+{
+    if (!ends_with(name, ".index.json"))
+        return true;
+    AUTO_FREE char *path = repo_snapshot_path(repo, name);
+    AUTO(Json) *index = json_read_object(path, INDEX_LIMIT, err);
+    if (!index)
+        return false;
+    for (JsonMember m = json_first(json_get(index, "weight_map")); m.key; m = json_next(m)) {
+        const char *shard = json_as_string(m.value, "");
+        if (!repo_is_path(shard) || strchr(shard, '/')) {
+            AUTO_FREE char *quoted = json_line(m.value);
+            return refuse(err, "%s of %s names a shard that leaves its folder: %s", name, repo->id, quoted);
+        }
+        if (shards->count == 0 || !equal(shard, shards->items[shards->count - 1]))
+            ARRAY_PUSH(shards, string_copy(shard));
+    }
+    return true;
+}
+
+static bool snapshot_has(const Repo *repo, const char *name)
+{
+    AUTO_FREE char *path = repo_snapshot_path(repo, name);
+    return is_file(path);
+}
+
+static bool snapshot_has_weights(const Repo *repo, const char *name)
+{
+    AUTO_STRINGS shards = {0};
+    Error unusable;
+    bool complete = snapshot_has(repo, name) && list_shards(repo, name, &shards, &unusable);
+    for (int64_t i = 0; i < shards.count; i++)
+        complete = complete && snapshot_has(repo, shards.items[i]);
+    return complete;
+}
+
+static bool is_cached(Repo *repo, bool with_weights)
+{
+    if (!repo_resolve_cached(repo))
+        return false;
+    bool described = false, weighted = false;
+    for (size_t i = 0; i < COUNT_OF(descriptions); i++)
+        described = described || snapshot_has(repo, descriptions[i]);
+    for (size_t i = 0; with_weights && i < COUNT_OF(weights); i++)
+        weighted = weighted || snapshot_has_weights(repo, weights[i]);
+    return with_weights ? weighted : described;
+}
+
+static const HubFile *find_file(const HubFiles *files, const char *name)
+{
+    for (int64_t i = 0; i < files->count; i++)
+        if (equal(files->items[i].path, name))
+            return &files->items[i];
+    return NULL;
+}
+
+static bool fetch_file(const Repo *repo, const HubFile *file, Error *err)
+{
+    AUTO_FREE char *link = repo_snapshot_path(repo, file->path), *folder = repo_snapshot_path(repo, "");
+    if (has_size(link, file->size))
+        return true;
+    AUTO_FREE char *blob = string_format("%s/%s/blobs/%s", repo->cache, repo->name, file->hash);
+    AUTO_FREE char *lock = string_format("%s/.locks/%s/%s.lock", repo->cache, repo->name, file->hash);
+    AUTO_FREE char *target = string_format("../../blobs/%s", file->hash);
+    if (!repo_download(repo, file, blob, lock, NULL, err) || !disk_make_path(disk_system(), folder, err))
+        return false;
+    if (!has_size(link, file->size) && is_file(link)) /* a damaged copy, from a cache without links */
+        unlink(link);
+    return symlink(target, link) == 0 || errno == EEXIST || failure_errno(err, "cannot make the link %s", link);
+}
+
+static bool fetch_weights(const Repo *repo, const HubFiles *files, Error *err)
+{
+    const HubFile *file = NULL;
+    for (size_t i = 0; !file && i < COUNT_OF(weights); i++)
+        file = find_file(files, weights[i]);
+    if (!file)
+        return refuse(err, "the hub's model %s has neither model.safetensors nor pytorch_model.bin", repo->id);
+    AUTO_STRINGS shards = {0};
+    if (!fetch_file(repo, file, err) || !list_shards(repo, file->path, &shards, err))
+        return false;
+    for (int64_t i = 0; i < shards.count; i++) {
+        const HubFile *shard = find_file(files, shards.items[i]);
+        if (!shard)
+            return refuse(err, "%s of %s names %s, which the hub does not have", file->path, repo->id, shards.items[i]);
+        if (!fetch_file(repo, shard, err))
+            return false;
+    }
+    return true;
+}
+
+static bool fetch_snapshot(Repo *repo, bool with_weights, Error *err)
+{
+    if (!repo_resolve(repo, err))
+        return false;
+    AUTO(Json) *entries = repo_list(repo, "", false, err);
+    AUTO_HUB_FILES files = {0};
+    if (!entries || !repo_files(repo, entries, &files, err))
+        return false;
+    repo->attempts = HUB_ATTEMPTS;
+    bool described = false;
+    for (size_t i = 0; i < COUNT_OF(descriptions); i++) {
+        const HubFile *file = find_file(&files, descriptions[i]);
+        if (file && !fetch_file(repo, file, err))
+            return false;
+        described = described || file;
+    }
+    if (!with_weights && !described)
+        return refuse(err, "the hub's model %s has neither a config.json nor a tokenizer", repo->id);
+    if (with_weights && !fetch_weights(repo, &files, err))
+        return false;
+    repo_remember_commit(repo); /* last, so that half a download never hides a whole one */
+    return true;
+}
+
+char *hub_fetch_model(const char *id, bool with_weights, Reporter *reporter, Error *err)
+{
+    if (!hub_is_id(id)) {
+        refuse(err, "%s is not a hub id, which is spelt owner/model or owner/model@revision", id);
+        return NULL;
+    }
+    AUTO_FREE char *name = string_copy(id);
+    const char *revision = split_revision(name);
+    AUTO(Repo) *repo = repo_new(REPO_MODEL, name, revision, reporter);
+    AUTO_FREE char *cached = is_cached(repo, with_weights) ? repo_snapshot_path(repo, "") : NULL;
+    if (cached && repo->offline)
+        return TAKE(cached);
+    if (cached)
+        repo->attempts = 1;
+    Error problem;
+    if (fetch_snapshot(repo, with_weights, &problem))
+        return repo_snapshot_path(repo, "");
+    if (cached)
+        report_warning(reporter, "%s; using the copy in the cache", problem.message);
+    else
+        *err = problem;
+    return TAKE(cached);
+}

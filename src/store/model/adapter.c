@@ -1,0 +1,166 @@
+#include "store/model/adapter.h"
+
+#include "base/files.h"
+#include "base/words.h"
+#include "formats/tensors/view.h"
+#include "models/adapt.h"
+#include "models/merge.h"
+#include "store/atomic/checksummed.h"
+#include "store/model/peft.h"
+#include "store/model/tensor_files.h"
+
+#define BASE_RECORD "pawl-base.json"
+#define BASE_NAME "base_model_name_or_path"
+
+void adapter_notes_free(AdapterNotes *notes)
+{
+    json_free(notes->config);
+    json_free(notes->checksums);
+    free(notes);
+}
+DEFINE_AUTO(AdapterNotes, adapter_notes_free)
+
+const char *adapter_base_name(const AdapterNotes *notes)
+{
+    return json_as_string(json_get(notes->config, BASE_NAME), "");
+}
+
+bool is_adapter_folder(const char *folder)
+{
+    return folder_has(folder, PEFT_CONFIG);
+}
+
+/* As PEFT can open it: a run is named by the folder that its weights came from, and a revision has its own key. */
+static void name_base(AdapterNotes *notes, const char *name, const StoredModel *base)
+{
+    notes->base_on_hub = model_source(name) == SOURCE_HUB;
+    const char *at = notes->base_on_hub ? strchr(name, '@') : NULL;
+    json_set(notes->config, BASE_NAME,
+             at ? json_new_text(name, at - name) : json_new_string(is_folder(name) ? base->folder : name));
+    json_set(notes->config, "revision", at ? json_new_string(at + 1) : NULL);
+}
+
+/* Makes the weights those of the base, followed by `factors`, which it takes over. */
+static void append_factors(StoredModel *stored, TensorSet *factors)
+{
+    TensorSet *base = stored->weights, *all = stored->weights = tensor_view_new();
+    tensor_view_own(all, base);
+    tensor_view_own(all, factors);
+    for (int i = 0; i < base->count; i++)
+        tensor_view_add(all, base->infos[i].name, base, i);
+    for (int i = 0; i < factors->count; i++)
+        tensor_view_add(all, factors->infos[i].name, factors, i);
+}
+
+void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json *target_names, uint64_t seed)
+{
+    model_freeze(stored->model, stored->weights);
+    model_adapt(stored->model, lora);
+    AdapterNotes *notes = stored->adapter = NEW(AdapterNotes);
+    *notes = (AdapterNotes){peft_new_config(stored->model, target_names), .checksums = json_new_object()};
+    name_base(notes, name, stored);
+    stored->weights = vouched_tensors(stored->weights, notes->checksums, "has changed while it was being read");
+    append_factors(stored, model_initial_weights(stored->model, seed));
+}
+
+/* Empty for a folder that PEFT wrote. */
+static Json *read_record(const char *folder, Error *err)
+{
+    if (!folder_has(folder, BASE_RECORD))
+        return json_new_object();
+    AUTO_FREE char *path = path_join(folder, BASE_RECORD);
+    AUTO(Json) *record = json_read_object(path, 16 * MIB, err);
+    if (!record ||
+        (json_kind(json_get(record, "config")) == JSON_OBJECT && json_kind(json_get(record, "xxh3")) == JSON_OBJECT))
+        return TAKE(record);
+    refuse(err, "%s lacks the objects config and xxh3, so pawl did not write it", path);
+    return NULL;
+}
+
+static char *recorded_base(const char *folder, const AdapterNotes *notes, const Json *record, Error *err)
+{
+    const char *name = adapter_base_name(notes);
+    const char *revision = json_as_string(json_get(notes->config, "revision"), NULL);
+    bool was_here = !json_as_bool(json_get(record, "on_hub"), true); /* then no server is asked for it */
+    if (!*name)
+        refuse(err, "%s/" PEFT_CONFIG " names no base model; name it with lora.base=", folder);
+    else if (was_here && !path_exists(name))
+        refuse(err, "%s, the base model of the adapters in %s, is missing; say where it is now with lora.base=", name,
+               folder);
+    else
+        return revision && !path_exists(name) ? string_format("%s@%s", name, revision) : string_copy(name);
+    return NULL;
+}
+
+static StoredModel *open_base(const char *folder, const char *name, const Json *record, ModelRequest request,
+                              Reporter *reporter, Error *err)
+{
+    if (request.checkpoint_path && equal(request.checkpoint_path, request.name))
+        request.checkpoint_path = NULL;
+    request.name = name;
+    request.adapters = folder;
+    request.settled_config = json_get(record, "config");
+    AUTO(StoredModel) *base = stored_model_open(&request, reporter, err);
+    if (base && (base->weights || request.without_weights))
+        return TAKE(base);
+    if (base)
+        refuse(err, "%s has no weights", name);
+    error_prepend(err, "the base model of the adapters in %s (lora.base= names another)", folder);
+    return NULL;
+}
+
+static bool attach(StoredModel *stored, const char *folder, const char *base_name, bool merged, Error *err)
+{
+    Lora lora;
+    TensorSet *factors = peft_open_factors(folder, stored->adapter->config, stored->model, &lora, err);
+    if (!factors)
+        return false;
+    AUTO_FREE char *complaint = string_format("of the base model %s is not what the adapters in %s were trained on; "
+                                              "say where their base is with lora.base=",
+                                              base_name, folder);
+    stored->weights = vouched_tensors(stored->weights, stored->adapter->checksums, complaint);
+    if (merged) {
+        stored->weights = merged_weights(stored->weights, &lora, factors);
+        free(lora.targets.items);
+    } else {
+        model_freeze(stored->model, stored->weights);
+        model_adapt(stored->model, lora);
+        append_factors(stored, factors);
+    }
+    return true;
+}
+
+StoredModel *adapter_open(const char *folder, const ModelRequest *request, Reporter *reporter, Error *err)
+{
+    AUTO(AdapterNotes) *notes = NEW(AdapterNotes);
+    notes->config = peft_read_config(folder, err);
+    AUTO(Json) *record = notes->config ? read_record(folder, err) : NULL;
+    if (!record)
+        return NULL;
+    AUTO_FREE char *name = request->base ? string_copy(request->base) : recorded_base(folder, notes, record, err);
+    AUTO(StoredModel) *stored = name ? open_base(folder, name, record, *request, reporter, err) : NULL;
+    if (!stored || request->without_weights)
+        return TAKE(stored);
+
+    notes->checksums = json_has(record, "xxh3") ? json_clone(json_get(record, "xxh3")) : json_new_object();
+    name_base(notes, name, stored);
+    stored->adapter = TAKE(notes);
+    free(stored->folder);
+    stored->folder = string_copy(folder);
+    return attach(stored, folder, name, request->merged, err) ? TAKE(stored) : NULL;
+}
+
+bool adapter_write(Staging *staging, const AdapterNotes *notes, const Model *model, const Tokenizer *tokenizer,
+                   TensorSet *weights, DType type, Error *err)
+{
+    AUTO(TensorSet) *factors = tensor_view_new();
+    for (int i = weights->count - FACTOR_COUNT * (int)model->lora.targets.count; i < weights->count; i++)
+        tensor_view_add(factors, weights->infos[i].name, weights, i);
+    AUTO(Json) *record = json_new_object();
+    json_set(record, "on_hub", json_new_bool(notes->base_on_hub));
+    json_set(record, "config", json_clone(model->config));
+    json_set(record, "xxh3", json_clone(notes->checksums));
+    return add_json_file(staging, BASE_RECORD, record, err) &&
+           (!tokenizer || model_folder_write_tokenizer(staging, tokenizer, err)) &&
+           peft_write(staging, notes->config, factors, type, err);
+}

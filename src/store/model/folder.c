@@ -1,0 +1,384 @@
+/* A model is put together from three parts, each of which a model.* key may take from elsewhere: weights, a config and
+ * a tokenizer. Weights that come with no config are taken for one of nanoT5's checkpoints. */
+#include "store/model/folder.h"
+
+#include "base/files.h"
+#include "base/words.h"
+#include "base/yaml.h"
+#include "compat/mtj/config.h"
+#include "compat/mtj/settings.h"
+#include "compat/mtj/shards.h"
+#include "formats/tensors/view.h"
+#include "models/family.h"
+#include "store/model/adapter.h"
+#include "store/model/generation_config.h"
+#include "store/model/parts.h"
+#include "store/model/tensor_files.h"
+
+enum { MAX_CONFIG = 16 * MIB };
+
+/* One call of stored_model_open(). */
+typedef struct {
+    const ModelRequest *request;
+    Reporter *reporter;
+    Error *err;
+    Parts named, checkpoint, configured; /* by model.name, model.checkpoint_path and model.config */
+    TensorSet *tensors;
+    Json *hydra;        /* the settings of the nanoT5 run that wrote them */
+    const char *origin; /* of the config */
+    bool inferred;
+    bool from_mtj;  /* the config or the weights are mesh-transformer-jax's */
+    bool lacks_ids; /* the config is, and so says nothing of special tokens */
+} Opening;
+
+static void opening_free(Opening *o)
+{
+    parts_free(&o->named);
+    parts_free(&o->checkpoint);
+    parts_free(&o->configured);
+    json_free(o->hydra);
+    if (o->tensors)
+        tensors_close(o->tensors);
+}
+
+static bool has_config(const Parts *parts)
+{
+    return parts->preset || parts->config_path;
+}
+
+static bool weights_lie_apart(const ModelRequest *request)
+{
+    return request->checkpoint_path && !equal(request->checkpoint_path, request->name);
+}
+
+static const Parts *weights_parts(const Opening *o)
+{
+    return weights_lie_apart(o->request) ? &o->checkpoint : &o->named;
+}
+
+static bool find_all_parts(Opening *o)
+{
+    const ModelRequest *request = o->request;
+    Wanted wanted = request->without_weights ? WANT_SHAPE : WANT_WEIGHTS;
+    bool apart = weights_lie_apart(request);
+    if (!parts_find(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
+        return false;
+    if (apart && !parts_find(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
+        return error_in(o->err, "model.checkpoint_path");
+    if (request->checkpoint_path && wanted == WANT_WEIGHTS && !weights_parts(o)->weights_path)
+        return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
+    if (request->config) {
+        if (!parts_find(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
+            return error_in(o->err, "model.config");
+        if (!has_config(&o->configured))
+            return refuse(o->err, "model.config: %s holds no " MODEL_CONFIG, request->config);
+    }
+    return true;
+}
+
+/* Hydra leaves a run's settings in the folder that holds its checkpoints. */
+static bool read_hydra(Opening *o, const char *folder)
+{
+    AUTO_FREE char *path = path_join(folder, "../.hydra/config.yaml");
+    if (!path_exists(path))
+        return true;
+    o->hydra = yaml_read_mapping(path, o->err);
+    if (o->hydra)
+        report_note(o->reporter, "taking the model.overwrite keys of the nanoT5 run from %s", path);
+    return o->hydra != NULL;
+}
+
+static void set_members(Json *config, const Json *members)
+{
+    for (JsonMember member = json_first(members); member.key; member = json_next(member))
+        json_set(config, member.key, json_clone(member.value));
+}
+
+static bool open_tensors(Opening *o)
+{
+    o->from_mtj |= mtj_is_step(weights_parts(o)->weights_path);
+    TensorSet *stored = tensor_file_open(weights_parts(o)->weights_path, o->err);
+    o->tensors = stored ? import_unwrapped(stored) : NULL;
+    return stored != NULL;
+}
+
+static Json *infer_config(Opening *o)
+{
+    const Parts *parts = weights_parts(o);
+    if (!parts->weights_path) {
+        refuse(o->err, "%s is not a model: it holds no " MODEL_CONFIG ", " USUAL_WEIGHTS, o->request->name);
+        return NULL;
+    }
+    if (parts->from_tensorflow) {
+        refuse(o->err, "%s has no bert_config.json or tapas_config.json beside it; name one with model.config=",
+               parts->weights_path);
+        return NULL;
+    }
+    if (!open_tensors(o))
+        return NULL;
+    o->inferred = true;
+    o->origin = parts->weights_path;
+    if (o->from_mtj)
+        return mtj_inferred_config(o->tensors, o->origin, o->reporter, o->err);
+    const Json *known = json_get(json_get(o->hydra, "model"), "overwrite");
+    Import found = {json_kind(known) == JSON_OBJECT ? known : NULL, o->tensors, o->origin, o->reporter};
+    return import_inferred_config(&found, o->err);
+}
+
+static Json *read_config(Opening *o, const Parts *parts)
+{
+    o->origin = parts->config_path ? parts->config_path : o->request->config ? o->request->config : o->request->name;
+    AUTO(Json) *config =
+        parts->preset ? json_clone(parts->preset) : json_read_object(parts->config_path, MAX_CONFIG, o->err);
+    if (is_mtj_config(config)) {
+        AUTO(Json) *theirs = config;
+        config = mtj_model_config(theirs, o->origin, o->err);
+        o->from_mtj = o->lacks_ids = true;
+    }
+    if (!config || !import_translate_config(config, o->origin, o->err))
+        return NULL;
+    /* A model of another kind is refused for that, before its tensors can be for anything else. */
+    AUTO(Json) *complete = model_complete_config(config, o->origin, o->err);
+    bool tensors_matter = !o->request->without_weights || weights_parts(o)->from_tensorflow; /* they tell its heads */
+    if (!complete || (tensors_matter && weights_parts(o)->weights_path && !open_tensors(o)))
+        return NULL;
+    set_members(config, json_get(json_get(o->hydra, "model"), "overwrite"));
+    Json *imported = import_config(&(Import){config, o->tensors, o->origin, o->reporter}, o->err);
+    if (imported && parts->folder && !o->request->config)
+        generation_config_take_ends(parts->folder, imported, o->reporter);
+    return imported;
+}
+
+static Json *take_settled_config(Opening *o)
+{
+    o->origin = "the config that the adapters were trained with";
+    bool wants_tensors = !o->request->without_weights && weights_parts(o)->weights_path;
+    return !wants_tensors || open_tensors(o) ? json_clone(o->request->settled_config) : NULL;
+}
+
+/* The complete config that was stored, with the tensors opened if they are needed. */
+static Json *find_config(Opening *o)
+{
+    if (o->request->settled_config && !o->request->config)
+        return take_settled_config(o);
+    const Parts *own = has_config(&o->named) ? &o->named : &o->checkpoint;
+    if (!has_config(own) && weights_parts(o)->weights_path && !read_hydra(o, weights_parts(o)->folder))
+        return NULL;
+    if (o->request->config)
+        return read_config(o, &o->configured);
+    return has_config(own) ? read_config(o, own) : infer_config(o);
+}
+
+static const char *nearest_key(const Json *config, const char *key)
+{
+    const char *nearest = json_first(config).key;
+    for (JsonMember member = json_first(config); member.key; member = json_next(member))
+        if (edit_distance(key, member.key) < edit_distance(key, nearest))
+            nearest = member.key;
+    return nearest;
+}
+
+static bool apply_changes(Json *config, const ModelRequest *request, Error *err)
+{
+    for (JsonMember change = json_first(request->overwrite); change.key; change = json_next(change))
+        if (!json_has(config, change.key))
+            return refuse(err,
+                          "model.overwrite.%s: the config has no such key; the nearest is %s, and model.add_config "
+                          "adds new ones",
+                          change.key, nearest_key(config, change.key));
+    for (JsonMember added = json_first(request->add_config); added.key; added = json_next(added))
+        if (json_has(config, added.key) && !json_same(json_get(config, added.key), added.value))
+            return refuse(err,
+                          "model.add_config.%s: the config already has this key; change it with model.overwrite.%s",
+                          added.key, added.key);
+    const Family *family = model_family_of(config, request->name, err);
+    for (const char *const *key = family->dropout_keys; *key && request->without_dropout; key++)
+        json_set(config, *key, json_new_real(0));
+    set_members(config, request->heads);
+    set_members(config, request->overwrite);
+    set_members(config, request->add_config);
+    return true;
+}
+
+/* Converting needs none, so it is no error if the hub cannot be reached. */
+static char *fetch_hinted_tokenizer(const Opening *o, const char *name)
+{
+    Error problem;
+    char *path = model_locate(name, false, o->reporter, &problem);
+    if (!path)
+        report_warning(o->reporter, "going on without the tokenizer: %s", problem.message);
+    return path;
+}
+
+static bool find_tokenizer(const Opening *o, const Json *config, StoredModel *stored)
+{
+    const char *const nearby[] = {o->request->adapters, o->named.folder, o->checkpoint.folder, o->configured.folder};
+    AUTO_FREE char *path = NULL;
+    if (o->request->tokenizer && !(path = model_locate(o->request->tokenizer, false, o->reporter, o->err)))
+        return error_in(o->err, "model.tokenizer");
+    for (size_t i = 0; i < COUNT_OF(nearby) && !path; i++)
+        if (nearby[i] && tokenizer_in_folder(nearby[i]))
+            path = string_copy(nearby[i]);
+    const char *hint = json_as_string(json_get(json_get(o->hydra, "model"), "name"), NULL);
+    if (!path && o->from_mtj && mtj_uses_gpt2_tokenizer(config))
+        path = fetch_hinted_tokenizer(o, hint = MTJ_TOKENIZER);
+    if (!path && hint)
+        stored->tokenizer_hint = string_copy(hint);
+    return !path || (stored->tokenizer = tokenizer_load(path, o->err));
+}
+
+static void fit_key(Json *config, const ModelRequest *request, const char *key, int64_t value)
+{
+    if (value >= 0 && json_has(config, key) && !json_has(request->overwrite, key))
+        json_set(config, key, json_new_integer(value));
+}
+
+static void fit_special_ids(Json *config, const ModelRequest *request, const Tokenizer *tokenizer)
+{
+    const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
+    fit_key(config, request, "pad_token_id", vocabulary->pad);
+    fit_key(config, request, "decoder_start_token_id", vocabulary->pad);
+    fit_key(config, request, "bos_token_id", vocabulary->begin >= 0 ? vocabulary->begin : vocabulary->end);
+    fit_key(config, request, "eos_token_id", vocabulary->end);
+}
+
+static void fit_embedding(Json *config, const ModelRequest *request, const Tokenizer *tokenizer)
+{
+    fit_key(config, request, "vocab_size", round_up(tokenizer_vocabulary(tokenizer)->size, EMBEDDING_MULTIPLE));
+}
+
+/* Makes `config` the stored model's. */
+static bool build_model(StoredModel *stored, const Json *config, const ModelRequest *request, const char *origin,
+                        Error *err)
+{
+    AUTO_FREE char *changed =
+        string_format("%s%s", origin, json_length(request->overwrite) ? " with model.overwrite" : "");
+    AUTO(Model) *model = model_new(config, request->head_init, changed, err);
+    if (!model)
+        return false;
+    if (stored->tokenizer && model->family->table_heads) {
+        AUTO(Tokenizer) *given = stored->tokenizer;
+        if (!(stored->tokenizer = tokenizer_for_tables(given, err)))
+            return error_in(err, "the tokenizer of %s", request->name);
+    }
+    int32_t ids = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->size : 0;
+    if (ids > model->vocabulary)
+        return refuse(err, "the tokenizer has %" PRId32 " ids, but vocab_size is only %" PRId64 " in %s", ids,
+                      model->vocabulary, changed);
+    if (stored->model)
+        model_free(stored->model);
+    stored->model = TAKE(model);
+    return true;
+}
+
+/* Generation would then never stop where training taught it to. */
+static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
+{
+    int32_t end = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->end : -1;
+    if (end >= 0 && !stored->model->family->table_heads && !model_ends_at(stored->model, end))
+        report_warning(reporter,
+                       "the tokenizer ends a text with the id %" PRId32
+                       ", which is not the config's eos_token_id; is it this model's tokenizer?",
+                       end);
+}
+
+static bool take_weights(Opening *o, StoredModel *stored)
+{
+    bool only_config = !o->tensors && o->request->config && equal(o->request->name, o->request->config);
+    if (o->request->without_weights || weights_parts(o)->preset || only_config)
+        return true;
+    if (!o->tensors) {
+        report_warning(o->reporter, "%s holds no weights that pawl reads (" USUAL_WEIGHTS ")", o->request->name);
+        return true;
+    }
+    Import found = {.tensors = o->tensors, .origin = weights_parts(o)->weights_path, .reporter = o->reporter};
+    stored->weights = import_weights(stored->model, &found, o->err);
+    if (stored->weights)
+        tensor_view_own(stored->weights, TAKE(o->tensors));
+    return stored->weights &&
+           (!mtj_is_step(found.origin) || mtj_check_heads(stored->model->config, o->origin, found.origin, o->err));
+}
+
+StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err)
+{
+    __attribute__((cleanup(opening_free))) Opening o = {.request = request, .reporter = reporter, .err = err};
+    if (!find_all_parts(&o))
+        return NULL;
+    if (o.named.folder && !request->adapters && is_adapter_folder(o.named.folder)) {
+        if (!o.named.weights_path)
+            return adapter_open(o.named.folder, request, reporter, err);
+        report_warning(reporter, "%s is taken as it is, without the adapters beside it", o.named.weights_path);
+    }
+    if (request->base && !request->adapters) {
+        refuse(err, "lora.base has no effect, since %s is not a folder of adapters", request->name);
+        return NULL;
+    }
+    AUTO(StoredModel) *stored = NEW(StoredModel);
+    AUTO(Json) *config = find_config(&o);
+    if (!config || !apply_changes(config, request, err) ||
+        (!request->without_tokenizer && !find_tokenizer(&o, config, stored)))
+        return NULL;
+    /* Stored weights were trained with their own config's special ids. */
+    bool config_is_generic = o.inferred || (request->config ? o.configured.preset : o.named.preset);
+    if (stored->tokenizer && (config_is_generic || o.lacks_ids || (request->tokenizer && !o.tensors)))
+        fit_special_ids(config, request, stored->tokenizer);
+    if (stored->tokenizer && config_is_generic && !o.tensors)
+        fit_embedding(config, request, stored->tokenizer);
+    if (!build_model(stored, config, request, o.origin, err) || !take_weights(&o, stored))
+        return NULL;
+    warn_of_other_end(stored, reporter);
+    const char *folder = weights_parts(&o)->folder;
+    stored->folder = folder ? string_copy(folder) : NULL;
+    return TAKE(stored);
+}
+
+void stored_model_close(StoredModel *stored)
+{
+    if (stored->weights)
+        tensors_close(stored->weights);
+    if (stored->adapter)
+        adapter_notes_free(stored->adapter);
+    if (stored->tokenizer)
+        tokenizer_free(stored->tokenizer);
+    if (stored->model)
+        model_free(stored->model);
+    free(stored->folder);
+    free(stored->tokenizer_hint);
+    free(stored);
+}
+
+bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokenizer *tokenizer, Error *err)
+{
+    assert(!stored->weights);
+    if (stored->tokenizer)
+        tokenizer_free(stored->tokenizer);
+    stored->tokenizer = tokenizer;
+    AUTO(Json) *config = json_clone(stored->model->config);
+    fit_special_ids(config, request, tokenizer);
+    fit_embedding(config, request, tokenizer);
+    return build_model(stored, config, request, request->name, err);
+}
+
+/* nanoT5's files spell "none" as an empty string. */
+static const char *unless_empty(const char *text)
+{
+    return text && *text ? text : NULL;
+}
+
+ModelRequest model_request(const Settings *settings, const char *name)
+{
+    ModelRequest request = {
+        .name = name,
+        .config = unless_empty(settings->model.config),
+        .tokenizer = unless_empty(settings->model.tokenizer),
+        .checkpoint_path = unless_empty(settings->model.checkpoint_path),
+        .overwrite = settings->model.overwrite,
+        .add_config = settings->model.add_config,
+        .head_init = settings->model.head_init,
+        .base = settings->lora.base,
+    };
+    /* A checkpoint tells its own shape better than the default preset does. */
+    if (request.checkpoint_path && name == settings->model.name && !settings_given(settings, "model.name"))
+        request.name = request.checkpoint_path;
+    return request;
+}

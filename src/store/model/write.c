@@ -1,0 +1,49 @@
+/* Writes a transformers folder. */
+#include "models/import.h"
+#include "store/model/folder.h"
+#include "store/model/generation_config.h"
+#include "store/model/parts.h"
+#include "store/model/tensor_files.h"
+
+static Json *generation_config_of(const Json *config)
+{
+    static const char *const keys[] = {"bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id"};
+    Json *generation = json_new_object();
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (json_get(config, keys[i]))
+            json_set(generation, keys[i], json_clone(json_get(config, keys[i])));
+    return generation;
+}
+
+/* Versions 5 and 4 of transformers each have their own key. */
+static void record_type(Json *config, DType type)
+{
+    json_set(config, "dtype", json_new_string(type == TYPE_BF16 ? "bfloat16" : "float32"));
+    json_set(config, "torch_dtype", json_clone(json_get(config, "dtype")));
+}
+
+bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, Error *err)
+{
+    int count = 0;
+    const TokenizerFile *files = tokenizer_files(tokenizer, &count);
+    for (int i = 0; i < count; i++)
+        if (!staging_add_file(staging, files[i].name, files[i].contents.items, files[i].contents.count, err))
+            return false;
+    return true;
+}
+
+bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
+                        DType type, Error *err)
+{
+    assert(model->lora.rank == 0);
+    AUTO(Json) *config = NULL;
+    AUTO(TensorSet) *tensors = export_weights(model, weights, &config);
+    AUTO(Json) *generation = generation_config_of(config);
+    record_type(config, type);
+    if (!add_json_file(staging, MODEL_CONFIG, config, err) ||
+        !add_json_file(staging, GENERATION_CONFIG, generation, err))
+        return false;
+    if (tokenizer && !model_folder_write_tokenizer(staging, tokenizer, err))
+        return false;
+    return tensor_files_write(staging, "model", tensors, type, err);
+}

@@ -1,0 +1,268 @@
+#include "store/run/checkpoint.h"
+
+#include <math.h>
+
+#include "base/files.h"
+#include "base/words.h"
+#include "formats/tensors/floats.h"
+#include "store/model/adapter.h"
+#include "store/model/tensor_files.h"
+#include "store/run/finished_model.h"
+
+/* A view that fails at a value that is not finite, so that the check costs no pass of its own over memory. */
+typedef struct {
+    TensorSet set;
+    TensorSet *source;
+} FiniteTensors;
+
+bool all_finite(const float *values, int64_t count)
+{
+    /* Adding 1 to an exponent of all ones carries into the sign. A block of fixed length is vectorised at -O2. */
+    enum { BLOCK = 64, EXPONENT = 0x7f800000, EXPONENT_ONE = 0x00800000 };
+    uint32_t carries = 0;
+    int64_t i = 0;
+    for (; i + BLOCK <= count; i += BLOCK)
+        for (int j = 0; j < BLOCK; j++)
+            carries |= (bits_of_float(values[i + j]) & EXPONENT) + EXPONENT_ONE;
+    for (; i < count; i++)
+        carries |= (bits_of_float(values[i]) & EXPONENT) + EXPONENT_ONE;
+    return carries >> 31 == 0;
+}
+
+static bool read_finite(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
+{
+    TensorSet *source = ((FiniteTensors *)self)->source;
+    if (!source->read(source, index, first, count, out, err))
+        return false;
+    return all_finite(out, count) ||
+           failure(err, "%s holds a value that is not finite, and such a state is never saved",
+                   self->infos[index].name);
+}
+
+static FiniteTensors finite_view(TensorSet *source)
+{
+    return (FiniteTensors){{.count = source->count, .infos = source->infos, .read = read_finite}, source};
+}
+
+static bool write_finite(Staging *staging, const char *stem, TensorSet *tensors, Error *err)
+{
+    FiniteTensors finite = finite_view(tensors);
+    return tensor_files_write(staging, stem, &finite.set, TYPE_F32, err);
+}
+
+bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *err)
+{
+    FiniteTensors weights = finite_view(snapshot->weights);
+    const Model *model = snapshot->model;
+    const Tokenizer *tokenizer = snapshot->tokenizer;
+    return (snapshot->adapter ? adapter_write(staging, snapshot->adapter, model, tokenizer, &weights.set, TYPE_F32, err)
+                              : model_folder_write(staging, model, tokenizer, &weights.set, TYPE_F32, err)) &&
+           (!snapshot->own || write_finite(staging, OWN_STEM, snapshot->own, err));
+}
+
+bool checkpoint_open_own(const char *folder, TensorSet **own, Error *err)
+{
+    *own = NULL;
+    return !tensor_files_exist(folder, OWN_STEM) || (*own = tensor_files_open(folder, OWN_STEM, err));
+}
+
+static Json *mark_to_json(FileMark mark)
+{
+    Json *json = json_new_object();
+    json_set(json, "bytes", json_new_integer(mark.bytes));
+    json_set(json, "tail_xxh3", manifest_new_checksum(mark.tail));
+    return json;
+}
+
+static FileMark mark_from_json(const Json *json)
+{
+    return (FileMark){max64(json_as_integer(json_get(json, "bytes"), 0), 0),
+                      strtoull(json_as_string(json_get(json, "tail_xxh3"), ""), NULL, 16)};
+}
+
+bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, Error *err)
+{
+    AUTO(Json) *facts = json_new_object();
+    json_set(facts, "kind", json_new_string("checkpoint"));
+    json_set(facts, "step", json_new_integer(snapshot->step));
+    json_set(facts, "finished", json_new_bool(snapshot->finished));
+    json_set(facts, "held_out_loss", json_new_real(snapshot->held_out_loss));
+    Json *lines = json_set(facts, "log", mark_to_json(log.lines));
+    Json *events = json_set(lines, "events", mark_to_json(log.events.place));
+    json_set(events, "file", json_new_integer(log.events.file));
+    json_set(facts, "state", json_clone(snapshot->state));
+
+    return checkpoint_write_model(staging, snapshot, err) &&
+           write_finite(staging, OPTIMIZER_STEM, snapshot->optimizer, err) && manifest_write(staging, facts, err);
+}
+
+void checkpoint_free(Checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    free(checkpoint->folder);
+    json_free(checkpoint->state);
+    json_free(checkpoint->manifest);
+    free(checkpoint);
+}
+
+/* Takes `manifest`. */
+static Checkpoint *checkpoint_of(const char *folder, Json *manifest)
+{
+    const Json *log = json_get(manifest, "log"), *events = json_get(log, "events");
+    Checkpoint *checkpoint = NEW(Checkpoint);
+    *checkpoint = (Checkpoint){
+        .folder = string_copy(folder),
+        .step = json_as_integer(json_get(manifest, "step"), 0),
+        .finished = json_as_bool(json_get(manifest, "finished"), false),
+        .held_out_loss = json_as_real(json_get(manifest, "held_out_loss"), NAN),
+        .state = json_clone(json_get(manifest, "state")),
+        .log.lines = mark_from_json(log),
+        .log.events = {json_as_integer(json_get(events, "file"), 0), mark_from_json(events)},
+        .manifest = manifest,
+    };
+    return checkpoint;
+}
+
+Checkpoint *checkpoint_clone(const Checkpoint *checkpoint)
+{
+    return checkpoint_of(checkpoint->folder, json_clone(checkpoint->manifest));
+}
+
+static bool describes_checkpoint(const Json *manifest)
+{
+    return equal(json_as_string(json_get(manifest, "kind"), ""), "checkpoint");
+}
+
+Soundness checkpoint_read(const char *folder, int64_t step, Scrutiny scrutiny, Checkpoint **checkpoint, Error *err)
+{
+    AUTO(Json) *manifest = NULL;
+    *checkpoint = NULL;
+    Soundness soundness = manifest_read(folder, &manifest, err);
+    if (soundness != SOUND)
+        return soundness;
+    int64_t stored_step = json_as_integer(json_get(manifest, "step"), 0);
+    if (!describes_checkpoint(manifest) || (step >= 0 && stored_step != step)) {
+        refuse(err, "%s/" MANIFEST_NAME " is that of the %s of step %" PRId64, folder,
+               describes_checkpoint(manifest) ? "checkpoint" : "finished model, without optimizer state,", stored_step);
+        return DAMAGED;
+    }
+    soundness = manifest_check(folder, manifest, scrutiny, err);
+    if (soundness != SOUND)
+        return soundness;
+    *checkpoint = checkpoint_of(folder, TAKE(manifest));
+    return SOUND;
+}
+
+TensorSet *checkpoint_open_optimizer(const Checkpoint *checkpoint, Error *err)
+{
+    return tensor_files_open(checkpoint->folder, OPTIMIZER_STEM, err);
+}
+
+static bool is_checkpoint(const char *path)
+{
+    AUTO(Json) *manifest = NULL;
+    if (manifest_read(path, &manifest, &(Error){0}) == SOUND)
+        return describes_checkpoint(manifest);
+    /* One whose manifest is damaged or gone must not pass for a plain model folder. Other trainers write optimizer
+     * state under this name too, so its place has to tell. */
+    if (folder_has(path, MANIFEST_NAME))
+        return tensor_files_exist(path, OPTIMIZER_STEM);
+    AUTO_FREE char *resolved = realpath(path, NULL);
+    if (!resolved || !is_folder(resolved))
+        return false;
+    AUTO_FREE char *name = path_name(resolved), *parent = path_parent(resolved), *run = path_parent(parent);
+    return starts_with(name, "step-") && ends_with(parent, "/" RUN_CHECKPOINTS) && is_run_folder(run);
+}
+
+bool is_run_or_checkpoint(const char *path)
+{
+    return is_run_folder(path) || is_checkpoint(path);
+}
+
+static bool refuse_none_sound(const char *run, Error *err)
+{
+    return refuse(err,
+                  "%s has no sound checkpoint left, and pawl never starts a run again unasked; restore one under "
+                  "%s/" RUN_CHECKPOINTS " from a copy, or train in a fresh out=",
+                  run, run);
+}
+
+bool checkpoint_newest(const char *run, Checkpoint **newest, CheckpointList *damaged, Reporter *reporter, Error *err)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    *newest = NULL;
+    if (!list_checkpoints(run, &list, err))
+        return false;
+    for (int64_t i = 0; i < list.count; i++) {
+        CheckpointEntry entry = list.items[i];
+        if (entry.state == ENTRY_SET_ASIDE)
+            continue;
+        Error problem;
+        Soundness soundness = checkpoint_read(entry.folder, entry.step, CHECK_CONTENTS, newest, &problem);
+        if (soundness == SOUND)
+            return true;
+        if (!path_exists(entry.folder)) /* a live run has pruned it, and so has a newer one */
+            return checkpoint_newest(run, newest, damaged, reporter, err);
+        if (soundness == UNJUDGED) {
+            *err = problem;
+            return false;
+        }
+        report_warning(reporter, "the checkpoint %s is damaged: %s", entry.folder, problem.message);
+        entry.folder = string_copy(entry.folder);
+        ARRAY_PUSH(damaged, entry);
+    }
+    return list.count == 0 || refuse_none_sound(run, err);
+}
+
+Checkpoint *checkpoint_find(const char *path, Reporter *reporter, Error *err)
+{
+    Checkpoint *checkpoint = NULL;
+    if (is_run_folder(path)) {
+        AUTO_CHECKPOINT_LIST damaged = {0};
+        if (checkpoint_newest(path, &checkpoint, &damaged, reporter, err) && !checkpoint)
+            refuse(err, "the run %s has no checkpoint", path);
+    } else if (!is_checkpoint(path)) {
+        refuse(err, "%s is neither a run folder nor one of its checkpoints", path);
+    } else if (checkpoint_read(path, -1, CHECK_CONTENTS, &checkpoint, err) == DAMAGED) {
+        error_prepend(err, "the checkpoint %s is damaged", path);
+    }
+    return checkpoint;
+}
+
+/* The run's model/, if it is sound and no later step has been saved. */
+static char *current_model(const char *run, Reporter *reporter)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
+    AUTO(Json) *manifest = NULL;
+    AUTO_CHECKPOINT_LIST list = {0};
+    Error problem;
+    if (!path_exists(folder))
+        return NULL;
+    if (finished_model_read(folder, &manifest, &problem) != SOUND || !list_checkpoints(run, &list, &problem)) {
+        report_warning(reporter, "%s is passed over for the newest checkpoint: %s", folder, problem.message);
+        return NULL;
+    }
+    int64_t step = json_as_integer(json_get(manifest, "step"), 0);
+    for (int64_t i = 0; i < list.count; i++)
+        if (list.items[i].state != ENTRY_SET_ASIDE && list.items[i].step > step)
+            return NULL;
+    return TAKE(folder);
+}
+
+char *model_folder_of(const char *path, Reporter *reporter, Error *err)
+{
+    char *model = is_run_folder(path) ? current_model(path, reporter) : NULL;
+    if (model)
+        return model;
+    if (is_run_or_checkpoint(path)) {
+        AUTO(Checkpoint) *checkpoint = checkpoint_find(path, reporter, err);
+        return checkpoint ? TAKE(checkpoint->folder) : NULL;
+    }
+    /* A finished model is the user's to edit, so a change is worth a word but is no error. */
+    AUTO(Json) *manifest = NULL;
+    Error problem;
+    if (folder_has(path, MANIFEST_NAME) && finished_model_read(path, &manifest, &problem) != SOUND)
+        report_warning(reporter, "%s (if that is on purpose, delete " MANIFEST_NAME ")", problem.message);
+    return string_copy(path);
+}

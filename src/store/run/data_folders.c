@@ -1,0 +1,73 @@
+#include "store/run/data_folders.h"
+
+#include "base/files.h"
+#include "base/words.h"
+#include "store/run/layout.h"
+
+enum { MOST_BYTES = 64 * MIB };
+
+/* A file that is missing or damaged has no entries. */
+static Json *read_entries(const char *run)
+{
+    AUTO_FREE char *path = path_join(run, RUN_DATA_FOLDERS);
+    Json *entries = json_read_object(path, MOST_BYTES, &(Error){0});
+    return entries ? entries : json_new_object();
+}
+
+/* The way from one folder to another. Both are as realpath() gives them. */
+static char *relative_path(const char *from, const char *to)
+{
+    AUTO_FREE char *start = string_format("%s/", equal(from, "/") ? "" : from);
+    AUTO_FREE char *end = string_format("%s/", equal(to, "/") ? "" : to);
+    size_t shared = 0;
+    for (size_t i = 0; start[i] && start[i] == end[i]; i++)
+        shared = start[i] == '/' ? i + 1 : shared;
+    Buffer path = {0};
+    for (const char *rest = start + shared; *rest; rest++)
+        buffer_printf(&path, "%s", *rest == '/' ? "../" : "");
+    buffer_printf(&path, "%s", end + shared);
+    return path.items;
+}
+
+char *data_folders_text(const char *run, const Json *used)
+{
+    AUTO_FREE char *real_run = realpath(run, NULL);
+    if (!real_run || json_length(used) == 0)
+        return NULL;
+    AUTO(Json) *entries = read_entries(run);
+    for (JsonMember member = json_first(used); member.key; member = json_next(member)) {
+        AUTO_FREE char *from_run = relative_path(real_run, json_as_string(member.value, "/"));
+        Json *entry = json_set(entries, member.key, json_new_object());
+        json_set(entry, "from_run", json_new_string(from_run));
+        json_set(entry, "absolute", json_clone(member.value));
+    }
+    AUTO_FREE char *text = json_indented(entries);
+    return string_format("%s\n", text);
+}
+
+static void add_candidate(Strings *folders, const char *path)
+{
+    AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
+    for (int64_t i = 0; real && i < folders->count; i++)
+        if (equal(folders->items[i], real))
+            return;
+    if (real)
+        ARRAY_PUSH(folders, TAKE(real));
+}
+
+Strings data_folders_candidates(const char *run, const char *entry)
+{
+    Strings folders = {0};
+    AUTO(Json) *entries = read_entries(run);
+    const char *from_run = json_as_string(json_get(json_get(entries, entry), "from_run"), NULL);
+    AUTO_FREE char *beside_run = from_run ? path_join(run, from_run) : NULL;
+    add_candidate(&folders, beside_run);
+    add_candidate(&folders, json_as_string(json_get(json_get(entries, entry), "absolute"), NULL));
+    add_candidate(&folders, ".");
+    AUTO_FREE char *parent = realpath(run, NULL);
+    for (char *slash; parent && (slash = strrchr(parent, '/'));) {
+        *slash = '\0';
+        add_candidate(&folders, *parent ? parent : "/");
+    }
+    return folders;
+}

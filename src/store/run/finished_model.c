@@ -1,0 +1,123 @@
+#include "store/run/finished_model.h"
+
+#include "base/checksum.h"
+#include "base/files.h"
+#include "base/words.h"
+
+#define MERGED_FROM "merged_from"
+#define CARD_NAME "README.md"
+#define CARD_CHECKSUM "card_xxh3"
+
+Soundness finished_model_read(const char *folder, Json **manifest, Error *err)
+{
+    Soundness soundness = manifest_read(folder, manifest, err);
+    if (soundness == SOUND)
+        soundness = manifest_check(folder, *manifest, CHECK_CONTENTS, err);
+    if (soundness != SOUND)
+        json_free(TAKE(*manifest));
+    return soundness;
+}
+
+static Json *model_files_of(const Checkpoint *checkpoint)
+{
+    Json *files = json_new_object();
+    for (JsonMember file = json_first(json_get(checkpoint->manifest, "files")); file.key; file = json_next(file))
+        if (!starts_with(file.key, OPTIMIZER_STEM))
+            json_set(files, file.key, json_clone(file.value));
+    return files;
+}
+
+bool finished_model_is_merged(const Json *manifest)
+{
+    return json_has(manifest, MERGED_FROM);
+}
+
+bool finished_model_matches(const Json *manifest, const Checkpoint *checkpoint)
+{
+    AUTO(Json) *files = model_files_of(checkpoint);
+    return json_as_integer(json_get(manifest, "step"), -1) == checkpoint->step &&
+           json_same(json_get(manifest, finished_model_is_merged(manifest) ? MERGED_FROM : "files"), files);
+}
+
+/* A card that has been edited is the user's. */
+static char *find_stranger(const char *folder, const Json *manifest)
+{
+    AUTO_FREE char *path = path_join(folder, CARD_NAME);
+    AUTO_FREE Buffer card = {0};
+    AUTO(Json) *written = json_clone(manifest);
+    if (read_file(path, 16 * MIB, &card, &(Error){0})) {
+        AUTO(Json) *checksum = manifest_new_checksum(checksum_of(card.items, card.count));
+        if (json_same(checksum, json_get(manifest, CARD_CHECKSUM)))
+            json_set(json_get(written, "files"), CARD_NAME, NULL);
+    }
+    return manifest_find_stranger(folder, written);
+}
+
+bool finished_model_withdraw(Disk *disk, const char *run, const Checkpoint *checkpoint, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
+    if (!path_exists(folder))
+        return true;
+    AUTO(Json) *manifest = NULL;
+    Error why;
+    Soundness soundness = finished_model_read(folder, &manifest, &why);
+    if (soundness == UNJUDGED) {
+        *err = why;
+        return false;
+    }
+    if (soundness == SOUND) {
+        AUTO_FREE char *stranger = find_stranger(folder, manifest);
+        if (stranger)
+            refuse(&why, "it holds %s, which pawl did not write", stranger);
+        else if (checkpoint && finished_model_matches(manifest, checkpoint) && !is_link(folder))
+            return staging_discard(disk, folder, err);
+        else
+            refuse(&why, "it is not a copy of the newest sound checkpoint");
+    }
+    AUTO_FREE char *aside = aside_path(folder, soundness == SOUND ? "old" : "damaged");
+    if (!disk_rename(disk, folder, aside, err))
+        return false;
+    report_warning(reporter, "%s is set aside as %s: %s", folder, aside, why.message);
+    return true;
+}
+
+static bool copy_files(Staging *staging, const Checkpoint *checkpoint, Error *err)
+{
+    AUTO(Json) *files = model_files_of(checkpoint);
+    for (JsonMember file = json_first(files); file.key; file = json_next(file))
+        if (!manifest_copy_file(checkpoint->folder, checkpoint->manifest, file.key, staging, err))
+            return false;
+    return true;
+}
+
+static bool write_merged(Staging *staging, const Checkpoint *checkpoint, const char *base, Reporter *reporter,
+                         Error *err)
+{
+    ModelRequest request = {.name = checkpoint->folder, .base = base, .merged = true};
+    AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
+    AUTO(TensorSet) *own = NULL;
+    if (!stored || !checkpoint_open_own(checkpoint->folder, &own, err))
+        return false;
+    Snapshot merged = {.model = stored->model, .tokenizer = stored->tokenizer, .weights = stored->weights, .own = own};
+    return checkpoint_write_model(staging, &merged, err);
+}
+
+bool finished_model_write(Disk *disk, const char *run, const Checkpoint *checkpoint, FinalForm form, Reporter *reporter,
+                          Error *err)
+{
+    AUTO_FREE char *folder = path_join(run, RUN_MODEL);
+    AUTO(Staging) *staging = staging_begin_over(disk, folder, err);
+    if (!staging || !(form.merged ? write_merged(staging, checkpoint, form.base, reporter, err)
+                                  : copy_files(staging, checkpoint, err)))
+        return false;
+    AUTO(Json) *facts = json_new_object();
+    json_set(facts, "kind", json_new_string("model"));
+    json_set(facts, "step", json_new_integer(checkpoint->step));
+    if (form.merged)
+        json_set(facts, MERGED_FROM, model_files_of(checkpoint));
+    AUTO_FREE char *card = form.card(checkpoint, form.merged);
+    int64_t card_bytes = (int64_t)strlen(card);
+    json_set(facts, CARD_CHECKSUM, manifest_new_checksum(checksum_of(card, card_bytes)));
+    return manifest_write(staging, facts, err) && staging_add_file(staging, CARD_NAME, card, card_bytes, err) &&
+           finished_model_withdraw(disk, run, checkpoint, reporter, err) && staging_publish(staging, err);
+}

@@ -1,0 +1,464 @@
+/* run_folder_open() syncs whatever a killed process may have left unsynced. From then on, all that is seen in the
+ * folder is durable, and each change is synced before anything that depends on it. */
+#include "store/run/folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/bucket.h"
+#include "base/files.h"
+#include "base/threads.h"
+#include "base/words.h"
+#include "store/run/data_folders.h"
+#include "store/run/predictions.h"
+#include "store/run/snapshot_copy.h"
+
+/* What saves have to say, held for the caller's thread. Each message is told once in a run. */
+typedef struct {
+    Reporter reporter;
+    Strings texts;
+    ARRAY(ReportLevel) levels;
+    int64_t told;
+} HeldMessages;
+
+/* One save. While its thread runs, only `ended` may be touched from outside. */
+typedef struct {
+    const Snapshot *snapshot;
+    LogMark mark;
+    bool log_synced, succeeded;
+    Error error;
+    atomic_bool ended;
+} Save;
+
+struct RunFolder {
+    Disk *disk;
+    Reporter *reporter;
+    char *path, *checkpoints;
+    int folder_lock, marker_lock;
+    Checkpoint *resumed;    /* the newest sound one at opening, or NULL */
+    CheckpointList damaged; /* newer than that, and not yet set aside */
+
+    RunLog *log; /* once started */
+    Retention retention;
+
+    Save save;
+    bool in_background, has_thread;
+    pthread_t thread;
+    SnapshotCopy *copy;
+    HeldMessages held;
+};
+
+/* Opening */
+
+/* The kernel drops a lock when its holder dies, though only after it has freed that process's memory. */
+static bool take_lock(RunFolder *run, int descriptor, Error *err)
+{
+    enum { TRIES = 50, PAUSE_MICROSECONDS = 20000 };
+    for (int i = 0; i < TRIES; i++, usleep(PAUSE_MICROSECONDS))
+        if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) /* some file systems have no locks */
+            return true;
+    return refuse(err, "another pawl is running in %s; stop it first, or give another out=", run->path);
+}
+
+/* The folder's own lock needs no file, and so covers a run that has yet to write one. The marker's is the one that NFS
+ * shows to other machines. */
+static bool lock_folder(RunFolder *run, Error *err)
+{
+    if (run->folder_lock < 0) {
+        run->folder_lock = open(run->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (run->folder_lock < 0)
+            return refuse_errno(err, "cannot use %s as the run folder", run->path);
+        if (!take_lock(run, run->folder_lock, err))
+            return false;
+    }
+    if (run->marker_lock < 0)
+        run->marker_lock = openat(run->folder_lock, RUN_MARKER, O_RDWR | O_CLOEXEC);
+    return run->marker_lock < 0 || take_lock(run, run->marker_lock, err);
+}
+
+static bool check_unused(const char *path, Error *err)
+{
+    AUTO_STRINGS names = {0};
+    if (!list_folder(path, &names, err))
+        return false;
+    for (int64_t i = 0; i < names.count; i++)
+        /* The root of a fresh volume, or where a profile was taken. */
+        if (!equal(names.items[i], "lost+found") && !equal(names.items[i], RUN_TRACE))
+            return refuse(err,
+                          "%s holds %s, which pawl did not write, and no run; give a new or empty folder as out=", path,
+                          names.items[i]);
+    return true;
+}
+
+static bool survey(RunFolder *run, Error *err)
+{
+    if (!lock_folder(run, err))
+        return false;
+    if (!is_run_folder(run->path))
+        return check_unused(run->path, err);
+    if (!checkpoint_newest(run->path, &run->resumed, &run->damaged, run->reporter, err))
+        return false;
+    if (!run->resumed && folder_has(run->path, RUN_MODEL))
+        return refuse(err,
+                      "%s holds a model but no checkpoint to continue; start from its weights with model.name=%s and "
+                      "a fresh out=",
+                      run->path, run->path);
+    return disk_sync_folder(run->disk, run->path, err) &&
+           (!run->resumed || disk_sync_folder(run->disk, run->checkpoints, err));
+}
+
+static void hold_message(Reporter *self, ReportLevel level, const char *text)
+{
+    HeldMessages *held = (HeldMessages *)self;
+    for (int64_t i = 0; i < held->texts.count; i++)
+        if (equal(held->texts.items[i], text))
+            return;
+    ARRAY_PUSH(&held->texts, string_copy(text));
+    ARRAY_PUSH(&held->levels, level);
+}
+
+static void tell_held_messages(RunFolder *run)
+{
+    for (HeldMessages *held = &run->held; held->told < held->texts.count; held->told++)
+        (held->levels.items[held->told] == REPORT_WARNING ? report_warning : report_note)(
+            run->reporter, "%s", held->texts.items[held->told]);
+}
+
+RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Reporter *reporter, Error *err)
+{
+    AUTO(RunFolder) *run = NEW(RunFolder);
+    run->disk = disk;
+    run->reporter = reporter;
+    run->path = string_copy(path);
+    run->checkpoints = path_join(path, RUN_CHECKPOINTS);
+    run->folder_lock = run->marker_lock = -1;
+    run->held.reporter.message = hold_message;
+    *newest = NULL;
+    if (!*path) {
+        refuse(err, "out= is empty; it should name the run folder");
+        return NULL;
+    }
+    if (!check_local_destination(path, err) || (path_exists(path) && !survey(run, err)))
+        return NULL;
+    *newest = run->resumed ? checkpoint_clone(run->resumed) : NULL;
+    return TAKE(run);
+}
+
+void run_folder_close(RunFolder *run)
+{
+    Error problem;
+    if (run_folder_poll(run, true, &problem) == SAVE_FAILED)
+        report_warning(run->reporter, "%s", problem.message);
+    if (run->log)
+        run_log_close(run->log);
+    snapshot_copy_free(run->copy);
+    checkpoint_free(run->resumed);
+    checkpoint_list_free(&run->damaged);
+    strings_free(&run->held.texts);
+    free(run->held.levels.items);
+    auto_close(&run->marker_lock);
+    auto_close(&run->folder_lock);
+    free(run->checkpoints);
+    free(run->path);
+    free(run);
+}
+
+/* Starting */
+
+/* Leftovers cost only space, so a failure to clear them stops nothing. */
+static void clear_leftovers(RunFolder *run, const char *parent)
+{
+    Error problem;
+    if (!staging_clear_leftovers(run->disk, parent, &problem))
+        report_warning(run->reporter, "%s", problem.message);
+}
+
+static bool recover(RunFolder *run, Error *err)
+{
+    for (int64_t i = 0; i < run->damaged.count; i++)
+        if (!set_checkpoint_aside(run->disk, run->path, &run->damaged.items[i], run->reporter, err))
+            return false;
+    checkpoint_list_free(&run->damaged);
+    clear_leftovers(run, run->checkpoints);
+    clear_leftovers(run, run->path);
+    static const char *const drafts[] = {DRAFT_OF(RUN_CONFIG), DRAFT_OF(RUN_DATA_FOLDERS)};
+    for (size_t i = 0; i < COUNT_OF(drafts); i++) {
+        AUTO_FREE char *draft = path_join(run->path, drafts[i]);
+        if (path_exists(draft) && !disk_remove(run->disk, draft, err))
+            return false;
+    }
+    return true;
+}
+
+static bool check_space(RunFolder *run, const RunStart *start, Error *err)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    if (!list_checkpoints(run->path, &list, err))
+        return false;
+    double available = disk_free_bytes(run->disk, run->checkpoints), each = start->checkpoint_bytes;
+    double model = folder_has(run->path, RUN_MODEL) ? 0 : start->model_bytes; /* withdrawing one makes its room */
+    if (available < each + model)
+        return failure(err,
+                       "%s has %s free, but one checkpoint and the finished model need %s; free some space or "
+                       "give another out=",
+                       run->path, human_bytes(available).text, human_bytes(each + model).text);
+    /* The new one is written before an old one goes. */
+    double kept = (double)start->retention.keep_last + start->retention.keep_best + 1 - (double)list.count;
+    if (available < kept * each + model)
+        report_warning(run->reporter,
+                       "%s has %s free, and the checkpoints to be kept may need %s; lower checkpoint.keep_last or "
+                       "free some space",
+                       run->path, human_bytes(available).text, human_bytes(kept * each + model).text);
+    return true;
+}
+
+/* The marker is durable before anything else is made, or a power cut could leave files that pass for someone else's. */
+static bool claim_folder(RunFolder *run, Error *err)
+{
+    if (folder_has(run->path, RUN_MARKER) && run->folder_lock >= 0)
+        return lock_folder(run, err);
+    if (!disk_make_path(run->disk, run->path, err) || !lock_folder(run, err))
+        return false;
+    if (!run->resumed && is_run_folder(run->path))
+        return refuse(err, "another pawl has just started a run in %s; give the command again to continue it",
+                      run->path);
+    if (!is_run_folder(run->path) && !check_unused(run->path, err))
+        return false;
+    AUTO_FREE char *path = path_join(run->path, RUN_MARKER);
+    AUTO(DiskFile) *marker = disk_open(run->disk, path, err);
+    return marker && lock_folder(run, err) && disk_sync_folder(run->disk, run->path, err);
+}
+
+/* NULL `text` asks for no such file. */
+static bool is_up_to_date(const RunFolder *run, const char *name, const char *text)
+{
+    AUTO_FREE char *path = path_join(run->path, name);
+    AUTO_FREE Buffer found = {0};
+    return !text || (read_file(path, (int64_t)strlen(text), &found, &(Error){0}) && equal(found.items, text));
+}
+
+static bool update_file(RunFolder *run, const char *name, const char *text, Error *err)
+{
+    AUTO_FREE char *path = path_join(run->path, name);
+    return is_up_to_date(run, name, text) || disk_replace(run->disk, path, text, (int64_t)strlen(text), err);
+}
+
+/* Whether a start would add, change or remove no name in the folder itself, as most resumes do not. */
+static bool is_ready(RunFolder *run, const char *yaml, const char *data_folders)
+{
+    return is_folder(run->checkpoints) && folder_has(run->path, RUN_LOG) && folder_has(run->path, RUN_EVENTS) &&
+           !folder_has(run->path, RUN_MODEL) && is_up_to_date(run, RUN_CONFIG, yaml) &&
+           is_up_to_date(run, RUN_DATA_FOLDERS, data_folders);
+}
+
+/* Cut back to what the checkpoint had seen, and the predictions with it. */
+static RunLog *open_log(RunFolder *run, Error *err)
+{
+    if (!predictions_drop_after(run->disk, run->path, run->resumed ? run->resumed->step : 0, err))
+        return NULL;
+    if (run->resumed)
+        return run_log_open(run->disk, run->path, run->resumed->log, run->resumed->step, run->reporter, err);
+    AUTO_FREE char *path = path_join(run->path, RUN_LOG);
+    if (path_size(path) > 0)
+        report_warning(run->reporter, "the run in %s has no checkpoint, so it starts from the beginning", run->path);
+    return run_log_open(run->disk, run->path, (LogMark){0}, 0, run->reporter, err);
+}
+
+bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
+{
+    assert(!run->log);
+    run->retention = start->retention;
+    /* Leftovers go first, since they may be what fills the disk. */
+    if ((run->folder_lock >= 0 && !recover(run, err)) || !check_space(run, start, err) || !claim_folder(run, err))
+        return false;
+    AUTO_FREE char *data_folders = data_folders_text(run->path, start->data_folders);
+    if (is_ready(run, start->config_yaml, data_folders)) {
+        run->log = open_log(run, err);
+        return run->log != NULL;
+    }
+    if (!is_folder(run->checkpoints) && !disk_make_folder(run->disk, run->checkpoints, err))
+        return false;
+    if (!finished_model_withdraw(run->disk, run->path, run->resumed, run->reporter, err))
+        return false;
+    AUTO(RunLog) *log = open_log(run, err);
+    if (!log || !update_file(run, RUN_CONFIG, start->config_yaml, err) ||
+        !update_file(run, RUN_DATA_FOLDERS, data_folders, err) || !disk_sync_folder(run->disk, run->path, err))
+        return false;
+    clear_leftovers(run, run->path);
+    run->log = TAKE(log);
+    return true;
+}
+
+void run_folder_log(RunFolder *run, const Json *line)
+{
+    run_log_append(run->log, line);
+}
+
+bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lines, Error *err)
+{
+    return predictions_write_step(run->disk, run->path, step, lines, err);
+}
+
+/* Saving */
+
+static bool publish_checkpoint(RunFolder *run, const Snapshot *snapshot, LogMark mark, Error *err)
+{
+    /* Someone short of space may have deleted all the checkpoints, folder and all. */
+    if (!is_folder(run->checkpoints) &&
+        !(disk_make_folder(run->disk, run->checkpoints, err) && disk_sync_folder(run->disk, run->path, err)))
+        return false;
+    AUTO_FREE char *folder = checkpoint_path(run->path, snapshot->step);
+    AUTO_FREE char *aside = aside_path(folder, "replaced");
+    AUTO(Staging) *staging = staging_begin_over(run->disk, folder, err);
+    return staging && checkpoint_write(staging, snapshot, mark, err) && staging_replace(staging, aside, err);
+}
+
+static void prune(RunFolder *run, Retention retention)
+{
+    prune_checkpoints(run->disk, run->path, retention, run->resumed ? run->resumed->step : 0, &run->held.reporter);
+}
+
+static void *carry_out_save(void *run_folder)
+{
+    RunFolder *run = run_folder;
+    Save *save = &run->save;
+    save->log_synced = run_log_sync(run->log, &save->error);
+    save->succeeded = save->log_synced && publish_checkpoint(run, save->snapshot, save->mark, &save->error);
+    if (run->copy)
+        snapshot_copy_rest(run->copy);
+    if (save->succeeded && !save->snapshot->doubtful)
+        prune(run, run->retention);
+    atomic_store(&save->ended, true);
+    return NULL;
+}
+
+static bool begin_save(RunFolder *run, const Snapshot *snapshot, Error *err)
+{
+    assert(run->log && !run->in_background);
+    run->save.snapshot = snapshot;
+    atomic_store(&run->save.ended, false);
+    return run_log_mark(run->log, &run->save.mark, err);
+}
+
+static bool end_save(RunFolder *run, Error *err)
+{
+    run_log_settle(run->log, run->save.mark, run->save.log_synced);
+    tell_held_messages(run);
+    if (!run->save.succeeded)
+        *err = run->save.error;
+    return run->save.succeeded;
+}
+
+static void stream_save(RunFolder *run)
+{
+    snapshot_copy_free(TAKE(run->copy)); /* memory may be why this save is streamed */
+    carry_out_save(run);
+}
+
+bool run_folder_save(RunFolder *run, const Snapshot *snapshot, Error *err)
+{
+    Error earlier;
+    if (run_folder_poll(run, true, &earlier) == SAVE_FAILED)
+        report_warning(run->reporter, "%s", earlier.message);
+    if (!begin_save(run, snapshot, err))
+        return false;
+    stream_save(run);
+    return end_save(run, err);
+}
+
+bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Error *err)
+{
+    if (!begin_save(run, snapshot, err))
+        return false;
+    if (!run->copy)
+        run->copy = snapshot_copy_new(snapshot);
+    if (run->copy) {
+        run->save.snapshot = snapshot_copy_take(run->copy, snapshot, err);
+        if (!run->save.snapshot)
+            return false;
+        run->has_thread = thread_start(&run->thread, carry_out_save, run);
+    }
+    if (!run->has_thread) { /* late is better than never */
+        run->save.snapshot = snapshot;
+        stream_save(run);
+    }
+    run->in_background = true;
+    return true;
+}
+
+SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err)
+{
+    if (!run->in_background)
+        return SAVE_NONE;
+    if (!wait && !atomic_load(&run->save.ended))
+        return SAVE_UNDER_WAY;
+    if (run->has_thread)
+        pthread_join(run->thread, NULL);
+    run->in_background = run->has_thread = false;
+    return end_save(run, err) ? SAVE_DONE : SAVE_FAILED;
+}
+
+/* Finishing */
+
+/* Opening or saving has vouched for its contents, and copying checks them again. */
+static Checkpoint *last_checkpoint(RunFolder *run, Error *err)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    Checkpoint *last = NULL;
+    if (!list_checkpoints(run->path, &list, err))
+        return NULL;
+    for (int64_t i = 0; i < list.count; i++) {
+        if (list.items[i].state != ENTRY_SET_ASIDE) {
+            checkpoint_read(list.items[i].folder, list.items[i].step, CHECK_SIZES, &last, err);
+            return last;
+        }
+    }
+    failure(err, "the checkpoints of %s have disappeared", run->path);
+    return NULL;
+}
+
+static bool model_is_current(RunFolder *run, FinalForm form)
+{
+    AUTO_FREE char *folder = path_join(run->path, RUN_MODEL);
+    AUTO(Json) *manifest = NULL;
+    return finished_model_read(folder, &manifest, &(Error){0}) == SOUND &&
+           finished_model_matches(manifest, run->resumed) &&
+           (!form.insist || finished_model_is_merged(manifest) == form.merged);
+}
+
+/* What a crash may have cut short between the last save and model/, or an abandoned extension added to the log. */
+static bool catch_up(RunFolder *run, Retention retention, Error *err)
+{
+    prune(run, retention);
+    tell_held_messages(run);
+    const Checkpoint *last = run->resumed;
+    return predictions_drop_after(run->disk, run->path, last->step, err) &&
+           run_log_cut_back(run->disk, run->path, last->log, last->step, run->reporter, err);
+}
+
+bool run_folder_finish(RunFolder *run, Retention retention, FinalForm form, Error *err)
+{
+    if (run_folder_poll(run, true, err) == SAVE_FAILED)
+        return false;
+    if (!run->log) {
+        assert(run->resumed);
+        if (!recover(run, err))
+            return false;
+        /* model/ is written last, so with it all is done, and other checkpoint.* settings must delete nothing. */
+        if (model_is_current(run, form))
+            return true;
+        if (!catch_up(run, retention, err))
+            return false;
+    }
+    AUTO(Checkpoint) *last = last_checkpoint(run, err);
+    if (!last || !finished_model_write(run->disk, run->path, last, form, run->reporter, err))
+        return error_in(err, "training is complete, but %s/" RUN_MODEL " is not written (the same command tries again)",
+                        run->path);
+    clear_leftovers(run, run->path); /* model/ in its other form */
+    if (!run->log)
+        report_note(run->reporter, "wrote %s/" RUN_MODEL " from %s", run->path, last->folder);
+    return true;
+}

@@ -1,0 +1,54 @@
+/* The folder `out`: its lock, its log, its checkpoints and its finished model. */
+#pragma once
+
+#include "store/run/finished_model.h"
+#include "store/run/retention.h"
+
+typedef struct RunFolder RunFolder;
+
+/* Locks `path` if it exists, and creates nothing. Refuses a folder that a live pawl holds, or one with someone else's
+ * files. `*newest` becomes the newest sound checkpoint, or NULL if the run has never had one; damaged ones that are
+ * newer are named now, and set aside by run_folder_start() or run_folder_finish(), so that a refused command changes
+ * nothing. A run that had checkpoints and has no sound one is refused, every time. `reporter` must outlive the run. */
+RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Reporter *reporter, Error *err);
+
+/* Waits for a save in the background. */
+void run_folder_close(RunFolder *run);
+DEFINE_AUTO(RunFolder, run_folder_close)
+
+typedef struct {
+    int64_t step; /* the newest checkpoint's, or 0 */
+    const char *config_yaml;
+    Retention retention;
+    int64_t checkpoint_bytes, model_bytes; /* for the check of free space */
+    const Json *data_folders;              /* see data_folders_text(); may be NULL */
+} RunStart;
+
+/* Readies the folder for step `step` + 1, once nothing more can be refused: checks for space, creates and locks it,
+ * clears what a crash left half made, withdraws model/, writes config.yaml and data-folders.json, and cuts the log back
+ * to what the checkpoint had seen. */
+bool run_folder_start(RunFolder *run, const RunStart *start, Error *err);
+
+/* Appends to metrics.jsonl and to the events. A line that cannot be written now is kept for later; every line is on
+ * disk before a checkpoint that follows it is published. */
+void run_folder_log(RunFolder *run, const Json *line);
+
+/* Writes predictions/step-N.jsonl. Like the log's lines, it goes if the run is continued from an earlier step. */
+bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lines, Error *err);
+
+/* Saves, publishes and prunes, streaming from the snapshot's tensors. Values that are not finite are never saved. A
+ * save of the newest checkpoint's own step takes its place. */
+bool run_folder_save(RunFolder *run, const Snapshot *snapshot, Error *err);
+
+/* The same on another thread, from a copy of the tensors and state, so it needs that much memory. No earlier save may
+ * still be under way. The model and tokenizer must outlive it. */
+bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Error *err);
+
+typedef enum { SAVE_NONE, SAVE_UNDER_WAY, SAVE_DONE, SAVE_FAILED } SaveStatus;
+
+/* How the background save stands, after waiting for it if asked. DONE and FAILED, which sets `err`, are told once. */
+SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err);
+
+/* Makes model/ the model of the run's finished checkpoint, and completes any tidying that a crash cut short. If all is
+ * already in order it changes no byte. It needs no run_folder_start(). */
+bool run_folder_finish(RunFolder *run, Retention retention, FinalForm form, Error *err);

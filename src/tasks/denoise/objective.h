@@ -1,0 +1,43 @@
+/* An objective turns a row of running text into a source and a target. Each one is a small file, declared here and
+ * named in objective.c. */
+#pragma once
+
+#include "config/settings.h"
+#include "data/batch.h"
+#include "tokenizer/tokenizer.h"
+
+enum { SHORTEST_ROW = 2, MOST_OBJECTIVES = 8 };
+
+typedef struct Objective Objective;
+struct Objective {
+    const Settings *settings;
+    const Tokenizer *tokenizer;
+    const Vocabulary *vocabulary;
+
+    int64_t row_length; /* the most tokens of text in an example; any row from SHORTEST_ROW up to it may come */
+    ExampleLimits limits;
+    /* The example is a function of the row and the key. */
+    void (*add_example)(const Objective *self, const int32_t *row, int64_t length, uint64_t key, Batch *batch);
+};
+
+/* Each is given the first three members and fills in the rest, or refuses settings that it cannot meet. */
+bool span_corruption(Objective *self, Error *err);
+bool next_token(Objective *self, Error *err);
+bool word_spans(Objective *self, Error *err);
+bool prefix_lm(Objective *self, Error *err);
+bool typos(Objective *self, Error *err);
+
+/* The task's objectives. Each example draws one of them, by weight. */
+typedef struct {
+    Objective parts[MOST_OBJECTIVES];
+    double shares[MOST_OBJECTIVES];
+    int count;
+    int64_t row_length; /* the shortest of the parts', so that none of them drops text */
+    ExampleLimits limits;
+} ObjectiveMix;
+
+bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err);
+void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch);
+
+/* Enough sentinels for the objectives of task=pt, before there is a tokenizer to open them with. */
+bool objective_sentinels(const Settings *settings, int64_t *count, Error *err);

@@ -1,0 +1,36 @@
+/* Span corruption that splits no word. T5's mask is drawn, and each word then goes the way of its first token, which
+ * leaves the expected share of masked tokens what it was. */
+#include <string.h>
+
+#include "tasks/denoise/spans.h"
+#include "tasks/denoise/words.h"
+
+static void add_example(const Objective *self, const int32_t *row, int64_t length, uint64_t key, Batch *batch)
+{
+    AUTO_FREE bool *drawn = span_mask(self->settings, length, key);
+    AUTO_FREE bool *noise = NEW_ARRAY(bool, length);
+    AUTO_FREE Buffer text = {0};
+    int64_t masked = 0, spans = 0, most_spans = span_layout(self->settings, length).spans;
+    for (int64_t start = 0, end; start < length; start = end) {
+        end = word_end(self->tokenizer, row, length, start, &text);
+        bool opens = start == 0 || !noise[start - 1];
+        int64_t target = masked + (end - start) + spans + opens + 1;
+        if (!drawn[start] || target > self->limits.target || spans + opens > most_spans)
+            continue;
+        memset(noise + start, true, end - start);
+        masked += end - start;
+        spans += opens;
+    }
+    /* Text without spaces is all one word, and must still teach something. */
+    span_add_masked(self->vocabulary, row, masked > 0 ? noise : drawn, length, batch);
+}
+
+bool word_spans(Objective *self, Error *err)
+{
+    /* A span may be no longer than its sentinel. Words make targets vary, so those get twice T5's room. */
+    self->row_length = self->settings->data.input_length - 1;
+    self->limits.source = self->settings->data.input_length;
+    self->limits.target = 2 * span_layout(self->settings, self->row_length).lengths.target;
+    self->add_example = add_example;
+    return span_check(self, err);
+}

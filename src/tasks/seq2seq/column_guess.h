@@ -1,0 +1,26 @@
+/* Finds a side that the user did not name by its column's usual name, or else says which settings to give. */
+#pragma once
+
+#include "tasks/seq2seq/template.h"
+
+typedef struct {
+    const Json *row;
+    const Json *first;      /* the file's first row, whose values are judged */
+    const Strings *used;    /* the columns that already have a use */
+    bool has_layout;        /* which makes the source from some of those */
+    const Template *target; /* once it is known */
+} ColumnGuess;
+
+/* The one unused column with any of `names`, or NULL. */
+const char *only_column_of(const ColumnGuess *guess, const char *names);
+
+const char *guess_target_column(const ColumnGuess *guess, Error *err);
+
+/* Fails if a column that the target may depend on would be left out. With a layout, it gives NULL for the column. */
+bool guess_source_column(const ColumnGuess *guess, const char **column, Error *err);
+
+/* Whether the row's columns, clear or not, are those of pairs rather than of running text. */
+bool columns_suggest_pairs(const Json *row);
+
+/* Whether the name is blank, as that of pandas' index is. */
+bool is_unnamed_column(const char *column);

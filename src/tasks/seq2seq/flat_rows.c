@@ -1,0 +1,149 @@
+#include "tasks/seq2seq/flat_rows.h"
+
+#include "base/words.h"
+
+#define LABEL_MARK "__label__"
+#define SPACE " \t\r\n\v\f"
+
+static const char *inner_list(const Json *object)
+{
+    static const char *const keys[] = {"qas", "paragraphs", "data"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (json_kind(json_get(object, keys[i])) == JSON_ARRAY)
+            return keys[i];
+    return NULL;
+}
+
+static void find_questions(FlatRows *rows, NestedRow path, const Json *object)
+{
+    path.levels[path.depth++] = object;
+    const char *key = path.depth < SQUAD_LEVELS && !json_has(object, "question") ? inner_list(object) : NULL;
+    if (!key) {
+        ARRAY_PUSH(&rows->rows, path);
+        return;
+    }
+    const Json *list = json_get(object, key);
+    for (int64_t i = 0; i < json_length(list); i++)
+        find_questions(rows, path, json_at(list, i));
+}
+
+bool has_fasttext_label(const char *text)
+{
+    for (const char *mark = text; (mark = strstr(mark, LABEL_MARK)); mark++)
+        if (mark == text || strchr(SPACE, mark[-1]))
+            return true;
+    return false;
+}
+
+RecordShape record_shape(const Json *record)
+{
+    if (json_length(record) == 1 && has_fasttext_label(json_as_string(json_first(record).value, "")))
+        return SHAPE_FASTTEXT;
+    if (json_has(json_get(record, "question"), "stem"))
+        return SHAPE_ARC;
+    AUTO_FLAT_ROWS nested = {0};
+    find_questions(&nested, (NestedRow){0}, record);
+    for (int64_t i = 0; i < nested.rows.count; i++) {
+        const NestedRow *row = &nested.rows.items[i];
+        if (row->depth > 1 && json_has(row->levels[row->depth - 1], "question"))
+            return SHAPE_SQUAD;
+    }
+    return SHAPE_FLAT;
+}
+
+void flat_rows_free(FlatRows *rows)
+{
+    json_free(rows->record);
+    json_free(rows->row);
+    free(rows->rows.items);
+    *rows = (FlatRows){0};
+}
+
+void flat_rows_start(FlatRows *rows, RecordShape shape, const Json *record)
+{
+    json_free(rows->record);
+    rows->record = json_share(record);
+    rows->shape = shape;
+    rows->rows.count = rows->given = 0;
+    if (shape == SHAPE_SQUAD)
+        find_questions(rows, (NestedRow){0}, record);
+    else
+        ARRAY_PUSH(&rows->rows, (NestedRow){{record}, 1});
+}
+
+static void copy_members(Json *row, const Json *object, const char *except)
+{
+    for (JsonMember m = json_first(object); m.key; m = json_next(m))
+        if (!except || !equal(m.key, except))
+            json_set(row, m.key, json_share(m.value));
+}
+
+/* The answers take the hub's form, so that the same templates read both. */
+static void flatten_squad(Json *row, const NestedRow *nested)
+{
+    for (int i = 0; i < nested->depth; i++)
+        copy_members(row, nested->levels[i], i < nested->depth - 1 ? inner_list(nested->levels[i]) : NULL);
+    const Json *answers = json_get(row, "answers");
+    if (json_kind(answers) != JSON_ARRAY)
+        return;
+    Json *flat = json_new_object(), *texts = json_set(flat, "text", json_new_array());
+    for (int64_t i = 0; i < json_length(answers) && !json_as_bool(json_get(row, "is_impossible"), false); i++) {
+        const Json *answer = json_at(answers, i);
+        json_push(texts, json_share(json_has(answer, "text") ? json_get(answer, "text") : answer));
+    }
+    json_set(row, "answers", flat);
+    json_remove(row, "is_impossible"); /* these would be reported as unused columns */
+    json_remove(row, "version");
+}
+
+static void flatten_arc(Json *row, const Json *record)
+{
+    const Json *question = json_get(record, "question");
+    copy_members(row, record, NULL);
+    copy_members(row, question, "stem");
+    if (json_has(question, "stem"))
+        json_set(row, "question", json_share(json_get(question, "stem")));
+}
+
+/* Labels may stand anywhere in the line. It comes as several cells if it has tabs. */
+static void flatten_fasttext(Json *row, const Json *record)
+{
+    AUTO_FREE Buffer text = {0}, labels = {0};
+    buffer_append(&text, "", 0);
+    buffer_append(&labels, "", 0);
+    for (JsonMember m = json_first(record); m.key; m = json_next(m)) {
+        const char *gap = " ", *word = json_as_string(m.value, "");
+        for (size_t gap_length = 1, length; *(word += strspn(word, SPACE)); word += length) {
+            length = strcspn(word, SPACE);
+            if (starts_with(word, LABEL_MARK)) {
+                buffer_append(&labels, " ", labels.count > 0);
+                buffer_append(&labels, word + strlen(LABEL_MARK), length - strlen(LABEL_MARK));
+                continue;
+            }
+            buffer_append(&text, gap, text.count > 0 ? gap_length : 0);
+            buffer_append(&text, word, length);
+            gap = word + length;
+            gap_length = strspn(gap, SPACE);
+        }
+    }
+    json_set(row, "text", json_new_text(text.items, text.count));
+    json_set(row, "label", json_new_text(labels.items, labels.count));
+}
+
+const Json *flat_rows_next(FlatRows *rows)
+{
+    json_free(TAKE(rows->row));
+    if (rows->given == rows->rows.count)
+        return NULL;
+    const NestedRow *nested = &rows->rows.items[rows->given++];
+    if (rows->shape == SHAPE_FLAT)
+        return rows->record;
+    rows->row = json_new_object();
+    if (rows->shape == SHAPE_SQUAD)
+        flatten_squad(rows->row, nested);
+    else if (rows->shape == SHAPE_ARC)
+        flatten_arc(rows->row, rows->record);
+    else
+        flatten_fasttext(rows->row, rows->record);
+    return rows->row;
+}

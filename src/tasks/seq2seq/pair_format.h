@@ -1,0 +1,51 @@
+/* What the settings say about the columns that make a pair's source and its target. */
+#pragma once
+
+#include "config/settings.h"
+#include "tasks/seq2seq/glue.h"
+#include "tasks/seq2seq/template.h"
+
+/* With neither, a known layout or a usual column name decides. */
+typedef struct {
+    const char *column, *template;
+} Wording;
+
+typedef struct {
+    Wording source, target;
+    bool source_is_prompt; /* the model has no encoder, so a known layout ends its source with a line break */
+} PairFormat;
+
+/* A side's name and settings, for messages. */
+typedef struct {
+    const char *name, *column_key, *template_key;
+} Side;
+extern const Side SOURCE_SIDE, TARGET_SIDE;
+
+bool wording_is_given(Wording wording);
+bool wording_parse(Wording wording, Template *template, Error *err);
+
+/* The task that the source's template names, or NULL. */
+const GlueTask *pair_format_glue(const PairFormat *format);
+
+/* As `data.` or an entry of a list spells them; NULL ends the list. */
+extern const char *const pair_format_keys[];
+
+/* Whether `entry`, an object or NULL, says how that side is made. */
+bool entry_words_source(const Json *entry);
+bool entry_words_target(const Json *entry);
+
+/* What the entry says of each side, or else what the settings do. The text stays theirs. */
+PairFormat pair_format(const Settings *settings, const Json *entry);
+
+/* The functions below expect a format that has passed this. */
+bool pair_format_check(const PairFormat *format, Error *err);
+
+/* How the settings refer to columns. */
+typedef struct {
+    bool has_name, has_number;
+    char *first_source_name; /* the caller's to free; may be NULL */
+} NamedColumns;
+NamedColumns pair_format_columns(const PairFormat *format);
+
+/* Whether the row means to be a pair of ids, sound or not. */
+bool is_pre_tokenised(const PairFormat *format, const Json *row);

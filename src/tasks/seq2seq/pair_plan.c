@@ -1,0 +1,238 @@
+#include "tasks/seq2seq/pair_plan.h"
+
+#include "base/words.h"
+#include "formats/records/columns.h"
+#include "tasks/seq2seq/column_guess.h"
+#include "tasks/seq2seq/glue.h"
+#include "tasks/seq2seq/layouts.h"
+
+struct PairPlan {
+    Strings columns, used;
+    LayoutMatch match; /* makes the source, if it has a layout */
+    Template source, target;
+    const GlueTask *glue; /* if it words the target */
+    bool source_is_prompt;
+    bool target_is_letter, target_is_answers;
+};
+
+void pair_plan_free(PairPlan *plan)
+{
+    if (!plan)
+        return;
+    strings_free(&plan->columns);
+    strings_free(&plan->used);
+    layout_match_free(&plan->match);
+    template_free(&plan->source);
+    template_free(&plan->target);
+    free(plan);
+}
+
+static const char *column_at(const Json *row, int64_t number)
+{
+    JsonMember m = json_first(row);
+    for (int64_t i = 1; i < number && m.key; i++)
+        m = json_next(m);
+    return m.key;
+}
+
+/* Gives the holes the row's own spelling of their columns, which is the quickest to look up, and notes those as used.
+ */
+static void bind_holes(PairPlan *plan, Template *template, const Json *first)
+{
+    Error reported_when_filled;
+    for (int64_t i = 0; i < template->holes.count; i++) {
+        Hole *hole = &template->holes.items[i];
+        int64_t found = find_column(&plan->columns, hole->column, &reported_when_filled);
+        const char *column = found >= 0 ? plan->columns.items[found] : NULL;
+        if (!column && column_number(hole->column) > 0)
+            column = column_at(first, column_number(hole->column));
+        if (column) {
+            free(hole->column);
+            hole->column = string_copy(column);
+        }
+        AUTO_FREE char *head = string_format("%.*s", (int)strcspn(hole->column, "."), hole->column);
+        if (!column && (found = find_column(&plan->columns, head, &reported_when_filled)) >= 0)
+            column = plan->columns.items[found];
+        if (column)
+            ARRAY_PUSH(&plan->used, string_copy(column));
+    }
+}
+
+static void use_column(PairPlan *plan, Template *template, const char *column)
+{
+    template_add_column(template, column);
+    ARRAY_PUSH(&plan->used, string_copy(column));
+}
+
+static bool parse_named_sides(PairPlan *plan, PairFormat *format, const Json *row, const Json *first, Error *err)
+{
+    const GlueTask *glue = pair_format_glue(format);
+    if (glue) {
+        GlueTemplates ready = glue_templates(glue, row);
+        format->source.template = ready.source;
+        if (!wording_is_given(format->target)) {
+            format->target.template = ready.target;
+            plan->glue = glue;
+        }
+    }
+    if (!wording_parse(format->source, &plan->source, err) || !wording_parse(format->target, &plan->target, err))
+        return false;
+    bind_holes(plan, &plan->source, first);
+    bind_holes(plan, &plan->target, first);
+    return true;
+}
+
+/* Multiple-choice files often give the answer twice, as a text and as an index, and either will do. */
+static bool choose_target(PairPlan *plan, const ColumnGuess *guess, Error *err)
+{
+    const Layout *layout = plan->match.layout;
+    const char *column = NULL;
+    if (layout && layout->targets)
+        column = layout->has_choices ? first_column_of(guess->row, layout->targets, guess->used)
+                                     : only_column_of(guess, layout->targets);
+    if (!column && !(column = guess_target_column(guess, err)))
+        return false;
+    use_column(plan, &plan->target, column);
+    return true;
+}
+
+static bool choose_unnamed_sides(PairPlan *plan, const PairFormat *format, const Json *row, const Json *first,
+                                 Error *err)
+{
+    bool has_source = wording_is_given(format->source);
+    if (!has_source) {
+        plan->match = layout_match(row, first, &plan->used);
+        layout_columns(&plan->match, &plan->used);
+    }
+    ColumnGuess guess = {.row = row, .first = first, .used = &plan->used, .has_layout = plan->match.layout != NULL};
+    if (!wording_is_given(format->target) && !choose_target(plan, &guess, err))
+        return false;
+    if (has_source)
+        return true;
+    guess.target = &plan->target;
+    const char *column;
+    if (!guess_source_column(&guess, &column, err))
+        return false;
+    if (column)
+        use_column(plan, &plan->source, column);
+    return true;
+}
+
+static bool has_chat(const Template *template, const Json *row)
+{
+    for (int64_t i = 0; i < template->holes.count; i++)
+        if (is_chat(json_get(row, template->holes.items[i].column)))
+            return true;
+    return false;
+}
+
+PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *first, Error *err)
+{
+    AUTO(PairPlan) *plan = NEW(PairPlan);
+    PairFormat named = *format; /* with a GLUE task's name replaced by its templates */
+    plan->columns = member_names(row);
+    plan->source_is_prompt = format->source_is_prompt;
+    if (!parse_named_sides(plan, &named, row, first, err))
+        return NULL;
+    bool is_clear = choose_unnamed_sides(plan, &named, row, first, err);
+    if (!is_clear || has_chat(&plan->source, first) || has_chat(&plan->target, first)) {
+        for (JsonMember m = json_first(first); m.key; m = json_next(m))
+            if (is_chat(m.value))
+                refuse(err, "\"%.60s\" holds the turns of a chat, and pawl cannot fine-tune on chats yet", m.key);
+        return NULL;
+    }
+    if (!named.target.template) {
+        const Layout *layout = plan->match.layout;
+        const char *target = plan->target.holes.items[0].column;
+        plan->target_is_letter = layout && layout->has_choices && is_one_of(target, layout->targets);
+        plan->target_is_answers = !plan->target_is_letter && is_column(target, "answers");
+    }
+    return TAKE(plan);
+}
+
+bool pair_plan_fits(const PairPlan *plan, const Json *row)
+{
+    int64_t i = 0;
+    for (JsonMember m = json_first(row); m.key; m = json_next(m), i++)
+        if (i == plan->columns.count || !equal(m.key, plan->columns.items[i]))
+            return false;
+    return i == plan->columns.count;
+}
+
+const char *pair_plan_layout(const PairPlan *plan)
+{
+    return plan->match.layout ? plan->match.layout->name : NULL;
+}
+
+Strings pair_plan_unused_columns(const PairPlan *plan)
+{
+    Strings unused = {0};
+    for (int64_t i = 0; i < plan->columns.count; i++)
+        if (!is_unnamed_column(plan->columns.items[i]) && !has_string(&plan->used, plan->columns.items[i]))
+            ARRAY_PUSH(&unused, string_copy(plan->columns.items[i]));
+    return unused;
+}
+
+static Fill fill_side(const Template *template, const Json *row, const Side *side, Strings *texts, Error *err)
+{
+    Fill fill = template_fill(template, row, side == &TARGET_SIDE, texts, err);
+    if (fill == FILL_NO_COLUMN)
+        error_append(err, "; name the %s's with data.%s or data.%s", side->name, side->column_key, side->template_key);
+    if (fill != FILLED || texts->count > 0)
+        return fill;
+    refuse(err, "the example has no %s: \"%s\" is empty", side->name, template->holes.items[0].column);
+    return FILL_BAD_VALUE;
+}
+
+bool pair_plan_needs_votes(const PairPlan *plan)
+{
+    return plan->target_is_letter;
+}
+
+bool pair_plan_vote(const PairPlan *plan, const Json *row, AnswerVotes *votes)
+{
+    AUTO_CHOICES choices = {0};
+    AUTO_STRINGS answers = {0};
+    Error reported_when_filled;
+    return choices_read(row, &plan->match.choice_columns, &choices, &reported_when_filled) &&
+           fill_side(&plan->target, row, &TARGET_SIDE, &answers, &reported_when_filled) == FILLED &&
+           answer_vote(votes, &choices, answers.items[0]);
+}
+
+static Fill fill_source(const PairPlan *plan, const Json *row, Choices *choices, char **prompt, Error *err)
+{
+    if (!plan->match.layout) {
+        AUTO_STRINGS prompts = {0};
+        Fill fill = fill_side(&plan->source, row, &SOURCE_SIDE, &prompts, err);
+        if (fill == FILLED)
+            *prompt = TAKE(prompts.items[0]);
+        return fill;
+    }
+    AUTO_FREE Buffer source = {0};
+    if (!layout_source(&plan->match, row, &source, err) ||
+        !choices_read(row, &plan->match.choice_columns, choices, err))
+        return FILL_BAD_VALUE;
+    choices_append(choices, &source);
+    *prompt = TAKE(source.items);
+    if (plan->source_is_prompt)
+        end_prompt(prompt);
+    return FILLED;
+}
+
+Fill pair_plan_fill(const PairPlan *plan, const Json *row, const AnswerVotes *votes, Answer *text, Error *err)
+{
+    AUTO_CHOICES choices = {0};
+    Strings *targets = &text->references;
+    const char *column = plan->target.holes.count ? plan->target.holes.items[0].column : NULL;
+    Fill fill = fill_source(plan, row, &choices, &text->prompt, err);
+    if (fill == FILLED && plan->target_is_answers && !squad_answers(json_get(row, column), targets, err))
+        return FILL_BAD_VALUE;
+    if (fill == FILLED && targets->count == 0)
+        fill = fill_side(&plan->target, row, &TARGET_SIDE, targets, err);
+    for (int64_t i = 0; fill == FILLED && plan->target_is_letter && i < targets->count; i++)
+        fill = answer_to_letter(votes, &choices, column, &targets->items[i], err);
+    if (fill != FILLED || !plan->glue)
+        return fill;
+    text->benchmark = plan->glue->name;
+    return !plan->glue->graded || glue_round(&targets->items[0], err) ? FILLED : FILL_BAD_VALUE;
+}

@@ -1,0 +1,274 @@
+/* A probe reads the file's first row to choose a plan, and a second reader then gives the rows. A later row with a
+ * column that the first lacks gets a plan of its own, so the pair that a row makes never depends on what was skipped.
+ */
+#include "tasks/seq2seq/pair_reader.h"
+
+#include "tasks/seq2seq/column_guess.h"
+#include "tasks/seq2seq/first_line.h"
+#include "tasks/seq2seq/flat_rows.h"
+#include "tasks/seq2seq/layouts.h"
+#include "tasks/seq2seq/pair_plan.h"
+
+enum {
+    MOST_BAD_RECORDS = 1000, /* before any good one; more mean a wrong format */
+    LEAST_VOTES = 200,       /* so that one wrong answer cannot decide how all are read */
+    OTHER_PLANS = 16,
+};
+
+struct PairReader {
+    char *name, *note;
+    PairFormat format;
+    RecordOptions options; /* only while it opens */
+    RecordReader *records;
+    Error unusable; /* why no row can be read, if so */
+
+    bool holds_ids, is_parallel;
+    RecordShape shape;
+    Json *first; /* the first row, once flat; NULL if there is none */
+    PairPlan *plan, *other_plans[OTHER_PLANS];
+    int other_plans_made;
+    AnswerVotes votes;
+    Strings unused;
+
+    Record record; /* only its place is still valid */
+    FlatRows rows;
+    Answer text;
+};
+
+static RecordStatus next_sound_record(RecordReader *records, Record *record)
+{
+    Error met_again_later;
+    RecordStatus status = RECORD_BAD;
+    for (int bad = 0; status == RECORD_BAD && bad < MOST_BAD_RECORDS; bad++)
+        status = records_next(records, record, &met_again_later);
+    return status;
+}
+
+static bool keys_have_fasttext_label(const Json *row)
+{
+    for (JsonMember m = json_first(row); m.key; m = json_next(m))
+        if (has_fasttext_label(m.key))
+            return true;
+    return false;
+}
+
+/* Opens a reader at the first row, which is `first->fields` or NULL, and settles whether a table has a header. */
+static RecordReader *open_probe(PairReader *reader, const char *path, const NamedColumns *named, Record *first,
+                                Error *err)
+{
+    RecordOptions *options = &reader->options;
+    AUTO(RecordReader) *probe = records_open(path, options, err);
+    if (!probe)
+        return NULL;
+    next_sound_record(probe, first);
+    int64_t line = first->header_line;
+    if (line > 0 && named->has_number && !named->has_name) {
+        options->no_header = !line_is_header(path, options, line);
+        reader->note = string_format("line %" PRId64 " is read as %s", line,
+                                     options->no_header ? "a pair, not as a header" : "a header, not as a pair");
+    } else if (line > 0 && keys_have_fasttext_label(first->fields)) {
+        options->no_header = true;
+        reader->shape = SHAPE_FASTTEXT;
+    } else if (!reader->is_parallel) {
+        reader->shape = record_shape(first->fields);
+    }
+    if (reader->shape == SHAPE_FASTTEXT)
+        options->documents = DOCUMENTS_LINES;
+    else if (!options->no_header)
+        return TAKE(probe);
+    RecordReader *again = records_open(path, options, err);
+    if (again)
+        next_sound_record(again, first);
+    return again;
+}
+
+/* Reads on from `row` until the answers show how they name a choice, which in a sorted file can take long. */
+static void collect_votes(PairReader *reader, RecordReader *probe, FlatRows *rows, const Json *row)
+{
+    Error met_again_later;
+    for (int64_t count = 1; !(row && pair_plan_vote(reader->plan, row, &reader->votes)) || count < LEAST_VOTES;
+         count++) {
+        if ((row = flat_rows_next(rows)))
+            continue;
+        Record record;
+        RecordStatus status = records_next(probe, &record, &met_again_later);
+        if (status == RECORD_END || status == RECORD_BROKEN ||
+            (reader->options.cancelled && atomic_load(reader->options.cancelled)))
+            break;
+        if (status == RECORD_OK) {
+            flat_rows_start(rows, reader->shape, record.fields);
+            row = flat_rows_next(rows);
+        }
+    }
+    if (!reader->note && answers_count_from(&reader->votes) >= 0)
+        reader->note = string_format("the answers count the choices from %d", answers_count_from(&reader->votes));
+}
+
+static bool make_plan(PairReader *reader, RecordReader *probe, const Record *first, Error *err)
+{
+    AUTO_FLAT_ROWS rows = {0};
+    flat_rows_start(&rows, reader->shape, first->fields);
+    const Json *row = flat_rows_next(&rows);
+    reader->first = json_share(row);
+    if (!(reader->plan = pair_plan_new(&reader->format, row, row, err))) {
+        if (first->header_line > 0 && !reader->note && !has_usual_header(row))
+            advise_on_numbers(row, err);
+        return false;
+    }
+    if (pair_plan_fill(reader->plan, row, &reader->votes, &reader->text, err) == FILL_NO_COLUMN)
+        return false;
+    reader->unused = pair_plan_unused_columns(reader->plan);
+    if (pair_plan_needs_votes(reader->plan))
+        collect_votes(reader, probe, &rows, row);
+    return true;
+}
+
+static PairReader *new_reader(const char *path, const RecordOptions *options, const PairFormat *format)
+{
+    PairReader *reader = NEW(PairReader);
+    const GlueTask *glue = pair_format_glue(format);
+    reader->name = string_copy(options->name ? options->name : path);
+    reader->format = *format;
+    reader->is_parallel = options->target_path != NULL;
+    reader->options = *options;
+    reader->options.text_column = NULL;
+    reader->options.whole_rows = true;
+    reader->options.headless = glue ? glue->headless : NULL;
+    return reader;
+}
+
+PairReader *pair_reader_open(const char *path, const RecordOptions *options, const PairFormat *format, Error *err)
+{
+    AUTO(PairReader) *reader = new_reader(path, options, format);
+    NamedColumns named = pair_format_columns(format);
+    AUTO_FREE char *source_column = named.first_source_name;
+    reader->options.text_column = source_column; /* which makes the header surer to find */
+    Record first;
+    AUTO(RecordReader) *probe = open_probe(reader, path, &named, &first, err);
+    if (!probe)
+        return NULL;
+    reader->holds_ids = is_pre_tokenised(format, first.fields);
+    Error why;
+    if (first.fields && !reader->holds_ids && !make_plan(reader, probe, &first, &why))
+        refuse(&reader->unusable, "%s, line %" PRId64 ": %s", reader->name,
+               first.header_line > 0 ? first.header_line : first.line, why.message);
+    records_close(TAKE(probe));
+    reader->records = records_open(path, &reader->options, err);
+    reader->options = (RecordOptions){0};
+    return reader->records ? TAKE(reader) : NULL;
+}
+
+void pair_reader_close(PairReader *reader)
+{
+    if (!reader)
+        return;
+    flat_rows_free(&reader->rows);
+    records_close(reader->records);
+    json_free(reader->first);
+    pair_plan_free(reader->plan);
+    for (int i = 0; i < OTHER_PLANS; i++)
+        pair_plan_free(reader->other_plans[i]);
+    strings_free(&reader->unused);
+    answer_free(&reader->text);
+    free(reader->name);
+    free(reader->note);
+    free(reader);
+}
+
+static const PairPlan *plan_for(PairReader *reader, const Json *row, Error *err)
+{
+    bool has_new_column = !reader->plan;
+    if (reader->plan && !pair_plan_fits(reader->plan, row))
+        for (JsonMember m = json_first(row); m.key; m = json_next(m))
+            has_new_column |= !json_has(reader->first, m.key);
+    if (!has_new_column)
+        return reader->plan;
+    for (int i = 0; i < OTHER_PLANS; i++)
+        if (reader->other_plans[i] && pair_plan_fits(reader->other_plans[i], row))
+            return reader->other_plans[i];
+    PairPlan **slot = &reader->other_plans[reader->other_plans_made];
+    reader->other_plans_made = (reader->other_plans_made + 1) % OTHER_PLANS;
+    pair_plan_free(*slot);
+    return *slot = pair_plan_new(&reader->format, row, reader->first, err);
+}
+
+static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
+{
+    answer_free(&reader->text);
+    const PairPlan *plan = plan_for(reader, row, err);
+    Fill fill = plan ? pair_plan_fill(plan, row, &reader->votes, &reader->text, err) : FILL_NO_COLUMN;
+    if (fill == FILLED) {
+        bool is_layout = reader->is_parallel || reader->shape == SHAPE_FASTTEXT;
+        if (is_layout && reader->format.source_is_prompt && !wording_is_given(reader->format.source))
+            end_prompt(&reader->text.prompt);
+        return RECORD_OK;
+    }
+    if (reader->rows.rows.count > 1)
+        error_prepend(err, "%s, %s, question %" PRId64, reader->name, record_where(&reader->record).text,
+                      reader->rows.given);
+    else
+        error_prepend(err, "%s, %s", reader->name, record_where(&reader->record).text);
+    return fill == FILL_AMBIGUOUS ? RECORD_BROKEN : RECORD_BAD;
+}
+
+RecordStatus pair_reader_next(PairReader *reader, PairRecord *pair, Error *err)
+{
+    *pair = (PairRecord){0};
+    if (reader->unusable.kind != ERROR_NONE) {
+        *err = reader->unusable;
+        return RECORD_BROKEN;
+    }
+    const Json *row;
+    while (!(row = flat_rows_next(&reader->rows))) {
+        RecordStatus status = records_next(reader->records, &reader->record, err);
+        pair->line = reader->record.line;
+        if (status != RECORD_OK)
+            return status;
+        flat_rows_start(&reader->rows, reader->holds_ids ? SHAPE_FLAT : reader->shape, reader->record.fields);
+    }
+    pair->line = reader->record.line;
+    if (reader->holds_ids) {
+        pair->ids = row;
+        return RECORD_OK;
+    }
+    RecordStatus status = make_pair(reader, row, err);
+    pair->text = status == RECORD_OK ? &reader->text : NULL;
+    return status;
+}
+
+RecordReader *pair_reader_records(PairReader *reader)
+{
+    return reader->records;
+}
+
+const char *pair_reader_layout(const PairReader *reader)
+{
+    if (!reader->plan || wording_is_given(reader->format.source))
+        return NULL;
+    if (reader->is_parallel)
+        return "parallel files";
+    return reader->shape == SHAPE_FASTTEXT ? "fastText" : pair_plan_layout(reader->plan);
+}
+
+const Strings *pair_reader_unused_columns(const PairReader *reader)
+{
+    return &reader->unused;
+}
+
+const char *pair_reader_note(const PairReader *reader)
+{
+    return reader->note;
+}
+
+/* A file that is pairs of an unclear kind counts too, so that its refusal gives the advice for pairs. */
+bool file_holds_pairs(const char *path, const RecordOptions *options)
+{
+    AUTO(PairReader) *reader = new_reader(path, options, &(PairFormat){0});
+    Record first;
+    Error met_again_later;
+    AUTO(RecordReader) *probe = open_probe(reader, path, &(NamedColumns){0}, &first, &met_again_later);
+    if (!probe || !first.fields)
+        return reader->is_parallel;
+    return reader->shape != SHAPE_FLAT || is_pre_tokenised(&reader->format, first.fields) ||
+           columns_suggest_pairs(first.fields) || (first.header_line > 0 && may_be_pairs_without_header(first.fields));
+}

@@ -1,0 +1,58 @@
+/* A source and a target as ids, cut to what the model takes. They come from text, or from rows of
+ * {"input_ids": [...], "labels": [...]} with an optional attention_mask. */
+#pragma once
+
+#include "config/settings.h"
+#include "data/batch.h"
+#include "tokenizer/tokenizer.h"
+
+/* How a model takes its examples. */
+typedef struct {
+    const Tokenizer *tokenizer; /* or NULL */
+    int64_t vocabulary;         /* ids must be below it */
+    bool source_is_prompt;      /* it has no encoder */
+    int64_t longest;            /* then: its positions, or 0 for any number */
+    ExampleLimits caps;
+    bool counts_only; /* of a text pair, just enough is tokenised to know that it is sound */
+} Intake;
+
+/* For reading pairs without a model. */
+Intake intake_for_counting(const Settings *settings);
+
+static inline bool positions_may_cut(const Intake *intake)
+{
+    return intake->source_is_prompt && intake->longest > 0 &&
+           intake->caps.source + intake->caps.target - 1 > intake->longest;
+}
+
+/* Refuses a tokenizer that has ids beyond `vocabulary`. */
+bool check_tokenizer_fits(const Tokenizer *tokenizer, int64_t vocabulary, Error *err);
+
+/* How many of the ids stand for text that was lost. */
+int64_t count_unknown(const Ids *ids, const Vocabulary *vocabulary);
+
+typedef struct {
+    Ids source, target;
+    bool source_cut, target_cut;
+    bool varies;     /* its lengths may be others in the next epoch */
+    int64_t unknown; /* tokens */
+    bool target_has_unknown;
+    Answer text; /* has no prompt if the pair was pre-tokenised */
+} Pair;
+
+void pair_clear(Pair *pair);
+void pair_free(Pair *pair);
+
+/* Makes the ids of pair->text anew. The target is the reference that `key` draws. A message does not say where. */
+bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err);
+
+/* A pair as an index stores it. Packing appends to `packed`, and refuses a pair that the model cannot take, in a
+ * message that does not say where it is; `scratch` is overwritten. Unpacked text has yet to go through
+ * pair_from_text(). */
+bool pair_pack_text(const Answer *text, const Intake *intake, Pair *scratch, Buffer *packed, Error *err);
+bool pair_pack_ids(const Json *row, const Intake *intake, Pair *scratch, Buffer *packed, Error *err);
+void pair_unpack_text(const char *bytes, int64_t count, Pair *pair);
+void pair_unpack_ids(const char *bytes, int64_t count, Pair *pair);
+
+/* Its size as it was read, the same in any format. */
+int64_t pair_bytes(const Pair *pair);

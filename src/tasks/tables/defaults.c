@@ -1,0 +1,153 @@
+/* The published recipes make 50,000 updates or more from batches of hundreds, whatever the size of the data. Here both
+ * follow the data, and a short run takes larger steps. */
+#include "tasks/tables/defaults.h"
+
+#include <math.h>
+
+#include "base/words.h"
+#include "models/family.h"
+
+enum { LEAST_EPOCHS = 10, MOST_EPOCHS = 60, WANTED_STEPS = 500, LONG_RUN = 10000, BASE_WIDTH = 768 };
+
+/* BERT's rate for fine-tuning at the base size. A narrower model needs larger steps to move its outputs as far. */
+static const double SHORT_RUN_RATE = 5e-5, SHORT_RUN_WARMUP = 0.1;
+
+static bool selects_cells(TableGoal goal)
+{
+    return goal != GOAL_CLASSES && goal != GOAL_MASKED_LM;
+}
+
+/* Every head that selects cells can learn from cells alone, except the one that must be given its operator. */
+static bool can_learn(const TableHead *head, TableGoal goal)
+{
+    return head->goal == goal || (selects_cells(head->goal) && selects_cells(goal) && head->goal != GOAL_OPERATORS);
+}
+
+static const TableHead *head_for_goal(const TableHead *heads, TableGoal goal)
+{
+    while (heads->goal != goal)
+        heads++;
+    return heads;
+}
+
+static bool refuse_head(const char *name, const TableHead *heads, Error *err)
+{
+    refuse(err, "model.head is %s, but must be one of", name);
+    for (const TableHead *head = heads; head->name; head++)
+        error_append(err, "%s %s", head == heads ? "" : ",", head->name);
+    return false;
+}
+
+static Json *changes_for(const TableHead *head, int64_t classes)
+{
+    Json *changes = NULL;
+    if (!json_parse(head->config, (int64_t)strlen(head->config), &changes, NULL, &(Error){0}))
+        abort();
+    if (classes > 0) {
+        json_set(changes, "num_labels", json_new_integer(classes));
+        json_set(changes, "id2label", NULL);
+        json_set(changes, "label2id", NULL);
+    }
+    return changes;
+}
+
+/* Only TensorFlow's releases, which are never on the hub, need their tensors to tell their heads. */
+static StoredModel *preview(const ModelRequest *request, Error *err)
+{
+    ModelRequest quiet = *request;
+    quiet.without_weights |= model_source(request->name) == SOURCE_HUB;
+    quiet.overwrite = quiet.add_config = NULL;
+    quiet.tokenizer = NULL;
+    return stored_model_open(&quiet, NULL, err);
+}
+
+bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
+                        Json **changes, Error *err)
+{
+    AUTO(StoredModel) *stored = preview(request, err);
+    if (!stored || !stored->model->family->table_heads)
+        return stored; /* a model of another kind is refused with the task */
+    const TableHead *heads = stored->model->family->table_heads, *own = stored->model->tables.head, *head = own;
+    TableGoal goal = own ? own->goal : GOAL_CELLS;
+    int64_t classes = 0;
+    if (corpus)
+        goal = corpus_table_goal(corpus, &classes);
+    if (settings->model.head && !(head = table_head_named(heads, settings->model.head)))
+        return refuse_head(settings->model.head, heads, err);
+    if (!settings->model.head && !(own && can_learn(own, goal))) {
+        head = head_for_goal(heads, goal);
+        report_note(corpus ? reporter : NULL, "the questions call for model.head=%s", head->name);
+    } else if (!settings->model.head && own->goal != goal && goal != GOAL_CELLS) {
+        report_warning(reporter,
+                       "%s keeps its own heads, those of model.head=%s, which cannot learn the questions' %s; "
+                       "model.head=%s can",
+                       request->name, own->name, goal == GOAL_WEAK ? "sums, averages and counts" : "aggregation",
+                       head_for_goal(heads, goal)->name);
+    }
+
+    classes = head->goal == GOAL_CLASSES && max64(classes, 2) > stored->model->tables.classes ? max64(classes, 2) : 0;
+    bool adds_head = classes > 0 || !own || selects_cells(own->goal) != selects_cells(head->goal) ||
+                     (own->goal != head->goal && stored->model->tables.operators == 0);
+    if (adds_head && (settings->lora.rank > 0 || stored->adapter))
+        return refuse(err,
+                      "adapters leave the heads frozen, and %s has yet to learn those of model.head=%s; train all "
+                      "its weights first",
+                      request->name, head->name);
+    if (settings->model.head || head != own || classes > 0)
+        *changes = changes_for(head, classes);
+    return true;
+}
+
+static bool is_open(const Settings *settings, const char *key)
+{
+    return settings_origin(settings, key) == ORIGIN_DEFAULT;
+}
+
+/* The largest power of two up to the square root: 8 for 100 examples, and 64 for 10,000. */
+static int64_t batch_size_for(int64_t examples, const TableHead *head)
+{
+    int64_t size = 1;
+    while (4 * size * size <= examples && size < head->batch_size)
+        size *= 2;
+    return size;
+}
+
+bool tables_choose_recipe(Settings *settings, const Model *model, Stream *examples, Error *err)
+{
+    const TableHead *head = model->tables.head;
+    int64_t count;
+    if (settings->optim.epochs == 0 && !settings_given(settings, "optim.total_steps"))
+        return refuse(err, "optim.epochs=0 would make no update; leave it out, and the length follows the data");
+    if (!stream_count_examples(examples, &count, err))
+        return false;
+    if (is_open(settings, "optim.batch_size"))
+        settings_choose(settings, "optim.batch_size", json_new_integer(batch_size_for(count, head)));
+
+    int64_t epoch = ceil_div(max64(count, 1), settings->optim.batch_size);
+    if (is_open(settings, "optim.total_steps") && settings->optim.epochs < 0) {
+        /* A narrow model learns less from each step, and its steps are cheap. */
+        double patience = sqrt(fmax(1, (double)BASE_WIDTH / model->tables.width));
+        double epochs = ceil(patience * fmin((double)WANTED_STEPS / (double)epoch, MOST_EPOCHS));
+        settings_choose(settings, "optim.epochs", json_new_integer(max64((int64_t)epochs, LEAST_EPOCHS)));
+    }
+    return true;
+}
+
+void tables_choose_rate(Settings *settings, const Model *model)
+{
+    const TableHead *head = model->tables.head;
+    bool is_short = settings->optim.total_steps < LONG_RUN;
+    double rate = is_short ? SHORT_RUN_RATE * BASE_WIDTH / model->tables.width : head->rate;
+    double warmup = (is_short ? SHORT_RUN_WARMUP : head->warmup_share) * (double)settings->optim.total_steps;
+    if (is_open(settings, "optim.base_lr") && model->lora.rank == 0 && settings->optim.name != OPTIMIZER_MUON)
+        settings_choose(settings, "optim.base_lr", json_new_real(rate));
+    if (is_open(settings, "optim.warmup_steps"))
+        settings_choose(settings, "optim.warmup_steps", json_new_integer((int64_t)warmup));
+}
+
+TableOptions tables_options(const Settings *settings, const Model *model)
+{
+    int64_t length = model->longest ? min64(settings->data.max_seq_len, model->longest) : settings->data.max_seq_len;
+    const TableTraits *traits = &model->tables;
+    return (TableOptions){{length, traits->lineage}, traits->head ? traits->head->goal : GOAL_CELLS, traits->classes};
+}

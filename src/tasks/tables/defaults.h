@@ -1,0 +1,19 @@
+/* What task=tables settles from the checkpoint and the questions, so that the user need not. */
+#pragma once
+
+#include "data/pipeline/stream.h"
+#include "store/model/folder.h"
+
+/* The members that give the requested model the heads of model.head; or else, unless it has heads of its own that can
+ * learn from the questions, those that the questions call for. `*changes` stays NULL if it needs none. Without a
+ * `corpus`, any heads will do. */
+bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
+                        Json **changes, Error *err);
+
+/* Gives a new run a batch size and a length that suit the number of its examples. */
+bool tables_choose_recipe(Settings *settings, const Model *model, Stream *examples, Error *err);
+
+/* And its rate and warm-up, once the length is known in steps. */
+void tables_choose_rate(Settings *settings, const Model *model);
+
+TableOptions tables_options(const Settings *settings, const Model *model);

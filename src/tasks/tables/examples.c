@@ -1,0 +1,282 @@
+#include "tasks/tables/examples.h"
+
+#include <math.h>
+
+#include "tasks/tables/masked.h"
+#include "tasks/tables/tokenized.h"
+
+struct TableExamples {
+    const Source *source;
+    const QuestionSet *set;
+    TableOptions options;
+    TokenizedTable **tokenized; /* by number; NULL for a table that none of its questions is about */
+    ARRAY(const Question *) usable;
+    QuestionTally tally;
+
+    Encoding encoding; /* of the latest example */
+    Ids text, labels;
+};
+
+void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabels *labels)
+{
+    batch_add(batch, encoding->ids.items, encoding->ids.count, NULL, 0);
+    ARRAY_RESERVE(&batch->table_tokens, encoding->tokens.count);
+    for (int64_t t = 0; t < encoding->tokens.count; t++)
+        batch->table_tokens.items[batch->table_tokens.count++] = encoding->tokens.items[t];
+    ARRAY_PUSH(&batch->table_labels, labels ? *labels : (TableLabels){-1, -1, NAN});
+}
+
+/* Answers that happen to be in no cell are no reason to learn counting, unless they are a fair share of all. */
+TableGoal goal_of_questions(const Sources *sources, int64_t *classes)
+{
+    int64_t with_cells = 0, computed = 0;
+    bool has_operators = false;
+    *classes = 0;
+    for (const Source *source = sources->items; source < sources->items + sources->count; source++)
+        for (int64_t i = 0; source->questions && i < source->questions->questions.count; i++) {
+            const Question *question = &source->questions->questions.items[i];
+            if (question->problem)
+                continue;
+            if (question->labels.class_index >= 0)
+                *classes = max64(*classes, max64(question->labels.class_index + 1, 2));
+            has_operators |= question->labels.aggregation > OPERATOR_NONE;
+            with_cells += question->cells.count > 0;
+            computed += question->cells.count == 0 && !isnan(question->labels.number);
+        }
+    return *classes > 0                 ? GOAL_CLASSES
+           : has_operators              ? GOAL_OPERATORS
+           : 10 * computed > with_cells ? GOAL_WEAK
+                                        : GOAL_CELLS;
+}
+
+/* A question that cannot be asked is never held out, so it is the training data's to report. */
+static bool is_own(const TableExamples *examples, int64_t question)
+{
+    const Source *source = examples->source, *whole = source->whole ? source->whole : source;
+    return (whole->held_out_questions && whole->held_out_questions[question]) == (source->whole != NULL);
+}
+
+static bool check_labels(const Question *question, TableOptions options, Error *err)
+{
+    const TableLabels *labels = &question->labels;
+    const char *no_cells = question->unlocated ? question->unlocated
+                           : question->answers.count
+                               ? "the answer is computed, and no answer_coordinates give its cells"
+                               : "there is no answer";
+    switch (options.goal) {
+    case GOAL_CELLS:
+        return question->cells.count > 0 || refuse(err, "%s", no_cells);
+    case GOAL_WEAK:
+        return question->cells.count > 0 || !isnan(labels->number) || refuse(err, "%s", no_cells);
+    case GOAL_OPERATORS:
+        if (labels->aggregation < 0)
+            return refuse(err, "there is no aggregation, which this model learns from");
+        return question->cells.count > 0 ||
+               (!question->unlocated && labels->aggregation != OPERATOR_NONE && labels->number == 0) ||
+               refuse(err, "%s", no_cells);
+    case GOAL_CLASSES:
+        if (labels->class_index < 0)
+            return refuse(err, "there is no class_index, which this model learns from");
+        return labels->class_index < options.classes ||
+               refuse(err, "class_index is beyond the model's %" PRId64 " classes", options.classes);
+    case GOAL_MASKED_LM:
+        break;
+    }
+    return true;
+}
+
+static bool refuse_as_lost(const TableExamples *examples, const Coordinate *cell, const char *whose, Error *err)
+{
+    if (cell->row < examples->encoding.rows)
+        return refuse(err, "%s cell is blank", whose);
+    return refuse(err, "%s row was cut to fit the table in %" PRId64 " tokens", whose,
+                  examples->options.rules.max_length);
+}
+
+static bool encode(TableExamples *examples, const Question *question, uint64_t key, Error *err)
+{
+    const TokenizedTable *table = examples->tokenized[question->table];
+    Encoding *encoding = &examples->encoding;
+    if (examples->options.goal == GOAL_MASKED_LM) {
+        examples->text.count = 0;
+        if (!tokenize_text(table, question->text, &examples->text, err))
+            return false;
+        table_mask(table, &examples->text, key, encoding, &examples->labels);
+        return true;
+    }
+    if (!table_encode(table, question->text, encoding, err))
+        return false;
+    const Coordinate *lost =
+        examples->options.goal == GOAL_CLASSES ? NULL : encoding_mark_answer(encoding, &question->cells);
+    if (lost)
+        return refuse_as_lost(examples, lost, "the answer's", err);
+    lost = question->position > 0 ? encoding_mark_previous_answer(encoding, &question[-1].cells) : NULL;
+    return !lost || refuse_as_lost(examples, lost, "the previous answer's", err);
+}
+
+static bool admit(TableExamples *examples, const Question *question, Error *err)
+{
+    QuestionTally *tally = &examples->tally;
+    if (question->problem && tally->bad++ == 0)
+        refuse(&tally->first_bad, "%s, line %" PRId64 ": %s", question->path, question->line, question->problem);
+    if (question->problem)
+        return refuse(err, "%s", question->problem);
+    if (!check_labels(question, examples->options, err))
+        return false;
+    if (examples->options.goal == GOAL_MASKED_LM) {
+        if (examples->options.rules.max_length < 3) /* [CLS], a piece to hide, and [SEP] */
+            return refuse(err, "no text fits in %" PRId64 " tokens", examples->options.rules.max_length);
+        tally->longest.source = tally->longest.target = examples->options.rules.max_length;
+    } else if (examples->tokenized[question->table]) {
+        if (!encode(examples, question, 0, err))
+            return false;
+        bool lost_rows = examples->encoding.rows < examples->set->tables.items[question->table]->rows;
+        tally->rows_cut += lost_rows;
+        tally->cells_cut += !lost_rows && examples->encoding.cells_cut;
+        tally->longest.source = max64(tally->longest.source, examples->encoding.ids.count);
+    }
+    ARRAY_PUSH(&examples->usable, question);
+    tally->usable++;
+    return true;
+}
+
+static Json *member_or(Json *object, const char *key, Json *(*make)(void))
+{
+    return json_has(object, key) ? json_get(object, key) : json_set(object, key, make());
+}
+
+static void tell_lines(const char *path, const char *reason, const Json *lines, Strings *sentences)
+{
+    enum { LINES_IN_A_SENTENCE = 200 };
+    for (int64_t from = 0, count = json_length(lines); from < count; from += LINES_IN_A_SENTENCE) {
+        Buffer text = {0};
+        buffer_printf(&text, "%s, line%s", path, count - from > 1 ? "s" : "");
+        for (int64_t i = from; i < min64(from + LINES_IN_A_SENTENCE, count); i++)
+            buffer_printf(&text, "%s %" PRId64, i > from ? "," : "", json_as_integer(json_at(lines, i), 0));
+        buffer_printf(&text, ": %s", reason);
+        ARRAY_PUSH(sentences, text.items);
+    }
+}
+
+/* `places` is {path: {reason: [line...]}}. */
+static void add_place(Json *places, const Question *question, const char *reason)
+{
+    json_push(member_or(member_or(places, question->path, json_new_object), reason, json_new_array),
+              json_new_integer(question->line));
+}
+
+static void tell_places(const Json *places, Strings *sentences)
+{
+    for (JsonMember file = json_first(places); file.key; file = json_next(file))
+        for (JsonMember reason = json_first(file.value); reason.key; reason = json_next(reason))
+            tell_lines(file.key, reason.key, reason.value, sentences);
+}
+
+static void admit_all(TableExamples *examples)
+{
+    const QuestionSet *set = examples->set;
+    AUTO(Json) *left_out = json_new_object();
+    AUTO(Json) *doubts = json_new_object();
+    for (int64_t i = 0; i < set->questions.count; i++) {
+        const Question *question = &set->questions.items[i];
+        if (!is_own(examples, i))
+            continue;
+        examples->tally.questions++;
+        Error reason;
+        if (!admit(examples, question, &reason))
+            add_place(left_out, question, reason.message);
+        else if (question->is_misplaced)
+            add_place(doubts, question,
+                      "the answer's text is in other cells than its coordinates, which are used; "
+                      "they count from 0, below the header");
+    }
+    tell_places(left_out, &examples->tally.left_out);
+    tell_places(doubts, &examples->tally.doubts);
+}
+
+TableExamples *table_examples_new(const Source *source, const Tokenizer *tokenizer, TableOptions options, Error *err)
+{
+    const QuestionSet *set = (source->whole ? source->whole : source)->questions;
+    AUTO(TableExamples) *examples = NEW(TableExamples);
+    *examples =
+        (TableExamples){source, set, options, NEW_ARRAY(TokenizedTable *, set->tables.count), .tally.longest = {1, 1}};
+    AUTO_FREE bool *is_used = NEW_ARRAY(bool, set->tables.count + 1);
+    for (int64_t i = 0; i < set->questions.count; i++)
+        if (!set->questions.items[i].problem && is_own(examples, i))
+            is_used[set->questions.items[i].table] = true;
+    for (int64_t t = 0; t < set->tables.count; t++) {
+        if (!is_used[t])
+            continue;
+        examples->tally.tables++;
+        if (tokenizer &&
+            !(examples->tokenized[t] = table_tokenize(set->tables.items[t], tokenizer, options.rules, err)))
+            return NULL;
+    }
+    admit_all(examples);
+    return TAKE(examples);
+}
+
+void table_examples_free(TableExamples *examples)
+{
+    for (int64_t t = 0; t < examples->set->tables.count; t++)
+        if (examples->tokenized[t])
+            tokenized_table_free(examples->tokenized[t]);
+    free(examples->tokenized);
+    free(examples->usable.items);
+    strings_free(&examples->tally.left_out);
+    strings_free(&examples->tally.doubts);
+    encoding_free(&examples->encoding);
+    free(examples->text.items);
+    free(examples->labels.items);
+    free(examples);
+}
+
+const QuestionTally *table_examples_tally(const TableExamples *examples)
+{
+    return &examples->tally;
+}
+
+void table_examples_report(const TableExamples *examples, const char *key, bool is_scored, Reporter *reporter)
+{
+    const QuestionTally *tally = &examples->tally;
+    if (tally->questions == 0)
+        return;
+    report_note(reporter, "%s: %" PRId64 " of %" PRId64 " question%s used, on %" PRId64 " table%s", key, tally->usable,
+                tally->questions, tally->questions == 1 ? "" : "s", tally->tables, tally->tables == 1 ? "" : "s");
+    for (int64_t i = 0; i < tally->left_out.count; i++)
+        report_warning(reporter, "not used: %s", tally->left_out.items[i]);
+    for (int64_t i = 0; i < tally->doubts.count; i++)
+        report_warning(reporter, "%s", tally->doubts.items[i]);
+    if (is_scored && tally->usable + tally->bad < tally->questions)
+        report_note(reporter,
+                    "%s: the loss and accuracy are those of the questions used; the other scores also count "
+                    "any other that can be asked and has an answer",
+                    key);
+    if (tally->rows_cut + tally->cells_cut > 0)
+        report_note(reporter,
+                    "%s: to fit in %" PRId64 " tokens, the table lost its last rows in %" PRId64
+                    " of those, and the last words of long cells in %" PRId64 " more",
+                    key, examples->options.rules.max_length, tally->rows_cut, tally->cells_cut);
+}
+
+void table_examples_list(const TableExamples *examples, AskedQuestions *asked)
+{
+    const QuestionSet *set = examples->set;
+    for (int64_t i = 0; i < set->questions.count; i++) {
+        const Question *question = &set->questions.items[i];
+        if (!question->problem && is_own(examples, i))
+            ARRAY_PUSH(asked, (AskedQuestion){question, set->tables.items[question->table],
+                                              examples->tokenized[question->table]});
+    }
+}
+
+bool table_examples_add(TableExamples *examples, int64_t number, uint64_t key, Batch *batch, Error *err)
+{
+    const Question *question = examples->usable.items[number];
+    if (!encode(examples, question, key, err))
+        return false;
+    batch_add_encoding(batch, &examples->encoding, &question->labels);
+    ids_append(&batch->target, examples->labels.items, examples->labels.count); /* none, except in masked LM */
+    batch->target_offsets.items[batch->examples] = (int32_t)batch->target.count;
+    return true;
+}

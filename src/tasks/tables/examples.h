@@ -1,0 +1,67 @@
+/* The questions of one source that a model can learn from, as examples. */
+#pragma once
+
+#include "base/report.h"
+#include "data/batch.h"
+#include "data/sources/source.h"
+#include "tasks/tables/encoding.h"
+#include "tasks/tables/questions.h"
+
+/* What a model is taught, and so what a question must come with. */
+typedef enum {
+    GOAL_CELLS,     /* its answer's cells */
+    GOAL_WEAK,      /* cells, a number or both */
+    GOAL_OPERATORS, /* cells and an aggregation */
+    GOAL_CLASSES,   /* a class_index */
+    GOAL_MASKED_LM, /* nothing: tokens of the text and the table are hidden, and are the target */
+} TableGoal;
+
+typedef struct {
+    EncodingRules rules;
+    TableGoal goal;
+    int64_t classes; /* for GOAL_CLASSES */
+} TableOptions;
+
+/* Lent by a stream. */
+typedef struct {
+    const Question *question; /* has no `problem` */
+    const Table *table;
+    const TokenizedTable *tokenized;
+} AskedQuestion;
+typedef ARRAY(AskedQuestion) AskedQuestions;
+
+/* `labels` may be NULL, for a question that is only asked. */
+void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabels *labels);
+
+/* What files of questions seem meant to teach. */
+TableGoal goal_of_questions(const Sources *sources, int64_t *classes);
+
+typedef struct TableExamples TableExamples;
+
+/* Encodes each question of an examined source's portion once, to see which can be learned from. Without a tokenizer
+ * it checks only what needs none, and gives no examples. The source and the tokenizer must outlive the result. */
+TableExamples *table_examples_new(const Source *source, const Tokenizer *tokenizer, TableOptions options, Error *err);
+void table_examples_free(TableExamples *examples);
+DEFINE_AUTO(TableExamples, table_examples_free)
+
+typedef struct {
+    int64_t questions, tables;
+    int64_t usable;
+    int64_t rows_cut, cells_cut; /* usable questions whose tables lost rows, or only words */
+    ExampleLimits longest;
+
+    int64_t bad;      /* questions with a `problem` */
+    Error first_bad;  /* with its file and line */
+    Strings left_out; /* sentences that give the file, the lines and the reason of every question that is not usable */
+    Strings doubts;   /* the same for usable ones whose coordinates and text disagree */
+} QuestionTally;
+const QuestionTally *table_examples_tally(const TableExamples *examples);
+
+/* Tells the tally. */
+void table_examples_report(const TableExamples *examples, const char *key, bool is_scored, Reporter *reporter);
+
+/* Appends the questions that can be asked. */
+void table_examples_list(const TableExamples *examples, AskedQuestions *asked);
+
+/* Adds the usable question `number`. `key` draws what masked LM hides. */
+bool table_examples_add(TableExamples *examples, int64_t number, uint64_t key, Batch *batch, Error *err);

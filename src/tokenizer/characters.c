@@ -1,0 +1,201 @@
+#include "tokenizer/characters.h"
+
+#include <utf8proc.h>
+
+#include "base/utf8.h"
+
+static bool is_continuation(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+int32_t character_next(Span text, int64_t *at)
+{
+    int32_t character = (uint8_t)text.bytes[*at];
+    int64_t size =
+        character < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)text.bytes + *at, text.length - *at, &character);
+    *at += max64(size, 1);
+    return size > 0 ? character : NOT_A_CHARACTER;
+}
+
+int32_t character_before(Span text, int64_t *at)
+{
+    do
+        --*at;
+    while (*at > 0 && is_continuation(text.bytes[*at]));
+    int64_t start = *at;
+    return character_next(text, &start);
+}
+
+void character_append(Buffer *text, int32_t character)
+{
+    uint8_t bytes[4];
+    buffer_append(text, bytes, utf8proc_encode_char(character, bytes));
+}
+
+bool characters_valid(Span text)
+{
+    return leading_utf8(text.bytes, text.length) == text.length;
+}
+
+bool is_one_character(Span text)
+{
+    int64_t at = 0;
+    character_next(text, &at);
+    return at == text.length;
+}
+
+bool character_is_space(int32_t character)
+{
+    if (character <= 0x85)
+        return character == ' ' || (character >= '\t' && character <= '\r') || character == 0x85;
+    utf8proc_category_t category = utf8proc_category(character);
+    return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
+}
+
+bool character_is_word(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    bool letter_mark_or_digit = category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL;
+    bool joiner = character == 0x200c || character == 0x200d;
+    return letter_mark_or_digit || joiner || category == UTF8PROC_CATEGORY_PC;
+}
+
+bool character_is_alphanumeric(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LO) ||
+           (category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO);
+}
+
+/* Unicode encodes digits in whole runs from 0 to 9. */
+int character_digit(int32_t character)
+{
+    int run = 0;
+    while (run <= character && utf8proc_category(character - run) == UTF8PROC_CATEGORY_ND)
+        run++;
+    return run > 0 ? (run - 1) % 10 : -1;
+}
+
+bool character_is_mark(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    return category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
+}
+
+bool character_is_punctuation(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    return category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO;
+}
+
+bool character_is_control(int32_t character)
+{
+    return utf8proc_category(character) >= UTF8PROC_CATEGORY_CC;
+}
+
+bool character_is_assigned(int32_t character)
+{
+    return utf8proc_category(character) != UTF8PROC_CATEGORY_CN;
+}
+
+bool character_is_currency(int32_t character)
+{
+    return utf8proc_category(character) == UTF8PROC_CATEGORY_SC;
+}
+
+int character_width(int32_t character)
+{
+    return utf8proc_charwidth(character);
+}
+
+static bool case_ignores(int32_t character)
+{
+    utf8proc_category_t category = utf8proc_category(character);
+    bool inside_words = character == '\'' || character == '.' || character == ':' || character == 0xb7 ||
+                        character == 0x387 || character == 0x2018 || character == 0x2019;
+    return inside_words || category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_ME ||
+           category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_LM || category == UTF8PROC_CATEGORY_SK;
+}
+
+/* Whether the nearest character that matters to case, going by `step` from `at` to `limit`, has one. */
+static bool meets_cased_letter(Span text, int64_t at, int64_t limit, int32_t (*step)(Span, int64_t *))
+{
+    while (at != limit) {
+        int32_t character = step(text, &at);
+        utf8proc_category_t category = utf8proc_category(character);
+        if (!case_ignores(character))
+            return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
+    }
+    return false;
+}
+
+bool is_last_letter_of_word(Span text, int64_t at)
+{
+    int64_t end = at;
+    character_next(text, &end);
+    return meets_cased_letter(text, at, 0, character_before) &&
+           !meets_cased_letter(text, end, text.length, character_next);
+}
+
+void append_composed(Buffer *out, const char *text)
+{
+    AUTO_FREE char *composed = (char *)utf8proc_NFC((const uint8_t *)text);
+    buffer_printf(out, "%s", composed ? composed : text);
+}
+
+void append_without_accents(Buffer *out, const char *text)
+{
+    AUTO_FREE char *decomposed = (char *)utf8proc_NFD((const uint8_t *)text);
+    Span all = span_of(decomposed ? decomposed : text);
+    for (int64_t at = 0, start = 0; at < all.length; start = at)
+        if (utf8proc_category(character_next(all, &at)) != UTF8PROC_CATEGORY_MN)
+            buffer_append(out, all.bytes + start, at - start);
+}
+
+int32_t character_lower(int32_t character)
+{
+    return utf8proc_tolower(character);
+}
+
+char *text_folded(const char *text)
+{
+    char *folded = (char *)utf8proc_NFKC_Casefold((const uint8_t *)text);
+    return folded ? folded : string_copy(text);
+}
+
+char *text_folded_bare(const char *text)
+{
+    uint8_t *bare = NULL;
+    utf8proc_map((const uint8_t *)text, 0, &bare,
+                 UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE |
+                     UTF8PROC_STRIPMARK);
+    return bare ? (char *)bare : string_copy(text);
+}
+
+int64_t spaces_after(Span text, int64_t at)
+{
+    for (int64_t next = at; next < text.length && character_is_space(character_next(text, &next));)
+        at = next;
+    return at;
+}
+
+int64_t spaces_before(Span text, int64_t at)
+{
+    for (int64_t previous = at; previous > 0 && character_is_space(character_before(text, &previous));)
+        at = previous;
+    return at;
+}
+
+void append_as_text(Buffer *text, Span bytes)
+{
+    buffer_append(text, "", 0);
+    for (int64_t at = 0; at < bytes.length;) {
+        uint8_t lead = bytes.bytes[at];
+        int32_t character = character_next(bytes, &at);
+        int allowed = character != NOT_A_CHARACTER || lead > 0xf4 ? 0 : (lead >= 0xe0) + (lead >= 0xf0);
+        while (allowed-- > 0 && at < bytes.length && is_continuation(bytes.bytes[at]))
+            at++;
+        character_append(text, character == NOT_A_CHARACTER ? 0xfffd : character);
+    }
+}

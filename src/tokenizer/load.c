@@ -1,0 +1,353 @@
+/* Reads the tokenizer of a transformers folder, in the layouts of its versions 3 to 5.
+ *
+ * The vocabulary comes from the first of tokenizer.json, spiece.model, vocab.json with merges.txt, and vocab.txt; ByT5
+ * has none. The configuration files then add tokens, and say which are special. A lone file is read without them. */
+#include "base/files.h"
+#include "base/words.h"
+#include "tokenizer/assembly.h"
+#include "tokenizer/scheme.h"
+#include "tokenizer/spiece.h"
+#include "tokenizer/tokenizer_json.h"
+
+enum { FILE_LIMIT = 128 * MIB };
+
+/* What a tokenizer class of transformers assumes when the files are silent. */
+typedef struct {
+    const char *class_name, *model_types;
+    TokenizerKind kind;
+    const char *names[ROLE_COUNT];
+} Convention;
+
+static const Convention conventions[] = {
+    {"T5Tokenizer", " t5 mt5 umt5 longt5 ", KIND_UNIGRAM, {"<pad>", "</s>"}},
+    {"MT5Tokenizer", "", KIND_UNIGRAM, {"<pad>", "</s>"}},
+    {"ByT5Tokenizer", "", KIND_BYTES, {0}},
+    {"RobertaTokenizer", " roberta ", KIND_BPE, {"<pad>", "</s>", "<unk>", "<s>", "</s>", "<s>", "<mask>"}},
+    {"GPT2Tokenizer", " gpt2 gptj ", KIND_BPE, {NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"}},
+    {"BertTokenizer", " bert tapas ", KIND_WORDPIECE, {"[PAD]", NULL, "[UNK]", NULL, "[SEP]", "[CLS]", "[MASK]"}},
+};
+
+typedef struct {
+    const char *folder;           /* NULL for a lone file */
+    Json *config;                 /* tokenizer_config.json, completed from the older files */
+    const Convention *convention; /* NULL if the class is another, or unnamed */
+    Blueprint *plan;
+} Loading;
+
+static void loading_free(Loading *loading)
+{
+    json_free(loading->config);
+    if (loading->plan)
+        blueprint_free(loading->plan);
+}
+
+static const char *class_of(const Json *config)
+{
+    return json_as_string(json_get(config, "tokenizer_class"), NULL);
+}
+
+/* An empty object if there is no such file. */
+static Json *read_optional(const char *folder, const char *name, Error *err)
+{
+    if (!folder || !folder_has(folder, name))
+        return json_new_object();
+    AUTO_FREE char *path = path_join(folder, name);
+    return json_read_object(path, FILE_LIMIT, err);
+}
+
+static const Convention *convention_of(const char *class_name, const char *model_type)
+{
+    AUTO_FREE char *word = string_format(" %s ", model_type);
+    for (size_t i = 0; i < COUNT_OF(conventions); i++)
+        if (class_name ? starts_with(class_name, conventions[i].class_name)
+                       : !!strstr(conventions[i].model_types, word))
+            return &conventions[i];
+    return NULL;
+}
+
+static bool read_config(Loading *loading, Error *err)
+{
+    Json *config = loading->config = read_optional(loading->folder, "tokenizer_config.json", err);
+    AUTO(Json) *special = config ? read_optional(loading->folder, "special_tokens_map.json", err) : NULL;
+    AUTO(Json) *model = special ? read_optional(loading->folder, "config.json", err) : NULL;
+    if (!model)
+        return false;
+    if (!json_has(config, "added_tokens_decoder"))
+        for (JsonMember m = json_first(special); m.key; m = json_next(m))
+            json_set(config, m.key, json_clone(m.value));
+    if (!class_of(config) && class_of(model))
+        json_set(config, "tokenizer_class", json_new_string(class_of(model)));
+    loading->convention = convention_of(class_of(config), json_as_string(json_get(model, "model_type"), "none"));
+    return true;
+}
+
+static bool follows(const Loading *loading, TokenizerKind kind)
+{
+    return loading->convention && loading->convention->kind == kind;
+}
+
+static bool read_pipeline_file(Loading *loading, const char *path, Error *err)
+{
+    AUTO(Json) *pipeline = json_read_object(path, FILE_LIMIT, err);
+    Blueprint *plan = loading->plan;
+    if (!pipeline)
+        return false;
+    if (!pipeline_read(pipeline, plan, err))
+        return error_in(err, "%s", path);
+    /* T5's files approximate SentencePiece's handling of spaces in several ways. transformers 5 puts this one, the
+     * closest, in the place of them all. */
+    if (follows(loading, KIND_UNIGRAM) && plan->kind == KIND_UNIGRAM && plan->roles[ROLE_UNKNOWN] == 2) {
+        UnigramRules *rules = &plan->unigram;
+        *rules = (UnigramRules){rules->character_map, .split_at_spaces = true, .byte_fallback = rules->byte_fallback};
+    }
+    if (!loading->folder || plan->kind != KIND_UNIGRAM || !folder_has(loading->folder, "spiece.model"))
+        return true;
+    AUTO_FREE char *companion = path_join(loading->folder, "spiece.model");
+    return read_file(companion, FILE_LIMIT, &plan->spiece, err);
+}
+
+static bool read_spiece_file(Loading *loading, const char *path, Error *err)
+{
+    Blueprint *plan = loading->plan;
+    if (class_of(loading->config) && !follows(loading, KIND_UNIGRAM))
+        return refuse(err, "%s: pawl does not implement the class %.80s without a tokenizer.json", path,
+                      class_of(loading->config));
+    loading->convention = convention_of("T5Tokenizer", "");
+    if (!read_file(path, FILE_LIMIT, &plan->spiece, err))
+        return false;
+    if (!spiece_read(span_of_buffer(&plan->spiece), plan, err))
+        return error_in(err, "%s", path);
+    AUTO_FREE Ids inside = {0};
+    blueprint_find_sentinels(plan, &inside);
+    int64_t extra = inside.count ? 0 : json_as_integer(json_get(loading->config, "extra_ids"), 100);
+    return blueprint_append_sentinels(plan, extra, err) || error_in(err, "%s", path);
+}
+
+static bool read_bpe_files(Loading *loading, Error *err)
+{
+    AUTO_FREE char *vocabulary_path = path_join(loading->folder, "vocab.json");
+    AUTO_FREE char *merges_path = path_join(loading->folder, "merges.txt");
+    if (!follows(loading, KIND_BPE))
+        return refuse(err,
+                      "%s: without a tokenizer.json, the tokenizer_class in tokenizer_config.json must be "
+                      "RobertaTokenizer or GPT2Tokenizer, not %.80s",
+                      vocabulary_path, class_of(loading->config) ? class_of(loading->config) : "absent");
+    AUTO(Json) *vocabulary = json_read_object(vocabulary_path, FILE_LIMIT, err);
+    AUTO_FREE Buffer merges = {0};
+    if (!vocabulary || !read_file(merges_path, FILE_LIMIT, &merges, err))
+        return false;
+    loading->plan->kind = KIND_BPE;
+    if (!pipeline_read_vocabulary(vocabulary, loading->plan, err))
+        return error_in(err, "%s", vocabulary_path);
+    return pipeline_read_merges(span_of_buffer(&merges), loading->plan, err) || error_in(err, "%s", merges_path);
+}
+
+static bool read_wordpiece_file(Loading *loading, const char *path, Error *err)
+{
+    const char *class_name = class_of(loading->config);
+    if (class_name && !strstr(class_name, "BertTokenizer") && !starts_with(class_name, "TapasTokenizer"))
+        return refuse(err, "%s: pawl does not implement the class %.80s without a tokenizer.json", path, class_name);
+    if (!json_as_bool(json_get(loading->config, "do_basic_tokenize"), true) ||
+        json_length(json_get(loading->config, "never_split")))
+        return refuse(err, "%s: pawl does not implement do_basic_tokenize=false or never_split", path);
+    AUTO_FREE Buffer text = {0};
+    return read_file(path, FILE_LIMIT, &text, err) &&
+           (wordpiece_read(span_of_buffer(&text), loading->plan, err) || error_in(err, "%s", path));
+}
+
+static bool add_numbered_tokens(Loading *loading, Error *err)
+{
+    const Json *decoder = json_get(loading->config, "added_tokens_decoder");
+    AUTO(Json) *older = read_optional(decoder ? NULL : loading->folder, "added_tokens.json", err);
+    if (!older)
+        return false;
+    AUTO_FREE NumberedTokens tokens = {0};
+    for (JsonMember m = json_first(decoder); m.key; m = json_next(m))
+        ARRAY_PUSH(&tokens, numbered_token(strtoll(m.key, NULL, 10), m.value));
+    for (JsonMember m = json_first(older); m.key; m = json_next(m)) {
+        int32_t known = blueprint_find(loading->plan, m.key);
+        if (known < 0 || !loading->plan->tokens.items[known].added)
+            ARRAY_PUSH(&tokens, (NumberedToken){json_as_integer(m.value, -1), span_of(m.key), {.normalized = true}});
+    }
+    return pipeline_add_tokens(&tokens, loading->plan, err) ||
+           error_in(err, "%s/%s", loading->folder, decoder ? "tokenizer_config.json" : "added_tokens.json");
+}
+
+/* `name` is a token's text, or an object that also has its flags. Returns its id, or -1. */
+static int32_t add_special(Blueprint *plan, const Json *name, Error *err)
+{
+    if (json_kind(name) != JSON_OBJECT)
+        return blueprint_add_special(plan, span_of_json(name), err);
+    NumberedToken token = numbered_token(-1, name);
+    int32_t id = lexicon_find(&plan->texts, token.text);
+    if ((id < 0 || !plan->tokens.items[id].added) && blueprint_add_token(plan, token.text, token.flags, err) < 0)
+        return -1;
+    return blueprint_add_special(plan, token.text, err);
+}
+
+/* The token that has a role which the configuration does not fill, or NULL. */
+static const char *usual_name(const Loading *loading, Role role)
+{
+    static const char *const customary[ROLE_COUNT][2] = {{"<pad>"}, {"</s>", "<|endoftext|>"}, {"<unk>"}};
+    const Blueprint *plan = loading->plan;
+    int32_t known =
+        role == ROLE_END && plan->roles[role] < 0 && plan->kind != KIND_WORDPIECE ? plan->last : plan->roles[role];
+    if (known >= 0)
+        return blueprint_text(plan, known).bytes;
+    if (follows(loading, plan->kind))
+        return loading->convention->names[role];
+    for (int i = 0; i < 2 && customary[role][i]; i++) {
+        int32_t id = blueprint_find(plan, customary[role][i]);
+        if (id >= 0 && plan->tokens.items[id].special)
+            return customary[role][i];
+    }
+    return NULL;
+}
+
+/* Like transformers, this appends a token that the vocabulary lacks: SentencePiece's defaults have no padding. */
+static bool assign_role(Loading *loading, Role role, Error *err)
+{
+    Blueprint *plan = loading->plan;
+    const Json *given = json_get(loading->config, role_keys[role]);
+    bool fixed = role == ROLE_UNKNOWN && plan->kind == KIND_UNIGRAM;
+    const char *usual = usual_name(loading, role);
+    AUTO(Json) *name = given && !fixed ? json_clone(given) : usual ? json_new_string(usual) : NULL;
+    return !name || (plan->roles[role] = add_special(plan, name, err)) >= 0 || error_in(err, "%s", role_keys[role]);
+}
+
+static bool add_listed_specials(Loading *loading, Error *err)
+{
+    static const char *const keys[] = {"additional_special_tokens", "extra_special_tokens"};
+    int64_t listed = 0;
+    for (size_t k = 0; k < COUNT_OF(keys); k++) {
+        const Json *list = json_get(loading->config, keys[k]);
+        for (int64_t i = 0; json_kind(list) == JSON_ARRAY && i < json_length(list); i++, listed++)
+            if (add_special(loading->plan, json_at(list, i), err) < 0)
+                return error_in(err, "%s", keys[k]);
+    }
+    if (loading->plan->kind != KIND_BYTES || listed)
+        return true;
+    for (int64_t i = 0; i < json_as_integer(json_get(loading->config, "extra_ids"), 125); i++) {
+        AUTO_FREE char *name = string_format("<extra_id_%" PRId64 ">", i);
+        if (blueprint_add_special(loading->plan, span_of(name), err) < 0)
+            return false;
+    }
+    return true;
+}
+
+static void apply_wordpiece_config(Blueprint *plan, const Json *config)
+{
+    WordPieceRules *rules = &plan->wordpiece;
+    if (json_get(config, "do_lower_case"))
+        rules->lower_case = rules->strip_accents = json_as_bool(json_get(config, "do_lower_case"), true);
+    rules->strip_accents = json_as_bool(json_get(config, "strip_accents"), rules->strip_accents);
+    rules->part_ideographs = json_as_bool(json_get(config, "tokenize_chinese_chars"), rules->part_ideographs);
+    int32_t empty = blueprint_find(plan, EMPTY_TOKEN);
+    rules->for_tables = empty >= 0;
+    if (rules->for_tables)
+        plan->tokens.items[empty] = SPECIAL_TOKEN;
+}
+
+/* A known class decides what surrounds a text, and overrides tokenizer.json on the space before it. */
+static void apply_convention(Loading *loading)
+{
+    Blueprint *plan = loading->plan;
+    if (!follows(loading, plan->kind))
+        return;
+    if (plan->kind == KIND_UNIGRAM)
+        plan->last = plan->roles[ROLE_END];
+    if (plan->kind == KIND_WORDPIECE)
+        apply_wordpiece_config(plan, loading->config);
+    if (plan->kind == KIND_BPE) {
+        plan->prefix_space = json_as_bool(json_get(loading->config, "add_prefix_space"), false);
+        json_set(plan->carried, "tokenizer_class", json_new_string(loading->convention->class_name));
+    }
+    if (loading->convention->names[ROLE_CLS]) {
+        plan->first = plan->roles[ROLE_CLS];
+        plan->last = plan->roles[ROLE_SEP];
+    } else if (plan->kind == KIND_BPE && json_as_bool(json_get(loading->config, "add_bos_token"), false)) {
+        plan->first = plan->roles[ROLE_BEGIN];
+    }
+}
+
+static void carry_keys(Loading *loading)
+{
+    static const char *const keys[] = {"model_max_length", "clean_up_tokenization_spaces", "padding_side",
+                                       "truncation_side", "chat_template"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const Json *value = json_get(loading->config, keys[i]);
+        if (value && json_as_real(value, 0) < 1e9) /* transformers writes 1e30 for no limit */
+            json_set(loading->plan->carried, keys[i], json_clone(value));
+    }
+}
+
+static bool apply_config(Loading *loading, const char *origin, Error *err)
+{
+    if (loading->plan->kind == KIND_WORDPIECE)
+        loading->convention = convention_of("BertTokenizer", "");
+    if (!add_numbered_tokens(loading, err))
+        return false;
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (!assign_role(loading, role, err))
+            return error_in(err, "%s", origin);
+    if (!add_listed_specials(loading, err))
+        return error_in(err, "%s", origin);
+    apply_convention(loading);
+    carry_keys(loading);
+    return true;
+}
+
+static bool read_folder(Loading *loading, Error *err)
+{
+    const char *folder = loading->folder;
+    AUTO_FREE char *pipeline = path_join(folder, "tokenizer.json"), *spiece = path_join(folder, "spiece.model");
+    if (follows(loading, KIND_BYTES)) {
+        bytes_blueprint(loading->plan);
+        return true;
+    }
+    if (folder_has(folder, "tokenizer.json"))
+        return read_pipeline_file(loading, pipeline, err);
+    if (folder_has(folder, "spiece.model"))
+        return read_spiece_file(loading, spiece, err);
+    if (folder_has(folder, "vocab.json"))
+        return read_bpe_files(loading, err);
+    AUTO_FREE char *words = path_join(folder, "vocab.txt");
+    if (is_file(words))
+        return read_wordpiece_file(loading, words, err);
+    return refuse(err, "%s holds no tokenizer.json, spiece.model, vocab.txt, or vocab.json with merges.txt", folder);
+}
+
+bool tokenizer_in_folder(const char *folder)
+{
+    static const char *const names[] = {"tokenizer.json", "spiece.model",    "vocab.json",
+                                        "vocab.txt",      "tokenizer.model", "sentencepiece.bpe.model"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (folder_has(folder, names[i]))
+            return true;
+    __attribute__((cleanup(loading_free))) Loading loading = {.folder = folder};
+    Error unreadable;
+    if (!read_config(&loading, &unreadable))
+        return folder_has(folder, "tokenizer_config.json");
+    return follows(&loading, KIND_BYTES);
+}
+
+Tokenizer *tokenizer_load(const char *path, Error *err)
+{
+    AUTO_FREE char *name = path_name(path), *parent = path_parent(path);
+    bool needs_neighbours = is_file(path) && (equal(name, "vocab.json") || equal(name, "tokenizer_config.json"));
+    needs_neighbours |= is_file(path) && equal(name, "vocab.txt");
+    const char *folder = is_folder(path) ? path : needs_neighbours ? parent : NULL;
+    __attribute__((cleanup(loading_free))) Loading loading = {.folder = folder, .plan = blueprint_new()};
+    if (!read_config(&loading, err))
+        return NULL;
+    bool read = folder                      ? read_folder(&loading, err)
+                : strcasestr(name, ".json") ? read_pipeline_file(&loading, path, err)
+                : ends_with(name, ".txt")   ? read_wordpiece_file(&loading, path, err)
+                                            : read_spiece_file(&loading, path, err);
+    if (!read || !apply_config(&loading, path, err))
+        return NULL;
+    Tokenizer *tokenizer = tokenizer_build(TAKE(loading.plan), err);
+    if (!tokenizer)
+        error_prepend(err, "%s", path);
+    return tokenizer;
+}

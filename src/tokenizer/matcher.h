@@ -1,0 +1,32 @@
+/* Finds added tokens in text as transformers does: the leftmost first, and of those the longest. */
+#pragma once
+
+#include "tokenizer/scheme.h"
+#include "tokenizer/spec.h"
+
+typedef struct {
+    char *text;
+    int32_t id;
+    Token flags;
+    Place then; /* where the text after it stands */
+} Spelling;
+
+/* {0} finds nothing. */
+typedef struct {
+    ARRAY(Spelling) spellings;
+    bool starts[256]; /* whether any spelling starts with this byte */
+} Matcher;
+
+/* Add every spelling, and then finish once. The text is copied. */
+void matcher_add(Matcher *matcher, Span text, int32_t id, Token flags, Place then);
+void matcher_finish(Matcher *matcher);
+void matcher_free(Matcher *matcher);
+
+typedef struct {
+    const Spelling *spelling; /* NULL if there is none; `start` and `end` are then the end of the text */
+    int64_t start, end;       /* with any white space that the token swallows */
+} Match;
+
+/* `special` is the id of the only special token to look for, or one of these. */
+enum { NO_SPECIAL_TOKEN = -1, EVERY_SPECIAL_TOKEN = -2 };
+Match matcher_find(const Matcher *matcher, Span text, int64_t from, int32_t special);

@@ -1,0 +1,24 @@
+/* Smaller and larger vocabularies, with what a model needs in order to follow them. */
+#pragma once
+
+#include "tokenizer/tokenizer.h"
+
+/* For each new id, the old ids that it stands for: sources[ends[id - 1] .. ends[id]). A token that was kept has one. */
+typedef struct {
+    Ids sources, ends;
+} Ancestry;
+/* The next new id. */
+void ancestry_add(Ancestry *ancestry, const int32_t *sources, int64_t count);
+void ancestry_free(Ancestry *ancestry);
+#define AUTO_ANCESTRY __attribute__((cleanup(ancestry_free))) Ancestry
+
+/* Keeps the tokens whose `uses` are not 0, the added and special ones, and whatever it takes to make them, so the text
+ * that was counted is split as before. Their order stays.
+ *
+ * If `pieces` is not 0, it is the number to keep, sentinels aside: the least used go, or the first unused ones stay.
+ * `*lost` is the sum of the uses of those that went. */
+Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64_t pieces, Ancestry *ancestry,
+                          int64_t *lost, Error *err);
+
+/* Gives the next ids to those of `tokens` that are new. Each stands for the pieces that used to spell it. */
+Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err);

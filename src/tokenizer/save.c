@@ -1,0 +1,329 @@
+/* Writes a blueprint as the files that transformers 4 and 5 both read alike.
+ *
+ * They take the pipeline from tokenizer.json only under the class PreTrainedTokenizerFast; any other class rebuilds it.
+ * So T5Tokenizer is named only where it would build the same. The vocabulary is written straight as text, since a tree
+ * of 250,000 pieces would take over 100 MB. */
+#include <math.h>
+
+#include "base/words.h"
+#include "tokenizer/assembly.h"
+#include "tokenizer/base64.h"
+#include "tokenizer/spiece.h"
+
+static const char *truth(bool value)
+{
+    return value ? "true" : "false";
+}
+
+static void put_quoted(Buffer *out, const Blueprint *plan, int32_t id)
+{
+    Span text = blueprint_text(plan, id);
+    AUTO(Json) *string = json_new_text(text.bytes, text.length);
+    AUTO_FREE char *quoted = json_line(string);
+    buffer_append(out, quoted, (int64_t)strlen(quoted));
+}
+
+static Json *token_text(const Blueprint *plan, int32_t id)
+{
+    return json_new_text(blueprint_text(plan, id).bytes, blueprint_text(plan, id).length);
+}
+
+static Json *added_token(const Blueprint *plan, int32_t id, bool with_id)
+{
+    const Token *token = &plan->tokens.items[id];
+    Json *fields = json_new_object();
+    if (with_id)
+        json_set(fields, "id", json_new_integer(id));
+    json_set(fields, "content", token_text(plan, id));
+    json_set(fields, "single_word", json_new_bool(token->single_word));
+    json_set(fields, "lstrip", json_new_bool(token->lstrip));
+    json_set(fields, "rstrip", json_new_bool(token->rstrip));
+    json_set(fields, "normalized", json_new_bool(token->normalized));
+    json_set(fields, "special", json_new_bool(token->special));
+    return fields;
+}
+
+static void put_added_tokens(Buffer *out, const Blueprint *plan)
+{
+    buffer_printf(out, "  \"added_tokens\": [");
+    for (int32_t id = 0, written = 0; id < plan->tokens.count; id++) {
+        if (!plan->tokens.items[id].added)
+            continue;
+        AUTO(Json) *fields = added_token(plan, id, true);
+        AUTO_FREE char *line = json_line(fields);
+        buffer_printf(out, "%s\n    %s", written++ ? "," : "", line);
+    }
+    buffer_printf(out, "\n  ],\n");
+}
+
+static void push_part(Json *parts, const char *kind, Json *name)
+{
+    Json *fields = json_set(json_push(parts, json_new_object()), kind, json_new_object());
+    json_set(fields, "id", name);
+    json_set(fields, "type_id", json_new_integer(0));
+}
+
+static void push_sequence(Json *parts, const Blueprint *plan, int32_t before, const char *name)
+{
+    if (before >= 0)
+        push_part(parts, "SpecialToken", token_text(plan, before));
+    push_part(parts, "Sequence", json_new_string(name));
+    if (plan->last >= 0)
+        push_part(parts, "SpecialToken", token_text(plan, plan->last));
+}
+
+static void describe_special(Json *specials, const Blueprint *plan, int32_t id)
+{
+    if (id < 0)
+        return;
+    Json *fields = json_set(specials, blueprint_text(plan, id).bytes, json_new_object());
+    json_set(fields, "id", token_text(plan, id));
+    json_push(json_set(fields, "ids", json_new_array()), json_new_integer(id));
+    json_push(json_set(fields, "tokens", json_new_array()), token_text(plan, id));
+}
+
+static void put_post_processor(Buffer *out, const Blueprint *plan)
+{
+    AUTO(Json) *step = json_new_object();
+    json_set(step, "type", json_new_string("TemplateProcessing"));
+    push_sequence(json_set(step, "single", json_new_array()), plan, plan->first, "A");
+    Json *pair = json_set(step, "pair", json_new_array());
+    push_sequence(pair, plan, plan->first, "A");
+    push_sequence(pair, plan, plan->first >= 0 ? plan->last : -1, "B"); /* RoBERTa doubles the token between them */
+    Json *specials = json_set(step, "special_tokens", json_new_object());
+    describe_special(specials, plan, plan->first);
+    describe_special(specials, plan, plan->last);
+    AUTO_FREE char *line = json_line(step);
+    buffer_printf(out, "  \"post_processor\": %s,\n", line);
+}
+
+/* `steps` has a comma and a space before each. */
+static void put_stage(Buffer *out, const char *name, const char *list_key, const char *steps, int count)
+{
+    if (count > 1)
+        buffer_printf(out, "  \"%s\": {\"type\": \"Sequence\", \"%s\": [%s]},\n", name, list_key, steps + 2);
+    else
+        buffer_printf(out, "  \"%s\": %s,\n", name, count ? steps + 2 : "null");
+}
+
+static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
+{
+    static const char *const schemes[] = {[MARK_ALWAYS] = "always", [MARK_FIRST] = "first", [MARK_NEVER] = "never"};
+    AUTO_FREE Buffer steps = {0};
+    if (rules->character_map.count) {
+        buffer_printf(&steps, ", {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
+        base64_encode(span_of_buffer(&rules->character_map), &steps);
+        buffer_printf(&steps, "\"}");
+    }
+    if (rules->strip_end)
+        buffer_printf(&steps, ", {\"type\": \"Strip\", \"strip_left\": false, \"strip_right\": true}");
+    if (rules->squeeze_spaces)
+        buffer_printf(&steps, ", {\"type\": \"Replace\", \"pattern\": {\"Regex\": \" {2,}\"}, \"content\": \"%s\"}",
+                      rules->squeeze_to_mark ? WORD_MARK : " ");
+    put_stage(out, "normalizer", "normalizers", steps.items,
+              (rules->character_map.count > 0) + rules->strip_end + rules->squeeze_spaces);
+
+    AUTO_FREE char *marks = string_format(", {\"type\": \"Metaspace\", \"replacement\": \"" WORD_MARK
+                                          "\", \"prepend_scheme\": \"%s\", \"split\": true}",
+                                          schemes[rules->mark]);
+    AUTO_FREE char *splitters = string_format(", {\"type\": \"WhitespaceSplit\"}%s", marks);
+    AUTO_FREE char *decoders = string_format("%s, {\"type\": \"ByteFallback\"}", marks);
+    put_stage(out, "pre_tokenizer", "pretokenizers", rules->split_at_spaces ? splitters : marks,
+              1 + rules->split_at_spaces);
+    put_stage(out, "decoder", "decoders", rules->byte_fallback ? decoders : marks, 1 + rules->byte_fallback);
+}
+
+static void put_unigram(Buffer *out, const Blueprint *plan)
+{
+    put_unigram_stages(out, &plan->unigram);
+    buffer_printf(out, "  \"model\": {\"type\": \"Unigram\", \"unk_id\": %d, \"byte_fallback\": %s, \"vocab\": [",
+                  plan->roles[ROLE_UNKNOWN], truth(plan->unigram.byte_fallback));
+    for (int32_t id = 0; id < plan->pieces; id++) {
+        double score = plan->tokens.items[id].score;
+        buffer_printf(out, "%s\n    [", id ? "," : "");
+        put_quoted(out, plan, id);
+        buffer_printf(out, fabs(score) < 1e15 && score == trunc(score) ? ", %.1f]" : ", %.17g]", score);
+    }
+    buffer_printf(out, "\n  ]}\n");
+}
+
+static void put_bpe_vocabulary(Buffer *out, const Blueprint *plan)
+{
+    buffer_printf(out, "{");
+    for (int32_t id = 0; id < plan->pieces; id++) {
+        buffer_printf(out, "%s\n    ", id ? "," : "");
+        put_quoted(out, plan, id);
+        buffer_printf(out, ": %d", id);
+    }
+    buffer_printf(out, "\n  }");
+}
+
+static void put_bpe(Buffer *out, const Blueprint *plan)
+{
+    AUTO_FREE char *step = string_format(
+        "{\"type\": \"ByteLevel\", \"add_prefix_space\": %s, \"trim_offsets\": true, \"use_regex\": true}",
+        truth(plan->prefix_space));
+    buffer_printf(out, "  \"normalizer\": null,\n  \"pre_tokenizer\": %s,\n  \"decoder\": %s,\n", step, step);
+    buffer_printf(out, "  \"model\": {\"type\": \"BPE\", \"vocab\": ");
+    put_bpe_vocabulary(out, plan);
+    buffer_printf(out, ", \"merges\": [");
+    for (int64_t i = 0; i < plan->merges.count; i++) {
+        buffer_printf(out, "%s\n    [", i ? "," : "");
+        put_quoted(out, plan, plan->merges.items[i].left);
+        buffer_printf(out, ", ");
+        put_quoted(out, plan, plan->merges.items[i].right);
+        buffer_printf(out, "]");
+    }
+    buffer_printf(out, "\n  ]}\n");
+}
+
+static void put_pipeline(Buffer *out, const Blueprint *plan)
+{
+    buffer_printf(out, "{\n  \"version\": \"1.0\",\n  \"truncation\": null,\n  \"padding\": null,\n");
+    put_added_tokens(out, plan);
+    put_post_processor(out, plan);
+    if (plan->kind == KIND_UNIGRAM)
+        put_unigram(out, plan);
+    else
+        put_bpe(out, plan);
+    buffer_printf(out, "}\n");
+}
+
+static void put_merges(Buffer *out, const Blueprint *plan)
+{
+    buffer_printf(out, "#version: 0.2\n");
+    for (int64_t i = 0; i < plan->merges.count; i++)
+        buffer_printf(out, "%s %s\n", blueprint_text(plan, plan->merges.items[i].left).bytes,
+                      blueprint_text(plan, plan->merges.items[i].right).bytes);
+}
+
+static void put_lines(Buffer *out, const Blueprint *plan)
+{
+    for (int32_t id = 0; id < plan->pieces; id++)
+        buffer_printf(out, "%s\n", blueprint_text(plan, id).bytes);
+}
+
+/* How many sentinels are the last pieces, in T5's order: transformers appends those to spiece.model's own. */
+static int32_t appended_sentinels(const Blueprint *plan)
+{
+    for (int32_t count = 0;; count++) {
+        AUTO_FREE char *name = string_format("<extra_id_%d>", count);
+        if (count == plan->pieces || blueprint_find(plan, name) != plan->pieces - 1 - count)
+            return count;
+    }
+}
+
+static bool is_standard_t5(const Blueprint *plan)
+{
+    const UnigramRules *rules = &plan->unigram;
+    return plan->kind == KIND_UNIGRAM && rules->split_at_spaces && !rules->strip_end && !rules->squeeze_spaces &&
+           !rules->byte_fallback && plan->roles[ROLE_UNKNOWN] == 2 && plan->roles[ROLE_PAD] >= 0 && plan->first < 0 &&
+           plan->last >= 0 && plan->last == plan->roles[ROLE_END] && plan->last == blueprint_find(plan, "</s>");
+}
+
+static void describe_class(Json *config, const Blueprint *plan, const Json *listed)
+{
+    const char *general = json_as_string(json_get(plan->carried, "tokenizer_class"), "PreTrainedTokenizerFast");
+    const char *name = plan->kind == KIND_BYTES ? "ByT5Tokenizer" : is_standard_t5(plan) ? "T5Tokenizer" : general;
+    json_set(config, "tokenizer_class", json_new_string(name));
+    /* T5's classes insist that extra_ids is either 0 or the number of sentinels listed. */
+    int64_t sentinels = 0;
+    for (int64_t i = 0; i < json_length(listed); i++)
+        sentinels += strstr(json_as_string(json_at(listed, i), ""), "<extra_id_") != NULL;
+    bool appended = is_standard_t5(plan) && sentinels == appended_sentinels(plan);
+    if (plan->kind == KIND_BPE)
+        json_set(config, "add_prefix_space", json_new_bool(plan->prefix_space));
+    else
+        json_set(config, "extra_ids", json_new_integer(appended ? sentinels : 0));
+    if (equal(name, "GPT2Tokenizer"))
+        json_set(config, "add_bos_token", json_new_bool(plan->first >= 0));
+    Json *inputs = json_set(config, "model_input_names", json_new_array());
+    json_push(inputs, json_new_string("input_ids"));
+    json_push(inputs, json_new_string("attention_mask"));
+}
+
+static void describe_wordpiece(Json *config, const WordPieceRules *rules)
+{
+    json_set(config, "tokenizer_class", json_new_string(rules->for_tables ? "TapasTokenizer" : "BertTokenizer"));
+    json_set(config, "do_lower_case", json_new_bool(rules->lower_case));
+    json_set(config, "strip_accents", json_new_bool(rules->strip_accents));
+    json_set(config, "tokenize_chinese_chars", json_new_bool(rules->part_ideographs));
+}
+
+static bool has_role(const Blueprint *plan, int32_t id)
+{
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (plan->roles[role] == id)
+            return true;
+    return false;
+}
+
+/* The special tokens that have no role: the sentinels first, in their own order. TapasTokenizer takes the first for
+ * its empty token. */
+static Json *additional_specials(const Blueprint *plan)
+{
+    AUTO_FREE Ids order = {0};
+    AUTO_FREE bool *listed = NEW_ARRAY(bool, plan->tokens.count);
+    if (plan->wordpiece.for_tables)
+        ARRAY_PUSH(&order, blueprint_find(plan, EMPTY_TOKEN));
+    blueprint_find_sentinels(plan, &order);
+    for (int32_t id = 0; id < plan->tokens.count; id++)
+        ARRAY_PUSH(&order, id);
+    Json *list = json_new_array();
+    for (int64_t i = 0; i < order.count; i++) {
+        int32_t id = order.items[i];
+        if (plan->tokens.items[id].special && !has_role(plan, id) && !listed[id])
+            json_push(list, token_text(plan, id));
+        listed[id] = true;
+    }
+    return list;
+}
+
+static void put_config(Buffer *out, const Blueprint *plan)
+{
+    AUTO(Json) *config = json_new_object();
+    Json *listed = additional_specials(plan);
+    if (plan->kind == KIND_WORDPIECE)
+        describe_wordpiece(config, &plan->wordpiece);
+    else
+        describe_class(config, plan, listed);
+    for (JsonMember m = json_first(plan->carried); m.key; m = json_next(m))
+        json_set(config, m.key, json_clone(m.value));
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (plan->roles[role] >= 0)
+            json_set(config, role_keys[role], token_text(plan, plan->roles[role]));
+    json_set(config, "additional_special_tokens", listed);
+    Json *decoder = json_set(config, "added_tokens_decoder", json_new_object());
+    for (int32_t id = 0; id < plan->tokens.count; id++) {
+        if (!plan->tokens.items[id].added)
+            continue;
+        AUTO_FREE char *key = string_format("%d", id);
+        json_set(decoder, key, added_token(plan, id, false));
+    }
+    AUTO_FREE char *text = json_indented(config);
+    buffer_printf(out, "%s\n", text);
+}
+
+static Buffer *new_file(TokenizerFiles *files, const char *name)
+{
+    assert(files->count < (int)COUNT_OF(files->items));
+    files->items[files->count].name = name;
+    return &files->items[files->count++].contents;
+}
+
+void blueprint_write_files(const Blueprint *plan, TokenizerFiles *files)
+{
+    put_config(new_file(files, "tokenizer_config.json"), plan);
+    if (plan->kind == KIND_WORDPIECE)
+        put_lines(new_file(files, "vocab.txt"), plan);
+    else if (plan->kind != KIND_BYTES)
+        put_pipeline(new_file(files, "tokenizer.json"), plan);
+    if (plan->kind == KIND_BPE) {
+        put_bpe_vocabulary(new_file(files, "vocab.json"), plan);
+        put_merges(new_file(files, "merges.txt"), plan);
+    } else if (plan->spiece.count) {
+        buffer_append(new_file(files, "spiece.model"), plan->spiece.items, plan->spiece.count);
+    } else if (plan->kind == KIND_UNIGRAM) {
+        spiece_write(plan, plan->pieces - appended_sentinels(plan), new_file(files, "spiece.model"));
+    }
+}

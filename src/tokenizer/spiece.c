@@ -1,0 +1,245 @@
+/* A ModelProto is a protocol buffer: a run of fields, each a varint of (number << 3 | wire type) and then its value.
+ *
+ *     1  piece, repeated   { 1 text, 2 score, 3 type }
+ *     2  trainer's spec    { 3 algorithm, 35 byte fallback, 40 to 43 special ids... }
+ *     3  normaliser's spec { 2 character map, 3 dummy prefix, 4 remove extra spaces, 5 escape spaces }
+ *
+ * The library's headers do not expose these, and the few fields that we need are simpler than a protobuf compiler. */
+#include "tokenizer/spiece.h"
+
+#include <math.h>
+
+typedef enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 } WireType;
+
+enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
+enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_TYPE = 3 };
+enum { TYPE_NORMAL = 1, TYPE_UNKNOWN, TYPE_CONTROL, TYPE_USER_DEFINED, TYPE_UNUSED, TYPE_BYTE };
+enum {
+    TRAINER_ALGORITHM = 3,
+    TRAINER_SIZE = 4,
+    TRAINER_SPLIT_AT_SPACES = 22,
+    TRAINER_SPACE_AS_SUFFIX = 24,
+    TRAINER_BYTE_FALLBACK = 35,
+    TRAINER_UNKNOWN_ID = 40,
+    TRAINER_BEGIN_ID = 41,
+    TRAINER_END_ID = 42,
+    TRAINER_PAD_ID = 43,
+};
+enum { NORMALIZER_MAP = 2, NORMALIZER_PREFIX = 3, NORMALIZER_SQUEEZE = 4, NORMALIZER_ESCAPE = 5 };
+
+typedef struct {
+    uint64_t number, integer;
+    Span bytes; /* of any value but a varint */
+} Field;
+
+static bool take_varint(Span *rest, uint64_t *value)
+{
+    *value = 0;
+    for (int64_t i = 0; i < min64(rest->length, 10); i++) {
+        *value |= (uint64_t)(rest->bytes[i] & 0x7f) << (7 * i);
+        if (!(rest->bytes[i] & 0x80)) {
+            *rest = span_part(*rest, i + 1, rest->length);
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_field(Span *rest, Field *field, Error *err)
+{
+    uint64_t tag, length = 0;
+    bool whole = take_varint(rest, &tag);
+    *field = (Field){.number = tag >> 3};
+    if ((tag & 7) == WIRE_VARINT)
+        whole = whole && take_varint(rest, &field->integer);
+    else if ((tag & 7) == WIRE_BYTES)
+        whole = whole && take_varint(rest, &length);
+    else
+        length = (tag & 7) == WIRE_FIXED32 ? 4 : (tag & 7) == WIRE_FIXED64 ? 8 : UINT64_MAX;
+    if (!whole || length > (uint64_t)rest->length)
+        return refuse(err, "it is cut short, or is not a SentencePiece model");
+    field->bytes = span_part(*rest, 0, (int64_t)length);
+    *rest = span_part(*rest, (int64_t)length, rest->length);
+    return true;
+}
+
+static bool read_piece(Span message, Blueprint *plan, Error *err)
+{
+    Span text = span_of("");
+    float score = 0;
+    uint64_t type = TYPE_NORMAL;
+    for (Field field; message.length;) {
+        if (!take_field(&message, &field, err))
+            return false;
+        if (field.number == PIECE_TEXT)
+            text = field.bytes;
+        else if (field.number == PIECE_SCORE && field.bytes.length == sizeof score)
+            memcpy(&score, field.bytes.bytes, sizeof score);
+        else if (field.number == PIECE_TYPE)
+            type = field.integer;
+    }
+    if (!isfinite(score))
+        return refuse(err, "the score of piece %d is not a number", plan->pieces);
+    if (type == TYPE_UNKNOWN)
+        plan->roles[ROLE_UNKNOWN] = plan->pieces;
+    bool added = type != TYPE_NORMAL && type != TYPE_BYTE;
+    Token token = {.score = score, .added = added, .special = added && type != TYPE_USER_DEFINED};
+    return blueprint_add_piece(plan, text, token, err);
+}
+
+/* The options that transformers' T5 tokenizers take for granted. */
+static bool check_option(uint64_t section, const Field *field, Error *err)
+{
+    static const struct {
+        uint64_t section, number, value;
+        const char *other;
+    } expected[] = {
+        {MODEL_TRAINER, TRAINER_ALGORITHM, 1, "a model_type other than unigram"},
+        {MODEL_TRAINER, TRAINER_SPLIT_AT_SPACES, true, "split_by_whitespace=false"},
+        {MODEL_TRAINER, TRAINER_SPACE_AS_SUFFIX, false, "treat_whitespace_as_suffix=true"},
+        {MODEL_NORMALIZER, NORMALIZER_PREFIX, true, "add_dummy_prefix=false"},
+        {MODEL_NORMALIZER, NORMALIZER_SQUEEZE, true, "remove_extra_whitespaces=false"},
+        {MODEL_NORMALIZER, NORMALIZER_ESCAPE, true, "escape_whitespaces=false"},
+    };
+    for (size_t i = 0; i < COUNT_OF(expected); i++)
+        if (expected[i].section == section && expected[i].number == field->number &&
+            expected[i].value != field->integer)
+            return refuse(err, "it was trained with %s, which pawl does not implement; train it again without that",
+                          expected[i].other);
+    return true;
+}
+
+static bool read_options(const Field *section, Blueprint *plan, Error *err)
+{
+    Span message = section->bytes;
+    for (Field field; message.length;) {
+        if (!take_field(&message, &field, err) || !check_option(section->number, &field, err))
+            return false;
+        if (section->number == MODEL_NORMALIZER && field.number == NORMALIZER_MAP)
+            buffer_append(&plan->unigram.character_map, field.bytes.bytes, field.bytes.length);
+        else if (section->number == MODEL_TRAINER && field.number == TRAINER_BYTE_FALLBACK)
+            plan->unigram.byte_fallback = field.integer;
+        else if (section->number == MODEL_TRAINER && field.number == TRAINER_END_ID)
+            plan->roles[ROLE_END] = (int32_t)field.integer;
+        else if (section->number == MODEL_TRAINER && field.number == TRAINER_PAD_ID)
+            plan->roles[ROLE_PAD] = (int32_t)field.integer;
+    }
+    return true;
+}
+
+bool spiece_read_pieces(Span model, Blueprint *plan, Error *err)
+{
+    plan->kind = KIND_UNIGRAM;
+    for (Field field; model.length;)
+        if (!take_field(&model, &field, err) || (field.number == MODEL_PIECE && !read_piece(field.bytes, plan, err)))
+            return false;
+    return true;
+}
+
+bool spiece_read(Span model, Blueprint *plan, Error *err)
+{
+    if (!spiece_read_pieces(model, plan, err))
+        return false;
+    plan->unigram.split_at_spaces = true;
+    plan->roles[ROLE_END] = 2; /* the format's default */
+    bool complete = false;
+    for (Field field; model.length;) {
+        if (!take_field(&model, &field, err))
+            return false;
+        if ((field.number == MODEL_TRAINER || field.number == MODEL_NORMALIZER) && !read_options(&field, plan, err))
+            return false;
+        complete |= field.number == MODEL_NORMALIZER;
+    }
+    if (!complete || plan->roles[ROLE_UNKNOWN] < 0)
+        return refuse(err, "it is cut short, or is not a SentencePiece model");
+    for (Role role = ROLE_PAD; role <= ROLE_END; role++) {
+        int32_t id = plan->roles[role];
+        if (id < 0 || id >= plan->pieces || !plan->tokens.items[id].added || id == plan->roles[ROLE_UNKNOWN])
+            plan->roles[role] = -1;
+    }
+    return true;
+}
+
+static void put_varint(Buffer *out, uint64_t value)
+{
+    for (; value >= 0x80; value >>= 7)
+        ARRAY_PUSH(out, (char)(value | 0x80));
+    ARRAY_PUSH(out, (char)value);
+}
+
+static void put_integer(Buffer *out, int number, int64_t value)
+{
+    put_varint(out, number << 3 | WIRE_VARINT);
+    put_varint(out, value);
+}
+
+static void put_bytes(Buffer *out, int number, Span bytes)
+{
+    put_varint(out, number << 3 | WIRE_BYTES);
+    put_varint(out, bytes.length);
+    buffer_append(out, bytes.bytes, bytes.length);
+}
+
+int spiece_byte(Span piece)
+{
+    bool spelt_so = piece.length == 6 && span_has_at(piece, 0, "<0x") && piece.bytes[5] == '>' &&
+                    strspn(piece.bytes + 3, "0123456789ABCDEF") == 2;
+    return spelt_so ? (int)strtol(piece.bytes + 3, NULL, 16) : -1;
+}
+
+/* `type` is what the piece is, unless it is the unknown piece or a byte. */
+static void put_piece(Buffer *model, const Blueprint *plan, int32_t id, int type)
+{
+    Span text = blueprint_text(plan, id);
+    if (id == plan->roles[ROLE_UNKNOWN])
+        type = TYPE_UNKNOWN;
+    else if (plan->unigram.byte_fallback && spiece_byte(text) >= 0)
+        type = TYPE_BYTE;
+    float score = (float)plan->tokens.items[id].score;
+    AUTO_FREE Buffer piece = {0};
+    put_bytes(&piece, PIECE_TEXT, text);
+    put_varint(&piece, PIECE_SCORE << 3 | WIRE_FIXED32);
+    buffer_append(&piece, &score, sizeof score);
+    put_integer(&piece, PIECE_TYPE, type);
+    put_bytes(model, MODEL_PIECE, span_of_buffer(&piece));
+}
+
+static void put_trainer(Buffer *model, const Blueprint *plan, int32_t pieces)
+{
+    static const struct {
+        int number;
+        Role role;
+    } ids[] = {{TRAINER_UNKNOWN_ID, ROLE_UNKNOWN},
+               {TRAINER_BEGIN_ID, ROLE_BEGIN},
+               {TRAINER_END_ID, ROLE_END},
+               {TRAINER_PAD_ID, ROLE_PAD}};
+    AUTO_FREE Buffer spec = {0};
+    put_integer(&spec, TRAINER_SIZE, pieces);
+    put_integer(&spec, TRAINER_BYTE_FALLBACK, plan->unigram.byte_fallback);
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        put_integer(&spec, ids[i].number, plan->roles[ids[i].role] < pieces ? plan->roles[ids[i].role] : -1);
+    put_bytes(model, MODEL_TRAINER, span_of_buffer(&spec));
+}
+
+void spiece_write(const Blueprint *plan, int32_t pieces, Buffer *model)
+{
+    for (int32_t id = 0; id < pieces; id++) {
+        const Token *token = &plan->tokens.items[id];
+        put_piece(model, plan, id, token->special ? TYPE_CONTROL : token->added ? TYPE_USER_DEFINED : TYPE_NORMAL);
+    }
+    put_trainer(model, plan, pieces);
+    AUTO_FREE Buffer spec = {0};
+    put_bytes(&spec, NORMALIZER_MAP, span_of_buffer(&plan->unigram.character_map));
+    put_bytes(model, MODEL_NORMALIZER, span_of_buffer(&spec));
+}
+
+void spiece_write_segmenter(const Blueprint *plan, const bool *hidden, Buffer *model)
+{
+    for (int32_t id = 0; id < plan->pieces; id++)
+        put_piece(model, plan, id, hidden[id] ? TYPE_CONTROL : TYPE_NORMAL);
+    put_trainer(model, plan, plan->pieces);
+    AUTO_FREE Buffer spec = {0};
+    put_integer(&spec, NORMALIZER_PREFIX, false);
+    put_integer(&spec, NORMALIZER_SQUEEZE, false);
+    put_bytes(model, MODEL_NORMALIZER, span_of_buffer(&spec));
+}

@@ -1,0 +1,29 @@
+/* The distinct words of a text, and how often each stands in it. */
+#pragma once
+
+#include "tokenizer/string_map.h"
+
+/* In bytes. Trainers cut longer words: SentencePiece's skips a line of over 4,192. */
+enum { LONGEST_TRAINED_WORD = 1024 };
+
+/* How many bytes of distinct words a vocabulary of `pieces` is trained on. A trainer's time and memory follow it. */
+static inline int64_t word_bytes_for(int pieces)
+{
+    return max64(2 * MIB, 128 * (int64_t)pieces);
+}
+
+/* {0} is empty. */
+typedef struct {
+    Lexicon words;
+    ARRAY(int64_t) counts;
+} WordCounts;
+
+void word_counts_free(WordCounts *words);
+#define AUTO_WORD_COUNTS __attribute__((cleanup(word_counts_free))) WordCounts
+
+/* An empty word is not counted. */
+void word_counts_add(WordCounts *words, Span word);
+
+/* Scales the counts down to those of an even sample of the text, whose distinct words take at most `bytes`. Words that
+ * the sample misses have the count 0. Returns whether anything had to go. */
+bool word_counts_thin(WordCounts *words, int64_t bytes);

@@ -1,0 +1,196 @@
+/* BERT's vocabulary. Text is cleaned and folded, parted at white space and around punctuation, and each word is then
+ * spelt with the longest pieces first. A piece that goes on with a word starts with ##. */
+#include "base/words.h"
+#include "tokenizer/scheme.h"
+
+enum { CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307, CAPITAL_SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2 };
+enum { GOES_ON_BYTES = sizeof WORD_GOES_ON - 1 };
+
+typedef struct {
+    const Blueprint *plan;
+    const bool *hidden;
+    int64_t longest_piece; /* in bytes */
+} WordPiece;
+
+bool wordpiece_read(Span text, Blueprint *plan, Error *err)
+{
+    plan->kind = KIND_WORDPIECE;
+    plan->wordpiece = (WordPieceRules){.lower_case = true, .strip_accents = true, .part_ideographs = true};
+    while (text.length && strchr("\r\n", text.bytes[text.length - 1]))
+        text.length--;
+    for (int64_t start = span_has_at(text, 0, "\xef\xbb\xbf") ? 3 : 0, end; start < text.length; start = end + 1) {
+        const char *newline = memchr(text.bytes + start, '\n', text.length - start);
+        end = newline ? newline - text.bytes : text.length;
+        Span line = span_part(text, start, end - (end > start && text.bytes[end - 1] == '\r'));
+        if (!blueprint_add_piece(plan, line, (Token){0}, err))
+            return error_in(err, "line %d", plan->pieces + 1);
+    }
+    return true;
+}
+
+static void *wordpiece_open(const Blueprint *plan, const bool *hidden, Error *err)
+{
+    if (plan->roles[ROLE_UNKNOWN] < 0 || plan->roles[ROLE_UNKNOWN] >= plan->pieces) {
+        refuse(err, "the WordPiece vocabulary lacks its unknown token, which is usually [UNK]");
+        return NULL;
+    }
+    int64_t longest = 0;
+    for (int32_t id = 0; id < plan->pieces; id++) {
+        Span piece = blueprint_text(plan, id);
+        if (strpbrk(piece.bytes, "\r\n")) {
+            refuse(err, "token %d holds a line break, which vocab.txt cannot store", id);
+            return NULL;
+        }
+        longest = max64(longest, piece.length);
+    }
+    WordPiece *engine = NEW(WordPiece);
+    *engine = (WordPiece){plan, hidden, longest};
+    return engine;
+}
+
+static bool is_ideograph(int32_t character)
+{
+    static const int32_t blocks[][2] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
+                                        {0x20000, 0x2a6df}, {0x2a700, 0x2ceaf}, {0x2f800, 0x2fa1f}};
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        if (character >= blocks[i][0] && character <= blocks[i][1])
+            return true;
+    return false;
+}
+
+static bool is_dropped(const WordPieceRules *rules, int32_t character)
+{
+    if (character == '\t' || character == '\n' || character == '\r')
+        return false;
+    return character == 0xfffd || character_is_control(character) ||
+           (rules->for_tables && !character_is_assigned(character));
+}
+
+/* TAPAS's tokenizers lower whole words, and transformers' BertTokenizer one character at a time. */
+static void append_lowered(const WordPieceRules *rules, Span text, int64_t start, int32_t character, Buffer *out)
+{
+    bool final = character == CAPITAL_SIGMA && rules->for_tables && is_last_letter_of_word(text, start);
+    character_append(out, final ? FINAL_SIGMA : character_lower(character));
+    if (character == CAPITAL_I_WITH_DOT)
+        character_append(out, DOT_ABOVE);
+}
+
+static void append_cleaned(const WordPieceRules *rules, Span text, Buffer *out)
+{
+    for (int64_t at = 0, start = 0; at < text.length; start = at) {
+        int32_t character = character_next(text, &at);
+        if (is_dropped(rules, character))
+            continue;
+        if (character_is_space(character))
+            buffer_append(out, " ", 1);
+        else if (rules->part_ideographs && is_ideograph(character))
+            buffer_printf(out, " %.*s ", (int)(at - start), text.bytes + start);
+        else if (rules->lower_case)
+            append_lowered(rules, text, start, character, out);
+        else
+            character_append(out, character);
+    }
+}
+
+/* The same as all that follows it, for the many texts that need no table of Unicode's. */
+static bool normalize_ascii(const WordPieceRules *rules, Span text, Buffer *normal)
+{
+    ARRAY_RESERVE(normal, text.length + 1);
+    char *out = normal->items + normal->count;
+    for (int64_t i = 0; i < text.length; i++) {
+        uint8_t byte = text.bytes[i];
+        if (byte < ' ' || byte > '~')
+            return false;
+        out[i] = (char)(rules->lower_case && byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
+    }
+    out[text.length] = '\0';
+    normal->count += text.length;
+    return true;
+}
+
+static void wordpiece_normalize(const Blueprint *plan, Span text, Buffer *normal)
+{
+    const WordPieceRules *rules = &plan->wordpiece;
+    if (normalize_ascii(rules, text, normal))
+        return;
+    AUTO_FREE Buffer cleaned = {0};
+    buffer_append(&cleaned, "", 0);
+    append_cleaned(rules, text, &cleaned);
+    if (rules->strip_accents)
+        append_without_accents(normal, cleaned.items);
+    else if (rules->for_tables)
+        append_composed(normal, cleaned.items);
+    else
+        buffer_append(normal, cleaned.items, cleaned.count);
+}
+
+/* The id of the longest piece at `*at`, which then moves past it; or -1. */
+static int32_t take_piece(const WordPiece *engine, Span word, int64_t *at)
+{
+    char marked[GOES_ON_BYTES + 4 * LONGEST_SPELT_WORD] = WORD_GOES_ON;
+    int64_t mark = *at ? GOES_ON_BYTES : 0, length = min64(word.length - *at, engine->longest_piece);
+    memcpy(marked + mark, word.bytes + *at, length);
+    for (; length > 0; length--) {
+        int32_t id = lexicon_find(&engine->plan->texts, (Span){marked, mark + length});
+        if (id >= 0 && id < engine->plan->pieces && !engine->hidden[id]) {
+            *at += length;
+            return id;
+        }
+    }
+    return -1;
+}
+
+/* A word that cannot be spelt to its end is one unknown token. */
+static void encode_word(const WordPiece *engine, Span word, int64_t characters, Ids *ids)
+{
+    int64_t before = ids->count;
+    for (int64_t at = 0; at < word.length;) {
+        int32_t id = characters <= LONGEST_SPELT_WORD ? take_piece(engine, word, &at) : -1;
+        if (id < 0) {
+            ids->count = before;
+            ARRAY_PUSH(ids, engine->plan->roles[ROLE_UNKNOWN]);
+            return;
+        }
+        ARRAY_PUSH(ids, id);
+    }
+}
+
+/* In ASCII, symbols such as $ and + count as punctuation. */
+static bool stands_alone(int32_t character)
+{
+    if (character >= 0x80)
+        return character_is_punctuation(character);
+    int32_t letter = character | 0x20;
+    return !(character >= '0' && character <= '9') && !(letter >= 'a' && letter <= 'z');
+}
+
+static bool wordpiece_encode(const void *engine, Span text, Place place, Ids *ids, Error *err)
+{
+    (void)place, (void)err;
+    int64_t start = 0, characters = 0;
+    for (int64_t at = 0, end = 0; at < text.length; end = at) {
+        int32_t character = (uint8_t)text.bytes[at] < 0x80 ? text.bytes[at++] : character_next(text, &at);
+        if (!stands_alone(character)) {
+            characters++;
+            continue;
+        }
+        encode_word(engine, span_part(text, start, end), characters, ids);
+        if (character != ' ')
+            encode_word(engine, span_part(text, end, at), 1, ids);
+        start = at;
+        characters = 0;
+    }
+    encode_word(engine, span_part(text, start, text.length), characters, ids);
+    return true;
+}
+
+static void wordpiece_spell(const void *engine, int32_t id, bool first, Buffer *bytes)
+{
+    const char *piece = blueprint_text(((const WordPiece *)engine)->plan, id).bytes;
+    if (!first && starts_with(piece, WORD_GOES_ON))
+        buffer_printf(bytes, "%s", piece + GOES_ON_BYTES);
+    else
+        buffer_printf(bytes, "%s%s", first ? "" : " ", piece);
+}
+
+const Scheme wordpiece_scheme = {wordpiece_open, free, wordpiece_normalize, wordpiece_encode, wordpiece_spell};

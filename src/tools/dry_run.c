@@ -1,0 +1,144 @@
+/* A run's shape, without its weights and, where the settings tell the lengths, without its data. */
+#include "base/random.h"
+#include "tasks/denoise/sentinels.h"
+#include "tasks/denoise/spans.h"
+#include "tasks/tables/defaults.h"
+#include "train/run.h"
+#include "train/task.h"
+
+/* Only their lengths, and for tables their number and kind, shape a run. */
+static bool reads_data(const Settings *settings)
+{
+    return task_fine_tunes(settings->task) && corpus_is_named(settings);
+}
+
+static bool continues(const Run *run)
+{
+    return run->own || run->settings->resume_from;
+}
+
+static bool open_model(Run *run, Error *err)
+{
+    Settings *settings = run->settings;
+    if (continues(run)) {
+        bool opened = origin_open_model(run, err);
+        RELEASE(foreign_run_close, run->foreign);
+        return opened;
+    }
+    ModelRequest request = model_request(settings, settings->model.name);
+    request.without_dropout = true;
+    /* Frozen weights keep their stored type, which only their files tell. */
+    request.without_weights = settings->lora.rank == 0 || model_source(request.name) == SOURCE_HUB;
+    AUTO(Json) *heads = NULL;
+    if (settings->task == TASK_TABLES &&
+        !tables_choose_head(settings, &request, run->corpus, run->reporter, &heads, err))
+        return false;
+    request.heads = heads;
+    run->stored = stored_model_open(&request, run->reporter, err);
+    return run->stored &&
+           task_fit_model(settings, run->stored->model, request.config ? request.config : request.name, err);
+}
+
+/* As a vocabulary that is still to be trained would leave it. */
+static void size_embedding(const Settings *settings, Json *config)
+{
+    int64_t sentinels = settings->task == TASK_PT ? settings->vocab.sentinels : 0;
+    if (!json_has(settings->model.overwrite, "vocab_size"))
+        json_set(config, "vocab_size",
+                 json_new_integer(round_up(settings->vocab.size + sentinels, EMBEDDING_MULTIPLE)));
+    static const char *const ids[] = {"bos_token_id", "eos_token_id"};
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        if (json_has(config, ids[i]))
+            json_set(config, ids[i], json_new_integer(1));
+}
+
+static bool reshape_model(Run *run, bool one_block, Error *err)
+{
+    Settings *settings = run->settings;
+    StoredModel *stored = run->stored;
+    bool new_vocabulary = settings->vocab.size > 0 && !continues(run);
+    if (!one_block && !new_vocabulary)
+        return true;
+    if (new_vocabulary && !sentinels_choose(settings, err))
+        return false;
+    AUTO(Json) *config = json_clone(stored->model->config);
+    if (new_vocabulary)
+        size_embedding(settings, config);
+    for (const char *const *key = stored->model->family->depth_keys; *key && one_block; key++)
+        json_set(config, *key, json_new_integer(1));
+    RELEASE(tensors_close, stored->weights);
+    model_free(stored->model);
+    stored->model = model_new(config, settings->model.head_init, settings->model.name, err);
+    return stored->model;
+}
+
+static ExampleLimits limits_from_settings(const Settings *settings, const Model *model)
+{
+    switch (settings->task) {
+    case TASK_PT:
+        return span_layout(settings, span_row_length(settings)).lengths;
+    case TASK_LM:
+        return (ExampleLimits){1, settings->data.input_length};
+    case TASK_TABLES:
+        return (ExampleLimits){tables_options(settings, model).rules.max_length, 1};
+    case TASK_FT:
+        break;
+    }
+    int64_t longest = model->longest ? model->longest : INT32_MAX;
+    int64_t target = min64(settings->data.max_target_len, max64(longest / 2, 1));
+    return (ExampleLimits){min64(settings->data.max_seq_len, longest + 1 - target), target};
+}
+
+bool sketch_run(Run *run, bool one_block, ExampleLimits *limits, Error *err)
+{
+    Settings *settings = run->settings;
+    if (!continues(run))
+        task_foresee(settings, settings->model.name);
+    if ((reads_data(settings) && !origin_open_corpus(run, err)) || !open_model(run, err) ||
+        !reshape_model(run, one_block, err) || !adapt_sketch(run, err))
+        return false;
+    RELEASE(tensors_close, run->stored->weights);
+    *limits = limits_from_settings(settings, run->stored->model);
+    if (!run->corpus)
+        return true;
+    if (!origin_open_streams(run, err) || !length_settle(run, err))
+        return false;
+    *limits = stream_limits(run->examples);
+    RELEASE(stream_close, run->held_out);
+    RELEASE(stream_close, run->examples);
+    return true;
+}
+
+/* A short question, and then cells of four tokens in rows of eight cells. */
+static void add_table(Batch *batch, int64_t tokens)
+{
+    enum { QUESTION_TOKENS = 8 };
+    for (int32_t i = -QUESTION_TOKENS; i < tokens - QUESTION_TOKENS; i++)
+        ARRAY_PUSH(&batch->table_tokens,
+                   i < 0 ? (TableToken){.scale = 1} : (TableToken){.types = {1, 1 + i / 4 % 8, i / 32}, .scale = 4});
+    ARRAY_PUSH(&batch->table_labels, (TableLabels){0});
+}
+
+Batch sketch_batch(const Run *run, ExampleLimits limits, int64_t examples)
+{
+    enum { MASKED_EVERY = 25 };
+    const Model *model = run->stored->model;
+    Random random = {.key = (uint64_t)run->settings->seed};
+    bool masks = model->tables.head && model->tables.head->goal == GOAL_MASKED_LM;
+    int64_t labels = masks ? limits.source : model->tables.head ? 0 : limits.target;
+    AUTO_FREE int32_t *ids = NEW_ARRAY(int32_t, limits.source + labels);
+    Batch batch = {0};
+    while (batch.examples < examples) {
+        for (int64_t i = 0; i < limits.source + labels; i++) {
+            ids[i] = (int32_t)random_below(&random, model->vocabulary);
+            if (model_ends_at(model, ids[i])) /* which would cut attention short */
+                ids[i] = (int32_t)((ids[i] + 1) % model->vocabulary);
+            if (masks && i >= limits.source && i % MASKED_EVERY != 0)
+                ids[i] = IGNORED_LABEL;
+        }
+        batch_add(&batch, ids, limits.source, ids + limits.source, labels);
+        if (model->tables.head)
+            add_table(&batch, limits.source);
+    }
+    return batch;
+}

@@ -1,0 +1,244 @@
+/* Evaluation outside a run, on the validation data that a run would use. */
+#include <math.h>
+#include <unistd.h>
+
+#include "base/bucket.h"
+#include "base/files.h"
+#include "base/words.h"
+#include "config/table.h"
+#include "store/model/loaded.h"
+#include "store/model/placement.h"
+#include "store/run/predictions.h"
+#include "train/data_paths.h"
+#include "train/logger.h"
+#include "train/task.h"
+
+static const char *const DATA_PATHS[] = {"data.train", "data.valid", "data.data_dir", NULL};
+
+/* Each list makes one choice. Whoever gives any of its keys makes that choice anew, without the run's. */
+static const char *const *const CHOICES[] = {
+    DATA_PATHS,
+    (const char *const[]){"data.source_column", "data.template", NULL},
+    (const char *const[]){"data.target_column", "data.target_template", NULL},
+    (const char *const[]){"generate.num_beams", "generate.temperature", "generate.top_k", "generate.top_p", NULL},
+};
+
+static bool any_given(const Settings *settings, const char *const *keys)
+{
+    while (*keys && !settings_given(settings, *keys))
+        keys++;
+    return *keys != NULL;
+}
+
+static bool describes_pairs(const Settings *settings)
+{
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        if (setting->tasks && equal(setting->tasks, "ft") && settings_given(settings, setting->key))
+            return true;
+    return false;
+}
+
+/* The task that the user's own keys call for, or else `otherwise`. */
+static const char *task_asked_for(const Settings *settings, const char *otherwise)
+{
+    if (settings_given(settings, "task"))
+        return settings_text(settings, "task");
+    return describes_pairs(settings) ? "ft" : otherwise;
+}
+
+static bool asks_for_other_task(const Settings *settings, const Checkpoint *checkpoint)
+{
+    AUTO(Json) *stored = settings_subset(state_settings(checkpoint->state), (const char *const[]){"task", NULL});
+    const char *own = json_as_string(json_get(stored, "task"), "");
+    return !equal(task_asked_for(settings, own), own);
+}
+
+static void forget(Json *wanted, const char *const *keys)
+{
+    for (; *keys; keys++)
+        json_remove(wanted, *keys);
+}
+
+/* How a run's examples were made and scored, but nothing about how its model was first found. */
+static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, Error *err)
+{
+    const char *const keys[] = {"task",       "seed",         "data.",     "optim.batch_size",
+                                "eval.steps", "eval.metrics", "generate.", NULL};
+    AUTO(Json) *wanted = settings_subset(state_settings(checkpoint->state), keys);
+    if (asks_for_other_task(settings, checkpoint)) {
+        forget(wanted, (const char *const[]){"task", "eval.steps", "eval.metrics", NULL});
+        forget(wanted, DATA_PATHS);
+    }
+    /* What was turned off to save the run's time is being asked for now. */
+    if (json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
+        json_remove(wanted, "eval.steps");
+    if (equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
+        json_remove(wanted, "eval.metrics");
+    for (size_t i = 0; i < COUNT_OF(CHOICES); i++)
+        if (any_given(settings, CHOICES[i]))
+            forget(wanted, CHOICES[i]);
+    if (!settings_inherit(settings, wanted, err))
+        return false;
+    data_paths_locate(settings, checkpoint);
+    return true;
+}
+
+static bool choose_task(Settings *settings, const char *name, Error *err)
+{
+    settings_choose_task(settings, task_asked_for(settings, settings_text(settings, "task")));
+    if (corpus_is_named(settings))
+        task_foresee(settings, name);
+    return settings_check_task(settings, err);
+}
+
+static bool uses_own_data(const Settings *settings, const Checkpoint *checkpoint)
+{
+    return checkpoint && !any_given(settings, DATA_PATHS) && !asks_for_other_task(settings, checkpoint);
+}
+
+/* A run's own data must still be what it was, or the result would pass for one that compares with its log. */
+static Corpus *open_validation(Settings *settings, const char *name, const Checkpoint *checkpoint, Reporter *reporter,
+                               Error *err)
+{
+    bool own_data = uses_own_data(settings, checkpoint);
+    if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, name, err))
+        return NULL;
+    if (!corpus_is_named(settings)) {
+        if (path_exists(name))
+            refuse(err, "%s brings no data for this task; name the validation data with data.valid=", name);
+        else
+            refuse(err, "there is no run %s; for a model on the hub, name the validation data with data.valid=", name);
+        return NULL;
+    }
+    if (!own_data)
+        return corpus_open(settings, NULL, NULL, reporter, err);
+    Corpus *corpus = corpus_open(settings, state_data_identity(checkpoint->state), NULL, reporter, err);
+    if (!corpus)
+        error_append(err, "; to evaluate on other data, name it with data.valid=");
+    return corpus;
+}
+
+/* The data that a run trained on, to compare other validation data with. */
+typedef struct {
+    Settings *settings;
+    Corpus *corpus; /* NULL if it is gone, has changed, or was for another task */
+} TrainingData;
+
+static void training_data_close(TrainingData *data)
+{
+    RELEASE(corpus_close, data->corpus);
+    RELEASE(settings_free, data->settings);
+}
+
+static TrainingData open_training_data(const Checkpoint *checkpoint, Task task)
+{
+    Error ignored;
+    TrainingData data = {.settings = settings_parse(COMMAND_TRAIN, NULL, 0, NULL, &ignored)};
+    if (!data.settings || !settings_inherit(data.settings, state_settings(checkpoint->state), &ignored) ||
+        data.settings->task != task)
+        return data;
+    data_paths_locate(data.settings, checkpoint);
+    data.corpus = corpus_open(data.settings, state_data_identity(checkpoint->state), NULL, NULL, &ignored);
+    return data;
+}
+
+/* The checkpoint that tells what the model `name` trained on: a run's model/ has its run's. NULL if there is none. */
+static Checkpoint *find_checkpoint(const char *name)
+{
+    AUTO_FREE char *parent = path_join(name, "..");
+    const char *source = is_run_or_checkpoint(name) ? name : is_run_folder(parent) ? parent : NULL;
+    return source ? checkpoint_find(source, NULL, &(Error){0}) : NULL;
+}
+
+static bool measure_loss(const ResidentModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
+                         Evaluation *evaluation, Error *err)
+{
+    int64_t examples = ceil_div(settings->optim.batch_size, settings->optim.grad_acc);
+    AUTO(Evaluator) *evaluator = evaluator_new(resident->backend, resident->stored->model, UNSHARDED,
+                                               stream_limits(stream), examples, placement_room(resident->backend));
+    AUTO(DeviceBlock) *arena = resident_arena(resident, program_arena_bytes(evaluator->program), "one example", err);
+    return arena && program_place(evaluator->program, arena, resident->weights, NULL, err) &&
+           evaluator_run(evaluator, stream, most_held_out_examples(settings), NULL, reporter, evaluation, err);
+}
+
+static Disk *disk_of(const TrainHooks *hooks)
+{
+    return hooks->disk ? hooks->disk : disk_system();
+}
+
+/* Whatever would stop the scoring or its saving is met now, and not after the wait. */
+static bool prepare_scoring(Scorer *scorer, const ResidentModel *resident, Stream *stream, const Settings *settings,
+                            Disk *disk, Error *err)
+{
+    if (!scorer_settle(scorer, settings, resident->stored, stream, err) ||
+        !scorer_fit_arena(scorer, resident->backend, 0, &(int64_t){0}, err))
+        return false;
+    if (!scorer_is_on(scorer) && (settings->predict_only || settings->out))
+        return refuse(err, "%s, and no text is scored; name metrics, as in eval.metrics=rougeL",
+                      settings->predict_only ? "predict_only=true reports only scores" : "out= is for predictions");
+    if (!settings->out)
+        return true;
+    return check_local_destination(settings->out, err) && disk_make_path(disk, settings->out, err) &&
+           (access(settings->out, W_OK) == 0 || refuse_errno(err, "cannot write in %s", settings->out));
+}
+
+static bool save_predictions(const Evaluation *evaluation, const char *folder, const TrainHooks *hooks, Error *err)
+{
+    static const char name[] = "predictions.jsonl";
+    if (!predictions_write(disk_of(hooks), folder, name, &evaluation->predictions, err))
+        return false;
+    AUTO_FREE char *path = path_join(folder, name);
+    report_note(hooks->reporter, "wrote %s", path);
+    return true;
+}
+
+bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err)
+{
+    Reporter *reporter = hooks->reporter;
+    if (settings->eval_only && settings->predict_only)
+        return refuse(err, "eval_only and predict_only exclude each other; pawl eval reports both loss and scores");
+    if (settings->eval.steps == 0)
+        return refuse(err, "eval.steps=0 leaves nothing to evaluate");
+    AUTO(Checkpoint) *checkpoint = find_checkpoint(name);
+    const Checkpoint *inherited = is_run_or_checkpoint(name) ? checkpoint : NULL;
+    bool brings_other_data = checkpoint && !state_is_driven(checkpoint->state) && !uses_own_data(settings, inherited);
+    AUTO(Corpus) *corpus = open_validation(settings, name, inherited, reporter, err);
+    AUTO(ResidentModel) *resident = corpus ? resident_open(settings, name, reporter, err) : NULL;
+    if (!resident || !task_fit_model(settings, resident->stored->model, name, err))
+        return false;
+    __attribute__((cleanup(training_data_close))) TrainingData trained_on = {0};
+    if (brings_other_data)
+        trained_on = open_training_data(checkpoint, settings->task);
+    StreamOptions options = stream_options(settings, resident->stored, SPLIT_VALID);
+    options.trained_on = trained_on.corpus;
+    AUTO(Stream) *stream = stream_open(corpus, &options, reporter, err);
+    Scorer scorer = {0};
+    if (!stream || (!settings->eval_only && !prepare_scoring(&scorer, resident, stream, settings, disk_of(hooks), err)))
+        return false;
+
+    AUTO_EVALUATION evaluation = {0};
+    if (!settings->predict_only && !measure_loss(resident, stream, settings, reporter, &evaluation, err))
+        return false;
+    if (scorer_is_on(&scorer) && isfinite(evaluation.loss) &&
+        !scorer_run(&scorer, resident->weights, NULL, NULL, reporter, &evaluation, err))
+        return false;
+    if (evaluation.examples == 0)
+        return refuse(err,
+                      settings->data.valid
+                          ? "the validation data yields no example; name more with data.valid="
+                          : "nothing was held out of the training data; name data to evaluate on with data.valid=");
+    if (!brings_other_data || trained_on.corpus) /* a data.train that is typed now need not be what it trained on */
+        evaluation.overlap = stream_overlap(stream);
+    warn_of_overlap(reporter, evaluation.overlap);
+    json_free(announce_evaluation(hooks, settings, &evaluation, -1));
+    if (evaluation.scores && settings->out && !save_predictions(&evaluation, settings->out, hooks, err))
+        return false;
+    return isfinite(evaluation.loss) || failure(err, "the loss of %s is not finite", name);
+}
+
+bool evaluate_instead(Settings *settings, const TrainHooks *hooks, Error *err)
+{
+    const char *start = settings->resume_from ? settings->resume_from : settings->model.name;
+    return evaluate_model(settings, settings->out && is_run_or_checkpoint(settings->out) ? settings->out : start, hooks,
+                          err);
+}

@@ -1,0 +1,227 @@
+#include "train/logger.h"
+
+#include <ctype.h>
+#include <math.h>
+
+#include "base/machine.h"
+#include "base/words.h"
+#include "train/model_card.h"
+#include "train/optim/schedule.h"
+
+enum { FIRST_STEPS_SHOWN = 3, STEPS_IN_MEAN = 50 };
+
+Journal journal_new(Run *run)
+{
+    return (Journal){run, .last_line_at = machine_seconds()};
+}
+
+static Json *new_record(const char *split, int64_t step)
+{
+    Json *record = json_new_object();
+    json_set(record, "split", json_new_string(split));
+    if (step >= 0)
+        json_set(record, "step", json_new_integer(step));
+    return record;
+}
+
+static Buffer new_line(const char *split, int64_t step, int64_t total_steps)
+{
+    Buffer line = {0};
+    buffer_printf(&line, "[%s] ", split);
+    if (step >= 0)
+        buffer_printf(&line, "Step %" PRId64 " out of %" PRId64 " | ", step, total_steps);
+    return line;
+}
+
+static void add_field(Buffer *line, const char *name, double value)
+{
+    buffer_printf(line, "%s --> %.3f | ", name, value);
+}
+
+static void add_count(Buffer *line, const char *name, int64_t count)
+{
+    buffer_printf(line, "%s --> %" PRId64 " | ", name, count);
+}
+
+static Json *microseconds(double seconds)
+{
+    return json_new_real(round(seconds * 1e6) / 1e6);
+}
+
+static bool line_due(const Journal *journal)
+{
+    const Settings *settings = journal->run->settings;
+    int64_t step = journal->run->progress.step, every = settings->logging.every_steps;
+    double seconds = settings->logging.every_seconds;
+    return journal->steps_taken <= FIRST_STEPS_SHOWN || (every > 0 && step % every == 0) ||
+           step == settings->optim.total_steps || step == settings->stop.step ||
+           (seconds > 0 && machine_seconds() - journal->last_line_at >= seconds);
+}
+
+/* nanoT5's line: means since the last one, and the rate of the next step. */
+static void announce_steps(Journal *journal, const Json *record, double weights_l2)
+{
+    const Run *run = journal->run;
+    const Settings *settings = run->settings;
+    double finite_steps = journal->since_line.finite_steps ? (double)journal->since_line.finite_steps : NAN;
+    double rate = schedule_rate(settings, run->progress.step);
+
+    AUTO_FREE Buffer line = new_line("train", run->progress.step, settings->optim.total_steps);
+    add_field(&line, "Loss", journal->since_line.loss / finite_steps);
+    if (settings->logging.grad_l2)
+        add_field(&line, "Grad_l2", journal->since_line.grad_l2 / finite_steps);
+    if (settings->logging.weights_l2)
+        add_field(&line, "Weights_l2", weights_l2);
+    buffer_printf(&line, rate > 0 && rate < 1e-3 ? "Lr --> %.2e | " : "Lr --> %.3f | ", rate);
+    add_field(&line, "Seconds_per_step", journal->since_line.seconds / (double)journal->since_line.steps);
+    if (run->hooks->log)
+        run->hooks->log(run->hooks, record, line.items);
+    memset(&journal->since_line, 0, sizeof journal->since_line);
+    journal->last_line_at = machine_seconds();
+}
+
+static void show_progress(Journal *journal, double loss, double tokens, double seconds)
+{
+    const Run *run = journal->run;
+    double weight = 1 / (double)min64(journal->steps_taken, STEPS_IN_MEAN);
+    journal->seconds_per_step += (seconds - journal->seconds_per_step) * weight;
+    journal->tokens_per_step += (tokens - journal->tokens_per_step) * weight;
+
+    int64_t step = run->progress.step, total = run->settings->optim.total_steps;
+    AUTO_FREE char *label = string_format("%" PRId64 "/%" PRId64, step, total);
+    AUTO_FREE char *detail = string_format("loss %.3f, %s tokens/s, %s left", loss,
+                                           human_count(journal->tokens_per_step / journal->seconds_per_step).text,
+                                           human_duration(journal->seconds_per_step * (double)(total - step)).text);
+    report_progress(run->reporter, (Progress){label, step, total, detail});
+}
+
+void journal_step(Journal *journal, const StepResult *result, const Batch *batch, double seconds)
+{
+    const Run *run = journal->run;
+    const Settings *settings = run->settings;
+    AUTO(Json) *record = new_record("train", run->progress.step);
+    json_set(record, "loss", json_new_real(result->loss));
+    if (settings->logging.grad_l2)
+        json_set(record, "grad_l2", json_new_real(result->grad_l2));
+    if (settings->logging.weights_l2)
+        json_set(record, "weights_l2", json_new_real(result->weights_l2));
+    json_set(record, "lr", json_new_real(schedule_rate(settings, run->progress.step - 1)));
+    int64_t tokens = batch->source.count + batch->target.count;
+    json_set(record, "batch_tokens", json_new_integer(tokens));
+    json_set(record, "seconds_per_step", microseconds(seconds));
+    if (result->skipped)
+        json_set(record, "skipped", json_new_bool(true));
+    if (run->folder)
+        run_folder_log(run->folder, record);
+    if (run->hooks->record)
+        run->hooks->record(run->hooks, record);
+
+    journal->steps_taken++;
+    journal->since_line.steps++;
+    journal->since_line.seconds += seconds;
+    if (!result->skipped) {
+        journal->since_line.finite_steps++;
+        journal->since_line.loss += result->loss;
+        journal->since_line.grad_l2 += result->grad_l2;
+    }
+    if (line_due(journal))
+        announce_steps(journal, record, result->weights_l2);
+    show_progress(journal, result->loss, (double)tokens, seconds);
+}
+
+/* As nanoT5 spells a name: "Rougel". */
+static void add_scores(Buffer *line, const Json *scores)
+{
+    for (JsonMember score = json_first(scores); score.key; score = json_next(score)) {
+        AUTO_FREE char *name = string_copy(score.key);
+        for (char *letter = name; *letter; letter++)
+            *letter = (char)(letter == name ? toupper(*letter) : tolower(*letter));
+        if (json_kind(score.value) == JSON_REAL)
+            add_field(line, name, json_as_real(score.value, 0));
+        else if (json_kind(score.value) == JSON_INTEGER)
+            add_count(line, name, json_as_integer(score.value, 0));
+        else if (!score.value)
+            buffer_printf(line, "%s --> undefined | ", name);
+    }
+}
+
+static void add_task_lines(Buffer *text, const Json *tasks)
+{
+    int width = 0;
+    for (JsonMember task = json_first(tasks); task.key; task = json_next(task))
+        width = (int)max64(width, (int64_t)strlen(task.key));
+    for (JsonMember task = json_first(tasks); task.key; task = json_next(task)) {
+        buffer_printf(text, "\n  %-*s | ", width, task.key);
+        add_scores(text, task.value);
+    }
+}
+
+Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, const Evaluation *evaluation, int64_t step)
+{
+    Json *record = new_record("eval", step);
+    AUTO_FREE Buffer line = new_line("eval", step, settings->optim.total_steps);
+    if (!settings->predict_only && evaluation->tokens > 0) { /* questions may be scored that cannot be learned from */
+        json_set(record, "loss", json_new_real(evaluation->loss));
+        json_set(record, "accuracy", json_new_real(evaluation->accuracy));
+        add_field(&line, "Loss", evaluation->loss);
+        add_field(&line, "Accuracy", evaluation->accuracy);
+        evaluation_set_examples(record, "loss", evaluation->loss_examples, evaluation->examples);
+        evaluation_set_examples(record, "accuracy", evaluation->loss_examples, evaluation->examples);
+    }
+    if (settings->task == TASK_LM) {
+        json_set(record, "perplexity", json_new_real(exp(evaluation->loss)));
+        add_field(&line, "Perplexity", exp(evaluation->loss));
+    }
+    json_set(record, "examples", json_new_integer(evaluation->examples));
+    StreamOverlap overlap = evaluation->overlap;
+    if (overlap.total > 0)
+        json_set(record, "trained_on", json_new_integer(overlap.trained_on));
+    if (overlap.trained_on > 0)
+        json_set(record, "compared", json_new_integer(overlap.total));
+    if (!settings->predict_only)
+        json_set(record, "tokens", json_new_integer(evaluation->tokens));
+    json_set(record, "seconds", microseconds(evaluation->seconds));
+    for (JsonMember score = json_first(evaluation->scores); score.key; score = json_next(score))
+        json_set(record, score.key, json_clone(score.value));
+
+    add_scores(&line, evaluation->scores);
+    add_field(&line, "Time", evaluation->seconds);
+    add_count(&line, "Examples", evaluation->examples);
+    if (json_has(record, "loss_examples"))
+        add_count(&line, "Loss_examples", evaluation->loss_examples);
+    if (overlap.trained_on > 0)
+        add_count(&line, "Trained_on", overlap.trained_on);
+    const Json *tasks = json_get(evaluation->scores, "tasks");
+    if (json_length(tasks) > 1)
+        add_task_lines(&line, tasks);
+    if (hooks->log)
+        hooks->log(hooks, record, line.items);
+    if (hooks->record)
+        hooks->record(hooks, record);
+    return record;
+}
+
+void warn_of_overlap(Reporter *reporter, StreamOverlap overlap)
+{
+    if (overlap.trained_on > 0)
+        report_warning(reporter,
+                       "the training data also has %" PRId64 " of the %" PRId64
+                       " validation records, so the scores may be better than on new data",
+                       overlap.trained_on, overlap.total);
+}
+
+void journal_evaluation(Journal *journal, Evaluation *evaluation)
+{
+    Run *run = journal->run;
+    evaluation->overlap = stream_overlap(run->held_out);
+    if (journal->evaluations++ == 0)
+        warn_of_overlap(run->reporter, evaluation->overlap);
+    int64_t step = run->progress.step;
+    Error problem; /* not worth ending a run for */
+    if (evaluation->scores && !run_folder_keep_predictions(run->folder, step, &evaluation->predictions, &problem))
+        report_warning(run->reporter, "the predictions of step %" PRId64 " are not saved: %s", step, problem.message);
+    AUTO(Json) *record = announce_evaluation(run->hooks, run->settings, evaluation, step);
+    run_folder_log(run->folder, record);
+    json_free(run->progress.scores);
+    run->progress.scores = card_scores(record);
+}

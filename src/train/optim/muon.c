@@ -1,0 +1,194 @@
+/* The constants are torch.optim.Muon's, with its adjust_lr_fn="match_rms_adamw". The step is also multiplied by
+ * AdamWScale's factor, so that one rate serves the whole model: T5's matrices differ eightfold in size, and its
+ * embedding is larger still.
+ *
+ * Momentum and weights are updated band by band, as under any optimizer, but orthogonalising takes a whole matrix. So
+ * the matrices go in rounds of one for each rank, which is sent the others' parts and hands the result back. Transfers
+ * only move data, so no bit depends on mesh.data. */
+#include "train/optim/muon.h"
+
+#include <math.h>
+
+#include "graph/collectives.h"
+#include "graph/formula.h"
+#include "graph/ops.h"
+
+enum { ITERATIONS = 5 };
+static const double MOMENTUM = 0.95;
+static const float LINEAR = 3.4445f, CUBIC = -4.7750f, QUINTIC = 2.0315f;
+static const float LEAST_NORM = 1e-7f, LEAST_SIZE = 1e-3f, ADAM_STEP_RMS = 0.2f;
+
+typedef struct {
+    const Param *param;
+    int64_t index;
+    Value direction;  /* as much of it as the rank holds at this point */
+    bool is_here;     /* it has not been sent away */
+    Value sent[AXES]; /* absent if the rank has no part in that axis's exchange */
+    Exchange exchanges[AXES];
+} Matrix;
+
+bool muon_takes(const Settings *settings, const Param *param)
+{
+    return settings->optim.name == OPTIMIZER_MUON && param->hidden && !param->frozen;
+}
+
+Param muon_momentum(const Param *matrix)
+{
+    return param_state(matrix, "momentum_buffer", true);
+}
+
+double muon_usual_rate(bool on_stored_weights)
+{
+    return on_stored_weights ? 2e-3 : 2e-2;
+}
+
+/* Of a number. The square root that a back end has is that of a verdict's norm. */
+static Value square_root(Graph *g, Value x)
+{
+    Value verdict = graph_value(g, shape_fixed(1, VERDICT_COUNT, TYPE_F32), HOME_ARENA);
+    return graph_columns_view(g, graph_add(g, (Node){OP_CLIP, .in = {x, x}, .out = {verdict}}), VERDICT_NORM, 1);
+}
+
+static Value at_least(Graph *g, Value x, float least)
+{
+    return map(g, FUNCTION_MAX, x, number(g, least));
+}
+
+static Value frobenius_norm(Graph *g, Value x)
+{
+    int64_t rows = shape_of(g, x).rows.capacity, band_rows = ceil_div(rows, BANDS);
+    Value of_bands = graph_value(g, shape_fixed(ceil_div(rows, band_rows), 1, TYPE_F32), HOME_ARENA);
+    graph_add(g, (Node){OP_SUM_SQUARES, .in = {x}, .out = {of_bands}, .attributes.band_rows = band_rows});
+    return square_root(g, column_sums(g, of_bands));
+}
+
+/* Newton and Schulz's iteration, which takes each singular value towards 1. Its squares are of the shorter side. */
+static Value orthogonalised(Graph *g, Value x)
+{
+    bool tall = shape_of(g, x).rows.capacity > shape_of(g, x).cols;
+    x = over(g, x, at_least(g, frobenius_norm(g, x), LEAST_NORM));
+    for (int i = 0; i < ITERATIONS; i++) {
+        Value gram = matmul(g, x, x, (Product){.transpose_a = tall, .transpose_b = !tall});
+        Value cubic = scaled(g, gram, CUBIC);
+        Value both = matmul(g, scaled(g, gram, QUINTIC), gram, (Product){.addend = cubic});
+        x = matmul(g, tall ? x : both, tall ? both : x, (Product){.addend = scaled(g, x, LINEAR)});
+    }
+    return x;
+}
+
+static Value look_ahead(Graph *g, const Update *update, const Param *param, Value gradient)
+{
+    Param state = muon_momentum(param);
+    Value momentum = graph_state(g, &state), ahead = value_like(g, momentum);
+    graph_add(g, (Node){OP_MOMENTUM, .in = {gradient, update->verdict, update->rates}, .out = {momentum, ahead},
+                        .attributes.update.beta1 = MOMENTUM});
+    return ahead;
+}
+
+/* An orthogonal matrix has a root mean square of (its longer side)^-0.5. An adapter starts at 0, so it has no size to
+ * step in proportion to. */
+static void apply(Graph *g, const Settings *settings, const Update *update, const Matrix *m)
+{
+    const Param *param = m->param;
+    Value size = number(g, 1);
+    if (!param->is_adapter) {
+        Value squares = graph_columns_view(g, update->weight_squares, m->index, 1);
+        Value mean = scaled(g, squares, 1 / (float)(param->rows * param->cols));
+        size = at_least(g, square_root(g, mean), LEAST_SIZE);
+    }
+    /* The step's own verdict, but for the scale: clipping is already in the momentum. */
+    Value verdict = scaled(g, update->verdict, 1);
+    graph_add(g, (Node){OP_ADD, .in = {size}, .out = {graph_columns_view(g, verdict, VERDICT_SCALE, 1)},
+                        .attributes.scale = ADAM_STEP_RMS * sqrtf((float)max64(param->rows, param->cols))});
+    graph_add(g, (Node){OP_SGD, .in = {m->direction, verdict, update->rates}, .out = {graph_own_weights(g, m->index)},
+                        .attributes.update.weight_decay = param->decays ? (float)settings->optim.weight_decay : 0});
+}
+
+/* The ranks' blocks of a fused matrix end up side by side, not interleaved. Orthogonalising is blind to that order. */
+static void route(Matrix *m, Grid grid, int place)
+{
+    const Param *param = m->param;
+    int data = grid.size[AXIS_DATA], tensor = param->cut == CUT_NONE ? 1 : grid.size[AXIS_TENSOR];
+    bool of_columns = param->cut == CUT_COLS;
+    Division blocks = {of_columns ? param->cols : param->rows, param->cut_unit * param->cut_groups, .parts = tensor};
+    m->exchanges[AXIS_DATA] = (Exchange){AXIS_DATA, param_share(param, grid).bands, .root = place % data};
+    m->exchanges[AXIS_TENSOR] = (Exchange){AXIS_TENSOR, blocks, of_columns, .root = place / data};
+}
+
+static void pool(Graph *g, Matrix *round, int count, Axis axis)
+{
+    AUTO_FREE Nodes waits = {0};
+    for (Matrix *m = round; m < round + count; m++) {
+        if (!m->is_here || m->exchanges[axis].division.parts == 1)
+            continue;
+        g->layer = m->param->layer;
+        Node wait = start_pooling(g, m->direction, m->exchanges[axis]);
+        m->sent[axis] = m->direction;
+        m->direction = wait.in[1];
+        m->is_here = m->exchanges[axis].root == g->grid.index[axis];
+        ARRAY_PUSH(&waits, wait);
+    }
+    add_waits(g, &waits);
+}
+
+static void hand_back(Graph *g, Matrix *round, int count, Axis axis)
+{
+    AUTO_FREE Nodes waits = {0};
+    for (Matrix *m = round; m < round + count; m++) {
+        if (!present(m->sent[axis]))
+            continue;
+        g->layer = m->param->layer;
+        Node wait = start_handing_out(g, m->direction, value_like(g, m->sent[axis]), m->exchanges[axis]);
+        m->direction = wait.in[1];
+        ARRAY_PUSH(&waits, wait);
+    }
+    add_waits(g, &waits);
+}
+
+static void add_round(Graph *g, const Settings *settings, const Update *update, const Value *gradients, Matrix *round,
+                      int count)
+{
+    for (Matrix *m = round; m < round + count; m++) {
+        g->layer = m->param->layer;
+        m->direction = look_ahead(g, update, m->param, gradients[m->index]);
+        route(m, g->grid, (int)(m - round));
+    }
+    pool(g, round, count, AXIS_DATA);
+    pool(g, round, count, AXIS_TENSOR);
+    for (Matrix *m = round; m < round + count; m++) {
+        g->layer = m->param->layer;
+        if (m->is_here)
+            m->direction = orthogonalised(g, m->direction);
+    }
+    hand_back(g, round, count, AXIS_TENSOR);
+    hand_back(g, round, count, AXIS_DATA);
+    for (const Matrix *m = round; m < round + count; m++) {
+        g->layer = m->param->layer;
+        apply(g, settings, update, m);
+    }
+}
+
+static double work_of(const Param *param)
+{
+    return (double)param->rows * (double)param->cols * (double)min64(param->rows, param->cols);
+}
+
+/* So that a round's ranks finish together, and the leader's plan covers the others'. */
+static int larger_first(const void *left, const void *right)
+{
+    const Matrix *a = left, *b = right;
+    double excess = work_of(a->param) - work_of(b->param);
+    return excess != 0 ? (excess > 0 ? -1 : 1) : (int)(a->index - b->index);
+}
+
+void muon_add_updates(Graph *g, const Settings *settings, const Update *update, const Value *gradients)
+{
+    AUTO_FREE Matrix *matrices = NEW_ARRAY(Matrix, g->params.count);
+    int64_t count = 0, ranks = grid_ranks(g->grid);
+    for (int64_t p = 0; p < g->params.count; p++)
+        if (present(gradients[p]) && muon_takes(settings, &g->params.items[p]))
+            matrices[count++] = (Matrix){&g->params.items[p], p, .is_here = true};
+    qsort(matrices, count, sizeof *matrices, larger_first);
+    for (int64_t first = 0; first < count; first += ranks)
+        add_round(g, settings, update, gradients, matrices + first, (int)min64(ranks, count - first));
+}

@@ -1,0 +1,325 @@
+#include "train/optim/optimizer.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "graph/collectives.h"
+#include "graph/formula.h"
+#include "graph/ops.h"
+#include "train/optim/muon.h"
+
+static const double BETA1 = 0.9, BETA2 = 0.999;
+
+static const struct {
+    OpKind op;
+    float epsilon;
+    bool relative;    /* steps in proportion to each tensor's root mean square */
+    bool as_torch;    /* epsilon is added after the bias correction, and the step is not decayed */
+    bool uncorrected; /* for the bias of the moments towards their start at 0 */
+} optimizers[] = {
+    [OPTIMIZER_ADAMWSCALE] = {OP_ADAM, 1e-6f, .relative = true},
+    [OPTIMIZER_ADAMW] = {OP_ADAM, .epsilon = 1e-6f},
+    [OPTIMIZER_ADAFACTOR] = {OP_ADAFACTOR, 1e-30f, .relative = true},
+    [OPTIMIZER_SGD] = {.op = OP_SGD},
+    [OPTIMIZER_ADAMW_TORCH] = {OP_ADAM, 1e-8f, .as_torch = true},
+    [OPTIMIZER_ADAMW_BERT] = {OP_ADAM, 1e-6f, .as_torch = true, .uncorrected = true},
+    [OPTIMIZER_MUON] = {OP_ADAM, 1e-6f, .relative = true}, /* for what muon.c leaves */
+};
+
+/* A vector as long as one side of a matrix. It is small, so every rank of mesh.data keeps it. */
+static Param state_along(const Param *matrix, Cut side, const char *suffix)
+{
+    Param state = param_state(matrix, suffix, false);
+    state.rank = 1;
+    state.rows = 1;
+    state.cols = side == CUT_ROWS ? matrix->rows : matrix->cols;
+    state.cut = matrix->cut == side ? CUT_COLS : CUT_NONE;
+    return state;
+}
+
+/* In the order of the op's operands. */
+static void declare_moments(Params *state, const Settings *settings, const Param *param, bool sharded)
+{
+    OpKind op = optimizers[settings->optim.name].op;
+    if (param->frozen || op == OP_SGD)
+        return;
+    if (muon_takes(settings, param)) {
+        ARRAY_PUSH(state, muon_momentum(param));
+        return;
+    }
+    if (op == OP_ADAFACTOR && param->rank == 2 &&
+        min64(param->rows, param->cols) >= settings->optim.min_factored_size) {
+        ARRAY_PUSH(state, state_along(param, CUT_ROWS, "exp_avg_sq_row"));
+        ARRAY_PUSH(state, state_along(param, CUT_COLS, "exp_avg_sq_col"));
+        return;
+    }
+    if (op == OP_ADAM)
+        ARRAY_PUSH(state, param_state(param, "exp_avg", sharded));
+    ARRAY_PUSH(state, param_state(param, "exp_avg_sq", sharded));
+}
+
+/* The copies of the summed bias that `param` is or includes, or 0. */
+static int bias_copies(const Settings *settings, const Param *param)
+{
+    bool summed = param->summed_bias && !param->frozen && optimizers[settings->optim.name].as_torch;
+    return summed ? (int)settings->optim.bias_copies : 0;
+}
+
+static bool includes_bias(const Settings *settings, const Param *param)
+{
+    return param->rank == 2 && bias_copies(settings, param) > 0;
+}
+
+static Param included_bias(const Param *matrix)
+{
+    Param bias = state_along(matrix, CUT_COLS, "bias");
+    bias.decays = false;
+    return bias;
+}
+
+Params optimizer_state(const Settings *settings, const Params *params)
+{
+    Params state = {0};
+    for (const Param *param = params->items; param < params->items + params->count; param++) {
+        if (includes_bias(settings, param)) {
+            Param bias = included_bias(param);
+            ARRAY_PUSH(&state, bias);
+            declare_moments(&state, settings, &bias, false);
+        }
+        declare_moments(&state, settings, param, true);
+    }
+    return state;
+}
+
+static bool check_needs(const Settings *settings, const char *key, bool met, const char *need, Error *err)
+{
+    return met || settings_origin(settings, key) != ORIGIN_TYPED ||
+           refuse(err, "%s has no effect without %s", key, need);
+}
+
+bool optimizer_check(const Settings *settings, const Params *params, Error *err)
+{
+    bool sums_biases = settings->optim.bias_copies == 0;
+    for (int64_t p = 0; p < params->count; p++)
+        sums_biases |= bias_copies(settings, &params->items[p]) > 0;
+    Schedule schedule = settings->optim.lr_scheduler;
+    return check_needs(settings, "optim.bias_copies", sums_biases, "optim.name=adamw_torch on a whole GPT-J", err) &&
+           check_needs(settings, "optim.min_factored_size", settings->optim.name == OPTIMIZER_ADAFACTOR,
+                       "optim.name=adafactor", err) &&
+           check_needs(settings, "optim.z_loss_from_max",
+                       !settings->optim.z_loss_from_max || settings->optim.z_loss > 0, "optim.z_loss", err) &&
+           check_needs(settings, "optim.anneal_steps", schedule == SCHEDULE_COSINE || schedule == SCHEDULE_WSD,
+                       "optim.lr_scheduler=cosine or wsd", err) &&
+           check_needs(settings, "optim.schedule_shift", schedule != SCHEDULE_CONSTANT, "a rate that changes", err);
+}
+
+/* A sum over a tensor is formed band by band, in a table that is zero where a rank owns nothing. The ranks' tables then
+ * add up without rounding, so the sum has the same bits on any mesh.data. */
+static Value zeros(Graph *g, int64_t rows, int64_t cols)
+{
+    return graph_add(g, (Node){OP_FILL, .out = {graph_value(g, shape_fixed(rows, cols, TYPE_F32), HOME_ARENA)}});
+}
+
+static Value own_bands(Graph *g, Value table, Share share)
+{
+    return graph_rows_view(g, table, share.owned.first / share.bands.unit,
+                           ceil_div(share.owned.count, share.bands.unit));
+}
+
+static Value over_cut(Graph *g, Value sum, bool is_cut)
+{
+    return is_cut ? sum_over(g, sum, AXIS_TENSOR) : sum;
+}
+
+static Value total_of_bands(Graph *g, Value table, bool is_cut)
+{
+    Value total = graph_value(g, shape_fixed(1, shape_of(g, table).cols, TYPE_F32), HOME_ARENA);
+    return over_cut(g, graph_add(g, (Node){OP_COLUMN_SUMS, .in = {sum_over(g, table, AXIS_DATA)}, .out = {total}}),
+                    is_cut);
+}
+
+/* A row with the sum of squares of each of `tensors`, which are the rank's own bands, or 0 for an absent one. */
+static Value sums_of_squares(Graph *g, const Value *tensors)
+{
+    Value table = zeros(g, BANDS, g->params.count);
+    for (int64_t p = 0; p < g->params.count; p++) {
+        const Param *param = &g->params.items[p];
+        Share share = param_share(param, g->grid);
+        if (present(tensors[p]) && (param->cut != CUT_NONE || g->grid.index[AXIS_TENSOR] == 0))
+            graph_add(g, (Node){OP_SUM_SQUARES, .in = {tensors[p]},
+                                .out = {graph_columns_view(g, own_bands(g, table, share), p, 1)},
+                                .attributes.band_rows = share.bands.unit, .layer = param->layer});
+    }
+    return total_of_bands(g, table, true);
+}
+
+static Value sum_of_rows(Graph *g, const Param *param, Value gradient)
+{
+    Share share = param_share(param, g->grid);
+    Value table = zeros(g, BANDS, share.cols), own = own_bands(g, table, share);
+    for (int64_t band = 0; band * share.bands.unit < share.owned.count; band++)
+        graph_add(g, (Node){OP_COLUMN_SUMS,
+                            .in = {graph_rows_view(g, gradient, band * share.bands.unit, share.bands.unit)},
+                            .out = {graph_rows_view(g, own, band, 1)}});
+    return total_of_bands(g, table, param->cut == CUT_ROWS);
+}
+
+/* A gradient counts once for each copy of a summed bias. That of a bias in every row is the sum of the rows', which is
+ * returned. */
+static Value count_bias_copies(Graph *g, const Settings *settings, const Param *param, Value gradient, Value squares)
+{
+    Node count = {OP_ADD, .in = {squares}, .out = {squares}, .attributes.scale = (float)bias_copies(settings, param)};
+    Value of_bias = includes_bias(settings, param) ? sum_of_rows(g, param, gradient) : NO_VALUE;
+    if (present(of_bias)) {
+        count.in[0] = graph_add(
+            g, (Node){OP_SUM_SQUARES, .in = {of_bias}, .out = {value_like(g, squares)}, .attributes.band_rows = 1});
+        count.in[1] = squares;
+    }
+    graph_add(g, count);
+    return of_bias;
+}
+
+static Node update_node(const Settings *settings, const Update *update, const Param *param, Value weight,
+                        Value gradient)
+{
+    OptimizerName name = settings->optim.name;
+    return (Node){
+        optimizers[name].op,
+        .in = {[UPDATE_GRADIENT] = gradient, [UPDATE_VERDICT] = update->verdict, [UPDATE_RATES] = update->rates},
+        .out = {weight},
+        .attributes.update = {BETA1, BETA2, (double)param->rows * (double)param->cols, optimizers[name].epsilon,
+                              .weight_decay = param->decays ? (float)settings->optim.weight_decay : 0,
+                              .as_torch = optimizers[name].as_torch,
+                              .copies = param->rank == 1 ? bias_copies(settings, param) : 0},
+    };
+}
+
+/* `terms` is 0 if `x` is the gradient itself. */
+static Value track_squares(Graph *g, const Node *update, Value x, int64_t terms, const Param *state)
+{
+    Node track = {OP_TRACK_SQUARES, .in = {x, update->in[UPDATE_VERDICT], update->in[UPDATE_RATES]},
+                  .out = {graph_state(g, state)}, .attributes = update->attributes};
+    track.attributes.update.terms = (double)terms;
+    return graph_add(g, track);
+}
+
+static void track_factors(Graph *g, const Param *param, const Param *factors, Node *update)
+{
+    Share share = param_share(param, g->grid);
+    Value of_rows = zeros(g, 1, share.rows), of_columns = zeros(g, BANDS, share.cols);
+    Value own_rows = graph_columns_view(g, of_rows, share.owned.first, share.owned.count);
+    graph_add(g, (Node){OP_SUM_SQUARES, .in = {update->in[UPDATE_GRADIENT], update->in[UPDATE_VERDICT]},
+                        .out = {NO_VALUE, own_rows, own_bands(g, of_columns, share)},
+                        .attributes.band_rows = share.bands.unit});
+    of_rows = over_cut(g, sum_over(g, of_rows, AXIS_DATA), param->cut == CUT_COLS);
+    of_columns = total_of_bands(g, of_columns, param->cut == CUT_ROWS);
+
+    Value means = track_squares(g, update, of_rows, param->cols, &factors[0]);
+    update->in[UPDATE_MEANS] = graph_columns_view(g, means, share.owned.first, share.owned.count);
+    update->in[UPDATE_COLUMN_MEANS] = track_squares(g, update, of_columns, param->rows, &factors[1]);
+    Value total = over_cut(g, row_sums(g, means), param->cut == CUT_ROWS);
+    update->in[UPDATE_MEAN_OF_ROWS] = scaled(g, total, 1 / (float)param->rows);
+}
+
+/* Adafactor reads the gradient three times: to track its squares, to measure the update, and to apply it. */
+static void prepare_adafactor(Graph *g, const Param *param, const Params *moments, Node *update)
+{
+    if (moments->count == 2)
+        track_factors(g, param, moments->items, update);
+    else
+        update->in[UPDATE_MEANS] = track_squares(g, update, update->in[UPDATE_GRADIENT], 0, moments->items);
+    Share share = param_share(param, g->grid);
+    Value table = zeros(g, BANDS, 1);
+    Node measure = {OP_ADAFACTOR_SQUARES, .out = {own_bands(g, table, share)},
+                    .attributes.band_rows = share.bands.unit};
+    memcpy(measure.in, update->in, sizeof measure.in);
+    graph_add(g, measure);
+    update->in[UPDATE_SQUARES] = total_of_bands(g, table, param->cut != CUT_NONE);
+}
+
+static void add_with_moments(Graph *g, const Settings *settings, const Param *param, bool sharded, Node update)
+{
+    AUTO_FREE Params moments = {0};
+    declare_moments(&moments, settings, param, sharded);
+    if (update.kind == OP_ADAFACTOR)
+        prepare_adafactor(g, param, &moments, &update);
+    for (int64_t m = 0; m < moments.count && update.kind == OP_ADAM; m++)
+        update.out[1 + m] = graph_state(g, &moments.items[m]);
+    graph_add(g, update);
+}
+
+static void add_update(Graph *g, const Settings *settings, const Update *update, int64_t p, Value gradient,
+                       Value bias_gradient)
+{
+    const Param *param = &g->params.items[p];
+    Node node = update_node(settings, update, param, graph_own_weights(g, p), gradient);
+    if (includes_bias(settings, param)) {
+        Param bias = included_bias(param);
+        Value value = node.in[UPDATE_BIAS_AFTER] = graph_state(g, &bias);
+        node.in[UPDATE_BIAS_BEFORE] = scaled(g, value, 1);
+        add_with_moments(g, settings, &bias, false, update_node(settings, update, &bias, value, bias_gradient));
+    }
+    if (optimizers[settings->optim.name].relative)
+        node.in[UPDATE_WEIGHT_SQUARES] = graph_columns_view(g, update->weight_squares, p, 1);
+    add_with_moments(g, settings, param, true, node);
+}
+
+/* Unless weights stay sharded, each owner's bands go to the other ranks while it updates the next tensor. */
+static void add_updates(Graph *g, const Settings *settings, const Update *update, const Value *gradients,
+                        const Value *bias_gradients)
+{
+    muon_add_updates(g, settings, update, gradients);
+    AUTO_FREE Nodes waits = {0};
+    for (int64_t p = 0; p < g->params.count; p++) {
+        const Param *param = &g->params.items[p];
+        if (!present(gradients[p]))
+            continue;
+        g->layer = param->layer;
+        if (!muon_takes(settings, param))
+            add_update(g, settings, update, p, gradients[p], bias_gradients[p]);
+        Exchange by_bands = {AXIS_DATA, .division = param_share(param, g->grid).bands};
+        if (g->grid.size[AXIS_DATA] > 1 && !param->sharded)
+            ARRAY_PUSH(&waits, start_collecting(g, graph_own_weights(g, p), g->param_values.items[p], by_bands));
+    }
+    leave_scope(g);
+    add_waits(g, &waits);
+}
+
+Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss)
+{
+    Update update;
+    update.rates = graph_value(g, shape_fixed(1, RATES_COUNT, TYPE_F32), HOME_HOST);
+    update.verdict = graph_value(g, shape_fixed(1, VERDICT_COUNT, TYPE_F32), HOME_HOST);
+    update.weight_squares = graph_value(g, shape_fixed(1, g->params.count, TYPE_F32), HOME_HOST);
+
+    g->phase = PHASE_UPDATE;
+    g->pass = PASS_UPDATE;
+    leave_scope(g);
+    Value gradient_squares = sums_of_squares(g, gradients);
+    AUTO_FREE Value *bias_gradients = NEW_ARRAY(Value, g->params.count);
+    for (int64_t p = 0; p < g->params.count; p++)
+        if (bias_copies(settings, &g->params.items[p]) > 0)
+            bias_gradients[p] = count_bias_copies(g, settings, &g->params.items[p], gradients[p],
+                                                  graph_columns_view(g, gradient_squares, p, 1));
+    graph_add(g, (Node){OP_CLIP, .in = {gradient_squares, loss}, .out = {update.verdict},
+                        .attributes.limit = (float)settings->optim.grad_clip});
+    add_updates(g, settings, &update, gradients, bias_gradients);
+
+    g->phase = PHASE_MEASURE;
+    AUTO_FREE Value *trained = NEW_ARRAY(Value, g->params.count);
+    for (int64_t p = 0; p < g->params.count; p++)
+        trained[p] = g->params.items[p].frozen ? NO_VALUE : graph_own_weights(g, p);
+    graph_add(
+        g, (Node){OP_ADD, .in = {sums_of_squares(g, trained)}, .out = {update.weight_squares}, .attributes.scale = 1});
+    return update;
+}
+
+void optimizer_rates(OptimizerName name, double rate, int64_t update, float rates[RATES_COUNT])
+{
+    double t = (double)update;
+    rates[RATES_RATE] = (float)rate;
+    bool corrects = !optimizers[name].uncorrected;
+    rates[RATES_CORRECTION] = corrects ? (float)(sqrt(1 - pow(BETA2, t)) / (1 - pow(BETA1, t))) : 1;
+    rates[RATES_DECAY] = (float)(1 - pow(t, -0.8));
+    rates[RATES_SPREAD] = corrects ? (float)sqrt(1 - pow(BETA2, t)) : 1;
+}

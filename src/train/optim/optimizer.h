@@ -1,0 +1,37 @@
+/* The optimizers, as the last phases of a training graph. Their state has PyTorch's names, after the parameter's:
+ * NAME.exp_avg, NAME.exp_avg_sq, for Adafactor's matrices NAME.exp_avg_sq_row and NAME.exp_avg_sq_col, and for Muon's
+ * NAME.momentum_buffer.
+ *
+ * mesh-transformer-jax trains a copy of some biases on each shard, and adds the copies up. Under optim.bias_copies
+ * their sum moves as it does there: each copy takes a whole step, and counts in the gradient's norm. Its embedding has
+ * such a bias, which transformers adds into every row. So do we, and keep it in the state too, as NAME.bias with its
+ * moments. */
+#pragma once
+
+#include "config/settings.h"
+#include "graph/graph.h"
+
+enum {
+    PHASE_GRADIENT, /* once for each of the rank's micro-batches */
+    PHASE_UPDATE,   /* the only one that changes weights or state */
+    PHASE_MEASURE,  /* the weights' sizes, which the log shows and the next update uses */
+};
+
+/* All are the host's to write or read. */
+typedef struct {
+    Value rates;          /* [1, RATES_COUNT] */
+    Value verdict;        /* [1, VERDICT_COUNT] */
+    Value weight_squares; /* [1, parameters] */
+} Update;
+
+/* `gradients` has one value for each parameter: the rank's own bands. `loss` is only checked for being finite. */
+Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss);
+
+/* What update number `update`, from 1, needs in Update's `rates`. */
+void optimizer_rates(OptimizerName name, double rate, int64_t update, float rates[RATES_COUNT]);
+
+/* The state that the optimizer keeps for `params`. The caller frees it. */
+Params optimizer_state(const Settings *settings, const Params *params);
+
+/* Refuses a typed key that this optimizer, schedule or model would ignore. */
+bool optimizer_check(const Settings *settings, const Params *params, Error *err);

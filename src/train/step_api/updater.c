@@ -1,0 +1,74 @@
+#include "train/step_api/updater.h"
+
+#include <string.h>
+
+#include "train/step_api/totals.h"
+
+enum { PHASE_CLEAR = PHASE_MEASURE + 1 };
+
+Updater *updater_new(Backend *backend, const Settings *settings, const Params *params, int64_t first_own,
+                     const bool *reached)
+{
+    Updater *updater = NEW(Updater);
+    *updater = (Updater){.optimizer = settings->optim.name,
+                         .first_own = first_own,
+                         .reached = memcpy(NEW_ARRAY(bool, first_own), reached, first_own * sizeof *reached),
+                         .gradients = NEW_ARRAY(Value, params->count)};
+    Graph *g = graph_new();
+    for (int64_t p = 0; p < params->count; p++) {
+        Value weight = graph_param(g, &params->items[p]);
+        if (p >= first_own) {
+            info_of(g, weight)->home = HOME_HOST;
+            updater->gradients[p] = graph_value(g, shape_of(g, weight), HOME_HOST);
+        } else if (reached[p]) {
+            Param total = gradient_total_of(&params->items[p]);
+            updater->gradients[p] = graph_state(g, &total);
+        }
+    }
+    updater->loss = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
+    updater->update = optimizer_add_phases(g, settings, updater->gradients, updater->loss);
+    g->phase = PHASE_CLEAR;
+    for (int64_t p = 0; p < first_own; p++)
+        if (reached[p])
+            graph_add(g, (Node){OP_FILL, .out = {updater->gradients[p]}});
+    if (settings->precision == PRECISION_BF16) { /* for Muon's products */
+        graph_lower(g);
+        graph_narrow(g, false);
+    }
+    updater->program = program_new(g, backend);
+    return updater;
+}
+
+void updater_free(Updater *updater)
+{
+    program_free(updater->program);
+    free(updater->reached);
+    free(updater->gradients);
+    free(updater);
+}
+
+StepResult updater_run(Updater *updater, const OwnArrays *own, StepOrder order, double loss)
+{
+    Program *program = updater->program;
+    const Graph *g = program_graph(program);
+    float rates[RATES_COUNT], verdict[VERDICT_COUNT];
+    optimizer_rates(updater->optimizer, order.rate, order.update, rates);
+    program_write(program, updater->update.rates, rates);
+    program_write(program, updater->loss, &(float){(float)loss});
+    for (int64_t p = updater->first_own; p < g->params.count; p++) {
+        program_write(program, g->param_values.items[p], own[p - updater->first_own].values);
+        program_write(program, updater->gradients[p], own[p - updater->first_own].gradient);
+    }
+
+    program_run(program, PHASE_MEASURE, NULL); /* the caller may have changed its values since the last time */
+    program_run(program, PHASE_UPDATE, NULL);
+    program_run(program, PHASE_CLEAR, NULL);
+
+    for (int64_t p = updater->first_own; p < g->params.count; p++) {
+        program_read(program, g->param_values.items[p], own[p - updater->first_own].values);
+        memset(own[p - updater->first_own].gradient, 0, shape_bytes(shape_of(g, updater->gradients[p])));
+    }
+    program_read(program, updater->update.verdict, verdict);
+    return (StepResult){loss, verdict[VERDICT_NORM], measure_weights(program, &updater->update),
+                        verdict[VERDICT_SKIP] != 0};
+}

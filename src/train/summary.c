@@ -1,0 +1,226 @@
+/* What the user is told before step 1: where the weights come from, the memory, the time, and what looks like a
+ * mistake. */
+#include <math.h>
+
+#include "base/utf8.h"
+#include "base/words.h"
+#include "train/optim/schedule.h"
+#include "train/run.h"
+#include "train/task.h"
+
+static const double ABSURD_SECONDS = 2 * 86400, ABSURD_PASSES = 100, QUICK_SECONDS = 300;
+
+static void tell_weights(const Run *run)
+{
+    const Settings *settings = run->settings;
+    Phrase size = human_count(params_elements(&run->stored->model->params));
+    int64_t step = run->progress.step;
+    if (run_predecessor(run) || run->foreign)
+        report_note(run->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
+                    run->foreign ? settings->resume_from : run_predecessor(run)->folder);
+    else if (run->stored->weights)
+        report_note(
+            run->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer, at a rate of up to %g",
+            size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
+            settings->optim.lr_scheduler == SCHEDULE_LEGACY ? schedule_rate(settings, 0) : settings->optim.base_lr);
+    else
+        report_note(run->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
+                    settings->seed, settings->model.name);
+}
+
+static void tell_adapters(const Run *run)
+{
+    const Model *model = run->stored->model;
+    AUTO_FREE Params trained = params_trained(&model->params);
+    if (model->lora.rank > 0)
+        report_note(run->reporter,
+                    "adapters: %s parameters train, at rank %d in %" PRId64 " modules; the rest are frozen",
+                    human_count(params_elements(&trained)).text, model->lora.rank, model->lora.targets.count);
+}
+
+static void tell_amounts(const Run *run)
+{
+    DataCounts counts;
+    if (!corpus_count(run->corpus, &counts))
+        return;
+    AUTO_FREE char *text = describe_counts(&counts, run->settings->task == TASK_FT);
+    report_note(run->reporter, "data: %s", text);
+}
+
+/* The first example's part of `ids`, in JSON's quotes, which keep control characters from the terminal. Of a long one
+ * both ends are shown, since a template's own words stand there. */
+static char *quote_example(const Tokenizer *tokenizer, const Ids *ids, int64_t count)
+{
+    enum { START = 200, END = 80 };
+    AUTO_FREE Ids shown = {0};
+    for (int64_t i = 0; i < count; i++)
+        if (ids->items[i] != IGNORED_LABEL)
+            ARRAY_PUSH(&shown, ids->items[i]);
+    AUTO_FREE char *text = tokenizer_decode(tokenizer, shown.items, shown.count, DECODE_ALL);
+    int64_t length = (int64_t)strlen(text);
+    const char *end = text + max64(length - END, 0);
+    while ((*end & 0xc0) == 0x80)
+        end++;
+    AUTO_FREE char *brief = length <= START + END
+                                ? string_copy(text)
+                                : string_format("%.*s [...] %s", (int)leading_utf8(text, START), text, end);
+    AUTO(Json) *string = json_new_string(brief);
+    return json_line(string);
+}
+
+static void tell_example(const Run *run)
+{
+    const Batch *batch = &run->first_batch;
+    const Tokenizer *tokenizer = run->stored->tokenizer;
+    if (batch->examples == 0 || !tokenizer || run->progress.step > 0 || corpus_is_synthetic(run->corpus))
+        return;
+    AUTO_FREE Ids first = {0};
+    ids_append(&first, batch->source.items, batch->source_offsets.items[1]);
+    bool is_one_text = run->settings->task == TASK_LM || run->settings->task == TASK_TABLES;
+    if (run->settings->task == TASK_LM)
+        ids_append(&first, batch->target.items, batch->target_offsets.items[1]);
+    AUTO_FREE char *source = quote_example(tokenizer, &first, first.count);
+    AUTO_FREE char *target = quote_example(tokenizer, &batch->target, is_one_text ? 0 : batch->target_offsets.items[1]);
+    if (is_one_text)
+        report_note(run->reporter, "the first example, as the model sees it:\n  %s", source);
+    else
+        report_note(run->reporter, "the first example, as the model sees it:\n  source  %s\n  target  %s", source,
+                    target);
+}
+
+static void tell_memory(const Run *run)
+{
+    const Crew *crew = &run->crew;
+    int64_t weights = crew->weights->block->bytes, moments = crew->moments->block->bytes, arena = crew->arena->bytes;
+    int ranks = grid_ranks(run->grid);
+    if (ranks > 1)
+        report_note(run->reporter,
+                    "mesh: %d ranks, as mesh.data=%d mesh.tensor=%d; the memory and threads below are each one's",
+                    ranks, run->grid.size[AXIS_DATA], run->grid.size[AXIS_TENSOR]);
+    report_note(run->reporter, "memory: %s (weights %s, optimizer %s, gradients and activations %s)",
+                human_bytes(weights + moments + arena).text, human_bytes(weights).text, human_bytes(moments).text,
+                human_bytes(arena).text);
+}
+
+/* Pre-training from nothing is made quick by a smaller model, and anything else by fewer steps. */
+static char *quick_command(const Run *run, double step_seconds, double examples)
+{
+    const Settings *settings = run->settings;
+    bool shrink = settings->task == TASK_PT && !run->stored->weights;
+    int64_t batch_size = min64(settings->optim.batch_size, shrink ? 32 : 8);
+    int64_t length = min64(settings->data.input_length, 128);
+    double share = (double)batch_size / (double)settings->optim.batch_size;
+    double steps = shrink ? 1000 : fmin(QUICK_SECONDS / (step_seconds * share), 1000);
+    examples *= shrink ? (double)settings->data.input_length / (double)length : 1;
+    steps = fmax(fmin(steps, 10 * examples / (double)batch_size), 2);
+
+    AUTO_STRINGS changes = {0};
+    if (shrink) {
+        ARRAY_PUSH(&changes, string_copy("model.name=t5-tiny"));
+        ARRAY_PUSH(&changes, string_copy("model.overwrite"));
+        ARRAY_PUSH(&changes, string_format("data.input_length=%" PRId64, length));
+        if (!settings->model.tokenizer)
+            ARRAY_PUSH(&changes, string_format("vocab.size=%" PRId64,
+                                               settings->vocab.size ? min64(settings->vocab.size, 8000) : 8000));
+    }
+    ARRAY_PUSH(&changes, string_copy("optim.epochs"));
+    ARRAY_PUSH(&changes, string_copy("optim.total_tokens"));
+    ARRAY_PUSH(&changes, string_copy("optim.total_hours"));
+    ARRAY_PUSH(&changes, string_format("optim.batch_size=%" PRId64, batch_size));
+    ARRAY_PUSH(&changes, string_format("optim.total_steps=%.0f", steps));
+    ARRAY_PUSH(&changes, string_format("optim.warmup_steps=%.0f", floor(steps / 10)));
+    ARRAY_PUSH(&changes, string_format("out=%s-quick", settings->out));
+    ARRAY_PUSH(&changes, NULL);
+    return settings_command(settings, (const char *const *)changes.items);
+}
+
+static double estimated_passes(const Run *run, double examples)
+{
+    const Settings *settings = run->settings;
+    if (settings->optim.epochs > 0)
+        return (double)settings->optim.epochs;
+    /* A batch of pairs ends with its epoch. */
+    double batch_size = fmin((double)settings->optim.batch_size, task_fine_tunes(settings->task) ? examples : INFINITY);
+    return (double)(settings->optim.total_steps - run->progress.data_start_step) * batch_size / examples;
+}
+
+static void tell_time(Run *run)
+{
+    const Settings *settings = run->settings;
+    int64_t steps = settings->optim.total_steps - run->progress.step;
+    Backend *backend = run->crew.backend;
+    double speed = stepper_expected_speed(run->crew.stepper, backend);
+    double step_seconds = stepper_flops(run->crew.stepper, &run->first_batch) / speed,
+           seconds = step_seconds * (double)steps;
+    double examples = fmax(stream_estimate_examples(run->examples), 1);
+    double passes = estimated_passes(run, examples);
+    const char *precision = settings_text(settings, "precision");
+    AUTO_FREE char *device = backend->cards > 0
+                                 ? string_format("the %s (%s)", backend->model, precision)
+                                 : string_format("%d thread%s (%s, %s)", backend->threads,
+                                                 backend->threads == 1 ? "" : "s", backend->instruction_set, precision);
+    report_note(run->reporter,
+                "time: about %s for %" PRId64 " steps of %" PRId64 " examples on %s; about %.*f passes over the data",
+                human_duration(ceil(seconds)).text, steps, settings->optim.batch_size, device,
+                passes < 0.1 ? 3 : passes < 10, passes);
+
+    bool passes_are_ours = settings->optim.epochs > 0 && !settings_given(settings, "optim.epochs");
+    if (run->progress.step > 0 || (seconds < ABSURD_SECONDS && (passes < ABSURD_PASSES || passes_are_ours)))
+        return;
+    AUTO_FREE char *command = quick_command(run, step_seconds, examples);
+    report_warning(run->reporter, "%s. This ends in minutes:\n  %s",
+                   seconds < ABSURD_SECONDS ? "so many passes will learn the data by heart" : "that is a very long run",
+                   command);
+}
+
+static void tell_idle_cards(const Run *run)
+{
+    const Mesh *mesh = run->crew.mesh;
+    int cards = run->crew.backend->cards;
+    if (cards <= mesh->host_ranks)
+        return;
+    AUTO_FREE char *command = settings_command(run->settings, (const char *[]){"mesh.data", NULL});
+    report_note(run->reporter,
+                "%d of this host's %d GPUs would sit idle. This uses them all:\n  mpirun -np %d --bind-to none %s",
+                cards - mesh->host_ranks, cards, cards * (int)ceil_div(mesh->ranks, mesh->host_ranks), command);
+}
+
+static void check_schedule(const Run *run)
+{
+    static const char *const keys[] = {"optim.base_lr", "optim.warmup_steps", "optim.warmup_start",
+                                       "optim.final_cosine"};
+    /* Each schedule reads so many of those. */
+    static const size_t used[] = {[SCHEDULE_COSINE] = COUNT_OF(keys), [SCHEDULE_LEGACY] = 0, [SCHEDULE_CONSTANT] = 1,
+                                  [SCHEDULE_INVERSE_SQRT] = 2,        [SCHEDULE_LINEAR] = 3, [SCHEDULE_WSD] = 3};
+    const Settings *settings = run->settings;
+    for (size_t k = used[settings->optim.lr_scheduler]; k < COUNT_OF(keys); k++)
+        if (settings_origin(settings, keys[k]) == ORIGIN_TYPED)
+            report_warning(run->reporter, "%s has no effect under optim.lr_scheduler=%s", keys[k],
+                           settings_text(settings, "optim.lr_scheduler"));
+    Schedule schedule = settings->optim.lr_scheduler;
+    bool rises = schedule == SCHEDULE_COSINE || schedule == SCHEDULE_LINEAR || schedule == SCHEDULE_WSD;
+    if (rises && settings->optim.warmup_steps > settings->optim.total_steps)
+        report_warning(run->reporter,
+                       "the warm-up (optim.warmup_steps=%" PRId64 ") is longer than the run (%" PRId64
+                       " steps), so the rate never reaches optim.base_lr%s",
+                       settings->optim.warmup_steps, settings->optim.total_steps,
+                       schedule == SCHEDULE_WSD ? "" : " and never decays");
+}
+
+void brief_user(Run *run)
+{
+    const Settings *settings = run->settings;
+    tell_amounts(run);
+    tell_example(run);
+    tell_weights(run);
+    tell_adapters(run);
+    tell_memory(run);
+    if (run->first_batch.examples > 0)
+        tell_time(run);
+    tell_idle_cards(run);
+    check_schedule(run);
+    if (!run->held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
+        report_note(run->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some, or "
+                                   "holds out a share, as in data.valid=0.2");
+    report_note(run->reporter, "run folder: %s", settings->out);
+}
