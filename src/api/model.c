@@ -19,7 +19,7 @@ void model_handle_free(pawl_model *model)
     if (model->driven)
         driven_close(model->driven);
     else
-        RELEASE(resident_close, model->resident);
+        RELEASE(loaded_model_close, model->resident);
     RELEASE(settings_free, model->settings);
     free(model->name);
     free(model->config);
@@ -33,7 +33,7 @@ static bool load(pawl_model *model, const char *name, const char *const *words, 
     model->settings = call_settings(COMMAND_GENERATE | COMMAND_ASK, words, reporter, err);
     if (!model->settings || !call_check_keys("pawl_model_open", model->settings, keys, err))
         return false;
-    model->resident = resident_open(model->settings, name, reporter, err);
+    model->resident = loaded_model_open(model->settings, name, reporter, err);
     if (!model->resident)
         return false;
     if (model->resident->stored->model->family->table_heads)

@@ -7,7 +7,7 @@
 struct pawl_model {
     Audience audience;
     Settings *settings;
-    ResidentModel *resident;
+    LoadedModel *resident;
     Driven *driven; /* or NULL. If there is one, `resident` is a part of it */
     char *name, *config;
 };

@@ -51,7 +51,7 @@ static bool ask(const Invocation *call, Error *err)
     AUTO(Table) *table = table_read(operands[1], settings->data.encoding, err);
     if (!table && !question && !path_exists(operands[1]))
         error_append(err, "; the table's file comes before the question");
-    AUTO(ResidentModel) *resident = table ? resident_open(settings, name, call->reporter, err) : NULL;
+    AUTO(LoadedModel) *resident = table ? loaded_model_open(settings, name, call->reporter, err) : NULL;
     if (!resident || !conversation_check_model(resident->stored, name, err))
         return false;
     EncodingRules rules = tables_options(settings, resident->stored->model).rules;

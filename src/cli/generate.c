@@ -115,7 +115,7 @@ static bool take_prompt(void *context, const char *text, int64_t length, Error *
     return (has_room && more_input_is_ready()) || answer_waiting(session);
 }
 
-static bool answer_all(const Invocation *call, const ResidentModel *resident, Decoding decoding, int64_t batch_size,
+static bool answer_all(const Invocation *call, const LoadedModel *resident, Decoding decoding, int64_t batch_size,
                        const char *prompt, Error *err)
 {
     const StoredModel *stored = resident->stored;
@@ -140,7 +140,7 @@ static int run_generate(const Invocation *call, Error *err)
     Decoding decoding;
     if (!settings || !decoding_from_settings(settings, &decoding, err))
         return err->kind;
-    AUTO(ResidentModel) *resident = resident_open(settings, operands[0], call->reporter, err);
+    AUTO(LoadedModel) *resident = loaded_model_open(settings, operands[0], call->reporter, err);
     if (!resident || !prompt_check_model(resident->stored, operands[0], err))
         return err->kind;
     generation_config_note_unused(resident->stored->folder, call->reporter);

@@ -15,7 +15,7 @@ static int32_t printable(int32_t character)
 /* Returns the columns that it takes: at most `room`, and an ellipsis if there was more. */
 static int64_t append_within(Buffer *out, const char *text, int64_t room)
 {
-    Span span = span_of(text);
+    StringView span = view_of(text);
     int64_t width = 0;
     buffer_append(out, "", 0);
     for (int64_t at = 0; at < span.length;) {

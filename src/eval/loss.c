@@ -19,7 +19,7 @@ Evaluator *evaluator_new(Backend *backend, const Model *model, Sharding sharding
         Graph *g = graph_new();
         ModelInputs inputs = evaluator->inputs = inputs_through_model(g, model, evaluator->capacity, limits, false);
         Value totals = inputs_loss(g, model, &inputs, (LossTerms){0});
-        graph_cut(g, sharding.grid);
+        graph_tensor_parallel(g, sharding.grid);
         graph_fuse(g);
         if (sharding.of_weights)
             graph_shard_weights(g);

@@ -23,13 +23,13 @@ enum {
 typedef struct {
     uint8_t *next;
     size_t left;
-} Span;
+} Bytes;
 
 typedef struct {
     const char *name;
     void (*start)(Unpacker *self);
     /* Moves bytes from `stored` to `out`, and keeps `whole` up to date. Returns what is wrong, or NULL. */
-    const char *(*decode)(Unpacker *self, Span *out);
+    const char *(*decode)(Unpacker *self, Bytes *out);
     void (*finish)(Unpacker *self);
 } Codec;
 
@@ -40,7 +40,7 @@ struct Unpacker {
     const Codec *codec; /* NULL if the file is not compressed */
     bool whole;         /* the file could properly end here */
     double ratio;       /* unpacked bytes per stored byte, when the decoder last gave all that it could; or 0 */
-    Span stored;
+    Bytes stored;
     union {
         z_stream gzip;
         ZSTD_DCtx *zstd;
@@ -50,7 +50,7 @@ struct Unpacker {
     uint8_t block[STORED_BLOCK];
 };
 
-static void span_advance(Span *span, size_t count)
+static void bytes_advance(Bytes *span, size_t count)
 {
     span->next += count;
     span->left -= count;
@@ -62,12 +62,12 @@ static void gzip_start(Unpacker *self)
         abort();
 }
 
-static const char *gzip_decode(Unpacker *self, Span *out)
+static const char *gzip_decode(Unpacker *self, Bytes *out)
 {
     z_stream *gzip = &self->gzip;
     if (self->whole) {
         while (self->stored.left > 0 && *self->stored.next == 0) /* padding, which gzip itself allows */
-            span_advance(&self->stored, 1);
+            bytes_advance(&self->stored, 1);
         if (self->stored.left == 0)
             return NULL;
         inflateReset(gzip);
@@ -77,8 +77,8 @@ static const char *gzip_decode(Unpacker *self, Span *out)
     gzip->next_out = out->next;
     gzip->avail_out = out->left;
     int status = inflate(gzip, Z_NO_FLUSH);
-    self->stored = (Span){gzip->next_in, gzip->avail_in};
-    *out = (Span){gzip->next_out, gzip->avail_out};
+    self->stored = (Bytes){gzip->next_in, gzip->avail_in};
+    *out = (Bytes){gzip->next_out, gzip->avail_out};
     self->whole = status == Z_STREAM_END;
     if (status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR)
         return NULL;
@@ -98,13 +98,13 @@ static void zstd_start(Unpacker *self)
     ZSTD_DCtx_setParameter(self->zstd, ZSTD_d_windowLogMax, HISTORY_LOG);
 }
 
-static const char *zstd_decode(Unpacker *self, Span *out)
+static const char *zstd_decode(Unpacker *self, Bytes *out)
 {
     ZSTD_inBuffer from = {self->stored.next, self->stored.left, 0};
     ZSTD_outBuffer to = {out->next, out->left, 0};
     size_t status = ZSTD_decompressStream(self->zstd, &to, &from);
-    span_advance(&self->stored, from.pos);
-    span_advance(out, to.pos);
+    bytes_advance(&self->stored, from.pos);
+    bytes_advance(out, to.pos);
     self->whole = status == 0;
     return ZSTD_isError(status) ? ZSTD_getErrorName(status) : NULL;
 }
@@ -120,7 +120,7 @@ static void xz_start(Unpacker *self)
         abort();
 }
 
-static const char *xz_decode(Unpacker *self, Span *out)
+static const char *xz_decode(Unpacker *self, Bytes *out)
 {
     lzma_stream *xz = &self->xz;
     xz->next_in = self->stored.next;
@@ -128,8 +128,8 @@ static const char *xz_decode(Unpacker *self, Span *out)
     xz->next_out = out->next;
     xz->avail_out = out->left;
     lzma_ret status = lzma_code(xz, self->read == self->size ? LZMA_FINISH : LZMA_RUN);
-    span_advance(&self->stored, self->stored.left - xz->avail_in);
-    span_advance(out, out->left - xz->avail_out);
+    bytes_advance(&self->stored, self->stored.left - xz->avail_in);
+    bytes_advance(out, out->left - xz->avail_out);
     self->whole = status == LZMA_STREAM_END;
     if (status == LZMA_OK || status == LZMA_STREAM_END || status == LZMA_BUF_ERROR)
         return NULL;
@@ -153,7 +153,7 @@ static void bzip2_finish(Unpacker *self)
     BZ2_bzDecompressEnd(&self->bzip2);
 }
 
-static const char *bzip2_decode(Unpacker *self, Span *out)
+static const char *bzip2_decode(Unpacker *self, Bytes *out)
 {
     enum { STEP = 4 * KIB }; /* a block gives nothing until all of it is in, so small steps keep `ratio` true */
     bz_stream *bzip2 = &self->bzip2;
@@ -167,8 +167,8 @@ static const char *bzip2_decode(Unpacker *self, Span *out)
     bzip2->next_out = (char *)out->next;
     bzip2->avail_out = out->left;
     int status = BZ2_bzDecompress(bzip2);
-    span_advance(&self->stored, offered - bzip2->avail_in);
-    span_advance(out, out->left - bzip2->avail_out);
+    bytes_advance(&self->stored, offered - bzip2->avail_in);
+    bytes_advance(out, out->left - bzip2->avail_out);
     self->whole = status == BZ_STREAM_END;
     return status == BZ_OK || status == BZ_STREAM_END ? NULL : "corrupt data";
 }
@@ -236,24 +236,24 @@ void unpack_close(Unpacker *self)
 }
 
 /* Fills the start of `into`, and moves it past what was read. */
-static bool read_stored(Unpacker *self, Span *into, Error *err)
+static bool read_stored(Unpacker *self, Bytes *into, Error *err)
 {
     int64_t count = min64(into->left, self->size - self->read);
     if (!read_at(self->descriptor, self->name, self->read, into->next, count, err))
         return false;
     self->read += count;
-    span_advance(into, count);
+    bytes_advance(into, count);
     return true;
 }
 
-static bool decode(Unpacker *self, Span *out, Error *err)
+static bool decode(Unpacker *self, Bytes *out, Error *err)
 {
     while (out->left > 0) {
         if (self->stored.left == 0) {
-            Span room = {self->block, STORED_BLOCK};
+            Bytes room = {self->block, STORED_BLOCK};
             if (!read_stored(self, &room, err))
                 return false;
-            self->stored = (Span){self->block, STORED_BLOCK - room.left};
+            self->stored = (Bytes){self->block, STORED_BLOCK - room.left};
         }
         bool drained = self->stored.left == 0;
         if (drained && self->whole)
@@ -274,7 +274,7 @@ static bool decode(Unpacker *self, Span *out, Error *err)
 bool unpack_block(Unpacker *self, Buffer *out, Error *err)
 {
     ARRAY_RESERVE(out, UNPACKED_BLOCK + 1);
-    Span room = {(uint8_t *)out->items + out->count, UNPACKED_BLOCK};
+    Bytes room = {(uint8_t *)out->items + out->count, UNPACKED_BLOCK};
     bool sound = self->codec ? decode(self, &room, err) : read_stored(self, &room, err);
     self->unpacked += UNPACKED_BLOCK - room.left;
     out->count += UNPACKED_BLOCK - room.left;

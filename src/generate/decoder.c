@@ -120,7 +120,7 @@ static Graph *build_graph(Decoder *decoder, const Model *model)
     graph_keep(g, decoder->logits);
     decoder->stats = row_statistics(g, decoder->logits);
     graph_fuse(g);
-    decoder->cache = graph_cache(g, decoder->extents);
+    decoder->cache = graph_kv_cache(g, decoder->extents);
     return g;
 }
 

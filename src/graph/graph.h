@@ -111,12 +111,12 @@ typedef struct {
 
 /* Places that every model of text has, if it has that stack. States come after the last norm. */
 typedef enum {
-    LANDMARK_ENCODER_EMBEDDINGS,
-    LANDMARK_ENCODER_STATES,
-    LANDMARK_DECODER_EMBEDDINGS,
-    LANDMARK_DECODER_STATES,
-    LANDMARK_COUNT
-} Landmark;
+    HOOK_ENCODER_EMBEDDINGS,
+    HOOK_ENCODER_STATES,
+    HOOK_DECODER_EMBEDDINGS,
+    HOOK_DECODER_STATES,
+    HOOK_COUNT
+} Hook;
 
 /* Parameters and state are declared whole. Their values have the shapes that this rank holds. */
 typedef struct {
@@ -126,10 +126,10 @@ typedef struct {
     Params params, state;
     ARRAY(Value) param_values; /* in step with `params` */
     ARRAY(Layer) layers;       /* the last is being built: it prefixes parameters' names and dropout sites */
-    Grid grid;                 /* of one process, until graph_cut() */
+    Grid grid;                 /* of one process, until graph_tensor_parallel() */
     int phase, layer;          /* of the nodes being added */
     Pass pass;
-    Value landmarks[LANDMARK_COUNT];
+    Value hooks[HOOK_COUNT];
 } Graph;
 
 Graph *graph_new(void);

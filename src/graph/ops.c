@@ -35,9 +35,9 @@ Value parameter(Graph *g, const char *name, Param param)
     return graph_param(g, &param);
 }
 
-Value landmark(Graph *g, Landmark place, Value x)
+Value hook(Graph *g, Hook place, Value x)
 {
-    return g->landmarks[place] = x;
+    return g->hooks[place] = x;
 }
 
 static Value matrix(Graph *g, Rows rows, int64_t cols)

@@ -13,7 +13,7 @@ void leave_scope(Graph *g);
 Value parameter(Graph *g, const char *name, Param param);
 
 /* Says that x is this place in the model, and returns it. */
-Value landmark(Graph *g, Landmark place, Value x);
+Value hook(Graph *g, Hook place, Value x);
 
 Value embedding(Graph *g, Value table, Value ids);
 

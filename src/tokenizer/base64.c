@@ -2,7 +2,7 @@
 
 static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-void base64_encode(Span bytes, Buffer *text)
+void base64_encode(StringView bytes, Buffer *text)
 {
     for (int64_t at = 0; at < bytes.length; at += 3) {
         int64_t count = min64(3, bytes.length - at);

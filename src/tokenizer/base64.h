@@ -3,5 +3,5 @@
 
 #include "tokenizer/characters.h"
 
-void base64_encode(Span bytes, Buffer *text);
+void base64_encode(StringView bytes, Buffer *text);
 bool base64_decode(const char *text, Buffer *bytes);

@@ -19,7 +19,7 @@ typedef struct {
 } Pair;
 
 typedef struct {
-    const Blueprint *plan;
+    const TokenizerSpec *plan;
     pcre2_code *words;
     int32_t id_of_byte[256];
     int16_t byte_of_character[BYTE_CHARACTERS]; /* or -1 */
@@ -101,7 +101,7 @@ typedef struct {
     Ids *ids;
 } Encoder;
 
-static void encode_word(void *context, Span text)
+static void encode_word(void *context, StringView text)
 {
     Encoder *encoder = context;
     const Bpe *bpe = encoder->bpe;
@@ -133,7 +133,7 @@ static void encode_word(void *context, Span text)
         ARRAY_PUSH(encoder->ids, symbols[at].id);
 }
 
-bool bpe_split(const void *engine, Span text, WordVisitor *visit, void *context, Error *err)
+bool bpe_split(const void *engine, StringView text, WordVisitor *visit, void *context, Error *err)
 {
     const Bpe *bpe = engine;
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
@@ -143,13 +143,13 @@ bool bpe_split(const void *engine, Span text, WordVisitor *visit, void *context,
         if (status < 0)
             break;
         end = (int64_t)pcre2_get_ovector_pointer(match)[1];
-        visit(context, span_part(text, at, end));
+        visit(context, view_part(text, at, end));
     }
     pcre2_match_data_free(match);
     return status >= 0 || failure(err, "PCRE2 could not split a text into words (error %d)", status);
 }
 
-static bool bpe_encode(const void *engine, Span text, Place place, Ids *ids, Error *err)
+static bool bpe_encode(const void *engine, StringView text, Place place, Ids *ids, Error *err)
 {
     (void)place;
     const Bpe *bpe = engine;
@@ -157,7 +157,7 @@ static bool bpe_encode(const void *engine, Span text, Place place, Ids *ids, Err
     if (bpe->plan->prefix_space && text.bytes[0] != ' ') {
         buffer_append(&spaced, " ", 1);
         buffer_append(&spaced, text.bytes, text.length);
-        text = span_of_buffer(&spaced);
+        text = view_of_buffer(&spaced);
     }
     Encoder encoder = {bpe, .ids = ids};
     bool split = bpe_split(bpe, text, encode_word, &encoder, err);
@@ -170,7 +170,7 @@ static void bpe_spell(const void *engine, int32_t id, bool first, Buffer *bytes)
 {
     (void)first;
     const Bpe *bpe = engine;
-    Span token = blueprint_text(bpe->plan, id);
+    StringView token = spec_text(bpe->plan, id);
     for (int64_t at = 0; at < token.length;) {
         int32_t character = character_next(token, &at);
         if (id < bpe->plan->pieces && character < BYTE_CHARACTERS && bpe->byte_of_character[character] >= 0)
@@ -196,7 +196,7 @@ static bool index_bytes(Bpe *bpe, Error *err)
         AUTO_FREE Buffer name = {0};
         character_append(&name, bpe_character(byte));
         bpe->byte_of_character[bpe_character(byte)] = (int16_t)byte;
-        bpe->id_of_byte[byte] = blueprint_find(bpe->plan, name.items);
+        bpe->id_of_byte[byte] = spec_find(bpe->plan, name.items);
         bool in_utf8 = byte != 0xc0 && byte != 0xc1 && byte <= 0xf4;
         if (in_utf8 && (bpe->id_of_byte[byte] < 0 || bpe->id_of_byte[byte] >= bpe->plan->pieces))
             return refuse(err, "it has no token for the byte 0x%02X; pawl implements BPE only on all the bytes", byte);
@@ -206,7 +206,7 @@ static bool index_bytes(Bpe *bpe, Error *err)
 
 static void index_merges(Bpe *bpe, const bool *hidden)
 {
-    const Blueprint *plan = bpe->plan;
+    const TokenizerSpec *plan = bpe->plan;
     for (bpe->pair_mask = 1; bpe->pair_mask <= 2 * (uint64_t)plan->merges.count;)
         bpe->pair_mask = 2 * bpe->pair_mask + 1;
     bpe->pairs = NEW_ARRAY(Pair, bpe->pair_mask + 1);
@@ -219,7 +219,7 @@ static void index_merges(Bpe *bpe, const bool *hidden)
     }
 }
 
-static void *bpe_open(const Blueprint *plan, const bool *hidden, Error *err)
+static void *bpe_open(const TokenizerSpec *plan, const bool *hidden, Error *err)
 {
     AUTO(Bpe) *bpe = NEW(Bpe);
     bpe->plan = plan;

@@ -9,7 +9,7 @@ static bool is_continuation(char byte)
     return (byte & 0xc0) == 0x80;
 }
 
-int32_t character_next(Span text, int64_t *at)
+int32_t character_next(StringView text, int64_t *at)
 {
     int32_t character = (uint8_t)text.bytes[*at];
     int64_t size =
@@ -18,7 +18,7 @@ int32_t character_next(Span text, int64_t *at)
     return size > 0 ? character : NOT_A_CHARACTER;
 }
 
-int32_t character_before(Span text, int64_t *at)
+int32_t character_before(StringView text, int64_t *at)
 {
     do
         --*at;
@@ -33,12 +33,12 @@ void character_append(Buffer *text, int32_t character)
     buffer_append(text, bytes, utf8proc_encode_char(character, bytes));
 }
 
-bool characters_valid(Span text)
+bool characters_valid(StringView text)
 {
     return leading_utf8(text.bytes, text.length) == text.length;
 }
 
-bool is_one_character(Span text)
+bool is_one_character(StringView text)
 {
     int64_t at = 0;
     character_next(text, &at);
@@ -119,7 +119,7 @@ static bool case_ignores(int32_t character)
 }
 
 /* Whether the nearest character that matters to case, going by `step` from `at` to `limit`, has one. */
-static bool meets_cased_letter(Span text, int64_t at, int64_t limit, int32_t (*step)(Span, int64_t *))
+static bool meets_cased_letter(StringView text, int64_t at, int64_t limit, int32_t (*step)(StringView, int64_t *))
 {
     while (at != limit) {
         int32_t character = step(text, &at);
@@ -130,7 +130,7 @@ static bool meets_cased_letter(Span text, int64_t at, int64_t limit, int32_t (*s
     return false;
 }
 
-bool is_last_letter_of_word(Span text, int64_t at)
+bool is_last_letter_of_word(StringView text, int64_t at)
 {
     int64_t end = at;
     character_next(text, &end);
@@ -147,7 +147,7 @@ void append_composed(Buffer *out, const char *text)
 void append_without_accents(Buffer *out, const char *text)
 {
     AUTO_FREE char *decomposed = (char *)utf8proc_NFD((const uint8_t *)text);
-    Span all = span_of(decomposed ? decomposed : text);
+    StringView all = view_of(decomposed ? decomposed : text);
     for (int64_t at = 0, start = 0; at < all.length; start = at)
         if (utf8proc_category(character_next(all, &at)) != UTF8PROC_CATEGORY_MN)
             buffer_append(out, all.bytes + start, at - start);
@@ -173,21 +173,21 @@ char *text_folded_bare(const char *text)
     return bare ? (char *)bare : string_copy(text);
 }
 
-int64_t spaces_after(Span text, int64_t at)
+int64_t spaces_after(StringView text, int64_t at)
 {
     for (int64_t next = at; next < text.length && character_is_space(character_next(text, &next));)
         at = next;
     return at;
 }
 
-int64_t spaces_before(Span text, int64_t at)
+int64_t spaces_before(StringView text, int64_t at)
 {
     for (int64_t previous = at; previous > 0 && character_is_space(character_before(text, &previous));)
         at = previous;
     return at;
 }
 
-void append_as_text(Buffer *text, Span bytes)
+void append_as_text(Buffer *text, StringView bytes)
 {
     buffer_append(text, "", 0);
     for (int64_t at = 0; at < bytes.length;) {

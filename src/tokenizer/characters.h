@@ -8,24 +8,24 @@
 typedef struct {
     const char *bytes;
     int64_t length;
-} Span;
+} StringView;
 
-static inline Span span_of(const char *text)
+static inline StringView view_of(const char *text)
 {
-    return (Span){text, (int64_t)strlen(text)};
+    return (StringView){text, (int64_t)strlen(text)};
 }
 
-static inline Span span_of_buffer(const Buffer *buffer)
+static inline StringView view_of_buffer(const Buffer *buffer)
 {
-    return (Span){buffer->items, buffer->count};
+    return (StringView){buffer->items, buffer->count};
 }
 
-static inline Span span_part(Span text, int64_t start, int64_t end)
+static inline StringView view_part(StringView text, int64_t start, int64_t end)
 {
-    return (Span){text.bytes + start, end - start};
+    return (StringView){text.bytes + start, end - start};
 }
 
-static inline bool span_has_at(Span text, int64_t at, const char *word)
+static inline bool view_has_at(StringView text, int64_t at, const char *word)
 {
     size_t length = strlen(word);
     return at + (int64_t)length <= text.length && memcmp(text.bytes + at, word, length) == 0;
@@ -34,12 +34,12 @@ static inline bool span_has_at(Span text, int64_t at, const char *word)
 enum { CODE_POINTS = 0x110000, NOT_A_CHARACTER = -1 };
 
 /* The code point at `*at`, which then moves past it. Where the bytes are not UTF-8, it moves past one. */
-int32_t character_next(Span text, int64_t *at);
+int32_t character_next(StringView text, int64_t *at);
 /* The code point that ends at `*at`, which then moves to its start. */
-int32_t character_before(Span text, int64_t *at);
+int32_t character_before(StringView text, int64_t *at);
 void character_append(Buffer *text, int32_t character);
-bool characters_valid(Span text);
-bool is_one_character(Span text);
+bool characters_valid(StringView text);
+bool is_one_character(StringView text);
 
 /* As in Unicode's regular expressions: \s and \w. */
 bool character_is_space(int32_t character);
@@ -63,7 +63,7 @@ bool character_is_currency(int32_t character);
 int character_width(int32_t character);
 
 /* Unicode's condition for a final sigma, of the character that starts at `at`. */
-bool is_last_letter_of_word(Span text, int64_t at);
+bool is_last_letter_of_word(StringView text, int64_t at);
 
 /* These take valid UTF-8, and append its NFC, or its NFD less the marks that take no space. */
 void append_composed(Buffer *out, const char *text);
@@ -77,8 +77,8 @@ char *text_folded(const char *text);
 char *text_folded_bare(const char *text);
 
 /* Where the white space that starts at `at` ends, and where the white space that ends at `at` starts. */
-int64_t spaces_after(Span text, int64_t at);
-int64_t spaces_before(Span text, int64_t at);
+int64_t spaces_after(StringView text, int64_t at);
+int64_t spaces_before(StringView text, int64_t at);
 
 /* Appends `bytes` with U+FFFD for each broken or unfinished character. */
-void append_as_text(Buffer *text, Span bytes);
+void append_as_text(Buffer *text, StringView bytes);

@@ -31,14 +31,14 @@ typedef struct {
     const char *folder;           /* NULL for a lone file */
     Json *config;                 /* tokenizer_config.json, completed from the older files */
     const Convention *convention; /* NULL if the class is another, or unnamed */
-    Blueprint *plan;
+    TokenizerSpec *plan;
 } Loading;
 
 static void loading_free(Loading *loading)
 {
     json_free(loading->config);
     if (loading->plan)
-        blueprint_free(loading->plan);
+        spec_free(loading->plan);
 }
 
 static const char *class_of(const Json *config)
@@ -89,7 +89,7 @@ static bool follows(const Loading *loading, TokenizerKind kind)
 static bool read_pipeline_file(Loading *loading, const char *path, Error *err)
 {
     AUTO(Json) *pipeline = json_read_object(path, FILE_LIMIT, err);
-    Blueprint *plan = loading->plan;
+    TokenizerSpec *plan = loading->plan;
     if (!pipeline)
         return false;
     if (!pipeline_read(pipeline, plan, err))
@@ -108,19 +108,19 @@ static bool read_pipeline_file(Loading *loading, const char *path, Error *err)
 
 static bool read_spiece_file(Loading *loading, const char *path, Error *err)
 {
-    Blueprint *plan = loading->plan;
+    TokenizerSpec *plan = loading->plan;
     if (class_of(loading->config) && !follows(loading, KIND_UNIGRAM))
         return refuse(err, "%s: pawl does not implement the class %.80s without a tokenizer.json", path,
                       class_of(loading->config));
     loading->convention = convention_of("T5Tokenizer", "");
     if (!read_file(path, FILE_LIMIT, &plan->spiece, err))
         return false;
-    if (!spiece_read(span_of_buffer(&plan->spiece), plan, err))
+    if (!spiece_read(view_of_buffer(&plan->spiece), plan, err))
         return error_in(err, "%s", path);
     AUTO_FREE Ids inside = {0};
-    blueprint_find_sentinels(plan, &inside);
+    spec_find_sentinels(plan, &inside);
     int64_t extra = inside.count ? 0 : json_as_integer(json_get(loading->config, "extra_ids"), 100);
-    return blueprint_append_sentinels(plan, extra, err) || error_in(err, "%s", path);
+    return spec_append_sentinels(plan, extra, err) || error_in(err, "%s", path);
 }
 
 static bool read_bpe_files(Loading *loading, Error *err)
@@ -139,7 +139,7 @@ static bool read_bpe_files(Loading *loading, Error *err)
     loading->plan->kind = KIND_BPE;
     if (!pipeline_read_vocabulary(vocabulary, loading->plan, err))
         return error_in(err, "%s", vocabulary_path);
-    return pipeline_read_merges(span_of_buffer(&merges), loading->plan, err) || error_in(err, "%s", merges_path);
+    return pipeline_read_merges(view_of_buffer(&merges), loading->plan, err) || error_in(err, "%s", merges_path);
 }
 
 static bool read_wordpiece_file(Loading *loading, const char *path, Error *err)
@@ -152,7 +152,7 @@ static bool read_wordpiece_file(Loading *loading, const char *path, Error *err)
         return refuse(err, "%s: pawl does not implement do_basic_tokenize=false or never_split", path);
     AUTO_FREE Buffer text = {0};
     return read_file(path, FILE_LIMIT, &text, err) &&
-           (wordpiece_read(span_of_buffer(&text), loading->plan, err) || error_in(err, "%s", path));
+           (wordpiece_read(view_of_buffer(&text), loading->plan, err) || error_in(err, "%s", path));
 }
 
 static bool add_numbered_tokens(Loading *loading, Error *err)
@@ -165,39 +165,39 @@ static bool add_numbered_tokens(Loading *loading, Error *err)
     for (JsonMember m = json_first(decoder); m.key; m = json_next(m))
         ARRAY_PUSH(&tokens, numbered_token(strtoll(m.key, NULL, 10), m.value));
     for (JsonMember m = json_first(older); m.key; m = json_next(m)) {
-        int32_t known = blueprint_find(loading->plan, m.key);
+        int32_t known = spec_find(loading->plan, m.key);
         if (known < 0 || !loading->plan->tokens.items[known].added)
-            ARRAY_PUSH(&tokens, (NumberedToken){json_as_integer(m.value, -1), span_of(m.key), {.normalized = true}});
+            ARRAY_PUSH(&tokens, (NumberedToken){json_as_integer(m.value, -1), view_of(m.key), {.normalized = true}});
     }
     return pipeline_add_tokens(&tokens, loading->plan, err) ||
            error_in(err, "%s/%s", loading->folder, decoder ? "tokenizer_config.json" : "added_tokens.json");
 }
 
 /* `name` is a token's text, or an object that also has its flags. Returns its id, or -1. */
-static int32_t add_special(Blueprint *plan, const Json *name, Error *err)
+static int32_t add_special(TokenizerSpec *plan, const Json *name, Error *err)
 {
     if (json_kind(name) != JSON_OBJECT)
-        return blueprint_add_special(plan, span_of_json(name), err);
+        return spec_add_special(plan, span_of_json(name), err);
     NumberedToken token = numbered_token(-1, name);
-    int32_t id = lexicon_find(&plan->texts, token.text);
-    if ((id < 0 || !plan->tokens.items[id].added) && blueprint_add_token(plan, token.text, token.flags, err) < 0)
+    int32_t id = string_map_find(&plan->texts, token.text);
+    if ((id < 0 || !plan->tokens.items[id].added) && spec_add_token(plan, token.text, token.flags, err) < 0)
         return -1;
-    return blueprint_add_special(plan, token.text, err);
+    return spec_add_special(plan, token.text, err);
 }
 
 /* The token that has a role which the configuration does not fill, or NULL. */
 static const char *usual_name(const Loading *loading, Role role)
 {
     static const char *const customary[ROLE_COUNT][2] = {{"<pad>"}, {"</s>", "<|endoftext|>"}, {"<unk>"}};
-    const Blueprint *plan = loading->plan;
+    const TokenizerSpec *plan = loading->plan;
     int32_t known =
         role == ROLE_END && plan->roles[role] < 0 && plan->kind != KIND_WORDPIECE ? plan->last : plan->roles[role];
     if (known >= 0)
-        return blueprint_text(plan, known).bytes;
+        return spec_text(plan, known).bytes;
     if (follows(loading, plan->kind))
         return loading->convention->names[role];
     for (int i = 0; i < 2 && customary[role][i]; i++) {
-        int32_t id = blueprint_find(plan, customary[role][i]);
+        int32_t id = spec_find(plan, customary[role][i]);
         if (id >= 0 && plan->tokens.items[id].special)
             return customary[role][i];
     }
@@ -207,7 +207,7 @@ static const char *usual_name(const Loading *loading, Role role)
 /* Like transformers, this appends a token that the vocabulary lacks: SentencePiece's defaults have no padding. */
 static bool assign_role(Loading *loading, Role role, Error *err)
 {
-    Blueprint *plan = loading->plan;
+    TokenizerSpec *plan = loading->plan;
     const Json *given = json_get(loading->config, role_keys[role]);
     bool fixed = role == ROLE_UNKNOWN && plan->kind == KIND_UNIGRAM;
     const char *usual = usual_name(loading, role);
@@ -229,20 +229,20 @@ static bool add_listed_specials(Loading *loading, Error *err)
         return true;
     for (int64_t i = 0; i < json_as_integer(json_get(loading->config, "extra_ids"), 125); i++) {
         AUTO_FREE char *name = string_format("<extra_id_%" PRId64 ">", i);
-        if (blueprint_add_special(loading->plan, span_of(name), err) < 0)
+        if (spec_add_special(loading->plan, view_of(name), err) < 0)
             return false;
     }
     return true;
 }
 
-static void apply_wordpiece_config(Blueprint *plan, const Json *config)
+static void apply_wordpiece_config(TokenizerSpec *plan, const Json *config)
 {
     WordPieceRules *rules = &plan->wordpiece;
     if (json_get(config, "do_lower_case"))
         rules->lower_case = rules->strip_accents = json_as_bool(json_get(config, "do_lower_case"), true);
     rules->strip_accents = json_as_bool(json_get(config, "strip_accents"), rules->strip_accents);
     rules->part_ideographs = json_as_bool(json_get(config, "tokenize_chinese_chars"), rules->part_ideographs);
-    int32_t empty = blueprint_find(plan, EMPTY_TOKEN);
+    int32_t empty = spec_find(plan, EMPTY_TOKEN);
     rules->for_tables = empty >= 0;
     if (rules->for_tables)
         plan->tokens.items[empty] = SPECIAL_TOKEN;
@@ -251,7 +251,7 @@ static void apply_wordpiece_config(Blueprint *plan, const Json *config)
 /* A known class decides what surrounds a text, and overrides tokenizer.json on the space before it. */
 static void apply_convention(Loading *loading)
 {
-    Blueprint *plan = loading->plan;
+    TokenizerSpec *plan = loading->plan;
     if (!follows(loading, plan->kind))
         return;
     if (plan->kind == KIND_UNIGRAM)
@@ -302,7 +302,7 @@ static bool read_folder(Loading *loading, Error *err)
     const char *folder = loading->folder;
     AUTO_FREE char *pipeline = path_join(folder, "tokenizer.json"), *spiece = path_join(folder, "spiece.model");
     if (follows(loading, KIND_BYTES)) {
-        bytes_blueprint(loading->plan);
+        bytes_spec(loading->plan);
         return true;
     }
     if (folder_has(folder, "tokenizer.json"))
@@ -337,7 +337,7 @@ Tokenizer *tokenizer_load(const char *path, Error *err)
     bool needs_neighbours = is_file(path) && (equal(name, "vocab.json") || equal(name, "tokenizer_config.json"));
     needs_neighbours |= is_file(path) && equal(name, "vocab.txt");
     const char *folder = is_folder(path) ? path : needs_neighbours ? parent : NULL;
-    __attribute__((cleanup(loading_free))) Loading loading = {.folder = folder, .plan = blueprint_new()};
+    __attribute__((cleanup(loading_free))) Loading loading = {.folder = folder, .plan = spec_new()};
     if (!read_config(&loading, err))
         return NULL;
     bool read = folder                      ? read_folder(&loading, err)

@@ -1,7 +1,7 @@
 /* The spellings are sorted, so those that share a prefix lie together and each byte of text narrows one range. */
 #include "tokenizer/matcher.h"
 
-void matcher_add(Matcher *matcher, Span text, int32_t id, Token flags, Place then)
+void matcher_add(Matcher *matcher, StringView text, int32_t id, Token flags, Place then)
 {
     if (text.length == 0)
         return;
@@ -47,7 +47,7 @@ static bool is_wanted(const Spelling *spelling, int32_t special)
     return !spelling->flags.special || special == EVERY_SPECIAL_TOKEN || special == spelling->id;
 }
 
-static Match longest_at(const Matcher *matcher, Span text, int64_t start, int32_t special)
+static Match longest_at(const Matcher *matcher, StringView text, int64_t start, int32_t special)
 {
     const Spelling *spellings = matcher->spellings.items;
     Match match = {.start = start};
@@ -62,13 +62,13 @@ static Match longest_at(const Matcher *matcher, Span text, int64_t start, int32_
     return match;
 }
 
-static bool touches_word(Span text, Match match)
+static bool touches_word(StringView text, Match match)
 {
     return (match.start > 0 && character_is_word(character_before(text, &match.start))) ||
            (match.end < text.length && character_is_word(character_next(text, &match.end)));
 }
 
-Match matcher_find(const Matcher *matcher, Span text, int64_t from, int32_t special)
+Match matcher_find(const Matcher *matcher, StringView text, int64_t from, int32_t special)
 {
     for (int64_t at = from; at < text.length; at++) {
         if (!matcher->starts[(uint8_t)text.bytes[at]])
@@ -81,7 +81,7 @@ Match matcher_find(const Matcher *matcher, Span text, int64_t from, int32_t spec
             continue;
         }
         if (match.spelling->flags.lstrip)
-            match.start = from + spaces_before(span_part(text, from, at), at - from);
+            match.start = from + spaces_before(view_part(text, from, at), at - from);
         if (match.spelling->flags.rstrip)
             match.end = spaces_after(text, match.end);
         return match;

@@ -18,7 +18,7 @@ typedef struct {
 } Matcher;
 
 /* Add every spelling, and then finish once. The text is copied. */
-void matcher_add(Matcher *matcher, Span text, int32_t id, Token flags, Place then);
+void matcher_add(Matcher *matcher, StringView text, int32_t id, Token flags, Place then);
 void matcher_finish(Matcher *matcher);
 void matcher_free(Matcher *matcher);
 
@@ -29,4 +29,4 @@ typedef struct {
 
 /* `special` is the id of the only special token to look for, or one of these. */
 enum { NO_SPECIAL_TOKEN = -1, EVERY_SPECIAL_TOKEN = -2 };
-Match matcher_find(const Matcher *matcher, Span text, int64_t from, int32_t special);
+Match matcher_find(const Matcher *matcher, StringView text, int64_t from, int32_t special);

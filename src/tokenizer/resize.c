@@ -18,7 +18,7 @@ void ancestry_add(Ancestry *ancestry, const int32_t *sources, int64_t count)
 
 /* The tokens to keep. */
 typedef struct {
-    const Blueprint *plan;
+    const TokenizerSpec *plan;
     bool *kept; /* by id */
     Ids order;  /* in which they were chosen */
     /* The merges that make a token, as a list: its first merge, and each merge's next. Both count from 1. */
@@ -34,7 +34,7 @@ static void choice_free(Choice *choice)
 }
 #define AUTO_CHOICE __attribute__((cleanup(choice_free))) Choice
 
-static Choice choice_new(const Blueprint *plan)
+static Choice choice_new(const TokenizerSpec *plan)
 {
     Choice choice = {.plan = plan,
                      .kept = NEW_ARRAY(bool, plan->tokens.count),
@@ -53,10 +53,10 @@ static void keep(Choice *choice, int32_t id);
 /* With its characters, a piece can go later without its text becoming unknown. */
 static void keep_characters(Choice *choice, int32_t id)
 {
-    Span text = blueprint_text(choice->plan, id);
+    StringView text = spec_text(choice->plan, id);
     for (int64_t at = 0, start = 0; at < text.length; start = at) {
         character_next(text, &at);
-        keep(choice, lexicon_find(&choice->plan->texts, span_part(text, start, at)));
+        keep(choice, string_map_find(&choice->plan->texts, view_part(text, start, at)));
     }
 }
 
@@ -73,18 +73,18 @@ static void keep(Choice *choice, int32_t id)
     }
 }
 
-static bool is_byte(const Blueprint *plan, int32_t id)
+static bool is_byte(const TokenizerSpec *plan, int32_t id)
 {
-    Span text = blueprint_text(plan, id);
+    StringView text = spec_text(plan, id);
     return plan->kind == KIND_BPE ? is_one_character(text) : plan->unigram.byte_fallback && spiece_byte(text) >= 0;
 }
 
 static void keep_essentials(Choice *choice, const Vocabulary *vocabulary, const int64_t *uses)
 {
-    const Blueprint *plan = choice->plan;
+    const TokenizerSpec *plan = choice->plan;
     keep(choice, plan->first);
     keep(choice, plan->last);
-    keep(choice, plan->kind == KIND_UNIGRAM ? blueprint_find(plan, WORD_MARK) : -1);
+    keep(choice, plan->kind == KIND_UNIGRAM ? spec_find(plan, WORD_MARK) : -1);
     for (int32_t i = 0; i < vocabulary->sentinel_count; i++)
         keep(choice, vocabulary->sentinels[i]);
     for (int32_t id = 0; id < plan->tokens.count; id++) {
@@ -119,15 +119,15 @@ static void keep_most_used(Choice *choice, const int64_t *uses, int64_t limit)
     }
 }
 
-static int32_t renumbered(const Blueprint *old, const Blueprint *plan, int32_t id)
+static int32_t renumbered(const TokenizerSpec *old, const TokenizerSpec *plan, int32_t id)
 {
-    return id < 0 ? -1 : lexicon_find(&plan->texts, blueprint_text(old, id));
+    return id < 0 ? -1 : string_map_find(&plan->texts, spec_text(old, id));
 }
 
-/* The blueprint of the tokens that are `kept`, or of all if that is NULL. */
-static Blueprint *copy_tokens(const Blueprint *old, const bool *kept, Ancestry *ancestry)
+/* The spec of the tokens that are `kept`, or of all if that is NULL. */
+static TokenizerSpec *copy_tokens(const TokenizerSpec *old, const bool *kept, Ancestry *ancestry)
 {
-    Blueprint *plan = blueprint_new();
+    TokenizerSpec *plan = spec_new();
     plan->kind = old->kind;
     plan->prefix_space = old->prefix_space;
     plan->wordpiece = old->wordpiece;
@@ -139,7 +139,7 @@ static Blueprint *copy_tokens(const Blueprint *old, const bool *kept, Ancestry *
     for (int32_t id = 0; id < old->tokens.count; id++) {
         if (kept && !kept[id])
             continue;
-        lexicon_add(&plan->texts, blueprint_text(old, id));
+        string_map_add(&plan->texts, spec_text(old, id));
         ARRAY_PUSH(&plan->tokens, old->tokens.items[id]);
         plan->pieces += id < old->pieces;
         ancestry_add(ancestry, &id, 1);
@@ -179,7 +179,7 @@ static bool choose(Choice *choice, const Vocabulary *vocabulary, const int64_t *
 Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64_t pieces, Ancestry *ancestry,
                           int64_t *lost, Error *err)
 {
-    const Blueprint *old = tokenizer_blueprint(tokenizer);
+    const TokenizerSpec *old = tokenizer_spec(tokenizer);
     AUTO_CHOICE choice = choice_new(old);
     if (!choose(&choice, tokenizer_vocabulary(tokenizer), uses, pieces, err))
         return NULL;
@@ -205,42 +205,42 @@ static bool add_descent(const Tokenizer *tokenizer, const char *text, Ancestry *
 /* A new token is looked for in the text as it was written: normalising would turn a newline into every space. */
 Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err)
 {
-    const Blueprint *old = tokenizer_blueprint(tokenizer);
-    AUTO(Blueprint) *plan = copy_tokens(old, NULL, ancestry);
+    const TokenizerSpec *old = tokenizer_spec(tokenizer);
+    AUTO(TokenizerSpec) *plan = copy_tokens(old, NULL, ancestry);
     buffer_append(&plan->spiece, old->spiece.items, old->spiece.count);
     for (int64_t i = 0; i < tokens->count; i++) {
         const char *text = tokens->items[i];
-        if (blueprint_find(plan, text) < 0 && (blueprint_add_token(plan, span_of(text), (Token){0}, err) < 0 ||
-                                               !add_descent(tokenizer, text, ancestry, err)))
+        if (spec_find(plan, text) < 0 &&
+            (spec_add_token(plan, view_of(text), (Token){0}, err) < 0 || !add_descent(tokenizer, text, ancestry, err)))
             return NULL;
     }
     AUTO_FREE Ids sentinels = {0};
-    blueprint_find_sentinels(plan, &sentinels);
+    spec_find_sentinels(plan, &sentinels);
     for (int64_t i = 0; i < sentinels.count; i++)
         plan->tokens.items[sentinels.items[i]].special |= sentinels.items[i] >= old->tokens.count;
     return tokenizer_build(TAKE(plan), err);
 }
 
-static void respell(Blueprint *plan, int32_t id, const char *text)
+static void respell(TokenizerSpec *plan, int32_t id, const char *text)
 {
-    AUTO_LEXICON old = plan->texts;
-    plan->texts = (Lexicon){0};
+    AUTO_STRING_MAP old = plan->texts;
+    plan->texts = (StringMap){0};
     for (int32_t each = 0; each < plan->tokens.count; each++)
-        lexicon_add(&plan->texts, each == id ? span_of(text) : lexicon_text(&old, each));
+        string_map_add(&plan->texts, each == id ? view_of(text) : string_map_text(&old, each));
 }
 
 Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err)
 {
-    const Blueprint *old = tokenizer_blueprint(tokenizer);
-    int32_t empty = blueprint_find(old, EMPTY_TOKEN), id = empty >= 0 ? empty : blueprint_find(old, "[unused0]");
+    const TokenizerSpec *old = tokenizer_spec(tokenizer);
+    int32_t empty = spec_find(old, EMPTY_TOKEN), id = empty >= 0 ? empty : spec_find(old, "[unused0]");
     if (id < 0) /* multilingual BERT counts from 1 */
-        id = blueprint_find(old, "[unused1]");
+        id = spec_find(old, "[unused1]");
     if (old->kind != KIND_WORDPIECE || id < 0) {
         refuse(err, "tables need a WordPiece vocabulary like BERT's, with the token " EMPTY_TOKEN " or [unused0]");
         return NULL;
     }
     AUTO_ANCESTRY same = {0};
-    Blueprint *plan = copy_tokens(old, NULL, &same);
+    TokenizerSpec *plan = copy_tokens(old, NULL, &same);
     respell(plan, id, EMPTY_TOKEN);
     plan->tokens.items[id] = SPECIAL_TOKEN;
     plan->wordpiece.for_tables = true;

@@ -1,4 +1,4 @@
-/* Writes a blueprint as the files that transformers 4 and 5 both read alike.
+/* Writes a spec as the files that transformers 4 and 5 both read alike.
  *
  * They take the pipeline from tokenizer.json only under the class PreTrainedTokenizerFast; any other class rebuilds it.
  * So T5Tokenizer is named only where it would build the same. The vocabulary is written straight as text, since a tree
@@ -15,20 +15,20 @@ static const char *truth(bool value)
     return value ? "true" : "false";
 }
 
-static void put_quoted(Buffer *out, const Blueprint *plan, int32_t id)
+static void put_quoted(Buffer *out, const TokenizerSpec *plan, int32_t id)
 {
-    Span text = blueprint_text(plan, id);
+    StringView text = spec_text(plan, id);
     AUTO(Json) *string = json_new_text(text.bytes, text.length);
     AUTO_FREE char *quoted = json_line(string);
     buffer_append(out, quoted, (int64_t)strlen(quoted));
 }
 
-static Json *token_text(const Blueprint *plan, int32_t id)
+static Json *token_text(const TokenizerSpec *plan, int32_t id)
 {
-    return json_new_text(blueprint_text(plan, id).bytes, blueprint_text(plan, id).length);
+    return json_new_text(spec_text(plan, id).bytes, spec_text(plan, id).length);
 }
 
-static Json *added_token(const Blueprint *plan, int32_t id, bool with_id)
+static Json *added_token(const TokenizerSpec *plan, int32_t id, bool with_id)
 {
     const Token *token = &plan->tokens.items[id];
     Json *fields = json_new_object();
@@ -43,7 +43,7 @@ static Json *added_token(const Blueprint *plan, int32_t id, bool with_id)
     return fields;
 }
 
-static void put_added_tokens(Buffer *out, const Blueprint *plan)
+static void put_added_tokens(Buffer *out, const TokenizerSpec *plan)
 {
     buffer_printf(out, "  \"added_tokens\": [");
     for (int32_t id = 0, written = 0; id < plan->tokens.count; id++) {
@@ -63,7 +63,7 @@ static void push_part(Json *parts, const char *kind, Json *name)
     json_set(fields, "type_id", json_new_integer(0));
 }
 
-static void push_sequence(Json *parts, const Blueprint *plan, int32_t before, const char *name)
+static void push_sequence(Json *parts, const TokenizerSpec *plan, int32_t before, const char *name)
 {
     if (before >= 0)
         push_part(parts, "SpecialToken", token_text(plan, before));
@@ -72,17 +72,17 @@ static void push_sequence(Json *parts, const Blueprint *plan, int32_t before, co
         push_part(parts, "SpecialToken", token_text(plan, plan->last));
 }
 
-static void describe_special(Json *specials, const Blueprint *plan, int32_t id)
+static void describe_special(Json *specials, const TokenizerSpec *plan, int32_t id)
 {
     if (id < 0)
         return;
-    Json *fields = json_set(specials, blueprint_text(plan, id).bytes, json_new_object());
+    Json *fields = json_set(specials, spec_text(plan, id).bytes, json_new_object());
     json_set(fields, "id", token_text(plan, id));
     json_push(json_set(fields, "ids", json_new_array()), json_new_integer(id));
     json_push(json_set(fields, "tokens", json_new_array()), token_text(plan, id));
 }
 
-static void put_post_processor(Buffer *out, const Blueprint *plan)
+static void put_post_processor(Buffer *out, const TokenizerSpec *plan)
 {
     AUTO(Json) *step = json_new_object();
     json_set(step, "type", json_new_string("TemplateProcessing"));
@@ -112,7 +112,7 @@ static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
     AUTO_FREE Buffer steps = {0};
     if (rules->character_map.count) {
         buffer_printf(&steps, ", {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
-        base64_encode(span_of_buffer(&rules->character_map), &steps);
+        base64_encode(view_of_buffer(&rules->character_map), &steps);
         buffer_printf(&steps, "\"}");
     }
     if (rules->strip_end)
@@ -133,7 +133,7 @@ static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
     put_stage(out, "decoder", "decoders", rules->byte_fallback ? decoders : marks, 1 + rules->byte_fallback);
 }
 
-static void put_unigram(Buffer *out, const Blueprint *plan)
+static void put_unigram(Buffer *out, const TokenizerSpec *plan)
 {
     put_unigram_stages(out, &plan->unigram);
     buffer_printf(out, "  \"model\": {\"type\": \"Unigram\", \"unk_id\": %d, \"byte_fallback\": %s, \"vocab\": [",
@@ -147,7 +147,7 @@ static void put_unigram(Buffer *out, const Blueprint *plan)
     buffer_printf(out, "\n  ]}\n");
 }
 
-static void put_bpe_vocabulary(Buffer *out, const Blueprint *plan)
+static void put_bpe_vocabulary(Buffer *out, const TokenizerSpec *plan)
 {
     buffer_printf(out, "{");
     for (int32_t id = 0; id < plan->pieces; id++) {
@@ -158,7 +158,7 @@ static void put_bpe_vocabulary(Buffer *out, const Blueprint *plan)
     buffer_printf(out, "\n  }");
 }
 
-static void put_bpe(Buffer *out, const Blueprint *plan)
+static void put_bpe(Buffer *out, const TokenizerSpec *plan)
 {
     AUTO_FREE char *step = string_format(
         "{\"type\": \"ByteLevel\", \"add_prefix_space\": %s, \"trim_offsets\": true, \"use_regex\": true}",
@@ -177,7 +177,7 @@ static void put_bpe(Buffer *out, const Blueprint *plan)
     buffer_printf(out, "\n  ]}\n");
 }
 
-static void put_pipeline(Buffer *out, const Blueprint *plan)
+static void put_pipeline(Buffer *out, const TokenizerSpec *plan)
 {
     buffer_printf(out, "{\n  \"version\": \"1.0\",\n  \"truncation\": null,\n  \"padding\": null,\n");
     put_added_tokens(out, plan);
@@ -189,39 +189,39 @@ static void put_pipeline(Buffer *out, const Blueprint *plan)
     buffer_printf(out, "}\n");
 }
 
-static void put_merges(Buffer *out, const Blueprint *plan)
+static void put_merges(Buffer *out, const TokenizerSpec *plan)
 {
     buffer_printf(out, "#version: 0.2\n");
     for (int64_t i = 0; i < plan->merges.count; i++)
-        buffer_printf(out, "%s %s\n", blueprint_text(plan, plan->merges.items[i].left).bytes,
-                      blueprint_text(plan, plan->merges.items[i].right).bytes);
+        buffer_printf(out, "%s %s\n", spec_text(plan, plan->merges.items[i].left).bytes,
+                      spec_text(plan, plan->merges.items[i].right).bytes);
 }
 
-static void put_lines(Buffer *out, const Blueprint *plan)
+static void put_lines(Buffer *out, const TokenizerSpec *plan)
 {
     for (int32_t id = 0; id < plan->pieces; id++)
-        buffer_printf(out, "%s\n", blueprint_text(plan, id).bytes);
+        buffer_printf(out, "%s\n", spec_text(plan, id).bytes);
 }
 
 /* How many sentinels are the last pieces, in T5's order: transformers appends those to spiece.model's own. */
-static int32_t appended_sentinels(const Blueprint *plan)
+static int32_t appended_sentinels(const TokenizerSpec *plan)
 {
     for (int32_t count = 0;; count++) {
         AUTO_FREE char *name = string_format("<extra_id_%d>", count);
-        if (count == plan->pieces || blueprint_find(plan, name) != plan->pieces - 1 - count)
+        if (count == plan->pieces || spec_find(plan, name) != plan->pieces - 1 - count)
             return count;
     }
 }
 
-static bool is_standard_t5(const Blueprint *plan)
+static bool is_standard_t5(const TokenizerSpec *plan)
 {
     const UnigramRules *rules = &plan->unigram;
     return plan->kind == KIND_UNIGRAM && rules->split_at_spaces && !rules->strip_end && !rules->squeeze_spaces &&
            !rules->byte_fallback && plan->roles[ROLE_UNKNOWN] == 2 && plan->roles[ROLE_PAD] >= 0 && plan->first < 0 &&
-           plan->last >= 0 && plan->last == plan->roles[ROLE_END] && plan->last == blueprint_find(plan, "</s>");
+           plan->last >= 0 && plan->last == plan->roles[ROLE_END] && plan->last == spec_find(plan, "</s>");
 }
 
-static void describe_class(Json *config, const Blueprint *plan, const Json *listed)
+static void describe_class(Json *config, const TokenizerSpec *plan, const Json *listed)
 {
     const char *general = json_as_string(json_get(plan->carried, "tokenizer_class"), "PreTrainedTokenizerFast");
     const char *name = plan->kind == KIND_BYTES ? "ByT5Tokenizer" : is_standard_t5(plan) ? "T5Tokenizer" : general;
@@ -250,7 +250,7 @@ static void describe_wordpiece(Json *config, const WordPieceRules *rules)
     json_set(config, "tokenize_chinese_chars", json_new_bool(rules->part_ideographs));
 }
 
-static bool has_role(const Blueprint *plan, int32_t id)
+static bool has_role(const TokenizerSpec *plan, int32_t id)
 {
     for (Role role = 0; role < ROLE_COUNT; role++)
         if (plan->roles[role] == id)
@@ -260,13 +260,13 @@ static bool has_role(const Blueprint *plan, int32_t id)
 
 /* The special tokens that have no role: the sentinels first, in their own order. TapasTokenizer takes the first for
  * its empty token. */
-static Json *additional_specials(const Blueprint *plan)
+static Json *additional_specials(const TokenizerSpec *plan)
 {
     AUTO_FREE Ids order = {0};
     AUTO_FREE bool *listed = NEW_ARRAY(bool, plan->tokens.count);
     if (plan->wordpiece.for_tables)
-        ARRAY_PUSH(&order, blueprint_find(plan, EMPTY_TOKEN));
-    blueprint_find_sentinels(plan, &order);
+        ARRAY_PUSH(&order, spec_find(plan, EMPTY_TOKEN));
+    spec_find_sentinels(plan, &order);
     for (int32_t id = 0; id < plan->tokens.count; id++)
         ARRAY_PUSH(&order, id);
     Json *list = json_new_array();
@@ -279,7 +279,7 @@ static Json *additional_specials(const Blueprint *plan)
     return list;
 }
 
-static void put_config(Buffer *out, const Blueprint *plan)
+static void put_config(Buffer *out, const TokenizerSpec *plan)
 {
     AUTO(Json) *config = json_new_object();
     Json *listed = additional_specials(plan);
@@ -311,7 +311,7 @@ static Buffer *new_file(TokenizerFiles *files, const char *name)
     return &files->items[files->count++].contents;
 }
 
-void blueprint_write_files(const Blueprint *plan, TokenizerFiles *files)
+void spec_write_files(const TokenizerSpec *plan, TokenizerFiles *files)
 {
     put_config(new_file(files, "tokenizer_config.json"), plan);
     if (plan->kind == KIND_WORDPIECE)

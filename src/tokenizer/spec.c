@@ -5,9 +5,9 @@
 const char *const role_keys[ROLE_COUNT] = {"pad_token", "eos_token", "unk_token", "bos_token",
                                            "sep_token", "cls_token", "mask_token"};
 
-Blueprint *blueprint_new(void)
+TokenizerSpec *spec_new(void)
 {
-    Blueprint *plan = NEW(Blueprint);
+    TokenizerSpec *plan = NEW(TokenizerSpec);
     plan->first = plan->last = -1;
     for (Role role = 0; role < ROLE_COUNT; role++)
         plan->roles[role] = -1;
@@ -15,9 +15,9 @@ Blueprint *blueprint_new(void)
     return plan;
 }
 
-void blueprint_free(Blueprint *plan)
+void spec_free(TokenizerSpec *plan)
 {
-    lexicon_free(&plan->texts);
+    string_map_free(&plan->texts);
     free(plan->tokens.items);
     json_free(plan->carried);
     free(plan->unigram.character_map.items);
@@ -26,7 +26,7 @@ void blueprint_free(Blueprint *plan)
     free(plan);
 }
 
-static bool append_token(Blueprint *plan, Span text, Token token, Error *err)
+static bool append_token(TokenizerSpec *plan, StringView text, Token token, Error *err)
 {
     int64_t id = plan->tokens.count;
     if (id == MAX_TOKENS)
@@ -36,15 +36,15 @@ static bool append_token(Blueprint *plan, Span text, Token token, Error *err)
                       MAX_TOKEN_BYTES);
     if (!characters_valid(text) || (plan->kind != KIND_BYTES && memchr(text.bytes, 0, text.length)))
         return refuse(err, "token %" PRId64 " is not UTF-8 text", id);
-    int32_t earlier = lexicon_add(&plan->texts, text);
+    int32_t earlier = string_map_add(&plan->texts, text);
     if (earlier != id)
-        return refuse(err, "the token \"%s\" has two ids, %d and %" PRId64, blueprint_text(plan, earlier).bytes,
-                      earlier, id);
+        return refuse(err, "the token \"%s\" has two ids, %d and %" PRId64, spec_text(plan, earlier).bytes, earlier,
+                      id);
     ARRAY_PUSH(&plan->tokens, token);
     return true;
 }
 
-bool blueprint_add_piece(Blueprint *plan, Span text, Token token, Error *err)
+bool spec_add_piece(TokenizerSpec *plan, StringView text, Token token, Error *err)
 {
     assert(plan->pieces == plan->tokens.count);
     if (!append_token(plan, text, token, err))
@@ -53,10 +53,10 @@ bool blueprint_add_piece(Blueprint *plan, Span text, Token token, Error *err)
     return true;
 }
 
-int32_t blueprint_add_token(Blueprint *plan, Span text, Token token, Error *err)
+int32_t spec_add_token(TokenizerSpec *plan, StringView text, Token token, Error *err)
 {
     token.added = true;
-    int32_t id = lexicon_find(&plan->texts, text);
+    int32_t id = string_map_find(&plan->texts, text);
     if (id < 0)
         return append_token(plan, text, token, err) ? (int32_t)plan->tokens.count - 1 : -1;
     token.score = plan->tokens.items[id].score;
@@ -64,30 +64,30 @@ int32_t blueprint_add_token(Blueprint *plan, Span text, Token token, Error *err)
     return id;
 }
 
-int32_t blueprint_add_special(Blueprint *plan, Span text, Error *err)
+int32_t spec_add_special(TokenizerSpec *plan, StringView text, Error *err)
 {
-    int32_t id = lexicon_find(&plan->texts, text);
+    int32_t id = string_map_find(&plan->texts, text);
     Token token = id < 0 ? (Token){0} : plan->tokens.items[id];
     token.special = true;
-    return blueprint_add_token(plan, text, token, err);
+    return spec_add_token(plan, text, token, err);
 }
 
-bool blueprint_append_sentinels(Blueprint *plan, int64_t count, Error *err)
+bool spec_append_sentinels(TokenizerSpec *plan, int64_t count, Error *err)
 {
     for (int64_t i = count - 1; i >= 0; i--) {
         AUTO_FREE char *name = string_format("<extra_id_%" PRId64 ">", i);
-        if (!blueprint_add_piece(plan, span_of(name), SPECIAL_TOKEN, err))
+        if (!spec_add_piece(plan, view_of(name), SPECIAL_TOKEN, err))
             return false;
     }
     return true;
 }
 
-void blueprint_find_sentinels(const Blueprint *plan, Ids *sentinels)
+void spec_find_sentinels(const TokenizerSpec *plan, Ids *sentinels)
 {
-    const char *mark = blueprint_find(plan, WORD_MARK "<extra_id_0>") >= 0 ? WORD_MARK : "";
+    const char *mark = spec_find(plan, WORD_MARK "<extra_id_0>") >= 0 ? WORD_MARK : "";
     for (int i = 0;; i++) {
         AUTO_FREE char *name = string_format("%s<extra_id_%d>", mark, i);
-        int32_t id = blueprint_find(plan, name);
+        int32_t id = spec_find(plan, name);
         if (id < 0)
             return;
         ARRAY_PUSH(sentinels, id);

@@ -61,7 +61,7 @@ typedef struct {
 
 typedef struct {
     TokenizerKind kind;
-    Lexicon texts;       /* by id */
+    StringMap texts;     /* by id */
     ARRAY(Token) tokens; /* by id */
     int32_t pieces;      /* this many tokens are the model's own; the rest are only added tokens */
     int32_t roles[ROLE_COUNT];
@@ -75,34 +75,34 @@ typedef struct {
     bool prefix_space;   /* BPE puts a space before a text that has none */
 
     WordPieceRules wordpiece;
-} Blueprint;
+} TokenizerSpec;
 
-Blueprint *blueprint_new(void);
-void blueprint_free(Blueprint *plan);
-DEFINE_AUTO(Blueprint, blueprint_free)
+TokenizerSpec *spec_new(void);
+void spec_free(TokenizerSpec *plan);
+DEFINE_AUTO(TokenizerSpec, spec_free)
 
-static inline Span blueprint_text(const Blueprint *plan, int32_t id)
+static inline StringView spec_text(const TokenizerSpec *plan, int32_t id)
 {
-    return lexicon_text(&plan->texts, id);
+    return string_map_text(&plan->texts, id);
 }
 
 /* The id of `text`, or -1. */
-static inline int32_t blueprint_find(const Blueprint *plan, const char *text)
+static inline int32_t spec_find(const TokenizerSpec *plan, const char *text)
 {
-    return lexicon_find(&plan->texts, span_of(text));
+    return string_map_find(&plan->texts, view_of(text));
 }
 
 /* Gives the next id to a piece of the model. All pieces come before the first token that is only added. */
-bool blueprint_add_piece(Blueprint *plan, Span text, Token token, Error *err);
+bool spec_add_piece(TokenizerSpec *plan, StringView text, Token token, Error *err);
 
 /* Makes `text` an added token with the flags of `token`, giving it the next id if it is new. Returns its id, or -1. */
-int32_t blueprint_add_token(Blueprint *plan, Span text, Token token, Error *err);
+int32_t spec_add_token(TokenizerSpec *plan, StringView text, Token token, Error *err);
 
 /* Makes `text` a special token, keeping any other flags that it has. Returns its id, or -1. */
-int32_t blueprint_add_special(Blueprint *plan, Span text, Error *err);
+int32_t spec_add_special(TokenizerSpec *plan, StringView text, Error *err);
 
 /* Appends the pieces <extra_id_COUNT-1> down to <extra_id_0>, as T5 does. */
-bool blueprint_append_sentinels(Blueprint *plan, int64_t count, Error *err);
+bool spec_append_sentinels(TokenizerSpec *plan, int64_t count, Error *err);
 
 /* The ids of <extra_id_0>, <extra_id_1>... as far as they go. mT5 spells them with a word mark in front. */
-void blueprint_find_sentinels(const Blueprint *plan, Ids *sentinels);
+void spec_find_sentinels(const TokenizerSpec *plan, Ids *sentinels);

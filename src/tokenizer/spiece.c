@@ -29,23 +29,23 @@ enum { NORMALIZER_MAP = 2, NORMALIZER_PREFIX = 3, NORMALIZER_SQUEEZE = 4, NORMAL
 
 typedef struct {
     uint64_t number, integer;
-    Span bytes; /* of any value but a varint */
+    StringView bytes; /* of any value but a varint */
 } Field;
 
-static bool take_varint(Span *rest, uint64_t *value)
+static bool take_varint(StringView *rest, uint64_t *value)
 {
     *value = 0;
     for (int64_t i = 0; i < min64(rest->length, 10); i++) {
         *value |= (uint64_t)(rest->bytes[i] & 0x7f) << (7 * i);
         if (!(rest->bytes[i] & 0x80)) {
-            *rest = span_part(*rest, i + 1, rest->length);
+            *rest = view_part(*rest, i + 1, rest->length);
             return true;
         }
     }
     return false;
 }
 
-static bool take_field(Span *rest, Field *field, Error *err)
+static bool take_field(StringView *rest, Field *field, Error *err)
 {
     uint64_t tag, length = 0;
     bool whole = take_varint(rest, &tag);
@@ -58,14 +58,14 @@ static bool take_field(Span *rest, Field *field, Error *err)
         length = (tag & 7) == WIRE_FIXED32 ? 4 : (tag & 7) == WIRE_FIXED64 ? 8 : UINT64_MAX;
     if (!whole || length > (uint64_t)rest->length)
         return refuse(err, "it is cut short, or is not a SentencePiece model");
-    field->bytes = span_part(*rest, 0, (int64_t)length);
-    *rest = span_part(*rest, (int64_t)length, rest->length);
+    field->bytes = view_part(*rest, 0, (int64_t)length);
+    *rest = view_part(*rest, (int64_t)length, rest->length);
     return true;
 }
 
-static bool read_piece(Span message, Blueprint *plan, Error *err)
+static bool read_piece(StringView message, TokenizerSpec *plan, Error *err)
 {
-    Span text = span_of("");
+    StringView text = view_of("");
     float score = 0;
     uint64_t type = TYPE_NORMAL;
     for (Field field; message.length;) {
@@ -84,7 +84,7 @@ static bool read_piece(Span message, Blueprint *plan, Error *err)
         plan->roles[ROLE_UNKNOWN] = plan->pieces;
     bool added = type != TYPE_NORMAL && type != TYPE_BYTE;
     Token token = {.score = score, .added = added, .special = added && type != TYPE_USER_DEFINED};
-    return blueprint_add_piece(plan, text, token, err);
+    return spec_add_piece(plan, text, token, err);
 }
 
 /* The options that transformers' T5 tokenizers take for granted. */
@@ -109,9 +109,9 @@ static bool check_option(uint64_t section, const Field *field, Error *err)
     return true;
 }
 
-static bool read_options(const Field *section, Blueprint *plan, Error *err)
+static bool read_options(const Field *section, TokenizerSpec *plan, Error *err)
 {
-    Span message = section->bytes;
+    StringView message = section->bytes;
     for (Field field; message.length;) {
         if (!take_field(&message, &field, err) || !check_option(section->number, &field, err))
             return false;
@@ -127,7 +127,7 @@ static bool read_options(const Field *section, Blueprint *plan, Error *err)
     return true;
 }
 
-bool spiece_read_pieces(Span model, Blueprint *plan, Error *err)
+bool spiece_read_pieces(StringView model, TokenizerSpec *plan, Error *err)
 {
     plan->kind = KIND_UNIGRAM;
     for (Field field; model.length;)
@@ -136,7 +136,7 @@ bool spiece_read_pieces(Span model, Blueprint *plan, Error *err)
     return true;
 }
 
-bool spiece_read(Span model, Blueprint *plan, Error *err)
+bool spiece_read(StringView model, TokenizerSpec *plan, Error *err)
 {
     if (!spiece_read_pieces(model, plan, err))
         return false;
@@ -173,24 +173,24 @@ static void put_integer(Buffer *out, int number, int64_t value)
     put_varint(out, value);
 }
 
-static void put_bytes(Buffer *out, int number, Span bytes)
+static void put_bytes(Buffer *out, int number, StringView bytes)
 {
     put_varint(out, number << 3 | WIRE_BYTES);
     put_varint(out, bytes.length);
     buffer_append(out, bytes.bytes, bytes.length);
 }
 
-int spiece_byte(Span piece)
+int spiece_byte(StringView piece)
 {
-    bool spelt_so = piece.length == 6 && span_has_at(piece, 0, "<0x") && piece.bytes[5] == '>' &&
+    bool spelt_so = piece.length == 6 && view_has_at(piece, 0, "<0x") && piece.bytes[5] == '>' &&
                     strspn(piece.bytes + 3, "0123456789ABCDEF") == 2;
     return spelt_so ? (int)strtol(piece.bytes + 3, NULL, 16) : -1;
 }
 
 /* `type` is what the piece is, unless it is the unknown piece or a byte. */
-static void put_piece(Buffer *model, const Blueprint *plan, int32_t id, int type)
+static void put_piece(Buffer *model, const TokenizerSpec *plan, int32_t id, int type)
 {
-    Span text = blueprint_text(plan, id);
+    StringView text = spec_text(plan, id);
     if (id == plan->roles[ROLE_UNKNOWN])
         type = TYPE_UNKNOWN;
     else if (plan->unigram.byte_fallback && spiece_byte(text) >= 0)
@@ -201,10 +201,10 @@ static void put_piece(Buffer *model, const Blueprint *plan, int32_t id, int type
     put_varint(&piece, PIECE_SCORE << 3 | WIRE_FIXED32);
     buffer_append(&piece, &score, sizeof score);
     put_integer(&piece, PIECE_TYPE, type);
-    put_bytes(model, MODEL_PIECE, span_of_buffer(&piece));
+    put_bytes(model, MODEL_PIECE, view_of_buffer(&piece));
 }
 
-static void put_trainer(Buffer *model, const Blueprint *plan, int32_t pieces)
+static void put_trainer(Buffer *model, const TokenizerSpec *plan, int32_t pieces)
 {
     static const struct {
         int number;
@@ -218,10 +218,10 @@ static void put_trainer(Buffer *model, const Blueprint *plan, int32_t pieces)
     put_integer(&spec, TRAINER_BYTE_FALLBACK, plan->unigram.byte_fallback);
     for (size_t i = 0; i < COUNT_OF(ids); i++)
         put_integer(&spec, ids[i].number, plan->roles[ids[i].role] < pieces ? plan->roles[ids[i].role] : -1);
-    put_bytes(model, MODEL_TRAINER, span_of_buffer(&spec));
+    put_bytes(model, MODEL_TRAINER, view_of_buffer(&spec));
 }
 
-void spiece_write(const Blueprint *plan, int32_t pieces, Buffer *model)
+void spiece_write(const TokenizerSpec *plan, int32_t pieces, Buffer *model)
 {
     for (int32_t id = 0; id < pieces; id++) {
         const Token *token = &plan->tokens.items[id];
@@ -229,11 +229,11 @@ void spiece_write(const Blueprint *plan, int32_t pieces, Buffer *model)
     }
     put_trainer(model, plan, pieces);
     AUTO_FREE Buffer spec = {0};
-    put_bytes(&spec, NORMALIZER_MAP, span_of_buffer(&plan->unigram.character_map));
-    put_bytes(model, MODEL_NORMALIZER, span_of_buffer(&spec));
+    put_bytes(&spec, NORMALIZER_MAP, view_of_buffer(&plan->unigram.character_map));
+    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&spec));
 }
 
-void spiece_write_segmenter(const Blueprint *plan, const bool *hidden, Buffer *model)
+void spiece_write_segmenter(const TokenizerSpec *plan, const bool *hidden, Buffer *model)
 {
     for (int32_t id = 0; id < plan->pieces; id++)
         put_piece(model, plan, id, hidden[id] ? TYPE_CONTROL : TYPE_NORMAL);
@@ -241,5 +241,5 @@ void spiece_write_segmenter(const Blueprint *plan, const bool *hidden, Buffer *m
     AUTO_FREE Buffer spec = {0};
     put_integer(&spec, NORMALIZER_PREFIX, false);
     put_integer(&spec, NORMALIZER_SQUEEZE, false);
-    put_bytes(model, MODEL_NORMALIZER, span_of_buffer(&spec));
+    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&spec));
 }

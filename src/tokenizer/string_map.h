@@ -9,14 +9,14 @@ typedef struct {
     ARRAY(int64_t) ends; /* of each text in `texts`, its NUL included */
     int32_t *slots;      /* open addressing: a number plus one, or 0 */
     int64_t slot_count;  /* a power of two */
-} Lexicon;
+} StringMap;
 
-void lexicon_free(Lexicon *lexicon);
-#define AUTO_LEXICON __attribute__((cleanup(lexicon_free))) Lexicon
+void string_map_free(StringMap *lexicon);
+#define AUTO_STRING_MAP __attribute__((cleanup(string_map_free))) StringMap
 
 /* The number of `text`, which is added if it is new. */
-int32_t lexicon_add(Lexicon *lexicon, Span text);
+int32_t string_map_add(StringMap *lexicon, StringView text);
 /* The number of `text`, or -1. */
-int32_t lexicon_find(const Lexicon *lexicon, Span text);
+int32_t string_map_find(const StringMap *lexicon, StringView text);
 /* Lent until the next addition. A NUL follows it. */
-Span lexicon_text(const Lexicon *lexicon, int32_t number);
+StringView string_map_text(const StringMap *lexicon, int32_t number);

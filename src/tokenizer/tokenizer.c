@@ -16,7 +16,7 @@ typedef struct {
 } LateFiles;
 
 struct Tokenizer {
-    Blueprint *plan;
+    TokenizerSpec *plan;
     const Scheme *scheme;
     void *engine;
     Vocabulary vocabulary;
@@ -40,7 +40,7 @@ void tokenizer_free(Tokenizer *tokenizer)
     matcher_free(&tokenizer->in_normal_text);
     free(tokenizer->special);
     free(tokenizer->sentinels.items);
-    blueprint_free(tokenizer->plan);
+    spec_free(tokenizer->plan);
     free(tokenizer);
 }
 
@@ -55,20 +55,20 @@ static void add_byte_masks(Tokenizer *tokenizer)
     for (int i = 0; i < BYTE_MASKS; i++) {
         AUTO_FREE char *name = byte_mask_name(i);
         ARRAY_PUSH(&tokenizer->sentinels, FIRST_BYTE_ID + 255 - i);
-        matcher_add(&tokenizer->in_raw_text, span_of(name), tokenizer->sentinels.items[i], SPECIAL_TOKEN,
+        matcher_add(&tokenizer->in_raw_text, view_of(name), tokenizer->sentinels.items[i], SPECIAL_TOKEN,
                     PLACE_AFTER_TOKEN);
     }
 }
 
 static void add_named_sentinels(Tokenizer *tokenizer)
 {
-    blueprint_find_sentinels(tokenizer->plan, &tokenizer->sentinels);
+    spec_find_sentinels(tokenizer->plan, &tokenizer->sentinels);
     for (int64_t i = 0; i < tokenizer->sentinels.count; i++) {
         int32_t id = tokenizer->sentinels.items[i];
-        Span name = blueprint_text(tokenizer->plan, id);
+        StringView name = spec_text(tokenizer->plan, id);
         tokenizer->special[id] = true;
         if (starts_with(name.bytes, WORD_MARK)) /* in transformers an ordinary piece, which starts a word */
-            matcher_add(&tokenizer->in_raw_text, span_of(name.bytes + strlen(WORD_MARK)), id,
+            matcher_add(&tokenizer->in_raw_text, view_of(name.bytes + strlen(WORD_MARK)), id,
                         (Token){.special = true, .lstrip = true}, PLACE_INSIDE_WORD);
     }
 }
@@ -79,17 +79,17 @@ static void add_spellings(Tokenizer *tokenizer, int32_t id)
     token.special = tokenizer->special[id] |= token.special;
     if (!token.added && !token.special)
         return;
-    Span text = blueprint_text(tokenizer->plan, id);
+    StringView text = spec_text(tokenizer->plan, id);
     AUTO_FREE Buffer normal = {0};
     if (token.normalized && tokenizer->scheme->normalize) {
         tokenizer->scheme->normalize(tokenizer->plan, text, &normal);
-        text = span_of_buffer(&normal);
+        text = view_of_buffer(&normal);
     }
     matcher_add(token.normalized ? &tokenizer->in_normal_text : &tokenizer->in_raw_text, text, id, token,
                 PLACE_AFTER_TOKEN);
 }
 
-Tokenizer *tokenizer_build(Blueprint *plan, Error *err)
+Tokenizer *tokenizer_build(TokenizerSpec *plan, Error *err)
 {
     static const Scheme *const schemes[] = {[KIND_UNIGRAM] = &unigram_scheme,
                                             [KIND_BPE] = &bpe_scheme,
@@ -129,13 +129,13 @@ Tokenizer *tokenizer_train_up_to(const Strings *documents, int pieces, int senti
         return NULL;
     }
     for (int64_t i = 0; i < documents->count; i++) {
-        if (!characters_valid(span_of(documents->items[i]))) {
+        if (!characters_valid(view_of(documents->items[i]))) {
             refuse(err, "document %" PRId64 " is not UTF-8", i + 1);
             return NULL;
         }
     }
-    AUTO(Blueprint) *plan = (for_encoder ? train_unigram : train_bpe)(documents, pieces, err);
-    return plan && blueprint_append_sentinels(plan, sentinels, err) ? tokenizer_build(TAKE(plan), err) : NULL;
+    AUTO(TokenizerSpec) *plan = (for_encoder ? train_unigram : train_bpe)(documents, pieces, err);
+    return plan && spec_append_sentinels(plan, sentinels, err) ? tokenizer_build(TAKE(plan), err) : NULL;
 }
 
 Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err)
@@ -149,7 +149,7 @@ Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, 
     return NULL;
 }
 
-const Blueprint *tokenizer_blueprint(const Tokenizer *tokenizer)
+const TokenizerSpec *tokenizer_spec(const Tokenizer *tokenizer)
 {
     return tokenizer->plan;
 }
@@ -161,14 +161,14 @@ const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer)
 
 const char *tokenizer_piece(const Tokenizer *tokenizer, int32_t id, int64_t *length)
 {
-    Span text = blueprint_text(tokenizer->plan, id);
+    StringView text = spec_text(tokenizer->plan, id);
     *length = text.length;
     return text.bytes;
 }
 
 int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece)
 {
-    return blueprint_find(tokenizer->plan, piece);
+    return spec_find(tokenizer->plan, piece);
 }
 
 const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count)
@@ -176,7 +176,7 @@ const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count)
     LateFiles *late = tokenizer->late;
     pthread_mutex_lock(&late->lock);
     if (!late->files.count)
-        blueprint_write_files(tokenizer->plan, &late->files);
+        spec_write_files(tokenizer->plan, &late->files);
     pthread_mutex_unlock(&late->lock);
     *count = late->files.count;
     return late->files.items;
@@ -189,14 +189,14 @@ typedef struct {
     Error *err;
 } Encoding;
 
-typedef bool Stage(const Encoding *encoding, Span text, Place place);
+typedef bool Stage(const Encoding *encoding, StringView text, Place place);
 
 /* Emits the tokens that `matcher` finds, and hands the text between them to `next`. */
-static bool cut_out(const Encoding *encoding, const Matcher *matcher, Span text, Place place, Stage *next)
+static bool cut_out(const Encoding *encoding, const Matcher *matcher, StringView text, Place place, Stage *next)
 {
     for (int64_t at = 0; at < text.length;) {
         Match match = matcher_find(matcher, text, at, encoding->special);
-        if (match.start > at && !next(encoding, span_part(text, at, match.start), place))
+        if (match.start > at && !next(encoding, view_part(text, at, match.start), place))
             return false;
         if (match.spelling) {
             ARRAY_PUSH(encoding->ids, match.spelling->id);
@@ -207,24 +207,24 @@ static bool cut_out(const Encoding *encoding, const Matcher *matcher, Span text,
     return true;
 }
 
-static bool split_into_pieces(const Encoding *encoding, Span text, Place place)
+static bool split_into_pieces(const Encoding *encoding, StringView text, Place place)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
     return tokenizer->scheme->encode(tokenizer->engine, text, place, encoding->ids, encoding->err);
 }
 
-static bool normalize_and_split(const Encoding *encoding, Span text, Place place)
+static bool normalize_and_split(const Encoding *encoding, StringView text, Place place)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
     AUTO_FREE Buffer normal = {0};
     if (tokenizer->scheme->normalize) {
         tokenizer->scheme->normalize(tokenizer->plan, text, &normal);
-        text = span_of_buffer(&normal);
+        text = view_of_buffer(&normal);
     }
     return cut_out(encoding, &tokenizer->in_normal_text, text, place, split_into_pieces);
 }
 
-static bool encode_text(const Encoding *encoding, Span text)
+static bool encode_text(const Encoding *encoding, StringView text)
 {
     if (text.length > TOKENIZER_MAX_TEXT)
         return refuse(encoding->err, "one text may be at most %s long", human_bytes(TOKENIZER_MAX_TEXT).text);
@@ -234,17 +234,17 @@ static bool encode_text(const Encoding *encoding, Span text)
 }
 
 /* `text` without the end marker that closes it, if one does, and without the line breaks after that marker. */
-static Span without_closing_marker(const Tokenizer *tokenizer, Span text)
+static StringView without_closing_marker(const Tokenizer *tokenizer, StringView text)
 {
     int32_t id = tokenizer->vocabulary.end;
-    Span marker = blueprint_text(tokenizer->plan, id);
+    StringView marker = spec_text(tokenizer->plan, id);
     int64_t end = text.length;
     while (end > 0 && (text.bytes[end - 1] == '\n' || text.bytes[end - 1] == '\r'))
         end--;
-    if (end < marker.length || !span_has_at(text, end - marker.length, marker.bytes))
+    if (end < marker.length || !view_has_at(text, end - marker.length, marker.bytes))
         return text;
     end -= marker.length;
-    return span_part(text, 0, tokenizer->plan->tokens.items[id].lstrip ? spaces_before(text, end) : end);
+    return view_part(text, 0, tokenizer->plan->tokens.items[id].lstrip ? spaces_before(text, end) : end);
 }
 
 bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, bool first,
@@ -253,7 +253,7 @@ bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t
     int32_t closing = mode == ENCODE_PROMPT ? tokenizer->plan->last : tokenizer->vocabulary.end;
     bool with_marker = mode == ENCODE_LM_CORPUS && closing >= 0;
     int32_t special = mode == ENCODE_PROMPT ? EVERY_SPECIAL_TOKEN : with_marker ? closing : NO_SPECIAL_TOKEN;
-    Span body = {text, length};
+    StringView body = {text, length};
     if (with_marker && last)
         body = without_closing_marker(tokenizer, body);
     int64_t before = ids->count;
@@ -298,7 +298,7 @@ void tokenizer_spell(const Tokenizer *tokenizer, int32_t id, Buffer *bytes)
 }
 
 /* For ByT5, a byte that is part of no character is a mask, or else is dropped. */
-static void append_with_masks(Buffer *text, Span bytes, DecodeMode mode)
+static void append_with_masks(Buffer *text, StringView bytes, DecodeMode mode)
 {
     for (int64_t at = 0; at < bytes.length;) {
         int index = 255 - (uint8_t)bytes.bytes[at];
@@ -321,9 +321,9 @@ static char *decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t coun
     Buffer text = {0};
     buffer_append(&text, "", 0);
     if (tokenizer->plan->kind == KIND_BYTES)
-        append_with_masks(&text, span_of_buffer(&bytes), mode);
+        append_with_masks(&text, view_of_buffer(&bytes), mode);
     else
-        append_as_text(&text, span_of_buffer(&bytes));
+        append_as_text(&text, view_of_buffer(&bytes));
     int64_t kept = 0; /* a NUL would end the string early */
     for (int64_t i = 0; i < text.count; i++)
         if (text.items[i])

@@ -100,7 +100,7 @@ static bool read_unigram_splitter(const Json *pipeline, UnigramRules *rules, Err
     return true;
 }
 
-static bool read_unigram(const Json *pipeline, Blueprint *plan, Error *err)
+static bool read_unigram(const Json *pipeline, TokenizerSpec *plan, Error *err)
 {
     const Json *model = json_get(pipeline, "model"), *pieces = json_get(model, "vocab");
     plan->kind = KIND_UNIGRAM;
@@ -113,7 +113,7 @@ static bool read_unigram(const Json *pipeline, Blueprint *plan, Error *err)
         double score = json_as_real(json_at(piece, 1), NAN);
         if (!(fabs(score) <= FLT_MAX))
             return refuse(err, "piece %" PRId64 " should be a text and a score", id);
-        if (!blueprint_add_piece(plan, span_of_json(json_at(piece, 0)), (Token){.score = score}, err))
+        if (!spec_add_piece(plan, span_of_json(json_at(piece, 0)), (Token){.score = score}, err))
             return false;
     }
     int64_t unknown = json_as_integer(json_get(model, "unk_id"), -1);
@@ -123,7 +123,7 @@ static bool read_unigram(const Json *pipeline, Blueprint *plan, Error *err)
     return true;
 }
 
-bool pipeline_read_vocabulary(const Json *vocabulary, Blueprint *plan, Error *err)
+bool pipeline_read_vocabulary(const Json *vocabulary, TokenizerSpec *plan, Error *err)
 {
     if (json_kind(vocabulary) != JSON_OBJECT)
         return refuse(err, "its vocab should be an object of tokens and their ids");
@@ -137,18 +137,18 @@ bool pipeline_read_vocabulary(const Json *vocabulary, Blueprint *plan, Error *er
         texts[id] = m.key;
     }
     for (int64_t id = 0; id < count; id++)
-        if (!blueprint_add_piece(plan, span_of(texts[id]), (Token){0}, err))
+        if (!spec_add_piece(plan, view_of(texts[id]), (Token){0}, err))
             return false;
     return true;
 }
 
-static bool add_merge(Blueprint *plan, Span left, Span right, Error *err)
+static bool add_merge(TokenizerSpec *plan, StringView left, StringView right, Error *err)
 {
     AUTO_FREE Buffer joined = {0};
     buffer_append(&joined, left.bytes, left.length);
     buffer_append(&joined, right.bytes, right.length);
-    Merge merge = {lexicon_find(&plan->texts, left), lexicon_find(&plan->texts, right),
-                   lexicon_find(&plan->texts, span_of_buffer(&joined))};
+    Merge merge = {string_map_find(&plan->texts, left), string_map_find(&plan->texts, right),
+                   string_map_find(&plan->texts, view_of_buffer(&joined))};
     if (merge.left < 0 || merge.right < 0 || merge.result < 0)
         return refuse(err, "a merge should join two tokens of the vocabulary into a third");
     ARRAY_PUSH(&plan->merges, merge);
@@ -156,22 +156,22 @@ static bool add_merge(Blueprint *plan, Span left, Span right, Error *err)
 }
 
 /* "left right" */
-static bool add_merge_line(Blueprint *plan, Span line, Error *err)
+static bool add_merge_line(TokenizerSpec *plan, StringView line, Error *err)
 {
     const char *space = memchr(line.bytes, ' ', line.length);
     int64_t middle = space ? space - line.bytes : line.length;
-    return add_merge(plan, span_part(line, 0, middle), span_part(line, middle + (space != NULL), line.length), err);
+    return add_merge(plan, view_part(line, 0, middle), view_part(line, middle + (space != NULL), line.length), err);
 }
 
-bool pipeline_read_merges(Span text, Blueprint *plan, Error *err)
+bool pipeline_read_merges(StringView text, TokenizerSpec *plan, Error *err)
 {
-    int64_t start = span_has_at(text, 0, "\xef\xbb\xbf") ? 3 : 0;
+    int64_t start = view_has_at(text, 0, "\xef\xbb\xbf") ? 3 : 0;
     for (int64_t number = 1, end; start < text.length; number++, start = end + 1) {
         const char *newline = memchr(text.bytes + start, '\n', text.length - start);
         end = newline ? newline - text.bytes : text.length;
-        Span line = span_part(text, start, end);
+        StringView line = view_part(text, start, end);
         line.length = spaces_before(line, line.length);
-        if (line.length && !span_has_at(line, 0, "#version") && !add_merge_line(plan, line, err))
+        if (line.length && !view_has_at(line, 0, "#version") && !add_merge_line(plan, line, err))
             return error_in(err, "line %" PRId64, number);
     }
     return true;
@@ -187,7 +187,7 @@ static bool check_bpe_options(const Json *model, Error *err)
     return !option || refuse(err, "pawl does not implement BPE with %s", option);
 }
 
-static bool read_bpe(const Json *pipeline, Blueprint *plan, Error *err)
+static bool read_bpe(const Json *pipeline, TokenizerSpec *plan, Error *err)
 {
     const Json *model = json_get(pipeline, "model"), *merges = json_get(model, "merges");
     AUTO_FREE Stage normalizer = stage_of(pipeline, "normalizer", "normalizers");
@@ -214,7 +214,7 @@ static bool read_bpe(const Json *pipeline, Blueprint *plan, Error *err)
     return true;
 }
 
-static bool read_wordpiece(const Json *pipeline, Blueprint *plan, Error *err)
+static bool read_wordpiece(const Json *pipeline, TokenizerSpec *plan, Error *err)
 {
     const Json *model = json_get(pipeline, "model");
     AUTO_FREE Stage normalizer = stage_of(pipeline, "normalizer", "normalizers");
@@ -238,11 +238,11 @@ static bool read_wordpiece(const Json *pipeline, Blueprint *plan, Error *err)
                                        .part_ideographs = flag_at(step, "handle_chinese_chars", true)};
     if (!pipeline_read_vocabulary(json_get(model, "vocab"), plan, err))
         return false;
-    plan->roles[ROLE_UNKNOWN] = blueprint_find(plan, string_at(model, "unk_token"));
+    plan->roles[ROLE_UNKNOWN] = spec_find(plan, string_at(model, "unk_token"));
     return true;
 }
 
-static bool read_model(const Json *pipeline, Blueprint *plan, Error *err)
+static bool read_model(const Json *pipeline, TokenizerSpec *plan, Error *err)
 {
     const Json *model = json_get(pipeline, "model");
     /* Old files name no type. */
@@ -281,13 +281,13 @@ static int by_id(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-bool pipeline_add_tokens(NumberedTokens *tokens, Blueprint *plan, Error *err)
+bool pipeline_add_tokens(NumberedTokens *tokens, TokenizerSpec *plan, Error *err)
 {
     if (tokens->count)
         qsort(tokens->items, tokens->count, sizeof *tokens->items, by_id);
     for (int64_t i = 0; i < tokens->count; i++) {
         const NumberedToken *token = &tokens->items[i];
-        int32_t id = blueprint_add_token(plan, token->text, token->flags, err);
+        int32_t id = spec_add_token(plan, token->text, token->flags, err);
         if (id < 0)
             return false;
         if (id != token->id)
@@ -297,7 +297,7 @@ bool pipeline_add_tokens(NumberedTokens *tokens, Blueprint *plan, Error *err)
     return true;
 }
 
-static bool read_added_tokens(const Json *list, Blueprint *plan, Error *err)
+static bool read_added_tokens(const Json *list, TokenizerSpec *plan, Error *err)
 {
     AUTO_FREE NumberedTokens tokens = {0};
     for (int64_t i = 0; i < json_length(list); i++)
@@ -305,7 +305,7 @@ static bool read_added_tokens(const Json *list, Blueprint *plan, Error *err)
     return pipeline_add_tokens(&tokens, plan, err);
 }
 
-static bool read_id(const Blueprint *plan, const Json *number, int32_t *id)
+static bool read_id(const TokenizerSpec *plan, const Json *number, int32_t *id)
 {
     int64_t value = json_as_integer(number, -1);
     *id = (int32_t)value;
@@ -313,7 +313,7 @@ static bool read_id(const Blueprint *plan, const Json *number, int32_t *id)
 }
 
 /* The text, with at most one token on each side. */
-static bool read_template(const Json *step, Blueprint *plan)
+static bool read_template(const Json *step, TokenizerSpec *plan)
 {
     const Json *parts = json_get(step, "single");
     int32_t *side = &plan->first;
@@ -329,7 +329,7 @@ static bool read_template(const Json *step, Blueprint *plan)
     return side == &plan->last;
 }
 
-static bool read_post_processor(const Json *pipeline, Blueprint *plan, Error *err)
+static bool read_post_processor(const Json *pipeline, TokenizerSpec *plan, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "post_processor", "processors");
     take(&stage, "ByteLevel"); /* it changes only offsets */
@@ -344,7 +344,7 @@ static bool read_post_processor(const Json *pipeline, Blueprint *plan, Error *er
 }
 
 /* We always decode by undoing the pre-tokenizer, so a decoder may only say the same. */
-static bool check_decoder(const Json *pipeline, const Blueprint *plan, Error *err)
+static bool check_decoder(const Json *pipeline, const TokenizerSpec *plan, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "decoder", "decoders");
     take(&stage, plan->kind == KIND_BPE ? "ByteLevel" : plan->kind == KIND_WORDPIECE ? "WordPiece" : "Metaspace");
@@ -355,7 +355,7 @@ static bool check_decoder(const Json *pipeline, const Blueprint *plan, Error *er
     return nothing_left(&stage, err);
 }
 
-bool pipeline_read(const Json *pipeline, Blueprint *plan, Error *err)
+bool pipeline_read(const Json *pipeline, TokenizerSpec *plan, Error *err)
 {
     return read_model(pipeline, plan, err) && read_added_tokens(json_get(pipeline, "added_tokens"), plan, err) &&
            read_post_processor(pipeline, plan, err) && check_decoder(pipeline, plan, err);

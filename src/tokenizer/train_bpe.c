@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     ARRAY(Symbol) symbols;
-    Lexicon pair_numbers; /* the bytes of (left, right) -> index in `pairs` */
+    StringMap pair_numbers; /* the bytes of (left, right) -> index in `pairs` */
     ARRAY(Pair) pairs;
     int64_t pairs_queued;
     ARRAY(Candidate) heap;
@@ -43,7 +43,7 @@ static void trainer_free(Trainer *trainer)
     for (int64_t i = 0; i < trainer->pairs.count; i++)
         free(trainer->pairs.items[i].places.items);
     free(trainer->pairs.items);
-    lexicon_free(&trainer->pair_numbers);
+    string_map_free(&trainer->pair_numbers);
     free(trainer->symbols.items);
     free(trainer->heap.items);
 }
@@ -84,7 +84,7 @@ static Candidate take_first(Trainer *trainer)
 static Pair *pair_of(Trainer *trainer, int32_t left, int32_t right)
 {
     int32_t key[] = {left, right};
-    int32_t number = lexicon_add(&trainer->pair_numbers, (Span){(const char *)key, sizeof key});
+    int32_t number = string_map_add(&trainer->pair_numbers, (StringView){(const char *)key, sizeof key});
     if (number == trainer->pairs.count)
         ARRAY_PUSH(&trainer->pairs, (Pair){.left = left, .right = right});
     return &trainer->pairs.items[number];
@@ -143,7 +143,7 @@ static void apply_merge(Trainer *trainer, Merge merge)
 static void add_words(Trainer *trainer, const WordCounts *words, const int32_t *id_of_byte)
 {
     for (int32_t w = 0; w < words->counts.count; w++) {
-        Span word = lexicon_text(&words->words, w);
+        StringView word = string_map_text(&words->words, w);
         int32_t weight = (int32_t)min64(words->counts.items[w], INT32_MAX);
         for (int64_t i = 0; i < word.length && weight > 0; i++) {
             int32_t at = (int32_t)trainer->symbols.count;
@@ -156,22 +156,22 @@ static void add_words(Trainer *trainer, const WordCounts *words, const int32_t *
 }
 
 /* A longer word is counted in parts, so that no token outgrows MAX_TOKEN_BYTES. */
-static void count_word(void *words, Span word)
+static void count_word(void *words, StringView word)
 {
     for (int64_t at = 0; at < word.length; at += LONGEST_TRAINED_WORD)
-        word_counts_add(words, span_part(word, at, min64(at + LONGEST_TRAINED_WORD, word.length)));
+        word_counts_add(words, view_part(word, at, min64(at + LONGEST_TRAINED_WORD, word.length)));
 }
 
 /* The end marker is a token already, so only the text around it is counted. */
 static bool count_document(const void *engine, const char *text, WordCounts *words, Error *err)
 {
     for (const char *marker; (marker = strstr(text, END_MARKER)); text = marker + strlen(END_MARKER))
-        if (!bpe_split(engine, (Span){text, marker - text}, count_word, words, err))
+        if (!bpe_split(engine, (StringView){text, marker - text}, count_word, words, err))
             return false;
-    return bpe_split(engine, span_of(text), count_word, words, err);
+    return bpe_split(engine, view_of(text), count_word, words, err);
 }
 
-static bool count_words(const Blueprint *plan, const Strings *documents, WordCounts *words, Error *err)
+static bool count_words(const TokenizerSpec *plan, const Strings *documents, WordCounts *words, Error *err)
 {
     void *engine = bpe_scheme.open(plan, NULL, err);
     if (!engine)
@@ -184,12 +184,12 @@ static bool count_words(const Blueprint *plan, const Strings *documents, WordCou
 }
 
 /* The end token, which also pads and begins an empty prompt, and the bytes. */
-static Blueprint *bytes_only(int32_t *id_of_byte)
+static TokenizerSpec *bytes_only(int32_t *id_of_byte)
 {
-    Blueprint *plan = blueprint_new();
+    TokenizerSpec *plan = spec_new();
     Error cannot_fail;
     plan->kind = KIND_BPE;
-    blueprint_add_piece(plan, span_of(END_MARKER), SPECIAL_TOKEN, &cannot_fail);
+    spec_add_piece(plan, view_of(END_MARKER), SPECIAL_TOKEN, &cannot_fail);
     plan->roles[ROLE_END] = plan->roles[ROLE_BEGIN] = plan->roles[ROLE_PAD] = 0;
     json_set(plan->carried, "clean_up_tokenization_spaces", json_new_bool(false));
     for (int32_t character = 0; plan->pieces < LEAST_PIECES; character++) {
@@ -199,13 +199,13 @@ static Blueprint *bytes_only(int32_t *id_of_byte)
             AUTO_FREE Buffer name = {0};
             character_append(&name, character);
             id_of_byte[byte] = plan->pieces;
-            blueprint_add_piece(plan, span_of_buffer(&name), (Token){0}, &cannot_fail);
+            spec_add_piece(plan, view_of_buffer(&name), (Token){0}, &cannot_fail);
         }
     }
     return plan;
 }
 
-Blueprint *train_bpe(const Strings *documents, int pieces, Error *err)
+TokenizerSpec *train_bpe(const Strings *documents, int pieces, Error *err)
 {
     if (pieces < LEAST_PIECES) {
         refuse(err,
@@ -215,7 +215,7 @@ Blueprint *train_bpe(const Strings *documents, int pieces, Error *err)
         return NULL;
     }
     int32_t id_of_byte[256];
-    AUTO(Blueprint) *plan = bytes_only(id_of_byte);
+    AUTO(TokenizerSpec) *plan = bytes_only(id_of_byte);
     AUTO_WORD_COUNTS words = {0};
     if (!count_words(plan, documents, &words, err))
         return NULL;
@@ -225,8 +225,8 @@ Blueprint *train_bpe(const Strings *documents, int pieces, Error *err)
     for (const Pair *pair; plan->pieces < pieces && (pair = most_frequent_pair(&trainer));) {
         Merge merge = {pair->left, pair->right, plan->pieces};
         AUTO_FREE char *joined =
-            string_format("%s%s", blueprint_text(plan, merge.left).bytes, blueprint_text(plan, merge.right).bytes);
-        if (!blueprint_add_piece(plan, span_of(joined), (Token){0}, err))
+            string_format("%s%s", spec_text(plan, merge.left).bytes, spec_text(plan, merge.right).bytes);
+        if (!spec_add_piece(plan, view_of(joined), (Token){0}, err))
             return NULL;
         ARRAY_PUSH(&plan->merges, merge);
         apply_merge(&trainer, merge);

@@ -26,20 +26,20 @@ enum {
     COMMON_OPTIONS " input_format=tsv character_coverage=1 normalization_rule_name=identity add_dummy_prefix=false " \
                    "remove_extra_whitespaces=false"
 
-typedef bool ModelReader(Span model, Blueprint *plan, Error *err);
+typedef bool ModelReader(StringView model, TokenizerSpec *plan, Error *err);
 
-static Blueprint *run_trainer(const char *options, const char *lines, ModelReader *read, Error *err)
+static TokenizerSpec *run_trainer(const char *options, const char *lines, ModelReader *read, Error *err)
 {
     AUTO_FREE LibraryResult model = {0};
     if (!sentencepiece_train(options, lines, &model)) {
         failure(err, "SentencePiece could not train a vocabulary: %s", model.problem);
         return NULL;
     }
-    AUTO(Blueprint) *plan = blueprint_new();
-    return read((Span){model.items, model.count}, plan, err) ? TAKE(plan) : NULL;
+    AUTO(TokenizerSpec) *plan = spec_new();
+    return read((StringView){model.items, model.count}, plan, err) ? TAKE(plan) : NULL;
 }
 
-static void count_marked_words(WordCounts *words, Span text)
+static void count_marked_words(WordCounts *words, StringView text)
 {
     int64_t start = 0;
     bool after_mark = false, after_letter = false;
@@ -48,24 +48,24 @@ static void count_marked_words(WordCounts *words, Span text)
         int32_t character = character_next(text, &at);
         bool mark = character == WORD_MARK_CHARACTER, letter = character_is_word(character);
         if (mark || (letter != after_letter && !after_mark) || end - start >= LONGEST_TRAINED_WORD) {
-            word_counts_add(words, span_part(text, start, end));
+            word_counts_add(words, view_part(text, start, end));
             start = end;
         }
         after_mark = mark;
         after_letter = letter;
     }
-    word_counts_add(words, span_part(text, start, text.length));
+    word_counts_add(words, view_part(text, start, text.length));
 }
 
-static void count_words(const Blueprint *plan, const Strings *documents, WordCounts *words)
+static void count_words(const TokenizerSpec *plan, const Strings *documents, WordCounts *words)
 {
     AUTO_FREE Buffer normal = {0};
     AUTO_FREE Buffer marked = {0};
     for (int64_t i = 0; i < documents->count; i++) {
         normal.count = marked.count = 0;
-        unigram_scheme.normalize(plan, span_of(documents->items[i]), &normal);
-        unigram_mark_words(&plan->unigram, span_of_buffer(&normal), PLACE_START, &marked);
-        count_marked_words(words, span_of_buffer(&marked));
+        unigram_scheme.normalize(plan, view_of(documents->items[i]), &normal);
+        unigram_mark_words(&plan->unigram, view_of_buffer(&normal), PLACE_START, &marked);
+        count_marked_words(words, view_of_buffer(&marked));
     }
 }
 
@@ -90,7 +90,7 @@ static int choose_alphabet(const WordCounts *words, int pieces, bool *chosen)
     AUTO_FREE ARRAY(Letter) letters = {0};
     int64_t total = 0;
     for (int32_t i = 0; i < words->counts.count; i++) {
-        Span word = lexicon_text(&words->words, i);
+        StringView word = string_map_text(&words->words, i);
         for (int64_t at = 0; at < word.length;) {
             int32_t character = character_next(word, &at);
             if (!counts[character] && character != TRAINERS_UNKNOWN)
@@ -115,11 +115,11 @@ static int choose_alphabet(const WordCounts *words, int pieces, bool *chosen)
 /* The trainer's candidates are the strings that stand before two different characters, whatever the counts say. So a
  * word that recurs is also written before a mark: that of a second copy, if it starts with one. A candidate's first
  * score is how many lines hold it, so a common word gets more of these. */
-static void write_word(Buffer *lines, Span word, int64_t count)
+static void write_word(Buffer *lines, StringView word, int64_t count)
 {
-    int length = (int)word.length, copies = span_has_at(word, 0, WORD_MARK) ? 2 : 1;
+    int length = (int)word.length, copies = view_has_at(word, 0, WORD_MARK) ? 2 : 1;
     for (int64_t repeats = (int64_t)sqrt((double)count); repeats > 0 && count > 1; repeats--) {
-        Span next = copies == 2 ? word : span_of(WORD_MARK);
+        StringView next = copies == 2 ? word : view_of(WORD_MARK);
         buffer_printf(lines, "%.*s%.*s\t1\n", length, word.bytes, (int)next.length, next.bytes);
         count -= copies;
     }
@@ -131,54 +131,54 @@ static void write_word(Buffer *lines, Span word, int64_t count)
 static void write_words(const WordCounts *words, const bool *alphabet, Buffer *lines)
 {
     for (int32_t i = 0; i < words->counts.count; i++) {
-        Span word = lexicon_text(&words->words, i);
+        StringView word = string_map_text(&words->words, i);
         int64_t start = 0;
         for (int64_t at = 0; at < word.length;) {
             int64_t end = at;
             if (alphabet[character_next(word, &at)])
                 continue;
             if (end > start)
-                write_word(lines, span_part(word, start, end), words->counts.items[i]);
+                write_word(lines, view_part(word, start, end), words->counts.items[i]);
             start = at;
         }
         if (start < word.length)
-            write_word(lines, span_part(word, start, word.length), words->counts.items[i]);
+            write_word(lines, view_part(word, start, word.length), words->counts.items[i]);
     }
 }
 
 /* At least `pieces` pieces, if the text yields them. Pruning can overshoot on a short text, which is then tried again
  * with no pruning. */
-static Blueprint *find_pieces(const char *lines, int pieces, Error *err)
+static TokenizerSpec *find_pieces(const char *lines, int pieces, Error *err)
 {
     for (int size = pieces;; size = MAX_TOKENS) {
         AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d seed_sentencepiece_size=%d", size,
                                                 (int)min64(CANDIDATES_PER_PIECE * (int64_t)size, MAX_TOKENS));
-        AUTO(Blueprint) *plan = run_trainer(options, lines, spiece_read_pieces, err);
+        AUTO(TokenizerSpec) *plan = run_trainer(options, lines, spiece_read_pieces, err);
         if (!plan || plan->pieces >= pieces || size == MAX_TOKENS)
             return TAKE(plan);
     }
 }
 
 /* Every single character, and as many of the others as there is room for. The trainer lists the likeliest first. */
-static bool adopt_pieces(Blueprint *plan, const Blueprint *found, int pieces, Error *err)
+static bool adopt_pieces(TokenizerSpec *plan, const TokenizerSpec *found, int pieces, Error *err)
 {
     int room = pieces;
     for (int32_t id = 0; id < found->pieces; id++)
-        room -= is_one_character(blueprint_text(found, id));
+        room -= is_one_character(spec_text(found, id));
     for (int32_t id = 0; id < found->pieces; id++) {
         Token token = found->tokens.items[id];
         token.score = round(token.score * SCORE_STEPS) / SCORE_STEPS;
-        bool kept = is_one_character(blueprint_text(found, id)) || room-- > 0;
-        if (kept && !blueprint_add_piece(plan, blueprint_text(found, id), token, err))
+        bool kept = is_one_character(spec_text(found, id)) || room-- > 0;
+        if (kept && !spec_add_piece(plan, spec_text(found, id), token, err))
             return false;
     }
     return true;
 }
 
 /* The library gives out its standard character map (NFKC, without control characters) only inside a model. */
-static bool adopt_standard_rules(Blueprint *plan, Error *err)
+static bool adopt_standard_rules(TokenizerSpec *plan, Error *err)
 {
-    AUTO(Blueprint) *least = run_trainer(COMMON_OPTIONS " vocab_size=8", "a\n", spiece_read, err);
+    AUTO(TokenizerSpec) *least = run_trainer(COMMON_OPTIONS " vocab_size=8", "a\n", spiece_read, err);
     if (!least)
         return false;
     memcpy(plan->roles, least->roles, sizeof plan->roles);
@@ -198,11 +198,11 @@ static void bound_words(WordCounts *words, const bool *alphabet, int pieces)
         letter.count = 0;
         if (alphabet[character])
             character_append(&letter, character);
-        word_counts_add(words, span_of_buffer(&letter));
+        word_counts_add(words, view_of_buffer(&letter));
     }
 }
 
-static bool prepare_lines(const Blueprint *plan, const Strings *documents, int pieces, Buffer *lines, Error *err)
+static bool prepare_lines(const TokenizerSpec *plan, const Strings *documents, int pieces, Buffer *lines, Error *err)
 {
     AUTO_WORD_COUNTS words = {0};
     count_words(plan, documents, &words);
@@ -219,12 +219,12 @@ static bool prepare_lines(const Blueprint *plan, const Strings *documents, int p
     return true;
 }
 
-Blueprint *train_unigram(const Strings *documents, int pieces, Error *err)
+TokenizerSpec *train_unigram(const Strings *documents, int pieces, Error *err)
 {
-    AUTO(Blueprint) *plan = blueprint_new();
+    AUTO(TokenizerSpec) *plan = spec_new();
     AUTO_FREE Buffer lines = {0};
     if (!adopt_standard_rules(plan, err) || !prepare_lines(plan, documents, pieces, &lines, err))
         return NULL;
-    AUTO(Blueprint) *found = find_pieces(lines.items, pieces, err);
+    AUTO(TokenizerSpec) *found = find_pieces(lines.items, pieces, err);
     return found && adopt_pieces(plan, found, pieces, err) ? TAKE(plan) : NULL;
 }

@@ -9,7 +9,7 @@
 enum { PART_BYTES = 16 * KIB, MARK_BYTES = sizeof WORD_MARK - 1 };
 
 typedef struct {
-    const Blueprint *plan;
+    const TokenizerSpec *plan;
     Segmenter *segmenter;
     uint8_t continues_piece[CODE_POINTS / 8]; /* a bit for each character that some piece has after its first */
 } Unigram;
@@ -20,10 +20,10 @@ typedef struct {
  *
  * A unit holds its label in bits 0-7 and 31, whether a key ends there in bit 8, and the way to its children above. */
 typedef struct {
-    Span trie, replacements;
+    StringView trie, replacements;
 } CharacterMap;
 
-static uint32_t unit_at(Span units, uint32_t index)
+static uint32_t unit_at(StringView units, uint32_t index)
 {
     uint32_t unit = UINT32_MAX; /* matches no label, and is no offset */
     if (index < units.length / 4)
@@ -38,17 +38,17 @@ static uint32_t children_of(uint32_t unit)
 
 static bool map_open(const Buffer *stored, CharacterMap *map)
 {
-    Span bytes = span_of_buffer(stored);
+    StringView bytes = view_of_buffer(stored);
     int64_t end = 4 + (int64_t)unit_at(bytes, 0);
     *map = (CharacterMap){0};
     if (end >= bytes.length)
         return bytes.length == 0;
-    *map = (CharacterMap){span_part(bytes, 4, end), span_part(bytes, end, bytes.length)};
+    *map = (CharacterMap){view_part(bytes, 4, end), view_part(bytes, end, bytes.length)};
     return true;
 }
 
 /* The replacement of the longest key at `*at`, which then moves past the key; or NULL. */
-static const char *map_replace(const CharacterMap *map, Span text, int64_t *at)
+static const char *map_replace(const CharacterMap *map, StringView text, int64_t *at)
 {
     enum { LONGEST_KEY = 64 };
     const char *replacement = NULL;
@@ -81,7 +81,7 @@ static void squeeze_spaces(Buffer *text, int64_t start, const char *replacement)
     buffer_append(text, rest, end - rest);
 }
 
-static void unigram_normalize(const Blueprint *plan, Span text, Buffer *normal)
+static void unigram_normalize(const TokenizerSpec *plan, StringView text, Buffer *normal)
 {
     CharacterMap map;
     map_open(&plan->unigram.character_map, &map);
@@ -99,12 +99,12 @@ static void unigram_normalize(const Blueprint *plan, Span text, Buffer *normal)
     }
     buffer_append(normal, text.bytes + copied, text.length - copied);
     if (plan->unigram.strip_end)
-        normal->count = max64(start, spaces_before(span_of_buffer(normal), normal->count));
+        normal->count = max64(start, spaces_before(view_of_buffer(normal), normal->count));
     if (plan->unigram.squeeze_spaces)
         squeeze_spaces(normal, start, plan->unigram.squeeze_to_mark ? WORD_MARK : " ");
 }
 
-void unigram_mark_words(const UnigramRules *rules, Span text, Place place, Buffer *marked)
+void unigram_mark_words(const UnigramRules *rules, StringView text, Place place, Buffer *marked)
 {
     bool wants_mark =
         rules->mark == MARK_ALWAYS ? place != PLACE_INSIDE_WORD : rules->mark == MARK_FIRST && place == PLACE_START;
@@ -129,7 +129,7 @@ void unigram_mark_words(const UnigramRules *rules, Span text, Place place, Buffe
 }
 
 /* The first place from `at` on that no piece can reach across. */
-static int64_t next_cut(const Unigram *unigram, Span marked, int64_t at)
+static int64_t next_cut(const Unigram *unigram, StringView marked, int64_t at)
 {
     while (at < marked.length) {
         int64_t start = at;
@@ -140,14 +140,14 @@ static int64_t next_cut(const Unigram *unigram, Span marked, int64_t at)
     return marked.length;
 }
 
-static bool unigram_encode(const void *engine, Span text, Place place, Ids *ids, Error *err)
+static bool unigram_encode(const void *engine, StringView text, Place place, Ids *ids, Error *err)
 {
     const Unigram *unigram = engine;
     int32_t unknown = unigram->plan->roles[ROLE_UNKNOWN];
     AUTO_FREE Buffer marked = {0};
     unigram_mark_words(&unigram->plan->unigram, text, place, &marked);
     for (int64_t start = 0, end; start < marked.count; start = end) {
-        end = next_cut(unigram, span_of_buffer(&marked), start + PART_BYTES);
+        end = next_cut(unigram, view_of_buffer(&marked), start + PART_BYTES);
         AUTO_FREE LibraryResult part = {0};
         if (!segmenter_split(unigram->segmenter, marked.items + start, end - start, &part))
             return failure(err, "SentencePiece could not split a text: %s", part.problem);
@@ -160,14 +160,14 @@ static bool unigram_encode(const void *engine, Span text, Place place, Ids *ids,
 
 static void unigram_spell(const void *engine, int32_t id, bool first, Buffer *bytes)
 {
-    const Blueprint *plan = ((const Unigram *)engine)->plan;
-    Span piece = blueprint_text(plan, id);
+    const TokenizerSpec *plan = ((const Unigram *)engine)->plan;
+    StringView piece = spec_text(plan, id);
     if (plan->unigram.byte_fallback && spiece_byte(piece) >= 0) {
         ARRAY_PUSH(bytes, (char)spiece_byte(piece));
         return;
     }
     for (int64_t at = 0; at < piece.length;) {
-        bool is_mark = span_has_at(piece, at, WORD_MARK);
+        bool is_mark = view_has_at(piece, at, WORD_MARK);
         if (!is_mark || !first || plan->unigram.mark == MARK_NEVER)
             ARRAY_PUSH(bytes, is_mark ? ' ' : piece.bytes[at]);
         at += is_mark ? MARK_BYTES : 1;
@@ -180,7 +180,7 @@ static void unigram_close(void *engine)
     free(engine);
 }
 
-static void note_continuations(Unigram *unigram, Span piece)
+static void note_continuations(Unigram *unigram, StringView piece)
 {
     int64_t at = 0;
     for (character_next(piece, &at); at < piece.length;) {
@@ -189,7 +189,7 @@ static void note_continuations(Unigram *unigram, Span piece)
     }
 }
 
-static void *unigram_open(const Blueprint *plan, const bool *hidden, Error *err)
+static void *unigram_open(const TokenizerSpec *plan, const bool *hidden, Error *err)
 {
     CharacterMap map;
     if (!map_open(&plan->unigram.character_map, &map)) {
@@ -200,7 +200,7 @@ static void *unigram_open(const Blueprint *plan, const bool *hidden, Error *err)
     unigram->plan = plan;
     AUTO_FREE bool *unusable = NEW_ARRAY(bool, plan->pieces);
     for (int32_t id = 0; id < plan->pieces; id++) {
-        Span piece = blueprint_text(plan, id);
+        StringView piece = spec_text(plan, id);
         /* transformers splits each word alone, so a piece that reaches into a second word is never used. */
         unusable[id] = hidden[id] || strstr(piece.bytes + 1, WORD_MARK);
         if (!unusable[id])

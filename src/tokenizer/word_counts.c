@@ -6,15 +6,15 @@ enum { WHOLE_SHARE = 1 << 16 };
 
 void word_counts_free(WordCounts *words)
 {
-    lexicon_free(&words->words);
+    string_map_free(&words->words);
     free(words->counts.items);
 }
 
-void word_counts_add(WordCounts *words, Span word)
+void word_counts_add(WordCounts *words, StringView word)
 {
     if (word.length == 0)
         return;
-    int32_t number = lexicon_add(&words->words, word);
+    int32_t number = string_map_add(&words->words, word);
     if (number == words->counts.count)
         ARRAY_PUSH(&words->counts, 0);
     words->counts.items[number]++;
@@ -30,7 +30,7 @@ static int64_t bytes_in_share(const WordCounts *words, int64_t share)
 {
     int64_t bytes = 0;
     for (int32_t i = 0; i < words->counts.count; i++)
-        bytes += count_in_share(words, i, share) > 0 ? lexicon_text(&words->words, i).length : 0;
+        bytes += count_in_share(words, i, share) > 0 ? string_map_text(&words->words, i).length : 0;
     return bytes;
 }
 

@@ -14,7 +14,7 @@ static inline int64_t word_bytes_for(int pieces)
 
 /* {0} is empty. */
 typedef struct {
-    Lexicon words;
+    StringMap words;
     ARRAY(int64_t) counts;
 } WordCounts;
 
@@ -22,7 +22,7 @@ void word_counts_free(WordCounts *words);
 #define AUTO_WORD_COUNTS __attribute__((cleanup(word_counts_free))) WordCounts
 
 /* An empty word is not counted. */
-void word_counts_add(WordCounts *words, Span word);
+void word_counts_add(WordCounts *words, StringView word);
 
 /* Scales the counts down to those of an even sample of the text, whose distinct words take at most `bytes`. Words that
  * the sample misses have the count 0. Returns whether anything had to go. */

@@ -7,28 +7,28 @@ enum { CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307, CAPITAL_SIGMA = 0x3a3, FIN
 enum { GOES_ON_BYTES = sizeof WORD_GOES_ON - 1 };
 
 typedef struct {
-    const Blueprint *plan;
+    const TokenizerSpec *plan;
     const bool *hidden;
     int64_t longest_piece; /* in bytes */
 } WordPiece;
 
-bool wordpiece_read(Span text, Blueprint *plan, Error *err)
+bool wordpiece_read(StringView text, TokenizerSpec *plan, Error *err)
 {
     plan->kind = KIND_WORDPIECE;
     plan->wordpiece = (WordPieceRules){.lower_case = true, .strip_accents = true, .part_ideographs = true};
     while (text.length && strchr("\r\n", text.bytes[text.length - 1]))
         text.length--;
-    for (int64_t start = span_has_at(text, 0, "\xef\xbb\xbf") ? 3 : 0, end; start < text.length; start = end + 1) {
+    for (int64_t start = view_has_at(text, 0, "\xef\xbb\xbf") ? 3 : 0, end; start < text.length; start = end + 1) {
         const char *newline = memchr(text.bytes + start, '\n', text.length - start);
         end = newline ? newline - text.bytes : text.length;
-        Span line = span_part(text, start, end - (end > start && text.bytes[end - 1] == '\r'));
-        if (!blueprint_add_piece(plan, line, (Token){0}, err))
+        StringView line = view_part(text, start, end - (end > start && text.bytes[end - 1] == '\r'));
+        if (!spec_add_piece(plan, line, (Token){0}, err))
             return error_in(err, "line %d", plan->pieces + 1);
     }
     return true;
 }
 
-static void *wordpiece_open(const Blueprint *plan, const bool *hidden, Error *err)
+static void *wordpiece_open(const TokenizerSpec *plan, const bool *hidden, Error *err)
 {
     if (plan->roles[ROLE_UNKNOWN] < 0 || plan->roles[ROLE_UNKNOWN] >= plan->pieces) {
         refuse(err, "the WordPiece vocabulary lacks its unknown token, which is usually [UNK]");
@@ -36,7 +36,7 @@ static void *wordpiece_open(const Blueprint *plan, const bool *hidden, Error *er
     }
     int64_t longest = 0;
     for (int32_t id = 0; id < plan->pieces; id++) {
-        Span piece = blueprint_text(plan, id);
+        StringView piece = spec_text(plan, id);
         if (strpbrk(piece.bytes, "\r\n")) {
             refuse(err, "token %d holds a line break, which vocab.txt cannot store", id);
             return NULL;
@@ -67,7 +67,7 @@ static bool is_dropped(const WordPieceRules *rules, int32_t character)
 }
 
 /* TAPAS's tokenizers lower whole words, and transformers' BertTokenizer one character at a time. */
-static void append_lowered(const WordPieceRules *rules, Span text, int64_t start, int32_t character, Buffer *out)
+static void append_lowered(const WordPieceRules *rules, StringView text, int64_t start, int32_t character, Buffer *out)
 {
     bool final = character == CAPITAL_SIGMA && rules->for_tables && is_last_letter_of_word(text, start);
     character_append(out, final ? FINAL_SIGMA : character_lower(character));
@@ -75,7 +75,7 @@ static void append_lowered(const WordPieceRules *rules, Span text, int64_t start
         character_append(out, DOT_ABOVE);
 }
 
-static void append_cleaned(const WordPieceRules *rules, Span text, Buffer *out)
+static void append_cleaned(const WordPieceRules *rules, StringView text, Buffer *out)
 {
     for (int64_t at = 0, start = 0; at < text.length; start = at) {
         int32_t character = character_next(text, &at);
@@ -93,7 +93,7 @@ static void append_cleaned(const WordPieceRules *rules, Span text, Buffer *out)
 }
 
 /* The same as all that follows it, for the many texts that need no table of Unicode's. */
-static bool normalize_ascii(const WordPieceRules *rules, Span text, Buffer *normal)
+static bool normalize_ascii(const WordPieceRules *rules, StringView text, Buffer *normal)
 {
     ARRAY_RESERVE(normal, text.length + 1);
     char *out = normal->items + normal->count;
@@ -108,7 +108,7 @@ static bool normalize_ascii(const WordPieceRules *rules, Span text, Buffer *norm
     return true;
 }
 
-static void wordpiece_normalize(const Blueprint *plan, Span text, Buffer *normal)
+static void wordpiece_normalize(const TokenizerSpec *plan, StringView text, Buffer *normal)
 {
     const WordPieceRules *rules = &plan->wordpiece;
     if (normalize_ascii(rules, text, normal))
@@ -125,13 +125,13 @@ static void wordpiece_normalize(const Blueprint *plan, Span text, Buffer *normal
 }
 
 /* The id of the longest piece at `*at`, which then moves past it; or -1. */
-static int32_t take_piece(const WordPiece *engine, Span word, int64_t *at)
+static int32_t take_piece(const WordPiece *engine, StringView word, int64_t *at)
 {
     char marked[GOES_ON_BYTES + 4 * LONGEST_SPELT_WORD] = WORD_GOES_ON;
     int64_t mark = *at ? GOES_ON_BYTES : 0, length = min64(word.length - *at, engine->longest_piece);
     memcpy(marked + mark, word.bytes + *at, length);
     for (; length > 0; length--) {
-        int32_t id = lexicon_find(&engine->plan->texts, (Span){marked, mark + length});
+        int32_t id = string_map_find(&engine->plan->texts, (StringView){marked, mark + length});
         if (id >= 0 && id < engine->plan->pieces && !engine->hidden[id]) {
             *at += length;
             return id;
@@ -141,7 +141,7 @@ static int32_t take_piece(const WordPiece *engine, Span word, int64_t *at)
 }
 
 /* A word that cannot be spelt to its end is one unknown token. */
-static void encode_word(const WordPiece *engine, Span word, int64_t characters, Ids *ids)
+static void encode_word(const WordPiece *engine, StringView word, int64_t characters, Ids *ids)
 {
     int64_t before = ids->count;
     for (int64_t at = 0; at < word.length;) {
@@ -164,7 +164,7 @@ static bool stands_alone(int32_t character)
     return !(character >= '0' && character <= '9') && !(letter >= 'a' && letter <= 'z');
 }
 
-static bool wordpiece_encode(const void *engine, Span text, Place place, Ids *ids, Error *err)
+static bool wordpiece_encode(const void *engine, StringView text, Place place, Ids *ids, Error *err)
 {
     (void)place, (void)err;
     int64_t start = 0, characters = 0;
@@ -174,19 +174,19 @@ static bool wordpiece_encode(const void *engine, Span text, Place place, Ids *id
             characters++;
             continue;
         }
-        encode_word(engine, span_part(text, start, end), characters, ids);
+        encode_word(engine, view_part(text, start, end), characters, ids);
         if (character != ' ')
-            encode_word(engine, span_part(text, end, at), 1, ids);
+            encode_word(engine, view_part(text, end, at), 1, ids);
         start = at;
         characters = 0;
     }
-    encode_word(engine, span_part(text, start, text.length), characters, ids);
+    encode_word(engine, view_part(text, start, text.length), characters, ids);
     return true;
 }
 
 static void wordpiece_spell(const void *engine, int32_t id, bool first, Buffer *bytes)
 {
-    const char *piece = blueprint_text(((const WordPiece *)engine)->plan, id).bytes;
+    const char *piece = spec_text(((const WordPiece *)engine)->plan, id).bytes;
     if (!first && starts_with(piece, WORD_GOES_ON))
         buffer_printf(bytes, "%s", piece + GOES_ON_BYTES);
     else

@@ -21,7 +21,7 @@ static bool open_model(Run *run, Error *err)
 {
     Settings *settings = run->settings;
     if (continues(run)) {
-        bool opened = origin_open_model(run, err);
+        bool opened = load_model(run, err);
         RELEASE(foreign_run_close, run->foreign);
         return opened;
     }
@@ -89,19 +89,19 @@ static ExampleLimits limits_from_settings(const Settings *settings, const Model 
     return (ExampleLimits){min64(settings->data.max_seq_len, longest + 1 - target), target};
 }
 
-bool sketch_run(Run *run, bool one_block, ExampleLimits *limits, Error *err)
+bool dry_run_open(Run *run, bool one_block, ExampleLimits *limits, Error *err)
 {
     Settings *settings = run->settings;
     if (!continues(run))
         task_foresee(settings, settings->model.name);
-    if ((reads_data(settings) && !origin_open_corpus(run, err)) || !open_model(run, err) ||
-        !reshape_model(run, one_block, err) || !adapt_sketch(run, err))
+    if ((reads_data(settings) && !load_corpus(run, err)) || !open_model(run, err) ||
+        !reshape_model(run, one_block, err) || !adapt_for_dry_run(run, err))
         return false;
     RELEASE(tensors_close, run->stored->weights);
     *limits = limits_from_settings(settings, run->stored->model);
     if (!run->corpus)
         return true;
-    if (!origin_open_streams(run, err) || !length_settle(run, err))
+    if (!load_streams(run, err) || !length_settle(run, err))
         return false;
     *limits = stream_limits(run->examples);
     RELEASE(stream_close, run->held_out);
@@ -119,7 +119,7 @@ static void add_table(Batch *batch, int64_t tokens)
     ARRAY_PUSH(&batch->table_labels, (TableLabels){0});
 }
 
-Batch sketch_batch(const Run *run, ExampleLimits limits, int64_t examples)
+Batch dry_run_batch(const Run *run, ExampleLimits limits, int64_t examples)
 {
     enum { MASKED_EVERY = 25 };
     const Model *model = run->stored->model;

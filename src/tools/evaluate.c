@@ -150,13 +150,14 @@ static Checkpoint *find_checkpoint(const char *name)
     return source ? checkpoint_find(source, NULL, &(Error){0}) : NULL;
 }
 
-static bool measure_loss(const ResidentModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
+static bool measure_loss(const LoadedModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
                          Evaluation *evaluation, Error *err)
 {
     int64_t examples = ceil_div(settings->optim.batch_size, settings->optim.grad_acc);
     AUTO(Evaluator) *evaluator = evaluator_new(resident->backend, resident->stored->model, UNSHARDED,
                                                stream_limits(stream), examples, placement_room(resident->backend));
-    AUTO(DeviceBlock) *arena = resident_arena(resident, program_arena_bytes(evaluator->program), "one example", err);
+    AUTO(DeviceBlock) *arena =
+        loaded_model_arena(resident, program_arena_bytes(evaluator->program), "one example", err);
     return arena && program_place(evaluator->program, arena, resident->weights, NULL, err) &&
            evaluator_run(evaluator, stream, most_held_out_examples(settings), NULL, reporter, evaluation, err);
 }
@@ -167,7 +168,7 @@ static Disk *disk_of(const TrainHooks *hooks)
 }
 
 /* Whatever would stop the scoring or its saving is met now, and not after the wait. */
-static bool prepare_scoring(Scorer *scorer, const ResidentModel *resident, Stream *stream, const Settings *settings,
+static bool prepare_scoring(Scorer *scorer, const LoadedModel *resident, Stream *stream, const Settings *settings,
                             Disk *disk, Error *err)
 {
     if (!scorer_settle(scorer, settings, resident->stored, stream, err) ||
@@ -203,7 +204,7 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     const Checkpoint *inherited = is_run_or_checkpoint(name) ? checkpoint : NULL;
     bool brings_other_data = checkpoint && !state_is_driven(checkpoint->state) && !uses_own_data(settings, inherited);
     AUTO(Corpus) *corpus = open_validation(settings, name, inherited, reporter, err);
-    AUTO(ResidentModel) *resident = corpus ? resident_open(settings, name, reporter, err) : NULL;
+    AUTO(LoadedModel) *resident = corpus ? loaded_model_open(settings, name, reporter, err) : NULL;
     if (!resident || !task_fit_model(settings, resident->stored->model, name, err))
         return false;
     __attribute__((cleanup(training_data_close))) TrainingData trained_on = {0};

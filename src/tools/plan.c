@@ -36,7 +36,7 @@ bool plan_forecast(Run *run, bool may_share, Forecast *f, Error *err)
                       MOST_RANKS);
     int ranks = (int)ranks_to_plan(run);
     if (!equip_settle_grid(run, ranks, err) || !crew_open(crew, settings, run->reporter, err) ||
-        !sketch_run(run, false, &limits, err) || !equip_ask_step(run, limits, &f->asked, &f->keeps_split, err))
+        !dry_run_open(run, false, &limits, err) || !equip_ask_step(run, limits, &f->asked, &f->keeps_split, err))
         return false;
     bool described = settings->plan.memory_gb > 0;
     f->shares_machine =

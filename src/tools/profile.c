@@ -12,7 +12,7 @@ static bool take_step(Run *run, ExampleLimits limits, Error *err)
 {
     Crew *crew = &run->crew;
     int64_t examples = crew->stepper->shape.batch_size, step = run->progress.step++;
-    AUTO_BATCH batch = run->examples ? (Batch){0} : sketch_batch(run, limits, examples);
+    AUTO_BATCH batch = run->examples ? (Batch){0} : dry_run_batch(run, limits, examples);
     double start = trace_now(&crew->trace);
     if (run->examples && !stream_next(run->examples, examples, &batch, err))
         return false;
@@ -62,8 +62,8 @@ static void time_save(Run *run)
 
 static bool open_as_training_does(Run *run, ExampleLimits *limits, Error *err)
 {
-    if (!origin_open_corpus(run, err) || !origin_open_model(run, err) || !adapt_model(run, err) ||
-        !origin_open_streams(run, err) || !length_settle(run, err))
+    if (!load_corpus(run, err) || !load_model(run, err) || !adapt_model(run, err) || !load_streams(run, err) ||
+        !length_settle(run, err))
         return false;
     RELEASE(stream_close, run->held_out);
     *limits = stream_limits(run->examples);
@@ -81,7 +81,7 @@ static bool measure(Run *run, Extrapolation *scale, Error *err)
     if (!corpus_is_named(run->settings))
         report_note(run->reporter, "no data is named, so the steps are on random tokens and weights");
     if (!(corpus_is_named(run->settings) ? open_as_training_does(run, &limits, err)
-                                         : sketch_run(run, false, &limits, err)) ||
+                                         : dry_run_open(run, false, &limits, err)) ||
         !equip_plan_step(run, limits, err) || !equip_fill(run, err))
         return false;
     int64_t steps = run->settings->profile.steps ? run->settings->profile.steps : USUAL_TRACED_STEPS;
@@ -127,7 +127,7 @@ static bool estimate(Run *run, Forecast *f, const Graph *whole, Extrapolation *s
     shape.batch_size = examples * shape.micro_batches;
 
     run_forget(run);
-    if (!sketch_run(run, true, &shape.limits, err))
+    if (!dry_run_open(run, true, &shape.limits, err))
         return false;
     RELEASE(checkpoint_free, run->own); /* their optimizer state is for the whole model */
     RELEASE(checkpoint_free, run->parent);

@@ -108,7 +108,7 @@ bool adapt_model(Run *run, Error *err)
     return true;
 }
 
-bool adapt_sketch(Run *run, Error *err)
+bool adapt_for_dry_run(Run *run, Error *err)
 {
     Settings *settings = run->settings;
     Model *model = run->stored->model;

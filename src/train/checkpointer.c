@@ -6,11 +6,11 @@
 
 enum { LONGEST_RETRY_STEPS = 1024 };
 
-Saver saver_new(Run *run)
+Checkpointer checkpointer_new(Run *run)
 {
     const Checkpoint *own = run->own;
-    return (Saver){run, .held_out_loss = own ? own->held_out_loss : NAN, .last_save_at = machine_seconds(),
-                   .saved_step = own ? own->step : -1};
+    return (Checkpointer){run, .held_out_loss = own ? own->held_out_loss : NAN, .last_save_at = machine_seconds(),
+                          .saved_step = own ? own->step : -1};
 }
 
 /* A step that has once ended the run keeps that mark, which spares it from pruning, when an extension saves it again.
@@ -54,52 +54,52 @@ void run_snapshot_free(RunSnapshot *taken)
     tensors_close(taken->snapshot.optimizer);
 }
 
-static bool write_checkpoint(Saver *saver, bool in_background, Error *err)
+static bool write_checkpoint(Checkpointer *checkpointer, bool in_background, Error *err)
 {
-    Run *run = saver->run;
+    Run *run = checkpointer->run;
     double start = trace_now(&run->crew.trace);
     AUTO_RUN_SNAPSHOT taken = run_snapshot(run);
-    taken.snapshot.held_out_loss = saver->held_out_loss;
-    saver->step_under_way = taken.snapshot.step;
+    taken.snapshot.held_out_loss = checkpointer->held_out_loss;
+    checkpointer->step_under_way = taken.snapshot.step;
     bool saved = (in_background ? run_folder_save_in_background : run_folder_save)(run->folder, &taken.snapshot, err);
     trace_add(&run->crew.trace, (Event){EVENT_SAVE, .start = start});
     return saved;
 }
 
-static void note_success(Saver *saver)
+static void note_success(Checkpointer *checkpointer)
 {
-    saver->saved_step = saver->step_under_way;
-    saver->retry_wait = saver->retry_step = 0;
+    checkpointer->saved_step = checkpointer->step_under_way;
+    checkpointer->retry_wait = checkpointer->retry_step = 0;
 }
 
-static void note_failure(Saver *saver, const Error *err)
+static void note_failure(Checkpointer *checkpointer, const Error *err)
 {
-    saver->retry_wait = min64(max64(2 * saver->retry_wait, 1), LONGEST_RETRY_STEPS);
-    saver->retry_step = saver->run->progress.step + saver->retry_wait;
-    report_warning(saver->run->reporter,
+    checkpointer->retry_wait = min64(max64(2 * checkpointer->retry_wait, 1), LONGEST_RETRY_STEPS);
+    checkpointer->retry_step = checkpointer->run->progress.step + checkpointer->retry_wait;
+    report_warning(checkpointer->run->reporter,
                    "step %" PRId64 " was not saved (%s); earlier checkpoints are whole, and pawl will try again",
-                   saver->step_under_way, err->message);
+                   checkpointer->step_under_way, err->message);
 }
 
-static void collect(Saver *saver, bool wait)
+static void collect(Checkpointer *checkpointer, bool wait)
 {
     Error err;
-    SaveStatus status = run_folder_poll(saver->run->folder, wait, &err);
+    SaveStatus status = run_folder_poll(checkpointer->run->folder, wait, &err);
     if (status == SAVE_DONE)
-        note_success(saver);
+        note_success(checkpointer);
     else if (status == SAVE_FAILED)
-        note_failure(saver, &err);
+        note_failure(checkpointer, &err);
 }
 
-void saver_settle(Saver *saver)
+void checkpointer_settle(Checkpointer *checkpointer)
 {
-    collect(saver, true);
+    collect(checkpointer, true);
 }
 
-bool saver_clock_due(const Saver *saver)
+bool checkpointer_clock_due(const Checkpointer *checkpointer)
 {
-    double minutes = saver->run->settings->checkpoint.every_minutes;
-    return minutes > 0 && machine_seconds() - saver->last_save_at >= minutes * 60;
+    double minutes = checkpointer->run->settings->checkpoint.every_minutes;
+    return minutes > 0 && machine_seconds() - checkpointer->last_save_at >= minutes * 60;
 }
 
 static bool is_multiple(int64_t step, int64_t every)
@@ -114,41 +114,41 @@ static bool room_for_copy(const Run *run)
            machine_available_memory(1) >= stepper_checkpoint_bytes(run->crew.stepper) / 2 * 3;
 }
 
-void saver_tend(Saver *saver)
+void checkpointer_tend(Checkpointer *checkpointer)
 {
-    const Run *run = saver->run;
+    const Run *run = checkpointer->run;
     const Settings *settings = run->settings;
     int64_t step = run->progress.step;
-    collect(saver, false);
-    saver->wanted |= is_multiple(step, settings->checkpoint.every_steps) ||
-                     is_multiple(step, settings->checkpoint.keep_every) || saver_clock_due(saver) ||
-                     (saver->retry_step > 0 && step >= saver->retry_step);
+    collect(checkpointer, false);
+    checkpointer->wanted |=
+        is_multiple(step, settings->checkpoint.every_steps) || is_multiple(step, settings->checkpoint.keep_every) ||
+        checkpointer_clock_due(checkpointer) || (checkpointer->retry_step > 0 && step >= checkpointer->retry_step);
     /* A skipped step changed nothing, and its weights may be the reason. */
-    if (!saver->wanted || run->progress.skipped_in_a_row > 0)
+    if (!checkpointer->wanted || run->progress.skipped_in_a_row > 0)
         return;
 
-    collect(saver, true);
-    saver->wanted = false;
-    saver->retry_step = 0;
+    collect(checkpointer, true);
+    checkpointer->wanted = false;
+    checkpointer->retry_step = 0;
     bool in_background = settings->checkpoint.background && room_for_copy(run);
     Error err;
-    if (!write_checkpoint(saver, in_background, &err))
-        note_failure(saver, &err);
+    if (!write_checkpoint(checkpointer, in_background, &err))
+        note_failure(checkpointer, &err);
     else if (!in_background)
-        note_success(saver);
-    saver->last_save_at = machine_seconds();
+        note_success(checkpointer);
+    checkpointer->last_save_at = machine_seconds();
 }
 
-bool saver_save_now(Saver *saver, bool rewrite, Error *err)
+bool checkpointer_save_now(Checkpointer *checkpointer, bool rewrite, Error *err)
 {
-    int64_t step = saver->run->progress.step;
-    collect(saver, true);
-    if (step == 0 || (saver->saved_step == step && !rewrite))
+    int64_t step = checkpointer->run->progress.step;
+    collect(checkpointer, true);
+    if (step == 0 || (checkpointer->saved_step == step && !rewrite))
         return true;
-    if (!write_checkpoint(saver, false, err)) {
+    if (!write_checkpoint(checkpointer, false, err)) {
         err->kind = ERROR_FAILURE;
         return error_in(err, "step %" PRId64 " could not be saved", step);
     }
-    note_success(saver);
+    note_success(checkpointer);
     return true;
 }

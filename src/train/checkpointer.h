@@ -11,18 +11,18 @@ typedef struct {
     int64_t saved_step; /* the newest that is on disk; -1 if none */
     int64_t step_under_way;
     int64_t retry_step, retry_wait; /* in steps; the wait doubles with each failure */
-} Saver;
+} Checkpointer;
 
-Saver saver_new(Run *run);
+Checkpointer checkpointer_new(Run *run);
 
-bool saver_clock_due(const Saver *saver);
+bool checkpointer_clock_due(const Checkpointer *checkpointer);
 
 /* Between steps: starts a save if one is due. One that fails is reported and tried again later. */
-void saver_tend(Saver *saver);
+void checkpointer_tend(Checkpointer *checkpointer);
 
 /* Before the run ends for any reason: returns once the current step is on disk. Without `rewrite`, a checkpoint that is
  * already there will do. */
-bool saver_save_now(Saver *saver, bool rewrite, Error *err);
+bool checkpointer_save_now(Checkpointer *checkpointer, bool rewrite, Error *err);
 
 /* Waits for a save in the background. */
-void saver_settle(Saver *saver);
+void checkpointer_settle(Checkpointer *checkpointer);

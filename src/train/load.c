@@ -36,7 +36,7 @@ static bool open_parent_corpus(Run *run, Error *err)
     return run->corpus;
 }
 
-bool origin_open_corpus(Run *run, Error *err)
+bool load_corpus(Run *run, Error *err)
 {
     if (run->parent)
         return open_parent_corpus(run, err);
@@ -253,7 +253,7 @@ static void choose_muons_rate(const Run *run)
         settings_choose(run->settings, "optim.base_lr", json_new_real(muon_usual_rate(run->stored->weights)));
 }
 
-bool origin_open_model(Run *run, Error *err)
+bool load_model(Run *run, Error *err)
 {
     bool is_first = !run_predecessor(run);
     if (!(!is_first ? open_predecessor : run->settings->resume_from ? open_foreign : open_fresh)(run, err))
@@ -264,7 +264,7 @@ bool origin_open_model(Run *run, Error *err)
     return true;
 }
 
-bool origin_open_streams(Run *run, Error *err)
+bool load_streams(Run *run, Error *err)
 {
     const Settings *settings = run->settings;
     StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);

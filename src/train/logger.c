@@ -10,9 +10,9 @@
 
 enum { FIRST_STEPS_SHOWN = 3, STEPS_IN_MEAN = 50 };
 
-Journal journal_new(Run *run)
+Logger logger_new(Run *run)
 {
-    return (Journal){run, .last_line_at = machine_seconds()};
+    return (Logger){run, .last_line_at = machine_seconds()};
 }
 
 static Json *new_record(const char *split, int64_t step)
@@ -48,56 +48,56 @@ static Json *microseconds(double seconds)
     return json_new_real(round(seconds * 1e6) / 1e6);
 }
 
-static bool line_due(const Journal *journal)
+static bool line_due(const Logger *logger)
 {
-    const Settings *settings = journal->run->settings;
-    int64_t step = journal->run->progress.step, every = settings->logging.every_steps;
+    const Settings *settings = logger->run->settings;
+    int64_t step = logger->run->progress.step, every = settings->logging.every_steps;
     double seconds = settings->logging.every_seconds;
-    return journal->steps_taken <= FIRST_STEPS_SHOWN || (every > 0 && step % every == 0) ||
+    return logger->steps_taken <= FIRST_STEPS_SHOWN || (every > 0 && step % every == 0) ||
            step == settings->optim.total_steps || step == settings->stop.step ||
-           (seconds > 0 && machine_seconds() - journal->last_line_at >= seconds);
+           (seconds > 0 && machine_seconds() - logger->last_line_at >= seconds);
 }
 
 /* nanoT5's line: means since the last one, and the rate of the next step. */
-static void announce_steps(Journal *journal, const Json *record, double weights_l2)
+static void announce_steps(Logger *logger, const Json *record, double weights_l2)
 {
-    const Run *run = journal->run;
+    const Run *run = logger->run;
     const Settings *settings = run->settings;
-    double finite_steps = journal->since_line.finite_steps ? (double)journal->since_line.finite_steps : NAN;
+    double finite_steps = logger->since_line.finite_steps ? (double)logger->since_line.finite_steps : NAN;
     double rate = schedule_rate(settings, run->progress.step);
 
     AUTO_FREE Buffer line = new_line("train", run->progress.step, settings->optim.total_steps);
-    add_field(&line, "Loss", journal->since_line.loss / finite_steps);
+    add_field(&line, "Loss", logger->since_line.loss / finite_steps);
     if (settings->logging.grad_l2)
-        add_field(&line, "Grad_l2", journal->since_line.grad_l2 / finite_steps);
+        add_field(&line, "Grad_l2", logger->since_line.grad_l2 / finite_steps);
     if (settings->logging.weights_l2)
         add_field(&line, "Weights_l2", weights_l2);
     buffer_printf(&line, rate > 0 && rate < 1e-3 ? "Lr --> %.2e | " : "Lr --> %.3f | ", rate);
-    add_field(&line, "Seconds_per_step", journal->since_line.seconds / (double)journal->since_line.steps);
+    add_field(&line, "Seconds_per_step", logger->since_line.seconds / (double)logger->since_line.steps);
     if (run->hooks->log)
         run->hooks->log(run->hooks, record, line.items);
-    memset(&journal->since_line, 0, sizeof journal->since_line);
-    journal->last_line_at = machine_seconds();
+    memset(&logger->since_line, 0, sizeof logger->since_line);
+    logger->last_line_at = machine_seconds();
 }
 
-static void show_progress(Journal *journal, double loss, double tokens, double seconds)
+static void show_progress(Logger *logger, double loss, double tokens, double seconds)
 {
-    const Run *run = journal->run;
-    double weight = 1 / (double)min64(journal->steps_taken, STEPS_IN_MEAN);
-    journal->seconds_per_step += (seconds - journal->seconds_per_step) * weight;
-    journal->tokens_per_step += (tokens - journal->tokens_per_step) * weight;
+    const Run *run = logger->run;
+    double weight = 1 / (double)min64(logger->steps_taken, STEPS_IN_MEAN);
+    logger->seconds_per_step += (seconds - logger->seconds_per_step) * weight;
+    logger->tokens_per_step += (tokens - logger->tokens_per_step) * weight;
 
     int64_t step = run->progress.step, total = run->settings->optim.total_steps;
     AUTO_FREE char *label = string_format("%" PRId64 "/%" PRId64, step, total);
     AUTO_FREE char *detail = string_format("loss %.3f, %s tokens/s, %s left", loss,
-                                           human_count(journal->tokens_per_step / journal->seconds_per_step).text,
-                                           human_duration(journal->seconds_per_step * (double)(total - step)).text);
+                                           human_count(logger->tokens_per_step / logger->seconds_per_step).text,
+                                           human_duration(logger->seconds_per_step * (double)(total - step)).text);
     report_progress(run->reporter, (Progress){label, step, total, detail});
 }
 
-void journal_step(Journal *journal, const StepResult *result, const Batch *batch, double seconds)
+void logger_step(Logger *logger, const StepResult *result, const Batch *batch, double seconds)
 {
-    const Run *run = journal->run;
+    const Run *run = logger->run;
     const Settings *settings = run->settings;
     AUTO(Json) *record = new_record("train", run->progress.step);
     json_set(record, "loss", json_new_real(result->loss));
@@ -116,17 +116,17 @@ void journal_step(Journal *journal, const StepResult *result, const Batch *batch
     if (run->hooks->record)
         run->hooks->record(run->hooks, record);
 
-    journal->steps_taken++;
-    journal->since_line.steps++;
-    journal->since_line.seconds += seconds;
+    logger->steps_taken++;
+    logger->since_line.steps++;
+    logger->since_line.seconds += seconds;
     if (!result->skipped) {
-        journal->since_line.finite_steps++;
-        journal->since_line.loss += result->loss;
-        journal->since_line.grad_l2 += result->grad_l2;
+        logger->since_line.finite_steps++;
+        logger->since_line.loss += result->loss;
+        logger->since_line.grad_l2 += result->grad_l2;
     }
-    if (line_due(journal))
-        announce_steps(journal, record, result->weights_l2);
-    show_progress(journal, result->loss, (double)tokens, seconds);
+    if (line_due(logger))
+        announce_steps(logger, record, result->weights_l2);
+    show_progress(logger, result->loss, (double)tokens, seconds);
 }
 
 /* As nanoT5 spells a name: "Rougel". */
@@ -210,11 +210,11 @@ void warn_of_overlap(Reporter *reporter, StreamOverlap overlap)
                        overlap.trained_on, overlap.total);
 }
 
-void journal_evaluation(Journal *journal, Evaluation *evaluation)
+void logger_evaluation(Logger *logger, Evaluation *evaluation)
 {
-    Run *run = journal->run;
+    Run *run = logger->run;
     evaluation->overlap = stream_overlap(run->held_out);
-    if (journal->evaluations++ == 0)
+    if (logger->evaluations++ == 0)
         warn_of_overlap(run->reporter, evaluation->overlap);
     int64_t step = run->progress.step;
     Error problem; /* not worth ending a run for */

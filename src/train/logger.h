@@ -12,15 +12,15 @@ typedef struct {
         int64_t steps, finite_steps;
         double loss, grad_l2, seconds;
     } since_line;
-} Journal;
+} Logger;
 
-Journal journal_new(Run *run);
+Logger logger_new(Run *run);
 
 /* Step run->progress.step has just ended. */
-void journal_step(Journal *journal, const StepResult *result, const Batch *batch, double seconds);
+void logger_step(Logger *logger, const StepResult *result, const Batch *batch, double seconds);
 
 /* Fills in the evaluation's overlap. */
-void journal_evaluation(Journal *journal, Evaluation *evaluation);
+void logger_evaluation(Logger *logger, Evaluation *evaluation);
 
 void warn_of_overlap(Reporter *reporter, StreamOverlap overlap);
 

@@ -16,8 +16,8 @@ static const double MOST_TIME_EVALUATING = 0.1;
 typedef struct {
     Interrupt interrupt;
     Run *run;
-    Journal journal;
-    Saver saver;
+    Logger logger;
+    Checkpointer checkpointer;
     Batch *batch;
     double started_at, evaluated_at, evaluation_seconds;
     int64_t first_traced, steps_traced;
@@ -89,16 +89,16 @@ static Ending evaluate(Loop *loop, Error *err)
     if (evaluation.interrupted)
         return END_SIGNAL;
     trace_add(&run->crew.trace, (Event){EVENT_EVALUATION, .start = start});
-    journal_evaluation(&loop->journal, &evaluation);
+    logger_evaluation(&loop->logger, &evaluation);
     if (!isfinite(evaluation.loss))
         report_warning(run->reporter, "the evaluation loss is not finite at step %" PRId64, run->progress.step);
     run->progress.evaluation_due = false;
     loop->evaluated_at = machine_seconds();
     loop->evaluation_seconds = evaluation.seconds;
-    loop->saver.held_out_loss = evaluation.loss;
+    loop->checkpointer.held_out_loss = evaluation.loss;
     if (evaluation.loss < run->progress.best_loss) {
         run->progress.best_loss = evaluation.loss;
-        loop->saver.wanted |= settings->checkpoint.keep_best;
+        loop->checkpointer.wanted |= settings->checkpoint.keep_best;
     }
     return GO_ON;
 }
@@ -202,8 +202,8 @@ static Ending take_step(Loop *loop, Error *err)
     take_cursor(run);
     run_count_step(run, &result);
     progress->evaluation_due = run->held_out && evaluation_falls_due(loop);
-    loop->saver.held_out_loss = NAN;
-    journal_step(&loop->journal, &result, loop->batch, machine_seconds() - started);
+    loop->checkpointer.held_out_loss = NAN;
+    logger_step(&loop->logger, &result, loop->batch, machine_seconds() - started);
     batch_clear(loop->batch);
     return has_diverged(run) ? END_DIVERGED : GO_ON;
 }
@@ -214,7 +214,7 @@ static bool stop_reached(const Loop *loop)
     bool out_of_time =
         settings->stop.minutes > 0 && machine_seconds() - loop->started_at >= settings->stop.minutes * 60;
     /* However short the time, an invocation gets somewhere. */
-    return loop->journal.steps_taken > 0 && (out_of_time || loop->run->progress.step == settings->stop.step);
+    return loop->logger.steps_taken > 0 && (out_of_time || loop->run->progress.step == settings->stop.step);
 }
 
 static Ending train_until_ending(Loop *loop, Error *err)
@@ -232,8 +232,8 @@ static Ending train_until_ending(Loop *loop, Error *err)
             return END_SIGNAL;
         if (stop_reached(loop))
             return END_STOP;
-        if (loop->journal.steps_taken > 0 || evaluating)
-            saver_tend(&loop->saver);
+        if (loop->logger.steps_taken > 0 || evaluating)
+            checkpointer_tend(&loop->checkpointer);
         ending = take_step(loop, err);
         if (ending != GO_ON)
             return ending;
@@ -244,12 +244,12 @@ static bool end_diverged(Loop *loop, Error *err)
 {
     const RunProgress *progress = &loop->run->progress;
     int64_t last_update = progress->step - progress->skipped_in_a_row;
-    saver_settle(&loop->saver);
+    checkpointer_settle(&loop->checkpointer);
     failure(err,
             "the run has diverged: the loss or gradient was non-finite from step %" PRId64 " to step %" PRId64
             "; try a lower optim.base_lr in a fresh out=",
             last_update + 1, progress->step);
-    if (loop->saver.saved_step >= 0 && last_update > 1)
+    if (loop->checkpointer.saved_step >= 0 && last_update > 1)
         error_append(err, ", with resume_from= a checkpoint from before step %" PRId64, last_update);
     return false;
 }
@@ -257,9 +257,9 @@ static bool end_diverged(Loop *loop, Error *err)
 /* Nothing on a broken device can be trusted, so nothing is saved. */
 static bool end_on_fault(Loop *loop, Error *err)
 {
-    saver_settle(&loop->saver);
-    if (loop->saver.saved_step > 0)
-        error_append(err, "; the same command continues from step %" PRId64, loop->saver.saved_step);
+    checkpointer_settle(&loop->checkpointer);
+    if (loop->checkpointer.saved_step > 0)
+        error_append(err, "; the same command continues from step %" PRId64, loop->checkpointer.saved_step);
     return false;
 }
 
@@ -267,7 +267,7 @@ static bool end_on_bad_data(Loop *loop)
 {
     Error unsaved;
     take_cursor(loop->run); /* it has not moved, but now names the file that may be repaired */
-    if (!saver_save_now(&loop->saver, true, &unsaved))
+    if (!checkpointer_save_now(&loop->checkpointer, true, &unsaved))
         report_warning(loop->run->reporter, "%s", unsaved.message);
     else if (loop->run->progress.step > 0)
         report_note(loop->run->reporter,
@@ -290,7 +290,7 @@ bool loop_run(Run *run, TrainOutcome *outcome, Error *err)
 {
     double now = machine_seconds();
     Loop loop = {
-        {agree}, run, journal_new(run), saver_new(run), &run->first_batch, run->started_at, .evaluated_at = now};
+        {agree}, run, logger_new(run), checkpointer_new(run), &run->first_batch, run->started_at, .evaluated_at = now};
     choose_traced_steps(&loop);
     watch_streams(run, &loop.interrupt);
     Ending ending = train_until_ending(&loop, err);
@@ -303,7 +303,7 @@ bool loop_run(Run *run, TrainOutcome *outcome, Error *err)
         return end_on_fault(&loop, err);
     if (ending == END_BAD_DATA)
         return end_on_bad_data(&loop);
-    if (!saver_save_now(&loop.saver, outcome->complete, err))
+    if (!checkpointer_save_now(&loop.checkpointer, outcome->complete, err))
         return false;
     end_trace(run);
     if (!outcome->complete) {

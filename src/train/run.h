@@ -66,9 +66,9 @@ bool length_time(Run *run, Error *err);
 bool length_is_reached(const Run *run);
 
 /* origin.c: the model, its tokenizer and the data. */
-bool origin_open_corpus(Run *run, Error *err);
-bool origin_open_model(Run *run, Error *err);
-bool origin_open_streams(Run *run, Error *err);
+bool load_corpus(Run *run, Error *err);
+bool load_model(Run *run, Error *err);
+bool load_streams(Run *run, Error *err);
 StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split);
 
 /* plan.c: plans the step as equip_plan_step() would on the machine that plan.* describes; or, if it would not fit, the
@@ -90,7 +90,7 @@ Json *plan_grid_json(Grid grid);
 /* adapt.c: gives the model the adapters that the settings ask for. */
 bool adapt_model(Run *run, Error *err);
 /* The same in shape only, for a model that may have no weights. */
-bool adapt_sketch(Run *run, Error *err);
+bool adapt_for_dry_run(Run *run, Error *err);
 /* Ends the refusal of a model that is too large with what frozen weights would do for it. */
 void adapt_offer(const Run *run, int64_t room, Error *err);
 
@@ -107,12 +107,12 @@ bool equip_run(Run *run, Error *err);
 
 /* sketch.c: the model and its examples from the settings alone, for a plan or a profile. With `one_block` the model is
  * cut down to the first block of each stack. */
-bool sketch_run(Run *run, bool one_block, ExampleLimits *limits, Error *err);
+bool dry_run_open(Run *run, bool one_block, ExampleLimits *limits, Error *err);
 /* Examples of the full length, of random tokens. */
-Batch sketch_batch(const Run *run, ExampleLimits limits, int64_t examples);
+Batch dry_run_batch(const Run *run, ExampleLimits limits, int64_t examples);
 
 /* briefing.c: says what is about to happen. */
-void brief_user(Run *run);
+void report_start_up_summary(Run *run);
 
 /* loop.c */
 bool loop_run(Run *run, TrainOutcome *outcome, Error *err);
@@ -120,7 +120,7 @@ bool loop_run(Run *run, TrainOutcome *outcome, Error *err);
 StepOrder run_step_order(const Run *run);
 void run_count_step(Run *run, const StepResult *result);
 
-/* saver.c: what a checkpoint of the run would hold now. */
+/* checkpointer.c: what a checkpoint of the run would hold now. */
 typedef struct {
     Snapshot snapshot;
     Json *state;

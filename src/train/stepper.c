@@ -24,7 +24,7 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
     g->phase = PHASE_GRADIENT;
     ModelInputs inputs = stepper->inputs = inputs_through_model(g, model, micro_batch_size(shape), shape.limits, true);
     Value totals = inputs_loss(g, model, &inputs, loss_terms_of(settings));
-    graph_cut(g, shape.sharding.grid);
+    graph_tensor_parallel(g, shape.sharding.grid);
     graph_fuse(g);
     /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
     bool shards = g->grid.size[AXIS_DATA] > 1;
@@ -44,7 +44,7 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
     stepper->operand_type = settings->precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
     if (stepper->operand_type == TYPE_BF16) {
         graph_lower(g);
-        graph_narrow(g, shape.recomputes || shape.sharding.of_weights);
+        graph_autocast(g, shape.recomputes || shape.sharding.of_weights);
     }
     stepper->program = program_new(g, backend);
     return stepper;

@@ -207,7 +207,7 @@ static void check_schedule(const Run *run)
                        schedule == SCHEDULE_WSD ? "" : " and never decays");
 }
 
-void brief_user(Run *run)
+void report_start_up_summary(Run *run)
 {
     const Settings *settings = run->settings;
     tell_amounts(run);

@@ -43,7 +43,7 @@ static bool confirm_finished(Run *run, Error *err)
                       settings_given(run->settings, "data.data_dir");
     if (run->settings->lora.rank == 0 && settings_origin(run->settings, "lora.merge") == ORIGIN_TYPED)
         return refuse(err, "lora.merge has no effect, since %s trained no adapters", run->settings->out);
-    if ((names_data && !origin_open_corpus(run, err)) ||
+    if ((names_data && !load_corpus(run, err)) ||
         !run_folder_finish(run->folder, run_retention(run), run_final_form(run), err))
         return false;
     AUTO_FREE char *out = shell_word(run->settings->out);
@@ -98,8 +98,8 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
         return confirm_finished(&run, err);
 
     if (!equip_settle_grid(&run, run.crew.mesh->ranks, err) || !crew_open(&run.crew, settings, run.reporter, err) ||
-        !origin_open_corpus(&run, err) || !origin_open_model(&run, err) || !adapt_model(&run, err) ||
-        !origin_open_streams(&run, err) || !length_settle(&run, err))
+        !load_corpus(&run, err) || !load_model(&run, err) || !adapt_model(&run, err) || !load_streams(&run, err) ||
+        !length_settle(&run, err))
         return false;
     int64_t stop = settings->stop.step;
     if (stop > 0 && stop <= run.progress.step && stop < settings->optim.total_steps) {
@@ -119,6 +119,6 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
         return false;
     if (hooks->started)
         hooks->started(hooks);
-    brief_user(&run);
+    report_start_up_summary(&run);
     return loop_run(&run, outcome, err);
 }

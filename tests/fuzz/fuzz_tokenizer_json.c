@@ -4,14 +4,14 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    Span input = {(const char *)data, (int64_t)size};
+    StringView input = {(const char *)data, (int64_t)size};
     int64_t end = (int64_t)strnlen(input.bytes, size);
     Error err = {0};
     AUTO(Json) *pipeline = NULL;
     if (!json_parse(input.bytes, end, &pipeline, NULL, &err))
         return 0;
-    Blueprint *plan = blueprint_new();
-    Span merges = span_part(input, min64(end + 1, input.length), input.length);
+    TokenizerSpec *plan = spec_new();
+    StringView merges = view_part(input, min64(end + 1, input.length), input.length);
     exercise_tokenizer(plan, pipeline_read(pipeline, plan, &err) && pipeline_read_merges(merges, plan, &err), &err);
     return 0;
 }

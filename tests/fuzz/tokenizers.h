@@ -3,11 +3,11 @@
 
 #include "tokenizer/assembly.h"
 
-/* Takes the blueprint. */
-static inline void exercise_tokenizer(Blueprint *plan, bool read, Error *err)
+/* Takes the spec. */
+static inline void exercise_tokenizer(TokenizerSpec *plan, bool read, Error *err)
 {
     if (!read)
-        blueprint_free(plan);
+        spec_free(plan);
     AUTO(Tokenizer) *tokenizer = read ? tokenizer_build(plan, err) : NULL;
     if (!tokenizer) {
         assert(err->kind == ERROR_INPUT);
@@ -21,7 +21,7 @@ static inline void exercise_tokenizer(Blueprint *plan, bool read, Error *err)
         for (int64_t i = 0; i < ids.count; i++)
             assert(ids.items[i] >= 0 && ids.items[i] < tokenizer_vocabulary(tokenizer)->size);
         AUTO_FREE char *decoded = tokenizer_decode(tokenizer, ids.items, ids.count, DECODE_ALL);
-        assert(characters_valid(span_of(decoded)));
+        assert(characters_valid(view_of(decoded)));
     }
     int count;
     tokenizer_files(tokenizer, &count);

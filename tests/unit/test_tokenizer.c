@@ -33,7 +33,7 @@ static Strings random_documents(void)
     return documents;
 }
 
-static Tokenizer *built(Blueprint *plan)
+static Tokenizer *built(TokenizerSpec *plan)
 {
     Error err;
     Tokenizer *tokenizer = tokenizer_build(plan, &err);
@@ -93,12 +93,12 @@ static Tokenizer *codet5(void)
 static Tokenizer *mt5(void)
 {
     static const char *const pieces[] = {"<pad>", "</s>", "<unk>", "▁", "a", ".", "▁<extra_id_1>", "▁<extra_id_0>"};
-    Blueprint *plan = blueprint_new();
+    TokenizerSpec *plan = spec_new();
     Error err;
     for (int id = 0; id < (int)COUNT_OF(pieces); id++)
-        assert_ok(blueprint_add_piece(plan, span_of(pieces[id]),
-                                      id < 3 ? SPECIAL_TOKEN : (Token){.score = id < 6 ? -3 : 0}, &err),
-                  err);
+        assert_ok(
+            spec_add_piece(plan, view_of(pieces[id]), id < 3 ? SPECIAL_TOKEN : (Token){.score = id < 6 ? -3 : 0}, &err),
+            err);
     plan->unigram.split_at_spaces = true;
     plan->roles[ROLE_PAD] = 0;
     plan->roles[ROLE_END] = plan->last = 1;
@@ -264,7 +264,7 @@ static void any_ids_decode_to_text(void **state)
             for (size_t k = 0; k < COUNT_OF(ids); k++)
                 ids[k] = (int32_t)random_below(&random, tokenizer_vocabulary(tokenizer)->size + 20) - 10;
             AUTO_FREE char *text = tokenizer_decode(tokenizer, ids, COUNT_OF(ids), trial % 3);
-            assert_true(characters_valid(span_of(text)));
+            assert_true(characters_valid(view_of(text)));
         }
     }
 }
@@ -359,7 +359,7 @@ static void a_language_models_vocabulary_loses_nothing_whole_or_in_parts(void **
         AUTO_FREE Ids whole = encoded(tokenizer, text, ENCODE_LM_CORPUS), parts = {0};
         assert_decodes(tokenizer, &whole, DECODE_PLAIN, text);
 
-        Span all = span_of(text);
+        StringView all = view_of(text);
         Error err;
         for (int64_t start = 0, at = 0; at <= all.length; at++) {
             bool last = at == all.length;
@@ -450,8 +450,8 @@ static void words_that_do_not_recur_are_thinned_evenly(void **state)
     AUTO_WORD_COUNTS words = {0};
     for (int i = 0; i < PHRASES; i++) {
         AUTO_FREE char *phrase = string_format("%0*d", PHRASE_BYTES, i);
-        word_counts_add(&words, span_of("the"));
-        word_counts_add(&words, span_of(phrase));
+        word_counts_add(&words, view_of("the"));
+        word_counts_add(&words, view_of(phrase));
     }
     assert_false(word_counts_thin(&words, PHRASES * PHRASE_BYTES + 3));
     assert_int_equal(words.counts.items[0], PHRASES);

@@ -21,7 +21,7 @@ int64_t character_start(const char *text, int64_t offset)
 
 static bool follows_word(const char *text, int64_t at)
 {
-    return spaces_before((Span){text, at}, at) == at;
+    return spaces_before((StringView){text, at}, at) == at;
 }
 
 /* The last place for a usual cut before `space`, or 0. */
@@ -49,7 +49,7 @@ static int64_t piece_length(const char *text, int64_t length)
 }
 
 /* Adds pieces until no more than `keep` bytes are left, and returns how many it took, or -1. */
-static int64_t add_pieces(Cutter *cutter, Span text, int64_t keep, bool ends_document, int64_t file, Index *index,
+static int64_t add_pieces(Cutter *cutter, StringView text, int64_t keep, bool ends_document, int64_t file, Index *index,
                           Error *err)
 {
     int64_t taken = 0;
@@ -68,7 +68,7 @@ static int64_t add_pieces(Cutter *cutter, Span text, int64_t keep, bool ends_doc
 
 bool cutter_flush(Cutter *cutter, bool ends_document, int64_t file, Index *index, Error *err)
 {
-    Span text = {cutter->text.items, cutter->text.count};
+    StringView text = {cutter->text.items, cutter->text.count};
     cutter->text.count = 0;
     return add_pieces(cutter, text, 0, ends_document, file, index, err) >= 0;
 }
@@ -80,14 +80,14 @@ bool cutter_add(Cutter *cutter, const Record *record, int64_t file, Index *index
         cutter->stored_at = record->stored_at;
         cutter->begins_document = !record->continued;
         if (!record->continues)
-            return add_pieces(cutter, (Span){record->text, record->length}, 0, true, file, index, err) >= 0;
+            return add_pieces(cutter, (StringView){record->text, record->length}, 0, true, file, index, err) >= 0;
     } else if (record->stored_at != cutter->stored_at + held->count) {
         cutter->stored_at = -1;
     }
     buffer_append(held, record->text, record->length);
     if (!record->continues)
         return cutter_flush(cutter, true, file, index, err);
-    int64_t taken = add_pieces(cutter, (Span){held->items, held->count}, LOOKAHEAD, false, file, index, err);
+    int64_t taken = add_pieces(cutter, (StringView){held->items, held->count}, LOOKAHEAD, false, file, index, err);
     if (taken < 0)
         return false;
     memmove(held->items, held->items + taken, held->count - taken);

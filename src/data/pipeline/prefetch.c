@@ -37,7 +37,7 @@ typedef struct {
     int64_t epoch_ends;      /* in the queue; a window never reaches past one */
 } Lane;
 
-struct Feed {
+struct Prefetcher {
     const Tokenizer *tokenizer;
     EncodeMode mode;
     Interrupt *interrupt;
@@ -128,10 +128,10 @@ static void tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
 }
 
 /* The lane with the least of its allowance in hand. An empty one always has room. */
-static Lane *neediest_lane(Feed *feed)
+static Lane *neediest_lane(Prefetcher *prefetcher)
 {
     Lane *neediest = NULL;
-    for (Lane *lane = feed->lanes; lane < feed->lanes + feed->lane_count; lane++)
+    for (Lane *lane = prefetcher->lanes; lane < prefetcher->lanes + prefetcher->lane_count; lane++)
         if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed &&
             lane->epoch_ends == 0 && (!neediest || lane->queued * neediest->allowed < neediest->queued * lane->allowed))
             neediest = lane;
@@ -148,70 +148,70 @@ static void enqueue(Lane *lane, Job *job)
 }
 
 /* Called and left with the lock held, which it drops for the slow parts. */
-static void work_on(Feed *feed, Lane *lane)
+static void work_on(Prefetcher *prefetcher, Lane *lane)
 {
     lane->workers++;
     lane->being_read = true;
-    pthread_mutex_unlock(&feed->lock);
+    pthread_mutex_unlock(&prefetcher->lock);
     Job *job = read_chunk(lane->documents);
 
-    pthread_mutex_lock(&feed->lock);
+    pthread_mutex_lock(&prefetcher->lock);
     enqueue(lane, job);
     lane->being_read = false;
-    pthread_cond_signal(&feed->work);
-    pthread_mutex_unlock(&feed->lock);
-    if (feed->tokenizer)
-        tokenise(job, feed->tokenizer, feed->mode);
+    pthread_cond_signal(&prefetcher->work);
+    pthread_mutex_unlock(&prefetcher->lock);
+    if (prefetcher->tokenizer)
+        tokenise(job, prefetcher->tokenizer, prefetcher->mode);
     free(job->text.items);
     free(job->pieces.items);
 
-    pthread_mutex_lock(&feed->lock);
+    pthread_mutex_lock(&prefetcher->lock);
     const Chunk *chunk = job->chunk;
     int64_t cost = max64(LEAST_COST, chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count);
     lane->queued += cost - job->cost;
     job->cost = cost;
     job->done = true;
     lane->workers--;
-    pthread_cond_broadcast(&feed->progress);
+    pthread_cond_broadcast(&prefetcher->progress);
 }
 
 static void *work(void *argument)
 {
-    Feed *feed = argument;
-    pthread_mutex_lock(&feed->lock);
-    while (!feed->closing) {
-        Lane *lane = neediest_lane(feed);
+    Prefetcher *prefetcher = argument;
+    pthread_mutex_lock(&prefetcher->lock);
+    while (!prefetcher->closing) {
+        Lane *lane = neediest_lane(prefetcher);
         if (lane)
-            work_on(feed, lane);
+            work_on(prefetcher, lane);
         else
-            pthread_cond_wait(&feed->work, &feed->lock);
+            pthread_cond_wait(&prefetcher->work, &prefetcher->lock);
     }
-    pthread_mutex_unlock(&feed->lock);
+    pthread_mutex_unlock(&prefetcher->lock);
     return NULL;
 }
 
 /* Threads inherit the mask, so signals are left to the caller's. */
-static bool start_threads(Feed *feed, int count, Error *err)
+static bool start_threads(Prefetcher *prefetcher, int count, Error *err)
 {
     pthread_t thread;
-    while (feed->threads.count < count && thread_start(&thread, work, feed))
-        ARRAY_PUSH(&feed->threads, thread);
-    return feed->threads.count > 0 || failure_errno(err, "cannot start a thread to read the data");
+    while (prefetcher->threads.count < count && thread_start(&thread, work, prefetcher))
+        ARRAY_PUSH(&prefetcher->threads, thread);
+    return prefetcher->threads.count > 0 || failure_errno(err, "cannot start a thread to read the data");
 }
 
-Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err)
+Prefetcher *prefetcher_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err)
 {
-    AUTO(Feed) *feed = NEW(Feed);
-    feed->tokenizer = tokenizer;
-    feed->mode = mode;
-    feed->lanes = NEW_ARRAY(Lane, lanes);
-    feed->lane_count = lanes;
+    AUTO(Prefetcher) *prefetcher = NEW(Prefetcher);
+    prefetcher->tokenizer = tokenizer;
+    prefetcher->mode = mode;
+    prefetcher->lanes = NEW_ARRAY(Lane, lanes);
+    prefetcher->lane_count = lanes;
     for (int64_t i = 0; i < lanes; i++)
-        feed->lanes[i].allowed = CHUNK_TOKENS;
-    pthread_mutex_init(&feed->lock, NULL);
-    pthread_cond_init(&feed->work, NULL);
-    pthread_cond_init(&feed->progress, NULL);
-    return start_threads(feed, max64(1, min64(threads, MAX_THREADS)), err) ? TAKE(feed) : NULL;
+        prefetcher->lanes[i].allowed = CHUNK_TOKENS;
+    pthread_mutex_init(&prefetcher->lock, NULL);
+    pthread_cond_init(&prefetcher->work, NULL);
+    pthread_cond_init(&prefetcher->progress, NULL);
+    return start_threads(prefetcher, max64(1, min64(threads, MAX_THREADS)), err) ? TAKE(prefetcher) : NULL;
 }
 
 static Chunk *dequeue(Lane *lane)
@@ -239,56 +239,56 @@ static void empty_lane(Lane *lane)
         documents_close(TAKE(lane->documents));
 }
 
-void feed_free(Feed *feed)
+void prefetcher_free(Prefetcher *prefetcher)
 {
-    pthread_mutex_lock(&feed->lock);
-    feed->closing = true;
-    for (int64_t i = 0; i < feed->lane_count; i++)
-        stop_lane(&feed->lanes[i]);
-    pthread_cond_broadcast(&feed->work);
-    pthread_mutex_unlock(&feed->lock);
-    for (int64_t i = 0; i < feed->threads.count; i++)
-        pthread_join(feed->threads.items[i], NULL);
-    for (int64_t i = 0; i < feed->lane_count; i++)
-        empty_lane(&feed->lanes[i]);
-    pthread_cond_destroy(&feed->progress);
-    pthread_cond_destroy(&feed->work);
-    pthread_mutex_destroy(&feed->lock);
-    free(feed->threads.items);
-    free(feed->lanes);
-    free(feed);
+    pthread_mutex_lock(&prefetcher->lock);
+    prefetcher->closing = true;
+    for (int64_t i = 0; i < prefetcher->lane_count; i++)
+        stop_lane(&prefetcher->lanes[i]);
+    pthread_cond_broadcast(&prefetcher->work);
+    pthread_mutex_unlock(&prefetcher->lock);
+    for (int64_t i = 0; i < prefetcher->threads.count; i++)
+        pthread_join(prefetcher->threads.items[i], NULL);
+    for (int64_t i = 0; i < prefetcher->lane_count; i++)
+        empty_lane(&prefetcher->lanes[i]);
+    pthread_cond_destroy(&prefetcher->progress);
+    pthread_cond_destroy(&prefetcher->work);
+    pthread_mutex_destroy(&prefetcher->lock);
+    free(prefetcher->threads.items);
+    free(prefetcher->lanes);
+    free(prefetcher);
 }
 
-void feed_start(Feed *feed, int64_t number, const Reading *reading, Position start, bool for_ever)
+void prefetcher_start(Prefetcher *prefetcher, int64_t number, const Reading *reading, Position start, bool for_ever)
 {
-    Lane *lane = &feed->lanes[number];
+    Lane *lane = &prefetcher->lanes[number];
     Reading silent = *reading; /* a Reporter belongs to its own thread */
     silent.reporter = NULL;
-    pthread_mutex_lock(&feed->lock);
+    pthread_mutex_lock(&prefetcher->lock);
     stop_lane(lane);
     while (lane->workers > 0)
-        pthread_cond_wait(&feed->progress, &feed->lock);
+        pthread_cond_wait(&prefetcher->progress, &prefetcher->lock);
     empty_lane(lane);
     *lane = (Lane){.documents = documents_open(&silent, start), .for_ever = for_ever, .allowed = lane->allowed};
-    pthread_cond_signal(&feed->work);
-    pthread_mutex_unlock(&feed->lock);
+    pthread_cond_signal(&prefetcher->work);
+    pthread_mutex_unlock(&prefetcher->lock);
 }
 
-void feed_look_ahead(Feed *feed, int64_t number, int64_t tokens)
+void prefetcher_look_ahead(Prefetcher *prefetcher, int64_t number, int64_t tokens)
 {
-    pthread_mutex_lock(&feed->lock);
-    feed->lanes[number].allowed = max64(tokens, CHUNK_TOKENS);
-    pthread_cond_signal(&feed->work);
-    pthread_mutex_unlock(&feed->lock);
+    pthread_mutex_lock(&prefetcher->lock);
+    prefetcher->lanes[number].allowed = max64(tokens, CHUNK_TOKENS);
+    pthread_cond_signal(&prefetcher->work);
+    pthread_mutex_unlock(&prefetcher->lock);
 }
 
-void feed_watch(Feed *feed, Interrupt *interrupt)
+void prefetcher_watch(Prefetcher *prefetcher, Interrupt *interrupt)
 {
-    feed->interrupt = interrupt;
+    prefetcher->interrupt = interrupt;
 }
 
 /* Waits for one tick at most. */
-static Chunk *try_take(Feed *feed, Lane *lane)
+static Chunk *try_take(Prefetcher *prefetcher, Lane *lane)
 {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
@@ -296,20 +296,20 @@ static Chunk *try_take(Feed *feed, Lane *lane)
     deadline.tv_sec += deadline.tv_nsec / 1000000000;
     deadline.tv_nsec %= 1000000000;
 
-    pthread_mutex_lock(&feed->lock);
+    pthread_mutex_lock(&prefetcher->lock);
     assert(lane->documents && (lane->first || !lane->ended));
     if (!lane->first || !lane->first->done)
-        pthread_cond_timedwait(&feed->progress, &feed->lock, &deadline);
+        pthread_cond_timedwait(&prefetcher->progress, &prefetcher->lock, &deadline);
     Chunk *chunk = lane->first && lane->first->done ? dequeue(lane) : NULL;
-    pthread_cond_signal(&feed->work);
-    pthread_mutex_unlock(&feed->lock);
+    pthread_cond_signal(&prefetcher->work);
+    pthread_mutex_unlock(&prefetcher->lock);
     return chunk;
 }
 
-Chunk *feed_take(Feed *feed, int64_t number)
+Chunk *prefetcher_take(Prefetcher *prefetcher, int64_t number)
 {
     Chunk *chunk = NULL;
-    while (!chunk && !(feed->interrupt && feed->interrupt->requested(feed->interrupt)))
-        chunk = try_take(feed, &feed->lanes[number]);
+    while (!chunk && !(prefetcher->interrupt && prefetcher->interrupt->requested(prefetcher->interrupt)))
+        chunk = try_take(prefetcher, &prefetcher->lanes[number]);
     return chunk;
 }

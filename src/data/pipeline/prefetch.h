@@ -25,7 +25,7 @@ typedef struct {
 void chunk_free(Chunk *chunk);
 DEFINE_AUTO(Chunk, chunk_free)
 
-typedef struct Feed Feed;
+typedef struct Prefetcher Prefetcher;
 
 /* Only a model without an encoder takes the spelling of the end marker in a corpus for the end token. */
 static inline EncodeMode corpus_encode_mode(const Settings *settings)
@@ -33,19 +33,19 @@ static inline EncodeMode corpus_encode_mode(const Settings *settings)
     return settings->task == TASK_LM ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
 }
 
-/* A feed has numbered lanes, idle until started. Without a tokenizer, text is only counted. */
-Feed *feed_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
-void feed_free(Feed *feed);
-DEFINE_AUTO(Feed, feed_free)
+/* A prefetcher has numbered lanes, idle until started. Without a tokenizer, text is only counted. */
+Prefetcher *prefetcher_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
+void prefetcher_free(Prefetcher *prefetcher);
+DEFINE_AUTO(Prefetcher, prefetcher_free)
 
 /* Drops whatever the lane has read, and sets it to read from `start` for ever, or to the end of that epoch. */
-void feed_start(Feed *feed, int64_t number, const Reading *reading, Position start, bool for_ever);
+void prefetcher_start(Prefetcher *prefetcher, int64_t number, const Reading *reading, Position start, bool for_ever);
 
 /* Lets the lane run ahead by about so many tokens. */
-void feed_look_ahead(Feed *feed, int64_t number, int64_t tokens);
+void prefetcher_look_ahead(Prefetcher *prefetcher, int64_t number, int64_t tokens);
 
-/* From now on feed_take() asks `interrupt` whether to give up, at once and then often. NULL ends that. */
-void feed_watch(Feed *feed, Interrupt *interrupt);
+/* From now on prefetcher_take() asks `interrupt` whether to give up, at once and then often. NULL ends that. */
+void prefetcher_watch(Prefetcher *prefetcher, Interrupt *interrupt);
 
 /* Waits for the lane's next chunk; NULL if interrupted. Nothing follows a FOUND_FAILURE, or the last FOUND_END. */
-Chunk *feed_take(Feed *feed, int64_t number);
+Chunk *prefetcher_take(Prefetcher *prefetcher, int64_t number);

@@ -74,7 +74,7 @@ static bool is_training(const SourceRows *rows)
 static Chunk *chunk_at(SourceRows *rows, int64_t index)
 {
     if (index == rows->held.count) {
-        Chunk *chunk = feed_take(rows->options.feed, rows->options.number);
+        Chunk *chunk = prefetcher_take(rows->options.prefetcher, rows->options.number);
         if (!chunk)
             return NULL;
         rows->tally.bytes += chunk->bytes;
@@ -258,9 +258,9 @@ static bool read_window(SourceRows *rows, Error *err)
 {
     const RowsOptions *options = &rows->options;
     Window *window = &rows->window;
-    feed_look_ahead(options->feed, options->number, options->window_tokens);
+    prefetcher_look_ahead(options->prefetcher, options->number, options->window_tokens);
     if (!rows->started)
-        feed_start(options->feed, options->number, &options->reading, rows->at.start, is_training(rows));
+        prefetcher_start(options->prefetcher, options->number, &options->reading, rows->at.start, is_training(rows));
     rows->started = true;
 
     batch_clear(&window->pairs);

@@ -13,9 +13,9 @@
 typedef struct {
     Corpus *corpus;
     Split split;
-    int64_t number;  /* of the source, and of its lane in the feed */
+    int64_t number;  /* of the source, and of its lane in the prefetcher */
     Reading reading; /* its key also shuffles the rows */
-    Feed *feed;
+    Prefetcher *prefetcher;
     int64_t row_length; /* 0 for pairs */
     int64_t window_tokens;
     int64_t cuts_reported; /* of sources and targets, before the rows were read */

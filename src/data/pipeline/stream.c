@@ -52,7 +52,7 @@ struct Stream {
     AskedQuestions questions;
     ObjectiveMix objective; /* for text */
     ExampleLimits limits;
-    Feed *feed;
+    Prefetcher *prefetcher;
     Strand *strands;
     int64_t count;
     StreamOverlap overlap;
@@ -216,7 +216,7 @@ static bool read_cursor(const Stream *stream, int64_t number, Cursor *cursor, Er
     return migration_cursor(json_at(stored, number), reading, stream->objective.row_length, cursor, err);
 }
 
-/* The feed's threads would do the same, but could not show their progress. They meet any fault again. */
+/* The prefetcher's threads would do the same, but could not show their progress. They meet any fault again. */
 static void index_round_at(const Reading *reading, Position at)
 {
     if (!reading->source->streamed || !reading->source->index || !reading->shuffle)
@@ -256,7 +256,7 @@ static bool open_strand(Stream *stream, int64_t number, Error *err)
                            .split = stream->options.split,
                            .number = number,
                            .reading = strand->reading,
-                           .feed = stream->feed,
+                           .prefetcher = stream->prefetcher,
                            .row_length = stream->objective.row_length,
                            .window_tokens = window_tokens(stream, &strand->reading),
                            .cuts_reported = strand->survey.cut_sources + strand->survey.cut_targets,
@@ -329,9 +329,9 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) ||
         !corpus_prepare(corpus, options->split, intake_of(stream), reporter, err))
         return NULL;
-    stream->feed =
-        feed_new(stream->count, options->tokenizer, corpus_encode_mode(corpus_settings(corpus)), options->threads, err);
-    if (!stream->feed)
+    stream->prefetcher = prefetcher_new(stream->count, options->tokenizer, corpus_encode_mode(corpus_settings(corpus)),
+                                        options->threads, err);
+    if (!stream->prefetcher)
         return NULL;
     for (int64_t s = 0; s < stream->count; s++)
         if (!open_strand(stream, s, err))
@@ -347,8 +347,8 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
 
 void stream_close(Stream *stream)
 {
-    if (stream->feed)
-        feed_free(stream->feed);
+    if (stream->prefetcher)
+        prefetcher_free(stream->prefetcher);
     for (int64_t s = 0; s < stream->count; s++) {
         if (stream->strands[s].rows)
             rows_free(stream->strands[s].rows);
@@ -442,7 +442,7 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
 
 void stream_watch(Stream *stream, Interrupt *interrupt)
 {
-    feed_watch(stream->feed, interrupt);
+    prefetcher_watch(stream->prefetcher, interrupt);
 }
 
 void stream_rewind(Stream *stream)

@@ -29,14 +29,15 @@ static void count_chunk(Tally *tally, const Chunk *chunk, ExampleLimits caps)
 
 bool tally_source(const Reading *reading, int threads, int64_t most_bytes, Tally *tally, Error *err)
 {
-    AUTO(Feed) *feed = feed_new(1, reading->intake.tokenizer, corpus_encode_mode(reading->settings), threads, err);
-    if (!feed)
+    AUTO(Prefetcher) *prefetcher =
+        prefetcher_new(1, reading->intake.tokenizer, corpus_encode_mode(reading->settings), threads, err);
+    if (!prefetcher)
         return false;
-    feed_look_ahead(feed, 0, AHEAD_PER_THREAD * threads);
-    feed_start(feed, 0, reading, (Position){0}, false);
+    prefetcher_look_ahead(prefetcher, 0, AHEAD_PER_THREAD * threads);
+    prefetcher_start(prefetcher, 0, reading, (Position){0}, false);
     Progress progress = {.label = "counting", .total = PROGRESS_STEPS};
     for (int64_t bytes = 0;;) {
-        AUTO(Chunk) *chunk = feed_take(feed, 0);
+        AUTO(Chunk) *chunk = prefetcher_take(prefetcher, 0);
         count_chunk(tally, chunk, reading->intake.caps);
         bytes += chunk->bytes + (chunk->then == FOUND_BAD ? KIB : 0);
         bool over = chunk->then == FOUND_END || chunk->then == FOUND_FAILURE || bytes >= most_bytes;

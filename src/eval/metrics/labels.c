@@ -6,18 +6,18 @@
 #include "eval/metrics/statistics.h"
 #include "tokenizer/string_map.h"
 
-static Span trimmed(const char *text)
+static StringView trimmed(const char *text)
 {
-    Span span = span_of(text);
+    StringView span = view_of(text);
     int64_t start = spaces_after(span, 0);
-    return span_part(span, start, max64(spaces_before(span, span.length), start));
+    return view_part(span, start, max64(spaces_before(span, span.length), start));
 }
 
 /* Labels */
 
 static bool same_label(const char *a, const char *b)
 {
-    Span x = trimmed(a), y = trimmed(b);
+    StringView x = trimmed(a), y = trimmed(b);
     return x.length == y.length && memcmp(x.bytes, y.bytes, x.length) == 0;
 }
 
@@ -40,14 +40,14 @@ double label_accuracy(const Predictions *task)
 }
 
 /* A class for each of `labels`, which it fills, and a last one for all other predictions. */
-static ClassCounts *count_classes(const Predictions *task, Lexicon *labels)
+static ClassCounts *count_classes(const Predictions *task, StringMap *labels)
 {
     for (int64_t i = 0; i < task->count; i++)
-        lexicon_add(labels, trimmed(wanted_label(&task->items[i])));
+        string_map_add(labels, trimmed(wanted_label(&task->items[i])));
     ClassCounts *classes = NEW_ARRAY(ClassCounts, labels->ends.count + 1);
     for (int64_t i = 0; i < task->count; i++) {
-        int32_t wanted = lexicon_find(labels, trimmed(wanted_label(&task->items[i])));
-        int32_t predicted = lexicon_find(labels, trimmed(task->items[i].text));
+        int32_t wanted = string_map_find(labels, trimmed(wanted_label(&task->items[i])));
+        int32_t predicted = string_map_find(labels, trimmed(task->items[i].text));
         classes[wanted].wanted++;
         classes[wanted].found += predicted == wanted;
         classes[predicted < 0 ? labels->ends.count : predicted].predicted++;
@@ -60,11 +60,12 @@ typedef struct {
 } Polarity;
 
 /* The positive label's counts, if there is no label but these two. */
-static bool count_positives(Polarity polarity, const Lexicon *labels, const ClassCounts *classes, ClassCounts *positive)
+static bool count_positives(Polarity polarity, const StringMap *labels, const ClassCounts *classes,
+                            ClassCounts *positive)
 {
     *positive = (ClassCounts){0};
     for (int32_t c = 0; c < labels->ends.count; c++) {
-        const char *label = lexicon_text(labels, c).bytes;
+        const char *label = string_map_text(labels, c).bytes;
         if (strcasecmp(label, polarity.negative) == 0) {
             positive->predicted += classes[c].wanted - classes[c].found;
         } else if (strcasecmp(label, polarity.positive) == 0) {
@@ -89,7 +90,7 @@ double label_f1(const Predictions *task)
         {"equivalent", "not_equivalent"},
         {"duplicate", "not_duplicate"},
     };
-    AUTO_LEXICON labels = {0};
+    AUTO_STRING_MAP labels = {0};
     AUTO_FREE ClassCounts *classes = count_classes(task, &labels);
     ClassCounts positive;
     for (size_t i = 0; i < COUNT_OF(known); i++)
@@ -103,7 +104,7 @@ double label_f1(const Predictions *task)
 
 double label_matthews(const Predictions *task)
 {
-    AUTO_LEXICON labels = {0};
+    AUTO_STRING_MAP labels = {0};
     AUTO_FREE ClassCounts *classes = count_classes(task, &labels);
     return matthews_correlation(classes, labels.ends.count + 1);
 }
@@ -112,7 +113,7 @@ double label_matthews(const Predictions *task)
 
 static double number_in(const char *text, double otherwise)
 {
-    Span digits = trimmed(text);
+    StringView digits = trimmed(text);
     char *end;
     double number = strtod(digits.bytes, &end);
     bool is_decimal = digits.length > 0 && (int64_t)strspn(digits.bytes, "0123456789+-.eE") == digits.length;

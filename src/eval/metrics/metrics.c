@@ -131,7 +131,7 @@ static bool goes_beyond_ascii(const Predictions *task)
 {
     int64_t letters = 0, beyond = 0;
     for (int64_t i = 0; i < task->count; i++) {
-        Span text = span_of(task->items[i].answer.references.items[0]);
+        StringView text = view_of(task->items[i].answer.references.items[0]);
         for (int64_t at = 0; at < text.length;) {
             int32_t character = character_next(text, &at);
             letters += character_is_word(character);
@@ -193,19 +193,19 @@ static Json *score_task(const Predictions *task, MetricChoice choice, Total *tot
     return scores;
 }
 
-static Span task_name(const Prediction *prediction)
+static StringView task_name(const Prediction *prediction)
 {
-    return span_of(prediction->answer.task ? prediction->answer.task : "");
+    return view_of(prediction->answer.task ? prediction->answer.task : "");
 }
 
 /* One borrowed list for each of `names`, which it fills in the order of the data. */
-static Predictions *group_by_task(const Predictions *predictions, Lexicon *names)
+static Predictions *group_by_task(const Predictions *predictions, StringMap *names)
 {
     for (int64_t i = 0; i < predictions->count; i++)
-        lexicon_add(names, task_name(&predictions->items[i]));
+        string_map_add(names, task_name(&predictions->items[i]));
     Predictions *tasks = NEW_ARRAY(Predictions, names->ends.count);
     for (int64_t i = 0; i < predictions->count; i++) {
-        Predictions *task = &tasks[lexicon_find(names, task_name(&predictions->items[i]))];
+        Predictions *task = &tasks[string_map_find(names, task_name(&predictions->items[i]))];
         ARRAY_PUSH(task, predictions->items[i]);
     }
     return tasks;
@@ -213,12 +213,12 @@ static Predictions *group_by_task(const Predictions *predictions, Lexicon *names
 
 Json *metrics_score(const Predictions *predictions, MetricChoice choice, Reporter *reporter)
 {
-    AUTO_LEXICON names = {0};
+    AUTO_STRING_MAP names = {0};
     AUTO_FREE Predictions *tasks = group_by_task(predictions, &names);
     AUTO(Json) *by_task = json_new_object();
     Total totals[METRIC_COUNT] = {0};
     for (int32_t t = 0; t < names.ends.count; t++) {
-        json_set(by_task, lexicon_text(&names, t).bytes, score_task(&tasks[t], choice, totals, reporter));
+        json_set(by_task, string_map_text(&names, t).bytes, score_task(&tasks[t], choice, totals, reporter));
         free(tasks[t].items);
     }
     Json *scores = json_new_object();

@@ -12,7 +12,7 @@ static Buffer lower_case(const char *text)
     enum { DOTTED_CAPITAL_I = 0x130, DOT_ABOVE = 0x307, FINAL_SIGMA = 0x3c2, SIGMA = 0x3c3 };
     Buffer lower = {0};
     buffer_append(&lower, "", 0);
-    Span span = span_of(text);
+    StringView span = view_of(text);
     for (int64_t at = 0; at < span.length;) {
         int32_t character = character_next(span, &at);
         character_append(&lower, character == FINAL_SIGMA ? SIGMA : character_lower(character));
@@ -59,7 +59,7 @@ static Role unicode_role(int32_t character)
     return IN_WORD;
 }
 
-static int32_t number_word(Lexicon *lexicon, Span spelling)
+static int32_t number_word(StringMap *lexicon, StringView spelling)
 {
     AUTO_FREE Buffer word = {0};
     buffer_append(&word, spelling.bytes, spelling.length);
@@ -68,10 +68,10 @@ static int32_t number_word(Lexicon *lexicon, Span spelling)
         is_ascii &= (uint8_t)word.items[i] < 0x80;
     if (is_ascii && word.count > LONGEST_UNSTEMMED)
         stem_word(word.items);
-    return lexicon_add(lexicon, span_of(word.items));
+    return string_map_add(lexicon, view_of(word.items));
 }
 
-static Ids split_words(Lexicon *lexicon, Span text, Role (*role_of)(int32_t))
+static Ids split_words(StringMap *lexicon, StringView text, Role (*role_of)(int32_t))
 {
     Ids words = {0};
     for (int64_t end = 0; end < text.length;) {
@@ -84,26 +84,26 @@ static Ids split_words(Lexicon *lexicon, Span text, Role (*role_of)(int32_t))
             if (role != ON_PREVIOUS && (role != IN_WORD || first != IN_WORD))
                 break;
         }
-        ARRAY_PUSH(&words, number_word(lexicon, span_part(text, start, end)));
+        ARRAY_PUSH(&words, number_word(lexicon, view_part(text, start, end)));
     }
     return words;
 }
 
-static Ids ascii_words(Lexicon *lexicon, const char *text)
+static Ids ascii_words(StringMap *lexicon, const char *text)
 {
     AUTO_FREE Buffer lower = lower_case(text);
-    return split_words(lexicon, span_of_buffer(&lower), ascii_role);
+    return split_words(lexicon, view_of_buffer(&lower), ascii_role);
 }
 
-static Ids unicode_words(Lexicon *lexicon, const char *text)
+static Ids unicode_words(StringMap *lexicon, const char *text)
 {
     AUTO_FREE char *folded = text_folded(text);
-    return split_words(lexicon, span_of(folded), unicode_role);
+    return split_words(lexicon, view_of(folded), unicode_role);
 }
 
 /* ROUGE */
 
-typedef Ids Splitter(Lexicon *lexicon, const char *text);
+typedef Ids Splitter(StringMap *lexicon, const char *text);
 typedef double Comparison(const Ids *text, const Ids *reference);
 
 static double f_measure(int64_t common, int64_t in_text, int64_t in_reference)
@@ -113,13 +113,13 @@ static double f_measure(int64_t common, int64_t in_text, int64_t in_reference)
 
 static double common_grams(const Ids *text, const Ids *reference, int n)
 {
-    AUTO_LEXICON grams = {0};
+    AUTO_STRING_MAP grams = {0};
     AUTO_FREE int64_t *unmatched = NEW_ARRAY(int64_t, text->count + 1);
     int64_t bytes = n * (int64_t)sizeof *text->items, common = 0;
     for (int64_t i = 0; i + n <= text->count; i++)
-        unmatched[lexicon_add(&grams, (Span){(const char *)(text->items + i), bytes})]++;
+        unmatched[string_map_add(&grams, (StringView){(const char *)(text->items + i), bytes})]++;
     for (int64_t i = 0; i + n <= reference->count; i++) {
-        int32_t gram = lexicon_find(&grams, (Span){(const char *)(reference->items + i), bytes});
+        int32_t gram = string_map_find(&grams, (StringView){(const char *)(reference->items + i), bytes});
         common += gram >= 0 && unmatched[gram]-- > 0;
     }
     return f_measure(common, text->count - n + 1, reference->count - n + 1);
@@ -151,7 +151,7 @@ static double common_subsequence(const Ids *text, const Ids *reference)
 
 static double rouge(const char *text, const char *reference, Splitter *split, Comparison *compare)
 {
-    AUTO_LEXICON lexicon = {0};
+    AUTO_STRING_MAP lexicon = {0};
     AUTO_FREE Ids made = split(&lexicon, text), wanted = split(&lexicon, reference);
     return compare(&made, &wanted);
 }
@@ -195,7 +195,7 @@ static char *bare_words(const char *text)
     buffer_append(&bare, "", 0);
     bool after_space = false;
     for (int64_t at = 0; at < lower.count;) {
-        int32_t character = character_next(span_of_buffer(&lower), &at);
+        int32_t character = character_next(view_of_buffer(&lower), &at);
         bool is_punctuation = character > ' ' && character <= '~' && ascii_role(character) == BETWEEN_WORDS;
         if (character_is_space(character)) {
             after_space = bare.count > 0;

@@ -135,7 +135,7 @@ static void add_with_casts(Casting *c, const Node *original)
             add_cast(g, node.out[o], original->out[o]);
 }
 
-void graph_narrow(Graph *g, bool casts_in_each_layer)
+void graph_autocast(Graph *g, bool casts_in_each_layer)
 {
     choose_types(g);
     AUTO_FREE Record *records = NEW_ARRAY(Record, g->values.count);

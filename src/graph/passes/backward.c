@@ -187,9 +187,9 @@ static void seed_head(Backward *b, Node *loss, Value scale)
 
 static Probe *probe_at(const Backward *b, Value value)
 {
-    for (Landmark landmark = 0; b->probes && landmark < LANDMARK_COUNT; landmark++)
-        if (b->probes[landmark].value.id == value.id)
-            return &b->probes[landmark];
+    for (Hook hook = 0; b->probes && hook < HOOK_COUNT; hook++)
+        if (b->probes[hook].value.id == value.id)
+            return &b->probes[hook];
     return NULL;
 }
 

@@ -2,11 +2,11 @@
 
 #include "graph/ops.h"
 
-/* A node of its own makes the landmark, so that its readers stay as they are, and the backward pass has a place to stop
+/* A node of its own makes the hook, so that its readers stay as they are, and the backward pass has a place to stop
  * at even if nothing before it trains. */
-Probe graph_probe(Graph *g, Landmark landmark, Feeding feeding)
+Probe graph_probe(Graph *g, Hook hook, Feeding feeding)
 {
-    Probe probe = {.value = g->landmarks[landmark]};
+    Probe probe = {.value = g->hooks[hook]};
     if (feeding != FEED_NOTHING)
         probe.fed = graph_value(g, shape_of(g, probe.value), HOME_HOST);
     graph_keep(g, probe.value);

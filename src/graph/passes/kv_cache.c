@@ -77,7 +77,7 @@ static void attend_to_source(Graph *g, Node node, CacheExtents extents, const Ca
     graph_add(g, node);
 }
 
-CacheInputs graph_cache(Graph *g, CacheExtents extents)
+CacheInputs graph_kv_cache(Graph *g, CacheExtents extents)
 {
     AUTO_FREE bool *depends = find_dependents(g, extents.tokens);
     AUTO_FREE Value *caches = NEW_ARRAY(Value, g->values.count);

@@ -28,4 +28,4 @@ typedef struct {
 } CacheInputs;
 
 /* Turns a graph over whole texts into one that goes on from the keys and values that it has kept. */
-CacheInputs graph_cache(Graph *g, CacheExtents extents);
+CacheInputs graph_kv_cache(Graph *g, CacheExtents extents);

@@ -13,7 +13,7 @@ Linears graph_linears(const Graph *g);
 void graph_adapt(Graph *g, const Lora *lora);
 
 /* Makes it one rank's graph: each parameter that may be cut becomes that rank's block of it, along mesh.tensor. */
-void graph_cut(Graph *g, Grid grid);
+void graph_tensor_parallel(Graph *g, Grid grid);
 
 /* Folds biases, residual sums and dropout into the op that made their operand, which saves a pass over memory and a
  * buffer. */
@@ -24,7 +24,7 @@ typedef struct {
     /* If present (I32 [1, 1]), each gradient is formed from zero and then added to a total, as accumulate() does. */
     Value first;
     const Value *totals; /* or else, if not NULL, to these: one for each parameter */
-    Probe *probes;       /* if not NULL, one for each landmark. Those that are present get a seed and a gradient */
+    Probe *probes;       /* if not NULL, one for each hook. Those that are present get a seed and a gradient */
 } BackwardOptions;
 
 /* Appends the gradient of the loss in `totals`, the result of the last node, which probes make optional.
@@ -55,4 +55,4 @@ void graph_lower(Graph *g);
 
 /* Makes a lowered graph multiply in BF16. A value that must stay F32 is cast once
  * for all of its readers; or, to hold less memory, once for those in each layer. The bits are the same. */
-void graph_narrow(Graph *g, bool casts_in_each_layer);
+void graph_autocast(Graph *g, bool casts_in_each_layer);

@@ -208,7 +208,7 @@ static void add_cut(const Cutting *c, Node node)
     graph_add(g, node);
 }
 
-void graph_cut(Graph *g, Grid grid)
+void graph_tensor_parallel(Graph *g, Grid grid)
 {
     g->grid = grid;
     if (grid.size[AXIS_TENSOR] == 1)

@@ -87,7 +87,7 @@ Head dense_forward(Graph *g, const void *shape, Value source_ids, Value ids)
     const DenseShape *c = shape;
     leave_scope(g);
     Value tokens = parameter(g, "embedding.weight", table_of(c, c->vocab_size, true));
-    Value x = landmark(g, LANDMARK_DECODER_EMBEDDINGS, embedding(g, tokens, ids));
+    Value x = hook(g, HOOK_DECODER_EMBEDDINGS, embedding(g, tokens, ids));
     if (!c->relative) {
         Value positions = parameter(g, "positions.weight", table_of(c, c->positions, false));
         x = add(g, x, embedding(g, positions, token_positions(g, x)));
@@ -100,6 +100,6 @@ Head dense_forward(Graph *g, const void *shape, Value source_ids, Value ids)
         x = feed_forward_layer(g, c, x);
     }
     leave_scope(g);
-    x = landmark(g, LANDMARK_DECODER_STATES, norm(g, x));
+    x = hook(g, HOOK_DECODER_STATES, norm(g, x));
     return (Head){scaled(g, x, 1 / sqrtf((float)c->d_model)), .weight = tokens};
 }

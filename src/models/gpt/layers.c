@@ -44,7 +44,7 @@ Value gpt_norm(Graph *g, const GptShape *c, Value x, const char *module)
 Head gpt_head(Graph *g, const GptShape *c, Value x, Value token_table)
 {
     enter_scope(g, "transformer");
-    Value hidden = landmark(g, LANDMARK_DECODER_STATES, gpt_norm(g, c, x, "ln_f"));
+    Value hidden = hook(g, HOOK_DECODER_STATES, gpt_norm(g, c, x, "ln_f"));
     leave_scope(g);
     return (Head){hidden, .weight = c->tied ? token_table : gpt_token_table(g, c, "lm_head")};
 }

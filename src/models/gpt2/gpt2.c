@@ -41,7 +41,7 @@ static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
     enter_scope(g, "transformer");
     Value tokens = gpt_token_table(g, c, "wte");
     Value positions = gpt_position_table(g, c, "wpe");
-    Value x = landmark(g, LANDMARK_DECODER_EMBEDDINGS, embedding(g, tokens, ids));
+    Value x = hook(g, HOOK_DECODER_EMBEDDINGS, embedding(g, tokens, ids));
     x = add(g, x, embedding(g, positions, token_positions(g, x)));
     x = dropout(g, x, c->embedding_dropout, "embedding");
 

@@ -57,7 +57,7 @@ static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
     Value tokens = gpt_token_table(g, c, "wte");
     if (!c->tied)
         mark_summed_bias(g, tokens);
-    Value x = landmark(g, LANDMARK_DECODER_EMBEDDINGS, embedding(g, tokens, ids));
+    Value x = hook(g, HOOK_DECODER_EMBEDDINGS, embedding(g, tokens, ids));
     x = dropout(g, x, c->embedding_dropout, "embedding");
 
     for (int layer = 0; layer < c->layers; layer++) {

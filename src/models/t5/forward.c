@@ -103,7 +103,7 @@ static Value stack(Graph *g, const T5Shape *c, Value x, Value memory)
     Attention self = {.causal = decoder, .window = decoder ? 0 : c->local_radius};
 
     enter_scope(g, "%s", name);
-    landmark(g, decoder ? LANDMARK_DECODER_EMBEDDINGS : LANDMARK_ENCODER_EMBEDDINGS, x);
+    hook(g, decoder ? HOOK_DECODER_EMBEDDINGS : HOOK_ENCODER_EMBEDDINGS, x);
     x = dropout(g, x, c->dropout, "embedding");
     for (int block = 0; block < (decoder ? c->decoder_layers : c->encoder_layers); block++) {
         enter_scope(g, "%s.block.%d.layer.0", name, block);
@@ -121,7 +121,7 @@ static Value stack(Graph *g, const T5Shape *c, Value x, Value memory)
     }
     enter_scope(g, "%s", name);
     x = dropout(g, norm(g, c, x, "final_layer_norm", NULL), c->dropout, "out");
-    return landmark(g, decoder ? LANDMARK_DECODER_STATES : LANDMARK_ENCODER_STATES, x);
+    return hook(g, decoder ? HOOK_DECODER_STATES : HOOK_ENCODER_STATES, x);
 }
 
 Head t5_forward(Graph *g, const void *shape, Value source_ids, Value target_ids)

@@ -12,53 +12,53 @@ typedef struct {
     Checksum *running;
     int index;
     int64_t done;
-} Vouched;
+} Checksummed;
 
-static bool judge(Vouched *vouched, const char *name, Error *err)
+static bool judge(Checksummed *checksummed, const char *name, Error *err)
 {
-    AUTO(Json) *found = manifest_new_checksum(checksum_value(vouched->running));
-    if (!json_has(vouched->checksums, name))
-        json_set(vouched->checksums, name, json_clone(found));
-    return json_same(found, json_get(vouched->checksums, name)) ||
-           refuse(err, "the tensor %s %s", name, vouched->complaint);
+    AUTO(Json) *found = manifest_new_checksum(checksum_value(checksummed->running));
+    if (!json_has(checksummed->checksums, name))
+        json_set(checksummed->checksums, name, json_clone(found));
+    return json_same(found, json_get(checksummed->checksums, name)) ||
+           refuse(err, "the tensor %s %s", name, checksummed->complaint);
 }
 
-static bool read_vouched(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
+static bool read_checksummed(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
 {
-    Vouched *vouched = (Vouched *)self;
-    if (!vouched->source->read(vouched->source, index, first, count, out, err))
+    Checksummed *checksummed = (Checksummed *)self;
+    if (!checksummed->source->read(checksummed->source, index, first, count, out, err))
         return false;
     if (first == 0) {
-        checksum_free(vouched->running);
-        vouched->running = checksum_new();
-        vouched->index = index;
-        vouched->done = 0;
+        checksum_free(checksummed->running);
+        checksummed->running = checksum_new();
+        checksummed->index = index;
+        checksummed->done = 0;
     }
-    if (index != vouched->index || first != vouched->done)
+    if (index != checksummed->index || first != checksummed->done)
         return true;
-    checksum_add(vouched->running, out, count * (int64_t)sizeof *out);
-    vouched->done += count;
-    return vouched->done < tensor_elements(&self->infos[index]) || judge(vouched, self->infos[index].name, err);
+    checksum_add(checksummed->running, out, count * (int64_t)sizeof *out);
+    checksummed->done += count;
+    return checksummed->done < tensor_elements(&self->infos[index]) || judge(checksummed, self->infos[index].name, err);
 }
 
-static void close_vouched(TensorSet *self)
+static void close_checksummed(TensorSet *self)
 {
-    Vouched *vouched = (Vouched *)self;
-    tensors_close(vouched->source);
-    checksum_free(vouched->running);
-    free(vouched->complaint);
-    free(vouched);
+    Checksummed *checksummed = (Checksummed *)self;
+    tensors_close(checksummed->source);
+    checksum_free(checksummed->running);
+    free(checksummed->complaint);
+    free(checksummed);
 }
 
-TensorSet *vouched_tensors(TensorSet *source, Json *checksums, const char *complaint)
+TensorSet *checksummed_tensors(TensorSet *source, Json *checksums, const char *complaint)
 {
-    Vouched *vouched = NEW(Vouched);
-    *vouched = (Vouched){
-        .set = {.count = source->count, .infos = source->infos, .read = read_vouched, .close = close_vouched},
+    Checksummed *checksummed = NEW(Checksummed);
+    *checksummed = (Checksummed){
+        .set = {.count = source->count, .infos = source->infos, .read = read_checksummed, .close = close_checksummed},
         .source = source,
         .checksums = checksums,
         .complaint = string_copy(complaint),
         .running = checksum_new(),
     };
-    return &vouched->set;
+    return &checksummed->set;
 }

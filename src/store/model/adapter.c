@@ -59,7 +59,7 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
     AdapterNotes *notes = stored->adapter = NEW(AdapterNotes);
     *notes = (AdapterNotes){peft_new_config(stored->model, target_names), .checksums = json_new_object()};
     name_base(notes, name, stored);
-    stored->weights = vouched_tensors(stored->weights, notes->checksums, "has changed while it was being read");
+    stored->weights = checksummed_tensors(stored->weights, notes->checksums, "has changed while it was being read");
     append_factors(stored, model_initial_weights(stored->model, seed));
 }
 
@@ -118,7 +118,7 @@ static bool attach(StoredModel *stored, const char *folder, const char *base_nam
     AUTO_FREE char *complaint = string_format("of the base model %s is not what the adapters in %s were trained on; "
                                               "say where their base is with lora.base=",
                                               base_name, folder);
-    stored->weights = vouched_tensors(stored->weights, stored->adapter->checksums, complaint);
+    stored->weights = checksummed_tensors(stored->weights, stored->adapter->checksums, complaint);
     if (merged) {
         stored->weights = merged_weights(stored->weights, &lora, factors);
         free(lora.targets.items);

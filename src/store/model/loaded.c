@@ -19,7 +19,7 @@ void resident_offer_bf16(const Params *params, int64_t room, Error *err)
             err, "; frozen weights keep their stored type, so a copy from `pawl convert` with dtype=bf16 takes half");
 }
 
-static bool load(ResidentModel *resident, const char *name, Error *err)
+static bool load(LoadedModel *resident, const char *name, Error *err)
 {
     const StoredModel *stored = resident->stored;
     if (!stored->weights)
@@ -33,9 +33,9 @@ static bool load(ResidentModel *resident, const char *name, Error *err)
     return resident->weights && weights_load(resident->weights, stored->weights, err);
 }
 
-ResidentModel *resident_open(Settings *settings, const char *name, Reporter *reporter, Error *err)
+LoadedModel *loaded_model_open(Settings *settings, const char *name, Reporter *reporter, Error *err)
 {
-    AUTO(ResidentModel) *resident = NEW(ResidentModel);
+    AUTO(LoadedModel) *resident = NEW(LoadedModel);
     resident->backend = placement_open(settings, reporter, err);
     if (!resident->backend)
         return NULL;
@@ -44,7 +44,7 @@ ResidentModel *resident_open(Settings *settings, const char *name, Reporter *rep
     return resident->stored && load(resident, name, err) ? TAKE(resident) : NULL;
 }
 
-void resident_close(ResidentModel *resident)
+void loaded_model_close(LoadedModel *resident)
 {
     if (resident->weights)
         device_tensors_free(resident->weights);
@@ -55,7 +55,7 @@ void resident_close(ResidentModel *resident)
     free(resident);
 }
 
-DeviceBlock *resident_arena(const ResidentModel *resident, int64_t bytes, const char *purpose, Error *err)
+DeviceBlock *loaded_model_arena(const LoadedModel *resident, int64_t bytes, const char *purpose, Error *err)
 {
     return resident_check_room(resident->backend, bytes, purpose, err)
                ? device_block_new(resident->backend, bytes, purpose, err)

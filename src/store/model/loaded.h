@@ -8,11 +8,11 @@ typedef struct {
     Backend *backend;
     StoredModel *stored;
     DeviceTensors *weights;
-} ResidentModel;
+} LoadedModel;
 
-ResidentModel *resident_open(Settings *settings, const char *name, Reporter *reporter, Error *err);
-void resident_close(ResidentModel *resident);
-DEFINE_AUTO(ResidentModel, resident_close)
+LoadedModel *loaded_model_open(Settings *settings, const char *name, Reporter *reporter, Error *err);
+void loaded_model_close(LoadedModel *resident);
+DEFINE_AUTO(LoadedModel, loaded_model_close)
 
 /* Ends a refusal with the advice to store frozen weights in 16 bits, if they would then fit in `room`. */
 void resident_offer_bf16(const Params *params, int64_t room, Error *err);
@@ -21,4 +21,4 @@ void resident_offer_bf16(const Params *params, int64_t room, Error *err);
 bool resident_check_room(Backend *backend, int64_t bytes, const char *purpose, Error *err);
 
 /* An arena of `bytes` for `purpose`, or a refusal with the figures. */
-DeviceBlock *resident_arena(const ResidentModel *resident, int64_t bytes, const char *purpose, Error *err);
+DeviceBlock *loaded_model_arena(const LoadedModel *resident, int64_t bytes, const char *purpose, Error *err);

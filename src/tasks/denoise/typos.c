@@ -11,7 +11,7 @@ typedef enum { TYPO_DROP, TYPO_DOUBLE, TYPO_SWAP, TYPO_REPLACE, TYPO_COUNT } Typ
 
 /* One slip at a pair of neighbouring letters. A wrong letter is another of the word's, so it suits any script. Returns
  * false if there is no such pair. */
-static bool misspell(Span word, Random *random, Buffer *wrong)
+static bool misspell(StringView word, Random *random, Buffer *wrong)
 {
     AUTO_FREE Ids characters = {0};
     AUTO_FREE Ids pairs = {0};
@@ -64,7 +64,7 @@ static bool misspelt_ids(const Objective *self, const Buffer *word, const int32_
 {
     AUTO_FREE Buffer wrong = {0};
     return word->count > 0 && encode_word(self, word, ids) && ids->count == count &&
-           memcmp(ids->items, tokens, count * sizeof *tokens) == 0 && misspell(span_of_buffer(word), random, &wrong) &&
+           memcmp(ids->items, tokens, count * sizeof *tokens) == 0 && misspell(view_of_buffer(word), random, &wrong) &&
            encode_word(self, &wrong, ids);
 }
 

@@ -11,7 +11,7 @@ int64_t word_end(const Tokenizer *tokenizer, const int32_t *row, int64_t length,
     for (; end < length && row[end] != document_end && row[start] != document_end; end++) {
         int64_t before = text->count;
         tokenizer_spell(tokenizer, row[end], text);
-        if (spaces_after(span_of_buffer(text), before) > before) {
+        if (spaces_after(view_of_buffer(text), before) > before) {
             text->count = before;
             break;
         }

@@ -18,16 +18,16 @@ static const Layout tk_instruct_layouts[] = {
     {.definition = true, .positives = 2, .explanations = true},
 };
 
-static Span trimmed(Span text)
+static StringView trimmed(StringView text)
 {
     text.length = spaces_before(text, text.length);
-    return span_part(text, spaces_after(text, 0), text.length);
+    return view_part(text, spaces_after(text, 0), text.length);
 }
 
 static void add_line(Buffer *prompt, const char *label, const Json *text)
 {
     buffer_printf(prompt, "%s: ", label);
-    Span words = trimmed(span_of(json_as_string(text, "")));
+    StringView words = trimmed(view_of(json_as_string(text, "")));
     buffer_append(prompt, words.bytes, words.length);
     buffer_printf(prompt,
                   strchr("!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", prompt->items[prompt->count - 1]) ? "\n" : ".\n");

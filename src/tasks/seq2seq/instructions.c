@@ -131,7 +131,7 @@ static bool check_file(const TaskFile *file, const Settings *settings, Error *er
 
 bool is_answer(const Json *output)
 {
-    Span text = span_of(json_as_string(output, ""));
+    StringView text = view_of(json_as_string(output, ""));
     return spaces_after(text, 0) < text.length;
 }
 

@@ -66,24 +66,24 @@ static int32_t plain_punctuation(int32_t character)
     return character_is_space(character) ? ' ' : character;
 }
 
-static Span trimmed(Span text)
+static StringView trimmed(StringView text)
 {
     int64_t start = spaces_after(text, 0);
-    return span_part(text, start, max64(start, spaces_before(text, text.length)));
+    return view_part(text, start, max64(start, spaces_before(text, text.length)));
 }
 
 /* Takes off one of: a footnote's sign, "[1]", " (details)", or quotes around the whole. */
-static Span less_one_ornament(Span text)
+static StringView less_one_ornament(StringView text)
 {
     int64_t last = text.length;
     int32_t end = last > 0 ? character_before(text, &last) : 0;
     if (end == '*' || end == '#' || end == '+' || end == L'•' || end == L'♦' || end == L'†' || end == L'‡')
-        return span_part(text, 0, last);
+        return view_part(text, 0, last);
     const char *opening = end == ']' || end == ')' ? memrchr(text.bytes, end == ']' ? '[' : '(', last) : NULL;
     if (opening && opening > text.bytes && (end == ']' || opening[-1] == ' '))
-        return span_part(text, 0, opening - text.bytes);
+        return view_part(text, 0, opening - text.bytes);
     if (end == '"' && last > 0 && memrchr(text.bytes, '"', last) == text.bytes)
-        return span_part(text, 1, last);
+        return view_part(text, 1, last);
     return text;
 }
 
@@ -91,14 +91,14 @@ char *answer_normalised(const char *text)
 {
     AUTO_FREE char *bare = text_folded_bare(text);
     AUTO_FREE Buffer plain = {0};
-    Span span = span_of(bare);
+    StringView span = view_of(bare);
     buffer_append(&plain, "", 0);
     for (int64_t at = 0; at < span.length;) {
         int32_t character = plain_punctuation(character_next(span, &at));
         if (character != ' ' || (plain.count > 0 && plain.items[plain.count - 1] != ' '))
             character_append(&plain, character == NOT_A_CHARACTER ? '?' : character);
     }
-    span = span_of_buffer(&plain);
+    span = view_of_buffer(&plain);
     for (int64_t before = -1; span.length != before;) {
         before = span.length;
         span = less_one_ornament(trimmed(span));
@@ -111,7 +111,7 @@ char *answer_normalised(const char *text)
 static char *answer_folded(const char *text)
 {
     AUTO_FREE char *folded = text_folded(text);
-    Span span = span_of(folded);
+    StringView span = view_of(folded);
     Buffer words = {0};
     buffer_append(&words, "", 0);
     bool after_word = false, after_space = false;

@@ -17,8 +17,8 @@ bool conversation_check_model(const StoredModel *stored, const char *name, Error
     return prompt_check_tokenizer(stored, name, err);
 }
 
-Conversation *conversation_new(const ResidentModel *resident, const Table *table, EncodingRules rules,
-                               Reporter *reporter, Error *err)
+Conversation *conversation_new(const LoadedModel *resident, const Table *table, EncodingRules rules, Reporter *reporter,
+                               Error *err)
 {
     TokenizedTable *tokenized = table_tokenize(table, resident->stored->tokenizer, rules, err);
     if (!tokenized)
@@ -75,17 +75,17 @@ static void warn_of_merging(Conversation *talk, const Encoding *encoding)
     talk->merging_told |= warn_if_merged(talk, "columns", talk->table->columns, traits->columns);
 }
 
-static bool run_model(const ResidentModel *resident, const Batch *batch, TableLogits *logits, Error *err)
+static bool run_model(const LoadedModel *resident, const Batch *batch, TableLogits *logits, Error *err)
 {
     AUTO(TableReader) *reader = table_reader_new(resident->backend, resident->stored->model, 1, batch->source.count);
-    AUTO(DeviceBlock) *arena = resident_arena(resident, program_arena_bytes(reader->program), "the question", err);
+    AUTO(DeviceBlock) *arena = loaded_model_arena(resident, program_arena_bytes(reader->program), "the question", err);
     return arena && program_place(reader->program, arena, resident->weights, NULL, err) &&
            (table_reader_run(reader, batch, NULL, logits) || program_check(reader->program, err));
 }
 
 bool question_is_empty(const char *question)
 {
-    Span text = span_of(question);
+    StringView text = view_of(question);
     return spaces_after(text, 0) == text.length;
 }
 

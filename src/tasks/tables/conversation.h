@@ -6,7 +6,7 @@
 #include "tasks/tables/prediction.h"
 
 typedef struct {
-    const ResidentModel *resident;
+    const LoadedModel *resident;
     const Table *table;
     Reporter *reporter;
     TokenizedTable *tokenized;
@@ -23,8 +23,8 @@ typedef struct {
 bool conversation_check_model(const StoredModel *stored, const char *name, Error *err);
 
 /* Everything is borrowed. */
-Conversation *conversation_new(const ResidentModel *resident, const Table *table, EncodingRules rules,
-                               Reporter *reporter, Error *err);
+Conversation *conversation_new(const LoadedModel *resident, const Table *table, EncodingRules rules, Reporter *reporter,
+                               Error *err);
 void conversation_free(Conversation *talk);
 DEFINE_AUTO(Conversation, conversation_free)
 

@@ -95,7 +95,7 @@ void split_items(const char *text, char separator, Strings *items)
 {
     for (const char *end; *(text = skip_space(text)); text = end + (*end != '\0')) {
         end = text + strcspn(text, (char[]){separator, 0});
-        int64_t length = spaces_before((Span){text, end - text}, end - text);
+        int64_t length = spaces_before((StringView){text, end - text}, end - text);
         if (length > 0)
             ARRAY_PUSH(items, string_format("%.*s", (int)length, text));
     }

@@ -20,7 +20,7 @@ static double cell_number(const char *cell, char point)
 {
     enum { MINUS_SIGN = 0x2212 };
     AUTO_FREE Buffer bare = {0};
-    Span text = span_of(cell);
+    StringView text = view_of(cell);
     buffer_append(&bare, "", 0);
     for (int64_t at = 0; at < text.length;) {
         int32_t character = character_next(text, &at);

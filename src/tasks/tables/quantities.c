@@ -41,7 +41,7 @@ static char outline_of(int32_t character)
 
 static Buffer outline(const char *text)
 {
-    Span span = span_of(text);
+    StringView span = view_of(text);
     Buffer out = {.items = NEW_ARRAY(char, span.length + 1), .capacity = span.length + 1};
     for (int64_t at = 0; at < span.length;) {
         char c = outline_of(character_next(span, &at));

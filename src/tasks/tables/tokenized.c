@@ -25,13 +25,13 @@ static bool find_markers(const Tokenizer *tokenizer, Markers *markers, Error *er
            refuse(err, "tables need a WordPiece vocabulary with [CLS], [SEP], [MASK], and [EMPTY] or [unused0]");
 }
 
-static bool spells(Span text, const char *word)
+static bool spells(StringView text, const char *word)
 {
     int64_t start = spaces_after(text, 0), length = strlen(word);
     return spaces_before(text, text.length) - start == length && strncasecmp(text.bytes + start, word, length) == 0;
 }
 
-static bool says_nothing(Span text, Lineage lineage)
+static bool says_nothing(StringView text, Lineage lineage)
 {
     for (int64_t at = 0; at < text.length;)
         if (character_is_alphanumeric(character_next(text, &at)))
@@ -41,7 +41,7 @@ static bool says_nothing(Span text, Lineage lineage)
 
 bool tokenize_text(const TokenizedTable *table, const char *text, Ids *ids, Error *err)
 {
-    Span span = span_of(text);
+    StringView span = view_of(text);
     if (!says_nothing(span, table->rules.lineage))
         return tokenizer_encode_bare(table->tokenizer, span.bytes, span.length, ids, err);
     ARRAY_PUSH(ids, table->markers.empty);

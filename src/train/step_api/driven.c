@@ -12,7 +12,7 @@ enum { LONGEST_OWN_NAME = 80 }; /* which leaves room for the optimizer's suffixe
 
 static bool open_model(Run *run, Error *err)
 {
-    bool opened = origin_open_model(run, err);
+    bool opened = load_model(run, err);
     if (run->stored && !run->stored->model->family->forward)
         return refuse(err, "%s reads tables, so it trains only as a whole run, through pawl_train()",
                       run->settings->model.name);
@@ -63,8 +63,8 @@ Driven *driven_open(Settings *settings, const TrainHooks *hooks, Error *err)
     for (int64_t p = 0; p < params->count; p++)
         ARRAY_PUSH(&driven->params, params->items[p]);
     driven->reached = NEW_ARRAY(bool, params->count);
-    driven->resident = (ResidentModel){run->crew.backend, run->stored, run->crew.weights};
-    driven->journal = journal_new(run);
+    driven->resident = (LoadedModel){run->crew.backend, run->stored, run->crew.weights};
+    driven->logger = logger_new(run);
     driven->saved_step = run->progress.step;
     driven->step_began = machine_seconds();
     return TAKE(driven);

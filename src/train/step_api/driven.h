@@ -10,8 +10,8 @@ typedef enum { SWEEP_NONE, SWEEP_READABLE, SWEEP_AWAITS_BACKWARD, SWEEP_HAS_GRAD
 
 typedef struct {
     Run run;
-    ResidentModel resident; /* borrows from the run */
-    Journal journal;
+    LoadedModel resident; /* borrows from the run */
+    Logger logger;
     bool folder_started;
     int64_t saved_step;
 

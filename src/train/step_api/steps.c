@@ -6,14 +6,14 @@
 #include "store/model/placement.h"
 #include "train/step_api/driven.h"
 
-_Static_assert(PAWL_ENCODER_EMBEDDINGS == (int)LANDMARK_ENCODER_EMBEDDINGS &&
-                   PAWL_ENCODER_STATES == (int)LANDMARK_ENCODER_STATES &&
-                   PAWL_DECODER_EMBEDDINGS == (int)LANDMARK_DECODER_EMBEDDINGS &&
-                   PAWL_DECODER_STATES == (int)LANDMARK_DECODER_STATES,
-               "a place is a landmark");
+_Static_assert(PAWL_ENCODER_EMBEDDINGS == (int)HOOK_ENCODER_EMBEDDINGS &&
+                   PAWL_ENCODER_STATES == (int)HOOK_ENCODER_STATES &&
+                   PAWL_DECODER_EMBEDDINGS == (int)HOOK_DECODER_EMBEDDINGS &&
+                   PAWL_DECODER_STATES == (int)HOOK_DECODER_STATES,
+               "a place is a hook");
 
-static const char *const place_names[LANDMARK_COUNT] = {"PAWL_ENCODER_EMBEDDINGS", "PAWL_ENCODER_STATES",
-                                                        "PAWL_DECODER_EMBEDDINGS", "PAWL_DECODER_STATES"};
+static const char *const place_names[HOOK_COUNT] = {"PAWL_ENCODER_EMBEDDINGS", "PAWL_ENCODER_STATES",
+                                                    "PAWL_DECODER_EMBEDDINGS", "PAWL_DECODER_STATES"};
 
 /* Inputs and results count twice, for the copies in which a caller's gradients are summed. */
 static int64_t bytes_to_place(const Program *program, const DeviceBlock *arena)
@@ -80,7 +80,7 @@ bool driven_forward(Driven *driven, const pawl_batch *given, bool trains, double
 
 static bool check_place(const Driven *driven, int place, size_t count, Error *err)
 {
-    if (place < 0 || place >= LANDMARK_COUNT)
+    if (place < 0 || place >= HOOK_COUNT)
         return refuse(err, "%d is not a place that pawl %s knows", place, pawl_version());
     if (!present(driven->sweep->probes[place].value))
         return refuse(err, "the last batch did not pass through %s", place_names[place]);
@@ -172,7 +172,7 @@ bool driven_update(Driven *driven, StepResult *result, Error *err)
     Batch sizes = {.examples = driven->step.examples,
                    .source.count = driven->step.source_tokens,
                    .target.count = driven->step.target_tokens};
-    journal_step(&driven->journal, result, &sizes, now - driven->step_began);
+    logger_step(&driven->logger, result, &sizes, now - driven->step_began);
     driven->step_began = now;
     driven->step = (struct Tally){0};
     memset(driven->reached, 0, run->stored->model->params.count * sizeof(bool));

@@ -17,9 +17,9 @@ SweepShape sweep_shape(const DrivenBatch *batch, bool trains)
     return (SweepShape){
         .examples = (int64_t)given->examples,
         .limits = {round_up(batch->encoder.longest, LENGTH_UNIT), round_up(batch->decoder.longest, LENGTH_UNIT)},
-        .feeding = {[LANDMARK_ENCODER_EMBEDDINGS] = given->encoder_embeddings ? FEED_ADDEND : FEED_NOTHING,
-                    [LANDMARK_ENCODER_STATES] = given->encoder_states ? FEED_REPLACEMENT : FEED_NOTHING,
-                    [LANDMARK_DECODER_EMBEDDINGS] = given->decoder_embeddings ? FEED_ADDEND : FEED_NOTHING},
+        .feeding = {[HOOK_ENCODER_EMBEDDINGS] = given->encoder_embeddings ? FEED_ADDEND : FEED_NOTHING,
+                    [HOOK_ENCODER_STATES] = given->encoder_states ? FEED_REPLACEMENT : FEED_NOTHING,
+                    [HOOK_DECODER_EMBEDDINGS] = given->decoder_embeddings ? FEED_ADDEND : FEED_NOTHING},
         .has_loss = given->labels != NULL,
         .trains = trains,
     };
@@ -32,16 +32,16 @@ bool sweep_shapes_equal(const SweepShape *a, const SweepShape *b)
            a->trains == b->trains;
 }
 
-static bool in_encoder(Landmark landmark)
+static bool in_encoder(Hook hook)
 {
-    return landmark == LANDMARK_ENCODER_EMBEDDINGS || landmark == LANDMARK_ENCODER_STATES;
+    return hook == HOOK_ENCODER_EMBEDDINGS || hook == HOOK_ENCODER_STATES;
 }
 
-static bool has_part(const SweepShape *shape, Landmark landmark)
+static bool has_part(const SweepShape *shape, Hook hook)
 {
-    if (landmark == LANDMARK_ENCODER_EMBEDDINGS && shape->feeding[LANDMARK_ENCODER_STATES] == FEED_REPLACEMENT)
+    if (hook == HOOK_ENCODER_EMBEDDINGS && shape->feeding[HOOK_ENCODER_STATES] == FEED_REPLACEMENT)
         return false;
-    return (in_encoder(landmark) ? shape->limits.source : shape->limits.target) > 0;
+    return (in_encoder(hook) ? shape->limits.source : shape->limits.target) > 0;
 }
 
 static ModelInputs add_model(Graph *g, const Model *model, const SweepShape *shape)
@@ -81,10 +81,10 @@ Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings,
     *sweep = (Sweep){shape, .inputs = add_model(g, model, &shape), .reaches = NEW_ARRAY(bool, model->params.count)};
     sweep->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     Value last = NO_VALUE;
-    for (Landmark landmark = 0; landmark < LANDMARK_COUNT; landmark++) {
-        if (has_part(&shape, landmark)) {
-            sweep->probes[landmark] = graph_probe(g, landmark, shape.feeding[landmark]);
-            last = sweep->probes[landmark].value;
+    for (Hook hook = 0; hook < HOOK_COUNT; hook++) {
+        if (has_part(&shape, hook)) {
+            sweep->probes[hook] = graph_probe(g, hook, shape.feeding[hook]);
+            last = sweep->probes[hook].value;
         }
     }
     if (shape.has_loss) {
@@ -98,7 +98,7 @@ Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings,
         add_backward(g, sweep, recomputes);
     if (shape.trains && settings->precision == PRECISION_BF16) {
         graph_lower(g);
-        graph_narrow(g, recomputes);
+        graph_autocast(g, recomputes);
     }
     sweep->program = program_new(g, backend);
     return sweep;
@@ -106,8 +106,8 @@ Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings,
 
 void sweep_free(Sweep *sweep)
 {
-    for (Landmark landmark = 0; landmark < LANDMARK_COUNT; landmark++)
-        free(sweep->seeds[landmark]);
+    for (Hook hook = 0; hook < HOOK_COUNT; hook++)
+        free(sweep->seeds[hook]);
     program_free(sweep->program);
     free(sweep->reaches);
     free(sweep);
@@ -123,19 +123,19 @@ static void write_stack(Program *program, Extent tokens, Value ids, const StackI
 
 static void ready_probes(Sweep *sweep, const DrivenBatch *batch)
 {
-    const float *fed[LANDMARK_COUNT] = {[LANDMARK_ENCODER_EMBEDDINGS] = batch->given.encoder_embeddings,
-                                        [LANDMARK_ENCODER_STATES] = batch->given.encoder_states,
-                                        [LANDMARK_DECODER_EMBEDDINGS] = batch->given.decoder_embeddings};
-    for (Landmark landmark = 0; landmark < LANDMARK_COUNT; landmark++) {
-        const Probe *probe = &sweep->probes[landmark];
+    const float *fed[HOOK_COUNT] = {[HOOK_ENCODER_EMBEDDINGS] = batch->given.encoder_embeddings,
+                                    [HOOK_ENCODER_STATES] = batch->given.encoder_states,
+                                    [HOOK_DECODER_EMBEDDINGS] = batch->given.decoder_embeddings};
+    for (Hook hook = 0; hook < HOOK_COUNT; hook++) {
+        const Probe *probe = &sweep->probes[hook];
         if (!present(probe->value))
             continue;
-        int64_t tokens = (in_encoder(landmark) ? &batch->encoder : &batch->decoder)->ids.count;
-        sweep->floats[landmark] = tokens * shape_of(program_graph(sweep->program), probe->value).cols;
-        free(sweep->seeds[landmark]);
-        sweep->seeds[landmark] = sweep->shape.trains ? NEW_ARRAY(float, sweep->floats[landmark]) : NULL;
-        if (fed[landmark])
-            program_write(sweep->program, probe->fed, fed[landmark]);
+        int64_t tokens = (in_encoder(hook) ? &batch->encoder : &batch->decoder)->ids.count;
+        sweep->floats[hook] = tokens * shape_of(program_graph(sweep->program), probe->value).cols;
+        free(sweep->seeds[hook]);
+        sweep->seeds[hook] = sweep->shape.trains ? NEW_ARRAY(float, sweep->floats[hook]) : NULL;
+        if (fed[hook])
+            program_write(sweep->program, probe->fed, fed[hook]);
     }
 }
 
@@ -158,16 +158,16 @@ double sweep_forward(Sweep *sweep, const DrivenBatch *batch, Slice slice, double
     return totals[STAT_LOSS] / divisor;
 }
 
-void sweep_add_gradient(Sweep *sweep, Landmark landmark, const float *gradient)
+void sweep_add_gradient(Sweep *sweep, Hook hook, const float *gradient)
 {
-    for (int64_t i = 0; i < sweep->floats[landmark]; i++)
-        sweep->seeds[landmark][i] += gradient[i];
+    for (int64_t i = 0; i < sweep->floats[hook]; i++)
+        sweep->seeds[hook][i] += gradient[i];
 }
 
 void sweep_backward(Sweep *sweep)
 {
-    for (Landmark landmark = 0; landmark < LANDMARK_COUNT; landmark++)
-        if (sweep->seeds[landmark])
-            program_write(sweep->program, sweep->probes[landmark].seed, sweep->seeds[landmark]);
+    for (Hook hook = 0; hook < HOOK_COUNT; hook++)
+        if (sweep->seeds[hook])
+            program_write(sweep->program, sweep->probes[hook].seed, sweep->seeds[hook]);
     program_run(sweep->program, PHASE_BACKWARD, NULL);
 }

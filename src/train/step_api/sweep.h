@@ -1,4 +1,4 @@
-/* One micro-batch's way through the model and back, with a pause between the two and the landmarks open. */
+/* One micro-batch's way through the model and back, with a pause between the two and the hooks open. */
 #pragma once
 
 #include "graph/passes/hooks.h"
@@ -9,7 +9,7 @@
 typedef struct {
     int64_t examples;
     ExampleLimits limits; /* 0 for a stack that has no part */
-    Feeding feeding[LANDMARK_COUNT];
+    Feeding feeding[HOOK_COUNT];
     bool has_loss, trains;
 } SweepShape;
 
@@ -21,12 +21,12 @@ typedef struct {
     Program *program; /* the caller places it, with the totals of driven/totals.h for its state */
     ModelInputs inputs;
     Value loss_scale, loss_totals;
-    Probe probes[LANDMARK_COUNT]; /* {0} at a place that has no part */
-    bool *reaches;                /* by parameter: whether the backward pass adds to its total */
+    Probe probes[HOOK_COUNT]; /* {0} at a place that has no part */
+    bool *reaches;            /* by parameter: whether the backward pass adds to its total */
 
     /* Of the batch that it last ran on. */
-    int64_t floats[LANDMARK_COUNT];
-    float *seeds[LANDMARK_COUNT];
+    int64_t floats[HOOK_COUNT];
+    float *seeds[HOOK_COUNT];
 } Sweep;
 
 Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings, SweepShape shape, bool recomputes);
@@ -34,5 +34,5 @@ void sweep_free(Sweep *sweep);
 
 /* Of `slice`, only `first` and `dropout_key` count. Returns the mean loss. */
 double sweep_forward(Sweep *sweep, const DrivenBatch *batch, Slice slice, double weight);
-void sweep_add_gradient(Sweep *sweep, Landmark landmark, const float *gradient);
+void sweep_add_gradient(Sweep *sweep, Hook hook, const float *gradient);
 void sweep_backward(Sweep *sweep);

@@ -33,7 +33,7 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
             graph_add(g, (Node){OP_FILL, .out = {updater->gradients[p]}});
     if (settings->precision == PRECISION_BF16) { /* for Muon's products */
         graph_lower(g);
-        graph_narrow(g, false);
+        graph_autocast(g, false);
     }
     updater->program = program_new(g, backend);
     return updater;
