@@ -92,7 +92,7 @@ def defaults():
     show("plan tables", "plan", "model.name=tapas", *machine)
     text = ["data.train=text.txt", "vocab.size=300", "data.input_length=16", "optim.total_steps=2"]
     train("gptj as published", ["train", "model.name=gptj-tiny", "model.overwrite.n_layer=1", *text])
-    pawl("convert", "gptj-as-published", "shards", "cores_per_replica=2")
+    pawl("convert", "gptj-as-published", "shards", "cores_per_replica=3")
     pawl("convert", ROOT / "tests/tensorflow/release", "from-tensorflow")
     for folder in "shards", "from-tensorflow":
         files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
