@@ -85,7 +85,7 @@ gpu-check: build/pawl-bundle.tar.gz
 	@scripts/gpu-check $<
 
 docs: all
-	build/pawl --print settings >docs/settings.md
+	build/pawl --print settings >docs/reference/settings.md
 
 clean:
 	rm -rf build

@@ -1,4 +1,4 @@
-/* docs/settings.md */
+/* docs/reference/settings.md */
 #include <string.h>
 
 #include "cli/manual.h"

@@ -79,7 +79,7 @@ OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HOME": "no-cache"}
 
 
 def pages():
-    paths = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    paths = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     return [*(str(path.relative_to(ROOT)) for path in paths), "--help"]
 
 

@@ -201,7 +201,7 @@ def test_completion(prefix, typed, offered):
 
 
 def test_the_settings_reference_is_current():
-    assert (ROOT / "docs/settings.md").read_text() == pawl("--print", "settings").stdout, "run `make docs`"
+    assert (ROOT / "docs/reference/settings.md").read_text() == pawl("--print", "settings").stdout, "run `make docs`"
 
 
 def test_the_package_has_the_same_files_and_depends_on_each_library_they_load(prefix):

@@ -1,4 +1,4 @@
-"""pawl report: what the page holds. How it looks is for a person with a browser; see docs/development.md."""
+"""pawl report: what the page holds. How it looks is for a person with a browser; see docs/internals/development.md."""
 
 import json
 import shutil

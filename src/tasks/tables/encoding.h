@@ -5,7 +5,7 @@
 #include "tasks/tables/table.h"
 #include "tokenizer/tokenizer.h"
 
-/* Whose habits a model has learned, where the two implementations differ. docs/table-data.md lists them. */
+/* Whose habits a model has learned, where the two implementations differ. docs/reference/table-data.md lists them. */
 typedef enum { LINEAGE_TRANSFORMERS, LINEAGE_ORIGINAL } Lineage;
 
 typedef struct {
