@@ -1,7 +1,6 @@
 /* Where a run's weights, tokenizer and data come from. */
 #include "base/files.h"
 #include "base/words.h"
-#include "data/sources/migration.h"
 #include "data/vocabulary.h"
 #include "models/family.h"
 #include "tasks/denoise/sentinels.h"
@@ -12,28 +11,44 @@
 
 #define BERT "google-bert/bert-base-uncased"
 
-/* Under resume_from, other data starts from its beginning. */
+/* The parent's data with the parent's held-out part, if the settings that begin with `keys` are as they were. */
+static Corpus *open_like_parent(const Run *run, const char *const *keys, const Json *cursor, Error *change)
+{
+    AUTO(Json) *before = settings_subset(state_settings(run->parent->state), keys);
+    return settings_check_recipe(run->settings, before, change)
+               ? corpus_open(run->settings, state_data_identity(run->parent->state), cursor, run->reporter, change)
+               : NULL;
+}
+
+/* Under resume_from, other data or another order starts from its beginning. */
 static bool open_parent_corpus(Run *run, Error *err)
 {
+    static const char *const order[] = {"task", "seed", "data.", NULL};
+    static const char *const split[] = {"task",
+                                        "data.text_column",
+                                        "data.documents",
+                                        "data.encoding",
+                                        "data.index_gb",
+                                        "data.template",
+                                        "data.source_column",
+                                        "data.target_",
+                                        NULL};
     Error change;
-    const Json *state = run->parent->state;
-    AUTO(Json) *order = settings_subset(state_settings(state), (const char *[]){"task", "seed", "data.", NULL});
-    if (settings_check_recipe(run->settings, order, &change))
-        run->corpus =
-            corpus_open(run->settings, state_data_identity(state), run->progress.cursor, run->reporter, &change);
-    if (run->corpus)
+    if ((run->corpus = open_like_parent(run, order, run->progress.cursor, &change)))
         return true;
     json_free(TAKE(run->progress.cursor));
     run->progress.data_start_step = run->progress.step;
-    /* Version 1 held out by position. Chosen anew by content, the held-out data would be data that was trained on. */
-    bool same_task = equal(settings_text(run->settings, "task"), json_as_string(json_get(order, "task"), ""));
-    if (same_task && began_in_version_1(state_data_identity(state)))
-        run->corpus = corpus_open(run->settings, state_data_identity(state), NULL, NULL, &(Error){0});
-    if (!run->corpus)
-        run->corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err);
-    if (run->corpus)
-        report_note(run->reporter, "the data starts from its beginning, because %s", change.message);
-    return run->corpus;
+    if (!(run->corpus = open_like_parent(run, split, NULL, &(Error){0}))) {
+        if (!(run->corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err)))
+            return false;
+        corpus_follow_other_data(run->corpus);
+    }
+    report_note(run->reporter, "the data starts from its beginning, because %s", change.message);
+    if (corpus_follows_other_data(run->corpus) && corpus_sources(run->corpus, SPLIT_VALID)->count > 0)
+        report_warning(run->reporter,
+                       "%s may have trained on what this run evaluates on, so no score counts as held-out",
+                       run->settings->resume_from);
+    return true;
 }
 
 bool load_corpus(Run *run, Error *err)

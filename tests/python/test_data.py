@@ -281,3 +281,16 @@ def test_questions_and_their_tables_may_have_another_encoding():
     assert "data.encoding=WINDOWS-1252" in refusal("inspect", "q.csv", "task=tables")
     (found,) = pawl_json("inspect", "q.csv", "data.encoding=WINDOWS-1252")
     assert (found["usable"], found["examples"][0]["cells"]) == (1, ["Köln"])
+
+
+def test_resume_from_calls_a_score_held_out_only_under_the_same_split():
+    Path("corpus.txt").write_text("\n".join(documents(300)))
+    train("parent", "data.train=corpus.txt", "optim.total_steps=2")
+    further = ["train", "resume_from=parent", "optim.total_steps=4"]
+    assert "may have trained" not in pawl(*further, "seed=1", "data.input_length=32", "out=same").stderr
+    assert "may have trained" in pawl(*further, "data.valid=0.5", "stop.step=3", "out=other").stderr
+    pawl("train", "out=other")
+    assert logged("same", "eval")[-1]["trained_on"] == 0
+    for record in logged("other", "eval")[-1], pawl_json("eval", "other")[0]:
+        assert "trained_on" not in record
+    assert "held-out" not in Path("other/model/README.md").read_text()

@@ -17,7 +17,7 @@ struct Corpus {
     Splits splits; /* the held-out parts of training sources come last in SPLIT_VALID, and have no identity */
     Json *version_1;
     HashSet held_out;
-    bool continued, prepared[SPLITS];
+    bool continued, follows_other_data, prepared[SPLITS];
     int64_t next_checked;
     Json *stop;
 };
@@ -169,6 +169,7 @@ static Corpus *open_corpus(const Settings *settings, const Json *stored, const J
     AUTO(Corpus) *corpus = NEW(Corpus);
     corpus->settings = settings;
     corpus->continued = stored != NULL;
+    corpus->follows_other_data = json_has(stored, "follows_other_data");
     corpus->version_1 = migration_identity(stored);
     corpus->context = listing_context(settings, reporter);
     corpus->context.commits = json_clone(json_get(stored, "hub"));
@@ -216,7 +217,19 @@ Json *corpus_identity(const Corpus *corpus)
         json_set(identity, "hub", json_clone(corpus->context.commits));
     if (corpus->version_1)
         json_set(identity, "version_1", json_clone(corpus->version_1));
+    if (corpus->follows_other_data)
+        json_set(identity, "follows_other_data", json_new_bool(true));
     return identity;
+}
+
+void corpus_follow_other_data(Corpus *corpus)
+{
+    corpus->follows_other_data = true;
+}
+
+bool corpus_follows_other_data(const Corpus *corpus)
+{
+    return corpus->follows_other_data;
 }
 
 const Settings *corpus_settings(const Corpus *corpus)

@@ -29,6 +29,10 @@ bool corpus_is_synthetic(const Corpus *corpus);
 /* What a checkpoint keeps in order to recognise the same data under any path. */
 Json *corpus_identity(const Corpus *corpus);
 
+/* Records, in the identity too, that the run's earlier steps trained on other data or on another split of this. */
+void corpus_follow_other_data(Corpus *corpus);
+bool corpus_follows_other_data(const Corpus *corpus);
+
 /* Unless it is of pairs: whether any source of `split` is text, and not TFRecords. */
 bool corpus_has_text(const Corpus *corpus, Split split);
 

@@ -39,7 +39,7 @@ bool data_valid_is_amount(const Settings *settings, HoldOut *rule)
     if (!is_number && !equal(text, "none"))
         return false;
     amount /= is_number && *end ? 100 : 1;
-    bool is_share = is_number && (*end || strchr(text, '.') || amount < 1);
+    bool is_share = is_number && (*end || strchr(text, '.') || amount <= 1);
     *rule = (HoldOut){amount == 0 ? HOLD_OUT_NONE : is_share ? HOLD_OUT_SHARE : HOLD_OUT_COUNT, amount};
     return true;
 }

@@ -15,11 +15,6 @@ static inline bool is_version_1(const Json *stored)
     return stored && !json_has(stored, "version");
 }
 
-static inline bool began_in_version_1(const Json *identity)
-{
-    return is_version_1(identity) || json_has(identity, "version_1");
-}
-
 /* The identity that the run had under version 1, in today's form, or NULL if it began later. */
 Json *migration_identity(const Json *stored);
 

@@ -21,6 +21,8 @@ Amount source_amount(const Source *source)
     Amount amount = {llround((double)all.entries * source->scale) - out->entries,
                      llround((double)all.documents * source->scale) - out->documents,
                      llround((double)all.bytes * source->scale) - out->bytes};
+    if (source->scale > 1) /* a sample of long documents may hold the end of none */
+        amount.documents = max64(amount.documents, source->files.count);
     if (source->cap == 0 || source->cap >= amount.documents)
         return amount;
     double share = (double)source->cap / (double)amount.documents;

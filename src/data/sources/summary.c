@@ -135,7 +135,8 @@ static int64_t held_out_questions(const Source *whole)
 StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, Intake intake)
 {
     const Sources *valid = corpus_sources(corpus, SPLIT_VALID), *training = corpus_sources(trained_on, SPLIT_TRAIN);
-    bool by_content = !any_streamed(training), all_compared = training->count > 0;
+    bool by_content = !any_streamed(training),
+         all_compared = training->count > 0 && !corpus_follows_other_data(trained_on);
     StreamOverlap sum = {0};
     AUTO_FREE Hashes hashes = {0};
     Error ignored;
