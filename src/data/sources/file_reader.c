@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "data/readers/reader.h"
+#include "formats/records/reader.h"
 
 enum { MOST_BAD_ROWS = 1000 }; /* that are passed over in search of the first sound one */
 
