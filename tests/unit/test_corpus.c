@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/words.h"
-#include "data/identity.h"
+#include "data/sources/identity.h"
 #include "support/streams.h"
 
 #define FILES_ONLY ((Opening){.no_stream = true, .no_tokenizer = true})
