@@ -3,10 +3,18 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "graph/collectives.h"
-#include "graph/passes/passes.h"
+#include "graph/compile.h"
 
 /* Enough to keep any device's products large. */
 enum { MOST_TOKENS_AT_ONCE = 1 << 14 };
+
+static void gather_totals(Graph *g, const Value *gradients, void *context)
+{
+    (void)gradients;
+    Value *totals = context;
+    *totals = rows_of_all(g, *totals);
+    graph_keep(g, *totals);
+}
 
 Evaluator *evaluator_new(Backend *backend, const Model *model, Sharding sharding, ExampleLimits limits,
                          int64_t examples, int64_t room)
@@ -18,14 +26,9 @@ Evaluator *evaluator_new(Backend *backend, const Model *model, Sharding sharding
     for (;; evaluator->capacity /= 2) {
         Graph *g = graph_new();
         ModelInputs inputs = evaluator->inputs = inputs_through_model(g, model, evaluator->capacity, limits, false);
-        Value totals = inputs_loss(g, model, &inputs, (LossTerms){0});
-        graph_tensor_parallel(g, sharding.grid);
-        graph_fuse(g);
-        if (sharding.of_weights)
-            graph_shard_weights(g);
-        evaluator->totals = rows_of_all(g, totals);
-        graph_keep(g, evaluator->totals);
-        evaluator->program = program_new(g, backend);
+        evaluator->totals = inputs_loss(g, model, &inputs, (LossTerms){0});
+        CompileOptions options = {&sharding, .epilogue = gather_totals, .context = &evaluator->totals};
+        evaluator->program = graph_compile(g, backend, options);
         if (evaluator->capacity == 1 || program_arena_bytes(evaluator->program) <= room)
             return evaluator;
         program_free(evaluator->program);

@@ -2,8 +2,7 @@
 
 #include <math.h>
 
-#include "graph/passes/kv_cache.h"
-#include "graph/passes/passes.h"
+#include "graph/compile.h"
 #include "models/inputs.h"
 
 enum { FIRST_STRETCH = 512, ROWS_COPIED_AT_ONCE = 256 };
@@ -110,7 +109,7 @@ static Value row_statistics(Graph *g, Value logits)
     return graph_add(g, (Node){OP_CROSS_ENTROPY, .in = {logits, labels}, .out = {stats}});
 }
 
-static Graph *build_graph(Decoder *decoder, const Model *model)
+static Program *compile(Decoder *decoder, const Model *model, Backend *backend)
 {
     Graph *g = graph_new();
     declare_inputs(decoder, g);
@@ -119,9 +118,8 @@ static Graph *build_graph(Decoder *decoder, const Model *model)
     decoder->logits = head_logits(g, head);
     graph_keep(g, decoder->logits);
     decoder->stats = row_statistics(g, decoder->logits);
-    graph_fuse(g);
-    decoder->cache = graph_kv_cache(g, decoder->extents);
-    return g;
+    return graph_compile(g, backend,
+                         (CompileOptions){.cache_extents = decoder->extents, .cache_inputs = &decoder->cache});
 }
 
 Decoder *decoder_new(Backend *backend, Search *const *searches, int64_t count)
@@ -137,7 +135,7 @@ Decoder *decoder_new(Backend *backend, Search *const *searches, int64_t count)
             rows += (int32_t)lane_rows(&lane);
         }
     }
-    decoder->program = program_new(build_graph(decoder, searches[0]->model), backend);
+    decoder->program = compile(decoder, searches[0]->model, backend);
     return decoder;
 }
 

@@ -2,7 +2,6 @@
 
 #include "graph/cost.h"
 #include "graph/memory_plan.h"
-#include "graph/passes/passes.h"
 
 typedef struct {
     Link *link;
@@ -54,7 +53,6 @@ static Op op_of(const Program *program, const Node *node)
 
 Program *program_new(Graph *g, Backend *backend)
 {
-    graph_lower(g);
     Program *program = NEW(Program);
     *program = (Program){g, backend, layout_plan(g), .extents = NEW_ARRAY(int64_t, g->extents.count)};
     for (int64_t e = 0; e < g->extents.count; e++)

@@ -8,7 +8,7 @@
 
 typedef struct Program Program;
 
-/* Takes the graph over, lowers it and plans its memory. Nothing is allocated on the device yet. */
+/* Takes a lowered graph over and plans its memory. Nothing is allocated on the device yet. */
 Program *program_new(Graph *g, Backend *backend);
 void program_free(Program *program);
 DEFINE_AUTO(Program, program_free)

@@ -10,13 +10,29 @@ LossTerms loss_terms_of(const Settings *settings)
                        (float)settings->optim.label_smoothing};
 }
 
+typedef struct {
+    Stepper *stepper;
+    const Settings *settings;
+    Value totals; /* of one micro-batch */
+} Epilogue;
+
+static void add_update(Graph *g, const Value *gradients, void *context)
+{
+    const Epilogue *e = context;
+    Stepper *stepper = e->stepper;
+    stepper->totals = graph_value(g, shape_of(g, e->totals), HOME_HOST);
+    graph_add(g, (Node){OP_ACCUMULATE, .in = {rows_of_all(g, e->totals), stepper->rounds.first, stepper->rounds.count},
+                        .out = {stepper->totals}});
+    stepper->update = optimizer_add_phases(g, e->settings, gradients, stepper->totals);
+}
+
 Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
 {
     Stepper *stepper = NEW(Stepper);
     *stepper = (Stepper){.model = model, .shape = shape, .optimizer = settings->optim.name};
     Graph *g = graph_new();
     stepper->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
-    Rounds *rounds = &stepper->rounds;
+    Accumulation *rounds = &stepper->rounds;
     rounds->first = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
     rounds->count = graph_value(g, shape_fixed(1, 1, TYPE_I32), HOME_HOST);
     rounds->several = rounds_of(shape) > 1;
@@ -24,29 +40,19 @@ Stepper *stepper_new(Backend *backend, const Model *model, const Settings *setti
     g->phase = PHASE_GRADIENT;
     ModelInputs inputs = stepper->inputs = inputs_through_model(g, model, micro_batch_size(shape), shape.limits, true);
     Value totals = inputs_loss(g, model, &inputs, loss_terms_of(settings));
-    graph_tensor_parallel(g, shape.sharding.grid);
-    graph_fuse(g);
-    /* A lone micro-batch's gradients are the totals, and can take the memory of activations as those die. */
-    bool shards = g->grid.size[AXIS_DATA] > 1;
-    BackwardOptions options = {stepper->loss_scale, .first = rounds->several && !shards ? rounds->first : NO_VALUE};
-    int64_t forward_nodes = g->nodes.count;
-    AUTO_FREE Value *gradients = graph_backward(g, totals, options);
-    graph_recompute(g, forward_nodes, shape.recomputes);
-    if (shards)
-        graph_shard_gradients(g, gradients, *rounds);
-    if (shape.sharding.of_weights)
-        graph_shard_weights(g);
-    stepper->totals = graph_value(g, shape_of(g, totals), HOME_HOST);
-    graph_add(g, (Node){OP_ACCUMULATE, .in = {rows_of_all(g, totals), rounds->first, rounds->count},
-                        .out = {stepper->totals}});
-
-    stepper->update = optimizer_add_phases(g, settings, gradients, stepper->totals);
     stepper->operand_type = settings->precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
-    if (stepper->operand_type == TYPE_BF16) {
-        graph_lower(g);
-        graph_autocast(g, shape.recomputes || shape.sharding.of_weights);
-    }
-    stepper->program = program_new(g, backend);
+    CompileOptions options = {
+        .sharding = &shape.sharding,
+        .autocast = stepper->operand_type == TYPE_BF16,
+        .loss = totals,
+        .backward.scale = stepper->loss_scale,
+        .backward_phase = PHASE_GRADIENT,
+        .activation_checkpointing = shape.recomputes,
+        .accumulation = *rounds,
+        .epilogue = add_update,
+        .context = &(Epilogue){stepper, settings, totals},
+    };
+    stepper->program = graph_compile(g, backend, options);
     return stepper;
 }
 

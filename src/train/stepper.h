@@ -1,7 +1,7 @@
 /* One training step as a program: the gradients of each micro-batch, their sum, clipping and the update. */
 #pragma once
 
-#include "graph/passes/passes.h"
+#include "graph/compile.h"
 #include "models/inputs.h"
 #include "train/optim/optimizer.h"
 
@@ -32,7 +32,7 @@ typedef struct {
     DType operand_type; /* of its products */
     ModelInputs inputs;
     Value loss_scale, totals;
-    Rounds rounds;
+    Accumulation rounds;
     Update update;
 } Stepper;
 

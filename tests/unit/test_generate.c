@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "generate/decoder.h"
 #include "generate/generator.h"
+#include "graph/compile.h"
 #include "models/inputs.h"
 #include "models/weights.h"
 #include "support/test.h"
@@ -90,7 +91,7 @@ static void judge(const Fixture *f, int e, const Ids *answer, float totals[STAT_
     graph_keep(g, sums);
 
     Error err;
-    AUTO(Program) *program = program_new(g, f->backend);
+    AUTO(Program) *program = graph_compile(g, f->backend, (CompileOptions){0});
     AUTO(DeviceBlock) *arena = device_block_new(f->backend, program_arena_bytes(program), "test", &err);
     assert_ok(arena && program_place(program, arena, f->weights, NULL, &err), err);
     inputs_write(program, &inputs, f->model, (Slice){&batch, .count = 1});

@@ -108,6 +108,7 @@ static Network *network_new(bool fused)
         random_normals(device_tensor(n->weights, p), p, 0, g->params.items[p].rows * g->params.items[p].cols, 0.5F);
         graph_keep(g, n->gradients[p]);
     }
+    graph_lower(g);
     n->program = program_new(g, n->backend);
     n->arena = device_block_new(n->backend, program_arena_bytes(n->program), "test", &err);
     assert_ok(n->arena && program_place(n->program, n->arena, n->weights, NULL, &err), err);

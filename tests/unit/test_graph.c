@@ -85,6 +85,8 @@ static double run_variant(const Fixture *f, Variant variant, float *gradient)
     totals = accumulate(g, totals, first);
     graph_keep(g, totals);
 
+    graph_lower(g);
+
     Error err;
     AUTO(Program) *program = program_new(g, f->backend);
     AUTO(DeviceBlock) *arena = device_block_new(f->backend, program_arena_bytes(program), "test", &err);

@@ -24,18 +24,19 @@ static Exchange by_bands(const Graph *g, int64_t p)
 }
 
 /* Returns the sum. The nodes that form it are left in `later`. */
-static Value deal_gradient(Graph *g, int64_t p, Value gradient, Rounds rounds, Nodes *later)
+static Value deal_gradient(Graph *g, int64_t p, Value gradient, Accumulation accumulation, Nodes *later)
 {
     Share share = param_share(&g->params.items[p], g->grid);
     Node wait = start_dealing(g, gradient, by_bands(g, p));
     Shape shape = shape_fixed(share.owned.count, share.cols, TYPE_F32);
-    Value total = graph_value(g, shape, rounds.several ? HOME_CARRIED : HOME_ARENA);
+    Value total = graph_value(g, shape, accumulation.several ? HOME_CARRIED : HOME_ARENA);
     ARRAY_PUSH(later, wait);
-    ARRAY_PUSH(later, (Node){OP_ACCUMULATE, .in = {wait.in[1], rounds.first, rounds.count}, .out = {total}});
+    ARRAY_PUSH(later,
+               (Node){OP_ACCUMULATE, .in = {wait.in[1], accumulation.first, accumulation.count}, .out = {total}});
     return total;
 }
 
-void graph_shard_gradients(Graph *g, Value *gradients, Rounds rounds)
+void graph_shard_gradients(Graph *g, Value *gradients, Accumulation accumulation)
 {
     AUTO_FREE int64_t *owner = NEW_ARRAY(int64_t, g->values.count); /* by gradient: its parameter, from 1 */
     for (int64_t p = 0; p < g->params.count; p++) {
@@ -50,7 +51,7 @@ void graph_shard_gradients(Graph *g, Value *gradients, Rounds rounds)
             graph_add(g, *node);
             for (const Value *out = node->out; out < node->out + OP_MAX_OUTPUTS; out++)
                 if (owner[out->id] > 0)
-                    gradients[owner[out->id] - 1] = deal_gradient(g, owner[out->id] - 1, *out, rounds, &begun);
+                    gradients[owner[out->id] - 1] = deal_gradient(g, owner[out->id] - 1, *out, accumulation, &begun);
         }
         add_all(g, &due);
         free(due.items);

@@ -47,7 +47,8 @@ void graph_fuse(Graph *g)
         Node *previous = n > 0 ? &g->nodes.items[g->nodes.count - 1] : NULL;
         Value x = node->in[0];
         bool sole_reader = previous && previous->out[0].id == x.id && readers[x.id] == 1 &&
-                           previous->phase == node->phase && info_of(g, x)->home == HOME_ARENA;
+                           node->pass == PASS_FORWARD && previous->phase == node->phase &&
+                           info_of(g, x)->home == HOME_ARENA;
         if (sole_reader && absorb(previous, node))
             previous->out[0] = node->out[0];
         else

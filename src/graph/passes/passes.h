@@ -1,5 +1,4 @@
-/* Rewrites of a graph. A training graph goes through adapt, cut, fuse, backward, recompute, the two that shard,
- * lower and narrow, in that order. */
+/* Rewrites of a graph. graph_compile() runs them in order. */
 #pragma once
 
 #include "graph/graph.h"
@@ -41,11 +40,11 @@ void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers);
 typedef struct {
     Value first, count; /* I32 [1, 1]: whether it is the step's first round, and how many ranks have work in it */
     bool several;
-} Rounds;
+} Accumulation;
 
 /* Replaces each of `gradients`, which are a micro-batch's, with the sum of the rank's own bands over all micro-batches,
  * in their order. */
-void graph_shard_gradients(Graph *g, Value *gradients, Rounds rounds);
+void graph_shard_gradients(Graph *g, Value *gradients, Accumulation accumulation);
 
 /* Leaves the rank only its own bands of each weight, and collects the rest for as long as a layer reads it. */
 void graph_shard_weights(Graph *g);

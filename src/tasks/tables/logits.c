@@ -1,6 +1,6 @@
 #include "tasks/tables/logits.h"
 
-#include "graph/passes/passes.h"
+#include "graph/compile.h"
 
 TableReader *table_reader_new(Backend *backend, const Model *model, int64_t examples, int64_t tokens)
 {
@@ -14,8 +14,7 @@ TableReader *table_reader_new(Backend *backend, const Model *model, int64_t exam
     for (size_t i = 0; i < COUNT_OF(wanted); i++)
         if (present(wanted[i]))
             graph_keep(g, wanted[i]);
-    graph_fuse(g);
-    reader->program = program_new(g, backend);
+    reader->program = graph_compile(g, backend, (CompileOptions){0});
     return reader;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "graph/passes/passes.h"
+#include "graph/compile.h"
 #include "train/step_api/totals.h"
 #include "train/stepper.h"
 
@@ -58,20 +58,10 @@ static ModelInputs add_model(Graph *g, const Model *model, const SweepShape *sha
     return inputs;
 }
 
-static void add_backward(Graph *g, Sweep *sweep, bool recomputes)
+static void note_reached(Graph *g, const Value *gradients, void *reaches)
 {
-    AUTO_FREE Value *totals = NEW_ARRAY(Value, g->params.count);
-    for (int64_t p = 0; p < g->params.count; p++) {
-        Param total = gradient_total_of(&g->params.items[p]);
-        totals[p] = total.frozen ? NO_VALUE : graph_state(g, &total);
-    }
-    int64_t forward_nodes = g->nodes.count;
-    g->phase = PHASE_BACKWARD;
-    BackwardOptions options = {sweep->loss_scale, .totals = totals, .probes = sweep->probes};
-    AUTO_FREE Value *gradients = graph_backward(g, sweep->loss_totals, options);
-    graph_recompute(g, forward_nodes, recomputes);
-    for (int64_t p = 0; p < g->params.count; p++)
-        sweep->reaches[p] = present(gradients[p]);
+    for (int64_t p = 0; gradients && p < g->params.count; p++)
+        ((bool *)reaches)[p] = present(gradients[p]);
 }
 
 Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings, SweepShape shape, bool recomputes)
@@ -92,15 +82,22 @@ Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings,
         last = sweep->loss_totals = inputs_loss(g, model, &sweep->inputs, terms);
         graph_keep(g, last);
     }
-    graph_prune(g, last);
-    graph_fuse(g);
-    if (shape.trains)
-        add_backward(g, sweep, recomputes);
-    if (shape.trains && settings->precision == PRECISION_BF16) {
-        graph_lower(g);
-        graph_autocast(g, recomputes);
+    AUTO_FREE Value *totals = NEW_ARRAY(Value, g->params.count);
+    for (int64_t p = 0; shape.trains && p < g->params.count; p++) {
+        Param total = gradient_total_of(&g->params.items[p]);
+        totals[p] = total.frozen ? NO_VALUE : graph_state(g, &total);
     }
-    sweep->program = program_new(g, backend);
+    CompileOptions options = {
+        .output = last,
+        .autocast = shape.trains && settings->precision == PRECISION_BF16,
+        .loss = sweep->loss_totals,
+        .backward = {shape.trains ? sweep->loss_scale : NO_VALUE, .totals = totals, .probes = sweep->probes},
+        .backward_phase = PHASE_BACKWARD,
+        .activation_checkpointing = recomputes,
+        .epilogue = note_reached,
+        .context = sweep->reaches,
+    };
+    sweep->program = graph_compile(g, backend, options);
     return sweep;
 }
 

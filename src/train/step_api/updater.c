@@ -31,11 +31,8 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
     for (int64_t p = 0; p < first_own; p++)
         if (reached[p])
             graph_add(g, (Node){OP_FILL, .out = {updater->gradients[p]}});
-    if (settings->precision == PRECISION_BF16) { /* for Muon's products */
-        graph_lower(g);
-        graph_autocast(g, false);
-    }
-    updater->program = program_new(g, backend);
+    /* Autocast applies to Muon's matmuls. */
+    updater->program = graph_compile(g, backend, (CompileOptions){.autocast = settings->precision == PRECISION_BF16});
     return updater;
 }
 
