@@ -72,7 +72,7 @@ static int run_ask(const Invocation *call, Error *err)
 const Subcommand ask_subcommand = {
     .name = "ask",
     .usage = "ask MODEL TABLE [QUESTION] [key=value...]",
-    .summary = "answer QUESTION about a table, or hold a conversation on standard input",
+    .summary = "answer QUESTION about a table with TAPAS, or each line of standard input",
     .examples = "pawl ask runs/tables sales.csv \"which region sold most?\"\n"
                 "pawl ask tapas_sqa_base/ sales.csv --json < questions.txt",
     .keys = COMMAND_ASK,

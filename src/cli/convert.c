@@ -115,7 +115,7 @@ static int run(const Invocation *call, Error *err)
 const Subcommand convert_subcommand = {
     .name = "convert",
     .usage = "convert SRC DST [key=value...]",
-    .summary = "turn any checkpoint that pawl reads into a transformers folder",
+    .summary = "convert a checkpoint to a transformers folder, change its dtype, or merge LoRA adapters",
     .examples = "pawl convert google/t5-v1_1-base t5-base-bf16 dtype=bf16\n"
                 "pawl convert logs/run/checkpoint-pt-65537 my-t5 model.tokenizer=google/t5-v1_1-base\n"
                 "pawl convert tapas_sqa_base/model.ckpt tapas-sqa\n"

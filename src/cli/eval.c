@@ -12,7 +12,7 @@ static int run_eval(const Invocation *call, Error *err)
 const Subcommand eval_subcommand = {
     .name = "eval",
     .usage = "eval MODEL [key=value...]",
-    .summary = "validation loss, perplexity and task metrics; a run supplies its own data settings",
+    .summary = "compute validation loss, perplexity and task metrics; a run supplies its own data",
     .examples = "pawl eval runs/tiny\n"
                 "pawl eval distilbert/distilgpt2 data.valid=held-out.txt\n"
                 "pawl eval google-t5/t5-small data.template=qnli data.valid=dev.tsv out=scored\n"

@@ -153,7 +153,7 @@ static int run_generate(const Invocation *call, Error *err)
 const Subcommand generate_subcommand = {
     .name = "generate",
     .usage = "generate MODEL [PROMPT] [key=value...]",
-    .summary = "answer or continue PROMPT, or each line of standard input",
+    .summary = "generate text from PROMPT, or from each line of standard input",
     .examples = "pawl generate runs/tiny \"She opened the <extra_id_0> and looked out.\"\n"
                 "pawl generate google/flan-t5-small generate.num_beams=4 --json < prompts.txt\n"
                 "pawl generate distilbert/distilgpt2 \"It was a dark\" generate.top_p=0.9 generate.max_new_tokens=100",

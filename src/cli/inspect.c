@@ -401,7 +401,7 @@ static int run_inspect(const Invocation *call, Error *err)
 const Subcommand inspect_subcommand = {
     .name = "inspect",
     .usage = "inspect PATH [key=value...]",
-    .summary = "what a run, checkpoint, model or data file holds, and whether it is sound",
+    .summary = "describe a run, checkpoint, model or data set, and check it for damage",
     .examples = "pawl inspect runs/books\n"
                 "pawl inspect runs/books/checkpoints/step-2000 --json\n"
                 "pawl inspect corpus.jsonl.gz",

@@ -91,7 +91,7 @@ static int run_plan(const Invocation *call, Error *err)
 const Subcommand plan_subcommand = {
     .name = "plan",
     .usage = "plan [FILE] key=value...",
-    .summary = "the sizes, memory and time of a run, here or on a described machine, without starting it",
+    .summary = "estimate a run's memory and time, here or on other hardware, without starting it",
     .examples = "pawl plan model.name=t5-v1_1-base\n"
                 "pawl plan model.name=DenseLm128B8x8 plan.devices=128 mesh.tensor=16 plan.memory_gb=80 plan.tflops=150",
     .keys = COMMAND_PLAN,

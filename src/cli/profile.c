@@ -78,7 +78,7 @@ static int run_profile(const Invocation *call, Error *err)
 const Subcommand profile_subcommand = {
     .name = "profile",
     .usage = "profile [FILE] key=value...",
-    .summary = "take a few steps, show where the time goes, and write OUT/trace.json",
+    .summary = "time a few training steps by layer and op, and write OUT/trace.json",
     .examples = "pawl profile model.name=t5-v1_1-small optim.batch_size=8 out=profiled\n"
                 "pawl profile model.name=DenseLm128B8x8 mesh.data=8 mesh.tensor=16",
     .keys = COMMAND_PROFILE,

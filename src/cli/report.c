@@ -47,7 +47,7 @@ static int run_report(const Invocation *call, Error *err)
 const Subcommand report_subcommand = {
     .name = "report",
     .usage = "report RUN... [out=" USUAL_NAME "]",
-    .summary = "one HTML page of runs' curves, settings, predictions and timing",
+    .summary = "write one HTML page that compares runs' curves, settings, predictions and timing",
     .examples = "pawl report runs/tiny\n"
                 "pawl report runs/tiny runs/tuned out=compared.html",
     .keys = COMMAND_REPORT,

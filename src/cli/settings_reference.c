@@ -36,13 +36,14 @@ void print_settings_reference(FILE *out, const Subcommand *const *subcommands, i
 {
     fputs("# Settings\n\n"
           "<!-- `make docs` writes this page from src/config/table.c. -->\n\n"
-          "Each key is shown with its default; other tasks' defaults follow its meaning. The last column says what "
-          "becomes of it when a run is\ncontinued: see [Training](training.md#starting-and-continuing).\n",
+          "Each key is shown with its default. Brackets give other tasks' defaults, and the tasks that use the key. "
+          "The last column says\nwhether the key may change when you [resume a "
+          "run](training.md#starting-and-continuing).\n",
           out);
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         int length = group_length(setting);
         if (opens_group(setting))
-            fprintf(out, "\n## %.*s%s\n\n| Key | Meaning | Commands | At a restart |\n|---|---|---|---|\n", length,
+            fprintf(out, "\n## %.*s%s\n\n| Key | Meaning | Commands | On resume |\n|---|---|---|---|\n", length,
                     setting->key, length ? "" : "General");
         AUTO_FREE char *head = setting_head(setting), *meaning = setting_meaning(setting);
         AUTO_FREE char *takers = commands_taking(setting, subcommands, count);

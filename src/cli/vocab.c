@@ -220,7 +220,7 @@ static int run(const Invocation *call, Error *err)
 const Subcommand vocab_subcommand = {
     .name = "vocab",
     .usage = TRAIN_USAGE "\n" ENCODE_USAGE "\n" TRIM_USAGE "\n" ADD_USAGE,
-    .summary = "train a vocabulary, see how one splits text, or trim or grow a model's",
+    .summary = "train a tokenizer, encode text, or trim or extend a model's vocabulary",
     .examples = "pawl vocab train my-vocab data.train=books.txt.gz vocab.size=8000\n"
                 "pawl vocab train code-vocab data.train=src/ task=lm\n"
                 "pawl vocab encode google/flan-t5-small 'The <extra_id_0> walks in the park.' --json\n"
