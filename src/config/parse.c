@@ -177,7 +177,7 @@ static bool assign_word(Parser *parser, const char *word, Error *err)
     return assign(parser, key, value, err);
 }
 
-static const char *fallback_for(const Setting *setting, Task task)
+static const char *fallback_for(const Setting *setting, TaskId task)
 {
     const char *own[] = {
         [TASK_FT] = setting->ft_fallback, [TASK_LM] = setting->lm_fallback, [TASK_TABLES] = setting->tables_fallback};
@@ -204,7 +204,7 @@ static void assign_defaults(Settings *settings)
 
 void settings_choose_task(Settings *settings, const char *task)
 {
-    Task before = settings->task;
+    TaskId before = settings->task;
     settings_choose(settings, "task", json_new_string(task));
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
         if (fallback_for(setting, settings->task) != fallback_for(setting, before) &&

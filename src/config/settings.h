@@ -23,7 +23,7 @@ typedef enum {
 enum { MOST_THREADS = 1024, MOST_RANKS = 1 << 16, SHORTEST_INPUT = 4, MOST_SENTINELS = 1 << 16 };
 
 /* Each enumeration follows the order of its key's choices in the table. */
-typedef enum { TASK_PT, TASK_FT, TASK_LM, TASK_TABLES } Task;
+typedef enum { TASK_PT, TASK_FT, TASK_LM, TASK_TABLES } TaskId;
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, PRECISION_NO } Precision;
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
@@ -51,7 +51,7 @@ typedef enum { SHARD_AUTO, SHARD_NEVER, SHARD_ALWAYS } ShardWeights;
 typedef enum { STORE_FP32, STORE_BF16 } StoredType;
 
 typedef struct {
-    Task task;
+    TaskId task;
     const char *out, *resume_from;
     int64_t seed, threads;
     Device device;

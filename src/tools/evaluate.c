@@ -130,7 +130,7 @@ static void training_data_close(TrainingData *data)
     RELEASE(settings_free, data->settings);
 }
 
-static TrainingData open_training_data(const Checkpoint *checkpoint, Task task)
+static TrainingData open_training_data(const Checkpoint *checkpoint, TaskId task)
 {
     Error ignored;
     TrainingData data = {.settings = settings_parse(COMMAND_TRAIN, NULL, 0, NULL, &ignored)};

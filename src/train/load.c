@@ -300,15 +300,3 @@ bool load_streams(Run *run, Error *err)
         run->held_out = TAKE(held_out);
     return true;
 }
-
-StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split)
-{
-    int64_t threads = max64(min64(settings->threads, settings->data.num_workers), 1);
-    return (StreamOptions){split,
-                           stored->tokenizer,
-                           stored->model->vocabulary,
-                           .source_is_prompt = !stored->model->family->has_encoder,
-                           .longest = stored->model->longest,
-                           .threads = (int)threads,
-                           .tables = tables_options(settings, stored->model)};
-}

@@ -4,6 +4,7 @@
 #include "compat/foreign_run.h"
 #include "eval/scorer.h"
 #include "store/run/folder.h"
+#include "tasks/task.h"
 #include "train/crew.h"
 #include "train/memory_fit.h"
 #include "train/model_card.h"
@@ -69,7 +70,6 @@ bool length_is_reached(const Run *run);
 bool load_corpus(Run *run, Error *err);
 bool load_model(Run *run, Error *err);
 bool load_streams(Run *run, Error *err);
-StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split);
 
 /* plan.c: plans the step as equip_plan_step() would on the machine that plan.* describes; or, if it would not fit, the
  * step that comes nearest. With `may_share`, a mesh of no more ranks than this machine has cores is taken to run here.

@@ -9,7 +9,7 @@
 bool task_fit_model(Settings *settings, const Model *model, const char *name, Error *err);
 
 /* Such a task starts from stored weights, and its batches end with their epoch. */
-static inline bool task_fine_tunes(Task task)
+static inline bool task_fine_tunes(TaskId task)
 {
     return task == TASK_FT || task == TASK_TABLES;
 }

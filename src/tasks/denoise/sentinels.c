@@ -5,14 +5,22 @@
 #include "tokenizer/resize.h"
 #include "tools/resize_vocabulary.h"
 
+bool sentinels_count(const Settings *settings, int64_t least, int64_t *count, Error *err)
+{
+    if (!objective_sentinels(settings, count, err))
+        return false;
+    *count = min64(max64(*count, least), MOST_SENTINELS);
+    return true;
+}
+
 static bool settle_count(Settings *settings, int64_t least, Error *err)
 {
-    int64_t needed;
+    int64_t count;
     if (settings_given(settings, "vocab.sentinels"))
         return true;
-    if (!objective_sentinels(settings, &needed, err))
+    if (!sentinels_count(settings, least, &count, err))
         return false;
-    settings_choose(settings, "vocab.sentinels", json_new_integer(min64(max64(needed, least), MOST_SENTINELS)));
+    settings_choose(settings, "vocab.sentinels", json_new_integer(count));
     return true;
 }
 
@@ -46,25 +54,31 @@ bool sentinels_add(StoredModel *stored, const ModelRequest *request, Settings *s
     if (settings->task != TASK_PT)
         return true;
     int32_t present = tokenizer_vocabulary(stored->tokenizer)->sentinel_count;
-    if (!settle_count(settings, present, err))
-        return false;
-    if (settings->vocab.sentinels <= present)
+    return settle_count(settings, present, err) &&
+           sentinels_extend(stored, request, settings->vocab.sentinels, settings->lora.rank > 0, reporter, err);
+}
+
+bool sentinels_extend(StoredModel *stored, const ModelRequest *request, int64_t count, bool is_frozen,
+                      Reporter *reporter, Error *err)
+{
+    int32_t present = tokenizer_vocabulary(stored->tokenizer)->sentinel_count;
+    if (count <= present)
         return true;
 
     AUTO_FREE char *stem = name_stem(stored->tokenizer);
-    if (!stem || settings->lora.rank > 0)
+    if (!stem || is_frozen)
         return refuse(err,
                       "this run asks for %" PRId64 " sentinels, but %s has %d and can take no more; shorten "
                       "data.input_length, or raise data.mean_noise_span_length",
-                      settings->vocab.sentinels, stem ? "the frozen embedding" : "a vocabulary of bytes", present);
+                      count, stem ? "the frozen embedding" : "a vocabulary of bytes", present);
     AUTO_STRINGS names = {0};
-    for (int64_t number = present; number < settings->vocab.sentinels; number++)
+    for (int64_t number = present; number < count; number++)
         ARRAY_PUSH(&names, string_format("%s%" PRId64 ">", stem, number));
     if (!grow(stored, request, &names, err))
         return false;
     report_note(reporter,
                 "the tokenizer's %d sentinels become %" PRId64 " (vocab.sentinels), and the embedding has %" PRId64
                 " rows",
-                present, settings->vocab.sentinels, stored->model->vocabulary);
+                present, count, stored->model->vocabulary);
     return true;
 }

@@ -6,6 +6,9 @@
 
 #include "base/words.h"
 #include "models/family.h"
+#include "tasks/task.h"
+
+#define BERT "google-bert/bert-base-uncased"
 
 enum { LEAST_EPOCHS = 10, MOST_EPOCHS = 60, WANTED_STEPS = 500, LONG_RUN = 10000, BASE_WIDTH = 768 };
 
@@ -61,7 +64,7 @@ static StoredModel *preview(const ModelRequest *request, Error *err)
     return stored_model_open(&quiet, NULL, err);
 }
 
-bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
+bool tables_choose_head(const Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
                         Json **changes, Error *err)
 {
     AUTO(StoredModel) *stored = preview(request, err);
@@ -104,45 +107,56 @@ static bool is_open(const Settings *settings, const char *key)
 }
 
 /* The largest power of two up to the square root: 8 for 100 examples, and 64 for 10,000. */
-static int64_t batch_size_for(int64_t examples, const TableHead *head)
+static int64_t batch_size(const Model *model, int64_t examples)
 {
     int64_t size = 1;
-    while (4 * size * size <= examples && size < head->batch_size)
+    while (4 * size * size <= examples && size < model->tables.head->batch_size)
         size *= 2;
     return size;
 }
 
+static int64_t epochs(const Model *model, int64_t steps_per_epoch)
+{
+    /* A narrow model learns less from each step, and its steps are cheap. */
+    double patience = sqrt(fmax(1, (double)BASE_WIDTH / model->tables.width));
+    double wanted = ceil(patience * fmin((double)WANTED_STEPS / (double)steps_per_epoch, MOST_EPOCHS));
+    return max64((int64_t)wanted, LEAST_EPOCHS);
+}
+
+static double learning_rate(const Model *model, int64_t total_steps)
+{
+    return total_steps < LONG_RUN ? SHORT_RUN_RATE * BASE_WIDTH / model->tables.width : model->tables.head->rate;
+}
+
+static int64_t warmup_steps(const Model *model, int64_t total_steps)
+{
+    double share = total_steps < LONG_RUN ? SHORT_RUN_WARMUP : model->tables.head->warmup_share;
+    return (int64_t)(share * (double)total_steps);
+}
+
 bool tables_choose_recipe(Settings *settings, const Model *model, Stream *examples, Error *err)
 {
-    const TableHead *head = model->tables.head;
     int64_t count;
     if (settings->optim.epochs == 0 && !settings_given(settings, "optim.total_steps"))
         return refuse(err, "optim.epochs=0 would make no update; leave it out, and the length follows the data");
     if (!stream_count_examples(examples, &count, err))
         return false;
     if (is_open(settings, "optim.batch_size"))
-        settings_choose(settings, "optim.batch_size", json_new_integer(batch_size_for(count, head)));
+        settings_choose(settings, "optim.batch_size", json_new_integer(batch_size(model, count)));
 
     int64_t epoch = ceil_div(max64(count, 1), settings->optim.batch_size);
-    if (is_open(settings, "optim.total_steps") && settings->optim.epochs < 0) {
-        /* A narrow model learns less from each step, and its steps are cheap. */
-        double patience = sqrt(fmax(1, (double)BASE_WIDTH / model->tables.width));
-        double epochs = ceil(patience * fmin((double)WANTED_STEPS / (double)epoch, MOST_EPOCHS));
-        settings_choose(settings, "optim.epochs", json_new_integer(max64((int64_t)epochs, LEAST_EPOCHS)));
-    }
+    if (is_open(settings, "optim.total_steps") && settings->optim.epochs < 0)
+        settings_choose(settings, "optim.epochs", json_new_integer(epochs(model, epoch)));
     return true;
 }
 
 void tables_choose_rate(Settings *settings, const Model *model)
 {
-    const TableHead *head = model->tables.head;
-    bool is_short = settings->optim.total_steps < LONG_RUN;
-    double rate = is_short ? SHORT_RUN_RATE * BASE_WIDTH / model->tables.width : head->rate;
-    double warmup = (is_short ? SHORT_RUN_WARMUP : head->warmup_share) * (double)settings->optim.total_steps;
     if (is_open(settings, "optim.base_lr") && model->lora.rank == 0 && settings->optim.name != OPTIMIZER_MUON)
-        settings_choose(settings, "optim.base_lr", json_new_real(rate));
+        settings_choose(settings, "optim.base_lr", json_new_real(learning_rate(model, settings->optim.total_steps)));
     if (is_open(settings, "optim.warmup_steps"))
-        settings_choose(settings, "optim.warmup_steps", json_new_integer((int64_t)warmup));
+        settings_choose(settings, "optim.warmup_steps",
+                        json_new_integer(warmup_steps(model, settings->optim.total_steps)));
 }
 
 TableOptions tables_options(const Settings *settings, const Model *model)
@@ -151,3 +165,53 @@ TableOptions tables_options(const Settings *settings, const Model *model)
     const TableTraits *traits = &model->tables;
     return (TableOptions){{length, traits->lineage}, traits->head ? traits->head->goal : GOAL_CELLS, traits->classes};
 }
+
+static bool reads_tables(const Model *model)
+{
+    return model->family->table_heads;
+}
+
+static bool check_model(const Model *model, const char *name, Error *err)
+{
+    if (!reads_tables(model))
+        return refuse(err, "task=tables needs a TAPAS or BERT model, as in model.name=" BERT ", and %s is neither",
+                      name);
+    return model->tables.head || refuse(err, "%s has no heads yet; pawl train task=tables gives it some", name);
+}
+
+static ExampleLimits limits(const Settings *settings, const Model *model)
+{
+    return (ExampleLimits){tables_options(settings, model).rules.max_length, 1};
+}
+
+/* A short question, and then cells of four tokens in rows of eight cells. */
+static void add_synthetic(const Model *model, ExampleLimits size, Random *random, Batch *batch)
+{
+    enum { QUESTION_TOKENS = 8, MASKED_EVERY = 25 };
+    int64_t tokens = size.source, labels = model->tables.head->goal == GOAL_MASKED_LM ? tokens : 0;
+    AUTO_FREE int32_t *ids = synthetic_ids(model, tokens + labels, random);
+    for (int64_t i = tokens; i < tokens + labels; i++)
+        if (i % MASKED_EVERY != 0)
+            ids[i] = IGNORED_LABEL;
+    batch_add(batch, ids, tokens, ids + tokens, labels);
+    for (int32_t i = -QUESTION_TOKENS; i < tokens - QUESTION_TOKENS; i++)
+        ARRAY_PUSH(&batch->table_tokens,
+                   i < 0 ? (TableToken){.scale = 1} : (TableToken){.types = {1, 1 + i / 4 % 8, i / 32}, .scale = 4});
+    ARRAY_PUSH(&batch->table_labels, (TableLabels){0});
+}
+
+static const TaskRecipe recipe = {batch_size, epochs, learning_rate, warmup_steps};
+
+const Task tables_task = {
+    .fine_tunes = true,
+    .needs_tokenizer = true,
+    .form = EXAMPLE_SOURCE_ONLY,
+    .source_length_key = "data.max_seq_len",
+    .suggested_model = BERT,
+    .is_default_for = reads_tables,
+    .choose_heads = tables_choose_head,
+    .check_model = check_model,
+    .recipe = &recipe,
+    .limits = limits,
+    .add_synthetic = add_synthetic,
+};

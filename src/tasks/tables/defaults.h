@@ -7,7 +7,7 @@
 /* The members that give the requested model the heads of model.head; or else, unless it has heads of its own that can
  * learn from the questions, those that the questions call for. `*changes` stays NULL if it needs none. Without a
  * `corpus`, any heads will do. */
-bool tables_choose_head(Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
+bool tables_choose_head(const Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
                         Json **changes, Error *err);
 
 /* Gives a new run a batch size and a length that suit the number of its examples. */

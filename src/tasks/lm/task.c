@@ -1,0 +1,51 @@
+/* task=lm: a decoder learns to predict the next token of running text. */
+#include "tasks/task.h"
+
+#include "models/family.h"
+
+static bool is_default_for(const Model *model)
+{
+    return !model->family->has_encoder && !model->family->table_heads;
+}
+
+static bool check_model(const Model *model, const char *name, Error *err)
+{
+    return !model->family->has_encoder ||
+           refuse(err,
+                  "task=lm needs a model without an encoder, such as gpt2-tiny, and %s has one; it learns from "
+                  "text under task=pt",
+                  name);
+}
+
+/* A preset trains as it was published, and every model on its whole context. */
+static void model_defaults(const Model *model, const char *name, Json *defaults)
+{
+    AUTO(Json) *recipe = model_source(name) == SOURCE_PRESET ? model_preset_recipe(name) : NULL;
+    for (JsonMember member = json_first(recipe); member.key; member = json_next(member))
+        json_set(defaults, member.key, json_clone(member.value));
+    json_set(defaults, "data.input_length", json_new_integer(max64(model->context, SHORTEST_INPUT)));
+}
+
+static bool check_settings(const Settings *settings, const Model *model, const char *name, Error *err)
+{
+    return !model->longest || settings->data.input_length <= model->longest ||
+           refuse(err, "data.input_length is %" PRId64 ", but %s has positions for only %" PRId64 " tokens",
+                  settings->data.input_length, name, model->longest);
+}
+
+static ExampleLimits limits(const Settings *settings, const Model *model)
+{
+    (void)model;
+    return (ExampleLimits){1, settings->data.input_length};
+}
+
+const Task lm_task = {
+    .reports_perplexity = true,
+    .form = EXAMPLE_ONE_TEXT,
+    .target_length_key = "data.input_length",
+    .is_default_for = is_default_for,
+    .check_model = check_model,
+    .model_defaults = model_defaults,
+    .check_settings = check_settings,
+    .limits = limits,
+};

@@ -1,0 +1,91 @@
+#include "tasks/task.h"
+
+#include "models/family.h"
+#include "tasks/tables/defaults.h"
+
+static const Task *const tasks[] = {
+    [TASK_PT] = &denoise_task,
+    [TASK_FT] = &seq2seq_task,
+    [TASK_LM] = &lm_task,
+    [TASK_TABLES] = &tables_task,
+};
+
+const Task *task_of(const Settings *settings)
+{
+    return tasks[settings->task];
+}
+
+TaskId task_default_for(const Model *model)
+{
+    for (TaskId id = 0; id < COUNT_OF(tasks); id++)
+        if (tasks[id]->is_default_for && tasks[id]->is_default_for(model))
+            return id;
+    return TASK_PT;
+}
+
+bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err)
+{
+    if (settings->task != TASK_TABLES && task_default_for(model) == TASK_TABLES)
+        return refuse(err, "%s reads tables, so it needs task=tables", name);
+    if (task_of(settings)->check_model && !task_of(settings)->check_model(model, name, err))
+        return false;
+    if (settings_origin(settings, "model.head_init") == ORIGIN_TYPED && !model->family->has_encoder)
+        return refuse(err, "model.head_init has no effect on %s", name);
+    return true;
+}
+
+static void propose_length(Json *defaults, const char *key, int64_t length)
+{
+    if (length > 0)
+        json_set(defaults, key, json_new_integer(length));
+}
+
+Json *task_model_defaults(const Settings *settings, const Model *model, const char *name)
+{
+    Json *defaults = json_new_object();
+    propose_length(defaults, "data.input_length", model->usual.text);
+    propose_length(defaults, "data.max_seq_len", model->usual.source);
+    propose_length(defaults, "data.max_target_len", model->usual.target);
+    if (task_of(settings)->model_defaults)
+        task_of(settings)->model_defaults(model, name, defaults);
+    return defaults;
+}
+
+int32_t *synthetic_ids(const Model *model, int64_t count, Random *random)
+{
+    int32_t *ids = NEW_ARRAY(int32_t, count);
+    for (int64_t i = 0; i < count; i++) {
+        ids[i] = (int32_t)random_below(random, model->vocabulary);
+        if (model_ends_at(model, ids[i])) /* which would cut attention short */
+            ids[i] = (int32_t)((ids[i] + 1) % model->vocabulary);
+    }
+    return ids;
+}
+
+static void add_random_pair(const Model *model, ExampleLimits limits, Random *random, Batch *batch)
+{
+    AUTO_FREE int32_t *ids = synthetic_ids(model, limits.source + limits.target, random);
+    batch_add(batch, ids, limits.source, ids + limits.source, limits.target);
+}
+
+Batch task_synthetic_batch(const Settings *settings, const Model *model, ExampleLimits limits, int64_t examples)
+{
+    const Task *task = task_of(settings);
+    Random random = {.key = (uint64_t)settings->seed};
+    Batch batch = {0};
+    while (batch.examples < examples)
+        (task->add_synthetic ? task->add_synthetic : add_random_pair)(model, limits, &random, &batch);
+    return batch;
+}
+
+StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split)
+{
+    int64_t threads = max64(min64(settings->threads, settings->data.num_workers), 1);
+    return (StreamOptions){split,
+                           stored->tokenizer,
+                           stored->model->vocabulary,
+                           .source_is_prompt = !stored->model->family->has_encoder,
+                           .longest = stored->model->longest,
+                           .threads = (int)threads,
+                           .tables = tables_options(settings, stored->model)};
+}

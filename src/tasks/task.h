@@ -1,0 +1,81 @@
+/* A task is what a model is trained to do: `task=pt`, `ft`, `lm` or `tables`. Each is one folder that defines a Task,
+ * and tasks/task.c lists them. Nothing outside that folder asks which task is running.
+ *
+ * A task only proposes values. train/ decides whether a proposal or the user's own value is used. */
+#pragma once
+
+#include "base/random.h"
+#include "data/pipeline/stream.h"
+#include "store/model/folder.h"
+
+/* What an example's source and target are to the person who reads it. */
+typedef enum {
+    EXAMPLE_SOURCE_AND_TARGET,
+    EXAMPLE_ONE_TEXT,    /* the source is only its first token */
+    EXAMPLE_SOURCE_ONLY, /* the labels are not text */
+} ExampleForm;
+
+/* Hyperparameters that follow the size of the data. Each is asked for once the one before it is decided. */
+typedef struct {
+    int64_t (*batch_size)(const Model *model, int64_t examples);
+    int64_t (*epochs)(const Model *model, int64_t steps_per_epoch);
+    double (*learning_rate)(const Model *model, int64_t total_steps); /* for Adam on all the weights */
+    int64_t (*warmup_steps)(const Model *model, int64_t total_steps);
+} TaskRecipe;
+
+/* Only `limits` is required. */
+typedef struct {
+    bool fine_tunes;           /* it starts from stored weights and their tokenizer, and a batch ends with its epoch */
+    bool usually_from_scratch; /* so stored weights are kept only if the user says so */
+    bool needs_tokenizer;      /* whatever the data is */
+    bool reads_pairs;
+    bool reports_perplexity;
+    ExampleForm form;
+    const char *source_length_key, *target_length_key; /* the settings that shorten an example, for hints */
+    const char *suggested_model;                       /* for hints, if it is not the usual T5 or GPT-2 */
+
+    /* Whether this is the task for `model` when the user names none. */
+    bool (*is_default_for)(const Model *model);
+    /* Before a new run opens its model: the changes to its config that give it the right heads, or NULL for none.
+     * `corpus` may be NULL. */
+    bool (*choose_heads)(const Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
+                         Json **changes, Error *err);
+    /* Refuses a model that cannot learn the task. `name` is for messages. */
+    bool (*check_model)(const Model *model, const char *name, Error *err);
+    /* Adds to `defaults`, as in {"data.input_length": 1024}. */
+    void (*model_defaults)(const Model *model, const char *name, Json *defaults);
+    /* Refuses settings that the model cannot take, once those defaults are applied. */
+    bool (*check_settings)(const Settings *settings, const Model *model, const char *name, Error *err);
+    const TaskRecipe *recipe;
+
+    /* The default of vocab.sentinels, at least `least`. Without this hook the task uses no sentinels. */
+    bool (*count_sentinels)(const Settings *settings, int64_t least, int64_t *count, Error *err);
+    /* Grows the tokenizer and the embedding, if they have fewer than `count`. */
+    bool (*add_sentinels)(StoredModel *stored, const ModelRequest *request, int64_t count, bool is_frozen,
+                          Reporter *reporter, Error *err);
+
+    /* The longest example that the settings allow, without reading any data. */
+    ExampleLimits (*limits)(const Settings *settings, const Model *model);
+    /* Adds one example of that size to a synthetic batch. The default is a random source and a random target. */
+    void (*add_synthetic)(const Model *model, ExampleLimits limits, Random *random, Batch *batch);
+} Task;
+
+extern const Task denoise_task, seq2seq_task, lm_task, tables_task;
+
+const Task *task_of(const Settings *settings);
+
+/* The task for `model` when the user names none. */
+TaskId task_default_for(const Model *model);
+
+bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err);
+
+/* The defaults that the model and the task propose, as in {"data.input_length": 1024}. */
+Json *task_model_defaults(const Settings *settings, const Model *model, const char *name);
+
+/* Random examples of the full size, for `pawl plan` and `pawl profile`. */
+Batch task_synthetic_batch(const Settings *settings, const Model *model, ExampleLimits limits, int64_t examples);
+/* For `add_synthetic`. None of the ids ends a document. The caller frees them. */
+int32_t *synthetic_ids(const Model *model, int64_t count, Random *random);
+
+/* How the task reads one split for this model. */
+StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split);
