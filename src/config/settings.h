@@ -159,6 +159,9 @@ typedef struct {
     struct SettingValue *values; /* one for each row of the table; they own the fields' text */
 } Settings;
 
+/* A run's settings once train/resolve.c has filled in every default. Nothing changes them after that. */
+typedef const Settings RunConfig;
+
 /* `words` are key=value, after an optional first word that names a YAML or JSON file. */
 Settings *settings_parse(Command command, const char *const *words, int count, Reporter *reporter, Error *err);
 void settings_free(Settings *settings);

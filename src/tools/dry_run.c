@@ -14,7 +14,7 @@ static bool reads_data(const Settings *settings)
 
 static bool continues(const Run *run)
 {
-    return run->own || run->settings->resume_from;
+    return run->resume.latest || run->settings->resume_from;
 }
 
 static bool open_model(Run *run, Error *err)
@@ -22,7 +22,7 @@ static bool open_model(Run *run, Error *err)
     Settings *settings = run->settings;
     if (continues(run)) {
         bool opened = load_model(run, err);
-        RELEASE(foreign_run_close, run->foreign);
+        RELEASE(foreign_run_close, run->resume.foreign);
         return opened;
     }
     ModelRequest request = model_request(settings, settings->model.name);
@@ -31,7 +31,7 @@ static bool open_model(Run *run, Error *err)
     request.without_weights = settings->lora.rank == 0 || model_source(request.name) == SOURCE_HUB;
     AUTO(Json) *heads = NULL;
     if (settings->task == TASK_TABLES &&
-        !tables_choose_head(settings, &request, run->corpus, run->reporter, &heads, err))
+        !tables_choose_head(settings, &request, run->data.corpus, run->reporter, &heads, err))
         return false;
     request.heads = heads;
     run->stored = stored_model_open(&request, run->reporter, err);
@@ -99,13 +99,13 @@ bool dry_run_open(Run *run, bool one_block, ExampleLimits *limits, Error *err)
         return false;
     RELEASE(tensors_close, run->stored->weights);
     *limits = limits_from_settings(settings, run->stored->model);
-    if (!run->corpus)
+    if (!run->data.corpus)
         return true;
     if (!load_streams(run, err) || !length_settle(run, err))
         return false;
-    *limits = stream_limits(run->examples);
-    RELEASE(stream_close, run->held_out);
-    RELEASE(stream_close, run->examples);
+    *limits = stream_limits(run->data.train);
+    RELEASE(stream_close, run->data.held_out);
+    RELEASE(stream_close, run->data.train);
     return true;
 }
 

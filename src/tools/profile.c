@@ -12,9 +12,9 @@ static bool take_step(Run *run, ExampleLimits limits, Error *err)
 {
     Crew *crew = &run->crew;
     int64_t examples = crew->stepper->shape.batch_size, step = run->progress.step++;
-    AUTO_BATCH batch = run->examples ? (Batch){0} : dry_run_batch(run, limits, examples);
+    AUTO_BATCH batch = run->data.train ? (Batch){0} : dry_run_batch(run, limits, examples);
     double start = trace_now(&crew->trace);
-    if (run->examples && !stream_next(run->examples, examples, &batch, err))
+    if (run->data.train && !stream_next(run->data.train, examples, &batch, err))
         return false;
     trace_add(&crew->trace, (Event){EVENT_DATA, .start = start});
     StepOrder order = {random_fold(run->settings->seed, step), schedule_rate(run->settings, step), step + 1};
@@ -65,8 +65,8 @@ static bool open_as_training_does(Run *run, ExampleLimits *limits, Error *err)
     if (!load_corpus(run, err) || !load_model(run, err) || !adapt_model(run, err) || !load_streams(run, err) ||
         !length_settle(run, err))
         return false;
-    RELEASE(stream_close, run->held_out);
-    *limits = stream_limits(run->examples);
+    RELEASE(stream_close, run->data.held_out);
+    *limits = stream_limits(run->data.train);
     return true;
 }
 
@@ -129,8 +129,8 @@ static bool estimate(Run *run, Forecast *f, const Graph *whole, Extrapolation *s
     run_forget(run);
     if (!dry_run_open(run, true, &shape.limits, err))
         return false;
-    RELEASE(checkpoint_free, run->own); /* their optimizer state is for the whole model */
-    RELEASE(checkpoint_free, run->parent);
+    RELEASE(checkpoint_free, run->resume.latest); /* their optimizer state is for the whole model */
+    RELEASE(checkpoint_free, run->resume.parent);
     crew->stepper = stepper_new(crew->backend, run->stored->model, run->settings, shape);
     int64_t bytes = footprint_total(stepper_footprint(crew->stepper)), room = crew_room(crew);
     if (bytes > room)

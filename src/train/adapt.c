@@ -127,7 +127,7 @@ bool adapt_for_dry_run(Run *run, Error *err)
 void adapt_offer(const Run *run, int64_t room, Error *err)
 {
     const StoredModel *stored = run->stored;
-    if (!stored->weights || run_predecessor(run))
+    if (!stored->weights || resume_checkpoint(&run->resume))
         return;
     int64_t frozen = 0;
     for (int i = 0; i < stored->weights->count; i++)

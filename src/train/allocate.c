@@ -45,12 +45,13 @@ static int64_t stored_count(const Checkpoint *checkpoint, const char *key)
 void equip_report_new_rounding(const Run *run)
 {
     AUTO_FREE char *arithmetic = describe_arithmetic(run->crew.backend);
-    const char *before = state_arithmetic(run->own->state);
+    const char *before = state_arithmetic(run->resume.latest->state);
     if (!equal(arithmetic, before))
         report_note(run->reporter, "the run moves from %s to %s, so it continues equal to rounding, not to the bit",
                     before, arithmetic);
     const char *precision = settings_text(run->settings, "precision");
-    const char *old_precision = json_as_string(json_get(state_settings(run->own->state), "precision"), precision);
+    const char *old_precision =
+        json_as_string(json_get(state_settings(run->resume.latest->state), "precision"), precision);
     if (!equal(precision, old_precision))
         report_note(run->reporter,
                     "precision changes from %s to %s, so the run continues equal to rounding, not to the bit",
@@ -60,11 +61,11 @@ void equip_report_new_rounding(const Run *run)
         int64_t now;
     } counts[] = {{"optim.grad_acc", run->settings->optim.grad_acc}, {"mesh.tensor", run->settings->mesh.tensor}};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
-        if (counts[i].now != stored_count(run->own, counts[i].key))
+        if (counts[i].now != stored_count(run->resume.latest, counts[i].key))
             report_note(run->reporter,
                         "%s changes from %" PRId64 " to %" PRId64
                         ", so the run continues equal to rounding, not to the bit",
-                        counts[i].key, stored_count(run->own, counts[i].key), counts[i].now);
+                        counts[i].key, stored_count(run->resume.latest, counts[i].key), counts[i].now);
 }
 
 static void report_plan(const Run *run, StepShape asked)
@@ -97,7 +98,7 @@ static void report_plan(const Run *run, StepShape asked)
 static bool recall_split(Run *run, StepShape *shape)
 {
     const Settings *settings = run->settings;
-    const Checkpoint *before = run_predecessor(run);
+    const Checkpoint *before = resume_checkpoint(&run->resume);
     bool asks_anew = settings->mesh.exact || shape->micro_batches != run->progress.grad_acc_asked;
     if (!before || (settings_given(settings, "optim.grad_acc") && asks_anew)) {
         run->progress.grad_acc_asked = shape->micro_batches;
@@ -136,7 +137,7 @@ bool equip_plan_step(Run *run, ExampleLimits limits, Error *err)
         return false;
     report_plan(run, shape);
     settings_choose(run->settings, "optim.grad_acc", json_new_integer(crew->stepper->shape.micro_batches));
-    if (run->own)
+    if (run->resume.latest)
         equip_report_new_rounding(run);
     return true;
 }
@@ -162,9 +163,9 @@ static bool allocate_device(Run *run, Error *err)
     Crew *crew = &run->crew;
     StepShape shape = crew->stepper->shape;
     int64_t arena_bytes = program_arena_bytes(crew->stepper->program);
-    if (run->held_out) {
-        crew->evaluator = evaluator_new(crew->backend, run->stored->model, shape.sharding, stream_limits(run->held_out),
-                                        micro_batch_size(shape), arena_bytes);
+    if (run->data.held_out) {
+        crew->evaluator = evaluator_new(crew->backend, run->stored->model, shape.sharding,
+                                        stream_limits(run->data.held_out), micro_batch_size(shape), arena_bytes);
         arena_bytes = max64(arena_bytes, program_arena_bytes(crew->evaluator->program));
     }
     return fit_scorer(run, &arena_bytes, err) && crew_equip(crew, run->settings, arena_bytes, err);
@@ -191,13 +192,14 @@ static bool holds_exactly(const TensorSet *stored, const Params *wanted)
 
 static bool load_moments(Run *run, Error *err)
 {
-    if (!run_predecessor(run) && !run->foreign)
+    if (!resume_checkpoint(&run->resume) && !run->resume.foreign)
         return true;
-    AUTO(TensorSet) *ours = run->foreign ? NULL : checkpoint_open_optimizer(run_predecessor(run), err);
-    TensorSet *stored = run->foreign ? run->foreign->optimizer : ours;
+    AUTO(TensorSet) *ours =
+        run->resume.foreign ? NULL : checkpoint_open_optimizer(resume_checkpoint(&run->resume), err);
+    TensorSet *stored = run->resume.foreign ? run->resume.foreign->optimizer : ours;
     if (!stored)
         return false;
-    if (run->own || holds_exactly(stored, &run->crew.moments->params))
+    if (run->resume.latest || holds_exactly(stored, &run->crew.moments->params))
         return crew_load(&run->crew, THE_MOMENTS, stored, err);
     report_note(run->reporter, "%s was trained with another kind of optimizer, so optim.name=%s starts fresh",
                 run->settings->resume_from, settings_text(run->settings, "optim.name"));
@@ -215,15 +217,15 @@ bool equip_fill(Run *run, Error *err)
 
 bool equip_run(Run *run, Error *err)
 {
-    if (!scorer_settle(&run->scorer, run->settings, run->stored, run->held_out, err) ||
-        !equip_plan_step(run, stream_limits(run->examples), err))
+    if (!scorer_settle(&run->scorer, run->settings, run->stored, run->data.held_out, err) ||
+        !equip_plan_step(run, stream_limits(run->data.train), err))
         return false;
     json_free(run->progress.cursor);
-    run->progress.cursor = stream_cursor(run->examples);
+    run->progress.cursor = stream_cursor(run->data.train);
     /* Not before an evaluation: if that fails, the cursor is taken anew, and must not have moved. */
     bool step_is_next = run->progress.step < run->settings->optim.total_steps && !run->progress.evaluation_due;
-    if (step_is_next && !stream_next(run->examples, run->settings->optim.batch_size, &run->first_batch, err) &&
-        !run->own)
+    if (step_is_next && !stream_next(run->data.train, run->settings->optim.batch_size, &run->first_batch, err) &&
+        !run->resume.latest)
         return false; /* a run that exists meets the failure again in the loop, which saves what a repair needs */
     return equip_fill(run, err);
 }

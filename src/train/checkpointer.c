@@ -8,7 +8,7 @@ enum { LONGEST_RETRY_STEPS = 1024 };
 
 Checkpointer checkpointer_new(Run *run)
 {
-    const Checkpoint *own = run->own;
+    const Checkpoint *own = run->resume.latest;
     return (Checkpointer){run, .held_out_loss = own ? own->held_out_loss : NAN, .last_save_at = machine_seconds(),
                           .saved_step = own ? own->step : -1};
 }
@@ -19,7 +19,7 @@ static bool ends_run(const Run *run)
 {
     int64_t step = run->progress.step;
     return (step == run->settings->optim.total_steps && !run->progress.evaluation_due) ||
-           (run->own && run->own->finished && run->own->step == step);
+           (run->resume.latest && run->resume.latest->finished && run->resume.latest->step == step);
 }
 
 RunSnapshot run_snapshot(Run *run)
@@ -29,8 +29,8 @@ RunSnapshot run_snapshot(Run *run)
 
 RunSnapshot run_snapshot_of(Run *run, TensorSet *weights, TensorSet *optimizer)
 {
-    Json *state = run->corpus || run->driven
-                      ? progress_to_state(&run->progress, run->settings, run->corpus, run->crew.backend)
+    Json *state = run->data.corpus || run->driven
+                      ? progress_to_state(&run->progress, run->settings, run->data.corpus, run->crew.backend)
                       : NULL;
     Snapshot snapshot = {
         .step = run->progress.step,

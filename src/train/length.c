@@ -44,13 +44,13 @@ static Unit deciding_unit(const Settings *settings)
 
 static bool is_as_before(const Run *run, Unit unit)
 {
-    return stored_amount(run->own, unit) == amount_of(run->settings, unit);
+    return stored_amount(run->resume.latest, unit) == amount_of(run->settings, unit);
 }
 
 bool length_is_reached(const Run *run)
 {
-    return run->own && run->own->finished && is_as_before(run, deciding_unit(run->settings)) &&
-           stored_amount(run->own, IN_STEPS) == (double)run->own->step;
+    return run->resume.latest && run->resume.latest->finished && is_as_before(run, deciding_unit(run->settings)) &&
+           stored_amount(run->resume.latest, IN_STEPS) == (double)run->resume.latest->step;
 }
 
 static void report_extension(const Run *run, int64_t old_total)
@@ -70,13 +70,13 @@ static bool check_against_past(const Run *run, Unit unit, Error *err)
 {
     int64_t total = run->settings->optim.total_steps;
     AUTO_FREE char *source = unit == IN_STEPS ? string_copy("") : string_format(", as %s gives it,", keys[unit]);
-    if (!run->own) {
+    if (!run->resume.latest) {
         return total > run->progress.step ||
                refuse(err,
                       "%s is already at step %" PRId64 " and optim.total_steps%s is %" PRId64 "; raise it to train on",
                       run->settings->resume_from, run->progress.step, source, total);
     }
-    int64_t old_total = (int64_t)stored_amount(run->own, IN_STEPS);
+    int64_t old_total = (int64_t)stored_amount(run->resume.latest, IN_STEPS);
     if (total > old_total)
         report_extension(run, old_total);
     if (total >= old_total)
@@ -120,7 +120,7 @@ static bool adopt(Run *run, Unit unit, double count, Error *err)
     settings_choose(settings, keys[IN_STEPS], json_new_integer(steps));
     if (unit >= IN_TOKENS)
         fit_warmup(settings);
-    if (settings->task == TASK_TABLES && !run->own) {
+    if (settings->task == TASK_TABLES && !run->resume.latest) {
         tables_choose_rate(settings, run->stored->model);
         if (steps == 1 && settings->optim.base_lr > 0 && schedule_rate(settings, 0) == 0)
             return refuse(
@@ -134,7 +134,7 @@ static bool adopt_epochs(Run *run, Error *err)
 {
     const Settings *settings = run->settings;
     int64_t examples, batch_size = settings->optim.batch_size;
-    if (!stream_count_examples(run->examples, &examples, err))
+    if (!stream_count_examples(run->data.train, &examples, err))
         return false;
     /* Pairs and questions end each epoch with a short batch; rows of text run on into the next. */
     int64_t steps = task_fine_tunes(settings->task) ? ceil_div(examples, batch_size) * settings->optim.epochs
@@ -151,7 +151,7 @@ static int64_t tokens_in_step(const Json *settings)
 static bool adopt_tokens(Run *run, Error *err)
 {
     int64_t per_step = run->settings->optim.batch_size * run->settings->data.input_length;
-    if (run->parent && tokens_in_step(state_settings(run->parent->state)) != per_step)
+    if (run->resume.parent && tokens_in_step(state_settings(run->resume.parent->state)) != per_step)
         return refuse(err, "optim.total_tokens counts steps of one size, and %s took others; give optim.total_steps",
                       run->settings->resume_from);
     return adopt(run, IN_TOKENS, ceil(amount_of(run->settings, IN_TOKENS) / (double)per_step), err);
@@ -160,9 +160,9 @@ static bool adopt_tokens(Run *run, Error *err)
 /* A run is timed once: from then on, its steps are in proportion to its hours. */
 static bool adopt_hours(Run *run, Error *err)
 {
-    const Checkpoint *before = run_predecessor(run);
+    const Checkpoint *before = resume_checkpoint(&run->resume);
     double hours = stored_amount(before, IN_HOURS);
-    if (hours > 0 && (run->own || !settings_given(run->settings, keys[IN_HOURS])))
+    if (hours > 0 && (run->resume.latest || !settings_given(run->settings, keys[IN_HOURS])))
         return adopt(run, IN_HOURS, round(stored_amount(before, IN_STEPS) * (run->settings->optim.total_hours / hours)),
                      err);
     /* Until then, and for a plan or a profile, it is enough that a step is left. */
@@ -174,12 +174,12 @@ static bool adopt_hours(Run *run, Error *err)
 bool length_settle(Run *run, Error *err)
 {
     Settings *settings = run->settings;
-    if (settings->task == TASK_TABLES && !run->own &&
-        !tables_choose_recipe(settings, run->stored->model, run->examples, err))
+    if (settings->task == TASK_TABLES && !run->resume.latest &&
+        !tables_choose_recipe(settings, run->stored->model, run->data.train, err))
         return false;
     Unit unit = deciding_unit(settings);
     if (is_as_before(run, unit))
-        return adopt(run, unit, stored_amount(run->own, IN_STEPS), err);
+        return adopt(run, unit, stored_amount(run->resume.latest, IN_STEPS), err);
     if (unit == IN_EPOCHS)
         return adopt_epochs(run, err);
     if (unit == IN_HOURS)
@@ -202,7 +202,7 @@ static bool take_idle_step(Run *run, Stream *examples, Batch *batch, Error *err)
 static bool time_step(Run *run, double *seconds, Error *err)
 {
     StreamOptions options = stream_options(run->settings, run->stored, SPLIT_TRAIN);
-    AUTO(Stream) *examples = stream_open(run->corpus, &options, NULL, err);
+    AUTO(Stream) *examples = stream_open(run->data.corpus, &options, NULL, err);
     AUTO_BATCH batch = {0};
     if (!examples || !take_idle_step(run, examples, &batch, err))
         return false;

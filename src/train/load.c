@@ -14,9 +14,10 @@
 /* The parent's data with the parent's held-out part, if the settings that begin with `keys` are as they were. */
 static Corpus *open_like_parent(const Run *run, const char *const *keys, const Json *cursor, Error *change)
 {
-    AUTO(Json) *before = settings_subset(state_settings(run->parent->state), keys);
+    AUTO(Json) *before = settings_subset(state_settings(run->resume.parent->state), keys);
     return settings_check_recipe(run->settings, before, change)
-               ? corpus_open(run->settings, state_data_identity(run->parent->state), cursor, run->reporter, change)
+               ? corpus_open(run->settings, state_data_identity(run->resume.parent->state), cursor, run->reporter,
+                             change)
                : NULL;
 }
 
@@ -34,17 +35,17 @@ static bool open_parent_corpus(Run *run, Error *err)
                                         "data.target_",
                                         NULL};
     Error change;
-    if ((run->corpus = open_like_parent(run, order, run->progress.cursor, &change)))
+    if ((run->data.corpus = open_like_parent(run, order, run->progress.cursor, &change)))
         return true;
     json_free(TAKE(run->progress.cursor));
     run->progress.data_start_step = run->progress.step;
-    if (!(run->corpus = open_like_parent(run, split, NULL, &(Error){0}))) {
-        if (!(run->corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err)))
+    if (!(run->data.corpus = open_like_parent(run, split, NULL, &(Error){0}))) {
+        if (!(run->data.corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err)))
             return false;
-        corpus_follow_other_data(run->corpus);
+        corpus_follow_other_data(run->data.corpus);
     }
     report_note(run->reporter, "the data starts from its beginning, because %s", change.message);
-    if (corpus_follows_other_data(run->corpus) && corpus_sources(run->corpus, SPLIT_VALID)->count > 0)
+    if (corpus_follows_other_data(run->data.corpus) && corpus_sources(run->data.corpus, SPLIT_VALID)->count > 0)
         report_warning(run->reporter,
                        "%s may have trained on what this run evaluates on, so no score counts as held-out",
                        run->settings->resume_from);
@@ -53,16 +54,17 @@ static bool open_parent_corpus(Run *run, Error *err)
 
 bool load_corpus(Run *run, Error *err)
 {
-    if (run->parent)
+    if (run->resume.parent)
         return open_parent_corpus(run, err);
-    const Json *identity = run->own ? state_data_identity(run->own->state) : NULL;
-    run->corpus = corpus_open(run->settings, identity, run->progress.cursor, run->reporter, err);
+    const Json *identity = run->resume.latest ? state_data_identity(run->resume.latest->state) : NULL;
+    run->data.corpus = corpus_open(run->settings, identity, run->progress.cursor, run->reporter, err);
     /* If it would do for a new run, then it was refused for having changed. */
     Error ignored;
-    AUTO(Corpus) *as_new = !run->corpus && identity ? corpus_open(run->settings, NULL, NULL, NULL, &ignored) : NULL;
+    AUTO(Corpus) *as_new =
+        !run->data.corpus && identity ? corpus_open(run->settings, NULL, NULL, NULL, &ignored) : NULL;
     if (as_new)
         recipe_offer_new_run(run, err);
-    return run->corpus;
+    return run->data.corpus;
 }
 
 static bool open_stored(Run *run, const ModelRequest *request, Error *err)
@@ -93,7 +95,7 @@ static void record_dropout(Settings *settings, const Model *model)
 static bool needs_tokenizer(const Run *run)
 {
     return run->settings->task == TASK_TABLES ||
-           (run->settings->task != TASK_FT && run->corpus && corpus_has_text(run->corpus, SPLIT_TRAIN));
+           (run->settings->task != TASK_FT && run->data.corpus && corpus_has_text(run->data.corpus, SPLIT_TRAIN));
 }
 
 /* Stored weights are of use only with the vocabulary that they were trained on. */
@@ -111,8 +113,8 @@ static bool check_tokenizer(const Run *run, Error *err)
 
 static bool open_predecessor(Run *run, Error *err)
 {
-    ModelRequest request = {.name = run_predecessor(run)->folder, .base = run->settings->lora.base};
-    if (run->parent) { /* dropout, say, may change */
+    ModelRequest request = {.name = resume_checkpoint(&run->resume)->folder, .base = run->settings->lora.base};
+    if (run->resume.parent) { /* dropout, say, may change */
         request.overwrite = run->settings->model.overwrite;
         request.add_config = run->settings->model.add_config;
     }
@@ -129,14 +131,14 @@ static bool open_foreign(Run *run, Error *err)
         request.checkpoint_path = settings->resume_from;
     if (!open_stored(run, &request, err) || !check_tokenizer(run, err))
         return false;
-    run->foreign = foreign_run_open(settings, run->stored->model, run->reporter, err);
-    if (!run->foreign)
+    run->resume.foreign = foreign_run_open(settings, run->stored->model, run->reporter, err);
+    if (!run->resume.foreign)
         return false;
-    run->progress.step = run->progress.data_start_step = run->foreign->step;
-    run->progress.updates = run->foreign->updates;
+    run->progress.step = run->progress.data_start_step = run->resume.foreign->step;
+    run->progress.updates = run->resume.foreign->updates;
     if (!settings_given(settings, "optim.schedule_shift"))
-        settings_choose(settings, "optim.schedule_shift", json_new_integer(run->foreign->schedule_shift));
-    if (!settings_given(settings, "optim.name") && equal(run->foreign->optimizer_name, "adafactor"))
+        settings_choose(settings, "optim.schedule_shift", json_new_integer(run->resume.foreign->schedule_shift));
+    if (!settings_given(settings, "optim.name") && equal(run->resume.foreign->optimizer_name, "adafactor"))
         settings_choose(settings, "optim.name", json_new_string("adafactor"));
     return true;
 }
@@ -195,7 +197,7 @@ static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)
     Budget budget = {run->crew.backend, run->stored->model, run->settings, crew_room(&run->crew)};
     if (!budget_check_model(&budget, grid_ranks(run->grid), false, err) || !sentinels_choose(run->settings, err))
         return false;
-    Tokenizer *tokenizer = vocabulary_train(run->corpus, run->settings, run->reporter, err);
+    Tokenizer *tokenizer = vocabulary_train(run->data.corpus, run->settings, run->reporter, err);
     return tokenizer && stored_model_adopt(run->stored, request, tokenizer, err);
 }
 
@@ -203,7 +205,7 @@ static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
 {
     const Settings *settings = run->settings;
     bool asked = settings->vocab.size > 0;
-    if (asked && corpus_is_synthetic(run->corpus))
+    if (asked && corpus_is_synthetic(run->data.corpus))
         return refuse(err, "data.train=synthetic has no text for vocab.size to learn from; size the model "
                            "with model.overwrite.vocab_size");
     if (settings->task == TASK_TABLES)
@@ -236,7 +238,7 @@ static bool open_fresh(Run *run, Error *err)
                               (given ? settings->model.random_init : on_hub && settings->task == TASK_PT && !adapts);
     AUTO(Json) *heads = NULL;
     if (settings->task == TASK_TABLES &&
-        !tables_choose_head(settings, &request, run->corpus, run->reporter, &heads, err))
+        !tables_choose_head(settings, &request, run->data.corpus, run->reporter, &heads, err))
         return false;
     request.heads = heads;
     if (!open_stored(run, &request, err) || (!adapts && !check_intent(run, run->stored->weights || on_hub, err)))
@@ -262,7 +264,7 @@ static bool open_fresh(Run *run, Error *err)
 /* Another optimizer's rate does not carry over. */
 static void choose_muons_rate(const Run *run)
 {
-    const Checkpoint *before = run_predecessor(run);
+    const Checkpoint *before = resume_checkpoint(&run->resume);
     bool had_one = before && equal(json_as_string(json_get(state_settings(before->state), "optim.name"), ""), "muon");
     if (run->settings->optim.name == OPTIMIZER_MUON && !had_one && !settings_given(run->settings, "optim.base_lr"))
         settings_choose(run->settings, "optim.base_lr", json_new_real(muon_usual_rate(run->stored->weights)));
@@ -270,7 +272,7 @@ static void choose_muons_rate(const Run *run)
 
 bool load_model(Run *run, Error *err)
 {
-    bool is_first = !run_predecessor(run);
+    bool is_first = !resume_checkpoint(&run->resume);
     if (!(!is_first ? open_predecessor : run->settings->resume_from ? open_foreign : open_fresh)(run, err))
         return false;
     if (is_first)
@@ -284,19 +286,19 @@ bool load_streams(Run *run, Error *err)
     const Settings *settings = run->settings;
     StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
     options.cursor = run->progress.cursor;
-    run->examples = stream_open(run->corpus, &options, run->reporter, err);
-    if (run->examples && run->foreign)
-        foreign_run_place_data(run->foreign, run->corpus, run->examples, run->reporter);
-    if (!run->examples || settings->eval.steps == 0)
-        return run->examples;
+    run->data.train = stream_open(run->data.corpus, &options, run->reporter, err);
+    if (run->data.train && run->resume.foreign)
+        foreign_run_place_data(run->resume.foreign, run->data.corpus, run->data.train, run->reporter);
+    if (!run->data.train || settings->eval.steps == 0)
+        return run->data.train;
 
     options = stream_options(settings, run->stored, SPLIT_VALID);
-    AUTO(Stream) *held_out = stream_open(run->corpus, &options, run->reporter, err);
+    AUTO(Stream) *held_out = stream_open(run->data.corpus, &options, run->reporter, err);
     AUTO_BATCH probe = {0};
     bool readable = held_out && stream_next(held_out, 1, &probe, err);
-    if (!held_out || (!readable && !run->own))
+    if (!held_out || (!readable && !run->resume.latest))
         return false; /* a run that exists meets the failure again in the loop, which saves what a repair needs */
     if (!readable || probe.examples > 0)
-        run->held_out = TAKE(held_out);
+        run->data.held_out = TAKE(held_out);
     return true;
 }

@@ -213,7 +213,7 @@ void warn_of_overlap(Reporter *reporter, StreamOverlap overlap)
 void logger_evaluation(Logger *logger, Evaluation *evaluation)
 {
     Run *run = logger->run;
-    evaluation->overlap = stream_overlap(run->held_out);
+    evaluation->overlap = stream_overlap(run->data.held_out);
     if (logger->evaluations++ == 0)
         warn_of_overlap(run->reporter, evaluation->overlap);
     int64_t step = run->progress.step;

@@ -39,9 +39,9 @@ static Ending data_failed(Loop *loop)
 
 static void watch_streams(Run *run, Interrupt *interrupt)
 {
-    stream_watch(run->examples, interrupt);
-    if (run->held_out)
-        stream_watch(run->held_out, interrupt);
+    stream_watch(run->data.train, interrupt);
+    if (run->data.held_out)
+        stream_watch(run->data.held_out, interrupt);
 }
 
 static bool is_evaluation_step(const Run *run)
@@ -79,7 +79,7 @@ static Ending evaluate(Loop *loop, Error *err)
     const Settings *settings = run->settings;
     AUTO_EVALUATION evaluation = {0};
     double start = trace_now(&run->crew.trace);
-    if (!evaluator_run(run->crew.evaluator, run->held_out, most_held_out_examples(settings), &run->crew.agreement,
+    if (!evaluator_run(run->crew.evaluator, run->data.held_out, most_held_out_examples(settings), &run->crew.agreement,
                        run->reporter, &evaluation, err))
         return backend_check(run->crew.backend, err) ? data_failed(loop) : END_FAULT;
     if (!evaluation.interrupted && isfinite(evaluation.loss))
@@ -106,7 +106,7 @@ static Ending evaluate(Loop *loop, Error *err)
 static void take_cursor(Run *run)
 {
     json_free(run->progress.cursor);
-    run->progress.cursor = stream_cursor(run->examples);
+    run->progress.cursor = stream_cursor(run->data.train);
 }
 
 /* At the last step there is no later one to clear the doubt, so less is enough. */
@@ -189,7 +189,7 @@ static Ending take_step(Loop *loop, Error *err)
     const Settings *settings = run->settings;
     tend_trace(loop);
     double started = machine_seconds(), start_in_trace = trace_now(&run->crew.trace);
-    if (loop->batch->examples == 0 && !stream_next(run->examples, settings->optim.batch_size, loop->batch, err))
+    if (loop->batch->examples == 0 && !stream_next(run->data.train, settings->optim.batch_size, loop->batch, err))
         return data_failed(loop);
     trace_add(&run->crew.trace, (Event){EVENT_DATA, .start = start_in_trace});
 
@@ -201,7 +201,7 @@ static Ending take_step(Loop *loop, Error *err)
 
     take_cursor(run);
     run_count_step(run, &result);
-    progress->evaluation_due = run->held_out && evaluation_falls_due(loop);
+    progress->evaluation_due = run->data.held_out && evaluation_falls_due(loop);
     loop->checkpointer.held_out_loss = NAN;
     logger_step(&loop->logger, &result, loop->batch, machine_seconds() - started);
     batch_clear(loop->batch);
@@ -220,7 +220,7 @@ static bool stop_reached(const Loop *loop)
 static Ending train_until_ending(Loop *loop, Error *err)
 {
     Run *run = loop->run;
-    run->progress.evaluation_due &= run->held_out != NULL;
+    run->progress.evaluation_due &= run->data.held_out != NULL;
     for (;;) {
         bool evaluating = run->progress.evaluation_due;
         Ending ending = evaluating ? evaluate(loop, err) : GO_ON;

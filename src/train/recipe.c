@@ -44,7 +44,7 @@ void recipe_offer_new_run(const Run *run, Error *err)
 /* The one kind has a place in its data, and the other may have a caller's parameters. Neither can keep the other's. */
 static bool check_same_driver(const Run *run, Error *err)
 {
-    bool was_driven = state_is_driven(run->own->state);
+    bool was_driven = state_is_driven(run->resume.latest->state);
     return was_driven == run->driven ||
            refuse(err,
                   "the run in %s belongs to %s; to start from its weights, give it as model.name, with a fresh out=",
@@ -66,13 +66,13 @@ static bool continue_own(Run *run, Error *err)
 {
     if (!check_same_driver(run, err))
         return false;
-    const Json *stored = state_settings(run->own->state);
+    const Json *stored = state_settings(run->resume.latest->state);
     if (!settings_check_recipe(run->settings, stored, err)) {
         recipe_offer_new_run(run, err);
         return false;
     }
-    run->progress = progress_from_state(run->own->state, run->own->step);
-    return inherit(run->settings, run->own, stored, err);
+    run->progress = progress_from_state(run->resume.latest->state, run->resume.latest->step);
+    return inherit(run->settings, run->resume.latest, stored, err);
 }
 
 /* The weights and the tokenizer are the checkpoint's, but its config may be changed, to turn dropout on, say. */
@@ -91,28 +91,28 @@ static bool check_same_model(const Run *run, const Json *model_keys, Error *err)
 
 static bool continue_parent(Run *run, Error *err)
 {
-    run->parent = checkpoint_find(run->settings->resume_from, run->reporter, err);
-    if (!run->parent)
+    run->resume.parent = checkpoint_find(run->settings->resume_from, run->reporter, err);
+    if (!run->resume.parent)
         return error_in(err, "resume_from");
-    run->progress = progress_from_state(run->parent->state, run->parent->step);
+    run->progress = progress_from_state(run->resume.parent->state, run->resume.parent->step);
     /* These belong to the other run's log. */
     run->progress.best_loss = INFINITY;
     run->progress.evaluation_due = false;
     run->progress.skipped_in_a_row = 0;
 
-    const Json *stored = state_settings(run->parent->state);
+    const Json *stored = state_settings(run->resume.parent->state);
     AUTO(Json) *model = settings_subset(stored, (const char *[]){"model.", "vocab.", NULL});
     if (!check_same_model(run, model, err))
         return false;
     /* Another task has other defaults, and its data is not this run's. */
     bool same_task = !settings_given(run->settings, "task") ||
                      equal(settings_text(run->settings, "task"), json_as_string(json_get(stored, "task"), ""));
-    return inherit(run->settings, run->parent, same_task ? stored : model, err);
+    return inherit(run->settings, run->resume.parent, same_task ? stored : model, err);
 }
 
 bool recipe_departs_from_parent(const Run *run)
 {
-    AUTO(Json) *stored = json_clone(state_settings(run->parent->state));
+    AUTO(Json) *stored = json_clone(state_settings(run->resume.parent->state));
     json_remove(stored, "resume_from");
     return !settings_check_recipe(run->settings, stored, &(Error){0});
 }
@@ -121,8 +121,8 @@ bool recipe_departs_from_parent(const Run *run)
 static bool continue_any(Run *run, Error *err)
 {
     const char *other = run->settings->resume_from;
-    if (run->own || !other)
-        return !run->own || continue_own(run, err);
+    if (run->resume.latest || !other)
+        return !run->resume.latest || continue_own(run, err);
     if (!foreign_run_check(run->settings, err))
         return error_in(err, "resume_from");
     return !is_run_or_checkpoint(other) || continue_parent(run, err);
@@ -163,11 +163,11 @@ bool recipe_recall(Run *run, Error *err)
         return false;
     AUTO_CHECKPOINT_LIST damaged = {0};
     if (settings->out && is_run_folder(settings->out) &&
-        !checkpoint_newest(settings->out, &run->own, &damaged, run->reporter, err))
+        !checkpoint_newest(settings->out, &run->resume.latest, &damaged, run->reporter, err))
         return false;
     /* The default model is hardly what was meant. A profile may be given any new folder. */
     bool names_run = settings->out && (settings->command == COMMAND_PLAN || is_run_folder(settings->out));
-    if (names_run && !run->own && !settings->resume_from && !settings_given(settings, "model.name") &&
+    if (names_run && !run->resume.latest && !settings->resume_from && !settings_given(settings, "model.name") &&
         !corpus_is_named(settings))
         return refuse(err, "%s holds no checkpoint to continue; give the run's settings, or its config.yaml",
                       settings->out);
@@ -179,13 +179,13 @@ bool recipe_settle(Run *run, Error *err)
     Settings *settings = run->settings;
     if (!choose_out(settings, err) || !check_out(settings->out, err))
         return false;
-    run->folder = run_folder_open(settings->out, run_disk(run), &run->own, run->reporter, err);
+    run->folder = run_folder_open(settings->out, run_disk(run), &run->resume.latest, run->reporter, err);
     if (!run->folder || !continue_any(run, err))
         return false;
-    if (!run->own && !settings->data.train && settings->words.count == 1 && settings_given(settings, "out"))
+    if (!run->resume.latest && !settings->data.train && settings->words.count == 1 && settings_given(settings, "out"))
         return refuse(
             err, "%s holds no checkpoint to continue; to start a run, name its data with data.train=", settings->out);
     /* Choosing `out` has looked at the model already. One that does not open is refused for that, later. */
-    bool model_decides = !run->own && !settings->resume_from && settings_given(settings, "out");
+    bool model_decides = !run->resume.latest && !settings->resume_from && settings_given(settings, "out");
     return (model_decides && !task_foresee(settings, settings->model.name)) || settings_check_task(settings, err);
 }

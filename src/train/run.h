@@ -1,14 +1,15 @@
 /* A run in memory, and the stages that train() takes it through. Each stage is one file. */
 #pragma once
 
-#include "compat/foreign_run.h"
 #include "eval/scorer.h"
 #include "store/run/folder.h"
 #include "tasks/task.h"
 #include "train/crew.h"
+#include "train/load.h"
 #include "train/memory_fit.h"
 #include "train/model_card.h"
 #include "train/progress.h"
+#include "train/resume.h"
 #include "train/train.h"
 
 enum { USUAL_TRACED_STEPS = 3 };
@@ -21,15 +22,9 @@ typedef struct {
     bool driven; /* by a caller's own loop: see driven/driven.h */
 
     RunFolder *folder;
-    /* At most one of these says where the run comes from. */
-    Checkpoint *own;     /* the newest in `out` */
-    Checkpoint *parent;  /* resume_from, if it is ours */
-    ForeignRun *foreign; /* resume_from, if it is not */
-
+    Resume resume;
     StoredModel *stored;
-    Corpus *corpus;
-    Stream *examples;
-    Stream *held_out; /* NULL if there is nothing to evaluate on */
+    RunData data;
 
     Mesh *own_mesh; /* if the caller gave none */
     Grid grid;
@@ -137,11 +132,6 @@ bool run_write_trace(Run *run, Error *err);
 static inline Disk *run_disk(const Run *run)
 {
     return run->hooks->disk ? run->hooks->disk : disk_system();
-}
-
-static inline const Checkpoint *run_predecessor(const Run *run)
-{
-    return run->own ? run->own : run->parent;
 }
 
 static inline FinalForm run_final_form(const Run *run)

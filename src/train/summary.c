@@ -15,9 +15,9 @@ static void tell_weights(const Run *run)
     const Settings *settings = run->settings;
     Phrase size = human_count(params_elements(&run->stored->model->params));
     int64_t step = run->progress.step;
-    if (run_predecessor(run) || run->foreign)
+    if (resume_checkpoint(&run->resume) || run->resume.foreign)
         report_note(run->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
-                    run->foreign ? settings->resume_from : run_predecessor(run)->folder);
+                    run->resume.foreign ? settings->resume_from : resume_checkpoint(&run->resume)->folder);
     else if (run->stored->weights)
         report_note(
             run->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer, at a rate of up to %g",
@@ -41,7 +41,7 @@ static void tell_adapters(const Run *run)
 static void tell_amounts(const Run *run)
 {
     DataCounts counts;
-    if (!corpus_count(run->corpus, &counts))
+    if (!corpus_count(run->data.corpus, &counts))
         return;
     AUTO_FREE char *text = describe_counts(&counts, run->settings->task == TASK_FT);
     report_note(run->reporter, "data: %s", text);
@@ -72,7 +72,7 @@ static void tell_example(const Run *run)
 {
     const Batch *batch = &run->first_batch;
     const Tokenizer *tokenizer = run->stored->tokenizer;
-    if (batch->examples == 0 || !tokenizer || run->progress.step > 0 || corpus_is_synthetic(run->corpus))
+    if (batch->examples == 0 || !tokenizer || run->progress.step > 0 || corpus_is_synthetic(run->data.corpus))
         return;
     AUTO_FREE Ids first = {0};
     ids_append(&first, batch->source.items, batch->source_offsets.items[1]);
@@ -152,7 +152,7 @@ static void tell_time(Run *run)
     double speed = stepper_expected_speed(run->crew.stepper, backend);
     double step_seconds = stepper_flops(run->crew.stepper, &run->first_batch) / speed,
            seconds = step_seconds * (double)steps;
-    double examples = fmax(stream_estimate_examples(run->examples), 1);
+    double examples = fmax(stream_estimate_examples(run->data.train), 1);
     double passes = estimated_passes(run, examples);
     const char *precision = settings_text(settings, "precision");
     AUTO_FREE char *device = backend->cards > 0
@@ -219,7 +219,7 @@ void report_start_up_summary(Run *run)
         tell_time(run);
     tell_idle_cards(run);
     check_schedule(run);
-    if (!run->held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
+    if (!run->data.held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
         report_note(run->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some, or "
                                    "holds out a share, as in data.valid=0.2");
     report_note(run->reporter, "run folder: %s", settings->out);

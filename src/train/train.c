@@ -17,10 +17,10 @@ void run_begin(Run *run, Settings *settings, const TrainHooks *hooks)
 void run_forget(Run *run)
 {
     RELEASE(stepper_free, run->crew.stepper);
-    RELEASE(stream_close, run->held_out);
-    RELEASE(stream_close, run->examples);
-    RELEASE(corpus_close, run->corpus);
-    RELEASE(foreign_run_close, run->foreign);
+    RELEASE(stream_close, run->data.held_out);
+    RELEASE(stream_close, run->data.train);
+    RELEASE(corpus_close, run->data.corpus);
+    RELEASE(foreign_run_close, run->resume.foreign);
     RELEASE(stored_model_close, run->stored);
 }
 
@@ -30,8 +30,8 @@ void run_release(Run *run)
     run_forget(run);
     crew_release(&run->crew);
     RELEASE(mesh_close, run->own_mesh);
-    RELEASE(checkpoint_free, run->parent);
-    RELEASE(checkpoint_free, run->own);
+    RELEASE(checkpoint_free, run->resume.parent);
+    RELEASE(checkpoint_free, run->resume.latest);
     progress_free(&run->progress);
     batch_free(&run->first_batch);
 }
@@ -61,10 +61,10 @@ static void note_provenance(Run *run)
         json_free(*provenance);
         *provenance = json_new_object();
     }
-    if (!run_predecessor(run))
+    if (!resume_checkpoint(&run->resume))
         provenance_note_start(*provenance, run->settings);
-    if (run->parent && recipe_departs_from_parent(run))
-        provenance_note_new_recipe(*provenance, run->parent->step);
+    if (run->resume.parent && recipe_departs_from_parent(run))
+        provenance_note_new_recipe(*provenance, run->resume.parent->step);
     provenance_note_model(*provenance, run->stored->model);
 }
 
@@ -77,7 +77,7 @@ bool run_start_folder(Run *run, int64_t checkpoint_bytes, Error *err)
     int64_t trained = device_trained_bytes(params);
     AUTO(Json) *data_folders = data_paths_folders(run->settings);
     RunStart start = {
-        .step = run->own ? run->own->step : 0,
+        .step = run->resume.latest ? run->resume.latest->step : 0,
         .config_yaml = config,
         .retention = run_retention(run),
         .checkpoint_bytes = checkpoint_bytes,

@@ -57,7 +57,7 @@ Driven *driven_open(Settings *settings, const TrainHooks *hooks, Error *err)
     run->driven = true;
     if (!settle(run, err) || !load_weights(driven, err))
         return NULL;
-    if (run->own)
+    if (run->resume.latest)
         equip_report_new_rounding(run);
     const Params *params = &run->stored->model->params;
     for (int64_t p = 0; p < params->count; p++)
@@ -91,10 +91,11 @@ static bool recall_parameter(const Driven *driven, const char *name, const Param
     const Run *run = &driven->run;
     int index = driven->stored_own ? tensors_find(driven->stored_own, name) : -1;
     if (index < 0)
-        return !run->own || refuse(err,
-                                   "the run in %s began without the parameter %s; to add it, start from its weights "
-                                   "with model.name= and a fresh out=",
-                                   run->settings->out, name);
+        return !run->resume.latest ||
+               refuse(err,
+                      "the run in %s began without the parameter %s; to add it, start from its weights "
+                      "with model.name= and a fresh out=",
+                      run->settings->out, name);
     TensorInfo wanted = param_info(param);
     const TensorInfo *stored = &driven->stored_own->infos[index];
     if (!tensor_shapes_equal(stored, &wanted))
@@ -143,7 +144,7 @@ bool driven_add_parameter(Driven *driven, const char *name, int64_t rows, int64_
 /* Later checkpoints would lack it, and pruning would then lose it. */
 static bool check_none_forgotten(const Driven *driven, Error *err)
 {
-    for (int i = 0; driven->run.own && driven->stored_own && i < driven->stored_own->count; i++) {
+    for (int i = 0; driven->run.resume.latest && driven->stored_own && i < driven->stored_own->count; i++) {
         const char *name = driven->stored_own->infos[i].name;
         AUTO_FREE char *prefixed = string_format(OWN_PREFIX "%s", name);
         if (params_find(&driven->params, prefixed) < 0)
@@ -178,7 +179,7 @@ bool driven_make_state(Driven *driven, Error *err)
     for (int64_t p = 0; p < trained.count; p++)
         ARRAY_PUSH(&all, gradient_total_of(&trained.items[p]));
     AUTO(DeviceTensors) *state = allocate_tensors(driven, &all, "the gradients and the optimizer's state", err);
-    if (!state || (run->own && !load_moments(run->own, &driven->moments, state, err)))
+    if (!state || (run->resume.latest && !load_moments(run->resume.latest, &driven->moments, state, err)))
         return false;
     driven->state = TAKE(state);
     return true;
