@@ -2,11 +2,10 @@
 
 import functools
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PAWL, ROOT
+from harness import PAWL, ROOT, run_command
 
 # The workers already fill the cores, and PyTorch's threads would spin while they wait for one.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -55,7 +54,7 @@ def duckdb():
     import pyarrow.parquet
 
     pyarrow.parquet.write_table(pyarrow.table({"text": ["one"]}), "probe.parquet")
-    if b"was not found" in subprocess.run([PAWL, "inspect", "probe.parquet"], capture_output=True).stderr:
+    if b"was not found" in run_command([PAWL, "inspect", "probe.parquet"], capture_output=True).stderr:
         unavailable("DuckDB's library is not installed")
 
 

@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import BUILD, PAWL, ROOT
+from harness import BUILD, PAWL, ROOT, command_output
 
 CHECK_SECONDS, ALL_SECONDS = 170, 530  # from the start, which follows a minute of building
 STARTED = time.monotonic()
@@ -64,7 +64,7 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--only", default="", help="those whose names contain this, such as benchmark")
     options = parser.parse_args()
-    card = subprocess.check_output([PAWL, "--version"], text=True).splitlines()[-1]
+    card = command_output([PAWL, "--version"], text=True).splitlines()[-1]
     print(card, flush=True)
     if not card.removeprefix("GPU: ")[0].isdigit():
         sys.exit(2)

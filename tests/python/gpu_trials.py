@@ -4,14 +4,13 @@ be no pytest. Each works in the current folder."""
 import math
 import signal
 import subprocess
-import time
 from functools import partial
 from pathlib import Path
 from random import Random
 
 import harness
 from family_runs import FAMILIES, losses_of, recipe_for
-from harness import logged, pawl, pawl_json
+from harness import Process, logged, pawl, pawl_json, wait_until
 from safetensors.torch import load_file
 from t5_reference import loss_on, random_config, random_pairs, relative_error, saved_model, trained_weights, write_pairs
 from tiny_runs import ON_TEXT, sentences, tensors_of, write_text
@@ -78,9 +77,8 @@ def a_killed_run_ends_on_the_same_bytes(precision):
     write_text()
     words = [*ON_TEXT, "device=gpu", f"precision={precision}", "model.overwrite.dropout_rate=0.1", "eval.steps=0"]
     words += ["optim.total_steps=100000", "checkpoint.every_steps=2", "checkpoint.background=false"]
-    job = subprocess.Popen([harness.PAWL, *words, "out=killed"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while job.poll() is None and not list(Path("killed/checkpoints").glob("step-*[0-9]")):
-        time.sleep(0.001)
+    job = Process([harness.PAWL, *words, "out=killed"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    wait_until(lambda: any(Path("killed/checkpoints").glob("step-*[0-9]")), job)
     job.kill()
     assert job.wait() == -signal.SIGKILL
     # Far enough that the unbroken run replays graphs for steps that the resumed one launches op by op.

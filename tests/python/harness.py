@@ -1,9 +1,11 @@
-"""Runs the built program."""
+"""Runs the built program, and other commands. Every process that a test starts comes from here, and has a timeout."""
 
 import json
 import os
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -11,6 +13,71 @@ BUILD = Path(os.environ.get("PAWL_BUILD", ROOT / "build")).resolve()
 PAWL = BUILD / "pawl"
 # The references are in fp32 or better, so that is what precision=auto means in the tests, on any processor.
 os.environ["PAWL_PRECISION"] = "fp32"
+# Only a hang should reach these, however loaded the machine is.
+PROCESS_SECONDS, WAIT_SECONDS = 900, 180
+
+
+def run_command(command, **options):
+    """subprocess.run, with a timeout."""
+    return subprocess.run(command, timeout=PROCESS_SECONDS, **options)
+
+
+def command_output(command, **options):
+    """subprocess.check_output, with a timeout."""
+    return subprocess.check_output(command, timeout=PROCESS_SECONDS, **options)
+
+
+class Process(subprocess.Popen):
+    """A Popen that is killed when its time is up, which also ends a blocked read of its output."""
+
+    def __init__(self, command, **options):
+        super().__init__(command, **options)
+        self.deadline = time.monotonic() + PROCESS_SECONDS
+        self.watchdog = threading.Timer(PROCESS_SECONDS, self.kill)
+        self.watchdog.daemon = True
+        self.watchdog.start()
+
+    def wait(self, timeout=None):
+        status = super().wait(timeout)
+        self.watchdog.cancel()
+        if time.monotonic() >= self.deadline:
+            raise subprocess.TimeoutExpired(self.args, PROCESS_SECONDS)
+        return status
+
+    def __exit__(self, failure, *details):
+        if failure:
+            self.kill()
+        super().__exit__(failure, *details)
+
+
+def wait_until(condition, process=None):
+    """Polls until `condition()` holds. It fails at once if `process` ends first."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    while not condition():
+        if process and process.poll() is not None:
+            assert condition(), f"exit {process.returncode}\n{process.stderr.read() if process.stderr else ''}"
+        assert time.monotonic() < deadline, f"still waiting after {WAIT_SECONDS} s"
+        time.sleep(0.0005)
+
+
+def stat_fields(pid):
+    """/proc/PID/stat, from the state onwards."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+
+def is_stopped(pid):
+    return stat_fields(pid)[0] == "T"
+
+
+def wait_for_work(process, cpu_seconds):
+    """Waits until the process has used that much more CPU time, which a loaded machine does not distort."""
+
+    def used():
+        user, system = stat_fields(process.pid)[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    goal = used() + cpu_seconds
+    wait_until(lambda: used() >= goal, process)
 
 
 def launcher(ranks):
@@ -23,7 +90,7 @@ def pawl(*words, status=0, stdin="", env=None, ranks=1, errors="strict"):
     """Runs pawl and checks its exit status."""
     command = [*launcher(ranks), PAWL, *map(str, words)]
     environment = {**os.environ, **(env or {})}
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors=errors, env=environment)
+    done = run_command(command, input=stdin, capture_output=True, text=True, errors=errors, env=environment)
     assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
 
@@ -40,7 +107,7 @@ def refusal(*words, **options):
 
 def under_transformers4(script, *arguments):
     """Runs Python source with transformers 4 in the place of 5, and returns the JSON that it prints last."""
-    done = subprocess.run(
+    done = run_command(
         [sys.executable, "-c", script, *map(str, arguments)],
         capture_output=True,
         text=True,
@@ -58,6 +125,11 @@ def logged(run, split="train"):
 
 def fed_batches(split, count, *words):
     """The first batches that `pawl train` would give its model, as lists of examples."""
-    done = subprocess.run([BUILD / "print_pairs", split, str(count), *words], capture_output=True, text=True)
+    done = run_command([BUILD / "print_pairs", split, str(count), *words], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
+
+
+def in_little_memory(*words, kib=1500000):
+    limited = ["sh", "-c", f'ulimit -v {kib} && exec "$0" "$@"', PAWL, *words, "threads=1"]
+    return run_command(limited, capture_output=True, text=True, env={**os.environ, "MALLOC_ARENA_MAX": "1"})

@@ -4,9 +4,14 @@ import json
 import math
 from pathlib import Path
 
+import pytest
 import torch
+from harness import logged, pawl
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+TOLERANCE = 1e-4
+ON_PAIRS = ["train", "task=ft", "model.name=start", "data.train=pairs.jsonl"]
 
 
 def random_config(random, **fixed):
@@ -100,3 +105,22 @@ def trained_weights(run):
 
 def relative_error(ours, theirs):
     return ((ours - theirs).norm() / theirs.norm()).item()
+
+
+def check_gradients(model, pairs, out, *words, env=None):
+    # One plain step at a huge rate leaves the gradient, with all its digits, in the weights.
+    rate = 2**30
+    step = [f"optim.batch_size={len(pairs)}", "optim.total_steps=1", "optim.name=sgd", f"optim.base_lr={rate}"]
+    pawl(*ON_PAIRS, *step, *words, f"out={out}", env=env)
+    model.zero_grad()
+    loss = loss_on(model, pairs)
+    loss.backward()
+
+    (record,) = logged(out)
+    assert record["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    norm = math.hypot(*(weight.grad.norm().item() for weight in model.parameters()))
+    assert record["grad_l2"] == pytest.approx(norm, rel=TOLERANCE)
+    after = trained_weights(out)
+    assert after.keys() == dict(model.named_parameters()).keys()
+    for name, weight in model.named_parameters():
+        assert relative_error((weight.detach() - after[name]) / rate, weight.grad) < TOLERANCE, name

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import sentencepiece
-from harness import PAWL, logged, pawl, pawl_json, refusal
+from harness import PAWL, Process, logged, pawl, pawl_json, refusal
 from mock_hub import MockHub
 from tiny_runs import ON_TEXT
 
@@ -159,12 +159,12 @@ def test_damage_that_hides_the_rest_of_a_file_is_never_skipped():
 def test_a_file_that_is_replaced_during_a_run_is_named():
     Path("corpus.jsonl").write_bytes(original := as_jsonl(documents(500)))
     train("run", "data.train=corpus.jsonl", "optim.total_steps=100000000", "stop.step=1")
-    with subprocess.Popen([PAWL, "train", "out=run"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+    with Process([PAWL, "train", "out=run"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
         try:
             assert "[train]" in run.stdout.readline()
             Path("other.jsonl").write_bytes(original.replace(b" a", b" b"))
             Path("other.jsonl").replace("corpus.jsonl")
-            said = run.communicate(timeout=60)[1]
+            said = run.communicate()[1]
         finally:
             run.kill()
     assert run.returncode == 2 and "corpus.jsonl has changed" in said and "is saved" in said

@@ -12,11 +12,10 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PAWL, ROOT, launcher, pawl
+from harness import PAWL, ROOT, launcher, pawl, run_command
 from tiny_runs import TINY_SHAPE, sentences
 
 NOT_RUN = {
@@ -111,7 +110,7 @@ def words_of(command):
 
 def attempt(words, ranks=1):
     options = {"input": "which one?\n", "capture_output": True, "text": True, "env": os.environ | OFFLINE}
-    return subprocess.run([*launcher(ranks), PAWL, *words], **options)
+    return run_command([*launcher(ranks), PAWL, *words], **options)
 
 
 def parsing_problem(command):

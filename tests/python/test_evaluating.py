@@ -6,13 +6,12 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 from random import Random
 from statistics import mean
 
 import pytest
-from harness import PAWL, ROOT, logged, pawl, pawl_json, refusal
+from harness import PAWL, ROOT, Process, logged, pawl, pawl_json, refusal, wait_for_work
 from rouge_score.rouge_scorer import RougeScorer
 from tiny_runs import TINY_SHAPE, files_of, tensors_of
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -140,9 +139,9 @@ def test_predictions_that_cannot_be_saved_do_not_end_the_run(tune, tuned):
 def test_a_signal_ends_generation_and_the_evaluation_is_made_up():
     command = [*PRETRAIN, "out=run", "eval.every_steps=1", "eval.metrics=rougeL", "optim.base_lr=0"]
     endless = ["generate.max_new_tokens=30000", "eval.steps=500"]
-    with subprocess.Popen([PAWL, *command, *endless], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with Process([PAWL, *command, *endless], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         process.stdout.readline()
-        time.sleep(0.5)
+        wait_for_work(process, cpu_seconds=0.5)  # well into generation
         process.terminate()
         assert process.wait() == 128 + signal.SIGTERM
     assert (len(logged("run")), logged("run", "eval")) == (1, [])

@@ -14,7 +14,7 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from harness import PAWL, pawl, pawl_json, refusal
+from harness import PAWL, Process, pawl, pawl_json, refusal, run_command
 from scipy.stats import chisquare
 from tiny_runs import sentences
 from tokenizer_folders import T5_IDS, byt5, train_spiece, write
@@ -191,7 +191,7 @@ def test_lines_that_wait_in_an_open_pipe_go_together():
     inlet, outlet = os.pipe()
     os.write(outlet, b"abc\n" * 3)
     words = [PAWL, "generate", "model", "--json"]
-    with subprocess.Popen(words, stdin=inlet, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    with Process(words, stdin=inlet, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         lines = [process.stdout.readline()]
         os.close(inlet), os.close(outlet)
         lines += process.stdout.readlines()
@@ -201,7 +201,7 @@ def test_lines_that_wait_in_an_open_pipe_go_together():
 def test_answers_that_cannot_be_written_end_the_work():
     saved_model("gpt2"), add_tokenizer()
     with open("/dev/full", "w") as full:
-        done = subprocess.run(
+        done = run_command(
             [PAWL, "generate", "model"], input=b"abc\n" * 16 + b"\xff\n", stdout=full, stderr=subprocess.PIPE
         )
     assert done.returncode == 1 and b"could not be written" in done.stderr
@@ -248,7 +248,7 @@ def test_a_terminal_shows_a_text_before_it_is_finished():
     saved_model("gpt2", n_positions=200_000, eos_token_id=VOCABULARY), add_tokenizer()  # minutes of work, and no end
     screen, terminal = pty.openpty()
     words = ["generate", "model", "abc", "threads=1", "generate.temperature=9", "generate.max_new_tokens=199000"]
-    with subprocess.Popen([PAWL, *words], stdout=terminal) as process:
+    with Process([PAWL, *words], stdout=terminal) as process:
         shown = select.select([screen], [], [], 30)[0] and os.read(screen, 1)
         running = process.poll() is None
         process.kill()
@@ -259,7 +259,7 @@ def test_a_terminal_shows_a_text_before_it_is_finished():
 def on_terminal(*words, stdin):
     """What pawl shows on a terminal."""
     screen, terminal = pty.openpty()
-    process = subprocess.Popen([PAWL, *words], stdin=subprocess.PIPE, stdout=terminal)
+    process = Process([PAWL, *words], stdin=subprocess.PIPE, stdout=terminal)
     os.close(terminal)
     process.stdin.write(stdin.encode())
     process.stdin.close()
@@ -283,6 +283,6 @@ def test_a_terminal_shows_the_same_text_though_characters_come_in_bytes(spelling
         write("model", tokenizer_config={"tokenizer_class": "T5Tokenizer", "extra_ids": 0})
         train_spiece("model", sentences(30), vocab_size=290, byte_fallback=True, **T5_IDS)
     words = ["generate", "model", "generate.temperature=1000", "generate.top_k=0", "generate.max_new_tokens=300"]
-    piped = subprocess.run([PAWL, *words], input=b"a\nbc\nd\n", capture_output=True, check=True).stdout
+    piped = run_command([PAWL, *words], input=b"a\nbc\nd\n", capture_output=True, check=True).stdout
     assert any(0x7F < ord(character) < 0xFFFD for character in piped.decode())
     assert on_terminal(*words, stdin="a\nbc\nd\n") == piped

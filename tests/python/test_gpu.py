@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import harness
@@ -12,7 +11,7 @@ import yaml
 from conftest import unavailable
 from family_runs import losses_of, recipe_for
 from gpu_trials import TRIALS
-from harness import BUILD, ROOT, launcher, pawl, pawl_json, refusal
+from harness import BUILD, ROOT, command_output, launcher, pawl, pawl_json, refusal, run_command
 from safetensors.torch import load_file
 from tiny_runs import ON_TEXT, tensors_of, write_text
 
@@ -151,7 +150,7 @@ def test_a_mesh_of_cards_gives_the_run_of_one(emulated, ranks, mesh):
 def test_a_rank_whose_card_breaks_ends_the_others(emulated, monkeypatch):
     for name, value in {"CARDS": "2", "FAULTY_CARD": "1", "FAULT_AT": "3"}.items():
         monkeypatch.setenv(f"EMULATED_{name}", value)
-    done = subprocess.run([*launcher(2), harness.PAWL, *SHORT, "out=run"], capture_output=True, text=True, timeout=60)
+    done = run_command([*launcher(2), harness.PAWL, *SHORT, "out=run"], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.count("rank 1: GPU 1 failed") == 1
     assert not list(Path("run/checkpoints").glob("step-*[0-9]"))
 
@@ -167,23 +166,21 @@ def test_plan_and_profile_go_by_the_card(emulated):
 
 
 def test_the_plug_in_loads_without_a_driver_or_nccl(plug_in):
-    dynamic = subprocess.check_output(["readelf", "-dW", "--dyn-syms", plug_in], text=True)
+    dynamic = command_output(["readelf", "-dW", "--dyn-syms", plug_in], text=True)
     assert [name for name in re.findall(r"NEEDED.*\[(.*)\]", dynamic) if "cu" in name or "nccl" in name] == [
         re.search(r"libcublasLt\.so\.\d+", dynamic)[0]
     ]
-    subprocess.run(
-        ["python3", "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1]).pawl_gpu_plug_in", plug_in], check=True
-    )
+    run_command(["python3", "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1]).pawl_gpu_plug_in", plug_in], check=True)
 
 
 def test_the_bundle_runs_from_a_bare_folder_on_its_own_libraries(plug_in, monkeypatch):
-    subprocess.run([ROOT / "scripts/bundle", BUILD, "bundle.tar.gz"], check=True)
-    sources = subprocess.check_output(["git", "-C", ROOT, "ls-files", "-z"], text=True).split("\0")[:-1]
+    run_command([ROOT / "scripts/bundle", BUILD, "bundle.tar.gz"], check=True)
+    sources = command_output(["git", "-C", ROOT, "ls-files", "-z"], text=True).split("\0")[:-1]
     assert Path("bundle.tar.gz").stat().st_size + sum((ROOT / name).stat().st_size for name in sources) < 64 * 2**20
     shutil.unpack_archive("bundle.tar.gz", "any where")
     root = Path("any where/pawl").resolve()
     for program in ("bin/pawl", "lib/libpawl.so", "libexec/test_gpu"):
-        loaded = re.findall(r"(\S+)\.so\S* => (.*)", subprocess.check_output(["ldd", root / program], text=True))
+        loaded = re.findall(r"(\S+)\.so\S* => (.*)", command_output(["ldd", root / program], text=True))
         from_outside = {name for name, place in loaded if not place.startswith(str(root))}
         assert "libjson-c" in dict(loaded) and from_outside <= {"libc", "libm", "libresolv", "libgcc_s", "libstdc++"}
     monkeypatch.setattr(harness, "PAWL", root / "bin/pawl")

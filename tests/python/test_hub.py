@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, pawl, refusal
+from harness import BUILD, ROOT, Process, pawl, refusal, wait_until
 from huggingface_hub import HfFileSystem, hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import MockHub, entry
 
@@ -45,7 +45,7 @@ def hub(own_home, monkeypatch):
         yield server
 
 
-class Client(subprocess.Popen):
+class Client(Process):
     def __init__(self, cache_bytes=10 * SHARD, **env):
         pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
         super().__init__([BUILD / "hub_client", str(cache_bytes)], env=os.environ | env, **pipes)
@@ -68,13 +68,6 @@ def ask(line, **env):
 def fetched(line, **env):
     with Client(**env) as client:
         return {path.name: path.read_bytes() for path in Path(client.get(line)).iterdir()}
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def cached_shards():
@@ -235,7 +228,7 @@ def test_two_processes_share_one_download(hub):
     with Client() as first, Client() as second:
         for client in (first, second):
             print("weights me/large", file=client.stdin)
-        eventually(lambda: len(hub.headers("Host", "/tree/")) == 2 and hub.downloads())
+        wait_until(lambda: len(hub.headers("Host", "/tree/")) == 2 and hub.downloads())
         go.set()
         for answer in (json.loads(client.stdout.readline()) for client in (first, second)):
             assert Path(answer["result"], "model.safetensors").read_bytes() == large
@@ -287,7 +280,7 @@ def test_shards_are_fetched_ahead_within_the_limit(hub):
         for i in range(4):
             assert Path(client.get(f"acquire {i}")).read_bytes() == bytes([i]) * SHARD
             client.get(f"prefetch {i + 1}")
-            eventually(lambda i=i: cached_shards() == [i, i + 1])
+            wait_until(lambda i=i: cached_shards() == [i, i + 1])
             client.get(f"release {i}")
     assert hub.downloads() == [Path(name).name for name in SHARDS]
 
@@ -312,7 +305,7 @@ def test_a_failed_or_stalled_prefetch_harms_nothing(hub):
         client.get("open hf://datasets/me/c4/en/c4-train.*")
         client.get("prefetch 0")
         client.get("prefetch 1")
-        eventually(lambda: len(hub.downloads()) == 2)
+        wait_until(lambda: len(hub.downloads()) == 2)
         client.get("acquire 0")
     never.set()
     assert client.returncode == 0 and cached_shards() == [0]

@@ -5,13 +5,12 @@ import os
 import re
 import runpy
 import shutil
-import subprocess
 from pathlib import Path
 from random import Random
 
 import pytest
 import torch
-from harness import BUILD, ROOT, pawl, pawl_json
+from harness import BUILD, ROOT, pawl, pawl_json, run_command
 from libpawl import PROTOTYPES
 from safetensors.torch import load_file
 from t5_reference import loss_on, random_config, relative_error, saved_model, trained_weights
@@ -22,7 +21,7 @@ FUNCTIONS = sorted(name for _, name, _ in PROTOTYPES)
 
 
 def output(*command, **variables):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ | variables)
+    done = run_command(list(map(str, command)), capture_output=True, text=True, env=os.environ | variables)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -166,7 +165,7 @@ def keys_of(command):
 
 def test_the_man_page_is_sound_and_has_every_command_and_key(prefix):
     page = prefix / "share/man/man1/pawl.1"
-    assert not subprocess.run(["groff", "-man", "-ww", "-z", "-Tutf8", page], capture_output=True).stderr
+    assert not run_command(["groff", "-man", "-ww", "-z", "-Tutf8", page], capture_output=True).stderr
     text = " ".join(output("groff", "-man", "-Tutf8", "-P-cbou", page).split())
     assert len(commands()) >= 9
     for command in commands():

@@ -3,7 +3,6 @@
 import ctypes
 import json
 import locale
-import subprocess
 from ctypes import byref, c_double, c_size_t, c_void_p
 from pathlib import Path
 from random import Random
@@ -12,7 +11,7 @@ import lm_reference
 import pytest
 import t5_reference
 import torch
-from harness import ROOT, logged, pawl, pawl_json
+from harness import ROOT, logged, pawl, pawl_json, run_command
 from libpawl import PLACES, batch_of, call, library, opened, strings
 from safetensors.torch import load_file
 from t5_reference import relative_error, trained_weights
@@ -276,7 +275,7 @@ def test_a_conversation_is_the_commands():
 @pytest.fixture
 def decimal_comma(monkeypatch, tmp_path):
     Path("comma.def").write_text('LC_NUMERIC\ndecimal_point ","\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n')
-    subprocess.run(["localedef", "--quiet", "--force", "-i", "comma.def", "./comma"], capture_output=True)
+    run_command(["localedef", "--quiet", "--force", "-i", "comma.def", "./comma"], capture_output=True)
     monkeypatch.setenv("LOCPATH", str(tmp_path))
     locale.setlocale(locale.LC_NUMERIC, "comma")
     yield

@@ -9,13 +9,12 @@ import random
 import re
 import resource
 import shutil
-import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, pawl, pawl_json, refusal
+from harness import BUILD, ROOT, pawl, pawl_json, refusal, run_command
 
 MEMBERS = {
     "set/train/b.txt": b"bee\n" * 3000,
@@ -38,7 +37,7 @@ def own_cache(tmp_path, monkeypatch):
 
 def run(name, *flags, **options):
     command = [BUILD / "print_listing", name, *flags]
-    return subprocess.run(command, capture_output=True, text=True, errors="surrogateescape", timeout=60, **options)
+    return run_command(command, capture_output=True, text=True, errors="surrogateescape", **options)
 
 
 def listed(name, *flags, **options):

@@ -8,12 +8,10 @@ from random import Random
 import pytest
 import torch
 import yaml
-from harness import logged, pawl, pawl_json, refusal
+from harness import in_little_memory, logged, pawl, pawl_json, refusal
 from model_zoo import load_whole
 from safetensors.torch import load_file
-from t5_reference import loss_on, random_config, saved_model, write_pairs
-from test_parity import check_gradients
-from test_train import in_little_memory
+from t5_reference import check_gradients, loss_on, random_config, saved_model, write_pairs
 from tiny_runs import ON_TEXT, TINY_SHAPE, files_of, tensors_of, write_text
 from transformers import AutoTokenizer
 

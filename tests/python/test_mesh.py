@@ -4,13 +4,12 @@ import os
 import re
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
 import yaml
 from family_runs import FAMILIES, PAIRS, RECIPE, T5, losses_of, overwrite, recipe_for, write_pairs
-from harness import PAWL, launcher, logged, pawl, pawl_json, refusal
+from harness import PAWL, Process, is_stopped, launcher, logged, pawl, pawl_json, refusal, run_command, wait_until
 from safetensors.torch import load_file
 from tiny_runs import ON_TEXT, files_of, tensors_of, write_text
 
@@ -110,13 +109,6 @@ ENDLESS = [*ON_TEXT, "optim.total_steps=1000000", "checkpoint.every_steps=1", "c
 ENDLESS += ["mesh.exact=true", "optim.grad_acc=2", "eval.steps=0"]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
-
-
 def saved_step():
     return max((int(path.name[5:]) for path in Path("run/checkpoints").glob("step-*[0-9]")), default=0)
 
@@ -125,9 +117,7 @@ def start_endless(*words):
     """mpirun, and the process id of each rank, once the run has a checkpoint."""
     write_text()
     command = [*launcher(2), PAWL, *ENDLESS, *words, "out=run"]
-    job = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-    )
+    job = Process(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     wait_until(lambda: saved_step() > 0)
     ranks = {}
     for child in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
@@ -152,12 +142,12 @@ def test_a_rank_killed_during_a_save_loses_nothing(victim):
     while True:
         wait_until(lambda: list(Path("run/checkpoints").glob(".*partial/optimizer.safetensors")))
         os.kill(ranks[victim], signal.SIGSTOP)
-        time.sleep(0.1)
+        wait_until(lambda: is_stopped(ranks[victim]))
         if list(Path("run/checkpoints").glob(".*partial")):
             break
         os.kill(ranks[victim], signal.SIGCONT)
     os.kill(ranks[victim], signal.SIGKILL)
-    job.communicate(timeout=60)
+    job.communicate()
     assert job.returncode != 0
     wait_until(lambda: not Path(f"/proc/{ranks[1 - victim]}/fd/0").exists())
     assert_goes_on_as_unbroken(wide)
@@ -167,7 +157,7 @@ def test_a_rank_killed_during_a_save_loses_nothing(victim):
 def test_a_signal_to_any_rank_saves_the_run(target, number):
     job, ranks = start_endless("checkpoint.every_steps=20", "mesh.shard_weights=always")
     os.kill(ranks.get(target, job.pid), number)
-    said = job.communicate(timeout=60)[1]
+    said = job.communicate()[1]
     assert job.returncode == 128 + number and said.count("stopped and saved") == 1
     assert "pawl: error" not in said
     assert saved_step() == logged("run")[-1]["step"]
@@ -180,7 +170,7 @@ def test_a_failed_write_is_told_once_and_ends_every_rank():
     pawl(*words, "stop.step=2", ranks=2)
     before = files_of("run/checkpoints")
     command = [*launcher(2), "prlimit", "--fsize=40000000", PAWL, *words]  # the optimizer's file is larger
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    done = run_command(command, capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.count("pawl: error: step 6 could not be saved") == 1
     assert files_of("run/checkpoints") == before
 
@@ -195,9 +185,9 @@ def test_a_model_too_large_for_one_process_trains_on_several():
         "eval.steps=0",
     ]
     limited = ["env", "MALLOC_ARENA_MAX=1", "prlimit", "--as=1000000000", PAWL, *words, "threads=1", "out=run"]
-    alone = subprocess.run(limited, capture_output=True, text=True)
+    alone = run_command(limited, capture_output=True, text=True)
     assert alone.returncode == 2 and "does not fit in memory" in alone.stderr
-    together = subprocess.run([*launcher(4), *limited], capture_output=True, text=True, timeout=300)
+    together = run_command([*launcher(4), *limited], capture_output=True, text=True)
     assert together.returncode == 0, together.stderr
 
 
@@ -217,5 +207,5 @@ def test_an_error_on_another_rank_is_the_leaders_to_tell():
     write_text()
     words = [PAWL, *ON_TEXT]
     command = [*launcher(2)[:-1], "1", *words, ":", "-np", "1", "env", "PAWL_INSTRUCTION_SET=none", *words]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    done = run_command(command, capture_output=True, text=True)
     assert done.returncode == 2 and done.stderr.count('pawl: error: rank 1: "none" is not an instruction set') == 1

@@ -4,7 +4,6 @@ import gzip
 import json
 import re
 import string
-import subprocess
 import unicodedata
 from itertools import product
 from random import Random
@@ -12,7 +11,7 @@ from statistics import mean
 from types import SimpleNamespace
 
 import pytest
-from harness import BUILD
+from harness import BUILD, run_command
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
 from scipy import stats
@@ -23,7 +22,7 @@ ROUGES = ["rouge1", "rouge2", "rougeL"]
 
 def answers(lines, *words):
     text = "".join(line + "\n" for line in lines)
-    done = subprocess.run([BUILD / "score_text", *words], input=text, capture_output=True, text=True, check=True)
+    done = run_command([BUILD / "score_text", *words], input=text, capture_output=True, text=True, check=True)
     return done.stdout.split("\n")[:-1]
 
 

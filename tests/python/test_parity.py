@@ -7,7 +7,10 @@ import pytest
 import torch
 from harness import logged, pawl, pawl_json
 from t5_reference import (
+    ON_PAIRS,
+    TOLERANCE,
     OldAdamW,
+    check_gradients,
     loss_on,
     outputs_on,
     random_config,
@@ -19,9 +22,6 @@ from t5_reference import (
 )
 from transformers import Adafactor, AutoTokenizer, T5ForConditionalGeneration
 
-TOLERANCE = 1e-4
-ON_PAIRS = ["train", "task=ft", "model.name=start", "data.train=pairs.jsonl"]
-
 SHAPES = [
     {"feed_forward_proj": projection, "tie_word_embeddings": tied}
     for projection in ("gated-gelu", "relu")
@@ -32,25 +32,6 @@ SHAPES = [
     {"model_type": "umt5", "tie_word_embeddings": True},
     {"d_kv": 64, "relative_attention_num_buckets": 32, "relative_attention_max_distance": 128},
 ]
-
-
-def check_gradients(model, pairs, out, *words, env=None):
-    # One plain step at a huge rate leaves the gradient, with all its digits, in the weights.
-    rate = 2**30
-    step = [f"optim.batch_size={len(pairs)}", "optim.total_steps=1", "optim.name=sgd", f"optim.base_lr={rate}"]
-    pawl(*ON_PAIRS, *step, *words, f"out={out}", env=env)
-    model.zero_grad()
-    loss = loss_on(model, pairs)
-    loss.backward()
-
-    (record,) = logged(out)
-    assert record["loss"] == pytest.approx(loss.item(), rel=1e-5)
-    norm = math.hypot(*(weight.grad.norm().item() for weight in model.parameters()))
-    assert record["grad_l2"] == pytest.approx(norm, rel=TOLERANCE)
-    after = trained_weights(out)
-    assert after.keys() == dict(model.named_parameters()).keys()
-    for name, weight in model.named_parameters():
-        assert relative_error((weight.detach() - after[name]) / rate, weight.grad) < TOLERANCE, name
 
 
 @pytest.mark.parametrize("seed", range(len(SHAPES)))

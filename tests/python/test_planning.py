@@ -2,13 +2,12 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from harness import PAWL, launcher, pawl, pawl_json, refusal
+from harness import PAWL, launcher, pawl, pawl_json, refusal, run_command
 from model_zoo import tiny_model
 from table_reference import VOCABULARY, write_questions
 from tiny_runs import ON_TEXT, TINY, files_of, write_text
@@ -208,7 +207,7 @@ def test_a_model_that_does_not_fit_is_estimated_from_one_block():
     whole = plan(*words, f"mesh.data={mesh['data']}", f"mesh.tensor={mesh['tensor']}")
     assert sum(row["gflops"] * row["seconds"] * 1e9 for row in found["ops"]) == pytest.approx(whole["flops_per_rank"])
     assert "An estimate" in pawl("profile", *words).stdout
-    launched = subprocess.run([*launcher(2)[:-1], "1", PAWL, "profile", *words], capture_output=True, timeout=60)
+    launched = run_command([*launcher(2)[:-1], "1", PAWL, "profile", *words], capture_output=True)
     assert b"An estimate" in launched.stdout
 
 
@@ -217,7 +216,7 @@ def test_a_model_that_fits_only_the_described_machine_is_estimated():
     words += ["optim.batch_size=1", "plan.memory_gb=100", "threads=1"]
     assert "plan.memory_gb has no effect" in pawl(*words).stderr
     sizes = ["model.overwrite.num_layers=100", "model.overwrite.d_ff=20000"]
-    done = subprocess.run(["prlimit", "--as=1000000000", PAWL, *words, *sizes], capture_output=True, text=True)
+    done = run_command(["prlimit", "--as=1000000000", PAWL, *words, *sizes], capture_output=True, text=True)
     assert "An estimate" in done.stdout, done.stderr
 
 

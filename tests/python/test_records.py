@@ -11,7 +11,6 @@ import lzma
 import os
 import random
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import zstandard
-from harness import BUILD
+from harness import BUILD, run_command
 
 PIECES = ["word", "Text", " ", ", ", ";", "|", "\t", '"', '""', "\\", "\n", "é", "שלום", "中", "😀", "\u2028", "]", "{"]
 PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstandard.compress, ".xz": lzma.compress, ".bz2": bz2.compress}
@@ -28,7 +27,7 @@ PACKERS = {"": bytes, ".gz": gzip.compress, ".zst": zstandard.compress, ".xz": l
 
 def run(path, *options, env=None):
     command = [BUILD / "print_records", path, *map(str, options)]
-    return subprocess.run(command, capture_output=True, env=os.environ | (env or {}), timeout=60)
+    return run_command(command, capture_output=True, env=os.environ | (env or {}))
 
 
 def read(path, *options):

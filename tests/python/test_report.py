@@ -134,7 +134,8 @@ def test_users_text_stays_text_and_nothing_is_fetched():
     assert [element.tag for element in elements].count("script") == 2
     assert not {"src", "href", "onerror"} & {attribute for element in elements for attribute in element.attrib}
     assert page.root.find("style").text.strip() == (ROOT / "src/tools/report/page.css").read_text().strip()
-    assert page.root.find("script[@type='module']").text.strip() == (ROOT / "src/tools/report/page.js").read_text().strip()
+    script = page.root.find("script[@type='module']")
+    assert script.text.strip() == (ROOT / "src/tools/report/page.js").read_text().strip()
 
 
 def test_the_newest_predictions_of_runs_meet_at_their_example():

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PAWL, ROOT, pawl, pawl_json, refusal
+from harness import PAWL, ROOT, Process, pawl, pawl_json, refusal, run_command, wait_for_work, wait_until
 
 STORED = ROOT / "tests/stored-runs"
 MANIFEST = "pawl-manifest.json"
@@ -93,7 +93,7 @@ def launch():
                 signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
 
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen([PAWL, *words], preexec_fn=set_signals, **pipes))
+        processes.append(Process([PAWL, *words], preexec_fn=set_signals, **pipes))
         return processes[-1]
 
     yield start
@@ -105,14 +105,6 @@ def launch():
 def logged_lines():
     log = Path("run/metrics.jsonl")
     return log.read_bytes().count(b"\n") if log.exists() else 0
-
-
-def wait_until(condition, process):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert process.poll() is None or condition(), process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.0005)
 
 
 def wait_for_lines(count, process):
@@ -143,7 +135,7 @@ def test_signals_at_random_moments(launch):
         lines = logged_lines() + chance.randint(1, 30)
         process = launch(*ENDLESS, "out=run", f"checkpoint.background={chance.choice(['true', 'false'])}")
         wait_for_lines(lines, process)
-        time.sleep(chance.random() * 0.002)
+        time.sleep(chance.random() * 0.002)  # so that the signal lands anywhere in a step
         process.send_signal(number)
         said = process.communicate()[1]
         assert "damaged" not in said
@@ -200,7 +192,7 @@ def test_a_second_interrupt_exits_at_once_and_harms_nothing(launch):
 def test_a_signal_drops_the_step_in_flight(launch):
     process = launch(*SLOW, "out=run")
     next(line for line in process.stderr if "run folder" in line)
-    time.sleep(0.3)
+    wait_for_work(process, cpu_seconds=0.3)  # well into the first step
     process.terminate()
     assert process.wait() == 128 + signal.SIGTERM
     assert logged_lines() == 0
@@ -359,7 +351,7 @@ def test_failed_writes_do_not_stop_training_and_a_failed_last_save_exits_1(short
     pawl(*SHORT, "out=run", "stop.step=5")
     before = files_of("run/checkpoints")
     limit = len(before["step-5/model.safetensors"]) + 1  # the optimizer's file is twice as large
-    done = subprocess.run(
+    done = run_command(
         [PAWL, *SHORT, "out=run"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
         capture_output=True,

@@ -4,13 +4,12 @@ import csv
 import json
 import os
 import random
-import subprocess
 from pathlib import Path
 
 import numpy
 import pandas
 import pytest
-from harness import BUILD, pawl_json, refusal
+from harness import BUILD, pawl_json, refusal, run_command
 from transformers import TapasTokenizer
 
 EXHAUSTIVE = bool(os.environ.get("PAWL_ALL_TABLES"))
@@ -42,7 +41,7 @@ def write_rows(path, rows, **dialect):
 
 def encodings(vocabulary, path, length=512):
     words = [BUILD / "print_tables", vocabulary, "transformers", str(length), "print", path]
-    done = subprocess.run(words, capture_output=True, text=True)
+    done = run_command(words, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
 

@@ -2,21 +2,20 @@
 
 import json
 import math
-import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
 import yaml
-from harness import BUILD, logged, pawl, pawl_json, refusal
+from harness import BUILD, command_output, logged, pawl, pawl_json, refusal
 from t5_reference import trained_weights
 from table_reference import HEADS, TRAIN, VARIANTS, model_class, saved_model, write_questions
 
 
 def encodings():
     command = [BUILD / "print_tables", "start", "transformers", "96", "print", "questions.tsv"]
-    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    return [json.loads(line) for line in command_output(command).splitlines()]
 
 
 def floats(values):
@@ -36,7 +35,7 @@ def loss_of(model, index, example):
 
 
 def masked_loss(model, words):
-    printed = subprocess.check_output([BUILD / "print_pairs", "train", "1", *words])
+    printed = command_output([BUILD / "print_pairs", "train", "1", *words])
     examples = json.loads(printed)
     total = 0
     for example in examples:

@@ -1,6 +1,5 @@
 """Token ids against SentencePiece, tokenizers and transformers 4 and 5; and models whose vocabulary was changed."""
 
-import gzip
 import json
 import random
 import shutil
@@ -14,6 +13,7 @@ import torch
 import transformers
 from harness import pawl, pawl_json, refusal, under_transformers4
 from safetensors.torch import load_file, save_file
+from token_ids import assert_same, encode, lines_of, printed_ids
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 PROMPTS = [
@@ -25,26 +25,6 @@ PROMPTS = [
     "כל בני אדם נולדו בני חורין",
     "a<user>b <user> c  <tool>  d, sandy and  and.",
 ]
-
-
-def lines_of(path):
-    text = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
-    return [line.removesuffix("\r") for line in text.split("\n") if line]
-
-
-def printed_ids(model, lines):
-    text = "".join(line + "\n" for line in lines)
-    return pawl("vocab", "encode", Path(model).absolute(), stdin=text).stdout.splitlines()
-
-
-def encode(model, lines):
-    return [list(map(int, line.split())) for line in printed_ids(model, lines)]
-
-
-def assert_same(lines, ours, theirs):
-    different = [(line, a, b) for line, a, b in zip(lines, ours, theirs, strict=True) if a != b]
-    if different:
-        pytest.fail(f"{len(different)} of {len(lines)} lines differ; the first: {different[0]}")
 
 
 def by_sentencepiece(folder, lines):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import PAWL, logged, pawl, pawl_json, refusal, under_transformers4
+from harness import PAWL, Process, in_little_memory, logged, pawl, pawl_json, refusal, run_command, under_transformers4
 from safetensors.numpy import load_file
 from tiny_runs import ON_PAIRS, ON_TEXT, TINY, files_of, sentences, tensors_of, write_text
 
@@ -125,7 +125,7 @@ def test_clocks_log_evaluate_and_save_without_changing_the_run():
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not():
     assert "tokens/s" not in pawl(*ON_TEXT, "out=piped").stderr
     screen, terminal = pty.openpty()
-    subprocess.run([PAWL, *ON_TEXT, "out=run"], stderr=terminal, stdout=subprocess.DEVNULL, check=True)
+    run_command([PAWL, *ON_TEXT, "out=run"], stderr=terminal, stdout=subprocess.DEVNULL, check=True)
     assert re.search(r"1/6 \[#* *\].* tokens/s, .* left", os.read(screen, 1 << 16).decode())
 
 
@@ -181,11 +181,6 @@ def test_nanot5s_keys_run():
     assert tensors_of("again", 6) == tensors_of("run", 6)
     (evaluation,) = pawl_json("train", "eval_only=true", "model.name=run")
     assert evaluation["loss"] == pytest.approx(logged("run", "eval")[-1]["loss"], rel=1e-6)
-
-
-def in_little_memory(*words, kib=1500000):
-    limited = ["sh", "-c", f'ulimit -v {kib} && exec "$0" "$@"', PAWL, *words, "threads=1"]
-    return subprocess.run(limited, capture_output=True, text=True, env={**os.environ, "MALLOC_ARENA_MAX": "1"})
 
 
 def test_micro_batches_are_raised_to_fit_memory_and_kept_on_resume():
@@ -256,15 +251,13 @@ def test_a_key_that_the_schedule_ignores_gets_a_warning():
 def test_generate_answers_each_prompt_that_is_waited_for():
     pawl(*ON_TEXT, "out=run")
     expected = pawl("generate", "run", "--json", "abc").stdout.encode()
-    with subprocess.Popen(
-        [PAWL, "generate", "run", "--json"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as process:
+    with Process([PAWL, "generate", "run", "--json"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         os.write(process.stdin.fileno(), b"abc\n")
         assert select.select([process.stdout], [], [], 60)[0] and process.stdout.readline() == expected
         assert process.communicate(b"abc\n\xff\n")[0] == expected
     assert process.returncode == 2
     with open("/dev/full", "w") as full:
-        assert subprocess.run([PAWL, "generate", "run", "abc"], stdout=full).returncode == 1
+        assert run_command([PAWL, "generate", "run", "abc"], stdout=full).returncode == 1
 
 
 def test_help_lists_keys_with_examples():

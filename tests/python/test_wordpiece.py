@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import transformers
 from harness import refusal
-from test_tokenizers import assert_same, encode, lines_of
+from token_ids import assert_same, encode, lines_of
 
 PARTS = [" ", " ", "\t", "\u00a0", "\u2028", "\u200d", "\x07", "\ufffd", "\u0301", "The", "un", "able", "É", "İ", "ß"]
 PARTS += ["ΟΔΟΣ", "Σ", "中", "한", "42", "$", "—", "'", ".", "##", "😀", "x" * 50, "é" * 50, "\u2260"]
