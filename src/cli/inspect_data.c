@@ -7,18 +7,18 @@
 #include "base/words.h"
 #include "cli/inspect_questions.h"
 #include "config/value.h"
+#include "data/pairs/pair_sources.h"
+#include "data/pairs/task_lists.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/pieces.h"
 #include "data/pipeline/prefetch.h"
-#include "data/pipeline/tally.h"
+#include "data/pipeline/stats.h"
 #include "data/sources/entries.h"
 #include "data/sources/file_reader.h"
 #include "data/sources/summary.h"
 #include "models/family.h"
 #include "store/model/folder.h"
 #include "store/model/name.h"
-#include "tasks/seq2seq/pair_sources.h"
-#include "tasks/seq2seq/task_lists.h"
 #include "tasks/tables/question_file.h"
 #include "train/task.h"
 
@@ -29,14 +29,14 @@ typedef struct {
     Tokenizer *tokenizer; /* or NULL */
     Corpus *corpus;
     ARRAY(const Source *) sources; /* that have files, of all splits */
-    Intake intake;
+    InputSpec input_spec;
     Reporter *reporter;
-    Tally tally;
+    SourceStats tally;
 } Inspection;
 
 static void inspection_free(Inspection *inspection)
 {
-    tally_free(&inspection->tally);
+    source_stats_free(&inspection->tally);
     free(inspection->sources.items);
     RELEASE(corpus_close, inspection->corpus);
     RELEASE(tokenizer_free, inspection->tokenizer);
@@ -49,8 +49,8 @@ DEFINE_AUTO(Inspection, inspection_free)
 static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *err)
 {
     Settings *settings = inspection->settings;
-    Intake *intake = &inspection->intake;
-    *intake = intake_for_counting(settings);
+    InputSpec *input_spec = &inspection->input_spec;
+    *input_spec = input_spec_for_counting(settings);
     if (settings_given(settings, "model.name")) {
         ModelRequest request = model_request(settings, settings->model.name);
         request.without_weights = true;
@@ -60,29 +60,29 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
         if (!stored->model->family->table_heads) /* a model that does not suit the data can still count its tokens */
             task_fit_model(settings, stored->model, settings->model.name, &(Error){0});
         inspection->tokenizer = TAKE(stored->tokenizer);
-        *intake = intake_for_counting(settings);
-        intake->vocabulary = stored->model->vocabulary;
-        intake->source_is_prompt = !stored->model->family->has_encoder;
-        intake->longest = stored->model->longest;
+        *input_spec = input_spec_for_counting(settings);
+        input_spec->vocabulary = stored->model->vocabulary;
+        input_spec->source_is_prompt = !stored->model->family->has_encoder;
+        input_spec->longest = stored->model->longest;
     } else if (settings->model.tokenizer) {
         AUTO_FREE char *path = model_locate(settings->model.tokenizer, false, reporter, err);
         inspection->tokenizer = path ? tokenizer_load(path, err) : NULL;
         if (!inspection->tokenizer)
             return error_in(err, "model.tokenizer");
     }
-    intake->tokenizer = inspection->tokenizer;
-    intake->counts_only = !inspection->tokenizer;
+    input_spec->tokenizer = inspection->tokenizer;
+    input_spec->counts_only = !inspection->tokenizer;
     return true;
 }
 
-static Reading reading_of(const Inspection *inspection, const Source *source)
+static ReadOptions reading_of(const Inspection *inspection, const Source *source)
 {
-    return (Reading){.settings = inspection->settings,
-                     .source = source,
-                     .intake = inspection->intake,
-                     .coverage = source->cap > 0 ? READS_OWN_PART : READS_EVERYTHING,
-                     .wants_answers = true,
-                     .reporter = inspection->reporter};
+    return (ReadOptions){.settings = inspection->settings,
+                         .source = source,
+                         .input_spec = inspection->input_spec,
+                         .coverage = source->cap > 0 ? READS_OWN_PART : READS_EVERYTHING,
+                         .wants_answers = true,
+                         .reporter = inspection->reporter};
 }
 
 static bool has_pairs(const Inspection *inspection)
@@ -178,16 +178,16 @@ static Json *show_text(const Inspection *inspection, const Piece *piece)
     return shortened(piece->text, piece->length, SHOWN_BYTES);
 }
 
-static void add_examples(const Inspection *inspection, const Reading *reading, int64_t count, Json *examples)
+static void add_examples(const Inspection *inspection, const ReadOptions *reading, int64_t count, Json *examples)
 {
     AUTO(Documents) *documents = documents_open(reading, (Position){0});
     while (count > 0) {
         Piece piece;
         Error ignored;
-        Found found = documents_next(documents, &piece, &ignored);
-        if (found == FOUND_END || found == FOUND_FAILURE)
+        DocumentStatus found = documents_next(documents, &piece, &ignored);
+        if (found == DOCUMENT_END || found == DOCUMENT_FAILED)
             break;
-        if (found != FOUND_PIECE || !piece.first)
+        if (found != DOCUMENT_OK || !piece.first)
             continue;
         count--;
         Json *example = json_push(examples, json_new_object());
@@ -208,7 +208,7 @@ static Json *first_examples(const Inspection *inspection)
     const Sources *train = corpus_sources(inspection->corpus, SPLIT_TRAIN);
     int64_t each = min64(ceil_div(EXAMPLES, train->count), inspection->tally.documents);
     for (int64_t s = 0; s < train->count; s++) {
-        Reading reading = reading_of(inspection, &train->items[s]);
+        ReadOptions reading = reading_of(inspection, &train->items[s]);
         add_examples(inspection, &reading, each, examples);
     }
     return examples;
@@ -222,7 +222,7 @@ static bool is_pre_tokenised_data(const Inspection *inspection)
     return all;
 }
 
-static double unknown_share(const Tally *tally)
+static double unknown_share(const SourceStats *tally)
 {
     return (double)tally->unknown / max64(tally->tokens, 1);
 }
@@ -267,7 +267,7 @@ static void add_columns(const Inspection *inspection, Json *json)
 
 static Json *as_json(const Inspection *inspection, const char *path)
 {
-    const Tally *tally = &inspection->tally;
+    const SourceStats *tally = &inspection->tally;
     bool pairs = has_pairs(inspection), ids = is_pre_tokenised_data(inspection),
          tokenised = inspection->tokenizer && !ids;
     Json *json = json_new_object();
@@ -302,18 +302,18 @@ static Json *as_json(const Inspection *inspection, const char *path)
 
 static void describe_cuts(const Inspection *inspection, Buffer *text)
 {
-    const Intake *intake = &inspection->intake;
+    const InputSpec *input_spec = &inspection->input_spec;
     buffer_printf(
         text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
-        inspection->tally.cut_sources, intake->caps.source, inspection->tally.cut_targets, intake->caps.target);
-    if (positions_may_cut(intake))
-        buffer_printf(text, ", or to the model's %" PRId64 " positions", intake->longest);
+        inspection->tally.cut_sources, input_spec->caps.source, inspection->tally.cut_targets, input_spec->caps.target);
+    if (positions_may_cut(input_spec))
+        buffer_printf(text, ", or to the model's %" PRId64 " positions", input_spec->longest);
     buffer_printf(text, "\n");
 }
 
 static void describe_tally(const Inspection *inspection, Buffer *text)
 {
-    const Tally *tally = &inspection->tally;
+    const SourceStats *tally = &inspection->tally;
     buffer_printf(text, "  %-10s %" PRId64 "\n", has_pairs(inspection) ? "pairs" : "documents", tally->documents);
     if (is_pre_tokenised_data(inspection)) {
         buffer_printf(text, "  tokens     %" PRId64 "\n", tally->tokens);
@@ -364,11 +364,11 @@ static char *as_text(const Inspection *inspection, const char *path, const Json 
     return text.items;
 }
 
-static void count_bad_records(const Source *source, Tally *tally)
+static void count_bad_records(const Source *source, SourceStats *tally)
 {
     int64_t bad = source->index && !source->streamed ? index_totals(source->index).bad : 0;
     tally->bad += bad;
-    for (int64_t i = 0; i < bad && tally->problems.count < TALLY_PROBLEMS; i++) {
+    for (int64_t i = 0; i < bad && tally->problems.count < STATS_PROBLEMS; i++) {
         Error problem;
         index_problem(source->index, source, i, &problem);
         ARRAY_PUSH(&tally->problems, string_copy(problem.message));
@@ -381,15 +381,15 @@ static bool read_sources(Inspection *inspection, Error *err)
     int threads = settings->threads > 0 ? (int)settings->threads : machine_cores();
     for (Split split = SPLIT_TRAIN; split < SPLITS; split++) {
         const Sources *sources = corpus_sources(inspection->corpus, split);
-        if (!corpus_prepare(inspection->corpus, split, inspection->intake, inspection->reporter, err))
+        if (!corpus_prepare(inspection->corpus, split, inspection->input_spec, inspection->reporter, err))
             return false;
         for (const Source *source = sources->items; source < sources->items + sources->count; source++) {
-            Reading reading = reading_of(inspection, source);
+            ReadOptions reading = reading_of(inspection, source);
             if (source->whole)
                 continue;
             ARRAY_PUSH(&inspection->sources, source);
             count_bad_records(source, &inspection->tally);
-            if (!tally_source(&reading, threads, INT64_MAX, &inspection->tally, err))
+            if (!source_stats_add(&reading, threads, INT64_MAX, &inspection->tally, err))
                 return false;
         }
     }
@@ -398,7 +398,7 @@ static bool read_sources(Inspection *inspection, Error *err)
 
 static bool inspect(Inspection *inspection, const Invocation *call, const char *path, Error *err)
 {
-    const Tally *tally = &inspection->tally;
+    const SourceStats *tally = &inspection->tally;
     inspection->reporter = call->reporter;
     if (!name_data(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err) ||
         !settings_check_task(inspection->settings, err) ||
@@ -407,7 +407,7 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     if (corpus_is_synthetic(inspection->corpus))
         return refuse(err, "synthetic data has no files to inspect");
     if (inspection->settings->task == TASK_TABLES)
-        return inspect_questions(call, path, inspection->corpus, &inspection->intake, err);
+        return inspect_questions(call, path, inspection->corpus, &inspection->input_spec, err);
     if (!read_sources(inspection, err))
         return false;
 

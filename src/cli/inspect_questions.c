@@ -103,7 +103,8 @@ static void tally_release(QuestionTally *tally)
     strings_free(&tally->left_out);
 }
 
-bool inspect_questions(const Invocation *call, const char *path, const Corpus *corpus, const Intake *intake, Error *err)
+bool inspect_questions(const Invocation *call, const char *path, const Corpus *corpus, const InputSpec *input_spec,
+                       Error *err)
 {
     const Settings *settings = corpus_settings(corpus);
     AUTO_FREE Sources all = {0}; /* borrowed, and with nothing held out */
@@ -112,13 +113,13 @@ bool inspect_questions(const Invocation *call, const char *path, const Corpus *c
             if (corpus_sources(corpus, split)->items[s].questions)
                 ARRAY_PUSH(&all, (Source){.questions = corpus_sources(corpus, split)->items[s].questions});
     const Sources *sources = &all;
-    TableOptions options = {.rules.max_length =
-                                min64(settings->data.max_seq_len, intake->longest ? intake->longest : INT64_MAX)};
+    TableOptions options = {
+        .rules.max_length = min64(settings->data.max_seq_len, input_spec->longest ? input_spec->longest : INT64_MAX)};
     options.goal = corpus_table_goal(corpus, &options.classes);
     __attribute__((cleanup(tally_release))) QuestionTally tally = {0};
     AUTO(Json) *shown = json_new_array();
     for (int64_t s = 0; s < sources->count; s++) {
-        AUTO(TableExamples) *examples = table_examples_new(&sources->items[s], intake->tokenizer, options, err);
+        AUTO(TableExamples) *examples = table_examples_new(&sources->items[s], input_spec->tokenizer, options, err);
         if (!examples)
             return false;
         const QuestionTally *own = table_examples_tally(examples);
@@ -127,8 +128,8 @@ bool inspect_questions(const Invocation *call, const char *path, const Corpus *c
         add_tally(&tally, own);
         add_examples(sources->items[s].questions, shown);
     }
-    AUTO_FREE char *text = as_text(path, &tally, &options, intake->tokenizer, shown);
-    AUTO(Json) *json = as_json(path, &tally, intake->tokenizer, TAKE(shown));
+    AUTO_FREE char *text = as_text(path, &tally, &options, input_spec->tokenizer, shown);
+    AUTO(Json) *json = as_json(path, &tally, input_spec->tokenizer, TAKE(shown));
     cli_result(call, json, text);
     if (tally.bad > 0)
         return refuse(err, "%" PRId64 " bad record%s: %s", tally.bad, tally.bad == 1 ? "" : "s, the first being",

@@ -2,9 +2,9 @@
  * "SUFFIX;TEMPLATE;TARGET_TEMPLATE", in which the templates may be left out, and then a file of pairs. */
 #include <string.h>
 
+#include "data/pairs/instructions.h"
+#include "data/pairs/pair_reader.h"
 #include "support/test.h"
-#include "tasks/seq2seq/instructions.h"
-#include "tasks/seq2seq/pair_reader.h"
 
 static void read_task(const char *text, int64_t size)
 {
@@ -17,10 +17,11 @@ static void read_task(const char *text, int64_t size)
     AUTO(Instructions) *all = instructions_load(&files, settings, size % 2, NULL, &err);
     if (!all && !strstr(err.message, "task.json, line "))
         abort();
-    Intake intake = intake_for_counting(settings);
+    InputSpec input_spec = input_spec_for_counting(settings);
     for (int64_t i = 0; all && i < all->instances.count; i++) {
         Pair pair = {0};
-        if (!instance_pair(&all->instances.items[i], settings, &intake, i, &pair, &err) || !pair.text.references.count)
+        if (!instance_pair(&all->instances.items[i], settings, &input_spec, i, &pair, &err) ||
+            !pair.text.references.count)
             abort();
         pair_free(&pair);
     }

@@ -178,13 +178,13 @@ Strings flow_rows(Flow *flow, int64_t examples)
 
 Documents *flow_documents(const Flow *flow, Split split, int64_t row_length)
 {
-    Reading reading = {flow->settings,
-                       corpus_sources(flow->corpus, split)->items,
-                       intake_for_counting(flow->settings),
-                       .shuffle = split == SPLIT_TRAIN,
-                       .key = random_fold(random_fold_name(flow->settings->seed, "data"), 0),
-                       .block_bytes = max64(32 * row_length, 4 * KIB),
-                       .wants_answers = true};
+    ReadOptions reading = {flow->settings,
+                           corpus_sources(flow->corpus, split)->items,
+                           input_spec_for_counting(flow->settings),
+                           .shuffle = split == SPLIT_TRAIN,
+                           .key = random_fold(random_fold_name(flow->settings->seed, "data"), 0),
+                           .block_bytes = max64(32 * row_length, 4 * KIB),
+                           .wants_answers = true};
     return documents_open(&reading, (Position){0});
 }
 
@@ -193,9 +193,9 @@ Strings epoch_of(Documents *documents)
     Strings pieces = {0};
     Piece piece;
     Error err;
-    for (Found found; (found = documents_next(documents, &piece, &err)) != FOUND_END;) {
-        assert_ok(found != FOUND_FAILURE, err);
-        if (found == FOUND_PIECE)
+    for (DocumentStatus found; (found = documents_next(documents, &piece, &err)) != DOCUMENT_END;) {
+        assert_ok(found != DOCUMENT_FAILED, err);
+        if (found == DOCUMENT_OK)
             ARRAY_PUSH(&pieces, piece.pair
                                     ? string_copy(piece.answer->prompt)
                                     : string_format("%.*s%s", (int)piece.length, piece.text, piece.last ? "|" : ""));

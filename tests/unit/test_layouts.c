@@ -1,8 +1,8 @@
 /* How the rows of a file become pairs: known layouts, numbered columns, and the advice where neither applies. */
 #include "base/random.h"
 #include "base/words.h"
+#include "data/pairs/pair_reader.h"
 #include "support/test.h"
-#include "tasks/seq2seq/pair_reader.h"
 
 #define COLUMNS(from, to)                              \
     {                                                  \

@@ -1,15 +1,15 @@
 #include "data/pipeline/documents.h"
 
+#include "data/pairs/instructions.h"
 #include "data/pipeline/held_out.h"
 #include "data/pipeline/rounds.h"
 #include "data/pipeline/sequences.h"
 #include "data/pipeline/shuffle.h"
-#include "tasks/seq2seq/instructions.h"
 
 enum { SEQUENTIAL_READ = 256 * KIB };
 
 struct Documents {
-    Reading reading;
+    ReadOptions reading;
     const Source *whole; /* the source that owns the index */
     Position at;
     int64_t damaged_file;
@@ -42,7 +42,7 @@ static int64_t cap_of(const Documents *documents)
     return documents->reading.coverage == READS_EVERYTHING ? 0 : documents->reading.source->cap;
 }
 
-Documents *documents_open(const Reading *reading, Position start)
+Documents *documents_open(const ReadOptions *reading, Position start)
 {
     const Source *source = reading->source;
     Documents *documents = NEW(Documents);
@@ -50,7 +50,7 @@ Documents *documents_open(const Reading *reading, Position start)
     if (reads_sequences(reading)) {
         documents->sequences = sequences_new(&documents->reading);
     } else if (source->streamed && !source->whole && !source->has_tasks && reading->coverage != READS_SAMPLE) {
-        IndexerOptions options = {reading->settings, source, reading->intake,
+        IndexerOptions options = {reading->settings, source, reading->input_spec,
                                   source->survives_damage ? FAULTS_SURVIVE : FAULTS_SKIP,
                                   .reporter = reading->reporter};
         documents->rounds = rounds_new(&options, (RoundOrder){reading->shuffle, reading->key}, cap_of(documents) > 0);
@@ -83,7 +83,7 @@ void documents_close(Documents *documents)
 
 static bool enter_round(Documents *documents, Error *err)
 {
-    const Reading *reading = &documents->reading;
+    const ReadOptions *reading = &documents->reading;
     const Position *at = &documents->at;
     documents->index = documents->whole->index;
     documents->round_count = 1;
@@ -114,7 +114,7 @@ static bool enter_round(Documents *documents, Error *err)
 
 static bool enter_block(Documents *documents, Error *err)
 {
-    const Reading *reading = &documents->reading;
+    const ReadOptions *reading = &documents->reading;
     const Position *at = &documents->at;
     int64_t block = reading->shuffle ? permutation_at(&documents->order, at->block) : at->block;
     documents->first = reading->source->whole ? documents->whole->held_out.items[block] : block;
@@ -135,21 +135,21 @@ static bool enter_block(Documents *documents, Error *err)
     return documents->in_block = true;
 }
 
-static Found end_epoch(Documents *documents)
+static DocumentStatus end_epoch(Documents *documents)
 {
     leave_round(documents);
     if (documents->sequences)
         sequences_close_file(documents->sequences);
     documents->at = (Position){.epoch = documents->at.epoch + 1};
-    return FOUND_END;
+    return DOCUMENT_END;
 }
 
-static bool can_tokenise(const Reading *reading, Error *err)
+static bool can_tokenise(const ReadOptions *reading, Error *err)
 {
-    const Intake *intake = &reading->intake;
-    if (intake->tokenizer)
-        return check_tokenizer_fits(intake->tokenizer, intake->vocabulary, err);
-    return intake->counts_only ||
+    const InputSpec *input_spec = &reading->input_spec;
+    if (input_spec->tokenizer)
+        return check_tokenizer_fits(input_spec->tokenizer, input_spec->vocabulary, err);
+    return input_spec->counts_only ||
            refuse(err, "%s holds text, and the model has no tokenizer; name one with model.tokenizer=",
                   reading->source->name);
 }
@@ -161,7 +161,7 @@ static uint64_t pair_key(const Documents *documents)
     return random_fold(random_fold(key, documents->at.epoch), documents->at.documents);
 }
 
-static Found give_pair(Documents *documents, Piece *piece)
+static DocumentStatus give_pair(Documents *documents, Piece *piece)
 {
     const Pair *pair = &documents->pair;
     *piece = (Piece){.first = true, .last = true, .pair = pair, .bytes = pair_bytes(pair)};
@@ -169,29 +169,29 @@ static Found give_pair(Documents *documents, Piece *piece)
     documents->at.documents++;
     documents->at.cut_sources += pair->source_cut;
     documents->at.cut_targets += pair->target_cut;
-    return FOUND_PIECE;
+    return DOCUMENT_OK;
 }
 
-static Found take_instance(Documents *documents, int64_t number, Piece *piece, Error *err)
+static DocumentStatus take_instance(Documents *documents, int64_t number, Piece *piece, Error *err)
 {
-    const Reading *reading = &documents->reading;
+    const ReadOptions *reading = &documents->reading;
     const Instance *instance = &reading->source->instructions->instances.items[number];
     if (!can_tokenise(reading, err))
-        return FOUND_FAILURE;
+        return DOCUMENT_FAILED;
     pair_clear(&documents->pair);
-    if (instance_pair(instance, reading->settings, &reading->intake, pair_key(documents), &documents->pair, err))
+    if (instance_pair(instance, reading->settings, &reading->input_spec, pair_key(documents), &documents->pair, err))
         return give_pair(documents, piece);
     error_prepend(err, "%s", instance->instruction->path);
     documents->at.bad++;
-    return FOUND_BAD;
+    return DOCUMENT_BAD;
 }
 
-static Found take_entry(Documents *documents, const IndexEntry *entry, Piece *piece, Error *err)
+static DocumentStatus take_entry(Documents *documents, const IndexEntry *entry, Piece *piece, Error *err)
 {
-    const Reading *reading = &documents->reading;
+    const ReadOptions *reading = &documents->reading;
     const char *bytes = index_bytes(documents->reader, entry, err);
     if (!bytes)
-        return FOUND_FAILURE;
+        return DOCUMENT_FAILED;
     if (reading->settings->task != TASK_FT) {
         *piece = (Piece){.text = bytes,
                          .length = entry->length,
@@ -199,7 +199,7 @@ static Found take_entry(Documents *documents, const IndexEntry *entry, Piece *pi
                          .last = entry->flags & ENTRY_LAST,
                          .bytes = entry->length};
         documents->at.documents += piece->last;
-        return FOUND_PIECE;
+        return DOCUMENT_OK;
     }
     Pair *pair = &documents->pair;
     if (entry->flags & ENTRY_IDS) {
@@ -208,9 +208,9 @@ static Found take_entry(Documents *documents, const IndexEntry *entry, Piece *pi
     }
     pair_unpack_text(bytes, entry->length, pair);
     pair->text.task = string_copy(reading->source->name);
-    return can_tokenise(reading, err) && pair_from_text(pair, &reading->intake, pair_key(documents), err)
+    return can_tokenise(reading, err) && pair_from_text(pair, &reading->input_spec, pair_key(documents), err)
                ? give_pair(documents, piece)
-               : FOUND_FAILURE;
+               : DOCUMENT_FAILED;
 }
 
 /* Those of an index that was built before step 1 were dealt with then. */
@@ -231,19 +231,19 @@ static bool is_excluded(const Documents *documents, const IndexEntry *entry)
            hash_set_has(source->excluded, entry->hash);
 }
 
-Found documents_next(Documents *documents, Piece *piece, Error *err)
+DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err)
 {
     Position *at = &documents->at;
     documents->damaged_file = -1;
     while (cap_of(documents) == 0 || at->documents < cap_of(documents)) {
         if (documents->sequences) {
-            Found found = sequences_next(documents->sequences, at, piece, &documents->damaged_file, err);
-            return found == FOUND_END ? end_epoch(documents) : found;
+            DocumentStatus found = sequences_next(documents->sequences, at, piece, &documents->damaged_file, err);
+            return found == DOCUMENT_END ? end_epoch(documents) : found;
         }
         if (!documents->in_round && !enter_round(documents, err))
-            return FOUND_FAILURE;
+            return DOCUMENT_FAILED;
         if (has_bad_records_to_report(documents, err))
-            return FOUND_BAD;
+            return DOCUMENT_BAD;
         if (at->block >= documents->order.count) {
             if (at->round + 1 >= documents->round_count)
                 break;
@@ -253,7 +253,7 @@ Found documents_next(Documents *documents, Piece *piece, Error *err)
             continue;
         }
         if (!documents->in_block && !enter_block(documents, err))
-            return FOUND_FAILURE;
+            return DOCUMENT_FAILED;
 
         bool is_empty = at->entry >= documents->count;
         int64_t number = documents->first + at->entry++;
@@ -268,7 +268,7 @@ Found documents_next(Documents *documents, Piece *piece, Error *err)
             return take_instance(documents, number, piece, err);
         IndexEntry entry;
         if (!index_entry(documents->reader, number, &entry, err))
-            return FOUND_FAILURE;
+            return DOCUMENT_FAILED;
         if (!is_excluded(documents, &entry))
             return take_entry(documents, &entry, piece, err);
     }
@@ -294,16 +294,16 @@ double documents_share_read(const Documents *documents)
     return ((double)at->round + within) / (double)max64(documents->round_count, 1);
 }
 
-void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all)
+void report_cuts(const ReadOptions *reading, int64_t sources, int64_t targets, int64_t pairs, bool all)
 {
     if (sources + targets == 0)
         return;
-    const Intake *intake = &reading->intake;
-    AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", intake->longest);
+    const InputSpec *input_spec = &reading->input_spec;
+    AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", input_spec->longest);
     report_warning(reading->reporter,
                    "of the %s%" PRId64 " %spairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64
                    " and %" PRId64 " to data.max_target_len=%" PRId64 "%s",
                    all ? "" : "first ", pairs, reading->wants_answers ? "validation " : "", reading->source->name,
-                   sources, intake->caps.source, targets, intake->caps.target,
-                   positions_may_cut(intake) ? positions : "");
+                   sources, input_spec->caps.source, targets, input_spec->caps.target,
+                   positions_may_cut(input_spec) ? positions : "");
 }

@@ -5,9 +5,9 @@
  * each of its rounds. Stored runs depend on this order. */
 #pragma once
 
+#include "data/pairs/pairs.h"
 #include "data/sources/source.h"
 #include "formats/records/records.h"
-#include "tasks/seq2seq/pairs.h"
 
 typedef enum {
     READS_OWN_PART,   /* training data without what is held out, or for a held-out source just that */
@@ -18,18 +18,18 @@ typedef enum {
 typedef struct {
     const Settings *settings;
     const Source *source; /* that corpus_prepare() has indexed */
-    Intake intake;        /* for pairs */
+    InputSpec input_spec; /* for pairs */
     Coverage coverage;
     bool shuffle;
     uint64_t key;
     int64_t block_bytes; /* of shuffled text */
     bool wants_answers;
     Reporter *reporter;
-} Reading;
+} ReadOptions;
 
 /* TFRecords hold sequences that were cut and shuffled when they were written. They are read as mesh-transformer-jax
  * reads them: in order, and for training without each file's last partial batch. */
-static inline bool reads_sequences(const Reading *reading)
+static inline bool reads_sequences(const ReadOptions *reading)
 {
     return reading->source->tokenised && reading->settings->task != TASK_FT;
 }
@@ -60,29 +60,29 @@ typedef struct {
 } Piece;
 
 typedef enum {
-    FOUND_PIECE,
-    FOUND_BAD,     /* records that can be skipped, which Position.bad counts; `err` describes the first */
-    FOUND_END,     /* of the epoch; the next read begins another */
-    FOUND_FAILURE, /* `err` says why there is no going on */
-} Found;
+    DOCUMENT_OK,
+    DOCUMENT_BAD,    /* records that can be skipped, which Position.bad counts; `err` describes the first */
+    DOCUMENT_END,    /* of the epoch; the next read begins another */
+    DOCUMENT_FAILED, /* `err` says why there is no going on */
+} DocumentStatus;
 
 typedef struct Documents Documents;
 
-Documents *documents_open(const Reading *reading, Position start);
+Documents *documents_open(const ReadOptions *reading, Position start);
 void documents_close(Documents *documents);
 DEFINE_AUTO(Documents, documents_close)
 
-Found documents_next(Documents *documents, Piece *piece, Error *err);
+DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err);
 Position documents_position(const Documents *documents);
 
 /* Makes a download or the indexing of a round fail soon, so that the thread in documents_next() can be stopped. */
 void documents_interrupt(Documents *documents);
 
-/* After FOUND_BAD or FOUND_FAILURE: the number of the file that may be repaired, or -1. */
+/* After DOCUMENT_BAD or DOCUMENT_FAILED: the number of the file that may be repaired, or -1. */
 int64_t documents_damaged_file(const Documents *documents);
 
 /* How much of the epoch has been read, from 0 to 1. */
 double documents_share_read(const Documents *documents);
 
 /* Warns if any of the source's `pairs`, all of them or just its first, were cut. */
-void report_cuts(const Reading *reading, int64_t sources, int64_t targets, int64_t pairs, bool all);
+void report_cuts(const ReadOptions *reading, int64_t sources, int64_t targets, int64_t pairs, bool all);

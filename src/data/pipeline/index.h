@@ -55,7 +55,7 @@ const Json *index_notes(const Index *index);
 /* What it takes in memory or in the cache. */
 int64_t index_stored_bytes(const Index *index);
 
-/* One thread's access to an index. Reading neighbouring entries is cheaper than reading scattered ones. */
+/* One thread's access to an index. ReadOptions neighbouring entries is cheaper than reading scattered ones. */
 typedef struct IndexReader IndexReader;
 
 /* Each read from the disk takes `read_ahead` bytes if it needs fewer. */

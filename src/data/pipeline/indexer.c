@@ -206,8 +206,8 @@ static RecordStatus add_pair(Build *build, FileReader *reader, int64_t file, Err
     if (status != RECORD_OK)
         return status;
     build->packed.count = 0;
-    if (record.text ? !pair_pack_text(record.text, &options->intake, &build->pair, &build->packed, err)
-                    : !pair_pack_ids(record.ids, &options->intake, &build->pair, &build->packed, err)) {
+    if (record.text ? !pair_pack_text(record.text, &options->input_spec, &build->pair, &build->packed, err)
+                    : !pair_pack_ids(record.ids, &options->input_spec, &build->pair, &build->packed, err)) {
         const char *path = options->source->files.items[file].path;
         if (record.line > 0)
             error_prepend(err, "%s, line %" PRId64, path, record.line);
@@ -315,13 +315,13 @@ static bool add_file(Build *build, const Slice *slices, int64_t count, Error *er
     Indexer *indexer = build->indexer;
     const IndexerOptions *options = &indexer->options;
     int64_t file = slices->file;
-    FileReading reading = {options->settings,
-                           options->source,
-                           options->settings->task == TASK_FT ? READ_PAIRS : READ_TEXT,
-                           .source_is_prompt = options->intake.source_is_prompt,
-                           .shards = indexer->shards,
-                           .cancelled = &indexer->cancelled,
-                           .reporter = options->reporter};
+    FileReadOptions reading = {options->settings,
+                               options->source,
+                               options->settings->task == TASK_FT ? READ_PAIRS : READ_TEXT,
+                               .source_is_prompt = options->input_spec.source_is_prompt,
+                               .shards = indexer->shards,
+                               .cancelled = &indexer->cancelled,
+                               .reporter = options->reporter};
     AUTO(FileReader) *reader = take_open_file(indexer, *slices);
     bool obtained;
     if (!reader && !(reader = file_reader_open(&reading, file, &obtained, err)))
@@ -395,19 +395,19 @@ static uint64_t fold_text(uint64_t key, const char *text)
 static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
 {
     const Settings *settings = options->settings;
-    const Intake *intake = &options->intake;
+    const InputSpec *input_spec = &options->input_spec;
     uint64_t key = random_fold(fold_text(INDEX_FORMAT, pawl_version()), options->most_documents);
     key = random_fold(fold_text(key, settings->data.encoding), options->faults == FAULTS_SURVIVE);
     if (settings->task == TASK_FT) {
         PairFormat format = pair_format(settings, options->source->entry);
         const char *words[] = {format.source.column, format.source.template, format.target.column,
                                format.target.template};
-        int64_t numbers[] = {intake->tokenizer ? tokenizer_vocabulary(intake->tokenizer)->size : 0,
-                             intake->vocabulary,
-                             intake->source_is_prompt,
-                             intake->longest,
-                             intake->caps.source,
-                             intake->caps.target};
+        int64_t numbers[] = {input_spec->tokenizer ? tokenizer_vocabulary(input_spec->tokenizer)->size : 0,
+                             input_spec->vocabulary,
+                             input_spec->source_is_prompt,
+                             input_spec->longest,
+                             input_spec->caps.source,
+                             input_spec->caps.target};
         for (size_t i = 0; i < COUNT_OF(words); i++)
             key = fold_text(key, words[i]);
         AUTO_FREE char *pinned = options->source->columns ? json_line(options->source->columns) : NULL;

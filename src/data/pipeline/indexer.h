@@ -1,9 +1,9 @@
 /* Reads slices of a source's files into an index, or finds that index in the cache. */
 #pragma once
 
+#include "data/pairs/pairs.h"
 #include "data/pipeline/index.h"
 #include "data/pipeline/slices.h"
-#include "tasks/seq2seq/pairs.h"
 
 enum { BAD_RECORDS_NAMED = 10 };
 
@@ -16,7 +16,7 @@ typedef enum {
 typedef struct {
     const Settings *settings;
     const Source *source;
-    Intake intake; /* which pairs the model can take */
+    InputSpec input_spec; /* which pairs the model can take */
     FaultPolicy faults;
     int64_t most_documents; /* or 0 for all */
     bool keeps_files_open;  /* for the next round, since a compressed file can only be entered at its start */

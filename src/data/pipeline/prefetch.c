@@ -35,16 +35,16 @@ typedef struct {
     Job *first, *last;
     int64_t queued, allowed; /* in tokens */
     int64_t epoch_ends;      /* in the queue; a window never reaches past one */
-} Lane;
+} SourceQueue;
 
 struct Prefetcher {
     const Tokenizer *tokenizer;
     EncodeMode mode;
     Interrupt *interrupt;
-    Lane *lanes;
-    int64_t lane_count;
+    SourceQueue *queues;
+    int64_t queue_count;
     ARRAY(pthread_t) threads;
-    pthread_mutex_t lock; /* guards the lanes and `closing` */
+    pthread_mutex_t lock; /* guards the queues and `closing` */
     pthread_cond_t work, progress;
     bool closing;
 };
@@ -57,7 +57,7 @@ void chunk_free(Chunk *chunk)
     free(chunk);
 }
 
-static void end_with_error(Chunk *chunk, Found then, const Error *error)
+static void end_with_error(Chunk *chunk, DocumentStatus then, const Error *error)
 {
     chunk->then = then;
     chunk->error = reallocate(chunk->error, 1, sizeof(Error));
@@ -91,24 +91,24 @@ static Job *read_chunk(Documents *documents)
     Job *job = NEW(Job);
     Chunk *chunk = job->chunk = NEW(Chunk);
     chunk->start = chunk->end = documents_position(documents);
-    for (int64_t read = 0; read < CHUNK_BYTES && chunk->then == FOUND_PIECE;) {
+    for (int64_t read = 0; read < CHUNK_BYTES && chunk->then == DOCUMENT_OK;) {
         Piece piece = {0};
         Error error;
-        Found found = documents_next(documents, &piece, &error);
+        DocumentStatus found = documents_next(documents, &piece, &error);
         read += piece.bytes;
-        if (found == FOUND_PIECE)
+        if (found == DOCUMENT_OK)
             add_piece(job, &piece);
-        if (found == FOUND_BAD || found == FOUND_FAILURE)
+        if (found == DOCUMENT_BAD || found == DOCUMENT_FAILED)
             end_with_error(chunk, found, &error);
-        if (found == FOUND_END)
-            chunk->then = FOUND_END;
+        if (found == DOCUMENT_END)
+            chunk->then = DOCUMENT_END;
         else
             chunk->end = documents_position(documents);
     }
     chunk->file = documents_damaged_file(documents);
-    chunk->share_read = chunk->then == FOUND_END ? 1 : documents_share_read(documents);
+    chunk->share_read = chunk->then == DOCUMENT_END ? 1 : documents_share_read(documents);
     job->cost = CHUNK_TOKENS;
-    job->ends_epoch = chunk->then == FOUND_END;
+    job->ends_epoch = chunk->then == DOCUMENT_END;
     return job;
 }
 
@@ -120,44 +120,45 @@ static void tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
         Error error;
         if (!tokenizer_encode_part(tokenizer, job->text.items + offset, piece.length, mode, piece.first, piece.last,
                                    &chunk->tokens, &error)) {
-            end_with_error(chunk, FOUND_FAILURE, &error);
+            end_with_error(chunk, DOCUMENT_FAILED, &error);
             break;
         }
     }
     chunk->unknown += count_unknown(&chunk->tokens, tokenizer_vocabulary(tokenizer));
 }
 
-/* The lane with the least of its allowance in hand. An empty one always has room. */
-static Lane *neediest_lane(Prefetcher *prefetcher)
+/* The queue with the least of its allowance in hand. An empty one always has room. */
+static SourceQueue *neediest_queue(Prefetcher *prefetcher)
 {
-    Lane *neediest = NULL;
-    for (Lane *lane = prefetcher->lanes; lane < prefetcher->lanes + prefetcher->lane_count; lane++)
-        if (lane->documents && !lane->ended && !lane->being_read && lane->queued <= lane->allowed &&
-            lane->epoch_ends == 0 && (!neediest || lane->queued * neediest->allowed < neediest->queued * lane->allowed))
-            neediest = lane;
+    SourceQueue *neediest = NULL;
+    for (SourceQueue *queue = prefetcher->queues; queue < prefetcher->queues + prefetcher->queue_count; queue++)
+        if (queue->documents && !queue->ended && !queue->being_read && queue->queued <= queue->allowed &&
+            queue->epoch_ends == 0 &&
+            (!neediest || queue->queued * neediest->allowed < neediest->queued * queue->allowed))
+            neediest = queue;
     return neediest;
 }
 
-static void enqueue(Lane *lane, Job *job)
+static void enqueue(SourceQueue *queue, Job *job)
 {
-    *(lane->last ? &lane->last->next : &lane->first) = job;
-    lane->last = job;
-    lane->queued += job->cost;
-    lane->epoch_ends += job->ends_epoch;
-    lane->ended |= job->chunk->then == FOUND_FAILURE || (job->chunk->then == FOUND_END && !lane->for_ever);
+    *(queue->last ? &queue->last->next : &queue->first) = job;
+    queue->last = job;
+    queue->queued += job->cost;
+    queue->epoch_ends += job->ends_epoch;
+    queue->ended |= job->chunk->then == DOCUMENT_FAILED || (job->chunk->then == DOCUMENT_END && !queue->for_ever);
 }
 
 /* Called and left with the lock held, which it drops for the slow parts. */
-static void work_on(Prefetcher *prefetcher, Lane *lane)
+static void work_on(Prefetcher *prefetcher, SourceQueue *queue)
 {
-    lane->workers++;
-    lane->being_read = true;
+    queue->workers++;
+    queue->being_read = true;
     pthread_mutex_unlock(&prefetcher->lock);
-    Job *job = read_chunk(lane->documents);
+    Job *job = read_chunk(queue->documents);
 
     pthread_mutex_lock(&prefetcher->lock);
-    enqueue(lane, job);
-    lane->being_read = false;
+    enqueue(queue, job);
+    queue->being_read = false;
     pthread_cond_signal(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
     if (prefetcher->tokenizer)
@@ -168,10 +169,10 @@ static void work_on(Prefetcher *prefetcher, Lane *lane)
     pthread_mutex_lock(&prefetcher->lock);
     const Chunk *chunk = job->chunk;
     int64_t cost = max64(LEAST_COST, chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count);
-    lane->queued += cost - job->cost;
+    queue->queued += cost - job->cost;
     job->cost = cost;
     job->done = true;
-    lane->workers--;
+    queue->workers--;
     pthread_cond_broadcast(&prefetcher->progress);
 }
 
@@ -180,9 +181,9 @@ static void *work(void *argument)
     Prefetcher *prefetcher = argument;
     pthread_mutex_lock(&prefetcher->lock);
     while (!prefetcher->closing) {
-        Lane *lane = neediest_lane(prefetcher);
-        if (lane)
-            work_on(prefetcher, lane);
+        SourceQueue *queue = neediest_queue(prefetcher);
+        if (queue)
+            work_on(prefetcher, queue);
         else
             pthread_cond_wait(&prefetcher->work, &prefetcher->lock);
     }
@@ -199,77 +200,78 @@ static bool start_threads(Prefetcher *prefetcher, int count, Error *err)
     return prefetcher->threads.count > 0 || failure_errno(err, "cannot start a thread to read the data");
 }
 
-Prefetcher *prefetcher_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err)
+Prefetcher *prefetcher_new(int64_t queues, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err)
 {
     AUTO(Prefetcher) *prefetcher = NEW(Prefetcher);
     prefetcher->tokenizer = tokenizer;
     prefetcher->mode = mode;
-    prefetcher->lanes = NEW_ARRAY(Lane, lanes);
-    prefetcher->lane_count = lanes;
-    for (int64_t i = 0; i < lanes; i++)
-        prefetcher->lanes[i].allowed = CHUNK_TOKENS;
+    prefetcher->queues = NEW_ARRAY(SourceQueue, queues);
+    prefetcher->queue_count = queues;
+    for (int64_t i = 0; i < queues; i++)
+        prefetcher->queues[i].allowed = CHUNK_TOKENS;
     pthread_mutex_init(&prefetcher->lock, NULL);
     pthread_cond_init(&prefetcher->work, NULL);
     pthread_cond_init(&prefetcher->progress, NULL);
     return start_threads(prefetcher, max64(1, min64(threads, MAX_THREADS)), err) ? TAKE(prefetcher) : NULL;
 }
 
-static Chunk *dequeue(Lane *lane)
+static Chunk *dequeue(SourceQueue *queue)
 {
-    AUTO_FREE Job *job = lane->first;
-    lane->first = job->next;
-    lane->last = job->next ? lane->last : NULL;
-    lane->queued -= job->cost;
-    lane->epoch_ends -= job->ends_epoch;
+    AUTO_FREE Job *job = queue->first;
+    queue->first = job->next;
+    queue->last = job->next ? queue->last : NULL;
+    queue->queued -= job->cost;
+    queue->epoch_ends -= job->ends_epoch;
     return job->chunk;
 }
 
-static void stop_lane(Lane *lane)
+static void stop_queue(SourceQueue *queue)
 {
-    lane->ended = true;
-    if (lane->documents)
-        documents_interrupt(lane->documents);
+    queue->ended = true;
+    if (queue->documents)
+        documents_interrupt(queue->documents);
 }
 
-static void empty_lane(Lane *lane)
+static void empty_queue(SourceQueue *queue)
 {
-    while (lane->first)
-        chunk_free(dequeue(lane));
-    if (lane->documents)
-        documents_close(TAKE(lane->documents));
+    while (queue->first)
+        chunk_free(dequeue(queue));
+    if (queue->documents)
+        documents_close(TAKE(queue->documents));
 }
 
 void prefetcher_free(Prefetcher *prefetcher)
 {
     pthread_mutex_lock(&prefetcher->lock);
     prefetcher->closing = true;
-    for (int64_t i = 0; i < prefetcher->lane_count; i++)
-        stop_lane(&prefetcher->lanes[i]);
+    for (int64_t i = 0; i < prefetcher->queue_count; i++)
+        stop_queue(&prefetcher->queues[i]);
     pthread_cond_broadcast(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
     for (int64_t i = 0; i < prefetcher->threads.count; i++)
         pthread_join(prefetcher->threads.items[i], NULL);
-    for (int64_t i = 0; i < prefetcher->lane_count; i++)
-        empty_lane(&prefetcher->lanes[i]);
+    for (int64_t i = 0; i < prefetcher->queue_count; i++)
+        empty_queue(&prefetcher->queues[i]);
     pthread_cond_destroy(&prefetcher->progress);
     pthread_cond_destroy(&prefetcher->work);
     pthread_mutex_destroy(&prefetcher->lock);
     free(prefetcher->threads.items);
-    free(prefetcher->lanes);
+    free(prefetcher->queues);
     free(prefetcher);
 }
 
-void prefetcher_start(Prefetcher *prefetcher, int64_t number, const Reading *reading, Position start, bool for_ever)
+void prefetcher_start(Prefetcher *prefetcher, int64_t number, const ReadOptions *reading, Position start, bool for_ever)
 {
-    Lane *lane = &prefetcher->lanes[number];
-    Reading silent = *reading; /* a Reporter belongs to its own thread */
+    SourceQueue *queue = &prefetcher->queues[number];
+    ReadOptions silent = *reading; /* a Reporter belongs to its own thread */
     silent.reporter = NULL;
     pthread_mutex_lock(&prefetcher->lock);
-    stop_lane(lane);
-    while (lane->workers > 0)
+    stop_queue(queue);
+    while (queue->workers > 0)
         pthread_cond_wait(&prefetcher->progress, &prefetcher->lock);
-    empty_lane(lane);
-    *lane = (Lane){.documents = documents_open(&silent, start), .for_ever = for_ever, .allowed = lane->allowed};
+    empty_queue(queue);
+    *queue =
+        (SourceQueue){.documents = documents_open(&silent, start), .for_ever = for_ever, .allowed = queue->allowed};
     pthread_cond_signal(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
 }
@@ -277,7 +279,7 @@ void prefetcher_start(Prefetcher *prefetcher, int64_t number, const Reading *rea
 void prefetcher_look_ahead(Prefetcher *prefetcher, int64_t number, int64_t tokens)
 {
     pthread_mutex_lock(&prefetcher->lock);
-    prefetcher->lanes[number].allowed = max64(tokens, CHUNK_TOKENS);
+    prefetcher->queues[number].allowed = max64(tokens, CHUNK_TOKENS);
     pthread_cond_signal(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
 }
@@ -288,7 +290,7 @@ void prefetcher_watch(Prefetcher *prefetcher, Interrupt *interrupt)
 }
 
 /* Waits for one tick at most. */
-static Chunk *try_take(Prefetcher *prefetcher, Lane *lane)
+static Chunk *try_take(Prefetcher *prefetcher, SourceQueue *queue)
 {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);
@@ -297,10 +299,10 @@ static Chunk *try_take(Prefetcher *prefetcher, Lane *lane)
     deadline.tv_nsec %= 1000000000;
 
     pthread_mutex_lock(&prefetcher->lock);
-    assert(lane->documents && (lane->first || !lane->ended));
-    if (!lane->first || !lane->first->done)
+    assert(queue->documents && (queue->first || !queue->ended));
+    if (!queue->first || !queue->first->done)
         pthread_cond_timedwait(&prefetcher->progress, &prefetcher->lock, &deadline);
-    Chunk *chunk = lane->first && lane->first->done ? dequeue(lane) : NULL;
+    Chunk *chunk = queue->first && queue->first->done ? dequeue(queue) : NULL;
     pthread_cond_signal(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
     return chunk;
@@ -310,6 +312,6 @@ Chunk *prefetcher_take(Prefetcher *prefetcher, int64_t number)
 {
     Chunk *chunk = NULL;
     while (!chunk && !(prefetcher->interrupt && prefetcher->interrupt->requested(prefetcher->interrupt)))
-        chunk = try_take(prefetcher, &prefetcher->lanes[number]);
+        chunk = try_take(prefetcher, &prefetcher->queues[number]);
     return chunk;
 }

@@ -17,9 +17,9 @@ typedef struct {
     int64_t targets_with_unknown;
     double share_read;
 
-    Found then;   /* what came after these tokens; FOUND_PIECE if more simply follow */
-    Error *error; /* with FOUND_BAD and FOUND_FAILURE */
-    int64_t file; /* with those: the one that may be repaired, or -1 */
+    DocumentStatus then; /* what came after these tokens; DOCUMENT_OK if more simply follow */
+    Error *error;        /* with DOCUMENT_BAD and DOCUMENT_FAILED */
+    int64_t file;        /* with those: the one that may be repaired, or -1 */
 } Chunk;
 
 void chunk_free(Chunk *chunk);
@@ -33,19 +33,21 @@ static inline EncodeMode corpus_encode_mode(const Settings *settings)
     return settings->task == TASK_LM ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
 }
 
-/* A prefetcher has numbered lanes, idle until started. Without a tokenizer, text is only counted. */
-Prefetcher *prefetcher_new(int64_t lanes, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
+/* A prefetcher has numbered queues, idle until started. Without a tokenizer, text is only counted. */
+Prefetcher *prefetcher_new(int64_t queues, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
 void prefetcher_free(Prefetcher *prefetcher);
 DEFINE_AUTO(Prefetcher, prefetcher_free)
 
-/* Drops whatever the lane has read, and sets it to read from `start` for ever, or to the end of that epoch. */
-void prefetcher_start(Prefetcher *prefetcher, int64_t number, const Reading *reading, Position start, bool for_ever);
+/* Drops whatever the queue has read, and sets it to read from `start` for ever, or to the end of that epoch. */
+void prefetcher_start(Prefetcher *prefetcher, int64_t number, const ReadOptions *reading, Position start,
+                      bool for_ever);
 
-/* Lets the lane run ahead by about so many tokens. */
+/* Lets the queue run ahead by about so many tokens. */
 void prefetcher_look_ahead(Prefetcher *prefetcher, int64_t number, int64_t tokens);
 
 /* From now on prefetcher_take() asks `interrupt` whether to give up, at once and then often. NULL ends that. */
 void prefetcher_watch(Prefetcher *prefetcher, Interrupt *interrupt);
 
-/* Waits for the lane's next chunk; NULL if interrupted. Nothing follows a FOUND_FAILURE, or the last FOUND_END. */
+/* Waits for the queue's next chunk; NULL if interrupted. Nothing follows a DOCUMENT_FAILED, or the last DOCUMENT_END.
+ */
 Chunk *prefetcher_take(Prefetcher *prefetcher, int64_t number);

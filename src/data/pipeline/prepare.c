@@ -1,8 +1,8 @@
 #include "data/pipeline/prepare.h"
 
+#include "data/pairs/instructions.h"
 #include "data/pipeline/indexer.h"
 #include "data/sources/file_reader.h"
-#include "tasks/seq2seq/instructions.h"
 #include "tasks/tables/questions.h"
 
 enum {
@@ -35,7 +35,7 @@ static int64_t group_files(const Source *source, int64_t sources)
 static bool measure(Source *source, const Settings *settings, Reporter *reporter, Error *err)
 {
     AUTO(ShardCache) *shards = shard_cache_for(source, settings);
-    FileReading reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
+    FileReadOptions reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
     int64_t count = source->files.count, probed = shards ? 1 : min64(count, PROBED_FILES);
     double stored = 0, content = 0;
     source->streaming.can_jump = true;
@@ -116,7 +116,7 @@ static bool build_index(Source *source, const Preparation *how, Error *err)
     bool is_head = source->streamed && source->hold_out.kind == HOLD_OUT_EVERY_50TH;
     IndexerOptions options = {settings,
                               source,
-                              how->intake,
+                              how->input_spec,
                               source->survives_damage ? FAULTS_SURVIVE
                               : stops                 ? FAULTS_STOP
                                                       : FAULTS_SKIP,

@@ -1,8 +1,8 @@
 /* Makes sources ready to be read: decides which are indexed whole and which are streamed, and builds their indexes. */
 #pragma once
 
+#include "data/pairs/pairs.h"
 #include "data/sources/source.h"
-#include "tasks/seq2seq/pairs.h"
 
 /* Sets `streamed`. The smallest sources are indexed whole, for as long as they fit in data.index_gb together. With
  * `in_order`, they will be read from front to back and not shuffled. */
@@ -10,10 +10,10 @@ void sources_choose_streaming(Sources *sources, const Settings *settings, bool i
 
 typedef struct {
     const Settings *settings;
-    Intake intake;   /* for pairs */
-    int64_t sources; /* that share the memory */
-    bool in_order;   /* as above */
-    bool must_go_on; /* bad records are skipped whatever data.on_error says */
+    InputSpec input_spec; /* for pairs */
+    int64_t sources;      /* that share the memory */
+    bool in_order;        /* as above */
+    bool must_go_on;      /* bad records are skipped whatever data.on_error says */
     Reporter *reporter;
 } Preparation;
 

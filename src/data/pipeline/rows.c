@@ -25,7 +25,7 @@ struct SourceRows {
     /* Chunks from the one in which the last whole row ended. The next window reads them again, just as it would after
      * a resume, so that there is only one way to fill a window. */
     ARRAY(Chunk *) held;
-    RowsTally tally;
+    TokenCounts stats;
     int64_t reported; /* bad records that have been logged */
 };
 
@@ -77,9 +77,9 @@ static Chunk *chunk_at(SourceRows *rows, int64_t index)
         Chunk *chunk = prefetcher_take(rows->options.prefetcher, rows->options.number);
         if (!chunk)
             return NULL;
-        rows->tally.bytes += chunk->bytes;
-        rows->tally.tokens += chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count;
-        rows->tally.unknown += chunk->unknown;
+        rows->stats.bytes += chunk->bytes;
+        rows->stats.tokens += chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count;
+        rows->stats.unknown += chunk->unknown;
         ARRAY_PUSH(&rows->held, chunk);
     }
     return rows->held.items[index];
@@ -208,7 +208,7 @@ static void note_cuts(SourceRows *rows, const Chunk *chunk)
     RowsOptions *options = &rows->options;
     const Position *end = &chunk->end;
     int64_t cuts = end->cut_sources + end->cut_targets;
-    bool all = chunk->then == FOUND_END;
+    bool all = chunk->then == DOCUMENT_END;
     if (end->epoch > 0 || cuts <= (all ? 1 : 10) * options->cuts_reported)
         return;
     options->cuts_reported = cuts;
@@ -234,11 +234,11 @@ static bool gather(SourceRows *rows, Error *err)
         }
         if (full)
             return true;
-        if (chunk->then == FOUND_FAILURE)
+        if (chunk->then == DOCUMENT_FAILED)
             return stop_at_fault(rows, chunk, err);
-        if (chunk->then == FOUND_BAD && !meet_bad_record(rows, chunk, err))
+        if (chunk->then == DOCUMENT_BAD && !meet_bad_record(rows, chunk, err))
             return false;
-        if (chunk->then == FOUND_END) {
+        if (chunk->then == DOCUMENT_END) {
             if (!is_training(rows))
                 end_held_out(rows);
             if (window->rows > 0 || window->last)
@@ -339,7 +339,7 @@ Cursor rows_cursor(const SourceRows *rows)
     return rows->at;
 }
 
-RowsTally rows_tally(const SourceRows *rows)
+TokenCounts rows_token_counts(const SourceRows *rows)
 {
-    return rows->tally;
+    return rows->stats;
 }

@@ -13,8 +13,8 @@
 typedef struct {
     Corpus *corpus;
     Split split;
-    int64_t number;  /* of the source, and of its lane in the prefetcher */
-    Reading reading; /* its key also shuffles the rows */
+    int64_t number;      /* of the source, and of its queue in the prefetcher */
+    ReadOptions reading; /* its key also shuffles the rows */
     Prefetcher *prefetcher;
     int64_t row_length; /* 0 for pairs */
     int64_t window_tokens;
@@ -36,7 +36,7 @@ typedef struct {
 /* Of all that has been tokenised for windows. */
 typedef struct {
     int64_t bytes, tokens, unknown;
-} RowsTally;
+} TokenCounts;
 
 typedef struct SourceRows SourceRows;
 
@@ -50,4 +50,4 @@ void rows_advance(SourceRows *rows);
 Cursor rows_cursor(const SourceRows *rows);
 void rows_move_to(SourceRows *rows, Cursor cursor);
 
-RowsTally rows_tally(const SourceRows *rows);
+TokenCounts rows_token_counts(const SourceRows *rows);

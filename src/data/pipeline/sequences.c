@@ -6,13 +6,13 @@
 enum { HOPELESS_BAD_RECORDS = 1000 };
 
 struct Sequences {
-    const Reading *reading;
+    const ReadOptions *reading;
     ShardCache *shards; /* if any file is on the hub */
     FileReader *reader; /* NULL between files */
     bool obtained, fetched_ahead;
 };
 
-Sequences *sequences_new(const Reading *reading)
+Sequences *sequences_new(const ReadOptions *reading)
 {
     Sequences *sequences = NEW(Sequences);
     *sequences = (Sequences){reading, .shards = shard_cache_for(reading->source, reading->settings)};
@@ -40,13 +40,13 @@ void sequences_cancel(Sequences *sequences)
 
 static bool open_file(Sequences *sequences, const Position *at, Error *err)
 {
-    const Reading *reading = sequences->reading;
-    FileReading options = {reading->settings,
-                           reading->source,
-                           READ_IDS,
-                           .whole_batches = reading->shuffle ? reading->settings->optim.batch_size : 0,
-                           .shards = sequences->shards,
-                           .reporter = reading->reporter};
+    const ReadOptions *reading = sequences->reading;
+    FileReadOptions options = {reading->settings,
+                               reading->source,
+                               READ_IDS,
+                               .whole_batches = reading->shuffle ? reading->settings->optim.batch_size : 0,
+                               .shards = sequences->shards,
+                               .reporter = reading->reporter};
     sequences->reader = file_reader_open(&options, at->file, &sequences->obtained, err);
     return sequences->reader && (at->place.records == 0 || records_seek(sequences->reader->records, at->place, err));
 }
@@ -65,7 +65,7 @@ static void fetch_ahead(Sequences *sequences, const Position *at)
 
 static RecordStatus read_record(Sequences *sequences, Position *at, Record *record, Error *err)
 {
-    const Reading *reading = sequences->reading;
+    const ReadOptions *reading = sequences->reading;
     if (!sequences->reader && !open_file(sequences, at, err))
         return RECORD_BROKEN;
     RecordStatus status = records_next(sequences->reader->records, record, err);
@@ -74,17 +74,17 @@ static RecordStatus read_record(Sequences *sequences, Position *at, Record *reco
     at->place = records_place(sequences->reader->records);
     fetch_ahead(sequences, at);
     for (int64_t i = 0; status == RECORD_OK && i < record->length; i++) {
-        if (record->ids[i] >= reading->intake.vocabulary) {
+        if (record->ids[i] >= reading->input_spec.vocabulary) {
             refuse(err, "%s, record %" PRId64 ": the id %d is beyond the model's vocabulary of %" PRId64,
                    reading->source->files.items[at->file].path, record->line, record->ids[i],
-                   reading->intake.vocabulary);
+                   reading->input_spec.vocabulary);
             status = RECORD_BAD;
         }
     }
     return status;
 }
 
-Found sequences_next(Sequences *sequences, Position *at, Piece *piece, int64_t *damaged_file, Error *err)
+DocumentStatus sequences_next(Sequences *sequences, Position *at, Piece *piece, int64_t *damaged_file, Error *err)
 {
     const Source *source = sequences->reading->source;
     while (at->file < source->files.count) {
@@ -97,12 +97,12 @@ Found sequences_next(Sequences *sequences, Position *at, Piece *piece, int64_t *
                              .last = true,
                              .bytes = record.length * (int64_t)sizeof(int32_t)};
             at->documents++;
-            return FOUND_PIECE;
+            return DOCUMENT_OK;
         }
         if (status != RECORD_END) {
             *damaged_file = sequences->obtained && err->kind == ERROR_INPUT ? at->file : -1;
             if (*damaged_file < 0 || (status == RECORD_BROKEN && !source->survives_damage))
-                return FOUND_FAILURE;
+                return DOCUMENT_FAILED;
         }
         if (status != RECORD_BAD) {
             sequences_close_file(sequences);
@@ -112,11 +112,11 @@ Found sequences_next(Sequences *sequences, Position *at, Piece *piece, int64_t *
         if (status == RECORD_END)
             continue;
         if (++at->bad < HOPELESS_BAD_RECORDS || at->documents > 0)
-            return FOUND_BAD;
+            return DOCUMENT_BAD;
         error_append(err, "; so far all %d records are bad", HOPELESS_BAD_RECORDS);
-        return FOUND_FAILURE;
+        return DOCUMENT_FAILED;
     }
-    return FOUND_END;
+    return DOCUMENT_END;
 }
 
 double sequences_share_read(const Sequences *sequences, const Position *at)

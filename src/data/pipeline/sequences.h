@@ -6,11 +6,11 @@
 typedef struct Sequences Sequences;
 
 /* `reading` must outlive it. */
-Sequences *sequences_new(const Reading *reading);
+Sequences *sequences_new(const ReadOptions *reading);
 void sequences_free(Sequences *sequences);
 
-/* Gives the record at `at`, and moves `at` past it. At FOUND_END the caller begins the next epoch. */
-Found sequences_next(Sequences *sequences, Position *at, Piece *piece, int64_t *damaged_file, Error *err);
+/* Gives the record at `at`, and moves `at` past it. At DOCUMENT_END the caller begins the next epoch. */
+DocumentStatus sequences_next(Sequences *sequences, Position *at, Piece *piece, int64_t *damaged_file, Error *err);
 
 /* Needed before `at` is moved by anything else. */
 void sequences_close_file(Sequences *sequences);

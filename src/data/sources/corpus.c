@@ -1,13 +1,13 @@
 #include "data/sources/corpus.h"
 
 #include "base/words.h"
+#include "data/pairs/task_lists.h"
 #include "data/pipeline/held_out.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/prepare.h"
 #include "data/sources/identity.h"
 #include "data/sources/migration.h"
 #include "data/sources/mixture.h"
-#include "tasks/seq2seq/task_lists.h"
 
 enum { FILES_CHECKED_AT_ONCE = 32 };
 
@@ -314,17 +314,17 @@ static bool check_held_out_kinds(Sources *valid, Error *err)
     return true;
 }
 
-bool corpus_prepare(Corpus *corpus, Split split, Intake intake, Reporter *reporter, Error *err)
+bool corpus_prepare(Corpus *corpus, Split split, InputSpec input_spec, Reporter *reporter, Error *err)
 {
     Sources *sources = &corpus->splits.sources[split];
     bool has_parts = sources->count > 0 && sources->items[sources->count - 1].whole;
     if (corpus->prepared[split])
         return true;
-    if (has_parts && !corpus_prepare(corpus, SPLIT_TRAIN, intake, reporter, err))
+    if (has_parts && !corpus_prepare(corpus, SPLIT_TRAIN, input_spec, reporter, err))
         return false;
     bool inspecting = corpus->splits.inspecting, is_first_start = !corpus->continued || corpus->version_1;
     /* A record that a run has skipped once stays skipped. */
-    Preparation how = {corpus->settings, intake, sources->count, split != SPLIT_TRAIN, corpus->continued, reporter};
+    Preparation how = {corpus->settings, input_spec, sources->count, split != SPLIT_TRAIN, corpus->continued, reporter};
     for (int64_t s = 0; s < sources->count; s++) {
         Source *source = &sources->items[s];
         if (!source_prepare(source, &how, err))
@@ -337,7 +337,7 @@ bool corpus_prepare(Corpus *corpus, Split split, Intake intake, Reporter *report
     if (split == SPLIT_TRAIN ? !hold_out(corpus, err) : !inspecting && !check_held_out_kinds(sources, err))
         return false;
     double temperature = split == SPLIT_TRAIN && !inspecting ? corpus->splits.temperature : 0;
-    if (!mixture_share_out(sources, temperature, corpus->settings, intake, err))
+    if (!mixture_share_out(sources, temperature, corpus->settings, input_spec, err))
         return false;
     if (split == SPLIT_TRAIN && !inspecting)
         mixture_report(sources, reporter);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/settings.h"
+#include "data/pairs/pairs.h"
 #include "data/sources/splits.h"
-#include "tasks/seq2seq/pairs.h"
 #include "tasks/tables/examples.h"
 
 typedef struct Corpus Corpus;
@@ -59,7 +59,7 @@ const Sources *corpus_sources(const Corpus *corpus, Split split);
 FileCounts corpus_files(const Corpus *corpus);
 
 /* Indexes the split's sources, and holds out what is to be. Only the first call for a split does anything. */
-bool corpus_prepare(Corpus *corpus, Split split, Intake intake, Reporter *reporter, Error *err);
+bool corpus_prepare(Corpus *corpus, Split split, InputSpec input_spec, Reporter *reporter, Error *err);
 
 /* Refuses a file that has changed or gone since the corpus was opened. Each call looks at a few more of them. */
 bool corpus_check_files(Corpus *corpus, Error *err);

@@ -16,7 +16,7 @@ static bool prepare_text(Corpus *corpus, Reporter *reporter, Error *err)
         if (sources->items[s].tokenised)
             return refuse(err, "a vocabulary is made from running text, and %s holds token ids",
                           sources->items[s].name);
-    return corpus_has_training_data(corpus, err) && corpus_prepare(corpus, SPLIT_TRAIN, (Intake){0}, reporter, err);
+    return corpus_has_training_data(corpus, err) && corpus_prepare(corpus, SPLIT_TRAIN, (InputSpec){0}, reporter, err);
 }
 
 static int64_t indexed_bytes(const Source *source)
@@ -100,21 +100,21 @@ bool corpus_sample(Corpus *corpus, Strings *pieces, Reporter *reporter, Error *e
     return pieces->count > 0 || refuse(err, "data.train: %s holds no documents", sources->items[0].name);
 }
 
-static bool visit_source(const Reading *reading, TextVisitor *visit, void *context, Error *err)
+static bool visit_source(const ReadOptions *reading, TextVisitor *visit, void *context, Error *err)
 {
     AUTO(Documents) *documents = documents_open(reading, (Position){0});
     for (;;) {
         Piece piece;
-        Found found = documents_next(documents, &piece, err);
-        if (found == FOUND_END || found == FOUND_FAILURE)
-            return found == FOUND_END;
-        if (found == FOUND_PIECE && !visit(context, piece.text, piece.length, err))
+        DocumentStatus found = documents_next(documents, &piece, err);
+        if (found == DOCUMENT_END || found == DOCUMENT_FAILED)
+            return found == DOCUMENT_END;
+        if (found == DOCUMENT_OK && !visit(context, piece.text, piece.length, err))
             return false;
-        if (found == FOUND_BAD && reading->settings->data.on_error == ON_ERROR_STOP) {
+        if (found == DOCUMENT_BAD && reading->settings->data.on_error == ON_ERROR_STOP) {
             advise_on_bad_record(err);
             return false;
         }
-        if (found == FOUND_BAD)
+        if (found == DOCUMENT_BAD)
             report_warning(reading->reporter, "skipped bad records (%" PRId64 " so far): %s",
                            documents_position(documents).bad, err->message);
     }
@@ -126,8 +126,8 @@ bool corpus_visit(Corpus *corpus, TextVisitor *visit, void *context, Reporter *r
         return false;
     const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
     for (int64_t s = 0; s < sources->count; s++) {
-        Reading reading = {corpus_settings(corpus), &sources->items[s], .coverage = READS_EVERYTHING,
-                           .reporter = reporter};
+        ReadOptions reading = {corpus_settings(corpus), &sources->items[s], .coverage = READS_EVERYTHING,
+                               .reporter = reporter};
         if (!visit_source(&reading, visit, context, err))
             return false;
     }

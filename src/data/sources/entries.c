@@ -5,8 +5,8 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "tasks/seq2seq/pair_format.h"
-#include "tasks/seq2seq/task_lists.h"
+#include "data/pairs/pair_format.h"
+#include "data/pairs/task_lists.h"
 
 void data_entries_free(DataEntries *entries)
 {

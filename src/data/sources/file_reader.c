@@ -30,7 +30,7 @@ DocumentSplit file_documents(const DataFile *file, const Settings *settings)
 }
 
 /* The path at which the file can be opened, or NULL. */
-static const char *obtain(FileReader *reader, const FileReading *reading, Error *err)
+static const char *obtain(FileReader *reader, const FileReadOptions *reading, Error *err)
 {
     const DataFile *file = reader->file;
     if (file->dataset) {
@@ -44,7 +44,7 @@ static const char *obtain(FileReader *reader, const FileReading *reading, Error 
     return NULL;
 }
 
-static RecordOptions options_for(const DataFile *file, const FileReading *reading)
+static RecordOptions options_for(const DataFile *file, const FileReadOptions *reading)
 {
     return (RecordOptions){.name = file->path,
                            .encoding = reading->settings->data.encoding,
@@ -53,7 +53,7 @@ static RecordOptions options_for(const DataFile *file, const FileReading *readin
                            .cancelled = reading->cancelled};
 }
 
-FileReader *file_reader_open(const FileReading *reading, int64_t file, bool *obtained, Error *err)
+FileReader *file_reader_open(const FileReadOptions *reading, int64_t file, bool *obtained, Error *err)
 {
     AUTO(FileReader) *reader = NEW(FileReader);
     reader->file = &reading->source->files.items[file];
@@ -97,7 +97,7 @@ bool file_reader_gives_fragments(const FileReader *reader)
 bool source_first_row(const Source *source, const Settings *settings, Reporter *reporter, Json **row, Error *err)
 {
     AUTO(ShardCache) *shards = shard_cache_for(source, settings);
-    FileReading reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
+    FileReadOptions reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
     *row = NULL;
     RecordStatus status = RECORD_END;
     for (int64_t file = 0; file < source->files.count && status == RECORD_END; file++) {
@@ -117,7 +117,7 @@ bool source_first_row(const Source *source, const Settings *settings, Reporter *
 bool source_holds_pairs(const Source *source, const Settings *settings, Reporter *reporter)
 {
     AUTO(ShardCache) *shards = shard_cache_for(source, settings);
-    FileReading reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
+    FileReadOptions reading = {settings, source, READ_ROWS, .shards = shards, .reporter = reporter};
     AUTO(FileReader) *holder = NEW(FileReader);
     holder->file = &source->files.items[0];
     const char *path = obtain(holder, &reading, &(Error){0});

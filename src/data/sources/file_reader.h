@@ -1,8 +1,8 @@
 /* Opens one of a source's files, wherever it is, to be read as the settings say. */
 #pragma once
 
+#include "data/pairs/pair_reader.h"
 #include "data/sources/source.h"
-#include "tasks/seq2seq/pair_reader.h"
 
 typedef enum { READ_TEXT, READ_PAIRS, READ_IDS, READ_ROWS } ReadAs;
 
@@ -15,7 +15,7 @@ typedef struct {
     ShardCache *shards;    /* from shard_cache_for() */
     const atomic_bool *cancelled;
     Reporter *reporter;
-} FileReading;
+} FileReadOptions;
 
 typedef struct {
     RecordReader *records;
@@ -29,7 +29,7 @@ typedef struct {
 ShardCache *shard_cache_for(const Source *source, const Settings *settings);
 
 /* `*obtained` is false if the file could not even be had. That is no damage to skip or repair. */
-FileReader *file_reader_open(const FileReading *reading, int64_t file, bool *obtained, Error *err);
+FileReader *file_reader_open(const FileReadOptions *reading, int64_t file, bool *obtained, Error *err);
 void file_reader_close(FileReader *reader);
 DEFINE_AUTO(FileReader, file_reader_close)
 

@@ -1,11 +1,11 @@
 #include "data/sources/migration.h"
 
+#include "data/pairs/glue.h"
 #include "data/sources/file_reader.h"
 #include "data/sources/identity.h"
 #include "formats/records/characters.h"
 #include "formats/records/columns.h"
 #include "formats/records/window.h"
-#include "tasks/seq2seq/glue.h"
 
 static const char *const SPLIT_NAMES[] = {"train", "valid"};
 
@@ -239,7 +239,7 @@ bool migration_keep_reading(Source *source, const Settings *settings, Error *err
     return settings->data.documents != DOCUMENTS_AUTO || pin_documents(source, settings, err);
 }
 
-bool migration_cursor(const Json *stored, const Reading *reading, int64_t row_length, Cursor *cursor, Error *err)
+bool migration_cursor(const Json *stored, const ReadOptions *reading, int64_t row_length, Cursor *cursor, Error *err)
 {
     AUTO(Json) *upgraded = json_kind(stored) == JSON_OBJECT ? json_clone(stored) : json_new_object();
     static const char *const added[] = {"round", "entered", "block", "entry"};

@@ -32,4 +32,4 @@ void migration_keep_held_out(Source *source, const Json *stored);
 bool migration_keep_reading(Source *source, const Settings *settings, Error *err);
 
 /* Reads a source's cursor of version 1. TFRecords and tables keep their places, and other data starts a new epoch. */
-bool migration_cursor(const Json *stored, const Reading *reading, int64_t row_length, Cursor *cursor, Error *err);
+bool migration_cursor(const Json *stored, const ReadOptions *reading, int64_t row_length, Cursor *cursor, Error *err);

@@ -1,13 +1,13 @@
 #include "data/sources/mixture.h"
 
-#include "data/pipeline/tally.h"
-#include "tasks/seq2seq/instructions.h"
+#include "data/pairs/instructions.h"
+#include "data/pipeline/stats.h"
 #include "tasks/tables/questions.h"
 
 enum { ALL_SHARES = 1 << 20 };
 
 /* Bytes of text, or pairs. */
-static bool measure(Source *source, const Settings *settings, Intake intake, int64_t sources, Error *err)
+static bool measure(Source *source, const Settings *settings, InputSpec input_spec, int64_t sources, Error *err)
 {
     if (source->questions) {
         source->size = source->questions->questions.count;
@@ -16,25 +16,25 @@ static bool measure(Source *source, const Settings *settings, Intake intake, int
     } else if (source->index) {
         source->size = settings->task == TASK_FT ? source_amount(source).documents : source_amount(source).bytes;
     } else {
-        AUTO_TALLY tally = {0};
-        intake.tokenizer = NULL;
-        if (!tally_source(&(Reading){settings, source, .intake = intake}, 1, max64(64 * MIB / sources, 2 * MIB), &tally,
-                          err))
+        AUTO_SOURCE_STATS stats = {0};
+        input_spec.tokenizer = NULL;
+        if (!source_stats_add(&(ReadOptions){settings, source, .input_spec = input_spec}, 1,
+                              max64(64 * MIB / sources, 2 * MIB), &stats, err))
             return false;
-        source->size = (int64_t)((double)tally.bytes / fmax(tally.share_read, 1e-12));
+        source->size = (int64_t)((double)stats.bytes / fmax(stats.share_read, 1e-12));
     }
     source->size = max64(source->size, 1);
     return true;
 }
 
-bool mixture_share_out(Sources *sources, double temperature, const Settings *settings, Intake intake, Error *err)
+bool mixture_share_out(Sources *sources, double temperature, const Settings *settings, InputSpec input_spec, Error *err)
 {
     bool by_size = temperature > 0 && sources->count > 1;
     AUTO_FREE double *logs = NEW_ARRAY(double, sources->count + 1); /* which keep a low temperature from overflowing */
     double largest = -INFINITY, sum = 0;
     for (int64_t s = 0; s < sources->count; s++) {
         Source *source = &sources->items[s];
-        if (by_size && source->size <= 0 && !measure(source, settings, intake, sources->count, err))
+        if (by_size && source->size <= 0 && !measure(source, settings, input_spec, sources->count, err))
             return false;
         logs[s] = log(source->weight) + (by_size ? log((double)source->size) / temperature : 0);
         largest = fmax(largest, logs[s]);

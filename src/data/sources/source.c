@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "base/random.h"
+#include "data/pairs/instructions.h"
 #include "data/pipeline/index.h"
-#include "tasks/seq2seq/instructions.h"
 #include "tasks/tables/questions.h"
 
 const char *source_place(const Source *source)

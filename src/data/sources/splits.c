@@ -5,10 +5,10 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "data/pairs/pair_sources.h"
+#include "data/pairs/task_lists.h"
 #include "data/sources/entries.h"
 #include "data/sources/migration.h"
-#include "tasks/seq2seq/pair_sources.h"
-#include "tasks/seq2seq/task_lists.h"
 
 const char *split_key(Split split)
 {

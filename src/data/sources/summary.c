@@ -1,8 +1,8 @@
 #include "data/sources/summary.h"
 
 #include "base/words.h"
+#include "data/pairs/instructions.h"
 #include "data/pipeline/held_out.h"
-#include "tasks/seq2seq/instructions.h"
 #include "tasks/tables/questions.h"
 
 static void add_amount(Amount *sum, Amount amount, int sign)
@@ -132,7 +132,7 @@ static int64_t held_out_questions(const Source *whole)
     return count;
 }
 
-StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, Intake intake)
+StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, InputSpec input_spec)
 {
     const Sources *valid = corpus_sources(corpus, SPLIT_VALID), *training = corpus_sources(trained_on, SPLIT_TRAIN);
     bool by_content = !any_streamed(training),
@@ -155,7 +155,7 @@ StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, Intake in
     }
     sum.total += hashes.count;
     if (hashes.count > 0)
-        all_compared &= corpus_prepare(trained_on, SPLIT_TRAIN, intake, NULL, &ignored) &&
+        all_compared &= corpus_prepare(trained_on, SPLIT_TRAIN, input_spec, NULL, &ignored) &&
                         count_trained_on(&hashes, training, corpus_settings(corpus), &sum.trained_on, &ignored);
     return all_compared || sum.trained_on > 0 ? sum : (StreamOverlap){0};
 }

@@ -24,4 +24,4 @@ typedef struct {
 
 /* Compares the prepared evaluation data of `corpus` with the training data of `trained_on`, which may be the same
  * corpus. Whatever goes wrong only leaves them not compared. */
-StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, Intake intake);
+StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, InputSpec input_spec);

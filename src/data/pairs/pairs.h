@@ -14,15 +14,15 @@ typedef struct {
     int64_t longest;            /* then: its positions, or 0 for any number */
     ExampleLimits caps;
     bool counts_only; /* of a text pair, just enough is tokenised to know that it is sound */
-} Intake;
+} InputSpec;
 
 /* For reading pairs without a model. */
-Intake intake_for_counting(const Settings *settings);
+InputSpec input_spec_for_counting(const Settings *settings);
 
-static inline bool positions_may_cut(const Intake *intake)
+static inline bool positions_may_cut(const InputSpec *input_spec)
 {
-    return intake->source_is_prompt && intake->longest > 0 &&
-           intake->caps.source + intake->caps.target - 1 > intake->longest;
+    return input_spec->source_is_prompt && input_spec->longest > 0 &&
+           input_spec->caps.source + input_spec->caps.target - 1 > input_spec->longest;
 }
 
 /* Refuses a tokenizer that has ids beyond `vocabulary`. */
@@ -44,13 +44,13 @@ void pair_clear(Pair *pair);
 void pair_free(Pair *pair);
 
 /* Makes the ids of pair->text anew. The target is the reference that `key` draws. A message does not say where. */
-bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err);
+bool pair_from_text(Pair *pair, const InputSpec *input_spec, uint64_t key, Error *err);
 
 /* A pair as an index stores it. Packing appends to `packed`, and refuses a pair that the model cannot take, in a
  * message that does not say where it is; `scratch` is overwritten. Unpacked text has yet to go through
  * pair_from_text(). */
-bool pair_pack_text(const Answer *text, const Intake *intake, Pair *scratch, Buffer *packed, Error *err);
-bool pair_pack_ids(const Json *row, const Intake *intake, Pair *scratch, Buffer *packed, Error *err);
+bool pair_pack_text(const Answer *text, const InputSpec *input_spec, Pair *scratch, Buffer *packed, Error *err);
+bool pair_pack_ids(const Json *row, const InputSpec *input_spec, Pair *scratch, Buffer *packed, Error *err);
 void pair_unpack_text(const char *bytes, int64_t count, Pair *pair);
 void pair_unpack_ids(const char *bytes, int64_t count, Pair *pair);
 

@@ -1,8 +1,8 @@
-#include "tasks/seq2seq/first_line.h"
+#include "data/pairs/first_line.h"
 
+#include "data/pairs/layouts.h"
 #include "formats/records/characters.h"
 #include "formats/records/columns.h"
-#include "tasks/seq2seq/layouts.h"
 
 #define HEADER_NAMES                                                                                               \
     SOURCE_NAMES "|" TARGET_NAMES "|" SUPPORT_NAMES "|id|idx|index|url|date|title|headline|abstract|body|content|" \

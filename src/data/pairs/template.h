@@ -7,7 +7,7 @@
  *     {{ and }}                   the braces themselves */
 #pragma once
 
-#include "tasks/seq2seq/row_values.h"
+#include "data/pairs/row_values.h"
 
 typedef struct {
     char *before, *column;

@@ -1,4 +1,4 @@
-#include "tasks/seq2seq/glue.h"
+#include "data/pairs/glue.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Well-known sets of columns, such as Alpaca's, and how a source is made from each. */
 #pragma once
 
-#include "tasks/seq2seq/choices.h"
+#include "data/pairs/choices.h"
 
 /* Lists of column names, for is_one_of(). */
 #define SOURCE_NAMES                                                                                       \

@@ -1,11 +1,11 @@
-#include "tasks/seq2seq/row_values.h"
+#include "data/pairs/row_values.h"
 
 #include <ctype.h>
 #include <math.h>
 
 #include "base/words.h"
+#include "data/pairs/python_literal.h"
 #include "formats/records/characters.h"
-#include "tasks/seq2seq/python_literal.h"
 
 static bool is_named(const char *column, const char *name, size_t length)
 {

@@ -1,4 +1,4 @@
-#include "tasks/seq2seq/python_literal.h"
+#include "data/pairs/python_literal.h"
 
 #include "base/words.h"
 

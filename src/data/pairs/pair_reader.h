@@ -2,8 +2,8 @@
 #pragma once
 
 #include "data/batch.h"
+#include "data/pairs/pair_format.h"
 #include "formats/records/records.h"
-#include "tasks/seq2seq/pair_format.h"
 
 typedef struct PairReader PairReader;
 

@@ -1,4 +1,4 @@
-#include "tasks/seq2seq/flat_rows.h"
+#include "data/pairs/flat_rows.h"
 
 #include "base/words.h"
 

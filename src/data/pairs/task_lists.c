@@ -1,4 +1,4 @@
-#include "tasks/seq2seq/task_lists.h"
+#include "data/pairs/task_lists.h"
 
 #include <sys/stat.h>
 

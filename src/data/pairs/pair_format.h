@@ -2,8 +2,8 @@
 #pragma once
 
 #include "config/settings.h"
-#include "tasks/seq2seq/glue.h"
-#include "tasks/seq2seq/template.h"
+#include "data/pairs/glue.h"
+#include "data/pairs/template.h"
 
 /* With neither, a known layout or a usual column name decides. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* Multiple choice: a row's choices, and which of them its answer means. */
 #pragma once
 
-#include "tasks/seq2seq/template.h"
+#include "data/pairs/template.h"
 
 /* Lists of column names, for is_one_of(). */
 #define CHOICES_NAMES "choices|options|endings|candidates|alternatives|possible_answers"

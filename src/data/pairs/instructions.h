@@ -3,8 +3,8 @@
 #pragma once
 
 #include "config/settings.h"
+#include "data/pairs/pairs.h"
 #include "data/sources/source.h"
-#include "tasks/seq2seq/pairs.h"
 
 typedef struct {
     char *name, *path;
@@ -33,5 +33,5 @@ DEFINE_AUTO(Instructions, instructions_free)
 bool is_answer(const Json *output);
 
 /* instruction_prompt.c: fills an empty pair. `key` draws the layout and the reference. */
-bool instance_pair(const Instance *instance, const Settings *settings, const Intake *intake, uint64_t key, Pair *pair,
-                   Error *err);
+bool instance_pair(const Instance *instance, const Settings *settings, const InputSpec *input_spec, uint64_t key,
+                   Pair *pair, Error *err);

@@ -1,10 +1,10 @@
-#include "tasks/seq2seq/column_guess.h"
+#include "data/pairs/column_guess.h"
 
 #include "base/words.h"
+#include "data/pairs/layouts.h"
+#include "data/pairs/pair_format.h"
 #include "formats/records/characters.h"
 #include "formats/records/columns.h"
-#include "tasks/seq2seq/layouts.h"
-#include "tasks/seq2seq/pair_format.h"
 
 #define ID_NAMES "id|idx|index|uid|uuid|guid|url"
 #define EXPLANATION_NAMES "explanation|rationale|solution|reasoning"

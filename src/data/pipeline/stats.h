@@ -4,7 +4,7 @@
 #include "data/pipeline/documents.h"
 #include "tokenizer/tokenizer.h"
 
-enum { TALLY_PROBLEMS = 5 };
+enum { STATS_PROBLEMS = 5 };
 #define HIGH_UNKNOWN_SHARE 0.02
 
 typedef struct {
@@ -18,10 +18,10 @@ typedef struct {
     /* Of streamed sources and TFRecords; the index of any other has counted its own. */
     int64_t bad;
     Strings problems; /* of the first few */
-} Tally;
+} SourceStats;
 
-void tally_free(Tally *tally);
-#define AUTO_TALLY __attribute__((cleanup(tally_free))) Tally
+void source_stats_free(SourceStats *stats);
+#define AUTO_SOURCE_STATS __attribute__((cleanup(source_stats_free))) SourceStats
 
-/* Adds about `most_bytes` of the source to `tally`. Bad records are counted, whatever data.on_error says. */
-bool tally_source(const Reading *reading, int threads, int64_t most_bytes, Tally *tally, Error *err);
+/* Adds about `most_bytes` of the source to `stats`. Bad records are counted, whatever data.on_error says. */
+bool source_stats_add(const ReadOptions *reading, int threads, int64_t most_bytes, SourceStats *stats, Error *err);

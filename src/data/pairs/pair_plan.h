@@ -3,8 +3,8 @@
 #pragma once
 
 #include "data/batch.h"
-#include "tasks/seq2seq/choices.h"
-#include "tasks/seq2seq/pair_format.h"
+#include "data/pairs/choices.h"
+#include "data/pairs/pair_format.h"
 
 typedef struct PairPlan PairPlan;
 

@@ -1,7 +1,7 @@
 /* An instance's prompt. Every word and space here is part of the benchmark. */
 #include "base/random.h"
 #include "base/words.h"
-#include "tasks/seq2seq/instructions.h"
+#include "data/pairs/instructions.h"
 #include "tokenizer/characters.h"
 #include "tokenizer/tidy.h"
 
@@ -78,7 +78,7 @@ static Layout choose_layout(const Json *task, const Settings *settings, uint64_t
 
 typedef struct {
     const Instance *instance;
-    const Intake *intake;
+    const InputSpec *input_spec;
     uint64_t key;
     Pair *pair;
     Error *err;
@@ -89,7 +89,7 @@ static bool use_prompt(const Fitting *fitting, char *prompt)
 {
     free(fitting->pair->text.prompt);
     fitting->pair->text.prompt = prompt;
-    return pair_from_text(fitting->pair, fitting->intake, fitting->key, fitting->err);
+    return pair_from_text(fitting->pair, fitting->input_spec, fitting->key, fitting->err);
 }
 
 /* Raises `*count`, a member of `layout`, until one more example would not fit. */
@@ -108,12 +108,13 @@ static bool fit_examples(const Fitting *fitting, Layout *layout, int64_t *count,
 /* The benchmark turns the cut ids back into text, and so drops the unknown ones. */
 static bool cut_as_text(const Fitting *fitting)
 {
-    const Intake *intake = fitting->intake;
+    const InputSpec *input_spec = fitting->input_spec;
     const char *whole = fitting->pair->text.prompt;
     AUTO_FREE Ids ids = {0};
-    if (!tokenizer_encode(intake->tokenizer, whole, strlen(whole), ENCODE_PROMPT, &ids, fitting->err))
+    if (!tokenizer_encode(input_spec->tokenizer, whole, strlen(whole), ENCODE_PROMPT, &ids, fitting->err))
         return false;
-    char *prompt = tokenizer_decode(intake->tokenizer, ids.items, min64(ids.count, intake->caps.source), DECODE_PLAIN);
+    char *prompt =
+        tokenizer_decode(input_spec->tokenizer, ids.items, min64(ids.count, input_spec->caps.source), DECODE_PLAIN);
     tidy_spaces(prompt);
     bool sound = use_prompt(fitting, prompt);
     fitting->pair->source_cut = true;
@@ -133,11 +134,11 @@ static bool fit_prompt(const Fitting *fitting, Layout wanted)
     layout.name = wanted.name;
     if (!use_prompt(fitting, prompt_of(fitting->instance, layout)))
         return false;
-    return !fitting->pair->source_cut || fitting->intake->source_is_prompt || cut_as_text(fitting);
+    return !fitting->pair->source_cut || fitting->input_spec->source_is_prompt || cut_as_text(fitting);
 }
 
-bool instance_pair(const Instance *instance, const Settings *settings, const Intake *intake, uint64_t key, Pair *pair,
-                   Error *err)
+bool instance_pair(const Instance *instance, const Settings *settings, const InputSpec *input_spec, uint64_t key,
+                   Pair *pair, Error *err)
 {
     pair->text = (Answer){.task = string_copy(instance->instruction->name), .benchmark = "natural-instructions"};
     pair->varies = settings->data.tk_instruct;
@@ -145,6 +146,6 @@ bool instance_pair(const Instance *instance, const Settings *settings, const Int
     for (int64_t i = 0; i < json_length(outputs); i++)
         if (is_answer(json_at(outputs, i)))
             ARRAY_PUSH(&pair->text.references, string_copy(json_as_string(json_at(outputs, i), "")));
-    Fitting fitting = {instance, intake, key, pair, err};
+    Fitting fitting = {instance, input_spec, key, pair, err};
     return fit_prompt(&fitting, choose_layout(instance->instruction->parts, settings, key));
 }

@@ -1,4 +1,4 @@
-#include "tasks/seq2seq/pair_format.h"
+#include "data/pairs/pair_format.h"
 
 const char *const pair_format_keys[] = {"source_column", "template", "target_column", "target_template", NULL};
 

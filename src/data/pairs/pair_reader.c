@@ -1,13 +1,13 @@
 /* A probe reads the file's first row to choose a plan, and a second reader then gives the rows. A later row with a
  * column that the first lacks gets a plan of its own, so the pair that a row makes never depends on what was skipped.
  */
-#include "tasks/seq2seq/pair_reader.h"
+#include "data/pairs/pair_reader.h"
 
-#include "tasks/seq2seq/column_guess.h"
-#include "tasks/seq2seq/first_line.h"
-#include "tasks/seq2seq/flat_rows.h"
-#include "tasks/seq2seq/layouts.h"
-#include "tasks/seq2seq/pair_plan.h"
+#include "data/pairs/column_guess.h"
+#include "data/pairs/first_line.h"
+#include "data/pairs/flat_rows.h"
+#include "data/pairs/layouts.h"
+#include "data/pairs/pair_plan.h"
 
 enum {
     MOST_BAD_RECORDS = 1000, /* before any good one; more mean a wrong format */

@@ -3,7 +3,7 @@
  *     {"Definition": ["..."],
  *      "Positive Examples": [{"input": "...", "output": "...", "explanation": "..."}], "Negative Examples": [...],
  *      "Instances": [{"input": "...", "output": ["...", "..."]}]} */
-#include "tasks/seq2seq/instructions.h"
+#include "data/pairs/instructions.h"
 
 #include "base/files.h"
 #include "base/words.h"

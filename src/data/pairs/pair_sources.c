@@ -1,6 +1,6 @@
-#include "tasks/seq2seq/pair_sources.h"
+#include "data/pairs/pair_sources.h"
 
-#include "tasks/seq2seq/pair_format.h"
+#include "data/pairs/pair_format.h"
 
 static const char *const source_keys[] = {"data.source_column", "data.template", NULL};
 static const char *const target_keys[] = {"data.target_column", "data.target_template", NULL};

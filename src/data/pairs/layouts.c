@@ -1,8 +1,8 @@
-#include "tasks/seq2seq/layouts.h"
+#include "data/pairs/layouts.h"
 
 #include "base/words.h"
+#include "data/pairs/python_literal.h"
 #include "formats/records/characters.h"
-#include "tasks/seq2seq/python_literal.h"
 
 #define SYSTEM "system|system_prompt|system_message"
 #define CONTEXT "context|passage|article|story|paragraph|document|contexts|passages|documents"

@@ -1,16 +1,16 @@
-#include "tasks/seq2seq/pairs.h"
+#include "data/pairs/pairs.h"
 
 #include <string.h>
 
 #include "base/random.h"
 #include "base/utf8.h"
-#include "tasks/seq2seq/glue.h"
+#include "data/pairs/glue.h"
 
-Intake intake_for_counting(const Settings *settings)
+InputSpec input_spec_for_counting(const Settings *settings)
 {
-    return (Intake){.vocabulary = INT32_MAX,
-                    .caps = {settings->data.max_seq_len, settings->data.max_target_len},
-                    .counts_only = true};
+    return (InputSpec){.vocabulary = INT32_MAX,
+                       .caps = {settings->data.max_seq_len, settings->data.max_target_len},
+                       .counts_only = true};
 }
 
 bool check_tokenizer_fits(const Tokenizer *tokenizer, int64_t vocabulary, Error *err)
@@ -45,12 +45,12 @@ int64_t pair_bytes(const Pair *pair)
 }
 
 /* A prompt and its target share the model's positions, and the target may claim half. Its last token needs none. */
-static ExampleLimits lengths_that_fit(const Pair *pair, const Intake *intake)
+static ExampleLimits lengths_that_fit(const Pair *pair, const InputSpec *input_spec)
 {
-    ExampleLimits kept = {min64(pair->source.count, intake->caps.source),
-                          min64(pair->target.count, intake->caps.target)};
-    int64_t room = intake->longest + 1;
-    if (positions_may_cut(intake)) {
+    ExampleLimits kept = {min64(pair->source.count, input_spec->caps.source),
+                          min64(pair->target.count, input_spec->caps.target)};
+    int64_t room = input_spec->longest + 1;
+    if (positions_may_cut(input_spec)) {
         kept.target = min64(kept.target, max64(room - kept.source, ceil_div(room, 2)));
         kept.source = min64(kept.source, room - kept.target);
     }
@@ -70,14 +70,14 @@ typedef struct {
 } Frame;
 
 /* A prompt loses its start, because its end is what the target follows from. */
-static void cut_to_fit(Pair *pair, const Intake *intake, Frame source, Frame target)
+static void cut_to_fit(Pair *pair, const InputSpec *input_spec, Frame source, Frame target)
 {
-    ExampleLimits kept = lengths_that_fit(pair, intake);
+    ExampleLimits kept = lengths_that_fit(pair, input_spec);
     pair->source_cut = kept.source < pair->source.count;
     pair->target_cut = false;
     for (int64_t i = kept.target; i < pair->target.count; i++)
         pair->target_cut |= pair->target.items[i] != IGNORED_LABEL;
-    remove_ids(&pair->source, intake->source_is_prompt ? source.before : kept.source - source.after,
+    remove_ids(&pair->source, input_spec->source_is_prompt ? source.before : kept.source - source.after,
                pair->source.count - kept.source);
     remove_ids(&pair->target, kept.target - target.after, pair->target.count - kept.target);
 }
@@ -143,33 +143,33 @@ static bool make_completion(Pair *pair, bool repeats, Error *err)
     return true;
 }
 
-static bool refuse_cut_target(const Intake *intake, Error *err)
+static bool refuse_cut_target(const InputSpec *input_spec, Error *err)
 {
-    return refuse(err, "the example has no target within data.max_target_len=%" PRId64, intake->caps.target);
+    return refuse(err, "the example has no target within data.max_target_len=%" PRId64, input_spec->caps.target);
 }
 
-static bool pair_from_ids(Pair *pair, const Json *row, const Intake *intake, Error *err)
+static bool pair_from_ids(Pair *pair, const Json *row, const InputSpec *input_spec, Error *err)
 {
     const Json *mask = json_get(row, "attention_mask");
-    if (!read_ids(row, "input_ids", intake->vocabulary, false, &pair->source, err) ||
-        !read_ids(row, "labels", intake->vocabulary, true, &pair->target, err))
+    if (!read_ids(row, "input_ids", input_spec->vocabulary, false, &pair->source, err) ||
+        !read_ids(row, "labels", input_spec->vocabulary, true, &pair->target, err))
         return false;
     if (mask && (json_kind(mask) != JSON_ARRAY || json_length(mask) != pair->source.count))
         return refuse(err, "\"attention_mask\" is not a list as long as \"input_ids\"");
-    bool repeats = intake->source_is_prompt && labels_repeat_ids(pair);
+    bool repeats = input_spec->source_is_prompt && labels_repeat_ids(pair);
     drop_padding(mask, &pair->source);
     if (repeats)
         drop_padding(mask, &pair->target);
-    if (intake->source_is_prompt && !make_completion(pair, repeats, err))
+    if (input_spec->source_is_prompt && !make_completion(pair, repeats, err))
         return false;
-    cut_to_fit(pair, intake, (Frame){0}, (Frame){0});
+    cut_to_fit(pair, input_spec, (Frame){0}, (Frame){0});
     if (pair->source.count == 0)
         return refuse(err, "the example has no source: \"input_ids\" is empty");
     for (int64_t i = 0; i < pair->target.count; i++)
         if (pair->target.items[i] != IGNORED_LABEL)
             return true;
     if (pair->target_cut)
-        return refuse_cut_target(intake, err);
+        return refuse_cut_target(input_spec, err);
     return refuse(err, "the example has no target: \"labels\" is empty or all -100");
 }
 
@@ -200,21 +200,21 @@ int64_t count_unknown(const Ids *ids, const Vocabulary *vocabulary)
     return count;
 }
 
-bool pair_from_text(Pair *pair, const Intake *intake, uint64_t key, Error *err)
+bool pair_from_text(Pair *pair, const InputSpec *input_spec, uint64_t key, Error *err)
 {
-    if (!intake->tokenizer)
+    if (!input_spec->tokenizer)
         return true;
-    const Vocabulary *vocabulary = tokenizer_vocabulary(intake->tokenizer);
-    bool begins = vocabulary->begin >= 0, ends = vocabulary->end >= 0, apart = !intake->source_is_prompt;
+    const Vocabulary *vocabulary = tokenizer_vocabulary(input_spec->tokenizer);
+    bool begins = vocabulary->begin >= 0, ends = vocabulary->end >= 0, apart = !input_spec->source_is_prompt;
     Frame source = {begins, ends && apart}, target = {begins && apart, ends};
     const Strings *references = &pair->text.references;
     const char *reference = references->items[random_below(&(Random){.key = key}, references->count)];
-    if (!encode(intake->tokenizer, intake->counts_only ? "" : pair->text.prompt, source, &pair->source, err) ||
-        !encode(intake->tokenizer, reference, target, &pair->target, err))
+    if (!encode(input_spec->tokenizer, input_spec->counts_only ? "" : pair->text.prompt, source, &pair->source, err) ||
+        !encode(input_spec->tokenizer, reference, target, &pair->target, err))
         return false;
-    cut_to_fit(pair, intake, source, target);
+    cut_to_fit(pair, input_spec, source, target);
     if (pair->target.count <= target.before + target.after)
-        return pair->target_cut ? refuse_cut_target(intake, err)
+        return pair->target_cut ? refuse_cut_target(input_spec, err)
                                 : refuse(err, "the example has no target: the tokenizer keeps nothing of its text");
     pair->varies |= references->count > 1;
     int64_t unknown_in_target = count_unknown(&pair->target, vocabulary);
@@ -230,35 +230,35 @@ static bool has_letter_or_digit(const char *text)
     return *text;
 }
 
-static bool leaves_target(const char *text, int64_t length, Intake intake, Pair *scratch, Error *err)
+static bool leaves_target(const char *text, int64_t length, InputSpec input_spec, Pair *scratch, Error *err)
 {
     pair_clear(scratch);
     ARRAY_PUSH(&scratch->text.references, string_format("%.*s", (int)length, text));
-    intake.counts_only = true;
-    return pair_from_text(scratch, &intake, 0, err);
+    input_spec.counts_only = true;
+    return pair_from_text(scratch, &input_spec, 0, err);
 }
 
 /* Whether any token is left of a target. Tokenising them all would slow indexing a hundredfold, and is seldom needed.
  */
-static bool check_target(const char *text, const Intake *intake, Pair *scratch, Error *err)
+static bool check_target(const char *text, const InputSpec *input_spec, Pair *scratch, Error *err)
 {
     enum { FRAME = 2, START = 16 };
-    if (!intake->tokenizer || (intake->caps.target > FRAME && has_letter_or_digit(text)))
+    if (!input_spec->tokenizer || (input_spec->caps.target > FRAME && has_letter_or_digit(text)))
         return true;
     int64_t length = (int64_t)strlen(text);
-    return leaves_target(text, leading_utf8(text, min64(length, START)), *intake, scratch, err) ||
-           leaves_target(text, length, *intake, scratch, err);
+    return leaves_target(text, leading_utf8(text, min64(length, START)), *input_spec, scratch, err) ||
+           leaves_target(text, length, *input_spec, scratch, err);
 }
 
 /* The benchmark's name, the prompt and the references, each ended by a NUL. */
-bool pair_pack_text(const Answer *text, const Intake *intake, Pair *scratch, Buffer *packed, Error *err)
+bool pair_pack_text(const Answer *text, const InputSpec *input_spec, Pair *scratch, Buffer *packed, Error *err)
 {
     const char *benchmark = text->benchmark ? text->benchmark : "";
     buffer_append(packed, benchmark, (int64_t)strlen(benchmark) + 1);
     buffer_append(packed, text->prompt, (int64_t)strlen(text->prompt) + 1);
     for (int64_t i = 0; i < text->references.count; i++) {
         const char *reference = text->references.items[i];
-        if (!check_target(reference, intake, scratch, err))
+        if (!check_target(reference, input_spec, scratch, err))
             return false;
         buffer_append(packed, reference, (int64_t)strlen(reference) + 1);
     }
@@ -281,10 +281,10 @@ typedef struct {
     int32_t source_length, source_cut, target_cut;
 } PackedIds;
 
-bool pair_pack_ids(const Json *row, const Intake *intake, Pair *scratch, Buffer *packed, Error *err)
+bool pair_pack_ids(const Json *row, const InputSpec *input_spec, Pair *scratch, Buffer *packed, Error *err)
 {
     pair_clear(scratch);
-    if (!pair_from_ids(scratch, row, intake, err))
+    if (!pair_from_ids(scratch, row, input_spec, err))
         return false;
     PackedIds head = {(int32_t)scratch->source.count, scratch->source_cut, scratch->target_cut};
     buffer_append(packed, &head, sizeof head);

@@ -1,11 +1,11 @@
-#include "tasks/seq2seq/choices.h"
+#include "data/pairs/choices.h"
 
 #include <ctype.h>
 
 #include "base/words.h"
+#include "data/pairs/python_literal.h"
 #include "formats/records/characters.h"
 #include "formats/records/columns.h"
-#include "tasks/seq2seq/python_literal.h"
 
 enum { MOST_CHOICES = 26 };
 

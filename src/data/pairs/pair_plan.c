@@ -1,10 +1,10 @@
-#include "tasks/seq2seq/pair_plan.h"
+#include "data/pairs/pair_plan.h"
 
 #include "base/words.h"
+#include "data/pairs/column_guess.h"
+#include "data/pairs/glue.h"
+#include "data/pairs/layouts.h"
 #include "formats/records/columns.h"
-#include "tasks/seq2seq/column_guess.h"
-#include "tasks/seq2seq/glue.h"
-#include "tasks/seq2seq/layouts.h"
 
 struct PairPlan {
     Strings columns, used;

@@ -1,4 +1,4 @@
-#include "tasks/seq2seq/template.h"
+#include "data/pairs/template.h"
 
 #include "base/words.h"
 #include "formats/records/characters.h"

@@ -1,7 +1,7 @@
 /* Finds a side that the user did not name by its column's usual name, or else says which settings to give. */
 #pragma once
 
-#include "tasks/seq2seq/template.h"
+#include "data/pairs/template.h"
 
 typedef struct {
     const Json *row;
