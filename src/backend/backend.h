@@ -61,11 +61,11 @@ typedef enum {
     OP_COLUMN_SUMS,
 
     /* out[r] = table[ids[r] - first_id], or 0 if it has no such row.    (table stored, ids I32 [rows, 1]) -> out */
-    OP_GATHER,
+    OP_EMBEDDING,
 
     /* out[i] = [addend[i] +] the sum, in row order, of the dy[r] with ids[r] - first_id == i. In place of addend, and
      * then the rows that no id names are not touched.                               (dy, ids, [addend]) -> out */
-    OP_GATHER_GRAD,
+    OP_EMBEDDING_GRAD,
 
     /* table[ids[r]] = x[r], for distinct ids. The table's other rows stay.                (x, ids) -> table */
     OP_SCATTER,
@@ -284,7 +284,7 @@ typedef struct {
             bool transpose_a, transpose_b;
         } matmul;
         struct {
-            int heads, turned;
+            int heads, rotary_dim;
             bool back;
         } rotary;
         struct {

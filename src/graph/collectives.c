@@ -1,44 +1,44 @@
 #include "graph/collectives.h"
 
-Value sum_over(Graph *g, Value x, Axis axis)
+Value all_reduce(Graph *g, Value x, Axis axis)
 {
     if (g->grid.size[axis] == 1)
         return x;
     assert(info_of(g, x)->home != HOME_VIEW);
     Value sum = graph_value(g, shape_of(g, x), HOME_ARENA);
-    return graph_add(g, (Node){NODE_SUM, .in = {x}, .out = {sum}, .exchange.axis = axis});
+    return graph_add(g, (Node){NODE_ALL_REDUCE, .in = {x}, .out = {sum}, .collective.axis = axis});
 }
 
-static Node start(Graph *g, int kind, Value from, Value to, Exchange exchange)
+static Node start(Graph *g, int kind, Value from, Value to, Collective collective)
 {
-    graph_add(g, (Node){kind, .in = {from}, .out = {to}, .exchange = exchange});
+    graph_add(g, (Node){kind, .in = {from}, .out = {to}, .collective = collective});
     return (Node){NODE_WAIT, .in = {from, to}};
 }
 
-Node start_dealing(Graph *g, Value whole, Exchange exchange)
+Node start_all_to_all(Graph *g, Value whole, Collective collective)
 {
-    int64_t rows = division_part(exchange.division, g->grid.index[exchange.axis]).count * exchange.division.parts;
+    int64_t rows = division_part(collective.division, g->grid.index[collective.axis]).count * collective.division.parts;
     Value parts = graph_value(g, shape_fixed(rows, shape_of(g, whole).cols, TYPE_F32), HOME_ARENA);
-    return start(g, NODE_DEAL, whole, parts, exchange);
+    return start(g, NODE_ALL_TO_ALL, whole, parts, collective);
 }
 
-Node start_collecting(Graph *g, Value part, Value whole, Exchange exchange)
+Node start_all_gather(Graph *g, Value part, Value whole, Collective collective)
 {
-    return start(g, NODE_COLLECT, part, whole, exchange);
+    return start(g, NODE_ALL_GATHER, part, whole, collective);
 }
 
-Node start_pooling(Graph *g, Value part, Exchange exchange)
+Node start_gather(Graph *g, Value part, Collective collective)
 {
-    int64_t rows = exchange.of_columns ? shape_of(g, part).rows.capacity : exchange.division.size;
-    int64_t cols = exchange.of_columns ? exchange.division.size : shape_of(g, part).cols;
-    bool is_root = g->grid.index[exchange.axis] == exchange.root;
+    int64_t rows = collective.of_columns ? shape_of(g, part).rows.capacity : collective.division.size;
+    int64_t cols = collective.of_columns ? collective.division.size : shape_of(g, part).cols;
+    bool is_root = g->grid.index[collective.axis] == collective.root;
     Value whole = graph_value(g, shape_fixed(is_root ? rows : 0, cols, TYPE_F32), HOME_ARENA);
-    return start(g, NODE_POOL, part, whole, exchange);
+    return start(g, NODE_GATHER_TO_ROOT, part, whole, collective);
 }
 
-Node start_handing_out(Graph *g, Value whole, Value part, Exchange exchange)
+Node start_scatter(Graph *g, Value whole, Value part, Collective collective)
 {
-    return start(g, NODE_HAND_OUT, whole, part, exchange);
+    return start(g, NODE_SCATTER_FROM_ROOT, whole, part, collective);
 }
 
 void add_waits(Graph *g, const Nodes *waits)
@@ -53,6 +53,6 @@ Value rows_of_all(Graph *g, Value row)
     if (ranks == 1)
         return row;
     Value rows = graph_value(g, shape_fixed(ranks, shape_of(g, row).cols, TYPE_F32), HOME_ARENA);
-    graph_add(g, start_collecting(g, row, rows, (Exchange){AXIS_DATA, .division = {ranks, 1, .parts = ranks}}));
+    graph_add(g, start_all_gather(g, row, rows, (Collective){AXIS_DATA, .division = {ranks, 1, .parts = ranks}}));
     return rows;
 }

@@ -4,13 +4,13 @@
 #include "graph/graph.h"
 
 /* The sum of x over the ranks of an axis. Along an axis of one, it is x. */
-Value sum_over(Graph *g, Value x, Axis axis);
+Value all_reduce(Graph *g, Value x, Axis axis);
 
 /* Each adds the node that starts a transfer, and returns the one that waits for it, which the caller adds later. */
-Node start_dealing(Graph *g, Value whole, Exchange exchange);
-Node start_collecting(Graph *g, Value part, Value whole, Exchange exchange);
-Node start_pooling(Graph *g, Value part, Exchange exchange);
-Node start_handing_out(Graph *g, Value whole, Value part, Exchange exchange);
+Node start_all_to_all(Graph *g, Value whole, Collective collective);
+Node start_all_gather(Graph *g, Value part, Value whole, Collective collective);
+Node start_gather(Graph *g, Value part, Collective collective);
+Node start_scatter(Graph *g, Value whole, Value part, Collective collective);
 void add_waits(Graph *g, const Nodes *waits);
 
 /* The `row` of each rank of mesh.data, one below the other. */

@@ -15,8 +15,8 @@ double flops_of(const Op *op)
         keys = fmin(keys, 2.0 * op->attributes.attention.window + 1);
     if (op->attributes.attention.causal)
         keys /= 2;
-    double product = 2.0 * (double)op->in[ATTENTION_Q].rows * keys * (double)op->in[ATTENTION_Q].cols;
-    return product * (op->kind == OP_ATTENTION ? 2 : 4);
+    double node = 2.0 * (double)op->in[ATTENTION_Q].rows * keys * (double)op->in[ATTENTION_Q].cols;
+    return node * (op->kind == OP_ATTENTION ? 2 : 4);
 }
 
 static double bytes_of(Tensor tensor)
@@ -26,7 +26,7 @@ static double bytes_of(Tensor tensor)
 
 double bytes_touched(const Op *op)
 {
-    if (op->kind == OP_GATHER) /* it reads only the rows that it copies */
+    if (op->kind == OP_EMBEDDING) /* it reads only the rows that it copies */
         return 2 * bytes_of(op->out[0]);
     bool changes_in_place = op->kind >= OP_SGD && op->kind <= OP_ADAFACTOR;
     double bytes = 0;
@@ -39,18 +39,18 @@ double bytes_touched(const Op *op)
 
 double bytes_sent(const Node *node, const Op *op, Grid grid)
 {
-    double ranks = grid.size[node->exchange.axis];
-    bool is_root = grid.index[node->exchange.axis] == node->exchange.root;
+    double ranks = grid.size[node->collective.axis];
+    bool is_root = grid.index[node->collective.axis] == node->collective.root;
     switch (node->kind) {
-    case NODE_SUM: /* around a ring */
+    case NODE_ALL_REDUCE: /* around a ring */
         return 2 * bytes_of(op->in[0]) * (ranks - 1) / ranks;
-    case NODE_DEAL:
+    case NODE_ALL_TO_ALL:
         return bytes_of(op->in[0]) - bytes_of(op->out[0]) / ranks;
-    case NODE_COLLECT:
+    case NODE_ALL_GATHER:
         return bytes_of(op->in[0]) * (ranks - 1);
-    case NODE_POOL:
+    case NODE_GATHER_TO_ROOT:
         return is_root ? 0 : bytes_of(op->in[0]);
-    case NODE_HAND_OUT:
+    case NODE_SCATTER_FROM_ROOT:
         return is_root ? bytes_of(op->in[0]) - bytes_of(op->out[0]) : 0;
     default:
         return 0;

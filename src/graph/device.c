@@ -5,7 +5,7 @@
 
 DeviceBlock *device_block_new(Backend *backend, int64_t bytes, const char *purpose, Error *err)
 {
-    bytes = max64(bytes, LAYOUT_ALIGNMENT);
+    bytes = max64(bytes, TENSOR_ALIGNMENT);
     char *data = backend->allocate(backend, bytes);
     if (!data) {
         refuse(err, "there is not enough memory for %s (%s)", purpose, human_bytes(bytes).text);
@@ -24,7 +24,7 @@ void device_block_free(DeviceBlock *block)
 
 static int64_t tensor_bytes(const Param *param)
 {
-    return round_up(param->rows * param->cols * dtype_size(param->type), LAYOUT_ALIGNMENT);
+    return round_up(param->rows * param->cols * dtype_size(param->type), TENSOR_ALIGNMENT);
 }
 
 int64_t device_tensors_bytes(const Params *params)

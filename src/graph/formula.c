@@ -137,7 +137,7 @@ Value segment_sums(Graph *g, Value x, Segments segments)
 {
     assert(shape_of(g, x).rows.extent == shape_of(g, segments.ids).rows.extent);
     Value out = graph_value(g, shape_over(g, segments.groups, shape_of(g, x).cols, TYPE_F32), HOME_ARENA);
-    return graph_add(g, (Node){OP_GATHER_GRAD, .in = {x, segments.ids}, .out = {out}});
+    return graph_add(g, (Node){OP_EMBEDDING_GRAD, .in = {x, segments.ids}, .out = {out}});
 }
 
 Value segment_means(Graph *g, Value x, Segments segments)

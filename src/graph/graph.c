@@ -141,8 +141,8 @@ static Value declare(Graph *g, Params *list, const Param *param, Home home)
 {
     assert(params_find(list, param->name) < 0);
     ARRAY_PUSH(list, *param);
-    Share share = param_share(param, g->grid);
-    Shape shape = shape_fixed(share.held.count, share.cols, TYPE_F32);
+    ParamShard shard = param_shard(param, g->grid);
+    Shape shape = shape_fixed(shard.held.count, shard.cols, TYPE_F32);
     return add_value(g, (ValueInfo){.shape = shape, .home = home, .index = list->count - 1});
 }
 
@@ -150,7 +150,7 @@ Value graph_param(Graph *g, const Param *param)
 {
     Param placed = *param;
     placed.layer = g->layer;
-    placed.turn = (int)g->params.count;
+    placed.owner_offset = (int)g->params.count;
     Value value = declare(g, &g->params, &placed, HOME_PARAM);
     ARRAY_PUSH(&g->param_values, value);
     return value;
@@ -161,10 +161,10 @@ Value graph_state(Graph *g, const Param *state)
     return declare(g, &g->state, state, HOME_STATE);
 }
 
-Value graph_own_weights(Graph *g, int64_t p)
+Value graph_owned_rows(Graph *g, int64_t p)
 {
-    Share share = param_share(&g->params.items[p], g->grid);
-    return graph_rows_view(g, g->param_values.items[p], share.owned.first - share.held.first, share.owned.count);
+    ParamShard shard = param_shard(&g->params.items[p], g->grid);
+    return graph_rows_view(g, g->param_values.items[p], shard.owned.first - shard.held.first, shard.owned.count);
 }
 
 Value graph_add(Graph *g, Node node)

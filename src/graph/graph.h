@@ -43,7 +43,7 @@ typedef struct {
     void *constant; /* host: what it holds from the start, or NULL */
     Value base;     /* view */
     int64_t first_row, first_col;
-    Value remakes; /* arena: the forward pass's value, if this is the same computed again */
+    Value recomputes; /* arena: the forward pass's value, if this is the same computed again */
 } ValueInfo;
 
 /* Kinds of node that no back end sees: a pass replaces them, or the mesh runs them. */
@@ -52,19 +52,19 @@ enum {
      * (HeadLossInput) -> totals, [dhidden], [dweight], [dbias] */
     NODE_HEAD_LOSS = OP_KIND_COUNT,
     /* Equal runs of columns, apart and side by side again. Neither moves any data: the parts become views. */
-    NODE_SPLIT, /* (whole) -> parts... */
-    NODE_JOIN,  /* (parts...) -> whole */
+    NODE_SPLIT,  /* (whole) -> parts... */
+    NODE_CONCAT, /* (parts...) -> whole */
     /* Where a value that all ranks of mesh.tensor hold meets a cut. It moves no data, but its gradient is their sum. */
-    NODE_FAN_OUT, /* (x) -> x */
+    NODE_COPY_TO_TP, /* (x) -> x */
 
     /* The mesh's, along the node's axis. */
-    NODE_SUM, /* (x) -> the sum of every rank's. In place of x */
+    NODE_ALL_REDUCE, /* (x) -> the sum of every rank's. In place of x */
     /* These four only start: their operands are untouchable until a NODE_WAIT. The node's division parts `whole`. */
-    NODE_DEAL,     /* (whole) -> this rank's part of every rank's whole, one below the other */
-    NODE_COLLECT,  /* (part) -> whole. The part may already lie there */
-    NODE_POOL,     /* (part) -> whole, on the node's root; the others' has no rows */
-    NODE_HAND_OUT, /* (whole, the same) -> part */
-    NODE_WAIT,     /* (the input and the output of one of them) */
+    NODE_ALL_TO_ALL,        /* (whole) -> this rank's part of every rank's whole, one below the other */
+    NODE_ALL_GATHER,        /* (part) -> whole. The part may already lie there */
+    NODE_GATHER_TO_ROOT,    /* (part) -> whole, on the node's root; the others' has no rows */
+    NODE_SCATTER_FROM_ROOT, /* (whole, the same) -> part */
+    NODE_WAIT,              /* (the input and the output of one of them) */
     NODE_KIND_COUNT
 };
 
@@ -77,7 +77,7 @@ typedef struct {
     Division division;
     bool of_columns;
     int root; /* its index along the axis */
-} Exchange;
+} Collective;
 
 typedef struct {
     int kind; /* an OpKind, or one of the above */
@@ -87,7 +87,7 @@ typedef struct {
     int phase; /* phases run in order, each as often as the caller likes */
     int layer; /* the number of the scope that the model added it, or what it serves, in */
     Pass pass;
-    Exchange exchange; /* the mesh's; also of a head whose vocabulary is cut */
+    Collective collective; /* the mesh's; also of a head whose vocabulary is cut */
 } Node;
 
 typedef ARRAY(Node) Nodes;
@@ -178,7 +178,7 @@ void graph_keep(Graph *g, Value value);
 Value graph_param(Graph *g, const Param *param);
 Value graph_state(Graph *g, const Param *state);
 /* The bands of parameter number `p` that this rank updates. */
-Value graph_own_weights(Graph *g, int64_t p);
+Value graph_owned_rows(Graph *g, int64_t p);
 
 /* Adds a node to the current phase and, unless it has them, the current layer and pass. Returns its first output. */
 Value graph_add(Graph *g, Node node);

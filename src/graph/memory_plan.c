@@ -8,7 +8,7 @@ static const unsigned in_place[NODE_KIND_COUNT][OP_MAX_OUTPUTS] = {
     [OP_ADD] = {INPUT(0) | INPUT(1)},
     [OP_ADD_BIAS] = {INPUT(0)},
     [OP_COLUMN_SUMS] = {INPUT(1)},
-    [OP_GATHER_GRAD] = {INPUT(2)},
+    [OP_EMBEDDING_GRAD] = {INPUT(2)},
     [OP_MATMUL] = {INPUT(2)},
     [OP_RMS_NORM_GRAD] = {INPUT(0) | INPUT(4)},
     [OP_LAYER_NORM_GRAD] = {INPUT(0) | INPUT(4)},
@@ -16,7 +16,7 @@ static const unsigned in_place[NODE_KIND_COUNT][OP_MAX_OUTPUTS] = {
     [OP_ACTIVATION_GRAD] = {INPUT(1), INPUT(2)},
     [OP_ATTENTION] = {INPUT(ATTENTION_OUT)},
     [OP_CROSS_ENTROPY_GRAD] = {INPUT(0)},
-    [NODE_SUM] = {INPUT(0)},
+    [NODE_ALL_REDUCE] = {INPUT(0)},
 };
 
 /* A run of memory, needed from node `first` to node `last`. There is one for each arena value, unless it takes over
@@ -133,12 +133,12 @@ static int64_t place(Block **blocks, int64_t count)
     return total;
 }
 
-Layout layout_plan(const Graph *g)
+MemoryPlan plan_memory(const Graph *g)
 {
     int count = (int)g->values.count;
     AUTO_FREE Block *blocks = NEW_ARRAY(Block, count);
     for (int v = 1; v < count; v++) {
-        int64_t bytes = round_up(shape_bytes(shape_of(g, (Value){v})), LAYOUT_ALIGNMENT);
+        int64_t bytes = round_up(shape_bytes(shape_of(g, (Value){v})), TENSOR_ALIGNMENT);
         blocks[v] = (Block){.value = v, .bytes = bytes, .first = INT64_MAX, .last = -1, .owner = v};
     }
     trace_lifetimes(g, blocks);
@@ -150,11 +150,11 @@ Layout layout_plan(const Graph *g)
         if (blocks[v].last >= 0 && blocks[v].owner == v)
             ARRAY_PUSH(&needed, &blocks[v]);
 
-    Layout layout = {.offsets = NEW_ARRAY(int64_t, count), .arena_bytes = place(needed.items, needed.count)};
+    MemoryPlan plan = {.offsets = NEW_ARRAY(int64_t, count), .arena_bytes = place(needed.items, needed.count)};
     for (int v = 1; v < count; v++) {
         bool is_host = info_of(g, (Value){v})->home == HOME_HOST;
-        layout.offsets[v] = is_host ? layout.host_bytes : blocks[blocks[v].owner].offset;
-        layout.host_bytes += is_host ? blocks[v].bytes : 0;
+        plan.offsets[v] = is_host ? plan.host_bytes : blocks[blocks[v].owner].offset;
+        plan.host_bytes += is_host ? blocks[v].bytes : 0;
     }
-    return layout;
+    return plan;
 }

@@ -4,12 +4,12 @@
 
 #include "graph/graph.h"
 
-enum { LAYOUT_ALIGNMENT = 64 };
+enum { TENSOR_ALIGNMENT = 64 };
 
 typedef struct {
     int64_t *offsets; /* by value: in the arena, or for HOME_HOST in a block of their own */
     int64_t arena_bytes, host_bytes;
-} Layout;
+} MemoryPlan;
 
 /* The caller frees `offsets`. */
-Layout layout_plan(const Graph *g);
+MemoryPlan plan_memory(const Graph *g);

@@ -68,10 +68,10 @@ static const ExtentInfo *tokens_of(const Graph *g, Value x)
 Value embedding(Graph *g, Value table, Value ids)
 {
     Value out = matrix(g, shape_of(g, ids).rows, shape_of(g, table).cols);
-    return graph_add(g, (Node){OP_GATHER, .in = {table, ids}, .out = {out}});
+    return graph_add(g, (Node){OP_EMBEDDING, .in = {table, ids}, .out = {out}});
 }
 
-Value matmul(Graph *g, Value a, Value b, Product options)
+Value matmul(Graph *g, Value a, Value b, MatmulOptions options)
 {
     Shape left = shape_of(g, a), right = shape_of(g, b);
     assert((options.transpose_a ? left.rows.capacity : left.cols) ==
@@ -87,12 +87,12 @@ Value matmul(Graph *g, Value a, Value b, Product options)
 
 Value linear(Graph *g, Value x, Value weight)
 {
-    return matmul(g, x, weight, (Product){.transpose_b = true});
+    return matmul(g, x, weight, (MatmulOptions){.transpose_b = true});
 }
 
 Value linear_in_out(Graph *g, Value x, Value weight)
 {
-    return matmul(g, x, weight, (Product){0});
+    return matmul(g, x, weight, (MatmulOptions){0});
 }
 
 void split_columns(Graph *g, Value x, int count, Value *parts)
@@ -115,9 +115,9 @@ Value layer_norm(Graph *g, Value x, Value weight, Value bias, float epsilon)
 {
     assert(absent_or_row_of(g, weight, x) && absent_or_row_of(g, bias, x));
     Value y = value_like(g, x);
-    Value moments = matrix(g, shape_of(g, x).rows, 2);
-    return graph_add(
-        g, (Node){OP_LAYER_NORM, .in = {x, weight, bias}, .out = {y, moments}, .attributes.epsilon = epsilon});
+    Value stats = matrix(g, shape_of(g, x).rows, 2);
+    return graph_add(g,
+                     (Node){OP_LAYER_NORM, .in = {x, weight, bias}, .out = {y, stats}, .attributes.epsilon = epsilon});
 }
 
 Value rms_norm(Graph *g, Value x, Value weight, float epsilon)
@@ -171,12 +171,12 @@ Value token_positions(Graph *g, Value x)
     return g->extents.items[tokens].positions;
 }
 
-Value rotary(Graph *g, Value x, int heads, int turned)
+Value rotary(Graph *g, Value x, int heads, int rotary_dim)
 {
-    assert(shape_of(g, x).cols % heads == 0 && turned % 2 == 0 && turned <= shape_of(g, x).cols / heads);
+    assert(shape_of(g, x).cols % heads == 0 && rotary_dim % 2 == 0 && rotary_dim <= shape_of(g, x).cols / heads);
     Value positions = token_positions(g, x);
     return graph_add(g, (Node){OP_ROTARY, .in = {x, positions}, .out = {value_like(g, x)},
-                               .attributes.rotary = {.heads = heads, .turned = turned}});
+                               .attributes.rotary = {.heads = heads, .rotary_dim = rotary_dim}});
 }
 
 Value block_sums(Graph *g, Value x, int size)
@@ -227,7 +227,7 @@ Value attention(Graph *g, Value q, Value k, Value v, Attention options)
 
 Value head_logits(Graph *g, Head head)
 {
-    return matmul(g, head.hidden, head.weight, (Product){.transpose_b = true, .bias = head.bias});
+    return matmul(g, head.hidden, head.weight, (MatmulOptions){.transpose_b = true, .bias = head.bias});
 }
 
 Value head_loss(Graph *g, Head head, Value labels, LossTerms terms)

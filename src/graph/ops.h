@@ -44,7 +44,7 @@ Value dropout(Graph *g, Value x, float rate, const char *role);
 Value token_positions(Graph *g, Value x);
 
 /* Turns the first `turned` values of each head, in adjacent pairs, by position * 10000^(-2 pair / turned). */
-Value rotary(Graph *g, Value x, int heads, int turned);
+Value rotary(Graph *g, Value x, int heads, int rotary_dim);
 
 /* A row for each whole block of `size` tokens in an example: their sum. Leftover tokens join the last block. */
 Value block_sums(Graph *g, Value x, int size);
@@ -91,8 +91,8 @@ Value head_loss(Graph *g, Head head, Value labels, LossTerms terms);
 typedef struct {
     bool transpose_a, transpose_b;
     Value addend, bias, out;
-} Product;
-Value matmul(Graph *g, Value a, Value b, Product options);
+} MatmulOptions;
+Value matmul(Graph *g, Value a, Value b, MatmulOptions options);
 
 /* The sum of x over the runs of this phase, from the one in which `first` (I32 [1, 1]) is set. */
 Value accumulate(Graph *g, Value x, Value first);

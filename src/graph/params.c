@@ -39,28 +39,29 @@ Param param_state(const Param *param, const char *suffix, bool sharded)
     return state;
 }
 
-static bool is_cut(const Param *param, Grid grid)
+static bool is_split(const Param *param, Grid grid)
 {
-    return param->cut != CUT_NONE && grid.size[AXIS_TENSOR] > 1;
+    return param->tp != TP_REPLICATED && grid.size[AXIS_TENSOR] > 1;
 }
 
 static int64_t group_size(const Param *param)
 {
-    return (param->cut == CUT_ROWS ? param->rows : param->cols) / param->cut_groups;
+    return (param->tp == TP_ROWS ? param->rows : param->cols) / param->tp_groups;
 }
 
-Share param_share(const Param *param, Grid grid)
+ParamShard param_shard(const Param *param, Grid grid)
 {
-    Share share = {.rows = param->rows, .cols = param->cols};
-    if (is_cut(param, grid)) {
-        Division strips = {group_size(param), param->cut_unit, .parts = grid.size[AXIS_TENSOR]};
-        share.strip = division_part(strips, grid.index[AXIS_TENSOR]);
-        *(param->cut == CUT_ROWS ? &share.rows : &share.cols) = param->cut_groups * share.strip.count;
+    ParamShard shard = {.rows = param->rows, .cols = param->cols};
+    if (is_split(param, grid)) {
+        Division tp_ranges = {group_size(param), param->tp_unit, .parts = grid.size[AXIS_TENSOR]};
+        shard.tp_range = division_part(tp_ranges, grid.index[AXIS_TENSOR]);
+        *(param->tp == TP_ROWS ? &shard.rows : &shard.cols) = param->tp_groups * shard.tp_range.count;
     }
-    share.bands = (Division){share.rows, max64(ceil_div(share.rows, BANDS), 1), grid.size[AXIS_DATA], param->turn};
-    share.owned = division_part(share.bands, grid.index[AXIS_DATA]);
-    share.held = param->sharded ? share.owned : (Range){0, share.rows};
-    return share;
+    shard.bands =
+        (Division){shard.rows, max64(ceil_div(shard.rows, BANDS), 1), grid.size[AXIS_DATA], param->owner_offset};
+    shard.owned = division_part(shard.bands, grid.index[AXIS_DATA]);
+    shard.held = param->sharded ? shard.owned : (Range){0, shard.rows};
+    return shard;
 }
 
 Params params_held(const Params *params, Grid grid)
@@ -68,9 +69,9 @@ Params params_held(const Params *params, Grid grid)
     Params held = {0};
     for (int64_t i = 0; i < params->count; i++) {
         Param param = params->items[i];
-        Share share = param_share(&param, grid);
-        param.rows = share.held.count;
-        param.cols = share.cols;
+        ParamShard shard = param_shard(&param, grid);
+        param.rows = shard.held.count;
+        param.cols = shard.cols;
         ARRAY_PUSH(&held, param);
     }
     return held;
@@ -78,7 +79,7 @@ Params params_held(const Params *params, Grid grid)
 
 bool param_is_first_copy(const Param *param, Grid grid)
 {
-    return (param->sharded || grid.index[AXIS_DATA] == 0) && (is_cut(param, grid) || grid.index[AXIS_TENSOR] == 0);
+    return (param->sharded || grid.index[AXIS_DATA] == 0) && (is_split(param, grid) || grid.index[AXIS_TENSOR] == 0);
 }
 
 /* Adds what `run` of the whole tensor, which the rank holds from `place` on, has in common with `elements`. */
@@ -99,25 +100,25 @@ static void add_run(Overlap *overlap, Range elements, Range run, int64_t place)
 }
 
 /* The block's number for a row of the whole tensor, or -1. */
-static int64_t row_in_block(const Param *param, Range strip, int64_t row)
+static int64_t row_in_block(const Param *param, Range tp_range, int64_t row)
 {
-    int64_t within = row % group_size(param) - strip.first;
-    return within >= 0 && within < strip.count ? row / group_size(param) * strip.count + within : -1;
+    int64_t within = row % group_size(param) - tp_range.first;
+    return within >= 0 && within < tp_range.count ? row / group_size(param) * tp_range.count + within : -1;
 }
 
 Overlap param_overlap(const Param *param, Grid grid, Range elements)
 {
     Overlap overlap = {0};
-    Share share = param_share(param, grid);
-    Cut cut = is_cut(param, grid) ? param->cut : CUT_NONE;
-    int groups = cut == CUT_COLS ? param->cut_groups : 1;
-    Range strip = cut == CUT_COLS ? share.strip : (Range){0, param->cols};
+    ParamShard shard = param_shard(param, grid);
+    TpSplit tp = is_split(param, grid) ? param->tp : TP_REPLICATED;
+    int groups = tp == TP_COLS ? param->tp_groups : 1;
+    Range tp_range = tp == TP_COLS ? shard.tp_range : (Range){0, param->cols};
     for (int64_t row = elements.first / param->cols; row * param->cols < elements.first + elements.count; row++) {
-        int64_t held_row = (cut == CUT_ROWS ? row_in_block(param, share.strip, row) : row) - share.held.first;
-        for (int group = 0; group < groups && held_row >= 0 && held_row < share.held.count; group++)
+        int64_t held_row = (tp == TP_ROWS ? row_in_block(param, shard.tp_range, row) : row) - shard.held.first;
+        for (int group = 0; group < groups && held_row >= 0 && held_row < shard.held.count; group++)
             add_run(&overlap, elements,
-                    (Range){row * param->cols + group * (param->cols / groups) + strip.first, strip.count},
-                    held_row * share.cols + group * strip.count);
+                    (Range){row * param->cols + group * (param->cols / groups) + tp_range.first, tp_range.count},
+                    held_row * shard.cols + group * tp_range.count);
     }
     return overlap;
 }

@@ -6,7 +6,7 @@
 #include "dist/grid.h"
 
 /* The side along which mesh.tensor may cut a parameter. */
-typedef enum { CUT_NONE, CUT_ROWS, CUT_COLS } Cut;
+typedef enum { TP_REPLICATED, TP_ROWS, TP_COLS } TpSplit;
 
 typedef struct {
     float mean, std;
@@ -19,7 +19,7 @@ typedef struct {
     int64_t rows, cols;
     DType type; /* on the device: F32 unless it never trains */
     Init init;
-    Cut cut;
+    TpSplit tp;
     bool decays;       /* takes weight decay */
     bool frozen;       /* gets no gradient and no optimizer state */
     bool hidden;       /* a matrix between two layers of activations: not a table, and not a head */
@@ -29,9 +29,9 @@ typedef struct {
 
     /* The graph fills in the rest. */
     int layer;
-    int cut_groups;   /* equal runs that are each cut alike, as fused queries, keys and values are */
-    int64_t cut_unit; /* that no cut divides: a head's width, or 1 */
-    int turn;         /* of its bands along mesh.data */
+    int tp_groups;    /* equal runs that are each cut alike, as fused queries, keys and values are */
+    int64_t tp_unit;  /* that no cut divides: a head's width, or 1 */
+    int owner_offset; /* of its bands along mesh.data */
     bool sharded;     /* a rank holds only its own bands */
 } Param;
 
@@ -53,14 +53,14 @@ Param param_state(const Param *param, const char *suffix, bool sharded);
 enum { BANDS = 64 };
 
 typedef struct {
-    Range strip;        /* of each group, along the side that is cut */
+    Range tp_range;     /* of each group, along the side that is cut */
     int64_t rows, cols; /* of the block */
     Division bands;
     Range owned; /* rows of the block */
     Range held;  /* the same, or all */
-} Share;
+} ParamShard;
 
-Share param_share(const Param *param, Grid grid);
+ParamShard param_shard(const Param *param, Grid grid);
 
 /* In the shapes that a rank holds. The caller frees them. */
 Params params_held(const Params *params, Grid grid);

@@ -11,7 +11,7 @@ typedef struct {
 struct Program {
     Graph *g;
     Backend *backend;
-    Layout layout;
+    MemoryPlan plan;
     int64_t scratch_bytes; /* follows the arena's values */
     int64_t *extents;
     DeviceBlock *host_block;
@@ -54,7 +54,7 @@ static Op op_of(const Program *program, const Node *node)
 Program *program_new(Graph *g, Backend *backend)
 {
     Program *program = NEW(Program);
-    *program = (Program){g, backend, layout_plan(g), .extents = NEW_ARRAY(int64_t, g->extents.count)};
+    *program = (Program){g, backend, plan_memory(g), .extents = NEW_ARRAY(int64_t, g->extents.count)};
     for (int64_t e = 0; e < g->extents.count; e++)
         program->extents[e] = g->extents.items[e].capacity;
     for (int64_t n = 0; n < g->nodes.count; n++) {
@@ -70,7 +70,7 @@ void program_free(Program *program)
     if (program->host_block)
         device_block_free(program->host_block);
     graph_free(program->g);
-    free(program->layout.offsets);
+    free(program->plan.offsets);
     free(program->extents);
     free(program->addresses);
     free(program->transfers);
@@ -84,12 +84,12 @@ const Graph *program_graph(const Program *program)
 
 int64_t program_arena_bytes(const Program *program)
 {
-    return program->layout.arena_bytes + program->scratch_bytes;
+    return program->plan.arena_bytes + program->scratch_bytes;
 }
 
 int64_t program_bytes(const Program *program)
 {
-    return program_arena_bytes(program) + program->layout.host_bytes;
+    return program_arena_bytes(program) + program->plan.host_bytes;
 }
 
 static char *declared_address(const DeviceTensors *tensors, const Param *param)
@@ -108,7 +108,7 @@ static char *root_address(const Program *program, Value root, const DeviceBlock 
     if (info->home == HOME_STATE)
         return declared_address(state, &program->g->state.items[info->index]);
     assert(info->home != HOME_VIEW);
-    return (info->home == HOME_HOST ? program->host_block : arena)->data + program->layout.offsets[root.id];
+    return (info->home == HOME_HOST ? program->host_block : arena)->data + program->plan.offsets[root.id];
 }
 
 bool program_place(Program *program, const DeviceBlock *arena, const DeviceTensors *weights, const DeviceTensors *state,
@@ -116,10 +116,10 @@ bool program_place(Program *program, const DeviceBlock *arena, const DeviceTenso
 {
     const Graph *g = program->g;
     assert(!program->addresses && arena->bytes >= program_arena_bytes(program));
-    program->host_block = device_block_new(program->backend, program->layout.host_bytes, "inputs and results", err);
+    program->host_block = device_block_new(program->backend, program->plan.host_bytes, "inputs and results", err);
     if (!program->host_block)
         return false;
-    program->scratch = arena->data + program->layout.arena_bytes;
+    program->scratch = arena->data + program->plan.arena_bytes;
 
     program->addresses = NEW_ARRAY(char *, g->values.count);
     for (int v = 1; v < g->values.count; v++) {
@@ -204,34 +204,34 @@ static Tensor part_of(Tensor whole, Range part, bool of_columns)
 
 static Swap swap_with(const Node *node, Tensor from, Tensor to, int own, int peer)
 {
-    const Exchange *exchange = &node->exchange;
-    int ranks = exchange->division.parts;
-    Range theirs = division_part(exchange->division, peer);
-    bool is_root = own == exchange->root, with_root = peer == exchange->root;
+    const Collective *collective = &node->collective;
+    int ranks = collective->division.parts;
+    Range theirs = division_part(collective->division, peer);
+    bool is_root = own == collective->root, with_root = peer == collective->root;
     const Tensor nothing = {0};
     switch (node->kind) {
-    case NODE_DEAL:
+    case NODE_ALL_TO_ALL:
         return (Swap){part_of(from, theirs, false),
                       part_of(to, (Range){peer * to.rows / ranks, to.rows / ranks}, false)};
-    case NODE_POOL:
-        return (Swap){with_root ? from : nothing, is_root ? part_of(to, theirs, exchange->of_columns) : nothing};
-    case NODE_HAND_OUT:
-        return (Swap){is_root ? part_of(from, theirs, exchange->of_columns) : nothing, with_root ? to : nothing};
+    case NODE_GATHER_TO_ROOT:
+        return (Swap){with_root ? from : nothing, is_root ? part_of(to, theirs, collective->of_columns) : nothing};
+    case NODE_SCATTER_FROM_ROOT:
+        return (Swap){is_root ? part_of(from, theirs, collective->of_columns) : nothing, with_root ? to : nothing};
     default:
-        return (Swap){from, part_of(to, theirs, exchange->of_columns)};
+        return (Swap){from, part_of(to, theirs, collective->of_columns)};
     }
 }
 
 static void start_transfer(Program *program, const Node *node, Tensor from, Tensor to)
 {
-    const Exchange *exchange = &node->exchange;
-    int ranks = exchange->division.parts;
+    const Collective *collective = &node->collective;
+    int ranks = collective->division.parts;
     AUTO_FREE Swap *swaps = NEW_ARRAY(Swap, ranks);
     for (int peer = 0; peer < ranks; peer++)
-        swaps[peer] = swap_with(node, from, to, program->g->grid.index[exchange->axis], peer);
-    Link *link = program->links[exchange->axis];
+        swaps[peer] = swap_with(node, from, to, program->g->grid.index[collective->axis], peer);
+    Link *link = program->links[collective->axis];
     OpenTransfer open = program->transfers[node->out[0].id] =
-        (OpenTransfer){link, link->start(link, swaps, exchange->of_columns)};
+        (OpenTransfer){link, link->start(link, swaps, collective->of_columns)};
     program->transfers_open += open.transfer != NULL;
     program->last_link = link;
 }
@@ -249,8 +249,8 @@ static void run_node(Program *program, const Node *node)
 {
     Op op = op_of(program, node);
     double start = trace_now(program->trace);
-    if (node->kind == NODE_SUM)
-        program->links[node->exchange.axis]->sum(program->links[node->exchange.axis], op.in[0], op.out[0]);
+    if (node->kind == NODE_ALL_REDUCE)
+        program->links[node->collective.axis]->sum(program->links[node->collective.axis], op.in[0], op.out[0]);
     else if (node->kind == NODE_WAIT)
         finish_transfer(program, node->in[1]);
     else if (node->kind >= OP_KIND_COUNT)
@@ -311,7 +311,7 @@ Cost program_cost(const Program *program, int phase)
             continue;
         Op op = op_of(program, node);
         cost.flops += flops_of(&op);
-        cost.sent[node->exchange.axis] += bytes_sent(node, &op, program->g->grid);
+        cost.sent[node->collective.axis] += bytes_sent(node, &op, program->g->grid);
     }
     return cost;
 }

@@ -46,5 +46,5 @@ char *layer_in_any_block(const char *name);
 
 static inline bool event_communicates(int kind)
 {
-    return kind >= NODE_SUM && kind <= EVENT_AGREE;
+    return kind >= NODE_ALL_REDUCE && kind <= EVENT_AGREE;
 }

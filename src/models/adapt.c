@@ -10,12 +10,12 @@ static const char ALL_LINEAR[] = "all-linear";
 void model_freeze(Model *model, const TensorSet *weights)
 {
     AUTO(Graph) *g = model_outline(model);
-    AUTO_FREE bool *may_be_narrow = graph_may_be_narrow(g);
+    AUTO_FREE bool *may_stay_16_bit = graph_may_stay_16_bit(g);
     assert(!weights || weights->count == model->params.count);
     for (int64_t p = 0; p < model->params.count; p++) {
         DType stored = weights ? weights->infos[p].stored_type : TYPE_F32;
         model->params.items[p].frozen = true;
-        model->params.items[p].type = may_be_narrow[p] && dtype_size(stored) == 2 ? stored : TYPE_F32;
+        model->params.items[p].type = may_stay_16_bit[p] && dtype_size(stored) == 2 ? stored : TYPE_F32;
     }
 }
 

@@ -44,7 +44,7 @@ Json *model_complete_config(const Json *config, const char *origin, Error *err)
 
 void model_adapt_graph(Graph *g, const Model *model)
 {
-    graph_adapt(g, &model->lora);
+    graph_lora(g, &model->lora);
     graph_freeze(g, &model->params);
 }
 

@@ -129,7 +129,7 @@ static void solve_reduce_rows(Problem *p)
     }
 }
 
-static void solve_gather(Problem *p)
+static void solve_embedding(Problem *p)
 {
     FOR_EACH_ELEMENT (p->answers, r, c) {
         int64_t id = (int64_t)p->in[1].values[r] - p->attributes.first_id;
@@ -137,7 +137,7 @@ static void solve_gather(Problem *p)
     }
 }
 
-static void solve_gather_grad(Problem *p)
+static void solve_embedding_grad(Problem *p)
 {
     FOR_EACH_ELEMENT (p->answers, i, c) {
         double sum = value_or(&p->in[2], i, c, 0), size = fabs(sum);
@@ -230,14 +230,14 @@ static void solve_norm_grad(Problem *p)
 static void solve_rotary(Problem *p)
 {
     const Matrix *x = &p->in[0];
-    int turned = p->attributes.rotary.turned;
+    int rotary_dim = p->attributes.rotary.rotary_dim;
     FOR_EACH_ELEMENT (x, r, c) {
         int64_t place = c % (x->cols / p->attributes.rotary.heads), odd = place % 2;
-        if (place >= turned) {
+        if (place >= rotary_dim) {
             answer(p->answers, r, c, *at(x, r, c), 0);
             continue;
         }
-        double angle = p->in[1].values[r] / pow(10000, (double)(place - odd) / turned);
+        double angle = p->in[1].values[r] / pow(10000, (double)(place - odd) / rotary_dim);
         double complex pair = *at(x, r, c - odd) + I * *at(x, r, c - odd + 1);
         pair *= cexp(I * (p->attributes.rotary.back ? -angle : angle));
         answer(p->answers, r, c, odd ? cimag(pair) : creal(pair), rounding(3, 0) * cabs(pair));
@@ -474,8 +474,8 @@ void solve(Problem *p)
         [OP_ADD_BIAS] = solve_add_bias,
         [OP_ACCUMULATE] = solve_accumulate,
         [OP_COLUMN_SUMS] = solve_column_sums,
-        [OP_GATHER] = solve_gather,
-        [OP_GATHER_GRAD] = solve_gather_grad,
+        [OP_EMBEDDING] = solve_embedding,
+        [OP_EMBEDDING_GRAD] = solve_embedding_grad,
         [OP_SCATTER] = solve_scatter,
         [OP_MATMUL] = solve_matmul,
         [OP_RMS_NORM] = solve_norm,

@@ -201,7 +201,7 @@ void check_case(const OpCase *c, OpKind kind, Backend *const *backends, int coun
 static OpKind forward_of(OpKind kind)
 {
     switch (kind) {
-    case OP_GATHER_GRAD:
+    case OP_EMBEDDING_GRAD:
     case OP_RMS_NORM_GRAD:
     case OP_LAYER_NORM_GRAD:
     case OP_ACTIVATION_GRAD:

@@ -164,13 +164,13 @@ static void make_add(Maker *m, Problem *p, int64_t rows, int64_t cols)
 static void make_lookup(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     int64_t table_rows = m->c->depth;
-    p->in[0] = p->kind == OP_GATHER ? stored(m, subject(m, table_rows, cols)) : subject(m, rows, cols);
+    p->in[0] = p->kind == OP_EMBEDDING ? stored(m, subject(m, table_rows, cols)) : subject(m, rows, cols);
     p->in[1] = integers(m, rows, table_rows + 2 * p->attributes.first_id, TYPE_I32);
     for (int64_t r = 0; r < rows && has(m, WITH_NO_ID); r += 3)
         p->in[1].values[r] = -1;
-    if (p->kind == OP_GATHER) {
+    if (p->kind == OP_EMBEDDING) {
         expect(m, 0, rows, cols);
-    } else if (p->kind == OP_GATHER_GRAD) {
+    } else if (p->kind == OP_EMBEDDING_GRAD) {
         p->in[2] = noise_if(m, WITH_ADDEND, table_rows, cols);
         expect(m, 0, table_rows, cols);
         p->in_place[0][0] = 2;
@@ -444,8 +444,8 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
     case OP_SUM_SQUARES:
         make_sum_squares(m, p, rows, cols);
         break;
-    case OP_GATHER:
-    case OP_GATHER_GRAD:
+    case OP_EMBEDDING:
+    case OP_EMBEDDING_GRAD:
     case OP_SCATTER:
         make_lookup(m, p, rows, cols);
         break;

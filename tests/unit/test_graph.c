@@ -188,7 +188,7 @@ static void the_arena_is_shared_between_lifetimes(void **state)
     int64_t one = shape_bytes(shape_of(g, x));
     for (int layer = 0; layer < 10; layer++)
         x = scaled(g, linear(g, x, weight), 2);
-    Layout chain = layout_plan(g);
+    MemoryPlan chain = plan_memory(g);
     assert_int_equal(chain.arena_bytes, 2 * one);
     free(chain.offsets);
 
@@ -196,7 +196,7 @@ static void the_arena_is_shared_between_lifetimes(void **state)
     g->phase = 1;
     Value doubled = scaled(g, x, 2);
     linear(g, linear(g, doubled, weight), weight);
-    Layout phased = layout_plan(g);
+    MemoryPlan phased = plan_memory(g);
     assert_int_equal(phased.arena_bytes, 3 * one);
     assert_int_not_equal(phased.offsets[doubled.id], phased.offsets[x.id]);
     free(phased.offsets);

@@ -14,10 +14,10 @@ void run_call(Call &call)
         return run_accumulate(call);
     case OP_COLUMN_SUMS:
         return run_column_sums(call);
-    case OP_GATHER:
-        return run_gather(call);
-    case OP_GATHER_GRAD:
-        return run_gather_grad(call);
+    case OP_EMBEDDING:
+        return run_embedding(call);
+    case OP_EMBEDDING_GRAD:
+        return run_embedding_grad(call);
     case OP_SCATTER:
         return run_scatter(call);
     case OP_MATMUL:

@@ -50,8 +50,8 @@ void run_activation_grad(Call &call);
 void run_map(Call &call);
 
 /* kernels/lookup.cu */
-void run_gather(Call &call);
-void run_gather_grad(Call &call);
+void run_embedding(Call &call);
+void run_embedding_grad(Call &call);
 void run_scatter(Call &call);
 
 /* kernels/matmul.cu */

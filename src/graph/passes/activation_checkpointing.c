@@ -12,7 +12,7 @@ typedef struct {
 static bool is_cheap(const Node *node)
 {
     return node->kind == OP_RMS_NORM || node->kind == OP_LAYER_NORM || node->kind == OP_ACTIVATION ||
-           node->kind == NODE_FAN_OUT;
+           node->kind == NODE_COPY_TO_TP;
 }
 
 /* Attention's work grows faster than its result does, and the loss has made its gradients already. */
@@ -51,7 +51,7 @@ static void remake_inputs(const Remaking *r, Node *node)
                 if (!present(original))
                     continue;
                 *out = r->remade[original.id] = value_like(r->g, original);
-                info_of(r->g, *out)->remakes = original;
+                info_of(r->g, *out)->recomputes = original;
             }
             graph_add(r->g, again);
         }

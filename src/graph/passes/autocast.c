@@ -47,10 +47,10 @@ static Needs needs_of(const Graph *g, const Node *node)
     return needs;
 }
 
-/* A value has one type with its views, and with its remakes, which must repeat its bits. */
+/* A value has one type with its views, and with its recomputes, which must repeat its bits. */
 static Value kin_of(const Graph *g, Value value)
 {
-    Value root = graph_root(g, value), original = info_of(g, root)->remakes;
+    Value root = graph_root(g, value), original = info_of(g, root)->recomputes;
     return present(original) ? original : root;
 }
 

@@ -50,7 +50,7 @@ static void add_bias_rule(Backward *b, const Node *node, Value dy)
 static void gather_rule(Backward *b, const Node *node, Value dy)
 {
     Value table = node->in[0], ids = node->in[1];
-    b->gradients[table.id] = graph_add(b->g, (Node){OP_GATHER_GRAD, .in = {dy, ids, b->gradients[table.id]},
+    b->gradients[table.id] = graph_add(b->g, (Node){OP_EMBEDDING_GRAD, .in = {dy, ids, b->gradients[table.id]},
                                                     .out = {value_like(b->g, table)}, .attributes = node->attributes});
 }
 
@@ -69,20 +69,21 @@ static void linear_rule(Backward *b, const Node *node, Value dy)
     /* The weight's first: x may then be dead, and its memory free for dx. */
     Value *dweight = &b->gradients[weight.id], *dx = &b->gradients[x.id];
     if (b->wanted[weight.id])
-        *dweight = matmul(b->g, out_in ? dy : x, out_in ? x : dy, (Product){.transpose_a = true, .addend = *dweight});
+        *dweight =
+            matmul(b->g, out_in ? dy : x, out_in ? x : dy, (MatmulOptions){.transpose_a = true, .addend = *dweight});
     if (b->wanted[x.id])
-        *dx = matmul(b->g, dy, weight, (Product){.transpose_b = !out_in, .addend = *dx});
+        *dx = matmul(b->g, dy, weight, (MatmulOptions){.transpose_b = !out_in, .addend = *dx});
 }
 
 static void norm_rule(Backward *b, const Node *node, Value dy)
 {
-    Value x = node->in[0], weight = node->in[1], moments = node->out[1];
+    Value x = node->in[0], weight = node->in[1], stats = node->out[1];
     add_to_bias(b, node->in[2], dy);
     Value dx = value_like(b->g, x);
     Value dweight = b->wanted[weight.id] ? value_like(b->g, weight) : NO_VALUE;
     OpKind kind = node->kind == OP_RMS_NORM ? OP_RMS_NORM_GRAD : OP_LAYER_NORM_GRAD;
     b->gradients[x.id] =
-        graph_add(b->g, (Node){kind, .in = {dy, x, weight, moments, b->gradients[x.id]}, .out = {dx, dweight}});
+        graph_add(b->g, (Node){kind, .in = {dy, x, weight, stats, b->gradients[x.id]}, .out = {dx, dweight}});
     contribute(b, weight, dweight);
 }
 
@@ -95,7 +96,7 @@ static void rotary_rule(Backward *b, const Node *node, Value dy)
 
 static void split_rule(Backward *b, const Node *node, Value dy)
 {
-    Node join = {NODE_JOIN, .in = {dy}, .out = {value_like(b->g, node->in[0])}};
+    Node join = {NODE_CONCAT, .in = {dy}, .out = {value_like(b->g, node->in[0])}};
     for (int i = 1; i < OP_MAX_OUTPUTS && present(node->out[i]); i++)
         join.in[i] = b->gradients[node->out[i].id];
     contribute(b, node->in[0], graph_add(b->g, join));
@@ -149,7 +150,7 @@ static void formula_rule(Backward *b, const Node *node, Value dy)
 
 static void fan_out_rule(Backward *b, const Node *node, Value dy)
 {
-    contribute(b, node->in[0], sum_over(b->g, dy, AXIS_TENSOR));
+    contribute(b, node->in[0], all_reduce(b->g, dy, AXIS_TENSOR));
 }
 
 static void sum_rule(Backward *b, const Node *node, Value dy)
@@ -160,8 +161,8 @@ static void sum_rule(Backward *b, const Node *node, Value dy)
 static void (*const rules[NODE_KIND_COUNT])(Backward *, const Node *, Value dy) = {
     [OP_ADD] = add_rule,
     [OP_ADD_BIAS] = add_bias_rule,
-    [OP_GATHER] = gather_rule,
-    [OP_GATHER_GRAD] = segment_sums_rule,
+    [OP_EMBEDDING] = gather_rule,
+    [OP_EMBEDDING_GRAD] = segment_sums_rule,
     [OP_MATMUL] = linear_rule,
     [OP_RMS_NORM] = norm_rule,
     [OP_LAYER_NORM] = norm_rule,
@@ -172,8 +173,8 @@ static void (*const rules[NODE_KIND_COUNT])(Backward *, const Node *, Value dy) 
     [OP_REDUCE_ROWS] = formula_rule,
     [OP_COLUMN_SUMS] = formula_rule,
     [NODE_SPLIT] = split_rule,
-    [NODE_FAN_OUT] = fan_out_rule,
-    [NODE_SUM] = sum_rule,
+    [NODE_COPY_TO_TP] = fan_out_rule,
+    [NODE_ALL_REDUCE] = sum_rule,
 };
 
 /* A head's loss makes its own gradients while each chunk of logits is at hand, so that none is computed twice. */

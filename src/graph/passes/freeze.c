@@ -2,10 +2,10 @@
 
 static bool takes_16_bits(const Node *node, int operand)
 {
-    return (node->kind == OP_MATMUL && operand == 1) || (node->kind == OP_GATHER && operand == 0);
+    return (node->kind == OP_MATMUL && operand == 1) || (node->kind == OP_EMBEDDING && operand == 0);
 }
 
-bool *graph_may_be_narrow(const Graph *g)
+bool *graph_may_stay_16_bit(const Graph *g)
 {
     bool *may = NEW_ARRAY(bool, g->params.count);
     for (int64_t p = 0; p < g->params.count; p++)

@@ -18,17 +18,17 @@ static void add_all(Graph *g, Nodes *nodes)
     nodes->count = 0;
 }
 
-static Exchange by_bands(const Graph *g, int64_t p)
+static Collective by_bands(const Graph *g, int64_t p)
 {
-    return (Exchange){AXIS_DATA, .division = param_share(&g->params.items[p], g->grid).bands};
+    return (Collective){AXIS_DATA, .division = param_shard(&g->params.items[p], g->grid).bands};
 }
 
 /* Returns the sum. The nodes that form it are left in `later`. */
 static Value deal_gradient(Graph *g, int64_t p, Value gradient, Accumulation accumulation, Nodes *later)
 {
-    Share share = param_share(&g->params.items[p], g->grid);
-    Node wait = start_dealing(g, gradient, by_bands(g, p));
-    Shape shape = shape_fixed(share.owned.count, share.cols, TYPE_F32);
+    ParamShard shard = param_shard(&g->params.items[p], g->grid);
+    Node wait = start_all_to_all(g, gradient, by_bands(g, p));
+    Shape shape = shape_fixed(shard.owned.count, shard.cols, TYPE_F32);
     Value total = graph_value(g, shape, accumulation.several ? HOME_CARRIED : HOME_ARENA);
     ARRAY_PUSH(later, wait);
     ARRAY_PUSH(later,
@@ -71,9 +71,9 @@ static void fetch_weights(Graph *g, Node *first, const Nodes *nodes, Nodes *wait
             while (w < waits->count && waits->items[w].in[0].id != in->id)
                 w++;
             if (w == waits->count) {
-                Share share = param_share(&g->params.items[p], g->grid);
-                Value block = graph_value(g, shape_fixed(share.rows, share.cols, shape_of(g, *in).type), HOME_ARENA);
-                ARRAY_PUSH(waits, start_collecting(g, *in, block, by_bands(g, p)));
+                ParamShard shard = param_shard(&g->params.items[p], g->grid);
+                Value block = graph_value(g, shape_fixed(shard.rows, shard.cols, shape_of(g, *in).type), HOME_ARENA);
+                ARRAY_PUSH(waits, start_all_gather(g, *in, block, by_bands(g, p)));
             }
             *in = waits->items[w].in[1];
         }
@@ -84,7 +84,7 @@ void graph_shard_weights(Graph *g)
 {
     for (int64_t p = 0; p < g->params.count; p++) {
         g->params.items[p].sharded = true;
-        Range held = param_share(&g->params.items[p], g->grid).held;
+        Range held = param_shard(&g->params.items[p], g->grid).held;
         info_of(g, g->param_values.items[p])->shape.rows = shape_fixed(held.count, 1, TYPE_F32).rows;
     }
     AUTO_FREE Nodes nodes = graph_take_nodes(g), waits = {0};

@@ -14,10 +14,10 @@ static int64_t weight_of(const Graph *g, const Node *node)
     return right && right->home == HOME_PARAM ? right->index : -1;
 }
 
-static Linear linear_of(const Graph *g, const Node *product)
+static Linear linear_of(const Graph *g, const Node *node)
 {
-    Linear found = {weight_of(g, product), .in = shape_of(g, product->in[0]).cols,
-                    .out = shape_of(g, product->out[0]).cols, .in_by_out = !product->attributes.matmul.transpose_b};
+    Linear found = {weight_of(g, node), .in = shape_of(g, node->in[0]).cols, .out = shape_of(g, node->out[0]).cols,
+                    .in_by_out = !node->attributes.matmul.transpose_b};
     const char *name = g->params.items[found.weight].name;
     size_t length = strlen(name) - (ends_with(name, ".weight") ? strlen(".weight") : 0);
     assert(length < sizeof found.module);
@@ -27,14 +27,14 @@ static Linear linear_of(const Graph *g, const Node *product)
 
 Linears graph_linears(const Graph *g)
 {
-    AUTO_FREE const Node **products = NEW_ARRAY(const Node *, g->params.count);
+    AUTO_FREE const Node **matmuls = NEW_ARRAY(const Node *, g->params.count);
     for (const Node *node = g->nodes.items; node < g->nodes.items + g->nodes.count; node++)
         if (weight_of(g, node) >= 0)
-            products[weight_of(g, node)] = node;
+            matmuls[weight_of(g, node)] = node;
     Linears linears = {0};
     for (int64_t p = 0; p < g->params.count; p++)
-        if (products[p])
-            ARRAY_PUSH(&linears, linear_of(g, products[p]));
+        if (matmuls[p])
+            ARRAY_PUSH(&linears, linear_of(g, matmuls[p]));
     return linears;
 }
 
@@ -58,15 +58,15 @@ typedef struct {
 } Adapter;
 
 /* The scale is applied where the rows are only `rank` wide, and the sum is the addend of the model's own product. */
-static void add_adapted(Graph *g, const Lora *lora, const Adapter *adapter, Node product)
+static void add_adapted(Graph *g, const Lora *lora, const Adapter *adapter, Node node)
 {
-    Value x = dropout(g, product.in[0], (float)lora->dropout, adapter->target->module);
+    Value x = dropout(g, node.in[0], (float)lora->dropout, adapter->target->module);
     Value narrow = scaled(g, linear(g, x, adapter->a), lora_scale(lora));
-    product.in[2] = matmul(g, narrow, adapter->b, (Product){.transpose_b = true, .addend = product.in[2]});
-    graph_add(g, product);
+    node.in[2] = matmul(g, narrow, adapter->b, (MatmulOptions){.transpose_b = true, .addend = node.in[2]});
+    graph_add(g, node);
 }
 
-void graph_adapt(Graph *g, const Lora *lora)
+void graph_lora(Graph *g, const Lora *lora)
 {
     AUTO_FREE Adapter *by_weight = NEW_ARRAY(Adapter, g->params.count);
     for (int64_t t = 0; t < lora->targets.count; t++) {

@@ -1,4 +1,4 @@
-/* Low-rank adapters (Hu et al., 2021), which graph_adapt() adds to a forward graph. For a chosen weight W,
+/* Low-rank adapters (Hu et al., 2021), which graph_lora() adds to a forward graph. For a chosen weight W,
  *
  *     x W^T   becomes   x W^T + alpha / rank * dropout(x) A^T B^T,      A [rank, in], B [out, rank] */
 #pragma once

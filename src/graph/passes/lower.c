@@ -16,21 +16,21 @@ static int64_t chunk_rows(Shape hidden)
 /* The columns of a chunk of logits that this rank's rows of the weight stand for. */
 static Value own_columns(Graph *g, const Node *loss, Value logits)
 {
-    if (loss->exchange.division.parts == 0)
+    if (loss->collective.division.parts == 0)
         return logits;
-    Range own = division_part(loss->exchange.division, g->grid.index[AXIS_TENSOR]);
+    Range own = division_part(loss->collective.division, g->grid.index[AXIS_TENSOR]);
     return graph_columns_view(g, logits, own.first, own.count);
 }
 
 /* With a cut vocabulary every rank gets all of a chunk's logits, which is little beside a layer's sums. */
 static Value chunk_logits(Graph *g, const Node *loss, Value hidden)
 {
-    if (loss->exchange.division.parts == 0)
+    if (loss->collective.division.parts == 0)
         return head_logits(g, (Head){hidden, loss->in[HEAD_WEIGHT], loss->in[HEAD_BIAS]});
     Value logits =
-        graph_value(g, (Shape){shape_of(g, hidden).rows, loss->exchange.division.size, TYPE_F32}, HOME_ARENA);
-    Product product = {.transpose_b = true, .bias = loss->in[HEAD_BIAS], .out = own_columns(g, loss, logits)};
-    graph_add(g, start_collecting(g, matmul(g, hidden, loss->in[HEAD_WEIGHT], product), logits, loss->exchange));
+        graph_value(g, (Shape){shape_of(g, hidden).rows, loss->collective.division.size, TYPE_F32}, HOME_ARENA);
+    MatmulOptions options = {.transpose_b = true, .bias = loss->in[HEAD_BIAS], .out = own_columns(g, loss, logits)};
+    graph_add(g, start_all_gather(g, matmul(g, hidden, loss->in[HEAD_WEIGHT], options), logits, loss->collective));
     return logits;
 }
 
@@ -61,10 +61,10 @@ static void lower_head_loss(Graph *g, const Node *loss)
         if (present(dbias))
             graph_add(g, (Node){OP_COLUMN_SUMS, .in = {dlogits, first ? dbias : NO_VALUE}, .out = {dbias}});
         if (present(dhidden))
-            matmul(g, dlogits, weight, (Product){.out = graph_rows_view(g, dhidden, first, rows)});
+            matmul(g, dlogits, weight, (MatmulOptions){.out = graph_rows_view(g, dhidden, first, rows)});
         if (present(dweight))
             matmul(g, dlogits, hidden,
-                   (Product){.transpose_a = true, .addend = first ? dweight : NO_VALUE, .out = dweight});
+                   (MatmulOptions){.transpose_a = true, .addend = first ? dweight : NO_VALUE, .out = dweight});
     }
     graph_add(g, (Node){OP_COLUMN_SUMS, .in = {all_stats}, .out = {totals}});
 }
@@ -91,9 +91,9 @@ void graph_lower(Graph *g)
             lower_head_loss(g, node);
         else if (node->kind == NODE_SPLIT)
             lay_side_by_side(g, node->out, node->in[0]);
-        else if (node->kind == NODE_JOIN)
+        else if (node->kind == NODE_CONCAT)
             lay_side_by_side(g, node->in, node->out[0]);
-        else if (node->kind == NODE_FAN_OUT)
+        else if (node->kind == NODE_COPY_TO_TP)
             same_as[node->out[0].id] = node->in[0];
         else
             graph_add(g, *node);

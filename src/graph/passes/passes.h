@@ -9,7 +9,7 @@
 Linears graph_linears(const Graph *g);
 
 /* Declares A and B of each target, in order, after the model's own parameters, and rewrites the products. */
-void graph_adapt(Graph *g, const Lora *lora);
+void graph_lora(Graph *g, const Lora *lora);
 
 /* Makes it one rank's graph: each parameter that may be cut becomes that rank's block of it, along mesh.tensor. */
 void graph_tensor_parallel(Graph *g, Grid grid);

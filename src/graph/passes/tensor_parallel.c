@@ -10,7 +10,7 @@
 
 typedef struct {
     int tied_to; /* another side of the same dimension; the one that names itself holds the rest */
-    bool cut;
+    bool split;
     int heads;          /* if attention runs along it: no head is divided */
     int64_t group_size; /* if it is split into equal parts: each is cut alike */
 } Side;
@@ -22,9 +22,9 @@ typedef struct {
     int64_t *widths; /* by value, before the cut */
 } Cutting;
 
-static int side_of(Value value, Cut which)
+static int side_of(Value value, TpSplit which)
 {
-    return 2 * value.id + (which == CUT_ROWS);
+    return 2 * value.id + (which == TP_ROWS);
 }
 
 static Side *dimension(const Cutting *c, int side)
@@ -36,7 +36,7 @@ static Side *dimension(const Cutting *c, int side)
 
 static Side *columns(const Cutting *c, Value value)
 {
-    return dimension(c, side_of(value, CUT_COLS));
+    return dimension(c, side_of(value, TP_COLS));
 }
 
 static void tie(const Cutting *c, int side, Value other)
@@ -45,14 +45,14 @@ static void tie(const Cutting *c, int side, Value other)
         columns(c, other)->tied_to = dimension(c, side)->tied_to;
 }
 
-static int weight_side(const Node *product, bool inner)
+static int weight_side(const Node *node, bool inner)
 {
-    return side_of(product->in[1], product->attributes.matmul.transpose_b == inner ? CUT_COLS : CUT_ROWS);
+    return side_of(node->in[1], node->attributes.matmul.transpose_b == inner ? TP_COLS : TP_ROWS);
 }
 
 static void tie_operands(const Cutting *c, const Node *node)
 {
-    int result = side_of(node->out[0], CUT_COLS);
+    int result = side_of(node->out[0], TP_COLS);
     switch (node->kind) {
     case OP_MATMUL:
         tie(c, weight_side(node, true), node->in[0]);
@@ -70,15 +70,15 @@ static void tie_operands(const Cutting *c, const Node *node)
         tie(c, result, node->in[1]);
         __attribute__((fallthrough));
     case OP_ROTARY:
-    case OP_GATHER:
+    case OP_EMBEDDING:
         tie(c, result, node->in[0]);
         break;
     case NODE_SPLIT:
         for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-            tie(c, side_of(node->in[0], CUT_COLS), node->out[i]);
+            tie(c, side_of(node->in[0], TP_COLS), node->out[i]);
         break;
     case NODE_HEAD_LOSS:
-        tie(c, side_of(node->in[HEAD_WEIGHT], CUT_ROWS), node->in[HEAD_BIAS]);
+        tie(c, side_of(node->in[HEAD_WEIGHT], TP_ROWS), node->in[HEAD_BIAS]);
         break;
     default: /* the others read only whole values */
         break;
@@ -102,9 +102,9 @@ static void find_dimensions(const Cutting *c)
     /* What has too few units to go round stays whole. */
     for (int64_t p = 0; p < g->params.count; p++) {
         const Param *param = &g->params.items[p];
-        Side *side = dimension(c, side_of(g->param_values.items[p], param->cut));
-        int64_t units = side->heads ? side->heads : param->cut == CUT_ROWS ? param->rows : param->cols;
-        side->cut |= param->cut != CUT_NONE && units >= g->grid.size[AXIS_TENSOR];
+        Side *side = dimension(c, side_of(g->param_values.items[p], param->tp));
+        int64_t units = side->heads ? side->heads : param->tp == TP_ROWS ? param->rows : param->cols;
+        side->split |= param->tp != TP_REPLICATED && units >= g->grid.size[AXIS_TENSOR];
     }
 }
 
@@ -122,7 +122,7 @@ static Division division_of(const Cutting *c, const Side *side, int64_t size)
 
 static Range strip_of(const Cutting *c, const Side *side, int64_t size)
 {
-    return side->cut ? division_part(division_of(c, side, size), c->g->grid.index[AXIS_TENSOR]) : (Range){0, size};
+    return side->split ? division_part(division_of(c, side, size), c->g->grid.index[AXIS_TENSOR]) : (Range){0, size};
 }
 
 static void narrow_values(const Cutting *c)
@@ -131,20 +131,20 @@ static void narrow_values(const Cutting *c)
     for (int v = 1; v < g->values.count; v++) {
         const Side *side = columns(c, (Value){v});
         int64_t width = c->widths[v] = g->values.items[v].shape.cols;
-        if (side->cut)
+        if (side->split)
             g->values.items[v].shape.cols = groups_in(side, width) * strip_of(c, side, width).count;
     }
     for (int64_t p = 0; p < g->params.count; p++) {
         Param *param = &g->params.items[p];
         Value value = g->param_values.items[p];
-        param->cut = columns(c, value)->cut                        ? CUT_COLS
-                     : dimension(c, side_of(value, CUT_ROWS))->cut ? CUT_ROWS
-                                                                   : CUT_NONE;
-        const Side *side = dimension(c, side_of(value, param->cut));
-        int64_t size = param->cut == CUT_ROWS ? param->rows : param->cols;
-        param->cut_groups = groups_in(side, size);
-        param->cut_unit = division_of(c, side, size).unit;
-        info_of(g, value)->shape.rows = shape_fixed(param_share(param, g->grid).rows, 1, TYPE_F32).rows;
+        param->tp = columns(c, value)->split                       ? TP_COLS
+                    : dimension(c, side_of(value, TP_ROWS))->split ? TP_ROWS
+                                                                   : TP_REPLICATED;
+        const Side *side = dimension(c, side_of(value, param->tp));
+        int64_t size = param->tp == TP_ROWS ? param->rows : param->cols;
+        param->tp_groups = groups_in(side, size);
+        param->tp_unit = division_of(c, side, size).unit;
+        info_of(g, value)->shape.rows = shape_fixed(param_shard(param, g->grid).rows, 1, TYPE_F32).rows;
     }
 }
 
@@ -152,7 +152,7 @@ static void narrow_values(const Cutting *c)
 static Value fan_out(const Cutting *c, Value x)
 {
     if (!present(c->fanned[x.id]))
-        c->fanned[x.id] = graph_add(c->g, (Node){NODE_FAN_OUT, .in = {x}, .out = {value_like(c->g, x)}});
+        c->fanned[x.id] = graph_add(c->g, (Node){NODE_COPY_TO_TP, .in = {x}, .out = {value_like(c->g, x)}});
     return c->fanned[x.id];
 }
 
@@ -161,7 +161,7 @@ static void add_summed(Graph *g, Node node, Value addend)
 {
     Value result = node.out[0];
     node.out[0] = value_like(g, result);
-    Value sum = sum_over(g, graph_add(g, node), AXIS_TENSOR);
+    Value sum = all_reduce(g, graph_add(g, node), AXIS_TENSOR);
     if (present(addend))
         add(g, addend, sum);
     g->nodes.items[g->nodes.count - 1].out[0] = result;
@@ -171,29 +171,29 @@ static const Param *cut_by_rows(const Graph *g, Value table)
 {
     const ValueInfo *info = info_of(g, table);
     const Param *param = info->home == HOME_PARAM ? &g->params.items[info->index] : NULL;
-    return param && param->cut == CUT_ROWS ? param : NULL;
+    return param && param->tp == TP_ROWS ? param : NULL;
 }
 
 static void add_cut(const Cutting *c, Node node)
 {
     Graph *g = c->g;
     const Side *side = columns(c, node.out[0]);
-    if (node.kind == OP_MATMUL && dimension(c, weight_side(&node, true))->cut) {
+    if (node.kind == OP_MATMUL && dimension(c, weight_side(&node, true))->split) {
         Value addend = node.in[2];
         node.in[2] = NO_VALUE;
         add_summed(g, node, addend);
         return;
     }
-    if (node.kind == OP_GATHER && cut_by_rows(g, node.in[0])) {
-        node.attributes.first_id = param_share(cut_by_rows(g, node.in[0]), g->grid).strip.first;
+    if (node.kind == OP_EMBEDDING && cut_by_rows(g, node.in[0])) {
+        node.attributes.first_id = param_shard(cut_by_rows(g, node.in[0]), g->grid).tp_range.first;
         add_summed(g, node, NO_VALUE);
         return;
     }
     if (node.kind == NODE_HEAD_LOSS && cut_by_rows(g, node.in[HEAD_WEIGHT])) {
         Division vocabulary = {cut_by_rows(g, node.in[HEAD_WEIGHT])->rows, 1, .parts = g->grid.size[AXIS_TENSOR]};
         node.in[HEAD_HIDDEN] = fan_out(c, node.in[HEAD_HIDDEN]);
-        node.exchange = (Exchange){AXIS_TENSOR, vocabulary, .of_columns = true};
-    } else if (node.kind == OP_MATMUL && side->cut) {
+        node.collective = (Collective){AXIS_TENSOR, vocabulary, .of_columns = true};
+    } else if (node.kind == OP_MATMUL && side->split) {
         node.in[0] = fan_out(c, node.in[0]);
     } else if (node.kind == OP_ATTENTION) {
         Range heads = strip_of(c, side, side->heads);
@@ -202,7 +202,7 @@ static void add_cut(const Cutting *c, Node node)
     } else if (node.kind == OP_ROTARY) {
         node.attributes.rotary.heads = (int)strip_of(c, side, side->heads).count;
     } else {
-        assert(side->cut || node.kind == OP_FILL || !columns(c, node.in[0])->cut);
+        assert(side->split || node.kind == OP_FILL || !columns(c, node.in[0])->split);
         node.attributes.dropout.first = strip_of(c, side, c->widths[node.out[0].id]).first;
     }
     graph_add(g, node);

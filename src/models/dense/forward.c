@@ -17,15 +17,10 @@ static Init uniform(int fan)
     return (Init){.std = 1 / sqrtf((float)fan), .uniform = true};
 }
 
-static Value project(Graph *g, Value x, const char *name, int width, Cut cut, Init init)
+static Value project(Graph *g, Value x, const char *name, int width, TpSplit tp, Init init)
 {
-    Param param = {.rank = 2,
-                   .rows = width,
-                   .cols = shape_of(g, x).cols,
-                   .init = init,
-                   .cut = cut,
-                   .decays = true,
-                   .hidden = true};
+    Param param = {
+        .rank = 2, .rows = width, .cols = shape_of(g, x).cols, .init = init, .tp = tp, .decays = true, .hidden = true};
     return linear(g, x, parameter(g, name, param));
 }
 
@@ -49,25 +44,24 @@ static Value attention_layer(Graph *g, const DenseShape *c, Value x, Value bucke
     /* d_kv^-0.5 is in the initial values of q, not in the scores. */
     Attention options = {.heads = c->heads, .scale = 1, .causal = true, .cap = c->cap, .extra_logit = true};
     if (c->relative) {
-        Param table = {
-            .rank = 2, .rows = BUCKETS, .cols = c->heads, .init = normal(BUCKETS * c->heads), .cut = CUT_COLS};
+        Param table = {.rank = 2, .rows = BUCKETS, .cols = c->heads, .init = normal(BUCKETS * c->heads), .tp = TP_COLS};
         options.bias = (RelativeBias){parameter(g, "relative_bias.weight", table), buckets};
     }
     Value h = norm(g, x);
-    Value q = project(g, h, "q.weight", inner, CUT_ROWS, normal(d * c->d_kv));
-    Value k = project(g, h, "k.weight", inner, CUT_ROWS, normal(d));
-    Value v = project(g, h, "v.weight", inner, CUT_ROWS, normal(d));
+    Value q = project(g, h, "q.weight", inner, TP_ROWS, normal(d * c->d_kv));
+    Value k = project(g, h, "k.weight", inner, TP_ROWS, normal(d));
+    Value v = project(g, h, "v.weight", inner, TP_ROWS, normal(d));
     h = attention(g, q, k, v, options);
-    return add(g, x, project(g, h, "o.weight", d, CUT_COLS, normal(inner)));
+    return add(g, x, project(g, h, "o.weight", d, TP_COLS, normal(inner)));
 }
 
 static Value feed_forward_layer(Graph *g, const DenseShape *c, Value x)
 {
     Value h = norm(g, x);
-    Value gate = project(g, h, c->gated ? "wi_0.weight" : "wi.weight", c->d_ff, CUT_ROWS, uniform(c->d_model));
-    Value up = c->gated ? project(g, h, "wi_1.weight", c->d_ff, CUT_ROWS, uniform(c->d_model)) : NO_VALUE;
+    Value gate = project(g, h, c->gated ? "wi_0.weight" : "wi.weight", c->d_ff, TP_ROWS, uniform(c->d_model));
+    Value up = c->gated ? project(g, h, "wi_1.weight", c->d_ff, TP_ROWS, uniform(c->d_model)) : NO_VALUE;
     h = activation(g, c->gated ? ACTIVATION_GELU_TANH : ACTIVATION_RELU, gate, up);
-    return add(g, x, project(g, h, "wo.weight", c->d_model, CUT_COLS, uniform(c->d_ff)));
+    return add(g, x, project(g, h, "wo.weight", c->d_model, TP_COLS, uniform(c->d_ff)));
 }
 
 static Param table_of(const DenseShape *c, int rows, bool row_is_token)
@@ -76,7 +70,7 @@ static Param table_of(const DenseShape *c, int rows, bool row_is_token)
                    .rows = rows,
                    .cols = c->d_model,
                    .init.std = 1,
-                   .cut = row_is_token ? CUT_ROWS : CUT_NONE,
+                   .tp = row_is_token ? TP_ROWS : TP_REPLICATED,
                    .decays = true,
                    .row_is_token = row_is_token};
 }

@@ -29,8 +29,8 @@ extern const char *const gpt_dropout_keys[];
 extern const ImportRules gpt_import_rules;
 
 /* These declare "<scope>.<module>.weight", "<scope>.<module>.bias", or both. */
-Value gpt_matrix(Graph *g, const char *module, int64_t rows, int64_t cols, float std, Cut cut);
-Value gpt_bias(Graph *g, const char *module, int64_t width, Cut cut);
+Value gpt_matrix(Graph *g, const char *module, int64_t rows, int64_t cols, float std, TpSplit tp);
+Value gpt_bias(Graph *g, const char *module, int64_t width, TpSplit tp);
 Value gpt_token_table(Graph *g, const GptShape *c, const char *module);
 Value gpt_position_table(Graph *g, const GptShape *c, const char *module);
 Value gpt_norm(Graph *g, const GptShape *c, Value x, const char *module);

@@ -9,10 +9,10 @@ typedef struct {
     bool scores_over_head_size, scores_over_depth;
 } Gpt2Shape;
 
-static Value project(Graph *g, Value x, const char *module, int width, float std, Cut cut)
+static Value project(Graph *g, Value x, const char *module, int width, float std, TpSplit tp)
 {
-    Value y = linear_in_out(g, x, gpt_matrix(g, module, shape_of(g, x).cols, width, std, cut));
-    return add_bias(g, y, gpt_bias(g, module, width, cut == CUT_COLS ? CUT_COLS : CUT_NONE));
+    Value y = linear_in_out(g, x, gpt_matrix(g, module, shape_of(g, x).cols, width, std, tp));
+    return add_bias(g, y, gpt_bias(g, module, width, tp == TP_COLS ? TP_COLS : TP_REPLICATED));
 }
 
 static Value block(Graph *g, const GptShape *c, Value x, float score_scale)
@@ -20,16 +20,16 @@ static Value block(Graph *g, const GptShape *c, Value x, float score_scale)
     int d = c->width;
     float out_std = c->init_std / sqrtf(2.0f * (float)c->layers); /* so many branches add to the residual */
 
-    Value h = project(g, gpt_norm(g, c, x, "ln_1"), "attn.c_attn", 3 * d, c->init_std, CUT_COLS);
+    Value h = project(g, gpt_norm(g, c, x, "ln_1"), "attn.c_attn", 3 * d, c->init_std, TP_COLS);
     Value qkv[3];
     split_columns(g, h, COUNT_OF(qkv), qkv);
     Attention options = {.heads = c->heads, .scale = score_scale, .causal = true, .dropout = c->attention_dropout};
     h = attention(g, qkv[0], qkv[1], qkv[2], options);
-    h = project(g, h, "attn.c_proj", d, out_std, CUT_ROWS);
+    h = project(g, h, "attn.c_proj", d, out_std, TP_ROWS);
     x = add(g, x, dropout(g, h, c->residual_dropout, "attention_out"));
 
-    h = project(g, gpt_norm(g, c, x, "ln_2"), "mlp.c_fc", c->inner_width, c->init_std, CUT_COLS);
-    h = project(g, activation(g, c->activation, h, NO_VALUE), "mlp.c_proj", d, out_std, CUT_ROWS);
+    h = project(g, gpt_norm(g, c, x, "ln_2"), "mlp.c_fc", c->inner_width, c->init_std, TP_COLS);
+    h = project(g, activation(g, c->activation, h, NO_VALUE), "mlp.c_proj", d, out_std, TP_ROWS);
     return add(g, x, dropout(g, h, c->residual_dropout, "mlp_out"));
 }
 

@@ -6,12 +6,12 @@
 
 typedef struct {
     GptShape gpt;
-    int turned; /* values of each head that the rotation turns */
+    int rotary_dim; /* values of each head that the rotation turns */
 } GptjShape;
 
-static Value project(Graph *g, const GptShape *c, Value x, const char *module, int width, Cut cut)
+static Value project(Graph *g, const GptShape *c, Value x, const char *module, int width, TpSplit tp)
 {
-    return linear(g, x, gpt_matrix(g, module, width, shape_of(g, x).cols, c->init_std, cut));
+    return linear(g, x, gpt_matrix(g, module, width, shape_of(g, x).cols, c->init_std, tp));
 }
 
 /* mesh-transformer-jax trains a copy of these biases on each shard. */
@@ -20,31 +20,31 @@ static void mark_summed_bias(Graph *g, Value parameter)
     g->params.items[info_of(g, parameter)->index].summed_bias = true;
 }
 
-static Value project_with_bias(Graph *g, const GptShape *c, Value x, const char *module, int width, Cut cut)
+static Value project_with_bias(Graph *g, const GptShape *c, Value x, const char *module, int width, TpSplit tp)
 {
-    Value y = project(g, c, x, module, width, cut);
-    Value bias = gpt_bias(g, module, width, cut == CUT_ROWS ? CUT_COLS : CUT_NONE);
-    if (cut == CUT_COLS)
+    Value y = project(g, c, x, module, width, tp);
+    Value bias = gpt_bias(g, module, width, tp == TP_ROWS ? TP_COLS : TP_REPLICATED);
+    if (tp == TP_COLS)
         mark_summed_bias(g, bias);
     return add_bias(g, y, bias);
 }
 
-static Value block(Graph *g, const GptShape *c, Value x, int turned)
+static Value block(Graph *g, const GptShape *c, Value x, int rotary_dim)
 {
     int d = c->width;
     Value h = gpt_norm(g, c, x, "ln_1");
 
-    Value k = rotary(g, project(g, c, h, "attn.k_proj", d, CUT_ROWS), c->heads, turned);
-    Value v = project(g, c, h, "attn.v_proj", d, CUT_ROWS);
-    Value q = rotary(g, project(g, c, h, "attn.q_proj", d, CUT_ROWS), c->heads, turned);
+    Value k = rotary(g, project(g, c, h, "attn.k_proj", d, TP_ROWS), c->heads, rotary_dim);
+    Value v = project(g, c, h, "attn.v_proj", d, TP_ROWS);
+    Value q = rotary(g, project(g, c, h, "attn.q_proj", d, TP_ROWS), c->heads, rotary_dim);
     float scale = sqrtf((float)c->heads / (float)d);
     Attention options = {.heads = c->heads, .scale = scale, .causal = true, .dropout = c->attention_dropout};
     Value a = attention(g, q, k, v, options);
-    a = project(g, c, a, "attn.out_proj", d, CUT_COLS);
+    a = project(g, c, a, "attn.out_proj", d, TP_COLS);
     x = add(g, x, dropout(g, a, c->residual_dropout, "attention_out"));
 
-    h = project_with_bias(g, c, h, "mlp.fc_in", c->inner_width, CUT_ROWS);
-    h = project_with_bias(g, c, activation(g, c->activation, h, NO_VALUE), "mlp.fc_out", d, CUT_COLS);
+    h = project_with_bias(g, c, h, "mlp.fc_in", c->inner_width, TP_ROWS);
+    h = project_with_bias(g, c, activation(g, c->activation, h, NO_VALUE), "mlp.fc_out", d, TP_COLS);
     return add(g, x, dropout(g, h, c->residual_dropout, "mlp_out"));
 }
 
@@ -62,10 +62,10 @@ static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
 
     for (int layer = 0; layer < c->layers; layer++) {
         enter_scope(g, "transformer.h.%d", layer);
-        x = block(g, c, x, own->turned);
+        x = block(g, c, x, own->rotary_dim);
     }
     Head head = gpt_head(g, c, x, tokens);
-    head.bias = gpt_bias(g, "lm_head", c->vocab_size, CUT_COLS);
+    head.bias = gpt_bias(g, "lm_head", c->vocab_size, TP_COLS);
     return head;
 }
 
@@ -82,8 +82,8 @@ static bool configure(Model *model, HeadInit head_init, Error *err)
     ConfigReader reader = {.config = model->config, .err = err};
     GptjShape *c = model->shape = NEW(GptjShape);
     c->gpt = gpt_configure(model, "GPTJForCausalLM", &reader);
-    c->turned = config_integer(&reader, "rotary_dim", 2, MOST_WIDTH);
-    config_require(&reader, "rotary_dim", c->turned % 2 == 0 && c->turned <= c->gpt.width / c->gpt.heads,
+    c->rotary_dim = config_integer(&reader, "rotary_dim", 2, MOST_WIDTH);
+    config_require(&reader, "rotary_dim", c->rotary_dim % 2 == 0 && c->rotary_dim <= c->gpt.width / c->gpt.heads,
                    "even, and at most n_embd / n_head");
     return !reader.failed;
 }

@@ -14,10 +14,10 @@ static Value weight(Graph *g, const char *module, const char *part, Param param)
 }
 
 /* Its initial deviation is `fan`^-0.5. */
-static Param matrix(const T5Shape *c, int rows, int cols, Cut cut, int fan)
+static Param matrix(const T5Shape *c, int rows, int cols, TpSplit tp, int fan)
 {
     Init init = {.std = c->init_factor / sqrtf((float)fan)};
-    return (Param){.rank = 2, .rows = rows, .cols = cols, .init = init, .cut = cut, .decays = true, .hidden = true};
+    return (Param){.rank = 2, .rows = rows, .cols = cols, .init = init, .tp = tp, .decays = true, .hidden = true};
 }
 
 static Value norm(Graph *g, const T5Shape *c, Value x, const char *module, const char *part)
@@ -33,7 +33,7 @@ static Value token_table(Graph *g, const T5Shape *c, const char *name, float std
                    .rows = c->vocab_size,
                    .cols = c->d_model,
                    .init.std = c->init_factor * std,
-                   .cut = CUT_ROWS,
+                   .tp = TP_ROWS,
                    .decays = true,
                    .row_is_token = true};
     return weight(g, name, NULL, table);
@@ -42,7 +42,7 @@ static Value token_table(Graph *g, const T5Shape *c, const char *name, float std
 static Value bias_table(Graph *g, const T5Shape *c, const char *module, const char *part)
 {
     Init init = {.std = c->init_factor / sqrtf((float)c->d_model)};
-    Param table = {.rank = 2, .rows = c->buckets, .cols = c->heads, .init = init, .cut = CUT_COLS};
+    Param table = {.rank = 2, .rows = c->buckets, .cols = c->heads, .init = init, .tp = TP_COLS};
     return weight(g, module, part, table);
 }
 
@@ -64,10 +64,10 @@ static Value attention_layer(Graph *g, const T5Shape *c, const char *module, Val
     options.dropout = c->dropout;
 
     Value h = norm(g, c, x, "layer_norm", NULL);
-    Value wq = weight(g, module, "q", matrix(c, inner, d, CUT_ROWS, d * c->d_kv));
-    Value wk = weight(g, module, "k", matrix(c, inner, d, CUT_ROWS, d));
-    Value wv = weight(g, module, "v", matrix(c, inner, d, CUT_ROWS, d));
-    Value wo = weight(g, module, "o", matrix(c, d, inner, CUT_COLS, inner));
+    Value wq = weight(g, module, "q", matrix(c, inner, d, TP_ROWS, d * c->d_kv));
+    Value wk = weight(g, module, "k", matrix(c, inner, d, TP_ROWS, d));
+    Value wv = weight(g, module, "v", matrix(c, inner, d, TP_ROWS, d));
+    Value wo = weight(g, module, "o", matrix(c, d, inner, TP_COLS, inner));
     Value seen = present(memory) ? memory : h;
     Value q = linear(g, h, wq);
     Value k = linear(g, seen, wk);
@@ -84,12 +84,12 @@ static Value attention_layer(Graph *g, const T5Shape *c, const char *module, Val
 static Value feed_forward_layer(Graph *g, const T5Shape *c, Value x)
 {
     const char *module = "DenseReluDense";
-    Param widening = matrix(c, c->d_ff, c->d_model, CUT_ROWS, c->d_model);
+    Param widening = matrix(c, c->d_ff, c->d_model, TP_ROWS, c->d_model);
     Value h = norm(g, c, x, "layer_norm", NULL);
     Value gate = linear(g, h, weight(g, module, c->gated ? "wi_0" : "wi", widening));
     Value up = c->gated ? linear(g, h, weight(g, module, "wi_1", widening)) : NO_VALUE;
     h = dropout(g, activation(g, c->activation, gate, up), c->dropout, "hidden");
-    h = linear(g, h, weight(g, module, "wo", matrix(c, c->d_model, c->d_ff, CUT_COLS, c->d_ff)));
+    h = linear(g, h, weight(g, module, "wo", matrix(c, c->d_model, c->d_ff, TP_COLS, c->d_ff)));
     return add(g, x, dropout(g, h, c->dropout, "out"));
 }
 

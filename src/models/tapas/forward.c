@@ -9,9 +9,9 @@ static Value declare(Graph *g, const char *module, const char *part, Param param
     return parameter(g, name, param);
 }
 
-static Param matrix(const TapasShape *c, int64_t rows, int64_t cols, Cut cut)
+static Param matrix(const TapasShape *c, int64_t rows, int64_t cols, TpSplit tp)
 {
-    return (Param){.rank = 2, .rows = rows, .cols = cols, .init.std = c->init_std, .cut = cut, .decays = true};
+    return (Param){.rank = 2, .rows = rows, .cols = cols, .init.std = c->init_std, .tp = tp, .decays = true};
 }
 
 static Param vector(int64_t length)
@@ -21,26 +21,26 @@ static Param vector(int64_t length)
 
 static Param token_table(const TapasShape *c)
 {
-    Param table = matrix(c, c->vocab_size, c->width, CUT_ROWS);
+    Param table = matrix(c, c->vocab_size, c->width, TP_ROWS);
     table.row_is_token = true;
     return table;
 }
 
 /* Without x, it only declares the parameters, for a head that files hold and nothing uses. */
-static Value dense_from(Graph *g, const TapasShape *c, Value x, int64_t in, const char *module, int out, Cut cut)
+static Value dense_from(Graph *g, const TapasShape *c, Value x, int64_t in, const char *module, int out, TpSplit tp)
 {
     Param bias_vector = vector(out);
-    bias_vector.cut = cut == CUT_ROWS ? CUT_COLS : CUT_NONE;
-    Param weights = matrix(c, out, in, cut);
-    weights.hidden = cut != CUT_NONE; /* the blocks' are cut, and the heads' are not */
+    bias_vector.tp = tp == TP_ROWS ? TP_COLS : TP_REPLICATED;
+    Param weights = matrix(c, out, in, tp);
+    weights.hidden = tp != TP_REPLICATED; /* the blocks' are cut, and the heads' are not */
     Value weight = declare(g, module, "weight", weights);
     Value bias = declare(g, module, "bias", bias_vector);
     return present(x) ? add_bias(g, linear(g, x, weight), bias) : NO_VALUE;
 }
 
-static Value dense(Graph *g, const TapasShape *c, Value x, const char *module, int out, Cut cut)
+static Value dense(Graph *g, const TapasShape *c, Value x, const char *module, int out, TpSplit tp)
 {
-    return dense_from(g, c, x, shape_of(g, x).cols, module, out, cut);
+    return dense_from(g, c, x, shape_of(g, x).cols, module, out, tp);
 }
 
 static Value norm(Graph *g, const TapasShape *c, Value x, const char *module)
@@ -53,7 +53,7 @@ static Value norm(Graph *g, const TapasShape *c, Value x, const char *module)
 
 static Value add_embedding(Graph *g, const TapasShape *c, Value x, const char *module, int rows, Value ids)
 {
-    return add(g, x, embedding(g, declare(g, module, "weight", matrix(c, rows, c->width, CUT_NONE)), ids));
+    return add(g, x, embedding(g, declare(g, module, "weight", matrix(c, rows, c->width, TP_REPLICATED)), ids));
 }
 
 static Value embed(Graph *g, const TapasShape *c, const ModelInputs *inputs, Value words)
@@ -70,15 +70,15 @@ static Value embed(Graph *g, const TapasShape *c, const ModelInputs *inputs, Val
 static Value block(Graph *g, const TapasShape *c, Value x)
 {
     int d = c->width;
-    Value q = dense(g, c, x, "attention.self.query", d, CUT_ROWS);
-    Value k = dense(g, c, x, "attention.self.key", d, CUT_ROWS);
-    Value v = dense(g, c, x, "attention.self.value", d, CUT_ROWS);
+    Value q = dense(g, c, x, "attention.self.query", d, TP_ROWS);
+    Value k = dense(g, c, x, "attention.self.key", d, TP_ROWS);
+    Value v = dense(g, c, x, "attention.self.value", d, TP_ROWS);
     Attention options = {c->heads, sqrtf((float)c->heads / (float)d), .dropout = c->attention_dropout};
-    Value h = dense(g, c, attention(g, q, k, v, options), "attention.output.dense", d, CUT_COLS);
+    Value h = dense(g, c, attention(g, q, k, v, options), "attention.output.dense", d, TP_COLS);
     x = norm(g, c, add(g, x, dropout(g, h, c->dropout, "attention_out")), "attention.output.LayerNorm");
 
-    h = dense(g, c, x, "intermediate.dense", c->inner_width, CUT_ROWS);
-    h = dense(g, c, activation(g, c->activation, h, NO_VALUE), "output.dense", d, CUT_COLS);
+    h = dense(g, c, x, "intermediate.dense", c->inner_width, TP_ROWS);
+    h = dense(g, c, activation(g, c->activation, h, NO_VALUE), "output.dense", d, TP_COLS);
     return norm(g, c, add(g, x, dropout(g, h, c->dropout, "ffn_out")), "output.LayerNorm");
 }
 
@@ -86,7 +86,7 @@ static Value pool(Graph *g, const TapasShape *c, const ModelInputs *inputs, Valu
 {
     bool used = c->operators > 0 || c->classes > 0;
     Value first = used ? embedding(g, x, inputs->own[IN_FIRST_TOKEN]) : NO_VALUE;
-    Value pooled = dense_from(g, c, first, c->width, "tapas.pooler.dense", c->width, CUT_NONE);
+    Value pooled = dense_from(g, c, first, c->width, "tapas.pooler.dense", c->width, TP_REPLICATED);
     return used ? map(g, FUNCTION_TANH, pooled, NO_VALUE) : NO_VALUE;
 }
 
@@ -148,7 +148,7 @@ static void select_cells(Graph *g, const TapasShape *c, ModelInputs *inputs, Val
 static Head masked_lm_head(Graph *g, const TapasShape *c, const ModelInputs *inputs, Value x, Value words)
 {
     enter_scope(g, "cls.predictions");
-    Value h = dense(g, c, embedding(g, x, inputs->labelled_rows), "transform.dense", c->width, CUT_NONE);
+    Value h = dense(g, c, embedding(g, x, inputs->labelled_rows), "transform.dense", c->width, TP_REPLICATED);
     h = norm(g, c, activation(g, c->activation, h, NO_VALUE), "transform.LayerNorm");
     Value weight = c->tied ? words : declare(g, "decoder", "weight", token_table(c));
     Head head = {h, weight, parameter(g, "bias", vector(c->vocab_size))};
@@ -175,8 +175,8 @@ void tapas_forward(Graph *g, const TapasShape *c, ModelInputs *inputs)
     if (c->architecture == TAPAS_ANSWERS)
         select_cells(g, c, inputs, x);
     if (c->operators > 0)
-        inputs->logits.operators = dense(g, c, pooled, "aggregation_classifier", c->operators, CUT_NONE);
+        inputs->logits.operators = dense(g, c, pooled, "aggregation_classifier", c->operators, TP_REPLICATED);
     if (c->classes > 0)
         inputs->logits.classes =
-            dense(g, c, dropout(g, pooled, c->dropout, "classifier"), "classifier", c->classes, CUT_NONE);
+            dense(g, c, dropout(g, pooled, c->dropout, "classifier"), "classifier", c->classes, TP_REPLICATED);
 }

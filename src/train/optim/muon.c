@@ -24,7 +24,7 @@ typedef struct {
     Value direction;  /* as much of it as the rank holds at this point */
     bool is_here;     /* it has not been sent away */
     Value sent[AXES]; /* absent if the rank has no part in that axis's exchange */
-    Exchange exchanges[AXES];
+    Collective collectives[AXES];
 } Matrix;
 
 bool muon_takes(const Settings *settings, const Param *param)
@@ -68,10 +68,10 @@ static Value orthogonalised(Graph *g, Value x)
     bool tall = shape_of(g, x).rows.capacity > shape_of(g, x).cols;
     x = over(g, x, at_least(g, frobenius_norm(g, x), LEAST_NORM));
     for (int i = 0; i < ITERATIONS; i++) {
-        Value gram = matmul(g, x, x, (Product){.transpose_a = tall, .transpose_b = !tall});
+        Value gram = matmul(g, x, x, (MatmulOptions){.transpose_a = tall, .transpose_b = !tall});
         Value cubic = scaled(g, gram, CUBIC);
-        Value both = matmul(g, scaled(g, gram, QUINTIC), gram, (Product){.addend = cubic});
-        x = matmul(g, tall ? x : both, tall ? both : x, (Product){.addend = scaled(g, x, LINEAR)});
+        Value both = matmul(g, scaled(g, gram, QUINTIC), gram, (MatmulOptions){.addend = cubic});
+        x = matmul(g, tall ? x : both, tall ? both : x, (MatmulOptions){.addend = scaled(g, x, LINEAR)});
     }
     return x;
 }
@@ -100,7 +100,7 @@ static void apply(Graph *g, const Settings *settings, const Update *update, cons
     Value verdict = scaled(g, update->verdict, 1);
     graph_add(g, (Node){OP_ADD, .in = {size}, .out = {graph_columns_view(g, verdict, VERDICT_SCALE, 1)},
                         .attributes.scale = ADAM_STEP_RMS * sqrtf((float)max64(param->rows, param->cols))});
-    graph_add(g, (Node){OP_SGD, .in = {m->direction, verdict, update->rates}, .out = {graph_own_weights(g, m->index)},
+    graph_add(g, (Node){OP_SGD, .in = {m->direction, verdict, update->rates}, .out = {graph_owned_rows(g, m->index)},
                         .attributes.update.weight_decay = param->decays ? (float)settings->optim.weight_decay : 0});
 }
 
@@ -108,24 +108,24 @@ static void apply(Graph *g, const Settings *settings, const Update *update, cons
 static void route(Matrix *m, Grid grid, int place)
 {
     const Param *param = m->param;
-    int data = grid.size[AXIS_DATA], tensor = param->cut == CUT_NONE ? 1 : grid.size[AXIS_TENSOR];
-    bool of_columns = param->cut == CUT_COLS;
-    Division blocks = {of_columns ? param->cols : param->rows, param->cut_unit * param->cut_groups, .parts = tensor};
-    m->exchanges[AXIS_DATA] = (Exchange){AXIS_DATA, param_share(param, grid).bands, .root = place % data};
-    m->exchanges[AXIS_TENSOR] = (Exchange){AXIS_TENSOR, blocks, of_columns, .root = place / data};
+    int data = grid.size[AXIS_DATA], tensor = param->tp == TP_REPLICATED ? 1 : grid.size[AXIS_TENSOR];
+    bool of_columns = param->tp == TP_COLS;
+    Division blocks = {of_columns ? param->cols : param->rows, param->tp_unit * param->tp_groups, .parts = tensor};
+    m->collectives[AXIS_DATA] = (Collective){AXIS_DATA, param_shard(param, grid).bands, .root = place % data};
+    m->collectives[AXIS_TENSOR] = (Collective){AXIS_TENSOR, blocks, of_columns, .root = place / data};
 }
 
 static void pool(Graph *g, Matrix *round, int count, Axis axis)
 {
     AUTO_FREE Nodes waits = {0};
     for (Matrix *m = round; m < round + count; m++) {
-        if (!m->is_here || m->exchanges[axis].division.parts == 1)
+        if (!m->is_here || m->collectives[axis].division.parts == 1)
             continue;
         g->layer = m->param->layer;
-        Node wait = start_pooling(g, m->direction, m->exchanges[axis]);
+        Node wait = start_gather(g, m->direction, m->collectives[axis]);
         m->sent[axis] = m->direction;
         m->direction = wait.in[1];
-        m->is_here = m->exchanges[axis].root == g->grid.index[axis];
+        m->is_here = m->collectives[axis].root == g->grid.index[axis];
         ARRAY_PUSH(&waits, wait);
     }
     add_waits(g, &waits);
@@ -138,7 +138,7 @@ static void hand_back(Graph *g, Matrix *round, int count, Axis axis)
         if (!present(m->sent[axis]))
             continue;
         g->layer = m->param->layer;
-        Node wait = start_handing_out(g, m->direction, value_like(g, m->sent[axis]), m->exchanges[axis]);
+        Node wait = start_scatter(g, m->direction, value_like(g, m->sent[axis]), m->collectives[axis]);
         m->direction = wait.in[1];
         ARRAY_PUSH(&waits, wait);
     }

@@ -27,13 +27,13 @@ static const struct {
 };
 
 /* A vector as long as one side of a matrix. It is small, so every rank of mesh.data keeps it. */
-static Param state_along(const Param *matrix, Cut side, const char *suffix)
+static Param state_along(const Param *matrix, TpSplit side, const char *suffix)
 {
     Param state = param_state(matrix, suffix, false);
     state.rank = 1;
     state.rows = 1;
-    state.cols = side == CUT_ROWS ? matrix->rows : matrix->cols;
-    state.cut = matrix->cut == side ? CUT_COLS : CUT_NONE;
+    state.cols = side == TP_ROWS ? matrix->rows : matrix->cols;
+    state.tp = matrix->tp == side ? TP_COLS : TP_REPLICATED;
     return state;
 }
 
@@ -49,8 +49,8 @@ static void declare_moments(Params *state, const Settings *settings, const Param
     }
     if (op == OP_ADAFACTOR && param->rank == 2 &&
         min64(param->rows, param->cols) >= settings->optim.min_factored_size) {
-        ARRAY_PUSH(state, state_along(param, CUT_ROWS, "exp_avg_sq_row"));
-        ARRAY_PUSH(state, state_along(param, CUT_COLS, "exp_avg_sq_col"));
+        ARRAY_PUSH(state, state_along(param, TP_ROWS, "exp_avg_sq_row"));
+        ARRAY_PUSH(state, state_along(param, TP_COLS, "exp_avg_sq_col"));
         return;
     }
     if (op == OP_ADAM)
@@ -72,7 +72,7 @@ static bool includes_bias(const Settings *settings, const Param *param)
 
 static Param included_bias(const Param *matrix)
 {
-    Param bias = state_along(matrix, CUT_COLS, "bias");
+    Param bias = state_along(matrix, TP_COLS, "bias");
     bias.decays = false;
     return bias;
 }
@@ -120,22 +120,22 @@ static Value zeros(Graph *g, int64_t rows, int64_t cols)
     return graph_add(g, (Node){OP_FILL, .out = {graph_value(g, shape_fixed(rows, cols, TYPE_F32), HOME_ARENA)}});
 }
 
-static Value own_bands(Graph *g, Value table, Share share)
+static Value own_bands(Graph *g, Value table, ParamShard shard)
 {
-    return graph_rows_view(g, table, share.owned.first / share.bands.unit,
-                           ceil_div(share.owned.count, share.bands.unit));
+    return graph_rows_view(g, table, shard.owned.first / shard.bands.unit,
+                           ceil_div(shard.owned.count, shard.bands.unit));
 }
 
-static Value over_cut(Graph *g, Value sum, bool is_cut)
+static Value reduce_over_tp(Graph *g, Value sum, bool is_split)
 {
-    return is_cut ? sum_over(g, sum, AXIS_TENSOR) : sum;
+    return is_split ? all_reduce(g, sum, AXIS_TENSOR) : sum;
 }
 
-static Value total_of_bands(Graph *g, Value table, bool is_cut)
+static Value total_of_bands(Graph *g, Value table, bool is_split)
 {
     Value total = graph_value(g, shape_fixed(1, shape_of(g, table).cols, TYPE_F32), HOME_ARENA);
-    return over_cut(g, graph_add(g, (Node){OP_COLUMN_SUMS, .in = {sum_over(g, table, AXIS_DATA)}, .out = {total}}),
-                    is_cut);
+    return reduce_over_tp(
+        g, graph_add(g, (Node){OP_COLUMN_SUMS, .in = {all_reduce(g, table, AXIS_DATA)}, .out = {total}}), is_split);
 }
 
 /* A row with the sum of squares of each of `tensors`, which are the rank's own bands, or 0 for an absent one. */
@@ -144,24 +144,24 @@ static Value sums_of_squares(Graph *g, const Value *tensors)
     Value table = zeros(g, BANDS, g->params.count);
     for (int64_t p = 0; p < g->params.count; p++) {
         const Param *param = &g->params.items[p];
-        Share share = param_share(param, g->grid);
-        if (present(tensors[p]) && (param->cut != CUT_NONE || g->grid.index[AXIS_TENSOR] == 0))
+        ParamShard shard = param_shard(param, g->grid);
+        if (present(tensors[p]) && (param->tp != TP_REPLICATED || g->grid.index[AXIS_TENSOR] == 0))
             graph_add(g, (Node){OP_SUM_SQUARES, .in = {tensors[p]},
-                                .out = {graph_columns_view(g, own_bands(g, table, share), p, 1)},
-                                .attributes.band_rows = share.bands.unit, .layer = param->layer});
+                                .out = {graph_columns_view(g, own_bands(g, table, shard), p, 1)},
+                                .attributes.band_rows = shard.bands.unit, .layer = param->layer});
     }
     return total_of_bands(g, table, true);
 }
 
 static Value sum_of_rows(Graph *g, const Param *param, Value gradient)
 {
-    Share share = param_share(param, g->grid);
-    Value table = zeros(g, BANDS, share.cols), own = own_bands(g, table, share);
-    for (int64_t band = 0; band * share.bands.unit < share.owned.count; band++)
+    ParamShard shard = param_shard(param, g->grid);
+    Value table = zeros(g, BANDS, shard.cols), own = own_bands(g, table, shard);
+    for (int64_t band = 0; band * shard.bands.unit < shard.owned.count; band++)
         graph_add(g, (Node){OP_COLUMN_SUMS,
-                            .in = {graph_rows_view(g, gradient, band * share.bands.unit, share.bands.unit)},
+                            .in = {graph_rows_view(g, gradient, band * shard.bands.unit, shard.bands.unit)},
                             .out = {graph_rows_view(g, own, band, 1)}});
-    return total_of_bands(g, table, param->cut == CUT_ROWS);
+    return total_of_bands(g, table, param->tp == TP_ROWS);
 }
 
 /* A gradient counts once for each copy of a summed bias. That of a bias in every row is the sum of the rows', which is
@@ -205,46 +205,46 @@ static Value track_squares(Graph *g, const Node *update, Value x, int64_t terms,
 
 static void track_factors(Graph *g, const Param *param, const Param *factors, Node *update)
 {
-    Share share = param_share(param, g->grid);
-    Value of_rows = zeros(g, 1, share.rows), of_columns = zeros(g, BANDS, share.cols);
-    Value own_rows = graph_columns_view(g, of_rows, share.owned.first, share.owned.count);
+    ParamShard shard = param_shard(param, g->grid);
+    Value of_rows = zeros(g, 1, shard.rows), of_columns = zeros(g, BANDS, shard.cols);
+    Value own_rows = graph_columns_view(g, of_rows, shard.owned.first, shard.owned.count);
     graph_add(g, (Node){OP_SUM_SQUARES, .in = {update->in[UPDATE_GRADIENT], update->in[UPDATE_VERDICT]},
-                        .out = {NO_VALUE, own_rows, own_bands(g, of_columns, share)},
-                        .attributes.band_rows = share.bands.unit});
-    of_rows = over_cut(g, sum_over(g, of_rows, AXIS_DATA), param->cut == CUT_COLS);
-    of_columns = total_of_bands(g, of_columns, param->cut == CUT_ROWS);
+                        .out = {NO_VALUE, own_rows, own_bands(g, of_columns, shard)},
+                        .attributes.band_rows = shard.bands.unit});
+    of_rows = reduce_over_tp(g, all_reduce(g, of_rows, AXIS_DATA), param->tp == TP_COLS);
+    of_columns = total_of_bands(g, of_columns, param->tp == TP_ROWS);
 
     Value means = track_squares(g, update, of_rows, param->cols, &factors[0]);
-    update->in[UPDATE_MEANS] = graph_columns_view(g, means, share.owned.first, share.owned.count);
+    update->in[UPDATE_MEANS] = graph_columns_view(g, means, shard.owned.first, shard.owned.count);
     update->in[UPDATE_COLUMN_MEANS] = track_squares(g, update, of_columns, param->rows, &factors[1]);
-    Value total = over_cut(g, row_sums(g, means), param->cut == CUT_ROWS);
+    Value total = reduce_over_tp(g, row_sums(g, means), param->tp == TP_ROWS);
     update->in[UPDATE_MEAN_OF_ROWS] = scaled(g, total, 1 / (float)param->rows);
 }
 
 /* Adafactor reads the gradient three times: to track its squares, to measure the update, and to apply it. */
-static void prepare_adafactor(Graph *g, const Param *param, const Params *moments, Node *update)
+static void prepare_adafactor(Graph *g, const Param *param, const Params *state, Node *update)
 {
-    if (moments->count == 2)
-        track_factors(g, param, moments->items, update);
+    if (state->count == 2)
+        track_factors(g, param, state->items, update);
     else
-        update->in[UPDATE_MEANS] = track_squares(g, update, update->in[UPDATE_GRADIENT], 0, moments->items);
-    Share share = param_share(param, g->grid);
+        update->in[UPDATE_MEANS] = track_squares(g, update, update->in[UPDATE_GRADIENT], 0, state->items);
+    ParamShard shard = param_shard(param, g->grid);
     Value table = zeros(g, BANDS, 1);
-    Node measure = {OP_ADAFACTOR_SQUARES, .out = {own_bands(g, table, share)},
-                    .attributes.band_rows = share.bands.unit};
+    Node measure = {OP_ADAFACTOR_SQUARES, .out = {own_bands(g, table, shard)},
+                    .attributes.band_rows = shard.bands.unit};
     memcpy(measure.in, update->in, sizeof measure.in);
     graph_add(g, measure);
-    update->in[UPDATE_SQUARES] = total_of_bands(g, table, param->cut != CUT_NONE);
+    update->in[UPDATE_SQUARES] = total_of_bands(g, table, param->tp != TP_REPLICATED);
 }
 
 static void add_with_moments(Graph *g, const Settings *settings, const Param *param, bool sharded, Node update)
 {
-    AUTO_FREE Params moments = {0};
-    declare_moments(&moments, settings, param, sharded);
+    AUTO_FREE Params state = {0};
+    declare_moments(&state, settings, param, sharded);
     if (update.kind == OP_ADAFACTOR)
-        prepare_adafactor(g, param, &moments, &update);
-    for (int64_t m = 0; m < moments.count && update.kind == OP_ADAM; m++)
-        update.out[1 + m] = graph_state(g, &moments.items[m]);
+        prepare_adafactor(g, param, &state, &update);
+    for (int64_t m = 0; m < state.count && update.kind == OP_ADAM; m++)
+        update.out[1 + m] = graph_state(g, &state.items[m]);
     graph_add(g, update);
 }
 
@@ -252,7 +252,7 @@ static void add_update(Graph *g, const Settings *settings, const Update *update,
                        Value bias_gradient)
 {
     const Param *param = &g->params.items[p];
-    Node node = update_node(settings, update, param, graph_own_weights(g, p), gradient);
+    Node node = update_node(settings, update, param, graph_owned_rows(g, p), gradient);
     if (includes_bias(settings, param)) {
         Param bias = included_bias(param);
         Value value = node.in[UPDATE_BIAS_AFTER] = graph_state(g, &bias);
@@ -277,9 +277,9 @@ static void add_updates(Graph *g, const Settings *settings, const Update *update
         g->layer = param->layer;
         if (!muon_takes(settings, param))
             add_update(g, settings, update, p, gradients[p], bias_gradients[p]);
-        Exchange by_bands = {AXIS_DATA, .division = param_share(param, g->grid).bands};
+        Collective by_bands = {AXIS_DATA, .division = param_shard(param, g->grid).bands};
         if (g->grid.size[AXIS_DATA] > 1 && !param->sharded)
-            ARRAY_PUSH(&waits, start_collecting(g, graph_own_weights(g, p), g->param_values.items[p], by_bands));
+            ARRAY_PUSH(&waits, start_all_gather(g, graph_owned_rows(g, p), g->param_values.items[p], by_bands));
     }
     leave_scope(g);
     add_waits(g, &waits);
@@ -308,7 +308,7 @@ Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gra
     g->phase = PHASE_MEASURE;
     AUTO_FREE Value *trained = NEW_ARRAY(Value, g->params.count);
     for (int64_t p = 0; p < g->params.count; p++)
-        trained[p] = g->params.items[p].frozen ? NO_VALUE : graph_own_weights(g, p);
+        trained[p] = g->params.items[p].frozen ? NO_VALUE : graph_owned_rows(g, p);
     graph_add(
         g, (Node){OP_ADD, .in = {sums_of_squares(g, trained)}, .out = {update.weight_squares}, .attributes.scale = 1});
     return update;

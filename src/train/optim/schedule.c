@@ -21,9 +21,9 @@ static double cosine_rate(const Settings *settings, double done)
 /* The original T5's: the inverse square root, then a straight line to 0 over the last tenth. */
 static double legacy_rate(const Settings *settings, double done)
 {
-    double total = (double)settings->optim.total_steps, turn = ceil(0.9 * total);
-    double rate = fmin(0.01, 1 / sqrt(fmax(fmin(done, turn), 1)));
-    return done < turn ? rate : rate * fmax(total - done, 0) / fmax(total - turn, 1);
+    double total = (double)settings->optim.total_steps, owner_offset = ceil(0.9 * total);
+    double rate = fmin(0.01, 1 / sqrt(fmax(fmin(done, owner_offset), 1)));
+    return done < owner_offset ? rate : rate * fmax(total - done, 0) / fmax(total - owner_offset, 1);
 }
 
 static double inverse_sqrt_rate(const Settings *settings, double done)

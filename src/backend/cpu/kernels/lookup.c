@@ -15,7 +15,7 @@ static void copy_row(const Tensor *to, int64_t to_row, const Tensor *from, int64
         store_part(out + c, left, load_stored(from->type, address_in(from, from_row, c), left));
 }
 
-static void gather_block(const Call *call, Block block)
+static void embedding_block(const Call *call, Block block)
 {
     const Tensor *table = &call->in[0];
     for (int64_t r = block.row; r < block.row_end; r++) {
@@ -27,9 +27,9 @@ static void gather_block(const Call *call, Block block)
     }
 }
 
-void run_gather(const Call *call)
+void run_embedding(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->out[0]), gather_block);
+    for_each_block(call, cut_between_rows(&call->out[0]), embedding_block);
 }
 
 static void scatter_block(const Call *call, Block block)
@@ -45,7 +45,7 @@ void run_scatter(const Call *call)
 }
 
 /* Each band of the table reads all the ids and takes its own, so every row has one writer and one order. */
-static void gather_grad_band(const Call *call, Block band)
+static void embedding_grad_band(const Call *call, Block band)
 {
     const Tensor *ids = &call->in[1], *addend = &call->in[2], *out = &call->out[0];
     for (int64_t i = band.row; i < band.row_end && addend->data != out->data; i++) {
@@ -65,7 +65,7 @@ static void gather_grad_band(const Call *call, Block band)
     }
 }
 
-void run_gather_grad(const Call *call)
+void run_embedding_grad(const Call *call)
 {
-    for_each_block(call, cut_into_bands(&call->out[0]), gather_grad_band);
+    for_each_block(call, cut_into_bands(&call->out[0]), embedding_grad_band);
 }

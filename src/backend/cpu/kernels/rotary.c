@@ -13,11 +13,11 @@ INLINE Vec swap_neighbours(Vec x)
 /* The vector that starts at `col` of each head. */
 static void turn_columns(const Call *call, Block block, int64_t col)
 {
-    int heads = call->attributes->rotary.heads, turned = call->attributes->rotary.turned;
-    int64_t left = turned - col, pairs = min64(left / 2, PAIRS);
+    int heads = call->attributes->rotary.heads, rotary_dim = call->attributes->rotary.rotary_dim;
+    int64_t left = rotary_dim - col, pairs = min64(left / 2, PAIRS);
     double frequencies[PAIRS];
     for (int i = 0; i < pairs; i++)
-        frequencies[i] = (call->attributes->rotary.back ? -1 : 1) * pow(10000, -(double)(col + 2 * i) / turned);
+        frequencies[i] = (call->attributes->rotary.back ? -1 : 1) * pow(10000, -(double)(col + 2 * i) / rotary_dim);
     for (int64_t r = block.row; r < block.row_end; r++) {
         Vec cosines = splat(0), sines = splat(0);
         for (int i = 0; i < pairs; i++) {
@@ -38,7 +38,7 @@ static void rotary_block(const Call *call, Block block)
     for (int64_t r = block.row; r < block.row_end && call->out[0].data != call->in[0].data; r++)
         for (int64_t c = 0, left = block.col_end; left > 0; c += LANES, left -= LANES)
             store_at(row_at(&call->out[0], r), c, left, load_at(row_at(&call->in[0], r), c, left));
-    for (int64_t col = 0; col < call->attributes->rotary.turned; col += LANES)
+    for (int64_t col = 0; col < call->attributes->rotary.rotary_dim; col += LANES)
         turn_columns(call, block, col);
 }
 

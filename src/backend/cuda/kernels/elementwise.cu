@@ -63,14 +63,15 @@ void run_accumulate(Call &call)
 void run_rotary(Call &call)
 {
     View x = call.in[0], positions = call.in[1], y = call.out[0];
-    int turned = call.attributes.rotary.turned, width = x.cols / call.attributes.rotary.heads, pairs = turned / 2;
+    int rotary_dim = call.attributes.rotary.rotary_dim, width = x.cols / call.attributes.rotary.heads,
+        pairs = rotary_dim / 2;
     double half_turns = call.attributes.rotary.back ? -M_1_PI : M_1_PI;
-    if (turned < width)
+    if (rotary_dim < width)
         convert(call, call.in[0], call.out[0]);
     for_each_index(call, (int64_t)x.rows * pairs, [=] __device__(int64_t index) {
         int row = (int)(index / pairs), place = 2 * (int)(index % pairs);
         double sine, cosine;
-        sincospi(positions.at<int32_t>(row) * exp10(-4.0 * place / turned) * half_turns, &sine, &cosine);
+        sincospi(positions.at<int32_t>(row) * exp10(-4.0 * place / rotary_dim) * half_turns, &sine, &cosine);
         for (int col = place; col < x.cols; col += width) {
             float real = x.load_one(row, col), imaginary = x.load_one(row, col + 1);
             y.store_one(row, col, fmaf(real, (float)cosine, -imaginary * (float)sine));

@@ -1,7 +1,7 @@
 /* Rows of a table, by id. */
 #include "backend/cuda/kernels/view.h"
 
-void run_gather(Call &call)
+void run_embedding(Call &call)
 {
     View table = call.in[0], ids = call.in[1], out = call.out[0];
     int64_t first_id = call.attributes.first_id;
@@ -66,7 +66,7 @@ static DEVICE Quad sum_of_run(const View &dy, const Entry *entries, int first, i
 
 /* Atomics would add in a different order each time. Instead the rows are sorted by id, and cut into fixed pieces. The
  * run that opens each piece is summed first; then the first entry of an id adds up its own run and those openings. */
-void run_gather_grad(Call &call)
+void run_embedding_grad(Call &call)
 {
     View dy = call.in[0], out = call.out[0], openings = call.take_matrix(ceil_div(dy.rows, PIECE), dy.cols);
     const Entry *entries = sorted_entries(call, call.in[1], out.rows);
