@@ -83,7 +83,7 @@ static void tell_record(const TrainHooks *hooks, const Json *record)
 
 void audience_begin(Audience *audience, pawl_listener *listener, void *context)
 {
-    *audience = (Audience){{tell_message, tell_progress},
+    *audience = (Audience){{.message = tell_message, .progress = tell_progress},
                            {.reporter = &audience->reporter, .signal = &audience->stop, .record = tell_record},
                            listener,
                            .context = context};

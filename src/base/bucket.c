@@ -9,9 +9,10 @@ bool is_bucket_path(const char *path)
 
 bool refuse_bucket_path(const char *path, const char *folder, Error *err)
 {
-    AUTO_FREE char *from = shell_word(path), *to = shell_word(folder);
-    return refuse(err, "%s is in Google Cloud Storage; copy it here first, with `gcloud storage cp -r %s %s`", path,
-                  from, to);
+    refuse(err, "%s is in Google Cloud Storage; copy it here first", path);
+    error_hint(err, ", with `", HINT(HINT_WORDS, "gcloud", "storage", "cp", "-r", path, folder));
+    error_append(err, "`");
+    return false;
 }
 
 bool check_local_destination(const char *path, Error *err)

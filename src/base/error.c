@@ -23,7 +23,7 @@ void error_set(Error *err, ErrorKind kind, const char *format, ...)
 void error_set_errno(Error *err, ErrorKind kind, const char *format, ...)
 {
     int cause = errno;
-    err->kind = kind;
+    *err = (Error){.kind = kind};
     FORMAT_INTO(err->message, sizeof err->message, format);
     error_append(err, ": %s", strerror(cause));
     errno = cause;
@@ -33,11 +33,25 @@ void error_prepend(Error *err, const char *format, ...)
 {
     Error inner = *err;
     FORMAT_INTO(err->message, sizeof err->message, format);
+    int shift = (int)strlen(err->message) + 2;
     error_append(err, ": %s", inner.message);
+    for (int i = 0; i < err->hint_count; i++) {
+        err->hints[i].start += shift;
+        err->hints[i].end += shift;
+    }
 }
 
 void error_append(Error *err, const char *format, ...)
 {
     size_t used = strlen(err->message);
     FORMAT_INTO(err->message + used, sizeof err->message - used, format);
+}
+
+void error_hint(Error *err, const char *label, Hint hint)
+{
+    AUTO_FREE char *text = hint_describe(&hint);
+    int start = (int)(strlen(err->message) + strlen(label));
+    error_append(err, "%s%s", label, text);
+    if (err->hint_count < (int)COUNT_OF(err->hints))
+        err->hints[err->hint_count++] = (ErrorHint){hint, start, start + (int)strlen(text)};
 }

@@ -4,7 +4,7 @@
  * `return refuse(err, ...)` both describes and reports the failure. */
 #pragma once
 
-#include "base/common.h"
+#include "base/hint.h"
 
 /* The values are the command's exit statuses. */
 typedef enum {
@@ -14,8 +14,15 @@ typedef enum {
 } ErrorKind;
 
 typedef struct {
+    Hint hint;
+    int start, end; /* the part of the message that describes it, which cli/ replaces with a shell command */
+} ErrorHint;
+
+typedef struct {
     ErrorKind kind;
     char message[2048]; /* starts in lower case and has no final stop */
+    int hint_count;
+    ErrorHint hints[4];
 } Error;
 
 PRINTF_LIKE(3) void error_set(Error *err, ErrorKind kind, const char *format, ...);
@@ -23,6 +30,8 @@ PRINTF_LIKE(3) void error_set(Error *err, ErrorKind kind, const char *format, ..
 PRINTF_LIKE(3) void error_set_errno(Error *err, ErrorKind kind, const char *format, ...);
 PRINTF_LIKE(2) void error_prepend(Error *err, const char *format, ...);
 PRINTF_LIKE(2) void error_append(Error *err, const char *format, ...);
+/* Appends `label`, and then the hint. */
+void error_hint(Error *err, const char *label, Hint hint);
 
 /* Macros, so that compilers and analysers see the constant result. */
 #define failure(err, ...) (error_set(err, ERROR_FAILURE, __VA_ARGS__), error_result())

@@ -3,20 +3,26 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static void deliver(Reporter *reporter, ReportLevel level, const char *format, va_list arguments)
+static void deliver(Reporter *reporter, ReportLevel level, const Hint *hint, const char *format, va_list arguments)
 {
     if (!reporter || !reporter->message)
         return;
     char text[4096];
     vsnprintf(text, sizeof text, format, arguments);
-    reporter->message(reporter, level, text);
+    if (hint && reporter->hint) {
+        reporter->hint(reporter, level, text, hint);
+        return;
+    }
+    AUTO_FREE char *description = hint ? hint_describe(hint) : NULL;
+    AUTO_FREE char *message = string_format("%s%s", text, description ? description : "");
+    reporter->message(reporter, level, message);
 }
 
 void report_note(Reporter *reporter, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    deliver(reporter, REPORT_NOTE, format, arguments);
+    deliver(reporter, REPORT_NOTE, NULL, format, arguments);
     va_end(arguments);
 }
 
@@ -24,7 +30,15 @@ void report_warning(Reporter *reporter, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    deliver(reporter, REPORT_WARNING, format, arguments);
+    deliver(reporter, REPORT_WARNING, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void report_hint(Reporter *reporter, ReportLevel level, Hint hint, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    deliver(reporter, level, &hint, format, arguments);
     va_end(arguments);
 }
 

@@ -2,7 +2,7 @@
  * called it. A NULL Reporter, or a NULL callback, discards them. */
 #pragma once
 
-#include "base/common.h"
+#include "base/hint.h"
 
 typedef enum { REPORT_NOTE, REPORT_WARNING } ReportLevel;
 
@@ -16,8 +16,12 @@ typedef struct Reporter Reporter;
 struct Reporter {
     void (*message)(Reporter *self, ReportLevel level, const char *text);
     void (*progress)(Reporter *self, const Progress *progress);
+    /* A message that ends with a hint. If this is NULL, `message` gets the text and the hint's description. */
+    void (*hint)(Reporter *self, ReportLevel level, const char *text, const Hint *hint);
 };
 
 PRINTF_LIKE(2) void report_note(Reporter *reporter, const char *format, ...);
 PRINTF_LIKE(2) void report_warning(Reporter *reporter, const char *format, ...);
+/* The formatted text, followed by the hint. */
+PRINTF_LIKE(4) void report_hint(Reporter *reporter, ReportLevel level, Hint hint, const char *format, ...);
 void report_progress(Reporter *reporter, Progress progress);

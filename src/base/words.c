@@ -54,26 +54,6 @@ Phrase exact_number(double value)
     return phrase;
 }
 
-void append_shell_word(Buffer *command, const char *word)
-{
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%";
-    if (*word && word[strspn(word, plain)] == '\0') {
-        buffer_append(command, word, strlen(word));
-        return;
-    }
-    buffer_append(command, "'", 1);
-    for (; *word; word++)
-        buffer_append(command, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
-    buffer_append(command, "'", 1);
-}
-
-char *shell_word(const char *word)
-{
-    Buffer quoted = {0};
-    append_shell_word(&quoted, word);
-    return quoted.items;
-}
-
 int edit_distance(const char *a, const char *b)
 {
     enum { LONGEST = 64 }; /* more than any name that we suggest */

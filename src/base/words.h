@@ -1,4 +1,4 @@
-/* Text for people: comparisons of strings, readable quantities, and words that are safe to paste into a shell. */
+/* Text for people: comparisons of strings, and readable quantities. */
 #pragma once
 
 #include <string.h>
@@ -33,10 +33,6 @@ Phrase human_bytes(double bytes);      /* "1.5 GiB" */
 Phrase human_count(double count);      /* "77.0M" */
 Phrase human_duration(double seconds); /* "45 s", "3 min", "2.5 hours", "4 months" */
 Phrase exact_number(double value);     /* the shortest text that reads back as the same double */
-
-/* Appends `word`, quoted if a POSIX shell would otherwise change it. */
-void append_shell_word(Buffer *command, const char *word);
-char *shell_word(const char *word);
 
 /* Insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`. */
 int edit_distance(const char *a, const char *b);

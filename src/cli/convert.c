@@ -54,15 +54,13 @@ static bool write_folder(const StoredModel *stored, const char *destination, DTy
 
 static void explain_missing_tokenizer(const StoredModel *stored, const char *destination, Reporter *reporter)
 {
-    AUTO_FREE Buffer setting = {0};
-    AUTO_FREE char *word =
-        string_format("model.tokenizer=%s", stored->tokenizer_hint ? stored->tokenizer_hint : "NAME");
-    append_shell_word(&setting, word);
-    report_warning(reporter, "%s has no tokenizer; to add one, convert again with %s (%s)", destination, setting.items,
-                   stored->tokenizer_hint ? "the one that its run used"
-                   : stored->model->family->has_encoder
-                       ? "a folder, a spiece.model, or a hub id such as google/t5-v1_1-base"
-                       : "a folder, a tokenizer.json, or a hub id such as openai-community/gpt2");
+    const char *known = stored->tokenizer_hint;
+    report_hint(reporter, REPORT_WARNING, hint_word("model.tokenizer=%s", known ? known : "NAME"),
+                "%s has no tokenizer; to add %s, convert again with ", destination,
+                known ? "the one that its run used"
+                : stored->model->family->has_encoder
+                    ? "one (a folder, a spiece.model, or a hub id such as google/t5-v1_1-base)"
+                    : "one (a folder, a tokenizer.json, or a hub id such as openai-community/gpt2)");
 }
 
 static void print_result(const Invocation *call, const StoredModel *stored, const char *destination, const char *type)

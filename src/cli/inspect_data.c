@@ -31,6 +31,7 @@ typedef struct {
     ARRAY(const Source *) sources; /* that have files, of all splits */
     InputSpec input_spec;
     Reporter *reporter;
+    Error first_bad; /* with its hints, if an index recorded it */
     SourceStats tally;
 } Inspection;
 
@@ -364,13 +365,15 @@ static char *as_text(const Inspection *inspection, const char *path, const Json 
     return text.items;
 }
 
-static void count_bad_records(const Source *source, SourceStats *tally)
+static void count_bad_records(const Source *source, SourceStats *tally, Error *first)
 {
     int64_t bad = source->index && !source->streamed ? index_totals(source->index).bad : 0;
     tally->bad += bad;
     for (int64_t i = 0; i < bad && tally->problems.count < STATS_PROBLEMS; i++) {
         Error problem;
         index_problem(source->index, source, i, &problem);
+        if (tally->problems.count == 0)
+            *first = problem;
         ARRAY_PUSH(&tally->problems, string_copy(problem.message));
     }
 }
@@ -388,7 +391,7 @@ static bool read_sources(Inspection *inspection, Error *err)
             if (source->whole)
                 continue;
             ARRAY_PUSH(&inspection->sources, source);
-            count_bad_records(source, &inspection->tally);
+            count_bad_records(source, &inspection->tally, &inspection->first_bad);
             if (!source_stats_add(&reading, threads, INT64_MAX, &inspection->tally, err))
                 return false;
         }
@@ -414,11 +417,14 @@ static bool inspect(Inspection *inspection, const Invocation *call, const char *
     AUTO(Json) *json = as_json(inspection, path);
     AUTO_FREE char *text = as_text(inspection, path, json);
     cli_result(call, json, text);
-    if (tally->bad == 1 && tally->documents == 0) /* most likely the whole file, or the settings for it */
-        return refuse(err, "%s", tally->problems.items[0]);
-    if (tally->bad > 0)
-        return refuse(err, "%" PRId64 " bad record%s: %s", tally->bad, tally->bad == 1 ? "" : "s, the first being",
-                      tally->problems.items[0]);
+    if (tally->bad > 0) {
+        *err = inspection->first_bad;
+        if (err->kind == ERROR_NONE)
+            refuse(err, "%s", tally->problems.items[0]);
+        if (tally->bad > 1 || tally->documents > 0) /* otherwise it is most likely the whole file, or its settings */
+            error_prepend(err, "%" PRId64 " bad record%s", tally->bad, tally->bad == 1 ? "" : "s, the first being");
+        return false;
+    }
     return tally->documents > 0 ||
            refuse(err, "%s is empty: it holds no %s", path, has_pairs(inspection) ? "pairs" : "documents");
 }

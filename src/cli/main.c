@@ -32,7 +32,7 @@ static const Subcommand *find_subcommand(const char *name, Error *err)
 static int run_subcommand(const Subcommand *subcommand, char **arguments, int count, Mesh *mesh, Error *err)
 {
     AUTO_FREE const char **words = NEW_ARRAY(const char *, count);
-    Invocation call = {.words = words, .reporter = terminal_reporter(), .mesh = mesh};
+    Invocation call = {.words = words, .mesh = mesh};
     bool literal = false;
     for (int i = 0; i < count; i++) {
         const char *word = arguments[i];
@@ -53,6 +53,7 @@ static int run_subcommand(const Subcommand *subcommand, char **arguments, int co
     }
     if ((subcommand->keys & (COMMAND_TRAIN | COMMAND_PROFILE)) && !mesh_check_launch(err))
         return ERROR_INPUT;
+    call.reporter = terminal_reporter(words, call.count);
     return subcommand->run(&call, err);
 }
 
@@ -105,7 +106,7 @@ int main(int argc, char **argv)
         status = ERROR_FAILURE;
     }
     if (status != 0 && err.kind != ERROR_NONE)
-        fprintf(stderr, "pawl: error: %s\n", err.message);
+        terminal_print_error(&err);
     if (mesh)
         crew_dismiss(mesh, status);
     return status;

@@ -17,11 +17,11 @@ bool foreign_run_check(const Settings *settings, Error *err)
         return refuse(err, "there is no folder %s", folder);
     if (!mtj_is_run_or_step(folder) || (settings->model.config && settings_given(settings, "optim.bias_copies")))
         return true;
-    AUTO_FREE char *word = shell_word(folder);
-    return refuse(err,
-                  "%s was written by mesh-transformer-jax, which keeps no settings there, so name the run's config "
-                  "first: pawl train CONFIG.json resume_from=%s out=NEW",
-                  folder, word);
+    AUTO_FREE char *resume = string_format("resume_from=%s", folder);
+    refuse(err, "%s was written by mesh-transformer-jax, which keeps no settings there", folder);
+    error_hint(err,
+               ", so name the run's config first: ", HINT(HINT_SUBCOMMAND, "train", "CONFIG.json", resume, "out=NEW"));
+    return false;
 }
 
 void foreign_run_offer(const Settings *settings, Reporter *reporter)
@@ -30,13 +30,13 @@ void foreign_run_offer(const Settings *settings, Reporter *reporter)
     Error ignored;
     AUTO_FREE char *folder = mtj_is_run_or_step(name) ? mtj_find_step(name, NULL, &ignored) : NULL;
     AUTO(MtjShards) *shards = folder ? mtj_shards_open(folder, &ignored) : NULL;
-    AUTO_FREE char *word = shell_word(name),
-                   *config = shell_word(settings->model.config ? settings->model.config : "CONFIG.json");
+    Hint hint =
+        HINT(HINT_SUBCOMMAND, "train", settings->model.config ? settings->model.config : "CONFIG.json", "out=NEW");
+    hint_add(&hint, "resume_from=%s", name);
     if (shards && shards->full)
-        report_note(reporter,
-                    "this fine-tunes, from step 0 with a fresh optimizer. To continue the run that wrote %s instead: "
-                    "pawl train %s out=NEW resume_from=%s",
-                    folder, config, word);
+        report_hint(
+            reporter, REPORT_NOTE, hint,
+            "this fine-tunes, from step 0 with a fresh optimizer. To continue the run that wrote %s instead: ", folder);
 }
 
 ForeignRun *foreign_run_open(const Settings *settings, const Model *model, Reporter *reporter, Error *err)

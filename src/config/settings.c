@@ -165,34 +165,3 @@ Json *settings_tree(const Settings *settings)
     }
     return tree;
 }
-
-/* Whether `word`, a key=value, sets the key of `change` or a member of it. */
-static bool is_changed_by(const char *word, const char *change)
-{
-    size_t length = strcspn(change, "=");
-    word += strspn(word, "+");
-    return strncmp(word, change, length) == 0 && (word[length] == '=' || word[length] == '.');
-}
-
-static void append_word(Buffer *command, const char *word)
-{
-    buffer_append(command, " ", 1);
-    append_shell_word(command, word);
-}
-
-char *settings_command(const Settings *settings, const char *const *changes)
-{
-    Buffer command = {0};
-    buffer_printf(&command, "pawl train");
-    for (int64_t i = 0; i < settings->words.count; i++) {
-        bool kept = true;
-        for (const char *const *change = changes; *change; change++)
-            kept &= !is_changed_by(settings->words.items[i], *change);
-        if (kept)
-            append_word(&command, settings->words.items[i]);
-    }
-    for (const char *const *change = changes; *change; change++)
-        if (strchr(*change, '='))
-            append_word(&command, *change);
-    return command.items;
-}

@@ -210,7 +210,3 @@ bool settings_inherit(Settings *settings, const Json *stored, Error *err);
 
 /* Every setting of the task, nested as in a settings file. */
 Json *settings_tree(const Settings *settings);
-
-/* The `pawl train` line that gave these settings, ready for a shell. Each of `changes`, which end with NULL, is a
- * key=value to put in, or a bare key to leave out. */
-char *settings_command(const Settings *settings, const char *const *changes);

@@ -67,12 +67,14 @@ static bool take_over(Run *run, Error *err)
          json_same(settings->lora.targets, targets) || same_targets(model, settings->lora.targets)},
     };
     for (size_t i = 0; i < COUNT_OF(facts); i++) {
-        AUTO_FREE char *stored = json_line(facts[i].stored), *folder = shell_word(run->stored->folder);
-        if (settings_given(settings, facts[i].key) && !facts[i].same)
-            return refuse(err,
-                          "%s: the adapters in %s have %.200s; leave the key out to train them on, or first make a "
-                          "whole model of them: pawl convert %s NEW lora.merge=true",
-                          facts[i].key, run->stored->folder, stored, folder);
+        if (!settings_given(settings, facts[i].key) || facts[i].same)
+            continue;
+        AUTO_FREE char *stored = json_line(facts[i].stored);
+        refuse(err, "%s: the adapters in %s have %.200s; leave the key out to train them on", facts[i].key,
+               run->stored->folder, stored);
+        error_hint(err, ", or first make a whole model of them: ",
+                   HINT(HINT_SUBCOMMAND, "convert", run->stored->folder, "NEW", "lora.merge=true"));
+        return false;
     }
     return true;
 }

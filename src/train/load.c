@@ -148,30 +148,24 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
 {
     const Settings *settings = run->settings;
     bool given = settings_given(settings, "model.random_init");
-    AUTO_FREE char *from_random = settings_command(settings, (const char *[]){"model.random_init=true", NULL});
     bool keeps_them = settings->model.checkpoint_path || run->stored->adapter;
     if (has_weights && settings->task == TASK_PT && !given && !keeps_them) {
-        AUTO_FREE char *from_stored = settings_command(settings, (const char *[]){"model.random_init=false", NULL});
-        return refuse(
-            err,
-            "%s has weights, so say with model.random_init whether to keep them%s:\n  continue pre-training them:  %s\n"
-            "  start from random weights:   %s",
-            settings->model.name, settings_given(settings, "task") ? "" : " (or, to fine-tune on pairs, add task=ft)",
-            from_stored, from_random);
+        refuse(err, "%s has weights, so say with model.random_init whether to keep them%s:", settings->model.name,
+               settings_given(settings, "task") ? "" : " (or, to fine-tune on pairs, add task=ft)");
+        error_hint(err, "\n  continue pre-training them:  ", HINT(HINT_RERUN, "model.random_init=false"));
+    } else if (!has_weights &&
+               (given ? !settings->model.random_init : task_fine_tunes(settings->task) && !run->driven)) {
+        const char *trained = settings->task == TASK_TABLES             ? "model.name=" BERT
+                              : run->stored->model->family->has_encoder ? "model.name=google/flan-t5-small"
+                                                                        : "model.name=distilbert/distilgpt2";
+        refuse(err,
+               "%s has no weights, so name a model that has, or type model.random_init=true:", settings->model.name);
+        error_hint(err, "\n  start from trained weights:  ", HINT(HINT_RERUN, trained, "model.random_init=false"));
+    } else {
+        return true;
     }
-    if (!has_weights && (given ? !settings->model.random_init : task_fine_tunes(settings->task) && !run->driven)) {
-        bool has_encoder = run->stored->model->family->has_encoder;
-        const char *changes[] = {settings->task == TASK_TABLES ? "model.name=" BERT
-                                 : has_encoder                 ? "model.name=google/flan-t5-small"
-                                                               : "model.name=distilbert/distilgpt2",
-                                 "model.random_init=false", NULL};
-        AUTO_FREE char *from_stored = settings_command(settings, changes);
-        return refuse(err,
-                      "%s has no weights, so name a model that has, or type model.random_init=true:\n"
-                      "  start from trained weights:  %s\n  start from random weights:   %s",
-                      settings->model.name, from_stored, from_random);
-    }
-    return true;
+    error_hint(err, "\n  start from random weights:   ", HINT(HINT_RERUN, "model.random_init=true"));
+    return false;
 }
 
 static void offer_to_continue(const Run *run)
@@ -185,11 +179,12 @@ static void offer_to_continue(const Run *run)
     AUTO_FREE char *checkpoints = path_parent(checkpoint->folder);
     AUTO_FREE char *folder = path_parent(checkpoints);
     bool in_run = is_run_or_checkpoint(folder);
-    AUTO_FREE char *word = shell_word(in_run ? folder : name);
-    report_note(run->reporter,
+    Hint hint = in_run ? HINT(HINT_SUBCOMMAND, "train") : HINT(HINT_SUBCOMMAND, "train", "out=NEW");
+    hint_add(&hint, "%s=%s", in_run ? "out" : "resume_from", in_run ? folder : name);
+    report_hint(run->reporter, REPORT_NOTE, hint,
                 "this starts at step 0 with a fresh optimizer, but %s is from step %" PRId64
-                " of an unfinished run. To continue that run instead: pawl train %s%s",
-                name, checkpoint->step, in_run ? "out=" : "out=NEW resume_from=", word);
+                " of an unfinished run. To continue that run instead: ",
+                name, checkpoint->step);
 }
 
 static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)

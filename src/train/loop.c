@@ -278,12 +278,13 @@ static bool end_on_bad_data(Loop *loop)
 
 static void tell_how_to_continue(const Run *run)
 {
-    AUTO_FREE char *command = settings_command(run->settings, (const char *[]){"stop.step", "stop.minutes", NULL});
+    Hint hint = HINT(HINT_RERUN, "stop.step", "stop.minutes");
     if (run->progress.step == 0)
-        report_note(run->reporter, "stopped before step 1 had ended. To continue:\n  %s", command);
+        report_hint(run->reporter, REPORT_NOTE, hint, "stopped before step 1 had ended. To continue:\n  ");
     else
-        report_note(run->reporter, "stopped and saved at step %" PRId64 " of %" PRId64 ". To continue:\n  %s",
-                    run->progress.step, run->settings->optim.total_steps, command);
+        report_hint(run->reporter, REPORT_NOTE, hint,
+                    "stopped and saved at step %" PRId64 " of %" PRId64 ". To continue:\n  ", run->progress.step,
+                    run->settings->optim.total_steps);
 }
 
 bool loop_run(Run *run, TrainOutcome *outcome, Error *err)

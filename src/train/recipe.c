@@ -34,11 +34,10 @@ static bool choose_out(Settings *settings, Error *err)
 
 void recipe_offer_new_run(const Run *run, Error *err)
 {
-    AUTO_FREE char *out = shell_word(run->settings->out);
-    error_append(err,
-                 "; the recipe of the run in %s is fixed, so give a fresh out= to start a new run, or a fresh out= and "
-                 "resume_from=%s to continue this one with the change",
-                 run->settings->out, out);
+    error_append(err, "; the recipe of the run in %s is fixed, so give a fresh out= to start a new run",
+                 run->settings->out);
+    error_hint(err, ", or a fresh out= and ", hint_word("resume_from=%s", run->settings->out));
+    error_append(err, " to continue this one with the change");
 }
 
 /* The one kind has a place in its data, and the other may have a caller's parameters. Neither can keep the other's. */

@@ -103,7 +103,7 @@ static void tell_memory(const Run *run)
 }
 
 /* Pre-training from nothing is made quick by a smaller model, and anything else by fewer steps. */
-static char *quick_command(const Run *run, double step_seconds, double examples)
+static Hint quick_run(const Run *run, double step_seconds, double examples)
 {
     const Settings *settings = run->settings;
     bool shrink = settings->task == TASK_PT && !run->stored->weights;
@@ -114,24 +114,20 @@ static char *quick_command(const Run *run, double step_seconds, double examples)
     examples *= shrink ? (double)settings->data.input_length / (double)length : 1;
     steps = fmax(fmin(steps, 10 * examples / (double)batch_size), 2);
 
-    AUTO_STRINGS changes = {0};
+    Hint hint =
+        HINT(HINT_RERUN, "optim.epochs", "optim.total_tokens", "optim.total_hours", "stop.step", "stop.minutes");
     if (shrink) {
-        ARRAY_PUSH(&changes, string_copy("model.name=t5-tiny"));
-        ARRAY_PUSH(&changes, string_copy("model.overwrite"));
-        ARRAY_PUSH(&changes, string_format("data.input_length=%" PRId64, length));
+        hint_add(&hint, "model.name=t5-tiny");
+        hint_add(&hint, "model.overwrite");
+        hint_add(&hint, "data.input_length=%" PRId64, length);
         if (!settings->model.tokenizer)
-            ARRAY_PUSH(&changes, string_format("vocab.size=%" PRId64,
-                                               settings->vocab.size ? min64(settings->vocab.size, 8000) : 8000));
+            hint_add(&hint, "vocab.size=%" PRId64, settings->vocab.size ? min64(settings->vocab.size, 8000) : 8000);
     }
-    ARRAY_PUSH(&changes, string_copy("optim.epochs"));
-    ARRAY_PUSH(&changes, string_copy("optim.total_tokens"));
-    ARRAY_PUSH(&changes, string_copy("optim.total_hours"));
-    ARRAY_PUSH(&changes, string_format("optim.batch_size=%" PRId64, batch_size));
-    ARRAY_PUSH(&changes, string_format("optim.total_steps=%.0f", steps));
-    ARRAY_PUSH(&changes, string_format("optim.warmup_steps=%.0f", floor(steps / 10)));
-    ARRAY_PUSH(&changes, string_format("out=%s-quick", settings->out));
-    ARRAY_PUSH(&changes, NULL);
-    return settings_command(settings, (const char *const *)changes.items);
+    hint_add(&hint, "optim.batch_size=%" PRId64, batch_size);
+    hint_add(&hint, "optim.total_steps=%.0f", steps);
+    hint_add(&hint, "optim.warmup_steps=%.0f", floor(steps / 10));
+    hint_add(&hint, "out=%s-quick", settings->out);
+    return hint;
 }
 
 static double estimated_passes(const Run *run, double examples)
@@ -167,10 +163,8 @@ static void tell_time(Run *run)
     bool passes_are_ours = settings->optim.epochs > 0 && !settings_given(settings, "optim.epochs");
     if (run->progress.step > 0 || (seconds < ABSURD_SECONDS && (passes < ABSURD_PASSES || passes_are_ours)))
         return;
-    AUTO_FREE char *command = quick_command(run, step_seconds, examples);
-    report_warning(run->reporter, "%s. This ends in minutes:\n  %s",
-                   seconds < ABSURD_SECONDS ? "so many passes will learn the data by heart" : "that is a very long run",
-                   command);
+    report_hint(run->reporter, REPORT_WARNING, quick_run(run, step_seconds, examples), "%s. This ends in minutes:\n  ",
+                seconds < ABSURD_SECONDS ? "so many passes will learn the data by heart" : "that is a very long run");
 }
 
 static void tell_idle_cards(const Run *run)
@@ -179,10 +173,10 @@ static void tell_idle_cards(const Run *run)
     int cards = run->crew.backend->cards;
     if (cards <= mesh->host_ranks)
         return;
-    AUTO_FREE char *command = settings_command(run->settings, (const char *[]){"mesh.data", NULL});
-    report_note(run->reporter,
-                "%d of this host's %d GPUs would sit idle. This uses them all:\n  mpirun -np %d --bind-to none %s",
-                cards - mesh->host_ranks, cards, cards * (int)ceil_div(mesh->ranks, mesh->host_ranks), command);
+    Hint hint = HINT(HINT_RERUN, "mesh.data");
+    hint.ranks = cards * (int)ceil_div(mesh->ranks, mesh->host_ranks);
+    report_hint(run->reporter, REPORT_NOTE, hint, "%d of this host's %d GPUs would sit idle. This uses them all:\n  ",
+                cards - mesh->host_ranks, cards);
 }
 
 static void check_schedule(const Run *run)

@@ -41,7 +41,7 @@ static bool check_task(const Settings *settings, const Model *model, const char 
                       "is neither",
                       name);
     if (settings->task == TASK_TABLES && !model->tables.head)
-        return refuse(err, "%s has no heads yet; pawl train task=tables gives it some", name);
+        return refuse(err, "%s has no heads yet; training with task=tables gives it some", name);
     if (settings->task == TASK_PT && !model->family->has_encoder)
         return refuse(err, "task=pt needs an encoder, and %s has none; it learns from text under task=lm", name);
     if (settings->task == TASK_LM && model->family->has_encoder)

@@ -46,11 +46,10 @@ static bool confirm_finished(Run *run, Error *err)
     if ((names_data && !load_corpus(run, err)) ||
         !run_folder_finish(run->folder, run_retention(run), run_final_form(run), err))
         return false;
-    AUTO_FREE char *out = shell_word(run->settings->out);
-    report_note(run->reporter,
+    report_hint(run->reporter, REPORT_NOTE, hint_word("model.name=%s", run->settings->out),
                 "%s is already complete, at step %" PRId64 ". To train on, raise optim.total_steps; to start a new run "
-                "from its weights, use model.name=%s with another out=",
-                run->settings->out, run->progress.step, out);
+                "from its weights, use another out= with ",
+                run->settings->out, run->progress.step);
     return true;
 }
 

@@ -133,7 +133,14 @@ def test_an_absurd_run_comes_with_a_quick_command_that_works():
     message = pawl(*ON_TEXT, "optim.total_steps=1e12", "optim.warmup_steps=2e12", "stop.step=1", "out=run").stderr
     assert "is longer than the run" in message
     quick = printed_commands(message)[0]
-    assert pawl_json(*quick)[-1]["out"] == "run-quick"
+    assert "stop.step=1" not in quick
+    assert pawl_json(*quick, "stop.step=1")[-1]["out"] == "run-quick"
+
+
+def test_a_printed_command_keeps_text_as_text():
+    out = "out=my $(files)/it's*"
+    message = pawl(*ON_TEXT, "stop.step=1", out).stderr
+    assert printed_commands(message)[-1] == [*ON_TEXT, out]
 
 
 def test_stored_weights_are_never_kept_or_dropped_unasked():

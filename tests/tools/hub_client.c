@@ -61,7 +61,7 @@ int main(int count, char **words)
 {
     assert(count == 2);
     AUTO(ShardCache) *cache = shard_cache_new(strtoll(words[1], NULL, 10));
-    Client client = {.reporter = {keep_message, keep_progress}, .cache = cache};
+    Client client = {.reporter = {.message = keep_message, .progress = keep_progress}, .cache = cache};
     for (char line[1024]; fgets(line, sizeof line, stdin);) {
         const char *verb = strtok(line, " \n"), *object = strtok(NULL, " \n"), *commit = strtok(NULL, " \n");
         AUTO(Json) *answer = client.answer = json_new_object();

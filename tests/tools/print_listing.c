@@ -29,7 +29,7 @@ static Json *describe(const DataFiles *files)
 
 int main(int count, char **words)
 {
-    Reporter reporter = {print_message, print_progress};
+    Reporter reporter = {.message = print_message, .progress = print_progress};
     AUTO_HUB_SETS context = {
         .pairs = equal(words[count - 1], "--pairs"), .cache_limit = 10 * GIB, .reporter = &reporter};
     AUTO_LISTING listing = {0};

@@ -116,16 +116,6 @@ static void the_saved_config_reads_back_as_it_was(void **state)
     assert_string_equal(again->model.name, "007");
 }
 
-static void printed_commands_keep_text_as_text(void **state)
-{
-    (void)state;
-    AUTO(Settings) *settings =
-        parsed(WORDS("data.train=my $(files)/it's*", "stop.step=3", "+model.overwrite.d_ff=2", "seed=1"));
-    AUTO_FREE char *command =
-        settings_command(settings, (const char *[]){"stop.step", "model.overwrite", "seed=2", NULL});
-    assert_string_equal(command, "pawl train 'data.train=my $(files)/it'\\''s*' seed=2");
-}
-
 static void schedules_follow_their_formulas(void **state)
 {
     (void)state;
@@ -189,7 +179,6 @@ int main(void)
         cmocka_unit_test(a_budget_yields_to_typed_keys_in_any_order),
         cmocka_unit_test(broken_files_are_refused_by_line),
         cmocka_unit_test(the_saved_config_reads_back_as_it_was),
-        cmocka_unit_test(printed_commands_keep_text_as_text),
         cmocka_unit_test(schedules_follow_their_formulas),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

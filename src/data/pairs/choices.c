@@ -221,16 +221,14 @@ int answers_count_from(const AnswerVotes *votes)
     return from_0 == from_1 || leads(votes, ANSWER_TEXT) ? -1 : from_1;
 }
 
-/* Appends data.target_template={column<words>}, quoted for a shell. */
+/* Appends data.target_template={column<words>}. */
 static void append_target_template(Error *err, const char *column, const char *before_letters, int letters)
 {
     AUTO_FREE Buffer setting = {0};
     buffer_printf(&setting, "data.target_template={%s%s", column, before_letters);
     for (int i = 0; i < letters; i++)
         buffer_printf(&setting, "%s%c", i ? "|" : "", 'A' + i);
-    buffer_printf(&setting, "}");
-    AUTO_FREE char *word = shell_word(setting.items);
-    error_append(err, "%s", word);
+    error_hint(err, "", hint_word("%s}", setting.items));
 }
 
 static Fill refuse_ambiguous(const char *column, int choices, const int meant[ANSWER_STYLES], Error *err)

@@ -36,12 +36,6 @@ static void refuse_unclear(const Json *row, const Side *side, Error *err)
                  side->template_key);
 }
 
-static void append_setting(Error *err, const char *setting)
-{
-    AUTO_FREE char *word = shell_word(setting);
-    error_append(err, "%s", word);
-}
-
 /* The hub's translation sets: {"translation": {"de": "...", "en": "..."}}. */
 static bool advise_on_translation(const Json *row, Error *err)
 {
@@ -49,12 +43,9 @@ static bool advise_on_translation(const Json *row, Error *err)
     if (json_kind(languages) != JSON_OBJECT || json_length(languages) < 2)
         return false;
     JsonMember from = json_first(languages), to = json_next(from);
-    AUTO_FREE char *source = string_format("data.source_column=translation.%.20s", from.key);
-    AUTO_FREE char *target = string_format("data.target_column=translation.%.20s", to.key);
-    refuse(err, "it is not clear in which direction to translate; give ");
-    append_setting(err, source);
-    error_append(err, " ");
-    append_setting(err, target);
+    refuse(err, "it is not clear in which direction to translate");
+    error_hint(err, "; give ", hint_word("data.source_column=translation.%.20s", from.key));
+    error_hint(err, " ", hint_word("data.target_column=translation.%.20s", to.key));
     error_append(err, ", or the other way round");
     return true;
 }
@@ -155,8 +146,7 @@ static void advise_on_template(const ColumnGuess *guess, Error *err)
     }
     if (listed == 0 || listed > MOST_COLUMNS)
         return;
-    error_append(err, ", as in ");
-    append_setting(err, setting.items);
+    error_hint(err, ", as in ", HINT(HINT_WORDS, setting.items));
 }
 
 bool guess_source_column(const ColumnGuess *guess, const char **column, Error *err)

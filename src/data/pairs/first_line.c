@@ -142,13 +142,13 @@ void advise_on_numbers(const Json *row, Error *err)
     if (from == to) {
         error_append(err, "data.source_column=%d", from);
     } else {
-        error_append(err, "'data.template={%d}", from);
+        AUTO_FREE Buffer template = {0};
         for (int column = from + 1; column <= to; column++) {
             if (has_choices)
-                error_append(err, " %c.", 'A' + column - from - 1);
-            error_append(err, " {%d}", column);
+                buffer_printf(&template, " %c.", 'A' + column - from - 1);
+            buffer_printf(&template, " {%d}", column);
         }
-        error_append(err, "'");
+        error_hint(err, "", hint_word("data.template={%d}%s", from, template.items));
     }
     error_append(err, " data.target_column=%d", label_first ? 1 : count);
 }

@@ -105,6 +105,13 @@ static void note_problem(Build *build, int64_t file, const Error *problem)
     json_set(note, "file", json_new_integer(file));
     json_set(note, "after_name", json_new_bool(names_file));
     json_set(note, "message", json_new_string(message));
+    for (int i = 0; i < problem->hint_count;
+         i++) { /* a reader's hints are single words, which the message spells out */
+        Json *span =
+            json_push(i ? json_get(note, "hints") : json_set(note, "hints", json_new_array()), json_new_array());
+        json_push(span, json_new_integer((int64_t)strlen(problem->message) - problem->hints[i].start));
+        json_push(span, json_new_integer(problem->hints[i].end - problem->hints[i].start));
+    }
 }
 
 int64_t index_problem(const Index *index, const Source *source, int64_t number, Error *problem)
@@ -113,6 +120,18 @@ int64_t index_problem(const Index *index, const Source *source, int64_t number, 
     int64_t file = json_as_integer(json_get(note, "file"), 0);
     refuse(problem, "%s%s", json_as_bool(json_get(note, "after_name"), false) ? source->files.items[file].path : "",
            json_as_string(json_get(note, "message"), ""));
+    const Json *spans = json_get(note, "hints"); /* each is [distance from the message's end, length] */
+    int size = (int)strlen(problem->message);
+    for (int i = 0, end = 0; i < min64(json_length(spans), COUNT_OF(problem->hints)); i++) {
+        int64_t from_end = json_as_integer(json_at(json_at(spans, i), 0), 0),
+                length = json_as_integer(json_at(json_at(spans, i), 1), 0);
+        if (length <= 0 || length > from_end || from_end > size - end)
+            break;
+        int start = size - (int)from_end;
+        end = start + (int)length;
+        problem->hints[problem->hint_count++] =
+            (ErrorHint){hint_word("%.*s", end - start, problem->message + start), start, end};
+    }
     return file;
 }
 

@@ -10,10 +10,11 @@ bool conversation_check_model(const StoredModel *stored, const char *name, Error
 {
     const TableHead *head = stored->model->tables.head;
     if (!head || head->goal == GOAL_MASKED_LM)
-        return refuse(err,
-                      "%s has not learned to answer questions about tables; pawl train task=tables teaches that to a "
-                      "TAPAS or BERT model",
-                      name);
+        return refuse(
+            err,
+            "%s has not learned to answer questions about tables; training with task=tables teaches that to a "
+            "TAPAS or BERT model",
+            name);
     return prompt_check_tokenizer(stored, name, err);
 }
 

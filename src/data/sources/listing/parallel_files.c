@@ -142,8 +142,8 @@ static bool name_gives_direction(const char *path, const char *from, const char 
 }
 
 /* The user's name with the direction stated, quoted for a shell. `code` points at the language code in `path`. */
-static char *name_with_direction(const PairSearch *search, const char *path, const char *code, const char *from,
-                                 const char *to)
+static Hint name_with_direction(const PairSearch *search, const char *path, const char *code, const char *from,
+                                const char *to)
 {
     size_t length = 0;
     language_of(path, &length);
@@ -154,8 +154,7 @@ static char *name_with_direction(const PairSearch *search, const char *path, con
                             : ends_with(name, ".*") ? string_format("%.*s", kept - 1, name)
                             : ends_with(name, "*")  ? string_format("%s.", name)
                                                     : string_format("%.*s", (int)(code - path), path);
-    AUTO_FREE char *glob = string_format("%s{%s,%s}%s", start, from, to, code + length);
-    return shell_word(glob);
+    return hint_word("%s{%s,%s}%s", start, from, to, code + length);
 }
 
 static bool pair_languages(Pairing *pairing, FoundFile *found, Error *err)
@@ -178,11 +177,11 @@ static bool pair_languages(Pairing *pairing, FoundFile *found, Error *err)
         return join(pairing, found, &partner, err);
     if (backward && !forward && listed)
         return join(pairing, listed, &found->file, err);
-    AUTO_FREE char *one_way = name_with_direction(pairing->search, path, code, own, other);
-    AUTO_FREE char *other_way = name_with_direction(pairing->search, path, code, other, own);
-    return refuse(err,
-                  "%s and %s are parallel files, but nothing says which is the source; write %s for %s to %s, or %s",
-                  path, base_name(other_path), one_way, own, other, other_way);
+    refuse(err, "%s and %s are parallel files, but nothing says which is the source", path, base_name(other_path));
+    error_hint(err, "; write ", name_with_direction(pairing->search, path, code, own, other));
+    error_append(err, " for %s to %s", own, other);
+    error_hint(err, ", or ", name_with_direction(pairing->search, path, code, other, own));
+    return false;
 }
 
 static bool pair_source(Pairing *pairing, FoundFile *found, Error *err)

@@ -322,12 +322,6 @@ static bool is_most_left_out(const FoundFiles *files)
     return outnumbered || swamped || unread_text.bytes > max64(read.bytes, SMALL);
 }
 
-static char *glob_below(const char *name, const char *pattern)
-{
-    AUTO_FREE char *glob = path_join(name, pattern);
-    return shell_word(glob);
-}
-
 /* A glob for just the files that are read, or NULL where their suffixes cannot say that. */
 static char *glob_for_the_read(const FoundFiles *files, const char *name)
 {
@@ -351,7 +345,7 @@ static char *glob_for_the_read(const FoundFiles *files, const char *name)
     }
     AUTO_FREE char *pattern =
         endings.count ? string_format(endings.count > 1 ? "**/*.{%s}" : "**/*.%s", list.items) : NULL;
-    return pattern ? glob_below(name, pattern) : NULL;
+    return pattern ? path_join(name, pattern) : NULL;
 }
 
 /* Whether a glob for everything in the folder would read more. */
@@ -387,11 +381,15 @@ bool report_left_out(const FoundFiles *files, const char *name, bool is_folder, 
         return read > 0 || refuse(err, "%s holds no text, JSON, CSV, TSV or Parquet file", name);
 
     AUTO_FREE char *counts = describe_left_out(files);
-    AUTO_FREE char *all = is_folder && has_more_text(files, context->pairs) ? glob_below(name, "**") : NULL;
+    AUTO_FREE char *all = is_folder && has_more_text(files, context->pairs) ? path_join(name, "**") : NULL;
     if (read > 0 && !is_most_left_out(files)) {
-        report_note(context->reporter, "%" PRId64 " of the %" PRId64 " files of %s %s left out: %s%s%s", left_out,
-                    read + left_out, name, left_out == 1 ? "is" : "are", counts,
-                    all ? "; to read every text file, write " : "", all ? all : "");
+        AUTO_FREE char *note = string_format("%" PRId64 " of the %" PRId64 " files of %s %s left out: %s", left_out,
+                                             read + left_out, name, left_out == 1 ? "is" : "are", counts);
+        if (all)
+            report_hint(context->reporter, REPORT_NOTE, HINT(HINT_WORDS, all), "%s; to read every text file, write ",
+                        note);
+        else
+            report_note(context->reporter, "%s", note);
         return true;
     }
     if (read == 0)
@@ -402,13 +400,13 @@ bool report_left_out(const FoundFiles *files, const char *name, bool is_folder, 
     if (!context->pairs && may_be_parallel(files))
         error_append(err, "; to read parallel files as pairs, add task=ft");
     if (all)
-        error_append(err, "; to read every text file, write %s", all);
+        error_hint(err, "; to read every text file, write ", HINT(HINT_WORDS, all));
     AUTO_FREE char *only = read > 0 && is_folder ? glob_for_the_read(files, name) : NULL;
     if (read > 0 && !all && !only)
-        only = glob_below(name, "**");
+        only = path_join(name, "**");
     if (only)
-        error_append(err, "; to go on without the rest, write %s", only);
+        error_hint(err, "; to go on without the rest, write ", HINT(HINT_WORDS, only));
     if (read == 0 && !all && context->pairs)
-        error_append(err, "; name parallel files with the source first, as in 'train.{question,answer}'");
+        error_hint(err, "; name parallel files with the source first, as in ", hint_word("train.{question,answer}"));
     return false;
 }
