@@ -55,7 +55,7 @@ pawl_model *pawl_trainer_model(pawl_trainer *trainer)
 
 int64_t pawl_trainer_step(const pawl_trainer *trainer)
 {
-    return trainer ? trainer->model->driven->run.progress.step : 0;
+    return trainer ? trainer->model->driven->job.progress->step : 0;
 }
 
 pawl_error *pawl_trainer_add_parameter(pawl_trainer *trainer, const char *name, int64_t rows, int64_t columns,

@@ -10,7 +10,7 @@ typedef struct {
     int literal_count; /* the last words, which came after "--" and are never settings */
     bool json;
     Reporter *reporter; /* writes to standard error */
-    Mesh *mesh;         /* which this process leads */
+    Mesh *mesh;         /* of which this process is rank 0 */
 } Invocation;
 
 typedef struct {

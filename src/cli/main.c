@@ -5,7 +5,7 @@
 #include "cli/manual.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
-#include "train/crew.h"
+#include "train/spmd.h"
 
 static const Subcommand *const subcommands[] = {
     &train_subcommand,   &eval_subcommand,  &generate_subcommand, &ask_subcommand,     &convert_subcommand,
@@ -90,6 +90,14 @@ static int run(char **arguments, int count, Mesh *mesh, Error *err)
     return run_subcommand(subcommand, arguments + 1, count - 1, mesh, err);
 }
 
+/* All ranks exit with rank 0's status, once it has said all that it has to. */
+static int shared_status(Mesh *mesh, int status)
+{
+    mesh_finish(mesh);
+    BROADCAST(mesh, status);
+    return status;
+}
+
 int main(int argc, char **argv)
 {
     signal(SIGXFSZ, SIG_IGN); /* past `ulimit -f`, a write fails like any other */
@@ -97,7 +105,8 @@ int main(int argc, char **argv)
     AUTO(Mesh) *mesh = mesh_open(&err);
     if (mesh && mesh->rank > 0) {
         signals_wait_for_save();
-        return crew_follow(mesh, signals_catch());
+        spmd_main(mesh, signals_catch());
+        return shared_status(mesh, 0);
     }
     int status = mesh ? run(argv + 1, argc - 1, mesh, &err) : (int)err.kind;
     terminal_clear();
@@ -107,7 +116,5 @@ int main(int argc, char **argv)
     }
     if (status != 0 && err.kind != ERROR_NONE)
         terminal_print_error(&err);
-    if (mesh)
-        crew_dismiss(mesh, status);
-    return status;
+    return mesh ? shared_status(mesh, status) : status;
 }

@@ -32,6 +32,16 @@ void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const
     batch->examples++;
 }
 
+void batch_broadcast(Batch *batch, Mesh *mesh)
+{
+    BROADCAST(mesh, batch->examples);
+    Ids *lists[] = {&batch->source, &batch->source_offsets, &batch->target, &batch->target_offsets};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        BROADCAST_ARRAY(mesh, lists[i]);
+    BROADCAST_ARRAY(mesh, &batch->table_tokens);
+    BROADCAST_ARRAY(mesh, &batch->table_labels);
+}
+
 void batch_clear(Batch *batch)
 {
     for (int64_t e = 0; e < batch->answers.count; e++)

@@ -2,6 +2,7 @@
  * A model without an encoder reads the source as a prompt, and is taught to go on with the target. */
 #pragma once
 
+#include "dist/mesh.h"
 #include "tasks/tables/example.h"
 
 enum { IGNORED_LABEL = -100 };
@@ -31,6 +32,8 @@ typedef struct {
 
 void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const int32_t *target,
                int64_t target_length);
+/* All of it but the answers, though each rank reads only a part: a batch is small beside a layer's gradient. */
+void batch_broadcast(Batch *batch, Mesh *mesh);
 void batch_clear(Batch *batch);
 void batch_free(Batch *batch);
 #define AUTO_BATCH __attribute__((cleanup(batch_free))) Batch

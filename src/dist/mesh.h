@@ -1,9 +1,10 @@
-/* The processes of a run, and what passes between them. Rank 0 is the leader. One thread makes the calls, and every
- * rank makes the same ones in the same order, apart from send() and receive(). A rank that dies takes the others with
- * it, so no call fails. */
+/* The processes of a run, and the collectives between them. One thread makes the calls, and every rank makes the same
+ * ones in the same order, apart from send() and receive(). A rank that dies takes the others with it, so no call fails.
+ */
 #pragma once
 
 #include "backend/link.h"
+#include "base/memory.h"
 #include "dist/grid.h"
 
 typedef struct Mesh Mesh;
@@ -12,43 +13,71 @@ struct Mesh {
     int host_rank, host_ranks; /* among those that share this host's memory */
     int core_sharers;          /* that may run on this rank's cores */
     bool leaves_cores_idle;    /* the launcher has pinned this host's ranks to only some of them */
+    bool finished;             /* see mesh_finish() */
 
-    /* Links the devices of the ranks along one axis of the grid. The caller closes the link before the back end. */
-    Link *(*link)(Mesh *self, Grid grid, Axis axis, Backend *backend);
-
-    /* Of host memory: from the leader to all, and from one to the leader. */
+    /* These work on host memory. A broadcast is from rank 0, and send() and receive() make a gather to it. */
     void (*broadcast)(Mesh *self, void *bytes, int64_t count);
     void (*send)(Mesh *self, const void *bytes, int64_t count);
     void (*receive)(Mesh *self, int rank, void *bytes, int64_t count);
-    int64_t (*least)(Mesh *self, int64_t value);
-    /* The largest flag of any rank, the same on all. It may be that of the call before, so that nobody waits for it. */
-    int (*agree)(Mesh *self, int flag);
+    int64_t (*all_reduce_min)(Mesh *self, int64_t value);
+    /* It may return the result of the call before, the same on all ranks, so that none has to wait. */
+    int (*all_reduce_max_delayed)(Mesh *self, int value);
 
     /* For a rank whose device has broken, which the others may be waiting for: it says why, and ends them all. */
-    void (*abandon)(Mesh *self, const Error *reason);
+    void (*abort)(Mesh *self, const Error *reason);
 
+    Link *(*link)(Mesh *self, Grid grid, Axis axis, Backend *backend); /* see mesh_link() */
     void (*close)(Mesh *self);
 };
 
 /* Joins the other ranks, if a launcher has started this process. */
 Mesh *mesh_open(Error *err);
 
-/* Refuses copies that were started together but cannot form a mesh. It is only for work that ranks share: another
- * program's job may well call pawl for the rest. */
-bool mesh_check_launch(Error *err);
-
-/* The MPI library's name and version, or NULL in a build without one. */
-char *mesh_mpi_version(void);
-
-/* A process by itself. It may be arranged as the leader of any grid, and then hears only zeros from the others: that
- * serves to time its share of the work. */
+/* One process by itself. It need not be closed. */
 Mesh *mesh_alone(void);
 
 static inline void mesh_close(Mesh *mesh)
 {
-    mesh->close(mesh);
+    if (mesh->close)
+        mesh->close(mesh);
 }
 DEFINE_AUTO(Mesh, mesh_close)
 
-/* For the kinds of mesh. */
+/* Refuses copies that were started together but cannot form a mesh. It is only for work that ranks share: another
+ * program's job may well call pawl for the rest. */
+bool mesh_check_launch(Error *err);
+
+/* Links the devices of the ranks along one axis of the grid. The caller closes the link before the back end. A process
+ * by itself may act as rank 0 of any grid, to time its part of the work, and then receives zeros from the others. */
+Link *mesh_link(Mesh *mesh, Grid grid, Axis axis, Backend *backend);
+
+/* Broadcasts a decision of rank 0's. Rank 0 may instead leave the shared program with mesh_finish(), as it does after
+ * any error, and then this and all later decisions are false on the other ranks. So wherever rank 0 might have left,
+ * the next collective must be conditional on a decision. */
+bool mesh_decide(Mesh *mesh, bool decision);
+void mesh_finish(Mesh *mesh);
+
+/* `condition` is evaluated only on rank 0. */
+#define RANK0_DECIDES(mesh, condition) mesh_decide(mesh, (mesh)->rank == 0 && (condition))
+
+/* False if rank 0 has left. */
+static inline bool mesh_proceed(Mesh *mesh)
+{
+    return mesh_decide(mesh, true);
+}
+
+/* Of a variable, or an ARRAY, that holds no pointers. Rank 0's array may be borrowed. */
+#define BROADCAST(mesh, variable) (mesh)->broadcast(mesh, &(variable), sizeof(variable))
+#define BROADCAST_ARRAY(mesh, array)                                              \
+    do {                                                                          \
+        int64_t count_ = (array)->count;                                          \
+        BROADCAST(mesh, count_);                                                  \
+        if ((mesh)->rank > 0)                                                     \
+            ARRAY_RESERVE(array, count_ - (array)->count);                        \
+        (array)->count = count_;                                                  \
+        (mesh)->broadcast(mesh, (array)->items, count_ * sizeof *(array)->items); \
+    } while (0)
+
+/* mpi.c. The version is the MPI library's, or NULL in a build without one. */
 Mesh *mesh_over_mpi(Error *err);
+char *mesh_mpi_version(void);

@@ -1,6 +1,7 @@
-/* The mesh over MPI. It also links CPUs, whose tensors are host memory; for other devices it only makes introductions.
+/* The mesh over MPI. It also links CPUs, whose tensors are host memory; other devices only exchange a ticket through
+ * it.
  *
- * MPI's own waits spin, which starves a leader that shares a core and is busy with a vocabulary or a save. So every
+ * MPI's own waits spin, which starves rank 0 if it shares a core and is busy with a vocabulary or a save. So every
  * call here is the kind that returns at once, and wait_for() does the waiting. */
 #include <math.h>
 #include <mpi.h>
@@ -17,7 +18,7 @@ enum { MOST_AT_ONCE = 1 << 28 }; /* MPI counts in int */
 typedef struct {
     Mesh mesh;
     MPI_Comm flags;
-    MPI_Request agreement;
+    MPI_Request delayed;
     int flag;
 } Mpi;
 
@@ -63,7 +64,7 @@ static void broadcast(Mesh *self, void *bytes, int64_t count)
     }
 }
 
-static void send_to_leader(Mesh *self, const void *bytes, int64_t count)
+static void send_to_rank0(Mesh *self, const void *bytes, int64_t count)
 {
     (void)self;
     for (int64_t at = 0; at < count; at += MOST_AT_ONCE) {
@@ -85,7 +86,7 @@ static void receive(Mesh *self, int rank, void *bytes, int64_t count)
     }
 }
 
-static int64_t least(Mesh *self, int64_t value)
+static int64_t all_reduce_min(Mesh *self, int64_t value)
 {
     (void)self;
     MPI_Request request;
@@ -94,13 +95,13 @@ static int64_t least(Mesh *self, int64_t value)
     return value;
 }
 
-static int agree(Mesh *self, int flag)
+static int all_reduce_max_delayed(Mesh *self, int flag)
 {
     Mpi *mpi = (Mpi *)self;
-    wait_for(&mpi->agreement, 1);
+    wait_for(&mpi->delayed, 1);
     int agreed = mpi->flag;
     mpi->flag = flag;
-    MPI_Iallreduce(MPI_IN_PLACE, &mpi->flag, 1, MPI_INT, MPI_MAX, mpi->flags, &mpi->agreement);
+    MPI_Iallreduce(MPI_IN_PLACE, &mpi->flag, 1, MPI_INT, MPI_MAX, mpi->flags, &mpi->delayed);
     return agreed;
 }
 
@@ -185,8 +186,8 @@ static Link *link_axis(Mesh *self, Grid grid, Axis axis, Backend *backend)
     return backend->join(backend, &ticket, grid.size[axis], grid.index[axis]);
 }
 
-/* The one place below the command that prints: the leader may be past hearing. */
-static void abandon(Mesh *self, const Error *reason)
+/* The one place below the command that prints: rank 0 may be waiting in a collective. */
+static void abort_all(Mesh *self, const Error *reason)
 {
     fprintf(stderr, "pawl: error: rank %d: %s; the same command continues from the last checkpoint\n", self->rank,
             reason->message);
@@ -195,7 +196,7 @@ static void abandon(Mesh *self, const Error *reason)
 
 static void close_mpi(Mesh *self)
 {
-    wait_for(&((Mpi *)self)->agreement, 1);
+    wait_for(&((Mpi *)self)->delayed, 1);
     MPI_Finalize();
     free(self);
 }
@@ -239,14 +240,14 @@ Mesh *mesh_over_mpi(Error *err)
         return NULL;
     }
     Mpi *mpi = NEW(Mpi);
-    mpi->agreement = MPI_REQUEST_NULL;
+    mpi->delayed = MPI_REQUEST_NULL;
     mpi->mesh = (Mesh){.link = link_axis,
                        .broadcast = broadcast,
-                       .send = send_to_leader,
+                       .send = send_to_rank0,
                        .receive = receive,
-                       .least = least,
-                       .agree = agree,
-                       .abandon = abandon,
+                       .all_reduce_min = all_reduce_min,
+                       .all_reduce_max_delayed = all_reduce_max_delayed,
+                       .abort = abort_all,
                        .close = close_mpi};
     MPI_Comm_rank(MPI_COMM_WORLD, &mpi->mesh.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &mpi->mesh.ranks);

@@ -95,7 +95,8 @@ int64_t most_held_out_examples(const Settings *settings)
     return batches * settings->optim.batch_size;
 }
 
-bool evaluator_measure(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt)
+/* Runs the model on this rank's part of `batch`. Returns false if it was interrupted. */
+static bool run_batch(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt)
 {
     int place = program_graph(evaluator->program)->grid.index[AXIS_DATA];
     int64_t first = min64(place * evaluator->capacity, batch->examples);
@@ -104,24 +105,27 @@ bool evaluator_measure(Evaluator *evaluator, const Batch *batch, Interrupt *inte
     return program_run(evaluator->program, 0, interrupt);
 }
 
-bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
+bool evaluator_run(Evaluator *evaluator, Mesh *mesh, Stream *stream, int64_t most_examples, Interrupt *interrupt,
                    Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds(), loss = 0, correct = 0;
     int64_t ranks = program_graph(evaluator->program)->grid.size[AXIS_DATA];
     AUTO_FREE float *totals = NEW_ARRAY(float, ranks *STAT_COUNT);
     AUTO_BATCH batch = {0};
-    stream_rewind(stream);
-    while (result->examples < most_examples) {
+    if (stream)
+        stream_rewind(stream);
+    for (;;) {
         AUTO_FREE char *detail = string_format("%" PRId64 " examples", result->examples);
         report_progress(reporter, (Progress){.label = "evaluating", .detail = detail});
-        if (!stream_next(stream, min64(ranks * evaluator->capacity, most_examples - result->examples), &batch, err))
-            return false;
-        if (batch.examples == 0)
+        int64_t wanted = min64(ranks * evaluator->capacity, most_examples - result->examples);
+        bool unreadable = stream && wanted > 0 && !stream_next(stream, wanted, &batch, err);
+        if (!RANK0_DECIDES(mesh, wanted > 0 && !unreadable && batch.examples > 0)) {
+            if (unreadable)
+                return false;
             break;
-        if (evaluator->relay)
-            evaluator->relay->pass_on(evaluator->relay, &batch);
-        result->interrupted = !evaluator_measure(evaluator, &batch, interrupt);
+        }
+        batch_broadcast(&batch, mesh);
+        result->interrupted = !run_batch(evaluator, &batch, interrupt);
         if (result->interrupted)
             break;
         program_read(evaluator->program, evaluator->totals, totals);

@@ -4,12 +4,6 @@
 #include "data/pipeline/stream.h"
 #include "models/inputs.h"
 
-/* Has the other ranks of a mesh call evaluator_measure() on the same batch. */
-typedef struct Relay Relay;
-struct Relay {
-    void (*pass_on)(Relay *self, Batch *batch);
-};
-
 typedef struct {
     const Model *model;
     Program *program; /* the caller places it */
@@ -17,7 +11,6 @@ typedef struct {
     Value totals; /* a row for each rank of mesh.data */
     ExampleLimits limits;
     int64_t capacity; /* examples at a time, on each of those */
-    Relay *relay;     /* or NULL */
 } Evaluator;
 
 /* For up to `examples` at a time: fewer, down to one, if their arena would be larger than `room`. */
@@ -56,9 +49,7 @@ char *evaluation_basis(const Json *record, const char *score);
 /* What eval.steps allows. */
 int64_t most_held_out_examples(const Settings *settings);
 
-/* Runs the model on this rank's part of `batch`. Returns false if it was interrupted. */
-bool evaluator_measure(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt);
-
-/* Over the first `most_examples` of a held-out stream. */
-bool evaluator_run(Evaluator *evaluator, Stream *stream, int64_t most_examples, Interrupt *interrupt,
+/* Over the first `most_examples` of a held-out stream. It is collective: rank 0 reads the stream and broadcasts each
+ * batch, and the other ranks have no `stream`. */
+bool evaluator_run(Evaluator *evaluator, Mesh *mesh, Stream *stream, int64_t most_examples, Interrupt *interrupt,
                    Reporter *reporter, Evaluation *result, Error *err);

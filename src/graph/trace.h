@@ -7,7 +7,7 @@
 enum {
     EVENT_AGREE = NODE_KIND_COUNT, /* the ranks settle whether to go on */
     EVENT_STEP,
-    EVENT_DATA, /* for a follower, the wait for whatever the leader does between steps */
+    EVENT_DATA, /* on the other ranks, the wait for whatever rank 0 does between steps */
     EVENT_SAVE,
     EVENT_EVALUATION,
     EVENT_KIND_COUNT

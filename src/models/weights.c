@@ -103,35 +103,38 @@ void weights_put(DeviceTensors *tensors, TensorPiece piece, const float *values)
                     halves ? (const void *)halves : values, piece.elements.count * dtype_size(type));
 }
 
-bool weights_each_piece(const Params *params, TensorSet *source, PieceHandler *take, void *context, Error *err)
+bool weights_next_piece(const Params *params, TensorPiece *piece)
 {
-    AUTO_FREE float *values = NEW_ARRAY(float, TENSOR_PIECE);
-    for (int64_t i = 0; i < params->count; i++) {
-        const Param *param = &params->items[i];
-        int64_t elements = param->rows * param->cols;
-        int index = tensors_find(source, param->name);
-        if (index < 0)
-            return refuse(err, "the tensor %s is missing", param->name);
-        if (tensor_elements(&source->infos[index]) != elements)
-            return refuse(err, "the tensor %s has %" PRId64 " elements instead of %" PRId64, param->name,
-                          tensor_elements(&source->infos[index]), elements);
-        assert(param->type == TYPE_F32 || param->type == source->infos[index].stored_type);
-        for (int64_t first = 0; first < elements; first += TENSOR_PIECE) {
-            int64_t count = min64(TENSOR_PIECE, elements - first);
-            if (!source->read(source, index, first, count, values, err))
-                return false;
-            take(context, (TensorPiece){i, {first, count}}, values);
-        }
+    for (int64_t first = piece->elements.first + piece->elements.count; piece->index < params->count; first = 0) {
+        const Param *param = &params->items[piece->index];
+        piece->elements = (Range){first, min64(TENSOR_PIECE, param->rows * param->cols - first)};
+        if (piece->elements.count > 0)
+            return true;
+        piece->index++;
     }
-    return true;
+    return false;
 }
 
-static void put_piece(void *tensors, TensorPiece piece, float *values)
+bool weights_read_piece(const Params *params, TensorPiece piece, TensorSet *source, float *values, Error *err)
 {
-    weights_put(tensors, piece, values);
+    const Param *param = &params->items[piece.index];
+    int index = tensors_find(source, param->name);
+    if (index < 0)
+        return refuse(err, "the tensor %s is missing", param->name);
+    if (tensor_elements(&source->infos[index]) != param->rows * param->cols)
+        return refuse(err, "the tensor %s has %" PRId64 " elements instead of %" PRId64, param->name,
+                      tensor_elements(&source->infos[index]), param->rows * param->cols);
+    assert(param->type == TYPE_F32 || param->type == source->infos[index].stored_type);
+    return source->read(source, index, piece.elements.first, piece.elements.count, values, err);
 }
 
 bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err)
 {
-    return weights_each_piece(&tensors->params, source, put_piece, tensors, err);
+    AUTO_FREE float *values = NEW_ARRAY(float, TENSOR_PIECE);
+    for (TensorPiece piece = {0}; weights_next_piece(&tensors->params, &piece);) {
+        if (!weights_read_piece(&tensors->params, piece, source, values, err))
+            return false;
+        weights_put(tensors, piece, values);
+    }
+    return true;
 }

@@ -14,14 +14,16 @@ typedef struct {
 void weights_put(DeviceTensors *tensors, TensorPiece piece, const float *values);
 void weights_get(const DeviceTensors *tensors, TensorPiece piece, float *values);
 
-typedef void PieceHandler(void *context, TensorPiece piece, float *values);
+/* Steps through all of `params`, from a piece of {0}. */
+bool weights_next_piece(const Params *params, TensorPiece *piece);
 
-/* Reads every one of `params` from the tensor of the same name and size in `source`, and hands over each piece. A
- * 16-bit one must have that type there too. */
-bool weights_each_piece(const Params *params, TensorSet *source, PieceHandler *take, void *context, Error *err);
+/* From the tensor of the same name and size in `source`. A 16-bit one must have that type there too. */
+bool weights_read_piece(const Params *params, TensorPiece piece, TensorSet *source, float *values, Error *err);
 
-/* The same, into `tensors`. */
+/* Reads all of `tensors` in that way. */
 bool weights_load(DeviceTensors *tensors, TensorSet *source, Error *err);
+
+typedef void PieceHandler(void *context, TensorPiece piece, float *values);
 
 /* Those of `params` that are not frozen, as `give` has them on `backend` at the time of each read. Both must outlive
  * it. */

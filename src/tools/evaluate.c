@@ -9,6 +9,7 @@
 #include "store/model/loaded.h"
 #include "store/model/placement.h"
 #include "store/run/predictions.h"
+#include "tasks/task.h"
 #include "train/data_paths.h"
 #include "train/logger.h"
 #include "train/task.h"
@@ -159,15 +160,10 @@ static bool measure_loss(const LoadedModel *resident, Stream *stream, const Sett
     AUTO(DeviceBlock) *arena =
         loaded_model_arena(resident, program_arena_bytes(evaluator->program), "one example", err);
     return arena && program_place(evaluator->program, arena, resident->weights, NULL, err) &&
-           evaluator_run(evaluator, stream, most_held_out_examples(settings), NULL, reporter, evaluation, err);
+           evaluator_run(evaluator, mesh_alone(), stream, most_held_out_examples(settings), NULL, reporter, evaluation,
+                         err);
 }
 
-static Disk *disk_of(const TrainHooks *hooks)
-{
-    return hooks->disk ? hooks->disk : disk_system();
-}
-
-/* Whatever would stop the scoring or its saving is met now, and not after the wait. */
 static bool prepare_scoring(Scorer *scorer, const LoadedModel *resident, Stream *stream, const Settings *settings,
                             Disk *disk, Error *err)
 {
@@ -186,7 +182,7 @@ static bool prepare_scoring(Scorer *scorer, const LoadedModel *resident, Stream 
 static bool save_predictions(const Evaluation *evaluation, const char *folder, const TrainHooks *hooks, Error *err)
 {
     static const char name[] = "predictions.jsonl";
-    if (!predictions_write(disk_of(hooks), folder, name, &evaluation->predictions, err))
+    if (!predictions_write(hooks_disk(hooks), folder, name, &evaluation->predictions, err))
         return false;
     AUTO_FREE char *path = path_join(folder, name);
     report_note(hooks->reporter, "wrote %s", path);
@@ -214,7 +210,8 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     options.trained_on = trained_on.corpus;
     AUTO(Stream) *stream = stream_open(corpus, &options, reporter, err);
     Scorer scorer = {0};
-    if (!stream || (!settings->eval_only && !prepare_scoring(&scorer, resident, stream, settings, disk_of(hooks), err)))
+    if (!stream ||
+        (!settings->eval_only && !prepare_scoring(&scorer, resident, stream, settings, hooks_disk(hooks), err)))
         return false;
 
     AUTO_EVALUATION evaluation = {0};

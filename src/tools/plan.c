@@ -10,40 +10,42 @@ static const double GIGA = 1e9, TERA = 1e12;
 static int64_t ranks_to_plan(const Run *run)
 {
     const Settings *settings = run->settings;
-    if (settings->plan.devices > 0 || run->crew.mesh->ranks > 1)
-        return settings->plan.devices > 0 ? settings->plan.devices : run->crew.mesh->ranks;
+    if (settings->plan.devices > 0 || run->coordinator.mesh->ranks > 1)
+        return settings->plan.devices > 0 ? settings->plan.devices : run->coordinator.mesh->ranks;
     return max64(settings->mesh.data, 1) * settings->mesh.tensor;
 }
 
 void plan_on_grid(Run *run, Grid grid, Forecast *f)
 {
-    RELEASE(stepper_free, run->crew.stepper);
+    RELEASE(stepper_free, run->engine.stepper);
     run->grid = f->asked.sharding.grid = grid;
     if (budget_check_model(&f->budget, grid_ranks(grid), true, &f->problem))
-        run->crew.stepper = budget_plan_step(&f->budget, f->asked, f->keeps_split, &f->problem);
-    f->fits = run->crew.stepper != NULL;
+        run->engine.stepper = budget_plan_step(&f->budget, f->asked, f->keeps_split, &f->problem);
+    f->fits = run->engine.stepper != NULL;
     if (!f->fits)
-        run->crew.stepper = budget_least_step(&f->budget, f->asked);
+        run->engine.stepper = budget_least_step(&f->budget, f->asked);
 }
 
 bool plan_forecast(Run *run, bool may_share, Forecast *f, Error *err)
 {
     Settings *settings = run->settings;
-    Crew *crew = &run->crew;
     ExampleLimits limits;
     if (ranks_to_plan(run) > MOST_RANKS)
         return refuse(err, "mesh.data and mesh.tensor make %" PRId64 " ranks, and the most is %d", ranks_to_plan(run),
                       MOST_RANKS);
     int ranks = (int)ranks_to_plan(run);
-    if (!equip_settle_grid(run, ranks, err) || !crew_open(crew, settings, run->reporter, err) ||
-        !dry_run_open(run, false, &limits, err) || !equip_ask_step(run, limits, &f->asked, &f->keeps_split, err))
+    if (!run_settle_grid(run, ranks, err) || !run_open_devices(run, err) || !dry_run_open(run, false, &limits, err))
+        return false;
+    TrainJob job = run_job(run);
+    if (!ask_step(&job, limits, &f->asked, &f->keeps_split, err))
         return false;
     bool described = settings->plan.memory_gb > 0;
-    f->shares_machine =
-        may_share && !described && settings->device == DEVICE_CPU && crew->mesh->ranks == 1 && ranks <= machine_cores();
-    crew->backend->sharers *= f->shares_machine ? ranks : 1;
-    int64_t room = described ? placement_room_in((int64_t)(settings->plan.memory_gb * GIGA)) : crew_room(crew);
-    f->budget = (Budget){crew->backend, run->stored->model, settings, room};
+    f->shares_machine = may_share && !described && settings->device == DEVICE_CPU &&
+                        run->coordinator.mesh->ranks == 1 && ranks <= machine_cores();
+    run->engine.backend->sharers *= f->shares_machine ? ranks : 1;
+    int64_t room =
+        described ? placement_room_in((int64_t)(settings->plan.memory_gb * GIGA)) : coordinator_room(&run->coordinator);
+    f->budget = (Budget){run->engine.backend, run->stored->model, settings, room};
     plan_on_grid(run, run->grid, f);
     return true;
 }
@@ -80,7 +82,7 @@ Json *plan_grid_json(Grid grid)
 static void add_step(Json *plan, const Run *run)
 {
     const Model *model = run->stored->model;
-    StepShape shape = run->crew.stepper->shape;
+    StepShape shape = run->engine.stepper->shape;
     AUTO_FREE Params trained = params_trained(&model->params);
     set_count(plan, "parameters", params_elements(&model->params));
     set_count(plan, "trained_parameters", params_elements(&trained));
@@ -95,14 +97,14 @@ static void add_step(Json *plan, const Run *run)
     set_count(plan, "micro_batches", shape.micro_batches);
     json_set(plan, "recomputes", json_new_bool(shape.recomputes));
     json_set(plan, "shards_weights", json_new_bool(shape.sharding.of_weights));
-    set_count(plan, "checkpoint_bytes", stepper_checkpoint_bytes(run->crew.stepper));
+    set_count(plan, "checkpoint_bytes", stepper_checkpoint_bytes(run->engine.stepper));
 }
 
 /* Beside its tensors, a rank holds what this process does by now: the program, the tokenizer and the graph. On a card
  * they take nothing, and what CUDA itself takes is not in the room. */
 static void add_memory(Json *plan, const Run *run, const Forecast *f)
 {
-    Footprint bytes = stepper_footprint(run->crew.stepper);
+    Footprint bytes = stepper_footprint(run->engine.stepper);
     int64_t program = run->settings->device == DEVICE_CPU ? machine_peak_memory() : 0;
     Json *memory = json_set(plan, "memory", json_new_object());
     set_count(memory, "weights", bytes.weights);
@@ -118,10 +120,11 @@ static void add_memory(Json *plan, const Run *run, const Forecast *f)
 static void add_time(Json *plan, const Run *run, const Forecast *f)
 {
     const Settings *settings = run->settings;
-    Cost cost = plan_cost(run->crew.stepper);
+    Cost cost = plan_cost(run->engine.stepper);
     int ranks = grid_ranks(run->grid), sharers = f->shares_machine && !settings_given(settings, "threads") ? ranks : 1;
-    double speed = settings->plan.tflops > 0 ? settings->plan.tflops * TERA
-                                             : stepper_expected_speed(run->crew.stepper, run->crew.backend) / sharers;
+    double speed = settings->plan.tflops > 0
+                       ? settings->plan.tflops * TERA
+                       : stepper_expected_speed(run->engine.stepper, run->engine.backend) / sharers;
     double sent = cost.sent[AXIS_DATA] + cost.sent[AXIS_TENSOR];
     json_set(plan, "flops_per_rank", json_new_real(cost.flops));
     Json *traffic = json_set(plan, "traffic_per_rank", json_new_object());

@@ -125,17 +125,3 @@ bool adapt_for_dry_run(Run *run, Error *err)
     choose_optimizer(settings);
     return true;
 }
-
-void adapt_offer(const Run *run, int64_t room, Error *err)
-{
-    const StoredModel *stored = run->stored;
-    if (!stored->weights || resume_checkpoint(&run->resume))
-        return;
-    int64_t frozen = 0;
-    for (int i = 0; i < stored->weights->count; i++)
-        frozen += tensor_elements(&stored->weights->infos[i]) * dtype_size(stored->weights->infos[i].stored_type);
-    if (!stored->adapter)
-        error_append(err, "; lora.rank=8 trains only adapters, beside %s of frozen weights", human_bytes(frozen).text);
-    if (frozen > room)
-        resident_offer_bf16(&stored->model->params, room, err);
-}

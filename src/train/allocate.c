@@ -1,91 +1,58 @@
-/* From a settled recipe to ranks that hold the weights, the optimizer's state and the planned programs. */
+#include "train/allocate.h"
+
 #include "base/words.h"
-#include "train/run.h"
-
-static bool refuse_grid(const Settings *settings, int64_t tensor, int ranks, Error *err)
-{
-    int64_t needed = settings->mesh.data * tensor;
-    if (settings_given(settings, "mesh.data"))
-        refuse(err, "mesh.data=%" PRId64 "%s and mesh.tensor=%" PRId64 " need %" PRId64 " rank%s", settings->mesh.data,
-               settings_origin(settings, "mesh.data") == ORIGIN_FILE ? ", from the settings file," : "", tensor, needed,
-               needed == 1 ? "" : "s");
-    else
-        refuse(err, "mesh.tensor=%" PRId64 " needs a multiple of %" PRId64 " ranks", tensor, tensor);
-    bool imagined = settings->plan.devices > 0;
-    const char *count = imagined ? "plan.devices is" : ranks == 1 ? "there is" : "there are";
-    error_append(err, ", but %s %d; the meshes that match (data x tensor) are", count, ranks);
-    for (int size = 1; size <= ranks; size++)
-        if (ranks % size == 0)
-            error_append(err, "%s %dx%d", size == 1 ? "" : ",", ranks / size, size);
-    if (ranks == 1 && !imagined)
-        error_append(err, ", and mpirun -np N pawl ... starts more");
-    return false;
-}
-
-bool equip_settle_grid(Run *run, int ranks, Error *err)
-{
-    Settings *settings = run->settings;
-    /* A stored mesh holds only while it matches. */
-    bool keeps_tensor = settings_given(settings, "mesh.tensor") || settings->mesh.data * settings->mesh.tensor == ranks;
-    int64_t tensor = keeps_tensor ? settings->mesh.tensor : 1;
-    int64_t data = settings_given(settings, "mesh.data") ? settings->mesh.data : ranks / tensor;
-    if (data * tensor != ranks)
-        return refuse_grid(settings, tensor, ranks, err);
-    settings_choose(settings, "mesh.data", json_new_integer(data));
-    settings_choose(settings, "mesh.tensor", json_new_integer(tensor));
-    run->grid = (Grid){.size = {(int)data, (int)tensor}};
-    return true;
-}
+#include "store/model/loaded.h"
+#include "tasks/task.h"
+#include "train/memory_fit.h"
 
 static int64_t stored_count(const Checkpoint *checkpoint, const char *key)
 {
     return json_as_integer(json_get(state_settings(checkpoint->state), key), 1);
 }
 
-void equip_report_new_rounding(const Run *run)
+void report_new_rounding(const TrainJob *job, const Backend *backend, int64_t micro_batches)
 {
-    AUTO_FREE char *arithmetic = describe_arithmetic(run->crew.backend);
-    const char *before = state_arithmetic(run->resume.latest->state);
+    AUTO_FREE char *arithmetic = describe_arithmetic(backend);
+    const char *before = state_arithmetic(job->resume->latest->state);
     if (!equal(arithmetic, before))
-        report_note(run->reporter, "the run moves from %s to %s, so it continues equal to rounding, not to the bit",
+        report_note(job->reporter, "the run moves from %s to %s, so it continues equal to rounding, not to the bit",
                     before, arithmetic);
-    const char *precision = settings_text(run->settings, "precision");
+    const char *precision = settings_text(job->settings, "precision");
     const char *old_precision =
-        json_as_string(json_get(state_settings(run->resume.latest->state), "precision"), precision);
+        json_as_string(json_get(state_settings(job->resume->latest->state), "precision"), precision);
     if (!equal(precision, old_precision))
-        report_note(run->reporter,
+        report_note(job->reporter,
                     "precision changes from %s to %s, so the run continues equal to rounding, not to the bit",
                     old_precision, precision);
     const struct {
         const char *key;
         int64_t now;
-    } counts[] = {{"optim.grad_acc", run->settings->optim.grad_acc}, {"mesh.tensor", run->settings->mesh.tensor}};
+    } counts[] = {{"optim.grad_acc", micro_batches}, {"mesh.tensor", job->settings->mesh.tensor}};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
-        if (counts[i].now != stored_count(run->resume.latest, counts[i].key))
-            report_note(run->reporter,
+        if (counts[i].now != stored_count(job->resume->latest, counts[i].key))
+            report_note(job->reporter,
                         "%s changes from %" PRId64 " to %" PRId64
                         ", so the run continues equal to rounding, not to the bit",
-                        counts[i].key, stored_count(run->resume.latest, counts[i].key), counts[i].now);
+                        counts[i].key, stored_count(job->resume->latest, counts[i].key), counts[i].now);
 }
 
-static void report_plan(const Run *run, StepShape asked)
+static void report_plan(const TrainJob *job, StepShape asked, StepShape planned)
 {
-    const Settings *settings = run->settings;
-    StepShape planned = run->crew.stepper->shape;
-    int ranks = run->grid.size[AXIS_DATA];
+    const Settings *settings = job->settings;
+    int ranks = planned.sharding.grid.size[AXIS_DATA];
     if (planned.sharding.of_weights && settings->mesh.shard_weights == SHARD_AUTO)
-        report_note(run->reporter, "to save memory, the weights too are spread over mesh.data (mesh.shard_weights); "
+        report_note(job->reporter, "to save memory, the weights too are spread over mesh.data (mesh.shard_weights); "
                                    "that takes traffic, and changes no result");
     if (planned.recomputes && settings->optim.recompute == RECOMPUTE_AUTO)
-        report_note(run->reporter, "to save memory, each layer is computed again in the backward pass "
+        report_note(job->reporter, "to save memory, each layer is computed again in the backward pass "
                                    "(optim.recompute); that takes time, and changes no result");
     if (planned.micro_batches > asked.micro_batches)
-        report_note(run->reporter,
+        report_note(job->reporter,
                     "optim.grad_acc is raised from %" PRId64 " to %" PRId64 " to fit %s; the update is the same",
                     asked.micro_batches, planned.micro_batches,
                     planned.micro_batches > round_up(asked.micro_batches, ranks) ? "memory" : "mesh.data");
     if (planned.micro_batches % ranks != 0)
-        report_warning(run->reporter,
+        report_warning(job->reporter,
                        "%" PRId64 " micro-batches do not go evenly into mesh.data=%d, so some ranks wait for part of "
                        "each step; %s",
                        planned.micro_batches, ranks,
@@ -95,88 +62,96 @@ static void report_plan(const Run *run, StepShape asked)
 
 /* On the same mesh, the same request gets the same split as before, however much memory is free today. Under mesh.exact
  * a given split is the one to use, even if it has been raised before. */
-static bool recall_split(Run *run, StepShape *shape)
+static bool recall_split(const TrainJob *job, StepShape *shape)
 {
-    const Settings *settings = run->settings;
-    const Checkpoint *before = resume_checkpoint(&run->resume);
-    bool asks_anew = settings->mesh.exact || shape->micro_batches != run->progress.grad_acc_asked;
+    const Settings *settings = job->settings;
+    const Checkpoint *before = resume_checkpoint(job->resume);
+    bool asks_anew = settings->mesh.exact || shape->micro_batches != job->progress->grad_acc_asked;
     if (!before || (settings_given(settings, "optim.grad_acc") && asks_anew)) {
-        run->progress.grad_acc_asked = shape->micro_batches;
+        job->progress->grad_acc_asked = shape->micro_batches;
         return false;
     }
     bool keeps = settings->mesh.exact || stored_count(before, "mesh.data") == settings->mesh.data;
-    shape->micro_batches = keeps ? stored_count(before, "optim.grad_acc") : max64(run->progress.grad_acc_asked, 1);
+    shape->micro_batches = keeps ? stored_count(before, "optim.grad_acc") : max64(job->progress->grad_acc_asked, 1);
     return keeps;
 }
 
-bool equip_ask_step(Run *run, ExampleLimits limits, StepShape *shape, bool *keeps_split, Error *err)
+bool ask_step(const TrainJob *job, ExampleLimits limits, StepShape *shape, bool *keeps_split, Error *err)
 {
-    const Settings *settings = run->settings;
-    *shape = (StepShape){settings->optim.batch_size, settings->optim.grad_acc, limits, .sharding.grid = run->grid};
+    const Settings *settings = job->settings;
+    *shape = (StepShape){settings->optim.batch_size, settings->optim.grad_acc, limits,
+                         .sharding.grid.size = {(int)settings->mesh.data, (int)settings->mesh.tensor}};
     if (shape->batch_size * max64(limits.source, limits.target) > INT32_MAX)
         return refuse(err, "optim.batch_size=%" PRId64 " would put more than 2^31 tokens in one batch",
                       shape->batch_size);
-    *keeps_split = recall_split(run, shape);
-    return optimizer_check(settings, &run->stored->model->params, err);
+    *keeps_split = recall_split(job, shape);
+    return optimizer_check(settings, &job->stored->model->params, err);
 }
 
-bool equip_plan_step(Run *run, ExampleLimits limits, Error *err)
+/* Ends the refusal of a model that is too large with what frozen weights would do for it. */
+static void offer_adapters(const TrainJob *job, int64_t room, Error *err)
 {
-    Crew *crew = &run->crew;
-    StepShape shape;
+    const StoredModel *stored = job->stored;
+    if (!stored->weights || resume_checkpoint(job->resume))
+        return;
+    int64_t frozen = 0;
+    for (int i = 0; i < stored->weights->count; i++)
+        frozen += tensor_elements(&stored->weights->infos[i]) * dtype_size(stored->weights->infos[i].stored_type);
+    if (!stored->adapter)
+        error_append(err, "; lora.rank=8 trains only adapters, beside %s of frozen weights", human_bytes(frozen).text);
+    if (frozen > room)
+        resident_offer_bf16(&stored->model->params, room, err);
+}
+
+bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error *err)
+{
+    Engine *engine = c->engine;
+    StepShape asked;
     bool keeps_split;
-    if (!equip_ask_step(run, limits, &shape, &keeps_split, err))
+    if (!ask_step(job, limits, &asked, &keeps_split, err))
         return false;
-    Budget budget = {crew->backend, run->stored->model, run->settings, crew_room(crew)};
-    if (!budget_check_model(&budget, grid_ranks(run->grid), true, err)) {
-        adapt_offer(run, budget.room * grid_ranks(run->grid), err);
+    Budget budget = {engine->backend, job->stored->model, job->settings, coordinator_room(c)};
+    int ranks = grid_ranks(asked.sharding.grid);
+    if (!budget_check_model(&budget, ranks, true, err)) {
+        offer_adapters(job, budget.room * ranks, err);
         return false;
     }
-    crew->stepper = budget_plan_step(&budget, shape, keeps_split, err);
-    if (!crew->stepper)
+    engine->stepper = budget_plan_step(&budget, asked, keeps_split, err);
+    if (!engine->stepper)
         return false;
-    report_plan(run, shape);
-    settings_choose(run->settings, "optim.grad_acc", json_new_integer(crew->stepper->shape.micro_batches));
-    if (run->resume.latest)
-        equip_report_new_rounding(run);
+    report_plan(job, asked, engine->stepper->shape);
+    if (job->resume->latest)
+        report_new_rounding(job, engine->backend, engine->stepper->shape.micro_batches);
     return true;
 }
 
-/* The leader generates by itself, so it needs all the weights. */
-static bool fit_scorer(Run *run, int64_t *arena_bytes, Error *err)
+/* Rank 0 generates by itself, so it needs all the weights. */
+static bool plan_scorer(const Engine *engine, TrainJob *job, int64_t *arena_bytes, Error *err)
 {
-    const Stepper *stepper = run->crew.stepper;
-    if (scorer_is_on(&run->scorer) && (stepper->shape.sharding.of_weights || run->grid.size[AXIS_TENSOR] > 1)) {
-        if (run->scorer.metrics.named && settings_origin(run->settings, "eval.metrics") == ORIGIN_TYPED)
+    Sharding sharding = engine->stepper->shape.sharding;
+    if (scorer_is_on(&job->scorer) && (sharding.of_weights || sharding.grid.size[AXIS_TENSOR] > 1)) {
+        if (job->scorer.metrics.named && settings_origin(job->settings, "eval.metrics") == ORIGIN_TYPED)
             return refuse(err, "eval.metrics needs all the weights on one rank, and this mesh spreads them; leave it "
                                "out, and score the run with pawl eval");
-        report_note(run->reporter, "no rank holds all the weights, so evaluations give only the loss and accuracy; "
+        report_note(job->reporter, "no rank holds all the weights, so evaluations give only the loss and accuracy; "
                                    "pawl eval gives the scores");
-        run->scorer = (Scorer){0};
+        job->scorer = (Scorer){0};
     }
-    Footprint bytes = stepper_footprint(stepper);
-    return scorer_fit_arena(&run->scorer, run->crew.backend, bytes.weights + bytes.optimizer, arena_bytes, err);
+    Footprint bytes = stepper_footprint(engine->stepper);
+    return scorer_fit_arena(&job->scorer, engine->backend, bytes.weights + bytes.optimizer, arena_bytes, err);
 }
 
-static bool allocate_device(Run *run, Error *err)
+/* Evaluation borrows the step's arena, and makes it larger only if one example needs that. */
+static bool plan_evaluation(Engine *engine, TrainJob *job, int64_t *arena_bytes, Error *err)
 {
-    Crew *crew = &run->crew;
-    StepShape shape = crew->stepper->shape;
-    int64_t arena_bytes = program_arena_bytes(crew->stepper->program);
-    if (run->data.held_out) {
-        crew->evaluator = evaluator_new(crew->backend, run->stored->model, shape.sharding,
-                                        stream_limits(run->data.held_out), micro_batch_size(shape), arena_bytes);
-        arena_bytes = max64(arena_bytes, program_arena_bytes(crew->evaluator->program));
+    StepShape shape = engine->stepper->shape;
+    *arena_bytes = program_arena_bytes(engine->stepper->program);
+    if (job->data.held_out) {
+        engine->evaluator = evaluator_new(engine->backend, job->stored->model, shape.sharding,
+                                          stream_limits(job->data.held_out), micro_batch_size(shape), *arena_bytes);
+        *arena_bytes = max64(*arena_bytes, program_arena_bytes(engine->evaluator->program));
     }
-    return fit_scorer(run, &arena_bytes, err) && crew_equip(crew, run->settings, arena_bytes, err);
-}
-
-static bool load_weights(Run *run, Error *err)
-{
-    if (run->stored->weights)
-        return crew_load(&run->crew, THE_WEIGHTS, run->stored->weights, err);
-    crew_initialise(&run->crew, run->settings->seed);
-    return true;
+    return plan_scorer(engine, job, arena_bytes, err);
 }
 
 static bool holds_exactly(const TensorSet *stored, const Params *wanted)
@@ -190,42 +165,57 @@ static bool holds_exactly(const TensorSet *stored, const Params *wanted)
     return stored->count - left_behind == wanted->count;
 }
 
-static bool load_moments(Run *run, Error *err)
+static bool allocate_and_load(Coordinator *c, const TrainJob *job, StartUp *start, Error *err)
 {
-    if (!resume_checkpoint(&run->resume) && !run->resume.foreign)
-        return true;
-    AUTO(TensorSet) *ours =
-        run->resume.foreign ? NULL : checkpoint_open_optimizer(resume_checkpoint(&run->resume), err);
-    TensorSet *stored = run->resume.foreign ? run->resume.foreign->optimizer : ours;
-    if (!stored)
+    const Checkpoint *checkpoint = resume_checkpoint(job->resume);
+    AUTO(TensorSet) *saved = checkpoint ? checkpoint_open_optimizer(checkpoint, err) : NULL;
+    if (checkpoint && !saved)
         return false;
-    if (run->resume.latest || holds_exactly(stored, &run->crew.moments->params))
-        return crew_load(&run->crew, THE_MOMENTS, stored, err);
-    report_note(run->reporter, "%s was trained with another kind of optimizer, so optim.name=%s starts fresh",
-                run->settings->resume_from, settings_text(run->settings, "optim.name"));
-    run->progress.updates = 0;
-    return true;
+    start->settings = job->settings;
+    start->weights = job->stored->weights;
+    start->seed = job->settings->seed;
+    start->optimizer = job->resume->foreign ? job->resume->foreign->optimizer : saved;
+    const Params *state = &program_graph(c->engine->stepper->program)->state;
+    if (start->optimizer && !job->resume->latest && !holds_exactly(start->optimizer, state)) {
+        report_note(job->reporter, "%s was trained with another kind of optimizer, so optim.name=%s starts fresh",
+                    job->settings->resume_from, settings_text(job->settings, "optim.name"));
+        start->optimizer = NULL;
+        job->progress->updates = 0;
+    }
+    return spmd_start(c, start, err);
 }
 
-bool equip_fill(Run *run, Error *err)
+static bool read_first_batch(TrainJob *job, Error *err)
 {
-    if (!allocate_device(run, err) || !load_weights(run, err) || !length_time(run, err) || !load_moments(run, err))
-        return false;
-    crew_measure(&run->crew);
-    return true;
-}
-
-bool equip_run(Run *run, Error *err)
-{
-    if (!scorer_settle(&run->scorer, run->settings, run->stored, run->data.held_out, err) ||
-        !equip_plan_step(run, stream_limits(run->data.train), err))
-        return false;
-    json_free(run->progress.cursor);
-    run->progress.cursor = stream_cursor(run->data.train);
+    RunProgress *progress = job->progress;
+    json_free(progress->cursor);
+    progress->cursor = stream_cursor(job->data.train);
     /* Not before an evaluation: if that fails, the cursor is taken anew, and must not have moved. */
-    bool step_is_next = run->progress.step < run->settings->optim.total_steps && !run->progress.evaluation_due;
-    if (step_is_next && !stream_next(run->data.train, run->settings->optim.batch_size, &run->first_batch, err) &&
-        !run->resume.latest)
-        return false; /* a run that exists meets the failure again in the loop, which saves what a repair needs */
-    return equip_fill(run, err);
+    if (progress->step >= job->settings->optim.total_steps || progress->evaluation_due)
+        return true;
+    /* A run that exists meets the failure again in the loop, which saves what a repair needs. */
+    return stream_next(job->data.train, job->settings->optim.batch_size, &job->batch, err) || job->resume->latest;
+}
+
+bool allocate_run(Coordinator *c, TrainJob *job, double timed_seconds, double *seconds_per_step, Error *err)
+{
+    StartUp start = {.timed_seconds = timed_seconds};
+    if (!scorer_settle(&job->scorer, job->settings, job->stored, job->data.held_out, err) ||
+        !read_first_batch(job, err) || !plan_evaluation(c->engine, job, &start.arena_bytes, err))
+        return false;
+    AUTO(Stream) *timed = NULL; /* a second one, so that the run's own stays where it is */
+    if (timed_seconds > 0) {
+        report_note(job->reporter, "timing some steps for optim.total_hours");
+        StreamOptions options = stream_options(job->settings, job->stored, SPLIT_TRAIN);
+        if (!(start.timed_examples = timed = stream_open(job->data.corpus, &options, NULL, err)))
+            return false;
+    }
+    bool started = allocate_and_load(c, job, &start, err);
+    *seconds_per_step = start.seconds_per_step;
+    return started;
+}
+
+bool allocate_profile(Coordinator *c, const TrainJob *job, Error *err)
+{
+    return allocate_and_load(c, job, &(StartUp){.for_profile = true}, err);
 }

@@ -2,68 +2,129 @@
 
 #include <math.h>
 
+#include "base/files.h"
 #include "base/machine.h"
+#include "base/yaml.h"
+#include "train/data_paths.h"
+#include "train/model_card.h"
 
 enum { LONGEST_RETRY_STEPS = 1024 };
 
-Checkpointer checkpointer_new(Run *run)
+static FinalForm final_form_of(const Settings *s)
 {
-    const Checkpoint *own = run->resume.latest;
-    return (Checkpointer){run, .held_out_loss = own ? own->held_out_loss : NAN, .last_save_at = machine_seconds(),
-                          .saved_step = own ? own->step : -1};
+    return (FinalForm){s->lora.merge && s->lora.rank > 0, settings_given(s, "lora.merge"), s->lora.base, model_card};
+}
+
+static Retention retention_of(const Settings *s)
+{
+    return (Retention){s->checkpoint.keep_last, s->checkpoint.keep_every, s->checkpoint.keep_best};
+}
+
+static void note_provenance(const TrainJob *job)
+{
+    Json **provenance = &job->progress->provenance;
+    if (json_kind(*provenance) != JSON_OBJECT) {
+        json_free(*provenance);
+        *provenance = json_new_object();
+    }
+    if (!resume_checkpoint(job->resume))
+        provenance_note_start(*provenance, job->settings);
+    if (job->resume->parent && recipe_departs_from(job->settings, job->resume->parent))
+        provenance_note_new_recipe(*provenance, job->resume->parent->step);
+    provenance_note_model(*provenance, job->stored->model);
+}
+
+bool job_start_folder(const TrainJob *job, int64_t checkpoint_bytes, Error *err)
+{
+    note_provenance(job);
+    AUTO(Json) *tree = settings_tree(job->settings);
+    AUTO_FREE char *config = yaml_format(tree);
+    const Params *params = &job->stored->model->params;
+    int64_t trained = device_trained_bytes(params);
+    AUTO(Json) *data_folders = data_paths_folders(job->settings);
+    RunStart start = {
+        .step = job->resume->latest ? job->resume->latest->step : 0,
+        .config_yaml = config,
+        .retention = retention_of(job->settings),
+        .checkpoint_bytes = checkpoint_bytes,
+        .model_bytes = final_form_of(job->settings).merged ? params_elements(params) * dtype_size(TYPE_F32) : trained,
+        .data_folders = data_folders,
+    };
+    return run_folder_start(job->folder, &start, err);
+}
+
+bool job_finish_folder(const TrainJob *job, Error *err)
+{
+    return run_folder_finish(job->folder, retention_of(job->settings), final_form_of(job->settings), err);
+}
+
+Checkpointer checkpointer_new(Coordinator *coordinator, const TrainJob *job)
+{
+    const Checkpoint *latest = job->resume->latest;
+    return (Checkpointer){coordinator, job, .held_out_loss = latest ? latest->held_out_loss : NAN,
+                          .last_save_at = machine_seconds(), .saved_step = latest ? latest->step : -1};
 }
 
 /* A step that has once ended the run keeps that mark, which spares it from pruning, when an extension saves it again.
  */
-static bool ends_run(const Run *run)
+static bool ends_run(const TrainJob *job)
 {
-    int64_t step = run->progress.step;
-    return (step == run->settings->optim.total_steps && !run->progress.evaluation_due) ||
-           (run->resume.latest && run->resume.latest->finished && run->resume.latest->step == step);
+    int64_t step = job->progress->step;
+    return (step == job->settings->optim.total_steps && !job->progress->evaluation_due) ||
+           (job->resume->latest && job->resume->latest->finished && job->resume->latest->step == step);
 }
 
-RunSnapshot run_snapshot(Run *run)
+/* What a checkpoint would hold now. Its tensors are read from the engines as they are written. */
+static Snapshot take_snapshot(Coordinator *c, const TrainJob *job)
 {
-    return run_snapshot_of(run, crew_view(&run->crew, THE_WEIGHTS), crew_view(&run->crew, THE_MOMENTS));
-}
-
-RunSnapshot run_snapshot_of(Run *run, TensorSet *weights, TensorSet *optimizer)
-{
-    Json *state = run->data.corpus || run->driven
-                      ? progress_to_state(&run->progress, run->settings, run->data.corpus, run->crew.backend)
-                      : NULL;
-    Snapshot snapshot = {
-        .step = run->progress.step,
-        .finished = ends_run(run),
-        .doubtful = run->progress.skipped_in_a_row > 0,
+    return (Snapshot){
+        .step = job->progress->step,
+        .finished = ends_run(job),
+        .doubtful = job->progress->skipped_in_a_row > 0,
         .held_out_loss = NAN,
-        .state = state,
-        .model = run->stored->model,
-        .adapter = run->stored->adapter,
-        .tokenizer = run->stored->tokenizer,
-        .weights = weights,
-        .optimizer = optimizer,
+        .state = progress_to_state(job->progress, job->settings, job->data.corpus, c->engine->backend),
+        .model = job->stored->model,
+        .adapter = job->stored->adapter,
+        .tokenizer = job->stored->tokenizer,
+        .weights = coordinator_view(c, &c->engine->weights),
+        .optimizer = coordinator_view(c, &c->engine->optimizer),
     };
-    return (RunSnapshot){snapshot, state};
 }
 
-void run_snapshot_free(RunSnapshot *taken)
+static void release_snapshot(Snapshot *snapshot)
 {
-    json_free(taken->state);
-    tensors_close(taken->snapshot.weights);
-    tensors_close(taken->snapshot.optimizer);
+    json_free((Json *)snapshot->state);
+    tensors_close(snapshot->weights);
+    tensors_close(snapshot->optimizer);
 }
+#define AUTO_SNAPSHOT __attribute__((cleanup(release_snapshot))) Snapshot
 
 static bool write_checkpoint(Checkpointer *checkpointer, bool in_background, Error *err)
 {
-    Run *run = checkpointer->run;
-    double start = trace_now(&run->crew.trace);
-    AUTO_RUN_SNAPSHOT taken = run_snapshot(run);
-    taken.snapshot.held_out_loss = checkpointer->held_out_loss;
-    checkpointer->step_under_way = taken.snapshot.step;
-    bool saved = (in_background ? run_folder_save_in_background : run_folder_save)(run->folder, &taken.snapshot, err);
-    trace_add(&run->crew.trace, (Event){EVENT_SAVE, .start = start});
+    const TrainJob *job = checkpointer->job;
+    Trace *trace = &checkpointer->coordinator->engine->trace;
+    double start = trace_now(trace);
+    AUTO_SNAPSHOT snapshot = take_snapshot(checkpointer->coordinator, job);
+    snapshot.held_out_loss = checkpointer->held_out_loss;
+    snapshot.own = checkpointer->caller_weights;
+    checkpointer->step_under_way = snapshot.step;
+    bool saved = (in_background ? run_folder_save_in_background : run_folder_save)(job->folder, &snapshot, err);
+    trace_add(trace, (Event){EVENT_SAVE, .start = start});
     return saved;
+}
+
+void checkpointer_time_save(Coordinator *coordinator, const TrainJob *job)
+{
+    Trace *trace = &coordinator->engine->trace;
+    double start = trace_now(trace);
+    Error problem;
+    AUTO_FREE char *folder = path_join(job->settings->out, "trial-save");
+    AUTO_SNAPSHOT snapshot = take_snapshot(coordinator, job);
+    AUTO(Staging) *staging = staging_begin(hooks_disk(job->hooks), folder, &problem);
+    if (staging && checkpoint_write(staging, &snapshot, (LogMark){0}, &problem))
+        trace_add(trace, (Event){EVENT_SAVE, .start = start});
+    else
+        report_warning(job->reporter, "no save is timed: %s", problem.message);
 }
 
 static void note_success(Checkpointer *checkpointer)
@@ -75,30 +136,30 @@ static void note_success(Checkpointer *checkpointer)
 static void note_failure(Checkpointer *checkpointer, const Error *err)
 {
     checkpointer->retry_wait = min64(max64(2 * checkpointer->retry_wait, 1), LONGEST_RETRY_STEPS);
-    checkpointer->retry_step = checkpointer->run->progress.step + checkpointer->retry_wait;
-    report_warning(checkpointer->run->reporter,
+    checkpointer->retry_step = checkpointer->job->progress->step + checkpointer->retry_wait;
+    report_warning(checkpointer->job->reporter,
                    "step %" PRId64 " was not saved (%s); earlier checkpoints are whole, and pawl will try again",
                    checkpointer->step_under_way, err->message);
 }
 
-static void collect(Checkpointer *checkpointer, bool wait)
+static void poll_background(Checkpointer *checkpointer, bool wait)
 {
     Error err;
-    SaveStatus status = run_folder_poll(checkpointer->run->folder, wait, &err);
+    SaveStatus status = run_folder_poll(checkpointer->job->folder, wait, &err);
     if (status == SAVE_DONE)
         note_success(checkpointer);
     else if (status == SAVE_FAILED)
         note_failure(checkpointer, &err);
 }
 
-void checkpointer_settle(Checkpointer *checkpointer)
+void checkpointer_wait(Checkpointer *checkpointer)
 {
-    collect(checkpointer, true);
+    poll_background(checkpointer, true);
 }
 
-bool checkpointer_clock_due(const Checkpointer *checkpointer)
+static bool clock_is_due(const Checkpointer *checkpointer)
 {
-    double minutes = checkpointer->run->settings->checkpoint.every_minutes;
+    double minutes = checkpointer->job->settings->checkpoint.every_minutes;
     return minutes > 0 && machine_seconds() - checkpointer->last_save_at >= minutes * 60;
 }
 
@@ -108,29 +169,29 @@ static bool is_multiple(int64_t step, int64_t every)
 }
 
 /* Half as much again, so that the copy never pushes the machine into swapping. On a mesh it would gather the model. */
-static bool room_for_copy(const Run *run)
+static bool room_for_copy(const Engine *engine)
 {
-    return grid_ranks(run->grid) == 1 &&
-           machine_available_memory(1) >= stepper_checkpoint_bytes(run->crew.stepper) / 2 * 3;
+    return grid_ranks(engine->grid) == 1 &&
+           machine_available_memory(1) >= stepper_checkpoint_bytes(engine->stepper) / 2 * 3;
 }
 
-void checkpointer_tend(Checkpointer *checkpointer)
+void checkpointer_save_if_due(Checkpointer *checkpointer)
 {
-    const Run *run = checkpointer->run;
-    const Settings *settings = run->settings;
-    int64_t step = run->progress.step;
-    collect(checkpointer, false);
-    checkpointer->wanted |=
-        is_multiple(step, settings->checkpoint.every_steps) || is_multiple(step, settings->checkpoint.keep_every) ||
-        checkpointer_clock_due(checkpointer) || (checkpointer->retry_step > 0 && step >= checkpointer->retry_step);
+    const TrainJob *job = checkpointer->job;
+    const Settings *settings = job->settings;
+    int64_t step = job->progress->step;
+    poll_background(checkpointer, false);
+    checkpointer->wanted |= is_multiple(step, settings->checkpoint.every_steps) ||
+                            is_multiple(step, settings->checkpoint.keep_every) || clock_is_due(checkpointer) ||
+                            (checkpointer->retry_step > 0 && step >= checkpointer->retry_step);
     /* A skipped step changed nothing, and its weights may be the reason. */
-    if (!checkpointer->wanted || run->progress.skipped_in_a_row > 0)
+    if (!checkpointer->wanted || job->progress->skipped_in_a_row > 0)
         return;
 
-    collect(checkpointer, true);
+    poll_background(checkpointer, true);
     checkpointer->wanted = false;
     checkpointer->retry_step = 0;
-    bool in_background = settings->checkpoint.background && room_for_copy(run);
+    bool in_background = settings->checkpoint.background && room_for_copy(checkpointer->coordinator->engine);
     Error err;
     if (!write_checkpoint(checkpointer, in_background, &err))
         note_failure(checkpointer, &err);
@@ -141,8 +202,8 @@ void checkpointer_tend(Checkpointer *checkpointer)
 
 bool checkpointer_save_now(Checkpointer *checkpointer, bool rewrite, Error *err)
 {
-    int64_t step = checkpointer->run->progress.step;
-    collect(checkpointer, true);
+    int64_t step = checkpointer->job->progress->step;
+    poll_background(checkpointer, true);
     if (step == 0 || (checkpointer->saved_step == step && !rewrite))
         return true;
     if (!write_checkpoint(checkpointer, false, err)) {

@@ -2,7 +2,6 @@
  * that looks at anything else. */
 #include <math.h>
 
-#include "base/machine.h"
 #include "base/words.h"
 #include "tasks/tables/defaults.h"
 #include "train/optim/schedule.h"
@@ -187,47 +186,16 @@ bool length_settle(Run *run, Error *err)
     return unit == IN_TOKENS ? adopt_tokens(run, err) : adopt(run, unit, amount_of(settings, unit), err);
 }
 
-/* At a rate of 0 it does all of a step's work, and moves no weight. */
-static bool take_idle_step(Run *run, Stream *examples, Batch *batch, Error *err)
+double length_timing_wanted(const Run *run)
 {
-    StepResult result;
-    return stream_next(examples, run->settings->optim.batch_size, batch, err) &&
-           (crew_step(&run->crew, batch, (StepOrder){.update = 1}, &result) ||
-            failure(err, "another rank has received signal %d", crew_signal(&run->crew))) &&
-           backend_check(run->crew.backend, err);
+    return run->awaits_timing ? fmin(TIMED_SHARE * run->settings->optim.total_hours * 3600, MOST_TIMED_SECONDS) : 0;
 }
 
-/* The leader's clock is the only one read, and the others follow its steps. The first step also pays for the memory's
- * first use, and is not counted. */
-static bool time_step(Run *run, double *seconds, Error *err)
-{
-    StreamOptions options = stream_options(run->settings, run->stored, SPLIT_TRAIN);
-    AUTO(Stream) *examples = stream_open(run->data.corpus, &options, NULL, err);
-    AUTO_BATCH batch = {0};
-    if (!examples || !take_idle_step(run, examples, &batch, err))
-        return false;
-    double start = machine_seconds(), spent;
-    double wanted = fmin(TIMED_SHARE * run->settings->optim.total_hours * 3600, MOST_TIMED_SECONDS);
-    int64_t steps = 0;
-    do {
-        if (!take_idle_step(run, examples, &batch, err))
-            return false;
-        steps++;
-        spent = machine_seconds() - start;
-    } while (spent < wanted);
-    *seconds = spent / (double)steps;
-    return true;
-}
-
-bool length_time(Run *run, Error *err)
+bool length_adopt_timing(Run *run, double seconds, Error *err)
 {
     if (!run->awaits_timing)
         return true;
-    double hours = run->settings->optim.total_hours, seconds;
-    report_note(run->reporter, "timing some steps for optim.total_hours");
-    if (!time_step(run, &seconds, err))
-        return false;
-    crew_clear_moments(&run->crew);
+    double hours = run->settings->optim.total_hours;
     if (!adopt(run, IN_HOURS, floor(hours * 3600 / seconds), err))
         return false;
     report_note(run->reporter,

@@ -189,7 +189,7 @@ static void offer_to_continue(const Run *run)
 
 static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)
 {
-    Budget budget = {run->crew.backend, run->stored->model, run->settings, crew_room(&run->crew)};
+    Budget budget = {run->engine.backend, run->stored->model, run->settings, coordinator_room(&run->coordinator)};
     if (!budget_check_model(&budget, grid_ranks(run->grid), false, err) || !sentinels_choose(run->settings, err))
         return false;
     Tokenizer *tokenizer = vocabulary_train(run->data.corpus, run->settings, run->reporter, err);

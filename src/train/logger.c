@@ -10,9 +10,9 @@
 
 enum { FIRST_STEPS_SHOWN = 3, STEPS_IN_MEAN = 50 };
 
-Logger logger_new(Run *run)
+Logger logger_new(const TrainJob *job)
 {
-    return (Logger){run, .last_line_at = machine_seconds()};
+    return (Logger){job, .last_line_at = machine_seconds()};
 }
 
 static Json *new_record(const char *split, int64_t step)
@@ -50,8 +50,8 @@ static Json *microseconds(double seconds)
 
 static bool line_due(const Logger *logger)
 {
-    const Settings *settings = logger->run->settings;
-    int64_t step = logger->run->progress.step, every = settings->logging.every_steps;
+    const Settings *settings = logger->job->settings;
+    int64_t step = logger->job->progress->step, every = settings->logging.every_steps;
     double seconds = settings->logging.every_seconds;
     return logger->steps_taken <= FIRST_STEPS_SHOWN || (every > 0 && step % every == 0) ||
            step == settings->optim.total_steps || step == settings->stop.step ||
@@ -61,12 +61,12 @@ static bool line_due(const Logger *logger)
 /* nanoT5's line: means since the last one, and the rate of the next step. */
 static void announce_steps(Logger *logger, const Json *record, double weights_l2)
 {
-    const Run *run = logger->run;
-    const Settings *settings = run->settings;
+    const TrainJob *job = logger->job;
+    const Settings *settings = job->settings;
     double finite_steps = logger->since_line.finite_steps ? (double)logger->since_line.finite_steps : NAN;
-    double rate = schedule_rate(settings, run->progress.step);
+    double rate = schedule_rate(settings, job->progress->step);
 
-    AUTO_FREE Buffer line = new_line("train", run->progress.step, settings->optim.total_steps);
+    AUTO_FREE Buffer line = new_line("train", job->progress->step, settings->optim.total_steps);
     add_field(&line, "Loss", logger->since_line.loss / finite_steps);
     if (settings->logging.grad_l2)
         add_field(&line, "Grad_l2", logger->since_line.grad_l2 / finite_steps);
@@ -74,47 +74,47 @@ static void announce_steps(Logger *logger, const Json *record, double weights_l2
         add_field(&line, "Weights_l2", weights_l2);
     buffer_printf(&line, rate > 0 && rate < 1e-3 ? "Lr --> %.2e | " : "Lr --> %.3f | ", rate);
     add_field(&line, "Seconds_per_step", logger->since_line.seconds / (double)logger->since_line.steps);
-    if (run->hooks->log)
-        run->hooks->log(run->hooks, record, line.items);
+    if (job->hooks->log)
+        job->hooks->log(job->hooks, record, line.items);
     memset(&logger->since_line, 0, sizeof logger->since_line);
     logger->last_line_at = machine_seconds();
 }
 
 static void show_progress(Logger *logger, double loss, double tokens, double seconds)
 {
-    const Run *run = logger->run;
+    const TrainJob *job = logger->job;
     double weight = 1 / (double)min64(logger->steps_taken, STEPS_IN_MEAN);
     logger->seconds_per_step += (seconds - logger->seconds_per_step) * weight;
     logger->tokens_per_step += (tokens - logger->tokens_per_step) * weight;
 
-    int64_t step = run->progress.step, total = run->settings->optim.total_steps;
+    int64_t step = job->progress->step, total = job->settings->optim.total_steps;
     AUTO_FREE char *label = string_format("%" PRId64 "/%" PRId64, step, total);
     AUTO_FREE char *detail = string_format("loss %.3f, %s tokens/s, %s left", loss,
                                            human_count(logger->tokens_per_step / logger->seconds_per_step).text,
                                            human_duration(logger->seconds_per_step * (double)(total - step)).text);
-    report_progress(run->reporter, (Progress){label, step, total, detail});
+    report_progress(job->reporter, (Progress){label, step, total, detail});
 }
 
 void logger_step(Logger *logger, const StepResult *result, const Batch *batch, double seconds)
 {
-    const Run *run = logger->run;
-    const Settings *settings = run->settings;
-    AUTO(Json) *record = new_record("train", run->progress.step);
+    const TrainJob *job = logger->job;
+    const Settings *settings = job->settings;
+    AUTO(Json) *record = new_record("train", job->progress->step);
     json_set(record, "loss", json_new_real(result->loss));
     if (settings->logging.grad_l2)
         json_set(record, "grad_l2", json_new_real(result->grad_l2));
     if (settings->logging.weights_l2)
         json_set(record, "weights_l2", json_new_real(result->weights_l2));
-    json_set(record, "lr", json_new_real(schedule_rate(settings, run->progress.step - 1)));
+    json_set(record, "lr", json_new_real(schedule_rate(settings, job->progress->step - 1)));
     int64_t tokens = batch->source.count + batch->target.count;
     json_set(record, "batch_tokens", json_new_integer(tokens));
     json_set(record, "seconds_per_step", microseconds(seconds));
     if (result->skipped)
         json_set(record, "skipped", json_new_bool(true));
-    if (run->folder)
-        run_folder_log(run->folder, record);
-    if (run->hooks->record)
-        run->hooks->record(run->hooks, record);
+    if (job->folder)
+        run_folder_log(job->folder, record);
+    if (job->hooks->record)
+        job->hooks->record(job->hooks, record);
 
     logger->steps_taken++;
     logger->since_line.steps++;
@@ -212,16 +212,16 @@ void warn_of_overlap(Reporter *reporter, StreamOverlap overlap)
 
 void logger_evaluation(Logger *logger, Evaluation *evaluation)
 {
-    Run *run = logger->run;
-    evaluation->overlap = stream_overlap(run->data.held_out);
+    const TrainJob *job = logger->job;
+    evaluation->overlap = stream_overlap(job->data.held_out);
     if (logger->evaluations++ == 0)
-        warn_of_overlap(run->reporter, evaluation->overlap);
-    int64_t step = run->progress.step;
+        warn_of_overlap(job->reporter, evaluation->overlap);
+    int64_t step = job->progress->step;
     Error problem; /* not worth ending a run for */
-    if (evaluation->scores && !run_folder_keep_predictions(run->folder, step, &evaluation->predictions, &problem))
-        report_warning(run->reporter, "the predictions of step %" PRId64 " are not saved: %s", step, problem.message);
-    AUTO(Json) *record = announce_evaluation(run->hooks, run->settings, evaluation, step);
-    run_folder_log(run->folder, record);
-    json_free(run->progress.scores);
-    run->progress.scores = card_scores(record);
+    if (evaluation->scores && !run_folder_keep_predictions(job->folder, step, &evaluation->predictions, &problem))
+        report_warning(job->reporter, "the predictions of step %" PRId64 " are not saved: %s", step, problem.message);
+    AUTO(Json) *record = announce_evaluation(job->hooks, job->settings, evaluation, step);
+    run_folder_log(job->folder, record);
+    json_free(job->progress->scores);
+    job->progress->scores = card_scores(record);
 }

@@ -1,10 +1,10 @@
 /* The log. metrics.jsonl gets every step, so it does not depend on any clock; the caller gets a line now and then. */
 #pragma once
 
-#include "train/run.h"
+#include "train/job.h"
 
 typedef struct {
-    Run *run;
+    const TrainJob *job;
     int64_t steps_taken, evaluations; /* in this invocation */
     double last_line_at;
     double seconds_per_step, tokens_per_step; /* running means, for the progress bar */
@@ -14,9 +14,9 @@ typedef struct {
     } since_line;
 } Logger;
 
-Logger logger_new(Run *run);
+Logger logger_new(const TrainJob *job);
 
-/* Step run->progress.step has just ended. */
+/* Step job->progress->step has just ended. */
 void logger_step(Logger *logger, const StepResult *result, const Batch *batch, double seconds);
 
 /* Fills in the evaluation's overlap. */

@@ -1,250 +1,252 @@
-/* The training loop. Signals and clocks only set flags, which are read here and between a step's ops. */
+/* The training loop. Every rank runs it, and rank 0 decides at each fork. Signals and clocks only set flags, which are
+ * read here and between a step's ops. */
 #include <math.h>
 
-#include "base/files.h"
 #include "base/machine.h"
-#include "base/random.h"
 #include "train/checkpointer.h"
 #include "train/logger.h"
-#include "train/optim/schedule.h"
+#include "train/spmd.h"
+#include "train/tracing.h"
 
 enum { MOST_SKIPS_IN_A_ROW = 5 };
 
 /* Unless the user set its interval, evaluation by the clock takes at most this share of the time. */
 static const double MOST_TIME_EVALUATING = 0.1;
 
+typedef enum { GO_ON, END_COMPLETE, END_STOP, END_SIGNAL, END_BAD_DATA, END_DIVERGED, END_FAULT } Ending;
+
 typedef struct {
-    Interrupt interrupt;
-    Run *run;
+    Interrupt signalled; /* not collective: for what rank 0 does alone */
+    Coordinator *coordinator;
+    Engine *engine;
+    Batch *batch;
+
+    /* Only on rank 0. The others have no job. */
+    TrainJob *job;
+    Ending ending;
     Logger logger;
     Checkpointer checkpointer;
-    Batch *batch;
-    double started_at, evaluated_at, evaluation_seconds;
+    double step_began, evaluated_at, evaluation_seconds;
     int64_t first_traced, steps_traced;
 } Loop;
 
-typedef enum { GO_ON, END_COMPLETE, END_STOP, END_SIGNAL, END_BAD_DATA, END_DIVERGED, END_FAULT } Ending;
-
-/* For what the leader does by itself. The crew's own agreement drops the work that ranks share. */
-static bool agree(Interrupt *self)
+static bool signalled(Interrupt *self)
 {
-    return crew_signal(&((Loop *)self)->run->crew) != 0;
+    return coordinator_signal(((Loop *)self)->coordinator) != 0;
 }
 
 /* A stream also fails when a signal ends its wait. */
 static Ending data_failed(Loop *loop)
 {
-    return agree(&loop->interrupt) ? END_SIGNAL : END_BAD_DATA;
+    return signalled(&loop->signalled) ? END_SIGNAL : END_BAD_DATA;
 }
 
-static void watch_streams(Run *run, Interrupt *interrupt)
+static void watch_streams(const TrainJob *job, Interrupt *interrupt)
 {
-    stream_watch(run->data.train, interrupt);
-    if (run->data.held_out)
-        stream_watch(run->data.held_out, interrupt);
+    stream_watch(job->data.train, interrupt);
+    if (job->data.held_out)
+        stream_watch(job->data.held_out, interrupt);
 }
 
-static bool is_evaluation_step(const Run *run)
+static bool is_evaluation_step(const TrainJob *job)
 {
-    int64_t step = run->progress.step, every = run->settings->eval.every_steps;
-    return step == run->settings->optim.total_steps || (every > 0 && step % every == 0);
+    int64_t step = job->progress->step, every = job->settings->eval.every_steps;
+    return step == job->settings->optim.total_steps || (every > 0 && step % every == 0);
 }
 
 static bool evaluation_falls_due(const Loop *loop)
 {
-    const Settings *settings = loop->run->settings;
+    const Settings *settings = loop->job->settings;
     double interval = settings->eval.every_minutes * 60;
     if (interval > 0 && !settings_given(settings, "eval.every_minutes"))
         interval = fmax(interval, loop->evaluation_seconds / MOST_TIME_EVALUATING);
-    return is_evaluation_step(loop->run) || (interval > 0 && machine_seconds() - loop->evaluated_at >= interval);
+    return is_evaluation_step(loop->job) || (interval > 0 && machine_seconds() - loop->evaluated_at >= interval);
 }
 
 /* Generating is slow, so the clock alone calls for it only if metrics were named. No failure of it ends a run. */
 static void add_scores(Loop *loop, Evaluation *evaluation)
 {
-    Run *run = loop->run;
+    const TrainJob *job = loop->job;
     Error problem;
-    if (!scorer_is_on(&run->scorer) || (run->scorer.metrics.automatic && !is_evaluation_step(run)) ||
-        scorer_run(&run->scorer, run->crew.weights, run->crew.arena, &loop->interrupt, run->reporter, evaluation,
-                   &problem))
+    if (!scorer_is_on(&job->scorer) || (job->scorer.metrics.automatic && !is_evaluation_step(job)) ||
+        scorer_run(&job->scorer, loop->engine->weights.local, loop->engine->arena, &loop->signalled, job->reporter,
+                   evaluation, &problem))
         return;
-    evaluation->interrupted = agree(&loop->interrupt);
+    evaluation->interrupted = signalled(&loop->signalled);
     if (!evaluation->interrupted)
-        report_warning(run->reporter, "step %" PRId64 " is not scored: %s", run->progress.step, problem.message);
+        report_warning(job->reporter, "step %" PRId64 " is not scored: %s", job->progress->step, problem.message);
 }
 
-static Ending evaluate(Loop *loop, Error *err)
+static Ending record_evaluation(Loop *loop, Evaluation *evaluation, double start, Error *err)
 {
-    Run *run = loop->run;
-    const Settings *settings = run->settings;
-    AUTO_EVALUATION evaluation = {0};
-    double start = trace_now(&run->crew.trace);
-    if (!evaluator_run(run->crew.evaluator, run->data.held_out, most_held_out_examples(settings), &run->crew.agreement,
-                       run->reporter, &evaluation, err))
-        return backend_check(run->crew.backend, err) ? data_failed(loop) : END_FAULT;
-    if (!evaluation.interrupted && isfinite(evaluation.loss))
-        add_scores(loop, &evaluation);
-    if (!backend_check(run->crew.backend, err))
+    const TrainJob *job = loop->job;
+    if (!evaluation->interrupted && isfinite(evaluation->loss))
+        add_scores(loop, evaluation);
+    if (!backend_check(loop->engine->backend, err))
         return END_FAULT;
-    if (evaluation.interrupted)
+    if (evaluation->interrupted)
         return END_SIGNAL;
-    trace_add(&run->crew.trace, (Event){EVENT_EVALUATION, .start = start});
-    logger_evaluation(&loop->logger, &evaluation);
-    if (!isfinite(evaluation.loss))
-        report_warning(run->reporter, "the evaluation loss is not finite at step %" PRId64, run->progress.step);
-    run->progress.evaluation_due = false;
+    trace_add(&loop->engine->trace, (Event){EVENT_EVALUATION, .start = start});
+    logger_evaluation(&loop->logger, evaluation);
+    if (!isfinite(evaluation->loss))
+        report_warning(job->reporter, "the evaluation loss is not finite at step %" PRId64, job->progress->step);
+    job->progress->evaluation_due = false;
     loop->evaluated_at = machine_seconds();
-    loop->evaluation_seconds = evaluation.seconds;
-    loop->checkpointer.held_out_loss = evaluation.loss;
-    if (evaluation.loss < run->progress.best_loss) {
-        run->progress.best_loss = evaluation.loss;
-        loop->checkpointer.wanted |= settings->checkpoint.keep_best;
+    loop->evaluation_seconds = evaluation->seconds;
+    loop->checkpointer.held_out_loss = evaluation->loss;
+    if (evaluation->loss < job->progress->best_loss) {
+        job->progress->best_loss = evaluation->loss;
+        loop->checkpointer.wanted |= job->settings->checkpoint.keep_best;
     }
     return GO_ON;
 }
 
-static void take_cursor(Run *run)
+static void evaluate(Loop *loop, Error *err)
 {
-    json_free(run->progress.cursor);
-    run->progress.cursor = stream_cursor(run->data.train);
+    const TrainJob *job = loop->job;
+    Coordinator *c = loop->coordinator;
+    AUTO_EVALUATION evaluation = {0};
+    double start = trace_now(&loop->engine->trace);
+    bool done = evaluator_run(loop->engine->evaluator, c->mesh, job ? job->data.held_out : NULL,
+                              job ? most_held_out_examples(job->settings) : 0, &c->any_rank_signalled,
+                              job ? job->reporter : NULL, &evaluation, err);
+    if (job && done)
+        loop->ending = record_evaluation(loop, &evaluation, start, err);
+    else if (job)
+        loop->ending = backend_check(loop->engine->backend, err) ? data_failed(loop) : END_FAULT;
+}
+
+static void take_cursor(const TrainJob *job)
+{
+    json_free(job->progress->cursor);
+    job->progress->cursor = stream_cursor(job->data.train);
 }
 
 /* At the last step there is no later one to clear the doubt, so less is enough. */
-static bool has_diverged(const Run *run)
+static bool has_diverged(const TrainJob *job)
 {
-    const RunProgress *progress = &run->progress;
-    if (progress->step == run->settings->optim.total_steps)
+    const RunProgress *progress = job->progress;
+    if (progress->step == job->settings->optim.total_steps)
         return progress->skipped_in_a_row >= 2 || progress->updates == 0;
     return progress->skipped_in_a_row >= MOST_SKIPS_IN_A_ROW;
 }
 
-bool run_write_trace(Run *run, Error *err)
-{
-    AUTO_FREE Buffer json = crew_end_trace(&run->crew);
-    AUTO_FREE char *path = path_join(run->settings->out, RUN_TRACE);
-    if (!disk_replace(run_disk(run), path, json.items, json.count, err))
-        return false;
-    report_note(run->reporter, "wrote %s, which ui.perfetto.dev opens", path);
-    return true;
-}
-
-static void end_trace(Run *run)
+static void toggle_trace(Loop *loop)
 {
     Error problem; /* not worth ending a run for */
-    if (run->crew.trace.clock && !run_write_trace(run, &problem))
-        report_warning(run->reporter, "the trace is not saved: %s", problem.message);
+    if (!loop->engine->trace.clock)
+        tracing_start(loop->coordinator);
+    else if (!tracing_finish(loop->coordinator, loop->job, &problem))
+        report_warning(loop->job->reporter, "the trace is not saved: %s", problem.message);
 }
 
-/* Before a step. The trace runs on to the next one, so that it shows a save or an evaluation. */
-static void tend_trace(Loop *loop)
+/* It is asked before a step, so a trace runs on to the next one, and shows a save or an evaluation. */
+static bool trace_starts_or_ends(const Loop *loop)
 {
-    int64_t steps_in = loop->run->progress.step + 1 - loop->first_traced;
-    if (steps_in >= loop->steps_traced)
-        end_trace(loop->run);
-    else if (steps_in >= 0 && !loop->run->crew.trace.clock)
-        crew_start_trace(&loop->run->crew);
+    int64_t steps_in = loop->job->progress->step + 1 - loop->first_traced;
+    return (steps_in >= 0 && steps_in < loop->steps_traced) != (loop->engine->trace.clock != NULL);
 }
 
 static void choose_traced_steps(Loop *loop)
 {
-    const Run *run = loop->run;
-    const Settings *settings = run->settings;
-    int64_t next = run->progress.step + 1, last = settings->optim.total_steps;
+    const TrainJob *job = loop->job;
+    const Settings *settings = job->settings;
+    int64_t next = job->progress->step + 1, last = settings->optim.total_steps;
     loop->first_traced = settings->profile.first_step ? settings->profile.first_step : min64(next + 1, last);
     loop->steps_traced = settings->profile.steps        ? settings->profile.steps
                          : settings->profile.first_step ? USUAL_TRACED_STEPS
                                                         : 0;
     if (loop->steps_traced > 0 && (loop->first_traced > last || loop->first_traced + loop->steps_traced <= next))
-        report_warning(run->reporter,
+        report_warning(job->reporter,
                        "nothing is traced: profile.first_step is %" PRId64 ", and the steps left are %" PRId64
                        " to %" PRId64,
                        loop->first_traced, next, last);
 }
 
-StepOrder run_step_order(const Run *run)
+static bool read_batch(Loop *loop, Error *err)
 {
-    return (StepOrder){
-        .dropout_key = random_fold(random_fold_name(run->settings->seed, "dropout"), run->progress.step),
-        .rate = schedule_rate(run->settings, run->progress.step),
-        .update = run->progress.updates + 1,
-    };
+    const TrainJob *job = loop->job;
+    loop->step_began = machine_seconds();
+    double start = trace_now(&loop->engine->trace);
+    if (loop->batch->examples == 0 &&
+        !stream_next(job->data.train, job->settings->optim.batch_size, loop->batch, err)) {
+        loop->ending = data_failed(loop);
+        return false;
+    }
+    trace_add(&loop->engine->trace, (Event){EVENT_DATA, .start = start});
+    return true;
 }
 
-void run_count_step(Run *run, const StepResult *result)
+static Ending record_step(Loop *loop, const StepResult *result, Error *err)
 {
-    RunProgress *progress = &run->progress;
-    progress->step++;
-    RELEASE(json_free, progress->scores);
-    progress->updates += !result->skipped;
-    progress->skipped_in_a_row = result->skipped ? progress->skipped_in_a_row + 1 : 0;
-    if (result->skipped)
-        report_warning(run->reporter, "step %" PRId64 " has a non-finite %s, so its update is skipped", progress->step,
-                       isfinite(result->loss) ? "gradient" : "loss");
-}
-
-static Ending take_step(Loop *loop, Error *err)
-{
-    Run *run = loop->run;
-    RunProgress *progress = &run->progress;
-    const Settings *settings = run->settings;
-    tend_trace(loop);
-    double started = machine_seconds(), start_in_trace = trace_now(&run->crew.trace);
-    if (loop->batch->examples == 0 && !stream_next(run->data.train, settings->optim.batch_size, loop->batch, err))
-        return data_failed(loop);
-    trace_add(&run->crew.trace, (Event){EVENT_DATA, .start = start_in_trace});
-
-    StepResult result;
-    if (!crew_step(&run->crew, loop->batch, run_step_order(run), &result))
-        return END_SIGNAL;
-    if (!backend_check(run->crew.backend, err))
+    const TrainJob *job = loop->job;
+    if (!backend_check(loop->engine->backend, err))
         return END_FAULT;
-
-    take_cursor(run);
-    run_count_step(run, &result);
-    progress->evaluation_due = run->data.held_out && evaluation_falls_due(loop);
+    take_cursor(job);
+    progress_count_step(job->progress, result, job->reporter);
+    job->progress->evaluation_due = job->data.held_out && evaluation_falls_due(loop);
     loop->checkpointer.held_out_loss = NAN;
-    logger_step(&loop->logger, &result, loop->batch, machine_seconds() - started);
+    logger_step(&loop->logger, result, loop->batch, machine_seconds() - loop->step_began);
     batch_clear(loop->batch);
-    return has_diverged(run) ? END_DIVERGED : GO_ON;
+    return has_diverged(job) ? END_DIVERGED : GO_ON;
+}
+
+static void take_step(Loop *loop, Error *err)
+{
+    const TrainJob *job = loop->job;
+    StepOrder order = job ? progress_next_step(job->progress, job->settings) : (StepOrder){0};
+    StepResult result;
+    bool done = coordinator_step(loop->coordinator, loop->batch, order, &result);
+    if (job)
+        loop->ending = done ? record_step(loop, &result, err) : END_SIGNAL;
 }
 
 static bool stop_reached(const Loop *loop)
 {
-    const Settings *settings = loop->run->settings;
+    const Settings *settings = loop->job->settings;
     bool out_of_time =
-        settings->stop.minutes > 0 && machine_seconds() - loop->started_at >= settings->stop.minutes * 60;
+        settings->stop.minutes > 0 && machine_seconds() - loop->job->started_at >= settings->stop.minutes * 60;
     /* However short the time, an invocation gets somewhere. */
-    return loop->logger.steps_taken > 0 && (out_of_time || loop->run->progress.step == settings->stop.step);
+    return loop->logger.steps_taken > 0 && (out_of_time || loop->job->progress->step == settings->stop.step);
 }
 
-static Ending train_until_ending(Loop *loop, Error *err)
+static bool goes_on(Loop *loop)
 {
-    Run *run = loop->run;
-    run->progress.evaluation_due &= run->data.held_out != NULL;
+    if (loop->ending != GO_ON)
+        return false;
+    if (loop->job->progress->step == loop->job->settings->optim.total_steps)
+        loop->ending = END_COMPLETE;
+    else if (signalled(&loop->signalled))
+        loop->ending = END_SIGNAL;
+    else if (stop_reached(loop))
+        loop->ending = END_STOP;
+    return loop->ending == GO_ON;
+}
+
+static void train_until_ending(Loop *loop, Error *err)
+{
+    Mesh *mesh = loop->coordinator->mesh;
     for (;;) {
-        bool evaluating = run->progress.evaluation_due;
-        Ending ending = evaluating ? evaluate(loop, err) : GO_ON;
-        if (ending != GO_ON)
-            return ending;
-        if (run->progress.step == run->settings->optim.total_steps)
-            return END_COMPLETE;
-        if (agree(&loop->interrupt))
-            return END_SIGNAL;
-        if (stop_reached(loop))
-            return END_STOP;
-        if (loop->logger.steps_taken > 0 || evaluating)
-            checkpointer_tend(&loop->checkpointer);
-        ending = take_step(loop, err);
-        if (ending != GO_ON)
-            return ending;
+        bool evaluates = RANK0_DECIDES(mesh, loop->ending == GO_ON && loop->job->progress->evaluation_due);
+        if (evaluates)
+            evaluate(loop, err);
+        if (!RANK0_DECIDES(mesh, goes_on(loop)))
+            return;
+        if (loop->job && (loop->logger.steps_taken > 0 || evaluates))
+            checkpointer_save_if_due(&loop->checkpointer);
+        coordinator_finish_gather(loop->coordinator);
+        if (RANK0_DECIDES(mesh, trace_starts_or_ends(loop)))
+            toggle_trace(loop);
+        if (RANK0_DECIDES(mesh, read_batch(loop, err)))
+            take_step(loop, err);
     }
 }
 
 static bool end_diverged(Loop *loop, Error *err)
 {
-    const RunProgress *progress = &loop->run->progress;
+    const RunProgress *progress = loop->job->progress;
     int64_t last_update = progress->step - progress->skipped_in_a_row;
-    checkpointer_settle(&loop->checkpointer);
+    checkpointer_wait(&loop->checkpointer);
     failure(err,
             "the run has diverged: the loss or gradient was non-finite from step %" PRId64 " to step %" PRId64
             "; try a lower optim.base_lr in a fresh out=",
@@ -257,7 +259,7 @@ static bool end_diverged(Loop *loop, Error *err)
 /* Nothing on a broken device can be trusted, so nothing is saved. */
 static bool end_on_fault(Loop *loop, Error *err)
 {
-    checkpointer_settle(&loop->checkpointer);
+    checkpointer_wait(&loop->checkpointer);
     if (loop->checkpointer.saved_step > 0)
         error_append(err, "; the same command continues from step %" PRId64, loop->checkpointer.saved_step);
     return false;
@@ -266,50 +268,71 @@ static bool end_on_fault(Loop *loop, Error *err)
 static bool end_on_bad_data(Loop *loop)
 {
     Error unsaved;
-    take_cursor(loop->run); /* it has not moved, but now names the file that may be repaired */
+    take_cursor(loop->job); /* it has not moved, but now names the file that may be repaired */
     if (!checkpointer_save_now(&loop->checkpointer, true, &unsaved))
-        report_warning(loop->run->reporter, "%s", unsaved.message);
-    else if (loop->run->progress.step > 0)
-        report_note(loop->run->reporter,
+        report_warning(loop->job->reporter, "%s", unsaved.message);
+    else if (loop->job->progress->step > 0)
+        report_note(loop->job->reporter,
                     "step %" PRId64 " is saved, and the same command continues from it once the data can be read",
-                    loop->run->progress.step);
+                    loop->job->progress->step);
     return false;
 }
 
-static void tell_how_to_continue(const Run *run)
+static void tell_how_to_continue(const TrainJob *job)
 {
     Hint hint = HINT(HINT_RERUN, "stop.step", "stop.minutes");
-    if (run->progress.step == 0)
-        report_hint(run->reporter, REPORT_NOTE, hint, "stopped before step 1 had ended. To continue:\n  ");
+    if (job->progress->step == 0)
+        report_hint(job->reporter, REPORT_NOTE, hint, "stopped before step 1 had ended. To continue:\n  ");
     else
-        report_hint(run->reporter, REPORT_NOTE, hint,
-                    "stopped and saved at step %" PRId64 " of %" PRId64 ". To continue:\n  ", run->progress.step,
-                    run->settings->optim.total_steps);
+        report_hint(job->reporter, REPORT_NOTE, hint,
+                    "stopped and saved at step %" PRId64 " of %" PRId64 ". To continue:\n  ", job->progress->step,
+                    job->settings->optim.total_steps);
 }
 
-bool loop_run(Run *run, TrainOutcome *outcome, Error *err)
+/* Returns whether the run has ended well, and is saved. */
+static bool save_at_ending(Loop *loop, Error *err)
 {
-    double now = machine_seconds();
-    Loop loop = {
-        {agree}, run, logger_new(run), checkpointer_new(run), &run->first_batch, run->started_at, .evaluated_at = now};
-    choose_traced_steps(&loop);
-    watch_streams(run, &loop.interrupt);
-    Ending ending = train_until_ending(&loop, err);
-    watch_streams(run, NULL);
-    *outcome =
-        (TrainOutcome){ending == END_COMPLETE, ending == END_SIGNAL ? crew_signal(&run->crew) : 0, run->progress.step};
-    if (ending == END_DIVERGED)
-        return end_diverged(&loop, err);
-    if (ending == END_FAULT)
-        return end_on_fault(&loop, err);
-    if (ending == END_BAD_DATA)
-        return end_on_bad_data(&loop);
-    if (!checkpointer_save_now(&loop.checkpointer, outcome->complete, err))
-        return false;
-    end_trace(run);
-    if (!outcome->complete) {
-        tell_how_to_continue(run);
-        return true;
+    switch (loop->ending) {
+    case END_DIVERGED:
+        return end_diverged(loop, err);
+    case END_FAULT:
+        return end_on_fault(loop, err);
+    case END_BAD_DATA:
+        return end_on_bad_data(loop);
+    default:
+        return checkpointer_save_now(&loop->checkpointer, loop->ending == END_COMPLETE, err);
     }
-    return run_folder_finish(run->folder, run_retention(run), run_final_form(run), err);
+}
+
+static void begin_on_rank0(Loop *loop, TrainJob *job)
+{
+    loop->job = job;
+    loop->batch = &job->batch;
+    loop->logger = logger_new(job);
+    loop->checkpointer = checkpointer_new(loop->coordinator, job);
+    loop->evaluated_at = machine_seconds();
+    job->progress->evaluation_due &= job->data.held_out != NULL;
+    choose_traced_steps(loop);
+    watch_streams(job, &loop->signalled);
+}
+
+bool loop_run(Coordinator *c, TrainJob *job, TrainOutcome *outcome, Error *err)
+{
+    AUTO_BATCH received = {0};
+    Loop loop = {{signalled}, c, c->engine, .batch = &received};
+    if (job)
+        begin_on_rank0(&loop, job);
+    train_until_ending(&loop, err);
+    if (job) {
+        watch_streams(job, NULL);
+        int signal = loop.ending == END_SIGNAL ? coordinator_signal(c) : 0;
+        *outcome = (TrainOutcome){loop.ending == END_COMPLETE, signal, job->progress->step};
+    }
+    bool saved = job && save_at_ending(&loop, err);
+    coordinator_finish_gather(c);
+    if (RANK0_DECIDES(c->mesh, saved && c->engine->trace.clock))
+        toggle_trace(&loop);
+    if (saved && !outcome->complete)
+        tell_how_to_continue(job);
+    return saved && (!outcome->complete || job_finish_folder(job, err));
 }

@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "base/random.h"
 #include "pawl.h"
+#include "train/optim/schedule.h"
 
 char *describe_arithmetic(const Backend *backend)
 {
@@ -50,6 +52,26 @@ void progress_free(RunProgress *progress)
     json_free(progress->cursor);
     json_free(progress->scores);
     json_free(progress->provenance);
+}
+
+StepOrder progress_next_step(const RunProgress *progress, const Settings *settings)
+{
+    return (StepOrder){
+        .dropout_key = random_fold(random_fold_name(settings->seed, "dropout"), progress->step),
+        .rate = schedule_rate(settings, progress->step),
+        .update = progress->updates + 1,
+    };
+}
+
+void progress_count_step(RunProgress *progress, const StepResult *result, Reporter *reporter)
+{
+    progress->step++;
+    RELEASE(json_free, progress->scores);
+    progress->updates += !result->skipped;
+    progress->skipped_in_a_row = result->skipped ? progress->skipped_in_a_row + 1 : 0;
+    if (result->skipped)
+        report_warning(reporter, "step %" PRId64 " has a non-finite %s, so its update is skipped", progress->step,
+                       isfinite(result->loss) ? "gradient" : "loss");
 }
 
 const Json *state_settings(const Json *state)

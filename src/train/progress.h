@@ -1,8 +1,8 @@
 /* The trainer's part of a checkpoint: everything besides tensors that the next step, or the model card, depends on. */
 #pragma once
 
-#include "backend/backend.h"
 #include "data/sources/corpus.h"
+#include "train/stepper.h"
 
 typedef struct {
     int64_t step;    /* finished */
@@ -18,6 +18,10 @@ typedef struct {
 } RunProgress;
 
 void progress_free(RunProgress *progress);
+
+/* Before a step, and after it. */
+StepOrder progress_next_step(const RunProgress *progress, const Settings *settings);
+void progress_count_step(RunProgress *progress, const StepResult *result, Reporter *reporter);
 
 /* A run that its caller drives has no `corpus`, and so its state has no data identity. */
 Json *progress_to_state(const RunProgress *progress, const Settings *settings, const Corpus *corpus,

@@ -109,11 +109,11 @@ static bool continue_parent(Run *run, Error *err)
     return inherit(run->settings, run->resume.parent, same_task ? stored : model, err);
 }
 
-bool recipe_departs_from_parent(const Run *run)
+bool recipe_departs_from(const Settings *settings, const Checkpoint *parent)
 {
-    AUTO(Json) *stored = json_clone(state_settings(run->resume.parent->state));
+    AUTO(Json) *stored = json_clone(state_settings(parent->state));
     json_remove(stored, "resume_from");
-    return !settings_check_recipe(run->settings, stored, &(Error){0});
+    return !settings_check_recipe(settings, stored, &(Error){0});
 }
 
 /* Once the newest checkpoint in `out` has been looked for. */
@@ -178,7 +178,7 @@ bool recipe_settle(Run *run, Error *err)
     Settings *settings = run->settings;
     if (!choose_out(settings, err) || !check_out(settings->out, err))
         return false;
-    run->folder = run_folder_open(settings->out, run_disk(run), &run->resume.latest, run->reporter, err);
+    run->folder = run_folder_open(settings->out, hooks_disk(run->hooks), &run->resume.latest, run->reporter, err);
     if (!run->folder || !continue_any(run, err))
         return false;
     if (!run->resume.latest && !settings->data.train && settings->words.count == 1 && settings_given(settings, "out"))

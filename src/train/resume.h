@@ -17,3 +17,6 @@ static inline const Checkpoint *resume_checkpoint(const Resume *resume)
 {
     return resume->latest ? resume->latest : resume->parent;
 }
+
+/* Under resume_from: whether a key of the recipe was changed. */
+bool recipe_departs_from(const Settings *settings, const Checkpoint *parent);

@@ -84,7 +84,7 @@ int64_t stepper_checkpoint_bytes(const Stepper *stepper)
     return device_trained_bytes(&g->params) + device_tensors_bytes(&g->state);
 }
 
-double measure_weights(Program *program, const Update *update)
+static double measure_weights(Program *program, const Update *update)
 {
     int64_t count = program_graph(program)->params.count;
     AUTO_FREE float *squares = NEW_ARRAY(float, count);
@@ -94,6 +94,23 @@ double measure_weights(Program *program, const Update *update)
     for (int64_t p = 0; p < count; p++)
         sum += squares[p];
     return sqrt(sum);
+}
+
+void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepOrder order)
+{
+    float rates[RATES_COUNT];
+    optimizer_rates(optimizer, order.rate, order.update, rates);
+    program_write(program, update->rates, rates);
+}
+
+StepResult update_run(Program *program, const Update *update)
+{
+    program_run(program, PHASE_UPDATE, NULL);
+    double weights_l2 = measure_weights(program, update);
+    float verdict[VERDICT_COUNT];
+    program_read(program, update->verdict, verdict);
+    return (StepResult){
+        .grad_l2 = verdict[VERDICT_NORM], .weights_l2 = weights_l2, .skipped = verdict[VERDICT_SKIP] != 0};
 }
 
 double stepper_measure(Stepper *stepper)
@@ -128,9 +145,7 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
 {
     Program *program = stepper->program;
     double divisor = (double)max64(inputs_divisor(stepper->model, batch), 1);
-    float rates[RATES_COUNT];
-    optimizer_rates(stepper->optimizer, order.rate, order.update, rates);
-    program_write(program, stepper->update.rates, rates);
+    update_write_rates(program, &stepper->update, stepper->optimizer, order);
     program_write(program, stepper->loss_scale, &(float){(float)(1 / divisor)});
 
     for (int64_t start = 0; start < slice_count(stepper, batch); start += ranks_in_round(stepper)) {
@@ -138,15 +153,10 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
         if (!program_run(program, PHASE_GRADIENT, interrupt))
             return false;
     }
-    program_run(program, PHASE_UPDATE, NULL);
-    result->weights_l2 = stepper_measure(stepper);
-
-    float totals[STAT_COUNT], verdict[VERDICT_COUNT];
+    *result = update_run(program, &stepper->update);
+    float totals[STAT_COUNT];
     program_read(program, stepper->totals, totals);
-    program_read(program, stepper->update.verdict, verdict);
     result->loss = totals[STAT_LOSS] / divisor;
-    result->grad_l2 = verdict[VERDICT_NORM];
-    result->skipped = verdict[VERDICT_SKIP] != 0;
     return true;
 }
 

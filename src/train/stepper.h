@@ -57,7 +57,6 @@ static inline int64_t footprint_total(Footprint bytes)
 int64_t stepper_checkpoint_bytes(const Stepper *stepper);
 
 /* Takes the size of each weight tensor, and returns their joint L2 norm. */
-double measure_weights(Program *program, const Update *update);
 double stepper_measure(Stepper *stepper);
 
 typedef struct {
@@ -70,6 +69,10 @@ typedef struct {
     double loss, grad_l2, weights_l2;
     bool skipped; /* the loss or gradient was not finite, and nothing was changed */
 } StepResult;
+
+/* The optimizer's step, in any program that has its phases. The result lacks the loss. */
+void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepOrder order);
+StepResult update_run(Program *program, const Update *update);
 
 /* Returns false, with nothing changed, if it was interrupted. */
 bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result);

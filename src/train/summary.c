@@ -68,9 +68,8 @@ static char *quote_example(const Tokenizer *tokenizer, const Ids *ids, int64_t c
     return json_line(string);
 }
 
-static void tell_example(const Run *run)
+static void tell_example(const Run *run, const Batch *batch)
 {
-    const Batch *batch = &run->first_batch;
     const Tokenizer *tokenizer = run->stored->tokenizer;
     if (batch->examples == 0 || !tokenizer || run->progress.step > 0 || corpus_is_synthetic(run->data.corpus))
         return;
@@ -90,15 +89,16 @@ static void tell_example(const Run *run)
 
 static void tell_memory(const Run *run)
 {
-    const Crew *crew = &run->crew;
-    int64_t weights = crew->weights->block->bytes, moments = crew->moments->block->bytes, arena = crew->arena->bytes;
+    const Engine *engine = &run->engine;
+    int64_t weights = engine->weights.local->block->bytes, optimizer = engine->optimizer.local->block->bytes,
+            arena = engine->arena->bytes;
     int ranks = grid_ranks(run->grid);
     if (ranks > 1)
         report_note(run->reporter,
                     "mesh: %d ranks, as mesh.data=%d mesh.tensor=%d; the memory and threads below are each one's",
                     ranks, run->grid.size[AXIS_DATA], run->grid.size[AXIS_TENSOR]);
     report_note(run->reporter, "memory: %s (weights %s, optimizer %s, gradients and activations %s)",
-                human_bytes(weights + moments + arena).text, human_bytes(weights).text, human_bytes(moments).text,
+                human_bytes(weights + optimizer + arena).text, human_bytes(weights).text, human_bytes(optimizer).text,
                 human_bytes(arena).text);
 }
 
@@ -140,13 +140,13 @@ static double estimated_passes(const Run *run, double examples)
     return (double)(settings->optim.total_steps - run->progress.data_start_step) * batch_size / examples;
 }
 
-static void tell_time(Run *run)
+static void tell_time(Run *run, const Batch *first_batch)
 {
     const Settings *settings = run->settings;
     int64_t steps = settings->optim.total_steps - run->progress.step;
-    Backend *backend = run->crew.backend;
-    double speed = stepper_expected_speed(run->crew.stepper, backend);
-    double step_seconds = stepper_flops(run->crew.stepper, &run->first_batch) / speed,
+    Backend *backend = run->engine.backend;
+    double speed = stepper_expected_speed(run->engine.stepper, backend);
+    double step_seconds = stepper_flops(run->engine.stepper, first_batch) / speed,
            seconds = step_seconds * (double)steps;
     double examples = fmax(stream_estimate_examples(run->data.train), 1);
     double passes = estimated_passes(run, examples);
@@ -169,8 +169,8 @@ static void tell_time(Run *run)
 
 static void tell_idle_cards(const Run *run)
 {
-    const Mesh *mesh = run->crew.mesh;
-    int cards = run->crew.backend->cards;
+    const Mesh *mesh = run->coordinator.mesh;
+    int cards = run->engine.backend->cards;
     if (cards <= mesh->host_ranks)
         return;
     Hint hint = HINT(HINT_RERUN, "mesh.data");
@@ -201,16 +201,16 @@ static void check_schedule(const Run *run)
                        schedule == SCHEDULE_WSD ? "" : " and never decays");
 }
 
-void report_start_up_summary(Run *run)
+void report_start_up_summary(Run *run, const Batch *first_batch)
 {
     const Settings *settings = run->settings;
     tell_amounts(run);
-    tell_example(run);
+    tell_example(run, first_batch);
     tell_weights(run);
     tell_adapters(run);
     tell_memory(run);
-    if (run->first_batch.examples > 0)
-        tell_time(run);
+    if (first_batch->examples > 0)
+        tell_time(run, first_batch);
     tell_idle_cards(run);
     check_schedule(run);
     if (!run->data.held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))

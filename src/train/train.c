@@ -3,20 +3,19 @@
 
 #include "base/machine.h"
 #include "base/words.h"
-#include "base/yaml.h"
-#include "train/data_paths.h"
+#include "store/model/placement.h"
+#include "train/checkpointer.h"
 #include "train/run.h"
 
 void run_begin(Run *run, Settings *settings, const TrainHooks *hooks)
 {
     *run = (Run){settings, hooks, hooks->reporter, machine_seconds(), .progress.best_loss = INFINITY};
-    run->own_mesh = hooks->mesh ? NULL : mesh_alone();
-    run->crew = crew_new(hooks->mesh ? hooks->mesh : run->own_mesh, hooks->signal);
+    run->coordinator = coordinator_new(&run->engine, hooks->mesh, hooks->signal);
 }
 
 void run_forget(Run *run)
 {
-    RELEASE(stepper_free, run->crew.stepper);
+    RELEASE(stepper_free, run->engine.stepper);
     RELEASE(stream_close, run->data.held_out);
     RELEASE(stream_close, run->data.train);
     RELEASE(corpus_close, run->data.corpus);
@@ -28,12 +27,89 @@ void run_release(Run *run)
 {
     RELEASE(run_folder_close, run->folder); /* first: a save in the background borrows the model */
     run_forget(run);
-    crew_release(&run->crew);
-    RELEASE(mesh_close, run->own_mesh);
+    coordinator_release(&run->coordinator);
     RELEASE(checkpoint_free, run->resume.parent);
     RELEASE(checkpoint_free, run->resume.latest);
     progress_free(&run->progress);
-    batch_free(&run->first_batch);
+}
+
+TrainJob run_job(Run *run)
+{
+    return (TrainJob){run->settings, run->hooks,  run->reporter, run->started_at,           run->folder,
+                      &run->resume,  run->stored, run->data,     .progress = &run->progress};
+}
+
+static bool refuse_grid(const Settings *settings, int64_t tensor, int ranks, Error *err)
+{
+    int64_t needed = settings->mesh.data * tensor;
+    if (settings_given(settings, "mesh.data"))
+        refuse(err, "mesh.data=%" PRId64 "%s and mesh.tensor=%" PRId64 " need %" PRId64 " rank%s", settings->mesh.data,
+               settings_origin(settings, "mesh.data") == ORIGIN_FILE ? ", from the settings file," : "", tensor, needed,
+               needed == 1 ? "" : "s");
+    else
+        refuse(err, "mesh.tensor=%" PRId64 " needs a multiple of %" PRId64 " ranks", tensor, tensor);
+    bool imagined = settings->plan.devices > 0;
+    const char *count = imagined ? "plan.devices is" : ranks == 1 ? "there is" : "there are";
+    error_append(err, ", but %s %d; the meshes that match (data x tensor) are", count, ranks);
+    for (int size = 1; size <= ranks; size++)
+        if (ranks % size == 0)
+            error_append(err, "%s %dx%d", size == 1 ? "" : ",", ranks / size, size);
+    if (ranks == 1 && !imagined)
+        error_append(err, ", and mpirun -np N pawl ... starts more");
+    return false;
+}
+
+bool run_settle_grid(Run *run, int ranks, Error *err)
+{
+    Settings *settings = run->settings;
+    /* A stored mesh holds only while it matches. */
+    bool keeps_tensor = settings_given(settings, "mesh.tensor") || settings->mesh.data * settings->mesh.tensor == ranks;
+    int64_t tensor = keeps_tensor ? settings->mesh.tensor : 1;
+    int64_t data = settings_given(settings, "mesh.data") ? settings->mesh.data : ranks / tensor;
+    if (data * tensor != ranks)
+        return refuse_grid(settings, tensor, ranks, err);
+    settings_choose(settings, "mesh.data", json_new_integer(data));
+    settings_choose(settings, "mesh.tensor", json_new_integer(tensor));
+    run->grid = (Grid){.size = {(int)data, (int)tensor}};
+    return true;
+}
+
+bool run_open_devices(Run *run, Error *err)
+{
+    int64_t threads = run->settings->threads;
+    AUTO(Backend) *backend = placement_choose(run->settings, run->coordinator.mesh, run->reporter, err);
+    return backend && placement_settle_precision(run->settings, backend, run->reporter, err) &&
+           coordinator_open(&run->coordinator, TAKE(backend), threads, run->reporter, err);
+}
+
+bool run_plan_step(Run *run, ExampleLimits limits, Error *err)
+{
+    TrainJob job = run_job(run);
+    if (!plan_step(&run->coordinator, &job, limits, err))
+        return false;
+    settings_choose(run->settings, "optim.grad_acc", json_new_integer(run->engine.stepper->shape.micro_batches));
+    return true;
+}
+
+static bool open_text_model(Run *run, Error *err)
+{
+    bool opened = load_model(run, err);
+    if (run->stored && !run->stored->model->family->forward)
+        return refuse(err, "%s reads tables, so it trains only as a whole run, through pawl_train()",
+                      run->settings->model.name);
+    return opened;
+}
+
+bool resolve_step_api(Run *run, Error *err)
+{
+    Settings *settings = run->settings;
+    run->driven = true;
+    settings_choose_task(settings, "ft");
+    settings_choose(settings, "optim.epochs", json_new_integer(-1));
+    return (settings->out ? recipe_settle(run, err) : settings_check_task(settings, err)) &&
+           run_settle_grid(run, 1, err) && run_open_devices(run, err) && open_text_model(run, err) &&
+           adapt_model(run, err) && length_settle(run, err) &&
+           optimizer_check(settings, &run->stored->model->params, err);
 }
 
 static bool confirm_finished(Run *run, Error *err)
@@ -43,47 +119,14 @@ static bool confirm_finished(Run *run, Error *err)
                       settings_given(run->settings, "data.data_dir");
     if (run->settings->lora.rank == 0 && settings_origin(run->settings, "lora.merge") == ORIGIN_TYPED)
         return refuse(err, "lora.merge has no effect, since %s trained no adapters", run->settings->out);
-    if ((names_data && !load_corpus(run, err)) ||
-        !run_folder_finish(run->folder, run_retention(run), run_final_form(run), err))
+    TrainJob job = run_job(run);
+    if ((names_data && !load_corpus(run, err)) || !job_finish_folder(&job, err))
         return false;
     report_hint(run->reporter, REPORT_NOTE, hint_word("model.name=%s", run->settings->out),
                 "%s is already complete, at step %" PRId64 ". To train on, raise optim.total_steps; to start a new run "
                 "from its weights, use another out= with ",
                 run->settings->out, run->progress.step);
     return true;
-}
-
-static void note_provenance(Run *run)
-{
-    Json **provenance = &run->progress.provenance;
-    if (json_kind(*provenance) != JSON_OBJECT) {
-        json_free(*provenance);
-        *provenance = json_new_object();
-    }
-    if (!resume_checkpoint(&run->resume))
-        provenance_note_start(*provenance, run->settings);
-    if (run->resume.parent && recipe_departs_from_parent(run))
-        provenance_note_new_recipe(*provenance, run->resume.parent->step);
-    provenance_note_model(*provenance, run->stored->model);
-}
-
-bool run_start_folder(Run *run, int64_t checkpoint_bytes, Error *err)
-{
-    note_provenance(run);
-    AUTO(Json) *tree = settings_tree(run->settings);
-    AUTO_FREE char *config = yaml_format(tree);
-    const Params *params = &run->stored->model->params;
-    int64_t trained = device_trained_bytes(params);
-    AUTO(Json) *data_folders = data_paths_folders(run->settings);
-    RunStart start = {
-        .step = run->resume.latest ? run->resume.latest->step : 0,
-        .config_yaml = config,
-        .retention = run_retention(run),
-        .checkpoint_bytes = checkpoint_bytes,
-        .model_bytes = run_final_form(run).merged ? params_elements(params) * dtype_size(TYPE_F32) : trained,
-        .data_folders = data_folders,
-    };
-    return run_folder_start(run->folder, &start, err);
 }
 
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)
@@ -96,7 +139,7 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
     if (outcome->complete)
         return confirm_finished(&run, err);
 
-    if (!equip_settle_grid(&run, run.crew.mesh->ranks, err) || !crew_open(&run.crew, settings, run.reporter, err) ||
+    if (!run_settle_grid(&run, run.coordinator.mesh->ranks, err) || !run_open_devices(&run, err) ||
         !load_corpus(&run, err) || !load_model(&run, err) || !adapt_model(&run, err) || !load_streams(&run, err) ||
         !length_settle(&run, err))
         return false;
@@ -109,15 +152,19 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
         outcome->step = run.progress.step;
         return true;
     }
-    if (!equip_run(&run, err)) {
+    AUTO_JOB job = run_job(&run);
+    double seconds_per_step;
+    if (!run_plan_step(&run, stream_limits(run.data.train), err) ||
+        !allocate_run(&run.coordinator, &job, length_timing_wanted(&run), &seconds_per_step, err) ||
+        !length_adopt_timing(&run, seconds_per_step, err)) {
         /* A stop ends the timing of steps too, and leaves nothing to save. */
         outcome->signal = run.awaits_timing && hooks->signal ? *hooks->signal : 0;
         return outcome->signal != 0;
     }
-    if (!run_start_folder(&run, stepper_checkpoint_bytes(run.crew.stepper), err))
+    if (!job_start_folder(&job, stepper_checkpoint_bytes(run.engine.stepper), err))
         return false;
     if (hooks->started)
         hooks->started(hooks);
-    report_start_up_summary(&run);
-    return loop_run(&run, outcome, err);
+    report_start_up_summary(&run, &job.batch);
+    return loop_run(&run.coordinator, &job, outcome, err);
 }

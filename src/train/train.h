@@ -12,7 +12,7 @@ typedef struct TrainHooks TrainHooks;
 struct TrainHooks {
     Disk *disk; /* the real one if NULL */
     Reporter *reporter;
-    Mesh *mesh; /* whose leader this process is, with the other ranks in crew_follow(); else it trains alone */
+    Mesh *mesh; /* this process is its rank 0, and the others are in spmd_main(); NULL to train alone */
     /* Once this is not 0, the step in flight is dropped, the last finished one is saved, and train() returns. */
     const volatile sig_atomic_t *signal;
     /* From here on there may be work to lose, and `signal` is heeded promptly. */
@@ -22,6 +22,11 @@ struct TrainHooks {
     /* Every record, also those that get no line. */
     void (*record)(const TrainHooks *self, const Json *record);
 };
+
+static inline Disk *hooks_disk(const TrainHooks *hooks)
+{
+    return hooks->disk ? hooks->disk : disk_system();
+}
 
 typedef struct {
     bool complete;

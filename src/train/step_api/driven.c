@@ -1,52 +1,25 @@
 #include "train/step_api/driven.h"
 
-#include <math.h>
 #include <stdio.h>
 
 #include "base/machine.h"
 #include "base/words.h"
 #include "formats/tensors/view.h"
-#include "train/step_api/totals.h"
 
 enum { LONGEST_OWN_NAME = 80 }; /* which leaves room for the optimizer's suffixes */
 
-static bool open_model(Run *run, Error *err)
-{
-    bool opened = load_model(run, err);
-    if (run->stored && !run->stored->model->family->forward)
-        return refuse(err, "%s reads tables, so it trains only as a whole run, through pawl_train()",
-                      run->settings->model.name);
-    return opened;
-}
-
-static bool settle(Run *run, Error *err)
-{
-    Settings *settings = run->settings;
-    settings_choose_task(settings, "ft");
-    settings_choose(settings, "optim.epochs", json_new_integer(-1));
-    return (settings->out ? recipe_settle(run, err) : settings_check_task(settings, err)) &&
-           equip_settle_grid(run, 1, err) && crew_open(&run->crew, settings, run->reporter, err) &&
-           open_model(run, err) && adapt_model(run, err) && length_settle(run, err) &&
-           optimizer_check(settings, &run->stored->model->params, err);
-}
-
-static DeviceTensors *allocate_tensors(const Driven *driven, const Params *params, const char *purpose, Error *err)
-{
-    Backend *backend = driven->run.crew.backend;
-    return resident_check_room(backend, device_tensors_bytes(params), purpose, err)
-               ? device_tensors_new(backend, params, purpose, err)
-               : NULL;
-}
-
 static bool load_weights(Driven *driven, Error *err)
 {
-    Run *run = &driven->run;
-    const StoredModel *stored = run->stored;
-    AUTO(TensorSet) *initial = stored->weights ? NULL : model_initial_weights(stored->model, run->settings->seed);
-    run->crew.weights = allocate_tensors(driven, &stored->model->params, "the weights", err);
-    if (!run->crew.weights || !weights_load(run->crew.weights, initial ? initial : stored->weights, err))
+    const StoredModel *stored = driven->job.stored;
+    Engine *engine = driven->engine;
+    if (!resident_check_room(engine->backend, device_tensors_bytes(&stored->model->params), "the weights", err) ||
+        !engine_allocate_weights(engine, &stored->model->params, err))
         return false;
-    return initial || checkpoint_open_own(stored->folder, &driven->stored_own, err);
+    if (stored->weights)
+        return coordinator_load(&driven->run.coordinator, &engine->weights, stored->weights, err) &&
+               checkpoint_open_own(stored->folder, &driven->stored_own, err);
+    engine_initialise_weights(engine, stored->model, driven->job.settings->seed);
+    return true;
 }
 
 Driven *driven_open(Settings *settings, const TrainHooks *hooks, Error *err)
@@ -54,18 +27,21 @@ Driven *driven_open(Settings *settings, const TrainHooks *hooks, Error *err)
     AUTO(Driven) *driven = NEW(Driven);
     Run *run = &driven->run;
     run_begin(run, settings, hooks);
-    run->driven = true;
-    if (!settle(run, err) || !load_weights(driven, err))
+    if (!resolve_step_api(run, err))
+        return NULL;
+    driven->job = run_job(run);
+    Engine *engine = driven->engine = &run->engine;
+    if (!load_weights(driven, err))
         return NULL;
     if (run->resume.latest)
-        equip_report_new_rounding(run);
-    const Params *params = &run->stored->model->params;
+        report_new_rounding(&driven->job, engine->backend, settings->optim.grad_acc);
+    const Params *params = &engine->weights.params;
     for (int64_t p = 0; p < params->count; p++)
         ARRAY_PUSH(&driven->params, params->items[p]);
     driven->reached = NEW_ARRAY(bool, params->count);
-    driven->resident = (LoadedModel){run->crew.backend, run->stored, run->crew.weights};
-    driven->logger = logger_new(run);
-    driven->saved_step = run->progress.step;
+    driven->resident = (LoadedModel){engine->backend, run->stored, engine->weights.local};
+    driven->logger = logger_new(&driven->job);
+    driven->checkpointer = checkpointer_new(&run->coordinator, &driven->job);
     driven->step_began = machine_seconds();
     return TAKE(driven);
 }
@@ -74,13 +50,9 @@ void driven_close(Driven *driven)
 {
     RELEASE(sweep_free, driven->sweep);
     RELEASE(updater_free, driven->updater);
-    RELEASE(device_block_free, driven->sweep_arena);
-    RELEASE(device_block_free, driven->update_arena);
-    RELEASE(device_tensors_free, driven->state);
     RELEASE(tensors_close, driven->stored_own);
     run_release(&driven->run);
     free(driven->params.items);
-    free(driven->moments.items);
     free(driven->own.items);
     free(driven->reached);
     free(driven);
@@ -88,19 +60,19 @@ void driven_close(Driven *driven)
 
 static bool recall_parameter(const Driven *driven, const char *name, const Param *param, float *values, Error *err)
 {
-    const Run *run = &driven->run;
+    const TrainJob *job = &driven->job;
     int index = driven->stored_own ? tensors_find(driven->stored_own, name) : -1;
     if (index < 0)
-        return !run->resume.latest ||
+        return !job->resume->latest ||
                refuse(err,
                       "the run in %s began without the parameter %s; to add it, start from its weights "
                       "with model.name= and a fresh out=",
-                      run->settings->out, name);
+                      job->settings->out, name);
     TensorInfo wanted = param_info(param);
     const TensorInfo *stored = &driven->stored_own->infos[index];
     if (!tensor_shapes_equal(stored, &wanted))
         return refuse(err, "the parameter %s is %s here, but %s in %s", name, shape_text(&wanted).text,
-                      shape_text(stored).text, run->stored->folder);
+                      shape_text(stored).text, job->stored->folder);
     return driven->stored_own->read(driven->stored_own, index, 0, tensor_elements(stored), values, err);
 }
 
@@ -126,7 +98,7 @@ static bool check_distinct(const Driven *driven, const Param *param, Error *err)
 
 bool driven_add_parameter(Driven *driven, const char *name, int64_t rows, int64_t cols, OwnArrays arrays, Error *err)
 {
-    if (driven->state)
+    if (driven->engine->optimizer.local)
         return refuse(err, "the parameter %s comes too late; add them all before the first pawl_forward()", name);
     if (rows < 1 || cols < 1 || rows > INT32_MAX / cols)
         return refuse(err, "the parameter %s is %" PRId64 " by %" PRId64 ", and must have from 1 to 2^31 - 1 elements",
@@ -144,65 +116,37 @@ bool driven_add_parameter(Driven *driven, const char *name, int64_t rows, int64_
 /* Later checkpoints would lack it, and pruning would then lose it. */
 static bool check_none_forgotten(const Driven *driven, Error *err)
 {
-    for (int i = 0; driven->run.resume.latest && driven->stored_own && i < driven->stored_own->count; i++) {
+    for (int i = 0; driven->job.resume->latest && driven->stored_own && i < driven->stored_own->count; i++) {
         const char *name = driven->stored_own->infos[i].name;
         AUTO_FREE char *prefixed = string_format(OWN_PREFIX "%s", name);
         if (params_find(&driven->params, prefixed) < 0)
             return refuse(err, "the run in %s trains the parameter %s, which has not been added",
-                          driven->run.settings->out, name);
+                          driven->job.settings->out, name);
     }
     return true;
-}
-
-static void put_piece(void *tensors, TensorPiece piece, float *values)
-{
-    weights_put(tensors, piece, values);
-}
-
-static bool load_moments(const Checkpoint *checkpoint, const Params *moments, DeviceTensors *state, Error *err)
-{
-    AUTO(TensorSet) *stored = checkpoint_open_optimizer(checkpoint, err);
-    return stored && weights_each_piece(moments, stored, put_piece, state, err);
 }
 
 bool driven_make_state(Driven *driven, Error *err)
 {
-    const Run *run = &driven->run;
-    if (driven->state)
+    Engine *engine = driven->engine;
+    if (engine->optimizer.local)
         return true;
-    if (!check_none_forgotten(driven, err))
+    AUTO_FREE Params state = optimizer_state(driven->job.settings, &driven->params);
+    int64_t bytes = device_tensors_bytes(&state) + device_trained_bytes(&engine->weights.params);
+    if (!check_none_forgotten(driven, err) ||
+        !resident_check_room(engine->backend, bytes, "the gradients and the optimizer's state", err) ||
+        !engine_allocate_optimizer(engine, &state, true, err))
         return false;
-    free(driven->moments.items);
-    driven->moments = optimizer_state(run->settings, &driven->params);
-    AUTO_FREE Params all = optimizer_state(run->settings, &driven->params);
-    AUTO_FREE Params trained = params_trained(&run->stored->model->params);
-    for (int64_t p = 0; p < trained.count; p++)
-        ARRAY_PUSH(&all, gradient_total_of(&trained.items[p]));
-    AUTO(DeviceTensors) *state = allocate_tensors(driven, &all, "the gradients and the optimizer's state", err);
-    if (!state || (run->resume.latest && !load_moments(run->resume.latest, &driven->moments, state, err)))
-        return false;
-    driven->state = TAKE(state);
-    return true;
-}
-
-bool driven_start_folder(Driven *driven, Error *err)
-{
-    if (driven->run.folder && !driven->folder_started) {
-        int64_t bytes = device_trained_bytes(&driven->params) + device_tensors_bytes(&driven->moments);
-        return driven->folder_started = run_start_folder(&driven->run, bytes, err);
-    }
-    return true;
-}
-
-static void give_from_device(void *tensors, TensorPiece piece, float *values)
-{
-    weights_get(tensors, piece, values);
+    const Checkpoint *latest = driven->job.resume->latest;
+    AUTO(TensorSet) *saved = latest ? checkpoint_open_optimizer(latest, err) : NULL;
+    if (latest && !(saved && coordinator_load(&driven->run.coordinator, &engine->optimizer, saved, err)))
+        RELEASE(device_tensors_free, engine->optimizer.local);
+    return engine->optimizer.local;
 }
 
 TensorSet *driven_weights(Driven *driven)
 {
-    return weights_view(&driven->run.stored->model->params, driven->run.crew.backend, give_from_device,
-                        driven->run.crew.weights);
+    return coordinator_view(&driven->run.coordinator, &driven->engine->weights);
 }
 
 static void give_own(void *context, TensorPiece piece, float *values)
@@ -216,33 +160,19 @@ TensorSet *driven_own_weights(Driven *driven)
 {
     if (driven->own.count == 0)
         return NULL;
-    TensorSet *all = weights_view(&driven->params, driven->run.crew.backend, give_own, driven),
-              *own = tensor_view_new();
+    TensorSet *all = weights_view(&driven->params, driven->engine->backend, give_own, driven), *own = tensor_view_new();
     tensor_view_own(own, all);
     for (int i = all->count - (int)driven->own.count; i < all->count; i++)
         tensor_view_add(own, all->infos[i].name + strlen(OWN_PREFIX), all, i);
     return own;
 }
 
-static bool write_checkpoint(Driven *driven, Error *err)
-{
-    Run *run = &driven->run;
-    AUTO_RUN_SNAPSHOT taken =
-        run_snapshot_of(run, driven_weights(driven),
-                        weights_view(&driven->moments, driven->run.crew.backend, give_from_device, driven->state));
-    AUTO(TensorSet) *own = driven_own_weights(driven);
-    taken.snapshot.own = own;
-    return run_folder_save(run->folder, &taken.snapshot, err);
-}
-
 bool driven_save(Driven *driven, Error *err)
 {
-    Run *run = &driven->run;
-    if (!run->folder)
+    const TrainJob *job = &driven->job;
+    if (!job->folder)
         return refuse(err, "the trainer has no out= to save in; pawl_model_save() writes the weights alone");
-    if (run->progress.step > driven->saved_step && !write_checkpoint(driven, err))
-        return error_in(err, "step %" PRId64 " could not be saved", run->progress.step);
-    driven->saved_step = run->progress.step;
-    return run->progress.step < run->settings->optim.total_steps ||
-           run_folder_finish(run->folder, run_retention(run), run_final_form(run), err);
+    AUTO(TensorSet) *own = driven->checkpointer.caller_weights = driven_own_weights(driven);
+    return checkpointer_save_now(&driven->checkpointer, false, err) &&
+           (job->progress->step < job->settings->optim.total_steps || job_finish_folder(job, err));
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "store/model/loaded.h"
+#include "train/checkpointer.h"
 #include "train/logger.h"
+#include "train/run.h"
 #include "train/step_api/sweep.h"
 #include "train/step_api/updater.h"
 
@@ -10,20 +12,20 @@ typedef enum { SWEEP_NONE, SWEEP_READABLE, SWEEP_AWAITS_BACKWARD, SWEEP_HAS_GRAD
 
 typedef struct {
     Run run;
-    LoadedModel resident; /* borrows from the run */
+    TrainJob job;
+    Engine *engine;       /* the run's. It has no optimizer state while parameters may be added */
+    LoadedModel resident; /* borrows from the engine */
     Logger logger;
+    Checkpointer checkpointer;
     bool folder_started;
-    int64_t saved_step;
 
     Params params; /* the model's, and then the caller's, whose names begin with OWN_PREFIX */
     ARRAY(OwnArrays) own;
     TensorSet *stored_own; /* or NULL */
-    Params moments;
-    DeviceTensors *state; /* the moments and then the gradients' totals; NULL while parameters may be added */
 
     Sweep *sweep;
+    bool sweep_is_placed; /* if not, its results can still be read, but it cannot run again */
     Updater *updater;
-    DeviceBlock *sweep_arena, *update_arena;
     SweepStage stage;
 
     /* The last micro-batch, and the sum of those that have gone backward since the last update. */
@@ -47,9 +49,8 @@ bool driven_save(Driven *driven, Error *err);
 TensorSet *driven_weights(Driven *driven);
 TensorSet *driven_own_weights(Driven *driven);
 
-/* These do nothing the second time. */
+/* It does nothing the second time. */
 bool driven_make_state(Driven *driven, Error *err);
-bool driven_start_folder(Driven *driven, Error *err);
 
 /* steps.c: each refuses a call that is out of order. */
 bool driven_forward(Driven *driven, const pawl_batch *batch, bool trains, double weight, double *loss, Error *err);

@@ -16,43 +16,43 @@ static const char *const place_names[HOOK_COUNT] = {"PAWL_ENCODER_EMBEDDINGS", "
                                                     "PAWL_DECODER_EMBEDDINGS", "PAWL_DECODER_STATES"};
 
 /* Inputs and results count twice, for the copies in which a caller's gradients are summed. */
-static int64_t bytes_to_place(const Program *program, const DeviceBlock *arena)
+static int64_t bytes_to_place(const Engine *engine, const Program *program)
 {
     int64_t needed = program_arena_bytes(program);
-    return 2 * (program_bytes(program) - needed) + max64(needed - (arena ? arena->bytes : 0), 0);
+    return 2 * (program_bytes(program) - needed) + max64(needed - engine_arena_bytes(engine), 0);
 }
 
-/* An arena only grows, so its pages are seldom new. */
-static bool place_program(Driven *driven, Program *program, DeviceBlock **arena, const char *purpose, Error *err)
+/* The arena only grows, so its pages are seldom new. When it does, the other program has to be compiled anew. */
+static bool place_program(Driven *driven, Program *program, const char *purpose, Error *err)
 {
-    Backend *backend = driven->resident.backend;
-    if (*arena && (*arena)->bytes < program_arena_bytes(program))
-        device_block_free(TAKE(*arena));
-    if (!resident_check_room(backend, bytes_to_place(program, *arena), purpose, err))
-        return false;
-    if (!*arena)
-        *arena = device_block_new(backend, program_arena_bytes(program), purpose, err);
-    return *arena && program_place(program, *arena, driven->resident.weights, driven->state, err);
+    Engine *engine = driven->engine;
+    if (engine_arena_bytes(engine) < program_arena_bytes(program)) {
+        RELEASE(device_block_free, engine->arena); /* first, so that it counts as free */
+        RELEASE(updater_free, driven->updater);
+        driven->sweep_is_placed = false;
+    }
+    return resident_check_room(engine->backend, bytes_to_place(engine, program), purpose, err) &&
+           engine_reserve_arena(engine, program_arena_bytes(program), purpose, err) &&
+           engine_place(engine, program, err);
 }
 
 static bool plan_sweep(Driven *driven, SweepShape shape, Error *err)
 {
-    if (driven->sweep && sweep_shapes_equal(&driven->sweep->shape, &shape))
+    if (driven->sweep_is_placed && sweep_shapes_equal(&driven->sweep->shape, &shape))
         return true;
     RELEASE(sweep_free, driven->sweep);
-    const Settings *settings = driven->run.settings;
-    const Model *model = driven->run.stored->model;
-    Backend *backend = driven->resident.backend;
+    driven->sweep_is_placed = false;
+    const Settings *settings = driven->job.settings;
+    const Model *model = driven->job.stored->model;
+    Backend *backend = driven->engine->backend;
     Sweep *sweep = sweep_new(backend, model, settings, shape, settings->optim.recompute == RECOMPUTE_LAYERS);
     if (settings->optim.recompute == RECOMPUTE_AUTO &&
-        bytes_to_place(sweep->program, driven->sweep_arena) > placement_room(backend)) {
+        bytes_to_place(driven->engine, sweep->program) > placement_room(backend)) {
         sweep_free(sweep);
         sweep = sweep_new(backend, model, settings, shape, true);
     }
-    if (place_program(driven, sweep->program, &driven->sweep_arena, "this batch", err))
-        return (driven->sweep = sweep);
-    sweep_free(sweep);
-    return false;
+    driven->sweep = sweep;
+    return driven->sweep_is_placed = place_program(driven, sweep->program, "this batch", err);
 }
 
 bool driven_forward(Driven *driven, const pawl_batch *given, bool trains, double weight, double *loss, Error *err)
@@ -62,13 +62,14 @@ bool driven_forward(Driven *driven, const pawl_batch *given, bool trains, double
         return refuse(err, "the last pawl_forward() still awaits its pawl_backward()");
     if (!isfinite(weight))
         return refuse(err, "the weight of the loss is not finite");
-    if (!driven_batch_read(&batch, given, driven->run.stored->model, err) ||
+    if (!driven_batch_read(&batch, given, driven->job.stored->model, err) ||
         (trains && !driven_make_state(driven, err)))
         return false;
     driven->stage = SWEEP_NONE;
     if (!plan_sweep(driven, sweep_shape(&batch, trains), err))
         return false;
-    Slice slice = {.first = driven->step.examples, .dropout_key = run_step_order(&driven->run).dropout_key};
+    Slice slice = {.first = driven->step.examples,
+                   .dropout_key = progress_next_step(driven->job.progress, driven->job.settings).dropout_key};
     *loss = sweep_forward(driven->sweep, &batch, slice, weight);
     if (!program_check(driven->sweep->program, err))
         return false;
@@ -114,7 +115,7 @@ bool driven_backward(Driven *driven, Error *err)
     if (driven->stage != SWEEP_AWAITS_BACKWARD)
         return refuse(err, "each pawl_backward() must follow a pawl_forward() of its own");
     sweep_backward(driven->sweep);
-    for (int64_t p = 0; p < driven->run.stored->model->params.count; p++)
+    for (int64_t p = 0; p < driven->job.stored->model->params.count; p++)
         driven->reached[p] |= driven->sweep->reaches[p];
     driven->step.examples += driven->last.examples;
     driven->step.source_tokens += driven->last.source_tokens;
@@ -136,13 +137,13 @@ bool driven_read_gradient(Driven *driven, int place, float *gradient, size_t cou
 
 static bool plan_update(Driven *driven, Error *err)
 {
-    int64_t first_own = driven->run.stored->model->params.count;
+    int64_t first_own = driven->job.stored->model->params.count;
     if (driven->updater && memcmp(driven->updater->reached, driven->reached, first_own * sizeof(bool)) == 0)
         return true;
     RELEASE(updater_free, driven->updater);
     Updater *updater =
-        updater_new(driven->resident.backend, driven->run.settings, &driven->params, first_own, driven->reached);
-    if (place_program(driven, updater->program, &driven->update_arena, "the update", err))
+        updater_new(driven->engine->backend, driven->job.settings, &driven->params, first_own, driven->reached);
+    if (place_program(driven, updater->program, "the update", err))
         return (driven->updater = updater);
     updater_free(updater);
     return false;
@@ -150,23 +151,31 @@ static bool plan_update(Driven *driven, Error *err)
 
 static bool check_update_is_due(const Driven *driven, Error *err)
 {
-    const Run *run = &driven->run;
+    const TrainJob *job = &driven->job;
     if (driven->stage == SWEEP_AWAITS_BACKWARD || driven->step.examples == 0)
         return refuse(err, "pawl_update() must follow pawl_backward()");
-    return run->progress.step < run->settings->optim.total_steps ||
+    return job->progress->step < job->settings->optim.total_steps ||
            refuse(err, "the run has made its %" PRId64 " updates; raise optim.total_steps to train on",
-                  run->settings->optim.total_steps);
+                  job->settings->optim.total_steps);
+}
+
+static bool start_folder(Driven *driven, Error *err)
+{
+    int64_t bytes = device_trained_bytes(&driven->params) + device_tensors_bytes(&driven->engine->optimizer.params);
+    return !driven->job.folder || driven->folder_started ||
+           (driven->folder_started = job_start_folder(&driven->job, bytes, err));
 }
 
 bool driven_update(Driven *driven, StepResult *result, Error *err)
 {
-    Run *run = &driven->run;
-    if (!check_update_is_due(driven, err) || !plan_update(driven, err) || !driven_start_folder(driven, err))
+    const TrainJob *job = &driven->job;
+    if (!check_update_is_due(driven, err) || !plan_update(driven, err) || !start_folder(driven, err))
         return false;
-    *result = updater_run(driven->updater, driven->own.items, run_step_order(run), driven->step.loss);
+    *result = updater_run(driven->updater, driven->own.items, progress_next_step(job->progress, job->settings),
+                          driven->step.loss);
     if (!program_check(driven->updater->program, err))
         return false;
-    run_count_step(run, result);
+    progress_count_step(job->progress, result, job->reporter);
 
     double now = machine_seconds();
     Batch sizes = {.examples = driven->step.examples,
@@ -175,6 +184,6 @@ bool driven_update(Driven *driven, StepResult *result, Error *err)
     logger_step(&driven->logger, result, &sizes, now - driven->step_began);
     driven->step_began = now;
     driven->step = (struct Tally){0};
-    memset(driven->reached, 0, run->stored->model->params.count * sizeof(bool));
+    memset(driven->reached, 0, job->stored->model->params.count * sizeof(bool));
     return true;
 }

@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "graph/compile.h"
-#include "train/step_api/totals.h"
-#include "train/stepper.h"
+#include "train/engine.h"
 
 enum { PHASE_FORWARD, PHASE_BACKWARD };
 
@@ -84,7 +83,7 @@ Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings,
     }
     AUTO_FREE Value *totals = NEW_ARRAY(Value, g->params.count);
     for (int64_t p = 0; shape.trains && p < g->params.count; p++) {
-        Param total = gradient_total_of(&g->params.items[p]);
+        Param total = gradient_buffer_of(&g->params.items[p]);
         totals[p] = total.frozen ? NO_VALUE : graph_state(g, &total);
     }
     CompileOptions options = {

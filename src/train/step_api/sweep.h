@@ -18,7 +18,7 @@ bool sweep_shapes_equal(const SweepShape *a, const SweepShape *b);
 
 typedef struct {
     SweepShape shape;
-    Program *program; /* the caller places it, with the totals of driven/totals.h for its state */
+    Program *program; /* it adds to the engine's gradient buffers */
     ModelInputs inputs;
     Value loss_scale, loss_totals;
     Probe probes[HOOK_COUNT]; /* {0} at a place that has no part */

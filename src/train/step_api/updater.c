@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "train/step_api/totals.h"
+#include "train/engine.h"
 
 enum { PHASE_CLEAR = PHASE_MEASURE + 1 };
 
@@ -21,7 +21,7 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
             info_of(g, weight)->home = HOME_HOST;
             updater->gradients[p] = graph_value(g, shape_of(g, weight), HOME_HOST);
         } else if (reached[p]) {
-            Param total = gradient_total_of(&params->items[p]);
+            Param total = gradient_buffer_of(&params->items[p]);
             updater->gradients[p] = graph_state(g, &total);
         }
     }
@@ -48,9 +48,7 @@ StepResult updater_run(Updater *updater, const OwnArrays *own, StepOrder order, 
 {
     Program *program = updater->program;
     const Graph *g = program_graph(program);
-    float rates[RATES_COUNT], verdict[VERDICT_COUNT];
-    optimizer_rates(updater->optimizer, order.rate, order.update, rates);
-    program_write(program, updater->update.rates, rates);
+    update_write_rates(program, &updater->update, updater->optimizer, order);
     program_write(program, updater->loss, &(float){(float)loss});
     for (int64_t p = updater->first_own; p < g->params.count; p++) {
         program_write(program, g->param_values.items[p], own[p - updater->first_own].values);
@@ -58,14 +56,13 @@ StepResult updater_run(Updater *updater, const OwnArrays *own, StepOrder order, 
     }
 
     program_run(program, PHASE_MEASURE, NULL); /* the caller may have changed its values since the last time */
-    program_run(program, PHASE_UPDATE, NULL);
+    StepResult result = update_run(program, &updater->update);
+    result.loss = loss;
     program_run(program, PHASE_CLEAR, NULL);
 
     for (int64_t p = updater->first_own; p < g->params.count; p++) {
         program_read(program, g->param_values.items[p], own[p - updater->first_own].values);
         memset(own[p - updater->first_own].gradient, 0, shape_bytes(shape_of(g, updater->gradients[p])));
     }
-    program_read(program, updater->update.verdict, verdict);
-    return (StepResult){loss, verdict[VERDICT_NORM], measure_weights(program, &updater->update),
-                        verdict[VERDICT_SKIP] != 0};
+    return result;
 }

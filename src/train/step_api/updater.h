@@ -9,7 +9,7 @@ typedef struct {
 } OwnArrays;
 
 typedef struct {
-    Program *program; /* the caller places it, with the optimizer's state and the totals of driven/totals.h */
+    Program *program; /* it reads and clears the engine's gradient buffers */
     OptimizerName optimizer;
     Update update;
     Value loss;

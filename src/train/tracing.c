@@ -1,15 +1,16 @@
 /* The ranks' traces as one file in the Trace Event Format: a process for each rank, and in it steps, which hold layers,
  * which hold ops. */
-#include "train/crew.h"
+#include "train/tracing.h"
 
-void crew_start_trace(Crew *crew)
+#include "base/files.h"
+
+void tracing_start(Coordinator *c)
 {
-    crew_summon(crew, DUTY_START_TRACE);
-    /* The first meeting wakes every rank, so that they leave the second within a message's flight of each other. */
-    for (int meeting = 0; meeting < 2; meeting++)
-        crew->mesh->least(crew->mesh, 0);
-    trace_start(&crew->trace, crew->backend);
-    crew->idle_since = 0;
+    /* The first barrier wakes every rank, so that they all leave the second at nearly the same time. */
+    for (int barrier = 0; barrier < 2; barrier++)
+        c->mesh->all_reduce_min(c->mesh, 0);
+    trace_start(&c->engine->trace, c->engine->backend);
+    c->idle_since = 0;
 }
 
 /* In microseconds, to the nanosecond: Perfetto misplaces slices of no length. No name needs escaping. */
@@ -58,21 +59,20 @@ static void append_rank(Buffer *json, int rank, const Graph *g, const Events *ev
         event = event->pass ? append_layer(json, rank, g, event, end) : event + 1;
 }
 
-Buffer crew_end_trace(Crew *crew)
+bool tracing_finish(Coordinator *c, const TrainJob *job, Error *err)
 {
-    Mesh *mesh = crew->mesh;
-    const Events *own = &crew->trace.events;
-    Buffer json = {0};
-    crew_summon(crew, DUTY_END_TRACE);
-    trace_end(&crew->trace);
-    if (!crew->leads) {
-        mesh->send(mesh, &own->count, sizeof own->count);
-        mesh->send(mesh, own->items, own->count * (int64_t)sizeof(Event));
-        return json;
+    Mesh *mesh = c->mesh;
+    const Events *local = &c->engine->trace.events;
+    trace_end(&c->engine->trace);
+    if (mesh->rank > 0) {
+        mesh->send(mesh, &local->count, sizeof local->count);
+        mesh->send(mesh, local->items, local->count * (int64_t)sizeof(Event));
+        return true;
     }
-    const Graph *g = program_graph(crew->stepper->program);
+    const Graph *g = program_graph(c->engine->stepper->program);
+    AUTO_FREE Buffer json = {0};
     buffer_printf(&json, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[");
-    append_rank(&json, 0, g, own);
+    append_rank(&json, 0, g, local);
     for (int rank = 1; rank < mesh->ranks; rank++) {
         AUTO_FREE Events theirs = {0};
         mesh->receive(mesh, rank, &theirs.count, sizeof theirs.count);
@@ -81,5 +81,9 @@ Buffer crew_end_trace(Crew *crew)
         append_rank(&json, rank, g, &theirs);
     }
     buffer_printf(&json, "\n]}\n");
-    return json;
+    AUTO_FREE char *path = path_join(job->settings->out, RUN_TRACE);
+    if (!disk_replace(hooks_disk(job->hooks), path, json.items, json.count, err))
+        return false;
+    report_note(job->reporter, "wrote %s, which ui.perfetto.dev opens", path);
+    return true;
 }
