@@ -36,7 +36,7 @@ static bool load(pawl_model *model, const char *name, const char *const *words, 
     model->resident = loaded_model_open(model->settings, name, reporter, err);
     if (!model->resident)
         return false;
-    if (model->resident->stored->model->family->table_heads)
+    if (table_traits(model->resident->stored->model))
         settings_choose_task(model->settings, "tables");
     else if (settings_given(model->settings, "data.max_seq_len"))
         return refuse(err, "data.max_seq_len has no effect on %s, which reads no tables", name);

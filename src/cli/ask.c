@@ -21,7 +21,7 @@ static void print_answer(const Invocation *call, const Conversation *talk)
                      answer->items.count ? json_as_string(json_get(result, "answer"), "") : "(no cell is chosen)");
     if (answer->aggregation != OPERATOR_NONE && !answer->lacks_numbers && answer->items.count)
         buffer_printf(&text, "\n(the %s of the marked cells)", operator_names[answer->aggregation]);
-    if (talk->resident->stored->model->tables.classes == 0) {
+    if (table_traits(talk->resident->stored->model)->classes == 0) {
         buffer_printf(&text, "\n");
         append_table(&text, talk->table, talk->rows_read, &answer->cells);
     }

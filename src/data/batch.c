@@ -38,8 +38,8 @@ void batch_broadcast(Batch *batch, Mesh *mesh)
     Ids *lists[] = {&batch->source, &batch->source_offsets, &batch->target, &batch->target_offsets};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         BROADCAST_ARRAY(mesh, lists[i]);
-    BROADCAST_ARRAY(mesh, &batch->table_tokens);
-    BROADCAST_ARRAY(mesh, &batch->table_labels);
+    BROADCAST_ARRAY(mesh, &batch->token_extras);
+    BROADCAST_ARRAY(mesh, &batch->example_extras);
 }
 
 void batch_clear(Batch *batch)
@@ -49,7 +49,7 @@ void batch_clear(Batch *batch)
     batch->examples = batch->answers.count = 0;
     batch->source.count = batch->source_offsets.count = 0;
     batch->target.count = batch->target_offsets.count = 0;
-    batch->table_tokens.count = batch->table_labels.count = 0;
+    batch->token_extras.count = batch->example_extras.count = 0;
 }
 
 void batch_free(Batch *batch)
@@ -60,7 +60,7 @@ void batch_free(Batch *batch)
     free(batch->source_offsets.items);
     free(batch->target.items);
     free(batch->target_offsets.items);
-    free(batch->table_tokens.items);
-    free(batch->table_labels.items);
+    free(batch->token_extras.items);
+    free(batch->example_extras.items);
     *batch = (Batch){0};
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "dist/mesh.h"
-#include "tasks/tables/example.h"
 
 enum { IGNORED_LABEL = -100 };
 
@@ -25,9 +24,9 @@ typedef struct {
     Ids target, target_offsets; /* labels, which may be IGNORED_LABEL */
     ARRAY(Answer) answers;      /* one for each example of held-out text pairs; otherwise none */
 
-    /* Only for tables. Their targets are empty, except in masked LM, where each token has a label. */
-    TableTokens table_tokens;        /* one for each token of `source` */
-    ARRAY(TableLabels) table_labels; /* one for each example */
+    /* Empty unless the task and the model agree on more than ids: a struct of theirs for each token of `source`, and
+     * another for each example. */
+    Buffer token_extras, example_extras;
 } Batch;
 
 void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const int32_t *target,

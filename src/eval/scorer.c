@@ -29,7 +29,7 @@ static bool settle_tables(Scorer *scorer, const Settings *settings, Stream *held
     if (scorer->metrics.named)
         return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
     scorer->of_tables = true;
-    if (scorer->metrics.automatic && scorer->stored->model->tables.head->goal != GOAL_MASKED_LM)
+    if (scorer->metrics.automatic && table_traits(scorer->stored->model)->head->goal != GOAL_MASKED_LM)
         scorer->held_out = held_out;
     return check_nothing_typed(settings, "task=tables generates no text", err);
 }

@@ -3,6 +3,7 @@
 
 #include "graph/ops.h"
 #include "models/import.h"
+#include "tokenizer/tokenizer.h"
 
 typedef struct InputRules InputRules;
 
@@ -29,14 +30,16 @@ struct Family {
 
     /* Its inputs, its loss and the loss's divisor: text_input_rules, or its own. */
     const InputRules *inputs;
+    const char *input_kind; /* NULL for text; otherwise its rules read a batch's extras, and it generates no text */
+    /* Optional: makes the tokenizer that it needs out of the one that is stored with it. */
+    Tokenizer *(*adapt_tokenizer)(const Tokenizer *stored, Error *err);
 
     /* For text_input_rules. From the ids of the source and of the target so far, to the prediction of each next target
      * token. Without an encoder there are no `source_ids`, and `target_ids` begin with the source. */
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
 
     const ImportRules *import;
-    const TableHead *table_heads; /* up to one without a name; NULL unless it reads tables */
-    const char *lora_targets;     /* the modules that get adapters unless others are named, as in "q,v" */
+    const char *lora_targets; /* the modules that get adapters unless others are named, as in "q,v" */
 };
 
 /* The family's forward pass, with the model's adapters and with its parameters as they are frozen. */
@@ -49,9 +52,6 @@ Graph *model_outline(const Model *model);
 /* Family `index`, or NULL past the last. */
 const Family *model_family(size_t index);
 const Family *model_family_of(const Json *config, const char *origin, Error *err);
-
-/* The one of that name, or NULL. */
-const TableHead *table_head_named(const TableHead *heads, const char *name);
 
 extern const InputRules text_input_rules;
 extern const Family t5_family, gpt2_family, gptj_family, dense_family, tapas_family;

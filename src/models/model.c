@@ -127,13 +127,6 @@ Json *model_preset_recipe(const char *name)
     return family && family->preset_recipe ? family->preset_recipe(index) : NULL;
 }
 
-const TableHead *table_head_named(const TableHead *heads, const char *name)
-{
-    while (heads->name && !equal(heads->name, name))
-        heads++;
-    return heads->name ? heads : NULL;
-}
-
 void model_preset_names(const Family *family, Strings *names)
 {
     for (size_t f = 0; f < COUNT_OF(families); f++)

@@ -6,7 +6,6 @@
 #include "config/settings.h"
 #include "formats/tensors/tensors.h"
 #include "graph/passes/lora.h"
-#include "tasks/tables/examples.h"
 
 typedef struct Family Family;
 
@@ -14,24 +13,6 @@ typedef struct Family Family;
 typedef struct {
     int64_t text, source, target;
 } UsualLengths;
-
-/* Heads that a model for tables can be given, and how they were trained when they were published. */
-typedef struct {
-    const char *name; /* as model.head spells it */
-    TableGoal goal;
-    const char *config; /* the members that it sets, as a JSON object */
-    double rate, warmup_share;
-    int64_t batch_size;
-} TableHead;
-
-/* What a model that reads tables can answer, and how it expects them. */
-typedef struct {
-    const TableHead *head;  /* the nearest to its own, or NULL for a bare encoder */
-    int operators, classes; /* logits for each example; 0 without that head */
-    Lineage lineage;
-    int width;         /* of its layers */
-    int rows, columns; /* its heads take those of a table from these on as one; 0 if they tell all apart */
-} TableTraits;
 
 typedef struct {
     const Family *family;
@@ -45,7 +26,7 @@ typedef struct {
     int32_t pad, start;
     Ids ends;           /* any of these ends a generated text */
     UsualLengths usual; /* if it is made for more than the settings' defaults */
-    TableTraits tables; /* if its family reads tables */
+    const void *traits; /* within `shape`: what the task for its Family.input_kind needs to know */
 } Model;
 
 /* Checks `config` and declares the parameters. `origin` names the config in messages. */

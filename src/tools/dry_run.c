@@ -109,36 +109,7 @@ bool dry_run_open(Run *run, bool one_block, ExampleLimits *limits, Error *err)
     return true;
 }
 
-/* A short question, and then cells of four tokens in rows of eight cells. */
-static void add_table(Batch *batch, int64_t tokens)
-{
-    enum { QUESTION_TOKENS = 8 };
-    for (int32_t i = -QUESTION_TOKENS; i < tokens - QUESTION_TOKENS; i++)
-        ARRAY_PUSH(&batch->table_tokens,
-                   i < 0 ? (TableToken){.scale = 1} : (TableToken){.types = {1, 1 + i / 4 % 8, i / 32}, .scale = 4});
-    ARRAY_PUSH(&batch->table_labels, (TableLabels){0});
-}
-
 Batch dry_run_batch(const Run *run, ExampleLimits limits, int64_t examples)
 {
-    enum { MASKED_EVERY = 25 };
-    const Model *model = run->stored->model;
-    Random random = {.key = (uint64_t)run->settings->seed};
-    bool masks = model->tables.head && model->tables.head->goal == GOAL_MASKED_LM;
-    int64_t labels = masks ? limits.source : model->tables.head ? 0 : limits.target;
-    AUTO_FREE int32_t *ids = NEW_ARRAY(int32_t, limits.source + labels);
-    Batch batch = {0};
-    while (batch.examples < examples) {
-        for (int64_t i = 0; i < limits.source + labels; i++) {
-            ids[i] = (int32_t)random_below(&random, model->vocabulary);
-            if (model_ends_at(model, ids[i])) /* which would cut attention short */
-                ids[i] = (int32_t)((ids[i] + 1) % model->vocabulary);
-            if (masks && i >= limits.source && i % MASKED_EVERY != 0)
-                ids[i] = IGNORED_LABEL;
-        }
-        batch_add(&batch, ids, limits.source, ids + limits.source, labels);
-        if (model->tables.head)
-            add_table(&batch, limits.source);
-    }
-    return batch;
+    return task_synthetic_batch(run->settings, run->stored->model, limits, examples);
 }

@@ -92,7 +92,7 @@ static void add_step(Json *plan, const Run *run)
     set_count(plan, "batch_size", shape.batch_size);
     set_count(plan, "source_tokens",
               model->family->has_encoder || run->settings->task != TASK_LM ? shape.limits.source : 0);
-    set_count(plan, "target_tokens", model->tables.head ? 0 : shape.limits.target);
+    set_count(plan, "target_tokens", task_of(run->settings)->form == EXAMPLE_SOURCE_ONLY ? 0 : shape.limits.target);
     json_set(plan, "mesh", plan_grid_json(run->grid));
     set_count(plan, "micro_batches", shape.micro_batches);
     json_set(plan, "recomputes", json_new_bool(shape.recomputes));

@@ -1,6 +1,6 @@
 #include "train/task.h"
 
-#include "models/family.h"
+#include "models/tables.h"
 #include "store/model/folder.h"
 
 static bool is_open(const Settings *settings, const char *key)
@@ -12,7 +12,7 @@ static void choose_task(Settings *settings, const Model *model)
 {
     if (!is_open(settings, "task") || settings->task != TASK_PT)
         return;
-    if (model->family->table_heads)
+    if (table_traits(model))
         settings_choose_task(settings, "tables");
     else if (!model->family->has_encoder)
         settings_choose_task(settings, "lm");
@@ -33,14 +33,14 @@ bool task_foresee(Settings *settings, const char *name)
 
 static bool check_task(const Settings *settings, const Model *model, const char *name, Error *err)
 {
-    if (settings->task != TASK_TABLES && model->family->table_heads)
+    if (settings->task != TASK_TABLES && table_traits(model))
         return refuse(err, "%s reads tables, so it needs task=tables", name);
-    if (settings->task == TASK_TABLES && !model->family->table_heads)
+    if (settings->task == TASK_TABLES && !table_traits(model))
         return refuse(err,
                       "task=tables needs a TAPAS or BERT model, as in model.name=google-bert/bert-base-uncased, and %s "
                       "is neither",
                       name);
-    if (settings->task == TASK_TABLES && !model->tables.head)
+    if (settings->task == TASK_TABLES && !table_traits(model)->head)
         return refuse(err, "%s has no heads yet; training with task=tables gives it some", name);
     if (settings->task == TASK_PT && !model->family->has_encoder)
         return refuse(err, "task=pt needs an encoder, and %s has none; it learns from text under task=lm", name);

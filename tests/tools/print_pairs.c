@@ -29,7 +29,7 @@ static Json *types_of(const Batch *batch, int64_t example)
     for (int32_t i = batch->source_offsets.items[example]; i < batch->source_offsets.items[example + 1]; i++) {
         Json *types = json_push(list, json_new_array());
         for (int type = 0; type < TOKEN_TYPES; type++)
-            json_push(types, json_new_integer(batch->table_tokens.items[i].types[type]));
+            json_push(types, json_new_integer(batch_table_tokens(batch)[i].types[type]));
     }
     return list;
 }
@@ -41,7 +41,7 @@ static void print_batch(const Batch *batch)
         Json *example = json_push(list, json_new_object());
         json_set(example, "source", ids_of(&batch->source, &batch->source_offsets, e));
         json_set(example, "target", ids_of(&batch->target, &batch->target_offsets, e));
-        if (batch->table_tokens.count > 0)
+        if (batch->token_extras.count > 0)
             json_set(example, "types", types_of(batch, e));
         if (batch->answers.count > 0)
             add_answer(example, &batch->answers.items[e]);

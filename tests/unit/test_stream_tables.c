@@ -72,10 +72,10 @@ static void a_tenth_of_the_tables_is_held_out_with_their_conversations(void **st
     Error err;
     assert_ok(stream_next(flow->stream, 100, &batch, &err), err);
     assert_int_equal(batch.examples, asked->count);
-    assert_int_equal(batch.table_tokens.count, batch.source.count);
+    assert_int_equal(batch.token_extras.count, batch.source.count * sizeof(TableToken));
     for (int32_t e = 0; e < batch.examples; e++)
         for (int32_t t = batch.source_offsets.items[e]; t < batch.source_offsets.items[e + 1]; t++) {
-            const TableToken *token = &batch.table_tokens.items[t];
+            const TableToken *token = &batch_table_tokens(&batch)[t];
             int32_t name_row = token->types[TOKEN_COLUMN] == 1 ? token->types[TOKEN_ROW] : 0;
             assert_int_equal(token->is_answer, name_row == 1 + e % 2);
             assert_int_equal(token->types[TOKEN_PREVIOUS_ANSWER], name_row == 1 && e % 2);
@@ -172,7 +172,7 @@ static void masked_lm_hides_whole_cells_at_its_rates(void **state)
     int64_t hidden = 0, masked = 0, unchanged = 0;
     for (int64_t t = 1; t < batch.source.count; t++) {
         int32_t label = batch.target.items[t];
-        if (share_a_cell(&batch.table_tokens.items[t], &batch.table_tokens.items[t - 1]))
+        if (share_a_cell(&batch_table_tokens(&batch)[t], &batch_table_tokens(&batch)[t - 1]))
             assert_int_equal(label == IGNORED_LABEL, batch.target.items[t - 1] == IGNORED_LABEL);
         assert_true(label == IGNORED_LABEL || label > LETTER_MASK);
         hidden += label != IGNORED_LABEL;

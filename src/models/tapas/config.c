@@ -172,10 +172,11 @@ bool tapas_configure(Model *model, HeadInit head_init, Error *err)
     model->vocabulary = c->vocab_size;
     model->longest = c->resets_positions ? 0 : c->positions;
     Lineage lineage = (Lineage)config_choice(&reader, "table_encoding", lineages);
-    model->tables = (TableTraits){nearest_head(c), c->operators, c->classes, lineage, .width = c->width};
+    model->traits = &c->traits;
+    c->traits = (TableTraits){tapas_heads, nearest_head(c), c->operators, c->classes, lineage, .width = c->width};
     if (c->selection.one_column || c->selection.averages_cells) {
-        model->tables.rows = c->selection.max_rows - 1;
-        model->tables.columns = c->selection.max_columns - 1;
+        c->traits.rows = c->selection.max_rows - 1;
+        c->traits.columns = c->selection.max_columns - 1;
     }
     return !reader.failed;
 }

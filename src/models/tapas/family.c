@@ -9,7 +9,8 @@ const Family tapas_family = {
     .complete = tapas_complete,
     .configure = tapas_configure,
     .inputs = &tapas_input_rules,
+    .input_kind = TABLE_INPUTS,
+    .adapt_tokenizer = tokenizer_for_tables,
     .import = &tapas_import_rules,
-    .table_heads = tapas_heads,
     .lora_targets = "query,value",
 };

@@ -115,8 +115,8 @@ static void put_cells(Filling *f, const TableToken *tokens, int64_t count, int64
 static void put_example(Filling *f, const Batch *batch, int64_t e)
 {
     const int32_t *offsets = batch->source_offsets.items + e;
-    const TableToken *tokens = batch->table_tokens.items + offsets[0];
-    TableLabels labels = batch->table_labels.items[e];
+    const TableToken *tokens = batch_table_tokens(batch) + offsets[0];
+    TableLabels labels = batch_table_labels(batch)[e];
     if (f->c->architecture == TAPAS_ANSWERS)
         put_cells(f, tokens, offsets[1] - offsets[0], f->of[IN_FIRST_TOKEN].count);
     put_id(f, IN_FIRST_TOKEN, f->of[IN_POSITIONS].count);

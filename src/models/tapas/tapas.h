@@ -4,6 +4,7 @@
 
 #include "graph/formula.h"
 #include "models/inputs.h"
+#include "models/tables.h"
 
 typedef enum { TAPAS_BARE, TAPAS_MASKED_LM, TAPAS_ANSWERS, TAPAS_CLASSIFIER } TapasArchitecture;
 typedef enum { AVERAGE_RATIO, AVERAGE_FIRST_ORDER, AVERAGE_SECOND_ORDER } AverageForm;
@@ -37,6 +38,7 @@ typedef struct {
     int operators, classes;
     float operator_weight;
     TapasWeakSupervision weak;
+    TableTraits traits;
 } TapasShape;
 
 /* The inputs besides the token ids, as ModelInputs.own numbers them. A cell here is all the tokens of one row and

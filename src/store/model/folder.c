@@ -256,9 +256,9 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
     AUTO(Model) *model = model_new(config, request->head_init, changed, err);
     if (!model)
         return false;
-    if (stored->tokenizer && model->family->table_heads) {
+    if (stored->tokenizer && model->family->adapt_tokenizer) {
         AUTO(Tokenizer) *given = stored->tokenizer;
-        if (!(stored->tokenizer = tokenizer_for_tables(given, err)))
+        if (!(stored->tokenizer = model->family->adapt_tokenizer(given, err)))
             return error_in(err, "the tokenizer of %s", request->name);
     }
     int32_t ids = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->size : 0;
@@ -275,7 +275,7 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
 static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
 {
     int32_t end = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->end : -1;
-    if (end >= 0 && !stored->model->family->table_heads && !model_ends_at(stored->model, end))
+    if (end >= 0 && !stored->model->family->input_kind && !model_ends_at(stored->model, end))
         report_warning(reporter,
                        "the tokenizer ends a text with the id %" PRId32
                        ", which is not the config's eos_token_id; is it this model's tokenizer?",

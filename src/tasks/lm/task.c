@@ -5,7 +5,7 @@
 
 static bool is_default_for(const Model *model)
 {
-    return !model->family->has_encoder && !model->family->table_heads;
+    return !model->family->has_encoder && !model->family->input_kind;
 }
 
 static bool check_model(const Model *model, const char *name, Error *err)

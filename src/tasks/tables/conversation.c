@@ -8,7 +8,7 @@
 
 bool conversation_check_model(const StoredModel *stored, const char *name, Error *err)
 {
-    const TableHead *head = stored->model->tables.head;
+    const TableHead *head = table_traits(stored->model)->head;
     if (!head || head->goal == GOAL_MASKED_LM)
         return refuse(
             err,
@@ -69,7 +69,7 @@ static bool warn_if_merged(const Conversation *talk, const char *side, int64_t c
 
 static void warn_of_merging(Conversation *talk, const Encoding *encoding)
 {
-    const TableTraits *traits = &talk->resident->stored->model->tables;
+    const TableTraits *traits = table_traits(talk->resident->stored->model);
     if (talk->merging_told)
         return;
     talk->merging_told |= warn_if_merged(talk, "rows", encoding->rows, traits->rows);
@@ -135,7 +135,7 @@ static Json *probabilities_json(const TableAnswer *answer, const Table *table)
 
 Json *conversation_json(const Conversation *talk, bool with_probabilities)
 {
-    bool selects = talk->resident->stored->model->tables.classes == 0;
+    bool selects = table_traits(talk->resident->stored->model)->classes == 0;
     Json *result = table_answer_json(&talk->answer);
     json_set(result, "cell_probabilities",
              selects && with_probabilities ? probabilities_json(&talk->answer, talk->table) : NULL);

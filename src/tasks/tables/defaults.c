@@ -68,9 +68,10 @@ bool tables_choose_head(const Settings *settings, const ModelRequest *request, C
                         Json **changes, Error *err)
 {
     AUTO(StoredModel) *stored = preview(request, err);
-    if (!stored || !stored->model->family->table_heads)
+    if (!stored || !table_traits(stored->model))
         return stored; /* a model of another kind is refused with the task */
-    const TableHead *heads = stored->model->family->table_heads, *own = stored->model->tables.head, *head = own;
+    const TableTraits *traits = table_traits(stored->model);
+    const TableHead *heads = traits->heads, *own = traits->head, *head = own;
     TableGoal goal = own ? own->goal : GOAL_CELLS;
     int64_t classes = 0;
     if (corpus)
@@ -88,9 +89,9 @@ bool tables_choose_head(const Settings *settings, const ModelRequest *request, C
                        head_for_goal(heads, goal)->name);
     }
 
-    classes = head->goal == GOAL_CLASSES && max64(classes, 2) > stored->model->tables.classes ? max64(classes, 2) : 0;
+    classes = head->goal == GOAL_CLASSES && max64(classes, 2) > traits->classes ? max64(classes, 2) : 0;
     bool adds_head = classes > 0 || !own || selects_cells(own->goal) != selects_cells(head->goal) ||
-                     (own->goal != head->goal && stored->model->tables.operators == 0);
+                     (own->goal != head->goal && traits->operators == 0);
     if (adds_head && (settings->lora.rank > 0 || stored->adapter))
         return refuse(err,
                       "adapters leave the heads frozen, and %s has yet to learn those of model.head=%s; train all "
@@ -110,7 +111,7 @@ static bool is_open(const Settings *settings, const char *key)
 static int64_t batch_size(const Model *model, int64_t examples)
 {
     int64_t size = 1;
-    while (4 * size * size <= examples && size < model->tables.head->batch_size)
+    while (4 * size * size <= examples && size < table_traits(model)->head->batch_size)
         size *= 2;
     return size;
 }
@@ -118,19 +119,20 @@ static int64_t batch_size(const Model *model, int64_t examples)
 static int64_t epochs(const Model *model, int64_t steps_per_epoch)
 {
     /* A narrow model learns less from each step, and its steps are cheap. */
-    double patience = sqrt(fmax(1, (double)BASE_WIDTH / model->tables.width));
+    double patience = sqrt(fmax(1, (double)BASE_WIDTH / table_traits(model)->width));
     double wanted = ceil(patience * fmin((double)WANTED_STEPS / (double)steps_per_epoch, MOST_EPOCHS));
     return max64((int64_t)wanted, LEAST_EPOCHS);
 }
 
 static double learning_rate(const Model *model, int64_t total_steps)
 {
-    return total_steps < LONG_RUN ? SHORT_RUN_RATE * BASE_WIDTH / model->tables.width : model->tables.head->rate;
+    return total_steps < LONG_RUN ? SHORT_RUN_RATE * BASE_WIDTH / table_traits(model)->width
+                                  : table_traits(model)->head->rate;
 }
 
 static int64_t warmup_steps(const Model *model, int64_t total_steps)
 {
-    double share = total_steps < LONG_RUN ? SHORT_RUN_WARMUP : model->tables.head->warmup_share;
+    double share = total_steps < LONG_RUN ? SHORT_RUN_WARMUP : table_traits(model)->head->warmup_share;
     return (int64_t)(share * (double)total_steps);
 }
 
@@ -162,13 +164,13 @@ void tables_choose_rate(Settings *settings, const Model *model)
 TableOptions tables_options(const Settings *settings, const Model *model)
 {
     int64_t length = model->longest ? min64(settings->data.max_seq_len, model->longest) : settings->data.max_seq_len;
-    const TableTraits *traits = &model->tables;
+    const TableTraits *traits = table_traits(model);
     return (TableOptions){{length, traits->lineage}, traits->head ? traits->head->goal : GOAL_CELLS, traits->classes};
 }
 
 static bool reads_tables(const Model *model)
 {
-    return model->family->table_heads;
+    return table_traits(model);
 }
 
 static bool check_model(const Model *model, const char *name, Error *err)
@@ -176,7 +178,7 @@ static bool check_model(const Model *model, const char *name, Error *err)
     if (!reads_tables(model))
         return refuse(err, "task=tables needs a TAPAS or BERT model, as in model.name=" BERT ", and %s is neither",
                       name);
-    return model->tables.head || refuse(err, "%s has no heads yet; pawl train task=tables gives it some", name);
+    return table_traits(model)->head || refuse(err, "%s has no heads yet; pawl train task=tables gives it some", name);
 }
 
 static ExampleLimits limits(const Settings *settings, const Model *model)
@@ -188,16 +190,18 @@ static ExampleLimits limits(const Settings *settings, const Model *model)
 static void add_synthetic(const Model *model, ExampleLimits size, Random *random, Batch *batch)
 {
     enum { QUESTION_TOKENS = 8, MASKED_EVERY = 25 };
-    int64_t tokens = size.source, labels = model->tables.head->goal == GOAL_MASKED_LM ? tokens : 0;
+    int64_t tokens = size.source, labels = table_traits(model)->head->goal == GOAL_MASKED_LM ? tokens : 0;
     AUTO_FREE int32_t *ids = synthetic_ids(model, tokens + labels, random);
     for (int64_t i = tokens; i < tokens + labels; i++)
         if (i % MASKED_EVERY != 0)
             ids[i] = IGNORED_LABEL;
     batch_add(batch, ids, tokens, ids + tokens, labels);
-    for (int32_t i = -QUESTION_TOKENS; i < tokens - QUESTION_TOKENS; i++)
-        ARRAY_PUSH(&batch->table_tokens,
-                   i < 0 ? (TableToken){.scale = 1} : (TableToken){.types = {1, 1 + i / 4 % 8, i / 32}, .scale = 4});
-    ARRAY_PUSH(&batch->table_labels, (TableLabels){0});
+    for (int32_t i = -QUESTION_TOKENS; i < tokens - QUESTION_TOKENS; i++) {
+        TableToken token =
+            i < 0 ? (TableToken){.scale = 1} : (TableToken){.types = {1, 1 + i / 4 % 8, i / 32}, .scale = 4};
+        buffer_append(&batch->token_extras, &token, sizeof token);
+    }
+    buffer_append(&batch->example_extras, &(TableLabels){0}, sizeof(TableLabels));
 }
 
 static const TaskRecipe recipe = {batch_size, epochs, learning_rate, warmup_steps};

@@ -1,12 +1,9 @@
 /* A question and a table as TAPAS reads them: [CLS] question [SEP], the header's cells, and then each row's. */
 #pragma once
 
-#include "tasks/tables/example.h"
+#include "models/tables.h"
 #include "tasks/tables/table.h"
 #include "tokenizer/tokenizer.h"
-
-/* Whose habits a model has learned, where the two implementations differ. docs/reference/table-data.md lists them. */
-typedef enum { LINEAGE_TRANSFORMERS, LINEAGE_ORIGINAL } Lineage;
 
 typedef struct {
     int64_t max_length; /* in tokens */

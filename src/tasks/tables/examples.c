@@ -20,10 +20,8 @@ struct TableExamples {
 void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabels *labels)
 {
     batch_add(batch, encoding->ids.items, encoding->ids.count, NULL, 0);
-    ARRAY_RESERVE(&batch->table_tokens, encoding->tokens.count);
-    for (int64_t t = 0; t < encoding->tokens.count; t++)
-        batch->table_tokens.items[batch->table_tokens.count++] = encoding->tokens.items[t];
-    ARRAY_PUSH(&batch->table_labels, labels ? *labels : (TableLabels){-1, -1, NAN});
+    buffer_append(&batch->token_extras, encoding->tokens.items, encoding->tokens.count * (int64_t)sizeof(TableToken));
+    buffer_append(&batch->example_extras, labels ? labels : &(TableLabels){-1, -1, NAN}, sizeof(TableLabels));
 }
 
 /* Answers that happen to be in no cell are no reason to learn counting, unless they are a fair share of all. */

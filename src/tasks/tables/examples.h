@@ -7,15 +7,6 @@
 #include "tasks/tables/encoding.h"
 #include "tasks/tables/questions.h"
 
-/* What a model is taught, and so what a question must come with. */
-typedef enum {
-    GOAL_CELLS,     /* its answer's cells */
-    GOAL_WEAK,      /* cells, a number or both */
-    GOAL_OPERATORS, /* cells and an aggregation */
-    GOAL_CLASSES,   /* a class_index */
-    GOAL_MASKED_LM, /* nothing: tokens of the text and the table are hidden, and are the target */
-} TableGoal;
-
 typedef struct {
     EncodingRules rules;
     TableGoal goal;

@@ -22,8 +22,8 @@ typedef struct {
     /* One for each token of the batch's source; the sigmoid is the probability that it is part of the answer. A model
      * that selects one column gives each token its cell's logit, less 10,000 outside that column. */
     LogitList tokens;
-    LogitList operators; /* model->tables.operators for each example */
-    LogitList classes;   /* model->tables.classes for each example */
+    LogitList operators; /* table_traits(model)->operators for each example */
+    LogitList classes;   /* table_traits(model)->classes for each example */
 } TableLogits;
 
 void table_logits_free(TableLogits *logits);

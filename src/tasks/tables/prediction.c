@@ -104,7 +104,7 @@ TableAnswer table_answer_of(const Model *model, const Table *table, const Batch 
                             int64_t e)
 {
     TableAnswer answer = {0};
-    int32_t classes = model->tables.classes, operators = model->tables.operators;
+    int32_t classes = table_traits(model)->classes, operators = table_traits(model)->operators;
     if (classes > 0) {
         answer.class_index = largest(logits->classes.items + e * classes, classes);
         ARRAY_PUSH(&answer.items, classes == 2 ? string_copy(answer.class_index ? "true" : "false")
@@ -112,7 +112,7 @@ TableAnswer table_answer_of(const Model *model, const Table *table, const Batch 
         return answer;
     }
     int64_t first = batch->source_offsets.items[e], count = batch->source_offsets.items[e + 1] - first;
-    select_cells(&answer, table->columns, batch->table_tokens.items + first, logits->tokens.items + first, count);
+    select_cells(&answer, table->columns, batch_table_tokens(batch) + first, logits->tokens.items + first, count);
     if (operators > 0)
         answer.aggregation = (Operator)largest(logits->operators.items + e * operators, operators);
     table_answer_compute(&answer, table);

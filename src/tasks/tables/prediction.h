@@ -1,6 +1,7 @@
 /* From a model's logits to its answer: the cells, the operator, and what that makes of them. */
 #pragma once
 
+#include "tasks/tables/examples.h"
 #include "tasks/tables/logits.h"
 
 /* {0} is no answer. */

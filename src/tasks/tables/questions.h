@@ -1,8 +1,8 @@
 /* Files of questions about tables, and the tables that they name. */
 #pragma once
 
+#include "models/tables.h"
 #include "tasks/tables/answers.h"
-#include "tasks/tables/example.h"
 
 typedef struct {
     const char *path; /* of its file */

@@ -121,7 +121,7 @@ bool table_scorer_run(const Scorer *scorer, const DeviceTensors *weights, const 
     result->interrupted = !answer_all(&waiting, &predictions, reporter);
     if (result->interrupted)
         return backend_check(backend, err);
-    result->scores = table_metrics_score(&predictions, &scorer->stored->model->tables, &result->predictions);
+    result->scores = table_metrics_score(&predictions, table_traits(scorer->stored->model), &result->predictions);
     result->examples = predictions.count;
     result->seconds += machine_seconds() - started;
     return true;
