@@ -1,5 +1,6 @@
 /* Opening and saving a model. */
 #include "api/model.h"
+#include "models/tables.h"
 
 pawl_model *model_handle_new(pawl_listener *listener, void *context)
 {

@@ -5,7 +5,6 @@
 #include "generate/generator.h"
 #include "generate/prompt.h"
 #include "tasks/tables/conversation.h"
-#include "tasks/tables/defaults.h"
 
 pawl_error *pawl_tokenize(pawl_model *model, const char *text, int32_t **ids, size_t *count)
 {
@@ -118,8 +117,8 @@ static bool ask(pawl_model *model, const char *path, const char *const *question
                              : NULL;
     if (!table)
         return false;
-    EncodingRules rules = tables_options(model->settings, stored->model).rules;
-    AUTO(Conversation) *talk = conversation_new(model->resident, table, rules, &model->audience.reporter, err);
+    AUTO(Conversation) *talk =
+        conversation_new(model->resident, table, model->settings, &model->audience.reporter, err);
     AUTO_STRINGS found_answers = {0};
     AUTO_STRINGS found_details = {0};
     if (!talk || !converse(talk, questions, count, &found_answers, &found_details, err))

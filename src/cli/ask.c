@@ -5,7 +5,6 @@
 #include "cli/cli.h"
 #include "cli/table_view.h"
 #include "tasks/tables/conversation.h"
-#include "tasks/tables/defaults.h"
 
 typedef struct {
     const Invocation *call;
@@ -54,8 +53,7 @@ static bool ask(const Invocation *call, Error *err)
     AUTO(LoadedModel) *resident = table ? loaded_model_open(settings, name, call->reporter, err) : NULL;
     if (!resident || !conversation_check_model(resident->stored, name, err))
         return false;
-    EncodingRules rules = tables_options(settings, resident->stored->model).rules;
-    AUTO(Conversation) *talk = conversation_new(resident, table, rules, call->reporter, err);
+    AUTO(Conversation) *talk = conversation_new(resident, table, settings, call->reporter, err);
     if (!talk)
         return false;
     if (!question && isatty(STDIN_FILENO))

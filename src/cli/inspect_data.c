@@ -58,7 +58,7 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
         AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
         if (!stored)
             return false;
-        if (!table_traits(stored->model)) /* a model that does not suit the data can still count its tokens */
+        if (!stored->model->family->input_kind) /* a model that does not suit the data can still count its tokens */
             task_fit_model(settings, stored->model, settings->model.name, &(Error){0});
         inspection->tokenizer = TAKE(stored->tokenizer);
         *input_spec = input_spec_for_counting(settings);

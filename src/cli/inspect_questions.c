@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "tasks/tables/examples.h"
+#include "tasks/tables/dataset.h"
 
 enum { EXAMPLES = 3 };
 
@@ -110,8 +110,8 @@ bool inspect_questions(const Invocation *call, const char *path, const Corpus *c
     AUTO_FREE Sources all = {0}; /* borrowed, and with nothing held out */
     for (Split split = SPLIT_TRAIN; split < SPLITS; split++)
         for (int64_t s = 0; s < corpus_sources(corpus, split)->count; s++)
-            if (corpus_sources(corpus, split)->items[s].questions)
-                ARRAY_PUSH(&all, (Source){.questions = corpus_sources(corpus, split)->items[s].questions});
+            if (corpus_sources(corpus, split)->items[s].dataset.records)
+                ARRAY_PUSH(&all, (Source){.dataset.records = corpus_sources(corpus, split)->items[s].dataset.records});
     const Sources *sources = &all;
     TableOptions options = {
         .rules.max_length = min64(settings->data.max_seq_len, input_spec->longest ? input_spec->longest : INT64_MAX)};
@@ -126,7 +126,7 @@ bool inspect_questions(const Invocation *call, const char *path, const Corpus *c
         for (int64_t i = 0; i < own->doubts.count; i++)
             report_warning(call->reporter, "%s", own->doubts.items[i]);
         add_tally(&tally, own);
-        add_examples(sources->items[s].questions, shown);
+        add_examples(source_questions(&sources->items[s]), shown);
     }
     AUTO_FREE char *text = as_text(path, &tally, &options, input_spec->tokenizer, shown);
     AUTO(Json) *json = as_json(path, &tally, input_spec->tokenizer, TAKE(shown));

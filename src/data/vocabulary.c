@@ -16,7 +16,7 @@ Tokenizer *vocabulary_train(Corpus *corpus, Settings *settings, Reporter *report
     int64_t bytes = 0;
     for (int64_t i = 0; i < sample.count; i++)
         bytes += (int64_t)strlen(sample.items[i]);
-    bool is_given = settings->vocab.size > 0, for_encoder = settings->task != TASK_LM;
+    bool is_given = settings->vocab.size > 0, for_encoder = !task_data(settings)->is_causal;
     int pieces = is_given ? (int)settings->vocab.size : default_pieces(bytes);
     int sentinels = for_encoder ? (int)settings->vocab.sentinels : 0;
     report_note(reporter, "training a vocabulary of %s%d pieces (vocab.size) on %s of text", is_given ? "" : "up to ",

@@ -4,19 +4,10 @@
 #include "base/words.h"
 #include "config/table.h"
 #include "store/model/placement.h"
-#include "tasks/tables/scorer.h"
 
 enum { PROMPTS_AT_ONCE = 64 };
 
-/* Data that cannot be read now fails again when it is evaluated, or is mended by then. */
-static bool has_answers(Stream *held_out)
-{
-    AUTO_BATCH first = {0};
-    stream_rewind(held_out);
-    return !stream_next(held_out, 1, &first, &(Error){0}) || first.answers.count > 0;
-}
-
-static bool check_nothing_typed(const Settings *settings, const char *reason, Error *err)
+bool check_no_generation_keys(const Settings *settings, const char *reason, Error *err)
 {
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
         if (starts_with(setting->key, "generate.") && settings_origin(settings, setting->key) == ORIGIN_TYPED)
@@ -24,56 +15,8 @@ static bool check_nothing_typed(const Settings *settings, const char *reason, Er
     return true;
 }
 
-static bool settle_tables(Scorer *scorer, const Settings *settings, Stream *held_out, Error *err)
+static bool fit_generation(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
 {
-    if (scorer->metrics.named)
-        return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
-    scorer->of_tables = true;
-    if (scorer->metrics.automatic && table_traits(scorer->stored->model)->head->goal != GOAL_MASKED_LM)
-        scorer->held_out = held_out;
-    return check_nothing_typed(settings, "task=tables generates no text", err);
-}
-
-bool scorer_settle(Scorer *scorer, const Settings *settings, const StoredModel *stored, Stream *held_out, Error *err)
-{
-    *scorer = (Scorer){.stored = stored, .most_examples = most_held_out_examples(settings)};
-    if (!metrics_choose(settings->eval.metrics, &scorer->metrics, err))
-        return false;
-    bool named = scorer->metrics.named != 0;
-    if (!held_out && named && settings_origin(settings, "eval.metrics") == ORIGIN_TYPED)
-        return refuse(err, "eval.metrics has no effect, because %s",
-                      settings->eval.steps == 0 ? "eval.steps=0" : "there is no held-out data; data.valid= names some");
-    if (!held_out)
-        return check_nothing_typed(settings, "nothing is evaluated", err);
-    if (named && settings->task == TASK_LM)
-        return refuse(err, "eval.metrics scores answers to prompts, and task=lm has none; use task=ft on pairs");
-    if (settings->task == TASK_TABLES)
-        return settle_tables(scorer, settings, held_out, err);
-    if (named && !stored->tokenizer)
-        return refuse(err, "eval.metrics scores text, and the model has no tokenizer; name one with model.tokenizer=");
-    bool suits_data =
-        scorer->metrics.automatic && settings->task == TASK_FT && stored->tokenizer && has_answers(held_out);
-    if (!named && !suits_data)
-        return check_nothing_typed(settings, "no text is scored; name metrics, as in eval.metrics=rougeL", err);
-
-    scorer->held_out = held_out;
-    if (!decoding_from_settings(settings, &scorer->decoding, err))
-        return false;
-    /* The limit of pairs may be only their longest target, and that would be a hint. */
-    int64_t cap = settings->task == TASK_FT ? settings->data.max_target_len : 0;
-    if (settings->generate.max_new_tokens == 0)
-        scorer->decoding.max_new_tokens = max64(cap, stream_limits(held_out).target);
-    return true;
-}
-
-bool scorer_fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
-{
-    if (!scorer_is_on(scorer))
-        return true;
-    if (scorer->of_tables) {
-        *arena_bytes = max64(*arena_bytes, table_scorer_least_bytes(scorer, backend));
-        return true;
-    }
     int64_t longest = stream_limits(scorer->held_out).source, room = placement_room(backend);
     int64_t needed = generator_least_bytes(backend, scorer->stored->model, scorer->decoding, longest);
     if (needed > *arena_bytes && held + needed > room)
@@ -145,11 +88,9 @@ static void append_prediction(Buffer *lines, const Prediction *prediction)
     buffer_printf(lines, "%s\n", line);
 }
 
-bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
-                Reporter *reporter, Evaluation *result, Error *err)
+static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena,
+                               Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err)
 {
-    if (scorer->of_tables)
-        return table_scorer_run(scorer, weights, arena, interrupt, reporter, result, err);
     double started = machine_seconds();
     AUTO(Generator) *generator =
         generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .lent = arena});
@@ -179,4 +120,30 @@ bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const Device
     result->examples = predictions.count;
     result->seconds += machine_seconds() - started;
     return true;
+}
+
+bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_default, int64_t least_tokens, Error *err)
+{
+    static const ScorerType generation = {fit_generation, generate_and_score};
+    if (scorer->metrics.named && !scorer->stored->tokenizer)
+        return refuse(err, "eval.metrics scores text, and the model has no tokenizer; name one with model.tokenizer=");
+    if (!scorer->metrics.named && !by_default)
+        return check_no_generation_keys(settings, "no text is scored; name metrics, as in eval.metrics=rougeL", err);
+    scorer->type = &generation;
+    if (!decoding_from_settings(settings, &scorer->decoding, err))
+        return false;
+    if (settings->generate.max_new_tokens == 0)
+        scorer->decoding.max_new_tokens = max64(least_tokens, stream_limits(scorer->held_out).target);
+    return true;
+}
+
+bool scorer_fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
+{
+    return !scorer_is_on(scorer) || scorer->type->fit_arena(scorer, backend, held, arena_bytes, err);
+}
+
+bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
+                Reporter *reporter, Evaluation *result, Error *err)
+{
+    return scorer->type->run(scorer, weights, arena, interrupt, reporter, result, err);
 }

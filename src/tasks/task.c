@@ -1,7 +1,6 @@
 #include "tasks/task.h"
 
 #include "models/family.h"
-#include "tasks/tables/defaults.h"
 
 static const Task *const tasks[] = {
     [TASK_PT] = &denoise_task,
@@ -13,6 +12,11 @@ static const Task *const tasks[] = {
 const Task *task_of(const Settings *settings)
 {
     return tasks[settings->task];
+}
+
+const TaskData *task_data(const Settings *settings)
+{
+    return &task_of(settings)->data;
 }
 
 TaskId task_default_for(const Model *model)
@@ -87,5 +91,20 @@ StreamOptions stream_options(const Settings *settings, const StoredModel *stored
                            .source_is_prompt = !stored->model->family->has_encoder,
                            .longest = stored->model->longest,
                            .threads = (int)threads,
-                           .tables = tables_options(settings, stored->model)};
+                           .model_traits = stored->model->traits};
+}
+
+bool task_open_scorer(Scorer *scorer, const Settings *settings, const StoredModel *stored, Stream *held_out, Error *err)
+{
+    *scorer = (Scorer){.stored = stored, .held_out = held_out, .most_examples = most_held_out_examples(settings)};
+    if (!metrics_choose(settings->eval.metrics, &scorer->metrics, err))
+        return false;
+    if (!held_out && scorer->metrics.named && settings_origin(settings, "eval.metrics") == ORIGIN_TYPED)
+        return refuse(err, "eval.metrics has no effect, because %s",
+                      settings->eval.steps == 0 ? "eval.steps=0" : "there is no held-out data; data.valid= names some");
+    if (!held_out)
+        return check_no_generation_keys(settings, "nothing is evaluated", err);
+    const Task *task = task_of(settings);
+    return task->choose_scorer ? task->choose_scorer(scorer, settings, err)
+                               : scorer_use_generation(scorer, settings, false, 0, err);
 }

@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "data/pipeline/stream.h"
+#include "eval/scorer.h"
 #include "store/model/folder.h"
 
 /* What an example's source and target are to the person who reads it. */
@@ -23,12 +24,13 @@ typedef struct {
     int64_t (*warmup_steps)(const Model *model, int64_t total_steps);
 } TaskRecipe;
 
-/* Only `limits` is required. */
+/* Only `data` and `limits` are required. */
 typedef struct {
+    TaskData data; /* what it reads, and how that becomes examples */
+
     bool fine_tunes;           /* it starts from stored weights and their tokenizer, and a batch ends with its epoch */
     bool usually_from_scratch; /* so stored weights are kept only if the user says so */
     bool needs_tokenizer;      /* whatever the data is */
-    bool reads_pairs;
     bool reports_perplexity;
     ExampleForm form;
     const char *source_length_key, *target_length_key; /* the settings that shorten an example, for hints */
@@ -58,6 +60,10 @@ typedef struct {
     ExampleLimits (*limits)(const Settings *settings, const Model *model);
     /* Adds one example of that size to a synthetic batch. The default is a random source and a random target. */
     void (*add_synthetic)(const Model *model, ExampleLimits limits, Random *random, Batch *batch);
+
+    /* Sets the type of a scorer that has held-out data, or leaves it off. The default generates and scores text if
+     * eval.metrics names metrics. */
+    bool (*choose_scorer)(Scorer *scorer, const Settings *settings, Error *err);
 } Task;
 
 extern const Task denoise_task, seq2seq_task, lm_task, tables_task;
@@ -79,3 +85,7 @@ int32_t *synthetic_ids(const Model *model, int64_t count, Random *random);
 
 /* How the task reads one split for this model. */
 StreamOptions stream_options(const Settings *settings, const StoredModel *stored, Split split);
+
+/* From eval.metrics and generate.*. `held_out` may be NULL. */
+bool task_open_scorer(Scorer *scorer, const Settings *settings, const StoredModel *stored, Stream *held_out,
+                      Error *err);

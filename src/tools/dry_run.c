@@ -1,7 +1,6 @@
 /* A run's shape, without its weights and, where the settings tell the lengths, without its data. */
 #include "base/random.h"
 #include "tasks/denoise/sentinels.h"
-#include "tasks/denoise/spans.h"
 #include "tasks/tables/defaults.h"
 #include "train/run.h"
 #include "train/task.h"
@@ -72,23 +71,6 @@ static bool reshape_model(Run *run, bool one_block, Error *err)
     return stored->model;
 }
 
-static ExampleLimits limits_from_settings(const Settings *settings, const Model *model)
-{
-    switch (settings->task) {
-    case TASK_PT:
-        return span_layout(settings, span_row_length(settings)).lengths;
-    case TASK_LM:
-        return (ExampleLimits){1, settings->data.input_length};
-    case TASK_TABLES:
-        return (ExampleLimits){tables_options(settings, model).rules.max_length, 1};
-    case TASK_FT:
-        break;
-    }
-    int64_t longest = model->longest ? model->longest : INT32_MAX;
-    int64_t target = min64(settings->data.max_target_len, max64(longest / 2, 1));
-    return (ExampleLimits){min64(settings->data.max_seq_len, longest + 1 - target), target};
-}
-
 bool dry_run_open(Run *run, bool one_block, ExampleLimits *limits, Error *err)
 {
     Settings *settings = run->settings;
@@ -98,7 +80,7 @@ bool dry_run_open(Run *run, bool one_block, ExampleLimits *limits, Error *err)
         !reshape_model(run, one_block, err) || !adapt_for_dry_run(run, err))
         return false;
     RELEASE(tensors_close, run->stored->weights);
-    *limits = limits_from_settings(settings, run->stored->model);
+    *limits = task_of(settings)->limits(settings, run->stored->model);
     if (!run->data.corpus)
         return true;
     if (!load_streams(run, err) || !length_settle(run, err))

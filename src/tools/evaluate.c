@@ -167,7 +167,7 @@ static bool measure_loss(const LoadedModel *resident, Stream *stream, const Sett
 static bool prepare_scoring(Scorer *scorer, const LoadedModel *resident, Stream *stream, const Settings *settings,
                             Disk *disk, Error *err)
 {
-    if (!scorer_settle(scorer, settings, resident->stored, stream, err) ||
+    if (!task_open_scorer(scorer, settings, resident->stored, stream, err) ||
         !scorer_fit_arena(scorer, resident->backend, 0, &(int64_t){0}, err))
         return false;
     if (!scorer_is_on(scorer) && (settings->predict_only || settings->out))

@@ -200,7 +200,7 @@ static bool read_first_batch(TrainJob *job, Error *err)
 bool allocate_run(Coordinator *c, TrainJob *job, double timed_seconds, double *seconds_per_step, Error *err)
 {
     StartUp start = {.timed_seconds = timed_seconds};
-    if (!scorer_settle(&job->scorer, job->settings, job->stored, job->data.held_out, err) ||
+    if (!task_open_scorer(&job->scorer, job->settings, job->stored, job->data.held_out, err) ||
         !read_first_batch(job, err) || !plan_evaluation(c->engine, job, &start.arena_bytes, err))
         return false;
     AUTO(Stream) *timed = NULL; /* a second one, so that the run's own stays where it is */

@@ -34,6 +34,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Error err;
     AUTO(QuestionSet) *set = questions_read(&path, 1, NULL, &err);
     for (TableGoal goal = GOAL_CELLS; set && goal <= GOAL_MASKED_LM; goal++)
-        make_examples(&(Source){.questions = set}, (TableOptions){{1 + (int64_t)size % 97, size % 2}, goal, 2});
+        make_examples(&(Source){.dataset.records = set}, (TableOptions){{1 + (int64_t)size % 97, size % 2}, goal, 2});
     return 0;
 }

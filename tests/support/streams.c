@@ -60,12 +60,13 @@ Flow *flow_try(Opening opening, Error *err, const char *format, ...)
     flow->corpus = corpus_open(flow->settings, opening.from.identity, opening.from.cursor, &flow->said.reporter, err);
     if (!flow->corpus || opening.no_stream)
         return flow->corpus ? TAKE(flow) : NULL;
+    TableTraits traits = {.head = &(TableHead){.goal = opening.goal}, .classes = 2};
     StreamOptions options = {.split = opening.split,
                              .tokenizer = flow->tokenizer,
                              .model_vocabulary = TEST_VOCABULARY,
                              .source_is_prompt = opening.source_is_prompt,
                              .longest = opening.longest,
-                             .tables = opening.tables,
+                             .model_traits = &traits,
                              .cursor = opening.split == SPLIT_TRAIN ? opening.from.cursor : NULL,
                              .threads = opening.threads,
                              .window_divisor = opening.window_divisor};

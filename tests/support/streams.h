@@ -3,6 +3,7 @@
 
 #include "data/pipeline/documents.h"
 #include "data/pipeline/stream.h"
+#include "models/tables.h"
 #include "support/test.h"
 
 enum { TEST_VOCABULARY = 384, TEST_END = 1, TEST_FIRST_SENTINEL = 258, TEST_BYTE_OFFSET = 3 };
@@ -21,7 +22,7 @@ typedef struct {
     Saved from;
     bool no_tokenizer, no_stream, source_is_prompt;
     int64_t longest;
-    TableOptions tables; /* task=tables is read with letter_tokenizer() */
+    TableGoal goal; /* for task=tables, which is read with letter_tokenizer() */
 } Opening;
 
 typedef struct {

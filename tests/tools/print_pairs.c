@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/words.h"
+#include "models/tables.h"
 #include "train/run.h"
 
 static Json *ids_of(const Ids *ids, const Ids *offsets, int64_t example)

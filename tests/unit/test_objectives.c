@@ -4,8 +4,8 @@
 
 #include "base/random.h"
 #include "base/words.h"
+#include "data/objective.h"
 #include "support/test.h"
-#include "tasks/denoise/objective.h"
 
 enum { DOCUMENTS = 300, ROWS = 300 };
 

@@ -2,12 +2,13 @@
 #include "base/words.h"
 #include "support/streams.h"
 #include "support/tables.h"
+#include "tasks/tables/dataset.h"
 
 enum { TABLES = 110, HELD_OUT_TABLES = 11, PER_TABLE = 2, TRAINED = (TABLES - HELD_OUT_TABLES) * PER_TABLE };
 
 static Opening opening_for(TableGoal goal, Split split)
 {
-    return (Opening){.split = split, .tables = {.rules.max_length = 96, .goal = goal, .classes = 2}};
+    return (Opening){.split = split, .longest = 96, .goal = goal};
 }
 
 static int write_data(void **state)
@@ -60,18 +61,18 @@ static void a_tenth_of_the_tables_is_held_out_with_their_conversations(void **st
 {
     (void)state;
     AUTO(Flow) *flow = flow_open(opening_for(GOAL_CELLS, SPLIT_VALID), DATA);
-    const AskedQuestions *asked = stream_questions(flow->stream);
-    assert_int_equal(asked->count, HELD_OUT_TABLES * PER_TABLE);
+    AUTO_FREE AskedQuestions asked = stream_questions(flow->stream);
+    assert_int_equal(asked.count, HELD_OUT_TABLES * PER_TABLE);
     AUTO(Flow) *training = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), DATA);
-    const AskedQuestions *trained = stream_questions(training->stream);
-    for (int64_t i = 0; i < trained->count; i++)
-        for (int64_t j = 0; j < asked->count; j++)
-            assert_string_not_equal(trained->items[i].table->path, asked->items[j].table->path);
+    AUTO_FREE AskedQuestions trained = stream_questions(training->stream);
+    for (int64_t i = 0; i < trained.count; i++)
+        for (int64_t j = 0; j < asked.count; j++)
+            assert_string_not_equal(trained.items[i].table->path, asked.items[j].table->path);
 
     AUTO_BATCH batch = {0};
     Error err;
     assert_ok(stream_next(flow->stream, 100, &batch, &err), err);
-    assert_int_equal(batch.examples, asked->count);
+    assert_int_equal(batch.examples, asked.count);
     assert_int_equal(batch.token_extras.count, batch.source.count * sizeof(TableToken));
     for (int32_t e = 0; e < batch.examples; e++)
         for (int32_t t = batch.source_offsets.items[e]; t < batch.source_offsets.items[e + 1]; t++) {
@@ -93,12 +94,13 @@ static void of_one_table_a_tenth_of_the_conversations_is_held_out(void **state)
         buffer_printf(&questions, "0,t0.csv,who is %d,ann\n1,t0.csv,and who else,bob\n", i);
     scratch_text("one.csv", questions.items);
     AUTO(Flow) *flow = flow_open(opening_for(GOAL_CELLS, SPLIT_VALID), "task=tables data.train=@one.csv");
-    const AskedQuestions *asked = stream_questions(flow->stream);
-    assert_int_equal(asked->count, 8);
-    for (int64_t i = 0; i < asked->count; i++)
-        assert_int_equal(asked->items[i].question->position, i % 2);
+    AUTO_FREE AskedQuestions asked = stream_questions(flow->stream);
+    assert_int_equal(asked.count, 8);
+    for (int64_t i = 0; i < asked.count; i++)
+        assert_int_equal(asked.items[i].question->position, i % 2);
     AUTO(Flow) *training = flow_open(opening_for(GOAL_CELLS, SPLIT_TRAIN), "task=tables data.train=@one.csv");
-    assert_int_equal(stream_questions(training->stream)->count, 72);
+    AUTO_FREE AskedQuestions trained = stream_questions(training->stream);
+    assert_int_equal(trained.count, 72);
 }
 
 static void a_resumed_stream_goes_on_alike(void **state)
@@ -161,7 +163,7 @@ static void masked_lm_hides_whole_cells_at_its_rates(void **state)
 {
     (void)state;
     Opening opening = opening_for(GOAL_MASKED_LM, SPLIT_TRAIN);
-    opening.tables.rules.max_length = 48;
+    opening.longest = 48;
     AUTO(Flow) *flow = flow_open(opening, DATA);
     AUTO_BATCH batch = {0};
     Error err;

@@ -33,7 +33,7 @@ struct Documents {
 
 static bool has_blocks_of_text(const Documents *documents)
 {
-    return documents->reading.shuffle && documents->reading.settings->task != TASK_FT;
+    return documents->reading.shuffle && !reads_pairs(documents->reading.settings);
 }
 
 /* A cap keeps the start of the order, so that order must be the same in every epoch. */
@@ -192,7 +192,7 @@ static DocumentStatus take_entry(Documents *documents, const IndexEntry *entry, 
     const char *bytes = index_bytes(documents->reader, entry, err);
     if (!bytes)
         return DOCUMENT_FAILED;
-    if (reading->settings->task != TASK_FT) {
+    if (!reads_pairs(reading->settings)) {
         *piece = (Piece){.text = bytes,
                          .length = entry->length,
                          .first = entry->flags & ENTRY_FIRST,

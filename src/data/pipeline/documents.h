@@ -31,7 +31,7 @@ typedef struct {
  * reads them: in order, and for training without each file's last partial batch. */
 static inline bool reads_sequences(const ReadOptions *reading)
 {
-    return reading->source->tokenised && reading->settings->task != TASK_FT;
+    return reading->source->tokenised && !reads_pairs(reading->settings);
 }
 
 /* A place between two pieces; {0} is the beginning. The counts are of this epoch. */
@@ -54,7 +54,7 @@ typedef struct {
     const int32_t *ids; /* instead of text, for sequences */
     int64_t length;
     bool first, last;     /* of its document */
-    const Pair *pair;     /* instead of text, for task=ft */
+    const Pair *pair;     /* instead of text, if the task reads pairs */
     const Answer *answer; /* of a pair of text, if it is wanted */
     int64_t bytes;        /* how much was read, the same in any format */
 } Piece;

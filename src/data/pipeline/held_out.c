@@ -5,21 +5,18 @@
 #include "base/checksum.h"
 #include "base/random.h"
 #include "base/words.h"
-#include "tasks/tables/questions.h"
 
 static const double USUAL_SHARE = 0.1;
 
 enum {
-    FEWEST_UNITS = 10, /* of fewer, nothing is held out unless it is asked for */
     MOST_PAIRS = 1000, /* by default; an accuracy on so many has a standard error of at most 1.6 points */
     MOST_TEXT = MIB,
     MOST_TEXTS = 50000,
     FEWEST_PASSAGES = 32, /* a document that would be more than one part in so many of the held-out text is split */
     QUICKLY_SCANNED = 1 << 20, /* entries; what comes of scanning more is cached */
-    V1_EVERY = 50,
 };
 
-/* What is held out as a whole: a pair, a document, a passage of a long one, a table or a conversation. */
+/* What is held out as a whole: a pair, a document, a passage of a long one, or a group of custom records. */
 typedef struct {
     uint64_t hash;
     int64_t first, count; /* its entries, in the first of its copies */
@@ -149,7 +146,7 @@ static bool choose_every_50th(const Source *source, IndexReader *reader, Candida
         IndexEntry entry;
         if (!index_entry(reader, number, &entry, err))
             return false;
-        if ((documents + 1) % V1_EVERY == 0)
+        if ((documents + 1) % V1_HELD_OUT_EVERY == 0)
             ARRAY_PUSH(&chosen->units, (Unit){.first = number, .count = 1});
         documents += (entry.flags & ENTRY_LAST) != 0;
     }
@@ -208,7 +205,7 @@ static bool scan_for_held_out(const Source *source, bool pairs, Buffer *scan, Er
 bool hold_out_entries(Source *source, const Settings *settings, HashSet *excluded, Error *err)
 {
     HoldOut rule = source->hold_out;
-    bool pairs = settings->task == TASK_FT;
+    bool pairs = reads_pairs(settings);
     if (rule.kind == HOLD_OUT_NONE || (rule.kind == HOLD_OUT_AUTO && source->tokenised))
         return true;
     if (!check_count(source, index_totals(source->index).documents, pairs ? "pairs" : "documents", err))
@@ -272,59 +269,26 @@ bool count_matches(const Index *index, const HashSet *set, const Settings *setti
     return true;
 }
 
-/* For each question, the hash of its table or of its conversation, or 0 if it cannot be asked. */
-static uint64_t *hash_questions(const QuestionSet *set, bool by_table)
+bool hold_out_groups(Source *source, const uint64_t *groups, const char *plural, Error *err)
 {
-    AUTO_FREE uint64_t *tables = NEW_ARRAY(uint64_t, set->tables.count + 1);
-    for (int64_t t = 0; t < set->tables.count; t++)
-        tables[t] = checksum_of(set->tables.items[t]->text.items, set->tables.items[t]->text.count) | 1;
-    uint64_t *hashes = NEW_ARRAY(uint64_t, set->questions.count + 1);
-    for (int64_t q = 0; q < set->questions.count; q++) {
-        const Question *question = &set->questions.items[q];
-        if (question->problem)
-            continue;
-        hashes[q] = by_table                 ? tables[question->table]
-                    : question->position > 0 ? hashes[q - 1]
-                                             : random_fold_name(tables[question->table], question->text) | 1;
-    }
-    return hashes;
-}
-
-static bool choose_questions(const Source *source, const uint64_t *hashes, bool by_table, HashSet *chosen, Error *err)
-{
-    const QuestionSet *set = source->questions;
+    int64_t count = source->dataset.count;
     AUTO_HASH_SET offered = {0};
-    AUTO_FREE Candidates candidates = candidates_for(source->hold_out, (double)set->questions.count);
-    for (int64_t q = 0; q < set->questions.count; q++) {
-        if (hashes[q] && !hash_set_has(&offered, hashes[q]))
-            offer(&candidates, (Unit){.hash = random_mix(hashes[q]), .first = q, .weight = 1});
-        if (hashes[q])
-            hash_set_add(&offered, hashes[q]);
+    AUTO_FREE Candidates candidates = candidates_for(source->hold_out, (double)count);
+    for (int64_t i = 0; i < count; i++) {
+        if (groups[i] && !hash_set_has(&offered, groups[i])) {
+            offer(&candidates, (Unit){.hash = random_mix(groups[i]), .first = i, .weight = 1});
+            hash_set_add(&offered, groups[i]);
+        }
     }
-    if (!check_count(source, offered.count, by_table ? "tables" : "conversations", err))
+    if (!check_count(source, offered.count, plural, err))
         return false;
-    choose(&candidates, source->hold_out, 1, ceil_div(MOST_PAIRS * offered.count, max64(set->questions.count, 1)));
-    for (int64_t u = 0; u < candidates.units.count; u++)
-        hash_set_add(chosen, hashes[candidates.units.items[u].first]);
-    return true;
-}
+    choose(&candidates, source->hold_out, 1, ceil_div(MOST_PAIRS * offered.count, max64(count, 1)));
 
-bool hold_out_questions(Source *source, Error *err)
-{
-    const QuestionSet *set = source->questions;
-    if (source->hold_out.kind == HOLD_OUT_NONE)
-        return true;
-    bool by_table = set->tables.count >= FEWEST_UNITS, every_50th = source->hold_out.kind == HOLD_OUT_EVERY_50TH;
-    AUTO_FREE uint64_t *hashes = hash_questions(set, by_table);
     AUTO_HASH_SET chosen = {0};
-    if (!every_50th && !choose_questions(source, hashes, by_table, &chosen, err))
-        return false;
-    source->held_out_questions = NEW_ARRAY(bool, set->questions.count + 1);
-    for (int64_t q = 0; q < set->questions.count; q++) {
-        int64_t table = set->questions.items[q].table;
-        source->held_out_questions[q] =
-            hashes[q] &&
-            (every_50th ? table < V1_HELD_OUT_AMONG && (table + 1) % V1_EVERY == 0 : hash_set_has(&chosen, hashes[q]));
-    }
+    for (int64_t u = 0; u < candidates.units.count; u++)
+        hash_set_add(&chosen, groups[candidates.units.items[u].first]);
+    source->dataset.held_out = NEW_ARRAY(bool, count + 1);
+    for (int64_t i = 0; i < count; i++)
+        source->dataset.held_out[i] = groups[i] && hash_set_has(&chosen, groups[i]);
     return true;
 }

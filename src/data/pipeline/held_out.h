@@ -7,12 +7,14 @@
 #include "data/pipeline/index.h"
 #include "data/sources/source.h"
 
+enum { FEWEST_UNITS = 10 }; /* of fewer, nothing is held out unless it is asked for */
+
 /* Fills source->held_out from its index, and adds the hashes of those entries to `excluded`. */
 bool hold_out_entries(Source *source, const Settings *settings, HashSet *excluded, Error *err);
 
-/* Fills source->held_out_questions: those about a share of the tables, or if there are few, a share of the
- * conversations. */
-bool hold_out_questions(Source *source, Error *err);
+/* Fills source->dataset.held_out. `groups` has a hash for each record: records with the same hash are held out
+ * together, and those with 0 never. `plural` names the groups in messages. */
+bool hold_out_groups(Source *source, const uint64_t *groups, const char *plural, Error *err);
 
 /* What the index has of the entries in `set`, copies included. Their hashes are added to `found`, unless it is NULL. */
 bool count_matches(const Index *index, const HashSet *set, const Settings *settings, Amount *matches, HashSet *found,

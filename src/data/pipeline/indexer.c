@@ -336,7 +336,7 @@ static bool add_file(Build *build, const Slice *slices, int64_t count, Error *er
     int64_t file = slices->file;
     FileReadOptions reading = {options->settings,
                                options->source,
-                               options->settings->task == TASK_FT ? READ_PAIRS : READ_TEXT,
+                               reads_pairs(options->settings) ? READ_PAIRS : READ_TEXT,
                                .source_is_prompt = options->input_spec.source_is_prompt,
                                .shards = indexer->shards,
                                .cancelled = &indexer->cancelled,
@@ -417,7 +417,7 @@ static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
     const InputSpec *input_spec = &options->input_spec;
     uint64_t key = random_fold(fold_text(INDEX_FORMAT, pawl_version()), options->most_documents);
     key = random_fold(fold_text(key, settings->data.encoding), options->faults == FAULTS_SURVIVE);
-    if (settings->task == TASK_FT) {
+    if (reads_pairs(settings)) {
         PairFormat format = pair_format(settings, options->source->entry);
         const char *words[] = {format.source.column, format.source.template, format.target.column,
                                format.target.template};

@@ -10,7 +10,7 @@
 
 typedef struct {
     Position start, end; /* `end` is before the end of an epoch, but after a bad record */
-    Batch pairs;         /* for task=ft; otherwise: */
+    Batch pairs;         /* if the task reads pairs; otherwise: */
     Ids tokens;          /* documents end to end, each with its end token */
     int64_t documents, bytes, unknown;
     ExampleLimits longest; /* of these pairs; INT32_MAX if one may be longer in another epoch */
@@ -30,7 +30,7 @@ typedef struct Prefetcher Prefetcher;
 /* Only a model without an encoder takes the spelling of the end marker in a corpus for the end token. */
 static inline EncodeMode corpus_encode_mode(const Settings *settings)
 {
-    return settings->task == TASK_LM ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
+    return task_data(settings)->is_causal ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
 }
 
 /* A prefetcher has numbered queues, idle until started. Without a tokenizer, text is only counted. */

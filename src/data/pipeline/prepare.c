@@ -1,9 +1,9 @@
 #include "data/pipeline/prepare.h"
 
+#include "data/dataset.h"
 #include "data/pairs/instructions.h"
 #include "data/pipeline/indexer.h"
 #include "data/sources/file_reader.h"
-#include "tasks/tables/questions.h"
 
 enum {
     /* These are for all of a mixture's sources together. */
@@ -62,7 +62,7 @@ static double estimate_content(Source *source, const Settings *settings)
     if (data_files_are_remote(&source->files))
         return stored * USUAL_EXPANSION;
     bool matters = stored <= limit && stored * LARGEST_EXPANSION > limit && !source->tokenised && !source->has_tasks &&
-                   settings->task != TASK_TABLES;
+                   !task_data(settings)->dataset;
     return matters && measure(source, settings, NULL, &(Error){0}) ? stored * source->streaming.expansion : stored;
 }
 
@@ -140,32 +140,14 @@ static bool build_index(Source *source, const Preparation *how, Error *err)
     return true;
 }
 
-static bool read_questions(Source *source, const Settings *settings, Error *err)
-{
-    if (source->cap > 0)
-        return refuse(err, "cap has no effect on %s under task=tables", source->name);
-    if (data_files_are_remote(&source->files))
-        return refuse(err, "task=tables reads tables from beside the questions, so download %s first", source->name);
-    AUTO_FREE const char **paths = NEW_ARRAY(const char *, source->files.count);
-    for (int64_t i = 0; i < source->files.count; i++) {
-        if (source->files.items[i].archive)
-            return refuse(err, "task=tables reads tables from beside the questions, so unpack %s first",
-                          source->files.items[i].archive);
-        paths[i] = source->files.items[i].path;
-    }
-    source->questions = questions_read(paths, source->files.count, settings->data.encoding, err);
-    if (!source->questions && source->files.count > 1)
-        error_append(err, " (name only the files of questions, not their tables or a folder that holds those)");
-    return source->questions;
-}
-
 bool source_prepare(Source *source, const Preparation *how, Error *err)
 {
     if (source->prepared)
         return true;
     source->scale = 1;
-    if (how->settings->task == TASK_TABLES)
-        return source->prepared = read_questions(source, how->settings, err);
+    source->dataset.type = task_data(how->settings)->dataset;
+    if (source->dataset.type)
+        return source->prepared = source->dataset.type->load(source, how->settings, err);
     if (source->has_tasks) {
         source->instructions = instructions_load(&source->files, how->settings, how->in_order, how->reporter, err);
         return source->prepared = source->instructions != NULL;

@@ -17,5 +17,5 @@ typedef struct {
     Reporter *reporter;
 } Preparation;
 
-/* Indexes the source, or its sample; or loads its questions or its tasks. Only the first call does anything. */
+/* Indexes the source, or its sample; or loads its Dataset or its instructions. Only the first call does anything. */
 bool source_prepare(Source *source, const Preparation *how, Error *err);

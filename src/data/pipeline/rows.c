@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "data/objective.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/shuffle.h"
-#include "tasks/denoise/objective.h"
 
 typedef struct {
     bool filled;

@@ -8,48 +8,38 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "data/pairs/instructions.h"
+#include "data/dataset.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/rows.h"
-#include "data/pipeline/stats.h"
+#include "data/pipeline/survey.h"
 #include "data/sources/migration.h"
-#include "tasks/denoise/objective.h"
-#include "tasks/lm/synthetic.h"
 
 enum {
     /* A row of text spans two blocks about once in so many, and a window holds the rows of 128 blocks. */
     ROWS_IN_BLOCK = 8,
     ROWS_IN_WINDOW = 1024,
-    BYTES_IN_TOKEN = 4,
     SMALLEST_BLOCK = 4 * KIB,
     SMALLEST_WINDOW = 1 << 15, /* tokens */
     LARGEST_WINDOW = 1 << 20,
-
-    /* Bytes that are tokenised before step 1, of all sources together. */
-    SURVEYED_WHOLE = 4 * MIB,
-    SURVEYED_SAMPLE = MIB,
-    COUNTED_WHOLE = 32 * MIB,
-    COUNTED_SAMPLE = 8 * MIB,
 };
 
-static const double HIGH_UNSPELT_SHARE = 0.05;
-
+/* One source's part of the stream. */
 typedef struct {
     ReadOptions reading;
+    Survey survey;
     SourceRows *rows;
-    TableExamples *tables; /* for task=tables */
-    SourceStats survey;    /* of pairs, questions and TFRecords */
-    Cursor before;         /* the batch that is being made */
-    bool ended;            /* only held-out sources end */
+    void *examples; /* of a Dataset */
+    Cursor before;  /* the batch that is being made */
+    bool ended;     /* only held-out sources end */
 } SourceStream;
 
 struct Stream {
     Corpus *corpus;
+    const TaskData *task;
     StreamOptions options;
     Reporter *reporter;
-    bool under_way; /* a run that has begun is not refused for a bad record: it must get to save where it stopped */
-    bool pairs;     /* each record is one example; a question and its answer are a pair too */
-    AskedQuestions questions;
+    bool resumed;           /* such a run is not refused for a bad record: it must get to save where it stopped */
+    bool is_text;           /* otherwise each record is one example */
     ObjectiveMix objective; /* for text */
     ExampleLimits limits;
     Prefetcher *prefetcher;
@@ -64,23 +54,46 @@ static bool is_training(const Stream *stream)
     return stream->options.split == SPLIT_TRAIN;
 }
 
+/* data.train=synthetic is Lingvo's input for measuring speed: every row is one document, and every id in it is 1. */
+static bool open_synthetic(Stream *stream, Error *err)
+{
+    const Settings *settings = corpus_settings(stream->corpus);
+    if (!stream->task->is_causal)
+        return refuse(err, "data.train=synthetic is for task=lm; a file of that name is ./synthetic");
+    if (settings->optim.epochs > 0)
+        return refuse(err, "data.train=synthetic has no end for optim.epochs to count; give optim.total_steps");
+    stream->objective.limits = (ExampleLimits){1, settings->data.input_length};
+    return true;
+}
+
+static void fill_synthetic(const Stream *stream, int64_t examples, Batch *batch)
+{
+    /* A row of end tokens would be as many documents, and leave attention nothing to do. */
+    const Tokenizer *tokenizer = stream->options.tokenizer;
+    int32_t id = tokenizer && tokenizer_vocabulary(tokenizer)->end == 1 ? 2 : 1;
+    AUTO_FREE Ids row = {0};
+    while (row.count < stream->limits.target)
+        ARRAY_PUSH(&row, id);
+    while (batch->examples < examples)
+        batch_add(batch, row.items, 1, row.items, row.count);
+}
+
 static bool choose_objective(Stream *stream, Error *err)
 {
-    if (stream->pairs)
-        return true;
+    const StreamOptions *options = &stream->options;
     if (corpus_is_synthetic(stream->corpus) && stream->count == 0)
-        return synthetic_check(corpus_settings(stream->corpus), &stream->objective.limits, err);
-    bool has_text = corpus_has_text(stream->corpus, stream->options.split);
-    const Sources *sources = corpus_sources(stream->corpus, stream->options.split);
-    for (int64_t s = 0; s < sources->count && corpus_settings(stream->corpus)->task == TASK_PT; s++)
+        return open_synthetic(stream, err);
+    if (!stream->is_text)
+        return true;
+    const Sources *sources = corpus_sources(stream->corpus, options->split);
+    for (int64_t s = 0; s < sources->count && !stream->task->is_causal; s++)
         if (sources->items[s].tokenised)
             return refuse(err, "%s holds TFRecords, which only task=lm reads", sources->items[s].name);
-    if (!stream->options.tokenizer && (has_text || corpus_settings(stream->corpus)->task == TASK_PT))
+    if (!options->tokenizer && (corpus_has_text(stream->corpus, options->split) || !stream->task->is_causal))
         return refuse(err, "text needs a tokenizer: name one with model.tokenizer=, or train one with vocab.size=");
-    if (stream->options.tokenizer &&
-        !check_tokenizer_fits(stream->options.tokenizer, stream->options.model_vocabulary, err))
+    if (options->tokenizer && !check_tokenizer_fits(options->tokenizer, options->model_vocabulary, err))
         return false;
-    return objective_mix(corpus_settings(stream->corpus), stream->options.tokenizer, &stream->objective, err);
+    return objective_mix(corpus_settings(stream->corpus), options->tokenizer, &stream->objective, err);
 }
 
 /* Pairs come fully shuffled, except under a cap, which fixes their order. The sources of a mixture share the memory. */
@@ -93,101 +106,14 @@ static int64_t window_tokens(const Stream *stream, const ReadOptions *reading)
            max64(stream->options.window_divisor, 1);
 }
 
-static bool has_index(const Source *source)
+/* A dataset is all read beforehand, so a bad record stops a run before its first step or never. */
+static bool open_dataset(const Stream *stream, SourceStream *part, Error *err)
 {
-    return source->index || source->whole;
-}
-
-/* Tokenises all of a source that is within its share of `whole` bytes, and otherwise a sample of it. */
-static bool collect_stats(const Stream *stream, const SourceStream *part, int64_t whole, int64_t sample,
-                          SourceStats *stats, Error *err)
-{
-    ReadOptions reading = part->reading;
-    const Source *source = reading.source;
-    bool is_small =
-        source->scale <= 1 && (has_index(source) ? source_amount(source).bytes : 0) <= whole / stream->count;
-    reading.coverage = READS_SAMPLE;
-    if (!source_stats_add(&reading, stream->options.threads, (is_small ? 2 * whole : sample) / stream->count, stats,
-                          err))
-        return false;
-    stats->complete &= source->scale <= 1;
-    return true;
-}
-
-/* One missing character may be too rare for the share of unknown tokens to show, and still spoil a whole class. */
-static void warn_of_unspelt_targets(const Stream *stream, const SourceStream *part)
-{
-    const SourceStats *survey = &part->survey;
-    if (survey->targets_with_unknown > HIGH_UNSPELT_SHARE * survey->documents)
-        report_warning(stream->reporter,
-                       "%.0f%% of the %stargets in %s have characters that the vocabulary lacks, so the model cannot "
-                       "write them; pawl inspect shows those as <unk>, and pawl vocab add gives a model more tokens",
-                       100.0 * survey->targets_with_unknown / survey->documents,
-                       is_training(stream) ? "" : "validation ", part->reading.source->name);
-}
-
-/* Small TFRecords, like everything that is indexed, are checked to their ends before step 1. */
-static bool survey_sequences(const Stream *stream, SourceStream *part, Error *err)
-{
-    enum { CHECKED = 8 * MIB };
-    const DataFiles *files = &part->reading.source->files;
-    if (stream->under_way && data_files_are_remote(files)) /* its first shard would be downloaded for an estimate */
-        return true;
-    bool checks = corpus_settings(stream->corpus)->data.on_error == ON_ERROR_STOP && !stream->under_way;
-    int64_t bytes = checks && data_files_size(files) <= CHECKED ? 8 * CHECKED : SURVEYED_SAMPLE;
-    if (!source_stats_add(&part->reading, 1, bytes, &part->survey, err))
-        return stream->under_way; /* the loop meets it again */
-    if (!checks || part->survey.bad == 0)
-        return true;
-    refuse(err, "%s", part->survey.problems.items[0]);
-    advise_on_bad_record(err);
-    return false;
-}
-
-static bool survey_part(Stream *stream, SourceStream *part, Error *err)
-{
-    const Source *source = part->reading.source;
-    const SourceStats *survey = &part->survey;
-    if (reads_sequences(&part->reading) && !survey_sequences(stream, part, err))
-        return false;
-    if (stream->pairs && !collect_stats(stream, part, SURVEYED_WHOLE, SURVEYED_SAMPLE, &part->survey, err))
-        return false;
-    bool empty = source->index ? index_totals(source->index).entries == 0 && !source->streamed
-                               : !source->whole && survey->complete && survey->documents == 0;
-    if (empty && !is_training(stream) && stream->pairs)
-        return refuse(err, "data.valid: %s is empty: it holds no pairs; data.valid=none evaluates nothing",
-                      source_place(source));
-    if (empty && !is_training(stream))
-        report_warning(stream->reporter, "data.valid: %s holds nothing to evaluate", source->name);
-    report_cuts(&part->reading, survey->cut_sources, survey->cut_targets, survey->documents, survey->complete);
-    warn_of_unspelt_targets(stream, part);
-    return true;
-}
-
-/* Questions are all read beforehand, so a bad one stops a run before its first step or never. */
-static bool survey_questions(Stream *stream, SourceStream *part, Error *err)
-{
-    const StreamOptions *options = &stream->options;
-    const Source *source = part->reading.source;
-    const char *key = split_key(options->split);
-    if (!options->tokenizer)
-        return refuse(err, "tables need a tokenizer: name a WordPiece vocabulary with model.tokenizer=");
-    if (!check_tokenizer_fits(options->tokenizer, options->model_vocabulary, err) ||
-        !(part->tables = table_examples_new(source, options->tokenizer, options->tables, err)))
-        return false;
-    table_examples_report(part->tables, source->whole ? "held out" : key, !is_training(stream), stream->reporter);
-    table_examples_list(part->tables, &stream->questions);
-    const QuestionTally *tally = table_examples_tally(part->tables);
-    part->survey = (SourceStats){.complete = true, .documents = tally->usable, .longest = tally->longest};
-    if (tally->bad > 0 && part->reading.settings->data.on_error == ON_ERROR_STOP && !stream->under_way) {
-        *err = tally->first_bad;
-        advise_on_bad_record(err);
-        return false;
-    }
-    if (tally->questions == 0 && !source->whole)
-        return refuse(err, "%s: %s is empty: it holds no questions", key, source->name);
-    return tally->usable > 0 || !is_training(stream) ||
-           refuse(err, "%s: no question of %s can be learned from: %s", key, source->name, tally->left_out.items[0]);
+    DatasetOptions options = {&part->reading, stream->options.split, stream->options.model_traits,
+                              part->reading.settings->data.on_error == ON_ERROR_STOP && !stream->resumed};
+    part->survey.stats.complete = true;
+    part->examples = stream->task->dataset->open(&options, &part->survey.stats, err);
+    return part->examples;
 }
 
 static InputSpec input_spec_of(const Stream *stream)
@@ -209,7 +135,7 @@ static bool read_cursor(const Stream *stream, int64_t number, Cursor *cursor, Er
     if (!is_version_1(stream->options.cursor))
         return cursor_from_json(json_at(stored, number), cursor, err);
     const ReadOptions *reading = &stream->parts[number].reading;
-    if (!reads_sequences(reading) && reading->settings->task != TASK_TABLES)
+    if (!reads_sequences(reading) && !stream->task->dataset)
         report_note(stream->reporter,
                     "this run was stored in format version 1, which read %s from front to back. The remaining order is "
                     "new, and is drawn over all of it; what was held out stays held out",
@@ -227,7 +153,7 @@ static void index_round_at(const ReadOptions *reading, Position at)
     documents_next(documents, &piece, &(Error){0});
 }
 
-static bool open_part(Stream *stream, int64_t number, Error *err)
+static bool open_source(Stream *stream, int64_t number, Error *err)
 {
     const Settings *settings = corpus_settings(stream->corpus);
     const Source *source = &corpus_sources(stream->corpus, stream->options.split)->items[number];
@@ -244,12 +170,14 @@ static bool open_part(Stream *stream, int64_t number, Error *err)
         .wants_answers = !is_training(stream),
         .reporter = stream->reporter,
     };
+    part->survey = (Survey){&part->reading, stream->options.threads, .sources = stream->count};
+    const SourceStats *stats = &part->survey.stats;
     Cursor cursor = {0};
     if (!read_cursor(stream, number, &cursor, err) ||
-        (settings->task == TASK_TABLES ? !survey_questions(stream, part, err) : !survey_part(stream, part, err)))
+        !(stream->task->dataset ? open_dataset(stream, part, err) : survey_source(&part->survey, stream->resumed, err)))
         return false;
-    if (part->tables)
-        cursor.skipped = table_examples_tally(part->tables)->bad;
+    if (part->examples)
+        cursor.skipped = stats->bad;
     else if (source->index && !source->streamed)
         cursor.skipped = index_totals(source->index).bad;
     index_round_at(&part->reading, cursor.start);
@@ -260,21 +188,21 @@ static bool open_part(Stream *stream, int64_t number, Error *err)
                            .prefetcher = stream->prefetcher,
                            .row_length = stream->objective.row_length,
                            .window_tokens = window_tokens(stream, &part->reading),
-                           .cuts_reported = part->survey.cut_sources + part->survey.cut_targets,
-                           .in_memory = part->tables != NULL,
-                           .count = part->survey.documents};
+                           .cuts_reported = stats->cut_sources + stats->cut_targets,
+                           .in_memory = part->examples != NULL,
+                           .count = stats->documents};
     part->rows = rows_new(&options, cursor);
     return true;
 }
 
-static ExampleLimits limits_of_pairs(const Stream *stream)
+static ExampleLimits limits_of_records(const Stream *stream)
 {
     ExampleLimits limits = {1, 1};
     for (const SourceStream *part = stream->parts; part < stream->parts + stream->count; part++) {
-        if (!part->survey.complete)
+        if (!part->survey.stats.complete)
             return part->reading.input_spec.caps;
-        limits.source = max64(limits.source, part->survey.longest.source);
-        limits.target = max64(limits.target, part->survey.longest.target);
+        limits.source = max64(limits.source, part->survey.stats.longest.source);
+        limits.target = max64(limits.target, part->survey.stats.longest.target);
     }
     return limits;
 }
@@ -293,7 +221,7 @@ static void warn_of_unknown(Stream *stream)
     }
 }
 
-/* Fills the first windows. In a run that is under way, stream_next() will meet any fault again. */
+/* Fills the first windows. In a run that is resumed, stream_next() will meet any fault again. */
 static bool begin(Stream *stream, Error *err)
 {
     for (SourceStream *part = stream->parts; part < stream->parts + stream->count; part++) {
@@ -309,7 +237,7 @@ static bool begin(Stream *stream, Error *err)
                           split_key(stream->options.split), part->reading.source->name);
         if (found)
             continue;
-        if (!stream->under_way) {
+        if (!stream->resumed) {
             *err = problem;
             return false;
         }
@@ -322,9 +250,9 @@ static bool begin(Stream *stream, Error *err)
 Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err)
 {
     AUTO(Stream) *stream = NEW(Stream);
-    *stream = (Stream){.corpus = corpus, .options = *options, .reporter = reporter};
-    stream->under_way = options->cursor || corpus_is_continued(corpus);
-    stream->pairs = corpus_settings(corpus)->task == TASK_FT || corpus_settings(corpus)->task == TASK_TABLES;
+    *stream = (Stream){corpus, task_data(corpus_settings(corpus)), .options = *options, .reporter = reporter};
+    stream->resumed = options->cursor || corpus_is_continued(corpus);
+    stream->is_text = stream->task->records == RECORDS_TEXT;
     stream->count = corpus_sources(corpus, options->split)->count;
     stream->parts = NEW_ARRAY(SourceStream, stream->count);
     if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) ||
@@ -335,11 +263,11 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     if (!stream->prefetcher)
         return NULL;
     for (int64_t s = 0; s < stream->count; s++)
-        if (!open_part(stream, s, err))
+        if (!open_source(stream, s, err))
             return NULL;
     if (!begin(stream, err))
         return NULL;
-    stream->limits = stream->pairs ? limits_of_pairs(stream) : stream->objective.limits;
+    stream->limits = stream->is_text ? stream->objective.limits : limits_of_records(stream);
     stream->options.cursor = NULL;
     if (!is_training(stream))
         stream->overlap =
@@ -354,11 +282,10 @@ void stream_close(Stream *stream)
     for (int64_t s = 0; s < stream->count; s++) {
         if (stream->parts[s].rows)
             rows_free(stream->parts[s].rows);
-        if (stream->parts[s].tables)
-            table_examples_free(stream->parts[s].tables);
-        source_stats_free(&stream->parts[s].survey);
+        if (stream->parts[s].examples)
+            stream->task->dataset->close(stream->parts[s].examples);
+        source_stats_free(&stream->parts[s].survey.stats);
     }
-    free(stream->questions.items);
     free(stream->parts);
     free(stream);
 }
@@ -370,7 +297,7 @@ ExampleLimits stream_limits(const Stream *stream)
 
 /* The source that is furthest behind its share, by (rows + 1/2) / share. Every stretch of examples then has the right
  * proportions, and the row counts are all the state there is. */
-static SourceStream *next_part(Stream *stream)
+static SourceStream *next_source(Stream *stream)
 {
     SourceStream *best = NULL;
     __int128 best_due = 0;
@@ -387,12 +314,12 @@ static SourceStream *next_part(Stream *stream)
 static bool add_example(const Stream *stream, const SourceStream *part, const Row *row, Batch *batch, Error *err)
 {
     uint64_t key = random_fold(random_fold_name(part->reading.key, "noise"), rows_cursor(part->rows).rows);
-    if (part->tables)
-        return table_examples_add(part->tables, row->number, key, batch, err);
-    if (stream->pairs)
-        batch_add(batch, row->tokens, row->length, row->target, row->target_length);
-    else
+    if (part->examples)
+        return stream->task->dataset->add_example(part->examples, row->number, key, batch, err);
+    if (stream->is_text)
         objective_add_example(&stream->objective, row->tokens, row->length, key, batch);
+    else
+        batch_add(batch, row->tokens, row->length, row->target, row->target_length);
     if (row->answer)
         ARRAY_PUSH(&batch->answers, answer_copy(row->answer));
     return true;
@@ -400,9 +327,9 @@ static bool add_example(const Stream *stream, const SourceStream *part, const Ro
 
 static bool fill_batch(Stream *stream, int64_t examples, Batch *batch, Error *err)
 {
-    bool keeps_epochs_apart = stream->pairs && stream->count == 1;
+    bool keeps_epochs_apart = !stream->is_text && stream->count == 1;
     while (batch->examples < examples) {
-        SourceStream *part = next_part(stream);
+        SourceStream *part = next_source(stream);
         Row row = {0};
         if (part && !rows_peek(part->rows, &row, err))
             return false;
@@ -427,7 +354,7 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
         stream->parts[s].before = rows_cursor(stream->parts[s].rows);
     batch_clear(batch);
     if (is_training(stream) && corpus_is_synthetic(stream->corpus))
-        synthetic_fill(batch, examples, stream->limits, stream->options.tokenizer);
+        fill_synthetic(stream, examples, batch);
     if ((!is_training(stream) || corpus_check_files(stream->corpus, err)) && fill_batch(stream, examples, batch, err)) {
         if (is_training(stream))
             corpus_forget_stop(stream->corpus);
@@ -469,9 +396,9 @@ StreamOverlap stream_overlap(const Stream *stream)
     return stream->overlap;
 }
 
-const AskedQuestions *stream_questions(const Stream *stream)
+const void *stream_dataset_examples(const Stream *stream, int64_t number)
 {
-    return &stream->questions;
+    return number < stream->count ? stream->parts[number].examples : NULL;
 }
 
 Json *stream_cursor(const Stream *stream)
@@ -496,49 +423,15 @@ int64_t stream_skipped(const Stream *stream)
     return skipped;
 }
 
-static int64_t pairs_in_epoch(const SourceStream *part)
-{
-    const Source *source = part->reading.source;
-    if (part->survey.complete)
-        return part->survey.documents;
-    return source->instructions
-               ? min64(source->instructions->instances.count, source->cap > 0 ? source->cap : INT64_MAX)
-               : source_amount(source).documents;
-}
-
-/* From the tokens that `bytes` of the source gave. */
-static double tokens_in_epoch(const SourceStream *part, int64_t tokens, int64_t bytes)
-{
-    const Source *source = part->reading.source;
-    double all = has_index(source) ? (double)source_amount(source).bytes
-                                   : (double)part->survey.bytes / fmax(part->survey.share_read, 1e-12);
-    return bytes > 0 ? all * (double)tokens / (double)bytes : all / BYTES_IN_TOKEN;
-}
-
 double stream_estimate_examples(const Stream *stream)
 {
-    double examples = corpus_is_synthetic(stream->corpus) ? INFINITY : 0;
+    double examples = corpus_is_synthetic(stream->corpus) ? INFINITY : 0, length = (double)stream->objective.row_length;
     for (const SourceStream *part = stream->parts; part < stream->parts + stream->count; part++) {
         TokenCounts seen = rows_token_counts(part->rows);
-        examples += stream->pairs
-                        ? (double)pairs_in_epoch(part)
-                        : tokens_in_epoch(part, seen.tokens, seen.bytes) / (double)stream->objective.row_length;
+        examples += stream->is_text ? survey_estimate_tokens(&part->survey, seen.tokens, seen.bytes) / length
+                                    : (double)survey_records(&part->survey);
     }
     return examples;
-}
-
-/* Leaves `*exact` alone if the count is. */
-static bool count_rows(const Stream *stream, const SourceStream *part, int64_t *rows, bool *exact, Error *err)
-{
-    AUTO_SOURCE_STATS stats = {0};
-    if (reads_sequences(&part->reading) ? !source_stats_add(&part->reading, 1, INT64_MAX, &stats, err)
-                                        : !collect_stats(stream, part, COUNTED_WHOLE, COUNTED_SAMPLE, &stats, err))
-        return false;
-    *exact &= stats.complete;
-    int64_t tokens = stats.complete ? stats.tokens : llround(tokens_in_epoch(part, stats.tokens, stats.bytes));
-    int64_t length = stream->objective.row_length;
-    *rows += tokens / length + (!is_training(stream) && tokens % length >= SHORTEST_ROW);
-    return true;
 }
 
 bool stream_count_examples(Stream *stream, int64_t *examples, Error *err)
@@ -546,9 +439,13 @@ bool stream_count_examples(Stream *stream, int64_t *examples, Error *err)
     bool exact = true;
     *examples = 0;
     for (const SourceStream *part = stream->parts; part < stream->parts + stream->count; part++) {
-        if (!stream->pairs && !count_rows(stream, part, examples, &exact, err))
+        int64_t tokens, length = stream->objective.row_length;
+        if (!stream->is_text)
+            *examples += survey_records(&part->survey);
+        else if (survey_count_tokens(&part->survey, &tokens, &exact, err))
+            *examples += tokens / length + (!is_training(stream) && tokens % length >= SHORTEST_ROW);
+        else
             return false;
-        *examples += stream->pairs ? pairs_in_epoch(part) : 0;
         exact &= part->reading.source->scale <= 1;
     }
     if (!exact)

@@ -6,7 +6,6 @@
 #include "data/sources/corpus.h"
 #include "data/sources/summary.h"
 #include "graph/program.h"
-#include "tasks/tables/examples.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct Stream Stream;
@@ -17,7 +16,7 @@ typedef struct {
     int64_t model_vocabulary;   /* a larger id in the data is a bad record */
     bool source_is_prompt;      /* the model has no encoder */
     int64_t longest;            /* the most tokens that it has positions for, or 0 for any number */
-    TableOptions tables;        /* for task=tables */
+    const void *model_traits;   /* for a DatasetType */
     const Json *cursor;         /* from stream_cursor(), or NULL to start at the beginning */
     int threads;                /* for tokenising ahead */
     int64_t window_divisor;     /* 0, except that tests shrink the windows to cross many of them */
@@ -32,8 +31,8 @@ DEFINE_AUTO(Stream, stream_close)
 
 ExampleLimits stream_limits(const Stream *stream);
 
-/* Replaces `batch` with the next `examples` examples. Training data repeats for ever, in a new order each epoch; for
- * task=ft and tables an epoch's last batch may be short. Held-out data is read once, in order and with the same noise
+/* Replaces `batch` with the next `examples` examples. Training data repeats for ever, in a new order each epoch; unless
+ * it is text, an epoch's last batch may be short. Held-out data is read once, in order and with the same noise
  * every time, and ends with an empty batch.
  *
  * On failure the stream has not moved, and its cursor is still good to save. Take the training stream's cursor anew
@@ -49,8 +48,8 @@ void stream_rewind(Stream *stream);
 /* Moves a stream of one source of TFRecords past the first `records` of its file number `file`. */
 void stream_skip_to(Stream *stream, int64_t file, int64_t records);
 
-/* For task=tables: every question of the stream's split that can be asked, even if it cannot be learned from. */
-const AskedQuestions *stream_questions(const Stream *stream);
+/* What DatasetType.open made for source `number`, or NULL past the last. */
+const void *stream_dataset_examples(const Stream *stream, int64_t number);
 
 /* The place after the last batch. Small and cheap: the loop takes it at every step. */
 Json *stream_cursor(const Stream *stream);

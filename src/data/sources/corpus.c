@@ -1,6 +1,7 @@
 #include "data/sources/corpus.h"
 
 #include "base/words.h"
+#include "data/dataset.h"
 #include "data/pairs/task_lists.h"
 #include "data/pipeline/held_out.h"
 #include "data/pipeline/indexer.h"
@@ -95,16 +96,15 @@ static Json *identities_of(const Sources *sources)
     return list;
 }
 
-/* Questions are read in the run's order of files, so only once those have been identified. */
-static bool identify_tables(Corpus *corpus, Split split, const Json *stored, Error *err)
+/* A dataset is loaded in the run's order of files, so only once those have been identified. */
+static bool load_datasets(Corpus *corpus, Split split, const Json *stored, Error *err)
 {
     const Sources *sources = &corpus->splits.sources[split];
-    for (int64_t s = 0; s < sources->count; s++) {
+    for (int64_t s = 0; s < sources->count && task_data(corpus->settings)->dataset; s++) {
         Source *source = &sources->items[s];
-        if (!source_prepare(source, &(Preparation){.settings = corpus->settings}, err) ||
-            !hold_out_questions(source, err))
+        if (!source_prepare(source, &(Preparation){.settings = corpus->settings}, err))
             return corpus->splits.inspecting ? false : error_in(err, "%s", split_key(split));
-        if (stored && !identity_match_tables(source, json_at(stored, s), err))
+        if (stored && !identity_match_linked(source, json_at(stored, s), err))
             return error_in(err, "%s differs from the run's", split_key(split));
     }
     return true;
@@ -118,13 +118,13 @@ static bool identify(Corpus *corpus, Split split, const Json *stored, const Json
     const Json *expected = json_get(migrates ? corpus->version_1 : stored, split_name(split));
     if (stored && !match_split(corpus, split, expected, json_get(cursor, "stopped_at"), reporter, err))
         return error_in(err, "%s differs from the run's", split_key(split));
-    if (corpus->settings->task == TASK_TABLES && stored && !identify_tables(corpus, split, expected, err))
+    if (stored && !load_datasets(corpus, split, expected, err))
         return false;
     if (migrates) /* with the hash of a file that was repaired */
         json_set(corpus->version_1, split_name(split), identities_of(sources));
     if ((!stored || migrates) && !take_identities(corpus, split, reporter, err))
         return false;
-    if (corpus->settings->task == TASK_TABLES && !stored && !identify_tables(corpus, split, NULL, err))
+    if (!stored && !load_datasets(corpus, split, NULL, err))
         return false;
     for (int64_t s = 0; s < sources->count; s++) {
         sources->items[s].survives_damage = corpus->splits.inspecting;
@@ -152,10 +152,10 @@ bool corpus_has_training_data(const Corpus *corpus, Error *err)
 {
     if (names_training_data(corpus->settings))
         return true;
-    if (corpus->settings->task == TASK_TABLES)
-        return refuse(err,
-                      "no data is named: give data.train=FILE, with the columns table_file, question and answer_text");
-    if (corpus->settings->task == TASK_FT)
+    const DatasetType *dataset = task_data(corpus->settings)->dataset;
+    if (dataset)
+        return refuse(err, "no data is named: give data.train=FILE, %s", dataset->file_hint);
+    if (reads_pairs(corpus->settings))
         return refuse(
             err, "no data is named: give data.train=FILE, a table of sources and targets, or data.data_dir= the folder "
                  "with the train_tasks.txt of Natural Instructions (there is no " DEFAULT_TASK_LISTS ")");
@@ -259,12 +259,6 @@ bool corpus_has_text(const Corpus *corpus, Split split)
     for (int64_t s = 0; s < sources->count; s++)
         has_text |= !sources->items[s].tokenised;
     return has_text;
-}
-
-TableGoal corpus_table_goal(const Corpus *corpus, int64_t *classes)
-{
-    bool trains = corpus_sources(corpus, SPLIT_TRAIN)->count > 0;
-    return goal_of_questions(corpus_sources(corpus, trains ? SPLIT_TRAIN : SPLIT_VALID), classes);
 }
 
 static void report_bad_records(const Source *source, Reporter *reporter)

@@ -4,7 +4,6 @@
 #include "config/settings.h"
 #include "data/pairs/pairs.h"
 #include "data/sources/splits.h"
-#include "tasks/tables/examples.h"
 
 typedef struct Corpus Corpus;
 
@@ -35,9 +34,6 @@ bool corpus_follows_other_data(const Corpus *corpus);
 
 /* Unless it is of pairs: whether any source of `split` is text, and not TFRecords. */
 bool corpus_has_text(const Corpus *corpus, Split split);
-
-/* For task=tables: what the questions seem meant to teach, and for GOAL_CLASSES how many there are. */
-TableGoal corpus_table_goal(const Corpus *corpus, int64_t *classes);
 
 /* corpus_text.c: the training text, for vocabularies. */
 

@@ -9,7 +9,7 @@ enum { SAMPLE_BYTES = 16 * MIB };
 
 static bool prepare_text(Corpus *corpus, Reporter *reporter, Error *err)
 {
-    if (corpus_settings(corpus)->task == TASK_FT)
+    if (reads_pairs(corpus_settings(corpus)))
         return refuse(err, "a vocabulary is made from running text, not from pairs");
     const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
     for (int64_t s = 0; s < sources->count; s++)

@@ -177,7 +177,7 @@ bool data_entries_parse(const Json *value, const char *folder, DataEntries *entr
 
 static bool settle_entry(DataEntry *entry, const Settings *settings, Error *err)
 {
-    bool pairs = settings->task == TASK_FT;
+    bool pairs = reads_pairs(settings);
     entry->has_tasks |= pairs && has_task_lists(entry->path);
     for (JsonMember m = json_first(entry->own); m.key; m = json_next(m))
         if (is_format_key(m.key) && (!pairs || entry->has_tasks))

@@ -25,8 +25,8 @@ DocumentSplit file_documents(const DataFile *file, const Settings *settings)
 {
     if (file->documents != DOCUMENTS_AUTO)
         return file->documents;
-    return settings->data.documents == DOCUMENTS_AUTO && settings->task == TASK_LM ? DOCUMENTS_FILES
-                                                                                   : settings->data.documents;
+    return settings->data.documents == DOCUMENTS_AUTO && task_data(settings)->is_causal ? DOCUMENTS_FILES
+                                                                                        : settings->data.documents;
 }
 
 /* The path at which the file can be opened, or NULL. */

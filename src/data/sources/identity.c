@@ -8,8 +8,8 @@
 #include "base/machine.h"
 #include "base/platform.h"
 #include "base/random.h"
+#include "data/dataset.h"
 #include "data/pipeline/index.h"
-#include "tasks/tables/questions.h"
 
 enum {
     READ_BYTES = MIB,
@@ -196,9 +196,9 @@ static Json *options_of(const Source *source)
     return options;
 }
 
-static Phrase mark_of_tables(const QuestionSet *set)
+static Phrase mark_of_linked(const Dataset *dataset)
 {
-    return mark_of(&(DataFile){.size = set->tables.count, .hash = set->tables_checksum});
+    return mark_of(&(DataFile){.size = dataset->linked_count, .hash = dataset->linked_checksum});
 }
 
 Phrase hold_out_name(HoldOut rule)
@@ -238,8 +238,8 @@ Json *identity_of(const Source *source)
     }
     if (source->entry)
         json_set(identity, "options", options_of(source));
-    if (source->questions)
-        json_set(identity, "tables", json_new_string(mark_of_tables(source->questions).text));
+    if (source->dataset.records && source->dataset.type->linked_files)
+        json_set(identity, source->dataset.type->linked_files, json_new_string(mark_of_linked(&source->dataset).text));
     Json *files = json_set(identity, "files", json_new_array());
     for (int64_t i = 0; i < source->files.count; i++)
         json_push(files, json_new_string(mark_of(&source->files.items[i]).text));
@@ -347,14 +347,15 @@ bool identity_match(Source *source, const Json *stored, int64_t repairable, Erro
                   held_out, hold_out_name(source->hold_out).text);
 }
 
-bool identity_match_tables(const Source *source, const Json *stored, Error *err)
+bool identity_match_linked(const Source *source, const Json *stored, Error *err)
 {
-    const Json *mark = json_get(stored, "tables");
-    if (!source->questions || equal(json_as_string(mark, ""), mark_of_tables(source->questions).text))
+    const DatasetType *type = source->dataset.type;
+    const Json *mark = type->linked_files ? json_get(stored, type->linked_files) : NULL;
+    if (!type->linked_files || equal(json_as_string(mark, ""), mark_of_linked(&source->dataset).text))
         return true;
-    int64_t before = file_from_mark(mark).size, now = source->questions->tables.count;
+    int64_t before = file_from_mark(mark).size, now = source->dataset.linked_count;
     if (before == now)
-        return refuse(err, "a table that %s names has changed", source->name);
-    return refuse(err, "%" PRId64 " of the tables that %s names could be read, and now %" PRId64 " can", before,
-                  source->name, now);
+        return refuse(err, "a %s that %s names has changed", type->linked_file, source->name);
+    return refuse(err, "%" PRId64 " of the %s that %s names could be read, and now %" PRId64 " can", before,
+                  type->linked_files, source->name, now);
 }

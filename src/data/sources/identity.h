@@ -6,8 +6,8 @@
  *     {"weight": 1, "held_out": "auto", "size": 0, "streamed": false, "expansion": 2.7, "can_jump": false,
  *      "files": [...]}
  *
- * with its files in the run's order, and with "options" if its entry has a cap, columns or templates. A source of
- * questions also has "tables", the number and the checksum of those that it names. */
+ * with its files in the run's order, and with "options" if its entry has a cap, columns or templates. A Dataset
+ * whose records name further files also has their number and checksum, under DatasetType.linked_files. */
 #pragma once
 
 #include "base/json.h"
@@ -31,8 +31,8 @@ void identity_recall(Source *source, const Json *stored);
  * `repairable` (-1 for none) may have changed, and is then marked. */
 bool identity_match(Source *source, const Json *stored, int64_t repairable, Error *err);
 
-/* The same for the tables that a source's questions name, if it has any. */
-bool identity_match_tables(const Source *source, const Json *stored, Error *err);
+/* The same for the files that a loaded Dataset's records name. */
+bool identity_match_linked(const Source *source, const Json *stored, Error *err);
 
 /* How a file would be written among the `files` of a streamed source. Empty if it cannot be read. */
 Phrase identity_streamed_mark(const DataFile *file, int64_t files);

@@ -232,9 +232,9 @@ static bool pin_columns(Source *source, const Settings *settings, Error *err)
 bool migration_keep_reading(Source *source, const Settings *settings, Error *err)
 {
     source->survives_damage = settings->data.on_error == ON_ERROR_SKIP;
-    if (settings->task == TASK_TABLES || source->has_tasks || source->tokenised)
+    if (task_data(settings)->dataset || source->has_tasks || source->tokenised)
         return true;
-    if (settings->task == TASK_FT)
+    if (reads_pairs(settings))
         return pin_columns(source, settings, err);
     return settings->data.documents != DOCUMENTS_AUTO || pin_documents(source, settings, err);
 }
@@ -251,7 +251,7 @@ bool migration_cursor(const Json *stored, const ReadOptions *reading, int64_t ro
         cursor->skip += cursor->index * row_length;
         cursor->window += cursor->index > 0;
         cursor->index = 0;
-    } else if (reading->settings->task != TASK_TABLES) {
+    } else if (!task_data(reading->settings)->dataset) {
         *cursor = (Cursor){.start.epoch = cursor->start.epoch, .rows = cursor->rows, .skipped = cursor->skipped};
     }
     return true;

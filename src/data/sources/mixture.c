@@ -1,20 +1,16 @@
 #include "data/sources/mixture.h"
 
-#include "data/pairs/instructions.h"
 #include "data/pipeline/stats.h"
-#include "tasks/tables/questions.h"
 
 enum { ALL_SHARES = 1 << 20 };
 
 /* Bytes of text, or pairs. */
 static bool measure(Source *source, const Settings *settings, InputSpec input_spec, int64_t sources, Error *err)
 {
-    if (source->questions) {
-        source->size = source->questions->questions.count;
-    } else if (source->instructions) {
-        source->size = min64(source->instructions->instances.count, source->cap > 0 ? source->cap : INT64_MAX);
-    } else if (source->index) {
-        source->size = settings->task == TASK_FT ? source_amount(source).documents : source_amount(source).bytes;
+    if (source->dataset.records) {
+        source->size = source->dataset.count;
+    } else if (source->index || source->instructions) {
+        source->size = reads_pairs(settings) ? source_amount(source).documents : source_amount(source).bytes;
     } else {
         AUTO_SOURCE_STATS stats = {0};
         input_spec.tokenizer = NULL;

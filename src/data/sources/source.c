@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 
 #include "base/random.h"
+#include "data/dataset.h"
 #include "data/pairs/instructions.h"
 #include "data/pipeline/index.h"
-#include "tasks/tables/questions.h"
 
 const char *source_place(const Source *source)
 {
@@ -16,6 +16,10 @@ Amount source_amount(const Source *source)
 {
     if (source->whole)
         return source->whole->held_out_amount;
+    if (source->instructions) {
+        int64_t count = min64(source->instructions->instances.count, source->cap > 0 ? source->cap : INT64_MAX);
+        return (Amount){count, count, 0};
+    }
     IndexTotals all = index_totals(source->index);
     const Amount *out = &source->excluded_amount;
     Amount amount = {llround((double)all.entries * source->scale) - out->entries,
@@ -35,11 +39,12 @@ void sources_free(Sources *sources)
         Source *source = &sources->items[i];
         RELEASE(index_free, source->index);
         RELEASE(instructions_free, source->instructions);
-        RELEASE(question_set_free, source->questions);
+        if (source->dataset.records)
+            source->dataset.type->unload(source->dataset.records);
         data_files_free(&source->files);
         json_free(source->columns);
         free(source->held_out.items);
-        free(source->held_out_questions);
+        free(source->dataset.held_out);
         free(source->name);
     }
     free(sources->items);

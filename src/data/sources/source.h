@@ -6,6 +6,7 @@
 #include "base/hash_set.h"
 #include "base/json.h"
 #include "data/sources/data_file.h"
+#include "data/task_data.h"
 
 enum { MAX_SOURCES = 256 };
 
@@ -20,7 +21,7 @@ typedef struct {
     } kind;
     double amount;
 } HoldOut;
-enum { V1_HELD_OUT_AMONG = 50000 };
+enum { V1_HELD_OUT_EVERY = 50, V1_HELD_OUT_AMONG = 50000 };
 
 /* How a source is divided into rounds if it is streamed: see pipeline/slices.h. */
 typedef struct {
@@ -37,7 +38,17 @@ typedef struct {
 
 typedef struct Index Index;
 typedef struct Instructions Instructions;
-typedef struct QuestionSet QuestionSet;
+
+/* The records of a source that the task reads itself: see data/dataset.h. */
+typedef struct {
+    const DatasetType *type;
+    void *records;
+    int64_t count;
+    bool *held_out; /* for each record, or NULL */
+    /* Of the further files that the records name. */
+    int64_t linked_count;
+    uint64_t linked_checksum;
+} Dataset;
 
 typedef struct Source {
     char *name; /* as the user wrote it, for messages and scores */
@@ -69,15 +80,14 @@ typedef struct Source {
     const HashSet *excluded; /* the entries that any source holds out, which no source trains on */
     Amount excluded_amount;  /* of those in this index, copies included */
     Instructions *instructions;
-    QuestionSet *questions; /* for task=tables */
-    bool *held_out_questions;
+    Dataset dataset;
 } Source;
 typedef ARRAY(Source) Sources;
 
 /* For a message about its contents: its file, if it has just one, and otherwise its name. */
 const char *source_place(const Source *source);
 
-/* The documents or pairs, and the bytes of text, in one epoch of a prepared source that has an index. They are
+/* The documents or pairs, and the bytes of text, in one epoch of a prepared source of text or pairs. They are
  * estimates if it is streamed, and so are the bytes under a cap. */
 Amount source_amount(const Source *source);
 

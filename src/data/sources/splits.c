@@ -19,7 +19,7 @@ const char *split_key(Split split)
 static const char *task_lists_of(const Settings *settings)
 {
     Origin lists = settings_origin(settings, "data.data_dir");
-    if (settings->task != TASK_FT || (settings->data.train && lists <= settings_origin(settings, "data.train")))
+    if (!reads_pairs(settings) || (settings->data.train && lists <= settings_origin(settings, "data.train")))
         return NULL;
     if (settings->data.data_dir)
         return settings->data.data_dir;
@@ -39,7 +39,7 @@ bool names_validation_files(const Settings *settings)
 
 bool names_synthetic_data(const Settings *settings)
 {
-    return settings->task != TASK_FT && equal(json_as_string(settings->data.train, ""), "synthetic");
+    return !reads_pairs(settings) && equal(json_as_string(settings->data.train, ""), "synthetic");
 }
 
 static bool list_training_entries(const Settings *settings, DataEntries *entries, Error *err)
@@ -63,7 +63,7 @@ static bool list_validation_entries(const Settings *settings, DataEntries *entri
 
 HubSets listing_context(const Settings *settings, Reporter *reporter)
 {
-    return (HubSets){.pairs = settings->task == TASK_FT,
+    return (HubSets){.pairs = reads_pairs(settings),
                      .text_column = settings->data.text_column,
                      .encoding = settings->data.encoding,
                      .cache_limit = cache_limit(settings),
@@ -88,7 +88,7 @@ bool corpus_is_in_folder(const Settings *settings, const char *key, const char *
         list = settings->data.valid;
     else if (equal(key, "data.task_dir"))
         one = settings->data.task_dir;
-    else if (equal(key, "data.data_dir") && settings->task == TASK_FT)
+    else if (equal(key, "data.data_dir") && reads_pairs(settings))
         one = settings->data.data_dir || settings->data.train ? settings->data.data_dir : DEFAULT_TASK_LISTS;
     if (list)
         data_entries_parse(list, from, &entries, &(Error){0});
@@ -327,8 +327,7 @@ static bool check_amount(const Settings *settings, HoldOut rule, Error *err)
 static bool set_hold_out(Source *source, HoldOut rule, int64_t number, int64_t sources, const Settings *settings,
                          Error *err)
 {
-    source->tokenised = settings->task != TASK_FT && settings->task != TASK_TABLES &&
-                        records_are_ids(data_file_local(&source->files.items[0]));
+    source->tokenised = reads_text(settings) && records_are_ids(data_file_local(&source->files.items[0]));
     if (source->tokenised || source->has_tasks)
         return rule.kind == HOLD_OUT_AUTO || rule.kind == HOLD_OUT_NONE ||
                refuse(err, "nothing can be held out of %s, as it is %s; name files with data.valid", source->name,

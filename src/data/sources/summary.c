@@ -3,7 +3,6 @@
 #include "base/words.h"
 #include "data/pairs/instructions.h"
 #include "data/pipeline/held_out.h"
-#include "tasks/tables/questions.h"
 
 static void add_amount(Amount *sum, Amount amount, int sign)
 {
@@ -15,8 +14,7 @@ static void add_amount(Amount *sum, Amount amount, int sign)
 static bool add_source(DataCounts *counts, Amount *sum, const Source *source)
 {
     if (source->instructions) {
-        int64_t count = min64(source->instructions->instances.count, source->cap > 0 ? source->cap : INT64_MAX);
-        add_amount(sum, (Amount){count, count, 0}, 1);
+        add_amount(sum, source_amount(source), 1);
         return true;
     }
     if (!source->prepared) /* validation files, when nothing is evaluated */
@@ -70,10 +68,10 @@ char *describe_counts(const DataCounts *counts, bool pairs)
 /* Data without an index is compared by its files. */
 static StreamOverlap overlap_of_files(const Source *source, const Sources *training)
 {
-    int64_t total = source->questions      ? source->questions->questions.count
-                    : source->instructions ? source->instructions->instances.count
-                    : source->index        ? llround((double)index_totals(source->index).entries * source->scale)
-                                           : source->files.count;
+    int64_t total = source->dataset.records ? source->dataset.count
+                    : source->instructions  ? source->instructions->instances.count
+                    : source->index         ? llround((double)index_totals(source->index).entries * source->scale)
+                                            : source->files.count;
     int64_t shared = 0;
     AUTO_HASH_SET trained_on = files_of(training);
     for (int64_t i = 0; i < source->files.count; i++)
@@ -124,11 +122,11 @@ static bool any_streamed(const Sources *sources)
     return false;
 }
 
-static int64_t held_out_questions(const Source *whole)
+static int64_t count_held_out(const Source *whole)
 {
-    int64_t count = 0;
-    for (int64_t q = 0; q < whole->questions->questions.count; q++)
-        count += whole->held_out_questions[q];
+    int64_t count = whole->held_out.count;
+    for (int64_t i = 0; i < whole->dataset.count; i++)
+        count += whole->dataset.held_out[i];
     return count;
 }
 
@@ -143,7 +141,7 @@ StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, InputSpec
     for (int64_t s = 0; s < valid->count && training->count > 0; s++) {
         const Source *source = &valid->items[s], *whole = source->whole ? source->whole : source;
         if (source->whole && corpus == trained_on) {
-            sum.total += whole->questions ? held_out_questions(whole) : whole->held_out.count;
+            sum.total += count_held_out(whole);
         } else if (whole->index && by_content && !source->streamed) {
             all_compared &= list_hashes(source, &hashes, &ignored);
         } else {

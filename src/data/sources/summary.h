@@ -11,14 +11,14 @@ typedef struct {
     bool estimated;    /* a streamed source is judged by its sample */
 } DataCounts;
 
-/* Of the prepared sources. False for TFRecords and tables, which have no index to count. */
+/* Of the prepared sources. False for TFRecords and custom records, which have no index to count. */
 bool corpus_count(const Corpus *corpus, DataCounts *counts);
 
 /* "138 pairs to train on, and 15 held out" */
 char *describe_counts(const DataCounts *counts, bool pairs);
 
 typedef struct {
-    int64_t total;      /* pairs, questions or pieces of text that were compared; 0 if they could not be */
+    int64_t total;      /* records or pieces of text that were compared; 0 if they could not be */
     int64_t trained_on; /* of those */
 } StreamOverlap;
 

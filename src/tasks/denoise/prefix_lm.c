@@ -1,6 +1,6 @@
 /* The row is cut at a random place: the source is what comes before, and the target what follows. */
 #include "base/random.h"
-#include "tasks/denoise/objective.h"
+#include "tasks/denoise/objectives.h"
 
 static void add_example(const Objective *self, const int32_t *row, int64_t length, uint64_t key, Batch *batch)
 {

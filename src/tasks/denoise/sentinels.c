@@ -1,7 +1,7 @@
 #include "tasks/denoise/sentinels.h"
 
 #include "base/words.h"
-#include "tasks/denoise/objective.h"
+#include "tasks/denoise/objectives.h"
 #include "tokenizer/resize.h"
 #include "tools/resize_vocabulary.h"
 

@@ -4,7 +4,7 @@
  *     target   s0 noise0 s1 noise1 ... end */
 #pragma once
 
-#include "tasks/denoise/objective.h"
+#include "tasks/denoise/objectives.h"
 
 /* How many tokens and runs are noise depends on the row's length alone; only where they fall is random. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* The source is the row with some of its words misspelt, and the target is the row as it was. */
 #include "base/random.h"
-#include "tasks/denoise/objective.h"
+#include "tasks/denoise/objectives.h"
 #include "tasks/denoise/words.h"
 #include "tokenizer/characters.h"
 

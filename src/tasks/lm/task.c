@@ -3,6 +3,27 @@
 
 #include "models/family.h"
 
+/* A row is one token longer than what the model reads: its first token is only read, and its last only predicted. */
+static void add_example(const Objective *self, const int32_t *row, int64_t length, uint64_t key, Batch *batch)
+{
+    (void)self, (void)key;
+    batch_add(batch, row, 1, row + 1, length - 1);
+}
+
+static bool next_token(Objective *self, Error *err)
+{
+    (void)err;
+    self->row_length = self->settings->data.input_length + 1;
+    self->limits = (ExampleLimits){1, self->row_length - 1};
+    self->add_example = add_example;
+    return true;
+}
+
+static bool add_objectives(ObjectiveMix *mix, Objective blank, Error *err)
+{
+    return objective_mix_add(mix, blank, next_token, 1, err);
+}
+
 static bool is_default_for(const Model *model)
 {
     return !model->family->has_encoder && !model->family->input_kind;
@@ -39,7 +60,15 @@ static ExampleLimits limits(const Settings *settings, const Model *model)
     return (ExampleLimits){1, settings->data.input_length};
 }
 
+static bool choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
+{
+    if (scorer->metrics.named)
+        return refuse(err, "eval.metrics scores answers to prompts, and task=lm has none; use task=ft on pairs");
+    return scorer_use_generation(scorer, settings, false, 0, err);
+}
+
 const Task lm_task = {
+    .data = {RECORDS_TEXT, add_objectives, .is_causal = true},
     .reports_perplexity = true,
     .form = EXAMPLE_ONE_TEXT,
     .target_length_key = "data.input_length",
@@ -48,4 +77,5 @@ const Task lm_task = {
     .model_defaults = model_defaults,
     .check_settings = check_settings,
     .limits = limits,
+    .choose_scorer = choose_scorer,
 };

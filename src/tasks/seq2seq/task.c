@@ -9,10 +9,26 @@ static ExampleLimits limits(const Settings *settings, const Model *model)
     return (ExampleLimits){min64(settings->data.max_seq_len, longest + 1 - target), target};
 }
 
+/* Data that cannot be read now fails again when it is evaluated, or is mended by then. */
+static bool has_answers(Stream *held_out)
+{
+    AUTO_BATCH first = {0};
+    stream_rewind(held_out);
+    return !stream_next(held_out, 1, &first, &(Error){0}) || first.answers.count > 0;
+}
+
+/* Answers may run to data.max_target_len: stopping them at the longest target would give the model a hint. */
+static bool choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
+{
+    bool by_default = scorer->metrics.automatic && scorer->stored->tokenizer && has_answers(scorer->held_out);
+    return scorer_use_generation(scorer, settings, by_default, settings->data.max_target_len, err);
+}
+
 const Task seq2seq_task = {
+    .data = {RECORDS_PAIRS},
     .fine_tunes = true,
-    .reads_pairs = true,
     .source_length_key = "data.max_seq_len",
     .target_length_key = "data.max_target_len",
     .limits = limits,
+    .choose_scorer = choose_scorer,
 };

@@ -8,7 +8,7 @@
 
 bool conversation_check_model(const StoredModel *stored, const char *name, Error *err)
 {
-    const TableHead *head = table_traits(stored->model)->head;
+    const TableHead *head = table_traits(stored->model) ? table_traits(stored->model)->head : NULL;
     if (!head || head->goal == GOAL_MASKED_LM)
         return refuse(
             err,
@@ -18,9 +18,11 @@ bool conversation_check_model(const StoredModel *stored, const char *name, Error
     return prompt_check_tokenizer(stored, name, err);
 }
 
-Conversation *conversation_new(const LoadedModel *resident, const Table *table, EncodingRules rules, Reporter *reporter,
-                               Error *err)
+Conversation *conversation_new(const LoadedModel *resident, const Table *table, const Settings *settings,
+                               Reporter *reporter, Error *err)
 {
+    const Model *model = resident->stored->model;
+    EncodingRules rules = table_options(settings, table_traits(model), model->longest).rules;
     TokenizedTable *tokenized = table_tokenize(table, resident->stored->tokenizer, rules, err);
     if (!tokenized)
         return NULL;

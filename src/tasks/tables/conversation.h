@@ -23,8 +23,8 @@ typedef struct {
 bool conversation_check_model(const StoredModel *stored, const char *name, Error *err);
 
 /* Everything is borrowed. */
-Conversation *conversation_new(const LoadedModel *resident, const Table *table, EncodingRules rules, Reporter *reporter,
-                               Error *err);
+Conversation *conversation_new(const LoadedModel *resident, const Table *table, const Settings *settings,
+                               Reporter *reporter, Error *err);
 void conversation_free(Conversation *talk);
 DEFINE_AUTO(Conversation, conversation_free)
 

@@ -6,6 +6,7 @@
 
 #include "base/words.h"
 #include "models/family.h"
+#include "tasks/tables/scorer.h"
 #include "tasks/task.h"
 
 #define BERT "google-bert/bert-base-uncased"
@@ -161,13 +162,6 @@ void tables_choose_rate(Settings *settings, const Model *model)
                         json_new_integer(warmup_steps(model, settings->optim.total_steps)));
 }
 
-TableOptions tables_options(const Settings *settings, const Model *model)
-{
-    int64_t length = model->longest ? min64(settings->data.max_seq_len, model->longest) : settings->data.max_seq_len;
-    const TableTraits *traits = table_traits(model);
-    return (TableOptions){{length, traits->lineage}, traits->head ? traits->head->goal : GOAL_CELLS, traits->classes};
-}
-
 static bool reads_tables(const Model *model)
 {
     return table_traits(model);
@@ -178,12 +172,12 @@ static bool check_model(const Model *model, const char *name, Error *err)
     if (!reads_tables(model))
         return refuse(err, "task=tables needs a TAPAS or BERT model, as in model.name=" BERT ", and %s is neither",
                       name);
-    return table_traits(model)->head || refuse(err, "%s has no heads yet; pawl train task=tables gives it some", name);
+    return table_traits(model)->head || refuse(err, "%s has no heads yet; training with task=tables gives it some", name);
 }
 
 static ExampleLimits limits(const Settings *settings, const Model *model)
 {
-    return (ExampleLimits){tables_options(settings, model).rules.max_length, 1};
+    return (ExampleLimits){table_options(settings, table_traits(model), model->longest).rules.max_length, 1};
 }
 
 /* A short question, and then cells of four tokens in rows of eight cells. */
@@ -207,6 +201,7 @@ static void add_synthetic(const Model *model, ExampleLimits size, Random *random
 static const TaskRecipe recipe = {batch_size, epochs, learning_rate, warmup_steps};
 
 const Task tables_task = {
+    .data = {RECORDS_CUSTOM, .dataset = &questions_dataset},
     .fine_tunes = true,
     .needs_tokenizer = true,
     .form = EXAMPLE_SOURCE_ONLY,
@@ -218,4 +213,5 @@ const Task tables_task = {
     .recipe = &recipe,
     .limits = limits,
     .add_synthetic = add_synthetic,
+    .choose_scorer = tables_choose_scorer,
 };

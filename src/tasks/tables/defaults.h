@@ -1,8 +1,8 @@
 /* What task=tables settles from the checkpoint and the questions, so that the user need not. */
 #pragma once
 
-#include "data/pipeline/stream.h"
 #include "store/model/folder.h"
+#include "tasks/tables/dataset.h"
 
 /* The members that give the requested model the heads of model.head; or else, unless it has heads of its own that can
  * learn from the questions, those that the questions call for. `*changes` stays NULL if it needs none. Without a
@@ -15,5 +15,3 @@ bool tables_choose_recipe(Settings *settings, const Model *model, Stream *exampl
 
 /* And its rate and warm-up, once the length is known in steps. */
 void tables_choose_rate(Settings *settings, const Model *model);
-
-TableOptions tables_options(const Settings *settings, const Model *model);

@@ -17,6 +17,12 @@ struct TableExamples {
     Ids text, labels;
 };
 
+TableOptions table_options(const Settings *settings, const TableTraits *traits, int64_t positions)
+{
+    int64_t length = positions ? min64(settings->data.max_seq_len, positions) : settings->data.max_seq_len;
+    return (TableOptions){{length, traits->lineage}, traits->head ? traits->head->goal : GOAL_CELLS, traits->classes};
+}
+
 void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabels *labels)
 {
     batch_add(batch, encoding->ids.items, encoding->ids.count, NULL, 0);
@@ -24,34 +30,11 @@ void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabel
     buffer_append(&batch->example_extras, labels ? labels : &(TableLabels){-1, -1, NAN}, sizeof(TableLabels));
 }
 
-/* Answers that happen to be in no cell are no reason to learn counting, unless they are a fair share of all. */
-TableGoal goal_of_questions(const Sources *sources, int64_t *classes)
-{
-    int64_t with_cells = 0, computed = 0;
-    bool has_operators = false;
-    *classes = 0;
-    for (const Source *source = sources->items; source < sources->items + sources->count; source++)
-        for (int64_t i = 0; source->questions && i < source->questions->questions.count; i++) {
-            const Question *question = &source->questions->questions.items[i];
-            if (question->problem)
-                continue;
-            if (question->labels.class_index >= 0)
-                *classes = max64(*classes, max64(question->labels.class_index + 1, 2));
-            has_operators |= question->labels.aggregation > OPERATOR_NONE;
-            with_cells += question->cells.count > 0;
-            computed += question->cells.count == 0 && !isnan(question->labels.number);
-        }
-    return *classes > 0                 ? GOAL_CLASSES
-           : has_operators              ? GOAL_OPERATORS
-           : 10 * computed > with_cells ? GOAL_WEAK
-                                        : GOAL_CELLS;
-}
-
 /* A question that cannot be asked is never held out, so it is the training data's to report. */
 static bool is_own(const TableExamples *examples, int64_t question)
 {
     const Source *source = examples->source, *whole = source->whole ? source->whole : source;
-    return (whole->held_out_questions && whole->held_out_questions[question]) == (source->whole != NULL);
+    return (whole->dataset.held_out && whole->dataset.held_out[question]) == (source->whole != NULL);
 }
 
 static bool check_labels(const Question *question, TableOptions options, Error *err)
@@ -194,7 +177,7 @@ static void admit_all(TableExamples *examples)
 
 TableExamples *table_examples_new(const Source *source, const Tokenizer *tokenizer, TableOptions options, Error *err)
 {
-    const QuestionSet *set = (source->whole ? source->whole : source)->questions;
+    const QuestionSet *set = source_questions(source);
     AUTO(TableExamples) *examples = NEW(TableExamples);
     *examples =
         (TableExamples){source, set, options, NEW_ARRAY(TokenizedTable *, set->tables.count), .tally.longest = {1, 1}};

@@ -13,6 +13,15 @@ typedef struct {
     int64_t classes; /* for GOAL_CLASSES */
 } TableOptions;
 
+/* `positions` is Model.longest. */
+TableOptions table_options(const Settings *settings, const TableTraits *traits, int64_t positions);
+
+/* All the questions of a loaded source, or of the source that it is held out of. */
+static inline const QuestionSet *source_questions(const Source *source)
+{
+    return (source->whole ? source->whole : source)->dataset.records;
+}
+
 /* Lent by a stream. */
 typedef struct {
     const Question *question; /* has no `problem` */
@@ -23,9 +32,6 @@ typedef ARRAY(AskedQuestion) AskedQuestions;
 
 /* `labels` may be NULL, for a question that is only asked. */
 void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabels *labels);
-
-/* What files of questions seem meant to teach. */
-TableGoal goal_of_questions(const Sources *sources, int64_t *classes);
 
 typedef struct TableExamples TableExamples;
 

@@ -2,31 +2,37 @@
 
 #include "base/machine.h"
 #include "store/model/placement.h"
+#include "tasks/tables/dataset.h"
 #include "tasks/tables/metrics.h"
 
 enum { QUESTIONS_AT_ONCE = 8 };
 
-static int64_t question_count(const Scorer *scorer)
+static AskedQuestions scored_questions(const Scorer *scorer)
 {
-    return min64(stream_questions(scorer->held_out)->count, scorer->most_examples);
+    AskedQuestions asked = stream_questions(scorer->held_out);
+    asked.count = min64(asked.count, scorer->most_examples);
+    return asked;
 }
 
 /* The stream's own limit is that of the questions that can be learned from. */
 static int64_t longest_question(const Scorer *scorer)
 {
-    const AskedQuestion *asked = stream_questions(scorer->held_out)->items;
+    AUTO_FREE AskedQuestions asked = scored_questions(scorer);
     AUTO_ENCODING encoding = {0};
     int64_t longest = 1;
-    for (int64_t i = 0; i < question_count(scorer); i++)
-        if (table_encode(asked[i].tokenized, asked[i].question->text, &encoding, &(Error){0}))
+    for (int64_t i = 0; i < asked.count; i++)
+        if (table_encode(asked.items[i].tokenized, asked.items[i].question->text, &encoding, &(Error){0}))
             longest = max64(longest, encoding.ids.count);
     return longest;
 }
 
-int64_t table_scorer_least_bytes(const Scorer *scorer, Backend *backend)
+/* Room for one question at a time is enough. */
+static bool fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
 {
+    (void)held, (void)err;
     AUTO(TableReader) *reader = table_reader_new(backend, scorer->stored->model, 1, longest_question(scorer));
-    return program_arena_bytes(reader->program);
+    *arena_bytes = max64(*arena_bytes, program_arena_bytes(reader->program));
+    return true;
 }
 
 static TableReader *reader_within(const Scorer *scorer, Backend *backend, int64_t room)
@@ -98,8 +104,8 @@ static bool answer_all(Waiting *waiting, TablePredictions *predictions, Reporter
     return true;
 }
 
-bool table_scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena,
-                      Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err)
+static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena,
+                             Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds();
     Backend *backend = weights->block->backend;
@@ -111,9 +117,10 @@ bool table_scorer_run(const Scorer *scorer, const DeviceTensors *weights, const 
     if (!program_place(reader->program, arena, weights, NULL, err))
         return false;
 
-    const AskedQuestion *asked = stream_questions(scorer->held_out)->items;
+    AUTO_FREE AskedQuestions questions = scored_questions(scorer);
+    const AskedQuestion *asked = questions.items;
     AUTO_TABLE_PREDICTIONS predictions = {0};
-    for (int64_t i = 0; i < question_count(scorer); i++) {
+    for (int64_t i = 0; i < questions.count; i++) {
         bool follows = i > 0 && asked[i].question->position > 0 && asked[i].table == asked[i - 1].table;
         ARRAY_PUSH(&predictions, (TablePrediction){&asked[i], .turn = follows ? predictions.items[i - 1].turn + 1 : 0});
     }
@@ -125,4 +132,14 @@ bool table_scorer_run(const Scorer *scorer, const DeviceTensors *weights, const 
     result->examples = predictions.count;
     result->seconds += machine_seconds() - started;
     return true;
+}
+
+bool tables_choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
+{
+    static const ScorerType answering = {fit_arena, answer_and_score};
+    if (scorer->metrics.named)
+        return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
+    if (scorer->metrics.automatic && table_traits(scorer->stored->model)->head->goal != GOAL_MASKED_LM)
+        scorer->type = &answering;
+    return check_no_generation_keys(settings, "task=tables generates no text", err);
 }

@@ -3,9 +3,5 @@
 
 #include "eval/scorer.h"
 
-/* The arena for one question at a time. */
-int64_t table_scorer_least_bytes(const Scorer *scorer, Backend *backend);
-
-/* As scorer_run(). */
-bool table_scorer_run(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena,
-                      Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err);
+/* Task.choose_scorer. */
+bool tables_choose_scorer(Scorer *scorer, const Settings *settings, Error *err);

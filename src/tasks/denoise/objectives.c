@@ -1,17 +1,14 @@
 /* data.objective, as in "spans", "spans:3,typos", [spans:3, typos] or {spans: 3, typos: 1}. */
-#include "tasks/denoise/objective.h"
+#include "tasks/denoise/objectives.h"
 
 #include <math.h>
 
-#include "base/random.h"
 #include "base/words.h"
 #include "tasks/denoise/spans.h"
 
-typedef bool Opener(Objective *self, Error *err);
-
 static const struct {
     const char *name;
-    Opener *open;
+    ObjectiveOpener *open;
     const char *keys[2]; /* that it reads, and not every objective does */
     bool masks_spans;
 } kinds[] = {
@@ -99,45 +96,17 @@ static bool choose_kinds(const Settings *settings, double *weights, Error *err)
     return true;
 }
 
-static bool add_part(ObjectiveMix *mix, Objective part, Opener *open, double share, Error *err)
+bool add_denoising_objectives(ObjectiveMix *mix, Objective blank, Error *err)
 {
-    if (!open(&part, err))
-        return false;
-    mix->row_length = mix->count ? min64(mix->row_length, part.row_length) : part.row_length;
-    mix->limits.source = max64(mix->limits.source, part.limits.source);
-    mix->limits.target = max64(mix->limits.target, part.limits.target);
-    mix->shares[mix->count] = share;
-    mix->parts[mix->count++] = part;
-    return true;
-}
-
-bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err)
-{
-    *mix = (ObjectiveMix){0};
-    Objective blank = {settings, tokenizer, .vocabulary = tokenizer ? tokenizer_vocabulary(tokenizer) : NULL};
-    if (tokenizer && blank.vocabulary->end < 0) /* TFRecords need none */
-        return refuse(err, "training on text needs an end token, and the tokenizer has none");
-    if (settings->task == TASK_LM)
-        return add_part(mix, blank, next_token, 1, err);
-
     double weights[KIND_COUNT] = {0}, total = 0;
-    if (!choose_kinds(settings, weights, err))
+    if (!choose_kinds(blank.settings, weights, err))
         return false;
     for (int kind = 0; kind < KIND_COUNT; kind++)
         total += weights[kind];
     for (int kind = 0; kind < KIND_COUNT; kind++)
-        if (weights[kind] > 0 && !add_part(mix, blank, kinds[kind].open, weights[kind] / total, err))
+        if (weights[kind] > 0 && !objective_mix_add(mix, blank, kinds[kind].open, weights[kind] / total, err))
             return false;
     return mix->count > 0 || refuse(err, "data.objective names no objective");
-}
-
-void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch)
-{
-    double draw = random_uniform(&(Random){.key = random_fold_name(key, "objective")});
-    int part = 0;
-    while (part < mix->count - 1 && draw >= mix->shares[part])
-        draw -= mix->shares[part++];
-    mix->parts[part].add_example(&mix->parts[part], row, length, key, batch);
 }
 
 bool objective_sentinels(const Settings *settings, int64_t *count, Error *err)

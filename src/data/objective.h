@@ -1,5 +1,4 @@
-/* An objective turns a row of running text into a source and a target. Each one is a small file, declared here and
- * named in objective.c. */
+/* An objective turns a row of running text into a source and a target. */
 #pragma once
 
 #include "config/settings.h"
@@ -20,12 +19,8 @@ struct Objective {
     void (*add_example)(const Objective *self, const int32_t *row, int64_t length, uint64_t key, Batch *batch);
 };
 
-/* Each is given the first three members and fills in the rest, or refuses settings that it cannot meet. */
-bool span_corruption(Objective *self, Error *err);
-bool next_token(Objective *self, Error *err);
-bool word_spans(Objective *self, Error *err);
-bool prefix_lm(Objective *self, Error *err);
-bool typos(Objective *self, Error *err);
+/* Is given the first three members and fills in the rest, or refuses settings that it cannot meet. */
+typedef bool ObjectiveOpener(Objective *self, Error *err);
 
 /* The task's objectives. Each example draws one of them, by weight. */
 typedef struct {
@@ -39,5 +34,5 @@ typedef struct {
 bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err);
 void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch);
 
-/* Enough sentinels for the objectives of task=pt, before there is a tokenizer to open them with. */
-bool objective_sentinels(const Settings *settings, int64_t *count, Error *err);
+/* For TaskData.add_objectives. The shares must add up to 1. */
+bool objective_mix_add(ObjectiveMix *mix, Objective blank, ObjectiveOpener *open, double share, Error *err);

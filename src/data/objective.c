@@ -1,0 +1,35 @@
+#include "data/objective.h"
+
+#include "base/random.h"
+#include "data/task_data.h"
+
+bool objective_mix_add(ObjectiveMix *mix, Objective blank, ObjectiveOpener *open, double share, Error *err)
+{
+    Objective part = blank;
+    if (!open(&part, err))
+        return false;
+    mix->row_length = mix->count ? min64(mix->row_length, part.row_length) : part.row_length;
+    mix->limits.source = max64(mix->limits.source, part.limits.source);
+    mix->limits.target = max64(mix->limits.target, part.limits.target);
+    mix->shares[mix->count] = share;
+    mix->parts[mix->count++] = part;
+    return true;
+}
+
+bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err)
+{
+    *mix = (ObjectiveMix){0};
+    Objective blank = {settings, tokenizer, .vocabulary = tokenizer ? tokenizer_vocabulary(tokenizer) : NULL};
+    if (tokenizer && blank.vocabulary->end < 0) /* TFRecords need none */
+        return refuse(err, "training on text needs an end token, and the tokenizer has none");
+    return task_data(settings)->add_objectives(mix, blank, err);
+}
+
+void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch)
+{
+    double draw = random_uniform(&(Random){.key = random_fold_name(key, "objective")});
+    int part = 0;
+    while (part < mix->count - 1 && draw >= mix->shares[part])
+        draw -= mix->shares[part++];
+    mix->parts[part].add_example(&mix->parts[part], row, length, key, batch);
+}

@@ -1,0 +1,12 @@
+/* The objectives that data.objective can name. Each is a small file, declared here and listed in objectives.c. */
+#pragma once
+
+#include "data/objective.h"
+
+ObjectiveOpener span_corruption, word_spans, prefix_lm, typos;
+
+/* TaskData.add_objectives. */
+bool add_denoising_objectives(ObjectiveMix *mix, Objective blank, Error *err);
+
+/* How many sentinels they need, before there is a tokenizer to open them with. */
+bool objective_sentinels(const Settings *settings, int64_t *count, Error *err);
