@@ -38,7 +38,7 @@ void print_settings_reference(FILE *out, const Subcommand *const *subcommands, i
           "<!-- `make docs` writes this page from src/config/table.c. -->\n\n"
           "Each key is shown with its default. Brackets give other tasks' defaults, and the tasks that use the key. "
           "The last column says\nwhether the key may change when you [resume a "
-          "run](training.md#starting-and-continuing).\n",
+          "run](../guides/resuming.md).\n",
           out);
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         int length = group_length(setting);

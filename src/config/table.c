@@ -161,7 +161,7 @@ const Setting settings_table[] = {
          "Adafactor factors a matrix only if both sides reach this; Lingvo uses 128")},
     {KEY(optim.bias_copies, INTEGER, "0", "train GPT-J's biases as mesh-transformer-jax does on this many shards"),
      .most = 1 << 12, .tasks = "lm"},
-    {KEY(optim.weight_decay, REAL, "0.0", "decoupled weight decay; norms and bias tables are exempt"),
+    {KEY(optim.weight_decay, REAL, "0.0", "decoupled weight decay; norms and biases are exempt"),
      .tables_fallback = "0.01"},
     {KEY(optim.grad_clip, REAL, "1.0", "maximum gradient norm; 0 turns clipping off"), .ft_fallback = "0.0"},
     {KEY(optim.z_loss, REAL, "0.0", "weight of (log Z)^2 in the training loss; T5 and Lingvo use 1e-4"),

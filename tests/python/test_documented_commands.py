@@ -47,10 +47,10 @@ SMALL_MODELS = {
 # What stands in for each name. A folder in the working folder takes the place of the hub model of that name.
 STAND_INS = {
     "text.txt": ["corpus.txt", "held-out.txt", "corpus/a.txt", "my-texts/a.txt", "hebrew.txt", "english.txt", "FILE"],
-    "text.txt.gz": ["books.txt.gz"],
+    "text.txt.gz": ["books.txt.gz", "src/a.py.gz"],
     "text.jsonl.gz": ["corpus.jsonl.gz"],
     "prompts.txt": ["prompts.txt"],
-    "pairs.csv": ["pairs.csv", "faq.csv"],
+    "pairs.csv": ["pairs.csv", "faq.csv", "dates.csv"],
     "pairs.jsonl": ["pairs.jsonl"],
     "articles.csv": ["news.csv"],
     "articles.jsonl": ["papers.jsonl"],
@@ -60,7 +60,7 @@ STAND_INS = {
     "questions.tsv": ["questions.tsv", "test.tsv"],
     "recipe.yaml": ["recipe.yaml"],
     ROOT / "recipes": ["recipes"],
-    "stopped": ["runs/big"],
+    "stopped": ["runs/big", "runs/original"],
     "t5/model": ["google/flan-t5-small", "google-t5/t5-small", "google/t5-v1_1-base", "google/mt5-small", "my-model"],
     "t5/model/model.safetensors": ["logs/run/checkpoint-pt-65537/model.safetensors"],
     "gpt2/model": ["distilbert/distilgpt2"],
@@ -227,7 +227,7 @@ def test_commands_are_found_and_mistakes_noticed():
         assert parsing_problem(f"pawl {wrong}")
 
 
-@pytest.mark.parametrize("page", pages()[:-1])
+@pytest.mark.parametrize("page", [*pages()[:-1], "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     prose = re.sub(r"`[^`\n]*`", "", text_of(page))
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
