@@ -59,6 +59,24 @@ static void small_files(void **state)
         {"a.txt", " \n\xe9\n\n", "bad(, line 2: the text is not UTF-8 )|", {.documents = DOCUMENTS_FILES}},
         {"a.txt", "a\n\xe9\nb", "1:a\n|bad(, line 2: the text is not UTF-8 )|3:b|", {.documents = DOCUMENTS_FILES}},
         {"a.txt", "caf\xe9 \x80\n", "1:caf\xc3\xa9 \xe2\x82\xac|", {.encoding = "WINDOWS-1252"}},
+        {"a.txt",
+         "caf\xc3\xa9 \xc3\xa0 \xe9\n",
+         "broken( holds UTF-8 text, so it is not in LATIN1; " ENCODING_IS_GLOBAL ")",
+         {.encoding = "LATIN1"}},
+        {"a.csv",
+         "\xef\xbb\xbftext\na\n",
+         "broken( starts with UTF-8's byte order mark, so it is not in CP932; " ENCODING_IS_GLOBAL ")",
+         {.encoding = "CP932"}},
+        {"a.jsonl",
+         "\"a\"\n",
+         "broken( has no byte order mark and no NUL byte, so it is not in UTF-16; " ENCODING_IS_GLOBAL ")",
+         {.encoding = "UTF-16"}},
+        {"a.txt", "plain\n", "1:plain|", {.encoding = "ISO-8859-16"}},
+        {"a.txt",
+         "\x93"
+         "CAF\xc9\x94\n",
+         "1:“CAFÉ”|",
+         {.encoding = "WINDOWS-1252"}},
         {"a.js", "{\"text\": \"a\"}\n", "1:{\"text\": \"a\"}|", {0}},
         {"a.tsv", "a\tb\nc\td\n", "1:b|2:d|", {.no_header = true, .text_column = "2"}},
         {"a", "[1] a note\n", "1:[1] a note|", {0}},
@@ -125,6 +143,11 @@ static void small_files(void **state)
          {0}},
         {"a.csv", "id,text\n1,\"a\nb\",c,d\n2,e\n", "bad(, line 2: the row has 4 fields b)|4:e|", {0}},
         {"a.csv", "id,text\n1,\"a\nb, c\"\n", "2:a\nb, c|", {0}},
+        {"a.csv", "text,n\n\"Best,1\nfine,2\n15\",3\n", "bad(, line 2: a quote opens a field )|3:fine|4:15\"|", {0}},
+        {"a.csv", "n;text\n1;\"Best\n2;15\"\n", "bad(, line 2: a quote opens a field )|3:15\"|", {0}},
+        {"a.csv", "text,n\n\"Dear Ann,\nyes, thanks\nBo\",1\n", "2:Dear Ann,\nyes, thanks\nBo|", {0}},
+        {"a.csv", "text,n\n\"a\nb\",1\n\"1,000\nmore\",2\n", "2:a\nb|4:1,000\nmore|", {0}},
+        {"a.csv", "text,n\n\"a,b\nc,d\ne,f\",1\n", "2:a,b\nc,d\ne,f|", {0}},
         {"a.tsv",
          "text\tid\n\"I came\t1\nI saw\t2\nI left\"\t3\n\"Go\"\t4\n",
          "2:\"I came|3:I saw|4:I left\"|5:\"Go\"|",
@@ -151,13 +174,13 @@ static void small_files(void **state)
         {"a.csv",
          "kind,body\ntext,a\ntext,b\n",
          "broken(, line 1: there is no column \"text\" among \"kind\", \"body\"; name the one that holds the text with "
-         "data.text_column)",
+         "data.text_column, or give task=ft if each row is a source and its target)",
          {0}},
         {"a.csv",
          "text,text\na,b\n",
          "broken(, line 1: there is more than one column \"text\" among \"text\", \"text\"; name the one that holds "
          "the "
-         "text with data.text_column)",
+         "text with data.text_column, or give task=ft if each row is a source and its target)",
          {0}},
         {"a.csv",
          "Pairs\nq;a\n1,5;2\n3;4\n",
@@ -285,11 +308,17 @@ static void slices_give_each_record_once(void **state)
         }
         repeat(&file, forms[f].end, 1);
         const char *path = seed % 3 == 2 ? scratch_gzip(forms[f].name, &file) : scratch_text(forms[f].name, file.items);
-        check_slices(path, &(RecordOptions){.encoding = seed % 2 ? "LATIN1" : NULL}, seed);
+        check_slices(path, &usual, seed);
         check_slices(path, &(RecordOptions){.whole_rows = true}, seed);
         for (DocumentSplit split = DOCUMENTS_LINES; f == 0 && split <= DOCUMENTS_FILES; split++)
             for (uint64_t cuts = 0; cuts < 4; cuts++)
                 check_slices(path, &(RecordOptions){.documents = split}, 4 * seed + cuts);
+        if (seed % 2 == 0)
+            continue;
+        for (char *c = file.items; *c; c++) /* or the file would be refused as UTF-8 */
+            *c = (uint8_t)*c >= 0x80 ? '\xe9' : *c;
+        path = seed % 3 == 2 ? scratch_gzip(forms[f].name, &file) : scratch_text(forms[f].name, file.items);
+        check_slices(path, &(RecordOptions){.encoding = "LATIN1"}, seed);
         if (f == 0)
             check_slices(path, &(RecordOptions){.target_path = path}, seed);
     }

@@ -101,7 +101,9 @@ void cells_explain(CellsStatus status, Error *err)
     if (status == CELLS_TOO_MANY)
         refuse(err, "the row has more than %d fields, the limit", MOST_CELLS);
     else if (status == CELLS_JOINED_ROWS)
-        refuse(err, "a quote opens a field and is not closed until a later row");
+        refuse(err, "a quote opens a field and is not closed until a later line, but the lines look like rows of their "
+                    "own; if the quote is text, write it as \"\" inside a quoted field, and if the lines are one "
+                    "field, save the data as JSON Lines");
     else if (status == CELLS_UNFINISHED)
         refuse(err, "a quote opens a field and is never closed");
     else

@@ -192,7 +192,7 @@ static RecordStatus table_next(RecordReader *reader, Error *err)
         return RECORD_END;
     /* Dropping a row of the wrong width must not drop the rows that two stray quotes have joined to it. */
     int64_t lines, inside = fits_header(table) ? 0 : count_rows_inside(window, table, &lines);
-    if (inside > 0 && inside == lines)
+    if (inside > 0 ? inside == lines : quotes_join_rows(&table->layout, window->bytes, table->cells.length))
         return malformed_row(reader, CELLS_JOINED_ROWS, err);
     bool sound = (reader->skipping && inside == 0) || use_row(reader, table, err);
     if (inside > 0) {

@@ -16,7 +16,8 @@ struct Parquet {
     char *alias; /* the name by which DuckDB knows the file */
     void *database, *connection;
     Strings columns;
-    Strings casts; /* for each column, the type to read it as, or NULL */
+    Strings casts;   /* for each column, the type to read it as, or NULL */
+    int64_t *digits; /* for each column, the precision of its widest decimal */
     int64_t rows, content_bytes;
     bool hides_row_number; /* a column has the name of DuckDB's virtual one */
 
@@ -109,10 +110,11 @@ static bool query_integer(Parquet *self, const char *what, const char *function,
 }
 
 /* DuckDB renames columns whose names differ only in case. The schema lists the root, then every field depth first. */
-static bool restore_names(Parquet *self, Error *err)
+static bool read_fields(Parquet *self, Error *err)
 {
     const Duck *duck = &self->duck;
-    if (!start_query(self, "name, num_children", "parquet_schema", "OFFSET 1", err))
+    self->digits = NEW_ARRAY(int64_t, self->columns.count + 1);
+    if (!start_query(self, "name, num_children, \"precision\"", "parquet_schema", "OFFSET 1", err))
         return false;
     for (int64_t column = 0, nested = 0; fetch_chunk(self, err);) {
         if (self->chunk_rows == 0)
@@ -120,10 +122,13 @@ static bool restore_names(Parquet *self, Error *err)
         for (int64_t row = 0; row < self->chunk_rows; row++) {
             AUTO(Json) *name = duck_value(duck, duck->data_chunk_get_vector(self->chunk, 0), row, false);
             AUTO(Json) *children = duck_value(duck, duck->data_chunk_get_vector(self->chunk, 1), row, false);
+            AUTO(Json) *digits = duck_value(duck, duck->data_chunk_get_vector(self->chunk, 2), row, false);
             if (nested == 0 && column < self->columns.count) {
                 free(self->columns.items[column]);
                 self->columns.items[column++] = string_copy(json_as_string(name, ""));
             }
+            if (column > 0)
+                self->digits[column - 1] = max64(self->digits[column - 1], json_as_integer(digits, 0));
             nested += json_as_integer(children, 0) - (nested > 0);
         }
     }
@@ -149,7 +154,7 @@ static bool read_schema(Parquet *self, Error *err)
         self->hides_row_number |= strcasecmp(self->columns.items[i], "file_row_number") == 0;
         ARRAY_PUSH(&self->casts, duck_readable_type(duck, duck->column_logical_type(&self->result, i)));
     }
-    return restore_names(self, err) && query_integer(self, "count(*)", "read_parquet", &self->rows, err) &&
+    return read_fields(self, err) && query_integer(self, "count(*)", "read_parquet", &self->rows, err) &&
            query_integer(self, "coalesce(sum(total_uncompressed_size), 0)::BIGINT", "parquet_metadata",
                          &self->content_bytes, err);
 }
@@ -181,6 +186,7 @@ void parquet_close(Parquet *self)
     auto_close(&self->descriptor);
     strings_free(&self->columns);
     strings_free(&self->casts);
+    free(self->digits);
     free(self->alias);
     free(self);
 }
@@ -188,6 +194,16 @@ void parquet_close(Parquet *self)
 const Strings *parquet_columns(const Parquet *self)
 {
     return &self->columns;
+}
+
+bool parquet_check_column(const Parquet *self, int64_t column, Error *err)
+{
+    enum { MOST_DIGITS = 38 }; /* DuckDB turns wider decimals into doubles, and wrong ones */
+    return self->digits[column] <= MOST_DIGITS ||
+           refuse(err,
+                  "\"%.60s\" holds decimals of %" PRId64
+                  " digits, and pawl reads at most %d; save the column as strings",
+                  self->columns.items[column], self->digits[column], MOST_DIGITS);
 }
 
 int64_t parquet_row_count(const Parquet *self)

@@ -11,6 +11,8 @@ void parquet_close(Parquet *self);
 DEFINE_AUTO(Parquet, parquet_close)
 
 const Strings *parquet_columns(const Parquet *self);
+/* Fails if the column has values that DuckDB would read wrongly. */
+bool parquet_check_column(const Parquet *self, int64_t column, Error *err);
 int64_t parquet_row_count(const Parquet *self);
 /* The uncompressed size of all its columns, as its metadata gives it. */
 double parquet_content_bytes(const Parquet *self);

@@ -21,7 +21,17 @@ static bool rows_open(RecordReader *reader, Error *err)
     reader->extent = parquet_row_count(rows->file);
     reader->content_bytes = parquet_content_bytes(rows->file);
     rows->column = reader->whole_rows ? -1 : find_text_column(reader, names, err);
-    return reader->whole_rows || rows->column >= 0 || error_in(err, "%s", reader->name);
+    return reader->whole_rows || (rows->column >= 0 && parquet_check_column(rows->file, rows->column, err)) ||
+           error_in(err, "%s", reader->name);
+}
+
+bool records_check_column(const RecordReader *reader, const char *key, Error *err)
+{
+    const Rows *rows = reader->format == &parquet_format ? reader->state : NULL;
+    for (int64_t i = 0; rows && i < rows->keys.count; i++)
+        if (equal(rows->keys.items[i], key))
+            return parquet_check_column(rows->file, i, err);
+    return true;
 }
 
 static void rows_close(RecordReader *reader)

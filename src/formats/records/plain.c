@@ -29,7 +29,7 @@ static bool holds_table(const RecordReader *reader)
     const Window *window = &reader->window;
     return !records_is_prose_or_code(reader->name) &&
            !starts_with(window->bytes + leading_space(window->bytes, window->count), "__label__") &&
-           sniff_tab_table(window);
+           sniff_table(window);
 }
 
 static RecordStatus cannot_hold(const RecordReader *reader, const char *what, Error *err)

@@ -8,8 +8,8 @@ bool check_is_text(const Window *window, Error *err)
     static const struct {
         const char *start, *what;
     } foreign[] = {
-        {"\xff\xfe", "UTF-16; give data.encoding=UTF-16"},
-        {"\xfe\xff", "UTF-16; give data.encoding=UTF-16"},
+        {"\xff\xfe", "UTF-16; give data.encoding=UTF-16 (" ENCODING_IS_GLOBAL ")"},
+        {"\xfe\xff", "UTF-16; give data.encoding=UTF-16 (" ENCODING_IS_GLOBAL ")"},
         {"PK\x03\x04", "a ZIP archive or an Office file; unpack it, or save it as text or CSV"},
         {"%PDF-", "a PDF file; extract its text first"},
         {"ARROW1", "an Arrow file; save it as Parquet or JSON Lines"},
@@ -17,14 +17,15 @@ bool check_is_text(const Window *window, Error *err)
         {"version https://git-lfs.", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
     };
     if (window->count >= 4 && memcmp(window->bytes, "\xff\xfe\0\0", 4) == 0) /* starts as UTF-16's mark does */
-        return refuse(err, "%s is not UTF-8 text: it is UTF-32; give data.encoding=UTF-32", window->name);
+        return refuse(err, "%s is not UTF-8 text: it is UTF-32; give data.encoding=UTF-32 (" ENCODING_IS_GLOBAL ")",
+                      window->name);
     for (size_t i = 0; i < COUNT_OF(foreign); i++)
         if (starts_with(window->bytes, foreign[i].start))
             return refuse(err, "%s is not UTF-8 text: it is %s", window->name, foreign[i].what);
     if (count_byte(window->bytes, min64(window->count, BINARY_WITHIN), '\0') > 1)
         return refuse(err,
                       "%s is not UTF-8 text: it holds NUL bytes; if it is not binary data but UTF-16, give "
-                      "data.encoding=UTF-16%s",
+                      "data.encoding=UTF-16%s (" ENCODING_IS_GLOBAL ")",
                       window->name, window->bytes[0] ? "LE" : "BE");
     return true;
 }
@@ -39,7 +40,7 @@ bool check_encoding(const Window *window, const char *bytes, int64_t count, Erro
         return refuse(err, "%s, %s: a NUL byte, so this is binary data and not UTF-8 text", window->name, where.text);
     return refuse(err,
                   "%s, %s: the text is not UTF-8 (byte 0x%02x); if the file is in Latin-1 or Windows-1252, give "
-                  "data.encoding=WINDOWS-1252",
+                  "data.encoding=WINDOWS-1252 (" ENCODING_IS_GLOBAL ")",
                   window->name, where.text, (uint8_t)bytes[sound]);
 }
 
@@ -83,7 +84,8 @@ bool skip_lines(RecordReader *reader, int64_t offset, Error *err)
 
 static bool advise_on_text_column(Error *err)
 {
-    error_append(err, "; name the one that holds the text with data.text_column");
+    error_append(err, "; name the one that holds the text with data.text_column, or give task=ft if each row is a "
+                      "source and its target");
     return false;
 }
 

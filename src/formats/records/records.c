@@ -217,6 +217,15 @@ RecordStatus records_next(RecordReader *reader, Record *record, Error *err)
     return status;
 }
 
+bool records_at_end(RecordReader *reader)
+{
+    Window *window = &reader->window;
+    while (is_blank(window->bytes, window->count))
+        if (!window_grow(window))
+            return window_complete(window);
+    return false;
+}
+
 bool records_chose_paragraphs(const RecordReader *reader)
 {
     return reader->chose_paragraphs;

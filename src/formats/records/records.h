@@ -63,6 +63,12 @@ DEFINE_AUTO(RecordReader, records_close)
 
 RecordStatus records_next(RecordReader *reader, Record *record, Error *err);
 
+/* Fails if the values that `fields` gives under this key are not the file's, so that the column must not be used. */
+bool records_check_column(const RecordReader *reader, const char *key, Error *err);
+
+/* Whether only white space follows the last record that was read from a text format. */
+bool records_at_end(RecordReader *reader);
+
 /* Whether it is plain text in which data.documents=auto has chosen paragraphs. */
 bool records_chose_paragraphs(const RecordReader *reader);
 

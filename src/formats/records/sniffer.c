@@ -257,6 +257,40 @@ int64_t count_whole_lines(const CsvLayout *layout, const char *row, int64_t leng
     return whole;
 }
 
+/* A real cell can look like rows by chance, as "Dear Ann,\nthanks" does. But its separators are mostly punctuation,
+ * with a space or a line break after them, and in a file that has other such cells a short match proves nothing. */
+bool quotes_join_rows(const CsvLayout *layout, const char *row, int64_t length)
+{
+    enum { BEYOND_CHANCE = 8 }; /* lines */
+    Dialect dialect = layout->dialect;
+    const char *end = row + length, *first_end = memchr(row, dialect.newline, length - 1);
+    if (!first_end || layout->columns < 2)
+        return false;
+    const char *last = (const char *)memrchr(row, dialect.newline, length - 1) + 1;
+    int64_t lines, punctuation = 0;
+    if (count_whole_lines(layout, row, first_end - row, &lines) == 0 ||
+        count_whole_lines(layout, last, end - last, &lines) == 0)
+        return false;
+    int64_t whole = count_whole_lines(layout, row, length, &lines);
+    for (const char *at = row; (at = memchr(at, dialect.separator, end - at - 1)); at++)
+        punctuation += at[1] == '\r' || at[1] == '\n' || (at[1] == ' ' && !dialect.padded);
+    bool writer_quotes = layout->has_line_breaks || memmem(row, length, "\"\"", 2);
+    return 4 * whole > 3 * lines && 2 * punctuation < (lines - 1) * (layout->columns - 1) &&
+           (!writer_quotes || lines >= BEYOND_CHANCE);
+}
+
+static bool has_line_breaks_in_cells(Sample sample, const CsvLayout *layout)
+{
+    AUTO_CELLS cells = {0};
+    bool faulty, has_quotes = memchr(sample.bytes, '"', sample.count) != NULL;
+    for (int64_t from = layout->header_at; has_quotes && sample_row(sample, from, layout->dialect, &cells, &faulty);
+         from += cells.length)
+        if (memchr(sample.bytes + from, layout->dialect.newline, cells.length - 1) &&
+            !quotes_join_rows(layout, sample.bytes + from, cells.length))
+            return true;
+    return false;
+}
+
 /* Whether a row that was split with quotes comes from a writer that does not quote: it has a quote inside a bare cell,
  * or its quotes hide separators and line breaks without which each of its lines is a whole row. */
 static bool is_unquoted(const CsvLayout *layout, const Cells *cells, const char *row)
@@ -335,16 +369,22 @@ bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *er
         layout->dialect.separator = hints.usual;
     if (layout->dialect.separator == '\t')
         judge_tsv_quotes(sample, layout);
+    layout->has_line_breaks = has_line_breaks_in_cells(sample, layout);
     return true;
 }
 
-bool sniff_tab_table(const Window *window)
+bool sniff_table(const Window *window)
 {
-    Dialect dialect = {.separator = '\t', .newline = row_ending(window), .quoted = true};
-    Shapes shapes = measure_rows(sample_of(window, false), dialect, NULL);
-    int64_t cells = shapes.rows[typical_row(&shapes)].cells;
-    int alike = 0;
-    for (int i = 0; i < shapes.count; i++)
-        alike += shapes.rows[i].cells == cells && shapes.rows[i].filled > 1;
-    return 2 * alike > shapes.count;
+    enum { LEAST_ROWS = 3 };
+    for (const char *separator = "\t;|"; *separator; separator++) {
+        Dialect dialect = {.separator = *separator, .newline = row_ending(window), .quoted = true};
+        Shapes shapes = measure_rows(sample_of(window, false), dialect, NULL);
+        int64_t cells = shapes.rows[typical_row(&shapes)].cells;
+        int alike = 0;
+        for (int i = 0; i < shapes.count; i++)
+            alike += shapes.rows[i].cells == cells && shapes.rows[i].filled > 1;
+        if (*separator == '\t' ? 2 * alike > shapes.count : alike >= LEAST_ROWS && 10 * alike >= 9 * shapes.count)
+            return true;
+    }
+    return false;
 }

@@ -13,20 +13,24 @@ typedef struct {
 
 typedef struct {
     Dialect dialect;
-    bool quotes_unknown; /* the sample did not show whether quotes are special */
-    int64_t header_at;   /* in the window */
-    int64_t columns;     /* 0 if the file has no cell with any text */
+    bool quotes_unknown;  /* the sample did not show whether quotes are special */
+    bool has_line_breaks; /* the sample has a cell that clearly runs over several lines */
+    int64_t header_at;    /* in the window */
+    int64_t columns;      /* 0 if the file has no cell with any text */
     bool has_title, names_column;
 } CsvLayout;
 
 /* Takes nothing from the window, but may correct its `newline`. */
 bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *err);
 
-/* Whether most rows have the same number of tabs, with text in at least two cells. */
-bool sniff_tab_table(const Window *window);
+/* Whether plain text is a table: most rows have the same number of tabs, or nearly all that of semicolons or bars. */
+bool sniff_table(const Window *window);
 
 /* cells_split(), which also decides for this row whether quotes are special, if the sample left that open. */
 CellsStatus layout_split(const CsvLayout *layout, Cells *cells, const char *bytes, int64_t count, bool last);
+
+/* Whether a row of `length` bytes is more likely several rows that two stray quotes have joined. */
+bool quotes_join_rows(const CsvLayout *layout, const char *row, int64_t length);
 
 /* Counts the lines of a row that are not blank, and returns how many of them would be whole rows if quotes were
  * ordinary. */

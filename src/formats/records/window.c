@@ -63,12 +63,50 @@ static bool convert(Window *window, bool last)
     return problem == 0 || (problem == EINVAL && !last);
 }
 
+static bool encoding_is(const Window *window, const char *prefixes)
+{
+    for (size_t length = 1; length <= strlen(window->encoding); length++)
+        if (word_is_among(window->encoding, length, prefixes))
+            return true;
+    return false;
+}
+
+/* What the file evidently is, if the next `block` of it contradicts data.encoding; otherwise NULL. iconv cannot tell:
+ * almost any bytes are valid Latin-1 or UTF-16, and would become mojibake. */
+static const char *contradiction(Window *window, const char *block, int64_t count)
+{
+    bool is_start = window->raw_bytes == 0;
+    window->raw_bytes += count;
+    if (count == 0 || encoding_is(window, "utf-8 utf8"))
+        return NULL;
+    if (is_start && byte_order_mark_length(block, count) > 0)
+        return "starts with UTF-8's byte order mark";
+    bool has_wide_mark = is_start && count > 1 && (!memcmp(block, "\xff\xfe", 2) || !memcmp(block, "\xfe\xff", 2));
+    if (encoding_is(window, "utf-16 utf16 utf-32 utf32 ucs unicode"))
+        return is_start && !has_wide_mark && !memchr(block, '\0', count) ? "has no byte order mark and no NUL byte"
+                                                                         : NULL;
+    if (has_wide_mark)
+        return "starts with UTF-16's byte order mark";
+    for (int64_t at = 0; at < count; at++) {
+        for (int64_t end = at + leading_utf8(block + at, count - at); at < end; at++)
+            window->utf8_lead += (uint8_t)block[at] >= 0xc0;
+        window->utf8_lead -= at < count;
+    }
+    return window->utf8_lead > 0 ? "holds UTF-8 text" : NULL;
+}
+
 /* Appends to the storage. False once the file has no more to give. */
 static bool read_block(Window *window)
 {
     Buffer *into = window->encoding ? &window->unconverted : &window->storage;
     int64_t before = into->count;
     bool more = unpack_block(window->unpacker, into, &window->damage) && into->count > before;
+    const char *evidence = window->encoding ? contradiction(window, into->items + before, into->count - before) : NULL;
+    if (evidence) {
+        buffer_append(&window->storage, "", 0);
+        return refuse(&window->damage, "%s %s, so it is not in %s; " ENCODING_IS_GLOBAL, window->name, evidence,
+                      window->encoding);
+    }
     if (!window->encoding || convert(window, !more) || window->damage.kind != ERROR_NONE)
         return more;
     int64_t line = window->line + count_byte(window->storage.items, window->storage.count, window->newline);

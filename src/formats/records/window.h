@@ -11,6 +11,11 @@ enum {
     SAMPLE_SIZE = MIB,       /* how much of a file decides the way it is read */
 };
 
+/* Follows any advice to set data.encoding. */
+#define ENCODING_IS_GLOBAL                                                                                         \
+    "data.encoding applies to every file, so if their encodings differ, convert the odd ones with iconv or leave " \
+    "them out"
+
 typedef struct {
     const char *bytes; /* what has been read and not yet taken; a NUL follows. Moves when the window grows */
     int64_t count;
@@ -27,6 +32,8 @@ typedef struct {
     const char *encoding; /* NULL for UTF-8 */
     iconv_t converter;
     Buffer unconverted;
+    int64_t raw_bytes; /* read for conversion so far */
+    int64_t utf8_lead; /* among those, multi-byte UTF-8 characters minus bytes that UTF-8 does not allow */
 } Window;
 
 /* Starts after any byte order mark, with at least SAMPLE_SIZE bytes in view if the file has them. */
