@@ -121,6 +121,26 @@ static void known_layouts_make_pairs(void **state)
         {"a.jsonl", "{`source`: 1.50, `target`: 1e3}", .expected = "1.50>1e3;"},
         {"a.jsonl", "{`input_ids`: [1], `labels`: [2]}", .expected = "ids;"},
 
+        /* One object is the whole table. */
+        {"a.json", "{`text`: {`0`: `a`, `7`: `b`}, `label`: {`0`: 1, `7`: 0}}", .expected = "a>1;b>0;"},
+        {"a.json", "{`0`: {`text`: `a`, `label`: 1}, `1`: {`text`: `b`, `label`: 0}}", .expected = "a>1;b>0;"},
+        {"a.json", "{`columns`: [`text`, `label`], `index`: [0, 1], `data`: [[`a`, 1], [`b`, 0]]}",
+         .expected = "a>1;b>0;"},
+        {"a.json", "{`text`: [`a`, `b`], `label`: [1, 0]}\n", .expected = "a>1;b>0;"},
+        {"a.json", "{\n`version`: 1, `data`: [{`text`: `a`, `label`: 1}, {`text`: `b`, `label`: 0}]}\n",
+         .expected = "a>1;b>0;"},
+        {"a.json", "{`instruction`: `i`, `examples`: [{`input`: `a`, `output`: `b`}]}", .expected = "i\n\na>b;"},
+        {"a.json", "{`q`: `a`, `r`: `b`, `items`: [{`x`: 1}, {`x`: 2}]}", "a>b;", COLUMNS("q", "r")},
+        {"a.json", "{`q`: {`t`: `a`}, `r`: {`t`: `b`}}", "a>b;", COLUMNS("q.t", "r.t")},
+        {"a.json", "{`text`: `a`, `label`: 1, `items`: [{`x`: 1}, {`x`: 2}]}", .expected = "a>1;"},
+
+        /* Lists as targets. */
+        {"a.jsonl", "{`text`: `a`, `label`: `x`}\n{`text`: `b`, `label`: [`x`, `y`]}", .expected = "a>x;b>x y;"},
+        {"a.csv", "text,tags\na,`['x', 'y']`\nb,[3]\n", "a>x y;b>3;", COLUMNS(NULL, "tags")},
+        {"a.csv", "question,answer\nq,`['a', 'b']`\nr,c\n", .expected = "q>a|b;r>c;"},
+        {"a.csv", "question,answer\nq,`[0, 1]`\n", .expected = "q>[0, 1];"},
+        {"a.csv", "input,output\ni,`['a', 'b']`\n", .expected = "i>['a', 'b'];"},
+
         /* One side is named. */
         {"a.csv", "instruction,input,good,bad\ni,n,g,b\n", "i\n\nn>g;", COLUMNS(NULL, "good")},
         {"a.csv", "instruction,input,output\ni,n,o\n", "n>i;", COLUMNS(NULL, "instruction")},
@@ -215,6 +235,7 @@ static void columns_have_numbers(void **state)
         {"a.tsv", "1\tfine film\n0\tbad film\n", "fine film>1;bad film>0;", COLUMNS("2", "1")},
         {"a.tsv", "why\tquestion\ngo\torder\nhow\tquestion\n", "why>question;go>order;how>question;",
          COLUMNS("1", "2")},
+        {"a.txt", "so, so glad;joy\nsad;grief\nhm;doubt\n", "so, so glad>joy;sad>grief;hm>doubt;", COLUMNS("1", "2")},
         {"a.csv", "3,6\n2,4\n", "3>6;2>4;", COLUMNS("1", "2")},
         {"a.csv", "a,a,b\nc,d,e\n", "a+a>b;c+d>e;", {.source.template = "{1}+{2}", .target.column = "3"}},
         {"a.csv", "My data\n\nreview,mood\nfine,good\nreview,mood\n", "fine>good;", COLUMNS("1", "2")},
@@ -234,7 +255,12 @@ static void refusals_give_advice_that_loses_nothing(void **state)
         {"a.tsv", "good day\tguten Tag\nthanks\tdanke\n",
          .expected = "as in data.source_column=1 data.target_column=2]]"},
         {"a.tsv", "spam\tYou have won a prize!\nham\tHi\n", .expected = "data.source_column=2 data.target_column=1]]"},
-        {"a.tsv", "a b\tc d\te\nf\tg\th\n", .expected = "data.template={1} {2} data.target_column=3]]"},
+        {"a.tsv", "a b\tc d\te\nf\tg\th\n",
+         .expected = "(1 is \"a b\", 2 is \"c d\", 3 is \"e\"): give data.target_column=N"},
+        {"a.tsv", "Hi.\tSalut tout le monde.\nGo.\tVa !\n", .expected = "data.source_column=1 data.target_column=2]]"},
+        {"a.txt", "one\ntwo\n", .expected = "the data has only one column, so it has no targets"},
+        {"label=a/a.csv", "text,id\na,1\n", .expected = "a partition folder such as label=a is not read as a column"},
+        {"a.json", "{`train`: [{`text`: `a`}], `test`: [{`text`: `b`}]}", .expected = "the whole file is one row"},
         {"a.csv", "Which is it?,x,y,B\nAnd now?,u,v,A\n",
          .expected = "data.template={1} A. {2} B. {3} data.target_column=4"},
         {"a.tsv", "a b\tc\nd\te\n", "[[a.tsv, line 1: there is no column \"3\"", COLUMNS("1", "3")},
@@ -270,6 +296,33 @@ static void refusals_give_advice_that_loses_nothing(void **state)
     check_cases(cases, COUNT_OF(cases), false);
 }
 
+static void a_guess_must_suit_the_values(void **state)
+{
+    (void)state;
+#define ARTICLE "An article that goes on for a good deal longer than the name of any newspaper does"
+    static const struct {
+        const char *header, *row, *expected; /* a # stands for a letter that differs from row to row */
+    } cases[] = {
+        {"source,title,label", "Reuters,Title #,x", "not see \"title\"; say which is the source"},
+        {"source,body,label", "Paper #," ARTICLE ",x", "not see \"body\"; say which is the source"},
+        {"text,target,stance", "Tweet #,Atheism,AGAINST", "not see \"stance\"; say which is the target"},
+        {"text,summary,headline", "Text #,none,Title #", "say which is the target"},
+        {"text,target,lang", "Tweet #,neg,en", "Tweet a>neg;"},
+        {"text,label,notes", "Tweet #,neg," ARTICLE, "Tweet a>neg;"},
+        {"id,source,target", "row #,a,b", "a>b;"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_FREE Buffer file = {0};
+        buffer_printf(&file, "%s\n", cases[i].header);
+        for (char letter = 'a'; letter <= 'z'; letter++) {
+            for (const char *c = cases[i].row; *c; c++)
+                buffer_append(&file, *c == '#' ? &letter : c, 1);
+            buffer_append(&file, "\n", 1);
+        }
+        check_cases(&(Case){"a.csv", file.items, .expected = cases[i].expected}, 1, false);
+    }
+}
+
 static void the_reader_says_what_it_chose(void **state)
 {
     (void)state;
@@ -286,6 +339,10 @@ static void the_reader_says_what_it_chose(void **state)
 
     AUTO(PairReader) *numbered = open_file("c.csv", "x,y\na,b\n", (PairFormat)COLUMNS("1", "2"));
     assert_string_equal(pair_reader_note(numbered), "line 1 is read as a pair, not as a header");
+
+    AUTO(PairReader) *listed = open_file("d.jsonl", "{`input`: `a`, `output`: [`x`, `y`]}", (PairFormat){0});
+    assert_contains(pair_reader_note(listed), "several right answers");
+    assert_contains(pair_reader_note(listed), "data.target_template={output.*}");
 
     Error err;
     RecordOptions parallel = {.target_path = scratch_text("a.tgt", "danke\n")};
@@ -355,6 +412,7 @@ int main(void)
         cmocka_unit_test(an_index_is_never_misread),
         cmocka_unit_test(columns_have_numbers),
         cmocka_unit_test(refusals_give_advice_that_loses_nothing),
+        cmocka_unit_test(a_guess_must_suit_the_values),
         cmocka_unit_test(the_reader_says_what_it_chose),
         cmocka_unit_test(slices_give_the_pairs_of_the_whole),
         cmocka_unit_test(pairs_are_told_from_text),

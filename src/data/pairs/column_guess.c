@@ -55,6 +55,12 @@ const char *guess_target_column(const ColumnGuess *guess, Error *err)
     const char *column = only_column_of(guess, TARGET_NAMES);
     if (column || advise_on_translation(guess->row, err))
         return column;
+    if (json_length(guess->row) == 1 && json_kind(json_first(guess->row).value) == JSON_STRING) {
+        refuse(err,
+               "the data has only one column, so it has no targets, and pawl takes none from the names of files or "
+               "folders; for task=ft, save each text beside its target in a CSV or JSON Lines file");
+        return NULL;
+    }
     bool lacks_both = guess->used->count == 0 && !first_column_of(guess->row, SOURCE_NAMES, NULL);
     refuse_unclear(guess->row, lacks_both ? &SOURCE_SIDE : &TARGET_SIDE, err);
     if (lacks_both)
@@ -164,6 +170,91 @@ bool guess_source_column(const ColumnGuess *guess, const char **column, Error *e
     refuse_unclear(guess->row, &SOURCE_SIDE, err);
     advise_on_template(guess, err);
     return false;
+}
+
+enum {
+    LEAST_ROWS = 8,   /* in which repeated values mean something */
+    SHORT_BYTES = 32, /* as a name or a class is */
+    LONG_BYTES = 64,
+};
+
+typedef struct {
+    int64_t mean_bytes;
+    bool is_text;     /* some value is a string, and not a number */
+    bool is_category; /* it has a few values, which repeat */
+    bool is_constant;
+} ColumnProfile;
+
+static ColumnProfile profile_column(const RowSample *sample, const char *column)
+{
+    AUTO(Json) *seen = json_new_object();
+    int64_t rows = json_length(sample->rows), bytes = 0;
+    bool is_text = false;
+    for (int64_t i = 0; i < rows; i++) {
+        const Json *value = json_get(json_at(sample->rows, i), column);
+        AUTO_FREE char *spelling = json_line(value);
+        json_set(seen, spelling, NULL);
+        bytes += (int64_t)strlen(spelling);
+        is_text |= json_kind(value) == JSON_STRING && !is_blank_value(value) &&
+                   !read_number(json_as_string(value, ""), &(double){0});
+    }
+    bool is_category = rows >= LEAST_ROWS && 4 * json_length(seen) <= rows;
+    return (ColumnProfile){bytes / max64(rows, 1), is_text, is_category, is_category && json_length(seen) == 1};
+}
+
+static bool refuse_guess(const RowSample *sample, const Side *side, const char *column, Error *err)
+{
+    AUTO_FREE char *example = json_line(json_get(json_at(sample->rows, 0), column));
+    int shown = (int)leading_utf8(example, (int64_t)strnlen(example, 60));
+    refuse(err, "by its name \"%.60s\" would be the %s, but it holds values such as %.*s, and the model would not see ",
+           column, side->name, shown, example);
+    error_append_columns(err, sample->unused);
+    error_append(err, "; say which is the %s with data.%s or data.%s", side->name, side->column_key,
+                 side->template_key);
+    return false;
+}
+
+static bool is_id(const char *column)
+{
+    return is_one_of(column, ID_NAMES) || ends_with(column, "_id");
+}
+
+bool check_guessed_source(const RowSample *sample, const char *column, Error *err)
+{
+    const Json *first = json_at(sample->rows, 0);
+    ColumnProfile source = profile_column(sample, column);
+    /* Without a `target` to match, `source` often says where a text came from. */
+    bool may_be_origin = is_one_of(column, "source|src") && !first_column_of(first, "target|tgt", NULL);
+    bool is_tag = source.mean_bytes <= SHORT_BYTES && (source.is_category || may_be_origin);
+    bool is_link = starts_with(json_as_string(json_get(first, column), ""), "http") && may_be_origin;
+    for (int64_t i = 0; i < sample->unused->count; i++) {
+        const char *name = sample->unused->items[i];
+        ColumnProfile other = profile_column(sample, name);
+        if (!other.is_text || is_id(name) || is_one_of(name, EXPLANATION_NAMES))
+            continue;
+        bool is_long = other.mean_bytes > LONG_BYTES;
+        if ((source.is_constant && !other.is_constant) || ((is_tag || is_link) && is_long))
+            return refuse_guess(sample, &SOURCE_SIDE, column, err);
+    }
+    return true;
+}
+
+/* A file may be sorted by its class, or hold only one, so a constant target is not wrong by itself. */
+bool check_guessed_target(const RowSample *sample, const char *column, Error *err)
+{
+    ColumnProfile target = profile_column(sample, column);
+    if (!target.is_text || is_one_of(column, CLASS_NAMES))
+        return true;
+    bool may_be_topic = is_one_of(column, "target") && target.mean_bytes <= SHORT_BYTES;
+    for (int64_t i = 0; i < sample->unused->count; i++) {
+        const char *name = sample->unused->items[i];
+        ColumnProfile other = profile_column(sample, name);
+        bool varies = !other.is_constant && (other.is_text || other.is_category) && !is_id(name);
+        if ((may_be_topic && is_one_of(name, "stance|sentiment|polarity")) ||
+            (target.is_constant && varies && (sample->is_whole_file || (may_be_topic && other.is_category))))
+            return refuse_guess(sample, &TARGET_SIDE, column, err);
+    }
+    return true;
 }
 
 bool columns_suggest_pairs(const Json *row)

@@ -19,6 +19,17 @@ const char *guess_target_column(const ColumnGuess *guess, Error *err);
 /* Fails if a column that the target may depend on would be left out. With a layout, it gives NULL for the column. */
 bool guess_source_column(const ColumnGuess *guess, const char **column, Error *err);
 
+/* The first rows of a file, in which a column that was chosen by its name must also look the part. */
+typedef struct {
+    Json *rows;
+    bool is_whole_file;
+    const Strings *unused; /* the columns that could take its place */
+} RowSample;
+
+/* These fail for "source": "Reuters" beside an unused article, and for "target": "Atheism" beside an unused stance. */
+bool check_guessed_source(const RowSample *sample, const char *column, Error *err);
+bool check_guessed_target(const RowSample *sample, const char *column, Error *err);
+
 /* Whether the row's columns, clear or not, are those of pairs rather than of running text. */
 bool columns_suggest_pairs(const Json *row);
 

@@ -123,32 +123,35 @@ bool line_is_header(const char *path, const RecordOptions *options, int64_t line
            (are_column_numbers(&first) && above_text);
 }
 
+/* Only two layouts are clear from one line: two columns, and MMLU's question, choices and letter. */
 void advise_on_numbers(const Json *row, Error *err)
 {
-    enum { MOST_COLUMNS = 8 };
-    int count = json_length(row);
-    if (count < 2 || count > MOST_COLUMNS)
+    enum { MOST_SHOWN = 12, SHOWN_BYTES = 24 };
+    AUTO_STRINGS cells = member_names(row);
+    int count = (int)cells.count;
+    if (count < 2)
         return;
-    const char *first = json_first(row).key, *second = json_next(json_first(row)).key;
-    bool starts_with_number = is_number(first) && !is_number(second);
-    bool label_first =
-        count == 2 && (starts_with_number || (!strchr(first, ' ') && !is_sentence(first) && is_sentence(second)));
-    int from = label_first || starts_with_number ? 2 : 1, to = label_first ? 2 : count - 1;
-    JsonMember last = json_first(row);
-    while (json_next(last).key)
-        last = json_next(last);
-    bool has_choices = to - from > 1 && is_one_of(last.key, "A|B|C|D|E|F"); /* as in MMLU's own files */
-    error_append(err, "; if that line is a pair and the file has no header, number the columns, as in ");
-    if (from == to) {
-        error_append(err, "data.source_column=%d", from);
+    const char *first = cells.items[0], *second = cells.items[1], *last = cells.items[count - 1];
+    error_append(err, "; if that line is a pair and the file has no header, number the columns");
+    if (count == 2) {
+        bool label_first = is_number(first) ? !is_number(second) : !strpbrk(first, " .?!") && is_sentence(second);
+        error_append(err, ", as in data.source_column=%d data.target_column=%d", 1 + label_first, 2 - label_first);
+    } else if (count > 3 && !is_number(first) && strlen(last) == 1 && *last >= 'A' &&
+               *last < 'A' + min64(count - 2, 6)) {
+        AUTO_FREE Buffer choices = {0};
+        for (int column = 2; column < count; column++)
+            buffer_printf(&choices, " %c. {%d}", 'A' + column - 2, column);
+        error_hint(err, ", as in ", hint_word("data.template={1}%s", choices.items));
+        error_append(err, " data.target_column=%d", count);
     } else {
-        AUTO_FREE Buffer template = {0};
-        for (int column = from + 1; column <= to; column++) {
-            if (has_choices)
-                buffer_printf(&template, " %c.", 'A' + column - from - 1);
-            buffer_printf(&template, " {%d}", column);
+        for (int i = 0; i < min64(count, MOST_SHOWN); i++) {
+            char *cell = cells.items[i];
+            if (strlen(cell) > SHOWN_BYTES + strlen("..."))
+                memcpy(cell + leading_utf8(cell, SHOWN_BYTES), "...", sizeof "...");
+            error_append(err, "%s%d is ", i ? ", " : " (", i + 1);
+            error_append_columns(err, &(Strings){.items = &cell, .count = 1});
         }
-        error_hint(err, "", hint_word("data.template={%d}%s", from, template.items));
+        error_hint(err, "): give data.target_column=N, and data.source_column=N or a template such as ",
+                   hint_word("data.template={N} {M}"));
     }
-    error_append(err, " data.target_column=%d", label_first ? 1 : count);
 }

@@ -10,5 +10,5 @@ bool line_is_header(const char *path, const RecordOptions *options, int64_t line
 bool has_usual_header(const Json *row);
 bool may_be_pairs_without_header(const Json *row);
 
-/* Appends the settings that number the columns of such a row. */
+/* Appends how to number the columns of such a row. */
 void advise_on_numbers(const Json *row, Error *err);

@@ -1,9 +1,17 @@
 #include "data/pairs/flat_rows.h"
 
 #include "base/words.h"
+#include "data/pairs/layouts.h"
 
 #define LABEL_MARK "__label__"
 #define SPACE " \t\r\n\v\f"
+
+static void copy_members(Json *row, const Json *object, const char *except)
+{
+    for (JsonMember m = json_first(object); m.key; m = json_next(m))
+        if (!except || !equal(m.key, except))
+            json_set(row, m.key, json_share(m.value));
+}
 
 static const char *inner_list(const Json *object)
 {
@@ -35,7 +43,100 @@ bool has_fasttext_label(const char *text)
     return false;
 }
 
-RecordShape record_shape(const Json *record)
+/* The one member that lists the rows, as in {"version": 1, "data": [{...}]}, or NULL. */
+static const Json *wrapped_rows(const Json *record)
+{
+    JsonMember list = {0};
+    for (JsonMember m = json_first(record); m.key; m = json_next(m)) {
+        if (json_kind(json_at(m.value, 0)) != JSON_OBJECT)
+            continue;
+        if (list.key || is_chat(m.value))
+            return NULL;
+        list = m;
+    }
+    if (!list.key || first_column_of(record, TARGET_NAMES "|" CHOICES_NAMES, NULL))
+        return NULL;
+    bool holds_rows = json_length(record) == 1 || is_one_of(list.key, "data|rows|records|examples|items|samples") ||
+                      first_column_of(json_at(list.value, 0), TARGET_NAMES, NULL);
+    return holds_rows ? list.value : NULL;
+}
+
+/* Text beside the list may be an instruction for all of its rows, so each gets it as a column. */
+static Json *unwrap_rows(const Json *record, const Json *list)
+{
+    Json *rows = json_new_array();
+    for (int64_t i = 0; i < json_length(list); i++) {
+        Json *row = json_push(rows, json_new_object());
+        copy_members(row, json_at(list, i), NULL);
+        for (JsonMember m = json_first(record); m.key; m = json_next(m))
+            if (json_kind(m.value) == JSON_STRING && !json_has(row, m.key))
+                json_set(row, m.key, json_share(m.value));
+    }
+    return rows;
+}
+
+/* orient="split": {"columns": ["text", "label"], "data": [["good", 1]]} */
+static Json *rows_under_names(const Json *names, const Json *lists)
+{
+    Json *rows = json_new_array();
+    for (int64_t i = 0; i < json_length(lists); i++) {
+        Json *row = json_push(rows, json_new_object());
+        for (int64_t c = 0; c < json_length(names); c++) {
+            AUTO_FREE char *number = json_line(json_at(names, c));
+            json_set(row, json_as_string(json_at(names, c), number), json_share(json_at(json_at(lists, i), c)));
+        }
+    }
+    return rows;
+}
+
+/* orient="columns": {"text": {"0": "good"}, "label": {"0": 1}}, or the same with lists. */
+static Json *rows_from_columns(const Json *columns)
+{
+    const Json *first = json_first(columns).value;
+    Json *rows = json_new_array();
+    JsonMember index = json_first(first);
+    for (int64_t i = 0; i < json_length(first); i++, index = index.key ? json_next(index) : index) {
+        Json *row = json_push(rows, json_new_object());
+        for (JsonMember m = json_first(columns); m.key; m = json_next(m))
+            json_set(row, m.key, json_share(index.key ? json_get(m.value, index.key) : json_at(m.value, i)));
+    }
+    return rows;
+}
+
+/* The rows of a record that is a whole table, as a list of objects, or NULL if it is no table. */
+static Json *table_rows(const Json *record)
+{
+    const Json *first = json_first(record).value, *names = json_get(record, "columns"),
+               *data = json_get(record, "data");
+    if (json_kind(names) == JSON_ARRAY && json_kind(json_at(data, 0)) == JSON_ARRAY)
+        return rows_under_names(names, data);
+    if (wrapped_rows(record))
+        return unwrap_rows(record, wrapped_rows(record));
+    bool same_kind = json_length(record) > 1, same_length = true, has_texts = false;
+    for (JsonMember m = json_first(record); m.key; m = json_next(m)) {
+        same_kind &= json_kind(m.value) == json_kind(first) && json_length(m.value) > 0;
+        same_length &= json_length(m.value) == json_length(first);
+        has_texts |= json_kind(json_at(m.value, 0)) == JSON_STRING;
+    }
+    if (same_kind && json_kind(first) == JSON_ARRAY)
+        return same_length && has_texts ? rows_from_columns(record) : NULL;
+    if (!same_kind || json_kind(first) != JSON_OBJECT)
+        return NULL;
+    /* Rows are numbered, or else there are many, and more of them than of columns. */
+    enum { MANY = 8 };
+    bool outer_numbers = read_number(json_first(record).key, &(double){0});
+    bool inner_numbers = read_number(json_first(first).key, &(double){0});
+    if (!outer_numbers && !inner_numbers && max64(json_length(first), json_length(record)) < MANY)
+        return NULL;
+    if (outer_numbers == inner_numbers ? json_length(first) > json_length(record) : inner_numbers)
+        return same_length ? rows_from_columns(record) : NULL;
+    Json *rows = json_new_array(); /* orient="index": {"0": {"text": "good", "label": 1}} */
+    for (JsonMember m = json_first(record); m.key; m = json_next(m))
+        json_push(rows, json_share(m.value));
+    return rows;
+}
+
+RecordShape record_shape(const Json *record, bool is_whole_file)
 {
     if (json_length(record) == 1 && has_fasttext_label(json_as_string(json_first(record).value, "")))
         return SHAPE_FASTTEXT;
@@ -48,7 +149,8 @@ RecordShape record_shape(const Json *record)
         if (row->depth > 1 && json_has(row->levels[row->depth - 1], "question"))
             return SHAPE_SQUAD;
     }
-    return SHAPE_FLAT;
+    AUTO(Json) *table = is_whole_file ? table_rows(record) : NULL;
+    return table ? SHAPE_TABLE : SHAPE_FLAT;
 }
 
 void flat_rows_free(FlatRows *rows)
@@ -62,20 +164,15 @@ void flat_rows_free(FlatRows *rows)
 void flat_rows_start(FlatRows *rows, RecordShape shape, const Json *record)
 {
     json_free(rows->record);
-    rows->record = json_share(record);
+    rows->record = shape == SHAPE_TABLE ? table_rows(record) : json_share(record);
     rows->shape = shape;
     rows->rows.count = rows->given = 0;
     if (shape == SHAPE_SQUAD)
         find_questions(rows, (NestedRow){0}, record);
-    else
+    else if (shape != SHAPE_TABLE)
         ARRAY_PUSH(&rows->rows, (NestedRow){{record}, 1});
-}
-
-static void copy_members(Json *row, const Json *object, const char *except)
-{
-    for (JsonMember m = json_first(object); m.key; m = json_next(m))
-        if (!except || !equal(m.key, except))
-            json_set(row, m.key, json_share(m.value));
+    for (int64_t i = 0; shape == SHAPE_TABLE && i < json_length(rows->record); i++)
+        ARRAY_PUSH(&rows->rows, (NestedRow){{json_at(rows->record, i)}, 1});
 }
 
 /* The answers take the hub's form, so that the same templates read both. */
@@ -136,8 +233,8 @@ const Json *flat_rows_next(FlatRows *rows)
     if (rows->given == rows->rows.count)
         return NULL;
     const NestedRow *nested = &rows->rows.items[rows->given++];
-    if (rows->shape == SHAPE_FLAT)
-        return rows->record;
+    if (rows->shape == SHAPE_FLAT || rows->shape == SHAPE_TABLE)
+        return nested->levels[0];
     rows->row = json_new_object();
     if (rows->shape == SHAPE_SQUAD)
         flatten_squad(rows->row, nested);

@@ -8,9 +8,11 @@ typedef enum {
     SHAPE_SQUAD,    /* questions within paragraphs within articles: a row for each question */
     SHAPE_ARC,      /* {"question": {"stem", "choices"}} */
     SHAPE_FASTTEXT, /* "__label__x some text": a row with `text` and `label` */
+    SHAPE_TABLE,    /* one object that holds all rows: {"data": [...]}, or a DataFrame as pandas' to_json() writes it */
 } RecordShape;
 
-RecordShape record_shape(const Json *record);
+/* Only a record that `is_whole_file` can be a table. */
+RecordShape record_shape(const Json *record, bool is_whole_file);
 
 /* Whether a word of `text` is one of fastText's labels. */
 bool has_fasttext_label(const char *text);

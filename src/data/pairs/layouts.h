@@ -10,6 +10,8 @@
 #define TARGET_NAMES                                                                                        \
     "target|targets|target_text|tgt|output|outputs|output_text|completion|response|answer|answers|summary|" \
     "highlights|label"
+/* A list under one of these is a set of classes, not a choice of right answers. */
+#define CLASS_NAMES "label|labels|tag|tags|class|classes|category|categories|topics|genres|stance|sentiment|polarity"
 /* These are never a source alone, but a target depends on them, so they are never left out unasked. */
 #define SUPPORT_NAMES                                                                                           \
     CHOICES_NAMES                                                                                               \

@@ -1,5 +1,7 @@
 #include "data/pairs/pair_format.h"
 
+#include "base/words.h"
+
 const char *const pair_format_keys[] = {"source_column", "template", "target_column", "target_template", NULL};
 
 const Side SOURCE_SIDE = {"source", "source_column", "template"},
@@ -86,6 +88,7 @@ NamedColumns pair_format_columns(const PairFormat *format)
             bool is_number = column_number(column) > 0;
             named.has_number |= is_number;
             named.has_name |= !is_number;
+            named.joins_values |= ends_with(column, ".*");
             if (side == 0 && !is_number && !named.first_source_name)
                 named.first_source_name = string_copy(column);
         }

@@ -43,6 +43,7 @@ bool pair_format_check(const PairFormat *format, Error *err);
 /* How the settings refer to columns. */
 typedef struct {
     bool has_name, has_number;
+    bool joins_values;       /* as {tags.*} does */
     char *first_source_name; /* the caller's to free; may be NULL */
 } NamedColumns;
 NamedColumns pair_format_columns(const PairFormat *format);

@@ -1,9 +1,9 @@
 #include "data/pairs/pair_plan.h"
 
 #include "base/words.h"
-#include "data/pairs/column_guess.h"
 #include "data/pairs/glue.h"
 #include "data/pairs/layouts.h"
+#include "data/pairs/python_literal.h"
 #include "formats/records/columns.h"
 
 struct PairPlan {
@@ -12,7 +12,11 @@ struct PairPlan {
     Template source, target;
     const GlueTask *glue; /* if it words the target */
     bool source_is_prompt;
+    bool source_is_guess, target_is_guess;
     bool target_is_letter, target_is_answers;
+    const char *list_column; /* the target's, if it is a plain column and so may hold lists */
+    bool joins_lists;        /* as classes, rather than taking each item as a right answer */
+    bool parses_lists;       /* that pandas printed, such as "['a', 'b']" */
 };
 
 void pair_plan_free(PairPlan *plan)
@@ -105,6 +109,8 @@ static bool choose_unnamed_sides(PairPlan *plan, const PairFormat *format, const
         layout_columns(&plan->match, &plan->used);
     }
     ColumnGuess guess = {.row = row, .first = first, .used = &plan->used, .has_layout = plan->match.layout != NULL};
+    plan->source_is_guess = !has_source && !guess.has_layout;
+    plan->target_is_guess = !wording_is_given(format->target) && !guess.has_layout;
     if (!wording_is_given(format->target) && !choose_target(plan, &guess, err))
         return false;
     if (has_source)
@@ -124,6 +130,16 @@ static bool has_chat(const Template *template, const Json *row)
         if (is_chat(json_get(row, template->holes.items[i].column)))
             return true;
     return false;
+}
+
+/* Under other names, such as `output`, a printed list may be just the text that the model should write. */
+static void plan_lists(PairPlan *plan, const char *column, const Json *first)
+{
+    const char *text = json_as_string(json_get(first, column), "");
+    plan->list_column = column;
+    plan->joins_lists = is_one_of(column, CLASS_NAMES);
+    plan->parses_lists =
+        plan->joins_lists || (is_column(column, "answer") && (starts_with(text, "['") || starts_with(text, "[\"")));
 }
 
 PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *first, Error *err)
@@ -146,6 +162,8 @@ PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *f
         const char *target = plan->target.holes.items[0].column;
         plan->target_is_letter = layout && layout->has_choices && is_one_of(target, layout->targets);
         plan->target_is_answers = !plan->target_is_letter && is_column(target, "answers");
+        if (!plan->target_is_letter && !plan->target_is_answers)
+            plan_lists(plan, target, first);
     }
     return TAKE(plan);
 }
@@ -182,6 +200,53 @@ static Fill fill_side(const Template *template, const Json *row, const Side *sid
         return fill;
     refuse(err, "the example has no %s: \"%s\" is empty", side->name, template->holes.items[0].column);
     return FILL_BAD_VALUE;
+}
+
+bool pair_plan_is_guess(const PairPlan *plan)
+{
+    return plan->source_is_guess || plan->target_is_guess;
+}
+
+bool pair_plan_check_guess(const PairPlan *plan, const RowSample *sample, Error *err)
+{
+    return (!plan->source_is_guess || check_guessed_source(sample, plan->source.holes.items[0].column, err)) &&
+           (!plan->target_is_guess || check_guessed_target(sample, plan->target.holes.items[0].column, err));
+}
+
+/* The row's target if that is a list, or else NULL. The caller frees it. */
+static Json *target_list(const PairPlan *plan, const Json *row)
+{
+    const Json *value = plan->list_column ? json_get(row, plan->list_column) : NULL;
+    AUTO(Json) *parsed = plan->parses_lists ? python_literal(value) : NULL;
+    value = parsed ? parsed : value;
+    return json_kind(value) == JSON_ARRAY ? json_share(value) : NULL;
+}
+
+char *pair_plan_describe_list(const PairPlan *plan, const Json *row)
+{
+    AUTO(Json) *list = target_list(plan, row);
+    const char *column = plan->list_column;
+    if (!list)
+        return NULL;
+    if (plan->joins_lists)
+        return string_format("the items of each list in \"%s\" are joined with spaces into one target", column);
+    bool is_printed = list != json_get(row, column);
+    return string_format("each list in \"%s\" is read as several right answers, of which an epoch draws one; "
+                         "'data.target_template={%s%s}' makes the whole list the target",
+                         column, column, is_printed ? "" : ".*");
+}
+
+static Fill fill_target(const PairPlan *plan, const Json *row, Strings *targets, Error *err)
+{
+    AUTO(Json) *list = target_list(plan, row);
+    if (!list)
+        return fill_side(&plan->target, row, &TARGET_SIDE, targets, err);
+    AUTO_FREE Buffer joined = {0};
+    if (plan->joins_lists && !append_value(&joined, plan->list_column, list, " ", err))
+        return FILL_BAD_VALUE;
+    AUTO(Json) *cell = json_new_object();
+    json_set(cell, plan->list_column, plan->joins_lists ? json_new_text(joined.items, joined.count) : TAKE(list));
+    return fill_side(&plan->target, cell, &TARGET_SIDE, targets, err);
 }
 
 bool pair_plan_needs_votes(const PairPlan *plan)
@@ -228,7 +293,7 @@ Fill pair_plan_fill(const PairPlan *plan, const Json *row, const AnswerVotes *vo
     if (fill == FILLED && plan->target_is_answers && !squad_answers(json_get(row, column), targets, err))
         return FILL_BAD_VALUE;
     if (fill == FILLED && targets->count == 0)
-        fill = fill_side(&plan->target, row, &TARGET_SIDE, targets, err);
+        fill = fill_target(plan, row, targets, err);
     for (int64_t i = 0; fill == FILLED && plan->target_is_letter && i < targets->count; i++)
         fill = answer_to_letter(votes, &choices, column, &targets->items[i], err);
     if (fill != FILLED || !plan->glue)

@@ -4,6 +4,7 @@
 
 #include "data/batch.h"
 #include "data/pairs/choices.h"
+#include "data/pairs/column_guess.h"
 #include "data/pairs/pair_format.h"
 
 typedef struct PairPlan PairPlan;
@@ -22,6 +23,13 @@ const char *pair_plan_layout(const PairPlan *plan);
 
 /* The named columns of the plan's row that it does not read. */
 Strings pair_plan_unused_columns(const PairPlan *plan);
+
+/* Whether a side rests on nothing but a column's usual name, and whether the values in `sample` bear that out. */
+bool pair_plan_is_guess(const PairPlan *plan);
+bool pair_plan_check_guess(const PairPlan *plan, const RowSample *sample, Error *err);
+
+/* Says how the target is read if it is a list in this row; otherwise NULL. The caller frees it. */
+char *pair_plan_describe_list(const PairPlan *plan, const Json *row);
 
 /* Whether the target is the letter of a choice, for which rows must vote first. */
 bool pair_plan_needs_votes(const PairPlan *plan);

@@ -12,6 +12,7 @@
 enum {
     MOST_BAD_RECORDS = 1000, /* before any good one; more mean a wrong format */
     LEAST_VOTES = 200,       /* so that one wrong answer cannot decide how all are read */
+    SAMPLE_ROWS = 200,       /* by which a guess is judged */
     OTHER_PLANS = 16,
 };
 
@@ -70,7 +71,10 @@ static RecordReader *open_probe(PairReader *reader, const char *path, const Name
         options->no_header = true;
         reader->shape = SHAPE_FASTTEXT;
     } else if (!reader->is_parallel) {
-        reader->shape = record_shape(first->fields);
+        const char *source = named->first_source_name;
+        bool is_named_as_row =
+            named->joins_values || (source && json_kind(json_get(first->fields, source)) == JSON_STRING);
+        reader->shape = record_shape(first->fields, !is_named_as_row && records_at_end(probe));
     }
     if (reader->shape == SHAPE_FASTTEXT)
         options->documents = DOCUMENTS_LINES;
@@ -82,45 +86,89 @@ static RecordReader *open_probe(PairReader *reader, const char *path, const Name
     return again;
 }
 
-/* Reads on from `row` until the answers show how they name a choice, which in a sorted file can take long. */
-static void collect_votes(PairReader *reader, RecordReader *probe, FlatRows *rows, const Json *row)
+/* Takes `note`, which may be NULL. */
+static void add_note(PairReader *reader, char *note)
 {
-    Error met_again_later;
-    for (int64_t count = 1; !(row && pair_plan_vote(reader->plan, row, &reader->votes)) || count < LEAST_VOTES;
-         count++) {
-        if ((row = flat_rows_next(rows)))
-            continue;
+    AUTO_FREE char *added = note;
+    AUTO_FREE char *earlier = added ? reader->note : NULL;
+    if (added)
+        reader->note = earlier ? string_format("%s; %s", earlier, added) : TAKE(added);
+}
+
+/* The probe's next sound row, or NULL at the end. */
+static const Json *next_probed_row(const PairReader *reader, RecordReader *probe, FlatRows *rows)
+{
+    const Json *row;
+    while (!(row = flat_rows_next(rows))) {
         Record record;
+        Error met_again_later;
         RecordStatus status = records_next(probe, &record, &met_again_later);
         if (status == RECORD_END || status == RECORD_BROKEN ||
             (reader->options.cancelled && atomic_load(reader->options.cancelled)))
             break;
-        if (status == RECORD_OK) {
+        if (status == RECORD_OK)
             flat_rows_start(rows, reader->shape, record.fields);
-            row = flat_rows_next(rows);
-        }
     }
-    if (!reader->note && answers_count_from(&reader->votes) >= 0)
-        reader->note = string_format("the answers count the choices from %d", answers_count_from(&reader->votes));
+    return row;
+}
+
+/* Reads on until the answers show how they name a choice, which in a sorted file can take long. */
+static void collect_votes(PairReader *reader, RecordReader *probe, FlatRows *rows)
+{
+    const Json *row = reader->first;
+    for (int64_t count = 1; row && (!pair_plan_vote(reader->plan, row, &reader->votes) || count < LEAST_VOTES); count++)
+        row = next_probed_row(reader, probe, rows);
+    if (answers_count_from(&reader->votes) >= 0)
+        add_note(reader, string_format("the answers count the choices from %d", answers_count_from(&reader->votes)));
+}
+
+static bool check_guess(const PairReader *reader, RecordReader *probe, FlatRows *rows, Error *err)
+{
+    AUTO(Json) *sampled = json_new_array();
+    const Json *row = reader->first;
+    for (; row && json_length(sampled) < SAMPLE_ROWS; row = next_probed_row(reader, probe, rows))
+        json_push(sampled, json_share(row));
+    return pair_plan_check_guess(reader->plan, &(RowSample){sampled, !row, &reader->unused}, err);
+}
+
+/* Adds what the file as a whole shows about why its columns are not clear. */
+static void advise_on_file(const PairReader *reader, RecordReader *probe, const Record *first, Error *err)
+{
+    const char *equals = strchr(reader->name, '=');
+    int lists_of_rows = 0;
+    for (JsonMember m = json_first(reader->first); m.key; m = json_next(m))
+        lists_of_rows += json_kind(json_at(m.value, 0)) == JSON_OBJECT && !is_chat(m.value);
+    if (first->header_line > 0 && !reader->note && !has_usual_header(reader->first))
+        advise_on_numbers(reader->first, err);
+    else if (lists_of_rows > 0 && reader->shape == SHAPE_FLAT && records_at_end(probe))
+        error_append(err,
+                     "; but the whole file is one row, so if a list in it holds the rows, save that list as a file");
+    if (equals && strchr(equals, '/'))
+        error_append(err,
+                     "; a partition folder such as label=a is not read as a column, so save the data unpartitioned");
 }
 
 static bool make_plan(PairReader *reader, RecordReader *probe, const Record *first, Error *err)
 {
     AUTO_FLAT_ROWS rows = {0};
     flat_rows_start(&rows, reader->shape, first->fields);
-    const Json *row = flat_rows_next(&rows);
-    reader->first = json_share(row);
+    const Json *row = reader->first = json_share(flat_rows_next(&rows));
     if (!(reader->plan = pair_plan_new(&reader->format, row, row, err))) {
-        if (first->header_line > 0 && !reader->note && !has_usual_header(row))
-            advise_on_numbers(row, err);
+        advise_on_file(reader, probe, first, err);
         return false;
     }
     if (pair_plan_fill(reader->plan, row, &reader->votes, &reader->text, err) == FILL_NO_COLUMN)
         return false;
     reader->unused = pair_plan_unused_columns(reader->plan);
+    for (JsonMember m = json_first(row); m.key; m = json_next(m))
+        if (!has_string(&reader->unused, m.key) && !records_check_column(probe, m.key, err))
+            return false;
+    if (reader->shape == SHAPE_TABLE)
+        add_note(reader, string_format("its one JSON object is read as a table of %" PRId64 " rows", rows.rows.count));
+    add_note(reader, pair_plan_describe_list(reader->plan, row));
     if (pair_plan_needs_votes(reader->plan))
-        collect_votes(reader, probe, &rows, row);
-    return true;
+        collect_votes(reader, probe, &rows);
+    return !pair_plan_is_guess(reader->plan) || reader->unused.count == 0 || check_guess(reader, probe, &rows, err);
 }
 
 static PairReader *new_reader(const char *path, const RecordOptions *options, const PairFormat *format)
@@ -204,8 +252,8 @@ static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
         return RECORD_OK;
     }
     if (reader->rows.rows.count > 1)
-        error_prepend(err, "%s, %s, question %" PRId64, reader->name, record_where(&reader->record).text,
-                      reader->rows.given);
+        error_prepend(err, "%s, %s, %s %" PRId64, reader->name, record_where(&reader->record).text,
+                      reader->shape == SHAPE_SQUAD ? "question" : "row", reader->rows.given);
     else
         error_prepend(err, "%s, %s", reader->name, record_where(&reader->record).text);
     return fill == FILL_AMBIGUOUS ? RECORD_BROKEN : RECORD_BAD;
