@@ -378,24 +378,43 @@ static void count_bad_records(const Source *source, SourceStats *tally, Error *f
     }
 }
 
-static bool read_sources(Inspection *inspection, Error *err)
+static bool read_split(Inspection *inspection, Split split, Error *err)
 {
     const Settings *settings = inspection->settings;
     int threads = settings->threads > 0 ? (int)settings->threads : machine_cores();
-    for (Split split = SPLIT_TRAIN; split < SPLITS; split++) {
-        const Sources *sources = corpus_sources(inspection->corpus, split);
-        if (!corpus_prepare(inspection->corpus, split, inspection->input_spec, inspection->reporter, err))
+    const Sources *sources = corpus_sources(inspection->corpus, split);
+    if (!corpus_prepare(inspection->corpus, split, inspection->input_spec, inspection->reporter, err))
+        return false;
+    for (const Source *source = sources->items; source < sources->items + sources->count; source++) {
+        ReadOptions reading = reading_of(inspection, source);
+        if (source->whole)
+            continue;
+        ARRAY_PUSH(&inspection->sources, source);
+        count_bad_records(source, &inspection->tally, split == SPLIT_UNUSED ? &(Error){0} : &inspection->first_bad);
+        if (!source_stats_add(&reading, threads, INT64_MAX, &inspection->tally, err))
             return false;
-        for (const Source *source = sources->items; source < sources->items + sources->count; source++) {
-            ReadOptions reading = reading_of(inspection, source);
-            if (source->whole)
-                continue;
-            ARRAY_PUSH(&inspection->sources, source);
-            count_bad_records(source, &inspection->tally, &inspection->first_bad);
-            if (!source_stats_add(&reading, threads, INT64_MAX, &inspection->tally, err))
-                return false;
-        }
     }
+    return true;
+}
+
+/* A run never opens the unused files, so a fault in them, such as a test set without labels, is only noted. */
+static bool read_sources(Inspection *inspection, Error *err)
+{
+    if (!read_split(inspection, SPLIT_TRAIN, err) || !read_split(inspection, SPLIT_VALID, err))
+        return false;
+    SourceStats *tally = &inspection->tally;
+    int64_t bad = tally->bad;
+    Strings problems = tally->problems;
+    tally->problems = (Strings){0};
+    bool is_read = read_split(inspection, SPLIT_UNUSED, err);
+    AUTO_STRINGS harmless = tally->problems;
+    tally->problems = problems;
+    tally->bad = bad;
+    if (!is_read && err->kind != ERROR_INPUT)
+        return false;
+    if (!is_read || harmless.count > 0)
+        report_note(inspection->reporter, "training does not read this file, so its fault does no harm: %s",
+                    is_read ? harmless.items[0] : err->message);
     return true;
 }
 

@@ -1,6 +1,7 @@
 """Known layouts from end to end, in the forms that Python's own writers give them."""
 
 import csv
+import decimal
 import json
 import shlex
 from pathlib import Path
@@ -113,6 +114,24 @@ def test_following_the_advice_gives_the_right_pairs():
     write("b.jsonl", [{"id": "x", "question": "Sum?", "table": [[1], [2]], "writer's note": "easy", "answer": "3"}])
     expected = [("question: Sum? table: 1 2 writer's note: easy", ["3"])]
     assert fed_pairs("b.jsonl", *advised_settings("b.jsonl")) == expected
+
+
+def test_a_decimal_too_wide_to_read_is_refused_only_if_it_is_used(duckdb):
+    wide = pa.array([decimal.Decimal("1.50")], pa.decimal256(40, 2))
+    pq.write_table(pa.table({"meta": [{"n": 1}], "text": ["a"], "label": ["b"], "price": wide}), "a.parquet")
+    assert inspected_pairs("a.parquet", "task=ft") == [("a", "b")]
+    for setting in ("data.target_column=price", "data.text_column=price"):
+        assert '"price" holds decimals of 40 digits' in refusal("inspect", "a.parquet", setting)
+
+
+def test_an_unlabelled_test_file_is_named_and_does_no_harm():
+    Path("d").mkdir()
+    write("d/train.csv", [{"text": f"text {i}", "label": i % 2} for i in range(20)])
+    write("d/test.csv", [{"id": 1, "text": "unlabelled"}])
+    done = pawl("inspect", "d", "task=ft")
+    assert done.stdout.endswith("  sound\n")
+    assert "d/test.csv is not used" in done.stderr and "does no harm: d/test.csv, line 1" in done.stderr
+    assert "is not used" not in pawl("inspect", "d,d/test.csv").stderr
 
 
 def test_skipping_bad_records_does_not_hide_an_open_index_base():

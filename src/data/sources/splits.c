@@ -208,15 +208,6 @@ static bool find_valid(Splits *splits, Error *err)
     return true;
 }
 
-static void note_held_out(const DataFiles *files, const char *why, Reporter *reporter)
-{
-    if (files->count == 1)
-        report_note(reporter, "%s is held out, as its name says %s", files->items[0].path, why);
-    else if (files->count > 1)
-        report_note(reporter, "%s and %" PRId64 " more are held out, as their names say %s", files->items[0].path,
-                    files->count - 1, why);
-}
-
 /* What a search found, less whatever is held out. A glob that matches only held-out names has asked for them. */
 static bool choose_training_files(const Splits *splits, const DataEntry *entry, Listing *listing, DataFiles *chosen,
                                   Error *err)
@@ -237,9 +228,6 @@ static bool choose_training_files(const Splits *splits, const DataEntry *entry, 
     if (chosen->count == 0)
         return refuse(err, "every file of %s is held out, by data.valid or by being named validation or test",
                       entry->path);
-    Reporter *reporter = entry->has_tasks || splits->inspecting ? NULL : splits->reporter;
-    note_held_out(&listing->files[NAMED_VALIDATION], "validation", reporter);
-    note_held_out(&listing->files[NAMED_TEST], "test", reporter);
     return true;
 }
 
@@ -282,6 +270,26 @@ static void add_unused(Splits *splits, const DataEntry *entry, const DataFiles *
     data_files_add_all(&source->files, files);
 }
 
+/* Names the files that their names keep out of training. One that the settings also name outright needs no note. */
+static void note_named_files(const Splits *splits, const DataFiles *files, NameKind kind)
+{
+    AUTO_HASH_SET trained = files_of(&splits->sources[SPLIT_TRAIN]);
+    AUTO_HASH_SET scored = files_of(&splits->sources[SPLIT_VALID]);
+    const char *first = NULL;
+    int64_t count = 0;
+    for (const DataFile *file = files->items; file < files->items + files->count; file++)
+        if (!has_file(&trained, file) && !has_file(&scored, file) && count++ == 0)
+            first = file->path;
+    if (count == 0)
+        return;
+    bool is_held_out = kind == NAMED_VALIDATION && !splits->settings->data.valid;
+    AUTO_FREE char *subject =
+        count == 1 ? string_format("%s is", first) : string_format("%s and %" PRId64 " more are", first, count - 1);
+    report_note(splits->reporter, "%s %s, as %s %s%s", subject, is_held_out ? "held out" : "not used",
+                count == 1 ? "its name says" : "their names say", kind == NAMED_TEST ? "test" : "validation",
+                is_held_out ? "" : "; to train on such a file, add its path to data.train after a comma");
+}
+
 static bool find_train(Splits *splits, Sources *validation, Error *err)
 {
     const Settings *settings = splits->settings;
@@ -293,6 +301,7 @@ static bool find_train(Splits *splits, Sources *validation, Error *err)
     if (splits->temperature == 0 && any_apart(&entries) && !any_weight(&entries))
         splits->temperature = 1;
     bool tempered = splits->temperature > 0, mixture = tempered || any_weight(&entries);
+    AUTO_LISTING named = {0};
     for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++) {
         AUTO_LISTING listing = {0};
         AUTO_DATA_FILES chosen = {0};
@@ -305,10 +314,14 @@ static bool find_train(Splits *splits, Sources *validation, Error *err)
             data_files_add_all(&source_for(train, entry, mixture)->files, &chosen);
             data_files_add_all(&source_for(validation, entry, mixture)->files, &listing.files[NAMED_VALIDATION]);
         }
+        for (NameKind kind = NAMED_VALIDATION; kind < NAME_KINDS && !entry->has_tasks; kind++)
+            data_files_add_all(&named.files[kind], &listing.files[kind]);
         add_unused(splits, entry, &listing.files[NAMED_TEST]);
         if (settings->data.valid)
             add_unused(splits, entry, &listing.files[NAMED_VALIDATION]);
     }
+    for (NameKind kind = NAMED_VALIDATION; kind < NAME_KINDS; kind++)
+        note_named_files(splits, &named.files[kind], kind);
     if (tempered && train->count == 1)
         report_warning(splits->reporter, "data.temperature has no effect, as data.train is a single source");
     return true;

@@ -277,7 +277,7 @@ static bool find_in_archive(FileSearch *search, const DataFile *file, Error *err
     if (!open_archive(search->context, file, ASKED_BY_FOLDER, found, err))
         return false;
     found_files_sort(found);
-    if (found->count == 1 && !found->items[0].is_paperwork) {
+    if (found->count == 1 && found->items[0].paperwork == NOT_PAPERWORK) {
         found->items[0].asked = ASKED_BY_NAME;
         return true;
     }

@@ -45,19 +45,20 @@ bool is_media_name(const char *path)
                                   ".safetensors .ckpt .pth .onnx .gguf .h5 .pyc .obj .dylib .dll .exe .class .jar");
 }
 
-/* Files that travel with a data set and describe it. */
-static bool is_paperwork(const char *name, FileType type)
+static Paperwork paperwork_by_name(const char *name, FileType type)
 {
     if (word_is_among(name, strlen(name),
                       "dataset_info.json dataset_infos.json dataset_dict.json state.json sample_submission.csv "
                       "_SUCCESS Thumbs.db desktop.ini"))
-        return true;
-    size_t capitals = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"), stem = strcspn(name, ".");
-    bool shouted = capitals > 1 && strchr("-_ ", name[capitals]); /* LICENSE-MIT.txt */
-    return type != FILE_TABLE && (type != FILE_CODE || capitals > 1) && type != FILE_ARCHIVE &&
-           word_is_among(name, shouted ? capitals : stem,
-                         "readme license licence licenses copying notice changelog citation checksums md5sums "
-                         "sha1sums sha256sums");
+        return SURELY_PAPERWORK;
+    size_t capitals = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"), stem = strcspn(name, ".");
+    if (type == FILE_TABLE || type == FILE_ARCHIVE || (type == FILE_CODE && capitals < stem))
+        return NOT_PAPERWORK;
+    bool has_qualifier = name[capitals] == '-' || name[capitals] == '_'; /* LICENSE-MIT.txt */
+    if (word_is_among(name, has_qualifier ? capitals : stem,
+                      "readme license licence licenses changelog checksums md5sums sha1sums sha256sums"))
+        return capitals == stem ? SURELY_PAPERWORK : LIKELY_PAPERWORK;
+    return capitals == stem && word_is_among(name, stem, "copying notice citation") ? SURELY_PAPERWORK : NOT_PAPERWORK;
 }
 
 static FileType type_by_name(const char *name)
@@ -90,7 +91,7 @@ FoundFile *found_files_add(FoundFiles *files, const DataFile *file, Asked asked)
 {
     FileType type = type_by_name(base_name(file->path));
     ARRAY_PUSH(files, (FoundFile){data_file_copy(file), asked, type,
-                                  .is_paperwork = is_paperwork(base_name(file->path), type)});
+                                  .paperwork = paperwork_by_name(base_name(file->path), type)});
     return &files->items[files->count - 1];
 }
 

@@ -27,12 +27,19 @@ typedef enum {
     FILE_ARCHIVE,
 } FileType;
 
+/* Files that travel with a data set and describe it. */
+typedef enum {
+    NOT_PAPERWORK,
+    LIKELY_PAPERWORK, /* license.txt or README_zh.md, which could be documents, so leaving them out is reported */
+    SURELY_PAPERWORK, /* README.md, LICENSE, dataset_info.json... */
+} Paperwork;
+
 typedef struct {
     DataFile file; /* owns its strings */
     Asked asked;
     FileType type;
-    bool is_paperwork; /* README.md, LICENSE, dataset_info.json... */
-    bool is_absent;    /* a member that was not unpacked */
+    Paperwork paperwork;
+    bool is_absent; /* a member that was not unpacked */
     SplitRole role;
     const char *left_out; /* why it is not read, to follow a count and suffixes in a message; NULL if it is read */
 } FoundFile;

@@ -53,7 +53,7 @@ static bool join(Pairing *pairing, FoundFile *source, const DataFile *target, Er
     source->file.target_local = target->local ? string_copy(target->local) : NULL;
     source->file.size += target->size;
     source->type = FILE_TABLE;
-    source->is_paperwork = false;
+    source->paperwork = NOT_PAPERWORK;
     return true;
 }
 

@@ -54,7 +54,7 @@ static const char *reason_by_itself(const FoundFile *found, bool pairs)
         return "links in an archive";
     /* *.txt means README.txt too, but no reader could make sense of dataset_info.json, or find pairs in a licence. */
     Asked enough = found->type == FILE_TABLE || pairs ? ASKED_BY_NAME : ASKED_BY_PREFIX;
-    if (found->is_paperwork && found->asked < enough)
+    if (found->paperwork != NOT_PAPERWORK && found->asked < enough)
         return PAPERWORK;
     if (found->asked >= ASKED_BY_SUFFIX)
         return NULL;
@@ -229,7 +229,8 @@ void select_data_files(FoundFiles *sorted, int64_t root_length, const HubSets *c
 
 bool is_worth_reporting(const FoundFile *found)
 {
-    return found->left_out && (found->left_out != PAPERWORK || found->asked != ASKED_BY_FOLDER);
+    return found->left_out &&
+           (found->left_out != PAPERWORK || found->paperwork != SURELY_PAPERWORK || found->asked != ASKED_BY_FOLDER);
 }
 
 typedef struct {
@@ -305,8 +306,8 @@ static bool is_most_left_out(const FoundFiles *files)
             return false; /* the data has named itself */
         if (!found->left_out)
             count_file(&read, found);
-        else if (found->asked != ASKED_BY_FOLDER || found->is_paperwork || found->left_out == BESIDE_THE_DATA ||
-                 found->left_out == ALREADY_UNPACKED)
+        else if (found->asked != ASKED_BY_FOLDER || found->paperwork != NOT_PAPERWORK ||
+                 found->left_out == BESIDE_THE_DATA || found->left_out == ALREADY_UNPACKED)
             continue;
         else if (found->type == FILE_MEDIA || found->type == FILE_SETTINGS || found->left_out == NO_PAIRS)
             count_file(&incidental, found);

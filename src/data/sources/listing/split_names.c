@@ -23,6 +23,7 @@ typedef struct {
     bool title;      /* it has a space, or capitals as in Turing_test */
     bool usual;      /* the keyword is not also a common subject, as "testing" and "evaluation" are */
     bool only_split; /* the keyword is "val" or "valid", which name nothing else */
+    bool is_topic;   /* the keyword may well name a team or a subject, as "dev" and "testing" do */
 } Entry;
 typedef ARRAY(Entry) Entries;
 
@@ -90,6 +91,7 @@ static void parse_name(Entry *entry, const char *name)
             entry->dotted = word > stem && word[-1] == '.';
             entry->usual = !word_is_among(word, length, "training testing evaluation");
             entry->only_split = word_is_among(word, length, "val valid");
+            entry->is_topic = word_is_among(word, length, "dev testing evaluation");
             leading |= remainder.count == 0;
             trailing = true;
             append_lower(&template, "@", 1);
@@ -139,6 +141,7 @@ typedef ARRAY(const char *) Templates; /* sorted, each once */
 
 typedef struct {
     Templates of_role[ROLE_TESTING + 1];
+    Templates topics; /* of the sub-folders without a keyword */
     bool crowded, is_source_tree, is_top;
 } Folder;
 
@@ -186,12 +189,18 @@ static bool is_meant_as_split(const Folder *folder, const Entry *entry)
         return (paired && beside_training) || (folder->is_top && entry->bare);
     if (folder->crowded && entry->genre == GENRE_TEXT)
         return !entry->title && ((entry->bare && entry->usual) || entry->dotted || (paired && entry->usual));
-    if (entry->bare || entry->dotted || paired)
+    if (entry->dotted || paired)
         return true;
-    if (entry->genre == GENRE_TABLE)
-        return entry->at_edge || (beside_training && !folder->crowded);
-    return !entry->title && (beside_training || has(folder, ROLE_UNNAMED, entry->remainder) ||
-                             (entry->role == ROLE_VALIDATION && entry->at_edge));
+    if (entry->bare) /* but not dev/ beside hr/ and sales/ */
+        return !entry->is_folder || !entry->is_topic || beside_training || folder->topics.count < 2;
+    bool is_table = entry->genre == GENRE_TABLE;
+    if (entry->title && !is_table)
+        return false;
+    if (has(folder, ROLE_UNNAMED, entry->remainder) || (beside_training && (entry->at_edge || !folder->crowded)))
+        return true;
+    /* my_test.csv beside one other table is its test set, but blood_test.csv among several is one more subject. */
+    bool is_one_of_two = folder->of_role[ROLE_UNNAMED].count < 2 && (is_table || entry->role == ROLE_VALIDATION);
+    return entry->at_edge && (entry->only_split || is_one_of_two);
 }
 
 static SplitRole decide(const Folder *folder, const Entry *entry)
@@ -213,7 +222,10 @@ static bool decide_all(Entries *entries, bool is_source_tree, bool is_top)
     for (int64_t i = 0; i < entries->count; i++) {
         const Entry *entry = &entries->items[i];
         ARRAY_PUSH(&folder.of_role[entry->both ? ROLE_UNNAMED : entry->role], entry->template);
+        if (entry->is_folder && entry->role == ROLE_UNNAMED)
+            ARRAY_PUSH(&folder.topics, entry->template);
     }
+    sort_unique(&folder.topics);
     int64_t names = 0;
     for (SplitRole role = ROLE_UNNAMED; role <= ROLE_TESTING; role++) {
         sort_unique(&folder.of_role[role]);
@@ -227,6 +239,7 @@ static bool decide_all(Entries *entries, bool is_source_tree, bool is_top)
     }
     for (SplitRole role = ROLE_UNNAMED; role <= ROLE_TESTING; role++)
         free(folder.of_role[role].items);
+    free(folder.topics.items);
     return holds_out;
 }
 
