@@ -3,7 +3,7 @@
 
 #include "base/random.h"
 #include "support/test.h"
-#include "tasks/denoise/objective.h"
+#include "tasks/denoise/objectives.h"
 
 enum { END = 1, FIRST_SENTINEL = 1 << 20, SENTINELS = 1000 };
 
