@@ -6,10 +6,8 @@ python bench/curve.py TRAIN.txt.gz VALID.txt.gz [--steps 1000] [--seeds 3] [--th
 
 import argparse
 import gzip
-import json
 import math
 import statistics
-import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -18,9 +16,9 @@ from typing import Any
 import numpy as np
 import sentencepiece
 import torch
+from measure import PAWL, output_of, print_header, print_row, records_of, with_range
 from peer import fresh_model, trainer
 
-PAWL = Path(__file__).resolve().parents[1] / "build" / "pawl"
 PIECES, EMBEDDING_ROWS, BATCH, POINTS = 8000, 8192, 32, 5
 INPUT_LENGTH, ROW, NOISE, SPANS = 128, 141, 21, 7
 END, FIRST_SENTINEL = 1, PIECES + 99
@@ -97,15 +95,11 @@ def pawl_curve(precision: str, options: argparse.Namespace, vocabulary: Path, se
         "out": vocabulary.parent / f"{precision}-{seed}",
     }
     words = [f"{key}={value}" for key, value in settings.items()]
-    lines = subprocess.check_output([options.pawl, "train", "--json", *words], stderr=subprocess.DEVNULL).splitlines()
-    return [record["loss"] for record in map(json.loads, lines) if record.get("split") == "eval"]
+    records = records_of(options.pawl, "train", "--json", *words)
+    return [record["loss"] for record in records if record.get("split") == "eval"]
 
 
 TRAINERS = {"fp32": partial(pawl_curve, "fp32"), "bf16": partial(pawl_curve, "bf16"), "PyTorch": partial(pytorch_curve)}
-
-
-def summary(losses: tuple[float, ...]) -> str:
-    return f"{statistics.mean(losses):.3f} ({min(losses):.3f} to {max(losses):.3f})"
 
 
 def main() -> None:
@@ -124,16 +118,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         vocabulary = Path(scratch) / "vocabulary"
         data = [f"data.train={options.train}", f"data.valid={options.valid}"]
-        subprocess.check_call([options.pawl, "vocab", "train", vocabulary, *data, f"vocab.size={PIECES}"])
+        output_of(options.pawl, "vocab", "train", vocabulary, *data, f"vocab.size={PIECES}")
         for seed in range(options.seeds):
             for name, found in curves.items():
                 found.append(TRAINERS[name](options, vocabulary, seed))
                 print(f"seed {seed}, {name}: {np.round(found[-1], 3)}", flush=True)
 
-    steps = [str(point * options.steps // POINTS) for point in range(1, POINTS + 1)]
-    print(f"\n| Mean (range) at step | {' | '.join(steps)} |\n|{'---|' * (POINTS + 1)}")
+    print_header("Mean (range) at step", *(point * options.steps // POINTS for point in range(1, POINTS + 1)))
     for name, found in curves.items():
-        print(f"| {name} | {' | '.join(map(summary, zip(*found, strict=True)))} |")
+        print_row(name, *(with_range(losses, ".3f", statistics.mean) for losses in zip(*found, strict=True)))
 
 
 if __name__ == "__main__":

@@ -6,15 +6,13 @@ python bench/data_order.py [--pairs 128000] [--lines 60000]
 """
 
 import argparse
-import json
 import os
 import random
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from yardstick import BUILD
+from measure import BUILD, PAWL, print_header, print_row, records_of, verdict
 
 TARGET_POINTS, TARGET_LOSS = 2.0, 0.02  # the most by which the sorted data may be worse: in accuracy, and as a share
 T5 = {"d_model": 32, "d_ff": 64, "d_kv": 16, "num_heads": 2, "num_layers": 1, "num_decoder_layers": 1}
@@ -22,20 +20,17 @@ GPT = {"n_embd": 32, "n_head": 2, "n_layer": 1}
 
 
 def pawl(*words: str) -> list[dict[str, float]]:
-    done = subprocess.run([BUILD / "pawl", *words, "--json"], capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    return records_of(PAWL, *words, "--json")
 
 
-def lexicon(letters: str, count: int) -> list[str]:
+def made_up_words(letters: str, count: int) -> list[str]:
     chance = random.Random(letters)
     return ["".join(chance.choices(letters, k=chance.randint(3, 8))) for _ in range(count)]
 
 
 def reviews(count: int, chance: random.Random) -> list[str]:
     """Rows whose label shows in a tenth of their words, sorted by it."""
-    words = lexicon("abcdefghijklmnop", 340)
+    words = made_up_words("abcdefghijklmnop", 340)
     plain, cues = words[:300], {"bad": words[300:320], "good": words[320:]}
     return [
         " ".join(chance.choice(cues[label] if chance.random() < 0.1 else plain) for _ in range(24)) + f",{label}\n"
@@ -46,7 +41,7 @@ def reviews(count: int, chance: random.Random) -> list[str]:
 
 def language(letters: str, count: int, chance: random.Random) -> list[str]:
     """Lines in which each word is followed by one of three others."""
-    words, lines = lexicon(letters, 150), []
+    words, lines = made_up_words(letters, 150), []
     for _ in range(count):
         numbers = [chance.randrange(150)]
         while len(numbers) < 20:
@@ -70,8 +65,7 @@ def compare(name: str, words: list[str], shape: dict[str, int], data: tuple[str,
     for streamed in False, True:
         in_order, shuffled = (score(words, shape, path, streamed, key) for path in data)
         good = in_order <= shuffled * (1 + TARGET_LOSS) if key == "loss" else in_order >= shuffled - TARGET_POINTS
-        print(f"| {name} | {'streamed' if streamed else 'indexed'} | {in_order:.3f} | {shuffled:.3f} |", end=" ")
-        print("met |" if good else "MISSED |")
+        print_row(name, "streamed" if streamed else "indexed", f"{in_order:.3f}", f"{shuffled:.3f}", verdict(good))
         met &= good
     return met
 
@@ -104,7 +98,7 @@ def main() -> None:
         Path("fresh.txt").write_text("".join(line for letters in lines for line in language(letters, 300, chance)))
         pawl("vocab", "train", "both", "task=lm", "data.train=mixed.txt", "vocab.size=1000")
 
-        print("| Data | Order | Sorted | Shuffled | Target |")
+        print_header("Data", "Order", "Sorted", "Shuffled", "Target")
         pairs = [
             "task=ft",
             "model.name=t5-tiny",
@@ -115,7 +109,7 @@ def main() -> None:
         text = ["model.name=gpt2-tiny", "model.tokenizer=both", "data.input_length=64", "data.valid=fresh.txt"]
         met = compare("pairs, exact match", pairs, T5, ("sorted.csv", "shuffled.csv"), "exact_match")
         met &= compare("two languages, loss", text, GPT, ("languages", "mixed.txt"), "loss")
-    sys.exit(0 if met else 1)
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

@@ -19,11 +19,12 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from yardstick import BUILD, peak_bytes
+from measure import BUILD, PAWL, Process, output_of, print_header, print_row, timed, verdict
 
 TARGET_RESUME_SECONDS = 2.0
 TARGET_INDEXING = 3.0  # times a plain read of the text (taken as 1 GB/s at best), beyond 2 s that any start may take
 TARGET_MEMORY_MIB = 100
+TRUSTED_AGE_SECONDS = 2  # pawl trusts a file's timestamps only once they are that old
 INPUT_LENGTH, BLOCK_BYTES, ROUND_BYTES = 512, 32 * 568, 64 * 2**20
 SHAPE = {"d_model": 8, "d_ff": 8, "d_kv": 4, "num_heads": 1, "num_layers": 1, "num_decoder_layers": 1}
 MODEL = ["model.name=t5-tiny", *(f"model.overwrite.{key}={size}" for key, size in SHAPE.items())]
@@ -52,11 +53,9 @@ def reading_seconds(path: Path) -> float:
 
 def train(*words: str) -> tuple[float, float]:
     """Its seconds, and its peak memory in MiB."""
-    started = time.perf_counter()
-    command = [str(BUILD / "pawl"), "train", *words]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, text=True)
-    peak = peak_bytes(process)
-    return time.perf_counter() - started, peak / 2**20
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    seconds, peak = timed(lambda: Process([PAWL, "train", *words], **quiet).wait_for_peak_bytes())
+    return seconds, peak / 2**20
 
 
 def move_deep(checkpoint: Path, size: int, streamed: bool) -> None:
@@ -85,14 +84,14 @@ def measure(path: Path, size: int, streamed: bool, scratch: Path) -> bool:
     move_deep(run / "checkpoints/step-1", size, streamed)
     train(f"out={run}", "stop.step=2")  # a run that had come so far would have cached its round
     resume, resume_memory = train(f"out={run}", "stop.step=3")
-    shutil.rmtree(cache)
+    shutil.rmtree(cache, ignore_errors=True)  # a small corpus has none
     rebuilt, _ = train(f"out={run}", "stop.step=4")
     memory = max(start_memory, resume_memory)
     met = resume < TARGET_RESUME_SECONDS and start < 2 + TARGET_INDEXING * max(reading, size / 1e9)
     met &= memory < TARGET_MEMORY_MIB
     cells = [f"{size / 1e6:,.0f} MB{', gzipped' * (path.suffix == '.gz')}", "streamed" if streamed else "indexed"]
     cells += [f"{seconds:.1f} s" for seconds in (reading, start, resume, rebuilt)]
-    print("|", " | ".join([*cells, f"{memory:.0f} MiB", f"{cached / 1e6:,.0f} MB", "met" if met else "MISSED"]), "|")
+    print_row(*cells, f"{memory:.0f} MiB", f"{cached / 1e6:,.0f} MB", verdict(met))
     return met
 
 
@@ -106,17 +105,20 @@ def main() -> None:
         scratch = Path(name)
         os.environ["HF_ASSETS_CACHE"] = str(scratch / "cache")
         vocabulary = ["vocab", "train", f"{scratch}/vocabulary", f"data.train={options.text}", "vocab.size=2000"]
-        subprocess.run([BUILD / "pawl", *vocabulary], check=True, capture_output=True)
-        print("| Text | Order | Reading it | First start | Resume | Without the cache | Memory | Cache | Targets |")
+        output_of(PAWL, *vocabulary)
+        seconds = "Reading it", "First start", "Resume", "Without the cache"
+        print_header("Text", "Order", *seconds, "Memory", "Cache", "Targets")
         for megabytes in options.megabytes:
             path = scratch / "corpus.txt"
             with ProcessPoolExecutor(1) as apart:  # a child's peak memory is never below this process's
                 apart.submit(write_corpus, options.text.read_text().split(), megabytes * 10**6, path).result()
-            time.sleep(2)  # pawl trusts the times of a file only once they are that old
+            changed = max(file.stat().st_ctime for file in scratch.glob("corpus.txt*"))
+            while time.time() < changed + TRUSTED_AGE_SECONDS:
+                time.sleep(0.05)
             for stored in path, Path(f"{path}.gz"):
                 for streamed in False, True:
                     met &= measure(stored, path.stat().st_size, streamed, scratch)
-    sys.exit(0 if met else 1)
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

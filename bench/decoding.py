@@ -6,7 +6,6 @@ python bench/decoding.py [--rounds 3] [--threads N] [--model google/flan-t5-base
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -14,16 +13,25 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import ctranslate2
 import torch
+from measure import (
+    PAWL,
+    Process,
+    Verdicts,
+    add_threads_option,
+    conclude,
+    print_header,
+    print_row,
+    speed_verdict,
+    timed,
+    with_range,
+)
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-PAWL = Path(__file__).resolve().parent.parent / "build" / "pawl"
 TARGET_SPEEDS = {1: 2.0, 16: 1.0}
-TARGET_BANDWIDTH = 0.8  # at batch 1, where it will do instead
 
 SENTENCES = [
     "A ratchet lets a wheel turn one way, and a small catch keeps it from turning back.",
@@ -46,8 +54,8 @@ Answers = list[list[int]]
 
 def pawl_turn(prompts: list[str], words: list[str], batch: int) -> tuple[float, Answers]:
     """A first batch is answered before the clock starts, so that loading is not timed."""
-    command = [str(PAWL), "generate", *words, "--json", f"optim.batch_size={batch}"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    command = [PAWL, "generate", *words, "--json", f"optim.batch_size={batch}"]
+    with Process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdin and process.stdout
         print(prompts[0], file=process.stdin, flush=True)
         process.stdout.readline()
@@ -95,13 +103,9 @@ def bytes_per_token(model: Any) -> int:
 
 
 def read_bandwidth(size: int) -> float:
-    """Bytes a second: the best of several passes over `size` bytes, by a sum or by a product."""
+    """Bytes a second: the best of several passes over `size` bytes, by a sum or by a matrix-vector product."""
     matrix, vector = torch.ones(size // 4 // 512, 512), torch.ones(512)
-    seconds = []
-    for read in [matrix.sum, partial(matrix.mv, vector)] * 5:
-        started = time.perf_counter()
-        read()
-        seconds.append(time.perf_counter() - started)
+    seconds = [timed(read)[0] for read in [matrix.sum, partial(matrix.mv, vector)] * 5]
     return float(matrix.nbytes / min(seconds))
 
 
@@ -109,7 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="google/flan-t5-small")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     parser.add_argument("--max-new-tokens", type=int, default=64)
     options = parser.parse_args()
 
@@ -123,8 +127,8 @@ def main() -> None:
     words = [options.model, "device=cpu", f"threads={options.threads}"]
     words.append(f"generate.max_new_tokens={options.max_new_tokens}")
 
-    print("| Batch | Tokens | pawl, tokens a second (range) | transformers | CTranslate2 |\n|---|---|---|---|---|")
-    verdicts = {}
+    print_header("Batch", "Tokens", "pawl, tokens a second (range)", *peers)
+    verdicts: Verdicts = {}
     for batch, target in TARGET_SPEEDS.items():
         prompts = PROMPTS[:6] if batch == 1 else PROMPTS
         rates: dict[str, list[float]] = {name: [] for name in ("pawl", *peers)}
@@ -139,24 +143,18 @@ def main() -> None:
                     sys.exit(f"pawl and {name} make different ids at batch {batch}")
                 rates[name].append(tokens / seconds)
             bandwidths.append(read_bandwidth(bytes_per_token(model)))
-        spans = [f"{statistics.median(found):.0f} ({min(found):.0f} to {max(found):.0f})" for found in rates.values()]
-        print(f"| {batch} | {tokens} | {' | '.join(spans)} |")
+        print_row(batch, tokens, *(with_range(found, ".0f") for found in rates.values()))
 
         ours = statistics.median(rates["pawl"])
         ratio, lead = (ours / statistics.median(rates[name]) for name in peers)
-        verdicts[f"{lead:.2f} times CTranslate2 at batch {batch} (target 1)"] = lead >= 1
-        claim, met = f"{ratio:.2f} times transformers at batch {batch} (target {target})", ratio >= target
+        verdicts |= speed_verdict(lead, f"CTranslate2 at batch {batch}", 1)
+        verdicts |= speed_verdict(ratio, f"transformers at batch {batch}", target)
         if batch == 1:
             bandwidth = statistics.median(bandwidths)
             share = ours * bytes_per_token(model) / bandwidth
-            claim += f", or {share:.0%} of {bandwidth / 1e9:.1f} GB/s of memory (target {TARGET_BANDWIDTH:.0%})"
-            met = met or share >= TARGET_BANDWIDTH
-        verdicts[claim] = met
 
-    print()
-    for claim, met in verdicts.items():
-        print(f"{'met' if met else 'MISSED'}: {claim}")
-    sys.exit(0 if all(verdicts.values()) else 1)
+    print(f"\nAt batch 1, pawl uses {share:.0%} of {bandwidth / 1e9:.1f} GB/s of memory bandwidth.")
+    conclude(verdicts)
 
 
 if __name__ == "__main__":

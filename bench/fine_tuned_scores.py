@@ -8,10 +8,7 @@ python bench/fine_tuned_scores.py [--seeds 3] [--qnli-steps 24] [--instruction-s
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -19,7 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from peer_tuning import BATCH_SIZE, BUILD, DATA, Example, Tuner, batches_of, by_length, recipe, sources_of
+from measure import BUILD, DATA, PAWL, add_threads_option, print_header, print_row, print_verdicts, records_of
+from peer_tuning import BATCH_SIZE, Example, Tuner, batches_of, by_length, recipe, sources_of
 from rouge_score.rouge_scorer import RougeScorer
 from transformers import AutoTokenizer
 
@@ -54,10 +52,7 @@ class Contest:
         self.held_out = [one for batch in batches_of("valid", self.held_out_batches, self.words) for one in batch]
 
     def pawl(self, *words: str) -> dict[str, float]:
-        done = subprocess.run([str(BUILD / "pawl"), "train", "--json", *self.words, *words], capture_output=True)
-        if done.returncode != 0:
-            sys.exit(done.stderr.decode())
-        return dict(json.loads(done.stdout.splitlines()[-1]))
+        return dict(records_of(PAWL, "train", "--json", *self.words, *words)[-1])
 
     def our_score(self, seed: int | None) -> float:
         """Without a seed, of the model as it was."""
@@ -89,21 +84,18 @@ class Contest:
             theirs.append(self.their_score(seed))
             print(f"{self.job.name}, seed {seed}: pawl {ours[-1]:.2f}, PyTorch {theirs[-1]:.2f}", file=sys.stderr)
 
-        print(f"\n{self.job.name}: {self.job.metric} on {len(self.held_out)} examples; {self.job.steps} steps\n")
-        print("| | Before | After, by seed | Mean |\n|---|---|---|---|")
+        print(f"\n{self.job.name}: {self.job.metric} on {len(self.held_out)} examples; {self.job.steps} steps")
+        print_header("", "Before", "After, by seed", "Mean")
         for name, (before, *after) in ("pawl", ours), ("PyTorch", theirs):
             each = ", ".join(f"{score:.1f}" for score in after)
-            print(f"| {name} | {before:.1f} | {each} | {statistics.mean(after):.1f} |")
+            print_row(name, f"{before:.1f}", each, f"{statistics.mean(after):.1f}")
         gap = abs(statistics.mean(ours[1:]) - statistics.mean(theirs[1:]))
         spread = max(theirs[1:]) - min(theirs[1:])
         verdicts = {
             f"the means are {gap:.2f} apart, and PyTorch's seeds {spread:.2f}": round(gap, 6) <= spread,
             "every run ends above where it began": min(ours[1:]) > ours[0] and min(theirs[1:]) > theirs[0],
         }
-        print()
-        for claim, met in verdicts.items():
-            print(f"{'met' if met else 'MISSED'}: {claim}", flush=True)
-        return all(verdicts.values())
+        return print_verdicts(verdicts)
 
 
 def main() -> None:
@@ -118,7 +110,7 @@ def main() -> None:
     parser.add_argument("--instruction-steps", type=int, default=16, help="0 leaves Natural Instructions out")
     parser.add_argument("--demonstrations", type=int, default=0, help="in each prompt; nanoT5 has 2")
     parser.add_argument("--longest-answer", type=int, default=32, help="in tokens; nanoT5 has 128")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
@@ -129,7 +121,7 @@ def main() -> None:
         Job("Natural Instructions", tasks, options.instruction_steps, options.longest_answer, "rougeL", rouge_l),
     ]
     results = [Contest(job, options).play(options.seeds) for job in jobs if job.steps > 0]
-    sys.exit(0 if all(results) else 1)
+    sys.exit(not all(results))
 
 
 if __name__ == "__main__":

@@ -5,28 +5,24 @@ python bench/fine_tuning.py [--rounds 2] [--threads N]
 """
 
 import argparse
-import json
 import math
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from peer_tuning import BUILD, DATA, Example, Tuner, batches_of, recipe
+from measure import DATA, Verdicts, add_threads_option, conclude, print_header, print_row, speed_verdict, timed
+from peer_tuning import Example, Tuner, batches_of, pawl_steps, recipe
 
 TARGET_SPEED = 1.5
-RATE = 5e-5
+LEARNING_RATE = 5e-5
 
 
 @dataclass
 class Contest:
     name: str
     words: list[str]
-    steps: int  # that are timed in a round, after one that is not
+    steps: int  # timed in a round, after one warm-up step
     batches: list[list[Example]] = field(default_factory=list)
     our_seconds: float = 0
     their_seconds: float = 0
@@ -36,30 +32,13 @@ class Contest:
         return self.their_seconds / self.our_seconds
 
 
-def our_steps(words: list[str], count: int) -> list[dict[str, float]]:
-    """The records of a run's first steps. It is then killed, which spares the disk its checkpoint."""
-    with tempfile.TemporaryDirectory(dir=BUILD) as folder, tempfile.TemporaryFile("w+") as messages:
-        quiet = ["eval.steps=0", "logging.every_steps=1", "optim.total_steps=1000", f"out={folder}/run"]
-        command = [str(BUILD / "pawl"), "train", "--json", *words, "precision=fp32", *quiet]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=messages, text=True) as process:
-            assert process.stdout
-            lines = [process.stdout.readline() for _ in range(count)]
-            process.kill()
-        if not lines[-1]:
-            messages.seek(0)
-            sys.exit(messages.read())
-    return [json.loads(line) for line in lines]
-
-
 def play_round(contest: Contest, model: str, seed: int, threads: int) -> None:
-    words = [*recipe(model, RATE, threads), *contest.words, f"seed={seed}"]
+    words = [*recipe(model, LEARNING_RATE, threads), *contest.words, f"seed={seed}"]
     batches = batches_of("train", 1 + contest.steps, words)
-    records = our_steps(words, len(batches))
-    tuner = Tuner(model, RATE)
+    records = pawl_steps(words, len(batches))
+    tuner = Tuner(model, LEARNING_RATE)
     for step, (batch, record) in enumerate(zip(batches, records, strict=True)):
-        started = time.perf_counter()
-        loss = tuner.step(batch)
-        seconds = time.perf_counter() - started
+        seconds, loss = timed(tuner.step, batch)
         if not math.isclose(loss, record["loss"], rel_tol=1e-3, abs_tol=1e-3):
             sys.exit(f"{contest.name}, step {step + 1}: the loss is {record['loss']} in pawl and {loss} in PyTorch")
         if step > 0:
@@ -68,19 +47,17 @@ def play_round(contest: Contest, model: str, seed: int, threads: int) -> None:
             contest.their_seconds += seconds
 
 
-def report(contests: list[Contest]) -> None:
-    print("| Data | Source tokens: mean, padded | pawl, examples/s | PyTorch | Ratio |\n|---|---|---|---|---|")
+def report(contests: list[Contest]) -> Verdicts:
+    print_header("Data", "Source tokens: mean, padded", "pawl, examples/s", "PyTorch", "Ratio")
+    verdicts: Verdicts = {}
     for contest in contests:
         lengths = [[len(example["source"]) for example in batch] for batch in contest.batches]
         examples = sum(map(len, lengths))
-        print(
-            f"| {contest.name} | {sum(map(sum, lengths)) / examples:.0f}, {sum(map(max, lengths)) / len(lengths):.0f} "
-            f"| {examples / contest.our_seconds:.2f} | {examples / contest.their_seconds:.2f} | {contest.speed:.2f} |"
-        )
-    print()
-    for contest in contests:
-        verdict = "met" if contest.speed >= TARGET_SPEED else "MISSED"
-        print(f"{verdict}: {contest.speed:.2f} times PyTorch on {contest.name} (target {TARGET_SPEED})")
+        tokens = f"{sum(map(sum, lengths)) / examples:.0f}, {sum(map(max, lengths)) / len(lengths):.0f}"
+        figures = examples / contest.our_seconds, examples / contest.their_seconds, contest.speed
+        print_row(contest.name, tokens, *(f"{figure:.2f}" for figure in figures))
+        verdicts |= speed_verdict(contest.speed, f"PyTorch on {contest.name}", TARGET_SPEED)
+    return verdicts
 
 
 def main() -> None:
@@ -90,7 +67,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--qnli-steps", type=int, default=6)
     parser.add_argument("--instruction-steps", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
@@ -105,8 +82,7 @@ def main() -> None:
         print(f"Round {seed + 1} of {options.rounds}", file=sys.stderr)
         for contest in contests:
             play_round(contest, options.model, seed, options.threads)
-    report(contests)
-    sys.exit(0 if all(contest.speed >= TARGET_SPEED for contest in contests) else 1)
+    conclude(report(contests))
 
 
 if __name__ == "__main__":

@@ -5,20 +5,14 @@ python bench/gpt2.py TEXT [--rounds 3] [--threads N] [--compiled]
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
+from measure import add_threads_option, conclude, first_steps, print_header, print_row, speed_verdict, with_range
 from transformers import GPT2Config, GPT2LMHeadModel
 
-BUILD = Path(__file__).resolve().parents[1] / "build"
 BATCH = 4
 VOCABULARY = 50304  # GPT-2's, padded as pawl pads a preset's
 TARGET_SPEED = 1.5
@@ -49,25 +43,17 @@ def pytorch_stepper(layers: int, length: int, compiled: bool) -> Callable[[], fl
 
 
 def pawl_step(words: list[str]) -> float:
-    """The seconds of a run's second step. The run is then killed, which spares it a save."""
-    fixed = f"model.name=gpt2-124m optim.batch_size={BATCH} precision=fp32 data.valid=none logging.every_steps=1"
-    with tempfile.TemporaryDirectory(dir=BUILD) as scratch, tempfile.TemporaryFile("w+") as messages:
-        command = [str(BUILD / "pawl"), "train", "--json", *fixed.split(), *words, f"out={scratch}/run"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=messages, text=True) as process:
-            assert process.stdout
-            for record in map(json.loads, process.stdout):
-                if record.get("split") == "train" and record["step"] == 2:
-                    process.kill()
-                    return float(record["seconds_per_step"])
-        messages.seek(0)
-        sys.exit(messages.read())
+    """The seconds of a run's second step."""
+    fixed = f"model.name=gpt2-124m optim.batch_size={BATCH} precision=fp32 data.valid=none"
+    with first_steps(2, [*fixed.split(), *words]) as records:
+        return float(records[-1]["seconds_per_step"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     parser.add_argument("--compiled", action="store_true", help="use torch.compile, which takes some minutes")
     parser.add_argument("--layers", type=int, default=12)
     parser.add_argument("--length", type=int, default=1024)
@@ -85,14 +71,10 @@ def main() -> None:
     pytorch_step()
     ours, theirs = zip(*((pawl_step(words), pytorch_step()) for _ in range(options.rounds)), strict=True)
 
-    print("| | Seconds a step (range) | Tokens a second |\n|---|---|---|")
+    print_header("", "Seconds a step (range)", "Tokens a second")
     for name, steps in (("pawl", ours), (f"PyTorch, {'compiled' if options.compiled else 'eager'}", theirs)):
-        seconds = statistics.median(steps)
-        tokens = BATCH * options.length / seconds
-        print(f"| {name} | {seconds:.2f} ({min(steps):.2f} to {max(steps):.2f}) | {tokens:.0f} |")
-    speed = statistics.median(theirs) / statistics.median(ours)
-    print(f"\n{'met' if speed >= TARGET_SPEED else 'MISSED'}: {speed:.2f} times PyTorch (target {TARGET_SPEED})")
-    sys.exit(speed < TARGET_SPEED)
+        print_row(name, with_range(steps, ".2f"), f"{BATCH * options.length / statistics.median(steps):.0f}")
+    conclude(speed_verdict(statistics.median(theirs) / statistics.median(ours), "PyTorch", TARGET_SPEED))
 
 
 if __name__ == "__main__":

@@ -9,15 +9,14 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measure import BUILD, GB, PAWL, Process, Verdicts, conclude
 
-BUILD = Path(__file__).resolve().parents[1] / "build"
 LAYERS, WIDTH, HEADS, VOCABULARY, SHARDS, FILES = 28, 4096, 16, 50400, 8, 16
 TARGET_CONVERT_GB, TARGET_GENERATE_GB = 2, 14
 NEW_TOKENS = 8
@@ -47,20 +46,15 @@ def write_checkpoint(folder: Path, layers: int, width: int) -> None:
             os.link(folder / "shard_0" / f"{file}.npz", folder / f"shard_{shard}" / f"{file}.npz")
 
 
-def measure(target_gb: int, *words: object) -> tuple[Any, bool]:
+def measure(target_gb: int, *words: object) -> tuple[Any, Verdicts]:
     """Runs pawl, and returns its result and whether it met the target."""
     started = time.perf_counter()
-    process = subprocess.Popen([BUILD / "pawl", *map(str, words), "--json"], stdout=subprocess.PIPE)
+    process = Process([PAWL, *words, "--json"], stdout=subprocess.PIPE)
     assert process.stdout
     output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        sys.exit(f"{process.args!r} ended with status {process.returncode}")
-    peak_gb, seconds = usage.ru_maxrss * 1024 / 1e9, time.perf_counter() - started
-    met = peak_gb < target_gb
-    print(f"{words[0]}: {peak_gb:.2f} GB ({'under' if met else 'MISSES'} {target_gb} GB), {seconds:.1f} s")
-    return json.loads(output), met
+    peak_gb, seconds = process.wait_for_peak_bytes() / GB, time.perf_counter() - started
+    claim = f"{words[0]} takes {peak_gb:.2f} GB (target {target_gb}), and {seconds:.1f} s"
+    return json.loads(output), {claim: peak_gb < target_gb}
 
 
 def main() -> None:
@@ -81,7 +75,7 @@ def main() -> None:
         length = f"generate.max_new_tokens={NEW_TOKENS}"
         made, generates = measure(TARGET_GENERATE_GB, "generate", step, "Hi", length, *named)
     print(f"{folder['parameters']:,} parameters; {len(made['ids'])} tokens were made")
-    sys.exit(not (converts and generates))
+    conclude(converts | generates)
 
 
 if __name__ == "__main__":

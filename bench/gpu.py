@@ -8,8 +8,6 @@ import argparse
 import json
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -17,10 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from measure import GB, conclude, first_steps, output_of, print_header, print_row, speed_verdict, with_range
 from peer import fresh_model
 
 TARGET_SPEED, TARGET_MEMORY = 1.5, 0.5
-VOCABULARY, GB = 32128, 1e9
+VOCABULARY = 32128
 WARMING_STEPS, TIMED_STEPS = 4, 8  # pawl records its graphs in the third
 
 
@@ -102,18 +101,9 @@ def pawl_words(job: Job, scratch: Path) -> list[str]:
 
 def pawl_turn(pawl: str, words: list[str], job: Job) -> tuple[list[float], int]:
     """Its memory is all that the card loses to it, CUDA's own included. It is killed before it would save."""
-    before, seconds = memory_in_use(job), []
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as messages:
-        command = [pawl, "train", "--json", *words, "optim.total_steps=1000", "logging.every_steps=1", f"out={out}"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=messages, text=True) as process:
-            for line in process.stdout or []:
-                seconds.append(json.loads(line)["seconds_per_step"])
-                if len(seconds) == WARMING_STEPS + TIMED_STEPS:
-                    peak = memory_in_use(job) - before
-                    process.kill()
-                    return seconds[WARMING_STEPS:], peak
-        messages.seek(0)
-        sys.exit(messages.read())
+    before = memory_in_use(job)
+    with first_steps(WARMING_STEPS + TIMED_STEPS, [*words, "optim.total_steps=1000"], pawl, scratch=None) as records:
+        return [record["seconds_per_step"] for record in records[WARMING_STEPS:]], memory_in_use(job) - before
 
 
 def main() -> None:
@@ -130,10 +120,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         words = pawl_words(job, Path(scratch))
-        profile = subprocess.run(
-            [options.pawl, "profile", *words, f"out={scratch}/profile"], stdout=subprocess.PIPE, text=True
-        )
-        print(profile.stdout[profile.stdout.find("\nOp ") :], flush=True)
+        profile = output_of(options.pawl, "profile", *words, f"out={scratch}/profile")
+        print(profile[profile.find("\nOp ") :], flush=True)
         for _ in range(options.rounds):
             for name in ("pawl", *peers):
                 turn, peaks[name] = peers[name].take_turn() if name in peers else pawl_turn(options.pawl, words, job)
@@ -141,19 +129,13 @@ def main() -> None:
                 print(f"{name}: {statistics.median(turn):.4f} s", flush=True)  # in case time runs out
 
     medians = {name: statistics.median(steps) for name, steps in seconds.items()}
-    print("\n| | Seconds a step (range) | Memory |\n|---|---|---|")
+    print_header("", "Seconds a step (range)", "Memory")
     for name, steps in seconds.items():
         split = f", in {peers[name].micro_batches} parts" if name in peers and peers[name].micro_batches > 1 else ""
-        span = f"{medians[name]:.3f} ({min(steps):.3f} to {max(steps):.3f})"
-        print(f"| {name}{split} | {span} | {peaks[name] / GB:.1f} GB |")
+        print_row(name + split, with_range(steps, ".3f"), f"{peaks[name] / GB:.1f} GB")
     speed, memory = medians["PyTorch, compiled"] / medians["pawl"], peaks["pawl"] / peaks["PyTorch, compiled"]
-    print(
-        f"\n{'met' if speed >= TARGET_SPEED else 'MISSED'}: {speed:.2f} times compiled PyTorch (target {TARGET_SPEED})"
-    )
-    print(
-        f"{'met' if memory <= TARGET_MEMORY else 'MISSED'}: in {memory:.0%} of its memory (target {TARGET_MEMORY:.0%})"
-    )
-    sys.exit(0 if speed >= TARGET_SPEED and memory <= TARGET_MEMORY else 1)
+    lean = {f"in {memory:.0%} of its memory (target {TARGET_MEMORY:.0%})": memory <= TARGET_MEMORY}
+    conclude(speed_verdict(speed, "compiled PyTorch", TARGET_SPEED) | lean)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ python bench/long_inputs.py [--threads N] [--target-tokens 512]
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,9 +14,17 @@ from itertools import pairwise
 from pathlib import Path
 from random import Random
 
-from yardstick import BUILD, peak_bytes
+from measure import (
+    BUILD,
+    GB,
+    PAWL,
+    Process,
+    add_threads_option,
+    conclude,
+    print_header,
+    print_row,
+)
 
-GB = 10**9
 LONG_SOURCE, TARGET_BYTES = 16384, 8 * GB
 LENGTHS = [512, 1024, 2048, 4096, 8192]
 TARGET_GROWTH = 1.1  # of the memory that a further token takes; a square would double it
@@ -42,8 +49,8 @@ def one_step(words: str, source: int, target: int, threads: int, limit: int | No
             f"data.max_target_len={target} optim.batch_size=1 optim.total_steps=1 threads={threads} out=run "
             f"precision=fp32 {words}"
         )
-        command = ["prlimit", f"--as={limit or 'unlimited'}", str(BUILD / "pawl"), "train", *recipe.split()]
-        peak = peak_bytes(subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL, text=True))
+        command = ["prlimit", f"--as={limit or 'unlimited'}", PAWL, "train", *recipe.split()]
+        peak = Process(command, cwd=scratch, stdout=subprocess.DEVNULL).wait_for_peak_bytes()
         record = json.loads(Path(scratch, "run/metrics.jsonl").read_text())
     if record.get("skipped"):
         sys.exit(f"the step was skipped: {record}")
@@ -52,7 +59,7 @@ def one_step(words: str, source: int, target: int, threads: int, limit: int | No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     parser.add_argument("--target-tokens", type=int, default=512, help="LongT5's; span corruption would make 3642")
     options = parser.parse_args()
 
@@ -62,10 +69,10 @@ def main() -> None:
         "model.name=long-t5-tglobal-base", LONG_SOURCE, options.target_tokens, options.threads, TARGET_BYTES
     )
 
-    print("\n| Model | Source tokens | Peak memory | Seconds a step |\n|---|---|---|---|")
+    print_header("Model", "Source tokens", "Peak memory", "Seconds a step")
     for length, step in plain.items():
-        print(f"| T5 1.1 small | {length} | {step.peak_bytes / GB:.2f} GB | {step.seconds:.1f} |")
-    print(f"| LongT5-base, transient-global | {LONG_SOURCE} | {long.peak_bytes / GB:.2f} GB | {long.seconds:.1f} |\n")
+        print_row("T5 1.1 small", length, f"{step.peak_bytes / GB:.2f} GB", f"{step.seconds:.1f}")
+    print_row("LongT5-base, transient-global", LONG_SOURCE, f"{long.peak_bytes / GB:.2f} GB", f"{long.seconds:.1f}")
 
     doubling = max(plain[b].peak_bytes / plain[a].peak_bytes for a, b in pairwise(LENGTHS))
     # Only the last: in short inputs, activations hide in the memory that gradients take later.
@@ -74,12 +81,9 @@ def main() -> None:
     verdicts = {
         f"LongT5-base peaks at {peak / GB:.2f} GB (target {TARGET_BYTES // GB})": peak < TARGET_BYTES,
         f"twice the length takes T5 at most {doubling:.2f} times the memory (target 2)": doubling <= 2,
-        f"the last doubling makes a further token {growth:.2f} times as dear (target {TARGET_GROWTH})": growth
-        <= TARGET_GROWTH,
+        f"memory per token grows {growth:.2f} times at the end (target {TARGET_GROWTH})": growth <= TARGET_GROWTH,
     }
-    for claim, met in verdicts.items():
-        print(f"{'met' if met else 'MISSED'}: {claim}")
-    sys.exit(0 if all(verdicts.values()) else 1)
+    conclude(verdicts)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,13 @@ python bench/mesh.py TEXT [--rounds 2]
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from yardstick import BUILD, GIB, HERE
+from measure import BUILD, GIB, HERE, PAWL, PROCESS_SECONDS, conclude, output_of, print_header, print_row, with_range
 
 TARGET_SCALING, TARGET_PLAN_ERROR, TARGET_TRACING = 1.8, 0.1, 0.02
 STEPS = 4  # of which the first is not timed
@@ -29,8 +28,8 @@ MESHES = {
     "1 × 2": (2, "mesh.tensor=2"),
 }
 # Runs a command, and adds its peak memory in KiB to a file.
-WITH_PEAK = """import resource, subprocess, sys
-status = subprocess.call(sys.argv[2:], close_fds=False)
+WITH_PEAK = f"""import resource, subprocess, sys
+status = subprocess.call(sys.argv[2:], close_fds=False, timeout={PROCESS_SECONDS})
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=open(sys.argv[1], "a"))
 sys.exit(status)"""
 
@@ -39,17 +38,15 @@ def train(ranks: int, words: list[str], steps: int) -> tuple[list[float], int]:
     """The seconds of each step, and the largest peak memory of a rank, its save included."""
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         launcher = [*MPIRUN.split(), "-np", str(ranks)] if ranks > 1 else []
-        command = [*launcher, sys.executable, "-c", WITH_PEAK, f"{scratch}/peaks", str(BUILD / "pawl"), "train", *words]
-        done = subprocess.run([*command, f"optim.total_steps={steps}", f"out={scratch}/run"], capture_output=True)
-        if done.returncode != 0:
-            sys.exit(done.stderr.decode())
+        command = [*launcher, sys.executable, "-c", WITH_PEAK, f"{scratch}/peaks", PAWL, "train", *words]
+        output_of(*command, f"optim.total_steps={steps}", f"out={scratch}/run")
         records = map(json.loads, Path(scratch, "run/metrics.jsonl").read_text().splitlines())
         peak = 1024 * max(map(int, Path(scratch, "peaks").read_text().split()))
         return [record["seconds_per_step"] for record in records], peak
 
 
 def steps_apart(words: list[str]) -> list[float]:
-    """Two processes with half a batch each, which never speak: what these two cores can give at best."""
+    """Two processes with half a batch each, which never communicate: what these two cores can give at best."""
     with ThreadPoolExecutor(2) as pool:
         runs = pool.map(lambda _: train(1, [*words, "optim.batch_size=4"], STEPS)[0], range(2))
         return [max(pair) for pair in zip(*runs, strict=True)]
@@ -57,12 +54,11 @@ def steps_apart(words: list[str]) -> list[float]:
 
 def pytorch_steps(ranks: int) -> list[float]:
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-    printed = subprocess.check_output([*launcher, str(HERE / "peer_ddp.py"), str(STEPS)], stderr=subprocess.DEVNULL)
-    return list(map(float, printed.split()))
+    return list(map(float, output_of(*launcher, HERE / "peer_ddp.py", STEPS).split()))
 
 
 def planned_bytes(words: list[str]) -> int:
-    return int(json.loads(subprocess.check_output([str(BUILD / "pawl"), "plan", "--json", *words]))["memory"]["total"])
+    return int(json.loads(output_of(PAWL, "plan", "--json", *words))["memory"]["total"])
 
 
 def tracing_cost(data: list[str]) -> float:
@@ -97,12 +93,11 @@ def main() -> None:
 
     medians = {name: statistics.median(steps) for name, steps in seconds.items()}
     plans = {name: planned_bytes(words) for name, words in settings.items()}
-    print("| | Seconds a step (range) | Against 1 rank | Peak memory of a rank | Planned |\n|---|---|---|---|---|")
+    print_header("", "Seconds a step (range)", "Against 1 rank", "Peak memory of a rank", "Planned")
     for name, steps in seconds.items():
         alone = medians["PyTorch, 1 rank" if name.startswith("PyTorch") else "1 rank"]
-        memory = f"{peaks[name] / GIB:.2f} GiB | {plans[name] / GIB:.2f} GiB" if name in MESHES else "|"
-        span = f"{medians[name]:.2f} ({min(steps):.2f} to {max(steps):.2f})"
-        print(f"| {name} | {span} | {alone / medians[name]:.2f} | {memory} |")
+        memory = (f"{sizes[name] / GIB:.2f} GiB" if name in MESHES else "" for sizes in (peaks, plans))
+        print_row(name, with_range(steps, ".2f"), f"{alone / medians[name]:.2f}", *memory)
 
     scaling, tracing = medians["1 rank"] / medians["2 × 1"], tracing_cost(data)
     error = max(abs(plans[name] / peaks[name] - 1) for name in MESHES)
@@ -111,10 +106,7 @@ def main() -> None:
         f"the plan is within {error:.1%} of peak memory (target {TARGET_PLAN_ERROR:.0%})": error <= TARGET_PLAN_ERROR,
         f"tracing costs {tracing:.1%} (target {TARGET_TRACING:.0%})": tracing < TARGET_TRACING,
     }
-    print()
-    for claim, met in verdicts.items():
-        print(f"{'met' if met else 'MISSED'}: {claim}")
-    sys.exit(0 if all(verdicts.values()) else 1)
+    conclude(verdicts)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,11 @@
 """Fine-tuning TAPAS in PyTorch and transformers, on the encodings that pawl makes."""
 
-import json
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import torch
-from peer_tuning import BUILD, DATA, Example
+from measure import BUILD, DATA, records_of
+from peer_tuning import Example
 from transformers import TapasForQuestionAnswering
 
 QUESTIONS = DATA / "tables" / "wtq-sqa-format"
@@ -14,8 +13,7 @@ QUESTIONS = DATA / "tables" / "wtq-sqa-format"
 
 def encoded(model: Path, questions: Path, length: int) -> list[Example]:
     """One for each question. One that does not fit has no input_ids."""
-    command = [str(BUILD / "print_tables"), str(model), "transformers", str(length), "print", str(questions)]
-    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    return records_of(BUILD / "print_tables", model, "transformers", length, "print", questions)
 
 
 def keeps_its_answer(example: Example) -> bool:

@@ -1,16 +1,11 @@
 """Fine-tuning in PyTorch and transformers on the very batches that pawl is given."""
 
-import json
-import subprocess
-from pathlib import Path
 from typing import Any
 
 import torch
+from measure import BUILD, Record, first_steps, records_of
 from transformers import T5ForConditionalGeneration
 
-ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / "build"
-DATA = ROOT.parent / "shared" / "data"
 BATCH_SIZE = 8
 
 Example = dict[str, Any]
@@ -23,8 +18,13 @@ def recipe(model: str, rate: float, threads: int) -> list[str]:
 
 
 def batches_of(split: str, count: int, words: list[str]) -> list[list[Example]]:
-    lines = subprocess.check_output([str(BUILD / "print_pairs"), split, str(count), *words]).splitlines()
-    return [json.loads(line) for line in lines]
+    return records_of(BUILD / "print_pairs", split, count, *words)
+
+
+def pawl_steps(words: list[str], count: int) -> list[Record]:
+    """The records of the first steps of fine-tuning in pawl."""
+    with first_steps(count, [*words, "precision=fp32", "eval.steps=0", "optim.total_steps=1000"]) as records:
+        return records
 
 
 def padded(examples: list[Example], side: str, filler: int) -> Any:

@@ -1,16 +1,16 @@
 """Takes one T5 step in PyTorch for each line of standard input, and prints its seconds. Given a library in place of a
-mode, it does only the step's matrix products.
+mode, it does only the step's matmuls.
 
 python bench/peer_worker.py eager|compiled|MKL|OpenBLAS THREADS PRESET BATCH SOURCE TARGET fp32|bf16
 """
 
 import sys
-import time
 from collections.abc import Callable
 
 import torch
+from matmuls import LIBRARIES, linear_layers, multiplier
+from measure import timed
 from peer import fresh_model, trainer
-from products import LIBRARIES, linear_layers, multiplier
 
 VOCABULARY, PIECES = 32128, 32100
 
@@ -29,9 +29,7 @@ def main() -> None:
     torch.manual_seed(0)
     step = stepper(mode, int(threads), preset, list(map(int, sizes)), precision)
     for _ in sys.stdin:
-        started = time.perf_counter()
-        step()
-        print(time.perf_counter() - started, flush=True)
+        print(timed(step)[0], flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ python bench/steps.py TEXT [--rows bf16 base long tiny threads] [--rounds 3] [--
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from collections.abc import Callable
@@ -13,7 +12,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from yardstick import BUILD, GIB, Peer, Timings, Verdicts, Work, products_alone, run_pawl, speed_or_limit
+from measure import (
+    BUILD,
+    GIB,
+    Verdicts,
+    add_threads_option,
+    print_header,
+    print_row,
+    print_verdicts,
+    speed_verdict,
+    with_range,
+)
+from t5_step import Peer, Timings, Work, matmuls_alone, run_pawl, speed_against_pytorch
 
 
 class Pawl:
@@ -48,16 +58,14 @@ class Contest:
             for entrant in entrants.values():
                 entrant.take_turn(steps)
         results = [entrant.finish() for entrant in entrants.values()]
-        print("| | Seconds a step (range) | Peak memory |\n|---|---|---|")
+        print_header("", "Seconds a step (range)", "Peak memory")
         for name, t in zip(entrants, results, strict=True):
-            seconds = f"{t.seconds:.3g} ({min(t.steps):.3g} to {max(t.steps):.3g})"
-            print(f"| {name} | {seconds} | {t.peak_bytes / GIB:.2f} GiB |", flush=True)
+            print_row(name, with_range(t.steps, ".3g"), f"{t.peak_bytes / GIB:.2f} GiB")
         return results
 
 
 def speed(ours: Timings, theirs: Timings, whose: str, target: float) -> Verdicts:
-    ratio = theirs.seconds / ours.seconds
-    return {f"{ratio:.2f} times {whose} (target {target})": ratio >= target}
+    return speed_verdict(theirs.seconds / ours.seconds, whose, target)
 
 
 def in_bf16(contest: Contest) -> Verdicts:
@@ -67,17 +75,17 @@ def in_bf16(contest: Contest) -> Verdicts:
         return {}
     work = Work(precision="bf16")
     peers = {f"PyTorch, autocast, {mode}": Peer(mode, contest.threads, work) for mode in ("eager", "compiled")}
-    ours, wide, *theirs = contest.run({"pawl, bf16": contest.pawl(work), "pawl, fp32": contest.pawl(Work()), **peers})
+    ours, fp32, *theirs = contest.run({"pawl, bf16": contest.pawl(work), "pawl, fp32": contest.pawl(Work()), **peers})
     fastest = min(theirs, key=lambda timings: timings.seconds)
-    return speed(ours, fastest, "the faster PyTorch mode", 1.6) | speed(ours, wide, "fp32", 1.5)
+    return speed(ours, fastest, "the faster PyTorch mode", 1.6) | speed(ours, fp32, "fp32", 1.5)
 
 
 def beside_pytorch(work: Work, contest: Contest, target: float, steps: int = 2, memory: float = 1) -> Verdicts:
-    peers = {"PyTorch": Peer("eager", contest.threads, work), **products_alone(contest.threads, work)}
-    ours, theirs, *products = contest.run({"pawl": contest.pawl(work), **peers}, steps)
+    peers = {"PyTorch": Peer("eager", contest.threads, work), **matmuls_alone(contest.threads, work)}
+    ours, theirs, *matmuls = contest.run({"pawl": contest.pawl(work), **peers}, steps)
     share = ours.peak_bytes / theirs.peak_bytes
     lean = {f"{share:.0%} of its memory (target {memory:.0%})": share <= memory}
-    return speed_or_limit(ours, [theirs], products, target) | lean
+    return speed_against_pytorch(ours, [theirs], matmuls, target) | lean
 
 
 def two_threads(contest: Contest) -> Verdicts:
@@ -100,17 +108,15 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--tokenizer", default="google-t5/t5-small")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     options = parser.parse_args()
     contest = Contest(options.text, options.tokenizer, options.rounds, options.threads)
 
     all_met = True
     for row in options.rows:
-        print(f"\n{row}\n", flush=True)
-        for claim, met in ROWS[row](contest).items():
-            print(f"{'met' if met else 'MISSED'}: {claim}", flush=True)
-            all_met &= met
-    sys.exit(0 if all_met else 1)
+        print(f"\n{row}", flush=True)
+        all_met &= print_verdicts(ROWS[row](contest))
+    sys.exit(not all_met)
 
 
 if __name__ == "__main__":

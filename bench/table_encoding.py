@@ -7,22 +7,18 @@ python bench/table_encoding.py [--tables 20] [--rounds 2]
 
 import argparse
 import csv
-import os
 import random
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import pandas
 from huggingface_hub import hf_hub_download
+from measure import BUILD, DATA, conclude, output_of, print_header, print_row, speed_verdict, timed
 from transformers import TapasTokenizer
 
-ROOT = Path(__file__).resolve().parents[1]
-BUILD = Path(os.environ.get("PAWL_BUILD", ROOT / "build"))
-QUESTIONS = ROOT.parent / "shared/data/tables/wtq-sqa-format/cells-train.tsv"
+QUESTIONS = DATA / "tables/wtq-sqa-format/cells-train.tsv"
 TARGET_SPEED = 20
 LENGTH = 512
 
@@ -48,10 +44,8 @@ def write(questions: Questions, path: Path) -> None:
 
 def ours(vocabulary: Path, path: Path) -> tuple[float, int]:
     """Seconds and tokens, as `theirs` gives."""
-    start = time.perf_counter()
-    words = [BUILD / "print_tables", vocabulary, "transformers", LENGTH, "count", path]
-    tokens = int(subprocess.check_output([str(word) for word in words]))
-    return time.perf_counter() - start, tokens
+    seconds, tokens = timed(output_of, BUILD / "print_tables", vocabulary, "transformers", LENGTH, "count", path)
+    return seconds, int(tokens)
 
 
 def theirs(tokenizer: Any, questions: Questions) -> tuple[float, int]:
@@ -60,9 +54,8 @@ def theirs(tokenizer: Any, questions: Questions) -> tuple[float, int]:
         with open(path, newline="") as file:
             header, *rows = csv.reader(file)
         table = pandas.DataFrame(rows, columns=header, dtype=object)
-        start = time.perf_counter()
-        encoded = tokenizer(table, [row["question"] for row in asked], truncation=True, max_length=LENGTH)
-        seconds += time.perf_counter() - start
+        taken, encoded = timed(tokenizer, table, [row["question"] for row in asked], truncation=True, max_length=LENGTH)
+        seconds += taken
         tokens += sum(map(len, encoded["input_ids"]))
     return seconds, tokens
 
@@ -90,12 +83,10 @@ def main() -> None:
             their_seconds += their_time
 
     count = sum(map(len, questions.values()))
-    speed = their_seconds / our_seconds
-    print(f"{count} questions on {len(questions)} tables, in questions a second:")
-    print(f"  pawl          {count * options.rounds / our_seconds:8.1f}")
-    print(f"  transformers  {count * options.rounds / their_seconds:8.1f}")
-    print(f"{speed:.0f} times as fast; the target is {TARGET_SPEED}")
-    sys.exit(0 if speed >= TARGET_SPEED else 1)
+    print_header(f"{count} questions on {len(questions)} tables", "Questions a second")
+    print_row("pawl", f"{count * options.rounds / our_seconds:.1f}")
+    print_row("transformers", f"{count * options.rounds / their_seconds:.1f}")
+    conclude(speed_verdict(their_seconds / our_seconds, "transformers", TARGET_SPEED))
 
 
 if __name__ == "__main__":

@@ -6,23 +6,27 @@ python bench/table_scores.py [--epochs 12] [--threads N]
 """
 
 import argparse
-import json
-import os
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import torch
+from measure import (
+    BUILD,
+    PAWL,
+    add_threads_option,
+    print_header,
+    print_row,
+    records_of,
+    timed,
+)
 from peer_tables import QUESTIONS, TableTuner, encoded, keeps_its_answer, write_subset
-from peer_tuning import BATCH_SIZE, BUILD, Example
+from peer_tuning import BATCH_SIZE, Example
 
 
 def train(*words: str) -> list[dict[str, Any]]:
-    command = [str(BUILD / "pawl"), "train", "--json", "task=tables", "precision=fp32", "logging.every_steps=1", *words]
-    return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
+    return records_of(PAWL, "train", "--json", "task=tables", "precision=fp32", "logging.every_steps=1", *words)
 
 
 def right_in_pawl(records: list[dict[str, Any]]) -> int:
@@ -46,7 +50,7 @@ def main() -> None:
     parser.add_argument("--valid", type=Path, default=QUESTIONS / "cells-dev.tsv")
     parser.add_argument("--longest", type=int, default=200, help="tokens in a training example")
     parser.add_argument("--epochs", type=int, default=12)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
@@ -67,16 +71,14 @@ def main() -> None:
         held_out = encoded(start, options.valid, 512)
         tuner = TableTuner(start)
         their_before = sum(map(tuner.is_right, filter(keeps_its_answer, held_out)))
-        started = time.perf_counter()
-        tune(tuner, examples, [record["lr"] for record in steps])
-        seconds = time.perf_counter() - started
+        seconds, _ = timed(tune, tuner, examples, [record["lr"] for record in steps])
         their_after = sum(map(tuner.is_right, filter(keeps_its_answer, held_out)))
 
-    print(f"{len(steps)} steps on {len(examples)} questions; {len(held_out)} held out\n")
-    print("| | Accuracy before | After | Seconds of training |\n|---|---|---|---|")
+    print(f"{len(steps)} steps on {len(examples)} questions; {len(held_out)} held out")
+    print_header("", "Accuracy before", "After", "Seconds of training")
     ours = ("pawl", right_in_pawl(before), right_in_pawl(after), sum(record["seconds_per_step"] for record in steps))
     for who, first, last, taken in (ours, ("PyTorch", their_before, their_after, seconds)):
-        print(f"| {who} | {first / len(held_out):.1%} | {last / len(held_out):.1%} | {taken:.0f} |")
+        print_row(who, f"{first / len(held_out):.1%}", f"{last / len(held_out):.1%}", f"{taken:.0f}")
 
 
 if __name__ == "__main__":

@@ -6,23 +6,21 @@ python bench/tables.py [--rounds 3] [--threads N]
 
 import argparse
 import math
-import os
 import shutil
 import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
-from fine_tuning import our_steps
 from huggingface_hub import hf_hub_download
+from measure import BUILD, add_threads_option, conclude, print_header, print_row, speed_verdict, timed, with_range
 from peer_tables import QUESTIONS, TableTuner, encoded, keeps_its_answer, write_subset
-from peer_tuning import BUILD, Example
+from peer_tuning import Example, pawl_steps
 from transformers import TapasConfig, TapasForQuestionAnswering
 
 TARGET_SPEED = 1.5
-RATE = 1e-5
+LEARNING_RATE = 1e-5
 TABLES = 8
 
 
@@ -43,13 +41,12 @@ def first_about_each_table(model: Path, source: Path) -> list[Example]:
 
 def second_steps(model: Path, batch: list[Example], words: list[str]) -> tuple[float, float]:
     """The seconds of a new run's second step, in pawl and in PyTorch."""
-    records, tuner = our_steps(words, 2), TableTuner(model)
+    records, tuner = pawl_steps(words, 2), TableTuner(model)
     for step, record in enumerate(records):
-        started = time.perf_counter()
-        loss = tuner.step(batch, RATE)
+        seconds, loss = timed(tuner.step, batch, LEARNING_RATE)
         if not math.isclose(loss, record["loss"], rel_tol=1e-3):
             sys.exit(f"step {step + 1}: the loss is {record['loss']} in pawl and {loss} in PyTorch")
-    return record["seconds_per_step"], time.perf_counter() - started
+    return record["seconds_per_step"], seconds
 
 
 def main() -> None:
@@ -57,7 +54,7 @@ def main() -> None:
     parser.add_argument("--questions", type=Path, default=QUESTIONS / "cells-dev.tsv")
     parser.add_argument("--layers", type=int, default=12)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    add_threads_option(parser)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
@@ -67,18 +64,15 @@ def main() -> None:
         batch = first_about_each_table(model, options.questions)
         questions = write_subset(options.questions, batch, Path(folder))
         words = ["task=tables", f"model.name={model}", f"data.train={questions}", "data.valid=none"]
-        words += [f"optim.batch_size={TABLES}", f"optim.base_lr={RATE}", "optim.lr_scheduler=constant"]
+        words += [f"optim.batch_size={TABLES}", f"optim.base_lr={LEARNING_RATE}", "optim.lr_scheduler=constant"]
         words.append(f"threads={options.threads}")
         sides = list(zip(*(second_steps(model, batch, words) for _ in range(options.rounds)), strict=True))
 
     ours, theirs = map(statistics.median, sides)
-    spans = " | ".join(f"{statistics.median(side):.2f} ({min(side):.2f} to {max(side):.2f})" for side in sides)
     lengths = [len(example["input_ids"]) for example in batch]
-    print("| Tokens: mean, padded | pawl, seconds (range) | PyTorch |\n|---|---|---|")
-    print(f"| {sum(lengths) / len(lengths):.0f}, {max(lengths)} | {spans} |\n")
-    met = theirs / ours >= TARGET_SPEED
-    print(f"{'met' if met else 'MISSED'}: {theirs / ours:.2f} times PyTorch on tables (target {TARGET_SPEED})")
-    sys.exit(0 if met else 1)
+    print_header("Tokens: mean, padded", "pawl, seconds (range)", "PyTorch")
+    print_row(f"{sum(lengths) / len(lengths):.0f}, {max(lengths)}", *(with_range(side, ".2f") for side in sides))
+    conclude(speed_verdict(theirs / ours, "PyTorch on tables", TARGET_SPEED))
 
 
 if __name__ == "__main__":

@@ -11,13 +11,13 @@ import argparse
 import json
 import resource
 import statistics
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-PAWL = Path(__file__).resolve().parents[1] / "build" / "pawl"
+from measure import PAWL, conclude, output_of, print_header, print_row, records_of, with_range
+
 SHAPE = ["model.name=t5-tiny", "model.overwrite={d_model: 64, d_ff: 160, num_heads: 2}"]
 SHAPE += ["data.input_length=128", "optim.batch_size=32"]
 PLACEMENT = ["device=cpu", "threads=1", "precision=fp32", "eval.every_minutes=0", "checkpoint.every_minutes=0"]
@@ -64,9 +64,8 @@ class Study:
             common = [*SHAPE, *PLACEMENT, *self.data, f"model.tokenizer={self.out / 'vocabulary'}"]
             start = processor_seconds()
             with tempfile.TemporaryDirectory() as run:
-                command = [str(self.pawl), "train", "--json", *common, *words, f"out={run}"]
-                lines = subprocess.check_output(command, stderr=subprocess.DEVNULL).splitlines()
-            losses = [record["loss"] for record in map(json.loads, lines) if record.get("split") == "eval"]
+                records = records_of(self.pawl, "train", "--json", *common, *words, f"out={run}")
+            losses = [record["loss"] for record in records if record.get("split") == "eval"]
             kept.write_text(
                 json.dumps({"loss": losses[-1] if losses else None, "seconds": processor_seconds() - start})
             )
@@ -140,22 +139,19 @@ def main() -> None:
     data = [f"data.{split}={options.text}/*-{split}.txt.gz" for split in ("train", "valid")]
     vocabulary = options.out / "vocabulary"
     if not vocabulary.exists():
-        subprocess.check_call([options.pawl, "vocab", "train", vocabulary, *data, "vocab.size=2000", "threads=1"])
+        output_of(options.pawl, "vocab", "train", vocabulary, *data, "vocab.size=2000", "threads=1")
     study = Study(options.pawl, data, options.out, options.steps)
     rows = compare(study)
 
-    costs = study.muon_costs()
-    print(
-        f"\nA step of Muon costs {statistics.median(costs):.3f} ({min(costs):.3f} to {max(costs):.3f}) of AdamWScale's"
-    )
-    print("\n| Optimizer | Head | Schedule | Time | Steps | Rate | Held-out loss | Seconds |\n" + "|---" * 8 + "|")
+    print(f"\nA step of Muon costs {with_range(study.muon_costs(), '.3f')} of AdamWScale's")
+    print_header("Optimizer", "Head", "Schedule", "Time", "Steps", "Learning rate", "Held-out loss", "Seconds")
     for row in rows:
         losses = ", ".join(f"{run['loss']:.3f}" for run in row.runs)
         seconds = ", ".join(f"{run['seconds']:.0f}" for run in row.runs)
         steps = study.steps_in(row.recipe, row.time)
-        print("", *row.recipe, f"{row.time:.2f}", steps, row.rate, losses, seconds, "", sep=" | ")
-    if min(row.loss() for row in rows if row.time <= 2 / 3) > rows[0].loss():
-        raise SystemExit("Missed: no recipe reaches nanoT5's loss in two thirds of its time")
+        print_row(*row.recipe, f"{row.time:.2f}", steps, row.rate, losses, seconds)
+    best = min(row.loss() for row in rows if row.time <= 2 / 3)
+    conclude({"a recipe reaches nanoT5's loss in two thirds of its time": best <= rows[0].loss()})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The matrix products of a T5 step and nothing else: what no trainer can do without. Each shape reuses its operands,
+"""The matmuls of a T5 step and nothing else, as a lower bound on its time. Each shape reuses its operands,
 and attention's come in tiles, so the libraries find as much in the cache as they could hope to."""
 
 import math
@@ -40,17 +40,17 @@ def linear_layers(preset: str, vocabulary: int, batch: int, source: int, target:
 
 
 def multiplier(library: Any, layers: Counter[Layer]) -> Callable[[], None]:
-    """A function that does each layer's product, and those of its two gradients."""
-    products = []
+    """A function that does each layer's matmul, and those of its two gradients."""
+    matmuls = []
     for (*matrices, rows, inputs, outputs), count in layers.items():
         x, w, y, dx, dw = (
             library.asarray(torch.rand(*matrices, *shape))
             for shape in ((rows, inputs), (outputs, inputs), (rows, outputs), (rows, inputs), (outputs, inputs))
         )
-        products += count * [(x, w.mT, y), (y, w, dx), (y.mT, x, dw)]
+        matmuls += count * [(x, w.mT, y), (y, w, dx), (y.mT, x, dw)]
 
     def multiply() -> None:
-        for left, right, result in products:
+        for left, right, result in matmuls:
             library.matmul(left, right, out=result)
 
     return multiply
