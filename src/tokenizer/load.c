@@ -4,8 +4,8 @@
  * has none. The configuration files then add tokens, and say which are special. A lone file is read without them. */
 #include "base/files.h"
 #include "base/words.h"
-#include "tokenizer/assembly.h"
-#include "tokenizer/scheme.h"
+#include "tokenizer/models/model.h"
+#include "tokenizer/spec.h"
 #include "tokenizer/spiece.h"
 #include "tokenizer/tokenizer_json.h"
 

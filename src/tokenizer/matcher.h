@@ -1,7 +1,7 @@
 /* Finds added tokens in text as transformers does: the leftmost first, and of those the longest. */
 #pragma once
 
-#include "tokenizer/scheme.h"
+#include "tokenizer/models/model.h"
 #include "tokenizer/spec.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "tokenizer/resize.h"
 
 #include "base/platform.h"
-#include "tokenizer/assembly.h"
+#include "tokenizer/spec.h"
 #include "tokenizer/spiece.h"
 
 void ancestry_free(Ancestry *ancestry)

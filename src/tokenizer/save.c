@@ -6,8 +6,8 @@
 #include <math.h>
 
 #include "base/words.h"
-#include "tokenizer/assembly.h"
 #include "tokenizer/base64.h"
+#include "tokenizer/spec.h"
 #include "tokenizer/spiece.h"
 
 static const char *truth(bool value)

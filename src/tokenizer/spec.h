@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "tokenizer/string_map.h"
+#include "tokenizer/tokenizer.h"
 
 enum { MAX_TOKENS = 1 << 22, MAX_TOKEN_BYTES = 4096 };
 
@@ -106,3 +107,14 @@ bool spec_append_sentinels(TokenizerSpec *plan, int64_t count, Error *err);
 
 /* The ids of <extra_id_0>, <extra_id_1>... as far as they go. mT5 spells them with a word mark in front. */
 void spec_find_sentinels(const TokenizerSpec *plan, Ids *sentinels);
+
+/* Takes the spec, even on failure. */
+Tokenizer *tokenizer_build(TokenizerSpec *plan, Error *err);
+const TokenizerSpec *tokenizer_spec(const Tokenizer *tokenizer);
+
+typedef struct {
+    TokenizerFile items[4];
+    int count;
+} TokenizerFiles;
+
+void spec_write_files(const TokenizerSpec *plan, TokenizerFiles *files);

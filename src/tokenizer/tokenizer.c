@@ -6,8 +6,8 @@
 #include <pthread.h>
 
 #include "base/words.h"
-#include "tokenizer/assembly.h"
 #include "tokenizer/matcher.h"
+#include "tokenizer/trainers/trainer.h"
 
 /* Most commands never write a tokenizer, so its files are made when they are first asked for. */
 typedef struct {
@@ -340,4 +340,26 @@ char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t c
 char *tokenizer_decode_continuation(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode)
 {
     return decode(tokenizer, ids, count, mode, false);
+}
+
+static void close_up(char *text, const char *spaced)
+{
+    char *kept = text;
+    while (*text) {
+        if (!starts_with(text, spaced)) {
+            *kept++ = *text++;
+            continue;
+        }
+        for (const char *end = text + strlen(spaced); text < end; text++)
+            if (*text != ' ')
+                *kept++ = *text;
+    }
+    *kept = '\0';
+}
+
+void tidy_spaces(char *text)
+{
+    static const char *const spaced[] = {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"};
+    for (size_t i = 0; i < COUNT_OF(spaced); i++)
+        close_up(text, spaced[i]);
 }

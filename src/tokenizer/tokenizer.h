@@ -72,6 +72,9 @@ char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t c
 /* The same for ids that follow some text, so that a first word keeps the space before it. */
 char *tokenizer_decode_continuation(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode);
 
+/* As in transformers: removes, in place, the space before . ? ! , and English contractions. */
+void tidy_spaces(char *text);
+
 /* Appends the bytes that a token stands for in the middle of a text, which need not be whole characters. A special
  * token has none. */
 void tokenizer_spell(const Tokenizer *tokenizer, int32_t id, Buffer *bytes);

@@ -1,7 +1,7 @@
 /* What the fuzzers of tokenizer files do with one that was accepted. */
 #pragma once
 
-#include "tokenizer/assembly.h"
+#include "tokenizer/spec.h"
 
 /* Takes the spec. */
 static inline void exercise_tokenizer(TokenizerSpec *plan, bool read, Error *err)

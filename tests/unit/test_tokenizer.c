@@ -5,10 +5,10 @@
 #include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"
-#include "tokenizer/assembly.h"
+#include "tokenizer/models/model.h"
 #include "tokenizer/resize.h"
-#include "tokenizer/scheme.h"
-#include "tokenizer/word_counts.h"
+#include "tokenizer/spec.h"
+#include "tokenizer/trainers/trainer.h"
 
 static const char *const syllables[] = {"ka", "to", "mi", "ra", "sun", "el", "ש", "לום",
                                         "中", "文", "é",  "7",  ",",   "<",  ">"};

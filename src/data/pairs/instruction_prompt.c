@@ -3,7 +3,7 @@
 #include "base/words.h"
 #include "data/pairs/instructions.h"
 #include "tokenizer/characters.h"
-#include "tokenizer/tidy.h"
+#include "tokenizer/tokenizer.h"
 
 typedef struct {
     bool name, definition, explanations;

@@ -8,7 +8,7 @@
 #include "eval/metrics/labels.h"
 #include "eval/metrics/rouge.h"
 #include "tokenizer/string_map.h"
-#include "tokenizer/tidy.h"
+#include "tokenizer/tokenizer.h"
 
 void predictions_free(Predictions *predictions)
 {

@@ -1,6 +1,6 @@
 /* Byte-level BPE, as in GPT-2 and CodeT5: a regular expression cuts the text into words, and the bytes of each word are
  * merged in pairs, the most urgent pair first. This is the only file that includes PCRE2. */
-#include "tokenizer/scheme.h"
+#include "tokenizer/models/model.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

@@ -1,7 +1,7 @@
 /* The distinct words of a text, and how often each stands in it. */
 #pragma once
 
-#include "tokenizer/string_map.h"
+#include "tokenizer/spec.h"
 
 /* In bytes. Trainers cut longer words: SentencePiece's skips a line of over 4,192. */
 enum { LONGEST_TRAINED_WORD = 1024 };
@@ -27,3 +27,7 @@ void word_counts_add(WordCounts *words, StringView word);
 /* Scales the counts down to those of an even sample of the text, whose distinct words take at most `bytes`. Words that
  * the sample misses have the count 0. Returns whether anything had to go. */
 bool word_counts_thin(WordCounts *words, int64_t bytes);
+
+/* The trainers. `documents` are valid UTF-8, and a short text may yield fewer than `pieces` pieces. */
+TokenizerSpec *train_unigram(const Strings *documents, int pieces, Error *err);
+TokenizerSpec *train_bpe(const Strings *documents, int pieces, Error *err);

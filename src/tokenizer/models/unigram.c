@@ -1,6 +1,6 @@
 /* Unigram vocabularies. SentencePiece chooses the pieces. The text is normalised and marked here, because transformers
  * looks for added tokens between those steps, and so that a long text can be handed over in parts. */
-#include "tokenizer/scheme.h"
+#include "tokenizer/models/model.h"
 
 #include "tokenizer/sentencepiece.h"
 #include "tokenizer/spiece.h"

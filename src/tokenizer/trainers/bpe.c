@@ -3,9 +3,8 @@
  *
  * Ids and ties follow BpeTrainer of the tokenizers library, which therefore finds the same merges: the end token, the
  * bytes in the order of their characters, and among equally frequent pairs the one with the lowest ids. */
-#include "tokenizer/assembly.h"
-#include "tokenizer/scheme.h"
-#include "tokenizer/word_counts.h"
+#include "tokenizer/models/model.h"
+#include "tokenizer/trainers/trainer.h"
 
 #define END_MARKER "<|endoftext|>"
 

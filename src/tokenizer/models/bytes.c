@@ -1,5 +1,5 @@
 /* ByT5's vocabulary: a byte's id is its value plus three. It needs no engine but its spec. */
-#include "tokenizer/scheme.h"
+#include "tokenizer/models/model.h"
 
 void bytes_spec(TokenizerSpec *plan)
 {

@@ -5,11 +5,10 @@
  * are normalised and marked here, by the rules that the vocabulary will have. */
 #include <math.h>
 
-#include "tokenizer/assembly.h"
-#include "tokenizer/scheme.h"
+#include "tokenizer/models/model.h"
 #include "tokenizer/sentencepiece.h"
 #include "tokenizer/spiece.h"
-#include "tokenizer/word_counts.h"
+#include "tokenizer/trainers/trainer.h"
 
 enum {
     SPECIAL_PIECES = 3,

@@ -1,7 +1,7 @@
 /* BERT's vocabulary. Text is cleaned and folded, parted at white space and around punctuation, and each word is then
  * spelt with the longest pieces first. A piece that goes on with a word starts with ##. */
 #include "base/words.h"
-#include "tokenizer/scheme.h"
+#include "tokenizer/models/model.h"
 
 enum { CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307, CAPITAL_SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2 };
 enum { GOES_ON_BYTES = sizeof WORD_GOES_ON - 1 };

@@ -1,4 +1,4 @@
-#include "tokenizer/word_counts.h"
+#include "tokenizer/trainers/trainer.h"
 
 #include "base/random.h"
 
