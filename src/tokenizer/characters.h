@@ -1,4 +1,4 @@
-/* Stretches of UTF-8, and the classes of characters that tokenizers care about. */
+/* Views of UTF-8 text, and the classes of characters that tokenizers care about. */
 #pragma once
 
 #include <string.h>

@@ -11,14 +11,14 @@
 
 enum { FILE_LIMIT = 128 * MIB };
 
-/* What a tokenizer class of transformers assumes when the files are silent. */
+/* The defaults of one of transformers' tokenizer classes. */
 typedef struct {
     const char *class_name, *model_types;
     TokenizerKind kind;
     const char *names[ROLE_COUNT];
-} Convention;
+} ClassDefaults;
 
-static const Convention conventions[] = {
+static const ClassDefaults known_classes[] = {
     {"T5Tokenizer", " t5 mt5 umt5 longt5 ", KIND_UNIGRAM, {"<pad>", "</s>"}},
     {"MT5Tokenizer", "", KIND_UNIGRAM, {"<pad>", "</s>"}},
     {"ByT5Tokenizer", "", KIND_BYTES, {0}},
@@ -28,17 +28,17 @@ static const Convention conventions[] = {
 };
 
 typedef struct {
-    const char *folder;           /* NULL for a lone file */
-    Json *config;                 /* tokenizer_config.json, completed from the older files */
-    const Convention *convention; /* NULL if the class is another, or unnamed */
-    TokenizerSpec *plan;
+    const char *folder;            /* NULL for a lone file */
+    Json *config;                  /* tokenizer_config.json, completed from the older files */
+    const ClassDefaults *defaults; /* NULL if the class is another, or unnamed */
+    TokenizerSpec *spec;
 } Loading;
 
 static void loading_free(Loading *loading)
 {
     json_free(loading->config);
-    if (loading->plan)
-        spec_free(loading->plan);
+    if (loading->spec)
+        spec_free(loading->spec);
 }
 
 static const char *class_of(const Json *config)
@@ -55,13 +55,13 @@ static Json *read_optional(const char *folder, const char *name, Error *err)
     return json_read_object(path, FILE_LIMIT, err);
 }
 
-static const Convention *convention_of(const char *class_name, const char *model_type)
+static const ClassDefaults *class_defaults_of(const char *class_name, const char *model_type)
 {
     AUTO_FREE char *word = string_format(" %s ", model_type);
-    for (size_t i = 0; i < COUNT_OF(conventions); i++)
-        if (class_name ? starts_with(class_name, conventions[i].class_name)
-                       : !!strstr(conventions[i].model_types, word))
-            return &conventions[i];
+    for (size_t i = 0; i < COUNT_OF(known_classes); i++)
+        if (class_name ? starts_with(class_name, known_classes[i].class_name)
+                       : !!strstr(known_classes[i].model_types, word))
+            return &known_classes[i];
     return NULL;
 }
 
@@ -77,50 +77,50 @@ static bool read_config(Loading *loading, Error *err)
             json_set(config, m.key, json_clone(m.value));
     if (!class_of(config) && class_of(model))
         json_set(config, "tokenizer_class", json_new_string(class_of(model)));
-    loading->convention = convention_of(class_of(config), json_as_string(json_get(model, "model_type"), "none"));
+    loading->defaults = class_defaults_of(class_of(config), json_as_string(json_get(model, "model_type"), "none"));
     return true;
 }
 
 static bool follows(const Loading *loading, TokenizerKind kind)
 {
-    return loading->convention && loading->convention->kind == kind;
+    return loading->defaults && loading->defaults->kind == kind;
 }
 
 static bool read_pipeline_file(Loading *loading, const char *path, Error *err)
 {
     AUTO(Json) *pipeline = json_read_object(path, FILE_LIMIT, err);
-    TokenizerSpec *plan = loading->plan;
+    TokenizerSpec *spec = loading->spec;
     if (!pipeline)
         return false;
-    if (!pipeline_read(pipeline, plan, err))
+    if (!pipeline_read(pipeline, spec, err))
         return error_in(err, "%s", path);
-    /* T5's files approximate SentencePiece's handling of spaces in several ways. transformers 5 puts this one, the
-     * closest, in the place of them all. */
-    if (follows(loading, KIND_UNIGRAM) && plan->kind == KIND_UNIGRAM && plan->roles[ROLE_UNKNOWN] == 2) {
-        UnigramRules *rules = &plan->unigram;
+    /* T5's files approximate SentencePiece's handling of spaces in several ways. transformers 5 replaces them all with
+     * this one, the closest. */
+    if (follows(loading, KIND_UNIGRAM) && spec->kind == KIND_UNIGRAM && spec->roles[ROLE_UNKNOWN] == 2) {
+        UnigramRules *rules = &spec->unigram;
         *rules = (UnigramRules){rules->character_map, .split_at_spaces = true, .byte_fallback = rules->byte_fallback};
     }
-    if (!loading->folder || plan->kind != KIND_UNIGRAM || !folder_has(loading->folder, "spiece.model"))
+    if (!loading->folder || spec->kind != KIND_UNIGRAM || !folder_has(loading->folder, "spiece.model"))
         return true;
     AUTO_FREE char *companion = path_join(loading->folder, "spiece.model");
-    return read_file(companion, FILE_LIMIT, &plan->spiece, err);
+    return read_file(companion, FILE_LIMIT, &spec->spiece, err);
 }
 
 static bool read_spiece_file(Loading *loading, const char *path, Error *err)
 {
-    TokenizerSpec *plan = loading->plan;
+    TokenizerSpec *spec = loading->spec;
     if (class_of(loading->config) && !follows(loading, KIND_UNIGRAM))
         return refuse(err, "%s: pawl does not implement the class %.80s without a tokenizer.json", path,
                       class_of(loading->config));
-    loading->convention = convention_of("T5Tokenizer", "");
-    if (!read_file(path, FILE_LIMIT, &plan->spiece, err))
+    loading->defaults = class_defaults_of("T5Tokenizer", "");
+    if (!read_file(path, FILE_LIMIT, &spec->spiece, err))
         return false;
-    if (!spiece_read(view_of_buffer(&plan->spiece), plan, err))
+    if (!spiece_read(view_of_buffer(&spec->spiece), spec, err))
         return error_in(err, "%s", path);
     AUTO_FREE Ids inside = {0};
-    spec_find_sentinels(plan, &inside);
+    spec_find_sentinels(spec, &inside);
     int64_t extra = inside.count ? 0 : json_as_integer(json_get(loading->config, "extra_ids"), 100);
-    return spec_append_sentinels(plan, extra, err) || error_in(err, "%s", path);
+    return spec_append_sentinels(spec, extra, err) || error_in(err, "%s", path);
 }
 
 static bool read_bpe_files(Loading *loading, Error *err)
@@ -136,10 +136,10 @@ static bool read_bpe_files(Loading *loading, Error *err)
     AUTO_FREE Buffer merges = {0};
     if (!vocabulary || !read_file(merges_path, FILE_LIMIT, &merges, err))
         return false;
-    loading->plan->kind = KIND_BPE;
-    if (!pipeline_read_vocabulary(vocabulary, loading->plan, err))
+    loading->spec->kind = KIND_BPE;
+    if (!pipeline_read_vocabulary(vocabulary, loading->spec, err))
         return error_in(err, "%s", vocabulary_path);
-    return pipeline_read_merges(view_of_buffer(&merges), loading->plan, err) || error_in(err, "%s", merges_path);
+    return pipeline_read_merges(view_of_buffer(&merges), loading->spec, err) || error_in(err, "%s", merges_path);
 }
 
 static bool read_wordpiece_file(Loading *loading, const char *path, Error *err)
@@ -152,7 +152,7 @@ static bool read_wordpiece_file(Loading *loading, const char *path, Error *err)
         return refuse(err, "%s: pawl does not implement do_basic_tokenize=false or never_split", path);
     AUTO_FREE Buffer text = {0};
     return read_file(path, FILE_LIMIT, &text, err) &&
-           (wordpiece_read(view_of_buffer(&text), loading->plan, err) || error_in(err, "%s", path));
+           (wordpiece_read(view_of_buffer(&text), loading->spec, err) || error_in(err, "%s", path));
 }
 
 static bool add_numbered_tokens(Loading *loading, Error *err)
@@ -165,40 +165,40 @@ static bool add_numbered_tokens(Loading *loading, Error *err)
     for (JsonMember m = json_first(decoder); m.key; m = json_next(m))
         ARRAY_PUSH(&tokens, numbered_token(strtoll(m.key, NULL, 10), m.value));
     for (JsonMember m = json_first(older); m.key; m = json_next(m)) {
-        int32_t known = spec_find(loading->plan, m.key);
-        if (known < 0 || !loading->plan->tokens.items[known].added)
+        int32_t known = spec_find(loading->spec, m.key);
+        if (known < 0 || !loading->spec->tokens.items[known].added)
             ARRAY_PUSH(&tokens, (NumberedToken){json_as_integer(m.value, -1), view_of(m.key), {.normalized = true}});
     }
-    return pipeline_add_tokens(&tokens, loading->plan, err) ||
+    return pipeline_add_tokens(&tokens, loading->spec, err) ||
            error_in(err, "%s/%s", loading->folder, decoder ? "tokenizer_config.json" : "added_tokens.json");
 }
 
 /* `name` is a token's text, or an object that also has its flags. Returns its id, or -1. */
-static int32_t add_special(TokenizerSpec *plan, const Json *name, Error *err)
+static int32_t add_special(TokenizerSpec *spec, const Json *name, Error *err)
 {
     if (json_kind(name) != JSON_OBJECT)
-        return spec_add_special(plan, span_of_json(name), err);
+        return spec_add_special(spec, view_of_json(name), err);
     NumberedToken token = numbered_token(-1, name);
-    int32_t id = string_map_find(&plan->texts, token.text);
-    if ((id < 0 || !plan->tokens.items[id].added) && spec_add_token(plan, token.text, token.flags, err) < 0)
+    int32_t id = string_map_find(&spec->texts, token.text);
+    if ((id < 0 || !spec->tokens.items[id].added) && spec_add_token(spec, token.text, token.flags, err) < 0)
         return -1;
-    return spec_add_special(plan, token.text, err);
+    return spec_add_special(spec, token.text, err);
 }
 
-/* The token that has a role which the configuration does not fill, or NULL. */
+/* The default token for a role that the configuration does not set, or NULL. */
 static const char *usual_name(const Loading *loading, Role role)
 {
     static const char *const customary[ROLE_COUNT][2] = {{"<pad>"}, {"</s>", "<|endoftext|>"}, {"<unk>"}};
-    const TokenizerSpec *plan = loading->plan;
+    const TokenizerSpec *spec = loading->spec;
     int32_t known =
-        role == ROLE_END && plan->roles[role] < 0 && plan->kind != KIND_WORDPIECE ? plan->last : plan->roles[role];
+        role == ROLE_END && spec->roles[role] < 0 && spec->kind != KIND_WORDPIECE ? spec->last : spec->roles[role];
     if (known >= 0)
-        return spec_text(plan, known).bytes;
-    if (follows(loading, plan->kind))
-        return loading->convention->names[role];
+        return spec_text(spec, known).bytes;
+    if (follows(loading, spec->kind))
+        return loading->defaults->names[role];
     for (int i = 0; i < 2 && customary[role][i]; i++) {
-        int32_t id = spec_find(plan, customary[role][i]);
-        if (id >= 0 && plan->tokens.items[id].special)
+        int32_t id = spec_find(spec, customary[role][i]);
+        if (id >= 0 && spec->tokens.items[id].special)
             return customary[role][i];
     }
     return NULL;
@@ -207,12 +207,12 @@ static const char *usual_name(const Loading *loading, Role role)
 /* Like transformers, this appends a token that the vocabulary lacks: SentencePiece's defaults have no padding. */
 static bool assign_role(Loading *loading, Role role, Error *err)
 {
-    TokenizerSpec *plan = loading->plan;
+    TokenizerSpec *spec = loading->spec;
     const Json *given = json_get(loading->config, role_keys[role]);
-    bool fixed = role == ROLE_UNKNOWN && plan->kind == KIND_UNIGRAM;
+    bool fixed = role == ROLE_UNKNOWN && spec->kind == KIND_UNIGRAM;
     const char *usual = usual_name(loading, role);
     AUTO(Json) *name = given && !fixed ? json_clone(given) : usual ? json_new_string(usual) : NULL;
-    return !name || (plan->roles[role] = add_special(plan, name, err)) >= 0 || error_in(err, "%s", role_keys[role]);
+    return !name || (spec->roles[role] = add_special(spec, name, err)) >= 0 || error_in(err, "%s", role_keys[role]);
 }
 
 static bool add_listed_specials(Loading *loading, Error *err)
@@ -222,69 +222,69 @@ static bool add_listed_specials(Loading *loading, Error *err)
     for (size_t k = 0; k < COUNT_OF(keys); k++) {
         const Json *list = json_get(loading->config, keys[k]);
         for (int64_t i = 0; json_kind(list) == JSON_ARRAY && i < json_length(list); i++, listed++)
-            if (add_special(loading->plan, json_at(list, i), err) < 0)
+            if (add_special(loading->spec, json_at(list, i), err) < 0)
                 return error_in(err, "%s", keys[k]);
     }
-    if (loading->plan->kind != KIND_BYTES || listed)
+    if (loading->spec->kind != KIND_BYTES || listed)
         return true;
     for (int64_t i = 0; i < json_as_integer(json_get(loading->config, "extra_ids"), 125); i++) {
         AUTO_FREE char *name = string_format("<extra_id_%" PRId64 ">", i);
-        if (spec_add_special(loading->plan, view_of(name), err) < 0)
+        if (spec_add_special(loading->spec, view_of(name), err) < 0)
             return false;
     }
     return true;
 }
 
-static void apply_wordpiece_config(TokenizerSpec *plan, const Json *config)
+static void apply_wordpiece_config(TokenizerSpec *spec, const Json *config)
 {
-    WordPieceRules *rules = &plan->wordpiece;
+    WordPieceRules *rules = &spec->wordpiece;
     if (json_get(config, "do_lower_case"))
         rules->lower_case = rules->strip_accents = json_as_bool(json_get(config, "do_lower_case"), true);
     rules->strip_accents = json_as_bool(json_get(config, "strip_accents"), rules->strip_accents);
-    rules->part_ideographs = json_as_bool(json_get(config, "tokenize_chinese_chars"), rules->part_ideographs);
-    int32_t empty = spec_find(plan, EMPTY_TOKEN);
+    rules->split_chinese_chars = json_as_bool(json_get(config, "tokenize_chinese_chars"), rules->split_chinese_chars);
+    int32_t empty = spec_find(spec, EMPTY_TOKEN);
     rules->for_tables = empty >= 0;
     if (rules->for_tables)
-        plan->tokens.items[empty] = SPECIAL_TOKEN;
+        spec->tokens.items[empty] = SPECIAL_TOKEN;
 }
 
-/* A known class decides what surrounds a text, and overrides tokenizer.json on the space before it. */
-static void apply_convention(Loading *loading)
+/* A known class decides the special tokens around a text, and overrides tokenizer.json's add_prefix_space. */
+static void apply_class_defaults(Loading *loading)
 {
-    TokenizerSpec *plan = loading->plan;
-    if (!follows(loading, plan->kind))
+    TokenizerSpec *spec = loading->spec;
+    if (!follows(loading, spec->kind))
         return;
-    if (plan->kind == KIND_UNIGRAM)
-        plan->last = plan->roles[ROLE_END];
-    if (plan->kind == KIND_WORDPIECE)
-        apply_wordpiece_config(plan, loading->config);
-    if (plan->kind == KIND_BPE) {
-        plan->prefix_space = json_as_bool(json_get(loading->config, "add_prefix_space"), false);
-        json_set(plan->carried, "tokenizer_class", json_new_string(loading->convention->class_name));
+    if (spec->kind == KIND_UNIGRAM)
+        spec->last = spec->roles[ROLE_END];
+    if (spec->kind == KIND_WORDPIECE)
+        apply_wordpiece_config(spec, loading->config);
+    if (spec->kind == KIND_BPE) {
+        spec->prefix_space = json_as_bool(json_get(loading->config, "add_prefix_space"), false);
+        json_set(spec->extra_config, "tokenizer_class", json_new_string(loading->defaults->class_name));
     }
-    if (loading->convention->names[ROLE_CLS]) {
-        plan->first = plan->roles[ROLE_CLS];
-        plan->last = plan->roles[ROLE_SEP];
-    } else if (plan->kind == KIND_BPE && json_as_bool(json_get(loading->config, "add_bos_token"), false)) {
-        plan->first = plan->roles[ROLE_BEGIN];
+    if (loading->defaults->names[ROLE_CLS]) {
+        spec->first = spec->roles[ROLE_CLS];
+        spec->last = spec->roles[ROLE_SEP];
+    } else if (spec->kind == KIND_BPE && json_as_bool(json_get(loading->config, "add_bos_token"), false)) {
+        spec->first = spec->roles[ROLE_BEGIN];
     }
 }
 
-static void carry_keys(Loading *loading)
+static void keep_extra_config(Loading *loading)
 {
     static const char *const keys[] = {"model_max_length", "clean_up_tokenization_spaces", "padding_side",
                                        "truncation_side", "chat_template"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const Json *value = json_get(loading->config, keys[i]);
         if (value && json_as_real(value, 0) < 1e9) /* transformers writes 1e30 for no limit */
-            json_set(loading->plan->carried, keys[i], json_clone(value));
+            json_set(loading->spec->extra_config, keys[i], json_clone(value));
     }
 }
 
 static bool apply_config(Loading *loading, const char *origin, Error *err)
 {
-    if (loading->plan->kind == KIND_WORDPIECE)
-        loading->convention = convention_of("BertTokenizer", "");
+    if (loading->spec->kind == KIND_WORDPIECE)
+        loading->defaults = class_defaults_of("BertTokenizer", "");
     if (!add_numbered_tokens(loading, err))
         return false;
     for (Role role = 0; role < ROLE_COUNT; role++)
@@ -292,8 +292,8 @@ static bool apply_config(Loading *loading, const char *origin, Error *err)
             return error_in(err, "%s", origin);
     if (!add_listed_specials(loading, err))
         return error_in(err, "%s", origin);
-    apply_convention(loading);
-    carry_keys(loading);
+    apply_class_defaults(loading);
+    keep_extra_config(loading);
     return true;
 }
 
@@ -302,7 +302,7 @@ static bool read_folder(Loading *loading, Error *err)
     const char *folder = loading->folder;
     AUTO_FREE char *pipeline = path_join(folder, "tokenizer.json"), *spiece = path_join(folder, "spiece.model");
     if (follows(loading, KIND_BYTES)) {
-        bytes_spec(loading->plan);
+        bytes_spec(loading->spec);
         return true;
     }
     if (folder_has(folder, "tokenizer.json"))
@@ -337,7 +337,7 @@ Tokenizer *tokenizer_load(const char *path, Error *err)
     bool needs_neighbours = is_file(path) && (equal(name, "vocab.json") || equal(name, "tokenizer_config.json"));
     needs_neighbours |= is_file(path) && equal(name, "vocab.txt");
     const char *folder = is_folder(path) ? path : needs_neighbours ? parent : NULL;
-    __attribute__((cleanup(loading_free))) Loading loading = {.folder = folder, .plan = spec_new()};
+    __attribute__((cleanup(loading_free))) Loading loading = {.folder = folder, .spec = spec_new()};
     if (!read_config(&loading, err))
         return NULL;
     bool read = folder                      ? read_folder(&loading, err)
@@ -346,7 +346,7 @@ Tokenizer *tokenizer_load(const char *path, Error *err)
                                             : read_spiece_file(&loading, path, err);
     if (!read || !apply_config(&loading, path, err))
         return NULL;
-    Tokenizer *tokenizer = tokenizer_build(TAKE(loading.plan), err);
+    Tokenizer *tokenizer = tokenizer_build(TAKE(loading.spec), err);
     if (!tokenizer)
         error_prepend(err, "%s", path);
     return tokenizer;

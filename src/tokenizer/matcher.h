@@ -8,23 +8,23 @@ typedef struct {
     char *text;
     int32_t id;
     Token flags;
-    Place then; /* where the text after it stands */
-} Spelling;
+    TextPosition next_position; /* of the text after it */
+} Pattern;
 
 /* {0} finds nothing. */
 typedef struct {
-    ARRAY(Spelling) spellings;
-    bool starts[256]; /* whether any spelling starts with this byte */
+    ARRAY(Pattern) patterns;
+    bool starts[256]; /* whether any pattern starts with this byte */
 } Matcher;
 
-/* Add every spelling, and then finish once. The text is copied. */
-void matcher_add(Matcher *matcher, StringView text, int32_t id, Token flags, Place then);
+/* Add every pattern, and then finish once. The text is copied. */
+void matcher_add(Matcher *matcher, StringView text, int32_t id, Token flags, TextPosition next_position);
 void matcher_finish(Matcher *matcher);
 void matcher_free(Matcher *matcher);
 
 typedef struct {
-    const Spelling *spelling; /* NULL if there is none; `start` and `end` are then the end of the text */
-    int64_t start, end;       /* with any white space that the token swallows */
+    const Pattern *pattern; /* NULL if there is none; `start` and `end` are then the end of the text */
+    int64_t start, end;     /* with any white space that the token swallows */
 } Match;
 
 /* `special` is the id of the only special token to look for, or one of these. */

@@ -18,80 +18,80 @@ void ancestry_add(Ancestry *ancestry, const int32_t *sources, int64_t count)
 
 /* The tokens to keep. */
 typedef struct {
-    const TokenizerSpec *plan;
+    const TokenizerSpec *spec;
     bool *kept; /* by id */
     Ids order;  /* in which they were chosen */
     /* The merges that make a token, as a list: its first merge, and each merge's next. Both count from 1. */
     int32_t *first_merge, *next_merge;
-} Choice;
+} Selection;
 
-static void choice_free(Choice *choice)
+static void selection_free(Selection *selection)
 {
-    free(choice->kept);
-    free(choice->order.items);
-    free(choice->first_merge);
-    free(choice->next_merge);
+    free(selection->kept);
+    free(selection->order.items);
+    free(selection->first_merge);
+    free(selection->next_merge);
 }
-#define AUTO_CHOICE __attribute__((cleanup(choice_free))) Choice
+#define AUTO_SELECTION __attribute__((cleanup(selection_free))) Selection
 
-static Choice choice_new(const TokenizerSpec *plan)
+static Selection selection_new(const TokenizerSpec *spec)
 {
-    Choice choice = {.plan = plan,
-                     .kept = NEW_ARRAY(bool, plan->tokens.count),
-                     .first_merge = NEW_ARRAY(int32_t, plan->tokens.count),
-                     .next_merge = NEW_ARRAY(int32_t, plan->merges.count + 1)};
-    for (int32_t number = 1; number <= plan->merges.count; number++) {
-        int32_t *first = &choice.first_merge[plan->merges.items[number - 1].result];
-        choice.next_merge[number] = *first;
+    Selection selection = {.spec = spec,
+                           .kept = NEW_ARRAY(bool, spec->tokens.count),
+                           .first_merge = NEW_ARRAY(int32_t, spec->tokens.count),
+                           .next_merge = NEW_ARRAY(int32_t, spec->merges.count + 1)};
+    for (int32_t number = 1; number <= spec->merges.count; number++) {
+        int32_t *first = &selection.first_merge[spec->merges.items[number - 1].result];
+        selection.next_merge[number] = *first;
         *first = number;
     }
-    return choice;
+    return selection;
 }
 
-static void keep(Choice *choice, int32_t id);
+static void keep(Selection *selection, int32_t id);
 
-/* With its characters, a piece can go later without its text becoming unknown. */
-static void keep_characters(Choice *choice, int32_t id)
+/* Keeps a piece's characters, so that dropping the piece does not make its text unknown. */
+static void keep_characters(Selection *selection, int32_t id)
 {
-    StringView text = spec_text(choice->plan, id);
+    StringView text = spec_text(selection->spec, id);
     for (int64_t at = 0, start = 0; at < text.length; start = at) {
         character_next(text, &at);
-        keep(choice, string_map_find(&choice->plan->texts, view_part(text, start, at)));
+        keep(selection, string_map_find(&selection->spec->texts, view_part(text, start, at)));
     }
 }
 
-/* A token, if `id` is one, and all that it is merged from. */
-static void keep(Choice *choice, int32_t id)
+/* Keeps a token, unless `id` is -1, and all that it is merged from. */
+static void keep(Selection *selection, int32_t id)
 {
-    if (id < 0 || choice->kept[id])
+    if (id < 0 || selection->kept[id])
         return;
-    choice->kept[id] = true;
-    ARRAY_PUSH(&choice->order, id);
-    for (int32_t number = choice->first_merge[id]; number; number = choice->next_merge[number]) {
-        keep(choice, choice->plan->merges.items[number - 1].left);
-        keep(choice, choice->plan->merges.items[number - 1].right);
+    selection->kept[id] = true;
+    ARRAY_PUSH(&selection->order, id);
+    for (int32_t number = selection->first_merge[id]; number; number = selection->next_merge[number]) {
+        keep(selection, selection->spec->merges.items[number - 1].left);
+        keep(selection, selection->spec->merges.items[number - 1].right);
     }
 }
 
-static bool is_byte(const TokenizerSpec *plan, int32_t id)
+static bool is_byte(const TokenizerSpec *spec, int32_t id)
 {
-    StringView text = spec_text(plan, id);
-    return plan->kind == KIND_BPE ? is_one_character(text) : plan->unigram.byte_fallback && spiece_byte(text) >= 0;
+    StringView text = spec_text(spec, id);
+    return spec->kind == KIND_BPE ? is_one_character(text) : spec->unigram.byte_fallback && spiece_byte(text) >= 0;
 }
 
-static void keep_essentials(Choice *choice, const Vocabulary *vocabulary, const int64_t *uses)
+static void keep_essentials(Selection *selection, const Vocabulary *vocabulary, const int64_t *uses)
 {
-    const TokenizerSpec *plan = choice->plan;
-    keep(choice, plan->first);
-    keep(choice, plan->last);
-    keep(choice, plan->kind == KIND_UNIGRAM ? spec_find(plan, WORD_MARK) : -1);
+    const TokenizerSpec *spec = selection->spec;
+    keep(selection, spec->first);
+    keep(selection, spec->last);
+    keep(selection, spec->kind == KIND_UNIGRAM ? spec_find(spec, METASPACE) : -1);
     for (int32_t i = 0; i < vocabulary->sentinel_count; i++)
-        keep(choice, vocabulary->sentinels[i]);
-    for (int32_t id = 0; id < plan->tokens.count; id++) {
-        if (plan->tokens.items[id].added || is_byte(plan, id))
-            keep(choice, id);
+        keep(selection, vocabulary->sentinels[i]);
+    for (int32_t id = 0; id < spec->tokens.count; id++) {
+        if (spec->tokens.items[id].added || is_byte(spec, id))
+            keep(selection, id);
         else if (uses[id])
-            keep_characters(choice, id);
+            keep_characters(selection, id);
     }
 }
 
@@ -103,68 +103,68 @@ static int by_uses(const void *a, const void *b, void *context)
 }
 
 /* With no `limit`, all that are used. */
-static void keep_most_used(Choice *choice, const int64_t *uses, int64_t limit)
+static void keep_most_used(Selection *selection, const int64_t *uses, int64_t limit)
 {
-    int64_t count = choice->plan->tokens.count;
+    int64_t count = selection->spec->tokens.count;
     AUTO_FREE int32_t *ranking = NEW_ARRAY(int32_t, count);
     for (int32_t id = 0; id < count; id++)
         ranking[id] = id;
     platform_sort(ranking, count, sizeof *ranking, by_uses, (void *)uses);
-    for (int64_t i = 0; i < count && (limit ? choice->order.count < limit : uses[ranking[i]] > 0); i++) {
-        int64_t before = choice->order.count;
-        keep(choice, ranking[i]);
-        if (limit && choice->order.count > limit)
-            while (choice->order.count > before)
-                choice->kept[choice->order.items[--choice->order.count]] = false;
+    for (int64_t i = 0; i < count && (limit ? selection->order.count < limit : uses[ranking[i]] > 0); i++) {
+        int64_t before = selection->order.count;
+        keep(selection, ranking[i]);
+        if (limit && selection->order.count > limit)
+            while (selection->order.count > before)
+                selection->kept[selection->order.items[--selection->order.count]] = false;
     }
 }
 
-static int32_t renumbered(const TokenizerSpec *old, const TokenizerSpec *plan, int32_t id)
+static int32_t renumbered(const TokenizerSpec *old, const TokenizerSpec *spec, int32_t id)
 {
-    return id < 0 ? -1 : string_map_find(&plan->texts, spec_text(old, id));
+    return id < 0 ? -1 : string_map_find(&spec->texts, spec_text(old, id));
 }
 
 /* The spec of the tokens that are `kept`, or of all if that is NULL. */
 static TokenizerSpec *copy_tokens(const TokenizerSpec *old, const bool *kept, Ancestry *ancestry)
 {
-    TokenizerSpec *plan = spec_new();
-    plan->kind = old->kind;
-    plan->prefix_space = old->prefix_space;
-    plan->wordpiece = old->wordpiece;
-    plan->unigram = old->unigram;
-    plan->unigram.character_map = (Buffer){0};
-    buffer_append(&plan->unigram.character_map, old->unigram.character_map.items, old->unigram.character_map.count);
-    for (JsonMember m = json_first(old->carried); m.key; m = json_next(m))
-        json_set(plan->carried, m.key, json_clone(m.value));
+    TokenizerSpec *spec = spec_new();
+    spec->kind = old->kind;
+    spec->prefix_space = old->prefix_space;
+    spec->wordpiece = old->wordpiece;
+    spec->unigram = old->unigram;
+    spec->unigram.character_map = (Buffer){0};
+    buffer_append(&spec->unigram.character_map, old->unigram.character_map.items, old->unigram.character_map.count);
+    for (JsonMember m = json_first(old->extra_config); m.key; m = json_next(m))
+        json_set(spec->extra_config, m.key, json_clone(m.value));
     for (int32_t id = 0; id < old->tokens.count; id++) {
         if (kept && !kept[id])
             continue;
-        string_map_add(&plan->texts, spec_text(old, id));
-        ARRAY_PUSH(&plan->tokens, old->tokens.items[id]);
-        plan->pieces += id < old->pieces;
+        string_map_add(&spec->texts, spec_text(old, id));
+        ARRAY_PUSH(&spec->tokens, old->tokens.items[id]);
+        spec->pieces += id < old->pieces;
         ancestry_add(ancestry, &id, 1);
     }
     for (Role role = 0; role < ROLE_COUNT; role++)
-        plan->roles[role] = renumbered(old, plan, old->roles[role]);
-    plan->first = renumbered(old, plan, old->first);
-    plan->last = renumbered(old, plan, old->last);
+        spec->roles[role] = renumbered(old, spec, old->roles[role]);
+    spec->first = renumbered(old, spec, old->first);
+    spec->last = renumbered(old, spec, old->last);
     for (int64_t i = 0; i < old->merges.count; i++) {
         Merge was = old->merges.items[i];
         if (!kept || kept[was.result])
-            ARRAY_PUSH(&plan->merges, (Merge){renumbered(old, plan, was.left), renumbered(old, plan, was.right),
-                                              renumbered(old, plan, was.result)});
+            ARRAY_PUSH(&spec->merges, (Merge){renumbered(old, spec, was.left), renumbered(old, spec, was.right),
+                                              renumbered(old, spec, was.result)});
     }
-    return plan;
+    return spec;
 }
 
-static bool choose(Choice *choice, const Vocabulary *vocabulary, const int64_t *uses, int64_t pieces, Error *err)
+static bool choose(Selection *selection, const Vocabulary *vocabulary, const int64_t *uses, int64_t pieces, Error *err)
 {
-    if (choice->plan->kind == KIND_BYTES)
-        return refuse(err, "a vocabulary of bytes has no pieces to spare");
-    if (choice->plan->kind == KIND_WORDPIECE)
+    if (selection->spec->kind == KIND_BYTES)
+        return refuse(err, "a byte-level vocabulary cannot be trimmed");
+    if (selection->spec->kind == KIND_WORDPIECE)
         return refuse(err, "pawl does not trim WordPiece vocabularies");
-    keep_essentials(choice, vocabulary, uses);
-    int64_t least = choice->order.count - vocabulary->sentinel_count;
+    keep_essentials(selection, vocabulary, uses);
+    int64_t least = selection->order.count - vocabulary->sentinel_count;
     int64_t most = vocabulary->size - vocabulary->sentinel_count;
     if (pieces && pieces < least)
         return refuse(err,
@@ -172,7 +172,7 @@ static bool choose(Choice *choice, const Vocabulary *vocabulary, const int64_t *
                       pieces, least);
     if (pieces > most)
         return refuse(err, "vocab.size=%" PRId64 " is more than the %" PRId64 " pieces that there are", pieces, most);
-    keep_most_used(choice, uses, pieces ? pieces + vocabulary->sentinel_count : 0);
+    keep_most_used(selection, uses, pieces ? pieces + vocabulary->sentinel_count : 0);
     return true;
 }
 
@@ -180,17 +180,17 @@ Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64
                           int64_t *lost, Error *err)
 {
     const TokenizerSpec *old = tokenizer_spec(tokenizer);
-    AUTO_CHOICE choice = choice_new(old);
-    if (!choose(&choice, tokenizer_vocabulary(tokenizer), uses, pieces, err))
+    AUTO_SELECTION selection = selection_new(old);
+    if (!choose(&selection, tokenizer_vocabulary(tokenizer), uses, pieces, err))
         return NULL;
     *lost = 0;
     for (int32_t id = 0; id < old->tokens.count; id++)
-        *lost += choice.kept[id] ? 0 : uses[id];
-    return tokenizer_build(copy_tokens(old, choice.kept, ancestry), err);
+        *lost += selection.kept[id] ? 0 : uses[id];
+    return tokenizer_build(copy_tokens(old, selection.kept, ancestry), err);
 }
 
 /* Text that gave no ids, such as a newline under T5, stands for the unknown token. */
-static bool add_descent(const Tokenizer *tokenizer, const char *text, Ancestry *ancestry, Error *err)
+static bool add_sources(const Tokenizer *tokenizer, const char *text, Ancestry *ancestry, Error *err)
 {
     const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
     AUTO_FREE Ids ids = {0};
@@ -206,27 +206,27 @@ static bool add_descent(const Tokenizer *tokenizer, const char *text, Ancestry *
 Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err)
 {
     const TokenizerSpec *old = tokenizer_spec(tokenizer);
-    AUTO(TokenizerSpec) *plan = copy_tokens(old, NULL, ancestry);
-    buffer_append(&plan->spiece, old->spiece.items, old->spiece.count);
+    AUTO(TokenizerSpec) *spec = copy_tokens(old, NULL, ancestry);
+    buffer_append(&spec->spiece, old->spiece.items, old->spiece.count);
     for (int64_t i = 0; i < tokens->count; i++) {
         const char *text = tokens->items[i];
-        if (spec_find(plan, text) < 0 &&
-            (spec_add_token(plan, view_of(text), (Token){0}, err) < 0 || !add_descent(tokenizer, text, ancestry, err)))
+        if (spec_find(spec, text) < 0 &&
+            (spec_add_token(spec, view_of(text), (Token){0}, err) < 0 || !add_sources(tokenizer, text, ancestry, err)))
             return NULL;
     }
     AUTO_FREE Ids sentinels = {0};
-    spec_find_sentinels(plan, &sentinels);
+    spec_find_sentinels(spec, &sentinels);
     for (int64_t i = 0; i < sentinels.count; i++)
-        plan->tokens.items[sentinels.items[i]].special |= sentinels.items[i] >= old->tokens.count;
-    return tokenizer_build(TAKE(plan), err);
+        spec->tokens.items[sentinels.items[i]].special |= sentinels.items[i] >= old->tokens.count;
+    return tokenizer_build(TAKE(spec), err);
 }
 
-static void respell(TokenizerSpec *plan, int32_t id, const char *text)
+static void rename_token(TokenizerSpec *spec, int32_t id, const char *text)
 {
-    AUTO_STRING_MAP old = plan->texts;
-    plan->texts = (StringMap){0};
-    for (int32_t each = 0; each < plan->tokens.count; each++)
-        string_map_add(&plan->texts, each == id ? view_of(text) : string_map_text(&old, each));
+    AUTO_STRING_MAP old = spec->texts;
+    spec->texts = (StringMap){0};
+    for (int32_t each = 0; each < spec->tokens.count; each++)
+        string_map_add(&spec->texts, each == id ? view_of(text) : string_map_text(&old, each));
 }
 
 Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err)
@@ -240,9 +240,9 @@ Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err)
         return NULL;
     }
     AUTO_ANCESTRY same = {0};
-    TokenizerSpec *plan = copy_tokens(old, NULL, &same);
-    respell(plan, id, EMPTY_TOKEN);
-    plan->tokens.items[id] = SPECIAL_TOKEN;
-    plan->wordpiece.for_tables = true;
-    return tokenizer_build(plan, err);
+    TokenizerSpec *spec = copy_tokens(old, NULL, &same);
+    rename_token(spec, id, EMPTY_TOKEN);
+    spec->tokens.items[id] = SPECIAL_TOKEN;
+    spec->wordpiece.for_tables = true;
+    return tokenizer_build(spec, err);
 }

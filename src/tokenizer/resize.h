@@ -1,4 +1,4 @@
-/* Smaller and larger vocabularies, with what a model needs in order to follow them. */
+/* Smaller and larger vocabularies, with the id mapping that resizing the embeddings needs. */
 #pragma once
 
 #include "tokenizer/tokenizer.h"
@@ -12,13 +12,13 @@ void ancestry_add(Ancestry *ancestry, const int32_t *sources, int64_t count);
 void ancestry_free(Ancestry *ancestry);
 #define AUTO_ANCESTRY __attribute__((cleanup(ancestry_free))) Ancestry
 
-/* Keeps the tokens whose `uses` are not 0, the added and special ones, and whatever it takes to make them, so the text
- * that was counted is split as before. Their order stays.
+/* Keeps the tokens whose `uses` are not 0, the added and special ones, and the tokens that they are merged from, so the
+ * text that was counted is split as before. Their order stays.
  *
- * If `pieces` is not 0, it is the number to keep, sentinels aside: the least used go, or the first unused ones stay.
- * `*lost` is the sum of the uses of those that went. */
+ * If `pieces` is not 0, it is the number to keep, sentinels aside: the least used are dropped, or the first unused ones
+ * kept. `*lost` is the sum of the uses of those that were dropped. */
 Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64_t pieces, Ancestry *ancestry,
                           int64_t *lost, Error *err);
 
-/* Gives the next ids to those of `tokens` that are new. Each stands for the pieces that used to spell it. */
+/* Gives the next ids to those of `tokens` that are new. Each stands for the pieces that used to encode it. */
 Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err);

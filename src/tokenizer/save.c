@@ -15,26 +15,26 @@ static const char *truth(bool value)
     return value ? "true" : "false";
 }
 
-static void put_quoted(Buffer *out, const TokenizerSpec *plan, int32_t id)
+static void put_quoted(Buffer *out, const TokenizerSpec *spec, int32_t id)
 {
-    StringView text = spec_text(plan, id);
+    StringView text = spec_text(spec, id);
     AUTO(Json) *string = json_new_text(text.bytes, text.length);
     AUTO_FREE char *quoted = json_line(string);
     buffer_append(out, quoted, (int64_t)strlen(quoted));
 }
 
-static Json *token_text(const TokenizerSpec *plan, int32_t id)
+static Json *token_text(const TokenizerSpec *spec, int32_t id)
 {
-    return json_new_text(spec_text(plan, id).bytes, spec_text(plan, id).length);
+    return json_new_text(spec_text(spec, id).bytes, spec_text(spec, id).length);
 }
 
-static Json *added_token(const TokenizerSpec *plan, int32_t id, bool with_id)
+static Json *added_token(const TokenizerSpec *spec, int32_t id, bool with_id)
 {
-    const Token *token = &plan->tokens.items[id];
+    const Token *token = &spec->tokens.items[id];
     Json *fields = json_new_object();
     if (with_id)
         json_set(fields, "id", json_new_integer(id));
-    json_set(fields, "content", token_text(plan, id));
+    json_set(fields, "content", token_text(spec, id));
     json_set(fields, "single_word", json_new_bool(token->single_word));
     json_set(fields, "lstrip", json_new_bool(token->lstrip));
     json_set(fields, "rstrip", json_new_bool(token->rstrip));
@@ -43,13 +43,13 @@ static Json *added_token(const TokenizerSpec *plan, int32_t id, bool with_id)
     return fields;
 }
 
-static void put_added_tokens(Buffer *out, const TokenizerSpec *plan)
+static void put_added_tokens(Buffer *out, const TokenizerSpec *spec)
 {
     buffer_printf(out, "  \"added_tokens\": [");
-    for (int32_t id = 0, written = 0; id < plan->tokens.count; id++) {
-        if (!plan->tokens.items[id].added)
+    for (int32_t id = 0, written = 0; id < spec->tokens.count; id++) {
+        if (!spec->tokens.items[id].added)
             continue;
-        AUTO(Json) *fields = added_token(plan, id, true);
+        AUTO(Json) *fields = added_token(spec, id, true);
         AUTO_FREE char *line = json_line(fields);
         buffer_printf(out, "%s\n    %s", written++ ? "," : "", line);
     }
@@ -63,36 +63,36 @@ static void push_part(Json *parts, const char *kind, Json *name)
     json_set(fields, "type_id", json_new_integer(0));
 }
 
-static void push_sequence(Json *parts, const TokenizerSpec *plan, int32_t before, const char *name)
+static void push_sequence(Json *parts, const TokenizerSpec *spec, int32_t before, const char *name)
 {
     if (before >= 0)
-        push_part(parts, "SpecialToken", token_text(plan, before));
+        push_part(parts, "SpecialToken", token_text(spec, before));
     push_part(parts, "Sequence", json_new_string(name));
-    if (plan->last >= 0)
-        push_part(parts, "SpecialToken", token_text(plan, plan->last));
+    if (spec->last >= 0)
+        push_part(parts, "SpecialToken", token_text(spec, spec->last));
 }
 
-static void describe_special(Json *specials, const TokenizerSpec *plan, int32_t id)
+static void describe_special(Json *specials, const TokenizerSpec *spec, int32_t id)
 {
     if (id < 0)
         return;
-    Json *fields = json_set(specials, spec_text(plan, id).bytes, json_new_object());
-    json_set(fields, "id", token_text(plan, id));
+    Json *fields = json_set(specials, spec_text(spec, id).bytes, json_new_object());
+    json_set(fields, "id", token_text(spec, id));
     json_push(json_set(fields, "ids", json_new_array()), json_new_integer(id));
-    json_push(json_set(fields, "tokens", json_new_array()), token_text(plan, id));
+    json_push(json_set(fields, "tokens", json_new_array()), token_text(spec, id));
 }
 
-static void put_post_processor(Buffer *out, const TokenizerSpec *plan)
+static void put_post_processor(Buffer *out, const TokenizerSpec *spec)
 {
     AUTO(Json) *step = json_new_object();
     json_set(step, "type", json_new_string("TemplateProcessing"));
-    push_sequence(json_set(step, "single", json_new_array()), plan, plan->first, "A");
+    push_sequence(json_set(step, "single", json_new_array()), spec, spec->first, "A");
     Json *pair = json_set(step, "pair", json_new_array());
-    push_sequence(pair, plan, plan->first, "A");
-    push_sequence(pair, plan, plan->first >= 0 ? plan->last : -1, "B"); /* RoBERTa doubles the token between them */
+    push_sequence(pair, spec, spec->first, "A");
+    push_sequence(pair, spec, spec->first >= 0 ? spec->last : -1, "B"); /* RoBERTa doubles the token between them */
     Json *specials = json_set(step, "special_tokens", json_new_object());
-    describe_special(specials, plan, plan->first);
-    describe_special(specials, plan, plan->last);
+    describe_special(specials, spec, spec->first);
+    describe_special(specials, spec, spec->last);
     AUTO_FREE char *line = json_line(step);
     buffer_printf(out, "  \"post_processor\": %s,\n", line);
 }
@@ -108,7 +108,8 @@ static void put_stage(Buffer *out, const char *name, const char *list_key, const
 
 static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
 {
-    static const char *const schemes[] = {[MARK_ALWAYS] = "always", [MARK_FIRST] = "first", [MARK_NEVER] = "never"};
+    static const char *const schemes[] = {
+        [PREPEND_ALWAYS] = "always", [PREPEND_FIRST] = "first", [PREPEND_NEVER] = "never"};
     AUTO_FREE Buffer steps = {0};
     if (rules->character_map.count) {
         buffer_printf(&steps, ", {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
@@ -117,15 +118,15 @@ static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
     }
     if (rules->strip_end)
         buffer_printf(&steps, ", {\"type\": \"Strip\", \"strip_left\": false, \"strip_right\": true}");
-    if (rules->squeeze_spaces)
+    if (rules->collapse_spaces)
         buffer_printf(&steps, ", {\"type\": \"Replace\", \"pattern\": {\"Regex\": \" {2,}\"}, \"content\": \"%s\"}",
-                      rules->squeeze_to_mark ? WORD_MARK : " ");
+                      rules->collapse_to_metaspace ? METASPACE : " ");
     put_stage(out, "normalizer", "normalizers", steps.items,
-              (rules->character_map.count > 0) + rules->strip_end + rules->squeeze_spaces);
+              (rules->character_map.count > 0) + rules->strip_end + rules->collapse_spaces);
 
-    AUTO_FREE char *marks = string_format(", {\"type\": \"Metaspace\", \"replacement\": \"" WORD_MARK
+    AUTO_FREE char *marks = string_format(", {\"type\": \"Metaspace\", \"replacement\": \"" METASPACE
                                           "\", \"prepend_scheme\": \"%s\", \"split\": true}",
-                                          schemes[rules->mark]);
+                                          schemes[rules->prepend_scheme]);
     AUTO_FREE char *splitters = string_format(", {\"type\": \"WhitespaceSplit\"}%s", marks);
     AUTO_FREE char *decoders = string_format("%s, {\"type\": \"ByteFallback\"}", marks);
     put_stage(out, "pre_tokenizer", "pretokenizers", rules->split_at_spaces ? splitters : marks,
@@ -133,110 +134,110 @@ static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
     put_stage(out, "decoder", "decoders", rules->byte_fallback ? decoders : marks, 1 + rules->byte_fallback);
 }
 
-static void put_unigram(Buffer *out, const TokenizerSpec *plan)
+static void put_unigram(Buffer *out, const TokenizerSpec *spec)
 {
-    put_unigram_stages(out, &plan->unigram);
+    put_unigram_stages(out, &spec->unigram);
     buffer_printf(out, "  \"model\": {\"type\": \"Unigram\", \"unk_id\": %d, \"byte_fallback\": %s, \"vocab\": [",
-                  plan->roles[ROLE_UNKNOWN], truth(plan->unigram.byte_fallback));
-    for (int32_t id = 0; id < plan->pieces; id++) {
-        double score = plan->tokens.items[id].score;
+                  spec->roles[ROLE_UNKNOWN], truth(spec->unigram.byte_fallback));
+    for (int32_t id = 0; id < spec->pieces; id++) {
+        double score = spec->tokens.items[id].score;
         buffer_printf(out, "%s\n    [", id ? "," : "");
-        put_quoted(out, plan, id);
+        put_quoted(out, spec, id);
         buffer_printf(out, fabs(score) < 1e15 && score == trunc(score) ? ", %.1f]" : ", %.17g]", score);
     }
     buffer_printf(out, "\n  ]}\n");
 }
 
-static void put_bpe_vocabulary(Buffer *out, const TokenizerSpec *plan)
+static void put_bpe_vocabulary(Buffer *out, const TokenizerSpec *spec)
 {
     buffer_printf(out, "{");
-    for (int32_t id = 0; id < plan->pieces; id++) {
+    for (int32_t id = 0; id < spec->pieces; id++) {
         buffer_printf(out, "%s\n    ", id ? "," : "");
-        put_quoted(out, plan, id);
+        put_quoted(out, spec, id);
         buffer_printf(out, ": %d", id);
     }
     buffer_printf(out, "\n  }");
 }
 
-static void put_bpe(Buffer *out, const TokenizerSpec *plan)
+static void put_bpe(Buffer *out, const TokenizerSpec *spec)
 {
     AUTO_FREE char *step = string_format(
         "{\"type\": \"ByteLevel\", \"add_prefix_space\": %s, \"trim_offsets\": true, \"use_regex\": true}",
-        truth(plan->prefix_space));
+        truth(spec->prefix_space));
     buffer_printf(out, "  \"normalizer\": null,\n  \"pre_tokenizer\": %s,\n  \"decoder\": %s,\n", step, step);
     buffer_printf(out, "  \"model\": {\"type\": \"BPE\", \"vocab\": ");
-    put_bpe_vocabulary(out, plan);
+    put_bpe_vocabulary(out, spec);
     buffer_printf(out, ", \"merges\": [");
-    for (int64_t i = 0; i < plan->merges.count; i++) {
+    for (int64_t i = 0; i < spec->merges.count; i++) {
         buffer_printf(out, "%s\n    [", i ? "," : "");
-        put_quoted(out, plan, plan->merges.items[i].left);
+        put_quoted(out, spec, spec->merges.items[i].left);
         buffer_printf(out, ", ");
-        put_quoted(out, plan, plan->merges.items[i].right);
+        put_quoted(out, spec, spec->merges.items[i].right);
         buffer_printf(out, "]");
     }
     buffer_printf(out, "\n  ]}\n");
 }
 
-static void put_pipeline(Buffer *out, const TokenizerSpec *plan)
+static void put_pipeline(Buffer *out, const TokenizerSpec *spec)
 {
     buffer_printf(out, "{\n  \"version\": \"1.0\",\n  \"truncation\": null,\n  \"padding\": null,\n");
-    put_added_tokens(out, plan);
-    put_post_processor(out, plan);
-    if (plan->kind == KIND_UNIGRAM)
-        put_unigram(out, plan);
+    put_added_tokens(out, spec);
+    put_post_processor(out, spec);
+    if (spec->kind == KIND_UNIGRAM)
+        put_unigram(out, spec);
     else
-        put_bpe(out, plan);
+        put_bpe(out, spec);
     buffer_printf(out, "}\n");
 }
 
-static void put_merges(Buffer *out, const TokenizerSpec *plan)
+static void put_merges(Buffer *out, const TokenizerSpec *spec)
 {
     buffer_printf(out, "#version: 0.2\n");
-    for (int64_t i = 0; i < plan->merges.count; i++)
-        buffer_printf(out, "%s %s\n", spec_text(plan, plan->merges.items[i].left).bytes,
-                      spec_text(plan, plan->merges.items[i].right).bytes);
+    for (int64_t i = 0; i < spec->merges.count; i++)
+        buffer_printf(out, "%s %s\n", spec_text(spec, spec->merges.items[i].left).bytes,
+                      spec_text(spec, spec->merges.items[i].right).bytes);
 }
 
-static void put_lines(Buffer *out, const TokenizerSpec *plan)
+static void put_lines(Buffer *out, const TokenizerSpec *spec)
 {
-    for (int32_t id = 0; id < plan->pieces; id++)
-        buffer_printf(out, "%s\n", spec_text(plan, id).bytes);
+    for (int32_t id = 0; id < spec->pieces; id++)
+        buffer_printf(out, "%s\n", spec_text(spec, id).bytes);
 }
 
 /* How many sentinels are the last pieces, in T5's order: transformers appends those to spiece.model's own. */
-static int32_t appended_sentinels(const TokenizerSpec *plan)
+static int32_t appended_sentinels(const TokenizerSpec *spec)
 {
     for (int32_t count = 0;; count++) {
         AUTO_FREE char *name = string_format("<extra_id_%d>", count);
-        if (count == plan->pieces || spec_find(plan, name) != plan->pieces - 1 - count)
+        if (count == spec->pieces || spec_find(spec, name) != spec->pieces - 1 - count)
             return count;
     }
 }
 
-static bool is_standard_t5(const TokenizerSpec *plan)
+static bool is_standard_t5(const TokenizerSpec *spec)
 {
-    const UnigramRules *rules = &plan->unigram;
-    return plan->kind == KIND_UNIGRAM && rules->split_at_spaces && !rules->strip_end && !rules->squeeze_spaces &&
-           !rules->byte_fallback && plan->roles[ROLE_UNKNOWN] == 2 && plan->roles[ROLE_PAD] >= 0 && plan->first < 0 &&
-           plan->last >= 0 && plan->last == plan->roles[ROLE_END] && plan->last == spec_find(plan, "</s>");
+    const UnigramRules *rules = &spec->unigram;
+    return spec->kind == KIND_UNIGRAM && rules->split_at_spaces && !rules->strip_end && !rules->collapse_spaces &&
+           !rules->byte_fallback && spec->roles[ROLE_UNKNOWN] == 2 && spec->roles[ROLE_PAD] >= 0 && spec->first < 0 &&
+           spec->last >= 0 && spec->last == spec->roles[ROLE_END] && spec->last == spec_find(spec, "</s>");
 }
 
-static void describe_class(Json *config, const TokenizerSpec *plan, const Json *listed)
+static void describe_class(Json *config, const TokenizerSpec *spec, const Json *listed)
 {
-    const char *general = json_as_string(json_get(plan->carried, "tokenizer_class"), "PreTrainedTokenizerFast");
-    const char *name = plan->kind == KIND_BYTES ? "ByT5Tokenizer" : is_standard_t5(plan) ? "T5Tokenizer" : general;
+    const char *general = json_as_string(json_get(spec->extra_config, "tokenizer_class"), "PreTrainedTokenizerFast");
+    const char *name = spec->kind == KIND_BYTES ? "ByT5Tokenizer" : is_standard_t5(spec) ? "T5Tokenizer" : general;
     json_set(config, "tokenizer_class", json_new_string(name));
     /* T5's classes insist that extra_ids is either 0 or the number of sentinels listed. */
     int64_t sentinels = 0;
     for (int64_t i = 0; i < json_length(listed); i++)
         sentinels += strstr(json_as_string(json_at(listed, i), ""), "<extra_id_") != NULL;
-    bool appended = is_standard_t5(plan) && sentinels == appended_sentinels(plan);
-    if (plan->kind == KIND_BPE)
-        json_set(config, "add_prefix_space", json_new_bool(plan->prefix_space));
+    bool appended = is_standard_t5(spec) && sentinels == appended_sentinels(spec);
+    if (spec->kind == KIND_BPE)
+        json_set(config, "add_prefix_space", json_new_bool(spec->prefix_space));
     else
         json_set(config, "extra_ids", json_new_integer(appended ? sentinels : 0));
     if (equal(name, "GPT2Tokenizer"))
-        json_set(config, "add_bos_token", json_new_bool(plan->first >= 0));
+        json_set(config, "add_bos_token", json_new_bool(spec->first >= 0));
     Json *inputs = json_set(config, "model_input_names", json_new_array());
     json_push(inputs, json_new_string("input_ids"));
     json_push(inputs, json_new_string("attention_mask"));
@@ -247,58 +248,58 @@ static void describe_wordpiece(Json *config, const WordPieceRules *rules)
     json_set(config, "tokenizer_class", json_new_string(rules->for_tables ? "TapasTokenizer" : "BertTokenizer"));
     json_set(config, "do_lower_case", json_new_bool(rules->lower_case));
     json_set(config, "strip_accents", json_new_bool(rules->strip_accents));
-    json_set(config, "tokenize_chinese_chars", json_new_bool(rules->part_ideographs));
+    json_set(config, "tokenize_chinese_chars", json_new_bool(rules->split_chinese_chars));
 }
 
-static bool has_role(const TokenizerSpec *plan, int32_t id)
+static bool has_role(const TokenizerSpec *spec, int32_t id)
 {
     for (Role role = 0; role < ROLE_COUNT; role++)
-        if (plan->roles[role] == id)
+        if (spec->roles[role] == id)
             return true;
     return false;
 }
 
 /* The special tokens that have no role: the sentinels first, in their own order. TapasTokenizer takes the first for
  * its empty token. */
-static Json *additional_specials(const TokenizerSpec *plan)
+static Json *additional_specials(const TokenizerSpec *spec)
 {
     AUTO_FREE Ids order = {0};
-    AUTO_FREE bool *listed = NEW_ARRAY(bool, plan->tokens.count);
-    if (plan->wordpiece.for_tables)
-        ARRAY_PUSH(&order, spec_find(plan, EMPTY_TOKEN));
-    spec_find_sentinels(plan, &order);
-    for (int32_t id = 0; id < plan->tokens.count; id++)
+    AUTO_FREE bool *listed = NEW_ARRAY(bool, spec->tokens.count);
+    if (spec->wordpiece.for_tables)
+        ARRAY_PUSH(&order, spec_find(spec, EMPTY_TOKEN));
+    spec_find_sentinels(spec, &order);
+    for (int32_t id = 0; id < spec->tokens.count; id++)
         ARRAY_PUSH(&order, id);
     Json *list = json_new_array();
     for (int64_t i = 0; i < order.count; i++) {
         int32_t id = order.items[i];
-        if (plan->tokens.items[id].special && !has_role(plan, id) && !listed[id])
-            json_push(list, token_text(plan, id));
+        if (spec->tokens.items[id].special && !has_role(spec, id) && !listed[id])
+            json_push(list, token_text(spec, id));
         listed[id] = true;
     }
     return list;
 }
 
-static void put_config(Buffer *out, const TokenizerSpec *plan)
+static void put_config(Buffer *out, const TokenizerSpec *spec)
 {
     AUTO(Json) *config = json_new_object();
-    Json *listed = additional_specials(plan);
-    if (plan->kind == KIND_WORDPIECE)
-        describe_wordpiece(config, &plan->wordpiece);
+    Json *listed = additional_specials(spec);
+    if (spec->kind == KIND_WORDPIECE)
+        describe_wordpiece(config, &spec->wordpiece);
     else
-        describe_class(config, plan, listed);
-    for (JsonMember m = json_first(plan->carried); m.key; m = json_next(m))
+        describe_class(config, spec, listed);
+    for (JsonMember m = json_first(spec->extra_config); m.key; m = json_next(m))
         json_set(config, m.key, json_clone(m.value));
     for (Role role = 0; role < ROLE_COUNT; role++)
-        if (plan->roles[role] >= 0)
-            json_set(config, role_keys[role], token_text(plan, plan->roles[role]));
+        if (spec->roles[role] >= 0)
+            json_set(config, role_keys[role], token_text(spec, spec->roles[role]));
     json_set(config, "additional_special_tokens", listed);
     Json *decoder = json_set(config, "added_tokens_decoder", json_new_object());
-    for (int32_t id = 0; id < plan->tokens.count; id++) {
-        if (!plan->tokens.items[id].added)
+    for (int32_t id = 0; id < spec->tokens.count; id++) {
+        if (!spec->tokens.items[id].added)
             continue;
         AUTO_FREE char *key = string_format("%d", id);
-        json_set(decoder, key, added_token(plan, id, false));
+        json_set(decoder, key, added_token(spec, id, false));
     }
     AUTO_FREE char *text = json_indented(config);
     buffer_printf(out, "%s\n", text);
@@ -311,19 +312,19 @@ static Buffer *new_file(TokenizerFiles *files, const char *name)
     return &files->items[files->count++].contents;
 }
 
-void spec_write_files(const TokenizerSpec *plan, TokenizerFiles *files)
+void spec_write_files(const TokenizerSpec *spec, TokenizerFiles *files)
 {
-    put_config(new_file(files, "tokenizer_config.json"), plan);
-    if (plan->kind == KIND_WORDPIECE)
-        put_lines(new_file(files, "vocab.txt"), plan);
-    else if (plan->kind != KIND_BYTES)
-        put_pipeline(new_file(files, "tokenizer.json"), plan);
-    if (plan->kind == KIND_BPE) {
-        put_bpe_vocabulary(new_file(files, "vocab.json"), plan);
-        put_merges(new_file(files, "merges.txt"), plan);
-    } else if (plan->spiece.count) {
-        buffer_append(new_file(files, "spiece.model"), plan->spiece.items, plan->spiece.count);
-    } else if (plan->kind == KIND_UNIGRAM) {
-        spiece_write(plan, plan->pieces - appended_sentinels(plan), new_file(files, "spiece.model"));
+    put_config(new_file(files, "tokenizer_config.json"), spec);
+    if (spec->kind == KIND_WORDPIECE)
+        put_lines(new_file(files, "vocab.txt"), spec);
+    else if (spec->kind != KIND_BYTES)
+        put_pipeline(new_file(files, "tokenizer.json"), spec);
+    if (spec->kind == KIND_BPE) {
+        put_bpe_vocabulary(new_file(files, "vocab.json"), spec);
+        put_merges(new_file(files, "merges.txt"), spec);
+    } else if (spec->spiece.count) {
+        buffer_append(new_file(files, "spiece.model"), spec->spiece.items, spec->spiece.count);
+    } else if (spec->kind == KIND_UNIGRAM) {
+        spiece_write(spec, spec->pieces - appended_sentinels(spec), new_file(files, "spiece.model"));
     }
 }

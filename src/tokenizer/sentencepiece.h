@@ -1,4 +1,4 @@
-/* The two things that pawl asks of the SentencePiece library, in C. Models cross as encoded ModelProtos. */
+/* A C interface to SentencePiece's segmenter and trainer. Models are passed as encoded ModelProtos. */
 #pragma once
 
 #include <stdbool.h>

@@ -25,7 +25,7 @@ enum {
     TRAINER_END_ID = 42,
     TRAINER_PAD_ID = 43,
 };
-enum { NORMALIZER_MAP = 2, NORMALIZER_PREFIX = 3, NORMALIZER_SQUEEZE = 4, NORMALIZER_ESCAPE = 5 };
+enum { NORMALIZER_MAP = 2, NORMALIZER_PREFIX = 3, NORMALIZER_COLLAPSE = 4, NORMALIZER_ESCAPE = 5 };
 
 typedef struct {
     uint64_t number, integer;
@@ -63,7 +63,7 @@ static bool take_field(StringView *rest, Field *field, Error *err)
     return true;
 }
 
-static bool read_piece(StringView message, TokenizerSpec *plan, Error *err)
+static bool read_piece(StringView message, TokenizerSpec *spec, Error *err)
 {
     StringView text = view_of("");
     float score = 0;
@@ -79,12 +79,12 @@ static bool read_piece(StringView message, TokenizerSpec *plan, Error *err)
             type = field.integer;
     }
     if (!isfinite(score))
-        return refuse(err, "the score of piece %d is not a number", plan->pieces);
+        return refuse(err, "the score of piece %d is not a number", spec->pieces);
     if (type == TYPE_UNKNOWN)
-        plan->roles[ROLE_UNKNOWN] = plan->pieces;
+        spec->roles[ROLE_UNKNOWN] = spec->pieces;
     bool added = type != TYPE_NORMAL && type != TYPE_BYTE;
     Token token = {.score = score, .added = added, .special = added && type != TYPE_USER_DEFINED};
-    return spec_add_piece(plan, text, token, err);
+    return spec_add_piece(spec, text, token, err);
 }
 
 /* The options that transformers' T5 tokenizers take for granted. */
@@ -98,7 +98,7 @@ static bool check_option(uint64_t section, const Field *field, Error *err)
         {MODEL_TRAINER, TRAINER_SPLIT_AT_SPACES, true, "split_by_whitespace=false"},
         {MODEL_TRAINER, TRAINER_SPACE_AS_SUFFIX, false, "treat_whitespace_as_suffix=true"},
         {MODEL_NORMALIZER, NORMALIZER_PREFIX, true, "add_dummy_prefix=false"},
-        {MODEL_NORMALIZER, NORMALIZER_SQUEEZE, true, "remove_extra_whitespaces=false"},
+        {MODEL_NORMALIZER, NORMALIZER_COLLAPSE, true, "remove_extra_whitespaces=false"},
         {MODEL_NORMALIZER, NORMALIZER_ESCAPE, true, "escape_whitespaces=false"},
     };
     for (size_t i = 0; i < COUNT_OF(expected); i++)
@@ -109,53 +109,53 @@ static bool check_option(uint64_t section, const Field *field, Error *err)
     return true;
 }
 
-static bool read_options(const Field *section, TokenizerSpec *plan, Error *err)
+static bool read_options(const Field *section, TokenizerSpec *spec, Error *err)
 {
     StringView message = section->bytes;
     for (Field field; message.length;) {
         if (!take_field(&message, &field, err) || !check_option(section->number, &field, err))
             return false;
         if (section->number == MODEL_NORMALIZER && field.number == NORMALIZER_MAP)
-            buffer_append(&plan->unigram.character_map, field.bytes.bytes, field.bytes.length);
+            buffer_append(&spec->unigram.character_map, field.bytes.bytes, field.bytes.length);
         else if (section->number == MODEL_TRAINER && field.number == TRAINER_BYTE_FALLBACK)
-            plan->unigram.byte_fallback = field.integer;
+            spec->unigram.byte_fallback = field.integer;
         else if (section->number == MODEL_TRAINER && field.number == TRAINER_END_ID)
-            plan->roles[ROLE_END] = (int32_t)field.integer;
+            spec->roles[ROLE_END] = (int32_t)field.integer;
         else if (section->number == MODEL_TRAINER && field.number == TRAINER_PAD_ID)
-            plan->roles[ROLE_PAD] = (int32_t)field.integer;
+            spec->roles[ROLE_PAD] = (int32_t)field.integer;
     }
     return true;
 }
 
-bool spiece_read_pieces(StringView model, TokenizerSpec *plan, Error *err)
+bool spiece_read_pieces(StringView model, TokenizerSpec *spec, Error *err)
 {
-    plan->kind = KIND_UNIGRAM;
+    spec->kind = KIND_UNIGRAM;
     for (Field field; model.length;)
-        if (!take_field(&model, &field, err) || (field.number == MODEL_PIECE && !read_piece(field.bytes, plan, err)))
+        if (!take_field(&model, &field, err) || (field.number == MODEL_PIECE && !read_piece(field.bytes, spec, err)))
             return false;
     return true;
 }
 
-bool spiece_read(StringView model, TokenizerSpec *plan, Error *err)
+bool spiece_read(StringView model, TokenizerSpec *spec, Error *err)
 {
-    if (!spiece_read_pieces(model, plan, err))
+    if (!spiece_read_pieces(model, spec, err))
         return false;
-    plan->unigram.split_at_spaces = true;
-    plan->roles[ROLE_END] = 2; /* the format's default */
+    spec->unigram.split_at_spaces = true;
+    spec->roles[ROLE_END] = 2; /* the format's default */
     bool complete = false;
     for (Field field; model.length;) {
         if (!take_field(&model, &field, err))
             return false;
-        if ((field.number == MODEL_TRAINER || field.number == MODEL_NORMALIZER) && !read_options(&field, plan, err))
+        if ((field.number == MODEL_TRAINER || field.number == MODEL_NORMALIZER) && !read_options(&field, spec, err))
             return false;
         complete |= field.number == MODEL_NORMALIZER;
     }
-    if (!complete || plan->roles[ROLE_UNKNOWN] < 0)
+    if (!complete || spec->roles[ROLE_UNKNOWN] < 0)
         return refuse(err, "it is cut short, or is not a SentencePiece model");
     for (Role role = ROLE_PAD; role <= ROLE_END; role++) {
-        int32_t id = plan->roles[role];
-        if (id < 0 || id >= plan->pieces || !plan->tokens.items[id].added || id == plan->roles[ROLE_UNKNOWN])
-            plan->roles[role] = -1;
+        int32_t id = spec->roles[role];
+        if (id < 0 || id >= spec->pieces || !spec->tokens.items[id].added || id == spec->roles[ROLE_UNKNOWN])
+            spec->roles[role] = -1;
     }
     return true;
 }
@@ -188,14 +188,14 @@ int spiece_byte(StringView piece)
 }
 
 /* `type` is what the piece is, unless it is the unknown piece or a byte. */
-static void put_piece(Buffer *model, const TokenizerSpec *plan, int32_t id, int type)
+static void put_piece(Buffer *model, const TokenizerSpec *spec, int32_t id, int type)
 {
-    StringView text = spec_text(plan, id);
-    if (id == plan->roles[ROLE_UNKNOWN])
+    StringView text = spec_text(spec, id);
+    if (id == spec->roles[ROLE_UNKNOWN])
         type = TYPE_UNKNOWN;
-    else if (plan->unigram.byte_fallback && spiece_byte(text) >= 0)
+    else if (spec->unigram.byte_fallback && spiece_byte(text) >= 0)
         type = TYPE_BYTE;
-    float score = (float)plan->tokens.items[id].score;
+    float score = (float)spec->tokens.items[id].score;
     AUTO_FREE Buffer piece = {0};
     put_bytes(&piece, PIECE_TEXT, text);
     put_varint(&piece, PIECE_SCORE << 3 | WIRE_FIXED32);
@@ -204,7 +204,7 @@ static void put_piece(Buffer *model, const TokenizerSpec *plan, int32_t id, int 
     put_bytes(model, MODEL_PIECE, view_of_buffer(&piece));
 }
 
-static void put_trainer(Buffer *model, const TokenizerSpec *plan, int32_t pieces)
+static void put_trainer(Buffer *model, const TokenizerSpec *spec, int32_t pieces)
 {
     static const struct {
         int number;
@@ -213,33 +213,33 @@ static void put_trainer(Buffer *model, const TokenizerSpec *plan, int32_t pieces
                {TRAINER_BEGIN_ID, ROLE_BEGIN},
                {TRAINER_END_ID, ROLE_END},
                {TRAINER_PAD_ID, ROLE_PAD}};
-    AUTO_FREE Buffer spec = {0};
-    put_integer(&spec, TRAINER_SIZE, pieces);
-    put_integer(&spec, TRAINER_BYTE_FALLBACK, plan->unigram.byte_fallback);
+    AUTO_FREE Buffer options = {0};
+    put_integer(&options, TRAINER_SIZE, pieces);
+    put_integer(&options, TRAINER_BYTE_FALLBACK, spec->unigram.byte_fallback);
     for (size_t i = 0; i < COUNT_OF(ids); i++)
-        put_integer(&spec, ids[i].number, plan->roles[ids[i].role] < pieces ? plan->roles[ids[i].role] : -1);
-    put_bytes(model, MODEL_TRAINER, view_of_buffer(&spec));
+        put_integer(&options, ids[i].number, spec->roles[ids[i].role] < pieces ? spec->roles[ids[i].role] : -1);
+    put_bytes(model, MODEL_TRAINER, view_of_buffer(&options));
 }
 
-void spiece_write(const TokenizerSpec *plan, int32_t pieces, Buffer *model)
+void spiece_write(const TokenizerSpec *spec, int32_t pieces, Buffer *model)
 {
     for (int32_t id = 0; id < pieces; id++) {
-        const Token *token = &plan->tokens.items[id];
-        put_piece(model, plan, id, token->special ? TYPE_CONTROL : token->added ? TYPE_USER_DEFINED : TYPE_NORMAL);
+        const Token *token = &spec->tokens.items[id];
+        put_piece(model, spec, id, token->special ? TYPE_CONTROL : token->added ? TYPE_USER_DEFINED : TYPE_NORMAL);
     }
-    put_trainer(model, plan, pieces);
-    AUTO_FREE Buffer spec = {0};
-    put_bytes(&spec, NORMALIZER_MAP, view_of_buffer(&plan->unigram.character_map));
-    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&spec));
+    put_trainer(model, spec, pieces);
+    AUTO_FREE Buffer options = {0};
+    put_bytes(&options, NORMALIZER_MAP, view_of_buffer(&spec->unigram.character_map));
+    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&options));
 }
 
-void spiece_write_segmenter(const TokenizerSpec *plan, const bool *hidden, Buffer *model)
+void spiece_write_segmenter(const TokenizerSpec *spec, const bool *suppressed, Buffer *model)
 {
-    for (int32_t id = 0; id < plan->pieces; id++)
-        put_piece(model, plan, id, hidden[id] ? TYPE_CONTROL : TYPE_NORMAL);
-    put_trainer(model, plan, plan->pieces);
-    AUTO_FREE Buffer spec = {0};
-    put_integer(&spec, NORMALIZER_PREFIX, false);
-    put_integer(&spec, NORMALIZER_SQUEEZE, false);
-    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&spec));
+    for (int32_t id = 0; id < spec->pieces; id++)
+        put_piece(model, spec, id, suppressed[id] ? TYPE_CONTROL : TYPE_NORMAL);
+    put_trainer(model, spec, spec->pieces);
+    AUTO_FREE Buffer options = {0};
+    put_integer(&options, NORMALIZER_PREFIX, false);
+    put_integer(&options, NORMALIZER_COLLAPSE, false);
+    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&options));
 }

@@ -4,15 +4,15 @@
 #include "tokenizer/spec.h"
 
 /* Fills an empty spec with the model's own pieces, rules and special ids. Sentinels are not appended. */
-bool spiece_read(StringView model, TokenizerSpec *plan, Error *err);
+bool spiece_read(StringView model, TokenizerSpec *spec, Error *err);
 /* The pieces alone, whatever the rules are. */
-bool spiece_read_pieces(StringView model, TokenizerSpec *plan, Error *err);
+bool spiece_read_pieces(StringView model, TokenizerSpec *spec, Error *err);
 
 /* The first `pieces` pieces, as a file for SentencePiece's users. */
-void spiece_write(const TokenizerSpec *plan, int32_t pieces, Buffer *model);
+void spiece_write(const TokenizerSpec *spec, int32_t pieces, Buffer *model);
 
-/* A model that leaves its input as it is and only splits it, never into a token for which `hidden` is set. */
-void spiece_write_segmenter(const TokenizerSpec *plan, const bool *hidden, Buffer *model);
+/* A model that leaves its input as it is and only splits it, never into a `suppressed` token. */
+void spiece_write_segmenter(const TokenizerSpec *spec, const bool *suppressed, Buffer *model);
 
-/* The byte that a piece spelt like <0x0A> stands for, or -1. */
+/* The byte that a piece such as <0x0A> stands for, or -1. */
 int spiece_byte(StringView piece);

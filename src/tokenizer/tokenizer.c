@@ -1,6 +1,5 @@
-/* What every kind of tokenizer does alike. As in transformers, added tokens are cut out of the raw text, what lies
- * between them is normalised, the added tokens that ask for it are cut out of that, and the kind's scheme splits the
- * rest. */
+/* The pipeline that all tokenizers share. As in transformers: match added tokens in the raw text, normalise what lies
+ * between them, match the added tokens that are marked `normalized`, and run the model on the rest. */
 #include "tokenizer/tokenizer.h"
 
 #include <pthread.h>
@@ -13,113 +12,113 @@
 typedef struct {
     pthread_mutex_t lock;
     TokenizerFiles files;
-} LateFiles;
+} LazyFiles;
 
 struct Tokenizer {
-    TokenizerSpec *plan;
-    const Scheme *scheme;
-    void *engine;
+    TokenizerSpec *spec;
+    const TokenizerModel *model;
+    void *model_state;
     Vocabulary vocabulary;
     Ids sentinels;
-    bool *special; /* by id: never the id of a corpus's text */
-    Matcher in_raw_text, in_normal_text;
-    LateFiles *late;
+    bool *special; /* by id; the model never emits these */
+    Matcher in_raw_text, in_normalized_text;
+    LazyFiles *lazy;
 };
 
 void tokenizer_free(Tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
-    if (tokenizer->engine)
-        tokenizer->scheme->close(tokenizer->engine);
-    for (int i = 0; i < tokenizer->late->files.count; i++)
-        free(tokenizer->late->files.items[i].contents.items);
-    pthread_mutex_destroy(&tokenizer->late->lock);
-    free(tokenizer->late);
+    if (tokenizer->model_state)
+        tokenizer->model->close(tokenizer->model_state);
+    for (int i = 0; i < tokenizer->lazy->files.count; i++)
+        free(tokenizer->lazy->files.items[i].contents.items);
+    pthread_mutex_destroy(&tokenizer->lazy->lock);
+    free(tokenizer->lazy);
     matcher_free(&tokenizer->in_raw_text);
-    matcher_free(&tokenizer->in_normal_text);
+    matcher_free(&tokenizer->in_normalized_text);
     free(tokenizer->special);
     free(tokenizer->sentinels.items);
-    spec_free(tokenizer->plan);
+    spec_free(tokenizer->spec);
     free(tokenizer);
 }
 
-/* ByT5 masks with its last bytes, which have no name in transformers. */
-static char *byte_mask_name(int index)
+/* ByT5's sentinels are its last bytes, which have no name in transformers. */
+static char *byte_sentinel_name(int index)
 {
     return string_format("<mask_%d>", index);
 }
 
-static void add_byte_masks(Tokenizer *tokenizer)
+static void add_byte_sentinels(Tokenizer *tokenizer)
 {
-    for (int i = 0; i < BYTE_MASKS; i++) {
-        AUTO_FREE char *name = byte_mask_name(i);
+    for (int i = 0; i < BYTE_SENTINELS; i++) {
+        AUTO_FREE char *name = byte_sentinel_name(i);
         ARRAY_PUSH(&tokenizer->sentinels, FIRST_BYTE_ID + 255 - i);
         matcher_add(&tokenizer->in_raw_text, view_of(name), tokenizer->sentinels.items[i], SPECIAL_TOKEN,
-                    PLACE_AFTER_TOKEN);
+                    AFTER_ADDED_TOKEN);
     }
 }
 
 static void add_named_sentinels(Tokenizer *tokenizer)
 {
-    spec_find_sentinels(tokenizer->plan, &tokenizer->sentinels);
+    spec_find_sentinels(tokenizer->spec, &tokenizer->sentinels);
     for (int64_t i = 0; i < tokenizer->sentinels.count; i++) {
         int32_t id = tokenizer->sentinels.items[i];
-        StringView name = spec_text(tokenizer->plan, id);
+        StringView name = spec_text(tokenizer->spec, id);
         tokenizer->special[id] = true;
-        if (starts_with(name.bytes, WORD_MARK)) /* in transformers an ordinary piece, which starts a word */
-            matcher_add(&tokenizer->in_raw_text, view_of(name.bytes + strlen(WORD_MARK)), id,
-                        (Token){.special = true, .lstrip = true}, PLACE_INSIDE_WORD);
+        if (starts_with(name.bytes, METASPACE)) /* in transformers an ordinary piece, which starts a word */
+            matcher_add(&tokenizer->in_raw_text, view_of(name.bytes + strlen(METASPACE)), id,
+                        (Token){.special = true, .lstrip = true}, INSIDE_WORD);
     }
 }
 
-static void add_spellings(Tokenizer *tokenizer, int32_t id)
+static void add_pattern(Tokenizer *tokenizer, int32_t id)
 {
-    Token token = tokenizer->plan->tokens.items[id];
+    Token token = tokenizer->spec->tokens.items[id];
     token.special = tokenizer->special[id] |= token.special;
     if (!token.added && !token.special)
         return;
-    StringView text = spec_text(tokenizer->plan, id);
-    AUTO_FREE Buffer normal = {0};
-    if (token.normalized && tokenizer->scheme->normalize) {
-        tokenizer->scheme->normalize(tokenizer->plan, text, &normal);
-        text = view_of_buffer(&normal);
+    StringView text = spec_text(tokenizer->spec, id);
+    AUTO_FREE Buffer normalized = {0};
+    if (token.normalized && tokenizer->model->normalize) {
+        tokenizer->model->normalize(tokenizer->spec, text, &normalized);
+        text = view_of_buffer(&normalized);
     }
-    matcher_add(token.normalized ? &tokenizer->in_normal_text : &tokenizer->in_raw_text, text, id, token,
-                PLACE_AFTER_TOKEN);
+    matcher_add(token.normalized ? &tokenizer->in_normalized_text : &tokenizer->in_raw_text, text, id, token,
+                AFTER_ADDED_TOKEN);
 }
 
-Tokenizer *tokenizer_build(TokenizerSpec *plan, Error *err)
+Tokenizer *tokenizer_build(TokenizerSpec *spec, Error *err)
 {
-    static const Scheme *const schemes[] = {[KIND_UNIGRAM] = &unigram_scheme,
-                                            [KIND_BPE] = &bpe_scheme,
-                                            [KIND_BYTES] = &bytes_scheme,
-                                            [KIND_WORDPIECE] = &wordpiece_scheme};
+    static const TokenizerModel *const models[] = {[KIND_UNIGRAM] = &unigram_model,
+                                                   [KIND_BPE] = &bpe_model,
+                                                   [KIND_BYTES] = &bytes_model,
+                                                   [KIND_WORDPIECE] = &wordpiece_model};
     AUTO(Tokenizer) *tokenizer = NEW(Tokenizer);
-    tokenizer->plan = plan;
-    tokenizer->scheme = schemes[plan->kind];
-    tokenizer->special = NEW_ARRAY(bool, plan->tokens.count);
-    tokenizer->late = NEW(LateFiles);
-    pthread_mutex_init(&tokenizer->late->lock, NULL);
-    if (plan->kind == KIND_BYTES)
-        add_byte_masks(tokenizer);
+    tokenizer->spec = spec;
+    tokenizer->model = models[spec->kind];
+    tokenizer->special = NEW_ARRAY(bool, spec->tokens.count);
+    tokenizer->lazy = NEW(LazyFiles);
+    pthread_mutex_init(&tokenizer->lazy->lock, NULL);
+    if (spec->kind == KIND_BYTES)
+        add_byte_sentinels(tokenizer);
     else
         add_named_sentinels(tokenizer);
-    for (int32_t id = 0; id < plan->tokens.count; id++)
-        add_spellings(tokenizer, id);
+    for (int32_t id = 0; id < spec->tokens.count; id++)
+        add_pattern(tokenizer, id);
     matcher_finish(&tokenizer->in_raw_text);
-    matcher_finish(&tokenizer->in_normal_text);
+    matcher_finish(&tokenizer->in_normalized_text);
     tokenizer->vocabulary = (Vocabulary){
-        .size = (int32_t)plan->tokens.count,
-        .pad = plan->roles[ROLE_PAD],
-        .end = plan->last >= 0 ? plan->last : plan->roles[ROLE_END],
-        .begin = plan->first,
-        .unknown = plan->roles[ROLE_UNKNOWN],
+        .size = (int32_t)spec->tokens.count,
+        .pad = spec->roles[ROLE_PAD],
+        .end = spec->last >= 0 ? spec->last : spec->roles[ROLE_END],
+        .begin = spec->first,
+        .unknown = spec->roles[ROLE_UNKNOWN],
         .sentinels = tokenizer->sentinels.items,
         .sentinel_count = (int32_t)tokenizer->sentinels.count,
     };
-    tokenizer->engine = tokenizer->scheme->open(plan, tokenizer->special, err);
-    return tokenizer->engine ? TAKE(tokenizer) : NULL;
+    tokenizer->model_state = tokenizer->model->open(spec, tokenizer->special, err);
+    return tokenizer->model_state ? TAKE(tokenizer) : NULL;
 }
 
 Tokenizer *tokenizer_train_up_to(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err)
@@ -134,8 +133,8 @@ Tokenizer *tokenizer_train_up_to(const Strings *documents, int pieces, int senti
             return NULL;
         }
     }
-    AUTO(TokenizerSpec) *plan = (for_encoder ? train_unigram : train_bpe)(documents, pieces, err);
-    return plan && spec_append_sentinels(plan, sentinels, err) ? tokenizer_build(TAKE(plan), err) : NULL;
+    AUTO(TokenizerSpec) *spec = (for_encoder ? train_unigram : train_bpe)(documents, pieces, err);
+    return spec && spec_append_sentinels(spec, sentinels, err) ? tokenizer_build(TAKE(spec), err) : NULL;
 }
 
 Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err)
@@ -151,7 +150,7 @@ Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, 
 
 const TokenizerSpec *tokenizer_spec(const Tokenizer *tokenizer)
 {
-    return tokenizer->plan;
+    return tokenizer->spec;
 }
 
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer)
@@ -161,25 +160,25 @@ const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer)
 
 const char *tokenizer_piece(const Tokenizer *tokenizer, int32_t id, int64_t *length)
 {
-    StringView text = spec_text(tokenizer->plan, id);
+    StringView text = spec_text(tokenizer->spec, id);
     *length = text.length;
     return text.bytes;
 }
 
 int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece)
 {
-    return spec_find(tokenizer->plan, piece);
+    return spec_find(tokenizer->spec, piece);
 }
 
 const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count)
 {
-    LateFiles *late = tokenizer->late;
-    pthread_mutex_lock(&late->lock);
-    if (!late->files.count)
-        spec_write_files(tokenizer->plan, &late->files);
-    pthread_mutex_unlock(&late->lock);
-    *count = late->files.count;
-    return late->files.items;
+    LazyFiles *lazy = tokenizer->lazy;
+    pthread_mutex_lock(&lazy->lock);
+    if (!lazy->files.count)
+        spec_write_files(tokenizer->spec, &lazy->files);
+    pthread_mutex_unlock(&lazy->lock);
+    *count = lazy->files.count;
+    return lazy->files.items;
 }
 
 typedef struct {
@@ -189,39 +188,40 @@ typedef struct {
     Error *err;
 } Encoding;
 
-typedef bool Stage(const Encoding *encoding, StringView text, Place place);
+typedef bool Stage(const Encoding *encoding, StringView text, TextPosition position);
 
 /* Emits the tokens that `matcher` finds, and hands the text between them to `next`. */
-static bool cut_out(const Encoding *encoding, const Matcher *matcher, StringView text, Place place, Stage *next)
+static bool split_on_added_tokens(const Encoding *encoding, const Matcher *matcher, StringView text,
+                                  TextPosition position, Stage *next)
 {
     for (int64_t at = 0; at < text.length;) {
         Match match = matcher_find(matcher, text, at, encoding->special);
-        if (match.start > at && !next(encoding, view_part(text, at, match.start), place))
+        if (match.start > at && !next(encoding, view_part(text, at, match.start), position))
             return false;
-        if (match.spelling) {
-            ARRAY_PUSH(encoding->ids, match.spelling->id);
-            place = match.spelling->then;
+        if (match.pattern) {
+            ARRAY_PUSH(encoding->ids, match.pattern->id);
+            position = match.pattern->next_position;
         }
         at = match.end;
     }
     return true;
 }
 
-static bool split_into_pieces(const Encoding *encoding, StringView text, Place place)
+static bool split_into_pieces(const Encoding *encoding, StringView text, TextPosition position)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
-    return tokenizer->scheme->encode(tokenizer->engine, text, place, encoding->ids, encoding->err);
+    return tokenizer->model->encode(tokenizer->model_state, text, position, encoding->ids, encoding->err);
 }
 
-static bool normalize_and_split(const Encoding *encoding, StringView text, Place place)
+static bool normalize_and_split(const Encoding *encoding, StringView text, TextPosition position)
 {
     const Tokenizer *tokenizer = encoding->tokenizer;
-    AUTO_FREE Buffer normal = {0};
-    if (tokenizer->scheme->normalize) {
-        tokenizer->scheme->normalize(tokenizer->plan, text, &normal);
-        text = view_of_buffer(&normal);
+    AUTO_FREE Buffer normalized = {0};
+    if (tokenizer->model->normalize) {
+        tokenizer->model->normalize(tokenizer->spec, text, &normalized);
+        text = view_of_buffer(&normalized);
     }
-    return cut_out(encoding, &tokenizer->in_normal_text, text, place, split_into_pieces);
+    return split_on_added_tokens(encoding, &tokenizer->in_normalized_text, text, position, split_into_pieces);
 }
 
 static bool encode_text(const Encoding *encoding, StringView text)
@@ -230,35 +230,35 @@ static bool encode_text(const Encoding *encoding, StringView text)
         return refuse(encoding->err, "one text may be at most %s long", human_bytes(TOKENIZER_MAX_TEXT).text);
     if (!characters_valid(text))
         return refuse(encoding->err, "the text is not UTF-8");
-    return cut_out(encoding, &encoding->tokenizer->in_raw_text, text, PLACE_START, normalize_and_split);
+    return split_on_added_tokens(encoding, &encoding->tokenizer->in_raw_text, text, AT_TEXT_START, normalize_and_split);
 }
 
 /* `text` without the end marker that closes it, if one does, and without the line breaks after that marker. */
 static StringView without_closing_marker(const Tokenizer *tokenizer, StringView text)
 {
     int32_t id = tokenizer->vocabulary.end;
-    StringView marker = spec_text(tokenizer->plan, id);
+    StringView marker = spec_text(tokenizer->spec, id);
     int64_t end = text.length;
     while (end > 0 && (text.bytes[end - 1] == '\n' || text.bytes[end - 1] == '\r'))
         end--;
     if (end < marker.length || !view_has_at(text, end - marker.length, marker.bytes))
         return text;
     end -= marker.length;
-    return view_part(text, 0, tokenizer->plan->tokens.items[id].lstrip ? spaces_before(text, end) : end);
+    return view_part(text, 0, tokenizer->spec->tokens.items[id].lstrip ? spaces_before(text, end) : end);
 }
 
 bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, bool first,
                            bool last, Ids *ids, Error *err)
 {
-    int32_t closing = mode == ENCODE_PROMPT ? tokenizer->plan->last : tokenizer->vocabulary.end;
+    int32_t closing = mode == ENCODE_PROMPT ? tokenizer->spec->last : tokenizer->vocabulary.end;
     bool with_marker = mode == ENCODE_LM_CORPUS && closing >= 0;
     int32_t special = mode == ENCODE_PROMPT ? EVERY_SPECIAL_TOKEN : with_marker ? closing : NO_SPECIAL_TOKEN;
     StringView body = {text, length};
     if (with_marker && last)
         body = without_closing_marker(tokenizer, body);
     int64_t before = ids->count;
-    if (first && tokenizer->plan->first >= 0)
-        ARRAY_PUSH(ids, tokenizer->plan->first);
+    if (first && tokenizer->spec->first >= 0)
+        ARRAY_PUSH(ids, tokenizer->spec->first);
     if (!encode_text(&(Encoding){tokenizer, special, ids, err}, body)) {
         ids->count = before;
         return false;
@@ -291,13 +291,13 @@ static bool is_shown(const Tokenizer *tokenizer, int32_t id, DecodeMode mode)
     return false;
 }
 
-void tokenizer_spell(const Tokenizer *tokenizer, int32_t id, Buffer *bytes)
+void tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id, Buffer *bytes)
 {
     if (is_shown(tokenizer, id, DECODE_PLAIN))
-        tokenizer->scheme->spell(tokenizer->engine, id, false, bytes);
+        tokenizer->model->decode_token(tokenizer->model_state, id, false, bytes);
 }
 
-/* For ByT5, a byte that is part of no character is a mask, or else is dropped. */
+/* For ByT5, a byte that is part of no character is a sentinel, or else is dropped. */
 static void append_with_masks(Buffer *text, StringView bytes, DecodeMode mode)
 {
     for (int64_t at = 0; at < bytes.length;) {
@@ -305,8 +305,8 @@ static void append_with_masks(Buffer *text, StringView bytes, DecodeMode mode)
         int32_t character = character_next(bytes, &at);
         if (character != NOT_A_CHARACTER) {
             character_append(text, character);
-        } else if (mode != DECODE_PLAIN && index < BYTE_MASKS) {
-            AUTO_FREE char *name = byte_mask_name(index);
+        } else if (mode != DECODE_PLAIN && index < BYTE_SENTINELS) {
+            AUTO_FREE char *name = byte_sentinel_name(index);
             buffer_printf(text, "%s", name);
         }
     }
@@ -317,10 +317,10 @@ static char *decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t coun
     AUTO_FREE Buffer bytes = {0};
     for (int64_t i = 0, shown = 0; i < count; i++)
         if (is_shown(tokenizer, ids[i], mode))
-            tokenizer->scheme->spell(tokenizer->engine, ids[i], shown++ == 0 && begins_text, &bytes);
+            tokenizer->model->decode_token(tokenizer->model_state, ids[i], shown++ == 0 && begins_text, &bytes);
     Buffer text = {0};
     buffer_append(&text, "", 0);
-    if (tokenizer->plan->kind == KIND_BYTES)
+    if (tokenizer->spec->kind == KIND_BYTES)
         append_with_masks(&text, view_of_buffer(&bytes), mode);
     else
         append_as_text(&text, view_of_buffer(&bytes));
@@ -342,7 +342,7 @@ char *tokenizer_decode_continuation(const Tokenizer *tokenizer, const int32_t *i
     return decode(tokenizer, ids, count, mode, false);
 }
 
-static void close_up(char *text, const char *spaced)
+static void remove_spaces_in(char *text, const char *spaced)
 {
     char *kept = text;
     while (*text) {
@@ -357,9 +357,9 @@ static void close_up(char *text, const char *spaced)
     *kept = '\0';
 }
 
-void tidy_spaces(char *text)
+void clean_up_tokenization_spaces(char *text)
 {
     static const char *const spaced[] = {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"};
     for (size_t i = 0; i < COUNT_OF(spaced); i++)
-        close_up(text, spaced[i]);
+        remove_spaces_in(text, spaced[i]);
 }

@@ -1,4 +1,4 @@
-/* Text to ids and back, whichever kind of vocabulary does it. A Tokenizer never changes, so threads may share one. */
+/* Text to ids and back, for every kind of tokenizer. A Tokenizer is immutable, so threads may share one. */
 #pragma once
 
 #include "base/error.h"
@@ -15,7 +15,7 @@ void tokenizer_free(Tokenizer *tokenizer);
 DEFINE_AUTO(Tokenizer, tokenizer_free)
 
 /* Trains a vocabulary of `pieces` pieces, with `sentinels` sentinels on top. `for_encoder` gives SentencePiece's
- * Unigram with T5's special ids; otherwise it is byte-level BPE as in GPT-2, which loses nothing of any text. The
+ * Unigram with T5's special ids; otherwise it is byte-level BPE as in GPT-2, which is lossless. The
  * result depends on the documents alone. */
 Tokenizer *tokenizer_train(const Strings *documents, int pieces, int sentinels, bool for_encoder, Error *err);
 /* The same, but a text that yields fewer pieces is not refused. */
@@ -29,10 +29,10 @@ typedef struct {
 } Vocabulary;
 const Vocabulary *tokenizer_vocabulary(const Tokenizer *tokenizer);
 
-/* How the vocabulary spells a token: `*length` bytes of UTF-8. */
+/* As convert_ids_to_tokens(): `*length` bytes of UTF-8. */
 const char *tokenizer_piece(const Tokenizer *tokenizer, int32_t id, int64_t *length);
 
-/* The id of the token that the vocabulary spells so, or -1. */
+/* As convert_tokens_to_ids(), but -1 if there is no such token. */
 int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece);
 
 /* A copy of a WordPiece vocabulary that has TAPAS's [EMPTY]: where BERT's has [unused0], unless it had one already. */
@@ -41,9 +41,9 @@ Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err);
 enum { TOKENIZER_MAX_TEXT = GIB };
 
 typedef enum {
-    ENCODE_CORPUS,    /* text that spells </s> or <extra_id_0> is ordinary text */
+    ENCODE_CORPUS,    /* </s> or <extra_id_0> in the text is ordinary text */
     ENCODE_LM_CORPUS, /* the same, but the end marker (</s>, <|endoftext|>) is the end token */
-    ENCODE_PROMPT,    /* every special token's spelling is that token */
+    ENCODE_PROMPT,    /* every special token in the text is that token */
 } EncodeMode;
 
 /* Appends the ids of UTF-8 text as transformers would feed them to the model: the end token included, and `begin` if
@@ -53,17 +53,17 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t leng
                       Error *err);
 
 /* The same for one part of a long document: only the `first` part gets the begin token, and only the `last` is closed.
- * The parts give the ids of the whole if each cut lies between a character that is not white space and one that is,
- * the last part holds more than line breaks, and the vocabulary adds no prefix space to a line break. */
+ * The parts give the ids of the whole if each boundary lies between a character that is not white space and one that
+ * is, the last part holds more than line breaks, and the vocabulary adds no prefix space to a line break. */
 bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, bool first,
                            bool last, Ids *ids, Error *err);
 
-/* As ENCODE_CORPUS, but with no token put before or after. */
+/* As ENCODE_CORPUS with add_special_tokens=False. */
 bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err);
 
 typedef enum {
     DECODE_PLAIN,     /* without any special token */
-    DECODE_SENTINELS, /* sentinels are spelt out */
+    DECODE_SENTINELS, /* with sentinels, but no other special token */
     DECODE_ALL,
 } DecodeMode;
 
@@ -73,11 +73,11 @@ char *tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t c
 char *tokenizer_decode_continuation(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, DecodeMode mode);
 
 /* As in transformers: removes, in place, the space before . ? ! , and English contractions. */
-void tidy_spaces(char *text);
+void clean_up_tokenization_spaces(char *text);
 
 /* Appends the bytes that a token stands for in the middle of a text, which need not be whole characters. A special
  * token has none. */
-void tokenizer_spell(const Tokenizer *tokenizer, int32_t id, Buffer *bytes);
+void tokenizer_token_bytes(const Tokenizer *tokenizer, int32_t id, Buffer *bytes);
 
 /* The files that make a model folder's tokenizer, for pawl and for transformers 4 and 5. They hold no dates or paths,
  * and a tokenizer loaded from them gives the same files again. */

@@ -74,10 +74,10 @@ static bool read_unigram_normalizer(const Json *pipeline, UnigramRules *rules, E
     rules->strip_end = step && flag_at(step, "strip_right", true);
     step = take(&stage, "Replace");
     const char *content = string_at(step, "content");
-    rules->squeeze_to_mark = equal(content, WORD_MARK);
-    rules->squeeze_spaces = equal(string_at(json_get(step, "pattern"), "Regex"), " {2,}") &&
-                            (equal(content, " ") || rules->squeeze_to_mark);
-    if (step && !rules->squeeze_spaces)
+    rules->collapse_to_metaspace = equal(content, METASPACE);
+    rules->collapse_spaces = equal(string_at(json_get(step, "pattern"), "Regex"), " {2,}") &&
+                             (equal(content, " ") || rules->collapse_to_metaspace);
+    if (step && !rules->collapse_spaces)
         return unimplemented(&stage, step, err);
     return nothing_left(&stage, err);
 }
@@ -93,37 +93,37 @@ static bool read_unigram_splitter(const Json *pipeline, UnigramRules *rules, Err
         return refuse(err, "pawl does not implement Unigram without the pre_tokenizer Metaspace");
     const char *scheme = string_at(step, "prepend_scheme");
     bool never = equal(scheme, "never") || !flag_at(step, "add_prefix_space", true);
-    rules->mark = never ? MARK_NEVER : equal(scheme, "first") ? MARK_FIRST : MARK_ALWAYS;
-    if (!equal(string_at(step, "replacement"), WORD_MARK) || !flag_at(step, "split", true) ||
-        (rules->split_at_spaces && rules->mark != MARK_ALWAYS))
+    rules->prepend_scheme = never ? PREPEND_NEVER : equal(scheme, "first") ? PREPEND_FIRST : PREPEND_ALWAYS;
+    if (!equal(string_at(step, "replacement"), METASPACE) || !flag_at(step, "split", true) ||
+        (rules->split_at_spaces && rules->prepend_scheme != PREPEND_ALWAYS))
         return unimplemented(&stage, step, err);
     return true;
 }
 
-static bool read_unigram(const Json *pipeline, TokenizerSpec *plan, Error *err)
+static bool read_unigram(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     const Json *model = json_get(pipeline, "model"), *pieces = json_get(model, "vocab");
-    plan->kind = KIND_UNIGRAM;
-    plan->unigram.byte_fallback = flag_at(model, "byte_fallback", false);
-    if (!read_unigram_normalizer(pipeline, &plan->unigram, err) ||
-        !read_unigram_splitter(pipeline, &plan->unigram, err))
+    spec->kind = KIND_UNIGRAM;
+    spec->unigram.byte_fallback = flag_at(model, "byte_fallback", false);
+    if (!read_unigram_normalizer(pipeline, &spec->unigram, err) ||
+        !read_unigram_splitter(pipeline, &spec->unigram, err))
         return false;
     for (int64_t id = 0; id < json_length(pieces); id++) {
         const Json *piece = json_at(pieces, id);
         double score = json_as_real(json_at(piece, 1), NAN);
         if (!(fabs(score) <= FLT_MAX))
             return refuse(err, "piece %" PRId64 " should be a text and a score", id);
-        if (!spec_add_piece(plan, span_of_json(json_at(piece, 0)), (Token){.score = score}, err))
+        if (!spec_add_piece(spec, view_of_json(json_at(piece, 0)), (Token){.score = score}, err))
             return false;
     }
     int64_t unknown = json_as_integer(json_get(model, "unk_id"), -1);
-    if (unknown < 0 || unknown >= plan->pieces)
-        return refuse(err, "its unk_id should be the id of one of its %d pieces", plan->pieces);
-    plan->roles[ROLE_UNKNOWN] = (int32_t)unknown;
+    if (unknown < 0 || unknown >= spec->pieces)
+        return refuse(err, "its unk_id should be the id of one of its %d pieces", spec->pieces);
+    spec->roles[ROLE_UNKNOWN] = (int32_t)unknown;
     return true;
 }
 
-bool pipeline_read_vocabulary(const Json *vocabulary, TokenizerSpec *plan, Error *err)
+bool pipeline_read_vocabulary(const Json *vocabulary, TokenizerSpec *spec, Error *err)
 {
     if (json_kind(vocabulary) != JSON_OBJECT)
         return refuse(err, "its vocab should be an object of tokens and their ids");
@@ -137,33 +137,33 @@ bool pipeline_read_vocabulary(const Json *vocabulary, TokenizerSpec *plan, Error
         texts[id] = m.key;
     }
     for (int64_t id = 0; id < count; id++)
-        if (!spec_add_piece(plan, view_of(texts[id]), (Token){0}, err))
+        if (!spec_add_piece(spec, view_of(texts[id]), (Token){0}, err))
             return false;
     return true;
 }
 
-static bool add_merge(TokenizerSpec *plan, StringView left, StringView right, Error *err)
+static bool add_merge(TokenizerSpec *spec, StringView left, StringView right, Error *err)
 {
     AUTO_FREE Buffer joined = {0};
     buffer_append(&joined, left.bytes, left.length);
     buffer_append(&joined, right.bytes, right.length);
-    Merge merge = {string_map_find(&plan->texts, left), string_map_find(&plan->texts, right),
-                   string_map_find(&plan->texts, view_of_buffer(&joined))};
+    Merge merge = {string_map_find(&spec->texts, left), string_map_find(&spec->texts, right),
+                   string_map_find(&spec->texts, view_of_buffer(&joined))};
     if (merge.left < 0 || merge.right < 0 || merge.result < 0)
         return refuse(err, "a merge should join two tokens of the vocabulary into a third");
-    ARRAY_PUSH(&plan->merges, merge);
+    ARRAY_PUSH(&spec->merges, merge);
     return true;
 }
 
 /* "left right" */
-static bool add_merge_line(TokenizerSpec *plan, StringView line, Error *err)
+static bool add_merge_line(TokenizerSpec *spec, StringView line, Error *err)
 {
     const char *space = memchr(line.bytes, ' ', line.length);
     int64_t middle = space ? space - line.bytes : line.length;
-    return add_merge(plan, view_part(line, 0, middle), view_part(line, middle + (space != NULL), line.length), err);
+    return add_merge(spec, view_part(line, 0, middle), view_part(line, middle + (space != NULL), line.length), err);
 }
 
-bool pipeline_read_merges(StringView text, TokenizerSpec *plan, Error *err)
+bool pipeline_read_merges(StringView text, TokenizerSpec *spec, Error *err)
 {
     int64_t start = view_has_at(text, 0, "\xef\xbb\xbf") ? 3 : 0;
     for (int64_t number = 1, end; start < text.length; number++, start = end + 1) {
@@ -171,7 +171,7 @@ bool pipeline_read_merges(StringView text, TokenizerSpec *plan, Error *err)
         end = newline ? newline - text.bytes : text.length;
         StringView line = view_part(text, start, end);
         line.length = spaces_before(line, line.length);
-        if (line.length && !view_has_at(line, 0, "#version") && !add_merge_line(plan, line, err))
+        if (line.length && !view_has_at(line, 0, "#version") && !add_merge_line(spec, line, err))
             return error_in(err, "line %" PRId64, number);
     }
     return true;
@@ -187,7 +187,7 @@ static bool check_bpe_options(const Json *model, Error *err)
     return !option || refuse(err, "pawl does not implement BPE with %s", option);
 }
 
-static bool read_bpe(const Json *pipeline, TokenizerSpec *plan, Error *err)
+static bool read_bpe(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     const Json *model = json_get(pipeline, "model"), *merges = json_get(model, "merges");
     AUTO_FREE Stage normalizer = stage_of(pipeline, "normalizer", "normalizers");
@@ -199,22 +199,22 @@ static bool read_bpe(const Json *pipeline, TokenizerSpec *plan, Error *err)
         return refuse(err, "pawl does not implement BPE without the pre_tokenizer ByteLevel");
     if (!flag_at(step, "use_regex", true))
         return unimplemented(&splitter, step, err);
-    plan->kind = KIND_BPE;
-    plan->prefix_space = flag_at(step, "add_prefix_space", true);
-    if (!pipeline_read_vocabulary(json_get(model, "vocab"), plan, err))
+    spec->kind = KIND_BPE;
+    spec->prefix_space = flag_at(step, "add_prefix_space", true);
+    if (!pipeline_read_vocabulary(json_get(model, "vocab"), spec, err))
         return false;
     for (int64_t i = 0; i < json_length(merges); i++) {
         const Json *merge = json_at(merges, i);
         bool added = json_kind(merge) == JSON_ARRAY
-                         ? add_merge(plan, span_of_json(json_at(merge, 0)), span_of_json(json_at(merge, 1)), err)
-                         : add_merge_line(plan, span_of_json(merge), err);
+                         ? add_merge(spec, view_of_json(json_at(merge, 0)), view_of_json(json_at(merge, 1)), err)
+                         : add_merge_line(spec, view_of_json(merge), err);
         if (!added)
             return error_in(err, "merge %" PRId64, i + 1);
     }
     return true;
 }
 
-static bool read_wordpiece(const Json *pipeline, TokenizerSpec *plan, Error *err)
+static bool read_wordpiece(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     const Json *model = json_get(pipeline, "model");
     AUTO_FREE Stage normalizer = stage_of(pipeline, "normalizer", "normalizers");
@@ -226,23 +226,23 @@ static bool read_wordpiece(const Json *pipeline, TokenizerSpec *plan, Error *err
         return false;
     if (!flag_at(step, "clean_text", true))
         return unimplemented(&normalizer, step, err);
-    if (!equal(string_at(model, "continuing_subword_prefix"), WORD_GOES_ON) ||
-        json_as_integer(json_get(model, "max_input_chars_per_word"), LONGEST_SPELT_WORD) != LONGEST_SPELT_WORD)
+    if (!equal(string_at(model, "continuing_subword_prefix"), SUBWORD_PREFIX) ||
+        json_as_integer(json_get(model, "max_input_chars_per_word"), MAX_WORD_CHARACTERS) != MAX_WORD_CHARACTERS)
         return refuse(
-            err, "pawl implements WordPiece only with the prefix " WORD_GOES_ON " and words of up to %d characters",
-            LONGEST_SPELT_WORD);
+            err, "pawl implements WordPiece only with the prefix " SUBWORD_PREFIX " and words of up to %d characters",
+            MAX_WORD_CHARACTERS);
     bool lower = flag_at(step, "lowercase", true);
-    plan->kind = KIND_WORDPIECE;
-    plan->wordpiece = (WordPieceRules){.lower_case = lower,
+    spec->kind = KIND_WORDPIECE;
+    spec->wordpiece = (WordPieceRules){.lower_case = lower,
                                        .strip_accents = flag_at(step, "strip_accents", lower),
-                                       .part_ideographs = flag_at(step, "handle_chinese_chars", true)};
-    if (!pipeline_read_vocabulary(json_get(model, "vocab"), plan, err))
+                                       .split_chinese_chars = flag_at(step, "handle_chinese_chars", true)};
+    if (!pipeline_read_vocabulary(json_get(model, "vocab"), spec, err))
         return false;
-    plan->roles[ROLE_UNKNOWN] = spec_find(plan, string_at(model, "unk_token"));
+    spec->roles[ROLE_UNKNOWN] = spec_find(spec, string_at(model, "unk_token"));
     return true;
 }
 
-static bool read_model(const Json *pipeline, TokenizerSpec *plan, Error *err)
+static bool read_model(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     const Json *model = json_get(pipeline, "model");
     /* Old files name no type. */
@@ -254,11 +254,11 @@ static bool read_model(const Json *pipeline, TokenizerSpec *plan, Error *err)
     if (!type)
         return refuse(err, "it is not a tokenizer: it names no model");
     if (equal(type, "Unigram"))
-        return read_unigram(pipeline, plan, err);
+        return read_unigram(pipeline, spec, err);
     if (equal(type, "BPE"))
-        return read_bpe(pipeline, plan, err);
+        return read_bpe(pipeline, spec, err);
     if (equal(type, "WordPiece"))
-        return read_wordpiece(pipeline, plan, err);
+        return read_wordpiece(pipeline, spec, err);
     return refuse(err, "pawl does not implement the model \"%.40s\", only Unigram, byte-level BPE and WordPiece", type);
 }
 
@@ -272,7 +272,7 @@ NumberedToken numbered_token(int64_t id, const Json *fields)
         .lstrip = flag_at(fields, "lstrip", false),
         .rstrip = flag_at(fields, "rstrip", false),
     };
-    return (NumberedToken){id, span_of_json(json_get(fields, "content")), flags};
+    return (NumberedToken){id, view_of_json(json_get(fields, "content")), flags};
 }
 
 static int by_id(const void *a, const void *b)
@@ -281,13 +281,13 @@ static int by_id(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-bool pipeline_add_tokens(NumberedTokens *tokens, TokenizerSpec *plan, Error *err)
+bool pipeline_add_tokens(NumberedTokens *tokens, TokenizerSpec *spec, Error *err)
 {
     if (tokens->count)
         qsort(tokens->items, tokens->count, sizeof *tokens->items, by_id);
     for (int64_t i = 0; i < tokens->count; i++) {
         const NumberedToken *token = &tokens->items[i];
-        int32_t id = spec_add_token(plan, token->text, token->flags, err);
+        int32_t id = spec_add_token(spec, token->text, token->flags, err);
         if (id < 0)
             return false;
         if (id != token->id)
@@ -297,66 +297,66 @@ bool pipeline_add_tokens(NumberedTokens *tokens, TokenizerSpec *plan, Error *err
     return true;
 }
 
-static bool read_added_tokens(const Json *list, TokenizerSpec *plan, Error *err)
+static bool read_added_tokens(const Json *list, TokenizerSpec *spec, Error *err)
 {
     AUTO_FREE NumberedTokens tokens = {0};
     for (int64_t i = 0; i < json_length(list); i++)
         ARRAY_PUSH(&tokens, numbered_token(json_as_integer(json_get(json_at(list, i), "id"), -1), json_at(list, i)));
-    return pipeline_add_tokens(&tokens, plan, err);
+    return pipeline_add_tokens(&tokens, spec, err);
 }
 
-static bool read_id(const TokenizerSpec *plan, const Json *number, int32_t *id)
+static bool read_id(const TokenizerSpec *spec, const Json *number, int32_t *id)
 {
     int64_t value = json_as_integer(number, -1);
     *id = (int32_t)value;
-    return value >= 0 && value < plan->tokens.count;
+    return value >= 0 && value < spec->tokens.count;
 }
 
 /* The text, with at most one token on each side. */
-static bool read_template(const Json *step, TokenizerSpec *plan)
+static bool read_template(const Json *step, TokenizerSpec *spec)
 {
     const Json *parts = json_get(step, "single");
-    int32_t *side = &plan->first;
+    int32_t *side = &spec->first;
     for (int64_t i = 0; i < json_length(parts); i++) {
         const Json *part = json_at(parts, i);
         const char *name = string_at(json_get(part, "SpecialToken"), "id");
         const Json *ids = json_get(json_get(json_get(step, "special_tokens"), name), "ids");
-        if (json_has(part, "Sequence") && side == &plan->first)
-            side = &plan->last;
-        else if (*side >= 0 || json_length(ids) != 1 || !read_id(plan, json_at(ids, 0), side))
+        if (json_has(part, "Sequence") && side == &spec->first)
+            side = &spec->last;
+        else if (*side >= 0 || json_length(ids) != 1 || !read_id(spec, json_at(ids, 0), side))
             return false;
     }
-    return side == &plan->last;
+    return side == &spec->last;
 }
 
-static bool read_post_processor(const Json *pipeline, TokenizerSpec *plan, Error *err)
+static bool read_post_processor(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "post_processor", "processors");
     take(&stage, "ByteLevel"); /* it changes only offsets */
     const Json *step = take(&stage, "TemplateProcessing");
-    if (step && !read_template(step, plan))
+    if (step && !read_template(step, spec))
         return unimplemented(&stage, step, err);
-    if (!step && (step = take(&stage, plan->kind == KIND_WORDPIECE ? "BertProcessing" : "RobertaProcessing")) &&
-        !(read_id(plan, json_at(json_get(step, "cls"), 1), &plan->first) &&
-          read_id(plan, json_at(json_get(step, "sep"), 1), &plan->last)))
+    if (!step && (step = take(&stage, spec->kind == KIND_WORDPIECE ? "BertProcessing" : "RobertaProcessing")) &&
+        !(read_id(spec, json_at(json_get(step, "cls"), 1), &spec->first) &&
+          read_id(spec, json_at(json_get(step, "sep"), 1), &spec->last)))
         return unimplemented(&stage, step, err);
     return nothing_left(&stage, err);
 }
 
-/* We always decode by undoing the pre-tokenizer, so a decoder may only say the same. */
-static bool check_decoder(const Json *pipeline, const TokenizerSpec *plan, Error *err)
+/* We always decode by undoing the pre-tokenizer, so the file's decoder must do just that. */
+static bool check_decoder(const Json *pipeline, const TokenizerSpec *spec, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "decoder", "decoders");
-    take(&stage, plan->kind == KIND_BPE ? "ByteLevel" : plan->kind == KIND_WORDPIECE ? "WordPiece" : "Metaspace");
-    if (plan->unigram.byte_fallback) {
+    take(&stage, spec->kind == KIND_BPE ? "ByteLevel" : spec->kind == KIND_WORDPIECE ? "WordPiece" : "Metaspace");
+    if (spec->unigram.byte_fallback) {
         take(&stage, "ByteFallback");
         take(&stage, "Fuse");
     }
     return nothing_left(&stage, err);
 }
 
-bool pipeline_read(const Json *pipeline, TokenizerSpec *plan, Error *err)
+bool pipeline_read(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
-    return read_model(pipeline, plan, err) && read_added_tokens(json_get(pipeline, "added_tokens"), plan, err) &&
-           read_post_processor(pipeline, plan, err) && check_decoder(pipeline, plan, err);
+    return read_model(pipeline, spec, err) && read_added_tokens(json_get(pipeline, "added_tokens"), spec, err) &&
+           read_post_processor(pipeline, spec, err) && check_decoder(pipeline, spec, err);
 }

@@ -4,7 +4,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Error err = {0};
-    TokenizerSpec *plan = spec_new();
-    exercise_tokenizer(plan, spiece_read((StringView){(const char *)data, (int64_t)size}, plan, &err), &err);
+    TokenizerSpec *spec = spec_new();
+    exercise_tokenizer(spec, spiece_read((StringView){(const char *)data, (int64_t)size}, spec, &err), &err);
     return 0;
 }

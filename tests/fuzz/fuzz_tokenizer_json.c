@@ -10,8 +10,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO(Json) *pipeline = NULL;
     if (!json_parse(input.bytes, end, &pipeline, NULL, &err))
         return 0;
-    TokenizerSpec *plan = spec_new();
+    TokenizerSpec *spec = spec_new();
     StringView merges = view_part(input, min64(end + 1, input.length), input.length);
-    exercise_tokenizer(plan, pipeline_read(pipeline, plan, &err) && pipeline_read_merges(merges, plan, &err), &err);
+    exercise_tokenizer(spec, pipeline_read(pipeline, spec, &err) && pipeline_read_merges(merges, spec, &err), &err);
     return 0;
 }

@@ -4,11 +4,11 @@
 #include "tokenizer/spec.h"
 
 /* Takes the spec. */
-static inline void exercise_tokenizer(TokenizerSpec *plan, bool read, Error *err)
+static inline void exercise_tokenizer(TokenizerSpec *spec, bool read, Error *err)
 {
     if (!read)
-        spec_free(plan);
-    AUTO(Tokenizer) *tokenizer = read ? tokenizer_build(plan, err) : NULL;
+        spec_free(spec);
+    AUTO(Tokenizer) *tokenizer = read ? tokenizer_build(spec, err) : NULL;
     if (!tokenizer) {
         assert(err->kind == ERROR_INPUT);
         return;

@@ -205,7 +205,7 @@ static char *as_words(const Language *language, const Ids *ids)
     for (int64_t i = 0; i < ids->count; i++) {
         if (ids->items[i] == tokenizer_vocabulary(language->tokenizer)->end)
             buffer_printf(&text, " ");
-        tokenizer_spell(language->tokenizer, ids->items[i], &text);
+        tokenizer_token_bytes(language->tokenizer, ids->items[i], &text);
     }
     char *kept = text.items;
     for (const char *byte = text.items; byte < text.items + text.count; byte++)

@@ -33,10 +33,10 @@ static Strings random_documents(void)
     return documents;
 }
 
-static Tokenizer *built(TokenizerSpec *plan)
+static Tokenizer *built(TokenizerSpec *spec)
 {
     Error err;
-    Tokenizer *tokenizer = tokenizer_build(plan, &err);
+    Tokenizer *tokenizer = tokenizer_build(spec, &err);
     assert_ok(tokenizer, err);
     return tokenizer;
 }
@@ -93,17 +93,17 @@ static Tokenizer *codet5(void)
 static Tokenizer *mt5(void)
 {
     static const char *const pieces[] = {"<pad>", "</s>", "<unk>", "▁", "a", ".", "▁<extra_id_1>", "▁<extra_id_0>"};
-    TokenizerSpec *plan = spec_new();
+    TokenizerSpec *spec = spec_new();
     Error err;
     for (int id = 0; id < (int)COUNT_OF(pieces); id++)
         assert_ok(
-            spec_add_piece(plan, view_of(pieces[id]), id < 3 ? SPECIAL_TOKEN : (Token){.score = id < 6 ? -3 : 0}, &err),
+            spec_add_piece(spec, view_of(pieces[id]), id < 3 ? SPECIAL_TOKEN : (Token){.score = id < 6 ? -3 : 0}, &err),
             err);
-    plan->unigram.split_at_spaces = true;
-    plan->roles[ROLE_PAD] = 0;
-    plan->roles[ROLE_END] = plan->last = 1;
-    plan->roles[ROLE_UNKNOWN] = 2;
-    return built(plan);
+    spec->unigram.split_at_spaces = true;
+    spec->roles[ROLE_PAD] = 0;
+    spec->roles[ROLE_END] = spec->last = 1;
+    spec->roles[ROLE_UNKNOWN] = 2;
+    return built(spec);
 }
 
 static Ids encoded(const Tokenizer *tokenizer, const char *text, EncodeMode mode)
@@ -453,10 +453,10 @@ static void words_that_do_not_recur_are_thinned_evenly(void **state)
         word_counts_add(&words, view_of("the"));
         word_counts_add(&words, view_of(phrase));
     }
-    assert_false(word_counts_thin(&words, PHRASES * PHRASE_BYTES + 3));
+    assert_false(word_counts_subsample(&words, PHRASES * PHRASE_BYTES + 3));
     assert_int_equal(words.counts.items[0], PHRASES);
 
-    assert_true(word_counts_thin(&words, BOUND));
+    assert_true(word_counts_subsample(&words, BOUND));
     int64_t halves[2] = {0};
     for (int i = 0; i < PHRASES; i++)
         halves[i >= PHRASES / 2] += words.counts.items[1 + i];

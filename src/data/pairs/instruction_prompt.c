@@ -115,7 +115,7 @@ static bool cut_as_text(const Fitting *fitting)
         return false;
     char *prompt =
         tokenizer_decode(input_spec->tokenizer, ids.items, min64(ids.count, input_spec->caps.source), DECODE_PLAIN);
-    tidy_spaces(prompt);
+    clean_up_tokenization_spaces(prompt);
     bool sound = use_prompt(fitting, prompt);
     fitting->pair->source_cut = true;
     return sound;

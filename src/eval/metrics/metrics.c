@@ -28,8 +28,8 @@ static double nanot5_rouge_l(const Predictions *task)
     double sum = 0;
     for (int64_t i = 0; i < task->count; i++) {
         AUTO_FREE char *text = string_copy(task->items[i].text), *target = string_copy(task->items[i].target);
-        tidy_spaces(text);
-        tidy_spaces(target);
+        clean_up_tokenization_spaces(text);
+        clean_up_tokenization_spaces(target);
         sum += rouge_l(text, target);
     }
     return sum / (double)task->count;

@@ -6,11 +6,11 @@ int64_t word_end(const Tokenizer *tokenizer, const int32_t *row, int64_t length,
 {
     int32_t document_end = tokenizer_vocabulary(tokenizer)->end;
     text->count = 0;
-    tokenizer_spell(tokenizer, row[start], text);
+    tokenizer_token_bytes(tokenizer, row[start], text);
     int64_t end = start + 1;
     for (; end < length && row[end] != document_end && row[start] != document_end; end++) {
         int64_t before = text->count;
-        tokenizer_spell(tokenizer, row[end], text);
+        tokenizer_token_bytes(tokenizer, row[end], text);
         if (spaces_after(view_of_buffer(text), before) > before) {
             text->count = before;
             break;

@@ -1,5 +1,5 @@
-/* Byte-level BPE, as in GPT-2 and CodeT5: a regular expression cuts the text into words, and the bytes of each word are
- * merged in pairs, the most urgent pair first. This is the only file that includes PCRE2. */
+/* Byte-level BPE, as in GPT-2 and CodeT5: a regular expression splits the text into words, and the bytes of each word
+ * are merged in pairs, the lowest rank first. This is the only file that includes PCRE2. */
 #include "tokenizer/models/model.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -19,7 +19,7 @@ typedef struct {
 } Pair;
 
 typedef struct {
-    const TokenizerSpec *plan;
+    const TokenizerSpec *spec;
     pcre2_code *words;
     int32_t id_of_byte[256];
     int16_t byte_of_character[BYTE_CHARACTERS]; /* or -1 */
@@ -133,9 +133,9 @@ static void encode_word(void *context, StringView text)
         ARRAY_PUSH(encoder->ids, symbols[at].id);
 }
 
-bool bpe_split(const void *engine, StringView text, WordVisitor *visit, void *context, Error *err)
+bool bpe_pre_tokenize(const void *state, StringView text, WordVisitor *visit, void *context, Error *err)
 {
-    const Bpe *bpe = engine;
+    const Bpe *bpe = state;
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     int status = 0;
     for (int64_t at = 0, end; at < text.length; at = end) {
@@ -149,40 +149,40 @@ bool bpe_split(const void *engine, StringView text, WordVisitor *visit, void *co
     return status >= 0 || failure(err, "PCRE2 could not split a text into words (error %d)", status);
 }
 
-static bool bpe_encode(const void *engine, StringView text, Place place, Ids *ids, Error *err)
+static bool bpe_encode(const void *state, StringView text, TextPosition position, Ids *ids, Error *err)
 {
-    (void)place;
-    const Bpe *bpe = engine;
+    (void)position;
+    const Bpe *bpe = state;
     AUTO_FREE Buffer spaced = {0};
-    if (bpe->plan->prefix_space && text.bytes[0] != ' ') {
+    if (bpe->spec->prefix_space && text.bytes[0] != ' ') {
         buffer_append(&spaced, " ", 1);
         buffer_append(&spaced, text.bytes, text.length);
         text = view_of_buffer(&spaced);
     }
     Encoder encoder = {bpe, .ids = ids};
-    bool split = bpe_split(bpe, text, encode_word, &encoder, err);
+    bool split = bpe_pre_tokenize(bpe, text, encode_word, &encoder, err);
     free(encoder.word.symbols.items);
     free(encoder.word.heap.items);
     return split;
 }
 
-static void bpe_spell(const void *engine, int32_t id, bool first, Buffer *bytes)
+static void bpe_decode(const void *state, int32_t id, bool first, Buffer *bytes)
 {
     (void)first;
-    const Bpe *bpe = engine;
-    StringView token = spec_text(bpe->plan, id);
+    const Bpe *bpe = state;
+    StringView token = spec_text(bpe->spec, id);
     for (int64_t at = 0; at < token.length;) {
         int32_t character = character_next(token, &at);
-        if (id < bpe->plan->pieces && character < BYTE_CHARACTERS && bpe->byte_of_character[character] >= 0)
+        if (id < bpe->spec->pieces && character < BYTE_CHARACTERS && bpe->byte_of_character[character] >= 0)
             ARRAY_PUSH(bytes, (char)bpe->byte_of_character[character]);
         else
             character_append(bytes, character);
     }
 }
 
-static void bpe_close(void *engine)
+static void bpe_close(void *state)
 {
-    Bpe *bpe = engine;
+    Bpe *bpe = state;
     pcre2_code_free(bpe->words);
     free(bpe->pairs);
     free(bpe);
@@ -196,36 +196,36 @@ static bool index_bytes(Bpe *bpe, Error *err)
         AUTO_FREE Buffer name = {0};
         character_append(&name, bpe_character(byte));
         bpe->byte_of_character[bpe_character(byte)] = (int16_t)byte;
-        bpe->id_of_byte[byte] = spec_find(bpe->plan, name.items);
+        bpe->id_of_byte[byte] = spec_find(bpe->spec, name.items);
         bool in_utf8 = byte != 0xc0 && byte != 0xc1 && byte <= 0xf4;
-        if (in_utf8 && (bpe->id_of_byte[byte] < 0 || bpe->id_of_byte[byte] >= bpe->plan->pieces))
+        if (in_utf8 && (bpe->id_of_byte[byte] < 0 || bpe->id_of_byte[byte] >= bpe->spec->pieces))
             return refuse(err, "it has no token for the byte 0x%02X; pawl implements BPE only on all the bytes", byte);
     }
     return true;
 }
 
-static void index_merges(Bpe *bpe, const bool *hidden)
+static void index_merges(Bpe *bpe, const bool *suppressed)
 {
-    const TokenizerSpec *plan = bpe->plan;
-    for (bpe->pair_mask = 1; bpe->pair_mask <= 2 * (uint64_t)plan->merges.count;)
+    const TokenizerSpec *spec = bpe->spec;
+    for (bpe->pair_mask = 1; bpe->pair_mask <= 2 * (uint64_t)spec->merges.count;)
         bpe->pair_mask = 2 * bpe->pair_mask + 1;
     bpe->pairs = NEW_ARRAY(Pair, bpe->pair_mask + 1);
     for (uint64_t i = 0; i <= bpe->pair_mask; i++)
         bpe->pairs[i].rank = NO_RANK;
-    for (int32_t rank = 0; rank < plan->merges.count; rank++) {
-        Merge merge = plan->merges.items[rank];
-        if (!hidden[merge.result])
+    for (int32_t rank = 0; rank < spec->merges.count; rank++) {
+        Merge merge = spec->merges.items[rank];
+        if (!suppressed[merge.result])
             *pair_slot(bpe, merge.left, merge.right) = (Pair){merge.left, merge.right, rank, merge.result};
     }
 }
 
-static void *bpe_open(const TokenizerSpec *plan, const bool *hidden, Error *err)
+static void *bpe_open(const TokenizerSpec *spec, const bool *suppressed, Error *err)
 {
     AUTO(Bpe) *bpe = NEW(Bpe);
-    bpe->plan = plan;
+    bpe->spec = spec;
     if (!index_bytes(bpe, err))
         return NULL;
-    index_merges(bpe, hidden);
+    index_merges(bpe, suppressed);
     int problem;
     PCRE2_SIZE offset;
     bpe->words = pcre2_compile((PCRE2_SPTR)word_pattern, PCRE2_ZERO_TERMINATED, PCRE2_UTF | PCRE2_ANCHORED, &problem,
@@ -238,4 +238,4 @@ static void *bpe_open(const TokenizerSpec *plan, const bool *hidden, Error *err)
     return TAKE(bpe);
 }
 
-const Scheme bpe_scheme = {bpe_open, bpe_close, NULL, bpe_encode, bpe_spell};
+const TokenizerModel bpe_model = {bpe_open, bpe_close, NULL, bpe_encode, bpe_decode};

@@ -1,38 +1,40 @@
-/* What one kind of vocabulary does with the text between added tokens. A new kind is one more Scheme. */
+/* The models of tokenizer.json (Unigram, BPE, WordPiece) and ByT5's bytes, each with its normalizer, pre-tokenizer and
+ * decoder. A model sees only the text between added tokens. */
 #pragma once
 
 #include "tokenizer/spec.h"
 
-/* Where a stretch of text stands. */
-typedef enum { PLACE_START, PLACE_AFTER_TOKEN, PLACE_INSIDE_WORD } Place;
+/* What precedes a run of text. */
+typedef enum { AT_TEXT_START, AFTER_ADDED_TOKEN, INSIDE_WORD } TextPosition;
 
 typedef struct {
-    /* Checks the spec, which outlives the engine. No id in `hidden` may ever come out of encode(). */
-    void *(*open)(const TokenizerSpec *plan, const bool *hidden, Error *err);
-    void (*close)(void *engine);
-    /* Appends the normal form of `text`. NULL if that is the text itself. */
-    void (*normalize)(const TokenizerSpec *plan, StringView text, Buffer *normal);
+    /* Checks the spec, and returns the model's state, which the spec outlives. encode() never emits a `suppressed` id.
+     */
+    void *(*open)(const TokenizerSpec *spec, const bool *suppressed, Error *err);
+    void (*close)(void *state);
+    /* Appends the normalised `text`. NULL if the model has no normalizer. */
+    void (*normalize)(const TokenizerSpec *spec, StringView text, Buffer *normalized);
     /* Appends the ids of normalised text, which is not empty. */
-    bool (*encode)(const void *engine, StringView text, Place place, Ids *ids, Error *err);
+    bool (*encode)(const void *state, StringView text, TextPosition position, Ids *ids, Error *err);
     /* Appends the bytes that a token stands for; they need not be whole characters. */
-    void (*spell)(const void *engine, int32_t id, bool first, Buffer *bytes);
-} Scheme;
+    void (*decode_token)(const void *state, int32_t id, bool first, Buffer *bytes);
+} TokenizerModel;
 
-extern const Scheme unigram_scheme, bpe_scheme, bytes_scheme, wordpiece_scheme;
+extern const TokenizerModel unigram_model, bpe_model, bytes_model, wordpiece_model;
 
-/* Appends normalised text with a word mark in the place of each space, as Unigram pieces spell it. */
-void unigram_mark_words(const UnigramRules *rules, StringView text, Place place, Buffer *marked);
+/* The Metaspace pre-tokenizer: appends normalised text with a metaspace for each space. */
+void unigram_pre_tokenize(const UnigramRules *rules, StringView text, TextPosition position, Buffer *marked);
 
 /* Fills an empty spec with ByT5's tokens: pad, end, unknown, and then the bytes. */
-enum { FIRST_BYTE_ID = 3, BYTE_MASKS = 100 };
-void bytes_spec(TokenizerSpec *plan);
+enum { FIRST_BYTE_ID = 3, BYTE_SENTINELS = 100 };
+void bytes_spec(TokenizerSpec *spec);
 
 /* The character that stands for `byte` in the tokens of byte-level BPE. */
 int32_t bpe_character(uint8_t byte);
 
-/* Calls `visit` on each word of valid UTF-8, as the BPE `engine` cuts it. No token reaches across words. */
+/* The ByteLevel pre-tokenizer: calls `visit` on each word of valid UTF-8. No token spans two words. */
 typedef void WordVisitor(void *context, StringView word);
-bool bpe_split(const void *engine, StringView text, WordVisitor *visit, void *context, Error *err);
+bool bpe_pre_tokenize(const void *state, StringView text, WordVisitor *visit, void *context, Error *err);
 
 /* Fills an empty spec with the lines of vocab.txt, and uncased BERT's rules. */
-bool wordpiece_read(StringView text, TokenizerSpec *plan, Error *err);
+bool wordpiece_read(StringView text, TokenizerSpec *spec, Error *err);

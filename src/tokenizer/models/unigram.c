@@ -1,15 +1,16 @@
-/* Unigram vocabularies. SentencePiece chooses the pieces. The text is normalised and marked here, because transformers
- * looks for added tokens between those steps, and so that a long text can be handed over in parts. */
+/* Unigram vocabularies. SentencePiece finds the best segmentation. The text is normalised and pre-tokenized here,
+ * because transformers looks for added tokens between those steps, and so that a long text can be segmented in parts.
+ */
 #include "tokenizer/models/model.h"
 
 #include "tokenizer/sentencepiece.h"
 #include "tokenizer/spiece.h"
 
 /* The library sums scores in single precision, so on a much longer text it could no longer tell the best pieces. */
-enum { PART_BYTES = 16 * KIB, MARK_BYTES = sizeof WORD_MARK - 1 };
+enum { PART_BYTES = 16 * KIB, METASPACE_BYTES = sizeof METASPACE - 1 };
 
 typedef struct {
-    const TokenizerSpec *plan;
+    const TokenizerSpec *spec;
     Segmenter *segmenter;
     uint8_t continues_piece[CODE_POINTS / 8]; /* a bit for each character that some piece has after its first */
 } Unigram;
@@ -18,7 +19,8 @@ typedef struct {
  *
  *     | size of the trie, 4 bytes | trie, in units of 4 bytes | replacements, each ended by a NUL |
  *
- * A unit holds its label in bits 0-7 and 31, whether a key ends there in bit 8, and the way to its children above. */
+ * A unit holds its label in bits 0-7 and 31, whether a key ends there in bit 8, and the offset of its children above
+ * that. */
 typedef struct {
     StringView trie, replacements;
 } CharacterMap;
@@ -68,7 +70,7 @@ static const char *map_replace(const CharacterMap *map, StringView text, int64_t
     return replacement;
 }
 
-static void squeeze_spaces(Buffer *text, int64_t start, const char *replacement)
+static void collapse_spaces(Buffer *text, int64_t start, const char *replacement)
 {
     AUTO_FREE Buffer old = {0};
     buffer_append(&old, text->items + start, text->count - start);
@@ -81,34 +83,35 @@ static void squeeze_spaces(Buffer *text, int64_t start, const char *replacement)
     buffer_append(text, rest, end - rest);
 }
 
-static void unigram_normalize(const TokenizerSpec *plan, StringView text, Buffer *normal)
+static void unigram_normalize(const TokenizerSpec *spec, StringView text, Buffer *normalized)
 {
     CharacterMap map;
-    map_open(&plan->unigram.character_map, &map);
-    int64_t start = normal->count, copied = 0;
+    map_open(&spec->unigram.character_map, &map);
+    int64_t start = normalized->count, copied = 0;
     for (int64_t at = 0; at < text.length;) {
         int64_t key = at;
         const char *replacement = map_replace(&map, text, &at);
         if (replacement) {
-            buffer_append(normal, text.bytes + copied, key - copied);
-            buffer_append(normal, replacement, (int64_t)strlen(replacement));
+            buffer_append(normalized, text.bytes + copied, key - copied);
+            buffer_append(normalized, replacement, (int64_t)strlen(replacement));
             copied = at;
         } else {
             character_next(text, &at);
         }
     }
-    buffer_append(normal, text.bytes + copied, text.length - copied);
-    if (plan->unigram.strip_end)
-        normal->count = max64(start, spaces_before(view_of_buffer(normal), normal->count));
-    if (plan->unigram.squeeze_spaces)
-        squeeze_spaces(normal, start, plan->unigram.squeeze_to_mark ? WORD_MARK : " ");
+    buffer_append(normalized, text.bytes + copied, text.length - copied);
+    if (spec->unigram.strip_end)
+        normalized->count = max64(start, spaces_before(view_of_buffer(normalized), normalized->count));
+    if (spec->unigram.collapse_spaces)
+        collapse_spaces(normalized, start, spec->unigram.collapse_to_metaspace ? METASPACE : " ");
 }
 
-void unigram_mark_words(const UnigramRules *rules, StringView text, Place place, Buffer *marked)
+void unigram_pre_tokenize(const UnigramRules *rules, StringView text, TextPosition position, Buffer *marked)
 {
-    bool wants_mark =
-        rules->mark == MARK_ALWAYS ? place != PLACE_INSIDE_WORD : rules->mark == MARK_FIRST && place == PLACE_START;
-    ARRAY_RESERVE(marked, MARK_BYTES * (text.length + 1) + 1);
+    bool wants_mark = rules->prepend_scheme == PREPEND_ALWAYS
+                          ? position != INSIDE_WORD
+                          : rules->prepend_scheme == PREPEND_FIRST && position == AT_TEXT_START;
+    ARRAY_RESERVE(marked, METASPACE_BYTES * (text.length + 1) + 1);
     char *out = marked->items + marked->count;
     for (int64_t at = 0; at < text.length;) {
         int64_t start = at;
@@ -117,9 +120,9 @@ void unigram_mark_words(const UnigramRules *rules, StringView text, Place place,
             wants_mark = true;
             continue;
         }
-        bool is_mark = character == ' ' || character == WORD_MARK_CHARACTER;
+        bool is_mark = character == ' ' || character == METASPACE_CHARACTER;
         if (wants_mark || is_mark)
-            out = (char *)memcpy(out, WORD_MARK, MARK_BYTES) + MARK_BYTES;
+            out = (char *)memcpy(out, METASPACE, METASPACE_BYTES) + METASPACE_BYTES;
         while (!is_mark && start < at)
             *out++ = text.bytes[start++];
         wants_mark = false;
@@ -128,8 +131,8 @@ void unigram_mark_words(const UnigramRules *rules, StringView text, Place place,
     marked->count = out - marked->items;
 }
 
-/* The first place from `at` on that no piece can reach across. */
-static int64_t next_cut(const Unigram *unigram, StringView marked, int64_t at)
+/* The first offset from `at` on that no piece can span. */
+static int64_t next_boundary(const Unigram *unigram, StringView marked, int64_t at)
 {
     while (at < marked.length) {
         int64_t start = at;
@@ -140,14 +143,14 @@ static int64_t next_cut(const Unigram *unigram, StringView marked, int64_t at)
     return marked.length;
 }
 
-static bool unigram_encode(const void *engine, StringView text, Place place, Ids *ids, Error *err)
+static bool unigram_encode(const void *state, StringView text, TextPosition position, Ids *ids, Error *err)
 {
-    const Unigram *unigram = engine;
-    int32_t unknown = unigram->plan->roles[ROLE_UNKNOWN];
+    const Unigram *unigram = state;
+    int32_t unknown = unigram->spec->roles[ROLE_UNKNOWN];
     AUTO_FREE Buffer marked = {0};
-    unigram_mark_words(&unigram->plan->unigram, text, place, &marked);
+    unigram_pre_tokenize(&unigram->spec->unigram, text, position, &marked);
     for (int64_t start = 0, end; start < marked.count; start = end) {
-        end = next_cut(unigram, view_of_buffer(&marked), start + PART_BYTES);
+        end = next_boundary(unigram, view_of_buffer(&marked), start + PART_BYTES);
         AUTO_FREE LibraryResult part = {0};
         if (!segmenter_split(unigram->segmenter, marked.items + start, end - start, &part))
             return failure(err, "SentencePiece could not split a text: %s", part.problem);
@@ -158,26 +161,26 @@ static bool unigram_encode(const void *engine, StringView text, Place place, Ids
     return true;
 }
 
-static void unigram_spell(const void *engine, int32_t id, bool first, Buffer *bytes)
+static void unigram_decode(const void *state, int32_t id, bool first, Buffer *bytes)
 {
-    const TokenizerSpec *plan = ((const Unigram *)engine)->plan;
-    StringView piece = spec_text(plan, id);
-    if (plan->unigram.byte_fallback && spiece_byte(piece) >= 0) {
+    const TokenizerSpec *spec = ((const Unigram *)state)->spec;
+    StringView piece = spec_text(spec, id);
+    if (spec->unigram.byte_fallback && spiece_byte(piece) >= 0) {
         ARRAY_PUSH(bytes, (char)spiece_byte(piece));
         return;
     }
     for (int64_t at = 0; at < piece.length;) {
-        bool is_mark = view_has_at(piece, at, WORD_MARK);
-        if (!is_mark || !first || plan->unigram.mark == MARK_NEVER)
+        bool is_mark = view_has_at(piece, at, METASPACE);
+        if (!is_mark || !first || spec->unigram.prepend_scheme == PREPEND_NEVER)
             ARRAY_PUSH(bytes, is_mark ? ' ' : piece.bytes[at]);
-        at += is_mark ? MARK_BYTES : 1;
+        at += is_mark ? METASPACE_BYTES : 1;
     }
 }
 
-static void unigram_close(void *engine)
+static void unigram_close(void *state)
 {
-    segmenter_close(((Unigram *)engine)->segmenter);
-    free(engine);
+    segmenter_close(((Unigram *)state)->segmenter);
+    free(state);
 }
 
 static void note_continuations(Unigram *unigram, StringView piece)
@@ -189,25 +192,25 @@ static void note_continuations(Unigram *unigram, StringView piece)
     }
 }
 
-static void *unigram_open(const TokenizerSpec *plan, const bool *hidden, Error *err)
+static void *unigram_open(const TokenizerSpec *spec, const bool *suppressed, Error *err)
 {
     CharacterMap map;
-    if (!map_open(&plan->unigram.character_map, &map)) {
+    if (!map_open(&spec->unigram.character_map, &map)) {
         refuse(err, "its character map is damaged");
         return NULL;
     }
     AUTO_FREE Unigram *unigram = NEW(Unigram);
-    unigram->plan = plan;
-    AUTO_FREE bool *unusable = NEW_ARRAY(bool, plan->pieces);
-    for (int32_t id = 0; id < plan->pieces; id++) {
-        StringView piece = spec_text(plan, id);
-        /* transformers splits each word alone, so a piece that reaches into a second word is never used. */
-        unusable[id] = hidden[id] || strstr(piece.bytes + 1, WORD_MARK);
+    unigram->spec = spec;
+    AUTO_FREE bool *unusable = NEW_ARRAY(bool, spec->pieces);
+    for (int32_t id = 0; id < spec->pieces; id++) {
+        StringView piece = spec_text(spec, id);
+        /* transformers splits each word alone, so a piece that spans two words is never used. */
+        unusable[id] = suppressed[id] || strstr(piece.bytes + 1, METASPACE);
         if (!unusable[id])
             note_continuations(unigram, piece);
     }
     AUTO_FREE Buffer model = {0};
-    spiece_write_segmenter(plan, unusable, &model);
+    spiece_write_segmenter(spec, unusable, &model);
     LibraryResult result = {0};
     unigram->segmenter = segmenter_open(model.items, model.count, &result);
     if (!unigram->segmenter) {
@@ -217,4 +220,4 @@ static void *unigram_open(const TokenizerSpec *plan, const bool *hidden, Error *
     return TAKE(unigram);
 }
 
-const Scheme unigram_scheme = {unigram_open, unigram_close, unigram_normalize, unigram_encode, unigram_spell};
+const TokenizerModel unigram_model = {unigram_open, unigram_close, unigram_normalize, unigram_encode, unigram_decode};

@@ -1,51 +1,51 @@
-/* BERT's vocabulary. Text is cleaned and folded, parted at white space and around punctuation, and each word is then
- * spelt with the longest pieces first. A piece that goes on with a word starts with ##. */
+/* WordPiece, as in BERT. Text is cleaned and lower-cased, and split at white space and punctuation. Each word is then
+ * encoded greedily, longest piece first. A piece that continues a word starts with ##. */
 #include "base/words.h"
 #include "tokenizer/models/model.h"
 
 enum { CAPITAL_I_WITH_DOT = 0x130, DOT_ABOVE = 0x307, CAPITAL_SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2 };
-enum { GOES_ON_BYTES = sizeof WORD_GOES_ON - 1 };
+enum { PREFIX_BYTES = sizeof SUBWORD_PREFIX - 1 };
 
 typedef struct {
-    const TokenizerSpec *plan;
-    const bool *hidden;
+    const TokenizerSpec *spec;
+    const bool *suppressed;
     int64_t longest_piece; /* in bytes */
 } WordPiece;
 
-bool wordpiece_read(StringView text, TokenizerSpec *plan, Error *err)
+bool wordpiece_read(StringView text, TokenizerSpec *spec, Error *err)
 {
-    plan->kind = KIND_WORDPIECE;
-    plan->wordpiece = (WordPieceRules){.lower_case = true, .strip_accents = true, .part_ideographs = true};
+    spec->kind = KIND_WORDPIECE;
+    spec->wordpiece = (WordPieceRules){.lower_case = true, .strip_accents = true, .split_chinese_chars = true};
     while (text.length && strchr("\r\n", text.bytes[text.length - 1]))
         text.length--;
     for (int64_t start = view_has_at(text, 0, "\xef\xbb\xbf") ? 3 : 0, end; start < text.length; start = end + 1) {
         const char *newline = memchr(text.bytes + start, '\n', text.length - start);
         end = newline ? newline - text.bytes : text.length;
         StringView line = view_part(text, start, end - (end > start && text.bytes[end - 1] == '\r'));
-        if (!spec_add_piece(plan, line, (Token){0}, err))
-            return error_in(err, "line %d", plan->pieces + 1);
+        if (!spec_add_piece(spec, line, (Token){0}, err))
+            return error_in(err, "line %d", spec->pieces + 1);
     }
     return true;
 }
 
-static void *wordpiece_open(const TokenizerSpec *plan, const bool *hidden, Error *err)
+static void *wordpiece_open(const TokenizerSpec *spec, const bool *suppressed, Error *err)
 {
-    if (plan->roles[ROLE_UNKNOWN] < 0 || plan->roles[ROLE_UNKNOWN] >= plan->pieces) {
+    if (spec->roles[ROLE_UNKNOWN] < 0 || spec->roles[ROLE_UNKNOWN] >= spec->pieces) {
         refuse(err, "the WordPiece vocabulary lacks its unknown token, which is usually [UNK]");
         return NULL;
     }
     int64_t longest = 0;
-    for (int32_t id = 0; id < plan->pieces; id++) {
-        StringView piece = spec_text(plan, id);
+    for (int32_t id = 0; id < spec->pieces; id++) {
+        StringView piece = spec_text(spec, id);
         if (strpbrk(piece.bytes, "\r\n")) {
             refuse(err, "token %d holds a line break, which vocab.txt cannot store", id);
             return NULL;
         }
         longest = max64(longest, piece.length);
     }
-    WordPiece *engine = NEW(WordPiece);
-    *engine = (WordPiece){plan, hidden, longest};
-    return engine;
+    WordPiece *model = NEW(WordPiece);
+    *model = (WordPiece){spec, suppressed, longest};
+    return model;
 }
 
 static bool is_ideograph(int32_t character)
@@ -66,7 +66,7 @@ static bool is_dropped(const WordPieceRules *rules, int32_t character)
            (rules->for_tables && !character_is_assigned(character));
 }
 
-/* TAPAS's tokenizers lower whole words, and transformers' BertTokenizer one character at a time. */
+/* TAPAS's tokenizers lower-case whole words, and transformers' BertTokenizer one character at a time. */
 static void append_lowered(const WordPieceRules *rules, StringView text, int64_t start, int32_t character, Buffer *out)
 {
     bool final = character == CAPITAL_SIGMA && rules->for_tables && is_last_letter_of_word(text, start);
@@ -83,7 +83,7 @@ static void append_cleaned(const WordPieceRules *rules, StringView text, Buffer 
             continue;
         if (character_is_space(character))
             buffer_append(out, " ", 1);
-        else if (rules->part_ideographs && is_ideograph(character))
+        else if (rules->split_chinese_chars && is_ideograph(character))
             buffer_printf(out, " %.*s ", (int)(at - start), text.bytes + start);
         else if (rules->lower_case)
             append_lowered(rules, text, start, character, out);
@@ -92,11 +92,11 @@ static void append_cleaned(const WordPieceRules *rules, StringView text, Buffer 
     }
 }
 
-/* The same as all that follows it, for the many texts that need no table of Unicode's. */
-static bool normalize_ascii(const WordPieceRules *rules, StringView text, Buffer *normal)
+/* The fast path. Returns false unless the text is all printable ASCII. */
+static bool normalize_ascii(const WordPieceRules *rules, StringView text, Buffer *normalized)
 {
-    ARRAY_RESERVE(normal, text.length + 1);
-    char *out = normal->items + normal->count;
+    ARRAY_RESERVE(normalized, text.length + 1);
+    char *out = normalized->items + normalized->count;
     for (int64_t i = 0; i < text.length; i++) {
         uint8_t byte = text.bytes[i];
         if (byte < ' ' || byte > '~')
@@ -104,35 +104,35 @@ static bool normalize_ascii(const WordPieceRules *rules, StringView text, Buffer
         out[i] = (char)(rules->lower_case && byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
     }
     out[text.length] = '\0';
-    normal->count += text.length;
+    normalized->count += text.length;
     return true;
 }
 
-static void wordpiece_normalize(const TokenizerSpec *plan, StringView text, Buffer *normal)
+static void wordpiece_normalize(const TokenizerSpec *spec, StringView text, Buffer *normalized)
 {
-    const WordPieceRules *rules = &plan->wordpiece;
-    if (normalize_ascii(rules, text, normal))
+    const WordPieceRules *rules = &spec->wordpiece;
+    if (normalize_ascii(rules, text, normalized))
         return;
     AUTO_FREE Buffer cleaned = {0};
     buffer_append(&cleaned, "", 0);
     append_cleaned(rules, text, &cleaned);
     if (rules->strip_accents)
-        append_without_accents(normal, cleaned.items);
+        append_without_accents(normalized, cleaned.items);
     else if (rules->for_tables)
-        append_composed(normal, cleaned.items);
+        append_composed(normalized, cleaned.items);
     else
-        buffer_append(normal, cleaned.items, cleaned.count);
+        buffer_append(normalized, cleaned.items, cleaned.count);
 }
 
 /* The id of the longest piece at `*at`, which then moves past it; or -1. */
-static int32_t take_piece(const WordPiece *engine, StringView word, int64_t *at)
+static int32_t take_piece(const WordPiece *model, StringView word, int64_t *at)
 {
-    char marked[GOES_ON_BYTES + 4 * LONGEST_SPELT_WORD] = WORD_GOES_ON;
-    int64_t mark = *at ? GOES_ON_BYTES : 0, length = min64(word.length - *at, engine->longest_piece);
+    char marked[PREFIX_BYTES + 4 * MAX_WORD_CHARACTERS] = SUBWORD_PREFIX;
+    int64_t mark = *at ? PREFIX_BYTES : 0, length = min64(word.length - *at, model->longest_piece);
     memcpy(marked + mark, word.bytes + *at, length);
     for (; length > 0; length--) {
-        int32_t id = string_map_find(&engine->plan->texts, (StringView){marked, mark + length});
-        if (id >= 0 && id < engine->plan->pieces && !engine->hidden[id]) {
+        int32_t id = string_map_find(&model->spec->texts, (StringView){marked, mark + length});
+        if (id >= 0 && id < model->spec->pieces && !model->suppressed[id]) {
             *at += length;
             return id;
         }
@@ -140,15 +140,15 @@ static int32_t take_piece(const WordPiece *engine, StringView word, int64_t *at)
     return -1;
 }
 
-/* A word that cannot be spelt to its end is one unknown token. */
-static void encode_word(const WordPiece *engine, StringView word, int64_t characters, Ids *ids)
+/* A word that cannot be fully encoded is one unknown token. */
+static void encode_word(const WordPiece *model, StringView word, int64_t characters, Ids *ids)
 {
     int64_t before = ids->count;
     for (int64_t at = 0; at < word.length;) {
-        int32_t id = characters <= LONGEST_SPELT_WORD ? take_piece(engine, word, &at) : -1;
+        int32_t id = characters <= MAX_WORD_CHARACTERS ? take_piece(model, word, &at) : -1;
         if (id < 0) {
             ids->count = before;
-            ARRAY_PUSH(ids, engine->plan->roles[ROLE_UNKNOWN]);
+            ARRAY_PUSH(ids, model->spec->roles[ROLE_UNKNOWN]);
             return;
         }
         ARRAY_PUSH(ids, id);
@@ -164,9 +164,9 @@ static bool stands_alone(int32_t character)
     return !(character >= '0' && character <= '9') && !(letter >= 'a' && letter <= 'z');
 }
 
-static bool wordpiece_encode(const void *engine, StringView text, Place place, Ids *ids, Error *err)
+static bool wordpiece_encode(const void *model, StringView text, TextPosition position, Ids *ids, Error *err)
 {
-    (void)place, (void)err;
+    (void)position, (void)err;
     int64_t start = 0, characters = 0;
     for (int64_t at = 0, end = 0; at < text.length; end = at) {
         int32_t character = (uint8_t)text.bytes[at] < 0x80 ? text.bytes[at++] : character_next(text, &at);
@@ -174,23 +174,23 @@ static bool wordpiece_encode(const void *engine, StringView text, Place place, I
             characters++;
             continue;
         }
-        encode_word(engine, view_part(text, start, end), characters, ids);
+        encode_word(model, view_part(text, start, end), characters, ids);
         if (character != ' ')
-            encode_word(engine, view_part(text, end, at), 1, ids);
+            encode_word(model, view_part(text, end, at), 1, ids);
         start = at;
         characters = 0;
     }
-    encode_word(engine, view_part(text, start, text.length), characters, ids);
+    encode_word(model, view_part(text, start, text.length), characters, ids);
     return true;
 }
 
-static void wordpiece_spell(const void *engine, int32_t id, bool first, Buffer *bytes)
+static void wordpiece_decode(const void *model, int32_t id, bool first, Buffer *bytes)
 {
-    const char *piece = spec_text(((const WordPiece *)engine)->plan, id).bytes;
-    if (!first && starts_with(piece, WORD_GOES_ON))
-        buffer_printf(bytes, "%s", piece + GOES_ON_BYTES);
+    const char *piece = spec_text(((const WordPiece *)model)->spec, id).bytes;
+    if (!first && starts_with(piece, SUBWORD_PREFIX))
+        buffer_printf(bytes, "%s", piece + PREFIX_BYTES);
     else
         buffer_printf(bytes, "%s%s", first ? "" : " ", piece);
 }
 
-const Scheme wordpiece_scheme = {wordpiece_open, free, wordpiece_normalize, wordpiece_encode, wordpiece_spell};
+const TokenizerModel wordpiece_model = {wordpiece_open, free, wordpiece_normalize, wordpiece_encode, wordpiece_decode};

@@ -1,5 +1,6 @@
 /* Trains byte-level BPE, as GPT-2's: it starts from the 256 bytes, and each new token joins the pair of neighbours that
- * is most frequent inside words. Any text can be spelt with the bytes, so nothing is normalised and nothing is unknown.
+ * is most frequent inside words. Any text can be encoded with the bytes, so nothing is normalised and nothing is
+ * unknown.
  *
  * Ids and ties follow BpeTrainer of the tokenizers library, which therefore finds the same merges: the end token, the
  * bytes in the order of their characters, and among equally frequent pairs the one with the lowest ids. */
@@ -157,51 +158,51 @@ static void add_words(Trainer *trainer, const WordCounts *words, const int32_t *
 /* A longer word is counted in parts, so that no token outgrows MAX_TOKEN_BYTES. */
 static void count_word(void *words, StringView word)
 {
-    for (int64_t at = 0; at < word.length; at += LONGEST_TRAINED_WORD)
-        word_counts_add(words, view_part(word, at, min64(at + LONGEST_TRAINED_WORD, word.length)));
+    for (int64_t at = 0; at < word.length; at += MAX_TRAINED_WORD_BYTES)
+        word_counts_add(words, view_part(word, at, min64(at + MAX_TRAINED_WORD_BYTES, word.length)));
 }
 
 /* The end marker is a token already, so only the text around it is counted. */
 static bool count_document(const void *engine, const char *text, WordCounts *words, Error *err)
 {
     for (const char *marker; (marker = strstr(text, END_MARKER)); text = marker + strlen(END_MARKER))
-        if (!bpe_split(engine, (StringView){text, marker - text}, count_word, words, err))
+        if (!bpe_pre_tokenize(engine, (StringView){text, marker - text}, count_word, words, err))
             return false;
-    return bpe_split(engine, view_of(text), count_word, words, err);
+    return bpe_pre_tokenize(engine, view_of(text), count_word, words, err);
 }
 
-static bool count_words(const TokenizerSpec *plan, const Strings *documents, WordCounts *words, Error *err)
+static bool count_words(const TokenizerSpec *spec, const Strings *documents, WordCounts *words, Error *err)
 {
-    void *engine = bpe_scheme.open(plan, NULL, err);
+    void *engine = bpe_model.open(spec, NULL, err);
     if (!engine)
         return false;
     bool counted = true;
     for (int64_t i = 0; i < documents->count && counted; i++)
         counted = count_document(engine, documents->items[i], words, err);
-    bpe_scheme.close(engine);
+    bpe_model.close(engine);
     return counted && (words->counts.count > 0 || refuse(err, "there is no text to train a vocabulary on"));
 }
 
 /* The end token, which also pads and begins an empty prompt, and the bytes. */
 static TokenizerSpec *bytes_only(int32_t *id_of_byte)
 {
-    TokenizerSpec *plan = spec_new();
+    TokenizerSpec *spec = spec_new();
     Error cannot_fail;
-    plan->kind = KIND_BPE;
-    spec_add_piece(plan, view_of(END_MARKER), SPECIAL_TOKEN, &cannot_fail);
-    plan->roles[ROLE_END] = plan->roles[ROLE_BEGIN] = plan->roles[ROLE_PAD] = 0;
-    json_set(plan->carried, "clean_up_tokenization_spaces", json_new_bool(false));
-    for (int32_t character = 0; plan->pieces < LEAST_PIECES; character++) {
+    spec->kind = KIND_BPE;
+    spec_add_piece(spec, view_of(END_MARKER), SPECIAL_TOKEN, &cannot_fail);
+    spec->roles[ROLE_END] = spec->roles[ROLE_BEGIN] = spec->roles[ROLE_PAD] = 0;
+    json_set(spec->extra_config, "clean_up_tokenization_spaces", json_new_bool(false));
+    for (int32_t character = 0; spec->pieces < LEAST_PIECES; character++) {
         for (int byte = 0; byte < 256; byte++) {
             if (bpe_character((uint8_t)byte) != character)
                 continue;
             AUTO_FREE Buffer name = {0};
             character_append(&name, character);
-            id_of_byte[byte] = plan->pieces;
-            spec_add_piece(plan, view_of_buffer(&name), (Token){0}, &cannot_fail);
+            id_of_byte[byte] = spec->pieces;
+            spec_add_piece(spec, view_of_buffer(&name), (Token){0}, &cannot_fail);
         }
     }
-    return plan;
+    return spec;
 }
 
 TokenizerSpec *train_bpe(const Strings *documents, int pieces, Error *err)
@@ -214,21 +215,21 @@ TokenizerSpec *train_bpe(const Strings *documents, int pieces, Error *err)
         return NULL;
     }
     int32_t id_of_byte[256];
-    AUTO(TokenizerSpec) *plan = bytes_only(id_of_byte);
+    AUTO(TokenizerSpec) *spec = bytes_only(id_of_byte);
     AUTO_WORD_COUNTS words = {0};
-    if (!count_words(plan, documents, &words, err))
+    if (!count_words(spec, documents, &words, err))
         return NULL;
-    word_counts_thin(&words, word_bytes_for(pieces));
+    word_counts_subsample(&words, word_bytes_for(pieces));
     __attribute__((cleanup(trainer_free))) Trainer trainer = {0};
     add_words(&trainer, &words, id_of_byte);
-    for (const Pair *pair; plan->pieces < pieces && (pair = most_frequent_pair(&trainer));) {
-        Merge merge = {pair->left, pair->right, plan->pieces};
+    for (const Pair *pair; spec->pieces < pieces && (pair = most_frequent_pair(&trainer));) {
+        Merge merge = {pair->left, pair->right, spec->pieces};
         AUTO_FREE char *joined =
-            string_format("%s%s", spec_text(plan, merge.left).bytes, spec_text(plan, merge.right).bytes);
-        if (!spec_add_piece(plan, view_of(joined), (Token){0}, err))
+            string_format("%s%s", spec_text(spec, merge.left).bytes, spec_text(spec, merge.right).bytes);
+        if (!spec_add_piece(spec, view_of(joined), (Token){0}, err))
             return NULL;
-        ARRAY_PUSH(&plan->merges, merge);
+        ARRAY_PUSH(&spec->merges, merge);
         apply_merge(&trainer, merge);
     }
-    return TAKE(plan);
+    return TAKE(spec);
 }

@@ -2,7 +2,7 @@
 
 #include "base/random.h"
 
-enum { WHOLE_SHARE = 1 << 16 };
+enum { FULL_SAMPLE = 1 << 16 };
 
 void word_counts_free(WordCounts *words)
 {
@@ -20,26 +20,26 @@ void word_counts_add(WordCounts *words, StringView word)
     words->counts.items[number]++;
 }
 
-/* Rounds by lot, so that rare words keep their due between them. The lot is the word's number, and no seed. */
-static int64_t count_in_share(const WordCounts *words, int32_t number, int64_t share)
+/* Rounds stochastically, so that rare words keep their total weight. The noise depends only on the word's index. */
+static int64_t sampled_count(const WordCounts *words, int32_t number, int64_t fraction)
 {
-    return (words->counts.items[number] * share + (int64_t)(random_fold(0, number) % WHOLE_SHARE)) / WHOLE_SHARE;
+    return (words->counts.items[number] * fraction + (int64_t)(random_fold(0, number) % FULL_SAMPLE)) / FULL_SAMPLE;
 }
 
-static int64_t bytes_in_share(const WordCounts *words, int64_t share)
+static int64_t sampled_bytes(const WordCounts *words, int64_t fraction)
 {
     int64_t bytes = 0;
     for (int32_t i = 0; i < words->counts.count; i++)
-        bytes += count_in_share(words, i, share) > 0 ? string_map_text(&words->words, i).length : 0;
+        bytes += sampled_count(words, i, fraction) > 0 ? string_map_text(&words->words, i).length : 0;
     return bytes;
 }
 
-bool word_counts_thin(WordCounts *words, int64_t bytes)
+bool word_counts_subsample(WordCounts *words, int64_t bytes)
 {
-    int64_t share = WHOLE_SHARE;
-    while (bytes_in_share(words, share) > bytes)
-        share = share * 15 / 16;
+    int64_t fraction = FULL_SAMPLE;
+    while (sampled_bytes(words, fraction) > bytes)
+        fraction = fraction * 15 / 16;
     for (int32_t i = 0; i < words->counts.count; i++)
-        words->counts.items[i] = count_in_share(words, i, share);
-    return share < WHOLE_SHARE;
+        words->counts.items[i] = sampled_count(words, i, fraction);
+    return fraction < FULL_SAMPLE;
 }

@@ -1,8 +1,8 @@
 /* Trains a Unigram vocabulary with SentencePiece.
  *
- * No piece reaches across a space, or from a letter to punctuation. So the trainer is not given the text but each
- * distinct word between such places, with its count, which is far less to sort and to segment in each round. The words
- * are normalised and marked here, by the rules that the vocabulary will have. */
+ * No piece spans a space, or a letter and punctuation. So the trainer is not given the text but each distinct word
+ * between such boundaries, with its count, which is far less to sort and to segment in each round. The words are
+ * normalised and pre-tokenized here, by the rules that the vocabulary will have. */
 #include <math.h>
 
 #include "tokenizer/models/model.h"
@@ -19,13 +19,13 @@ enum {
     SCORE_STEPS = 128,
 };
 
-/* The trainer's sums depend on its number of threads, so that never follows the machine. */
+/* The trainer's sums depend on its number of threads, so that is fixed. */
 #define COMMON_OPTIONS "pad_id=0 eos_id=1 unk_id=2 bos_id=-1 hard_vocab_limit=false num_threads=8"
 #define WORD_OPTIONS                                                                                                 \
     COMMON_OPTIONS " input_format=tsv character_coverage=1 normalization_rule_name=identity add_dummy_prefix=false " \
                    "remove_extra_whitespaces=false"
 
-typedef bool ModelReader(StringView model, TokenizerSpec *plan, Error *err);
+typedef bool ModelReader(StringView model, TokenizerSpec *spec, Error *err);
 
 static TokenizerSpec *run_trainer(const char *options, const char *lines, ModelReader *read, Error *err)
 {
@@ -34,8 +34,8 @@ static TokenizerSpec *run_trainer(const char *options, const char *lines, ModelR
         failure(err, "SentencePiece could not train a vocabulary: %s", model.problem);
         return NULL;
     }
-    AUTO(TokenizerSpec) *plan = spec_new();
-    return read((StringView){model.items, model.count}, plan, err) ? TAKE(plan) : NULL;
+    AUTO(TokenizerSpec) *spec = spec_new();
+    return read((StringView){model.items, model.count}, spec, err) ? TAKE(spec) : NULL;
 }
 
 static void count_marked_words(WordCounts *words, StringView text)
@@ -45,8 +45,8 @@ static void count_marked_words(WordCounts *words, StringView text)
     for (int64_t at = 0; at < text.length;) {
         int64_t end = at;
         int32_t character = character_next(text, &at);
-        bool mark = character == WORD_MARK_CHARACTER, letter = character_is_word(character);
-        if (mark || (letter != after_letter && !after_mark) || end - start >= LONGEST_TRAINED_WORD) {
+        bool mark = character == METASPACE_CHARACTER, letter = character_is_word(character);
+        if (mark || (letter != after_letter && !after_mark) || end - start >= MAX_TRAINED_WORD_BYTES) {
             word_counts_add(words, view_part(text, start, end));
             start = end;
         }
@@ -56,14 +56,14 @@ static void count_marked_words(WordCounts *words, StringView text)
     word_counts_add(words, view_part(text, start, text.length));
 }
 
-static void count_words(const TokenizerSpec *plan, const Strings *documents, WordCounts *words)
+static void count_words(const TokenizerSpec *spec, const Strings *documents, WordCounts *words)
 {
-    AUTO_FREE Buffer normal = {0};
+    AUTO_FREE Buffer normalized = {0};
     AUTO_FREE Buffer marked = {0};
     for (int64_t i = 0; i < documents->count; i++) {
-        normal.count = marked.count = 0;
-        unigram_scheme.normalize(plan, view_of(documents->items[i]), &normal);
-        unigram_mark_words(&plan->unigram, view_of_buffer(&normal), PLACE_START, &marked);
+        normalized.count = marked.count = 0;
+        unigram_model.normalize(spec, view_of(documents->items[i]), &normalized);
+        unigram_pre_tokenize(&spec->unigram, view_of_buffer(&normalized), AT_TEXT_START, &marked);
         count_marked_words(words, view_of_buffer(&marked));
     }
 }
@@ -106,19 +106,19 @@ static int choose_alphabet(const WordCounts *words, int pieces, bool *chosen)
         chosen[letters.items[size].character] = true;
         covered += letters.items[size++].count;
     }
-    size += size && !chosen[WORD_MARK_CHARACTER]; /* however rare, in a text without spaces */
-    chosen[WORD_MARK_CHARACTER] = true;
+    size += size && !chosen[METASPACE_CHARACTER]; /* however rare, in a text without spaces */
+    chosen[METASPACE_CHARACTER] = true;
     return size;
 }
 
-/* The trainer's candidates are the strings that stand before two different characters, whatever the counts say. So a
- * word that recurs is also written before a mark: that of a second copy, if it starts with one. A candidate's first
- * score is how many lines hold it, so a common word gets more of these. */
+/* The trainer's candidates are the strings that occur before two different characters, whatever the counts say. So a
+ * word that recurs is also written before a metaspace: that of a second copy, if it starts with one. A candidate's
+ * first score is how many lines hold it, so a common word gets more of these. */
 static void write_word(Buffer *lines, StringView word, int64_t count)
 {
-    int length = (int)word.length, copies = view_has_at(word, 0, WORD_MARK) ? 2 : 1;
+    int length = (int)word.length, copies = view_has_at(word, 0, METASPACE) ? 2 : 1;
     for (int64_t repeats = (int64_t)sqrt((double)count); repeats > 0 && count > 1; repeats--) {
-        StringView next = copies == 2 ? word : view_of(WORD_MARK);
+        StringView next = copies == 2 ? word : view_of(METASPACE);
         buffer_printf(lines, "%.*s%.*s\t1\n", length, word.bytes, (int)next.length, next.bytes);
         count -= copies;
     }
@@ -126,7 +126,7 @@ static void write_word(Buffer *lines, StringView word, int64_t count)
         buffer_printf(lines, "%.*s\t%" PRId64 "\n", length, word.bytes, count);
 }
 
-/* A character outside the alphabet parts a word. */
+/* A character outside the alphabet splits a word. */
 static void write_words(const WordCounts *words, const bool *alphabet, Buffer *lines)
 {
     for (int32_t i = 0; i < words->counts.count; i++) {
@@ -152,14 +152,14 @@ static TokenizerSpec *find_pieces(const char *lines, int pieces, Error *err)
     for (int size = pieces;; size = MAX_TOKENS) {
         AUTO_FREE char *options = string_format(WORD_OPTIONS " vocab_size=%d seed_sentencepiece_size=%d", size,
                                                 (int)min64(CANDIDATES_PER_PIECE * (int64_t)size, MAX_TOKENS));
-        AUTO(TokenizerSpec) *plan = run_trainer(options, lines, spiece_read_pieces, err);
-        if (!plan || plan->pieces >= pieces || size == MAX_TOKENS)
-            return TAKE(plan);
+        AUTO(TokenizerSpec) *spec = run_trainer(options, lines, spiece_read_pieces, err);
+        if (!spec || spec->pieces >= pieces || size == MAX_TOKENS)
+            return TAKE(spec);
     }
 }
 
 /* Every single character, and as many of the others as there is room for. The trainer lists the likeliest first. */
-static bool adopt_pieces(TokenizerSpec *plan, const TokenizerSpec *found, int pieces, Error *err)
+static bool adopt_pieces(TokenizerSpec *spec, const TokenizerSpec *found, int pieces, Error *err)
 {
     int room = pieces;
     for (int32_t id = 0; id < found->pieces; id++)
@@ -168,21 +168,21 @@ static bool adopt_pieces(TokenizerSpec *plan, const TokenizerSpec *found, int pi
         Token token = found->tokens.items[id];
         token.score = round(token.score * SCORE_STEPS) / SCORE_STEPS;
         bool kept = is_one_character(spec_text(found, id)) || room-- > 0;
-        if (kept && !spec_add_piece(plan, spec_text(found, id), token, err))
+        if (kept && !spec_add_piece(spec, spec_text(found, id), token, err))
             return false;
     }
     return true;
 }
 
 /* The library gives out its standard character map (NFKC, without control characters) only inside a model. */
-static bool adopt_standard_rules(TokenizerSpec *plan, Error *err)
+static bool adopt_standard_rules(TokenizerSpec *spec, Error *err)
 {
     AUTO(TokenizerSpec) *least = run_trainer(COMMON_OPTIONS " vocab_size=8", "a\n", spiece_read, err);
     if (!least)
         return false;
-    memcpy(plan->roles, least->roles, sizeof plan->roles);
-    plan->last = plan->roles[ROLE_END];
-    plan->unigram = least->unigram;
+    memcpy(spec->roles, least->roles, sizeof spec->roles);
+    spec->last = spec->roles[ROLE_END];
+    spec->unigram = least->unigram;
     least->unigram = (UnigramRules){0};
     return true;
 }
@@ -190,7 +190,7 @@ static bool adopt_standard_rules(TokenizerSpec *plan, Error *err)
 /* In text without spaces a word is a whole phrase, and few recur. Every letter stays, so that it gets its piece. */
 static void bound_words(WordCounts *words, const bool *alphabet, int pieces)
 {
-    if (!word_counts_thin(words, word_bytes_for(pieces)))
+    if (!word_counts_subsample(words, word_bytes_for(pieces)))
         return;
     AUTO_FREE Buffer letter = {0};
     for (int32_t character = 0; character < CODE_POINTS; character++) {
@@ -201,10 +201,10 @@ static void bound_words(WordCounts *words, const bool *alphabet, int pieces)
     }
 }
 
-static bool prepare_lines(const TokenizerSpec *plan, const Strings *documents, int pieces, Buffer *lines, Error *err)
+static bool prepare_lines(const TokenizerSpec *spec, const Strings *documents, int pieces, Buffer *lines, Error *err)
 {
     AUTO_WORD_COUNTS words = {0};
-    count_words(plan, documents, &words);
+    count_words(spec, documents, &words);
     AUTO_FREE bool *alphabet = NEW_ARRAY(bool, CODE_POINTS);
     int letters = choose_alphabet(&words, pieces, alphabet);
     int least = SPECIAL_PIECES + letters;
@@ -220,10 +220,10 @@ static bool prepare_lines(const TokenizerSpec *plan, const Strings *documents, i
 
 TokenizerSpec *train_unigram(const Strings *documents, int pieces, Error *err)
 {
-    AUTO(TokenizerSpec) *plan = spec_new();
+    AUTO(TokenizerSpec) *spec = spec_new();
     AUTO_FREE Buffer lines = {0};
-    if (!adopt_standard_rules(plan, err) || !prepare_lines(plan, documents, pieces, &lines, err))
+    if (!adopt_standard_rules(spec, err) || !prepare_lines(spec, documents, pieces, &lines, err))
         return NULL;
     AUTO(TokenizerSpec) *found = find_pieces(lines.items, pieces, err);
-    return found && adopt_pieces(plan, found, pieces, err) ? TAKE(plan) : NULL;
+    return found && adopt_pieces(spec, found, pieces, err) ? TAKE(spec) : NULL;
 }
