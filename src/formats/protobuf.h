@@ -3,7 +3,9 @@
 
 #include "base/memory.h"
 
-/* What is left of a message. All that come from the same bytes share `damaged`. */
+enum { WIRE_VARINT = 0, WIRE_64_BITS = 1, WIRE_DELIMITED = 2, WIRE_32_BITS = 5 };
+
+/* The unread part of a message. All that come from the same bytes share `damaged`. */
 typedef struct {
     const uint8_t *next, *end;
     bool *damaged;
@@ -26,7 +28,9 @@ static inline uint64_t message_take_varint(Message *message)
     return 0;
 }
 
-/* Moves past the next field `number`, and gives the bytes of its value. */
+/* Moves past one field, gives the bytes of its value, and returns its tag: number << 3 | wire type. */
+uint64_t message_take_any_field(Message *message, Message *field);
+/* The same for the next field `number`, if there is one. */
 bool message_take_field(Message *message, uint64_t number, Message *field);
 bool message_first_field(Message message, uint64_t number, Message *field);
 

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-typedef enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 } WireType;
+#include "formats/protobuf.h"
 
 enum { MODEL_PIECE = 1, MODEL_TRAINER = 2, MODEL_NORMALIZER = 3 };
 enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_TYPE = 3 };
@@ -32,34 +32,20 @@ typedef struct {
     StringView bytes; /* of any value but a varint */
 } Field;
 
-static bool take_varint(StringView *rest, uint64_t *value)
-{
-    *value = 0;
-    for (int64_t i = 0; i < min64(rest->length, 10); i++) {
-        *value |= (uint64_t)(rest->bytes[i] & 0x7f) << (7 * i);
-        if (!(rest->bytes[i] & 0x80)) {
-            *rest = view_part(*rest, i + 1, rest->length);
-            return true;
-        }
-    }
-    return false;
-}
-
 static bool take_field(StringView *rest, Field *field, Error *err)
 {
-    uint64_t tag, length = 0;
-    bool whole = take_varint(rest, &tag);
-    *field = (Field){.number = tag >> 3};
-    if ((tag & 7) == WIRE_VARINT)
-        whole = whole && take_varint(rest, &field->integer);
-    else if ((tag & 7) == WIRE_BYTES)
-        whole = whole && take_varint(rest, &length);
-    else
-        length = (tag & 7) == WIRE_FIXED32 ? 4 : (tag & 7) == WIRE_FIXED64 ? 8 : UINT64_MAX;
-    if (!whole || length > (uint64_t)rest->length)
+    bool damaged = false;
+    const uint8_t *start = (const uint8_t *)rest->bytes;
+    Message message = {start, start + rest->length, &damaged}, value;
+    uint64_t tag = message_take_any_field(&message, &value);
+    *field = (Field){.number = tag >> 3, .bytes = {(const char *)value.next, 0}};
+    if (damaged)
         return refuse(err, "it is cut short, or is not a SentencePiece model");
-    field->bytes = view_part(*rest, 0, (int64_t)length);
-    *rest = view_part(*rest, (int64_t)length, rest->length);
+    if ((tag & 7) == WIRE_VARINT)
+        field->integer = message_take_varint(&value);
+    else
+        field->bytes.length = value.end - value.next;
+    *rest = view_part(*rest, message.next - start, rest->length);
     return true;
 }
 
@@ -160,26 +146,6 @@ bool spiece_read(StringView model, TokenizerSpec *spec, Error *err)
     return true;
 }
 
-static void put_varint(Buffer *out, uint64_t value)
-{
-    for (; value >= 0x80; value >>= 7)
-        ARRAY_PUSH(out, (char)(value | 0x80));
-    ARRAY_PUSH(out, (char)value);
-}
-
-static void put_integer(Buffer *out, int number, int64_t value)
-{
-    put_varint(out, number << 3 | WIRE_VARINT);
-    put_varint(out, value);
-}
-
-static void put_bytes(Buffer *out, int number, StringView bytes)
-{
-    put_varint(out, number << 3 | WIRE_BYTES);
-    put_varint(out, bytes.length);
-    buffer_append(out, bytes.bytes, bytes.length);
-}
-
 int spiece_byte(StringView piece)
 {
     bool spelt_so = piece.length == 6 && view_has_at(piece, 0, "<0x") && piece.bytes[5] == '>' &&
@@ -197,11 +163,10 @@ static void put_piece(Buffer *model, const TokenizerSpec *spec, int32_t id, int 
         type = TYPE_BYTE;
     float score = (float)spec->tokens.items[id].score;
     AUTO_FREE Buffer piece = {0};
-    put_bytes(&piece, PIECE_TEXT, text);
-    put_varint(&piece, PIECE_SCORE << 3 | WIRE_FIXED32);
-    buffer_append(&piece, &score, sizeof score);
-    put_integer(&piece, PIECE_TYPE, type);
-    put_bytes(model, MODEL_PIECE, view_of_buffer(&piece));
+    message_put_bytes(&piece, PIECE_TEXT, text.bytes, text.length);
+    message_put_float(&piece, PIECE_SCORE, score);
+    message_put_integer(&piece, PIECE_TYPE, type);
+    message_put_bytes(model, MODEL_PIECE, piece.items, piece.count);
 }
 
 static void put_trainer(Buffer *model, const TokenizerSpec *spec, int32_t pieces)
@@ -214,11 +179,11 @@ static void put_trainer(Buffer *model, const TokenizerSpec *spec, int32_t pieces
                {TRAINER_END_ID, ROLE_END},
                {TRAINER_PAD_ID, ROLE_PAD}};
     AUTO_FREE Buffer options = {0};
-    put_integer(&options, TRAINER_SIZE, pieces);
-    put_integer(&options, TRAINER_BYTE_FALLBACK, spec->unigram.byte_fallback);
+    message_put_integer(&options, TRAINER_SIZE, pieces);
+    message_put_integer(&options, TRAINER_BYTE_FALLBACK, spec->unigram.byte_fallback);
     for (size_t i = 0; i < COUNT_OF(ids); i++)
-        put_integer(&options, ids[i].number, spec->roles[ids[i].role] < pieces ? spec->roles[ids[i].role] : -1);
-    put_bytes(model, MODEL_TRAINER, view_of_buffer(&options));
+        message_put_integer(&options, ids[i].number, spec->roles[ids[i].role] < pieces ? spec->roles[ids[i].role] : -1);
+    message_put_bytes(model, MODEL_TRAINER, options.items, options.count);
 }
 
 void spiece_write(const TokenizerSpec *spec, int32_t pieces, Buffer *model)
@@ -229,8 +194,8 @@ void spiece_write(const TokenizerSpec *spec, int32_t pieces, Buffer *model)
     }
     put_trainer(model, spec, pieces);
     AUTO_FREE Buffer options = {0};
-    put_bytes(&options, NORMALIZER_MAP, view_of_buffer(&spec->unigram.character_map));
-    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&options));
+    message_put_bytes(&options, NORMALIZER_MAP, spec->unigram.character_map.items, spec->unigram.character_map.count);
+    message_put_bytes(model, MODEL_NORMALIZER, options.items, options.count);
 }
 
 void spiece_write_segmenter(const TokenizerSpec *spec, const bool *suppressed, Buffer *model)
@@ -239,7 +204,7 @@ void spiece_write_segmenter(const TokenizerSpec *spec, const bool *suppressed, B
         put_piece(model, spec, id, suppressed[id] ? TYPE_CONTROL : TYPE_NORMAL);
     put_trainer(model, spec, spec->pieces);
     AUTO_FREE Buffer options = {0};
-    put_integer(&options, NORMALIZER_PREFIX, false);
-    put_integer(&options, NORMALIZER_COLLAPSE, false);
-    put_bytes(model, MODEL_NORMALIZER, view_of_buffer(&options));
+    message_put_integer(&options, NORMALIZER_PREFIX, false);
+    message_put_integer(&options, NORMALIZER_COLLAPSE, false);
+    message_put_bytes(model, MODEL_NORMALIZER, options.items, options.count);
 }
