@@ -93,7 +93,7 @@ static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weight
 {
     double started = machine_seconds();
     AUTO(Generator) *generator =
-        generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .lent = arena});
+        generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .shared_arena = arena});
     AUTO_PREDICTIONS predictions = {0};
     AUTO_BATCH batch = {0};
     stream_rewind(scorer->held_out);

@@ -5,65 +5,65 @@
 #include "graph/compile.h"
 #include "models/inputs.h"
 
-enum { FIRST_STRETCH = 512, ROWS_COPIED_AT_ONCE = 256 };
+enum { MIN_CACHE_TOKENS = 512, COPY_CHUNK_ROWS = 256 };
 
-/* One beam of one search, and its rows in the caches. */
+/* One beam of one request, and its rows in the KV cache. */
 typedef struct {
-    const Search *search;
+    const Request *request;
     const Beam *beam;
     int32_t first_row;
-    int64_t pause; /* the number of new tokens at which the stretch ends */
-    Ids held;      /* the tokens whose keys and values are there */
+    int64_t limit; /* the number of generated tokens that fills its rows */
+    Ids cached;    /* the tokens whose keys and values are cached */
 } Lane;
 
 struct Decoder {
-    Search *const *searches;
+    Request *const *requests;
     int64_t count;
     int beams;
     ARRAY(Lane) lanes;
     Batch sources;
-    bool begun;
+    bool encoded;
 
     Program *program;
     ModelInputs inputs;
     CacheExtents extents;
     CacheInputs cache;
-    Extent asked;        /* the lanes that have new tokens */
-    Value last_tokens;   /* I32 [asked, 1]: the row of each one's last */
-    Value logits, stats; /* of the token after that */
+    Extent running_lanes; /* the lanes that have new tokens */
+    Value last_tokens;    /* I32 [running_lanes, 1]: the row of each one's last token */
+    Value logits, stats;  /* of the next token */
     float *host_logits, *host_stats;
 };
 
-/* It depends on the search alone, so that no bit of a result depends on the group. */
-static int64_t end_of_stretch(const Search *search)
+/* In generated tokens. It depends on the request alone, so that results do not depend on the batch. */
+static int64_t lane_limit(const Request *request)
 {
-    return min64(max64(FIRST_STRETCH, 2 * search->made), search->most);
+    return min64(max64(MIN_CACHE_TOKENS, 2 * request->generated), request->max_generated);
 }
 
 static int64_t lane_rows(const Lane *lane)
 {
-    return lane->search->given + lane->pause - 1;
+    return lane->request->prefix_length + lane->limit - 1;
 }
 
 static bool is_running(const Lane *lane)
 {
-    return !lane->search->done && lane->search->made < lane->pause && lane->beam->text.count > 0;
+    return !lane->request->done && lane->request->generated < lane->limit && lane->beam->tokens.count > 0;
 }
 
-/* The tokens of several texts. */
+/* The lengths of several sequences. */
 typedef struct {
     int64_t total, longest;
 } Lengths;
 
-static void count_in(Lengths *lengths, int64_t length)
+static void lengths_add(Lengths *lengths, int64_t length)
 {
     *lengths = (Lengths){lengths->total + length, max64(lengths->longest, length)};
 }
 
-/* Planned for just these, so that one long text does not make room for many. */
-static Extent exact_tokens(Graph *g, Extent texts, Lengths lengths)
+/* Sized by the sum of the lengths, not by their count times the longest. */
+static Extent exact_tokens(Graph *g, Extent sequences, Lengths lengths)
 {
-    Extent tokens = graph_tokens(g, texts, (int)max64(lengths.longest, 1), false);
+    Extent tokens = graph_tokens(g, sequences, (int)max64(lengths.longest, 1), false);
     g->extents.items[tokens].capacity = max64(lengths.total, 1);
     return tokens;
 }
@@ -77,30 +77,30 @@ static void declare_inputs(Decoder *decoder, Graph *g)
 {
     Lengths sources = {0}, fed = {0}, cached = {0};
     for (int64_t s = 0; s < decoder->count; s++)
-        count_in(&sources, decoder->searches[s]->source_length);
+        lengths_add(&sources, decoder->requests[s]->source_length);
     for (int64_t l = 0; l < decoder->lanes.count; l++) {
-        count_in(&fed, max64(decoder->lanes.items[l].beam->text.count, 1));
-        count_in(&cached, lane_rows(&decoder->lanes.items[l]));
+        lengths_add(&fed, max64(decoder->lanes.items[l].beam->tokens.count, 1));
+        lengths_add(&cached, lane_rows(&decoder->lanes.items[l]));
     }
     CacheExtents *extents = &decoder->extents;
     extents->examples = graph_extent(g, decoder->count);
     extents->lanes = graph_extent(g, decoder->lanes.count);
     extents->tokens = exact_tokens(g, extents->lanes, fed);
     extents->cached = exact_tokens(g, extents->lanes, cached);
-    extents->copied = graph_extent(g, ROWS_COPIED_AT_ONCE);
-    decoder->asked = graph_extent(g, decoder->lanes.count);
-    decoder->last_tokens = id_input(g, decoder->asked);
+    extents->copied = graph_extent(g, COPY_CHUNK_ROWS);
+    decoder->running_lanes = graph_extent(g, decoder->lanes.count);
+    decoder->last_tokens = id_input(g, decoder->running_lanes);
 
     ModelInputs *inputs = &decoder->inputs;
     *inputs = (ModelInputs){.examples = extents->examples, .target_ids = id_input(g, extents->tokens)};
-    if (decoder->searches[0]->model->family->has_encoder) {
+    if (decoder->requests[0]->model->family->has_encoder) {
         inputs->source = exact_tokens(g, extents->examples, sources);
         inputs->source_ids = id_input(g, inputs->source);
     }
 }
 
-/* The loss's kernel finds the log of each row's sum, whatever the labels are. */
-static Value row_statistics(Graph *g, Value logits)
+/* The cross-entropy kernel computes each row's logsumexp, whatever the labels are. */
+static Value log_sum_exp(Graph *g, Value logits)
 {
     Rows rows = shape_of(g, logits).rows;
     AUTO_FREE int32_t *zeros = NEW_ARRAY(int32_t, rows.capacity);
@@ -117,32 +117,32 @@ static Program *compile(Decoder *decoder, const Model *model, Backend *backend)
     head.hidden = embedding(g, head.hidden, decoder->last_tokens);
     decoder->logits = head_logits(g, head);
     graph_keep(g, decoder->logits);
-    decoder->stats = row_statistics(g, decoder->logits);
+    decoder->stats = log_sum_exp(g, decoder->logits);
     return graph_compile(g, backend,
                          (CompileOptions){.cache_extents = decoder->extents, .cache_inputs = &decoder->cache});
 }
 
-Decoder *decoder_new(Backend *backend, Search *const *searches, int64_t count)
+Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count)
 {
     Decoder *decoder = NEW(Decoder);
-    *decoder = (Decoder){searches, count, .beams = searches[0]->decoding->beams};
+    *decoder = (Decoder){requests, count, .beams = requests[0]->decoding->beams};
     int32_t rows = 0;
     for (int64_t s = 0; s < count; s++) {
-        batch_add(&decoder->sources, searches[s]->source, searches[s]->source_length, NULL, 0);
+        batch_add(&decoder->sources, requests[s]->source, requests[s]->source_length, NULL, 0);
         for (int b = 0; b < decoder->beams; b++) {
-            Lane lane = {searches[s], &searches[s]->beams[b], rows, .pause = end_of_stretch(searches[s])};
+            Lane lane = {requests[s], &requests[s]->beams[b], rows, .limit = lane_limit(requests[s])};
             ARRAY_PUSH(&decoder->lanes, lane);
             rows += (int32_t)lane_rows(&lane);
         }
     }
-    decoder->program = compile(decoder, searches[0]->model, backend);
+    decoder->program = compile(decoder, requests[0]->model, backend);
     return decoder;
 }
 
 void decoder_free(Decoder *decoder)
 {
     for (int64_t l = 0; l < decoder->lanes.count; l++)
-        free(decoder->lanes.items[l].held.items);
+        free(decoder->lanes.items[l].cached.items);
     free(decoder->lanes.items);
     batch_free(&decoder->sources);
     program_free(decoder->program);
@@ -151,17 +151,17 @@ void decoder_free(Decoder *decoder)
     free(decoder);
 }
 
-int64_t decoder_last_arena_bytes(Backend *backend, Search search)
+int64_t decoder_peak_arena_bytes(Backend *backend, Request request)
 {
-    AUTO_FREE Beam *beams = NEW_ARRAY(Beam, search.decoding->beams);
-    beams[0].text.count = search.given; /* a plan reads only the lengths of the texts */
-    while (end_of_stretch(&search) < search.most) {
-        search.made = end_of_stretch(&search);
-        for (int b = 0; b < search.decoding->beams; b++)
-            beams[b].text.count = search.given + search.made;
+    AUTO_FREE Beam *beams = NEW_ARRAY(Beam, request.decoding->beams);
+    beams[0].tokens.count = request.prefix_length; /* memory planning reads only the lengths */
+    while (lane_limit(&request) < request.max_generated) {
+        request.generated = lane_limit(&request);
+        for (int b = 0; b < request.decoding->beams; b++)
+            beams[b].tokens.count = request.prefix_length + request.generated;
     }
-    search.beams = beams;
-    AUTO(Decoder) *decoder = decoder_new(backend, (Search *[]){&search}, 1);
+    request.beams = beams;
+    AUTO(Decoder) *decoder = decoder_new(backend, (Request *[]){&request}, 1);
     return program_arena_bytes(decoder->program);
 }
 
@@ -183,9 +183,9 @@ static const ExtentInfo *extent_of(const Decoder *decoder, Extent extent)
     return &program_graph(decoder->program)->extents.items[extent];
 }
 
-static bool begin(Decoder *decoder, Interrupt *interrupt)
+static bool run_encoder(Decoder *decoder, Interrupt *interrupt)
 {
-    decoder->begun = true;
+    decoder->encoded = true;
     decoder->host_logits = allocate(shape_bytes(shape_of(program_graph(decoder->program), decoder->logits)), 1);
     decoder->host_stats = NEW_ARRAY(float, decoder->lanes.count *STAT_COUNT);
 
@@ -200,9 +200,9 @@ static bool begin(Decoder *decoder, Interrupt *interrupt)
     return program_run(decoder->program, PHASE_SOURCE, interrupt);
 }
 
-/* A beam that has taken another's place gets its parent's rows, from the first in which their texts differ. No parent
- * ever moves, so the order of the copies is free. */
-static bool follow_parents(Decoder *decoder, Interrupt *interrupt)
+/* Beam search's cache reordering: a beam that replaced another copies its parent's rows, from the first token at which
+ * they differ. Parents never move, so the copies can run in any order. */
+static bool reorder_cache(Decoder *decoder, Interrupt *interrupt)
 {
     AUTO_FREE Ids from = {0}, to = {0};
     for (int64_t l = 0; l < decoder->lanes.count; l++) {
@@ -210,18 +210,18 @@ static bool follow_parents(Decoder *decoder, Interrupt *interrupt)
         const Lane *parent = lane - l % decoder->beams + lane->beam->parent;
         if (!is_running(lane) || parent == lane)
             continue;
-        Ids *held = &lane->held;
+        Ids *cached = &lane->cached;
         int32_t row = 0;
-        while (row < min64(held->count, parent->held.count) && held->items[row] == parent->held.items[row])
+        while (row < min64(cached->count, parent->cached.count) && cached->items[row] == parent->cached.items[row])
             row++;
-        for (held->count = row; row < parent->held.count; row++) {
-            ARRAY_PUSH(held, parent->held.items[row]);
+        for (cached->count = row; row < parent->cached.count; row++) {
+            ARRAY_PUSH(cached, parent->cached.items[row]);
             ARRAY_PUSH(&from, parent->first_row + row);
             ARRAY_PUSH(&to, lane->first_row + row);
         }
     }
-    for (int64_t first = 0; first < from.count; first += ROWS_COPIED_AT_ONCE) {
-        program_bind(decoder->program, decoder->extents.copied, min64(from.count - first, ROWS_COPIED_AT_ONCE));
+    for (int64_t first = 0; first < from.count; first += COPY_CHUNK_ROWS) {
+        program_bind(decoder->program, decoder->extents.copied, min64(from.count - first, COPY_CHUNK_ROWS));
         program_write(decoder->program, decoder->cache.copy_from, from.items + first);
         program_write(decoder->program, decoder->cache.copy_to, to.items + first);
         if (!program_run(decoder->program, PHASE_COPY, interrupt))
@@ -230,9 +230,9 @@ static bool follow_parents(Decoder *decoder, Interrupt *interrupt)
     return true;
 }
 
-/* Feeds what each text has beyond its lane: at first all of it, and then a token. A lane that is not running has no
- * rows in the step, so it costs nothing. */
-static bool feed_texts(Decoder *decoder, Interrupt *interrupt)
+/* Feeds the tokens that are not cached yet: the whole sequence at first (prefill), then one a step. A lane that is not
+ * running has no rows in the step, so it costs nothing. */
+static bool feed_tokens(Decoder *decoder, Interrupt *interrupt)
 {
     AUTO_FREE Ids ids = {0}, positions = {0}, slots = {0}, starts = {0}, last_tokens = {0};
     AUTO_FREE Ids lane_offsets = {0}, example_offsets = {0};
@@ -241,12 +241,12 @@ static bool feed_texts(Decoder *decoder, Interrupt *interrupt)
         if (l % decoder->beams == 0)
             ARRAY_PUSH(&example_offsets, (int32_t)ids.count);
         ARRAY_PUSH(&lane_offsets, (int32_t)ids.count);
-        ARRAY_PUSH(&starts, (int32_t)lane->held.count);
+        ARRAY_PUSH(&starts, (int32_t)lane->cached.count);
         if (!is_running(lane))
             continue;
-        for (int32_t position = (int32_t)lane->held.count; position < lane->beam->text.count; position++) {
-            ARRAY_PUSH(&lane->held, lane->beam->text.items[position]);
-            ARRAY_PUSH(&ids, lane->beam->text.items[position]);
+        for (int32_t position = (int32_t)lane->cached.count; position < lane->beam->tokens.count; position++) {
+            ARRAY_PUSH(&lane->cached, lane->beam->tokens.items[position]);
+            ARRAY_PUSH(&ids, lane->beam->tokens.items[position]);
             ARRAY_PUSH(&positions, position);
             ARRAY_PUSH(&slots, lane->first_row + position);
         }
@@ -258,7 +258,7 @@ static bool feed_texts(Decoder *decoder, Interrupt *interrupt)
     Program *program = decoder->program;
     const ExtentInfo *tokens = extent_of(decoder, decoder->extents.tokens);
     program_bind(program, decoder->extents.tokens, ids.count);
-    program_bind(program, decoder->asked, last_tokens.count);
+    program_bind(program, decoder->running_lanes, last_tokens.count);
     program_write(program, decoder->inputs.target_ids, ids.items);
     program_write(program, tokens->offsets, lane_offsets.items);
     if (present(tokens->positions))
@@ -270,7 +270,7 @@ static bool feed_texts(Decoder *decoder, Interrupt *interrupt)
     return program_run(program, PHASE_TOKENS, interrupt);
 }
 
-static StepOutcome advance_searches(Decoder *decoder)
+static StepOutcome advance_requests(Decoder *decoder)
 {
     program_read(decoder->program, decoder->logits, decoder->host_logits);
     program_read(decoder->program, decoder->stats, decoder->host_stats);
@@ -287,14 +287,14 @@ static StepOutcome advance_searches(Decoder *decoder)
             logits[b] = (Logits){decoder->host_logits + row++ * width, (int32_t)width, lse};
         }
         if (row > first_row)
-            search_advance(decoder->searches[s], logits);
+            request_advance(decoder->requests[s], logits);
     }
     return STEP_TAKEN;
 }
 
 StepOutcome decoder_step(Decoder *decoder, Interrupt *interrupt)
 {
-    bool ran = (decoder->begun || begin(decoder, interrupt)) && follow_parents(decoder, interrupt) &&
-               feed_texts(decoder, interrupt);
-    return ran ? advance_searches(decoder) : STEP_INTERRUPTED;
+    bool ran = (decoder->encoded || run_encoder(decoder, interrupt)) && reorder_cache(decoder, interrupt) &&
+               feed_tokens(decoder, interrupt);
+    return ran ? advance_requests(decoder) : STEP_INTERRUPTED;
 }

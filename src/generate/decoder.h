@@ -1,28 +1,28 @@
-/* The model, with a cache, sized for a group of searches as they now stand. It takes them through one stretch of new
- * tokens. Those that need more go on under another decoder, which reads their texts anew: each stretch doubles the
- * length, so that costs little, and memory follows what is generated instead of what might be. */
+/* Runs the model with a KV cache for one batch of requests. The cache has room for 512 new tokens, or for twice as many
+ * as a request has generated. A request that outgrows it continues under a new decoder, which prefills its sequence
+ * again. Doubling keeps that cheap, and memory follows what is generated instead of max_new_tokens. */
 #pragma once
 
-#include "generate/search.h"
+#include "generate/request.h"
 #include "graph/program.h"
 
 typedef struct Decoder Decoder;
 
-/* The searches, none of them done, must outlive it. */
-Decoder *decoder_new(Backend *backend, Search *const *searches, int64_t count);
+/* The requests must be unfinished, and must outlive the decoder. */
+Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count);
 void decoder_free(Decoder *decoder);
 DEFINE_AUTO(Decoder, decoder_free)
 
-/* The arena that `search` would need by itself in its last stretch, if nothing ended it early. */
-int64_t decoder_last_arena_bytes(Backend *backend, Search search);
+/* The arena that `request` needs alone with its largest KV cache, if it generates to its limit. */
+int64_t decoder_peak_arena_bytes(Backend *backend, Request request);
 
-/* The caller places it. */
+/* The caller gives it an arena with program_place(). */
 Program *decoder_program(const Decoder *decoder);
 
-/* Whether any search has more to do in this stretch. */
+/* Whether any request is unfinished and has room left in the KV cache. */
 bool decoder_is_busy(const Decoder *decoder);
 
 typedef enum { STEP_TAKEN, STEP_INTERRUPTED, STEP_NOT_FINITE } StepOutcome;
 
-/* Advances each of those by a token. Unless the step is taken, the decoder is of no more use. */
+/* Generates one token for each of those. After any outcome but STEP_TAKEN, the decoder can only be freed. */
 StepOutcome decoder_step(Decoder *decoder, Interrupt *interrupt);

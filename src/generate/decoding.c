@@ -2,7 +2,7 @@
 
 #include "config/value.h"
 
-/* transformers' */
+/* As in transformers. */
 enum { DEFAULT_NEW_TOKENS = 20, DEFAULT_TOP_K = 50 };
 
 static bool is_set(const Settings *settings, const char *key)
@@ -10,7 +10,7 @@ static bool is_set(const Settings *settings, const char *key)
     return setting_slot(settings, setting_find(key))->value != NULL;
 }
 
-/* Any of its three keys asks for sampling. */
+/* Setting temperature, top_k or top_p turns sampling on. */
 static Sampling sampling_of(const Settings *settings)
 {
     bool has_top_k = is_set(settings, "generate.top_k"), has_top_p = is_set(settings, "generate.top_p");

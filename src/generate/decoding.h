@@ -1,10 +1,10 @@
-/* How tokens are chosen: the generate.* keys. */
+/* The decoding strategy, from the generate.* keys: pawl's GenerationConfig. */
 #pragma once
 
 #include "config/settings.h"
 
 typedef struct {
-    double temperature; /* 0 takes the likeliest token, and then the rest is unused */
+    double temperature; /* 0 is greedy, and then the other fields are unused */
     int64_t top_k;      /* 0 is no limit */
     double top_p;
     uint64_t seed;

@@ -7,9 +7,9 @@
 #include "models/model.h"
 
 typedef struct {
-    /* One for each prompt: without the prompt or the start token, and with the end token if one was made. */
+    /* One for each prompt: without the prompt or the start token, and with the end token if one was generated. */
     ARRAY(Ids) answers;
-    int64_t complete;         /* the first so many answers are final; the others may still grow */
+    int64_t complete;         /* this many leading answers are final; the others may still grow */
     int64_t out_of_positions; /* answers that Model.longest cut short */
     bool interrupted;
 } Generation;
@@ -17,7 +17,7 @@ typedef struct {
 void generation_free(Generation *generation);
 #define AUTO_GENERATION __attribute__((cleanup(generation_free))) Generation
 
-/* Told after each step. */
+/* Called after each step, for streaming. */
 typedef struct Listener Listener;
 struct Listener {
     void (*advanced)(Listener *self, const Generation *generation);
@@ -27,9 +27,9 @@ typedef struct {
     const Model *model;
     const DeviceTensors *weights;
     Decoding decoding;
-    /* If not NULL, an arena that holds nothing of value while the generator runs. As many prompts as fit in it go
-     * together, and memory is allocated only for a prompt that does not fit alone. */
-    const DeviceBlock *lent;
+    /* If not NULL, an arena that the generator may overwrite, such as the training step's. As many prompts as fit in it
+     * are batched, and memory is allocated only for a prompt that does not fit alone. */
+    const DeviceBlock *shared_arena;
     Listener *listener; /* or NULL */
 } GeneratorSetup;
 
@@ -43,7 +43,7 @@ Generator *generator_new(GeneratorSetup setup);
 void generator_free(Generator *generator);
 DEFINE_AUTO(Generator, generator_free)
 
-/* Answers the sources of `prompts`, however many. `first_place` counts the prompts that came before these: a sample
- * depends on its prompt's place, and not on its batch. `interrupt` may be NULL. Free `result` even on failure. */
-bool generator_run(Generator *generator, const Batch *prompts, int64_t first_place, Interrupt *interrupt,
+/* Answers the sources of `prompts`, however many. `first_index` counts the prompts that came before these: a sample
+ * depends on its prompt's index, and not on its batch. `interrupt` may be NULL. Free `result` even on failure. */
+bool generator_run(Generator *generator, const Batch *prompts, int64_t first_index, Interrupt *interrupt,
                    Generation *result, Error *err);

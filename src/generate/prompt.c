@@ -1,6 +1,6 @@
 #include "generate/prompt.h"
 
-#include "generate/search.h"
+#include "generate/request.h"
 #include "models/family.h"
 
 bool prompt_check_tokenizer(const StoredModel *stored, const char *name, Error *err)
@@ -21,7 +21,7 @@ bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids
     if (!tokenizer_encode(stored->tokenizer, text, length, ENCODE_PROMPT, ids, err) ||
         !tokenizer_encode(stored->tokenizer, "", 0, ENCODE_PROMPT, &added, err))
         return false;
-    /* A text that is to be continued must not have ended, though some tokenizers end them all. */
+    /* A decoder-only model continues the prompt, so drop the end token that some tokenizers append. */
     const Family *family = stored->model->family;
     bool ends_all = added.count > 0 && added.items[added.count - 1] == tokenizer_vocabulary(stored->tokenizer)->end;
     if (ends_all && family->forward && !family->has_encoder)
@@ -35,7 +35,7 @@ bool prompt_encode(const StoredModel *stored, const char *text, int64_t length, 
         return false;
     if (ids->count > MOST_PROMPT_TOKENS)
         return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids->count, MOST_PROMPT_TOKENS);
-    return search_check_prompt(stored->model, ids->count, err);
+    return request_check_prompt(stored->model, ids->count, err);
 }
 
 char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer)

@@ -1,4 +1,4 @@
-/* Between a user's text and a generator's ids. */
+/* Encodes prompts and decodes answers. */
 #pragma once
 
 #include "store/model/folder.h"
@@ -9,9 +9,9 @@ enum { MOST_PROMPT_TOKENS = 1 << 20 };
 bool prompt_check_tokenizer(const StoredModel *stored, const char *name, Error *err);
 bool prompt_check_model(const StoredModel *stored, const char *name, Error *err);
 
-/* The first is for a text of any length; the second refuses one that the model cannot go on from. */
+/* The first is for a text of any length; the second refuses one that is too long for the model. */
 bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err);
 bool prompt_encode(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err);
 
-/* Of the ids that answer a prompt of `prompt_length` tokens. */
+/* Decodes the answer to a prompt of `prompt_length` tokens. */
 char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer);

@@ -4,85 +4,86 @@
 
 static int better_first(const void *left, const void *right)
 {
-    const Choice *a = left, *b = right;
+    const Candidate *a = left, *b = right;
     if (a->score != b->score)
         return a->score < b->score ? 1 : -1;
     return a->beam != b->beam ? a->beam - b->beam : a->token - b->token;
 }
 
-void choices_sort(Choices *choices)
+void candidates_sort(Candidates *candidates)
 {
-    if (choices->count > 0)
-        qsort(choices->items, choices->count, sizeof(Choice), better_first);
+    if (candidates->count > 0)
+        qsort(candidates->items, candidates->count, sizeof(Candidate), better_first);
 }
 
-/* A list of twice the wanted length is cut to its better half whenever it fills. What it then takes to get on the list
- * soon turns nearly every token away with one comparison. */
-void choose_likeliest(Logits logits, int64_t wanted, Choices *choices)
+/* Whenever the list reaches 2k, it is cut to its better half and the threshold rises. Soon one comparison rejects
+ * nearly every token. */
+void logits_top_k(Logits logits, int64_t k, Candidates *candidates)
 {
-    AUTO_FREE Choices list = {0};
-    float bar = -INFINITY;
+    AUTO_FREE Candidates list = {0};
+    float threshold = -INFINITY;
     for (int32_t token = 0; token < logits.count; token++) {
-        if (logits.values[token] <= bar)
+        if (logits.values[token] <= threshold)
             continue;
-        ARRAY_PUSH(&list, (Choice){logits.values[token], .token = token});
-        if (list.count == 2 * wanted) {
-            choices_sort(&list);
-            list.count = wanted;
-            bar = list.items[wanted - 1].score;
+        ARRAY_PUSH(&list, (Candidate){logits.values[token], .token = token});
+        if (list.count == 2 * k) {
+            candidates_sort(&list);
+            list.count = k;
+            threshold = list.items[k - 1].score;
         }
     }
-    choices_sort(&list);
-    for (int64_t i = 0; i < min64(list.count, wanted); i++)
-        ARRAY_PUSH(choices, list.items[i]);
+    candidates_sort(&list);
+    for (int64_t i = 0; i < min64(list.count, k); i++)
+        ARRAY_PUSH(candidates, list.items[i]);
 }
 
-/* Fills `choices` with the top k and whatever ties with the last of them, scored in proportion to their probabilities.
- * Returns the sum of the scores. */
-static double weigh_top_k(Logits logits, Sampling sampling, Choices *choices)
+/* Fills `candidates` with the top k and whatever ties with the last of them, scored in proportion to their
+ * probabilities. Returns the sum of the scores. */
+static double weigh_top_k(Logits logits, Sampling sampling, Candidates *candidates)
 {
     bool limited = sampling.top_k > 0 && sampling.top_k < logits.count;
-    choose_likeliest(logits, limited ? sampling.top_k : 1, choices);
-    assert(choices->count > 0);
-    float peak = choices->items[0].score, least = limited ? choices->items[choices->count - 1].score : -INFINITY;
+    logits_top_k(logits, limited ? sampling.top_k : 1, candidates);
+    assert(candidates->count > 0);
+    float peak = candidates->items[0].score,
+          least = limited ? candidates->items[candidates->count - 1].score : -INFINITY;
     double total = 0;
-    choices->count = 0;
+    candidates->count = 0;
     for (int32_t token = 0; token < logits.count; token++) {
         if (logits.values[token] < least)
             continue;
         float weight = expf((float)((logits.values[token] - peak) / sampling.temperature));
-        ARRAY_PUSH(choices, (Choice){weight, .token = token});
+        ARRAY_PUSH(candidates, (Candidate){weight, .token = token});
         total += weight;
     }
     return total;
 }
 
-/* Keeps the fewest choices that hold `share` of `total`, and at least one. Returns their sum. */
-static double keep_top_p(Choices *choices, double total, double share)
+/* Keeps the fewest candidates that hold `top_p` of `total`, and at least one. Returns their sum. */
+static double keep_top_p(Candidates *candidates, double total, double top_p)
 {
     /* Those below this cannot add up to what is left out, and they are most of a vocabulary: no need to sort them. */
-    double negligible = (1 - share) * total / (double)choices->count;
+    double negligible = (1 - top_p) * total / (double)candidates->count;
     int64_t count = 0;
-    for (int64_t i = 0; i < choices->count; i++)
-        if (choices->items[i].score >= negligible)
-            choices->items[count++] = choices->items[i];
-    choices->count = count;
-    choices_sort(choices);
+    for (int64_t i = 0; i < candidates->count; i++)
+        if (candidates->items[i].score >= negligible)
+            candidates->items[count++] = candidates->items[i];
+    candidates->count = count;
+    candidates_sort(candidates);
 
-    double kept = choices->items[0].score;
-    for (choices->count = 1; choices->count < count && kept < share * total; choices->count++)
-        kept += choices->items[choices->count].score;
+    double kept = candidates->items[0].score;
+    for (candidates->count = 1; candidates->count < count && kept < top_p * total; candidates->count++)
+        kept += candidates->items[candidates->count].score;
     return kept;
 }
 
-int32_t choose_sample(Logits logits, Sampling sampling, double uniform)
+int32_t logits_sample(Logits logits, Sampling sampling, double uniform)
 {
-    AUTO_FREE Choices choices = {0};
-    double total = weigh_top_k(logits, sampling, &choices);
+    AUTO_FREE Candidates candidates = {0};
+    double total = weigh_top_k(logits, sampling, &candidates);
     if (sampling.top_p < 1)
-        total = keep_top_p(&choices, total, sampling.top_p);
-    const Choice *choice = choices.items;
-    for (double sum = choice->score; sum <= uniform * total && choice + 1 < choices.items + choices.count;)
-        sum += (++choice)->score;
-    return choice->token;
+        total = keep_top_p(&candidates, total, sampling.top_p);
+    const Candidate *candidate = candidates.items;
+    for (double sum = candidate->score; sum <= uniform * total && candidate + 1 < candidates.items + candidates.count;)
+        sum += (++candidate)->score;
+    return candidate->token;
 }

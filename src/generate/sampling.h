@@ -1,4 +1,4 @@
-/* Choosing among a row of logits: the likeliest tokens, or a sample. */
+/* Top-k and sampling over one row of logits. */
 #pragma once
 
 #include "generate/decoding.h"
@@ -6,22 +6,22 @@
 typedef struct {
     const float *values;
     int32_t count;
-    float lse; /* log of the sum of their exponentials */
+    float lse; /* their logsumexp */
 } Logits;
 
 typedef struct {
     float score;
     int32_t token;
-    int beam; /* that it would go on from */
-} Choice;
+    int beam; /* that it would extend */
+} Candidate;
 
-typedef ARRAY(Choice) Choices;
+typedef ARRAY(Candidate) Candidates;
 
-/* Appends the `wanted` likeliest tokens, best first, with their logits for scores. Of equals, the lower id is first. */
-void choose_likeliest(Logits logits, int64_t wanted, Choices *choices);
+/* Appends the `k` likeliest tokens, best first, scored by their logits. Ties go to the lower id. */
+void logits_top_k(Logits logits, int64_t k, Candidates *candidates);
 
 /* Best first. */
-void choices_sort(Choices *choices);
+void candidates_sort(Candidates *candidates);
 
-/* The token that `uniform`, in [0, 1), stands for after transformers' temperature, top-k and top-p, in that order. */
-int32_t choose_sample(Logits logits, Sampling sampling, double uniform);
+/* Applies temperature, top-k and top-p in transformers' order, and draws a token with `uniform`, in [0, 1). */
+int32_t logits_sample(Logits logits, Sampling sampling, double uniform);

@@ -73,10 +73,10 @@ static void for_each_tiny_preset(void (*check)(const char *preset))
     assert_true(checked > 0);
 }
 
-static Search begin_search(const Fixture *f, const Decoding *decoding, int e, Ids *answer)
+static Request new_request(const Fixture *f, const Decoding *decoding, int e, Ids *answer)
 {
     const int32_t *offsets = f->prompts.source_offsets.items + e;
-    return search_begin(f->model, decoding, f->prompts.source.items + offsets[0], offsets[1] - offsets[0], e, answer);
+    return request_new(f->model, decoding, f->prompts.source.items + offsets[0], offsets[1] - offsets[0], e, answer);
 }
 
 /* The loss's totals when `answer` is the target of prompt `e`, with no cache. */
@@ -99,11 +99,12 @@ static void judge(const Fixture *f, int e, const Ids *answer, float totals[STAT_
     program_read(program, sums, totals);
 }
 
-static Generation generate(const Fixture *f, Decoding decoding, const DeviceBlock *lent, Interrupt *interrupt)
+static Generation generate(const Fixture *f, Decoding decoding, const DeviceBlock *shared_arena, Interrupt *interrupt)
 {
     Error err;
     Generation generation = {0};
-    AUTO(Generator) *generator = generator_new((GeneratorSetup){f->model, f->weights, decoding, .lent = lent});
+    AUTO(Generator) *generator =
+        generator_new((GeneratorSetup){f->model, f->weights, decoding, .shared_arena = shared_arena});
     assert_ok(generator_run(generator, &f->prompts, 0, interrupt, &generation, &err), err);
     return generation;
 }
@@ -128,14 +129,14 @@ static void each_greedy_token_is_the_likeliest(void **state)
     for_each_tiny_preset(check_greedy);
 }
 
-/* A wrong row in any cache would show in the score. Returns the number of stretches. */
+/* A wrong row in any cache would show in the score. Returns the number of decoders that it took. */
 static int check_beam_scores(const Fixture *f, Decoding decoding)
 {
     Ids answers[2] = {0};
-    Search searches[] = {begin_search(f, &decoding, 0, &answers[0]), begin_search(f, &decoding, 1, &answers[1])};
-    Search *group[] = {&searches[0], &searches[1]};
-    int stretches = 0;
-    for (; !searches[0].done; stretches++) {
+    Request requests[] = {new_request(f, &decoding, 0, &answers[0]), new_request(f, &decoding, 1, &answers[1])};
+    Request *group[] = {&requests[0], &requests[1]};
+    int decoders = 0;
+    for (; !requests[0].done; decoders++) {
         Error err;
         AUTO(Decoder) *decoder = decoder_new(f->backend, group, 2);
         Program *program = decoder_program(decoder);
@@ -150,11 +151,11 @@ static int check_beam_scores(const Fixture *f, Decoding decoding)
         judge(f, e, &answers[e], totals);
         assert_int_equal(answers[e].count, decoding.max_new_tokens);
         float mean_loss = totals[STAT_LOSS] / totals[STAT_COUNTED];
-        assert_true(fabsf(searches[e].finished.items[0].score + mean_loss) < 1e-5F * mean_loss);
-        search_free(&searches[e]);
+        assert_true(fabsf(requests[e].finished.items[0].score + mean_loss) < 1e-5F * mean_loss);
+        request_free(&requests[e]);
         free(answers[e].items);
     }
-    return stretches;
+    return decoders;
 }
 
 static void check_beams(const char *preset)
@@ -201,10 +202,10 @@ static void check_grouping(const char *preset)
         const int64_t sizes[] = {generator_least_bytes(threaded->backend, f->model, decodings[d], LONGEST_PROMPT), 64};
         for (size_t s = 0; s < COUNT_OF(sizes); s++) {
             Error err;
-            AUTO(DeviceBlock) *lent = device_block_new(threaded->backend, sizes[s], "test", &err);
-            assert_ok(lent, err);
-            memset(lent->data, 0xff, lent->bytes);
-            AUTO_GENERATION apart = generate(threaded, decodings[d], lent, NULL);
+            AUTO(DeviceBlock) *shared_arena = device_block_new(threaded->backend, sizes[s], "test", &err);
+            assert_ok(shared_arena, err);
+            memset(shared_arena->data, 0xff, shared_arena->bytes);
+            AUTO_GENERATION apart = generate(threaded, decodings[d], shared_arena, NULL);
             assert_same_answers(&together, &apart);
         }
     }
@@ -219,8 +220,8 @@ static void answers_depend_on_neither_groups_nor_threads(void **state)
 static int64_t first_arena_bytes(const Fixture *f, int64_t max_new_tokens)
 {
     Decoding decoding = {max_new_tokens, .beams = 1};
-    __attribute__((cleanup(search_free))) Search search = begin_search(f, &decoding, 0, NULL);
-    AUTO(Decoder) *decoder = decoder_new(f->backend, (Search *[]){&search}, 1);
+    __attribute__((cleanup(request_free))) Request request = new_request(f, &decoding, 0, NULL);
+    AUTO(Decoder) *decoder = decoder_new(f->backend, (Request *[]){&request}, 1);
     return program_arena_bytes(decoder_program(decoder));
 }
 
@@ -266,16 +267,16 @@ static void the_likeliest_are_the_first_in_sorted_order(void **state)
     for (int trial = 0; trial < 200; trial++) {
         float values[60];
         Logits logits = {values, .count = 1 + (int32_t)random_below(&random, COUNT_OF(values))};
-        AUTO_FREE Choices all = {0}, best = {0};
+        AUTO_FREE Candidates all = {0}, best = {0};
         for (int32_t token = 0; token < logits.count; token++) {
             values[token] = (float)random_below(&random, 25); /* with many ties */
-            ARRAY_PUSH(&all, (Choice){values[token], .token = token});
+            ARRAY_PUSH(&all, (Candidate){values[token], .token = token});
         }
-        choices_sort(&all);
+        candidates_sort(&all);
         int64_t wanted = 1 + (int64_t)random_below(&random, 12);
-        choose_likeliest(logits, wanted, &best);
+        logits_top_k(logits, wanted, &best);
         assert_int_equal(best.count, min64(wanted, all.count));
-        assert_memory_equal(best.items, all.items, best.count * sizeof(Choice));
+        assert_memory_equal(best.items, all.items, best.count * sizeof(Candidate));
     }
 }
 
@@ -283,9 +284,9 @@ static void top_k_keeps_ties_and_top_p_the_token_that_crosses_it(void **state)
 {
     (void)state;
     const float tied[] = {1, 0, 2, 1}, halving[] = {logf(1), logf(4), logf(1), logf(2)};
-    assert_int_equal(choose_sample((Logits){tied, .count = 4}, (Sampling){1, 2, .top_p = 1}, 0.99), 3);
-    assert_int_equal(choose_sample((Logits){halving, .count = 4}, (Sampling){1, .top_p = 0.49}, 0.99), 1);
-    assert_int_equal(choose_sample((Logits){halving, .count = 4}, (Sampling){1, .top_p = 0.51}, 0.99), 3);
+    assert_int_equal(logits_sample((Logits){tied, .count = 4}, (Sampling){1, 2, .top_p = 1}, 0.99), 3);
+    assert_int_equal(logits_sample((Logits){halving, .count = 4}, (Sampling){1, .top_p = 0.49}, 0.99), 1);
+    assert_int_equal(logits_sample((Logits){halving, .count = 4}, (Sampling){1, .top_p = 0.51}, 0.99), 3);
 }
 
 int main(void)

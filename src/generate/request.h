@@ -1,0 +1,45 @@
+/* The state of generation for one prompt: greedy, sampled or by beam search. It is fed logits and knows nothing of the
+ * KV cache, so it can pause at any step and continue in another batch. */
+#pragma once
+
+#include "base/random.h"
+#include "generate/sampling.h"
+#include "models/model.h"
+
+typedef struct {
+    Ids tokens;  /* the decoder's whole input; empty while the beam is not in use */
+    float score; /* the sum of its log-probabilities */
+    int parent;  /* the beam that it extended in the last step */
+} Beam;
+
+typedef struct {
+    const Model *model;
+    const Decoding *decoding;
+    const int32_t *source; /* for the encoder, if there is one */
+    int64_t source_length;
+    Random random;
+
+    Beam *beams;
+    int64_t prefix_length;            /* of every beam: the start token, or for a decoder-only model the prompt */
+    int64_t generated, max_generated; /* new tokens */
+    bool done;
+    Ids *answer; /* the caller's; it only ever grows */
+
+    Candidates finished; /* beam search's best finished hypotheses, at most one for each beam */
+    Ids best;            /* the new tokens of the best of those */
+} Request;
+
+/* Refuses a prompt that the model has too few positions for. */
+bool request_check_prompt(const Model *model, int64_t length, Error *err);
+
+/* The prompt must pass that check. Its `index` among all prompts seeds sampling. All arguments must outlive the
+ * request. */
+Request request_new(const Model *model, const Decoding *decoding, const int32_t *prompt, int64_t length, int64_t index,
+                    Ids *answer);
+void request_free(Request *request);
+
+/* Generates one token. `logits` has an entry for each beam, of which those in use are read. */
+void request_advance(Request *request, const Logits *logits);
+
+/* Whether a finished request stopped at the model's last position. */
+bool request_ran_out_of_positions(const Request *request);
