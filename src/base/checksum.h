@@ -12,3 +12,15 @@ void checksum_add(Checksum *checksum, const void *bytes, int64_t count);
 uint64_t checksum_value(const Checksum *checksum);
 void checksum_free(Checksum *checksum);
 DEFINE_AUTO(Checksum, checksum_free)
+
+/* A set of checksums, or of any 64-bit hashes. {0} is empty. */
+typedef struct {
+    uint64_t *slots;
+    int64_t size, count;
+    uint64_t digest; /* the same for the same members */
+} HashSet;
+
+void hash_set_add(HashSet *set, uint64_t hash);
+bool hash_set_has(const HashSet *set, uint64_t hash);
+void hash_set_free(HashSet *set);
+#define AUTO_HASH_SET __attribute__((cleanup(hash_set_free))) HashSet

@@ -38,3 +38,9 @@ bool read_file(const char *path, int64_t limit, Buffer *contents, Error *err);
 
 /* Exactly `count` bytes at `offset`. `path` is for the message. */
 bool read_at(int descriptor, const char *path, int64_t offset, void *out, int64_t count, Error *err);
+
+/* Where a writer sends a file's bytes, in order. */
+typedef struct {
+    bool (*write)(void *context, const void *bytes, int64_t count, Error *err);
+    void *context;
+} ByteSink;

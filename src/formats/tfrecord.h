@@ -22,3 +22,12 @@ bool tfrecord_payload_is_sound(const char *payload, int64_t length);
 
 /* Appends the integers of the example's feature `name`. A message does not say where. */
 bool tfrecord_example_ids(const char *payload, int64_t length, const char *name, Ids *ids, Error *err);
+
+/* TensorBoard's event files are TFRecords of tensorflow.Event. Times are seconds since 1970. */
+
+/* The file's version, and a start of training: a reader drops what it has seen of `first_step` and later. */
+void tfevents_open_file(Buffer *file, double time, int64_t first_step);
+
+/* Gathers the scalars of one step, for the call below. */
+void tfevents_add_scalar(Buffer *scalars, const char *tag, float value);
+void tfevents_add_step(Buffer *file, double time, int64_t step, const Buffer *scalars);

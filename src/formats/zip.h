@@ -2,8 +2,8 @@
  * Also the members of a ZIP or tar archive one after another, since libarchive reads both. */
 #pragma once
 
+#include "base/files.h"
 #include "base/memory.h"
-#include "formats/tensors/sink.h"
 
 typedef struct {
     char *name;

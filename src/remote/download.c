@@ -1,6 +1,6 @@
 /* The only file that includes Nettle. The hub names a large file by the SHA-256 of its contents, and a small one as git
  * does: by the SHA-1 of "blob SIZE", a NUL, and the contents. */
-#include "remote/download.h"
+#include "remote/repo.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -7,7 +7,7 @@
 #include "base/disk.h"
 #include "base/files.h"
 #include "base/words.h"
-#include "remote/download.h"
+#include "remote/repo.h"
 
 enum { INDEX_LIMIT = 64 * MIB };
 

@@ -1,6 +1,8 @@
 /* One repository on the hub: where it and its cache are, what it lists, and downloads from it. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/json.h"
 #include "remote/dataset.h"
 #include "remote/http.h"
@@ -57,3 +59,10 @@ Json *repo_list(const Repo *repo, const char *folder, bool recursive, Error *err
 bool repo_files(const Repo *repo, const Json *entries, HubFiles *files, Error *err);
 void hub_files_free(HubFiles *files);
 #define AUTO_HUB_FILES __attribute__((cleanup(hub_files_free))) HubFiles
+
+bool has_size(const char *path, int64_t size);
+
+/* Fetches `file` to `path` unless it is there. Whoever holds `lock_path` does the work while others wait; what an
+ * earlier attempt left in PATH.incomplete is kept. Setting `*cancel`, if given, makes it fail within a second. */
+bool repo_download(const Repo *repo, const HubFile *file, const char *path, const char *lock_path,
+                   const atomic_bool *cancel, Error *err);

@@ -10,7 +10,7 @@
 #include "base/threads.h"
 #include "base/words.h"
 #include "remote/cache.h"
-#include "remote/download.h"
+#include "remote/repo.h"
 
 #define AREA "shards"
 enum { PATIENT_ATTEMPTS = 12 }; /* about two and a half minutes: a long run should outlast a short outage */

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "base/hash_set.h"
+#include "base/checksum.h"
 #include "base/json.h"
 #include "data/sources/data_file.h"
 #include "data/task_data.h"

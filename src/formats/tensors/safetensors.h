@@ -5,7 +5,7 @@
  * The JSON maps each name to {"dtype", "shape", "data_offsets": [begin, end]}, counted from the end of the JSON. */
 #pragma once
 
-#include "formats/tensors/sink.h"
+#include "base/files.h"
 #include "formats/tensors/tensors.h"
 
 /* Checks every length and offset against the file. Tensors are listed in the header's order. */

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/disk.h"
+#include "base/files.h"
 #include "base/memory.h"
-#include "formats/tensors/sink.h"
 
 typedef struct Staging Staging;
 

@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
-#include "formats/tfevents.h"
+#include "formats/tfrecord.h"
 #include "store/run/layout.h"
 
 /* TensorBoard reads the files that have "tfevents" in their names, in the order of those. */

@@ -1,7 +1,7 @@
 #include "store/run/log.h"
 
 #include "base/files.h"
-#include "base/json_lines.h"
+#include "base/json.h"
 #include "base/machine.h"
 #include "store/run/layout.h"
 

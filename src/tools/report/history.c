@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/files.h"
-#include "base/json_lines.h"
+#include "base/json.h"
 #include "base/words.h"
 #include "base/yaml.h"
 #include "eval/loss.h"

@@ -1,4 +1,4 @@
-#include "base/json_lines.h"
+#include "base/json.h"
 #include "store/run/predictions.h"
 #include "tools/report/html.h"
 #include "tools/report/sections.h"

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/files.h"
-#include "base/json_lines.h"
+#include "base/json.h"
 #include "base/words.h"
 #include "graph/trace.h"
 #include "store/run/layout.h"
