@@ -1,4 +1,4 @@
-/* 64-bit checksums (XXH3), for noticing damage and change. They are no defence against forgery. */
+/* 64-bit checksums (XXH3), for detecting corruption and change. They are no defence against forgery. */
 #pragma once
 
 #include "base/common.h"

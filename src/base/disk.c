@@ -66,7 +66,7 @@ static int64_t system_free_bytes(Disk *self, const char *path)
 {
     (void)self;
     struct statvfs space;
-    /* Mounted object stores report a size of nothing. */
+    /* Mounted object stores report a size of 0. */
     if (statvfs(path, &space) != 0 || space.f_blocks == 0)
         return -1;
     int64_t bytes;
@@ -89,7 +89,7 @@ Disk *disk_system(void)
     return (Disk *)&system;
 }
 
-/* A path that cannot be created at all is the user's to mend; a disk that fills up or breaks is not. */
+/* A path that cannot be created at all is bad input; a full or broken disk is a system failure. */
 static bool cannot_create(const char *path, Error *err)
 {
     bool wrong_path = errno == EACCES || errno == EPERM || errno == EROFS || errno == ENOTDIR || errno == ENOENT ||
@@ -114,7 +114,7 @@ void disk_close(DiskFile *file)
 {
     if (!file)
         return;
-    close(file->descriptor); /* whatever it could report, a sync has */
+    close(file->descriptor); /* the sync has already reported any write error */
     free(file->path);
     free(file);
 }

@@ -45,8 +45,8 @@ bool disk_sync_folder(Disk *disk, const char *path, Error *err);
 bool disk_rename(Disk *disk, const char *from, const char *to, Error *err);
 bool disk_remove(Disk *disk, const char *path, Error *err);
 
-/* Gives `path` these contents, or leaves it as it was. A crash may leave a draft beside it, which the next call
- * replaces. It is durable once its folder is synced. */
+/* Gives `path` these contents, or leaves it as it was. A crash may leave a temporary file beside it, which the next
+ * call replaces. It is durable once its folder is synced. */
 #define DRAFT_OF(name) "." name ".pawl-draft"
 bool disk_replace(Disk *disk, const char *path, const void *bytes, int64_t count, Error *err);
 

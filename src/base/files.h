@@ -8,16 +8,16 @@ void auto_close(const int *descriptor);
 #define AUTO_CLOSE __attribute__((cleanup(auto_close)))
 
 char *path_join(const char *folder, const char *name);
-/* Spells out a leading "~/", which shells leave alone after a dotted key. */
+/* Expands a leading "~/", which shells leave alone after a dotted key. */
 char *path_with_home(const char *path);
-/* The last part of `path`, and what stands before it ("." if nothing does). Final slashes do not count. */
+/* The last part of `path`, and what precedes it ("." if nothing does). Final slashes do not count. */
 char *path_name(const char *path);
 char *path_parent(const char *path);
 
 /* As fnmatch() on each part, where a part that is ** stands for any number of folders, or last for any file below. */
 bool glob_matches(const char *pattern, const char *path);
 
-/* A link counts as itself, even if it leads nowhere. */
+/* These do not follow links, so a dangling link exists. */
 bool path_exists(const char *path);
 bool is_link(const char *path);
 

@@ -29,8 +29,8 @@ static enum json_tokener_error tokenise(const char *text, int64_t length, int fl
     return problem;
 }
 
-/* A copy that is valid JSON just if `text` is, with no byte beyond ASCII and no integer beyond 64 bits. */
-static char *tamed(const char *text, int64_t length)
+/* A copy that is valid JSON if and only if `text` is, with no byte beyond ASCII and no integer beyond 64 bits. */
+static char *sanitized(const char *text, int64_t length)
 {
     enum { SAFE_DIGITS = 18 };
     char *plain = NEW_ARRAY(char, length + 1);
@@ -44,11 +44,11 @@ static char *tamed(const char *text, int64_t length)
     return plain;
 }
 
-/* The strict mode of version 0.18 refuses both of those, and the hub's tokenizers have both. So it judges the copy, and
- * the text itself is then read leniently. */
+/* The strict mode of version 0.18 refuses both of those, and the hub's tokenizers have both. So it validates the copy,
+ * and the text itself is then read leniently. */
 static enum json_tokener_error tokenise_twice(const char *text, int64_t length, Json **out, int64_t *end)
 {
-    AUTO_FREE char *plain = tamed(text, length);
+    AUTO_FREE char *plain = sanitized(text, length);
     enum json_tokener_error problem = tokenise(plain, length, JSON_TOKENER_STRICT, out, end);
     json_free(TAKE(*out));
     return problem == json_tokener_success && *end == length ? tokenise(text, length, 0, out, end) : problem;
@@ -76,7 +76,7 @@ bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_off
                   problem == json_tokener_success ? "unexpected character" : json_tokener_error_desc(problem));
 }
 
-/* A copy of sound JSON in which the integers that json-c cannot give back are strings, or nothing if there is none. */
+/* A copy of valid JSON in which the integers that json-c cannot give back are strings, or nothing if there is none. */
 static Buffer with_odd_integers_quoted(const char *text, int64_t length)
 {
     enum { SAFE_LENGTH = 18 };

@@ -1,7 +1,7 @@
 /* JSON values: the one tree type for settings, configs, manifests and records.
  *
  * A NULL Json * is JSON's null, and also what a missing member gives, so look-ups can be chained. Objects keep their
- * members in the order of insertion. Containers own what is put in them; getters lend. */
+ * members in the order of insertion. Containers own their items, and getters return borrowed pointers. */
 #pragma once
 
 #include <stdio.h>
@@ -65,7 +65,7 @@ Json *json_new_array(void);
 Json *json_new_bool(bool value);
 Json *json_new_integer(int64_t value);
 Json *json_new_unsigned(uint64_t value);
-Json *json_new_real(double value);                        /* null if not finite, which JSON cannot spell */
+Json *json_new_real(double value);                        /* null if not finite, which JSON cannot express */
 Json *json_new_spelt(double value, const char *spelling); /* a real that json_line() gives as `spelling` */
 Json *json_new_string(const char *text);
 Json *json_new_text(const char *bytes, int64_t length);
@@ -94,6 +94,6 @@ void json_lines_close(JsonLines *lines);
 /* Moves to the next whole line, if there is one. */
 bool json_lines_next(JsonLines *lines);
 
-/* Parses the current line, which may end in a comma as an array's item does. NULL if it is not JSON. The value is lent
+/* Parses the current line, which may end in a comma as an array's item does. NULL if it is not JSON. The value is valid
  * until the next call. */
 const Json *json_lines_parse(JsonLines *lines);

@@ -12,7 +12,7 @@ int64_t machine_available_memory(int processes);
 /* The most memory that this process has held so far. */
 int64_t machine_peak_memory(void);
 
-/* Seconds on a clock that never steps. */
+/* Seconds on a monotonic clock. */
 double machine_seconds(void);
 
 /* Seconds since 1970. */

@@ -127,7 +127,7 @@ static int64_t group_cores(const char *group)
 
 static int64_t group_memory(const char *group)
 {
-    /* memory.current would count the page cache, which gives way. */
+    /* memory.current would count the page cache, which can be reclaimed. */
     int64_t limit = kernel_figure(group, "memory.max", "");
     return limit < 0 ? INT64_MAX : limit - max64(kernel_figure(group, "memory.stat", "anon "), 0);
 }
@@ -173,7 +173,8 @@ void *memrchr(const void *bytes, int byte, size_t count)
     return NULL;
 }
 
-/* Where two names part within a number, the longer number is the later. Leading zeros get no rule of their own. */
+/* Where two names first differ within a number, the longer number sorts later. Leading zeros get no rule of their own.
+ */
 int strverscmp(const char *a, const char *b)
 {
     size_t same = 0;

@@ -32,7 +32,7 @@ int strverscmp(const char *a, const char *b);
 #define UTF8_LOCALE "C.UTF-8"
 #endif
 
-/* fsync(), as far as the medium itself. */
+/* fsync(), including the drive's own cache. */
 int platform_sync(int descriptor);
 
 /* A name by which the open file can be opened again. */
@@ -54,13 +54,13 @@ void platform_sort(void *items, size_t count, size_t size, Comparison *compare, 
 /* Only advice: small pages work too. */
 void platform_advise_huge_pages(void *pages, int64_t bytes);
 
-/* The largest cache that a core has to itself, or 0 if the system does not say. */
+/* The largest cache that is private to a core, or 0 if the system does not say. */
 int64_t platform_core_cache_bytes(void);
 
-/* Asks to use the tile registers of AMX. */
+/* Requests permission to use AMX's tile registers. */
 bool platform_obtain_tiles(void);
 
-/* No other thread on this machine has it now. */
+/* An id that no other running thread on this machine has. */
 uint64_t platform_thread_number(void);
 
 enum { MOST_CORES = 1024 };
@@ -69,7 +69,7 @@ typedef struct {
     int count; /* 0 if the system does not say */
 } Cores;
 
-/* Those that a process may run on; 0 is this one. */
+/* A process's CPU affinity; 0 means this process. */
 Cores platform_cores_of(pid_t process);
 
 /* The cores' worth of time that a container gives this process, or INT64_MAX. */

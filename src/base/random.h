@@ -1,12 +1,13 @@
-/* Random numbers as pure functions of a key, in integer arithmetic that every device shares.
+/* Counter-based random numbers, as in JAX: pure functions of a key, in integer arithmetic that is the same on every
+ * device.
  *
  * A key is built by folding in, one at a time, whatever the number may depend on: the seed, a named purpose, the step,
- * an example's place. Nothing has state worth saving. Stored runs depend on these exact functions. */
+ * an example's index. There is no generator state to save. Stored runs depend on these exact functions. */
 #pragma once
 
 #include "base/common.h"
 
-/* SplitMix64's finaliser: a bijection in which every bit moves every other. */
+/* SplitMix64's finaliser: a bijection in which every input bit affects every output bit. */
 ON_ANY_DEVICE static inline uint64_t random_mix(uint64_t x)
 {
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9U;
@@ -21,7 +22,8 @@ ON_ANY_DEVICE static inline uint64_t random_fold(uint64_t key, uint64_t value)
 
 uint64_t random_fold_name(uint64_t key, const char *name);
 
-/* 32 bits for one element of a row, cheap enough to be remade in vector registers wherever a dropout mask is needed. */
+/* 32 bits for one element of a row, cheap enough to be recomputed in vector registers wherever a dropout mask is
+ * needed. */
 enum { RANDOM_ELEMENT_FIRST = 0x7feb352d, RANDOM_ELEMENT_SECOND = 0x31848bab };
 ON_ANY_DEVICE static inline uint32_t random_element(uint64_t row_key, uint32_t index)
 {
@@ -54,7 +56,7 @@ static inline double random_uniform(Random *random)
     return (double)(random_next(random) >> 11) * 0x1p-53;
 }
 
-/* Elements [first, first + count) of the endless normal sequence that `key` names, with deviation `std`. */
+/* Elements [first, first + count) of the infinite normal sequence for `key`, with standard deviation `std`. */
 void random_normals(float *out, uint64_t key, int64_t first, int64_t count, float std);
-/* Likewise, spread evenly about 0. */
+/* The same, but uniform around 0. */
 void random_uniforms(float *out, uint64_t key, int64_t first, int64_t count, float std);

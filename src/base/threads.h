@@ -5,7 +5,7 @@
 
 #include "base/platform.h"
 
-/* A program that holds the library may have a locale with a decimal comma, and our files and settings never do. This
+/* A host program may set a locale with a decimal comma, which our files and settings never use. This
  * gives the thread the C locale until the scope ends. */
 #define IN_C_LOCALE __attribute__((cleanup(locale_leave), unused)) locale_t locale_before = locale_enter()
 locale_t locale_enter(void);

@@ -1,4 +1,4 @@
-/* Whether bytes are text. */
+/* UTF-8 validation and repair. */
 #pragma once
 
 #include "base/common.h"

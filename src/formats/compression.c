@@ -17,7 +17,7 @@
 enum {
     STORED_BLOCK = 64 * KIB,
     UNPACKED_BLOCK = 256 * KIB,
-    HISTORY_LOG = 31, /* the most that a decoder may remember: `zstd --long=31` is common for text dumps */
+    HISTORY_LOG = 31, /* log2 of the largest window: `zstd --long=31` is common for text dumps */
 };
 
 typedef struct {
@@ -39,7 +39,7 @@ struct Unpacker {
     int64_t size, read, unpacked;
     const Codec *codec; /* NULL if the file is not compressed */
     bool whole;         /* the file could properly end here */
-    double ratio;       /* unpacked bytes per stored byte, when the decoder last gave all that it could; or 0 */
+    double ratio;       /* unpacked bytes per stored byte, when the decoder was last drained; or 0 */
     Bytes stored;
     union {
         z_stream gzip;
@@ -155,7 +155,7 @@ static void bzip2_finish(Unpacker *self)
 
 static const char *bzip2_decode(Unpacker *self, Bytes *out)
 {
-    enum { STEP = 4 * KIB }; /* a block gives nothing until all of it is in, so small steps keep `ratio` true */
+    enum { STEP = 4 * KIB }; /* output comes a whole block at a time, so small steps keep `ratio` accurate */
     bz_stream *bzip2 = &self->bzip2;
     if (self->whole) {
         bzip2_finish(self);
@@ -186,7 +186,7 @@ static const Codec *codec_of(const uint8_t *head)
     static const Codec xz = {"xz", xz_start, xz_decode, xz_finish};
     static const Codec zlib = {"zlib", gzip_start, gzip_decode, gzip_finish};
     static const Codec bzip2 = {"bzip2", bzip2_start, bzip2_decode, bzip2_finish};
-    if (tfrecord_payload_length((const char *)head) >= 0) /* its length may spell any magic number */
+    if (tfrecord_payload_length((const char *)head) >= 0) /* its length may look like any magic number */
         return NULL;
     if (memcmp(head, "\x1f\x8b", 2) == 0)
         return &gzip;

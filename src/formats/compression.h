@@ -1,5 +1,5 @@
-/* The contents of a file that may be compressed with gzip, zlib, zstd, xz or bzip2. Its first bytes say which, never
- * its name. */
+/* Reads a file that may be compressed with gzip, zlib, zstd, xz or bzip2. The format is detected from its magic bytes,
+ * not its name. */
 #pragma once
 
 #include "base/error.h"

@@ -14,18 +14,19 @@ uint32_t tfrecord_checksum(const void *bytes, int64_t count);
 
 void tfrecord_append(Buffer *file, const void *payload, int64_t length);
 
-/* The length that TFRECORD_HEADER bytes announce, or -1 if they are not a sound header. */
+/* The length that TFRECORD_HEADER bytes announce, or -1 if they are not a valid header. */
 int64_t tfrecord_payload_length(const char *header);
 
 /* Whether the footer that follows `length` bytes of payload agrees with them. */
 bool tfrecord_payload_is_sound(const char *payload, int64_t length);
 
-/* Appends the integers of the example's feature `name`. A message does not say where. */
+/* Appends the integers of the example's feature `name`. Error messages do not name the file. */
 bool tfrecord_example_ids(const char *payload, int64_t length, const char *name, Ids *ids, Error *err);
 
 /* TensorBoard's event files are TFRecords of tensorflow.Event. Times are seconds since 1970. */
 
-/* The file's version, and a start of training: a reader drops what it has seen of `first_step` and later. */
+/* Writes the file's version and a SessionLog.START, after which TensorBoard drops what it has seen of `first_step` and
+ * later. */
 void tfevents_open_file(Buffer *file, double time, int64_t first_step);
 
 /* Gathers the scalars of one step, for the call below. */

@@ -111,7 +111,7 @@ bool zip_read(int descriptor, const char *name, int64_t skip, void *out, int64_t
         if (archive_read_next_header(archive, &entry) != ARCHIVE_OK)
             return damaged(archive, err);
     AUTO_FREE char *skipped = NEW_ARRAY(char, skip + 1);
-    /* The read that meets the end is the one that judges the CRC. */
+    /* The read that meets the end is the one that checks the CRC. */
     return (read_exactly(archive, skipped, skip) && read_exactly(archive, out, count) &&
             archive_read_data(archive, skipped, 1) == 0) ||
            damaged(archive, err);

@@ -29,7 +29,7 @@ void members_close(MemberReader *reader);
 DEFINE_AUTO(MemberReader, members_close)
 
 typedef struct {
-    const char *name; /* as the archive spells it, lent until the next member; NULL after the last */
+    const char *name; /* as stored in the archive, valid until the next member; NULL after the last */
     int64_t size;     /* as the archive claims */
     bool is_link;     /* or anything else that has no contents of its own */
 } MemberHeader;
@@ -37,10 +37,10 @@ typedef struct {
 /* Moves to the next member that is not a folder. */
 bool members_next(MemberReader *reader, MemberHeader *header, Error *err);
 
-/* Reads on in the current member. Returns how many bytes, 0 at its end, or -1. */
+/* Reads more of the current member. Returns how many bytes, 0 at its end, or -1. */
 int64_t members_read(MemberReader *reader, void *out, int64_t capacity, Error *err);
 
-/* The share of the stored file that has been read, from 0 to 1. */
+/* The fraction of the stored file that has been read, from 0 to 1. */
 double members_share_read(const MemberReader *reader);
 
 /* Writes uncompressed members without dates, as ZIP64 where their sizes need it. */

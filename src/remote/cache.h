@@ -1,9 +1,9 @@
 /* The disk cache, for whatever can be fetched or computed again: hub shards, unpacked archives, indexes.
  *
  * Each area is a folder below HF_ASSETS_CACHE/pawl with its own size limit, and any number of threads and processes
- * may share it. Entries that nobody holds are removed, the longest unused first, to keep the area within `limit` bytes;
- * held entries may take it beyond. Deleting the cache between runs is harmless. A key is a file name that does not
- * start with a dot, and names either a folder or a small value. */
+ * may share it. Entries that nobody holds are removed, least recently used first, to keep the area within `limit`
+ * bytes; held entries may take it beyond. Deleting the cache between runs is harmless. A key is a file name that does
+ * not start with a dot, and names either a folder or a small value. */
 #pragma once
 
 #include <stdatomic.h>
@@ -24,7 +24,7 @@ CacheEntry *cache_acquire_if_room(const char *area, const char *key, int64_t exp
  * under another name and rename it. */
 const char *cache_folder(const CacheEntry *entry);
 
-/* Excludes other processes, and threads that acquired the entry for themselves, while it is being filled. It waits,
+/* Locks the entry against other processes and threads while it is being filled. It waits,
  * and gives up if `*cancelled` is set; `cancelled` may be NULL. */
 bool cache_lock(CacheEntry *entry, const atomic_bool *cancelled, Error *err);
 void cache_unlock(CacheEntry *entry);

@@ -1,5 +1,5 @@
-/* hf:// addresses, spelt as for huggingface_hub's file system. Only the folder that a pattern spells out is listed,
- * since a whole data set can take hundreds of pages. */
+/* hf:// addresses, written as for huggingface_hub's file system. Only the folder before a pattern's first wildcard is
+ * listed, since a whole data set can take hundreds of pages. */
 #include "remote/dataset.h"
 
 #include "base/checksum.h"

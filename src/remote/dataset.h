@@ -16,7 +16,7 @@ typedef ARRAY(HubFile) HubFiles;
 typedef struct {
     char *id;        /* "allenai/c4" */
     char commit[41]; /* store this, and give it back on resuming */
-    char *folder;    /* the part of the paths that was spelt out: "en", or "" */
+    char *folder;    /* the part of the paths before any wildcard: "en", or "" */
     bool by_folder;  /* the pattern named a folder, and not files */
     HubFiles files;  /* sorted by path, by bytes; never empty */
 } HubDataset;
@@ -31,7 +31,7 @@ HubDataset *hub_dataset_open(const char *url, const char *commit, Reporter *repo
 void hub_dataset_close(HubDataset *dataset);
 DEFINE_AUTO(HubDataset, hub_dataset_close)
 
-/* One cache serves any number of data sets and threads. Files are removed, the longest unused first, to stay within
+/* One cache serves any number of data sets and threads. Files are removed, least recently used first, to stay within
  * `limit` bytes; only those that are acquired, by this process or another, can take it beyond. */
 typedef struct ShardCache ShardCache;
 ShardCache *shard_cache_new(int64_t limit);
@@ -39,12 +39,12 @@ void shard_cache_free(ShardCache *cache); /* abandons a fetch at once; the next 
 DEFINE_AUTO(ShardCache, shard_cache_free)
 
 /* Waits until file number `file` is here and verified, and returns its local path, which ends in the file's own name
- * and is lent until the release. Progress goes to `reporter` on the calling thread. Acquisitions may nest. */
+ * and is valid until the release. Progress goes to `reporter` on the calling thread. Acquisitions may nest. */
 const char *shard_acquire(ShardCache *cache, const HubDataset *dataset, int64_t file, Reporter *reporter, Error *err);
 void shard_release(ShardCache *cache, const HubDataset *dataset, int64_t file);
 
-/* Queues a file for the background thread, which fetches it if there is room. It never waits and never fails: a fault
- * is met again by shard_acquire(). */
+/* Queues a file for the background thread, which fetches it if there is room. It never waits and never fails:
+ * shard_acquire() retries, and reports any error. */
 void shard_prefetch(ShardCache *cache, const HubDataset *dataset, int64_t file);
 
 /* Makes every shard_acquire() that is downloading, now or later, fail soon. For stopping a reading thread. */

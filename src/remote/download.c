@@ -53,7 +53,7 @@ static void show_progress(Download *self, int64_t done)
 }
 
 /* Progress is read from the disk, so that it also shows while another thread or process fetches. */
-static bool carry_on(HttpGet *get)
+static bool keep_going(HttpGet *get)
 {
     Download *self = (Download *)get;
     if (machine_seconds() - self->shown > 0.2)
@@ -140,9 +140,9 @@ static bool fetch(Download *self, const char *path, Error *err)
 
 static bool wait_for_lock(Download *self, int lock, Error *err)
 {
-    /* Where the file system has no locks, the checksum still stands between two writers and the result. */
+    /* Where the file system has no locks, the checksum still catches two writers' corruption. */
     for (; flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; usleep(20000))
-        if (!carry_on(&self->get))
+        if (!keep_going(&self->get))
             return failure(err, "the fetching of %s was cancelled", self->get.what);
     return true;
 }
@@ -164,7 +164,7 @@ bool repo_download(const Repo *repo, const HubFile *file, const char *path, cons
     AUTO_FREE char *what = string_format("%s of %s", file->path, repo->id);
     AUTO_FREE char *partial_path = string_format("%s.incomplete", path);
     Download download = {
-        .get = {.url = url, .what = what, .receive = receive, .carry_on = carry_on},
+        .get = {.url = url, .what = what, .receive = receive, .keep_going = keep_going},
         .repo = repo,
         .file = file,
         .cancel = cancel,

@@ -12,7 +12,7 @@
 
 enum {
     CONNECT_SECONDS = 10,
-    SILENT_SECONDS = 60,       /* a connection that brings nothing for this long is dropped */
+    SILENT_SECONDS = 60,       /* a connection that is idle for this long is dropped */
     LONGEST_BACKOFF = 30,      /* seconds */
     LONGEST_ASKED_PAUSE = 600, /* seconds; the hub's rate limits span five minutes */
 };
@@ -40,15 +40,15 @@ static size_t on_body(char *bytes, size_t size, size_t count, void *context)
     return size * count;
 }
 
-static bool carry_on(HttpGet *get)
+static bool keep_going(HttpGet *get)
 {
-    return !get->carry_on || get->carry_on(get);
+    return !get->keep_going || get->keep_going(get);
 }
 
 static int on_tick(void *get, curl_off_t expected, curl_off_t got, curl_off_t to_send, curl_off_t sent)
 {
     (void)expected, (void)got, (void)to_send, (void)sent;
-    return !carry_on(get);
+    return !keep_going(get);
 }
 
 static void configure(CURL *curl, HttpGet *get)
@@ -102,7 +102,7 @@ static double pause_before_retry(CURL *curl, long status, int failures)
     return fmin(ldexp(0.25, failures - 1), LONGEST_BACKOFF);
 }
 
-static bool may_pass(CURLcode code, long status)
+static bool is_transient(CURLcode code, long status)
 {
     if (status >= 400)
         return status == 408 || status == 429 || status >= 500;
@@ -132,7 +132,7 @@ static bool try_once(CURL *curl, HttpGet *get, CURLcode *code, Error *err)
 static bool wait_for(HttpGet *get, double seconds)
 {
     for (double until = machine_seconds() + seconds; machine_seconds() < until; usleep(20000))
-        if (!carry_on(get))
+        if (!keep_going(get))
             return false;
     return true;
 }
@@ -144,7 +144,7 @@ static bool try_until_done(CURL *curl, HttpGet *get, Error *err)
     for (int failures = 0; !try_once(curl, get, &code, err);) {
         failures = get->received > furthest ? 1 : failures + 1;
         furthest = max64(furthest, get->received);
-        if (!may_pass(code, get->status) || failures >= get->attempts)
+        if (!is_transient(code, get->status) || failures >= get->attempts)
             return false;
         double pause = pause_before_retry(curl, get->status, failures);
         if (pause > LONGEST_ASKED_PAUSE) {
@@ -166,7 +166,7 @@ bool http_get(HttpGet *get, Error *err)
     if (!curl)
         return failure(err, "cannot fetch %s: libcurl did not start", get->what);
     configure(curl, get);
-    Error last; /* a fault that a retry mends leaves no trace in `err` */
+    Error last; /* an error that a retry fixes is not reported in `err` */
     bool done = try_until_done(curl, get, &last);
     curl_easy_cleanup(curl);
     if (!done)

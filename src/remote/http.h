@@ -1,4 +1,4 @@
-/* HTTP downloads that follow redirects, and go on from where they were after a fault that may pass. */
+/* HTTP downloads that follow redirects, and resume after a transient error. */
 #pragma once
 
 #include "base/error.h"
@@ -9,16 +9,16 @@ struct HttpGet {
     const char *url;
     const char *token; /* or NULL; it goes to the URL's own scheme, host and port, and not after a redirect elsewhere */
     const char *what;  /* names the download in messages, since a URL may hold a secret */
-    int attempts;      /* in a row that bring nothing new */
+    int attempts;      /* the most consecutive attempts that make no progress */
     Reporter *reporter;
 
     /* Takes the part of the body that starts at `received`, which falls to 0 if the server cannot resume. */
     bool (*receive)(HttpGet *self, const void *bytes, int64_t count, Error *err);
     /* Optional. Called at least once a second; false abandons the download. */
-    bool (*carry_on)(HttpGet *self);
+    bool (*keep_going)(HttpGet *self);
 
     int64_t received; /* may start above 0, to resume */
-    long status;      /* of the last answer; 0 if there was none */
+    long status;      /* of the last response; 0 if there was none */
     char *next_page;  /* from a Link header; the caller frees it */
 };
 

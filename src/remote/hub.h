@@ -5,9 +5,9 @@
 #include "base/memory.h"
 #include "base/report.h"
 
-/* Whether `name` is spelt like "owner/model" or "model", with an optional "@revision". */
+/* Whether `name` looks like "owner/model" or "model", with an optional "@revision". */
 bool hub_is_id(const char *name);
 
-/* Brings a model's config and tokenizer, and its weights if asked, into the cache. Returns the folder that holds them.
+/* Like snapshot_download(), for the config, the tokenizer and optionally the weights. Returns their folder.
  */
 char *hub_fetch_model(const char *id, bool with_weights, Reporter *reporter, Error *err);

@@ -41,7 +41,7 @@ char *hub_assets_path(const char *name);
 /* `path` among the commit's files in the cache. */
 char *repo_snapshot_path(const Repo *repo, const char *path);
 
-/* Completes `get` with the token and attempts, and words the hub's refusals. */
+/* http_get() with the repo's token and attempts, and with helpful messages for the hub's HTTP errors. */
 bool repo_get(const Repo *repo, HttpGet *get, Error *err);
 
 /* The revision's commit: from the hub, or as the cache last saw it. */
@@ -62,7 +62,8 @@ void hub_files_free(HubFiles *files);
 
 bool has_size(const char *path, int64_t size);
 
-/* Fetches `file` to `path` unless it is there. Whoever holds `lock_path` does the work while others wait; what an
- * earlier attempt left in PATH.incomplete is kept. Setting `*cancel`, if given, makes it fail within a second. */
+/* Downloads `file` to `path`, atomically and with its checksum verified, unless it is there. Whoever holds `lock_path`
+ * does the work while others wait; what an earlier attempt left in PATH.incomplete is kept. Setting `*cancel`, if
+ * given, makes it fail within a second. */
 bool repo_download(const Repo *repo, const HubFile *file, const char *path, const char *lock_path,
                    const atomic_bool *cancel, Error *err);

@@ -97,7 +97,7 @@ static void shards_free(Shards *shards)
 /* A shard that is `needed` is fetched even where the cache has no room for it. */
 static bool fetch(ShardCache *cache, Shard *shard, bool needed, Error *err)
 {
-    /* What huggingface_hub has downloaded is read where it lies. */
+    /* What huggingface_hub has downloaded is read in place. */
     shard->path = repo_snapshot_path(shard->repo, shard->file.path);
     if (has_size(shard->path, shard->file.size))
         return true;

@@ -24,7 +24,7 @@ static inline float float_of_bf16(uint16_t half)
     return float_of_bits((uint32_t)half << 16);
 }
 
-/* With masks in the place of branches, here and in its inverse, so that loops over them are vectorised. */
+/* With masks instead of branches, here and in its inverse, so that loops over them are vectorised. */
 static inline float float_of_f16(uint16_t half)
 {
     uint32_t size = half & 0x7fff, rebias = (127 - 15) << 23;

@@ -1,4 +1,4 @@
-/* Rows that are whole in the file are read straight into the caller's piece. A tensor without such rows, such as the
+/* Contiguous rows are read straight into the caller's buffer. A tensor without such rows, such as the
  * transposed matrices of checkpoints that came from TensorFlow, is held in memory until its last element is read. */
 #include "formats/tensors/map.h"
 
@@ -42,7 +42,7 @@ TensorPlace tensor_place_dense(const TensorInfo *info, int64_t offset)
     return place;
 }
 
-/* The elements of each stretch that is in order in the file. */
+/* The number of elements in each contiguous run. */
 static int64_t run_length(const TensorInfo *info, const TensorPlace *place)
 {
     int64_t run = 1;
@@ -63,7 +63,7 @@ static int64_t position_of(const TensorInfo *info, const TensorPlace *place, int
 }
 
 /* Backwards, so that no value is overwritten before it is widened. A block of fixed length is vectorised at -O2. */
-static void widen_in_place(float *values, int64_t count, DType type)
+static void to_f32_in_place(float *values, int64_t count, DType type)
 {
     enum { BLOCK = 64 };
     for (; count > 0 && (count % BLOCK != 0 || dtype_size(type) != 2); count--)
@@ -88,7 +88,7 @@ static bool read_run(const TensorMap *map, int64_t offset, DType type, int64_t c
     for (int64_t i = 0; too_wide && i < count; i++)
         out[i] = float_at(too_wide, i, type);
     if (dtype_size(type) < dtype_size(TYPE_F32))
-        widen_in_place(out, count, type);
+        to_f32_in_place(out, count, type);
     return true;
 }
 

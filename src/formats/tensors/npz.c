@@ -63,7 +63,7 @@ static bool parse_header(const char *header, NpzArray *array, Error *err)
             return true;
         }
     }
-    return refuse(err, "its type, %.*s, is not fp32, bf16, fp16 or a count",
+    return refuse(err, "its type, %.*s, is not fp32, bf16, fp16 or an integer",
                   (int)strspn(type, "'<>|=0123456789bcfiuOSUV"), type);
 }
 

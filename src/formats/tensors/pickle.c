@@ -237,7 +237,7 @@ static bool drop_attributes(Machine *m)
     return true;
 }
 
-/* Python numbers its memo in order, so a gap is a lie. */
+/* Python numbers its memo in order, so a gap means corruption. */
 static bool remember(Machine *m, uint64_t index)
 {
     if (height(m) == 0 || index > (uint64_t)m->memo.count)

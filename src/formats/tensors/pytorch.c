@@ -127,7 +127,7 @@ static bool collect_items(Reader *r, const Pickled *container, const char *name,
 
 static bool collect(Reader *r, const Pickled *value, const char *name, int depth)
 {
-    /* A few bytes can share one list so often that it unfolds without end. */
+    /* Shared references let a few bytes expand to an unbounded number of values. */
     if (++r->visits > PICKLE_MAX_VALUES)
         return refuse(r->err, "its pickle unfolds to more than %d values, which is the limit", PICKLE_MAX_VALUES);
     switch (value->kind) {

@@ -152,7 +152,7 @@ static bool write_header(ByteSink sink, const Json *header, Error *err)
     return sink.write(sink.context, bytes.items, bytes.count, err);
 }
 
-static void narrow_in_place(float *values, int64_t count)
+static void to_bf16_in_place(float *values, int64_t count)
 {
     for (int64_t i = 0; i < count; i++) {
         uint16_t half = bf16_of_float(values[i]);
@@ -174,7 +174,7 @@ bool safetensors_write(ByteSink sink, TensorSet *tensors, int first, int end, DT
             if (!tensors->read(tensors, index, done, count, piece, err))
                 return false;
             if (type == TYPE_BF16)
-                narrow_in_place(piece, count);
+                to_bf16_in_place(piece, count);
             if (!sink.write(sink.context, piece, count * dtype_size(type), err))
                 return false;
         }

@@ -1,6 +1,6 @@
-/* A list of named tensors that are read in pieces, as fp32, wherever they lie and however they are stored: in files, on
- * a device, in a copy, or behind a view that renames or trims them. Loading, saving and converting are each a copy out
- * of one, so none needs memory for more than a piece. */
+/* A lazy state dict: named tensors that are read in chunks, as fp32, from files, a device, a copy in memory, or a view
+ * that renames or trims them. Loading, saving and converting each stream from one, so they need memory for only a
+ * chunk. */
 #pragma once
 
 #include "base/dtype.h"

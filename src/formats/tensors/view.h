@@ -12,5 +12,5 @@ void tensor_view_add(TensorSet *view, const char *name, TensorSet *source, int i
 /* The same for a matrix, transposed. It is held in memory until its last element is read. */
 void tensor_view_add_transposed(TensorSet *view, const char *name, TensorSet *source, int index);
 
-/* Closing the view then closes `source` too. */
+/* Takes ownership: closing the view then closes `source` too. */
 void tensor_view_own(TensorSet *view, TensorSet *source);

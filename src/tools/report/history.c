@@ -11,13 +11,13 @@
 #include "store/run/layout.h"
 #include "tools/report/step_line.h"
 
-static void figures_free(Figures *figures)
+static void metrics_free(Metrics *metrics)
 {
-    for (int64_t i = 0; i < figures->count; i++) {
-        free(figures->items[i].name);
-        free(figures->items[i].curve.spans.items);
+    for (int64_t i = 0; i < metrics->count; i++) {
+        free(metrics->items[i].name);
+        free(metrics->items[i].curve.bins.items);
     }
-    free(figures->items);
+    free(metrics->items);
 }
 
 void run_history_free(RunHistory *history)
@@ -25,35 +25,35 @@ void run_history_free(RunHistory *history)
     json_free(history->settings);
     json_free(history->best);
     json_free(history->newest);
-    figures_free(&history->train);
-    figures_free(&history->eval);
-    free(history->skipped.spans.items);
+    metrics_free(&history->train);
+    metrics_free(&history->eval);
+    free(history->skipped.bins.items);
     free(history->restarts.items);
 }
 
-static int64_t index_of(const Figures *figures, const char *name)
+static int64_t index_of(const Metrics *metrics, const char *name)
 {
     int64_t i = 0;
-    while (i < figures->count && !equal(figures->items[i].name, name))
+    while (i < metrics->count && !equal(metrics->items[i].name, name))
         i++;
     return i;
 }
 
-const Curve *figure_named(const Figures *figures, const char *name)
+const Curve *metric_named(const Metrics *metrics, const char *name)
 {
     static const Curve none;
-    int64_t i = index_of(figures, name);
-    return i < figures->count ? &figures->items[i].curve : &none;
+    int64_t i = index_of(metrics, name);
+    return i < metrics->count ? &metrics->items[i].curve : &none;
 }
 
-static void add_point(Figures *figures, const char *name, Point point)
+static void add_point(Metrics *metrics, const char *name, Point point)
 {
     if (!isfinite(point.value))
         return;
-    int64_t i = index_of(figures, name);
-    if (i == figures->count)
-        ARRAY_PUSH(figures, (Figure){.name = string_copy(name)});
-    curve_add(&figures->items[i].curve, point);
+    int64_t i = index_of(metrics, name);
+    if (i == metrics->count)
+        ARRAY_PUSH(metrics, (Metric){.name = string_copy(name)});
+    curve_add(&metrics->items[i].curve, point);
 }
 
 static bool add_step(RunHistory *history, const StepLine *line)
@@ -84,9 +84,9 @@ static bool add_evaluation(RunHistory *history, const Json *record)
     int64_t step = json_as_integer(json_get(record, "step"), 0);
     if (!equal(json_as_string(json_get(record, "split"), ""), "eval") || step <= history->last_evaluation)
         return false;
-    for (JsonMember figure = json_first(record); figure.key; figure = json_next(figure))
-        if (evaluation_is_score(figure))
-            add_point(&history->eval, figure.key, (Point){step, json_as_real(figure.value, NAN)});
+    for (JsonMember metric = json_first(record); metric.key; metric = json_next(metric))
+        if (evaluation_is_score(metric))
+            add_point(&history->eval, metric.key, (Point){step, json_as_real(metric.value, NAN)});
     history->last_evaluation = step;
     json_free(history->newest);
     history->newest = json_clone(record);
@@ -142,7 +142,7 @@ static void read_settings(RunHistory *history, Reporter *reporter)
     flatten(history->settings, "", tree);
 }
 
-/* A copy of the log alone will do. */
+/* A folder with only metrics.jsonl counts too. */
 static bool is_trained_in(const char *folder)
 {
     return is_run_folder(folder) || folder_has(folder, RUN_LOG);
@@ -165,7 +165,7 @@ bool history_read(const char *folder, RunHistory *history, Reporter *reporter, E
         return false;
     Steps *restarts = &history->restarts;
     while (restarts->count > 0 && restarts->items[restarts->count - 1] >= history->last_step)
-        restarts->count--; /* nothing came of it */
+        restarts->count--; /* no step followed it */
     return true;
 }
 

@@ -1,4 +1,5 @@
-/* What a run's folder tells of it. Reading changes nothing and takes no lock, so the run may be live. */
+/* A run's settings and metrics, read from its folder. Reading changes nothing and takes no lock, so the run may be
+ * live. */
 #pragma once
 
 #include "base/report.h"
@@ -10,16 +11,16 @@ enum { RECENT_STEPS = 50 };
 typedef struct {
     char *name;
     Curve curve;
-} Figure;
-typedef ARRAY(Figure) Figures;
+} Metric;
+typedef ARRAY(Metric) Metrics;
 
 typedef struct {
     const char *folder;
     Json *settings;      /* as {"optim.name": ...}, without those that are not set */
-    Figures train, eval; /* by their names in the log, and "tokens_per_second" */
+    Metrics train, eval; /* by their names in the log, and "tokens_per_second" */
     Json *best;          /* the record of the evaluation with the lowest loss, or NULL */
     Json *newest;        /* that of the last evaluation, or NULL */
-    Curve skipped;       /* has a point for each step whose update was */
+    Curve skipped;       /* a point for each step whose update was skipped */
     Steps restarts;
     int64_t steps, last_step, last_evaluation;
     double seconds, tokens;             /* of all steps */
@@ -36,7 +37,7 @@ bool history_read(const char *folder, RunHistory *history, Reporter *reporter, E
 void run_history_free(RunHistory *history);
 
 /* An empty curve if there is none of that name. */
-const Curve *figure_named(const Figures *figures, const char *name);
+const Curve *metric_named(const Metrics *metrics, const char *name);
 
 /* The mean over the last tenth of the steps, but at most RECENT_STEPS of them; or NaN. */
 double history_recent_loss(const RunHistory *history);

@@ -1,4 +1,4 @@
-/* The only ways in which text that pawl did not write gets into the page. */
+/* HTML escaping. All text from users' files enters the page through these. */
 #pragma once
 
 #include "base/json.h"

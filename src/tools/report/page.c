@@ -35,15 +35,15 @@ static void append_head(Buffer *page, const Runs *runs)
     buffer_printf(page, " · pawl</title>\n<style>\n%s</style>\n<h1>pawl <span>report</span></h1>\n", page_css);
 }
 
-static Json *figures_json(const Figures *figures)
+static Json *metrics_json(const Metrics *metrics)
 {
     Json *curves = json_new_object();
-    for (int64_t i = 0; i < figures->count; i++)
-        json_set(curves, figures->items[i].name, curve_json(&figures->items[i].curve));
+    for (int64_t i = 0; i < metrics->count; i++)
+        json_set(curves, metrics->items[i].name, curve_json(&metrics->items[i].curve));
     return curves;
 }
 
-/* What each score rested on in the run's last evaluation. */
+/* The number of examples behind each score of the run's last evaluation. */
 static Json *bases_json(const RunHistory *run)
 {
     Json *bases = json_new_object();
@@ -59,8 +59,8 @@ static void append_script(Buffer *page, const Runs *runs)
     AUTO(Json) *data = json_new_array();
     for (const RunHistory *run = runs->items; run < runs->items + runs->count; run++) {
         Json *entry = json_push(data, json_new_object());
-        json_set(entry, "train", figures_json(&run->train));
-        json_set(entry, "eval", figures_json(&run->eval));
+        json_set(entry, "train", metrics_json(&run->train));
+        json_set(entry, "eval", metrics_json(&run->eval));
         json_set(entry, "bases", bases_json(run));
         json_set(entry, "skipped", curve_json(&run->skipped));
         Json *restarts = json_set(entry, "restarts", json_new_array());

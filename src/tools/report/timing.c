@@ -1,4 +1,4 @@
-/* train/crew_trace.c writes one slice a line: each of a layer's passes, and after it the ops in it. */
+/* trace.json has one event a line: each of a layer's passes, and after it the ops in it. */
 #include <math.h>
 
 #include "base/files.h"
@@ -86,7 +86,7 @@ static void append_time(Buffer *page, const Timing *timing, double milliseconds,
 {
     double each = milliseconds / (double)timing->steps;
     buffer_printf(page, "<td class=\"number\"");
-    if (shaded && milliseconds > 0) /* the root lets small shares show */
+    if (shaded && milliseconds > 0) /* the square root makes small shares visible */
         buffer_printf(page, " style=\"--heat:%.2f\"", sqrt(milliseconds / timing->total));
     if (milliseconds > 0)
         buffer_printf(page, ">%.*f</td>", timing->total / (double)timing->steps < 100 ? 2 : 1, each);
