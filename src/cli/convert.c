@@ -2,9 +2,9 @@
  * a time. */
 #include "base/words.h"
 #include "cli/cli.h"
-#include "compat/mtj/split.h"
 #include "models/family.h"
 #include "store/model/adapter.h"
+#include "store/model/importer.h"
 
 /* Tensors that report how much of them has been read. */
 typedef struct {
@@ -24,21 +24,21 @@ static bool read_watched(TensorSet *self, int index, int64_t first, int64_t coun
     return watched->source->read(watched->source, index, first, count, out, err);
 }
 
-static bool write_files(Staging *staging, const StoredModel *stored, TensorSet *weights, DType type, int64_t shards,
+static bool write_files(Staging *staging, const Settings *settings, const StoredModel *stored, TensorSet *weights,
                         Error *err)
 {
     const Model *model = stored->model;
-    if (model->lora.rank > 0 && shards > 0)
-        return refuse(err, "mesh-transformer-jax has no adapters; add lora.merge=true");
+    DType type = settings->dtype == STORE_BF16 ? TYPE_BF16 : TYPE_F32;
+    const Importer *target = FIND_IMPORTER(is_export_target, settings);
+    if (target)
+        return target->export_model(staging, settings, model, weights, type, err) &&
+               (!stored->tokenizer || model_folder_write_tokenizer(staging, stored->tokenizer, err));
     if (model->lora.rank > 0)
         return adapter_write(staging, stored->adapter, model, stored->tokenizer, stored->weights, type, err);
-    if (shards == 0)
-        return model_folder_write(staging, model, stored->tokenizer, weights, type, err);
-    return mtj_write(staging, model->config, weights, shards, type, err) &&
-           (!stored->tokenizer || model_folder_write_tokenizer(staging, stored->tokenizer, err));
+    return model_folder_write(staging, model, stored->tokenizer, weights, type, err);
 }
 
-static bool write_folder(const StoredModel *stored, const char *destination, DType type, int64_t shards,
+static bool write_folder(const Settings *settings, const StoredModel *stored, const char *destination,
                          Reporter *reporter, Error *err)
 {
     Watched watched = {
@@ -48,8 +48,7 @@ static bool write_folder(const StoredModel *stored, const char *destination, DTy
         .progress = {.label = "converting", .total = params_elements(&stored->model->params)},
     };
     AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
-    return staging && write_files(staging, stored, &watched.tensors, type, shards, err) &&
-           staging_publish(staging, err);
+    return staging && write_files(staging, settings, stored, &watched.tensors, err) && staging_publish(staging, err);
 }
 
 static void explain_missing_tokenizer(const StoredModel *stored, const char *destination, Reporter *reporter)
@@ -96,10 +95,9 @@ static bool convert(const Invocation *call, Error *err)
     if (request.merged && !stored->adapter)
         return refuse(err, "lora.merge has no effect, since %s is not a folder of adapters", source);
     bool bf16 = settings->dtype == STORE_BF16;
-    if (!write_folder(stored, destination, bf16 ? TYPE_BF16 : TYPE_F32, settings->cores_per_replica, call->reporter,
-                      err))
+    if (!write_folder(settings, stored, destination, call->reporter, err))
         return false;
-    if (!stored->tokenizer && settings->cores_per_replica == 0)
+    if (!stored->tokenizer && !FIND_IMPORTER(is_export_target, settings))
         explain_missing_tokenizer(stored, destination, call->reporter);
     print_result(call, stored, destination, bf16 ? "bf16" : "fp32");
     return true;

@@ -7,12 +7,9 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "cli/inspect_data.h"
-#include "compat/mtj/merge.h"
-#include "compat/mtj/shards.h"
-#include "compat/mtj/steps.h"
 #include "eval/loss.h"
-#include "formats/tensors/tf_bundle.h"
 #include "store/model/adapter.h"
+#include "store/model/importer.h"
 #include "store/model/tensor_files.h"
 #include "store/run/finished_model.h"
 
@@ -275,54 +272,16 @@ static bool inspect_weights(Findings *findings, const char *path, Error *err)
     return tensors && inspect_tensors(findings, tensors, path, true, err);
 }
 
-/* It has no config of its own, so one is checked only if it is named. */
-static bool inspect_mtj(Findings *findings, const Settings *settings, const char *path, Reporter *reporter, Error *err)
+static bool inspect_foreign(Findings *findings, const Importer *importer, const Settings *settings, const char *path,
+                            Reporter *reporter, Error *err)
 {
-    buffer_printf(&findings->text, "written by mesh-transformer-jax");
-    AUTO_FREE char *folder = mtj_find_step(path, reporter, err);
-    AUTO(MtjShards) *shards = folder ? mtj_shards_open(folder, err) : NULL;
-    if (!shards)
-        return false;
-    json_set(findings->json, "folder", json_new_string(folder));
-    json_set(findings->json, "shards", json_new_integer(shards->shape.shards));
-    json_set(findings->json, "layers", json_new_integer(shards->shape.layers));
-    json_set(findings->json, "updates", shards->full ? json_new_integer(shards->updates) : NULL);
-    buffer_printf(&findings->text,
-                  "\n  %s has %" PRId64 " layers of width %" PRId64 " and %" PRId64 " tokens, in %" PRId64 " shards",
-                  folder, shards->shape.layers, shards->shape.width, shards->shape.vocabulary, shards->shape.shards);
-    if (shards->full) {
-        buffer_printf(&findings->text, "\n  Adam's state after %" PRId64 " updates, and the weights:", shards->updates);
-        AUTO(TensorSet) *moments = mtj_moments_open(folder, err);
-        if (!moments || !inspect_tensors(findings, moments, folder, false, err))
-            return false;
-    }
-    if (settings->model.config)
-        return inspect_model(findings, settings, folder, reporter, err);
-    AUTO(TensorSet) *weights = mtj_weights_open(folder, err);
-    return weights && inspect_tensors(findings, weights, folder, false, err);
-}
-
-static char *tensorflow_index(const char *path)
-{
-    return is_folder(path) ? tf_bundle_in_folder(path) : tf_bundle_named(path);
-}
-
-/* A release's folder is opened as a model too; a lone checkpoint has its variables listed. */
-static bool inspect_tensorflow(Findings *findings, const Settings *settings, const char *path, Reporter *reporter,
-                               Error *err)
-{
-    AUTO_FREE char *index = tensorflow_index(path);
-    buffer_printf(&findings->text, "a TensorFlow checkpoint");
-    json_set(findings->json, "index", json_new_string(index));
-    AUTO(TensorSet) *tensors = tf_bundle_open(index, err);
-    if (!tensors)
-        return false;
-    int64_t step = tf_bundle_step(tensors);
-    json_set(findings->json, "global_step", step < 0 ? NULL : json_new_integer(step));
-    if (step >= 0)
-        buffer_printf(&findings->text, " with global_step %" PRId64 "; a fine-tune starts at 0 all the same", step);
-    return inspect_tensors(findings, tensors, index, !is_folder(path), err) &&
-           (!is_folder(path) || inspect_model(findings, settings, path, reporter, err));
+    ForeignContents found = {0};
+    bool described = importer->describe(path, settings, findings->json, &findings->text, &found, reporter, err);
+    AUTO_FREE char *origin = found.path, *model = found.model;
+    AUTO(TensorSet) *optimizer = found.optimizer, *weights = found.weights;
+    return described && (!optimizer || inspect_tensors(findings, optimizer, origin, false, err)) &&
+           (!weights || inspect_tensors(findings, weights, origin, found.list_weights, err)) &&
+           (!model || inspect_model(findings, settings, model, reporter, err));
 }
 
 static bool is_weights_file(const char *path)
@@ -335,37 +294,21 @@ static bool is_weights_file(const char *path)
     return false;
 }
 
-static bool is_model_folder(const char *path)
-{
-    AUTO_STRINGS names = {0};
-    list_folder(path, &names, &(Error){0});
-    for (int64_t i = 0; i < names.count; i++)
-        if (equal(names.items[i], MANIFEST_NAME) || starts_with(names.items[i], "pytorch_model") ||
-            (starts_with(names.items[i], "model") && strstr(names.items[i], ".safetensors")))
-            return true;
-    AUTO_FREE char *config_path = path_join(path, "config.json");
-    AUTO(Json) *config = json_read_object(config_path, MIB, &(Error){0});
-    return json_has(config, "model_type") || is_adapter_folder(path);
-}
-
-typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_MTJ, KIND_TENSORFLOW, KIND_DATA } Kind;
+typedef enum { KIND_RUN, KIND_CHECKPOINT, KIND_MODEL, KIND_WEIGHTS, KIND_FOREIGN, KIND_DATA } Kind;
 
 static Kind kind_of(const char *path)
 {
     if (is_run_or_checkpoint(path))
         return is_run_folder(path) ? KIND_RUN : KIND_CHECKPOINT;
-    if (mtj_is_run_or_step(path))
-        return KIND_MTJ;
-    if (is_model_folder(path))
-        return KIND_MODEL;
-    AUTO_FREE char *index = tensorflow_index(path);
-    return index ? KIND_TENSORFLOW : is_weights_file(path) ? KIND_WEIGHTS : KIND_DATA;
+    const Importer *importer = FIND_IMPORTER(recognises, path);
+    if (importer && importer->describe)
+        return KIND_FOREIGN;
+    return is_model_folder(path) ? KIND_MODEL : is_weights_file(path) ? KIND_WEIGHTS : KIND_DATA;
 }
 
 static int run_inspect(const Invocation *call, Error *err)
 {
-    static const char *const kind_names[] = {"run",     "checkpoint",           "model",
-                                             "weights", "mesh-transformer-jax", "tensorflow"};
+    static const char *const kind_names[] = {"run", "checkpoint", "model", "weights"};
     Invocation quiet = *call; /* inspect_data() parses the words again, and says what there is to say of them */
     quiet.reporter = NULL;
     const char *path;
@@ -378,15 +321,15 @@ static int run_inspect(const Invocation *call, Error *err)
 
     AUTO(Json) *json = json_new_object();
     json_set(json, "path", json_new_string(path));
-    json_set(json, "kind", json_new_string(kind_names[kind]));
+    const Importer *importer = kind == KIND_FOREIGN ? FIND_IMPORTER(recognises, path) : NULL;
+    json_set(json, "kind", json_new_string(importer ? importer->name : kind_names[kind]));
     Findings findings = {.json = json};
     buffer_printf(&findings.text, "%s: ", path);
     bool inspected = kind == KIND_RUN          ? inspect_run(&findings, settings, path, call->reporter, err)
                      : kind == KIND_CHECKPOINT ? inspect_checkpoint(&findings, settings, path, call->reporter, err)
-                     : kind == KIND_MTJ        ? inspect_mtj(&findings, settings, path, call->reporter, err)
-                     : kind == KIND_TENSORFLOW ? inspect_tensorflow(&findings, settings, path, call->reporter, err)
-                     : kind == KIND_MODEL      ? inspect_model_folder(&findings, settings, path, call->reporter, err)
-                                               : inspect_weights(&findings, path, err);
+                     : importer           ? inspect_foreign(&findings, importer, settings, path, call->reporter, err)
+                     : kind == KIND_MODEL ? inspect_model_folder(&findings, settings, path, call->reporter, err)
+                                          : inspect_weights(&findings, path, err);
     if (!inspected)
         add_problem(&findings, err);
     *err = findings.problem;

@@ -2,7 +2,6 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "base/yaml.h"
-#include "compat/mtj/settings.h"
 #include "config/value.h"
 
 typedef struct {
@@ -73,27 +72,13 @@ static bool refuse_unknown(const char *key, Command command, Error *err)
     return refuse(err, "unknown key %s; the nearest is %s", key, nearest);
 }
 
-/* nanoT5's time budgets are step counts. What was given beside the task, or after it, stands. */
-static bool assign_budget(Parser *parser, const char *task, bool *is_budget, Error *err)
+/* A key that was given beside the task, or after it, keeps its value. */
+static bool assign_foreign_task(Parser *parser, const Json *implied, Error *err)
 {
-    static const char *const keys[] = {"optim.total_steps", "optim.warmup_steps", "optim.batch_size", "optim.grad_acc"};
-    static const struct {
-        const char *task;
-        int64_t values[COUNT_OF(keys)];
-    } budgets[] = {
-        {"pt_4h", {13333, 1666, 256, 2}},  {"pt_8h", {26666, 3332, 256, 2}},  {"pt_12h", {39999, 5000, 256, 2}},
-        {"pt_16h", {53332, 6666, 256, 2}}, {"pt_20h", {66665, 8332, 256, 2}}, {"pt_24h", {79998, 10000, 256, 2}},
-    };
-    size_t b = 0;
-    while (b < COUNT_OF(budgets) && !equal(budgets[b].task, task))
-        b++;
-    *is_budget = b < COUNT_OF(budgets);
-    for (size_t k = 0; *is_budget && k < COUNT_OF(keys); k++) {
-        AUTO(Json) *value = json_new_integer(budgets[b].values[k]);
-        if (settings_origin(parser->settings, keys[k]) < parser->origin &&
-            !setting_assign(parser->settings, setting_find(keys[k]), value, parser->origin, err))
+    for (JsonMember m = json_first(implied); m.key; m = json_next(m))
+        if ((equal(m.key, "task") || settings_origin(parser->settings, m.key) < parser->origin) &&
+            !setting_assign(parser->settings, setting_find(m.key), m.value, parser->origin, err))
             return false;
-    }
     return true;
 }
 
@@ -113,13 +98,11 @@ static bool assign(Parser *parser, const char *key, const Json *value, Error *er
         return true;
     }
 
+    AUTO(Json) *implied = equal(setting->key, "task") ? foreign_task_settings(json_as_string(value, "")) : NULL;
+    if (implied)
+        return assign_foreign_task(parser, implied, err);
     AUTO(Json) *replacement = NULL;
-    bool is_budget = false;
-    if (equal(setting->key, "task") && !assign_budget(parser, json_as_string(value, ""), &is_budget, err))
-        return false;
-    if (is_budget) {
-        value = replacement = json_new_string("pt");
-    } else if (setting->type == SETTING_MAP && !equal(key, setting->key)) {
+    if (setting->type == SETTING_MAP && !equal(key, setting->key)) {
         replacement = json_new_object();
         json_set(replacement, key + strlen(setting->key) + 1, json_clone(value));
         value = replacement;
@@ -139,13 +122,17 @@ static bool assign_members(Parser *parser, const char *prefix, const Json *objec
     return true;
 }
 
-static bool assign_mtj_config(Parser *parser, Json *config, const char *path, Error *err)
+static bool assign_contents(Parser *parser, Json *file, const char *path, Error *err)
 {
-    AUTO(Json) *settings = mtj_settings(config, path, err);
-    for (JsonMember unused = json_first(config); unused.key; unused = json_next(unused))
+    AUTO(Json) *settings = NULL;
+    if (!foreign_settings_file(file, path, &settings, err))
+        return false;
+    if (!settings)
+        return assign_members(parser, "", file, err);
+    for (JsonMember unused = json_first(file); unused.key; unused = json_next(unused))
         list_as_idle(parser, unused.key);
     /* Unless weights are named, the config is the model. That is no choice of the user's, but beats the default. */
-    return settings && assign_members(parser, "", settings, err) &&
+    return assign_members(parser, "", settings, err) &&
            setting_assign(parser->settings, setting_find("model.name"), json_get(settings, "model.config"),
                           ORIGIN_STORED, err);
 }
@@ -159,8 +146,7 @@ static bool assign_file(Parser *parser, const char *path, Error *err)
             err, "; a word without = names a settings file, while data goes after data.train= and a run after out=");
     if (!file)
         return false;
-    return (is_mtj_config(file) ? assign_mtj_config(parser, file, path, err) : assign_members(parser, "", file, err)) ||
-           error_in(err, "%s", path);
+    return assign_contents(parser, file, path, err) || error_in(err, "%s", path);
 }
 
 static bool assign_word(Parser *parser, const char *word, Error *err)

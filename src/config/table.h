@@ -48,3 +48,11 @@ static inline bool setting_applies(const Setting *setting, Command command)
     bool like_train = (command & (COMMAND_TRAIN | COMMAND_PLAN | COMMAND_PROFILE)) != 0;
     return (like_train && !setting->not_train) || (setting->commands & command) != 0;
 }
+
+/* These two are defined in compat/, and give settings as {"optim.name": ...}. */
+
+/* Translates `file` if it is another trainer's, leaving in it the keys that have no effect. If not, `*settings` is
+ * untouched. */
+bool foreign_settings_file(Json *file, const char *path, Json **settings, Error *err);
+/* What another trainer's task name stands for, with pawl's own task under "task"; or NULL. */
+Json *foreign_task_settings(const char *task);

@@ -37,16 +37,6 @@ Json *import_inferred_config(const Import *found, Error *err)
     return NULL;
 }
 
-bool import_translate_config(Json *config, const char *origin, Error *err)
-{
-    for (size_t i = 0; model_family(i) && !json_has(config, "model_type"); i++) {
-        const ImportRules *rules = model_family(i)->import;
-        if (rules->translate_config && !rules->translate_config(config, err))
-            return error_in(err, "%s", origin);
-    }
-    return true;
-}
-
 Json *import_config(const Import *found, Error *err)
 {
     AUTO(Json) *config = model_complete_config(found->config, found->origin, err);

@@ -22,8 +22,6 @@ typedef struct {
 typedef struct {
     const Alias *aliases;        /* up to one without a name */
     const char *optional_prefix; /* that files may leave off the parameters' names */
-    /* If `config`, which has no model_type, is one that the family's original code writes, makes it transformers'. */
-    bool (*translate_config)(Json *config, Error *err);
     bool (*recognises)(const TensorSet *tensors);
     /* Adds to `config`, a copy of what little `found` has, all that the tensors tell, and reports what it assumes. */
     bool (*infer_config)(const Import *found, Json *config, Error *err);
@@ -43,9 +41,6 @@ TensorSet *import_unwrapped(TensorSet *stored);
 
 /* A complete config for tensors that came without one. `found->config` holds any keys that are known all the same. */
 Json *import_inferred_config(const Import *found, Error *err);
-
-/* Leaves alone a config that is transformers' already, or that no family knows. */
-bool import_translate_config(Json *config, const char *origin, Error *err);
 
 /* The complete config of the checkpoint. */
 Json *import_config(const Import *found, Error *err);

@@ -1,7 +1,6 @@
 /* The input as each of mesh-transformer-jax's small files: a config, a meta.json and an index. */
 #include "base/files.h"
-#include "compat/mtj/config.h"
-#include "compat/mtj/steps.h"
+#include "compat/mtj/mtj.h"
 #include "config/settings.h"
 #include "data/sources/index_file.h"
 #include "support/test.h"

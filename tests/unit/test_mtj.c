@@ -1,9 +1,7 @@
 /* mesh-transformer-jax's containers. test_mesh_transformer_jax.py checks what they mean. */
 #include "base/files.h"
 #include "base/words.h"
-#include "compat/mtj/config.h"
-#include "compat/mtj/merge.h"
-#include "compat/mtj/split.h"
+#include "compat/mtj/mtj.h"
 #include "formats/records/records.h"
 #include "formats/tensors/npz.h"
 #include "formats/tfrecord.h"

@@ -1,11 +1,10 @@
-#include "compat/mtj/config.h"
-
-#include "base/words.h"
-#include "compat/mtj/shards.h"
 #include "models/config.h"
+#include "base/words.h"
+#include "compat/mtj/mtj.h"
+#include "compat/mtj/shards.h"
 #include "models/model.h"
 
-enum { GPT2_TOKENS = 50257, MOST_PADDING = 1024 };
+enum { GPT2_TOKENS = 50257, MAX_PADDING = 1024 };
 
 static const struct {
     const char *theirs, *ours;
@@ -24,10 +23,10 @@ static int64_t head_size(const Json *config)
     return size_of(config, "n_embd") / max64(size_of(config, "n_head"), 1);
 }
 
-bool mtj_uses_gpt2_tokenizer(const Json *config)
+const char *mtj_default_tokenizer(const Json *config)
 {
     int64_t padding = size_of(config, "vocab_size") - GPT2_TOKENS;
-    return padding >= 0 && padding <= MOST_PADDING;
+    return padding >= 0 && padding <= MAX_PADDING ? "openai-community/gpt2" : NULL;
 }
 
 Json *mtj_model_config(const Json *theirs, const char *path, Error *err)
@@ -42,24 +41,26 @@ Json *mtj_model_config(const Json *theirs, const char *path, Error *err)
     int head = (int)head_size(config);
     config_require(&reader, "n_heads", head * size_of(config, "n_head") == size_of(config, "n_embd"),
                    "a divisor of d_model");
-    int turned = json_has(theirs, "pe_rotary_dims") ? config_integer(&reader, "pe_rotary_dims", 2, head) : head;
-    config_require(&reader, "pe_rotary_dims", turned % 2 == 0, "even");
-    json_set(config, "rotary_dim", json_new_integer(turned));
+    int rotary_dim = json_has(theirs, "pe_rotary_dims") ? config_integer(&reader, "pe_rotary_dims", 2, head) : head;
+    config_require(&reader, "pe_rotary_dims", rotary_dim % 2 == 0, "even");
+    json_set(config, "rotary_dim", json_new_integer(rotary_dim));
     if (!reader.failed)
         return TAKE(config);
     error_prepend(err, "%s", path);
     return NULL;
 }
 
-Json *mtj_inferred_config(const TensorSet *weights, const char *path, Reporter *reporter, Error *err)
+Json *mtj_infer_config(const Import *found, Error *err)
 {
+    const TensorSet *weights = found->tensors;
+    const char *path = found->origin;
     AUTO(Json) *preset = model_preset("gptj-6b");
     AUTO(Json) *config = model_complete_config(preset, path, err);
     const int64_t *embedding = weights->infos[0].shape;
     int64_t layers = weights->count / MTJ_LAYER_LEAVES;
     if (layers == size_of(config, "n_layer") && embedding[0] == size_of(config, "vocab_size") &&
         embedding[1] == size_of(config, "n_embd")) {
-        report_note(reporter,
+        report_note(found->reporter,
                     "%s has the shapes of GPT-J-6B, and is taken for that; model.config= names another config", path);
         return TAKE(config);
     }
@@ -70,13 +71,13 @@ Json *mtj_inferred_config(const TensorSet *weights, const char *path, Reporter *
     return NULL;
 }
 
-bool mtj_check_heads(const Json *config, const char *origin, const char *folder, Error *err)
+bool mtj_check_heads(const Import *found, const char *config_path, Error *err)
 {
-    AUTO(MtjShards) *shards = mtj_shards_open(folder, err);
-    int64_t heads = size_of(config, "n_head");
+    AUTO(MtjShards) *shards = mtj_shards_open(found->origin, err);
+    int64_t heads = size_of(found->config, "n_head");
     return shards && (heads % shards->shape.shards == 0 ||
                       refuse(err, "%s gives %" PRId64 " heads, which the %" PRId64 " shards of %s cannot have shared",
-                             origin, heads, shards->shape.shards, folder));
+                             config_path, heads, shards->shape.shards, found->origin));
 }
 
 static bool check_model(const Json *config, int64_t shards, Error *err)

@@ -1,7 +1,6 @@
 /* Only the arrays that the current rows lie in are held, in their stored type: one shard's where shards hold rows, and
  * otherwise one of each shard. */
-#include "compat/mtj/merge.h"
-
+#include "compat/mtj/mtj.h"
 #include "compat/mtj/shards.h"
 #include "formats/tensors/floats.h"
 

@@ -1,7 +1,6 @@
-#include "compat/mtj/settings.h"
-
 #include "base/files.h"
 #include "base/words.h"
+#include "compat/mtj/mtj.h"
 
 /* What its trainers have in their code. */
 static const char FIXED[] = "{\"task\": \"lm\", \"optim.name\": \"adamw_torch\", \"optim.grad_clip\": 1, "

@@ -1,8 +1,6 @@
 /* One array is in memory at a time. The embedding's bias stays in its rows, so its own leaf is 0. */
-#include "compat/mtj/split.h"
-
 #include "base/words.h"
-#include "compat/mtj/config.h"
+#include "compat/mtj/mtj.h"
 #include "formats/tensors/floats.h"
 #include "formats/tensors/npz.h"
 #include "store/model/tensor_files.h"

@@ -1,7 +1,6 @@
-#include "compat/mtj/steps.h"
-
 #include "base/files.h"
 #include "base/words.h"
+#include "compat/mtj/mtj.h"
 #include "compat/mtj/shards.h"
 
 #define META "meta.json"

@@ -5,7 +5,6 @@
 #include "base/words.h"
 #include "formats/tensors/view.h"
 #include "models/config.h"
-#include "models/tapas/original.h"
 #include "models/tapas/tapas.h"
 
 #define SEGMENTS "tapas.embeddings.token_type_embeddings_0.weight"
@@ -170,14 +169,11 @@ static bool read_config(const Import *found, Json *config, Error *err)
 {
     if (equal(json_as_string(json_get(found->config, "model_type"), ""), "bert"))
         return read_bert_config(config, err) || error_in(err, "%s", found->origin);
-    if (tapas_is_encoder_config(found->config))
-        tapas_assume_release(found, config);
     return true;
 }
 
 const ImportRules tapas_import_rules = {
     .aliases = (const Alias[]){{0}},
-    .translate_config = tapas_translate_config,
     .read_config = read_config,
     .from_relative = as_parameters,
 };

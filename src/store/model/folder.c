@@ -1,15 +1,12 @@
 /* A model is put together from three parts, each of which a model.* key may take from elsewhere: weights, a config and
- * a tokenizer. Weights that come with no config are taken for one of nanoT5's checkpoints. */
+ * a tokenizer. Weights that come with no config have one inferred from their shapes. */
 #include "store/model/folder.h"
 
 #include "base/files.h"
 #include "base/words.h"
-#include "base/yaml.h"
-#include "compat/mtj/config.h"
-#include "compat/mtj/settings.h"
-#include "compat/mtj/shards.h"
 #include "formats/tensors/view.h"
 #include "models/family.h"
+#include "store/atomic/manifest.h"
 #include "store/model/adapter.h"
 #include "store/model/generation_config.h"
 #include "store/model/parts.h"
@@ -24,11 +21,11 @@ typedef struct {
     Error *err;
     Parts named, checkpoint, configured; /* by model.name, model.checkpoint_path and model.config */
     TensorSet *tensors;
-    Json *hydra;        /* the settings of the nanoT5 run that wrote them */
+    Json *saved;        /* the model.* settings of the foreign run that wrote them */
     const char *origin; /* of the config */
     bool inferred;
-    bool from_mtj;  /* the config or the weights are mesh-transformer-jax's */
-    bool lacks_ids; /* the config is, and so says nothing of special tokens */
+    bool lacks_token_ids;     /* the config says nothing of special tokens */
+    const Importer *importer; /* of the weights or else the config, if either is another trainer's */
 } Opening;
 
 static void opening_free(Opening *o)
@@ -36,7 +33,7 @@ static void opening_free(Opening *o)
     parts_free(&o->named);
     parts_free(&o->checkpoint);
     parts_free(&o->configured);
-    json_free(o->hydra);
+    json_free(o->saved);
     if (o->tensors)
         tensors_close(o->tensors);
 }
@@ -76,16 +73,13 @@ static bool find_all_parts(Opening *o)
     return true;
 }
 
-/* Hydra leaves a run's settings in the folder that holds its checkpoints. */
-static bool read_hydra(Opening *o, const char *folder)
+static bool read_saved_settings(Opening *o, const char *folder)
 {
-    AUTO_FREE char *path = path_join(folder, "../.hydra/config.yaml");
-    if (!path_exists(path))
-        return true;
-    o->hydra = yaml_read_mapping(path, o->err);
-    if (o->hydra)
-        report_note(o->reporter, "taking the model.overwrite keys of the nanoT5 run from %s", path);
-    return o->hydra != NULL;
+    for (const Importer *const *importer = importers; *importer && !o->saved; importer++)
+        if ((*importer)->saved_model_settings &&
+            !(*importer)->saved_model_settings(folder, &o->saved, o->reporter, o->err))
+            return false;
+    return true;
 }
 
 static void set_members(Json *config, const Json *members)
@@ -96,8 +90,11 @@ static void set_members(Json *config, const Json *members)
 
 static bool open_tensors(Opening *o)
 {
-    o->from_mtj |= mtj_is_step(weights_parts(o)->weights_path);
-    TensorSet *stored = tensor_file_open(weights_parts(o)->weights_path, o->err);
+    const Parts *parts = weights_parts(o);
+    if (parts->importer)
+        o->importer = parts->importer;
+    TensorSet *stored =
+        (parts->importer ? parts->importer->open_weights : tensor_file_open)(parts->weights_path, o->err);
     o->tensors = stored ? import_unwrapped(stored) : NULL;
     return stored != NULL;
 }
@@ -109,20 +106,13 @@ static Json *infer_config(Opening *o)
         refuse(o->err, "%s is not a model: it holds no " MODEL_CONFIG ", " USUAL_WEIGHTS, o->request->name);
         return NULL;
     }
-    if (parts->from_tensorflow) {
-        refuse(o->err, "%s has no bert_config.json or tapas_config.json beside it; name one with model.config=",
-               parts->weights_path);
-        return NULL;
-    }
     if (!open_tensors(o))
         return NULL;
     o->inferred = true;
     o->origin = parts->weights_path;
-    if (o->from_mtj)
-        return mtj_inferred_config(o->tensors, o->origin, o->reporter, o->err);
-    const Json *known = json_get(json_get(o->hydra, "model"), "overwrite");
+    const Json *known = json_get(o->saved, "overwrite");
     Import found = {json_kind(known) == JSON_OBJECT ? known : NULL, o->tensors, o->origin, o->reporter};
-    return import_inferred_config(&found, o->err);
+    return (parts->importer ? parts->importer->infer_config : import_inferred_config)(&found, o->err);
 }
 
 static Json *read_config(Opening *o, const Parts *parts)
@@ -130,20 +120,25 @@ static Json *read_config(Opening *o, const Parts *parts)
     o->origin = parts->config_path ? parts->config_path : o->request->config ? o->request->config : o->request->name;
     AUTO(Json) *config =
         parts->preset ? json_clone(parts->preset) : json_read_object(parts->config_path, MAX_CONFIG, o->err);
-    if (is_mtj_config(config)) {
+    if ((o->importer = FIND_IMPORTER(is_config, config))) {
         AUTO(Json) *theirs = config;
-        config = mtj_model_config(theirs, o->origin, o->err);
-        o->from_mtj = o->lacks_ids = true;
+        config = o->importer->translate_config(theirs, o->origin, o->err);
+        o->lacks_token_ids = o->importer->config_lacks_token_ids;
     }
-    if (!config || !import_translate_config(config, o->origin, o->err))
+    if (!config)
         return NULL;
     /* A model of another kind is refused for that, before its tensors can be for anything else. */
     AUTO(Json) *complete = model_complete_config(config, o->origin, o->err);
-    bool tensors_matter = !o->request->without_weights || weights_parts(o)->from_tensorflow; /* they tell its heads */
+    const Importer *of_weights = weights_parts(o)->importer;
+    bool tensors_matter = !o->request->without_weights || (of_weights && of_weights->config_needs_weights);
     if (!complete || (tensors_matter && weights_parts(o)->weights_path && !open_tensors(o)))
         return NULL;
-    set_members(config, json_get(json_get(o->hydra, "model"), "overwrite"));
-    Json *imported = import_config(&(Import){config, o->tensors, o->origin, o->reporter}, o->err);
+    set_members(config, json_get(o->saved, "overwrite"));
+    Import found = {config, o->tensors, o->origin, o->reporter};
+    Json *imported = import_config(&found, o->err);
+    for (const Importer *const *importer = importers; *importer && imported; importer++)
+        if ((*importer)->complete_config && (*importer)->complete_config(&found, imported))
+            model_family_of(imported, o->origin, o->err)->complete(imported);
     if (imported && parts->folder && !o->request->config)
         generation_config_take_ends(parts->folder, imported, o->reporter);
     return imported;
@@ -162,7 +157,7 @@ static Json *find_config(Opening *o)
     if (o->request->settled_config && !o->request->config)
         return take_settled_config(o);
     const Parts *own = has_config(&o->named) ? &o->named : &o->checkpoint;
-    if (!has_config(own) && weights_parts(o)->weights_path && !read_hydra(o, weights_parts(o)->folder))
+    if (!has_config(own) && weights_parts(o)->weights_path && !read_saved_settings(o, weights_parts(o)->folder))
         return NULL;
     if (o->request->config)
         return read_config(o, &o->configured);
@@ -219,9 +214,10 @@ static bool find_tokenizer(const Opening *o, const Json *config, StoredModel *st
     for (size_t i = 0; i < COUNT_OF(nearby) && !path; i++)
         if (nearby[i] && tokenizer_in_folder(nearby[i]))
             path = string_copy(nearby[i]);
-    const char *hint = json_as_string(json_get(json_get(o->hydra, "model"), "name"), NULL);
-    if (!path && o->from_mtj && mtj_uses_gpt2_tokenizer(config))
-        path = fetch_hinted_tokenizer(o, hint = MTJ_TOKENIZER);
+    const char *hint = json_as_string(json_get(o->saved, "name"), NULL);
+    const char *usual = o->importer && o->importer->default_tokenizer ? o->importer->default_tokenizer(config) : NULL;
+    if (!path && usual)
+        path = fetch_hinted_tokenizer(o, hint = usual);
     if (!path && hint)
         stored->tokenizer_hint = string_copy(hint);
     return !path || (stored->tokenizer = tokenizer_load(path, o->err));
@@ -291,12 +287,12 @@ static bool take_weights(Opening *o, StoredModel *stored)
         report_warning(o->reporter, "%s holds no weights that pawl reads (" USUAL_WEIGHTS ")", o->request->name);
         return true;
     }
-    Import found = {.tensors = o->tensors, .origin = weights_parts(o)->weights_path, .reporter = o->reporter};
+    const Importer *importer = weights_parts(o)->importer;
+    Import found = {stored->model->config, o->tensors, weights_parts(o)->weights_path, o->reporter};
     stored->weights = import_weights(stored->model, &found, o->err);
     if (stored->weights)
         tensor_view_own(stored->weights, TAKE(o->tensors));
-    return stored->weights &&
-           (!mtj_is_step(found.origin) || mtj_check_heads(stored->model->config, o->origin, found.origin, o->err));
+    return stored->weights && (!importer || importer->check_weights(&found, o->origin, o->err));
 }
 
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err)
@@ -320,7 +316,7 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
         return NULL;
     /* Stored weights were trained with their own config's special ids. */
     bool config_is_generic = o.inferred || (request->config ? o.configured.preset : o.named.preset);
-    if (stored->tokenizer && (config_is_generic || o.lacks_ids || (request->tokenizer && !o.tensors)))
+    if (stored->tokenizer && (config_is_generic || o.lacks_token_ids || (request->tokenizer && !o.tensors)))
         fit_special_ids(config, request, stored->tokenizer);
     if (stored->tokenizer && config_is_generic && !o.tensors)
         fit_embedding(config, request, stored->tokenizer);
@@ -357,6 +353,19 @@ bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokeni
     fit_special_ids(config, request, tokenizer);
     fit_embedding(config, request, tokenizer);
     return build_model(stored, config, request, request->name, err);
+}
+
+bool is_model_folder(const char *path)
+{
+    AUTO_STRINGS names = {0};
+    list_folder(path, &names, &(Error){0});
+    for (int64_t i = 0; i < names.count; i++)
+        if (equal(names.items[i], MANIFEST_NAME) || starts_with(names.items[i], "pytorch_model") ||
+            (starts_with(names.items[i], "model") && strstr(names.items[i], ".safetensors")))
+            return true;
+    AUTO_FREE char *config_path = path_join(path, MODEL_CONFIG);
+    AUTO(Json) *config = json_read_object(config_path, MIB, &(Error){0});
+    return json_has(config, "model_type") || is_adapter_folder(path);
 }
 
 /* nanoT5's files spell "none" as an empty string. */

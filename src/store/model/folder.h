@@ -39,6 +39,9 @@ typedef struct {
     AdapterNotes *adapter; /* if it was made from a base and adapters */
 } StoredModel;
 
+/* Whether `path` is a transformers or PEFT folder, whole or not. */
+bool is_model_folder(const char *path);
+
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err);
 void stored_model_close(StoredModel *stored);
 DEFINE_AUTO(StoredModel, stored_model_close)

@@ -2,8 +2,6 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "compat/mtj/steps.h"
-#include "formats/tensors/tf_bundle.h"
 #include "models/model.h"
 #include "store/model/name.h"
 
@@ -15,22 +13,33 @@ static const char *const weights_files[] = {
     "pytorch_model.bin.index.json",
 };
 
-static const char *const config_files[] = {MODEL_CONFIG, "tapas_config.json", "bert_config.json"};
-
 static char *path_if_present(const char *folder, const char *name)
 {
     return folder_has(folder, name) ? path_join(folder, name) : NULL;
 }
 
-/* A step that pawl wrote has a config and a tokenizer of its own. */
-static bool find_step(Parts *parts, Reporter *reporter, Error *err)
+static bool find_weights(Parts *parts, Reporter *reporter, Error *err)
 {
-    parts->weights_path = mtj_find_step(parts->folder, reporter, err);
+    for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
+        parts->weights_path = path_if_present(parts->folder, weights_files[i]);
+    for (const Importer *const *importer = importers; *importer && !parts->weights_path; importer++)
+        if ((*importer)->find_weights && !(*importer)->find_weights(parts->folder, &parts->weights_path, reporter, err))
+            return false;
+    /* Weights that are a folder may have their own config and tokenizer, if `pawl convert` wrote them. */
     if (parts->weights_path && folder_has(parts->weights_path, MODEL_CONFIG)) {
         free(parts->folder);
         parts->folder = string_copy(parts->weights_path);
     }
-    return parts->weights_path;
+    return true;
+}
+
+static char *find_config(const char *folder)
+{
+    char *path = path_if_present(folder, MODEL_CONFIG);
+    for (const Importer *const *importer = importers; *importer; importer++)
+        for (size_t i = 0; i < COUNT_OF((*importer)->config_files) && (*importer)->config_files[i] && !path; i++)
+            path = path_if_present(folder, (*importer)->config_files[i]);
+    return path;
 }
 
 bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporter, Error *err)
@@ -44,24 +53,17 @@ bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporte
         return false;
     if (is_folder(path)) {
         parts->folder = path;
-        for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
-            parts->weights_path = path_if_present(path, weights_files[i]);
-        if (!parts->weights_path)
-            parts->weights_path = tf_bundle_in_folder(path);
-        if (!parts->weights_path && wanted != WANT_CONFIG && mtj_is_run_or_step(path) &&
-            !find_step(parts, reporter, err))
+        if (wanted != WANT_CONFIG && !find_weights(parts, reporter, err))
             return false;
     } else {
         bool is_config = wanted == WANT_CONFIG || (ends_with(path, ".json") && !ends_with(path, ".index.json"));
         *(is_config ? &parts->config_path : &parts->weights_path) = path;
         parts->folder = path_parent(path);
     }
-    parts->from_tensorflow = parts->weights_path && ends_with(parts->weights_path, ".index");
-    for (size_t i = 0; i < COUNT_OF(config_files) && !parts->config_path; i++)
-        parts->config_path = path_if_present(parts->folder, config_files[i]);
-    if (parts->from_tensorflow && wanted == WANT_WEIGHTS)
-        report_note(reporter, "taking the weights of %s, without its step or its optimizer's state",
-                    parts->weights_path);
+    if (parts->weights_path)
+        parts->importer = FIND_IMPORTER(is_weights, parts->weights_path);
+    if (!parts->config_path)
+        parts->config_path = find_config(parts->folder);
     return true;
 }
 

@@ -1,8 +1,7 @@
 /* The files that a name leads to, before any is read. */
 #pragma once
 
-#include "base/json.h"
-#include "base/report.h"
+#include "store/model/importer.h"
 
 #define MODEL_CONFIG "config.json"
 #define USUAL_WEIGHTS "model.safetensors or pytorch_model.bin" /* for messages */
@@ -11,7 +10,7 @@
 typedef struct {
     char *folder, *config_path, *weights_path;
     Json *preset;
-    bool from_tensorflow;
+    const Importer *importer; /* of the weights, if they are another trainer's */
 } Parts;
 
 typedef enum {

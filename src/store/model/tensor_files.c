@@ -4,11 +4,8 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "compat/mtj/merge.h"
-#include "compat/mtj/shards.h"
 #include "formats/tensors/pytorch.h"
 #include "formats/tensors/safetensors.h"
-#include "formats/tensors/tf_bundle.h"
 #include "formats/tensors/view.h"
 
 static const int64_t SHARD_BYTES = 5000000000; /* transformers 4's "5GB" */
@@ -132,10 +129,6 @@ static bool add_shards(TensorSet *view, const char *index_path, Json *unseen, Er
 
 TensorSet *tensor_file_open(const char *path, Error *err)
 {
-    if (mtj_is_step(path))
-        return mtj_weights_open(path, err);
-    if (ends_with(path, ".index"))
-        return tf_bundle_open(path, err);
     if (!ends_with(path, ".index.json"))
         return open_container(path, err);
     AUTO(Json) *index = json_read_object(path, MAX_INDEX, err);

@@ -17,8 +17,7 @@ bool tensor_files_exist(const char *folder, const char *stem);
 /* The tensors come in the order in which they were written. */
 TensorSet *tensor_files_open(const char *folder, const char *stem, Error *err);
 
-/* One NAME.safetensors, one file of PyTorch's, the NAME.index.json that lists shards beside it, TensorFlow's
- * PREFIX.index, or a step_N folder of mesh-transformer-jax. */
+/* One NAME.safetensors, one file of PyTorch's, or the NAME.index.json that lists shards beside it. */
 TensorSet *tensor_file_open(const char *path, Error *err);
 
 /* Indented, as transformers writes an index or a config. */

@@ -1,8 +1,11 @@
-#include "models/tapas/original.h"
-
+/* The original TensorFlow releases of TAPAS and BERT. bert_config.json describes the encoder, and tapas_config.json the
+ * rest. models/tapas/import.c maps the tensors' names, together with those of the other kinds of BERT checkpoint. */
+#include "store/model/importer.h"
 #include "base/files.h"
 #include "base/words.h"
+#include "formats/tensors/tf_bundle.h"
 #include "models/tapas/tapas.h"
+#include "store/model/folder.h"
 
 static const char *const encoder_keys[] = {
     "vocab_size",
@@ -97,26 +100,29 @@ static void translate_heads(const Json *original, Json *config)
               json_new_string(classifies ? "TapasForSequenceClassification" : "TapasForQuestionAnswering"));
 }
 
-bool tapas_translate_config(Json *config, Error *err)
+static bool has_heads(const Json *file)
 {
-    bool has_heads = json_kind(json_get(config, "bert_config")) == JSON_OBJECT;
-    if (!has_heads && !(json_has(config, "type_vocab_size") && json_has(config, "num_hidden_layers")))
-        return true;
-    AUTO(Json) *original = json_clone(config);
-    const Json *encoder = has_heads ? json_get(original, "bert_config") : original;
-    if (!check_unused(original, err) || !check_unused(encoder, err))
-        return false;
-    for (JsonMember m = json_first(original); m.key; m = json_next(m))
-        json_remove(config, m.key);
-    translate_encoder(encoder, config);
-    if (has_heads)
-        translate_heads(original, config);
-    return true;
+    return json_kind(json_get(file, "bert_config")) == JSON_OBJECT;
 }
 
-bool tapas_is_encoder_config(const Json *config)
+static bool is_config(const Json *file)
 {
-    return json_has(config, "table_encoding") && !json_has(config, "architectures");
+    return !json_has(file, "model_type") &&
+           (has_heads(file) || (json_has(file, "type_vocab_size") && json_has(file, "num_hidden_layers")));
+}
+
+static Json *translate_config(const Json *file, const char *path, Error *err)
+{
+    const Json *encoder = has_heads(file) ? json_get(file, "bert_config") : file;
+    if (!check_unused(file, err) || !check_unused(encoder, err)) {
+        error_prepend(err, "%s", path);
+        return NULL;
+    }
+    Json *config = json_new_object();
+    translate_encoder(encoder, config);
+    if (has_heads(file))
+        translate_heads(file, config);
+    return config;
 }
 
 /* Weak and supervised training leave the same tensors, so there the release's name decides. */
@@ -145,8 +151,13 @@ static void take_head(const char *name, const TensorSet *tensors, Json *config)
         json_set(config, "num_labels", json_new_integer(tensors->infos[classes].shape[0]));
 }
 
-void tapas_assume_release(const Import *found, Json *config)
+/* A TAPAS's bert_config.json says nothing of heads or positions, so they follow from the tensors and the folder's name.
+ */
+static bool complete_config(const Import *found, Json *config)
 {
+    if (!equal(json_as_string(json_get(found->config, "model_type"), ""), "tapas") ||
+        !json_has(found->config, "table_encoding") || json_has(found->config, "architectures"))
+        return false;
     AUTO_FREE char *folder = path_parent(found->origin), *whole = realpath(folder, NULL);
     AUTO_FREE char *release = path_name(whole ? whole : folder);
     bool resets = strstr(release, "_reset") != NULL;
@@ -160,4 +171,77 @@ void tapas_assume_release(const Import *found, Json *config)
         take_head(head, found->tensors, config);
         report_note(found->reporter, "with no tapas_config.json, its heads are taken for those of model.head=%s", head);
     }
+    return true;
 }
+
+static bool find_weights(const char *folder, char **weights, Reporter *reporter, Error *err)
+{
+    (void)reporter, (void)err;
+    *weights = tf_bundle_in_folder(folder);
+    return true;
+}
+
+static bool is_weights(const char *path)
+{
+    return ends_with(path, ".index");
+}
+
+static Json *refuse_without_config(const Import *found, Error *err)
+{
+    refuse(err,
+           "%s has no bert_config.json or tapas_config.json beside it; name one with model.config=", found->origin);
+    return NULL;
+}
+
+static bool note_weights_only(const Import *found, const char *config_path, Error *err)
+{
+    (void)config_path, (void)err;
+    report_note(found->reporter, "taking the weights of %s, without its step or its optimizer's state", found->origin);
+    return true;
+}
+
+static char *find_index(const char *path)
+{
+    return is_folder(path) ? tf_bundle_in_folder(path) : tf_bundle_named(path);
+}
+
+static bool recognises(const char *path)
+{
+    AUTO_FREE char *index = find_index(path);
+    return index && !is_model_folder(path);
+}
+
+/* A release's folder is opened as a model too; a lone checkpoint has its variables listed. */
+static bool describe(const char *path, const Settings *settings, Json *json, Buffer *text, ForeignContents *contents,
+                     Reporter *reporter, Error *err)
+{
+    (void)settings, (void)reporter;
+    contents->path = find_index(path);
+    buffer_printf(text, "a TensorFlow checkpoint");
+    json_set(json, "index", json_new_string(contents->path));
+    if (!(contents->weights = tf_bundle_open(contents->path, err)))
+        return false;
+    int64_t step = tf_bundle_step(contents->weights);
+    json_set(json, "global_step", step < 0 ? NULL : json_new_integer(step));
+    if (step >= 0)
+        buffer_printf(text, " with global_step %" PRId64 "; a fine-tune starts at 0 all the same", step);
+    contents->list_weights = !is_folder(path);
+    contents->model = is_folder(path) ? string_copy(path) : NULL;
+    return true;
+}
+
+const Importer tapas_tf_importer = {
+    .name = "tensorflow",
+    .config_files = {"tapas_config.json", "bert_config.json"},
+    .is_config = is_config,
+    .translate_config = translate_config,
+    .complete_config = complete_config,
+    .find_weights = find_weights,
+    .is_weights = is_weights,
+    .open_weights = tf_bundle_open,
+    .config_needs_weights = true, /* they tell its heads */
+    .infer_config = refuse_without_config,
+    .check_weights = note_weights_only,
+    .recognises = recognises,
+    .describe = describe,
+};

@@ -1,17 +1,17 @@
-/* nanoT5's optimizer.bin is a PyTorch optimizer's state_dict():
+/* nanoT5. Its keys are pawl's own and its weights are transformers', so little needs importing but optimizer.bin,
+ * which is a PyTorch optimizer's state_dict():
  *
  *     {"state": {N: {"step": ..., "exp_avg": ...}...}, "param_groups": [{"params": [N...]}, {"params": [N...]}]}
  *
  * It holds no names. The first group lists the parameters that decay and the second the rest, each in the order of
  * named_parameters(), which nanoT5's own model class shares with transformers'. The step is taken from here, because
  * the last folder of a run is numbered one too high. */
-#include "compat/nanot5/run.h"
-
 #include "base/files.h"
 #include "base/words.h"
+#include "base/yaml.h"
+#include "compat/foreign_run.h"
 #include "formats/tensors/pytorch.h"
 #include "formats/tensors/view.h"
-#include "models/import.h"
 
 typedef struct {
     ForeignRun *run;
@@ -107,15 +107,15 @@ static bool read_state(Reader *r, const Model *model)
     return true;
 }
 
-bool nanot5_run_read(ForeignRun *run, const char *folder, const Model *model, Reporter *reporter, Error *err)
+static bool recognises(const char *folder)
 {
     AUTO_FREE char *path = path_join(folder, "optimizer.bin");
-    if (!is_file(path))
-        return refuse(
-            err,
-            "%s is neither a run of pawl's nor a nanoT5 checkpoint folder with an optimizer.bin, so it cannot be "
-            "continued; model.name= starts a new run from its weights",
-            folder);
+    return is_file(path);
+}
+
+static bool read_run(ForeignRun *run, const Settings *settings, const Model *model, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *path = path_join(settings->resume_from, "optimizer.bin");
     AUTO(Json) *numbers = json_new_object();
     TensorSet *stored = pytorch_open(path, numbers, err);
     if (!stored)
@@ -130,3 +130,49 @@ bool nanot5_run_read(ForeignRun *run, const char *folder, const Model *model, Re
                 path, run->step);
     return true;
 }
+
+/* Its time budgets are step counts. */
+static Json *task_settings(const char *task)
+{
+    static const struct {
+        const char *task;
+        int64_t total_steps, warmup_steps;
+    } budgets[] = {
+        {"pt_4h", 13333, 1666},  {"pt_8h", 26666, 3332},  {"pt_12h", 39999, 5000},
+        {"pt_16h", 53332, 6666}, {"pt_20h", 66665, 8332}, {"pt_24h", 79998, 10000},
+    };
+    for (size_t i = 0; i < COUNT_OF(budgets); i++) {
+        if (!equal(budgets[i].task, task))
+            continue;
+        Json *settings = json_new_object();
+        json_set(settings, "optim.total_steps", json_new_integer(budgets[i].total_steps));
+        json_set(settings, "optim.warmup_steps", json_new_integer(budgets[i].warmup_steps));
+        json_set(settings, "optim.batch_size", json_new_integer(256));
+        json_set(settings, "optim.grad_acc", json_new_integer(2));
+        json_set(settings, "task", json_new_string("pt"));
+        return settings;
+    }
+    return NULL;
+}
+
+/* Hydra leaves a run's settings in the folder that holds its checkpoints. */
+static bool saved_model_settings(const char *folder, Json **model, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *path = path_join(folder, "../.hydra/config.yaml");
+    if (!path_exists(path))
+        return true;
+    AUTO(Json) *hydra = yaml_read_mapping(path, err);
+    if (!hydra)
+        return false;
+    report_note(reporter, "taking the model.overwrite keys of the nanoT5 run from %s", path);
+    *model = json_clone(json_get(hydra, "model"));
+    return true;
+}
+
+const Importer nanot5_importer = {
+    .name = "nanoT5",
+    .task_settings = task_settings,
+    .saved_model_settings = saved_model_settings,
+    .recognises = recognises,
+    .read_run = read_run,
+};

@@ -1,12 +1,27 @@
-#include "compat/foreign_run.h"
-
+/* The table of importers, and the calls through which config/ and train/ reach it. */
 #include "base/bucket.h"
 #include "base/files.h"
 #include "base/words.h"
-#include "compat/mtj/run.h"
-#include "compat/mtj/shards.h"
-#include "compat/mtj/steps.h"
-#include "compat/nanot5/run.h"
+#include "compat/foreign_run.h"
+#include "config/table.h"
+
+extern const Importer mtj_importer, nanot5_importer, tapas_tf_importer;
+
+const Importer *const importers[] = {&mtj_importer, &nanot5_importer, &tapas_tf_importer, NULL};
+
+bool foreign_settings_file(Json *file, const char *path, Json **settings, Error *err)
+{
+    const Importer *importer = FIND_IMPORTER(is_config, file);
+    return !importer || !importer->settings || (*settings = importer->settings(file, path, err));
+}
+
+Json *foreign_task_settings(const char *task)
+{
+    Json *settings = NULL;
+    for (const Importer *const *importer = importers; *importer && !settings; importer++)
+        settings = (*importer)->task_settings ? (*importer)->task_settings(task) : NULL;
+    return settings;
+}
 
 bool foreign_run_check(const Settings *settings, Error *err)
 {
@@ -15,37 +30,29 @@ bool foreign_run_check(const Settings *settings, Error *err)
         return refuse_bucket_path(folder, ".", err);
     if (!is_folder(folder))
         return refuse(err, "there is no folder %s", folder);
-    if (!mtj_is_run_or_step(folder) || (settings->model.config && settings_given(settings, "optim.bias_copies")))
-        return true;
-    AUTO_FREE char *resume = string_format("resume_from=%s", folder);
-    refuse(err, "%s was written by mesh-transformer-jax, which keeps no settings there", folder);
-    error_hint(err,
-               ", so name the run's config first: ", HINT(HINT_SUBCOMMAND, "train", "CONFIG.json", resume, "out=NEW"));
-    return false;
+    const Importer *importer = FIND_IMPORTER(recognises, folder);
+    return !importer || !importer->check_resume || importer->check_resume(settings, err);
 }
 
 void foreign_run_offer(const Settings *settings, Reporter *reporter)
 {
-    const char *name = settings->model.name;
-    Error ignored;
-    AUTO_FREE char *folder = mtj_is_run_or_step(name) ? mtj_find_step(name, NULL, &ignored) : NULL;
-    AUTO(MtjShards) *shards = folder ? mtj_shards_open(folder, &ignored) : NULL;
-    Hint hint =
-        HINT(HINT_SUBCOMMAND, "train", settings->model.config ? settings->model.config : "CONFIG.json", "out=NEW");
-    hint_add(&hint, "resume_from=%s", name);
-    if (shards && shards->full)
-        report_hint(
-            reporter, REPORT_NOTE, hint,
-            "this fine-tunes, from step 0 with a fresh optimizer. To continue the run that wrote %s instead: ", folder);
+    const Importer *importer = FIND_IMPORTER(recognises, settings->model.name);
+    if (importer && importer->offer_resume)
+        importer->offer_resume(settings, reporter);
 }
 
 ForeignRun *foreign_run_open(const Settings *settings, const Model *model, Reporter *reporter, Error *err)
 {
+    const Importer *importer = FIND_IMPORTER(recognises, settings->resume_from);
+    if (!importer || !importer->read_run) {
+        refuse(err,
+               "%s is neither a run of pawl's nor a nanoT5 checkpoint folder with an optimizer.bin, so it cannot be "
+               "continued; model.name= starts a new run from its weights",
+               settings->resume_from);
+        return NULL;
+    }
     AUTO(ForeignRun) *run = NEW(ForeignRun);
-    bool read = mtj_is_run_or_step(settings->resume_from)
-                    ? mtj_run_read(run, settings, err)
-                    : nanot5_run_read(run, settings->resume_from, model, reporter, err);
-    return read ? TAKE(run) : NULL;
+    return importer->read_run(run, settings, model, reporter, err) ? TAKE(run) : NULL;
 }
 
 void foreign_run_close(ForeignRun *run)
