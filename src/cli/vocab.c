@@ -6,7 +6,7 @@
 #include "data/vocabulary.h"
 #include "models/family.h"
 #include "store/model/name.h"
-#include "tools/resize_vocabulary.h"
+#include "store/model/resize_vocabulary.h"
 
 typedef struct {
     const Invocation *call;

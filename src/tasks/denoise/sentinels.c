@@ -1,9 +1,9 @@
 #include "tasks/denoise/sentinels.h"
 
 #include "base/words.h"
+#include "store/model/resize_vocabulary.h"
 #include "tasks/denoise/objectives.h"
 #include "tokenizer/resize.h"
-#include "tools/resize_vocabulary.h"
 
 bool sentinels_count(const Settings *settings, int64_t least, int64_t *count, Error *err)
 {

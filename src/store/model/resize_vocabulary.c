@@ -1,5 +1,5 @@
 /* The new weights are a view of the old, made a row at a time as they are read. */
-#include "tools/resize_vocabulary.h"
+#include "store/model/resize_vocabulary.h"
 
 #include "base/words.h"
 #include "tokenizer/resize.h"
