@@ -3,10 +3,9 @@
 
 #include "base/words.h"
 #include "cli/cli.h"
-#include "data/vocabulary.h"
-#include "models/family.h"
 #include "store/model/name.h"
-#include "store/model/resize_vocabulary.h"
+#include "tokenizer/tokenizer.h"
+#include "tools/tools.h"
 
 typedef struct {
     const Invocation *call;
@@ -14,39 +13,27 @@ typedef struct {
     const char *const *operands;
 } Job;
 
-/* `before` is the size of the vocabulary that this one was made from, or 0. */
-static void print_vocabulary(const Invocation *call, const char *folder, const Tokenizer *tokenizer, int32_t before)
+static bool print_result(const Invocation *call, const char *folder, const VocabResult *result)
 {
-    const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
-    AUTO(Json) *result = json_new_object();
-    json_set(result, "folder", json_new_string(folder));
-    json_set(result, "tokens", json_new_integer(vocabulary->size));
-    json_set(result, "sentinels", json_new_integer(vocabulary->sentinel_count));
+    AUTO(Json) *json = json_new_object();
+    json_set(json, "folder", json_new_string(folder));
+    json_set(json, "tokens", json_new_integer(result->tokens));
+    json_set(json, "sentinels", json_new_integer(result->sentinels));
     AUTO_FREE Buffer text = {0};
-    buffer_printf(&text, "wrote %s: %d tokens, with %d sentinels", folder, vocabulary->size,
-                  vocabulary->sentinel_count);
-    if (before) {
-        json_set(result, "tokens_before", json_new_integer(before));
-        buffer_printf(&text, "; there were %d", before);
+    buffer_printf(&text, "wrote %s: %d tokens, with %d sentinels", folder, result->tokens, result->sentinels);
+    if (result->tokens_before) {
+        json_set(json, "tokens_before", json_new_integer(result->tokens_before));
+        buffer_printf(&text, "; there were %d", result->tokens_before);
     }
-    cli_result(call, result, text.items);
+    cli_result(call, json, text.items);
+    return true;
 }
 
 static bool train(const Job *job, Error *err)
 {
-    Settings *settings = job->settings;
-    if (settings->task != TASK_PT && settings->task != TASK_LM)
-        return refuse(err, "a vocabulary is trained for task=pt or task=lm, not for task=%s",
-                      settings_text(settings, "task"));
-    if (!settings_check_task(settings, err))
-        return false;
-    AUTO(Corpus) *corpus = corpus_open(settings, NULL, NULL, job->call->reporter, err);
-    AUTO(Staging) *staging = corpus ? staging_begin(disk_system(), job->operands[0], err) : NULL;
-    AUTO(Tokenizer) *tokenizer = staging ? vocabulary_train(corpus, settings, job->call->reporter, err) : NULL;
-    if (!tokenizer || !model_folder_write_tokenizer(staging, tokenizer, err) || !staging_publish(staging, err))
-        return false;
-    print_vocabulary(job->call, job->operands[0], tokenizer, 0);
-    return true;
+    VocabResult result;
+    return vocab_train(job->settings, job->operands[0], job->call->reporter, &result, err) &&
+           print_result(job->call, job->operands[0], &result);
 }
 
 static Json *ids_as_json(const Tokenizer *tokenizer, const Ids *ids)
@@ -98,72 +85,18 @@ static bool encode(const Job *job, Error *err)
     return tokenizer && cli_each_text(text, print_encoded, &(Encoder){job->call, tokenizer}, err);
 }
 
-typedef bool Change(const Job *job, StoredModel *stored, Error *err);
-
-/* Writes MODEL, once changed, to DST. */
-static bool rewrite(const Job *job, Change *change, Error *err)
-{
-    const char *source = job->operands[0], *destination = job->operands[1];
-    ModelRequest request = model_request(job->settings, source);
-    request.merged = true;
-    AUTO(StoredModel) *stored = stored_model_open(&request, job->call->reporter, err);
-    if (!stored)
-        return false;
-    if (!stored->weights)
-        return refuse(err, "%s has no weights", source);
-    if (!stored->tokenizer)
-        return refuse(err, "%s has no tokenizer; name one with model.tokenizer", source);
-    int32_t before = tokenizer_vocabulary(stored->tokenizer)->size;
-    DType type = job->settings->dtype == STORE_BF16 ? TYPE_BF16 : TYPE_F32;
-    AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
-    if (!staging || !change(job, stored, err) ||
-        !model_folder_write(staging, stored->model, stored->tokenizer, stored->weights, type, err) ||
-        !staging_publish(staging, err))
-        return false;
-    print_vocabulary(job->call, destination, stored->tokenizer, before);
-    return true;
-}
-
-static bool keep_used_pieces(const Job *job, StoredModel *stored, Error *err)
-{
-    if (!stored->model->family->has_encoder) /* its text is read with the line breaks, as in training */
-        settings_choose_task(job->settings, "lm");
-    Settings settings = *job->settings;
-    AUTO(Json) *none = json_new_string("none");
-    settings.data.valid = none; /* documents that a run would hold out need their pieces too */
-    AUTO(Corpus) *corpus = corpus_open(&settings, NULL, NULL, job->call->reporter, err);
-    return corpus && stored_model_trim(stored, corpus, settings.vocab.size, job->call->reporter, err);
-}
-
 static bool trim(const Job *job, Error *err)
 {
-    if (!job->settings->data.train)
-        return refuse(err, "name the text whose pieces are to stay, as in data.train=corpus.txt");
-    return rewrite(job, keep_used_pieces, err);
+    VocabResult result;
+    return vocab_trim(job->settings, job->operands[0], job->operands[1], job->call->reporter, &result, err) &&
+           print_result(job->call, job->operands[1], &result);
 }
 
-static bool append_tokens(const Job *job, StoredModel *stored, Error *err)
+static bool add(const Job *job, Error *err)
 {
-    const Json *given = job->settings->vocab.add;
-    bool is_list = json_kind(given) == JSON_ARRAY;
-    AUTO_STRINGS tokens = {0};
-    for (int64_t i = 0; i < (is_list ? json_length(given) : 1); i++) {
-        const char *text = json_as_string(is_list ? json_at(given, i) : given, "");
-        if (!*text)
-            return refuse(err, "vocab.add: item %" PRId64 " should be some text; put quotes around it", i + 1);
-        if (!is_list && strchr(text, ',') && text[1])
-            return refuse(
-                err, "vocab.add has a comma: put several tokens in brackets, [a,b], and one in quotes too, [\"a,b\"]");
-        ARRAY_PUSH(&tokens, string_copy(text));
-    }
-    return stored_model_grow(stored, &tokens, job->call->reporter, err);
-}
-
-static bool grow(const Job *job, Error *err)
-{
-    if (!json_length(job->settings->vocab.add))
-        return refuse(err, "name the tokens to add, as in 'vocab.add=[<user>,<reply>]'");
-    return rewrite(job, append_tokens, err);
+    VocabResult result;
+    return vocab_add(job->settings, job->operands[0], job->operands[1], job->call->reporter, &result, err) &&
+           print_result(job->call, job->operands[1], &result);
 }
 
 typedef struct {
@@ -182,7 +115,7 @@ static const Action actions[] = {
     {"train", TRAIN_USAGE, 1, 1, "task data.train data.valid vocab.size vocab.sentinels", train},
     {"encode", ENCODE_USAGE, 1, 2, "", encode},
     {"trim", TRIM_USAGE, 2, 2, "data.train vocab.size dtype model.tokenizer", trim},
-    {"add", ADD_USAGE, 2, 2, "vocab.add dtype model.tokenizer", grow},
+    {"add", ADD_USAGE, 2, 2, "vocab.add dtype model.tokenizer", add},
 };
 
 /* The actions share one set of keys, and a key that one of them would ignore is a mistake. */

@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "data/pipeline/stream.h"
+#include "data/sources/entries.h"
 #include "eval/scorer.h"
 #include "store/model/folder.h"
 
@@ -49,6 +50,9 @@ typedef struct {
     /* Refuses settings that the model cannot take, once those defaults are applied. */
     bool (*check_settings)(const Settings *settings, const Model *model, const char *name, Error *err);
     const TaskRecipe *recipe;
+    /* inspect_data(), for data that is neither text nor pairs. */
+    bool (*inspect)(const char *path, const Corpus *corpus, const InputSpec *input_spec, Reporter *reporter, Json *json,
+                    Buffer *text, Error *err);
 
     /* The default of vocab.sentinels, at least `least`. Without this hook the task uses no sentinels. */
     bool (*count_sentinels)(const Settings *settings, int64_t least, int64_t *count, Error *err);
@@ -72,6 +76,9 @@ const Task *task_of(const Settings *settings);
 
 /* The task for `model` when the user names none. */
 TaskId task_default_for(const Model *model);
+
+/* The name of the task that the data calls for, or NULL for plain text. */
+const char *task_detect(const Settings *settings, const DataEntries *entries, Reporter *reporter);
 
 bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err);
 

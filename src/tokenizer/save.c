@@ -4,9 +4,9 @@
  * So T5Tokenizer is named only where it would build the same. The vocabulary is written straight as text, since a tree
  * of 250,000 pieces would take over 100 MB. */
 #include <math.h>
+#include <nettle/base64.h>
 
 #include "base/words.h"
-#include "tokenizer/base64.h"
 #include "tokenizer/spec.h"
 #include "tokenizer/spiece.h"
 
@@ -112,9 +112,10 @@ static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
         [PREPEND_ALWAYS] = "always", [PREPEND_FIRST] = "first", [PREPEND_NEVER] = "never"};
     AUTO_FREE Buffer steps = {0};
     if (rules->character_map.count) {
-        buffer_printf(&steps, ", {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"");
-        base64_encode(view_of_buffer(&rules->character_map), &steps);
-        buffer_printf(&steps, "\"}");
+        const Buffer *map = &rules->character_map;
+        AUTO_FREE char *encoded = NEW_ARRAY(char, BASE64_ENCODE_RAW_LENGTH(map->count) + 1);
+        base64_encode_raw(encoded, map->count, (const uint8_t *)map->items);
+        buffer_printf(&steps, ", {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"%s\"}", encoded);
     }
     if (rules->strip_end)
         buffer_printf(&steps, ", {\"type\": \"Strip\", \"strip_left\": false, \"strip_right\": true}");

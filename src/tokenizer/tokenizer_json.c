@@ -5,9 +5,9 @@
 
 #include <float.h>
 #include <math.h>
+#include <nettle/base64.h>
 
 #include "base/words.h"
-#include "tokenizer/base64.h"
 
 static const char *string_at(const Json *object, const char *key)
 {
@@ -62,11 +62,23 @@ static bool nothing_left(const Stage *stage, Error *err)
     return stage->taken == stage->steps.count || unimplemented(stage, stage->steps.items[stage->taken], err);
 }
 
+static bool decode_base64(const char *text, Buffer *bytes)
+{
+    struct base64_decode_ctx decoder;
+    base64_decode_init(&decoder);
+    size_t length = strlen(text), size = BASE64_DECODE_LENGTH(length);
+    AUTO_FREE uint8_t *decoded = NEW_ARRAY(uint8_t, size + 1);
+    if (!base64_decode_update(&decoder, &size, decoded, length, text))
+        return false;
+    buffer_append(bytes, decoded, (int64_t)size);
+    return true;
+}
+
 static bool read_unigram_normalizer(const Json *pipeline, UnigramRules *rules, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "normalizer", "normalizers");
     const Json *step = take(&stage, "Precompiled");
-    if (step && !base64_decode(string_at(step, "precompiled_charsmap"), &rules->character_map))
+    if (step && !decode_base64(string_at(step, "precompiled_charsmap"), &rules->character_map))
         return refuse(err, "its character map is damaged");
     step = take(&stage, "Strip");
     if (step && flag_at(step, "strip_left", true))

@@ -246,7 +246,7 @@ static bool has_cells(const Indexer *indexer, const FileReader *reader)
     return slices_vary(indexer->options.source) && file_reader_gives_fragments(reader);
 }
 
-static int64_t slice_start(const Indexer *indexer, const FileReader *reader, Slice slice, int64_t part)
+static int64_t slice_start(const Indexer *indexer, const FileReader *reader, FileSlice slice, int64_t part)
 {
     if (part >= slice.parts)
         return INT64_MAX;
@@ -271,7 +271,7 @@ static RecordStatus add_record(Build *build, FileReader *reader, int64_t file, i
     return status == RECORD_END && cell_end < end ? RECORD_OK : status;
 }
 
-static void show_progress(Build *build, const FileReader *reader, Slice slice)
+static void show_progress(Build *build, const FileReader *reader, FileSlice slice)
 {
     const IndexerOptions *options = &build->indexer->options;
     double size = (double)options->source->files.items[slice.file].size;
@@ -287,7 +287,7 @@ static bool is_full(const Build *build)
     return most > 0 && index_totals(build->index).documents >= most;
 }
 
-static bool add_slice(Build *build, FileReader *reader, Slice slice, Error *err)
+static bool add_slice(Build *build, FileReader *reader, FileSlice slice, Error *err)
 {
     int64_t end = slice_start(build->indexer, reader, slice, slice.part + 1), next_report = 0;
     RecordStatus status = RECORD_OK;
@@ -314,7 +314,7 @@ static bool add_slice(Build *build, FileReader *reader, Slice slice, Error *err)
     return cutter_flush(&build->cutter, end == INT64_MAX, slice.file, build->index, err);
 }
 
-static FileReader *take_open_file(Indexer *indexer, Slice slice)
+static FileReader *take_open_file(Indexer *indexer, FileSlice slice)
 {
     for (int64_t i = 0; i < indexer->open.count; i++) {
         OpenFile open = indexer->open.items[i];
@@ -329,7 +329,7 @@ static FileReader *take_open_file(Indexer *indexer, Slice slice)
 }
 
 /* `slices` are all of one file. */
-static bool add_file(Build *build, const Slice *slices, int64_t count, Error *err)
+static bool add_file(Build *build, const FileSlice *slices, int64_t count, Error *err)
 {
     Indexer *indexer = build->indexer;
     const IndexerOptions *options = &indexer->options;
@@ -435,7 +435,7 @@ static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
     } else {
         key = random_fold(fold_text(key, settings->data.text_column), slices_vary(options->source));
     }
-    for (const Slice *slice = slices->items; slice < slices->items + slices->count; slice++) {
+    for (const FileSlice *slice = slices->items; slice < slices->items + slices->count; slice++) {
         const DataFile *file = &options->source->files.items[slice->file];
         AUTO_FREE char *name = path_name(file->path);
         int64_t numbers[] = {slice->file, slice->part,         slice->parts,

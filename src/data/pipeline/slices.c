@@ -22,7 +22,7 @@ Slices slices_of_everything(const Source *source)
 {
     Slices slices = {0};
     for (int64_t file = 0; file < source->files.count; file++)
-        ARRAY_PUSH(&slices, (Slice){file, 0, 1});
+        ARRAY_PUSH(&slices, (FileSlice){file, 0, 1});
     return slices;
 }
 
@@ -72,7 +72,7 @@ static Group next_group(const Source *source, const int64_t *order, int64_t firs
 
 static int by_place(const void *first, const void *second)
 {
-    const Slice *a = first, *b = second;
+    const FileSlice *a = first, *b = second;
     return a->file != b->file ? (a->file > b->file) - (a->file < b->file) : (a->part > b->part) - (a->part < b->part);
 }
 
@@ -86,12 +86,12 @@ static Slices slices_of_group(const Source *source, const int64_t *order, Group 
         int64_t places = group.at_many_places ? max64(llround(share * PLACES), 1) : 1;
         bool is_small = share * (double)group.rounds * PLACES < 1; /* not worth opening for every round */
         if (group.rounds == 1 || (is_small && file % group.rounds == round))
-            ARRAY_PUSH(&slices, (Slice){file, 0, 1});
+            ARRAY_PUSH(&slices, (FileSlice){file, 0, 1});
         for (int64_t place = 0; place < places && group.rounds > 1 && !is_small; place++)
-            ARRAY_PUSH(&slices, (Slice){file, place * group.rounds + round, places * group.rounds});
+            ARRAY_PUSH(&slices, (FileSlice){file, place * group.rounds + round, places * group.rounds});
     }
     if (slices.count > 0)
-        qsort(slices.items, slices.count, sizeof(Slice), by_place);
+        qsort(slices.items, slices.count, sizeof(FileSlice), by_place);
     return slices;
 }
 
@@ -128,7 +128,7 @@ Slices slices_of_sample(const Source *source)
     Random random = {.key = random_fold_name(0, "sample")};
     Slices slices = {0};
     for (int64_t i = 0; i < sampled; i++)
-        ARRAY_PUSH(&slices, (Slice){i * count / sampled,
-                                    streaming->can_jump ? (int64_t)random_below(&random, parts) : 0, parts});
+        ARRAY_PUSH(&slices, (FileSlice){i * count / sampled,
+                                        streaming->can_jump ? (int64_t)random_below(&random, parts) : 0, parts});
     return slices;
 }

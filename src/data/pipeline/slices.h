@@ -10,8 +10,8 @@
 /* Number `part` of `parts` equal ranges of a file. It holds the records that start within it. */
 typedef struct {
     int64_t file, part, parts;
-} Slice;
-typedef ARRAY(Slice) Slices; /* sorted by file and part */
+} FileSlice;
+typedef ARRAY(FileSlice) Slices; /* sorted by file and part */
 
 Slices slices_of_everything(const Source *source);
 

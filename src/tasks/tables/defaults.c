@@ -211,6 +211,7 @@ const Task tables_task = {
     .choose_heads = tables_choose_head,
     .check_model = check_model,
     .recipe = &recipe,
+    .inspect = tables_inspect,
     .limits = limits,
     .add_synthetic = add_synthetic,
     .choose_scorer = tables_choose_scorer,

@@ -15,3 +15,7 @@ bool tables_choose_recipe(Settings *settings, const Model *model, Stream *exampl
 
 /* And its rate and warm-up, once the length is known in steps. */
 void tables_choose_rate(Settings *settings, const Model *model);
+
+/* Task.inspect. */
+bool tables_inspect(const char *path, const Corpus *corpus, const InputSpec *input_spec, Reporter *reporter, Json *json,
+                    Buffer *text, Error *err);

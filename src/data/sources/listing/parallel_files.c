@@ -214,9 +214,12 @@ static bool check_unpaired(Pairing *pairing, FoundFile *found, Error *err)
     if (!is_half)
         return pair_languages(pairing, found, err);
     found->left_out = "without a partner";
-    return found->role == ROLE_TESTING || found->role == ROLE_EVALUATION ||
-           refuse(err, "%s is one of two parallel files, and the other is missing%s", path,
-                  stated.source ? "" : "; name both, source first, as in 'train.{src,tgt}'");
+    if (found->role == ROLE_TESTING || found->role == ROLE_EVALUATION)
+        return true;
+    refuse(err, "%s is one of two parallel files, and the other is missing", path);
+    if (!stated.source)
+        error_hint(err, "; name both, source first, as in ", hint_word("train.{src,tgt}"));
+    return false;
 }
 
 bool pair_parallel_files(FoundFiles *sorted, const PairSearch *search, Error *err)

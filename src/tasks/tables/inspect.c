@@ -1,8 +1,8 @@
-#include "cli/inspect_questions.h"
-
+/* What `pawl inspect` shows of questions about tables. */
 #include <math.h>
 
 #include "tasks/tables/dataset.h"
+#include "tasks/tables/defaults.h"
 
 enum { EXAMPLES = 3 };
 
@@ -56,10 +56,8 @@ static bool is_sound(const QuestionTally *tally)
     return tally->bad == 0 && tally->questions > 0;
 }
 
-static Json *as_json(const char *path, const QuestionTally *tally, bool tokenised, Json *examples)
+static void add_members(const QuestionTally *tally, bool tokenised, Json *examples, Json *json)
 {
-    Json *json = json_new_object();
-    json_set(json, "path", json_new_string(path));
     json_set(json, "kind", json_new_string("data"));
     json_set(json, "task", json_new_string("tables"));
     json_set(json, "questions", json_new_integer(tally->questions));
@@ -73,29 +71,26 @@ static Json *as_json(const char *path, const QuestionTally *tally, bool tokenise
     for (int64_t i = 0; i < tally->left_out.count; i++)
         json_push(problems, json_new_string(tally->left_out.items[i]));
     json_set(json, "sound", json_new_bool(is_sound(tally)));
-    return json;
 }
 
-static char *as_text(const char *path, const QuestionTally *tally, const TableOptions *options, bool tokenised,
-                     const Json *examples)
+static void describe(const char *path, const QuestionTally *tally, const TableOptions *options, bool tokenised,
+                     const Json *examples, Buffer *text)
 {
-    Buffer text = {0};
-    buffer_printf(&text, "%s: questions about tables\n  questions  %" PRId64 "\n  tables     %" PRId64 "\n", path,
+    buffer_printf(text, "%s: questions about tables\n  questions  %" PRId64 "\n  tables     %" PRId64 "\n", path,
                   tally->questions, tally->tables);
-    buffer_printf(&text, "  usable     %" PRId64 ", to learn %s\n", tally->usable, GOALS[options->goal]);
+    buffer_printf(text, "  usable     %" PRId64 ", to learn %s\n", tally->usable, GOALS[options->goal]);
     if (tokenised)
-        buffer_printf(&text, "  cut        %" PRId64 " by rows and %" PRId64 " by words, to %" PRId64 " tokens\n",
+        buffer_printf(text, "  cut        %" PRId64 " by rows and %" PRId64 " by words, to %" PRId64 " tokens\n",
                       tally->rows_cut, tally->cells_cut, options->rules.max_length);
     else
-        buffer_printf(&text, "  cut        add model.tokenizer= or model.name= to see what fits\n");
+        buffer_printf(text, "  cut        add model.tokenizer= or model.name= to see what fits\n");
     for (int64_t i = 0; i < json_length(examples); i++) {
         AUTO_FREE char *quoted = json_line(json_at(examples, i));
-        buffer_printf(&text, "  example    %s\n", quoted);
+        buffer_printf(text, "  example    %s\n", quoted);
     }
     for (int64_t i = 0; i < tally->left_out.count; i++)
-        buffer_printf(&text, "  not used   %s\n", tally->left_out.items[i]);
-    buffer_printf(&text, "  %s", is_sound(tally) ? "sound" : "not sound");
-    return text.items;
+        buffer_printf(text, "  not used   %s\n", tally->left_out.items[i]);
+    buffer_printf(text, "  %s", is_sound(tally) ? "sound" : "not sound");
 }
 
 static void tally_release(QuestionTally *tally)
@@ -103,8 +98,8 @@ static void tally_release(QuestionTally *tally)
     strings_free(&tally->left_out);
 }
 
-bool inspect_questions(const Invocation *call, const char *path, const Corpus *corpus, const InputSpec *input_spec,
-                       Error *err)
+bool tables_inspect(const char *path, const Corpus *corpus, const InputSpec *input_spec, Reporter *reporter, Json *json,
+                    Buffer *text, Error *err)
 {
     const Settings *settings = corpus_settings(corpus);
     AUTO_FREE Sources all = {0}; /* borrowed, and with nothing held out */
@@ -124,13 +119,12 @@ bool inspect_questions(const Invocation *call, const char *path, const Corpus *c
             return false;
         const QuestionTally *own = table_examples_tally(examples);
         for (int64_t i = 0; i < own->doubts.count; i++)
-            report_warning(call->reporter, "%s", own->doubts.items[i]);
+            report_warning(reporter, "%s", own->doubts.items[i]);
         add_tally(&tally, own);
         add_examples(source_questions(&sources->items[s]), shown);
     }
-    AUTO_FREE char *text = as_text(path, &tally, &options, input_spec->tokenizer, shown);
-    AUTO(Json) *json = as_json(path, &tally, input_spec->tokenizer, TAKE(shown));
-    cli_result(call, json, text);
+    describe(path, &tally, &options, input_spec->tokenizer, shown, text);
+    add_members(&tally, input_spec->tokenizer, TAKE(shown), json);
     if (tally.bad > 0)
         return refuse(err, "%" PRId64 " bad record%s: %s", tally.bad, tally.bad == 1 ? "" : "s, the first being",
                       tally.first_bad.message);

@@ -1,25 +1,19 @@
-/* Reads all of the data the way training would, counts it, and shows its first examples as the model would see them.
- * A tokenizer's files would pass for data, so they are told apart here. */
-#include "cli/inspect_data.h"
-
+/* Reads all the data as training would, counts it, and shows its first examples as the model would see them. */
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
-#include "cli/inspect_questions.h"
 #include "config/value.h"
-#include "data/pairs/pair_sources.h"
-#include "data/pairs/task_lists.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/pieces.h"
 #include "data/pipeline/prefetch.h"
 #include "data/pipeline/stats.h"
 #include "data/sources/entries.h"
-#include "data/sources/file_reader.h"
 #include "data/sources/summary.h"
 #include "models/family.h"
 #include "store/model/folder.h"
 #include "store/model/name.h"
-#include "tasks/tables/question_file.h"
+#include "tasks/task.h"
+#include "tools/tools.h"
 #include "train/task.h"
 
 enum { EXAMPLES = 3, SHOWN_BYTES = 240, SHOWN_IDS = 48, SHOWN_OF_PAIR = 8192 };
@@ -41,7 +35,6 @@ static void inspection_free(Inspection *inspection)
     free(inspection->sources.items);
     RELEASE(corpus_close, inspection->corpus);
     RELEASE(tokenizer_free, inspection->tokenizer);
-    RELEASE(settings_free, inspection->settings);
     free(inspection);
 }
 DEFINE_AUTO(Inspection, inspection_free)
@@ -86,34 +79,6 @@ static ReadOptions reading_of(const Inspection *inspection, const Source *source
                          .reporter = inspection->reporter};
 }
 
-static bool has_pairs(const Inspection *inspection)
-{
-    return inspection->settings->task == TASK_FT;
-}
-
-/* The task that the first file calls for, or NULL for plain text. What is wrong with it is reported later. */
-static const char *task_of_files(const Settings *settings, const DataEntry *entry, Reporter *reporter)
-{
-    AUTO_HUB_SETS context = listing_context(settings, NULL);
-    AUTO_LISTING listing = {0};
-    context.pairs = true;
-    Error ignored;
-    if (!listing_find(entry->path, &context, &listing, &ignored))
-        return NULL;
-    Source source = {0};
-    for (NameKind kind = NAMED_PLAINLY; kind < NAME_KINDS && source.files.count == 0; kind++)
-        source.files = listing.files[kind];
-    source.files.count = min64(source.files.count, 1);
-    if (source.files.count == 0)
-        return NULL;
-    if (records_are_ids(data_file_local(source.files.items)))
-        return "lm";
-    AUTO(Json) *row = NULL;
-    if (!source_first_row(&source, settings, reporter, &row, &ignored))
-        return NULL;
-    return names_question_columns(row) ? "tables" : source_holds_pairs(&source, settings, reporter) ? "ft" : NULL;
-}
-
 static bool name_data(Inspection *inspection, const char *path, Error *err)
 {
     Settings *settings = inspection->settings;
@@ -125,10 +90,7 @@ static bool name_data(Inspection *inspection, const char *path, Error *err)
     settings_choose(settings, "data.train", json_clone(named));
     if (settings_given(settings, "task") || settings_given(settings, "data.text_column"))
         return true;
-    bool pairs = words_pairs(settings);
-    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++)
-        pairs |= entry_words_source(entry->own) || entry_words_target(entry->own) || has_task_lists(entry->path);
-    const char *task = pairs ? "ft" : task_of_files(settings, entries.items, inspection->reporter);
+    const char *task = task_detect(settings, &entries, inspection->reporter);
     if (task)
         settings_choose_task(settings, task);
     return true;
@@ -249,7 +211,7 @@ static Json *amount_as_json(Amount amount, bool pairs)
 static void add_split(const Inspection *inspection, Json *json)
 {
     DataCounts counts;
-    bool known = corpus_count(inspection->corpus, &counts), pairs = has_pairs(inspection);
+    bool known = corpus_count(inspection->corpus, &counts), pairs = reads_pairs(inspection->settings);
     json_set(json, "streamed", json_new_bool(known && counts.estimated));
     json_set(json, "training", known ? amount_as_json(counts.training, pairs) : NULL);
     json_set(json, "held_out", known ? amount_as_json(counts.held_out, pairs) : NULL);
@@ -266,13 +228,11 @@ static void add_columns(const Inspection *inspection, Json *json)
         json_push(unused, json_new_string(column.key));
 }
 
-static Json *as_json(const Inspection *inspection, const char *path)
+static void add_members(const Inspection *inspection, Json *json)
 {
     const SourceStats *tally = &inspection->tally;
-    bool pairs = has_pairs(inspection), ids = is_pre_tokenised_data(inspection),
+    bool pairs = reads_pairs(inspection->settings), ids = is_pre_tokenised_data(inspection),
          tokenised = inspection->tokenizer && !ids;
-    Json *json = json_new_object();
-    json_set(json, "path", json_new_string(path));
     json_set(json, "kind", json_new_string("data"));
     json_set(json, "task", json_new_string(settings_text(inspection->settings, "task")));
     FileCounts found = corpus_files(inspection->corpus);
@@ -298,7 +258,6 @@ static Json *as_json(const Inspection *inspection, const char *path)
     for (int64_t i = 0; i < tally->problems.count; i++)
         json_push(problems, json_new_string(tally->problems.items[i]));
     json_set(json, "sound", json_new_bool(tally->bad == 0 && tally->documents > 0));
-    return json;
 }
 
 static void describe_cuts(const Inspection *inspection, Buffer *text)
@@ -315,10 +274,11 @@ static void describe_cuts(const Inspection *inspection, Buffer *text)
 static void describe_tally(const Inspection *inspection, Buffer *text)
 {
     const SourceStats *tally = &inspection->tally;
-    buffer_printf(text, "  %-10s %" PRId64 "\n", has_pairs(inspection) ? "pairs" : "documents", tally->documents);
+    buffer_printf(text, "  %-10s %" PRId64 "\n", reads_pairs(inspection->settings) ? "pairs" : "documents",
+                  tally->documents);
     if (is_pre_tokenised_data(inspection)) {
         buffer_printf(text, "  tokens     %" PRId64 "\n", tally->tokens);
-        if (has_pairs(inspection))
+        if (reads_pairs(inspection->settings))
             describe_cuts(inspection, text);
         return;
     }
@@ -331,38 +291,37 @@ static void describe_tally(const Inspection *inspection, Buffer *text)
                   (double)tally->bytes / max64(tally->tokens, 1));
     buffer_printf(text, "  unknown    %.2f%%%s\n", 100 * unknown_share(tally),
                   unknown_share(tally) > HIGH_UNKNOWN_SHARE ? ", which is high: this vocabulary loses text" : "");
-    if (has_pairs(inspection))
+    if (reads_pairs(inspection->settings))
         describe_cuts(inspection, text);
 }
 
-static char *as_text(const Inspection *inspection, const char *path, const Json *json)
+static void describe(const Inspection *inspection, const char *path, const Json *json, Buffer *text)
 {
-    Buffer text = {0};
     FileCounts found = corpus_files(inspection->corpus);
-    buffer_printf(&text, "%s: %s%s in %" PRId64 " file%s, %s", path,
-                  is_pre_tokenised_data(inspection) ? "pre-tokenised " : "", has_pairs(inspection) ? "pairs" : "text",
-                  found.files, found.files == 1 ? "" : "s", human_bytes(found.stored_bytes).text);
+    buffer_printf(text, "%s: %s%s in %" PRId64 " file%s, %s", path,
+                  is_pre_tokenised_data(inspection) ? "pre-tokenised " : "",
+                  reads_pairs(inspection->settings) ? "pairs" : "text", found.files, found.files == 1 ? "" : "s",
+                  human_bytes(found.stored_bytes).text);
     if (found.held_out_files > 0)
-        buffer_printf(&text, "; %" PRId64 " named validation or test", found.held_out_files);
+        buffer_printf(text, "; %" PRId64 " named validation or test", found.held_out_files);
     if (files_read(inspection) < found.files)
-        buffer_printf(&text, "; the figures are of %" PRId64, files_read(inspection));
-    buffer_printf(&text, "\n");
-    describe_tally(inspection, &text);
+        buffer_printf(text, "; the figures are of %" PRId64, files_read(inspection));
+    buffer_printf(text, "\n");
+    describe_tally(inspection, text);
     DataCounts counts;
     AUTO_FREE char *split =
-        corpus_count(inspection->corpus, &counts) ? describe_counts(&counts, has_pairs(inspection)) : NULL;
+        corpus_count(inspection->corpus, &counts) ? describe_counts(&counts, reads_pairs(inspection->settings)) : NULL;
     if (split && inspection->tally.documents > 0)
-        buffer_printf(&text, "  in a run   %s\n", split);
+        buffer_printf(text, "  in a run   %s\n", split);
     const Json *examples = json_get(json, "examples");
     for (int64_t i = 0; i < json_length(examples); i++)
         for (JsonMember part = json_first(json_at(examples, i)); part.key; part = json_next(part)) {
             AUTO_FREE char *quoted = json_line(part.value); /* which keeps control characters from the terminal */
-            buffer_printf(&text, "  %-10s %s\n", has_pairs(inspection) ? part.key : "example", quoted);
+            buffer_printf(text, "  %-10s %s\n", reads_pairs(inspection->settings) ? part.key : "example", quoted);
         }
     for (int64_t i = 0; i < inspection->tally.problems.count; i++)
-        buffer_printf(&text, "  bad        %s\n", inspection->tally.problems.items[i]);
-    buffer_printf(&text, "  %s", json_as_bool(json_get(json, "sound"), false) ? "sound" : "not sound");
-    return text.items;
+        buffer_printf(text, "  bad        %s\n", inspection->tally.problems.items[i]);
+    buffer_printf(text, "  %s", json_as_bool(json_get(json, "sound"), false) ? "sound" : "not sound");
 }
 
 static void count_bad_records(const Source *source, SourceStats *tally, Error *first)
@@ -372,7 +331,7 @@ static void count_bad_records(const Source *source, SourceStats *tally, Error *f
     for (int64_t i = 0; i < bad && tally->problems.count < STATS_PROBLEMS; i++) {
         Error problem;
         index_problem(source->index, source, i, &problem);
-        if (tally->problems.count == 0)
+        if (first->kind == ERROR_NONE)
             *first = problem;
         ARRAY_PUSH(&tally->problems, string_copy(problem.message));
     }
@@ -418,69 +377,33 @@ static bool read_sources(Inspection *inspection, Error *err)
     return true;
 }
 
-static bool inspect(Inspection *inspection, const Invocation *call, const char *path, Error *err)
+bool inspect_data(Settings *settings, const char *path, Reporter *reporter, Json *json, Buffer *text, Error *err)
 {
+    AUTO(Inspection) *inspection = NEW(Inspection);
+    inspection->settings = settings;
     const SourceStats *tally = &inspection->tally;
-    inspection->reporter = call->reporter;
-    if (!name_data(inspection, path, err) || !find_tokenizer(inspection, call->reporter, err) ||
+    inspection->reporter = reporter;
+    if (!name_data(inspection, path, err) || !find_tokenizer(inspection, reporter, err) ||
         !settings_check_task(inspection->settings, err) ||
-        !(inspection->corpus = corpus_open_to_inspect(inspection->settings, call->reporter, err)))
+        !(inspection->corpus = corpus_open_to_inspect(inspection->settings, reporter, err)))
         return false;
     if (corpus_is_synthetic(inspection->corpus))
         return refuse(err, "synthetic data has no files to inspect");
-    if (inspection->settings->task == TASK_TABLES)
-        return inspect_questions(call, path, inspection->corpus, &inspection->input_spec, err);
+    if (task_of(settings)->inspect)
+        return task_of(settings)->inspect(path, inspection->corpus, &inspection->input_spec, reporter, json, text, err);
     if (!read_sources(inspection, err))
         return false;
 
-    AUTO(Json) *json = as_json(inspection, path);
-    AUTO_FREE char *text = as_text(inspection, path, json);
-    cli_result(call, json, text);
+    add_members(inspection, json);
+    describe(inspection, path, json, text);
     if (tally->bad > 0) {
         *err = inspection->first_bad;
-        if (err->kind == ERROR_NONE)
+        if (!equal(err->message, tally->problems.items[0]))
             refuse(err, "%s", tally->problems.items[0]);
         if (tally->bad > 1 || tally->documents > 0) /* otherwise it is most likely the whole file, or its settings */
             error_prepend(err, "%" PRId64 " bad record%s", tally->bad, tally->bad == 1 ? "" : "s, the first being");
         return false;
     }
     return tally->documents > 0 ||
-           refuse(err, "%s is empty: it holds no %s", path, has_pairs(inspection) ? "pairs" : "documents");
-}
-
-/* A corpus often has a spiece.model beside it, so a folder counts only by its configuration. */
-static bool is_tokenizer(const char *path)
-{
-    AUTO_FREE char *name = path_name(path);
-    return is_file(path) ? equal(name, "tokenizer.json") || ends_with(name, ".model")
-                         : folder_has(path, "tokenizer_config.json");
-}
-
-static bool inspect_tokenizer(const Invocation *call, const char *path, Error *err)
-{
-    AUTO(Tokenizer) *tokenizer = tokenizer_load(path, err);
-    if (!tokenizer)
-        return false;
-    const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);
-    AUTO(Json) *json = json_new_object();
-    json_set(json, "path", json_new_string(path));
-    json_set(json, "kind", json_new_string("tokenizer"));
-    json_set(json, "tokenizer_size", json_new_integer(vocabulary->size));
-    json_set(json, "sentinels", json_new_integer(vocabulary->sentinel_count));
-    json_set(json, "sound", json_new_bool(true));
-    AUTO_FREE char *text = string_format("%s: a tokenizer of %d tokens, with %d sentinels\n  sound", path,
-                                         vocabulary->size, vocabulary->sentinel_count);
-    cli_result(call, json, text);
-    return true;
-}
-
-int inspect_data(const Invocation *call, const char *path, Error *err)
-{
-    AUTO(Inspection) *inspection = NEW(Inspection);
-    const char *operand;
-    inspection->settings = cli_parse(&inspect_subcommand, call, &operand, 1, 1, err);
-    if (!inspection->settings)
-        return (int)err->kind;
-    bool sound = is_tokenizer(path) ? inspect_tokenizer(call, path, err) : inspect(inspection, call, path, err);
-    return sound ? 0 : (int)err->kind;
+           refuse(err, "%s is empty: it holds no %s", path, reads_pairs(inspection->settings) ? "pairs" : "documents");
 }

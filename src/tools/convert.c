@@ -1,0 +1,83 @@
+/* Converts a piece of a tensor at a time, so the model need not fit in memory. */
+#include "models/family.h"
+#include "store/model/adapter.h"
+#include "store/model/folder.h"
+#include "store/model/importer.h"
+#include "tools/tools.h"
+
+/* Tensors that report how much of them has been read. */
+typedef struct {
+    TensorSet tensors;
+    TensorSet *source;
+    Reporter *reporter;
+    Progress progress;
+} Watched;
+
+static bool read_watched(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
+{
+    Watched *watched = (Watched *)self;
+    if (watched->progress.done < watched->progress.total) { /* a tied head may be written as a second copy */
+        watched->progress.done += count;
+        report_progress(watched->reporter, watched->progress);
+    }
+    return watched->source->read(watched->source, index, first, count, out, err);
+}
+
+static bool write_files(Staging *staging, const Settings *settings, const StoredModel *stored, TensorSet *weights,
+                        Error *err)
+{
+    const Model *model = stored->model;
+    DType type = settings->dtype == STORE_BF16 ? TYPE_BF16 : TYPE_F32;
+    const Importer *target = FIND_IMPORTER(is_export_target, settings);
+    if (target)
+        return target->export_model(staging, settings, model, weights, type, err) &&
+               (!stored->tokenizer || model_folder_write_tokenizer(staging, stored->tokenizer, err));
+    if (model->lora.rank > 0)
+        return adapter_write(staging, stored->adapter, model, stored->tokenizer, stored->weights, type, err);
+    return model_folder_write(staging, model, stored->tokenizer, weights, type, err);
+}
+
+static bool write_folder(const Settings *settings, const StoredModel *stored, const char *destination,
+                         Reporter *reporter, Error *err)
+{
+    Watched watched = {
+        .tensors = {.count = stored->weights->count, .infos = stored->weights->infos, .read = read_watched},
+        .source = stored->weights,
+        .reporter = reporter,
+        .progress = {.label = "converting", .total = params_elements(&stored->model->params)},
+    };
+    AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
+    return staging && write_files(staging, settings, stored, &watched.tensors, err) && staging_publish(staging, err);
+}
+
+static void explain_missing_tokenizer(const StoredModel *stored, const char *destination, Reporter *reporter)
+{
+    const char *known = stored->tokenizer_hint;
+    report_hint(reporter, REPORT_WARNING, hint_word("model.tokenizer=%s", known ? known : "NAME"),
+                "%s has no tokenizer; to add %s, convert again with ", destination,
+                known ? "the one that its run used"
+                : stored->model->family->has_encoder
+                    ? "one (a folder, a spiece.model, or a hub id such as google/t5-v1_1-base)"
+                    : "one (a folder, a tokenizer.json, or a hub id such as openai-community/gpt2)");
+}
+
+bool convert_model(const Settings *settings, const char *source, const char *destination, Reporter *reporter,
+                   ConvertResult *result, Error *err)
+{
+    ModelRequest request = model_request(settings, source);
+    request.merged = settings->lora.merge;
+    AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
+    if (!stored)
+        return false;
+    if (!stored->weights)
+        return refuse(err, "%s has no weights to convert%s", source, stored->folder ? "" : ": it is a preset");
+    if (request.merged && !stored->adapter)
+        return refuse(err, "lora.merge has no effect, since %s is not a folder of adapters", source);
+    if (!write_folder(settings, stored, destination, reporter, err))
+        return false;
+    if (!stored->tokenizer && !FIND_IMPORTER(is_export_target, settings))
+        explain_missing_tokenizer(stored, destination, reporter);
+    AUTO_FREE Params written = params_trained(&stored->model->params);
+    *result = (ConvertResult){params_elements(&written), stored->tokenizer != NULL, stored->model->lora.rank > 0};
+    return true;
+}

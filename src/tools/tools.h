@@ -1,0 +1,33 @@
+/* The work of `pawl convert`, `pawl inspect` and `pawl vocab`. Each returns its result, and cli/ prints it. */
+#pragma once
+
+#include "config/settings.h"
+
+typedef struct {
+    int64_t parameters;
+    bool has_tokenizer;
+    bool only_adapters;
+} ConvertResult;
+
+/* Writes any checkpoint that pawl reads as a transformers folder, or in the format that the settings ask for. */
+bool convert_model(const Settings *settings, const char *source, const char *destination, Reporter *reporter,
+                   ConvertResult *result, Error *err);
+
+/* Says what `path` holds, as members of `json` and as `text`. Returns false if it is not sound; `text` is then empty if
+ * nothing could be read at all. It takes no lock and changes no file, so a run may be live. */
+bool inspect_path(Settings *settings, const char *path, Reporter *reporter, Json *json, Buffer *text, Error *err);
+/* The same, for a path that is known to be data. */
+bool inspect_data(Settings *settings, const char *path, Reporter *reporter, Json *json, Buffer *text, Error *err);
+
+typedef struct {
+    int32_t tokens, sentinels;
+    int32_t tokens_before; /* 0 for a new vocabulary */
+} VocabResult;
+
+/* Trains a vocabulary on data.train. */
+bool vocab_train(Settings *settings, const char *destination, Reporter *reporter, VocabResult *result, Error *err);
+/* These write the model `source` with only the pieces that data.train uses, or with the tokens of vocab.add. */
+bool vocab_trim(Settings *settings, const char *source, const char *destination, Reporter *reporter,
+                VocabResult *result, Error *err);
+bool vocab_add(Settings *settings, const char *source, const char *destination, Reporter *reporter, VocabResult *result,
+               Error *err);
