@@ -197,9 +197,11 @@ PairReader *pair_reader_open(const char *path, const RecordOptions *options, con
         return NULL;
     reader->holds_ids = is_pre_tokenised(format, first.fields);
     Error why;
-    if (first.fields && !reader->holds_ids && !make_plan(reader, probe, &first, &why))
-        refuse(&reader->unusable, "%s, line %" PRId64 ": %s", reader->name,
-               first.header_line > 0 ? first.header_line : first.line, why.message);
+    if (first.fields && !reader->holds_ids && !make_plan(reader, probe, &first, &why)) {
+        reader->unusable = why;
+        error_prepend(&reader->unusable, "%s, line %" PRId64, reader->name,
+                      first.header_line > 0 ? first.header_line : first.line);
+    }
     records_close(TAKE(probe));
     reader->records = records_open(path, &reader->options, err);
     reader->options = (RecordOptions){0};
