@@ -5,8 +5,7 @@ Value all_reduce(Graph *g, Value x, Axis axis)
     if (g->grid.size[axis] == 1)
         return x;
     assert(info_of(g, x)->home != HOME_VIEW);
-    Value sum = graph_value(g, shape_of(g, x), HOME_ARENA);
-    return graph_add(g, (Node){NODE_ALL_REDUCE, .in = {x}, .out = {sum}, .collective.axis = axis});
+    return graph_add(g, (Node){NODE_ALL_REDUCE, .in = {x}, .collective.axis = axis});
 }
 
 static Node start(Graph *g, int kind, Value from, Value to, Collective collective)

@@ -1,5 +1,6 @@
 #include "graph/formula.h"
 
+#include "graph/op_info.h"
 #include "graph/ops.h"
 
 Value row_constant(Graph *g, const float *values, int64_t count)
@@ -20,29 +21,10 @@ Value column_numbers(Graph *g, int64_t count)
     return row_constant(g, numbers, count);
 }
 
-static bool is_one_row(Shape shape)
-{
-    return !shape.rows.extent && shape.rows.capacity == 1;
-}
-
-static Shape broadcast_shape(Shape a, Shape b)
-{
-    Shape both = {is_one_row(a) ? b.rows : a.rows, a.cols == 1 ? b.cols : a.cols, TYPE_F32};
-    assert(a.type == TYPE_F32 && (b.cols == 1 || b.cols == both.cols));
-    assert(is_one_row(b) || shapes_equal((Shape){b.rows, both.cols, b.type}, both));
-    return both;
-}
-
-static Value map_to(Graph *g, Function f, Value a, Value b, Shape shape)
-{
-    return graph_add(
-        g, (Node){OP_MAP, .in = {a, b}, .out = {graph_value(g, shape, HOME_ARENA)}, .attributes.function = f});
-}
-
 Value map(Graph *g, Function f, Value a, Value b)
 {
     assert(present(b) == (f >= FUNCTION_PLUS));
-    return map_to(g, f, a, b, broadcast_shape(shape_of(g, a), shape_of(g, present(b) ? b : a)));
+    return graph_add(g, (Node){OP_MAP, .in = {a, b}, .attributes.function = f});
 }
 
 Value plus(Graph *g, Value a, Value b)
@@ -92,18 +74,18 @@ Value complement(Graph *g, Value x)
 
 Value repeated(Graph *g, Value x, Value model)
 {
-    return map_to(g, FUNCTION_COPY, x, NO_VALUE, broadcast_shape(shape_of(g, x), shape_of(g, model)));
+    Value out = graph_value(g, broadcast_shape(shape_of(g, x), shape_of(g, model)), HOME_ARENA);
+    return graph_add(g, (Node){OP_MAP, .in = {x}, .out = {out}, .attributes.function = FUNCTION_COPY});
 }
 
-Value held(Graph *g, Value x)
+Value detach(Graph *g, Value x)
 {
     return repeated(g, x, x);
 }
 
 static Value reduce_rows(Graph *g, Reduction reduction, Value x)
 {
-    Value out = graph_value(g, (Shape){shape_of(g, x).rows, 1, TYPE_F32}, HOME_ARENA);
-    return graph_add(g, (Node){OP_REDUCE_ROWS, .in = {x}, .out = {out}, .attributes.reduction = reduction});
+    return graph_add(g, (Node){OP_REDUCE_ROWS, .in = {x}, .attributes.reduction = reduction});
 }
 
 Value row_sums(Graph *g, Value x)
@@ -128,8 +110,7 @@ Value row_softmax(Graph *g, Value x)
 
 Value column_sums(Graph *g, Value x)
 {
-    Value out = graph_value(g, shape_fixed(1, shape_of(g, x).cols, TYPE_F32), HOME_ARENA);
-    return graph_add(g, (Node){OP_COLUMN_SUMS, .in = {x}, .out = {out}});
+    return graph_add(g, (Node){OP_COLUMN_SUMS, .in = {x}});
 }
 
 /* Adding rows up by their ids is just what an embedding's gradient does. */

@@ -25,7 +25,7 @@ Value equals(Graph *g, Value a, Value b);
 /* 1 - x. */
 Value complement(Graph *g, Value x);
 /* x, as a constant: no gradient passes through it. */
-Value held(Graph *g, Value x);
+Value detach(Graph *g, Value x);
 /* x repeated to the shape of `model`; also a constant. */
 Value repeated(Graph *g, Value x, Value model);
 

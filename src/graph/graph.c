@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "graph/op_info.h"
+
 Graph *graph_new(void)
 {
     Graph *g = NEW(Graph);
@@ -169,6 +171,13 @@ Value graph_owned_rows(Graph *g, int64_t p)
 
 Value graph_add(Graph *g, Node node)
 {
+    const OpInfo *info = op_info(node.kind);
+    if (!present(node.out[0]))
+        info->shape(g, &node);
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        assert(info->in[i] || !present(node.in[i]));
+    for (int o = 0; o < OP_MAX_OUTPUTS; o++)
+        assert(info->out[o].types || !present(node.out[o]));
     node.phase = g->phase;
     node.layer = node.layer ? node.layer : g->layer;
     node.pass = node.pass ? node.pass : g->pass;

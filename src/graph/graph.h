@@ -46,29 +46,27 @@ typedef struct {
     Value recomputes; /* arena: the forward pass's value, if this is the same computed again */
 } ValueInfo;
 
-/* Kinds of node that no back end sees: a pass replaces them, or the mesh runs them. */
-enum {
-    /* The column sums of OP_CROSS_ENTROPY on a Head's logits; given `scale`, also the gradients of scale * loss.
-     * (HeadLossInput) -> totals, [dhidden], [dweight], [dbias] */
-    NODE_HEAD_LOSS = OP_KIND_COUNT,
-    /* Equal runs of columns, apart and side by side again. Neither moves any data: the parts become views. */
-    NODE_SPLIT,  /* (whole) -> parts... */
-    NODE_CONCAT, /* (parts...) -> whole */
-    /* Where a value that all ranks of mesh.tensor hold meets a cut. It moves no data, but its gradient is their sum. */
-    NODE_COPY_TO_TP, /* (x) -> x */
+/* Kinds of node that no back end sees: graph_lower() replaces the first four, and a Link runs the collectives, along
+ * the node's axis. All but the all-reduce are asynchronous: their operands must not be touched until a NODE_WAIT. */
+// clang-format off
+#define FOR_EACH_GRAPH_NODE(X)                                                                                        \
+    X(NODE_HEAD_LOSS, head_loss)   /* the head's matmul and the column sums of its OP_CROSS_ENTROPY */                \
+    X(NODE_SPLIT, split)           /* whole -> equal ranges of columns, which become views */                         \
+    X(NODE_CONCAT, concat)         /* the reverse */                                                                  \
+    X(NODE_COPY_TO_TP, copy_to_tp) /* Megatron's f: the identity, whose gradient is an all-reduce */                  \
+    X(NODE_ALL_REDUCE, all_reduce) /* x -> the sum of every rank's x */                                               \
+    X(NODE_ALL_TO_ALL, all_to_all) /* whole -> this rank's part of every rank's whole, stacked */                     \
+    X(NODE_ALL_GATHER, all_gather) /* part -> whole, in which the part may already lie */                             \
+    X(NODE_GATHER_TO_ROOT, gather_to_root)       /* part -> whole, which has no rows except on the root */            \
+    X(NODE_SCATTER_FROM_ROOT, scatter_from_root) /* the reverse */                                                    \
+    X(NODE_WAIT, wait)             /* takes the input and the output of the collective that it waits for */
+// clang-format on
+enum { LAST_OP_KIND = OP_KIND_COUNT - 1, FOR_EACH_GRAPH_NODE(OP_ENUMERATOR) NODE_KIND_COUNT };
 
-    /* The mesh's, along the node's axis. */
-    NODE_ALL_REDUCE, /* (x) -> the sum of every rank's. In place of x */
-    /* These four only start: their operands are untouchable until a NODE_WAIT. The node's division parts `whole`. */
-    NODE_ALL_TO_ALL,        /* (whole) -> this rank's part of every rank's whole, one below the other */
-    NODE_ALL_GATHER,        /* (part) -> whole. The part may already lie there */
-    NODE_GATHER_TO_ROOT,    /* (part) -> whole, on the node's root; the others' has no rows */
-    NODE_SCATTER_FROM_ROOT, /* (whole, the same) -> part */
-    NODE_WAIT,              /* (the input and the output of one of them) */
-    NODE_KIND_COUNT
-};
-
-typedef enum { HEAD_HIDDEN, HEAD_WEIGHT, HEAD_BIAS, HEAD_LABELS, HEAD_SCALE } HeadLossInput;
+/* Given a scale, NODE_HEAD_LOSS also computes the gradients of scale * loss. */
+enum { HEAD_HIDDEN, HEAD_WEIGHT, HEAD_BIAS, HEAD_LABELS, HEAD_SCALE };
+enum { HEAD_TOTALS, HEAD_DHIDDEN, HEAD_DWEIGHT, HEAD_DBIAS };
+enum { WAIT_SOURCE, WAIT_RESULT };
 
 typedef enum { PASS_FORWARD = 1, PASS_BACKWARD, PASS_UPDATE, PASS_END } Pass;
 
@@ -180,7 +178,8 @@ Value graph_state(Graph *g, const Param *state);
 /* The bands of parameter number `p` that this rank updates. */
 Value graph_owned_rows(Graph *g, int64_t p);
 
-/* Adds a node to the current phase and, unless it has them, the current layer and pass. Returns its first output. */
+/* Adds a node to the current phase and, unless it has them, to the current layer and pass. If it has no outputs, its
+ * shape rule creates them. Returns the first. */
 Value graph_add(Graph *g, Node node);
 /* Makes the phase, the layer and the pass those of `node`. */
 void graph_follow(Graph *g, const Node *node);

@@ -2,22 +2,7 @@
 
 #include <string.h>
 
-/* For each output, the inputs that backend.h lets it replace, as a mask. */
-#define INPUT(i) (1U << (i))
-static const unsigned in_place[NODE_KIND_COUNT][OP_MAX_OUTPUTS] = {
-    [OP_ADD] = {INPUT(0) | INPUT(1)},
-    [OP_ADD_BIAS] = {INPUT(0)},
-    [OP_COLUMN_SUMS] = {INPUT(1)},
-    [OP_EMBEDDING_GRAD] = {INPUT(2)},
-    [OP_MATMUL] = {INPUT(2)},
-    [OP_RMS_NORM_GRAD] = {INPUT(0) | INPUT(4)},
-    [OP_LAYER_NORM_GRAD] = {INPUT(0) | INPUT(4)},
-    [OP_ROTARY] = {INPUT(0)},
-    [OP_ACTIVATION_GRAD] = {INPUT(1), INPUT(2)},
-    [OP_ATTENTION] = {INPUT(ATTENTION_OUT)},
-    [OP_CROSS_ENTROPY_GRAD] = {INPUT(0)},
-    [NODE_ALL_REDUCE] = {INPUT(0)},
-};
+#include "graph/op_info.h"
 
 /* A run of memory, needed from node `first` to node `last`. There is one for each arena value, unless it takes over
  * another's. */
@@ -85,7 +70,7 @@ static void share_in_place(const Graph *g, Block *blocks)
                 continue;
             /* From the last input, which is the addend: an op that sums into it has less to move. */
             for (int i = OP_MAX_INPUTS - 1; i >= 0 && blocks[out.id].owner == out.id; i--) {
-                if ((in_place[node->kind][o] & INPUT(i)) && may_overwrite(g, blocks, n, i, out)) {
+                if ((op_info(node->kind)->out[o].aliases & ALIASES(i)) && may_overwrite(g, blocks, n, i, out)) {
                     blocks[out.id].owner = blocks[node->in[i].id].owner;
                     extend(&blocks[blocks[out.id].owner], n, blocks[out.id].last);
                 }

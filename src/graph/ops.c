@@ -40,11 +40,6 @@ Value hook(Graph *g, Hook place, Value x)
     return g->hooks[place] = x;
 }
 
-static Value matrix(Graph *g, Rows rows, int64_t cols)
-{
-    return graph_value(g, (Shape){rows, cols, TYPE_F32}, HOME_ARENA);
-}
-
 Value value_like(Graph *g, Value model)
 {
     return graph_value(g, shape_of(g, model), HOME_ARENA);
@@ -67,8 +62,7 @@ static const ExtentInfo *tokens_of(const Graph *g, Value x)
 
 Value embedding(Graph *g, Value table, Value ids)
 {
-    Value out = matrix(g, shape_of(g, ids).rows, shape_of(g, table).cols);
-    return graph_add(g, (Node){OP_EMBEDDING, .in = {table, ids}, .out = {out}});
+    return graph_add(g, (Node){OP_EMBEDDING, .in = {table, ids}});
 }
 
 Value matmul(Graph *g, Value a, Value b, MatmulOptions options)
@@ -77,12 +71,10 @@ Value matmul(Graph *g, Value a, Value b, MatmulOptions options)
     assert((options.transpose_a ? left.rows.capacity : left.cols) ==
            (options.transpose_b ? right.cols : right.rows.capacity));
     assert(!options.transpose_b || right.rows.extent == 0); /* only rows may vary */
-    Rows rows = options.transpose_a ? shape_fixed(left.cols, 1, TYPE_F32).rows : left.rows;
-    Value out =
-        present(options.out) ? options.out : matrix(g, rows, options.transpose_b ? right.rows.capacity : right.cols);
+    Value out = graph_add(g, (Node){OP_MATMUL, .in = {a, b, options.addend, options.bias}, .out = {options.out},
+                                    .attributes.matmul = {options.transpose_a, options.transpose_b}});
     assert(absent_or_like(g, options.addend, out) && absent_or_row_of(g, options.bias, out));
-    return graph_add(g, (Node){OP_MATMUL, .in = {a, b, options.addend, options.bias}, .out = {out},
-                               .attributes.matmul = {options.transpose_a, options.transpose_b}});
+    return out;
 }
 
 Value linear(Graph *g, Value x, Value weight)
@@ -101,48 +93,43 @@ void split_columns(Graph *g, Value x, int count, Value *parts)
     assert(count <= OP_MAX_OUTPUTS && whole.cols % count == 0);
     Node node = {NODE_SPLIT, .in = {x}};
     for (int i = 0; i < count; i++)
-        parts[i] = node.out[i] = matrix(g, whole.rows, whole.cols / count);
+        parts[i] = node.out[i] = graph_value(g, (Shape){whole.rows, whole.cols / count, TYPE_F32}, HOME_ARENA);
     graph_add(g, node);
 }
 
 Value add_bias(Graph *g, Value x, Value bias)
 {
     assert(absent_or_row_of(g, bias, x));
-    return present(bias) ? graph_add(g, (Node){OP_ADD_BIAS, .in = {x, bias}, .out = {value_like(g, x)}}) : x;
+    return present(bias) ? graph_add(g, (Node){OP_ADD_BIAS, .in = {x, bias}}) : x;
 }
 
 Value layer_norm(Graph *g, Value x, Value weight, Value bias, float epsilon)
 {
     assert(absent_or_row_of(g, weight, x) && absent_or_row_of(g, bias, x));
-    Value y = value_like(g, x);
-    Value stats = matrix(g, shape_of(g, x).rows, 2);
-    return graph_add(g,
-                     (Node){OP_LAYER_NORM, .in = {x, weight, bias}, .out = {y, stats}, .attributes.epsilon = epsilon});
+    return graph_add(g, (Node){OP_LAYER_NORM, .in = {x, weight, bias}, .attributes.epsilon = epsilon});
 }
 
 Value rms_norm(Graph *g, Value x, Value weight, float epsilon)
 {
     assert(absent_or_row_of(g, weight, x));
-    Value y = value_like(g, x);
-    Value inverse_rms = matrix(g, shape_of(g, x).rows, 1);
-    return graph_add(g, (Node){OP_RMS_NORM, .in = {x, weight}, .out = {y, inverse_rms}, .attributes.epsilon = epsilon});
+    return graph_add(g, (Node){OP_RMS_NORM, .in = {x, weight}, .attributes.epsilon = epsilon});
 }
 
 Value add(Graph *g, Value residual, Value x)
 {
     assert(absent_or_like(g, residual, x));
-    return graph_add(g, (Node){OP_ADD, .in = {x, residual}, .out = {value_like(g, x)}, .attributes.scale = 1});
+    return graph_add(g, (Node){OP_ADD, .in = {x, residual}, .attributes.scale = 1});
 }
 
 Value scaled(Graph *g, Value x, float factor)
 {
-    return graph_add(g, (Node){OP_ADD, .in = {x}, .out = {value_like(g, x)}, .attributes.scale = factor});
+    return graph_add(g, (Node){OP_ADD, .in = {x}, .attributes.scale = factor});
 }
 
 Value activation(Graph *g, Activation f, Value x, Value up)
 {
     assert(absent_or_like(g, up, x));
-    return graph_add(g, (Node){OP_ACTIVATION, .in = {x, up}, .out = {value_like(g, x)}, .attributes.activation = f});
+    return graph_add(g, (Node){OP_ACTIVATION, .in = {x, up}, .attributes.activation = f});
 }
 
 /* The site is a name, so that a mask does not change when a pass renumbers the nodes. */
@@ -159,8 +146,7 @@ Value dropout(Graph *g, Value x, float rate, const char *role)
     Dropout site = dropout_site(g, x, rate, role, &row_keys);
     if (!present(row_keys))
         return x;
-    return graph_add(g, (Node){OP_ADD, .in = {x, NO_VALUE, row_keys}, .out = {value_like(g, x)},
-                               .attributes = {.dropout = site, .scale = 1}});
+    return graph_add(g, (Node){OP_ADD, .in = {x, NO_VALUE, row_keys}, .attributes = {.dropout = site, .scale = 1}});
 }
 
 Value token_positions(Graph *g, Value x)
@@ -175,8 +161,8 @@ Value rotary(Graph *g, Value x, int heads, int rotary_dim)
 {
     assert(shape_of(g, x).cols % heads == 0 && rotary_dim % 2 == 0 && rotary_dim <= shape_of(g, x).cols / heads);
     Value positions = token_positions(g, x);
-    return graph_add(g, (Node){OP_ROTARY, .in = {x, positions}, .out = {value_like(g, x)},
-                               .attributes.rotary = {.heads = heads, .rotary_dim = rotary_dim}});
+    return graph_add(
+        g, (Node){OP_ROTARY, .in = {x, positions}, .attributes.rotary = {.heads = heads, .rotary_dim = rotary_dim}});
 }
 
 Value block_sums(Graph *g, Value x, int size)
@@ -185,7 +171,7 @@ Value block_sums(Graph *g, Value x, int size)
     return segment_sums(g, x, (Segments){g->extents.items[blocks].block_ids, blocks});
 }
 
-static Node attention_node(Graph *g, Value q, Value k, Value v, Attention options, const char *role)
+static Node attention_node(const Graph *g, Value q, Value k, Value v, Attention options, const char *role)
 {
     assert(absent_or_like(g, v, k) && shape_of(g, q).cols == shape_of(g, k).cols);
     assert(shape_of(g, q).cols % options.heads == 0);
@@ -204,24 +190,21 @@ static Node attention_node(Graph *g, Value q, Value k, Value v, Attention option
                                  .max_keys = keys->longest},
     };
     node.attributes.dropout = dropout_site(g, q, options.dropout, role, &node.in[ATTENTION_ROW_KEYS]);
-    node.out[0] = value_like(g, q);
-    node.out[1] = matrix(g, shape_of(g, q).rows, options.heads);
     return node;
 }
 
 Value attention(Graph *g, Value q, Value k, Value v, Attention options)
 {
-    Node to_tokens = attention_node(g, q, k, v, options, "attention");
-    graph_add(g, to_tokens);
+    Value out = graph_add(g, attention_node(g, q, k, v, options, "attention"));
     if (!present(options.blocks.k))
-        return to_tokens.out[0];
+        return out;
 
     assert(tokens_of(g, options.blocks.k)->tokens == shape_of(g, q).rows.extent && !options.causal);
     Attention rest = {options.heads, options.scale, .cap = options.cap, .bias = options.blocks.bias,
                       .dropout = options.dropout};
     Node to_blocks = attention_node(g, q, options.blocks.k, options.blocks.v, rest, "attention to blocks");
-    to_blocks.in[ATTENTION_OUT] = to_tokens.out[0];
-    to_blocks.in[ATTENTION_LSE] = to_tokens.out[1];
+    to_blocks.in[ATTENTION_OUT] = out;
+    to_blocks.in[ATTENTION_LSE] = g->nodes.items[g->nodes.count - 1].out[ATTENTION_RESULT_LSE];
     return graph_add(g, to_blocks);
 }
 

@@ -1,7 +1,7 @@
 #include "graph/program.h"
 
-#include "graph/cost.h"
 #include "graph/memory_plan.h"
+#include "graph/op_info.h"
 
 typedef struct {
     Link *link;
@@ -245,6 +245,11 @@ static void finish_transfer(Program *program, Value filled)
     program->transfers_open--;
 }
 
+static OpCost cost_of(const Program *program, const Node *node, const Op *op)
+{
+    return op_info(node->kind)->cost((BoundNode){node, op->in, op->out, program->g->grid});
+}
+
 static void run_node(Program *program, const Node *node)
 {
     Op op = op_of(program, node);
@@ -252,14 +257,14 @@ static void run_node(Program *program, const Node *node)
     if (node->kind == NODE_ALL_REDUCE)
         program->links[node->collective.axis]->sum(program->links[node->collective.axis], op.in[0], op.out[0]);
     else if (node->kind == NODE_WAIT)
-        finish_transfer(program, node->in[1]);
+        finish_transfer(program, node->in[WAIT_RESULT]);
     else if (node->kind >= OP_KIND_COUNT)
         start_transfer(program, node, op.in[0], op.out[0]);
     else
         program->backend->run(program->backend, &op, program->scratch);
     if (program->trace && program->trace->clock) {
-        double bytes = node->kind < OP_KIND_COUNT ? bytes_touched(&op) : bytes_sent(node, &op, program->g->grid);
-        trace_add(program->trace, (Event){node->kind, node->layer, node->pass, start, 0, flops_of(&op), bytes});
+        OpCost cost = cost_of(program, node, &op);
+        trace_add(program->trace, (Event){node->kind, node->layer, node->pass, start, 0, cost.flops, cost.bytes});
     }
 }
 
@@ -310,8 +315,9 @@ Cost program_cost(const Program *program, int phase)
         if (node->phase != phase)
             continue;
         Op op = op_of(program, node);
-        cost.flops += flops_of(&op);
-        cost.sent[node->collective.axis] += bytes_sent(node, &op, program->g->grid);
+        OpCost one = cost_of(program, node, &op);
+        cost.flops += one.flops;
+        cost.sent[node->collective.axis] += node->kind >= OP_KIND_COUNT ? one.bytes : 0;
     }
     return cost;
 }

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "graph/op_info.h"
+
 void trace_start(Trace *trace, Backend *clock)
 {
     trace->clock = clock;
@@ -40,50 +42,10 @@ void trace_add(Trace *trace, Event event)
 const char *event_name(int kind)
 {
     static const char *const names[EVENT_KIND_COUNT] = {
-        [OP_FILL] = "fill",
-        [OP_ADD] = "add",
-        [OP_ADD_BIAS] = "add_bias",
-        [OP_ACCUMULATE] = "accumulate",
-        [OP_COLUMN_SUMS] = "column_sums",
-        [OP_EMBEDDING] = "embedding",
-        [OP_EMBEDDING_GRAD] = "embedding_grad",
-        [OP_SCATTER] = "scatter",
-        [OP_MATMUL] = "matmul",
-        [OP_RMS_NORM] = "rms_norm",
-        [OP_RMS_NORM_GRAD] = "rms_norm_grad",
-        [OP_LAYER_NORM] = "layer_norm",
-        [OP_LAYER_NORM_GRAD] = "layer_norm_grad",
-        [OP_ROTARY] = "rotary",
-        [OP_ACTIVATION] = "activation",
-        [OP_ACTIVATION_GRAD] = "activation_grad",
-        [OP_ATTENTION] = "attention",
-        [OP_ATTENTION_GRAD] = "attention_grad",
-        [OP_CROSS_ENTROPY] = "cross_entropy",
-        [OP_CROSS_ENTROPY_GRAD] = "cross_entropy_grad",
-        [OP_MAP] = "map",
-        [OP_REDUCE_ROWS] = "reduce_rows",
-        [OP_SUM_SQUARES] = "sum_squares",
-        [OP_CLIP] = "clip",
-        [OP_SGD] = "sgd",
-        [OP_ADAM] = "adam",
-        [OP_MOMENTUM] = "momentum",
-        [OP_TRACK_SQUARES] = "track_squares",
-        [OP_ADAFACTOR] = "adafactor",
-        [OP_ADAFACTOR_SQUARES] = "adafactor_squares",
-        [NODE_ALL_REDUCE] = "all_reduce",
-        [NODE_ALL_TO_ALL] = "all_to_all",
-        [NODE_ALL_GATHER] = "all_gather",
-        [NODE_GATHER_TO_ROOT] = "all_to_one",
-        [NODE_SCATTER_FROM_ROOT] = "one_to_all",
-        [NODE_WAIT] = "wait",
-        [EVENT_AGREE] = "agree",
-        [EVENT_STEP] = "step",
-        [EVENT_DATA] = "data",
-        [EVENT_SAVE] = "save",
+        [EVENT_AGREE] = "agree",           [EVENT_STEP] = "step", [EVENT_DATA] = "data", [EVENT_SAVE] = "save",
         [EVENT_EVALUATION] = "evaluation",
     };
-    assert(names[kind]);
-    return names[kind];
+    return kind < NODE_KIND_COUNT ? op_info(kind)->name : names[kind];
 }
 
 const char *pass_name(Pass pass)

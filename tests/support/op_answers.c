@@ -239,7 +239,7 @@ static void solve_rotary(Problem *p)
         }
         double angle = p->in[1].values[r] / pow(10000, (double)(place - odd) / rotary_dim);
         double complex pair = *at(x, r, c - odd) + I * *at(x, r, c - odd + 1);
-        pair *= cexp(I * (p->attributes.rotary.back ? -angle : angle));
+        pair *= cexp(I * (p->attributes.rotary.inverse ? -angle : angle));
         answer(p->answers, r, c, odd ? cimag(pair) : creal(pair), rounding(3, 0) * cabs(pair));
     }
 }

@@ -132,10 +132,10 @@ const OpCase op_cases[] = {
     {OP_ROTARY, 0, 8, .attributes.rotary = {.heads = 2, .rotary_dim = 4}},
     {OP_ROTARY, 3, 10, .attributes.rotary = {.heads = 2, .rotary_dim = 0}},
     {OP_ROTARY, 7, 21, .attributes.rotary = {.heads = 3, .rotary_dim = 2}},
-    {OP_ROTARY, 7, 66, .attributes.rotary = {.heads = 3, .rotary_dim = 22, .back = true}},
+    {OP_ROTARY, 7, 66, .attributes.rotary = {.heads = 3, .rotary_dim = 22, .inverse = true}},
     {OP_ROTARY, 131, 512, .attributes.rotary = {.heads = 2, .rotary_dim = 64}},
     {OP_ROTARY, 7, 66, .options = NARROW_IN, .attributes.rotary = {.heads = 3, .rotary_dim = 18}},
-    {OP_ROTARY, 7, 63, .options = NARROW_OUT, .attributes.rotary = {.heads = 3, .rotary_dim = 6, .back = true}},
+    {OP_ROTARY, 7, 63, .options = NARROW_OUT, .attributes.rotary = {.heads = 3, .rotary_dim = 6, .inverse = true}},
     {OP_ROTARY, 131, 512, .options = NARROW_ALL, .attributes.rotary = {.heads = 2, .rotary_dim = 64}},
 
     SHAPES(OP_ACTIVATION, .options = WITH_UP | WITH_DROPOUT, .attributes.activation = ACTIVATION_GELU_TANH),

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "graph/memory_plan.h"
+#include "graph/op_info.h"
 #include "graph/passes/passes.h"
 #include "models/inputs.h"
 #include "models/t5/t5.h"
@@ -252,9 +253,26 @@ static void normals_are_normal_from_any_offset(void **state)
     assert_memory_equal(piece, values + 1001, sizeof piece);
 }
 
+static void every_op_states_every_property(void **state)
+{
+    (void)state;
+    for (int kind = 0; kind < NODE_KIND_COUNT; kind++) {
+        const OpInfo *op = op_info(kind);
+        assert_non_null(op->name);
+        if (!op->shape || !op->gradient || !op->tensor_parallel || !op->recompute || !op->cost)
+            fail_msg("%s lacks one of shape, gradient, tensor_parallel, recompute and cost", op->name);
+        for (int o = 0; o < OP_MAX_OUTPUTS; o++)
+            if (!op->out[o].types != !op->out[o].aliases)
+                fail_msg("output %d of %s needs both its types and its aliases", o, op->name);
+        for (int other = 0; other < kind; other++)
+            assert_string_not_equal(op->name, op_info(other)->name);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_op_states_every_property),
         cmocka_unit_test(masks_depend_on_the_step_but_not_on_fusing_or_splitting),
         cmocka_unit_test(recomputing_changes_no_bit),
         cmocka_unit_test(gradients_under_dropout_are_the_slope_of_the_loss),

@@ -59,9 +59,9 @@ static Call call_of(const Cpu *cpu, const Op *op, void *scratch)
 static int64_t cpu_scratch_bytes(Backend *self, const Op *op)
 {
     const Cpu *cpu = (Cpu *)self;
-    const Kernel *kernel = &cpu->set->kernels->ops[op->kind];
+    const KernelSet *kernels = cpu->set->kernels;
     Call call = call_of(cpu, op, NULL);
-    return kernel->scratch_bytes ? kernel->scratch_bytes(&call) : 0;
+    return kernels->scratch_bytes[op->kind] ? kernels->scratch_bytes[op->kind](&call) : 0;
 }
 
 static void cpu_run(Backend *self, const Op *op, void *scratch)
@@ -69,7 +69,7 @@ static void cpu_run(Backend *self, const Op *op, void *scratch)
     const Cpu *cpu = (Cpu *)self;
     Call call = call_of(cpu, op, scratch);
     uint64_t callers_mode = float_mode_enter();
-    cpu->set->kernels->ops[op->kind].run(&call);
+    cpu->set->kernels->run[op->kind](&call);
     float_mode_leave(callers_mode);
 }
 

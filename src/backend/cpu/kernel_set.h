@@ -21,12 +21,8 @@ typedef struct {
 } Call;
 
 typedef struct {
-    void (*run)(const Call *call);
-    int64_t (*scratch_bytes)(const Call *call); /* NULL if it needs none */
-} Kernel;
-
-typedef struct {
-    Kernel ops[OP_KIND_COUNT];
+    void (*run[OP_KIND_COUNT])(const Call *call);
+    int64_t (*scratch_bytes[OP_KIND_COUNT])(const Call *call); /* NULL if the op needs none */
     /* Keeps this thread's multiply-add units as busy as they can be, and returns the floating-point operations done. */
     int64_t (*saturate)(int64_t rounds);
 } KernelSet;

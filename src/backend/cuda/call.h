@@ -36,47 +36,19 @@ struct Call {
     }
 };
 
-void run_call(Call &call);
-bool runs_together(const Op &op);
+/* They are defined in kernels/. */
+#define DECLARE_KERNEL(kind, name) void run_##name(Call &call);
+FOR_EACH_OP(DECLARE_KERNEL)
 
-/* kernels/elementwise.cu */
-void run_fill(Call &call);
-void run_add(Call &call);
-void run_add_bias(Call &call);
-void run_accumulate(Call &call);
-void run_rotary(Call &call);
-void run_activation(Call &call);
-void run_activation_grad(Call &call);
-void run_map(Call &call);
+inline void run_call(Call &call)
+{
+#define KERNEL_ROW(kind, name) run_##name,
+    static constexpr void (*kernels[])(Call &) = {FOR_EACH_OP(KERNEL_ROW)};
+    kernels[call.ops->kind](call);
+}
 
-/* kernels/lookup.cu */
-void run_embedding(Call &call);
-void run_embedding_grad(Call &call);
-void run_scatter(Call &call);
-
-/* kernels/matmul.cu */
-void run_matmul(Call &call);
-
-/* kernels/rows.cu */
-void run_norm(Call &call);
-void run_norm_grad(Call &call);
-void run_cross_entropy(Call &call);
-void run_cross_entropy_grad(Call &call);
-void run_reduce_rows(Call &call);
-
-/* kernels/attention.cu and attention_grad.cu */
-void run_attention(Call &call);
-void run_attention_grad(Call &call);
-
-/* kernels/sums.cu */
-void run_column_sums(Call &call);
-void run_sum_squares(Call &call);
-
-/* kernels/update.cu */
-void run_clip(Call &call);
-void run_sgd(Call &call);
-void run_adam(Call &call);
-void run_momentum(Call &call);
-void run_track_squares(Call &call);
-void run_adafactor(Call &call);
-void run_adafactor_squares(Call &call);
+/* Whether neighbouring ops of this kind can share one launch. */
+inline bool runs_together(const Op &op)
+{
+    return op.kind == OP_SGD || op.kind == OP_ADAM || (op.kind == OP_SUM_SQUARES && !op.out[SQUARES_OF_ROWS].data);
+}

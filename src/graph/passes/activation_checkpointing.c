@@ -1,4 +1,5 @@
 /* Values that the backward pass makes again, just before it first needs them, instead of having them kept for it. */
+#include "graph/op_info.h"
 #include "graph/ops.h"
 #include "graph/passes/passes.h"
 
@@ -7,19 +8,6 @@ typedef struct {
     const Node **makers; /* by forward value, if it is not kept */
     Value *remade;       /* by forward value */
 } Remaking;
-
-/* One pass over memory, on operands that the op's own gradient keeps alive anyway. */
-static bool is_cheap(const Node *node)
-{
-    return node->kind == OP_RMS_NORM || node->kind == OP_LAYER_NORM || node->kind == OP_ACTIVATION ||
-           node->kind == NODE_COPY_TO_TP;
-}
-
-/* Attention's work grows faster than its result does, and the loss has made its gradients already. */
-static bool is_dear(const Node *node)
-{
-    return node->kind == OP_ATTENTION || node->kind == NODE_HEAD_LOSS;
-}
 
 /* Gives up every value that no other layer reads, so that remaking one never reaches beyond its layer. */
 static void give_up_inner_values(const Remaking *r, const Node *nodes, int64_t count)
@@ -30,7 +18,7 @@ static void give_up_inner_values(const Remaking *r, const Node *nodes, int64_t c
             if (*maker && (*maker)->layer != node->layer)
                 *maker = NULL;
         }
-        for (int o = 0; o < OP_MAX_OUTPUTS && !is_dear(node); o++)
+        for (int o = 0; o < OP_MAX_OUTPUTS && op_info(node->kind)->recompute != ALWAYS_KEPT; o++)
             if (present(node->out[o]) && info_of(r->g, node->out[o])->home == HOME_ARENA)
                 r->makers[node->out[o].id] = node;
     }
@@ -73,7 +61,8 @@ void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers)
         g->phase = node.phase;
         if (n >= forward_nodes)
             remake_inputs(&r, &node);
-        else if (!whole_layers && is_cheap(&node)) /* a norm that ends a layer would reach back into it */
+        else if (!whole_layers && op_info(node.kind)->recompute ==
+                                      ALWAYS_RECOMPUTED) /* a norm that ends a layer would reach back into it */
             makers[node.out[0].id] = &nodes.items[n];
         graph_add(g, node);
     }

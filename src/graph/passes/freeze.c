@@ -1,9 +1,6 @@
 #include "graph/passes/freeze.h"
 
-static bool takes_16_bits(const Node *node, int operand)
-{
-    return (node->kind == OP_MATMUL && operand == 1) || (node->kind == OP_EMBEDDING && operand == 0);
-}
+#include "graph/op_info.h"
 
 bool *graph_may_stay_16_bit(const Graph *g)
 {
@@ -14,7 +11,7 @@ bool *graph_may_stay_16_bit(const Graph *g)
         for (int i = 0; i < OP_MAX_INPUTS; i++) {
             const ValueInfo *root = present(node->in[i]) ? info_of(g, graph_root(g, node->in[i])) : NULL;
             if (root && root->home == HOME_PARAM)
-                may[root->index] &= takes_16_bits(node, i);
+                may[root->index] &= (op_info(node->kind)->in[i] & AS_STORED) != 0;
         }
     }
     return may;

@@ -31,8 +31,8 @@ static Value deal_gradient(Graph *g, int64_t p, Value gradient, Accumulation acc
     Shape shape = shape_fixed(shard.owned.count, shard.cols, TYPE_F32);
     Value total = graph_value(g, shape, accumulation.several ? HOME_CARRIED : HOME_ARENA);
     ARRAY_PUSH(later, wait);
-    ARRAY_PUSH(later,
-               (Node){OP_ACCUMULATE, .in = {wait.in[1], accumulation.first, accumulation.count}, .out = {total}});
+    ARRAY_PUSH(later, (Node){OP_ACCUMULATE, .in = {wait.in[WAIT_RESULT], accumulation.first, accumulation.count},
+                             .out = {total}});
     return total;
 }
 
@@ -68,14 +68,14 @@ static void fetch_weights(Graph *g, Node *first, const Nodes *nodes, Nodes *wait
             if (!present(*in) || info_of(g, *in)->home != HOME_PARAM)
                 continue;
             int64_t w = 0, p = info_of(g, *in)->index;
-            while (w < waits->count && waits->items[w].in[0].id != in->id)
+            while (w < waits->count && waits->items[w].in[WAIT_SOURCE].id != in->id)
                 w++;
             if (w == waits->count) {
                 ParamShard shard = param_shard(&g->params.items[p], g->grid);
                 Value block = graph_value(g, shape_fixed(shard.rows, shard.cols, shape_of(g, *in).type), HOME_ARENA);
                 ARRAY_PUSH(waits, start_all_gather(g, *in, block, by_bands(g, p)));
             }
-            *in = waits->items[w].in[1];
+            *in = waits->items[w].in[WAIT_RESULT];
         }
     }
 }

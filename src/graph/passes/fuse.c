@@ -1,18 +1,17 @@
 #include "graph/passes/passes.h"
 
-/* Whether `maker` can also do `sum`, an OP_ADD of its result; if so it is changed to. Both have the operands
- * (x, second, row_keys), or (a, b, addend, bias) for a product. */
+/* Whether `maker` can also do `sum`, an OP_ADD of its result. If so, it is changed to. */
 static bool absorb_sum(Node *maker, const Node *sum)
 {
-    bool adds = present(sum->in[1]), drops = present(sum->in[2]);
-    if (sum->attributes.scale != 1 || adds == drops)
+    Value addend = sum->in[ADD_ADDEND], row_keys = sum->in[ADD_ROW_KEYS];
+    if (sum->attributes.scale != 1 || present(addend) == present(row_keys))
         return false;
-    if (adds && maker->kind == OP_MATMUL && !present(maker->in[2])) {
-        maker->in[2] = sum->in[1];
-    } else if (adds && maker->kind == OP_ADD && !present(maker->in[1])) {
-        maker->in[1] = sum->in[1];
-    } else if (drops && maker->kind == OP_ACTIVATION && !present(maker->in[2])) {
-        maker->in[2] = sum->in[2];
+    if (present(addend) && maker->kind == OP_MATMUL && !present(maker->in[MATMUL_ADDEND])) {
+        maker->in[MATMUL_ADDEND] = addend;
+    } else if (present(addend) && maker->kind == OP_ADD && !present(maker->in[ADD_ADDEND])) {
+        maker->in[ADD_ADDEND] = addend;
+    } else if (present(row_keys) && maker->kind == OP_ACTIVATION && !present(maker->in[ACTIVATION_ROW_KEYS])) {
+        maker->in[ACTIVATION_ROW_KEYS] = row_keys;
         maker->attributes.dropout = sum->attributes.dropout;
     } else {
         return false;
@@ -22,9 +21,9 @@ static bool absorb_sum(Node *maker, const Node *sum)
 
 static bool absorb_bias(Node *maker, const Node *sum)
 {
-    if (maker->kind != OP_MATMUL || present(maker->in[3]))
+    if (maker->kind != OP_MATMUL || present(maker->in[MATMUL_BIAS]))
         return false;
-    maker->in[3] = sum->in[1];
+    maker->in[MATMUL_BIAS] = sum->in[BIAS_ROW];
     return true;
 }
 

@@ -10,14 +10,14 @@
 /* The index of the parameter that `node` multiplies by, or -1. */
 static int64_t weight_of(const Graph *g, const Node *node)
 {
-    const ValueInfo *right = node->kind == OP_MATMUL ? info_of(g, node->in[1]) : NULL;
+    const ValueInfo *right = node->kind == OP_MATMUL ? info_of(g, node->in[MATMUL_B]) : NULL;
     return right && right->home == HOME_PARAM ? right->index : -1;
 }
 
 static Linear linear_of(const Graph *g, const Node *node)
 {
-    Linear found = {weight_of(g, node), .in = shape_of(g, node->in[0]).cols, .out = shape_of(g, node->out[0]).cols,
-                    .in_by_out = !node->attributes.matmul.transpose_b};
+    Linear found = {weight_of(g, node), .in = shape_of(g, node->in[MATMUL_A]).cols,
+                    .out = shape_of(g, node->out[0]).cols, .in_by_out = !node->attributes.matmul.transpose_b};
     const char *name = g->params.items[found.weight].name;
     size_t length = strlen(name) - (ends_with(name, ".weight") ? strlen(".weight") : 0);
     assert(length < sizeof found.module);
@@ -60,9 +60,10 @@ typedef struct {
 /* The scale is applied where the rows are only `rank` wide, and the sum is the addend of the model's own product. */
 static void add_adapted(Graph *g, const Lora *lora, const Adapter *adapter, Node node)
 {
-    Value x = dropout(g, node.in[0], (float)lora->dropout, adapter->target->module);
+    Value x = dropout(g, node.in[MATMUL_A], (float)lora->dropout, adapter->target->module);
     Value narrow = scaled(g, linear(g, x, adapter->a), lora_scale(lora));
-    node.in[2] = matmul(g, narrow, adapter->b, (MatmulOptions){.transpose_b = true, .addend = node.in[2]});
+    node.in[MATMUL_ADDEND] =
+        matmul(g, narrow, adapter->b, (MatmulOptions){.transpose_b = true, .addend = node.in[MATMUL_ADDEND]});
     graph_add(g, node);
 }
 

@@ -38,7 +38,8 @@ static Value chunk_logits(Graph *g, const Node *loss, Value hidden)
 static void lower_head_loss(Graph *g, const Node *loss)
 {
     Value weight = loss->in[HEAD_WEIGHT], scale = loss->in[HEAD_SCALE];
-    Value totals = loss->out[0], dhidden = loss->out[1], dweight = loss->out[2], dbias = loss->out[3];
+    Value totals = loss->out[HEAD_TOTALS], dhidden = loss->out[HEAD_DHIDDEN];
+    Value dweight = loss->out[HEAD_DWEIGHT], dbias = loss->out[HEAD_DBIAS];
     Shape shape = shape_of(g, loss->in[HEAD_HIDDEN]);
     Value all_stats = graph_value(g, (Shape){shape.rows, STAT_COUNT, TYPE_F32}, HOME_ARENA);
 

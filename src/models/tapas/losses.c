@@ -98,7 +98,7 @@ static Value answer_error(const Lesson *l, Value aggregating)
         return error;
     Value size = map(g, FUNCTION_ABS, expected, NO_VALUE);
     size = map(g, FUNCTION_MAX, size, map(g, FUNCTION_ABS, l->in[IN_NUMBER], NO_VALUE));
-    return over(g, error, held(g, plus_number(g, size, TAPAS_TINY)));
+    return over(g, error, detach(g, plus_number(g, size, TAPAS_TINY)));
 }
 
 /* An answer that is a number teaches an operator, through its result. Any other teaches its cells and NONE. Where it

@@ -124,7 +124,7 @@ static void pool(Graph *g, Matrix *round, int count, Axis axis)
         g->layer = m->param->layer;
         Node wait = start_gather(g, m->direction, m->collectives[axis]);
         m->sent[axis] = m->direction;
-        m->direction = wait.in[1];
+        m->direction = wait.in[WAIT_RESULT];
         m->is_here = m->collectives[axis].root == g->grid.index[axis];
         ARRAY_PUSH(&waits, wait);
     }
@@ -139,7 +139,7 @@ static void hand_back(Graph *g, Matrix *round, int count, Axis axis)
             continue;
         g->layer = m->param->layer;
         Node wait = start_scatter(g, m->direction, value_like(g, m->sent[axis]), m->collectives[axis]);
-        m->direction = wait.in[1];
+        m->direction = wait.in[WAIT_RESULT];
         ARRAY_PUSH(&waits, wait);
     }
     add_waits(g, &waits);

@@ -69,8 +69,8 @@ static void finish_block(const Head *head, Span queries, Workspace *work, float 
         for (int64_t d = 0; d < head->value_size; d++)
             store(sums + d * BLOCK_QUERIES + i, load(sums + d * BLOCK_QUERIES + i) * share);
     }
-    write_queries(query_patch(head, &head->call->out[0], queries), sums, work->blocks);
-    Patch lse = query_patch(head, &head->call->out[1], queries);
+    write_queries(query_patch(head, &head->call->out[ATTENTION_RESULT], queries), sums, work->blocks);
+    Patch lse = query_patch(head, &head->call->out[ATTENTION_RESULT_LSE], queries);
     for (int64_t i = 0; i < queries.count; i++)
         *row_of(&lse, i) = work->peaks[i] + logf(work->totals[i]);
 }
@@ -87,7 +87,7 @@ static void attend(const Head *head, Span queries, Workspace *work)
         Patch v = key_patch(head, &in[ATTENTION_V], tile.keys);
         Upcoming after = {{key_patch(head, &in[ATTENTION_K], next.keys)}};
         if (next.keys.count == 0)
-            after = (Upcoming){{query_patch(head, &head->call->out[0], queries),
+            after = (Upcoming){{query_patch(head, &head->call->out[ATTENTION_RESULT], queries),
                                 query_patch(head, &in[ATTENTION_Q], next_block(head, queries))}};
         multiply_keys(work->scores, &work->k, q, tile, &(Upcoming){{v}});
         float scale = cap_products(head, tile, work->scores, NULL);

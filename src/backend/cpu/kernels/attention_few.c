@@ -76,7 +76,8 @@ void attend_few(const Head *head, Span queries, float *spare)
         multiply_thin(&(ThinProduct){weights, v, sums, .addend = sums, .slice_depth = v.rows, .spare = spare});
     }
 
-    Patch results = query_patch(head, &out[0], queries), lse = query_patch(head, &out[1], queries);
+    Patch results = query_patch(head, &out[ATTENTION_RESULT], queries),
+          lse = query_patch(head, &out[ATTENTION_RESULT_LSE], queries);
     for (int64_t i = 0; i < queries.count; i++) {
         scale_row(row_of(&results, i), row_of(&sums, i), sums.cols, softmax[i].total == 0 ? 0 : 1 / softmax[i].total);
         *row_of(&lse, i) = softmax[i].peak + logf(softmax[i].total);

@@ -11,8 +11,6 @@
  * is then made twice, but every sum keeps its order and so its bits. */
 #include "backend/cpu/kernels/attention_products.h"
 
-enum { DQ, DK, DV, DBIAS };
-
 typedef struct {
     float weights[TILE_KEYS * BLOCK_QUERIES]; /* q.k, then dropout(P) */
     float slopes[TILE_KEYS * BLOCK_QUERIES];  /* d_out.v, then dS */
@@ -135,7 +133,7 @@ static void add_bias_gradient(const Part *part, Tile tile)
 
 static void write_bias_gradient(const Call *call)
 {
-    const Tensor *dbias = &call->out[DBIAS];
+    const Tensor *dbias = &call->out[ATTENTION_DBIAS];
     Tensor shares = bias_shares_in_scratch(call);
     for (int64_t h = 0; h < dbias->cols; h++) {
         for (int64_t bucket = 0; bucket < dbias->rows; bucket++) {
@@ -198,7 +196,7 @@ static Upcoming after_tile(const Head *head, Tile tile)
     Span keys = next_tile(head, tile).keys, queries = next_block(head, tile.queries);
     if (keys.count > 0)
         return (Upcoming){{key_patch(head, &in[ATTENTION_K], keys)}};
-    return (Upcoming){{query_patch(head, &head->call->out[DQ], tile.queries),
+    return (Upcoming){{query_patch(head, &head->call->out[ATTENTION_DQ], tile.queries),
                        query_patch(head, &in[ATTENTION_Q], queries), query_patch(head, &in[ATTENTION_D_OUT], queries),
                        query_patch(head, &in[ATTENTION_OUT], queries)}};
 }
@@ -217,7 +215,7 @@ static void differentiate_tile(Part *part, Tile tile)
     Offsets offsets = tile_offsets(head, tile, &work->offsets);
     for (int64_t i = 0; i < tile.queries.count; i += LANES)
         differentiate_softmax(part, tile, i, scale, offsets);
-    if (part->writes_queries && out[DBIAS].data)
+    if (part->writes_queries && out[ATTENTION_DBIAS].data)
         add_bias_gradient(part, tile);
     if (head->call->attributes->attention.cap != 0)
         differentiate_cap(work, tile);
@@ -285,7 +283,7 @@ static void differentiate_block(Part *part, Span queries)
 
     if (part->writes_queries) {
         scale_vectors(dq, q.cols * BLOCK_QUERIES, scale);
-        write_queries(query_patch(head, &head->call->out[DQ], queries), dq, block_of(part, Q_ROWS));
+        write_queries(query_patch(head, &head->call->out[ATTENTION_DQ], queries), dq, block_of(part, Q_ROWS));
     }
 }
 
@@ -298,8 +296,8 @@ static void start_keys(Part *part)
     prepare_keys(&part->k);
     prepare_keys(&part->v);
     Span all = {0, head->keys.count};
-    part->dk = key_patch(head, &call->out[DK], all);
-    part->dv = key_patch(head, &call->out[DV], all);
+    part->dk = key_patch(head, &call->out[ATTENTION_DK], all);
+    part->dv = key_patch(head, &call->out[ATTENTION_DV], all);
     if (is_narrow(call)) {
         part->dk = (Patch){key_room(part, DK_SUMS), all.count, head->key_size, padded_size(call), TYPE_F32};
         part->dv = (Patch){key_room(part, DV_SUMS), all.count, head->value_size, padded_size(call), TYPE_F32};
@@ -325,8 +323,9 @@ static void finish_keys(Part *part)
     clear_keys_before(part, head->keys.count);
     for (int64_t t = part->tiles.index; is_narrow(call) && t * TILE_KEYS < head->keys.count; t += part->tiles.of) {
         Span keys = {t * TILE_KEYS, min64(TILE_KEYS, head->keys.count - t * TILE_KEYS)};
-        round_sums(key_patch(head, &call->out[DK], keys), sums_of(part->dk, keys), call->attributes->attention.scale);
-        round_sums(key_patch(head, &call->out[DV], keys), sums_of(part->dv, keys), 1);
+        round_sums(key_patch(head, &call->out[ATTENTION_DK], keys), sums_of(part->dk, keys),
+                   call->attributes->attention.scale);
+        round_sums(key_patch(head, &call->out[ATTENTION_DV], keys), sums_of(part->dv, keys), 1);
     }
 }
 
@@ -373,6 +372,6 @@ void run_attention_grad(const Call *call)
     Tensor shares = bias_shares_in_scratch(call);
     memset(shares.data, 0, shares.rows * shares.cols * sizeof(float));
     team_run(call->team, head_count(call) * parts_per_head(call), attention_cost(call), run_part, call);
-    if (call->out[DBIAS].data)
+    if (call->out[ATTENTION_DBIAS].data)
         write_bias_gradient(call);
 }

@@ -35,9 +35,9 @@ static void add_block(const Call *call, Block block)
 {
     float scale = call->attributes->scale;
     for (int64_t r = block.row; r < block.row_end; r++) {
-        Row x = row_at(&call->in[0], r), out = row_at(&call->out[0], r);
-        const float *addend = row_if_present(&call->in[1], r);
-        Mask mask = row_mask(call->attributes->dropout, &call->in[2], r);
+        Row x = row_at(&call->in[ADD_X], r), out = row_at(&call->out[0], r);
+        const float *addend = row_if_present(&call->in[ADD_ADDEND], r);
+        Mask mask = row_mask(call->attributes->dropout, &call->in[ADD_ROW_KEYS], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
             int64_t left = block.col_end - c;
             Vec term = scale * drop(&mask, c, load_at(x, c, left));
@@ -53,19 +53,19 @@ void run_add(const Call *call)
 
 void run_add_bias(const Call *call)
 {
-    Tensor operands[3] = {call->in[0], call->in[1]};
+    Tensor operands[3] = {call->in[BIAS_X], call->in[BIAS_ROW]};
     operands[1].stride = 0;
     run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
 }
 
 static void accumulate_block(const Call *call, Block block)
 {
-    bool first = integer_at(&call->in[1], 0) != 0;
-    int64_t count = call->in[2].data ? integer_at(&call->in[2], 0) : 1;
+    bool first = integer_at(&call->in[ACCUMULATE_FIRST], 0) != 0;
+    int64_t count = call->in[ACCUMULATE_COUNT].data ? integer_at(&call->in[ACCUMULATE_COUNT], 0) : 1;
     for (int64_t r = block.row; r < block.row_end; r++) {
         float *total = row_of(&call->out[0], r);
         for (int64_t term = 0; term < count; term++) {
-            const float *x = row_of(&call->in[0], term * call->out[0].rows + r);
+            const float *x = row_of(&call->in[ACCUMULATE_TERMS], term * call->out[0].rows + r);
             for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
                 Vec value = load_part(x + c, left);
                 store_part(total + c, left, first && term == 0 ? value : load_part(total + c, left) + value);
@@ -83,8 +83,9 @@ static void activation_block(const Call *call, Block block)
 {
     Activation activation = call->attributes->activation;
     for (int64_t r = block.row; r < block.row_end; r++) {
-        Row x = row_at(&call->in[0], r), up = optional_row_at(&call->in[1], r), y = row_at(&call->out[0], r);
-        Mask mask = row_mask(call->attributes->dropout, &call->in[2], r);
+        Row x = row_at(&call->in[ACTIVATION_X], r), up = optional_row_at(&call->in[ACTIVATION_UP], r),
+            y = row_at(&call->out[0], r);
+        Mask mask = row_mask(call->attributes->dropout, &call->in[ACTIVATION_ROW_KEYS], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
             int64_t left = block.col_end - c;
             Vec value = activate(activation, load_at(x, c, left)).value;
@@ -102,9 +103,10 @@ static void activation_grad_block(const Call *call, Block block)
 {
     Activation activation = call->attributes->activation;
     for (int64_t r = block.row; r < block.row_end; r++) {
-        Row dy = row_at(&call->in[0], r), x = row_at(&call->in[1], r), up = optional_row_at(&call->in[2], r);
-        Row dx = row_at(&call->out[0], r), dup = optional_row_at(&call->out[1], r);
-        Mask mask = row_mask(call->attributes->dropout, &call->in[3], r);
+        Row dy = row_at(&call->in[ACTIVATION_GRAD_DY], r), x = row_at(&call->in[ACTIVATION_GRAD_X], r),
+            up = optional_row_at(&call->in[ACTIVATION_GRAD_UP], r);
+        Row dx = row_at(&call->out[ACTIVATION_GRAD_DX], r), dup = optional_row_at(&call->out[ACTIVATION_GRAD_DUP], r);
+        Mask mask = row_mask(call->attributes->dropout, &call->in[ACTIVATION_GRAD_ROW_KEYS], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
             int64_t left = block.col_end - c;
             Curve f = activate(activation, load_at(x, c, left));
@@ -118,5 +120,5 @@ static void activation_grad_block(const Call *call, Block block)
 
 void run_activation_grad(const Call *call)
 {
-    for_each_block(call, cut_anywhere(&call->out[0]), activation_grad_block);
+    for_each_block(call, cut_anywhere(&call->out[ACTIVATION_GRAD_DX]), activation_grad_block);
 }

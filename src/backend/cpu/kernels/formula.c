@@ -9,7 +9,7 @@ static float broadcast_at(const Tensor *x, int64_t row, int64_t col)
 
 static void map_block(const Call *call, Block block)
 {
-    const Tensor *a = &call->in[0], *b = &call->in[1];
+    const Tensor *a = &call->in[MAP_A], *b = &call->in[MAP_B];
     for (int64_t r = block.row; r < block.row_end; r++)
         for (int64_t c = block.col; c < block.col_end; c++)
             row_of(&call->out[0], r)[c] =
@@ -23,7 +23,7 @@ void run_map(const Call *call)
 
 static void reduce_rows_block(const Call *call, Block block)
 {
-    const Tensor *x = &call->in[0];
+    const Tensor *x = &call->in[REDUCE_X];
     for (int64_t r = block.row; r < block.row_end; r++)
         *row_of(&call->out[0], r) = reduce_row(call->attributes->reduction, row_of(x, r), x->cols);
 }

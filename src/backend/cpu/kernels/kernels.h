@@ -9,43 +9,14 @@
 /* Ends the declaration of a function that is called from other files of this folder. */
 #define SHARED(name) SYMBOL_OF(PER_SET(cpu_##name))
 
-#define KERNEL(name) void run_##name(const Call *call) SHARED(name)
-#define SCRATCH(name) int64_t name##_scratch(const Call *call) SHARED(name##_scratch)
+#define DECLARE_KERNEL(kind, name) void run_##name(const Call *call) SHARED(name);
+FOR_EACH_OP(DECLARE_KERNEL)
 
-KERNEL(fill);
-KERNEL(add);
-KERNEL(add_bias);
-KERNEL(accumulate);
-KERNEL(activation);
-KERNEL(activation_grad);
-KERNEL(embedding);
-KERNEL(embedding_grad);
-KERNEL(scatter);
-KERNEL(column_sums);
-KERNEL(sum_squares);
-KERNEL(matmul);
+#define SCRATCH(name) int64_t name##_scratch(const Call *call) SHARED(name##_scratch)
 SCRATCH(matmul);
-KERNEL(rms_norm);
-KERNEL(rms_norm_grad);
-KERNEL(layer_norm);
-KERNEL(layer_norm_grad);
 SCRATCH(norm_grad);
-KERNEL(rotary);
-KERNEL(attention);
 SCRATCH(attention);
-KERNEL(attention_grad);
 SCRATCH(attention_grad);
-KERNEL(cross_entropy);
-KERNEL(cross_entropy_grad);
-KERNEL(map);
-KERNEL(reduce_rows);
-KERNEL(clip);
-KERNEL(sgd);
-KERNEL(adam);
-KERNEL(momentum);
-KERNEL(track_squares);
-KERNEL(adafactor);
-KERNEL(adafactor_squares);
 SCRATCH(adafactor);
 
 /* OP_COLUMN_SUMS, for kernels that end in one. */

@@ -17,9 +17,9 @@ static void copy_row(const Tensor *to, int64_t to_row, const Tensor *from, int64
 
 static void embedding_block(const Call *call, Block block)
 {
-    const Tensor *table = &call->in[0];
+    const Tensor *table = &call->in[EMBEDDING_TABLE];
     for (int64_t r = block.row; r < block.row_end; r++) {
-        int64_t id = integer_at(&call->in[1], r) - call->attributes->first_id;
+        int64_t id = integer_at(&call->in[EMBEDDING_IDS], r) - call->attributes->first_id;
         if (id < 0 || id >= table->rows)
             memset(row_of(&call->out[0], r), 0, table->cols * sizeof(float));
         else
@@ -36,18 +36,18 @@ static void scatter_block(const Call *call, Block block)
 {
     const Tensor *table = &call->out[0];
     for (int64_t r = block.row; r < block.row_end; r++)
-        copy_row(table, row_named(&call->in[1], r, table), &call->in[0], r);
+        copy_row(table, row_named(&call->in[SCATTER_IDS], r, table), &call->in[SCATTER_X], r);
 }
 
 void run_scatter(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[0]), scatter_block);
+    for_each_block(call, cut_between_rows(&call->in[SCATTER_X]), scatter_block);
 }
 
 /* Each band of the table reads all the ids and takes its own, so every row has one writer and one order. */
 static void embedding_grad_band(const Call *call, Block band)
 {
-    const Tensor *ids = &call->in[1], *addend = &call->in[2], *out = &call->out[0];
+    const Tensor *ids = &call->in[EMBEDDING_GRAD_IDS], *addend = &call->in[EMBEDDING_GRAD_ADDEND], *out = &call->out[0];
     for (int64_t i = band.row; i < band.row_end && addend->data != out->data; i++) {
         if (addend->data)
             copy_row(out, i, addend, i);
@@ -58,7 +58,7 @@ static void embedding_grad_band(const Call *call, Block band)
         int64_t id = integer_at(ids, r) - call->attributes->first_id;
         if (id < band.row || id >= band.row_end)
             continue;
-        const float *dy = row_of(&call->in[0], r);
+        const float *dy = row_of(&call->in[EMBEDDING_GRAD_DY], r);
         float *sum = row_of(out, id);
         for (int64_t c = 0, left = out->cols; left > 0; c += LANES, left -= LANES)
             store_part(sum + c, left, load_part(sum + c, left) + load_part(dy + c, left));

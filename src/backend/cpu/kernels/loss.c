@@ -35,36 +35,36 @@ static void cross_entropy_block(const Call *call, Block block)
 {
     for (int64_t r = block.row; r < block.row_end; r++) {
         float *stats = row_of(&call->out[0], r);
-        int64_t label = integer_at(&call->in[1], r);
+        int64_t label = integer_at(&call->in[LOSS_LABELS], r);
         assert(label < block.col_end);
         if (label < 0)
             memset(stats, 0, STAT_COUNT * sizeof(float));
         else
-            row_statistics(row_of(&call->in[0], r), block.col_end, label, call->attributes->loss, stats);
+            row_statistics(row_of(&call->in[LOSS_LOGITS], r), block.col_end, label, call->attributes->loss, stats);
     }
 }
 
 void run_cross_entropy(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[0]), cross_entropy_block);
+    for_each_block(call, cut_between_rows(&call->in[LOSS_LOGITS]), cross_entropy_block);
 }
 
 static void cross_entropy_grad_block(const Call *call, Block block)
 {
-    float scale = *row_of(&call->in[3], 0);
+    float scale = *row_of(&call->in[LOSS_SCALE], 0);
     LossTerms terms = call->attributes->loss;
     int64_t cols = block.col_end;
     for (int64_t r = block.row; r < block.row_end && cols > 0; r++) {
-        const float *logits = row_of(&call->in[0], r);
-        Row stream = row_at(&call->in[0], r), dlogits = row_at(&call->out[0], r);
-        float lse = row_of(&call->in[2], r)[STAT_LSE];
-        int64_t label = integer_at(&call->in[1], r);
+        const float *logits = row_of(&call->in[LOSS_LOGITS], r);
+        Row stream = row_at(&call->in[LOSS_LOGITS], r), dlogits = row_at(&call->out[0], r);
+        float lse = row_of(&call->in[LOSS_STATS], r)[STAT_LSE];
+        int64_t label = integer_at(&call->in[LOSS_LABELS], r);
         assert(label < cols);
         if (label < 0) {
             memset(dlogits.data, 0, cols * dtype_size(call->out[0].type));
             continue;
         }
-        float z_slope = 2 * terms.z_weight * row_of(&call->in[2], r)[STAT_Z];
+        float z_slope = 2 * terms.z_weight * row_of(&call->in[LOSS_STATS], r)[STAT_Z];
         float gain = scale * (1 + z_slope), spread = scale * terms.smoothing / cols;
         float at_label = gain * expm1f(logits[label] - lse) + scale * (z_slope + terms.smoothing) - spread;
         for (int64_t c = 0; c < cols; c += LANES)
@@ -75,5 +75,5 @@ static void cross_entropy_grad_block(const Call *call, Block block)
 
 void run_cross_entropy_grad(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[0]), cross_entropy_grad_block);
+    for_each_block(call, cut_between_rows(&call->in[LOSS_LOGITS]), cross_entropy_grad_block);
 }

@@ -65,12 +65,12 @@ static Patch patch_of(const Tensor *matrix, bool transposed, int64_t row, int64_
 
 static Patch a_of(const Plan *plan, Box box)
 {
-    return patch_of(&plan->call->in[0], plan->transpose_a, box.row, box.rows, box.k, box.depth);
+    return patch_of(&plan->call->in[MATMUL_A], plan->transpose_a, box.row, box.rows, box.k, box.depth);
 }
 
 static Patch b_of(const Plan *plan, Box box)
 {
-    return patch_of(&plan->call->in[1], plan->transpose_b, box.k, box.depth, box.col, box.cols);
+    return patch_of(&plan->call->in[MATMUL_B], plan->transpose_b, box.k, box.depth, box.col, box.cols);
 }
 
 static Patch part_of(const Tensor *matrix, Box box)
@@ -90,13 +90,13 @@ static Patch c_of(const Plan *plan, Box box)
 
 static Patch addend_of(const Plan *plan, Box box)
 {
-    return part_of(box.k > 0 ? &plan->sums : &plan->call->in[2], box);
+    return part_of(box.k > 0 ? &plan->sums : &plan->call->in[MATMUL_ADDEND], box);
 }
 
 static Patch bias_of(const Plan *plan, Box box)
 {
     bool due = plan->narrow ? ends_depth(plan, box) : box.k == 0;
-    return due ? patch_of(&plan->call->in[3], false, 0, 1, box.col, box.cols) : (Patch){0};
+    return due ? patch_of(&plan->call->in[MATMUL_BIAS], false, 0, 1, box.col, box.cols) : (Patch){0};
 }
 
 /* Past the piece's last block, it has no rows and no columns. */
@@ -253,7 +253,7 @@ static void size_blocks(Plan *plan)
 {
     enum { ONE_BAND_COLS = 64 };
     Sizes sizes = plan->sizes;
-    int64_t column_bytes = plan->slice_depth * dtype_size(plan->call->in[0].type);
+    int64_t column_bytes = plan->slice_depth * dtype_size(plan->call->in[MATMUL_A].type);
     int64_t cols = min64(plan->call->cache_bytes / 2 / column_bytes, WORKSPACE_BYTES / 2 / column_bytes);
     cols = min64(cols, plan->rows <= BAND_ROWS ? ONE_BAND_COLS : sizes.most_block_cols);
     plan->block_cols = max64(cols / sizes.tile_cols, 1) * sizes.tile_cols;
@@ -312,7 +312,7 @@ static void plan_thin(Plan *plan, int64_t threads)
 /* A product without terms is its addend and its bias, or zeros. */
 static void run_empty_product(const Call *call)
 {
-    Tensor addend = call->in[2], bias = call->in[3];
+    Tensor addend = call->in[MATMUL_ADDEND], bias = call->in[MATMUL_BIAS];
     bias.stride = 0;
     Tensor operands[3] = {addend.data ? addend : bias, addend.data ? bias : addend};
     if (operands[0].data)
@@ -323,12 +323,12 @@ static void run_empty_product(const Call *call)
 
 static int64_t depth_of(const Call *call)
 {
-    return call->attributes->matmul.transpose_a ? call->in[0].rows : call->in[0].cols;
+    return call->attributes->matmul.transpose_a ? call->in[MATMUL_A].rows : call->in[MATMUL_A].cols;
 }
 
 static Sizes sizes_of(const Call *call)
 {
-    return sizes_by_kind[call->in[0].type == TYPE_BF16][call->attributes->matmul.transpose_a];
+    return sizes_by_kind[call->in[MATMUL_A].type == TYPE_BF16][call->attributes->matmul.transpose_a];
 }
 
 int64_t matmul_scratch(const Call *call)
@@ -341,8 +341,8 @@ int64_t matmul_scratch(const Call *call)
 void run_matmul(const Call *call)
 {
     const Tensor *c = &call->out[0];
-    bool narrow = call->in[0].type == TYPE_BF16;
-    assert(narrow ? call->in[1].type == TYPE_BF16 : c->type == TYPE_F32);
+    bool narrow = call->in[MATMUL_A].type == TYPE_BF16;
+    assert(narrow ? call->in[MATMUL_B].type == TYPE_BF16 : c->type == TYPE_F32);
     Plan plan = {
         .call = call,
         .transpose_a = call->attributes->matmul.transpose_a,

@@ -12,12 +12,12 @@ INLINE Vec deviation(const float *x, int64_t left, float mean)
 
 INLINE void normalise(const Call *call, Block block, const bool centred)
 {
-    const float *w = call->in[1].data, *bias = centred ? call->in[2].data : NULL;
+    const float *w = call->in[NORM_WEIGHT].data, *bias = centred ? call->in[NORM_BIAS].data : NULL;
     int64_t cols = block.col_end;
     for (int64_t r = block.row; r < block.row_end; r++) {
-        const float *x = row_of(&call->in[0], r);
-        Row y = row_at(&call->out[0], r);
-        float *moments = row_of(&call->out[1], r);
+        const float *x = row_of(&call->in[NORM_X], r);
+        Row y = row_at(&call->out[NORM_Y], r);
+        float *moments = row_of(&call->out[NORM_STATS], r);
         float mean = centred ? (float)mean_of(x, cols) : 0;
         Sum squares = {0};
         for (int64_t c = 0; c < cols; c += LANES) {
@@ -48,26 +48,27 @@ static void layer_norm_block(const Call *call, Block block)
 
 void run_rms_norm(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[0]), rms_norm_block);
+    for_each_block(call, cut_between_rows(&call->in[NORM_X]), rms_norm_block);
 }
 
 void run_layer_norm(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[0]), layer_norm_block);
+    for_each_block(call, cut_between_rows(&call->in[NORM_X]), layer_norm_block);
 }
 
 /* Each band of rows sums its share of dw in a row of the scratch. */
 INLINE void differentiate(const Call *call, Block band, const bool centred)
 {
-    const float *w = call->in[2].data;
+    const float *w = call->in[NORM_GRAD_WEIGHT].data;
     int64_t cols = band.col_end;
     float *dw = (float *)call->scratch + band.index * cols;
     memset(dw, 0, cols * sizeof(float));
     for (int64_t r = band.row; r < band.row_end; r++) {
-        Row dy = row_at(&call->in[0], r);
-        const float *x = row_of(&call->in[1], r), *moments = row_of(&call->in[3], r);
-        const float *addend = row_if_present(&call->in[4], r);
-        float *dx = row_of(&call->out[0], r), reciprocal = moments[RECIPROCAL], mean = centred ? moments[MEAN] : 0;
+        Row dy = row_at(&call->in[NORM_GRAD_DY], r);
+        const float *x = row_of(&call->in[NORM_GRAD_X], r), *moments = row_of(&call->in[NORM_GRAD_STATS], r);
+        const float *addend = row_if_present(&call->in[NORM_GRAD_ADDEND], r);
+        float *dx = row_of(&call->out[NORM_GRAD_DX], r), reciprocal = moments[RECIPROCAL],
+              mean = centred ? moments[MEAN] : 0;
         Sum projection = {0}, dn_sum = {0};
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
             Vec dy_n = load_at(dy, c, left) * (deviation(x + c, left, mean) * reciprocal);
@@ -100,17 +101,17 @@ static void layer_norm_grad_band(const Call *call, Block band)
 
 int64_t norm_grad_scratch(const Call *call)
 {
-    return min64(call->in[1].rows, MOST_BANDS) * call->in[1].cols * (int64_t)sizeof(float);
+    return min64(call->in[NORM_GRAD_X].rows, MOST_BANDS) * call->in[NORM_GRAD_X].cols * (int64_t)sizeof(float);
 }
 
 static void run_norm_grad(const Call *call, BlockFunction *band)
 {
-    Cut cut = cut_into_bands(&call->in[1]);
+    Cut cut = cut_into_bands(&call->in[NORM_GRAD_X]);
     if (cut.cols == 0)
         return;
     for_each_block(call, cut, band);
-    if (call->out[1].data)
-        sum_columns(call->team, dense_matrix(call->scratch, block_count(cut), cut.cols), call->out[1]);
+    if (call->out[NORM_GRAD_DWEIGHT].data)
+        sum_columns(call->team, dense_matrix(call->scratch, block_count(cut), cut.cols), call->out[NORM_GRAD_DWEIGHT]);
 }
 
 void run_rms_norm_grad(const Call *call)

@@ -17,17 +17,17 @@ static void turn_columns(const Call *call, Block block, int64_t col)
     int64_t left = rotary_dim - col, pairs = min64(left / 2, PAIRS);
     double frequencies[PAIRS];
     for (int i = 0; i < pairs; i++)
-        frequencies[i] = (call->attributes->rotary.back ? -1 : 1) * pow(10000, -(double)(col + 2 * i) / rotary_dim);
+        frequencies[i] = (call->attributes->rotary.inverse ? -1 : 1) * pow(10000, -(double)(col + 2 * i) / rotary_dim);
     for (int64_t r = block.row; r < block.row_end; r++) {
         Vec cosines = splat(0), sines = splat(0);
         for (int i = 0; i < pairs; i++) {
-            double angle = integer_at(&call->in[1], r) * frequencies[i];
+            double angle = integer_at(&call->in[ROTARY_POSITIONS], r) * frequencies[i];
             cosines[2 * i] = cosines[2 * i + 1] = (float)cos(angle);
             sines[2 * i + 1] = (float)sin(angle);
             sines[2 * i] = -sines[2 * i + 1];
         }
         for (int64_t c = col; c < block.col_end; c += block.col_end / heads) {
-            Vec x = load_at(row_at(&call->in[0], r), c, left);
+            Vec x = load_at(row_at(&call->in[ROTARY_X], r), c, left);
             store_at(row_at(&call->out[0], r), c, left, multiply_add(x, cosines, swap_neighbours(x) * sines));
         }
     }
@@ -35,14 +35,14 @@ static void turn_columns(const Call *call, Block block, int64_t col)
 
 static void rotary_block(const Call *call, Block block)
 {
-    for (int64_t r = block.row; r < block.row_end && call->out[0].data != call->in[0].data; r++)
+    for (int64_t r = block.row; r < block.row_end && call->out[0].data != call->in[ROTARY_X].data; r++)
         for (int64_t c = 0, left = block.col_end; left > 0; c += LANES, left -= LANES)
-            store_at(row_at(&call->out[0], r), c, left, load_at(row_at(&call->in[0], r), c, left));
+            store_at(row_at(&call->out[0], r), c, left, load_at(row_at(&call->in[ROTARY_X], r), c, left));
     for (int64_t col = 0; col < call->attributes->rotary.rotary_dim; col += LANES)
         turn_columns(call, block, col);
 }
 
 void run_rotary(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[0]), rotary_block);
+    for_each_block(call, cut_between_rows(&call->in[ROTARY_X]), rotary_block);
 }

@@ -7,8 +7,8 @@ static void column_sums_block(const Call *call, Block block)
 {
     typedef double Doubles __attribute__((vector_size(8 * LANES)));
     Doubles sums[COLUMN_RUN / LANES] = {0};
-    const Tensor *x = &call->in[0];
-    const float *addend = call->in[1].data;
+    const Tensor *x = &call->in[COLUMN_SUMS_X];
+    const float *addend = call->in[COLUMN_SUMS_ADDEND].data;
     int64_t cols = block.col_end - block.col;
     for (int64_t c = 0; addend && c < cols; c += LANES)
         sums[c / LANES] = __builtin_convertvector(load_part(addend + block.col + c, cols - c), Doubles);
@@ -25,8 +25,8 @@ static void column_sums_block(const Call *call, Block block)
 
 void run_column_sums(const Call *call)
 {
-    int64_t rows = max64(call->in[0].rows, 1); /* without rows there are still zeros to write */
-    for_each_block(call, (Cut){rows, call->in[0].cols, rows, COLUMN_RUN}, column_sums_block);
+    int64_t rows = max64(call->in[COLUMN_SUMS_X].rows, 1); /* without rows there are still zeros to write */
+    for_each_block(call, (Cut){rows, call->in[COLUMN_SUMS_X].cols, rows, COLUMN_RUN}, column_sums_block);
 }
 
 void sum_columns(Team *team, Tensor x, Tensor out)
@@ -36,14 +36,14 @@ void sum_columns(Team *team, Tensor x, Tensor out)
 
 INLINE void sum_squares_in(const Call *call, Block band, bool with_margins)
 {
-    const float *verdict = call->in[1].data;
+    const float *verdict = call->in[SQUARES_VERDICT].data;
     float scale = verdict ? verdict[VERDICT_SCALE] : 1;
-    float *of_columns = with_margins ? row_of(&call->out[2], band.index) : NULL;
+    float *of_columns = with_margins ? row_of(&call->out[SQUARES_OF_COLUMNS], band.index) : NULL;
     if (with_margins)
         memset(of_columns, 0, band.col_end * sizeof(float));
     double total = 0;
     for (int64_t r = band.row; r < band.row_end; r++) {
-        const float *row = row_of(&call->in[0], r);
+        const float *row = row_of(&call->in[SQUARES_X], r);
         Sum sum = {0};
         for (int64_t c = 0, left = band.col_end; left > 0; c += LANES, left -= LANES) {
             fetch_beyond(row + c);
@@ -54,15 +54,15 @@ INLINE void sum_squares_in(const Call *call, Block band, bool with_margins)
         }
         total += sum_total(&sum);
         if (with_margins)
-            row_of(&call->out[1], 0)[r] = sum_total(&sum);
+            row_of(&call->out[SQUARES_OF_ROWS], 0)[r] = sum_total(&sum);
     }
-    if (call->out[0].data)
-        *row_of(&call->out[0], band.index) = total;
+    if (call->out[SQUARES_OF_BANDS].data)
+        *row_of(&call->out[SQUARES_OF_BANDS], band.index) = total;
 }
 
 static void sum_squares_band(const Call *call, Block band)
 {
-    if (call->out[1].data)
+    if (call->out[SQUARES_OF_ROWS].data)
         sum_squares_in(call, band, true);
     else
         sum_squares_in(call, band, false);
@@ -70,5 +70,5 @@ static void sum_squares_band(const Call *call, Block band)
 
 void run_sum_squares(const Call *call)
 {
-    for_each_block(call, cut_every(&call->in[0], call->attributes->band_rows), sum_squares_band);
+    for_each_block(call, cut_every(&call->in[SQUARES_X], call->attributes->band_rows), sum_squares_band);
 }

@@ -4,13 +4,13 @@
 void run_clip(const Call *call)
 {
     double squares = 0, limit = call->attributes->limit;
-    for (int64_t c = 0; c < call->in[0].cols; c++)
-        squares += row_of(&call->in[0], 0)[c];
+    for (int64_t c = 0; c < call->in[CLIP_SQUARES].cols; c++)
+        squares += row_of(&call->in[CLIP_SQUARES], 0)[c];
     double norm = sqrt(squares);
     float *verdict = row_of(&call->out[0], 0);
     verdict[VERDICT_NORM] = norm;
     verdict[VERDICT_SCALE] = limit == 0 ? 1 : fmin(1, limit / (norm + 1e-6));
-    verdict[VERDICT_SKIP] = !isfinite(norm) || !isfinite(*row_of(&call->in[1], 0));
+    verdict[VERDICT_SKIP] = !isfinite(norm) || !isfinite(*row_of(&call->in[CLIP_LOSS], 0));
 }
 
 static double verdict_of(const Call *call, int column)
@@ -83,7 +83,8 @@ INLINE void adam_rows(const Call *call, Block block, bool as_torch)
     const float *bias_before = call->in[UPDATE_BIAS_BEFORE].data, *bias_after = call->in[UPDATE_BIAS_AFTER].data;
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
-        float *w = row_of(&call->out[0], r), *m = row_of(&call->out[1], r), *v = row_of(&call->out[2], r);
+        float *w = row_of(&call->out[ADAM_WEIGHT], r), *m = row_of(&call->out[ADAM_M], r),
+              *v = row_of(&call->out[ADAM_V], r);
         for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
             Vec g = load_part(gradient + c, left) * scale;
             Vec mean = track(m + c, left, first, g), spread = square_root(track(v + c, left, second, g * g));
@@ -108,7 +109,7 @@ static void adam_block(const Call *call, Block block)
 void run_adam(const Call *call)
 {
     if (has_work(call))
-        for_each_block(call, cut_anywhere(&call->out[0]), adam_block);
+        for_each_block(call, cut_anywhere(&call->out[ADAM_WEIGHT]), adam_block);
 }
 
 static void momentum_block(const Call *call, Block block)
@@ -117,7 +118,7 @@ static void momentum_block(const Call *call, Block block)
     float scale = verdict_of(call, VERDICT_SCALE);
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
-        float *m = row_of(&call->out[0], r), *ahead = row_of(&call->out[1], r);
+        float *m = row_of(&call->out[MOMENTUM_BUFFER], r), *ahead = row_of(&call->out[MOMENTUM_NESTEROV], r);
         for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
             Vec g = load_part(gradient + c, left) * scale;
             store_part(ahead + c, left, multiply_add(track(m + c, left, blend, g), splat(blend.old), g * blend.fresh));
@@ -128,7 +129,7 @@ static void momentum_block(const Call *call, Block block)
 void run_momentum(const Call *call)
 {
     if (has_work(call))
-        for_each_block(call, cut_anywhere(&call->out[0]), momentum_block);
+        for_each_block(call, cut_anywhere(&call->out[MOMENTUM_BUFFER]), momentum_block);
 }
 
 static void track_squares_block(const Call *call, Block block)

@@ -6,8 +6,9 @@ struct Forward : Attention {
     View lse, prior_lse;
 
     explicit Forward(const Call &call)
-        : Attention(call), out(call.out[0], options.heads), prior_out(call.in[ATTENTION_OUT], options.heads),
-          lse(call.out[1]), prior_lse(call.in[ATTENTION_LSE])
+        : Attention(call), out(call.out[ATTENTION_RESULT], options.heads),
+          prior_out(call.in[ATTENTION_OUT], options.heads), lse(call.out[ATTENTION_RESULT_LSE]),
+          prior_lse(call.in[ATTENTION_LSE])
     {
     }
 };

@@ -12,8 +12,8 @@ struct Backward : Attention {
 
     explicit Backward(const Call &call)
         : Attention(call), out(call.in[ATTENTION_OUT], options.heads), d_out(call.in[ATTENTION_D_OUT], options.heads),
-          dq(call.out[0], options.heads), dk(call.out[1], options.heads), dv(call.out[2], options.heads),
-          lse(call.in[ATTENTION_LSE]), d_lse(call.in[ATTENTION_D_LSE])
+          dq(call.out[ATTENTION_DQ], options.heads), dk(call.out[ATTENTION_DK], options.heads),
+          dv(call.out[ATTENTION_DV], options.heads), lse(call.in[ATTENTION_LSE]), d_lse(call.in[ATTENTION_D_LSE])
     {
     }
 
@@ -360,7 +360,8 @@ template <class Way> void pass_to_keys(const Call &call, Backward a)
 
 void sum_into_buckets(Call &call, View by_distance)
 {
-    View totals = call.take_matrix(1, by_distance.cols), buckets = call.in[ATTENTION_BUCKETS], dbias = call.out[3];
+    View totals = call.take_matrix(1, by_distance.cols), buckets = call.in[ATTENTION_BUCKETS],
+         dbias = call.out[ATTENTION_DBIAS];
     column_sums(call, by_distance, {}, totals);
     for_each_index(call, (int64_t)dbias.rows * dbias.cols, [=] __device__(int64_t index) {
         int bucket = (int)(index / dbias.cols), head = (int)(index % dbias.cols);
@@ -375,7 +376,7 @@ void run_attention_grad(Call &call)
 {
     Backward a(call);
     a.described = call.take<Query>((int64_t)a.options.heads * a.q.view.rows);
-    if (call.out[3].data) {
+    if (call.out[ATTENTION_DBIAS].data) {
         a.by_distance =
             call.take_matrix(round_up(a.q.view.rows, TILE) / WARP_ROWS, (int64_t)a.options.heads * a.buckets.rows);
         fill(call, a.by_distance, 0);

@@ -23,8 +23,8 @@ void run_fill(Call &call)
 
 void run_add(Call &call)
 {
-    View xs = call.in[0], addends = call.in[1], out = call.out[0];
-    Mask mask(call.attributes.dropout, call.in[2]);
+    View xs = call.in[ADD_X], addends = call.in[ADD_ADDEND], out = call.out[0];
+    Mask mask(call.attributes.dropout, call.in[ADD_ROW_KEYS]);
     float scale = call.attributes.scale;
     for_each_quad(call, out.rows, out.cols, [=] __device__(int row, int col) {
         Loaded x = xs.load(row, col), addend = addends.load(row, col);
@@ -43,12 +43,13 @@ void add_bias(Call &call, View xs, View biases, View out)
 
 void run_add_bias(Call &call)
 {
-    add_bias(call, call.in[0], call.in[1], call.out[0]);
+    add_bias(call, call.in[BIAS_X], call.in[BIAS_ROW], call.out[0]);
 }
 
 void run_accumulate(Call &call)
 {
-    View terms = call.in[0], first = call.in[1], count = call.in[2], total = call.out[0];
+    View terms = call.in[ACCUMULATE_TERMS], first = call.in[ACCUMULATE_FIRST], count = call.in[ACCUMULATE_COUNT],
+         total = call.out[0];
     for_each_quad(call, total.rows, total.cols, [=] __device__(int row, int col) {
         Quad sum = {};
         if (!first.at<int32_t>(0))
@@ -62,12 +63,12 @@ void run_accumulate(Call &call)
 /* A thread takes one pair of columns through all heads, since the angle, in double, costs more than the turning. */
 void run_rotary(Call &call)
 {
-    View x = call.in[0], positions = call.in[1], y = call.out[0];
+    View x = call.in[ROTARY_X], positions = call.in[ROTARY_POSITIONS], y = call.out[0];
     int rotary_dim = call.attributes.rotary.rotary_dim, width = x.cols / call.attributes.rotary.heads,
         pairs = rotary_dim / 2;
-    double half_turns = call.attributes.rotary.back ? -M_1_PI : M_1_PI;
+    double half_turns = call.attributes.rotary.inverse ? -M_1_PI : M_1_PI;
     if (rotary_dim < width)
-        convert(call, call.in[0], call.out[0]);
+        convert(call, call.in[ROTARY_X], call.out[0]);
     for_each_index(call, (int64_t)x.rows * pairs, [=] __device__(int64_t index) {
         int row = (int)(index / pairs), place = 2 * (int)(index % pairs);
         double sine, cosine;
@@ -95,8 +96,8 @@ static DEVICE Four<Curve> activate_four(Activation f, Loaded x)
 
 void run_activation(Call &call)
 {
-    View xs = call.in[0], ups = call.in[1], y = call.out[0];
-    Mask mask(call.attributes.dropout, call.in[2]);
+    View xs = call.in[ACTIVATION_X], ups = call.in[ACTIVATION_UP], y = call.out[0];
+    Mask mask(call.attributes.dropout, call.in[ACTIVATION_ROW_KEYS]);
     Activation f = call.attributes.activation;
     for_each_quad(call, y.rows, y.cols, [=] __device__(int row, int col) {
         Loaded x = xs.load(row, col), up = ups.load(row, col);
@@ -108,8 +109,9 @@ void run_activation(Call &call)
 
 void run_activation_grad(Call &call)
 {
-    View dys = call.in[0], xs = call.in[1], ups = call.in[2], dx = call.out[0], dup = call.out[1];
-    Mask mask(call.attributes.dropout, call.in[3]);
+    View dys = call.in[ACTIVATION_GRAD_DY], xs = call.in[ACTIVATION_GRAD_X], ups = call.in[ACTIVATION_GRAD_UP],
+         dx = call.out[ACTIVATION_GRAD_DX], dup = call.out[ACTIVATION_GRAD_DUP];
+    Mask mask(call.attributes.dropout, call.in[ACTIVATION_GRAD_ROW_KEYS]);
     Activation f = call.attributes.activation;
     for_each_quad(call, dx.rows, dx.cols, [=] __device__(int row, int col) {
         Loaded dy = dys.load(row, col), x = xs.load(row, col), up = ups.load(row, col);
@@ -128,7 +130,7 @@ static DEVICE float broadcast_at(const View &x, int row, int col)
 
 void run_map(Call &call)
 {
-    View a = call.in[0], b = call.in[1], out = call.out[0];
+    View a = call.in[MAP_A], b = call.in[MAP_B], out = call.out[0];
     Function f = call.attributes.function;
     for_each_index(call, (int64_t)out.rows * out.cols, [=] __device__(int64_t index) {
         int row = (int)(index / out.cols), col = (int)(index % out.cols);

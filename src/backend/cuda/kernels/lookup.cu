@@ -3,7 +3,7 @@
 
 void run_embedding(Call &call)
 {
-    View table = call.in[0], ids = call.in[1], out = call.out[0];
+    View table = call.in[EMBEDDING_TABLE], ids = call.in[EMBEDDING_IDS], out = call.out[0];
     int64_t first_id = call.attributes.first_id;
     for_each_quad(call, out.rows, out.cols, [=] __device__(int row, int col) {
         int64_t id = ids.at<int32_t>(row) - first_id;
@@ -13,7 +13,7 @@ void run_embedding(Call &call)
 
 void run_scatter(Call &call)
 {
-    View x = call.in[0], ids = call.in[1], table = call.out[0];
+    View x = call.in[SCATTER_X], ids = call.in[SCATTER_IDS], table = call.out[0];
     for_each_quad(call, x.rows, x.cols,
                   [=] __device__(int row, int col) { table.store(ids.at<int32_t>(row), col, x.load(row, col)); });
 }
@@ -68,9 +68,10 @@ static DEVICE Quad sum_of_run(const View &dy, const Entry *entries, int first, i
  * run that opens each piece is summed first; then the first entry of an id adds up its own run and those openings. */
 void run_embedding_grad(Call &call)
 {
-    View dy = call.in[0], out = call.out[0], openings = call.take_matrix(ceil_div(dy.rows, PIECE), dy.cols);
-    const Entry *entries = sorted_entries(call, call.in[1], out.rows);
-    convert(call, call.in[2], call.out[0]);
+    View dy = call.in[EMBEDDING_GRAD_DY], out = call.out[0],
+         openings = call.take_matrix(ceil_div(dy.rows, PIECE), dy.cols);
+    const Entry *entries = sorted_entries(call, call.in[EMBEDDING_GRAD_IDS], out.rows);
+    convert(call, call.in[EMBEDDING_GRAD_ADDEND], call.out[0]);
     for_each_quad(call, openings.rows, dy.cols, [=] __device__(int piece, int col) {
         if (piece > 0 && entries[piece * PIECE - 1].id == entries[piece * PIECE].id)
             openings.store(piece, col, sum_of_run(dy, entries, piece * PIECE, col));

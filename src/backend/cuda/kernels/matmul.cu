@@ -11,7 +11,7 @@ static DEVICE float start_of(const View &addend, const View &bias, int row, int 
 
 void multiply_nothing(Call &call)
 {
-    View addend = call.in[2], bias = call.in[3], c = call.out[0];
+    View addend = call.in[MATMUL_ADDEND], bias = call.in[MATMUL_BIAS], c = call.out[0];
     for_each_index(call, (int64_t)c.rows * c.cols, [=] __device__(int64_t index) {
         int row = (int)(index / c.cols), col = (int)(index % c.cols);
         c.store_one(row, col, start_of(addend, bias, row, col));
@@ -21,7 +21,8 @@ void multiply_nothing(Call &call)
 /* Decoding is bound by reading the weights, so they are widened in registers. A warp takes one row of b. */
 void multiply_thin(Call &call)
 {
-    View a = call.in[0], b = call.in[1], addend = call.in[2], bias = call.in[3], c = call.out[0];
+    View a = call.in[MATMUL_A], b = call.in[MATMUL_B], addend = call.in[MATMUL_ADDEND], bias = call.in[MATMUL_BIAS],
+         c = call.out[0];
     for (int first = 0; first < c.rows; first += THIN_ROWS) {
         for_each_row(call, b.rows, [=] __device__(int col) {
             float sums[THIN_ROWS] = {};
@@ -55,7 +56,8 @@ static Tensor copy_as(Call &call, Tensor tensor, DType type)
 void run_matmul(Call &call)
 {
     auto [transpose_a, transpose_b] = call.attributes.matmul;
-    Product p = {call.in[0], call.in[1], call.in[2], call.in[3], call.out[0], transpose_a, transpose_b};
+    Product p = {call.in[MATMUL_A], call.in[MATMUL_B], call.in[MATMUL_ADDEND], call.in[MATMUL_BIAS], call.out[0],
+                 transpose_a,       transpose_b};
     if (p.c.rows == 0 || p.c.cols == 0 || p.a.rows == 0 || p.a.cols == 0)
         return multiply_nothing(call);
     if (p.b.type != p.a.type && !transpose_a && transpose_b && p.a.rows <= MOST_THIN_ROWS)

@@ -16,10 +16,10 @@ template <class Term> static DEVICE float row_sum(int cols, const Term &term)
     return over_lanes(sums.sum());
 }
 
-void run_norm(Call &call)
+static void norm(Call &call, bool centred)
 {
-    View xs = call.in[0], weights = call.in[1], biases = call.in[2], y = call.out[0], moments = call.out[1];
-    bool centred = call.ops->kind == OP_LAYER_NORM;
+    View xs = call.in[NORM_X], weights = call.in[NORM_WEIGHT], biases = call.in[NORM_BIAS], y = call.out[NORM_Y],
+         moments = call.out[NORM_STATS];
     float epsilon = call.attributes.epsilon, count = (float)max64(xs.cols, 1);
     for_each_row(call, xs.rows, [=] __device__(int row) {
         float mean = centred ? row_sum(xs.cols, [&](int col) { return xs.load(row, col); }) / count : 0;
@@ -95,15 +95,36 @@ struct NormGradient {
     }
 };
 
-void run_norm_grad(Call &call)
+static void norm_grad(Call &call, bool centred)
 {
     const Tensor *in = call.in;
-    Tensor dw_of_bands = call.take_matrix(ceil_div(in[1].rows, NormGradient::BAND_ROWS), in[1].cols);
+    Tensor dw_of_bands =
+        call.take_matrix(ceil_div(in[NORM_GRAD_X].rows, NormGradient::BAND_ROWS), in[NORM_GRAD_X].cols);
     launch<BLOCK, 4>(call, dw_of_bands.rows, sizeof(NormGradient::Row[WARPS]),
-                     NormGradient{in[0], in[1], in[2], in[3], in[4], call.out[0], dw_of_bands,
-                                  call.ops->kind == OP_LAYER_NORM_GRAD});
-    if (call.out[1].data)
-        column_sums(call, dw_of_bands, {}, call.out[1]);
+                     NormGradient{in[NORM_GRAD_DY], in[NORM_GRAD_X], in[NORM_GRAD_WEIGHT], in[NORM_GRAD_STATS],
+                                  in[NORM_GRAD_ADDEND], call.out[NORM_GRAD_DX], dw_of_bands, centred});
+    if (call.out[NORM_GRAD_DWEIGHT].data)
+        column_sums(call, dw_of_bands, {}, call.out[NORM_GRAD_DWEIGHT]);
+}
+
+void run_rms_norm(Call &call)
+{
+    norm(call, false);
+}
+
+void run_layer_norm(Call &call)
+{
+    norm(call, true);
+}
+
+void run_rms_norm_grad(Call &call)
+{
+    norm_grad(call, false);
+}
+
+void run_layer_norm_grad(Call &call)
+{
+    norm_grad(call, true);
 }
 
 /* What one thread has seen of a row of logits. A row is too long for the cache, so it is read only once. */
@@ -128,7 +149,7 @@ struct LogitsSeen {
 
 void run_cross_entropy(Call &call)
 {
-    View logits = call.in[0], labels = call.in[1], stats = call.out[0];
+    View logits = call.in[LOSS_LOGITS], labels = call.in[LOSS_LABELS], stats = call.out[0];
     LossTerms terms = call.attributes.loss;
     launch(call, logits.rows, OVER_BLOCK_BYTES, [=] __device__ {
         int row = (int)blockIdx.x, label = labels.at<int32_t>(row);
@@ -159,7 +180,8 @@ void run_cross_entropy(Call &call)
 
 void run_cross_entropy_grad(Call &call)
 {
-    View logits = call.in[0], labels = call.in[1], stats = call.in[2], scales = call.in[3], dlogits = call.out[0];
+    View logits = call.in[LOSS_LOGITS], labels = call.in[LOSS_LABELS], stats = call.in[LOSS_STATS],
+         scales = call.in[LOSS_SCALE], dlogits = call.out[0];
     LossTerms terms = call.attributes.loss;
     float spread = terms.smoothing / (float)logits.cols;
     for_each_quad(call, logits.rows, logits.cols, [=] __device__(int row, int col) {
@@ -176,7 +198,7 @@ void run_cross_entropy_grad(Call &call)
 
 void run_reduce_rows(Call &call)
 {
-    View x = call.in[0], out = call.out[0];
+    View x = call.in[REDUCE_X], out = call.out[0];
     Reduction reduction = call.attributes.reduction;
     for_each_index(call, x.rows,
                    [=] __device__(int64_t row) { out.at(row) = (float)reduce_row(reduction, &x.at(row), x.cols); });

@@ -19,7 +19,7 @@ void column_sums(Call &call, View x, View addend, View out)
 
 void run_column_sums(Call &call)
 {
-    column_sums(call, call.in[0], call.in[1], call.out[0]);
+    column_sums(call, call.in[COLUMN_SUMS_X], call.in[COLUMN_SUMS_ADDEND], call.out[0]);
 }
 
 struct Squares {
@@ -28,7 +28,7 @@ struct Squares {
 
     static Squares of(const Op &op)
     {
-        return {op.in[0], op.in[1], op.out[0], op.attributes.band_rows};
+        return {op.in[SQUARES_X], op.in[SQUARES_VERDICT], op.out[SQUARES_OF_BANDS], op.attributes.band_rows};
     }
 
     int64_t blocks() const
@@ -52,7 +52,7 @@ void run_sum_squares(Call &call)
 {
     launch_together<Squares>(call, OVER_BLOCK_BYTES);
     Squares squares = Squares::of(*call.ops);
-    View x = squares.x, of_rows = call.out[1], of_columns = call.out[2];
+    View x = squares.x, of_rows = call.out[SQUARES_OF_ROWS], of_columns = call.out[SQUARES_OF_COLUMNS];
     if (!of_rows)
         return;
     for_each_row(call, x.rows, [=] __device__(int row) {

@@ -4,7 +4,7 @@
 
 void run_clip(Call &call)
 {
-    View squares = call.in[0], loss = call.in[1], verdict = call.out[0];
+    View squares = call.in[CLIP_SQUARES], loss = call.in[CLIP_LOSS], verdict = call.out[0];
     double limit = call.attributes.limit;
     for_each_row(call, 1, [=] __device__(int) {
         double sum = 0;
@@ -130,9 +130,9 @@ struct Adam {
     static Adam of(const Op &op)
     {
         const auto &update = op.attributes.update;
-        return {op.out[0],
-                op.out[1],
-                op.out[2],
+        return {op.out[ADAM_WEIGHT],
+                op.out[ADAM_M],
+                op.out[ADAM_V],
                 Update::numbers(op.in[UPDATE_BIAS_BEFORE]),
                 Update::numbers(op.in[UPDATE_BIAS_AFTER]),
                 Blend::keeping(update.beta1),
@@ -174,7 +174,7 @@ struct Momentum {
 
     static Momentum of(const Op &op)
     {
-        return {op.out[0], op.out[1], Blend::keeping(op.attributes.update.beta1)};
+        return {op.out[MOMENTUM_BUFFER], op.out[MOMENTUM_NESTEROV], Blend::keeping(op.attributes.update.beta1)};
     }
 
     DEVICE void step(const Update &u, int row, int col) const
