@@ -167,7 +167,7 @@ static const char *fallback_for(const Setting *setting, TaskId task)
 {
     const char *own[] = {
         [TASK_FT] = setting->ft_fallback, [TASK_LM] = setting->lm_fallback, [TASK_TABLES] = setting->tables_fallback};
-    return own[task] ? own[task] : setting->fallback;
+    return task < COUNT_OF(own) && own[task] ? own[task] : setting->fallback;
 }
 
 static void assign_default(Settings *settings, const Setting *setting)

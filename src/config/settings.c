@@ -59,7 +59,11 @@ const char *settings_text(const Settings *settings, const char *key)
 
 static bool task_uses(const Settings *settings, const Setting *setting)
 {
-    return !setting->tasks || strstr(setting->tasks, settings_text(settings, "task"));
+    if (!setting->tasks)
+        return true;
+    AUTO_FREE char *all = string_format("|%s|", setting->tasks);
+    AUTO_FREE char *one = string_format("|%s|", settings_text(settings, "task"));
+    return strstr(all, one);
 }
 
 bool settings_check_task(const Settings *settings, Error *err)

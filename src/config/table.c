@@ -10,6 +10,8 @@ enum {
     OPENS_MODEL = RUNS_MODEL | COMMAND_CONVERT | COMMAND_INSPECT | COMMAND_VOCAB,
 };
 
+#define TEXT_TASKS "pt|lm"          /* that read running text */
+#define TOKEN_LOSS_TASKS "pt|ft|lm" /* whose loss is the cross-entropy of target tokens */
 #define READS_PAIRS .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"
 #define DESCRIBES_MACHINE .not_train = true, .commands = COMMAND_PLAN | COMMAND_PROFILE
 #define DECODES .role = ROLE_PLACEMENT, .commands = WRITES_TEXT
@@ -58,13 +60,13 @@ const Setting settings_table[] = {
      .commands = RUNS_MODEL | COMMAND_CONVERT},
     {KEY(model.head_init, CHOICE, "scaled",
          "standard deviation of a new untied LM head: d_model^-0.5, or 1 as in nanoT5"),
-     .choices = "scaled|unit", .tasks = "pt|ft|lm"},
+     .choices = "scaled|unit", .tasks = TOKEN_LOSS_TASKS},
     {KEY(model.head, TEXT, NULL,
          "the TAPAS head: sqa, wtq, wikisql, wikisql_supervised, tabfact or masked_lm (default: the model's)"),
      .tasks = "tables"},
 
     {KEY(vocab.size, INTEGER, NULL, "size of the vocabulary to train (default: up to 32,000, by the amount of text)"),
-     .least = 4, .most = 1 << 22, .commands = COMMAND_VOCAB, .tasks = "pt|lm"},
+     .least = 4, .most = 1 << 22, .commands = COMMAND_VOCAB, .tasks = TEXT_TASKS},
     {KEY(vocab.sentinels, INTEGER, "100",
          "<extra_id_N> tokens on top of vocab.size; the default grows if spans need more"),
      .most = MOST_SENTINELS, .commands = COMMAND_VOCAB, .tasks = "pt"},
@@ -77,13 +79,13 @@ const Setting settings_table[] = {
          "validation files, or how much to hold out: 0.1, 500 or none (default: a tenth, up to a limit)"),
      .role = ROLE_PLACEMENT, .commands = READS_DATA},
     {KEY(data.text_column, TEXT, "text", "the column or JSON field that holds the text"), .commands = READS_DATA,
-     .tasks = "pt|lm"},
+     .tasks = TEXT_TASKS},
     {KEY(data.documents, CHOICE, "auto", "how plain text is split into documents; auto is files under task=lm"),
-     .choices = "auto|lines|paragraphs|files", .commands = READS_DATA, .tasks = "pt|lm"},
+     .choices = "auto|lines|paragraphs|files", .commands = READS_DATA, .tasks = TEXT_TASKS},
     {KEY(data.encoding, TEXT, NULL, "encoding of the data files, such as UTF-16 or WINDOWS-1252 (default: UTF-8)"),
      .commands = READS_DATA | COMMAND_ASK},
     {KEY(data.index_gb, REAL, "9", "data up to this size is indexed and fully shuffled; larger data is streamed"),
-     .most = 1e4, .commands = READS_DATA, .tasks = "pt|ft|lm"},
+     .most = 1e4, .commands = READS_DATA, .tasks = TOKEN_LOSS_TASKS},
     {KEY(data.temperature, REAL, "0", "if above 0, sample sources in proportion to size^(1/temperature)"),
      .commands = COMMAND_EVAL | COMMAND_VOCAB},
     {KEY(data.on_error, CHOICE, "stop", "at a bad record, save and stop, or count it and skip it"),
@@ -94,7 +96,7 @@ const Setting settings_table[] = {
      .role = ROLE_PLACEMENT, .commands = READS_DATA},
     {KEY(data.input_length, INTEGER, "512",
          "input tokens per example; under task=lm the default is the model's context length"),
-     .least = SHORTEST_INPUT, .most = MOST_TOKENS, .commands = COMMAND_EVAL, .tasks = "pt|lm"},
+     .least = SHORTEST_INPUT, .most = MOST_TOKENS, .commands = COMMAND_EVAL, .tasks = TEXT_TASKS},
     {KEY(data.objective, LIST, "spans", "spans, word_spans, prefix_lm or typos, or a weighted list of them"),
      .commands = COMMAND_EVAL, .tasks = "pt"},
     {KEY(data.typo_probability, REAL, "0.15", "fraction of words that the typos objective misspells"), .least = 0.001,
@@ -143,7 +145,7 @@ const Setting settings_table[] = {
     {KEY(optim.epochs, INTEGER, "-1", "if above 0, train for this many passes over the data"), .ft_fallback = "2",
      .least = -1, .most = 1e6, .role = ROLE_PLACEMENT},
     {KEY(optim.total_tokens, INTEGER, "0", "if above 0, train on this many input tokens"), .role = ROLE_PLACEMENT,
-     .tasks = "pt|lm"},
+     .tasks = TEXT_TASKS},
     {KEY(optim.total_hours, REAL, "0",
          "if above 0, train for the steps that fit in this many hours, timed once at the start"),
      .most = 1e6, .role = ROLE_PLACEMENT},
@@ -165,11 +167,11 @@ const Setting settings_table[] = {
      .tables_fallback = "0.01"},
     {KEY(optim.grad_clip, REAL, "1.0", "maximum gradient norm; 0 turns clipping off"), .ft_fallback = "0.0"},
     {KEY(optim.z_loss, REAL, "0.0", "weight of (log Z)^2 in the training loss; T5 and Lingvo use 1e-4"),
-     .tasks = "pt|ft|lm"},
+     .tasks = TOKEN_LOSS_TASKS},
     {KEY(optim.z_loss_from_max, BOOL, "false", "measure log Z from the largest logit, as mesh-transformer-jax does"),
-     .tasks = "pt|ft|lm"},
+     .tasks = TOKEN_LOSS_TASKS},
     {KEY(optim.label_smoothing, REAL, "0.0", "label smoothing, as in PyTorch's cross_entropy"), .most = 1,
-     .tasks = "pt|ft|lm"},
+     .tasks = TOKEN_LOSS_TASKS},
     {KEY(optim.recompute, CHOICE, "auto", "activation checkpointing; auto turns it on when memory is short"),
      .choices = "auto|none|layers", .role = ROLE_PLACEMENT},
 
