@@ -20,7 +20,7 @@ static void print_answer(const Invocation *call, const Conversation *talk)
                      answer->items.count ? json_as_string(json_get(result, "answer"), "") : "(no cell is chosen)");
     if (answer->aggregation != OPERATOR_NONE && !answer->lacks_numbers && answer->items.count)
         buffer_printf(&text, "\n(the %s of the marked cells)", operator_names[answer->aggregation]);
-    if (table_traits(talk->resident->stored->model)->classes == 0) {
+    if (table_traits(talk->loaded->stored->model)->classes == 0) {
         buffer_printf(&text, "\n");
         append_table(&text, talk->table, talk->rows_read, &answer->cells);
     }

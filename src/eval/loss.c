@@ -5,7 +5,7 @@
 #include "graph/collectives.h"
 #include "graph/compile.h"
 
-/* Enough to keep any device's products large. */
+/* Enough to keep the matmuls large on any device. */
 enum { MOST_TOKENS_AT_ONCE = 1 << 14 };
 
 static void gather_totals(Graph *g, const Value *gradients, void *context)

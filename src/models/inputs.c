@@ -29,7 +29,8 @@ Value inputs_column(Graph *g, Extent rows, DType type)
     return graph_value(g, shape_over(g, rows, 1, type), HOME_HOST);
 }
 
-/* A token's key stands for its example's place in the whole batch, so masks do not depend on how the batch is split. */
+/* A token's dropout key comes from its example's index in the whole batch, so masks do not depend on how the batch is
+ * split. */
 static void write_row_keys(Program *program, Value row_keys, const Ids *offsets, Slice slice)
 {
     AUTO_FREE uint64_t *keys = NEW_ARRAY(uint64_t, offsets->items[offsets->count - 1]);

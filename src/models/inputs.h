@@ -11,15 +11,15 @@ typedef struct {
     Value columns, operators, classes; /* a row for each example */
 } HeadLogits;
 
-enum { MOST_OWN_INPUTS = 24 };
+enum { MOST_EXTRA_INPUTS = 24 };
 
 /* A model without an encoder has no `source` or `source_ids`: its `target` begins with the source. */
 typedef struct {
     Extent examples, source, target;
-    Extent documents; /* if not 0, the target's offsets part these instead of the examples */
+    Extent documents; /* if not 0, the target's offsets delimit these instead of the examples */
     Value source_ids, target_ids, labels;
-    Value labelled_rows;        /* if some rows have no label: those that have, which alone reach the head */
-    Value own[MOST_OWN_INPUTS]; /* any further inputs, as the family numbers them */
+    Value labelled_rows;            /* if some rows have no label: those that have, which alone reach the head */
+    Value extra[MOST_EXTRA_INPUTS]; /* any further inputs, as the family numbers them */
     Head head;
     HeadLogits logits;
 } ModelInputs;
@@ -58,7 +58,7 @@ struct InputRules {
 /* A number for each row, which the host writes. */
 Value inputs_column(Graph *g, Extent rows, DType type);
 
-/* `offsets` part the sequences that attention and positions go by: the examples, or the documents within them. */
+/* `offsets` delimit the sequences for attention and positions: the examples, or the documents within them. */
 void inputs_bind_tokens(Program *program, Extent tokens, const Ids *offsets, const Ids *example_offsets, Slice slice);
 
 /* The labels that are not ignored. */

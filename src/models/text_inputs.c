@@ -1,5 +1,5 @@
-/* The inputs of the families that predict a target's next token. With an encoder, the decoder reads the target one
- * place late. Without one, it reads on from the source:
+/* The inputs of the families that predict a target's next token. With an encoder, the decoder reads the target shifted
+ * right by one. Without one, it reads on from the source:
  *
  *     with an encoder   ids   start t0 t1       without   ids   s0 s1 s2 t0 t1
  *                    labels      t0 t1 t2              labels    -  - t0 t1 t2
@@ -16,7 +16,7 @@ static int64_t decoder_tokens(const Model *model, ExampleLimits limits)
 }
 
 /* Every token might be a document of its own. */
-static Extent part_by_documents(Graph *g, Extent tokens)
+static Extent split_by_documents(Graph *g, Extent tokens)
 {
     int64_t most = g->extents.items[tokens].capacity;
     Extent documents = graph_extent(g, most);
@@ -34,7 +34,7 @@ static ModelInputs build(Graph *g, const Model *model, int64_t examples, Example
     inputs.target = graph_tokens(g, inputs.examples, (int)decoder_tokens(model, limits), with_dropout);
     bool has_prompts = limits.source > 1; /* a row of running text has only its first token for a source */
     if (model->family->packs_documents && !has_prompts)
-        inputs.documents = part_by_documents(g, inputs.target);
+        inputs.documents = split_by_documents(g, inputs.target);
     inputs.target_ids = inputs_column(g, inputs.target, TYPE_I32);
     inputs.head = model_forward(g, model, inputs.source_ids, inputs.target_ids);
 

@@ -32,6 +32,7 @@ const char *task_detect(const Settings *settings, const DataEntries *entries, Re
 {
     bool pairs = words_pairs(settings);
     for (const DataEntry *entry = entries->items; entry < entries->items + entries->count; entry++)
-        pairs |= entry_words_source(entry->own) || entry_words_target(entry->own) || has_task_lists(entry->path);
+        pairs |=
+            entry_words_source(entry->options) || entry_words_target(entry->options) || has_task_lists(entry->path);
     return pairs ? "ft" : task_of_files(settings, entries->items, reporter);
 }

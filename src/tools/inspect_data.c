@@ -74,7 +74,7 @@ static ReadOptions reading_of(const Inspection *inspection, const Source *source
     return (ReadOptions){.settings = inspection->settings,
                          .source = source,
                          .input_spec = inspection->input_spec,
-                         .coverage = source->cap > 0 ? READS_OWN_PART : READS_EVERYTHING,
+                         .coverage = source->cap > 0 ? READS_SPLIT : READS_EVERYTHING,
                          .wants_answers = true,
                          .reporter = inspection->reporter};
 }

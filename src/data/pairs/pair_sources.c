@@ -27,14 +27,14 @@ bool check_keys_are_read(const Settings *settings, const Sources *splits, int co
     for (const Sources *sources = splits; sources < splits + count; sources++)
         for (int64_t s = 0; s < sources->count; s++) {
             const Source *one = &sources->items[s];
-            tasks |= one->has_tasks;
-            source |= !one->has_tasks && !entry_words_source(one->entry);
-            target |= !one->has_tasks && !entry_words_target(one->entry);
+            tasks |= one->has_instructions;
+            source |= !one->has_instructions && !entry_words_source(one->entry);
+            target |= !one->has_instructions && !entry_words_target(one->entry);
         }
-    const char *own = "since every source has prompts, columns or templates of its own";
+    const char *unread = "since every source has prompts, columns or templates of its own";
     const char *no_tasks = "since the data is not Natural Instructions (data.data_dir)";
-    return (source || refuse_typed(settings, source_keys, own, err)) &&
-           (target || refuse_typed(settings, target_keys, own, err)) &&
+    return (source || refuse_typed(settings, source_keys, unread, err)) &&
+           (target || refuse_typed(settings, target_keys, unread, err)) &&
            (tasks ||
             (refuse_typed(settings, task_keys, no_tasks, err) && refuse_typed(settings, layout_keys, no_tasks, err))) &&
            (!settings->data.tk_instruct ||

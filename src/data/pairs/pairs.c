@@ -64,7 +64,7 @@ static void remove_ids(Ids *ids, int64_t from, int64_t count)
     ids->count -= count;
 }
 
-/* The tokens that a tokenizer puts around a text, which outlast any cut. */
+/* The tokens that a tokenizer puts around a text, which truncation keeps. */
 typedef struct {
     int64_t before, after;
 } Frame;
@@ -124,7 +124,7 @@ static bool labels_repeat_ids(const Pair *pair)
     return repeats;
 }
 
-/* A prompted model reads its target too, so it can have no gaps. */
+/* A model without an encoder also reads its target, so no label within it may be ignored. */
 static bool make_completion(Pair *pair, bool repeats, Error *err)
 {
     Ids *target = &pair->target;
@@ -173,7 +173,7 @@ static bool pair_from_ids(Pair *pair, const Json *row, const InputSpec *input_sp
     return refuse(err, "the example has no target: \"labels\" is empty or all -100");
 }
 
-/* Leaves the ids of `text` in `frame`, whatever the tokenizer's own is. */
+/* Encodes `text` with the special tokens of `frame` around it, in place of the tokenizer's. */
 static bool encode(const Tokenizer *tokenizer, const char *text, Frame frame, Ids *ids, Error *err)
 {
     const Vocabulary *vocabulary = tokenizer_vocabulary(tokenizer);

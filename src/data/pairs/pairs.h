@@ -6,12 +6,12 @@
 #include "data/batch.h"
 #include "tokenizer/tokenizer.h"
 
-/* How a model takes its examples. */
+/* What a model accepts as an example. */
 typedef struct {
     const Tokenizer *tokenizer; /* or NULL */
     int64_t vocabulary;         /* ids must be below it */
     bool source_is_prompt;      /* it has no encoder */
-    int64_t longest;            /* then: its positions, or 0 for any number */
+    int64_t longest;            /* in that case its positions, or 0 for any number */
     ExampleLimits caps;
     bool counts_only; /* of a text pair, just enough is tokenised to know that it is sound */
 } InputSpec;

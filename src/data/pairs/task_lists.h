@@ -7,7 +7,7 @@
 
 #include "data/sources/listing/listing.h"
 
-#define DEFAULT_TASK_LISTS "data/splits/default"
+#define DEFAULT_LIST_FOLDER "data/splits/default"
 
 /* Whether `path` is such a list, the folder that holds both, or the top of the layout. */
 bool has_task_lists(const char *path);

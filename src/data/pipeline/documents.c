@@ -49,7 +49,7 @@ Documents *documents_open(const ReadOptions *reading, Position start)
     *documents = (Documents){*reading, source->whole ? source->whole : source, start, .damaged_file = -1};
     if (reads_sequences(reading)) {
         documents->sequences = sequences_new(&documents->reading);
-    } else if (source->streamed && !source->whole && !source->has_tasks && reading->coverage != READS_SAMPLE) {
+    } else if (source->streamed && !source->whole && !source->has_instructions && reading->coverage != READS_SAMPLE) {
         IndexerOptions options = {reading->settings, source, reading->input_spec,
                                   source->survives_damage ? FAULTS_SURVIVE : FAULTS_SKIP,
                                   .reporter = reading->reporter};
@@ -93,7 +93,7 @@ static bool enter_round(Documents *documents, Error *err)
 
     uint64_t key = random_fold(random_fold(reading->key, cap_of(documents) > 0 ? 0 : at->epoch), at->round);
     int64_t blocks, read_ahead = 0;
-    if (reading->source->has_tasks) {
+    if (reading->source->has_instructions) {
         blocks = reading->source->instructions->instances.count;
     } else if (reading->source->whole) {
         blocks = documents->whole->held_out.count;
@@ -126,8 +126,8 @@ static bool enter_block(Documents *documents, Error *err)
             return false;
         documents->count = end - documents->first;
     }
-    /* Not at once, since a short run would download and index what it never needs. Never with a reporter, which belongs
-     * to this thread. */
+    /* The next round is prefetched only after a quarter of this one, since a short run would never need it, and never
+     * with a reporter, which only this thread may use. */
     bool is_last = at->round + 1 >= documents->round_count;
     if (documents->rounds && !reading->reporter && 4 * at->block >= documents->order.count &&
         (reading->shuffle || !is_last))
@@ -154,7 +154,7 @@ static bool can_tokenise(const ReadOptions *reading, Error *err)
                   reading->source->name);
 }
 
-/* For whatever a pair draws, afresh in each epoch. */
+/* Seeds a pair's random choices, such as its reference, differently in each epoch. */
 static uint64_t pair_key(const Documents *documents)
 {
     uint64_t key = random_fold_name(documents->reading.key, "pairs");

@@ -10,7 +10,7 @@
 #include "formats/records/records.h"
 
 typedef enum {
-    READS_OWN_PART,   /* training data without what is held out, or for a held-out source just that */
+    READS_SPLIT,      /* training data without what is held out, or for a held-out source just that */
     READS_SAMPLE,     /* the same, but of a streamed source only its sample */
     READS_EVERYTHING, /* that the files hold */
 } Coverage;

@@ -13,7 +13,7 @@ enum {
     MOST_TEXT = MIB,
     MOST_TEXTS = 50000,
     FEWEST_PASSAGES = 32, /* a document that would be more than one part in so many of the held-out text is split */
-    QUICKLY_SCANNED = 1 << 20, /* entries; what comes of scanning more is cached */
+    QUICKLY_SCANNED = 1 << 20, /* entries; the result of a longer scan is cached */
 };
 
 /* What is held out as a whole: a pair, a document, a passage of a long one, or a group of custom records. */
@@ -56,7 +56,7 @@ static void keep_smallest(Candidates *candidates)
         candidates->largest = units[kept - 1].hash;
 }
 
-/* `units` is at least their number in the whole source. There are spares, as one with many copies may be passed over.
+/* `units` is an upper bound for the whole source. Spares are kept, since a unit with many copies may be skipped.
  */
 static Candidates candidates_for(HoldOut rule, double units)
 {
@@ -164,7 +164,7 @@ static int64_t scan_words(const Buffer *scan)
     return (scan->count - (int64_t)sizeof(Scan)) / (int64_t)sizeof(uint64_t);
 }
 
-/* NULL for an index that is scanned in no time. */
+/* The cache key of a scan, or NULL if the index is too small to be worth caching. */
 static char *scan_key(const Index *index, const char *purpose, uint64_t argument)
 {
     if (index_totals(index).entries <= QUICKLY_SCANNED)

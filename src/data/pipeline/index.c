@@ -2,7 +2,7 @@
  *
  *     | copied bytes, with a page of 256 entries after every 256th | a Page for each | notes, as JSON | Trailer |
  *
- * Only the Page table stays in memory, at a tenth of a byte for each entry. The file is synced and then renamed, and
+ * Only the Page table stays in memory, which costs 0.1 bytes per entry. The file is synced and then renamed, and
  * every part has a checksum, so a crash or a damaged cache cannot change what is trained on. */
 #include "data/pipeline/index.h"
 

@@ -55,7 +55,7 @@ const Json *index_notes(const Index *index);
 /* What it takes in memory or in the cache. */
 int64_t index_stored_bytes(const Index *index);
 
-/* One thread's access to an index. ReadOptions neighbouring entries is cheaper than reading scattered ones. */
+/* One thread's access to an index. Reading neighbouring entries is cheaper than reading scattered ones. */
 typedef struct IndexReader IndexReader;
 
 /* Each read from the disk takes `read_ahead` bytes if it needs fewer. */
@@ -64,7 +64,7 @@ void index_reader_free(IndexReader *reader);
 DEFINE_AUTO(IndexReader, index_reader_free)
 
 bool index_entry(IndexReader *reader, int64_t number, IndexEntry *entry, Error *err);
-/* Lent until the next read. It fails, naming the file, if the bytes are no longer those that were indexed. */
+/* Valid until the next read. It fails, naming the file, if the bytes are no longer those that were indexed. */
 const char *index_bytes(IndexReader *reader, const IndexEntry *entry, Error *err);
 /* The first entry that has at least `position` bytes of entries before it, or the number of entries. */
 bool index_find(IndexReader *reader, int64_t position, int64_t *number, Error *err);

@@ -33,7 +33,7 @@ struct Indexer {
     ARRAY(OpenFile) open;
 };
 
-/* One index in the making. */
+/* An index that is being built. */
 typedef struct {
     Indexer *indexer;
     Index *index;
@@ -56,7 +56,7 @@ Indexer *indexer_new(const IndexerOptions *options)
     return indexer;
 }
 
-static void close_files_except(Indexer *indexer, const Slices *slices)
+static void close_files_except(Indexer *indexer, const FileSlices *slices)
 {
     int64_t kept = 0;
     for (const OpenFile *open = indexer->open.items; open < indexer->open.items + indexer->open.count; open++) {
@@ -74,7 +74,7 @@ static void close_files_except(Indexer *indexer, const Slices *slices)
 void indexer_free(Indexer *indexer)
 {
     if (indexer->open.count > 0)
-        close_files_except(indexer, &(Slices){0});
+        close_files_except(indexer, &(FileSlices){0});
     free(indexer->open.items);
     RELEASE(shard_cache_free, indexer->shards);
     free(indexer);
@@ -360,7 +360,7 @@ static bool add_file(Build *build, const FileSlice *slices, int64_t count, Error
     return true;
 }
 
-static bool add_files(Build *build, const Slices *slices, Error *err)
+static bool add_files(Build *build, const FileSlices *slices, Error *err)
 {
     const IndexerOptions *options = &build->indexer->options;
     for (int64_t i = 1; i < slices->count && options->most_documents == 0; i++) {
@@ -372,7 +372,8 @@ static bool add_files(Build *build, const Slices *slices, Error *err)
         while (next < slices->count && slices->items[next].file == slices->items[first].file)
             next++;
         bool added = add_file(build, slices->items + first, next - first, err);
-        /* An edit explains any fault, and must not reach the cache under the old contents' key. */
+        /* A file that was edited during indexing is the likely cause of any error, and must not be cached under its old
+         * key. */
         if (!identity_check_file(options->source, slices->items[first].file, err)) {
             build->damaged_file = -1;
             build->too_large = false;
@@ -384,7 +385,7 @@ static bool add_files(Build *build, const Slices *slices, Error *err)
     return true;
 }
 
-static Index *build_index(Indexer *indexer, const Slices *slices, Index *empty, int64_t most_bytes, bool *too_large,
+static Index *build_index(Indexer *indexer, const FileSlices *slices, Index *empty, int64_t most_bytes, bool *too_large,
                           int64_t *damaged_file, Error *err)
 {
     const IndexerOptions *options = &indexer->options;
@@ -410,8 +411,8 @@ static uint64_t fold_text(uint64_t key, const char *text)
     return random_fold_name(key, text ? text : "");
 }
 
-/* Of everything that the index depends on. Of a file's name, that is only its suffixes. */
-static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
+/* A hash of everything that the index depends on. Of a file's name, only the suffixes matter. */
+static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
 {
     const Settings *settings = options->settings;
     const InputSpec *input_spec = &options->input_spec;
@@ -447,7 +448,7 @@ static uint64_t key_of(const IndexerOptions *options, const Slices *slices)
     return key;
 }
 
-static Index *find_or_build(Indexer *indexer, const Slices *slices, int64_t *damaged_file, Error *err)
+static Index *find_or_build(Indexer *indexer, const FileSlices *slices, int64_t *damaged_file, Error *err)
 {
     const IndexerOptions *options = &indexer->options;
     const Source *source = options->source;
@@ -476,7 +477,7 @@ static Index *find_or_build(Indexer *indexer, const Slices *slices, int64_t *dam
     return index ? build_index(indexer, slices, index, most, &too_large, damaged_file, err) : NULL;
 }
 
-Index *indexer_run(Indexer *indexer, const Slices *slices, int64_t *damaged_file, Error *err)
+Index *indexer_run(Indexer *indexer, const FileSlices *slices, int64_t *damaged_file, Error *err)
 {
     *damaged_file = -1;
     if (indexer->open.count > 0)

@@ -30,7 +30,7 @@ void indexer_free(Indexer *indexer);
 DEFINE_AUTO(Indexer, indexer_free)
 
 /* On failure, `*damaged_file` is the number of a file that may be repaired, or -1. */
-Index *indexer_run(Indexer *indexer, const Slices *slices, int64_t *damaged_file, Error *err);
+Index *indexer_run(Indexer *indexer, const FileSlices *slices, int64_t *damaged_file, Error *err);
 
 /* Makes every run fail soon, now or later. Any thread may call it. */
 void indexer_cancel(Indexer *indexer);

@@ -127,8 +127,8 @@ static void tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
     chunk->unknown += count_unknown(&chunk->tokens, tokenizer_vocabulary(tokenizer));
 }
 
-/* The queue with the least of its allowance in hand. An empty one always has room. */
-static SourceQueue *neediest_queue(Prefetcher *prefetcher)
+/* The queue that is emptiest for its limit. An empty one always has room. */
+static SourceQueue *emptiest_queue(Prefetcher *prefetcher)
 {
     SourceQueue *neediest = NULL;
     for (SourceQueue *queue = prefetcher->queues; queue < prefetcher->queues + prefetcher->queue_count; queue++)
@@ -181,7 +181,7 @@ static void *work(void *argument)
     Prefetcher *prefetcher = argument;
     pthread_mutex_lock(&prefetcher->lock);
     while (!prefetcher->closing) {
-        SourceQueue *queue = neediest_queue(prefetcher);
+        SourceQueue *queue = emptiest_queue(prefetcher);
         if (queue)
             work_on(prefetcher, queue);
         else
@@ -191,7 +191,7 @@ static void *work(void *argument)
     return NULL;
 }
 
-/* Threads inherit the mask, so signals are left to the caller's. */
+/* The threads inherit a mask that blocks signals, so that those reach the caller's thread. */
 static bool start_threads(Prefetcher *prefetcher, int count, Error *err)
 {
     pthread_t thread;

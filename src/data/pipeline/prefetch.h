@@ -1,7 +1,7 @@
 /* Reads and tokenises sources ahead of their use, on background threads.
  *
  * One thread at a time reads a source, a chunk at a time; any number tokenise. Chunks come out in reading order, and
- * what went wrong travels with the chunk where it did, so the threads change nothing but the time. */
+ * an error travels with the chunk that met it, so the number of threads changes only the speed. */
 #pragma once
 
 #include "data/pipeline/documents.h"
@@ -27,13 +27,14 @@ DEFINE_AUTO(Chunk, chunk_free)
 
 typedef struct Prefetcher Prefetcher;
 
-/* Only a model without an encoder takes the spelling of the end marker in a corpus for the end token. */
+/* Only for a model without an encoder is "<|endoftext|>" in a corpus read as the end token. */
 static inline EncodeMode corpus_encode_mode(const Settings *settings)
 {
     return task_data(settings)->is_causal ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
 }
 
-/* A prefetcher has numbered queues, idle until started. Without a tokenizer, text is only counted. */
+/* A prefetcher has one queue for each source, which is idle until it is started. Without a tokenizer, text is only
+ * counted. */
 Prefetcher *prefetcher_new(int64_t queues, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
 void prefetcher_free(Prefetcher *prefetcher);
 DEFINE_AUTO(Prefetcher, prefetcher_free)

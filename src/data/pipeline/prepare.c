@@ -61,8 +61,8 @@ static double estimate_content(Source *source, const Settings *settings)
     double stored = (double)data_files_size(&source->files), limit = index_limit(settings);
     if (data_files_are_remote(&source->files))
         return stored * USUAL_EXPANSION;
-    bool matters = stored <= limit && stored * LARGEST_EXPANSION > limit && !source->tokenised && !source->has_tasks &&
-                   !task_data(settings)->dataset;
+    bool matters = stored <= limit && stored * LARGEST_EXPANSION > limit && !source->tokenised &&
+                   !source->has_instructions && !task_data(settings)->dataset;
     return matters && measure(source, settings, NULL, &(Error){0}) ? stored * source->streaming.expansion : stored;
 }
 
@@ -97,7 +97,7 @@ static void size_rounds(Source *source, const Preparation *how)
     streaming->group_files = group_files(source, how->sources);
 }
 
-static Slices first_slices(const Source *source, bool in_order)
+static FileSlices first_slices(const Source *source, bool in_order)
 {
     int64_t rounds;
     if (!source->streamed || source->hold_out.kind == HOLD_OUT_EVERY_50TH)
@@ -123,7 +123,7 @@ static bool build_index(Source *source, const Preparation *how, Error *err)
                               .most_documents = is_head ? V1_HELD_OUT_AMONG : 0,
                               .reporter = how->reporter};
     AUTO(Indexer) *indexer = indexer_new(&options);
-    AUTO_FREE Slices slices = first_slices(source, how->in_order);
+    AUTO_FREE FileSlices slices = first_slices(source, how->in_order);
     int64_t damaged_file;
     if (!(source->index = indexer_run(indexer, &slices, &damaged_file, err)))
         return false;
@@ -148,7 +148,7 @@ bool source_prepare(Source *source, const Preparation *how, Error *err)
     source->dataset.type = task_data(how->settings)->dataset;
     if (source->dataset.type)
         return source->prepared = source->dataset.type->load(source, how->settings, err);
-    if (source->has_tasks) {
+    if (source->has_instructions) {
         source->instructions = instructions_load(&source->files, how->settings, how->in_order, how->reporter, err);
         return source->prepared = source->instructions != NULL;
     }

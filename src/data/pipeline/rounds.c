@@ -19,10 +19,10 @@ struct Rounds {
 
 Rounds *rounds_new(const IndexerOptions *options, RoundOrder order, bool same_every_epoch)
 {
-    IndexerOptions own = *options;
-    own.keeps_files_open = true;
+    IndexerOptions kept_open = *options;
+    kept_open.keeps_files_open = true;
     Rounds *rounds = NEW(Rounds);
-    *rounds = (Rounds){options->source, order, same_every_epoch, .indexer = indexer_new(&own)};
+    *rounds = (Rounds){options->source, order, same_every_epoch, .indexer = indexer_new(&kept_open)};
     return rounds;
 }
 
@@ -50,7 +50,7 @@ void rounds_free(Rounds *rounds)
 
 static void build(Rounds *rounds, Round *round, int64_t *damaged_file, Error *err)
 {
-    AUTO_FREE Slices slices = slices_of_round(
+    AUTO_FREE FileSlices slices = slices_of_round(
         rounds->source, rounds->order, rounds->same_every_epoch ? 0 : round->epoch, round->number, &round->count);
     round->index = indexer_run(rounds->indexer, &slices, damaged_file, err);
 }

@@ -85,7 +85,7 @@ static Chunk *chunk_at(SourceRows *rows, int64_t index)
     return rows->held.items[index];
 }
 
-/* Each of these two takes from the chunk, after `skip`, what the window has room for, and returns whether it is full.
+/* take_tokens() and take_pairs() copy what fits of the chunk after `skip`, and return whether the window is full.
  */
 
 static bool take_tokens(Window *window, const Chunk *chunk, int64_t skip, int64_t size, int64_t row_length)

@@ -2,8 +2,9 @@
  *
  * A row is a pair, or a fixed number of tokens cut from the documents laid end to end. A window is the next so many
  * rows, and ends early with its epoch; the tokens left over then begin the next epoch, so none is lost. The shuffle
- * parts the rows of one block of text. A window is all that is kept in memory, and all that a resume tokenises again.
- * Held-out rows are read once and not shuffled. Rows that the caller keeps in memory are one window in each epoch. */
+ * separates the rows of one block of text. A window is all that is kept in memory, and all that a resume tokenises
+ * again. Held-out rows are read once and not shuffled. Rows that the caller keeps in memory are one window in each
+ * epoch. */
 #pragma once
 
 #include "data/pipeline/cursor.h"

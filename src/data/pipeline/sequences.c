@@ -51,7 +51,7 @@ static bool open_file(Sequences *sequences, const Position *at, Error *err)
     return sequences->reader && (at->place.records == 0 || records_seek(sequences->reader->records, at->place, err));
 }
 
-/* Not from the very start of a file, where a short run ends. */
+/* The next shard is not fetched at the very start of a file, since a short run would never need it. */
 static void fetch_ahead(Sequences *sequences, const Position *at)
 {
     const DataFiles *files = &sequences->reading->source->files;

@@ -18,15 +18,15 @@ typedef struct {
     bool at_many_places; /* otherwise each file is read from front to back, one slice a round */
 } Group;
 
-Slices slices_of_everything(const Source *source)
+FileSlices slices_of_everything(const Source *source)
 {
-    Slices slices = {0};
+    FileSlices slices = {0};
     for (int64_t file = 0; file < source->files.count; file++)
         ARRAY_PUSH(&slices, (FileSlice){file, 0, 1});
     return slices;
 }
 
-double slices_stored_bytes(const Source *source, const Slices *slices)
+double slices_stored_bytes(const Source *source, const FileSlices *slices)
 {
     double bytes = 0;
     for (int64_t i = 0; i < slices->count; i++)
@@ -77,9 +77,9 @@ static int by_place(const void *first, const void *second)
 }
 
 /* The places are evenly spaced, so each round of a sorted file holds all its labels in their true proportions. */
-static Slices slices_of_group(const Source *source, const int64_t *order, Group group, int64_t round)
+static FileSlices slices_of_group(const Source *source, const int64_t *order, Group group, int64_t round)
 {
-    Slices slices = {0};
+    FileSlices slices = {0};
     for (int64_t i = group.first; i < group.first + group.count; i++) {
         int64_t file = order[i];
         double share = (double)source->files.items[file].size / (double)max64(group.stored_bytes, 1);
@@ -95,10 +95,10 @@ static Slices slices_of_group(const Source *source, const int64_t *order, Group 
     return slices;
 }
 
-Slices slices_of_round(const Source *source, RoundOrder order, int64_t epoch, int64_t round, int64_t *rounds)
+FileSlices slices_of_round(const Source *source, RoundOrder order, int64_t epoch, int64_t round, int64_t *rounds)
 {
     AUTO_FREE int64_t *files = order_files(source, order, epoch);
-    Slices slices = {0};
+    FileSlices slices = {0};
     *rounds = 0;
     for (int64_t first = 0, rest = data_files_size(&source->files); first < source->files.count;) {
         Group group = next_group(source, files, first, rest, order.shuffled);
@@ -116,7 +116,7 @@ bool slices_vary(const Source *source)
     return source->streamed && source->files.count >= 2 * source->streaming.group_files;
 }
 
-Slices slices_of_sample(const Source *source)
+FileSlices slices_of_sample(const Source *source)
 {
     const Streaming *streaming = &source->streaming;
     int64_t count = source->files.count, sampled = min64(count, MOST_SAMPLED_FILES), rounds;
@@ -126,7 +126,7 @@ Slices slices_of_sample(const Source *source)
     double text = (double)data_files_size(&source->files) * streaming->expansion * (double)sampled / (double)count;
     int64_t parts = max64((int64_t)ceil(text / (double)streaming->round_bytes), 1);
     Random random = {.key = random_fold_name(0, "sample")};
-    Slices slices = {0};
+    FileSlices slices = {0};
     for (int64_t i = 0; i < sampled; i++)
         ARRAY_PUSH(&slices, (FileSlice){i * count / sampled,
                                         streaming->can_jump ? (int64_t)random_below(&random, parts) : 0, parts});

@@ -11,9 +11,9 @@
 typedef struct {
     int64_t file, part, parts;
 } FileSlice;
-typedef ARRAY(FileSlice) Slices; /* sorted by file and part */
+typedef ARRAY(FileSlice) FileSlices; /* sorted by file and part */
 
-Slices slices_of_everything(const Source *source);
+FileSlices slices_of_everything(const Source *source);
 
 typedef struct {
     bool shuffled; /* otherwise the rounds go through the files from front to back */
@@ -21,13 +21,13 @@ typedef struct {
 } RoundOrder;
 
 /* `*rounds` is how many the epoch has. There are no slices beyond the last. */
-Slices slices_of_round(const Source *source, RoundOrder order, int64_t epoch, int64_t round, int64_t *rounds);
+FileSlices slices_of_round(const Source *source, RoundOrder order, int64_t epoch, int64_t round, int64_t *rounds);
 
 /* Whether a file may be sliced at other places in the sample and in each epoch. Not so if all files make one group. */
 bool slices_vary(const Source *source);
 
 /* What the held-out data, the vocabulary and estimates of a streamed source come from. It ignores the seed. */
-Slices slices_of_sample(const Source *source);
+FileSlices slices_of_sample(const Source *source);
 
 /* About how much of the stored files they cover. */
-double slices_stored_bytes(const Source *source, const Slices *slices);
+double slices_stored_bytes(const Source *source, const FileSlices *slices);

@@ -12,10 +12,10 @@ typedef struct {
     int64_t documents, bytes;
     int64_t tokens, unknown; /* of text, if there is a tokenizer; of pairs, sources and targets together */
     int64_t cut_sources, cut_targets, targets_with_unknown;
-    ExampleLimits longest; /* pair, in any epoch */
+    ExampleLimits longest; /* source and target of a pair, in any epoch */
     double share_read;     /* by the last reading */
 
-    /* Of streamed sources and TFRecords; the index of any other has counted its own. */
+    /* Bad records. A source that is indexed whole has its count in the index instead. */
     int64_t bad;
     Strings problems; /* of the first few */
 } SourceStats;

@@ -15,7 +15,7 @@
 #include "data/sources/migration.h"
 
 enum {
-    /* A row of text spans two blocks about once in so many, and a window holds the rows of 128 blocks. */
+    /* About one row of text in 8 spans two blocks, and a window holds the rows of 128 blocks. */
     ROWS_IN_BLOCK = 8,
     ROWS_IN_WINDOW = 1024,
     SMALLEST_BLOCK = 4 * KIB,
@@ -29,7 +29,7 @@ typedef struct {
     Survey survey;
     SourceRows *rows;
     void *examples; /* of a Dataset */
-    Cursor before;  /* the batch that is being made */
+    Cursor before;  /* where it stood before the current batch, to go back to on failure */
     bool ended;     /* only held-out sources end */
 } SourceStream;
 
@@ -143,7 +143,8 @@ static bool read_cursor(const Stream *stream, int64_t number, Cursor *cursor, Er
     return migration_cursor(json_at(stored, number), reading, stream->objective.row_length, cursor, err);
 }
 
-/* The prefetcher's threads would do the same, but could not show their progress. They meet any fault again. */
+/* Indexes the first round on this thread, which can show progress. An error is ignored: the prefetcher meets it again.
+ */
 static void index_round_at(const ReadOptions *reading, Position at)
 {
     if (!reading->source->streamed || !reading->source->index || !reading->shuffle)

@@ -17,7 +17,7 @@ static bool has_index(const Source *source)
     return source->index || source->whole;
 }
 
-/* Tokenises all of a source that is within its share of `whole` bytes, and otherwise a sample of it. */
+/* Tokenises the whole source if it is small, and otherwise a sample. The byte limits are for all sources together. */
 static bool collect_stats(const Survey *survey, int64_t whole, int64_t sample, SourceStats *stats, Error *err)
 {
     ReadOptions reading = *survey->reading;

@@ -158,7 +158,7 @@ bool corpus_has_training_data(const Corpus *corpus, Error *err)
     if (reads_pairs(corpus->settings))
         return refuse(
             err, "no data is named: give data.train=FILE, a table of sources and targets, or data.data_dir= the folder "
-                 "with the train_tasks.txt of Natural Instructions (there is no " DEFAULT_TASK_LISTS ")");
+                 "with the train_tasks.txt of Natural Instructions (there is no " DEFAULT_LIST_FOLDER ")");
     return refuse(err, "no data is named: give data.train=FILE, a folder or a glob, or stream C4 with "
                        "data.train=hf://datasets/allenai/c4/en/c4-train.*");
 }
@@ -273,7 +273,7 @@ static void report_bad_records(const Source *source, Reporter *reporter)
         report_warning(reporter, "skipped %" PRId64 " bad records of %s in all", bad, source->name);
 }
 
-/* What one source holds out, no source trains on. */
+/* A record that one source holds out is excluded from every source. */
 static bool hold_out(Corpus *corpus, Error *err)
 {
     Sources *train = &corpus->splits.sources[SPLIT_TRAIN];

@@ -32,7 +32,7 @@ Json *corpus_identity(const Corpus *corpus);
 void corpus_follow_other_data(Corpus *corpus);
 bool corpus_follows_other_data(const Corpus *corpus);
 
-/* Unless it is of pairs: whether any source of `split` is text, and not TFRecords. */
+/* For a task that reads text: whether any source of `split` is text, and not TFRecords. */
 bool corpus_has_text(const Corpus *corpus, Split split);
 
 /* corpus_text.c: the training text, for vocabularies. */

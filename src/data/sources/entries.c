@@ -149,7 +149,7 @@ static bool add_object(DataEntries *entries, const Json *object, Error *err)
         return false;
     if (!weighted)
         add_entry(entries, path, 0);
-    entries->items[entries->count - 1].own = json_length(object) > 1 + weighted ? object : NULL;
+    entries->items[entries->count - 1].options = json_length(object) > 1 + weighted ? object : NULL;
     return true;
 }
 
@@ -175,22 +175,22 @@ bool data_entries_parse(const Json *value, const char *folder, DataEntries *entr
     return entries->count > 0 || refuse(err, "no file, folder or glob is named");
 }
 
-static bool settle_entry(DataEntry *entry, const Settings *settings, Error *err)
+static bool check_entry(DataEntry *entry, const Settings *settings, Error *err)
 {
     bool pairs = reads_pairs(settings);
-    entry->has_tasks |= pairs && has_task_lists(entry->path);
-    for (JsonMember m = json_first(entry->own); m.key; m = json_next(m))
-        if (is_format_key(m.key) && (!pairs || entry->has_tasks))
+    entry->has_instructions |= pairs && has_task_lists(entry->path);
+    for (JsonMember m = json_first(entry->options); m.key; m = json_next(m))
+        if (is_format_key(m.key) && (!pairs || entry->has_instructions))
             return refuse(err, "%s has no effect on %s, %s", m.key, entry->path,
                           pairs ? "since Natural Instructions has its own prompts" : "except under task=ft");
-    PairFormat format = pair_format(settings, entry->own);
+    PairFormat format = pair_format(settings, entry->options);
     return !pairs || pair_format_check(&format, err) || error_in(err, "%s", entry->path);
 }
 
-bool data_entries_settle(DataEntries *entries, const Settings *settings, Error *err)
+bool data_entries_check(DataEntries *entries, const Settings *settings, Error *err)
 {
     for (int64_t i = 0; i < entries->count; i++)
-        if (!settle_entry(&entries->items[i], settings, err))
+        if (!check_entry(&entries->items[i], settings, err))
             return false;
     return true;
 }
@@ -199,15 +199,15 @@ Source *data_entry_add_source(const DataEntry *entry, Sources *sources)
 {
     ARRAY_PUSH(sources, (Source){.name = string_copy(entry->name),
                                  .weight = entry->weight > 0 ? entry->weight : 1,
-                                 .entry = entry->own,
-                                 .cap = json_as_integer(json_get(entry->own, "cap"), 0),
-                                 .has_tasks = entry->has_tasks});
+                                 .entry = entry->options,
+                                 .cap = json_as_integer(json_get(entry->options, "cap"), 0),
+                                 .has_instructions = entry->has_instructions});
     return &sources->items[sources->count - 1];
 }
 
 bool data_entry_find_files(const DataEntry *entry, const Settings *settings, HubSets *hub, Listing *listing, Error *err)
 {
-    if (!entry->has_tasks)
+    if (!entry->has_instructions)
         return listing_find(entry->path, hub, listing, err);
     const char *named = settings->data.task_dir;
     AUTO_FREE char *task_dir = named ? data_path(settings_folder(settings, "data.task_dir"), named) : NULL;

@@ -6,11 +6,11 @@
 #include "data/sources/listing/listing.h"
 
 typedef struct {
-    char *name;      /* a file, folder or glob, as it was written */
-    char *path;      /* the same, from the working folder */
-    double weight;   /* 0 if none was given */
-    const Json *own; /* the object, if it says more than that */
-    bool has_tasks;  /* the path leads to lists of Natural Instructions */
+    char *name;            /* a file, folder or glob, as it was written */
+    char *path;            /* the same, from the working folder */
+    double weight;         /* 0 if none was given */
+    const Json *options;   /* the object, if it has more than a path and a weight */
+    bool has_instructions; /* the path leads to lists of Natural Instructions */
 } DataEntry;
 typedef struct {
     DataEntry *items;
@@ -31,13 +31,13 @@ bool data_entries_parse(const Json *value, const char *folder, DataEntries *entr
  */
 bool data_valid_is_amount(const Settings *settings, HoldOut *rule);
 
-/* Judges parsed entries by the task, and sets `has_tasks`. */
-bool data_entries_settle(DataEntries *entries, const Settings *settings, Error *err);
+/* Refuses options that the task does not read, and sets `has_instructions`. */
+bool data_entries_check(DataEntries *entries, const Settings *settings, Error *err);
 
 /* Whether the entry cannot be read as part of one source with others. */
 static inline bool data_entry_stands_alone(const DataEntry *entry)
 {
-    return entry->own || entry->has_tasks;
+    return entry->options || entry->has_instructions;
 }
 
 /* Appends a source for the entry, as yet without files. */

@@ -270,8 +270,8 @@ static DataFile **sorted(DataFile *files, int64_t count)
     return pointers;
 }
 
-/* Copies each of the `present` files over its twin among the `expected`. Returns how many of those have none, and a
- * file without a twin from each side, if there is one. */
+/* Copies each `present` file over the `expected` one with the same size and hash. Returns how many expected files
+ * have no match, and gives one unmatched file from each side, if there is one. */
 static int64_t pair_up(DataFiles *expected, DataFiles *present, DataFile **lost, DataFile **stranger)
 {
     AUTO_FREE DataFile **old = sorted(expected->items, expected->count);

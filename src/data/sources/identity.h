@@ -14,8 +14,8 @@
 #include "base/words.h"
 #include "data/sources/source.h"
 
-/* Fills in the hashes of local files; the hub gives those of its own. Files whose size and times are as at an earlier
- * start are not read again. */
+/* Fills in the hashes of local files; the hub supplies those of remote ones. Files whose size and times are as at an
+ * earlier start are not read again. */
 bool identity_take(Source *source, const Settings *settings, Reporter *reporter, Error *err);
 
 /* Refuses a file that no longer has its hash. While its size and times stay, that costs one stat(). Any thread may

@@ -78,7 +78,7 @@ static const char *missing_at_stop(const Json *sources, const Json *counts, cons
     return missing == 1 && json_as_integer(json_get(left, mark), 0) == 1 ? mark : NULL;
 }
 
-/* A repaired file has lost its mark, and is taken to be the stranger that is nearest in size, if any is near. */
+/* A repaired file has lost its mark, and is taken to be the unmatched file that is nearest in size, if any is near. */
 static void claim_repaired(const char *mark, const DataFiles *strangers, DataFiles *chosen)
 {
     int64_t size = strtoll(mark, NULL, 10), least = size / 10 + 1;
@@ -121,14 +121,14 @@ void migration_drop_surplus(const Json *version_1, Split split, int64_t number, 
     const Json *all = json_get(version_1, SPLIT_NAMES[split]);
     if (source->files.count <= json_length(json_get(json_at(all, number), "files")))
         return;
-    AUTO(Json) *own = json_new_array();
-    json_push(own, json_clone(json_at(all, number)));
-    AUTO(Json) *own_counts = count_marks(own);
+    AUTO(Json) *of_source = json_new_array();
+    json_push(of_source, json_clone(json_at(all, number)));
+    AUTO(Json) *of_source_counts = count_marks(of_source);
     AUTO(Json) *all_counts = count_marks(all);
     AUTO_DATA_FILES found = source->files;
     source->files = (DataFiles){0};
     for (const DataFile *file = found.items; file < found.items + found.count; file++)
-        if (claim(own, own_counts, file) || !claim(all, all_counts, file))
+        if (claim(of_source, of_source_counts, file) || !claim(all, all_counts, file))
             data_files_add(&source->files, file);
 }
 
@@ -232,7 +232,7 @@ static bool pin_columns(Source *source, const Settings *settings, Error *err)
 bool migration_keep_reading(Source *source, const Settings *settings, Error *err)
 {
     source->survives_damage = settings->data.on_error == ON_ERROR_SKIP;
-    if (task_data(settings)->dataset || source->has_tasks || source->tokenised)
+    if (task_data(settings)->dataset || source->has_instructions || source->tokenised)
         return true;
     if (reads_pairs(settings))
         return pin_columns(source, settings, err);

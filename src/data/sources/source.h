@@ -57,10 +57,10 @@ typedef struct Source {
     int64_t size;  /* bytes of text, or pairs; needed only under data.temperature */
     int64_t share; /* of the examples, against the other sources' shares */
 
-    const Json *entry; /* in the list, if that says more than a path and a weight */
-    Json *columns;     /* each file's source_column and target_column, where a migrated run pins them */
-    int64_t cap;       /* the most documents in an epoch, or 0 */
-    bool has_tasks;    /* the files are tasks of Natural Instructions */
+    const Json *entry;     /* in the list, if that says more than a path and a weight */
+    Json *columns;         /* each file's source_column and target_column, where a migrated run pins them */
+    int64_t cap;           /* the most documents in an epoch, or 0 */
+    bool has_instructions; /* the files are tasks of Natural Instructions */
     bool survives_damage;
 
     HoldOut hold_out;

@@ -23,8 +23,8 @@ static const char *task_lists_of(const Settings *settings)
         return NULL;
     if (settings->data.data_dir)
         return settings->data.data_dir;
-    AUTO_FREE char *usual = data_path(settings_folder(settings, "data.data_dir"), DEFAULT_TASK_LISTS);
-    return !settings->data.train && has_task_lists(usual) ? DEFAULT_TASK_LISTS : NULL;
+    AUTO_FREE char *usual = data_path(settings_folder(settings, "data.data_dir"), DEFAULT_LIST_FOLDER);
+    return !settings->data.train && has_task_lists(usual) ? DEFAULT_LIST_FOLDER : NULL;
 }
 
 bool names_training_data(const Settings *settings)
@@ -47,7 +47,7 @@ static bool list_training_entries(const Settings *settings, DataEntries *entries
     const char *lists = task_lists_of(settings);
     if (lists) {
         const char *folder = settings_folder(settings, "data.data_dir");
-        ARRAY_PUSH(entries, (DataEntry){string_copy(lists), data_path(folder, lists), .has_tasks = true});
+        ARRAY_PUSH(entries, (DataEntry){string_copy(lists), data_path(folder, lists), .has_instructions = true});
         return true;
     }
     if (settings_given(settings, "data.data_dir") &&
@@ -89,7 +89,7 @@ bool corpus_is_in_folder(const Settings *settings, const char *key, const char *
     else if (equal(key, "data.task_dir"))
         one = settings->data.task_dir;
     else if (equal(key, "data.data_dir") && reads_pairs(settings))
-        one = settings->data.data_dir || settings->data.train ? settings->data.data_dir : DEFAULT_TASK_LISTS;
+        one = settings->data.data_dir || settings->data.train ? settings->data.data_dir : DEFAULT_LIST_FOLDER;
     if (list)
         data_entries_parse(list, from, &entries, &(Error){0});
     if (one)
@@ -106,7 +106,7 @@ static Source *add_twin(Sources *sources, const Source *original)
     ARRAY_PUSH(sources, (Source){.name = string_copy(original->name),
                                  .weight = original->weight,
                                  .entry = original->entry,
-                                 .has_tasks = original->has_tasks});
+                                 .has_instructions = original->has_instructions});
     return &sources->items[sources->count - 1];
 }
 
@@ -173,7 +173,7 @@ static bool list_entry(Splits *splits, const DataEntry *entry, Split split, List
 {
     if (!data_entry_find_files(entry, splits->settings, splits->context, listing, err))
         return false;
-    if (splits->version_1 && !entry->has_tasks && listing->root_length > 0)
+    if (splits->version_1 && !entry->has_instructions && listing->root_length > 0)
         migration_choose_files(splits->version_1, splits->stop, split, listing);
     FileCounts *found = &splits->found;
     for (NameKind kind = NAMED_PLAINLY; kind < NAME_KINDS; kind++) {
@@ -192,7 +192,7 @@ static bool find_valid(Splits *splits, Error *err)
 {
     AUTO_DATA_ENTRIES entries = {0};
     if (!list_validation_entries(splits->settings, &entries, err) ||
-        !data_entries_settle(&entries, splits->settings, err))
+        !data_entries_check(&entries, splits->settings, err))
         return false;
     bool mixture = any_weight(&entries) || any_apart(&entries);
     for (int64_t i = 0; i < entries.count; i++) {
@@ -241,7 +241,7 @@ static Source *source_for_item(Sources *sources, const DataFile *file, int64_t r
     for (int64_t i = sources->count - 1; i >= 0; i--)
         if (equal(sources->items[i].name, item))
             return &sources->items[i];
-    return adds ? data_entry_add_source(&(DataEntry){.name = item, .own = entry->own}, sources) : NULL;
+    return adds ? data_entry_add_source(&(DataEntry){.name = item, .options = entry->options}, sources) : NULL;
 }
 
 /* `validation` gains, for each training source, the validation files that lie beside it. */
@@ -294,7 +294,7 @@ static bool find_train(Splits *splits, Sources *validation, Error *err)
 {
     const Settings *settings = splits->settings;
     AUTO_DATA_ENTRIES entries = {0};
-    if (!list_training_entries(settings, &entries, err) || !data_entries_settle(&entries, settings, err))
+    if (!list_training_entries(settings, &entries, err) || !data_entries_check(&entries, settings, err))
         return false;
     Sources *train = &splits->sources[SPLIT_TRAIN];
     splits->temperature = settings->data.temperature;
@@ -314,7 +314,7 @@ static bool find_train(Splits *splits, Sources *validation, Error *err)
             data_files_add_all(&source_for(train, entry, mixture)->files, &chosen);
             data_files_add_all(&source_for(validation, entry, mixture)->files, &listing.files[NAMED_VALIDATION]);
         }
-        for (NameKind kind = NAMED_VALIDATION; kind < NAME_KINDS && !entry->has_tasks; kind++)
+        for (NameKind kind = NAMED_VALIDATION; kind < NAME_KINDS && !entry->has_instructions; kind++)
             data_files_add_all(&named.files[kind], &listing.files[kind]);
         add_unused(splits, entry, &listing.files[NAMED_TEST]);
         if (settings->data.valid)
@@ -341,10 +341,10 @@ static bool set_hold_out(Source *source, HoldOut rule, int64_t number, int64_t s
                          Error *err)
 {
     source->tokenised = reads_text(settings) && records_are_ids(data_file_local(&source->files.items[0]));
-    if (source->tokenised || source->has_tasks)
+    if (source->tokenised || source->has_instructions)
         return rule.kind == HOLD_OUT_AUTO || rule.kind == HOLD_OUT_NONE ||
                refuse(err, "nothing can be held out of %s, as it is %s; name files with data.valid", source->name,
-                      source->has_tasks ? "Natural Instructions, which has its test tasks" : "TFRecords");
+                      source->has_instructions ? "Natural Instructions, which has its test tasks" : "TFRecords");
     if (rule.kind == HOLD_OUT_COUNT)
         rule.amount = floor((rule.amount + (double)(sources - 1 - number)) / (double)sources);
     source->hold_out = rule.kind == HOLD_OUT_COUNT && rule.amount == 0 ? (HoldOut){0} : rule;

@@ -117,7 +117,7 @@ static bool count_trained_on(const Hashes *hashes, const Sources *training, cons
 static bool any_streamed(const Sources *sources)
 {
     for (int64_t s = 0; s < sources->count; s++)
-        if (sources->items[s].streamed && !sources->items[s].has_tasks)
+        if (sources->items[s].streamed && !sources->items[s].has_instructions)
             return true;
     return false;
 }

@@ -59,7 +59,7 @@ static Role unicode_role(int32_t character)
     return IN_WORD;
 }
 
-static int32_t number_word(StringMap *lexicon, StringView spelling)
+static int32_t number_word(StringMap *word_ids, StringView spelling)
 {
     AUTO_FREE Buffer word = {0};
     buffer_append(&word, spelling.bytes, spelling.length);
@@ -68,10 +68,10 @@ static int32_t number_word(StringMap *lexicon, StringView spelling)
         is_ascii &= (uint8_t)word.items[i] < 0x80;
     if (is_ascii && word.count > LONGEST_UNSTEMMED)
         stem_word(word.items);
-    return string_map_add(lexicon, view_of(word.items));
+    return string_map_add(word_ids, view_of(word.items));
 }
 
-static Ids split_words(StringMap *lexicon, StringView text, Role (*role_of)(int32_t))
+static Ids split_words(StringMap *word_ids, StringView text, Role (*role_of)(int32_t))
 {
     Ids words = {0};
     for (int64_t end = 0; end < text.length;) {
@@ -84,26 +84,26 @@ static Ids split_words(StringMap *lexicon, StringView text, Role (*role_of)(int3
             if (role != ON_PREVIOUS && (role != IN_WORD || first != IN_WORD))
                 break;
         }
-        ARRAY_PUSH(&words, number_word(lexicon, view_part(text, start, end)));
+        ARRAY_PUSH(&words, number_word(word_ids, view_part(text, start, end)));
     }
     return words;
 }
 
-static Ids ascii_words(StringMap *lexicon, const char *text)
+static Ids ascii_words(StringMap *word_ids, const char *text)
 {
     AUTO_FREE Buffer lower = lower_case(text);
-    return split_words(lexicon, view_of_buffer(&lower), ascii_role);
+    return split_words(word_ids, view_of_buffer(&lower), ascii_role);
 }
 
-static Ids unicode_words(StringMap *lexicon, const char *text)
+static Ids unicode_words(StringMap *word_ids, const char *text)
 {
     AUTO_FREE char *folded = text_folded(text);
-    return split_words(lexicon, view_of(folded), unicode_role);
+    return split_words(word_ids, view_of(folded), unicode_role);
 }
 
 /* ROUGE */
 
-typedef Ids Splitter(StringMap *lexicon, const char *text);
+typedef Ids Splitter(StringMap *word_ids, const char *text);
 typedef double Comparison(const Ids *text, const Ids *reference);
 
 static double f_measure(int64_t common, int64_t in_text, int64_t in_reference)
@@ -151,8 +151,8 @@ static double common_subsequence(const Ids *text, const Ids *reference)
 
 static double rouge(const char *text, const char *reference, Splitter *split, Comparison *compare)
 {
-    AUTO_STRING_MAP lexicon = {0};
-    AUTO_FREE Ids made = split(&lexicon, text), wanted = split(&lexicon, reference);
+    AUTO_STRING_MAP word_ids = {0};
+    AUTO_FREE Ids made = split(&word_ids, text), wanted = split(&word_ids, reference);
     return compare(&made, &wanted);
 }
 

@@ -59,10 +59,10 @@ static Value add_embedding(Graph *g, const TapasShape *c, Value x, const char *m
 static Value embed(Graph *g, const TapasShape *c, const ModelInputs *inputs, Value words)
 {
     Value x = embedding(g, words, inputs->source_ids);
-    x = add_embedding(g, c, x, "position_embeddings", c->positions, inputs->own[IN_POSITIONS]);
+    x = add_embedding(g, c, x, "position_embeddings", c->positions, inputs->extra[IN_POSITIONS]);
     for (int t = 0; t < TOKEN_TYPES; t++) {
         AUTO_FREE char *module = string_format("token_type_embeddings_%d", t);
-        x = add_embedding(g, c, x, module, c->type_sizes[t], inputs->own[IN_TYPES + t]);
+        x = add_embedding(g, c, x, module, c->type_sizes[t], inputs->extra[IN_TYPES + t]);
     }
     return dropout(g, norm(g, c, x, "LayerNorm"), c->dropout, "embedding");
 }
@@ -85,7 +85,7 @@ static Value block(Graph *g, const TapasShape *c, Value x)
 static Value pool(Graph *g, const TapasShape *c, const ModelInputs *inputs, Value x)
 {
     bool used = c->operators > 0 || c->classes > 0;
-    Value first = used ? embedding(g, x, inputs->own[IN_FIRST_TOKEN]) : NO_VALUE;
+    Value first = used ? embedding(g, x, inputs->extra[IN_FIRST_TOKEN]) : NO_VALUE;
     Value pooled = dense_from(g, c, first, c->width, "tapas.pooler.dense", c->width, TP_REPLICATED);
     return used ? map(g, FUNCTION_TANH, pooled, NO_VALUE) : NO_VALUE;
 }
@@ -106,7 +106,7 @@ static Value column_logits(Graph *g, const TapasSelection *s, const ModelInputs 
 {
     Segments by_example = tapas_segments(g, inputs, IN_CELL_EXAMPLE);
     Value numbers = column_numbers(g, s->max_columns);
-    Value in_column = equals(g, inputs->own[IN_CELL_COLUMN], numbers);
+    Value in_column = equals(g, inputs->extra[IN_CELL_COLUMN], numbers);
     Value cells = segment_sums(g, in_column, by_example);
     Value of_cells = segment_means(g, scores, tapas_segments(g, inputs, IN_CELL));
     Value sums = segment_sums(g, times(g, of_cells, in_column), by_example);
@@ -120,7 +120,7 @@ static Value column_logits(Graph *g, const TapasSelection *s, const ModelInputs 
 
 static Value within_likeliest_column(Graph *g, const ModelInputs *inputs, Value of_cells, Value of_columns)
 {
-    Value column = inputs->own[IN_CELL_COLUMN];
+    Value column = inputs->extra[IN_CELL_COLUMN];
     Value likeliest = segment_spread(g, row_argmax(g, of_columns), tapas_segments(g, inputs, IN_CELL_EXAMPLE));
     Value inside = equals(g, column, likeliest);
     inside = times(g, inside, exceeds(g, column, 0));

@@ -3,7 +3,7 @@
 
 #include "models/tapas/tapas.h"
 
-_Static_assert((int)IN_COUNT <= (int)MOST_OWN_INPUTS, "each input has a place");
+_Static_assert((int)IN_COUNT <= (int)MOST_EXTRA_INPUTS, "each input has a place");
 
 static Extent extent_of(const Graph *g, Value value)
 {
@@ -12,7 +12,8 @@ static Extent extent_of(const Graph *g, Value value)
 
 Segments tapas_segments(const Graph *g, const ModelInputs *inputs, TapasInput ids)
 {
-    return (Segments){inputs->own[ids], extent_of(g, inputs->own[ids == IN_CELL ? IN_CELL_EXAMPLE : IN_FIRST_TOKEN])};
+    return (Segments){inputs->extra[ids],
+                      extent_of(g, inputs->extra[ids == IN_CELL ? IN_CELL_EXAMPLE : IN_FIRST_TOKEN])};
 }
 
 static DType type_of(TapasInput input)
@@ -29,11 +30,11 @@ static ModelInputs build(Graph *g, const Model *model, int64_t examples, Example
     Extent cells = graph_extent(g, examples * limits.source);
     Extent firsts = graph_tokens(g, inputs.examples, 1, with_dropout);
     for (TapasInput i = 0; i < IN_COUNT; i++)
-        inputs.own[i] = inputs_column(g,
-                                      i < IN_CELL_EXAMPLE  ? inputs.source
-                                      : i < IN_FIRST_TOKEN ? cells
-                                                           : firsts,
-                                      type_of(i));
+        inputs.extra[i] = inputs_column(g,
+                                        i < IN_CELL_EXAMPLE  ? inputs.source
+                                        : i < IN_FIRST_TOKEN ? cells
+                                                             : firsts,
+                                        type_of(i));
     if (c->architecture == TAPAS_MASKED_LM) {
         Extent masked = graph_extent(g, examples * limits.source);
         inputs.labelled_rows = inputs_column(g, masked, TYPE_I32);
@@ -155,11 +156,11 @@ static void write_slice(Program *program, const ModelInputs *inputs, const Model
         ARRAY_PUSH(&one_each, e);
 
     inputs_write_sources(program, inputs, slice);
-    inputs_bind_tokens(program, extent_of(g, inputs->own[IN_FIRST_TOKEN]), &one_each, &one_each, slice);
-    program_bind(program, extent_of(g, inputs->own[IN_CELL_EXAMPLE]), f.of[IN_CELL_EXAMPLE].count);
+    inputs_bind_tokens(program, extent_of(g, inputs->extra[IN_FIRST_TOKEN]), &one_each, &one_each, slice);
+    program_bind(program, extent_of(g, inputs->extra[IN_CELL_EXAMPLE]), f.of[IN_CELL_EXAMPLE].count);
     for (int i = 0; i < IN_COUNT; i++)
         if (f.of[i].count > 0)
-            program_write(program, inputs->own[i], f.of[i].items);
+            program_write(program, inputs->extra[i], f.of[i].items);
     if (present(inputs->labels))
         write_masked(program, inputs, slice);
 }

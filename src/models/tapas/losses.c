@@ -169,17 +169,17 @@ Value tapas_loss(Graph *g, const Model *model, const ModelInputs *inputs, LossTe
     if (c->architecture == TAPAS_MASKED_LM)
         return head_loss(g, inputs->head, inputs->labels, terms);
     if (c->architecture == TAPAS_CLASSIFIER) {
-        Value right = equals(g, row_argmax(g, inputs->logits.classes), inputs->own[IN_LABEL]);
-        return loss_totals(g, cross_entropy(g, inputs->logits.classes, inputs->own[IN_LABEL]), right);
+        Value right = equals(g, row_argmax(g, inputs->logits.classes), inputs->extra[IN_LABEL]);
+        return loss_totals(g, cross_entropy(g, inputs->logits.classes, inputs->extra[IN_LABEL]), right);
     }
     Lesson lesson = {g,
                      c,
-                     inputs->own,
+                     inputs->extra,
                      inputs->logits,
                      .tokens_by_cell = tapas_segments(g, inputs, IN_CELL),
                      .tokens_by_example = tapas_segments(g, inputs, IN_EXAMPLE),
                      .cells_by_example = tapas_segments(g, inputs, IN_CELL_EXAMPLE)};
-    lesson.has_cells = exceeds(g, segment_sums(g, inputs->own[IN_IS_ANSWER], lesson.tokens_by_example), 0);
+    lesson.has_cells = exceeds(g, segment_sums(g, inputs->extra[IN_IS_ANSWER], lesson.tokens_by_example), 0);
     Value right = answer_is_right(&lesson);
     return loss_totals(g, answer_loss(&lesson), right);
 }

@@ -41,7 +41,7 @@ typedef struct {
     TableTraits traits;
 } TapasShape;
 
-/* The inputs besides the token ids, as ModelInputs.own numbers them. A cell here is all the tokens of one row and
+/* The inputs besides the token ids, as ModelInputs.extra numbers them. A cell here is all the tokens of one row and
  * column, so the question is a cell too, in column 0. */
 typedef enum {
     /* For each token: */

@@ -20,7 +20,7 @@ typedef struct {
     int64_t tokens, runs;
 } Remaining;
 
-/* Each gap is a cut with the chance of cuts left in gaps left, which makes every set of cuts equally likely. */
+/* Selection sampling: a gap is cut with probability (cuts left) / (gaps left), so all sets are equally likely. */
 static int64_t next_run(Remaining *left, Random *random)
 {
     int64_t length = 1;

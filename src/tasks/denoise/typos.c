@@ -1,16 +1,15 @@
 /* The source is the row with some of its words misspelt, and the target is the row as it was. */
 #include "base/random.h"
 #include "tasks/denoise/objectives.h"
-#include "tasks/denoise/words.h"
 #include "tokenizer/characters.h"
 
-/* What a misspelling is expected to add, for each of the word's tokens, at the most. */
+/* An upper bound on the tokens that a misspelling adds, for each token of the word. */
 enum { GROWTH = 2 };
 
 typedef enum { TYPO_DROP, TYPO_DOUBLE, TYPO_SWAP, TYPO_REPLACE, TYPO_COUNT } Typo;
 
-/* One slip at a pair of neighbouring letters. A wrong letter is another of the word's, so it suits any script. Returns
- * false if there is no such pair. */
+/* Makes one typo at a pair of neighbouring letters. A wrong letter is another of the word's, so it suits any script.
+ * Returns false if there is no such pair. */
 static bool misspell(StringView word, Random *random, Buffer *wrong)
 {
     AUTO_FREE Ids characters = {0};
@@ -58,7 +57,7 @@ static bool encode_word(const Objective *self, const Buffer *word, Ids *ids)
     return true;
 }
 
-/* Only a word whose text gives its tokens again: not one that the row's start has cut, or that holds an unknown. */
+/* A word is misspelt only if its text encodes to the same tokens, so not if the row cuts it or it has an <unk>. */
 static bool misspelt_ids(const Objective *self, const Buffer *word, const int32_t *tokens, int64_t count,
                          Random *random, Ids *ids)
 {

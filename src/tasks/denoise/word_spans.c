@@ -1,9 +1,26 @@
-/* Span corruption that splits no word. T5's mask is drawn, and each word then goes the way of its first token, which
- * leaves the expected share of masked tokens what it was. */
+/* Span corruption that splits no word. T5's mask is drawn, and a word is masked if its first token is, which keeps
+ * the expected fraction of masked tokens. */
 #include <string.h>
 
 #include "tasks/denoise/spans.h"
-#include "tasks/denoise/words.h"
+#include "tokenizer/characters.h"
+
+int64_t word_end(const Tokenizer *tokenizer, const int32_t *row, int64_t length, int64_t start, Buffer *text)
+{
+    int32_t document_end = tokenizer_vocabulary(tokenizer)->end;
+    text->count = 0;
+    tokenizer_token_bytes(tokenizer, row[start], text);
+    int64_t end = start + 1;
+    for (; end < length && row[end] != document_end && row[start] != document_end; end++) {
+        int64_t before = text->count;
+        tokenizer_token_bytes(tokenizer, row[end], text);
+        if (spaces_after(view_of_buffer(text), before) > before) {
+            text->count = before;
+            break;
+        }
+    }
+    return end;
+}
 
 static void add_example(const Objective *self, const int32_t *row, int64_t length, uint64_t key, Batch *batch)
 {

@@ -6,7 +6,7 @@
 #include "tasks/tables/prediction.h"
 
 typedef struct {
-    const LoadedModel *resident;
+    const LoadedModel *loaded;
     const Table *table;
     Reporter *reporter;
     TokenizedTable *tokenized;
@@ -23,15 +23,15 @@ typedef struct {
 bool conversation_check_model(const StoredModel *stored, const char *name, Error *err);
 
 /* Everything is borrowed. */
-Conversation *conversation_new(const LoadedModel *resident, const Table *table, const Settings *settings,
+Conversation *conversation_new(const LoadedModel *loaded, const Table *table, const Settings *settings,
                                Reporter *reporter, Error *err);
-void conversation_free(Conversation *talk);
+void conversation_free(Conversation *conversation);
 DEFINE_AUTO(Conversation, conversation_free)
 
 bool question_is_empty(const char *question);
 
 /* An empty question starts afresh. */
-bool conversation_ask(Conversation *talk, const char *text, int64_t length, Error *err);
+bool conversation_ask(Conversation *conversation, const char *text, int64_t length, Error *err);
 
 /* table_answer_json() of the last answer, with "cell_probabilities" if they are wanted and it selects cells. */
-Json *conversation_json(const Conversation *talk, bool with_probabilities);
+Json *conversation_json(const Conversation *conversation, bool with_probabilities);

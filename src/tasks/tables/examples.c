@@ -31,7 +31,7 @@ void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabel
 }
 
 /* A question that cannot be asked is never held out, so it is the training data's to report. */
-static bool is_own(const TableExamples *examples, int64_t question)
+static bool is_in_split(const TableExamples *examples, int64_t question)
 {
     const Source *source = examples->source, *whole = source->whole ? source->whole : source;
     return (whole->dataset.held_out && whole->dataset.held_out[question]) == (source->whole != NULL);
@@ -160,7 +160,7 @@ static void admit_all(TableExamples *examples)
     AUTO(Json) *doubts = json_new_object();
     for (int64_t i = 0; i < set->questions.count; i++) {
         const Question *question = &set->questions.items[i];
-        if (!is_own(examples, i))
+        if (!is_in_split(examples, i))
             continue;
         examples->tally.questions++;
         Error reason;
@@ -183,7 +183,7 @@ TableExamples *table_examples_new(const Source *source, const Tokenizer *tokeniz
         (TableExamples){source, set, options, NEW_ARRAY(TokenizedTable *, set->tables.count), .tally.longest = {1, 1}};
     AUTO_FREE bool *is_used = NEW_ARRAY(bool, set->tables.count + 1);
     for (int64_t i = 0; i < set->questions.count; i++)
-        if (!set->questions.items[i].problem && is_own(examples, i))
+        if (!set->questions.items[i].problem && is_in_split(examples, i))
             is_used[set->questions.items[i].table] = true;
     for (int64_t t = 0; t < set->tables.count; t++) {
         if (!is_used[t])
@@ -245,7 +245,7 @@ void table_examples_list(const TableExamples *examples, AskedQuestions *asked)
     const QuestionSet *set = examples->set;
     for (int64_t i = 0; i < set->questions.count; i++) {
         const Question *question = &set->questions.items[i];
-        if (!question->problem && is_own(examples, i))
+        if (!question->problem && is_in_split(examples, i))
             ARRAY_PUSH(asked, (AskedQuestion){question, set->tables.items[question->table],
                                               examples->tokenized[question->table]});
     }

@@ -95,7 +95,7 @@ static bool holds_an_answer(const Table *table, Coordinate cell, const Strings *
 }
 
 /* Coordinates may or may not count what the reader skipped, so the answer's text decides. */
-static void settle_counting(const Table *table, Question *question)
+static void infer_counting(const Table *table, Question *question)
 {
     bool differ = false, as_given = true, as_in_file = true;
     Coordinates *cells = &question->cells;
@@ -130,7 +130,7 @@ static bool check_coordinates(const Table *table, Question *question, Error *err
                           "); they count from 0, below the header",
                           cell.row, cell.column, table->path, table->rows - 1, table->columns - 1);
     }
-    settle_counting(table, question);
+    infer_counting(table, question);
     return true;
 }
 

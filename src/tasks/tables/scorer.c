@@ -110,9 +110,9 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
     double started = machine_seconds();
     Backend *backend = weights->block->backend;
     AUTO(TableReader) *reader = reader_within(scorer, backend, arena ? arena->bytes : placement_room(backend));
-    AUTO(DeviceBlock) *own = NULL;
+    AUTO(DeviceBlock) *allocated = NULL;
     if (!arena &&
-        !(arena = own = device_block_new(backend, program_arena_bytes(reader->program), "the questions", err)))
+        !(arena = allocated = device_block_new(backend, program_arena_bytes(reader->program), "the questions", err)))
         return false;
     if (!program_place(reader->program, arena, weights, NULL, err))
         return false;
