@@ -14,6 +14,15 @@ char *path_with_home(const char *path);
 char *path_name(const char *path);
 char *path_parent(const char *path);
 
+/* Whether it is in Google Cloud Storage, which pawl neither reads nor writes. */
+bool is_bucket_path(const char *path);
+
+/* Refuses `path` with the command that copies it into `folder`. */
+bool refuse_bucket_path(const char *path, const char *folder, Error *err);
+
+/* Refuses to write to gs://b/run, or any such address, which the system would take for a folder named "gs:". */
+bool check_local_destination(const char *path, Error *err);
+
 /* As fnmatch() on each part, where a part that is ** stands for any number of folders, or last for any file below. */
 bool glob_matches(const char *pattern, const char *path);
 

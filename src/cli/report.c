@@ -1,5 +1,4 @@
 /* pawl report */
-#include "base/bucket.h"
 #include "base/disk.h"
 #include "base/files.h"
 #include "base/words.h"

@@ -1,5 +1,4 @@
 /* The table of importers, and the calls through which config/ and train/ reach it. */
-#include "base/bucket.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "compat/foreign_run.h"

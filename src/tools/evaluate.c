@@ -2,7 +2,6 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "base/bucket.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "config/table.h"

@@ -1,5 +1,4 @@
 /* pawl profile: a few real steps, traced. Of a run that does not fit here, one rank's share of one block is run. */
-#include "base/bucket.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "models/family.h"

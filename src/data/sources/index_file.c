@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "base/bucket.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/words.h"

@@ -5,7 +5,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "base/bucket.h"
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"

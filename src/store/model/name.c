@@ -4,7 +4,6 @@
 
 #include <unistd.h>
 
-#include "base/bucket.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "formats/tensors/tf_bundle.h"

@@ -8,7 +8,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "base/bucket.h"
 #include "base/files.h"
 #include "base/threads.h"
 #include "base/words.h"

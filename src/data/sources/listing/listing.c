@@ -2,7 +2,6 @@
  * parallel files (parallel_files.h), choose the data (selection.h), and sort that into splits (split_names.h). */
 #include "data/sources/listing/listing.h"
 
-#include "base/bucket.h"
 #include "base/checksum.h"
 #include "base/files.h"
 #include "data/sources/archive.h"
