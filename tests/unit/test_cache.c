@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/machine.h"
+#include "base/platform.h"
 #include "base/words.h"
 #include "remote/cache.h"
 #include "support/test.h"
@@ -27,9 +28,24 @@ static CacheEntry *filled(const char *key, int64_t expected, int64_t bytes, int6
     return entry;
 }
 
+static struct timespec file_clock(void)
+{
+    struct stat status;
+    assert_int_equal(stat(scratch_text("clock", "tick"), &status), 0);
+    return platform_modified(&status);
+}
+
+/* Entries are ordered by their timestamps, which move in ticks. */
+static void wait_for_next_tick(void)
+{
+    struct timespec start = file_clock(), now = start;
+    while (now.tv_sec == start.tv_sec && now.tv_nsec == start.tv_nsec)
+        now = file_clock();
+}
+
 static void use(const char *key, int64_t bytes, int64_t limit)
 {
-    usleep(12000); /* longer than a tick of the file system's clock */
+    wait_for_next_tick();
     cache_release(filled(key, 0, bytes, limit));
 }
 
@@ -111,7 +127,7 @@ static void *add_one(void *counter)
         if (!entry || !cache_lock(entry, NULL, &err))
             return NULL;
         int seen = *(atomic_int *)counter;
-        usleep(500);
+        usleep(500); /* widens the race that the lock must prevent */
         *(atomic_int *)counter = seen + 1;
     }
     return NULL;
