@@ -2,12 +2,14 @@
 #include <fenv.h>
 #include <float.h>
 #include <math.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "backend/backend.h"
 #include "backend/cpu/team.h"
+#include "base/machine.h"
 #include "base/random.h"
 #include "support/test.h"
 
@@ -222,15 +224,15 @@ enum { TEAM_SIZE = 5, MOST_PIECES = 40 };
 typedef struct {
     int runs[MOST_PIECES];
     atomic_int busy[TEAM_SIZE], clashes, helped;
-    bool slow;
+    double help_deadline; /* until which the caller's pieces wait for another thread to run one */
 } Tally;
 
 static void count_piece(const void *context, int64_t piece, int member)
 {
     Tally *tally = *(Tally *const *)context;
     tally->clashes += tally->busy[member]++;
-    if (tally->slow)
-        usleep(1000);
+    while (member == 0 && !tally->helped && machine_seconds() < tally->help_deadline)
+        sched_yield();
     tally->runs[piece]++;
     tally->helped += member > 0;
     tally->busy[member]--;
@@ -243,19 +245,18 @@ static void a_team_runs_each_piece_once(void **state)
     Error err;
     Team *team = team_start(TEAM_SIZE, &err);
     assert_ok(team, err);
-    int helped_after_sleep = 0;
     for (int loop = 0; loop < 5000; loop++) {
-        Tally tally = {.slow = loop % 499 == 0}, *context = &tally;
         int count = loop % MOST_PIECES;
-        if (tally.slow)
-            usleep(2000);
+        bool after_idling = loop % 499 == 0 && count > 1;
+        Tally tally = {.help_deadline = after_idling ? machine_seconds() + 60 : 0}, *context = &tally;
+        if (after_idling)
+            usleep(2000); /* longer than the workers spin */
         team_run(team, count, INT64_MAX, count_piece, &context);
         for (int piece = 0; piece < MOST_PIECES; piece++)
             assert_int_equal(tally.runs[piece], piece < count);
         assert_int_equal(tally.clashes, 0);
-        helped_after_sleep += tally.slow && tally.helped;
+        assert_true(!after_idling || tally.helped);
     }
-    assert_true(helped_after_sleep > 0);
     team_stop(team);
 }
 
