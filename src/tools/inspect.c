@@ -4,9 +4,9 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "eval/loss.h"
+#include "store/checkpoint/tensor_files.h"
 #include "store/model/adapter.h"
 #include "store/model/importer.h"
-#include "store/model/tensor_files.h"
 #include "store/run/finished_model.h"
 #include "tools/tools.h"
 

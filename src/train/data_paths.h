@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 /* Gives each data key that was inherited from `checkpoint` its settings_folder(). */
 void data_paths_locate(Settings *settings, const Checkpoint *checkpoint);

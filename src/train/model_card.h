@@ -4,7 +4,7 @@
  * equal cards. */
 #pragma once
 
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 char *model_card(const Checkpoint *checkpoint, bool merged);
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compat/foreign_run.h"
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 /* At most one member is set, and none for a run that starts at step 0. */
 typedef struct {

@@ -5,7 +5,7 @@
 #include "base/words.h"
 #include "formats/protobuf.h"
 #include "formats/tfrecord.h"
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 #include "support/test.h"
 
 static void remove_timings(Json *object)

@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "pawl.h"
-#include "store/model/tensor_files.h"
+#include "store/checkpoint/tensor_files.h"
 #include "support/test.h"
 
 #define WORDS(...) ((const char *[]){__VA_ARGS__, NULL})

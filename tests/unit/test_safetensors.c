@@ -7,7 +7,7 @@
 #include "base/words.h"
 #include "formats/tensors/floats.h"
 #include "formats/tensors/safetensors.h"
-#include "store/model/tensor_files.h"
+#include "store/checkpoint/tensor_files.h"
 #include "support/tensor_sets.h"
 
 enum { EXAMPLES = 5 };

@@ -3,7 +3,7 @@
 #include "compat/mtj/mtj.h"
 #include "formats/tensors/floats.h"
 #include "formats/tensors/npz.h"
-#include "store/model/tensor_files.h"
+#include "store/checkpoint/tensor_files.h"
 
 typedef struct {
     TensorSet *weights;

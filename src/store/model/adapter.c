@@ -5,9 +5,9 @@
 #include "formats/tensors/view.h"
 #include "models/adapt.h"
 #include "models/merge.h"
-#include "store/atomic/checksummed.h"
+#include "store/checkpoint/tensor_files.h"
+#include "store/model/checksummed.h"
 #include "store/model/peft.h"
-#include "store/model/tensor_files.h"
 
 #define BASE_RECORD "pawl-base.json"
 #define BASE_NAME "base_model_name_or_path"

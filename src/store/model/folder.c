@@ -7,10 +7,10 @@
 #include "formats/tensors/view.h"
 #include "models/family.h"
 #include "store/atomic/manifest.h"
+#include "store/checkpoint/tensor_files.h"
 #include "store/model/adapter.h"
 #include "store/model/generation_config.h"
 #include "store/model/parts.h"
-#include "store/model/tensor_files.h"
 
 enum { MAX_CONFIG = 16 * MIB };
 

@@ -8,7 +8,7 @@
 #include "base/words.h"
 #include "formats/tensors/tf_bundle.h"
 #include "remote/hub.h"
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 static bool exists(const char *path)
 {

@@ -5,7 +5,7 @@
 #include "formats/tensors/view.h"
 #include "models/adapt.h"
 #include "models/family.h"
-#include "store/model/tensor_files.h"
+#include "store/checkpoint/tensor_files.h"
 
 #define STEM "adapter_model"
 #define PREFIX "base_model.model."

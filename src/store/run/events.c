@@ -6,7 +6,7 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "formats/tfrecord.h"
-#include "store/run/layout.h"
+#include "store/checkpoint/layout.h"
 
 /* TensorBoard reads the files that have "tfevents" in their names, in the order of those. */
 #define NAME_START "events.out.tfevents."

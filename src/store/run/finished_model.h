@@ -4,7 +4,7 @@
  * for. */
 #pragma once
 
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 typedef struct {
     bool merged;      /* if the run trains adapters */

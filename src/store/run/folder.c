@@ -13,7 +13,7 @@
 #include "base/words.h"
 #include "store/run/data_folders.h"
 #include "store/run/predictions.h"
-#include "store/run/snapshot_copy.h"
+#include "store/run/snapshot.h"
 
 /* What saves have to say, held for the caller's thread. Each message is told once in a run. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/machine.h"
-#include "store/run/layout.h"
+#include "store/checkpoint/layout.h"
 
 /* TensorBoard looks only every few seconds, so quick steps share a write. */
 static const double SECONDS_BETWEEN_WRITES = 1;

@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "store/run/layout.h"
+#include "store/checkpoint/layout.h"
 
 #define STEP_FILE "step-%" PRId64 ".jsonl"
 

@@ -1,7 +1,7 @@
 /* Which checkpoints a run keeps, and the removal of the others. */
 #pragma once
 
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 typedef struct {
     int64_t keep_last, keep_every; /* keep_every 0: no milestones */

@@ -8,7 +8,7 @@
 #include "base/words.h"
 #include "base/yaml.h"
 #include "eval/loss.h"
-#include "store/run/layout.h"
+#include "store/checkpoint/layout.h"
 #include "tools/report/step_line.h"
 
 static void metrics_free(Metrics *metrics)

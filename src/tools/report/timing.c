@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/words.h"
 #include "graph/trace.h"
-#include "store/run/layout.h"
+#include "store/checkpoint/layout.h"
 #include "tools/report/html.h"
 #include "tools/report/sections.h"
 

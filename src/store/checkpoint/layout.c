@@ -1,4 +1,4 @@
-#include "store/run/layout.h"
+#include "store/checkpoint/layout.h"
 
 #include <ctype.h>
 #include <sys/stat.h>

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "store/atomic/manifest.h"
+#include "store/checkpoint/layout.h"
 #include "store/model/folder.h"
-#include "store/run/layout.h"
 #include "store/run/log.h"
 
 #define OPTIMIZER_STEM "optimizer"

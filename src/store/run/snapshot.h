@@ -2,7 +2,7 @@
  * on. Taking it is the whole of the stall, so its memory is made of huge pages and serves one save after another. */
 #pragma once
 
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 typedef struct SnapshotCopy SnapshotCopy;
 

@@ -1,4 +1,4 @@
-#include "store/run/snapshot_copy.h"
+#include "store/run/snapshot.h"
 
 #include <string.h>
 #include <sys/mman.h>

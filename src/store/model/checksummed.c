@@ -1,4 +1,4 @@
-#include "store/atomic/checksummed.h"
+#include "store/model/checksummed.h"
 
 #include "base/checksum.h"
 #include "store/atomic/manifest.h"

@@ -1,9 +1,9 @@
 /* Writes a transformers folder. */
 #include "models/import.h"
+#include "store/checkpoint/tensor_files.h"
 #include "store/model/folder.h"
 #include "store/model/generation_config.h"
 #include "store/model/parts.h"
-#include "store/model/tensor_files.h"
 
 static Json *generation_config_of(const Json *config)
 {

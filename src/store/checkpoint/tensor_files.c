@@ -1,6 +1,6 @@
 /* Shards follow transformers: STEM-00001-of-00003.safetensors..., and STEM.safetensors.index.json, whose "weight_map"
  * gives the file of each tensor. */
-#include "store/model/tensor_files.h"
+#include "store/checkpoint/tensor_files.h"
 
 #include "base/files.h"
 #include "base/words.h"

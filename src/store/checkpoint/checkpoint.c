@@ -1,12 +1,12 @@
-#include "store/run/checkpoint.h"
+#include "store/checkpoint/checkpoint.h"
 
 #include <math.h>
 
 #include "base/files.h"
 #include "base/words.h"
 #include "formats/tensors/floats.h"
+#include "store/checkpoint/tensor_files.h"
 #include "store/model/adapter.h"
-#include "store/model/tensor_files.h"
 #include "store/run/finished_model.h"
 
 /* A view that fails at a value that is not finite, so that the check costs no pass of its own over memory. */
