@@ -109,7 +109,7 @@ static void inspect_finished_model(Findings *findings, const char *run, const Ch
     }
     AUTO(Json) *manifest = NULL;
     Error problem;
-    Soundness soundness = finished_model_read(folder, &manifest, &problem);
+    Soundness soundness = manifest_verify(folder, &manifest, &problem);
     bool stale = soundness == SOUND && newest && !finished_model_matches(manifest, newest);
     if (stale)
         refuse(&problem, "%s is not the model of the newest sound checkpoint", folder);
@@ -251,7 +251,7 @@ static bool inspect_model_folder(Findings *findings, const char *folder, Error *
     buffer_printf(findings->text, "a model folder");
     if (folder_has(folder, MANIFEST_NAME)) {
         AUTO(Json) *manifest = NULL;
-        if (finished_model_read(folder, &manifest, err) != SOUND)
+        if (manifest_verify(folder, &manifest, err) != SOUND)
             return false;
         const Json *step = json_set(findings->json, "step", json_clone(json_get(manifest, "step")));
         json_set(findings->json, "files", json_clone(json_get(manifest, "files")));

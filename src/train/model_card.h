@@ -5,6 +5,7 @@
 #pragma once
 
 #include "store/checkpoint/checkpoint.h"
+#include "store/model/folder.h"
 
 char *model_card(const Checkpoint *checkpoint, bool merged);
 

@@ -148,7 +148,7 @@ static bool keeps_promises(Trial *trial, Promises promises, Error *err)
         return !(promises.ended && trial->references[promises.command].leaves_model) ||
                failure(err, "the run was reported complete, but has no model/");
     AUTO(Json) *manifest = NULL;
-    return finished_model_read(model, &manifest, err) == SOUND &&
+    return manifest_verify(model, &manifest, err) == SOUND &&
            (json_as_integer(json_get(manifest, "step"), -1) == newest || failure(err, "model/ is out of date"));
 }
 

@@ -192,3 +192,13 @@ int64_t manifest_total_bytes(const Json *manifest)
         total += json_as_integer(json_get(file.value, "bytes"), 0);
     return (int64_t)total;
 }
+
+Soundness manifest_verify(const char *folder, Json **manifest, Error *err)
+{
+    Soundness soundness = manifest_read(folder, manifest, err);
+    if (soundness == SOUND)
+        soundness = manifest_check(folder, *manifest, CHECK_CONTENTS, err);
+    if (soundness != SOUND)
+        json_free(TAKE(*manifest));
+    return soundness;
+}

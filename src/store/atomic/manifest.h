@@ -26,6 +26,8 @@ Soundness manifest_parse(const char *text, int64_t length, const char *path, Jso
 
 typedef enum { CHECK_SIZES, CHECK_CONTENTS } Scrutiny;
 Soundness manifest_check(const char *folder, const Json *manifest, Scrutiny scrutiny, Error *err);
+/* Reads the manifest and checks the contents of every file. `*manifest` is NULL unless it is SOUND. */
+Soundness manifest_verify(const char *folder, Json **manifest, Error *err);
 
 /* Stages a copy of the listed file `name`, checking it on the way. */
 bool manifest_copy_file(const char *folder, const Json *manifest, const char *name, Staging *staging, Error *err);

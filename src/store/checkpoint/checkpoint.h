@@ -1,40 +1,29 @@
-/* One checkpoint: a complete transformers folder or a folder of adapters, the optimizer's tensors, and a manifest that
- * vouches for them. */
+/* Finds and verifies checkpoints. A checkpoint is a complete transformers or PEFT folder, the optimizer's state, and a
+ * manifest with their checksums. store/run/snapshot.h writes one. */
 #pragma once
 
+#include "base/report.h"
 #include "store/atomic/manifest.h"
+#include "store/atomic/marked_file.h"
 #include "store/checkpoint/layout.h"
-#include "store/model/folder.h"
-#include "store/run/log.h"
+#include "store/checkpoint/tensor_files.h"
 
 #define OPTIMIZER_STEM "optimizer"
 /* The parameters that a program has added to a driven run: their file, and how their names begin in the optimizer's. */
 #define OWN_STEM "own-parameters"
 #define OWN_PREFIX "own."
 
-/* What is saved. Everything is borrowed. */
+/* Where TensorBoard's events ended when a checkpoint was saved. */
 typedef struct {
-    int64_t step;
-    bool finished;        /* the run's last step */
-    bool doubtful;        /* these weights may have diverged, so this save prunes nothing */
-    double held_out_loss; /* NaN unless measured at this step */
-    const Json *state;    /* the trainer's: recipe, data position... */
-    const Model *model;
-    const AdapterNotes *adapter; /* or NULL */
-    const Tokenizer *tokenizer;  /* or NULL */
-    TensorSet *weights;          /* those that train */
-    TensorSet *optimizer;        /* may hold no tensors */
-    TensorSet *own;              /* a caller's parameters, or NULL; never in the background */
-} Snapshot;
+    int64_t file; /* its number, from 1; 0 is a mark before all files */
+    FileMark place;
+} EventMark;
 
-bool all_finite(const float *values, int64_t count);
-
-/* Stages every file, the manifest last. A value that is not finite fails it. */
-bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, Error *err);
-/* Only the model's files, and the caller's parameters. */
-bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *err);
-/* The caller's parameters in such a folder. `*own` is NULL if it has none. */
-bool checkpoint_open_own(const char *folder, TensorSet **own, Error *err);
+/* The same for the whole log. */
+typedef struct {
+    FileMark lines;
+    EventMark events;
+} LogMark;
 
 /* One that has been read back, with every file verified. */
 typedef struct {
@@ -55,6 +44,8 @@ DEFINE_AUTO(Checkpoint, checkpoint_free)
 Soundness checkpoint_read(const char *folder, int64_t step, Scrutiny scrutiny, Checkpoint **checkpoint, Error *err);
 
 TensorSet *checkpoint_open_optimizer(const Checkpoint *checkpoint, Error *err);
+/* The caller's parameters in a checkpoint or a finished model. `*own` is NULL if it has none. */
+bool checkpoint_open_own(const char *folder, TensorSet **own, Error *err);
 
 /* Whether `path` is a run folder or one of our checkpoints. */
 bool is_run_or_checkpoint(const char *path);

@@ -7,18 +7,11 @@
 #include "models/merge.h"
 #include "store/checkpoint/tensor_files.h"
 #include "store/model/checksummed.h"
+#include "store/model/name.h"
 #include "store/model/peft.h"
 
 #define BASE_RECORD "pawl-base.json"
 #define BASE_NAME "base_model_name_or_path"
-
-void adapter_notes_free(AdapterNotes *notes)
-{
-    json_free(notes->config);
-    json_free(notes->checksums);
-    free(notes);
-}
-DEFINE_AUTO(AdapterNotes, adapter_notes_free)
 
 const char *adapter_base_name(const AdapterNotes *notes)
 {
@@ -57,7 +50,7 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
     model_freeze(stored->model, stored->weights);
     model_adapt(stored->model, lora);
     AdapterNotes *notes = stored->adapter = NEW(AdapterNotes);
-    *notes = (AdapterNotes){peft_new_config(stored->model, target_names), .checksums = json_new_object()};
+    *notes = (AdapterNotes){.config = peft_new_config(stored->model, target_names), .checksums = json_new_object()};
     name_base(notes, name, stored);
     stored->weights = checksummed_tensors(stored->weights, notes->checksums, "has changed while it was being read");
     append_factors(stored, model_initial_weights(stored->model, seed));
@@ -77,14 +70,26 @@ static Json *read_record(const char *folder, Error *err)
     return NULL;
 }
 
-static char *recorded_base(const char *folder, const AdapterNotes *notes, const Json *record, Error *err)
+AdapterNotes *adapter_read(const char *folder, Error *err)
+{
+    AUTO(AdapterNotes) *notes = NEW(AdapterNotes);
+    notes->config = peft_read_config(folder, err);
+    AUTO(Json) *record = notes->config ? read_record(folder, err) : NULL;
+    if (!record)
+        return NULL;
+    notes->base_config = json_clone(json_get(record, "config"));
+    notes->checksums = json_has(record, "xxh3") ? json_clone(json_get(record, "xxh3")) : json_new_object();
+    notes->base_on_hub = json_as_bool(json_get(record, "on_hub"), true);
+    return TAKE(notes);
+}
+
+char *adapter_locate_base(const char *folder, const AdapterNotes *notes, Error *err)
 {
     const char *name = adapter_base_name(notes);
     const char *revision = json_as_string(json_get(notes->config, "revision"), NULL);
-    bool was_here = !json_as_bool(json_get(record, "on_hub"), true); /* then no server is asked for it */
     if (!*name)
         refuse(err, "%s/" PEFT_CONFIG " names no base model; name it with lora.base=", folder);
-    else if (was_here && !path_exists(name))
+    else if (!notes->base_on_hub && !path_exists(name)) /* no server is asked for a base that was local */
         refuse(err, "%s, the base model of the adapters in %s, is missing; say where it is now with lora.base=", name,
                folder);
     else
@@ -92,25 +97,11 @@ static char *recorded_base(const char *folder, const AdapterNotes *notes, const 
     return NULL;
 }
 
-static StoredModel *open_base(const char *folder, const char *name, const Json *record, ModelRequest request,
-                              Reporter *reporter, Error *err)
+bool adapter_attach(StoredModel *stored, const char *folder, const char *base_name, bool merged, Error *err)
 {
-    if (request.checkpoint_path && equal(request.checkpoint_path, request.name))
-        request.checkpoint_path = NULL;
-    request.name = name;
-    request.adapters = folder;
-    request.settled_config = json_get(record, "config");
-    AUTO(StoredModel) *base = stored_model_open(&request, reporter, err);
-    if (base && (base->weights || request.without_weights))
-        return TAKE(base);
-    if (base)
-        refuse(err, "%s has no weights", name);
-    error_prepend(err, "the base model of the adapters in %s (lora.base= names another)", folder);
-    return NULL;
-}
-
-static bool attach(StoredModel *stored, const char *folder, const char *base_name, bool merged, Error *err)
-{
+    name_base(stored->adapter, base_name, stored);
+    free(stored->folder);
+    stored->folder = string_copy(folder);
     Lora lora;
     TensorSet *factors = peft_open_factors(folder, stored->adapter->config, stored->model, &lora, err);
     if (!factors)
@@ -128,26 +119,6 @@ static bool attach(StoredModel *stored, const char *folder, const char *base_nam
         append_factors(stored, factors);
     }
     return true;
-}
-
-StoredModel *adapter_open(const char *folder, const ModelRequest *request, Reporter *reporter, Error *err)
-{
-    AUTO(AdapterNotes) *notes = NEW(AdapterNotes);
-    notes->config = peft_read_config(folder, err);
-    AUTO(Json) *record = notes->config ? read_record(folder, err) : NULL;
-    if (!record)
-        return NULL;
-    AUTO_FREE char *name = request->base ? string_copy(request->base) : recorded_base(folder, notes, record, err);
-    AUTO(StoredModel) *stored = name ? open_base(folder, name, record, *request, reporter, err) : NULL;
-    if (!stored || request->without_weights)
-        return TAKE(stored);
-
-    notes->checksums = json_has(record, "xxh3") ? json_clone(json_get(record, "xxh3")) : json_new_object();
-    name_base(notes, name, stored);
-    stored->adapter = TAKE(notes);
-    free(stored->folder);
-    stored->folder = string_copy(folder);
-    return attach(stored, folder, name, request->merged, err) ? TAKE(stored) : NULL;
 }
 
 bool adapter_write(Staging *staging, const AdapterNotes *notes, const Model *model, const Tokenizer *tokenizer,

@@ -2,21 +2,18 @@
  * config and checksums, by which a base that is not the one that the adapters were trained on is refused. */
 #pragma once
 
-#include "store/model/folder.h"
+#include "base/report.h"
+#include "store/model/stored_model.h"
 
-/* What the folder says besides its tensors. */
-struct AdapterNotes {
-    Json *config;    /* PEFT's, which names the base */
-    Json *checksums; /* of the base's tensors; whole once they have all been read */
-    bool base_on_hub;
-};
-void adapter_notes_free(AdapterNotes *notes);
 const char *adapter_base_name(const AdapterNotes *notes);
 
 bool is_adapter_folder(const char *folder);
 
-/* What stored_model_open() does for such a folder. */
-StoredModel *adapter_open(const char *folder, const ModelRequest *request, Reporter *reporter, Error *err);
+/* stored_model_open() takes these three steps for such a folder, and opens the base after the second. */
+AdapterNotes *adapter_read(const char *folder, Error *err);
+char *adapter_locate_base(const char *folder, const AdapterNotes *notes, Error *err);
+/* `stored` is the base, with the notes as its `adapter`. */
+bool adapter_attach(StoredModel *stored, const char *folder, const char *base_name, bool merged, Error *err);
 
 /* Freezes a model that was opened with its weights as `name`, and gives it new adapters. It takes `lora` over. */
 void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json *target_names, uint64_t seed);

@@ -10,7 +10,6 @@
 #include "store/checkpoint/tensor_files.h"
 #include "store/model/adapter.h"
 #include "store/model/generation_config.h"
-#include "store/model/parts.h"
 
 enum { MAX_CONFIG = 16 * MIB };
 
@@ -295,6 +294,32 @@ static bool take_weights(Opening *o, StoredModel *stored)
     return stored->weights && (!importer || importer->check_weights(&found, o->origin, o->err));
 }
 
+static StoredModel *open_with_adapters(const char *folder, ModelRequest request, Reporter *reporter, Error *err)
+{
+    AUTO(AdapterNotes) *notes = adapter_read(folder, err);
+    if (!notes)
+        return NULL;
+    AUTO_FREE char *name = request.base ? string_copy(request.base) : adapter_locate_base(folder, notes, err);
+    if (!name)
+        return NULL;
+    if (request.checkpoint_path && equal(request.checkpoint_path, request.name))
+        request.checkpoint_path = NULL;
+    request.name = name;
+    request.adapters = folder;
+    request.settled_config = notes->base_config;
+    AUTO(StoredModel) *base = stored_model_open(&request, reporter, err);
+    if (base && request.without_weights)
+        return TAKE(base);
+    if (base && base->weights) {
+        base->adapter = TAKE(notes);
+        return adapter_attach(base, folder, name, request.merged, err) ? TAKE(base) : NULL;
+    }
+    if (base)
+        refuse(err, "%s has no weights", name);
+    error_prepend(err, "the base model of the adapters in %s (lora.base= names another)", folder);
+    return NULL;
+}
+
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err)
 {
     __attribute__((cleanup(opening_free))) Opening o = {.request = request, .reporter = reporter, .err = err};
@@ -302,7 +327,7 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
         return NULL;
     if (o.named.folder && !request->adapters && is_adapter_folder(o.named.folder)) {
         if (!o.named.weights_path)
-            return adapter_open(o.named.folder, request, reporter, err);
+            return open_with_adapters(o.named.folder, *request, reporter, err);
         report_warning(reporter, "%s is taken as it is, without the adapters beside it", o.named.weights_path);
     }
     if (request->base && !request->adapters) {
@@ -326,21 +351,6 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
     const char *folder = weights_parts(&o)->folder;
     stored->folder = folder ? string_copy(folder) : NULL;
     return TAKE(stored);
-}
-
-void stored_model_close(StoredModel *stored)
-{
-    if (stored->weights)
-        tensors_close(stored->weights);
-    if (stored->adapter)
-        adapter_notes_free(stored->adapter);
-    if (stored->tokenizer)
-        tokenizer_free(stored->tokenizer);
-    if (stored->model)
-        model_free(stored->model);
-    free(stored->folder);
-    free(stored->tokenizer_hint);
-    free(stored);
 }
 
 bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokenizer *tokenizer, Error *err)

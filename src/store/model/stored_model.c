@@ -1,9 +1,32 @@
-/* Writes a transformers folder. */
+#include "store/model/stored_model.h"
+
 #include "models/import.h"
 #include "store/checkpoint/tensor_files.h"
-#include "store/model/folder.h"
 #include "store/model/generation_config.h"
-#include "store/model/parts.h"
+#include "store/model/name.h"
+
+void adapter_notes_free(AdapterNotes *notes)
+{
+    json_free(notes->config);
+    json_free(notes->base_config);
+    json_free(notes->checksums);
+    free(notes);
+}
+
+void stored_model_close(StoredModel *stored)
+{
+    if (stored->weights)
+        tensors_close(stored->weights);
+    if (stored->adapter)
+        adapter_notes_free(stored->adapter);
+    if (stored->tokenizer)
+        tokenizer_free(stored->tokenizer);
+    if (stored->model)
+        model_free(stored->model);
+    free(stored->folder);
+    free(stored->tokenizer_hint);
+    free(stored);
+}
 
 static Json *generation_config_of(const Json *config)
 {

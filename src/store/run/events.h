@@ -5,13 +5,7 @@
  * emptied, not removed. */
 #pragma once
 
-#include "base/json.h"
-#include "store/atomic/marked_file.h"
-
-typedef struct {
-    int64_t file; /* its number, from 1; 0 is a mark before all files */
-    FileMark place;
-} EventMark;
+#include "store/checkpoint/checkpoint.h"
 
 /* False for a mark before all files. */
 bool event_mark_holds(const char *run, EventMark mark);

@@ -8,16 +8,6 @@
 #define CARD_NAME "README.md"
 #define CARD_CHECKSUM "card_xxh3"
 
-Soundness finished_model_read(const char *folder, Json **manifest, Error *err)
-{
-    Soundness soundness = manifest_read(folder, manifest, err);
-    if (soundness == SOUND)
-        soundness = manifest_check(folder, *manifest, CHECK_CONTENTS, err);
-    if (soundness != SOUND)
-        json_free(TAKE(*manifest));
-    return soundness;
-}
-
 static Json *model_files_of(const Checkpoint *checkpoint)
 {
     Json *files = json_new_object();
@@ -60,7 +50,7 @@ bool finished_model_withdraw(Disk *disk, const char *run, const Checkpoint *chec
         return true;
     AUTO(Json) *manifest = NULL;
     Error why;
-    Soundness soundness = finished_model_read(folder, &manifest, &why);
+    Soundness soundness = manifest_verify(folder, &manifest, &why);
     if (soundness == UNJUDGED) {
         *err = why;
         return false;

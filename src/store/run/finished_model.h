@@ -4,7 +4,7 @@
  * for. */
 #pragma once
 
-#include "store/checkpoint/checkpoint.h"
+#include "store/run/snapshot.h"
 
 typedef struct {
     bool merged;      /* if the run trains adapters */
@@ -12,9 +12,6 @@ typedef struct {
     const char *base; /* as in ModelRequest */
     char *(*card)(const Checkpoint *checkpoint, bool merged);
 } FinalForm;
-
-/* Verifies every file. `*manifest` is NULL unless it is SOUND. */
-Soundness finished_model_read(const char *folder, Json **manifest, Error *err);
 
 /* Whether a finished model's manifest is that of the model of `checkpoint`, in either form. */
 bool finished_model_matches(const Json *manifest, const Checkpoint *checkpoint);

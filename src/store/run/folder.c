@@ -423,8 +423,7 @@ static bool model_is_current(RunFolder *run, FinalForm form)
 {
     AUTO_FREE char *folder = path_join(run->path, RUN_MODEL);
     AUTO(Json) *manifest = NULL;
-    return finished_model_read(folder, &manifest, &(Error){0}) == SOUND &&
-           finished_model_matches(manifest, run->resumed) &&
+    return manifest_verify(folder, &manifest, &(Error){0}) == SOUND && finished_model_matches(manifest, run->resumed) &&
            (!form.insist || finished_model_is_merged(manifest) == form.merged);
 }
 

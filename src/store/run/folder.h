@@ -2,6 +2,7 @@
 #pragma once
 
 #include "store/run/finished_model.h"
+#include "store/run/log.h"
 #include "store/run/retention.h"
 
 typedef struct RunFolder RunFolder;

@@ -5,11 +5,6 @@
 #include "base/report.h"
 #include "store/run/events.h"
 
-typedef struct {
-    FileMark lines;
-    EventMark events;
-} LogMark;
-
 typedef struct RunLog RunLog;
 
 /* Cuts the log of `run` back to `mark`, which was taken at `step`, to go on from there. Where it has been edited since,

@@ -4,6 +4,83 @@
 #include <sys/mman.h>
 
 #include "base/platform.h"
+#include "formats/tensors/floats.h"
+#include "store/model/adapter.h"
+
+/* A view that fails at a value that is not finite, so that the check costs no pass of its own over memory. */
+typedef struct {
+    TensorSet set;
+    TensorSet *source;
+} FiniteTensors;
+
+bool all_finite(const float *values, int64_t count)
+{
+    /* Adding 1 to an exponent of all ones carries into the sign. A block of fixed length is vectorised at -O2. */
+    enum { BLOCK = 64, EXPONENT = 0x7f800000, EXPONENT_ONE = 0x00800000 };
+    uint32_t carries = 0;
+    int64_t i = 0;
+    for (; i + BLOCK <= count; i += BLOCK)
+        for (int j = 0; j < BLOCK; j++)
+            carries |= (bits_of_float(values[i + j]) & EXPONENT) + EXPONENT_ONE;
+    for (; i < count; i++)
+        carries |= (bits_of_float(values[i]) & EXPONENT) + EXPONENT_ONE;
+    return carries >> 31 == 0;
+}
+
+static bool read_finite(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
+{
+    TensorSet *source = ((FiniteTensors *)self)->source;
+    if (!source->read(source, index, first, count, out, err))
+        return false;
+    return all_finite(out, count) ||
+           failure(err, "%s holds a value that is not finite, and such a state is never saved",
+                   self->infos[index].name);
+}
+
+static FiniteTensors finite_view(TensorSet *source)
+{
+    return (FiniteTensors){{.count = source->count, .infos = source->infos, .read = read_finite}, source};
+}
+
+static bool write_finite(Staging *staging, const char *stem, TensorSet *tensors, Error *err)
+{
+    FiniteTensors finite = finite_view(tensors);
+    return tensor_files_write(staging, stem, &finite.set, TYPE_F32, err);
+}
+
+bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *err)
+{
+    FiniteTensors weights = finite_view(snapshot->weights);
+    const Model *model = snapshot->model;
+    const Tokenizer *tokenizer = snapshot->tokenizer;
+    return (snapshot->adapter ? adapter_write(staging, snapshot->adapter, model, tokenizer, &weights.set, TYPE_F32, err)
+                              : model_folder_write(staging, model, tokenizer, &weights.set, TYPE_F32, err)) &&
+           (!snapshot->own || write_finite(staging, OWN_STEM, snapshot->own, err));
+}
+
+static Json *mark_to_json(FileMark mark)
+{
+    Json *json = json_new_object();
+    json_set(json, "bytes", json_new_integer(mark.bytes));
+    json_set(json, "tail_xxh3", manifest_new_checksum(mark.tail));
+    return json;
+}
+
+bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, Error *err)
+{
+    AUTO(Json) *facts = json_new_object();
+    json_set(facts, "kind", json_new_string("checkpoint"));
+    json_set(facts, "step", json_new_integer(snapshot->step));
+    json_set(facts, "finished", json_new_bool(snapshot->finished));
+    json_set(facts, "held_out_loss", json_new_real(snapshot->held_out_loss));
+    Json *lines = json_set(facts, "log", mark_to_json(log.lines));
+    Json *events = json_set(lines, "events", mark_to_json(log.events.place));
+    json_set(events, "file", json_new_integer(log.events.file));
+    json_set(facts, "state", json_clone(snapshot->state));
+
+    return checkpoint_write_model(staging, snapshot, err) &&
+           write_finite(staging, OPTIMIZER_STEM, snapshot->optimizer, err) && manifest_write(staging, facts, err);
+}
 
 enum { HUGE_PAGE = 2 * MIB };
 

@@ -1,9 +1,33 @@
-/* A snapshot that no longer depends on the trainer's tensors, so that another thread can save it while training goes
- * on. Taking it is the whole of the stall, so its memory is made of huge pages and serves one save after another. */
+/* A run's state at one step, and how it is written as a checkpoint. */
 #pragma once
 
 #include "store/checkpoint/checkpoint.h"
+#include "store/model/folder.h"
 
+/* What is saved. Everything is borrowed. */
+typedef struct {
+    int64_t step;
+    bool finished;        /* the run's last step */
+    bool doubtful;        /* these weights may have diverged, so this save prunes nothing */
+    double held_out_loss; /* NaN unless measured at this step */
+    const Json *state;    /* the trainer's: recipe, data position... */
+    const Model *model;
+    const AdapterNotes *adapter; /* or NULL */
+    const Tokenizer *tokenizer;  /* or NULL */
+    TensorSet *weights;          /* those that train */
+    TensorSet *optimizer;        /* may hold no tensors */
+    TensorSet *own;              /* a caller's parameters, or NULL; never in the background */
+} Snapshot;
+
+bool all_finite(const float *values, int64_t count);
+
+/* Stages every file, the manifest last. A value that is not finite fails it. */
+bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, Error *err);
+/* Only the model's files, and the caller's parameters. */
+bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *err);
+
+/* A copy that no longer depends on the trainer's tensors, so that another thread can save it while training goes on.
+ * Training stalls while it is taken, so its memory is made of huge pages and is reused by every save. */
 typedef struct SnapshotCopy SnapshotCopy;
 
 /* Room for snapshots of the shape of `like`; NULL if the memory cannot be had. */
