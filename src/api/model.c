@@ -67,13 +67,13 @@ static bool save(pawl_model *model, const char *folder, Error *err)
     const StoredModel *stored = model->resident->stored;
     AUTO(TensorSet) *trained = model->driven ? driven_weights(model->driven) : NULL;
     AUTO(TensorSet) *own = model->driven ? driven_own_weights(model->driven) : NULL;
-    if (!model->driven && !checkpoint_open_own(stored->folder, &own, err))
+    if (!model->driven && !checkpoint_open_caller_weights(stored->folder, &own, err))
         return false;
     Snapshot snapshot = {.model = stored->model,
                          .adapter = stored->adapter,
                          .tokenizer = stored->tokenizer,
                          .weights = trained ? trained : stored->weights,
-                         .own = own};
+                         .caller_weights = own};
     AUTO(Staging) *staging = staging_begin(disk_system(), folder, err);
     return staging && checkpoint_write_model(staging, &snapshot, err) && staging_publish(staging, err);
 }

@@ -90,7 +90,7 @@ static Checkpoint *inspect_checkpoints(Findings *findings, const CheckpointList 
         json_set(part, "step", json_new_integer(entry->step));
         if (checkpoint)
             describe_checkpoint(findings, part, checkpoint);
-        if (!decided && (checkpoint || soundness == UNJUDGED)) {
+        if (!decided && (checkpoint || soundness == UNREADABLE)) {
             newest = TAKE(checkpoint);
             decided = true;
         }

@@ -100,7 +100,7 @@ static void offer_adapters(const TrainJob *job, int64_t room, Error *err)
     if (!stored->adapter)
         error_append(err, "; lora.rank=8 trains only adapters, beside %s of frozen weights", human_bytes(frozen).text);
     if (frozen > room)
-        resident_offer_bf16(&stored->model->params, room, err);
+        suggest_bf16(&stored->model->params, room, err);
 }
 
 bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error *err)
@@ -161,7 +161,7 @@ static bool holds_exactly(const TensorSet *stored, const Params *wanted)
             return false;
     int64_t left_behind = 0;
     for (int i = 0; i < stored->count; i++)
-        left_behind += starts_with(stored->infos[i].name, OWN_PREFIX);
+        left_behind += starts_with(stored->infos[i].name, CALLER_PREFIX);
     return stored->count - left_behind == wanted->count;
 }
 

@@ -10,9 +10,10 @@
 
 enum { LONGEST_RETRY_STEPS = 1024 };
 
-static FinalForm final_form_of(const Settings *s)
+static FinalModelOptions final_form_of(const Settings *s)
 {
-    return (FinalForm){s->lora.merge && s->lora.rank > 0, settings_given(s, "lora.merge"), s->lora.base, model_card};
+    return (FinalModelOptions){s->lora.merge && s->lora.rank > 0, settings_given(s, "lora.merge"), s->lora.base,
+                               model_card};
 }
 
 static Retention retention_of(const Settings *s)
@@ -80,7 +81,7 @@ static Snapshot take_snapshot(Coordinator *c, const TrainJob *job)
     return (Snapshot){
         .step = job->progress->step,
         .finished = ends_run(job),
-        .doubtful = job->progress->skipped_in_a_row > 0,
+        .may_have_diverged = job->progress->skipped_in_a_row > 0,
         .held_out_loss = NAN,
         .state = progress_to_state(job->progress, job->settings, job->data.corpus, c->engine->backend),
         .model = job->stored->model,
@@ -106,7 +107,7 @@ static bool write_checkpoint(Checkpointer *checkpointer, bool in_background, Err
     double start = trace_now(trace);
     AUTO_SNAPSHOT snapshot = take_snapshot(checkpointer->coordinator, job);
     snapshot.held_out_loss = checkpointer->held_out_loss;
-    snapshot.own = checkpointer->caller_weights;
+    snapshot.caller_weights = checkpointer->caller_weights;
     checkpointer->step_under_way = snapshot.step;
     bool saved = (in_background ? run_folder_save_in_background : run_folder_save)(job->folder, &snapshot, err);
     trace_add(trace, (Event){EVENT_SAVE, .start = start});

@@ -109,7 +109,7 @@ static bool toy_train(const char *folder, Toy toy, Reporter *reporter, Error *pr
             save_step(run, toy, step, problem);
     }
     return (is_saved || save_step(run, toy, step, problem)) &&
-           (!toy.finishes || run_folder_finish(run, toy.retention, (FinalForm){.card = toy_card}, problem));
+           (!toy.finishes || run_folder_finish(run, toy.retention, (FinalModelOptions){.card = toy_card}, problem));
 }
 
 static bool train_to(int64_t step, int64_t keep_last)

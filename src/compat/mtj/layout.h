@@ -1,5 +1,5 @@
-/* Where mesh-transformer-jax keeps each of GPT-J's tensors. A checkpoint is shard_0/, shard_1/..., each of which deals
- * one list of arrays out to 0.npz ... 15.npz. Nothing is named. With the n leaves below, the list is
+/* Where mesh-transformer-jax keeps each of GPT-J's tensors. A checkpoint is shard_0/, shard_1/..., each of which splits
+ * one list of arrays over 0.npz ... 15.npz. Nothing is named. With the n leaves below, the list is
  *
  *     full   Adam's count, n first moments, n second moments, the schedule's count, n parameters, the step
  *     slim   n parameters, the step */

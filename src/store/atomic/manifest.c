@@ -67,12 +67,12 @@ Soundness manifest_parse(const char *text, int64_t length, const char *path, Jso
     *manifest = NULL;
     json_parse(text, length, &parsed, NULL, err);
     int64_t version = json_as_integer(json_get(parsed, "format_version"), 0);
-    /* The version comes first, because a newer format may seal itself in another way. */
+    /* The version comes first, because a newer format may be checksummed in another way. */
     if (version > MANIFEST_VERSION) {
         refuse(err, "%s has format version %" PRId64 ", and this pawl reads only up to %d; use a newer pawl%s", path,
                version, MANIFEST_VERSION,
                is_sealed(text, length) ? "" : " (or, if no newer one wrote it, it is damaged: move its folder away)");
-        return UNJUDGED;
+        return UNREADABLE;
     }
     if (!is_sealed(text, length)) {
         refuse(err, "%s does not match its checksum", path);
@@ -95,7 +95,7 @@ static Soundness unreadable(const char *path, Error *err)
     }
     bool damage = errno == EIO || errno == EBADMSG || errno == EUCLEAN || errno == EISDIR;
     refuse_errno(err, "cannot read %s", path);
-    return damage ? DAMAGED : UNJUDGED;
+    return damage ? DAMAGED : UNREADABLE;
 }
 
 Soundness manifest_read(const char *folder, Json **manifest, Error *err)
@@ -134,7 +134,7 @@ static Soundness check_contents(const char *path, const Json *listed, Staging *c
             return unreadable(path, err);
         checksum_add(checksum, block, count);
         if (copy && !staging_write(copy, block, count, err))
-            return UNJUDGED;
+            return UNREADABLE;
     }
     AUTO(Json) *found = manifest_new_checksum(checksum_value(checksum));
     if (json_same(found, json_get(listed, "xxh3")))
@@ -143,19 +143,19 @@ static Soundness check_contents(const char *path, const Json *listed, Staging *c
     return DAMAGED;
 }
 
-static Soundness check_file(const char *folder, JsonMember file, Scrutiny scrutiny, Error *err)
+static Soundness check_file(const char *folder, JsonMember file, CheckLevel level, Error *err)
 {
     AUTO_FREE char *path = path_join(folder, file.key);
     Soundness soundness = check_size(path, file.value, err);
-    return soundness == SOUND && scrutiny == CHECK_CONTENTS ? check_contents(path, file.value, NULL, err) : soundness;
+    return soundness == SOUND && level == CHECK_CONTENTS ? check_contents(path, file.value, NULL, err) : soundness;
 }
 
-Soundness manifest_check(const char *folder, const Json *manifest, Scrutiny scrutiny, Error *err)
+Soundness manifest_check(const char *folder, const Json *manifest, CheckLevel level, Error *err)
 {
     Soundness verdict = SOUND;
     for (JsonMember file = json_first(json_get(manifest, "files")); file.key; file = json_next(file)) {
         Error problem;
-        Soundness soundness = check_file(folder, file, scrutiny, &problem);
+        Soundness soundness = check_file(folder, file, level, &problem);
         if (soundness == SOUND)
             continue;
         if (verdict == SOUND)
@@ -175,7 +175,7 @@ bool manifest_copy_file(const char *folder, const Json *manifest, const char *na
            staging_end_file(staging, err);
 }
 
-char *manifest_find_stranger(const char *folder, const Json *manifest)
+char *manifest_find_unlisted(const char *folder, const Json *manifest)
 {
     AUTO_STRINGS names = {0};
     list_folder(folder, &names, &(Error){0});

@@ -1,5 +1,5 @@
-/* The file that vouches for a checkpoint or a finished model: what the folder is, and the size and checksum of every
- * file in it. Its last member is a checksum of all the bytes before that member, so it vouches for itself too. */
+/* The manifest of a checkpoint or a finished model: what the folder is, and the size and checksum of every file in it.
+ * Its last member is a checksum of all the bytes before that member, so damage to the manifest itself is found too. */
 #pragma once
 
 #include "base/json.h"
@@ -10,8 +10,8 @@ enum { MANIFEST_VERSION = 2 };
 
 typedef enum {
     SOUND,
-    DAMAGED,  /* a file is missing, or is not what was written */
-    UNJUDGED, /* of a newer format, or unreadable for a reason that is not its own: leave it alone */
+    DAMAGED,    /* a file is missing, or is not what was written */
+    UNREADABLE, /* of a newer format, or not accessible now; it may be intact, so leave it alone */
 } Soundness;
 
 /* Adds the manifest: the format version, the members of `facts`, and the files staged so far. */
@@ -24,8 +24,8 @@ Soundness manifest_read(const char *folder, Json **manifest, Error *err);
 /* The same for text in memory; `path` is for the message. */
 Soundness manifest_parse(const char *text, int64_t length, const char *path, Json **manifest, Error *err);
 
-typedef enum { CHECK_SIZES, CHECK_CONTENTS } Scrutiny;
-Soundness manifest_check(const char *folder, const Json *manifest, Scrutiny scrutiny, Error *err);
+typedef enum { CHECK_SIZES, CHECK_CONTENTS } CheckLevel;
+Soundness manifest_check(const char *folder, const Json *manifest, CheckLevel level, Error *err);
 /* Reads the manifest and checks the contents of every file. `*manifest` is NULL unless it is SOUND. */
 Soundness manifest_verify(const char *folder, Json **manifest, Error *err);
 
@@ -33,7 +33,7 @@ Soundness manifest_verify(const char *folder, Json **manifest, Error *err);
 bool manifest_copy_file(const char *folder, const Json *manifest, const char *name, Staging *staging, Error *err);
 
 /* The name of something in `folder` that pawl did not write, or NULL. */
-char *manifest_find_stranger(const char *folder, const Json *manifest);
+char *manifest_find_unlisted(const char *folder, const Json *manifest);
 
 int64_t manifest_total_bytes(const Json *manifest);
 

@@ -25,7 +25,7 @@ static uint64_t tail_checksum(const char *path, int64_t end)
     return count > 0 && read_at(file, path, end - count, tail, count, &(Error){0}) ? checksum_of(tail, count) : 0;
 }
 
-bool file_mark_holds(const char *path, FileMark mark)
+bool file_mark_is_valid(const char *path, FileMark mark)
 {
     return mark.bytes == 0 || (mark.tail != 0 && tail_checksum(path, mark.bytes) == mark.tail);
 }
@@ -79,7 +79,7 @@ bool marked_file_sync(MarkedFile *file, Error *err)
     return disk_sync(file->on_disk, err);
 }
 
-void marked_file_settle(MarkedFile *file, FileMark mark, bool synced)
+void marked_file_after_sync(MarkedFile *file, FileMark mark, bool synced)
 {
     int64_t count = mark.bytes - file->synced;
     if (!synced) {

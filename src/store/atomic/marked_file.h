@@ -1,7 +1,7 @@
-/* A file that only grows, kept in step with the checkpoints.
+/* An append-only file, kept in step with the checkpoints.
  *
- * Bytes are written at once, for those who watch, but synced only before a checkpoint, which records how long the file
- * was then. A resume cuts it back to that length, so it is never read through. */
+ * Bytes are written at once, for live readers, but synced only before a checkpoint, which records the file's length.
+ * Resuming truncates the file to that length, without reading it through. */
 #pragma once
 
 #include "base/disk.h"
@@ -12,11 +12,11 @@ typedef struct {
     uint64_t tail;
 } FileMark;
 
-bool file_mark_holds(const char *path, FileMark mark);
+bool file_mark_is_valid(const char *path, FileMark mark);
 
 typedef struct MarkedFile MarkedFile;
 
-/* Opens or creates the file, and cuts it back to `length`. */
+/* Opens or creates the file, and truncates it to `length`. */
 MarkedFile *marked_file_open(Disk *disk, const char *path, int64_t length, Error *err);
 void marked_file_close(MarkedFile *file);
 DEFINE_AUTO(MarkedFile, marked_file_close)
@@ -31,4 +31,4 @@ bool marked_file_mark(MarkedFile *file, FileMark *mark, Error *err);
 bool marked_file_sync(MarkedFile *file, Error *err);
 
 /* Says whether the sync that followed `mark` succeeded. If not, the bytes since the last one are written again. */
-void marked_file_settle(MarkedFile *file, FileMark mark, bool synced);
+void marked_file_after_sync(MarkedFile *file, FileMark mark, bool synced);

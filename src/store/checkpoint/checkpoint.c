@@ -5,10 +5,10 @@
 #include "base/files.h"
 #include "base/words.h"
 
-bool checkpoint_open_own(const char *folder, TensorSet **own, Error *err)
+bool checkpoint_open_caller_weights(const char *folder, TensorSet **caller_weights, Error *err)
 {
-    *own = NULL;
-    return !tensor_files_exist(folder, OWN_STEM) || (*own = tensor_files_open(folder, OWN_STEM, err));
+    *caller_weights = NULL;
+    return !tensor_files_exist(folder, CALLER_STEM) || (*caller_weights = tensor_files_open(folder, CALLER_STEM, err));
 }
 
 static FileMark mark_from_json(const Json *json)
@@ -55,7 +55,7 @@ static bool describes_checkpoint(const Json *manifest)
     return equal(json_as_string(json_get(manifest, "kind"), ""), "checkpoint");
 }
 
-Soundness checkpoint_read(const char *folder, int64_t step, Scrutiny scrutiny, Checkpoint **checkpoint, Error *err)
+Soundness checkpoint_read(const char *folder, int64_t step, CheckLevel level, Checkpoint **checkpoint, Error *err)
 {
     AUTO(Json) *manifest = NULL;
     *checkpoint = NULL;
@@ -68,7 +68,7 @@ Soundness checkpoint_read(const char *folder, int64_t step, Scrutiny scrutiny, C
                describes_checkpoint(manifest) ? "checkpoint" : "finished model, without optimizer state,", stored_step);
         return DAMAGED;
     }
-    soundness = manifest_check(folder, manifest, scrutiny, err);
+    soundness = manifest_check(folder, manifest, level, err);
     if (soundness != SOUND)
         return soundness;
     *checkpoint = checkpoint_of(folder, TAKE(manifest));
@@ -125,7 +125,7 @@ bool checkpoint_newest(const char *run, Checkpoint **newest, CheckpointList *dam
             return true;
         if (!path_exists(entry.folder)) /* a live run has pruned it, and so has a newer one */
             return checkpoint_newest(run, newest, damaged, reporter, err);
-        if (soundness == UNJUDGED) {
+        if (soundness == UNREADABLE) {
             *err = problem;
             return false;
         }

@@ -9,9 +9,9 @@
 #include "store/checkpoint/tensor_files.h"
 
 #define OPTIMIZER_STEM "optimizer"
-/* The parameters that a program has added to a driven run: their file, and how their names begin in the optimizer's. */
-#define OWN_STEM "own-parameters"
-#define OWN_PREFIX "own."
+/* The parameters that a caller adds through the step API: their file, and their prefix in the optimizer's state. */
+#define CALLER_STEM "own-parameters"
+#define CALLER_PREFIX "own."
 
 /* Where TensorBoard's events ended when a checkpoint was saved. */
 typedef struct {
@@ -41,11 +41,11 @@ void checkpoint_free(Checkpoint *checkpoint);
 DEFINE_AUTO(Checkpoint, checkpoint_free)
 
 /* `step` is what the folder's name promises, or -1. `*checkpoint` is NULL unless it is SOUND. */
-Soundness checkpoint_read(const char *folder, int64_t step, Scrutiny scrutiny, Checkpoint **checkpoint, Error *err);
+Soundness checkpoint_read(const char *folder, int64_t step, CheckLevel level, Checkpoint **checkpoint, Error *err);
 
 TensorSet *checkpoint_open_optimizer(const Checkpoint *checkpoint, Error *err);
-/* The caller's parameters in a checkpoint or a finished model. `*own` is NULL if it has none. */
-bool checkpoint_open_own(const char *folder, TensorSet **own, Error *err);
+/* The caller's parameters in a checkpoint or a finished model. `*caller_weights` is NULL if it has none. */
+bool checkpoint_open_caller_weights(const char *folder, TensorSet **caller_weights, Error *err);
 
 /* Whether `path` is a run folder or one of our checkpoints. */
 bool is_run_or_checkpoint(const char *path);

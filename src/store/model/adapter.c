@@ -13,9 +13,9 @@
 #define BASE_RECORD "pawl-base.json"
 #define BASE_NAME "base_model_name_or_path"
 
-const char *adapter_base_name(const AdapterNotes *notes)
+const char *adapter_base_name(const AdapterInfo *info)
 {
-    return json_as_string(json_get(notes->config, BASE_NAME), "");
+    return json_as_string(json_get(info->config, BASE_NAME), "");
 }
 
 bool is_adapter_folder(const char *folder)
@@ -24,17 +24,17 @@ bool is_adapter_folder(const char *folder)
 }
 
 /* As PEFT can open it: a run is named by the folder that its weights came from, and a revision has its own key. */
-static void name_base(AdapterNotes *notes, const char *name, const StoredModel *base)
+static void name_base(AdapterInfo *info, const char *name, const StoredModel *base)
 {
-    notes->base_on_hub = model_source(name) == SOURCE_HUB;
-    const char *at = notes->base_on_hub ? strchr(name, '@') : NULL;
-    json_set(notes->config, BASE_NAME,
+    info->base_on_hub = model_source(name) == SOURCE_HUB;
+    const char *at = info->base_on_hub ? strchr(name, '@') : NULL;
+    json_set(info->config, BASE_NAME,
              at ? json_new_text(name, at - name) : json_new_string(is_folder(name) ? base->folder : name));
-    json_set(notes->config, "revision", at ? json_new_string(at + 1) : NULL);
+    json_set(info->config, "revision", at ? json_new_string(at + 1) : NULL);
 }
 
 /* Makes the weights those of the base, followed by `factors`, which it takes over. */
-static void append_factors(StoredModel *stored, TensorSet *factors)
+static void append_lora_tensors(StoredModel *stored, TensorSet *factors)
 {
     TensorSet *base = stored->weights, *all = stored->weights = tensor_view_new();
     tensor_view_own(all, base);
@@ -49,11 +49,11 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
 {
     model_freeze(stored->model, stored->weights);
     model_adapt(stored->model, lora);
-    AdapterNotes *notes = stored->adapter = NEW(AdapterNotes);
-    *notes = (AdapterNotes){.config = peft_new_config(stored->model, target_names), .checksums = json_new_object()};
-    name_base(notes, name, stored);
-    stored->weights = checksummed_tensors(stored->weights, notes->checksums, "has changed while it was being read");
-    append_factors(stored, model_initial_weights(stored->model, seed));
+    AdapterInfo *info = stored->adapter = NEW(AdapterInfo);
+    *info = (AdapterInfo){.config = peft_new_config(stored->model, target_names), .checksums = json_new_object()};
+    name_base(info, name, stored);
+    stored->weights = checksummed_tensors(stored->weights, info->checksums, "has changed while it was being read");
+    append_lora_tensors(stored, model_initial_weights(stored->model, seed));
 }
 
 /* Empty for a folder that PEFT wrote. */
@@ -70,26 +70,26 @@ static Json *read_record(const char *folder, Error *err)
     return NULL;
 }
 
-AdapterNotes *adapter_read(const char *folder, Error *err)
+AdapterInfo *adapter_read(const char *folder, Error *err)
 {
-    AUTO(AdapterNotes) *notes = NEW(AdapterNotes);
-    notes->config = peft_read_config(folder, err);
-    AUTO(Json) *record = notes->config ? read_record(folder, err) : NULL;
+    AUTO(AdapterInfo) *info = NEW(AdapterInfo);
+    info->config = peft_read_config(folder, err);
+    AUTO(Json) *record = info->config ? read_record(folder, err) : NULL;
     if (!record)
         return NULL;
-    notes->base_config = json_clone(json_get(record, "config"));
-    notes->checksums = json_has(record, "xxh3") ? json_clone(json_get(record, "xxh3")) : json_new_object();
-    notes->base_on_hub = json_as_bool(json_get(record, "on_hub"), true);
-    return TAKE(notes);
+    info->base_config = json_clone(json_get(record, "config"));
+    info->checksums = json_has(record, "xxh3") ? json_clone(json_get(record, "xxh3")) : json_new_object();
+    info->base_on_hub = json_as_bool(json_get(record, "on_hub"), true);
+    return TAKE(info);
 }
 
-char *adapter_locate_base(const char *folder, const AdapterNotes *notes, Error *err)
+char *adapter_locate_base(const char *folder, const AdapterInfo *info, Error *err)
 {
-    const char *name = adapter_base_name(notes);
-    const char *revision = json_as_string(json_get(notes->config, "revision"), NULL);
+    const char *name = adapter_base_name(info);
+    const char *revision = json_as_string(json_get(info->config, "revision"), NULL);
     if (!*name)
         refuse(err, "%s/" PEFT_CONFIG " names no base model; name it with lora.base=", folder);
-    else if (!notes->base_on_hub && !path_exists(name)) /* no server is asked for a base that was local */
+    else if (!info->base_on_hub && !path_exists(name)) /* no server is asked for a base that was local */
         refuse(err, "%s, the base model of the adapters in %s, is missing; say where it is now with lora.base=", name,
                folder);
     else
@@ -106,32 +106,33 @@ bool adapter_attach(StoredModel *stored, const char *folder, const char *base_na
     TensorSet *factors = peft_open_factors(folder, stored->adapter->config, stored->model, &lora, err);
     if (!factors)
         return false;
-    AUTO_FREE char *complaint = string_format("of the base model %s is not what the adapters in %s were trained on; "
-                                              "say where their base is with lora.base=",
-                                              base_name, folder);
-    stored->weights = checksummed_tensors(stored->weights, stored->adapter->checksums, complaint);
+    AUTO_FREE char *mismatch_message =
+        string_format("of the base model %s is not what the adapters in %s were trained on; "
+                      "say where their base is with lora.base=",
+                      base_name, folder);
+    stored->weights = checksummed_tensors(stored->weights, stored->adapter->checksums, mismatch_message);
     if (merged) {
         stored->weights = merged_weights(stored->weights, &lora, factors);
         free(lora.targets.items);
     } else {
         model_freeze(stored->model, stored->weights);
         model_adapt(stored->model, lora);
-        append_factors(stored, factors);
+        append_lora_tensors(stored, factors);
     }
     return true;
 }
 
-bool adapter_write(Staging *staging, const AdapterNotes *notes, const Model *model, const Tokenizer *tokenizer,
+bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model, const Tokenizer *tokenizer,
                    TensorSet *weights, DType type, Error *err)
 {
     AUTO(TensorSet) *factors = tensor_view_new();
     for (int i = weights->count - FACTOR_COUNT * (int)model->lora.targets.count; i < weights->count; i++)
         tensor_view_add(factors, weights->infos[i].name, weights, i);
     AUTO(Json) *record = json_new_object();
-    json_set(record, "on_hub", json_new_bool(notes->base_on_hub));
+    json_set(record, "on_hub", json_new_bool(info->base_on_hub));
     json_set(record, "config", json_clone(model->config));
-    json_set(record, "xxh3", json_clone(notes->checksums));
+    json_set(record, "xxh3", json_clone(info->checksums));
     return add_json_file(staging, BASE_RECORD, record, err) &&
            (!tokenizer || model_folder_write_tokenizer(staging, tokenizer, err)) &&
-           peft_write(staging, notes->config, factors, type, err);
+           peft_write(staging, info->config, factors, type, err);
 }

@@ -5,19 +5,19 @@
 #include "base/report.h"
 #include "store/model/stored_model.h"
 
-const char *adapter_base_name(const AdapterNotes *notes);
+const char *adapter_base_name(const AdapterInfo *info);
 
 bool is_adapter_folder(const char *folder);
 
 /* stored_model_open() takes these three steps for such a folder, and opens the base after the second. */
-AdapterNotes *adapter_read(const char *folder, Error *err);
-char *adapter_locate_base(const char *folder, const AdapterNotes *notes, Error *err);
-/* `stored` is the base, with the notes as its `adapter`. */
+AdapterInfo *adapter_read(const char *folder, Error *err);
+char *adapter_locate_base(const char *folder, const AdapterInfo *info, Error *err);
+/* `stored` is the base, with the info as its `adapter`. */
 bool adapter_attach(StoredModel *stored, const char *folder, const char *base_name, bool merged, Error *err);
 
 /* Freezes a model that was opened with its weights as `name`, and gives it new adapters. It takes `lora` over. */
 void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json *target_names, uint64_t seed);
 
-/* Adds the folder's files. `weights` ends with the adapters' factors, and nothing before them is read. */
-bool adapter_write(Staging *staging, const AdapterNotes *notes, const Model *model, const Tokenizer *tokenizer,
+/* Adds the folder's files. `weights` ends with the LoRA matrices, and nothing before them is read. */
+bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model, const Tokenizer *tokenizer,
                    TensorSet *weights, DType type, Error *err);

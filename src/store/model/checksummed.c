@@ -7,20 +7,20 @@ typedef struct {
     TensorSet set;
     TensorSet *source;
     Json *checksums;
-    char *complaint;
+    char *mismatch_message;
     /* The tensor being read: */
     Checksum *running;
     int index;
     int64_t done;
 } Checksummed;
 
-static bool judge(Checksummed *checksummed, const char *name, Error *err)
+static bool verify(Checksummed *checksummed, const char *name, Error *err)
 {
     AUTO(Json) *found = manifest_new_checksum(checksum_value(checksummed->running));
     if (!json_has(checksummed->checksums, name))
         json_set(checksummed->checksums, name, json_clone(found));
     return json_same(found, json_get(checksummed->checksums, name)) ||
-           refuse(err, "the tensor %s %s", name, checksummed->complaint);
+           refuse(err, "the tensor %s %s", name, checksummed->mismatch_message);
 }
 
 static bool read_checksummed(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
@@ -38,7 +38,8 @@ static bool read_checksummed(TensorSet *self, int index, int64_t first, int64_t 
         return true;
     checksum_add(checksummed->running, out, count * (int64_t)sizeof *out);
     checksummed->done += count;
-    return checksummed->done < tensor_elements(&self->infos[index]) || judge(checksummed, self->infos[index].name, err);
+    return checksummed->done < tensor_elements(&self->infos[index]) ||
+           verify(checksummed, self->infos[index].name, err);
 }
 
 static void close_checksummed(TensorSet *self)
@@ -46,18 +47,18 @@ static void close_checksummed(TensorSet *self)
     Checksummed *checksummed = (Checksummed *)self;
     tensors_close(checksummed->source);
     checksum_free(checksummed->running);
-    free(checksummed->complaint);
+    free(checksummed->mismatch_message);
     free(checksummed);
 }
 
-TensorSet *checksummed_tensors(TensorSet *source, Json *checksums, const char *complaint)
+TensorSet *checksummed_tensors(TensorSet *source, Json *checksums, const char *mismatch_message)
 {
     Checksummed *checksummed = NEW(Checksummed);
     *checksummed = (Checksummed){
         .set = {.count = source->count, .infos = source->infos, .read = read_checksummed, .close = close_checksummed},
         .source = source,
         .checksums = checksums,
-        .complaint = string_copy(complaint),
+        .mismatch_message = string_copy(mismatch_message),
         .running = checksum_new(),
     };
     return &checksummed->set;

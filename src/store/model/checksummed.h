@@ -7,5 +7,5 @@
 
 /* Takes `source` over. When a tensor has been read in order to its end, its checksum is compared with the member of
  * that name in `checksums`, which must outlive the set, or added if there is none. A difference fails the read with
- * "the tensor NAME " and `complaint`. */
-TensorSet *checksummed_tensors(TensorSet *source, Json *checksums, const char *complaint);
+ * "the tensor NAME " and `mismatch_message`. */
+TensorSet *checksummed_tensors(TensorSet *source, Json *checksums, const char *mismatch_message);

@@ -18,7 +18,7 @@ typedef struct {
     const ModelRequest *request;
     Reporter *reporter;
     Error *err;
-    Parts named, checkpoint, configured; /* by model.name, model.checkpoint_path and model.config */
+    ModelFiles named, checkpoint, configured; /* by model.name, model.checkpoint_path and model.config */
     TensorSet *tensors;
     Json *saved;        /* the model.* settings of the foreign run that wrote them */
     const char *origin; /* of the config */
@@ -29,42 +29,42 @@ typedef struct {
 
 static void opening_free(Opening *o)
 {
-    parts_free(&o->named);
-    parts_free(&o->checkpoint);
-    parts_free(&o->configured);
+    model_files_free(&o->named);
+    model_files_free(&o->checkpoint);
+    model_files_free(&o->configured);
     json_free(o->saved);
     if (o->tensors)
         tensors_close(o->tensors);
 }
 
-static bool has_config(const Parts *parts)
+static bool has_config(const ModelFiles *files)
 {
-    return parts->preset || parts->config_path;
+    return files->preset || files->config_path;
 }
 
-static bool weights_lie_apart(const ModelRequest *request)
+static bool has_separate_weights(const ModelRequest *request)
 {
     return request->checkpoint_path && !equal(request->checkpoint_path, request->name);
 }
 
-static const Parts *weights_parts(const Opening *o)
+static const ModelFiles *weights_files(const Opening *o)
 {
-    return weights_lie_apart(o->request) ? &o->checkpoint : &o->named;
+    return has_separate_weights(o->request) ? &o->checkpoint : &o->named;
 }
 
-static bool find_all_parts(Opening *o)
+static bool find_all_files(Opening *o)
 {
     const ModelRequest *request = o->request;
     Wanted wanted = request->without_weights ? WANT_SHAPE : WANT_WEIGHTS;
-    bool apart = weights_lie_apart(request);
-    if (!parts_find(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
+    bool apart = has_separate_weights(request);
+    if (!model_files_find(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
         return false;
-    if (apart && !parts_find(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
+    if (apart && !model_files_find(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
         return error_in(o->err, "model.checkpoint_path");
-    if (request->checkpoint_path && wanted == WANT_WEIGHTS && !weights_parts(o)->weights_path)
+    if (request->checkpoint_path && wanted == WANT_WEIGHTS && !weights_files(o)->weights_path)
         return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
     if (request->config) {
-        if (!parts_find(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
+        if (!model_files_find(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
             return error_in(o->err, "model.config");
         if (!has_config(&o->configured))
             return refuse(o->err, "model.config: %s holds no " MODEL_CONFIG, request->config);
@@ -89,36 +89,36 @@ static void set_members(Json *config, const Json *members)
 
 static bool open_tensors(Opening *o)
 {
-    const Parts *parts = weights_parts(o);
-    if (parts->importer)
-        o->importer = parts->importer;
+    const ModelFiles *files = weights_files(o);
+    if (files->importer)
+        o->importer = files->importer;
     TensorSet *stored =
-        (parts->importer ? parts->importer->open_weights : tensor_file_open)(parts->weights_path, o->err);
+        (files->importer ? files->importer->open_weights : tensor_file_open)(files->weights_path, o->err);
     o->tensors = stored ? import_unwrapped(stored) : NULL;
     return stored != NULL;
 }
 
 static Json *infer_config(Opening *o)
 {
-    const Parts *parts = weights_parts(o);
-    if (!parts->weights_path) {
+    const ModelFiles *files = weights_files(o);
+    if (!files->weights_path) {
         refuse(o->err, "%s is not a model: it holds no " MODEL_CONFIG ", " USUAL_WEIGHTS, o->request->name);
         return NULL;
     }
     if (!open_tensors(o))
         return NULL;
     o->inferred = true;
-    o->origin = parts->weights_path;
+    o->origin = files->weights_path;
     const Json *known = json_get(o->saved, "overwrite");
     Import found = {json_kind(known) == JSON_OBJECT ? known : NULL, o->tensors, o->origin, o->reporter};
-    return (parts->importer ? parts->importer->infer_config : import_inferred_config)(&found, o->err);
+    return (files->importer ? files->importer->infer_config : import_inferred_config)(&found, o->err);
 }
 
-static Json *read_config(Opening *o, const Parts *parts)
+static Json *read_config(Opening *o, const ModelFiles *files)
 {
-    o->origin = parts->config_path ? parts->config_path : o->request->config ? o->request->config : o->request->name;
+    o->origin = files->config_path ? files->config_path : o->request->config ? o->request->config : o->request->name;
     AUTO(Json) *config =
-        parts->preset ? json_clone(parts->preset) : json_read_object(parts->config_path, MAX_CONFIG, o->err);
+        files->preset ? json_clone(files->preset) : json_read_object(files->config_path, MAX_CONFIG, o->err);
     if ((o->importer = FIND_IMPORTER(is_config, config))) {
         AUTO(Json) *theirs = config;
         config = o->importer->translate_config(theirs, o->origin, o->err);
@@ -128,9 +128,9 @@ static Json *read_config(Opening *o, const Parts *parts)
         return NULL;
     /* A model of another kind is refused for that, before its tensors can be for anything else. */
     AUTO(Json) *complete = model_complete_config(config, o->origin, o->err);
-    const Importer *of_weights = weights_parts(o)->importer;
+    const Importer *of_weights = weights_files(o)->importer;
     bool tensors_matter = !o->request->without_weights || (of_weights && of_weights->config_needs_weights);
-    if (!complete || (tensors_matter && weights_parts(o)->weights_path && !open_tensors(o)))
+    if (!complete || (tensors_matter && weights_files(o)->weights_path && !open_tensors(o)))
         return NULL;
     set_members(config, json_get(o->saved, "overwrite"));
     Import found = {config, o->tensors, o->origin, o->reporter};
@@ -138,29 +138,29 @@ static Json *read_config(Opening *o, const Parts *parts)
     for (const Importer *const *importer = importers; *importer && imported; importer++)
         if ((*importer)->complete_config && (*importer)->complete_config(&found, imported))
             model_family_of(imported, o->origin, o->err)->complete(imported);
-    if (imported && parts->folder && !o->request->config)
-        generation_config_take_ends(parts->folder, imported, o->reporter);
+    if (imported && files->folder && !o->request->config)
+        generation_config_read_eos(files->folder, imported, o->reporter);
     return imported;
 }
 
-static Json *take_settled_config(Opening *o)
+static Json *use_base_config(Opening *o)
 {
     o->origin = "the config that the adapters were trained with";
-    bool wants_tensors = !o->request->without_weights && weights_parts(o)->weights_path;
-    return !wants_tensors || open_tensors(o) ? json_clone(o->request->settled_config) : NULL;
+    bool wants_tensors = !o->request->without_weights && weights_files(o)->weights_path;
+    return !wants_tensors || open_tensors(o) ? json_clone(o->request->base_config) : NULL;
 }
 
 /* The complete config that was stored, with the tensors opened if they are needed. */
 static Json *find_config(Opening *o)
 {
-    if (o->request->settled_config && !o->request->config)
-        return take_settled_config(o);
-    const Parts *own = has_config(&o->named) ? &o->named : &o->checkpoint;
-    if (!has_config(own) && weights_parts(o)->weights_path && !read_saved_settings(o, weights_parts(o)->folder))
+    if (o->request->base_config && !o->request->config)
+        return use_base_config(o);
+    const ModelFiles *source = has_config(&o->named) ? &o->named : &o->checkpoint;
+    if (!has_config(source) && weights_files(o)->weights_path && !read_saved_settings(o, weights_files(o)->folder))
         return NULL;
     if (o->request->config)
         return read_config(o, &o->configured);
-    return has_config(own) ? read_config(o, own) : infer_config(o);
+    return has_config(source) ? read_config(o, source) : infer_config(o);
 }
 
 static const char *nearest_key(const Json *config, const char *key)
@@ -267,7 +267,7 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
 }
 
 /* Generation would then never stop where training taught it to. */
-static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
+static void warn_of_eos_mismatch(const StoredModel *stored, Reporter *reporter)
 {
     int32_t end = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->end : -1;
     if (end >= 0 && !stored->model->family->input_kind && !model_ends_at(stored->model, end))
@@ -280,14 +280,14 @@ static void warn_of_other_end(const StoredModel *stored, Reporter *reporter)
 static bool take_weights(Opening *o, StoredModel *stored)
 {
     bool only_config = !o->tensors && o->request->config && equal(o->request->name, o->request->config);
-    if (o->request->without_weights || weights_parts(o)->preset || only_config)
+    if (o->request->without_weights || weights_files(o)->preset || only_config)
         return true;
     if (!o->tensors) {
         report_warning(o->reporter, "%s holds no weights that pawl reads (" USUAL_WEIGHTS ")", o->request->name);
         return true;
     }
-    const Importer *importer = weights_parts(o)->importer;
-    Import found = {stored->model->config, o->tensors, weights_parts(o)->weights_path, o->reporter};
+    const Importer *importer = weights_files(o)->importer;
+    Import found = {stored->model->config, o->tensors, weights_files(o)->weights_path, o->reporter};
     stored->weights = import_weights(stored->model, &found, o->err);
     if (stored->weights)
         tensor_view_own(stored->weights, TAKE(o->tensors));
@@ -296,22 +296,22 @@ static bool take_weights(Opening *o, StoredModel *stored)
 
 static StoredModel *open_with_adapters(const char *folder, ModelRequest request, Reporter *reporter, Error *err)
 {
-    AUTO(AdapterNotes) *notes = adapter_read(folder, err);
-    if (!notes)
+    AUTO(AdapterInfo) *info = adapter_read(folder, err);
+    if (!info)
         return NULL;
-    AUTO_FREE char *name = request.base ? string_copy(request.base) : adapter_locate_base(folder, notes, err);
+    AUTO_FREE char *name = request.base ? string_copy(request.base) : adapter_locate_base(folder, info, err);
     if (!name)
         return NULL;
     if (request.checkpoint_path && equal(request.checkpoint_path, request.name))
         request.checkpoint_path = NULL;
     request.name = name;
     request.adapters = folder;
-    request.settled_config = notes->base_config;
+    request.base_config = info->base_config;
     AUTO(StoredModel) *base = stored_model_open(&request, reporter, err);
     if (base && request.without_weights)
         return TAKE(base);
     if (base && base->weights) {
-        base->adapter = TAKE(notes);
+        base->adapter = TAKE(info);
         return adapter_attach(base, folder, name, request.merged, err) ? TAKE(base) : NULL;
     }
     if (base)
@@ -323,7 +323,7 @@ static StoredModel *open_with_adapters(const char *folder, ModelRequest request,
 StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, Error *err)
 {
     __attribute__((cleanup(opening_free))) Opening o = {.request = request, .reporter = reporter, .err = err};
-    if (!find_all_parts(&o))
+    if (!find_all_files(&o))
         return NULL;
     if (o.named.folder && !request->adapters && is_adapter_folder(o.named.folder)) {
         if (!o.named.weights_path)
@@ -347,8 +347,8 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
         fit_embedding(config, request, stored->tokenizer);
     if (!build_model(stored, config, request, o.origin, err) || !take_weights(&o, stored))
         return NULL;
-    warn_of_other_end(stored, reporter);
-    const char *folder = weights_parts(&o)->folder;
+    warn_of_eos_mismatch(stored, reporter);
+    const char *folder = weights_files(&o)->folder;
     stored->folder = folder ? string_copy(folder) : NULL;
     return TAKE(stored);
 }

@@ -8,18 +8,18 @@ typedef struct {
     const char *name;
     const char *config, *tokenizer, *checkpoint_path; /* the model.* keys of these names, or NULL */
     const Json *overwrite, *add_config;
-    const Json *heads; /* members that give the model other heads, under those two */
+    const Json *heads; /* config keys for other heads; the two above override them */
     HeadInit head_init;
     bool without_weights; /* neither fetch nor open them */
     bool without_tokenizer;
-    bool without_dropout; /* but for the rates that are overwritten */
+    bool without_dropout; /* except where `overwrite` sets it */
 
     /* If `name` is a folder of adapters: */
     const char *base; /* where their base is, if not where they say */
     bool merged;      /* add them to its weights, and give a model that has none */
     /* For opening that base: */
-    const char *adapters;       /* their folder */
-    const Json *settled_config; /* takes the place of its own, just as it is */
+    const char *adapters;    /* their folder */
+    const Json *base_config; /* replaces its own config, unchanged */
 } ModelRequest;
 
 /* The request that the model.* keys make, for the model `name`. */

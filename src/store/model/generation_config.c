@@ -4,31 +4,31 @@
 #include "base/words.h"
 #include "models/config.h"
 
-enum { MOST_BYTES = 16 * MIB };
+enum { MAX_BYTES = 16 * MIB };
 
-static const char ENDS[] = "eos_token_id";
+static const char EOS_KEY[] = "eos_token_id";
 
-static bool take_ends(const char *path, Json *config, Error *err)
+static bool read_eos(const char *path, Json *config, Error *err)
 {
-    AUTO(Json) *file = json_read_object(path, MOST_BYTES, err);
-    if (!json_get(file, ENDS) || json_same(json_get(file, ENDS), json_get(config, ENDS)))
+    AUTO(Json) *file = json_read_object(path, MAX_BYTES, err);
+    if (!json_get(file, EOS_KEY) || json_same(json_get(file, EOS_KEY), json_get(config, EOS_KEY)))
         return file != NULL;
     ConfigReader reader = {file, .err = err};
     AUTO_FREE Ids ends = {0};
-    config_ids(&reader, ENDS, (int)min64(max64(json_as_integer(json_get(config, "vocab_size"), 1), 1), INT32_MAX),
+    config_ids(&reader, EOS_KEY, (int)min64(max64(json_as_integer(json_get(config, "vocab_size"), 1), 1), INT32_MAX),
                &ends);
     if (reader.failed)
         return error_in(err, "%s", path);
-    json_set(config, ENDS, json_clone(json_get(file, ENDS)));
+    json_set(config, EOS_KEY, json_clone(json_get(file, EOS_KEY)));
     return true;
 }
 
-void generation_config_take_ends(const char *folder, Json *config, Reporter *reporter)
+void generation_config_read_eos(const char *folder, Json *config, Reporter *reporter)
 {
     AUTO_FREE char *path = path_join(folder, GENERATION_CONFIG);
     Error err;
-    if (path_exists(path) && !take_ends(path, config, &err))
-        report_warning(reporter, "%s; the config's own %s is used", err.message, ENDS);
+    if (path_exists(path) && !read_eos(path, config, &err))
+        report_warning(reporter, "%s; the config's own %s is used", err.message, EOS_KEY);
 }
 
 /* transformers writes only what differs from its defaults, and these. */
@@ -45,7 +45,7 @@ static bool changes_decoding(const char *key)
 void generation_config_note_unused(const char *folder, Reporter *reporter)
 {
     AUTO_FREE char *path = path_join(folder, GENERATION_CONFIG);
-    AUTO(Json) *file = json_read_object(path, MOST_BYTES, &(Error){0});
+    AUTO(Json) *file = json_read_object(path, MAX_BYTES, &(Error){0});
     AUTO(Json) *unused = json_new_object();
     for (JsonMember member = json_first(file); member.key; member = json_next(member))
         if (member.value && changes_decoding(member.key))

@@ -11,14 +11,14 @@ typedef struct {
 } LoadedModel;
 
 LoadedModel *loaded_model_open(Settings *settings, const char *name, Reporter *reporter, Error *err);
-void loaded_model_close(LoadedModel *resident);
+void loaded_model_close(LoadedModel *loaded);
 DEFINE_AUTO(LoadedModel, loaded_model_close)
 
-/* Ends a refusal with the advice to store frozen weights in 16 bits, if they would then fit in `room`. */
-void resident_offer_bf16(const Params *params, int64_t room, Error *err);
+/* Appends the advice to store frozen weights in 16 bits, if they would then fit in `room`. */
+void suggest_bf16(const Params *params, int64_t room, Error *err);
 
 /* Refuses, with the figures, `bytes` that do not fit. */
-bool resident_check_room(Backend *backend, int64_t bytes, const char *purpose, Error *err);
+bool check_device_memory(Backend *backend, int64_t bytes, const char *purpose, Error *err);
 
 /* An arena of `bytes` for `purpose`, or a refusal with the figures. */
-DeviceBlock *loaded_model_arena(const LoadedModel *resident, int64_t bytes, const char *purpose, Error *err);
+DeviceBlock *loaded_model_arena(const LoadedModel *loaded, int64_t bytes, const char *purpose, Error *err);

@@ -1,5 +1,5 @@
-/* A name that is nothing on this machine goes to the hub, unless it looks like a slip: a typing error should get its
- * answer at once, and should not be sent to a server. */
+/* A name that is not found locally goes to the hub, unless it looks like a typo: that should get its answer at once,
+ * and should not be sent to a server. */
 #include "store/model/name.h"
 
 #include <unistd.h>
@@ -29,7 +29,7 @@ static bool looks_like_path(const char *name)
     return strchr(name, '/') && is_folder(parent);
 }
 
-/* The preset that `name` is a slip for, or NULL. */
+/* The preset that `name` is a typo for, or NULL. */
 static char *misspelt_preset(const char *name)
 {
     AUTO_STRINGS presets = {0};
@@ -92,7 +92,7 @@ char *model_locate(const char *name, bool with_weights, Reporter *reporter, Erro
 }
 
 /* In transformers' order of preference. */
-static const char *const weights_files[] = {
+static const char *const weights_names[] = {
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
@@ -104,17 +104,17 @@ static char *path_if_present(const char *folder, const char *name)
     return folder_has(folder, name) ? path_join(folder, name) : NULL;
 }
 
-static bool find_weights(Parts *parts, Reporter *reporter, Error *err)
+static bool find_weights(ModelFiles *files, Reporter *reporter, Error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(weights_files) && !parts->weights_path; i++)
-        parts->weights_path = path_if_present(parts->folder, weights_files[i]);
-    for (const Importer *const *importer = importers; *importer && !parts->weights_path; importer++)
-        if ((*importer)->find_weights && !(*importer)->find_weights(parts->folder, &parts->weights_path, reporter, err))
+    for (size_t i = 0; i < COUNT_OF(weights_names) && !files->weights_path; i++)
+        files->weights_path = path_if_present(files->folder, weights_names[i]);
+    for (const Importer *const *importer = importers; *importer && !files->weights_path; importer++)
+        if ((*importer)->find_weights && !(*importer)->find_weights(files->folder, &files->weights_path, reporter, err))
             return false;
     /* Weights that are a folder may have their own config and tokenizer, if `pawl convert` wrote them. */
-    if (parts->weights_path && folder_has(parts->weights_path, MODEL_CONFIG)) {
-        free(parts->folder);
-        parts->folder = string_copy(parts->weights_path);
+    if (files->weights_path && folder_has(files->weights_path, MODEL_CONFIG)) {
+        free(files->folder);
+        files->folder = string_copy(files->weights_path);
     }
     return true;
 }
@@ -128,35 +128,35 @@ static char *find_config(const char *folder)
     return path;
 }
 
-bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporter, Error *err)
+bool model_files_find(const char *name, Wanted wanted, ModelFiles *files, Reporter *reporter, Error *err)
 {
     if (model_source(name) == SOURCE_PRESET) {
-        parts->preset = model_preset(name);
+        files->preset = model_preset(name);
         return true;
     }
     char *path = model_locate(name, wanted == WANT_WEIGHTS, reporter, err);
     if (!path)
         return false;
     if (is_folder(path)) {
-        parts->folder = path;
-        if (wanted != WANT_CONFIG && !find_weights(parts, reporter, err))
+        files->folder = path;
+        if (wanted != WANT_CONFIG && !find_weights(files, reporter, err))
             return false;
     } else {
         bool is_config = wanted == WANT_CONFIG || (ends_with(path, ".json") && !ends_with(path, ".index.json"));
-        *(is_config ? &parts->config_path : &parts->weights_path) = path;
-        parts->folder = path_parent(path);
+        *(is_config ? &files->config_path : &files->weights_path) = path;
+        files->folder = path_parent(path);
     }
-    if (parts->weights_path)
-        parts->importer = FIND_IMPORTER(is_weights, parts->weights_path);
-    if (!parts->config_path)
-        parts->config_path = find_config(parts->folder);
+    if (files->weights_path)
+        files->importer = FIND_IMPORTER(is_weights, files->weights_path);
+    if (!files->config_path)
+        files->config_path = find_config(files->folder);
     return true;
 }
 
-void parts_free(Parts *parts)
+void model_files_free(ModelFiles *files)
 {
-    free(parts->folder);
-    free(parts->config_path);
-    free(parts->weights_path);
-    json_free(parts->preset);
+    free(files->folder);
+    free(files->config_path);
+    free(files->weights_path);
+    json_free(files->preset);
 }

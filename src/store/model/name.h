@@ -19,7 +19,7 @@ typedef struct {
     char *folder, *config_path, *weights_path;
     Json *preset;
     const Importer *importer; /* of the weights, if they are another trainer's */
-} Parts;
+} ModelFiles;
 
 typedef enum {
     WANT_CONFIG,
@@ -27,5 +27,5 @@ typedef enum {
     WANT_WEIGHTS,
 } Wanted;
 
-bool parts_find(const char *name, Wanted wanted, Parts *parts, Reporter *reporter, Error *err);
-void parts_free(Parts *parts);
+bool model_files_find(const char *name, Wanted wanted, ModelFiles *files, Reporter *reporter, Error *err);
+void model_files_free(ModelFiles *files);

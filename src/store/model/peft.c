@@ -62,7 +62,7 @@ static bool is_implemented(JsonMember option)
 static Lora lora_of(const Json *config)
 {
     int64_t rank = json_as_integer(json_get(config, "r"), 0);
-    return (Lora){.rank = rank > 0 && rank <= PEFT_MOST_RANK ? (int)rank : 0,
+    return (Lora){.rank = rank > 0 && rank <= PEFT_MAX_RANK ? (int)rank : 0,
                   .alpha = json_as_real(json_get(config, "lora_alpha"), -1),
                   .dropout = json_has(config, "lora_dropout") ? json_as_real(json_get(config, "lora_dropout"), -1) : 0};
 }
@@ -80,7 +80,7 @@ static bool check_config(const Json *config, Error *err)
     }
     Lora lora = lora_of(config);
     if (lora.rank == 0)
-        return refuse(err, "r must be a whole number from 1 to %d", PEFT_MOST_RANK);
+        return refuse(err, "r must be a whole number from 1 to %d", PEFT_MAX_RANK);
     if (!(lora.alpha >= 0 && lora.alpha <= 0x1p53))
         return refuse(err, "lora_alpha must be a number from 0 to 2^53");
     return (lora.dropout >= 0 && lora.dropout <= 0.99) || refuse(err, "lora_dropout must be a number from 0 to 0.99");

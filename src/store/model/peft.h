@@ -6,7 +6,7 @@
 #include "store/atomic/staging.h"
 
 #define PEFT_CONFIG "adapter_config.json"
-enum { PEFT_MOST_RANK = 1 << 12 };
+enum { PEFT_MAX_RANK = 1 << 12 };
 
 /* Refuses, by name, any option that makes the adapters something other than plain LoRA. */
 Json *peft_read_config(const char *folder, Error *err);

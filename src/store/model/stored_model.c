@@ -5,12 +5,12 @@
 #include "store/model/generation_config.h"
 #include "store/model/name.h"
 
-void adapter_notes_free(AdapterNotes *notes)
+void adapter_info_free(AdapterInfo *info)
 {
-    json_free(notes->config);
-    json_free(notes->base_config);
-    json_free(notes->checksums);
-    free(notes);
+    json_free(info->config);
+    json_free(info->base_config);
+    json_free(info->checksums);
+    free(info);
 }
 
 void stored_model_close(StoredModel *stored)
@@ -18,7 +18,7 @@ void stored_model_close(StoredModel *stored)
     if (stored->weights)
         tensors_close(stored->weights);
     if (stored->adapter)
-        adapter_notes_free(stored->adapter);
+        adapter_info_free(stored->adapter);
     if (stored->tokenizer)
         tokenizer_free(stored->tokenizer);
     if (stored->model)

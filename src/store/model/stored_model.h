@@ -11,18 +11,18 @@ typedef struct {
     Json *base_config; /* as it was in training; NULL in a folder that PEFT wrote */
     Json *checksums;   /* of the base's tensors; complete once they have all been read */
     bool base_on_hub;
-} AdapterNotes;
+} AdapterInfo;
 
-void adapter_notes_free(AdapterNotes *notes);
-DEFINE_AUTO(AdapterNotes, adapter_notes_free)
+void adapter_info_free(AdapterInfo *info);
+DEFINE_AUTO(AdapterInfo, adapter_info_free)
 
 typedef struct {
     Model *model;
-    Tokenizer *tokenizer;  /* or NULL */
-    TensorSet *weights;    /* exactly model->params, in order; NULL if there are none, or none were wanted */
-    char *folder;          /* where it was found; NULL for a preset */
-    char *tokenizer_hint;  /* with no tokenizer: the name of the one used in training, if known */
-    AdapterNotes *adapter; /* if it was made from a base and adapters */
+    Tokenizer *tokenizer; /* or NULL */
+    TensorSet *weights;   /* exactly model->params, in order; NULL if there are none, or none were wanted */
+    char *folder;         /* where it was found; NULL for a preset */
+    char *tokenizer_hint; /* with no tokenizer: the name of the one used in training, if known */
+    AdapterInfo *adapter; /* if it was made from a base and adapters */
 } StoredModel;
 
 void stored_model_close(StoredModel *stored);

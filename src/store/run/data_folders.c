@@ -4,13 +4,13 @@
 #include "base/words.h"
 #include "store/checkpoint/layout.h"
 
-enum { MOST_BYTES = 64 * MIB };
+enum { MAX_BYTES = 64 * MIB };
 
 /* A file that is missing or damaged has no entries. */
 static Json *read_entries(const char *run)
 {
     AUTO_FREE char *path = path_join(run, RUN_DATA_FOLDERS);
-    Json *entries = json_read_object(path, MOST_BYTES, &(Error){0});
+    Json *entries = json_read_object(path, MAX_BYTES, &(Error){0});
     return entries ? entries : json_new_object();
 }
 

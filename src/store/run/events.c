@@ -50,14 +50,14 @@ static bool list_files(const char *run, EventFiles *files, Error *err)
     return true;
 }
 
-bool event_mark_holds(const char *run, EventMark mark)
+bool event_mark_is_valid(const char *run, EventMark mark)
 {
     AUTO_FREE EventFiles files = {0};
     list_files(run, &files, &(Error){0});
     for (int64_t i = 0; i < files.count; i++) {
         AUTO_FREE char *path = path_of(run, files.items[i]);
         if (files.items[i].number == mark.file)
-            return file_mark_holds(path, mark.place);
+            return file_mark_is_valid(path, mark.place);
     }
     return false;
 }
@@ -80,7 +80,7 @@ static bool cut_files(Disk *disk, const char *run, const EventFiles *files, Even
     return true;
 }
 
-bool events_cut_back(Disk *disk, const char *run, EventMark mark, Error *err)
+bool events_truncate(Disk *disk, const char *run, EventMark mark, Error *err)
 {
     AUTO_FREE EventFiles files = {0};
     return list_files(run, &files, err) && cut_files(disk, run, &files, mark, err);

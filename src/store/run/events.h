@@ -8,10 +8,10 @@
 #include "store/checkpoint/checkpoint.h"
 
 /* False for a mark before all files. */
-bool event_mark_holds(const char *run, EventMark mark);
+bool event_mark_is_valid(const char *run, EventMark mark);
 
 /* Durably removes the events that follow `mark`. */
-bool events_cut_back(Disk *disk, const char *run, EventMark mark, Error *err);
+bool events_truncate(Disk *disk, const char *run, EventMark mark, Error *err);
 
 /* The same, and opens the next file, whose number it gives, for the steps after `step`. */
 MarkedFile *events_begin(Disk *disk, const char *run, EventMark mark, int64_t step, int64_t *number, Error *err);

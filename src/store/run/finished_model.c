@@ -30,7 +30,7 @@ bool finished_model_matches(const Json *manifest, const Checkpoint *checkpoint)
 }
 
 /* A card that has been edited is the user's. */
-static char *find_stranger(const char *folder, const Json *manifest)
+static char *find_unlisted(const char *folder, const Json *manifest)
 {
     AUTO_FREE char *path = path_join(folder, CARD_NAME);
     AUTO_FREE Buffer card = {0};
@@ -40,7 +40,7 @@ static char *find_stranger(const char *folder, const Json *manifest)
         if (json_same(checksum, json_get(manifest, CARD_CHECKSUM)))
             json_set(json_get(written, "files"), CARD_NAME, NULL);
     }
-    return manifest_find_stranger(folder, written);
+    return manifest_find_unlisted(folder, written);
 }
 
 bool finished_model_withdraw(Disk *disk, const char *run, const Checkpoint *checkpoint, Reporter *reporter, Error *err)
@@ -51,14 +51,14 @@ bool finished_model_withdraw(Disk *disk, const char *run, const Checkpoint *chec
     AUTO(Json) *manifest = NULL;
     Error why;
     Soundness soundness = manifest_verify(folder, &manifest, &why);
-    if (soundness == UNJUDGED) {
+    if (soundness == UNREADABLE) {
         *err = why;
         return false;
     }
     if (soundness == SOUND) {
-        AUTO_FREE char *stranger = find_stranger(folder, manifest);
-        if (stranger)
-            refuse(&why, "it holds %s, which pawl did not write", stranger);
+        AUTO_FREE char *unlisted = find_unlisted(folder, manifest);
+        if (unlisted)
+            refuse(&why, "it holds %s, which pawl did not write", unlisted);
         else if (checkpoint && finished_model_matches(manifest, checkpoint) && !is_link(folder))
             return staging_discard(disk, folder, err);
         else
@@ -85,27 +85,30 @@ static bool write_merged(Staging *staging, const Checkpoint *checkpoint, const c
 {
     ModelRequest request = {.name = checkpoint->folder, .base = base, .merged = true};
     AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
-    AUTO(TensorSet) *own = NULL;
-    if (!stored || !checkpoint_open_own(checkpoint->folder, &own, err))
+    AUTO(TensorSet) *caller_weights = NULL;
+    if (!stored || !checkpoint_open_caller_weights(checkpoint->folder, &caller_weights, err))
         return false;
-    Snapshot merged = {.model = stored->model, .tokenizer = stored->tokenizer, .weights = stored->weights, .own = own};
+    Snapshot merged = {.model = stored->model,
+                       .tokenizer = stored->tokenizer,
+                       .weights = stored->weights,
+                       .caller_weights = caller_weights};
     return checkpoint_write_model(staging, &merged, err);
 }
 
-bool finished_model_write(Disk *disk, const char *run, const Checkpoint *checkpoint, FinalForm form, Reporter *reporter,
-                          Error *err)
+bool finished_model_write(Disk *disk, const char *run, const Checkpoint *checkpoint, FinalModelOptions options,
+                          Reporter *reporter, Error *err)
 {
     AUTO_FREE char *folder = path_join(run, RUN_MODEL);
     AUTO(Staging) *staging = staging_begin_over(disk, folder, err);
-    if (!staging || !(form.merged ? write_merged(staging, checkpoint, form.base, reporter, err)
-                                  : copy_files(staging, checkpoint, err)))
+    if (!staging || !(options.merged ? write_merged(staging, checkpoint, options.base, reporter, err)
+                                     : copy_files(staging, checkpoint, err)))
         return false;
     AUTO(Json) *facts = json_new_object();
     json_set(facts, "kind", json_new_string("model"));
     json_set(facts, "step", json_new_integer(checkpoint->step));
-    if (form.merged)
+    if (options.merged)
         json_set(facts, MERGED_FROM, model_files_of(checkpoint));
-    AUTO_FREE char *card = form.card(checkpoint, form.merged);
+    AUTO_FREE char *card = options.card(checkpoint, options.merged);
     int64_t card_bytes = (int64_t)strlen(card);
     json_set(facts, CARD_CHECKSUM, manifest_new_checksum(checksum_of(card, card_bytes)));
     return manifest_write(staging, facts, err) && staging_add_file(staging, CARD_NAME, card, card_bytes, err) &&

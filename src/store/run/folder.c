@@ -15,13 +15,13 @@
 #include "store/run/predictions.h"
 #include "store/run/snapshot.h"
 
-/* What saves have to say, held for the caller's thread. Each message is told once in a run. */
+/* Messages from saves, kept for the caller's thread. Each is reported once in a run. */
 typedef struct {
     Reporter reporter;
     Strings texts;
     ARRAY(ReportLevel) levels;
-    int64_t told;
-} HeldMessages;
+    int64_t reported;
+} DeferredMessages;
 
 /* One save. While its thread runs, only `ended` may be touched from outside. */
 typedef struct {
@@ -47,7 +47,7 @@ struct RunFolder {
     bool in_background, has_thread;
     pthread_t thread;
     SnapshotCopy *copy;
-    HeldMessages held;
+    DeferredMessages deferred;
 };
 
 /* Opening */
@@ -92,7 +92,7 @@ static bool check_unused(const char *path, Error *err)
     return true;
 }
 
-static bool survey(RunFolder *run, Error *err)
+static bool lock_and_scan(RunFolder *run, Error *err)
 {
     if (!lock_folder(run, err))
         return false;
@@ -109,21 +109,21 @@ static bool survey(RunFolder *run, Error *err)
            (!run->resumed || disk_sync_folder(run->disk, run->checkpoints, err));
 }
 
-static void hold_message(Reporter *self, ReportLevel level, const char *text)
+static void defer_message(Reporter *self, ReportLevel level, const char *text)
 {
-    HeldMessages *held = (HeldMessages *)self;
-    for (int64_t i = 0; i < held->texts.count; i++)
-        if (equal(held->texts.items[i], text))
+    DeferredMessages *deferred = (DeferredMessages *)self;
+    for (int64_t i = 0; i < deferred->texts.count; i++)
+        if (equal(deferred->texts.items[i], text))
             return;
-    ARRAY_PUSH(&held->texts, string_copy(text));
-    ARRAY_PUSH(&held->levels, level);
+    ARRAY_PUSH(&deferred->texts, string_copy(text));
+    ARRAY_PUSH(&deferred->levels, level);
 }
 
-static void tell_held_messages(RunFolder *run)
+static void flush_messages(RunFolder *run)
 {
-    for (HeldMessages *held = &run->held; held->told < held->texts.count; held->told++)
-        (held->levels.items[held->told] == REPORT_WARNING ? report_warning : report_note)(
-            run->reporter, "%s", held->texts.items[held->told]);
+    for (DeferredMessages *deferred = &run->deferred; deferred->reported < deferred->texts.count; deferred->reported++)
+        (deferred->levels.items[deferred->reported] == REPORT_WARNING ? report_warning : report_note)(
+            run->reporter, "%s", deferred->texts.items[deferred->reported]);
 }
 
 RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Reporter *reporter, Error *err)
@@ -134,13 +134,13 @@ RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Re
     run->path = string_copy(path);
     run->checkpoints = path_join(path, RUN_CHECKPOINTS);
     run->folder_lock = run->marker_lock = -1;
-    run->held.reporter.message = hold_message;
+    run->deferred.reporter.message = defer_message;
     *newest = NULL;
     if (!*path) {
         refuse(err, "out= is empty; it should name the run folder");
         return NULL;
     }
-    if (!check_local_destination(path, err) || (path_exists(path) && !survey(run, err)))
+    if (!check_local_destination(path, err) || (path_exists(path) && !lock_and_scan(run, err)))
         return NULL;
     *newest = run->resumed ? checkpoint_clone(run->resumed) : NULL;
     return TAKE(run);
@@ -156,8 +156,8 @@ void run_folder_close(RunFolder *run)
     snapshot_copy_free(run->copy);
     checkpoint_free(run->resumed);
     checkpoint_list_free(&run->damaged);
-    strings_free(&run->held.texts);
-    free(run->held.levels.items);
+    strings_free(&run->deferred.texts);
+    free(run->deferred.levels.items);
     auto_close(&run->marker_lock);
     auto_close(&run->folder_lock);
     free(run->checkpoints);
@@ -253,7 +253,7 @@ static bool is_ready(RunFolder *run, const char *yaml, const char *data_folders)
            is_up_to_date(run, RUN_DATA_FOLDERS, data_folders);
 }
 
-/* Cut back to what the checkpoint had seen, and the predictions with it. */
+/* Truncates the log and the predictions to the step of the checkpoint. */
 static RunLog *open_log(RunFolder *run, Error *err)
 {
     if (!predictions_drop_after(run->disk, run->path, run->resumed ? run->resumed->step : 0, err))
@@ -317,18 +317,18 @@ static bool publish_checkpoint(RunFolder *run, const Snapshot *snapshot, LogMark
 
 static void prune(RunFolder *run, Retention retention)
 {
-    prune_checkpoints(run->disk, run->path, retention, run->resumed ? run->resumed->step : 0, &run->held.reporter);
+    prune_checkpoints(run->disk, run->path, retention, run->resumed ? run->resumed->step : 0, &run->deferred.reporter);
 }
 
-static void *carry_out_save(void *run_folder)
+static void *write_save(void *run_folder)
 {
     RunFolder *run = run_folder;
     Save *save = &run->save;
     save->log_synced = run_log_sync(run->log, &save->error);
     save->succeeded = save->log_synced && publish_checkpoint(run, save->snapshot, save->mark, &save->error);
     if (run->copy)
-        snapshot_copy_rest(run->copy);
-    if (save->succeeded && !save->snapshot->doubtful)
+        snapshot_copy_release(run->copy);
+    if (save->succeeded && !save->snapshot->may_have_diverged)
         prune(run, run->retention);
     atomic_store(&save->ended, true);
     return NULL;
@@ -344,8 +344,8 @@ static bool begin_save(RunFolder *run, const Snapshot *snapshot, Error *err)
 
 static bool end_save(RunFolder *run, Error *err)
 {
-    run_log_settle(run->log, run->save.mark, run->save.log_synced);
-    tell_held_messages(run);
+    run_log_after_sync(run->log, run->save.mark, run->save.log_synced);
+    flush_messages(run);
     if (!run->save.succeeded)
         *err = run->save.error;
     return run->save.succeeded;
@@ -354,7 +354,7 @@ static bool end_save(RunFolder *run, Error *err)
 static void stream_save(RunFolder *run)
 {
     snapshot_copy_free(TAKE(run->copy)); /* memory may be why this save is streamed */
-    carry_out_save(run);
+    write_save(run);
 }
 
 bool run_folder_save(RunFolder *run, const Snapshot *snapshot, Error *err)
@@ -378,9 +378,9 @@ bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Err
         run->save.snapshot = snapshot_copy_take(run->copy, snapshot, err);
         if (!run->save.snapshot)
             return false;
-        run->has_thread = thread_start(&run->thread, carry_out_save, run);
+        run->has_thread = thread_start(&run->thread, write_save, run);
     }
-    if (!run->has_thread) { /* late is better than never */
+    if (!run->has_thread) { /* no memory or no thread, so save now */
         run->save.snapshot = snapshot;
         stream_save(run);
     }
@@ -402,7 +402,7 @@ SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err)
 
 /* Finishing */
 
-/* Opening or saving has vouched for its contents, and copying checks them again. */
+/* Opening or saving has verified its contents, and copying checks them again. */
 static Checkpoint *last_checkpoint(RunFolder *run, Error *err)
 {
     AUTO_CHECKPOINT_LIST list = {0};
@@ -419,25 +419,25 @@ static Checkpoint *last_checkpoint(RunFolder *run, Error *err)
     return NULL;
 }
 
-static bool model_is_current(RunFolder *run, FinalForm form)
+static bool model_is_current(RunFolder *run, FinalModelOptions options)
 {
     AUTO_FREE char *folder = path_join(run->path, RUN_MODEL);
     AUTO(Json) *manifest = NULL;
     return manifest_verify(folder, &manifest, &(Error){0}) == SOUND && finished_model_matches(manifest, run->resumed) &&
-           (!form.insist || finished_model_is_merged(manifest) == form.merged);
+           (!options.force || finished_model_is_merged(manifest) == options.merged);
 }
 
 /* What a crash may have cut short between the last save and model/, or an abandoned extension added to the log. */
 static bool catch_up(RunFolder *run, Retention retention, Error *err)
 {
     prune(run, retention);
-    tell_held_messages(run);
+    flush_messages(run);
     const Checkpoint *last = run->resumed;
     return predictions_drop_after(run->disk, run->path, last->step, err) &&
-           run_log_cut_back(run->disk, run->path, last->log, last->step, run->reporter, err);
+           run_log_truncate(run->disk, run->path, last->log, last->step, run->reporter, err);
 }
 
-bool run_folder_finish(RunFolder *run, Retention retention, FinalForm form, Error *err)
+bool run_folder_finish(RunFolder *run, Retention retention, FinalModelOptions options, Error *err)
 {
     if (run_folder_poll(run, true, err) == SAVE_FAILED)
         return false;
@@ -446,13 +446,13 @@ bool run_folder_finish(RunFolder *run, Retention retention, FinalForm form, Erro
         if (!recover(run, err))
             return false;
         /* model/ is written last, so with it all is done, and other checkpoint.* settings must delete nothing. */
-        if (model_is_current(run, form))
+        if (model_is_current(run, options))
             return true;
         if (!catch_up(run, retention, err))
             return false;
     }
     AUTO(Checkpoint) *last = last_checkpoint(run, err);
-    if (!last || !finished_model_write(run->disk, run->path, last, form, run->reporter, err))
+    if (!last || !finished_model_write(run->disk, run->path, last, options, run->reporter, err))
         return error_in(err, "training is complete, but %s/" RUN_MODEL " is not written (the same command tries again)",
                         run->path);
     clear_leftovers(run, run->path); /* model/ in its other form */

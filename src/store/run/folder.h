@@ -26,8 +26,8 @@ typedef struct {
 } RunStart;
 
 /* Readies the folder for step `step` + 1, once nothing more can be refused: checks for space, creates and locks it,
- * clears what a crash left half made, withdraws model/, writes config.yaml and data-folders.json, and cuts the log back
- * to what the checkpoint had seen. */
+ * clears what a crash left half made, withdraws model/, writes config.yaml and data-folders.json, and truncates the log
+ * to the checkpoint's step. */
 bool run_folder_start(RunFolder *run, const RunStart *start, Error *err);
 
 /* Appends to metrics.jsonl and to the events. A line that cannot be written now is kept for later; every line is on
@@ -47,9 +47,10 @@ bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Err
 
 typedef enum { SAVE_NONE, SAVE_UNDER_WAY, SAVE_DONE, SAVE_FAILED } SaveStatus;
 
-/* How the background save stands, after waiting for it if asked. DONE and FAILED, which sets `err`, are told once. */
+/* The status of the background save, after waiting for it if asked. DONE and FAILED, which sets `err`, are returned
+ * once. */
 SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err);
 
 /* Makes model/ the model of the run's finished checkpoint, and completes any tidying that a crash cut short. If all is
  * already in order it changes no byte. It needs no run_folder_start(). */
-bool run_folder_finish(RunFolder *run, Retention retention, FinalForm form, Error *err);
+bool run_folder_finish(RunFolder *run, Retention retention, FinalModelOptions options, Error *err);

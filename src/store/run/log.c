@@ -36,7 +36,7 @@ static int64_t end_of_step(const char *path, int64_t step)
 static MarkedFile *open_lines(Disk *disk, const char *run, FileMark mark, int64_t step, Reporter *reporter, Error *err)
 {
     AUTO_FREE char *path = path_join(run, RUN_LOG);
-    if (file_mark_holds(path, mark))
+    if (file_mark_is_valid(path, mark))
         return marked_file_open(disk, path, mark.bytes, err);
     report_warning(reporter, "%s is not as it was at step %" PRId64 "; its lines up to that step are kept", path, step);
     return marked_file_open(disk, path, end_of_step(path, step), err);
@@ -53,7 +53,7 @@ static void replay_lines(const char *run, Buffer *events)
 RunLog *run_log_open(Disk *disk, const char *run, LogMark mark, int64_t step, Reporter *reporter, Error *err)
 {
     AUTO(RunLog) *log = NEW(RunLog);
-    bool keeps_events = event_mark_holds(run, mark.events);
+    bool keeps_events = event_mark_is_valid(run, mark.events);
     if (!keeps_events && mark.events.file > 0)
         report_warning(reporter,
                        "%s/" RUN_EVENTS " is not as it was at step %" PRId64 "; it is written again from " RUN_LOG, run,
@@ -69,9 +69,9 @@ RunLog *run_log_open(Disk *disk, const char *run, LogMark mark, int64_t step, Re
     return TAKE(log);
 }
 
-bool run_log_cut_back(Disk *disk, const char *run, LogMark mark, int64_t step, Reporter *reporter, Error *err)
+bool run_log_truncate(Disk *disk, const char *run, LogMark mark, int64_t step, Reporter *reporter, Error *err)
 {
-    if (event_mark_holds(run, mark.events) && !events_cut_back(disk, run, mark.events, err))
+    if (event_mark_is_valid(run, mark.events) && !events_truncate(disk, run, mark.events, err))
         return false;
     if (!folder_has(run, RUN_LOG))
         return true;
@@ -112,8 +112,8 @@ bool run_log_sync(RunLog *log, Error *err)
     return marked_file_sync(log->lines, err) && marked_file_sync(log->events, err);
 }
 
-void run_log_settle(RunLog *log, LogMark mark, bool synced)
+void run_log_after_sync(RunLog *log, LogMark mark, bool synced)
 {
-    marked_file_settle(log->lines, mark.lines, synced);
-    marked_file_settle(log->events, mark.events.place, synced);
+    marked_file_after_sync(log->lines, mark.lines, synced);
+    marked_file_after_sync(log->events, mark.events.place, synced);
 }

@@ -39,7 +39,7 @@ char *predictions_newest(const char *run, int64_t *step)
     return newest ? path_join(folder, newest) : NULL;
 }
 
-/* Only names that pawl would write are. */
+/* Only names that pawl itself would give count. */
 static bool is_stale(const char *name, int64_t last_step)
 {
     int64_t step = step_in(name);

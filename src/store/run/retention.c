@@ -30,11 +30,11 @@ bool set_checkpoint_aside(Disk *disk, const char *run, const CheckpointEntry *en
 }
 
 /* `*checkpoint` stays NULL for one that is damaged, which is set aside, or that cannot be judged, which is left. */
-static bool examine(Pruning *pruning, const CheckpointEntry *entry, Scrutiny scrutiny, Checkpoint **checkpoint,
+static bool examine(Pruning *pruning, const CheckpointEntry *entry, CheckLevel level, Checkpoint **checkpoint,
                     Error *err)
 {
     Error problem;
-    if (checkpoint_read(entry->folder, entry->step, scrutiny, checkpoint, &problem) != DAMAGED)
+    if (checkpoint_read(entry->folder, entry->step, level, checkpoint, &problem) != DAMAGED)
         return true;
     report_warning(pruning->reporter, "the checkpoint %s is damaged: %s", entry->folder, problem.message);
     return set_checkpoint_aside(pruning->disk, pruning->run, entry, pruning->reporter, err);
@@ -47,10 +47,10 @@ static bool discard(Pruning *pruning, const CheckpointEntry *entry, Error *err)
     AUTO(Checkpoint) *checkpoint = NULL;
     if (!examine(pruning, entry, CHECK_SIZES, &checkpoint, err))
         return false;
-    AUTO_FREE char *stranger = checkpoint ? manifest_find_stranger(entry->folder, checkpoint->manifest) : NULL;
-    if (stranger) {
+    AUTO_FREE char *unlisted = checkpoint ? manifest_find_unlisted(entry->folder, checkpoint->manifest) : NULL;
+    if (unlisted) {
         report_warning(pruning->reporter, "%s is not pruned, because it holds %s, which pawl did not write",
-                       entry->folder, stranger);
+                       entry->folder, unlisted);
         return true;
     }
     if (checkpoint && entry->step < pruning->trusted_from) {

@@ -55,7 +55,7 @@ bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *e
     const Tokenizer *tokenizer = snapshot->tokenizer;
     return (snapshot->adapter ? adapter_write(staging, snapshot->adapter, model, tokenizer, &weights.set, TYPE_F32, err)
                               : model_folder_write(staging, model, tokenizer, &weights.set, TYPE_F32, err)) &&
-           (!snapshot->own || write_finite(staging, OWN_STEM, snapshot->own, err));
+           (!snapshot->caller_weights || write_finite(staging, CALLER_STEM, snapshot->caller_weights, err));
 }
 
 static Json *mark_to_json(FileMark mark)
@@ -184,7 +184,7 @@ const Snapshot *snapshot_copy_take(SnapshotCopy *copy, const Snapshot *snapshot,
     return &copy->snapshot;
 }
 
-void snapshot_copy_rest(SnapshotCopy *copy)
+void snapshot_copy_release(SnapshotCopy *copy)
 {
     madvise(copy->mapping, copy->mapped_bytes, MADV_FREE);
 }

@@ -7,16 +7,16 @@
 /* What is saved. Everything is borrowed. */
 typedef struct {
     int64_t step;
-    bool finished;        /* the run's last step */
-    bool doubtful;        /* these weights may have diverged, so this save prunes nothing */
-    double held_out_loss; /* NaN unless measured at this step */
-    const Json *state;    /* the trainer's: recipe, data position... */
+    bool finished;          /* the run's last step */
+    bool may_have_diverged; /* so this save prunes no older checkpoint */
+    double held_out_loss;   /* NaN unless measured at this step */
+    const Json *state;      /* the trainer's: recipe, data position... */
     const Model *model;
-    const AdapterNotes *adapter; /* or NULL */
-    const Tokenizer *tokenizer;  /* or NULL */
-    TensorSet *weights;          /* those that train */
-    TensorSet *optimizer;        /* may hold no tensors */
-    TensorSet *own;              /* a caller's parameters, or NULL; never in the background */
+    const AdapterInfo *adapter; /* or NULL */
+    const Tokenizer *tokenizer; /* or NULL */
+    TensorSet *weights;         /* those that train */
+    TensorSet *optimizer;       /* may hold no tensors */
+    TensorSet *caller_weights;  /* added through the step API, or NULL; never saved in the background */
 } Snapshot;
 
 bool all_finite(const float *values, int64_t count);
@@ -34,8 +34,8 @@ typedef struct SnapshotCopy SnapshotCopy;
 SnapshotCopy *snapshot_copy_new(const Snapshot *like);
 void snapshot_copy_free(SnapshotCopy *copy);
 
-/* The result lasts until snapshot_copy_rest(), and still borrows the model and the tokenizer. */
+/* The result lasts until snapshot_copy_release(), and still borrows the model and the tokenizer. */
 const Snapshot *snapshot_copy_take(SnapshotCopy *copy, const Snapshot *snapshot, Error *err);
 
 /* Lets the kernel have the pages back if it runs short. */
-void snapshot_copy_rest(SnapshotCopy *copy);
+void snapshot_copy_release(SnapshotCopy *copy);

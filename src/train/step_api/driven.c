@@ -12,12 +12,12 @@ static bool load_weights(Driven *driven, Error *err)
 {
     const StoredModel *stored = driven->job.stored;
     Engine *engine = driven->engine;
-    if (!resident_check_room(engine->backend, device_tensors_bytes(&stored->model->params), "the weights", err) ||
+    if (!check_device_memory(engine->backend, device_tensors_bytes(&stored->model->params), "the weights", err) ||
         !engine_allocate_weights(engine, &stored->model->params, err))
         return false;
     if (stored->weights)
         return coordinator_load(&driven->run.coordinator, &engine->weights, stored->weights, err) &&
-               checkpoint_open_own(stored->folder, &driven->stored_own, err);
+               checkpoint_open_caller_weights(stored->folder, &driven->stored_own, err);
     engine_initialise_weights(engine, stored->model, driven->job.settings->seed);
     return true;
 }
@@ -91,7 +91,7 @@ static bool check_distinct(const Driven *driven, const Param *param, Error *err)
     for (const Param *other = driven->params.items; other < driven->params.items + driven->params.count; other++) {
         AUTO_FREE char *below_other = string_format("%s.", other->name);
         if (starts_with(below, below_other) || starts_with(below_other, below))
-            return refuse(err, "there is already a parameter %s", other->name + strlen(OWN_PREFIX));
+            return refuse(err, "there is already a parameter %s", other->name + strlen(CALLER_PREFIX));
     }
     return true;
 }
@@ -104,7 +104,7 @@ bool driven_add_parameter(Driven *driven, const char *name, int64_t rows, int64_
         return refuse(err, "the parameter %s is %" PRId64 " by %" PRId64 ", and must have from 1 to 2^31 - 1 elements",
                       name, rows, cols);
     Param param = {.rank = rows > 1 ? 2 : 1, .rows = rows, .cols = cols, .decays = rows > 1};
-    snprintf(param.name, sizeof param.name, OWN_PREFIX "%s", name);
+    snprintf(param.name, sizeof param.name, CALLER_PREFIX "%s", name);
     if (!check_name(name, err) || !check_distinct(driven, &param, err) ||
         !recall_parameter(driven, name, &param, arrays.values, err))
         return false;
@@ -118,7 +118,7 @@ static bool check_none_forgotten(const Driven *driven, Error *err)
 {
     for (int i = 0; driven->job.resume->latest && driven->stored_own && i < driven->stored_own->count; i++) {
         const char *name = driven->stored_own->infos[i].name;
-        AUTO_FREE char *prefixed = string_format(OWN_PREFIX "%s", name);
+        AUTO_FREE char *prefixed = string_format(CALLER_PREFIX "%s", name);
         if (params_find(&driven->params, prefixed) < 0)
             return refuse(err, "the run in %s trains the parameter %s, which has not been added",
                           driven->job.settings->out, name);
@@ -134,7 +134,7 @@ bool driven_make_state(Driven *driven, Error *err)
     AUTO_FREE Params state = optimizer_state(driven->job.settings, &driven->params);
     int64_t bytes = device_tensors_bytes(&state) + device_trained_bytes(&engine->weights.params);
     if (!check_none_forgotten(driven, err) ||
-        !resident_check_room(engine->backend, bytes, "the gradients and the optimizer's state", err) ||
+        !check_device_memory(engine->backend, bytes, "the gradients and the optimizer's state", err) ||
         !engine_allocate_optimizer(engine, &state, true, err))
         return false;
     const Checkpoint *latest = driven->job.resume->latest;
@@ -163,7 +163,7 @@ TensorSet *driven_own_weights(Driven *driven)
     TensorSet *all = weights_view(&driven->params, driven->engine->backend, give_own, driven), *own = tensor_view_new();
     tensor_view_own(own, all);
     for (int i = all->count - (int)driven->own.count; i < all->count; i++)
-        tensor_view_add(own, all->infos[i].name + strlen(OWN_PREFIX), all, i);
+        tensor_view_add(own, all->infos[i].name + strlen(CALLER_PREFIX), all, i);
     return own;
 }
 

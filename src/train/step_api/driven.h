@@ -19,7 +19,7 @@ typedef struct {
     Checkpointer checkpointer;
     bool folder_started;
 
-    Params params; /* the model's, and then the caller's, whose names begin with OWN_PREFIX */
+    Params params; /* the model's, and then the caller's, whose names begin with CALLER_PREFIX */
     ARRAY(OwnArrays) own;
     TensorSet *stored_own; /* or NULL */
 

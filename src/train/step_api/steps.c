@@ -31,7 +31,7 @@ static bool place_program(Driven *driven, Program *program, const char *purpose,
         RELEASE(updater_free, driven->updater);
         driven->sweep_is_placed = false;
     }
-    return resident_check_room(engine->backend, bytes_to_place(engine, program), purpose, err) &&
+    return check_device_memory(engine->backend, bytes_to_place(engine, program), purpose, err) &&
            engine_reserve_arena(engine, program_arena_bytes(program), purpose, err) &&
            engine_place(engine, program, err);
 }
