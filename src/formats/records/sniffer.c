@@ -274,9 +274,9 @@ bool quotes_join_rows(const CsvLayout *layout, const char *row, int64_t length)
     int64_t whole = count_whole_lines(layout, row, length, &lines);
     for (const char *at = row; (at = memchr(at, dialect.separator, end - at - 1)); at++)
         punctuation += at[1] == '\r' || at[1] == '\n' || (at[1] == ' ' && !dialect.padded);
-    bool writer_quotes = layout->has_line_breaks || memmem(row, length, "\"\"", 2);
+    bool may_be_chance = layout->has_line_breaks || dialect.padded || memmem(row, length, "\"\"", 2);
     return 4 * whole > 3 * lines && 2 * punctuation < (lines - 1) * (layout->columns - 1) &&
-           (!writer_quotes || lines >= BEYOND_CHANCE);
+           (!may_be_chance || lines >= BEYOND_CHANCE);
 }
 
 static bool has_line_breaks_in_cells(Sample sample, const CsvLayout *layout)
