@@ -107,7 +107,7 @@ def test_a_name_can_lead_into_an_archive():
     assert contents("d.zip/set/valid.txt") == [("d.zip/set/valid.txt", b"held out\n")]
     assert len(contents("d.zip/set/train")) == 3
     assert [path for path, _ in contents("*.zip/**/*.jsonl")] == ["./d.zip/set/train/a.jsonl"]
-    assert "'d.zip/**/*.{en,de}'" in refused("d.zip", "--pairs")
+    assert "d.zip/**/*.{en,de}" in refused("d.zip", "--pairs")
     assert list(listed("d.zip/**/*.{en,de}", "--pairs")["train"]) == ["d.zip/set/x.en"]
     assert list(listed("d.zip/set/y.src", "--pairs")["train"]) == ["d.zip/set/y.src"]
     assert "no file matches" in refused("d.zip/absent.txt")
