@@ -1,3 +1,4 @@
+/* The GPU plug-in compiles this file too, so it must call nothing else of ours. error_hint() is in hint.c. */
 #include "base/error.h"
 
 #include <errno.h>
@@ -45,13 +46,4 @@ void error_append(Error *err, const char *format, ...)
 {
     size_t used = strlen(err->message);
     FORMAT_INTO(err->message + used, sizeof err->message - used, format);
-}
-
-void error_hint(Error *err, const char *label, Hint hint)
-{
-    AUTO_FREE char *text = hint_describe(&hint);
-    int start = (int)(strlen(err->message) + strlen(label));
-    error_append(err, "%s%s", label, text);
-    if (err->hint_count < (int)COUNT_OF(err->hints))
-        err->hints[err->hint_count++] = (ErrorHint){hint, start, start + (int)strlen(text)};
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/error.h"
+
 static void add_word(Hint *hint, const char *format, va_list arguments)
 {
     int room = (int)sizeof hint->words - hint->size;
@@ -60,4 +62,13 @@ char *hint_describe(const Hint *hint)
     if (hint->ranks)
         buffer_printf(&text, ", on %d processes", hint->ranks);
     return text.items;
+}
+
+void error_hint(Error *err, const char *label, Hint hint)
+{
+    AUTO_FREE char *text = hint_describe(&hint);
+    int start = (int)(strlen(err->message) + strlen(label));
+    error_append(err, "%s%s", label, text);
+    if (err->hint_count < (int)COUNT_OF(err->hints))
+        err->hints[err->hint_count++] = (ErrorHint){hint, start, start + (int)strlen(text)};
 }

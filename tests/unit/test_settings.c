@@ -116,6 +116,19 @@ static void the_saved_config_reads_back_as_it_was(void **state)
     assert_string_equal(again->model.name, "007");
 }
 
+static void hints_are_plain_text_and_follow_their_message(void **state)
+{
+    (void)state;
+    Error err;
+    refuse(&err, "it failed");
+    error_hint(&err, "; try ", HINT(HINT_RERUN, "out=my run", "stop.step", "seed=2"));
+    error_prepend(&err, "step 3");
+    assert_string_equal(err.message,
+                        "step 3: it failed; try the same settings with out=my run, seed=2 and without stop.step");
+    assert_int_equal(err.hints[0].start, strlen("step 3: it failed; try "));
+    assert_int_equal(err.hints[0].end, strlen(err.message));
+}
+
 static void schedules_follow_their_formulas(void **state)
 {
     (void)state;
@@ -179,6 +192,7 @@ int main(void)
         cmocka_unit_test(a_budget_yields_to_typed_keys_in_any_order),
         cmocka_unit_test(broken_files_are_refused_by_line),
         cmocka_unit_test(the_saved_config_reads_back_as_it_was),
+        cmocka_unit_test(hints_are_plain_text_and_follow_their_message),
         cmocka_unit_test(schedules_follow_their_formulas),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

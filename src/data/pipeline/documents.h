@@ -27,8 +27,8 @@ typedef struct {
     Reporter *reporter;
 } ReadOptions;
 
-/* TFRecords hold sequences that were cut and shuffled when they were written. They are read as mesh-transformer-jax
- * reads them: in order, and for training without each file's last partial batch. */
+/* TFRecords hold sequences that were cut and shuffled when they were written. So they are read
+ * in order, and for training without each file's last partial batch. */
 static inline bool reads_sequences(const ReadOptions *reading)
 {
     return reading->source->tokenised && !reads_pairs(reading->settings);

@@ -1,4 +1,4 @@
-/* NAME.index lists data files, one a line, as mesh-transformer-jax has it. */
+/* NAME.index lists data files, one a line. */
 #pragma once
 
 #include "data/sources/data_file.h"

@@ -36,7 +36,7 @@ typedef struct {
     int64_t step;
 } Bundle;
 
-/* pawl's and mesh-transformer-jax's lists of data files end in .index too. */
+/* Lists of data files end in .index too. */
 static char *index_of_prefix(const char *prefix)
 {
     AUTO_FREE char *index = string_format("%s" INDEX_SUFFIX, prefix), *name = path_name(prefix);
