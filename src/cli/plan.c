@@ -1,4 +1,5 @@
 /* pawl plan */
+#include "tools/plan.h"
 #include "base/words.h"
 #include "cli/logging_hooks.h"
 

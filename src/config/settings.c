@@ -66,6 +66,21 @@ static bool task_uses(const Settings *settings, const Setting *setting)
     return strstr(all, one);
 }
 
+bool settings_task_is_open(const Settings *settings)
+{
+    return settings_origin(settings, "task") == ORIGIN_DEFAULT && settings->task == TASK_PT;
+}
+
+const char *settings_task_asked_for(const Settings *settings, const char *otherwise)
+{
+    if (settings_given(settings, "task"))
+        return settings_text(settings, "task");
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        if (setting->tasks && equal(setting->tasks, "ft") && settings_given(settings, setting->key))
+            return "ft";
+    return otherwise;
+}
+
 bool settings_check_task(const Settings *settings, Error *err)
 {
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {

@@ -187,11 +187,16 @@ void settings_set_folder(Settings *settings, const char *key, const char *folder
 /* The value of a key that is text or a choice. */
 const char *settings_text(const Settings *settings, const char *key);
 
-/* Replaces a value with one that pawl has worked out, and takes it over. Its origin stays. */
+/* For train/resolve.c: replaces a value with a default that it has worked out, and frees `value`. The origin stays. */
 void settings_choose(Settings *settings, const char *key, Json *value);
 
 /* Replaces the default task, and the defaults that follow from it, for the model that is already chosen. */
 void settings_choose_task(Settings *settings, const char *task);
+
+/* Whether nothing has named or implied a task yet, so that the model may decide it. */
+bool settings_task_is_open(const Settings *settings);
+/* The task that the user has named, or has implied by giving a key that only fine-tuning uses; or else `otherwise`. */
+const char *settings_task_asked_for(const Settings *settings, const char *otherwise);
 
 /* Refuses a typed key that the task ignores. Call it once the task is known, after settings_inherit(). */
 bool settings_check_task(const Settings *settings, Error *err);

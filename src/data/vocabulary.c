@@ -8,7 +8,7 @@ static int default_pieces(int64_t bytes)
     return bytes >= 15 * MIB ? 32000 : bytes >= MIB ? 8000 : bytes >= 100 * KIB ? 2000 : 500;
 }
 
-Tokenizer *vocabulary_train(Corpus *corpus, Settings *settings, Reporter *reporter, Error *err)
+Tokenizer *vocabulary_train(Corpus *corpus, const Settings *settings, Reporter *reporter, Error *err)
 {
     AUTO_STRINGS sample = {0};
     if (!corpus_sample(corpus, &sample, reporter, err))
@@ -21,9 +21,5 @@ Tokenizer *vocabulary_train(Corpus *corpus, Settings *settings, Reporter *report
     int sentinels = for_encoder ? (int)settings->vocab.sentinels : 0;
     report_note(reporter, "training a vocabulary of %s%d pieces (vocab.size) on %s of text", is_given ? "" : "up to ",
                 pieces, human_bytes((double)bytes).text);
-    Tokenizer *tokenizer =
-        (is_given ? tokenizer_train : tokenizer_train_up_to)(&sample, pieces, sentinels, for_encoder, err);
-    if (tokenizer && !is_given)
-        settings_choose(settings, "vocab.size", json_new_integer(tokenizer_vocabulary(tokenizer)->size - sentinels));
-    return tokenizer;
+    return (is_given ? tokenizer_train : tokenizer_train_up_to)(&sample, pieces, sentinels, for_encoder, err);
 }

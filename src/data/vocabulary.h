@@ -4,5 +4,5 @@
 #include "data/sources/corpus.h"
 #include "tokenizer/tokenizer.h"
 
-/* Chooses vocab.size if that is not set. */
-Tokenizer *vocabulary_train(Corpus *corpus, Settings *settings, Reporter *reporter, Error *err);
+/* Without vocab.size, the size follows the amount of text. */
+Tokenizer *vocabulary_train(Corpus *corpus, const Settings *settings, Reporter *reporter, Error *err);

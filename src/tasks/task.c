@@ -2,16 +2,13 @@
 
 #include "models/family.h"
 
-static const Task *const tasks[] = {
-    [TASK_PT] = &denoise_task,
-    [TASK_FT] = &seq2seq_task,
-    [TASK_LM] = &lm_task,
-    [TASK_TABLES] = &tables_task,
+const Task *const all_tasks[] = {
+    [TASK_PT] = &denoise_task, [TASK_FT] = &seq2seq_task, [TASK_LM] = &lm_task, [TASK_TABLES] = &tables_task, NULL,
 };
 
 const Task *task_of(const Settings *settings)
 {
-    return tasks[settings->task];
+    return all_tasks[settings->task];
 }
 
 const TaskData *task_data(const Settings *settings)
@@ -19,17 +16,17 @@ const TaskData *task_data(const Settings *settings)
     return &task_of(settings)->data;
 }
 
-TaskId task_default_for(const Model *model)
+const Task *task_default_for(const Model *model)
 {
-    for (TaskId id = 0; id < COUNT_OF(tasks); id++)
-        if (tasks[id]->is_default_for && tasks[id]->is_default_for(model))
-            return id;
-    return TASK_PT;
+    for (const Task *const *task = all_tasks; *task; task++)
+        if ((*task)->is_default_for && (*task)->is_default_for(model))
+            return *task;
+    return &denoise_task;
 }
 
 bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err)
 {
-    if (settings->task != TASK_TABLES && task_default_for(model) == TASK_TABLES)
+    if (settings->task != TASK_TABLES && task_default_for(model) == &tables_task)
         return refuse(err, "%s reads tables, so it needs task=tables", name);
     if (task_of(settings)->check_model && !task_of(settings)->check_model(model, name, err))
         return false;

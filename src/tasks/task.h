@@ -25,9 +25,10 @@ typedef struct {
     int64_t (*warmup_steps)(const Model *model, int64_t total_steps);
 } TaskRecipe;
 
-/* Only `data` and `limits` are required. */
+/* Only `name`, `data` and `limits` are required. */
 typedef struct {
-    TaskData data; /* what it reads, and how that becomes examples */
+    const char *name; /* as in task=NAME */
+    TaskData data;    /* what it reads, and how that becomes examples */
 
     bool fine_tunes;           /* it starts from stored weights and their tokenizer, and a batch ends with its epoch */
     bool usually_from_scratch; /* so stored weights are kept only if the user says so */
@@ -71,11 +72,13 @@ typedef struct {
 } Task;
 
 extern const Task denoise_task, seq2seq_task, lm_task, tables_task;
+/* Indexed by TaskId, and ended by NULL. */
+extern const Task *const all_tasks[];
 
 const Task *task_of(const Settings *settings);
 
 /* The task for `model` when the user names none. */
-TaskId task_default_for(const Model *model);
+const Task *task_default_for(const Model *model);
 
 /* The name of the task that the data calls for, or NULL for plain text. */
 const char *task_detect(const Settings *settings, const DataEntries *entries, Reporter *reporter);

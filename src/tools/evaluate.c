@@ -4,18 +4,15 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "config/table.h"
 #include "store/model/loaded.h"
 #include "store/model/placement.h"
 #include "store/run/predictions.h"
-#include "tasks/task.h"
-#include "train/data_paths.h"
 #include "train/logger.h"
-#include "train/task.h"
+#include "train/resolve.h"
 
 static const char *const DATA_PATHS[] = {"data.train", "data.valid", "data.data_dir", NULL};
 
-/* Each list makes one choice. Whoever gives any of its keys makes that choice anew, without the run's. */
+/* The keys of each list belong together: if the user gives any of them, none of them is inherited from the run. */
 static const char *const *const CHOICES[] = {
     DATA_PATHS,
     (const char *const[]){"data.source_column", "data.template", NULL},
@@ -30,27 +27,10 @@ static bool any_given(const Settings *settings, const char *const *keys)
     return *keys != NULL;
 }
 
-static bool describes_pairs(const Settings *settings)
-{
-    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
-        if (setting->tasks && equal(setting->tasks, "ft") && settings_given(settings, setting->key))
-            return true;
-    return false;
-}
-
-/* The task that the user's own keys call for, or else `otherwise`. */
-static const char *task_asked_for(const Settings *settings, const char *otherwise)
-{
-    if (settings_given(settings, "task"))
-        return settings_text(settings, "task");
-    return describes_pairs(settings) ? "ft" : otherwise;
-}
-
 static bool asks_for_other_task(const Settings *settings, const Checkpoint *checkpoint)
 {
-    AUTO(Json) *stored = settings_subset(state_settings(checkpoint->state), (const char *const[]){"task", NULL});
-    const char *own = json_as_string(json_get(stored, "task"), "");
-    return !equal(task_asked_for(settings, own), own);
+    const char *trained_for = json_as_string(json_get(state_settings(checkpoint->state), "task"), "");
+    return !equal(settings_task_asked_for(settings, trained_for), trained_for);
 }
 
 static void forget(Json *wanted, const char *const *keys)
@@ -59,17 +39,17 @@ static void forget(Json *wanted, const char *const *keys)
         json_remove(wanted, *keys);
 }
 
-/* How a run's examples were made and scored, but nothing about how its model was first found. */
-static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, Error *err)
+/* The saved settings that say how a run's examples were made and scored, less those that the user now overrides. */
+static Json *settings_to_inherit(const Settings *settings, const Checkpoint *checkpoint)
 {
     const char *const keys[] = {"task",       "seed",         "data.",     "optim.batch_size",
                                 "eval.steps", "eval.metrics", "generate.", NULL};
-    AUTO(Json) *wanted = settings_subset(state_settings(checkpoint->state), keys);
+    Json *wanted = settings_subset(state_settings(checkpoint->state), keys);
     if (asks_for_other_task(settings, checkpoint)) {
         forget(wanted, (const char *const[]){"task", "eval.steps", "eval.metrics", NULL});
         forget(wanted, DATA_PATHS);
     }
-    /* What was turned off to save the run's time is being asked for now. */
+    /* The run may have turned evaluation off to save time, but now it is asked for. */
     if (json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
         json_remove(wanted, "eval.steps");
     if (equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
@@ -77,32 +57,18 @@ static bool inherit_from_run(Settings *settings, const Checkpoint *checkpoint, E
     for (size_t i = 0; i < COUNT_OF(CHOICES); i++)
         if (any_given(settings, CHOICES[i]))
             forget(wanted, CHOICES[i]);
-    if (!settings_inherit(settings, wanted, err))
-        return false;
-    data_paths_locate(settings, checkpoint);
-    return true;
+    return wanted;
 }
 
-static bool choose_task(Settings *settings, const char *name, Error *err)
-{
-    settings_choose_task(settings, task_asked_for(settings, settings_text(settings, "task")));
-    if (corpus_is_named(settings))
-        task_foresee(settings, name);
-    return settings_check_task(settings, err);
-}
-
-static bool uses_own_data(const Settings *settings, const Checkpoint *checkpoint)
+static bool uses_run_data(const Settings *settings, const Checkpoint *checkpoint)
 {
     return checkpoint && !any_given(settings, DATA_PATHS) && !asks_for_other_task(settings, checkpoint);
 }
 
-/* A run's own data must still be what it was, or the result would pass for one that compares with its log. */
-static Corpus *open_validation(Settings *settings, const char *name, const Checkpoint *checkpoint, Reporter *reporter,
+/* The run's data must be unchanged, or the result would look comparable with its log when it is not. */
+static Corpus *open_validation(RunConfig *settings, const char *name, const Checkpoint *checkpoint, Reporter *reporter,
                                Error *err)
 {
-    bool own_data = uses_own_data(settings, checkpoint);
-    if ((checkpoint && !inherit_from_run(settings, checkpoint, err)) || !choose_task(settings, name, err))
-        return NULL;
     if (!corpus_is_named(settings)) {
         if (path_exists(name))
             refuse(err, "%s brings no data for this task; name the validation data with data.valid=", name);
@@ -110,7 +76,7 @@ static Corpus *open_validation(Settings *settings, const char *name, const Check
             refuse(err, "there is no run %s; for a model on the hub, name the validation data with data.valid=", name);
         return NULL;
     }
-    if (!own_data)
+    if (!uses_run_data(settings, checkpoint))
         return corpus_open(settings, NULL, NULL, reporter, err);
     Corpus *corpus = corpus_open(settings, state_data_identity(checkpoint->state), NULL, reporter, err);
     if (!corpus)
@@ -133,12 +99,9 @@ static void training_data_close(TrainingData *data)
 static TrainingData open_training_data(const Checkpoint *checkpoint, TaskId task)
 {
     Error ignored;
-    TrainingData data = {.settings = settings_parse(COMMAND_TRAIN, NULL, 0, NULL, &ignored)};
-    if (!data.settings || !settings_inherit(data.settings, state_settings(checkpoint->state), &ignored) ||
-        data.settings->task != task)
-        return data;
-    data_paths_locate(data.settings, checkpoint);
-    data.corpus = corpus_open(data.settings, state_data_identity(checkpoint->state), NULL, NULL, &ignored);
+    TrainingData data = {.settings = resolve_saved(checkpoint, &ignored)};
+    if (data.settings && data.settings->task == task)
+        data.corpus = corpus_open(data.settings, state_data_identity(checkpoint->state), NULL, NULL, &ignored);
     return data;
 }
 
@@ -150,24 +113,23 @@ static Checkpoint *find_checkpoint(const char *name)
     return source ? checkpoint_find(source, NULL, &(Error){0}) : NULL;
 }
 
-static bool measure_loss(const LoadedModel *resident, Stream *stream, const Settings *settings, Reporter *reporter,
+static bool measure_loss(const LoadedModel *loaded, Stream *stream, const Settings *settings, Reporter *reporter,
                          Evaluation *evaluation, Error *err)
 {
     int64_t examples = ceil_div(settings->optim.batch_size, settings->optim.grad_acc);
-    AUTO(Evaluator) *evaluator = evaluator_new(resident->backend, resident->stored->model, UNSHARDED,
-                                               stream_limits(stream), examples, placement_room(resident->backend));
-    AUTO(DeviceBlock) *arena =
-        loaded_model_arena(resident, program_arena_bytes(evaluator->program), "one example", err);
-    return arena && program_place(evaluator->program, arena, resident->weights, NULL, err) &&
+    AUTO(Evaluator) *evaluator = evaluator_new(loaded->backend, loaded->stored->model, UNSHARDED, stream_limits(stream),
+                                               examples, placement_room(loaded->backend));
+    AUTO(DeviceBlock) *arena = loaded_model_arena(loaded, program_arena_bytes(evaluator->program), "one example", err);
+    return arena && program_place(evaluator->program, arena, loaded->weights, NULL, err) &&
            evaluator_run(evaluator, mesh_alone(), stream, most_held_out_examples(settings), NULL, reporter, evaluation,
                          err);
 }
 
-static bool prepare_scoring(Scorer *scorer, const LoadedModel *resident, Stream *stream, const Settings *settings,
+static bool prepare_scoring(Scorer *scorer, const LoadedModel *loaded, Stream *stream, const Settings *settings,
                             Disk *disk, Error *err)
 {
-    if (!task_open_scorer(scorer, settings, resident->stored, stream, err) ||
-        !scorer_fit_arena(scorer, resident->backend, 0, &(int64_t){0}, err))
+    if (!task_open_scorer(scorer, settings, loaded->stored, stream, err) ||
+        !scorer_fit_arena(scorer, loaded->backend, 0, &(int64_t){0}, err))
         return false;
     if (!scorer_is_on(scorer) && (settings->predict_only || settings->out))
         return refuse(err, "%s, and no text is scored; name metrics, as in eval.metrics=rougeL",
@@ -197,27 +159,30 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
         return refuse(err, "eval.steps=0 leaves nothing to evaluate");
     AUTO(Checkpoint) *checkpoint = find_checkpoint(name);
     const Checkpoint *inherited = is_run_or_checkpoint(name) ? checkpoint : NULL;
-    bool brings_other_data = checkpoint && !state_is_driven(checkpoint->state) && !uses_own_data(settings, inherited);
+    bool brings_other_data = checkpoint && !state_is_step_api(checkpoint->state) && !uses_run_data(settings, inherited);
+    AUTO(Json) *saved = inherited ? settings_to_inherit(settings, inherited) : NULL;
+    if (!resolve_evaluation_data(settings, name, inherited, saved, err))
+        return false;
     AUTO(Corpus) *corpus = open_validation(settings, name, inherited, reporter, err);
-    AUTO(LoadedModel) *resident = corpus ? loaded_model_open(settings, name, reporter, err) : NULL;
-    if (!resident || !task_fit_model(settings, resident->stored->model, name, err))
+    AUTO(LoadedModel) *loaded = corpus ? loaded_model_open(settings, name, reporter, err) : NULL;
+    if (!loaded || !resolve_evaluation_model(settings, name, loaded, err))
         return false;
     __attribute__((cleanup(training_data_close))) TrainingData trained_on = {0};
     if (brings_other_data)
         trained_on = open_training_data(checkpoint, settings->task);
-    StreamOptions options = stream_options(settings, resident->stored, SPLIT_VALID);
+    StreamOptions options = stream_options(settings, loaded->stored, SPLIT_VALID);
     options.trained_on = trained_on.corpus;
     AUTO(Stream) *stream = stream_open(corpus, &options, reporter, err);
     Scorer scorer = {0};
     if (!stream ||
-        (!settings->eval_only && !prepare_scoring(&scorer, resident, stream, settings, hooks_disk(hooks), err)))
+        (!settings->eval_only && !prepare_scoring(&scorer, loaded, stream, settings, hooks_disk(hooks), err)))
         return false;
 
     AUTO_EVALUATION evaluation = {0};
-    if (!settings->predict_only && !measure_loss(resident, stream, settings, reporter, &evaluation, err))
+    if (!settings->predict_only && !measure_loss(loaded, stream, settings, reporter, &evaluation, err))
         return false;
     if (scorer_is_on(&scorer) && isfinite(evaluation.loss) &&
-        !scorer_run(&scorer, resident->weights, NULL, NULL, reporter, &evaluation, err))
+        !scorer_run(&scorer, loaded->weights, NULL, NULL, reporter, &evaluation, err))
         return false;
     if (evaluation.examples == 0)
         return refuse(err,

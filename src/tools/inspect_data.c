@@ -14,7 +14,7 @@
 #include "store/model/name.h"
 #include "tasks/task.h"
 #include "tools/tools.h"
-#include "train/task.h"
+#include "train/resolve.h"
 
 enum { EXAMPLES = 3, SHOWN_BYTES = 240, SHOWN_IDS = 48, SHOWN_OF_PAIR = 8192 };
 
@@ -52,7 +52,7 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
         if (!stored)
             return false;
         if (!stored->model->family->input_kind) /* a model that does not suit the data can still count its tokens */
-            task_fit_model(settings, stored->model, settings->model.name, &(Error){0});
+            resolve_model_defaults(settings, stored->model, settings->model.name, &(Error){0});
         inspection->tokenizer = TAKE(stored->tokenizer);
         *input_spec = input_spec_for_counting(settings);
         input_spec->vocabulary = stored->model->vocabulary;

@@ -10,7 +10,7 @@
 #include "train/train.h"
 
 typedef struct {
-    const Settings *settings;
+    RunConfig *settings;
     const TrainHooks *hooks;
     Reporter *reporter;
     double started_at;

@@ -1,163 +1,158 @@
-/* Where a run's weights, tokenizer and data come from. */
+#include "train/load.h"
+
 #include "base/files.h"
 #include "base/words.h"
-#include "data/vocabulary.h"
 #include "models/family.h"
-#include "tasks/denoise/sentinels.h"
-#include "tasks/tables/defaults.h"
-#include "train/optim/muon.h"
-#include "train/run.h"
-#include "train/task.h"
-
-#define BERT "google-bert/bert-base-uncased"
 
 /* The parent's data with the parent's held-out part, if the settings that begin with `keys` are as they were. */
-static Corpus *open_like_parent(const Run *run, const char *const *keys, const Json *cursor, Error *change)
+static Corpus *open_like_parent(const Settings *settings, const Checkpoint *parent, const char *const *keys,
+                                const Json *cursor, Reporter *reporter, Error *change)
 {
-    AUTO(Json) *before = settings_subset(state_settings(run->resume.parent->state), keys);
-    return settings_check_recipe(run->settings, before, change)
-               ? corpus_open(run->settings, state_data_identity(run->resume.parent->state), cursor, run->reporter,
-                             change)
+    AUTO(Json) *before = settings_subset(state_settings(parent->state), keys);
+    return settings_check_recipe(settings, before, change)
+               ? corpus_open(settings, state_data_identity(parent->state), cursor, reporter, change)
                : NULL;
 }
 
-/* Under resume_from, other data or another order starts from its beginning. */
-static bool open_parent_corpus(Run *run, Error *err)
+static Corpus *open_parent_corpus(const Settings *settings, const Checkpoint *parent, const Json *cursor,
+                                  bool *restarts, Reporter *reporter, Error *err)
 {
     static const char *const order[] = {"task", "seed", "data.", NULL};
-    static const char *const split[] = {"task",
-                                        "data.text_column",
-                                        "data.documents",
-                                        "data.encoding",
-                                        "data.index_gb",
-                                        "data.template",
-                                        "data.source_column",
-                                        "data.target_",
-                                        NULL};
+    static const char *const split[] = {"task",          "data.text_column",   "data.documents",
+                                        "data.encoding", "data.index_gb",      "data.template",
+                                        "data.target_",  "data.source_column", NULL};
     Error change;
-    if ((run->data.corpus = open_like_parent(run, order, run->progress.cursor, &change)))
-        return true;
-    json_free(TAKE(run->progress.cursor));
-    run->progress.data_start_step = run->progress.step;
-    if (!(run->data.corpus = open_like_parent(run, split, NULL, &(Error){0}))) {
-        if (!(run->data.corpus = corpus_open(run->settings, NULL, NULL, run->reporter, err)))
-            return false;
-        corpus_follow_other_data(run->data.corpus);
+    Corpus *corpus = open_like_parent(settings, parent, order, cursor, reporter, &change);
+    *restarts = !corpus;
+    if (corpus)
+        return corpus;
+    if (!(corpus = open_like_parent(settings, parent, split, NULL, reporter, &(Error){0}))) {
+        if (!(corpus = corpus_open(settings, NULL, NULL, reporter, err)))
+            return NULL;
+        corpus_follow_other_data(corpus);
     }
-    report_note(run->reporter, "the data starts from its beginning, because %s", change.message);
-    if (corpus_follows_other_data(run->data.corpus) && corpus_sources(run->data.corpus, SPLIT_VALID)->count > 0)
-        report_warning(run->reporter,
-                       "%s may have trained on what this run evaluates on, so no score counts as held-out",
-                       run->settings->resume_from);
+    report_note(reporter, "the data starts from its beginning, because %s", change.message);
+    if (corpus_follows_other_data(corpus) && corpus_sources(corpus, SPLIT_VALID)->count > 0)
+        report_warning(reporter, "%s may have trained on what this run evaluates on, so no score counts as held-out",
+                       settings->resume_from);
+    return corpus;
+}
+
+Corpus *load_corpus(const Settings *settings, const Resume *resume, const Json *cursor, bool *restarts,
+                    Reporter *reporter, Error *err)
+{
+    *restarts = false;
+    if (resume->parent)
+        return open_parent_corpus(settings, resume->parent, cursor, restarts, reporter, err);
+    const Json *identity = resume->latest ? state_data_identity(resume->latest->state) : NULL;
+    Corpus *corpus = corpus_open(settings, identity, cursor, reporter, err);
+    /* If a new run could read it, then it was refused only for having changed. */
+    AUTO(Corpus) *as_new = !corpus && identity ? corpus_open(settings, NULL, NULL, NULL, &(Error){0}) : NULL;
+    if (as_new)
+        recipe_offer_new_run(settings, err);
+    return corpus;
+}
+
+bool load_streams(const Settings *settings, const Resume *resume, const StoredModel *stored, const Json *cursor,
+                  RunData *data, Reporter *reporter, Error *err)
+{
+    StreamOptions options = stream_options(settings, stored, SPLIT_TRAIN);
+    options.cursor = cursor;
+    data->train = stream_open(data->corpus, &options, reporter, err);
+    if (data->train && resume->foreign)
+        foreign_run_place_data(resume->foreign, data->corpus, data->train, reporter);
+    if (!data->train || settings->eval.steps == 0)
+        return data->train;
+
+    options = stream_options(settings, stored, SPLIT_VALID);
+    AUTO(Stream) *held_out = stream_open(data->corpus, &options, reporter, err);
+    AUTO_BATCH probe = {0};
+    bool readable = held_out && stream_next(held_out, 1, &probe, err);
+    /* An existing run goes on, and fails in the loop, which saves what is needed to continue after a repair. */
+    if (!held_out || (!readable && !resume->latest))
+        return false;
+    if (!readable || probe.examples > 0)
+        data->held_out = TAKE(held_out);
     return true;
 }
 
-bool load_corpus(Run *run, Error *err)
+StoredModel *peek_model(const Settings *settings, const char *name)
 {
-    if (run->resume.parent)
-        return open_parent_corpus(run, err);
-    const Json *identity = run->resume.latest ? state_data_identity(run->resume.latest->state) : NULL;
-    run->data.corpus = corpus_open(run->settings, identity, run->progress.cursor, run->reporter, err);
-    /* If it would do for a new run, then it was refused for having changed. */
-    Error ignored;
-    AUTO(Corpus) *as_new =
-        !run->data.corpus && identity ? corpus_open(run->settings, NULL, NULL, NULL, &ignored) : NULL;
-    if (as_new)
-        recipe_offer_new_run(run, err);
-    return run->data.corpus;
+    ModelRequest request = model_request(settings, name);
+    request.without_weights = request.without_tokenizer = true;
+    return stored_model_open(&request, NULL, &(Error){0});
 }
 
-static bool open_stored(Run *run, const ModelRequest *request, Error *err)
-{
-    run->stored = stored_model_open(request, run->reporter, err);
-    const char *name = request->config ? request->config : request->name;
-    return run->stored && task_fit_model(run->settings, run->stored->model, name, err);
-}
-
-/* Dropout is off unless it is asked for, whatever a config says, as in nanoT5. */
-static ModelRequest first_request(const Settings *settings)
+/* Dropout is off unless it is asked for, whatever the model's config says, as in nanoT5. */
+static ModelRequest named_model_request(const Settings *settings)
 {
     ModelRequest request = model_request(settings, settings->model.name);
     request.without_dropout = true;
     return request;
 }
 
-static void record_dropout(Settings *settings, const Model *model)
+/* Whether check_intent() is likely to refuse the run, in which case the download would be wasted. */
+static bool defers_download(const Settings *settings)
 {
-    Json *overwrite = json_new_object();
-    for (const char *const *key = model->family->dropout_keys; *key; key++)
-        if (!json_has(settings->model.overwrite, *key))
-            json_set(overwrite, *key, json_new_real(0));
-    settings_choose(settings, "model.overwrite", overwrite);
+    return model_source(settings->model.name) == SOURCE_HUB && !settings->model.checkpoint_path &&
+           !settings_given(settings, "model.random_init") && settings->lora.rank == 0;
 }
 
-/* Pairs say so themselves, once they are read. */
-static bool needs_tokenizer(const Run *run)
+ModelRequest run_model_request(const Settings *settings, const Resume *resume, bool shape_only)
 {
-    return run->settings->task == TASK_TABLES ||
-           (run->settings->task != TASK_FT && run->data.corpus && corpus_has_text(run->data.corpus, SPLIT_TRAIN));
-}
-
-/* Stored weights are of use only with the vocabulary that they were trained on. */
-static bool check_tokenizer(const Run *run, Error *err)
-{
-    const StoredModel *stored = run->stored;
-    const char *usual = run->settings->task == TASK_TABLES   ? BERT
-                        : stored->model->family->has_encoder ? "google/t5-v1_1-base"
-                                                             : "openai-community/gpt2";
-    return stored->tokenizer || !needs_tokenizer(run) ||
-           refuse(err, "%s has no tokenizer; name the one that it was trained with, as in model.tokenizer=%s",
-                  stored->folder ? stored->folder : run->settings->model.name,
-                  stored->tokenizer_hint ? stored->tokenizer_hint : usual);
-}
-
-static bool open_predecessor(Run *run, Error *err)
-{
-    ModelRequest request = {.name = resume_checkpoint(&run->resume)->folder, .base = run->settings->lora.base};
-    if (run->resume.parent) { /* dropout, say, may change */
-        request.overwrite = run->settings->model.overwrite;
-        request.add_config = run->settings->model.add_config;
-    }
-    return open_stored(run, &request, err);
-}
-
-static bool open_foreign(Run *run, Error *err)
-{
-    Settings *settings = run->settings;
-    if (!settings_given(settings, "model.name"))
-        settings_choose(settings, "model.name", json_new_string(settings->resume_from));
-    ModelRequest request = first_request(settings);
-    if (settings_given(settings, "model.name"))
+    if (resume->latest)
+        return (ModelRequest){.name = resume->latest->folder, .base = settings->lora.base};
+    if (resume->parent)
+        return (ModelRequest){.name = resume->parent->folder,
+                              .base = settings->lora.base,
+                              .overwrite = settings->model.overwrite,
+                              .add_config = settings->model.add_config};
+    ModelRequest request = named_model_request(settings);
+    if (settings->resume_from && settings_given(settings, "model.name"))
         request.checkpoint_path = settings->resume_from;
-    if (!open_stored(run, &request, err) || !check_tokenizer(run, err))
-        return false;
-    run->resume.foreign = foreign_run_open(settings, run->stored->model, run->reporter, err);
-    if (!run->resume.foreign)
-        return false;
-    run->progress.step = run->progress.data_start_step = run->resume.foreign->step;
-    run->progress.updates = run->resume.foreign->updates;
-    if (!settings_given(settings, "optim.schedule_shift"))
-        settings_choose(settings, "optim.schedule_shift", json_new_integer(run->resume.foreign->schedule_shift));
-    if (!settings_given(settings, "optim.name") && equal(run->resume.foreign->optimizer_name, "adafactor"))
-        settings_choose(settings, "optim.name", json_new_string("adafactor"));
-    return true;
+    if (settings->resume_from)
+        return request;
+    if (shape_only) /* frozen weights keep their stored type, which only their files tell */
+        request.without_weights = settings->lora.rank == 0 || model_source(request.name) == SOURCE_HUB;
+    else if (settings_given(settings, "model.random_init"))
+        request.without_weights = settings->model.random_init && !request.checkpoint_path;
+    else
+        request.without_weights = task_of(settings)->usually_from_scratch && defers_download(settings);
+    return request;
 }
 
-/* Where the default would waste a run, whichever it was, the user has to choose. */
-static bool check_intent(const Run *run, bool has_weights, Error *err)
+StoredModel *load_model(const Settings *settings, const Resume *resume, ModelRequest request, Corpus *corpus,
+                        Reporter *reporter, Error *err)
 {
-    const Settings *settings = run->settings;
+    const Task *task = task_of(settings);
+    AUTO(Json) *heads = NULL;
+    if (is_new_run(settings, resume) && task->choose_heads &&
+        !task->choose_heads(settings, &request, corpus, reporter, &heads, err))
+        return NULL;
+    request.heads = heads;
+    return stored_model_open(&request, reporter, err);
+}
+
+static const char *suggested_model(const Settings *settings, const StoredModel *stored, const char *with_encoder,
+                                   const char *decoder_only)
+{
+    const char *for_task = task_of(settings)->suggested_model;
+    return for_task ? for_task : stored->model->family->has_encoder ? with_encoder : decoder_only;
+}
+
+/* A wrong guess would waste the whole run, so in these cases the user has to choose. */
+static bool check_intent(const Settings *settings, const StoredModel *stored, bool step_api, Error *err)
+{
+    const Task *task = task_of(settings);
     bool given = settings_given(settings, "model.random_init");
-    bool keeps_them = settings->model.checkpoint_path || run->stored->adapter;
-    if (has_weights && settings->task == TASK_PT && !given && !keeps_them) {
+    bool has_weights = stored->weights || model_source(settings->model.name) == SOURCE_HUB;
+    if (has_weights && task->usually_from_scratch && !given && !settings->model.checkpoint_path && !stored->adapter) {
         refuse(err, "%s has weights, so say with model.random_init whether to keep them%s:", settings->model.name,
                settings_given(settings, "task") ? "" : " (or, to fine-tune on pairs, add task=ft)");
         error_hint(err, "\n  continue pre-training them:  ", HINT(HINT_RERUN, "model.random_init=false"));
-    } else if (!has_weights &&
-               (given ? !settings->model.random_init : task_fine_tunes(settings->task) && !run->driven)) {
-        const char *trained = settings->task == TASK_TABLES             ? "model.name=" BERT
-                              : run->stored->model->family->has_encoder ? "model.name=google/flan-t5-small"
-                                                                        : "model.name=distilbert/distilgpt2";
+    } else if (!has_weights && (given ? !settings->model.random_init : task->fine_tunes && !step_api)) {
+        AUTO_FREE char *trained = string_format(
+            "model.name=%s", suggested_model(settings, stored, "google/flan-t5-small", "distilbert/distilgpt2"));
         refuse(err,
                "%s has no weights, so name a model that has, or type model.random_init=true:", settings->model.name);
         error_hint(err, "\n  start from trained weights:  ", HINT(HINT_RERUN, trained, "model.random_init=false"));
@@ -168,132 +163,100 @@ static bool check_intent(const Run *run, bool has_weights, Error *err)
     return false;
 }
 
-static void offer_to_continue(const Run *run)
+static void offer_to_continue(const Settings *settings, Reporter *reporter)
 {
-    const char *name = run->settings->model.name;
-    foreign_run_offer(run->settings, run->reporter);
-    Error ignored;
-    AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &ignored) : NULL;
-    if (!checkpoint || checkpoint->finished || state_is_driven(checkpoint->state))
+    const char *name = settings->model.name;
+    foreign_run_offer(settings, reporter);
+    AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &(Error){0}) : NULL;
+    if (!checkpoint || checkpoint->finished || state_is_step_api(checkpoint->state))
         return;
     AUTO_FREE char *checkpoints = path_parent(checkpoint->folder);
     AUTO_FREE char *folder = path_parent(checkpoints);
     bool in_run = is_run_or_checkpoint(folder);
     Hint hint = in_run ? HINT(HINT_SUBCOMMAND, "train") : HINT(HINT_SUBCOMMAND, "train", "out=NEW");
     hint_add(&hint, "%s=%s", in_run ? "out" : "resume_from", in_run ? folder : name);
-    report_hint(run->reporter, REPORT_NOTE, hint,
+    report_hint(reporter, REPORT_NOTE, hint,
                 "this starts at step 0 with a fresh optimizer, but %s is from step %" PRId64
                 " of an unfinished run. To continue that run instead: ",
                 name, checkpoint->step);
 }
 
-static bool train_vocabulary(Run *run, const ModelRequest *request, Error *err)
+bool load_initial_weights(const Settings *settings, bool step_api, StoredModel **stored, Reporter *reporter, Error *err)
 {
-    Budget budget = {run->engine.backend, run->stored->model, run->settings, coordinator_room(&run->coordinator)};
-    if (!budget_check_model(&budget, grid_ranks(run->grid), false, err) || !sentinels_choose(run->settings, err))
+    if (settings->lora.rank > 0 && !(*stored)->weights)
+        return refuse(err, "lora.rank freezes the model, so it needs stored weights, not random ones");
+    if (settings->lora.rank == 0 && !check_intent(settings, *stored, step_api, err))
         return false;
-    Tokenizer *tokenizer = vocabulary_train(run->data.corpus, run->settings, run->reporter, err);
-    return tokenizer && stored_model_adopt(run->stored, request, tokenizer, err);
+    if (!(*stored)->weights && defers_download(settings)) {
+        ModelRequest request = named_model_request(settings);
+        stored_model_close(*stored);
+        if (!(*stored = stored_model_open(&request, reporter, err)))
+            return false;
+    }
+    if ((*stored)->weights)
+        offer_to_continue(settings, reporter);
+    return true;
 }
 
-static bool provide_tokenizer(Run *run, const ModelRequest *request, Error *err)
+/* Pairs may be token ids already, so their reader asks for the tokenizer itself. */
+static bool needs_tokenizer(const Settings *settings, const Corpus *corpus)
 {
-    const Settings *settings = run->settings;
+    return task_of(settings)->needs_tokenizer ||
+           (!reads_pairs(settings) && corpus && corpus_has_text(corpus, SPLIT_TRAIN));
+}
+
+bool check_tokenizer(const Settings *settings, const StoredModel *stored, const Corpus *corpus, Error *err)
+{
+    const char *usual = suggested_model(settings, stored, "google/t5-v1_1-base", "openai-community/gpt2");
+    return stored->tokenizer || !needs_tokenizer(settings, corpus) ||
+           refuse(err, "%s has no tokenizer; name the one that it was trained with, as in model.tokenizer=%s",
+                  stored->folder ? stored->folder : settings->model.name,
+                  stored->tokenizer_hint ? stored->tokenizer_hint : usual);
+}
+
+bool check_vocabulary(const Settings *settings, const StoredModel *stored, const Corpus *corpus, bool *trains,
+                      Error *err)
+{
     bool asked = settings->vocab.size > 0;
-    if (asked && corpus_is_synthetic(run->data.corpus))
+    *trains = false;
+    if (asked && corpus_is_synthetic(corpus))
         return refuse(err, "data.train=synthetic has no text for vocab.size to learn from; size the model "
                            "with model.overwrite.vocab_size");
-    if (settings->task == TASK_TABLES)
-        return check_tokenizer(run, err);
-    if (run->stored->tokenizer && !asked)
-        return sentinels_add(run->stored, request, run->settings, run->reporter, err);
-    if (settings->task == TASK_FT || (!asked && !needs_tokenizer(run)))
+    if (task_of(settings)->fine_tunes)
+        return check_tokenizer(settings, stored, corpus, err);
+    if (!asked && (stored->tokenizer || !needs_tokenizer(settings, corpus)))
         return true;
     if (settings->model.tokenizer)
         return refuse(err, "vocab.size trains a vocabulary and model.tokenizer names one; give only one of them");
-    if (run->stored->weights && run->stored->tokenizer)
+    if (stored->weights && stored->tokenizer)
         return refuse(err,
                       "vocab.size would train a vocabulary that the weights of %s do not know; remove it, or use "
                       "model.random_init=true",
                       settings->model.name);
-    if (run->stored->weights)
-        return check_tokenizer(run, err);
-    return train_vocabulary(run, request, err);
+    *trains = !stored->weights;
+    return *trains || check_tokenizer(settings, stored, corpus, err);
 }
 
-static bool open_fresh(Run *run, Error *err)
+/* Sizes the embedding and numbers the special tokens as stored_model_adopt() would. */
+static void fit_config_to_vocabulary(const Settings *settings, int64_t vocabulary, Json *config)
 {
-    Settings *settings = run->settings;
-    ModelRequest request = first_request(settings);
-    bool given = settings_given(settings, "model.random_init");
-    /* A refusal is not worth a download. */
-    bool on_hub = model_source(request.name) == SOURCE_HUB;
-    bool adapts = settings->lora.rank > 0; /* which leaves no doubt about the weights */
-    request.without_weights = !request.checkpoint_path &&
-                              (given ? settings->model.random_init : on_hub && settings->task == TASK_PT && !adapts);
-    AUTO(Json) *heads = NULL;
-    if (settings->task == TASK_TABLES &&
-        !tables_choose_head(settings, &request, run->data.corpus, run->reporter, &heads, err))
-        return false;
-    request.heads = heads;
-    if (!open_stored(run, &request, err) || (!adapts && !check_intent(run, run->stored->weights || on_hub, err)))
-        return false;
-    if (adapts && !run->stored->weights)
-        return refuse(err, "lora.rank freezes the model, so it needs stored weights, not random ones");
-    if (request.without_weights && !given) { /* the task has turned out to be another, which keeps them */
-        stored_model_close(TAKE(run->stored));
-        request.without_weights = false;
-        if (!open_stored(run, &request, err))
-            return false;
-    }
-    if (!given)
-        settings_choose(settings, "model.random_init", json_new_bool(!run->stored->weights));
-    if (run->stored->weights) {
-        offer_to_continue(run);
-        if (!task_fine_tunes(settings->task) && !settings_given(settings, "optim.base_lr"))
-            settings_choose(settings, "optim.base_lr", json_new_real(settings->optim.base_lr / 10));
-    }
-    return provide_tokenizer(run, &request, err);
+    if (!json_has(settings->model.overwrite, "vocab_size"))
+        json_set(config, "vocab_size", json_new_integer(round_up(vocabulary, EMBEDDING_MULTIPLE)));
+    static const char *const ids[] = {"bos_token_id", "eos_token_id"};
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        if (json_has(config, ids[i]))
+            json_set(config, ids[i], json_new_integer(1));
 }
 
-/* Another optimizer's rate does not carry over. */
-static void choose_muons_rate(const Run *run)
+bool reshape_model(const Settings *settings, StoredModel *stored, int64_t vocabulary, bool one_layer, Error *err)
 {
-    const Checkpoint *before = resume_checkpoint(&run->resume);
-    bool had_one = before && equal(json_as_string(json_get(state_settings(before->state), "optim.name"), ""), "muon");
-    if (run->settings->optim.name == OPTIMIZER_MUON && !had_one && !settings_given(run->settings, "optim.base_lr"))
-        settings_choose(run->settings, "optim.base_lr", json_new_real(muon_usual_rate(run->stored->weights)));
-}
-
-bool load_model(Run *run, Error *err)
-{
-    bool is_first = !resume_checkpoint(&run->resume);
-    if (!(!is_first ? open_predecessor : run->settings->resume_from ? open_foreign : open_fresh)(run, err))
-        return false;
-    if (is_first)
-        record_dropout(run->settings, run->stored->model);
-    choose_muons_rate(run);
-    return true;
-}
-
-bool load_streams(Run *run, Error *err)
-{
-    const Settings *settings = run->settings;
-    StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
-    options.cursor = run->progress.cursor;
-    run->data.train = stream_open(run->data.corpus, &options, run->reporter, err);
-    if (run->data.train && run->resume.foreign)
-        foreign_run_place_data(run->resume.foreign, run->data.corpus, run->data.train, run->reporter);
-    if (!run->data.train || settings->eval.steps == 0)
-        return run->data.train;
-
-    options = stream_options(settings, run->stored, SPLIT_VALID);
-    AUTO(Stream) *held_out = stream_open(run->data.corpus, &options, run->reporter, err);
-    AUTO_BATCH probe = {0};
-    bool readable = held_out && stream_next(held_out, 1, &probe, err);
-    if (!held_out || (!readable && !run->resume.latest))
-        return false; /* a run that exists meets the failure again in the loop, which saves what a repair needs */
-    if (!readable || probe.examples > 0)
-        run->data.held_out = TAKE(held_out);
-    return true;
+    AUTO(Json) *config = json_clone(stored->model->config);
+    if (vocabulary > 0)
+        fit_config_to_vocabulary(settings, vocabulary, config);
+    for (const char *const *key = stored->model->family->depth_keys; *key && one_layer; key++)
+        json_set(config, *key, json_new_integer(1));
+    RELEASE(tensors_close, stored->weights);
+    model_free(stored->model);
+    stored->model = model_new(config, settings->model.head_init, settings->model.name, err);
+    return stored->model;
 }

@@ -84,7 +84,7 @@ const Json *state_data_identity(const Json *state)
     return json_get(state, "data_identity");
 }
 
-bool state_is_driven(const Json *state)
+bool state_is_step_api(const Json *state)
 {
     return !state_data_identity(state);
 }

@@ -31,7 +31,7 @@ RunProgress progress_from_state(const Json *state, int64_t step);
 /* The other members of a state. */
 const Json *state_settings(const Json *state);
 const Json *state_data_identity(const Json *state);
-bool state_is_driven(const Json *state);
+bool state_is_step_api(const Json *state);
 /* What decides the rounding besides the settings, as text. */
 const char *state_arithmetic(const Json *state);
 char *describe_arithmetic(const Backend *backend);

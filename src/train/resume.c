@@ -1,112 +1,17 @@
-/* Which run this is. An `out` that holds a checkpoint is continued, and its recipe is fixed; resume_from continues
- * another run under a recipe that may change; anything else starts at step 0. */
+#include "train/resume.h"
+
 #include <math.h>
 
-#include "base/files.h"
 #include "base/words.h"
 #include "config/table.h"
-#include "train/data_paths.h"
-#include "train/run.h"
-#include "train/task.h"
 
-static bool choose_out(Settings *settings, Error *err)
-{
-    if (settings->out)
-        return true;
-    if (settings->resume_from)
-        return refuse(err, "resume_from needs a new out=%s",
-                      is_run_or_checkpoint(settings->resume_from)
-                          ? "; to continue a run where it is, give out= its folder instead"
-                          : "");
-    AUTO_FREE char *model = path_name(settings->model.name);
-    /* A run outlives the model that it started from. */
-    static const char *const implied[] = {"lm", "tables"};
-    bool foreseen = task_foresee(settings, settings->model.name);
-    for (size_t i = 0; i < COUNT_OF(implied) && !foreseen; i++) {
-        AUTO_FREE char *earlier = string_format("runs/%s-%s", model, implied[i]);
-        if (is_run_folder(earlier))
-            settings_choose_task(settings, implied[i]);
-    }
-    AUTO_FREE char *out = string_format("runs/%s-%s", model, settings_text(settings, "task"));
-    settings_choose(settings, "out", json_new_string(out));
-    return true;
-}
+static const char *const MODEL_KEYS[] = {"model.", "vocab.", NULL};
 
-void recipe_offer_new_run(const Run *run, Error *err)
+void recipe_offer_new_run(const Settings *settings, Error *err)
 {
-    error_append(err, "; the recipe of the run in %s is fixed, so give a fresh out= to start a new run",
-                 run->settings->out);
-    error_hint(err, ", or a fresh out= and ", hint_word("resume_from=%s", run->settings->out));
+    error_append(err, "; the recipe of the run in %s is fixed, so give a fresh out= to start a new run", settings->out);
+    error_hint(err, ", or a fresh out= and ", hint_word("resume_from=%s", settings->out));
     error_append(err, " to continue this one with the change");
-}
-
-/* The one kind has a place in its data, and the other may have a caller's parameters. Neither can keep the other's. */
-static bool check_same_driver(const Run *run, Error *err)
-{
-    bool was_driven = state_is_driven(run->resume.latest->state);
-    return was_driven == run->driven ||
-           refuse(err,
-                  "the run in %s belongs to %s; to start from its weights, give it as model.name, with a fresh out=",
-                  run->settings->out, was_driven ? "a program that takes its own steps through pawl.h" : "pawl train");
-}
-
-/* `auto` was resolved at step 0, even if it is given again. */
-static bool inherit(Settings *settings, const Checkpoint *checkpoint, const Json *stored, Error *err)
-{
-    if (!settings_inherit(settings, stored, err))
-        return false;
-    if (settings->precision == PRECISION_AUTO && json_has(stored, "precision"))
-        settings_choose(settings, "precision", json_clone(json_get(stored, "precision")));
-    data_paths_locate(settings, checkpoint);
-    return true;
-}
-
-static bool continue_own(Run *run, Error *err)
-{
-    if (!check_same_driver(run, err))
-        return false;
-    const Json *stored = state_settings(run->resume.latest->state);
-    if (!settings_check_recipe(run->settings, stored, err)) {
-        recipe_offer_new_run(run, err);
-        return false;
-    }
-    run->progress = progress_from_state(run->resume.latest->state, run->resume.latest->step);
-    return inherit(run->settings, run->resume.latest, stored, err);
-}
-
-/* The weights and the tokenizer are the checkpoint's, but its config may be changed, to turn dropout on, say. */
-static bool check_same_model(const Run *run, const Json *model_keys, Error *err)
-{
-    AUTO(Json) *fixed = json_clone(model_keys);
-    json_remove(fixed, "model.overwrite");
-    json_remove(fixed, "model.add_config");
-    json_remove(fixed, "model.random_init");
-    if (settings_check_recipe(run->settings, fixed, err))
-        return true;
-    error_append(err, "; resume_from keeps the model and vocabulary of %s, so leave that key out",
-                 run->settings->resume_from);
-    return false;
-}
-
-static bool continue_parent(Run *run, Error *err)
-{
-    run->resume.parent = checkpoint_find(run->settings->resume_from, run->reporter, err);
-    if (!run->resume.parent)
-        return error_in(err, "resume_from");
-    run->progress = progress_from_state(run->resume.parent->state, run->resume.parent->step);
-    /* These belong to the other run's log. */
-    run->progress.best_loss = INFINITY;
-    run->progress.evaluation_due = false;
-    run->progress.skipped_in_a_row = 0;
-
-    const Json *stored = state_settings(run->resume.parent->state);
-    AUTO(Json) *model = settings_subset(stored, (const char *[]){"model.", "vocab.", NULL});
-    if (!check_same_model(run, model, err))
-        return false;
-    /* Another task has other defaults, and its data is not this run's. */
-    bool same_task = !settings_given(run->settings, "task") ||
-                     equal(settings_text(run->settings, "task"), json_as_string(json_get(stored, "task"), ""));
-    return inherit(run->settings, run->resume.parent, same_task ? stored : model, err);
 }
 
 bool recipe_departs_from(const Settings *settings, const Checkpoint *parent)
@@ -116,15 +21,47 @@ bool recipe_departs_from(const Settings *settings, const Checkpoint *parent)
     return !settings_check_recipe(settings, stored, &(Error){0});
 }
 
-/* Once the newest checkpoint in `out` has been looked for. */
-static bool continue_any(Run *run, Error *err)
+/* `pawl train` saves its position in the data, and the step API saves the caller's own parameters. Neither could carry
+ * on the other's. */
+static bool check_latest(const Settings *settings, const Checkpoint *latest, bool step_api, Error *err)
 {
-    const char *other = run->settings->resume_from;
-    if (run->resume.latest || !other)
-        return !run->resume.latest || continue_own(run, err);
-    if (!foreign_run_check(run->settings, err))
+    if (state_is_step_api(latest->state) != step_api)
+        return refuse(
+            err, "the run in %s belongs to %s; to start from its weights, give it as model.name, with a fresh out=",
+            settings->out, step_api ? "pawl train" : "a program that takes its own steps through pawl.h");
+    if (settings_check_recipe(settings, state_settings(latest->state), err))
+        return true;
+    recipe_offer_new_run(settings, err);
+    return false;
+}
+
+/* The weights and the tokenizer are the checkpoint's, but its config may change, for instance to turn dropout on. */
+static bool check_parent(const Settings *settings, const Checkpoint *parent, Error *err)
+{
+    AUTO(Json) *fixed = settings_subset(state_settings(parent->state), MODEL_KEYS);
+    json_remove(fixed, "model.overwrite");
+    json_remove(fixed, "model.add_config");
+    json_remove(fixed, "model.random_init");
+    if (settings_check_recipe(settings, fixed, err))
+        return true;
+    error_append(err, "; resume_from keeps the model and vocabulary of %s, so leave that key out",
+                 settings->resume_from);
+    return false;
+}
+
+/* A checkpoint in `out` wins over resume_from, so that the same command can be given again. */
+static bool find_checkpoint(const Settings *settings, bool step_api, Resume *resume, Reporter *reporter, Error *err)
+{
+    if (resume->latest)
+        return check_latest(settings, resume->latest, step_api, err);
+    if (!settings->resume_from)
+        return true;
+    if (!foreign_run_check(settings, err))
         return error_in(err, "resume_from");
-    return !is_run_or_checkpoint(other) || continue_parent(run, err);
+    if (!is_run_or_checkpoint(settings->resume_from))
+        return true;
+    resume->parent = checkpoint_find(settings->resume_from, reporter, err);
+    return resume->parent ? check_parent(settings, resume->parent, err) : error_in(err, "resume_from");
 }
 
 static bool check_out(const char *out, Error *err)
@@ -136,55 +73,77 @@ static bool check_out(const char *out, Error *err)
                   out);
 }
 
-/* They are accepted, so that `plan` or `profile` can take the place of `train` in any command. */
-static void note_keys_of_training(const Run *run)
+bool resume_open(const Settings *settings, bool step_api, Disk *disk, RunFolder **folder, Resume *resume,
+                 Reporter *reporter, Error *err)
 {
-    const char *groups[] = {"stop.", "logging.",  "checkpoint.",
-                            "eval.", "generate.", run->settings->command == COMMAND_PLAN ? "profile." : NULL,
-                            NULL};
-    AUTO_FREE Buffer idle = {0};
-    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
-        for (const char **group = groups; *group; group++)
-            if (starts_with(setting->key, *group) && settings_origin(run->settings, setting->key) == ORIGIN_TYPED)
-                buffer_printf(&idle, "%s%s", idle.count > 0 ? ", " : "", setting->key);
-    if (idle.count > 0)
-        report_note(run->reporter, "these keys matter only in training: %s", idle.items);
+    if (!settings->out)
+        return refuse(err, "resume_from needs a new out=%s",
+                      is_run_or_checkpoint(settings->resume_from)
+                          ? "; to continue a run where it is, give out= its folder instead"
+                          : "");
+    if (!check_out(settings->out, err))
+        return false;
+    *folder = run_folder_open(settings->out, disk, &resume->latest, reporter, err);
+    if (!*folder || !find_checkpoint(settings, step_api, resume, reporter, err))
+        return false;
+    bool names_only_out = settings->words.count == 1 && settings_given(settings, "out") && !settings->data.train;
+    return !names_only_out || resume_checkpoint(resume) ||
+           refuse(err,
+                  "%s holds no checkpoint to continue; to start a run, name its data with data.train=", settings->out);
 }
 
-bool recipe_recall(Run *run, Error *err)
+/* They are accepted, so that `plan` or `profile` can take the place of `train` in any command. */
+static void note_training_keys(const Settings *settings, Reporter *reporter)
 {
-    const Settings *settings = run->settings;
+    const char *profile = settings->command == COMMAND_PLAN ? "profile." : NULL;
+    const char *groups[] = {"stop.", "logging.", "checkpoint.", "eval.", "generate.", profile, NULL};
+    AUTO_FREE Buffer unused = {0};
+    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
+        for (const char **group = groups; *group; group++)
+            if (starts_with(setting->key, *group) && settings_origin(settings, setting->key) == ORIGIN_TYPED)
+                buffer_printf(&unused, "%s%s", unused.count > 0 ? ", " : "", setting->key);
+    if (unused.count > 0)
+        report_note(reporter, "these keys matter only in training: %s", unused.items);
+}
+
+bool resume_peek(const Settings *settings, Resume *resume, Reporter *reporter, Error *err)
+{
     if (settings->eval_only || settings->predict_only)
         return refuse(err, "%s takes no training step, so there is none to plan or profile; leave it out",
                       settings->eval_only ? "eval_only" : "predict_only");
-    note_keys_of_training(run);
+    note_training_keys(settings, reporter);
     if (settings->out && !check_out(settings->out, err))
         return false;
     AUTO_CHECKPOINT_LIST damaged = {0};
     if (settings->out && is_run_folder(settings->out) &&
-        !checkpoint_newest(settings->out, &run->resume.latest, &damaged, run->reporter, err))
+        !checkpoint_newest(settings->out, &resume->latest, &damaged, reporter, err))
         return false;
-    /* The default model is hardly what was meant. A profile may be given any new folder. */
+    /* Whoever names only a run does not want a plan of the default model. A profile's `out` may be any new folder. */
     bool names_run = settings->out && (settings->command == COMMAND_PLAN || is_run_folder(settings->out));
-    if (names_run && !run->resume.latest && !settings->resume_from && !settings_given(settings, "model.name") &&
+    if (names_run && is_new_run(settings, resume) && !settings_given(settings, "model.name") &&
         !corpus_is_named(settings))
         return refuse(err, "%s holds no checkpoint to continue; give the run's settings, or its config.yaml",
                       settings->out);
-    return continue_any(run, err);
+    return find_checkpoint(settings, false, resume, reporter, err);
 }
 
-bool recipe_settle(Run *run, Error *err)
+Json *resume_settings(const Settings *settings, const Resume *resume)
 {
-    Settings *settings = run->settings;
-    if (!choose_out(settings, err) || !check_out(settings->out, err))
-        return false;
-    run->folder = run_folder_open(settings->out, hooks_disk(run->hooks), &run->resume.latest, run->reporter, err);
-    if (!run->folder || !continue_any(run, err))
-        return false;
-    if (!run->resume.latest && !settings->data.train && settings->words.count == 1 && settings_given(settings, "out"))
-        return refuse(
-            err, "%s holds no checkpoint to continue; to start a run, name its data with data.train=", settings->out);
-    /* Choosing `out` has looked at the model already. One that does not open is refused for that, later. */
-    bool model_decides = !run->resume.latest && !settings->resume_from && settings_given(settings, "out");
-    return (model_decides && !task_foresee(settings, settings->model.name)) || settings_check_task(settings, err);
+    const Json *stored = state_settings(resume_checkpoint(resume)->state);
+    /* Another task has other defaults and other data, so it keeps only the model. */
+    bool changes_task = resume->parent && settings_given(settings, "task") &&
+                        !equal(settings_text(settings, "task"), json_as_string(json_get(stored, "task"), ""));
+    return changes_task ? settings_subset(stored, MODEL_KEYS) : json_clone(stored);
+}
+
+RunProgress resume_progress(const Resume *resume)
+{
+    const Checkpoint *checkpoint = resume_checkpoint(resume);
+    RunProgress progress = progress_from_state(checkpoint->state, checkpoint->step);
+    if (resume->parent) { /* these belong to the other run's log */
+        progress.best_loss = INFINITY;
+        progress.evaluation_due = false;
+        progress.skipped_in_a_row = 0;
+    }
+    return progress;
 }

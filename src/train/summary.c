@@ -1,54 +1,52 @@
-/* What the user is told before step 1: where the weights come from, the memory, the time, and what looks like a
- * mistake. */
+#include "train/summary.h"
+
 #include <math.h>
 
 #include "base/utf8.h"
 #include "base/words.h"
 #include "train/optim/schedule.h"
-#include "train/run.h"
-#include "train/task.h"
 
 static const double ABSURD_SECONDS = 2 * 86400, ABSURD_PASSES = 100, QUICK_SECONDS = 300;
 
-static void tell_weights(const Run *run)
+static void report_weights(const TrainJob *job)
 {
-    const Settings *settings = run->settings;
-    Phrase size = human_count(params_elements(&run->stored->model->params));
-    int64_t step = run->progress.step;
-    if (resume_checkpoint(&run->resume) || run->resume.foreign)
-        report_note(run->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
-                    run->resume.foreign ? settings->resume_from : resume_checkpoint(&run->resume)->folder);
-    else if (run->stored->weights)
+    RunConfig *settings = job->settings;
+    Phrase size = human_count(params_elements(&job->stored->model->params));
+    int64_t step = job->progress->step;
+    if (resume_checkpoint(job->resume) || job->resume->foreign)
+        report_note(job->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
+                    job->resume->foreign ? settings->resume_from : resume_checkpoint(job->resume)->folder);
+    else if (job->stored->weights)
         report_note(
-            run->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer, at a rate of up to %g",
+            job->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer, at a rate of up to %g",
             size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
             settings->optim.lr_scheduler == SCHEDULE_LEGACY ? schedule_rate(settings, 0) : settings->optim.base_lr);
     else
-        report_note(run->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
+        report_note(job->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
                     settings->seed, settings->model.name);
 }
 
-static void tell_adapters(const Run *run)
+static void report_adapters(const TrainJob *job)
 {
-    const Model *model = run->stored->model;
+    const Model *model = job->stored->model;
     AUTO_FREE Params trained = params_trained(&model->params);
     if (model->lora.rank > 0)
-        report_note(run->reporter,
+        report_note(job->reporter,
                     "adapters: %s parameters train, at rank %d in %" PRId64 " modules; the rest are frozen",
                     human_count(params_elements(&trained)).text, model->lora.rank, model->lora.targets.count);
 }
 
-static void tell_amounts(const Run *run)
+static void report_data(const TrainJob *job)
 {
     DataCounts counts;
-    if (!corpus_count(run->data.corpus, &counts))
+    if (!corpus_count(job->data.corpus, &counts))
         return;
-    AUTO_FREE char *text = describe_counts(&counts, run->settings->task == TASK_FT);
-    report_note(run->reporter, "data: %s", text);
+    AUTO_FREE char *text = describe_counts(&counts, reads_pairs(job->settings));
+    report_note(job->reporter, "data: %s", text);
 }
 
-/* The first example's part of `ids`, in JSON's quotes, which keep control characters from the terminal. Of a long one
- * both ends are shown, since a template's own words stand there. */
+/* The first `count` ids as text, quoted as JSON so that no control character reaches the terminal. A long text loses
+ * its middle, since a template's words are at the ends. */
 static char *quote_example(const Tokenizer *tokenizer, const Ids *ids, int64_t count)
 {
     enum { START = 200, END = 80 };
@@ -68,45 +66,46 @@ static char *quote_example(const Tokenizer *tokenizer, const Ids *ids, int64_t c
     return json_line(string);
 }
 
-static void tell_example(const Run *run, const Batch *batch)
+static void report_example(const TrainJob *job)
 {
-    const Tokenizer *tokenizer = run->stored->tokenizer;
-    if (batch->examples == 0 || !tokenizer || run->progress.step > 0 || corpus_is_synthetic(run->data.corpus))
+    const Batch *batch = &job->batch;
+    const Tokenizer *tokenizer = job->stored->tokenizer;
+    if (batch->examples == 0 || !tokenizer || job->progress->step > 0 || corpus_is_synthetic(job->data.corpus))
         return;
     AUTO_FREE Ids first = {0};
     ids_append(&first, batch->source.items, batch->source_offsets.items[1]);
-    bool is_one_text = run->settings->task == TASK_LM || run->settings->task == TASK_TABLES;
-    if (run->settings->task == TASK_LM)
+    ExampleForm form = task_of(job->settings)->form;
+    bool is_one_text = form != EXAMPLE_SOURCE_AND_TARGET;
+    if (form == EXAMPLE_ONE_TEXT)
         ids_append(&first, batch->target.items, batch->target_offsets.items[1]);
     AUTO_FREE char *source = quote_example(tokenizer, &first, first.count);
     AUTO_FREE char *target = quote_example(tokenizer, &batch->target, is_one_text ? 0 : batch->target_offsets.items[1]);
     if (is_one_text)
-        report_note(run->reporter, "the first example, as the model sees it:\n  %s", source);
+        report_note(job->reporter, "the first example, as the model sees it:\n  %s", source);
     else
-        report_note(run->reporter, "the first example, as the model sees it:\n  source  %s\n  target  %s", source,
+        report_note(job->reporter, "the first example, as the model sees it:\n  source  %s\n  target  %s", source,
                     target);
 }
 
-static void tell_memory(const Run *run)
+static void report_memory(const TrainJob *job, const Engine *engine)
 {
-    const Engine *engine = &run->engine;
     int64_t weights = engine->weights.local->block->bytes, optimizer = engine->optimizer.local->block->bytes,
             arena = engine->arena->bytes;
-    int ranks = grid_ranks(run->grid);
+    int ranks = grid_ranks(engine->grid);
     if (ranks > 1)
-        report_note(run->reporter,
+        report_note(job->reporter,
                     "mesh: %d ranks, as mesh.data=%d mesh.tensor=%d; the memory and threads below are each one's",
-                    ranks, run->grid.size[AXIS_DATA], run->grid.size[AXIS_TENSOR]);
-    report_note(run->reporter, "memory: %s (weights %s, optimizer %s, gradients and activations %s)",
+                    ranks, engine->grid.size[AXIS_DATA], engine->grid.size[AXIS_TENSOR]);
+    report_note(job->reporter, "memory: %s (weights %s, optimizer %s, gradients and activations %s)",
                 human_bytes(weights + optimizer + arena).text, human_bytes(weights).text, human_bytes(optimizer).text,
                 human_bytes(arena).text);
 }
 
-/* Pre-training from nothing is made quick by a smaller model, and anything else by fewer steps. */
-static Hint quick_run(const Run *run, double step_seconds, double examples)
+/* Settings for a run of a few minutes: a smaller model when pre-training from scratch, and otherwise fewer steps. */
+static Hint quick_run(const TrainJob *job, double step_seconds, double examples)
 {
-    const Settings *settings = run->settings;
-    bool shrink = settings->task == TASK_PT && !run->stored->weights;
+    RunConfig *settings = job->settings;
+    bool shrink = task_of(settings)->usually_from_scratch && !job->stored->weights;
     int64_t batch_size = min64(settings->optim.batch_size, shrink ? 32 : 8);
     int64_t length = min64(settings->data.input_length, 128);
     double share = (double)batch_size / (double)settings->optim.batch_size;
@@ -130,91 +129,90 @@ static Hint quick_run(const Run *run, double step_seconds, double examples)
     return hint;
 }
 
-static double estimated_passes(const Run *run, double examples)
+static double estimated_passes(const TrainJob *job, double examples)
 {
-    const Settings *settings = run->settings;
+    RunConfig *settings = job->settings;
     if (settings->optim.epochs > 0)
         return (double)settings->optim.epochs;
     /* A batch of pairs ends with its epoch. */
-    double batch_size = fmin((double)settings->optim.batch_size, task_fine_tunes(settings->task) ? examples : INFINITY);
-    return (double)(settings->optim.total_steps - run->progress.data_start_step) * batch_size / examples;
+    double batch_size = fmin((double)settings->optim.batch_size, task_of(settings)->fine_tunes ? examples : INFINITY);
+    return (double)(settings->optim.total_steps - job->progress->data_start_step) * batch_size / examples;
 }
 
-static void tell_time(Run *run, const Batch *first_batch)
+static void report_time(const TrainJob *job, const Engine *engine)
 {
-    const Settings *settings = run->settings;
-    int64_t steps = settings->optim.total_steps - run->progress.step;
-    Backend *backend = run->engine.backend;
-    double speed = stepper_expected_speed(run->engine.stepper, backend);
-    double step_seconds = stepper_flops(run->engine.stepper, first_batch) / speed,
-           seconds = step_seconds * (double)steps;
-    double examples = fmax(stream_estimate_examples(run->data.train), 1);
-    double passes = estimated_passes(run, examples);
+    RunConfig *settings = job->settings;
+    int64_t steps = settings->optim.total_steps - job->progress->step;
+    Backend *backend = engine->backend;
+    double speed = stepper_expected_speed(engine->stepper, backend);
+    double step_seconds = stepper_flops(engine->stepper, &job->batch) / speed, seconds = step_seconds * (double)steps;
+    double examples = fmax(stream_estimate_examples(job->data.train), 1);
+    double passes = estimated_passes(job, examples);
     const char *precision = settings_text(settings, "precision");
     AUTO_FREE char *device = backend->cards > 0
                                  ? string_format("the %s (%s)", backend->model, precision)
                                  : string_format("%d thread%s (%s, %s)", backend->threads,
                                                  backend->threads == 1 ? "" : "s", backend->instruction_set, precision);
-    report_note(run->reporter,
+    report_note(job->reporter,
                 "time: about %s for %" PRId64 " steps of %" PRId64 " examples on %s; about %.*f passes over the data",
                 human_duration(ceil(seconds)).text, steps, settings->optim.batch_size, device,
                 passes < 0.1 ? 3 : passes < 10, passes);
 
-    bool passes_are_ours = settings->optim.epochs > 0 && !settings_given(settings, "optim.epochs");
-    if (run->progress.step > 0 || (seconds < ABSURD_SECONDS && (passes < ABSURD_PASSES || passes_are_ours)))
+    bool epochs_are_default = settings->optim.epochs > 0 && !settings_given(settings, "optim.epochs");
+    if (job->progress->step > 0 || (seconds < ABSURD_SECONDS && (passes < ABSURD_PASSES || epochs_are_default)))
         return;
-    report_hint(run->reporter, REPORT_WARNING, quick_run(run, step_seconds, examples), "%s. This ends in minutes:\n  ",
+    report_hint(job->reporter, REPORT_WARNING, quick_run(job, step_seconds, examples), "%s. This ends in minutes:\n  ",
                 seconds < ABSURD_SECONDS ? "so many passes will learn the data by heart" : "that is a very long run");
 }
 
-static void tell_idle_cards(const Run *run)
+static void report_idle_gpus(const TrainJob *job, const Coordinator *coordinator)
 {
-    const Mesh *mesh = run->coordinator.mesh;
-    int cards = run->engine.backend->cards;
+    const Mesh *mesh = coordinator->mesh;
+    int cards = coordinator->engine->backend->cards;
     if (cards <= mesh->host_ranks)
         return;
     Hint hint = HINT(HINT_RERUN, "mesh.data");
     hint.ranks = cards * (int)ceil_div(mesh->ranks, mesh->host_ranks);
-    report_hint(run->reporter, REPORT_NOTE, hint, "%d of this host's %d GPUs would sit idle. This uses them all:\n  ",
+    report_hint(job->reporter, REPORT_NOTE, hint, "%d of this host's %d GPUs would sit idle. This uses them all:\n  ",
                 cards - mesh->host_ranks, cards);
 }
 
-static void check_schedule(const Run *run)
+static void check_schedule(const TrainJob *job)
 {
     static const char *const keys[] = {"optim.base_lr", "optim.warmup_steps", "optim.warmup_start",
                                        "optim.final_cosine"};
-    /* Each schedule reads so many of those. */
+    /* How many of those keys, from the first, each schedule reads. */
     static const size_t used[] = {[SCHEDULE_COSINE] = COUNT_OF(keys), [SCHEDULE_LEGACY] = 0, [SCHEDULE_CONSTANT] = 1,
                                   [SCHEDULE_INVERSE_SQRT] = 2,        [SCHEDULE_LINEAR] = 3, [SCHEDULE_WSD] = 3};
-    const Settings *settings = run->settings;
+    RunConfig *settings = job->settings;
     for (size_t k = used[settings->optim.lr_scheduler]; k < COUNT_OF(keys); k++)
         if (settings_origin(settings, keys[k]) == ORIGIN_TYPED)
-            report_warning(run->reporter, "%s has no effect under optim.lr_scheduler=%s", keys[k],
+            report_warning(job->reporter, "%s has no effect under optim.lr_scheduler=%s", keys[k],
                            settings_text(settings, "optim.lr_scheduler"));
     Schedule schedule = settings->optim.lr_scheduler;
     bool rises = schedule == SCHEDULE_COSINE || schedule == SCHEDULE_LINEAR || schedule == SCHEDULE_WSD;
     if (rises && settings->optim.warmup_steps > settings->optim.total_steps)
-        report_warning(run->reporter,
+        report_warning(job->reporter,
                        "the warm-up (optim.warmup_steps=%" PRId64 ") is longer than the run (%" PRId64
                        " steps), so the rate never reaches optim.base_lr%s",
                        settings->optim.warmup_steps, settings->optim.total_steps,
                        schedule == SCHEDULE_WSD ? "" : " and never decays");
 }
 
-void report_start_up_summary(Run *run, const Batch *first_batch)
+void report_start_up_summary(const TrainJob *job, const Coordinator *coordinator)
 {
-    const Settings *settings = run->settings;
-    tell_amounts(run);
-    tell_example(run, first_batch);
-    tell_weights(run);
-    tell_adapters(run);
-    tell_memory(run);
-    if (first_batch->examples > 0)
-        tell_time(run, first_batch);
-    tell_idle_cards(run);
-    check_schedule(run);
-    if (!run->data.held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
-        report_note(run->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some, or "
+    RunConfig *settings = job->settings;
+    report_data(job);
+    report_example(job);
+    report_weights(job);
+    report_adapters(job);
+    report_memory(job, coordinator->engine);
+    if (job->batch.examples > 0)
+        report_time(job, coordinator->engine);
+    report_idle_gpus(job, coordinator);
+    check_schedule(job);
+    if (!job->data.held_out && settings->eval.steps != 0 && !equal(json_as_string(settings->data.valid, ""), "none"))
+        report_note(job->reporter, "there is no held-out data, so nothing is evaluated; data.valid= names some, or "
                                    "holds out a share, as in data.valid=0.2");
-    report_note(run->reporter, "run folder: %s", settings->out);
+    report_note(job->reporter, "run folder: %s", settings->out);
 }

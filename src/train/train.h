@@ -34,7 +34,7 @@ typedef struct {
     int64_t step;
 } TrainOutcome;
 
-/* Fills in what `settings` left to pawl, `out` among it. */
+/* Resolves `settings` in place, so that the caller can read `out` and the other defaults afterwards. */
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err);
 
 /* Logs the held-out loss and scores of the model `name`, and saves its predictions if there is an `out`. A run, or one
@@ -43,10 +43,3 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
 
 /* What eval_only and predict_only do: the same for the weights that training would have started from. */
 bool evaluate_instead(Settings *settings, const TrainHooks *hooks, Error *err);
-
-/* What the run would take on the machine that plan.* describes, or else on this one. "fits" is false, with a "problem",
- * if train() would refuse it for memory. Nothing is allocated or written. */
-Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err);
-
-/* Takes a few steps, and returns where their time goes. It writes only OUT/trace.json. */
-Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err);

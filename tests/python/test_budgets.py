@@ -54,7 +54,7 @@ def test_tokens_become_steps_and_the_run_ends_annealed():
 def test_tokens_are_not_counted_across_steps_of_two_sizes():
     pawl(*OPEN_ENDED, f"optim.total_tokens={10 * TOKENS_A_STEP}", "stop.step=4", "out=run")
     words = ["train", "resume_from=run", "optim.batch_size=8", "out=on"]
-    assert "counts steps of one size" in refusal(*words)
+    assert "the same number of tokens in every step" in refusal(*words)
     assert "complete at step 7" in pawl(*words, "optim.total_steps=7").stdout
 
 

@@ -5,7 +5,7 @@
 
 #include "base/words.h"
 #include "models/tables.h"
-#include "train/run.h"
+#include "tasks/task.h"
 
 static Json *ids_of(const Ids *ids, const Ids *offsets, int64_t example)
 {

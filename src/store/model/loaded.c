@@ -33,7 +33,7 @@ static bool load(LoadedModel *loaded, const char *name, Error *err)
     return loaded->weights && weights_load(loaded->weights, stored->weights, err);
 }
 
-LoadedModel *loaded_model_open(Settings *settings, const char *name, Reporter *reporter, Error *err)
+LoadedModel *loaded_model_open(const Settings *settings, const char *name, Reporter *reporter, Error *err)
 {
     AUTO(LoadedModel) *loaded = NEW(LoadedModel);
     loaded->backend = placement_open(settings, reporter, err);

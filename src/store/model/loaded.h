@@ -10,7 +10,7 @@ typedef struct {
     DeviceTensors *weights;
 } LoadedModel;
 
-LoadedModel *loaded_model_open(Settings *settings, const char *name, Reporter *reporter, Error *err);
+LoadedModel *loaded_model_open(const Settings *settings, const char *name, Reporter *reporter, Error *err);
 void loaded_model_close(LoadedModel *loaded);
 DEFINE_AUTO(LoadedModel, loaded_model_close)
 

@@ -16,8 +16,8 @@ Backend *placement_backend(Device device, int64_t threads, const Mesh *mesh, Err
     return backend;
 }
 
-/* Only a GPU that the user asks for is insisted on: a run that began on one continues wherever it is started. */
-static Backend *open_device(Settings *settings, const Mesh *mesh, Reporter *reporter, Error *err)
+/* A missing GPU is an error only if the user asks for one. A run that merely began on a GPU can go on without it. */
+static Backend *open_device(const Settings *settings, const Mesh *mesh, Reporter *reporter, Error *err)
 {
     Backend *gpu = settings->device == DEVICE_CPU ? NULL : placement_backend(DEVICE_GPU, 0, mesh, err);
     if (gpu)
@@ -37,60 +37,84 @@ static Backend *open_device(Settings *settings, const Mesh *mesh, Reporter *repo
     return placement_backend(DEVICE_CPU, settings->threads, mesh, err);
 }
 
-Backend *placement_choose(Settings *settings, const Mesh *mesh, Reporter *reporter, Error *err)
+static const char *fp32_or_tf32(const Backend *backend)
 {
-    Backend *backend = open_device(settings, mesh, reporter, err);
-    if (backend) {
-        settings_choose(settings, "device", json_new_string(backend->device));
-        settings_choose(settings, "threads", json_new_integer(backend->threads));
+    return backend->tf32 ? "tf32" : "fp32";
+}
+
+Backend *placement_for_training(const Settings *settings, const Mesh *mesh, const char **precision, Reporter *reporter,
+                                Error *err)
+{
+    AUTO(Backend) *backend = open_device(settings, mesh, reporter, err);
+    if (!backend)
+        return NULL;
+    const char *asked = settings_text(settings, "precision");
+    if (settings->precision == PRECISION_AUTO) {
+        asked = getenv("PAWL_PRECISION");
+        if (!asked || !*asked)
+            asked = backend->fast_in_bf16 ? "bf16" : "fp32";
+        if (!equal(asked, "fp32") && !equal(asked, "bf16")) {
+            refuse(err, "PAWL_PRECISION is \"%s\", but must be fp32 or bf16", asked);
+            return NULL;
+        }
     }
-    return backend;
-}
-
-static bool choose_precision(Settings *settings, const Backend *backend, Error *err)
-{
-    const char *wish = getenv("PAWL_PRECISION");
-    if (!wish || !*wish)
-        wish = backend->fast_in_bf16 ? "bf16" : "fp32";
-    if (!equal(wish, "fp32") && !equal(wish, "bf16"))
-        return refuse(err, "PAWL_PRECISION is \"%s\", but must be fp32 or bf16", wish);
-    settings_choose(settings, "precision", json_new_string(wish));
-    return true;
-}
-
-bool placement_settle_precision(Settings *settings, Backend *backend, Reporter *reporter, Error *err)
-{
-    if (settings->precision == PRECISION_AUTO && !choose_precision(settings, backend, err))
-        return false;
-    bool in_bf16 = settings->precision == PRECISION_BF16, is_gpu = settings->device == DEVICE_GPU;
-    bool lacks =
-        in_bf16 ? is_gpu && !backend->fast_in_bf16 : settings->precision == PRECISION_TF32 && !backend->has_tf32;
-    if (lacks)
+    bool in_bf16 = equal(asked, "bf16"), is_gpu = equal(backend->device, "gpu");
+    bool unsupported = in_bf16 ? is_gpu && !backend->fast_in_bf16 : equal(asked, "tf32") && !backend->has_tf32;
+    if (unsupported)
         report_note(reporter, "precision: the %s has no %s, and computes in fp32", is_gpu ? backend->model : "CPU",
-                    settings_text(settings, "precision"));
+                    asked);
     else if (in_bf16 && !backend->fast_in_bf16)
         report_note(reporter, "precision: on %s, bf16 saves memory, but precision=fp32 is faster",
                     backend->instruction_set);
-    backend->tf32 = backend->has_tf32 && settings->precision != PRECISION_FP32;
-    if (lacks || !in_bf16)
-        settings_choose(settings, "precision", json_new_string(backend->tf32 ? "tf32" : "fp32"));
-    return true;
+    backend->tf32 = backend->has_tf32 && !equal(asked, "fp32");
+    *precision = in_bf16 && !unsupported ? "bf16" : fp32_or_tf32(backend);
+    return TAKE(backend);
 }
 
-Backend *placement_open(Settings *settings, Reporter *reporter, Error *err)
+Backend *placement_open(const Settings *settings, Reporter *reporter, Error *err)
 {
-    Backend *backend = placement_choose(settings, NULL, reporter, err);
+    Backend *backend = open_device(settings, NULL, reporter, err);
     if (!backend)
         return NULL;
     Precision asked = settings->precision;
     backend->tf32 = backend->has_tf32 && asked != PRECISION_AUTO && asked != PRECISION_FP32;
-    const char *used = backend->tf32 ? "tf32" : "fp32";
     if (asked == PRECISION_BF16)
-        report_note(reporter, "precision: only training steps use bf16; this is computed in %s", used);
+        report_note(reporter, "precision: only training steps use bf16; this is computed in %s", fp32_or_tf32(backend));
     else if (asked == PRECISION_TF32 && !backend->tf32)
         report_note(reporter, "precision: there is no tf32 here, so this is computed in fp32");
-    settings_choose(settings, "precision", json_new_string(used));
     return backend;
+}
+
+bool placement_check_mesh(const Settings *settings, int ranks, Error *err)
+{
+    int64_t tensor = settings->mesh.tensor, needed = settings->mesh.data * tensor;
+    if (needed == ranks)
+        return true;
+    if (settings_given(settings, "mesh.data"))
+        refuse(err, "mesh.data=%" PRId64 "%s and mesh.tensor=%" PRId64 " need %" PRId64 " rank%s", settings->mesh.data,
+               settings_origin(settings, "mesh.data") == ORIGIN_FILE ? ", from the settings file," : "", tensor, needed,
+               needed == 1 ? "" : "s");
+    else
+        refuse(err, "mesh.tensor=%" PRId64 " needs a multiple of %" PRId64 " ranks", tensor, tensor);
+    bool is_planned = settings->plan.devices > 0;
+    const char *count = is_planned ? "plan.devices is" : ranks == 1 ? "there is" : "there are";
+    error_append(err, ", but %s %d; the meshes that match (data x tensor) are", count, ranks);
+    for (int size = 1; size <= ranks; size++)
+        if (ranks % size == 0)
+            error_append(err, "%s %dx%d", size == 1 ? "" : ",", ranks / size, size);
+    if (ranks == 1 && !is_planned)
+        error_append(err, ", and mpirun -np N pawl ... starts more");
+    return false;
+}
+
+bool placement_ranks_to_plan(const Settings *settings, const Mesh *mesh, int *ranks, Error *err)
+{
+    int64_t count = settings->plan.devices > 0 ? settings->plan.devices
+                    : mesh->ranks > 1          ? mesh->ranks
+                                               : max64(settings->mesh.data, 1) * settings->mesh.tensor;
+    *ranks = (int)min64(count, MOST_RANKS);
+    return count <= MOST_RANKS ||
+           refuse(err, "mesh.data and mesh.tensor make %" PRId64 " ranks, and the most is %d", count, MOST_RANKS);
 }
 
 int64_t placement_room_in(int64_t memory)

@@ -13,22 +13,6 @@ bool sentinels_count(const Settings *settings, int64_t least, int64_t *count, Er
     return true;
 }
 
-static bool settle_count(Settings *settings, int64_t least, Error *err)
-{
-    int64_t count;
-    if (settings_given(settings, "vocab.sentinels"))
-        return true;
-    if (!sentinels_count(settings, least, &count, err))
-        return false;
-    settings_choose(settings, "vocab.sentinels", json_new_integer(count));
-    return true;
-}
-
-bool sentinels_choose(Settings *settings, Error *err)
-{
-    return settings->task != TASK_PT || settle_count(settings, settings->vocab.sentinels, err);
-}
-
 /* What a sentinel's name has before its number, or NULL if they have no names, as ByT5's have not. */
 static char *name_stem(const Tokenizer *tokenizer)
 {
@@ -47,15 +31,6 @@ static bool grow(StoredModel *stored, const ModelRequest *request, const Strings
     AUTO_ANCESTRY unused = {0};
     Tokenizer *tokenizer = tokenizer_grow(stored->tokenizer, names, &unused, err);
     return tokenizer && stored_model_adopt(stored, request, tokenizer, err);
-}
-
-bool sentinels_add(StoredModel *stored, const ModelRequest *request, Settings *settings, Reporter *reporter, Error *err)
-{
-    if (settings->task != TASK_PT)
-        return true;
-    int32_t present = tokenizer_vocabulary(stored->tokenizer)->sentinel_count;
-    return settle_count(settings, present, err) &&
-           sentinels_extend(stored, request, settings->vocab.sentinels, settings->lora.rank > 0, reporter, err);
 }
 
 bool sentinels_extend(StoredModel *stored, const ModelRequest *request, int64_t count, bool is_frozen,

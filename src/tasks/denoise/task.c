@@ -18,6 +18,7 @@ static ExampleLimits limits(const Settings *settings, const Model *model)
 }
 
 const Task denoise_task = {
+    .name = "pt",
     .data = {RECORDS_TEXT, .add_objectives = add_denoising_objectives},
     .usually_from_scratch = true,
     .source_length_key = "data.input_length",

@@ -68,6 +68,7 @@ static bool choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
 }
 
 const Task lm_task = {
+    .name = "lm",
     .data = {RECORDS_TEXT, add_objectives, .is_causal = true},
     .reports_perplexity = true,
     .form = EXAMPLE_ONE_TEXT,

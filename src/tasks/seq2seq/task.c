@@ -25,6 +25,7 @@ static bool choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
 }
 
 const Task seq2seq_task = {
+    .name = "ft",
     .data = {RECORDS_PAIRS},
     .fine_tunes = true,
     .source_length_key = "data.max_seq_len",

@@ -103,11 +103,6 @@ bool tables_choose_head(const Settings *settings, const ModelRequest *request, C
     return true;
 }
 
-static bool is_open(const Settings *settings, const char *key)
-{
-    return settings_origin(settings, key) == ORIGIN_DEFAULT;
-}
-
 /* The largest power of two up to the square root: 8 for 100 examples, and 64 for 10,000. */
 static int64_t batch_size(const Model *model, int64_t examples)
 {
@@ -137,31 +132,6 @@ static int64_t warmup_steps(const Model *model, int64_t total_steps)
     return (int64_t)(share * (double)total_steps);
 }
 
-bool tables_choose_recipe(Settings *settings, const Model *model, Stream *examples, Error *err)
-{
-    int64_t count;
-    if (settings->optim.epochs == 0 && !settings_given(settings, "optim.total_steps"))
-        return refuse(err, "optim.epochs=0 would make no update; leave it out, and the length follows the data");
-    if (!stream_count_examples(examples, &count, err))
-        return false;
-    if (is_open(settings, "optim.batch_size"))
-        settings_choose(settings, "optim.batch_size", json_new_integer(batch_size(model, count)));
-
-    int64_t epoch = ceil_div(max64(count, 1), settings->optim.batch_size);
-    if (is_open(settings, "optim.total_steps") && settings->optim.epochs < 0)
-        settings_choose(settings, "optim.epochs", json_new_integer(epochs(model, epoch)));
-    return true;
-}
-
-void tables_choose_rate(Settings *settings, const Model *model)
-{
-    if (is_open(settings, "optim.base_lr") && model->lora.rank == 0 && settings->optim.name != OPTIMIZER_MUON)
-        settings_choose(settings, "optim.base_lr", json_new_real(learning_rate(model, settings->optim.total_steps)));
-    if (is_open(settings, "optim.warmup_steps"))
-        settings_choose(settings, "optim.warmup_steps",
-                        json_new_integer(warmup_steps(model, settings->optim.total_steps)));
-}
-
 static bool reads_tables(const Model *model)
 {
     return table_traits(model);
@@ -172,7 +142,8 @@ static bool check_model(const Model *model, const char *name, Error *err)
     if (!reads_tables(model))
         return refuse(err, "task=tables needs a TAPAS or BERT model, as in model.name=" BERT ", and %s is neither",
                       name);
-    return table_traits(model)->head || refuse(err, "%s has no heads yet; training with task=tables gives it some", name);
+    return table_traits(model)->head ||
+           refuse(err, "%s has no heads yet; training with task=tables gives it some", name);
 }
 
 static ExampleLimits limits(const Settings *settings, const Model *model)
@@ -201,6 +172,7 @@ static void add_synthetic(const Model *model, ExampleLimits size, Random *random
 static const TaskRecipe recipe = {batch_size, epochs, learning_rate, warmup_steps};
 
 const Task tables_task = {
+    .name = "tables",
     .data = {RECORDS_CUSTOM, .dataset = &questions_dataset},
     .fine_tunes = true,
     .needs_tokenizer = true,

@@ -10,12 +10,6 @@
 bool tables_choose_head(const Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
                         Json **changes, Error *err);
 
-/* Gives a new run a batch size and a length that suit the number of its examples. */
-bool tables_choose_recipe(Settings *settings, const Model *model, Stream *examples, Error *err);
-
-/* And its rate and warm-up, once the length is known in steps. */
-void tables_choose_rate(Settings *settings, const Model *model);
-
 /* Task.inspect. */
 bool tables_inspect(const char *path, const Corpus *corpus, const InputSpec *input_spec, Reporter *reporter, Json *json,
                     Buffer *text, Error *err);

@@ -37,11 +37,6 @@ Param muon_momentum(const Param *matrix)
     return param_state(matrix, "momentum_buffer", true);
 }
 
-double muon_usual_rate(bool on_stored_weights)
-{
-    return on_stored_weights ? 2e-3 : 2e-2;
-}
-
 /* Of a number. The square root that a back end has is that of a verdict's norm. */
 static Value square_root(Graph *g, Value x)
 {

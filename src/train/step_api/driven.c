@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "formats/tensors/view.h"
+#include "train/allocate.h"
 
 enum { LONGEST_OWN_NAME = 80 }; /* which leaves room for the optimizer's suffixes */
 
@@ -25,11 +26,11 @@ static bool load_weights(Driven *driven, Error *err)
 Driven *driven_open(Settings *settings, const TrainHooks *hooks, Error *err)
 {
     AUTO(Driven) *driven = NEW(Driven);
-    Run *run = &driven->run;
-    run_begin(run, settings, hooks);
-    if (!resolve_step_api(run, err))
+    ResolvedRun *run = &driven->run;
+    resolved_run_init(run, settings, hooks);
+    if (!resolve_step_api(settings, run, err))
         return NULL;
-    driven->job = run_job(run);
+    driven->job = resolved_run_job(run);
     Engine *engine = driven->engine = &run->engine;
     if (!load_weights(driven, err))
         return NULL;
@@ -51,7 +52,7 @@ void driven_close(Driven *driven)
     RELEASE(sweep_free, driven->sweep);
     RELEASE(updater_free, driven->updater);
     RELEASE(tensors_close, driven->stored_own);
-    run_release(&driven->run);
+    resolved_run_release(&driven->run);
     free(driven->params.items);
     free(driven->own.items);
     free(driven->reached);

@@ -4,14 +4,14 @@
 #include "store/model/loaded.h"
 #include "train/checkpointer.h"
 #include "train/logger.h"
-#include "train/run.h"
+#include "train/resolve.h"
 #include "train/step_api/sweep.h"
 #include "train/step_api/updater.h"
 
 typedef enum { SWEEP_NONE, SWEEP_READABLE, SWEEP_AWAITS_BACKWARD, SWEEP_HAS_GRADIENTS } SweepStage;
 
 typedef struct {
-    Run run;
+    ResolvedRun run;
     TrainJob job;
     Engine *engine;       /* the run's. It has no optimizer state while parameters may be added */
     LoadedModel resident; /* borrows from the engine */

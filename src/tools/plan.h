@@ -1,0 +1,32 @@
+/* pawl plan and pawl profile: what a run would take, without running it. */
+#pragma once
+
+#include "train/memory_fit.h"
+#include "train/resolve.h"
+
+/* What the run would take on the machine that plan.* describes, or else on this one. "fits" is false, with a "problem",
+ * if train() would refuse it for memory. Nothing is allocated or written. */
+Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err);
+
+/* Takes a few steps, and returns where their time goes. It writes only OUT/trace.json. */
+Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err);
+
+/* The rest is what the two have in common. */
+typedef struct {
+    Budget budget;
+    StepShape asked; /* with the mesh that is planned for */
+    bool keeps_split;
+    bool shares_machine; /* all the ranks are taken to run on this machine */
+    bool fits;
+    Error problem; /* if it does not fit */
+} Forecast;
+
+/* After resolve_dry_run(): gives the engine the stepper that training would use on the machine that plan.* describes,
+ * or the smallest one if none fits. With `may_share`, ranks that this machine has cores for are taken to run on it. */
+bool plan_forecast(ResolvedRun *run, bool may_share, Forecast *forecast, Error *err);
+/* The same again, on another mesh. */
+void plan_on_grid(Engine *engine, Grid grid, Forecast *forecast);
+
+/* One rank's work and traffic in a step on examples of the full length. */
+Cost plan_cost(Stepper *stepper);
+Json *plan_grid_json(Grid grid);
