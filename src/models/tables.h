@@ -65,7 +65,7 @@ typedef struct {
     const char *name; /* as model.head spells it */
     TableGoal goal;
     const char *config; /* the members that it sets, as a JSON object */
-    double rate, warmup_share;
+    double learning_rate, warmup_share;
     int64_t batch_size;
 } TableHead;
 

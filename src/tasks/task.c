@@ -26,9 +26,10 @@ const Task *task_default_for(const Model *model)
 
 bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err)
 {
-    if (settings->task != TASK_TABLES && task_default_for(model) == &tables_task)
-        return refuse(err, "%s reads tables, so it needs task=tables", name);
-    if (task_of(settings)->check_model && !task_of(settings)->check_model(model, name, err))
+    const Task *task = task_of(settings), *usual = task_default_for(model);
+    if (model->family->input_kind && task != usual)
+        return refuse(err, "%s reads %s, so it needs task=%s", name, model->family->input_kind, usual->name);
+    if (task->check_model && !task->check_model(model, name, err))
         return false;
     if (settings_origin(settings, "model.head_init") == ORIGIN_TYPED && !model->family->has_encoder)
         return refuse(err, "model.head_init has no effect on %s", name);

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "tasks/tables/dataset.h"
-#include "tasks/tables/defaults.h"
+#include "tasks/tables/hooks.h"
 
 enum { EXAMPLES = 3 };
 

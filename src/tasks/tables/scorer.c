@@ -1,8 +1,8 @@
-#include "tasks/tables/scorer.h"
-
+/* Scores the answers to held-out questions. A follow-up question is given the cells that the model itself chose for
+ * the question before it. */
 #include "base/machine.h"
 #include "store/model/placement.h"
-#include "tasks/tables/dataset.h"
+#include "tasks/tables/hooks.h"
 #include "tasks/tables/metrics.h"
 
 enum { QUESTIONS_AT_ONCE = 8 };

@@ -1,13 +1,13 @@
-/* The published recipes make 50,000 updates or more from batches of hundreds, whatever the size of the data. Here both
- * follow the data, and a short run takes larger steps. */
-#include "tasks/tables/defaults.h"
-
+/* task=tables: TAPAS learns to answer questions about tables. The heads and the hyperparameters are chosen from the
+ * checkpoint and the questions, so that the user need not.
+ *
+ * The published recipes make 50,000 updates or more from batches of hundreds, whatever the size of the data. Here both
+ * follow the data, and a short run has a higher learning rate. */
 #include <math.h>
 
 #include "base/words.h"
 #include "models/family.h"
-#include "tasks/tables/scorer.h"
-#include "tasks/task.h"
+#include "tasks/tables/hooks.h"
 
 #define BERT "google-bert/bert-base-uncased"
 
@@ -65,40 +65,42 @@ static StoredModel *preview(const ModelRequest *request, Error *err)
     return stored_model_open(&quiet, NULL, err);
 }
 
-bool tables_choose_head(const Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
-                        Json **changes, Error *err)
+/* The model gets the heads that model.head names. Otherwise it keeps its heads if they can learn from the questions,
+ * and else gets those that the questions call for. */
+static bool choose_heads(const Settings *settings, const ModelRequest *request, Corpus *corpus, Reporter *reporter,
+                         Json **changes, Error *err)
 {
     AUTO(StoredModel) *stored = preview(request, err);
     if (!stored || !table_traits(stored->model))
         return stored; /* a model of another kind is refused with the task */
     const TableTraits *traits = table_traits(stored->model);
-    const TableHead *heads = traits->heads, *own = traits->head, *head = own;
-    TableGoal goal = own ? own->goal : GOAL_CELLS;
+    const TableHead *heads = traits->heads, *current = traits->head, *head = current;
+    TableGoal goal = current ? current->goal : GOAL_CELLS;
     int64_t classes = 0;
     if (corpus)
         goal = corpus_table_goal(corpus, &classes);
     if (settings->model.head && !(head = table_head_named(heads, settings->model.head)))
         return refuse_head(settings->model.head, heads, err);
-    if (!settings->model.head && !(own && can_learn(own, goal))) {
+    if (!settings->model.head && !(current && can_learn(current, goal))) {
         head = head_for_goal(heads, goal);
         report_note(corpus ? reporter : NULL, "the questions call for model.head=%s", head->name);
-    } else if (!settings->model.head && own->goal != goal && goal != GOAL_CELLS) {
+    } else if (!settings->model.head && current->goal != goal && goal != GOAL_CELLS) {
         report_warning(reporter,
                        "%s keeps its own heads, those of model.head=%s, which cannot learn the questions' %s; "
                        "model.head=%s can",
-                       request->name, own->name, goal == GOAL_WEAK ? "sums, averages and counts" : "aggregation",
+                       request->name, current->name, goal == GOAL_WEAK ? "sums, averages and counts" : "aggregation",
                        head_for_goal(heads, goal)->name);
     }
 
     classes = head->goal == GOAL_CLASSES && max64(classes, 2) > traits->classes ? max64(classes, 2) : 0;
-    bool adds_head = classes > 0 || !own || selects_cells(own->goal) != selects_cells(head->goal) ||
-                     (own->goal != head->goal && traits->operators == 0);
+    bool adds_head = classes > 0 || !current || selects_cells(current->goal) != selects_cells(head->goal) ||
+                     (current->goal != head->goal && traits->operators == 0);
     if (adds_head && (settings->lora.rank > 0 || stored->adapter))
         return refuse(err,
                       "adapters leave the heads frozen, and %s has yet to learn those of model.head=%s; train all "
                       "its weights first",
                       request->name, head->name);
-    if (settings->model.head || head != own || classes > 0)
+    if (settings->model.head || head != current || classes > 0)
         *changes = changes_for(head, classes);
     return true;
 }
@@ -123,7 +125,7 @@ static int64_t epochs(const Model *model, int64_t steps_per_epoch)
 static double learning_rate(const Model *model, int64_t total_steps)
 {
     return total_steps < LONG_RUN ? SHORT_RUN_RATE * BASE_WIDTH / table_traits(model)->width
-                                  : table_traits(model)->head->rate;
+                                  : table_traits(model)->head->learning_rate;
 }
 
 static int64_t warmup_steps(const Model *model, int64_t total_steps)
@@ -180,7 +182,7 @@ const Task tables_task = {
     .source_length_key = "data.max_seq_len",
     .suggested_model = BERT,
     .is_default_for = reads_tables,
-    .choose_heads = tables_choose_head,
+    .choose_heads = choose_heads,
     .check_model = check_model,
     .recipe = &recipe,
     .inspect = tables_inspect,
