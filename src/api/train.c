@@ -1,5 +1,6 @@
 /* A whole run. */
 #include "api/call.h"
+#include "tools/tools.h"
 
 pawl_error *pawl_train(const char *const *settings, pawl_listener *listener, void *context, int *complete)
 {

@@ -1,5 +1,6 @@
 /* pawl eval */
 #include "cli/logging_hooks.h"
+#include "tools/tools.h"
 
 static int run_eval(const Invocation *call, Error *err)
 {

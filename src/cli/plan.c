@@ -1,7 +1,7 @@
 /* pawl plan */
-#include "tools/plan.h"
 #include "base/words.h"
 #include "cli/logging_hooks.h"
+#include "tools/tools.h"
 
 static bool holds(const Json *object, const char *key)
 {

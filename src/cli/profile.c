@@ -1,7 +1,7 @@
 /* pawl profile */
 #include "base/words.h"
 #include "cli/logging_hooks.h"
-#include "tools/plan.h"
+#include "tools/tools.h"
 
 static const char *word(const Json *object, const char *key)
 {

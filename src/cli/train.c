@@ -2,6 +2,7 @@
 #include "base/files.h"
 #include "cli/logging_hooks.h"
 #include "cli/signals.h"
+#include "tools/tools.h"
 
 static void note_start(const TrainHooks *self)
 {

@@ -29,7 +29,7 @@ static bool print_result(const Invocation *call, const char *folder, const Vocab
     return true;
 }
 
-static bool train(const Job *job, Error *err)
+static bool train_new(const Job *job, Error *err)
 {
     VocabResult result;
     return vocab_train(job->settings, job->operands[0], job->call->reporter, &result, err) &&
@@ -112,7 +112,7 @@ typedef struct {
 #define ADD_USAGE "vocab add MODEL DST vocab.add=[TOKEN,...]"
 
 static const Action actions[] = {
-    {"train", TRAIN_USAGE, 1, 1, "task data.train data.valid vocab.size vocab.sentinels", train},
+    {"train", TRAIN_USAGE, 1, 1, "task data.train data.valid vocab.size vocab.sentinels", train_new},
     {"encode", ENCODE_USAGE, 1, 2, "", encode},
     {"trim", TRIM_USAGE, 2, 2, "data.train vocab.size dtype model.tokenizer", trim},
     {"add", ADD_USAGE, 2, 2, "vocab.add dtype model.tokenizer", add},

@@ -47,8 +47,7 @@ static const char *last_part(const char *key)
     return dot ? dot + 1 : key;
 }
 
-/* Besides slips of the finger, people put a name in the wrong group or in none (batch_size), and shorten it (optim.lr).
- */
+/* Besides making typos, people put a name in the wrong group or in none (batch_size), or shorten it (optim.lr). */
 static int key_distance(const char *key, const char *known)
 {
     const char *name = last_part(key), *known_name = last_part(known);
@@ -131,7 +130,7 @@ static bool assign_contents(Parser *parser, Json *file, const char *path, Error 
         return assign_members(parser, "", file, err);
     for (JsonMember unused = json_first(file); unused.key; unused = json_next(unused))
         list_as_idle(parser, unused.key);
-    /* Unless weights are named, the config is the model. That is no choice of the user's, but beats the default. */
+    /* Unless weights are named, the config is the model. ORIGIN_STORED overrides the default, yet is not "given". */
     return assign_members(parser, "", settings, err) &&
            setting_assign(parser->settings, setting_find("model.name"), json_get(settings, "model.config"),
                           ORIGIN_STORED, err);

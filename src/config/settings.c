@@ -1,4 +1,4 @@
-/* Settings after parsing: what pawl chooses, what a run stores, and what a continued run inherits. */
+/* Settings after parsing: where each came from, what a run saves, and what a continued run inherits. */
 #include "config/settings.h"
 
 #include "base/words.h"

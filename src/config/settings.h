@@ -167,12 +167,12 @@ Settings *settings_parse(Command command, const char *const *words, int count, R
 void settings_free(Settings *settings);
 DEFINE_AUTO(Settings, settings_free)
 
-/* Where a value came from. Each beats those before it. */
+/* Where a value came from. Each origin overrides those above it. */
 typedef enum {
-    ORIGIN_DEFAULT, /* the table's, or one that pawl chose */
-    ORIGIN_STORED,  /* the run being continued */
+    ORIGIN_DEFAULT, /* the table's, or one that the resolver chose */
+    ORIGIN_STORED,  /* the saved settings of the run that is continued */
     ORIGIN_FILE,
-    ORIGIN_TYPED,
+    ORIGIN_TYPED, /* on the command line */
 } Origin;
 Origin settings_origin(const Settings *settings, const char *key);
 
@@ -190,7 +190,7 @@ const char *settings_text(const Settings *settings, const char *key);
 /* For train/resolve.c: replaces a value with a default that it has worked out, and frees `value`. The origin stays. */
 void settings_choose(Settings *settings, const char *key, Json *value);
 
-/* Replaces the default task, and the defaults that follow from it, for the model that is already chosen. */
+/* Sets the task, and gives the keys that are still at their defaults that task's defaults. model.name stays. */
 void settings_choose_task(Settings *settings, const char *task);
 
 /* Whether nothing has named or implied a task yet, so that the model may decide it. */
@@ -204,7 +204,7 @@ bool settings_check_task(const Settings *settings, Error *err);
 /* What a checkpoint keeps, as {"optim.name": ...}. */
 Json *settings_stored(const Settings *settings);
 
-/* Refuses, by key and with both values, a recipe key that was given and differs from `stored`. */
+/* Refuses a given key that may not change within a run (ROLE_RECIPE) and differs from `stored`. */
 bool settings_check_recipe(const Settings *settings, const Json *stored, Error *err);
 
 /* The members of `stored` whose keys start with one of `prefixes`, which end with NULL. */

@@ -13,11 +13,11 @@ typedef enum {
     SETTING_MAP,  /* KEY.NAME=value sets one member */
 } SettingType;
 
-/* What becomes of a key when a run is continued. */
+/* What happens to a key when a run is continued. */
 typedef enum {
-    ROLE_RECIPE,     /* stored; a change is refused */
-    ROLE_PLACEMENT,  /* stored; may change (the trainer judges a new length, and the corpus new paths) */
-    ROLE_INVOCATION, /* never carried over */
+    ROLE_RECIPE,     /* saved, and a change is refused, because results depend on it */
+    ROLE_PLACEMENT,  /* saved, but may change; a new length or data path is checked where it is used */
+    ROLE_INVOCATION, /* not saved */
 } SettingRole;
 
 typedef struct {
@@ -25,13 +25,13 @@ typedef struct {
     size_t offset;        /* in Settings */
     const char *fallback; /* the default, as it would be typed, or NULL */
     const char *help;
-    const char *ft_fallback, *lm_fallback, *tables_fallback; /* if that task has another */
+    const char *ft_fallback, *lm_fallback, *tables_fallback; /* if that task has another default */
     const char *choices;                                     /* "a|b|c" */
     double least, most;                                      /* most = 0: no limit of its own */
     const char *tasks;                                       /* "pt|lm", if only some use it */
     SettingType type;
     SettingRole role;
-    unsigned commands; /* those besides train that take it */
+    unsigned commands; /* the commands that take it, besides train, plan and profile */
     bool not_train;
     bool may_be_path; /* a recipe key that a model card must leave out */
 } Setting;
@@ -39,7 +39,7 @@ typedef struct {
 extern const Setting settings_table[];
 extern const int settings_count;
 
-/* nanoT5's keys that have nothing to do here. Each also covers the keys below it. */
+/* nanoT5's keys that are accepted and ignored. Each also covers the keys below it. */
 extern const char *const idle_keys[];
 extern const int idle_key_count;
 

@@ -7,6 +7,7 @@
 #include "store/model/loaded.h"
 #include "store/model/placement.h"
 #include "store/run/predictions.h"
+#include "tools/tools.h"
 #include "train/logger.h"
 #include "train/resolve.h"
 

@@ -87,7 +87,8 @@ static bool name_data(Inspection *inspection, const char *path, Error *err)
     if (!setting_read(path_exists(path) ? SETTING_TEXT : SETTING_LIST, path, &named, err) ||
         !data_entries_parse(named, NULL, &entries, err))
         return false;
-    settings_choose(settings, "data.train", json_clone(named));
+    if (!setting_assign(settings, setting_find("data.train"), named, settings_origin(settings, "data.train"), err))
+        return false;
     if (settings_given(settings, "task") || settings_given(settings, "data.text_column"))
         return true;
     const char *task = task_detect(settings, &entries, inspection->reporter);

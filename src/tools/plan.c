@@ -4,6 +4,7 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "store/model/placement.h"
+#include "tools/tools.h"
 #include "train/allocate.h"
 
 static const double GIGA = 1e9, TERA = 1e12;

@@ -1,17 +1,9 @@
-/* pawl plan and pawl profile: what a run would take, without running it. */
+/* The forecast of a step, which `pawl plan` reports and `pawl profile` starts from. */
 #pragma once
 
 #include "train/memory_fit.h"
 #include "train/resolve.h"
 
-/* What the run would take on the machine that plan.* describes, or else on this one. "fits" is false, with a "problem",
- * if train() would refuse it for memory. Nothing is allocated or written. */
-Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err);
-
-/* Takes a few steps, and returns where their time goes. It writes only OUT/trace.json. */
-Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err);
-
-/* The rest is what the two have in common. */
 typedef struct {
     Budget budget;
     StepShape asked; /* with the mesh that is planned for */

@@ -5,6 +5,7 @@
 #include "models/family.h"
 #include "tools/breakdown.h"
 #include "tools/plan.h"
+#include "tools/tools.h"
 #include "train/allocate.h"
 #include "train/tracing.h"
 

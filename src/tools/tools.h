@@ -1,7 +1,21 @@
-/* The work of `pawl convert`, `pawl inspect` and `pawl vocab`. Each returns its result, and cli/ prints it. */
+/* The work of the subcommands eval, plan, profile, convert, inspect and vocab. They print nothing: cli/ does. */
 #pragma once
 
-#include "config/settings.h"
+#include "train/train.h"
+
+/* Logs the held-out loss and scores of the model `name`, and saves its predictions if there is an `out`. A run, or one
+ * of its checkpoints, supplies the data settings that were not given. */
+bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err);
+
+/* What eval_only and predict_only do: the same for the weights that training would have started from. */
+bool evaluate_instead(Settings *settings, const TrainHooks *hooks, Error *err);
+
+/* What the run would take on the machine that plan.* describes, or else on this one. "fits" is false, with a "problem",
+ * if train() would refuse it for memory. Nothing is allocated or written. */
+Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err);
+
+/* Takes a few steps, and returns where their time goes. It writes only OUT/trace.json. */
+Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err);
 
 typedef struct {
     int64_t parameters;

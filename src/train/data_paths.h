@@ -4,7 +4,7 @@
 #include "config/settings.h"
 #include "store/checkpoint/checkpoint.h"
 
-/* Gives each data key that was inherited from `checkpoint` its settings_folder(). */
+/* For train/resolve.c: gives each data key that was inherited from `checkpoint` its settings_folder(). */
 void data_paths_locate(Settings *settings, const Checkpoint *checkpoint);
 
 /* What the run folder should remember: see data_folders_text(). */

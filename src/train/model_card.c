@@ -9,7 +9,7 @@
 #include "eval/loss.h"
 #include "train/progress.h"
 
-/* Only now can a name be told from a path: the folder that it was may be gone by the end. */
+/* A hub id has to be told from a path now, because a folder of that name may be gone by the end of the run. */
 void provenance_note_start(Json *provenance, const Settings *settings)
 {
     ModelSource source = model_source(settings->model.name);
@@ -47,7 +47,7 @@ Json *card_scores(const Json *record)
 
 typedef struct {
     const Json *settings;
-    const Json *data; /* NULL if a program drove the run */
+    const Json *data; /* NULL for a run of the step API */
     RunProgress progress;
     const char *task, *model_type; /* the last is NULL in checkpoints older than cards */
     char *base;                    /* the hub id of the weights that it started from, or NULL */
@@ -83,7 +83,7 @@ static char *title_of(const Facts *facts)
                          facts->model_type, human_count(parameters).text);
 }
 
-/* Five digits say all that there is to say, and hide the rounding of another placement. */
+/* Five digits are enough, and hide the differences in rounding between devices and meshes. */
 static char *score_text(const Json *score)
 {
     return string_format("%.5g", json_as_real(score, 0));
@@ -162,7 +162,7 @@ static void append_front_matter(Buffer *card, const Facts *facts)
 
 /* The text */
 
-/* More backticks than `text` has in a row, so that nothing in it can end the code that it is shown as. */
+/* A Markdown code fence that is longer than any run of backticks in `text`. */
 static char *fence_for(const char *text, size_t least)
 {
     size_t length = least;

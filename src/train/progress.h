@@ -5,11 +5,11 @@
 #include "train/stepper.h"
 
 typedef struct {
-    int64_t step;    /* finished */
-    int64_t updates; /* that the optimizer's state has seen: skipped steps do not count */
+    int64_t step;    /* how many have finished */
+    int64_t updates; /* how many the optimizer has made; skipped steps do not count */
     int64_t skipped_in_a_row;
     int64_t data_start_step; /* not 0 if resume_from began the data afresh */
-    int64_t grad_acc_asked;  /* before it was raised to fit memory */
+    int64_t grad_acc_asked;  /* optim.grad_acc before it was raised to fit memory */
     bool evaluation_due;     /* at this step, and not yet done */
     double best_loss;        /* held-out; infinite until there is one */
     Json *cursor;            /* of the data, after `step` */
@@ -23,7 +23,7 @@ void progress_free(RunProgress *progress);
 StepOrder progress_next_step(const RunProgress *progress, const Settings *settings);
 void progress_count_step(RunProgress *progress, const StepResult *result, Reporter *reporter);
 
-/* A run that its caller drives has no `corpus`, and so its state has no data identity. */
+/* The step API has no `corpus`, so its state has no data identity. That is how state_is_step_api() knows it. */
 Json *progress_to_state(const RunProgress *progress, const Settings *settings, const Corpus *corpus,
                         const Backend *backend);
 RunProgress progress_from_state(const Json *state, int64_t step);
@@ -32,6 +32,6 @@ RunProgress progress_from_state(const Json *state, int64_t step);
 const Json *state_settings(const Json *state);
 const Json *state_data_identity(const Json *state);
 bool state_is_step_api(const Json *state);
-/* What decides the rounding besides the settings, as text. */
+/* pawl's version, the device and the instruction set, which decide the rounding together with the settings. */
 const char *state_arithmetic(const Json *state);
 char *describe_arithmetic(const Backend *backend);

@@ -36,10 +36,3 @@ typedef struct {
 
 /* Resolves `settings` in place, so that the caller can read `out` and the other defaults afterwards. */
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err);
-
-/* Logs the held-out loss and scores of the model `name`, and saves its predictions if there is an `out`. A run, or one
- * of its checkpoints, supplies the data settings that were not given. */
-bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hooks, Error *err);
-
-/* What eval_only and predict_only do: the same for the weights that training would have started from. */
-bool evaluate_instead(Settings *settings, const TrainHooks *hooks, Error *err);
