@@ -17,8 +17,8 @@ void model_handle_name(pawl_model *model, const char *name)
 
 void model_handle_free(pawl_model *model)
 {
-    if (model->driven)
-        driven_close(model->driven);
+    if (model->step_api)
+        step_api_close(model->step_api);
     else
         RELEASE(loaded_model_close, model->resident);
     RELEASE(settings_free, model->settings);
@@ -58,16 +58,16 @@ pawl_error *pawl_model_open(const char *name, const char *const *settings, pawl_
 
 void pawl_model_close(pawl_model *model)
 {
-    if (model && !model->driven)
+    if (model && !model->step_api)
         model_handle_free(model);
 }
 
 static bool save(pawl_model *model, const char *folder, Error *err)
 {
     const StoredModel *stored = model->resident->stored;
-    AUTO(TensorSet) *trained = model->driven ? driven_weights(model->driven) : NULL;
-    AUTO(TensorSet) *own = model->driven ? driven_own_weights(model->driven) : NULL;
-    if (!model->driven && !checkpoint_open_caller_weights(stored->folder, &own, err))
+    AUTO(TensorSet) *trained = model->step_api ? step_api_weights(model->step_api) : NULL;
+    AUTO(TensorSet) *own = model->step_api ? step_api_caller_weights(model->step_api) : NULL;
+    if (!model->step_api && !checkpoint_open_caller_weights(stored->folder, &own, err))
         return false;
     Snapshot snapshot = {.model = stored->model,
                          .adapter = stored->adapter,

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "api/call.h"
-#include "train/step_api/driven.h"
+#include "train/step_api/step_api.h"
 
 struct pawl_model {
     Audience audience;
     Settings *settings;
     LoadedModel *resident;
-    Driven *driven; /* or NULL. If there is one, `resident` is a part of it */
+    StepApi *step_api; /* or NULL. If there is one, `resident` is a part of it */
     char *name, *config;
 };
 

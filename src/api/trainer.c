@@ -1,4 +1,4 @@
-/* One step at a time: train/driven/ does the work. */
+/* One step at a time: train/api/ does the work. */
 #include "api/model.h"
 
 struct pawl_trainer {
@@ -20,10 +20,10 @@ static bool start(pawl_model *model, const char *const *words, Error *err)
     audience->settings = model->settings = call_settings(COMMAND_TRAIN, words, &audience->reporter, err);
     if (!model->settings || !call_check_keys("pawl_trainer_open", model->settings, KEYS, err))
         return false;
-    model->driven = driven_open(model->settings, &audience->hooks, err);
-    if (!model->driven)
+    model->step_api = step_api_open(model->settings, &audience->hooks, err);
+    if (!model->step_api)
         return false;
-    model->resident = &model->driven->resident;
+    model->resident = &model->step_api->loaded;
     model_handle_name(model, model->settings->model.name);
     return true;
 }
@@ -55,31 +55,31 @@ pawl_model *pawl_trainer_model(pawl_trainer *trainer)
 
 int64_t pawl_trainer_step(const pawl_trainer *trainer)
 {
-    return trainer ? trainer->model->driven->job.progress->step : 0;
+    return trainer ? trainer->model->step_api->job.progress->step : 0;
 }
 
 pawl_error *pawl_trainer_add_parameter(pawl_trainer *trainer, const char *name, int64_t rows, int64_t columns,
                                        float *values, float *gradient)
 {
     BEGIN_CALL;
-    return call_result(
-        REQUIRE(&err, trainer, name, values, gradient) &&
-            driven_add_parameter(trainer->model->driven, name, rows, columns, (OwnArrays){values, gradient}, &err),
-        &err);
+    return call_result(REQUIRE(&err, trainer, name, values, gradient) &&
+                           step_api_add_parameter(trainer->model->step_api, name, rows, columns,
+                                                  (CallerArrays){values, gradient}, &err),
+                       &err);
 }
 
 pawl_error *pawl_trainer_save(pawl_trainer *trainer)
 {
     BEGIN_CALL;
-    return call_result(REQUIRE(&err, trainer) && driven_save(trainer->model->driven, &err), &err);
+    return call_result(REQUIRE(&err, trainer) && step_api_save(trainer->model->step_api, &err), &err);
 }
 
 pawl_error *pawl_forward(pawl_trainer *trainer, const pawl_batch *batch, double weight, double *loss)
 {
     BEGIN_CALL;
     double unwanted;
-    return call_result(REQUIRE(&err, trainer, batch) &&
-                           driven_forward(trainer->model->driven, batch, true, weight, loss ? loss : &unwanted, &err),
+    return call_result(REQUIRE(&err, trainer, batch) && step_api_forward(trainer->model->step_api, batch, true, weight,
+                                                                         loss ? loss : &unwanted, &err),
                        &err);
 }
 
@@ -88,7 +88,7 @@ pawl_error *pawl_evaluate(pawl_trainer *trainer, const pawl_batch *batch, double
     BEGIN_CALL;
     double unwanted;
     return call_result(REQUIRE(&err, trainer, batch) &&
-                           driven_forward(trainer->model->driven, batch, false, 1, loss ? loss : &unwanted, &err),
+                           step_api_forward(trainer->model->step_api, batch, false, 1, loss ? loss : &unwanted, &err),
                        &err);
 }
 
@@ -96,28 +96,28 @@ pawl_error *pawl_read(pawl_trainer *trainer, int place, float *values, size_t co
 {
     BEGIN_CALL;
     return call_result(
-        REQUIRE(&err, trainer, values) && driven_read(trainer->model->driven, place, values, count, &err), &err);
+        REQUIRE(&err, trainer, values) && step_api_read(trainer->model->step_api, place, values, count, &err), &err);
 }
 
 pawl_error *pawl_add_gradient(pawl_trainer *trainer, int place, const float *gradient, size_t count)
 {
     BEGIN_CALL;
     return call_result(REQUIRE(&err, trainer, gradient) &&
-                           driven_add_gradient(trainer->model->driven, place, gradient, count, &err),
+                           step_api_add_gradient(trainer->model->step_api, place, gradient, count, &err),
                        &err);
 }
 
 pawl_error *pawl_backward(pawl_trainer *trainer)
 {
     BEGIN_CALL;
-    return call_result(REQUIRE(&err, trainer) && driven_backward(trainer->model->driven, &err), &err);
+    return call_result(REQUIRE(&err, trainer) && step_api_backward(trainer->model->step_api, &err), &err);
 }
 
 pawl_error *pawl_read_gradient(pawl_trainer *trainer, int place, float *gradient, size_t count)
 {
     BEGIN_CALL;
     return call_result(REQUIRE(&err, trainer, gradient) &&
-                           driven_read_gradient(trainer->model->driven, place, gradient, count, &err),
+                           step_api_read_gradient(trainer->model->step_api, place, gradient, count, &err),
                        &err);
 }
 
@@ -125,7 +125,7 @@ pawl_error *pawl_update(pawl_trainer *trainer, double *norm)
 {
     BEGIN_CALL;
     StepResult result;
-    bool updated = REQUIRE(&err, trainer) && driven_update(trainer->model->driven, &result, &err);
+    bool updated = REQUIRE(&err, trainer) && step_api_update(trainer->model->step_api, &result, &err);
     if (updated && norm)
         *norm = result.grad_l2;
     return call_result(updated, &err);

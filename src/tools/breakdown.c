@@ -6,18 +6,18 @@
 
 typedef struct {
     double seconds[PASS_END], flops, bytes;
-} Tally;
+} Work;
 
 typedef struct {
     char *name;
     int64_t repeats;
-    Tally tally;
+    Work work;
 } LayerRow;
 
 typedef struct {
     ARRAY(LayerRow) layers; /* one for each name */
     int64_t *row_of_layer;
-    Tally ops[EVENT_KIND_COUNT][PASS_END];
+    Work ops[EVENT_KIND_COUNT][PASS_END];
     double outside[EVENT_KIND_COUNT]; /* the seconds of what is not an op */
     double of_ops, communicating;
 } Sums;
@@ -54,11 +54,11 @@ static void name_rows(Sums *sums, const Graph *g, const Graph *whole)
     }
 }
 
-static void count(Tally *tally, const Event *event, double times)
+static void count(Work *work, const Event *event, double times)
 {
-    tally->seconds[event->pass] += times * (event->end - event->start);
-    tally->flops += times * event->flops;
-    tally->bytes += times * event->bytes;
+    work->seconds[event->pass] += times * (event->end - event->start);
+    work->flops += times * event->flops;
+    work->bytes += times * event->bytes;
 }
 
 static void add_event(Sums *sums, const Event *event, Extrapolation scale)
@@ -70,26 +70,26 @@ static void add_event(Sums *sums, const Event *event, Extrapolation scale)
     }
     LayerRow *row = &sums->layers.items[sums->row_of_layer[event->layer]];
     double times = (double)(row->repeats * (event->pass == PASS_UPDATE ? 1 : scale.rounds)) / scale.steps;
-    count(&row->tally, event, times);
+    count(&row->work, event, times);
     count(&sums->ops[event->kind][event->pass], event, times);
     sums->of_ops += times * seconds;
     sums->communicating += event_communicates(event->kind) ? times * seconds : 0;
 }
 
-static double seconds_of(const Tally *tally)
+static double seconds_of(const Work *work)
 {
-    return tally->seconds[PASS_FORWARD] + tally->seconds[PASS_BACKWARD] + tally->seconds[PASS_UPDATE];
+    return work->seconds[PASS_FORWARD] + work->seconds[PASS_BACKWARD] + work->seconds[PASS_UPDATE];
 }
 
-static Json *add_row(Json *rows, const char *name, const Tally *tally, double step_seconds)
+static Json *add_row(Json *rows, const char *name, const Work *work, double step_seconds)
 {
-    double seconds = seconds_of(tally);
+    double seconds = seconds_of(work);
     Json *row = json_push(rows, json_new_object());
     json_set(row, "name", json_new_string(name));
     json_set(row, "seconds", json_new_real(seconds));
     json_set(row, "share", json_new_real(seconds / step_seconds));
-    json_set(row, "gflops", json_new_real(tally->flops / seconds / 1e9));
-    json_set(row, "gb_per_second", json_new_real(tally->bytes / seconds / 1e9));
+    json_set(row, "gflops", json_new_real(work->flops / seconds / 1e9));
+    json_set(row, "gb_per_second", json_new_real(work->bytes / seconds / 1e9));
     return row;
 }
 
@@ -97,31 +97,31 @@ static Json *layer_rows(const Sums *sums, double step_seconds)
 {
     Json *rows = json_new_array();
     for (const LayerRow *layer = sums->layers.items; layer < sums->layers.items + sums->layers.count; layer++) {
-        if (seconds_of(&layer->tally) == 0)
+        if (seconds_of(&layer->work) == 0)
             continue;
-        Json *row = add_row(rows, layer->name, &layer->tally, step_seconds);
+        Json *row = add_row(rows, layer->name, &layer->work, step_seconds);
         json_set(row, "repeats", json_new_integer(layer->repeats));
         for (Pass pass = PASS_FORWARD; pass < PASS_END; pass++)
-            json_set(row, pass_name(pass), json_new_real(layer->tally.seconds[pass]));
+            json_set(row, pass_name(pass), json_new_real(layer->work.seconds[pass]));
     }
     return rows;
 }
 
 static int slower_first(const void *left, const void *right)
 {
-    double a = seconds_of(*(const Tally *const *)left), b = seconds_of(*(const Tally *const *)right);
+    double a = seconds_of(*(const Work *const *)left), b = seconds_of(*(const Work *const *)right);
     return (a < b) - (a > b);
 }
 
 static Json *op_rows(const Sums *sums, double step_seconds)
 {
-    enum { TALLIES = EVENT_KIND_COUNT * PASS_END };
-    const Tally *all = (const Tally *)sums->ops, *order[TALLIES];
-    for (int i = 0; i < TALLIES; i++)
+    enum { CELLS = EVENT_KIND_COUNT * PASS_END };
+    const Work *all = (const Work *)sums->ops, *order[CELLS];
+    for (int i = 0; i < CELLS; i++)
         order[i] = all + i;
-    qsort(order, TALLIES, sizeof(const Tally *), slower_first);
+    qsort(order, CELLS, sizeof(const Work *), slower_first);
     Json *rows = json_new_array();
-    for (int i = 0; i < TALLIES && seconds_of(order[i]) > 0; i++) {
+    for (int i = 0; i < CELLS && seconds_of(order[i]) > 0; i++) {
         Json *row = add_row(rows, event_name((int)((order[i] - all) / PASS_END)), order[i], step_seconds);
         json_set(row, "pass", json_new_string(pass_name((Pass)((order[i] - all) % PASS_END))));
     }

@@ -59,7 +59,7 @@ static bool same_file(const char *folder, const char *other, const char *name)
 }
 
 /* By name: the two kinds of run need not store them in one order. */
-static void assert_same_moments(const char *checkpoint, const char *other)
+static void assert_same_optimizer_state(const char *checkpoint, const char *other)
 {
     Error err;
     AUTO(TensorSet) *a = tensor_files_open(scratch_path("%s", checkpoint), "optimizer", &err);
@@ -90,7 +90,7 @@ static void steps_give_the_bytes_of_a_whole_run(void **state)
 {
     const char *optimizer = *state;
     remove_tree(scratch_path("whole"));
-    remove_tree(scratch_path("driven"));
+    remove_tree(scratch_path("stepwise"));
     scratch_text("twice.jsonl", "{\"input_ids\": [5, 6, 7, 1], \"labels\": [11, 1]}\n"
                                 "{\"input_ids\": [5, 6, 7, 1], \"labels\": [11, 1]}\n");
     succeeds(pawl_train(WORDS(WITH_DROPOUT, optimizer, "task=ft", "model.random_init=true",
@@ -98,7 +98,7 @@ static void steps_give_the_bytes_of_a_whole_run(void **state)
                               "optim.grad_acc=2", setting("out", "whole")),
                         NULL, NULL, NULL));
     pawl_trainer *trainer;
-    succeeds(pawl_trainer_open(WORDS(WITH_DROPOUT, optimizer, setting("out", "driven")), NULL, NULL, &trainer));
+    succeeds(pawl_trainer_open(WORDS(WITH_DROPOUT, optimizer, setting("out", "stepwise")), NULL, NULL, &trainer));
     pawl_batch batch = two_pairs();
     batch.examples = 1;
     for (int micro_batch = 0; micro_batch < 8; micro_batch++) {
@@ -110,10 +110,11 @@ static void steps_give_the_bytes_of_a_whole_run(void **state)
     }
     succeeds(pawl_trainer_save(trainer));
     pawl_trainer_close(trainer);
-    assert_true(same_file("whole", "driven", "model/model.safetensors"));
-    assert_same_moments("whole/checkpoints/step-4", "driven/checkpoints/step-4");
+    assert_true(same_file("whole", "stepwise", "model/model.safetensors"));
+    assert_same_optimizer_state("whole/checkpoints/step-4", "stepwise/checkpoints/step-4");
 
-    is_refused(pawl_train(WORDS(setting("out", "driven"), "optim.total_steps=5"), NULL, NULL, NULL), "through pawl.h");
+    is_refused(pawl_train(WORDS(setting("out", "stepwise"), "optim.total_steps=5"), NULL, NULL, NULL),
+               "through pawl.h");
     is_refused(pawl_trainer_open(WORDS(setting("out", "whole")), NULL, NULL, &trainer), "belongs to pawl train");
 }
 

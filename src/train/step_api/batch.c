@@ -77,7 +77,7 @@ static bool read_stack(StackInput *stack, const char *name, const int32_t *lengt
     return true;
 }
 
-static bool read_labels(DrivenBatch *batch, const Model *model, Error *err)
+static bool read_labels(CallerBatch *batch, const Model *model, Error *err)
 {
     const int32_t *labels = batch->given.labels;
     for (int64_t t = 0; labels && t < batch->decoder.ids.count; t++) {
@@ -96,7 +96,7 @@ static void shift_labels(StackInput *decoder, const int32_t *labels, const Model
         decoder->ids.items[decoder->offsets.items[e]] = model->start;
 }
 
-bool driven_batch_read(DrivenBatch *batch, const pawl_batch *given, const Model *model, Error *err)
+bool caller_batch_read(CallerBatch *batch, const pawl_batch *given, const Model *model, Error *err)
 {
     const pawl_batch *b = &batch->given;
     if (!take_members(&batch->given, given, err) || !check_members(b, model, err) ||
@@ -111,7 +111,7 @@ bool driven_batch_read(DrivenBatch *batch, const pawl_batch *given, const Model 
     return true;
 }
 
-void driven_batch_free(DrivenBatch *batch)
+void caller_batch_free(CallerBatch *batch)
 {
     free(batch->encoder.offsets.items);
     free(batch->encoder.ids.items);

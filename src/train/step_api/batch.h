@@ -14,9 +14,9 @@ typedef struct {
     pawl_batch given; /* with zeros for the members that the caller's header did not have */
     StackInput encoder, decoder;
     int64_t labelled; /* tokens */
-} DrivenBatch;
+} CallerBatch;
 
 /* Free `batch`, which starts as {0}, even on failure. */
-bool driven_batch_read(DrivenBatch *batch, const pawl_batch *given, const Model *model, Error *err);
-void driven_batch_free(DrivenBatch *batch);
-#define AUTO_DRIVEN_BATCH __attribute__((cleanup(driven_batch_free))) DrivenBatch
+bool caller_batch_read(CallerBatch *batch, const pawl_batch *given, const Model *model, Error *err);
+void caller_batch_free(CallerBatch *batch);
+#define AUTO_CALLER_BATCH __attribute__((cleanup(caller_batch_free))) CallerBatch

@@ -6,21 +6,22 @@
 
 enum { PHASE_CLEAR = PHASE_MEASURE + 1 };
 
-Updater *updater_new(Backend *backend, const Settings *settings, const Params *params, int64_t first_own,
-                     const bool *reached)
+Updater *updater_new(Backend *backend, const Settings *settings, const Params *params, int64_t model_params,
+                     const bool *has_gradient)
 {
     Updater *updater = NEW(Updater);
     *updater = (Updater){.optimizer = settings->optim.name,
-                         .first_own = first_own,
-                         .reached = memcpy(NEW_ARRAY(bool, first_own), reached, first_own * sizeof *reached),
+                         .model_params = model_params,
+                         .has_gradient =
+                             memcpy(NEW_ARRAY(bool, model_params), has_gradient, model_params * sizeof *has_gradient),
                          .gradients = NEW_ARRAY(Value, params->count)};
     Graph *g = graph_new();
     for (int64_t p = 0; p < params->count; p++) {
         Value weight = graph_param(g, &params->items[p]);
-        if (p >= first_own) {
+        if (p >= model_params) {
             info_of(g, weight)->home = HOME_HOST;
             updater->gradients[p] = graph_value(g, shape_of(g, weight), HOME_HOST);
-        } else if (reached[p]) {
+        } else if (has_gradient[p]) {
             Param total = gradient_buffer_of(&params->items[p]);
             updater->gradients[p] = graph_state(g, &total);
         }
@@ -28,8 +29,8 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
     updater->loss = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     updater->update = optimizer_add_phases(g, settings, updater->gradients, updater->loss);
     g->phase = PHASE_CLEAR;
-    for (int64_t p = 0; p < first_own; p++)
-        if (reached[p])
+    for (int64_t p = 0; p < model_params; p++)
+        if (has_gradient[p])
             graph_add(g, (Node){OP_FILL, .out = {updater->gradients[p]}});
     /* Autocast applies to Muon's matmuls. */
     updater->program = graph_compile(g, backend, (CompileOptions){.autocast = settings->precision == PRECISION_BF16});
@@ -39,20 +40,20 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
 void updater_free(Updater *updater)
 {
     program_free(updater->program);
-    free(updater->reached);
+    free(updater->has_gradient);
     free(updater->gradients);
     free(updater);
 }
 
-StepResult updater_run(Updater *updater, const OwnArrays *own, StepOrder order, double loss)
+StepResult updater_run(Updater *updater, const CallerArrays *arrays, StepOrder order, double loss)
 {
     Program *program = updater->program;
     const Graph *g = program_graph(program);
     update_write_rates(program, &updater->update, updater->optimizer, order);
     program_write(program, updater->loss, &(float){(float)loss});
-    for (int64_t p = updater->first_own; p < g->params.count; p++) {
-        program_write(program, g->param_values.items[p], own[p - updater->first_own].values);
-        program_write(program, updater->gradients[p], own[p - updater->first_own].gradient);
+    for (int64_t p = updater->model_params; p < g->params.count; p++) {
+        program_write(program, g->param_values.items[p], arrays[p - updater->model_params].values);
+        program_write(program, updater->gradients[p], arrays[p - updater->model_params].gradient);
     }
 
     program_run(program, PHASE_MEASURE, NULL); /* the caller may have changed its values since the last time */
@@ -60,9 +61,9 @@ StepResult updater_run(Updater *updater, const OwnArrays *own, StepOrder order, 
     result.loss = loss;
     program_run(program, PHASE_CLEAR, NULL);
 
-    for (int64_t p = updater->first_own; p < g->params.count; p++) {
-        program_read(program, g->param_values.items[p], own[p - updater->first_own].values);
-        memset(own[p - updater->first_own].gradient, 0, shape_bytes(shape_of(g, updater->gradients[p])));
+    for (int64_t p = updater->model_params; p < g->params.count; p++) {
+        program_read(program, g->param_values.items[p], arrays[p - updater->model_params].values);
+        memset(arrays[p - updater->model_params].gradient, 0, shape_bytes(shape_of(g, updater->gradients[p])));
     }
     return result;
 }

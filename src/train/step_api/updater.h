@@ -6,22 +6,22 @@
 /* In the caller's memory. */
 typedef struct {
     float *values, *gradient;
-} OwnArrays;
+} CallerArrays;
 
 typedef struct {
     Program *program; /* it reads and clears the engine's gradient buffers */
     OptimizerName optimizer;
     Update update;
     Value loss;
-    int64_t first_own;
-    bool *reached;    /* by parameter of the model. As in PyTorch, one without a gradient does not even decay */
-    Value *gradients; /* by parameter */
+    int64_t model_params;
+    bool *has_gradient; /* by parameter of the model. As in PyTorch, one without a gradient does not even decay */
+    Value *gradients;   /* by parameter */
 } Updater;
 
-/* `params` are the model's, and from `first_own` the caller's. */
-Updater *updater_new(Backend *backend, const Settings *settings, const Params *params, int64_t first_own,
-                     const bool *reached);
+/* `params` are the model's, and from `model_params` the caller's. */
+Updater *updater_new(Backend *backend, const Settings *settings, const Params *params, int64_t model_params,
+                     const bool *has_gradient);
 void updater_free(Updater *updater);
 
 /* Leaves every gradient at zero. */
-StepResult updater_run(Updater *updater, const OwnArrays *own, StepOrder order, double loss);
+StepResult updater_run(Updater *updater, const CallerArrays *arrays, StepOrder order, double loss);

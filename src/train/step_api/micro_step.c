@@ -1,4 +1,4 @@
-#include "train/step_api/sweep.h"
+#include "train/step_api/micro_step.h"
 
 #include <string.h>
 
@@ -10,10 +10,10 @@ enum { PHASE_FORWARD, PHASE_BACKWARD };
 /* Lengths are rounded up to this, so that batches of much the same length share a plan. */
 enum { LENGTH_UNIT = 32 };
 
-SweepShape sweep_shape(const DrivenBatch *batch, bool trains)
+MicroStepShape micro_step_shape(const CallerBatch *batch, bool trains)
 {
     const pawl_batch *given = &batch->given;
-    return (SweepShape){
+    return (MicroStepShape){
         .examples = (int64_t)given->examples,
         .limits = {round_up(batch->encoder.longest, LENGTH_UNIT), round_up(batch->decoder.longest, LENGTH_UNIT)},
         .feeding = {[HOOK_ENCODER_EMBEDDINGS] = given->encoder_embeddings ? FEED_ADDEND : FEED_NOTHING,
@@ -24,7 +24,7 @@ SweepShape sweep_shape(const DrivenBatch *batch, bool trains)
     };
 }
 
-bool sweep_shapes_equal(const SweepShape *a, const SweepShape *b)
+bool micro_step_shapes_equal(const MicroStepShape *a, const MicroStepShape *b)
 {
     return a->examples == b->examples && a->limits.source == b->limits.source && a->limits.target == b->limits.target &&
            memcmp(a->feeding, b->feeding, sizeof a->feeding) == 0 && a->has_loss == b->has_loss &&
@@ -36,14 +36,14 @@ static bool in_encoder(Hook hook)
     return hook == HOOK_ENCODER_EMBEDDINGS || hook == HOOK_ENCODER_STATES;
 }
 
-static bool has_part(const SweepShape *shape, Hook hook)
+static bool has_part(const MicroStepShape *shape, Hook hook)
 {
     if (hook == HOOK_ENCODER_EMBEDDINGS && shape->feeding[HOOK_ENCODER_STATES] == FEED_REPLACEMENT)
         return false;
     return (in_encoder(hook) ? shape->limits.source : shape->limits.target) > 0;
 }
 
-static ModelInputs add_model(Graph *g, const Model *model, const SweepShape *shape)
+static ModelInputs add_model(Graph *g, const Model *model, const MicroStepShape *shape)
 {
     ModelInputs inputs = {.examples = graph_extent(g, shape->examples)};
     if (model->family->has_encoder) {
@@ -57,28 +57,30 @@ static ModelInputs add_model(Graph *g, const Model *model, const SweepShape *sha
     return inputs;
 }
 
-static void note_reached(Graph *g, const Value *gradients, void *reaches)
+static void note_gradients(Graph *g, const Value *gradients, void *gets_gradient)
 {
     for (int64_t p = 0; gradients && p < g->params.count; p++)
-        ((bool *)reaches)[p] = present(gradients[p]);
+        ((bool *)gets_gradient)[p] = present(gradients[p]);
 }
 
-Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings, SweepShape shape, bool recomputes)
+MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *settings, MicroStepShape shape,
+                          bool recomputes)
 {
-    Sweep *sweep = NEW(Sweep);
+    MicroStep *micro = NEW(MicroStep);
     Graph *g = graph_new();
-    *sweep = (Sweep){shape, .inputs = add_model(g, model, &shape), .reaches = NEW_ARRAY(bool, model->params.count)};
-    sweep->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
+    *micro = (MicroStep){shape, .inputs = add_model(g, model, &shape),
+                         .gets_gradient = NEW_ARRAY(bool, model->params.count)};
+    micro->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     Value last = NO_VALUE;
     for (Hook hook = 0; hook < HOOK_COUNT; hook++) {
         if (has_part(&shape, hook)) {
-            sweep->probes[hook] = graph_probe(g, hook, shape.feeding[hook]);
-            last = sweep->probes[hook].value;
+            micro->probes[hook] = graph_probe(g, hook, shape.feeding[hook]);
+            last = micro->probes[hook].value;
         }
     }
     if (shape.has_loss) {
         LossTerms terms = shape.trains ? loss_terms_of(settings) : (LossTerms){0};
-        last = sweep->loss_totals = inputs_loss(g, model, &sweep->inputs, terms);
+        last = micro->loss_totals = inputs_loss(g, model, &micro->inputs, terms);
         graph_keep(g, last);
     }
     AUTO_FREE Value *totals = NEW_ARRAY(Value, g->params.count);
@@ -89,24 +91,24 @@ Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings,
     CompileOptions options = {
         .output = last,
         .autocast = shape.trains && settings->precision == PRECISION_BF16,
-        .loss = sweep->loss_totals,
-        .backward = {shape.trains ? sweep->loss_scale : NO_VALUE, .totals = totals, .probes = sweep->probes},
+        .loss = micro->loss_totals,
+        .backward = {shape.trains ? micro->loss_scale : NO_VALUE, .totals = totals, .probes = micro->probes},
         .backward_phase = PHASE_BACKWARD,
         .activation_checkpointing = recomputes,
-        .epilogue = note_reached,
-        .context = sweep->reaches,
+        .epilogue = note_gradients,
+        .context = micro->gets_gradient,
     };
-    sweep->program = graph_compile(g, backend, options);
-    return sweep;
+    micro->program = graph_compile(g, backend, options);
+    return micro;
 }
 
-void sweep_free(Sweep *sweep)
+void micro_step_free(MicroStep *micro)
 {
     for (Hook hook = 0; hook < HOOK_COUNT; hook++)
-        free(sweep->seeds[hook]);
-    program_free(sweep->program);
-    free(sweep->reaches);
-    free(sweep);
+        free(micro->seeds[hook]);
+    program_free(micro->program);
+    free(micro->gets_gradient);
+    free(micro);
 }
 
 static void write_stack(Program *program, Extent tokens, Value ids, const StackInput *stack, Slice slice)
@@ -117,53 +119,53 @@ static void write_stack(Program *program, Extent tokens, Value ids, const StackI
     program_write(program, ids, stack->ids.items);
 }
 
-static void ready_probes(Sweep *sweep, const DrivenBatch *batch)
+static void ready_probes(MicroStep *micro, const CallerBatch *batch)
 {
     const float *fed[HOOK_COUNT] = {[HOOK_ENCODER_EMBEDDINGS] = batch->given.encoder_embeddings,
                                     [HOOK_ENCODER_STATES] = batch->given.encoder_states,
                                     [HOOK_DECODER_EMBEDDINGS] = batch->given.decoder_embeddings};
     for (Hook hook = 0; hook < HOOK_COUNT; hook++) {
-        const Probe *probe = &sweep->probes[hook];
+        const Probe *probe = &micro->probes[hook];
         if (!present(probe->value))
             continue;
         int64_t tokens = (in_encoder(hook) ? &batch->encoder : &batch->decoder)->ids.count;
-        sweep->floats[hook] = tokens * shape_of(program_graph(sweep->program), probe->value).cols;
-        free(sweep->seeds[hook]);
-        sweep->seeds[hook] = sweep->shape.trains ? NEW_ARRAY(float, sweep->floats[hook]) : NULL;
+        micro->floats[hook] = tokens * shape_of(program_graph(micro->program), probe->value).cols;
+        free(micro->seeds[hook]);
+        micro->seeds[hook] = micro->shape.trains ? NEW_ARRAY(float, micro->floats[hook]) : NULL;
         if (fed[hook])
-            program_write(sweep->program, probe->fed, fed[hook]);
+            program_write(micro->program, probe->fed, fed[hook]);
     }
 }
 
-double sweep_forward(Sweep *sweep, const DrivenBatch *batch, Slice slice, double weight)
+double micro_step_forward(MicroStep *micro, const CallerBatch *batch, Slice slice, double weight)
 {
-    Program *program = sweep->program;
-    const ModelInputs *inputs = &sweep->inputs;
+    Program *program = micro->program;
+    const ModelInputs *inputs = &micro->inputs;
     double divisor = (double)max64(batch->labelled, 1);
     write_stack(program, inputs->source, inputs->source_ids, &batch->encoder, slice);
     write_stack(program, inputs->target, inputs->target_ids, &batch->decoder, slice);
-    ready_probes(sweep, batch);
-    if (sweep->shape.has_loss)
+    ready_probes(micro, batch);
+    if (micro->shape.has_loss)
         program_write(program, inputs->labels, batch->given.labels);
-    program_write(program, sweep->loss_scale, &(float){(float)(weight / divisor)});
+    program_write(program, micro->loss_scale, &(float){(float)(weight / divisor)});
     program_run(program, PHASE_FORWARD, NULL);
 
     float totals[STAT_COUNT] = {0};
-    if (sweep->shape.has_loss)
-        program_read(program, sweep->loss_totals, totals);
+    if (micro->shape.has_loss)
+        program_read(program, micro->loss_totals, totals);
     return totals[STAT_LOSS] / divisor;
 }
 
-void sweep_add_gradient(Sweep *sweep, Hook hook, const float *gradient)
+void micro_step_add_gradient(MicroStep *micro, Hook hook, const float *gradient)
 {
-    for (int64_t i = 0; i < sweep->floats[hook]; i++)
-        sweep->seeds[hook][i] += gradient[i];
+    for (int64_t i = 0; i < micro->floats[hook]; i++)
+        micro->seeds[hook][i] += gradient[i];
 }
 
-void sweep_backward(Sweep *sweep)
+void micro_step_backward(MicroStep *micro)
 {
     for (Hook hook = 0; hook < HOOK_COUNT; hook++)
-        if (sweep->seeds[hook])
-            program_write(sweep->program, sweep->probes[hook].seed, sweep->seeds[hook]);
-    program_run(sweep->program, PHASE_BACKWARD, NULL);
+        if (micro->seeds[hook])
+            program_write(micro->program, micro->probes[hook].seed, micro->seeds[hook]);
+    program_run(micro->program, PHASE_BACKWARD, NULL);
 }

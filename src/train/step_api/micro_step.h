@@ -11,28 +11,29 @@ typedef struct {
     ExampleLimits limits; /* 0 for a stack that has no part */
     Feeding feeding[HOOK_COUNT];
     bool has_loss, trains;
-} SweepShape;
+} MicroStepShape;
 
-SweepShape sweep_shape(const DrivenBatch *batch, bool trains);
-bool sweep_shapes_equal(const SweepShape *a, const SweepShape *b);
+MicroStepShape micro_step_shape(const CallerBatch *batch, bool trains);
+bool micro_step_shapes_equal(const MicroStepShape *a, const MicroStepShape *b);
 
 typedef struct {
-    SweepShape shape;
+    MicroStepShape shape;
     Program *program; /* it adds to the engine's gradient buffers */
     ModelInputs inputs;
     Value loss_scale, loss_totals;
     Probe probes[HOOK_COUNT]; /* {0} at a place that has no part */
-    bool *reaches;            /* by parameter: whether the backward pass adds to its total */
+    bool *gets_gradient;      /* by parameter: whether the backward pass adds to its total */
 
     /* Of the batch that it last ran on. */
     int64_t floats[HOOK_COUNT];
     float *seeds[HOOK_COUNT];
-} Sweep;
+} MicroStep;
 
-Sweep *sweep_new(Backend *backend, const Model *model, const Settings *settings, SweepShape shape, bool recomputes);
-void sweep_free(Sweep *sweep);
+MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *settings, MicroStepShape shape,
+                          bool recomputes);
+void micro_step_free(MicroStep *micro);
 
 /* Of `slice`, only `first` and `dropout_key` count. Returns the mean loss. */
-double sweep_forward(Sweep *sweep, const DrivenBatch *batch, Slice slice, double weight);
-void sweep_add_gradient(Sweep *sweep, Hook hook, const float *gradient);
-void sweep_backward(Sweep *sweep);
+double micro_step_forward(MicroStep *micro, const CallerBatch *batch, Slice slice, double weight);
+void micro_step_add_gradient(MicroStep *micro, Hook hook, const float *gradient);
+void micro_step_backward(MicroStep *micro);
