@@ -1,11 +1,27 @@
-/* One step at a time: train/api/ does the work. */
+/* Training: a whole run, or one step at a time through train/step_api/. */
 #include "api/model.h"
+#include "tools/tools.h"
+
+pawl_error *pawl_train(const char *const *settings, pawl_listener *listener, void *context, int *complete)
+{
+    BEGIN_CALL;
+    Audience audience;
+    audience_begin(&audience, listener, context);
+    AUTO(Settings) *parsed = call_settings(COMMAND_TRAIN, settings, &audience.reporter, &err);
+    audience.settings = parsed;
+    TrainOutcome outcome = {.complete = true};
+    bool ran = parsed && (parsed->eval_only || parsed->predict_only ? evaluate_instead(parsed, &audience.hooks, &err)
+                                                                    : train(parsed, &audience.hooks, &outcome, &err));
+    if (complete)
+        *complete = ran && outcome.complete;
+    return call_result(ran, &err);
+}
 
 struct pawl_trainer {
     pawl_model *model;
 };
 
-/* Whatever else there is concerns data, or a loop that is ours. */
+/* The other keys concern the data or the training loop, which are the caller's. */
 // clang-format off
 static const char *const KEYS[] = {
     "-optim.batch_size", "-optim.grad_acc", "-optim.epochs", "-optim.total_tokens", "-optim.total_hours", "optim.",

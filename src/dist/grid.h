@@ -1,5 +1,5 @@
-/* The grid of ranks, and how a length is divided along one of its axes. Ranks that differ only along the tensor axis
- * have neighbouring numbers, so that they, which talk the most, share a host. */
+/* The ranks as a grid, data parallel by tensor parallel, and how a length is divided along one axis. The ranks of a
+ * tensor-parallel group communicate the most, so they have consecutive numbers, and tend to share a host. */
 #pragma once
 
 #include "base/common.h"
@@ -16,7 +16,7 @@ typedef struct {
 /* How a model is spread over a grid. */
 typedef struct {
     Grid grid;
-    bool of_weights; /* they are sharded along the data axis, as gradients and optimizer state always are */
+    bool of_weights; /* FSDP: they are sharded over the data axis, as gradients and optimizer state always are */
 } Sharding;
 
 #define UNSHARDED ((Sharding){.grid.size = {1, 1}})
@@ -37,16 +37,16 @@ typedef struct {
     int64_t first, count;
 } Range;
 
-/* Whole units, as evenly as they go; only the last unit may be short. The parts are dealt out from place `turn` on, so
- * that what does not divide need not always burden the same rank. */
+/* `size` in `parts` that are whole multiples of `unit`, as even as possible; only the last unit may be short. Rank i
+ * gets part (i + rotation) % parts, so that the larger parts of different tensors fall to different ranks. */
 typedef struct {
     int64_t size, unit;
-    int parts, turn;
+    int parts, rotation;
 } Division;
 
 static inline Range division_part(Division d, int index)
 {
-    int64_t units = ceil_div(d.size, d.unit), place = (index + d.turn) % d.parts;
+    int64_t units = ceil_div(d.size, d.unit), place = (index + d.rotation) % d.parts;
     int64_t first = min64(ceil_div(units * place, d.parts) * d.unit, d.size);
     return (Range){first, min64(ceil_div(units * (place + 1), d.parts) * d.unit, d.size) - first};
 }

@@ -34,11 +34,11 @@ struct Transfer {
     MPI_Request requests[];
 };
 
-/* It naps once MPI has had nothing to do for a while. Yielding would not do: beside a busy process, each yield gives a
- * whole time slice away. */
+/* Polls, and sleeps once MPI has had nothing to do for a while. Yielding would not do: beside a busy process, each
+ * yield gives a whole time slice away. */
 static void wait_for(MPI_Request *requests, int count)
 {
-    const double idle_poll = 5e-6, patience = 100e-6, longest_nap = 1e-3;
+    const double idle_poll = 5e-6, patience = 100e-6, longest_sleep = 1e-3;
     double now = machine_seconds(), last_work = now;
     for (int done = 0;;) {
         double before = machine_seconds();
@@ -49,7 +49,7 @@ static void wait_for(MPI_Request *requests, int count)
         if (now - before > idle_poll && before - last_work < patience)
             last_work = now;
         else if (now - last_work > patience)
-            usleep((useconds_t)(1e6 * fmin((now - last_work) / 50, longest_nap)) + 1);
+            usleep((useconds_t)(1e6 * fmin((now - last_work) / 50, longest_sleep)) + 1);
     }
 }
 
@@ -124,14 +124,15 @@ static Transfer *start(Link *self, const Swap *swaps, bool with_gaps)
 {
     (void)with_gaps;
     const HostLink *link = (HostLink *)self;
-    int size = link->ranks, own = link->rank;
+    int size = link->ranks, self_rank = link->rank;
     Transfer *transfer = allocate(1, sizeof(Transfer) + 2 * (size_t)size * sizeof(MPI_Request));
-    for (int distance = 1; distance < size; distance++) { /* so that all do not call on one rank at once */
-        int from = (own + size - distance) % size, to = (own + distance) % size;
+    for (int distance = 1; distance < size;
+         distance++) { /* so that the ranks do not all send to the same one at once */
+        int from = (self_rank + size - distance) % size, to = (self_rank + distance) % size;
         post(transfer, swaps[from].received, false, from, link->axis);
         post(transfer, swaps[to].sent, true, to, link->axis);
     }
-    link->backend->copy(link->backend, swaps[own].sent, swaps[own].received);
+    link->backend->copy(link->backend, swaps[self_rank].sent, swaps[self_rank].received);
     return transfer;
 }
 
@@ -207,14 +208,14 @@ static void survey_host(Mesh *mesh)
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, mesh->rank, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &mesh->host_rank);
     MPI_Comm_size(host, &mesh->host_ranks);
-    Cores own = platform_cores_of(0);
+    Cores mine = platform_cores_of(0);
     AUTO_FREE Cores *all = NEW_ARRAY(Cores, mesh->host_ranks);
-    MPI_Allgather(&own, sizeof own, MPI_BYTE, all, sizeof own, MPI_BYTE, host);
+    MPI_Allgather(&mine, sizeof mine, MPI_BYTE, all, sizeof mine, MPI_BYTE, host);
     Cores used = {0};
     for (const Cores *other = all; other < all + mesh->host_ranks; other++) {
-        bool shares = own.count == 0 && other->count == 0;
+        bool shares = mine.count == 0 && other->count == 0;
         for (int core = 0; core < MOST_CORES; core++) {
-            shares |= own.has[core] && other->has[core];
+            shares |= mine.has[core] && other->has[core];
             used.count += other->has[core] && !used.has[core];
             used.has[core] |= other->has[core];
         }

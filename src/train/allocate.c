@@ -41,11 +41,13 @@ static void report_plan(const TrainJob *job, StepShape asked, StepShape planned)
     const Settings *settings = job->settings;
     int ranks = planned.sharding.grid.size[AXIS_DATA];
     if (planned.sharding.of_weights && settings->mesh.shard_weights == SHARD_AUTO)
-        report_note(job->reporter, "to save memory, the weights too are spread over mesh.data (mesh.shard_weights); "
-                                   "that takes traffic, and changes no result");
+        report_note(job->reporter,
+                    "to save memory, the weights too are sharded over mesh.data (FSDP, mesh.shard_weights); "
+                    "that adds communication, and changes no result");
     if (planned.recomputes && settings->optim.recompute == RECOMPUTE_AUTO)
-        report_note(job->reporter, "to save memory, each layer is computed again in the backward pass "
-                                   "(optim.recompute); that takes time, and changes no result");
+        report_note(job->reporter,
+                    "to save memory, each layer is computed again in the backward pass "
+                    "(activation checkpointing, optim.recompute); that takes time, and changes no result");
     if (planned.micro_batches > asked.micro_batches)
         report_note(job->reporter,
                     "optim.grad_acc is raised from %" PRId64 " to %" PRId64 " to fit %s; the update is the same",
@@ -60,8 +62,8 @@ static void report_plan(const TrainJob *job, StepShape asked, StepShape planned)
                                                                   : "the batch is too small to avoid that");
 }
 
-/* On the same mesh, the same request gets the same split as before, however much memory is free today. Under mesh.exact
- * a given split is the one to use, even if it has been raised before. */
+/* The number of micro-batches affects the rounding, so a run that resumes on the same mesh with the same optim.grad_acc
+ * keeps the number that it had, however much memory is free today. Under mesh.exact a given one is used as it is. */
 static bool recall_split(const TrainJob *job, StepShape *shape)
 {
     const Settings *settings = job->settings;
@@ -131,7 +133,7 @@ static bool plan_scorer(const Engine *engine, TrainJob *job, int64_t *arena_byte
     Sharding sharding = engine->stepper->shape.sharding;
     if (scorer_is_on(&job->scorer) && (sharding.of_weights || sharding.grid.size[AXIS_TENSOR] > 1)) {
         if (job->scorer.metrics.named && settings_origin(job->settings, "eval.metrics") == ORIGIN_TYPED)
-            return refuse(err, "eval.metrics needs all the weights on one rank, and this mesh spreads them; leave it "
+            return refuse(err, "eval.metrics needs all the weights on one rank, and this mesh shards them; leave it "
                                "out, and score the run with pawl eval");
         report_note(job->reporter, "no rank holds all the weights, so evaluations give only the loss and accuracy; "
                                    "pawl eval gives the scores");
@@ -203,7 +205,7 @@ bool allocate_run(Coordinator *c, TrainJob *job, double timed_seconds, double *s
     if (!task_open_scorer(&job->scorer, job->settings, job->stored, job->data.held_out, err) ||
         !read_first_batch(job, err) || !plan_evaluation(c->engine, job, &start.arena_bytes, err))
         return false;
-    AUTO(Stream) *timed = NULL; /* a second one, so that the run's own stays where it is */
+    AUTO(Stream) *timed = NULL; /* a second one, so that the run's position in the data does not move */
     if (timed_seconds > 0) {
         report_note(job->reporter, "timing some steps for optim.total_hours");
         StreamOptions options = stream_options(job->settings, job->stored, SPLIT_TRAIN);

@@ -66,8 +66,7 @@ Checkpointer checkpointer_new(Coordinator *coordinator, const TrainJob *job)
                           .last_save_at = machine_seconds(), .saved_step = latest ? latest->step : -1};
 }
 
-/* A step that has once ended the run keeps that mark, which spares it from pruning, when an extension saves it again.
- */
+/* A final checkpoint is never pruned, and stays final if an extended run saves its step again. */
 static bool ends_run(const TrainJob *job)
 {
     int64_t step = job->progress->step;
@@ -169,7 +168,8 @@ static bool is_multiple(int64_t step, int64_t every)
     return every > 0 && step % every == 0;
 }
 
-/* Half as much again, so that the copy never pushes the machine into swapping. On a mesh it would gather the model. */
+/* A background save works from a copy. The margin of 50% keeps it from pushing the machine into swapping. On a mesh
+ * there is none, since rank 0 would have to hold the whole model. */
 static bool room_for_copy(const Engine *engine)
 {
     return grid_ranks(engine->grid) == 1 &&

@@ -5,6 +5,7 @@
 
 #include "base/machine.h"
 #include "base/words.h"
+#include "tasks/task.h"
 #include "train/model_card.h"
 #include "train/optim/schedule.h"
 
@@ -58,13 +59,13 @@ static bool line_due(const Logger *logger)
            (seconds > 0 && machine_seconds() - logger->last_line_at >= seconds);
 }
 
-/* nanoT5's line: means since the last one, and the rate of the next step. */
+/* nanoT5's line: means since the last one, and the learning rate of the next step. */
 static void announce_steps(Logger *logger, const Json *record, double weights_l2)
 {
     const TrainJob *job = logger->job;
     const Settings *settings = job->settings;
     double finite_steps = logger->since_line.finite_steps ? (double)logger->since_line.finite_steps : NAN;
-    double rate = schedule_rate(settings, job->progress->step);
+    double lr = schedule_rate(settings, job->progress->step);
 
     AUTO_FREE Buffer line = new_line("train", job->progress->step, settings->optim.total_steps);
     add_field(&line, "Loss", logger->since_line.loss / finite_steps);
@@ -72,7 +73,7 @@ static void announce_steps(Logger *logger, const Json *record, double weights_l2
         add_field(&line, "Grad_l2", logger->since_line.grad_l2 / finite_steps);
     if (settings->logging.weights_l2)
         add_field(&line, "Weights_l2", weights_l2);
-    buffer_printf(&line, rate > 0 && rate < 1e-3 ? "Lr --> %.2e | " : "Lr --> %.3f | ", rate);
+    buffer_printf(&line, lr > 0 && lr < 1e-3 ? "Lr --> %.2e | " : "Lr --> %.3f | ", lr);
     add_field(&line, "Seconds_per_step", logger->since_line.seconds / (double)logger->since_line.steps);
     if (job->hooks->log)
         job->hooks->log(job->hooks, record, line.items);
@@ -168,7 +169,7 @@ Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, con
         evaluation_set_examples(record, "loss", evaluation->loss_examples, evaluation->examples);
         evaluation_set_examples(record, "accuracy", evaluation->loss_examples, evaluation->examples);
     }
-    if (settings->task == TASK_LM) {
+    if (task_of(settings)->reports_perplexity) {
         json_set(record, "perplexity", json_new_real(exp(evaluation->loss)));
         add_field(&line, "Perplexity", exp(evaluation->loss));
     }

@@ -1,4 +1,5 @@
-/* The log. metrics.jsonl gets every step, so it does not depend on any clock; the caller gets a line now and then. */
+/* The log. metrics.jsonl gets every step, so it does not depend on any clock; the caller gets a summary line now and
+ * then. */
 #pragma once
 
 #include "train/job.h"
@@ -16,10 +17,10 @@ typedef struct {
 
 Logger logger_new(const TrainJob *job);
 
-/* Step job->progress->step has just ended. */
+/* After progress_count_step(). */
 void logger_step(Logger *logger, const StepResult *result, const Batch *batch, double seconds);
 
-/* Fills in the evaluation's overlap. */
+/* Also fills in the evaluation's overlap with the training data. */
 void logger_evaluation(Logger *logger, Evaluation *evaluation);
 
 void warn_of_overlap(Reporter *reporter, StreamOverlap overlap);

@@ -10,7 +10,7 @@
 
 enum { MOST_SKIPS_IN_A_ROW = 5 };
 
-/* Unless the user set its interval, evaluation by the clock takes at most this share of the time. */
+/* Unless the user set its interval, evaluation by the clock takes at most this fraction of the time. */
 static const double MOST_TIME_EVALUATING = 0.1;
 
 typedef enum { GO_ON, END_COMPLETE, END_STOP, END_SIGNAL, END_BAD_DATA, END_DIVERGED, END_FAULT } Ending;
@@ -63,7 +63,8 @@ static bool evaluation_falls_due(const Loop *loop)
     return is_evaluation_step(loop->job) || (interval > 0 && machine_seconds() - loop->evaluated_at >= interval);
 }
 
-/* Generating is slow, so the clock alone calls for it only if metrics were named. No failure of it ends a run. */
+/* Generating is slow, so an evaluation that is only due by the clock skips it, unless metrics were named. A failure to
+ * score never ends a run. */
 static void add_scores(Loop *loop, Evaluation *evaluation)
 {
     const TrainJob *job = loop->job;
@@ -122,7 +123,7 @@ static void take_cursor(const TrainJob *job)
     job->progress->cursor = stream_cursor(job->data.train);
 }
 
-/* At the last step there is no later one to clear the doubt, so less is enough. */
+/* At the last step the run has no chance to recover, so fewer skipped steps are enough. */
 static bool has_diverged(const TrainJob *job)
 {
     const RunProgress *progress = job->progress;
@@ -206,7 +207,7 @@ static bool stop_reached(const Loop *loop)
     const Settings *settings = loop->job->settings;
     bool out_of_time =
         settings->stop.minutes > 0 && machine_seconds() - loop->job->started_at >= settings->stop.minutes * 60;
-    /* However short the time, an invocation gets somewhere. */
+    /* However short the time limit, each invocation takes at least one step. */
     return loop->logger.steps_taken > 0 && (out_of_time || loop->job->progress->step == settings->stop.step);
 }
 

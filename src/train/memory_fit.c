@@ -1,8 +1,9 @@
 #include "train/memory_fit.h"
 
 #include "base/words.h"
+#include "tasks/task.h"
 
-/* Keeps every row number far inside 32 bits. */
+/* Keeps every token index well within 32 bits. */
 enum { MOST_TOKENS_IN_MICRO_BATCH = 1 << 24 };
 
 static int64_t state_bytes(const Settings *settings, const Params *params)
@@ -17,7 +18,7 @@ static int64_t least_bytes(const Settings *settings, const Params *params)
     return device_tensors_bytes(params) + device_trained_bytes(params) + state_bytes(settings, params);
 }
 
-/* A described mesh may have more memory than 64 bits count. */
+/* The total of a mesh that pawl plan only imagines could overflow. */
 static int64_t room_of_all(const Budget *b, int ranks)
 {
     return min64(b->room, INT64_MAX / ranks) * ranks;
@@ -116,29 +117,28 @@ static void refuse_lengths(const Budget *b, StepShape single, Error *err)
         single.limits = (ExampleLimits){max64(single.limits.source / 2, 1), ceil_div(single.limits.target, 2)};
         if (step_bytes(b, single) > b->room)
             continue;
-        if (b->settings->task == TASK_TABLES)
-            error_append(err, "; data.max_seq_len=%" PRId64 " would fit", single.limits.source);
-        else if (b->settings->task != TASK_FT)
-            error_append(err, "; data.input_length=%" PRId64 " would fit",
-                         b->settings->task == TASK_PT ? single.limits.source : single.limits.target);
-        else
-            error_append(err, "; data.max_seq_len=%" PRId64 " data.max_target_len=%" PRId64 " would fit",
-                         single.limits.source, single.limits.target);
+        const Task *task = task_of(b->settings);
+        error_append(err, ";");
+        if (task->source_length_key)
+            error_append(err, " %s=%" PRId64, task->source_length_key, single.limits.source);
+        if (task->target_length_key)
+            error_append(err, " %s=%" PRId64, task->target_length_key, single.limits.target);
+        error_append(err, " would fit");
         return;
     }
-    /* What stays whole on each rank is at fault, so the sum of their rooms says nothing. */
+    /* On a mesh, what is replicated on each rank is at fault, so the total memory suggests nothing. */
     if (grid_ranks(single.sharding.grid) == 1)
         suggest_smaller_model(b->model->family, &b->model->params, b->settings, b->room, err);
 }
 
-/* Splitting a batch costs next to no time, but cannot go below one example. If what that example alone would have
- * kept takes a quarter of the room, it crowds out the copy for a background save, and the machine's other work. */
+/* Gradient accumulation is nearly free, but cannot go below one example. Activation checkpointing is worth its time if
+ * it saves that example a quarter of the free memory, which a background save and the machine's other work need. */
 static bool example_is_too_large(const Budget *b, StepShape shape)
 {
     Footprint bytes = footprint_of(b, one_at_a_time(shape));
-    int64_t held = bytes.weights + bytes.optimizer, whole = footprint_total(bytes), share = (b->room - held) / 4;
+    int64_t held = bytes.weights + bytes.optimizer, whole = footprint_total(bytes), quarter = (b->room - held) / 4;
     return whole > b->room ||
-           (whole - held > share && whole - step_bytes(b, recomputing(one_at_a_time(shape))) > share);
+           (whole - held > quarter && whole - step_bytes(b, recomputing(one_at_a_time(shape))) > quarter);
 }
 
 static StepShape with_recomputation(const Budget *b, StepShape shape, bool keeps_split)
@@ -157,8 +157,8 @@ static bool may_shard_weights(const Budget *b, StepShape shape)
     return shape.sharding.grid.size[AXIS_DATA] > 1 && b->settings->mesh.shard_weights != SHARD_NEVER;
 }
 
-/* It changes no bit, and costs less than recomputing does. */
-static StepShape with_sharding(const Budget *b, StepShape shape)
+/* FSDP changes no result, and costs less than activation checkpointing, so it is tried first. */
+static StepShape with_fsdp(const Budget *b, StepShape shape)
 {
     const Settings *settings = b->settings;
     shape.sharding.of_weights =
@@ -167,7 +167,8 @@ static StepShape with_sharding(const Budget *b, StepShape shape)
     return shape;
 }
 
-/* Also gives every rank of mesh.data as many micro-batches, unless that would change the rounding that is promised. */
+/* Micro-batches of at most `examples`. Their number is rounded up to a multiple of mesh.data, except under mesh.exact,
+ * where it must not depend on the mesh. */
 static StepShape with_at_most(const Budget *b, StepShape shape, int64_t examples)
 {
     int64_t count = max64(shape.micro_batches, ceil_div(shape.batch_size, examples));
@@ -180,7 +181,7 @@ static Stepper *fewest_micro_batches(const Budget *b, StepShape shape, bool keep
 {
     int64_t longest = max64(shape.limits.source, shape.limits.target);
     shape = with_at_most(b, shape, max64(MOST_TOKENS_IN_MICRO_BATCH / longest, 1));
-    shape = with_recomputation(b, with_sharding(b, shape), keeps_split);
+    shape = with_recomputation(b, with_fsdp(b, shape), keeps_split);
     for (;;) {
         AUTO(Stepper) *stepper = stepper_new(b->backend, b->model, b->settings, shape);
         int64_t bytes = footprint_total(stepper_footprint(stepper));
@@ -193,8 +194,8 @@ static Stepper *fewest_micro_batches(const Budget *b, StepShape shape, bool keep
             return NULL;
         }
         /* Memory is close to linear in the examples, so the next try is usually the last. */
-        double share = (double)(b->room - least) / (double)(bytes - least);
-        shape = with_at_most(b, shape, 1 + (int64_t)((double)(examples - 1) * share));
+        double fraction = (double)(b->room - least) / (double)(bytes - least);
+        shape = with_at_most(b, shape, 1 + (int64_t)((double)(examples - 1) * fraction));
     }
 }
 
@@ -219,8 +220,8 @@ Stepper *budget_least_step(const Budget *b, StepShape shape)
     return stepper_new(b->backend, b->model, b->settings, shape);
 }
 
-/* On so many ranks: the least mesh.tensor that fits, or 0. */
-static int narrowest_fit(const Budget *b, StepShape shape, int ranks)
+/* The least mesh.tensor with which the step fits on `ranks`, or 0. */
+static int least_tensor_parallel(const Budget *b, StepShape shape, int ranks)
 {
     int64_t least = least_bytes(b->settings, &b->model->params) / ranks, before = INT64_MAX;
     for (int tensor = 1; tensor <= ranks && least <= b->room; tensor++) {
@@ -232,7 +233,7 @@ static int narrowest_fit(const Budget *b, StepShape shape, int ranks)
         int64_t bytes = footprint_total(stepper_footprint(stepper));
         if (bytes <= b->room)
             return tensor;
-        /* Each doubling gains at most half of what the last did, so all the rest together gain no more than that. */
+        /* Each doubling saves at most half as much as the last, so all further ones together save no more than it. */
         if (bytes - b->room > before - bytes)
             break;
         before = bytes;
@@ -244,7 +245,7 @@ bool budget_smallest_grid(const Budget *b, StepShape shape, Grid *grid)
 {
     enum { ANY_COUNT_UP_TO = 8 };
     for (int ranks = 1; ranks <= MOST_RANKS; ranks += ranks < ANY_COUNT_UP_TO ? 1 : ranks) {
-        int tensor = narrowest_fit(b, shape, ranks);
+        int tensor = least_tensor_parallel(b, shape, ranks);
         if (tensor > 0) {
             *grid = (Grid){.size = {ranks / tensor, tensor}};
             return true;

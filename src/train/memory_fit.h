@@ -7,7 +7,7 @@ typedef struct {
     Backend *backend;
     const Model *model;
     const Settings *settings;
-    int64_t room; /* on each rank */
+    int64_t room; /* the bytes that each rank may allocate */
 } Budget;
 
 /* Refuses a model whose weights, gradients and optimizer state alone do not fit on `ranks`. While the vocabulary is
@@ -15,8 +15,8 @@ typedef struct {
 bool budget_check_model(const Budget *budget, int ranks, bool vocabulary_known, Error *err);
 
 /* The step with the fewest micro-batches, from those of `shape`, that fits beside the weights and optimizer state. It
- * settles itself whether to recompute and to shard the weights. With `keeps_split` it would rather recompute, which
- * changes no bit, than split. */
+ * also decides on FSDP and activation checkpointing, where the settings say `auto`. With `keeps_split` it prefers
+ * checkpointing, which changes no result, to more micro-batches, which change the rounding. */
 Stepper *budget_plan_step(const Budget *budget, StepShape shape, bool keeps_split, Error *err);
 
 /* The step that takes the least memory that the settings allow on the grid of `shape`, whether or not it fits. */

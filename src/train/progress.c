@@ -58,7 +58,7 @@ StepOrder progress_next_step(const RunProgress *progress, const Settings *settin
 {
     return (StepOrder){
         .dropout_key = random_fold(random_fold_name(settings->seed, "dropout"), progress->step),
-        .rate = schedule_rate(settings, progress->step),
+        .lr = schedule_rate(settings, progress->step),
         .update = progress->updates + 1,
     };
 }

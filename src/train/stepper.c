@@ -99,7 +99,7 @@ static double measure_weights(Program *program, const Update *update)
 void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepOrder order)
 {
     float rates[RATES_COUNT];
-    optimizer_rates(optimizer, order.rate, order.update, rates);
+    optimizer_rates(optimizer, order.lr, order.update, rates);
     program_write(program, update->rates, rates);
 }
 
@@ -119,12 +119,12 @@ double stepper_measure(Stepper *stepper)
 }
 
 /* An epoch's short last batch may have fewer examples than there are micro-batches. */
-static int64_t slice_count(const Stepper *stepper, const Batch *batch)
+static int64_t micro_batch_count(const Stepper *stepper, const Batch *batch)
 {
     return min64(stepper->shape.micro_batches, batch->examples);
 }
 
-static int ranks_in_round(const Stepper *stepper)
+static int data_parallel_ranks(const Stepper *stepper)
 {
     return stepper->shape.sharding.grid.size[AXIS_DATA];
 }
@@ -132,13 +132,13 @@ static int ranks_in_round(const Stepper *stepper)
 /* For the round that begins with micro-batch `start`. A rank that has none takes part with no examples. */
 static void write_round(Stepper *stepper, const Batch *batch, int64_t start, uint64_t dropout_key)
 {
-    int64_t slices = slice_count(stepper, batch), index = start + stepper->shape.sharding.grid.index[AXIS_DATA];
-    int64_t first = min64(index, slices) * batch->examples / slices;
-    int64_t end = min64(index + 1, slices) * batch->examples / slices;
+    int64_t count = micro_batch_count(stepper, batch), index = start + stepper->shape.sharding.grid.index[AXIS_DATA];
+    int64_t first = min64(index, count) * batch->examples / count;
+    int64_t end = min64(index + 1, count) * batch->examples / count;
     inputs_write(stepper->program, &stepper->inputs, stepper->model, (Slice){batch, first, end - first, dropout_key});
     program_write(stepper->program, stepper->rounds.first, &(int32_t){start == 0});
     program_write(stepper->program, stepper->rounds.count,
-                  &(int32_t){(int32_t)min64(slices - start, ranks_in_round(stepper))});
+                  &(int32_t){(int32_t)min64(count - start, data_parallel_ranks(stepper))});
 }
 
 bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result)
@@ -148,7 +148,7 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
     update_write_rates(program, &stepper->update, stepper->optimizer, order);
     program_write(program, stepper->loss_scale, &(float){(float)(1 / divisor)});
 
-    for (int64_t start = 0; start < slice_count(stepper, batch); start += ranks_in_round(stepper)) {
+    for (int64_t start = 0; start < micro_batch_count(stepper, batch); start += data_parallel_ranks(stepper)) {
         write_round(stepper, batch, start, order.dropout_key);
         if (!program_run(program, PHASE_GRADIENT, interrupt))
             return false;
@@ -163,17 +163,17 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
 double stepper_flops(Stepper *stepper, const Batch *batch)
 {
     double flops = program_cost(stepper->program, PHASE_UPDATE).flops;
-    for (int64_t start = 0; start < slice_count(stepper, batch); start += ranks_in_round(stepper)) {
+    for (int64_t start = 0; start < micro_batch_count(stepper, batch); start += data_parallel_ranks(stepper)) {
         write_round(stepper, batch, start, 0);
         flops += program_cost(stepper->program, PHASE_GRADIENT).flops;
     }
     return flops;
 }
 
-/* What a step does beside its products takes about a third as long as those do in F32, whatever their type. */
+/* The ops other than matmuls take about a third as long as the matmuls would in fp32, whatever the precision. */
 double stepper_expected_speed(const Stepper *stepper, Backend *backend)
 {
-    double wide = backend->measure_speed(backend, TYPE_F32);
-    double own = stepper->operand_type == TYPE_F32 ? wide : backend->measure_speed(backend, stepper->operand_type);
-    return 1 / (1 / own + 1 / (3 * wide));
+    double fp32 = backend->measure_speed(backend, TYPE_F32);
+    double matmul = stepper->operand_type == TYPE_F32 ? fp32 : backend->measure_speed(backend, stepper->operand_type);
+    return 1 / (1 / matmul + 1 / (3 * fp32));
 }

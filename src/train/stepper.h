@@ -9,7 +9,7 @@
 typedef struct {
     int64_t batch_size, micro_batches; /* over all ranks */
     ExampleLimits limits;
-    bool recomputes; /* whole layers */
+    bool recomputes; /* activation checkpointing, of whole layers */
     Sharding sharding;
 } StepShape;
 
@@ -18,7 +18,7 @@ static inline int64_t micro_batch_size(StepShape shape)
     return ceil_div(shape.batch_size, shape.micro_batches);
 }
 
-/* The micro-batches that one rank takes. */
+/* Gradient accumulation goes in rounds, in which each data-parallel rank takes one micro-batch. */
 static inline int64_t rounds_of(StepShape shape)
 {
     return ceil_div(shape.micro_batches, shape.sharding.grid.size[AXIS_DATA]);
@@ -29,7 +29,7 @@ typedef struct {
     Program *program; /* the caller places it, and then calls stepper_measure() */
     StepShape shape;
     OptimizerName optimizer;
-    DType operand_type; /* of its products */
+    DType operand_type; /* of its matmuls */
     ModelInputs inputs;
     Value loss_scale, totals;
     Accumulation rounds;
@@ -53,16 +53,16 @@ static inline int64_t footprint_total(Footprint bytes)
     return bytes.weights + bytes.optimizer + bytes.gradients + bytes.activations;
 }
 
-/* Of the weights that train and the optimizer's state, over all ranks. */
+/* Of the weights that train and the optimizer state, over all ranks. */
 int64_t stepper_checkpoint_bytes(const Stepper *stepper);
 
-/* Takes the size of each weight tensor, and returns their joint L2 norm. */
+/* Computes the norm of each weight tensor, which the first update may need, and returns their joint L2 norm. */
 double stepper_measure(Stepper *stepper);
 
 typedef struct {
     uint64_t dropout_key;
-    double rate;
-    int64_t update; /* its number, from 1, if it is not skipped */
+    double lr;
+    int64_t update; /* the optimizer's step count, from 1; skipped steps do not count */
 } StepOrder;
 
 typedef struct {
@@ -80,5 +80,5 @@ bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrup
 /* This rank's floating-point operations in a step on `batch`. */
 double stepper_flops(Stepper *stepper, const Batch *batch);
 
-/* How many of them a step does in a second here, roughly. It is measured, so nothing may be chosen by it. */
+/* A rough FLOP/s for a step on this device. It is measured, so no result may depend on it. */
 double stepper_expected_speed(const Stepper *stepper, Backend *backend);

@@ -154,8 +154,8 @@ static Outcome take_step(Backend *backend, const Model *model, Precision precisi
     for (int time = 0; time < times; time++) {
         assert_ok(weights_load(weights, initial, &err), err);
         backend->download(backend, before, weights->block->data, bytes);
-        assert_true(stepper_run(stepper, &batch, (StepOrder){.dropout_key = 5, .rate = 1e6, .update = 1}, NULL,
-                                &outcome.result));
+        assert_true(
+            stepper_run(stepper, &batch, (StepOrder){.dropout_key = 5, .lr = 1e6, .update = 1}, NULL, &outcome.result));
         backend->download(backend, time == 0 ? after : again, weights->block->data, bytes);
         assert_true(time == 0 || memcmp(after, again, bytes) == 0);
     }

@@ -38,7 +38,7 @@ static DeviceTensors *weights_after_step(const Model *model, const Batch *batch,
     memset(arena->data, 0xff, arena->bytes); /* NaN, for anything that is read before it is written */
     stepper_measure(stepper);
     StepResult result;
-    assert_true(stepper_run(stepper, batch, (StepOrder){.dropout_key = 5, .rate = 1e6, .update = 1}, NULL, &result));
+    assert_true(stepper_run(stepper, batch, (StepOrder){.dropout_key = 5, .lr = 1e6, .update = 1}, NULL, &result));
     assert_true(!result.skipped && result.grad_l2 > 0);
     return weights;
 }

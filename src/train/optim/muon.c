@@ -168,7 +168,7 @@ static double work_of(const Param *param)
     return (double)param->rows * (double)param->cols * (double)min64(param->rows, param->cols);
 }
 
-/* So that a round's ranks finish together, and the leader's plan covers the others'. */
+/* So that a round's ranks finish together, and rank 0's plan covers the others'. */
 static int larger_first(const void *left, const void *right)
 {
     const Matrix *a = left, *b = right;

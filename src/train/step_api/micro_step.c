@@ -36,7 +36,7 @@ static bool in_encoder(Hook hook)
     return hook == HOOK_ENCODER_EMBEDDINGS || hook == HOOK_ENCODER_STATES;
 }
 
-static bool has_part(const MicroStepShape *shape, Hook hook)
+static bool passes_hook(const MicroStepShape *shape, Hook hook)
 {
     if (hook == HOOK_ENCODER_EMBEDDINGS && shape->feeding[HOOK_ENCODER_STATES] == FEED_REPLACEMENT)
         return false;
@@ -73,7 +73,7 @@ MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *
     micro->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     Value last = NO_VALUE;
     for (Hook hook = 0; hook < HOOK_COUNT; hook++) {
-        if (has_part(&shape, hook)) {
+        if (passes_hook(&shape, hook)) {
             micro->probes[hook] = graph_probe(g, hook, shape.feeding[hook]);
             last = micro->probes[hook].value;
         }
@@ -85,8 +85,8 @@ MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *
     }
     AUTO_FREE Value *totals = NEW_ARRAY(Value, g->params.count);
     for (int64_t p = 0; shape.trains && p < g->params.count; p++) {
-        Param total = gradient_buffer_of(&g->params.items[p]);
-        totals[p] = total.frozen ? NO_VALUE : graph_state(g, &total);
+        Param buffer = gradient_buffer_of(&g->params.items[p]);
+        totals[p] = buffer.frozen ? NO_VALUE : graph_state(g, &buffer);
     }
     CompileOptions options = {
         .output = last,

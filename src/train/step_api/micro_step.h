@@ -1,4 +1,5 @@
-/* One micro-batch's way through the model and back, with a pause between the two and the hooks open. */
+/* The forward and backward pass of one micro-batch. The caller can read and feed values at the model's hooks, and add
+ * gradients there between the two passes. */
 #pragma once
 
 #include "graph/passes/hooks.h"
@@ -8,7 +9,7 @@
 /* What the graph is planned for. It follows from the batch alone, so no result depends on the batches before. */
 typedef struct {
     int64_t examples;
-    ExampleLimits limits; /* 0 for a stack that has no part */
+    ExampleLimits limits; /* 0 for an encoder or decoder that the batch does not use */
     Feeding feeding[HOOK_COUNT];
     bool has_loss, trains;
 } MicroStepShape;
@@ -21,12 +22,12 @@ typedef struct {
     Program *program; /* it adds to the engine's gradient buffers */
     ModelInputs inputs;
     Value loss_scale, loss_totals;
-    Probe probes[HOOK_COUNT]; /* {0} at a place that has no part */
-    bool *gets_gradient;      /* by parameter: whether the backward pass adds to its total */
+    Probe probes[HOOK_COUNT]; /* {0} at a hook that the batch does not pass */
+    bool *gets_gradient;      /* by parameter: whether the backward pass adds to its gradient buffer */
 
     /* Of the batch that it last ran on. */
     int64_t floats[HOOK_COUNT];
-    float *seeds[HOOK_COUNT];
+    float *seeds[HOOK_COUNT]; /* the gradients that the caller has added at each hook */
 } MicroStep;
 
 MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *settings, MicroStepShape shape,

@@ -136,7 +136,7 @@ bool step_api_allocate_optimizer(StepApi *api, Error *err)
     AUTO_FREE Params state = optimizer_state(api->job.settings, &api->params);
     int64_t bytes = device_tensors_bytes(&state) + device_trained_bytes(&engine->weights.params);
     if (!check_none_forgotten(api, err) ||
-        !check_device_memory(engine->backend, bytes, "the gradients and the optimizer's state", err) ||
+        !check_device_memory(engine->backend, bytes, "the gradients and the optimizer state", err) ||
         !engine_allocate_optimizer(engine, &state, true, err))
         return false;
     const Checkpoint *latest = api->job.resume->latest;

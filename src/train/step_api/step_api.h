@@ -1,4 +1,6 @@
-/* A run whose batches and loop are the caller's. It has a run's model, optimizer, schedule and folder, but no data. */
+/* The step API of pawl.h: a run whose batches and loop are the caller's. The engine, the logger and the checkpointer
+ * are those of the training loop. This folder adds what only such a caller needs: batches of any shape, a pause between
+ * the forward and the backward pass, hooks into the model, and parameters of its own. */
 #pragma once
 
 #include "store/model/loaded.h"
@@ -37,7 +39,7 @@ typedef struct {
     double step_began;
 } StepApi;
 
-/* driven.c: the run and its folder. `settings` and `hooks` must outlive it. */
+/* step_api.c: the run and its folder. `settings` and `hooks` must outlive it. */
 StepApi *step_api_open(Settings *settings, const TrainHooks *hooks, Error *err);
 void step_api_close(StepApi *api);
 DEFINE_AUTO(StepApi, step_api_close)
@@ -46,11 +48,11 @@ bool step_api_add_parameter(StepApi *api, const char *name, int64_t rows, int64_
                             Error *err);
 bool step_api_save(StepApi *api, Error *err);
 
-/* The weights that train, and the caller's under their plain names or NULL if it has none, as they are at each read. */
+/* Live views: the model's trained weights, and the caller's under their plain names (NULL if it has none). */
 TensorSet *step_api_weights(StepApi *api);
 TensorSet *step_api_caller_weights(StepApi *api);
 
-/* It does nothing the second time. */
+/* With the gradient buffers, and from the checkpoint if there is one. It does nothing the second time. */
 bool step_api_allocate_optimizer(StepApi *api, Error *err);
 
 /* steps.c: each refuses a call that is out of order. */

@@ -1,4 +1,4 @@
-/* The calls that make up a driven step, and the order that they must come in. */
+/* The calls that make up a step, and the order that they must come in. */
 #include <math.h>
 #include <string.h>
 
@@ -22,7 +22,7 @@ static int64_t bytes_to_place(const Engine *engine, const Program *program)
     return 2 * (program_bytes(program) - needed) + max64(needed - engine_arena_bytes(engine), 0);
 }
 
-/* The arena only grows, so its pages are seldom new. When it does, the other program has to be compiled anew. */
+/* The arena never shrinks, which spares page faults. When it grows, the other program has to be compiled anew. */
 static bool place_program(StepApi *api, Program *program, const char *purpose, Error *err)
 {
     Engine *engine = api->engine;

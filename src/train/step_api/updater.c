@@ -22,8 +22,8 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
             info_of(g, weight)->home = HOME_HOST;
             updater->gradients[p] = graph_value(g, shape_of(g, weight), HOME_HOST);
         } else if (has_gradient[p]) {
-            Param total = gradient_buffer_of(&params->items[p]);
-            updater->gradients[p] = graph_state(g, &total);
+            Param buffer = gradient_buffer_of(&params->items[p]);
+            updater->gradients[p] = graph_state(g, &buffer);
         }
     }
     updater->loss = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);

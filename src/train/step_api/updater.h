@@ -1,4 +1,4 @@
-/* A driven run's update: the optimizer's phases, over the model's parameters and then the caller's. */
+/* The optimizer's step as a program by itself, over the model's parameters and then the caller's. */
 #pragma once
 
 #include "train/stepper.h"
@@ -18,7 +18,7 @@ typedef struct {
     Value *gradients;   /* by parameter */
 } Updater;
 
-/* `params` are the model's, and from `model_params` the caller's. */
+/* The first `model_params` of `params` are the model's, and the rest are the caller's. */
 Updater *updater_new(Backend *backend, const Settings *settings, const Params *params, int64_t model_params,
                      const bool *has_gradient);
 void updater_free(Updater *updater);
