@@ -160,7 +160,7 @@ static TokenizerSpec *copy_tokens(const TokenizerSpec *old, const bool *kept, An
 static bool choose(Selection *selection, const Vocabulary *vocabulary, const int64_t *uses, int64_t pieces, Error *err)
 {
     if (selection->spec->kind == KIND_BYTES)
-        return refuse(err, "a byte-level vocabulary cannot be trimmed");
+        return refuse(err, "a vocabulary of bytes cannot be trimmed");
     if (selection->spec->kind == KIND_WORDPIECE)
         return refuse(err, "pawl does not trim WordPiece vocabularies");
     keep_essentials(selection, vocabulary, uses);
