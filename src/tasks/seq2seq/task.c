@@ -26,7 +26,7 @@ static bool choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
 
 const Task seq2seq_task = {
     .name = "ft",
-    .data = {RECORDS_PAIRS},
+    .data = {.records = RECORDS_PAIRS},
     .fine_tunes = true,
     .source_length_key = "data.max_seq_len",
     .target_length_key = "data.max_target_len",
