@@ -6,7 +6,7 @@
 
 #include "base/words.h"
 #include "eval/metrics/metrics.h"
-#include "eval/metrics/stemmer.h"
+#include "eval/metrics/rouge.h"
 
 static char *member_copy(const Json *object, const char *key)
 {

@@ -5,6 +5,7 @@
 
 #include "base/words.h"
 #include "data/sources/identity.h"
+#include "data/vocabulary.h"
 #include "support/streams.h"
 
 #define FILES_ONLY ((Opening){.no_stream = true, .no_tokenizer = true})

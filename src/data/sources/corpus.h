@@ -35,15 +35,6 @@ bool corpus_follows_other_data(const Corpus *corpus);
 /* For a task that reads text: whether any source of `split` is text, and not TFRecords. */
 bool corpus_has_text(const Corpus *corpus, Split split);
 
-/* corpus_text.c: the training text, for vocabularies. */
-
-/* A bounded sample, from all over every file. */
-bool corpus_sample(Corpus *corpus, Strings *pieces, Reporter *reporter, Error *err);
-
-/* Calls `visit` on all of it, a piece of a document at a time, until it returns false with `err` set. */
-typedef bool TextVisitor(void *context, const char *text, int64_t length, Error *err);
-bool corpus_visit(Corpus *corpus, TextVisitor *visit, void *context, Reporter *reporter, Error *err);
-
 /* The rest is for readers of the corpus. */
 
 /* Refuses a corpus without data.train, saying how to name some. */

@@ -1,7 +1,6 @@
 #include "eval/metrics/rouge.h"
 
 #include "base/words.h"
-#include "eval/metrics/stemmer.h"
 #include "tokenizer/string_map.h"
 
 enum { LONGEST_UNSTEMMED = 3 };

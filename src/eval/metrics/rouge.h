@@ -13,3 +13,6 @@ double unicode_rouge_l(const char *text, const char *reference);
 
 /* Natural Instructions' test: 1 if they are equal but for case, ASCII punctuation and the amount of white space. */
 double exact_match(const char *text, const char *reference);
+
+/* stemmer.c: shortens `word`, in lower-case ASCII, to its stem. */
+void stem_word(char *word);

@@ -1,6 +1,6 @@
-#include "eval/metrics/stemmer.h"
-
+/* Porter's stemmer (1980), with the departures of NLTK's default mode, which published ROUGE scores depend on. */
 #include "base/words.h"
+#include "eval/metrics/rouge.h"
 
 typedef struct {
     char *letters;

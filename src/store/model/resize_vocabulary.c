@@ -2,6 +2,7 @@
 #include "store/model/resize_vocabulary.h"
 
 #include "base/words.h"
+#include "data/vocabulary.h"
 #include "tokenizer/resize.h"
 
 typedef struct {

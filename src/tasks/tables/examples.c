@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "tasks/tables/masked.h"
 #include "tasks/tables/tokenized.h"
 
 struct TableExamples {

@@ -1,7 +1,6 @@
 /* What `pawl inspect` shows of questions about tables. */
 #include <math.h>
 
-#include "tasks/tables/dataset.h"
 #include "tasks/tables/hooks.h"
 
 enum { EXAMPLES = 3 };
@@ -102,26 +101,24 @@ bool tables_inspect(const char *path, const Corpus *corpus, const InputSpec *inp
                     Buffer *text, Error *err)
 {
     const Settings *settings = corpus_settings(corpus);
-    AUTO_FREE Sources all = {0}; /* borrowed, and with nothing held out */
-    for (Split split = SPLIT_TRAIN; split < SPLITS; split++)
-        for (int64_t s = 0; s < corpus_sources(corpus, split)->count; s++)
-            if (corpus_sources(corpus, split)->items[s].dataset.records)
-                ARRAY_PUSH(&all, (Source){.dataset.records = corpus_sources(corpus, split)->items[s].dataset.records});
-    const Sources *sources = &all;
     TableOptions options = {
         .rules.max_length = min64(settings->data.max_seq_len, input_spec->longest ? input_spec->longest : INT64_MAX)};
     options.goal = corpus_table_goal(corpus, &options.classes);
     __attribute__((cleanup(tally_release))) QuestionTally tally = {0};
     AUTO(Json) *shown = json_new_array();
-    for (int64_t s = 0; s < sources->count; s++) {
-        AUTO(TableExamples) *examples = table_examples_new(&sources->items[s], input_spec->tokenizer, options, err);
-        if (!examples)
-            return false;
-        const QuestionTally *own = table_examples_tally(examples);
-        for (int64_t i = 0; i < own->doubts.count; i++)
-            report_warning(reporter, "%s", own->doubts.items[i]);
-        add_tally(&tally, own);
-        add_examples(source_questions(&sources->items[s]), shown);
+    for (Split split = SPLIT_TRAIN; split < SPLITS; split++) {
+        const Sources *sources = corpus_sources(corpus, split);
+        for (int64_t s = 0; s < sources->count && !sources->items[s].whole; s++) {
+            Source all = {.dataset.records = sources->items[s].dataset.records}; /* with nothing held out */
+            AUTO(TableExamples) *examples = table_examples_new(&all, input_spec->tokenizer, options, err);
+            if (!examples)
+                return false;
+            const QuestionTally *of_source = table_examples_tally(examples);
+            for (int64_t i = 0; i < of_source->doubts.count; i++)
+                report_warning(reporter, "%s", of_source->doubts.items[i]);
+            add_tally(&tally, of_source);
+            add_examples(source_questions(&all), shown);
+        }
     }
     describe(path, &tally, &options, input_spec->tokenizer, shown, text);
     add_members(&tally, input_spec->tokenizer, TAKE(shown), json);

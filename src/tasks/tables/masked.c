@@ -1,5 +1,4 @@
-#include "tasks/tables/masked.h"
-
+/* TAPAS's pre-training examples: a snippet of text and a random corner of its table, with words and cells hidden. */
 #include <math.h>
 
 #include "data/batch.h"

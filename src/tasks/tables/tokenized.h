@@ -58,3 +58,6 @@ static inline int64_t pieces_kept(const TokenizedTable *table, const TokenizedCe
 }
 
 int64_t corner_length(const TokenizedTable *table, Corner corner);
+
+/* masked.c: makes a masked LM example. Replaces `encoding`, and `labels` with one per token, from `key`. */
+void table_mask(const TokenizedTable *table, const Ids *text, uint64_t key, Encoding *encoding, Ids *labels);
