@@ -203,8 +203,7 @@ enum {
     UPDATE_VERDICT,        /* OP_CLIP's result */
     UPDATE_RATES,          /* [1, RATES_COUNT] */
     UPDATE_WEIGHT_SQUARES, /* optional, [1, 1]: the sum of w^2 over the whole tensor */
-    UPDATE_BIAS_BEFORE,
-    UPDATE_BIAS_AFTER,
+    UPDATE_SHIFT,          /* optional, [1, cols]: Adam adds it to every row of the updated weight */
     /* Adafactor's: */
     UPDATE_MEANS,        /* of g^2, in g's shape; or if factored, of its rows, [1, rows] */
     UPDATE_COLUMN_MEANS, /* [1, cols], if factored */
@@ -215,10 +214,10 @@ enum {
 /* OP_SGD: w = w * (1 - lr * weight_decay) - lr * g. */
 
 /* OP_ADAM: m = beta1 m + (1 - beta1) g, and v = beta2 v + (1 - beta2) g^2. Then, with decay = 1 - lr * weight_decay and
- * a = lr * bias_correction * rms * max(copies, 1):
+ * a = lr * bias_correction * rms * step_scale:
  *
  *     w = (w - a * m / (sqrt(v) + epsilon)) * decay;   or, as_torch,
- *     w = (w [- bias_before]) * decay - a * m / (sqrt(v) + epsilon * epsilon_scale) [+ bias_after] */
+ *     w = w * decay - a * m / (sqrt(v) + epsilon * epsilon_scale) [+ shift] */
 enum { ADAM_WEIGHT, ADAM_M, ADAM_V };
 
 /* OP_MOMENTUM: buffer = beta1 buffer + (1 - beta1) g, and then nesterov = beta1 buffer + (1 - beta1) g. */
@@ -309,8 +308,8 @@ typedef struct {
             double beta1, beta2; /* 1 - beta would lose digits in float */
             double terms;        /* in a sum of squares that it is given, of which a rank's operands may be a part */
             float epsilon, weight_decay;
+            float step_scale; /* multiplies this parameter's step, but not its weight decay */
             bool as_torch;
-            int copies;
         } update;
     };
 } Attributes;

@@ -24,7 +24,7 @@ typedef struct {
     bool frozen;       /* gets no gradient and no optimizer state */
     bool hidden;       /* a matrix between two layers of activations: not a table, and not a head */
     bool is_adapter;   /* one of LoRA's factors */
-    bool summed_bias;  /* it is, or each of its rows includes, a bias that mesh-transformer-jax adds on every shard */
+    bool summed_bias;  /* it is, or each of its rows includes, a bias that optim.bias_copies applies to */
     bool row_is_token; /* an embedding or a head: its rows follow the vocabulary */
 
     /* The graph fills in the rest. */

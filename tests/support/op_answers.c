@@ -401,18 +401,18 @@ static void solve_adam(Problem *p)
     const double *rates = p->in[UPDATE_RATES].values;
     double beta1 = p->attributes.update.beta1, beta2 = p->attributes.update.beta2;
     double kept = 1 - rates[RATES_RATE] * p->attributes.update.weight_decay;
-    const double *bias_before = p->in[UPDATE_BIAS_BEFORE].values, *bias_after = p->in[UPDATE_BIAS_AFTER].values;
+    const double *shifts = p->in[UPDATE_SHIFT].values;
     bool as_torch = p->attributes.update.as_torch;
     FOR_EACH_ELEMENT (p->answers, r, c) {
         double g = gradient_at(p, r, c), w = *at(&p->before[0], r, c), old_m = *at(&p->before[1], r, c);
         double m = beta1 * old_m + (1 - beta1) * g, m_size = beta1 * fabs(old_m) + (1 - beta1) * fabs(g);
         double v = beta2 * *at(&p->before[2], r, c) + (1 - beta2) * g * g;
         double gain = rates[RATES_RATE] * rates[RATES_CORRECTION] * weight_size(p);
-        gain *= fmax(p->attributes.update.copies, 1);
+        gain *= p->attributes.update.step_scale;
         gain /= sqrt(v) + p->attributes.update.epsilon * (as_torch ? rates[RATES_SPREAD] : 1);
-        double before = bias_before ? bias_before[c] : 0, after = bias_after ? bias_after[c] : 0;
-        answer(&p->answers[0], r, c, as_torch ? (w - before) * kept - gain * m + after : (w - gain * m) * kept,
-               rounding(4, 0) * (fabs(w) + fabs(before) + fabs(after)) + rounding(14, 0) * gain * m_size);
+        double shift = shifts ? shifts[c] : 0;
+        answer(&p->answers[0], r, c, as_torch ? w * kept - gain * m + shift : (w - gain * m) * kept,
+               rounding(4, 0) * (fabs(w) + fabs(shift)) + rounding(14, 0) * gain * m_size);
         answer(&p->answers[1], r, c, m, rounding(4, 0) * m_size);
         answer(&p->answers[2], r, c, v, rounding(6, 0) * v);
     }

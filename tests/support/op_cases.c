@@ -34,7 +34,9 @@
 
 #define HEADS(count, key_size, value_size, ...) \
     .cols = (key_size), .depth = (value_size), .attributes.attention = {.heads = (count), __VA_ARGS__}
-#define UPDATE(small, ...) .attributes.update = {0.9, 0.999, .epsilon = small, .weight_decay = __VA_ARGS__}
+#define SCALED_UPDATE(scale, small, ...) \
+    .attributes.update = {0.9, 0.999, .epsilon = small, .step_scale = scale, .weight_decay = __VA_ARGS__}
+#define UPDATE(...) SCALED_UPDATE(1, __VA_ARGS__)
 
 // clang-format off
 const OpCase op_cases[] = {
@@ -231,7 +233,7 @@ const OpCase op_cases[] = {
 
     SHAPES(OP_ADAM, .options = WITH_SIZE, UPDATE(1e-6F, 0.1F)),
     {OP_ADAM, 7, 37, UPDATE(1e-8F, 0), .spread = 1e-7},
-    {OP_ADAM, 7, 37, UPDATE(1e-8F, 0.1F, .as_torch = true, .copies = 8), .spread = 1e-7},
+    {OP_ADAM, 7, 37, SCALED_UPDATE(8, 1e-8F, 0.1F, .as_torch = true), .spread = 1e-7},
     SHAPES(OP_ADAM, .options = WITH_ADDEND, UPDATE(1e-8F, 0.1F, .as_torch = true)),
     {OP_ADAM, 7, 37, .options = WITH_SIZE, UPDATE(1e-6F, 0), .spread = 1e-5},
     {OP_ADAM, 7, 37, .options = WITH_SKIP | WITH_NAN, UPDATE(1e-6F, 0.1F)},

@@ -388,8 +388,8 @@ static void make_update(Maker *m, Problem *p, int64_t rows, int64_t cols)
     }
 
     double terms = p->attributes.update.terms = 3.0 * rows * cols + 1; /* as if other ranks held the rest */
-    for (int i = UPDATE_BIAS_BEFORE; i <= UPDATE_BIAS_AFTER && has(m, WITH_ADDEND); i++)
-        p->in[i] = uniform(m, 1, cols, -0.01, 0.01);
+    if (has(m, WITH_ADDEND))
+        p->in[UPDATE_SHIFT] = uniform(m, 1, cols, -0.01, 0.01);
     if (has(m, WITH_SIZE))
         p->in[UPDATE_WEIGHT_SQUARES] = constants(1, (float[]){0.3 * square * terms});
     expect_change(m, 0, uniform(m, rows, cols, -0.01, 0.01));

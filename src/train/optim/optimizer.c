@@ -189,8 +189,8 @@ static Node update_node(const Settings *settings, const Update *update, const Pa
         .out = {weight},
         .attributes.update = {BETA1, BETA2, (double)param->rows * (double)param->cols, optimizers[name].epsilon,
                               .weight_decay = param->decays ? (float)settings->optim.weight_decay : 0,
-                              .as_torch = optimizers[name].as_torch,
-                              .copies = param->rank == 1 ? bias_copies(settings, param) : 0},
+                              .step_scale = param->rank == 1 ? (float)max64(bias_copies(settings, param), 1) : 1,
+                              .as_torch = optimizers[name].as_torch},
     };
 }
 
@@ -248,17 +248,27 @@ static void add_with_moments(Graph *g, const Settings *settings, const Param *pa
     graph_add(g, update);
 }
 
+/* Returns what each row of the matrix must gain: the new bias, less the old one as the matrix's weight decay leaves it.
+ * An SGD step on a zero gradient applies that decay, with the rounding that it has in the matrix. */
+static Value update_included_bias(Graph *g, const Settings *settings, const Update *update, const Param *matrix,
+                                  Value gradient)
+{
+    Param param = included_bias(matrix);
+    Value bias = graph_state(g, &param), old = scaled(g, bias, 1);
+    Node decay = update_node(settings, update, matrix, old, zeros(g, 1, shape_of(g, old).cols));
+    decay.kind = OP_SGD;
+    graph_add(g, decay);
+    add_with_moments(g, settings, &param, false, update_node(settings, update, &param, bias, gradient));
+    return minus(g, bias, old);
+}
+
 static void add_update(Graph *g, const Settings *settings, const Update *update, int64_t p, Value gradient,
                        Value bias_gradient)
 {
     const Param *param = &g->params.items[p];
     Node node = update_node(settings, update, param, graph_owned_rows(g, p), gradient);
-    if (includes_bias(settings, param)) {
-        Param bias = included_bias(param);
-        Value value = node.in[UPDATE_BIAS_AFTER] = graph_state(g, &bias);
-        node.in[UPDATE_BIAS_BEFORE] = scaled(g, value, 1);
-        add_with_moments(g, settings, &bias, false, update_node(settings, update, &bias, value, bias_gradient));
-    }
+    if (includes_bias(settings, param))
+        node.in[UPDATE_SHIFT] = update_included_bias(g, settings, update, param, bias_gradient);
     if (optimizers[settings->optim.name].relative)
         node.in[UPDATE_WEIGHT_SQUARES] = graph_columns_view(g, update->weight_squares, p, 1);
     add_with_moments(g, settings, param, true, node);

@@ -78,9 +78,9 @@ INLINE void adam_rows(const Call *call, Block block, bool as_torch)
     float scale = verdict_of(call, VERDICT_SCALE);
     float epsilon = call->attributes->update.epsilon * (as_torch ? rates_of(call, RATES_SPREAD) : 1);
     float kept = 1 - rate * call->attributes->update.weight_decay;
-    double copies = fmax(call->attributes->update.copies, 1);
-    Vec step = splat(-rate * rates_of(call, RATES_CORRECTION) * weight_size(call) * copies);
-    const float *bias_before = call->in[UPDATE_BIAS_BEFORE].data, *bias_after = call->in[UPDATE_BIAS_AFTER].data;
+    double step_scale = call->attributes->update.step_scale;
+    Vec step = splat(-rate * rates_of(call, RATES_CORRECTION) * weight_size(call) * step_scale);
+    const float *shift = call->in[UPDATE_SHIFT].data;
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
         float *w = row_of(&call->out[ADAM_WEIGHT], r), *m = row_of(&call->out[ADAM_M], r),
@@ -91,8 +91,8 @@ INLINE void adam_rows(const Call *call, Block block, bool as_torch)
             Vec direction = mean / (spread + epsilon), old = load_part(w + c, left);
             Vec moved =
                 as_torch ? multiply_add(direction, step, old * kept) : multiply_add(direction, step, old) * kept;
-            if (as_torch && bias_before)
-                moved += load_part(bias_after + c, left) - load_part(bias_before + c, left) * kept;
+            if (as_torch && shift)
+                moved += load_part(shift + c, left);
             store_part(w + c, left, moved);
         }
     }

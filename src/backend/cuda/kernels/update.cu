@@ -122,9 +122,9 @@ struct Blend {
 
 struct Adam {
     View weights, means, squares;
-    const float *bias_before, *bias_after;
+    const float *shift;
     Blend first, second;
-    float copies;
+    float step_scale;
     bool as_torch;
 
     static Adam of(const Op &op)
@@ -133,11 +133,10 @@ struct Adam {
         return {op.out[ADAM_WEIGHT],
                 op.out[ADAM_M],
                 op.out[ADAM_V],
-                Update::numbers(op.in[UPDATE_BIAS_BEFORE]),
-                Update::numbers(op.in[UPDATE_BIAS_AFTER]),
+                Update::numbers(op.in[UPDATE_SHIFT]),
                 Blend::keeping(update.beta1),
                 Blend::keeping(update.beta2),
-                (float)max64(update.copies, 1),
+                update.step_scale,
                 update.as_torch};
     }
 
@@ -148,7 +147,7 @@ struct Adam {
         Quad m = quad_of([&](int i) { return first(old_m[i], g[i]); });
         Quad v = quad_of([&](int i) { return second(old_v[i], g[i] * g[i]); });
         float rate = u.rates[RATES_RATE], kept = u.kept(rate),
-              gain = -rate * u.rates[RATES_CORRECTION] * u.weight_size() * copies;
+              gain = -rate * u.rates[RATES_CORRECTION] * u.weight_size() * step_scale;
         float epsilon = u.epsilon * (as_torch ? u.rates[RATES_SPREAD] : 1);
         means.store(row, col, m);
         squares.store(row, col, v);
@@ -156,9 +155,8 @@ struct Adam {
                           float direction = m[i] / (sqrtf(v[i]) + epsilon);
                           if (!as_torch)
                               return fmaf(direction, gain, w[i]) * kept;
-                          bool biased = bias_before && col + i < weights.cols;
                           return fmaf(direction, gain, w[i] * kept) +
-                                 (biased ? bias_after[col + i] - bias_before[col + i] * kept : 0);
+                                 (shift && col + i < weights.cols ? shift[col + i] : 0);
                       }));
     }
 };
