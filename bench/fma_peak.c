@@ -26,8 +26,8 @@ int main(int argc, char **argv)
     }
     Error err;
     const KernelSet *kernels = instruction_set_find(NULL, &err)->kernels;
-    Team *team = team_start((int)threads, &err);
-    if (!team) {
+    ThreadPool *pool = pool_start((int)threads, &err);
+    if (!pool) {
         fprintf(stderr, "fma_peak: %s\n", err.message);
         return err.kind;
     }
@@ -35,10 +35,10 @@ int main(int argc, char **argv)
     double best = 0;
     for (int i = 0; i < TRIES; i++) {
         double start = machine_seconds();
-        team_run(team, pieces, operations, saturate, kernels);
+        pool_run(pool, pieces, operations, saturate, kernels);
         best = fmax(best, operations / (machine_seconds() - start));
     }
-    team_stop(team);
+    pool_stop(pool);
     printf("%.1f\n", best / 1e9);
     return 0;
 }

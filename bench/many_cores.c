@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "backend/cpu/team.h"
+#include "backend/cpu/thread_pool.h"
 #include "train/stepper.h"
 
-__typeof__(team_run) imagine_loop __asm__("__wrap_team_run");
+__typeof__(pool_run) imagine_loop __asm__("__wrap_team_run");
 __typeof__(stepper_run) imagine_step __asm__("__wrap_stepper_run"), real_step __asm__("__real_stepper_run");
 
 /* Of the loops that the team would share: the seconds that they take on one core, and on all. */
@@ -21,18 +21,18 @@ static double thread_seconds(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-void imagine_loop(Team *team, int64_t count, int64_t cost, PieceFunction *function, const void *context)
+void imagine_loop(ThreadPool *pool, int64_t count, int64_t cost, PieceFunction *function, const void *context)
 {
-    if (!team_would_share(team, count, cost)) {
+    if (!pool_would_share(pool, count, cost)) {
         for (int64_t piece = 0; piece < count; piece++)
             function(context, piece, 0);
         return;
     }
-    AUTO_FREE double *busy_until = NEW_ARRAY(double, team_size(team));
+    AUTO_FREE double *busy_until = NEW_ARRAY(double, pool_size(pool));
     double span = 0, start = thread_seconds();
     for (int64_t piece = 0; piece < count; piece++) {
         double *first_free = busy_until;
-        for (int member = 1; member < team_size(team); member++)
+        for (int member = 1; member < pool_size(pool); member++)
             first_free = busy_until[member] < *first_free ? &busy_until[member] : first_free;
         function(context, piece, 0);
         double seconds = thread_seconds() - start;

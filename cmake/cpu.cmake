@@ -17,8 +17,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_kernels(avx2 "${kernel_sources}" -mavx2 -mfma -mf16c)
   set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
   add_kernels(avx512 "${kernel_sources}" ${avx512})
-  # These two are avx512 in all but the product of BF16 blocks.
-  add_kernels(avx512bf16 src/backend/cpu/kernels/pairs_product.c ${avx512} -mavx512bf16 -DKERNELS_AVX512)
+  # These two are avx512 in all but the BF16 GEMM.
+  add_kernels(avx512bf16 src/backend/cpu/kernels/gemm_bf16.c ${avx512} -mavx512bf16 -DKERNELS_AVX512)
   add_kernels(amx src/backend/cpu/kernels/x86/amx.c ${avx512} -mavx512bf16 -DKERNELS_AVX512)
   # clang-tidy would otherwise analyse the same source several times.
   set_target_properties(kernels_avx2 kernels_avx512 kernels_avx512bf16 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -6,7 +6,7 @@
 
 /* backend/link.h */
 typedef struct Link Link;
-typedef struct Ticket Ticket;
+typedef struct LinkId LinkId;
 
 /* Hears of a device's fault the moment it is found. */
 typedef struct FaultWatcher FaultWatcher;
@@ -60,8 +60,8 @@ struct Backend {
     void (*read_marks)(Backend *self, double *seconds);
 
     /* NULL if its memory is the host's, which the mesh moves by itself. All of the ranks join at once. */
-    void (*new_ticket)(Backend *self, Ticket *ticket);
-    Link *(*join)(Backend *self, const Ticket *ticket, int ranks, int rank);
+    void (*new_link_id)(Backend *self, LinkId *link_id);
+    Link *(*join)(Backend *self, const LinkId *link_id, int ranks, int rank);
 
     void (*close)(Backend *self);
 };

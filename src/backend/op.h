@@ -188,20 +188,20 @@ enum { REDUCE_X };
 /* OP_SUM_SQUARES: sums of (x [* verdict's scale])^2, over each band of `band_rows` rows ([of_bands], [bands, 1]), and
  * optionally over each row ([1, rows]) and each band's columns ([bands, cols]). No sum spans two bands, so ranks that
  * hold whole bands get the sums that one process would. */
-enum { SQUARES_X, SQUARES_VERDICT };
+enum { SQUARES_X, SQUARES_CLIP };
 enum { SQUARES_OF_BANDS, SQUARES_OF_ROWS, SQUARES_OF_COLUMNS };
 
-/* OP_CLIP: gradient clipping. out is [1, VERDICT_COUNT]: norm = sqrt(sum of squares[0, :]); scale = min(1, limit /
+/* OP_CLIP: gradient clipping. out is [1, CLIP_COUNT]: norm = sqrt(sum of squares[0, :]); scale = min(1, limit /
  * (norm
  * + 1e-6)), or 1 if limit is 0; and skip = 1 if norm or loss[0, 0] is not finite, else 0. */
-enum { CLIP_SQUARES, CLIP_LOSS };
+enum { CLIP_IN_SQUARES, CLIP_IN_LOSS };
 
 /* The optimizer ops take these, update their outputs in place, and do nothing at all if the step is skipped. Below,
  * g = gradient * verdict's scale, and rms = max(1e-3, sqrt(weight_squares[0] / terms)), or 1 without weight_squares. */
 enum {
     UPDATE_GRADIENT,
-    UPDATE_VERDICT,        /* OP_CLIP's result */
-    UPDATE_RATES,          /* [1, RATES_COUNT] */
+    UPDATE_CLIP,           /* OP_CLIP's result */
+    UPDATE_HYPER,          /* [1, HYPER_COUNT] */
     UPDATE_WEIGHT_SQUARES, /* optional, [1, 1]: the sum of w^2 over the whole tensor */
     UPDATE_SHIFT,          /* optional, [1, cols]: Adam adds it to every row of the updated weight */
     /* Adafactor's: */
@@ -239,8 +239,14 @@ enum {
     STAT_COUNTED, /* 1 */
     STAT_COUNT
 };
-enum { VERDICT_NORM, VERDICT_SCALE, VERDICT_SKIP, VERDICT_COUNT };
-enum { RATES_RATE, RATES_CORRECTION, RATES_DECAY, RATES_SPREAD, RATES_COUNT }; /* what changes from step to step */
+enum { CLIP_NORM, CLIP_SCALE, CLIP_SKIP, CLIP_COUNT };
+enum {
+    HYPER_LR,
+    HYPER_BIAS_CORRECTION,
+    HYPER_BETA2,
+    HYPER_EPSILON_SCALE,
+    HYPER_COUNT
+}; /* what changes from step to step */
 
 typedef enum { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU } Activation;
 

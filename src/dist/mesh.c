@@ -7,16 +7,16 @@ typedef struct {
     int ranks;
 } SilentLink;
 
-static Transfer *start(Link *self, const Swap *swaps, bool with_gaps)
+static Transfer *start(Link *self, const SendRecv *peers, bool with_gaps)
 {
     (void)with_gaps;
     const SilentLink *link = (SilentLink *)self;
     for (int peer = 0; peer < link->ranks; peer++)
-        link->backend->copy(link->backend, peer == 0 ? swaps->sent : (Tensor){0}, swaps[peer].received);
+        link->backend->copy(link->backend, peer == 0 ? peers->sent : (Tensor){0}, peers[peer].received);
     return NULL;
 }
 
-static void sum(Link *self, Tensor x, Tensor out)
+static void all_reduce(Link *self, Tensor x, Tensor out)
 {
     Backend *backend = ((SilentLink *)self)->backend;
     backend->copy(backend, x, out);
@@ -32,7 +32,7 @@ Link *mesh_link(Mesh *mesh, Grid grid, Axis axis, Backend *backend)
     if (mesh->ranks > 1)
         return mesh->link(mesh, grid, axis, backend);
     SilentLink *link = NEW(SilentLink);
-    *link = (SilentLink){{start, .sum = sum, .close = close_link}, backend, grid.size[axis]};
+    *link = (SilentLink){{start, .all_reduce = all_reduce, .close = close_link}, backend, grid.size[axis]};
     return &link->link;
 }
 

@@ -120,7 +120,7 @@ static void post(Transfer *transfer, Tensor tensor, bool sends, int peer, MPI_Co
     MPI_Type_free(&rows);
 }
 
-static Transfer *start(Link *self, const Swap *swaps, bool with_gaps)
+static Transfer *start(Link *self, const SendRecv *peers, bool with_gaps)
 {
     (void)with_gaps;
     const HostLink *link = (HostLink *)self;
@@ -129,15 +129,15 @@ static Transfer *start(Link *self, const Swap *swaps, bool with_gaps)
     for (int distance = 1; distance < size;
          distance++) { /* so that the ranks do not all send to the same one at once */
         int from = (self_rank + size - distance) % size, to = (self_rank + distance) % size;
-        post(transfer, swaps[from].received, false, from, link->axis);
-        post(transfer, swaps[to].sent, true, to, link->axis);
+        post(transfer, peers[from].received, false, from, link->axis);
+        post(transfer, peers[to].sent, true, to, link->axis);
     }
-    link->backend->copy(link->backend, swaps[self_rank].sent, swaps[self_rank].received);
+    link->backend->copy(link->backend, peers[self_rank].sent, peers[self_rank].received);
     return transfer;
 }
 
 /* A probe that finds nothing makes MPI work on all its transfers, and none of them has this tag. */
-static void tend(Link *self)
+static void progress(Link *self)
 {
     int found;
     MPI_Iprobe(MPI_ANY_SOURCE, 1, ((HostLink *)self)->axis, &found, MPI_STATUS_IGNORE);
@@ -150,7 +150,7 @@ static void finish(Link *self, Transfer *transfer)
     free(transfer);
 }
 
-static void sum(Link *self, Tensor x, Tensor out)
+static void all_reduce(Link *self, Tensor x, Tensor out)
 {
     const HostLink *link = (HostLink *)self;
     link->backend->copy(link->backend, x, out);
@@ -175,16 +175,17 @@ static Link *link_axis(Mesh *self, Grid grid, Axis axis, Backend *backend)
     MPI_Comm_split(MPI_COMM_WORLD, grid.index[axis == AXIS_DATA ? AXIS_TENSOR : AXIS_DATA], self->rank, &along);
     if (!backend->join) {
         HostLink *link = NEW(HostLink);
-        *link = (HostLink){{start, tend, finish, sum, close_link}, backend, along, grid.size[axis], grid.index[axis]};
+        *link = (HostLink){
+            {start, progress, finish, all_reduce, close_link}, backend, along, grid.size[axis], grid.index[axis]};
         return &link->link;
     }
-    Ticket ticket = {0};
+    LinkId link_id = {0};
     if (grid.index[axis] == 0)
-        backend->new_ticket(backend, &ticket);
-    MPI_Bcast(&ticket, sizeof ticket, MPI_BYTE, 0, along);
+        backend->new_link_id(backend, &link_id);
+    MPI_Bcast(&link_id, sizeof link_id, MPI_BYTE, 0, along);
     MPI_Barrier(along); /* some MPIs finish a broadcast only in a later call, and joining waits outside them */
     MPI_Comm_free(&along);
-    return backend->join(backend, &ticket, grid.size[axis], grid.index[axis]);
+    return backend->join(backend, &link_id, grid.size[axis], grid.index[axis]);
 }
 
 /* The one place below the command that prints: rank 0 may be waiting in a collective. */

@@ -12,7 +12,7 @@ static void gather_totals(Graph *g, const Value *gradients, void *context)
 {
     (void)gradients;
     Value *totals = context;
-    *totals = rows_of_all(g, *totals);
+    *totals = all_gather_rows(g, *totals);
     graph_keep(g, *totals);
 }
 

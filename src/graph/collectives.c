@@ -46,7 +46,7 @@ void add_waits(Graph *g, const Nodes *waits)
         graph_add(g, waits->items[w]);
 }
 
-Value rows_of_all(Graph *g, Value row)
+Value all_gather_rows(Graph *g, Value row)
 {
     int ranks = g->grid.size[AXIS_DATA];
     if (ranks == 1)

@@ -14,4 +14,4 @@ Node start_scatter(Graph *g, Value whole, Value part, Collective collective);
 void add_waits(Graph *g, const Nodes *waits);
 
 /* The `row` of each rank of mesh.data, one below the other. */
-Value rows_of_all(Graph *g, Value row);
+Value all_gather_rows(Graph *g, Value row);

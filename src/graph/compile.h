@@ -1,7 +1,6 @@
 /* From a model's forward graph to a program that runs. This is the only place that knows the order of the passes. */
 #pragma once
 
-#include "graph/passes/kv_cache.h"
 #include "graph/passes/passes.h"
 #include "graph/program.h"
 

@@ -99,21 +99,21 @@ static int64_t place(Block **blocks, int64_t count)
     int64_t total = 0;
     for (int64_t placed = 0; placed < count; placed++) {
         Block *block = blocks[placed];
-        Placed own = {0, block->bytes, (int32_t)block->first, (int32_t)block->last};
+        Placed candidate = {0, block->bytes, (int32_t)block->first, (int32_t)block->last};
         int64_t slot = 0;
-        for (; slot < placed && by_offset[slot].offset < own.end; slot++) {
+        for (; slot < placed && by_offset[slot].offset < candidate.end; slot++) {
             const Placed *other = &by_offset[slot];
-            if ((other->first <= own.last) & (own.first <= other->last) && other->end > own.offset) {
-                own.offset = other->end;
-                own.end = own.offset + block->bytes;
+            if ((other->first <= candidate.last) & (candidate.first <= other->last) && other->end > candidate.offset) {
+                candidate.offset = other->end;
+                candidate.end = candidate.offset + block->bytes;
             }
         }
-        while (slot > 0 && by_offset[slot - 1].offset > own.offset)
+        while (slot > 0 && by_offset[slot - 1].offset > candidate.offset)
             slot--;
-        memmove(by_offset + slot + 1, by_offset + slot, (placed - slot) * sizeof own);
-        by_offset[slot] = own;
-        block->offset = own.offset;
-        total = max64(total, own.end);
+        memmove(by_offset + slot + 1, by_offset + slot, (placed - slot) * sizeof candidate);
+        by_offset[slot] = candidate;
+        block->offset = candidate.offset;
+        total = max64(total, candidate.end);
     }
     return total;
 }

@@ -202,23 +202,23 @@ static Tensor part_of(Tensor whole, Range part, bool of_columns)
     return whole;
 }
 
-static Swap swap_with(const Node *node, Tensor from, Tensor to, int own, int peer)
+static SendRecv send_recv_with(const Node *node, Tensor from, Tensor to, int rank, int peer)
 {
     const Collective *collective = &node->collective;
     int ranks = collective->division.parts;
     Range theirs = division_part(collective->division, peer);
-    bool is_root = own == collective->root, with_root = peer == collective->root;
+    bool is_root = rank == collective->root, with_root = peer == collective->root;
     const Tensor nothing = {0};
     switch (node->kind) {
     case NODE_ALL_TO_ALL:
-        return (Swap){part_of(from, theirs, false),
-                      part_of(to, (Range){peer * to.rows / ranks, to.rows / ranks}, false)};
+        return (SendRecv){part_of(from, theirs, false),
+                          part_of(to, (Range){peer * to.rows / ranks, to.rows / ranks}, false)};
     case NODE_GATHER_TO_ROOT:
-        return (Swap){with_root ? from : nothing, is_root ? part_of(to, theirs, collective->of_columns) : nothing};
+        return (SendRecv){with_root ? from : nothing, is_root ? part_of(to, theirs, collective->of_columns) : nothing};
     case NODE_SCATTER_FROM_ROOT:
-        return (Swap){is_root ? part_of(from, theirs, collective->of_columns) : nothing, with_root ? to : nothing};
+        return (SendRecv){is_root ? part_of(from, theirs, collective->of_columns) : nothing, with_root ? to : nothing};
     default:
-        return (Swap){from, part_of(to, theirs, collective->of_columns)};
+        return (SendRecv){from, part_of(to, theirs, collective->of_columns)};
     }
 }
 
@@ -226,12 +226,12 @@ static void start_transfer(Program *program, const Node *node, Tensor from, Tens
 {
     const Collective *collective = &node->collective;
     int ranks = collective->division.parts;
-    AUTO_FREE Swap *swaps = NEW_ARRAY(Swap, ranks);
+    AUTO_FREE SendRecv *peers = NEW_ARRAY(SendRecv, ranks);
     for (int peer = 0; peer < ranks; peer++)
-        swaps[peer] = swap_with(node, from, to, program->g->grid.index[collective->axis], peer);
+        peers[peer] = send_recv_with(node, from, to, program->g->grid.index[collective->axis], peer);
     Link *link = program->links[collective->axis];
     OpenTransfer open = program->transfers[node->out[0].id] =
-        (OpenTransfer){link, link->start(link, swaps, collective->of_columns)};
+        (OpenTransfer){link, link->start(link, peers, collective->of_columns)};
     program->transfers_open += open.transfer != NULL;
     program->last_link = link;
 }
@@ -255,7 +255,7 @@ static void run_node(Program *program, const Node *node)
     Op op = op_of(program, node);
     double start = trace_now(program->trace);
     if (node->kind == NODE_ALL_REDUCE)
-        program->links[node->collective.axis]->sum(program->links[node->collective.axis], op.in[0], op.out[0]);
+        program->links[node->collective.axis]->all_reduce(program->links[node->collective.axis], op.in[0], op.out[0]);
     else if (node->kind == NODE_WAIT)
         finish_transfer(program, node->in[WAIT_RESULT]);
     else if (node->kind >= OP_KIND_COUNT)
@@ -282,10 +282,10 @@ static bool is_interrupted(Program *program, const Node *node, Interrupt *interr
 }
 
 /* Transfers move only while MPI is being called, and the time that takes counts as waiting for them. */
-static void tend_transfers(Program *program, const Node *node)
+static void progress_transfers(Program *program, const Node *node)
 {
     double start = trace_now(program->trace);
-    program->last_link->tend(program->last_link);
+    program->last_link->progress(program->last_link);
     trace_add(program->trace, (Event){NODE_WAIT, node->layer, node->pass, .start = start});
 }
 
@@ -300,8 +300,8 @@ bool program_run(Program *program, int phase, Interrupt *interrupt)
                 finish_transfer(program, (Value){v});
             return false;
         }
-        if (program->transfers_open > 0 && program->last_link->tend && node->kind == OP_MATMUL)
-            tend_transfers(program, node);
+        if (program->transfers_open > 0 && program->last_link->progress && node->kind == OP_MATMUL)
+            progress_transfers(program, node);
         run_node(program, node);
     }
     return true;

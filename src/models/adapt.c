@@ -1,7 +1,6 @@
 #include "models/adapt.h"
 
 #include "base/words.h"
-#include "graph/passes/freeze.h"
 #include "graph/passes/passes.h"
 #include "models/family.h"
 

@@ -1,5 +1,4 @@
 #include "base/words.h"
-#include "graph/passes/freeze.h"
 #include "graph/passes/passes.h"
 #include "models/inputs.h"
 

@@ -80,7 +80,7 @@ void weights_get(const DeviceTensors *tensors, TensorPiece piece, float *values)
 }
 
 /* Whole blocks, since a loop of fixed length is vectorised at -O2. */
-static void narrow(uint16_t *restrict halves, const float *restrict values, int64_t count, DType type)
+static void to_16_bits(uint16_t *restrict halves, const float *restrict values, int64_t count, DType type)
 {
     enum { BLOCK = 64 };
     _Static_assert(TENSOR_PIECE % BLOCK == 0, "the last block stays within a piece");
@@ -98,7 +98,7 @@ void weights_put(DeviceTensors *tensors, TensorPiece piece, const float *values)
     DType type = tensors->params.items[piece.index].type;
     AUTO_FREE uint16_t *halves = type == TYPE_F32 ? NULL : reallocate(NULL, TENSOR_PIECE, sizeof *halves);
     if (halves)
-        narrow(halves, values, piece.elements.count, type);
+        to_16_bits(halves, values, piece.elements.count, type);
     backend->upload(backend, (char *)device_tensor(tensors, piece.index) + piece.elements.first * dtype_size(type),
                     halves ? (const void *)halves : values, piece.elements.count * dtype_size(type));
 }

@@ -21,8 +21,9 @@ static void add_update(Graph *g, const Value *gradients, void *context)
     const Epilogue *e = context;
     Stepper *stepper = e->stepper;
     stepper->totals = graph_value(g, shape_of(g, e->totals), HOME_HOST);
-    graph_add(g, (Node){OP_ACCUMULATE, .in = {rows_of_all(g, e->totals), stepper->rounds.first, stepper->rounds.count},
-                        .out = {stepper->totals}});
+    graph_add(g,
+              (Node){OP_ACCUMULATE, .in = {all_gather_rows(g, e->totals), stepper->rounds.first, stepper->rounds.count},
+                     .out = {stepper->totals}});
     stepper->update = optimizer_add_phases(g, e->settings, gradients, stepper->totals);
 }
 
@@ -98,19 +99,18 @@ static double measure_weights(Program *program, const Update *update)
 
 void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepOrder order)
 {
-    float rates[RATES_COUNT];
-    optimizer_rates(optimizer, order.lr, order.update, rates);
-    program_write(program, update->rates, rates);
+    float hyper[HYPER_COUNT];
+    optimizer_hyperparameters(optimizer, order.lr, order.update, hyper);
+    program_write(program, update->hyper, hyper);
 }
 
 StepResult update_run(Program *program, const Update *update)
 {
     program_run(program, PHASE_UPDATE, NULL);
     double weights_l2 = measure_weights(program, update);
-    float verdict[VERDICT_COUNT];
-    program_read(program, update->verdict, verdict);
-    return (StepResult){
-        .grad_l2 = verdict[VERDICT_NORM], .weights_l2 = weights_l2, .skipped = verdict[VERDICT_SKIP] != 0};
+    float clip[CLIP_COUNT];
+    program_read(program, update->clip, clip);
+    return (StepResult){.grad_l2 = clip[CLIP_NORM], .weights_l2 = weights_l2, .skipped = clip[CLIP_SKIP] != 0};
 }
 
 double stepper_measure(Stepper *stepper)

@@ -350,7 +350,7 @@ static void solve_sum_squares(Problem *p)
 {
     int64_t band_rows = p->attributes.band_rows;
     FOR_EACH_ELEMENT (&p->in[0], r, c) {
-        double square = pow(*at(&p->in[0], r, c) * value_or(&p->in[1], 0, VERDICT_SCALE, 1), 2);
+        double square = pow(*at(&p->in[0], r, c) * value_or(&p->in[1], 0, CLIP_SCALE, 1), 2);
         *at(&p->answers[0], r / band_rows, 0) += square;
         if (p->answers[1].values) {
             *at(&p->answers[1], 0, r) += square;
@@ -370,14 +370,14 @@ static void solve_clip(Problem *p)
     FOR_EACH_ELEMENT (&p->in[0], r, c)
         sum += *at(&p->in[0], r, c);
     double norm = sqrt(sum), scale = limit == 0 ? 1 : fmin(1, limit / (norm + 1e-6));
-    answer(p->answers, 0, VERDICT_NORM, norm, rounding(2, 0) * norm);
-    answer(p->answers, 0, VERDICT_SCALE, scale, rounding(4, 0) * scale);
-    answer(p->answers, 0, VERDICT_SKIP, !isfinite(norm) || !isfinite(p->in[1].values[0]), 0);
+    answer(p->answers, 0, CLIP_NORM, norm, rounding(2, 0) * norm);
+    answer(p->answers, 0, CLIP_SCALE, scale, rounding(4, 0) * scale);
+    answer(p->answers, 0, CLIP_SKIP, !isfinite(norm) || !isfinite(p->in[1].values[0]), 0);
 }
 
 static double gradient_at(const Problem *p, int64_t r, int64_t c)
 {
-    return *at(&p->in[UPDATE_GRADIENT], r, c) * p->in[UPDATE_VERDICT].values[VERDICT_SCALE];
+    return *at(&p->in[UPDATE_GRADIENT], r, c) * p->in[UPDATE_CLIP].values[CLIP_SCALE];
 }
 
 static double weight_size(const Problem *p)
@@ -388,7 +388,7 @@ static double weight_size(const Problem *p)
 
 static void solve_sgd(Problem *p)
 {
-    double rate = p->in[UPDATE_RATES].values[RATES_RATE];
+    double rate = p->in[UPDATE_HYPER].values[HYPER_LR];
     FOR_EACH_ELEMENT (p->answers, r, c) {
         double w = *at(p->before, r, c) * (1 - rate * p->attributes.update.weight_decay);
         double step = rate * gradient_at(p, r, c);
@@ -398,18 +398,18 @@ static void solve_sgd(Problem *p)
 
 static void solve_adam(Problem *p)
 {
-    const double *rates = p->in[UPDATE_RATES].values;
+    const double *hyper = p->in[UPDATE_HYPER].values;
     double beta1 = p->attributes.update.beta1, beta2 = p->attributes.update.beta2;
-    double kept = 1 - rates[RATES_RATE] * p->attributes.update.weight_decay;
+    double kept = 1 - hyper[HYPER_LR] * p->attributes.update.weight_decay;
     const double *shifts = p->in[UPDATE_SHIFT].values;
     bool as_torch = p->attributes.update.as_torch;
     FOR_EACH_ELEMENT (p->answers, r, c) {
         double g = gradient_at(p, r, c), w = *at(&p->before[0], r, c), old_m = *at(&p->before[1], r, c);
         double m = beta1 * old_m + (1 - beta1) * g, m_size = beta1 * fabs(old_m) + (1 - beta1) * fabs(g);
         double v = beta2 * *at(&p->before[2], r, c) + (1 - beta2) * g * g;
-        double gain = rates[RATES_RATE] * rates[RATES_CORRECTION] * weight_size(p);
+        double gain = hyper[HYPER_LR] * hyper[HYPER_BIAS_CORRECTION] * weight_size(p);
         gain *= p->attributes.update.step_scale;
-        gain /= sqrt(v) + p->attributes.update.epsilon * (as_torch ? rates[RATES_SPREAD] : 1);
+        gain /= sqrt(v) + p->attributes.update.epsilon * (as_torch ? hyper[HYPER_EPSILON_SCALE] : 1);
         double shift = shifts ? shifts[c] : 0;
         answer(&p->answers[0], r, c, as_torch ? w * kept - gain * m + shift : (w - gain * m) * kept,
                rounding(4, 0) * (fabs(w) + fabs(shift)) + rounding(14, 0) * gain * m_size);
@@ -431,7 +431,7 @@ static void solve_momentum(Problem *p)
 
 static void solve_track_squares(Problem *p)
 {
-    double decay = p->in[UPDATE_RATES].values[RATES_DECAY], terms = p->attributes.update.terms;
+    double decay = p->in[UPDATE_HYPER].values[HYPER_BETA2], terms = p->attributes.update.terms;
     FOR_EACH_ELEMENT (p->answers, r, c) {
         double fresh = terms > 0 ? *at(&p->in[UPDATE_GRADIENT], r, c) / terms : pow(gradient_at(p, r, c), 2);
         *at(p->answers, r, c) = decay * *at(p->before, r, c) + (1 - decay) * (fresh + p->attributes.update.epsilon);
@@ -457,7 +457,7 @@ static void solve_adafactor_squares(Problem *p)
 
 static void solve_adafactor(Problem *p)
 {
-    double rate = p->in[UPDATE_RATES].values[RATES_RATE] * weight_size(p);
+    double rate = p->in[UPDATE_HYPER].values[HYPER_LR] * weight_size(p);
     double rms = sqrt(p->in[UPDATE_SQUARES].values[0] / p->attributes.update.terms);
     FOR_EACH_ELEMENT (p->answers, r, c) {
         double kept = *at(p->before, r, c) * (1 - rate * p->attributes.update.weight_decay);
@@ -504,7 +504,7 @@ void solve(Problem *p)
         if (p->before[i].values)
             memcpy(p->answers[i].values, p->before[i].values, p->before[i].rows * p->before[i].cols * sizeof(double));
     bool is_update = p->kind >= OP_SGD && p->kind <= OP_ADAFACTOR;
-    if (is_update && p->in[UPDATE_VERDICT].values[VERDICT_SKIP] != 0)
+    if (is_update && p->in[UPDATE_CLIP].values[CLIP_SKIP] != 0)
         return;
     solvers[p->kind](p);
 }

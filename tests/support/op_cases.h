@@ -26,12 +26,12 @@ typedef enum {
     WITH_TIES = 1 << 18,   /* the operands are whole numbers; or, for a cast, lie halfway between two of BF16 */
 
     /* Operands in BF16. */
-    NARROW_IN = 1 << 19,  /* x; a product's a and b; all of attention's that may be */
-    NARROW_OUT = 1 << 20, /* the first result, where it may be */
-    NARROW_DY = 1 << 21,
-    NARROW_UP = 1 << 22,
-    NARROW_DUP = 1 << 23,
-    NARROW_ALL = NARROW_IN | NARROW_OUT | NARROW_DY | NARROW_UP | NARROW_DUP,
+    BF16_IN = 1 << 19,  /* x; a product's a and b; all of attention's that may be */
+    BF16_OUT = 1 << 20, /* the first result, where it may be */
+    BF16_DY = 1 << 21,
+    BF16_UP = 1 << 22,
+    BF16_DUP = 1 << 23,
+    BF16_ALL = BF16_IN | BF16_OUT | BF16_DY | BF16_UP | BF16_DUP,
 } CaseOption;
 
 enum { CASE_MAX_EXAMPLES = 5 };

@@ -183,7 +183,7 @@ static void run_trial(Trial *t, Results *results)
 /* The first back end tries every layout, and the others take them in turn. */
 void check_case(const OpCase *c, OpKind kind, Backend *const *backends, int count)
 {
-    if (multiplies(kind) && (c->options & NARROW_IN) && backends[0]->cards > 0 && !backends[0]->fast_in_bf16)
+    if (multiplies(kind) && (c->options & BF16_IN) && backends[0]->cards > 0 && !backends[0]->fast_in_bf16)
         return; /* such a card is never asked to */
     AUTO(Problem) *problem = problem_new(c, kind);
     const int layout_count = COUNT_OF(layouts);

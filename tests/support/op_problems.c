@@ -151,12 +151,12 @@ static Matrix rounded(const Matrix *exact)
 
 static void make_add(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
-    p->in[0] = narrow_if(m, NARROW_IN, subject(m, rows, cols));
+    p->in[0] = narrow_if(m, BF16_IN, subject(m, rows, cols));
     for (int64_t i = 0; i < rows * cols && has(m, WITH_TIES); i++)
         p->in[0].values[i] = float_of_bits((bits_of_float((float)p->in[0].values[i]) & 0xffff0000) | 0x8000);
     p->in[1] = noise_if(m, WITH_ADDEND, rows, cols);
     p->in[2] = row_keys(m, rows);
-    expect_narrow_if(m, NARROW_OUT, 0, rows, cols);
+    expect_narrow_if(m, BF16_OUT, 0, rows, cols);
     p->in_place[0][0] = 0;
     p->in_place[1][0] = 1;
 }
@@ -187,18 +187,18 @@ static void make_product(Maker *m, Problem *p, int64_t rows, int64_t cols)
     p->in[0] = p->attributes.matmul.transpose_a ? subject(m, depth, rows) : subject(m, rows, depth);
     p->in[1] = stored(m, p->attributes.matmul.transpose_b ? noise(m, cols, depth) : noise(m, depth, cols));
     for (int i = 0; i < 2; i++)
-        p->in[i] = narrow_if(m, NARROW_IN, p->in[i]);
+        p->in[i] = narrow_if(m, BF16_IN, p->in[i]);
     p->in[2] = noise_if(m, WITH_ADDEND, rows, cols);
-    p->in[3] = narrow_if(m, NARROW_OUT, noise_if(m, WITH_BIAS, 1, cols)); /* so that rounding it changes nothing */
+    p->in[3] = narrow_if(m, BF16_OUT, noise_if(m, WITH_BIAS, 1, cols)); /* so that rounding it changes nothing */
     p->in[3].type = TYPE_F32;
-    expect_narrow_if(m, NARROW_OUT, 0, rows, cols);
+    expect_narrow_if(m, BF16_OUT, 0, rows, cols);
     p->in_place[0][0] = 2;
 }
 
 static void make_norm_grad(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     AUTO(Problem) *forward = problem_new(m->c, m->c->kind);
-    p->in[0] = narrow_if(m, NARROW_DY, noise(m, rows, cols));
+    p->in[0] = narrow_if(m, BF16_DY, noise(m, rows, cols));
     p->in[1] = rounded(&forward->in[0]);
     p->in[2] = rounded(&forward->in[1]);
     p->in[3] = rounded(&forward->answers[1]);
@@ -213,16 +213,16 @@ static void make_activation(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     Matrix *in = p->in;
     if (p->kind == OP_ACTIVATION_GRAD) {
-        *in++ = narrow_if(m, NARROW_DY, noise(m, rows, cols));
+        *in++ = narrow_if(m, BF16_DY, noise(m, rows, cols));
         if (has(m, WITH_UP))
-            expect_narrow_if(m, NARROW_DUP, 1, rows, cols);
+            expect_narrow_if(m, BF16_DUP, 1, rows, cols);
         p->in_place[0][0] = 1;
         p->in_place[0][1] = 2;
     }
-    in[0] = narrow_if(m, NARROW_IN, subject(m, rows, cols));
-    in[1] = narrow_if(m, NARROW_UP, noise_if(m, WITH_UP, rows, cols));
+    in[0] = narrow_if(m, BF16_IN, subject(m, rows, cols));
+    in[1] = narrow_if(m, BF16_UP, noise_if(m, WITH_UP, rows, cols));
     in[2] = row_keys(m, rows);
-    expect_narrow_if(m, NARROW_OUT, 0, rows, cols);
+    expect_narrow_if(m, BF16_OUT, 0, rows, cols);
 }
 
 static Matrix offsets_of(const int *lengths, int examples, int *longest)
@@ -257,9 +257,9 @@ static void make_attention(Maker *m, Problem *p)
     in[ATTENTION_K_OFFSETS] = offsets_of(c->keys, c->examples, &p->attributes.attention.max_keys);
     int64_t queries = in[ATTENTION_Q_OFFSETS].values[c->examples], keys = in[ATTENTION_K_OFFSETS].values[c->examples];
     int64_t heads = p->attributes.attention.heads;
-    in[ATTENTION_Q] = narrow_if(m, NARROW_IN, subject(m, queries, heads * c->cols));
-    in[ATTENTION_K] = narrow_if(m, NARROW_IN, noise(m, keys, heads * c->cols));
-    in[ATTENTION_V] = narrow_if(m, NARROW_IN, noise(m, keys, heads * c->depth));
+    in[ATTENTION_Q] = narrow_if(m, BF16_IN, subject(m, queries, heads * c->cols));
+    in[ATTENTION_K] = narrow_if(m, BF16_IN, noise(m, keys, heads * c->cols));
+    in[ATTENTION_V] = narrow_if(m, BF16_IN, noise(m, keys, heads * c->depth));
     in[ATTENTION_ROW_KEYS] = row_keys(m, queries);
     if (has(m, WITH_STARTS))
         place_queries(m, in);
@@ -268,9 +268,9 @@ static void make_attention(Maker *m, Problem *p)
         in[ATTENTION_BUCKETS] = integers(m, 2 * c->reach + 1, BUCKETS, TYPE_I32);
     }
     if (p->kind == OP_ATTENTION) {
-        expect_narrow_if(m, NARROW_IN, 0, queries, heads * c->depth);
+        expect_narrow_if(m, BF16_IN, 0, queries, heads * c->depth);
         expect(m, 1, queries, heads);
-        in[ATTENTION_OUT] = narrow_if(m, NARROW_IN, noise_if(m, WITH_PRIOR, queries, heads * c->depth));
+        in[ATTENTION_OUT] = narrow_if(m, BF16_IN, noise_if(m, WITH_PRIOR, queries, heads * c->depth));
         in[ATTENTION_LSE] = noise_if(m, WITH_PRIOR, queries, heads);
         p->in_place[0][0] = ATTENTION_OUT;
         return;
@@ -280,12 +280,12 @@ static void make_attention(Maker *m, Problem *p)
         p->prior_out = rounded(&forward->in[ATTENTION_OUT]);
         p->prior_lse = rounded(&forward->in[ATTENTION_LSE]);
     }
-    in[ATTENTION_OUT] = narrow_if(m, NARROW_IN, rounded(&forward->answers[0]));
+    in[ATTENTION_OUT] = narrow_if(m, BF16_IN, rounded(&forward->answers[0]));
     in[ATTENTION_LSE] = rounded(&forward->answers[1]);
-    in[ATTENTION_D_OUT] = narrow_if(m, NARROW_IN, noise(m, queries, heads * c->depth));
+    in[ATTENTION_D_OUT] = narrow_if(m, BF16_IN, noise(m, queries, heads * c->depth));
     in[ATTENTION_D_LSE] = noise_if(m, WITH_D_LSE, queries, heads);
     for (int i = ATTENTION_Q; i <= ATTENTION_V; i++)
-        expect_narrow_if(m, NARROW_IN, i, in[i].rows, in[i].cols);
+        expect_narrow_if(m, BF16_IN, i, in[i].rows, in[i].cols);
     if (c->reach > 0)
         expect(m, 3, BUCKETS, heads);
 }
@@ -311,7 +311,7 @@ static void make_loss(Maker *m, Problem *p, int64_t rows, int64_t cols)
     AUTO(Problem) *forward = problem_new(m->c, OP_CROSS_ENTROPY);
     p->in[2] = rounded(&forward->answers[0]);
     p->in[3] = constants(1, (float[]){0.01F});
-    expect_narrow_if(m, NARROW_OUT, 0, rows, cols);
+    expect_narrow_if(m, BF16_OUT, 0, rows, cols);
     p->in_place[0][0] = 0;
 }
 
@@ -321,12 +321,12 @@ static void make_clip(Maker *m, Problem *p, int64_t cols)
     for (int64_t i = 0; i < cols; i++)
         p->in[0].values[i] = fabs(p->in[0].values[i]);
     p->in[1] = constants(1, (float[]){has(m, WITH_SKIP) ? NAN : 3});
-    expect(m, 0, 1, VERDICT_COUNT);
+    expect(m, 0, 1, CLIP_COUNT);
 }
 
-static Matrix verdict(const Maker *m)
+static Matrix clip(const Maker *m)
 {
-    return constants(VERDICT_COUNT, (float[]){1.25F, 0.8F, has(m, WITH_SKIP)});
+    return constants(CLIP_COUNT, (float[]){1.25F, 0.8F, has(m, WITH_SKIP)});
 }
 
 static void make_sum_squares(Maker *m, Problem *p, int64_t rows, int64_t cols)
@@ -335,7 +335,7 @@ static void make_sum_squares(Maker *m, Problem *p, int64_t rows, int64_t cols)
     p->in[0] = subject(m, rows, cols);
     expect(m, 0, bands, 1);
     if (has(m, WITH_FACTORS)) {
-        p->in[1] = verdict(m);
+        p->in[1] = clip(m);
         expect(m, 1, 1, rows);
         expect(m, 2, bands, cols);
     }
@@ -369,8 +369,8 @@ static void make_update(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     double square = m->spread * m->spread;
     p->in[UPDATE_GRADIENT] = subject(m, rows, cols);
-    p->in[UPDATE_VERDICT] = verdict(m);
-    p->in[UPDATE_RATES] = constants(RATES_COUNT, (float[]){0.05F, 0.4F, 0.7F, 0.3F});
+    p->in[UPDATE_CLIP] = clip(m);
+    p->in[UPDATE_HYPER] = constants(HYPER_COUNT, (float[]){0.05F, 0.4F, 0.7F, 0.3F});
     if (p->kind == OP_TRACK_SQUARES) {
         expect_change(m, 0, uniform(m, rows, cols, 0, square));
         return;
@@ -427,16 +427,16 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
         break;
     case OP_ADD_BIAS:
     case OP_ROTARY:
-        p->in[0] = narrow_if(m, NARROW_IN, subject(m, rows, cols));
+        p->in[0] = narrow_if(m, BF16_IN, subject(m, rows, cols));
         p->in[1] = p->kind == OP_ROTARY ? integers(m, rows, 1 << 14, TYPE_I32) : noise(m, 1, cols);
-        expect_narrow_if(m, NARROW_OUT, 0, rows, cols);
+        expect_narrow_if(m, BF16_OUT, 0, rows, cols);
         p->in_place[0][0] = 0;
         break;
     case OP_ACCUMULATE:
         make_accumulate(m, p, rows, cols);
         break;
     case OP_COLUMN_SUMS:
-        p->in[0] = narrow_if(m, NARROW_IN, subject(m, rows, cols));
+        p->in[0] = narrow_if(m, BF16_IN, subject(m, rows, cols));
         p->in[1] = noise_if(m, WITH_ADDEND, 1, cols);
         expect(m, 0, 1, cols);
         p->in_place[0][0] = 1;
@@ -457,7 +457,7 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
         p->in[0] = subject(m, rows, cols);
         p->in[1] = noise(m, 1, cols);
         p->in[2] = noise_if(m, WITH_BIAS, 1, cols);
-        expect_narrow_if(m, NARROW_OUT, 0, rows, cols);
+        expect_narrow_if(m, BF16_OUT, 0, rows, cols);
         expect(m, 1, rows, p->kind == OP_LAYER_NORM ? 2 : 1);
         break;
     case OP_RMS_NORM_GRAD:

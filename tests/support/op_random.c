@@ -21,7 +21,7 @@ static OpCase any_product(Random *random, bool narrow)
     c.depth = any_size(random, 700);
     c.options = below(random, INT32_MAX) & (WITH_ADDEND | WITH_BIAS | (narrow ? 0 : WITH_BF16 | WITH_F16));
     if (narrow)
-        c.options |= NARROW_IN | (!(c.options & WITH_ADDEND) && below(random, 2) ? NARROW_OUT : 0);
+        c.options |= BF16_IN | (!(c.options & WITH_ADDEND) && below(random, 2) ? BF16_OUT : 0);
     c.attributes.matmul.transpose_a = below(random, 2);
     c.attributes.matmul.transpose_b = below(random, 2);
     return c;
@@ -32,7 +32,7 @@ static OpCase any_attention(Random *random, bool narrow)
     OpCase c = {.kind = OP_ATTENTION, .attributes.attention.scale = 0.25F};
     c.cols = 1 + any_size(random, 40);
     c.depth = 1 + any_size(random, 40);
-    c.options = (below(random, INT32_MAX) & (WITH_DROPOUT | WITH_D_LSE | WITH_PRIOR)) | (narrow ? NARROW_IN : 0);
+    c.options = (below(random, INT32_MAX) & (WITH_DROPOUT | WITH_D_LSE | WITH_PRIOR)) | (narrow ? BF16_IN : 0);
     c.reach = below(random, 2) ? any_size(random, 200) : 0;
     c.attributes.attention.heads = 1 + below(random, 2);
     c.attributes.attention.causal = below(random, 2);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "backend/backend.h"
-#include "backend/cpu/team.h"
+#include "backend/cpu/thread_pool.h"
 #include "base/machine.h"
 #include "base/random.h"
 #include "support/test.h"
@@ -219,11 +219,11 @@ static void dropout_looks_random(void **state)
     }
 }
 
-enum { TEAM_SIZE = 5, MOST_PIECES = 40 };
+enum { POOL_SIZE = 5, MOST_PIECES = 40 };
 
 typedef struct {
     int runs[MOST_PIECES];
-    atomic_int busy[TEAM_SIZE], clashes, helped;
+    atomic_int busy[POOL_SIZE], clashes, helped;
     double help_deadline; /* until which the caller's pieces wait for another thread to run one */
 } Tally;
 
@@ -239,25 +239,25 @@ static void count_piece(const void *context, int64_t piece, int member)
 }
 
 /* Loops follow each other at once, and now and then slowly enough that everyone falls asleep. */
-static void a_team_runs_each_piece_once(void **state)
+static void a_pool_runs_each_piece_once(void **state)
 {
     (void)state;
     Error err;
-    Team *team = team_start(TEAM_SIZE, &err);
-    assert_ok(team, err);
+    ThreadPool *pool = pool_start(POOL_SIZE, &err);
+    assert_ok(pool, err);
     for (int loop = 0; loop < 5000; loop++) {
         int count = loop % MOST_PIECES;
         bool after_idling = loop % 499 == 0 && count > 1;
         Tally tally = {.help_deadline = after_idling ? machine_seconds() + 60 : 0}, *context = &tally;
         if (after_idling)
             usleep(2000); /* longer than the workers spin */
-        team_run(team, count, INT64_MAX, count_piece, &context);
+        pool_run(pool, count, INT64_MAX, count_piece, &context);
         for (int piece = 0; piece < MOST_PIECES; piece++)
             assert_int_equal(tally.runs[piece], piece < count);
         assert_int_equal(tally.clashes, 0);
         assert_true(!after_idling || tally.helped);
     }
-    team_stop(team);
+    pool_stop(pool);
 }
 
 int main(void)
@@ -270,7 +270,7 @@ int main(void)
         cmocka_unit_test(decoding_one_query_repeats_the_whole_pass),
         cmocka_unit_test(attention_over_long_examples_needs_little_scratch),
         cmocka_unit_test(dropout_looks_random),
-        cmocka_unit_test(a_team_runs_each_piece_once),
+        cmocka_unit_test(a_pool_runs_each_piece_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

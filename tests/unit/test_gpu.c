@@ -113,15 +113,15 @@ static void updates_that_depend_on_each_other_are_not_merged(void **state)
 {
     (void)state;
     enum { VERDICT = 0, RATES = 4, WEIGHTS = 8, CHAIN = 5 };
-    float numbers[WEIGHTS + CHAIN + 1] = {[VERDICT + VERDICT_SCALE] = 1, [RATES + RATES_RATE] = -2, [WEIGHTS] = 1};
+    float numbers[WEIGHTS + CHAIN + 1] = {[VERDICT + CLIP_SCALE] = 1, [RATES + HYPER_LR] = -2, [WEIGHTS] = 1};
     Backend *backend = gpu();
     float *memory = backend->allocate(backend, sizeof numbers);
     backend->upload(backend, memory, numbers, sizeof numbers);
     for (int i = 0; i < CHAIN; i++) {
         Op step = {OP_SGD,
                    .in = {{memory + WEIGHTS + i, 1, 1, 1, TYPE_F32},
-                          {memory + VERDICT, 1, VERDICT_COUNT, VERDICT_COUNT, TYPE_F32},
-                          {memory + RATES, 1, RATES_COUNT, RATES_COUNT, TYPE_F32}},
+                          {memory + VERDICT, 1, CLIP_COUNT, CLIP_COUNT, TYPE_F32},
+                          {memory + RATES, 1, HYPER_COUNT, HYPER_COUNT, TYPE_F32}},
                    .out = {{memory + WEIGHTS + i + 1, 1, 1, 1, TYPE_F32}}};
         backend->run(backend, &step, NULL);
     }

@@ -29,7 +29,7 @@ static void op_is_right(void **state)
             skip();
         assert_ok(backends[i], err);
     }
-    check_op_with(subject->only_bf16 ? NARROW_IN : 0, subject->kind, backends, COUNT_OF(backends));
+    check_op_with(subject->only_bf16 ? BF16_IN : 0, subject->kind, backends, COUNT_OF(backends));
     check_random_shapes(subject->kind, subject->only_bf16 ? 0 : 40, 15, backends, COUNT_OF(backends));
     for (size_t i = 0; i < COUNT_OF(backends); i++)
         backend_close(backends[i]);

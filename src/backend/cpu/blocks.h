@@ -1,4 +1,4 @@
-/* Cuts a matrix into blocks for the team. The cut depends on the shape alone, so a sum that is formed block by block
+/* Cuts a matrix into blocks for the pool. The cut depends on the shape alone, so a sum that is formed block by block
  * comes out the same on any number of threads. */
 #pragma once
 
@@ -7,7 +7,7 @@
 typedef struct {
     int64_t rows, cols;
     int64_t block_rows, block_cols;
-} Cut;
+} Partition;
 
 typedef struct {
     int64_t index; /* in row-major order */
@@ -16,16 +16,16 @@ typedef struct {
 } Block;
 
 /* Blocks of some thousands of elements. */
-Cut cut_anywhere(const Tensor *matrix);
+Partition partition_elements(const Tensor *matrix);
 /* The same, but no row is split. */
-Cut cut_between_rows(const Tensor *matrix);
+Partition partition_rows(const Tensor *matrix);
 /* Whole rows too, and at most MOST_BANDS blocks, for ops that keep a row of partial sums for each. */
-Cut cut_into_bands(const Tensor *matrix);
+Partition partition_bands(const Tensor *matrix);
 enum { MOST_BANDS = 128 };
 /* Whole rows, so many in each block. */
-Cut cut_every(const Tensor *matrix, int64_t rows);
+Partition partition_every(const Tensor *matrix, int64_t rows);
 
-int64_t block_count(Cut cut);
+int64_t block_count(Partition partition);
 
 typedef void BlockFunction(const Call *call, Block block);
-void for_each_block(const Call *call, Cut cut, BlockFunction *function);
+void for_each_block(const Call *call, Partition partition, BlockFunction *function);

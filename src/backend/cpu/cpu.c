@@ -9,7 +9,7 @@
 typedef struct {
     Backend backend;
     const InstructionSet *set;
-    Team *team;
+    ThreadPool *pool;
     int64_t cache_bytes;
     ARRAY(double) marks;
 } Cpu;
@@ -53,7 +53,7 @@ static void cpu_copy(Backend *self, Tensor from, Tensor to)
 
 static Call call_of(const Cpu *cpu, const Op *op, void *scratch)
 {
-    return (Call){op->in, op->out, &op->attributes, cpu->team, scratch, cpu->cache_bytes, cpu->set->multiply_pairs};
+    return (Call){op->in, op->out, &op->attributes, cpu->pool, scratch, cpu->cache_bytes, cpu->set->gemm_bf16};
 }
 
 static int64_t cpu_scratch_bytes(Backend *self, const Op *op)
@@ -82,11 +82,11 @@ static double cpu_measure_speed(Backend *self, DType type)
     Tensor weight = {memory, SIDE, SIDE, SIDE, type};
     Tensor x = {memory + SIDE * SIDE, rows, SIDE, SIDE, type};
     Tensor y = {memory + (SIDE + rows) * SIDE, rows, SIDE, SIDE, type};
-    Op product = {OP_MATMUL, .in = {x, weight}, .out = {y}, .attributes.matmul.transpose_b = true};
+    Op matmul = {OP_MATMUL, .in = {x, weight}, .out = {y}, .attributes.matmul.transpose_b = true};
     double best = 0;
     for (int i = 0; i < TRIES; i++) {
         double start = machine_seconds();
-        cpu_run(self, &product, NULL);
+        cpu_run(self, &matmul, NULL);
         double speed = 2.0 * rows * SIDE * SIDE / (machine_seconds() - start);
         best = speed > best ? speed : best;
     }
@@ -111,7 +111,7 @@ static void cpu_read_marks(Backend *self, double *seconds)
 static void cpu_close(Backend *self)
 {
     free(((Cpu *)self)->marks.items);
-    team_stop(((Cpu *)self)->team);
+    pool_stop(((Cpu *)self)->pool);
     free(self);
 }
 
@@ -119,12 +119,12 @@ Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err)
 {
     assert(threads > 0);
     const InstructionSet *set = instruction_set_find(instruction_set, err);
-    Team *team = set ? team_start(threads, err) : NULL;
-    if (!team)
+    ThreadPool *pool = set ? pool_start(threads, err) : NULL;
+    if (!pool)
         return NULL;
     Cpu *cpu = NEW(Cpu);
     cpu->set = set;
-    cpu->team = team;
+    cpu->pool = pool;
     cpu->cache_bytes = core_cache_bytes();
     cpu->backend = (Backend){
         .device = "cpu",

@@ -51,12 +51,12 @@ static bool obtain_amx(void)
 
 static const InstructionSet best_first[] = {
 #if defined(__x86_64__)
-    {"amx", &kernel_set_avx512, multiply_pairs_amx, obtain_amx, always},
-    {"avx512bf16", &kernel_set_avx512, multiply_pairs_avx512bf16, has_avx512bf16, is_amds},
-    {"avx512", &kernel_set_avx512, multiply_pairs_avx512, has_avx512, never},
-    {"avx2", &kernel_set_avx2, multiply_pairs_avx2, has_avx2, never},
+    {"amx", &kernel_set_avx512, gemm_bf16_amx, obtain_amx, always},
+    {"avx512bf16", &kernel_set_avx512, gemm_bf16_avx512bf16, has_avx512bf16, is_amds},
+    {"avx512", &kernel_set_avx512, gemm_bf16_avx512, has_avx512, never},
+    {"avx2", &kernel_set_avx2, gemm_bf16_avx2, has_avx2, never},
 #endif
-    {"portable", &kernel_set_portable, multiply_pairs_portable, always, never},
+    {"portable", &kernel_set_portable, gemm_bf16_portable, always, never},
 };
 
 const InstructionSet *instruction_set_find(const char *name, Error *err)

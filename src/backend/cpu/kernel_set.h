@@ -2,22 +2,22 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cpu/team.h"
+#include "backend/cpu/thread_pool.h"
 
 /* The product of BF16 blocks, for which some processors have a unit of their own. */
-typedef struct PairProduct PairProduct;
-typedef void PairMultiplier(const PairProduct *product);
-PairMultiplier multiply_pairs_amx, multiply_pairs_avx512bf16;
-PairMultiplier multiply_pairs_avx512, multiply_pairs_avx2, multiply_pairs_portable;
+typedef struct Bf16Gemm Bf16Gemm;
+typedef void Bf16GemmKernel(const Bf16Gemm *product);
+Bf16GemmKernel gemm_bf16_amx, gemm_bf16_avx512bf16;
+Bf16GemmKernel gemm_bf16_avx512, gemm_bf16_avx2, gemm_bf16_portable;
 
 /* One op in progress. */
 typedef struct {
     const Tensor *in, *out;
     const Attributes *attributes;
-    Team *team;
+    ThreadPool *pool;
     void *scratch;
     int64_t cache_bytes;
-    PairMultiplier *multiply_pairs;
+    Bf16GemmKernel *gemm_bf16;
 } Call;
 
 typedef struct {
@@ -32,7 +32,7 @@ extern const KernelSet kernel_set_avx512, kernel_set_avx2, kernel_set_portable;
 typedef struct {
     const char *name;
     const KernelSet *kernels;
-    PairMultiplier *multiply_pairs;
+    Bf16GemmKernel *gemm_bf16;
     bool (*is_usable)(void), (*is_fast_in_bf16)(void);
 } InstructionSet;
 

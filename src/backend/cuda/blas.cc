@@ -39,7 +39,7 @@ static Owned<cublasLtMatrixLayoutOpaque_t> layout_of(const Card &card, Tensor te
     return {layout, cublasLtMatrixLayoutDestroy};
 }
 
-static Owned<cublasLtMatmulDescOpaque_t> operation_of(const Card &card, const Product &p)
+static Owned<cublasLtMatmulDescOpaque_t> operation_of(const Card &card, const Matmul &p)
 {
     cublasLtMatmulDesc_t operation = nullptr;
     bool tf32 = card.backend->tf32 && p.a.type == TYPE_F32;
@@ -65,7 +65,7 @@ static uint32_t alignment_of(Tensor tensor)
     return (uint32_t)(bits & -bits);
 }
 
-static Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const Card &card, const Product &p, Tensor addend)
+static Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const Card &card, const Matmul &p, Tensor addend)
 {
     cublasLtMatmulPreference_t preference = nullptr;
     check(card, cublasLtMatmulPreferenceCreate(&preference));
@@ -84,7 +84,7 @@ static Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const Card &card, c
 
 /* The algorithm is the heuristic's first, never the winner of a race, so a resumed run takes the same. The library
  * caches that choice. */
-void blas_multiply(const Card &card, const Product &p)
+void blas_matmul(const Card &card, const Matmul &p)
 {
     const float alpha = 1, beta = p.addend.data ? 1 : 0;
     Tensor addend = p.addend.data ? p.addend : p.c;

@@ -10,8 +10,8 @@ void blas_close(Card &card);
 std::string blas_version();
 
 /* As OP_MATMUL, but a and b have one type, the addend and the bias have c's, and no dimension is 0. */
-struct Product {
+struct Matmul {
     Tensor a, b, addend, bias, c;
     bool transpose_a, transpose_b;
 };
-void blas_multiply(const Card &card, const Product &product);
+void blas_matmul(const Card &card, const Matmul &matmul);

@@ -113,11 +113,11 @@ static double gpu_measure_speed(Backend *self, DType type)
         if (!memory)
             break;
         auto matrix = [&](int index) { return Tensor{memory + index * bytes, side, side, side, type}; };
-        Product product = {matrix(0), matrix(1), {}, {}, matrix(2), false, true};
+        Matmul matmul = {matrix(0), matrix(1), {}, {}, matrix(2), false, true};
         const Card &card = Gpu::enter(self).card;
-        blas_multiply(card, product);
+        blas_matmul(card, matmul);
         gpu_mark(self);
-        blas_multiply(card, product);
+        blas_matmul(card, matmul);
         gpu_mark(self);
         gpu_read_marks(self, seconds);
         speed = seconds[1] > 0 ? 2.0 * (double)(side * side * side) / seconds[1] : speed;

@@ -84,13 +84,13 @@ CardLink &enter(Link *self)
     return link;
 }
 
-void swap_with_others(const CardLink &link, const Swap *swaps)
+void send_recv(const CardLink &link, const SendRecv *peers)
 {
     const Card &card = link.gpu->card;
     cudaStream_t stream = link.gpu->link_stream;
     check(card, nccl().GroupStart());
     for (int peer = 0; peer < link.ranks; peer++) {
-        Tensor sent = swaps[peer].sent, received = swaps[peer].received;
+        Tensor sent = peers[peer].sent, received = peers[peer].received;
         assert(peer == link.rank || (!has_gaps(sent) && !has_gaps(received)));
         if (peer != link.rank && bytes_of(sent) > 0)
             check(card, nccl().Send(sent.data, bytes_of(sent), ncclUint8, peer, link.communicator, stream));
@@ -117,36 +117,36 @@ Piece piece_of(Tensor tensor, int64_t round, char *place, int64_t place_bytes)
             {place, count, tensor.cols, tensor.cols, tensor.type}};
 }
 
-void swap_through_staging(const CardLink &link, const Swap *swaps)
+void send_recv_staged(const CardLink &link, const SendRecv *peers)
 {
     const Card &card = link.gpu->card;
     int64_t place_bytes = STAGING_BYTES / (2 * link.ranks) / 64 * 64;
     for (int64_t round = 0, moved = 1; moved > 0; round++) {
-        std::vector<Swap> packed(link.ranks);
+        std::vector<SendRecv> packed(link.ranks);
         std::vector<Piece> arriving;
         moved = 0;
         for (int peer = 0; peer < link.ranks; peer++) {
             if (peer == link.rank)
                 continue;
             char *place = link.staging + 2 * peer * place_bytes;
-            Piece sent = piece_of(swaps[peer].sent, round, place, place_bytes);
-            arriving.push_back(piece_of(swaps[peer].received, round, place + place_bytes, place_bytes));
+            Piece sent = piece_of(peers[peer].sent, round, place, place_bytes);
+            arriving.push_back(piece_of(peers[peer].received, round, place + place_bytes, place_bytes));
             card.copy(sent.rows, sent.packed, link.gpu->link_stream);
             packed[peer] = {sent.packed, arriving.back().packed};
             moved += bytes_of(packed[peer].sent) + bytes_of(packed[peer].received);
         }
-        swap_with_others(link, packed.data());
+        send_recv(link, packed.data());
         for (const Piece &piece : arriving)
             card.copy(piece.packed, piece.rows, link.gpu->link_stream);
     }
 }
 
-Transfer *start(Link *self, const Swap *swaps, bool with_gaps)
+Transfer *start(Link *self, const SendRecv *peers, bool with_gaps)
 {
     CardLink &link = enter(self);
     const Card &card = link.gpu->card;
-    (with_gaps ? swap_through_staging : swap_with_others)(link, swaps);
-    card.copy(swaps[link.rank].sent, swaps[link.rank].received, link.gpu->link_stream);
+    (with_gaps ? send_recv_staged : send_recv)(link, peers);
+    card.copy(peers[link.rank].sent, peers[link.rank].received, link.gpu->link_stream);
 
     if (link.idle_events.empty())
         link.idle_events.push_back(card.new_event());
@@ -165,7 +165,7 @@ void finish(Link *self, Transfer *transfer)
     card.check(cudaStreamWaitEvent(card.stream, link.idle_events.back(), 0), "exchanging tensors");
 }
 
-void sum(Link *self, Tensor x, Tensor out)
+void all_reduce(Link *self, Tensor x, Tensor out)
 {
     CardLink &link = enter(self);
     const Card &card = link.gpu->card;
@@ -189,19 +189,19 @@ void close_link(Link *self)
     delete link;
 }
 
-static_assert(sizeof(Ticket) == sizeof(ncclUniqueId));
+static_assert(sizeof(LinkId) == sizeof(ncclUniqueId));
 
-void new_ticket(Backend *self, Ticket *ticket)
+void new_link_id(Backend *self, LinkId *link_id)
 {
     ncclUniqueId id = {};
     check(Gpu::enter(self).card, nccl().GetUniqueId(&id), "starting NCCL");
-    memcpy(ticket, &id, sizeof id);
+    memcpy(link_id, &id, sizeof id);
 }
 
-Link *join(Backend *self, const Ticket *ticket, int ranks, int rank)
+Link *join(Backend *self, const LinkId *link_id, int ranks, int rank)
 {
     Gpu &gpu = Gpu::enter_in_order(self);
-    CardLink *link = new CardLink{{start, nullptr, finish, sum, close_link}, &gpu, ranks, rank, {}, {}, {}, {}};
+    CardLink *link = new CardLink{{start, nullptr, finish, all_reduce, close_link}, &gpu, ranks, rank, {}, {}, {}, {}};
     if (!gpu.link_stream) {
         /* First in line, or a transfer would wait for a gap among the ops that it should run beside. */
         int least = 0, greatest = 0;
@@ -212,7 +212,7 @@ Link *join(Backend *self, const Ticket *ticket, int ranks, int rank)
     link->meeting = gpu.card.new_event();
     gpu.card.check(cudaMalloc(&link->staging, STAGING_BYTES), "making room for transfers");
     ncclUniqueId id;
-    memcpy(&id, ticket, sizeof id);
+    memcpy(&id, link_id, sizeof id);
     check(gpu.card, nccl().CommInitRank(&link->communicator, ranks, id, rank),
           "joining the other ranks (NCCL_DEBUG=WARN tells more)");
     return link;
@@ -222,7 +222,7 @@ Link *join(Backend *self, const Ticket *ticket, int ranks, int rank)
 
 bool offer_links(Gpu &gpu, Error *err)
 {
-    gpu.new_ticket = new_ticket;
+    gpu.new_link_id = new_link_id;
     gpu.join = join;
     return nccl().problem.empty() || refuse(err, "several GPUs need NCCL (%s)", nccl().problem.c_str());
 }

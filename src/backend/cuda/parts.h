@@ -35,5 +35,5 @@ struct Gpu : Backend {
     }
 };
 
-/* nccl.cc: loads NCCL, and gives the back end its new_ticket() and join(). */
+/* nccl.cc: loads NCCL, and gives the back end its new_link_id() and join(). */
 bool offer_links(Gpu &gpu, Error *err);

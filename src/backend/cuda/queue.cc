@@ -3,7 +3,7 @@
 #include "backend/cuda/call.h"
 
 /* A stretch is short enough that the card starts early, and long enough that a graph saves launches. */
-static constexpr size_t SHORTEST_GRAPH = 8, LONGEST_STRETCH = 128, MOST_STRETCHES = 512;
+static constexpr size_t SHORTEST_GRAPH = 8, LONGEST_SEGMENT = 128, MOST_SEGMENTS = 512;
 /* Batches of varying length often agree twice by chance, and a capture costs several launches. */
 static constexpr int SIGHTINGS_TO_CAPTURE = 3;
 
@@ -22,7 +22,7 @@ static void sign_operand(std::string &signature, const Tensor &tensor)
 
 void Queue::add(const Op &op, void *scratch)
 {
-    if (ops.size() == LONGEST_STRETCH || scratch != ops_scratch)
+    if (ops.size() == LONGEST_SEGMENT || scratch != ops_scratch)
         send();
     ops.push_back(op);
     ops_scratch = scratch;
@@ -106,13 +106,13 @@ void Queue::send()
         return;
     cudaGraphExec_t graph = nullptr;
     if (ops.size() >= SHORTEST_GRAPH && !card.has_failed()) {
-        if (stretches.size() > MOST_STRETCHES)
-            forget_stretches();
+        if (segments.size() > MOST_SEGMENTS)
+            forget_segments();
         sign(signature, ops_scratch, card.backend->tf32);
-        Stretch &stretch = stretches[signature];
-        if (!stretch.graph && ++stretch.sightings == SIGHTINGS_TO_CAPTURE)
-            stretch.graph = capture_ops();
-        graph = stretch.graph;
+        Segment &segment = segments[signature];
+        if (!segment.graph && ++segment.sightings == SIGHTINGS_TO_CAPTURE)
+            segment.graph = capture_ops();
+        graph = segment.graph;
     }
     if (graph && !card.has_failed())
         card.check(cudaGraphLaunch(graph, card.stream), "launching a graph");
@@ -123,15 +123,15 @@ void Queue::send()
 }
 
 /* A graph that is still running is freed when it ends. */
-void Queue::forget_stretches()
+void Queue::forget_segments()
 {
-    for (auto &entry : stretches)
+    for (auto &entry : segments)
         if (entry.second.graph)
             cudaGraphExecDestroy(entry.second.graph);
-    stretches.clear();
+    segments.clear();
 }
 
 Queue::~Queue()
 {
-    forget_stretches();
+    forget_segments();
 }

@@ -23,18 +23,18 @@ class Queue
     void send();
 
   private:
-    struct Stretch {
+    struct Segment {
         int sightings = 0;
         cudaGraphExec_t graph = nullptr;
     };
 
     void launch_ops();
     cudaGraphExec_t capture_ops();
-    void forget_stretches();
+    void forget_segments();
 
     const Card &card;
     std::vector<Op> ops;
     void *ops_scratch = nullptr;
     std::string signature; /* all that the launches of `ops` depend on */
-    std::unordered_map<std::string, Stretch> stretches;
+    std::unordered_map<std::string, Segment> segments;
 };

@@ -5,65 +5,65 @@
 
 typedef struct {
     Graph *g;
-    const Node **makers; /* by forward value, if it is not kept */
-    Value *remade;       /* by forward value */
-} Remaking;
+    const Node **producers; /* by forward value, if it is not kept */
+    Value *recomputed;      /* by forward value */
+} Recomputation;
 
 /* Gives up every value that no other layer reads, so that remaking one never reaches beyond its layer. */
-static void give_up_inner_values(const Remaking *r, const Node *nodes, int64_t count)
+static void drop_inner_values(const Recomputation *r, const Node *nodes, int64_t count)
 {
     for (const Node *node = nodes; node < nodes + count; node++) {
         for (int i = 0; i < OP_MAX_INPUTS; i++) {
-            const Node **maker = &r->makers[node->in[i].id];
-            if (*maker && (*maker)->layer != node->layer)
-                *maker = NULL;
+            const Node **producer = &r->producers[node->in[i].id];
+            if (*producer && (*producer)->layer != node->layer)
+                *producer = NULL;
         }
         for (int o = 0; o < OP_MAX_OUTPUTS && op_info(node->kind)->recompute != ALWAYS_KEPT; o++)
             if (present(node->out[o]) && info_of(r->g, node->out[o])->home == HOME_ARENA)
-                r->makers[node->out[o].id] = node;
+                r->producers[node->out[o].id] = node;
     }
 }
 
 /* Turns the node's inputs into values that are at hand, after repeating whatever it takes to make them. */
-static void remake_inputs(const Remaking *r, Node *node)
+static void recompute_inputs(const Recomputation *r, Node *node)
 {
     for (int i = 0; i < OP_MAX_INPUTS; i++) {
         int id = node->in[i].id;
-        if (r->makers[id] && !present(r->remade[id])) {
-            Node again = *r->makers[id];
+        if (r->producers[id] && !present(r->recomputed[id])) {
+            Node again = *r->producers[id];
             again.layer = node->layer;
             again.pass = node->pass;
-            remake_inputs(r, &again);
+            recompute_inputs(r, &again);
             for (Value *out = again.out; out < again.out + OP_MAX_OUTPUTS; out++) {
                 Value original = *out;
                 if (!present(original))
                     continue;
-                *out = r->remade[original.id] = value_like(r->g, original);
+                *out = r->recomputed[original.id] = value_like(r->g, original);
                 info_of(r->g, *out)->recomputes = original;
             }
             graph_add(r->g, again);
         }
-        if (r->makers[id])
-            node->in[i] = r->remade[id];
+        if (r->producers[id])
+            node->in[i] = r->recomputed[id];
     }
 }
 
 void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers)
 {
-    AUTO_FREE const Node **makers = NEW_ARRAY(const Node *, g->values.count);
-    AUTO_FREE Value *remade = NEW_ARRAY(Value, g->values.count);
+    AUTO_FREE const Node **producers = NEW_ARRAY(const Node *, g->values.count);
+    AUTO_FREE Value *recomputed = NEW_ARRAY(Value, g->values.count);
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
-    Remaking r = {g, makers, remade};
+    Recomputation r = {g, producers, recomputed};
     if (whole_layers)
-        give_up_inner_values(&r, nodes.items, forward_nodes);
+        drop_inner_values(&r, nodes.items, forward_nodes);
     for (int64_t n = 0; n < nodes.count; n++) {
         Node node = nodes.items[n];
         g->phase = node.phase;
         if (n >= forward_nodes)
-            remake_inputs(&r, &node);
+            recompute_inputs(&r, &node);
         else if (!whole_layers && op_info(node.kind)->recompute ==
                                       ALWAYS_RECOMPUTED) /* a norm that ends a layer would reach back into it */
-            makers[node.out[0].id] = &nodes.items[n];
+            producers[node.out[0].id] = &nodes.items[n];
         graph_add(g, node);
     }
 }

@@ -3,7 +3,7 @@
 #include "graph/collectives.h"
 #include "graph/passes/passes.h"
 
-static const Node *end_of_stretch(const Node *first, const Nodes *nodes)
+static const Node *end_of_layer(const Node *first, const Nodes *nodes)
 {
     const Node *node = first, *end = nodes->items + nodes->count;
     while (node < end && node->layer == first->layer && node->pass == first->pass)
@@ -18,16 +18,16 @@ static void add_all(Graph *g, Nodes *nodes)
     nodes->count = 0;
 }
 
-static Collective by_bands(const Graph *g, int64_t p)
+static Collective over_data_ranks(const Graph *g, int64_t p)
 {
     return (Collective){AXIS_DATA, .division = param_shard(&g->params.items[p], g->grid).bands};
 }
 
 /* Returns the sum. The nodes that form it are left in `later`. */
-static Value deal_gradient(Graph *g, int64_t p, Value gradient, Accumulation accumulation, Nodes *later)
+static Value reduce_scatter(Graph *g, int64_t p, Value gradient, Accumulation accumulation, Nodes *later)
 {
     ParamShard shard = param_shard(&g->params.items[p], g->grid);
-    Node wait = start_all_to_all(g, gradient, by_bands(g, p));
+    Node wait = start_all_to_all(g, gradient, over_data_ranks(g, p));
     Shape shape = shape_fixed(shard.owned.count, shard.cols, TYPE_F32);
     Value total = graph_value(g, shape, accumulation.several ? HOME_CARRIED : HOME_ARENA);
     ARRAY_PUSH(later, wait);
@@ -47,11 +47,11 @@ void graph_shard_gradients(Graph *g, Value *gradients, Accumulation accumulation
     for (const Node *node = nodes.items; node < nodes.items + nodes.count;) {
         Nodes begun = {0};
         graph_follow(g, node);
-        for (const Node *end = end_of_stretch(node, &nodes); node < end; node++) {
+        for (const Node *end = end_of_layer(node, &nodes); node < end; node++) {
             graph_add(g, *node);
             for (const Value *out = node->out; out < node->out + OP_MAX_OUTPUTS; out++)
                 if (owner[out->id] > 0)
-                    gradients[owner[out->id] - 1] = deal_gradient(g, owner[out->id] - 1, *out, accumulation, &begun);
+                    gradients[owner[out->id] - 1] = reduce_scatter(g, owner[out->id] - 1, *out, accumulation, &begun);
         }
         add_all(g, &due);
         free(due.items);
@@ -61,9 +61,9 @@ void graph_shard_gradients(Graph *g, Value *gradients, Accumulation accumulation
 }
 
 /* Makes the stretch from `first` read whole blocks instead of the rank's bands, and starts to collect them. */
-static void fetch_weights(Graph *g, Node *first, const Nodes *nodes, Nodes *waits)
+static void all_gather_weights(Graph *g, Node *first, const Nodes *nodes, Nodes *waits)
 {
-    for (Node *node = first, *end = (Node *)end_of_stretch(first, nodes); node < end; node++) {
+    for (Node *node = first, *end = (Node *)end_of_layer(first, nodes); node < end; node++) {
         for (Value *in = node->in; in < node->in + OP_MAX_INPUTS; in++) {
             if (!present(*in) || info_of(g, *in)->home != HOME_PARAM)
                 continue;
@@ -73,7 +73,7 @@ static void fetch_weights(Graph *g, Node *first, const Nodes *nodes, Nodes *wait
             if (w == waits->count) {
                 ParamShard shard = param_shard(&g->params.items[p], g->grid);
                 Value block = graph_value(g, shape_fixed(shard.rows, shard.cols, shape_of(g, *in).type), HOME_ARENA);
-                ARRAY_PUSH(waits, start_all_gather(g, *in, block, by_bands(g, p)));
+                ARRAY_PUSH(waits, start_all_gather(g, *in, block, over_data_ranks(g, p)));
             }
             *in = waits->items[w].in[WAIT_RESULT];
         }
@@ -89,12 +89,12 @@ void graph_shard_weights(Graph *g)
     }
     AUTO_FREE Nodes nodes = graph_take_nodes(g), waits = {0};
     graph_follow(g, nodes.items);
-    fetch_weights(g, nodes.items, &nodes, &waits);
+    all_gather_weights(g, nodes.items, &nodes, &waits);
     for (Node *node = nodes.items; node < nodes.items + nodes.count;) {
-        Node *next = (Node *)end_of_stretch(node, &nodes);
+        Node *next = (Node *)end_of_layer(node, &nodes);
         graph_follow(g, node);
         add_all(g, &waits);
-        fetch_weights(g, next, &nodes, &waits);
+        all_gather_weights(g, next, &nodes, &waits);
         while (node < next)
             graph_add(g, *node++);
     }

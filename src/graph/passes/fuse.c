@@ -1,35 +1,35 @@
 #include "graph/passes/passes.h"
 
 /* Whether `maker` can also do `sum`, an OP_ADD of its result. If so, it is changed to. */
-static bool absorb_sum(Node *maker, const Node *sum)
+static bool fuse_add(Node *producer, const Node *sum)
 {
     Value addend = sum->in[ADD_ADDEND], row_keys = sum->in[ADD_ROW_KEYS];
     if (sum->attributes.scale != 1 || present(addend) == present(row_keys))
         return false;
-    if (present(addend) && maker->kind == OP_MATMUL && !present(maker->in[MATMUL_ADDEND])) {
-        maker->in[MATMUL_ADDEND] = addend;
-    } else if (present(addend) && maker->kind == OP_ADD && !present(maker->in[ADD_ADDEND])) {
-        maker->in[ADD_ADDEND] = addend;
-    } else if (present(row_keys) && maker->kind == OP_ACTIVATION && !present(maker->in[ACTIVATION_ROW_KEYS])) {
-        maker->in[ACTIVATION_ROW_KEYS] = row_keys;
-        maker->attributes.dropout = sum->attributes.dropout;
+    if (present(addend) && producer->kind == OP_MATMUL && !present(producer->in[MATMUL_ADDEND])) {
+        producer->in[MATMUL_ADDEND] = addend;
+    } else if (present(addend) && producer->kind == OP_ADD && !present(producer->in[ADD_ADDEND])) {
+        producer->in[ADD_ADDEND] = addend;
+    } else if (present(row_keys) && producer->kind == OP_ACTIVATION && !present(producer->in[ACTIVATION_ROW_KEYS])) {
+        producer->in[ACTIVATION_ROW_KEYS] = row_keys;
+        producer->attributes.dropout = sum->attributes.dropout;
     } else {
         return false;
     }
     return true;
 }
 
-static bool absorb_bias(Node *maker, const Node *sum)
+static bool fuse_bias(Node *producer, const Node *sum)
 {
-    if (maker->kind != OP_MATMUL || present(maker->in[MATMUL_BIAS]))
+    if (producer->kind != OP_MATMUL || present(producer->in[MATMUL_BIAS]))
         return false;
-    maker->in[MATMUL_BIAS] = sum->in[BIAS_ROW];
+    producer->in[MATMUL_BIAS] = sum->in[BIAS_ROW];
     return true;
 }
 
-static bool absorb(Node *maker, const Node *node)
+static bool fuse(Node *producer, const Node *node)
 {
-    return node->kind == OP_ADD ? absorb_sum(maker, node) : node->kind == OP_ADD_BIAS && absorb_bias(maker, node);
+    return node->kind == OP_ADD ? fuse_add(producer, node) : node->kind == OP_ADD_BIAS && fuse_bias(producer, node);
 }
 
 void graph_fuse(Graph *g)
@@ -48,7 +48,7 @@ void graph_fuse(Graph *g)
         bool sole_reader = previous && previous->out[0].id == x.id && readers[x.id] == 1 &&
                            node->pass == PASS_FORWARD && previous->phase == node->phase &&
                            info_of(g, x)->home == HOME_ARENA;
-        if (sole_reader && absorb(previous, node))
+        if (sole_reader && fuse(previous, node))
             previous->out[0] = node->out[0];
         else
             ARRAY_PUSH(&g->nodes, *node);

@@ -1,4 +1,4 @@
-#include "graph/passes/hooks.h"
+#include "graph/passes/passes.h"
 
 #include "graph/ops.h"
 

@@ -1,4 +1,4 @@
-#include "graph/passes/kv_cache.h"
+#include "graph/passes/passes.h"
 
 #include "graph/ops.h"
 

@@ -14,12 +14,12 @@ static int64_t chunk_rows(Shape hidden)
 }
 
 /* The columns of a chunk of logits that this rank's rows of the weight stand for. */
-static Value own_columns(Graph *g, const Node *loss, Value logits)
+static Value local_columns(Graph *g, const Node *loss, Value logits)
 {
     if (loss->collective.division.parts == 0)
         return logits;
-    Range own = division_part(loss->collective.division, g->grid.index[AXIS_TENSOR]);
-    return graph_columns_view(g, logits, own.first, own.count);
+    Range local = division_part(loss->collective.division, g->grid.index[AXIS_TENSOR]);
+    return graph_columns_view(g, logits, local.first, local.count);
 }
 
 /* With a cut vocabulary every rank gets all of a chunk's logits, which is little beside a layer's sums. */
@@ -29,7 +29,7 @@ static Value chunk_logits(Graph *g, const Node *loss, Value hidden)
         return head_logits(g, (Head){hidden, loss->in[HEAD_WEIGHT], loss->in[HEAD_BIAS]});
     Value logits =
         graph_value(g, (Shape){shape_of(g, hidden).rows, loss->collective.division.size, TYPE_F32}, HOME_ARENA);
-    MatmulOptions options = {.transpose_b = true, .bias = loss->in[HEAD_BIAS], .out = own_columns(g, loss, logits)};
+    MatmulOptions options = {.transpose_b = true, .bias = loss->in[HEAD_BIAS], .out = local_columns(g, loss, logits)};
     graph_add(g, start_all_gather(g, matmul(g, hidden, loss->in[HEAD_WEIGHT], options), logits, loss->collective));
     return logits;
 }
@@ -58,7 +58,7 @@ static void lower_head_loss(Graph *g, const Node *loss)
         Value dlogits = value_like(g, logits);
         graph_add(g, (Node){OP_CROSS_ENTROPY_GRAD, .in = {logits, labels, stats, scale}, .out = {dlogits},
                             .attributes = loss->attributes});
-        dlogits = own_columns(g, loss, dlogits);
+        dlogits = local_columns(g, loss, dlogits);
         if (present(dbias))
             graph_add(g, (Node){OP_COLUMN_SUMS, .in = {dlogits, first ? dbias : NO_VALUE}, .out = {dbias}});
         if (present(dhidden))
@@ -70,7 +70,7 @@ static void lower_head_loss(Graph *g, const Node *loss)
     graph_add(g, (Node){OP_COLUMN_SUMS, .in = {all_stats}, .out = {totals}});
 }
 
-static void lay_side_by_side(Graph *g, const Value *parts, Value whole)
+static void make_column_views(Graph *g, const Value *parts, Value whole)
 {
     assert(info_of(g, whole)->home != HOME_VIEW);
     for (int64_t col = 0; col < shape_of(g, whole).cols; col += shape_of(g, *parts++).cols) {
@@ -91,9 +91,9 @@ void graph_lower(Graph *g)
         if (node->kind == NODE_HEAD_LOSS)
             lower_head_loss(g, node);
         else if (node->kind == NODE_SPLIT)
-            lay_side_by_side(g, node->out, node->in[0]);
+            make_column_views(g, node->out, node->in[0]);
         else if (node->kind == NODE_CONCAT)
-            lay_side_by_side(g, node->in, node->out[0]);
+            make_column_views(g, node->in, node->out[0]);
         else if (node->kind == NODE_COPY_TO_TP)
             same_as[node->out[0].id] = node->in[0];
         else

@@ -51,8 +51,8 @@ static Value block(Graph *g, const GptShape *c, Value x, int rotary_dim)
 static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
 {
     (void)source_ids;
-    const GptjShape *own = shape;
-    const GptShape *c = &own->gpt;
+    const GptjShape *gptj = shape;
+    const GptShape *c = &gptj->gpt;
     enter_scope(g, "transformer");
     Value tokens = gpt_token_table(g, c, "wte");
     if (!c->tied)
@@ -62,7 +62,7 @@ static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
 
     for (int layer = 0; layer < c->layers; layer++) {
         enter_scope(g, "transformer.h.%d", layer);
-        x = block(g, c, x, own->rotary_dim);
+        x = block(g, c, x, gptj->rotary_dim);
     }
     Head head = gpt_head(g, c, x, tokens);
     head.bias = gpt_bias(g, "lm_head", c->vocab_size, TP_COLS);

@@ -40,8 +40,8 @@ Param muon_momentum(const Param *matrix)
 /* Of a number. The square root that a back end has is that of a verdict's norm. */
 static Value square_root(Graph *g, Value x)
 {
-    Value verdict = graph_value(g, shape_fixed(1, VERDICT_COUNT, TYPE_F32), HOME_ARENA);
-    return graph_columns_view(g, graph_add(g, (Node){OP_CLIP, .in = {x, x}, .out = {verdict}}), VERDICT_NORM, 1);
+    Value clip = graph_value(g, shape_fixed(1, CLIP_COUNT, TYPE_F32), HOME_ARENA);
+    return graph_columns_view(g, graph_add(g, (Node){OP_CLIP, .in = {x, x}, .out = {clip}}), CLIP_NORM, 1);
 }
 
 static Value at_least(Graph *g, Value x, float least)
@@ -58,7 +58,7 @@ static Value frobenius_norm(Graph *g, Value x)
 }
 
 /* Newton and Schulz's iteration, which takes each singular value towards 1. Its squares are of the shorter side. */
-static Value orthogonalised(Graph *g, Value x)
+static Value newton_schulz(Graph *g, Value x)
 {
     bool tall = shape_of(g, x).rows.capacity > shape_of(g, x).cols;
     x = over(g, x, at_least(g, frobenius_norm(g, x), LEAST_NORM));
@@ -71,13 +71,13 @@ static Value orthogonalised(Graph *g, Value x)
     return x;
 }
 
-static Value look_ahead(Graph *g, const Update *update, const Param *param, Value gradient)
+static Value nesterov_momentum(Graph *g, const Update *update, const Param *param, Value gradient)
 {
     Param state = muon_momentum(param);
-    Value momentum = graph_state(g, &state), ahead = value_like(g, momentum);
-    graph_add(g, (Node){OP_MOMENTUM, .in = {gradient, update->verdict, update->rates}, .out = {momentum, ahead},
+    Value momentum = graph_state(g, &state), nesterov = value_like(g, momentum);
+    graph_add(g, (Node){OP_MOMENTUM, .in = {gradient, update->clip, update->hyper}, .out = {momentum, nesterov},
                         .attributes.update.beta1 = MOMENTUM});
-    return ahead;
+    return nesterov;
 }
 
 /* An orthogonal matrix has a root mean square of (its longer side)^-0.5. An adapter starts at 0, so it has no size to
@@ -92,10 +92,10 @@ static void apply(Graph *g, const Settings *settings, const Update *update, cons
         size = at_least(g, square_root(g, mean), LEAST_SIZE);
     }
     /* The step's own verdict, but for the scale: clipping is already in the momentum. */
-    Value verdict = scaled(g, update->verdict, 1);
-    graph_add(g, (Node){OP_ADD, .in = {size}, .out = {graph_columns_view(g, verdict, VERDICT_SCALE, 1)},
+    Value clip = scaled(g, update->clip, 1);
+    graph_add(g, (Node){OP_ADD, .in = {size}, .out = {graph_columns_view(g, clip, CLIP_SCALE, 1)},
                         .attributes.scale = ADAM_STEP_RMS * sqrtf((float)max64(param->rows, param->cols))});
-    graph_add(g, (Node){OP_SGD, .in = {m->direction, verdict, update->rates}, .out = {graph_owned_rows(g, m->index)},
+    graph_add(g, (Node){OP_SGD, .in = {m->direction, clip, update->hyper}, .out = {graph_owned_rows(g, m->index)},
                         .attributes.update.weight_decay = param->decays ? (float)settings->optim.weight_decay : 0});
 }
 
@@ -110,7 +110,7 @@ static void route(Matrix *m, Grid grid, int place)
     m->collectives[AXIS_TENSOR] = (Collective){AXIS_TENSOR, blocks, of_columns, .root = place / data};
 }
 
-static void pool(Graph *g, Matrix *round, int count, Axis axis)
+static void gather_to_roots(Graph *g, Matrix *round, int count, Axis axis)
 {
     AUTO_FREE Nodes waits = {0};
     for (Matrix *m = round; m < round + count; m++) {
@@ -126,7 +126,7 @@ static void pool(Graph *g, Matrix *round, int count, Axis axis)
     add_waits(g, &waits);
 }
 
-static void hand_back(Graph *g, Matrix *round, int count, Axis axis)
+static void scatter_from_roots(Graph *g, Matrix *round, int count, Axis axis)
 {
     AUTO_FREE Nodes waits = {0};
     for (Matrix *m = round; m < round + count; m++) {
@@ -145,18 +145,18 @@ static void add_round(Graph *g, const Settings *settings, const Update *update, 
 {
     for (Matrix *m = round; m < round + count; m++) {
         g->layer = m->param->layer;
-        m->direction = look_ahead(g, update, m->param, gradients[m->index]);
+        m->direction = nesterov_momentum(g, update, m->param, gradients[m->index]);
         route(m, g->grid, (int)(m - round));
     }
-    pool(g, round, count, AXIS_DATA);
-    pool(g, round, count, AXIS_TENSOR);
+    gather_to_roots(g, round, count, AXIS_DATA);
+    gather_to_roots(g, round, count, AXIS_TENSOR);
     for (Matrix *m = round; m < round + count; m++) {
         g->layer = m->param->layer;
         if (m->is_here)
-            m->direction = orthogonalised(g, m->direction);
+            m->direction = newton_schulz(g, m->direction);
     }
-    hand_back(g, round, count, AXIS_TENSOR);
-    hand_back(g, round, count, AXIS_DATA);
+    scatter_from_roots(g, round, count, AXIS_TENSOR);
+    scatter_from_roots(g, round, count, AXIS_DATA);
     for (const Matrix *m = round; m < round + count; m++) {
         g->layer = m->param->layer;
         apply(g, settings, update, m);

@@ -38,7 +38,7 @@ static Param state_along(const Param *matrix, TpSplit side, const char *suffix)
 }
 
 /* In the order of the op's operands. */
-static void declare_moments(Params *state, const Settings *settings, const Param *param, bool sharded)
+static void declare_state(Params *state, const Settings *settings, const Param *param, bool sharded)
 {
     OpKind op = optimizers[settings->optim.name].op;
     if (param->frozen || op == OP_SGD)
@@ -84,9 +84,9 @@ Params optimizer_state(const Settings *settings, const Params *params)
         if (includes_bias(settings, param)) {
             Param bias = included_bias(param);
             ARRAY_PUSH(&state, bias);
-            declare_moments(&state, settings, &bias, false);
+            declare_state(&state, settings, &bias, false);
         }
-        declare_moments(&state, settings, param, true);
+        declare_state(&state, settings, param, true);
     }
     return state;
 }
@@ -120,7 +120,7 @@ static Value zeros(Graph *g, int64_t rows, int64_t cols)
     return graph_add(g, (Node){OP_FILL, .out = {graph_value(g, shape_fixed(rows, cols, TYPE_F32), HOME_ARENA)}});
 }
 
-static Value own_bands(Graph *g, Value table, ParamShard shard)
+static Value owned_bands(Graph *g, Value table, ParamShard shard)
 {
     return graph_rows_view(g, table, shard.owned.first / shard.bands.unit,
                            ceil_div(shard.owned.count, shard.bands.unit));
@@ -147,7 +147,7 @@ static Value sums_of_squares(Graph *g, const Value *tensors)
         ParamShard shard = param_shard(param, g->grid);
         if (present(tensors[p]) && (param->tp != TP_REPLICATED || g->grid.index[AXIS_TENSOR] == 0))
             graph_add(g, (Node){OP_SUM_SQUARES, .in = {tensors[p]},
-                                .out = {graph_columns_view(g, own_bands(g, table, shard), p, 1)},
+                                .out = {graph_columns_view(g, owned_bands(g, table, shard), p, 1)},
                                 .attributes.band_rows = shard.bands.unit, .layer = param->layer});
     }
     return total_of_bands(g, table, true);
@@ -156,11 +156,11 @@ static Value sums_of_squares(Graph *g, const Value *tensors)
 static Value sum_of_rows(Graph *g, const Param *param, Value gradient)
 {
     ParamShard shard = param_shard(param, g->grid);
-    Value table = zeros(g, BANDS, shard.cols), own = own_bands(g, table, shard);
+    Value table = zeros(g, BANDS, shard.cols), owned = owned_bands(g, table, shard);
     for (int64_t band = 0; band * shard.bands.unit < shard.owned.count; band++)
         graph_add(g, (Node){OP_COLUMN_SUMS,
                             .in = {graph_rows_view(g, gradient, band * shard.bands.unit, shard.bands.unit)},
-                            .out = {graph_rows_view(g, own, band, 1)}});
+                            .out = {graph_rows_view(g, owned, band, 1)}});
     return total_of_bands(g, table, param->tp == TP_ROWS);
 }
 
@@ -185,7 +185,7 @@ static Node update_node(const Settings *settings, const Update *update, const Pa
     OptimizerName name = settings->optim.name;
     return (Node){
         optimizers[name].op,
-        .in = {[UPDATE_GRADIENT] = gradient, [UPDATE_VERDICT] = update->verdict, [UPDATE_RATES] = update->rates},
+        .in = {[UPDATE_GRADIENT] = gradient, [UPDATE_CLIP] = update->clip, [UPDATE_HYPER] = update->hyper},
         .out = {weight},
         .attributes.update = {BETA1, BETA2, (double)param->rows * (double)param->cols, optimizers[name].epsilon,
                               .weight_decay = param->decays ? (float)settings->optim.weight_decay : 0,
@@ -197,7 +197,7 @@ static Node update_node(const Settings *settings, const Update *update, const Pa
 /* `terms` is 0 if `x` is the gradient itself. */
 static Value track_squares(Graph *g, const Node *update, Value x, int64_t terms, const Param *state)
 {
-    Node track = {OP_TRACK_SQUARES, .in = {x, update->in[UPDATE_VERDICT], update->in[UPDATE_RATES]},
+    Node track = {OP_TRACK_SQUARES, .in = {x, update->in[UPDATE_CLIP], update->in[UPDATE_HYPER]},
                   .out = {graph_state(g, state)}, .attributes = update->attributes};
     track.attributes.update.terms = (double)terms;
     return graph_add(g, track);
@@ -207,9 +207,9 @@ static void track_factors(Graph *g, const Param *param, const Param *factors, No
 {
     ParamShard shard = param_shard(param, g->grid);
     Value of_rows = zeros(g, 1, shard.rows), of_columns = zeros(g, BANDS, shard.cols);
-    Value own_rows = graph_columns_view(g, of_rows, shard.owned.first, shard.owned.count);
-    graph_add(g, (Node){OP_SUM_SQUARES, .in = {update->in[UPDATE_GRADIENT], update->in[UPDATE_VERDICT]},
-                        .out = {NO_VALUE, own_rows, own_bands(g, of_columns, shard)},
+    Value owned_rows = graph_columns_view(g, of_rows, shard.owned.first, shard.owned.count);
+    graph_add(g, (Node){OP_SUM_SQUARES, .in = {update->in[UPDATE_GRADIENT], update->in[UPDATE_CLIP]},
+                        .out = {NO_VALUE, owned_rows, owned_bands(g, of_columns, shard)},
                         .attributes.band_rows = shard.bands.unit});
     of_rows = reduce_over_tp(g, all_reduce(g, of_rows, AXIS_DATA), param->tp == TP_COLS);
     of_columns = total_of_bands(g, of_columns, param->tp == TP_ROWS);
@@ -230,17 +230,17 @@ static void prepare_adafactor(Graph *g, const Param *param, const Params *state,
         update->in[UPDATE_MEANS] = track_squares(g, update, update->in[UPDATE_GRADIENT], 0, state->items);
     ParamShard shard = param_shard(param, g->grid);
     Value table = zeros(g, BANDS, 1);
-    Node measure = {OP_ADAFACTOR_SQUARES, .out = {own_bands(g, table, shard)},
+    Node measure = {OP_ADAFACTOR_SQUARES, .out = {owned_bands(g, table, shard)},
                     .attributes.band_rows = shard.bands.unit};
     memcpy(measure.in, update->in, sizeof measure.in);
     graph_add(g, measure);
     update->in[UPDATE_SQUARES] = total_of_bands(g, table, param->tp != TP_REPLICATED);
 }
 
-static void add_with_moments(Graph *g, const Settings *settings, const Param *param, bool sharded, Node update)
+static void add_with_state(Graph *g, const Settings *settings, const Param *param, bool sharded, Node update)
 {
     AUTO_FREE Params state = {0};
-    declare_moments(&state, settings, param, sharded);
+    declare_state(&state, settings, param, sharded);
     if (update.kind == OP_ADAFACTOR)
         prepare_adafactor(g, param, &state, &update);
     for (int64_t m = 0; m < state.count && update.kind == OP_ADAM; m++)
@@ -258,7 +258,7 @@ static Value update_included_bias(Graph *g, const Settings *settings, const Upda
     Node decay = update_node(settings, update, matrix, old, zeros(g, 1, shape_of(g, old).cols));
     decay.kind = OP_SGD;
     graph_add(g, decay);
-    add_with_moments(g, settings, &param, false, update_node(settings, update, &param, bias, gradient));
+    add_with_state(g, settings, &param, false, update_node(settings, update, &param, bias, gradient));
     return minus(g, bias, old);
 }
 
@@ -271,7 +271,7 @@ static void add_update(Graph *g, const Settings *settings, const Update *update,
         node.in[UPDATE_SHIFT] = update_included_bias(g, settings, update, param, bias_gradient);
     if (optimizers[settings->optim.name].relative)
         node.in[UPDATE_WEIGHT_SQUARES] = graph_columns_view(g, update->weight_squares, p, 1);
-    add_with_moments(g, settings, param, true, node);
+    add_with_state(g, settings, param, true, node);
 }
 
 /* Unless weights stay sharded, each owner's bands go to the other ranks while it updates the next tensor. */
@@ -287,9 +287,9 @@ static void add_updates(Graph *g, const Settings *settings, const Update *update
         g->layer = param->layer;
         if (!muon_takes(settings, param))
             add_update(g, settings, update, p, gradients[p], bias_gradients[p]);
-        Collective by_bands = {AXIS_DATA, .division = param_shard(param, g->grid).bands};
+        Collective all_gather = {AXIS_DATA, .division = param_shard(param, g->grid).bands};
         if (g->grid.size[AXIS_DATA] > 1 && !param->sharded)
-            ARRAY_PUSH(&waits, start_all_gather(g, graph_owned_rows(g, p), g->param_values.items[p], by_bands));
+            ARRAY_PUSH(&waits, start_all_gather(g, graph_owned_rows(g, p), g->param_values.items[p], all_gather));
     }
     leave_scope(g);
     add_waits(g, &waits);
@@ -298,8 +298,8 @@ static void add_updates(Graph *g, const Settings *settings, const Update *update
 Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss)
 {
     Update update;
-    update.rates = graph_value(g, shape_fixed(1, RATES_COUNT, TYPE_F32), HOME_HOST);
-    update.verdict = graph_value(g, shape_fixed(1, VERDICT_COUNT, TYPE_F32), HOME_HOST);
+    update.hyper = graph_value(g, shape_fixed(1, HYPER_COUNT, TYPE_F32), HOME_HOST);
+    update.clip = graph_value(g, shape_fixed(1, CLIP_COUNT, TYPE_F32), HOME_HOST);
     update.weight_squares = graph_value(g, shape_fixed(1, g->params.count, TYPE_F32), HOME_HOST);
 
     g->phase = PHASE_UPDATE;
@@ -311,7 +311,7 @@ Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gra
         if (bias_copies(settings, &g->params.items[p]) > 0)
             bias_gradients[p] = count_bias_copies(g, settings, &g->params.items[p], gradients[p],
                                                   graph_columns_view(g, gradient_squares, p, 1));
-    graph_add(g, (Node){OP_CLIP, .in = {gradient_squares, loss}, .out = {update.verdict},
+    graph_add(g, (Node){OP_CLIP, .in = {gradient_squares, loss}, .out = {update.clip},
                         .attributes.limit = (float)settings->optim.grad_clip});
     add_updates(g, settings, &update, gradients, bias_gradients);
 
@@ -324,12 +324,12 @@ Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gra
     return update;
 }
 
-void optimizer_rates(OptimizerName name, double rate, int64_t update, float rates[RATES_COUNT])
+void optimizer_hyperparameters(OptimizerName name, double lr, int64_t update, float hyper[HYPER_COUNT])
 {
     double t = (double)update;
-    rates[RATES_RATE] = (float)rate;
+    hyper[HYPER_LR] = (float)lr;
     bool corrects = !optimizers[name].uncorrected;
-    rates[RATES_CORRECTION] = corrects ? (float)(sqrt(1 - pow(BETA2, t)) / (1 - pow(BETA1, t))) : 1;
-    rates[RATES_DECAY] = (float)(1 - pow(t, -0.8));
-    rates[RATES_SPREAD] = corrects ? (float)sqrt(1 - pow(BETA2, t)) : 1;
+    hyper[HYPER_BIAS_CORRECTION] = corrects ? (float)(sqrt(1 - pow(BETA2, t)) / (1 - pow(BETA1, t))) : 1;
+    hyper[HYPER_BETA2] = (float)(1 - pow(t, -0.8));
+    hyper[HYPER_EPSILON_SCALE] = corrects ? (float)sqrt(1 - pow(BETA2, t)) : 1;
 }

@@ -19,8 +19,8 @@ enum {
 
 /* All are the host's to write or read. */
 typedef struct {
-    Value rates;          /* [1, RATES_COUNT] */
-    Value verdict;        /* [1, VERDICT_COUNT] */
+    Value hyper;          /* [1, HYPER_COUNT] */
+    Value clip;           /* [1, CLIP_COUNT] */
     Value weight_squares; /* [1, parameters] */
 } Update;
 
@@ -28,7 +28,7 @@ typedef struct {
 Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss);
 
 /* What update number `update`, from 1, needs in Update's `rates`. */
-void optimizer_rates(OptimizerName name, double rate, int64_t update, float rates[RATES_COUNT]);
+void optimizer_hyperparameters(OptimizerName name, double lr, int64_t update, float hyper[HYPER_COUNT]);
 
 /* The state that the optimizer keeps for `params`. The caller frees it. */
 Params optimizer_state(const Settings *settings, const Params *params);

@@ -2,67 +2,68 @@
 
 #include <math.h>
 
-static double warmup_rate(const Settings *settings, double done)
+static double warmup_lr(const Settings *settings, double done)
 {
     double start = settings->optim.warmup_start;
     return settings->optim.base_lr * (start + (1 - start) * done / (double)settings->optim.warmup_steps);
 }
 
-static double cosine_rate(const Settings *settings, double done)
+static double cosine_lr(const Settings *settings, double done)
 {
     double peak = settings->optim.base_lr, last = settings->optim.final_cosine;
     double warmup = (double)settings->optim.warmup_steps, total = (double)settings->optim.total_steps;
     if (done < warmup)
-        return warmup_rate(settings, done);
-    double fall = settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : fmax(total - warmup, 1);
-    return last + (peak - last) * (1 + cos(M_PI * fmin(done - warmup, fall) / fall)) / 2;
+        return warmup_lr(settings, done);
+    double decay_steps =
+        settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : fmax(total - warmup, 1);
+    return last + (peak - last) * (1 + cos(M_PI * fmin(done - warmup, decay_steps) / decay_steps)) / 2;
 }
 
 /* The original T5's: the inverse square root, then a straight line to 0 over the last tenth. */
-static double legacy_rate(const Settings *settings, double done)
+static double legacy_lr(const Settings *settings, double done)
 {
     double total = (double)settings->optim.total_steps, owner_offset = ceil(0.9 * total);
-    double rate = fmin(0.01, 1 / sqrt(fmax(fmin(done, owner_offset), 1)));
-    return done < owner_offset ? rate : rate * fmax(total - done, 0) / fmax(total - owner_offset, 1);
+    double lr = fmin(0.01, 1 / sqrt(fmax(fmin(done, owner_offset), 1)));
+    return done < owner_offset ? lr : lr * fmax(total - done, 0) / fmax(total - owner_offset, 1);
 }
 
-static double inverse_sqrt_rate(const Settings *settings, double done)
+static double inverse_sqrt_lr(const Settings *settings, double done)
 {
     double flat = fmax((double)settings->optim.warmup_steps, 1);
     return settings->optim.base_lr * sqrt(flat / fmax(done, flat));
 }
 
 /* BERT's: the line falls from step 0, so the rate drops to meet it when the warm-up ends. */
-static double linear_rate(const Settings *settings, double done)
+static double linear_lr(const Settings *settings, double done)
 {
     if (done < (double)settings->optim.warmup_steps)
-        return warmup_rate(settings, done);
+        return warmup_lr(settings, done);
     return settings->optim.base_lr * fmax(1 - done / (double)settings->optim.total_steps, 0);
 }
 
 /* Warm-up, stable, decay. Where the two lines overlap the lower one holds, so that a short run still ends annealed. */
-static double wsd_rate(const Settings *settings, double done)
+static double wsd_lr(const Settings *settings, double done)
 {
     double total = (double)settings->optim.total_steps, peak = settings->optim.base_lr;
-    double fall = settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : ceil(total / 5);
-    double stable = done < (double)settings->optim.warmup_steps ? warmup_rate(settings, done) : peak;
-    return fmin(stable, peak * fmax(total - done, 0) / fall);
+    double decay_steps = settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : ceil(total / 5);
+    double stable = done < (double)settings->optim.warmup_steps ? warmup_lr(settings, done) : peak;
+    return fmin(stable, peak * fmax(total - done, 0) / decay_steps);
 }
 
 double schedule_rate(const Settings *settings, int64_t done)
 {
-    double place = (double)max64(done + settings->optim.schedule_shift, 0);
+    double step = (double)max64(done + settings->optim.schedule_shift, 0);
     switch (settings->optim.lr_scheduler) {
     case SCHEDULE_COSINE:
-        return cosine_rate(settings, place);
+        return cosine_lr(settings, step);
     case SCHEDULE_LEGACY:
-        return legacy_rate(settings, place);
+        return legacy_lr(settings, step);
     case SCHEDULE_INVERSE_SQRT:
-        return inverse_sqrt_rate(settings, place);
+        return inverse_sqrt_lr(settings, step);
     case SCHEDULE_LINEAR:
-        return linear_rate(settings, place);
+        return linear_lr(settings, step);
     case SCHEDULE_WSD:
-        return wsd_rate(settings, place);
+        return wsd_lr(settings, step);
     case SCHEDULE_CONSTANT:
         break;
     }

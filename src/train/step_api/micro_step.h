@@ -2,7 +2,7 @@
  * gradients there between the two passes. */
 #pragma once
 
-#include "graph/passes/hooks.h"
+#include "graph/passes/passes.h"
 #include "models/inputs.h"
 #include "train/step_api/batch.h"
 

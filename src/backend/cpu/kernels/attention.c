@@ -1,6 +1,6 @@
 /* Attention, with a running softmax: a block of queries meets the keys tile by tile, and what it has summed so far is
  * scaled down whenever a higher score appears. */
-#include "backend/cpu/kernels/attention_products.h"
+#include "backend/cpu/kernels/attention_gemm.h"
 
 typedef struct {
     float scores[TILE_KEYS * BLOCK_QUERIES];
@@ -12,15 +12,15 @@ typedef struct {
     Keys k, v;
 } Workspace;
 
-/* Where a member's blocks, and then its packed keys and values, start in the scratch. */
-static int64_t floats_before(const Call *call, int member)
+/* Where a worker's blocks, and then its packed keys and values, start in the scratch. */
+static int64_t floats_before(const Call *call, int worker)
 {
-    return member * (2 * block_floats(call) + key_floats(call));
+    return worker * (2 * block_floats(call) + key_floats(call));
 }
 
 int64_t attention_scratch(const Call *call)
 {
-    return floats_before(call, team_size(call->team)) * (int64_t)sizeof(float);
+    return floats_before(call, pool_size(call->pool)) * (int64_t)sizeof(float);
 }
 
 /* Turns the products of the vector of queries at `i` into weights, and brings its sums to the same scale. */
@@ -48,7 +48,7 @@ static void weigh(const Head *head, Tile tile, int64_t i, float scale, Offsets o
         store(sums + d * BLOCK_QUERIES + i, load(sums + d * BLOCK_QUERIES + i) * fade);
 }
 
-static void start_block(const Head *head, Span queries, Workspace *work, float *sums)
+static void start_block(const Head *head, RowRange queries, Workspace *work, float *sums)
 {
     const Tensor *prior = &head->call->in[ATTENTION_OUT];
     if (prior->data)
@@ -62,7 +62,7 @@ static void start_block(const Head *head, Span queries, Workspace *work, float *
     }
 }
 
-static void finish_block(const Head *head, Span queries, Workspace *work, float *sums)
+static void finish_block(const Head *head, RowRange queries, Workspace *work, float *sums)
 {
     for (int64_t i = 0; i < queries.count; i += LANES) {
         Vec total = load(work->totals + i), share = choose(total == 0, splat(0), 1 / total);
@@ -75,7 +75,7 @@ static void finish_block(const Head *head, Span queries, Workspace *work, float 
         *row_of(&lse, i) = work->peaks[i] + logf(work->totals[i]);
 }
 
-static void attend(const Head *head, Span queries, Workspace *work)
+static void attend(const Head *head, RowRange queries, Workspace *work)
 {
     const Tensor *in = head->call->in;
     float *q = work->blocks, *sums = q + block_floats(head->call);
@@ -85,12 +85,12 @@ static void attend(const Head *head, Span queries, Workspace *work)
     for (Tile tile = tile_from(head, queries, 0), next; tile.keys.count > 0; tile = next) {
         next = next_tile(head, tile);
         Patch v = key_patch(head, &in[ATTENTION_V], tile.keys);
-        Upcoming after = {{key_patch(head, &in[ATTENTION_K], next.keys)}};
+        PrefetchList after = {{key_patch(head, &in[ATTENTION_K], next.keys)}};
         if (next.keys.count == 0)
-            after = (Upcoming){{query_patch(head, &head->call->out[ATTENTION_RESULT], queries),
-                                query_patch(head, &in[ATTENTION_Q], next_block(head, queries))}};
-        multiply_keys(work->scores, &work->k, q, tile, &(Upcoming){{v}});
-        float scale = cap_products(head, tile, work->scores, NULL);
+            after = (PrefetchList){{query_patch(head, &head->call->out[ATTENTION_RESULT], queries),
+                                    query_patch(head, &in[ATTENTION_Q], next_block(head, queries))}};
+        multiply_keys(work->scores, &work->k, q, tile, &(PrefetchList){{v}});
+        float scale = cap_logits(head, tile, work->scores, NULL);
         Offsets offsets = tile_offsets(head, tile, &work->offsets);
         for (int64_t i = 0; i < queries.count; i += LANES)
             weigh(head, tile, i, scale, offsets, work, sums);
@@ -103,10 +103,10 @@ static void attend(const Head *head, Span queries, Workspace *work)
 static int64_t parts_per_head(const Call *call)
 {
     enum { PIECES_PER_THREAD = 4 };
-    return ceil_div(PIECES_PER_THREAD * team_size(call->team), max64(head_count(call), 1));
+    return ceil_div(PIECES_PER_THREAD * pool_size(call->pool), max64(head_count(call), 1));
 }
 
-static void attend_part(const void *context, int64_t piece, int member)
+static void attend_part(const void *context, int64_t piece, int worker)
 {
     const Call *call = context;
     int64_t parts = parts_per_head(call);
@@ -114,17 +114,17 @@ static void attend_part(const void *context, int64_t piece, int member)
     int64_t first = piece % parts * BLOCK_QUERIES;
     if (first >= head.queries.count)
         return;
-    Workspace *work = team_workspace(call->team, member);
-    work->blocks = (float *)call->scratch + floats_before(call, member);
+    Workspace *work = pool_workspace(call->pool, worker);
+    work->blocks = (float *)call->scratch + floats_before(call, worker);
     Pair *packed = (Pair *)work->blocks + 2 * block_floats(call);
     work->k = (Keys){&head, &call->in[ATTENTION_K], .plain = packed};
     work->v = (Keys){&head, &call->in[ATTENTION_V], .transposed = packed + key_floats(call) / 2};
     prepare_keys(&work->k);
     prepare_keys(&work->v);
     for (; first < head.queries.count; first += parts * BLOCK_QUERIES) {
-        Span queries = query_block(&head, first);
-        if (queries.count <= FEW_QUERIES && !is_narrow(call))
-            attend_few(&head, queries, work->blocks);
+        RowRange queries = query_block(&head, first);
+        if (queries.count <= FEW_QUERIES && !is_bf16(call))
+            attend_decoding(&head, queries, work->blocks);
         else
             attend(&head, queries, work);
     }
@@ -132,5 +132,5 @@ static void attend_part(const void *context, int64_t piece, int member)
 
 void run_attention(const Call *call)
 {
-    team_run(call->team, head_count(call) * parts_per_head(call), attention_cost(call), attend_part, call);
+    pool_run(call->pool, head_count(call) * parts_per_head(call), attention_cost(call), attend_part, call);
 }

@@ -8,29 +8,29 @@
 #pragma once
 
 #include "backend/cpu/kernels/functions.h"
-#include "backend/cpu/kernels/pairs.h"
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/gemm.h"
+#include "backend/cpu/kernels/gemm_bf16.h"
 
 enum { BLOCK_QUERIES = 64, TILE_KEYS = 128, TILE_DISTANCES = BLOCK_QUERIES + TILE_KEYS };
 
 typedef struct {
     int64_t first, count;
-} Span;
+} RowRange;
 
 typedef struct {
     const Call *call;
     int64_t example, index;
-    Span queries, keys; /* rows of the operands */
-    int64_t start;      /* the position of the first query */
+    RowRange queries, keys; /* rows of the operands */
+    int64_t start;          /* the position of the first query */
     int64_t key_size, value_size;
 } Head;
 
 /* Spans within the head. */
 typedef struct {
-    Span queries, keys;
+    RowRange queries, keys;
 } Tile;
 
-static inline bool is_narrow(const Call *call)
+static inline bool is_bf16(const Call *call)
 {
     return call->in[ATTENTION_Q].type == TYPE_BF16;
 }
@@ -50,16 +50,16 @@ static inline int64_t head_size(const Call *call, AttentionInput operand)
     return call->in[operand].cols / call->attributes->attention.heads;
 }
 
-/* For team_run(). */
+/* For pool_run(). */
 static inline int64_t attention_cost(const Call *call)
 {
     return 2 * (call->in[ATTENTION_Q].rows + call->in[ATTENTION_K].rows) * call->in[ATTENTION_K].cols;
 }
 
-static inline Span span_between(const Tensor *offsets, int64_t example)
+static inline RowRange example_rows(const Tensor *offsets, int64_t example)
 {
     int64_t first = integer_at(offsets, example);
-    return (Span){first, integer_at(offsets, example + 1) - first};
+    return (RowRange){first, integer_at(offsets, example + 1) - first};
 }
 
 static inline Head find_head(const Call *call, int64_t number)
@@ -70,8 +70,8 @@ static inline Head find_head(const Call *call, int64_t number)
         .call = call,
         .example = example,
         .index = number % heads,
-        .queries = span_between(&call->in[ATTENTION_Q_OFFSETS], example),
-        .keys = span_between(&call->in[ATTENTION_K_OFFSETS], example),
+        .queries = example_rows(&call->in[ATTENTION_Q_OFFSETS], example),
+        .keys = example_rows(&call->in[ATTENTION_K_OFFSETS], example),
         .start = starts->data ? integer_at(starts, example) : 0,
         .key_size = head_size(call, ATTENTION_K),
         .value_size = head_size(call, ATTENTION_V),
@@ -86,32 +86,32 @@ static inline Patch head_patch(const Head *head, const Tensor *operand, int64_t 
                    operand->type};
 }
 
-static inline Patch query_patch(const Head *head, const Tensor *operand, Span queries)
+static inline Patch query_patch(const Head *head, const Tensor *operand, RowRange queries)
 {
     return head_patch(head, operand, head->queries.first + queries.first, queries.count);
 }
 
-static inline Patch key_patch(const Head *head, const Tensor *operand, Span keys)
+static inline Patch key_patch(const Head *head, const Tensor *operand, RowRange keys)
 {
     return head_patch(head, operand, head->keys.first + keys.first, keys.count);
 }
 
-static inline Span query_block(const Head *head, int64_t first)
+static inline RowRange query_block(const Head *head, int64_t first)
 {
-    return (Span){first, min64(BLOCK_QUERIES, head->queries.count - first)};
+    return (RowRange){first, min64(BLOCK_QUERIES, head->queries.count - first)};
 }
 
-static inline Span next_block(const Head *head, Span queries)
+static inline RowRange next_block(const Head *head, RowRange queries)
 {
     return query_block(head, queries.first + BLOCK_QUERIES);
 }
 
 /* The first tile from key `from` on that the queries can see, cut down to what they can see. If there is none, it has
  * no keys. Packed keys can be entered only at a whole square. */
-static inline Tile tile_from(const Head *head, Span queries, int64_t from)
+static inline Tile tile_from(const Head *head, RowRange queries, int64_t from)
 {
     int64_t window = head->call->attributes->attention.window, position = head->start + queries.first;
-    int64_t unit = is_narrow(head->call) ? SQUARE : 1;
+    int64_t unit = is_bf16(head->call) ? SQUARE : 1;
     int64_t first = window > 0 ? max64(from, (position - window) / unit * unit) : from;
     int64_t end = min64(head->keys.count, round_up(first + 1, TILE_KEYS));
     if (head->call->attributes->attention.causal)
@@ -215,22 +215,22 @@ static inline Offsets tile_offsets(const Head *head, Tile tile, OffsetsRoom *roo
     return (Offsets){room->spread, BLOCK_QUERIES};
 }
 
-INLINE Vec share_of_cap(const Head *head, Vec products)
+INLINE Vec share_of_cap(const Head *head, Vec logits)
 {
-    return hyperbolic_tangent(products *
+    return hyperbolic_tangent(logits *
                               (head->call->attributes->attention.scale / head->call->attributes->attention.cap));
 }
 
 /* Applies the cap, if any, to a tile of q.k, and returns the factor that then makes it the matches. */
-static inline float cap_products(const Head *head, Tile tile, float *products, float *slopes)
+static inline float cap_logits(const Head *head, Tile tile, float *logits, float *slopes)
 {
     float scale = head->call->attributes->attention.scale, cap = head->call->attributes->attention.cap;
     if (cap == 0)
         return scale;
     for (int64_t row = 0; row < tile.keys.count * BLOCK_QUERIES; row += BLOCK_QUERIES) {
         for (int64_t i = row; i < row + tile.queries.count; i += LANES) {
-            Vec share = share_of_cap(head, load(products + i));
-            store(products + i, share);
+            Vec share = share_of_cap(head, load(logits + i));
+            store(logits + i, share);
             if (slopes)
                 store(slopes + i, multiply_add(-share, share, splat(1)));
         }
@@ -246,7 +246,7 @@ static inline uint64_t dropout_key(const Head *head, int64_t query)
 }
 
 /* One for each vector of queries. */
-static inline void fill_masks(const Head *head, Span queries, Mask masks[BLOCK_QUERIES / LANES])
+static inline void fill_masks(const Head *head, RowRange queries, Mask masks[BLOCK_QUERIES / LANES])
 {
     Dropout dropout = head->call->attributes->dropout;
     for (int64_t i = 0; i < queries.count; i += LANES)
@@ -291,13 +291,12 @@ static inline Softmax prior_softmax(const Head *head, int64_t query)
 
 /* Attention in F32 for so few queries that most lanes would be idle. `spare` has room for two blocks of queries. */
 enum { FEW_QUERIES = LANES / 2 };
-void attend_few(const Head *head, Span queries, float *spare) SHARED(attend_few);
+void attend_decoding(const Head *head, RowRange queries, float *spare) SHARED(attend_decoding);
 
 /* Room for either head size. */
 static inline int64_t padded_size(const Call *call)
 {
-    return round_up(max64(head_size(call, ATTENTION_K), head_size(call, ATTENTION_V)),
-                    is_narrow(call) ? SQUARE : LANES);
+    return round_up(max64(head_size(call, ATTENTION_K), head_size(call, ATTENTION_V)), is_bf16(call) ? SQUARE : LANES);
 }
 
 /* The floats in a block of queries, transposed or not. */

@@ -9,7 +9,7 @@
  * A row of dq adds its tiles in order of keys, and a row of dk or dv in order of queries. One piece normally does a
  * whole head. With many more threads than heads, some pieces take blocks of dq and others tiles of dk and dv: each tile
  * is then made twice, but every sum keeps its order and so its bits. */
-#include "backend/cpu/kernels/attention_products.h"
+#include "backend/cpu/kernels/attention_gemm.h"
 
 typedef struct {
     float weights[TILE_KEYS * BLOCK_QUERIES]; /* q.k, then dropout(P) */
@@ -17,7 +17,7 @@ typedef struct {
     float cap_slopes[TILE_KEYS * BLOCK_QUERIES];
     RoundedTile rounded;
     OffsetsRoom offsets;
-    float lse[BLOCK_QUERIES], pull[BLOCK_QUERIES];
+    float lse[BLOCK_QUERIES], delta[BLOCK_QUERIES];
     Mask masks[BLOCK_QUERIES / LANES];
     float *blocks; /* in the scratch, since a head may have any size */
 } Workspace;
@@ -43,10 +43,10 @@ typedef struct {
 /* In BF16 the blocks are followed by these, in halves of key_floats(). */
 enum { K_PLAIN, K_TRANSPOSED, V_PLAIN, DK_SUMS, DV_SUMS = DK_SUMS + 2, KEY_HALVES = DV_SUMS + 2 };
 
-/* Where a member's blocks start in the scratch. */
-static int64_t floats_before(const Call *call, int member)
+/* Where a worker's blocks start in the scratch. */
+static int64_t floats_before(const Call *call, int worker)
 {
-    return member * (BLOCK_KINDS * block_floats(call) + KEY_HALVES * key_floats(call) / 2);
+    return worker * (BLOCK_KINDS * block_floats(call) + KEY_HALVES * key_floats(call) / 2);
 }
 
 static float *block_of(const Part *part, BlockKind kind)
@@ -59,14 +59,14 @@ static void *key_room(const Part *part, int half)
     return block_of(part, BLOCK_KINDS) + half * key_floats(part->head.call) / 2;
 }
 
-static Patch sums_of(Patch head_sums, Span keys)
+static Patch sums_of(Patch head_sums, RowRange keys)
 {
     head_sums.data = row_of(&head_sums, keys.first);
     head_sums.rows = keys.count;
     return head_sums;
 }
 
-/* After the members' parts, the scratch holds a copy of dbias for each block of queries to add to. Block b of an
+/* After the workers' parts, the scratch holds a copy of dbias for each block of queries to add to. Block b of an
  * example e that starts at row r has copy r / BLOCK_QUERIES + e + b, which is no other block's. */
 static Tensor bias_shares(const Call *call, float *data)
 {
@@ -77,13 +77,13 @@ static Tensor bias_shares(const Call *call, float *data)
 
 static Tensor bias_shares_in_scratch(const Call *call)
 {
-    return bias_shares(call, (float *)call->scratch + floats_before(call, team_size(call->team)));
+    return bias_shares(call, (float *)call->scratch + floats_before(call, pool_size(call->pool)));
 }
 
 int64_t attention_grad_scratch(const Call *call)
 {
     Tensor shares = bias_shares(call, NULL);
-    return (floats_before(call, team_size(call->team)) + shares.rows * shares.cols) * (int64_t)sizeof(float);
+    return (floats_before(call, pool_size(call->pool)) + shares.rows * shares.cols) * (int64_t)sizeof(float);
 }
 
 static void sum_diagonals(const Part *part, Tile tile, float *sums)
@@ -148,7 +148,7 @@ static void write_bias_gradient(const Call *call)
 static void differentiate_softmax(const Part *part, Tile tile, int64_t i, float scale, Offsets offsets)
 {
     Workspace *work = part->work;
-    Vec lse = load(work->lse + i), pull = load(work->pull + i);
+    Vec lse = load(work->lse + i), delta = load(work->delta + i);
     Mask mask = work->masks[i / LANES];
     for (int64_t j = 0; j < tile.keys.count; j++) {
         float *weights = work->weights + j * BLOCK_QUERIES + i, *slopes = work->slopes + j * BLOCK_QUERIES + i;
@@ -160,7 +160,7 @@ static void differentiate_softmax(const Part *part, Tile tile, int64_t i, float 
             slope *= factors;
         }
         store(weights, weight);
-        store(slopes, probability * (slope - pull));
+        store(slopes, probability * (slope - delta));
     }
 }
 
@@ -183,22 +183,22 @@ static void clear_keys_before(Part *part, int64_t end)
 {
     const Head *head = &part->head;
     for (; part->uncleared < end; part->uncleared += part->tiles.of * TILE_KEYS) {
-        Span keys = {part->uncleared, min64(TILE_KEYS, head->keys.count - part->uncleared)};
+        RowRange keys = {part->uncleared, min64(TILE_KEYS, head->keys.count - part->uncleared)};
         clear(sums_of(part->dk, keys));
         clear(sums_of(part->dv, keys));
     }
 }
 
 /* What follows a tile: the next one's keys, or else the end of this block of queries and the start of the next. */
-static Upcoming after_tile(const Head *head, Tile tile)
+static PrefetchList after_tile(const Head *head, Tile tile)
 {
     const Tensor *in = head->call->in;
-    Span keys = next_tile(head, tile).keys, queries = next_block(head, tile.queries);
+    RowRange keys = next_tile(head, tile).keys, queries = next_block(head, tile.queries);
     if (keys.count > 0)
-        return (Upcoming){{key_patch(head, &in[ATTENTION_K], keys)}};
-    return (Upcoming){{query_patch(head, &head->call->out[ATTENTION_DQ], tile.queries),
-                       query_patch(head, &in[ATTENTION_Q], queries), query_patch(head, &in[ATTENTION_D_OUT], queries),
-                       query_patch(head, &in[ATTENTION_OUT], queries)}};
+        return (PrefetchList){{key_patch(head, &in[ATTENTION_K], keys)}};
+    return (PrefetchList){
+        {query_patch(head, &head->call->out[ATTENTION_DQ], tile.queries), query_patch(head, &in[ATTENTION_Q], queries),
+         query_patch(head, &in[ATTENTION_D_OUT], queries), query_patch(head, &in[ATTENTION_OUT], queries)}};
 }
 
 static void differentiate_tile(Part *part, Tile tile)
@@ -208,10 +208,10 @@ static void differentiate_tile(Part *part, Tile tile)
     Workspace *work = part->work;
     Patch v = key_patch(head, &in[ATTENTION_V], tile.keys);
     Patch dk = sums_of(part->dk, tile.keys), dv = sums_of(part->dv, tile.keys);
-    multiply_keys(work->weights, &part->k, block_of(part, Q_LANES), tile, &(Upcoming){{v}});
+    multiply_keys(work->weights, &part->k, block_of(part, Q_LANES), tile, &(PrefetchList){{v}});
     multiply_keys(work->slopes, &part->v, block_of(part, D_OUT_LANES), tile,
-                  part->writes_keys ? &(Upcoming){{dv, dk}} : &(Upcoming){0});
-    float scale = cap_products(head, tile, work->weights, work->cap_slopes);
+                  part->writes_keys ? &(PrefetchList){{dv, dk}} : &(PrefetchList){0});
+    float scale = cap_logits(head, tile, work->weights, work->cap_slopes);
     Offsets offsets = tile_offsets(head, tile, &work->offsets);
     for (int64_t i = 0; i < tile.queries.count; i += LANES)
         differentiate_softmax(part, tile, i, scale, offsets);
@@ -220,7 +220,7 @@ static void differentiate_tile(Part *part, Tile tile)
     if (head->call->attributes->attention.cap != 0)
         differentiate_cap(work, tile);
     if (part->writes_queries) {
-        Upcoming after = after_tile(head, tile);
+        PrefetchList after = after_tile(head, tile);
         add_weighted_keys(block_of(part, DQ_LANES), &part->k, work->slopes, tile, &work->rounded, &after);
     }
     if (part->writes_keys) {
@@ -237,14 +237,14 @@ static void scale_vectors(float *x, int64_t count, float scale)
 }
 
 /* An lse of +inf makes every probability 0, for queries that see nothing and for the lanes past the last. */
-static void load_statistics(const Part *part, Span queries)
+static void load_statistics(const Part *part, RowRange queries)
 {
     const Head *head = &part->head;
     const Tensor *in = head->call->in;
     Workspace *work = part->work;
     for (int i = 0; i < BLOCK_QUERIES; i++) {
         work->lse[i] = INFINITY;
-        work->pull[i] = 0;
+        work->delta[i] = 0;
     }
     Patch out = query_patch(head, &in[ATTENTION_OUT], queries),
           d_out = query_patch(head, &in[ATTENTION_D_OUT], queries);
@@ -257,18 +257,18 @@ static void load_statistics(const Part *part, Span queries)
             dot = multiply_add(load_at(row_at(&out, i), c, left), load_at(row_at(&d_out, i), c, left), dot);
         const float *d_lse = row_if_present(&in[ATTENTION_D_LSE], row);
         work->lse[i] = lse;
-        work->pull[i] = sum_of_lanes(dot) - (d_lse ? d_lse[head->index] : 0);
+        work->delta[i] = sum_of_lanes(dot) - (d_lse ? d_lse[head->index] : 0);
     }
 }
 
-static void differentiate_block(Part *part, Span queries)
+static void differentiate_block(Part *part, RowRange queries)
 {
     const Head *head = &part->head;
     const Tensor *in = head->call->in;
     float scale = head->call->attributes->attention.scale, *dq = block_of(part, DQ_LANES);
     Patch q = query_patch(head, &in[ATTENTION_Q], queries), d_out = query_patch(head, &in[ATTENTION_D_OUT], queries);
     prepare_rows(block_of(part, Q_ROWS), q);
-    if (!is_narrow(head->call)) /* there dk is scaled as it is rounded */
+    if (!is_bf16(head->call)) /* there dk is scaled as it is rounded */
         scale_vectors(block_of(part, Q_ROWS), q.rows * round_up(q.cols, LANES), scale);
     prepare_lanes(block_of(part, Q_LANES), q);
     prepare_rows(block_of(part, D_OUT_ROWS), d_out);
@@ -295,10 +295,10 @@ static void start_keys(Part *part)
     part->v = (Keys){head, &call->in[ATTENTION_V], .plain = key_room(part, V_PLAIN)};
     prepare_keys(&part->k);
     prepare_keys(&part->v);
-    Span all = {0, head->keys.count};
+    RowRange all = {0, head->keys.count};
     part->dk = key_patch(head, &call->out[ATTENTION_DK], all);
     part->dv = key_patch(head, &call->out[ATTENTION_DV], all);
-    if (is_narrow(call)) {
+    if (is_bf16(call)) {
         part->dk = (Patch){key_room(part, DK_SUMS), all.count, head->key_size, padded_size(call), TYPE_F32};
         part->dv = (Patch){key_room(part, DV_SUMS), all.count, head->value_size, padded_size(call), TYPE_F32};
     }
@@ -321,8 +321,8 @@ static void finish_keys(Part *part)
     const Head *head = &part->head;
     const Call *call = head->call;
     clear_keys_before(part, head->keys.count);
-    for (int64_t t = part->tiles.index; is_narrow(call) && t * TILE_KEYS < head->keys.count; t += part->tiles.of) {
-        Span keys = {t * TILE_KEYS, min64(TILE_KEYS, head->keys.count - t * TILE_KEYS)};
+    for (int64_t t = part->tiles.index; is_bf16(call) && t * TILE_KEYS < head->keys.count; t += part->tiles.of) {
+        RowRange keys = {t * TILE_KEYS, min64(TILE_KEYS, head->keys.count - t * TILE_KEYS)};
         round_sums(key_patch(head, &call->out[ATTENTION_DK], keys), sums_of(part->dk, keys),
                    call->attributes->attention.scale);
         round_sums(key_patch(head, &call->out[ATTENTION_DV], keys), sums_of(part->dv, keys), 1);
@@ -345,18 +345,18 @@ static void differentiate_part(Part *part)
 /* 1, or an even number. */
 static int64_t parts_per_head(const Call *call)
 {
-    int64_t threads_per_head = team_size(call->team) / max64(head_count(call), 1);
+    int64_t threads_per_head = pool_size(call->pool) / max64(head_count(call), 1);
     return threads_per_head < 2 ? 1 : 4 * threads_per_head;
 }
 
-static void run_part(const void *context, int64_t piece, int member)
+static void run_part(const void *context, int64_t piece, int worker)
 {
     const Call *call = context;
     int64_t parts = parts_per_head(call), number = piece % parts;
     Share all = {0, 1}, share = parts == 1 ? all : (Share){number / 2, parts / 2};
     bool writes_queries = number % 2 == 0;
-    Workspace *work = team_workspace(call->team, member);
-    work->blocks = (float *)call->scratch + floats_before(call, member);
+    Workspace *work = pool_workspace(call->pool, worker);
+    work->blocks = (float *)call->scratch + floats_before(call, worker);
     differentiate_part(&(Part){
         .head = find_head(call, piece / parts),
         .work = work,
@@ -371,7 +371,7 @@ void run_attention_grad(const Call *call)
 {
     Tensor shares = bias_shares_in_scratch(call);
     memset(shares.data, 0, shares.rows * shares.cols * sizeof(float));
-    team_run(call->team, head_count(call) * parts_per_head(call), attention_cost(call), run_part, call);
+    pool_run(call->pool, head_count(call) * parts_per_head(call), attention_cost(call), run_part, call);
     if (call->out[ATTENTION_DBIAS].data)
         write_bias_gradient(call);
 }

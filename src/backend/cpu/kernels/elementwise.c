@@ -1,6 +1,7 @@
 /* Ops in which each element of the result comes from the same element of the operands. */
 #include "backend/cpu/kernels/functions.h"
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/formulas.h"
 
 INLINE Mask row_mask(Dropout dropout, const Tensor *row_keys, int64_t row)
 {
@@ -28,7 +29,7 @@ static void fill_block(const Call *call, Block block)
 
 void run_fill(const Call *call)
 {
-    for_each_block(call, cut_anywhere(&call->out[0]), fill_block);
+    for_each_block(call, partition_elements(&call->out[0]), fill_block);
 }
 
 static void add_block(const Call *call, Block block)
@@ -48,14 +49,14 @@ static void add_block(const Call *call, Block block)
 
 void run_add(const Call *call)
 {
-    for_each_block(call, cut_anywhere(&call->out[0]), add_block);
+    for_each_block(call, partition_elements(&call->out[0]), add_block);
 }
 
 void run_add_bias(const Call *call)
 {
     Tensor operands[3] = {call->in[BIAS_X], call->in[BIAS_ROW]};
     operands[1].stride = 0;
-    run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .team = call->team});
+    run_add(&(Call){.in = operands, .out = call->out, .attributes = &(Attributes){.scale = 1}, .pool = call->pool});
 }
 
 static void accumulate_block(const Call *call, Block block)
@@ -76,7 +77,7 @@ static void accumulate_block(const Call *call, Block block)
 
 void run_accumulate(const Call *call)
 {
-    for_each_block(call, cut_anywhere(&call->out[0]), accumulate_block);
+    for_each_block(call, partition_elements(&call->out[0]), accumulate_block);
 }
 
 static void activation_block(const Call *call, Block block)
@@ -96,7 +97,7 @@ static void activation_block(const Call *call, Block block)
 
 void run_activation(const Call *call)
 {
-    for_each_block(call, cut_anywhere(&call->out[0]), activation_block);
+    for_each_block(call, partition_elements(&call->out[0]), activation_block);
 }
 
 static void activation_grad_block(const Call *call, Block block)
@@ -120,5 +121,36 @@ static void activation_grad_block(const Call *call, Block block)
 
 void run_activation_grad(const Call *call)
 {
-    for_each_block(call, cut_anywhere(&call->out[ACTIVATION_GRAD_DX]), activation_grad_block);
+    for_each_block(call, partition_elements(&call->out[ACTIVATION_GRAD_DX]), activation_grad_block);
+}
+
+static float broadcast_at(const Tensor *x, int64_t row, int64_t col)
+{
+    return x->data ? row_of(x, x->rows == 1 ? 0 : row)[x->cols == 1 ? 0 : col] : 0;
+}
+
+static void map_block(const Call *call, Block block)
+{
+    const Tensor *a = &call->in[MAP_A], *b = &call->in[MAP_B];
+    for (int64_t r = block.row; r < block.row_end; r++)
+        for (int64_t c = block.col; c < block.col_end; c++)
+            row_of(&call->out[0], r)[c] =
+                apply_function(call->attributes->function, broadcast_at(a, r, c), broadcast_at(b, r, c));
+}
+
+void run_map(const Call *call)
+{
+    for_each_block(call, partition_elements(&call->out[0]), map_block);
+}
+
+static void reduce_rows_block(const Call *call, Block block)
+{
+    const Tensor *x = &call->in[REDUCE_X];
+    for (int64_t r = block.row; r < block.row_end; r++)
+        *row_of(&call->out[0], r) = reduce_row(call->attributes->reduction, row_of(x, r), x->cols);
+}
+
+void run_reduce_rows(const Call *call)
+{
+    for_each_block(call, partition_rows(&call->out[0]), reduce_rows_block);
 }

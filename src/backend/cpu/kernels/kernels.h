@@ -20,7 +20,7 @@ SCRATCH(attention_grad);
 SCRATCH(adafactor);
 
 /* OP_COLUMN_SUMS, for kernels that end in one. */
-void sum_columns(Team *team, Tensor x, Tensor out) SHARED(sum_columns);
+void sum_columns(ThreadPool *pool, Tensor x, Tensor out) SHARED(sum_columns);
 
 static inline float *row_of(const Tensor *matrix, int64_t row)
 {
@@ -77,7 +77,7 @@ INLINE void fetch_beyond(const void *address)
 /* A row of an operand that may be F32 or BF16, which is taken to be part of a long stream. */
 typedef struct {
     void *data;
-    bool narrow;
+    bool bf16;
 } Row;
 
 INLINE Row row_at(const Tensor *matrix, int64_t row)
@@ -92,7 +92,7 @@ INLINE Row optional_row_at(const Tensor *matrix, int64_t row)
 
 INLINE Vec load_at(Row row, int64_t col, int64_t left)
 {
-    if (row.narrow) {
+    if (row.bf16) {
         fetch_beyond((uint16_t *)row.data + col);
         return load_stored(TYPE_BF16, (uint16_t *)row.data + col, left);
     }
@@ -102,7 +102,7 @@ INLINE Vec load_at(Row row, int64_t col, int64_t left)
 
 INLINE void store_at(Row row, int64_t col, int64_t left, Vec x)
 {
-    if (row.narrow) {
+    if (row.bf16) {
         fetch_beyond((uint16_t *)row.data + col);
         store_halves_part((uint16_t *)row.data + col, left, bf16_bits(x));
     } else {

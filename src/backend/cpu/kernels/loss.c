@@ -46,7 +46,7 @@ static void cross_entropy_block(const Call *call, Block block)
 
 void run_cross_entropy(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[LOSS_LOGITS]), cross_entropy_block);
+    for_each_block(call, partition_rows(&call->in[LOSS_LOGITS]), cross_entropy_block);
 }
 
 static void cross_entropy_grad_block(const Call *call, Block block)
@@ -75,5 +75,5 @@ static void cross_entropy_grad_block(const Call *call, Block block)
 
 void run_cross_entropy_grad(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[LOSS_LOGITS]), cross_entropy_grad_block);
+    for_each_block(call, partition_rows(&call->in[LOSS_LOGITS]), cross_entropy_grad_block);
 }

@@ -17,7 +17,7 @@ INLINE void normalise(const Call *call, Block block, const bool centred)
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *x = row_of(&call->in[NORM_X], r);
         Row y = row_at(&call->out[NORM_Y], r);
-        float *moments = row_of(&call->out[NORM_STATS], r);
+        float *stats = row_of(&call->out[NORM_STATS], r);
         float mean = centred ? (float)mean_of(x, cols) : 0;
         Sum squares = {0};
         for (int64_t c = 0; c < cols; c += LANES) {
@@ -25,9 +25,9 @@ INLINE void normalise(const Call *call, Block block, const bool centred)
             sum_add(&squares, value * value);
         }
         float reciprocal = 1 / sqrtf((float)sum_total(&squares) / max64(cols, 1) + call->attributes->epsilon);
-        moments[RECIPROCAL] = reciprocal;
+        stats[RECIPROCAL] = reciprocal;
         if (centred)
-            moments[MEAN] = mean;
+            stats[MEAN] = mean;
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
             fetch_beyond(x + c);
             Vec value = deviation(x + c, left, mean) * reciprocal * load_part(w + c, left);
@@ -48,12 +48,12 @@ static void layer_norm_block(const Call *call, Block block)
 
 void run_rms_norm(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[NORM_X]), rms_norm_block);
+    for_each_block(call, partition_rows(&call->in[NORM_X]), rms_norm_block);
 }
 
 void run_layer_norm(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[NORM_X]), layer_norm_block);
+    for_each_block(call, partition_rows(&call->in[NORM_X]), layer_norm_block);
 }
 
 /* Each band of rows sums its share of dw in a row of the scratch. */
@@ -65,10 +65,10 @@ INLINE void differentiate(const Call *call, Block band, const bool centred)
     memset(dw, 0, cols * sizeof(float));
     for (int64_t r = band.row; r < band.row_end; r++) {
         Row dy = row_at(&call->in[NORM_GRAD_DY], r);
-        const float *x = row_of(&call->in[NORM_GRAD_X], r), *moments = row_of(&call->in[NORM_GRAD_STATS], r);
+        const float *x = row_of(&call->in[NORM_GRAD_X], r), *stats = row_of(&call->in[NORM_GRAD_STATS], r);
         const float *addend = row_if_present(&call->in[NORM_GRAD_ADDEND], r);
-        float *dx = row_of(&call->out[NORM_GRAD_DX], r), reciprocal = moments[RECIPROCAL],
-              mean = centred ? moments[MEAN] : 0;
+        float *dx = row_of(&call->out[NORM_GRAD_DX], r), reciprocal = stats[RECIPROCAL],
+              mean = centred ? stats[MEAN] : 0;
         Sum projection = {0}, dn_sum = {0};
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
             Vec dy_n = load_at(dy, c, left) * (deviation(x + c, left, mean) * reciprocal);
@@ -77,13 +77,13 @@ INLINE void differentiate(const Call *call, Block band, const bool centred)
             if (centred)
                 sum_add(&dn_sum, load_at(dy, c, left) * load_part(w + c, left));
         }
-        Vec pull = splat(-reciprocal * ((float)sum_total(&projection) / cols));
+        Vec delta = splat(-reciprocal * ((float)sum_total(&projection) / cols));
         float dn_mean = centred ? (float)sum_total(&dn_sum) / cols : 0;
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
             fetch_beyond(x + c);
             fetch_beyond(dx + c);
             Vec dn = load_at(dy, c, left) * load_part(w + c, left) - dn_mean;
-            Vec term = reciprocal * multiply_add(deviation(x + c, left, mean), pull, dn);
+            Vec term = reciprocal * multiply_add(deviation(x + c, left, mean), delta, dn);
             store_part(dx + c, left, addend ? load_part(addend + c, left) + term : term);
         }
     }
@@ -106,12 +106,13 @@ int64_t norm_grad_scratch(const Call *call)
 
 static void run_norm_grad(const Call *call, BlockFunction *band)
 {
-    Cut cut = cut_into_bands(&call->in[NORM_GRAD_X]);
-    if (cut.cols == 0)
+    Partition partition = partition_bands(&call->in[NORM_GRAD_X]);
+    if (partition.cols == 0)
         return;
-    for_each_block(call, cut, band);
+    for_each_block(call, partition, band);
     if (call->out[NORM_GRAD_DWEIGHT].data)
-        sum_columns(call->team, dense_matrix(call->scratch, block_count(cut), cut.cols), call->out[NORM_GRAD_DWEIGHT]);
+        sum_columns(call->pool, dense_matrix(call->scratch, block_count(partition), partition.cols),
+                    call->out[NORM_GRAD_DWEIGHT]);
 }
 
 void run_rms_norm_grad(const Call *call)

@@ -11,7 +11,7 @@ INLINE Vec swap_neighbours(Vec x)
 }
 
 /* The vector that starts at `col` of each head. */
-static void turn_columns(const Call *call, Block block, int64_t col)
+static void rotate_columns(const Call *call, Block block, int64_t col)
 {
     int heads = call->attributes->rotary.heads, rotary_dim = call->attributes->rotary.rotary_dim;
     int64_t left = rotary_dim - col, pairs = min64(left / 2, PAIRS);
@@ -39,10 +39,10 @@ static void rotary_block(const Call *call, Block block)
         for (int64_t c = 0, left = block.col_end; left > 0; c += LANES, left -= LANES)
             store_at(row_at(&call->out[0], r), c, left, load_at(row_at(&call->in[ROTARY_X], r), c, left));
     for (int64_t col = 0; col < call->attributes->rotary.rotary_dim; col += LANES)
-        turn_columns(call, block, col);
+        rotate_columns(call, block, col);
 }
 
 void run_rotary(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[ROTARY_X]), rotary_block);
+    for_each_block(call, partition_rows(&call->in[ROTARY_X]), rotary_block);
 }

@@ -26,18 +26,18 @@ static void column_sums_block(const Call *call, Block block)
 void run_column_sums(const Call *call)
 {
     int64_t rows = max64(call->in[COLUMN_SUMS_X].rows, 1); /* without rows there are still zeros to write */
-    for_each_block(call, (Cut){rows, call->in[COLUMN_SUMS_X].cols, rows, COLUMN_RUN}, column_sums_block);
+    for_each_block(call, (Partition){rows, call->in[COLUMN_SUMS_X].cols, rows, COLUMN_RUN}, column_sums_block);
 }
 
-void sum_columns(Team *team, Tensor x, Tensor out)
+void sum_columns(ThreadPool *pool, Tensor x, Tensor out)
 {
-    run_column_sums(&(Call){.in = (Tensor[2]){x}, .out = &out, .team = team});
+    run_column_sums(&(Call){.in = (Tensor[2]){x}, .out = &out, .pool = pool});
 }
 
 INLINE void sum_squares_in(const Call *call, Block band, bool with_margins)
 {
-    const float *verdict = call->in[SQUARES_VERDICT].data;
-    float scale = verdict ? verdict[VERDICT_SCALE] : 1;
+    const float *clip = call->in[SQUARES_CLIP].data;
+    float scale = clip ? clip[CLIP_SCALE] : 1;
     float *of_columns = with_margins ? row_of(&call->out[SQUARES_OF_COLUMNS], band.index) : NULL;
     if (with_margins)
         memset(of_columns, 0, band.col_end * sizeof(float));
@@ -70,5 +70,5 @@ static void sum_squares_band(const Call *call, Block band)
 
 void run_sum_squares(const Call *call)
 {
-    for_each_block(call, cut_every(&call->in[SQUARES_X], call->attributes->band_rows), sum_squares_band);
+    for_each_block(call, partition_every(&call->in[SQUARES_X], call->attributes->band_rows), sum_squares_band);
 }

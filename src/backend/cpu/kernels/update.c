@@ -4,31 +4,31 @@
 void run_clip(const Call *call)
 {
     double squares = 0, limit = call->attributes->limit;
-    for (int64_t c = 0; c < call->in[CLIP_SQUARES].cols; c++)
-        squares += row_of(&call->in[CLIP_SQUARES], 0)[c];
+    for (int64_t c = 0; c < call->in[CLIP_IN_SQUARES].cols; c++)
+        squares += row_of(&call->in[CLIP_IN_SQUARES], 0)[c];
     double norm = sqrt(squares);
-    float *verdict = row_of(&call->out[0], 0);
-    verdict[VERDICT_NORM] = norm;
-    verdict[VERDICT_SCALE] = limit == 0 ? 1 : fmin(1, limit / (norm + 1e-6));
-    verdict[VERDICT_SKIP] = !isfinite(norm) || !isfinite(*row_of(&call->in[CLIP_LOSS], 0));
+    float *clip = row_of(&call->out[0], 0);
+    clip[CLIP_NORM] = norm;
+    clip[CLIP_SCALE] = limit == 0 ? 1 : fmin(1, limit / (norm + 1e-6));
+    clip[CLIP_SKIP] = !isfinite(norm) || !isfinite(*row_of(&call->in[CLIP_IN_LOSS], 0));
 }
 
-static double verdict_of(const Call *call, int column)
+static double clip_of(const Call *call, int column)
 {
-    return row_of(&call->in[UPDATE_VERDICT], 0)[column];
+    return row_of(&call->in[UPDATE_CLIP], 0)[column];
 }
 
-static double rates_of(const Call *call, int column)
+static double hyper_of(const Call *call, int column)
 {
-    return row_of(&call->in[UPDATE_RATES], 0)[column];
+    return row_of(&call->in[UPDATE_HYPER], 0)[column];
 }
 
 static bool has_work(const Call *call)
 {
-    return verdict_of(call, VERDICT_SKIP) == 0;
+    return clip_of(call, CLIP_SKIP) == 0;
 }
 
-static double weight_size(const Call *call)
+static double weight_rms(const Call *call)
 {
     const float *squares = call->in[UPDATE_WEIGHT_SQUARES].data;
     return squares ? fmax(1e-3, sqrt(*squares / call->attributes->update.terms)) : 1;
@@ -37,49 +37,49 @@ static double weight_size(const Call *call)
 /* The shares of a running mean's old value and of its new term. */
 typedef struct {
     float old, fresh;
-} Blend;
+} Ema;
 
-static Blend blend_keeping(double share)
+static Ema ema_with_beta(double share)
 {
-    return (Blend){share, 1 - share};
+    return (Ema){share, 1 - share};
 }
 
 /* Updates the running means where they lie, and returns them. */
-INLINE Vec track(float *means, int64_t left, Blend blend, Vec terms)
+INLINE Vec track(float *means, int64_t left, Ema ema, Vec terms)
 {
-    Vec updated = multiply_add(load_part(means, left), splat(blend.old), terms * blend.fresh);
+    Vec updated = multiply_add(load_part(means, left), splat(ema.old), terms * ema.fresh);
     store_part(means, left, updated);
     return updated;
 }
 
 static void sgd_block(const Call *call, Block block)
 {
-    double rate = rates_of(call, RATES_RATE);
-    float kept = 1 - rate * call->attributes->update.weight_decay;
-    Vec step = splat(-rate * verdict_of(call, VERDICT_SCALE));
+    double lr = hyper_of(call, HYPER_LR);
+    float decay = 1 - lr * call->attributes->update.weight_decay;
+    Vec step = splat(-lr * clip_of(call, CLIP_SCALE));
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
         float *w = row_of(&call->out[0], r);
         for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES)
-            store_part(w + c, left, multiply_add(load_part(gradient + c, left), step, load_part(w + c, left) * kept));
+            store_part(w + c, left, multiply_add(load_part(gradient + c, left), step, load_part(w + c, left) * decay));
     }
 }
 
 void run_sgd(const Call *call)
 {
     if (has_work(call))
-        for_each_block(call, cut_anywhere(&call->out[0]), sgd_block);
+        for_each_block(call, partition_elements(&call->out[0]), sgd_block);
 }
 
 INLINE void adam_rows(const Call *call, Block block, bool as_torch)
 {
-    double rate = rates_of(call, RATES_RATE);
-    Blend first = blend_keeping(call->attributes->update.beta1), second = blend_keeping(call->attributes->update.beta2);
-    float scale = verdict_of(call, VERDICT_SCALE);
-    float epsilon = call->attributes->update.epsilon * (as_torch ? rates_of(call, RATES_SPREAD) : 1);
-    float kept = 1 - rate * call->attributes->update.weight_decay;
+    double lr = hyper_of(call, HYPER_LR);
+    Ema first = ema_with_beta(call->attributes->update.beta1), second = ema_with_beta(call->attributes->update.beta2);
+    float scale = clip_of(call, CLIP_SCALE);
+    float epsilon = call->attributes->update.epsilon * (as_torch ? hyper_of(call, HYPER_EPSILON_SCALE) : 1);
+    float decay = 1 - lr * call->attributes->update.weight_decay;
     double step_scale = call->attributes->update.step_scale;
-    Vec step = splat(-rate * rates_of(call, RATES_CORRECTION) * weight_size(call) * step_scale);
+    Vec step = splat(-lr * hyper_of(call, HYPER_BIAS_CORRECTION) * weight_rms(call) * step_scale);
     const float *shift = call->in[UPDATE_SHIFT].data;
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
@@ -90,7 +90,7 @@ INLINE void adam_rows(const Call *call, Block block, bool as_torch)
             Vec mean = track(m + c, left, first, g), spread = square_root(track(v + c, left, second, g * g));
             Vec direction = mean / (spread + epsilon), old = load_part(w + c, left);
             Vec moved =
-                as_torch ? multiply_add(direction, step, old * kept) : multiply_add(direction, step, old) * kept;
+                as_torch ? multiply_add(direction, step, old * decay) : multiply_add(direction, step, old) * decay;
             if (as_torch && shift)
                 moved += load_part(shift + c, left);
             store_part(w + c, left, moved);
@@ -109,19 +109,19 @@ static void adam_block(const Call *call, Block block)
 void run_adam(const Call *call)
 {
     if (has_work(call))
-        for_each_block(call, cut_anywhere(&call->out[ADAM_WEIGHT]), adam_block);
+        for_each_block(call, partition_elements(&call->out[ADAM_WEIGHT]), adam_block);
 }
 
 static void momentum_block(const Call *call, Block block)
 {
-    Blend blend = blend_keeping(call->attributes->update.beta1);
-    float scale = verdict_of(call, VERDICT_SCALE);
+    Ema ema = ema_with_beta(call->attributes->update.beta1);
+    float scale = clip_of(call, CLIP_SCALE);
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
-        float *m = row_of(&call->out[MOMENTUM_BUFFER], r), *ahead = row_of(&call->out[MOMENTUM_NESTEROV], r);
+        float *m = row_of(&call->out[MOMENTUM_BUFFER], r), *nesterov = row_of(&call->out[MOMENTUM_NESTEROV], r);
         for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
             Vec g = load_part(gradient + c, left) * scale;
-            store_part(ahead + c, left, multiply_add(track(m + c, left, blend, g), splat(blend.old), g * blend.fresh));
+            store_part(nesterov + c, left, multiply_add(track(m + c, left, ema, g), splat(ema.old), g * ema.fresh));
         }
     }
 }
@@ -129,19 +129,19 @@ static void momentum_block(const Call *call, Block block)
 void run_momentum(const Call *call)
 {
     if (has_work(call))
-        for_each_block(call, cut_anywhere(&call->out[MOMENTUM_BUFFER]), momentum_block);
+        for_each_block(call, partition_elements(&call->out[MOMENTUM_BUFFER]), momentum_block);
 }
 
 static void track_squares_block(const Call *call, Block block)
 {
-    Blend blend = blend_keeping(rates_of(call, RATES_DECAY));
-    float scale = verdict_of(call, VERDICT_SCALE), epsilon = call->attributes->update.epsilon;
+    Ema ema = ema_with_beta(hyper_of(call, HYPER_BETA2));
+    float scale = clip_of(call, CLIP_SCALE), epsilon = call->attributes->update.epsilon;
     float terms = call->attributes->update.terms;
     for (int64_t r = block.row; r < block.row_end; r++) {
         const float *given = row_of(&call->in[UPDATE_GRADIENT], r);
         for (int64_t c = block.col, left = block.col_end - c; left > 0; c += LANES, left -= LANES) {
             Vec x = load_part(given + c, left), g = x * scale;
-            track(row_of(&call->out[0], r) + c, left, blend, (terms > 0 ? x / terms : g * g) + epsilon);
+            track(row_of(&call->out[0], r) + c, left, ema, (terms > 0 ? x / terms : g * g) + epsilon);
         }
     }
 }
@@ -149,7 +149,7 @@ static void track_squares_block(const Call *call, Block block)
 void run_track_squares(const Call *call)
 {
     if (has_work(call))
-        for_each_block(call, cut_anywhere(&call->out[0]), track_squares_block);
+        for_each_block(call, partition_elements(&call->out[0]), track_squares_block);
 }
 
 /* For 1 / sqrt(column_means). */
@@ -166,10 +166,10 @@ static void invert_columns(const Call *call)
 }
 
 /* Forms U, and either steps by it or returns the sum of its squares. */
-INLINE double visit_updates(const Call *call, Block band, bool apply, float step, float kept)
+INLINE double visit_updates(const Call *call, Block band, bool apply, float step, float decay)
 {
     const float *mean_of_rows = call->in[UPDATE_MEAN_OF_ROWS].data, *columns = call->scratch;
-    double scale = verdict_of(call, VERDICT_SCALE);
+    double scale = clip_of(call, CLIP_SCALE);
     Sum squares = {0};
     for (int64_t r = band.row; r < band.row_end; r++) {
         const float *gradient = row_of(&call->in[UPDATE_GRADIENT], r);
@@ -181,7 +181,7 @@ INLINE double visit_updates(const Call *call, Block band, bool apply, float step
             Vec u = mean_of_rows ? g * load_part(columns + c, left) : g / square_root(load_part_or(v + c, left, 1));
             u *= row_factor;
             if (apply)
-                store_part(w + c, left, multiply_add(u, splat(step), load_part(w + c, left) * kept));
+                store_part(w + c, left, multiply_add(u, splat(step), load_part(w + c, left) * decay));
             else
                 sum_add(&squares, u * u);
         }
@@ -197,19 +197,20 @@ static void adafactor_squares_band(const Call *call, Block band)
 void run_adafactor_squares(const Call *call)
 {
     invert_columns(call);
-    for_each_block(call, cut_every(&call->in[UPDATE_GRADIENT], call->attributes->band_rows), adafactor_squares_band);
+    for_each_block(call, partition_every(&call->in[UPDATE_GRADIENT], call->attributes->band_rows),
+                   adafactor_squares_band);
 }
 
 static void adafactor_block(const Call *call, Block block)
 {
     double rms = sqrt(*row_of(&call->in[UPDATE_SQUARES], 0) / call->attributes->update.terms);
-    double rate = rates_of(call, RATES_RATE) * weight_size(call);
-    visit_updates(call, block, true, -rate / fmax(1, rms), 1 - rate * call->attributes->update.weight_decay);
+    double lr = hyper_of(call, HYPER_LR) * weight_rms(call);
+    visit_updates(call, block, true, -lr / fmax(1, rms), 1 - lr * call->attributes->update.weight_decay);
 }
 
 void run_adafactor(const Call *call)
 {
     invert_columns(call);
     if (has_work(call))
-        for_each_block(call, cut_between_rows(&call->out[0]), adafactor_block);
+        for_each_block(call, partition_rows(&call->out[0]), adafactor_block);
 }

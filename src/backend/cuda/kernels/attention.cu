@@ -19,14 +19,14 @@ static DEVICE float finite_peak(float peak)
     return peak == -INFINITY ? 0 : peak;
 }
 
-template <class Way> struct Softmax {
-    static constexpr int STEP = Way::STEP, WIDTH = Way::WIDTH;
-    using Products = Patch<STEP>;
+template <class Mma> struct Softmax {
+    static constexpr int STEP = Mma::STEP, WIDTH = Mma::WIDTH;
+    using Logits = Patch<STEP>;
 
     struct Shared {
-        typename Way::Own q;
-        typename Way::Met k[Way::BUFFERS], v[Way::BUFFERS];
-        Biases<STEP> biases[Way::BUFFERS];
+        typename Mma::OuterTile q;
+        typename Mma::InnerTile k[Mma::BUFFERS], v[Mma::BUFFERS];
+        Biases<STEP> biases[Mma::BUFFERS];
         DropoutKeys dropout_keys;
     };
 
@@ -41,7 +41,7 @@ template <class Way> struct Softmax {
 
     DEVICE int index(int half) const
     {
-        return task.first + warp_number() * WARP_ROWS + Products::row(half);
+        return task.first + warp_number() * WARP_ROWS + Logits::row(half);
     }
 
     DEVICE bool warp_has_rows() const
@@ -54,12 +54,12 @@ template <class Way> struct Softmax {
         return a.region(of, task, x.first_query, task.first, x.queries, slice, WIDTH);
     }
 
-    DEVICE void load_own(int slice)
+    DEVICE void load_outer(int slice)
     {
         shared.q.load(own_region(a.q, slice));
     }
 
-    DEVICE void load_met(int buffer, int at, int slice)
+    DEVICE void load_inner(int buffer, int at, int slice)
     {
         shared.k[buffer].load(a.region(a.k, task, x.first_key, at, end_key, slice, WIDTH));
         if (slice != task.slice)
@@ -68,13 +68,13 @@ template <class Way> struct Softmax {
         a.load_biases(shared.biases[buffer], task.head, at - first_position - (TILE - 1));
     }
 
-    DEVICE void multiply(Products &scores, int buffer)
+    DEVICE void multiply(Logits &scores, int buffer)
     {
-        Way::match(scores, shared.q, shared.k[buffer]);
+        Mma::matmul_nt(scores, shared.q, shared.k[buffer]);
     }
 
     /* Turns products into weights, and brings what has been summed so far to the new peak. */
-    DEVICE void to_weights(Products &scores, int buffer, int at)
+    DEVICE void to_weights(Logits &scores, int buffer, int at)
     {
         float top[2] = {peak[0], peak[1]}, base[2], shrink[2], gain = a.apply_cap(scores);
         const float *biases = shared.biases[buffer].of + (TILE - 1);
@@ -98,14 +98,14 @@ template <class Way> struct Softmax {
         });
     }
 
-    DEVICE void absorb(Products &scores, int buffer, int at)
+    DEVICE void absorb(Logits &scores, int buffer, int at)
     {
         to_weights(scores, buffer, at);
         if (a.mask.row_keys)
             scores.each([&](float &weight, int half, int col) {
                 weight *= a.mask.factor(shared.dropout_keys.at(half), at + col);
             });
-        Way::weigh(weighed, scores, shared.v[buffer]);
+        Mma::matmul_nn(weighed, scores, shared.v[buffer]);
     }
 
     /* The prior joins as one last key. */
@@ -140,22 +140,22 @@ template <class Way> struct Softmax {
     DEVICE void run()
     {
         shared.dropout_keys.keep(queries);
-        sweep<Way>(*this, a.first_seen(first_position), end_key, a.slices, task.slice);
+        sweep<Mma>(*this, a.first_seen(first_position), end_key, a.slices, task.slice);
         if (warp_has_rows())
             finish();
     }
 };
 
-template <class Way> void attend(const Call &call, Forward a)
+template <class Mma> void attend(const Call &call, Forward a)
 {
-    int64_t blocks = a.deal(a.q.view.rows, a.usual_band(a.q.view.rows), Way::WIDTH);
-    launch<TILE_THREADS, Way::RESIDENT>(call, blocks, sizeof(typename Softmax<Way>::Shared), [=] __device__ {
-        a.for_each_task<Way>(a.q_offsets, [&](const Task &task) { Softmax<Way>{a, task}.run(); });
+    int64_t blocks = a.plan_blocks(a.q.view.rows, a.usual_band(a.q.view.rows), Mma::WIDTH);
+    launch<TILE_THREADS, Mma::RESIDENT>(call, blocks, sizeof(typename Softmax<Mma>::Shared), [=] __device__ {
+        a.for_each_task<Mma>(a.q_offsets, [&](const Task &task) { Softmax<Mma>{a, task}.run(); });
     });
 }
 
 void run_attention(Call &call)
 {
     Forward a(call);
-    choose_way<64>(call, a, [&](auto way) { attend<decltype(way)>(call, a); });
+    choose_mma<64>(call, a, [&](auto mma) { attend<decltype(mma)>(call, a); });
 }

@@ -85,7 +85,7 @@ struct Attention {
 
     /* Only the card knows the examples' lengths, so blocks are dealt bands of rows, and take the tiles that begin
      * there. Returns their number. */
-    int64_t deal(int rows, int64_t band_rows, int width)
+    int64_t plan_blocks(int rows, int64_t band_rows, int width)
     {
         slices = (int)max64(ceil_div(max64(q.width, v.width), width), 1);
         band = (int)band_rows;
@@ -104,9 +104,9 @@ struct Attention {
         return (int)(blockIdx.x / slices % bands);
     }
 
-    template <class Way, class Body> DEVICE void for_each_task(const View &offsets, const Body &body) const
+    template <class Mma, class Body> DEVICE void for_each_task(const View &offsets, const Body &body) const
     {
-        if (Way::ON_TENSOR_CORES && !FROM_AMPERE) /* an older card has no such code, and is never asked for it */
+        if (Mma::ON_TENSOR_CORES && !FROM_AMPERE) /* an older card has no such code, and is never asked for it */
             return;
         int first_row = band_number() * band, examples = offsets.rows - 1, e = 0;
         for (int end = examples; end - e > 1;) {
@@ -195,53 +195,53 @@ struct Attention {
 
     /* Returns what the products are then multiplied by to give the matches. Like dropout, a cap has a pass of its own
      * over a warp's results, so that the usual case has no branch among them. */
-    template <int Step> DEVICE float apply_cap(Patch<Step> &products) const
+    template <int Step> DEVICE float apply_cap(Patch<Step> &logits) const
     {
         if (options.cap == 0)
             return options.scale;
         float inner = options.scale / options.cap;
-        products.each([&](float &product, int, int) { product = tanhf(product * inner); });
+        logits.each([&](float &matmul, int, int) { matmul = tanhf(matmul * inner); });
         return options.cap;
     }
 };
 
 /* Takes `work` through the rows [first, end) of the other kind. Where there is a spare buffer, and the head is a single
  * slice, each step's tiles load while those before them are worked on. */
-template <class Way, class Work> DEVICE void sweep(Work &work, int first, int end, int slices, int own_slice)
+template <class Mma, class Work> DEVICE void sweep(Work &work, int first, int end, int slices, int own_slice)
 {
-    bool ahead = Way::BUFFERS == 2 && slices == 1;
+    bool ahead = Mma::BUFFERS == 2 && slices == 1;
     int buffer = 0;
-    for (int at = first; at < end; at += Way::STEP, buffer ^= ahead) {
-        typename Work::Products products;
+    for (int at = first; at < end; at += Mma::STEP, buffer ^= ahead) {
+        typename Work::Logits logits;
         for (int turn = 1; turn <= slices; turn++) {
             if (!ahead || at == first) {
                 int slice = (own_slice + turn) % slices;
                 __syncthreads();
                 if (slices > 1 || at == first)
-                    work.load_own(slice);
-                work.load_met(0, at, slice);
+                    work.load_outer(slice);
+                work.load_inner(0, at, slice);
             }
             await_copies();
             __syncthreads();
-            if (ahead && at + Way::STEP < end)
-                work.load_met(buffer ^ 1, at + Way::STEP, 0);
+            if (ahead && at + Mma::STEP < end)
+                work.load_inner(buffer ^ 1, at + Mma::STEP, 0);
             if (work.warp_has_rows())
-                work.multiply(products, buffer);
+                work.multiply(logits, buffer);
         }
         if (work.warp_has_rows())
-            work.absorb(products, buffer, at);
+            work.absorb(logits, buffer, at);
     }
 }
 
 /* Calls run(way) with the way for these operands. In bf16, a tile is as wide as the head if the registers allow. */
-template <int Bf16Step, class Run> void choose_way(const Call &call, const Attention &a, const Run &run)
+template <int Bf16Step, class Run> void choose_mma(const Call &call, const Attention &a, const Run &run)
 {
     if (a.q.view.type == TYPE_BF16 && max64(a.q.width, a.v.width) > 64)
-        run(InBf16<128, 32>());
+        run(Bf16Mma<128, 32>());
     else if (a.q.view.type == TYPE_BF16)
-        run(InBf16<64, Bf16Step>());
+        run(Bf16Mma<64, Bf16Step>());
     else if (call.card && call.card->backend->tf32)
-        run(InTf32());
+        run(Tf32Mma());
     else
-        run(InFp32());
+        run(Fp32Mma());
 }

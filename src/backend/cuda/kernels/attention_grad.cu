@@ -31,7 +31,7 @@ struct Pair {
 };
 
 /* They start as q.k and d_out.v, and end as the weight of v in the output and the gradient of q.k, less the scale. */
-template <int Step> struct BothProducts {
+template <int Step> struct LogitsAndGradients {
     Patch<Step> scores, d_weights;
 
     /* pair_at(half, col) gives a Pair, and notice(half, col, dscore) is told each gradient of a whole score. */
@@ -50,15 +50,15 @@ template <int Step> struct BothProducts {
             });
         }
         float gain = a.apply_cap(scores);
-        scores.each_with(d_weights, [&](float &product, float &d_weight, int half, int col) {
+        scores.each_with(d_weights, [&](float &matmul, float &d_weight, int half, int col) {
             Pair pair = pair_at(half, col);
-            float score = fmaf(product, gain, biases.of[pair.bias_place]);
+            float score = fmaf(matmul, gain, biases.of[pair.bias_place]);
             float p = __expf(score - pair.query.lse), d_score = p * (d_weight - pair.query.delta);
             bool seen = pair.query.sees(pair.key);
             d_score = seen ? d_score : 0;
             notice(half, col, d_score);
-            d_weight = a.options.cap == 0 ? d_score : d_score * fmaf(-product, product, 1);
-            product = seen ? p : 0;
+            d_weight = a.options.cap == 0 ? d_score : d_score * fmaf(-matmul, matmul, 1);
+            matmul = seen ? p : 0;
         });
         if (a.mask.row_keys) {
             scores.each([&](float &p, int, int) {
@@ -138,14 +138,14 @@ template <int Step> struct Diagonals {
     }
 };
 
-template <class Way> struct ByQuery {
-    static constexpr int STEP = Way::STEP, WIDTH = Way::WIDTH;
-    using Products = BothProducts<STEP>;
+template <class Mma> struct ByQuery {
+    static constexpr int STEP = Mma::STEP, WIDTH = Mma::WIDTH;
+    using Logits = LogitsAndGradients<STEP>;
 
     struct Shared {
-        typename Way::Own q, d_out;
-        typename Way::Met k[Way::BUFFERS], v[Way::BUFFERS];
-        Biases<STEP> biases[Way::BUFFERS];
+        typename Mma::OuterTile q, d_out;
+        typename Mma::InnerTile k[Mma::BUFFERS], v[Mma::BUFFERS];
+        Biases<STEP> biases[Mma::BUFFERS];
         DropoutKeys dropout_keys;
         typename Diagonals<STEP>::Skewed skewed[TILE / WARP_ROWS];
     };
@@ -206,28 +206,28 @@ template <class Way> struct ByQuery {
         return a.region(of, task, x.first_query, task.first, x.queries, slice, WIDTH);
     }
 
-    DEVICE void load_own(int slice)
+    DEVICE void load_outer(int slice)
     {
         shared.q.load(own_region(a.q, slice));
         shared.d_out.load(own_region(a.d_out, slice));
     }
 
-    DEVICE void load_met(int buffer, int at, int slice)
+    DEVICE void load_inner(int buffer, int at, int slice)
     {
         shared.k[buffer].load(a.region(a.k, task, x.first_key, at, end_key, slice, WIDTH));
         shared.v[buffer].load(a.region(a.v, task, x.first_key, at, end_key, slice, WIDTH));
         a.load_biases(shared.biases[buffer], task.head, at - first_position - (TILE - 1));
     }
 
-    DEVICE void multiply(Products &products, int buffer)
+    DEVICE void multiply(Logits &logits, int buffer)
     {
-        Way::match(products.scores, shared.q, shared.k[buffer]);
-        Way::match(products.d_weights, shared.d_out, shared.v[buffer]);
+        Mma::matmul_nt(logits.scores, shared.q, shared.k[buffer]);
+        Mma::matmul_nt(logits.d_weights, shared.d_out, shared.v[buffer]);
     }
 
-    DEVICE void absorb(Products &products, int buffer, int at)
+    DEVICE void absorb(Logits &logits, int buffer, int at)
     {
-        products.differentiate(
+        logits.differentiate(
             a, shared.biases[buffer],
             [&](int half, int col) {
                 return Pair{queries[half], shared.dropout_keys.at(half), at + col,
@@ -237,7 +237,7 @@ template <class Way> struct ByQuery {
                 if (diagonals.sums)
                     diagonals.put(half, col, queries[half].position, d_score);
             });
-        Way::weigh(dq, products.d_weights, shared.k[buffer]);
+        Mma::matmul_nn(dq, logits.d_weights, shared.k[buffer]);
         if (diagonals.sums)
             diagonals.gather(at);
     }
@@ -247,7 +247,7 @@ template <class Way> struct ByQuery {
         shared.dropout_keys.keep(queries);
         if (diagonals.sums)
             diagonals.clear();
-        sweep<Way>(*this, a.first_seen(first_position), end_key, a.slices, task.slice);
+        sweep<Mma>(*this, a.first_seen(first_position), end_key, a.slices, task.slice);
         if (diagonals.sums)
             diagonals.finish();
         dq.each([&](float &sum, int, int) { sum *= a.options.scale; });
@@ -256,15 +256,15 @@ template <class Way> struct ByQuery {
 };
 
 /* Here a warp's rows are keys and its columns queries, so that the transposed products need no transposing. */
-template <class Way> struct ByKey {
-    static constexpr int STEP = Way::STEP, WIDTH = Way::WIDTH;
-    using Products = BothProducts<STEP>;
+template <class Mma> struct ByKey {
+    static constexpr int STEP = Mma::STEP, WIDTH = Mma::WIDTH;
+    using Logits = LogitsAndGradients<STEP>;
 
     struct Shared {
-        typename Way::Own k, v;
-        typename Way::Met q[Way::BUFFERS], d_out[Way::BUFFERS];
-        Query queries[Way::BUFFERS][STEP];
-        Biases<STEP> biases[Way::BUFFERS];
+        typename Mma::OuterTile k, v;
+        typename Mma::InnerTile q[Mma::BUFFERS], d_out[Mma::BUFFERS];
+        Query queries[Mma::BUFFERS][STEP];
+        Biases<STEP> biases[Mma::BUFFERS];
     };
 
     const Backward &a;
@@ -284,13 +284,13 @@ template <class Way> struct ByKey {
         return a.region(of, task, x.first_key, task.first, end, slice, WIDTH);
     }
 
-    DEVICE void load_own(int slice)
+    DEVICE void load_outer(int slice)
     {
         shared.k.load(own_region(a.k, end_key, slice));
         shared.v.load(own_region(a.v, end_key, slice));
     }
 
-    DEVICE void load_met(int buffer, int at, int slice)
+    DEVICE void load_inner(int buffer, int at, int slice)
     {
         shared.q[buffer].load(a.region(a.q, task, x.first_query, at, x.queries, slice, WIDTH));
         shared.d_out[buffer].load(a.region(a.d_out, task, x.first_query, at, x.queries, slice, WIDTH));
@@ -306,16 +306,16 @@ template <class Way> struct ByKey {
                        reinterpret_cast<char *>(&a.description(task, index)) + byte, true);
     }
 
-    DEVICE void multiply(Products &products, int buffer)
+    DEVICE void multiply(Logits &logits, int buffer)
     {
-        Way::match(products.scores, shared.k, shared.q[buffer]);
-        Way::match(products.d_weights, shared.v, shared.d_out[buffer]);
+        Mma::matmul_nt(logits.scores, shared.k, shared.q[buffer]);
+        Mma::matmul_nt(logits.d_weights, shared.v, shared.d_out[buffer]);
     }
 
-    DEVICE void absorb(Products &products, int buffer, int)
+    DEVICE void absorb(Logits &logits, int buffer, int)
     {
         const Query *queries = shared.queries[buffer];
-        products.differentiate(
+        logits.differentiate(
             a, shared.biases[buffer],
             [&](int half, int col) {
                 int row = warp_number() * WARP_ROWS + Patch<STEP>::row(half);
@@ -323,8 +323,8 @@ template <class Way> struct ByKey {
                             row + (STEP - 1) - (queries[col].position - queries[0].position)};
             },
             [](int, int, float) {});
-        Way::weigh(dv, products.scores, shared.d_out[buffer]);
-        Way::weigh(dk, products.d_weights, shared.q[buffer]);
+        Mma::matmul_nn(dv, logits.scores, shared.d_out[buffer]);
+        Mma::matmul_nn(dk, logits.d_weights, shared.q[buffer]);
     }
 
     DEVICE void run()
@@ -333,28 +333,28 @@ template <class Way> struct ByKey {
         int window = a.options.window, position = task.first - x.start;
         int first = a.options.causal ? position : window > 0 ? position - window : 0;
         int end = window > 0 ? Smaller()(x.queries, position + TILE + window) : x.queries;
-        sweep<Way>(*this, first > 0 ? first : 0, end, a.slices, task.slice);
+        sweep<Mma>(*this, first > 0 ? first : 0, end, a.slices, task.slice);
         dk.each([&](float &sum, int, int) { sum *= a.options.scale; });
         store_patch(own_region(a.dk, x.keys, task.slice), dk);
         store_patch(own_region(a.dv, x.keys, task.slice), dv);
     }
 };
 
-template <class Way> void pass_to_queries(const Call &call, Backward a)
+template <class Mma> void pass_to_queries(const Call &call, Backward a)
 {
     int rows = a.q.view.rows;
-    int64_t blocks = a.deal(rows, a.by_distance ? TILE : a.usual_band(rows), Way::WIDTH);
-    launch<TILE_THREADS, Way::RESIDENT>(call, blocks, sizeof(typename ByQuery<Way>::Shared), [=] __device__ {
+    int64_t blocks = a.plan_blocks(rows, a.by_distance ? TILE : a.usual_band(rows), Mma::WIDTH);
+    launch<TILE_THREADS, Mma::RESIDENT>(call, blocks, sizeof(typename ByQuery<Mma>::Shared), [=] __device__ {
         int tasks = 0;
-        a.for_each_task<Way>(a.q_offsets, [&](const Task &task) { ByQuery<Way>{a, task, tasks++ == 0}.run(); });
+        a.for_each_task<Mma>(a.q_offsets, [&](const Task &task) { ByQuery<Mma>{a, task, tasks++ == 0}.run(); });
     });
 }
 
-template <class Way> void pass_to_keys(const Call &call, Backward a)
+template <class Mma> void pass_to_keys(const Call &call, Backward a)
 {
-    int64_t blocks = a.deal(a.k.view.rows, a.usual_band(a.k.view.rows), Way::WIDTH);
-    launch<TILE_THREADS, Way::RESIDENT>(call, blocks, sizeof(typename ByKey<Way>::Shared), [=] __device__ {
-        a.for_each_task<Way>(a.k_offsets, [&](const Task &task) { ByKey<Way>{a, task}.run(); });
+    int64_t blocks = a.plan_blocks(a.k.view.rows, a.usual_band(a.k.view.rows), Mma::WIDTH);
+    launch<TILE_THREADS, Mma::RESIDENT>(call, blocks, sizeof(typename ByKey<Mma>::Shared), [=] __device__ {
+        a.for_each_task<Mma>(a.k_offsets, [&](const Task &task) { ByKey<Mma>{a, task}.run(); });
     });
 }
 
@@ -381,8 +381,8 @@ void run_attention_grad(Call &call)
             call.take_matrix(round_up(a.q.view.rows, TILE) / WARP_ROWS, (int64_t)a.options.heads * a.buckets.rows);
         fill(call, a.by_distance, 0);
     }
-    choose_way<32>(call, a, [&](auto way) { pass_to_queries<decltype(way)>(call, a); });
-    choose_way<32>(call, a, [&](auto way) { pass_to_keys<decltype(way)>(call, a); });
+    choose_mma<32>(call, a, [&](auto mma) { pass_to_queries<decltype(mma)>(call, a); });
+    choose_mma<32>(call, a, [&](auto mma) { pass_to_keys<decltype(mma)>(call, a); });
     if (a.by_distance)
         sum_into_buckets(call, a.by_distance);
 }

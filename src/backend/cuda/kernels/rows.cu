@@ -19,7 +19,7 @@ template <class Term> static DEVICE float row_sum(int cols, const Term &term)
 static void norm(Call &call, bool centred)
 {
     View xs = call.in[NORM_X], weights = call.in[NORM_WEIGHT], biases = call.in[NORM_BIAS], y = call.out[NORM_Y],
-         moments = call.out[NORM_STATS];
+         stats = call.out[NORM_STATS];
     float epsilon = call.attributes.epsilon, count = (float)max64(xs.cols, 1);
     for_each_row(call, xs.rows, [=] __device__(int row) {
         float mean = centred ? row_sum(xs.cols, [&](int col) { return xs.load(row, col); }) / count : 0;
@@ -28,8 +28,8 @@ static void norm(Call &call, bool centred)
             return quad_of([&](int i) { return (x[i] - mean) * (x[i] - mean); });
         });
         float reciprocal = 1 / sqrtf(squares / count + epsilon);
-        if (lane_number() < moments.cols)
-            moments.at(row, lane_number()) = lane_number() == 0 ? reciprocal : mean;
+        if (lane_number() < stats.cols)
+            stats.at(row, lane_number()) = lane_number() == 0 ? reciprocal : mean;
         for (int col = 4 * lane_number(); col < xs.cols; col += 4 * WARP) {
             Loaded x = xs.load(row, col), w = weights.load(0, col), bias = biases.load(0, col);
             y.store(row, col, quad_of([&](int i) { return fmaf((x[i] - mean) * reciprocal, w[i], bias[i]); }));
@@ -45,12 +45,12 @@ struct NormGradient {
         float reciprocal, centre, pull, shift;
     };
 
-    View dys, xs, weights, moments, addends, dx, dw_of_bands;
+    View dys, xs, weights, stats, addends, dx, dw_of_bands;
     bool centred;
 
     DEVICE Row measure(int row) const
     {
-        Row r = {moments.at(row, 0), centred ? moments.at(row, 1) : 0, 0, 0};
+        Row r = {stats.at(row, 0), centred ? stats.at(row, 1) : 0, 0, 0};
         for (int col = 4 * lane_number(); col < xs.cols; col += 4 * WARP) {
             Loaded dy = dys.load(row, col), x = xs.load(row, col), w = weights.load(0, col);
             r.pull += quad_of([&](int i) { return dy[i] * w[i] * ((x[i] - r.centre) * r.reciprocal); }).sum();

@@ -23,12 +23,12 @@ void run_column_sums(Call &call)
 }
 
 struct Squares {
-    View x, verdict, of_bands;
+    View x, clip, of_bands;
     int64_t band_rows;
 
     static Squares of(const Op &op)
     {
-        return {op.in[SQUARES_X], op.in[SQUARES_VERDICT], op.out[SQUARES_OF_BANDS], op.attributes.band_rows};
+        return {op.in[SQUARES_X], op.in[SQUARES_CLIP], op.out[SQUARES_OF_BANDS], op.attributes.band_rows};
     }
 
     int64_t blocks() const
@@ -38,7 +38,7 @@ struct Squares {
 
     DEVICE Quad operator()(Loaded loaded, int = 0, int = 0) const
     {
-        float scale = verdict ? verdict.at(0, VERDICT_SCALE) : 1;
+        float scale = clip ? clip.at(0, CLIP_SCALE) : 1;
         return quad_of([&](int i) { return (loaded[i] * scale) * (loaded[i] * scale); });
     }
 

@@ -97,33 +97,35 @@ template <int Width> DEVICE void store_patch(const Region &to, Patch<Width> &pat
  *     weigh(sums, weights, met)    sums += weights times met
  *
  * It takes WIDTH columns of a head at a time and STEP rows of `met`, which has BUFFERS tiles to take turns in. */
-template <class Stored, int Width, int Step, int Buffers> struct Way {
+template <class Stored, int Width, int Step, int Buffers> struct Mma {
     static constexpr int WIDTH = Width, STEP = Step, BUFFERS = Buffers;
     static constexpr int RESIDENT = sizeof(Stored) * Width <= 128 ? 3 : 2; /* blocks on a multiprocessor */
-    using Own = Tile<Stored, TILE, Width>;
-    using Met = Tile<Stored, Step, Width>;
+    using OuterTile = Tile<Stored, TILE, Width>;
+    using InnerTile = Tile<Stored, Step, Width>;
 };
 
-template <int Width, int Step> struct InBf16 : Way<uint16_t, Width, Step, 2> {
+template <int Width, int Step> struct Bf16Mma : Mma<uint16_t, Width, Step, 2> {
     static constexpr bool ON_TENSOR_CORES = true;
 
-    static DEVICE void match(Patch<Step> &sums, const typename InBf16::Own &own, const typename InBf16::Met &met)
+    static DEVICE void matmul_nt(Patch<Step> &sums, const typename Bf16Mma::OuterTile &outer,
+                                 const typename Bf16Mma::InnerTile &inner)
     {
         int lane = lane_number();
         UNROLLED
         for (int k = 0; k < Width; k += 16) {
             uint32_t a[4], b[4];
-            load_matrices<false>(a, &own.rows[warp_number() * WARP_ROWS + lane % 16][k + lane / 16 * 8]);
+            load_matrices<false>(a, &outer.rows[warp_number() * WARP_ROWS + lane % 16][k + lane / 16 * 8]);
             UNROLLED
             for (int n = 0; n < Step; n += 16) {
-                load_matrices<false>(b, &met.rows[n + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+                load_matrices<false>(b, &inner.rows[n + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
                 multiply_bf16(sums.of[n / 8], a, b[0], b[1]);
                 multiply_bf16(sums.of[n / 8 + 1], a, b[2], b[3]);
             }
         }
     }
 
-    static DEVICE void weigh(Patch<Width> &sums, const Patch<Step> &weights, const typename InBf16::Met &met)
+    static DEVICE void matmul_nn(Patch<Width> &sums, const Patch<Step> &weights,
+                                 const typename Bf16Mma::InnerTile &inner)
     {
         int lane = lane_number();
         UNROLLED
@@ -133,7 +135,7 @@ template <int Width, int Step> struct InBf16 : Way<uint16_t, Width, Step, 2> {
                                    pack_bf16(right[0], right[1]), pack_bf16(right[2], right[3])};
             UNROLLED
             for (int n = 0; n < Width; n += 16) {
-                load_matrices<true>(b, &met.rows[k + lane % 16][n + lane / 16 * 8]);
+                load_matrices<true>(b, &inner.rows[k + lane % 16][n + lane / 16 * 8]);
                 multiply_bf16(sums.of[n / 8], a, b[0], b[1]);
                 multiply_bf16(sums.of[n / 8 + 1], a, b[2], b[3]);
             }
@@ -141,33 +143,33 @@ template <int Width, int Step> struct InBf16 : Way<uint16_t, Width, Step, 2> {
     }
 };
 
-struct InTf32 : Way<float, 64, 32, 2> {
+struct Tf32Mma : Mma<float, 64, 32, 2> {
     static constexpr bool ON_TENSOR_CORES = true;
 
-    static DEVICE void match(Patch<STEP> &sums, const Own &own, const Met &met)
+    static DEVICE void matmul_nt(Patch<STEP> &sums, const OuterTile &outer, const InnerTile &inner)
     {
         int g = lane_number() / 4, t = lane_number() % 4;
-        const float *upper = own.rows[warp_number() * WARP_ROWS + g],
-                    *lower = own.rows[warp_number() * WARP_ROWS + g + 8];
+        const float *upper = outer.rows[warp_number() * WARP_ROWS + g],
+                    *lower = outer.rows[warp_number() * WARP_ROWS + g + 8];
         NOT_UNROLLED
         for (int k = 0; k < WIDTH; k += 8) {
             uint32_t a[4] = {round_to_tf32(upper[k + t]), round_to_tf32(lower[k + t]), round_to_tf32(upper[k + t + 4]),
                              round_to_tf32(lower[k + t + 4])};
             UNROLLED
             for (int n = 0; n < STEP; n += 8)
-                multiply_tf32(sums.of[n / 8], a, round_to_tf32(met.rows[n + g][k + t]),
-                              round_to_tf32(met.rows[n + g][k + t + 4]));
+                multiply_tf32(sums.of[n / 8], a, round_to_tf32(inner.rows[n + g][k + t]),
+                              round_to_tf32(inner.rows[n + g][k + t + 4]));
         }
     }
 
     /* A lane has the weights of rows 2t and 2t + 1, and the instruction wants t and t + 4. A sum has no order to keep,
      * so the rows of `met` are renumbered to suit. */
-    static DEVICE void weigh(Patch<WIDTH> &sums, const Patch<STEP> &weights, const Met &met)
+    static DEVICE void matmul_nn(Patch<WIDTH> &sums, const Patch<STEP> &weights, const InnerTile &inner)
     {
         int g = lane_number() / 4, t = lane_number() % 4;
         UNROLLED
         for (int k = 0; k < STEP; k += 8) {
-            const float *w = weights.of[k / 8], *even = met.rows[k + 2 * t], *odd = met.rows[k + 2 * t + 1];
+            const float *w = weights.of[k / 8], *even = inner.rows[k + 2 * t], *odd = inner.rows[k + 2 * t + 1];
             uint32_t a[4] = {round_to_tf32(w[0]), round_to_tf32(w[2]), round_to_tf32(w[1]), round_to_tf32(w[3])};
             UNROLLED
             for (int n = 0; n < WIDTH; n += 8)
@@ -177,33 +179,33 @@ struct InTf32 : Way<float, 64, 32, 2> {
 };
 
 /* One buffer, so that it fits the 64 KiB of a T4. */
-struct InFp32 : Way<float, 64, 32, 1> {
+struct Fp32Mma : Mma<float, 64, 32, 1> {
     static constexpr bool ON_TENSOR_CORES = false;
 
-    static DEVICE void match(Patch<STEP> &sums, const Own &own, const Met &met)
+    static DEVICE void matmul_nt(Patch<STEP> &sums, const OuterTile &outer, const InnerTile &inner)
     {
         auto four = [](const float &first) { return *reinterpret_cast<const float4 *>(&first); };
         NOT_UNROLLED
         for (int k = 0; k < WIDTH; k += 4) {
             int first = warp_number() * WARP_ROWS;
-            float4 rows[2] = {four(own.rows[first + sums.row(0)][k]), four(own.rows[first + sums.row(1)][k])};
+            float4 rows[2] = {four(outer.rows[first + sums.row(0)][k]), four(outer.rows[first + sums.row(1)][k])};
             sums.each([&](float &sum, int half, int col) {
-                float4 a = rows[half], b = four(met.rows[col][k]);
+                float4 a = rows[half], b = four(inner.rows[col][k]);
                 sum = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
             });
         }
     }
 
     /* The four lanes that share a row's weights hand them round. */
-    static DEVICE void weigh(Patch<WIDTH> &sums, const Patch<STEP> &weights, const Met &met)
+    static DEVICE void matmul_nn(Patch<WIDTH> &sums, const Patch<STEP> &weights, const InnerTile &inner)
     {
         NOT_UNROLLED
         for (int t = 0; t < 4; t++) {
             UNROLLED
             for (int k = 0; k < STEP / 4; k++) {
-                const float *own = &weights.of[k / 2][k % 2], *row = met.rows[k / 2 * 8 + 2 * t + k % 2];
+                const float *outer = &weights.of[k / 2][k % 2], *row = inner.rows[k / 2 * 8 + 2 * t + k % 2];
                 int holder = lane_number() / 4 * 4 + t;
-                float weight[2] = {__shfl_sync(ALL_LANES, own[0], holder), __shfl_sync(ALL_LANES, own[2], holder)};
+                float weight[2] = {__shfl_sync(ALL_LANES, outer[0], holder), __shfl_sync(ALL_LANES, outer[2], holder)};
                 sums.each([&](float &sum, int half, int col) { sum = fmaf(weight[half], row[col], sum); });
             }
         }

@@ -4,7 +4,7 @@
 
 void run_clip(Call &call)
 {
-    View squares = call.in[CLIP_SQUARES], loss = call.in[CLIP_LOSS], verdict = call.out[0];
+    View squares = call.in[CLIP_IN_SQUARES], loss = call.in[CLIP_IN_LOSS], clip = call.out[0];
     double limit = call.attributes.limit;
     for_each_row(call, 1, [=] __device__(int) {
         double sum = 0;
@@ -13,16 +13,16 @@ void run_clip(Call &call)
         double norm = sqrt(over_lanes(sum));
         if (lane_number() > 0)
             return;
-        verdict.at(0, VERDICT_NORM) = (float)norm;
-        verdict.at(0, VERDICT_SCALE) = (float)(limit == 0 ? 1 : fmin(1.0, limit / (norm + 1e-6)));
-        verdict.at(0, VERDICT_SKIP) = !(norm < INFINITY && fabsf(loss.at(0)) < INFINITY);
+        clip.at(0, CLIP_NORM) = (float)norm;
+        clip.at(0, CLIP_SCALE) = (float)(limit == 0 ? 1 : fmin(1.0, limit / (norm + 1e-6)));
+        clip.at(0, CLIP_SKIP) = !(norm < INFINITY && fabsf(loss.at(0)) < INFINITY);
     });
 }
 
 /* What every optimizer takes. */
 struct Update {
     View gradients;
-    const float *verdict, *rates, *weight_squares;
+    const float *clip, *hyper, *weight_squares;
     float terms, epsilon, weight_decay;
 
     static const float *numbers(const Tensor &row)
@@ -33,30 +33,30 @@ struct Update {
     static Update of(const Op &op)
     {
         const auto &update = op.attributes.update;
-        return {op.in[UPDATE_GRADIENT],       numbers(op.in[UPDATE_VERDICT]),
-                numbers(op.in[UPDATE_RATES]), numbers(op.in[UPDATE_WEIGHT_SQUARES]),
+        return {op.in[UPDATE_GRADIENT],       numbers(op.in[UPDATE_CLIP]),
+                numbers(op.in[UPDATE_HYPER]), numbers(op.in[UPDATE_WEIGHT_SQUARES]),
                 (float)update.terms,          update.epsilon,
                 update.weight_decay};
     }
 
     DEVICE bool is_skipped() const
     {
-        return verdict[VERDICT_SKIP] != 0;
+        return clip[CLIP_SKIP] != 0;
     }
 
     DEVICE Quad clipped(Loaded gradient) const
     {
-        return quad_of([&](int i) { return gradient[i] * verdict[VERDICT_SCALE]; });
+        return quad_of([&](int i) { return gradient[i] * clip[CLIP_SCALE]; });
     }
 
-    DEVICE float weight_size() const
+    DEVICE float weight_rms() const
     {
         return weight_squares ? fmaxf(1e-3F, sqrtf(*weight_squares / terms)) : 1;
     }
 
-    DEVICE float kept(float rate) const
+    DEVICE float decay(float lr) const
     {
-        return fmaf(-rate, weight_decay, 1);
+        return fmaf(-lr, weight_decay, 1);
     }
 };
 
@@ -95,8 +95,8 @@ struct Sgd {
     {
         Loaded w = weights.load(row, col);
         Quad g = u.clipped(u.gradients.load(row, col));
-        float rate = u.rates[RATES_RATE];
-        weights.store(row, col, quad_of([&](int i) { return fmaf(g[i], -rate, w[i] * u.kept(rate)); }));
+        float lr = u.hyper[HYPER_LR];
+        weights.store(row, col, quad_of([&](int i) { return fmaf(g[i], -lr, w[i] * u.decay(lr)); }));
     }
 };
 
@@ -106,10 +106,10 @@ void run_sgd(Call &call)
 }
 
 /* The shares of a running mean's old value and of its new term. */
-struct Blend {
+struct Ema {
     float old, fresh;
 
-    static Blend keeping(double share)
+    static Ema with_beta(double share)
     {
         return {(float)share, (float)(1 - share)};
     }
@@ -123,7 +123,7 @@ struct Blend {
 struct Adam {
     View weights, means, squares;
     const float *shift;
-    Blend first, second;
+    Ema first, second;
     float step_scale;
     bool as_torch;
 
@@ -134,8 +134,8 @@ struct Adam {
                 op.out[ADAM_M],
                 op.out[ADAM_V],
                 Update::numbers(op.in[UPDATE_SHIFT]),
-                Blend::keeping(update.beta1),
-                Blend::keeping(update.beta2),
+                Ema::with_beta(update.beta1),
+                Ema::with_beta(update.beta2),
                 update.step_scale,
                 update.as_torch};
     }
@@ -146,16 +146,16 @@ struct Adam {
         Quad g = u.clipped(u.gradients.load(row, col));
         Quad m = quad_of([&](int i) { return first(old_m[i], g[i]); });
         Quad v = quad_of([&](int i) { return second(old_v[i], g[i] * g[i]); });
-        float rate = u.rates[RATES_RATE], kept = u.kept(rate),
-              gain = -rate * u.rates[RATES_CORRECTION] * u.weight_size() * step_scale;
-        float epsilon = u.epsilon * (as_torch ? u.rates[RATES_SPREAD] : 1);
+        float lr = u.hyper[HYPER_LR], decay = u.decay(lr),
+              gain = -lr * u.hyper[HYPER_BIAS_CORRECTION] * u.weight_rms() * step_scale;
+        float epsilon = u.epsilon * (as_torch ? u.hyper[HYPER_EPSILON_SCALE] : 1);
         means.store(row, col, m);
         squares.store(row, col, v);
         weights.store(row, col, quad_of([&](int i) {
                           float direction = m[i] / (sqrtf(v[i]) + epsilon);
                           if (!as_torch)
-                              return fmaf(direction, gain, w[i]) * kept;
-                          return fmaf(direction, gain, w[i] * kept) +
+                              return fmaf(direction, gain, w[i]) * decay;
+                          return fmaf(direction, gain, w[i] * decay) +
                                  (shift && col + i < weights.cols ? shift[col + i] : 0);
                       }));
     }
@@ -167,20 +167,20 @@ void run_adam(Call &call)
 }
 
 struct Momentum {
-    View means, ahead;
-    Blend blend;
+    View means, nesterov;
+    Ema ema;
 
     static Momentum of(const Op &op)
     {
-        return {op.out[MOMENTUM_BUFFER], op.out[MOMENTUM_NESTEROV], Blend::keeping(op.attributes.update.beta1)};
+        return {op.out[MOMENTUM_BUFFER], op.out[MOMENTUM_NESTEROV], Ema::with_beta(op.attributes.update.beta1)};
     }
 
     DEVICE void step(const Update &u, int row, int col) const
     {
         Loaded old = means.load(row, col);
-        Quad g = u.clipped(u.gradients.load(row, col)), m = quad_of([&](int i) { return blend(old[i], g[i]); });
+        Quad g = u.clipped(u.gradients.load(row, col)), m = quad_of([&](int i) { return ema(old[i], g[i]); });
         means.store(row, col, m);
-        ahead.store(row, col, quad_of([&](int i) { return blend(m[i], g[i]); }));
+        nesterov.store(row, col, quad_of([&](int i) { return ema(m[i], g[i]); }));
     }
 };
 
@@ -201,9 +201,9 @@ struct Tracking {
     {
         Loaded mean = means.load(row, col), given = u.gradients.load(row, col);
         Quad g = u.clipped(given);
-        Blend blend = {u.rates[RATES_DECAY], 1 - u.rates[RATES_DECAY]};
+        Ema ema = {u.hyper[HYPER_BETA2], 1 - u.hyper[HYPER_BETA2]};
         means.store(row, col, quad_of([&](int i) {
-                        return blend(mean[i], (u.terms > 0 ? given[i] / u.terms : g[i] * g[i]) + u.epsilon);
+                        return ema(mean[i], (u.terms > 0 ? given[i] / u.terms : g[i] * g[i]) + u.epsilon);
                     }));
     }
 };
@@ -236,8 +236,8 @@ struct Adafactor {
     {
         Loaded w = weights.load(row, col);
         Quad along = direction(u, u.gradients.load(row, col), row, col);
-        float rate = u.rates[RATES_RATE] * u.weight_size(), gain = -rate / fmaxf(1, sqrtf(*squares / u.terms));
-        weights.store(row, col, quad_of([&](int i) { return fmaf(along[i], gain, w[i] * u.kept(rate)); }));
+        float lr = u.hyper[HYPER_LR] * u.weight_rms(), gain = -lr / fmaxf(1, sqrtf(*squares / u.terms));
+        weights.store(row, col, quad_of([&](int i) { return fmaf(along[i], gain, w[i] * u.decay(lr)); }));
     }
 };
 

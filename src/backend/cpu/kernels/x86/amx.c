@@ -1,6 +1,6 @@
 /* The product of pairs on Intel's tile unit. Its eight registers each hold 16 rows of 64 bytes: 0 to 3 are the quarters
  * of a square of c, 4 and 5 a step of a, and 6 and 7 a step of b. */
-#include "backend/cpu/kernels/pairs.h"
+#include "backend/cpu/kernels/gemm_bf16.h"
 
 enum { HALF = SQUARE / 2 };
 
@@ -67,7 +67,7 @@ INLINE void take_step(const Pair *a, int64_t a_stride, const Pair *b, int64_t b_
 }
 
 /* The usual case of finish_square(), in a third of the instructions. */
-INLINE void finish_narrow_square(const PairProduct *p, int64_t row, int64_t col, const float *square)
+INLINE void finish_bf16_square(const Bf16Gemm *p, int64_t row, int64_t col, const float *square)
 {
     uint16_t *c = (uint16_t *)address_in(&p->c, row, col);
     for (int i = 0; i < SQUARE; i++, square += SQUARE, c += p->c.stride) {
@@ -80,11 +80,11 @@ INLINE void finish_narrow_square(const PairProduct *p, int64_t row, int64_t col,
     }
 }
 
-void multiply_pairs_amx(const PairProduct *product)
+void gemm_bf16_amx(const Bf16Gemm *args)
 {
-    const PairProduct p = *product;
+    const Bf16Gemm p = *args;
     _Alignas(64) float square[SQUARE * SQUARE];
-    Lookahead ahead = plan_fetch_per_step(product);
+    Prefetcher ahead = plan_fetch_per_step(args);
     shape_tiles();
     for (int64_t row = 0; row < p.c.rows; row += SQUARE) {
         for (int64_t col = 0; col < p.c.cols; col += SQUARE) {
@@ -100,14 +100,14 @@ void multiply_pairs_amx(const PairProduct *product)
             const Pair *a = p.a + row * p.a_stride, *b = p.b + col / SQUARE * p.b_panel_step;
             for (int64_t k = 0; k < p.pairs; k += STEP_PAIRS) {
                 take_step(a + k, p.a_stride, b + k * p.b_stride, p.b_stride);
-                fetch_ahead(&ahead);
+                prefetch_next(&ahead);
             }
             if (whole && p.c.type == TYPE_F32 && !p.bias) {
                 store_sums(row_of(&p.c, row) + col, p.c.stride);
             } else {
                 store_sums(square, SQUARE);
                 if (whole && p.c.type == TYPE_BF16)
-                    finish_narrow_square(&p, row, col, square);
+                    finish_bf16_square(&p, row, col, square);
                 else
                     finish_square(&p, row, col, square);
             }

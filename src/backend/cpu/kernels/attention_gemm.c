@@ -1,4 +1,4 @@
-#include "backend/cpu/kernels/attention_products.h"
+#include "backend/cpu/kernels/attention_gemm.h"
 
 enum { TILE_PAIRS = TILE_KEYS / 2, BLOCK_PAIRS = BLOCK_QUERIES / 2 };
 
@@ -21,10 +21,10 @@ static Pair *transposed_from(const Keys *keys, int64_t key)
 void prepare_keys(const Keys *keys)
 {
     const Head *head = keys->head;
-    if (!is_narrow(head->call))
+    if (!is_bf16(head->call))
         return;
     assert(head->keys.count <= head->call->attributes->attention.max_keys);
-    Span all = {0, head->queries.count};
+    RowRange all = {0, head->queries.count};
     for (Tile tile = tile_from(head, all, 0); tile.keys.count > 0; tile = next_tile(head, tile)) {
         Patch patch = key_patch(head, keys->operand, tile.keys);
         if (keys->plain)
@@ -63,12 +63,12 @@ static Patch whole_squares(Patch patch)
     return patch;
 }
 
-void multiply_keys(float *tile, const Keys *keys, const float *lanes, Tile at, const Upcoming *upcoming)
+void multiply_keys(float *tile, const Keys *keys, const float *lanes, Tile at, const PrefetchList *prefetch)
 {
     const Call *call = keys->head->call;
     Patch a = key_patch(keys->head, keys->operand, at.keys);
-    if (is_narrow(call)) {
-        call->multiply_pairs(&(PairProduct){
+    if (is_bf16(call)) {
+        call->gemm_bf16(&(Bf16Gemm){
             .pairs = pairs_in(a.cols),
             .a = plain_from(keys, at.keys.first),
             .a_stride = pairs_in(a.cols),
@@ -79,31 +79,31 @@ void multiply_keys(float *tile, const Keys *keys, const float *lanes, Tile at, c
         });
         return;
     }
-    multiply(&(Product){
-        .rows = a.rows,
-        .cols = round_up(at.queries.count, LANES),
-        .depth = a.cols,
+    gemm(&(Gemm){
+        .m = a.rows,
+        .n = round_up(at.queries.count, LANES),
+        .k = a.cols,
         .a = a.data,
         .a_row_step = a.stride,
-        .a_depth_step = 1,
+        .a_k_step = 1,
         .b = lanes,
         .b_stride = BLOCK_QUERIES,
         .b_panel_step = TILE_COLS,
         .c = tile,
         .c_stride = BLOCK_QUERIES,
-        .upcoming = *upcoming,
+        .prefetch = *prefetch,
     });
 }
 
 void add_weighted_keys(float *sums, const Keys *keys, float *tile, Tile at, RoundedTile *spare,
-                       const Upcoming *upcoming)
+                       const PrefetchList *prefetch)
 {
     const Call *call = keys->head->call;
     Patch a = key_patch(keys->head, keys->operand, at.keys);
-    if (is_narrow(call)) {
+    if (is_bf16(call)) {
         Patch c = whole_squares(by_query(sums, a.cols, at));
         pack_right(spare->pairs, BLOCK_QUERIES, SQUARE, by_query(tile, a.rows, at), false);
-        call->multiply_pairs(&(PairProduct){
+        call->gemm_bf16(&(Bf16Gemm){
             .pairs = pairs_in(a.rows),
             .a = transposed_from(keys, at.keys.first),
             .a_stride = TILE_PAIRS,
@@ -115,13 +115,13 @@ void add_weighted_keys(float *sums, const Keys *keys, float *tile, Tile at, Roun
         });
         return;
     }
-    multiply(&(Product){
-        .rows = a.cols,
-        .cols = round_up(at.queries.count, LANES),
-        .depth = a.rows,
+    gemm(&(Gemm){
+        .m = a.cols,
+        .n = round_up(at.queries.count, LANES),
+        .k = a.rows,
         .a = a.data,
         .a_row_step = 1,
-        .a_depth_step = a.stride,
+        .a_k_step = a.stride,
         .b = tile,
         .b_stride = BLOCK_QUERIES,
         .b_panel_step = TILE_COLS,
@@ -129,15 +129,15 @@ void add_weighted_keys(float *sums, const Keys *keys, float *tile, Tile at, Roun
         .addend_stride = BLOCK_QUERIES,
         .c = sums,
         .c_stride = BLOCK_QUERIES,
-        .upcoming = *upcoming,
+        .prefetch = *prefetch,
     });
 }
 
 void add_to_keys(const Call *call, Patch to, float *tile, const float *rows, Tile at, RoundedTile *spare)
 {
-    if (is_narrow(call)) {
+    if (is_bf16(call)) {
         pack_left(spare->pairs, BLOCK_PAIRS, by_query(tile, to.rows, at), false);
-        call->multiply_pairs(&(PairProduct){
+        call->gemm_bf16(&(Bf16Gemm){
             .pairs = pairs_in(at.queries.count),
             .a = spare->pairs,
             .a_stride = BLOCK_PAIRS,
@@ -149,13 +149,13 @@ void add_to_keys(const Call *call, Patch to, float *tile, const float *rows, Til
         });
         return;
     }
-    multiply(&(Product){
-        .rows = to.rows,
-        .cols = to.cols,
-        .depth = at.queries.count,
+    gemm(&(Gemm){
+        .m = to.rows,
+        .n = to.cols,
+        .k = at.queries.count,
         .a = tile,
         .a_row_step = BLOCK_QUERIES,
-        .a_depth_step = 1,
+        .a_k_step = 1,
         .b = rows,
         .b_stride = round_up(to.cols, LANES),
         .b_panel_step = TILE_COLS,

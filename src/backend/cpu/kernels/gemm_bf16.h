@@ -2,7 +2,7 @@
  * packed into pairs of neighbours along the depth, and padded with zeros to multiples of SQUARE each way. */
 #pragma once
 
-#include "backend/cpu/kernels/lookahead.h"
+#include "backend/cpu/kernels/prefetch.h"
 
 /* The earlier of the two is in the low half. */
 typedef uint32_t Pair;
@@ -10,14 +10,14 @@ typedef uint32_t Pair;
 /* The side of the part of c that is summed at once, and the depth that is taken at a step. */
 enum { SQUARE = 32, STEP_PAIRS = SQUARE / 2 };
 
-static inline int64_t pairs_in(int64_t depth)
+static inline int64_t pairs_in(int64_t k_count)
 {
-    return round_up(depth, SQUARE) / 2;
+    return round_up(k_count, SQUARE) / 2;
 }
 
 /* c = [start +] a b [+ bias]. Each element is one chain of sums in F32, in order of depth; so its bits do not depend on
  * how the caller cuts rows and columns, nor on where it cuts the depth between steps. */
-struct PairProduct {
+struct Bf16Gemm {
     int64_t pairs; /* of depth */
 
     const Pair *a; /* a row for each of c */
@@ -30,7 +30,7 @@ struct PairProduct {
     const float *bias;
     Patch c; /* F32 or BF16 */
 
-    Upcoming upcoming;
+    PrefetchList prefetch;
 };
 
 /* `from`, or its transpose, as a product's a or b. It is BF16, or if it is not transposed, F32 to be rounded. */
@@ -39,7 +39,7 @@ void pack_right(Pair *to, int64_t stride, int64_t panel_step, Patch from, bool t
 
 /* For the multipliers, which hold the sums of c's square at (row, col) in `square`: */
 
-INLINE void start_square(const PairProduct *p, int64_t row, int64_t col, float *square)
+INLINE void start_square(const Bf16Gemm *p, int64_t row, int64_t col, float *square)
 {
     int64_t rows = p->start.data ? p->c.rows - row : 0, cols = p->c.cols - col;
     for (int64_t i = 0; i < SQUARE; i++)
@@ -48,7 +48,7 @@ INLINE void start_square(const PairProduct *p, int64_t row, int64_t col, float *
                   i < rows && j < cols ? load_part(row_of(&p->start, row + i) + col + j, cols - j) : splat(0));
 }
 
-INLINE void finish_square(const PairProduct *p, int64_t row, int64_t col, const float *square)
+INLINE void finish_square(const Bf16Gemm *p, int64_t row, int64_t col, const float *square)
 {
     int64_t rows = min64(p->c.rows - row, SQUARE), cols = min64(p->c.cols - col, SQUARE);
     for (int64_t i = 0; i < rows; i++) {
@@ -60,8 +60,8 @@ INLINE void finish_square(const PairProduct *p, int64_t row, int64_t col, const 
     }
 }
 
-static inline Lookahead plan_fetch_per_step(const PairProduct *p)
+static inline Prefetcher plan_fetch_per_step(const Bf16Gemm *p)
 {
     int64_t squares = ceil_div(p->c.rows, SQUARE) * ceil_div(p->c.cols, SQUARE);
-    return plan_lookahead(&p->upcoming, squares * p->pairs / STEP_PAIRS);
+    return prefetcher_start(&p->prefetch, squares * p->pairs / STEP_PAIRS);
 }

@@ -13,8 +13,8 @@ static float weigh(const Head *head, Tile tile, int64_t i, const float *table, f
 
     Vec scale = splat(cap != 0 ? cap : attributes->attention.scale), peaks = splat(softmax->peak);
     for (int64_t j = 0; j < count; j += LANES) {
-        Vec products = load_part(scores + j, count - j), offset = load_part_or(offsets + j, count - j, -INFINITY);
-        Vec score = multiply_add(cap != 0 ? share_of_cap(head, products) : products, scale, offset);
+        Vec logits = load_part(scores + j, count - j), offset = load_part_or(offsets + j, count - j, -INFINITY);
+        Vec score = multiply_add(cap != 0 ? share_of_cap(head, logits) : logits, scale, offset);
         store(scores + j, score);
         peaks = larger(peaks, score);
     }
@@ -49,7 +49,7 @@ static void fetch_start(Patch patch)
             fetch_line((uintptr_t)address_in(&patch, r, c));
 }
 
-void attend_few(const Head *head, Span queries, float *spare)
+void attend_decoding(const Head *head, RowRange queries, float *spare)
 {
     const Tensor *in = head->call->in, *out = head->call->out;
     Patch q = query_patch(head, &in[ATTENTION_Q], queries);
@@ -67,13 +67,13 @@ void attend_few(const Head *head, Span queries, float *spare)
         _Alignas(64) float scores[FEW_QUERIES * TILE_KEYS], table[TILE_DISTANCES];
         Patch k = key_patch(head, &in[ATTENTION_K], tile.keys), v = key_patch(head, &in[ATTENTION_V], tile.keys);
         Patch weights = {scores, q.rows, k.rows, TILE_KEYS, TYPE_F32};
-        multiply_thin(&(ThinProduct){q, k, weights, .transpose_b = true, .slice_depth = q.cols, .spare = spare});
+        gemm_skinny(&(SkinnyGemm){q, k, weights, .transpose_b = true, .k_slice = q.cols, .spare = spare});
         fetch_start(v);
         fill_table(head, tile, table, table_size(head, tile, queries.count));
         for (int64_t i = 0; i < queries.count; i++)
             scale_row(row_of(&sums, i), row_of(&sums, i), sums.cols,
                       weigh(head, tile, i, table, row_of(&weights, i), &softmax[i]));
-        multiply_thin(&(ThinProduct){weights, v, sums, .addend = sums, .slice_depth = v.rows, .spare = spare});
+        gemm_skinny(&(SkinnyGemm){weights, v, sums, .addend = sums, .k_slice = v.rows, .spare = spare});
     }
 
     Patch results = query_patch(head, &out[ATTENTION_RESULT], queries),

@@ -29,7 +29,7 @@ static void embedding_block(const Call *call, Block block)
 
 void run_embedding(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->out[0]), embedding_block);
+    for_each_block(call, partition_rows(&call->out[0]), embedding_block);
 }
 
 static void scatter_block(const Call *call, Block block)
@@ -41,7 +41,7 @@ static void scatter_block(const Call *call, Block block)
 
 void run_scatter(const Call *call)
 {
-    for_each_block(call, cut_between_rows(&call->in[SCATTER_X]), scatter_block);
+    for_each_block(call, partition_rows(&call->in[SCATTER_X]), scatter_block);
 }
 
 /* Each band of the table reads all the ids and takes its own, so every row has one writer and one order. */
@@ -67,5 +67,5 @@ static void embedding_grad_band(const Call *call, Block band)
 
 void run_embedding_grad(const Call *call)
 {
-    for_each_block(call, cut_into_bands(&call->out[0]), embedding_grad_band);
+    for_each_block(call, partition_bands(&call->out[0]), embedding_grad_band);
 }

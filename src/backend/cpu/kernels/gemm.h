@@ -1,7 +1,7 @@
 /* Products of blocks that fit in a core's cache, on one thread: the inside of both OP_MATMUL and attention. */
 #pragma once
 
-#include "backend/cpu/kernels/lookahead.h"
+#include "backend/cpu/kernels/prefetch.h"
 
 /* The tile of the result that is held in registers. */
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
@@ -10,11 +10,11 @@ enum { LINE_FLOATS = LINE_BYTES / sizeof(float) };
 /* c = a b [+ bias] [+ addend]. Each element is one chain of multiply-adds in order of depth, starting from 0, to which
  * those are added last; so its bits do not depend on its neighbours, or on how the caller cuts rows and columns. */
 typedef struct {
-    int64_t rows, cols, depth;
+    int64_t m, n, k;
 
-    /* Element (i, k) is at a[i * a_row_step + k * a_depth_step + i / TILE_ROWS * a_strip_gap]. */
+    /* Element (i, k) is at a[i * a_row_step + k * a_k_step + i / TILE_ROWS * a_strip_gap]. */
     const float *a;
-    int64_t a_row_step, a_depth_step, a_strip_gap;
+    int64_t a_row_step, a_k_step, a_strip_gap;
 
     /* Panels of TILE_COLS columns, `b_panel_step` apart. Their rows are read in whole vectors. */
     const float *b;
@@ -26,21 +26,21 @@ typedef struct {
     float *c;
     int64_t c_stride;
 
-    Upcoming upcoming;
-} Product;
+    PrefetchList prefetch;
+} Gemm;
 
-void multiply(const Product *product) SHARED(multiply);
+void gemm(const Gemm *args) SHARED(gemm);
 
 /* c = a op(b) [+ bias] [+ addend], for an `a` of few rows. It passes once over b, of any type, in the order of memory,
  * and copies nothing. The bits are those of a multiply() for each slice of the depth, each adding to the one before. */
 typedef struct {
     Patch a, b, c, bias, addend;
     bool transpose_b;
-    int64_t slice_depth; /* a multiple of LANES, or the whole depth */
-    float *spare;        /* for a's rows times c's columns in whole vectors; or times one vector, if b is transposed */
-} ThinProduct;
+    int64_t k_slice; /* a multiple of LANES, or the whole depth */
+    float *spare;    /* for a's rows times c's columns in whole vectors; or times one vector, if b is transposed */
+} SkinnyGemm;
 
-void multiply_thin(const ThinProduct *product) SHARED(multiply_thin);
+void gemm_skinny(const SkinnyGemm *args) SHARED(gemm_skinny);
 
 /* Both take any floating type, and pad each row that they write with zeros, to a whole number of vectors. */
 void copy_padded(float *to, int64_t stride, Patch from) SHARED(copy_padded);

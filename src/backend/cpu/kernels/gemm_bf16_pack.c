@@ -1,5 +1,5 @@
 /* Copies of blocks in the layouts that products of pairs read. */
-#include "backend/cpu/kernels/pairs.h"
+#include "backend/cpu/kernels/gemm_bf16.h"
 
 /* Which neighbours make a pair. */
 typedef enum { ACROSS, DOWN } Pairing;

@@ -1,4 +1,4 @@
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/gemm.h"
 
 /* Each fetch breaks the inner loop, so a narrower tile takes more steps between two. */
 enum { STEPS_PER_FETCH = 2048 / TILE_COLS };
@@ -18,7 +18,7 @@ INLINE void add_to_tile(Vec sums[][TILE_VECTORS], const float *from, int64_t str
     }
 }
 
-INLINE void finish_tile(const Product *p, int64_t row, int64_t col, Vec sums[][TILE_VECTORS], const int rows,
+INLINE void finish_tile(const Gemm *p, int64_t row, int64_t col, Vec sums[][TILE_VECTORS], const int rows,
                         const int vectors, int64_t last_lanes)
 {
     if (p->bias)
@@ -35,12 +35,12 @@ INLINE void finish_tile(const Product *p, int64_t row, int64_t col, Vec sums[][T
     }
 }
 
-INLINE void multiply_tile(const Product *p, Lookahead *ahead, int64_t row, int64_t col, const int rows,
-                          const int vectors, int64_t last_lanes)
+INLINE void multiply_tile(const Gemm *p, Prefetcher *ahead, int64_t row, int64_t col, const int rows, const int vectors,
+                          int64_t last_lanes)
 {
     const float *a = p->a + row * p->a_row_step + row / TILE_ROWS * p->a_strip_gap;
     const float *b = p->b + col / TILE_COLS * p->b_panel_step;
-    int64_t a_row_step = p->a_row_step, a_depth_step = p->a_depth_step, b_stride = p->b_stride;
+    int64_t a_row_step = p->a_row_step, a_k_step = p->a_k_step, b_stride = p->b_stride;
     Vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLLED
     for (int i = 0; i < rows; i++) {
@@ -48,9 +48,9 @@ INLINE void multiply_tile(const Product *p, Lookahead *ahead, int64_t row, int64
         for (int j = 0; j < vectors; j++)
             sums[i][j] = splat(0);
     }
-    for (int64_t left = p->depth; left > 0; left -= STEPS_PER_FETCH) {
-        fetch_ahead(ahead);
-        for (int64_t k = min64(left, STEPS_PER_FETCH); k > 0; k--, a += a_depth_step, b += b_stride) {
+    for (int64_t left = p->k; left > 0; left -= STEPS_PER_FETCH) {
+        prefetch_next(ahead);
+        for (int64_t k = min64(left, STEPS_PER_FETCH); k > 0; k--, a += a_k_step, b += b_stride) {
             UNROLLED
             for (int j = 0; j < vectors * LANES; j += LINE_FLOATS)
                 fetch_line_now((uintptr_t)b + (LEAD_STEPS * b_stride + j) * sizeof *b);
@@ -65,9 +65,9 @@ INLINE void multiply_tile(const Product *p, Lookahead *ahead, int64_t row, int64
     finish_tile(p, row, col, sums, rows, vectors, last_lanes);
 }
 
-INLINE void multiply_strip(const Product *p, Lookahead *ahead, int64_t row, const int rows)
+INLINE void multiply_strip(const Gemm *p, Prefetcher *ahead, int64_t row, const int rows)
 {
-    int64_t col = 0, left = p->cols;
+    int64_t col = 0, left = p->n;
     for (; left >= TILE_COLS; col += TILE_COLS, left -= TILE_COLS)
         multiply_tile(p, ahead, row, col, rows, TILE_VECTORS, LANES);
     UNROLLED
@@ -77,15 +77,15 @@ INLINE void multiply_strip(const Product *p, Lookahead *ahead, int64_t row, cons
 }
 
 /* The unrolled loops make one copy of the tile for each of its sizes. */
-void multiply(const Product *product)
+void gemm(const Gemm *args)
 {
-    int64_t tiles = ceil_div(product->rows, TILE_ROWS) * ceil_div(product->cols, TILE_COLS);
-    Lookahead ahead = plan_lookahead(&product->upcoming, tiles * ceil_div(product->depth, STEPS_PER_FETCH));
+    int64_t tiles = ceil_div(args->m, TILE_ROWS) * ceil_div(args->n, TILE_COLS);
+    Prefetcher ahead = prefetcher_start(&args->prefetch, tiles * ceil_div(args->k, STEPS_PER_FETCH));
     int64_t row = 0;
-    for (; row + TILE_ROWS <= product->rows; row += TILE_ROWS)
-        multiply_strip(product, &ahead, row, TILE_ROWS);
+    for (; row + TILE_ROWS <= args->m; row += TILE_ROWS)
+        multiply_strip(args, &ahead, row, TILE_ROWS);
     UNROLLED
     for (int rows = 1; rows < TILE_ROWS; rows++)
-        if (product->rows - row == rows)
-            multiply_strip(product, &ahead, row, rows);
+        if (args->m - row == rows)
+            multiply_strip(args, &ahead, row, rows);
 }

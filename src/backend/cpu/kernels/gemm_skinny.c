@@ -1,7 +1,7 @@
 /* Products of a few rows, as in decoding, whose speed is that of reading b. It is walked along LANES of its stored rows
  * at a time. Each square is turned in registers, if need be, so that a vector holds one step of the depth for LANES
  * columns, and then meets every row of a. */
-#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/gemm.h"
 
 enum { INTERLEAVED_ROWS = 4, FETCH_AHEAD_BYTES = 512 };
 
@@ -71,7 +71,7 @@ static void add_corner(bool transposed, float *sums, Patch a, Patch b)
 }
 
 /* Moves the sums of a slice into c. */
-static void settle(const ThinProduct *p, float *sums, int64_t col, bool first_slice)
+static void settle(const SkinnyGemm *p, float *sums, int64_t col, bool first_slice)
 {
     const Patch *addend = first_slice ? &p->addend : &p->c;
     int64_t left = p->c.cols - col;
@@ -102,7 +102,7 @@ INLINE void fetch_streams(const char *square, int64_t offset, int64_t row_bytes,
         fetch_line((uintptr_t)square + ahead + i * step);
 }
 
-INLINE void walk(const DType type, const bool transposed, const ThinProduct *p)
+INLINE void walk(const DType type, const bool transposed, const SkinnyGemm *p)
 {
     const Patch a = p->a, b = p->b;
     int64_t size = dtype_size(type), slice_end = 0;
@@ -112,7 +112,7 @@ INLINE void walk(const DType type, const bool transposed, const ThinProduct *p)
             int64_t k = transposed ? c : r, col = transposed ? r : c;
             int64_t rows = min64(b.rows - r, LANES), cols = min64(b.cols - c, LANES);
             if (k == 0 || k == slice_end)
-                slice_end = min64(k + p->slice_depth, a.cols);
+                slice_end = min64(k + p->k_slice, a.cols);
             char *square = (char *)b.data + (r * b.stride + c) * size;
             float *sums = p->spare + (transposed ? 0 : col * a.rows);
             Patch terms = {row_of(&a, 0) + k, a.rows, LANES, a.stride, TYPE_F32};
@@ -127,17 +127,17 @@ INLINE void walk(const DType type, const bool transposed, const ThinProduct *p)
             else
                 add_corner(transposed, sums, terms, (Patch){square, rows, cols, b.stride, type});
             if (k + width >= slice_end)
-                settle(p, sums, col, slice_end <= p->slice_depth);
+                settle(p, sums, col, slice_end <= p->k_slice);
         }
     }
 }
 
-void multiply_thin(const ThinProduct *product)
+void gemm_skinny(const SkinnyGemm *args)
 {
-    int64_t cols = product->transpose_b ? LANES : round_up(product->c.cols, LANES);
-    memset(product->spare, 0, product->a.rows * cols * sizeof(float));
-    if (product->transpose_b)
-        FOR_STORED_TYPE(product->b.type, walk, true, product);
+    int64_t cols = args->transpose_b ? LANES : round_up(args->c.cols, LANES);
+    memset(args->spare, 0, args->a.rows * cols * sizeof(float));
+    if (args->transpose_b)
+        FOR_STORED_TYPE(args->b.type, walk, true, args);
     else
-        FOR_STORED_TYPE(product->b.type, walk, false, product);
+        FOR_STORED_TYPE(args->b.type, walk, false, args);
 }

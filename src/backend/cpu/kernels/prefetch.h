@@ -9,7 +9,7 @@ typedef Tensor Patch;
 /* What a caller will need next. It is fetched a few lines at a time, while the arithmetic leaves memory idle. */
 typedef struct {
     Patch patches[4];
-} Upcoming;
+} PrefetchList;
 
 /* Walks through the cache lines of a product's upcoming patches. */
 typedef struct {
@@ -17,18 +17,18 @@ typedef struct {
     int64_t pace; /* lines at each fetch */
     const Patch *patch, *patches_end;
     int64_t next_row;
-} Lookahead;
+} Prefetcher;
 
-static inline Lookahead plan_lookahead(const Upcoming *upcoming, int64_t fetches)
+static inline Prefetcher prefetcher_start(const PrefetchList *prefetch, int64_t fetches)
 {
-    const Patch *first = upcoming->patches, *end = first + COUNT_OF(upcoming->patches);
+    const Patch *first = prefetch->patches, *end = first + COUNT_OF(prefetch->patches);
     int64_t lines = 0;
     for (const Patch *patch = first; patch < end; patch++)
         lines += patch->rows * (patch->cols * dtype_size(patch->type) / LINE_BYTES + 1);
-    return (Lookahead){.pace = fetches > 0 ? ceil_div(lines, fetches) : 0, .patch = first, .patches_end = end};
+    return (Prefetcher){.pace = fetches > 0 ? ceil_div(lines, fetches) : 0, .patch = first, .patches_end = end};
 }
 
-INLINE bool start_next_row(Lookahead *ahead)
+INLINE bool start_next_row(Prefetcher *ahead)
 {
     for (; ahead->next_row >= ahead->patch->rows; ahead->next_row = 0)
         if (++ahead->patch == ahead->patches_end)
@@ -39,7 +39,7 @@ INLINE bool start_next_row(Lookahead *ahead)
     return true;
 }
 
-INLINE void fetch_ahead(Lookahead *ahead)
+INLINE void prefetch_next(Prefetcher *ahead)
 {
     for (int64_t i = ahead->pace; i > 0; i--) {
         if (ahead->line >= ahead->row_end && !start_next_row(ahead)) {

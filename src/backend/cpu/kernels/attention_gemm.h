@@ -22,7 +22,7 @@ typedef struct {
 /* In BF16, the floats in all of a head's keys or values, padded. */
 static inline int64_t key_floats(const Call *call)
 {
-    return is_narrow(call) ? round_up(call->attributes->attention.max_keys, TILE_KEYS) * padded_size(call) : 0;
+    return is_bf16(call) ? round_up(call->attributes->attention.max_keys, TILE_KEYS) * padded_size(call) : 0;
 }
 
 void prepare_keys(const Keys *keys) SHARED(prepare_keys);
@@ -32,12 +32,12 @@ void prepare_lanes(float *lanes, Patch queries) SHARED(prepare_lanes);
 void prepare_rows(float *rows, Patch queries) SHARED(prepare_rows);
 
 /* tile = keys lanes */
-void multiply_keys(float *tile, const Keys *keys, const float *lanes, Tile at, const Upcoming *upcoming)
+void multiply_keys(float *tile, const Keys *keys, const float *lanes, Tile at, const PrefetchList *prefetch)
     SHARED(multiply_keys);
 
 /* sums += keys^T tile */
 void add_weighted_keys(float *sums, const Keys *keys, float *tile, Tile at, RoundedTile *spare,
-                       const Upcoming *upcoming) SHARED(add_weighted_keys);
+                       const PrefetchList *prefetch) SHARED(add_weighted_keys);
 
 /* to += tile rows. In BF16, `to` has room to be padded to whole squares. */
 void add_to_keys(const Call *call, Patch to, float *tile, const float *rows, Tile at, RoundedTile *spare)
