@@ -1,6 +1,7 @@
 /* Linked into a copy of the command, this tells how well a training step would spread over more cores than the machine
  * has. `many_cores profile threads=64 ...` cuts the work as for so many threads, runs every piece on one, and deals the
- * pieces' times out as the team would. It knows nothing of the memory's bandwidth, or of the time that waking takes. */
+ * pieces' times out as the thread pool would. It knows nothing of the memory's bandwidth, or of the time that waking
+ * takes. */
 #include <math.h>
 #include <stdio.h>
 #include <time.h>
@@ -11,7 +12,7 @@
 __typeof__(pool_run) imagine_loop __asm__("__wrap_team_run");
 __typeof__(stepper_run) imagine_step __asm__("__wrap_stepper_run"), real_step __asm__("__real_stepper_run");
 
-/* Of the loops that the team would share: the seconds that they take on one core, and on all. */
+/* Of the loops that the thread pool would share: the seconds that they take on one core, and on all. */
 static double shared_work, shared_span;
 
 static double thread_seconds(void)

@@ -8,7 +8,7 @@
 typedef struct Link Link;
 typedef struct LinkId LinkId;
 
-/* Hears of a device's fault the moment it is found. */
+/* Is told of a device's fault as soon as it is found. */
 typedef struct FaultWatcher FaultWatcher;
 struct FaultWatcher {
     void (*notice)(FaultWatcher *self, const Error *fault);
@@ -19,19 +19,19 @@ typedef struct Backend Backend;
 struct Backend {
     const char *device;          /* "cpu" or "gpu" */
     const char *instruction_set; /* with the build, what decides the rounding: "avx512" */
-    bool fast_in_bf16;           /* its products of BF16 operands have hardware of their own */
+    bool fast_in_bf16;           /* it has hardware for BF16 matmuls */
     int threads;
-    int sharers; /* processes that draw on the same memory, of which available_memory() gives this one's share */
+    int sharers; /* processes that share its memory, among which available_memory() divides it */
 
     /* Of a GPU. */
     const char *model;
     int cards;       /* that this process could have chosen from */
     uint64_t serial; /* the same in every process that uses this one */
     bool has_tf32;
-    bool tf32; /* set by the caller: products and attention may round F32 operands to 10 bits of fraction */
+    bool tf32; /* set by the caller: matmuls and attention may round F32 operands to 10 bits of fraction */
 
-    /* A device that breaks does no more work, and gives NaN for all that is downloaded. So whoever acts on what it has
-     * downloaded asks backend_check() first. */
+    /* After a fault the device does no more work, and every download gives NaN. Call backend_check() before acting on
+     * downloaded values. */
     Error fault;
     FaultWatcher *watcher; /* may be NULL */
 
@@ -50,16 +50,16 @@ struct Backend {
     /* Allocates nothing. `scratch` is aligned to 64 bytes. */
     void (*run)(Backend *self, const Op *op, void *scratch);
 
-    /* Floating-point operations a second that large products of F32 or BF16 are measured to reach, found in a few
+    /* Floating-point operations a second that large matmuls of F32 or BF16 are measured to reach, found in a few
      * milliseconds. For estimates shown to the user, never for a choice. */
     double (*measure_speed)(Backend *self, DType type);
 
-    /* Has the device note the time when it gets this far. Returns the number of the mark, from 0. */
+    /* Records a timestamp in the device's stream, like a CUDA event. Returns its number, from 0. */
     int64_t (*mark)(Backend *self);
     /* Waits, gives the seconds from the first mark to each, and forgets them. */
     void (*read_marks)(Backend *self, double *seconds);
 
-    /* NULL if its memory is the host's, which the mesh moves by itself. All of the ranks join at once. */
+    /* NULL if its memory is the host's, which MPI moves by itself. All ranks call join() together. */
     void (*new_link_id)(Backend *self, LinkId *link_id);
     Link *(*join)(Backend *self, const LinkId *link_id, int ranks, int rank);
 
@@ -72,7 +72,7 @@ static inline bool backend_check(const Backend *backend, Error *err)
 }
 
 /* `instruction_set` is "amx", "avx512bf16", "avx512", "avx2", "portable", or NULL for the best that this processor
- * runs. The first three differ only in products of BF16 operands. */
+ * runs. The first three differ only in matmuls of BF16 operands. */
 Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err);
 
 static inline void backend_close(Backend *backend)

@@ -1,10 +1,10 @@
-/* What carries tensors between the devices of some ranks. Each of them makes the same calls in the same order, and
- * these take effect in order with its back end's. */
+/* A communicator among the devices of some ranks, like a process group. Every rank makes the same calls in the same
+ * order, and they take effect in order with its back end's ops. */
 #pragma once
 
 #include "backend/backend.h"
 
-/* What goes to one rank, and where what comes from it is put. For the rank itself, it is a copy. */
+/* What is sent to one peer, and where what it sends is received. For the rank itself, this is a copy. */
 typedef struct {
     Tensor sent, received;
 } SendRecv;
@@ -12,13 +12,13 @@ typedef struct {
 typedef struct Transfer Transfer;
 
 struct Link {
-    /* Starts a swap with each rank. The tensors are not to be touched until it is finished, unless it returns NULL.
-     * They may have gaps between their rows only if all ranks say `with_gaps`. */
+    /* Starts a send and a receive with each rank. Unless it returns NULL, the tensors must not be touched before
+     * finish(). Their rows may be strided only if all ranks say `with_gaps`. */
     Transfer *(*start)(Link *self, const SendRecv *peers, bool with_gaps);
-    /* Helps transfers along, without waiting. NULL if they need no help. */
+    /* Makes progress on open transfers, without waiting. NULL if they progress by themselves. */
     void (*progress)(Link *self);
     void (*finish)(Link *self, Transfer *transfer);
-    /* Gives every rank the same sum. Both tensors are F32 with no gaps between their rows, and they may be one. */
+    /* Gives every rank the same sum. Both tensors are contiguous F32, and may be the same. */
     void (*all_reduce)(Link *self, Tensor x, Tensor out);
     /* It may wait for the other ranks to do the same. */
     void (*close)(Link *self);
@@ -29,7 +29,7 @@ static inline void link_close(Link *link)
     link->close(link);
 }
 
-/* Names a link while it forms. One rank makes it, and the mesh hands it to the others. */
+/* Identifies a link while it forms, as an ncclUniqueId does. One rank creates it, and MPI broadcasts it. */
 struct LinkId {
     char bytes[128];
 };

@@ -185,7 +185,7 @@ enum { MAP_A, MAP_B };
 /* OP_REDUCE_ROWS: out[r, 0] = the reduction of row r of x, computed in double. */
 enum { REDUCE_X };
 
-/* OP_SUM_SQUARES: sums of (x [* verdict's scale])^2, over each band of `band_rows` rows ([of_bands], [bands, 1]), and
+/* OP_SUM_SQUARES: sums of (x [* clip[CLIP_SCALE]])^2, over each band of `band_rows` rows ([of_bands], [bands, 1]), and
  * optionally over each row ([1, rows]) and each band's columns ([bands, cols]). No sum spans two bands, so ranks that
  * hold whole bands get the sums that one process would. */
 enum { SQUARES_X, SQUARES_CLIP };
@@ -197,7 +197,8 @@ enum { SQUARES_OF_BANDS, SQUARES_OF_ROWS, SQUARES_OF_COLUMNS };
 enum { CLIP_IN_SQUARES, CLIP_IN_LOSS };
 
 /* The optimizer ops take these, update their outputs in place, and do nothing at all if the step is skipped. Below,
- * g = gradient * verdict's scale, and rms = max(1e-3, sqrt(weight_squares[0] / terms)), or 1 without weight_squares. */
+ * g = gradient * clip[CLIP_SCALE], and rms = max(1e-3, sqrt(weight_squares[0] / terms)), or 1 without weight_squares.
+ */
 enum {
     UPDATE_GRADIENT,
     UPDATE_CLIP,           /* OP_CLIP's result */
@@ -246,7 +247,7 @@ enum {
     HYPER_BETA2,
     HYPER_EPSILON_SCALE,
     HYPER_COUNT
-}; /* what changes from step to step */
+}; /* the hyperparameters that change from step to step */
 
 typedef enum { ACTIVATION_RELU, ACTIVATION_GELU_TANH, ACTIVATION_GELU_ERF, ACTIVATION_SILU } Activation;
 

@@ -1,9 +1,9 @@
-/* The nodes that pass values between ranks. Passes add them; no model does. */
+/* The collectives, as graph nodes. Passes add them; no model does. */
 #pragma once
 
 #include "graph/graph.h"
 
-/* The sum of x over the ranks of an axis. Along an axis of one, it is x. */
+/* The sum of x over the ranks of an axis. With one rank, it is x itself. */
 Value all_reduce(Graph *g, Value x, Axis axis);
 
 /* Each adds the node that starts a transfer, and returns the one that waits for it, which the caller adds later. */
@@ -13,5 +13,5 @@ Node start_gather(Graph *g, Value part, Collective collective);
 Node start_scatter(Graph *g, Value whole, Value part, Collective collective);
 void add_waits(Graph *g, const Nodes *waits);
 
-/* The `row` of each rank of mesh.data, one below the other. */
+/* Stacks the `row` of every data-parallel rank. */
 Value all_gather_rows(Graph *g, Value row);

@@ -1,5 +1,4 @@
-/* Small differentiable ops, for writing a loss as its formula. An operand with one row, or with one column, is
- * repeated to the size of the other. */
+/* Small differentiable ops, for writing a loss as its formula. An operand with one row or one column is broadcast. */
 #pragma once
 
 #include "graph/graph.h"
@@ -26,7 +25,7 @@ Value equals(Graph *g, Value a, Value b);
 Value complement(Graph *g, Value x);
 /* x, as a constant: no gradient passes through it. */
 Value detach(Graph *g, Value x);
-/* x repeated to the shape of `model`; also a constant. */
+/* x broadcast to the shape of `model`. No gradient passes through it either. */
 Value repeated(Graph *g, Value x, Value model);
 
 /* One number for each row. */

@@ -6,10 +6,10 @@
 #include "backend/backend.h"
 #include "graph/params.h"
 
-/* A number of rows that each batch binds anew: examples, source tokens, target tokens. 0 is none. */
+/* A dynamic dimension: a row count that each batch binds anew, such as its examples or its tokens. 0 is none. */
 typedef int Extent;
 
-/* Rows number clamp(extent + offset, 0, capacity). Memory is planned for `capacity`. */
+/* The row count is clamp(extent + offset, 0, capacity). Memory is planned for `capacity`. */
 typedef struct {
     Extent extent;
     int64_t offset, capacity;
@@ -43,7 +43,7 @@ typedef struct {
     void *constant; /* host: what it holds from the start, or NULL */
     Value base;     /* view */
     int64_t first_row, first_col;
-    Value recomputes; /* arena: the forward pass's value, if this is the same computed again */
+    Value recomputes; /* arena: the forward value that this one recomputes, if any */
 } ValueInfo;
 
 /* Kinds of node that no back end sees: graph_lower() replaces the first four, and a Link runs the collectives, along
@@ -83,16 +83,16 @@ typedef struct {
     Value out[OP_MAX_OUTPUTS];
     Attributes attributes;
     int phase; /* phases run in order, each as often as the caller likes */
-    int layer; /* the number of the scope that the model added it, or what it serves, in */
+    int layer; /* the scope that the model added it in, or that of the forward node that it serves */
     Pass pass;
-    Collective collective; /* the mesh's; also of a head whose vocabulary is cut */
+    Collective collective; /* for a collective, or a head whose vocabulary is split */
 } Node;
 
 typedef ARRAY(Node) Nodes;
 
 typedef struct {
     int64_t capacity;
-    /* For tokens, which lie example after example: */
+    /* For tokens, which are packed example after example: */
     int longest;
     Value offsets;   /* I32 [examples + 1, 1] */
     Value positions; /* I32 [tokens, 1]: from 0 in each example; absent until a model asks for them */
@@ -107,7 +107,7 @@ typedef struct {
     char name[80];
 } Layer;
 
-/* Places that every model of text has, if it has that stack. States come after the last norm. */
+/* The points of a text model that the step API exposes. States are taken after the final norm. */
 typedef enum {
     HOOK_ENCODER_EMBEDDINGS,
     HOOK_ENCODER_STATES,
@@ -116,7 +116,7 @@ typedef enum {
     HOOK_COUNT
 } Hook;
 
-/* Parameters and state are declared whole. Their values have the shapes that this rank holds. */
+/* Parameters and optimizer state are declared with their global shapes. Their values have this rank's local shapes. */
 typedef struct {
     ARRAY(ExtentInfo) extents;
     ARRAY(ValueInfo) values;
@@ -175,13 +175,13 @@ void graph_keep(Graph *g, Value value);
 
 Value graph_param(Graph *g, const Param *param);
 Value graph_state(Graph *g, const Param *state);
-/* The bands of parameter number `p` that this rank updates. */
+/* The rows of parameter `p` that this rank updates. */
 Value graph_owned_rows(Graph *g, int64_t p);
 
 /* Adds a node to the current phase and, unless it has them, to the current layer and pass. If it has no outputs, its
  * shape rule creates them. Returns the first. */
 Value graph_add(Graph *g, Node node);
-/* Makes the phase, the layer and the pass those of `node`. */
+/* New nodes now get the phase, layer and pass of `node`. */
 void graph_follow(Graph *g, const Node *node);
 
 /* Takes the nodes out, for a pass that adds them back, changed. The caller frees them. */

@@ -4,8 +4,8 @@
 
 #include "graph/op_info.h"
 
-/* A run of memory, needed from node `first` to node `last`. There is one for each arena value, unless it takes over
- * another's. */
+/* A block of the arena, live from node `first` to node `last`. Each arena value has one, unless it aliases another's.
+ */
 typedef struct {
     int value;
     int64_t bytes, offset;
@@ -39,7 +39,8 @@ static void trace_lifetimes(const Graph *g, Block *blocks)
             Value root = present(operand) ? graph_root(g, operand) : NO_VALUE;
             if (!in_arena(g, root))
                 continue;
-            /* A phase may run again, and must then find what came from before it, or what it carries, unharmed. */
+            /* A phase may run several times, so what it reads from earlier phases, or carries over, is live throughout
+             * it. */
             Block *block = &blocks[root.id];
             if (block->first < phase_first || info_of(g, root)->home == HOME_CARRIED)
                 extend(block, phase_first, phase_last + 1);
@@ -68,7 +69,7 @@ static void share_in_place(const Graph *g, Block *blocks)
             Value out = node->out[o];
             if (!present(out) || info_of(g, out)->home != HOME_ARENA || blocks[out.id].first != n)
                 continue;
-            /* From the last input, which is the addend: an op that sums into it has less to move. */
+            /* The addend comes last and is tried first: an op that sums in place moves less memory. */
             for (int i = OP_MAX_INPUTS - 1; i >= 0 && blocks[out.id].owner == out.id; i--) {
                 if ((op_info(node->kind)->out[o].aliases & ALIASES(i)) && may_overwrite(g, blocks, n, i, out)) {
                     blocks[out.id].owner = blocks[node->in[i].id].owner;

@@ -4,15 +4,15 @@
 
 #include "graph/graph.h"
 
-/* Names the layer that the following parameters and dropout sites belong to. A layer is also what
- * recomputation makes again as a whole. */
+/* Names the layer that the following parameters and dropout sites belong to. A layer is also the unit of activation
+ * checkpointing and of FSDP. */
 PRINTF_LIKE(2) void enter_scope(Graph *g, const char *format, ...);
 void leave_scope(Graph *g);
 
 /* Declares the parameter "<scope>.<name>". */
 Value parameter(Graph *g, const char *name, Param param);
 
-/* Says that x is this place in the model, and returns it. */
+/* Marks x as this hook of the model, and returns it. */
 Value hook(Graph *g, Hook place, Value x);
 
 Value embedding(Graph *g, Value table, Value ids);
@@ -23,7 +23,7 @@ Value linear(Graph *g, Value x, Value weight);
 /* x weight, for a weight stored [in, out]. */
 Value linear_in_out(Graph *g, Value x, Value weight);
 
-/* Cuts x's columns into `count` equal parts, at most OP_MAX_OUTPUTS, at no cost. Every part must be used. */
+/* Splits x's columns into `count` equal views, at most OP_MAX_OUTPUTS. Every part must be used. */
 void split_columns(Graph *g, Value x, int count, Value *parts);
 
 /* x plus `bias`, [1, width], in every row. Without a bias it returns x. */
@@ -40,10 +40,10 @@ Value activation(Graph *g, Activation f, Value x, Value up);
 /* `role` tells this site from the others in its scope. Outside training it returns x. */
 Value dropout(Graph *g, Value x, float rate, const char *role);
 
-/* The place of each of x's tokens in its example: I32 [tokens, 1]. */
+/* The position of each of x's tokens in its example: I32 [tokens, 1]. */
 Value token_positions(Graph *g, Value x);
 
-/* Turns the first `turned` values of each head, in adjacent pairs, by position * 10000^(-2 pair / turned). */
+/* RoPE, with interleaved pairs, on the first `rotary_dim` values of each head. */
 Value rotary(Graph *g, Value x, int heads, int rotary_dim);
 
 /* A row for each whole block of `size` tokens in an example: their sum. Leftover tokens join the last block. */

@@ -5,7 +5,8 @@
 #include "base/memory.h"
 #include "dist/grid.h"
 
-/* The side along which mesh.tensor may cut a parameter. */
+/* The dimension of the stored tensor that tensor parallelism splits. For a weight stored [out, in], TP_ROWS is
+ * Megatron's column-parallel layer, and TP_COLS its row-parallel one. */
 typedef enum { TP_REPLICATED, TP_ROWS, TP_COLS } TpSplit;
 
 typedef struct {
@@ -22,17 +23,17 @@ typedef struct {
     TpSplit tp;
     bool decays;       /* takes weight decay */
     bool frozen;       /* gets no gradient and no optimizer state */
-    bool hidden;       /* a matrix between two layers of activations: not a table, and not a head */
+    bool hidden;       /* the weight of a hidden layer: not an embedding, and not a head */
     bool is_adapter;   /* one of LoRA's factors */
     bool summed_bias;  /* it is, or each of its rows includes, a bias that optim.bias_copies applies to */
     bool row_is_token; /* an embedding or a head: its rows follow the vocabulary */
 
     /* The graph fills in the rest. */
     int layer;
-    int tp_groups;    /* equal runs that are each cut alike, as fused queries, keys and values are */
-    int64_t tp_unit;  /* that no cut divides: a head's width, or 1 */
-    int owner_offset; /* of its bands along mesh.data */
-    bool sharded;     /* a rank holds only its own bands */
+    int tp_groups;    /* equal groups that are each split alike, as in a fused QKV weight */
+    int64_t tp_unit;  /* the smallest unit of a split: a head's width, or 1 */
+    int owner_offset; /* rotates which data-parallel rank owns which bands, to balance memory */
+    bool sharded;     /* FSDP: a rank holds only the bands that it owns */
 } Param;
 
 typedef ARRAY(Param) Params;
@@ -48,30 +49,30 @@ int64_t params_find(const Params *params, const char *name);
 /* An optimizer's tensor of the same shape, NAME.suffix. */
 Param param_state(const Param *param, const char *suffix, bool sharded);
 
-/* On a mesh, mesh.tensor cuts a tensor into blocks. A block's rows form at most BANDS bands, whatever mesh.data is, and
- * each band is owned by one rank along that axis, which sums its gradient and updates it. */
+/* Tensor parallelism gives each rank a block of a tensor. The block's rows form at most BANDS bands, however many ranks
+ * there are. Each band is owned by one data-parallel rank, which sums its gradient and updates it. */
 enum { BANDS = 64 };
 
 typedef struct {
-    Range tp_range;     /* of each group, along the side that is cut */
+    Range tp_range;     /* of each group, along the split dimension */
     int64_t rows, cols; /* of the block */
     Division bands;
     Range owned; /* rows of the block */
-    Range held;  /* the same, or all */
+    Range held;  /* the same under FSDP, and otherwise all */
 } ParamShard;
 
 ParamShard param_shard(const Param *param, Grid grid);
 
-/* In the shapes that a rank holds. The caller frees them. */
+/* With this rank's local shapes. The caller frees them. */
 Params params_held(const Params *params, Grid grid);
 
 /* Whether this rank is the first of those that hold the same elements. */
 bool param_is_first_copy(const Param *param, Grid grid);
 
-/* What a rank holds of some neighbouring elements of the whole tensor. It lies in one run there. */
+/* The part of a range of a global tensor's elements that one rank holds. In the local tensor it is contiguous. */
 typedef struct {
     ARRAY(Range) runs; /* counted from the first of those elements */
-    Range held;        /* in the rank's own tensor */
+    Range held;        /* in the local tensor */
 } Overlap;
 
 /* AUTO_FREE releases it. */

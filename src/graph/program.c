@@ -281,7 +281,7 @@ static bool is_interrupted(Program *program, const Node *node, Interrupt *interr
     return interrupted;
 }
 
-/* Transfers move only while MPI is being called, and the time that takes counts as waiting for them. */
+/* MPI makes progress only while it is being called. That time is traced as waiting. */
 static void progress_transfers(Program *program, const Node *node)
 {
     double start = trace_now(program->trace);

@@ -19,8 +19,8 @@ const Graph *program_graph(const Program *program);
 int64_t program_arena_bytes(const Program *program);
 int64_t program_bytes(const Program *program);
 
-/* Gives it memory. Parameters and state are found by name, and `state` may be NULL if it has none. Another program may
- * use the same arena between this one's last phase and its first. */
+/* Gives it memory. Parameters and optimizer state are found by name, and `state` may be NULL if it has none. Another
+ * program may use the same arena between this one's last phase and its first. */
 bool program_place(Program *program, const DeviceBlock *arena, const DeviceTensors *weights, const DeviceTensors *state,
                    Error *err);
 
@@ -36,7 +36,7 @@ void program_bind(Program *program, Extent extent, int64_t count);
 void program_write(Program *program, Value value, const void *host);
 void program_read(Program *program, Value value, void *host);
 
-/* As backend_check(), which whoever acts on what it has read must ask. */
+/* As backend_check(). Call it before acting on anything that was read. */
 bool program_check(const Program *program, Error *err);
 
 /* Asked between ops; on a mesh only between layers, at the same points on every rank. */
@@ -50,7 +50,7 @@ bool program_run(Program *program, int phase, Interrupt *interrupt);
 
 /* Of one run of a phase, as now bound. */
 typedef struct {
-    double flops;      /* of products and attention */
+    double flops;      /* of matmuls and attention */
     double sent[AXES]; /* bytes, by this rank */
 } Cost;
 Cost program_cost(const Program *program, int phase);

@@ -5,7 +5,7 @@
 
 /* Beside the kinds of node. */
 enum {
-    EVENT_AGREE = NODE_KIND_COUNT, /* the ranks settle whether to go on */
+    EVENT_AGREE = NODE_KIND_COUNT, /* the ranks agree on whether to stop */
     EVENT_STEP,
     EVENT_DATA, /* on the other ranks, the wait for whatever rank 0 does between steps */
     EVENT_SAVE,
@@ -22,8 +22,7 @@ typedef struct {
 
 typedef ARRAY(Event) Events;
 
-/* {0} is off. Times are the device's, which may be far behind the host, so they are only noted as marks until the end.
- */
+/* {0} is off. Times are the device's, which may lag far behind the host, so they are kept as marks until the end. */
 typedef struct {
     Events events;
     Backend *clock; /* NULL while it is off */

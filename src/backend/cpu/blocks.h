@@ -1,5 +1,5 @@
-/* Cuts a matrix into blocks for the pool. The cut depends on the shape alone, so a sum that is formed block by block
- * comes out the same on any number of threads. */
+/* Partitions a matrix into blocks for the thread pool. The partition depends on the shape alone, so a sum that is
+ * formed block by block comes out the same on any number of threads. */
 #pragma once
 
 #include "backend/cpu/kernel_set.h"

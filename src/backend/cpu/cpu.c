@@ -73,7 +73,7 @@ static void cpu_run(Backend *self, const Op *op, void *scratch)
     float_mode_leave(callers_mode);
 }
 
-/* The best of a few products, the first of which also brings in the pages and wakes the threads. */
+/* The best of a few matmuls, the first of which also brings in the pages and wakes the threads. */
 static double cpu_measure_speed(Backend *self, DType type)
 {
     enum { SIDE = 256, TRIES = 4 };

@@ -4,7 +4,7 @@
 #include "backend/backend.h"
 #include "backend/cpu/thread_pool.h"
 
-/* The product of BF16 blocks, for which some processors have a unit of their own. */
+/* The BF16 GEMM, for which some processors have dedicated hardware. */
 typedef struct Bf16Gemm Bf16Gemm;
 typedef void Bf16GemmKernel(const Bf16Gemm *product);
 Bf16GemmKernel gemm_bf16_amx, gemm_bf16_avx512bf16;

@@ -19,6 +19,6 @@ typedef void PieceFunction(const void *context, int64_t piece, int worker);
 void pool_run(ThreadPool *pool, int64_t count, int64_t cost, PieceFunction *function, const void *context);
 bool pool_would_share(const ThreadPool *pool, int64_t count, int64_t cost);
 
-/* Memory of a worker's own, which stays in its core's cache from op to op. */
+/* A worker's private memory, which stays in its core's cache from op to op. */
 enum { WORKSPACE_BYTES = 1 << 21 };
 void *pool_workspace(const ThreadPool *pool, int worker);

@@ -101,7 +101,7 @@ static void gpu_read_marks(Backend *self, double *seconds)
     gpu.marks_made = 0;
 }
 
-/* A product whose side grows until it takes a few milliseconds. The first try of each also loads its kernel. */
+/* A matmul whose side grows until it takes a few milliseconds. The first try of each also loads its kernel. */
 static double gpu_measure_speed(Backend *self, DType type)
 {
     constexpr int64_t FIRST_SIDE = 128, LAST_SIDE = 4096;

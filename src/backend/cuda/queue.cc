@@ -2,7 +2,7 @@
 
 #include "backend/cuda/call.h"
 
-/* A stretch is short enough that the card starts early, and long enough that a graph saves launches. */
+/* A segment is short enough that the card starts early, and long enough that a graph saves launches. */
 static constexpr size_t SHORTEST_GRAPH = 8, LONGEST_SEGMENT = 128, MOST_SEGMENTS = 512;
 /* Batches of varying length often agree twice by chance, and a capture costs several launches. */
 static constexpr int SIGHTINGS_TO_CAPTURE = 3;

@@ -1,5 +1,5 @@
-/* Ops wait here until there is a stretch of them, or something else needs the stream. That lets one launch serve the
- * updates of many tensors, and a stretch that keeps coming back, with the same addresses and sizes, become a CUDA
+/* Ops wait here until there is a segment of them, or something else needs the stream. That lets one launch serve the
+ * updates of many tensors, and a segment that keeps coming back, with the same addresses and sizes, become a CUDA
  * graph. Neither changes a bit of any result. */
 #pragma once
 

@@ -1,4 +1,5 @@
-/* Values that the backward pass makes again, just before it first needs them, instead of having them kept for it. */
+/* Activation checkpointing: the backward pass recomputes a value just before it first needs it, instead of keeping it.
+ */
 #include "graph/op_info.h"
 #include "graph/ops.h"
 #include "graph/passes/passes.h"
@@ -9,7 +10,7 @@ typedef struct {
     Value *recomputed;      /* by forward value */
 } Recomputation;
 
-/* Gives up every value that no other layer reads, so that remaking one never reaches beyond its layer. */
+/* Drops every value that no other layer reads, so that recomputing one never reaches outside its layer. */
 static void drop_inner_values(const Recomputation *r, const Node *nodes, int64_t count)
 {
     for (const Node *node = nodes; node < nodes + count; node++) {
@@ -24,7 +25,7 @@ static void drop_inner_values(const Recomputation *r, const Node *nodes, int64_t
     }
 }
 
-/* Turns the node's inputs into values that are at hand, after repeating whatever it takes to make them. */
+/* Recomputes those of the node's inputs that were dropped, recursively, and makes the node read the new values. */
 static void recompute_inputs(const Recomputation *r, Node *node)
 {
     for (int i = 0; i < OP_MAX_INPUTS; i++) {
@@ -62,7 +63,7 @@ void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers)
         if (n >= forward_nodes)
             recompute_inputs(&r, &node);
         else if (!whole_layers && op_info(node.kind)->recompute ==
-                                      ALWAYS_RECOMPUTED) /* a norm that ends a layer would reach back into it */
+                                      ALWAYS_RECOMPUTED) /* under checkpointing, a layer's output norm stays kept */
             producers[node.out[0].id] = &nodes.items[n];
         graph_add(g, node);
     }

@@ -16,7 +16,7 @@ static OperandTypes allowed_types(const Graph *g, const Node *node, int operand)
     return is_matmul && present(node->in[MATMUL_ADDEND]) ? AS_F32 : info->out[operand - OP_MAX_INPUTS].types;
 }
 
-/* A value has one type with its views, and with its recomputes, which must repeat its bits. */
+/* A value shares its type with its views, and with its recomputed copies, which must have the same bits. */
 static Value type_source(const Graph *g, Value value)
 {
     Value root = graph_root(g, value), original = info_of(g, root)->recomputes;
@@ -43,7 +43,7 @@ static void choose_types(Graph *g)
     }
 }
 
-/* Times count the nodes, from 1. */
+/* Times are node numbers, from 1. */
 typedef struct {
     Value copy; /* in BF16 */
     int64_t copied_at;

@@ -1,5 +1,5 @@
-/* Data parallelism, fully sharded (Rajbhandari et al., 2020). Transfers only move data, and each runs beside the work
- * of a stretch: the nodes of one layer in one pass. */
+/* Data parallelism and FSDP (ZeRO; Rajbhandari et al., 2020). Collectives only move data, so sums keep their order on
+ * any number of ranks. Each one overlaps with the compute of a neighbouring layer. */
 #include "graph/collectives.h"
 #include "graph/passes/passes.h"
 
@@ -23,7 +23,8 @@ static Collective over_data_ranks(const Graph *g, int64_t p)
     return (Collective){AXIS_DATA, .division = param_shard(&g->params.items[p], g->grid).bands};
 }
 
-/* Returns the sum. The nodes that form it are left in `later`. */
+/* An all-to-all, and then a sum in the order of the ranks, which is returned. The nodes that finish it are left in
+ * `later`. */
 static Value reduce_scatter(Graph *g, int64_t p, Value gradient, Accumulation accumulation, Nodes *later)
 {
     ParamShard shard = param_shard(&g->params.items[p], g->grid);
@@ -60,7 +61,7 @@ void graph_shard_gradients(Graph *g, Value *gradients, Accumulation accumulation
     add_all(g, &due);
 }
 
-/* Makes the stretch from `first` read whole blocks instead of the rank's bands, and starts to collect them. */
+/* Starts to all-gather the weights of the layer at `first`, and makes its nodes read the gathered copies. */
 static void all_gather_weights(Graph *g, Node *first, const Nodes *nodes, Nodes *waits)
 {
     for (Node *node = first, *end = (Node *)end_of_layer(first, nodes); node < end; node++) {

@@ -2,7 +2,7 @@
 
 #include "graph/ops.h"
 
-/* A node of its own makes the hook, so that its readers stay as they are, and the backward pass has a place to stop
+/* An extra node produces the hook's value, so that its readers stay unchanged, and the backward pass has a node to stop
  * at even if nothing before it trains. */
 Probe graph_probe(Graph *g, Hook hook, Feeding feeding)
 {
@@ -33,7 +33,7 @@ void graph_prune(Graph *g, Value result)
     AUTO_FREE bool *needed = NEW_ARRAY(bool, g->values.count);
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
     needed[result.id] = true;
-    /* Whoever needs any of a node's results needs its first. */
+    /* A node's other outputs are never needed without its first. */
     for (int64_t n = nodes.count - 1; n >= 0; n--)
         for (int i = 0; i < OP_MAX_INPUTS && needed[nodes.items[n].out[0].id]; i++)
             needed[nodes.items[n].in[i].id] = true;

@@ -67,7 +67,7 @@ static void attend_to_lane(Graph *g, Node node, const Value *caches, Extent cach
     graph_add(g, node);
 }
 
-/* The tokens of all an example's lanes pass for one run of queries, so the source's keys are held and read once. */
+/* Cross-attention: the beams of an example count as one sequence of queries, so its keys are stored and read once. */
 static void attend_to_source(Graph *g, Node node, CacheExtents extents, const CacheInputs *inputs)
 {
     assert(!present(node.in[ATTENTION_BIAS]) && !node.attributes.attention.window); /* these go by position */

@@ -58,7 +58,7 @@ typedef struct {
     Value a, b;
 } Adapter;
 
-/* The scale is applied where the rows are only `rank` wide, and the sum is the addend of the model's own product. */
+/* The scale is applied to the low-rank activations, and the adapter's output is the addend of the base matmul. */
 static void add_adapted(Graph *g, const Lora *lora, const Adapter *adapter, Node node)
 {
     Value x = dropout(g, node.in[MATMUL_A], (float)lora->dropout, adapter->target->module);

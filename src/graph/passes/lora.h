@@ -1,11 +1,11 @@
-/* Low-rank adapters (Hu et al., 2021), which graph_lora() adds to a forward graph. For a chosen weight W,
+/* LoRA (Hu et al., 2021), which graph_lora() adds to a forward graph. For a target weight W,
  *
  *     x W^T   becomes   x W^T + alpha / rank * dropout(x) A^T B^T,      A [rank, in], B [out, rank] */
 #pragma once
 
 #include "graph/params.h"
 
-/* A parameter that something is multiplied by. */
+/* The weight of a linear layer. */
 typedef struct {
     int64_t weight;   /* its index among the parameters */
     char module[100]; /* its name, less ".weight" */

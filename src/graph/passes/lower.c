@@ -1,4 +1,4 @@
-/* The nodes that no back end knows, in terms of those that all do. */
+/* Rewrites the nodes that no back end implements: the fused head loss becomes chunks, and splits become views. */
 #include "graph/collectives.h"
 #include "graph/ops.h"
 #include "graph/passes/passes.h"
@@ -6,7 +6,7 @@
 enum { LEAST_CHUNK_ROWS = 256, LEAST_CHUNKS = 4, MOST_CHUNKS = 128 };
 
 /* Every chunk reads the whole weight, so fewer are faster. With as many rows as the model is wide, a chunk's logits
- * take just the memory that the weight does. They come when memory is at its peak, so a small batch is cut too. */
+ * take as much memory as the weight. They are live when memory peaks, so even a small batch is chunked. */
 static int64_t chunk_rows(Shape hidden)
 {
     int64_t rows = min64(hidden.cols, ceil_div(hidden.rows.capacity, LEAST_CHUNKS));
@@ -22,7 +22,7 @@ static Value local_columns(Graph *g, const Node *loss, Value logits)
     return graph_columns_view(g, logits, local.first, local.count);
 }
 
-/* With a cut vocabulary every rank gets all of a chunk's logits, which is little beside a layer's sums. */
+/* With a split vocabulary, every rank all-gathers a chunk's logits, which is cheap beside a layer's all-reduces. */
 static Value chunk_logits(Graph *g, const Node *loss, Value hidden)
 {
     if (loss->collective.division.parts == 0)

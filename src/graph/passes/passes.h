@@ -4,20 +4,20 @@
 #include "graph/graph.h"
 #include "graph/passes/lora.h"
 
-/* What can be adapted, in the order of the parameters. A head cannot: a model leaves that product to its caller. */
+/* The layers that can have an adapter, in the order of the parameters. The head is not one: a model leaves that matmul
+ * to its caller. */
 Linears graph_linears(const Graph *g);
 
-/* Declares A and B of each target, in order, after the model's own parameters, and rewrites the products. */
+/* Declares A and B of each target, in order, after the model's parameters, and rewrites the matmuls. */
 void graph_lora(Graph *g, const Lora *lora);
 
-/* For each parameter, whether all that read it take a 16-bit operand: products, lookups and heads do. The caller frees
- * the list. */
+/* For each parameter, whether every op that reads it accepts a 16-bit weight. The caller frees the list. */
 bool *graph_may_stay_16_bit(const Graph *g);
 
 /* Gives each of the graph's parameters the `frozen` and `type` of the one in its place in `like`, if there is one. */
 void graph_freeze(Graph *g, const Params *like);
 
-/* All are the host's to write or read, and have the hook's shape. */
+/* A hook that is open to the caller of the step API. The host writes or reads all four values, in the hook's shape. */
 typedef struct {
     Value value;
     Value fed;      /* absent unless it was asked for */
@@ -32,11 +32,11 @@ Probe graph_probe(Graph *g, Hook hook, Feeding feeding);
 /* Drops the nodes that `result` does not depend on. */
 void graph_prune(Graph *g, Value result);
 
-/* Makes it one rank's graph: each parameter that may be cut becomes that rank's block of it, along mesh.tensor. */
+/* Turns the graph into one tensor-parallel rank's part of it. */
 void graph_tensor_parallel(Graph *g, Grid grid);
 
-/* Folds biases, residual sums and dropout into the op that made their operand, which saves a pass over memory and a
- * buffer. */
+/* Fuses biases, residual adds and dropout into the op that produced their input, which saves a buffer and a pass over
+ * memory. */
 void graph_fuse(Graph *g);
 
 typedef struct {
@@ -52,22 +52,22 @@ typedef struct {
  * the caller frees. */
 Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
 
-/* Makes the backward pass, which follows the first `forward_nodes` nodes, compute norms and activations again instead
- * of holding their results from the forward pass. With `whole_layers` it holds only what passes between layers, and
- * the results of attention. The bits are the same. */
+/* Makes the backward pass, which follows the first `forward_nodes` nodes, recompute norms and activations instead of
+ * keeping them. `whole_layers` is activation checkpointing: only what passes between layers, and attention's results,
+ * are kept. The results are the same to the bit. */
 void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers);
 
-/* In a round, each rank of mesh.data takes one micro-batch, in the order of the ranks. */
+/* Gradient accumulation. In each round, every data-parallel rank takes one micro-batch, in the order of the ranks. */
 typedef struct {
     Value first, count; /* I32 [1, 1]: whether it is the step's first round, and how many ranks have work in it */
     bool several;
 } Accumulation;
 
-/* Replaces each of `gradients`, which are a micro-batch's, with the sum of the rank's own bands over all micro-batches,
- * in their order. */
+/* Replaces each of `gradients`, which are one micro-batch's, with the sum over all micro-batches, in their order, of
+ * the rows that this rank owns. */
 void graph_shard_gradients(Graph *g, Value *gradients, Accumulation accumulation);
 
-/* Leaves the rank only its own bands of each weight, and collects the rest for as long as a layer reads it. */
+/* FSDP: the rank keeps only the rows that it owns of each weight, and all-gathers the rest while a layer needs it. */
 void graph_shard_weights(Graph *g);
 
 /* With a KV cache, each beam of each example has a lane: a range of rows in every cache, one row for each position. An
@@ -93,12 +93,12 @@ typedef struct {
     Value copy_from, copy_to; /* [copied, 1] */
 } CacheInputs;
 
-/* Turns a graph over whole texts into one that goes on from the keys and values that it has kept. */
+/* Turns a graph over whole sequences into one that decodes incrementally, with a KV cache. */
 CacheInputs graph_kv_cache(Graph *g, CacheExtents extents);
 
 /* Replaces the nodes that neither a back end nor the mesh knows. */
 void graph_lower(Graph *g);
 
-/* Makes a lowered graph multiply in BF16. A value that must stay F32 is cast once
- * for all of its readers; or, to hold less memory, once for those in each layer. The bits are the same. */
+/* Makes a lowered graph multiply in BF16. A value that must stay F32 is cast once for all of its readers or, to save
+ * memory, once in each layer. The results are the same to the bit. */
 void graph_autocast(Graph *g, bool casts_in_each_layer);

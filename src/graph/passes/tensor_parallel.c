@@ -1,26 +1,26 @@
-/* Tensor parallelism (Shoeybi et al., 2019), derived from the cuts that parameters declare.
+/* Tensor parallelism (Shoeybi et al., 2019), derived from the splits that parameters declare.
  *
- * Ops tie the sides of their operands together: a product's columns are its weight's rows, a bias is as wide as what it
- * is added to. Sides that are tied form one dimension, and it is cut if any parameter on it says so, so adapters and
- * biases follow by themselves. A whole value fans out where it meets a cut dimension, and a product over one is summed.
- */
+ * Ops tie their operands' sides together: a matmul's N is a side of its weight, and a bias is as wide as what it is
+ * added to. Tied sides form one dimension (a union-find set), which is split if any parameter on it says so; adapters
+ * and biases follow by themselves. A matmul with a split N takes its input through NODE_COPY_TO_TP, and one with a
+ * split K is followed by an all-reduce. */
 #include "graph/collectives.h"
 #include "graph/op_info.h"
 #include "graph/ops.h"
 #include "graph/passes/passes.h"
 
 typedef struct {
-    int tied_to; /* another side of the same dimension; the one that names itself holds the rest */
+    int tied_to; /* the union-find parent; the root holds the fields below */
     bool split;
     int heads;          /* if attention runs along it: no head is divided */
-    int64_t group_size; /* if it is split into equal parts: each is cut alike */
+    int64_t group_size; /* if a NODE_SPLIT divides it into groups, each of which is split alike */
 } Side;
 
 typedef struct {
     Graph *g;
     Side *sides;     /* two for each value: its columns and its rows */
     Value *copies;   /* by value */
-    int64_t *widths; /* by value, before the cut */
+    int64_t *widths; /* by value: the global width */
 } TensorParallel;
 
 static int side_of(Value value, TpSplit which)
@@ -92,7 +92,7 @@ static void find_dimensions(const TensorParallel *tp)
         if (node->kind == NODE_SPLIT)
             columns(tp, node->out[0])->group_size = shape_of(g, node->out[0]).cols;
     }
-    /* What has too few units to go round stays whole. */
+    /* A dimension with fewer units than ranks stays replicated. */
     for (int64_t p = 0; p < g->params.count; p++) {
         const Param *param = &g->params.items[p];
         Side *side = dimension(tp, side_of(g->param_values.items[p], param->tp));
@@ -141,7 +141,7 @@ static void shrink_to_local_shapes(const TensorParallel *tp)
     }
 }
 
-/* Once for each value, so that its readers' gradients are added up before the ranks' are. */
+/* Once for each value, so that its readers' gradients are summed before a single all-reduce. */
 static Value copy_to_tp(const TensorParallel *tp, Value x)
 {
     if (!present(tp->copies[x.id]))
@@ -149,7 +149,7 @@ static Value copy_to_tp(const TensorParallel *tp, Value x)
     return tp->copies[x.id];
 }
 
-/* For a node that gives each rank only its term of the result. */
+/* For a node that gives each rank only a partial sum of the result. */
 static void add_with_all_reduce(Graph *g, Node node, Value addend)
 {
     Value result = node.out[0];

@@ -49,7 +49,7 @@ Json *dense_preset(int index)
     return config;
 }
 
-/* The rate is 1 / sqrt(max(step, 10000)). */
+/* The learning rate is 1 / sqrt(max(step, 10000)). */
 Json *dense_preset_recipe(int index)
 {
     Json *recipe = json_new_object();

@@ -1,12 +1,12 @@
-/* GPT-J (Wang and Komatsuzaki, 2021): one norm feeds attention and the feed-forward layer side by side, and position is
- * a rotation of the queries and keys. */
+/* GPT-J (Wang and Komatsuzaki, 2021): one norm feeds attention and the MLP in parallel, and positions enter through
+ * RoPE. */
 #include <math.h>
 
 #include "models/gpt/gpt.h"
 
 typedef struct {
     GptShape gpt;
-    int rotary_dim; /* values of each head that the rotation turns */
+    int rotary_dim; /* the values of each head that RoPE rotates */
 } GptjShape;
 
 static Value project(Graph *g, const GptShape *c, Value x, const char *module, int width, TpSplit tp)
@@ -14,7 +14,7 @@ static Value project(Graph *g, const GptShape *c, Value x, const char *module, i
     return linear(g, x, gpt_matrix(g, module, width, shape_of(g, x).cols, c->init_std, tp));
 }
 
-/* mesh-transformer-jax trains a copy of these biases on each shard. */
+/* GPT-J's original code trains a copy of these biases on each tensor-parallel rank; see optim.bias_copies. */
 static void mark_summed_bias(Graph *g, Value parameter)
 {
     g->params.items[info_of(g, parameter)->index].summed_bias = true;

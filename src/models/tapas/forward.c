@@ -32,7 +32,7 @@ static Value dense_from(Graph *g, const TapasShape *c, Value x, int64_t in, cons
     Param bias_vector = vector(out);
     bias_vector.tp = tp == TP_ROWS ? TP_COLS : TP_REPLICATED;
     Param weights = matrix(c, out, in, tp);
-    weights.hidden = tp != TP_REPLICATED; /* the blocks' are cut, and the heads' are not */
+    weights.hidden = tp != TP_REPLICATED; /* the encoder's weights are split, and the heads' are not */
     Value weight = declare(g, module, "weight", weights);
     Value bias = declare(g, module, "bias", bias_vector);
     return present(x) ? add_bias(g, linear(g, x, weight), bias) : NO_VALUE;

@@ -1,10 +1,10 @@
-/* The constants are torch.optim.Muon's, with its adjust_lr_fn="match_rms_adamw". The step is also multiplied by
- * AdamWScale's factor, so that one rate serves the whole model: T5's matrices differ eightfold in size, and its
- * embedding is larger still.
+/* The constants are torch.optim.Muon's, with its adjust_lr_fn="match_rms_adamw". The step is also multiplied by the
+ * weight's RMS, as in AdamWScale, so that one learning rate serves the whole model: T5's matrices differ eightfold in
+ * size.
  *
- * Momentum and weights are updated band by band, as under any optimizer, but orthogonalising takes a whole matrix. So
- * the matrices go in rounds of one for each rank, which is sent the others' parts and hands the result back. Transfers
- * only move data, so no bit depends on mesh.data. */
+ * Each rank updates the momentum and the weights of its owned rows, but orthogonalising needs a whole matrix. So in
+ * each round every rank gathers one matrix, orthogonalises it and scatters the result. These collectives only move
+ * data, so the result does not depend on mesh.data. */
 #include "train/optim/muon.h"
 
 #include <math.h>
@@ -37,7 +37,7 @@ Param muon_momentum(const Param *matrix)
     return param_state(matrix, "momentum_buffer", true);
 }
 
-/* Of a number. The square root that a back end has is that of a verdict's norm. */
+/* Of a scalar. The only square root among the ops is OP_CLIP's norm. */
 static Value square_root(Graph *g, Value x)
 {
     Value clip = graph_value(g, shape_fixed(1, CLIP_COUNT, TYPE_F32), HOME_ARENA);
@@ -91,7 +91,7 @@ static void apply(Graph *g, const Settings *settings, const Update *update, cons
         Value mean = scaled(g, squares, 1 / (float)(param->rows * param->cols));
         size = at_least(g, square_root(g, mean), LEAST_SIZE);
     }
-    /* The step's own verdict, but for the scale: clipping is already in the momentum. */
+    /* Keeps the step's skip flag but replaces the scale: the momentum has already been clipped. */
     Value clip = scaled(g, update->clip, 1);
     graph_add(g, (Node){OP_ADD, .in = {size}, .out = {graph_columns_view(g, clip, CLIP_SCALE, 1)},
                         .attributes.scale = ADAM_STEP_RMS * sqrtf((float)max64(param->rows, param->cols))});
@@ -99,7 +99,8 @@ static void apply(Graph *g, const Settings *settings, const Update *update, cons
                         .attributes.update.weight_decay = param->decays ? (float)settings->optim.weight_decay : 0});
 }
 
-/* The ranks' blocks of a fused matrix end up side by side, not interleaved. Orthogonalising is blind to that order. */
+/* The ranks' blocks of a fused matrix end up side by side, not interleaved. Orthogonalising does not depend on that
+ * order. */
 static void route(Matrix *m, Grid grid, int place)
 {
     const Param *param = m->param;
@@ -168,7 +169,7 @@ static double work_of(const Param *param)
     return (double)param->rows * (double)param->cols * (double)min64(param->rows, param->cols);
 }
 
-/* So that a round's ranks finish together, and rank 0's plan covers the others'. */
+/* So that a round's ranks finish together, and rank 0's memory plan is the largest. */
 static int larger_first(const void *left, const void *right)
 {
     const Matrix *a = left, *b = right;

@@ -8,5 +8,5 @@ bool muon_takes(const Settings *settings, const Param *param);
 
 Param muon_momentum(const Param *matrix);
 
-/* Updates the rank's own bands of every matrix that it takes. */
+/* Updates this rank's owned rows of every matrix that Muon takes. */
 void muon_add_updates(Graph *g, const Settings *settings, const Update *update, const Value *gradients);

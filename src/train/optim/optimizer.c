@@ -15,7 +15,7 @@ static const struct {
     float epsilon;
     bool relative;    /* steps in proportion to each tensor's root mean square */
     bool as_torch;    /* epsilon is added after the bias correction, and the step is not decayed */
-    bool uncorrected; /* for the bias of the moments towards their start at 0 */
+    bool uncorrected; /* no bias correction */
 } optimizers[] = {
     [OPTIMIZER_ADAMWSCALE] = {OP_ADAM, 1e-6f, .relative = true},
     [OPTIMIZER_ADAMW] = {OP_ADAM, .epsilon = 1e-6f},
@@ -26,7 +26,7 @@ static const struct {
     [OPTIMIZER_MUON] = {OP_ADAM, 1e-6f, .relative = true}, /* for what muon.c leaves */
 };
 
-/* A vector as long as one side of a matrix. It is small, so every rank of mesh.data keeps it. */
+/* A vector as long as one side of a matrix. It is small, so it is replicated across data-parallel ranks. */
 static Param state_along(const Param *matrix, TpSplit side, const char *suffix)
 {
     Param state = param_state(matrix, suffix, false);
@@ -110,11 +110,12 @@ bool optimizer_check(const Settings *settings, const Params *params, Error *err)
                        !settings->optim.z_loss_from_max || settings->optim.z_loss > 0, "optim.z_loss", err) &&
            check_needs(settings, "optim.anneal_steps", schedule == SCHEDULE_COSINE || schedule == SCHEDULE_WSD,
                        "optim.lr_scheduler=cosine or wsd", err) &&
-           check_needs(settings, "optim.schedule_shift", schedule != SCHEDULE_CONSTANT, "a rate that changes", err);
+           check_needs(settings, "optim.schedule_shift", schedule != SCHEDULE_CONSTANT, "a learning rate that changes",
+                       err);
 }
 
-/* A sum over a tensor is formed band by band, in a table that is zero where a rank owns nothing. The ranks' tables then
- * add up without rounding, so the sum has the same bits on any mesh.data. */
+/* A sum over a tensor is formed band by band, in a table that is zero where a rank owns nothing. The all-reduce of
+ * these tables then rounds nothing, so the sum has the same bits on any number of data-parallel ranks. */
 static Value zeros(Graph *g, int64_t rows, int64_t cols)
 {
     return graph_add(g, (Node){OP_FILL, .out = {graph_value(g, shape_fixed(rows, cols, TYPE_F32), HOME_ARENA)}});
@@ -138,7 +139,7 @@ static Value total_of_bands(Graph *g, Value table, bool is_split)
         g, graph_add(g, (Node){OP_COLUMN_SUMS, .in = {all_reduce(g, table, AXIS_DATA)}, .out = {total}}), is_split);
 }
 
-/* A row with the sum of squares of each of `tensors`, which are the rank's own bands, or 0 for an absent one. */
+/* A row with the global sum of squares of each of `tensors`, which are this rank's owned rows; 0 for an absent one. */
 static Value sums_of_squares(Graph *g, const Value *tensors)
 {
     Value table = zeros(g, BANDS, g->params.count);
@@ -274,7 +275,7 @@ static void add_update(Graph *g, const Settings *settings, const Update *update,
     add_with_state(g, settings, param, true, node);
 }
 
-/* Unless weights stay sharded, each owner's bands go to the other ranks while it updates the next tensor. */
+/* Without FSDP, each tensor's updated rows are all-gathered while the next tensor is updated. */
 static void add_updates(Graph *g, const Settings *settings, const Update *update, const Value *gradients,
                         const Value *bias_gradients)
 {

@@ -2,10 +2,9 @@
  * NAME.exp_avg, NAME.exp_avg_sq, for Adafactor's matrices NAME.exp_avg_sq_row and NAME.exp_avg_sq_col, and for Muon's
  * NAME.momentum_buffer.
  *
- * mesh-transformer-jax trains a copy of some biases on each shard, and adds the copies up. Under optim.bias_copies
- * their sum moves as it does there: each copy takes a whole step, and counts in the gradient's norm. Its embedding has
- * such a bias, which transformers adds into every row. So do we, and keep it in the state too, as NAME.bias with its
- * moments. */
+ * optim.bias_copies=N trains each `summed_bias` as if it were the sum of N copies: its step is N times as large, and it
+ * counts N times in the gradient norm. An embedding can include such a bias in every row. That bias is then optimizer
+ * state too, as NAME.bias with Adam's two tensors. */
 #pragma once
 
 #include "config/settings.h"
@@ -14,7 +13,7 @@
 enum {
     PHASE_GRADIENT, /* once for each of the rank's micro-batches */
     PHASE_UPDATE,   /* the only one that changes weights or state */
-    PHASE_MEASURE,  /* the weights' sizes, which the log shows and the next update uses */
+    PHASE_MEASURE,  /* the weights' norms, which the log shows and the next update uses */
 };
 
 /* All are the host's to write or read. */
@@ -24,10 +23,11 @@ typedef struct {
     Value weight_squares; /* [1, parameters] */
 } Update;
 
-/* `gradients` has one value for each parameter: the rank's own bands. `loss` is only checked for being finite. */
+/* `gradients` has one value for each parameter: the rows that this rank owns. `loss` is only checked for being finite.
+ */
 Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss);
 
-/* What update number `update`, from 1, needs in Update's `rates`. */
+/* The values of Update's `hyper` for update number `update`, which counts from 1. */
 void optimizer_hyperparameters(OptimizerName name, double lr, int64_t update, float hyper[HYPER_COUNT]);
 
 /* The state that the optimizer keeps for `params`. The caller frees it. */

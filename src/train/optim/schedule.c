@@ -33,7 +33,7 @@ static double inverse_sqrt_lr(const Settings *settings, double done)
     return settings->optim.base_lr * sqrt(flat / fmax(done, flat));
 }
 
-/* BERT's: the line falls from step 0, so the rate drops to meet it when the warm-up ends. */
+/* BERT's: the line falls from step 0, so the learning rate drops to meet it when the warm-up ends. */
 static double linear_lr(const Settings *settings, double done)
 {
     if (done < (double)settings->optim.warmup_steps)

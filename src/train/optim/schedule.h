@@ -3,5 +3,5 @@
 
 #include "config/settings.h"
 
-/* The rate of the step that follows `done` steps. */
+/* The learning rate of the step that follows `done` steps. */
 double schedule_rate(const Settings *settings, int64_t done);

@@ -23,7 +23,7 @@ int64_t attention_scratch(const Call *call)
     return floats_before(call, pool_size(call->pool)) * (int64_t)sizeof(float);
 }
 
-/* Turns the products of the vector of queries at `i` into weights, and brings its sums to the same scale. */
+/* Turns the logits of the vector of queries at `i` into weights, and brings its sums to the same scale. */
 static void weigh(const Head *head, Tile tile, int64_t i, float scale, Offsets offsets, Workspace *work, float *sums)
 {
     float *scores = work->scores + i;
@@ -99,7 +99,7 @@ static void attend(const Head *head, RowRange queries, Workspace *work)
     finish_block(head, queries, work, sums);
 }
 
-/* Heads are dealt out in parts, block by block, when there are too few to keep every thread busy. */
+/* When there are too few heads to keep every thread busy, each is divided into parts, by blocks of queries. */
 static int64_t parts_per_head(const Call *call)
 {
     enum { PIECES_PER_THREAD = 4 };

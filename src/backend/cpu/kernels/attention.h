@@ -1,7 +1,7 @@
 /* What attention and its gradient share: finding one head of one example, and scoring one tile of it.
  *
  * A tile is held transposed, with a row for each key and a lane for each query. The softmax then runs down the rows and
- * never across lanes; keys and values are only ever the left side of a product, which takes any head size; and what
+ * never across lanes; keys and values are only ever the left side of a GEMM, which takes any head size; and what
  * depends on distance (the bias, the causal mask, the window) is one short table that slides along by an element a row.
  *
  * Tiles start at multiples of TILE_KEYS, so a query's result does not depend on which queries share its block. */
@@ -25,7 +25,7 @@ typedef struct {
     int64_t key_size, value_size;
 } Head;
 
-/* Spans within the head. */
+/* Relative to the head's first query and key. */
 typedef struct {
     RowRange queries, keys;
 } Tile;
@@ -221,7 +221,7 @@ INLINE Vec share_of_cap(const Head *head, Vec logits)
                               (head->call->attributes->attention.scale / head->call->attributes->attention.cap));
 }
 
-/* Applies the cap, if any, to a tile of q.k, and returns the factor that then makes it the matches. */
+/* Applies the soft cap, if any, to a tile of q.k, and returns the factor that then turns it into the logits. */
 static inline float cap_logits(const Head *head, Tile tile, float *logits, float *slopes)
 {
     float scale = head->call->attributes->attention.scale, cap = head->call->attributes->attention.cap;

@@ -2,7 +2,7 @@
  * order that it has in attention.c, so a query gets the same bits from either. */
 #include "backend/cpu/kernels/attention.h"
 
-/* Turns the products of the tile's query i into weights, and returns the factor that brings its sums to their scale. */
+/* Turns the logits of the tile's query i into weights, and returns the factor that brings its sums to their scale. */
 static float weigh(const Head *head, Tile tile, int64_t i, const float *table, float *scores, Softmax *softmax)
 {
     const Attributes *attributes = head->call->attributes;
@@ -41,7 +41,7 @@ static void scale_row(float *to, const float *from, int64_t cols, float factor)
         store_part(to + c, cols - c, load(from + c) * factor);
 }
 
-/* Its first rows, after which a product fetches for itself. */
+/* Its first rows, after which a GEMM fetches for itself. */
 static void fetch_start(Patch patch)
 {
     for (int64_t r = 0; r < min64(patch.rows, LANES); r++)

@@ -1,5 +1,5 @@
-/* The products inside attention's tiles. In F32, keys and values are used where they lie. In BF16, a head's are packed
- * once for all of its queries, and a tile is rounded on its way into a product.
+/* The GEMMs inside attention's tiles. In F32, keys and values are used where they lie. In BF16, a head's are packed
+ * once for all of its queries, and a tile is rounded on its way into a GEMM.
  *
  * A `tile` has a row for each key, and `lanes` and `sums` one for each of the head's columns. All three have a lane for
  * each query, in rows BLOCK_QUERIES apart. */

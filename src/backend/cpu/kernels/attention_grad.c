@@ -1,8 +1,8 @@
-/* The gradient of attention. Each tile's probabilities are remade from the saved lse:
+/* The gradient of attention. Each tile's probabilities are recomputed from the saved lse:
  *
  *     P  = exp(score - lse)                      dv += dropout(P)^T d_out
- *     dS = P (dropout(d_out v^T) - pull)         dk += scale dS^T q
- *     pull = d_out . out - d_lse                 dq += scale dS k
+ *     dS = P (dropout(d_out v^T) - delta)        dk += scale dS^T q
+ *     delta = d_out . out - d_lse                dq += scale dS k
  *
  * Under a cap, dS is multiplied by the slope of tanh once the bias has had its share.
  *

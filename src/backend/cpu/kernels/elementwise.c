@@ -1,4 +1,4 @@
-/* Ops in which each element of the result comes from the same element of the operands. */
+/* Element-wise ops, and the row reductions of graph/formula.h. */
 #include "backend/cpu/kernels/functions.h"
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/formulas.h"

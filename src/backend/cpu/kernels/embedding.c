@@ -1,4 +1,4 @@
-/* Ops that move whole rows by index: embeddings, their gradient, and the decoding cache. */
+/* Ops that move whole rows by index: embeddings, their gradient, and the KV cache. */
 #include "backend/cpu/kernels/kernels.h"
 
 static int64_t row_named(const Tensor *ids, int64_t r, const Tensor *table)

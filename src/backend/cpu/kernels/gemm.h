@@ -1,4 +1,4 @@
-/* Products of blocks that fit in a core's cache, on one thread: the inside of both OP_MATMUL and attention. */
+/* Single-threaded GEMMs on blocks that fit in a core's cache: the inner kernels of OP_MATMUL and of attention. */
 #pragma once
 
 #include "backend/cpu/kernels/prefetch.h"
@@ -7,8 +7,8 @@
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
 enum { LINE_FLOATS = LINE_BYTES / sizeof(float) };
 
-/* c = a b [+ bias] [+ addend]. Each element is one chain of multiply-adds in order of depth, starting from 0, to which
- * those are added last; so its bits do not depend on its neighbours, or on how the caller cuts rows and columns. */
+/* c = a b [+ bias] [+ addend]. Each element is one chain of multiply-adds along K, from 0, and the bias and addend come
+ * last. So its bits do not depend on how the caller blocks M and N. */
 typedef struct {
     int64_t m, n, k;
 
@@ -31,12 +31,12 @@ typedef struct {
 
 void gemm(const Gemm *args) SHARED(gemm);
 
-/* c = a op(b) [+ bias] [+ addend], for an `a` of few rows. It passes once over b, of any type, in the order of memory,
- * and copies nothing. The bits are those of a multiply() for each slice of the depth, each adding to the one before. */
+/* c = a op(b) [+ bias] [+ addend], for a small M. It reads b, of any type, once and in memory order, and packs nothing.
+ * The bits are those of one gemm() for each slice of K, each adding to the one before. */
 typedef struct {
     Patch a, b, c, bias, addend;
     bool transpose_b;
-    int64_t k_slice; /* a multiple of LANES, or the whole depth */
+    int64_t k_slice; /* a multiple of LANES, or all of K */
     float *spare;    /* for a's rows times c's columns in whole vectors; or times one vector, if b is transposed */
 } SkinnyGemm;
 
@@ -46,7 +46,7 @@ void gemm_skinny(const SkinnyGemm *args) SHARED(gemm_skinny);
 void copy_padded(float *to, int64_t stride, Patch from) SHARED(copy_padded);
 void transpose_padded(float *to, int64_t stride, Patch from) SHARED(transpose_padded);
 
-/* Cuts floats into strips of TILE_ROWS columns, and writes one whole strip after another. */
+/* Packs floats into strips of TILE_ROWS columns, one whole strip after another. */
 void copy_strips(float *to, Patch from) SHARED(copy_strips);
 
 /* The top left of `from`, with zeros beyond its edges. */

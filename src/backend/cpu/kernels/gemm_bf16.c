@@ -1,4 +1,4 @@
-/* The product of pairs in vector registers: with AVX512-BF16's instruction, or else by widening each half. */
+/* The BF16 GEMM in vector registers: with AVX512-BF16's instruction, or else by widening each half. */
 #include "backend/cpu/kernels/gemm_bf16.h"
 
 enum { PART_ROWS = VECTOR_REGISTERS / 4, PART_VECTORS = 2 };

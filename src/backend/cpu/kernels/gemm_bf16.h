@@ -1,5 +1,5 @@
-/* Products of BF16 blocks on one thread. Processors multiply such numbers two at a time, so both operands are first
- * packed into pairs of neighbours along the depth, and padded with zeros to multiples of SQUARE each way. */
+/* Single-threaded GEMMs on BF16 blocks. Processors multiply BF16 numbers in pairs, so both operands are first packed
+ * into pairs of neighbours along K, and padded with zeros to multiples of SQUARE each way. */
 #pragma once
 
 #include "backend/cpu/kernels/prefetch.h"
@@ -7,7 +7,7 @@
 /* The earlier of the two is in the low half. */
 typedef uint32_t Pair;
 
-/* The side of the part of c that is summed at once, and the depth that is taken at a step. */
+/* The side of the part of c that is summed at once, and the part of K that is taken at a step. */
 enum { SQUARE = 32, STEP_PAIRS = SQUARE / 2 };
 
 static inline int64_t pairs_in(int64_t k_count)
@@ -15,10 +15,10 @@ static inline int64_t pairs_in(int64_t k_count)
     return round_up(k_count, SQUARE) / 2;
 }
 
-/* c = [start +] a b [+ bias]. Each element is one chain of sums in F32, in order of depth; so its bits do not depend on
- * how the caller cuts rows and columns, nor on where it cuts the depth between steps. */
+/* c = [start +] a b [+ bias]. Each element is one chain of F32 sums along K, so its bits do not depend on how the
+ * caller blocks M and N, nor on how it slices K between steps. */
 struct Bf16Gemm {
-    int64_t pairs; /* of depth */
+    int64_t pairs; /* K / 2 */
 
     const Pair *a; /* a row for each of c */
     int64_t a_stride;
@@ -33,7 +33,7 @@ struct Bf16Gemm {
     PrefetchList prefetch;
 };
 
-/* `from`, or its transpose, as a product's a or b. It is BF16, or if it is not transposed, F32 to be rounded. */
+/* `from`, or its transpose, as a GEMM's a or b. It is BF16, or if it is not transposed, F32 to be rounded. */
 void pack_left(Pair *to, int64_t stride, Patch from, bool transposed) SHARED(pack_left);
 void pack_right(Pair *to, int64_t stride, int64_t panel_step, Patch from, bool transposed) SHARED(pack_right);
 

@@ -1,4 +1,4 @@
-/* Copies of blocks in the layouts that products of pairs read. */
+/* Copies of blocks in the layouts that BF16 GEMMs read. */
 #include "backend/cpu/kernels/gemm_bf16.h"
 
 /* Which neighbours make a pair. */

@@ -1,4 +1,4 @@
-/* Copies of blocks in the layouts that products read. This is where 16-bit weights become floats. */
+/* Copies of blocks in the layouts that GEMMs read. This is where 16-bit weights become floats. */
 #include "backend/cpu/kernels/gemm.h"
 
 INLINE void copy_as(const DType type, float *to, int64_t stride, Patch from)

@@ -1,6 +1,6 @@
-/* Products of a few rows, as in decoding, whose speed is that of reading b. It is walked along LANES of its stored rows
- * at a time. Each square is turned in registers, if need be, so that a vector holds one step of the depth for LANES
- * columns, and then meets every row of a. */
+/* GEMMs with a small M, as in decoding, which are bound by reading b. It is walked LANES stored rows at a time. Each
+ * square is transposed in registers, if need be, so that a vector holds one k for LANES columns, and is then multiplied
+ * by every row of a. */
 #include "backend/cpu/kernels/gemm.h"
 
 enum { INTERLEAVED_ROWS = 4, FETCH_AHEAD_BYTES = 512 };
@@ -46,7 +46,7 @@ INLINE void add_square(const DType type, const bool transposed, float *sums, Pat
         add_steps(sums + row * LANES, row_of(&a, row), a.stride, square, false, 1);
 }
 
-/* For one row of a, turning is most of the work, and two squares of BF16 can be turned as one. */
+/* For one row of a, transposing is most of the work, and two squares of BF16 can be transposed as one. */
 INLINE void add_two_squares(float *sums, const float *a, const char *b, int64_t stride_bytes)
 {
     Vec square[LANES];

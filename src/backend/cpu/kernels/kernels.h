@@ -1,4 +1,4 @@
-/* The kernels, each of which does the op of the same name in backend.h, and how they reach their operands. */
+/* The kernels, one for each op of backend/op.h, and helpers to address their operands. */
 #pragma once
 
 #include "backend/cpu/blocks.h"

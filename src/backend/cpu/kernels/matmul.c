@@ -1,14 +1,14 @@
-/* OP_MATMUL. Each thread takes a rectangle of c. It packs a block of b, sized to stay in its own cache, and runs the
- * rows of a past it a band at a time; a is packed only if it is transposed. While one band is multiplied, the next is
- * fetched from memory, and during the last few so is the next block of b.
+/* OP_MATMUL, c [M, N] = a [M, K] b [K, N], blocked as in GotoBLAS. Each thread takes a rectangle of c. It packs a block
+ * of b that fits its cache, and multiplies it by one band of a's rows at a time; a is packed only if it is transposed.
+ * The next band is prefetched meanwhile, and during the last few bands so is the next block of b.
  *
- * A product of few rows, as in decoding, packs nothing: each thread streams its own columns of b.
+ * With a small M, as in decoding, nothing is packed: each thread streams its columns of b.
  *
- * The depth is cut into slices, whose products are added to c in order. Only that cut decides the rounding, and it
- * depends on neither rows nor columns: the rest is free to follow the cache and the thread count.
+ * K is divided into slices, whose results are added to c in order. Only that division decides the rounding, and it
+ * depends on neither M nor N, so the rest of the blocking is free to follow the cache size and the thread count.
  *
- * BF16 operands take the same walk, packed into pairs. Their sums go on from slice to slice, so no cut decides the
- * rounding. If c is BF16 too, they wait in the scratch meanwhile. */
+ * BF16 operands are blocked in the same way, and packed into pairs. Their accumulators carry on from slice to slice, so
+ * no blocking affects the rounding. If c is BF16 too, they are kept in the scratch between slices. */
 #include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/gemm_bf16.h"
 
@@ -19,7 +19,7 @@ enum {
     READING_ROWS = 8, /* reading b costs about as much as this many rows of a */
 };
 
-/* The sizes that suit a kind of product. */
+/* The block sizes for one kind of matmul. */
 typedef struct {
     int64_t tile_rows, tile_cols, band_rows;
     int64_t k_unit, max_k_slice, most_block_cols;
@@ -46,7 +46,7 @@ typedef struct {
     Tensor sums; /* between slices */
 } Plan;
 
-/* A box in the space of the product's terms. */
+/* A range of each of M, N and K. */
 typedef struct {
     int64_t row, rows;
     int64_t col, cols;
@@ -259,8 +259,8 @@ static void size_blocks(Plan *plan)
     plan->block_cols = max64(cols / sizes.tile_cols, 1) * sizes.tile_cols;
 }
 
-/* Cuts c into at most `count` pieces of the best shape, and returns the cost of one in multiply-adds per unit of depth.
- * Every piece reads its own rows of a and packs its own columns of b. */
+/* Divides c into at most `count` pieces of the best shape, and returns the cost of one in multiply-adds per unit of K.
+ * Every piece reads its rows of a and packs its columns of b. */
 static int64_t choose_piece_shape(Plan *plan, int64_t count)
 {
     Sizes sizes = plan->sizes;
@@ -298,8 +298,8 @@ static void plan_packed(Plan *plan, int64_t threads)
     plan->block_cols = round_up(even_part(plan->piece_cols, plan->block_cols), plan->sizes.tile_cols);
 }
 
-/* Streams are the faster the longer they are, so a thread gets several pieces only of a large b. If that is not
- * transposed, the pieces cut its rows, and the sums of all their columns must stay in the cache. */
+/* Longer streams are faster, so a thread gets several pieces only of a large b. If b is not transposed, the
+ * accumulators of all of a piece's columns must fit in the cache. */
 static void plan_skinny(Plan *plan, int64_t threads)
 {
     enum { PIECE_ELEMENTS = 1 << 18, MOST_SUMS = 1 << 15 };
@@ -308,7 +308,7 @@ static void plan_skinny(Plan *plan, int64_t threads)
     plan->piece_cols = round_up(ceil_div(plan->n, round_up(max64(wanted, 1), threads)), LANES);
 }
 
-/* A product without terms is its addend and its bias, or zeros. */
+/* With K = 0, the result is the addend plus the bias, or zeros. */
 static void run_empty_matmul(const Call *call)
 {
     Tensor addend = call->in[MATMUL_ADDEND], bias = call->in[MATMUL_BIAS];

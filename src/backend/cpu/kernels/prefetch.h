@@ -1,4 +1,4 @@
-/* How a product hides the time that memory takes. */
+/* Software prefetching, with which a GEMM hides the latency of memory. */
 #pragma once
 
 #include "backend/cpu/kernels/kernels.h"
@@ -11,7 +11,7 @@ typedef struct {
     Patch patches[4];
 } PrefetchList;
 
-/* Walks through the cache lines of a product's upcoming patches. */
+/* Walks through the cache lines of a GEMM's upcoming patches. */
 typedef struct {
     uintptr_t line, row_end;
     int64_t pace; /* lines at each fetch */

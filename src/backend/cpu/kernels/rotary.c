@@ -1,4 +1,4 @@
-/* Rotary position encoding. A token's angles serve all of its heads. They are taken in double, since a float would
+/* RoPE. A token's angles serve all of its heads. They are taken in double, since a float would
  * already be off by 1e-4 at position 2,048. */
 #include "backend/cpu/kernels/kernels.h"
 

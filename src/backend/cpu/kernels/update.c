@@ -1,4 +1,4 @@
-/* The last phase of a step: the verdict on its gradient, and the optimizers. */
+/* Gradient clipping and the optimizers. */
 #include "backend/cpu/kernels/kernels.h"
 
 void run_clip(const Call *call)
@@ -34,7 +34,7 @@ static double weight_rms(const Call *call)
     return squares ? fmax(1e-3, sqrt(*squares / call->attributes->update.terms)) : 1;
 }
 
-/* The shares of a running mean's old value and of its new term. */
+/* The weights of the old value and of the new term in an exponential moving average. */
 typedef struct {
     float old, fresh;
 } Ema;

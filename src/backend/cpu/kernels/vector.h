@@ -27,7 +27,7 @@ enum { LANES = 4, VECTOR_REGISTERS = 16 };
 #endif
 #endif
 
-/* The same for the product of BF16 blocks, which is built once more. */
+/* The same for the BF16 GEMM, which is built once more. */
 #if defined(KERNELS_AVX512BF16)
 #define PER_UNIT(name) name##_avx512bf16
 #else

@@ -73,7 +73,7 @@ template <class Mma> struct Softmax {
         Mma::matmul_nt(scores, shared.q, shared.k[buffer]);
     }
 
-    /* Turns products into weights, and brings what has been summed so far to the new peak. */
+    /* Turns logits into weights, and brings what has been summed so far to the new peak. */
     DEVICE void to_weights(Logits &scores, int buffer, int at)
     {
         float top[2] = {peak[0], peak[1]}, base[2], shrink[2], gain = a.apply_cap(scores);

@@ -83,8 +83,8 @@ struct Attention {
     {
     }
 
-    /* Only the card knows the examples' lengths, so blocks are dealt bands of rows, and take the tiles that begin
-     * there. Returns their number. */
+    /* Only the GPU knows the examples' lengths, so each block is given a band of rows, and takes the tiles that begin
+     * there. Returns the number of blocks. */
     int64_t plan_blocks(int rows, int64_t band_rows, int width)
     {
         slices = (int)max64(ceil_div(max64(q.width, v.width), width), 1);
@@ -193,8 +193,8 @@ struct Attention {
         }
     }
 
-    /* Returns what the products are then multiplied by to give the matches. Like dropout, a cap has a pass of its own
-     * over a warp's results, so that the usual case has no branch among them. */
+    /* Returns the factor that then turns q.k into the logits. Like dropout, the soft cap has a separate pass over a
+     * warp's results, so that the usual case has no branch there. */
     template <int Step> DEVICE float apply_cap(Patch<Step> &logits) const
     {
         if (options.cap == 0)
@@ -233,7 +233,7 @@ template <class Mma, class Work> DEVICE void sweep(Work &work, int first, int en
     }
 }
 
-/* Calls run(way) with the way for these operands. In bf16, a tile is as wide as the head if the registers allow. */
+/* Calls run(mma) with the Mma for these operands. In bf16, a tile is as wide as the head if the registers allow. */
 template <int Bf16Step, class Run> void choose_mma(const Call &call, const Attention &a, const Run &run)
 {
     if (a.q.view.type == TYPE_BF16 && max64(a.q.width, a.v.width) > 64)

@@ -255,7 +255,7 @@ template <class Mma> struct ByQuery {
     }
 };
 
-/* Here a warp's rows are keys and its columns queries, so that the transposed products need no transposing. */
+/* Here a warp's rows are keys and its columns queries, so that the transposed matmuls need no transposing. */
 template <class Mma> struct ByKey {
     static constexpr int STEP = Mma::STEP, WIDTH = Mma::WIDTH;
     using Logits = LogitsAndGradients<STEP>;

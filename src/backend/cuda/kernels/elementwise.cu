@@ -60,7 +60,7 @@ void run_accumulate(Call &call)
     });
 }
 
-/* A thread takes one pair of columns through all heads, since the angle, in double, costs more than the turning. */
+/* A thread takes one pair of columns through all heads, since the angle, in double, costs more than the rotation. */
 void run_rotary(Call &call)
 {
     View x = call.in[ROTARY_X], positions = call.in[ROTARY_POSITIONS], y = call.out[0];

@@ -101,7 +101,7 @@ template <bool Transposed> DEVICE void load_matrices(uint32_t (&m)[4], const uin
                      : "memory");
 }
 
-/* sum += a b, 16 deep. Each register is two neighbours in depth. Those of a begin at (g, 2t), (g + 8, 2t), (g, 2t + 8)
+/* sum += a b, 16 deep. Each register is two neighbours along K. Those of a begin at (g, 2t), (g + 8, 2t), (g, 2t + 8)
  * and (g + 8, 2t + 8), and those of b at (2t, g) and (2t + 8, g). */
 DEVICE void multiply_bf16(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1)
 {

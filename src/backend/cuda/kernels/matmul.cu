@@ -1,4 +1,4 @@
-/* Products go to cuBLASLt. This is what it does not do: empty sums, and weights that are narrower than the input. */
+/* Matmuls go to cuBLASLt, except those with K = 0 and those whose weights have a smaller type than the input. */
 #include "backend/cuda/blas.h"
 #include "backend/cuda/kernels/view.h"
 

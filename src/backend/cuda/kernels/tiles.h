@@ -1,7 +1,7 @@
-/* Tiles in shared memory, and the three ways in which a warp multiplies them: in bf16 or tf32 on the tensor cores, or
- * in true fp32. A block owns TILE rows, 16 to a warp, and meets the other operand some rows at a time. Whatever the
- * way, a warp's results lie in its lanes as instructions.h describes, so the code between two products is written once.
- */
+/* Tiles in shared memory, and three implementations of a warp's matrix multiply-accumulate (MMA): bf16 or tf32 on the
+ * tensor cores, or true fp32. A block keeps an outer tile of TILE rows, 16 to a warp, and loops over inner tiles of the
+ * other operand. All three leave a warp's results in the layout that instructions.h describes, so the code between two
+ * matmuls is written once. */
 #pragma once
 
 #include "backend/cuda/kernels/view.h"
@@ -91,12 +91,12 @@ template <int Width> DEVICE void store_patch(const Region &to, Patch<Width> &pat
     }
 }
 
-/* Each way has two products:
+/* Each Mma has two matmuls:
  *
- *     match(sums, own, met)        sums += the warp's rows of own, times met transposed
- *     weigh(sums, weights, met)    sums += weights times met
+ *     matmul_nt(sums, outer, inner)      sums += the warp's rows of outer, times inner transposed
+ *     matmul_nn(sums, weights, inner)    sums += weights times inner
  *
- * It takes WIDTH columns of a head at a time and STEP rows of `met`, which has BUFFERS tiles to take turns in. */
+ * It takes WIDTH columns of a head at a time and STEP rows of `inner`, which rotates through BUFFERS tiles. */
 template <class Stored, int Width, int Step, int Buffers> struct Mma {
     static constexpr int WIDTH = Width, STEP = Step, BUFFERS = Buffers;
     static constexpr int RESIDENT = sizeof(Stored) * Width <= 128 ? 3 : 2; /* blocks on a multiprocessor */
@@ -163,7 +163,7 @@ struct Tf32Mma : Mma<float, 64, 32, 2> {
     }
 
     /* A lane has the weights of rows 2t and 2t + 1, and the instruction wants t and t + 4. A sum has no order to keep,
-     * so the rows of `met` are renumbered to suit. */
+     * so the rows of `inner` are renumbered to suit. */
     static DEVICE void matmul_nn(Patch<WIDTH> &sums, const Patch<STEP> &weights, const InnerTile &inner)
     {
         int g = lane_number() / 4, t = lane_number() % 4;

@@ -1,5 +1,5 @@
-/* The verdict on a step's gradient, and the optimizers. The rate and the verdict are read on the card, so the host
- * never waits for them, and a recorded graph holds for every step. */
+/* Gradient clipping and the optimizers. The learning rate and the clip result are read on the GPU, so the host never
+ * waits for them, and a captured CUDA graph holds for every step. */
 #include "backend/cuda/kernels/sums.h"
 
 void run_clip(Call &call)
@@ -105,7 +105,7 @@ void run_sgd(Call &call)
     launch_together<Stepping<Sgd>>(call);
 }
 
-/* The shares of a running mean's old value and of its new term. */
+/* The weights of the old value and of the new term in an exponential moving average. */
 struct Ema {
     float old, fresh;
 

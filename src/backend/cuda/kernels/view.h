@@ -131,7 +131,7 @@ struct View {
     }
 };
 
-/* Dropout, by the rule in backend.h. */
+/* Dropout, by the rule in backend/op.h. */
 struct Mask {
     View row_keys;
     uint64_t site;

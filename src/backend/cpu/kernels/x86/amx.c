@@ -1,4 +1,4 @@
-/* The product of pairs on Intel's tile unit. Its eight registers each hold 16 rows of 64 bytes: 0 to 3 are the quarters
+/* The BF16 GEMM on Intel's tile unit. Its eight registers each hold 16 rows of 64 bytes: 0 to 3 are the quarters
  * of a square of c, 4 and 5 a step of a, and 6 and 7 a step of b. */
 #include "backend/cpu/kernels/gemm_bf16.h"
 
