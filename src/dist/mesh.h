@@ -51,9 +51,9 @@ bool mesh_check_launch(Error *err);
  * by itself may act as rank 0 of any grid, to time its part of the work, and then receives zeros from the others. */
 Link *mesh_link(Mesh *mesh, Grid grid, Axis axis, Backend *backend);
 
-/* Broadcasts a decision of rank 0's. Rank 0 may instead leave the shared program with mesh_finish(), as it does after
- * any error, and then this and all later decisions are false on the other ranks. So wherever rank 0 might have left,
- * the next collective must be conditional on a decision. */
+/* Returns rank 0's `decision` on every rank. Rank 0 may instead leave the shared program with mesh_finish(), as it does
+ * after any error, and then this and all later decisions are false on the other ranks. So wherever rank 0 might have
+ * left, the next collective must be conditional on a decision. */
 bool mesh_decide(Mesh *mesh, bool decision);
 void mesh_finish(Mesh *mesh);
 

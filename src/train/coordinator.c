@@ -214,7 +214,7 @@ static Overlap contribution(const Param *param, Grid grid, Range elements)
     return param_is_first_copy(param, grid) ? param_overlap(param, grid, elements) : (Overlap){0};
 }
 
-/* Each rank sends its part of the piece, and rank 0 puts them together in `values`. */
+/* Each rank sends its part of the piece, and rank 0 puts them together in `values`, which only it has. */
 static void gather_piece(Coordinator *c, PieceRequest request, float *values)
 {
     Mesh *mesh = c->mesh;
@@ -224,7 +224,7 @@ static void gather_piece(Coordinator *c, PieceRequest request, float *values)
     AUTO_FREE float *part = reallocate(NULL, request.piece.elements.count, sizeof *part);
     AUTO_FREE Overlap local = contribution(param, c->engine->grid, request.piece.elements);
     weights_get(tensors->local, (TensorPiece){request.piece.index, local.held}, part);
-    if (mesh->rank > 0) {
+    if (!values) {
         mesh->send(mesh, part, local.held.count * (int64_t)sizeof *part);
         return;
     }

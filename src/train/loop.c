@@ -137,7 +137,7 @@ static void toggle_trace(Loop *loop)
     Error problem; /* not worth ending a run for */
     if (!loop->engine->trace.clock)
         tracing_start(loop->coordinator);
-    else if (!tracing_finish(loop->coordinator, loop->job, &problem))
+    else if (!tracing_finish(loop->coordinator, loop->job, &problem) && loop->job)
         report_warning(loop->job->reporter, "the trace is not saved: %s", problem.message);
 }
 
@@ -227,18 +227,19 @@ static bool goes_on(Loop *loop)
 static void train_until_ending(Loop *loop, Error *err)
 {
     Mesh *mesh = loop->coordinator->mesh;
+    const TrainJob *job = loop->job;
     for (;;) {
-        bool evaluates = RANK0_DECIDES(mesh, loop->ending == GO_ON && loop->job->progress->evaluation_due);
+        bool evaluates = mesh_decide(mesh, job && loop->ending == GO_ON && job->progress->evaluation_due);
         if (evaluates)
             evaluate(loop, err);
-        if (!RANK0_DECIDES(mesh, goes_on(loop)))
+        if (!mesh_decide(mesh, job && goes_on(loop)))
             return;
-        if (loop->job && (loop->logger.steps_taken > 0 || evaluates))
+        if (job && (loop->logger.steps_taken > 0 || evaluates))
             checkpointer_save_if_due(&loop->checkpointer);
         coordinator_finish_gather(loop->coordinator);
-        if (RANK0_DECIDES(mesh, trace_starts_or_ends(loop)))
+        if (mesh_decide(mesh, job && trace_starts_or_ends(loop)))
             toggle_trace(loop);
-        if (RANK0_DECIDES(mesh, read_batch(loop, err)))
+        if (mesh_decide(mesh, job && read_batch(loop, err)))
             take_step(loop, err);
     }
 }
@@ -331,7 +332,7 @@ bool loop_run(Coordinator *c, TrainJob *job, TrainOutcome *outcome, Error *err)
     }
     bool saved = job && save_at_ending(&loop, err);
     coordinator_finish_gather(c);
-    if (RANK0_DECIDES(c->mesh, saved && c->engine->trace.clock))
+    if (mesh_decide(c->mesh, saved && c->engine->trace.clock))
         toggle_trace(&loop);
     if (saved && !outcome->complete)
         tell_how_to_continue(job);

@@ -67,7 +67,7 @@ static bool read_profiled_batch(const TrainJob *job, Engine *engine, Batch *batc
 static bool profile_step(Coordinator *c, const TrainJob *job, Batch *synthetic, Error *err)
 {
     AUTO_BATCH read = {0};
-    if (!RANK0_DECIDES(c->mesh, read_profiled_batch(job, c->engine, &read, err)))
+    if (!mesh_decide(c->mesh, job && read_profiled_batch(job, c->engine, &read, err)))
         return false;
     StepOrder order = {0};
     if (job) {
@@ -89,11 +89,11 @@ bool spmd_profile(Coordinator *c, const Profiling *p, Error *err)
     do {
         if (!profile_step(c, job, p ? p->warm_up_batch : NULL, err))
             return false;
-    } while (RANK0_DECIDES(c->mesh, job->progress->step + 1 < job->settings->profile.first_step));
+    } while (mesh_decide(c->mesh, job && job->progress->step + 1 < job->settings->profile.first_step));
     if (!mesh_proceed(c->mesh))
         return false;
     tracing_start(c);
-    for (int64_t step = 0; RANK0_DECIDES(c->mesh, step < p->traced_steps); step++) {
+    for (int64_t step = 0; mesh_decide(c->mesh, p && step < p->traced_steps); step++) {
         if (p)
             report_progress(job->reporter, (Progress){"profiling", step, p->traced_steps, NULL});
         if (!profile_step(c, job, p ? p->batch : NULL, err))
