@@ -12,7 +12,7 @@ pawl_model *model_handle_new(pawl_listener *listener, void *context)
 void model_handle_name(pawl_model *model, const char *name)
 {
     model->name = string_copy(name);
-    model->config = json_indented(model->resident->stored->model->config);
+    model->config = json_indented(model->loaded->stored->model->config);
 }
 
 void model_handle_free(pawl_model *model)
@@ -20,7 +20,7 @@ void model_handle_free(pawl_model *model)
     if (model->step_api)
         step_api_close(model->step_api);
     else
-        RELEASE(loaded_model_close, model->resident);
+        RELEASE(loaded_model_close, model->loaded);
     RELEASE(settings_free, model->settings);
     free(model->name);
     free(model->config);
@@ -34,10 +34,10 @@ static bool load(pawl_model *model, const char *name, const char *const *words, 
     model->settings = call_settings(COMMAND_GENERATE | COMMAND_ASK, words, reporter, err);
     if (!model->settings || !call_check_keys("pawl_model_open", model->settings, keys, err))
         return false;
-    model->resident = loaded_model_open(model->settings, name, reporter, err);
-    if (!model->resident)
+    model->loaded = loaded_model_open(model->settings, name, reporter, err);
+    if (!model->loaded)
         return false;
-    if (table_traits(model->resident->stored->model))
+    if (table_traits(model->loaded->stored->model))
         settings_choose_task(model->settings, "tables");
     else if (settings_given(model->settings, "data.max_seq_len"))
         return refuse(err, "data.max_seq_len has no effect on %s, which reads no tables", name);
@@ -64,16 +64,16 @@ void pawl_model_close(pawl_model *model)
 
 static bool save(pawl_model *model, const char *folder, Error *err)
 {
-    const StoredModel *stored = model->resident->stored;
+    const StoredModel *stored = model->loaded->stored;
     AUTO(TensorSet) *trained = model->step_api ? step_api_weights(model->step_api) : NULL;
-    AUTO(TensorSet) *own = model->step_api ? step_api_caller_weights(model->step_api) : NULL;
-    if (!model->step_api && !checkpoint_open_caller_weights(stored->folder, &own, err))
+    AUTO(TensorSet) *caller_weights = model->step_api ? step_api_caller_weights(model->step_api) : NULL;
+    if (!model->step_api && !checkpoint_open_caller_weights(stored->folder, &caller_weights, err))
         return false;
     Snapshot snapshot = {.model = stored->model,
                          .adapter = stored->adapter,
                          .tokenizer = stored->tokenizer,
                          .weights = trained ? trained : stored->weights,
-                         .caller_weights = own};
+                         .caller_weights = caller_weights};
     AUTO(Staging) *staging = staging_begin(disk_system(), folder, err);
     return staging && checkpoint_write_model(staging, &snapshot, err) && staging_publish(staging, err);
 }
@@ -93,7 +93,7 @@ int64_t pawl_model_width(const pawl_model *model)
 {
     if (!model)
         return 0;
-    const Param *param = model->resident->stored->model->params.items;
+    const Param *param = model->loaded->stored->model->params.items;
     while (!param->row_is_token)
         param++;
     return param->cols;

@@ -7,8 +7,8 @@
 struct pawl_model {
     Audience audience;
     Settings *settings;
-    LoadedModel *resident;
-    StepApi *step_api; /* or NULL. If there is one, `resident` is a part of it */
+    LoadedModel *loaded;
+    StepApi *step_api; /* or NULL. If there is one, `loaded` is a part of it */
     char *name, *config;
 };
 

@@ -10,9 +10,8 @@ pawl_error *pawl_tokenize(pawl_model *model, const char *text, int32_t **ids, si
 {
     BEGIN_CALL;
     AUTO_FREE Ids found = {0};
-    if (!REQUIRE(&err, model, text, ids, count) ||
-        !prompt_check_tokenizer(model->resident->stored, model->name, &err) ||
-        !prompt_ids(model->resident->stored, text, (int64_t)strlen(text), &found, &err))
+    if (!REQUIRE(&err, model, text, ids, count) || !prompt_check_tokenizer(model->loaded->stored, model->name, &err) ||
+        !prompt_ids(model->loaded->stored, text, (int64_t)strlen(text), &found, &err))
         return call_result(false, &err);
     ARRAY_RESERVE(&found, 0);
     *ids = TAKE(found.items);
@@ -33,10 +32,10 @@ pawl_error *pawl_detokenize(pawl_model *model, const int32_t *ids, size_t count,
 {
     BEGIN_CALL;
     if (!REQUIRE(&err, model, text) || (count > 0 && !REQUIRE(&err, ids)) ||
-        !prompt_check_tokenizer(model->resident->stored, model->name, &err) ||
-        !check_ids(model->resident->stored->model, ids, count, &err))
+        !prompt_check_tokenizer(model->loaded->stored, model->name, &err) ||
+        !check_ids(model->loaded->stored->model, ids, count, &err))
         return call_result(false, &err);
-    *text = tokenizer_decode(model->resident->stored->tokenizer, ids, (int64_t)count, DECODE_SENTINELS);
+    *text = tokenizer_decode(model->loaded->stored->tokenizer, ids, (int64_t)count, DECODE_SENTINELS);
     return NULL;
 }
 
@@ -59,7 +58,7 @@ static bool encode_prompts(const StoredModel *stored, const char *const *prompts
 static bool generate(pawl_model *model, const char *const *prompts, size_t count, const char *const *words,
                      char **texts, Error *err)
 {
-    const StoredModel *stored = model->resident->stored;
+    const StoredModel *stored = model->loaded->stored;
     AUTO(Settings) *settings = call_settings(COMMAND_GENERATE, words, &model->audience.reporter, err);
     Decoding decoding;
     AUTO_BATCH batch = {0};
@@ -69,7 +68,7 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
         return false;
 
     AUTO(Generator) *generator =
-        generator_new((GeneratorSetup){stored->model, model->resident->weights, .decoding = decoding});
+        generator_new((GeneratorSetup){stored->model, model->loaded->weights, .decoding = decoding});
     AUTO_GENERATION generation = {0};
     if (!generator_run(generator, &batch, 0, NULL, &generation, err))
         return false;
@@ -111,14 +110,13 @@ static void hand_over(Strings *strings, char **to)
 static bool ask(pawl_model *model, const char *path, const char *const *questions, size_t count, char **answers,
                 char **details, Error *err)
 {
-    const StoredModel *stored = model->resident->stored;
+    const StoredModel *stored = model->loaded->stored;
     AUTO(Table) *table = conversation_check_model(stored, model->name, err)
                              ? table_read(path, model->settings->data.encoding, err)
                              : NULL;
     if (!table)
         return false;
-    AUTO(Conversation) *talk =
-        conversation_new(model->resident, table, model->settings, &model->audience.reporter, err);
+    AUTO(Conversation) *talk = conversation_new(model->loaded, table, model->settings, &model->audience.reporter, err);
     AUTO_STRINGS found_answers = {0};
     AUTO_STRINGS found_details = {0};
     if (!talk || !converse(talk, questions, count, &found_answers, &found_details, err))

@@ -39,7 +39,7 @@ static bool start(pawl_model *model, const char *const *words, Error *err)
     model->step_api = step_api_open(model->settings, &audience->hooks, err);
     if (!model->step_api)
         return false;
-    model->resident = &model->step_api->loaded;
+    model->loaded = &model->step_api->loaded;
     model_handle_name(model, model->settings->model.name);
     return true;
 }

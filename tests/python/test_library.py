@@ -216,7 +216,7 @@ def test_adapters_train_and_gradients_pass_through_the_frozen_model():
         compare_micro_batch(trainer, model, examples, weight=1)
 
 
-def test_the_commands_read_a_driven_run():
+def test_the_commands_read_a_run_of_the_step_api():
     random = Random(2)
     model = start_model("t5", random)
     pairs = t5_reference.random_pairs(random, 3, model.config.vocab_size)

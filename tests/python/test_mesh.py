@@ -96,7 +96,7 @@ def test_each_example_is_used_once_an_epoch():
         assert 5 * epoch[0] + 5 * epoch[1] + epoch[2] == pytest.approx(11 * evaluation["loss"], rel=1e-6)
 
 
-def test_scores_need_the_whole_model_on_the_leader():
+def test_scores_need_the_whole_model_on_rank_0():
     words = recipe_for("tapas")
     pawl(*words, "out=one")
     pawl(*words, "out=two", ranks=2)
@@ -203,7 +203,7 @@ def test_mistakes_are_told_once():
     assert not Path("runs").exists()
 
 
-def test_an_error_on_another_rank_is_the_leaders_to_tell():
+def test_an_error_on_another_rank_is_told_by_rank_0():
     write_text()
     words = [PAWL, *ON_TEXT]
     command = [*launcher(2)[:-1], "1", *words, ":", "-np", "1", "env", "PAWL_INSTRUCTION_SET=none", *words]

@@ -180,9 +180,9 @@ def test_a_trace_nests_ops_in_layers_in_steps_for_each_rank():
     for slices in ranks.values():
         assert len(named(slices, "step")) == 3 and named(slices, "all_reduce") and named(slices, "all_to_all")
         assert all(event["within"] == ["step", "layer"] for event in slices if event["cat"] in ("op", "communication"))
-        # No rank can end a step before the leader begins it, so the clocks agree at least that well.
-        for step, leaders in zip(named(slices, "step"), named(ranks["rank 0"], "step"), strict=True):
-            assert leaders["ts"] < step["ts"] + step["dur"] and step["ts"] < leaders["ts"] + leaders["dur"]
+        # No rank can end a step before rank 0 begins it, so the clocks agree at least that well.
+        for step, first in zip(named(slices, "step"), named(ranks["rank 0"], "step"), strict=True):
+            assert first["ts"] < step["ts"] + step["dur"] and step["ts"] < first["ts"] + first["dur"]
 
 
 def test_training_traces_a_range_of_steps_and_keeps_its_bytes():
