@@ -176,7 +176,8 @@ bool step_api_save(StepApi *api, Error *err)
     const TrainJob *job = &api->job;
     if (!job->folder)
         return refuse(err, "the trainer has no out= to save in; pawl_model_save() writes the weights alone");
-    AUTO(TensorSet) *weights = api->checkpointer.caller_weights = step_api_caller_weights(api);
+    AUTO(TensorSet) *weights = step_api_caller_weights(api);
+    api->checkpointer.caller_weights = weights;
     return checkpointer_save_now(&api->checkpointer, false, err) &&
            (job->progress->step < job->settings->optim.total_steps || job_finish_folder(job, err));
 }
