@@ -7,10 +7,10 @@
 #include <time.h>
 
 #include "backend/cpu/thread_pool.h"
-#include "train/stepper.h"
+#include "train/train_step.h"
 
 __typeof__(pool_run) imagine_loop __asm__("__wrap_team_run");
-__typeof__(stepper_run) imagine_step __asm__("__wrap_stepper_run"), real_step __asm__("__real_stepper_run");
+__typeof__(train_step_run) imagine_step __asm__("__wrap_train_step_run"), real_step __asm__("__real_train_step_run");
 
 /* Of the loops that the thread pool would share: the seconds that they take on one core, and on all. */
 static double shared_work, shared_span;
@@ -45,11 +45,11 @@ void imagine_loop(ThreadPool *pool, int64_t count, int64_t cost, PieceFunction *
     shared_span += span;
 }
 
-bool imagine_step(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result)
+bool imagine_step(TrainStep *train_step, const Batch *batch, StepSpec spec, Interrupt *interrupt, StepResult *result)
 {
     shared_work = shared_span = 0;
     double start = thread_seconds();
-    bool done = real_step(stepper, batch, order, interrupt, result);
+    bool done = real_step(train_step, batch, spec, interrupt, result);
     double whole = thread_seconds() - start, serial = whole - shared_work;
     printf("Step of %.2f s: %.2f%% is serial, and the pieces allow a speed-up of %.1f\n", whole, 100 * serial / whole,
            whole / (serial + shared_span));

@@ -11,13 +11,13 @@ static const double GIGA = 1e9, TERA = 1e12;
 
 void plan_on_grid(Engine *engine, Grid grid, Forecast *f)
 {
-    RELEASE(stepper_free, engine->stepper);
+    RELEASE(train_step_free, engine->train_step);
     f->asked.sharding.grid = grid;
     if (budget_check_model(&f->budget, grid_ranks(grid), true, &f->problem))
-        engine->stepper = budget_plan_step(&f->budget, f->asked, f->keeps_split, &f->problem);
-    f->fits = engine->stepper != NULL;
+        engine->train_step = budget_plan_step(&f->budget, f->asked, f->keeps_split, &f->problem);
+    f->fits = engine->train_step != NULL;
     if (!f->fits)
-        engine->stepper = budget_least_step(&f->budget, f->asked);
+        engine->train_step = budget_least_step(&f->budget, f->asked);
 }
 
 bool plan_forecast(ResolvedRun *run, bool may_share, Forecast *f, Error *err)
@@ -38,14 +38,14 @@ bool plan_forecast(ResolvedRun *run, bool may_share, Forecast *f, Error *err)
     return true;
 }
 
-Cost plan_cost(Stepper *stepper)
+Cost plan_cost(TrainStep *train_step)
 {
-    if (stepper->inputs.documents)
-        program_bind(stepper->program, stepper->inputs.documents, micro_batch_size(stepper->shape));
+    if (train_step->inputs.documents)
+        program_bind(train_step->program, train_step->inputs.documents, micro_batch_size(train_step->shape));
     Cost total = {0};
     for (int phase = PHASE_GRADIENT; phase <= PHASE_MEASURE; phase++) {
-        Cost once = program_cost(stepper->program, phase);
-        double runs = phase == PHASE_GRADIENT ? (double)rounds_of(stepper->shape) : 1;
+        Cost once = program_cost(train_step->program, phase);
+        double runs = phase == PHASE_GRADIENT ? (double)rounds_of(train_step->shape) : 1;
         total.flops += runs * once.flops;
         for (Axis axis = 0; axis < AXES; axis++)
             total.sent[axis] += runs * once.sent[axis];
@@ -70,7 +70,7 @@ Json *plan_grid_json(Grid grid)
 static void add_step(Json *plan, const ResolvedRun *run)
 {
     const Model *model = run->stored->model;
-    StepShape shape = run->engine.stepper->shape;
+    StepShape shape = run->engine.train_step->shape;
     ExampleForm form = task_of(run->config)->form;
     AUTO_FREE Params trained = params_trained(&model->params);
     set_count(plan, "parameters", params_elements(&model->params));
@@ -85,14 +85,14 @@ static void add_step(Json *plan, const ResolvedRun *run)
     set_count(plan, "micro_batches", shape.micro_batches);
     json_set(plan, "recomputes", json_new_bool(shape.recomputes));
     json_set(plan, "shards_weights", json_new_bool(shape.sharding.of_weights));
-    set_count(plan, "checkpoint_bytes", stepper_checkpoint_bytes(run->engine.stepper));
+    set_count(plan, "checkpoint_bytes", train_step_checkpoint_bytes(run->engine.train_step));
 }
 
 /* Besides its tensors, a rank needs what this process holds by now: the code, the tokenizer and the graph. Those take
  * no GPU memory, and what CUDA itself takes has already been left out of `room`. */
 static void add_memory(Json *plan, const ResolvedRun *run, const Forecast *f)
 {
-    Footprint bytes = stepper_footprint(run->engine.stepper);
+    Footprint bytes = train_step_footprint(run->engine.train_step);
     int64_t program = run->config->device == DEVICE_CPU ? machine_peak_memory() : 0;
     Json *memory = json_set(plan, "memory", json_new_object());
     set_count(memory, "weights", bytes.weights);
@@ -108,12 +108,12 @@ static void add_memory(Json *plan, const ResolvedRun *run, const Forecast *f)
 static void add_time(Json *plan, const ResolvedRun *run, const Forecast *f)
 {
     RunConfig *settings = run->config;
-    Cost cost = plan_cost(run->engine.stepper);
+    Cost cost = plan_cost(run->engine.train_step);
     int ranks = grid_ranks(f->asked.sharding.grid),
         sharers = f->shares_machine && !settings_given(settings, "threads") ? ranks : 1;
     double speed = settings->plan.tflops > 0
                        ? settings->plan.tflops * TERA
-                       : stepper_expected_speed(run->engine.stepper, run->engine.backend) / sharers;
+                       : train_step_expected_speed(run->engine.train_step, run->engine.backend) / sharers;
     double sent = cost.sent[AXIS_DATA] + cost.sent[AXIS_TENSOR];
     json_set(plan, "flops_per_rank", json_new_real(cost.flops));
     Json *traffic = json_set(plan, "traffic_per_rank", json_new_object());

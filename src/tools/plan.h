@@ -13,12 +13,13 @@ typedef struct {
     Error problem; /* if it does not fit */
 } Forecast;
 
-/* After resolve_dry_run(): gives the engine the stepper that training would use on the machine that plan.* describes,
- * or the smallest one if none fits. With `may_share`, ranks that this machine has cores for are taken to run on it. */
+/* After resolve_dry_run(): gives the engine the train step that training would use on the machine that plan.*
+ * describes, or the smallest one if none fits. With `may_share`, ranks that this machine has cores for are taken to run
+ * on it. */
 bool plan_forecast(ResolvedRun *run, bool may_share, Forecast *forecast, Error *err);
 /* The same again, on another mesh. */
 void plan_on_grid(Engine *engine, Grid grid, Forecast *forecast);
 
 /* One rank's work and traffic in a step on examples of the full length. */
-Cost plan_cost(Stepper *stepper);
+Cost plan_cost(TrainStep *train_step);
 Json *plan_grid_json(Grid grid);

@@ -17,7 +17,7 @@ static Batch synthetic_batch(const ResolvedRun *run, ExampleLimits limits, int64
 
 static bool take_steps(ResolvedRun *run, ExampleLimits warm_up_limits, int64_t steps, bool times_save, Error *err)
 {
-    StepShape shape = run->engine.stepper->shape;
+    StepShape shape = run->engine.train_step->shape;
     AUTO_BATCH warm_up = synthetic_batch(run, warm_up_limits, shape.batch_size);
     AUTO_BATCH full = synthetic_batch(run, shape.limits, shape.batch_size);
     TrainJob job = resolved_run_job(run);
@@ -67,8 +67,8 @@ static bool estimate(Settings *settings, ResolvedRun *run, Forecast *f, const Gr
     Engine *engine = &run->engine;
     if (!choose_grid(run, f, err))
         return false;
-    StepShape shape = engine->stepper->shape;
-    Cost cost = plan_cost(engine->stepper);
+    StepShape shape = engine->train_step->shape;
+    Cost cost = plan_cost(engine->train_step);
     *scale = (Extrapolation){(double)max64(run->config->profile.steps, 1), rounds_of(shape), whole,
                              (cost.sent[AXIS_DATA] + cost.sent[AXIS_TENSOR]) / (run->config->plan.network_gb * 1e9)};
     int64_t examples = micro_batch_size(shape);
@@ -80,8 +80,9 @@ static bool estimate(Settings *settings, ResolvedRun *run, Forecast *f, const Gr
     shape.limits = run->limits;
     RELEASE(checkpoint_free, run->resume.latest); /* their optimizer state is for the whole model */
     RELEASE(checkpoint_free, run->resume.parent);
-    engine->stepper = stepper_new(engine->backend, run->stored->model, run->config, shape);
-    int64_t bytes = footprint_total(stepper_footprint(engine->stepper)), room = coordinator_room(&run->coordinator);
+    engine->train_step = train_step_new(engine->backend, run->stored->model, run->config, shape);
+    int64_t bytes = footprint_total(train_step_footprint(engine->train_step)),
+            room = coordinator_room(&run->coordinator);
     if (bytes > room)
         return refuse(err, "even one rank's share of one block needs %s, and %s is free; raise mesh.tensor%s",
                       human_bytes(bytes).text, human_bytes(room).text, examples > 1 ? " or optim.grad_acc" : "");
@@ -92,8 +93,8 @@ static bool estimate(Settings *settings, ResolvedRun *run, Forecast *f, const Gr
 /* The forecast may be for a larger machine. */
 static bool fits_here(ResolvedRun *run, const Forecast *f)
 {
-    AUTO(Stepper) *least = budget_least_step(&f->budget, f->asked);
-    return f->fits && footprint_total(stepper_footprint(least)) <= coordinator_room(&run->coordinator);
+    AUTO(TrainStep) *least = budget_least_step(&f->budget, f->asked);
+    return f->fits && footprint_total(train_step_footprint(least)) <= coordinator_room(&run->coordinator);
 }
 
 Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err)
@@ -117,7 +118,7 @@ Json *profile_run(Settings *settings, const TrainHooks *hooks, Error *err)
     if (!(is_estimate ? estimate(settings, &run, &forecast, whole, &scale, err) : measure(settings, &run, &scale, err)))
         return NULL;
 
-    Json *profile = breakdown_of(program_graph(run.engine.stepper->program), &run.engine.trace.events, scale);
+    Json *profile = breakdown_of(program_graph(run.engine.train_step->program), &run.engine.trace.events, scale);
     AUTO_FREE char *trace = path_join(settings->out, RUN_TRACE);
     json_set(profile, "estimate", json_new_bool(is_estimate));
     json_set(profile, "steps", json_new_integer((int64_t)scale.steps));

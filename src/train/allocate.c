@@ -118,19 +118,19 @@ bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error 
         offer_adapters(job, budget.room * ranks, err);
         return false;
     }
-    engine->stepper = budget_plan_step(&budget, asked, keeps_split, err);
-    if (!engine->stepper)
+    engine->train_step = budget_plan_step(&budget, asked, keeps_split, err);
+    if (!engine->train_step)
         return false;
-    report_plan(job, asked, engine->stepper->shape);
+    report_plan(job, asked, engine->train_step->shape);
     if (job->resume->latest)
-        report_new_rounding(job, engine->backend, engine->stepper->shape.micro_batches);
+        report_new_rounding(job, engine->backend, engine->train_step->shape.micro_batches);
     return true;
 }
 
 /* Rank 0 generates by itself, so it needs all the weights. */
 static bool plan_scorer(const Engine *engine, TrainJob *job, int64_t *arena_bytes, Error *err)
 {
-    Sharding sharding = engine->stepper->shape.sharding;
+    Sharding sharding = engine->train_step->shape.sharding;
     if (scorer_is_on(&job->scorer) && (sharding.of_weights || sharding.grid.size[AXIS_TENSOR] > 1)) {
         if (job->scorer.metrics.named && settings_origin(job->settings, "eval.metrics") == ORIGIN_TYPED)
             return refuse(err, "eval.metrics needs all the weights on one rank, and this mesh shards them; leave it "
@@ -139,15 +139,15 @@ static bool plan_scorer(const Engine *engine, TrainJob *job, int64_t *arena_byte
                                    "pawl eval gives the scores");
         job->scorer = (Scorer){0};
     }
-    Footprint bytes = stepper_footprint(engine->stepper);
+    Footprint bytes = train_step_footprint(engine->train_step);
     return scorer_fit_arena(&job->scorer, engine->backend, bytes.weights + bytes.optimizer, arena_bytes, err);
 }
 
 /* Evaluation borrows the step's arena, and makes it larger only if one example needs that. */
 static bool plan_evaluation(Engine *engine, TrainJob *job, int64_t *arena_bytes, Error *err)
 {
-    StepShape shape = engine->stepper->shape;
-    *arena_bytes = program_arena_bytes(engine->stepper->program);
+    StepShape shape = engine->train_step->shape;
+    *arena_bytes = program_arena_bytes(engine->train_step->program);
     if (job->data.held_out) {
         engine->evaluator = evaluator_new(engine->backend, job->stored->model, shape.sharding,
                                           stream_limits(job->data.held_out), micro_batch_size(shape), *arena_bytes);
@@ -177,7 +177,7 @@ static bool allocate_and_load(Coordinator *c, const TrainJob *job, StartUp *star
     start->weights = job->stored->weights;
     start->seed = job->settings->seed;
     start->optimizer = job->resume->foreign ? job->resume->foreign->optimizer : saved;
-    const Params *state = &program_graph(c->engine->stepper->program)->state;
+    const Params *state = &program_graph(c->engine->train_step->program)->state;
     if (start->optimizer && !job->resume->latest && !holds_exactly(start->optimizer, state)) {
         report_note(job->reporter, "%s was trained with another kind of optimizer, so optim.name=%s starts fresh",
                     job->settings->resume_from, settings_text(job->settings, "optim.name"));

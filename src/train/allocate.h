@@ -8,7 +8,7 @@
  * an earlier run's. */
 bool ask_step(const TrainJob *job, ExampleLimits limits, StepShape *shape, bool *keeps_split, Error *err);
 
-/* Gives the engine a stepper that fits. Its shape has the optim.grad_acc that the run will use. */
+/* Gives the engine a train step that fits. Its shape has the optim.grad_acc that the run will use. */
 bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error *err);
 
 /* Notes each reason why a resumed run will differ from an unbroken one by rounding. */

@@ -173,7 +173,7 @@ static bool is_multiple(int64_t step, int64_t every)
 static bool room_for_copy(const Engine *engine)
 {
     return grid_ranks(engine->grid) == 1 &&
-           machine_available_memory(1) >= stepper_checkpoint_bytes(engine->stepper) / 2 * 3;
+           machine_available_memory(1) >= train_step_checkpoint_bytes(engine->train_step) / 2 * 3;
 }
 
 void checkpointer_save_if_due(Checkpointer *checkpointer)

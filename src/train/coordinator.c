@@ -116,7 +116,7 @@ int64_t coordinator_room(const Coordinator *c)
 static void broadcast_model(Coordinator *c)
 {
     Mesh *mesh = c->mesh;
-    Model blank = {0}, model = mesh->rank == 0 ? *c->engine->stepper->model : blank;
+    Model blank = {0}, model = mesh->rank == 0 ? *c->engine->train_step->model : blank;
     AUTO_FREE Buffer config = {0};
     AUTO_FREE char *text = json_line(model.config);
     buffer_append(&config, text, (int64_t)strlen(text) + 1);
@@ -151,7 +151,7 @@ static void broadcast_programs(Coordinator *c, const Settings *settings)
     if (c->mesh->rank == 0) {
         plan.optim = settings->optim;
         plan.precision = settings->precision;
-        plan.step = engine->stepper->shape;
+        plan.step = engine->train_step->shape;
         plan.eval_limits = engine->evaluator ? engine->evaluator->limits : plan.eval_limits;
         plan.eval_capacity = engine->evaluator ? engine->evaluator->capacity : 0;
     }
@@ -160,8 +160,8 @@ static void broadcast_programs(Coordinator *c, const Settings *settings)
     engine->grid = plan.step.sharding.grid = grid_at(plan.step.sharding.grid, c->mesh->rank);
     if (c->mesh->rank == 0)
         return;
-    engine->stepper = stepper_new(engine->backend, c->model,
-                                  &(Settings){.precision = plan.precision, .optim = plan.optim}, plan.step);
+    engine->train_step = train_step_new(engine->backend, c->model,
+                                        &(Settings){.precision = plan.precision, .optim = plan.optim}, plan.step);
     if (plan.eval_capacity > 0)
         engine->evaluator = evaluator_new(engine->backend, c->model, plan.step.sharding, plan.eval_limits,
                                           plan.eval_capacity, INT64_MAX);
@@ -177,15 +177,15 @@ bool coordinator_allocate(Coordinator *c, const Settings *settings, int64_t aren
     return all_succeed(c->mesh, engine_allocate(engine, arena_bytes, err), err);
 }
 
-bool coordinator_step(Coordinator *c, Batch *batch, StepOrder order, StepResult *result)
+bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result)
 {
     Trace *trace = &c->engine->trace;
     if (c->mesh->rank > 0)
         trace_add(trace, (Event){EVENT_DATA, .start = c->idle_since});
     double start = trace_now(trace);
-    BROADCAST(c->mesh, order);
+    BROADCAST(c->mesh, spec);
     batch_broadcast(batch, c->mesh);
-    bool done = stepper_run(c->engine->stepper, batch, order, &c->any_rank_signalled, result);
+    bool done = train_step_run(c->engine->train_step, batch, spec, &c->any_rank_signalled, result);
     trace_add(trace, (Event){EVENT_STEP, .start = start});
     c->idle_since = trace_now(trace);
     return done;

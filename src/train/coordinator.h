@@ -33,12 +33,12 @@ void coordinator_release(Coordinator *c);
  * host's cores. */
 bool coordinator_open(Coordinator *c, Backend *backend, int64_t threads, Reporter *reporter, Error *err);
 
-/* The other ranks compile the stepper and evaluator that rank 0's engine has, and all allocate their memory. Rank 0's
- * arena gets at least `arena_bytes`. */
+/* The other ranks compile the train step and evaluator that rank 0's engine has, and all allocate their memory. Rank
+ * 0's arena gets at least `arena_bytes`. */
 bool coordinator_allocate(Coordinator *c, const Settings *settings, int64_t arena_bytes, Error *err);
 
 /* Broadcasts `batch` and takes a step on it. Returns false, with nothing changed, if a signal interrupted it. */
-bool coordinator_step(Coordinator *c, Batch *batch, StepOrder order, StepResult *result);
+bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result);
 
 /* Tensors pass through rank 0 a piece at a time, so no rank ever holds more than its shards. `tensors` is the engine's
  * weights or optimizer state. */

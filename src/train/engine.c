@@ -7,7 +7,7 @@ void engine_release(Engine *engine)
     for (Axis axis = 0; axis < AXES; axis++)
         RELEASE(link_close, engine->links[axis]);
     RELEASE(evaluator_free, engine->evaluator);
-    RELEASE(stepper_free, engine->stepper);
+    RELEASE(train_step_free, engine->train_step);
     RELEASE(device_block_free, engine->arena);
     RELEASE(device_tensors_free, engine->optimizer.local);
     RELEASE(device_tensors_free, engine->weights.local);
@@ -52,14 +52,14 @@ bool engine_reserve_arena(Engine *engine, int64_t bytes, const char *purpose, Er
 
 bool engine_place(Engine *engine, Program *program, Error *err)
 {
-    bool is_traced = engine->stepper && program == engine->stepper->program;
+    bool is_traced = engine->train_step && program == engine->train_step->program;
     program_attach(program, engine->links, is_traced ? &engine->trace : NULL);
     return program_place(program, engine->arena, engine->weights.local, engine->optimizer.local, err);
 }
 
 bool engine_allocate(Engine *engine, int64_t arena_bytes, Error *err)
 {
-    Program *step = engine->stepper->program, *evaluation = engine->evaluator ? engine->evaluator->program : NULL;
+    Program *step = engine->train_step->program, *evaluation = engine->evaluator ? engine->evaluator->program : NULL;
     const Graph *g = program_graph(step);
     int64_t needed = max64(program_arena_bytes(step), evaluation ? program_arena_bytes(evaluation) : 0);
     return engine_allocate_weights(engine, &g->params, err) &&

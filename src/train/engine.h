@@ -5,7 +5,7 @@
 
 #include "eval/loss.h"
 #include "models/weights.h"
-#include "train/stepper.h"
+#include "train/train_step.h"
 
 typedef struct {
     Params params;        /* the whole tensors, as a checkpoint has them */
@@ -18,9 +18,9 @@ typedef struct {
     Grid grid;
     Link *links[AXES]; /* NULL along an axis of one rank */
     ShardedTensors weights, optimizer;
-    DeviceBlock *arena;   /* activations and temporaries; programs take turns in it */
-    Stepper *stepper;     /* the training loop's forward, backward and update; the step API compiles its own */
-    Evaluator *evaluator; /* or NULL */
+    DeviceBlock *arena;    /* activations and temporaries; programs take turns in it */
+    TrainStep *train_step; /* the training loop's forward, backward and update; the step API compiles its own */
+    Evaluator *evaluator;  /* or NULL */
     Trace trace;
 } Engine;
 
@@ -47,7 +47,7 @@ static inline int64_t engine_arena_bytes(const Engine *engine)
 /* Binds a program to the weights, the optimizer state and the arena, which must be large enough. */
 bool engine_place(Engine *engine, Program *program, Error *err);
 
-/* All of the above, for the engine's stepper and evaluator. The arena gets at least `arena_bytes`. */
+/* All of the above, for the engine's train step and evaluator. The arena gets at least `arena_bytes`. */
 bool engine_allocate(Engine *engine, int64_t arena_bytes, Error *err);
 
 void engine_initialise_weights(Engine *engine, const Model *model, uint64_t seed);

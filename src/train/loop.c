@@ -195,9 +195,9 @@ static Ending record_step(Loop *loop, const StepResult *result, Error *err)
 static void take_step(Loop *loop, Error *err)
 {
     const TrainJob *job = loop->job;
-    StepOrder order = job ? progress_next_step(job->progress, job->settings) : (StepOrder){0};
+    StepSpec spec = job ? progress_next_step(job->progress, job->settings) : (StepSpec){0};
     StepResult result;
-    bool done = coordinator_step(loop->coordinator, loop->batch, order, &result);
+    bool done = coordinator_step(loop->coordinator, loop->batch, spec, &result);
     if (job)
         loop->ending = done ? record_step(loop, &result, err) : END_SIGNAL;
 }

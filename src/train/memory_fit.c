@@ -79,8 +79,8 @@ bool budget_check_model(const Budget *b, int ranks, bool vocabulary_known, Error
 
 static Footprint footprint_of(const Budget *b, StepShape shape)
 {
-    AUTO(Stepper) *stepper = stepper_new(b->backend, b->model, b->settings, shape);
-    return stepper_footprint(stepper);
+    AUTO(TrainStep) *train_step = train_step_new(b->backend, b->model, b->settings, shape);
+    return train_step_footprint(train_step);
 }
 
 static int64_t step_bytes(const Budget *b, StepShape shape)
@@ -177,16 +177,16 @@ static StepShape with_at_most(const Budget *b, StepShape shape, int64_t examples
     return shape;
 }
 
-static Stepper *fewest_micro_batches(const Budget *b, StepShape shape, bool keeps_split, Error *err)
+static TrainStep *fewest_micro_batches(const Budget *b, StepShape shape, bool keeps_split, Error *err)
 {
     int64_t longest = max64(shape.limits.source, shape.limits.target);
     shape = with_at_most(b, shape, max64(MOST_TOKENS_IN_MICRO_BATCH / longest, 1));
     shape = with_recomputation(b, with_fsdp(b, shape), keeps_split);
     for (;;) {
-        AUTO(Stepper) *stepper = stepper_new(b->backend, b->model, b->settings, shape);
-        int64_t bytes = footprint_total(stepper_footprint(stepper));
+        AUTO(TrainStep) *train_step = train_step_new(b->backend, b->model, b->settings, shape);
+        int64_t bytes = footprint_total(train_step_footprint(train_step));
         if (bytes <= b->room)
-            return TAKE(stepper);
+            return TAKE(train_step);
 
         int64_t examples = micro_batch_size(shape), least = step_bytes(b, one_at_a_time(shape));
         if (examples == 1 || least > b->room) {
@@ -199,25 +199,25 @@ static Stepper *fewest_micro_batches(const Budget *b, StepShape shape, bool keep
     }
 }
 
-Stepper *budget_plan_step(const Budget *b, StepShape shape, bool keeps_split, Error *err)
+TrainStep *budget_plan_step(const Budget *b, StepShape shape, bool keeps_split, Error *err)
 {
     bool exact = b->settings->mesh.exact;
-    AUTO(Stepper) *stepper = fewest_micro_batches(b, shape, keeps_split || exact, err);
-    if (!stepper || !exact || stepper->shape.micro_batches <= shape.micro_batches)
-        return TAKE(stepper);
+    AUTO(TrainStep) *train_step = fewest_micro_batches(b, shape, keeps_split || exact, err);
+    if (!train_step || !exact || train_step->shape.micro_batches <= shape.micro_batches)
+        return TAKE(train_step);
     refuse(err,
            "optim.grad_acc=%" PRId64 " does not fit in memory, and mesh.exact=true does not let pawl raise it; "
            "optim.grad_acc=%" PRId64 " would fit",
-           shape.micro_batches, stepper->shape.micro_batches);
+           shape.micro_batches, train_step->shape.micro_batches);
     return NULL;
 }
 
-Stepper *budget_least_step(const Budget *b, StepShape shape)
+TrainStep *budget_least_step(const Budget *b, StepShape shape)
 {
     shape = b->settings->mesh.exact ? with_at_most(b, shape, shape.batch_size) : one_at_a_time(shape);
     shape.recomputes = b->settings->optim.recompute != RECOMPUTE_NONE;
     shape.sharding.of_weights = may_shard_weights(b, shape);
-    return stepper_new(b->backend, b->model, b->settings, shape);
+    return train_step_new(b->backend, b->model, b->settings, shape);
 }
 
 /* The least mesh.tensor with which the step fits on `ranks`, or 0. */
@@ -229,8 +229,8 @@ static int least_tensor_parallel(const Budget *b, StepShape shape, int ranks)
         if (ranks % tensor != 0 || ranks / tensor > shape.batch_size)
             continue;
         shape.sharding.grid = (Grid){.size = {ranks / tensor, tensor}};
-        AUTO(Stepper) *stepper = budget_least_step(b, shape);
-        int64_t bytes = footprint_total(stepper_footprint(stepper));
+        AUTO(TrainStep) *train_step = budget_least_step(b, shape);
+        int64_t bytes = footprint_total(train_step_footprint(train_step));
         if (bytes <= b->room)
             return tensor;
         /* Each doubling saves at most half as much as the last, so all further ones together save no more than it. */

@@ -54,9 +54,9 @@ void progress_free(RunProgress *progress)
     json_free(progress->provenance);
 }
 
-StepOrder progress_next_step(const RunProgress *progress, const Settings *settings)
+StepSpec progress_next_step(const RunProgress *progress, const Settings *settings)
 {
-    return (StepOrder){
+    return (StepSpec){
         .dropout_key = random_fold(random_fold_name(settings->seed, "dropout"), progress->step),
         .lr = schedule_rate(settings, progress->step),
         .update = progress->updates + 1,

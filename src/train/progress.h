@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/sources/corpus.h"
-#include "train/stepper.h"
+#include "train/train_step.h"
 
 typedef struct {
     int64_t step;    /* how many have finished */
@@ -20,7 +20,7 @@ typedef struct {
 void progress_free(RunProgress *progress);
 
 /* Before a step, and after it. */
-StepOrder progress_next_step(const RunProgress *progress, const Settings *settings);
+StepSpec progress_next_step(const RunProgress *progress, const Settings *settings);
 void progress_count_step(RunProgress *progress, const StepResult *result, Reporter *reporter);
 
 /* The step API has no `corpus`, so its state has no data identity. That is how state_is_step_api() knows it. */

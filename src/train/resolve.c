@@ -374,7 +374,7 @@ static bool resolve_step(Settings *settings, ResolvedRun *run, Error *err)
     TrainJob job = resolved_run_job(run);
     if (!plan_step(&run->coordinator, &job, run->limits, err))
         return false;
-    SET(optim.grad_acc, run->engine.stepper->shape.micro_batches);
+    SET(optim.grad_acc, run->engine.train_step->shape.micro_batches);
     return true;
 }
 
@@ -504,7 +504,7 @@ bool resolve_dry_run(Settings *settings, ResolvedRun *run, Error *err)
 
 static void close_model_and_data(ResolvedRun *run)
 {
-    RELEASE(stepper_free, run->engine.stepper);
+    RELEASE(train_step_free, run->engine.train_step);
     RELEASE(stream_close, run->data.held_out);
     RELEASE(stream_close, run->data.train);
     RELEASE(corpus_close, run->data.corpus);

@@ -45,7 +45,7 @@ TrainJob resolved_run_job(ResolvedRun *run);
 
 /* In each of these, `settings` are those that the run was initialized with. */
 
-/* For `pawl train`. If the run has steps to take, `engine.stepper` is the step that fits in memory. */
+/* For `pawl train`. If the run has steps to take, `engine.train_step` is the step that fits in memory. */
 bool resolve_training(Settings *settings, ResolvedRun *run, Error *err);
 /* The one default that has to wait until steps can be taken. */
 bool resolve_timed_length(Settings *settings, ResolvedRun *run, double step_seconds, Error *err);

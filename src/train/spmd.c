@@ -7,9 +7,9 @@
 #include "train/tracing.h"
 
 /* A step that belongs to no run, so a signal is simply a failure. */
-static bool trial_step(Coordinator *c, Batch *batch, StepOrder order, StepResult *result, Error *err)
+static bool trial_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result, Error *err)
 {
-    if (!coordinator_step(c, batch, order, result))
+    if (!coordinator_step(c, batch, spec, result))
         return failure(err, "another rank has received signal %d", coordinator_signal(c));
     return backend_check(c->engine->backend, err);
 }
@@ -25,7 +25,7 @@ static bool time_steps(Coordinator *c, StartUp *start, Error *err)
         StepResult result;
         if (!RANK0_DECIDES(c->mesh,
                            stream_next(start->timed_examples, start->settings->optim.batch_size, &batch, err)) ||
-            !trial_step(c, &batch, (StepOrder){.update = 1}, &result, err))
+            !trial_step(c, &batch, (StepSpec){.update = 1}, &result, err))
             return false;
         began = ++steps == 0 ? machine_seconds() : began;
         spent = machine_seconds() - began;
@@ -44,21 +44,21 @@ bool spmd_start(Coordinator *c, StartUp *start, Error *err)
     BROADCAST(mesh, start->for_profile);
     BROADCAST(mesh, start->seed);
     if (RANK0_DECIDES(mesh, !start->weights))
-        engine_initialise_weights(engine, engine->stepper->model, start->seed);
+        engine_initialise_weights(engine, engine->train_step->model, start->seed);
     else if (!coordinator_load(c, &engine->weights, start->weights, err))
         return false;
     if ((RANK0_DECIDES(mesh, start->timed_examples) && !time_steps(c, start, err)) ||
         (RANK0_DECIDES(mesh, start->optimizer) && !coordinator_load(c, &engine->optimizer, start->optimizer, err)) ||
         !mesh_proceed(mesh))
         return false;
-    stepper_measure(engine->stepper);
+    train_step_measure(engine->train_step);
     return true;
 }
 
 static bool read_profiled_batch(const TrainJob *job, Engine *engine, Batch *batch, Error *err)
 {
     double start = trace_now(&engine->trace);
-    if (job->data.train && !stream_next(job->data.train, engine->stepper->shape.batch_size, batch, err))
+    if (job->data.train && !stream_next(job->data.train, engine->train_step->shape.batch_size, batch, err))
         return false;
     trace_add(&engine->trace, (Event){EVENT_DATA, .start = start});
     return true;
@@ -69,13 +69,13 @@ static bool profile_step(Coordinator *c, const TrainJob *job, Batch *synthetic, 
     AUTO_BATCH read = {0};
     if (!mesh_decide(c->mesh, job && read_profiled_batch(job, c->engine, &read, err)))
         return false;
-    StepOrder order = {0};
+    StepSpec spec = {0};
     if (job) {
         int64_t step = job->progress->step++;
-        order = (StepOrder){random_fold(job->settings->seed, step), schedule_rate(job->settings, step), step + 1};
+        spec = (StepSpec){random_fold(job->settings->seed, step), schedule_rate(job->settings, step), step + 1};
     }
     StepResult result;
-    if (!trial_step(c, job && !job->data.train ? synthetic : &read, order, &result, err))
+    if (!trial_step(c, job && !job->data.train ? synthetic : &read, spec, &result, err))
         return false;
     if (job && result.skipped)
         report_warning(job->reporter, "the loss is not finite, so the update is skipped and takes no time");

@@ -144,8 +144,9 @@ static void report_time(const TrainJob *job, const Engine *engine)
     RunConfig *settings = job->settings;
     int64_t steps = settings->optim.total_steps - job->progress->step;
     Backend *backend = engine->backend;
-    double speed = stepper_expected_speed(engine->stepper, backend);
-    double step_seconds = stepper_flops(engine->stepper, &job->batch) / speed, seconds = step_seconds * (double)steps;
+    double speed = train_step_expected_speed(engine->train_step, backend);
+    double step_seconds = train_step_flops(engine->train_step, &job->batch) / speed,
+           seconds = step_seconds * (double)steps;
     double examples = fmax(stream_estimate_examples(job->data.train), 1);
     double passes = estimated_passes(job, examples);
     const char *precision = settings_text(settings, "precision");

@@ -69,7 +69,7 @@ bool tracing_finish(Coordinator *c, const TrainJob *job, Error *err)
         mesh->send(mesh, local->items, local->count * (int64_t)sizeof(Event));
         return true;
     }
-    const Graph *g = program_graph(c->engine->stepper->program);
+    const Graph *g = program_graph(c->engine->train_step->program);
     AUTO_FREE Buffer json = {0};
     buffer_printf(&json, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[");
     append_rank(&json, 0, g, local);

@@ -57,7 +57,7 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
         outcome->signal = is_timed && hooks->signal ? *hooks->signal : 0;
         return outcome->signal != 0;
     }
-    if (!job_start_folder(&job, stepper_checkpoint_bytes(run.engine.stepper), err))
+    if (!job_start_folder(&job, train_step_checkpoint_bytes(run.engine.train_step), err))
         return false;
     if (hooks->started)
         hooks->started(hooks);

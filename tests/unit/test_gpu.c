@@ -14,7 +14,7 @@
 #include "support/op_cases.h"
 #include "support/test.h"
 #include "support/tiny_models.h"
-#include "train/stepper.h"
+#include "train/train_step.h"
 
 static Backend *opened;
 
@@ -142,20 +142,20 @@ static Outcome take_step(Backend *backend, const Model *model, Precision precisi
     AUTO(Settings) *settings = settings_with("optim.name=sgd");
     settings->precision = precision;
     AUTO_BATCH batch = tiny_batch();
-    AUTO(Stepper) *stepper =
-        stepper_new(backend, model, settings, (StepShape){TINY_EXAMPLES, 2, TINY_LIMITS, false, UNSHARDED});
+    AUTO(TrainStep) *train_step =
+        train_step_new(backend, model, settings, (StepShape){TINY_EXAMPLES, 2, TINY_LIMITS, false, UNSHARDED});
     AUTO(TensorSet) *initial = model_initial_weights(model, 1);
     AUTO(DeviceTensors) *weights = device_tensors_new(backend, &model->params, "test", &err);
-    AUTO(DeviceBlock) *arena = device_block_new(backend, program_arena_bytes(stepper->program), "test", &err);
-    assert_ok(weights && arena && program_place(stepper->program, arena, weights, NULL, &err), err);
+    AUTO(DeviceBlock) *arena = device_block_new(backend, program_arena_bytes(train_step->program), "test", &err);
+    assert_ok(weights && arena && program_place(train_step->program, arena, weights, NULL, &err), err);
     int64_t bytes = weights->block->bytes;
     AUTO_FREE float *before = allocate(bytes, 1), *after = allocate(bytes, 1), *again = allocate(bytes, 1);
     Outcome outcome = {.change = NEW_ARRAY(double, bytes / sizeof(float))};
     for (int time = 0; time < times; time++) {
         assert_ok(weights_load(weights, initial, &err), err);
         backend->download(backend, before, weights->block->data, bytes);
-        assert_true(
-            stepper_run(stepper, &batch, (StepOrder){.dropout_key = 5, .lr = 1e6, .update = 1}, NULL, &outcome.result));
+        assert_true(train_step_run(train_step, &batch, (StepSpec){.dropout_key = 5, .lr = 1e6, .update = 1}, NULL,
+                                   &outcome.result));
         backend->download(backend, time == 0 ? after : again, weights->block->data, bytes);
         assert_true(time == 0 || memcmp(after, again, bytes) == 0);
     }

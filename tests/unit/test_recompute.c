@@ -29,16 +29,16 @@ static DeviceTensors *weights_after_step(const Model *model, const Batch *batch,
     Error err;
     AUTO(Settings) *settings = settings_with("optim.name=sgd");
     settings->precision = precision;
-    AUTO(Stepper) *stepper = stepper_new(backend, model, settings, shape);
+    AUTO(TrainStep) *train_step = train_step_new(backend, model, settings, shape);
     AUTO(TensorSet) *initial = model_initial_weights(model, 1);
     DeviceTensors *weights = device_tensors_new(backend, &model->params, "test", &err);
-    AUTO(DeviceBlock) *arena = device_block_new(backend, program_arena_bytes(stepper->program), "test", &err);
+    AUTO(DeviceBlock) *arena = device_block_new(backend, program_arena_bytes(train_step->program), "test", &err);
     assert_ok(weights && arena && weights_load(weights, initial, &err), err);
-    assert_ok(program_place(stepper->program, arena, weights, NULL, &err), err);
+    assert_ok(program_place(train_step->program, arena, weights, NULL, &err), err);
     memset(arena->data, 0xff, arena->bytes); /* NaN, for anything that is read before it is written */
-    stepper_measure(stepper);
+    train_step_measure(train_step);
     StepResult result;
-    assert_true(stepper_run(stepper, batch, (StepOrder){.dropout_key = 5, .lr = 1e6, .update = 1}, NULL, &result));
+    assert_true(train_step_run(train_step, batch, (StepSpec){.dropout_key = 5, .lr = 1e6, .update = 1}, NULL, &result));
     assert_true(!result.skipped && result.grad_l2 > 0);
     return weights;
 }
@@ -46,8 +46,8 @@ static DeviceTensors *weights_after_step(const Model *model, const Batch *batch,
 static int64_t planned_bytes(const Model *model, StepShape shape)
 {
     AUTO(Settings) *settings = settings_with("optim.name=sgd");
-    AUTO(Stepper) *stepper = stepper_new(backend, model, settings, shape);
-    return program_bytes(stepper->program);
+    AUTO(TrainStep) *train_step = train_step_new(backend, model, settings, shape);
+    return program_bytes(train_step->program);
 }
 
 static void every_family_gives_the_same_bits_in_less_memory(void **state)
@@ -72,8 +72,8 @@ static void every_family_gives_the_same_bits_in_less_memory(void **state)
 }
 
 /* Plans with just `room` to spare beside the weights. */
-static Stepper *plan_within(const Model *model, int64_t room, const char *word, StepShape shape, bool keeps_split,
-                            Error *err)
+static TrainStep *plan_within(const Model *model, int64_t room, const char *word, StepShape shape, bool keeps_split,
+                              Error *err)
 {
     AUTO(Settings) *settings = settings_with(word);
     settings->optim.name = OPTIMIZER_SGD;
@@ -103,10 +103,11 @@ static void the_planner_splits_first_unless_the_split_is_to_be_kept(void **state
     };
     Error err;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        AUTO(Stepper) *stepper = plan_within(model, cases[i].room, cases[i].word, whole, cases[i].keeps_split, &err);
-        assert_ok(stepper, err);
-        assert_int_equal(stepper->shape.recomputes, cases[i].recomputes);
-        assert_int_equal(stepper->shape.micro_batches, cases[i].micro_batches);
+        AUTO(TrainStep) *train_step =
+            plan_within(model, cases[i].room, cases[i].word, whole, cases[i].keeps_split, &err);
+        assert_ok(train_step, err);
+        assert_int_equal(train_step->shape.recomputes, cases[i].recomputes);
+        assert_int_equal(train_step->shape.micro_batches, cases[i].micro_batches);
     }
     assert_refused(plan_within(model, one - MIB, "optim.recompute=none", whole, false, &err), err,
                    "optim.recompute=layers would fit");

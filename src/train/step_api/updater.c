@@ -45,11 +45,11 @@ void updater_free(Updater *updater)
     free(updater);
 }
 
-StepResult updater_run(Updater *updater, const CallerArrays *arrays, StepOrder order, double loss)
+StepResult updater_run(Updater *updater, const CallerArrays *arrays, StepSpec spec, double loss)
 {
     Program *program = updater->program;
     const Graph *g = program_graph(program);
-    update_write_rates(program, &updater->update, updater->optimizer, order);
+    update_write_rates(program, &updater->update, updater->optimizer, spec);
     program_write(program, updater->loss, &(float){(float)loss});
     for (int64_t p = updater->model_params; p < g->params.count; p++) {
         program_write(program, g->param_values.items[p], arrays[p - updater->model_params].values);

@@ -1,7 +1,7 @@
 /* The optimizer's step as a program by itself, over the model's parameters and then the caller's. */
 #pragma once
 
-#include "train/stepper.h"
+#include "train/train_step.h"
 
 /* In the caller's memory. */
 typedef struct {
@@ -24,4 +24,4 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
 void updater_free(Updater *updater);
 
 /* Leaves every gradient at zero. */
-StepResult updater_run(Updater *updater, const CallerArrays *arrays, StepOrder order, double loss);
+StepResult updater_run(Updater *updater, const CallerArrays *arrays, StepSpec spec, double loss);

@@ -26,7 +26,7 @@ static inline int64_t rounds_of(StepShape shape)
 
 typedef struct {
     const Model *model;
-    Program *program; /* the caller places it, and then calls stepper_measure() */
+    Program *program; /* the caller places it, and then calls train_step_measure() */
     StepShape shape;
     OptimizerName optimizer;
     DType operand_type; /* of its matmuls */
@@ -34,19 +34,19 @@ typedef struct {
     Value loss_scale, totals;
     Accumulation rounds;
     Update update;
-} Stepper;
+} TrainStep;
 
 LossTerms loss_terms_of(const Settings *settings);
 
-Stepper *stepper_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape);
-void stepper_free(Stepper *stepper);
-DEFINE_AUTO(Stepper, stepper_free)
+TrainStep *train_step_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape);
+void train_step_free(TrainStep *train_step);
+DEFINE_AUTO(TrainStep, train_step_free)
 
 /* Bytes on one rank. */
 typedef struct {
     int64_t weights, optimizer, gradients, activations;
 } Footprint;
-Footprint stepper_footprint(const Stepper *stepper);
+Footprint train_step_footprint(const TrainStep *train_step);
 
 static inline int64_t footprint_total(Footprint bytes)
 {
@@ -54,16 +54,16 @@ static inline int64_t footprint_total(Footprint bytes)
 }
 
 /* Of the weights that train and the optimizer state, over all ranks. */
-int64_t stepper_checkpoint_bytes(const Stepper *stepper);
+int64_t train_step_checkpoint_bytes(const TrainStep *train_step);
 
 /* Computes the norm of each weight tensor, which the first update may need, and returns their joint L2 norm. */
-double stepper_measure(Stepper *stepper);
+double train_step_measure(TrainStep *train_step);
 
 typedef struct {
     uint64_t dropout_key;
     double lr;
     int64_t update; /* the optimizer's step count, from 1; skipped steps do not count */
-} StepOrder;
+} StepSpec;
 
 typedef struct {
     double loss, grad_l2, weights_l2;
@@ -71,14 +71,14 @@ typedef struct {
 } StepResult;
 
 /* The optimizer's step, in any program that has its phases. The result lacks the loss. */
-void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepOrder order);
+void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepSpec spec);
 StepResult update_run(Program *program, const Update *update);
 
 /* Returns false, with nothing changed, if it was interrupted. */
-bool stepper_run(Stepper *stepper, const Batch *batch, StepOrder order, Interrupt *interrupt, StepResult *result);
+bool train_step_run(TrainStep *train_step, const Batch *batch, StepSpec spec, Interrupt *interrupt, StepResult *result);
 
 /* This rank's floating-point operations in a step on `batch`. */
-double stepper_flops(Stepper *stepper, const Batch *batch);
+double train_step_flops(TrainStep *train_step, const Batch *batch);
 
 /* A rough FLOP/s for a step on this device. It is measured, so no result may depend on it. */
-double stepper_expected_speed(const Stepper *stepper, Backend *backend);
+double train_step_expected_speed(const TrainStep *train_step, Backend *backend);
