@@ -16,7 +16,7 @@ template <class Term> static DEVICE float row_sum(int cols, const Term &term)
     return over_lanes(sums.sum());
 }
 
-static void norm(Call &call, bool centred)
+void launch_norm(Call &call, bool centred)
 {
     View xs = call.in[NORM_X], weights = call.in[NORM_WEIGHT], biases = call.in[NORM_BIAS], y = call.out[NORM_Y],
          stats = call.out[NORM_STATS];
@@ -95,7 +95,7 @@ struct NormGradient {
     }
 };
 
-static void norm_grad(Call &call, bool centred)
+void launch_norm_grad(Call &call, bool centred)
 {
     const Tensor *in = call.in;
     Tensor dw_of_bands =
@@ -109,22 +109,22 @@ static void norm_grad(Call &call, bool centred)
 
 void run_rms_norm(Call &call)
 {
-    norm(call, false);
+    launch_norm(call, false);
 }
 
 void run_layer_norm(Call &call)
 {
-    norm(call, true);
+    launch_norm(call, true);
 }
 
 void run_rms_norm_grad(Call &call)
 {
-    norm_grad(call, false);
+    launch_norm_grad(call, false);
 }
 
 void run_layer_norm_grad(Call &call)
 {
-    norm_grad(call, true);
+    launch_norm_grad(call, true);
 }
 
 /* What one thread has seen of a row of logits. A row is too long for the cache, so it is read only once. */
