@@ -5,7 +5,7 @@
 #include "base/utf8.h"
 #include "base/words.h"
 #include "cli/terminal.h"
-#include "config/value.h"
+#include "config/table.h"
 
 /* A prompt or a path may hold an equals sign too. It is a setting if what stands before could be one of our keys. */
 static bool is_setting(const char *word, bool room_for_operand)

@@ -2,7 +2,7 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "base/yaml.h"
-#include "config/value.h"
+#include "config/table.h"
 
 typedef struct {
     Settings *settings;
@@ -181,12 +181,6 @@ static void assign_default(Settings *settings, const Setting *setting)
     settings_choose(settings, setting->key, value);
 }
 
-static void assign_defaults(Settings *settings)
-{
-    for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
-        assign_default(settings, setting);
-}
-
 void settings_choose_task(Settings *settings, const char *task)
 {
     TaskId before = settings->task;
@@ -226,6 +220,7 @@ Settings *settings_parse(Command command, const char *const *words, int count, R
         return NULL;
     if (idle)
         report_note(reporter, "these keys have nothing to do here: %s", idle + strlen(", "));
-    assign_defaults(settings);
+    for (int i = 0; i < settings_count; i++)
+        assign_default(settings, &settings_table[i]);
     return TAKE(settings);
 }

@@ -2,7 +2,7 @@
 #include "config/settings.h"
 
 #include "base/words.h"
-#include "config/value.h"
+#include "config/table.h"
 
 void settings_free(Settings *settings)
 {

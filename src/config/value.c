@@ -1,4 +1,4 @@
-#include "config/value.h"
+#include "config/table.h"
 
 #include <math.h>
 

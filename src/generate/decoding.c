@@ -1,6 +1,6 @@
 #include "generate/decoding.h"
 
-#include "config/value.h"
+#include "config/table.h"
 
 /* As in transformers. */
 enum { DEFAULT_NEW_TOKENS = 20, DEFAULT_TOP_K = 50 };

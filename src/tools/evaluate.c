@@ -85,27 +85,6 @@ static Corpus *open_validation(RunConfig *settings, const char *name, const Chec
     return corpus;
 }
 
-/* The data that a run trained on, to compare other validation data with. */
-typedef struct {
-    Settings *settings;
-    Corpus *corpus; /* NULL if it is gone, has changed, or was for another task */
-} TrainingData;
-
-static void training_data_close(TrainingData *data)
-{
-    RELEASE(corpus_close, data->corpus);
-    RELEASE(settings_free, data->settings);
-}
-
-static TrainingData open_training_data(const Checkpoint *checkpoint, TaskId task)
-{
-    Error ignored;
-    TrainingData data = {.settings = resolve_saved(checkpoint, &ignored)};
-    if (data.settings && data.settings->task == task)
-        data.corpus = corpus_open(data.settings, state_data_identity(checkpoint->state), NULL, NULL, &ignored);
-    return data;
-}
-
 /* The checkpoint that tells what the model `name` trained on: a run's model/ has its run's. NULL if there is none. */
 static Checkpoint *find_checkpoint(const char *name)
 {
@@ -168,11 +147,13 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     AUTO(LoadedModel) *loaded = corpus ? loaded_model_open(settings, name, reporter, err) : NULL;
     if (!loaded || !resolve_evaluation_model(settings, name, loaded, err))
         return false;
-    __attribute__((cleanup(training_data_close))) TrainingData trained_on = {0};
-    if (brings_other_data)
-        trained_on = open_training_data(checkpoint, settings->task);
+    /* The run's training data, to find overlap with. It may be gone, have changed, or be for another task. */
+    AUTO(Settings) *of_run = brings_other_data ? resolve_saved(checkpoint, &(Error){0}) : NULL;
+    AUTO(Corpus) *trained_on = NULL;
+    if (of_run && of_run->task == settings->task)
+        trained_on = corpus_open(of_run, state_data_identity(checkpoint->state), NULL, NULL, &(Error){0});
     StreamOptions options = stream_options(settings, loaded->stored, SPLIT_VALID);
-    options.trained_on = trained_on.corpus;
+    options.trained_on = trained_on;
     AUTO(Stream) *stream = stream_open(corpus, &options, reporter, err);
     Scorer scorer = {0};
     if (!stream ||
@@ -190,7 +171,7 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
                       settings->data.valid
                           ? "the validation data yields no example; name more with data.valid="
                           : "nothing was held out of the training data; name data to evaluate on with data.valid=");
-    if (!brings_other_data || trained_on.corpus) /* a data.train that is typed now need not be what it trained on */
+    if (!brings_other_data || trained_on) /* a data.train that is typed now need not be what it trained on */
         evaluation.overlap = stream_overlap(stream);
     warn_of_overlap(reporter, evaluation.overlap);
     json_free(announce_evaluation(hooks, settings, &evaluation, -1));

@@ -2,7 +2,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
-#include "config/value.h"
+#include "config/table.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/pieces.h"
 #include "data/pipeline/prefetch.h"

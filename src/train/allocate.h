@@ -20,3 +20,6 @@ bool allocate_run(Coordinator *c, TrainJob *job, double timed_seconds, double *s
 
 /* The same for spmd_profile(), which reads its own batches and evaluates nothing. */
 bool allocate_profile(Coordinator *c, const TrainJob *job, Error *err);
+
+/* summary.c: tells the user what is about to happen, once everything is allocated. */
+void report_start_up_summary(const TrainJob *job, const Coordinator *coordinator);

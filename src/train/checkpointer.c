@@ -5,7 +5,6 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/yaml.h"
-#include "train/data_paths.h"
 #include "train/model_card.h"
 
 enum { LONGEST_RETRY_STEPS = 1024 };

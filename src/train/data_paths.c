@@ -1,10 +1,9 @@
-#include "train/data_paths.h"
-
+/* Finds a saved run's data from any working folder. Paths that are typed now always start from the working folder. */
 #include "base/files.h"
 #include "base/words.h"
-#include "config/value.h"
+#include "config/table.h"
 #include "store/run/data_folders.h"
-#include "train/progress.h"
+#include "train/resume.h"
 
 static const char *const KEYS[] = {"data.train", "data.valid", "data.data_dir", "data.task_dir"};
 enum { KEY_COUNT = COUNT_OF(KEYS) };

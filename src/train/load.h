@@ -41,3 +41,6 @@ bool check_vocabulary(const Settings *settings, const StoredModel *stored, const
 /* For a dry run: drops the weights and rebuilds the model. If `vocabulary` is above 0, the embedding is sized for a new
  * one of that many tokens. With `one_layer`, each stack keeps only its first layer. */
 bool reshape_model(const Settings *settings, StoredModel *stored, int64_t vocabulary, bool one_layer, Error *err);
+
+/* lora.c: attaches the adapters that the settings ask for, if any. With `shape_only` the model need have no weights. */
+bool lora_attach(const Settings *settings, StoredModel *stored, bool shape_only, Error *err);

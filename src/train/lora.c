@@ -1,8 +1,8 @@
-#include "train/lora.h"
-
+/* The lora.* settings. A new run on a whole model gets new adapters, and one on a folder of adapters trains those. */
 #include "base/words.h"
 #include "models/adapt.h"
 #include "store/model/adapter.h"
+#include "train/load.h"
 
 static bool refuse_unused_keys(const Settings *settings, Error *err)
 {

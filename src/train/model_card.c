@@ -5,7 +5,7 @@
 #include "base/checksum.h"
 #include "base/words.h"
 #include "base/yaml.h"
-#include "config/value.h"
+#include "config/table.h"
 #include "eval/loss.h"
 #include "train/progress.h"
 

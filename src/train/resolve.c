@@ -15,9 +15,7 @@
 #include "store/model/adapter.h"
 #include "store/model/placement.h"
 #include "train/allocate.h"
-#include "train/data_paths.h"
 #include "train/length.h"
-#include "train/lora.h"
 #include "train/memory_fit.h"
 #include "train/optim/schedule.h"
 

@@ -38,3 +38,9 @@ RunProgress resume_progress(const Resume *resume);
 bool recipe_departs_from(const Settings *settings, const Checkpoint *parent);
 /* Ends the refusal of a changed recipe with the two ways to make the change. */
 void recipe_offer_new_run(const Settings *settings, Error *err);
+
+/* data_paths.c: gives each data key that was inherited from `checkpoint` its settings_folder(). */
+void data_paths_locate(Settings *settings, const Checkpoint *checkpoint);
+
+/* What the run folder should remember: see data_folders_text(). */
+Json *data_paths_folders(const Settings *settings);

@@ -1,9 +1,10 @@
-#include "train/summary.h"
-
+/* What the user is told before the first step: where the weights come from, the memory, the time, and anything that
+ * looks like a mistake. */
 #include <math.h>
 
 #include "base/utf8.h"
 #include "base/words.h"
+#include "train/allocate.h"
 #include "train/optim/schedule.h"
 
 static const double ABSURD_SECONDS = 2 * 86400, ABSURD_PASSES = 100, QUICK_SECONDS = 300;

@@ -6,7 +6,6 @@
 #include "train/checkpointer.h"
 #include "train/length.h"
 #include "train/resolve.h"
-#include "train/summary.h"
 
 /* Writes the final model, in case the last invocation was stopped before it could. */
 static bool confirm_complete(const TrainJob *job, Error *err)
