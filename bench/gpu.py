@@ -33,7 +33,7 @@ class Job:
 
 
 def memory_in_use(job: Job) -> int:
-    """On the whole card, by any process."""
+    """On the whole GPU, by any process."""
     free, total = torch.cuda.mem_get_info() if job.device == "cuda" else (0, 0)
     return int(total - free)
 
@@ -100,7 +100,7 @@ def pawl_words(job: Job, scratch: Path) -> list[str]:
 
 
 def pawl_turn(pawl: str, words: list[str], job: Job) -> tuple[list[float], int]:
-    """Its memory is all that the card loses to it, CUDA's own included. It is killed before it would save."""
+    """Its memory is all that the GPU loses to it, CUDA's own included. It is killed before it would save."""
     before = memory_in_use(job)
     with first_steps(WARMING_STEPS + TIMED_STEPS, [*words, "optim.total_steps=1000"], pawl, scratch=None) as records:
         return [record["seconds_per_step"] for record in records[WARMING_STEPS:]], memory_in_use(job) - before

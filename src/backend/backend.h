@@ -25,7 +25,7 @@ struct Backend {
 
     /* Of a GPU. */
     const char *model;
-    int cards;       /* that this process could have chosen from */
+    int gpu_count;   /* that this process could have chosen from */
     uint64_t serial; /* the same in every process that uses this one */
     bool has_tf32;
     bool tf32; /* set by the caller: matmuls and attention may round F32 operands to 10 bits of fraction */

@@ -64,12 +64,12 @@ Backend *gpu_backend_open(GpuRequest request, Error *err)
     return plug_in ? plug_in->open(request, err) : NULL;
 }
 
-/* The bus shows a card that has no driver, and the driver one that a virtual machine hides from the bus. */
+/* The bus shows a GPU that has no driver, and the driver one that a virtual machine hides from the bus. */
 bool gpu_is_fitted(void)
 {
     enum { NVIDIA = 0x10de };
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible && (!*visible || strcmp(visible, "-1") == 0))
         return false;
-    return platform_has_card_of(NVIDIA) || dlopen(DRIVER, RTLD_LAZY);
+    return platform_has_gpu_of(NVIDIA) || dlopen(DRIVER, RTLD_LAZY);
 }

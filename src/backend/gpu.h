@@ -1,17 +1,17 @@
-/* NVIDIA's cards, through a plug-in, so that the same program runs where there is no driver. */
+/* NVIDIA's GPUs, through a plug-in, so that the same program runs where there is no driver. */
 #pragma once
 
 #include "backend/backend.h"
 
 typedef struct {
-    int host_rank; /* of this process among the ranks on its host, which decides its card */
+    int host_rank; /* of this process among the ranks on its host, which decides its GPU */
     bool linked;   /* it will exchange tensors with other ranks */
 } GpuRequest;
 
 /* A refusal says what is missing. */
 Backend *gpu_backend_open(GpuRequest request, Error *err);
 
-/* Whether the machine has a card, usable or not, that the user has not hidden. */
+/* Whether the machine has a GPU, usable or not, that the user has not hidden. */
 bool gpu_is_fitted(void);
 
 /* Where the plug-in is installed, or NULL. The caller frees it. */

@@ -91,7 +91,7 @@ char *platform_program_path(void)
     return realpath("/proc/self/exe", NULL);
 }
 
-bool platform_has_card_of(int vendor)
+bool platform_has_gpu_of(int vendor)
 {
     enum { DISPLAY_CLASS = 3 };
     bool found = false;
@@ -281,8 +281,8 @@ char *platform_program_path(void)
     return _NSGetExecutablePath(path, &(uint32_t){sizeof path}) == 0 ? realpath(path, NULL) : NULL;
 }
 
-/* CUDA does not run on macOS, so no card counts. */
-bool platform_has_card_of(int vendor)
+/* CUDA does not run on macOS, so no GPU counts. */
+bool platform_has_gpu_of(int vendor)
 {
     (void)vendor;
     return false;

@@ -42,7 +42,7 @@ char *platform_descriptor_path(int descriptor);
 char *platform_program_path(void);
 
 /* Whether the machine has a display adapter or accelerator of this PCI vendor, with a driver or without. */
-bool platform_has_card_of(int vendor);
+bool platform_has_gpu_of(int vendor);
 
 /* When the contents last changed, and when they or the attributes did. Programs can set only the first. */
 struct timespec platform_modified(const struct stat *status);

@@ -9,7 +9,7 @@ static void print_gpu(FILE *out)
     AUTO_FREE char *plug_in = gpu_plug_in_path();
     AUTO(Backend) *gpu = plug_in ? gpu_backend_open((GpuRequest){0}, &problem) : NULL;
     if (gpu)
-        fprintf(out, "GPU: %d of %s\n", gpu->cards, gpu->instruction_set);
+        fprintf(out, "GPU: %d of %s\n", gpu->gpu_count, gpu->instruction_set);
     else if (plug_in)
         fprintf(out, "GPU: in this build, but %s\n", problem.message);
     else

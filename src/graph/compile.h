@@ -11,7 +11,7 @@ typedef struct {
     bool autocast;            /* matmuls and attention in bf16 */
 
     /* Training. The backward pass is derived if `backward.scale` is present. */
-    Value loss; /* the last node's result, [1, STAT_COUNT]; with probes it may be absent */
+    Value loss; /* the last node's result, [1, STAT_COUNT]; with open hooks it may be absent */
     BackwardOptions backward;
     int backward_phase;
     bool activation_checkpointing; /* of whole layers; norms and activations are always recomputed */

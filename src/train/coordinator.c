@@ -55,7 +55,7 @@ static bool check_same_arithmetic(Mesh *mesh, const Backend *backend, Error *err
 {
     int64_t hash = (int64_t)(random_fold_name(0, backend->instruction_set) >> 1);
     int64_t least = mesh->all_reduce_min(mesh, hash), most = -mesh->all_reduce_min(mesh, -hash);
-    if (least != most && backend->cards > 0)
+    if (least != most && backend->gpu_count > 0)
         return refuse(err, "the ranks' GPUs are not all of one model, with one version of CUDA");
     return least == most ||
            refuse(err, "the ranks' processors have different instruction sets; name one that all have, "
@@ -65,7 +65,7 @@ static bool check_same_arithmetic(Mesh *mesh, const Backend *backend, Error *err
 /* It compares serial numbers, since a scheduler may show each rank only its own GPU. */
 static bool check_distinct_gpus(Mesh *mesh, const Backend *backend, Error *err)
 {
-    if (backend->cards == 0)
+    if (backend->gpu_count == 0)
         return true;
     if (mesh->rank > 0) {
         mesh->send(mesh, &backend->serial, sizeof backend->serial);
@@ -90,7 +90,7 @@ bool coordinator_open(Coordinator *c, Backend *backend, int64_t threads, Reporte
         Device device;
         int64_t threads;
         bool tf32;
-    } choice = {backend && backend->cards > 0 ? DEVICE_GPU : DEVICE_CPU, threads, backend && backend->tf32};
+    } choice = {backend && backend->gpu_count > 0 ? DEVICE_GPU : DEVICE_CPU, threads, backend && backend->tf32};
     if (!mesh_proceed(mesh))
         return false;
     BROADCAST(mesh, choice);

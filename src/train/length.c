@@ -128,7 +128,7 @@ static void report_extension(const Settings *settings, int64_t step, int64_t old
 {
     Settings before = *settings;
     before.optim.total_steps = old_total;
-    double old_lr = schedule_rate(&before, step), new_lr = schedule_rate(settings, step);
+    double old_lr = scheduled_lr(&before, step), new_lr = scheduled_lr(settings, step);
     AUTO_FREE char *change = new_lr == old_lr ? string_format("stays %.4g", old_lr)
                                               : string_format("becomes %.4g instead of %.4g", new_lr, old_lr);
     report_note(reporter,

@@ -65,7 +65,7 @@ static void announce_steps(Logger *logger, const Json *record, double weights_l2
     const TrainJob *job = logger->job;
     const Settings *settings = job->settings;
     double finite_steps = logger->since_line.finite_steps ? (double)logger->since_line.finite_steps : NAN;
-    double lr = schedule_rate(settings, job->progress->step);
+    double lr = scheduled_lr(settings, job->progress->step);
 
     AUTO_FREE Buffer line = new_line("train", job->progress->step, settings->optim.total_steps);
     add_field(&line, "Loss", logger->since_line.loss / finite_steps);
@@ -106,7 +106,7 @@ void logger_step(Logger *logger, const StepResult *result, const Batch *batch, d
         json_set(record, "grad_l2", json_new_real(result->grad_l2));
     if (settings->logging.weights_l2)
         json_set(record, "weights_l2", json_new_real(result->weights_l2));
-    json_set(record, "lr", json_new_real(schedule_rate(settings, job->progress->step - 1)));
+    json_set(record, "lr", json_new_real(scheduled_lr(settings, job->progress->step - 1)));
     int64_t tokens = batch->source.count + batch->target.count;
     json_set(record, "batch_tokens", json_new_integer(tokens));
     json_set(record, "seconds_per_step", microseconds(seconds));

@@ -58,7 +58,7 @@ StepSpec progress_next_step(const RunProgress *progress, const Settings *setting
 {
     return (StepSpec){
         .dropout_key = random_fold(random_fold_name(settings->seed, "dropout"), progress->step),
-        .lr = schedule_rate(settings, progress->step),
+        .lr = scheduled_lr(settings, progress->step),
         .update = progress->updates + 1,
     };
 }

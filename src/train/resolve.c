@@ -329,7 +329,7 @@ static bool choose_schedule(Settings *settings, const ResolvedRun *run, Length l
         SET_DEFAULT(optim.warmup_steps, min64(settings->optim.warmup_steps, length.steps / 10));
     SET(optim.base_lr, learning_rate(settings, run));
 
-    if (recipe && length.steps == 1 && settings->optim.base_lr > 0 && schedule_rate(settings, 0) == 0)
+    if (recipe && length.steps == 1 && settings->optim.base_lr > 0 && scheduled_lr(settings, 0) == 0)
         return refuse(err, "the run's only step would warm up from a learning rate of 0, and make no update; set "
                            "optim.warmup_steps=0");
     return length_check_change(settings, run->resume.latest, run->progress.step, length.unit, run->reporter, err);

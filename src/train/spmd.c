@@ -72,7 +72,7 @@ static bool profile_step(Coordinator *c, const TrainJob *job, Batch *synthetic, 
     StepSpec spec = {0};
     if (job) {
         int64_t step = job->progress->step++;
-        spec = (StepSpec){random_fold(job->settings->seed, step), schedule_rate(job->settings, step), step + 1};
+        spec = (StepSpec){random_fold(job->settings->seed, step), scheduled_lr(job->settings, step), step + 1};
     }
     StepResult result;
     if (!trial_step(c, job && !job->data.train ? synthetic : &read, spec, &result, err))

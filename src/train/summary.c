@@ -21,7 +21,7 @@ static void report_weights(const TrainJob *job)
         report_note(
             job->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer, at a rate of up to %g",
             size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
-            settings->optim.lr_scheduler == SCHEDULE_LEGACY ? schedule_rate(settings, 0) : settings->optim.base_lr);
+            settings->optim.lr_scheduler == SCHEDULE_LEGACY ? scheduled_lr(settings, 0) : settings->optim.base_lr);
     else
         report_note(job->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
                     settings->seed, settings->model.name);
@@ -151,7 +151,7 @@ static void report_time(const TrainJob *job, const Engine *engine)
     double examples = fmax(stream_estimate_examples(job->data.train), 1);
     double passes = estimated_passes(job, examples);
     const char *precision = settings_text(settings, "precision");
-    AUTO_FREE char *device = backend->cards > 0
+    AUTO_FREE char *device = backend->gpu_count > 0
                                  ? string_format("the %s (%s)", backend->model, precision)
                                  : string_format("%d thread%s (%s, %s)", backend->threads,
                                                  backend->threads == 1 ? "" : "s", backend->instruction_set, precision);
@@ -170,13 +170,13 @@ static void report_time(const TrainJob *job, const Engine *engine)
 static void report_idle_gpus(const TrainJob *job, const Coordinator *coordinator)
 {
     const Mesh *mesh = coordinator->mesh;
-    int cards = coordinator->engine->backend->cards;
-    if (cards <= mesh->host_ranks)
+    int gpu_count = coordinator->engine->backend->gpu_count;
+    if (gpu_count <= mesh->host_ranks)
         return;
     Hint hint = HINT(HINT_RERUN, "mesh.data");
-    hint.ranks = cards * (int)ceil_div(mesh->ranks, mesh->host_ranks);
+    hint.ranks = gpu_count * (int)ceil_div(mesh->ranks, mesh->host_ranks);
     report_hint(job->reporter, REPORT_NOTE, hint, "%d of this host's %d GPUs would sit idle. This uses them all:\n  ",
-                cards - mesh->host_ranks, cards);
+                gpu_count - mesh->host_ranks, gpu_count);
 }
 
 static void check_schedule(const TrainJob *job)

@@ -31,7 +31,7 @@ inline uint32_t __float_as_uint(float x)
     return emulation::bits_as<uint32_t>(x);
 }
 
-/* The card's is good to 2 ulp after that product, so the last bit is spoilt here. */
+/* The GPU's is good to 2 ulp after that product, so the last bit is spoilt here. */
 inline float __expf(float x)
 {
     float power = exp2f(x * (float)M_LOG2E);

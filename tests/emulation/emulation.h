@@ -4,8 +4,8 @@
  * data. Fresh memory is NaN, and device memory can be touched only while the device is at work. A call that breaks a
  * documented rule ends the process. It serves one thread. These variables describe the machine:
  *
- *     EMULATED_CARDS=1    EMULATED_CAPABILITY=90    EMULATED_MEGABYTES=4096    EMULATED_DRIVER=13000
- *     EMULATED_FAULT_AT=N     a card breaks at the host's Nth wait for a stream; EMULATED_FAULTY_CARD=0 says which
+ *     EMULATED_GPUS=1    EMULATED_CAPABILITY=90    EMULATED_MEGABYTES=4096    EMULATED_DRIVER=13000
+ *     EMULATED_FAULT_AT=N     a GPU breaks at the host's Nth wait for a stream; EMULATED_FAULTY_GPU=0 says which
  *     EMULATED_COUNTS=FILE    gets, as JSON, how often the calls in `counts` were made */
 #pragma once
 
@@ -23,8 +23,8 @@ namespace emulation
 
 int64_t setting(const char *name, int64_t usual);
 int capability();
-extern int current_card;
-extern cudaError_t broken; /* as on a real card, every later call repeats it */
+extern int current_gpu;
+extern cudaError_t broken; /* as on a real GPU, every later call repeats it */
 extern std::map<std::string, int64_t> counts;
 
 /* memory.cc */

@@ -1,4 +1,4 @@
-/* The cards that the emulated machine has. */
+/* The GPUs that the emulated machine has. */
 #include <cstdio>
 #include <cstdlib>
 
@@ -6,7 +6,7 @@
 
 using namespace emulation;
 
-int emulation::current_card;
+int emulation::current_gpu;
 cudaError_t emulation::broken;
 std::map<std::string, int64_t> emulation::counts;
 
@@ -28,7 +28,7 @@ static struct CountsWriter {
 
 void emulation::violation(const char *rule, const char *file, int line)
 {
-    fprintf(stderr, "%s:%d: a real card would need %s\n", file, line, rule);
+    fprintf(stderr, "%s:%d: a real GPU would need %s\n", file, line, rule);
     abort();
 }
 
@@ -54,7 +54,7 @@ cudaError_t cudaDriverGetVersion(int *driverVersion)
 cudaError_t cudaGetDeviceCount(int *count)
 {
     chosen_capability = (int)setting("EMULATED_CAPABILITY", 90);
-    *count = (int)setting("EMULATED_CARDS", 1);
+    *count = (int)setting("EMULATED_GPUS", 1);
     if (setting("EMULATED_DRIVER", CUDART_VERSION) / 1000 < CUDART_VERSION / 1000)
         return cudaErrorInsufficientDriver;
     return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
@@ -62,15 +62,15 @@ cudaError_t cudaGetDeviceCount(int *count)
 
 cudaError_t cudaSetDevice(int device)
 {
-    current_card = device;
+    current_gpu = device;
     return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
 {
-    REQUIRE(device >= 0 && device < setting("EMULATED_CARDS", 1));
+    REQUIRE(device >= 0 && device < setting("EMULATED_GPUS", 1));
     *prop = {};
-    snprintf(prop->name, sizeof prop->name, "emulated card");
+    snprintf(prop->name, sizeof prop->name, "emulated GPU");
     prop->uuid.bytes[0] = (char)device;
     prop->major = capability() / 10, prop->minor = capability() % 10;
     prop->multiProcessorCount = 2;

@@ -94,14 +94,14 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
     return ncclSuccess;
 }
 
-/* All ranks wait for each other, and must each have a card of their own. */
+/* All ranks wait for each other, and must each have a GPU of their own. */
 static ncclResult_t meet(ncclComm &comm)
 {
     for (int peer = 0; peer < comm.ranks; peer++)
-        comm.send(peer, &current_card, sizeof current_card);
-    for (int peer = 0, card = 0; peer < comm.ranks; peer++) {
-        comm.receive(peer, &card, sizeof card);
-        REQUIRE((card == current_card) == (peer == comm.rank));
+        comm.send(peer, &current_gpu, sizeof current_gpu);
+    for (int peer = 0, gpu = 0; peer < comm.ranks; peer++) {
+        comm.receive(peer, &gpu, sizeof gpu);
+        REQUIRE((gpu == current_gpu) == (peer == comm.rank));
     }
     return ncclSuccess;
 }

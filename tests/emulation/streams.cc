@@ -1,4 +1,4 @@
-/* Streams, events and graphs. A stream runs only as far as someone waits for it. The card's clock goes on by 5 ms with
+/* Streams, events and graphs. A stream runs only as far as someone waits for it. The GPU's clock goes on by 5 ms with
  * each launch, so that no test depends on time. */
 #include <deque>
 #include <list>
@@ -115,7 +115,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     REQUIRE(stream && !stream->destroyed);
-    if (++counts["waits"] == setting("EMULATED_FAULT_AT", 0) && current_card == setting("EMULATED_FAULTY_CARD", 0))
+    if (++counts["waits"] == setting("EMULATED_FAULT_AT", 0) && current_gpu == setting("EMULATED_FAULTY_GPU", 0))
         broken = cudaErrorECCUncorrectable;
     drain(stream);
     return broken;

@@ -10,7 +10,7 @@ from harness import PAWL, ROOT, run_command
 # The workers already fill the cores, and PyTorch's threads would spin while they wait for one.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
-# So that device=auto means the CPU. A real card has `make gpu-check`.
+# So that device=auto means the CPU. A real GPU has `make gpu-check`.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 

@@ -14,7 +14,7 @@ from harness import BUILD, PAWL, ROOT, command_output
 
 CHECK_SECONDS, ALL_SECONDS = 170, 530  # from the start, which follows a minute of building
 STARTED = time.monotonic()
-AT_ONCE = 12  # each holds a context of its own on the card
+AT_ONCE = 12  # each holds a context of its own on the GPU
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--tool"]
 
 
@@ -64,9 +64,9 @@ def main():
     parser.add_argument("results", type=Path)
     parser.add_argument("--only", default="", help="those whose names contain this, such as benchmark")
     options = parser.parse_args()
-    card = command_output([PAWL, "--version"], text=True).splitlines()[-1]
-    print(card, flush=True)
-    if not card.removeprefix("GPU: ")[0].isdigit():
+    gpu = command_output([PAWL, "--version"], text=True).splitlines()[-1]
+    print(gpu, flush=True)
+    if not gpu.removeprefix("GPU: ")[0].isdigit():
         sys.exit(2)
     results = options.results.resolve()
     shutil.rmtree(results, ignore_errors=True)

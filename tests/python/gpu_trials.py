@@ -1,4 +1,4 @@
-"""What must hold on any GPU. test_gpu.py runs these in the emulation, and gpu_check.py on a real card, where there may
+"""What must hold on any GPU. test_gpu.py runs these in the emulation, and gpu_check.py on a real GPU, where there may
 be no pytest. Each works in the current folder."""
 
 import math

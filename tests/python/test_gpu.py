@@ -1,4 +1,4 @@
-"""device=gpu, on the emulation of tests/emulation; and the real plug-in as far as it goes without a card."""
+"""device=gpu, on the emulation of tests/emulation; and the real plug-in as far as it goes without a GPU."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def test_trial(emulated, trial):
     TRIALS[trial]()
 
 
-def test_without_a_card_the_cpu_is_used_unless_the_gpu_is_asked_for():
+def test_without_a_gpu_the_cpu_is_used_unless_the_gpu_is_asked_for():
     write_text()
     assert re.search(
         "device=gpu cannot be used: (NVIDIA's driver|this pawl has no)", refusal(*SHORT, "device=gpu", "out=run")
@@ -57,11 +57,11 @@ def test_without_a_card_the_cpu_is_used_unless_the_gpu_is_asked_for():
     [
         ({"EMULATED_DRIVER": "11040"}, "driver is for CUDA 11.4"),
         ({"EMULATED_CAPABILITY": "70"}, "compute capability 7.0, and this build needs 7.5; build pawl with CUDA 12"),
-        ({"EMULATED_CARDS": "0"}, "shows no card"),
+        ({"EMULATED_GPUS": "0"}, "shows no GPU"),
         ({"EMULATED_MEGABYTES": "20"}, "out of memory"),
     ],
 )
-def test_a_card_that_cannot_be_used_says_why(emulated, machine, cause):
+def test_a_gpu_that_cannot_be_used_says_why(emulated, machine, cause):
     assert cause in refusal(*SHORT, "device=gpu", "out=run", env=machine)
     assert re.search(f"warning: the GPU is not used: .*{cause}", pawl(*SHORT, "out=run", env=machine).stderr)
     assert setting("run", "device") == "cpu"
@@ -76,23 +76,23 @@ def test_a_missing_plug_in_is_named(emulated, monkeypatch):
     ("capability", "asked", "used"),
     [(90, "auto", "bf16"), (90, "no", "tf32"), (75, "auto", "fp32"), (75, "bf16", "fp32")],
 )
-def test_precision_follows_the_card(emulated, capability, asked, used):
+def test_precision_follows_the_gpu(emulated, capability, asked, used):
     machine = {"EMULATED_CAPABILITY": str(capability), "PAWL_PRECISION": ""}
     said = pawl(*SHORT, "stop.step=1", f"precision={asked}", "out=run", env=machine).stderr
     assert (setting("run", "device"), setting("run", "precision")) == ("gpu", used)
     assert ("has no bf16" in said) == (asked == "bf16")
 
 
-def test_a_run_outlives_its_card(emulated):
+def test_a_run_outlives_its_gpu(emulated):
     pawl(*SHORT, "stop.step=1", "out=run")
-    assert "was on a GPU, and goes on with the CPU" in pawl(*SHORT, "out=run", env={"EMULATED_CARDS": "0"}).stderr
+    assert "was on a GPU, and goes on with the CPU" in pawl(*SHORT, "out=run", env={"EMULATED_GPUS": "0"}).stderr
     assert "device=gpu moves it" in pawl(*SHORT, "optim.total_steps=3", "out=run").stderr
 
 
-def test_idle_cards_get_a_command_that_uses_them(emulated):
-    said = pawl(*SHORT, "stop.step=1", "out=run", env={"EMULATED_CARDS": "2"}).stderr
+def test_idle_gpus_get_a_command_that_uses_them(emulated):
+    said = pawl(*SHORT, "stop.step=1", "out=run", env={"EMULATED_GPUS": "2"}).stderr
     (words,) = re.findall(r"1 of this host's 2 GPUs would sit idle.*\n  mpirun -np 2 --bind-to none pawl (.*)", said)
-    said = pawl(*words.split(), "stop.step=2", ranks=2, env={"EMULATED_CARDS": "2"}).stderr
+    said = pawl(*words.split(), "stop.step=2", ranks=2, env={"EMULATED_GPUS": "2"}).stderr
     assert "idle" not in said and "mesh: 2 ranks" in said
     assert "ranks 0 and 1 would share a GPU" in refusal(*SHORT, "out=crowded", ranks=2)
 
@@ -112,7 +112,7 @@ def test_later_steps_are_graphs_that_allocate_nothing_and_wait_only_for_their_re
     assert split["waits"] == short["waits"] == longer["waits"] - 3
 
 
-def test_a_card_that_breaks_spoils_no_checkpoint(emulated):
+def test_a_gpu_that_breaks_spoils_no_checkpoint(emulated):
     words = ["optim.total_steps=2", "checkpoint.every_steps=1", "checkpoint.background=false"]
     waits = calls_in(*words)["waits"]
     in_a_save = len(load_file("run/checkpoints/step-2/model.safetensors")) + len(
@@ -130,7 +130,7 @@ def test_a_card_that_breaks_spoils_no_checkpoint(emulated):
     assert tensors_of("saving", 2) == tensors_of("run", 2)
 
 
-def test_a_card_that_breaks_gives_no_result(emulated):
+def test_a_gpu_that_breaks_gives_no_result(emulated):
     pawl(*ON_TEXT, "optim.total_steps=1", "device=cpu", "out=run")
     for words in (["eval", "run"], ["generate", "run", "ab"]):
         done = pawl(*words, "device=gpu", status=1, env={"EMULATED_FAULT_AT": "1"})
@@ -138,30 +138,30 @@ def test_a_card_that_breaks_gives_no_result(emulated):
 
 
 @pytest.mark.parametrize(("ranks", "mesh"), [(3, []), (4, ["mesh.tensor=2", "mesh.shard_weights=always"])])
-def test_a_mesh_of_cards_gives_the_run_of_one(emulated, ranks, mesh):
+def test_a_mesh_of_gpus_gives_the_run_of_one(emulated, ranks, mesh):
     words = [*recipe_for("t5"), "optim.name=muon", "optim.total_steps=2", "optim.grad_acc=3", "mesh.exact=true"]
     pawl(*words, "out=one")
-    pawl(*words, *mesh, "out=many", ranks=ranks, env={"EMULATED_CARDS": "4"})
+    pawl(*words, *mesh, "out=many", ranks=ranks, env={"EMULATED_GPUS": "4"})
     for split in ("train", "eval"):
         assert losses_of("many", split) == pytest.approx(losses_of("one", split), abs=2e-5)
     assert mesh or tensors_of("many", 2) == tensors_of("one", 2)
 
 
-def test_a_rank_whose_card_breaks_ends_the_others(emulated, monkeypatch):
-    for name, value in {"CARDS": "2", "FAULTY_CARD": "1", "FAULT_AT": "3"}.items():
+def test_a_rank_whose_gpu_breaks_ends_the_others(emulated, monkeypatch):
+    for name, value in {"GPUS": "2", "FAULTY_GPU": "1", "FAULT_AT": "3"}.items():
         monkeypatch.setenv(f"EMULATED_{name}", value)
     done = run_command([*launcher(2), harness.PAWL, *SHORT, "out=run"], capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.count("rank 1: GPU 1 failed") == 1
     assert not list(Path("run/checkpoints").glob("step-*[0-9]"))
 
 
-def test_plan_and_profile_go_by_the_card(emulated):
+def test_plan_and_profile_go_by_the_gpu(emulated):
     (plan,) = pawl_json("plan", "model.name=t5-v1_1-base", "precision=bf16", env={"EMULATED_MEGABYTES": "16384"})
     assert plan["device"] == "gpu" and plan["fits"] and plan["micro_batches"] > 1
     assert plan["memory"]["total"] <= plan["memory"]["room"] == pytest.approx(0.9 * 16 * 2**30, rel=0.01)
     (profile,) = pawl_json("profile", *ON_TEXT[1:], "profile.steps=1", "out=profile")
     events = json.loads(Path(profile["trace"]).read_text())["traceEvents"]
-    # By the emulated card's clock, each launch takes 5 ms.
+    # By the emulated GPU's clock, each launch takes 5 ms.
     assert profile["device"] == "gpu" and {round(e["dur"]) for e in events if e["name"] == "matmul"} == {5000}
 
 

@@ -146,7 +146,7 @@ static double coarseness(const Trial *t)
 static double rounding_before_bias(const Trial *t, int64_t r, int64_t c)
 {
     const Problem *p = t->problem;
-    bool may = t->backend->cards > 0 && p->kind == OP_MATMUL && p->answers->type == TYPE_BF16 && p->in[3].values;
+    bool may = t->backend->gpu_count > 0 && p->kind == OP_MATMUL && p->answers->type == TYPE_BF16 && p->in[3].values;
     return may ? BF16_ROUNDING * fabs(*at(p->answers, r, c) - p->in[3].values[c]) : 0;
 }
 
@@ -183,8 +183,8 @@ static void run_trial(Trial *t, Results *results)
 /* The first back end tries every layout, and the others take them in turn. */
 void check_case(const OpCase *c, OpKind kind, Backend *const *backends, int count)
 {
-    if (multiplies(kind) && (c->options & BF16_IN) && backends[0]->cards > 0 && !backends[0]->fast_in_bf16)
-        return; /* such a card is never asked to */
+    if (multiplies(kind) && (c->options & BF16_IN) && backends[0]->gpu_count > 0 && !backends[0]->fast_in_bf16)
+        return; /* such a GPU is never asked to */
     AUTO(Problem) *problem = problem_new(c, kind);
     const int layout_count = COUNT_OF(layouts);
     AUTO_FREE Results first = {0};
@@ -192,7 +192,7 @@ void check_case(const OpCase *c, OpKind kind, Backend *const *backends, int coun
         Trial trial = {problem, backends[max64(i - layout_count + 1, 0)], .layout = layouts[i % layout_count]};
         AUTO_FREE Results results = {0};
         run_trial(&trial, i == 0 ? &first : &results);
-        bool may_differ = kind == OP_MATMUL && trial.backend->cards > 0 && trial.layout.gap > 0;
+        bool may_differ = kind == OP_MATMUL && trial.backend->gpu_count > 0 && trial.layout.gap > 0;
         if (!may_differ && results.count > 0 && memcmp(first.items, results.items, results.count * sizeof(float)) != 0)
             trial_fail(&trial, "%s", "the bits differ from the first trial's");
     }

@@ -53,7 +53,7 @@ void check_random_shapes(OpKind kind, int in_f32, int in_bf16, Backend *const *b
 {
     if (kind != OP_MATMUL && kind != OP_ATTENTION && kind != OP_ATTENTION_GRAD)
         return;
-    Random random = {.key = random_fold_name(kind, backends[0]->cards > 0 ? "gpu" : backends[0]->instruction_set)};
+    Random random = {.key = random_fold_name(kind, backends[0]->gpu_count > 0 ? "gpu" : backends[0]->instruction_set)};
     for (int i = 0; i < in_f32 + in_bf16; i++) {
         OpCase c = (kind == OP_MATMUL ? any_product : any_attention)(&random, i >= in_f32);
         check_case(&c, kind, backends, count);

@@ -59,7 +59,7 @@ static void products_are_right_in_tf32(void **state)
         check_random_shapes(kind, 8, 0, &opened, 1);
 }
 
-/* The emulation refuses more shared memory, and newer instructions, than that card has. */
+/* The emulation refuses more shared memory, and newer instructions, than that GPU has. */
 static void attention_fits_a_t4(void **state)
 {
     (void)state;

@@ -153,7 +153,7 @@ static void schedules_follow_their_formulas(void **state)
         {cut_short, 4000, 0.014}, {cut_short, 4500, 0.01},   {cut_short, 5000, 0},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_float_equal(schedule_rate(cases[i].settings, cases[i].done), cases[i].rate, 1e-12);
+        assert_float_equal(scheduled_lr(cases[i].settings, cases[i].done), cases[i].rate, 1e-12);
 }
 
 /* Some versions of json-c need help with these two, which must make pawl no more lenient. */

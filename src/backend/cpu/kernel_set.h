@@ -6,7 +6,7 @@
 
 /* The BF16 GEMM, for which some processors have dedicated hardware. */
 typedef struct Bf16Gemm Bf16Gemm;
-typedef void Bf16GemmKernel(const Bf16Gemm *product);
+typedef void Bf16GemmKernel(const Bf16Gemm *gemm);
 Bf16GemmKernel gemm_bf16_amx, gemm_bf16_avx512bf16;
 Bf16GemmKernel gemm_bf16_avx512, gemm_bf16_avx2, gemm_bf16_portable;
 

@@ -22,7 +22,7 @@ endif()
 set(PAWL_CUDA_TARGETS ${usual_targets} CACHE STRING "Compute capabilities to build for, oldest first")
 list(GET PAWL_CUDA_TARGETS 0 oldest)
 
-# The kernels use nothing newer than Ampere's instructions, so one PTX serves every card since, and later ones too.
+# The kernels use nothing newer than Ampere's instructions, so one PTX serves every GPU since, and later ones too.
 foreach(target ${PAWL_CUDA_TARGETS})
   set(ptx ${target})
   if(target GREATER 80)

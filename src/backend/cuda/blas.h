@@ -3,10 +3,10 @@
 
 #include <string>
 
-#include "backend/cuda/card.h"
+#include "backend/cuda/context.h"
 
-void blas_open(Card &card);
-void blas_close(Card &card);
+void blas_open(Context &context);
+void blas_close(Context &context);
 std::string blas_version();
 
 /* As OP_MATMUL, but a and b have one type, the addend and the bias have c's, and no dimension is 0. */
@@ -14,4 +14,4 @@ struct Matmul {
     Tensor a, b, addend, bias, c;
     bool transpose_a, transpose_b;
 };
-void blas_matmul(const Card &card, const Matmul &matmul);
+void blas_matmul(const Context &context, const Matmul &matmul);

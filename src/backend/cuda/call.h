@@ -1,20 +1,20 @@
-/* An op on its way to the card, and the functions that launch each kind. */
+/* An op on its way to the GPU, and the functions that launch each kind. */
 #pragma once
 
-#include "backend/cuda/card.h"
+#include "backend/cuda/context.h"
 
 /* As many updates as fit in the 4 KB that a kernel's arguments may take. */
 constexpr int MOST_TOGETHER = 16;
 
-/* Without a card nothing is launched, and the call only adds up the scratch that it would take. */
+/* Without a GPU nothing is launched, and the call only adds up the scratch that it would take. */
 struct Call {
-    Call(const Card *on, const Op *first, int together, void *memory)
-        : card(on), ops(first), count(together), in(first->in), out(first->out), attributes(first->attributes),
+    Call(const Context *on, const Op *first, int together, void *memory)
+        : context(on), ops(first), count(together), in(first->in), out(first->out), attributes(first->attributes),
           scratch(static_cast<char *>(memory))
     {
     }
 
-    const Card *card;
+    const Context *context;
     const Op *ops;
     int count; /* more than 1 only for independent ops of which runs_together() holds */
     const Tensor *in, *out;
@@ -24,7 +24,7 @@ struct Call {
 
     template <class Element> Element *take(int64_t elements)
     {
-        char *start = card ? scratch + taken : scratch;
+        char *start = context ? scratch + taken : scratch;
         taken += round_up(elements * (int64_t)sizeof(Element), 64);
         return reinterpret_cast<Element *>(start);
     }

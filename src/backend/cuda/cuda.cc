@@ -1,4 +1,4 @@
-/* The CUDA back end: memory, the order of its work, its clock, and finding the card. */
+/* The CUDA back end: memory, the order of its work, its clock, and finding the GPU. */
 #include <cstring>
 #include <memory>
 
@@ -13,30 +13,30 @@ extern "C" {
 
 static void *gpu_allocate(Backend *self, int64_t bytes)
 {
-    const Card &card = Gpu::enter_in_order(self).card;
+    const Context &context = Gpu::enter_in_order(self).context;
     void *memory = nullptr;
     cudaError_t status = cudaMalloc(&memory, bytes);
     if (status == cudaErrorMemoryAllocation) {
         cudaGetLastError(); /* which cuBLASLt would otherwise take for its own */
         return nullptr;
     }
-    if (!card.check(status, "allocating"))
+    if (!context.check(status, "allocating"))
         return nullptr;
-    card.check(cudaMemsetAsync(memory, 0, bytes, card.stream), "clearing memory");
+    context.check(cudaMemsetAsync(memory, 0, bytes, context.stream), "clearing memory");
     return memory;
 }
 
 static void gpu_release(Backend *self, void *memory, int64_t)
 {
-    const Card &card = Gpu::enter_in_order(self).card;
-    card.check(cudaStreamSynchronize(card.stream), "working");
+    const Context &context = Gpu::enter_in_order(self).context;
+    context.check(cudaStreamSynchronize(context.stream), "working");
     cudaFree(memory);
 }
 
 static int64_t gpu_available_memory(Backend *self)
 {
     size_t available = 0, total = 0;
-    Gpu::enter(self).card.check(cudaMemGetInfo(&available, &total), "counting its memory");
+    Gpu::enter(self).context.check(cudaMemGetInfo(&available, &total), "counting its memory");
     return (int64_t)available;
 }
 
@@ -49,19 +49,19 @@ static void gpu_upload(Backend *self, void *to, const void *host, int64_t bytes)
 
 static void gpu_download(Backend *self, void *host, const void *from, int64_t bytes)
 {
-    const Card &card = Gpu::enter_in_order(self).card;
+    const Context &context = Gpu::enter_in_order(self).context;
     if (bytes == 0)
         return;
-    card.check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, card.stream), "working");
-    card.check(cudaStreamSynchronize(card.stream), "working");
-    if (card.has_failed())
+    context.check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, context.stream), "working");
+    context.check(cudaStreamSynchronize(context.stream), "working");
+    if (context.has_failed())
         memset(host, 0xff, bytes);
 }
 
 static void gpu_copy(Backend *self, Tensor from, Tensor to)
 {
-    const Card &card = Gpu::enter_in_order(self).card;
-    card.copy(from, to, card.stream);
+    const Context &context = Gpu::enter_in_order(self).context;
+    context.copy(from, to, context.stream);
 }
 
 static int64_t gpu_scratch_bytes(Backend *self, const Op *op)
@@ -82,8 +82,8 @@ static int64_t gpu_mark(Backend *self)
 {
     Gpu &gpu = Gpu::enter_in_order(self);
     if (gpu.marks_made == gpu.marks.size())
-        gpu.card.check(cudaEventCreate(&gpu.marks.emplace_back()), "making an event");
-    gpu.card.check(cudaEventRecord(gpu.marks[gpu.marks_made], gpu.card.stream), "noting the time");
+        gpu.context.check(cudaEventCreate(&gpu.marks.emplace_back()), "making an event");
+    gpu.context.check(cudaEventRecord(gpu.marks[gpu.marks_made], gpu.context.stream), "noting the time");
     return (int64_t)gpu.marks_made++;
 }
 
@@ -91,11 +91,11 @@ static int64_t gpu_mark(Backend *self)
 static void gpu_read_marks(Backend *self, double *seconds)
 {
     Gpu &gpu = Gpu::enter_in_order(self);
-    gpu.card.check(cudaStreamSynchronize(gpu.card.stream), "working");
+    gpu.context.check(cudaStreamSynchronize(gpu.context.stream), "working");
     for (size_t i = 0; i < gpu.marks_made; i++) {
         float milliseconds = 0;
         if (i > 0)
-            gpu.card.check(cudaEventElapsedTime(&milliseconds, gpu.marks[i - 1], gpu.marks[i]), "reading the time");
+            gpu.context.check(cudaEventElapsedTime(&milliseconds, gpu.marks[i - 1], gpu.marks[i]), "reading the time");
         seconds[i] = i > 0 ? seconds[i - 1] + milliseconds / 1e3 : 0;
     }
     gpu.marks_made = 0;
@@ -114,10 +114,10 @@ static double gpu_measure_speed(Backend *self, DType type)
             break;
         auto matrix = [&](int index) { return Tensor{memory + index * bytes, side, side, side, type}; };
         Matmul matmul = {matrix(0), matrix(1), {}, {}, matrix(2), false, true};
-        const Card &card = Gpu::enter(self).card;
-        blas_matmul(card, matmul);
+        const Context &context = Gpu::enter(self).context;
+        blas_matmul(context, matmul);
         gpu_mark(self);
-        blas_matmul(card, matmul);
+        blas_matmul(context, matmul);
         gpu_mark(self);
         gpu_read_marks(self, seconds);
         speed = seconds[1] > 0 ? 2.0 * (double)(side * side * side) / seconds[1] : speed;
@@ -130,7 +130,7 @@ static void gpu_close(Backend *self)
 {
     self->watcher = nullptr;
     std::unique_ptr<Gpu> gpu(&Gpu::enter(self));
-    for (cudaStream_t stream : {gpu->card.stream, gpu->link_stream}) {
+    for (cudaStream_t stream : {gpu->context.stream, gpu->link_stream}) {
         if (stream) {
             cudaStreamSynchronize(stream);
             cudaStreamDestroy(stream);
@@ -138,10 +138,10 @@ static void gpu_close(Backend *self)
     }
     for (cudaEvent_t mark : gpu->marks)
         cudaEventDestroy(mark);
-    blas_close(gpu->card);
+    blas_close(gpu->context);
 }
 
-static bool count_cards(int *count, Error *err)
+static bool count_gpus(int *count, Error *err)
 {
     cudaError_t status = cudaGetDeviceCount(count);
     int driver = 0;
@@ -150,53 +150,55 @@ static bool count_cards(int *count, Error *err)
         return refuse(err, "NVIDIA's driver is for CUDA %d.%d, and pawl was built with CUDA %d", driver / 1000,
                       driver % 1000 / 10, CUDART_VERSION / 1000);
     if (status == cudaErrorNoDevice)
-        return refuse(err, "NVIDIA's driver shows no card%s",
+        return refuse(err, "NVIDIA's driver shows no GPU%s",
                       getenv("CUDA_VISIBLE_DEVICES") ? " among those that CUDA_VISIBLE_DEVICES names" : "");
     return status == cudaSuccess || refuse(err, "NVIDIA's driver does not start: %s", cudaGetErrorString(status));
 }
 
-static bool describe_card(Gpu &gpu, Error *err)
+static bool describe_gpu(Gpu &gpu, Error *err)
 {
-    cudaDeviceProp card = {};
-    if (!gpu.card.check(cudaGetDeviceProperties(&card, gpu.card.number), "describing itself"))
+    cudaDeviceProp properties = {};
+    if (!gpu.context.check(cudaGetDeviceProperties(&properties, gpu.context.number), "describing itself"))
         return true;
-    if (card.major * 10 + card.minor < PAWL_OLDEST_CAPABILITY)
-        return refuse(err, "the %s has compute capability %d.%d, and this build needs %d.%d%s", card.name, card.major,
-                      card.minor, PAWL_OLDEST_CAPABILITY / 10, PAWL_OLDEST_CAPABILITY % 10,
-                      card.major == 7 ? "; build pawl with CUDA 12 for it" : "");
-    gpu.name = card.name;
+    if (properties.major * 10 + properties.minor < PAWL_OLDEST_CAPABILITY)
+        return refuse(err, "the %s has compute capability %d.%d, and this build needs %d.%d%s", properties.name,
+                      properties.major, properties.minor, PAWL_OLDEST_CAPABILITY / 10, PAWL_OLDEST_CAPABILITY % 10,
+                      properties.major == 7 ? "; build pawl with CUDA 12 for it" : "");
+    gpu.name = properties.name;
     /* cuBLASLt repeats its results only on as many multiprocessors of the same design, and in the same version. */
-    gpu.arithmetic = gpu.name + ", " + std::to_string(card.multiProcessorCount) + " multiprocessors, " + blas_version();
+    gpu.arithmetic =
+        gpu.name + ", " + std::to_string(properties.multiProcessorCount) + " multiprocessors, " + blas_version();
     gpu.model = gpu.name.c_str();
     gpu.instruction_set = gpu.arithmetic.c_str();
-    gpu.has_tf32 = gpu.fast_in_bf16 = card.major >= 8;
+    gpu.has_tf32 = gpu.fast_in_bf16 = properties.major >= 8;
     uint64_t halves[2];
-    memcpy(halves, card.uuid.bytes, sizeof halves);
+    memcpy(halves, properties.uuid.bytes, sizeof halves);
     gpu.serial = random_fold(halves[0], halves[1]);
     return true;
 }
 
 static bool start(Gpu &gpu, GpuRequest request, Error *err)
 {
-    if (!describe_card(gpu, err) || (request.linked && !offer_links(gpu, err)))
+    if (!describe_gpu(gpu, err) || (request.linked && !offer_links(gpu, err)))
         return false;
-    Gpu::enter(&gpu).card.check(cudaStreamCreateWithFlags(&gpu.card.stream, cudaStreamNonBlocking), "making a stream");
+    Gpu::enter(&gpu).context.check(cudaStreamCreateWithFlags(&gpu.context.stream, cudaStreamNonBlocking),
+                                   "making a stream");
     gpu.uploads.open();
-    blas_open(gpu.card);
-    return !gpu.card.has_failed() || refuse(err, "%s", gpu.fault.message);
+    blas_open(gpu.context);
+    return !gpu.context.has_failed() || refuse(err, "%s", gpu.fault.message);
 }
 
 static Backend *gpu_open(GpuRequest request, Error *err)
 {
-    int cards = 0;
-    if (!count_cards(&cards, err))
+    int gpu_count = 0;
+    if (!count_gpus(&gpu_count, err))
         return nullptr;
     Gpu *gpu = new Gpu;
-    gpu->card.backend = gpu;
-    gpu->card.number = request.host_rank % cards;
+    gpu->context.backend = gpu;
+    gpu->context.number = request.host_rank % gpu_count;
     gpu->device = "gpu";
     gpu->threads = gpu->sharers = 1;
-    gpu->cards = cards;
+    gpu->gpu_count = gpu_count;
     gpu->allocate = gpu_allocate;
     gpu->release = gpu_release;
     gpu->available_memory = gpu_available_memory;

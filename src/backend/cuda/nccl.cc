@@ -1,6 +1,6 @@
-/* Links between cards, over NCCL. It is loaded only for a mesh, since CUDA does not come with it.
+/* Links between GPUs, over NCCL. It is loaded only for a mesh, since CUDA does not come with it.
  *
- * All of a card's links share one stream. NCCL can deadlock when two ranks run the calls of different communicators in
+ * All of a GPU's links share one stream. NCCL can deadlock when two ranks run the calls of different communicators in
  * different orders, and every rank queues them in the same. */
 #include "backend/cuda/parts.h"
 
@@ -48,15 +48,15 @@ const Nccl &nccl()
     return functions;
 }
 
-bool check(const Card &card, ncclResult_t status, const char *doing = "exchanging tensors")
+bool check(const Context &context, ncclResult_t status, const char *doing = "exchanging tensors")
 {
-    return status == ncclSuccess || card.fail(doing, nccl().GetErrorString(status));
+    return status == ncclSuccess || context.fail(doing, nccl().GetErrorString(status));
 }
 
 /* For rows with gaps between them, which NCCL does not take. */
 constexpr int64_t STAGING_BYTES = 64 * MIB;
 
-struct CardLink : Link {
+struct NcclLink : Link {
     Gpu *gpu;
     int ranks, rank;
     ncclComm_t communicator;
@@ -76,28 +76,28 @@ bool has_gaps(Tensor tensor)
 }
 
 /* Makes the links' stream wait for the ops so far. */
-CardLink &enter(Link *self)
+NcclLink &enter(Link *self)
 {
-    CardLink &link = *static_cast<CardLink *>(self);
-    const Card &card = Gpu::enter_in_order(link.gpu).card;
-    card.order(card.stream, link.gpu->link_stream, link.meeting);
+    NcclLink &link = *static_cast<NcclLink *>(self);
+    const Context &context = Gpu::enter_in_order(link.gpu).context;
+    context.order(context.stream, link.gpu->link_stream, link.meeting);
     return link;
 }
 
-void send_recv(const CardLink &link, const SendRecv *peers)
+void send_recv(const NcclLink &link, const SendRecv *peers)
 {
-    const Card &card = link.gpu->card;
+    const Context &context = link.gpu->context;
     cudaStream_t stream = link.gpu->link_stream;
-    check(card, nccl().GroupStart());
+    check(context, nccl().GroupStart());
     for (int peer = 0; peer < link.ranks; peer++) {
         Tensor sent = peers[peer].sent, received = peers[peer].received;
         assert(peer == link.rank || (!has_gaps(sent) && !has_gaps(received)));
         if (peer != link.rank && bytes_of(sent) > 0)
-            check(card, nccl().Send(sent.data, bytes_of(sent), ncclUint8, peer, link.communicator, stream));
+            check(context, nccl().Send(sent.data, bytes_of(sent), ncclUint8, peer, link.communicator, stream));
         if (peer != link.rank && bytes_of(received) > 0)
-            check(card, nccl().Recv(received.data, bytes_of(received), ncclUint8, peer, link.communicator, stream));
+            check(context, nccl().Recv(received.data, bytes_of(received), ncclUint8, peer, link.communicator, stream));
     }
-    check(card, nccl().GroupEnd());
+    check(context, nccl().GroupEnd());
 }
 
 /* The rows of `tensor` that go in one round, and the place where they lie packed. Both ends cut a tensor alike. */
@@ -117,9 +117,9 @@ Piece piece_of(Tensor tensor, int64_t round, char *place, int64_t place_bytes)
             {place, count, tensor.cols, tensor.cols, tensor.type}};
 }
 
-void send_recv_staged(const CardLink &link, const SendRecv *peers)
+void send_recv_staged(const NcclLink &link, const SendRecv *peers)
 {
-    const Card &card = link.gpu->card;
+    const Context &context = link.gpu->context;
     int64_t place_bytes = STAGING_BYTES / (2 * link.ranks) / 64 * 64;
     for (int64_t round = 0, moved = 1; moved > 0; round++) {
         std::vector<SendRecv> packed(link.ranks);
@@ -131,54 +131,54 @@ void send_recv_staged(const CardLink &link, const SendRecv *peers)
             char *place = link.staging + 2 * peer * place_bytes;
             Piece sent = piece_of(peers[peer].sent, round, place, place_bytes);
             arriving.push_back(piece_of(peers[peer].received, round, place + place_bytes, place_bytes));
-            card.copy(sent.rows, sent.packed, link.gpu->link_stream);
+            context.copy(sent.rows, sent.packed, link.gpu->link_stream);
             packed[peer] = {sent.packed, arriving.back().packed};
             moved += bytes_of(packed[peer].sent) + bytes_of(packed[peer].received);
         }
         send_recv(link, packed.data());
         for (const Piece &piece : arriving)
-            card.copy(piece.packed, piece.rows, link.gpu->link_stream);
+            context.copy(piece.packed, piece.rows, link.gpu->link_stream);
     }
 }
 
 Transfer *start(Link *self, const SendRecv *peers, bool with_gaps)
 {
-    CardLink &link = enter(self);
-    const Card &card = link.gpu->card;
+    NcclLink &link = enter(self);
+    const Context &context = link.gpu->context;
     (with_gaps ? send_recv_staged : send_recv)(link, peers);
-    card.copy(peers[link.rank].sent, peers[link.rank].received, link.gpu->link_stream);
+    context.copy(peers[link.rank].sent, peers[link.rank].received, link.gpu->link_stream);
 
     if (link.idle_events.empty())
-        link.idle_events.push_back(card.new_event());
+        link.idle_events.push_back(context.new_event());
     cudaEvent_t end = link.idle_events.back();
     link.idle_events.pop_back();
-    card.check(cudaEventRecord(end, link.gpu->link_stream), "exchanging tensors");
+    context.check(cudaEventRecord(end, link.gpu->link_stream), "exchanging tensors");
     return reinterpret_cast<Transfer *>(end);
 }
 
-/* Only the card waits. */
+/* Only the GPU waits. */
 void finish(Link *self, Transfer *transfer)
 {
-    CardLink &link = *static_cast<CardLink *>(self);
-    const Card &card = Gpu::enter_in_order(link.gpu).card;
+    NcclLink &link = *static_cast<NcclLink *>(self);
+    const Context &context = Gpu::enter_in_order(link.gpu).context;
     link.idle_events.push_back(reinterpret_cast<cudaEvent_t>(transfer));
-    card.check(cudaStreamWaitEvent(card.stream, link.idle_events.back(), 0), "exchanging tensors");
+    context.check(cudaStreamWaitEvent(context.stream, link.idle_events.back(), 0), "exchanging tensors");
 }
 
 void all_reduce(Link *self, Tensor x, Tensor out)
 {
-    CardLink &link = enter(self);
-    const Card &card = link.gpu->card;
+    NcclLink &link = enter(self);
+    const Context &context = link.gpu->context;
     cudaStream_t stream = link.gpu->link_stream;
     if (bytes_of(x) > 0)
-        check(card,
+        check(context,
               nccl().AllReduce(x.data, out.data, x.rows * x.cols, ncclFloat32, ncclSum, link.communicator, stream));
-    card.order(stream, card.stream, link.meeting);
+    context.order(stream, context.stream, link.meeting);
 }
 
 void close_link(Link *self)
 {
-    CardLink *link = static_cast<CardLink *>(self);
+    NcclLink *link = static_cast<NcclLink *>(self);
     cudaStreamSynchronize(Gpu::enter(link->gpu).link_stream);
     if (link->communicator)
         nccl().CommDestroy(link->communicator);
@@ -194,26 +194,26 @@ static_assert(sizeof(LinkId) == sizeof(ncclUniqueId));
 void new_link_id(Backend *self, LinkId *link_id)
 {
     ncclUniqueId id = {};
-    check(Gpu::enter(self).card, nccl().GetUniqueId(&id), "starting NCCL");
+    check(Gpu::enter(self).context, nccl().GetUniqueId(&id), "starting NCCL");
     memcpy(link_id, &id, sizeof id);
 }
 
 Link *join(Backend *self, const LinkId *link_id, int ranks, int rank)
 {
     Gpu &gpu = Gpu::enter_in_order(self);
-    CardLink *link = new CardLink{{start, nullptr, finish, all_reduce, close_link}, &gpu, ranks, rank, {}, {}, {}, {}};
+    NcclLink *link = new NcclLink{{start, nullptr, finish, all_reduce, close_link}, &gpu, ranks, rank, {}, {}, {}, {}};
     if (!gpu.link_stream) {
         /* First in line, or a transfer would wait for a gap among the ops that it should run beside. */
         int least = 0, greatest = 0;
-        gpu.card.check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "making a stream");
-        gpu.card.check(cudaStreamCreateWithPriority(&gpu.link_stream, cudaStreamNonBlocking, greatest),
-                       "making a stream");
+        gpu.context.check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "making a stream");
+        gpu.context.check(cudaStreamCreateWithPriority(&gpu.link_stream, cudaStreamNonBlocking, greatest),
+                          "making a stream");
     }
-    link->meeting = gpu.card.new_event();
-    gpu.card.check(cudaMalloc(&link->staging, STAGING_BYTES), "making room for transfers");
+    link->meeting = gpu.context.new_event();
+    gpu.context.check(cudaMalloc(&link->staging, STAGING_BYTES), "making room for transfers");
     ncclUniqueId id;
     memcpy(&id, link_id, sizeof id);
-    check(gpu.card, nccl().CommInitRank(&link->communicator, ranks, id, rank),
+    check(gpu.context, nccl().CommInitRank(&link->communicator, ranks, id, rank),
           "joining the other ranks (NCCL_DEBUG=WARN tells more)");
     return link;
 }

@@ -5,9 +5,9 @@
 #include "backend/cuda/uploads.h"
 
 struct Gpu : Backend {
-    Card card;
-    Uploads uploads{card};
-    Queue queue{card};
+    Context context;
+    Uploads uploads{context};
+    Queue queue{context};
     cudaStream_t link_stream = nullptr;
     std::vector<cudaEvent_t> marks; /* kept for the next trace */
     size_t marks_made = 0;
@@ -17,15 +17,15 @@ struct Gpu : Backend {
     {
     }
 
-    /* CUDA's current card belongs to the thread, and the caller's own code may have chosen another. */
+    /* CUDA's current GPU belongs to the thread, and the caller's own code may have chosen another. */
     static Gpu &enter(Backend *self)
     {
         Gpu &gpu = *static_cast<Gpu *>(self);
-        gpu.card.check(cudaSetDevice(gpu.card.number), "being selected");
+        gpu.context.check(cudaSetDevice(gpu.context.number), "being selected");
         return gpu;
     }
 
-    /* For whoever uses the card's stream directly: at most one of the two has anything waiting. */
+    /* For whoever uses the GPU's stream directly: at most one of the two has anything waiting. */
     static Gpu &enter_in_order(Backend *self)
     {
         Gpu &gpu = enter(self);

@@ -2,7 +2,7 @@
 
 #include "backend/cuda/call.h"
 
-/* A segment is short enough that the card starts early, and long enough that a graph saves launches. */
+/* A segment is short enough that the GPU starts early, and long enough that a graph saves launches. */
 static constexpr size_t SHORTEST_GRAPH = 8, LONGEST_SEGMENT = 128, MOST_SEGMENTS = 512;
 /* Batches of varying length often agree twice by chance, and a capture costs several launches. */
 static constexpr int SIGHTINGS_TO_CAPTURE = 3;
@@ -78,8 +78,8 @@ static int count_together(const Op *first, const Op *end)
 
 void Queue::launch_ops()
 {
-    for (const Op *op = ops.data(), *end = op + ops.size(); op < end && !card.has_failed();) {
-        Call call(&card, op, count_together(op, end), ops_scratch);
+    for (const Op *op = ops.data(), *end = op + ops.size(); op < end && !context.has_failed();) {
+        Call call(&context, op, count_together(op, end), ops_scratch);
         run_call(call);
         op += call.count;
     }
@@ -90,11 +90,11 @@ cudaGraphExec_t Queue::capture_ops()
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t ready = nullptr;
     /* Thread-local, since NCCL's own threads go on calling CUDA. */
-    if (!card.check(cudaStreamBeginCapture(card.stream, cudaStreamCaptureModeThreadLocal), "recording a graph"))
+    if (!context.check(cudaStreamBeginCapture(context.stream, cudaStreamCaptureModeThreadLocal), "recording a graph"))
         return nullptr;
     launch_ops();
-    if (card.check(cudaStreamEndCapture(card.stream, &graph), "recording a graph")) {
-        card.check(cudaGraphInstantiateWithFlags(&ready, graph, 0), "preparing a graph");
+    if (context.check(cudaStreamEndCapture(context.stream, &graph), "recording a graph")) {
+        context.check(cudaGraphInstantiateWithFlags(&ready, graph, 0), "preparing a graph");
         cudaGraphDestroy(graph);
     }
     return ready;
@@ -105,17 +105,17 @@ void Queue::send()
     if (ops.empty())
         return;
     cudaGraphExec_t graph = nullptr;
-    if (ops.size() >= SHORTEST_GRAPH && !card.has_failed()) {
+    if (ops.size() >= SHORTEST_GRAPH && !context.has_failed()) {
         if (segments.size() > MOST_SEGMENTS)
             forget_segments();
-        sign(signature, ops_scratch, card.backend->tf32);
+        sign(signature, ops_scratch, context.backend->tf32);
         Segment &segment = segments[signature];
         if (!segment.graph && ++segment.sightings == SIGHTINGS_TO_CAPTURE)
             segment.graph = capture_ops();
         graph = segment.graph;
     }
-    if (graph && !card.has_failed())
-        card.check(cudaGraphLaunch(graph, card.stream), "launching a graph");
+    if (graph && !context.has_failed())
+        context.check(cudaGraphLaunch(graph, context.stream), "launching a graph");
     else
         launch_ops();
     ops.clear();

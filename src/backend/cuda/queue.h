@@ -7,19 +7,19 @@
 #include <unordered_map>
 #include <vector>
 
-#include "backend/cuda/card.h"
+#include "backend/cuda/context.h"
 
 class Queue
 {
   public:
-    explicit Queue(const Card &on) : card(on)
+    explicit Queue(const Context &on) : context(on)
     {
     }
     Queue(const Queue &) = delete;
     ~Queue();
 
     void add(const Op &op, void *scratch);
-    /* Puts the waiting ops on the card's stream. */
+    /* Puts the waiting ops on the GPU's stream. */
     void send();
 
   private:
@@ -32,7 +32,7 @@ class Queue
     cudaGraphExec_t capture_ops();
     void forget_segments();
 
-    const Card &card;
+    const Context &context;
     std::vector<Op> ops;
     void *ops_scratch = nullptr;
     std::string signature; /* all that the launches of `ops` depend on */

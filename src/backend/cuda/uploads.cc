@@ -4,12 +4,12 @@
 
 void Uploads::open()
 {
-    card.check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-    card.check(cudaHostAlloc(&pinned, PARCELS * PARCEL_BYTES, cudaHostAllocDefault), "pinning memory");
-    card.check(cudaMalloc(&landed, PARCELS * PARCEL_BYTES), "making room for inputs");
-    arrived = card.new_event();
+    context.check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+    context.check(cudaHostAlloc(&pinned, PARCELS * PARCEL_BYTES, cudaHostAllocDefault), "pinning memory");
+    context.check(cudaMalloc(&landed, PARCELS * PARCEL_BYTES), "making room for inputs");
+    arrived = context.new_event();
     for (cudaEvent_t &event : unpacked)
-        event = card.new_event();
+        event = context.new_event();
 }
 
 Uploads::~Uploads()
@@ -30,7 +30,7 @@ void Uploads::add(char *to, const char *host, int64_t bytes)
     for (int64_t done = 0; done < bytes;) {
         if (filled == PARCEL_BYTES)
             send();
-        if (filled == 0 && !card.check(cudaEventSynchronize(unpacked[parcel]), "working"))
+        if (filled == 0 && !context.check(cudaEventSynchronize(unpacked[parcel]), "working"))
             return;
         Piece piece = {to + done, parcel * PARCEL_BYTES + filled, min64(bytes - done, PARCEL_BYTES - filled)};
         memcpy(pinned + piece.offset, host + done, piece.bytes);
@@ -45,13 +45,14 @@ void Uploads::send()
     if (pieces.empty())
         return;
     int64_t start = parcel * PARCEL_BYTES;
-    card.check(cudaMemcpyAsync(landed + start, pinned + start, filled, cudaMemcpyHostToDevice, stream),
-               "taking inputs");
-    card.order(stream, card.stream, arrived);
+    context.check(cudaMemcpyAsync(landed + start, pinned + start, filled, cudaMemcpyHostToDevice, stream),
+                  "taking inputs");
+    context.order(stream, context.stream, arrived);
     for (const Piece &piece : pieces)
-        card.check(cudaMemcpyAsync(piece.to, landed + piece.offset, piece.bytes, cudaMemcpyDeviceToDevice, card.stream),
-                   "placing inputs");
-    card.check(cudaEventRecord(unpacked[parcel], card.stream), "placing inputs");
+        context.check(
+            cudaMemcpyAsync(piece.to, landed + piece.offset, piece.bytes, cudaMemcpyDeviceToDevice, context.stream),
+            "placing inputs");
+    context.check(cudaEventRecord(unpacked[parcel], context.stream), "placing inputs");
     pieces.clear();
     filled = 0;
     parcel = (parcel + 1) % PARCELS;

@@ -14,21 +14,22 @@ static void seed_head(Backward *b, Node *loss, Value scale)
             b->gradients[loss->in[i].id] = loss->out[HEAD_DHIDDEN + i] = value_like(b->g, loss->in[i]);
 }
 
-static Probe *probe_at(Probe *probes, Value value)
+static OpenHook *open_hook_at(OpenHook *open_hooks, Value value)
 {
-    for (Hook hook = 0; probes && hook < HOOK_COUNT; hook++)
-        if (probes[hook].value.id == value.id)
-            return &probes[hook];
+    for (Hook hook = 0; open_hooks && hook < HOOK_COUNT; hook++)
+        if (open_hooks[hook].value.id == value.id)
+            return &open_hooks[hook];
     return NULL;
 }
 
 /* Called once every reader has contributed. */
-static void seed_probe(Backward *b, Probe *probe)
+static void seed_hook(Backward *b, OpenHook *opened)
 {
-    Value *sum = &b->gradients[probe->value.id];
-    probe->seed = graph_value(b->g, shape_of(b->g, probe->value), HOME_HOST);
-    probe->gradient = graph_value(b->g, shape_of(b->g, probe->value), HOME_HOST);
-    *sum = graph_add(b->g, (Node){OP_ADD, .in = {probe->seed, *sum}, .out = {probe->gradient}, .attributes.scale = 1});
+    Value *sum = &b->gradients[opened->value.id];
+    opened->seed = graph_value(b->g, shape_of(b->g, opened->value), HOME_HOST);
+    opened->gradient = graph_value(b->g, shape_of(b->g, opened->value), HOME_HOST);
+    *sum =
+        graph_add(b->g, (Node){OP_ADD, .in = {opened->seed, *sum}, .out = {opened->gradient}, .attributes.scale = 1});
 }
 
 static Value accumulate_gradient(Graph *g, Value gradient, int64_t param, BackwardOptions options)
@@ -40,14 +41,14 @@ static Value accumulate_gradient(Graph *g, Value gradient, int64_t param, Backwa
 }
 
 /* Marks what needs a gradient, and gives each value the first node that reads it: the last to add to its gradient. */
-static void trace_forward(Backward *b, Probe *probes, int64_t *first_reader)
+static void trace_forward(Backward *b, OpenHook *open_hooks, int64_t *first_reader)
 {
     const Graph *g = b->g;
     for (int64_t p = 0; p < g->params.count; p++)
         b->requires_grad[g->param_values.items[p].id] = !g->params.items[p].frozen;
     for (int64_t n = 0; n < g->nodes.count; n++) {
         const Node *node = &g->nodes.items[n];
-        bool requires_grad = probe_at(probes, node->out[0]) != NULL;
+        bool requires_grad = open_hook_at(open_hooks, node->out[0]) != NULL;
         for (int i = 0; i < OP_MAX_INPUTS; i++)
             requires_grad |= b->requires_grad[node->in[i].id];
         for (int i = 0; i < OP_MAX_OUTPUTS; i++)
@@ -65,11 +66,11 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
     AUTO_FREE Value *whole_softmax = NEW_ARRAY(Value, g->values.count);
     AUTO_FREE int64_t *first_reader = NEW_ARRAY(int64_t, g->values.count);
     Backward b = {g, requires_grad, gradients, whole_softmax};
-    trace_forward(&b, options.probes, first_reader);
+    trace_forward(&b, options.open_hooks, first_reader);
 
     int64_t last = g->nodes.count - 1;
     g->pass = PASS_BACKWARD;
-    assert(present(totals) ? g->nodes.items[last].out[0].id == totals.id : options.probes != NULL);
+    assert(present(totals) ? g->nodes.items[last].out[0].id == totals.id : options.open_hooks != NULL);
     if (g->nodes.items[last].kind == NODE_HEAD_LOSS)
         seed_head(&b, &g->nodes.items[last], options.scale);
     else if (present(totals))
@@ -80,8 +81,8 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
     for (int64_t n = last; n >= 0; n--) {
         Node node = g->nodes.items[n]; /* a copy: rules grow the list */
         g->layer = node.layer;
-        if (probe_at(options.probes, node.out[0]))
-            seed_probe(&b, probe_at(options.probes, node.out[0]));
+        if (open_hook_at(options.open_hooks, node.out[0]))
+            seed_hook(&b, open_hook_at(options.open_hooks, node.out[0]));
         if (requires_grad[node.out[0].id] && present(gradients[node.out[0].id]))
             op_info(node.kind)->gradient(&b, &node, gradients[node.out[0].id]);
 

@@ -4,28 +4,28 @@
 
 /* An extra node produces the hook's value, so that its readers stay unchanged, and the backward pass has a node to stop
  * at even if nothing before it trains. */
-Probe graph_probe(Graph *g, Hook hook, Feeding feeding)
+OpenHook graph_open_hook(Graph *g, Hook hook, HookInput hook_input)
 {
-    Probe probe = {.value = g->hooks[hook]};
-    if (feeding != FEED_NOTHING)
-        probe.fed = graph_value(g, shape_of(g, probe.value), HOME_HOST);
-    graph_keep(g, probe.value);
+    OpenHook opened = {.value = g->hooks[hook]};
+    if (hook_input != HOOK_INPUT_NONE)
+        opened.fed = graph_value(g, shape_of(g, opened.value), HOME_HOST);
+    graph_keep(g, opened.value);
 
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
     for (Node *node = nodes.items; node < nodes.items + nodes.count; node++) {
         graph_follow(g, node);
-        if (node->out[0].id != probe.value.id) {
+        if (node->out[0].id != opened.value.id) {
             graph_add(g, *node);
             continue;
         }
-        node->out[0] = value_like(g, probe.value);
+        node->out[0] = value_like(g, opened.value);
         Value made = graph_add(g, *node);
-        Node sum = {OP_ADD, .in = {made, probe.fed}, .out = {probe.value}, .attributes.scale = 1};
-        if (feeding == FEED_REPLACEMENT)
-            sum = (Node){OP_ADD, .in = {probe.fed}, .out = {probe.value}, .attributes.scale = 1};
+        Node sum = {OP_ADD, .in = {made, opened.fed}, .out = {opened.value}, .attributes.scale = 1};
+        if (hook_input == HOOK_INPUT_REPLACES)
+            sum = (Node){OP_ADD, .in = {opened.fed}, .out = {opened.value}, .attributes.scale = 1};
         graph_add(g, sum);
     }
-    return probe;
+    return opened;
 }
 
 void graph_prune(Graph *g, Value result)

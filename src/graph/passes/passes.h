@@ -23,11 +23,11 @@ typedef struct {
     Value fed;      /* absent unless it was asked for */
     Value seed;     /* what the caller adds to its gradient; absent until graph_backward() */
     Value gradient; /* the same */
-} Probe;
+} OpenHook;
 
-typedef enum { FEED_NOTHING, FEED_ADDEND, FEED_REPLACEMENT } Feeding;
+typedef enum { HOOK_INPUT_NONE, HOOK_INPUT_ADDED, HOOK_INPUT_REPLACES } HookInput;
 
-Probe graph_probe(Graph *g, Hook hook, Feeding feeding);
+OpenHook graph_open_hook(Graph *g, Hook hook, HookInput hook_input);
 
 /* Drops the nodes that `result` does not depend on. */
 void graph_prune(Graph *g, Value result);
@@ -43,11 +43,11 @@ typedef struct {
     Value scale; /* F32 [1, 1]: the loss is multiplied by it */
     /* If present (I32 [1, 1]), each gradient is formed from zero and then added to a total, as accumulate() does. */
     Value first;
-    const Value *totals; /* or else, if not NULL, to these: one for each parameter */
-    Probe *probes;       /* if not NULL, one for each hook. Those that are present get a seed and a gradient */
+    const Value *totals;  /* or else, if not NULL, to these: one for each parameter */
+    OpenHook *open_hooks; /* if not NULL, one for each hook. Those that are present get a seed and a gradient */
 } BackwardOptions;
 
-/* Appends the gradient of the loss in `totals`, the result of the last node, which probes make optional.
+/* Appends the gradient of the loss in `totals`, the result of the last node, which open hooks make optional.
  * Returns one value for each of g->params, absent for those that are frozen or that the loss does not depend on, which
  * the caller frees. */
 Value *graph_backward(Graph *g, Value totals, BackwardOptions options);

@@ -24,7 +24,7 @@ static Backend *open_device(const Settings *settings, const Mesh *mesh, Reporter
         return gpu;
     if (settings->device == DEVICE_GPU && settings_given(settings, "device")) {
         error_prepend(err, "device=gpu cannot be used");
-        error_append(err, "; device=cpu needs no card");
+        error_append(err, "; device=cpu needs no GPU");
         return NULL;
     }
     if (settings->device == DEVICE_GPU)

@@ -50,7 +50,7 @@ static double wsd_lr(const Settings *settings, double done)
     return fmin(stable, peak * fmax(total - done, 0) / decay_steps);
 }
 
-double schedule_rate(const Settings *settings, int64_t done)
+double scheduled_lr(const Settings *settings, int64_t done)
 {
     double step = (double)max64(done + settings->optim.schedule_shift, 0);
     switch (settings->optim.lr_scheduler) {

@@ -4,4 +4,4 @@
 #include "config/settings.h"
 
 /* The learning rate of the step that follows `done` steps. */
-double schedule_rate(const Settings *settings, int64_t done);
+double scheduled_lr(const Settings *settings, int64_t done);

@@ -16,9 +16,9 @@ MicroStepShape micro_step_shape(const CallerBatch *batch, bool trains)
     return (MicroStepShape){
         .examples = (int64_t)given->examples,
         .limits = {round_up(batch->encoder.longest, LENGTH_UNIT), round_up(batch->decoder.longest, LENGTH_UNIT)},
-        .feeding = {[HOOK_ENCODER_EMBEDDINGS] = given->encoder_embeddings ? FEED_ADDEND : FEED_NOTHING,
-                    [HOOK_ENCODER_STATES] = given->encoder_states ? FEED_REPLACEMENT : FEED_NOTHING,
-                    [HOOK_DECODER_EMBEDDINGS] = given->decoder_embeddings ? FEED_ADDEND : FEED_NOTHING},
+        .hook_input = {[HOOK_ENCODER_EMBEDDINGS] = given->encoder_embeddings ? HOOK_INPUT_ADDED : HOOK_INPUT_NONE,
+                       [HOOK_ENCODER_STATES] = given->encoder_states ? HOOK_INPUT_REPLACES : HOOK_INPUT_NONE,
+                       [HOOK_DECODER_EMBEDDINGS] = given->decoder_embeddings ? HOOK_INPUT_ADDED : HOOK_INPUT_NONE},
         .has_loss = given->labels != NULL,
         .trains = trains,
     };
@@ -27,7 +27,7 @@ MicroStepShape micro_step_shape(const CallerBatch *batch, bool trains)
 bool micro_step_shapes_equal(const MicroStepShape *a, const MicroStepShape *b)
 {
     return a->examples == b->examples && a->limits.source == b->limits.source && a->limits.target == b->limits.target &&
-           memcmp(a->feeding, b->feeding, sizeof a->feeding) == 0 && a->has_loss == b->has_loss &&
+           memcmp(a->hook_input, b->hook_input, sizeof a->hook_input) == 0 && a->has_loss == b->has_loss &&
            a->trains == b->trains;
 }
 
@@ -38,7 +38,7 @@ static bool in_encoder(Hook hook)
 
 static bool passes_hook(const MicroStepShape *shape, Hook hook)
 {
-    if (hook == HOOK_ENCODER_EMBEDDINGS && shape->feeding[HOOK_ENCODER_STATES] == FEED_REPLACEMENT)
+    if (hook == HOOK_ENCODER_EMBEDDINGS && shape->hook_input[HOOK_ENCODER_STATES] == HOOK_INPUT_REPLACES)
         return false;
     return (in_encoder(hook) ? shape->limits.source : shape->limits.target) > 0;
 }
@@ -74,8 +74,8 @@ MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *
     Value last = NO_VALUE;
     for (Hook hook = 0; hook < HOOK_COUNT; hook++) {
         if (passes_hook(&shape, hook)) {
-            micro->probes[hook] = graph_probe(g, hook, shape.feeding[hook]);
-            last = micro->probes[hook].value;
+            micro->open_hooks[hook] = graph_open_hook(g, hook, shape.hook_input[hook]);
+            last = micro->open_hooks[hook].value;
         }
     }
     if (shape.has_loss) {
@@ -92,7 +92,7 @@ MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *
         .output = last,
         .autocast = shape.trains && settings->precision == PRECISION_BF16,
         .loss = micro->loss_totals,
-        .backward = {shape.trains ? micro->loss_scale : NO_VALUE, .totals = totals, .probes = micro->probes},
+        .backward = {shape.trains ? micro->loss_scale : NO_VALUE, .totals = totals, .open_hooks = micro->open_hooks},
         .backward_phase = PHASE_BACKWARD,
         .activation_checkpointing = recomputes,
         .epilogue = note_gradients,
@@ -125,15 +125,15 @@ static void ready_probes(MicroStep *micro, const CallerBatch *batch)
                                     [HOOK_ENCODER_STATES] = batch->given.encoder_states,
                                     [HOOK_DECODER_EMBEDDINGS] = batch->given.decoder_embeddings};
     for (Hook hook = 0; hook < HOOK_COUNT; hook++) {
-        const Probe *probe = &micro->probes[hook];
-        if (!present(probe->value))
+        const OpenHook *opened = &micro->open_hooks[hook];
+        if (!present(opened->value))
             continue;
         int64_t tokens = (in_encoder(hook) ? &batch->encoder : &batch->decoder)->ids.count;
-        micro->floats[hook] = tokens * shape_of(program_graph(micro->program), probe->value).cols;
+        micro->floats[hook] = tokens * shape_of(program_graph(micro->program), opened->value).cols;
         free(micro->seeds[hook]);
         micro->seeds[hook] = micro->shape.trains ? NEW_ARRAY(float, micro->floats[hook]) : NULL;
         if (fed[hook])
-            program_write(micro->program, probe->fed, fed[hook]);
+            program_write(micro->program, opened->fed, fed[hook]);
     }
 }
 
@@ -166,6 +166,6 @@ void micro_step_backward(MicroStep *micro)
 {
     for (Hook hook = 0; hook < HOOK_COUNT; hook++)
         if (micro->seeds[hook])
-            program_write(micro->program, micro->probes[hook].seed, micro->seeds[hook]);
+            program_write(micro->program, micro->open_hooks[hook].seed, micro->seeds[hook]);
     program_run(micro->program, PHASE_BACKWARD, NULL);
 }

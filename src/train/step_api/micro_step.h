@@ -10,7 +10,7 @@
 typedef struct {
     int64_t examples;
     ExampleLimits limits; /* 0 for an encoder or decoder that the batch does not use */
-    Feeding feeding[HOOK_COUNT];
+    HookInput hook_input[HOOK_COUNT];
     bool has_loss, trains;
 } MicroStepShape;
 
@@ -22,8 +22,8 @@ typedef struct {
     Program *program; /* it adds to the engine's gradient buffers */
     ModelInputs inputs;
     Value loss_scale, loss_totals;
-    Probe probes[HOOK_COUNT]; /* {0} at a hook that the batch does not pass */
-    bool *gets_gradient;      /* by parameter: whether the backward pass adds to its gradient buffer */
+    OpenHook open_hooks[HOOK_COUNT]; /* {0} at a hook that the batch does not pass */
+    bool *gets_gradient;             /* by parameter: whether the backward pass adds to its gradient buffer */
 
     /* Of the batch that it last ran on. */
     int64_t floats[HOOK_COUNT];

@@ -83,7 +83,7 @@ static bool check_place(const StepApi *api, int place, size_t count, Error *err)
 {
     if (place < 0 || place >= HOOK_COUNT)
         return refuse(err, "%d is not a place that pawl %s knows", place, pawl_version());
-    if (!present(api->micro_step->probes[place].value))
+    if (!present(api->micro_step->open_hooks[place].value))
         return refuse(err, "the last batch did not pass through %s", place_names[place]);
     return count == (size_t)api->micro_step->floats[place] ||
            refuse(err, "the last batch has %" PRId64 " floats at %s, not %zu", api->micro_step->floats[place],
@@ -96,7 +96,7 @@ bool step_api_read(StepApi *api, int place, float *values, size_t count, Error *
         return refuse(err, "pawl_read() must follow pawl_forward() or pawl_evaluate()");
     if (!check_place(api, place, count, err))
         return false;
-    program_read(api->micro_step->program, api->micro_step->probes[place].value, values);
+    program_read(api->micro_step->program, api->micro_step->open_hooks[place].value, values);
     return program_check(api->micro_step->program, err);
 }
 
@@ -131,7 +131,7 @@ bool step_api_read_gradient(StepApi *api, int place, float *gradient, size_t cou
         return refuse(err, "pawl_read_gradient() must follow pawl_backward()");
     if (!check_place(api, place, count, err))
         return false;
-    program_read(api->micro_step->program, api->micro_step->probes[place].gradient, gradient);
+    program_read(api->micro_step->program, api->micro_step->open_hooks[place].gradient, gradient);
     return program_check(api->micro_step->program, err);
 }
 

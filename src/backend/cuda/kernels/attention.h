@@ -106,7 +106,7 @@ struct Attention {
 
     template <class Mma, class Body> DEVICE void for_each_task(const View &offsets, const Body &body) const
     {
-        if (Mma::ON_TENSOR_CORES && !FROM_AMPERE) /* an older card has no such code, and is never asked for it */
+        if (Mma::ON_TENSOR_CORES && !FROM_AMPERE) /* an older GPU has no such code, and is never asked for it */
             return;
         int first_row = band_number() * band, examples = offsets.rows - 1, e = 0;
         for (int end = examples; end - e > 1;) {
@@ -240,7 +240,7 @@ template <int Bf16Step, class Run> void choose_mma(const Call &call, const Atten
         run(Bf16Mma<128, 32>());
     else if (a.q.view.type == TYPE_BF16)
         run(Bf16Mma<64, Bf16Step>());
-    else if (call.card && call.card->backend->tf32)
+    else if (call.context && call.context->backend->tf32)
         run(Tf32Mma());
     else
         run(Fp32Mma());

@@ -68,8 +68,8 @@ void run_matmul(Call &call)
     bool adds_bias = View(p.a).aligned && View(p.b).aligned && View(p.addend).aligned && View(p.c).aligned;
     Tensor bias = p.bias.data ? copy_as(call, p.bias, p.c.type) : p.bias;
     p.bias = adds_bias ? bias : Tensor{};
-    if (call.card)
-        blas_matmul(*call.card, p);
+    if (call.context)
+        blas_matmul(*call.context, p);
     if (bias.data && !adds_bias)
         add_bias(call, p.c, bias, p.c);
 }

@@ -1,4 +1,4 @@
-/* backend/functions.h, one number at a time. It is built from correctly rounded operations alone, so a card gives the
+/* backend/functions.h, one number at a time. It is built from correctly rounded operations alone, so a GPU gives the
  * same bits as the processor. */
 #pragma once
 

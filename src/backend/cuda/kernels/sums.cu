@@ -1,6 +1,6 @@
 #include "backend/cuda/kernels/sums.h"
 
-/* In two stages, so that a tall matrix has work for the whole card. */
+/* In two stages, so that a tall matrix has work for the whole GPU. */
 void column_sums(Call &call, View x, View addend, View out)
 {
     constexpr int64_t BAND_ROWS = 128;

@@ -20,20 +20,20 @@ template <int Threads = BLOCK, int Resident = 1, class Body>
 void launch(const Call &call, int64_t blocks, size_t shared_bytes, Body body)
 {
     constexpr size_t SHARED_WITHOUT_ASKING = 48 * KIB;
-    if (!call.card || blocks == 0)
+    if (!call.context || blocks == 0)
         return;
     assert(blocks <= INT32_MAX);
     void (*entry)(Body) = kernel<Threads, Resident, Body>;
     if (shared_bytes > SHARED_WITHOUT_ASKING)
-        call.card->check(cudaFuncSetAttribute(reinterpret_cast<const void *>(entry),
-                                              cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared_bytes),
-                         "asking for shared memory");
+        call.context->check(cudaFuncSetAttribute(reinterpret_cast<const void *>(entry),
+                                                 cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared_bytes),
+                            "asking for shared memory");
     cudaLaunchConfig_t config = {};
     config.gridDim = dim3((unsigned)blocks);
     config.blockDim = dim3(Threads);
     config.dynamicSmemBytes = shared_bytes;
-    config.stream = call.card->stream;
-    call.card->check(cudaLaunchKernelEx(&config, entry, body), "launching a kernel");
+    config.stream = call.context->stream;
+    call.context->check(cudaLaunchKernelEx(&config, entry, body), "launching a kernel");
 }
 
 template <class Layout> DEVICE Layout &shared_as()

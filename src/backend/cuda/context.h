@@ -1,4 +1,4 @@
-/* One card, as every part of the plug-in uses it: the stream that ops run on, and the record of what went wrong. */
+/* One GPU, as every part of the plug-in uses it: the stream that ops run on, and the record of what went wrong. */
 #pragma once
 
 #include <cuda_runtime.h>
@@ -9,7 +9,7 @@ extern "C" {
 
 struct cublasLtContext;
 
-struct Card {
+struct Context {
     Backend *backend = nullptr;
     int number = 0;
     cudaStream_t stream = nullptr;
