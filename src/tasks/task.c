@@ -36,6 +36,19 @@ bool task_check_model(const Settings *settings, const Model *model, const char *
     return true;
 }
 
+bool task_check_positions(const Settings *settings, const Model *model, const char *name, Error *err)
+{
+    if (model->family->has_encoder || model->family->input_kind || !model->longest)
+        return true;
+    const Task *task = task_of(settings);
+    ExampleLimits limits = task->limits(settings, model);
+    int64_t tokens = limits.source + limits.target - 1; /* the last token is only predicted */
+    return tokens <= model->longest ||
+           refuse(err,
+                  "examples have up to %" PRId64 " tokens, but %s has positions for only %" PRId64 " tokens; lower %s",
+                  tokens, name, model->longest, task->target_length_key ? task->target_length_key : "their length");
+}
+
 static void propose_length(Json *defaults, const char *key, int64_t length)
 {
     if (length > 0)

@@ -48,8 +48,6 @@ typedef struct {
     bool (*check_model)(const Model *model, const char *name, Error *err);
     /* Adds to `defaults`, as in {"data.input_length": 1024}. */
     void (*model_defaults)(const Model *model, const char *name, Json *defaults);
-    /* Refuses settings that the model cannot take, once those defaults are applied. */
-    bool (*check_settings)(const Settings *settings, const Model *model, const char *name, Error *err);
     const TaskRecipe *recipe;
     /* inspect_data(), for data that is neither text nor pairs. */
     bool (*inspect)(const char *path, const Corpus *corpus, const InputSpec *input_spec, Reporter *reporter, Json *json,
@@ -84,6 +82,9 @@ const Task *task_default_for(const Model *model);
 const char *task_detect(const Settings *settings, const DataEntries *entries, Reporter *reporter);
 
 bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err);
+
+/* Refuses examples for which a decoder-only model has too few positions. */
+bool task_check_positions(const Settings *settings, const Model *model, const char *name, Error *err);
 
 /* The defaults that the model and the task propose, as in {"data.input_length": 1024}. */
 Json *task_model_defaults(const Settings *settings, const Model *model, const char *name);

@@ -144,8 +144,7 @@ bool resolve_model_defaults(Settings *settings, const Model *model, const char *
     for (JsonMember member = json_first(proposed); member.key; member = json_next(member))
         if (settings_origin(settings, member.key) == ORIGIN_DEFAULT)
             settings_choose(settings, member.key, json_clone(member.value));
-    const Task *task = task_of(settings);
-    return !task->check_settings || task->check_settings(settings, model, name, err);
+    return task_check_positions(settings, model, name, err);
 }
 
 /* Another trainer's run goes on from its step, at the same point of its schedule, with its kind of optimizer. */

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "graph/formula.h"
+#include "graph/op_info.h"
 #include "graph/ops.h"
 #include "graph/passes/passes.h"
 #include "graph/program.h"
@@ -48,6 +49,7 @@ static Value formula_layer(Graph *g, Value x, Segments groups)
     Value sizes = map(g, FUNCTION_ABS, plus_number(g, row_sums(g, gate), -20), NO_VALUE);
     Value h = over(g, scaled(g, map(g, FUNCTION_TANH, x, NO_VALUE), 20), sizes);
     h = plus(g, h, row_softmax(g, times(g, x, weight(g, "heat", 1, 1))));
+    h = plus(g, h, activation(g, ACTIVATION_GELU_TANH, times(g, x, weight(g, "act", 1, WIDTH)), gate));
     h = minus(g, h, segment_spread(g, segment_means(g, map(g, FUNCTION_SOFTPLUS, h, NO_VALUE), groups), groups));
     h = map(g, FUNCTION_MIN, h, plus_number(g, gate, 20));
     h = map(g, FUNCTION_MAX, number(g, -20), h);
@@ -60,6 +62,7 @@ typedef struct {
     DeviceBlock *arena;
     DeviceTensors *weights;
     Value totals, *gradients;
+    bool has_kind[NODE_KIND_COUNT]; /* in its forward pass */
 } Network;
 
 static void network_free(Network *n)
@@ -97,6 +100,8 @@ static Network *network_new(bool fused)
     Error err;
     Network *n = NEW(Network);
     n->totals = head_loss(g, head, graph_constant(g, column, labels), (LossTerms){.z_weight = 0.1F, .smoothing = 0.2F});
+    for (int64_t i = 0; i < g->nodes.count; i++)
+        n->has_kind[g->nodes.items[i].kind] = true;
     if (fused)
         graph_fuse(g);
     Value one = graph_constant(g, shape_fixed(1, 1, TYPE_F32), &(float){1});
@@ -163,7 +168,20 @@ static void every_gradient_is_the_slope_of_the_loss(void **state)
     }
 }
 
-static void biases_and_sums_join_their_products(void **state)
+/* Without this, a new op's gradient rule would go unchecked. */
+static void the_network_has_every_differentiable_op(void **state)
+{
+    (void)state;
+    AUTO(Network) *n = network_new(false);
+    for (int kind = 0; kind < NODE_KIND_COUNT; kind++) {
+        bool is_differentiable = op_info(kind)->gradient != op_info(OP_FILL)->gradient;
+        bool needs_ranks = kind == NODE_COPY_TO_TP || kind == NODE_ALL_REDUCE; /* test_mesh.py has those */
+        if (is_differentiable && !needs_ranks && !n->has_kind[kind])
+            test_abandon("%s has a gradient rule, so the network in this file must use it", op_info(kind)->name);
+    }
+}
+
+static void biases_and_sums_are_fused_into_their_matmuls(void **state)
 {
     (void)state;
     AUTO(Network) *plain = network_new(false);
@@ -176,7 +194,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_gradient_is_the_slope_of_the_loss),
-        cmocka_unit_test(biases_and_sums_join_their_products),
+        cmocka_unit_test(the_network_has_every_differentiable_op),
+        cmocka_unit_test(biases_and_sums_are_fused_into_their_matmuls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

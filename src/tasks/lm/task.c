@@ -47,13 +47,6 @@ static void model_defaults(const Model *model, const char *name, Json *defaults)
     json_set(defaults, "data.input_length", json_new_integer(max64(model->context, SHORTEST_INPUT)));
 }
 
-static bool check_settings(const Settings *settings, const Model *model, const char *name, Error *err)
-{
-    return !model->longest || settings->data.input_length <= model->longest ||
-           refuse(err, "data.input_length is %" PRId64 ", but %s has positions for only %" PRId64 " tokens",
-                  settings->data.input_length, name, model->longest);
-}
-
 static ExampleLimits limits(const Settings *settings, const Model *model)
 {
     (void)model;
@@ -76,7 +69,6 @@ const Task lm_task = {
     .is_default_for = is_default_for,
     .check_model = check_model,
     .model_defaults = model_defaults,
-    .check_settings = check_settings,
     .limits = limits,
     .choose_scorer = choose_scorer,
 };
