@@ -31,8 +31,10 @@ static const char *task_of_files(const Settings *settings, const DataEntry *entr
 const char *task_detect(const Settings *settings, const DataEntries *entries, Reporter *reporter)
 {
     bool pairs = words_pairs(settings);
-    for (const DataEntry *entry = entries->items; entry < entries->items + entries->count; entry++)
+    for (int64_t e = 0; e < entries->count; e++) {
+        const DataEntry *entry = &entries->items[e];
         pairs |=
             entry_words_source(entry->options) || entry_words_target(entry->options) || has_task_lists(entry->path);
+    }
     return pairs ? "ft" : task_of_files(settings, entries->items, reporter);
 }

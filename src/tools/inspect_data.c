@@ -345,7 +345,8 @@ static bool read_split(Inspection *inspection, Split split, Error *err)
     const Sources *sources = corpus_sources(inspection->corpus, split);
     if (!corpus_prepare(inspection->corpus, split, inspection->input_spec, inspection->reporter, err))
         return false;
-    for (const Source *source = sources->items; source < sources->items + sources->count; source++) {
+    for (int64_t s = 0; s < sources->count; s++) {
+        const Source *source = &sources->items[s];
         ReadOptions reading = reading_of(inspection, source);
         if (source->whole)
             continue;

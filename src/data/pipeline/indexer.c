@@ -59,7 +59,8 @@ Indexer *indexer_new(const IndexerOptions *options)
 static void close_files_except(Indexer *indexer, const FileSlices *slices)
 {
     int64_t kept = 0;
-    for (const OpenFile *open = indexer->open.items; open < indexer->open.items + indexer->open.count; open++) {
+    for (int64_t o = 0; o < indexer->open.count; o++) {
+        const OpenFile *open = &indexer->open.items[o];
         bool needed = false;
         for (int64_t i = 0; i < slices->count; i++)
             needed |= slices->items[i].file == open->file;
@@ -436,7 +437,8 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
     } else {
         key = random_fold(fold_text(key, settings->data.text_column), slices_vary(options->source));
     }
-    for (const FileSlice *slice = slices->items; slice < slices->items + slices->count; slice++) {
+    for (int64_t s = 0; s < slices->count; s++) {
+        const FileSlice *slice = &slices->items[s];
         const DataFile *file = &options->source->files.items[slice->file];
         AUTO_FREE char *name = path_name(file->path);
         int64_t numbers[] = {slice->file, slice->part,         slice->parts,

@@ -113,7 +113,8 @@ bool identity_take(Source *source, const Settings *settings, Reporter *reporter,
     DataFiles *files = &source->files;
     uint64_t all = hashed_ends(source);
     double newest = 0, started = machine_date();
-    for (DataFile *file = files->items; file < files->items + files->count; file++) {
+    for (int64_t f = 0; f < files->count; f++) {
+        DataFile *file = &files->items[f];
         if (!file->dataset && !take_stamp(file, &file->stamp, &newest, err))
             return false;
         all = random_fold(all, file->dataset ? file->hash : file->stamp);

@@ -101,7 +101,8 @@ void migration_choose_files(const Json *version_1, const Json *stop, Split split
     AUTO_DATA_FILES found = listing->files[NAMED_PLAINLY];
     AUTO_DATA_FILES strangers = {0};
     listing->files[NAMED_PLAINLY] = (DataFiles){0};
-    for (const DataFile *file = found.items; file < found.items + found.count; file++) {
+    for (int64_t f = 0; f < found.count; f++) {
+        const DataFile *file = &found.items[f];
         if (split == SPLIT_TRAIN && claim(train, train_counts, file))
             data_files_add(&listing->files[NAMED_PLAINLY], file);
         else if (claim(valid, valid_counts, file))
@@ -127,9 +128,11 @@ void migration_drop_surplus(const Json *version_1, Split split, int64_t number, 
     AUTO(Json) *all_counts = count_marks(all);
     AUTO_DATA_FILES found = source->files;
     source->files = (DataFiles){0};
-    for (const DataFile *file = found.items; file < found.items + found.count; file++)
+    for (int64_t f = 0; f < found.count; f++) {
+        const DataFile *file = &found.items[f];
         if (claim(of_source, of_source_counts, file) || !claim(all, all_counts, file))
             data_files_add(&source->files, file);
+    }
 }
 
 void migration_keep_held_out(Source *source, const Json *stored)

@@ -94,9 +94,11 @@ bool corpus_is_in_folder(const Settings *settings, const char *key, const char *
         data_entries_parse(list, from, &entries, &(Error){0});
     if (one)
         ARRAY_PUSH(&entries, (DataEntry){path_with_home(one), data_path(from, one), .weight = 0});
-    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++)
+    for (int64_t e = 0; e < entries.count; e++) {
+        const DataEntry *entry = &entries.items[e];
         if (!equal(entry->name, entry->path) && (!folder || !is_found(entry->path, settings)))
             return false;
+    }
     return true;
 }
 
@@ -277,9 +279,11 @@ static void note_named_files(const Splits *splits, const DataFiles *files, NameK
     AUTO_HASH_SET scored = files_of(&splits->sources[SPLIT_VALID]);
     const char *first = NULL;
     int64_t count = 0;
-    for (const DataFile *file = files->items; file < files->items + files->count; file++)
+    for (int64_t f = 0; f < files->count; f++) {
+        const DataFile *file = &files->items[f];
         if (!has_file(&trained, file) && !has_file(&scored, file) && count++ == 0)
             first = file->path;
+    }
     if (count == 0)
         return;
     bool is_held_out = kind == NAMED_VALIDATION && !splits->settings->data.valid;
@@ -302,7 +306,8 @@ static bool find_train(Splits *splits, Sources *validation, Error *err)
         splits->temperature = 1;
     bool tempered = splits->temperature > 0, mixture = tempered || any_weight(&entries);
     AUTO_LISTING named = {0};
-    for (const DataEntry *entry = entries.items; entry < entries.items + entries.count; entry++) {
+    for (int64_t e = 0; e < entries.count; e++) {
+        const DataEntry *entry = &entries.items[e];
         AUTO_LISTING listing = {0};
         AUTO_DATA_FILES chosen = {0};
         if (!list_entry(splits, entry, SPLIT_TRAIN, &listing, err) ||

@@ -144,7 +144,8 @@ TableGoal corpus_table_goal(const Corpus *corpus, int64_t *classes)
     int64_t with_cells = 0, computed = 0;
     bool has_operators = false;
     *classes = 0;
-    for (const Source *source = sources->items; source < sources->items + sources->count; source++)
+    for (int64_t s = 0; s < sources->count; s++) {
+        const Source *source = &sources->items[s];
         for (int64_t i = 0; i < source->dataset.count; i++) {
             const Question *question = &source_questions(source)->questions.items[i];
             if (question->problem)
@@ -155,6 +156,7 @@ TableGoal corpus_table_goal(const Corpus *corpus, int64_t *classes)
             with_cells += question->cells.count > 0;
             computed += question->cells.count == 0 && !isnan(question->labels.number);
         }
+    }
     return *classes > 0                 ? GOAL_CLASSES
            : has_operators              ? GOAL_OPERATORS
            : 10 * computed > with_cells ? GOAL_WEAK

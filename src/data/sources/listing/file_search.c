@@ -336,7 +336,8 @@ static bool is_already_unpacked(const FoundFiles *loose, const DataFile *member)
 static bool archives_are_incidental(const FoundFiles *found)
 {
     int64_t archives = 0, archive_bytes = 0, code = 0, code_bytes = 0;
-    for (const FoundFile *next = found->items; next < found->items + found->count; next++) {
+    for (int64_t n = 0; n < found->count; n++) {
+        const FoundFile *next = &found->items[n];
         if (next->type <= FILE_TEXT && next->role == ROLE_TRAINING)
             return true;
         archives += next->type == FILE_ARCHIVE;
