@@ -215,8 +215,8 @@ static void the_sample_is_bounded_and_fair_and_has_every_file(void **state)
     assert_in_range(by_source[1], 7 * MIB - 256 * KIB, 7 * MIB + 256 * KIB);
     assert_int_equal(by_source[2], 2 * MIB - 2 * MIB / 1000);
 
-    for (char letter = 'd'; letter <= 'z'; letter++)
-        write_repeated(strstr(scratch_path("sample/%c.txt", letter), "sample/"), letter, 100, 10);
+    for (int letter = 'd'; letter <= 'z'; letter++)
+        write_repeated(strstr(scratch_path("sample/%c.txt", letter), "sample/"), (char)letter, 100, 10);
     sample_by_letter("data.train=@sample", by_size);
     assert_in_range(by_size[0], 10 * MIB - 300 * KIB, 10 * MIB + 300 * KIB);
     assert_in_range(by_size[2], MIB - 100 * KIB, MIB + 100 * KIB);

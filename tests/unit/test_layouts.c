@@ -314,9 +314,9 @@ static void a_guess_must_suit_the_values(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO_FREE Buffer file = {0};
         buffer_printf(&file, "%s\n", cases[i].header);
-        for (char letter = 'a'; letter <= 'z'; letter++) {
+        for (const char *letter = "abcdefghijklmnopqrstuvwxyz"; *letter; letter++) {
             for (const char *c = cases[i].row; *c; c++)
-                buffer_append(&file, *c == '#' ? &letter : c, 1);
+                buffer_append(&file, *c == '#' ? letter : c, 1);
             buffer_append(&file, "\n", 1);
         }
         check_cases(&(Case){"a.csv", file.items, .expected = cases[i].expected}, 1, false);

@@ -286,7 +286,8 @@ static void copies_stay_on_one_side_and_the_order_of_rows_is_no_matter(void **st
     /* Nor does another source of a mixture train on them. */
     AUTO(Flow) *mixed = flow_open(TRAINING, "task=ft data.train=@other.csv:1,@forwards.csv:1");
     AUTO_STRINGS other = read_split(mixed, SPLIT_TRAIN);
-    for (int64_t h = 0; h < held_out.count; h++) {
+    assert_int_equal(same.count, held_out.count);
+    for (int64_t h = 0; h < held_out.count && h < same.count; h++) {
         assert_string_equal(held_out.items[h], same.items[h]);
         for (int64_t t = 0; t < trained.count + other.count; t++)
             assert_string_not_equal(t < trained.count ? trained.items[t] : other.items[t - trained.count],

@@ -14,4 +14,4 @@ struct Matmul {
     Tensor a, b, addend, bias, c;
     bool transpose_a, transpose_b;
 };
-void blas_matmul(const Context &context, const Matmul &matmul);
+void blas_matmul(const Context &context, const Matmul &p);

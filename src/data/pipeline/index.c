@@ -180,9 +180,8 @@ static bool read_table(Index *index)
         checksum_of(bytes, checked) != trailer.checksum)
         return false;
     index->totals = trailer.totals;
-    ARRAY_RESERVE(&index->pages, pages + 1);
-    memcpy(index->pages.items, bytes, table_bytes);
-    index->pages.count = pages;
+    index->pages.items = memcpy(NEW_ARRAY(Page, pages + 1), bytes, table_bytes);
+    index->pages.count = index->pages.capacity = pages;
     return json_parse(bytes + table_bytes, trailer.notes_length, &index->notes, NULL, &ignored);
 }
 
