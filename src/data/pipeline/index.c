@@ -148,6 +148,7 @@ static bool publish(Index *index, Error *err)
     disk_close(TAKE(index->draft));
     free(index->tail.items);
     index->tail = (Buffer){0};
+    assert(index->path); /* only an index with a folder has one */
     index->descriptor = open(index->path, O_RDONLY | O_CLOEXEC);
     cache_unlock(index->folder);
     return index->descriptor >= 0 || failure_errno(err, "cannot open %s", index->path);
@@ -180,14 +181,16 @@ static bool read_table(Index *index)
         checksum_of(bytes, checked) != trailer.checksum)
         return false;
     index->totals = trailer.totals;
-    index->pages.items = memcpy(NEW_ARRAY(Page, pages + 1), bytes, table_bytes);
-    index->pages.count = index->pages.capacity = pages;
+    ARRAY_RESERVE(&index->pages, pages + 1);
+    memcpy(index->pages.items, bytes, table_bytes);
+    index->pages.count = pages;
     return json_parse(bytes + table_bytes, trailer.notes_length, &index->notes, NULL, &ignored);
 }
 
 Index *index_load(const DataFiles *files, uint64_t key, CacheEntry **folder)
 {
     AUTO(Index) *index = index_new(files, key, *folder);
+    assert(index->path); /* only an index with a folder has one */
     index->descriptor = open(index->path, O_RDONLY | O_CLOEXEC);
     if (index->descriptor < 0 || !read_table(index))
         return NULL;
