@@ -77,12 +77,8 @@ bundle:
 	cmake --build build -j $(JOBS) --target pawl_manual pawl_shared pawl_static gpu_plug_in test_gpu
 	@scripts/bundle build build/pawl-bundle.tar.gz
 
-# A bundle that has been brought along is used as it is.
-build/pawl-bundle.tar.gz:
-	@$(MAKE) bundle
-
-gpu-check: build/pawl-bundle.tar.gz
-	@scripts/gpu-check $<
+gpu-check: bundle
+	@scripts/gpu-check build/pawl-bundle.tar.gz --no-build $(PARTS)
 
 docs: all
 	build/pawl --print settings >docs/reference/settings.md

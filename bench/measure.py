@@ -20,6 +20,7 @@ PAWL = BUILD / "pawl"
 DATA = HERE.parents[1] / "shared" / "data"
 GB, GIB = 10**9, 2**30
 PROCESS_SECONDS = 6 * 3600  # only a hang should reach it
+UNAVAILABLE = 77  # the exit status for a peer that is not installed, as Automake has for a skipped test
 
 Result = TypeVar("Result")
 Record = dict[str, Any]

@@ -14,7 +14,7 @@ PRESETS = {
 }
 
 
-def fresh_model(preset: str, vocabulary: int) -> Any:
+def fresh_model(preset: str, vocabulary: int, attention: str | None = None) -> Any:
     """T5 1.1 with a head of its own, which transformers 5 would otherwise tie to the embedding."""
     config = T5Config(
         **PRESETS[preset],
@@ -24,6 +24,7 @@ def fresh_model(preset: str, vocabulary: int) -> Any:
         dropout_rate=0.0,
         decoder_start_token_id=0,
         use_cache=False,
+        attn_implementation=attention,
     )
     model = T5ForConditionalGeneration(config)
     model.lm_head.weight = torch.nn.Parameter(torch.randn(vocabulary, config.d_model) * config.d_model**-0.5)

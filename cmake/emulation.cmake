@@ -32,7 +32,7 @@ set_source_files_properties(${gpu_kernel_sources} PROPERTIES LANGUAGE CXX
   COMPILE_OPTIONS "-include;${PROJECT_SOURCE_DIR}/tests/emulation/device.h;-fno-strict-aliasing;-mfma")
 add_library(emulated_plug_in MODULE ${plug_in_sources} ${gpu_kernel_sources} src/base/error.c)
 target_compile_definitions(emulated_plug_in PRIVATE PAWL_VERSION="${PROJECT_VERSION}" PAWL_OLDEST_CAPABILITY=75)
-target_link_libraries(emulated_plug_in PRIVATE emulated_driver ${CMAKE_DL_LIBS})
+target_link_libraries(emulated_plug_in PRIVATE emulated_driver Threads::Threads ${CMAKE_DL_LIBS})
 place_in_emulated(emulated_plug_in pawl-cuda.so)
 set_target_properties(emulated_plug_in PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
@@ -46,3 +46,18 @@ foreach(name pawl test_gpu)
 endforeach()
 add_test(NAME test_gpu_emulated COMMAND emulated_test_gpu)
 set_tests_properties(test_gpu_emulated PROPERTIES COST 100) # the longest, so it starts first
+
+# For bench/gpu_counts.py: pawl with nvcc's own build of the plug-in, whose launches are logged and not run.
+# Its own source is a target in every build, so that clang-tidy finds its flags.
+add_library(launch_logger OBJECT tests/emulation/launch_log/launch_log.cc)
+place_in_emulated(launch_logger launch_logger)
+if(TARGET pawl_cuda)
+  add_executable(launch_log $<TARGET_OBJECTS:launch_logger> $<TARGET_OBJECTS:pawl_cli> $<TARGET_OBJECTS:pawl_cuda>)
+  add_dependencies(launch_log pawl_cuda)
+  set_target_properties(launch_log PROPERTIES LINKER_LANGUAGE CXX CUDA_ARCHITECTURES OFF)
+  target_link_libraries(launch_log PRIVATE pawl_core emulated_driver)
+  foreach(function gpu_backend_open self_test_device self_test_op cublasLtMatmul cudaGetDeviceProperties cudaMemsetAsync)
+    target_link_options(launch_log PRIVATE LINKER:--wrap=${function})
+  endforeach()
+  place_in_emulated(launch_log launch_log)
+endif()

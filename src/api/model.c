@@ -72,6 +72,7 @@ static bool save(pawl_model *model, const char *folder, Error *err)
     Snapshot snapshot = {.model = stored->model,
                          .adapter = stored->adapter,
                          .tokenizer = stored->tokenizer,
+                         .generation = stored->generation,
                          .weights = trained ? trained : stored->weights,
                          .caller_weights = caller_weights};
     AUTO(Staging) *staging = staging_begin(disk_system(), folder, err);

@@ -4,6 +4,7 @@
 #include "api/model.h"
 #include "generate/generator.h"
 #include "generate/prompt.h"
+#include "generate/prompt_template.h"
 #include "tasks/tables/conversation.h"
 
 pawl_error *pawl_tokenize(pawl_model *model, const char *text, int32_t **ids, size_t *count)
@@ -39,14 +40,16 @@ pawl_error *pawl_detokenize(pawl_model *model, const int32_t *ids, size_t count,
     return NULL;
 }
 
-static bool encode_prompts(const StoredModel *stored, const char *const *prompts, size_t count, Batch *batch,
-                           Error *err)
+static bool encode_prompts(const StoredModel *stored, PromptTemplate *template, const char *const *prompts,
+                           size_t count, Batch *batch, Error *err)
 {
     for (size_t i = 0; i < count; i++) {
         AUTO_FREE Ids ids = {0};
         if (!prompts[i])
             return refuse(err, "prompts[%zu] is NULL", i);
-        if (!prompt_encode(stored, prompts[i], (int64_t)strlen(prompts[i]), &ids, err))
+        AUTO_FREE Buffer prompt = {0};
+        prompt_from_text(template, prompts[i], (int64_t)strlen(prompts[i]), &prompt);
+        if (!prompt_encode(stored, prompt.items, prompt.count, &ids, err))
             return error_in(err, "prompts[%zu]", i);
         if (batch->source.count + ids.count > INT32_MAX)
             return refuse(err, "the prompts have more than 2^31 tokens together");
@@ -62,16 +65,22 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
     AUTO(Settings) *settings = call_settings(COMMAND_GENERATE, words, &model->audience.reporter, err);
     Decoding decoding;
     AUTO_BATCH batch = {0};
+    AUTO_PROMPT_TEMPLATE template = {0};
     if (!settings || !call_check_keys("pawl_generate", settings, (const char *[]){"generate.", "seed", NULL}, err) ||
-        !decoding_from_settings(settings, &decoding, err) || !prompt_check_model(stored, model->name, err) ||
-        !encode_prompts(stored, prompts, count, &batch, err))
+        !decoding_resolve(settings, stored, &decoding, err) || !prompt_check_model(stored, model->name, err) ||
+        !prompt_template_open(settings, stored, &model->audience.reporter, &template, err) ||
+        !encode_prompts(stored, &template, prompts, count, &batch, err))
         return false;
+    if (settings->generate.input != PROMPTS_LINES)
+        return refuse(err, "generate.input has no effect on pawl_generate, whose prompts may hold line breaks");
+    decoding_warn_of_ignored(stored, &model->audience.reporter);
 
     AUTO(Generator) *generator =
         generator_new((GeneratorSetup){stored->model, model->loaded->weights, .decoding = decoding});
     AUTO_GENERATION generation = {0};
     if (!generator_run(generator, &batch, 0, NULL, &generation, err))
         return false;
+    generation_note_cut(&generation, stored->model, &(CutNotes){0}, &model->audience.reporter);
     const int32_t *offsets = batch.source_offsets.items;
     for (int64_t e = 0; e < batch.examples; e++)
         texts[e] = prompt_answer_text(stored, offsets[e + 1] - offsets[e], &generation.answers.items[e]);

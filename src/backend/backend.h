@@ -25,10 +25,15 @@ struct Backend {
 
     /* Of a GPU. */
     const char *model;
-    int gpu_count;   /* that this process could have chosen from */
-    uint64_t serial; /* the same in every process that uses this one */
+    int gpu_count;          /* that this process could have chosen from */
+    int gpu_number;         /* among those */
+    uint64_t serial;        /* the same in every process that uses this one */
+    bool has_older_kernels; /* it has hardware for BF16 and TF32, but this build has no code for that */
     bool has_tf32;
     bool tf32; /* set by the caller: matmuls and attention may round F32 operands to 10 bits of fraction */
+    /* The signatures of the ops that graph/self_test.c has found right. Their number bounds its time. */
+    uint64_t self_tests[96];
+    int self_tests_passed;
 
     /* After a fault the device does no more work, and every download gives NaN. Call backend_check() before acting on
      * downloaded values. */

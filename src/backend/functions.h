@@ -1,7 +1,7 @@
 /* The exponential and the activations, for every back end. All of them pass NaN through.
  *
  * Whoever includes this first defines `Vec`, as a vector of floats or as one, and the few operations on it that are
- * used here. */
+ * used here. It may bring a quicker gate for the tanh GELU, by defining GATE_UNIT and gelu_gate(). */
 #pragma once
 
 #include <math.h>
@@ -70,12 +70,20 @@ INLINE Curve normal_distribution(Vec x)
     return (Curve){choose(x < 0, tail, 1 - tail), bell * (float)(M_2_SQRTPI * M_SQRT1_2 / 2)};
 }
 
+/* logistic(z), given z * GATE_UNIT. */
+#ifndef GATE_UNIT
+#define GATE_UNIT 1
+#define gelu_gate logistic
+#else
+INLINE Curve gelu_gate(Vec scaled);
+#endif
+
 /* (1 + tanh(u)) / 2 = logistic(2 u), where u = sqrt(2 / pi) (x + 0.044715 x^3). */
 INLINE Curve tanh_distribution(Vec x)
 {
     const float linear = 2 * M_2_SQRTPI * M_SQRT1_2, cubic = 2 * M_2_SQRTPI * M_SQRT1_2 * 0.044715;
     Vec square = x * x;
-    Curve gate = logistic(x * multiply_add(square, splat(cubic), splat(linear)));
+    Curve gate = gelu_gate(x * multiply_add(square, splat(cubic * GATE_UNIT), splat(linear * GATE_UNIT)));
     return (Curve){gate.value, gate.slope * multiply_add(square, splat(3 * cubic), splat(linear))};
 }
 

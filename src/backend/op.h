@@ -4,8 +4,8 @@
  * gives its formula, and the enum after it names its inputs, then its outputs if it has several. Operands in [brackets]
  * are optional (data == NULL). Outputs are overwritten, and may alias an input of the same type only where stated.
  *
- * Operands are F32 unless a type is given. A "stored" one may also be BF16 or F16. One marked * may be BF16, whatever
- * the others are: an input is widened exactly, and an output is the F32 result rounded to nearest even.
+ * Operands are F32 unless a type is given. A "stored" one may also be BF16, F16 or Q8_0. One marked * may be BF16,
+ * whatever the others are: an input is widened exactly, and an output is the F32 result rounded to nearest even.
  *
  * A result depends on the operands and attributes alone: never on the thread count, timing, addresses or strides, or on
  * what the outputs and the scratch held before. Any dimension may be 0. */
@@ -57,6 +57,14 @@ typedef struct {
     DType type;
 } Tensor;
 
+/* A Q8_0 tensor is never a view. It is aligned to 16 bytes, and its cols and stride are whole blocks. */
+static inline Tensor q8_scales(const Tensor *q8)
+{
+    Tensor scales = {(char *)q8->data + q8->rows * q8->stride, q8->rows, q8->cols / Q8_BLOCK, q8->stride / Q8_BLOCK,
+                     TYPE_F16};
+    return scales;
+}
+
 /* Dropout masks are never stored. An op with dropout takes `row_keys`, U64 [rows, 1], which encode the seed, the step
  * and each token's position in the global batch. Element (r, c) is dropped when
  *
@@ -106,27 +114,38 @@ enum { SCATTER_X, SCATTER_IDS };
 enum { MATMUL_A, MATMUL_B, MATMUL_ADDEND, MATMUL_BIAS };
 
 /* OP_RMS_NORM: y* = x * r * weight, where r = 1 / sqrt(mean(x^2) + epsilon) for each row. stats is r, [rows, 1].
- * OP_LAYER_NORM: the same of x - mean(x), [+ bias]. stats is r and that mean, [rows, 2]. */
+ * OP_LAYER_NORM: the same of x - mean(x), [+ bias]. stats is r and that mean, [rows, 2].
+ *
+ * An RMS norm takes a weight that is smaller in size than LEAST_NORM_WEIGHT as that much. No sum can tell it from 0,
+ * and y can then always be divided by it. So its gradient needs only y, which the next matmul's needs anyway, and not
+ * x. */
 enum { NORM_X, NORM_WEIGHT, NORM_BIAS };
 enum { NORM_Y, NORM_STATS };
+#define LEAST_NORM_WEIGHT 0x1p-60F
 
-/* OP_RMS_NORM_GRAD: with n = x * r and w = weight, dx = [addend +] r * (dy * w - n * mean(dy * w * n)).
- * OP_LAYER_NORM_GRAD: with n = (x - mean) * r, dx = [addend +] r * (dy * w - mean(dy * w) - n * mean(dy * w * n)).
- * In both, [dweight] = sum over rows of dy * n; dy may be BF16; and dx may alias dy or addend. */
-enum { NORM_GRAD_DY, NORM_GRAD_X, NORM_GRAD_WEIGHT, NORM_GRAD_STATS, NORM_GRAD_ADDEND };
-enum { NORM_GRAD_DX, NORM_GRAD_DWEIGHT };
+/* OP_RMS_NORM_GRAD: `saved` is y*. With w = weight and n = y / w, dx = [addend +] r * (dy * w - n * mean(dy * w * n)).
+ * OP_LAYER_NORM_GRAD: `saved` is x. With n = (x - mean) * r, dx = [addend +] r * (dy * w - mean(dy * w) - n * mean(dy *
+ * w * n)).
+ * In both, [dweight] = sum over rows of dy* * n; [dx_copy] is dx in BF16; and dx may alias dy or addend. */
+enum { NORM_GRAD_DY, NORM_GRAD_SAVED, NORM_GRAD_WEIGHT, NORM_GRAD_STATS, NORM_GRAD_ADDEND };
+enum { NORM_GRAD_DX, NORM_GRAD_DWEIGHT, NORM_GRAD_DX_COPY };
 
-/* OP_ROTARY is RoPE with interleaved pairs. In each head of x*, the pair (2i, 2i + 1) with 2i < rotary_dim is rotated
- * by the angle positions[r] * 10000^(-2i / rotary_dim). `inverse` rotates back, which is the gradient. positions is I32
- * [rows, 1]. out* may alias x. */
-enum { ROTARY_X, ROTARY_POSITIONS };
+/* OP_ROTARY is RoPE. In each head of x*, pair i < rotary_dim / 2 is rotated. positions is I32 [rows, 1].
+ *
+ *     as in GPT-J           (2i, 2i + 1), by positions[r] * 10000^(-2i / rotary_dim), taken in double
+ *     with [frequencies]    (i, i + rotary_dim / 2), by the F32 product positions[r] * frequencies[0, i], as in
+ *                           transformers' Llama, and multiplied by `scale`. rotary_dim is then the whole head
+ *
+ * `inverse` rotates back, which is the gradient. out* may alias x. */
+enum { ROTARY_X, ROTARY_POSITIONS, ROTARY_FREQUENCIES };
 
 /* OP_ACTIVATION: out* = dropout(f(x*) [* up*]). */
 enum { ACTIVATION_X, ACTIVATION_UP, ACTIVATION_ROW_KEYS };
 
-/* OP_ACTIVATION_GRAD: dx* and [dup*], given dy*. dx may alias x, and dup may alias up. */
+/* OP_ACTIVATION_GRAD: dx* and, with `up`, dup*, given dy*. [y*] is OP_ACTIVATION's result again, to the bit. dx may
+ * alias x, dup may alias up, and y may alias dy. */
 enum { ACTIVATION_GRAD_DY, ACTIVATION_GRAD_X, ACTIVATION_GRAD_UP, ACTIVATION_GRAD_ROW_KEYS };
-enum { ACTIVATION_GRAD_DX, ACTIVATION_GRAD_DUP };
+enum { ACTIVATION_GRAD_DX, ACTIVATION_GRAD_DUP, ACTIVATION_GRAD_Y };
 
 /* OP_ATTENTION: softmax attention over packed examples. As in FlashAttention, the scores are never stored.
  *
@@ -135,10 +154,13 @@ enum { ACTIVATION_GRAD_DX, ACTIVATION_GRAD_DUP };
  * With d = j - p:
  *
  *     visible   unless (causal and d > 0) or (window > 0 and |d| > window)
- *     logit     scale * q.k, or with a soft cap, cap * tanh(scale * q.k / cap)
+ *     logit     scale * q.k, or with a soft cap, cap * tanh(scale * q.k / cap),  where both are positive
  *     score     logit [+ bias[buckets[clamp(d, -R, R) + R], h]],  where buckets has 2R + 1 rows
  *     lse       log of the sum of exp(score) over the visible keys, [queries, heads]
  *     out       sum of dropout(exp(score - lse)) * v
+ *
+ * In grouped-query attention, k, v, dk and dv have heads / group ranges of columns, and query head h uses range
+ * h / group. The bias, lse and dropout stay per query head. dk and dv sum over a group in the order of its heads.
  *
  * With a block size, each key stands for a block of queries and all are visible: p = min(i / block size, keys - 1).
  *
@@ -192,8 +214,7 @@ enum { SQUARES_X, SQUARES_CLIP };
 enum { SQUARES_OF_BANDS, SQUARES_OF_ROWS, SQUARES_OF_COLUMNS };
 
 /* OP_CLIP: gradient clipping. out is [1, CLIP_COUNT]: norm = sqrt(sum of squares[0, :]); scale = min(1, limit /
- * (norm
- * + 1e-6)), or 1 if limit is 0; and skip = 1 if norm or loss[0, 0] is not finite, else 0. */
+ * (norm + 1e-6)), or 1 if limit is 0; and skip = 1 if norm or loss[0, 0] is not finite, else 0. */
 enum { CLIP_IN_SQUARES, CLIP_IN_LOSS };
 
 /* The optimizer ops take these, update their outputs in place, and do nothing at all if the step is skipped. Below,
@@ -302,6 +323,7 @@ typedef struct {
         struct {
             int heads, rotary_dim;
             bool inverse;
+            float scale;
         } rotary;
         struct {
             int heads;
@@ -310,6 +332,7 @@ typedef struct {
             int window, block_size;    /* 0 for none */
             float cap;                 /* the same */
             int max_queries, max_keys; /* of any one example: bounds for scratch, which no result depends on */
+            int group;                 /* query heads that share a key/value head; 0 means 1 */
         } attention;
         struct {
             double beta1, beta2; /* 1 - beta would lose digits in float */

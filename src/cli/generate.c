@@ -7,7 +7,7 @@
 #include "cli/cli.h"
 #include "generate/generator.h"
 #include "generate/prompt.h"
-#include "store/model/generation_config.h"
+#include "generate/prompt_template.h"
 #include "store/model/loaded.h"
 
 enum { PROMPTS_AT_ONCE = 16 };
@@ -30,14 +30,21 @@ static char *text_of(const Printer *printer, const Ids *ids)
     return prompt_answer_text(printer->stored, prompt[1] - prompt[0], ids);
 }
 
-static void print_answer(Printer *printer, const Ids *ids)
+static Json *result_of(const char *text, const Ids *ids, const char *finish_reason)
 {
-    AUTO_FREE char *text = text_of(printer, ids);
-    AUTO(Json) *result = json_new_object();
+    Json *result = json_new_object();
     json_set(result, "text", json_new_string(text));
     Json *list = json_set(result, "ids", json_new_array());
     for (int64_t i = 0; i < ids->count; i++)
         json_push(list, json_new_integer(ids->items[i]));
+    json_set(result, "finish_reason", json_new_string(finish_reason));
+    return result;
+}
+
+static void print_answer(Printer *printer, const Ids *ids, FinishReason reason)
+{
+    AUTO_FREE char *text = text_of(printer, ids);
+    AUTO(Json) *result = result_of(text, ids, reason == FINISH_STOP ? "stop" : "length");
     cli_result(printer->call, result, text + printer->shown);
     printer->printed++;
     printer->shown = 0;
@@ -65,7 +72,8 @@ static void print_news(Listener *listener, const Generation *generation)
 {
     Printer *printer = (Printer *)listener;
     while (printer->printed < generation->complete)
-        print_answer(printer, &generation->answers.items[printer->printed]);
+        print_answer(printer, &generation->answers.items[printer->printed],
+                     generation->reasons.items[printer->printed]);
     if (printer->streams && printer->printed < generation->answers.count)
         print_beginning(printer, &generation->answers.items[printer->printed]);
 }
@@ -74,9 +82,13 @@ typedef struct {
     const StoredModel *stored;
     Generator *generator;
     Printer *printer;
+    PromptTemplate *template;
+    PromptFormat format;
+    bool reads_lines; /* of standard input */
     int64_t batch_size;
     Batch waiting;
-    int64_t answered, out_of_positions;
+    int64_t answered, refused; /* a line that is refused counts as answered too */
+    CutNotes noted;
     Error failure; /* to answer, which is not the fault of the line last read */
 } Session;
 
@@ -88,11 +100,7 @@ static bool answer_waiting(Session *session)
         generator_run(session->generator, &session->waiting, session->answered, NULL, &generation, &session->failure);
     session->answered += session->waiting.examples;
     batch_clear(&session->waiting);
-    if (generation.out_of_positions > 0 && session->out_of_positions == 0)
-        report_note(session->printer->call->reporter,
-                    "an answer stops where it and its prompt fill the model's %" PRId64 " positions",
-                    session->stored->model->longest);
-    session->out_of_positions += generation.out_of_positions;
+    generation_note_cut(&generation, session->stored->model, &session->noted, session->printer->call->reporter);
     return ran &&
            (!ferror(stdout) || failure(&session->failure, "the answers could not be written to standard output"));
 }
@@ -102,12 +110,36 @@ static bool more_input_is_ready(void)
     return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
 }
 
+static bool encode(Session *session, const char *text, int64_t length, Ids *ids, Error *err)
+{
+    AUTO_FREE Buffer prompt = {0};
+    if (session->format == PROMPTS_LINES)
+        prompt_from_text(session->template, text, length, &prompt);
+    else if (!prompt_from_json(session->template, text, length, &prompt, err))
+        return false;
+    return prompt_encode(session->stored, prompt.items, prompt.count, ids, err);
+}
+
+/* The line gets an empty answer, so that the later answers stay beside their prompts. */
+static bool pass_over(Session *session, const Error *why)
+{
+    if (!answer_waiting(session))
+        return false;
+    const Invocation *call = session->printer->call;
+    session->refused++;
+    report_warning(call->reporter, "standard input, line %" PRId64 ": %s", ++session->answered, why->message);
+    AUTO(Json) *result = result_of("", &(Ids){0}, "error");
+    json_set(result, "error", json_new_string(why->message));
+    cli_result(call, result, "");
+    return true;
+}
+
 static bool take_prompt(void *context, const char *text, int64_t length, Error *err)
 {
     Session *session = context;
     AUTO_FREE Ids ids = {0};
-    if (!prompt_encode(session->stored, text, length, &ids, err))
-        return false;
+    if (!encode(session, text, length, &ids, err))
+        return session->reads_lines && pass_over(session, err);
     batch_add(&session->waiting, ids.items, ids.count, NULL, 0);
     bool has_room =
         session->waiting.examples < session->batch_size && session->waiting.source.count < MOST_PROMPT_TOKENS;
@@ -115,39 +147,52 @@ static bool take_prompt(void *context, const char *text, int64_t length, Error *
     return (has_room && more_input_is_ready()) || answer_waiting(session);
 }
 
-static bool answer_all(const Invocation *call, const LoadedModel *resident, Decoding decoding, int64_t batch_size,
+static bool answer_all(const Invocation *call, const LoadedModel *resident, const Settings *settings,
                        const char *prompt, Error *err)
 {
     const StoredModel *stored = resident->stored;
+    Decoding decoding;
+    AUTO_PROMPT_TEMPLATE template = {0};
+    if (!decoding_resolve(settings, stored, &decoding, err) ||
+        !prompt_template_open(settings, stored, call->reporter, &template, err))
+        return false;
+    decoding_warn_of_ignored(stored, call->reporter);
+    if (settings_origin(settings, "seed") == ORIGIN_TYPED && decoding.sampling.temperature == 0)
+        report_note(call->reporter, "seed matters only to sampling, which generate.temperature=1 turns on");
+
+    int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
     Printer printer = {{print_news}, call, stored, .streams = !call->json && isatty(STDOUT_FILENO)};
     AUTO(Generator) *generator =
         generator_new((GeneratorSetup){stored->model, resident->weights, decoding, .listener = &printer.listener});
-    Session session = {stored, generator, &printer, .batch_size = batch_size};
+    Session session = {stored,
+                       generator,
+                       &printer,
+                       &template,
+                       settings->generate.input,
+                       .reads_lines = !prompt,
+                       .batch_size = batch_size};
     printer.prompts = &session.waiting;
     setvbuf(stdin, NULL, _IONBF, 0); /* or lines would wait where poll() cannot see them */
     bool read = cli_each_text(prompt, take_prompt, &session, err);
-    bool answered = !session.failure.kind && answer_waiting(&session); /* also those before a bad line */
+    bool answered = !session.failure.kind && answer_waiting(&session);
     batch_free(&session.waiting);
     if (!answered)
         *err = session.failure;
-    return answered && read;
+    return answered && read &&
+           (session.refused == 0 ||
+            refuse(err, "%" PRId64 " of %" PRId64 " prompts could not be answered", session.refused, session.answered));
 }
 
 static int run_generate(const Invocation *call, Error *err)
 {
     const char *operands[2];
     AUTO(Settings) *settings = cli_parse(&generate_subcommand, call, operands, 1, 2, err);
-    Decoding decoding;
-    if (!settings || !decoding_from_settings(settings, &decoding, err))
+    if (!settings || !decoding_check_settings(settings, err))
         return err->kind;
     AUTO(LoadedModel) *resident = loaded_model_open(settings, operands[0], call->reporter, err);
     if (!resident || !prompt_check_model(resident->stored, operands[0], err))
         return err->kind;
-    generation_config_note_unused(resident->stored->folder, call->reporter);
-    if (settings_origin(settings, "seed") == ORIGIN_TYPED && decoding.sampling.temperature == 0)
-        report_note(call->reporter, "seed matters only to sampling, which generate.temperature=1 turns on");
-    int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
-    return answer_all(call, resident, decoding, batch_size, operands[1], err) ? 0 : err->kind;
+    return answer_all(call, resident, settings, operands[1], err) ? 0 : err->kind;
 }
 
 const Subcommand generate_subcommand = {

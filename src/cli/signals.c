@@ -1,19 +1,38 @@
 #include "cli/signals.h"
 
+#include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "base/common.h"
+#include "base/machine.h"
 
-static volatile sig_atomic_t first_signal, interrupts, has_work_to_lose;
+/* timeout(1) sends its signal twice, and so does a hasty finger. Neither means to give up the save. */
+static const double SAME_INTERRUPT_SECONDS = 1;
+
+static volatile sig_atomic_t first_signal, has_work_to_lose;
+
+static void say(const char *line)
+{
+    int saved = errno;
+    if (write(STDERR_FILENO, line, strlen(line)) < 0)
+        errno = saved;
+}
 
 /* Exiting at once is never worse than a crash, and a run folder survives those. */
 static void on_signal(int number)
 {
-    static const char early[] = "pawl: stopped before training began; the same command continues\n";
-    if (!has_work_to_lose && write(STDERR_FILENO, early, sizeof early - 1) < 0)
+    static double interrupted_at; /* only this handler touches it, with all signals blocked */
+    if (!has_work_to_lose) {
+        say("pawl: stopped before training began; the same command continues\n");
         _exit(SIGNAL_STATUS + number);
-    if (!has_work_to_lose || (number == SIGINT && interrupts++ > 0))
+    }
+    if (number == SIGINT && interrupted_at == 0) {
+        interrupted_at = machine_seconds();
+        say("pawl: stopping to save; Ctrl-C again, a second or more from now, quits without saving\n");
+    } else if (number == SIGINT && machine_seconds() - interrupted_at >= SAME_INTERRUPT_SECONDS) {
+        say("pawl: quit without saving; the same command continues from the last checkpoint\n");
         _exit(SIGNAL_STATUS + number);
+    }
     if (!first_signal)
         first_signal = number;
 }

@@ -1,6 +1,7 @@
 #include "backend/gpu.h"
 #include "cli/help.h"
 #include "formats/records/duckdb.h"
+#include "graph/self_test.h"
 #include "pawl.h"
 
 static void print_gpu(FILE *out)
@@ -8,8 +9,8 @@ static void print_gpu(FILE *out)
     Error problem;
     AUTO_FREE char *plug_in = gpu_plug_in_path();
     AUTO(Backend) *gpu = plug_in ? gpu_backend_open((GpuRequest){0}, &problem) : NULL;
-    if (gpu)
-        fprintf(out, "GPU: %d of %s\n", gpu->gpu_count, gpu->instruction_set);
+    if (gpu && self_test_device(gpu, &problem))
+        fprintf(out, "GPU: %d of %s; it passes the self-test\n", gpu->gpu_count, gpu->instruction_set);
     else if (plug_in)
         fprintf(out, "GPU: in this build, but %s\n", problem.message);
     else

@@ -48,7 +48,9 @@ typedef enum {
 } Schedule;
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS } Recompute;
 typedef enum { SHARD_AUTO, SHARD_NEVER, SHARD_ALWAYS } ShardWeights;
-typedef enum { STORE_FP32, STORE_BF16 } StoredType;
+typedef enum { STORE_AUTO, STORE_FP32, STORE_BF16, STORE_Q8_0 } StoredType;
+typedef enum { EARLY_STOPPING_FALSE, EARLY_STOPPING_TRUE, EARLY_STOPPING_NEVER } EarlyStopping;
+typedef enum { PROMPTS_LINES, PROMPTS_JSONL } PromptFormat;
 
 typedef struct {
     TaskId task;
@@ -150,8 +152,12 @@ typedef struct {
     } stop;
 
     struct {
-        int64_t max_new_tokens, num_beams, top_k;
-        double temperature, top_p;
+        int64_t max_new_tokens, min_new_tokens, num_beams, top_k, no_repeat_ngram_size;
+        double temperature, top_p, min_p, repetition_penalty, length_penalty;
+        EarlyStopping early_stopping;
+        const Json *stop_strings; /* a string or a list of them */
+        const char *template;
+        PromptFormat input;
     } generate;
 
     Command command;

@@ -20,7 +20,8 @@ enum { MOST_TOKENS = 1 << 20 };
 
 const Setting settings_table[] = {
     {KEY(task, CHOICE, "pt",
-         "pt denoises text, ft learns source-target pairs, lm predicts the next token (GPT's default), tables answers "
+         "pt denoises text, ft learns source-target pairs (the default if the model is pretrained and the data is "
+         "pairs), lm predicts the next token (GPT's default), tables answers "
          "questions (TAPAS's); nanoT5's pt_4h to pt_24h work too"),
      .choices = "pt|ft|lm|tables", .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_VOCAB},
     {KEY(out, TEXT, NULL,
@@ -40,8 +41,9 @@ const Setting settings_table[] = {
      .most = MOST_THREADS, .role = ROLE_INVOCATION, .commands = OPENS_MODEL},
     {KEY(eval_only, BOOL, "false", "report the validation loss without training"), .role = ROLE_INVOCATION},
     {KEY(predict_only, BOOL, "false", "score generated text without training"), .role = ROLE_INVOCATION},
-    {KEY(dtype, CHOICE, "fp32", "data type of the written weights"), .choices = "fp32|bf16", .not_train = true,
-     .commands = COMMAND_CONVERT | COMMAND_VOCAB},
+    {KEY(dtype, CHOICE, "auto",
+         "type of the weights: they are written in fp32 (auto) or bf16, and run as stored (auto) or in 8 bits (q8_0)"),
+     .choices = "auto|fp32|bf16|q8_0", .not_train = true, .commands = RUNS_MODEL | COMMAND_CONVERT | COMMAND_VOCAB},
     {KEY(cores_per_replica, INTEGER, NULL, "write a mesh-transformer-jax checkpoint with this many shards"), .least = 1,
      .most = 1 << 12, .not_train = true, .commands = COMMAND_CONVERT},
 
@@ -241,14 +243,35 @@ const Setting settings_table[] = {
     {KEY(stop.minutes, REAL, "0", "save and exit after this many minutes"), .role = ROLE_INVOCATION},
 
     {KEY(generate.max_new_tokens, INTEGER, NULL,
-         "maximum tokens to generate (default: 20, or in evaluation the target length limit)"),
+         "maximum tokens to generate (default: the model's, else 1024; in evaluation at most the target length limit)"),
      .least = 1, .most = MOST_TOKENS, DECODES},
-    {KEY(generate.num_beams, INTEGER, "1", "above 1, use beam search with this many beams"), .least = 1, .most = 1024,
+    {KEY(generate.min_new_tokens, INTEGER, NULL, "tokens to generate before an EOS token is allowed"),
+     .most = MOST_TOKENS, DECODES},
+    {KEY(generate.stop_strings, LIST, NULL, "end an answer with the token that completes one of these strings"),
      DECODES},
-    {KEY(generate.temperature, REAL, NULL, "sample at this temperature; 0 is greedy"), DECODES},
+    {KEY(generate.num_beams, INTEGER, NULL, "above 1, use beam search with this many beams"), .least = 1, .most = 1024,
+     DECODES},
+    {KEY(generate.length_penalty, REAL, NULL, "a beam's score is divided by its length to this power (default: 1)"),
+     .least = -5, .most = 5, DECODES},
+    {KEY(generate.early_stopping, CHOICE, NULL,
+         "beam search ends once num_beams answers have (true), or a better one is unlikely (false) or impossible "
+         "(never)"),
+     .choices = "false|true|never", DECODES},
+    {KEY(generate.temperature, REAL, NULL, "sample at this temperature; 0 turns sampling off"), DECODES},
     {KEY(generate.top_k, INTEGER, NULL, "sample from the k likeliest tokens (default: 50); 0 keeps all"), DECODES},
     {KEY(generate.top_p, REAL, NULL, "sample from the likeliest tokens whose probabilities add up to this"), .most = 1,
      DECODES},
+    {KEY(generate.min_p, REAL, NULL, "sample from the tokens with at least this fraction of the top probability"),
+     .most = 1, DECODES},
+    {KEY(generate.repetition_penalty, REAL, NULL, "above 1, makes tokens that have occurred less likely"),
+     .least = 1e-3, .most = 1e3, DECODES},
+    {KEY(generate.no_repeat_ngram_size, INTEGER, NULL, "if above 0, no sequence of this many tokens occurs twice"),
+     .most = MOST_TOKENS, DECODES},
+    {KEY(generate.template, TEXT, NULL,
+         "the template that a prompt fills, or none (default: the one used in training)"),
+     .not_train = true, .commands = COMMAND_GENERATE},
+    {KEY(generate.input, CHOICE, "lines", "a prompt is a line of text, or of JSON: a string or an object"),
+     .choices = "lines|jsonl", .not_train = true, .commands = COMMAND_GENERATE},
 };
 const int settings_count = COUNT_OF(settings_table);
 

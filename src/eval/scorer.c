@@ -130,10 +130,16 @@ bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_def
     if (!scorer->metrics.named && !by_default)
         return check_no_generation_keys(settings, "no text is scored; name metrics, as in eval.metrics=rougeL", err);
     scorer->type = &generation;
-    if (!decoding_from_settings(settings, &scorer->decoding, err))
+    if (!decoding_resolve(settings, scorer->stored, &scorer->decoding, err))
         return false;
-    if (settings->generate.max_new_tokens == 0)
-        scorer->decoding.max_new_tokens = max64(least_tokens, stream_limits(scorer->held_out).target);
+    if (settings->generate.max_new_tokens > 0)
+        return true;
+    Decoding *decoding = &scorer->decoding;
+    int64_t limit = max64(least_tokens, stream_limits(scorer->held_out).target);
+    /* On Natural Instructions, nanoT5 overrides the model's limit. */
+    bool keeps_own = decoding->is_limited && !settings->data.data_dir;
+    decoding->max_new_tokens = keeps_own ? min64(limit, decoding->max_new_tokens) : limit;
+    decoding->max_length = keeps_own ? decoding->max_length : 0;
     return true;
 }
 

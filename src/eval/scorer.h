@@ -40,7 +40,7 @@ bool scorer_run(const Scorer *scorer, const DeviceTensors *weights, const Device
 /* The rest is for Task.choose_scorer. */
 
 /* Generates text with generate.* and scores it, if eval.metrics names metrics or `by_default` is set. Unless the user
- * says otherwise, an answer may have `least_tokens`, or as many as the longest target. */
+ * or the model says otherwise, an answer may have `least_tokens`, or as many as the longest target. */
 bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_default, int64_t least_tokens, Error *err);
 
 /* Refuses any generate.* key on the command line, because of `reason`. */

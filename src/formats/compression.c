@@ -287,6 +287,11 @@ bool unpack_is_compressed(const Unpacker *self)
     return self->codec != NULL;
 }
 
+bool unpack_is_bzip2(const Unpacker *self)
+{
+    return self->codec && self->codec->start == bzip2_start;
+}
+
 int64_t unpack_jump(Unpacker *self, int64_t offset)
 {
     assert(!self->codec);

@@ -17,6 +17,7 @@ DEFINE_AUTO(Unpacker, unpack_close)
 bool unpack_block(Unpacker *self, Buffer *out, Error *err);
 
 bool unpack_is_compressed(const Unpacker *self);
+bool unpack_is_bzip2(const Unpacker *self);
 
 /* Moves to `offset` in an uncompressed file, or to its end, and returns the offset reached. */
 int64_t unpack_jump(Unpacker *self, int64_t offset);

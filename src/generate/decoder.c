@@ -5,7 +5,7 @@
 #include "graph/compile.h"
 #include "models/inputs.h"
 
-enum { MIN_CACHE_TOKENS = 512, COPY_CHUNK_ROWS = 256 };
+enum { MIN_CACHE_TOKENS = 64, USUAL_CACHE_TOKENS = 512, COPY_CHUNK_ROWS = 256 };
 
 /* One beam of one request, and its rows in the KV cache. */
 typedef struct {
@@ -34,10 +34,14 @@ struct Decoder {
     float *host_logits, *host_stats;
 };
 
-/* In generated tokens. It depends on the request alone, so that results do not depend on the batch. */
+/* In generated tokens. It depends on the request alone, so that results do not depend on the batch. A high limit
+ * says little of the answer's length, so the cache then starts small, unless the prompt is costly to prefill again. */
 static int64_t lane_limit(const Request *request)
 {
-    return min64(max64(MIN_CACHE_TOKENS, 2 * request->generated), request->max_generated);
+    if (request->max_generated <= USUAL_CACHE_TOKENS)
+        return request->max_generated;
+    int64_t first = min64(max64(MIN_CACHE_TOKENS, request->source_length + request->prefix_length), USUAL_CACHE_TOKENS);
+    return min64(max64(first, 2 * request->generated), request->max_generated);
 }
 
 static int64_t lane_rows(const Lane *lane)

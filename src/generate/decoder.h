@@ -1,6 +1,6 @@
-/* Runs the model with a KV cache for one batch of requests. The cache has room for 512 new tokens, or for twice as many
- * as a request has generated. A request that outgrows it continues under a new decoder, which prefills its sequence
- * again. Doubling keeps that cheap, and memory follows what is generated instead of max_new_tokens. */
+/* Runs the model with a KV cache for one batch of requests. The cache has room for 64 to 512 new tokens, or for twice
+ * as many as a request has generated. A request that outgrows it continues under a new decoder, which prefills its
+ * sequence again. Doubling keeps that cheap, and memory follows what is generated instead of max_new_tokens. */
 #pragma once
 
 #include "generate/request.h"

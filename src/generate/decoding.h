@@ -1,19 +1,38 @@
-/* The decoding strategy, from the generate.* keys: pawl's GenerationConfig. */
+/* The decoding strategy: pawl's GenerationConfig. The generate.* keys override the model's generation config. */
 #pragma once
 
 #include "config/settings.h"
+#include "store/model/stored_model.h"
 
 typedef struct {
     double temperature; /* 0 is greedy, and then the other fields are unused */
     int64_t top_k;      /* 0 is no limit */
-    double top_p;
+    double top_p, min_p;
     uint64_t seed;
 } Sampling;
 
 typedef struct {
-    int64_t max_new_tokens;
+    int64_t max_new_tokens, min_new_tokens;
+    int64_t max_length, min_length; /* these count a decoder-only model's prompt, or the start token; 0 is no limit */
+    bool is_limited;                /* by a setting or by the model, and not just by the default cap */
     int beams;
+    double length_penalty;
+    EarlyStopping early_stopping;
     Sampling sampling;
+    double repetition_penalty; /* 0 is none */
+    int64_t no_repeat_ngram_size;
+    const Json *stop_strings;   /* a string, a list of them, or NULL */
+    const Tokenizer *tokenizer; /* for those */
 } Decoding;
 
-bool decoding_from_settings(const Settings *settings, Decoding *decoding, Error *err);
+/* What can be refused before the model is loaded. */
+bool decoding_check_settings(const Settings *settings, Error *err);
+
+/* The result borrows from `settings` and `stored`. */
+bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decoding *decoding, Error *err);
+
+/* Names what the model's generation config asks for and pawl does not do. */
+void decoding_warn_of_ignored(const StoredModel *stored, Reporter *reporter);
+
+/* Writes the generate.* keys that are set into a generation config, as transformers spells them. */
+void decoding_override(const Settings *settings, Json *generation);

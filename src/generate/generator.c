@@ -41,6 +41,22 @@ void generation_free(Generation *generation)
     for (int64_t i = 0; i < generation->answers.count; i++)
         free(generation->answers.items[i].items);
     free(generation->answers.items);
+    free(generation->reasons.items);
+}
+
+void generation_note_cut(const Generation *generation, const Model *model, CutNotes *noted, Reporter *reporter)
+{
+    for (int64_t i = 0; i < generation->reasons.count; i++) {
+        FinishReason reason = generation->reasons.items[i];
+        if (reason == FINISH_LENGTH && !noted->length)
+            report_note(reporter, "an answer is cut at %" PRId64 " tokens; generate.max_new_tokens sets the limit",
+                        generation->answers.items[i].count);
+        if (reason == FINISH_POSITIONS && !noted->positions)
+            report_note(reporter, "an answer stops where it and its prompt fill the model's %" PRId64 " positions",
+                        model->longest);
+        noted->length |= reason == FINISH_LENGTH;
+        noted->positions |= reason == FINISH_POSITIONS;
+    }
 }
 
 typedef ARRAY(Request) Requests;
@@ -119,8 +135,8 @@ static const DeviceBlock *find_arena(Generator *generator, const Program *progra
 
 static void notify_listener(const Generator *generator, const Requests *requests, Generation *result)
 {
-    while (result->complete < requests->count && requests->items[result->complete].done)
-        result->out_of_positions += request_ran_out_of_positions(&requests->items[result->complete++]);
+    for (; result->complete < requests->count && requests->items[result->complete].done; result->complete++)
+        ARRAY_PUSH(&result->reasons, request_finish_reason(&requests->items[result->complete]));
     if (generator->setup.listener)
         generator->setup.listener->advanced(generator->setup.listener, result);
 }

@@ -2,20 +2,28 @@
 #pragma once
 
 #include "data/batch.h"
-#include "generate/decoding.h"
+#include "generate/request.h"
 #include "graph/program.h"
 #include "models/model.h"
 
 typedef struct {
     /* One for each prompt: without the prompt or the start token, and with the end token if one was generated. */
     ARRAY(Ids) answers;
-    int64_t complete;         /* this many leading answers are final; the others may still grow */
-    int64_t out_of_positions; /* answers that Model.longest cut short */
+    int64_t complete;            /* this many leading answers are final; the others may still grow */
+    ARRAY(FinishReason) reasons; /* of those */
     bool interrupted;
 } Generation;
 
 void generation_free(Generation *generation);
 #define AUTO_GENERATION __attribute__((cleanup(generation_free))) Generation
+
+/* Which kinds of cut have been noted. */
+typedef struct {
+    bool length, positions;
+} CutNotes;
+
+/* Says why answers were cut, once for each reason. */
+void generation_note_cut(const Generation *generation, const Model *model, CutNotes *noted, Reporter *reporter);
 
 /* Called after each step, for streaming. */
 typedef struct Listener Listener;

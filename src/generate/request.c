@@ -1,5 +1,8 @@
 #include "generate/request.h"
 
+#include <math.h>
+
+#include "generate/constraints.h"
 #include "models/family.h"
 
 bool request_check_prompt(const Model *model, int64_t length, Error *err)
@@ -7,6 +10,13 @@ bool request_check_prompt(const Model *model, int64_t length, Error *err)
     return model->longest == 0 || length <= model->longest ||
            refuse(err, "the prompt has %" PRId64 " tokens, and the model has only %" PRId64 " positions", length,
                   model->longest);
+}
+
+/* A prompt that fills max_length still gets one token. */
+static int64_t length_limit(const Decoding *decoding, int64_t prefix_length)
+{
+    return decoding->max_length ? min64(decoding->max_new_tokens, max64(decoding->max_length - prefix_length, 1))
+                                : decoding->max_new_tokens;
 }
 
 Request request_new(const Model *model, const Decoding *decoding, const int32_t *prompt, int64_t length, int64_t index,
@@ -17,7 +27,6 @@ Request request_new(const Model *model, const Decoding *decoding, const int32_t 
         .decoding = decoding,
         .random.key = random_fold(random_fold_name(decoding->sampling.seed, "sampling"), index),
         .beams = NEW_ARRAY(Beam, decoding->beams),
-        .max_generated = decoding->max_new_tokens,
         .answer = answer,
     };
     Ids *tokens = &request.beams[0].tokens;
@@ -30,6 +39,8 @@ Request request_new(const Model *model, const Decoding *decoding, const int32_t 
     if (tokens->count == 0)
         ARRAY_PUSH(tokens, model->start);
     request.prefix_length = tokens->count;
+    request.min_generated = max64(decoding->min_new_tokens, decoding->min_length - request.prefix_length);
+    request.max_generated = length_limit(decoding, request.prefix_length);
     if (model->longest) /* the last token is never fed back, so it needs no position */
         request.max_generated = min64(request.max_generated, model->longest - request.prefix_length + 1);
     return request;
@@ -44,9 +55,16 @@ void request_free(Request *request)
     free(request->best.items);
 }
 
-static bool ends_sequence(const Request *request, int32_t token)
+static bool stops_at(const Request *request, int beam, int32_t token)
 {
-    return request->generated == request->max_generated || model_ends_at(request->model, token);
+    return model_ends_at(request->model, token) ||
+           completes_stop_string(request->decoding, &request->beams[beam].tokens, token);
+}
+
+static Logits processed(const Request *request, int beam, Logits logits, float **storage)
+{
+    return logits_process(logits, request->decoding, &request->beams[beam].tokens, &request->model->ends,
+                          request->generated > request->min_generated, storage);
 }
 
 static int32_t choose_token(Request *request, Logits logits)
@@ -60,40 +78,47 @@ static int32_t choose_token(Request *request, Logits logits)
 
 static void advance_single(Request *request, Logits logits)
 {
-    int32_t token = choose_token(request, logits);
+    AUTO_FREE float *storage = NULL;
+    int32_t token = choose_token(request, processed(request, 0, logits, &storage));
+    request->stopped = stops_at(request, 0, token);
+    request->done = request->stopped || request->generated == request->max_generated;
     ARRAY_PUSH(&request->beams[0].tokens, token);
     ARRAY_PUSH(request->answer, token);
-    request->done = ends_sequence(request, token);
 }
 
-/* The best continuations of all beams: enough to refill the beams even if each of them takes every end token. */
+/* The best continuations of all beams, as many as transformers looks at: enough to refill the beams even if each of
+ * them takes every end token. Any number of one beam's tokens may complete a stop string. */
 static Candidates rank_continuations(const Request *request, const Logits *logits)
 {
     Candidates candidates = {0};
-    int64_t wanted = request->decoding->beams + request->model->ends.count;
-    for (int b = 0; b < request->decoding->beams; b++) {
+    int64_t beams = request->decoding->beams, ends = request->model->ends.count, most = max64(2, 1 + ends) * beams;
+    for (int b = 0; b < beams; b++) {
         if (request->beams[b].tokens.count == 0)
             continue;
+        AUTO_FREE float *storage = NULL;
+        Logits scores = processed(request, b, logits[b], &storage);
         int64_t first = candidates.count;
-        logits_top_k(logits[b], wanted, &candidates);
-        for (Candidate *candidate = candidates.items + first; candidate < candidates.items + candidates.count;
-             candidate++)
-            *candidate = (Candidate){candidate->score - logits[b].lse + request->beams[b].score, candidate->token, b};
+        logits_top_k(scores, request->decoding->stop_strings ? most : beams + ends, &candidates);
+        for (int64_t i = first; i < candidates.count; i++) {
+            Candidate *candidate = &candidates.items[i];
+            *candidate = (Candidate){candidate->score - scores.lse + request->beams[b].score, candidate->token, b};
+        }
     }
     candidates_sort(&candidates);
+    candidates.count = min64(candidates.count, most);
     return candidates;
 }
 
-/* transformers' length_penalty=1. */
-static float length_normalized(const Request *request, float score)
+static float length_normalized(const Request *request, float score, int64_t length)
 {
-    return score / (float)request->generated;
+    return score / (float)pow((double)length, request->decoding->length_penalty);
 }
 
-static void finish(Request *request, Candidate last)
+static void finish(Request *request, Candidate last, bool stopped)
 {
-    last.score = length_normalized(request, last.score);
+    last.score = length_normalized(request, last.score, request->generated);
     if (request->finished.count == 0 || last.score > request->finished.items[0].score) {
+        request->stopped = stopped;
         request->best.count = 0;
         ids_append(&request->best, request->beams[last.beam].tokens.items + request->prefix_length,
                    request->generated - 1);
@@ -137,13 +162,17 @@ static void refill_beams(Request *request, const Candidates *survivors)
     }
 }
 
-/* transformers' rule without early_stopping: continue until as many hypotheses have finished as there are beams, and
- * the best beam, if it ended now, would beat none of them. */
+/* transformers' rule: continue until as many hypotheses have finished as there are beams, and the best beam would beat
+ * none of them if it ended now, or under early_stopping=never at the length that suits it best. */
 static bool may_improve(const Request *request, float best_score)
 {
-    int beams = request->decoding->beams;
-    return request->finished.count < beams ||
-           length_normalized(request, best_score) > request->finished.items[beams - 1].score;
+    const Decoding *decoding = request->decoding;
+    if (request->finished.count < decoding->beams)
+        return true;
+    bool at_longest = decoding->early_stopping == EARLY_STOPPING_NEVER && decoding->length_penalty > 0;
+    return decoding->early_stopping != EARLY_STOPPING_TRUE &&
+           length_normalized(request, best_score, at_longest ? request->max_generated : request->generated) >
+               request->finished.items[decoding->beams - 1].score;
 }
 
 static void advance_beams(Request *request, const Logits *logits)
@@ -152,10 +181,11 @@ static void advance_beams(Request *request, const Logits *logits)
     AUTO_FREE Candidates ranked = rank_continuations(request, logits);
     AUTO_FREE Candidates survivors = {0};
     for (int64_t rank = 0; rank < ranked.count && survivors.count < beams; rank++) {
-        if (!ends_sequence(request, ranked.items[rank].token))
+        bool stops = stops_at(request, ranked.items[rank].beam, ranked.items[rank].token);
+        if (!stops && request->generated < request->max_generated)
             ARRAY_PUSH(&survivors, ranked.items[rank]);
         else if (rank < beams)
-            finish(request, ranked.items[rank]);
+            finish(request, ranked.items[rank], stops);
     }
     request->done = survivors.count == 0 || !may_improve(request, survivors.items[0].score);
     if (request->done)
@@ -173,9 +203,10 @@ void request_advance(Request *request, const Logits *logits)
         advance_beams(request, logits);
 }
 
-bool request_ran_out_of_positions(const Request *request)
+FinishReason request_finish_reason(const Request *request)
 {
-    const Ids *answer = request->answer;
-    return request->max_generated < request->decoding->max_new_tokens &&
-           !model_ends_at(request->model, answer->items[answer->count - 1]);
+    if (request->stopped)
+        return FINISH_STOP;
+    return request->max_generated < length_limit(request->decoding, request->prefix_length) ? FINISH_POSITIONS
+                                                                                            : FINISH_LENGTH;
 }

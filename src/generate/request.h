@@ -22,8 +22,10 @@ typedef struct {
     Beam *beams;
     int64_t prefix_length;            /* of every beam: the start token, or for a decoder-only model the prompt */
     int64_t generated, max_generated; /* new tokens */
+    int64_t min_generated;            /* before an end token */
     bool done;
-    Ids *answer; /* the caller's; it only ever grows */
+    bool stopped; /* the answer ends with an end token or a stop string */
+    Ids *answer;  /* the caller's; it only ever grows */
 
     Candidates finished; /* beam search's best finished hypotheses, at most one for each beam */
     Ids best;            /* the new tokens of the best of those */
@@ -41,5 +43,11 @@ void request_free(Request *request);
 /* Generates one token. `logits` has an entry for each beam, of which those in use are read. */
 void request_advance(Request *request, const Logits *logits);
 
-/* Whether a finished request stopped at the model's last position. */
-bool request_ran_out_of_positions(const Request *request);
+typedef enum {
+    FINISH_STOP,      /* at an end token or a stop string */
+    FINISH_LENGTH,    /* cut at max_new_tokens or max_length */
+    FINISH_POSITIONS, /* cut at the model's last position */
+} FinishReason;
+
+/* Of a finished request. */
+FinishReason request_finish_reason(const Request *request);

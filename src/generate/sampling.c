@@ -49,7 +49,7 @@ static double weigh_top_k(Logits logits, Sampling sampling, Candidates *candidat
     double total = 0;
     candidates->count = 0;
     for (int32_t token = 0; token < logits.count; token++) {
-        if (logits.values[token] < least)
+        if (logits.values[token] < least || logits.values[token] == -INFINITY)
             continue;
         float weight = expf((float)((logits.values[token] - peak) / sampling.temperature));
         ARRAY_PUSH(candidates, (Candidate){weight, .token = token});
@@ -76,12 +76,29 @@ static double keep_top_p(Candidates *candidates, double total, double top_p)
     return kept;
 }
 
+/* The likeliest candidate's score is 1. Returns the sum of those that are kept. */
+static double keep_min_p(Candidates *candidates, double min_p)
+{
+    double kept = 0;
+    int64_t count = 0;
+    for (int64_t i = 0; i < candidates->count; i++) {
+        if (candidates->items[i].score >= min_p) {
+            kept += candidates->items[i].score;
+            candidates->items[count++] = candidates->items[i];
+        }
+    }
+    candidates->count = count;
+    return kept;
+}
+
 int32_t logits_sample(Logits logits, Sampling sampling, double uniform)
 {
     AUTO_FREE Candidates candidates = {0};
     double total = weigh_top_k(logits, sampling, &candidates);
     if (sampling.top_p < 1)
         total = keep_top_p(&candidates, total, sampling.top_p);
+    if (sampling.min_p > 0)
+        total = keep_min_p(&candidates, sampling.min_p);
     const Candidate *candidate = candidates.items;
     for (double sum = candidate->score; sum <= uniform * total && candidate + 1 < candidates.items + candidates.count;)
         sum += (++candidate)->score;

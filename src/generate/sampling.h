@@ -23,5 +23,5 @@ void logits_top_k(Logits logits, int64_t k, Candidates *candidates);
 /* Best first. */
 void candidates_sort(Candidates *candidates);
 
-/* Applies temperature, top-k and top-p in transformers' order, and draws a token with `uniform`, in [0, 1). */
+/* Applies temperature, top-k, top-p and min-p in transformers' order, and draws a token with `uniform`, in [0, 1). */
 int32_t logits_sample(Logits logits, Sampling sampling, double uniform);

@@ -1,5 +1,11 @@
 #include "graph/compile.h"
 
+/* A run that is short of memory casts its weights again in each layer, instead of keeping the bf16 copies. */
+static bool is_short_of_memory(CompileOptions options)
+{
+    return options.activation_checkpointing || (options.sharding && options.sharding->of_weights);
+}
+
 static Value *add_backward_pass(Graph *g, CompileOptions options)
 {
     /* Data-parallel ranks accumulate only the rows that they own, after an all-to-all. A single micro-batch needs no
@@ -11,7 +17,11 @@ static Value *add_backward_pass(Graph *g, CompileOptions options)
     int64_t forward_nodes = g->nodes.count;
     g->phase = options.backward_phase;
     Value *gradients = graph_backward(g, options.loss, options.backward);
-    graph_recompute(g, forward_nodes, options.activation_checkpointing);
+    graph_recompute(g, forward_nodes,
+                    options.activation_checkpointing ? RECOMPUTED_IF_CHECKPOINTING
+                    : is_short_of_memory(options)    ? RECOMPUTED_IF_SHORT_OF_MEMORY
+                                                     : ALWAYS_RECOMPUTED);
+    graph_fuse_recomputed(g);
     if (data_parallel)
         graph_shard_gradients(g, gradients, options.accumulation);
     return gradients;
@@ -19,22 +29,26 @@ static Value *add_backward_pass(Graph *g, CompileOptions options)
 
 Program *graph_compile(Graph *g, Backend *backend, CompileOptions options)
 {
-    bool shards_weights = options.sharding && options.sharding->of_weights;
     if (present(options.output))
         graph_prune(g, options.output);
     if (options.sharding)
         graph_tensor_parallel(g, options.sharding->grid);
     graph_fuse(g);
+    if (options.autocast && !options.cache_inputs)
+        graph_merge_matmuls(g);
     if (options.cache_inputs)
         *options.cache_inputs = graph_kv_cache(g, options.cache_extents);
     AUTO_FREE Value *gradients = present(options.backward.scale) ? add_backward_pass(g, options) : NULL;
-    if (shards_weights)
+    if (options.sharding && options.sharding->of_weights)
         graph_shard_weights(g);
     if (options.epilogue)
         options.epilogue(g, gradients, options.context);
-    graph_lower(g);
-    /* A run that is short of memory casts again in each layer, instead of keeping the bf16 copies. */
+    graph_lower(g, backend->gpu_count > 0);
     if (options.autocast)
-        graph_autocast(g, options.activation_checkpointing || shards_weights);
+        graph_autocast(g, is_short_of_memory(options));
+    /* Only where the copies last until the backward pass anyway. */
+    if (options.autocast && gradients && options.backward_phase == g->nodes.items[0].phase &&
+        !is_short_of_memory(options))
+        graph_hoist_casts(g);
     return program_new(g, backend);
 }

@@ -14,7 +14,7 @@ typedef struct {
     Value loss; /* the last node's result, [1, STAT_COUNT]; with open hooks it may be absent */
     BackwardOptions backward;
     int backward_phase;
-    bool activation_checkpointing; /* of whole layers; norms and activations are always recomputed */
+    bool activation_checkpointing; /* of whole layers; layer norms and activations are always recomputed */
     Accumulation accumulation;     /* of micro-batches; it sets `backward.first` */
 
     /* Decoding. The KV cache is added if `cache_inputs` is not NULL, and its inputs are returned there. */

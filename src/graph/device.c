@@ -24,7 +24,7 @@ void device_block_free(DeviceBlock *block)
 
 static int64_t tensor_bytes(const Param *param)
 {
-    return round_up(param->rows * param->cols * dtype_size(param->type), TENSOR_ALIGNMENT);
+    return round_up(dtype_bytes(param->type, param->rows * param->cols), TENSOR_ALIGNMENT);
 }
 
 int64_t device_tensors_bytes(const Params *params)

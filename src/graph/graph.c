@@ -193,6 +193,15 @@ void graph_follow(Graph *g, const Node *node)
     g->pass = node->pass;
 }
 
+int *graph_count_readers(const Graph *g)
+{
+    int *readers = NEW_ARRAY(int, g->values.count);
+    for (int64_t n = 0; n < g->nodes.count; n++)
+        for (int i = 0; i < OP_MAX_INPUTS; i++)
+            readers[g->nodes.items[n].in[i].id]++;
+    return readers;
+}
+
 Nodes graph_take_nodes(Graph *g)
 {
     Nodes nodes = g->nodes;

@@ -46,13 +46,14 @@ typedef struct {
     Value recomputes; /* arena: the forward value that this one recomputes, if any */
 } ValueInfo;
 
-/* Kinds of node that no back end sees: graph_lower() replaces the first four, and a Link runs the collectives, along
+/* Kinds of node that no back end sees: graph_lower() replaces the first five, and a Link runs the collectives, along
  * the node's axis. All but the all-reduce are asynchronous: their operands must not be touched until a NODE_WAIT. */
 // clang-format off
 #define FOR_EACH_GRAPH_NODE(X)                                                                                        \
     X(NODE_HEAD_LOSS, head_loss)   /* the head's matmul and the column sums of its OP_CROSS_ENTROPY */                \
-    X(NODE_SPLIT, split)           /* whole -> equal ranges of columns, which become views */                         \
+    X(NODE_SPLIT, split)           /* whole -> ranges of its columns, or of its rows, which become views */           \
     X(NODE_CONCAT, concat)         /* the reverse */                                                                  \
+    X(NODE_STACK, stack)           /* the same for weights, which are copied */                                       \
     X(NODE_COPY_TO_TP, copy_to_tp) /* Megatron's f: the identity, whose gradient is an all-reduce */                  \
     X(NODE_ALL_REDUCE, all_reduce) /* x -> the sum of every rank's x */                                               \
     X(NODE_ALL_TO_ALL, all_to_all) /* whole -> this rank's part of every rank's whole, stacked */                     \
@@ -82,6 +83,13 @@ typedef struct {
     Value in[OP_MAX_INPUTS];
     Value out[OP_MAX_OUTPUTS];
     Attributes attributes;
+    /* If not 0, the op sees each head as a row: its operands over tokens, which must be contiguous, are reshaped as the
+     * first is from [tokens, heads * head_dim] to [tokens * heads, head_dim]. */
+    int head_dim;
+    struct {
+        bool present;
+        int32_t id;
+    } padding; /* for an embedding: the id whose lookups pass no gradient to the table */
     int phase; /* phases run in order, each as often as the caller likes */
     int layer; /* the scope that the model added it in, or that of the forward node that it serves */
     Pass pass;
@@ -183,6 +191,9 @@ Value graph_owned_rows(Graph *g, int64_t p);
 Value graph_add(Graph *g, Node node);
 /* New nodes now get the phase, layer and pass of `node`. */
 void graph_follow(Graph *g, const Node *node);
+
+/* For each value, how many inputs of nodes it is. The caller frees the list. */
+int *graph_count_readers(const Graph *g);
 
 /* Takes the nodes out, for a pass that adds them back, changed. The caller frees them. */
 Nodes graph_take_nodes(Graph *g);

@@ -145,21 +145,24 @@ static const OpInfo activation_info = {
 static const OpInfo activation_grad_info = {
     .name = "activation_grad",
     .in = {AS_EITHER, AS_EITHER, AS_EITHER, [ACTIVATION_GRAD_ROW_KEYS] = AS_INDEX},
-    .out = {{AS_EITHER, ALIASES(ACTIVATION_GRAD_X)}, {AS_EITHER, ALIASES(ACTIVATION_GRAD_UP)}},
+    .out = {{AS_EITHER, ALIASES(ACTIVATION_GRAD_X)},
+            {AS_EITHER, ALIASES(ACTIVATION_GRAD_UP)},
+            {AS_EITHER, ALIASES(ACTIVATION_GRAD_DY)}},
     NOT_IN_MODELS,
     .cost = memory_bound,
 };
 
 static void rotary_backward(Backward *b, const Node *node, Value dy)
 {
-    Node inverse = {OP_ROTARY, .in = {dy, node->in[ROTARY_POSITIONS]}, .attributes = node->attributes};
+    Node inverse = {OP_ROTARY, .in = {dy, node->in[ROTARY_POSITIONS], node->in[ROTARY_FREQUENCIES]},
+                    .attributes = node->attributes};
     inverse.attributes.rotary.inverse = true;
     add_gradient(b, node->in[ROTARY_X], graph_add(b->g, inverse));
 }
 
 static const OpInfo rotary_info = {
     .name = "rotary",
-    .in = {[ROTARY_X] = AS_EITHER, [ROTARY_POSITIONS] = AS_INDEX},
+    .in = {[ROTARY_X] = AS_EITHER, [ROTARY_POSITIONS] = AS_INDEX, [ROTARY_FREQUENCIES] = AS_INDEX},
     .out = {{AS_EITHER, ALIASES(ROTARY_X)}},
     .shape = like_first_input,
     .gradient = rotary_backward,
@@ -179,6 +182,12 @@ static void embedding_shape(Graph *g, Node *node)
 static void embedding_backward(Backward *b, const Node *node, Value dy)
 {
     Value table = node->in[EMBEDDING_TABLE], *sum = &b->gradients[table.id];
+    if (node->padding.present) {
+        /* A table of one row gives 1 for that id, and 0 for all others. */
+        Value is_padding = graph_add(b->g, (Node){OP_EMBEDDING, .in = {number(b->g, 1), node->in[EMBEDDING_IDS]},
+                                                  .attributes.first_id = node->padding.id});
+        dy = times(b->g, dy, complement(b->g, is_padding));
+    }
     *sum = graph_add(b->g, (Node){OP_EMBEDDING_GRAD, .in = {dy, node->in[EMBEDDING_IDS], *sum},
                                   .out = {value_like(b->g, table)}, .attributes = node->attributes});
 }
@@ -263,7 +272,9 @@ static const OpInfo matmul_info = {
 static void norm_shape(Graph *g, Node *node)
 {
     node->out[NORM_Y] = value_like(g, node->in[NORM_X]);
-    node->out[NORM_STATS] = new_matrix(g, shape_of(g, node->in[NORM_X]).rows, node->kind == OP_RMS_NORM ? 1 : 2);
+    Shape x = shape_of(g, node->in[NORM_X]);
+    int64_t heads = node->head_dim ? x.cols / node->head_dim : 1;
+    node->out[NORM_STATS] = new_matrix(g, x.rows, heads * (node->kind == OP_RMS_NORM ? 1 : 2));
 }
 
 static void norm_backward(Backward *b, const Node *node, Value dy)
@@ -273,24 +284,28 @@ static void norm_backward(Backward *b, const Node *node, Value dy)
     Value dx = value_like(b->g, x);
     Value dweight = b->requires_grad[weight.id] ? value_like(b->g, weight) : NO_VALUE;
     OpKind kind = node->kind == OP_RMS_NORM ? OP_RMS_NORM_GRAD : OP_LAYER_NORM_GRAD;
-    *sum = graph_add(b->g, (Node){kind, .in = {dy, x, weight, node->out[NORM_STATS], *sum}, .out = {dx, dweight}});
+    Value saved = node->kind == OP_RMS_NORM ? node->out[NORM_Y] : x;
+    *sum = graph_add(b->g, (Node){kind, .in = {dy, saved, weight, node->out[NORM_STATS], *sum}, .out = {dx, dweight},
+                                  .head_dim = node->head_dim});
     add_gradient(b, weight, dweight);
 }
 
 #define NORM_RULES                                                                                     \
     .in = {[NORM_X] = AS_F32, [NORM_WEIGHT] = AS_F32, [NORM_BIAS] = AS_F32},                           \
     .out = {[NORM_Y] = {AS_EITHER, NO_ALIAS}, [NORM_STATS] = {AS_F32, NO_ALIAS}}, .shape = norm_shape, \
-    .gradient = norm_backward, .tensor_parallel = TP_RULE_REPLICATED, .recompute = ALWAYS_RECOMPUTED,  \
-    .cost = memory_bound
-static const OpInfo rms_norm_info = {.name = "rms_norm", NORM_RULES};
-static const OpInfo layer_norm_info = {.name = "layer_norm", NORM_RULES};
+    .gradient = norm_backward, .tensor_parallel = TP_RULE_NORM, .cost = memory_bound
+static const OpInfo rms_norm_info = {.name = "rms_norm", NORM_RULES, .recompute = RECOMPUTED_IF_CHECKPOINTING};
+static const OpInfo layer_norm_info = {.name = "layer_norm", NORM_RULES, .recompute = ALWAYS_RECOMPUTED};
 
-#define NORM_GRAD_RULES                                                                                      \
-    .in = {[NORM_GRAD_DY] = AS_EITHER, AS_F32, AS_F32, AS_F32, AS_F32},                                      \
-    .out = {{AS_F32, ALIASES(NORM_GRAD_DY) | ALIASES(NORM_GRAD_ADDEND)}, {AS_F32, NO_ALIAS}}, NOT_IN_MODELS, \
-    .cost = memory_bound
-static const OpInfo rms_norm_grad_info = {.name = "rms_norm_grad", NORM_GRAD_RULES};
-static const OpInfo layer_norm_grad_info = {.name = "layer_norm_grad", NORM_GRAD_RULES};
+#define NORM_GRAD_RULES(dy, saved)                                                      \
+    .in = {[NORM_GRAD_DY] = (dy), [NORM_GRAD_SAVED] = (saved), AS_F32, AS_F32, AS_F32}, \
+    .out = {{AS_F32, ALIASES(NORM_GRAD_DY) | ALIASES(NORM_GRAD_ADDEND)},                \
+            {AS_F32, NO_ALIAS},                                                         \
+            {AS_BF16_COPY, NO_ALIAS}},                                                  \
+    NOT_IN_MODELS, .cost = memory_bound
+/* One of the two stays F32. With both rounded, gradients would be further from exact than under PyTorch's autocast. */
+static const OpInfo rms_norm_grad_info = {.name = "rms_norm_grad", NORM_GRAD_RULES(AS_F32, AS_EITHER)};
+static const OpInfo layer_norm_grad_info = {.name = "layer_norm_grad", NORM_GRAD_RULES(AS_EITHER, AS_F32)};
 
 /* Attention */
 
@@ -528,7 +543,7 @@ static const OpInfo column_sums_info = {
     .cost = memory_bound,
 };
 
-/* Nodes that move no data, and that graph_lower() removes */
+/* Nodes that graph_lower() turns into views */
 
 static void split_backward(Backward *b, const Node *node, Value dy)
 {
@@ -546,6 +561,22 @@ static const OpInfo split_info = {
     .gradient = split_backward,
     .tensor_parallel = TP_RULE_COLUMNWISE,
     .recompute = RECOMPUTED_IF_CHECKPOINTING,
+    .cost = memory_bound,
+};
+
+static void stack_backward(Backward *b, const Node *node, Value dy)
+{
+    add_gradient_node(b, (Node){NODE_SPLIT, .in = {dy}}, node->in, OP_MAX_OUTPUTS);
+}
+
+static const OpInfo stack_info = {
+    .name = "stack",
+    .in = {[0 ... OP_MAX_OUTPUTS - 1] = AS_F32},
+    .out = {{AS_F32, NO_ALIAS}},
+    .shape = caller_gives_outputs,
+    .gradient = stack_backward,
+    .tensor_parallel = TP_RULE_REPLICATED,
+    .recompute = RECOMPUTED_IF_SHORT_OF_MEMORY,
     .cost = memory_bound,
 };
 

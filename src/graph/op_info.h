@@ -12,7 +12,8 @@ typedef enum {
     AS_EITHER = AS_F32 | AS_BF16,
     AS_BF16_IF_POSSIBLE = AS_EITHER | 4, /* autocast picks BF16 unless another node needs F32 */
     AS_STORED = 8,                       /* a flag: a frozen weight may stay in the 16-bit type of its file */
-    AS_INDEX = 16,                       /* ids, offsets or dropout keys: never cast, and never split */
+    AS_INDEX = 16,                       /* ids, offsets, dropout keys or frequencies: never cast, and never split */
+    AS_BF16_COPY = AS_BF16 | 32, /* an optional copy of the first output, which autocast asks for in place of a cast */
 } OperandTypes;
 
 /* The inputs that the memory plan may overwrite with an output: ALIASES(a) | ALIASES(b), or NO_ALIAS. */
@@ -25,13 +26,19 @@ typedef enum {
     TP_RULE_COLUMNWISE,     /* columns are independent: all operands but indices are split alike */
     TP_RULE_ROTARY,         /* the same by heads, whose count is an attribute */
     TP_RULE_ATTENTION,      /* the same */
+    TP_RULE_NORM,           /* replicated; or if it is per head, split by heads, which all share its weight */
     TP_RULE_MATMUL,         /* column-parallel, or row-parallel with an all-reduce */
     TP_RULE_EMBEDDING,      /* column-wise, or split over the vocabulary with an all-reduce */
     TP_RULE_HEAD_LOSS,      /* split over the vocabulary */
 } TpRule;
 
 /* Whether the backward pass computes the node's results again, instead of having them kept. */
-typedef enum { ALWAYS_KEPT = 1, RECOMPUTED_IF_CHECKPOINTING, ALWAYS_RECOMPUTED } RecomputeRule;
+typedef enum {
+    ALWAYS_KEPT = 1,
+    RECOMPUTED_IF_CHECKPOINTING,
+    RECOMPUTED_IF_SHORT_OF_MEMORY, /* under FSDP too */
+    ALWAYS_RECOMPUTED
+} RecomputeRule;
 
 /* The backward pass in progress. Both arrays are indexed by the id of a forward value. */
 typedef struct {

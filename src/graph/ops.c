@@ -65,6 +65,11 @@ Value embedding(Graph *g, Value table, Value ids)
     return graph_add(g, (Node){OP_EMBEDDING, .in = {table, ids}});
 }
 
+Value embedding_with_padding(Graph *g, Value table, Value ids, int32_t padding_idx)
+{
+    return graph_add(g, (Node){OP_EMBEDDING, .in = {table, ids}, .padding = {padding_idx >= 0, padding_idx}});
+}
+
 Value matmul(Graph *g, Value a, Value b, MatmulOptions options)
 {
     Shape left = shape_of(g, a), right = shape_of(g, b);
@@ -113,6 +118,13 @@ Value rms_norm(Graph *g, Value x, Value weight, float epsilon)
 {
     assert(absent_or_row_of(g, weight, x));
     return graph_add(g, (Node){OP_RMS_NORM, .in = {x, weight}, .attributes.epsilon = epsilon});
+}
+
+Value rms_norm_per_head(Graph *g, Value x, Value weight, float epsilon)
+{
+    int head_dim = (int)shape_of(g, weight).cols;
+    assert(shape_of(g, x).rows.extent && shape_of(g, x).cols % head_dim == 0);
+    return graph_add(g, (Node){OP_RMS_NORM, .in = {x, weight}, .attributes.epsilon = epsilon, .head_dim = head_dim});
 }
 
 Value add(Graph *g, Value residual, Value x)
@@ -165,6 +177,15 @@ Value rotary(Graph *g, Value x, int heads, int rotary_dim)
         g, (Node){OP_ROTARY, .in = {x, positions}, .attributes.rotary = {.heads = heads, .rotary_dim = rotary_dim}});
 }
 
+Value rotary_halves(Graph *g, Value x, Value frequencies, float scale)
+{
+    int head_dim = 2 * (int)shape_of(g, frequencies).cols, heads = (int)(shape_of(g, x).cols / head_dim);
+    assert(shape_of(g, x).cols % head_dim == 0);
+    Value positions = token_positions(g, x);
+    return graph_add(g, (Node){OP_ROTARY, .in = {x, positions, frequencies},
+                               .attributes.rotary = {.heads = heads, .rotary_dim = head_dim, .scale = scale}});
+}
+
 Value block_sums(Graph *g, Value x, int size)
 {
     Extent blocks = graph_blocks(g, shape_of(g, x).rows.extent, size);
@@ -173,8 +194,9 @@ Value block_sums(Graph *g, Value x, int size)
 
 static Node attention_node(const Graph *g, Value q, Value k, Value v, Attention options, const char *role)
 {
-    assert(absent_or_like(g, v, k) && shape_of(g, q).cols == shape_of(g, k).cols);
-    assert(shape_of(g, q).cols % options.heads == 0);
+    assert(absent_or_like(g, v, k) && shape_of(g, q).cols % shape_of(g, k).cols == 0);
+    int group = (int)(shape_of(g, q).cols / shape_of(g, k).cols);
+    assert(shape_of(g, q).cols % options.heads == 0 && options.heads % group == 0);
     const ExtentInfo *queries = tokens_of(g, q), *keys = tokens_of(g, k);
     Node node = {
         OP_ATTENTION,
@@ -187,7 +209,8 @@ static Node attention_node(const Graph *g, Value q, Value k, Value v, Attention 
                                  .block_size = keys->block_size,
                                  .cap = options.cap,
                                  .max_queries = queries->longest,
-                                 .max_keys = keys->longest},
+                                 .max_keys = keys->longest,
+                                 .group = group},
     };
     node.attributes.dropout = dropout_site(g, q, options.dropout, role, &node.in[ATTENTION_ROW_KEYS]);
     return node;

@@ -16,6 +16,8 @@ Value parameter(Graph *g, const char *name, Param param);
 Value hook(Graph *g, Hook place, Value x);
 
 Value embedding(Graph *g, Value table, Value ids);
+/* As PyTorch's padding_idx: looking up that id gives the table no gradient. A negative one is none. */
+Value embedding_with_padding(Graph *g, Value table, Value ids, int32_t padding_idx);
 
 /* x weight^T, for a weight stored [out, in]. */
 Value linear(Graph *g, Value x, Value weight);
@@ -31,6 +33,8 @@ Value add_bias(Graph *g, Value x, Value bias);
 
 Value layer_norm(Graph *g, Value x, Value weight, Value bias, float epsilon);
 Value rms_norm(Graph *g, Value x, Value weight, float epsilon);
+/* QK-norm: normalizes each head of x on its own. All share `weight`, which is as wide as one. x must not be a view. */
+Value rms_norm_per_head(Graph *g, Value x, Value weight, float epsilon);
 Value add(Graph *g, Value residual, Value x);
 Value scaled(Graph *g, Value x, float factor);
 
@@ -45,6 +49,10 @@ Value token_positions(Graph *g, Value x);
 
 /* RoPE, with interleaved pairs, on the first `rotary_dim` values of each head. */
 Value rotary(Graph *g, Value x, int heads, int rotary_dim);
+
+/* RoPE that pairs the two halves of each head, given the inverse frequencies, [1, head_dim / 2]. The result is
+ * multiplied by `scale`. */
+Value rotary_halves(Graph *g, Value x, Value frequencies, float scale);
 
 /* A row for each whole block of `size` tokens in an example: their sum. Leftover tokens join the last block. */
 Value block_sums(Graph *g, Value x, int size);
@@ -72,7 +80,7 @@ typedef struct {
     } blocks;
 } Attention;
 
-/* A query sees the keys of its own example. */
+/* A query sees the keys of its own example. If k and v are narrower than q, neighbouring query heads share them. */
 Value attention(Graph *g, Value q, Value k, Value v, Attention options);
 
 /* The logits are hidden weight^T [+ bias]. A model leaves them to its caller, who may never want them all at once. */

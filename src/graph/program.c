@@ -2,6 +2,7 @@
 
 #include "graph/memory_plan.h"
 #include "graph/op_info.h"
+#include "graph/self_test.h"
 
 typedef struct {
     Link *link;
@@ -41,13 +42,23 @@ static Tensor tensor_of(const Program *program, Value value)
     return (Tensor){data, bound_rows(program, value), shape.cols, shape_of(g, graph_root(g, value)).cols, shape.type};
 }
 
+static Tensor operand_of(const Program *program, const Node *node, Value value)
+{
+    Tensor t = tensor_of(program, value);
+    if (!node->head_dim || !present(value) || !shape_of(program->g, value).rows.extent)
+        return t;
+    int64_t heads = shape_of(program->g, node->in[0]).cols / node->head_dim;
+    assert(t.stride == t.cols && t.cols % heads == 0);
+    return (Tensor){t.data, t.rows * heads, t.cols / heads, t.cols / heads, t.type};
+}
+
 static Op op_of(const Program *program, const Node *node)
 {
     Op op = {.kind = node->kind, .attributes = node->attributes};
     for (int i = 0; i < OP_MAX_INPUTS; i++)
-        op.in[i] = tensor_of(program, node->in[i]);
+        op.in[i] = operand_of(program, node, node->in[i]);
     for (int i = 0; i < OP_MAX_OUTPUTS; i++)
-        op.out[i] = tensor_of(program, node->out[i]);
+        op.out[i] = operand_of(program, node, node->out[i]);
     return op;
 }
 
@@ -111,11 +122,26 @@ static char *root_address(const Program *program, Value root, const DeviceBlock 
     return (info->home == HOME_HOST ? program->host_block : arena)->data + program->plan.offsets[root.id];
 }
 
+static bool passes_self_test(const Program *program, Error *err)
+{
+    const Nodes *nodes = &program->g->nodes;
+    for (const Node *node = nodes->items; node < nodes->items + nodes->count; node++) {
+        Op op = op_of(program, node);
+        if (node->kind < OP_KIND_COUNT && !self_test_op(program->backend, &op, err)) {
+            error_append(err, "; device=cpu needs no GPU");
+            return false;
+        }
+    }
+    return true;
+}
+
 bool program_place(Program *program, const DeviceBlock *arena, const DeviceTensors *weights, const DeviceTensors *state,
                    Error *err)
 {
     const Graph *g = program->g;
     assert(!program->addresses && arena->bytes >= program_arena_bytes(program));
+    if (!passes_self_test(program, err))
+        return false;
     program->host_block = device_block_new(program->backend, program->plan.host_bytes, "inputs and results", err);
     if (!program->host_block)
         return false;

@@ -20,7 +20,8 @@ int64_t program_arena_bytes(const Program *program);
 int64_t program_bytes(const Program *program);
 
 /* Gives it memory. Parameters and optimizer state are found by name, and `state` may be NULL if it has none. Another
- * program may use the same arena between this one's last phase and its first. */
+ * program may use the same arena between this one's last phase and its first. A GPU is refused here if it
+ * fails the self-test of the program's ops. */
 bool program_place(Program *program, const DeviceBlock *arena, const DeviceTensors *weights, const DeviceTensors *state,
                    Error *err);
 

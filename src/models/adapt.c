@@ -18,6 +18,15 @@ void model_freeze(Model *model, const TensorSet *weights)
     }
 }
 
+void model_quantize(Model *model)
+{
+    AUTO(Graph) *g = model_outline(model);
+    AUTO_FREE bool *may_quantize = graph_may_quantize(g);
+    for (int64_t p = 0; p < model->params.count; p++)
+        if (model->params.items[p].frozen && may_quantize[p])
+            model->params.items[p].type = TYPE_Q8_0;
+}
+
 void model_adapt(Model *model, Lora lora)
 {
     assert(model->lora.rank == 0);

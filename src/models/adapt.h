@@ -7,6 +7,9 @@
  * Without `weights` that is fp32. */
 void model_freeze(Model *model, const TensorSet *weights);
 
+/* The weights of a frozen model's matmuls and embeddings become Q8_0, where their shapes allow. */
+void model_quantize(Model *model);
+
 /* Takes `lora` over, and appends its factors to the parameters. */
 void model_adapt(Model *model, Lora lora);
 

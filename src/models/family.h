@@ -33,6 +33,8 @@ struct Family {
     const char *input_kind; /* NULL for text; otherwise its rules read a batch's extras, and it generates no text */
     /* Optional: makes the tokenizer that it needs out of the one that is stored with it. */
     Tokenizer *(*adapt_tokenizer)(const Tokenizer *stored, Error *err);
+    /* Optional: a last token that published tokenizers have and their embeddings lack. It is then dropped. */
+    const char *surplus_token;
 
     /* For text_input_rules. From the ids of the source and of the target so far, to the prediction of each next target
      * token. Without an encoder there are no `source_ids`, and `target_ids` begin with the source. */
@@ -54,4 +56,4 @@ const Family *model_family(size_t index);
 const Family *model_family_of(const Json *config, const char *origin, Error *err);
 
 extern const InputRules text_input_rules;
-extern const Family t5_family, gpt2_family, gptj_family, dense_family, tapas_family;
+extern const Family t5_family, gpt2_family, gptj_family, llama_family, dense_family, tapas_family;

@@ -2,7 +2,8 @@
 #include "graph/passes/passes.h"
 #include "models/inputs.h"
 
-static const Family *const families[] = {&t5_family, &gpt2_family, &gptj_family, &dense_family, &tapas_family};
+static const Family *const families[] = {&t5_family,    &gpt2_family,  &gptj_family,
+                                         &llama_family, &dense_family, &tapas_family};
 
 const Family *model_family(size_t index)
 {

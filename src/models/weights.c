@@ -1,7 +1,9 @@
 #include "models/weights.h"
 
+#include <math.h>
+
+#include "base/floats.h"
 #include "base/random.h"
-#include "formats/tensors/floats.h"
 #include "models/import.h"
 
 typedef struct {
@@ -92,10 +94,62 @@ static void to_16_bits(uint16_t *restrict halves, const float *restrict values, 
             halves[i + j] = f16_of_exact_float(values[i + j]);
 }
 
+/* To the nearest, ties to even, for a scale, which is not negative. */
+static uint16_t f16_of_scale(float scale)
+{
+    if (!(scale < 65520))
+        return f16_of_exact_float(scale * INFINITY);
+    /* In the sum, the last bit stands for what it does in the F16. */
+    float shift = 0x1p13F * float_of_bits(bits_of_float(scale < 0x1p-14F ? 0x1p-14F : scale) & 0x7f800000);
+    return f16_of_exact_float((scale + shift) - shift);
+}
+
+/* ggml's rule: the values are multiplied by the reciprocal of the scale before it is rounded, and halves round away
+ * from 0. A block that is not finite gets such a scale, so that the fault shows. Returns the scale. */
+static uint16_t quantize_block(int8_t *restrict quants, const float *restrict values)
+{
+    int32_t largest = 0; /* sizes are in the order of their bits, with NaN last */
+    for (int i = 0; i < Q8_BLOCK; i++) {
+        int32_t size = (int32_t)(bits_of_float(values[i]) & INT32_MAX);
+        largest = size > largest ? size : largest;
+    }
+    float scale = float_of_bits(largest) / INT8_MAX;
+    if (!isnormal(scale)) {
+        memset(quants, 0, Q8_BLOCK);
+        return f16_of_scale(scale);
+    }
+    float twice_inverse = 2 * (1 / scale);
+    for (int i = 0; i < Q8_BLOCK; i++) {
+        int32_t halves = (int32_t)(values[i] * twice_inverse);
+        quants[i] = (int8_t)(halves - halves / 2);
+    }
+    return f16_of_scale(scale);
+}
+
+static void put_quantized(DeviceTensors *tensors, TensorPiece piece, const float *values)
+{
+    _Static_assert(TENSOR_PIECE % Q8_BLOCK == 0, "no block spans two pieces");
+    Backend *backend = tensors->block->backend;
+    const Param *param = &tensors->params.items[piece.index];
+    Tensor held = {device_tensor(tensors, piece.index), param->rows, param->cols, param->cols, TYPE_Q8_0};
+    int64_t blocks = piece.elements.count / Q8_BLOCK;
+    AUTO_FREE int8_t *quants = NEW_ARRAY(int8_t, piece.elements.count);
+    AUTO_FREE uint16_t *scales = NEW_ARRAY(uint16_t, blocks);
+    for (int64_t i = 0; i < blocks; i++)
+        scales[i] = quantize_block(quants + i * Q8_BLOCK, values + i * Q8_BLOCK);
+    backend->upload(backend, (int8_t *)held.data + piece.elements.first, quants, piece.elements.count);
+    backend->upload(backend, (uint16_t *)q8_scales(&held).data + piece.elements.first / Q8_BLOCK, scales,
+                    blocks * (int64_t)sizeof *scales);
+}
+
 void weights_put(DeviceTensors *tensors, TensorPiece piece, const float *values)
 {
     Backend *backend = tensors->block->backend;
     DType type = tensors->params.items[piece.index].type;
+    if (type == TYPE_Q8_0) {
+        put_quantized(tensors, piece, values);
+        return;
+    }
     AUTO_FREE uint16_t *halves = type == TYPE_F32 ? NULL : reallocate(NULL, TENSOR_PIECE, sizeof *halves);
     if (halves)
         to_16_bits(halves, values, piece.elements.count, type);
@@ -124,7 +178,7 @@ bool weights_read_piece(const Params *params, TensorPiece piece, TensorSet *sour
     if (tensor_elements(&source->infos[index]) != param->rows * param->cols)
         return refuse(err, "the tensor %s has %" PRId64 " elements instead of %" PRId64, param->name,
                       tensor_elements(&source->infos[index]), param->rows * param->cols);
-    assert(param->type == TYPE_F32 || param->type == source->infos[index].stored_type);
+    assert(dtype_size(param->type) != 2 || param->type == source->infos[index].stored_type);
     return source->read(source, index, piece.elements.first, piece.elements.count, values, err);
 }
 

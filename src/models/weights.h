@@ -10,7 +10,8 @@ typedef struct {
     Range elements;
 } TensorPiece;
 
-/* For a 16-bit tensor, `values` are exact in its type, and are TENSOR_PIECE long whatever the piece is. */
+/* For a 16-bit tensor, `values` are exact in its type, and are TENSOR_PIECE long whatever the piece is. For a
+ * Q8_0 one they are whole blocks, and are quantized. */
 void weights_put(DeviceTensors *tensors, TensorPiece piece, const float *values);
 void weights_get(const DeviceTensors *tensors, TensorPiece piece, float *values);
 

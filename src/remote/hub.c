@@ -22,6 +22,7 @@ static const char *const descriptions[] = {
     "added_tokens.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
+    "chat_template.jinja",
     "generation_config.json",
     "config.json",
     "adapter_config.json",

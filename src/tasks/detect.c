@@ -1,4 +1,5 @@
-/* Which task some data is for, when the user names neither a task nor a model. */
+/* Which task some data is for, when the user names none. */
+#include "data/pairs/column_guess.h"
 #include "data/pairs/pair_sources.h"
 #include "data/pairs/task_lists.h"
 #include "data/sources/file_reader.h"
@@ -6,7 +7,7 @@
 #include "tasks/task.h"
 
 /* The task that the first file calls for, or NULL for plain text. What is wrong with it is reported later. */
-static const char *task_of_files(const Settings *settings, const DataEntry *entry, Reporter *reporter)
+static const char *task_of_files(const Settings *settings, const DataEntry *entry, bool pretrained, Reporter *reporter)
 {
     AUTO_HUB_SETS context = listing_context(settings, NULL);
     AUTO_LISTING listing = {0};
@@ -25,10 +26,12 @@ static const char *task_of_files(const Settings *settings, const DataEntry *entr
     AUTO(Json) *row = NULL;
     if (!source_first_row(&source, settings, reporter, &row, &ignored))
         return NULL;
-    return names_question_columns(row) ? "tables" : source_holds_pairs(&source, settings, reporter) ? "ft" : NULL;
+    if (names_question_columns(row))
+        return "tables";
+    return (pretrained && columns_label_text(row)) || source_holds_pairs(&source, settings, reporter) ? "ft" : NULL;
 }
 
-const char *task_detect(const Settings *settings, const DataEntries *entries, Reporter *reporter)
+const char *task_detect(const Settings *settings, const DataEntries *entries, bool pretrained, Reporter *reporter)
 {
     bool pairs = words_pairs(settings);
     for (int64_t e = 0; e < entries->count; e++) {
@@ -36,5 +39,19 @@ const char *task_detect(const Settings *settings, const DataEntries *entries, Re
         pairs |=
             entry_words_source(entry->options) || entry_words_target(entry->options) || has_task_lists(entry->path);
     }
-    return pairs ? "ft" : task_of_files(settings, entries->items, reporter);
+    return pairs ? "ft" : task_of_files(settings, entries->items, pretrained, reporter);
+}
+
+bool task_data_is_pairs(const Settings *settings, Reporter *reporter)
+{
+    const char *key = settings_given(settings, "data.train") ? "data.train" : "data.valid";
+    const Json *named = equal(key, "data.train") ? settings->data.train : settings->data.valid;
+    if (equal(settings_task_asked_for(settings, ""), seq2seq_task.name))
+        return true;
+    AUTO_DATA_ENTRIES entries = {0};
+    if (!named || settings_given(settings, "data.text_column") ||
+        !data_entries_parse(named, settings_folder(settings, key), &entries, &(Error){0}) || entries.count == 0)
+        return false;
+    const char *task = task_detect(settings, &entries, true, reporter);
+    return task && equal(task, seq2seq_task.name);
 }

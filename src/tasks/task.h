@@ -78,8 +78,12 @@ const Task *task_of(const Settings *settings);
 /* The task for `model` when the user names none. */
 const Task *task_default_for(const Model *model);
 
-/* The name of the task that the data calls for, or NULL for plain text. */
-const char *task_detect(const Settings *settings, const DataEntries *entries, Reporter *reporter);
+/* The name of the task that the data calls for, or NULL for plain text. Text beside a label is pairs only to a
+ * `pretrained` model: one that starts from scratch is more likely to be pre-trained on it. */
+const char *task_detect(const Settings *settings, const DataEntries *entries, bool pretrained, Reporter *reporter);
+
+/* Whether a pretrained model should be fine-tuned, or scored, on the data that the settings name. */
+bool task_data_is_pairs(const Settings *settings, Reporter *reporter);
 
 bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err);
 

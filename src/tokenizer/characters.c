@@ -144,6 +144,18 @@ void append_composed(Buffer *out, const char *text)
     buffer_printf(out, "%s", composed ? composed : text);
 }
 
+void append_view_composed(Buffer *out, StringView text)
+{
+    int64_t ascii = 0;
+    while (ascii < text.length && (uint8_t)text.bytes[ascii] < 0x80)
+        ascii++;
+    AUTO_FREE uint8_t *composed = NULL;
+    int64_t length = ascii == text.length ? -1
+                                          : utf8proc_map((const uint8_t *)text.bytes, text.length, &composed,
+                                                         UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    buffer_append(out, length < 0 ? text.bytes : (char *)composed, length < 0 ? text.length : length);
+}
+
 void append_without_accents(Buffer *out, const char *text)
 {
     AUTO_FREE char *decomposed = (char *)utf8proc_NFD((const uint8_t *)text);

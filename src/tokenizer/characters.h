@@ -69,6 +69,9 @@ bool is_last_letter_of_word(StringView text, int64_t at);
 void append_composed(Buffer *out, const char *text);
 void append_without_accents(Buffer *out, const char *text);
 
+/* The same NFC, of a text that may hold NULs. */
+void append_view_composed(Buffer *out, StringView text);
+
 /* Unicode's simple mapping, one character to one. */
 int32_t character_lower(int32_t character);
 /* The form in which texts are compared without regard to case or encoding: Unicode's NFKC_Casefold. */

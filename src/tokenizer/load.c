@@ -252,14 +252,19 @@ static void apply_wordpiece_config(TokenizerSpec *spec, const Json *config)
 static void apply_class_defaults(Loading *loading)
 {
     TokenizerSpec *spec = loading->spec;
+    /* These were trained with a begin token, even where tokenizer.json does not add it. */
+    const char *name = class_of(loading->config) ? class_of(loading->config) : "";
+    if ((strstr(name, "LlamaTokenizer") || starts_with(name, "GemmaTokenizer")) && spec->first < 0 &&
+        json_as_bool(json_get(loading->config, "add_bos_token"), false))
+        spec->first = spec->roles[ROLE_BEGIN];
     if (!follows(loading, spec->kind))
         return;
     if (spec->kind == KIND_UNIGRAM)
         spec->last = spec->roles[ROLE_END];
     if (spec->kind == KIND_WORDPIECE)
         apply_wordpiece_config(spec, loading->config);
-    if (spec->kind == KIND_BPE) {
-        spec->prefix_space = json_as_bool(json_get(loading->config, "add_prefix_space"), false);
+    if (spec->kind == KIND_BPE && bpe_is_gpt2(&spec->bpe)) { /* under that class, transformers 5 drops other stages */
+        spec->bpe.prefix_space = json_as_bool(json_get(loading->config, "add_prefix_space"), false);
         json_set(spec->extra_config, "tokenizer_class", json_new_string(loading->defaults->class_name));
     }
     if (loading->defaults->names[ROLE_CLS]) {
@@ -281,6 +286,21 @@ static void keep_extra_config(Loading *loading)
     }
 }
 
+/* transformers 5 saves it in a file of its own, which then comes first. */
+static bool keep_chat_template(Loading *loading, Error *err)
+{
+    if (!loading->folder || !folder_has(loading->folder, "chat_template.jinja"))
+        return true;
+    AUTO_FREE char *path = path_join(loading->folder, "chat_template.jinja");
+    AUTO_FREE Buffer text = {0};
+    if (!read_file(path, FILE_LIMIT, &text, err))
+        return false;
+    if (!characters_valid(view_of_buffer(&text)))
+        return refuse(err, "%s is not UTF-8 text", path);
+    json_set(loading->spec->extra_config, "chat_template", json_new_text(text.items, text.count));
+    return true;
+}
+
 static bool apply_config(Loading *loading, const char *origin, Error *err)
 {
     if (loading->spec->kind == KIND_WORDPIECE)
@@ -294,7 +314,7 @@ static bool apply_config(Loading *loading, const char *origin, Error *err)
         return error_in(err, "%s", origin);
     apply_class_defaults(loading);
     keep_extra_config(loading);
-    return true;
+    return keep_chat_template(loading, err);
 }
 
 static bool read_folder(Loading *loading, Error *err)

@@ -76,6 +76,8 @@ static void keep(Selection *selection, int32_t id)
 static bool is_byte(const TokenizerSpec *spec, int32_t id)
 {
     StringView text = spec_text(spec, id);
+    if (spec->bpe.byte_fallback) /* a byte may have only its character, and no <0x..> */
+        return text.length == 1 || spiece_byte(text) >= 0;
     return spec->kind == KIND_BPE ? is_one_character(text) : spec->unigram.byte_fallback && spiece_byte(text) >= 0;
 }
 
@@ -84,7 +86,7 @@ static void keep_essentials(Selection *selection, const Vocabulary *vocabulary, 
     const TokenizerSpec *spec = selection->spec;
     keep(selection, spec->first);
     keep(selection, spec->last);
-    keep(selection, spec->kind == KIND_UNIGRAM ? spec_find(spec, METASPACE) : -1);
+    keep(selection, spec->kind == KIND_UNIGRAM || spec->bpe.byte_fallback ? spec_find(spec, METASPACE) : -1);
     for (int32_t i = 0; i < vocabulary->sentinel_count; i++)
         keep(selection, vocabulary->sentinels[i]);
     for (int32_t id = 0; id < spec->tokens.count; id++) {
@@ -129,7 +131,7 @@ static TokenizerSpec *copy_tokens(const TokenizerSpec *old, const bool *kept, An
 {
     TokenizerSpec *spec = spec_new();
     spec->kind = old->kind;
-    spec->prefix_space = old->prefix_space;
+    spec->bpe = old->bpe;
     spec->wordpiece = old->wordpiece;
     spec->unigram = old->unigram;
     spec->unigram.character_map = (Buffer){0};
@@ -150,7 +152,7 @@ static TokenizerSpec *copy_tokens(const TokenizerSpec *old, const bool *kept, An
     spec->last = renumbered(old, spec, old->last);
     for (int64_t i = 0; i < old->merges.count; i++) {
         Merge was = old->merges.items[i];
-        if (!kept || kept[was.result])
+        if (!kept || (kept[was.left] && kept[was.right] && kept[was.result]))
             ARRAY_PUSH(&spec->merges, (Merge){renumbered(old, spec, was.left), renumbered(old, spec, was.right),
                                               renumbered(old, spec, was.result)});
     }
@@ -219,6 +221,16 @@ Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Anc
     for (int64_t i = 0; i < sentinels.count; i++)
         spec->tokens.items[sentinels.items[i]].special |= sentinels.items[i] >= old->tokens.count;
     return tokenizer_build(TAKE(spec), err);
+}
+
+Tokenizer *tokenizer_without_last(const Tokenizer *tokenizer, Error *err)
+{
+    const TokenizerSpec *old = tokenizer_spec(tokenizer);
+    AUTO_FREE bool *kept = NEW_ARRAY(bool, old->tokens.count);
+    for (int32_t id = 0; id + 1 < old->tokens.count; id++)
+        kept[id] = true;
+    AUTO_ANCESTRY same = {0};
+    return tokenizer_build(copy_tokens(old, kept, &same), err);
 }
 
 static void rename_token(TokenizerSpec *spec, int32_t id, const char *text)

@@ -106,10 +106,17 @@ static void put_stage(Buffer *out, const char *name, const char *list_key, const
         buffer_printf(out, "  \"%s\": %s,\n", name, count ? steps + 2 : "null");
 }
 
-static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
+static char *metaspace_step(PrependScheme scheme, bool split)
 {
     static const char *const schemes[] = {
         [PREPEND_ALWAYS] = "always", [PREPEND_FIRST] = "first", [PREPEND_NEVER] = "never"};
+    return string_format(", {\"type\": \"Metaspace\", \"replacement\": \"" METASPACE
+                         "\", \"prepend_scheme\": \"%s\", \"split\": %s}",
+                         schemes[scheme], truth(split));
+}
+
+static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
+{
     AUTO_FREE Buffer steps = {0};
     if (rules->character_map.count) {
         const Buffer *map = &rules->character_map;
@@ -125,9 +132,7 @@ static void put_unigram_stages(Buffer *out, const UnigramRules *rules)
     put_stage(out, "normalizer", "normalizers", steps.items,
               (rules->character_map.count > 0) + rules->strip_end + rules->collapse_spaces);
 
-    AUTO_FREE char *marks = string_format(", {\"type\": \"Metaspace\", \"replacement\": \"" METASPACE
-                                          "\", \"prepend_scheme\": \"%s\", \"split\": true}",
-                                          schemes[rules->prepend_scheme]);
+    AUTO_FREE char *marks = metaspace_step(rules->prepend_scheme, true);
     AUTO_FREE char *splitters = string_format(", {\"type\": \"WhitespaceSplit\"}%s", marks);
     AUTO_FREE char *decoders = string_format("%s, {\"type\": \"ByteFallback\"}", marks);
     put_stage(out, "pre_tokenizer", "pretokenizers", rules->split_at_spaces ? splitters : marks,
@@ -160,13 +165,57 @@ static void put_bpe_vocabulary(Buffer *out, const TokenizerSpec *spec)
     buffer_printf(out, "\n  }");
 }
 
+static void put_split(Buffer *steps, const Split *split)
+{
+    AUTO(Json) *pattern = json_new_string(split->pattern);
+    AUTO_FREE char *quoted = json_line(pattern);
+    if (split->kind == SPLIT_REGEX)
+        buffer_printf(
+            steps,
+            ", {\"type\": \"Split\", \"pattern\": {\"Regex\": %s}, \"behavior\": \"Isolated\", \"invert\": false}",
+            quoted);
+    else
+        buffer_printf(steps, ", {\"type\": \"Digits\", \"individual_digits\": %s}",
+                      truth(split->kind == SPLIT_EACH_DIGIT));
+}
+
+#define REPLACE_STEP(from, to) \
+    ", {\"type\": \"Replace\", \"pattern\": {\"String\": \"" from "\"}, \"content\": \"" to "\"}"
+
+static void put_bpe_stages(Buffer *out, const BpeRules *rules)
+{
+    AUTO_FREE char *normalizers =
+        string_format("%s%s%s", rules->nfc ? ", {\"type\": \"NFC\"}" : "",
+                      rules->prepend_metaspace ? ", {\"type\": \"Prepend\", \"prepend\": \"" METASPACE "\"}" : "",
+                      rules->spaces_to_metaspaces ? REPLACE_STEP(" ", METASPACE) : "");
+    put_stage(out, "normalizer", "normalizers", normalizers,
+              rules->nfc + rules->prepend_metaspace + rules->spaces_to_metaspaces);
+    if (rules->byte_fallback) {
+        AUTO_FREE char *marks = metaspace_step(rules->prepend_scheme, false);
+        AUTO_FREE char *decoders = string_format(
+            REPLACE_STEP(METASPACE, " ") ", {\"type\": \"ByteFallback\"}, {\"type\": \"Fuse\"}%s",
+            rules->strip_first_space ? ", {\"type\": \"Strip\", \"content\": \" \", \"start\": 1, \"stop\": 0}" : "");
+        put_stage(out, "pre_tokenizer", "pretokenizers", marks, rules->metaspace);
+        put_stage(out, "decoder", "decoders", decoders, 3 + rules->strip_first_space);
+        return;
+    }
+    AUTO_FREE char *byte_level = string_format(
+        ", {\"type\": \"ByteLevel\", \"add_prefix_space\": %s, \"trim_offsets\": true, \"use_regex\": %s}",
+        truth(rules->prefix_space), truth(!rules->without_regex));
+    AUTO_FREE Buffer splitters = {0};
+    for (int i = 0; i < rules->split_count; i++)
+        put_split(&splitters, &rules->splits[i]);
+    buffer_printf(&splitters, "%s", byte_level);
+    put_stage(out, "pre_tokenizer", "pretokenizers", splitters.items, rules->split_count + 1);
+    put_stage(out, "decoder", "decoders", byte_level, 1);
+}
+
 static void put_bpe(Buffer *out, const TokenizerSpec *spec)
 {
-    AUTO_FREE char *step = string_format(
-        "{\"type\": \"ByteLevel\", \"add_prefix_space\": %s, \"trim_offsets\": true, \"use_regex\": true}",
-        truth(spec->prefix_space));
-    buffer_printf(out, "  \"normalizer\": null,\n  \"pre_tokenizer\": %s,\n  \"decoder\": %s,\n", step, step);
-    buffer_printf(out, "  \"model\": {\"type\": \"BPE\", \"vocab\": ");
+    put_bpe_stages(out, &spec->bpe);
+    buffer_printf(out, "  \"model\": {\"type\": \"BPE\", %s%s\"vocab\": ",
+                  spec->bpe.byte_fallback ? "\"byte_fallback\": true, " : "",
+                  spec->bpe.ignore_merges ? "\"ignore_merges\": true, " : "");
     put_bpe_vocabulary(out, spec);
     buffer_printf(out, ", \"merges\": [");
     for (int64_t i = 0; i < spec->merges.count; i++) {
@@ -234,7 +283,7 @@ static void describe_class(Json *config, const TokenizerSpec *spec, const Json *
         sentinels += strstr(json_as_string(json_at(listed, i), ""), "<extra_id_") != NULL;
     bool appended = is_standard_t5(spec) && sentinels == appended_sentinels(spec);
     if (spec->kind == KIND_BPE)
-        json_set(config, "add_prefix_space", json_new_bool(spec->prefix_space));
+        json_set(config, "add_prefix_space", json_new_bool(spec->bpe.prefix_space));
     else
         json_set(config, "extra_ids", json_new_integer(appended ? sentinels : 0));
     if (equal(name, "GPT2Tokenizer"))
@@ -320,7 +369,7 @@ void spec_write_files(const TokenizerSpec *spec, TokenizerFiles *files)
         put_lines(new_file(files, "vocab.txt"), spec);
     else if (spec->kind != KIND_BYTES)
         put_pipeline(new_file(files, "tokenizer.json"), spec);
-    if (spec->kind == KIND_BPE) {
+    if (spec->kind == KIND_BPE && bpe_is_gpt2(&spec->bpe)) {
         put_bpe_vocabulary(new_file(files, "vocab.json"), spec);
         put_merges(new_file(files, "merges.txt"), spec);
     } else if (spec->spiece.count) {

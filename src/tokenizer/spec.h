@@ -56,6 +56,39 @@ typedef struct {
     bool for_tables;          /* it has EMPTY_TOKEN, and is TapasTokenizer rather than BertTokenizer */
 } WordPieceRules;
 
+/* A pre-tokenizer that isolates its matches: Digits, one by one or in runs, or Split. */
+enum { MAX_SPLITS = 4, MAX_PATTERN_BYTES = 1024 };
+typedef struct {
+    enum { SPLIT_EACH_DIGIT, SPLIT_DIGIT_RUNS, SPLIT_REGEX } kind;
+    char pattern[MAX_PATTERN_BYTES];
+} Split;
+
+/* BPE's stages, in the order in which they apply. {0} is GPT-2's. */
+typedef struct {
+    /* The normalizers: */
+    bool nfc, prepend_metaspace, spaces_to_metaspaces;
+    /* The pre-tokenizers, of which the last is ByteLevel or, with byte_fallback, may be Metaspace: */
+    Split splits[MAX_SPLITS];
+    int split_count;
+    bool prefix_space;  /* ByteLevel puts a space before a text that has none */
+    bool without_regex; /* ByteLevel does not split as GPT-2 does */
+    bool metaspace;
+    PrependScheme prepend_scheme;
+    /* The model: */
+    bool byte_fallback; /* as in SentencePiece, it merges characters, and spells an unknown one as <0x00> to <0xFF> */
+    bool ignore_merges; /* a word that is in the vocabulary is that token */
+    bool has_unknown;   /* it names an unk_token, which a missing byte would then become */
+    /* The decoder: */
+    bool strip_first_space;
+} BpeRules;
+
+/* Whether vocab.json and merges.txt say it all. */
+static inline bool bpe_is_gpt2(const BpeRules *rules)
+{
+    return !rules->nfc && !rules->split_count && !rules->without_regex && !rules->byte_fallback &&
+           !rules->ignore_merges;
+}
+
 typedef struct {
     int32_t left, right, result;
 } Merge;
@@ -73,7 +106,7 @@ typedef struct {
     Buffer spiece; /* the original spiece.model, which is saved unchanged; may be empty */
 
     ARRAY(Merge) merges; /* BPE's, by rank */
-    bool prefix_space;   /* BPE puts a space before a text that has none */
+    BpeRules bpe;
 
     WordPieceRules wordpiece;
 } TokenizerSpec;

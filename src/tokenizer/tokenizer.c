@@ -81,7 +81,7 @@ static void add_pattern(Tokenizer *tokenizer, int32_t id)
     StringView text = spec_text(tokenizer->spec, id);
     AUTO_FREE Buffer normalized = {0};
     if (token.normalized && tokenizer->model->normalize) {
-        tokenizer->model->normalize(tokenizer->spec, text, &normalized);
+        tokenizer->model->normalize(tokenizer->spec, text, AT_TEXT_START, &normalized);
         text = view_of_buffer(&normalized);
     }
     matcher_add(token.normalized ? &tokenizer->in_normalized_text : &tokenizer->in_raw_text, text, id, token,
@@ -218,19 +218,19 @@ static bool normalize_and_split(const Encoding *encoding, StringView text, TextP
     const Tokenizer *tokenizer = encoding->tokenizer;
     AUTO_FREE Buffer normalized = {0};
     if (tokenizer->model->normalize) {
-        tokenizer->model->normalize(tokenizer->spec, text, &normalized);
+        tokenizer->model->normalize(tokenizer->spec, text, position, &normalized);
         text = view_of_buffer(&normalized);
     }
     return split_on_added_tokens(encoding, &tokenizer->in_normalized_text, text, position, split_into_pieces);
 }
 
-static bool encode_text(const Encoding *encoding, StringView text)
+static bool encode_text(const Encoding *encoding, StringView text, TextPosition position)
 {
     if (text.length > TOKENIZER_MAX_TEXT)
         return refuse(encoding->err, "one text may be at most %s long", human_bytes(TOKENIZER_MAX_TEXT).text);
     if (!characters_valid(text))
         return refuse(encoding->err, "the text is not UTF-8");
-    return split_on_added_tokens(encoding, &encoding->tokenizer->in_raw_text, text, AT_TEXT_START, normalize_and_split);
+    return split_on_added_tokens(encoding, &encoding->tokenizer->in_raw_text, text, position, normalize_and_split);
 }
 
 /* `text` without the end marker that closes it, if one does, and without the line breaks after that marker. */
@@ -259,7 +259,9 @@ bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t
     int64_t before = ids->count;
     if (first && tokenizer->spec->first >= 0)
         ARRAY_PUSH(ids, tokenizer->spec->first);
-    if (!encode_text(&(Encoding){tokenizer, special, ids, err}, body)) {
+    /* BPE keeps white space as it is, so a metaspace before a later part would add a space to the document. */
+    TextPosition position = first || tokenizer->spec->kind != KIND_BPE ? AT_TEXT_START : INSIDE_WORD;
+    if (!encode_text(&(Encoding){tokenizer, special, ids, err}, body, position)) {
         ids->count = before;
         return false;
     }
@@ -277,6 +279,47 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t leng
 bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err)
 {
     return tokenizer_encode_part(tokenizer, text, length, ENCODE_CORPUS, false, false, ids, err);
+}
+
+bool tokenizer_cuts_before_spaces(const Tokenizer *tokenizer)
+{
+    return tokenizer->spec->kind != KIND_BPE || bpe_is_gpt2(&tokenizer->spec->bpe);
+}
+
+/* Patterns, merges and added tokens may be anything, so a cut is tried out on the text around it. */
+static bool cut_keeps_ids(const Tokenizer *tokenizer, StringView text, int64_t at, EncodeMode mode)
+{
+    enum { CONTEXT_BYTES = 48 };
+    int64_t start = at, end = at;
+    while (start > max64(at - CONTEXT_BYTES, 0))
+        character_before(text, &start);
+    while (end < min64(at + CONTEXT_BYTES, text.length))
+        character_next(text, &end);
+    AUTO_FREE Ids whole = {0}, parts = {0};
+    Error ignored; /* it is met again when the text is encoded */
+    return tokenizer_encode_part(tokenizer, text.bytes + start, end - start, mode, false, false, &whole, &ignored) &&
+           tokenizer_encode_part(tokenizer, text.bytes + start, at - start, mode, false, false, &parts, &ignored) &&
+           tokenizer_encode_part(tokenizer, text.bytes + at, end - at, mode, false, false, &parts, &ignored) &&
+           whole.count == parts.count &&
+           (whole.count == 0 || memcmp(whole.items, parts.items, whole.count * sizeof *whole.items) == 0);
+}
+
+static bool is_end_of_word(StringView text, int64_t at)
+{
+    return character_is_alphanumeric(character_before(text, &(int64_t){at})) &&
+           !character_is_word(character_next(text, &at));
+}
+
+/* The ends of words come first. Elsewhere a run of digits or white space may reach beyond the text that is tried. */
+int64_t tokenizer_find_cut(const Tokenizer *tokenizer, const char *text, int64_t length, int64_t at, EncodeMode mode)
+{
+    enum { REACH_BYTES = 256 };
+    StringView all = {text, length};
+    for (int anywhere = 0; anywhere < 2; anywhere++)
+        for (int64_t cut = at; cut > max64(at - REACH_BYTES, 0); character_before(all, &cut))
+            if ((anywhere || is_end_of_word(all, cut)) && cut_keeps_ids(tokenizer, all, cut, mode))
+                return cut;
+    return at;
 }
 
 static bool is_shown(const Tokenizer *tokenizer, int32_t id, DecodeMode mode)

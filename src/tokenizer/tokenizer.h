@@ -38,6 +38,9 @@ int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece);
 /* A copy of a WordPiece vocabulary that has TAPAS's [EMPTY]: where BERT's has [unused0], unless it had one already. */
 Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err);
 
+/* A copy that lacks the token with the highest id. */
+Tokenizer *tokenizer_without_last(const Tokenizer *tokenizer, Error *err);
+
 enum { TOKENIZER_MAX_TEXT = GIB };
 
 typedef enum {
@@ -53,10 +56,18 @@ bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, int64_t leng
                       Error *err);
 
 /* The same for one part of a long document: only the `first` part gets the begin token, and only the `last` is closed.
- * The parts give the ids of the whole if each boundary lies between a character that is not white space and one that
- * is, the last part holds more than line breaks, and the vocabulary adds no prefix space to a line break. */
+ * The parts give the ids of the whole if the last holds more than line breaks, and they are cut as follows. */
 bool tokenizer_encode_part(const Tokenizer *tokenizer, const char *text, int64_t length, EncodeMode mode, bool first,
                            bool last, Ids *ids, Error *err);
+
+/* Whether a document may be cut between any character that is not white space and one that is. That holds for T5,
+ * GPT-2, BERT and ByT5, unless a prefix space is added to a line break. But Llama 3 and Qwen join a line break to the
+ * punctuation before it, and Gemma's merges may span a space. */
+bool tokenizer_cuts_before_spaces(const Tokenizer *tokenizer);
+
+/* For the others: a place at or shortly before `at`, but not 0, where a cut changes none of the ids around it. If there
+ * is none, `at`, which must be the start of a character. */
+int64_t tokenizer_find_cut(const Tokenizer *tokenizer, const char *text, int64_t length, int64_t at, EncodeMode mode);
 
 /* As ENCODE_CORPUS with add_special_tokens=False. */
 bool tokenizer_encode_bare(const Tokenizer *tokenizer, const char *text, int64_t length, Ids *ids, Error *err);

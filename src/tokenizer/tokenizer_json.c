@@ -94,6 +94,13 @@ static bool read_unigram_normalizer(const Json *pipeline, UnigramRules *rules, E
     return nothing_left(&stage, err);
 }
 
+static PrependScheme prepend_scheme_of(const Json *metaspace)
+{
+    const char *scheme = string_at(metaspace, "prepend_scheme");
+    bool never = equal(scheme, "never") || !flag_at(metaspace, "add_prefix_space", true);
+    return never ? PREPEND_NEVER : equal(scheme, "first") ? PREPEND_FIRST : PREPEND_ALWAYS;
+}
+
 static bool read_unigram_splitter(const Json *pipeline, UnigramRules *rules, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "pre_tokenizer", "pretokenizers");
@@ -103,9 +110,7 @@ static bool read_unigram_splitter(const Json *pipeline, UnigramRules *rules, Err
         return false;
     if (!step)
         return refuse(err, "pawl does not implement Unigram without the pre_tokenizer Metaspace");
-    const char *scheme = string_at(step, "prepend_scheme");
-    bool never = equal(scheme, "never") || !flag_at(step, "add_prefix_space", true);
-    rules->prepend_scheme = never ? PREPEND_NEVER : equal(scheme, "first") ? PREPEND_FIRST : PREPEND_ALWAYS;
+    rules->prepend_scheme = prepend_scheme_of(step);
     if (!equal(string_at(step, "replacement"), METASPACE) || !flag_at(step, "split", true) ||
         (rules->split_at_spaces && rules->prepend_scheme != PREPEND_ALWAYS))
         return unimplemented(&stage, step, err);
@@ -194,25 +199,87 @@ static bool check_bpe_options(const Json *model, Error *err)
     const char *option = json_as_real(json_get(model, "dropout"), 0) != 0 ? "dropout"
                          : *string_at(model, "continuing_subword_prefix") ? "continuing_subword_prefix"
                          : *string_at(model, "end_of_word_suffix")        ? "end_of_word_suffix"
-                         : flag_at(model, "ignore_merges", false)         ? "ignore_merges"
                                                                           : NULL;
     return !option || refuse(err, "pawl does not implement BPE with %s", option);
+}
+
+static bool replaces(const Json *step, const char *from, const char *to)
+{
+    return equal(string_at(json_get(step, "pattern"), "String"), from) && equal(string_at(step, "content"), to);
+}
+
+static bool read_bpe_normalizer(const Json *pipeline, BpeRules *rules, Error *err)
+{
+    AUTO_FREE Stage stage = stage_of(pipeline, "normalizer", "normalizers");
+    rules->nfc = take(&stage, "NFC") != NULL;
+    const Json *prepend = rules->byte_fallback ? take(&stage, "Prepend") : NULL;
+    const Json *replace = rules->byte_fallback ? take(&stage, "Replace") : NULL;
+    if (prepend && !equal(string_at(prepend, "prepend"), METASPACE))
+        return unimplemented(&stage, prepend, err);
+    if (replace && !replaces(replace, " ", METASPACE))
+        return unimplemented(&stage, replace, err);
+    rules->prepend_metaspace = prepend != NULL;
+    rules->spaces_to_metaspaces = replace != NULL;
+    return nothing_left(&stage, err);
+}
+
+static bool read_split(const Json *step, Split *split)
+{
+    if (equal(string_at(step, "type"), "Digits")) {
+        split->kind = flag_at(step, "individual_digits", false) ? SPLIT_EACH_DIGIT : SPLIT_DIGIT_RUNS;
+        return true;
+    }
+    StringView pattern = view_of_json(json_get(json_get(step, "pattern"), "Regex"));
+    if (pattern.length == 0 || pattern.length >= MAX_PATTERN_BYTES || memchr(pattern.bytes, 0, pattern.length))
+        return false;
+    split->kind = SPLIT_REGEX;
+    memcpy(split->pattern, pattern.bytes, pattern.length);
+    return equal(string_at(step, "behavior"), "Isolated") && !flag_at(step, "invert", false);
+}
+
+static bool read_byte_level_splitter(const Json *pipeline, BpeRules *rules, Error *err)
+{
+    AUTO_FREE Stage stage = stage_of(pipeline, "pre_tokenizer", "pretokenizers");
+    const Json *step;
+    while ((step = take(&stage, "Digits")) || (step = take(&stage, "Split")))
+        if (rules->split_count == MAX_SPLITS || !read_split(step, &rules->splits[rules->split_count++]))
+            return unimplemented(&stage, step, err);
+    step = take(&stage, "ByteLevel");
+    rules->prefix_space = flag_at(step, "add_prefix_space", true);
+    rules->without_regex = !flag_at(step, "use_regex", true);
+    return nothing_left(&stage, err) &&
+           (step || refuse(err, "pawl does not implement BPE without the pre_tokenizer ByteLevel or byte_fallback"));
+}
+
+static bool read_metaspace_splitter(const Json *pipeline, BpeRules *rules, Error *err)
+{
+    AUTO_FREE Stage stage = stage_of(pipeline, "pre_tokenizer", "pretokenizers");
+    /* Gemma splits at spaces, of which its normalizer has left none. */
+    const Json *step = rules->spaces_to_metaspaces ? take(&stage, "Split") : NULL;
+    if (step && (!equal(string_at(json_get(step, "pattern"), "String"), " ") || flag_at(step, "invert", false)))
+        return unimplemented(&stage, step, err);
+    step = take(&stage, "Metaspace");
+    if (step && (!equal(string_at(step, "replacement"), METASPACE) || flag_at(step, "split", true)))
+        return unimplemented(&stage, step, err);
+    rules->metaspace = step != NULL;
+    rules->prepend_scheme = prepend_scheme_of(step);
+    return nothing_left(&stage, err);
 }
 
 static bool read_bpe(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     const Json *model = json_get(pipeline, "model"), *merges = json_get(model, "merges");
-    AUTO_FREE Stage normalizer = stage_of(pipeline, "normalizer", "normalizers");
-    AUTO_FREE Stage splitter = stage_of(pipeline, "pre_tokenizer", "pretokenizers");
-    const Json *step = take(&splitter, "ByteLevel");
-    if (!nothing_left(&normalizer, err) || !nothing_left(&splitter, err) || !check_bpe_options(model, err))
-        return false;
-    if (!step)
-        return refuse(err, "pawl does not implement BPE without the pre_tokenizer ByteLevel");
-    if (!flag_at(step, "use_regex", true))
-        return unimplemented(&splitter, step, err);
+    BpeRules *rules = &spec->bpe;
     spec->kind = KIND_BPE;
-    spec->prefix_space = flag_at(step, "add_prefix_space", true);
+    /* After ByteLevel, every character stands for a byte, and none falls back. */
+    AUTO_FREE Stage splitter = stage_of(pipeline, "pre_tokenizer", "pretokenizers");
+    const Json *last = splitter.steps.count ? splitter.steps.items[splitter.steps.count - 1] : NULL;
+    rules->byte_fallback = flag_at(model, "byte_fallback", false) && !equal(string_at(last, "type"), "ByteLevel");
+    rules->ignore_merges = flag_at(model, "ignore_merges", false);
+    rules->has_unknown = *string_at(model, "unk_token") || flag_at(model, "byte_fallback", false);
+    if (!read_bpe_normalizer(pipeline, rules, err) || !check_bpe_options(model, err) ||
+        !(rules->byte_fallback ? read_metaspace_splitter : read_byte_level_splitter)(pipeline, rules, err))
+        return false;
     if (!pipeline_read_vocabulary(json_get(model, "vocab"), spec, err))
         return false;
     for (int64_t i = 0; i < json_length(merges); i++) {
@@ -271,7 +338,7 @@ static bool read_model(const Json *pipeline, TokenizerSpec *spec, Error *err)
         return read_bpe(pipeline, spec, err);
     if (equal(type, "WordPiece"))
         return read_wordpiece(pipeline, spec, err);
-    return refuse(err, "pawl does not implement the model \"%.40s\", only Unigram, byte-level BPE and WordPiece", type);
+    return refuse(err, "pawl does not implement the model \"%.40s\", only Unigram, BPE and WordPiece", type);
 }
 
 NumberedToken numbered_token(int64_t id, const Json *fields)
@@ -355,10 +422,25 @@ static bool read_post_processor(const Json *pipeline, TokenizerSpec *spec, Error
     return nothing_left(&stage, err);
 }
 
+static bool read_fallback_decoder(Stage *stage, BpeRules *rules, Error *err)
+{
+    if (!replaces(take(stage, "Replace"), METASPACE, " ") || !take(stage, "ByteFallback") || !take(stage, "Fuse"))
+        return refuse(
+            err, "pawl does not implement BPE's byte_fallback without the decoders Replace, ByteFallback and Fuse");
+    const Json *strip = take(stage, "Strip");
+    rules->strip_first_space = strip != NULL;
+    if (strip && (!equal(string_at(strip, "content"), " ") || json_as_integer(json_get(strip, "start"), 0) != 1 ||
+                  json_as_integer(json_get(strip, "stop"), 0) != 0))
+        return unimplemented(stage, strip, err);
+    return nothing_left(stage, err);
+}
+
 /* We always decode by undoing the pre-tokenizer, so the file's decoder must do just that. */
-static bool check_decoder(const Json *pipeline, const TokenizerSpec *spec, Error *err)
+static bool read_decoder(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     AUTO_FREE Stage stage = stage_of(pipeline, "decoder", "decoders");
+    if (spec->bpe.byte_fallback)
+        return read_fallback_decoder(&stage, &spec->bpe, err);
     take(&stage, spec->kind == KIND_BPE ? "ByteLevel" : spec->kind == KIND_WORDPIECE ? "WordPiece" : "Metaspace");
     if (spec->unigram.byte_fallback) {
         take(&stage, "ByteFallback");
@@ -370,5 +452,5 @@ static bool check_decoder(const Json *pipeline, const TokenizerSpec *spec, Error
 bool pipeline_read(const Json *pipeline, TokenizerSpec *spec, Error *err)
 {
     return read_model(pipeline, spec, err) && read_added_tokens(json_get(pipeline, "added_tokens"), spec, err) &&
-           read_post_processor(pipeline, spec, err) && check_decoder(pipeline, spec, err);
+           read_post_processor(pipeline, spec, err) && read_decoder(pipeline, spec, err);
 }

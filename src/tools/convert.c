@@ -33,8 +33,9 @@ static bool write_files(Staging *staging, const Settings *settings, const Stored
         return target->export_model(staging, settings, model, weights, type, err) &&
                (!stored->tokenizer || model_folder_write_tokenizer(staging, stored->tokenizer, err));
     if (model->lora.rank > 0)
-        return adapter_write(staging, stored->adapter, model, stored->tokenizer, stored->weights, type, err);
-    return model_folder_write(staging, model, stored->tokenizer, weights, type, err);
+        return adapter_write(staging, stored->adapter, model, stored->tokenizer, stored->generation, stored->weights,
+                             type, err);
+    return model_folder_write(staging, model, stored->tokenizer, stored->generation, weights, type, err);
 }
 
 static bool write_folder(const Settings *settings, const StoredModel *stored, const char *destination,
@@ -61,9 +62,17 @@ static void explain_missing_tokenizer(const StoredModel *stored, const char *des
                     : "one (a folder, a tokenizer.json, or a hub id such as openai-community/gpt2)");
 }
 
+bool check_written_type(const Settings *settings, Error *err)
+{
+    return settings->dtype != STORE_Q8_0 ||
+           refuse(err, "weights are written in fp32 or bf16; dtype=q8_0 quantizes them as generate or eval loads them");
+}
+
 bool convert_model(const Settings *settings, const char *source, const char *destination, Reporter *reporter,
                    ConvertResult *result, Error *err)
 {
+    if (!check_written_type(settings, err))
+        return false;
     ModelRequest request = model_request(settings, source);
     request.merged = settings->lora.merge;
     AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);

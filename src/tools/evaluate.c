@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "generate/prompt_template.h"
 #include "store/model/loaded.h"
 #include "store/model/placement.h"
 #include "store/run/predictions.h"
@@ -18,7 +19,8 @@ static const char *const *const CHOICES[] = {
     DATA_PATHS,
     (const char *const[]){"data.source_column", "data.template", NULL},
     (const char *const[]){"data.target_column", "data.target_template", NULL},
-    (const char *const[]){"generate.num_beams", "generate.temperature", "generate.top_k", "generate.top_p", NULL},
+    (const char *const[]){"generate.num_beams", "generate.temperature", "generate.top_k", "generate.top_p",
+                          "generate.min_p", NULL},
 };
 
 static bool any_given(const Settings *settings, const char *const *keys)
@@ -160,6 +162,10 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
         (!settings->eval_only && !prepare_scoring(&scorer, loaded, stream, settings, hooks_disk(hooks), err)))
         return false;
 
+    if (reads_pairs(settings))
+        prompt_template_warn_if_unused(loaded->stored, corpus, reporter);
+    if (scorer_is_on(&scorer))
+        decoding_warn_of_ignored(loaded->stored, reporter);
     AUTO_EVALUATION evaluation = {0};
     if (!settings->predict_only && !measure_loss(loaded, stream, settings, reporter, &evaluation, err))
         return false;

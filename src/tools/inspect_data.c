@@ -91,7 +91,8 @@ static bool name_data(Inspection *inspection, const char *path, Error *err)
         return false;
     if (settings_given(settings, "task") || settings_given(settings, "data.text_column"))
         return true;
-    const char *task = task_detect(settings, &entries, inspection->reporter);
+    AUTO(Json) *preset = model_preset(settings->model.name);
+    const char *task = task_detect(settings, &entries, !preset, inspection->reporter);
     if (task)
         settings_choose_task(settings, task);
     return true;
@@ -135,9 +136,9 @@ static Json *show_text(const Inspection *inspection, const Piece *piece)
     Error ignored; /* the tally has met it */
     if (piece->ids)
         return show_ids(inspection, &(Ids){.items = (int32_t *)piece->ids, .count = piece->length}, SHOWN_IDS);
-    if (inspection->tokenizer &&
-        tokenizer_encode_part(inspection->tokenizer, piece->text, piece->length,
-                              corpus_encode_mode(inspection->settings), piece->first, piece->last, &ids, &ignored))
+    if (inspection->tokenizer && tokenizer_encode_part(inspection->tokenizer, piece->text, piece->length,
+                                                       corpus_encode_mode(inspection->settings, false), piece->first,
+                                                       piece->last, &ids, &ignored))
         return show_ids(inspection, &ids, SHOWN_IDS);
     return shortened(piece->text, piece->length, SHOWN_BYTES);
 }

@@ -27,6 +27,9 @@ typedef struct {
 bool convert_model(const Settings *settings, const char *source, const char *destination, Reporter *reporter,
                    ConvertResult *result, Error *err);
 
+/* Refuses a dtype that no file holds. */
+bool check_written_type(const Settings *settings, Error *err);
+
 /* Says what `path` holds, as members of `json` and as `text`. Returns false if it is not sound; `text` is then empty if
  * nothing could be read at all. It takes no lock and changes no file, so a run may be live. */
 bool inspect_path(Settings *settings, const char *path, Reporter *reporter, Json *json, Buffer *text, Error *err);

@@ -34,6 +34,8 @@ typedef bool Change(Settings *settings, StoredModel *stored, Reporter *reporter,
 static bool rewrite(Change *change, Settings *settings, const char *source, const char *destination, Reporter *reporter,
                     VocabResult *result, Error *err)
 {
+    if (!check_written_type(settings, err))
+        return false;
     ModelRequest request = model_request(settings, source);
     request.merged = true;
     AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
@@ -47,7 +49,8 @@ static bool rewrite(Change *change, Settings *settings, const char *source, cons
     DType type = settings->dtype == STORE_BF16 ? TYPE_BF16 : TYPE_F32;
     AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
     if (!staging || !change(settings, stored, reporter, err) ||
-        !model_folder_write(staging, stored->model, stored->tokenizer, stored->weights, type, err) ||
+        !model_folder_write(staging, stored->model, stored->tokenizer, stored->generation, stored->weights, type,
+                            err) ||
         !staging_publish(staging, err))
         return false;
     *result = result_of(stored->tokenizer, before);

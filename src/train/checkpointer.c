@@ -85,6 +85,7 @@ static Snapshot take_snapshot(Coordinator *c, const TrainJob *job)
         .model = job->stored->model,
         .adapter = job->stored->adapter,
         .tokenizer = job->stored->tokenizer,
+        .generation = job->stored->generation,
         .weights = coordinator_view(c, &c->engine->weights),
         .optimizer = coordinator_view(c, &c->engine->optimizer),
     };

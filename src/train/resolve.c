@@ -11,6 +11,7 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "data/vocabulary.h"
+#include "generate/prompt_template.h"
 #include "models/family.h"
 #include "store/model/adapter.h"
 #include "store/model/placement.h"
@@ -32,22 +33,38 @@
 
 /* ---- The task and the run folder ---- */
 
-/* The task has defaults of its own, and decides how the data is read, so it is chosen before the model is opened in
- * full. Returns false if the model cannot be read. */
-static bool choose_task_early(Settings *settings, const char *model_name)
-{
-    if (!settings_task_is_open(settings))
-        return true;
-    AUTO(StoredModel) *stored = peek_model(settings, model_name);
-    if (stored)
-        settings_choose_task(settings, task_default_for(stored->model)->name);
-    return stored;
-}
-
 static char *default_out(const Settings *settings, const char *suffix)
 {
     AUTO_FREE char *model = path_name(settings->model.name);
     return string_format("runs/%s-%s", model, suffix);
+}
+
+static bool has_default_run(const Settings *settings)
+{
+    AUTO_FREE char *out = default_out(settings, task_of(settings)->name);
+    return settings->command == COMMAND_TRAIN && !settings->out && is_run_folder(out);
+}
+
+/* The task has defaults of its own, and decides how the data is read, so it is chosen before the model is opened in
+ * full. It is the model's own, except that a pretrained model of text is fine-tuned if the data is pairs, no setting
+ * says otherwise, and no run has begun the other way. Returns false if the model cannot be read. */
+static bool choose_task_early(Settings *settings, const char *model_name, Reporter *reporter)
+{
+    if (!settings_task_is_open(settings))
+        return true;
+    AUTO(StoredModel) *stored = peek_model(settings, model_name);
+    if (!stored)
+        return false;
+    const char *usual = task_default_for(stored->model)->name;
+    settings_choose_task(settings, usual);
+    bool pretrained = stored->folder && !IS_GIVEN(model.random_init); /* only pre-training asks for that key */
+    if (pretrained && !stored->model->family->input_kind && !has_default_run(settings) &&
+        task_data_is_pairs(settings, reporter)) {
+        settings_choose_task(settings, seq2seq_task.name);
+        if (!settings_check_task(settings, &(Error){0}))
+            settings_choose_task(settings, usual);
+    }
+    return true;
 }
 
 /* runs/MODEL-TASK. If the model has been deleted since the run began, the folder that exists tells the task. */
@@ -55,7 +72,7 @@ static void choose_out(Settings *settings, bool knows_task)
 {
     for (const Task *const *task = all_tasks; *task && !knows_task; task++) {
         AUTO_FREE char *existing = default_out(settings, (*task)->name);
-        if ((*task)->is_default_for && is_run_folder(existing))
+        if (is_run_folder(existing))
             settings_choose_task(settings, (*task)->name);
     }
     AUTO_FREE char *out = default_out(settings, task_of(settings)->name);
@@ -88,12 +105,13 @@ static bool inherit_run(Settings *settings, ResolvedRun *run, Error *err)
 static bool resolve_folder(Settings *settings, ResolvedRun *run, bool step_api, Error *err)
 {
     if (!settings->out && !settings->resume_from)
-        choose_out(settings, choose_task_early(settings, settings->model.name));
+        choose_out(settings, choose_task_early(settings, settings->model.name, run->reporter));
     if (!resume_open(settings, step_api, hooks_disk(run->hooks), &run->folder, &run->resume, run->reporter, err) ||
         !inherit_run(settings, run, err))
         return false;
     /* A model that cannot be read is refused for that later, and not now for keys that may suit its task. */
-    if (is_new_run(settings, &run->resume) && IS_GIVEN(out) && !choose_task_early(settings, settings->model.name))
+    if (is_new_run(settings, &run->resume) && IS_GIVEN(out) &&
+        !choose_task_early(settings, settings->model.name, run->reporter))
         return true;
     return settings_check_task(settings, err);
 }
@@ -393,6 +411,7 @@ static bool open_streams(const Settings *settings, ResolvedRun *run, Error *err)
     if (!load_streams(settings, &run->resume, run->stored, run->progress.cursor, &run->data, run->reporter, err))
         return false;
     run->limits = stream_limits(run->data.train);
+    prompt_template_remember(run->stored, run->data.corpus);
     return true;
 }
 
@@ -410,6 +429,8 @@ static bool resolve_model(Settings *settings, ResolvedRun *run, bool step_api, E
     }
     if (!resume_checkpoint(&run->resume))
         record_dropout(settings, run->stored->model);
+    if (run->stored->model->family->forward)
+        decoding_override(settings, run->stored->generation);
     return resolve_adapters(settings, run->stored, false, err);
 }
 
@@ -459,7 +480,7 @@ static bool resolve_shapes(Settings *settings, ResolvedRun *run, bool one_layer,
 {
     bool is_new = is_new_run(settings, &run->resume);
     if (is_new)
-        choose_task_early(settings, settings->model.name);
+        choose_task_early(settings, settings->model.name, run->reporter);
     /* In pre-training every example has the full length. In fine-tuning the data decides. */
     bool reads_data = task_of(settings)->fine_tunes && corpus_is_named(settings);
     if ((reads_data && !open_corpus(settings, run, err)) || !open_model(settings, run, true, err))
@@ -528,7 +549,7 @@ bool resolve_evaluation_data(Settings *settings, const char *name, const Checkpo
         return false;
     settings_choose_task(settings, settings_task_asked_for(settings, task_of(settings)->name));
     if (corpus_is_named(settings))
-        choose_task_early(settings, name);
+        choose_task_early(settings, name, NULL);
     return settings_check_task(settings, err);
 }
 

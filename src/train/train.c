@@ -61,5 +61,7 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
     if (hooks->started)
         hooks->started(hooks);
     report_start_up_summary(&job, &run.coordinator);
+    if (scorer_is_on(&job.scorer))
+        decoding_warn_of_ignored(run.stored, run.reporter);
     return loop_run(&run.coordinator, &job, outcome, err);
 }

@@ -8,6 +8,7 @@
 #include <xmmintrin.h>
 
 #include "emulation/emulation.h"
+#include "emulation/warpgroups.h"
 
 #pragma weak __sanitizer_start_switch_fiber
 #pragma weak __sanitizer_finish_switch_fiber
@@ -136,6 +137,7 @@ void run_block(int threads, bool reversed)
             at_barrier |= run_warp(reversed ? threads - LANES - first : first, reversed);
         for (int thread = 0; thread < threads && at_barrier; thread++)
             REQUIRE(fibers[thread].state == AT_BARRIER);
+        check_warpgroups(threads);
     }
 }
 
@@ -143,8 +145,9 @@ void run_grid(const cudaLaunchConfig_t &config, const std::function<void()> &thr
 {
     static bool reversed;
     reversed = !reversed;
-    std::unique_ptr<char[]> memory(new char[config.dynamicSmemBytes]);
-    shared_memory = memory.get(), shared_bytes = config.dynamicSmemBytes, kernel_body = &thread;
+    constexpr std::align_val_t ALIGNMENT{1024};
+    shared_memory = static_cast<char *>(operator new(config.dynamicSmemBytes, ALIGNMENT));
+    shared_bytes = config.dynamicSmemBytes, kernel_body = &thread;
     unsigned mode = _mm_getcsr();
     _mm_setcsr(mode | 0x8040); /* as -ftz=true does, it takes what is too small for a normal number as 0 */
     for (unsigned block = 0; block < config.gridDim.x; block++) {
@@ -152,6 +155,7 @@ void run_grid(const cudaLaunchConfig_t &config, const std::function<void()> &thr
         run_block((int)config.blockDim.x, reversed == (block % 2 == 0));
     }
     _mm_setcsr(mode);
+    operator delete(shared_memory, ALIGNMENT);
 }
 
 /* From the table of compute capabilities in the programming guide. */

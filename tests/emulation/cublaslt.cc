@@ -1,5 +1,13 @@
 /* cuBLASLt's product, with the checks that cublasLt.h and the manual of cublasLtMatmul() call for. Its matrices lie
- * column by column. */
+ * column by column.
+ *
+ * Its heuristic prefers to split a deep sum, and split-K loses terms just as blas.cc says that the real one is reported
+ * to. These variables make it worse:
+ *
+ *     EMULATED_ONLY_SPLITS=1     every choice has the same splits, unless splitting is forbidden
+ *     EMULATED_NO_ALGORITHM=1    the heuristic finds nothing for a bias; with 2, it supports no matmul at all
+ *     EMULATED_LOST_TERM_FROM=K  on the faulty GPU, every sum of at least K terms loses its last
+ *     EMULATED_LOST_ADDEND=1     on the faulty GPU, beta is taken as 0 */
 #include <cstring>
 #include <cublasLt.h>
 #include <vector>
@@ -44,11 +52,26 @@ struct Operation {
     const void *bias = nullptr;
 };
 
-/* The algorithm that the heuristic returns is the preference itself: it assumes all that it was allowed to. */
 struct Preference {
     uint64_t workspace = 0;
     uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK, alignments[4] = {256, 256, 256, 256};
 };
+
+/* It assumes all that the preference allowed it to. */
+struct Algorithm {
+    Preference assumed;
+    int32_t splits;
+
+    uint64_t terms_summed(uint64_t depth) const
+    {
+        constexpr uint64_t STEP = 64;
+        if (is_faulty_gpu() && depth >= (uint64_t)setting("EMULATED_LOST_TERM_FROM", INT64_MAX))
+            return depth - 1;
+        return splits > 1 && depth / STEP % splits == 0 && depth % STEP < (uint64_t)splits ? depth / STEP * STEP
+                                                                                           : depth;
+    }
+};
+static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
 template <class Own, class Opaque> Own &as(Opaque *handle)
 {
@@ -118,13 +141,13 @@ struct Problem {
             sums[row] += column[row] * factor;
     }
 
-    void solve(float alpha, const void *A, const void *B, float beta, const void *C, void *D) const
+    void solve(uint64_t terms, float alpha, const void *A, const void *B, float beta, const void *C, void *D) const
     {
         std::vector<float> left = factor(a, A, operation.transa == CUBLAS_OP_T),
                            right = factor(b, B, operation.transb == CUBLAS_OP_T);
         for (uint64_t col = 0; col < d.cols; col++) {
             std::vector<double> sums(d.rows);
-            for (uint64_t k = 0; k < depth(); k++)
+            for (uint64_t k = 0; k < terms; k++)
                 add_column(sums.data(), &left[k * d.rows], right[col * depth() + k], d.rows);
             for (uint64_t row = 0; row < d.rows; row++) {
                 double sum = alpha * sums[row] + (beta != 0 ? beta * c.get(C, row, col) : 0);
@@ -238,12 +261,36 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
                                               int *returnAlgoCount)
 {
     REQUIRE(lightHandle && requestedAlgoCount > 0);
-    Problem{as<Operation>(operationDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc), as<Layout>(Ddesc)}
-        .check();
-    heuristicResultsArray[0] = {};
-    memcpy(&heuristicResultsArray[0].algo, &as<Preference>(preference), sizeof(Preference));
-    heuristicResultsArray[0].workspaceSize = as<Preference>(preference).workspace;
-    *returnAlgoCount = 1;
+    Problem p = {as<Operation>(operationDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
+                 as<Layout>(Ddesc)};
+    p.check();
+    *returnAlgoCount = 0;
+    if (setting("EMULATED_NO_ALGORITHM", 0) == 2)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    if (setting("EMULATED_NO_ALGORITHM", 0) == 1 && p.operation.epilogue == CUBLASLT_EPILOGUE_BIAS)
+        return CUBLAS_STATUS_SUCCESS;
+
+    constexpr uint64_t DEEP = 8192;
+    const Preference &allowed = as<Preference>(preference);
+    std::vector<int32_t> choices = {1};
+    if (p.depth() >= DEEP && allowed.reductions != CUBLASLT_REDUCTION_SCHEME_NONE)
+        choices = setting("EMULATED_ONLY_SPLITS", 0) ? std::vector{9, 9} : std::vector{9, 12, 4, 1};
+    for (int i = 0; i < requestedAlgoCount && i < (int)choices.size(); i++, ++*returnAlgoCount) {
+        Algorithm algorithm = {allowed, choices[i]};
+        heuristicResultsArray[i] = {};
+        memcpy(&heuristicResultsArray[i].algo, &algorithm, sizeof algorithm);
+        heuristicResultsArray[i].workspaceSize = allowed.workspace;
+    }
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *algo,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attr, void *buf,
+                                                    size_t sizeInBytes, size_t *sizeWritten)
+{
+    REQUIRE(attr == CUBLASLT_ALGO_CONFIG_SPLITK_NUM && buf && sizeInBytes == sizeof(int32_t));
+    memcpy(buf, &as<const Algorithm>(algo).splits, sizeInBytes);
+    *sizeWritten = sizeInBytes;
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -255,16 +302,17 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
 {
     Problem p = {as<Operation>(computeDesc), as<Layout>(Adesc), as<Layout>(Bdesc), as<Layout>(Cdesc),
                  as<Layout>(Ddesc)};
-    const Preference &assumed = as<const Preference>(algo);
+    const Preference &assumed = as<const Algorithm>(algo).assumed;
     p.check();
     REQUIRE(lightHandle && is_aligned(workspace, 256) && workspaceSizeInBytes >= assumed.workspace &&
             is_on_device(workspace, workspaceSizeInBytes));
     /* The others sum in the output's type, or where the output lies. */
-    REQUIRE(assumed.reductions == CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    REQUIRE((assumed.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0);
     const uint32_t *alignment = assumed.alignments;
     for (auto [data, layout] : {std::pair{A, p.a}, {B, p.b}, {C, p.c}, {D, p.d}}) {
         REQUIRE(is_on_device(data, layout.bytes()) && *alignment >= layout.element_bytes());
         REQUIRE(is_aligned(data, *alignment) && layout.ld * layout.element_bytes() % *alignment == 0);
+        REQUIRE(p.operation.epilogue != CUBLASLT_EPILOGUE_BIAS || *alignment >= 16);
         alignment++;
     }
     REQUIRE(C == D ? p.c.ld == p.d.ld : apart(C, p.c, D, p.d));
@@ -272,6 +320,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     if (p.operation.epilogue == CUBLASLT_EPILOGUE_BIAS)
         REQUIRE(is_on_device(p.operation.bias, p.d.rows * p.d.element_bytes()) && is_aligned(p.operation.bias, 16));
     float scale = *static_cast<const float *>(alpha), kept = *static_cast<const float *>(beta);
-    return enqueue_launch(stream, [=] { p.solve(scale, A, B, kept, C, D); }) ? CUBLAS_STATUS_EXECUTION_FAILED
-                                                                             : CUBLAS_STATUS_SUCCESS;
+    kept = is_faulty_gpu() && setting("EMULATED_LOST_ADDEND", 0) ? 0 : kept;
+    uint64_t terms = as<const Algorithm>(algo).terms_summed(p.depth());
+    return enqueue_launch(stream, [=] { p.solve(terms, scale, A, B, kept, C, D); }) ? CUBLAS_STATUS_EXECUTION_FAILED
+                                                                                    : CUBLAS_STATUS_SUCCESS;
 }

@@ -6,11 +6,14 @@
 #include <cuda_runtime.h>
 
 #include "emulation/emulation.h"
+#include "emulation/warpgroups.h"
 
 #define DEVICE inline
 #define UNROLLED
 #define NOT_UNROLLED
+#define UNROLLED_BY(count)
 #define FROM_AMPERE 1
+#define ON_HOPPER 1
 #define __launch_bounds__(...) // NOLINT(bugprone-reserved-identifier)
 
 /* A better match than NVIDIA's template, which would drop the type of the arguments. */
@@ -31,11 +34,9 @@ inline uint32_t __float_as_uint(float x)
     return emulation::bits_as<uint32_t>(x);
 }
 
-/* The GPU's is good to 2 ulp after that product, so the last bit is spoilt here. */
-inline float __expf(float x)
+inline void __trap()
 {
-    float power = exp2f(x * (float)M_LOG2E);
-    return x == 0 || !std::isnormal(power) ? power : __uint_as_float(__float_as_uint(power) ^ 1);
+    REQUIRE(!"a kernel that was compiled for it");
 }
 
 inline void __syncthreads()
@@ -72,14 +73,37 @@ inline void sincospi(double half_turns, double *sine, double *cosine)
 using emulation::await_copies;
 using emulation::block_memory;
 
+inline int uniform(int value)
+{
+    REQUIRE(__shfl_sync(0xffffffff, value, 0) == value);
+    return value;
+}
+
 inline void start_copy(void *to, const void *from, bool valid)
 {
     emulation::start_copy(to, valid ? from : nullptr, 16);
 }
 
-inline void start_copy(float *to, const float *from)
+inline void start_copy(float2 *to, const float2 *from)
 {
     emulation::start_copy(to, from, sizeof *to);
+}
+
+/* The GPU's are good to 2 ulp and 1 ulp, so the last bits are spoilt here, unless the result is exact. */
+inline float spoilt(float x, uint32_t ulps)
+{
+    uint32_t bits = __float_as_uint(x);
+    return !std::isnormal(x) || bits << 9 == 0 ? x : __uint_as_float(bits & 4 ? bits + ulps : bits - ulps);
+}
+
+inline float power_of_two(float x)
+{
+    return spoilt(exp2f(x), 2);
+}
+
+inline float reciprocal_of(float x)
+{
+    return spoilt(1 / x, 1);
 }
 
 inline uint32_t pack_bf16(float low, float high)
@@ -117,4 +141,31 @@ inline void multiply_tf32(float (&sum)[4], const uint32_t (&a)[4], uint32_t b0, 
 {
     emulation::MatrixProduct operands = {sum, a, {b0, b1}};
     emulation::join_warp(emulation::multiply_tf32, &operands);
+}
+
+using emulation::await_warpgroup;
+using emulation::close_warpgroup_batch;
+using emulation::open_warpgroup_batch;
+
+inline uint64_t descriptor_of(const void *tile, uint32_t pieces_further)
+{
+    return 1ULL << 62 | 64ULL << 32 | ((static_cast<const char *>(tile) - block_memory()) / 16 + pieces_further);
+}
+
+inline void show_to_warpgroups()
+{
+}
+
+template <class Registers> void pin(Registers &)
+{
+}
+
+template <bool Adds, int Cols> void start_multiply_nt(float (*sums)[4], uint64_t a, uint64_t b)
+{
+    emulation::start_warpgroup_product({sums, Cols, Adds, false, {}, a, b});
+}
+
+inline void start_multiply_nn(float (*sums)[4], const uint32_t (&a)[4], uint64_t b)
+{
+    emulation::start_warpgroup_product({sums, 64, true, true, {a[0], a[1], a[2], a[3]}, 0, b});
 }

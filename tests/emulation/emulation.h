@@ -5,8 +5,12 @@
  * documented rule ends the process. It serves one thread. These variables describe the machine:
  *
  *     EMULATED_GPUS=1    EMULATED_CAPABILITY=90    EMULATED_MEGABYTES=4096    EMULATED_DRIVER=13000
+ *     EMULATED_BUILT_FOR=75   the plug-in's newest target, if that is older than the GPU
  *     EMULATED_FAULT_AT=N     a GPU breaks at the host's Nth wait for a stream; EMULATED_FAULTY_GPU=0 says which
- *     EMULATED_COUNTS=FILE    gets, as JSON, how often the calls in `counts` were made */
+ *     EMULATED_LOST_LAUNCH=N  that GPU's Nth launch does nothing
+ *     EMULATED_COUNTS=FILE    gets, as JSON, how often the calls in `counts` were made on that GPU
+ *
+ * cublaslt.cc and nccl.cc describe the faults that they can be given. */
 #pragma once
 
 #include <cstdint>
@@ -23,7 +27,9 @@ namespace emulation
 
 int64_t setting(const char *name, int64_t usual);
 int capability();
+int compiled_for(); /* as Context.compiled_for */
 extern int current_gpu;
+bool is_faulty_gpu();
 extern cudaError_t broken; /* as on a real GPU, every later call repeats it */
 extern std::map<std::string, int64_t> counts;
 

@@ -1,4 +1,5 @@
 /* The GPUs that the emulated machine has. */
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -14,7 +15,7 @@ static struct CountsWriter {
     ~CountsWriter()
     {
         const char *path = getenv("EMULATED_COUNTS"), *before = "{";
-        FILE *file = path && !counts.empty() ? fopen(path, "w") : nullptr;
+        FILE *file = path && !counts.empty() && is_faulty_gpu() ? fopen(path, "w") : nullptr;
         if (!file)
             return;
         for (const auto &[name, count] : counts) {
@@ -38,11 +39,21 @@ int64_t emulation::setting(const char *name, int64_t usual)
     return text ? strtoll(text, nullptr, 10) : usual;
 }
 
-static int chosen_capability;
+bool emulation::is_faulty_gpu()
+{
+    return current_gpu == setting("EMULATED_FAULTY_GPU", 0);
+}
+
+static int chosen_capability, loaded_architecture;
 
 int emulation::capability()
 {
     return chosen_capability;
+}
+
+int emulation::compiled_for()
+{
+    return loaded_architecture;
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion)
@@ -54,6 +65,8 @@ cudaError_t cudaDriverGetVersion(int *driverVersion)
 cudaError_t cudaGetDeviceCount(int *count)
 {
     chosen_capability = (int)setting("EMULATED_CAPABILITY", 90);
+    int target = std::min(chosen_capability, (int)setting("EMULATED_BUILT_FOR", chosen_capability));
+    loaded_architecture = target == 90 && chosen_capability == 90 ? 90 : std::min(target, 80);
     *count = (int)setting("EMULATED_GPUS", 1);
     if (setting("EMULATED_DRIVER", CUDART_VERSION) / 1000 < CUDART_VERSION / 1000)
         return cudaErrorInsufficientDriver;
@@ -75,6 +88,15 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
     prop->major = capability() / 10, prop->minor = capability() % 10;
     prop->multiProcessorCount = 2;
     return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void *func)
+{
+    REQUIRE(func);
+    *attr = {};
+    attr->ptxVersion = compiled_for();
+    attr->binaryVersion = capability();
+    return broken;
 }
 
 cudaError_t cudaGetLastError()

@@ -146,6 +146,8 @@ cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t 
 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpyKind kind, cudaStream_t stream)
 {
+    if (kind == cudaMemcpyDeviceToHost)
+        counts["last_download"] = counts["waits"] + 1; /* the wait that ends it */
     return cudaMemcpy2DAsync(dst, count, src, count, count, 1, kind, stream);
 }
 

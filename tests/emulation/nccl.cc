@@ -1,5 +1,9 @@
 /* NCCL between the processes of one machine. A message is a file, in a folder that the unique id names. A send goes out
- * as soon as it is queued, since this rank may never wait for it; a receive is left until something needs it. */
+ * as soon as it is queued, since this rank may never wait for it; a receive is left until something needs it.
+ *
+ * With EMULATED_NETWORK_FAULT_AT=N, the Nth message to the faulty GPU is lost. As in NCCL, the communicator then has an
+ * asynchronous error, and its work hangs until another thread aborts it, when it ends as if it had succeeded. */
+#include <atomic>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -16,6 +20,7 @@ struct ncclComm {
     std::string folder;
     int ranks, rank;
     std::vector<int> sent, received; /* by peer */
+    std::atomic<bool> has_error{false}, is_aborted{false};
 
     std::string message(int from, int to, int number) const
     {
@@ -33,7 +38,11 @@ struct ncclComm {
     {
         constexpr int NAP_MICROSECONDS = 200, MOST_NAPS = 500000;
         std::string path = message(peer, rank, received[peer]++);
-        for (int naps = 0; !std::filesystem::exists(path); naps++) {
+        if (++counts["receives"] == setting("EMULATED_NETWORK_FAULT_AT", 0) && is_faulty_gpu())
+            has_error = true;
+        for (int naps = 0; has_error || !std::filesystem::exists(path); naps++) {
+            if (is_aborted)
+                return;
             REQUIRE(naps < MOST_NAPS);
             usleep(NAP_MICROSECONDS);
         }
@@ -74,7 +83,7 @@ void send_now(const std::function<void()> &work)
 ncclResult_t post(std::vector<Message> &messages, Message message, ncclDataType_t type, cudaStream_t stream)
 {
     REQUIRE(in_group && type == ncclUint8 && message.peer >= 0 && message.peer < message.comm->ranks);
-    REQUIRE(is_on_device(message.data, message.bytes));
+    REQUIRE(!message.comm->is_aborted && is_on_device(message.data, message.bytes));
     use_stream(stream);
     messages.push_back(message);
     return ncclSuccess;
@@ -82,9 +91,9 @@ ncclResult_t post(std::vector<Message> &messages, Message message, ncclDataType_
 
 } // namespace
 
-const char *ncclGetErrorString(ncclResult_t)
+const char *ncclGetErrorString(ncclResult_t result)
 {
-    return "invalid usage";
+    return result == ncclRemoteError ? "remote process exited or there was a network error" : "invalid usage";
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
@@ -115,7 +124,22 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
+    REQUIRE(!comm->is_aborted);
     return meet(*std::unique_ptr<ncclComm>(comm));
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
+{
+    REQUIRE(!comm->is_aborted);
+    *asyncError = comm->has_error ? ncclRemoteError : ncclSuccess;
+    return ncclSuccess;
+}
+
+/* The real one frees the communicator. This one keeps it, to catch any later use. */
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    REQUIRE(!comm->is_aborted.exchange(true));
+    return ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart()
@@ -157,8 +181,8 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, n
                            ncclComm_t comm, cudaStream_t stream)
 {
     size_t bytes = count * sizeof(float);
-    REQUIRE(!in_group && datatype == ncclFloat32 && op == ncclSum && is_on_device(sendbuff, bytes) &&
-            is_on_device(recvbuff, bytes));
+    REQUIRE(!comm->is_aborted && !in_group && datatype == ncclFloat32 && op == ncclSum &&
+            is_on_device(sendbuff, bytes) && is_on_device(recvbuff, bytes));
     use_stream(stream);
     send_now([=] {
         for (int peer = 0; peer < comm->ranks; peer++)

@@ -70,6 +70,8 @@ cudaError_t emulation::enqueue(cudaStream_t stream, Work work)
 cudaError_t emulation::enqueue_launch(cudaStream_t stream, Work work)
 {
     counts[is_capturing() ? "captured" : "launches"]++;
+    if (!is_capturing() && counts["launches"] == setting("EMULATED_LOST_LAUNCH", 0) && is_faulty_gpu())
+        return broken;
     return enqueue(stream, [launched = std::move(work)] {
         launched();
         milliseconds += 5;
@@ -115,7 +117,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     REQUIRE(stream && !stream->destroyed);
-    if (++counts["waits"] == setting("EMULATED_FAULT_AT", 0) && current_gpu == setting("EMULATED_FAULTY_GPU", 0))
+    if (++counts["waits"] == setting("EMULATED_FAULT_AT", 0) && is_faulty_gpu())
         broken = cudaErrorECCUncorrectable;
     drain(stream);
     return broken;

@@ -52,7 +52,7 @@ template <int Depth> struct Factors {
     /* The tensor cores' products are exact, and their sums are cut short rather than rounded. */
     __attribute__((no_sanitize("address", "undefined"))) void add_to(MatrixProduct *const *lanes) const
     {
-        REQUIRE(capability() >= 80);
+        REQUIRE(compiled_for() >= 80);
         double sums[16][8] = {};
         for (int row = 0; row < 16; row++)
             for (int k = 0; k < Depth; k++)

@@ -42,7 +42,7 @@ static void read_pairs(const char *text, int64_t size)
     if (!pair_format_check(&format, &err))
         return;
     const char *path = scratch_file("pairs", stop + 1, text + size - stop - 1);
-    RecordOptions options = {.name = name};
+    RecordOptions options = {.name = name, .version_1 = size % 4 == 0};
     file_holds_pairs(path, &options);
     AUTO(PairReader) *reader = pair_reader_open(path, &options, &format, &err);
     for (RecordStatus status = RECORD_OK; reader && status != RECORD_END && status != RECORD_BROKEN;) {

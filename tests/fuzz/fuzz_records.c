@@ -15,6 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                              .documents = (data[0] >> 3) % 4,
                              .encoding = encodings[data[1] % 4],
                              .no_header = data[1] & 4,
+                             .version_1 = size % 4 == 0 && !(data[1] & 12),
                              .text_column = data[1] & 4 ? "1" : NULL};
     int64_t length = (int64_t)size - 2;
     if (data[1] & 8) {

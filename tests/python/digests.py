@@ -84,7 +84,7 @@ def defaults():
     train("tables", ["train", "model.name=tapas", "data.train=questions.tsv", "optim.epochs=1"])
     train("synthetic", ["train", "model.name=DenseLmTinyR", "data.train=synthetic", *TINY[-3:], "data.input_length=16"])
     for run in "pairs", "gptj":
-        show(f"generate {run}", "generate", run, rows[0][0], "generate.num_beams=2")
+        show(f"generate {run}", "generate", run, rows[0][0], "generate.num_beams=2", "generate.max_new_tokens=20")
         show(f"eval {run}", "eval", run)
     show("inspect", "inspect", "pairs.csv", "model.name=pairs")
     machine = ["plan.memory_gb=16", "plan.tflops=1", "precision=fp32"]

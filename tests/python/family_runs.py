@@ -25,6 +25,8 @@ GPT = dict(
     vocab_size=151, n_embd=24, n_head=3, n_inner=67, bos_token_id=1, eos_token_id=1, attn_pdrop=0.1, resid_pdrop=0.1
 )
 DENSE = dict(vocab_size=151, d_model=22, d_kv=5, d_ff=67, num_heads=3, eos_token_id=1)
+LLAMA = dict(vocab_size=151, hidden_size=24, num_attention_heads=6, num_key_value_heads=3, intermediate_size=67)
+LLAMA |= dict(head_dim=6, attention_dropout=0.1, bos_token_id=1, eos_token_id=1)
 TRAINED_VOCABULARY = dict(vocab_size=307, eos_token_id=0)
 TAPAS = dict(hidden_size=24, num_attention_heads=3, intermediate_size=67, vocab_size=len(VOCABULARY) + 1)
 TAPAS |= dict(hidden_dropout_prob=0.1, attention_probs_dropout_prob=0.1)
@@ -44,6 +46,8 @@ FAMILIES = {
         "optim.name=adamw_torch",
         "optim.bias_copies=4",
     ],
+    "llama": [*TEXT, "model.name=llama-tiny", overwrite(**LLAMA | TRAINED_VOCABULARY), "optim.name=adamw_torch"],
+    "gemma3": [*PAIRS, "model.name=gemma3-tiny", overwrite(**LLAMA, sliding_window=4, pad_token_id=7)],
     "dense R": [
         *TEXT,
         "model.name=DenseLmTinyR",

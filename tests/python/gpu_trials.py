@@ -9,10 +9,9 @@ from pathlib import Path
 from random import Random
 
 import harness
-from family_runs import FAMILIES, losses_of, recipe_for
+from family_runs import FAMILIES, losses_of, overwrite, recipe_for
 from harness import Process, logged, pawl, pawl_json, wait_until
 from safetensors.torch import load_file
-from t5_reference import loss_on, random_config, random_pairs, relative_error, saved_model, trained_weights, write_pairs
 from tiny_runs import ON_TEXT, sentences, tensors_of, write_text
 
 # What a tensor's gradient may be off by: in fp32 the bound that the CPU is held to, and in the others a few dozen
@@ -26,14 +25,17 @@ def assert_near(ours, theirs, tolerance):
 
 
 def gradients_equal_transformers(precision):
+    # Only this trial needs transformers' models, which take seconds to import.
+    import t5_reference as t5
+
     random = Random(0)
     shape = dict(
         d_model=40, d_kv=64, num_heads=2, num_layers=1, num_decoder_layers=1, relative_attention_num_buckets=32
     )
-    config = random_config(random, **shape, relative_attention_max_distance=50)
-    model = saved_model("start", config)
-    pairs = random_pairs(random, 3, config["vocab_size"], 140, 70)
-    write_pairs("pairs.jsonl", pairs)
+    config = t5.random_config(random, **shape, relative_attention_max_distance=50)
+    model = t5.saved_model("start", config)
+    pairs = t5.random_pairs(random, 3, config["vocab_size"], 140, 70)
+    t5.write_pairs("pairs.jsonl", pairs)
     # One plain step at a huge rate leaves the gradient, with all its digits, in the weights.
     rate = 2**30
     step = ["optim.batch_size=3", "optim.grad_acc=2", "optim.total_steps=1", "optim.name=sgd", f"optim.base_lr={rate}"]
@@ -47,11 +49,12 @@ def gradients_equal_transformers(precision):
         f"precision={precision}",
         "out=run",
     )
-    loss = loss_on(model, pairs)
+    loss = t5.loss_on(model, pairs)
     loss.backward()
-    after = trained_weights("run")
+    after = t5.trained_weights("run")
     errors = [
-        relative_error((weight.detach() - after[name]) / rate, weight.grad) for name, weight in model.named_parameters()
+        t5.relative_error((weight.detach() - after[name]) / rate, weight.grad)
+        for name, weight in model.named_parameters()
     ]
     assert max(errors) < TOLERANCES[precision]
     assert math.isclose(logged("run")[0]["loss"], loss.item(), rel_tol=TOLERANCES[precision] / 10)
@@ -112,10 +115,28 @@ def decodes_as_on_the_cpu(family):
         assert len(on_gpu) == 2 and max(len(result["ids"]) for result in on_gpu) > 3
 
 
+def runs_in_q8_0_as_on_the_cpu():
+    """Evaluation dequantizes whole weights, and decoding takes one row or several. The loss shows that they differ."""
+    write_text()
+    shape = overwrite(hidden_size=64, intermediate_size=96, num_hidden_layers=1, initializer_range=0.3)
+    words = ["model.name=llama-tiny", shape, "data.train=text.txt", "vocab.size=300", "data.input_length=24"]
+    pawl("train", *words, "optim.batch_size=2", "optim.total_steps=1", "eval.steps=1", "device=cpu", "out=run")
+    stored, on_cpu, on_gpu = (
+        pawl_json("eval", "run", "precision=fp32", f"dtype={dtype}", f"device={device}")[-1]["loss"]
+        for dtype, device in (("auto", "cpu"), ("q8_0", "cpu"), ("q8_0", "gpu"))
+    )
+    assert abs(on_gpu - on_cpu) < 2e-5 < abs(stored - on_cpu) / 10
+    for beams in (1, 3):
+        words = ["generate", "run", "ab cd", "dtype=q8_0", "generate.max_new_tokens=6", f"generate.num_beams={beams}"]
+        on_cpu, on_gpu = (pawl_json(*words, f"device={device}")[0]["ids"] for device in ("cpu", "gpu"))
+        assert on_gpu == on_cpu and len(on_gpu) > 3
+
+
 TRIALS = {
     **{f"gradients in {precision}": partial(gradients_equal_transformers, precision) for precision in TOLERANCES},
     **{f"training {family}": partial(trains_as_on_the_cpu, family) for family in FAMILIES},
     **{f"kill and resume in {kind}": partial(a_killed_run_ends_on_the_same_bytes, kind) for kind in ("bf16", "fp32")},
     "CPU to GPU and back": a_run_moves_from_the_cpu_to_the_gpu_and_back,
     **{f"decoding {family}": partial(decodes_as_on_the_cpu, family) for family in ("t5", "gptj")},
+    "decoding in q8_0": runs_in_q8_0_as_on_the_cpu,
 }

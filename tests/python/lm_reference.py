@@ -1,5 +1,6 @@
 """Randomly shaped models without an encoder: GPT-2 and GPT-J from transformers, and the dense LM from its formulas."""
 
+import copy
 import json
 import math
 from pathlib import Path
@@ -74,6 +75,10 @@ def random_config(random, model_type, **fixed):
     if model_type == "dense_lm":
         sizes = {"d_model": random.randint(9, 60), "d_ff": random.randint(5, 90), "d_kv": head_size, "num_heads": heads}
         return config | sizes | {"num_layers": random.randint(1, 3), "pad_token_id": 0, "eos_token_id": 1} | fixed
+    if model_type == "gemma3_text":
+        sizes = {"hidden_size": 4 * head_size, "intermediate_size": random.randint(5, 90), "num_hidden_layers": 2}
+        sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6, "query_pre_attn_scalar": 6}
+        return config | sizes | {"sliding_window": 4, "sliding_window_pattern": 2, "initializer_range": 0.2} | fixed
     config |= {"n_embd": heads * head_size, "n_head": heads, "n_layer": random.randint(2, 3), "initializer_range": 0.2}
     if model_type == "gptj":
         config["rotary_dim"] = 2 * random.randint(1, head_size // 2)
@@ -86,7 +91,9 @@ def saved_model(folder, config, seed=0):
     if config["model_type"] == "dense_lm":
         model = DenseLm(config)
     else:
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config), attn_implementation="eager")
+        model = AutoModelForCausalLM.from_config(
+            AutoConfig.for_model(**copy.deepcopy(config)), attn_implementation="eager"
+        )
     with torch.no_grad():
         for weight in model.parameters():
             if weight.dim() == 1:  # all ones or zeros would hide a wrong gradient

@@ -283,8 +283,8 @@ def test_config_keys_are_overwritten_and_added():
 
 def test_a_name_that_is_nothing_gets_a_sentence():
     Path("runs/empty").mkdir(parents=True)
-    Path("runs/llama").mkdir()
-    Path("runs/llama/config.json").write_text('{"model_type": "llama"}')
+    Path("runs/mamba").mkdir()
+    Path("runs/mamba/config.json").write_text('{"model_type": "mamba"}')
     for name, words in [
         ("t5-tinny", "the nearest preset is t5-tiny"),
         ("t5-tiny", "it is a preset"),
@@ -292,7 +292,7 @@ def test_a_name_that_is_nothing_gets_a_sentence():
         ("./gone", "there is no folder or file ./gone"),
         ("pytorch_model.bin", "there is no folder or file"),
         ("runs/empty", "holds no config.json"),
-        ("runs/llama", "model_type is llama"),
+        ("runs/mamba", "model_type is mamba"),
     ]:
         assert words in refusal("convert", name, "out", env={"HF_HUB_OFFLINE": "1"})
 

@@ -3,12 +3,14 @@
 import csv
 import gzip
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from harness import fed_batches, logged, pawl, pawl_json, refusal
 from mock_hub import MockHub
 from tiny_runs import TINY_SHAPE, sentences, tensors_of
@@ -137,6 +139,43 @@ def test_every_format_and_a_stop_give_the_same_run(name, tmp_path, request):
         train("other", f"data.train={name}", "stop.step=5", env=env)
         train("other", f"data.train={name}", "threads=2", env=env)
     assert tensors_of("other", 8) == tensors_of("clean", 8)
+
+
+@pytest.fixture
+def pretrained():
+    Path("text.txt").write_text("\n".join(sentences(40)))
+    pawl(
+        "train", *TINY[1:], "task=pt", "data.train=text.txt", "data.input_length=24", "optim.total_steps=1", "out=base"
+    )
+    pawl("convert", "base", "mine")
+    for name, columns in {"pairs": "question,answer", "labels": "Text,Label", "plain": "text,url"}.items():
+        Path(f"{name}.csv").write_text(columns + "\n" + "".join(f"{line},{line[:2]}\n" for line in sentences(300)))
+    return ["train", "model.name=mine", "optim.total_steps=2", "optim.batch_size=2", "eval.steps=0", "stop.step=1"]
+
+
+def test_a_pretrained_model_is_fine_tuned_on_pairs_without_naming_the_task(pretrained):
+    def task_of(*words):
+        pawl(*pretrained, *words, "out=run")
+        task = yaml.safe_load(Path("run/config.yaml").read_text())["task"]
+        shutil.rmtree("run")
+        return task
+
+    assert task_of("data.train=pairs.csv") == task_of("data.train=labels.csv") == "ft"
+    for word in ("model.random_init=false", "model.random_init=true"):
+        assert task_of("data.train=labels.csv", word) == "pt"
+    for word in ("data.train=plain.csv", "task=pt", "data.text_column=Text", "data.input_length=24"):
+        data = ["data.train=labels.csv"] * ("data.train" not in word)
+        assert "continue pre-training them" in refusal(*pretrained, *data, word)
+    scores = [pawl_json("eval", "mine", "data.valid=pairs.csv", "eval.steps=1", *task) for task in ([], ["task=ft"])]
+    assert scores[0][-1]["loss"] == scores[1][-1]["loss"]
+    assert "pairs" in pawl("inspect", "labels.csv", "model.name=mine").stdout
+
+
+@pytest.mark.parametrize("task", ["pt", "ft"])
+def test_a_run_in_the_default_folder_keeps_its_task(pretrained, task):
+    pawl(*pretrained, "data.train=labels.csv", f"task={task}", "model.random_init=false")
+    pawl(*pretrained[:-1], "data.train=labels.csv")
+    assert [run.name for run in Path("runs").iterdir()] == [f"mine-{task}"] and len(logged(f"runs/mine-{task}")) == 2
 
 
 def test_a_recipe_of_several_sources_is_one_file():

@@ -16,6 +16,7 @@ import torch
 import transformers
 from harness import PAWL, Process, pawl, pawl_json, refusal, run_command
 from scipy.stats import chisquare
+from t5_reference import write_pairs
 from tiny_runs import sentences
 from tokenizer_folders import T5_IDS, byt5, train_spiece, write
 
@@ -23,12 +24,15 @@ VOCABULARY = 24  # so small that random weights often end a text
 T5 = dict(d_model=24, d_kv=7, d_ff=40, num_heads=3, num_layers=2, decoder_start_token_id=0, initializer_factor=1.5)
 LONG_T5 = dict(T5, local_radius=3, global_block_size=4)
 GPT = dict(n_embd=24, n_head=3, n_layer=2, n_positions=64, bos_token_id=2, initializer_range=0.4)
+QWEN = dict(hidden_size=24, intermediate_size=40, num_hidden_layers=2, bos_token_id=2, initializer_range=0.4)
+QWEN |= dict(num_attention_heads=4, num_key_value_heads=2, head_dim=8)
 SHAPES = {
     "t5": ("t5", T5),
     "longt5-local": ("longt5", dict(LONG_T5, encoder_attention_type="local")),
     "longt5-global": ("longt5", dict(LONG_T5, encoder_attention_type="transient-global")),
     "gpt2": ("gpt2", GPT),
     "gptj": ("gptj", dict(GPT, rotary_dim=4)),
+    "qwen3": ("qwen3", dict(QWEN, use_sliding_window=True, sliding_window=5, max_window_layers=1)),
 }
 
 
@@ -105,6 +109,73 @@ def test_adapters_on_bf16_weights_give_pefts_ids():
     assert ids_of("adapters", ["abc def"], **options) == [made_by(adapted, encode("abc def"), **options)] != [plain]
 
 
+def round_to_q8_0(model):
+    """Gives every matrix whose rows are whole blocks the values that ggml's Q8_0 holds."""
+    for name, weight in model.named_parameters():
+        if weight.dim() == 2 and weight.shape[1] % 32 == 0 and "relative_attention_bias" not in name:
+            blocks = weight.data.view(-1, 32)
+            scales = blocks.abs().amax(1, keepdim=True) / 127
+            steps = (blocks * torch.where(scales > 0, 1 / scales, 0)).double()
+            blocks.copy_((steps + steps.sign() / 2).trunc() * scales.half())
+
+
+# Each has a matrix that stays as it is: T5's relative bias has whole blocks, but attention reads it.
+@pytest.mark.parametrize(
+    "shape, sizes",
+    [
+        ("t5", dict(d_model=32, num_heads=32, d_kv=3)),
+        ("gpt2", dict(n_embd=96, n_inner=40)),
+        ("qwen3", dict(hidden_size=96, intermediate_size=2900)),  # a weight is then read in two pieces
+    ],
+)
+def test_q8_0_equals_transformers_on_the_dequantized_weights(shape, sizes):
+    model, encode = saved_model(shape, **sizes), add_tokenizer()
+    table = model.get_input_embeddings().weight.data
+    table[5, :32] = 0
+    table[6] *= 1e-4  # subnormal scales
+    table[7, :32] = torch.tensor([127, *torch.arange(31) - 15.5]) / 128  # ties
+    model.save_pretrained("model")
+    round_to_q8_0(model)
+    model.save_pretrained("rounded")
+
+    source, target = list(range(2, VOCABULARY)) * 2, [7, 6, 5, 9, 1]
+    if model.config.is_encoder_decoder:
+        wanted = model(torch.tensor([source]), labels=torch.tensor([target])).loss
+    else:
+        wanted = model(torch.tensor([source + target]), labels=torch.tensor([[-100] * len(source) + target])).loss
+    data = ["task=ft", f"data.valid={write_pairs('pairs.jsonl', [{'input_ids': source, 'labels': target}])}"]
+    quantized, rounded, plain = (
+        pawl_json("eval", *words, *data, "eval.metrics=none")[-1]["loss"]
+        for words in (["model", "dtype=q8_0"], ["rounded"], ["model"])
+    )
+    assert quantized == pytest.approx(wanted.item(), rel=1e-5) != plain
+    assert quantized == pytest.approx(rounded, rel=1e-6)
+
+    prompts, ending = ["abc def", sentences(1)[0][:40]], [1] * model.config.is_encoder_decoder
+    made = [made_by(model, encode(prompt) + ending, max_new_tokens=12) for prompt in prompts]
+    assert ids_of("model", prompts, "dtype=q8_0", max_new_tokens=12) == made
+
+
+def test_q8_0_merges_adapters_first():
+    saved_model("gptj", n_embd=96)
+    encode = add_tokenizer()
+    lora = peft.LoraConfig(r=2, target_modules=["k_proj", "v_proj", "fc_out"], init_lora_weights=False)
+    adapted = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained("model"), lora)
+    adapted.save_pretrained("adapters")
+    merged = adapted.merge_and_unload().eval()
+    round_to_q8_0(merged)
+    made = made_by(merged, encode("abc def"), max_new_tokens=30)
+    assert ids_of("adapters", ["abc def"], "dtype=q8_0", max_new_tokens=30) == [made]
+    assert ids_of("adapters", ["abc def"], max_new_tokens=30) != [made]
+
+
+def test_a_dtype_that_does_not_suit_the_command_is_refused():
+    assert "written in fp32 or bf16" in refusal("convert", "model", "copy", "dtype=q8_0")
+    assert "written in fp32 or bf16" in refusal("vocab", "add", "model", "copy", "vocab.add=x", "dtype=q8_0")
+    assert "dtype" in refusal("train", "dtype=q8_0")
+    assert "its stored type or with dtype=q8_0" in refusal("generate", "model", "abc", "dtype=bf16")
+
+
 REAL_PROMPTS = [
     "translate English to German: I live by the river.",
     "summarize: A ratchet lets a wheel turn one way. A pawl is the catch that keeps it from turning back.",
@@ -129,7 +200,8 @@ def test_distilgpt2_gives_transformers_text(hub_model):
     prompts = ["It was a dark and stormy night, and", "Les élèves — «"]
     expected = [made_by(model, tokenizer(prompt).input_ids, max_new_tokens=6) for prompt in prompts]
     assert answers(folder, prompts, max_new_tokens=6) == [
-        {"text": tokenizer.decode(ids, skip_special_tokens=True), "ids": ids} for ids in expected
+        {"text": tokenizer.decode(ids, skip_special_tokens=True), "ids": ids, "finish_reason": "length"}
+        for ids in expected
     ]
 
 
@@ -141,6 +213,7 @@ def test_distilgpt2_gives_transformers_text(hub_model):
         {"top_k": 7},
         {"top_p": 0.6, "top_k": 0},
         {"temperature": 0.7, "top_k": 20, "top_p": 0.9},
+        {"min_p": 0.2, "temperature": 1.5, "top_p": 0.9, "repetition_penalty": 3.0},
     ],
     ids=str,
 )
@@ -170,7 +243,7 @@ def test_a_sample_depends_on_the_seed_and_the_prompts_place_alone():
     assert ids_of("model", ["mm", "n", "abc"], **hot)[2] == sampled[2] != sampled[0]
     assert ids_of("model", prompts, "seed=1", **hot) != sampled
     greedy = ids_of("model", prompts)
-    for coldest in ({"temperature": 0}, {"temperature": 1e-30}, {"top_k": 1}, {"top_p": 0}):
+    for coldest in ({"temperature": 0}, {"temperature": 1e-30}, {"top_k": 1}, {"top_p": 0}, {"min_p": 1}):
         assert ids_of("model", prompts, **coldest) == greedy != sampled
     assert "one or the other" in refusal("generate", "model", "abc", "generate.num_beams=2", "generate.top_k=5")
 
@@ -214,18 +287,17 @@ def test_a_text_stops_at_the_last_position():
     words = ["generate", "model", "--json", "generate.max_new_tokens=1000000"]
     done = pawl(*words, stdin="\n".join([*prompts, "o" * 16, "abc"]), status=2)
     expected = [made_by(model, ids, max_new_tokens=17 - len(ids)) for ids in map(encode, prompts)]
-    assert [json.loads(line)["ids"] for line in done.stdout.splitlines()] == expected
+    assert [json.loads(line)["ids"] for line in done.stdout.splitlines()] == [*expected, [], expected[0]]
     assert "fill the model's 16 positions" in done.stderr
     assert "line 3: the prompt has 17 tokens, and the model has only 16 positions" in done.stderr
 
 
-def test_of_generation_config_only_the_ends_are_used():
+def test_the_ends_come_from_generation_config():
     saved_model("gpt2"), add_tokenizer()
     (plain,) = ids_of("model", ["abc"])
-    assert pawl("generate", "model", "abc").stderr == ""
-    write("model", generation_config={"eos_token_id": [1, plain[0]], "num_beams": 5, "pad_token_id": 0})
+    write("model", generation_config={"eos_token_id": [1, plain[0]], "pad_token_id": 0})
     assert ids_of("model", ["abc"]) == [plain[:1]] != [plain]
-    assert '{"num_beams": 5}' in pawl("generate", "model", "abc").stderr
+    assert pawl("generate", "model", "abc").stderr == ""
     assert ids_of("model", ["abc"], "model.overwrite.eos_token_id=1") == [plain]
     pawl("convert", "model", "copy")
     assert transformers.GenerationConfig.from_pretrained("copy").eos_token_id == [1, plain[0]]
@@ -234,6 +306,182 @@ def test_of_generation_config_only_the_ends_are_used():
         Path("model/generation_config.json").write_text(broken)
         done = pawl("generate", "model", "abc", "--json")
         assert json.loads(done.stdout)["ids"] == plain and "generation_config.json" in done.stderr
+
+
+CONTROLS = [
+    {"repetition_penalty": 1.8},
+    {"repetition_penalty": 0.5},
+    {"no_repeat_ngram_size": 1},
+    {"no_repeat_ngram_size": 2},
+    {"min_new_tokens": 9},
+    {"stop_strings": None},
+]
+BEAM_CONTROLS = [
+    {"length_penalty": 3.0},
+    {"length_penalty": -1.0},
+    {"early_stopping": True},
+    {"early_stopping": "never"},
+]
+
+
+@pytest.mark.parametrize("shape, seed, beams", [("t5", 1, 1), ("t5", 4, 3), ("gpt2", 3, 1), ("gpt2", 3, 3)])
+def test_each_control_gives_transformers_ids(shape, seed, beams):
+    """With these seeds, each control changes an answer."""
+    model, encode = saved_model(shape, seed), add_tokenizer()
+    tokenizer = transformers.AutoTokenizer.from_pretrained("model")
+    prompts = [line[:7] for line in sentences(4, seed=2)]
+    inputs = [encode(prompt) + [1] * model.config.is_encoder_decoder for prompt in prompts]
+    unended = ids_of("model", prompts, num_beams=beams, max_new_tokens=12, min_new_tokens=12)
+    ends = [unended[0][3], unended[1][5]]
+    write("model", generation_config={"eos_token_id": ends})
+    common = {"num_beams": beams, "max_new_tokens": 12}
+    plain = ids_of("model", prompts, **common)
+    pieces = ["".join(tokenizer.convert_ids_to_tokens(ids[1:3])).replace("▁", " ") for ids in plain if len(ids) > 3]
+
+    for control in CONTROLS + BEAM_CONTROLS * (beams > 1):
+        options = common | ({"stop_strings": pieces[:2]} if "stop_strings" in control else control)
+        expected = [made_by(model, ids, eos_token_id=ends, tokenizer=tokenizer, **options) for ids in inputs]
+        typed = {key: json.dumps(value).strip('"') for key, value in options.items()}
+        assert ids_of("model", prompts, **typed) == expected != plain, control
+
+
+def test_stop_strings_may_begin_in_the_prompt_and_end_inside_a_token(hub_model):
+    folder = hub_model("distilbert/distilgpt2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    prompts = ["The United States of", "One line.", "The United States of America is"]
+    options = {"stop_strings": ["of Am", "\n\n"], "max_new_tokens": 6}
+    made = answers(folder, prompts, max_new_tokens=6, stop_strings=json.dumps(options["stop_strings"]))
+    expected = [made_by(model, tokenizer(prompt).input_ids, tokenizer=tokenizer, **options) for prompt in prompts]
+    assert [answer["ids"] for answer in made] == expected and made[0]["text"] == " America"
+    assert [answer["finish_reason"] for answer in made] == ["stop", "stop", "length"]
+
+
+def test_an_answer_ends_when_every_token_is_banned():
+    saved_model("gpt2"), add_tokenizer()
+    for beams in (1, 2):
+        (ids,) = ids_of("model", ["abc"], no_repeat_ngram_size=1, min_new_tokens=40, num_beams=beams)
+        assert ids[-1] == 1 and len(set(ids)) == len(ids) > 15
+
+
+def test_an_answer_runs_to_its_end_or_is_said_to_be_cut():
+    saved_model("gpt2", n_positions=2000, eos_token_id=VOCABULARY), add_tokenizer()
+    done = pawl("generate", "model", "abc", "--json", "threads=1")
+    cut = json.loads(done.stdout)
+    assert (len(cut["ids"]), cut["finish_reason"]) == (1024, "length") and "cut at 1024 tokens" in done.stderr
+    write("model", generation_config={"eos_token_id": [1, cut["ids"][0]]})
+    done = pawl("generate", "model", "abc", "--json", "generate.max_new_tokens=1")
+    assert json.loads(done.stdout)["finish_reason"] == "stop" and done.stderr == ""
+
+
+@pytest.mark.parametrize("file", ["generation_config", "config"])
+def test_a_model_brings_its_decoding_settings_and_keeps_them(file):
+    model, encode = saved_model("gpt2"), add_tokenizer()
+    own = {"num_beams": 3, "max_length": 17, "min_length": 15, "no_repeat_ngram_size": 2, "typical_p": 0.5}
+    Path("model/generation_config.json").unlink()
+    before = json.loads(Path("model/config.json").read_text()) if file == "config" else {"eos_token_id": 1}
+    write("model", **{file: before | own | {"encoder_repetition_penalty": 1.0, "use_cache": True}})
+    prompts = ["abc", "defg hij"]
+    expected = [made_by(model, encode(prompt), **own) for prompt in prompts]
+    assert ids_of("model", prompts) == expected
+    warnings = [line for line in pawl("generate", "model", "abc").stderr.splitlines() if "cannot decode" in line]
+    assert len(warnings) == 1 and "typical_p=0.5" in warnings[0]
+    greedy = made_by(model, encode("abc"), max_new_tokens=20, min_length=15, no_repeat_ngram_size=2)
+    assert ids_of("model", ["abc"], num_beams=1, max_new_tokens=20) == [greedy]
+
+    pawl("convert", "model", "copy")
+    assert own.items() <= transformers.GenerationConfig.from_pretrained("copy").to_dict().items()
+    assert ids_of("copy", prompts) == expected
+
+
+def test_settings_override_a_model_that_samples():
+    saved_model("gpt2"), add_tokenizer()
+    prompts = ["abc"] * 3
+    greedy, beams, hot = (ids_of("model", prompts, **keys) for keys in ({}, {"num_beams": 2}, {"temperature": 3}))
+    write("model", generation_config={"temperature": 3, "top_k": "many"})
+    assert ids_of("model", prompts) == greedy and 'top_k="many"' in pawl("generate", "model", "abc").stderr
+    write("model", generation_config={"temperature": 3, "do_sample": True})
+    assert ids_of("model", prompts) == hot != greedy
+    assert ids_of("model", prompts, temperature=0) == greedy
+    assert ids_of("model", prompts, num_beams=2) == beams
+    assert "unless generate.num_beams" in refusal("generate", "model", "abc", "generate.length_penalty=2")
+    assert "not empty" in refusal("generate", "model", "abc", "generate.stop_strings=[a, '']")
+
+
+def tune(*words, columns="left,right"):
+    """Trains `run` for two steps, and returns its predictions."""
+    rows = [f"{line[:9].strip()},{line[9:14].strip()}a" for line in sentences(8)]
+    Path("pairs.csv").write_text("\n".join([columns, *rows]))
+    data = ["data.train=pairs.csv", "data.valid=pairs.csv", "optim.total_steps=2", "threads=1"]
+    pawl("train", "task=ft", "model.name=model", "out=run", "precision=fp32", *data, *words)
+    lines = Path("run/predictions/step-2.jsonl").read_text().splitlines()
+    return [row.split(",")[0] for row in rows], [json.loads(line) for line in lines]
+
+
+@pytest.mark.parametrize("lora", [[], ["lora.rank=2"], ["lora.rank=2", "lora.merge=true"]], ids=" ".join)
+def test_a_bare_input_gets_the_answer_that_was_scored(lora):
+    saved_model("t5"), add_tokenizer()
+    write("model", generation_config={"repetition_penalty": 2.0, "max_new_tokens": 7, "num_beams": 2})
+    inputs, scored = tune("data.template=ab {left} cd ", "data.target_column=right", "generate.num_beams=3", *lora)
+    write("model", generation_config={"max_new_tokens": 1})  # adapters have their own copy
+    made = answers("run/model", inputs)
+    assert [answer["text"] for answer in made] == [line["prediction"] for line in scored]
+    assert answers("run", [line["source"] for line in scored]) == made
+    assert answers("run", [f"ab {text} cd" for text in inputs]) == made
+    assert answers("run", [f"ab {text} cd " for text in inputs], template="none") == made
+    assert answers("run", inputs, template="none") != made
+    kept = transformers.GenerationConfig.from_pretrained("run/model")
+    assert (kept.repetition_penalty, kept.max_new_tokens, kept.num_beams) == (2, 7, 3)
+
+    if not lora:
+        columns = ["data.valid=pairs.csv", "data.source_column=left", "data.target_column=right"]
+        assert "scored without it" in pawl("eval", "run/model", *columns).stderr
+        assert "scored without it" not in pawl("eval", "run").stderr
+        Path("model").rename("first")
+        pawl("convert", "run", "model")
+        assert answers("model", inputs) == made
+        Path("run").rename("first-run")
+        tune("data.source_column=left", "data.target_column=right")
+        assert answers("run", inputs) == answers("run", inputs, template="none")
+
+
+def test_a_resumed_run_writes_the_same_generation_config():
+    saved_model("t5"), add_tokenizer()
+    write("model", generation_config={"top_k": 3, "max_length": 9, "num_beams": 2})
+    words = ["data.template=ab {left}", "data.target_column=right", "generate.top_p=0.9", "generate.stop_strings=ab"]
+    tune(*words)
+    Path("run").rename("unbroken")
+    with pytest.raises(FileNotFoundError):  # nothing is scored yet
+        tune(*words, "stop.step=1")
+    pawl("train", "out=run")
+    written = Path("run/model/generation_config.json").read_text()
+    assert written == Path("unbroken/model/generation_config.json").read_text()
+    assert '"do_sample": true' in written and "num_beams" not in written and '"ab {left}"' in written
+
+
+def test_a_known_layout_ends_a_prompt_as_in_training():
+    saved_model("gpt2", vocab_size=384)
+    Path("model/tokenizer_config.json").write_bytes((byt5("bytes") / "tokenizer_config.json").read_bytes())
+    inputs, scored = tune("generate.max_new_tokens=5", columns="instruction,output")
+    made = answers("run", inputs)
+    assert made == answers("run", [json.dumps(line["source"]) for line in scored], input="jsonl", template="none")
+    assert made == answers("run", [json.dumps({"prompt": text + "\n"}) for text in inputs], input="jsonl")
+    assert made != answers("run", inputs, template="none")
+
+
+def test_json_lines_fill_columns_and_a_bad_one_loses_only_its_own_answer():
+    saved_model("gpt2"), add_tokenizer()
+    hot = {"temperature": 3, "max_new_tokens": 8}
+    good = ['{"x": "ab", "y": "cd"}', '"e ab f cd"', '{"prompt": "e ab f cd"}', '"gh"']
+    bad = ["{", '{"x": "ab"}', "7", ""]
+    words = ["generate.input=jsonl", "generate.template=e {x} f {y}", *(f"generate.{k}={v}" for k, v in hot.items())]
+    lines = [line for pair in zip(bad, good, strict=True) for line in pair]
+    done = pawl("generate", "model", "--json", *words, stdin="\n".join(lines), status=2)
+    made = [json.loads(line) for line in done.stdout.splitlines()]
+    assert made[1::2] == answers("model", ["e ab f cd"] * 7 + ["gh"], **hot)[1::2]
+    assert all(answer["finish_reason"] == "error" and answer["error"] for answer in made[::2])
+    assert "line 3: " in done.stderr and "4 of 8 prompts" in done.stderr and done.stderr.count("does not follow") == 1
+    assert "no place for the input" in refusal("generate", "model", "abc", "generate.template=abc")
 
 
 def test_logits_that_are_not_finite_are_a_failure():

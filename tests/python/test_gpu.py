@@ -11,7 +11,7 @@ import yaml
 from conftest import unavailable
 from family_runs import losses_of, recipe_for
 from gpu_trials import TRIALS
-from harness import BUILD, ROOT, command_output, launcher, pawl, pawl_json, refusal, run_command
+from harness import BUILD, ROOT, command_output, pawl, pawl_json, refusal, run_command
 from safetensors.torch import load_file
 from tiny_runs import ON_TEXT, tensors_of, write_text
 
@@ -59,12 +59,31 @@ def test_without_a_gpu_the_cpu_is_used_unless_the_gpu_is_asked_for():
         ({"EMULATED_CAPABILITY": "70"}, "compute capability 7.0, and this build needs 7.5; build pawl with CUDA 12"),
         ({"EMULATED_GPUS": "0"}, "shows no GPU"),
         ({"EMULATED_MEGABYTES": "20"}, "out of memory"),
+        ({"EMULATED_LOST_TERM_FROM": "10000"}, "fails its self-test: matmul in bf16 gives"),
+        ({"EMULATED_LOST_LAUNCH": "2"}, "fails its self-test: rms_norm in fp32 gives"),
+        ({"EMULATED_LOST_LAUNCH": "3"}, "fails its self-test: attention in bf16 gives"),
     ],
 )
 def test_a_gpu_that_cannot_be_used_says_why(emulated, machine, cause):
     assert cause in refusal(*SHORT, "device=gpu", "out=run", env=machine)
     assert re.search(f"warning: the GPU is not used: .*{cause}", pawl(*SHORT, "out=run", env=machine).stderr)
     assert setting("run", "device") == "cpu"
+
+
+def test_a_gpu_that_gets_one_of_the_runs_own_ops_wrong_is_refused(emulated):
+    machine = {"EMULATED_LOST_ADDEND": "1"}
+    cause = "GPU 0 (emulated GPU) fails its self-test: matmul in "
+    assert cause in refusal(*SHORT, "out=refused", env=machine)
+    assert not list(Path("refused").glob("checkpoints/*"))
+    pawl(*SHORT, "device=cpu", "out=run")
+    for words in (["eval", "run"], ["generate", "run", "ab"]):
+        assert cause in refusal(*words, "device=gpu", env=machine)
+
+
+@pytest.mark.parametrize("fault", ["EMULATED_LOST_ADDEND", "EMULATED_LOST_LAUNCH"])
+def test_every_rank_tests_its_gpu(emulated, fault):
+    machine = {"EMULATED_GPUS": "2", "EMULATED_FAULTY_GPU": "1", fault: "1"}
+    assert "rank 1: GPU 1 (emulated GPU) fails its self-test" in refusal(*SHORT, "out=run", ranks=2, env=machine)
 
 
 def test_a_missing_plug_in_is_named(emulated, monkeypatch):
@@ -81,6 +100,22 @@ def test_precision_follows_the_gpu(emulated, capability, asked, used):
     said = pawl(*SHORT, "stop.step=1", f"precision={asked}", "out=run", env=machine).stderr
     assert (setting("run", "device"), setting("run", "precision")) == ("gpu", used)
     assert ("has no bf16" in said) == (asked == "bf16")
+
+
+@pytest.mark.parametrize("asked", ["auto", "bf16", "no"])
+def test_a_build_for_older_gpus_leaves_the_tensor_cores_alone(emulated, asked):
+    machine = {"EMULATED_CAPABILITY": "80", "EMULATED_BUILT_FOR": "75", "PAWL_PRECISION": ""}
+    said = pawl(*SHORT, "stop.step=1", f"precision={asked}", "out=run", env=machine).stderr
+    assert (setting("run", "device"), setting("run", "precision")) == ("gpu", "fp32")
+    assert "built for older GPUs than the emulated GPU" in said
+
+
+@pytest.mark.parametrize(
+    ("capability", "built_for", "loaded"), [(90, 90, 90), (90, 80, 80), (120, 90, 80), (86, 75, 75)]
+)
+def test_the_version_names_the_kernels_that_were_loaded(emulated, capability, built_for, loaded):
+    machine = {"EMULATED_CAPABILITY": str(capability), "EMULATED_BUILT_FOR": str(built_for)}
+    assert f"multiprocessors, compute_{loaded}, cuBLASLt" in pawl("--version", env=machine).stdout
 
 
 def test_a_run_outlives_its_gpu(emulated):
@@ -104,12 +139,13 @@ def calls_in(*words):
 
 
 def test_later_steps_are_graphs_that_allocate_nothing_and_wait_only_for_their_results(emulated):
-    short, longer, split = (
-        calls_in(f"optim.total_steps={steps}", f"optim.grad_acc={parts}") for steps, parts in [(3, 1), (4, 1), (3, 2)]
+    short, longer, split, longer_split = (
+        calls_in(f"optim.total_steps={steps}", f"optim.grad_acc={parts}")
+        for steps, parts in [(3, 1), (4, 1), (2, 2), (3, 2)]
     )
     assert longer["allocations"] == short["allocations"]
     assert longer["launches"] == short["launches"] and longer["graph_launches"] > short["graph_launches"]
-    assert split["waits"] == short["waits"] == longer["waits"] - 3
+    assert longer["waits"] - short["waits"] == longer_split["waits"] - split["waits"] == 3
 
 
 def test_a_gpu_that_breaks_spoils_no_checkpoint(emulated):
@@ -132,9 +168,12 @@ def test_a_gpu_that_breaks_spoils_no_checkpoint(emulated):
 
 def test_a_gpu_that_breaks_gives_no_result(emulated):
     pawl(*ON_TEXT, "optim.total_steps=1", "device=cpu", "out=run")
-    for words in (["eval", "run"], ["generate", "run", "ab"]):
-        done = pawl(*words, "device=gpu", status=1, env={"EMULATED_FAULT_AT": "1"})
-        assert "ECC error" in done.stderr and not done.stdout.strip()
+    for words in (["eval", "run"], ["generate", "run", "ab", "generate.max_new_tokens=1"]):
+        pawl(*words, "device=gpu", env={"EMULATED_COUNTS": "counts.json"})
+        in_the_self_test, after_it = 1, json.loads(Path("counts.json").read_text())["last_download"]
+        for wait in (in_the_self_test, after_it):
+            done = pawl(*words, "device=gpu", status=1, env={"EMULATED_FAULT_AT": str(wait)})
+            assert "ECC error" in done.stderr and not done.stdout.strip()
 
 
 @pytest.mark.parametrize(("ranks", "mesh"), [(3, []), (4, ["mesh.tensor=2", "mesh.shard_weights=always"])])
@@ -147,12 +186,18 @@ def test_a_mesh_of_gpus_gives_the_run_of_one(emulated, ranks, mesh):
     assert mesh or tensors_of("many", 2) == tensors_of("one", 2)
 
 
-def test_a_rank_whose_gpu_breaks_ends_the_others(emulated, monkeypatch):
-    for name, value in {"GPUS": "2", "FAULTY_GPU": "1", "FAULT_AT": "3"}.items():
-        monkeypatch.setenv(f"EMULATED_{name}", value)
-    done = run_command([*launcher(2), harness.PAWL, *SHORT, "out=run"], capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr.count("rank 1: GPU 1 failed") == 1
-    assert not list(Path("run/checkpoints").glob("step-*[0-9]"))
+def test_a_rank_whose_gpu_or_network_breaks_ends_the_others(emulated):
+    machine = {"EMULATED_GPUS": "2", "EMULATED_FAULTY_GPU": "1"}
+    pawl(*SHORT, "stop.step=1", "out=one", ranks=2, env=machine | {"EMULATED_COUNTS": "counts.json"})
+    in_one_step = json.loads(Path("counts.json").read_text())
+    for fault, count, cause in [
+        ("FAULT_AT", "last_download", "working: uncorrectable ECC error"),
+        ("NETWORK_FAULT_AT", "receives", "exchanging tensors (NCCL_DEBUG=WARN tells more): remote process exited"),
+    ]:
+        machine_at_fault = machine | {f"EMULATED_{fault}": str(in_one_step[count])}
+        said = pawl(*SHORT, f"out={fault}", ranks=2, status=1, env=machine_at_fault).stderr
+        assert said.count("error:") == 1 and f"rank 1: GPU 1 failed while {cause}" in said
+        assert not list(Path(fault, "checkpoints").glob("step-*[0-9]"))
 
 
 def test_plan_and_profile_go_by_the_gpu(emulated):

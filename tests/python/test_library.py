@@ -29,6 +29,7 @@ T5S = {
 LMS = {
     "gpt2": {},
     "gptj": {},
+    "gemma3_text": {},
     "dense_lm": {"position_encoding": "learned", "feed_forward_proj": "relu", "attention_logit_cap": 1.5},
 }
 
@@ -87,7 +88,8 @@ def reference_pass(model, example):
         with table.register_forward_hook(lambda *_: x[None]), model.norm.register_forward_hook(swap_in_states):
             output = model(torch.zeros(1, len(x), dtype=torch.long))
     else:
-        with model.transformer.ln_f.register_forward_hook(swap_in_states):
+        last_norm = model.transformer.ln_f if hasattr(model, "transformer") else model.model.norm
+        with last_norm.register_forward_hook(swap_in_states):
             output = model(inputs_embeds=x[None])
     has_loss = "labels" in example
     return at, torch.nn.functional.cross_entropy(
@@ -139,6 +141,7 @@ MIXED = "encoder_ids encoder_embeddings decoder_ids decoder_embeddings labels"
         ("longt5", [MIXED, "encoder_states labels"], ""),
         ("gpt2", [TEXT, "decoder_ids decoder_embeddings labels", "decoder_embeddings"], ""),
         ("gptj", [TEXT, "decoder_embeddings labels"], "optim.recompute=layers"),
+        ("gemma3_text", [TEXT, "decoder_ids decoder_embeddings labels"], "optim.recompute=layers"),
         ("dense_lm", [TEXT, "decoder_ids decoder_embeddings"], ""),
     ],
 )
@@ -247,7 +250,7 @@ def taken(pointers):
     return texts
 
 
-@pytest.mark.parametrize("decoding", ["generate.num_beams=3", "generate.top_k=5 seed=4"])
+@pytest.mark.parametrize("decoding", ["generate.num_beams=3", "generate.top_k=5 seed=4 generate.template=a:{x}"])
 def test_tokens_and_generated_text_are_the_commands(decoding):
     run, prompts = str(ROOT / "tests/stored-runs/v1/run"), ["the <extra_id_0> turns", "one", "naïve"]
     texts, ids, count = (c_void_p * len(prompts))(), ctypes.POINTER(ctypes.c_int32)(), c_size_t()

@@ -24,7 +24,7 @@ NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.b
 PAIRS = random_pairs(Random(0), 6, 39, 12, 9)[1:]
 
 
-IN_TRANSFORMERS = ["t5", "gpt2", "gptj"]
+IN_TRANSFORMERS = ["t5", "gpt2", "gptj", "gemma3_text"]
 FAMILIES = [*IN_TRANSFORMERS, "dense_lm", "longt5"]
 TRANSIENT_GLOBAL = {"encoder_attention_type": "transient-global", "local_radius": 2, "global_block_size": 4}
 

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 import torch
 from harness import logged, pawl, pawl_json
+from safetensors.torch import save_file
 from t5_reference import (
     ON_PAIRS,
     TOLERANCE,
@@ -46,6 +47,21 @@ def test_loss_and_gradients_however_the_batch_is_split(seed):
     for micro_batches in (1, 3, 7):
         check_gradients(model, pairs, f"split-{micro_batches}", f"optim.grad_acc={micro_batches}")
     check_gradients(model, pairs, "portable", env={"PAWL_INSTRUCTION_SET": "portable"})
+
+
+def test_gradients_where_norm_weights_are_zero_or_tiny():
+    """A norm's gradient works from its output, which such a weight would wipe out."""
+    random = Random(0)
+    config = random_config(random, tie_word_embeddings=False)
+    model = saved_model("start", config).float()
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "layer_norm" in name:
+                weight[:4] = torch.tensor([0, -1e-30, 1e-15, -1e-6])
+    save_file({name: weight.detach() for name, weight in model.named_parameters()}, "start/model.safetensors")
+    pairs = random_pairs(random, 3, config["vocab_size"])
+    write_pairs("pairs.jsonl", pairs)
+    check_gradients(model.double(), pairs, "run")
 
 
 OPTIMIZERS = {
@@ -124,10 +140,13 @@ def test_real_models_give_transformers_loss_and_text(hub_model, name):
     assert result["tokens"] == (labels != -100).sum()
     assert result["accuracy"] == pytest.approx((outputs.logits.argmax(-1) == labels).sum().item() / result["tokens"])
 
-    answers = pawl_json("generate", folder, stdin="".join(prompt + "\n" for prompt, _ in PROMPTS))
+    answers = pawl_json(
+        "generate", folder, "generate.max_new_tokens=20", stdin="".join(prompt + "\n" for prompt, _ in PROMPTS)
+    )
     expected = [model.generate(torch.tensor([pair["input_ids"]]), max_new_tokens=20)[0, 1:].tolist() for pair in pairs]
     assert [answer["ids"] for answer in answers] == expected
     assert len({len(ids) for ids in expected}) > 1, "no prompt ends before the others"
     assert (
-        pawl("generate", folder, PROMPTS[0][0]).stdout == tokenizer.decode(expected[0], skip_special_tokens=True) + "\n"
+        pawl("generate", folder, PROMPTS[0][0], "generate.max_new_tokens=20").stdout
+        == tokenizer.decode(expected[0], skip_special_tokens=True) + "\n"
     )

@@ -176,16 +176,27 @@ def test_kills_inside_saves(launch):
     assert_goes_on_as_unbroken()
 
 
-def test_a_second_interrupt_exits_at_once_and_harms_nothing(launch):
-    cut_short = 0
-    for _ in range(5):
-        process = launch(*ENDLESS, "out=run")
-        wait_for_lines(logged_lines() + 30, process)
-        while process.poll() is None:
-            process.send_signal(signal.SIGINT)
-        assert process.returncode == 130
-        cut_short += "stopped and saved" not in process.communicate()[1]
-    assert cut_short > 0
+def interrupt_twice(process, seconds_apart):
+    """The process is frozen in between, so that its save cannot end first. Returns what it said after the first."""
+    wait_for_lines(logged_lines() + 30, process)
+    process.send_signal(signal.SIGINT)
+    next(line for line in process.stderr if "stopping to save" in line)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(seconds_apart)
+    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGCONT)
+    said = process.stderr.read()
+    assert process.wait() == 130
+    return said
+
+
+def test_an_interrupt_that_comes_twice_still_saves(launch):
+    for _ in range(3):
+        assert "stopped and saved" in interrupt_twice(launch(*ENDLESS, "out=run"), 0)
+
+
+def test_a_later_interrupt_exits_at_once_and_harms_nothing(launch):
+    assert any("quit without saving" in interrupt_twice(launch(*ENDLESS, "out=run"), 1.05) for _ in range(10))
     assert_goes_on_as_unbroken()
 
 

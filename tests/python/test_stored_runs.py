@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from harness import ROOT, logged, pawl, pawl_json, refusal
 from tiny_runs import tensors_of
+from version_1_cases import CASES, prepared
 
 STORED = ROOT / "tests/stored-runs"
 VERSIONS = sorted(path.name for path in STORED.glob("v*"))
@@ -89,3 +90,20 @@ def test_resume_from_version_1_with_another_seed_holds_out_the_same():
     then = json.loads((STORED / "v1/folder.json").read_text())
     assert "starts from its beginning" in pawl("train", f"resume_from={STORED}/v1/folder", "seed=1", "out=new").stderr
     assert logged("new", "eval")[-1]["tokens"] == then["tokens"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_version_1_data_is_read_as_version_1_read_it(name, request):
+    if name == "parquet":
+        request.getfixturevalue("duckdb")
+    then = json.loads((STORED / f"v1/cases/{name}.json").read_text())
+    shutil.copytree(STORED / "v1/cases" / name, "run")
+    with prepared(name, Path.cwd()):
+        (now,) = pawl_json("eval", "run")
+        pawl("train", "out=run", "stop.step=2")
+        pawl("train", "out=run")  # from a checkpoint of today's format
+    assert (now["examples"], now["tokens"]) == (then["examples"], then["tokens"])
+    assert now["loss"] == pytest.approx(then["loss"], rel=1e-5)
+    assert now["trained_on"] == (1 if name == "odd-pairs" else 0)
+    if name not in ("hub-text", "skipped-bzip2"):  # whose batches depend on the order
+        assert [line["loss"] for line in logged("run")] == pytest.approx(then["losses"], rel=1e-5)

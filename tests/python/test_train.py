@@ -59,7 +59,7 @@ def test_a_text_file_becomes_a_model_that_both_transformers_open(monkeypatch, ca
         Path("pair.jsonl").write_text(json.dumps(theirs["pair"]))
         (ours,) = pawl_json("eval", "run", "task=ft", "data.valid=pair.jsonl")
         assert ours["loss"] == pytest.approx(theirs["loss"], rel=1e-5)
-        (answer,) = pawl_json("generate", "run", arguments[1])
+        (answer,) = pawl_json("generate", "run", arguments[1], "generate.max_new_tokens=20")
         assert answer["ids"] == theirs["made"]
         assert answer["text"].startswith("<extra_id_0>")
 
@@ -261,7 +261,8 @@ def test_generate_answers_each_prompt_that_is_waited_for():
     with Process([PAWL, "generate", "run", "--json"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         os.write(process.stdin.fileno(), b"abc\n")
         assert select.select([process.stdout], [], [], 60)[0] and process.stdout.readline() == expected
-        assert process.communicate(b"abc\n\xff\n")[0] == expected
+        refused, answered = process.communicate(b"\xff\nabc\n")[0].splitlines(keepends=True)
+        assert json.loads(refused)["finish_reason"] == "error" and answered == expected
     assert process.returncode == 2
     with open("/dev/full", "w") as full:
         assert run_command([PAWL, "generate", "run", "abc"], stdout=full).returncode == 1

@@ -2,10 +2,12 @@
 
 Each run is stopped in the middle. FOLDER/unbroken.jsonl is the log of FOLDER/run taken to its end, and FOLDER/NAME.json
 is what `pawl eval` said of each other run. Write a set for each new format version, with the tests' Python environment.
+The runs of version_1_cases.py go into v1/cases, and need PAWL_BUILD to be a build of that release.
 Runs that exist are left alone, since one that has been released must never change.
 """
 
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -18,6 +20,7 @@ import sentencepiece
 ROOT = Path(__file__).resolve().parents[2]
 PAWL = Path(os.environ.get("PAWL_BUILD", ROOT / "build")).resolve() / "pawl"
 CORPUS = ROOT / "tests/stored-runs/corpus.txt"
+sys.path.append(str(ROOT / "tests/python"))
 
 SHAPE = {"d_model": 8, "d_ff": 8, "d_kv": 4, "num_heads": 1, "num_layers": 1, "num_decoder_layers": 1}
 T5 = [
@@ -65,8 +68,34 @@ def pawl(work, *words):
     return subprocess.run([PAWL, *words], cwd=work, check=True, stdout=subprocess.PIPE, timeout=60).stdout
 
 
+def keep(run, destination):
+    # These two hold a date and this machine's paths, and a run opens without them.
+    shutil.copytree(run, destination, ignore=shutil.ignore_patterns("tensorboard", "data-folders.json"))
+
+
+def write_case(name, folder):
+    """FOLDER/NAME stops at step 1, and FOLDER/NAME.json has its scores then and its losses had it gone on."""
+    import version_1_cases
+    from harness import logged
+
+    with tempfile.TemporaryDirectory() as scratch, version_1_cases.prepared(name, Path(scratch)) as recipe:
+        pawl(scratch, "train", *recipe, "out=run", "stop.step=1")
+        keep(Path(scratch, "run"), folder / name)
+        scores = json.loads(pawl(scratch, "eval", "run", "--json"))
+        pawl(scratch, "train", "out=run")
+        expected = {key: scores[key] for key in ("examples", "tokens", "loss")}
+        expected["losses"] = [line["loss"] for line in logged(Path(scratch, "run"))]
+        (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+
+
 def main(folder):
     os.environ["PAWL_PRECISION"] = "fp32"
+    if folder.name == "v1":
+        from version_1_cases import CASES
+
+        for name in CASES:
+            if not (folder / "cases" / name).exists():
+                write_case(name, folder / "cases")
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
         shutil.copy(CORPUS, work)
@@ -78,10 +107,7 @@ def main(folder):
             if (folder / name).exists():
                 continue
             pawl(work, "train", *recipe, *COMMON, f"out={name}", "stop.step=5")
-            # These two hold a date and this machine's paths, and a run opens without them.
-            shutil.copytree(
-                work / name, folder / name, ignore=shutil.ignore_patterns("tensorboard", "data-folders.json")
-            )
+            keep(work / name, folder / name)
             if name == "run":
                 pawl(work, "train", *recipe, *COMMON, "out=unbroken")
                 shutil.copy(work / "unbroken/metrics.jsonl", folder / "unbroken.jsonl")

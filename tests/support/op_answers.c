@@ -176,6 +176,11 @@ static void solve_matmul(Problem *p)
     }
 }
 
+static double norm_weight(double given, bool centred)
+{
+    return !centred && fabs(given) < LEAST_NORM_WEIGHT ? LEAST_NORM_WEIGHT : given;
+}
+
 static void solve_norm(Problem *p)
 {
     const Matrix *x = &p->in[0];
@@ -194,11 +199,20 @@ static void solve_norm(Problem *p)
         if (centred)
             answer(&p->answers[1], r, 1, mean, mean_slack);
         for (int64_t c = 0; c < x->cols; c++) {
-            double gain = reciprocal * p->in[1].values[c], y = (*at(x, r, c) - mean) * gain;
+            double gain = reciprocal * norm_weight(p->in[1].values[c], centred), y = (*at(x, r, c) - mean) * gain;
             double bias = value_or(&p->in[2], 0, c, 0);
             answer(&p->answers[0], r, c, y + bias, loss * (fabs(y) + fabs(bias)) + mean_slack * fabs(gain));
         }
     }
+}
+
+/* x as the norm left it, before its weight. */
+static double normalised(const Problem *p, int64_t r, int64_t c)
+{
+    const Matrix *saved = &p->in[NORM_GRAD_SAVED], *stats = &p->in[NORM_GRAD_STATS];
+    if (p->kind == OP_RMS_NORM_GRAD)
+        return *at(saved, r, c) / norm_weight(p->in[NORM_GRAD_WEIGHT].values[c], false);
+    return (*at(saved, r, c) - *at(stats, r, 1)) * *at(stats, r, 0);
 }
 
 static void solve_norm_grad(Problem *p)
@@ -207,10 +221,10 @@ static void solve_norm_grad(Problem *p)
     const double *w = p->in[2].values;
     bool centred = p->kind == OP_LAYER_NORM_GRAD;
     for (int64_t r = 0; r < x->rows; r++) {
-        double reciprocal = *at(&p->in[3], r, 0), centre = centred ? *at(&p->in[3], r, 1) : 0;
+        double reciprocal = *at(&p->in[3], r, 0);
         double pull = 0, pull_size = 0, shift = 0, shift_size = 0;
         for (int64_t c = 0; c < x->cols; c++) {
-            double dy_n = *at(dy, r, c) * (*at(x, r, c) - centre) * reciprocal;
+            double dy_n = *at(dy, r, c) * normalised(p, r, c);
             pull += dy_n * w[c] / x->cols;
             pull_size += fabs(dy_n * w[c]) / x->cols;
             shift += centred * *at(dy, r, c) * w[c] / x->cols;
@@ -219,16 +233,37 @@ static void solve_norm_grad(Problem *p)
             p->answers[1].slack[c] += rounding(3, x->rows) * fabs(dy_n);
         }
         for (int64_t c = 0; c < x->cols; c++) {
-            double n = (*at(x, r, c) - centre) * reciprocal, dn = *at(dy, r, c) * w[c];
+            double n = normalised(p, r, c), dn = *at(dy, r, c) * w[c];
             double addend = value_or(&p->in[4], r, c, 0);
             double size = fabs(addend) + reciprocal * (fabs(dn) + shift_size + fabs(n) * pull_size);
-            answer(&p->answers[0], r, c, addend + reciprocal * (dn - shift - n * pull), rounding(8, x->cols) * size);
+            for (int o = NORM_GRAD_DX; o <= NORM_GRAD_DX_COPY; o += NORM_GRAD_DX_COPY)
+                if (p->answers[o].values)
+                    answer(&p->answers[o], r, c, addend + reciprocal * (dn - shift - n * pull),
+                           rounding(8, x->cols) * size);
         }
+    }
+}
+
+static void solve_rotary_halves(Problem *p)
+{
+    const Matrix *x = &p->in[0];
+    int half = p->attributes.rotary.rotary_dim / 2;
+    FOR_EACH_ELEMENT (x, r, c) {
+        int64_t second = c / half % 2, first = c - second * half;
+        double angle = (float)(p->in[1].values[r] * p->in[2].values[c % half]);
+        double complex pair = *at(x, r, first) + I * *at(x, r, first + half);
+        pair *= p->attributes.rotary.scale * cexp(I * (p->attributes.rotary.inverse ? -angle : angle));
+        /* CUDA's sincosf is within 2 ulp, which is 4 roundings. The scale, a product and the sum are 3 more. */
+        answer(p->answers, r, c, second ? cimag(pair) : creal(pair), rounding(7, 0) * cabs(pair));
     }
 }
 
 static void solve_rotary(Problem *p)
 {
+    if (p->in[ROTARY_FREQUENCIES].values) {
+        solve_rotary_halves(p);
+        return;
+    }
     const Matrix *x = &p->in[0];
     int rotary_dim = p->attributes.rotary.rotary_dim;
     FOR_EACH_ELEMENT (x, r, c) {
@@ -274,10 +309,11 @@ static void solve_activation(Problem *p)
         Gate gate = gate_of(p->attributes.activation, x);
         double tail_loss = rounding(12, 0) + rounding(4, 0) * gate.exponent;
         double f = x * gate.value, f_slack = fabs(f) * (x < 0 ? tail_loss : rounding(12, 0));
-        if (!gradient) {
-            answer(p->answers, r, c, outer * up * f, fabs(outer * up) * f_slack);
+        Matrix *y = &p->answers[gradient ? ACTIVATION_GRAD_Y : 0];
+        if (y->values)
+            answer(y, r, c, outer * up * f, fabs(outer * up) * f_slack);
+        if (!gradient)
             continue;
-        }
         outer *= *at(&p->in[0], r, c);
         double slope = gate.value + (gate.slope == 0 ? 0 : x * gate.slope);
         double slope_slack = gate.value * (x < 0 ? tail_loss : rounding(12, 0)) + fabs(slope - gate.value) * tail_loss;

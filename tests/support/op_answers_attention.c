@@ -23,18 +23,33 @@ typedef struct {
     double value, size;
 } Dot;
 
+/* The query heads that share each head of `matrix`. */
+static int64_t sharers(const Query *q, const Matrix *matrix)
+{
+    const Problem *p = q->p;
+    bool by_key = matrix == &p->in[ATTENTION_K] || matrix == &p->in[ATTENTION_V] ||
+                  matrix == &p->answers[ATTENTION_DK] || matrix == &p->answers[ATTENTION_DV];
+    return by_key ? max64(p->attributes.attention.group, 1) : 1;
+}
+
 static int64_t head_size(const Query *q, const Matrix *matrix)
 {
-    return matrix->cols / q->p->attributes.attention.heads;
+    return matrix->cols * sharers(q, matrix) / q->p->attributes.attention.heads;
+}
+
+static int64_t first_col(const Query *q, const Matrix *matrix)
+{
+    return q->head / sharers(q, matrix) * head_size(q, matrix);
 }
 
 static Dot dot(const Query *q, AttentionInput by_query, AttentionInput by_key, const Key *key)
 {
     const Matrix *a = &q->p->in[by_query], *b = &q->p->in[by_key];
+    const double *x = at(a, q->row, first_col(q, a)), *y = at(b, key->row, first_col(q, b));
     Dot sum = {0};
-    for (int64_t size = head_size(q, a), c = q->head * size; c < (q->head + 1) * size; c++) {
-        sum.value += *at(a, q->row, c) * *at(b, key->row, c);
-        sum.size += fabs(*at(a, q->row, c) * *at(b, key->row, c));
+    for (int64_t size = head_size(q, a), c = 0; c < size; c++) {
+        sum.value += x[c] * y[c];
+        sum.size += fabs(x[c] * y[c]);
     }
     return sum;
 }
@@ -43,10 +58,11 @@ static Dot dot(const Query *q, AttentionInput by_query, AttentionInput by_key, c
 static void add_row(const Query *q, Matrix *to, int64_t to_row, double factor, double slack, AttentionInput from,
                     int64_t from_row)
 {
-    for (int64_t size = head_size(q, to), c = q->head * size; c < (q->head + 1) * size; c++) {
-        double x = *at(&q->p->in[from], from_row, c);
-        *at(to, to_row, c) += factor * x;
-        to->slack[to_row * to->cols + c] += slack * fabs(x);
+    const double *x = at(&q->p->in[from], from_row, first_col(q, &q->p->in[from]));
+    int64_t first = to_row * to->cols + first_col(q, to);
+    for (int64_t size = head_size(q, to), c = 0; c < size; c++) {
+        to->values[first + c] += factor * x[c];
+        to->slack[first + c] += slack * fabs(x[c]);
     }
 }
 

@@ -21,9 +21,11 @@ typedef enum {
     WITH_NO_ID = 1 << 13, /* some ids are negative */
     WITH_BF16 = 1 << 14,  /* the stored operand */
     WITH_F16 = 1 << 15,
+    WITH_Q8_0 = 1 << 26,
     WITH_COLUMN = 1 << 16, /* a map's first operand has one column */
     WITH_ROW = 1 << 17,    /* its second has one row */
     WITH_TIES = 1 << 18,   /* the operands are whole numbers; or, for a cast, lie halfway between two of BF16 */
+    WITH_FREQUENCIES = 1 << 24,
 
     /* Operands in BF16. */
     BF16_IN = 1 << 19,  /* x; a product's a and b; all of attention's that may be */
@@ -32,6 +34,8 @@ typedef enum {
     BF16_UP = 1 << 22,
     BF16_DUP = 1 << 23,
     BF16_ALL = BF16_IN | BF16_OUT | BF16_DY | BF16_UP | BF16_DUP,
+
+    WITH_ZEROS = 1 << 25, /* among a norm's weights */
 } CaseOption;
 
 enum { CASE_MAX_EXAMPLES = 5 };
@@ -58,7 +62,8 @@ typedef struct {
     int64_t rows, cols;
     DType type;
     double *values;
-    double *slack; /* of an answer: how far rounding may take each element, before it is rounded to its type */
+    double *slack;  /* of an answer: how far rounding may take each element, before it is rounded to its type */
+    double *scales; /* of Q8_0's blocks */
 } Matrix;
 
 static inline double *at(const Matrix *matrix, int64_t row, int64_t col)

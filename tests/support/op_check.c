@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "formats/tensors/floats.h"
+#include "base/floats.h"
 #include "support/op_cases.h"
 #include "support/test.h"
 
@@ -42,9 +42,9 @@ static int64_t reserve(Trial *t, int64_t bytes)
 
 static int64_t place(Trial *t, const Matrix *matrix, Tensor *tensor)
 {
-    int64_t size = dtype_size(matrix->type), gap = t->layout.gap;
+    int64_t size = dtype_size(matrix->type), gap = t->layout.gap * (matrix->type == TYPE_Q8_0 ? Q8_BLOCK : 1);
     *tensor = (Tensor){NULL, matrix->rows, matrix->cols, matrix->cols + gap, matrix->type};
-    return reserve(t, (gap + tensor->rows * tensor->stride) * size) + gap * size;
+    return reserve(t, dtype_bytes(matrix->type, gap + tensor->rows * tensor->stride)) + gap * size;
 }
 
 static void point_at(Trial *t, char *memory)
@@ -75,6 +75,13 @@ static void lay_out(Trial *t)
     t->scratch_at = reserve(t, t->scratch_bytes);
 }
 
+static void write_quantized(char *to, const Matrix *matrix, int64_t stride, int64_t r, int64_t c)
+{
+    double scale = matrix->scales[(r * matrix->cols + c) / Q8_BLOCK];
+    ((int8_t *)to)[r * stride + c] = (int8_t)(*at(matrix, r, c) / scale);
+    ((uint16_t *)(to + matrix->rows * stride))[(r * stride + c) / Q8_BLOCK] = half_bits(scale, TYPE_F16);
+}
+
 static void write_matrix(char *to, const Matrix *matrix, int64_t stride)
 {
     for (int64_t r = 0; r < matrix->rows; r++) {
@@ -84,6 +91,8 @@ static void write_matrix(char *to, const Matrix *matrix, int64_t stride)
                 ((uint64_t *)to)[r * stride + c] = key_bits(value);
             else if (matrix->type == TYPE_I32)
                 ((int32_t *)to)[r * stride + c] = (int32_t)value;
+            else if (matrix->type == TYPE_Q8_0)
+                write_quantized(to, matrix, stride, r, c);
             else if (matrix->type != TYPE_F32)
                 ((uint16_t *)to)[r * stride + c] = half_bits(value, matrix->type);
             else

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/floats.h"
 #include "base/random.h"
-#include "formats/tensors/floats.h"
 #include "support/op_cases.h"
 
 typedef struct {
@@ -43,7 +43,7 @@ static double *doubles(int64_t count)
 
 static Matrix zeros(int64_t rows, int64_t cols, DType type)
 {
-    return (Matrix){rows, cols, type, doubles(rows * cols), NULL};
+    return (Matrix){rows, cols, type, .values = doubles(rows * cols)};
 }
 
 static Matrix uniform(Maker *m, int64_t rows, int64_t cols, double low, double high)
@@ -73,10 +73,25 @@ static Matrix subject(Maker *m, int64_t rows, int64_t cols)
     return matrix;
 }
 
+/* The scales use all of F16's bits, and some are subnormal. */
+static Matrix quantized(Matrix matrix)
+{
+    matrix.type = TYPE_Q8_0;
+    matrix.scales = doubles(matrix.rows * matrix.cols / Q8_BLOCK);
+    for (int64_t i = 0; i < matrix.rows * matrix.cols; i++) {
+        int64_t block = i / Q8_BLOCK;
+        double scale = matrix.scales[block] = float_of_f16((block % 7 == 6 ? 1 : 0x2000) + random_mix(block) % 0x3ff);
+        matrix.values[i] = scale * ((int)(random_mix(bits_of_float((float)matrix.values[i])) % 255) - 127);
+    }
+    return matrix;
+}
+
 /* Rounds it to the case's 16-bit type, if it has one. Every seventh value is first made small enough to be subnormal
  * in F16. */
 static Matrix stored(const Maker *m, Matrix matrix)
 {
+    if (has(m, WITH_Q8_0))
+        return quantized(matrix);
     if (!has(m, WITH_BF16 | WITH_F16))
         return matrix;
     matrix.type = has(m, WITH_BF16) ? TYPE_BF16 : TYPE_F16;
@@ -199,12 +214,15 @@ static void make_norm_grad(Maker *m, Problem *p, int64_t rows, int64_t cols)
 {
     AUTO(Problem) *forward = problem_new(m->c, m->c->kind);
     p->in[0] = narrow_if(m, BF16_DY, noise(m, rows, cols));
-    p->in[1] = rounded(&forward->in[0]);
+    bool saves_y = p->kind == OP_RMS_NORM_GRAD;
+    p->in[1] = saves_y ? narrow_if(m, BF16_OUT, rounded(&forward->answers[0])) : rounded(&forward->in[0]);
     p->in[2] = rounded(&forward->in[1]);
     p->in[3] = rounded(&forward->answers[1]);
     p->in[4] = noise_if(m, WITH_ADDEND, rows, cols);
     expect(m, 0, rows, cols);
     expect(m, 1, 1, cols);
+    if (has(m, BF16_OUT))
+        expect_narrow_if(m, BF16_OUT, NORM_GRAD_DX_COPY, rows, cols);
     p->in_place[0][0] = 0;
     p->in_place[1][0] = 4;
 }
@@ -218,6 +236,10 @@ static void make_activation(Maker *m, Problem *p, int64_t rows, int64_t cols)
             expect_narrow_if(m, BF16_DUP, 1, rows, cols);
         p->in_place[0][0] = 1;
         p->in_place[0][1] = 2;
+        if (rows != cols) { /* so that some cases go without */
+            expect_narrow_if(m, BF16_OUT, ACTIVATION_GRAD_Y, rows, cols);
+            p->in_place[1][ACTIVATION_GRAD_Y] = ACTIVATION_GRAD_DY;
+        }
     }
     in[0] = narrow_if(m, BF16_IN, subject(m, rows, cols));
     in[1] = narrow_if(m, BF16_UP, noise_if(m, WITH_UP, rows, cols));
@@ -256,10 +278,10 @@ static void make_attention(Maker *m, Problem *p)
     in[ATTENTION_Q_OFFSETS] = offsets_of(c->queries, c->examples, &p->attributes.attention.max_queries);
     in[ATTENTION_K_OFFSETS] = offsets_of(c->keys, c->examples, &p->attributes.attention.max_keys);
     int64_t queries = in[ATTENTION_Q_OFFSETS].values[c->examples], keys = in[ATTENTION_K_OFFSETS].values[c->examples];
-    int64_t heads = p->attributes.attention.heads;
+    int64_t heads = p->attributes.attention.heads, kv_heads = heads / max64(p->attributes.attention.group, 1);
     in[ATTENTION_Q] = narrow_if(m, BF16_IN, subject(m, queries, heads * c->cols));
-    in[ATTENTION_K] = narrow_if(m, BF16_IN, noise(m, keys, heads * c->cols));
-    in[ATTENTION_V] = narrow_if(m, BF16_IN, noise(m, keys, heads * c->depth));
+    in[ATTENTION_K] = narrow_if(m, BF16_IN, noise(m, keys, kv_heads * c->cols));
+    in[ATTENTION_V] = narrow_if(m, BF16_IN, noise(m, keys, kv_heads * c->depth));
     in[ATTENTION_ROW_KEYS] = row_keys(m, queries);
     if (has(m, WITH_STARTS))
         place_queries(m, in);
@@ -428,7 +450,10 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
     case OP_ADD_BIAS:
     case OP_ROTARY:
         p->in[0] = narrow_if(m, BF16_IN, subject(m, rows, cols));
-        p->in[1] = p->kind == OP_ROTARY ? integers(m, rows, 1 << 14, TYPE_I32) : noise(m, 1, cols);
+        p->in[1] = p->kind == OP_ROTARY ? integers(m, rows, has(m, WITH_FREQUENCIES) ? 1 << 17 : 1 << 14, TYPE_I32)
+                                        : noise(m, 1, cols);
+        if (has(m, WITH_FREQUENCIES))
+            p->in[2] = uniform(m, 1, p->attributes.rotary.rotary_dim / 2, 0, 1);
         expect_narrow_if(m, BF16_OUT, 0, rows, cols);
         p->in_place[0][0] = 0;
         break;
@@ -456,6 +481,8 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
     case OP_LAYER_NORM:
         p->in[0] = subject(m, rows, cols);
         p->in[1] = noise(m, 1, cols);
+        for (int64_t c = 0; c < cols && has(m, WITH_ZEROS); c += 3)
+            p->in[1].values[c] = 0;
         p->in[2] = noise_if(m, WITH_BIAS, 1, cols);
         expect_narrow_if(m, BF16_OUT, 0, rows, cols);
         expect(m, 1, rows, p->kind == OP_LAYER_NORM ? 2 : 1);
@@ -512,8 +539,10 @@ Problem *problem_new(const OpCase *c, OpKind kind)
 
 void problem_free(Problem *problem)
 {
-    for (int i = 0; i < OP_MAX_INPUTS; i++)
+    for (int i = 0; i < OP_MAX_INPUTS; i++) {
         free(problem->in[i].values);
+        free(problem->in[i].scales);
+    }
     for (int i = 0; i < OP_MAX_OUTPUTS; i++) {
         free(problem->before[i].values);
         free(problem->answers[i].values);

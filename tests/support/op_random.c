@@ -35,6 +35,8 @@ static OpCase any_attention(Random *random, bool narrow)
     c.options = (below(random, INT32_MAX) & (WITH_DROPOUT | WITH_D_LSE | WITH_PRIOR)) | (narrow ? BF16_IN : 0);
     c.reach = below(random, 2) ? any_size(random, 200) : 0;
     c.attributes.attention.heads = 1 + below(random, 2);
+    c.attributes.attention.group = below(random, 3) ? 1 : 2;
+    c.attributes.attention.heads *= c.attributes.attention.group;
     c.attributes.attention.causal = below(random, 2);
     c.attributes.attention.window = below(random, 2) ? any_size(random, 150) : 0;
     c.attributes.attention.cap = below(random, 3) ? 0 : 2;

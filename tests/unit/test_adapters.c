@@ -1,8 +1,8 @@
 /* Frozen weights and adapters, in every family. PEFT's numbers are the subject of tests/python/test_lora.py. */
 #include <math.h>
 
+#include "base/floats.h"
 #include "base/random.h"
-#include "formats/tensors/floats.h"
 #include "graph/passes/passes.h"
 #include "models/adapt.h"
 #include "models/inputs.h"

@@ -12,7 +12,7 @@
 enum { VOCABULARY = 19, PROMPTS = 5, LONGEST_PROMPT = 14 };
 
 static const Decoding GREEDY = {.max_new_tokens = 9, .beams = 1};
-static const Decoding BEAMS = {.max_new_tokens = 9, .beams = 3};
+static const Decoding BEAMS = {.max_new_tokens = 9, .beams = 3, .length_penalty = 1};
 static const Decoding SAMPLES = {.max_new_tokens = 9, .beams = 1, .sampling = {2, 8, 0.9, .seed = 7}};
 
 typedef struct {
@@ -118,7 +118,7 @@ static void check_greedy(const char *preset)
         float totals[STAT_COUNT];
         judge(f, e, answer, totals);
         assert_int_equal((int64_t)totals[STAT_CORRECT], answer->count);
-        bool ended = answer->items[answer->count - 1] == f->model->ends.items[0];
+        bool ended = model_ends_at(f->model, answer->items[answer->count - 1]);
         assert_true(ended || answer->count == GREEDY.max_new_tokens);
     }
 }
@@ -163,7 +163,8 @@ static void check_beams(const char *preset)
     AUTO(Fixture) *f = fixture_new(preset, 1);
     f->model->ends.count = 0;
     assert_int_equal(check_beam_scores(f, BEAMS), 1);
-    assert_int_equal(check_beam_scores(f, (Decoding){.max_new_tokens = 3, .beams = VOCABULARY + 4}), 1);
+    assert_int_equal(
+        check_beam_scores(f, (Decoding){.max_new_tokens = 3, .beams = VOCABULARY + 4, .length_penalty = 1}), 1);
 }
 
 static void a_beams_score_is_the_probability_of_its_text(void **state)
@@ -177,7 +178,7 @@ static void a_text_outgrows_its_first_cache(void **state)
     (void)state;
     AUTO(Fixture) *f = fixture_new("t5-tiny", 1);
     f->model->ends.count = 0;
-    assert_int_equal(check_beam_scores(f, (Decoding){.max_new_tokens = 530, .beams = 2}), 2);
+    assert_int_equal(check_beam_scores(f, (Decoding){.max_new_tokens = 530, .beams = 2, .length_penalty = 1}), 5);
 }
 
 static void assert_same_answers(const Generation *a, const Generation *b)
@@ -229,7 +230,7 @@ static void memory_follows_the_prompt_and_not_the_limit(void **state)
 {
     (void)state;
     AUTO(Fixture) *f = fixture_new("t5-tiny", 1);
-    assert_int_equal(first_arena_bytes(f, 1 << 20), first_arena_bytes(f, 512));
+    assert_int_equal(first_arena_bytes(f, 1 << 20), first_arena_bytes(f, 64));
     assert_true(generator_least_bytes(f->backend, f->model, (Decoding){1 << 20, .beams = 1024}, 1 << 20) > 1024 * GIB);
 
     Decoding beams = {.max_new_tokens = 8, .beams = 4}, alone = {.max_new_tokens = 8, .beams = 1};

@@ -10,6 +10,7 @@
 #include "backend/gpu.h"
 #include "base/random.h"
 #include "base/words.h"
+#include "graph/self_test.h"
 #include "models/weights.h"
 #include "support/op_cases.h"
 #include "support/test.h"
@@ -39,7 +40,14 @@ static int close_gpu(void **state)
         print_error("%s\n", opened->fault.message);
     RELEASE(backend_close, opened);
     unsetenv("EMULATED_CAPABILITY");
+    unsetenv("EMULATED_ONLY_SPLITS");
+    unsetenv("EMULATED_NO_ALGORITHM");
     return !sound;
+}
+
+static bool is_emulated(void)
+{
+    return equal(gpu()->model, "emulated GPU");
 }
 
 static void op_is_right(void **state)
@@ -70,6 +78,94 @@ static void attention_fits_a_t4(void **state)
                 .examples = 1, {70},       {70},        .reach = 9};
     check_case(&c, OP_ATTENTION, &opened, 1);
     check_case(&c, OP_ATTENTION_GRAD, &opened, 1);
+}
+
+/* Hopper has kernels of its own, which the other tests run. Most cards since Ampere have this one's 100 KB. */
+static void attention_is_right_on_ampere(void **state)
+{
+    (void)state;
+    setenv("EMULATED_CAPABILITY", "86", true);
+    if (!is_emulated())
+        skip();
+    check_op_with(BF16_IN, OP_ATTENTION, &opened, 1);
+    check_op_with(BF16_IN, OP_ATTENTION_GRAD, &opened, 1);
+}
+
+/* A weight's gradient over `first`, `first + step`... tokens. All factors are 1, so each element counts its terms. */
+static void check_term_counts(int64_t rows, int64_t cols, int64_t first, int64_t last, int64_t step)
+{
+    Backend *backend = gpu();
+    DType type = backend->fast_in_bf16 ? TYPE_BF16 : TYPE_F32;
+    int64_t depths = (last - first) / step + 1, c_bytes = rows * cols * 4, ends_bytes = round_up(depths * 2 * 4, 256);
+    int64_t ones_bytes = last * rows * dtype_size(type), bytes = ends_bytes + c_bytes + ones_bytes;
+    char *memory = backend->allocate(backend, bytes);
+    assert_true(memory && rows >= cols);
+    float *c = (float *)(memory + ends_bytes), *ones = c + rows * cols;
+    AUTO_FREE float *ends = NEW_ARRAY(float, depths * 2);
+    AUTO_FREE uint32_t *pattern = allocate(ones_bytes, 1);
+    for (int64_t i = 0; i < ones_bytes / 4; i++)
+        pattern[i] = type == TYPE_BF16 ? 0x3f803f80 : 0x3f800000;
+    backend->upload(backend, ones, pattern, ones_bytes);
+    for (int64_t i = 0, k = first; i < depths; i++, k += step) {
+        Op op = {OP_MATMUL, .in = {{ones, k, rows, rows, type}, {ones, k, cols, cols, type}},
+                 .out = {{c, rows, cols, cols, TYPE_F32}}, .attributes.matmul.transpose_a = true};
+        backend->run(backend, &op, NULL);
+        backend->copy(backend, (Tensor){c, 2, 1, rows * cols - 1, TYPE_F32},
+                      (Tensor){(float *)memory + 2 * i, 2, 1, 1, TYPE_F32});
+    }
+    backend->download(backend, ends, memory, depths * 2 * 4);
+    backend->release(backend, memory, bytes);
+    for (int64_t i = 0; i < depths * 2; i++) {
+        int64_t k = first + i / 2 * step;
+        if (ends[i] != (float)k)
+            test_abandon("a %" PRId64 " x %" PRId64 " sum of %" PRId64 " ones is %.0f", rows, cols, k, ends[i]);
+    }
+}
+
+static void split_k_loses_no_terms(void **state)
+{
+    (void)state;
+    enum { FIRST = 11528, LAST = 66000 };
+    if (is_emulated()) {
+        check_term_counts(8, 8, FIRST - 8, FIRST + 4, 1);
+        setenv("EMULATED_ONLY_SPLITS", "1", true);
+        check_term_counts(8, 8, FIRST - 8, FIRST + 4, 1);
+        return;
+    }
+    /* Terms are reported lost where K is just past a multiple of 64, and the splits divide that multiple. */
+    static const int64_t shapes[][2] = {{768, 768}, {2304, 768}, {768, 16}, {8, 8}};
+    for (size_t i = 0; i < COUNT_OF(shapes); i++) {
+        check_term_counts(shapes[i][0], shapes[i][1], FIRST, LAST, 64);
+        check_term_counts(shapes[i][0], shapes[i][1], FIRST / 64 * 64 + 65, LAST, 64);
+        check_term_counts(shapes[i][0], shapes[i][1], FIRST, LAST, 211);
+    }
+}
+
+static void matmuls_do_without_an_algorithm(void **state)
+{
+    (void)state;
+    if (!is_emulated())
+        skip();
+    setenv("EMULATED_NO_ALGORITHM", "1", true);
+    check_op_with(WITH_BIAS, OP_MATMUL, &opened, 1);
+    setenv("EMULATED_NO_ALGORITHM", "2", true);
+    for (int i = 0; i < 4; i++) {
+        OpCase c = {OP_MATMUL,
+                    5,
+                    19,
+                    37,
+                    i < 2 ? WITH_ADDEND | WITH_BIAS : BF16_IN | BF16_OUT | WITH_BIAS,
+                    .attributes.matmul = {i % 2, i % 3 == 0}};
+        check_case(&c, OP_MATMUL, &opened, 1);
+    }
+}
+
+/* Its one row is aligned, but cuBLASLt goes by the stride. */
+static void one_row_of_odd_width_takes_a_bias(void **state)
+{
+    (void)state;
+    OpCase c = {OP_MATMUL, 1, 13, 16, WITH_BIAS, .attributes.matmul.transpose_b = true};
+    check_case(&c, OP_MATMUL, (Backend *[]){gpu()}, 1);
 }
 
 static void the_host_cannot_read_its_memory(void **state)
@@ -128,6 +224,53 @@ static void updates_that_depend_on_each_other_are_not_merged(void **state)
     backend->download(backend, numbers, memory, sizeof numbers);
     backend->release(backend, memory, sizeof numbers);
     assert_int_equal(numbers[WEIGHTS + CHAIN], 1 << CHAIN);
+}
+
+static void (*run_faithfully)(Backend *self, const Op *op, void *scratch);
+static enum { NO_MISTAKE, DOES_NOTHING, IGNORES_CAUSALITY, SCALES_TOO_MUCH, LEAVES_A_COLUMN, MISTAKE_COUNT } mistake;
+
+static void run_with_mistake(Backend *self, const Op *op, void *scratch)
+{
+    Op wrong = *op;
+    wrong.attributes.attention.causal &= mistake != IGNORES_CAUSALITY;
+    wrong.attributes.attention.scale *= mistake == SCALES_TOO_MUCH ? 1.125F : 1;
+    if (mistake != DOES_NOTHING)
+        run_faithfully(self, &wrong, scratch);
+    Tensor last = op->out[1];
+    last.data = (char *)last.data + (last.cols - 1) * dtype_size(last.type);
+    last.cols = 1;
+    if (mistake == LEAVES_A_COLUMN)
+        self->copy(self, (Tensor){0}, last);
+}
+
+/* T5's decoder at full size, in each number format. The self-test's own op is smaller. */
+static void the_self_test_tells_right_attention_from_wrong(void **state)
+{
+    (void)state;
+    Error err;
+    run_faithfully = gpu()->run;
+    opened->run = run_with_mistake;
+    for (int format = 0; format < (opened->has_tf32 ? 3 : 1); format++) {
+        opened->tf32 = format == 1;
+        Tensor x = {&err, 65536, 768, 768, format == 2 ? TYPE_BF16 : TYPE_F32}, lse = {&err, 65536, 12, 12, TYPE_F32};
+        Tensor indices = {&err, 257, 1, 1, TYPE_I32}, bias = {&err, 32, 12, 12, TYPE_F32};
+        Attributes attributes = {.attention = {12, 1, .causal = true, .max_queries = 512, .max_keys = 512}};
+        Op forward = {
+            OP_ATTENTION, {x, x, x, indices, indices, [ATTENTION_BIAS] = bias, indices}, {x, lse}, attributes};
+        Op gradient = {OP_ATTENTION_GRAD,
+                       {x, x, x, indices, indices, [ATTENTION_BIAS] = bias, indices, [ATTENTION_OUT] = x, lse, x},
+                       {x, x, x, bias},
+                       attributes};
+        /* Only in the coarsest format, since the emulation is slow. */
+        for (mistake = DOES_NOTHING; format == 2 && mistake < MISTAKE_COUNT; mistake++) {
+            assert_refused(self_test_op(opened, &forward, &err), err, "fails its self-test: attention in bf16");
+            assert_refused(self_test_op(opened, &gradient, &err), err, "fails its self-test: attention_grad in bf16");
+        }
+        mistake = NO_MISTAKE;
+        assert_ok(self_test_op(opened, &forward, &err) && self_test_op(opened, &gradient, &err), err);
+        mistake = DOES_NOTHING; /* which goes unseen, because an op is tested once */
+        assert_ok(self_test_op(opened, &forward, &err), err);
+    }
 }
 
 typedef struct {
@@ -206,6 +349,11 @@ int main(int count, char **arguments)
     const struct CMUnitTest others[] = {
         cmocka_unit_test(products_are_right_in_tf32),
         cmocka_unit_test(attention_fits_a_t4),
+        cmocka_unit_test(attention_is_right_on_ampere),
+        cmocka_unit_test(split_k_loses_no_terms),
+        cmocka_unit_test(matmuls_do_without_an_algorithm),
+        cmocka_unit_test(one_row_of_odd_width_takes_a_bias),
+        cmocka_unit_test(the_self_test_tells_right_attention_from_wrong),
         cmocka_unit_test(the_host_cannot_read_its_memory),
         cmocka_unit_test(uploads_take_effect_in_order),
         cmocka_unit_test(updates_that_depend_on_each_other_are_not_merged),

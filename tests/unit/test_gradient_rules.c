@@ -42,6 +42,18 @@ static Value attention_layer(Graph *g, Value x)
     return add(g, x, bias(g, linear(g, h, weight(g, "out", WIDTH, WIDTH)), "out bias"));
 }
 
+/* Both query heads share one key/value head. */
+static Value grouped_layer(Graph *g, Value x)
+{
+    Value frequencies = row_constant(g, (float[]){1, 0.3F, 0.01F}, WIDTH / HEADS / 2);
+    Value q = rms_norm_per_head(g, x, plus_number(g, weight(g, "q norm", 1, WIDTH / HEADS), 1), 1e-5F);
+    q = rotary_halves(g, q, frequencies, 1.2F);
+    Value k = rotary_halves(g, linear(g, x, weight(g, "shared keys", WIDTH / HEADS, WIDTH)), frequencies, 1.2F);
+    Value v = linear(g, x, weight(g, "shared values", WIDTH / HEADS, WIDTH));
+    Value a = attention(g, q, k, v, (Attention){HEADS, 0.1F, .causal = true, .window = 5});
+    return add(g, x, scaled(g, a, 0.25F));
+}
+
 /* Every differentiable function and reduction, with each way of repeating an operand. */
 static Value formula_layer(Graph *g, Value x, Segments groups)
 {
@@ -95,15 +107,17 @@ static Network *network_new(bool fused)
     head.bias = weight(g, "head bias", 1, VOCABULARY);
     head.hidden = attention_layer(g, bias(g, embedding(g, head.weight, graph_constant(g, column, ids)), "table bias"));
     Segments by_id = {graph_constant(g, column, ids), graph_extent(g, VOCABULARY)};
-    head.hidden = formula_layer(g, head.hidden, by_id);
+    head.hidden = formula_layer(g, grouped_layer(g, head.hidden), by_id);
 
     Error err;
     Network *n = NEW(Network);
     n->totals = head_loss(g, head, graph_constant(g, column, labels), (LossTerms){.z_weight = 0.1F, .smoothing = 0.2F});
+    if (fused) {
+        graph_fuse(g);
+        graph_merge_matmuls(g);
+    }
     for (int64_t i = 0; i < g->nodes.count; i++)
         n->has_kind[g->nodes.items[i].kind] = true;
-    if (fused)
-        graph_fuse(g);
     Value one = graph_constant(g, shape_fixed(1, 1, TYPE_F32), &(float){1});
     n->gradients = graph_backward(g, n->totals, (BackwardOptions){.scale = one});
     graph_keep(g, n->totals);
@@ -111,9 +125,9 @@ static Network *network_new(bool fused)
     assert_ok(n->weights = device_tensors_new(n->backend, &g->params, "test", &err), err);
     for (int64_t p = 0; p < g->params.count; p++) {
         random_normals(device_tensor(n->weights, p), p, 0, g->params.items[p].rows * g->params.items[p].cols, 0.5F);
-        graph_keep(g, n->gradients[p]);
+        graph_keep(g, n->gradients[p] = scaled(g, n->gradients[p], 1)); /* it may become a view */
     }
-    graph_lower(g);
+    graph_lower(g, false);
     n->program = program_new(g, n->backend);
     n->arena = device_block_new(n->backend, program_arena_bytes(n->program), "test", &err);
     assert_ok(n->arena && program_place(n->program, n->arena, n->weights, NULL, &err), err);
@@ -172,21 +186,34 @@ static void every_gradient_is_the_slope_of_the_loss(void **state)
 static void the_network_has_every_differentiable_op(void **state)
 {
     (void)state;
-    AUTO(Network) *n = network_new(false);
+    AUTO(Network) *plain = network_new(false), *fused = network_new(true);
     for (int kind = 0; kind < NODE_KIND_COUNT; kind++) {
         bool is_differentiable = op_info(kind)->gradient != op_info(OP_FILL)->gradient;
         bool needs_ranks = kind == NODE_COPY_TO_TP || kind == NODE_ALL_REDUCE; /* test_mesh.py has those */
-        if (is_differentiable && !needs_ranks && !n->has_kind[kind])
+        if (is_differentiable && !needs_ranks && !plain->has_kind[kind] && !fused->has_kind[kind])
             test_abandon("%s has a gradient rule, so the network in this file must use it", op_info(kind)->name);
     }
 }
 
-static void biases_and_sums_are_fused_into_their_matmuls(void **state)
+static int count_nodes(const Network *n, int kind)
+{
+    const Nodes *nodes = &program_graph(n->program)->nodes;
+    int count = 0;
+    for (int64_t i = 0; i < nodes->count; i++)
+        count += nodes->items[i].kind == kind;
+    return count;
+}
+
+static void biases_sums_and_siblings_are_fused_into_matmuls(void **state)
 {
     (void)state;
     AUTO(Network) *plain = network_new(false);
     AUTO(Network) *fused = network_new(true);
-    assert_int_equal(program_graph(fused->program)->nodes.count, program_graph(plain->program)->nodes.count - 3);
+    assert_int_equal(count_nodes(fused, OP_ADD_BIAS), count_nodes(plain, OP_ADD_BIAS) - 2);
+    /* The shared keys and values take one matmul for two, forward and in both gradients. */
+    assert_int_equal(count_nodes(fused, OP_MATMUL), count_nodes(plain, OP_MATMUL) - 3);
+    /* Two residual sums are gone, and two weights are copied. */
+    assert_int_equal(count_nodes(fused, OP_ADD), count_nodes(plain, OP_ADD) - 2 + 2);
     assert_true(run(fused) == run(plain));
 }
 
@@ -195,7 +222,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_gradient_is_the_slope_of_the_loss),
         cmocka_unit_test(the_network_has_every_differentiable_op),
-        cmocka_unit_test(biases_and_sums_are_fused_into_their_matmuls),
+        cmocka_unit_test(biases_sums_and_siblings_are_fused_into_matmuls),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

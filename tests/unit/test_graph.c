@@ -80,13 +80,13 @@ static double run_variant(const Fixture *f, Variant variant, float *gradient)
     int64_t forward_nodes = g->nodes.count;
     AUTO_FREE Value *gradients = graph_backward(g, totals, (BackwardOptions){scale, .first = first});
     if (variant.recomputed)
-        graph_recompute(g, forward_nodes, false);
+        graph_recompute(g, forward_nodes, ALWAYS_RECOMPUTED);
     for (int64_t p = 0; p < g->params.count; p++)
         graph_keep(g, gradients[p]);
     totals = accumulate(g, totals, first);
     graph_keep(g, totals);
 
-    graph_lower(g);
+    graph_lower(g, false);
 
     Error err;
     AUTO(Program) *program = program_new(g, f->backend);

@@ -123,7 +123,8 @@ static void every_kind_of_head_comes_back_as_written(void **state)
         AUTO(TensorSet) *weights = model_initial_weights(made->model, 1);
         const char *folder = scratch_path("head-%d", kind);
         AUTO(Staging) *staging = staging_begin(disk_system(), folder, &err);
-        assert_ok(staging && model_folder_write(staging, made->model, made->tokenizer, weights, TYPE_F32, &err), err);
+        assert_ok(staging && model_folder_write(staging, made->model, made->tokenizer, NULL, weights, TYPE_F32, &err),
+                  err);
         assert_ok(staging_publish(staging, &err), err);
 
         for (int without_weights = 0; without_weights < 2; without_weights++) {

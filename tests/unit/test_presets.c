@@ -15,6 +15,7 @@ static void parameters_are_as_published(void **state)
         {"gpt2-774m", 774030080},
         {"gpt2-1558m", 1557611200},
         {"gptj-6b", 6050882784},
+        {"llama-135m", 134515008},
         {"DenseLm8B2x2", 8852168704},
         {"DenseLm128B8x8", 137702416384},
         {"DenseLm128B16x16", 137702416384},

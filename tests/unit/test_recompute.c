@@ -71,6 +71,25 @@ static void every_family_gives_the_same_bits_in_less_memory(void **state)
     }
 }
 
+/* No result would show that one of these fusions had stopped. */
+static void a_step_in_bf16_passes_over_its_activations_no_more_than_it_must(void **state)
+{
+    (void)state;
+    AUTO(Model) *model = tiny_model_with_dropout("t5-tiny");
+    AUTO(Settings) *settings = settings_with("optim.name=sgd");
+    settings->precision = PRECISION_BF16;
+    AUTO(TrainStep) *train_step =
+        train_step_new(backend, model, settings, (StepShape){TINY_EXAMPLES, 1, TINY_LIMITS, false, UNSHARDED});
+    const Nodes *nodes = &program_graph(train_step->program)->nodes;
+    int forward[NODE_KIND_COUNT] = {0}, backward[NODE_KIND_COUNT] = {0};
+    for (const Node *node = nodes->items; node < nodes->items + nodes->count; node++)
+        (node->pass == PASS_FORWARD ? forward : backward)[node->kind]++;
+    int feed_forwards = forward[OP_ACTIVATION], cross_attentions = forward[OP_ATTENTION] - feed_forwards;
+    assert_true(feed_forwards > 0 && cross_attentions > 0);
+    assert_int_equal(forward[OP_MATMUL], 4 * feed_forwards + 3 * cross_attentions + forward[OP_CROSS_ENTROPY]);
+    assert_int_equal(backward[OP_ACTIVATION] + backward[OP_RMS_NORM], 0);
+}
+
 /* Plans with just `room` to spare beside the weights. */
 static TrainStep *plan_within(const Model *model, int64_t room, const char *word, StepShape shape, bool keeps_split,
                               Error *err)
@@ -117,6 +136,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_family_gives_the_same_bits_in_less_memory),
+        cmocka_unit_test(a_step_in_bf16_passes_over_its_activations_no_more_than_it_must),
         cmocka_unit_test(the_planner_splits_first_unless_the_split_is_to_be_kept),
     };
     return cmocka_run_group_tests(tests, open_backend, close_backend);

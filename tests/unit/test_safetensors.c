@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/floats.h"
 #include "base/words.h"
-#include "formats/tensors/floats.h"
 #include "formats/tensors/safetensors.h"
 #include "store/checkpoint/tensor_files.h"
 #include "support/tensor_sets.h"

@@ -113,7 +113,7 @@ static QuestionSet *read_questions(const char *name, const char *text)
     scratch_text("people.csv", PEOPLE);
     const char *path = scratch_text(name, text);
     Error err;
-    QuestionSet *set = questions_read(&path, 1, NULL, &err);
+    QuestionSet *set = questions_read(&path, 1, (RecordOptions){0}, &err);
     assert_ok(set, err);
     return set;
 }

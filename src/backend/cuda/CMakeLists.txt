@@ -7,6 +7,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 project(pawl_cuda VERSION ${PAWL_VERSION} LANGUAGES C CXX CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
+find_package(Threads REQUIRED)
 # With asserts, as everywhere.
 set(CMAKE_CXX_FLAGS_RELEASE -O2)
 set(CMAKE_CUDA_FLAGS_RELEASE -O2)
@@ -19,16 +20,26 @@ endif()
 if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
   list(APPEND usual_targets 100 120)
 endif()
-set(PAWL_CUDA_TARGETS ${usual_targets} CACHE STRING "Compute capabilities to build for, oldest first")
-list(GET PAWL_CUDA_TARGETS 0 oldest)
+set(PAWL_CUDA_TARGETS ${usual_targets} CACHE STRING "Compute capabilities to build for")
+set(targets ${PAWL_CUDA_TARGETS})
+list(SORT targets COMPARE NATURAL)
+list(GET targets 0 oldest)
 
-# The kernels use nothing newer than Ampere's instructions, so one PTX serves every GPU since, and later ones too.
-foreach(target ${PAWL_CUDA_TARGETS})
+# Hopper's own instructions run on no other GPU, so every other target since Ampere is built from Ampere's PTX. GPUs
+# later than the newest target compile its PTX when they load it. Context.compiled_for tells which code was loaded.
+foreach(target ${targets})
+  if(NOT target MATCHES "^[0-9]+$")
+    message(FATAL_ERROR "PAWL_CUDA_TARGETS takes numbers such as 90, not ${target}")
+  endif()
   set(ptx ${target})
   if(target GREATER 80)
     set(ptx 80)
   endif()
-  list(APPEND nvcc_options -gencode=arch=compute_${ptx},code=sm_${target})
+  if(target EQUAL 90)
+    list(APPEND nvcc_options -gencode=arch=compute_90a,code=sm_90a)
+  else()
+    list(APPEND nvcc_options -gencode=arch=compute_${ptx},code=sm_${target})
+  endif()
 endforeach()
 list(APPEND nvcc_options -gencode=arch=compute_${ptx},code=compute_${ptx})
 # As on the CPU, only the source fuses a product with a sum, and numbers too small to be normal are 0.
@@ -46,7 +57,7 @@ target_include_directories(pawl_cuda PRIVATE ../..)
 target_compile_definitions(pawl_cuda PRIVATE _GNU_SOURCE PAWL_VERSION="${PAWL_VERSION}" PAWL_OLDEST_CAPABILITY=${oldest})
 target_compile_options(pawl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>"
   "$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
-target_link_libraries(pawl_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt ${CMAKE_DL_LIBS})
+target_link_libraries(pawl_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(pawl_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
 set_target_properties(pawl_cuda PROPERTIES PREFIX "" OUTPUT_NAME pawl-cuda LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}
   CXX_STANDARD 17 CUDA_STANDARD 17 C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden

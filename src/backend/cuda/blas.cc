@@ -1,6 +1,7 @@
 /* cuBLASLt reads a matrix column by column, so it sees each of ours transposed, and is asked for c^T = b^T a^T. */
 #include "backend/cuda/blas.h"
 
+#include <algorithm>
 #include <cublasLt.h>
 #include <memory>
 
@@ -65,7 +66,8 @@ static uint32_t alignment_of(Tensor tensor)
     return (uint32_t)(bits & -bits);
 }
 
-static Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const Context &context, const Matmul &p, Tensor addend)
+static Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const Context &context, const Matmul &p, Tensor addend,
+                                                             uint32_t reductions)
 {
     cublasLtMatmulPreference_t preference = nullptr;
     check(context, cublasLtMatmulPreferenceCreate(&preference));
@@ -73,8 +75,7 @@ static Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const Context &cont
         check(context, cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof value));
     };
     set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES);
-    /* A sum that is split must be put together in fp32, in a step of its own. */
-    set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reductions);
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(p.b));
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(p.a));
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(addend));
@@ -82,28 +83,62 @@ static Owned<cublasLtMatmulPreferenceOpaque_t> preference_of(const Context &cont
     return {preference, cublasLtMatmulPreferenceDestroy};
 }
 
-/* The algorithm is the heuristic's first, never the winner of a race, so a resumed run takes the same. The library
- * caches that choice. */
-void blas_matmul(const Context &context, const Matmul &p)
+/* cuBLASLt 12.8 and 13.1 are reported to drop the last K % splits terms when K / splits is a whole number of the
+ * kernel's steps along K (facebookexperimental/triton, pull request 2767). The report names one algorithm, with steps
+ * of 64. Since NVIDIA has not confirmed that, this suspects every algorithm, and every step that tensor cores take. */
+static bool may_drop_terms(const Context &context, const cublasLtMatmulAlgo_t &algorithm, int64_t depth)
+{
+    constexpr int64_t SHORTEST_STEP = 16;
+    int32_t splits = 1;
+    size_t written = 0;
+    check(context, cublasLtMatmulAlgoConfigGetAttribute(&algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM, &splits,
+                                                        sizeof splits, &written));
+    return splits > 1 && depth % splits != 0 && depth / splits % SHORTEST_STEP == 0;
+}
+
+/* The heuristic's first choice nearly always serves, and asking for more takes longer. A sum that is split must be put
+ * together in fp32, in a step of its own. */
+static constexpr int MOST_CHOICES = 8;
+static constexpr struct {
+    int choices;
+    uint32_t reductions;
+} QUERIES[] = {{1, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+               {MOST_CHOICES, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE},
+               {1, CUBLASLT_REDUCTION_SCHEME_NONE}};
+
+/* The algorithm is the heuristic's first sound one, never the winner of a race, so a resumed run takes the same. The
+ * library caches its answers. */
+bool blas_matmul(const Context &context, const Matmul &p)
 {
     const float alpha = 1, beta = p.addend.data ? 1 : 0;
     Tensor addend = p.addend.data ? p.addend : p.c;
+    /* cuBLASLt is only sure to take a bias with aligned operands. */
+    if (p.bias.data && std::min({alignment_of(p.a), alignment_of(p.b), alignment_of(addend), alignment_of(p.c)}) < 16)
+        return false;
     auto operation = operation_of(context, p);
-    auto preference = preference_of(context, p, addend);
     auto a = layout_of(context, p.b), b = layout_of(context, p.a), c = layout_of(context, addend),
          d = layout_of(context, p.c);
-    cublasLtMatmulHeuristicResult_t best = {};
-    int found = 0;
-    if (context.has_failed() ||
-        !check(context,
-               cublasLtMatmulAlgoGetHeuristic(context.blas, operation.get(), a.get(), b.get(), c.get(), d.get(),
-                                              preference.get(), 1, &best, &found),
-               "choosing how to multiply"))
-        return;
-    if (check(context, found > 0 ? best.state : CUBLAS_STATUS_NOT_SUPPORTED, "choosing how to multiply"))
-        check(context,
-              cublasLtMatmul(context.blas, operation.get(), &alpha, p.b.data, a.get(), p.a.data, b.get(), &beta,
-                             addend.data, c.get(), p.c.data, d.get(), &best.algo, context.blas_workspace,
-                             WORKSPACE_BYTES, context.stream),
-              "multiplying");
+    for (auto [choices, reductions] : QUERIES) {
+        auto preference = preference_of(context, p, addend, reductions);
+        if (context.has_failed())
+            return true;
+        cublasLtMatmulHeuristicResult_t results[MOST_CHOICES] = {};
+        int found = 0;
+        cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(context.blas, operation.get(), a.get(), b.get(), c.get(),
+                                                               d.get(), preference.get(), choices, results, &found);
+        if (status == CUBLAS_STATUS_NOT_SUPPORTED || !check(context, status, "choosing how to multiply"))
+            continue;
+        for (const auto *result = results; result < results + found; result++) {
+            if (result->state != CUBLAS_STATUS_SUCCESS ||
+                may_drop_terms(context, result->algo, p.transpose_a ? p.a.rows : p.a.cols))
+                continue;
+            check(context,
+                  cublasLtMatmul(context.blas, operation.get(), &alpha, p.b.data, a.get(), p.a.data, b.get(), &beta,
+                                 addend.data, c.get(), p.c.data, d.get(), &result->algo, context.blas_workspace,
+                                 WORKSPACE_BYTES, context.stream),
+                  "multiplying");
+            return true;
+        }
+    }
+    return false;
 }

@@ -14,4 +14,5 @@ struct Matmul {
     Tensor a, b, addend, bias, c;
     bool transpose_a, transpose_b;
 };
-void blas_matmul(const Context &context, const Matmul &p);
+/* Returns false, having done nothing, if cuBLASLt has no sound algorithm for it. A failure goes to the context. */
+bool blas_matmul(const Context &context, const Matmul &p);

@@ -47,8 +47,14 @@ inline void run_call(Call &call)
     kernels[call.ops->kind](call);
 }
 
+inline bool is_cast(const Op &op)
+{
+    return op.kind == OP_ADD && op.attributes.scale == 1 && !op.in[ADD_ADDEND].data && !op.in[ADD_ROW_KEYS].data;
+}
+
 /* Whether neighbouring ops of this kind can share one launch. */
 inline bool runs_together(const Op &op)
 {
-    return op.kind == OP_SGD || op.kind == OP_ADAM || (op.kind == OP_SUM_SQUARES && !op.out[SQUARES_OF_ROWS].data);
+    return is_cast(op) || op.kind == OP_SGD || op.kind == OP_ADAM ||
+           (op.kind == OP_SUM_SQUARES && !op.out[SQUARES_OF_ROWS].data);
 }

@@ -9,9 +9,14 @@ extern "C" {
 
 struct cublasLtContext;
 
+/* kernels/probe.cu: Context.compiled_for, on the current GPU. */
+cudaError_t find_loaded_architecture(int *compiled_for);
+
 struct Context {
     Backend *backend = nullptr;
     int number = 0;
+    int compiled_for = 0; /* __CUDA_ARCH__ / 10 of the loaded kernels: 70, 75, 80, or 90, which is always sm_90a */
+    int multiprocessors = 0;
     cudaStream_t stream = nullptr;
     cublasLtContext *blas = nullptr;
     void *blas_workspace = nullptr;

@@ -49,11 +49,13 @@ static void gpu_upload(Backend *self, void *to, const void *host, int64_t bytes)
 
 static void gpu_download(Backend *self, void *host, const void *from, int64_t bytes)
 {
-    const Context &context = Gpu::enter_in_order(self).context;
+    const Gpu &gpu = Gpu::enter_in_order(self);
+    const Context &context = gpu.context;
     if (bytes == 0)
         return;
     context.check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, context.stream), "working");
     context.check(cudaStreamSynchronize(context.stream), "working");
+    gpu.check_links();
     if (context.has_failed())
         memset(host, 0xff, bytes);
 }
@@ -115,12 +117,12 @@ static double gpu_measure_speed(Backend *self, DType type)
         auto matrix = [&](int index) { return Tensor{memory + index * bytes, side, side, side, type}; };
         Matmul matmul = {matrix(0), matrix(1), {}, {}, matrix(2), false, true};
         const Context &context = Gpu::enter(self).context;
-        blas_matmul(context, matmul);
+        bool is_supported = blas_matmul(context, matmul);
         gpu_mark(self);
         blas_matmul(context, matmul);
         gpu_mark(self);
         gpu_read_marks(self, seconds);
-        speed = seconds[1] > 0 ? 2.0 * (double)(side * side * side) / seconds[1] : speed;
+        speed = is_supported && seconds[1] > 0 ? 2.0 * (double)(side * side * side) / seconds[1] : speed;
         gpu_release(self, memory, 3 * bytes);
     }
     return speed;
@@ -164,13 +166,18 @@ static bool describe_gpu(Gpu &gpu, Error *err)
         return refuse(err, "the %s has compute capability %d.%d, and this build needs %d.%d%s", properties.name,
                       properties.major, properties.minor, PAWL_OLDEST_CAPABILITY / 10, PAWL_OLDEST_CAPABILITY % 10,
                       properties.major == 7 ? "; build pawl with CUDA 12 for it" : "");
+    Context &context = Gpu::enter(&gpu).context;
+    if (!context.check(find_loaded_architecture(&context.compiled_for), "loading the kernels"))
+        return true;
+    context.multiprocessors = properties.multiProcessorCount;
     gpu.name = properties.name;
     /* cuBLASLt repeats its results only on as many multiprocessors of the same design, and in the same version. */
-    gpu.arithmetic =
-        gpu.name + ", " + std::to_string(properties.multiProcessorCount) + " multiprocessors, " + blas_version();
+    gpu.arithmetic = gpu.name + ", " + std::to_string(context.multiprocessors) + " multiprocessors, compute_" +
+                     std::to_string(context.compiled_for) + ", " + blas_version();
     gpu.model = gpu.name.c_str();
     gpu.instruction_set = gpu.arithmetic.c_str();
-    gpu.has_tf32 = gpu.fast_in_bf16 = properties.major >= 8;
+    gpu.has_tf32 = gpu.fast_in_bf16 = context.compiled_for >= 80;
+    gpu.has_older_kernels = properties.major >= 8 && context.compiled_for < 80;
     uint64_t halves[2];
     memcpy(halves, properties.uuid.bytes, sizeof halves);
     gpu.serial = random_fold(halves[0], halves[1]);
@@ -195,7 +202,7 @@ static Backend *gpu_open(GpuRequest request, Error *err)
         return nullptr;
     Gpu *gpu = new Gpu;
     gpu->context.backend = gpu;
-    gpu->context.number = request.host_rank % gpu_count;
+    gpu->gpu_number = gpu->context.number = request.host_rank % gpu_count;
     gpu->device = "gpu";
     gpu->threads = gpu->sharers = 1;
     gpu->gpu_count = gpu_count;

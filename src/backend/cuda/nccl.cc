@@ -12,6 +12,8 @@ extern "C" {
 
 #include <cstring>
 #include <dlfcn.h>
+#include <future>
+#include <mutex>
 #include <nccl.h>
 
 namespace
@@ -34,6 +36,8 @@ struct Nccl {
     FUNCTION(GetUniqueId);
     FUNCTION(CommInitRank);
     FUNCTION(CommDestroy);
+    FUNCTION(CommAbort);
+    FUNCTION(CommGetAsyncError);
     FUNCTION(GroupStart);
     FUNCTION(GroupEnd);
     FUNCTION(Send);
@@ -57,13 +61,46 @@ bool check(const Context &context, ncclResult_t status, const char *doing = "exc
 constexpr int64_t STAGING_BYTES = 64 * MIB;
 
 struct NcclLink : Link {
-    Gpu *gpu;
-    int ranks, rank;
-    ncclComm_t communicator;
-    char *staging;
-    cudaEvent_t meeting;
+    Gpu *gpu = nullptr;
+    int ranks = 0, rank = 0;
+    ncclComm_t communicator = nullptr;
+    char *staging = nullptr;
+    cudaEvent_t meeting = nullptr;
     std::vector<cudaEvent_t> idle_events; /* a Transfer is the event that ends it */
+
+    std::timed_mutex in_use; /* held around NCCL's calls, since an abort frees the communicator */
+    std::promise<void> closing;
+    std::future<bool> was_aborted; /* the watchdog's result */
 };
+
+/* After a network fault NCCL's kernels spin until their communicator is aborted. By then the host may be blocked in any
+ * call, even a launch once the stream is full, so as in PyTorch a thread polls for faults. Each link has its own, and
+ * all abort at any one's fault, because an abort can wait for the other links' kernels. */
+bool watch(NcclLink &link, const std::future<void> &closing)
+{
+    using namespace std::chrono_literals;
+    std::atomic<const char *> &fault = link.gpu->link_fault;
+    while (!fault && closing.wait_for(100ms) == std::future_status::timeout) {
+        ncclResult_t state = ncclSuccess, status = nccl().CommGetAsyncError(link.communicator, &state);
+        status = status == ncclSuccess ? state : status;
+        if (status != ncclSuccess && status != ncclInProgress)
+            fault = nccl().GetErrorString(status);
+    }
+    if (!fault)
+        return false;
+    /* A call that keeps the lock for this long is stuck too, and only the abort can end it. */
+    std::unique_lock lock(link.in_use, 2s);
+    nccl().CommAbort(link.communicator);
+    return true;
+}
+
+template <class Calls> void unless_aborted(NcclLink &link, const Calls &calls)
+{
+    std::lock_guard lock(link.in_use);
+    if (!link.gpu->link_fault)
+        calls();
+    link.gpu->check_links();
+}
 
 int64_t bytes_of(Tensor tensor)
 {
@@ -84,7 +121,7 @@ NcclLink &enter(Link *self)
     return link;
 }
 
-void send_recv(const NcclLink &link, const SendRecv *peers)
+void post_group(const NcclLink &link, const SendRecv *peers)
 {
     const Context &context = link.gpu->context;
     cudaStream_t stream = link.gpu->link_stream;
@@ -98,6 +135,11 @@ void send_recv(const NcclLink &link, const SendRecv *peers)
             check(context, nccl().Recv(received.data, bytes_of(received), ncclUint8, peer, link.communicator, stream));
     }
     check(context, nccl().GroupEnd());
+}
+
+void send_recv(NcclLink &link, const SendRecv *peers)
+{
+    unless_aborted(link, [&] { post_group(link, peers); });
 }
 
 /* The rows of `tensor` that go in one round, and the place where they lie packed. Both ends cut a tensor alike. */
@@ -117,7 +159,7 @@ Piece piece_of(Tensor tensor, int64_t round, char *place, int64_t place_bytes)
             {place, count, tensor.cols, tensor.cols, tensor.type}};
 }
 
-void send_recv_staged(const NcclLink &link, const SendRecv *peers)
+void send_recv_staged(NcclLink &link, const SendRecv *peers)
 {
     const Context &context = link.gpu->context;
     int64_t place_bytes = STAGING_BYTES / (2 * link.ranks) / 64 * 64;
@@ -170,9 +212,11 @@ void all_reduce(Link *self, Tensor x, Tensor out)
     NcclLink &link = enter(self);
     const Context &context = link.gpu->context;
     cudaStream_t stream = link.gpu->link_stream;
-    if (bytes_of(x) > 0)
-        check(context,
-              nccl().AllReduce(x.data, out.data, x.rows * x.cols, ncclFloat32, ncclSum, link.communicator, stream));
+    unless_aborted(link, [&] {
+        if (bytes_of(x) > 0)
+            check(context,
+                  nccl().AllReduce(x.data, out.data, x.rows * x.cols, ncclFloat32, ncclSum, link.communicator, stream));
+    });
     context.order(stream, context.stream, link.meeting);
 }
 
@@ -180,7 +224,8 @@ void close_link(Link *self)
 {
     NcclLink *link = static_cast<NcclLink *>(self);
     cudaStreamSynchronize(Gpu::enter(link->gpu).link_stream);
-    if (link->communicator)
+    link->closing.set_value();
+    if (link->was_aborted.valid() && !link->was_aborted.get())
         nccl().CommDestroy(link->communicator);
     cudaFree(link->staging);
     cudaEventDestroy(link->meeting);
@@ -201,7 +246,9 @@ void new_link_id(Backend *self, LinkId *link_id)
 Link *join(Backend *self, const LinkId *link_id, int ranks, int rank)
 {
     Gpu &gpu = Gpu::enter_in_order(self);
-    NcclLink *link = new NcclLink{{start, nullptr, finish, all_reduce, close_link}, &gpu, ranks, rank, {}, {}, {}, {}};
+    NcclLink *link = new NcclLink;
+    static_cast<Link &>(*link) = {start, nullptr, finish, all_reduce, close_link};
+    link->gpu = &gpu, link->ranks = ranks, link->rank = rank;
     if (!gpu.link_stream) {
         /* First in line, or a transfer would wait for a gap among the ops that it should run beside. */
         int least = 0, greatest = 0;
@@ -213,8 +260,9 @@ Link *join(Backend *self, const LinkId *link_id, int ranks, int rank)
     gpu.context.check(cudaMalloc(&link->staging, STAGING_BYTES), "making room for transfers");
     ncclUniqueId id;
     memcpy(&id, link_id, sizeof id);
-    check(gpu.context, nccl().CommInitRank(&link->communicator, ranks, id, rank),
-          "joining the other ranks (NCCL_DEBUG=WARN tells more)");
+    if (check(gpu.context, nccl().CommInitRank(&link->communicator, ranks, id, rank),
+              "joining the other ranks (NCCL_DEBUG=WARN tells more)"))
+        link->was_aborted = std::async(std::launch::async, watch, std::ref(*link), link->closing.get_future());
     return link;
 }
 

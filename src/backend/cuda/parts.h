@@ -1,6 +1,8 @@
 /* The back end, with all of its parts. */
 #pragma once
 
+#include <atomic>
+
 #include "backend/cuda/queue.h"
 #include "backend/cuda/uploads.h"
 
@@ -9,7 +11,8 @@ struct Gpu : Backend {
     Uploads uploads{context};
     Queue queue{context};
     cudaStream_t link_stream = nullptr;
-    std::vector<cudaEvent_t> marks; /* kept for the next trace */
+    std::atomic<const char *> link_fault{nullptr}; /* set by a link's watchdog thread, before it aborts the link */
+    std::vector<cudaEvent_t> marks;                /* kept for the next trace */
     size_t marks_made = 0;
     std::string name, arithmetic;
 
@@ -17,11 +20,19 @@ struct Gpu : Backend {
     {
     }
 
+    /* An aborted transfer ends as if it had succeeded, so this follows every wait whose results are used. */
+    void check_links() const
+    {
+        if (const char *reason = link_fault)
+            context.fail("exchanging tensors (NCCL_DEBUG=WARN tells more)", reason);
+    }
+
     /* CUDA's current GPU belongs to the thread, and the caller's own code may have chosen another. */
     static Gpu &enter(Backend *self)
     {
         Gpu &gpu = *static_cast<Gpu *>(self);
         gpu.context.check(cudaSetDevice(gpu.context.number), "being selected");
+        gpu.check_links();
         return gpu;
     }
 

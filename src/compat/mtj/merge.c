@@ -1,8 +1,8 @@
 /* Only the arrays that the current rows lie in are held, in their stored type: one shard's where shards hold rows, and
  * otherwise one of each shard. */
+#include "base/floats.h"
 #include "compat/mtj/mtj.h"
 #include "compat/mtj/shards.h"
-#include "formats/tensors/floats.h"
 
 typedef struct {
     MtjGroup group;

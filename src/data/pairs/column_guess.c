@@ -274,3 +274,8 @@ bool columns_suggest_pairs(const Json *row)
     return json_kind(json_get(row, "translation")) == JSON_OBJECT ||
            (has_target && first_column_of(row, SOURCE_NAMES, NULL));
 }
+
+bool columns_label_text(const Json *row)
+{
+    return first_column_of(row, "text", NULL) && first_column_of(row, TARGET_NAMES, NULL);
+}

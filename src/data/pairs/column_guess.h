@@ -33,5 +33,8 @@ bool check_guessed_target(const RowSample *sample, const char *column, Error *er
 /* Whether the row's columns, clear or not, are those of pairs rather than of running text. */
 bool columns_suggest_pairs(const Json *row);
 
+/* Whether it has a column of text and one that is named as a target, which could be either. */
+bool columns_label_text(const Json *row);
+
 /* Whether the name is blank, as that of pandas' index is. */
 bool is_unnamed_column(const char *column);

@@ -53,6 +53,17 @@ bool wording_parse(Wording wording, Template *template, Error *err)
     return !wording.template || template_parse(wording.template, template, err);
 }
 
+Fill side_fill(const Template *template, const Json *row, const Side *side, Strings *texts, Error *err)
+{
+    Fill fill = template_fill(template, row, side == &TARGET_SIDE, texts, err);
+    if (fill == FILL_NO_COLUMN)
+        error_append(err, "; name the %s's with data.%s or data.%s", side->name, side->column_key, side->template_key);
+    if (fill != FILLED || texts->count > 0)
+        return fill;
+    refuse(err, "the example has no %s: \"%s\" is empty", side->name, template->holes.items[0].column);
+    return FILL_BAD_VALUE;
+}
+
 static bool check_side(Wording wording, const Side *side, Error *err)
 {
     AUTO_TEMPLATE template = {0};
@@ -74,7 +85,7 @@ bool pair_format_check(const PairFormat *format, Error *err)
     return check_side(format->source, &SOURCE_SIDE, err) && check_side(format->target, &TARGET_SIDE, err);
 }
 
-NamedColumns pair_format_columns(const PairFormat *format)
+NamedColumns pair_format_columns(const PairFormat *format, bool numbers_are_names)
 {
     const GlueTask *glue = glue_of(format->source);
     const Wording sides[] = {glue ? (Wording){.template = glue->hub.source} : format->source, format->target};
@@ -85,7 +96,7 @@ NamedColumns pair_format_columns(const PairFormat *format)
         wording_parse(sides[side], &template, &checked_before);
         for (int64_t i = 0; i < template.holes.count; i++) {
             const char *column = template.holes.items[i].column;
-            bool is_number = column_number(column) > 0;
+            bool is_number = !numbers_are_names && column_number(column) > 0;
             named.has_number |= is_number;
             named.has_name |= !is_number;
             named.joins_values |= ends_with(column, ".*");

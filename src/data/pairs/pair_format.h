@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     Wording source, target;
     bool source_is_prompt; /* the model has no encoder, so a known layout ends its source with a line break */
+    bool version_1_ids;    /* format version 1 took all of a source for token ids if its first row was */
 } PairFormat;
 
 /* A side's name and settings, for messages. */
@@ -23,6 +24,9 @@ extern const Side SOURCE_SIDE, TARGET_SIDE;
 
 bool wording_is_given(Wording wording);
 bool wording_parse(Wording wording, Template *template, Error *err);
+
+/* template_fill(), which here must give at least one text. */
+Fill side_fill(const Template *template, const Json *row, const Side *side, Strings *texts, Error *err);
 
 /* The task that the source's template names, or NULL. */
 const GlueTask *pair_format_glue(const PairFormat *format);
@@ -46,7 +50,7 @@ typedef struct {
     bool joins_values;       /* as {tags.*} does */
     char *first_source_name; /* the caller's to free; may be NULL */
 } NamedColumns;
-NamedColumns pair_format_columns(const PairFormat *format);
+NamedColumns pair_format_columns(const PairFormat *format, bool numbers_are_names);
 
 /* Whether the row means to be a pair of ids, sound or not. */
 bool is_pre_tokenised(const PairFormat *format, const Json *row);

@@ -191,17 +191,6 @@ Strings pair_plan_unused_columns(const PairPlan *plan)
     return unused;
 }
 
-static Fill fill_side(const Template *template, const Json *row, const Side *side, Strings *texts, Error *err)
-{
-    Fill fill = template_fill(template, row, side == &TARGET_SIDE, texts, err);
-    if (fill == FILL_NO_COLUMN)
-        error_append(err, "; name the %s's with data.%s or data.%s", side->name, side->column_key, side->template_key);
-    if (fill != FILLED || texts->count > 0)
-        return fill;
-    refuse(err, "the example has no %s: \"%s\" is empty", side->name, template->holes.items[0].column);
-    return FILL_BAD_VALUE;
-}
-
 bool pair_plan_is_guess(const PairPlan *plan)
 {
     return plan->source_is_guess || plan->target_is_guess;
@@ -240,13 +229,13 @@ static Fill fill_target(const PairPlan *plan, const Json *row, Strings *targets,
 {
     AUTO(Json) *list = target_list(plan, row);
     if (!list)
-        return fill_side(&plan->target, row, &TARGET_SIDE, targets, err);
+        return side_fill(&plan->target, row, &TARGET_SIDE, targets, err);
     AUTO_FREE Buffer joined = {0};
     if (plan->joins_lists && !append_value(&joined, plan->list_column, list, " ", err))
         return FILL_BAD_VALUE;
     AUTO(Json) *cell = json_new_object();
     json_set(cell, plan->list_column, plan->joins_lists ? json_new_text(joined.items, joined.count) : TAKE(list));
-    return fill_side(&plan->target, cell, &TARGET_SIDE, targets, err);
+    return side_fill(&plan->target, cell, &TARGET_SIDE, targets, err);
 }
 
 bool pair_plan_needs_votes(const PairPlan *plan)
@@ -260,7 +249,7 @@ bool pair_plan_vote(const PairPlan *plan, const Json *row, AnswerVotes *votes)
     AUTO_STRINGS answers = {0};
     Error reported_when_filled;
     return choices_read(row, &plan->match.choice_columns, &choices, &reported_when_filled) &&
-           fill_side(&plan->target, row, &TARGET_SIDE, &answers, &reported_when_filled) == FILLED &&
+           side_fill(&plan->target, row, &TARGET_SIDE, &answers, &reported_when_filled) == FILLED &&
            answer_vote(votes, &choices, answers.items[0]);
 }
 
@@ -268,7 +257,7 @@ static Fill fill_source(const PairPlan *plan, const Json *row, Choices *choices,
 {
     if (!plan->match.layout) {
         AUTO_STRINGS prompts = {0};
-        Fill fill = fill_side(&plan->source, row, &SOURCE_SIDE, &prompts, err);
+        Fill fill = side_fill(&plan->source, row, &SOURCE_SIDE, &prompts, err);
         if (fill == FILLED)
             *prompt = TAKE(prompts.items[0]);
         return fill;

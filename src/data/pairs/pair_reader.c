@@ -8,6 +8,7 @@
 #include "data/pairs/flat_rows.h"
 #include "data/pairs/layouts.h"
 #include "data/pairs/pair_plan.h"
+#include "data/pairs/version_1_pairs.h"
 
 enum {
     MOST_BAD_RECORDS = 1000, /* before any good one; more mean a wrong format */
@@ -23,7 +24,7 @@ struct PairReader {
     RecordReader *records;
     Error unusable; /* why no row can be read, if so */
 
-    bool holds_ids, is_parallel;
+    bool holds_ids, is_parallel, version_1;
     RecordShape shape;
     Json *first; /* the first row, once flat; NULL if there is none */
     PairPlan *plan, *other_plans[OTHER_PLANS];
@@ -185,24 +186,32 @@ static PairReader *new_reader(const char *path, const RecordOptions *options, co
     return reader;
 }
 
-PairReader *pair_reader_open(const char *path, const RecordOptions *options, const PairFormat *format, Error *err)
+static bool probe_file(PairReader *reader, const char *path, const NamedColumns *named, Error *err)
 {
-    AUTO(PairReader) *reader = new_reader(path, options, format);
-    NamedColumns named = pair_format_columns(format);
-    AUTO_FREE char *source_column = named.first_source_name;
-    reader->options.text_column = source_column; /* which makes the header surer to find */
     Record first;
-    AUTO(RecordReader) *probe = open_probe(reader, path, &named, &first, err);
+    AUTO(RecordReader) *probe = open_probe(reader, path, named, &first, err);
     if (!probe)
-        return NULL;
-    reader->holds_ids = is_pre_tokenised(format, first.fields);
+        return false;
+    reader->holds_ids = is_pre_tokenised(&reader->format, first.fields);
     Error why;
     if (first.fields && !reader->holds_ids && !make_plan(reader, probe, &first, &why)) {
         reader->unusable = why;
         error_prepend(&reader->unusable, "%s, line %" PRId64, reader->name,
                       first.header_line > 0 ? first.header_line : first.line);
     }
-    records_close(TAKE(probe));
+    return true;
+}
+
+PairReader *pair_reader_open(const char *path, const RecordOptions *options, const PairFormat *format, Error *err)
+{
+    AUTO(PairReader) *reader = new_reader(path, options, format);
+    NamedColumns named = pair_format_columns(format, options->version_1);
+    AUTO_FREE char *source_column = named.first_source_name;
+    reader->options.text_column = source_column; /* which makes the header surer to find */
+    reader->version_1 = options->version_1;
+    reader->holds_ids = format->version_1_ids;
+    if (!reader->version_1 && !probe_file(reader, path, &named, err))
+        return NULL;
     reader->records = records_open(path, &reader->options, err);
     reader->options = (RecordOptions){0};
     return reader->records ? TAKE(reader) : NULL;
@@ -261,6 +270,17 @@ static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
     return fill == FILL_AMBIGUOUS ? RECORD_BROKEN : RECORD_BAD;
 }
 
+/* If a header lacks a column, the whole file does. */
+static RecordStatus make_version_1_pair(PairReader *reader, const Json *row, Error *err)
+{
+    answer_free(&reader->text);
+    Fill fill = version_1_fill(&reader->format, row, &reader->text, err);
+    if (fill == FILLED)
+        return RECORD_OK;
+    error_prepend(err, "%s, %s", reader->name, record_where(&reader->record).text);
+    return fill == FILL_NO_COLUMN && reader->record.header_line > 0 ? RECORD_BROKEN : RECORD_BAD;
+}
+
 RecordStatus pair_reader_next(PairReader *reader, PairRecord *pair, Error *err)
 {
     *pair = (PairRecord){0};
@@ -281,7 +301,7 @@ RecordStatus pair_reader_next(PairReader *reader, PairRecord *pair, Error *err)
         pair->ids = row;
         return RECORD_OK;
     }
-    RecordStatus status = make_pair(reader, row, err);
+    RecordStatus status = reader->version_1 ? make_version_1_pair(reader, row, err) : make_pair(reader, row, err);
     pair->text = status == RECORD_OK ? &reader->text : NULL;
     return status;
 }

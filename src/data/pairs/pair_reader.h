@@ -7,8 +7,8 @@
 
 typedef struct PairReader PairReader;
 
-/* `options` gives name, encoding, target_path and cancelled; the reader sets the rest. `format` must have passed
- * pair_format_check(). Settings that do not fit the file are reported by the first pair_reader_next(). */
+/* `options` gives name, encoding, target_path, cancelled and version_1; the reader sets the rest. `format` must have
+ * passed pair_format_check(). Settings that do not fit the file are reported by the first pair_reader_next(). */
 PairReader *pair_reader_open(const char *path, const RecordOptions *options, const PairFormat *format, Error *err);
 void pair_reader_close(PairReader *reader);
 DEFINE_AUTO(PairReader, pair_reader_close)

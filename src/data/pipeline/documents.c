@@ -14,6 +14,7 @@ struct Documents {
     Position at;
     int64_t damaged_file;
     Pair pair;
+    Buffer text; /* of a piece between its neighbours */
 
     Sequences *sequences; /* for TFRecords */
     Rounds *rounds;       /* for a streamed source */
@@ -36,10 +37,25 @@ static bool has_blocks_of_text(const Documents *documents)
     return documents->reading.shuffle && !reads_pairs(documents->reading.settings);
 }
 
-/* A cap keeps the start of the order, so that order must be the same in every epoch. */
+/* A cap keeps the start of the order, unless it has already cut the index short. */
 static int64_t cap_of(const Documents *documents)
 {
-    return documents->reading.coverage == READS_EVERYTHING ? 0 : documents->reading.source->cap;
+    const Source *source = documents->reading.source;
+    return documents->reading.coverage == READS_EVERYTHING || source->capped.entries > 0 ? 0 : source->cap;
+}
+
+/* Under a cap the order is the same in every epoch. Version 1 drew other instances of Natural Instructions in each. */
+static bool repeats_order(const Documents *documents)
+{
+    return cap_of(documents) > 0 && !(documents->whole->version_1 && documents->whole->has_instructions);
+}
+
+/* How much of the round's index is read. */
+static Amount round_amount(const Documents *documents)
+{
+    IndexTotals totals = index_totals(documents->index);
+    Amount capped = documents->reading.source->capped;
+    return capped.entries > 0 ? capped : (Amount){totals.entries, totals.documents, totals.bytes};
 }
 
 Documents *documents_open(const ReadOptions *reading, Position start)
@@ -49,7 +65,8 @@ Documents *documents_open(const ReadOptions *reading, Position start)
     *documents = (Documents){*reading, source->whole ? source->whole : source, start, .damaged_file = -1};
     if (reads_sequences(reading)) {
         documents->sequences = sequences_new(&documents->reading);
-    } else if (source->streamed && !source->whole && !source->has_instructions && reading->coverage != READS_SAMPLE) {
+    } else if (source->streamed && !source->whole && !source->has_instructions && !source->head_suffices &&
+               reading->coverage != READS_SAMPLE) {
         IndexerOptions options = {reading->settings, source, reading->input_spec,
                                   source->survives_damage ? FAULTS_SURVIVE : FAULTS_SKIP,
                                   .reporter = reading->reporter};
@@ -78,6 +95,7 @@ void documents_close(Documents *documents)
     RELEASE(sequences_free, documents->sequences);
     RELEASE(rounds_free, documents->rounds);
     pair_free(&documents->pair);
+    free(documents->text.items);
     free(documents);
 }
 
@@ -91,7 +109,7 @@ static bool enter_round(Documents *documents, Error *err)
                                                              &documents->round_count, &documents->damaged_file, err)))
         return false;
 
-    uint64_t key = random_fold(random_fold(reading->key, cap_of(documents) > 0 ? 0 : at->epoch), at->round);
+    uint64_t key = random_fold(random_fold(reading->key, repeats_order(documents) ? 0 : at->epoch), at->round);
     int64_t blocks, read_ahead = 0;
     if (reading->source->has_instructions) {
         blocks = reading->source->instructions->instances.count;
@@ -100,10 +118,10 @@ static bool enter_round(Documents *documents, Error *err)
     } else if (has_blocks_of_text(documents)) {
         documents->phase =
             (int64_t)random_below(&(Random){.key = random_fold_name(key, "phase")}, reading->block_bytes);
-        blocks = ceil_div(index_totals(documents->index).bytes + documents->phase, reading->block_bytes);
+        blocks = ceil_div(round_amount(documents).bytes + documents->phase, reading->block_bytes);
         read_ahead = reading->block_bytes + 4 * KIB;
     } else {
-        blocks = index_totals(documents->index).entries;
+        blocks = round_amount(documents).entries;
         read_ahead = reading->shuffle ? 0 : SEQUENTIAL_READ;
     }
     documents->order = permutation_new(blocks, key);
@@ -124,7 +142,7 @@ static bool enter_block(Documents *documents, Error *err)
         if (!index_find(documents->reader, start + reading->block_bytes, &end, err) ||
             !index_find(documents->reader, start, &documents->first, err))
             return false;
-        documents->count = end - documents->first;
+        documents->count = min64(end, round_amount(documents).entries) - documents->first;
     }
     /* The next round is prefetched only after a quarter of this one, since a short run would never need it, and never
      * with a reporter, which only this thread may use. */
@@ -158,7 +176,10 @@ static bool can_tokenise(const ReadOptions *reading, Error *err)
 static uint64_t pair_key(const Documents *documents)
 {
     uint64_t key = random_fold_name(documents->reading.key, "pairs");
-    return random_fold(random_fold(key, documents->at.epoch), documents->at.documents);
+    int64_t number = documents->at.documents;
+    if (documents->reading.source->whole && documents->whole->version_1) /* it counted the training pairs too */
+        number = (number + 1) * V1_HELD_OUT_EVERY - 1;
+    return random_fold(random_fold(key, documents->at.epoch), number);
 }
 
 static DocumentStatus give_pair(Documents *documents, Piece *piece)
@@ -186,21 +207,72 @@ static DocumentStatus take_instance(Documents *documents, int64_t number, Piece 
     return DOCUMENT_BAD;
 }
 
-static DocumentStatus take_entry(Documents *documents, const IndexEntry *entry, Piece *piece, Error *err)
+/* Appends entry `number` to `text` if there is one, it is of the same file as `entry`, and it lacks the flag `edge`. */
+static bool append_neighbour(Documents *documents, const IndexEntry *entry, int64_t number, unsigned edge, Error *err)
+{
+    if (number < 0 || number >= index_totals(documents->index).entries)
+        return true;
+    IndexEntry neighbour;
+    if (!index_entry(documents->reader, number, &neighbour, err))
+        return false;
+    if (neighbour.flags & edge || neighbour.file != entry->file)
+        return true;
+    const char *bytes = index_bytes(documents->reader, &neighbour, err);
+    if (bytes)
+        buffer_append(&documents->text, bytes, neighbour.length);
+    return bytes != NULL;
+}
+
+/* Moves the ends of a piece back to where no token spans them. A cut's new place depends only on the two entries that
+ * meet there, so they agree on it in whatever order they are read. */
+static bool align_with_tokens(Documents *documents, int64_t number, const IndexEntry *entry, Piece *piece, Error *err)
+{
+    Buffer *text = &documents->text;
+    text->count = 0;
+    if (!piece->first && !append_neighbour(documents, entry, number - 1, ENTRY_LAST, err))
+        return false;
+    int64_t start = text->count;
+    const char *bytes = index_bytes(documents->reader, entry, err);
+    if (!bytes)
+        return false;
+    buffer_append(text, bytes, entry->length);
+    int64_t end = text->count;
+    if (!piece->last && !append_neighbour(documents, entry, number + 1, ENTRY_FIRST, err))
+        return false;
+
+    const Tokenizer *tokenizer = documents->reading.input_spec.tokenizer;
+    EncodeMode mode = corpus_encode_mode(documents->reading.settings, documents->whole->version_1);
+    int64_t new_start = start > 0 ? tokenizer_find_cut(tokenizer, text->items, end, start, mode) : 0;
+    if (end < text->count)
+        end = start + tokenizer_find_cut(tokenizer, text->items + start, text->count - start, end - start, mode);
+    piece->text = text->items + new_start;
+    piece->length = end - new_start;
+    return true;
+}
+
+static DocumentStatus take_text(Documents *documents, int64_t number, const IndexEntry *entry, Piece *piece, Error *err)
+{
+    const Tokenizer *tokenizer = documents->reading.input_spec.tokenizer;
+    *piece = (Piece){.length = entry->length,
+                     .first = entry->flags & ENTRY_FIRST,
+                     .last = entry->flags & ENTRY_LAST,
+                     .bytes = entry->length};
+    if (tokenizer && !tokenizer_cuts_before_spaces(tokenizer)) {
+        if (!align_with_tokens(documents, number, entry, piece, err))
+            return DOCUMENT_FAILED;
+    } else if (!(piece->text = index_bytes(documents->reader, entry, err))) {
+        return DOCUMENT_FAILED;
+    }
+    documents->at.documents += piece->last;
+    return DOCUMENT_OK;
+}
+
+static DocumentStatus take_pair(Documents *documents, const IndexEntry *entry, Piece *piece, Error *err)
 {
     const ReadOptions *reading = &documents->reading;
     const char *bytes = index_bytes(documents->reader, entry, err);
     if (!bytes)
         return DOCUMENT_FAILED;
-    if (!reads_pairs(reading->settings)) {
-        *piece = (Piece){.text = bytes,
-                         .length = entry->length,
-                         .first = entry->flags & ENTRY_FIRST,
-                         .last = entry->flags & ENTRY_LAST,
-                         .bytes = entry->length};
-        documents->at.documents += piece->last;
-        return DOCUMENT_OK;
-    }
     Pair *pair = &documents->pair;
     if (entry->flags & ENTRY_IDS) {
         pair_unpack_ids(bytes, entry->length, pair);
@@ -224,11 +296,12 @@ static bool has_bad_records_to_report(Documents *documents, Error *err)
     return bad > 0;
 }
 
-static bool is_excluded(const Documents *documents, const IndexEntry *entry)
+static bool is_excluded(const Documents *documents, int64_t number, const IndexEntry *entry)
 {
     const Source *source = documents->reading.source;
     return source->excluded && documents->reading.coverage != READS_EVERYTHING &&
-           hash_set_has(source->excluded, entry->hash);
+           hash_set_has(source->excluded, entry->hash) &&
+           (!excludes_by_position(source) || holds_out_entry(source, number));
 }
 
 DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err)
@@ -269,8 +342,9 @@ DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err)
         IndexEntry entry;
         if (!index_entry(documents->reader, number, &entry, err))
             return DOCUMENT_FAILED;
-        if (!is_excluded(documents, &entry))
-            return take_entry(documents, &entry, piece, err);
+        if (!is_excluded(documents, number, &entry))
+            return reads_pairs(documents->reading.settings) ? take_pair(documents, &entry, piece, err)
+                                                            : take_text(documents, number, &entry, piece, err);
     }
     return end_epoch(documents);
 }

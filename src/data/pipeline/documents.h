@@ -18,7 +18,7 @@ typedef enum {
 typedef struct {
     const Settings *settings;
     const Source *source; /* that corpus_prepare() has indexed */
-    InputSpec input_spec; /* for pairs */
+    InputSpec input_spec; /* for pairs; its tokenizer also has a say in where pieces of text end */
     Coverage coverage;
     bool shuffle;
     uint64_t key;
@@ -32,6 +32,12 @@ typedef struct {
 static inline bool reads_sequences(const ReadOptions *reading)
 {
     return reading->source->tokenised && !reads_pairs(reading->settings);
+}
+
+/* Only for a model without an encoder is "<|endoftext|>" in a corpus read as the end token, and version 1 never did. */
+static inline EncodeMode corpus_encode_mode(const Settings *settings, bool version_1)
+{
+    return task_data(settings)->is_causal && !version_1 ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
 }
 
 /* A place between two pieces; {0} is the beginning. The counts are of this epoch. */

@@ -269,6 +269,45 @@ bool count_matches(const Index *index, const HashSet *set, const Settings *setti
     return true;
 }
 
+static int by_number(const void *first, const void *second)
+{
+    int64_t a = *(const int64_t *)first, b = *(const int64_t *)second;
+    return (a > b) - (a < b);
+}
+
+bool holds_out_entry(const Source *source, int64_t number)
+{
+    return source->held_out.count > 0 &&
+           bsearch(&number, source->held_out.items, source->held_out.count, sizeof number, by_number);
+}
+
+bool exclude_by_position(Source *source, Error *err)
+{
+    bool has_copies = source->excluded_amount.entries > source->held_out.count;
+    source->excluded_amount = source->held_out_amount;
+    if (!has_copies && source->cap == 0)
+        return true;
+    AUTO(IndexReader) *reader = index_reader_new(source->index, 0);
+    Amount read = {0};
+    int64_t entries = index_totals(source->index).entries, trained = 0;
+    for (; read.entries < entries && (source->cap == 0 || trained < source->cap); read.entries++) {
+        IndexEntry entry;
+        if (!index_entry(reader, read.entries, &entry, err))
+            return false;
+        bool is_last = entry.flags & ENTRY_LAST, matches = hash_set_has(source->excluded, entry.hash);
+        read.documents += is_last;
+        read.bytes += entry.length;
+        if (matches && holds_out_entry(source, read.entries))
+            continue;
+        trained += is_last;
+        if (matches)
+            hash_set_add(&source->trained_copies, entry.hash);
+    }
+    if (source->cap > 0)
+        source->capped = read;
+    return true;
+}
+
 bool hold_out_groups(Source *source, const uint64_t *groups, const char *plural, Error *err)
 {
     int64_t count = source->dataset.count;

@@ -19,3 +19,8 @@ bool hold_out_groups(Source *source, const uint64_t *groups, const char *plural,
 /* What the index has of the entries in `set`, copies included. Their hashes are added to `found`, unless it is NULL. */
 bool count_matches(const Index *index, const HashSet *set, const Settings *settings, Amount *matches, HashSet *found,
                    Error *err);
+
+/* These two are for a source that excludes_by_position(). The first follows count_matches() into `excluded_amount`,
+ * which it corrects, and sets `capped` and `trained_copies`. */
+bool exclude_by_position(Source *source, Error *err);
+bool holds_out_entry(const Source *source, int64_t number);

@@ -419,6 +419,7 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
     const InputSpec *input_spec = &options->input_spec;
     uint64_t key = random_fold(fold_text(INDEX_FORMAT, pawl_version()), options->most_documents);
     key = random_fold(fold_text(key, settings->data.encoding), options->faults == FAULTS_SURVIVE);
+    key = random_fold(random_fold(key, options->source->version_1), options->source->version_1_ids);
     if (reads_pairs(settings)) {
         PairFormat format = pair_format(settings, options->source->entry);
         const char *words[] = {format.source.column, format.source.template, format.target.column,
@@ -431,8 +432,6 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
                              input_spec->caps.target};
         for (size_t i = 0; i < COUNT_OF(words); i++)
             key = fold_text(key, words[i]);
-        AUTO_FREE char *pinned = options->source->columns ? json_line(options->source->columns) : NULL;
-        key = fold_text(key, pinned);
         key = random_fold(key, checksum_of(numbers, sizeof numbers));
     } else {
         key = random_fold(fold_text(key, settings->data.text_column), slices_vary(options->source));
@@ -442,7 +441,7 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
         const DataFile *file = &options->source->files.items[slice->file];
         AUTO_FREE char *name = path_name(file->path);
         int64_t numbers[] = {slice->file, slice->part,         slice->parts,
-                             file->size,  (int64_t)file->hash, file_documents(file, settings)};
+                             file->size,  (int64_t)file->hash, source_documents(options->source, settings)};
         key = random_fold(fold_text(key, strchr(name, '.')), checksum_of(numbers, sizeof numbers));
         if (options->source->streamed) /* its hash covers only its ends */
             key = random_fold(key, __atomic_load_n(&file->stamp, __ATOMIC_RELAXED));

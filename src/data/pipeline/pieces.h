@@ -1,7 +1,8 @@
 /* Cuts documents into pieces of about 2 KiB, so that a long one can be shuffled, sampled and held out in parts.
  *
- * A cut lies just before a line break or a space, where no tokenizer's token spans it, so the pieces give the ids of
- * the whole. The cuts depend on the text alone, and not on the fragments in which it arrives. */
+ * A cut lies just before a line break or a space. The cuts depend on the text alone, not on the fragments in which it
+ * arrives nor on the tokenizer, so all models share an index and hold out the same text. Where a token would span a
+ * cut, documents.c moves it as it reads. */
 #pragma once
 
 #include "data/pipeline/index.h"

@@ -27,12 +27,6 @@ DEFINE_AUTO(Chunk, chunk_free)
 
 typedef struct Prefetcher Prefetcher;
 
-/* Only for a model without an encoder is "<|endoftext|>" in a corpus read as the end token. */
-static inline EncodeMode corpus_encode_mode(const Settings *settings)
-{
-    return task_data(settings)->is_causal ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
-}
-
 /* A prefetcher has one queue for each source, which is idle until it is started. Without a tokenizer, text is only
  * counted. */
 Prefetcher *prefetcher_new(int64_t queues, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);

@@ -97,10 +97,23 @@ static void size_rounds(Source *source, const Preparation *how)
     streaming->group_files = group_files(source, how->sources);
 }
 
+/* Under a cap, version 1 read the start of a source. */
+static bool cap_is_within_head(const Source *source)
+{
+    return source->version_1 && source->cap > 0 &&
+           source->cap <= V1_HELD_OUT_AMONG - V1_HELD_OUT_AMONG / V1_HELD_OUT_EVERY;
+}
+
+/* Whether the index is of the first documents, as version 1 numbered them, and not of a sample. */
+static bool indexes_head(const Source *source)
+{
+    return source->streamed && (source->hold_out.kind == HOLD_OUT_EVERY_50TH || cap_is_within_head(source));
+}
+
 static FileSlices first_slices(const Source *source, bool in_order)
 {
     int64_t rounds;
-    if (!source->streamed || source->hold_out.kind == HOLD_OUT_EVERY_50TH)
+    if (!source->streamed || indexes_head(source))
         return slices_of_everything(source);
     return in_order ? slices_of_round(source, (RoundOrder){0}, 0, 0, &rounds) : slices_of_sample(source);
 }
@@ -113,7 +126,7 @@ static bool build_index(Source *source, const Preparation *how, Error *err)
     if (source->streamed && source->streaming.expansion == 0 && !measure(source, settings, how->reporter, err))
         return false;
     bool stops = settings->data.on_error == ON_ERROR_STOP && !how->must_go_on;
-    bool is_head = source->streamed && source->hold_out.kind == HOLD_OUT_EVERY_50TH;
+    bool is_head = indexes_head(source);
     IndexerOptions options = {settings,
                               source,
                               how->input_spec,
@@ -130,7 +143,9 @@ static bool build_index(Source *source, const Preparation *how, Error *err)
 
     IndexTotals totals = index_totals(source->index);
     double read = is_head ? (double)totals.bytes / source->streaming.expansion : slices_stored_bytes(source, &slices);
-    source->scale = source->streamed ? fmax((double)data_files_size(&source->files) / fmax(read, 1), 1) : 1;
+    bool has_all = is_head && totals.documents < V1_HELD_OUT_AMONG;
+    source->head_suffices = has_all || (is_head && cap_is_within_head(source));
+    source->scale = source->streamed && !has_all ? fmax((double)data_files_size(&source->files) / fmax(read, 1), 1) : 1;
     source->tokenised = totals.id_pairs > 0;
     if (index_stored_bytes(source->index) > max64(cache_limit(settings), 2 * source->memory_bytes))
         report_warning(

@@ -30,7 +30,8 @@ static void count_chunk(SourceStats *stats, const Chunk *chunk, ExampleLimits ca
 bool source_stats_add(const ReadOptions *reading, int threads, int64_t most_bytes, SourceStats *stats, Error *err)
 {
     AUTO(Prefetcher) *prefetcher =
-        prefetcher_new(1, reading->input_spec.tokenizer, corpus_encode_mode(reading->settings), threads, err);
+        prefetcher_new(1, reading->input_spec.tokenizer,
+                       corpus_encode_mode(reading->settings, reading->source->version_1), threads, err);
     if (!prefetcher)
         return false;
     prefetcher_look_ahead(prefetcher, 0, AHEAD_PER_THREAD * threads);

@@ -179,7 +179,7 @@ static bool open_source(Stream *stream, int64_t number, Error *err)
         return false;
     if (part->examples)
         cursor.skipped = stats->bad;
-    else if (source->index && !source->streamed)
+    else if (source->index && (!source->streamed || source->head_suffices))
         cursor.skipped = index_totals(source->index).bad;
     index_round_at(&part->reading, cursor.start);
     RowsOptions options = {.corpus = stream->corpus,
@@ -259,8 +259,8 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) ||
         !corpus_prepare(corpus, options->split, input_spec_of(stream), reporter, err))
         return NULL;
-    stream->prefetcher = prefetcher_new(stream->count, options->tokenizer, corpus_encode_mode(corpus_settings(corpus)),
-                                        options->threads, err);
+    EncodeMode mode = corpus_encode_mode(corpus_settings(corpus), corpus_began_in_version_1(corpus));
+    stream->prefetcher = prefetcher_new(stream->count, options->tokenizer, mode, options->threads, err);
     if (!stream->prefetcher)
         return NULL;
     for (int64_t s = 0; s < stream->count; s++)

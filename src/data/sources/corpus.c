@@ -48,17 +48,17 @@ static int64_t repairable_file(const Json *stop, Split split, int64_t source)
 static bool match_split(Corpus *corpus, Split split, const Json *stored, const Json *stop, Reporter *reporter,
                         Error *err)
 {
-    const Sources *sources = &corpus->splits.sources[split];
+    Sources *sources = &corpus->splits.sources[split];
     if (json_length(stored) != sources->count)
         return refuse(err, "it had %" PRId64 " source%s and now has %" PRId64, json_length(stored),
                       json_length(stored) == 1 ? "" : "s", sources->count);
+    if (corpus->version_1)
+        migration_drop_surplus(corpus->version_1, split, sources);
     for (int64_t s = 0; s < sources->count; s++) {
         Source *source = &sources->items[s];
         int64_t file = repairable_file(stop, split, s);
-        if (corpus->version_1) {
-            migration_drop_surplus(corpus->version_1, split, s, source);
-            migration_keep_held_out(source, json_at(stored, s));
-        }
+        if (corpus->version_1)
+            migration_adopt(source, json_at(stored, s));
         identity_recall(source, json_at(stored, s));
         if (!identity_take(source, corpus->settings, reporter, err))
             return false;
@@ -143,6 +143,7 @@ static void add_held_out_parts(Corpus *corpus)
             ARRAY_PUSH(&corpus->splits.sources[SPLIT_VALID], (Source){.name = string_copy(source->name),
                                                                       .weight = source->weight,
                                                                       .whole = source,
+                                                                      .version_1 = source->version_1,
                                                                       .scale = 1,
                                                                       .prepared = true});
     }
@@ -242,6 +243,11 @@ bool corpus_is_continued(const Corpus *corpus)
     return corpus->continued;
 }
 
+bool corpus_began_in_version_1(const Corpus *corpus)
+{
+    return corpus->version_1 != NULL;
+}
+
 const Sources *corpus_sources(const Corpus *corpus, Split split)
 {
     return &corpus->splits.sources[split];
@@ -273,7 +279,7 @@ static void report_bad_records(const Source *source, Reporter *reporter)
         report_warning(reporter, "skipped %" PRId64 " bad records of %s in all", bad, source->name);
 }
 
-/* A record that one source holds out is excluded from every source. */
+/* A record that one source holds out is excluded from every source, unless version 1 trained on it there. */
 static bool hold_out(Corpus *corpus, Error *err)
 {
     Sources *train = &corpus->splits.sources[SPLIT_TRAIN];
@@ -285,6 +291,8 @@ static bool hold_out(Corpus *corpus, Error *err)
         source->excluded = &corpus->held_out;
         if (source->index &&
             !count_matches(source->index, &corpus->held_out, corpus->settings, &source->excluded_amount, NULL, err))
+            return false;
+        if (excludes_by_position(source) && !exclude_by_position(source, err))
             return false;
     }
     return true;
@@ -323,7 +331,7 @@ bool corpus_prepare(Corpus *corpus, Split split, InputSpec input_spec, Reporter 
         Source *source = &sources->items[s];
         if (!source_prepare(source, &how, err))
             return false;
-        if (source->index && !source->streamed && is_first_start && !inspecting)
+        if (source->index && (!source->streamed || source->head_suffices) && is_first_start && !inspecting)
             report_bad_records(source, reporter);
         if (source->index && split == SPLIT_TRAIN && !corpus->continued)
             index_report_reading(source->index, source, reporter);

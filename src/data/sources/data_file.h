@@ -12,11 +12,10 @@ typedef struct {
     /* For parallel files, the same two for the partner that holds the targets; else NULL. */
     char *target_path, *target_local;
 
-    int64_t size;            /* for parallel files, of both together */
-    uint64_t hash;           /* of its two ends */
-    uint64_t stamp;          /* a hash of its inode, size and times */
-    DocumentSplit documents; /* 0, unless a migrated run pins how it is divided */
-    bool repaired;           /* edited since the cursor was saved, so that offsets into it are stale */
+    int64_t size;   /* for parallel files, of both together */
+    uint64_t hash;  /* of its two ends */
+    uint64_t stamp; /* a hash of its inode, size and times */
+    bool repaired;  /* edited since the cursor was saved, so that offsets into it are stale */
 
     const HubDataset *dataset; /* NULL for a local file */
     int64_t shard;             /* its number there */

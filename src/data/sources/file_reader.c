@@ -11,20 +11,11 @@ ShardCache *shard_cache_for(const Source *source, const Settings *settings)
     return data_files_are_remote(&source->files) ? shard_cache_new(cache_limit(settings)) : NULL;
 }
 
-PairFormat source_pair_format(const Source *source, int64_t file, const Settings *settings)
-{
-    PairFormat format = pair_format(settings, source->entry);
-    const Json *columns = json_at(source->columns, file < json_length(source->columns) ? file : 0);
-    format.source.column = json_as_string(json_get(columns, "source_column"), format.source.column);
-    format.target.column = json_as_string(json_get(columns, "target_column"), format.target.column);
-    return format;
-}
-
 /* A model without an encoder has to learn line breaks, and where a text really ends. */
-DocumentSplit file_documents(const DataFile *file, const Settings *settings)
+DocumentSplit source_documents(const Source *source, const Settings *settings)
 {
-    if (file->documents != DOCUMENTS_AUTO)
-        return file->documents;
+    if (source->version_1)
+        return settings->data.documents;
     return settings->data.documents == DOCUMENTS_AUTO && task_data(settings)->is_causal ? DOCUMENTS_FILES
                                                                                         : settings->data.documents;
 }
@@ -50,7 +41,8 @@ static RecordOptions options_for(const DataFile *file, const FileReadOptions *re
                            .encoding = reading->settings->data.encoding,
                            .target_path = data_file_target_local(file),
                            .target_name = file->target_path,
-                           .cancelled = reading->cancelled};
+                           .cancelled = reading->cancelled,
+                           .version_1 = reading->source->version_1};
 }
 
 FileReader *file_reader_open(const FileReadOptions *reading, int64_t file, bool *obtained, Error *err)
@@ -63,13 +55,14 @@ FileReader *file_reader_open(const FileReadOptions *reading, int64_t file, bool 
         return NULL;
     RecordOptions options = options_for(reader->file, reading);
     if (reading->as == READ_PAIRS) {
-        PairFormat format = source_pair_format(reading->source, file, reading->settings);
+        PairFormat format = pair_format(reading->settings, reading->source->entry);
+        format.version_1_ids = reading->source->version_1_ids;
         format.source_is_prompt = reading->source_is_prompt;
         reader->pairs = pair_reader_open(path, &options, &format, err);
         reader->records = reader->pairs ? pair_reader_records(reader->pairs) : NULL;
     } else {
         options.whole_rows = reading->as == READ_ROWS;
-        options.documents = options.whole_rows ? DOCUMENTS_LINES : file_documents(reader->file, reading->settings);
+        options.documents = options.whole_rows ? DOCUMENTS_LINES : source_documents(reading->source, reading->settings);
         options.text_column = reading->settings->data.text_column;
         options.gives_ids = reading->as == READ_IDS;
         options.whole_batches = reading->whole_batches;

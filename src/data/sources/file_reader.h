@@ -36,10 +36,8 @@ DEFINE_AUTO(FileReader, file_reader_close)
 /* Whether the file is plain text that is read as one document. */
 bool file_reader_gives_fragments(const FileReader *reader);
 
-PairFormat source_pair_format(const Source *source, int64_t file, const Settings *settings);
-
-/* What a document is in the file, if it is plain text. */
-DocumentSplit file_documents(const DataFile *file, const Settings *settings);
+/* What a document is in those of its files that are plain text. */
+DocumentSplit source_documents(const Source *source, const Settings *settings);
 
 /* The first sound row of the source, or NULL if there is none. It fails only if a file cannot be had. */
 bool source_first_row(const Source *source, const Settings *settings, Reporter *reporter, Json **row, Error *err);

@@ -1,11 +1,7 @@
 #include "data/sources/migration.h"
 
-#include "data/pairs/glue.h"
 #include "data/sources/file_reader.h"
 #include "data/sources/identity.h"
-#include "formats/records/characters.h"
-#include "formats/records/columns.h"
-#include "formats/records/window.h"
 
 static const char *const SPLIT_NAMES[] = {"train", "valid"};
 
@@ -47,21 +43,30 @@ static Json *count_marks(const Json *sources)
     return all;
 }
 
-/* Whether any of the sources has the file and has not found it yet. */
+static Phrase mark_in(const Json *sources, int64_t number, const DataFile *file)
+{
+    return identity_streamed_mark(file, json_length(json_get(json_at(sources, number), "files")));
+}
+
+/* Whether source `number` has the file and has not found it yet. */
+static bool claim_for(const Json *sources, const Json *counts, int64_t number, const DataFile *file)
+{
+    Json *left = json_at(counts, number);
+    AUTO_FREE char *size = string_format("%" PRId64, file->size);
+    if (!json_has(left, size))
+        return false;
+    Phrase mark = mark_in(sources, number, file);
+    int64_t count = json_as_integer(json_get(left, mark.text), 0);
+    if (count > 0)
+        json_set(left, mark.text, json_new_integer(count - 1));
+    return count > 0;
+}
+
 static bool claim(const Json *sources, const Json *counts, const DataFile *file)
 {
-    AUTO_FREE char *size = string_format("%" PRId64, file->size);
-    for (int64_t s = 0; s < json_length(sources); s++) {
-        Json *left = json_at(counts, s);
-        if (!json_has(left, size))
-            continue;
-        Phrase mark = identity_streamed_mark(file, json_length(json_get(json_at(sources, s), "files")));
-        int64_t count = json_as_integer(json_get(left, mark.text), 0);
-        if (count > 0) {
-            json_set(left, mark.text, json_new_integer(count - 1));
+    for (int64_t s = 0; s < json_length(sources); s++)
+        if (claim_for(sources, counts, s, file))
             return true;
-        }
-    }
     return false;
 }
 
@@ -117,129 +122,54 @@ void migration_choose_files(const Json *version_1, const Json *stop, Split split
         claim_repaired(mark, &strangers, &listing->files[in_training ? NAMED_PLAINLY : NAMED_VALIDATION]);
 }
 
-void migration_drop_surplus(const Json *version_1, Split split, int64_t number, Source *source)
+/* Whether the run had the file in any of the sources. */
+static bool is_known(const Json *sources, const Json *counts, const DataFile *file)
 {
-    const Json *all = json_get(version_1, SPLIT_NAMES[split]);
-    if (source->files.count <= json_length(json_get(json_at(all, number), "files")))
-        return;
-    AUTO(Json) *of_source = json_new_array();
-    json_push(of_source, json_clone(json_at(all, number)));
-    AUTO(Json) *of_source_counts = count_marks(of_source);
-    AUTO(Json) *all_counts = count_marks(all);
-    AUTO_DATA_FILES found = source->files;
-    source->files = (DataFiles){0};
-    for (int64_t f = 0; f < found.count; f++) {
-        const DataFile *file = &found.items[f];
-        if (claim(of_source, of_source_counts, file) || !claim(all, all_counts, file))
-            data_files_add(&source->files, file);
+    AUTO_FREE char *size = string_format("%" PRId64, file->size);
+    for (int64_t s = 0; s < json_length(sources); s++)
+        if (json_has(json_at(counts, s), size) && json_has(json_at(counts, s), mark_in(sources, s, file).text))
+            return true;
+    return false;
+}
+
+void migration_drop_surplus(const Json *version_1, Split split, Sources *sources)
+{
+    const Json *stored = json_get(version_1, SPLIT_NAMES[split]);
+    AUTO(Json) *counts = count_marks(stored);
+    for (int64_t s = 0; s < sources->count; s++) {
+        Source *source = &sources->items[s];
+        if (source->files.count <= json_length(json_get(json_at(stored, s), "files")))
+            continue;
+        AUTO_DATA_FILES found = source->files;
+        source->files = (DataFiles){0};
+        for (int64_t f = 0; f < found.count; f++) {
+            const DataFile *file = &found.items[f];
+            /* An unknown file stays, to be refused by name or taken as repaired. */
+            if (claim_for(stored, counts, s, file) || !is_known(stored, counts, file))
+                data_files_add(&source->files, file);
+        }
     }
 }
 
-void migration_keep_held_out(Source *source, const Json *stored)
+void migration_adopt(Source *source, const Json *stored)
 {
+    source->version_1 = true;
     if (source->hold_out.kind == HOLD_OUT_AUTO)
         source->hold_out.kind =
             equal(json_as_string(json_get(stored, "held_out"), ""), "none") ? HOLD_OUT_NONE : HOLD_OUT_EVERY_50TH;
 }
 
-/* Version 1 took paragraphs if an empty line stood between two others in the first MiB after any empty lines. */
-static DocumentSplit documents_in(const char *path)
-{
-    __attribute__((cleanup(window_close))) Window window = {0};
-    Error met_again_later;
-    if (!window_open(&window, path, &met_again_later))
-        return DOCUMENTS_LINES;
-    Line line;
-    bool after_empty = false;
-    for (int64_t seen = 0; seen < MIB && window_line(&window, 0, &line, &met_again_later) && line.end > 0;
-         window_take(&window, line.end)) {
-        bool empty = is_blank(line.text, line.length);
-        if (after_empty && !empty)
-            return DOCUMENTS_PARAGRAPHS;
-        after_empty = empty && seen > 0;
-        seen += empty && seen == 0 ? 0 : line.length + 1;
-    }
-    return DOCUMENTS_LINES;
-}
-
-/* Shards of plain text on the hub are all taken to be like the first, since they cannot all be downloaded to see. */
-static bool pin_documents(Source *source, const Settings *settings, Error *err)
-{
-    AUTO(ShardCache) *shards = shard_cache_for(source, settings);
-    DocumentSplit on_hub = DOCUMENTS_AUTO;
-    for (int64_t i = 0; i < source->files.count; i++) {
-        DataFile *file = &source->files.items[i];
-        if (file->dataset && on_hub == DOCUMENTS_AUTO && !strstr(file->path, ".json") &&
-            !strstr(file->path, ".parquet")) {
-            const char *path = shard_acquire(shards, file->dataset, file->shard, NULL, err);
-            if (!path)
-                return false;
-            on_hub = documents_in(path);
-            shard_release(shards, file->dataset, file->shard);
-        }
-        file->documents = file->dataset ? on_hub : documents_in(file->path);
-    }
-    return true;
-}
-
-/* Version 1 knew no layouts. It took the one column with such a name that the other side did not use. */
-static const char *const SOURCE_NAMES[] = {"source",  "source_text", "src",      "input",   "inputs",  "input_text",
-                                           "prompt",  "instruction", "question", "context", "passage", "document",
-                                           "article", "dialogue",    "sentence", "text",    NULL};
-static const char *const TARGET_NAMES[] = {"target",  "targets",     "target_text", "tgt",      "output",
-                                           "outputs", "output_text", "completion",  "response", "answer",
-                                           "answers", "summary",     "highlights",  "label",    NULL};
-
-static bool is_used_by(Wording wording, const char *column)
-{
-    AUTO_FREE char *hole = string_format("{%s}", column);
-    return (wording.column && is_column(column, wording.column)) ||
-           (wording.template && strcasestr(wording.template, hole));
-}
-
-static void pin_column(Json *columns, const char *key, const Json *row, const char *const *names, Wording other)
-{
-    for (JsonMember member = json_first(row); member.key; member = json_next(member))
-        for (const char *const *name = names; *name; name++)
-            if (is_column(member.key, *name) && !is_used_by(other, member.key) && !json_has(columns, key))
-                json_set(columns, key, json_new_string(member.key));
-}
-
-/* Each file by its first row. Shards on the hub are all taken to be like the first. */
-static bool pin_columns(Source *source, const Settings *settings, Error *err)
-{
-    PairFormat format = pair_format(settings, source->entry);
-    bool has_source = format.source.column || format.source.template;
-    bool has_target =
-        format.target.column || format.target.template || (format.source.template && glue_task(format.source.template));
-    if (has_source && has_target)
-        return true;
-    source->columns = json_new_array();
-    int64_t files = data_files_are_remote(&source->files) ? 1 : source->files.count;
-    for (int64_t i = 0; i < files; i++) {
-        Source from_here = {.files = {.items = source->files.items + i, .count = source->files.count - i}};
-        AUTO(Json) *row = NULL;
-        if (!source_first_row(&from_here, settings, NULL, &row, err))
-            return false;
-        Json *columns = json_push(source->columns, json_new_object());
-        if (!has_source && !has_target && json_has(row, "input_ids"))
-            continue;
-        if (!has_source)
-            pin_column(columns, "source_column", row, SOURCE_NAMES, format.target);
-        if (!has_target)
-            pin_column(columns, "target_column", row, TARGET_NAMES, format.source);
-    }
-    return true;
-}
-
 bool migration_keep_reading(Source *source, const Settings *settings, Error *err)
 {
     source->survives_damage = settings->data.on_error == ON_ERROR_SKIP;
-    if (task_data(settings)->dataset || source->has_instructions || source->tokenised)
+    if (!reads_pairs(settings) || source->has_instructions)
         return true;
-    if (reads_pairs(settings))
-        return pin_columns(source, settings, err);
-    return settings->data.documents != DOCUMENTS_AUTO || pin_documents(source, settings, err);
+    AUTO(Json) *row = NULL;
+    if (!source_first_row(source, settings, NULL, &row, err))
+        return false;
+    PairFormat format = pair_format(settings, source->entry);
+    source->version_1_ids = is_pre_tokenised(&format, row);
+    return true;
 }
 
 bool migration_cursor(const Json *stored, const ReadOptions *reading, int64_t row_length, Cursor *cursor, Error *err)

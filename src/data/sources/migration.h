@@ -22,13 +22,14 @@ Json *migration_identity(const Json *stored);
  * `stop` is its cursor's "stopped_at", or NULL. */
 void migration_choose_files(const Json *version_1, const Json *stop, Split split, Listing *listing);
 
-/* A folder may also hold a file that the run had only through another entry. This takes it out of source `number`. */
-void migration_drop_surplus(const Json *version_1, Split split, int64_t number, Source *source);
+/* A folder may also hold a file that the run had only through another entry. This takes those out. */
+void migration_drop_surplus(const Json *version_1, Split split, Sources *sources);
 
-/* Before the source is matched with the `stored` one: it holds out what the run did. */
-void migration_keep_held_out(Source *source, const Json *stored);
+/* Before the source is matched with the `stored` one: it is read by version 1's rules, and holds out what the run did.
+ */
+void migration_adopt(Source *source, const Json *stored);
 
-/* Afterwards: its files are read as the run read them. */
+/* Afterwards: settles those of the rules that depend on its files or on the settings. */
 bool migration_keep_reading(Source *source, const Settings *settings, Error *err);
 
 /* Reads a source's cursor of version 1. TFRecords and tables keep their places, and other data starts a new epoch. */

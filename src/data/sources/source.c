@@ -42,7 +42,7 @@ void sources_free(Sources *sources)
         if (source->dataset.records)
             source->dataset.type->unload(source->dataset.records);
         data_files_free(&source->files);
-        json_free(source->columns);
+        hash_set_free(&source->trained_copies);
         free(source->held_out.items);
         free(source->dataset.held_out);
         free(source->name);

@@ -58,10 +58,11 @@ typedef struct Source {
     int64_t share; /* of the examples, against the other sources' shares */
 
     const Json *entry;     /* in the list, if that says more than a path and a weight */
-    Json *columns;         /* each file's source_column and target_column, where a migrated run pins them */
     int64_t cap;           /* the most documents in an epoch, or 0 */
     bool has_instructions; /* the files are tasks of Natural Instructions */
     bool survives_damage;
+    bool version_1;     /* the run began in format version 1: see migration.h */
+    bool version_1_ids; /* see PairFormat */
 
     HoldOut hold_out;
     const struct Source *whole; /* if this is the held-out part of a training source; it has no files of its own */
@@ -79,10 +80,20 @@ typedef struct Source {
     Amount held_out_amount;  /* of those */
     const HashSet *excluded; /* the entries that any source holds out, which no source trains on */
     Amount excluded_amount;  /* of those in this index, copies included */
+    bool head_suffices;      /* it is streamed, but the index of its first documents has all that version 1 read */
+    /* These two are set if excludes_by_position(). */
+    Amount capped;          /* the start of the index that the cap leaves, held-out entries included; or {0} */
+    HashSet trained_copies; /* those of `excluded` that it does train on */
     Instructions *instructions;
     Dataset dataset;
 } Source;
 typedef ARRAY(Source) Sources;
+
+/* Version 1 trained on copies of what it held out. Only a source that is read in rounds cannot tell the two apart. */
+static inline bool excludes_by_position(const Source *source)
+{
+    return source->version_1 && source->index && (!source->streamed || source->head_suffices);
+}
 
 /* For a message about its contents: its file, if it has just one, and otherwise its name. */
 const char *source_place(const Source *source);

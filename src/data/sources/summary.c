@@ -96,6 +96,14 @@ static bool list_hashes(const Source *source, Hashes *hashes, Error *err)
     return true;
 }
 
+static bool trains_on_copy(const Sources *training, uint64_t hash)
+{
+    for (int64_t s = 0; s < training->count; s++)
+        if (hash_set_has(&training->items[s].trained_copies, hash))
+            return true;
+    return false;
+}
+
 static bool count_trained_on(const Hashes *hashes, const Sources *training, const Settings *settings, int64_t *count,
                              Error *err)
 {
@@ -110,7 +118,7 @@ static bool count_trained_on(const Hashes *hashes, const Sources *training, cons
             return false;
     }
     for (int64_t i = 0; i < hashes->count; i++)
-        *count += hash_set_has(&found, hashes->items[i]);
+        *count += hash_set_has(&found, hashes->items[i]) || trains_on_copy(training, hashes->items[i]);
     return true;
 }
 
@@ -140,9 +148,10 @@ StreamOverlap corpus_overlap(const Corpus *corpus, Corpus *trained_on, InputSpec
     Error ignored;
     for (int64_t s = 0; s < valid->count && training->count > 0; s++) {
         const Source *source = &valid->items[s], *whole = source->whole ? source->whole : source;
-        if (source->whole && corpus == trained_on) {
+        bool is_own_part = source->whole && corpus == trained_on;
+        if (is_own_part && !(whole->version_1 && whole->index)) {
             sum.total += count_held_out(whole);
-        } else if (whole->index && by_content && !source->streamed) {
+        } else if (is_own_part || (whole->index && by_content && !source->streamed)) {
             all_compared &= list_hashes(source, &hashes, &ignored);
         } else {
             StreamOverlap files = source->whole ? (StreamOverlap){0} : overlap_of_files(source, training);

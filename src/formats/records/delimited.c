@@ -1,6 +1,7 @@
 /* CSV and TSV: a header, then one record in each row. */
 #include "formats/records/reader.h"
 #include "formats/records/sniffer.h"
+#include "formats/records/version_1.h"
 
 typedef struct {
     CsvLayout layout;
@@ -61,9 +62,8 @@ static bool read_header(RecordReader *reader, Table *table, Error *err)
     return true;
 }
 
-static bool table_open(RecordReader *reader, char usual, Error *err)
+static bool read_layout(RecordReader *reader, char usual, Table *table, Error *err)
 {
-    Table *table = reader->state = NEW(Table);
     CsvLayout *layout = &table->layout;
     SniffHints hints = {usual, reader->no_header ? NULL : reader->text_column, .no_header = reader->no_header};
     if (!sniff_layout(&reader->window, hints, layout, err) ||
@@ -73,6 +73,15 @@ static bool table_open(RecordReader *reader, char usual, Error *err)
         ARRAY_PUSH(&table->names, string_format("%" PRId64, i + 1));
     if (layout->columns == 1 && layout->dialect.separator != '\t') /* nothing to separate: a comma is text */
         layout->dialect.separator = '\0';
+    return true;
+}
+
+static bool table_open(RecordReader *reader, char usual, Error *err)
+{
+    Table *table = reader->state = NEW(Table);
+    if (reader->version_1 ? !version_1_read_header(reader, usual, &table->layout, &table->names, err)
+                          : !read_layout(reader, usual, table, err))
+        return false;
     const Strings *names = &table->names;
     for (int64_t i = 0; i < names->count; i++)
         if (!is_blank(names->items[i], strlen(names->items[i])))
@@ -128,7 +137,7 @@ static bool use_row(RecordReader *reader, const Table *table, Error *err)
     const Strings *names = &table->names;
     if (!check_encoding(&reader->window, reader->window.bytes, cells->length, err))
         return false;
-    if (table->named > 1 && cells_are_fence(cells))
+    if (table->named > 1 && !reader->version_1 && cells_are_fence(cells))
         return true;
     if (!fits_header(table))
         return refuse_record(reader, err,
@@ -136,7 +145,7 @@ static bool use_row(RecordReader *reader, const Table *table, Error *err)
                              "; a field that holds the separator or a line break must be in quotes",
                              cells->ends.count, cells->ends.count == 1 ? "" : "s",
                              reader->no_header ? "most rows have" : "the header has", names->count);
-    if (cells_width(cells) == 0 || (reader->header_line > 0 && repeats_header(table)))
+    if (cells_width(cells) == 0 || ((reader->header_line > 0 || reader->version_1) && repeats_header(table)))
         return true;
     if (!reader->whole_rows && table->column >= cells->ends.count)
         return true;
@@ -180,8 +189,40 @@ static int64_t count_rows_inside(const Window *window, const Table *table, int64
     return count_whole_lines(&table->layout, rest, end - rest, lines);
 }
 
+static CellsStatus split_in_dialect(Window *window, Dialect dialect, Cells *cells)
+{
+    CellsStatus status;
+    do
+        status = cells_split(cells, dialect, window->bytes, window->count, window_complete(window));
+    while (status == CELLS_UNFINISHED && window_grow(window));
+    return status;
+}
+
+/* Format version 1 did not look for rows that stray quotes had joined. */
+static RecordStatus version_1_next(RecordReader *reader, Error *err)
+{
+    Table *table = reader->state;
+    Window *window = &reader->window;
+    Dialect dialect = table->layout.dialect;
+    reader->line = window->line;
+    CellsStatus status = split_in_dialect(window, dialect, &table->cells);
+    if (table->layout.quotes_unknown && (status != CELLS_OK || !fits_header(table) || table->cells.bare_quote)) {
+        dialect.quoted = false;
+        status = split_in_dialect(window, dialect, &table->cells);
+    }
+    if (status != CELLS_OK)
+        return malformed_row(reader, status, err);
+    if (table->cells.length == 0)
+        return RECORD_END;
+    bool sound = reader->skipping || use_row(reader, table, err);
+    window_take(window, table->cells.length);
+    return sound ? RECORD_OK : RECORD_BAD;
+}
+
 static RecordStatus table_next(RecordReader *reader, Error *err)
 {
+    if (reader->version_1)
+        return version_1_next(reader, err);
     Table *table = reader->state;
     Window *window = &reader->window;
     reader->line = window->line;

@@ -59,6 +59,13 @@ char *duck_readable_type(const Duck *duck, void *type)
     return append_type(duck, type, &sql) ? TAKE(sql.items) : NULL;
 }
 
+char *duck_version_1_type(const Duck *duck, void *type)
+{
+    DuckType id = duck->get_type_id(type);
+    duck->destroy_logical_type(&type);
+    return id <= DUCK_DOUBLE || id == DUCK_BLOB || id == DUCK_LIST || id == DUCK_STRUCT ? NULL : string_copy("VARCHAR");
+}
+
 /* The fewest digits that read back as the same float or double, laid out as Python prints them. NaN is pandas' null. */
 static Json *real_value(double value, bool single)
 {
@@ -118,13 +125,15 @@ typedef struct {
     DuckType id;
     const void *data;
     const uint64_t *valid; /* a bit for each value, or NULL if all are */
+    bool version_1;
 } Values;
 
-static Values values_of(const Duck *duck, void *vector)
+static Values values_of(const Duck *duck, void *vector, bool version_1)
 {
     void *type = duck->vector_get_column_type(vector);
-    return (Values){vector, type, duck->get_type_id(type), duck->vector_get_data(vector),
-                    duck->vector_get_validity(vector)};
+    return (Values){
+        vector,   type, duck->get_type_id(type), duck->vector_get_data(vector), duck->vector_get_validity(vector),
+        version_1};
 }
 
 static Json *value_at(const Duck *duck, const Values *values, int64_t index);
@@ -132,7 +141,7 @@ static Json *value_at(const Duck *duck, const Values *values, int64_t index);
 static Json *list_at(const Duck *duck, const Values *values, int64_t index)
 {
     DuckList list = ((const DuckList *)values->data)[index];
-    Values items = values_of(duck, duck->list_vector_get_child(values->vector));
+    Values items = values_of(duck, duck->list_vector_get_child(values->vector), values->version_1);
     Json *array = json_new_array();
     for (uint64_t i = 0; i < list.length; i++)
         json_push(array, value_at(duck, &items, list.offset + i));
@@ -157,7 +166,7 @@ static Json *struct_at(const Duck *duck, const Values *values, int64_t index)
     Json *object = json_new_object();
     for (uint64_t i = 0; i < duck->struct_type_child_count(values->type); i++) {
         char *name = duck->struct_type_child_name(values->type, i);
-        Values member = values_of(duck, duck->struct_vector_get_child(values->vector, i));
+        Values member = values_of(duck, duck->struct_vector_get_child(values->vector, i), values->version_1);
         json_set(object, name, value_at(duck, &member, index));
         duck->destroy_logical_type(&member.type);
         duck->free(name);
@@ -168,6 +177,8 @@ static Json *struct_at(const Duck *duck, const Values *values, int64_t index)
 static Json *value_at(const Duck *duck, const Values *values, int64_t index)
 {
     if (values->valid && !(values->valid[index / 64] >> (index % 64) & 1))
+        return NULL;
+    if (values->version_1 && (values->id == DUCK_BLOB || values->id == DUCK_DECIMAL || values->id == DUCK_MAP))
         return NULL;
 #define AS(Type) (((const Type *)values->data)[index])
     switch (values->id) {
@@ -190,9 +201,9 @@ static Json *value_at(const Duck *duck, const Values *values, int64_t index)
     case DUCK_UINT64:
         return json_new_unsigned(AS(uint64_t));
     case DUCK_FLOAT:
-        return real_value(AS(float), true);
+        return values->version_1 ? json_new_real(AS(float)) : real_value(AS(float), true);
     case DUCK_DOUBLE:
-        return real_value(AS(double), false);
+        return values->version_1 ? json_new_real(AS(double)) : real_value(AS(double), false);
     case DUCK_VARCHAR:
     case DUCK_BLOB:
         return text_value(&AS(DuckString), values->id == DUCK_BLOB);
@@ -211,9 +222,17 @@ static Json *value_at(const Duck *duck, const Values *values, int64_t index)
 
 Json *duck_value(const Duck *duck, void *vector, int64_t index, bool raw_bytes)
 {
-    Values values = values_of(duck, vector);
+    Values values = values_of(duck, vector, false);
     if (raw_bytes && values.id == DUCK_BLOB)
         values.id = DUCK_VARCHAR;
+    Json *value = value_at(duck, &values, index);
+    duck->destroy_logical_type(&values.type);
+    return value;
+}
+
+Json *duck_version_1_value(const Duck *duck, void *vector, int64_t index)
+{
+    Values values = values_of(duck, vector, true);
     Json *value = value_at(duck, &values, index);
     duck->destroy_logical_type(&values.type);
     return value;

@@ -5,10 +5,12 @@
 #include "formats/records/json_text.h"
 #include "formats/records/reader.h"
 
-static bool take_space(Window *window, Error *err)
+static bool take_space(RecordReader *reader, Error *err)
 {
+    Window *window = &reader->window;
     for (;;) {
-        window_take(window, byte_order_mark_length(window->bytes, window->count)); /* left by joining files */
+        if (!reader->version_1)
+            window_take(window, byte_order_mark_length(window->bytes, window->count)); /* left by joining files */
         window_take(window, leading_space(window->bytes, window->count));
         if (window->count > 0 || window_complete(window))
             return true;
@@ -42,7 +44,7 @@ static bool parse_record(RecordReader *reader, const char *text, int64_t length,
         return false;
     if (!parsed)
         return error_in(err, "%s, %s", reader->name, window_where(window, text + fault).text);
-    if (reader->whole_rows)
+    if (reader->whole_rows && !reader->version_1)
         json_keep_spelling(value, text, length);
     if (!accept_row(reader, TAKE(value), err))
         return refuse_record(reader, err, "%s", err->message);
@@ -86,7 +88,7 @@ static RecordStatus next_line(RecordReader *reader, Error *err)
     if (line.end == 0)
         return RECORD_END;
     bool whole, sound = is_blank(line.text, line.length) || parse_record(reader, line.text, line.length, &whole, err);
-    if (!sound && joined_length(line.text, line.length) > 0) {
+    if (!sound && !reader->version_1 && joined_length(line.text, line.length) > 0) {
         reader->line_end = window->offset + line.end;
         window_take(window, line.text - window->bytes);
         return next_on_line(reader, err);
@@ -127,7 +129,7 @@ static bool measure_value(RecordReader *reader, int64_t *length, Error *err)
 static bool take_comma(RecordReader *reader, Error *err)
 {
     Window *window = &reader->window;
-    if (!take_space(window, err))
+    if (!take_space(reader, err))
         return false;
     if (window->bytes[0] == ',')
         window_take(window, 1);
@@ -139,7 +141,7 @@ static bool take_comma(RecordReader *reader, Error *err)
 static RecordStatus next_value(RecordReader *reader, bool in_array, Error *err)
 {
     Window *window = &reader->window;
-    if (!take_space(window, err))
+    if (!take_space(reader, err))
         return RECORD_BROKEN;
     reader->line = window->line;
     if (!in_array && window->count == 0)
@@ -150,7 +152,7 @@ static RecordStatus next_value(RecordReader *reader, bool in_array, Error *err)
     if (!measure_value(reader, &length, err))
         return RECORD_BROKEN;
     bool whole, sound = reader->skipping || parse_record(reader, window->bytes, length, &whole, err);
-    if (!sound && !whole && may_hold_records(window->bytes, length)) {
+    if (!sound && !whole && !reader->version_1 && may_hold_records(window->bytes, length)) {
         error_append(err, "; the records after it cannot be told apart");
         return RECORD_BROKEN;
     }
@@ -187,16 +189,23 @@ static bool ignores_lines(Window *window)
     return length > first.end && json_parse(window->bytes, length, &value, NULL, &(Error){0});
 }
 
+/* Format version 1 went by this alone. */
+static bool brace_stands_alone(const Window *window)
+{
+    const char *end = memchr(window->bytes, window->newline, window->count);
+    return end && is_blank(window->bytes + 1, end - window->bytes - 1);
+}
+
 static bool json_open(RecordReader *reader, Error *err)
 {
     static const RecordFormat array_format = {.next = next_item}, indented_format = {.next = next_indented};
     Window *window = &reader->window;
-    if (!take_space(window, err))
+    if (!take_space(reader, err))
         return false;
     if (window->bytes[0] == '[') {
         reader->format = &array_format;
         window_take(window, 1);
-    } else if (window->bytes[0] == '{' && ignores_lines(window)) {
+    } else if (window->bytes[0] == '{' && (reader->version_1 ? brace_stands_alone(window) : ignores_lines(window))) {
         reader->format = &indented_format;
     }
     return true;

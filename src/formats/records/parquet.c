@@ -20,6 +20,7 @@ struct Parquet {
     int64_t *digits; /* for each column, the precision of its widest decimal */
     int64_t rows, content_bytes;
     bool hides_row_number; /* a column has the name of DuckDB's virtual one */
+    bool version_1;
 
     /* The query under way. */
     int64_t only_column;
@@ -114,6 +115,8 @@ static bool read_fields(Parquet *self, Error *err)
 {
     const Duck *duck = &self->duck;
     self->digits = NEW_ARRAY(int64_t, self->columns.count + 1);
+    if (self->version_1) /* it went by DuckDB's names, and checked no decimals */
+        return true;
     if (!start_query(self, "name, num_children, \"precision\"", "parquet_schema", "OFFSET 1", err))
         return false;
     for (int64_t column = 0, nested = 0; fetch_chunk(self, err);) {
@@ -152,14 +155,15 @@ static bool read_schema(Parquet *self, Error *err)
     for (uint64_t i = 0; i < duck->column_count(&self->result); i++) {
         ARRAY_PUSH(&self->columns, string_copy(duck->column_name(&self->result, i)));
         self->hides_row_number |= strcasecmp(self->columns.items[i], "file_row_number") == 0;
-        ARRAY_PUSH(&self->casts, duck_readable_type(duck, duck->column_logical_type(&self->result, i)));
+        void *type = duck->column_logical_type(&self->result, i);
+        ARRAY_PUSH(&self->casts, self->version_1 ? duck_version_1_type(duck, type) : duck_readable_type(duck, type));
     }
     return read_fields(self, err) && query_integer(self, "count(*)", "read_parquet", &self->rows, err) &&
            query_integer(self, "coalesce(sum(total_uncompressed_size), 0)::BIGINT", "parquet_metadata",
                          &self->content_bytes, err);
 }
 
-Parquet *parquet_open(const char *path, const char *name, Error *err)
+Parquet *parquet_open(const char *path, const char *name, bool version_1, Error *err)
 {
     Duck duck;
     if (!duck_load(&duck, err)) {
@@ -167,7 +171,8 @@ Parquet *parquet_open(const char *path, const char *name, Error *err)
         return NULL;
     }
     AUTO(Parquet) *self = NEW(Parquet);
-    *self = (Parquet){.duck = duck, .name = name, .descriptor = open(path, O_RDONLY | O_CLOEXEC)};
+    *self =
+        (Parquet){.duck = duck, .name = name, .descriptor = open(path, O_RDONLY | O_CLOEXEC), .version_1 = version_1};
     if (self->descriptor < 0) {
         refuse_errno(err, "cannot open %s", name);
         return NULL;
@@ -242,9 +247,12 @@ bool parquet_next(Parquet *self, const Strings *keys, Json **row, Error *err)
         return true;
     *row = json_new_object();
     bool alone = self->only_column >= 0;
-    for (int64_t i = 0; i < (alone ? 1 : self->columns.count); i++)
+    for (int64_t i = 0; i < (alone ? 1 : self->columns.count); i++) {
+        void *vector = duck->data_chunk_get_vector(self->chunk, i);
         json_set(*row, keys->items[alone ? self->only_column : i],
-                 duck_value(duck, duck->data_chunk_get_vector(self->chunk, i), self->next_row, alone));
+                 self->version_1 && !alone ? duck_version_1_value(duck, vector, self->next_row)
+                                           : duck_value(duck, vector, self->next_row, alone));
+    }
     self->next_row++;
     return true;
 }

@@ -5,8 +5,8 @@
 
 typedef struct Parquet Parquet;
 
-/* `name` is what messages call the file, and must outlive the reader. */
-Parquet *parquet_open(const char *path, const char *name, Error *err);
+/* `name` is what messages call the file, and must outlive the reader. `version_1` is as in RecordOptions. */
+Parquet *parquet_open(const char *path, const char *name, bool version_1, Error *err);
 void parquet_close(Parquet *self);
 DEFINE_AUTO(Parquet, parquet_close)
 

@@ -13,7 +13,7 @@ typedef struct {
 static bool rows_open(RecordReader *reader, Error *err)
 {
     Rows *rows = reader->state = NEW(Rows);
-    rows->file = parquet_open(reader->path, reader->name, err);
+    rows->file = parquet_open(reader->path, reader->name, reader->version_1, err);
     if (!rows->file)
         return false;
     const Strings *names = parquet_columns(rows->file);

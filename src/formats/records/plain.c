@@ -1,6 +1,7 @@
 /* Plain text, in which a document is a line, or a paragraph that an empty line ends. */
 #include "formats/records/reader.h"
 #include "formats/records/sniffer.h"
+#include "formats/records/version_1.h"
 
 /* Whether the empty lines in the sample part paragraphs, rather than stray among one-line documents. Its size counts
  * one byte for each line ending, so that the answer is the same with CRLF. */
@@ -43,11 +44,13 @@ static RecordStatus cannot_hold(const RecordReader *reader, const char *what, Er
 
 static bool plain_open(RecordReader *reader, Error *err)
 {
-    if (reader->whole_rows ? holds_table(reader) : reader->documents == DOCUMENTS_FILES) {
+    if (reader->whole_rows ? !reader->version_1 && holds_table(reader) : reader->documents == DOCUMENTS_FILES) {
         reader->format = reader->whole_rows ? &tsv_format : &fragment_format;
         return reader->format->open(reader, err);
     }
-    reader->chose_paragraphs = reader->documents == DOCUMENTS_AUTO && has_paragraphs(&reader->window);
+    reader->chose_paragraphs =
+        reader->documents == DOCUMENTS_AUTO &&
+        (reader->version_1 ? version_1_has_paragraphs(&reader->window) : has_paragraphs(&reader->window));
     if (reader->chose_paragraphs)
         reader->documents = DOCUMENTS_PARAGRAPHS;
     return true;

@@ -79,6 +79,8 @@ static bool start_reading(RecordReader *reader, Error *err)
     Window *window = &reader->window;
     if (!window_open_as(window, reader->path, reader->name, NULL, err))
         return false;
+    if (reader->version_1 && unpack_is_bzip2(window->unpacker)) /* its documents would renumber the held-out ones */
+        return refuse(err, "%s is compressed with bzip2, which pawl did not read when this run began", reader->name);
     reader->format = reader->target_path ? &parallel_format : format_by_name(reader->name);
     if (starts_with(window->bytes, "PAR1\x15")) /* whatever its name: pandas' manual suggests .parquet.gzip */
         reader->format = &parquet_format;
@@ -92,7 +94,7 @@ static bool start_reading(RecordReader *reader, Error *err)
         if (!window_open_as(window, reader->path, reader->name, reader->encoding, err))
             return false;
     }
-    if (!reader->format)
+    if (!reader->format || (reader->version_1 && !binary && records_is_prose_or_code(reader->name)))
         reader->format = looks_like_json(window->bytes) ? &json_format : &plain_format;
     reader->extent = window->extent;
     reader->content_bytes = (double)window->extent;
@@ -123,6 +125,7 @@ RecordReader *records_open(const char *path, const RecordOptions *options, Error
     reader->whole_rows = options->whole_rows || options->target_path;
     reader->no_header = options->no_header;
     reader->gives_ids = options->gives_ids;
+    reader->version_1 = options->version_1;
     reader->whole_batches = max64(options->whole_batches, 1);
     reader->headless = options->headless;
     reader->cancelled = options->cancelled;

@@ -18,7 +18,8 @@ typedef struct {
     bool whole_rows;              /* give `fields` instead of `text` */
     const char *const *headless;  /* the columns, ended by NULL, of a table in which no row names `text_column` */
     bool gives_ids;               /* the file must be TFRecords */
-    int64_t whole_batches;        /* if not 0, those after its last whole batch of this many are only checked */
+    bool version_1;        /* give the records that format version 1 found in the file, for a run that it began */
+    int64_t whole_batches; /* if not 0, those after its last whole batch of this many are only checked */
 } RecordOptions;
 
 /* Lent until the next read. */

@@ -136,8 +136,7 @@ static int64_t count_odd_rows(Sample sample, Dialect dialect, int64_t most_rows)
     return odd;
 }
 
-/* WikiTableQuestions quotes every cell, and has no backslash that does not escape something. */
-static bool seems_escaped(const char *text)
+bool seems_escaped(const char *text)
 {
     const char *backslash = strchr(text, '\\');
     bool seems = backslash && *text == '"';
@@ -340,8 +339,7 @@ static Sample sample_of(const Window *window, bool whole)
     return (Sample){window->bytes, count, window->ended && count == window->count};
 }
 
-/* Excel for Mac ends rows with CR, and lines inside a cell with LF. */
-static char row_ending(const Window *window)
+char row_ending(const Window *window)
 {
     const char *ending = window->bytes + strcspn(window->bytes, "\r\n");
     return *ending == '\r' && ending[strspn(ending, "\r")] != '\n' ? (char)'\r' : window->newline;

@@ -20,6 +20,13 @@ typedef struct {
     bool has_title, names_column;
 } CsvLayout;
 
+/* Excel for Mac ends rows with CR, and lines inside a cell with LF. */
+char row_ending(const Window *window);
+
+/* WikiTableQuestions quotes every cell, and has no backslash that does not escape something. Runs of format version 1
+ * read their tables by this rule too. */
+bool seems_escaped(const char *text);
+
 /* Takes nothing from the window, but may correct its `newline`. */
 bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *err);
 

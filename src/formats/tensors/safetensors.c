@@ -1,9 +1,9 @@
 #include "formats/tensors/safetensors.h"
 
 #include "base/files.h"
+#include "base/floats.h"
 #include "base/json.h"
 #include "base/words.h"
-#include "formats/tensors/floats.h"
 #include "formats/tensors/map.h"
 
 enum { MAX_HEADER = 16 * MIB, LENGTH_BYTES = 8 };

@@ -49,8 +49,9 @@ static void recompute_inputs(const Recomputation *r, Node *node)
     }
 }
 
-void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers)
+void graph_recompute(Graph *g, int64_t forward_nodes, RecomputeRule least)
 {
+    bool whole_layers = least == RECOMPUTED_IF_CHECKPOINTING;
     AUTO_FREE const Node **producers = NEW_ARRAY(const Node *, g->values.count);
     AUTO_FREE Value *recomputed = NEW_ARRAY(Value, g->values.count);
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
@@ -62,8 +63,7 @@ void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers)
         g->phase = node.phase;
         if (n >= forward_nodes)
             recompute_inputs(&r, &node);
-        else if (!whole_layers && op_info(node.kind)->recompute ==
-                                      ALWAYS_RECOMPUTED) /* under checkpointing, a layer's output norm stays kept */
+        else if (!whole_layers && op_info(node.kind)->recompute >= least) /* or else a layer's output norm stays kept */
             producers[node.out[0].id] = &nodes.items[n];
         graph_add(g, node);
     }

@@ -10,6 +10,9 @@ static OperandTypes allowed_types(const Graph *g, const Node *node, int operand)
     /* BF16 would drop three bits of a frozen F16 weight. In the optimizer, only Muon's matmuls can spare any. */
     if (is_matmul ? shape_of(g, node->in[MATMUL_B]).type == TYPE_F16 : node->pass == PASS_UPDATE)
         return AS_F32;
+    /* A weight's gradient that the step API adds to its total stays as exact as one that goes to the optimizer. */
+    if (node->kind == OP_ADD && node->out[0].id == node->in[ADD_ADDEND].id)
+        return AS_F32;
     const OpInfo *info = op_info(node->kind);
     if (operand < OP_MAX_INPUTS)
         return info->in[operand] & ~AS_STORED;
@@ -48,6 +51,7 @@ typedef struct {
     Value copy; /* in BF16 */
     int64_t copied_at;
     int64_t written_at; /* of a root */
+    int64_t writer;     /* one more than the index of the node whose first output it is */
 } CachedCast;
 
 typedef struct {
@@ -69,12 +73,27 @@ static Value new_copy(const Casting *c, Value value)
     return c->casts[value.id].copy = graph_value(c->g, shape, HOME_ARENA);
 }
 
+/* The unused output in which the node that made `value` can write its copy, or NULL. */
+static Value *place_for_copy(const Casting *c, Value value)
+{
+    Node *writer = c->casts[value.id].writer ? &c->g->nodes.items[c->casts[value.id].writer - 1] : NULL;
+    for (int o = 1; writer && writer->phase == c->g->phase && o < OP_MAX_OUTPUTS; o++)
+        if (op_info(writer->kind)->out[o].types == AS_BF16_COPY && !present(writer->out[o]))
+            return &writer->out[o];
+    return NULL;
+}
+
 static Value current_copy(const Casting *c, Value value)
 {
     const CachedCast *cast = &c->casts[value.id];
-    if (cast->copied_at < max64(c->oldest_usable, c->casts[graph_root(c->g, value).id].written_at))
-        add_cast(c->g, value, new_copy(c, value));
-    return cast->copy;
+    if (cast->copied_at >= max64(c->oldest_usable, c->casts[graph_root(c->g, value).id].written_at))
+        return cast->copy;
+    Value copy = new_copy(c, value), *place = place_for_copy(c, value);
+    if (place)
+        *place = copy;
+    else
+        add_cast(c->g, value, copy);
+    return copy;
 }
 
 static bool wants_cast(const Graph *g, Value operand, OperandTypes types)
@@ -91,8 +110,11 @@ static void add_with_casts(Casting *c, const Node *original)
             node.in[i] = current_copy(c, node.in[i]);
     c->now++;
     for (int o = 0; o < OP_MAX_OUTPUTS; o++) {
-        if (present(node.out[o]))
-            c->casts[graph_root(g, node.out[o]).id].written_at = c->now;
+        if (present(node.out[o])) {
+            CachedCast *root = &c->casts[graph_root(g, node.out[o]).id];
+            root->written_at = c->now;
+            root->writer = o == 0 && info_of(g, node.out[o])->home == HOME_ARENA ? g->nodes.count + 1 : 0;
+        }
         if (wants_cast(g, node.out[o], allowed_types(g, original, OP_MAX_INPUTS + o)))
             node.out[o] = new_copy(c, node.out[o]);
     }
@@ -114,5 +136,27 @@ void graph_autocast(Graph *g, bool casts_in_each_layer)
             casting.oldest_usable = ++casting.now;
         graph_follow(g, node);
         add_with_casts(&casting, node);
+    }
+}
+
+static bool casts_a_weight(const Graph *g, const Node *node)
+{
+    return node->kind == OP_ADD && node->pass == PASS_FORWARD && info_of(g, node->in[ADD_X])->home == HOME_PARAM &&
+           !present(node->in[ADD_ADDEND]) && shape_of(g, node->out[0]).type == TYPE_BF16;
+}
+
+void graph_hoist_casts(Graph *g)
+{
+    AUTO_FREE Nodes nodes = graph_take_nodes(g);
+    for (int64_t first = 0, end; first < nodes.count; first = end) {
+        for (end = first; end < nodes.count && nodes.items[end].phase == nodes.items[first].phase; end++) {
+            Node cast = nodes.items[end];
+            cast.layer = nodes.items[first].layer; /* ranks exchange a message wherever the layer changes */
+            if (casts_a_weight(g, &cast))
+                ARRAY_PUSH(&g->nodes, cast);
+        }
+        for (int64_t n = first; n < end; n++)
+            if (!casts_a_weight(g, &nodes.items[n]))
+                ARRAY_PUSH(&g->nodes, nodes.items[n]);
     }
 }

@@ -1,6 +1,6 @@
 #include "graph/passes/passes.h"
 
-/* Whether `maker` can also do `sum`, an OP_ADD of its result. If so, it is changed to. */
+/* Whether `producer` can also do `sum`, an OP_ADD of its result. If so, it is changed to. */
 static bool fuse_add(Node *producer, const Node *sum)
 {
     Value addend = sum->in[ADD_ADDEND], row_keys = sum->in[ADD_ROW_KEYS];
@@ -34,11 +34,7 @@ static bool fuse(Node *producer, const Node *node)
 
 void graph_fuse(Graph *g)
 {
-    AUTO_FREE int *readers = NEW_ARRAY(int, g->values.count);
-    for (int64_t n = 0; n < g->nodes.count; n++)
-        for (int i = 0; i < OP_MAX_INPUTS; i++)
-            readers[g->nodes.items[n].in[i].id]++;
-
+    AUTO_FREE int *readers = graph_count_readers(g);
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
     for (int64_t n = 0; n < nodes.count; n++) {
         const Node *node = &nodes.items[n];
@@ -50,6 +46,62 @@ void graph_fuse(Graph *g)
                            info_of(g, x)->home == HOME_ARENA;
         if (sole_reader && fuse(previous, node))
             previous->out[0] = node->out[0];
+        else
+            ARRAY_PUSH(&g->nodes, *node);
+    }
+}
+
+static bool reads_any(const Node *node, const bool *values)
+{
+    for (int i = 0; i < OP_MAX_INPUTS; i++)
+        if (present(node->in[i]) && values[node->in[i].id])
+            return true;
+    return false;
+}
+
+static void mark_outputs(const Node *node, bool *values, bool mark)
+{
+    for (int o = 0; o < OP_MAX_OUTPUTS; o++)
+        values[node->out[o].id] = mark;
+}
+
+static bool is_gradient_of(const Node *node, const Node *activation)
+{
+    return node->kind == OP_ACTIVATION_GRAD && node->in[ACTIVATION_GRAD_X].id == activation->in[ACTIVATION_X].id &&
+           node->in[ACTIVATION_GRAD_UP].id == activation->in[ACTIVATION_UP].id &&
+           node->in[ACTIVATION_GRAD_ROW_KEYS].id == activation->in[ACTIVATION_ROW_KEYS].id;
+}
+
+/* Adds the nodes from `activation` to its gradient, with those that need its result moved to the end. Returns the last
+ * of them, or NULL, with nothing added, if the gradient itself needs that result. */
+static Node *add_with_gradient(Graph *g, Node *activation, const Node *end, bool *postponed)
+{
+    Node *gradient = activation + 1;
+    mark_outputs(activation, postponed, true);
+    for (; gradient < end && gradient->layer == activation->layer && !is_gradient_of(gradient, activation); gradient++)
+        mark_outputs(gradient, postponed, reads_any(gradient, postponed));
+    bool fuses = gradient < end && is_gradient_of(gradient, activation) && !reads_any(gradient, postponed);
+    if (fuses) {
+        gradient->out[ACTIVATION_GRAD_Y] = activation->out[0];
+        for (int late = 0; late <= 1; late++)
+            for (const Node *node = activation + 1; node <= gradient; node++)
+                if (reads_any(node, postponed) == late)
+                    ARRAY_PUSH(&g->nodes, *node);
+    }
+    for (const Node *node = activation; node < gradient; node++)
+        mark_outputs(node, postponed, false);
+    return fuses ? gradient : NULL;
+}
+
+void graph_fuse_recomputed(Graph *g)
+{
+    AUTO_FREE bool *postponed = NEW_ARRAY(bool, g->values.count);
+    AUTO_FREE Nodes nodes = graph_take_nodes(g);
+    for (Node *node = nodes.items, *end = node + nodes.count; node < end; node++) {
+        bool recomputed = node->kind == OP_ACTIVATION && node->pass == PASS_BACKWARD;
+        Node *last = recomputed ? add_with_gradient(g, node, end, postponed) : NULL;
+        if (last)
+            node = last;
         else
             ARRAY_PUSH(&g->nodes, *node);
     }

@@ -110,6 +110,17 @@ bool *graph_may_stay_16_bit(const Graph *g)
     return may;
 }
 
+bool *graph_may_quantize(const Graph *g)
+{
+    bool *may = graph_may_stay_16_bit(g);
+    for (int v = 1; v < g->values.count; v++) {
+        const ValueInfo *root = info_of(g, graph_root(g, (Value){v}));
+        if (root->home == HOME_PARAM)
+            may[root->index] &= g->values.items[v].home != HOME_VIEW && root->shape.cols % Q8_BLOCK == 0;
+    }
+    return may;
+}
+
 void graph_freeze(Graph *g, const Params *like)
 {
     for (int64_t p = 0; p < min64(g->params.count, like->count); p++) {

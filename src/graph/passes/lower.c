@@ -3,14 +3,25 @@
 #include "graph/ops.h"
 #include "graph/passes/passes.h"
 
-enum { LEAST_CHUNK_ROWS = 256, LEAST_CHUNKS = 4, MOST_CHUNKS = 128 };
+enum { LEAST_CHUNK_ROWS = 256, LEAST_CHUNKS = 4, MOST_CHUNKS = 128, GPU_CHUNK_LOGITS = 1 << 27, GPU_CHUNK_UNIT = 128 };
 
-/* Every chunk reads the whole weight, so fewer are faster. With as many rows as the model is wide, a chunk's logits
- * take as much memory as the weight. They are live when memory peaks, so even a small batch is chunked. */
-static int64_t chunk_rows(Shape hidden)
+/* Every chunk reads the whole weight and rewrites its gradient, so fewer are faster. With as many rows as the model is
+ * wide, a chunk's logits take as much memory as the weight. A GPU needs more rows to hide that traffic, and multiplies
+ * them in whole tiles. The logits are live when memory peaks, so even a small batch is chunked. */
+static int64_t chunk_rows(Shape hidden, int64_t vocabulary, bool for_gpu)
 {
-    int64_t rows = min64(hidden.cols, ceil_div(hidden.rows.capacity, LEAST_CHUNKS));
-    return max64(max64(rows, LEAST_CHUNK_ROWS), ceil_div(hidden.rows.capacity, MOST_CHUNKS));
+    int64_t enough = for_gpu ? max64(hidden.cols, GPU_CHUNK_LOGITS / vocabulary) : hidden.cols;
+    int64_t rows = min64(enough, ceil_div(hidden.rows.capacity, LEAST_CHUNKS));
+    rows = max64(max64(rows, LEAST_CHUNK_ROWS), ceil_div(hidden.rows.capacity, MOST_CHUNKS));
+    return for_gpu ? round_up(rows, GPU_CHUNK_UNIT) : rows;
+}
+
+/* cuBLASLt's fast kernels need rows that are aligned to 16 bytes, which GPT-2's vocabulary does not give. */
+static Value new_logits(Graph *g, Rows rows, int64_t vocabulary, bool for_gpu)
+{
+    int64_t stride = for_gpu ? round_up(vocabulary, 8) : vocabulary;
+    Value logits = graph_value(g, (Shape){rows, stride, TYPE_F32}, HOME_ARENA);
+    return stride == vocabulary ? logits : graph_columns_view(g, logits, 0, vocabulary);
 }
 
 /* The columns of a chunk of logits that this rank's rows of the weight stand for. */
@@ -23,19 +34,16 @@ static Value local_columns(Graph *g, const Node *loss, Value logits)
 }
 
 /* With a split vocabulary, every rank all-gathers a chunk's logits, which is cheap beside a layer's all-reduces. */
-static Value chunk_logits(Graph *g, const Node *loss, Value hidden)
+static void add_logits(Graph *g, const Node *loss, Value hidden, Value logits)
 {
-    if (loss->collective.division.parts == 0)
-        return head_logits(g, (Head){hidden, loss->in[HEAD_WEIGHT], loss->in[HEAD_BIAS]});
-    Value logits =
-        graph_value(g, (Shape){shape_of(g, hidden).rows, loss->collective.division.size, TYPE_F32}, HOME_ARENA);
     MatmulOptions options = {.transpose_b = true, .bias = loss->in[HEAD_BIAS], .out = local_columns(g, loss, logits)};
-    graph_add(g, start_all_gather(g, matmul(g, hidden, loss->in[HEAD_WEIGHT], options), logits, loss->collective));
-    return logits;
+    Value local = matmul(g, hidden, loss->in[HEAD_WEIGHT], options);
+    if (loss->collective.division.parts > 0)
+        graph_add(g, start_all_gather(g, local, logits, loss->collective));
 }
 
 /* A chunk of rows at a time: logits, row statistics, gradient. */
-static void lower_head_loss(Graph *g, const Node *loss)
+static void lower_head_loss(Graph *g, const Node *loss, bool for_gpu)
 {
     Value weight = loss->in[HEAD_WEIGHT], scale = loss->in[HEAD_SCALE];
     Value totals = loss->out[HEAD_TOTALS], dhidden = loss->out[HEAD_DHIDDEN];
@@ -43,19 +51,22 @@ static void lower_head_loss(Graph *g, const Node *loss)
     Shape shape = shape_of(g, loss->in[HEAD_HIDDEN]);
     Value all_stats = graph_value(g, (Shape){shape.rows, STAT_COUNT, TYPE_F32}, HOME_ARENA);
 
-    int64_t rows = chunk_rows(shape);
+    int64_t vocabulary =
+        loss->collective.division.parts > 0 ? loss->collective.division.size : shape_of(g, weight).rows.capacity;
+    int64_t rows = chunk_rows(shape, vocabulary, for_gpu);
     for (int64_t first = 0; first < shape.rows.capacity; first += rows) {
         Value hidden = graph_rows_view(g, loss->in[HEAD_HIDDEN], first, rows);
         Value labels = graph_rows_view(g, loss->in[HEAD_LABELS], first, rows);
         Value stats = graph_rows_view(g, all_stats, first, rows);
         g->pass = PASS_FORWARD;
-        Value logits = chunk_logits(g, loss, hidden);
+        Value logits = new_logits(g, shape_of(g, hidden).rows, vocabulary, for_gpu);
+        add_logits(g, loss, hidden, logits);
         graph_add(g, (Node){OP_CROSS_ENTROPY, .in = {logits, labels}, .out = {stats}, .attributes = loss->attributes});
         if (!present(scale))
             continue;
 
         g->pass = PASS_BACKWARD;
-        Value dlogits = value_like(g, logits);
+        Value dlogits = new_logits(g, shape_of(g, hidden).rows, vocabulary, for_gpu);
         graph_add(g, (Node){OP_CROSS_ENTROPY_GRAD, .in = {logits, labels, stats, scale}, .out = {dlogits},
                             .attributes = loss->attributes});
         dlogits = local_columns(g, loss, dlogits);
@@ -70,30 +81,63 @@ static void lower_head_loss(Graph *g, const Node *loss)
     graph_add(g, (Node){OP_COLUMN_SUMS, .in = {all_stats}, .out = {totals}});
 }
 
-static void make_column_views(Graph *g, const Value *parts, Value whole)
+/* The parts lie side by side, or if they are as wide as the whole, one below the other. */
+static void make_views(Graph *g, const Value *parts, Value whole)
 {
     assert(info_of(g, whole)->home != HOME_VIEW);
-    for (int64_t col = 0; col < shape_of(g, whole).cols; col += shape_of(g, *parts++).cols) {
-        ValueInfo *part = info_of(g, *parts);
+    int64_t row = 0, col = 0;
+    for (int i = 0; i < OP_MAX_OUTPUTS && present(parts[i]); i++) {
+        ValueInfo *part = info_of(g, parts[i]);
         assert(part->home == HOME_ARENA);
-        *part = (ValueInfo){.shape = part->shape, .home = HOME_VIEW, .base = whole, .first_col = col};
+        *part = (ValueInfo){.shape = part->shape, .home = HOME_VIEW, .base = whole, .first_row = row, .first_col = col};
+        if (part->shape.cols == shape_of(g, whole).cols)
+            row += part->shape.rows.capacity;
+        else
+            col += part->shape.cols;
     }
 }
 
-void graph_lower(Graph *g)
+static void lower_stack(Graph *g, const Node *stack)
+{
+    Value places[OP_MAX_OUTPUTS] = {0};
+    for (int i = 0; i < OP_MAX_OUTPUTS && present(stack->in[i]); i++)
+        places[i] = scaled(g, stack->in[i], 1);
+    make_views(g, places, stack->out[0]);
+}
+
+/* The memory plan overwrites no view, so q and k of a merged matmul would be kept both before and after RoPE. */
+static bool may_rotate_in_place(const Graph *g, const Node *node, const int *readers)
+{
+    Value x = node->in[ROTARY_X];
+    return !node->attributes.rotary.inverse && info_of(g, x)->home == HOME_VIEW && readers[x.id] == 1 &&
+           info_of(g, graph_root(g, x))->home == HOME_ARENA && info_of(g, node->out[0])->home == HOME_ARENA;
+}
+
+static Value add_in_place(Graph *g, Node node)
+{
+    node.out[0] = node.in[0];
+    return graph_add(g, node);
+}
+
+void graph_lower(Graph *g, bool for_gpu)
 {
     AUTO_FREE Value *same_as = NEW_ARRAY(Value, g->values.count);
+    AUTO_FREE int *readers = graph_count_readers(g);
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
     for (Node *node = nodes.items; node < nodes.items + nodes.count; node++) {
         graph_follow(g, node);
         for (Value *in = node->in; in < node->in + OP_MAX_INPUTS; in++)
             *in = present(same_as[in->id]) ? same_as[in->id] : *in;
         if (node->kind == NODE_HEAD_LOSS)
-            lower_head_loss(g, node);
+            lower_head_loss(g, node, for_gpu);
         else if (node->kind == NODE_SPLIT)
-            make_column_views(g, node->out, node->in[0]);
+            make_views(g, node->out, node->in[0]);
         else if (node->kind == NODE_CONCAT)
-            make_column_views(g, node->in, node->out[0]);
+            make_views(g, node->in, node->out[0]);
+        else if (node->kind == NODE_STACK)
+            lower_stack(g, node);
+        else if (node->kind == OP_ROTARY && may_rotate_in_place(g, node, readers))
+            same_as[node->out[0].id] = add_in_place(g, *node);
         else if (node->kind == NODE_COPY_TO_TP)
             same_as[node->out[0].id] = node->in[0];
         else

@@ -1,7 +1,7 @@
 /* Rewrites of a graph. graph_compile() runs them in order. */
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/op_info.h"
 #include "graph/passes/lora.h"
 
 /* The layers that can have an adapter, in the order of the parameters. The head is not one: a model leaves that matmul
@@ -13,6 +13,8 @@ void graph_lora(Graph *g, const Lora *lora);
 
 /* For each parameter, whether every op that reads it accepts a 16-bit weight. The caller frees the list. */
 bool *graph_may_stay_16_bit(const Graph *g);
+/* Those of them that can be Q8_0: their rows are whole blocks, and they have no views. */
+bool *graph_may_quantize(const Graph *g);
 
 /* Gives each of the graph's parameters the `frozen` and `type` of the one in its place in `like`, if there is one. */
 void graph_freeze(Graph *g, const Params *like);
@@ -39,6 +41,10 @@ void graph_tensor_parallel(Graph *g, Grid grid);
  * memory. */
 void graph_fuse(Graph *g);
 
+/* Joins the linear layers that share an input into one matmul. Their weights are copied side by side, which costs
+ * nothing under autocast, where the copy is the cast. */
+void graph_merge_matmuls(Graph *g);
+
 typedef struct {
     Value scale; /* F32 [1, 1]: the loss is multiplied by it */
     /* If present (I32 [1, 1]), each gradient is formed from zero and then added to a total, as accumulate() does. */
@@ -52,10 +58,13 @@ typedef struct {
  * the caller frees. */
 Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
 
-/* Makes the backward pass, which follows the first `forward_nodes` nodes, recompute norms and activations instead of
- * keeping them. `whole_layers` is activation checkpointing: only what passes between layers, and attention's results,
- * are kept. The results are the same to the bit. */
-void graph_recompute(Graph *g, int64_t forward_nodes, bool whole_layers);
+/* Makes the backward pass, which follows the first `forward_nodes` nodes, recompute the results whose rule is `least`
+ * or above, instead of keeping them. RECOMPUTED_IF_CHECKPOINTING keeps only what passes between layers, and attention's
+ * results. The results are the same to the bit. */
+void graph_recompute(Graph *g, int64_t forward_nodes, RecomputeRule least);
+
+/* Has an activation's gradient also write the recomputed activation, from the operands that it reads anyway. */
+void graph_fuse_recomputed(Graph *g);
 
 /* Gradient accumulation. In each round, every data-parallel rank takes one micro-batch, in the order of the ranks. */
 typedef struct {
@@ -97,8 +106,11 @@ typedef struct {
 CacheInputs graph_kv_cache(Graph *g, CacheExtents extents);
 
 /* Replaces the nodes that neither a back end nor the mesh knows. */
-void graph_lower(Graph *g);
+void graph_lower(Graph *g, bool for_gpu);
 
 /* Makes a lowered graph multiply in BF16. A value that must stay F32 is cast once for all of its readers or, to save
  * memory, once in each layer. The results are the same to the bit. */
 void graph_autocast(Graph *g, bool casts_in_each_layer);
+
+/* Moves the casts of weights to the start of their phase, where a GPU runs many in one launch. */
+void graph_hoist_casts(Graph *g);

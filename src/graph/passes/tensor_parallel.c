@@ -12,7 +12,7 @@
 typedef struct {
     int tied_to; /* the union-find parent; the root holds the fields below */
     bool split;
-    int heads;          /* if attention runs along it: no head is divided */
+    int heads;          /* if attention runs along it: its key/value heads, each whole on one rank with its queries */
     int64_t group_size; /* if a NODE_SPLIT divides it into groups, each of which is split alike */
 } Side;
 
@@ -67,6 +67,12 @@ static void tie_operands(const TensorParallel *tp, const Node *node)
         for (int o = 1; o < OP_MAX_OUTPUTS; o++)
             tie(tp, result, node->out[o]);
         break;
+    case TP_RULE_NORM:
+        if (node->head_dim) {
+            tie(tp, result, node->in[NORM_X]);
+            tie(tp, result, node->out[NORM_STATS]);
+        }
+        break;
     case TP_RULE_MATMUL:
         tie(tp, weight_side(node, true), node->in[MATMUL_A]);
         tie(tp, weight_side(node, false), node->out[0]);
@@ -88,7 +94,7 @@ static void find_dimensions(const TensorParallel *tp)
         tie_operands(tp, node);
     for (const Node *node = nodes; node < end; node++) {
         if (node->kind == OP_ATTENTION)
-            columns(tp, node->out[0])->heads = node->attributes.attention.heads;
+            columns(tp, node->out[0])->heads = node->attributes.attention.heads / node->attributes.attention.group;
         if (node->kind == NODE_SPLIT)
             columns(tp, node->out[0])->group_size = shape_of(g, node->out[0]).cols;
     }
@@ -180,11 +186,16 @@ static void add_local_node(const TensorParallel *tp, Node node)
         node.attributes.dropout.first = local_range(tp, side, tp->widths[node.out[0].id]).first;
         break;
     case TP_RULE_ROTARY:
-        node.attributes.rotary.heads = (int)local_range(tp, side, side->heads).count;
+        node.attributes.rotary.heads = (int)local_range(tp, side, node.attributes.rotary.heads).count;
         break;
     case TP_RULE_ATTENTION:
-        node.attributes.attention.heads = (int)local_range(tp, side, side->heads).count;
-        node.attributes.dropout.first = local_range(tp, side, side->heads).first;
+        node.attributes.dropout.first = local_range(tp, side, node.attributes.attention.heads).first;
+        node.attributes.attention.heads = (int)local_range(tp, side, node.attributes.attention.heads).count;
+        break;
+    case TP_RULE_NORM:
+        assert(side->split || !columns(tp, node.in[NORM_X])->split);
+        if (side->split) /* a rank's heads give only a part of the weight's gradient */
+            node.in[NORM_WEIGHT] = copy_to_tp(tp, node.in[NORM_WEIGHT]);
         break;
     case TP_RULE_MATMUL:
         if (dimension(tp, weight_side(&node, true))->split) {

@@ -7,6 +7,7 @@
 #include "models/merge.h"
 #include "store/checkpoint/tensor_files.h"
 #include "store/model/checksummed.h"
+#include "store/model/generation_config.h"
 #include "store/model/name.h"
 #include "store/model/peft.h"
 
@@ -123,7 +124,7 @@ bool adapter_attach(StoredModel *stored, const char *folder, const char *base_na
 }
 
 bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model, const Tokenizer *tokenizer,
-                   TensorSet *weights, DType type, Error *err)
+                   const Json *generation, TensorSet *weights, DType type, Error *err)
 {
     AUTO(TensorSet) *factors = tensor_view_new();
     for (int i = weights->count - FACTOR_COUNT * (int)model->lora.targets.count; i < weights->count; i++)
@@ -133,6 +134,7 @@ bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model
     json_set(record, "config", json_clone(model->config));
     json_set(record, "xxh3", json_clone(info->checksums));
     return add_json_file(staging, BASE_RECORD, record, err) &&
+           (json_length(generation) == 0 || generation_config_write(staging, model->config, generation, err)) &&
            (!tokenizer || model_folder_write_tokenizer(staging, tokenizer, err)) &&
            peft_write(staging, info->config, factors, type, err);
 }

@@ -20,4 +20,4 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
 
 /* Adds the folder's files. `weights` ends with the LoRA matrices, and nothing before them is read. */
 bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model, const Tokenizer *tokenizer,
-                   TensorSet *weights, DType type, Error *err);
+                   const Json *generation, TensorSet *weights, DType type, Error *err);

@@ -256,6 +256,12 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
         if (!(stored->tokenizer = model->family->adapt_tokenizer(given, err)))
             return error_in(err, "the tokenizer of %s", request->name);
     }
+    const char *surplus = model->family->surplus_token;
+    if (stored->tokenizer && surplus && tokenizer_id(stored->tokenizer, surplus) == model->vocabulary) {
+        AUTO(Tokenizer) *given = stored->tokenizer;
+        if (!(stored->tokenizer = tokenizer_without_last(given, err)))
+            return error_in(err, "the tokenizer of %s", request->name);
+    }
     int32_t ids = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->size : 0;
     if (ids > model->vocabulary)
         return refuse(err, "the tokenizer has %" PRId32 " ids, but vocab_size is only %" PRId64 " in %s", ids,
@@ -292,6 +298,17 @@ static bool take_weights(Opening *o, StoredModel *stored)
     if (stored->weights)
         tensor_view_own(stored->weights, TAKE(o->tensors));
     return stored->weights && (!importer || importer->check_weights(&found, o->origin, o->err));
+}
+
+/* Adapters that pawl trained do not follow their base's file: what they kept of it is in their own. */
+static Json *find_generation_config(const Opening *o, const Model *model)
+{
+    const ModelRequest *request = o->request;
+    if (!model->family->forward)
+        return json_new_object();
+    if (request->adapters && (request->base_config || folder_has(request->adapters, GENERATION_CONFIG)))
+        return generation_config_read(request->adapters, NULL);
+    return generation_config_read(o->named.folder ? o->named.folder : o->checkpoint.folder, model->config);
 }
 
 static StoredModel *open_with_adapters(const char *folder, ModelRequest request, Reporter *reporter, Error *err)
@@ -348,6 +365,7 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
     if (!build_model(stored, config, request, o.origin, err) || !take_weights(&o, stored))
         return NULL;
     warn_of_eos_mismatch(stored, reporter);
+    stored->generation = find_generation_config(&o, stored->model);
     const char *folder = weights_files(&o)->folder;
     stored->folder = folder ? string_copy(folder) : NULL;
     return TAKE(stored);
@@ -359,6 +377,7 @@ bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokeni
     if (stored->tokenizer)
         tokenizer_free(stored->tokenizer);
     stored->tokenizer = tokenizer;
+    generation_config_forget_ids(stored->generation);
     AUTO(Json) *config = json_clone(stored->model->config);
     fit_special_ids(config, request, tokenizer);
     fit_embedding(config, request, tokenizer);

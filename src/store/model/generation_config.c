@@ -3,10 +3,23 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "models/config.h"
+#include "store/checkpoint/tensor_files.h"
 
 enum { MAX_BYTES = 16 * MIB };
 
 static const char EOS_KEY[] = "eos_token_id";
+
+static const char *const SPECIAL_IDS[] = {"bos_token_id", "decoder_start_token_id", EOS_KEY, "pad_token_id"};
+
+/* The decoding keys that config.json used to hold, with transformers' defaults. */
+static const char OLD_KEYS[] =
+    "{\"max_length\": 20, \"min_length\": 0, \"do_sample\": false, \"early_stopping\": false, \"num_beams\": 1,"
+    "\"temperature\": 1, \"top_k\": 50, \"top_p\": 1, \"typical_p\": 1, \"repetition_penalty\": 1,"
+    "\"length_penalty\": 1, \"no_repeat_ngram_size\": 0, \"encoder_no_repeat_ngram_size\": 0,"
+    "\"encoder_repetition_penalty\": 1, \"num_return_sequences\": 1, \"num_beam_groups\": 1, \"diversity_penalty\": 0,"
+    "\"epsilon_cutoff\": 0, \"eta_cutoff\": 0, \"remove_invalid_values\": false, \"bad_words_ids\": null,"
+    "\"forced_bos_token_id\": null, \"forced_eos_token_id\": null, \"exponential_decay_length_penalty\": null,"
+    "\"suppress_tokens\": null, \"begin_suppress_tokens\": null}";
 
 static bool read_eos(const char *path, Json *config, Error *err)
 {
@@ -31,27 +44,74 @@ void generation_config_read_eos(const char *folder, Json *config, Reporter *repo
         report_warning(reporter, "%s; the config's own %s is used", err.message, EOS_KEY);
 }
 
-/* transformers writes only what differs from its defaults, and these. */
-static bool changes_decoding(const char *key)
+static Json *old_keys(void)
 {
-    static const char *const others[] = {"_",       "transformers_", "use_cache", "cache_", "output_",
-                                         "return_", "bos_",          "eos_",      "pad_",   "decoder_start_"};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (starts_with(key, others[i]))
-            return false;
-    return true;
+    Json *keys = NULL;
+    json_parse(OLD_KEYS, sizeof OLD_KEYS - 1, &keys, NULL, &(Error){0});
+    return keys;
 }
 
-void generation_config_note_unused(const char *folder, Reporter *reporter)
+bool generation_config_matters(const char *key, const Json *value)
 {
-    AUTO_FREE char *path = path_join(folder, GENERATION_CONFIG);
-    AUTO(Json) *file = json_read_object(path, MAX_BYTES, &(Error){0});
-    AUTO(Json) *unused = json_new_object();
-    for (JsonMember member = json_first(file); member.key; member = json_next(member))
-        if (member.value && changes_decoding(member.key))
-            json_set(unused, member.key, json_clone(member.value));
-    AUTO_FREE char *spelt = json_line(unused);
-    if (json_length(unused) > 0)
-        report_note(reporter, "pawl decodes by the generate.* keys alone, and not by " GENERATION_CONFIG "'s %.400s",
-                    spelt);
+    static const char *const neutral[] = {"_",       "pawl_",    "use_cache",  "cache_",         "output_",
+                                          "return_", "compile_", "assistant_", "num_assistant_", "target_lookbehind"};
+    for (size_t i = 0; i < COUNT_OF(neutral); i++)
+        if (starts_with(key, neutral[i]))
+            return false;
+    AUTO(Json) *defaults = old_keys();
+    const Json *usual = json_get(defaults, key);
+    if (json_is_number(value) && json_is_number(usual))
+        return json_as_real(value, 0) != json_as_real(usual, 0);
+    return value && json_as_bool(value, true); /* every flag is off by default */
+}
+
+Json *generation_config_read(const char *folder, const Json *config)
+{
+    AUTO_FREE char *path = folder ? path_join(folder, GENERATION_CONFIG) : NULL;
+    Json *generation = path ? json_read_object(path, MAX_BYTES, &(Error){0}) : NULL;
+    if (generation) {
+        for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
+            json_remove(generation, SPECIAL_IDS[i]);
+        json_remove(generation, "transformers_version");
+        json_remove(generation, "_from_model_config");
+        return generation;
+    }
+    /* Old configs list every default, and their max_length of 20 was nobody's choice. */
+    generation = json_new_object();
+    AUTO(Json) *keys = old_keys();
+    for (JsonMember m = json_first(keys); m.key; m = json_next(m))
+        if (generation_config_matters(m.key, json_get(config, m.key)))
+            json_set(generation, m.key, json_clone(json_get(config, m.key)));
+    return generation;
+}
+
+static int by_text(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* The keys are sorted, so that the bytes do not depend on whether a run was resumed. */
+bool generation_config_write(Staging *staging, const Json *config, const Json *generation, Error *err)
+{
+    AUTO(Json) *file = json_new_object();
+    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
+        if (json_get(config, SPECIAL_IDS[i]))
+            json_set(file, SPECIAL_IDS[i], json_clone(json_get(config, SPECIAL_IDS[i])));
+    AUTO_FREE const char **keys = NEW_ARRAY(const char *, json_length(generation) + 1);
+    int64_t count = 0;
+    for (JsonMember m = json_first(generation); m.key; m = json_next(m))
+        keys[count++] = m.key;
+    qsort(keys, count, sizeof *keys, by_text);
+    for (int64_t i = 0; i < count; i++)
+        json_set(file, keys[i], json_clone(json_get(generation, keys[i])));
+    return add_json_file(staging, GENERATION_CONFIG, file, err);
+}
+
+void generation_config_forget_ids(Json *generation)
+{
+    static const char *const keys[] = {"bad_words_ids",        "force_words_ids",     "forced_bos_token_id",
+                                       "sequence_bias",        "forced_eos_token_id", "suppress_tokens",
+                                       "begin_suppress_tokens"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        json_remove(generation, keys[i]);
 }

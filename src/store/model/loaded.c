@@ -19,12 +19,14 @@ void suggest_bf16(const Params *params, int64_t room, Error *err)
             err, "; frozen weights keep their stored type, so a copy from `pawl convert` with dtype=bf16 takes half");
 }
 
-static bool load(LoadedModel *loaded, const char *name, Error *err)
+static bool load(LoadedModel *loaded, const char *name, bool quantized, Error *err)
 {
     const StoredModel *stored = loaded->stored;
     if (!stored->weights)
         return refuse(err, "%s has no weights; name a run, a model folder or a hub id", name);
     model_freeze(stored->model, stored->weights);
+    if (quantized)
+        model_quantize(stored->model);
     if (!check_device_memory(loaded->backend, device_tensors_bytes(&stored->model->params), name, err)) {
         suggest_bf16(&stored->model->params, placement_room(loaded->backend), err);
         return false;
@@ -35,13 +37,19 @@ static bool load(LoadedModel *loaded, const char *name, Error *err)
 
 LoadedModel *loaded_model_open(const Settings *settings, const char *name, Reporter *reporter, Error *err)
 {
+    bool quantized = settings->dtype == STORE_Q8_0;
+    if (!quantized && settings->dtype != STORE_AUTO) {
+        refuse(err, "a model runs in its stored type or with dtype=q8_0; `pawl convert` writes it in fp32 or bf16");
+        return NULL;
+    }
     AUTO(LoadedModel) *loaded = NEW(LoadedModel);
     loaded->backend = placement_open(settings, reporter, err);
     if (!loaded->backend)
         return NULL;
     ModelRequest request = model_request(settings, name);
+    request.merged |= quantized;
     loaded->stored = stored_model_open(&request, reporter, err);
-    return loaded->stored && load(loaded, name, err) ? TAKE(loaded) : NULL;
+    return loaded->stored && load(loaded, name, quantized, err) ? TAKE(loaded) : NULL;
 }
 
 void loaded_model_close(LoadedModel *loaded)

@@ -3,11 +3,18 @@
 #include "backend/gpu.h"
 #include "base/machine.h"
 #include "base/words.h"
+#include "graph/self_test.h"
+
+static Backend *open_tested_gpu(GpuRequest request, Error *err)
+{
+    AUTO(Backend) *gpu = gpu_backend_open(request, err);
+    return gpu && self_test_device(gpu, err) ? TAKE(gpu) : NULL;
+}
 
 Backend *placement_backend(Device device, int64_t threads, const Mesh *mesh, Error *err)
 {
     if (device == DEVICE_GPU)
-        return gpu_backend_open(mesh ? (GpuRequest){mesh->host_rank, mesh->ranks > 1} : (GpuRequest){0}, err);
+        return open_tested_gpu(mesh ? (GpuRequest){mesh->host_rank, mesh->ranks > 1} : (GpuRequest){0}, err);
     if (threads == 0)
         threads = min64(max64(machine_cores() / (mesh ? mesh->core_sharers : 1), 1), MOST_THREADS);
     Backend *backend = cpu_backend_open((int)threads, getenv("PAWL_INSTRUCTION_SET"), err);
@@ -60,7 +67,12 @@ Backend *placement_for_training(const Settings *settings, const Mesh *mesh, cons
     }
     bool in_bf16 = equal(asked, "bf16"), is_gpu = equal(backend->device, "gpu");
     bool unsupported = in_bf16 ? is_gpu && !backend->fast_in_bf16 : equal(asked, "tf32") && !backend->has_tf32;
-    if (unsupported)
+    if (backend->has_older_kernels && settings->precision != PRECISION_FP32)
+        report_note(reporter,
+                    "precision: pawl was built for older GPUs than the %s, so it computes in fp32; "
+                    "building it without PAWL_CUDA_TARGETS adds bf16 and tf32",
+                    backend->model);
+    else if (unsupported)
         report_note(reporter, "precision: the %s has no %s, and computes in fp32", is_gpu ? backend->model : "CPU",
                     asked);
     else if (in_bf16 && !backend->fast_in_bf16)

@@ -3,6 +3,7 @@
 
 #include "base/words.h"
 #include "data/vocabulary.h"
+#include "store/model/generation_config.h"
 #include "tokenizer/resize.h"
 
 typedef struct {
@@ -114,6 +115,8 @@ static bool change_vocabulary(StoredModel *stored, Tokenizer *given, Ancestry *r
         return false;
     stored->weights = resized_weights(stored, rows);
     stored->model = model;
+    if (renumber)
+        generation_config_forget_ids(stored->generation);
     tokenizer_free(stored->tokenizer);
     stored->tokenizer = TAKE(tokenizer);
     return true;

@@ -23,19 +23,10 @@ void stored_model_close(StoredModel *stored)
         tokenizer_free(stored->tokenizer);
     if (stored->model)
         model_free(stored->model);
+    json_free(stored->generation);
     free(stored->folder);
     free(stored->tokenizer_hint);
     free(stored);
-}
-
-static Json *generation_config_of(const Json *config)
-{
-    static const char *const keys[] = {"bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id"};
-    Json *generation = json_new_object();
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (json_get(config, keys[i]))
-            json_set(generation, keys[i], json_clone(json_get(config, keys[i])));
-    return generation;
 }
 
 /* Versions 5 and 4 of transformers each have their own key. */
@@ -55,16 +46,15 @@ bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, 
     return true;
 }
 
-bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
-                        DType type, Error *err)
+bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, const Json *generation,
+                        TensorSet *weights, DType type, Error *err)
 {
     assert(model->lora.rank == 0);
     AUTO(Json) *config = NULL;
     AUTO(TensorSet) *tensors = export_weights(model, weights, &config);
-    AUTO(Json) *generation = generation_config_of(config);
     record_type(config, type);
     if (!add_json_file(staging, MODEL_CONFIG, config, err) ||
-        !add_json_file(staging, GENERATION_CONFIG, generation, err))
+        !generation_config_write(staging, config, generation, err))
         return false;
     if (tokenizer && !model_folder_write_tokenizer(staging, tokenizer, err))
         return false;

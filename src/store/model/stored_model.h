@@ -22,6 +22,7 @@ typedef struct {
     TensorSet *weights;   /* exactly model->params, in order; NULL if there are none, or none were wanted */
     char *folder;         /* where it was found; NULL for a preset */
     char *tokenizer_hint; /* with no tokenizer: the name of the one used in training, if known */
+    Json *generation;     /* how it decodes and is prompted: see generation_config.h */
     AdapterInfo *adapter; /* if it was made from a base and adapters */
 } StoredModel;
 
@@ -31,6 +32,7 @@ DEFINE_AUTO(StoredModel, stored_model_close)
 /* Adds the tokenizer's files alone. */
 bool model_folder_write_tokenizer(Staging *staging, const Tokenizer *tokenizer, Error *err);
 
-/* Adds a complete transformers folder's files, for a model without adapters. `tokenizer` may be NULL. */
-bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, TensorSet *weights,
-                        DType type, Error *err);
+/* Adds a complete transformers folder's files, for a model without adapters. `tokenizer` and `generation` may be NULL.
+ */
+bool model_folder_write(Staging *staging, const Model *model, const Tokenizer *tokenizer, const Json *generation,
+                        TensorSet *weights, DType type, Error *err);

@@ -90,6 +90,7 @@ static bool write_merged(Staging *staging, const Checkpoint *checkpoint, const c
         return false;
     Snapshot merged = {.model = stored->model,
                        .tokenizer = stored->tokenizer,
+                       .generation = stored->generation,
                        .weights = stored->weights,
                        .caller_weights = caller_weights};
     return checkpoint_write_model(staging, &merged, err);

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/floats.h"
 #include "base/platform.h"
-#include "formats/tensors/floats.h"
 #include "store/model/adapter.h"
 
 /* A view that fails at a value that is not finite, so that the check costs no pass of its own over memory. */
@@ -53,8 +53,10 @@ bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *e
     FiniteTensors weights = finite_view(snapshot->weights);
     const Model *model = snapshot->model;
     const Tokenizer *tokenizer = snapshot->tokenizer;
-    return (snapshot->adapter ? adapter_write(staging, snapshot->adapter, model, tokenizer, &weights.set, TYPE_F32, err)
-                              : model_folder_write(staging, model, tokenizer, &weights.set, TYPE_F32, err)) &&
+    const Json *generation = snapshot->generation;
+    return (snapshot->adapter
+                ? adapter_write(staging, snapshot->adapter, model, tokenizer, generation, &weights.set, TYPE_F32, err)
+                : model_folder_write(staging, model, tokenizer, generation, &weights.set, TYPE_F32, err)) &&
            (!snapshot->caller_weights || write_finite(staging, CALLER_STEM, snapshot->caller_weights, err));
 }
 

@@ -21,7 +21,8 @@ static bool read_questions(Source *source, const Settings *settings, Error *err)
                           source->files.items[i].archive);
         paths[i] = source->files.items[i].path;
     }
-    source->dataset.records = questions_read(paths, source->files.count, settings->data.encoding, err);
+    RecordOptions options = {.encoding = settings->data.encoding, .version_1 = source->version_1};
+    source->dataset.records = questions_read(paths, source->files.count, options, err);
     if (!source->dataset.records && source->files.count > 1)
         error_append(err, " (name only the files of questions, not their tables or a folder that holds those)");
     return source->dataset.records;

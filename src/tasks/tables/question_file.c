@@ -199,11 +199,12 @@ static char *without_place(const char *message, const char *path, int64_t line)
     return string_copy(message + (starts_with(message, place) ? strlen(place) : 0));
 }
 
-bool question_file_read(const char *path, const char *encoding, QuestionRows *rows, bool *has_coordinates, Error *err)
+bool question_file_read(const char *path, RecordOptions options, QuestionRows *rows, bool *has_coordinates, Error *err)
 {
     static const char *const simple_form[] = {"table_file", "question", "answer_text", NULL};
-    RecordOptions options = {
-        .encoding = encoding, .text_column = "question", .whole_rows = true, .headless = simple_form};
+    options.text_column = "question";
+    options.whole_rows = true;
+    options.headless = simple_form;
     AUTO(RecordReader) *reader = records_open(path, &options, err);
     for (int64_t first = rows->count; reader;) {
         Record record;

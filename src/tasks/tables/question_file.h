@@ -18,7 +18,7 @@ void question_free(Question *question);
 void question_rows_free(QuestionRows *rows);
 
 /* Appends a row for each record, bad ones included. `path` must outlive them. */
-bool question_file_read(const char *path, const char *encoding, QuestionRows *rows, bool *has_coordinates, Error *err);
+bool question_file_read(const char *path, RecordOptions options, QuestionRows *rows, bool *has_coordinates, Error *err);
 
 /* Whether a record's columns are those of questions about tables. */
 bool names_question_columns(const Json *fields);

@@ -11,7 +11,7 @@
 
 typedef struct {
     QuestionSet *set;
-    const char *encoding;
+    RecordOptions options;
     QuestionRows rows;
     Json *tables;              /* by path: a table's number, or why it cannot be read */
     ARRAY(CellFinder) finders; /* one for each table */
@@ -54,9 +54,13 @@ static bool find_table(Joining *joining, QuestionRow *row, Error *err)
     AUTO_FREE char *path = table_path(row->question.path, row->table_file);
     const Json *known = json_get(joining->tables, path);
     if (!known) {
-        Table *table = is_file(path) || refuse(err, "there is no table file %s", path)
-                           ? table_read(path, joining->encoding, err)
-                           : NULL;
+        Table *table = NULL;
+        if (!is_file(path))
+            refuse(err, "there is no table file %s", path);
+        else if (joining->options.version_1)
+            table = table_read_as_version_1(path, err);
+        else
+            table = table_read(path, joining->options.encoding, err);
         known = json_set(joining->tables, path,
                          table ? json_new_integer(joining->set->tables.count) : json_new_string(err->message));
         if (table) {
@@ -258,15 +262,15 @@ static uint64_t tables_checksum(const QuestionSet *set)
     return checksum_value(checksum);
 }
 
-QuestionSet *questions_read(const char *const *paths, int64_t count, const char *encoding, Error *err)
+QuestionSet *questions_read(const char *const *paths, int64_t count, RecordOptions options, Error *err)
 {
     AUTO(QuestionSet) *set = NEW(QuestionSet);
     __attribute__((cleanup(joining_free)))
-    Joining joining = {.set = set, .encoding = encoding, .tables = json_new_object()};
+    Joining joining = {.set = set, .options = options, .tables = json_new_object()};
     set->has_coordinates = true;
     for (int64_t i = 0; i < count; i++) {
         ARRAY_PUSH(&set->paths, string_copy(paths[i]));
-        if (!question_file_read(set->paths.items[i], encoding, &joining.rows, &set->has_coordinates, err))
+        if (!question_file_read(set->paths.items[i], options, &joining.rows, &set->has_coordinates, err))
             return NULL;
     }
     for (int64_t r = 0; r < joining.rows.count; r++)

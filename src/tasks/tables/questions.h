@@ -1,6 +1,7 @@
 /* Files of questions about tables, and the tables that they name. */
 #pragma once
 
+#include "formats/records/records.h"
 #include "models/tables.h"
 #include "tasks/tables/answers.h"
 
@@ -33,5 +34,5 @@ typedef struct QuestionSet {
 void question_set_free(QuestionSet *set);
 DEFINE_AUTO(QuestionSet, question_set_free)
 
-/* Fails only if a whole file cannot be read. */
-QuestionSet *questions_read(const char *const *paths, int64_t count, const char *encoding, Error *err);
+/* `options` gives encoding and version_1. Fails only if a whole file cannot be read. */
+QuestionSet *questions_read(const char *const *paths, int64_t count, RecordOptions options, Error *err);

@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "formats/records/reader.h"
 #include "formats/records/sniffer.h"
+#include "tasks/tables/version_1_layout.h"
 
 void table_free(Table *table)
 {
@@ -135,16 +136,27 @@ static bool fill(Table *table, const Window *window, const CsvLayout *layout, Er
            refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, window->line);
 }
 
-Table *table_read(const char *path, const char *encoding, Error *err)
+static Table *read_table(const char *path, const char *encoding, bool version_1, Error *err)
 {
     AUTO(Table) *table = NEW(Table);
     table->path = string_copy(path);
     __attribute__((cleanup(window_close))) Window window = {0};
     SniffHints hints = {.usual = strcasestr(path, ".tsv") ? '\t' : ',', .whole_table = true};
     CsvLayout layout;
-    if (!read_whole(&window, path, encoding, err) || !sniff_layout(&window, hints, &layout, err))
+    if (!read_whole(&window, path, encoding, err) ||
+        !(version_1 ? version_1_table_layout(&window, &layout, err) : sniff_layout(&window, hints, &layout, err)))
         return NULL;
     window_take(&window, layout.columns > 0 ? layout.header_at : window.count);
     table->header_line = layout.has_title ? window.line : 0;
     return measure(table, &window, &layout, err) && fill(table, &window, &layout, err) ? TAKE(table) : NULL;
+}
+
+Table *table_read(const char *path, const char *encoding, Error *err)
+{
+    return read_table(path, encoding, false, err);
+}
+
+Table *table_read_as_version_1(const char *path, Error *err)
+{
+    return read_table(path, NULL, true, err);
 }

@@ -20,6 +20,8 @@ typedef struct {
 
 /* `encoding` is data.encoding: NULL for UTF-8. */
 Table *table_read(const char *path, const char *encoding, Error *err);
+/* For a run that began in format version 1. */
+Table *table_read_as_version_1(const char *path, Error *err);
 void table_free(Table *table);
 DEFINE_AUTO(Table, table_free)
 

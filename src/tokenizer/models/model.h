@@ -2,6 +2,7 @@
  * decoder. A model sees only the text between added tokens. */
 #pragma once
 
+#include "tokenizer/regex.h"
 #include "tokenizer/spec.h"
 
 /* What precedes a run of text. */
@@ -13,7 +14,7 @@ typedef struct {
     void *(*open)(const TokenizerSpec *spec, const bool *suppressed, Error *err);
     void (*close)(void *state);
     /* Appends the normalised `text`. NULL if the model has no normalizer. */
-    void (*normalize)(const TokenizerSpec *spec, StringView text, Buffer *normalized);
+    void (*normalize)(const TokenizerSpec *spec, StringView text, TextPosition position, Buffer *normalized);
     /* Appends the ids of normalised text, which is not empty. */
     bool (*encode)(const void *state, StringView text, TextPosition position, Ids *ids, Error *err);
     /* Appends the bytes that a token stands for; they need not be whole characters. */
@@ -32,9 +33,8 @@ void bytes_spec(TokenizerSpec *spec);
 /* The character that stands for `byte` in the tokens of byte-level BPE. */
 int32_t bpe_character(uint8_t byte);
 
-/* The ByteLevel pre-tokenizer: calls `visit` on each word of valid UTF-8. No token spans two words. */
-typedef void WordVisitor(void *context, StringView word);
-bool bpe_pre_tokenize(const void *state, StringView text, WordVisitor *visit, void *context, Error *err);
+/* BPE's pre-tokenizers: calls `visit` on each word of valid UTF-8. No token spans two words. */
+bool bpe_pre_tokenize(const void *state, StringView text, PartVisitor *visit, void *context, Error *err);
 
 /* Fills an empty spec with the lines of vocab.txt, and uncased BERT's rules. */
 bool wordpiece_read(StringView text, TokenizerSpec *spec, Error *err);

@@ -83,8 +83,9 @@ static void collapse_spaces(Buffer *text, int64_t start, const char *replacement
     buffer_append(text, rest, end - rest);
 }
 
-static void unigram_normalize(const TokenizerSpec *spec, StringView text, Buffer *normalized)
+static void unigram_normalize(const TokenizerSpec *spec, StringView text, TextPosition position, Buffer *normalized)
 {
+    (void)position;
     CharacterMap map;
     map_open(&spec->unigram.character_map, &map);
     int64_t start = normalized->count, copied = 0;

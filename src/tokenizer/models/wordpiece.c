@@ -108,8 +108,9 @@ static bool normalize_ascii(const WordPieceRules *rules, StringView text, Buffer
     return true;
 }
 
-static void wordpiece_normalize(const TokenizerSpec *spec, StringView text, Buffer *normalized)
+static void wordpiece_normalize(const TokenizerSpec *spec, StringView text, TextPosition position, Buffer *normalized)
 {
+    (void)position;
     const WordPieceRules *rules = &spec->wordpiece;
     if (normalize_ascii(rules, text, normalized))
         return;

@@ -156,10 +156,11 @@ static void add_words(Trainer *trainer, const WordCounts *words, const int32_t *
 }
 
 /* A longer word is counted in parts, so that no token outgrows MAX_TOKEN_BYTES. */
-static void count_word(void *words, StringView word)
+static bool count_word(void *words, StringView word)
 {
     for (int64_t at = 0; at < word.length; at += MAX_TRAINED_WORD_BYTES)
         word_counts_add(words, view_part(word, at, min64(at + MAX_TRAINED_WORD_BYTES, word.length)));
+    return true;
 }
 
 /* The end marker is a token already, so only the text around it is counted. */

@@ -62,7 +62,7 @@ static void count_words(const TokenizerSpec *spec, const Strings *documents, Wor
     AUTO_FREE Buffer marked = {0};
     for (int64_t i = 0; i < documents->count; i++) {
         normalized.count = marked.count = 0;
-        unigram_model.normalize(spec, view_of(documents->items[i]), &normalized);
+        unigram_model.normalize(spec, view_of(documents->items[i]), AT_TEXT_START, &normalized);
         unigram_pre_tokenize(&spec->unigram, view_of_buffer(&normalized), AT_TEXT_START, &marked);
         count_marked_words(words, view_of_buffer(&marked));
     }

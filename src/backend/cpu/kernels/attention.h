@@ -45,15 +45,22 @@ static inline int64_t head_count(const Call *call)
     return example_count(call) * call->attributes->attention.heads;
 }
 
-static inline int64_t head_size(const Call *call, AttentionInput operand)
+/* Query heads for each key/value head. */
+static inline int64_t group_size(const Call *call)
 {
-    return call->in[operand].cols / call->attributes->attention.heads;
+    return max64(call->attributes->attention.group, 1);
+}
+
+/* Of k, v or their gradients. */
+static inline int64_t kv_head_size(const Call *call, const Tensor *operand)
+{
+    return operand->cols * group_size(call) / call->attributes->attention.heads;
 }
 
 /* For pool_run(). */
 static inline int64_t attention_cost(const Call *call)
 {
-    return 2 * (call->in[ATTENTION_Q].rows + call->in[ATTENTION_K].rows) * call->in[ATTENTION_K].cols;
+    return 2 * (call->in[ATTENTION_Q].rows + call->in[ATTENTION_K].rows) * call->in[ATTENTION_Q].cols;
 }
 
 static inline RowRange example_rows(const Tensor *offsets, int64_t example)
@@ -73,27 +80,28 @@ static inline Head find_head(const Call *call, int64_t number)
         .queries = example_rows(&call->in[ATTENTION_Q_OFFSETS], example),
         .keys = example_rows(&call->in[ATTENTION_K_OFFSETS], example),
         .start = starts->data ? integer_at(starts, example) : 0,
-        .key_size = head_size(call, ATTENTION_K),
-        .value_size = head_size(call, ATTENTION_V),
+        .key_size = kv_head_size(call, &call->in[ATTENTION_K]),
+        .value_size = kv_head_size(call, &call->in[ATTENTION_V]),
     };
 }
 
-/* This head's columns of some rows of an operand. Past the head's end, there are no rows. */
-static inline Patch head_patch(const Head *head, const Tensor *operand, int64_t row, int64_t rows)
+/* One head's columns of some rows of an operand. Past the example's end, there are no rows. */
+static inline Patch head_patch(const Tensor *operand, int64_t index, int64_t size, int64_t row, int64_t rows)
 {
-    int64_t size = operand->cols / head->call->attributes->attention.heads;
-    return (Patch){address_in(operand, rows > 0 ? row : 0, head->index * size), max64(rows, 0), size, operand->stride,
+    return (Patch){address_in(operand, rows > 0 ? row : 0, index * size), max64(rows, 0), size, operand->stride,
                    operand->type};
 }
 
 static inline Patch query_patch(const Head *head, const Tensor *operand, RowRange queries)
 {
-    return head_patch(head, operand, head->queries.first + queries.first, queries.count);
+    int64_t size = operand->cols / head->call->attributes->attention.heads;
+    return head_patch(operand, head->index, size, head->queries.first + queries.first, queries.count);
 }
 
 static inline Patch key_patch(const Head *head, const Tensor *operand, RowRange keys)
 {
-    return head_patch(head, operand, head->keys.first + keys.first, keys.count);
+    return head_patch(operand, head->index / group_size(head->call), kv_head_size(head->call, operand),
+                      head->keys.first + keys.first, keys.count);
 }
 
 static inline RowRange query_block(const Head *head, int64_t first)
@@ -296,7 +304,8 @@ void attend_decoding(const Head *head, RowRange queries, float *spare) SHARED(at
 /* Room for either head size. */
 static inline int64_t padded_size(const Call *call)
 {
-    return round_up(max64(head_size(call, ATTENTION_K), head_size(call, ATTENTION_V)), is_bf16(call) ? SQUARE : LANES);
+    int64_t size = max64(kv_head_size(call, &call->in[ATTENTION_K]), kv_head_size(call, &call->in[ATTENTION_V]));
+    return round_up(size, is_bf16(call) ? SQUARE : LANES);
 }
 
 /* The floats in a block of queries, transposed or not. */

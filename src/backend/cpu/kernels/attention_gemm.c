@@ -4,7 +4,7 @@ enum { TILE_PAIRS = TILE_KEYS / 2, BLOCK_PAIRS = BLOCK_QUERIES / 2 };
 
 static int64_t size_of(const Keys *keys)
 {
-    return keys->operand->cols / keys->head->call->attributes->attention.heads;
+    return kv_head_size(keys->head->call, keys->operand);
 }
 
 static Pair *plain_from(const Keys *keys, int64_t key)

@@ -6,9 +6,9 @@
  *
  * Under a cap, dS is multiplied by the slope of tanh once the bias has had its share.
  *
- * A row of dq adds its tiles in order of keys, and a row of dk or dv in order of queries. One piece normally does a
- * whole head. With many more threads than heads, some pieces take blocks of dq and others tiles of dk and dv: each tile
- * is then made twice, but every sum keeps its order and so its bits. */
+ * A row of dq adds its tiles in order of keys, and a row of dk or dv in order of query heads and then of queries. One
+ * piece normally does a whole key/value head. With many more threads than those, some pieces take blocks of dq and
+ * others tiles of dk and dv: each tile is then made twice, but every sum keeps its order and so its bits. */
 #include "backend/cpu/kernels/attention_gemm.h"
 
 typedef struct {
@@ -331,21 +331,29 @@ static void finish_keys(Part *part)
 
 static void differentiate_part(Part *part)
 {
-    const Head *head = &part->head;
+    Head *head = &part->head;
     part->uncleared = part->tiles.index * TILE_KEYS;
     if (!part->writes_queries && part->uncleared >= head->keys.count)
         return;
     start_keys(part);
-    for (int64_t b = part->blocks.index; b * BLOCK_QUERIES < head->queries.count; b += part->blocks.of)
-        differentiate_block(part, query_block(head, b * BLOCK_QUERIES));
+    for (int64_t first = head->index, h = 0; h < group_size(head->call); h++) {
+        head->index = first + h;
+        for (int64_t b = part->blocks.index; b * BLOCK_QUERIES < head->queries.count; b += part->blocks.of)
+            differentiate_block(part, query_block(head, b * BLOCK_QUERIES));
+    }
     if (part->writes_keys)
         finish_keys(part);
+}
+
+static int64_t kv_head_count(const Call *call)
+{
+    return head_count(call) / group_size(call);
 }
 
 /* 1, or an even number. */
 static int64_t parts_per_head(const Call *call)
 {
-    int64_t threads_per_head = pool_size(call->pool) / max64(head_count(call), 1);
+    int64_t threads_per_head = pool_size(call->pool) / max64(kv_head_count(call), 1);
     return threads_per_head < 2 ? 1 : 4 * threads_per_head;
 }
 
@@ -358,7 +366,7 @@ static void run_part(const void *context, int64_t piece, int worker)
     Workspace *work = pool_workspace(call->pool, worker);
     work->blocks = (float *)call->scratch + floats_before(call, worker);
     differentiate_part(&(Part){
-        .head = find_head(call, piece / parts),
+        .head = find_head(call, piece / parts * group_size(call)),
         .work = work,
         .writes_queries = writes_queries,
         .writes_keys = parts == 1 || !writes_queries,
@@ -371,7 +379,7 @@ void run_attention_grad(const Call *call)
 {
     Tensor shares = bias_shares_in_scratch(call);
     memset(shares.data, 0, shares.rows * shares.cols * sizeof(float));
-    pool_run(call->pool, head_count(call) * parts_per_head(call), attention_cost(call), run_part, call);
+    pool_run(call->pool, kv_head_count(call) * parts_per_head(call), attention_cost(call), run_part, call);
     if (call->out[ATTENTION_DBIAS].data)
         write_bias_gradient(call);
 }

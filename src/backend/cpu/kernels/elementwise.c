@@ -106,13 +106,17 @@ static void activation_grad_block(const Call *call, Block block)
     for (int64_t r = block.row; r < block.row_end; r++) {
         Row dy = row_at(&call->in[ACTIVATION_GRAD_DY], r), x = row_at(&call->in[ACTIVATION_GRAD_X], r),
             up = optional_row_at(&call->in[ACTIVATION_GRAD_UP], r);
-        Row dx = row_at(&call->out[ACTIVATION_GRAD_DX], r), dup = optional_row_at(&call->out[ACTIVATION_GRAD_DUP], r);
+        Row dx = row_at(&call->out[ACTIVATION_GRAD_DX], r), dup = optional_row_at(&call->out[ACTIVATION_GRAD_DUP], r),
+            y = optional_row_at(&call->out[ACTIVATION_GRAD_Y], r);
         Mask mask = row_mask(call->attributes->dropout, &call->in[ACTIVATION_GRAD_ROW_KEYS], r);
         for (int64_t c = block.col; c < block.col_end; c += LANES) {
             int64_t left = block.col_end - c;
             Curve f = activate(activation, load_at(x, c, left));
             Vec kept = drop(&mask, c, load_at(dy, c, left));
-            store_at(dx, c, left, (up.data ? kept * load_at(up, c, left) : kept) * f.slope);
+            Vec factor = up.data ? load_at(up, c, left) : splat(1);
+            store_at(dx, c, left, kept * factor * f.slope);
+            if (y.data)
+                store_at(y, c, left, drop(&mask, c, f.value * factor));
             if (dup.data)
                 store_at(dup, c, left, kept * f.value);
         }

@@ -1,5 +1,5 @@
 /* Ops that move whole rows by index: embeddings, their gradient, and the KV cache. */
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/q8.h"
 
 static int64_t row_named(const Tensor *ids, int64_t r, const Tensor *table)
 {
@@ -22,6 +22,8 @@ static void embedding_block(const Call *call, Block block)
         int64_t id = integer_at(&call->in[EMBEDDING_IDS], r) - call->attributes->first_id;
         if (id < 0 || id >= table->rows)
             memset(row_of(&call->out[0], r), 0, table->cols * sizeof(float));
+        else if (table->type == TYPE_Q8_0)
+            q8_copy_row(row_of(&call->out[0], r), table, id);
         else
             copy_row(&call->out[0], r, table, id);
     }

@@ -42,6 +42,22 @@ typedef struct {
 
 void gemm_skinny(const SkinnyGemm *args) SHARED(gemm_skinny);
 
+/* Moves the sums of a slice, a vector for each row, into c from `col` on, and clears them. */
+static inline void settle(const SkinnyGemm *p, float *sums, int64_t col, bool first_slice)
+{
+    const Patch *addend = first_slice ? &p->addend : &p->c;
+    int64_t left = p->c.cols - col;
+    for (int64_t row = 0; row < p->c.rows; row++, sums += LANES) {
+        Vec sum = load(sums);
+        if (first_slice && p->bias.data)
+            sum += load_part(row_of(&p->bias, 0) + col, left);
+        if (addend->data)
+            sum += load_part(row_of(addend, row) + col, left);
+        store_part(row_of(&p->c, row) + col, left, sum);
+        store(sums, splat(0));
+    }
+}
+
 /* Both take any floating type, and pad each row that they write with zeros, to a whole number of vectors. */
 void copy_padded(float *to, int64_t stride, Patch from) SHARED(copy_padded);
 void transpose_padded(float *to, int64_t stride, Patch from) SHARED(transpose_padded);

@@ -70,22 +70,6 @@ static void add_corner(bool transposed, float *sums, Patch a, Patch b)
     }
 }
 
-/* Moves the sums of a slice into c. */
-static void settle(const SkinnyGemm *p, float *sums, int64_t col, bool first_slice)
-{
-    const Patch *addend = first_slice ? &p->addend : &p->c;
-    int64_t left = p->c.cols - col;
-    for (int64_t row = 0; row < p->c.rows; row++, sums += LANES) {
-        Vec sum = load(sums);
-        if (first_slice && p->bias.data)
-            sum += load_part(row_of(&p->bias, 0) + col, left);
-        if (addend->data)
-            sum += load_part(row_of(addend, row) + col, left);
-        store_part(row_of(&p->c, row) + col, left, sum);
-        store(sums, splat(0));
-    }
-}
-
 /* Each of the rows is a stream, which goes on LANES rows further down when it ends. Or, if nothing lies between them,
  * the next LANES rows are one stream. That is the faster on AMD's cores, which the narrower vectors are tuned on. */
 INLINE void fetch_streams(const char *square, int64_t offset, int64_t row_bytes, int64_t stride_bytes)

@@ -11,12 +11,14 @@
  * no blocking affects the rounding. If c is BF16 too, they are kept in the scratch between slices. */
 #include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/gemm_bf16.h"
+#include "backend/cpu/kernels/q8.h"
 
 enum {
     BAND_ROWS = 48,
     FETCHING_ROWS = 2 * BAND_ROWS, /* the last rows of a block, during which the next block of b is fetched */
     MAX_SKINNY_ROWS = 24,
-    READING_ROWS = 8, /* reading b costs about as much as this many rows of a */
+    MAX_SKINNY_Q8_ROWS = 8, /* every few rows dequantize b again */
+    READING_ROWS = 8,       /* reading b costs about as much as this many rows of a */
 };
 
 /* The block sizes for one kind of matmul. */
@@ -38,7 +40,7 @@ static const Sizes sizes_by_kind[2][2] = {
 
 typedef struct {
     const Call *call;
-    bool transpose_a, transpose_b, bf16;
+    bool transpose_a, transpose_b, bf16, q8;
     Sizes sizes;
     int64_t m, n, k;
     int64_t k_slice, block_cols;
@@ -71,6 +73,13 @@ static Patch a_of(const Plan *plan, Box box)
 static Patch b_of(const Plan *plan, Box box)
 {
     return patch_of(&plan->call->in[MATMUL_B], plan->transpose_b, box.k, box.k_count, box.col, box.cols);
+}
+
+static Q8Patch q8_of(const Plan *plan, Box box)
+{
+    const Tensor *b = &plan->call->in[MATMUL_B];
+    return plan->transpose_b ? q8_patch(b, box.col, box.cols, box.k, box.k_count)
+                             : q8_patch(b, box.k, box.k_count, box.col, box.cols);
 }
 
 static Patch part_of(const Tensor *matrix, Box box)
@@ -132,7 +141,10 @@ static void pack_b(const Plan *plan, Box block, void *packed)
         panel.col = block.col + j;
         panel.cols = min64(TILE_COLS, block.cols - j);
         float *to = (float *)packed + j * block.k_count;
-        (plan->transpose_b ? transpose_padded : copy_padded)(to, TILE_COLS, b_of(plan, panel));
+        if (plan->q8)
+            q8_pack_panel(to, q8_of(plan, panel), plan->transpose_b);
+        else
+            (plan->transpose_b ? transpose_padded : copy_padded)(to, TILE_COLS, b_of(plan, panel));
     }
 }
 
@@ -237,9 +249,13 @@ static void run_skinny_piece(const void *context, int64_t number, int worker)
 {
     const Plan *plan = context;
     Box piece = piece_at(plan, number);
-    gemm_skinny(&(SkinnyGemm){a_of(plan, piece), b_of(plan, piece), c_of(plan, piece), bias_of(plan, piece),
-                              addend_of(plan, piece), plan->transpose_b, plan->k_slice,
-                              pool_workspace(plan->call->pool, worker)});
+    SkinnyGemm args = {
+        a_of(plan, piece),      b_of(plan, piece), c_of(plan, piece), bias_of(plan, piece),
+        addend_of(plan, piece), plan->transpose_b, plan->k_slice,     pool_workspace(plan->call->pool, worker)};
+    if (plan->q8)
+        q8_gemm_skinny(&args, q8_of(plan, piece));
+    else
+        gemm_skinny(&args);
 }
 
 /* As few equal parts as will keep each within `most`. */
@@ -305,7 +321,7 @@ static void plan_skinny(Plan *plan, int64_t threads)
     enum { PIECE_ELEMENTS = 1 << 18, MOST_SUMS = 1 << 15 };
     int64_t wanted = plan->transpose_b ? plan->n * plan->k / PIECE_ELEMENTS : ceil_div(plan->m * plan->n, MOST_SUMS);
     plan->piece_rows = plan->m;
-    plan->piece_cols = round_up(ceil_div(plan->n, round_up(max64(wanted, 1), threads)), LANES);
+    plan->piece_cols = round_up(ceil_div(plan->n, round_up(max64(wanted, 1), threads)), plan->q8 ? Q8_COLS : LANES);
 }
 
 /* With K = 0, the result is the addend plus the bias, or zeros. */
@@ -347,6 +363,7 @@ void run_matmul(const Call *call)
         .transpose_a = call->attributes->matmul.transpose_a,
         .transpose_b = call->attributes->matmul.transpose_b,
         .bf16 = bf16,
+        .q8 = call->in[MATMUL_B].type == TYPE_Q8_0,
         .sizes = sizes_of(call),
         .m = c->rows,
         .n = c->cols,
@@ -357,8 +374,8 @@ void run_matmul(const Call *call)
         run_empty_matmul(call);
         return;
     }
-    plan.k_slice = round_up(even_part(plan.k, plan.sizes.max_k_slice), plan.sizes.k_unit);
-    bool skinny = plan.m <= MAX_SKINNY_ROWS && !plan.transpose_a && !bf16;
+    plan.k_slice = round_up(even_part(plan.k, plan.sizes.max_k_slice), plan.q8 ? Q8_K_UNIT : plan.sizes.k_unit);
+    bool skinny = plan.m <= (plan.q8 ? MAX_SKINNY_Q8_ROWS : MAX_SKINNY_ROWS) && !plan.transpose_a && !bf16;
     (skinny ? plan_skinny : plan_packed)(&plan, pool_size(call->pool));
     int64_t pieces = ceil_div(plan.m, plan.piece_rows) * ceil_div(plan.n, plan.piece_cols);
     pool_run(call->pool, pieces, (plan.m + READING_ROWS) * plan.n * plan.k / LANES,

@@ -10,6 +10,12 @@ INLINE Vec deviation(const float *x, int64_t left, float mean)
     return load_part_or(x, left, mean) - mean;
 }
 
+INLINE Vec weights_in_use(const float *w, int64_t left, const bool centred)
+{
+    Vec given = load_part(w, left);
+    return centred ? given : choose(absolute(given) < LEAST_NORM_WEIGHT, splat(LEAST_NORM_WEIGHT), given);
+}
+
 INLINE void normalise(const Call *call, Block block, const bool centred)
 {
     const float *w = call->in[NORM_WEIGHT].data, *bias = centred ? call->in[NORM_BIAS].data : NULL;
@@ -30,7 +36,7 @@ INLINE void normalise(const Call *call, Block block, const bool centred)
             stats[MEAN] = mean;
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
             fetch_beyond(x + c);
-            Vec value = deviation(x + c, left, mean) * reciprocal * load_part(w + c, left);
+            Vec value = deviation(x + c, left, mean) * reciprocal * weights_in_use(w + c, left, centred);
             store_at(y, c, left, bias ? value + load_part(bias + c, left) : value);
         }
     }
@@ -64,27 +70,33 @@ INLINE void differentiate(const Call *call, Block band, const bool centred)
     float *dw = (float *)call->scratch + band.index * cols;
     memset(dw, 0, cols * sizeof(float));
     for (int64_t r = band.row; r < band.row_end; r++) {
-        Row dy = row_at(&call->in[NORM_GRAD_DY], r);
-        const float *x = row_of(&call->in[NORM_GRAD_X], r), *stats = row_of(&call->in[NORM_GRAD_STATS], r);
+        Row dy = row_at(&call->in[NORM_GRAD_DY], r), saved = row_at(&call->in[NORM_GRAD_SAVED], r),
+            copy = optional_row_at(&call->out[NORM_GRAD_DX_COPY], r);
+        const float *stats = row_of(&call->in[NORM_GRAD_STATS], r);
         const float *addend = row_if_present(&call->in[NORM_GRAD_ADDEND], r);
         float *dx = row_of(&call->out[NORM_GRAD_DX], r), reciprocal = stats[RECIPROCAL],
               mean = centred ? stats[MEAN] : 0;
         Sum projection = {0}, dn_sum = {0};
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
-            Vec dy_n = load_at(dy, c, left) * (deviation(x + c, left, mean) * reciprocal);
-            store_part(dw + c, left, load_part(dw + c, left) + dy_n);
-            sum_add(&projection, dy_n * load_part(w + c, left));
+            Vec given = load_at(dy, c, left), kept = load_at(saved, c, left); /* dy is 0 past the end of the row */
+            Vec dn = centred ? given * load_part(w + c, left) : given;
+            sum_add(&projection, dn * (centred ? (kept - mean) * reciprocal : kept));
             if (centred)
-                sum_add(&dn_sum, load_at(dy, c, left) * load_part(w + c, left));
+                sum_add(&dn_sum, dn);
         }
-        Vec delta = splat(-reciprocal * ((float)sum_total(&projection) / cols));
+        Vec pull = splat(-(float)sum_total(&projection) / cols);
         float dn_mean = centred ? (float)sum_total(&dn_sum) / cols : 0;
         for (int64_t c = 0, left = cols; left > 0; c += LANES, left -= LANES) {
-            fetch_beyond(x + c);
             fetch_beyond(dx + c);
-            Vec dn = load_at(dy, c, left) * load_part(w + c, left) - dn_mean;
-            Vec term = reciprocal * multiply_add(deviation(x + c, left, mean), delta, dn);
-            store_part(dx + c, left, addend ? load_part(addend + c, left) + term : term);
+            Vec given = load_at(dy, c, left), kept = load_at(saved, c, left),
+                weights = weights_in_use(w + c, left, centred);
+            Vec n = centred ? (kept - mean) * reciprocal : kept / weights;
+            store_part(dw + c, left, load_part(dw + c, left) + given * n);
+            Vec term = reciprocal * multiply_add(n, pull, given * weights - dn_mean);
+            Vec result = addend ? load_part(addend + c, left) + term : term;
+            store_part(dx + c, left, result);
+            if (copy.data)
+                store_at(copy, c, left, result);
         }
     }
 }
@@ -101,12 +113,12 @@ static void layer_norm_grad_band(const Call *call, Block band)
 
 int64_t norm_grad_scratch(const Call *call)
 {
-    return min64(call->in[NORM_GRAD_X].rows, MOST_BANDS) * call->in[NORM_GRAD_X].cols * (int64_t)sizeof(float);
+    return min64(call->in[NORM_GRAD_SAVED].rows, MOST_BANDS) * call->in[NORM_GRAD_SAVED].cols * (int64_t)sizeof(float);
 }
 
 static void run_norm_grad(const Call *call, BlockFunction *band)
 {
-    Partition partition = partition_bands(&call->in[NORM_GRAD_X]);
+    Partition partition = partition_bands(&call->in[NORM_GRAD_SAVED]);
     if (partition.cols == 0)
         return;
     for_each_block(call, partition, band);

@@ -86,6 +86,7 @@ INLINE Vec choose(VecMask condition, Vec yes, Vec no)
  *     load_few, store_few         the first `count` < LANES lanes, touching no other memory; the rest load as 0
  *     load_halves(from)           16-bit words, one in each lane
  *     load_f16(from)              the same, as the numbers that they stand for
+ *     load_int8(from)             signed bytes, one in each lane
  *     store_halves(to, x)         the inverse of load_halves
  *     high_halves(a, b)           the upper 16 bits of each lane of a, and then of b
  *     zip(a, b, &low, &high)      a0 b0 a1 b1 ...
@@ -127,6 +128,11 @@ INLINE VecBits load_halves(const void *from)
 INLINE Vec load_f16(const void *from)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+INLINE Vec load_int8(const int8_t *from)
+{
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from)));
 }
 
 INLINE void store_halves(void *to, VecBits x)
@@ -205,6 +211,11 @@ INLINE VecBits load_halves(const void *from)
 INLINE Vec load_f16(const void *from)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
+}
+
+INLINE Vec load_int8(const int8_t *from)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from)));
 }
 
 INLINE void store_halves(void *to, VecBits x)
@@ -302,6 +313,11 @@ INLINE Vec load_f16(const void *from)
     Vec subnormal = __builtin_convertvector(size, Vec) * 0x1p-24F;
     Vec normal = (Vec)(((size << 13) + ((127 - 15) << 23)) | ((size >= 0x7c00) & 0x7f800000));
     return (Vec)((VecBits)choose(size < 0x400, subnormal, normal) | (VecBits)(halves ^ size) << 16);
+}
+
+INLINE Vec load_int8(const int8_t *from)
+{
+    return (Vec){from[0], from[1], from[2], from[3]};
 }
 
 INLINE void transpose(Vec square[LANES])

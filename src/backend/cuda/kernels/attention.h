@@ -1,12 +1,16 @@
 /* What attention's kernels share (Dao, 2023): a block owns a tile of one example's queries, or of its keys, in one
  * head, and sweeps through the tiles of the other kind that it can see. Scores never leave the registers.
  *
+ * A mask, a bias, a soft cap and dropout are each a separate pass over a warp's results, which most pairs of tiles
+ * skip. Scores are kept in base 2, the base of the hardware's exponential.
+ *
  * A head that is wider than a tile is cut into slices, with a block for each. Every one of them needs the whole scores,
  * so it goes through all slices for those, and ends with its own. */
 #pragma once
 
-#include "backend/cuda/kernels/scalar.h"
-#include "backend/cuda/kernels/tiles.h"
+#include "backend/cuda/kernels/mma.h"
+
+constexpr float LOG2_E = (float)M_LOG2E;
 
 /* An operand whose columns are equal runs, one for each head. */
 struct Heads {
@@ -17,6 +21,12 @@ struct Heads {
     Heads(const Tensor &tensor, int heads)
         : view(tensor), width(view.cols / heads), aligned(view.aligned && width * dtype_size(view.type) % 16 == 0)
     {
+    }
+
+    /* Rows [first, end) of an example that begins at `offset`, in a head from its column `col` on. */
+    DEVICE Region region(int head, int col, int offset, int first, int end) const
+    {
+        return {view, offset + first, end - first, head * width + col, width - col, aligned};
     }
 };
 
@@ -30,218 +40,425 @@ struct Task {
     int head, slice, first;
 };
 
-/* All that the scores need to know of a query. One that lies past the example's end sees nothing. */
-struct alignas(16) Query {
-    int first_key, keys; /* that it sees */
-    float lse, delta;    /* for the gradient */
-    uint64_t dropout_key;
-    int position;
+struct Interval {
+    int first, end;
 
-    DEVICE bool sees(int key) const
+    DEVICE bool contains(int i) const
     {
-        return (unsigned)(key - first_key) < (unsigned)keys;
+        return i >= first && i < end;
+    }
+
+    DEVICE bool covers(Interval other) const
+    {
+        return other.first >= first && other.end <= end;
     }
 };
 
-/* Those of a block's own queries. They would take registers that only dropout has a use for. */
-struct DropoutKeys {
-    uint64_t of[TILE];
+/* The keys, and the positions of the queries, that a warp's results stand for. */
+struct Pairs {
+    Interval keys, positions;
 
-    DEVICE void keep(const Query (&queries)[2])
+    DEVICE int least_distance() const
     {
-        __syncwarp();
-        if (lane_number() % 4 == 0)
-            at(0) = queries[0].dropout_key, at(1) = queries[1].dropout_key;
-        __syncwarp();
+        return keys.first - (positions.end - 1);
     }
 
-    DEVICE uint64_t &at(int half)
+    DEVICE int greatest_distance() const
     {
-        return of[warp_number() * WARP_ROWS + Patch<8>::row(half)];
+        return keys.end - 1 - positions.first;
     }
+};
+
+/* A warp's results r stand for the scores r * gain + offset. */
+struct Scaling {
+    float gain, offset;
 };
 
 /* The relative bias of a pair of tiles, for every distance in it. */
-template <int Step> struct Biases {
-    float of[TILE + Step];
-};
+template <class Mma> using Biases = float[Mma::ROWS + Mma::STEP];
 
 struct Attention {
+    decltype(Attributes::attention) options;
+    Divisor group, block_size;
+    int kv_heads;
     Heads q, k, v;
     View q_offsets, k_offsets, q_starts, bias, buckets;
     Mask mask;
-    decltype(Attributes::attention) options;
-    int slices = 0, band = 0, bands = 0;
+    Divisor slices, heads; /* that the blocks go through */
+    int band = 0;
 
     explicit Attention(const Call &call)
-        : q(call.in[ATTENTION_Q], call.attributes.attention.heads),
-          k(call.in[ATTENTION_K], call.attributes.attention.heads),
-          v(call.in[ATTENTION_V], call.attributes.attention.heads), q_offsets(call.in[ATTENTION_Q_OFFSETS]),
+        : options(call.attributes.attention), group(options.group), block_size(options.block_size),
+          kv_heads(options.heads / (int)group.value), q(call.in[ATTENTION_Q], options.heads),
+          k(call.in[ATTENTION_K], kv_heads), v(call.in[ATTENTION_V], kv_heads), q_offsets(call.in[ATTENTION_Q_OFFSETS]),
           k_offsets(call.in[ATTENTION_K_OFFSETS]), q_starts(call.in[ATTENTION_Q_STARTS]), bias(call.in[ATTENTION_BIAS]),
-          buckets(call.in[ATTENTION_BUCKETS]), mask(call.attributes.dropout, call.in[ATTENTION_ROW_KEYS]),
-          options(call.attributes.attention)
+          buckets(call.in[ATTENTION_BUCKETS]), mask(call.attributes.dropout, call.in[ATTENTION_ROW_KEYS])
     {
+        assert(options.scale > 0 && options.cap >= 0); /* the largest q.k is then the largest logit */
+    }
+
+    int64_t widest_head() const
+    {
+        return max64(q.width, v.width);
     }
 
     /* Only the GPU knows the examples' lengths, so each block is given a band of rows, and takes the tiles that begin
      * there. Returns the number of blocks. */
-    int64_t plan_blocks(int rows, int64_t band_rows, int width)
+    template <class Mma> int64_t plan_blocks(int rows, int64_t band_rows, int head_count)
     {
-        slices = (int)max64(ceil_div(max64(q.width, v.width), width), 1);
+        slices = Divisor(ceil_div(widest_head(), Mma::WIDTH));
+        heads = Divisor(head_count);
         band = (int)band_rows;
-        bands = (int)ceil_div(rows, band);
-        return (int64_t)bands * slices * options.heads;
+        return ceil_div(rows, band) * slices.value * head_count;
     }
 
     /* About one tile to a band, however short the examples are. */
-    int64_t usual_band(int rows) const
+    template <class Mma> int64_t usual_band(int rows) const
     {
-        return min64(max64(rows / max64(q_offsets.rows - 1, 1), 1), TILE);
+        return min64(max64(rows / max64(q_offsets.rows - 1, 1), 1), Mma::ROWS);
     }
 
-    DEVICE int band_number() const
+    /* The block's place. Neighbours take the heads of one band, which lie side by side in memory. */
+    DEVICE int block_slice() const
     {
-        return (int)(blockIdx.x / slices % bands);
+        return slices.remainder(blockIdx.x);
     }
 
-    template <class Mma, class Body> DEVICE void for_each_task(const View &offsets, const Body &body) const
+    DEVICE int block_head() const
     {
-        if (Mma::ON_TENSOR_CORES && !FROM_AMPERE) /* an older GPU has no such code, and is never asked for it */
-            return;
-        int first_row = band_number() * band, examples = offsets.rows - 1, e = 0;
-        for (int end = examples; end - e > 1;) {
-            int middle = (e + end) / 2;
-            (offsets.at<int32_t>(middle) <= first_row ? e : end) = middle;
+        return heads.remainder(slices.quotient(blockIdx.x));
+    }
+
+    DEVICE int block_band() const
+    {
+        return heads.quotient(slices.quotient(blockIdx.x));
+    }
+
+    /* The whole warp asks for the same one. */
+    static DEVICE int entry(const View &integers, int row)
+    {
+        return uniform(integers.at<int32_t>(row));
+    }
+
+    /* The last example that begins at or before `row`. The first guess is right if all are as long. */
+    static DEVICE int example_at(const View &offsets, int rows, int row)
+    {
+        int first = 0, end = offsets.rows - 1;
+        int guess = Smaller()((int)((float)end * ((float)row + 0.5F) * reciprocal_of((float)rows)), end - 1);
+        int guess_first = entry(offsets, guess), guess_end = entry(offsets, guess + 1);
+        if (guess_first <= row && row < guess_end)
+            return guess;
+        while (end - first > 1) {
+            int middle = (first + end) / 2;
+            (entry(offsets, middle) <= row ? first : end) = middle;
         }
-        for (; e < examples && offsets.at<int32_t>(e) < first_row + band; e++) {
-            int offset = offsets.at<int32_t>(e),
-                first = offset < first_row ? (first_row - offset + TILE - 1) / TILE * TILE : 0;
-            if (offset + first < Smaller()(offsets.at<int32_t>(e + 1), first_row + band))
-                body(Task{example(e), (int)(blockIdx.x / slices / bands), (int)(blockIdx.x % slices), first});
+        return first;
+    }
+
+    template <class Mma, class Body> DEVICE void for_each_task(const View &offsets, int rows, const Body &body) const
+    {
+        int first_row = block_band() * band;
+        for (int e = example_at(offsets, rows, first_row); e < offsets.rows - 1 && entry(offsets, e) < first_row + band;
+             e++) {
+            int offset = entry(offsets, e),
+                first = offset < first_row ? (first_row - offset + Mma::ROWS - 1) / Mma::ROWS * Mma::ROWS : 0;
+            if (offset + first < Smaller()(entry(offsets, e + 1), first_row + band))
+                body(Task{example(e), block_head(), Mma::GENERAL ? block_slice() : 0, first});
         }
     }
 
     DEVICE Example example(int e) const
     {
-        int first_query = q_offsets.at<int32_t>(e), first_key = k_offsets.at<int32_t>(e);
-        return {first_query, q_offsets.at<int32_t>(e + 1) - first_query, first_key,
-                k_offsets.at<int32_t>(e + 1) - first_key, q_starts ? q_starts.at<int32_t>(e) : 0};
+        int first_query = entry(q_offsets, e), first_key = entry(k_offsets, e);
+        return {first_query, entry(q_offsets, e + 1) - first_query, first_key, entry(k_offsets, e + 1) - first_key,
+                q_starts ? entry(q_starts, e) : 0};
+    }
+
+    DEVICE bool keys_are_blocks() const
+    {
+        return options.block_size > 0;
+    }
+
+    /* Where `in_blocks` is a constant, neighbouring queries' positions differ by constants too. */
+    DEVICE int position(const Example &x, int query, bool in_blocks) const
+    {
+        return in_blocks ? Smaller()(block_size.quotient(query), x.keys - 1) : query + x.start;
     }
 
     DEVICE int position(const Example &x, int query) const
     {
-        return options.block_size > 0 ? Smaller()(query / options.block_size, x.keys - 1) : query + x.start;
+        return position(x, query, keys_are_blocks());
     }
 
-    /* Both grow with the position. */
-    DEVICE int first_seen(int position) const
+    DEVICE Interval positions(const Example &x, int first_query, int count) const
     {
-        return options.window > 0 && position > options.window ? position - options.window : 0;
+        return {position(x, first_query), position(x, first_query + count - 1) + 1};
     }
 
-    DEVICE int end_seen(const Example &x, int position) const
+    /* Both ends grow with the position. */
+    DEVICE Interval keys_seen(const Example &x, int position) const
     {
-        return options.causal       ? Smaller()(x.keys, position + 1)
-               : options.window > 0 ? Smaller()(x.keys, position + options.window + 1)
-                                    : x.keys;
+        int first = options.window > 0 ? Larger()(position - options.window, 0) : 0;
+        int last = options.causal ? position : options.window > 0 ? position + options.window : x.keys;
+        return {first, Smaller()(last + 1, x.keys)};
     }
 
     /* Of the keys that the queries before `end` see. Those after them may hold anything. */
     DEVICE int end_seen_by(const Example &x, int end) const
     {
-        return x.queries > 0 ? end_seen(x, position(x, Smaller()(end, x.queries) - 1)) : 0;
+        return x.queries > 0 ? keys_seen(x, position(x, Smaller()(end, x.queries) - 1)).end : 0;
     }
 
-    DEVICE Query query(const Task &task, int index) const
+    /* With a block size, all do. */
+    DEVICE Interval queries_seeing(const Example &x, int key) const
     {
-        const Example &x = task.example;
-        Query described = {};
-        described.position = position(x, index);
-        if (index >= x.queries)
-            return described;
-        described.first_key = first_seen(described.position);
-        int end = end_seen(x, described.position);
-        described.keys = end > described.first_key ? end - described.first_key : 0;
-        if (mask.row_keys)
-            described.dropout_key = random_fold(mask.key_of(x.first_query + index), mask.first + task.head);
-        return described;
+        int level = key - x.start, first = options.causal ? level : options.window > 0 ? level - options.window : 0;
+        return {Larger()(first, 0), options.window > 0 ? Smaller()(level + options.window + 1, x.queries) : x.queries};
     }
 
-    /* Rows [first, end) of an example that begins at `offset`, in one slice of the task's head. */
-    static DEVICE Region region(const Heads &of, const Task &task, int offset, int first, int end, int slice, int width)
+    DEVICE Interval keys_seen_by_all(const Example &x, Interval positions) const
     {
-        return {of.view,   offset + first, end - first, task.head * of.width + slice * width, of.width - slice * width,
-                of.aligned};
+        return {keys_seen(x, positions.end - 1).first, keys_seen(x, positions.first).end};
+    }
+
+    DEVICE uint64_t dropout_key(const Example &x, int head, int query) const
+    {
+        return query < x.queries ? random_fold(mask.key_of(x.first_query + query), mask.first + head) : 0;
     }
 
     DEVICE int reach() const
     {
-        return buckets.rows / 2;
+        return buckets.rows >> 1;
     }
 
-    /* The block starts to load the biases from the distance `least` on, or zeros if there are none. */
-    template <int Step> DEVICE void load_biases(Biases<Step> &biases, int head, int least) const
+    /* Otherwise all the pairs are in one of the two last buckets. */
+    DEVICE bool is_near(const Pairs &pairs) const
     {
-        int distance = least + (int)threadIdx.x, far = reach();
-        if (threadIdx.x >= TILE + Step)
+        return pairs.greatest_distance() > -reach() && pairs.least_distance() < reach();
+    }
+
+    /* The block loads the biases from the distance `least` on. */
+    template <int Count> DEVICE void load_biases(float (&biases)[Count], int head, int least) const
+    {
+        if (!bias || threadIdx.x >= Count)
             return;
-        if (bias) {
-            int bucket = buckets.at<int32_t>((distance < -far ? -far : Smaller()(distance, far)) + far);
-            start_copy(&biases.of[threadIdx.x], &bias.at(bucket, head));
-        } else {
-            biases.of[threadIdx.x] = 0;
-        }
+        int distance = Larger()(-reach(), Smaller()(least + (int)threadIdx.x, reach()));
+        biases[threadIdx.x] = bias.at(buckets.at<int32_t>(distance + reach()), head) * LOG2_E;
     }
 
-    /* Returns the factor that then turns q.k into the logits. Like dropout, the soft cap has a separate pass over a
-     * warp's results, so that the usual case has no branch there. */
-    template <int Step> DEVICE float apply_cap(Patch<Step> &logits) const
+    /* Returns the gain of the results, which become tanh(logit / cap) under a soft cap. */
+    template <class Mma> DEVICE float apply_cap(Patch<Mma::STEP> &results) const
     {
-        if (options.cap == 0)
-            return options.scale;
+        if (!Mma::GENERAL || options.cap == 0)
+            return options.scale * LOG2_E;
         float inner = options.scale / options.cap;
-        logits.each([&](float &matmul, int, int) { matmul = tanhf(matmul * inner); });
-        return options.cap;
+        results.each([&](float &result, int, int) { result = tanhf(result * inner); });
+        return options.cap * LOG2_E;
+    }
+
+    /* `biases` begin at the distance `least`, and distance_at(half, col, in_blocks) is that of a result. */
+    template <int Step, class DistanceAt>
+    DEVICE Scaling apply_bias(Patch<Step> &results, float gain, const Pairs &pairs, const float *biases, int least,
+                              const DistanceAt &distance_at) const
+    {
+        if (!bias || !is_near(pairs))
+            return {gain, bias ? biases[pairs.least_distance() - least] : 0};
+        auto add = [&](bool in_blocks) {
+            results.each([&](float &result, int half, int col) {
+                result = fmaf(result, gain, biases[distance_at(half, col, in_blocks) - least]);
+            });
+        };
+        keys_are_blocks() ? add(true) : add(false);
+        return {1, 0};
     }
 };
 
-/* Takes `work` through the rows [first, end) of the other kind. Where there is a spare buffer, and the head is a single
- * slice, each step's tiles load while those before them are worked on. */
-template <class Mma, class Work> DEVICE void sweep(Work &work, int first, int end, int slices, int own_slice)
+/* The tile of queries that a block owns, in the forward pass or for dq. */
+template <class Mma, class Op> struct QueryTile {
+    static constexpr int STEP = Mma::STEP, WIDTH = Mma::WIDTH;
+
+    struct Common {
+        typename Mma::OuterTile q;
+        typename Mma::InnerTile k[Mma::BUFFERS], v[Mma::BUFFERS];
+    };
+    struct Extras {
+        Biases<Mma> biases[Mma::BUFFERS];
+        uint64_t dropout_keys[Mma::ROWS]; /* they would take registers that only dropout has a use for */
+    };
+
+    const Op &a;
+    const Task &task;
+    Common &tiles;
+    Extras &extras;
+    const Example &x = task.example;
+    int first_position = a.position(x, task.first);
+    Interval keys = {a.keys_seen(x, first_position).first, a.end_seen_by(x, task.first + Mma::ROWS)};
+    int warp_first = task.first + uniform(warp_number()) * WARP_ROWS;
+    Interval warp_positions = a.positions(x, warp_first, WARP_ROWS);
+    Interval seen_by_warp = a.keys_seen_by_all(x, warp_positions);
+    typename Mma::Loader k_loader = {}, v_loader = {};
+
+    template <class Shared>
+    DEVICE QueryTile(const Op &op, const Task &own, Shared &shared)
+        : a(op), task(own), tiles(shared.tiles), extras(shared.extras)
+    {
+    }
+
+    DEVICE int index(int half) const
+    {
+        return task.first + patch_row(half);
+    }
+
+    DEVICE bool has_work() const
+    {
+        return Mma::ROWS == Mma::ROWS_IN_STEP || (warp_first & -Mma::ROWS_IN_STEP) < x.queries;
+    }
+
+    DEVICE Region own_region(const Heads &of, int slice) const
+    {
+        return of.region(task.head, slice * WIDTH, x.first_query, task.first, x.queries);
+    }
+
+    DEVICE int least_distance(int at) const
+    {
+        return at - first_position - (Mma::ROWS - 1);
+    }
+
+    DEVICE void load_queries(int slice) const
+    {
+        load_tile<Mma::THREADS>(tiles.q, own_region(a.q, slice));
+        if (a.mask.row_keys && threadIdx.x < Mma::ROWS)
+            extras.dropout_keys[threadIdx.x] = a.dropout_key(x, task.head, task.first + (int)threadIdx.x);
+    }
+
+    DEVICE void seek_inner(int at, int slice)
+    {
+        int head = a.group.quotient(task.head);
+        k_loader.seek(a.k.region(head, slice * WIDTH, x.first_key, at, keys.end));
+        v_loader.seek(a.v.region(head, slice * WIDTH, x.first_key, at, keys.end));
+    }
+
+    DEVICE void load_inner(int buffer, int at)
+    {
+        k_loader.load(tiles.k[buffer], a.k.view.pitch, a.k.aligned);
+        v_loader.load(tiles.v[buffer], a.v.view.pitch, a.v.aligned);
+        a.load_biases(extras.biases[buffer], task.head, least_distance(at));
+    }
+
+    DEVICE Pairs pairs_at(int at) const
+    {
+        return {{at, at + STEP}, warp_positions};
+    }
+
+    DEVICE Scaling apply_bias(Patch<STEP> &results, float gain, int buffer, int at) const
+    {
+        return a.apply_bias(
+            results, gain, pairs_at(at), extras.biases[buffer], least_distance(at),
+            [&](int half, int col, bool in_blocks) { return at + col - a.position(x, index(half), in_blocks); });
+    }
+
+    /* Sets the results of the pairs that are not visible. */
+    template <class... Patches> DEVICE void apply_mask(int at, float hidden, Patches &...patches) const
+    {
+        if (seen_by_warp.covers(pairs_at(at).keys))
+            return;
+        Interval seen[2] = {a.keys_seen(x, a.position(x, index(0))), a.keys_seen(x, a.position(x, index(1)))};
+        auto hide = [&](float &result, int half, int col) { result = seen[half].contains(at + col) ? result : hidden; };
+        (patches.each(hide), ...);
+    }
+
+    DEVICE void apply_dropout(Patch<STEP> &weights, int at) const
+    {
+        if (a.mask.row_keys)
+            weights.each([&](float &weight, int half, int col) {
+                weight *= a.mask.factor(extras.dropout_keys[patch_row(half)], at + col);
+            });
+    }
+};
+
+/* Each step's tiles load while those before them are worked on. */
+template <class Mma, class Work> DEVICE void sweep_ahead(Work &work, Interval rows)
 {
-    bool ahead = Mma::BUFFERS == 2 && slices == 1;
-    int buffer = 0;
-    for (int at = first; at < end; at += Mma::STEP, buffer ^= ahead) {
+    if (rows.first < rows.end) {
+        __syncthreads();
+        work.load_outer(0);
+        work.seek_inner(rows.first, 0);
+        work.load_inner(0, rows.first);
+    }
+    work.prepare();
+    NOT_UNROLLED
+    for (int at = rows.first, buffer = 0; at < rows.end; at += Mma::STEP, buffer ^= 1) {
+        auto load_next = [&] {
+            if (at + Mma::STEP < rows.end)
+                work.load_inner(buffer ^ 1, at + Mma::STEP);
+        };
+        Mma::await_tiles();
+        if (!Mma::ASYNCHRONOUS || !work.has_work())
+            load_next();
+        if (!work.has_work())
+            continue;
         typename Work::Logits logits;
-        for (int turn = 1; turn <= slices; turn++) {
-            if (!ahead || at == first) {
-                int slice = (own_slice + turn) % slices;
-                __syncthreads();
-                if (slices > 1 || at == first)
-                    work.load_outer(slice);
-                work.load_inner(0, at, slice);
-            }
-            await_copies();
-            __syncthreads();
-            if (ahead && at + Mma::STEP < end)
-                work.load_inner(buffer ^ 1, at + Mma::STEP, 0);
-            if (work.warp_has_rows())
-                work.multiply(logits, buffer);
-        }
-        if (work.warp_has_rows())
-            work.absorb(logits, buffer, at);
+        work.multiply(logits, buffer);
+        if (Mma::ASYNCHRONOUS)
+            load_next();
+        work.absorb(logits, buffer, at);
     }
 }
 
-/* Calls run(mma) with the Mma for these operands. In bf16, a tile is as wide as the head if the registers allow. */
-template <int Bf16Step, class Run> void choose_mma(const Call &call, const Attention &a, const Run &run)
+template <class Mma, class Work> DEVICE void sweep_in_slices(Work &work, Interval rows)
 {
-    if (a.q.view.type == TYPE_BF16 && max64(a.q.width, a.v.width) > 64)
-        run(Bf16Mma<128, 32>());
-    else if (a.q.view.type == TYPE_BF16)
-        run(Bf16Mma<64, Bf16Step>());
-    else if (call.context && call.context->backend->tf32)
-        run(Tf32Mma());
+    int slices = (int)work.a.slices.value;
+    work.prepare();
+    for (int at = rows.first; at < rows.end; at += Mma::STEP) {
+        typename Work::Logits logits;
+        for (int turn = 1; turn <= slices; turn++) {
+            int slice = work.a.slices.remainder(work.task.slice + turn);
+            __syncthreads();
+            if (slices > 1 || at == rows.first)
+                work.load_outer(slice);
+            work.seek_inner(at, slice);
+            work.load_inner(0, at);
+            Mma::await_tiles();
+            if (work.has_work())
+                work.multiply(logits, 0);
+        }
+        if (work.has_work())
+            work.absorb(logits, 0, at);
+    }
+}
+
+/* Takes `work` through the given rows of the other kind. */
+template <class Mma, class Work> DEVICE void sweep(Work &work, Interval rows)
+{
+    if constexpr (Mma::GENERAL)
+        sweep_in_slices<Mma>(work, rows);
     else
-        run(Fp32Mma());
+        sweep_ahead<Mma>(work, rows);
+}
+
+/* `body` is compiled only for the GPUs that have the Mma's instructions. No other is asked to run it. */
+template <class Mma, class Shared, class Body> void launch_tiles(const Call &call, int64_t blocks, Body body)
+{
+    launch<Mma::THREADS, Mma::RESIDENT>(call, blocks, sizeof(Shared), [=] __device__ {
+        if (Mma::COMPILED)
+            body();
+        else
+            __trap();
+    });
+}
+
+/* Calls run(mma) with the Mma for these operands. `Usual` names the tile sizes that suit one kernel in bf16. */
+template <class Usual, class Run> void choose_mma(const Call &call, const Attention &a, const Run &run)
+{
+    if (!call.context)
+        return;
+    bool on_hopper = call.context->compiled_for == 90, capped = a.options.cap != 0;
+    if (a.q.view.type != TYPE_BF16)
+        call.context->backend->tf32 ? run(Tf32Mma()) : run(Fp32Mma());
+    else if (!capped && a.widest_head() <= 64)
+        on_hopper ? run(typename Usual::Hopper64()) : run(typename Usual::Ampere64());
+    else if (!capped && a.widest_head() <= 128)
+        on_hopper ? run(typename Usual::Hopper128()) : run(Bf16Mma<128, 32, 2>());
+    else
+        run(typename Usual::General());
 }

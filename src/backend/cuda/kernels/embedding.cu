@@ -1,13 +1,14 @@
 /* Rows of a table, by id. */
-#include "backend/cuda/kernels/view.h"
+#include "backend/cuda/kernels/stored.h"
 
 void run_embedding(Call &call)
 {
-    View table = call.in[EMBEDDING_TABLE], ids = call.in[EMBEDDING_IDS], out = call.out[0];
+    Stored table = call.in[EMBEDDING_TABLE];
+    View ids = call.in[EMBEDDING_IDS], out = call.out[0];
     int64_t first_id = call.attributes.first_id;
     for_each_quad(call, out.rows, out.cols, [=] __device__(int row, int col) {
         int64_t id = ids.at<int32_t>(row) - first_id;
-        out.store(row, col, id >= 0 && id < table.rows ? table.load_stored(id, col) : Quad{});
+        out.store(row, col, id >= 0 && id < table.rows ? table.quad(id, col) : Quad{});
     });
 }
 

@@ -1,5 +1,4 @@
-/* backend/functions.h, one number at a time. It is built from correctly rounded operations alone, so a GPU gives the
- * same bits as the processor. */
+/* backend/functions.h, one number at a time. */
 #pragma once
 
 #include <cmath>
@@ -42,4 +41,18 @@ INLINE float times_power_of_two(float x, float n)
     return x * __uint_as_float(half << 23) * __uint_as_float((exponents - half) << 23);
 }
 
+#define GATE_UNIT ((float)M_LOG2E)
 #include "backend/functions.h"
+
+/* It rounds x once more, so it suits an x that is itself a rounded result. */
+INLINE float quick_exponential(float x)
+{
+    return power_of_two(x * (float)M_LOG2E);
+}
+
+/* On the hardware's exponential and reciprocal. The power stays finite, and where it is largest the gate is 0. */
+INLINE Curve gelu_gate(float scaled)
+{
+    float power = power_of_two(fminf(-scaled, 127)), gate = reciprocal_of(1 + power);
+    return {gate, power * gate * gate};
+}

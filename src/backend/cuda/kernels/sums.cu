@@ -1,16 +1,22 @@
 #include "backend/cuda/kernels/sums.h"
 
-/* In two stages, so that a tall matrix has work for the whole GPU. */
-void column_sums(Call &call, View x, View addend, View out)
+ColumnSums sum_columns_of_bands(Call &call, View x)
 {
     constexpr int64_t BAND_ROWS = 128;
     int64_t bands = ceil_div(x.rows, BAND_ROWS), across = ceil_div(x.cols, 4);
-    Four<double> *of_bands = call.take<Four<double>>(bands * across);
+    ColumnSums partial = {call.take<Four<double>>(bands * across), (int)bands, (int)across};
     sum_columns(
         call, x.rows, bands, BAND_ROWS, x.cols, [=] __device__(int row, int col) { return x.load(row, col); },
-        [=] __device__(int band, int col, Four<double> sums) { of_bands[band * across + col / 4] = sums; });
+        [=] __device__(int band, int col, Four<double> sums) { partial.at(band, col) = sums; });
+    return partial;
+}
+
+void column_sums(Call &call, View x, View addend, View out)
+{
+    ColumnSums partial = sum_columns_of_bands(call, x);
     sum_columns(
-        call, bands, 1, bands, x.cols, [=] __device__(int band, int col) { return of_bands[band * across + col / 4]; },
+        call, partial.bands, 1, partial.bands, x.cols,
+        [=] __device__(int band, int col) { return partial.at(band, col); },
         [=] __device__(int, int col, Four<double> sums) {
             sums.add(addend.load(0, col));
             out.store(0, col, sums);

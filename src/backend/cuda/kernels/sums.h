@@ -45,7 +45,8 @@ void sum_columns(const Call &call, int64_t rows, int64_t bands, int64_t band_row
         int band = (int)(blockIdx.x / across), col = 4 * (int)(blockIdx.x % across * WARP + lane_number());
         int64_t first = band * band_rows, end = rows - first < band_rows ? rows : first + band_rows;
         Four<double> sums = {};
-        for (int64_t row = first + warp_number(); row < end && col < cols; row += WARPS)
+        UNROLLED_BY(4)
+        for (int64_t row = first + warp_number(); row < (col < cols ? end : 0); row += WARPS)
             sums.add(term((int)row, col));
         auto &of_warps = shared_as<OfWarps>();
         of_warps[warp_number()][lane_number()] = sums;
@@ -57,3 +58,15 @@ void sum_columns(const Call &call, int64_t rows, int64_t bands, int64_t band_row
         finish(band, col, sums);
     });
 }
+
+/* The first stage of summing a tall matrix's columns, which has work for the whole GPU. */
+struct ColumnSums {
+    Four<double> *of_bands;
+    int bands, across;
+
+    DEVICE Four<double> &at(int band, int col) const
+    {
+        return of_bands[(int64_t)band * across + col / 4];
+    }
+};
+ColumnSums sum_columns_of_bands(Call &call, View x);

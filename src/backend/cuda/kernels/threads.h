@@ -43,12 +43,12 @@ template <class Layout> DEVICE Layout &shared_as()
 
 DEVICE int lane_number()
 {
-    return (int)threadIdx.x % WARP;
+    return (int)(threadIdx.x % WARP);
 }
 
 DEVICE int warp_number()
 {
-    return (int)threadIdx.x / WARP;
+    return (int)(threadIdx.x / WARP);
 }
 
 /* body(i) for each i below `count`, a thread each. */
@@ -71,37 +71,64 @@ template <class Body> void for_each_row(const Call &call, int64_t rows, Body bod
     });
 }
 
-/* Gives each thread four neighbouring elements of a matrix. A block takes a patch up to 64 threads wide. */
-struct Patches {
-    int rows, cols, width_bits = 0, across;
+/* Division of numbers below 2^31 by one that the host knows, as a multiplication (Granlund and Montgomery, 1994). */
+struct Divisor {
+    uint32_t value = 1, multiplier = 1U << 31, shift = 31;
 
-    Patches() = default;
-    Patches(int64_t row_count, int64_t col_count) : rows((int)row_count), cols((int)col_count)
+    Divisor() = default;
+    explicit Divisor(int64_t divisor) : value((uint32_t)max64(divisor, 1))
     {
-        while (width_bits < 6 && 4 << width_bits < cols)
-            width_bits++;
-        across = (int)ceil_div(cols, 4 << width_bits);
+        while (1U << (shift - 31) < value)
+            shift++;
+        multiplier = (uint32_t)(((1ULL << shift) + value - 1) / value);
     }
 
-    int64_t count() const
+    DEVICE int quotient(unsigned x) const
     {
-        return across * ceil_div(rows, BLOCK >> width_bits);
+        return (int)((uint64_t)x * multiplier >> shift);
     }
 
-    template <class Body> DEVICE void visit(unsigned patch, const Body &body) const
+    DEVICE int remainder(unsigned x) const
     {
-        int row = (int)((patch / across * BLOCK + threadIdx.x) >> width_bits);
-        int col = 4 * (int)((patch % across << width_bits) + (threadIdx.x & ((1 << width_bits) - 1)));
-        if (row < rows && col < cols)
-            body(row, col);
+        return (int)(x - quotient(x) * value);
     }
 };
 
-/* body(row, col) for every row and every fourth column. */
+/* Gives each thread `Width` neighbouring elements of a matrix. */
+template <int Width> struct Vectors {
+    Divisor across;
+    unsigned count;
+
+    Vectors() = default;
+    Vectors(int64_t rows, int64_t cols) : across(ceil_div(cols, Width)), count((unsigned)(rows * ceil_div(cols, Width)))
+    {
+        assert(rows * ceil_div(cols, Width) <= INT32_MAX);
+    }
+
+    int64_t blocks() const
+    {
+        return ceil_div(count, BLOCK);
+    }
+
+    template <class Body> DEVICE void visit(unsigned block, const Body &body) const
+    {
+        if (unsigned index = block * BLOCK + threadIdx.x; index < count)
+            body(across.quotient(index), Width * across.remainder(index));
+    }
+};
+
+/* body(row, col) for every row and every `Width`th column. */
+template <int Width, class Body> void for_each_vector(const Call &call, int64_t rows, int64_t cols, Body body)
+{
+    if (!call.context)
+        return;
+    Vectors<Width> vectors(rows, cols);
+    launch(call, vectors.blocks(), 0, [=] __device__ { vectors.visit(blockIdx.x, body); });
+}
+
 template <class Body> void for_each_quad(const Call &call, int64_t rows, int64_t cols, Body body)
 {
-    Patches patches(rows, cols);
-    launch(call, patches.count(), 0, [=] __device__ { patches.visit(blockIdx.x, body); });
+    for_each_vector<4>(call, rows, cols, body);
 }
 
 /* One launch for all of a call's ops. Each becomes a Job, made from the op, whose run(block) is called for each of its
@@ -114,6 +141,8 @@ template <class Job> struct Jobs {
 template <class Job> void launch_together(const Call &call, size_t shared_bytes = 0)
 {
     static_assert(sizeof(Jobs<Job>) <= 4 * KIB);
+    if (!call.context)
+        return;
     Jobs<Job> all = {};
     for (int i = 0; i < call.count; i++) {
         all.jobs[i] = Job::of(call.ops[i]);
@@ -139,6 +168,11 @@ struct Larger {
     DEVICE float operator()(float a, float b) const
     {
         return fmaxf(a, b);
+    }
+
+    DEVICE int operator()(int a, int b) const
+    {
+        return a > b ? a : b;
     }
 };
 

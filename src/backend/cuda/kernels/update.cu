@@ -64,22 +64,22 @@ struct Update {
 template <class Rule> struct Stepping {
     Update update;
     Rule rule;
-    Patches patches;
+    Vectors<4> quads;
 
     static Stepping of(const Op &op)
     {
-        return {Update::of(op), Rule::of(op), Patches(op.out[0].rows, op.out[0].cols)};
+        return {Update::of(op), Rule::of(op), {op.out[0].rows, op.out[0].cols}};
     }
 
     int64_t blocks() const
     {
-        return patches.count();
+        return quads.blocks();
     }
 
-    DEVICE void run(unsigned patch) const
+    DEVICE void run(unsigned block) const
     {
         if (!update.is_skipped())
-            patches.visit(patch, [&](int row, int col) { rule.step(update, row, col); });
+            quads.visit(block, [&](int row, int col) { rule.step(update, row, col); });
     }
 };
 
