@@ -18,6 +18,8 @@ typedef enum {
     COMMAND_PLAN = 1 << 7,
     COMMAND_PROFILE = 1 << 8,
     COMMAND_REPORT = 1 << 9,
+    COMMAND_PREDICT = 1 << 10,
+    COMMAND_CHAT = 1 << 11,
 } Command;
 
 enum { MOST_THREADS = 1024, MOST_RANKS = 1 << 16, SHORTEST_INPUT = 4, MOST_SENTINELS = 1 << 16 };
@@ -49,6 +51,7 @@ typedef enum {
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS } Recompute;
 typedef enum { SHARD_AUTO, SHARD_NEVER, SHARD_ALWAYS } ShardWeights;
 typedef enum { STORE_AUTO, STORE_FP32, STORE_BF16, STORE_Q8_0 } StoredType;
+typedef enum { FINAL_BEST, FINAL_LAST } FinalStep;
 typedef enum { EARLY_STOPPING_FALSE, EARLY_STOPPING_TRUE, EARLY_STOPPING_NEVER } EarlyStopping;
 typedef enum { PROMPTS_LINES, PROMPTS_JSONL } PromptFormat;
 
@@ -86,6 +89,7 @@ typedef struct {
         const Json *objective; /* a name, or a list of names with weights */
         double typo_probability;
         const char *source_column, *target_column, *template, *target_template;
+        const Json *labels; /* a string or a list of them */
         int64_t max_seq_len, max_target_len;
 
         const char *data_dir, *task_dir;
@@ -97,6 +101,7 @@ typedef struct {
         OptimizerName name;
         Schedule lr_scheduler;
         double base_lr, final_cosine, warmup_start, weight_decay, grad_clip;
+        double adam_beta1, adam_beta2, adam_epsilon;
         int64_t batch_size, grad_acc, total_steps, epochs, total_tokens, warmup_steps;
         double total_hours;
         int64_t anneal_steps, schedule_shift, min_factored_size, bias_copies;
@@ -109,6 +114,7 @@ typedef struct {
         int64_t data, tensor;
         bool exact;
         ShardWeights shard_weights;
+        double timeout_minutes;
     } mesh;
 
     struct {
@@ -138,6 +144,8 @@ typedef struct {
         int64_t every_steps, keep_last, keep_every;
         double every_minutes;
         bool keep_best, background;
+        FinalStep final;
+        const char *mirror;
     } checkpoint;
 
     struct {
@@ -147,7 +155,7 @@ typedef struct {
     } logging;
 
     struct {
-        int64_t step;
+        int64_t step, patience;
         double minutes;
     } stop;
 
@@ -156,7 +164,7 @@ typedef struct {
         double temperature, top_p, min_p, repetition_penalty, length_penalty;
         EarlyStopping early_stopping;
         const Json *stop_strings; /* a string or a list of them */
-        const char *template;
+        const char *template, *system;
         PromptFormat input;
     } generate;
 
