@@ -217,7 +217,7 @@ static bool assign_role(Loading *loading, Role role, Error *err)
 
 static bool add_listed_specials(Loading *loading, Error *err)
 {
-    static const char *const keys[] = {"additional_special_tokens", "extra_special_tokens"};
+    static const char *const keys[] = {"additional_special_tokens", NAMED_SPECIALS};
     int64_t listed = 0;
     for (size_t k = 0; k < COUNT_OF(keys); k++) {
         const Json *list = json_get(loading->config, keys[k]);
@@ -252,7 +252,7 @@ static void apply_wordpiece_config(TokenizerSpec *spec, const Json *config)
 static void apply_class_defaults(Loading *loading)
 {
     TokenizerSpec *spec = loading->spec;
-    /* These were trained with a begin token, even where tokenizer.json does not add it. */
+    /* These were trained with a begin token, which transformers 4 adds even where tokenizer.json does not. */
     const char *name = class_of(loading->config) ? class_of(loading->config) : "";
     if ((strstr(name, "LlamaTokenizer") || starts_with(name, "GemmaTokenizer")) && spec->first < 0 &&
         json_as_bool(json_get(loading->config, "add_bos_token"), false))
@@ -270,34 +270,81 @@ static void apply_class_defaults(Loading *loading)
     if (loading->defaults->names[ROLE_CLS]) {
         spec->first = spec->roles[ROLE_CLS];
         spec->last = spec->roles[ROLE_SEP];
-    } else if (spec->kind == KIND_BPE && json_as_bool(json_get(loading->config, "add_bos_token"), false)) {
-        spec->first = spec->roles[ROLE_BEGIN];
+    } else if (spec->kind == KIND_BPE && !folder_has(loading->folder, "tokenizer.json")) { /* which would decide */
+        if (json_as_bool(json_get(loading->config, "add_bos_token"), false))
+            spec->first = spec->roles[ROLE_BEGIN];
+        if (json_as_bool(json_get(loading->config, "add_eos_token"), false))
+            spec->last = spec->roles[ROLE_END];
     }
 }
 
+/* Every key is kept, but for those that are written anew from the spec and those that describe the old folder. */
 static void keep_extra_config(Loading *loading)
 {
-    static const char *const keys[] = {"model_max_length", "clean_up_tokenization_spaces", "padding_side",
-                                       "truncation_side", "chat_template"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        const Json *value = json_get(loading->config, keys[i]);
-        if (value && json_as_real(value, 0) < 1e9) /* transformers writes 1e30 for no limit */
-            json_set(loading->spec->extra_config, keys[i], json_clone(value));
+    static const char rewritten[] =
+        "tokenizer_class added_tokens_decoder additional_special_tokens extra_ids add_prefix_space add_bos_token "
+        "add_eos_token do_lower_case strip_accents tokenize_chinese_chars pad_token eos_token unk_token bos_token "
+        "sep_token cls_token mask_token name_or_path auto_map backend from_slow is_local local_files_only "
+        "fast_tokenizer_files model_specific_special_tokens";
+    for (JsonMember m = json_first(loading->config); m.key; m = json_next(m)) {
+        bool is_listed = equal(m.key, NAMED_SPECIALS) && json_kind(m.value) != JSON_OBJECT;
+        bool is_unlimited = json_as_real(m.value, 0) >= 1e9; /* transformers writes 1e30 */
+        if (m.value && !is_listed && !is_unlimited && !ends_with(m.key, "_file") &&
+            !word_is_among(m.key, strlen(m.key), rewritten))
+            json_set(loading->spec->extra_config, m.key, json_clone(m.value));
     }
 }
 
-/* transformers 5 saves it in a file of its own, which then comes first. */
-static bool keep_chat_template(Loading *loading, Error *err)
+/* A model may have roles of its own, such as image_token. */
+static bool add_named_specials(TokenizerSpec *spec, const Json *names, Error *err)
 {
-    if (!loading->folder || !folder_has(loading->folder, "chat_template.jinja"))
-        return true;
-    AUTO_FREE char *path = path_join(loading->folder, "chat_template.jinja");
+    for (JsonMember m = json_first(names); m.key; m = json_next(m))
+        if (named_token(m).length && add_special(spec, m.value, err) < 0)
+            return error_in(err, "%.80s", m.key);
+    return true;
+}
+
+/* Appends {name, template} if there is such a file. */
+static bool read_chat_template(const char *folder, const char *file, const char *name, Json *templates, Error *err)
+{
+    AUTO_FREE char *path = path_join(folder, file);
     AUTO_FREE Buffer text = {0};
+    if (!is_file(path))
+        return true;
     if (!read_file(path, FILE_LIMIT, &text, err))
         return false;
     if (!characters_valid(view_of_buffer(&text)))
         return refuse(err, "%s is not UTF-8 text", path);
-    json_set(loading->spec->extra_config, "chat_template", json_new_text(text.items, text.count));
+    Json *template = json_push(templates, json_new_object());
+    json_set(template, "name", json_new_string(name));
+    json_set(template, "template", json_new_text(text.count ? text.items : "", text.count));
+    return true;
+}
+
+/* Templates in files of their own replace those of tokenizer_config.json, and are kept in its form. */
+static bool keep_chat_templates(Loading *loading, Error *err)
+{
+    if (!loading->folder)
+        return true;
+    AUTO(Json) *templates = json_new_array();
+    if (!read_chat_template(loading->folder, CHAT_TEMPLATE_FILE, "default", templates, err))
+        return false;
+    int64_t defaults = json_length(templates);
+    AUTO_FREE char *others = path_join(loading->folder, "additional_chat_templates");
+    AUTO_STRINGS files = {0};
+    if (is_folder(others) && !list_folder(others, &files, err))
+        return false;
+    for (int64_t i = 0; i < files.count; i++) {
+        const char *file = files.items[i];
+        if (!ends_with(file, ".jinja"))
+            continue;
+        AUTO_FREE char *name = string_format("%.*s", (int)(strlen(file) - strlen(".jinja")), file);
+        if (!read_chat_template(others, file, name, templates, err))
+            return false;
+    }
+    const Json *kept = json_length(templates) > defaults ? templates : json_get(json_at(templates, 0), "template");
+    if (kept)
+        json_set(loading->spec->extra_config, CHAT_TEMPLATE, json_clone(kept));
     return true;
 }
 
@@ -310,11 +357,13 @@ static bool apply_config(Loading *loading, const char *origin, Error *err)
     for (Role role = 0; role < ROLE_COUNT; role++)
         if (!assign_role(loading, role, err))
             return error_in(err, "%s", origin);
-    if (!add_listed_specials(loading, err))
+    TokenizerSpec *spec = loading->spec;
+    keep_extra_config(loading);
+    if (!add_listed_specials(loading, err) || !add_named_specials(spec, spec->extra_config, err) ||
+        !add_named_specials(spec, json_get(spec->extra_config, NAMED_SPECIALS), err))
         return error_in(err, "%s", origin);
     apply_class_defaults(loading);
-    keep_extra_config(loading);
-    return keep_chat_template(loading, err);
+    return keep_chat_templates(loading, err);
 }
 
 static bool read_folder(Loading *loading, Error *err)

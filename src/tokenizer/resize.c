@@ -136,6 +136,8 @@ static TokenizerSpec *copy_tokens(const TokenizerSpec *old, const bool *kept, An
     spec->unigram = old->unigram;
     spec->unigram.character_map = (Buffer){0};
     buffer_append(&spec->unigram.character_map, old->unigram.character_map.items, old->unigram.character_map.count);
+    if (!kept)
+        buffer_append(&spec->spiece, old->spiece.items, old->spiece.count);
     for (JsonMember m = json_first(old->extra_config); m.key; m = json_next(m))
         json_set(spec->extra_config, m.key, json_clone(m.value));
     for (int32_t id = 0; id < old->tokens.count; id++) {
@@ -209,7 +211,6 @@ Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Anc
 {
     const TokenizerSpec *old = tokenizer_spec(tokenizer);
     AUTO(TokenizerSpec) *spec = copy_tokens(old, NULL, ancestry);
-    buffer_append(&spec->spiece, old->spiece.items, old->spiece.count);
     for (int64_t i = 0; i < tokens->count; i++) {
         const char *text = tokens->items[i];
         if (spec_find(spec, text) < 0 &&
@@ -231,6 +232,14 @@ Tokenizer *tokenizer_without_last(const Tokenizer *tokenizer, Error *err)
         kept[id] = true;
     AUTO_ANCESTRY same = {0};
     return tokenizer_build(copy_tokens(old, kept, &same), err);
+}
+
+Tokenizer *tokenizer_with_chat_template(const Tokenizer *tokenizer, const char *text, Error *err)
+{
+    AUTO_ANCESTRY same = {0};
+    TokenizerSpec *spec = copy_tokens(tokenizer_spec(tokenizer), NULL, &same);
+    json_set(spec->extra_config, CHAT_TEMPLATE, json_new_string(text));
+    return tokenizer_build(spec, err);
 }
 
 static void rename_token(TokenizerSpec *spec, int32_t id, const char *text)

@@ -330,6 +330,20 @@ static Json *additional_specials(const TokenizerSpec *spec)
     return list;
 }
 
+/* Leaves out the role of a token that has been dropped, since transformers would add it again. */
+static Json *copy_extra_config(Json *config, const Json *extra, const TokenizerSpec *spec)
+{
+    for (JsonMember m = json_first(extra); m.key; m = json_next(m)) {
+        if (equal(m.key, NAMED_SPECIALS)) {
+            if (!json_length(copy_extra_config(json_set(config, m.key, json_new_object()), m.value, spec)))
+                json_remove(config, m.key); /* even an empty one hides additional_special_tokens from version 5 */
+        } else if (!named_token(m).length || spec_find(spec, named_token(m).bytes) >= 0) {
+            json_set(config, m.key, json_clone(m.value));
+        }
+    }
+    return config;
+}
+
 static void put_config(Buffer *out, const TokenizerSpec *spec)
 {
     AUTO(Json) *config = json_new_object();
@@ -338,8 +352,9 @@ static void put_config(Buffer *out, const TokenizerSpec *spec)
         describe_wordpiece(config, &spec->wordpiece);
     else
         describe_class(config, spec, listed);
-    for (JsonMember m = json_first(spec->extra_config); m.key; m = json_next(m))
-        json_set(config, m.key, json_clone(m.value));
+    copy_extra_config(config, spec->extra_config, spec);
+    if (json_kind(json_get(config, CHAT_TEMPLATE)) == JSON_STRING) /* it has a file of its own */
+        json_remove(config, CHAT_TEMPLATE);
     for (Role role = 0; role < ROLE_COUNT; role++)
         if (spec->roles[role] >= 0)
             json_set(config, role_keys[role], token_text(spec, spec->roles[role]));
@@ -365,6 +380,9 @@ static Buffer *new_file(TokenizerFiles *files, const char *name)
 void spec_write_files(const TokenizerSpec *spec, TokenizerFiles *files)
 {
     put_config(new_file(files, "tokenizer_config.json"), spec);
+    const Json *template = json_get(spec->extra_config, CHAT_TEMPLATE);
+    if (json_kind(template) == JSON_STRING)
+        buffer_append(new_file(files, CHAT_TEMPLATE_FILE), json_as_string(template, ""), json_length(template));
     if (spec->kind == KIND_WORDPIECE)
         put_lines(new_file(files, "vocab.txt"), spec);
     else if (spec->kind != KIND_BYTES)

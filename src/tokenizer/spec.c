@@ -5,6 +5,12 @@
 const char *const role_keys[ROLE_COUNT] = {"pad_token", "eos_token", "unk_token", "bos_token",
                                            "sep_token", "cls_token", "mask_token"};
 
+StringView named_token(JsonMember member)
+{
+    const Json *text = json_kind(member.value) == JSON_OBJECT ? json_get(member.value, "content") : member.value;
+    return view_of(ends_with(member.key, "_token") ? json_as_string(text, "") : "");
+}
+
 TokenizerSpec *spec_new(void)
 {
     TokenizerSpec *spec = NEW(TokenizerSpec);

@@ -27,6 +27,15 @@ typedef enum { ROLE_PAD, ROLE_END, ROLE_UNKNOWN, ROLE_BEGIN, ROLE_SEP, ROLE_CLS,
 /* "pad_token"... */
 extern const char *const role_keys[ROLE_COUNT];
 
+/* Keys of tokenizer_config.json. The first is an object of further roles, or in transformers 5 a plain list. The second
+ * is one text, or a list of {name, template}. */
+#define NAMED_SPECIALS "extra_special_tokens"
+#define CHAT_TEMPLATE "chat_template"
+#define CHAT_TEMPLATE_FILE "chat_template.jinja"
+
+/* The token's text if this member is a role, such as image_token; else empty. */
+StringView named_token(JsonMember member);
+
 /* U+2581, which stands for a space in Unigram pieces. */
 #define METASPACE "\xe2\x96\x81"
 enum { METASPACE_CHARACTER = 0x2581 };
@@ -100,7 +109,7 @@ typedef struct {
     int32_t pieces;      /* the size of the model's vocabulary; later ids are added tokens */
     int32_t roles[ROLE_COUNT];
     int32_t first, last; /* the post-processor's tokens around every text; like the roles, -1 if none */
-    Json *extra_config;  /* keys of tokenizer_config.json that only transformers uses */
+    Json *extra_config;  /* the keys of tokenizer_config.json that do not follow from the rest */
 
     UnigramRules unigram;
     Buffer spiece; /* the original spiece.model, which is saved unchanged; may be empty */
@@ -146,7 +155,7 @@ Tokenizer *tokenizer_build(TokenizerSpec *spec, Error *err);
 const TokenizerSpec *tokenizer_spec(const Tokenizer *tokenizer);
 
 typedef struct {
-    TokenizerFile items[4];
+    TokenizerFile items[5];
     int count;
 } TokenizerFiles;
 

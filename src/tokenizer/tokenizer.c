@@ -170,6 +170,32 @@ int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece)
     return spec_find(tokenizer->spec, piece);
 }
 
+Json *tokenizer_special_tokens(const Tokenizer *tokenizer)
+{
+    const TokenizerSpec *spec = tokenizer->spec;
+    Json *tokens = json_new_object();
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (spec->roles[role] >= 0)
+            json_set(tokens, role_keys[role], json_new_string(spec_text(spec, spec->roles[role]).bytes));
+    const Json *const named[] = {spec->extra_config, json_get(spec->extra_config, NAMED_SPECIALS)};
+    for (size_t i = 0; i < COUNT_OF(named); i++)
+        for (JsonMember m = json_first(named[i]); m.key; m = json_next(m))
+            if (named_token(m).length)
+                json_set(tokens, m.key, json_new_string(named_token(m).bytes));
+    return tokens;
+}
+
+const char *tokenizer_chat_template(const Tokenizer *tokenizer, const char *name)
+{
+    const Json *templates = json_get(tokenizer->spec->extra_config, CHAT_TEMPLATE);
+    if (json_kind(templates) != JSON_ARRAY)
+        return equal(name, "default") ? json_as_string(templates, NULL) : NULL;
+    for (int64_t i = 0; i < json_length(templates); i++)
+        if (equal(json_as_string(json_get(json_at(templates, i), "name"), ""), name))
+            return json_as_string(json_get(json_at(templates, i), "template"), NULL);
+    return NULL;
+}
+
 const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count)
 {
     LazyFiles *lazy = tokenizer->lazy;

@@ -1,8 +1,7 @@
 /* Text to ids and back, for every kind of tokenizer. A Tokenizer is immutable, so threads may share one. */
 #pragma once
 
-#include "base/error.h"
-#include "base/memory.h"
+#include "base/json.h"
 
 typedef struct Tokenizer Tokenizer;
 
@@ -34,6 +33,14 @@ const char *tokenizer_piece(const Tokenizer *tokenizer, int32_t id, int64_t *len
 
 /* As convert_tokens_to_ids(), but -1 if there is no such token. */
 int32_t tokenizer_id(const Tokenizer *tokenizer, const char *piece);
+
+/* As special_tokens_map, a new object: {"bos_token": "<s>", ...}, with the model's own roles such as image_token. */
+Json *tokenizer_special_tokens(const Tokenizer *tokenizer);
+
+/* The Jinja text of the chat template called `name` ("default", "tool_use"...), or NULL. A lone one is "default". */
+const char *tokenizer_chat_template(const Tokenizer *tokenizer, const char *name);
+/* A copy whose only chat template is `text`. */
+Tokenizer *tokenizer_with_chat_template(const Tokenizer *tokenizer, const char *text, Error *err);
 
 /* A copy of a WordPiece vocabulary that has TAPAS's [EMPTY]: where BERT's has [unused0], unless it had one already. */
 Tokenizer *tokenizer_for_tables(const Tokenizer *tokenizer, Error *err);
