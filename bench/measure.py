@@ -68,7 +68,7 @@ def first_steps(
 ) -> Iterator[list[Record]]:
     """The records of a run's first steps. The run is killed when the block ends, so it never saves."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder, tempfile.TemporaryFile("w+") as messages:
-        command = [pawl, "train", "--json", *words, "logging.every_steps=1", f"out={folder}/run"]
+        command = [pawl, "train", "--json", *words, "logging.every_steps=1", "eval.steps=0", f"out={folder}/run"]
         with Process(command, stdout=subprocess.PIPE, stderr=messages) as process:
             assert process.stdout
             try:

@@ -5,6 +5,7 @@
 task: ft
 model:
   name: google/t5-v1_1-base
+  overwrite: {dropout_rate: 0.0}
 data:
   data_dir: data/splits/default
   max_seq_len: 1024
@@ -18,4 +19,5 @@ optim:
   batch_size: 8
   epochs: 2
   lr_scheduler: constant
+  warmup_steps: 0
   grad_clip: 0.0

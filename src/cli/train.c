@@ -10,6 +10,21 @@ static void note_start(const TrainHooks *self)
     signals_wait_for_save();
 }
 
+/* Which step the model is, how good it is, and how good it was before training. */
+static void describe_model(const TrainOutcome *outcome, Json *result, Buffer *text)
+{
+    const Score *score = &outcome->model.score;
+    json_set(result, "model_step", json_new_integer(outcome->model.step));
+    if (!score_exists(score))
+        return;
+    json_set(result, "metric", json_new_string(score->metric));
+    json_set(result, "score", json_new_real(score->value));
+    json_set(result, "baseline", json_new_real(score->baseline));
+    AUTO_FREE char *words = score_describe(score);
+    buffer_printf(text, " is step %" PRId64 ", with %s%s", outcome->model.step, words,
+                  score_beats_baseline(score) ? "" : ". Training did not help");
+}
+
 static void print_outcome(const Invocation *call, const Settings *settings, const TrainOutcome *outcome)
 {
     const char *status = outcome->complete ? "complete" : "stopped";
@@ -18,13 +33,16 @@ static void print_outcome(const Invocation *call, const Settings *settings, cons
     json_set(result, "status", json_new_string(status));
     json_set(result, "step", json_new_integer(outcome->step));
     json_set(result, "out", json_new_string(settings->out));
-    if (outcome->complete)
+    AUTO_FREE Buffer text = {0};
+    buffer_printf(&text, "%s at step %" PRId64 ": %s", status, outcome->step,
+                  outcome->complete ? model : settings->out);
+    if (outcome->complete) {
         json_set(result, "model", json_new_string(model));
+        describe_model(outcome, result, &text);
+    }
     if (outcome->signal)
         json_set(result, "signal", json_new_integer(outcome->signal));
-    AUTO_FREE char *text =
-        string_format("%s at step %" PRId64 ": %s", status, outcome->step, outcome->complete ? model : settings->out);
-    cli_result(call, result, text);
+    cli_result(call, result, text.items);
 }
 
 static int run_train(const Invocation *call, Error *err)

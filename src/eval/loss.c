@@ -105,6 +105,15 @@ static bool run_batch(Evaluator *evaluator, const Batch *batch, Interrupt *inter
     return program_run(evaluator->program, 0, interrupt);
 }
 
+static int64_t target_bytes(const Tokenizer *tokenizer, const Batch *batch)
+{
+    AUTO_FREE Buffer bytes = {0};
+    for (int64_t i = 0; i < batch->target.count; i++)
+        if (batch->target.items[i] != IGNORED_LABEL)
+            tokenizer_token_bytes(tokenizer, batch->target.items[i], &bytes);
+    return bytes.count;
+}
+
 bool evaluator_run(Evaluator *evaluator, Mesh *mesh, Stream *stream, int64_t most_examples, Interrupt *interrupt,
                    Reporter *reporter, Evaluation *result, Error *err)
 {
@@ -137,6 +146,8 @@ bool evaluator_run(Evaluator *evaluator, Mesh *mesh, Stream *stream, int64_t mos
             result->tokens += (int64_t)row[STAT_COUNTED];
         }
         result->examples += batch.examples;
+        if (evaluator->tokenizer)
+            result->bytes += target_bytes(evaluator->tokenizer, &batch);
     }
     result->loss_examples = result->examples;
     result->loss = loss / (double)max64(result->tokens, 1);

@@ -10,7 +10,8 @@ typedef struct {
     ModelInputs inputs;
     Value totals; /* a row for each rank of mesh.data */
     ExampleLimits limits;
-    int64_t capacity; /* examples at a time, on each of those */
+    int64_t capacity;           /* examples at a time, on each of those */
+    const Tokenizer *tokenizer; /* the caller may set it, to count the targets' bytes */
 } Evaluator;
 
 /* For up to `examples` at a time: fewer, down to one, if their arena would be larger than `room`. */
@@ -26,6 +27,8 @@ typedef struct {
     int64_t loss_examples; /* fewer than `examples` if questions were scored that cannot be learned from */
     StreamOverlap overlap; /* with the training data; its total is 0 if that is unknown */
     Json *scores;          /* as metrics_score() gives them */
+    const char *metric;    /* the main one of those, or NULL */
+    int64_t bytes;         /* of text in the target tokens, if they were counted */
     Buffer predictions;    /* JSON Lines */
     double seconds;
     bool interrupted;

@@ -17,12 +17,14 @@ typedef enum {
     EXAMPLE_SOURCE_ONLY, /* the labels are not text */
 } ExampleForm;
 
-/* Hyperparameters that follow the size of the data. Each is asked for once the one before it is decided. */
+/* Tuned defaults for fine-tuning. The functions are called in this order, each once the one before it is decided. */
 typedef struct {
+    const char *defaults; /* JSON, as in {"optim.grad_clip": 1}, or NULL */
+    bool keeps_dropout;   /* of the model's config; otherwise there is none */
     int64_t (*batch_size)(const Model *model, int64_t examples);
     int64_t (*epochs)(const Model *model, int64_t steps_per_epoch);
-    double (*learning_rate)(const Model *model, int64_t total_steps); /* for Adam on all the weights */
     int64_t (*warmup_steps)(const Model *model, int64_t total_steps);
+    double (*learning_rate)(const StoredModel *stored, int64_t total_steps); /* for Adam; 0 leaves the usual one */
 } TaskRecipe;
 
 /* Only `name`, `data` and `limits` are required. */
@@ -48,7 +50,8 @@ typedef struct {
     bool (*check_model)(const Model *model, const char *name, Error *err);
     /* Adds to `defaults`, as in {"data.input_length": 1024}. */
     void (*model_defaults)(const Model *model, const char *name, Json *defaults);
-    const TaskRecipe *recipe;
+    /* For a new run, or NULL to keep the defaults of config/table.c. `corpus` may be NULL. */
+    const TaskRecipe *(*recipe)(const Settings *settings, const Corpus *corpus);
     /* inspect_data(), for data that is neither text nor pairs. */
     bool (*inspect)(const char *path, const Corpus *corpus, const InputSpec *input_spec, Reporter *reporter, Json *json,
                     Buffer *text, Error *err);

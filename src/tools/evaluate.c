@@ -45,16 +45,13 @@ static void forget(Json *wanted, const char *const *keys)
 /* The saved settings that say how a run's examples were made and scored, less those that the user now overrides. */
 static Json *settings_to_inherit(const Settings *settings, const Checkpoint *checkpoint)
 {
-    const char *const keys[] = {"task",       "seed",         "data.",     "optim.batch_size",
-                                "eval.steps", "eval.metrics", "generate.", NULL};
+    const char *const keys[] = {"task", "seed", "data.", "optim.batch_size", "eval.metrics", "generate.", NULL};
     Json *wanted = settings_subset(state_settings(checkpoint->state), keys);
     if (asks_for_other_task(settings, checkpoint)) {
-        forget(wanted, (const char *const[]){"task", "eval.steps", "eval.metrics", NULL});
+        forget(wanted, (const char *const[]){"task", "eval.metrics", NULL});
         forget(wanted, DATA_PATHS);
     }
-    /* The run may have turned evaluation off to save time, but now it is asked for. */
-    if (json_as_integer(json_get(wanted, "eval.steps"), 0) == 0)
-        json_remove(wanted, "eval.steps");
+    /* The run may have turned scoring off to save time, but now it is asked for. */
     if (equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
         json_remove(wanted, "eval.metrics");
     for (size_t i = 0; i < COUNT_OF(CHOICES); i++)
@@ -101,6 +98,7 @@ static bool measure_loss(const LoadedModel *loaded, Stream *stream, const Settin
     int64_t examples = ceil_div(settings->optim.batch_size, settings->optim.grad_acc);
     AUTO(Evaluator) *evaluator = evaluator_new(loaded->backend, loaded->stored->model, UNSHARDED, stream_limits(stream),
                                                examples, placement_room(loaded->backend));
+    evaluator->tokenizer = loaded->stored->tokenizer;
     AUTO(DeviceBlock) *arena = loaded_model_arena(loaded, program_arena_bytes(evaluator->program), "one example", err);
     return arena && program_place(evaluator->program, arena, loaded->weights, NULL, err) &&
            evaluator_run(evaluator, mesh_alone(), stream, most_held_out_examples(settings), NULL, reporter, evaluation,

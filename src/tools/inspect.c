@@ -110,12 +110,17 @@ static void inspect_finished_model(Findings *findings, const char *run, const Ch
     AUTO(Json) *manifest = NULL;
     Error problem;
     Soundness soundness = manifest_verify(folder, &manifest, &problem);
-    bool stale = soundness == SOUND && newest && !finished_model_matches(manifest, newest);
+    bool stale = soundness == SOUND && newest && !finished_model_is_current(manifest, newest, (FinalModelOptions){0});
     if (stale)
         refuse(&problem, "%s is not the model of the newest sound checkpoint", folder);
     Json *part = json_set(findings->json, "model", json_new_object());
     describe_part(findings, part, folder, stale ? "stale" : status_word(soundness),
                   soundness == SOUND && !stale ? NULL : &problem);
+    if (soundness != SOUND)
+        return;
+    int64_t step = finished_model_of(run).step;
+    json_set(part, "step", json_new_integer(step));
+    buffer_printf(findings->text, ", the weights of step %" PRId64, step);
 }
 
 static void say_what_follows(Findings *findings, const char *run, const Checkpoint *newest, bool had_checkpoints)

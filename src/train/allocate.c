@@ -151,6 +151,7 @@ static bool plan_evaluation(Engine *engine, TrainJob *job, int64_t *arena_bytes,
     if (job->data.held_out) {
         engine->evaluator = evaluator_new(engine->backend, job->stored->model, shape.sharding,
                                           stream_limits(job->data.held_out), micro_batch_size(shape), *arena_bytes);
+        engine->evaluator->tokenizer = job->stored->tokenizer;
         *arena_bytes = max64(*arena_bytes, program_arena_bytes(engine->evaluator->program));
     }
     return plan_scorer(engine, job, arena_bytes, err);

@@ -11,13 +11,20 @@ enum { LONGEST_RETRY_STEPS = 1024 };
 
 static FinalModelOptions final_form_of(const Settings *s)
 {
-    return (FinalModelOptions){s->lora.merge && s->lora.rank > 0, settings_given(s, "lora.merge"), s->lora.base,
-                               model_card};
+    return (FinalModelOptions){
+        .best = s->checkpoint.final == FINAL_BEST,
+        .merged = s->lora.merge && s->lora.rank > 0,
+        .force_best = settings_given(s, "checkpoint.final"),
+        .force_merged = settings_given(s, "lora.merge"),
+        .base = s->lora.base,
+        .card = model_card,
+    };
 }
 
 static Retention retention_of(const Settings *s)
 {
-    return (Retention){s->checkpoint.keep_last, s->checkpoint.keep_every, s->checkpoint.keep_best};
+    return (Retention){s->checkpoint.keep_last, s->checkpoint.keep_every, .keep_lowest_loss = s->checkpoint.keep_best,
+                       .keep_best_score = s->checkpoint.keep_best || s->checkpoint.final == FINAL_BEST};
 }
 
 static void note_provenance(const TrainJob *job)
@@ -61,15 +68,22 @@ bool job_finish_folder(const TrainJob *job, Error *err)
 Checkpointer checkpointer_new(Coordinator *coordinator, const TrainJob *job)
 {
     const Checkpoint *latest = job->resume->latest;
-    return (Checkpointer){coordinator, job, .held_out_loss = latest ? latest->held_out_loss : NAN,
-                          .last_save_at = machine_seconds(), .saved_step = latest ? latest->step : -1};
+    Score score = {0};
+    if (latest)
+        score = latest->score;
+    return (Checkpointer){coordinator,
+                          job,
+                          .held_out_loss = latest ? latest->held_out_loss : NAN,
+                          .score = score,
+                          .last_save_at = machine_seconds(),
+                          .saved_step = latest ? latest->step : -1};
 }
 
 /* A final checkpoint is never pruned, and stays final if an extended run saves its step again. */
 static bool ends_run(const TrainJob *job)
 {
     int64_t step = job->progress->step;
-    return (step == job->settings->optim.total_steps && !job->progress->evaluation_due) ||
+    return progress_is_complete(job->progress, job->settings) ||
            (job->resume->latest && job->resume->latest->finished && job->resume->latest->step == step);
 }
 
@@ -106,6 +120,7 @@ static bool write_checkpoint(Checkpointer *checkpointer, bool in_background, Err
     double start = trace_now(trace);
     AUTO_SNAPSHOT snapshot = take_snapshot(checkpointer->coordinator, job);
     snapshot.held_out_loss = checkpointer->held_out_loss;
+    snapshot.score = checkpointer->score;
     snapshot.caller_weights = checkpointer->caller_weights;
     checkpointer->step_under_way = snapshot.step;
     bool saved = (in_background ? run_folder_save_in_background : run_folder_save)(job->folder, &snapshot, err);

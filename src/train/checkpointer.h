@@ -11,6 +11,7 @@ typedef struct {
     TensorSet *caller_weights; /* the step API's further parameters, or NULL; borrowed */
     bool wanted;               /* a save is due, and waits for a step that was not skipped */
     double held_out_loss;      /* of the current step, or NaN */
+    Score score;               /* of the current step */
     double last_save_at;
     int64_t saved_step; /* the newest that is on disk; -1 if none */
     int64_t step_under_way;

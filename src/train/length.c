@@ -35,15 +35,26 @@ static LengthUnit deciding_unit(const Settings *settings)
     return deciding;
 }
 
+bool length_is_given(const Settings *settings)
+{
+    return settings_origin(settings, keys[deciding_unit(settings)]) != ORIGIN_DEFAULT;
+}
+
 static bool is_unchanged(const Settings *settings, const Checkpoint *latest, LengthUnit unit)
 {
     return stored_amount(latest, unit) == amount_of(settings, unit);
 }
 
-bool length_is_reached(const Settings *settings, const Checkpoint *latest)
+bool length_is_reached(const Settings *settings, const Checkpoint *latest, const Selection *selection)
 {
     return latest && latest->finished && is_unchanged(settings, latest, deciding_unit(settings)) &&
-           stored_amount(latest, IN_STEPS) == (double)latest->step;
+           (stored_amount(latest, IN_STEPS) == (double)latest->step ||
+            selection_is_out_of_patience(selection, settings->stop.patience));
+}
+
+bool length_is_extended(const Settings *settings, const Checkpoint *latest)
+{
+    return latest && (double)settings->optim.total_steps > stored_amount(latest, IN_STEPS);
 }
 
 static Length length_in(LengthUnit unit, double steps)
@@ -147,7 +158,7 @@ bool length_check_change(const Settings *settings, const Checkpoint *latest, int
                       "%s is already at step %" PRId64 " and optim.total_steps%s is %" PRId64 "; raise it to train on",
                       settings->resume_from, step, source, total);
     int64_t old_total = (int64_t)stored_amount(latest, IN_STEPS);
-    if (total > old_total)
+    if (length_is_extended(settings, latest))
         report_extension(settings, step, old_total, reporter);
     if (total >= old_total)
         return true;

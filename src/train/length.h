@@ -19,8 +19,13 @@ bool length_of_run(const Settings *settings, const Resume *resume, Stream *train
 double length_timing_seconds(const Settings *settings);
 Length length_from_timing(const Settings *settings, double step_seconds);
 
-/* Whether `latest`, which may be NULL, has finished all the steps that the settings ask for. */
-bool length_is_reached(const Settings *settings, const Checkpoint *latest);
+/* Whether the user, or the run that is continued, gave a length in any unit. */
+bool length_is_given(const Settings *settings);
+
+/* Whether `latest`, which may be NULL, has finished all the steps that the settings ask for, or has stopped early. */
+bool length_is_reached(const Settings *settings, const Checkpoint *latest, const Selection *selection);
+/* Once optim.total_steps is set: whether it is more than `latest` was to take. */
+bool length_is_extended(const Settings *settings, const Checkpoint *latest);
 
 /* Warns of the typed lengths that `length` overrides. */
 void length_report_unused(const Settings *settings, const Checkpoint *latest, Length length, Reporter *reporter);

@@ -131,19 +131,27 @@ void logger_step(Logger *logger, const StepResult *result, const Batch *batch, d
 }
 
 /* As nanoT5 spells a name: "Rougel". */
-static void add_scores(Buffer *line, const Json *scores)
+static void add_score(Buffer *line, const char *key, const Json *value)
 {
-    for (JsonMember score = json_first(scores); score.key; score = json_next(score)) {
-        AUTO_FREE char *name = string_copy(score.key);
-        for (char *letter = name; *letter; letter++)
-            *letter = (char)(letter == name ? toupper(*letter) : tolower(*letter));
-        if (json_kind(score.value) == JSON_REAL)
-            add_field(line, name, json_as_real(score.value, 0));
-        else if (json_kind(score.value) == JSON_INTEGER)
-            add_count(line, name, json_as_integer(score.value, 0));
-        else if (!score.value)
-            buffer_printf(line, "%s --> undefined | ", name);
-    }
+    AUTO_FREE char *name = string_copy(key);
+    for (char *letter = name; *letter; letter++)
+        *letter = (char)(letter == name ? toupper(*letter) : tolower(*letter));
+    if (json_kind(value) == JSON_REAL)
+        add_field(line, name, json_as_real(value, 0));
+    else if (json_kind(value) == JSON_INTEGER)
+        add_count(line, name, json_as_integer(value, 0));
+    else if (!value)
+        buffer_printf(line, "%s --> undefined | ", name);
+}
+
+/* `first` may be NULL. */
+static void add_scores(Buffer *line, const Json *scores, const char *first)
+{
+    if (first)
+        add_score(line, first, json_get(scores, first));
+    for (JsonMember score = json_first(scores); score.key; score = json_next(score))
+        if (!first || !equal(score.key, first))
+            add_score(line, score.key, score.value);
 }
 
 static void add_task_lines(Buffer *text, const Json *tasks)
@@ -153,7 +161,7 @@ static void add_task_lines(Buffer *text, const Json *tasks)
         width = (int)max64(width, (int64_t)strlen(task.key));
     for (JsonMember task = json_first(tasks); task.key; task = json_next(task)) {
         buffer_printf(text, "\n  %-*s | ", width, task.key);
-        add_scores(text, task.value);
+        add_scores(text, task.value, NULL);
     }
 }
 
@@ -161,17 +169,23 @@ Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, con
 {
     Json *record = new_record("eval", step);
     AUTO_FREE Buffer line = new_line("eval", step, settings->optim.total_steps);
+    add_scores(&line, evaluation->scores, evaluation->metric);
     if (!settings->predict_only && evaluation->tokens > 0) { /* questions may be scored that cannot be learned from */
         json_set(record, "loss", json_new_real(evaluation->loss));
         json_set(record, "accuracy", json_new_real(evaluation->accuracy));
         add_field(&line, "Loss", evaluation->loss);
-        add_field(&line, "Accuracy", evaluation->accuracy);
+        add_field(&line, reads_pairs(settings) ? "Token_accuracy" : "Accuracy", evaluation->accuracy);
         evaluation_set_examples(record, "loss", evaluation->loss_examples, evaluation->examples);
         evaluation_set_examples(record, "accuracy", evaluation->loss_examples, evaluation->examples);
     }
     if (task_of(settings)->reports_perplexity) {
         json_set(record, "perplexity", json_new_real(exp(evaluation->loss)));
         add_field(&line, "Perplexity", exp(evaluation->loss));
+    }
+    if (task_of(settings)->reports_perplexity && evaluation->bytes > 0) {
+        double bits_per_byte = evaluation->loss * (double)evaluation->tokens / M_LN2 / (double)evaluation->bytes;
+        json_set(record, "bits_per_byte", json_new_real(bits_per_byte));
+        add_field(&line, "Bits_per_byte", bits_per_byte);
     }
     json_set(record, "examples", json_new_integer(evaluation->examples));
     StreamOverlap overlap = evaluation->overlap;
@@ -185,7 +199,6 @@ Json *announce_evaluation(const TrainHooks *hooks, const Settings *settings, con
     for (JsonMember score = json_first(evaluation->scores); score.key; score = json_next(score))
         json_set(record, score.key, json_clone(score.value));
 
-    add_scores(&line, evaluation->scores);
     add_field(&line, "Time", evaluation->seconds);
     add_count(&line, "Examples", evaluation->examples);
     if (json_has(record, "loss_examples"))

@@ -51,7 +51,8 @@ static void watch_streams(const TrainJob *job, Interrupt *interrupt)
 static bool is_evaluation_step(const TrainJob *job)
 {
     int64_t step = job->progress->step, every = job->settings->eval.every_steps;
-    return step == job->settings->optim.total_steps || (every > 0 && step % every == 0);
+    return step == job->progress->selection.first_step || step == job->settings->optim.total_steps ||
+           (every > 0 && step % every == 0);
 }
 
 static bool evaluation_falls_due(const Loop *loop)
@@ -78,6 +79,26 @@ static void add_scores(Loop *loop, Evaluation *evaluation)
         report_warning(job->reporter, "step %" PRId64 " is not scored: %s", job->progress->step, problem.message);
 }
 
+/* A step with the lowest loss or the best score so far is saved. */
+static void compare_with_best(Loop *loop, const Evaluation *evaluation)
+{
+    const TrainJob *job = loop->job;
+    RunProgress *progress = job->progress;
+    Checkpointer *checkpointer = &loop->checkpointer;
+    checkpointer->held_out_loss = evaluation->loss;
+    if (evaluation->loss < progress->best_loss) {
+        progress->best_loss = evaluation->loss;
+        checkpointer->wanted |= job->settings->checkpoint.keep_best;
+    }
+    if (!is_evaluation_step(job))
+        return;
+    bool on_test_split = corpus_validates_on_test_split(job->data.corpus);
+    checkpointer->score = selection_score(&progress->selection, progress->scores, evaluation->metric, on_test_split);
+    /* A skipped step is not saved, unless it is the last. */
+    if (progress->skipped_in_a_row == 0 && selection_add(&progress->selection, &checkpointer->score))
+        checkpointer->wanted |= job->settings->checkpoint.final == FINAL_BEST && !on_test_split;
+}
+
 static Ending record_evaluation(Loop *loop, Evaluation *evaluation, double start, Error *err)
 {
     const TrainJob *job = loop->job;
@@ -94,11 +115,10 @@ static Ending record_evaluation(Loop *loop, Evaluation *evaluation, double start
     job->progress->evaluation_due = false;
     loop->evaluated_at = machine_seconds();
     loop->evaluation_seconds = evaluation->seconds;
-    loop->checkpointer.held_out_loss = evaluation->loss;
-    if (evaluation->loss < job->progress->best_loss) {
-        job->progress->best_loss = evaluation->loss;
-        loop->checkpointer.wanted |= job->settings->checkpoint.keep_best;
-    }
+    if (job->progress->step == job->progress->selection.first_step)
+        job->progress->selection.baseline = json_clone(job->progress->scores);
+    else
+        compare_with_best(loop, evaluation);
     return GO_ON;
 }
 
@@ -187,6 +207,7 @@ static Ending record_step(Loop *loop, const StepResult *result, Error *err)
     progress_count_step(job->progress, result, job->reporter);
     job->progress->evaluation_due = job->data.held_out && evaluation_falls_due(loop);
     loop->checkpointer.held_out_loss = NAN;
+    loop->checkpointer.score = (Score){0};
     logger_step(&loop->logger, result, loop->batch, machine_seconds() - loop->step_began);
     batch_clear(loop->batch);
     return has_diverged(job) ? END_DIVERGED : GO_ON;
@@ -215,7 +236,7 @@ static bool goes_on(Loop *loop)
 {
     if (loop->ending != GO_ON)
         return false;
-    if (loop->job->progress->step == loop->job->settings->optim.total_steps)
+    if (progress_is_complete(loop->job->progress, loop->job->settings))
         loop->ending = END_COMPLETE;
     else if (signalled(&loop->signalled))
         loop->ending = END_SIGNAL;
@@ -234,7 +255,7 @@ static void train_until_ending(Loop *loop, Error *err)
             evaluate(loop, err);
         if (!mesh_decide(mesh, job && goes_on(loop)))
             return;
-        if (job && (loop->logger.steps_taken > 0 || evaluates))
+        if (job && (loop->logger.steps_taken > 0 || (evaluates && job->resume->latest)))
             checkpointer_save_if_due(&loop->checkpointer);
         coordinator_finish_gather(loop->coordinator);
         if (mesh_decide(mesh, job && trace_starts_or_ends(loop)))
@@ -270,6 +291,8 @@ static bool end_on_fault(Loop *loop, Error *err)
 static bool end_on_bad_data(Loop *loop)
 {
     Error unsaved;
+    if (!loop->job->resume->latest && loop->logger.steps_taken == 0) /* the baseline failed, so nothing is lost */
+        return false;
     take_cursor(loop->job); /* it has not moved, but now names the file that may be repaired */
     if (!checkpointer_save_now(&loop->checkpointer, true, &unsaved))
         report_warning(loop->job->reporter, "%s", unsaved.message);
@@ -313,6 +336,10 @@ static void begin_on_rank0(Loop *loop, TrainJob *job)
     loop->logger = logger_new(job);
     loop->checkpointer = checkpointer_new(loop->coordinator, job);
     loop->evaluated_at = machine_seconds();
+    if (!job->resume->latest) {
+        job->progress->selection.first_step = job->progress->step;
+        job->progress->evaluation_due = job->settings->eval.every_steps > 0;
+    }
     job->progress->evaluation_due &= job->data.held_out != NULL;
     choose_traced_steps(loop);
     watch_streams(job, &loop->signalled);
@@ -328,7 +355,7 @@ bool loop_run(Coordinator *c, TrainJob *job, TrainOutcome *outcome, Error *err)
     if (job) {
         watch_streams(job, NULL);
         int signal = loop.ending == END_SIGNAL ? coordinator_signal(c) : 0;
-        *outcome = (TrainOutcome){loop.ending == END_COMPLETE, signal, job->progress->step};
+        *outcome = (TrainOutcome){loop.ending == END_COMPLETE, signal, .step = job->progress->step};
     }
     bool saved = job && save_at_ending(&loop, err);
     coordinator_finish_gather(c);
@@ -336,5 +363,9 @@ bool loop_run(Coordinator *c, TrainJob *job, TrainOutcome *outcome, Error *err)
         toggle_trace(&loop);
     if (saved && !outcome->complete)
         tell_how_to_continue(job);
+    else if (saved && outcome->step < job->settings->optim.total_steps)
+        report_note(job->reporter,
+                    "stopping early, since the last %" PRId64 " evaluations did not improve on %s (stop.patience)",
+                    job->progress->selection.since_best, job->progress->selection.best.metric);
     return saved && (!outcome->complete || job_finish_folder(job, err));
 }

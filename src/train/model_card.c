@@ -1,6 +1,7 @@
 #include "train/model_card.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #include "base/checksum.h"
 #include "base/words.h"
@@ -49,6 +50,8 @@ typedef struct {
     const Json *settings;
     const Json *data; /* NULL for a run of the step API */
     RunProgress progress;
+    Score score;
+    int64_t last_step;
     const char *task, *model_type; /* the last is NULL in checkpoints older than cards */
     char *base;                    /* the hub id of the weights that it started from, or NULL */
     bool adapts, merged;
@@ -60,12 +63,30 @@ static void facts_free(Facts *facts)
     free(facts->base);
 }
 
-static Facts facts_of(const Checkpoint *checkpoint, bool merged)
+/* Takes `scores`. */
+static Json *lead_with(Json *scores, const char *metric)
 {
-    Facts facts = {state_settings(checkpoint->state), state_data_identity(checkpoint->state),
-                   progress_from_state(checkpoint->state, checkpoint->step), .merged = merged};
+    if (!json_has(scores, metric))
+        return scores;
+    Json *ordered = json_new_object();
+    json_set(ordered, metric, NULL);
+    for (JsonMember score = json_first(scores); score.key; score = json_next(score))
+        json_set(ordered, score.key, json_clone(score.value));
+    json_free(scores);
+    return ordered;
+}
+
+static Facts facts_of(const Checkpoint *checkpoint, const Checkpoint *last, bool merged)
+{
+    Facts facts = {state_settings(last->state),
+                   state_data_identity(checkpoint->state),
+                   progress_from_state(checkpoint->state, checkpoint->step),
+                   checkpoint->score,
+                   last->step,
+                   .merged = merged};
     const Json *provenance = facts.progress.provenance;
     const char *name = json_as_string(json_get(provenance, "model.name"), "");
+    facts.progress.scores = lead_with(facts.progress.scores, facts.score.metric);
     facts.task = json_as_string(json_get(facts.settings, "task"), "");
     facts.model_type = json_as_string(json_get(provenance, "model_type"), NULL);
     facts.adapts = json_as_integer(json_get(facts.settings, "lora.rank"), 0) > 0;
@@ -86,7 +107,12 @@ static char *title_of(const Facts *facts)
 /* Five digits are enough, and hide the differences in rounding between devices and meshes. */
 static char *score_text(const Json *score)
 {
-    return string_format("%.5g", json_as_real(score, 0));
+    return json_is_number(score) ? string_format("%.5g", json_as_real(score, 0)) : string_copy("");
+}
+
+static const char *score_name(const Facts *facts, const char *key)
+{
+    return equal(key, "accuracy") && equal(facts->task, "ft") ? "token_accuracy" : key;
 }
 
 /* Front matter */
@@ -114,7 +140,7 @@ static Json *model_index(const Facts *facts)
             continue;
         AUTO_FREE char *text = score_text(score.value);
         Json *metric = json_push(metrics, json_new_object());
-        json_set(metric, "type", json_new_string(score.key));
+        json_set(metric, "type", json_new_string(score_name(facts, score.key)));
         json_set(metric, "value", json_new_real(strtod(text, NULL)));
     }
     return index;
@@ -206,6 +232,11 @@ static void append_summary(Buffer *card, const Facts *facts)
     if (inherited > 0)
         buffer_printf(card, " The first %" PRId64 " were another run's; the data and recipe below are for the rest.",
                       inherited);
+    if (facts->progress.step < facts->last_step)
+        buffer_printf(card, " The run went on to step %" PRId64 ", but step %" PRId64 " had the best validation `%s`.",
+                      facts->last_step, facts->progress.step, facts->score.metric);
+    if (!score_beats_baseline(&facts->score))
+        buffer_printf(card, " **Training did not help:** `%s` is no better than before it.", facts->score.metric);
     buffer_printf(card, "\n");
 }
 
@@ -217,16 +248,20 @@ static void append_scores(Buffer *card, const Facts *facts)
         return;
     }
     AUTO_FREE char *basis = evaluation_basis(scores, NULL);
-    buffer_printf(card, "\n## Scores\n\nAfter the last step, on %s.%s\n\n", basis,
-                  json_has(scores, "accuracy") && !equal(facts->task, "tables")
+    const Json *baseline = isnan(facts->score.baseline) ? NULL : facts->progress.selection.baseline;
+    buffer_printf(card, "\n## Scores\n\nAt step %" PRId64 ", on %s.%s\n\n", facts->progress.step, basis,
+                  json_has(scores, "accuracy") && !equal(facts->task, "tables") && !equal(facts->task, "ft")
                       ? " `loss` and `accuracy` are those of the target tokens."
                       : "");
-    buffer_printf(card, "| Metric | Score | Examples |\n|---|---|---|\n");
+    buffer_printf(card, "| Metric | Score | Examples |%s\n|---|---|---|%s\n", baseline ? " Before training |" : "",
+                  baseline ? "---|" : "");
     for (JsonMember score = json_first(scores); score.key; score = json_next(score)) {
-        AUTO_FREE char *text = score_text(score.value);
-        if (evaluation_is_score(score))
-            buffer_printf(card, "| `%s` | %s | %" PRId64 " |\n", score.key, text,
-                          evaluation_examples(scores, score.key));
+        if (!evaluation_is_score(score))
+            continue;
+        AUTO_FREE char *text = score_text(score.value), *before = score_text(json_get(baseline, score.key));
+        buffer_printf(card, "| `%s` | %s | %" PRId64 " |", score_name(facts, score.key), text,
+                      evaluation_examples(scores, score.key));
+        buffer_printf(card, baseline ? " %s |\n" : "\n", before);
     }
 }
 
@@ -301,9 +336,9 @@ static void append_recipe(Buffer *card, const Facts *facts)
                   facts->data ? "A settings file for `pawl train`" : "The trainer's settings", fence, yaml, fence);
 }
 
-char *model_card(const Checkpoint *checkpoint, bool merged)
+char *model_card(const Checkpoint *checkpoint, const Checkpoint *last, bool merged)
 {
-    __attribute__((cleanup(facts_free))) Facts facts = facts_of(checkpoint, merged);
+    __attribute__((cleanup(facts_free))) Facts facts = facts_of(checkpoint, last, merged);
     Buffer card = {0};
     append_front_matter(&card, &facts);
     append_summary(&card, &facts);

@@ -23,6 +23,7 @@ Json *progress_to_state(const RunProgress *progress, const Settings *settings, c
     json_set(state, "grad_acc_asked", json_new_integer(progress->grad_acc_asked));
     json_set(state, "evaluation_due", json_new_bool(progress->evaluation_due));
     json_set(state, "best_loss", json_new_real(progress->best_loss));
+    json_set(state, "selection", selection_to_json(&progress->selection));
     json_set(state, "data_start_step", json_new_integer(progress->data_start_step));
     json_set(state, "data_identity", corpus ? corpus_identity(corpus) : NULL);
     json_set(state, "data_cursor", json_clone(progress->cursor));
@@ -41,6 +42,7 @@ RunProgress progress_from_state(const Json *state, int64_t step)
         .grad_acc_asked = json_as_integer(json_get(state, "grad_acc_asked"), 0),
         .evaluation_due = json_as_bool(json_get(state, "evaluation_due"), false),
         .best_loss = json_as_real(json_get(state, "best_loss"), INFINITY),
+        .selection = selection_from_json(json_get(state, "selection")),
         .cursor = json_clone(json_get(state, "data_cursor")),
         .scores = json_clone(json_get(state, "scores")),
         .provenance = json_clone(json_get(state, "provenance")),
@@ -49,9 +51,16 @@ RunProgress progress_from_state(const Json *state, int64_t step)
 
 void progress_free(RunProgress *progress)
 {
+    json_free(progress->selection.baseline);
     json_free(progress->cursor);
     json_free(progress->scores);
     json_free(progress->provenance);
+}
+
+bool progress_is_complete(const RunProgress *progress, const Settings *settings)
+{
+    return !progress->evaluation_due && (progress->step == settings->optim.total_steps ||
+                                         selection_is_out_of_patience(&progress->selection, settings->stop.patience));
 }
 
 StepSpec progress_next_step(const RunProgress *progress, const Settings *settings)

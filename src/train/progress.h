@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/sources/corpus.h"
+#include "train/selection.h"
 #include "train/train_step.h"
 
 typedef struct {
@@ -12,12 +13,16 @@ typedef struct {
     int64_t grad_acc_asked;  /* optim.grad_acc before it was raised to fit memory */
     bool evaluation_due;     /* at this step, and not yet done */
     double best_loss;        /* held-out; infinite until there is one */
-    Json *cursor;            /* of the data, after `step` */
-    Json *scores;            /* of the evaluation at this step, or NULL */
-    Json *provenance;        /* see train/model_card.h; NULL until the model is open */
+    Selection selection;
+    Json *cursor;     /* of the data, after `step` */
+    Json *scores;     /* of the evaluation at this step, or NULL */
+    Json *provenance; /* see train/model_card.h; NULL until the model is open */
 } RunProgress;
 
 void progress_free(RunProgress *progress);
+
+/* Whether the run has reached its length, or stopped early, and has been evaluated there. */
+bool progress_is_complete(const RunProgress *progress, const Settings *settings);
 
 /* Before a step, and after it. */
 StepSpec progress_next_step(const RunProgress *progress, const Settings *settings);

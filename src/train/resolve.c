@@ -31,6 +31,14 @@
 #define IS_DEFAULT(key) ((void)sizeof settings->key, settings_origin(settings, #key) == ORIGIN_DEFAULT)
 #define SET_DEFAULT(key, value) (IS_DEFAULT(key) ? SET(key, value) : (void)0)
 
+/* `proposed` is as in {"data.input_length": 1024}. */
+static void set_defaults(Settings *settings, const Json *proposed)
+{
+    for (JsonMember member = json_first(proposed); member.key; member = json_next(member))
+        if (settings_origin(settings, member.key) == ORIGIN_DEFAULT)
+            settings_choose(settings, member.key, json_clone(member.value));
+}
+
 /* ---- The task and the run folder ---- */
 
 static char *default_out(const Settings *settings, const char *suffix)
@@ -159,10 +167,34 @@ bool resolve_model_defaults(Settings *settings, const Model *model, const char *
     if (!task_check_model(settings, model, name, err) || !settings_check_task(settings, err))
         return false;
     AUTO(Json) *proposed = task_model_defaults(settings, model, name);
-    for (JsonMember member = json_first(proposed); member.key; member = json_next(member))
-        if (settings_origin(settings, member.key) == ORIGIN_DEFAULT)
-            settings_choose(settings, member.key, json_clone(member.value));
+    set_defaults(settings, proposed);
     return task_check_positions(settings, model, name, err);
+}
+
+/* A task's recipe follows the data, and so applies only when the data is first seen. */
+static const TaskRecipe *task_recipe(const Settings *settings, const ResolvedRun *run)
+{
+    const Task *task = task_of(settings);
+    return run->resume.latest || !task->recipe ? NULL : task->recipe(settings, run->data.corpus);
+}
+
+/* Gives model.overwrite the dropout rates that it lacks: those in the model's config, or else 0. */
+static void record_dropout(Settings *settings, const Model *model, bool keeps_own)
+{
+    AUTO(Json) *rates = json_new_object();
+    for (const char *const *key = model->family->dropout_keys; *key; key++)
+        if (!json_has(settings->model.overwrite, *key))
+            json_set(rates, *key, json_new_real(keeps_own ? json_as_real(json_get(model->config, *key), 0) : 0));
+    SET(model.overwrite, rates); /* adds to the members that it has */
+}
+
+/* A model is opened with no dropout but what model.overwrite asks for, as in nanoT5, so a recipe has to ask first. */
+static void choose_dropout(Settings *settings, const ResolvedRun *run)
+{
+    const TaskRecipe *recipe = is_new_run(settings, &run->resume) ? task_recipe(settings, run) : NULL;
+    AUTO(StoredModel) *stored = recipe && recipe->keeps_dropout ? peek_model(settings, settings->model.name) : NULL;
+    if (stored)
+        record_dropout(settings, stored->model, true);
 }
 
 /* Another trainer's run goes on from its step, at the same point of its schedule, with its kind of optimizer. */
@@ -187,21 +219,12 @@ static bool open_model(Settings *settings, ResolvedRun *run, bool shape_only, Er
     bool is_foreign = settings->resume_from && !resume_checkpoint(&run->resume);
     if (is_foreign && !IS_GIVEN(model.name))
         SET(model.name, settings->resume_from);
+    choose_dropout(settings, run);
     ModelRequest request = run_model_request(settings, &run->resume, shape_only);
     run->stored = load_model(settings, &run->resume, request, run->data.corpus, run->reporter, err);
     return run->stored &&
            resolve_model_defaults(settings, run->stored->model, request.config ? request.config : request.name, err) &&
            (!is_foreign || resolve_foreign_run(settings, run, err));
-}
-
-/* The model was opened without dropout, except where model.overwrite asks for it. The saved settings say so. */
-static void record_dropout(Settings *settings, const Model *model)
-{
-    AUTO(Json) *rates = json_new_object();
-    for (const char *const *key = model->family->dropout_keys; *key; key++)
-        if (!json_has(settings->model.overwrite, *key))
-            json_set(rates, *key, json_new_real(0));
-    SET(model.overwrite, rates); /* adds to the members that it has */
 }
 
 /* ---- The vocabulary of a new run ---- */
@@ -277,12 +300,6 @@ static bool resolve_adapters(Settings *settings, StoredModel *stored, bool shape
 
 /* ---- The learning rate ---- */
 
-/* A task's recipe follows the data, and so applies only when the data is first seen. */
-static const TaskRecipe *task_recipe(const Settings *settings, const ResolvedRun *run)
-{
-    return run->resume.latest ? NULL : task_of(settings)->recipe;
-}
-
 /* The first rule that applies decides. It needs optim.name and optim.total_steps. */
 static double learning_rate(const Settings *settings, const ResolvedRun *run)
 {
@@ -294,6 +311,10 @@ static double learning_rate(const Settings *settings, const ResolvedRun *run)
 
     if (IS_GIVEN(optim.base_lr))
         return current;
+    const TaskRecipe *recipe = IS_DEFAULT(optim.base_lr) && !is_muon ? task_recipe(settings, run) : NULL;
+    double tuned = recipe ? recipe->learning_rate(run->stored, settings->optim.total_steps) : 0;
+    if (tuned > 0)
+        return tuned;
     if (IS_DEFAULT(optim.base_lr) && run->stored->model->lora.rank > 0)
         return 3e-4;
     /* Muon's rate is relative to each tensor's size, so no other optimizer's carries over, even from a saved run. */
@@ -301,8 +322,6 @@ static double learning_rate(const Settings *settings, const ResolvedRun *run)
         return has_weights ? 2e-3 : 2e-2;
     if (is_muon || !IS_DEFAULT(optim.base_lr))
         return current;
-    if (task_recipe(settings, run))
-        return task_recipe(settings, run)->learning_rate(run->stored->model, settings->optim.total_steps);
     /* The pre-training tasks' rates are for random weights, and would wreck trained ones. */
     if (is_new_run(settings, &run->resume) && has_weights && !task_of(settings)->fine_tunes)
         return current / 10;
@@ -311,20 +330,51 @@ static double learning_rate(const Settings *settings, const ResolvedRun *run)
 
 /* ---- The batch size, the length and the warm-up ---- */
 
-static bool choose_batch_size_and_epochs(Settings *settings, const ResolvedRun *run, Error *err)
+static bool apply_recipe(Settings *settings, const ResolvedRun *run, const TaskRecipe *recipe, Error *err)
 {
-    const TaskRecipe *recipe = task_recipe(settings, run);
+    AUTO(Json) *defaults = NULL;
     int64_t examples;
-    if (!recipe)
-        return true;
     if (settings->optim.epochs == 0 && !IS_GIVEN(optim.total_steps))
         return refuse(err, "optim.epochs=0 would make no update; leave it out, and the length follows the data");
-    if (!stream_count_examples(run->data.train, &examples, err))
+    if ((recipe->defaults && !json_parse(recipe->defaults, (int64_t)strlen(recipe->defaults), &defaults, NULL, err)) ||
+        !stream_count_examples(run->data.train, &examples, err))
         return false;
+    set_defaults(settings, defaults);
     SET_DEFAULT(optim.batch_size, recipe->batch_size(run->stored->model, examples));
-    if (IS_DEFAULT(optim.total_steps) && settings->optim.epochs < 0)
+    if (!length_is_given(settings))
         SET(optim.epochs, recipe->epochs(run->stored->model, ceil_div(max64(examples, 1), settings->optim.batch_size)));
     return true;
+}
+
+/* The default length is meant for a corpus that is never repeated. A small one is read a few times, in smaller batches
+ * if it would give too few steps. New weights still gain from the 16th epoch (Muennighoff et al., 2023). */
+static bool shorten_pretraining(Settings *settings, const ResolvedRun *run, Error *err)
+{
+    enum { EPOCHS_FROM_SCRATCH = 16, EPOCHS_PRETRAINED = 3, WANTED_STEPS = 1000, LEAST_BATCH = 8, ESTIMATE_ERROR = 4 };
+    if (task_of(settings)->fine_tunes || !is_new_run(settings, &run->resume) || length_is_given(settings) ||
+        corpus_is_synthetic(run->data.corpus))
+        return true;
+    int64_t epochs = settings->model.random_init ? EPOCHS_FROM_SCRATCH : EPOCHS_PRETRAINED, examples;
+    double planned = (double)settings->optim.total_steps * (double)settings->optim.batch_size;
+    if (stream_estimate_examples(run->data.train) * (double)epochs > ESTIMATE_ERROR * planned)
+        return true;
+    if (!stream_count_examples(run->data.train, &examples, err))
+        return false;
+    if ((double)(examples * epochs) >= planned)
+        return true;
+    while (IS_DEFAULT(optim.batch_size) && settings->optim.batch_size >= 2 * LEAST_BATCH &&
+           examples * epochs < WANTED_STEPS * settings->optim.batch_size)
+        SET(optim.batch_size, settings->optim.batch_size / 2);
+    SET(optim.epochs, epochs);
+    return true;
+}
+
+/* The best model is chosen among these evaluations, and early stopping needs more of them. */
+static int64_t evaluation_interval(const Settings *settings)
+{
+    enum { LEAST_STEPS = 10, MOST_STEPS = 100000 };
+    int64_t evaluations = settings->stop.patience > 0 ? 20 : 5;
+    return min64(max64(ceil_div(settings->optim.total_steps, evaluations), LEAST_STEPS), MOST_STEPS);
 }
 
 /* Sets the length in steps, turns off the units that did not decide it, and fits the schedule to it. */
@@ -342,9 +392,10 @@ static bool choose_schedule(Settings *settings, const ResolvedRun *run, Length l
     const TaskRecipe *recipe = task_recipe(settings, run);
     if (recipe)
         SET_DEFAULT(optim.warmup_steps, recipe->warmup_steps(run->stored->model, length.steps));
-    else if (length.unit == IN_TOKENS || length.unit == IN_HOURS) /* the user cannot tell if the default is too long */
-        SET_DEFAULT(optim.warmup_steps, min64(settings->optim.warmup_steps, length.steps / 10));
+    else if (settings->optim.lr_scheduler != SCHEDULE_INVERSE_SQRT) /* nanoT5's 10,000 of 65,536 are just under this */
+        SET_DEFAULT(optim.warmup_steps, min64(settings->optim.warmup_steps, length.steps / 6));
     SET(optim.base_lr, learning_rate(settings, run));
+    SET_DEFAULT(eval.every_steps, evaluation_interval(settings));
 
     if (recipe && length.steps == 1 && settings->optim.base_lr > 0 && scheduled_lr(settings, 0) == 0)
         return refuse(err, "the run's only step would warm up from a learning rate of 0, and make no update; set "
@@ -354,14 +405,16 @@ static bool choose_schedule(Settings *settings, const ResolvedRun *run, Length l
 
 static bool resolve_length(Settings *settings, ResolvedRun *run, Error *err)
 {
+    const TaskRecipe *recipe = task_recipe(settings, run);
     Length length;
-    if (!choose_batch_size_and_epochs(settings, run, err) ||
+    if (!(recipe ? apply_recipe(settings, run, recipe, err) : shorten_pretraining(settings, run, err)) ||
         !length_of_run(settings, &run->resume, run->data.train, run->progress.data_start_step, &length, err))
         return false;
     if (length.steps > 0)
         return choose_schedule(settings, run, length, err);
     /* Until steps have been timed, it is enough that one is left. */
     SET(optim.total_steps, run->progress.step + 1);
+    SET_DEFAULT(eval.every_steps, evaluation_interval(settings));
     if (settings->command == COMMAND_TRAIN)
         run->status = RUN_NEEDS_TIMING;
     else /* a plan or a profile goes no further */
@@ -377,6 +430,24 @@ bool resolve_timed_length(Settings *settings, ResolvedRun *run, double step_seco
                 "a step takes %.3g s, so optim.total_hours=%g is %" PRId64 " steps, which the run keeps from here on",
                 step_seconds, settings->optim.total_hours, settings->optim.total_steps);
     run->status = RUN_READY;
+    return true;
+}
+
+/* ---- The best model ---- */
+
+static bool resolve_selection(const Settings *settings, ResolvedRun *run, Error *err)
+{
+    if (length_is_extended(settings, run->resume.latest))
+        run->progress.selection.since_best = 0;
+    bool on_test_split = run->data.held_out && corpus_validates_on_test_split(run->data.corpus);
+    if (settings->stop.patience > 0 && (!run->data.held_out || on_test_split || settings->eval.every_steps == 0))
+        return refuse(err, "stop.patience needs %s",
+                      on_test_split        ? "validation data, and these files are named as a test split"
+                      : run->data.held_out ? "eval.every_steps above 0"
+                                           : "validation data, and this run evaluates on none");
+    if (on_test_split && settings->checkpoint.final == FINAL_BEST && !run->resume.latest)
+        report_note(run->reporter,
+                    "the evaluation data is a test split, so the last step becomes the model, not the best");
     return true;
 }
 
@@ -428,7 +499,7 @@ static bool resolve_model(Settings *settings, ResolvedRun *run, bool step_api, E
             return false;
     }
     if (!resume_checkpoint(&run->resume))
-        record_dropout(settings, run->stored->model);
+        record_dropout(settings, run->stored->model, false);
     if (run->stored->model->family->forward)
         decoding_override(settings, run->stored->generation);
     return resolve_adapters(settings, run->stored, false, err);
@@ -444,12 +515,12 @@ bool resolve_training(Settings *settings, ResolvedRun *run, Error *err)
 {
     if (!resolve_folder(settings, run, false, err))
         return false;
-    if (length_is_reached(settings, run->resume.latest)) {
+    if (length_is_reached(settings, run->resume.latest, &run->progress.selection)) {
         run->status = RUN_COMPLETE;
         return true;
     }
     if (!resolve_devices(settings, run, run->coordinator.mesh->ranks, err) ||
-        !resolve_model_and_data(settings, run, err))
+        !resolve_model_and_data(settings, run, err) || !resolve_selection(settings, run, err))
         return false;
     int64_t stop = settings->stop.step;
     if (stop > 0 && stop <= run->progress.step && stop < settings->optim.total_steps) {
@@ -556,6 +627,8 @@ bool resolve_evaluation_data(Settings *settings, const char *name, const Checkpo
 bool resolve_evaluation_model(Settings *settings, const char *name, const LoadedModel *loaded, Error *err)
 {
     record_backend(settings, loaded->backend);
+    if (settings->command == COMMAND_EVAL)
+        SET_DEFAULT(eval.steps, -1);
     return resolve_model_defaults(settings, loaded->stored->model, name, err);
 }
 

@@ -142,6 +142,8 @@ RunProgress resume_progress(const Resume *resume)
     RunProgress progress = progress_from_state(checkpoint->state, checkpoint->step);
     if (resume->parent) { /* these belong to the other run's log */
         progress.best_loss = INFINITY;
+        json_free(progress.selection.baseline);
+        progress.selection = (Selection){0};
         progress.evaluation_due = false;
         progress.skipped_in_a_row = 0;
     }

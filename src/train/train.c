@@ -24,13 +24,14 @@ static bool confirm_complete(const TrainJob *job, Error *err)
     if (!job_finish_folder(job, err))
         return false;
     report_hint(job->reporter, REPORT_NOTE, hint_word("model.name=%s", config->out),
-                "%s is already complete, at step %" PRId64 ". To train on, raise optim.total_steps; to start a new run "
+                "%s is already complete, at step %" PRId64 ". To train on, raise %s; to start a new run "
                 "from its weights, use another out= with ",
-                config->out, job->progress->step);
+                config->out, job->progress->step,
+                job->progress->step < config->optim.total_steps ? "stop.patience" : "optim.total_steps");
     return true;
 }
 
-bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)
+static bool resolve_and_run(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)
 {
     AUTO_RESOLVED_RUN run;
     resolved_run_init(&run, settings, hooks);
@@ -64,4 +65,13 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
     if (scorer_is_on(&job.scorer))
         decoding_warn_of_ignored(run.stored, run.reporter);
     return loop_run(&run.coordinator, &job, outcome, err);
+}
+
+bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)
+{
+    if (!resolve_and_run(settings, hooks, outcome, err))
+        return false;
+    if (outcome->complete)
+        outcome->model = finished_model_of(settings->out);
+    return true;
 }

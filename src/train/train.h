@@ -6,6 +6,7 @@
 #include "base/disk.h"
 #include "config/settings.h"
 #include "dist/mesh.h"
+#include "store/run/finished_model.h"
 
 /* Any member may be NULL. */
 typedef struct TrainHooks TrainHooks;
@@ -32,6 +33,7 @@ typedef struct {
     bool complete;
     int signal; /* that stopped it, or 0 */
     int64_t step;
+    FinishedModel model; /* if it is complete */
 } TrainOutcome;
 
 /* Resolves `settings` in place, so that the caller can read `out` and the other defaults afterwards. */

@@ -79,9 +79,9 @@ static bool save_step(RunFolder *run, Toy toy, int64_t step, Error *problem)
     return true;
 }
 
-static char *toy_card(const Checkpoint *checkpoint, bool merged)
+static char *toy_card(const Checkpoint *checkpoint, const Checkpoint *last, bool merged)
 {
-    (void)merged;
+    (void)last, (void)merged;
     return string_format("%" PRId64 " steps\n", checkpoint->step);
 }
 

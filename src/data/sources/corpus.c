@@ -7,6 +7,7 @@
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/prepare.h"
 #include "data/sources/identity.h"
+#include "data/sources/listing/split_names.h"
 #include "data/sources/migration.h"
 #include "data/sources/mixture.h"
 
@@ -265,6 +266,25 @@ bool corpus_has_text(const Corpus *corpus, Split split)
     for (int64_t s = 0; s < sources->count; s++)
         has_text |= !sources->items[s].tokenised;
     return has_text;
+}
+
+bool corpus_has_instructions(const Corpus *corpus, Split split)
+{
+    const Sources *sources = corpus_sources(corpus, split);
+    for (int64_t s = 0; s < sources->count; s++)
+        if (sources->items[s].has_instructions)
+            return true;
+    return false;
+}
+
+bool corpus_validates_on_test_split(const Corpus *corpus)
+{
+    const Sources *sources = corpus_sources(corpus, SPLIT_VALID);
+    for (int64_t s = 0; s < sources->count; s++)
+        for (int64_t f = 0; f < sources->items[s].files.count; f++)
+            if (is_named_for_testing(sources->items[s].files.items[f].path))
+                return true;
+    return corpus_has_instructions(corpus, SPLIT_VALID);
 }
 
 static void report_bad_records(const Source *source, Reporter *reporter)

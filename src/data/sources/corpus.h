@@ -35,6 +35,12 @@ bool corpus_follows_other_data(const Corpus *corpus);
 /* For a task that reads text: whether any source of `split` is text, and not TFRecords. */
 bool corpus_has_text(const Corpus *corpus, Split split);
 
+/* Whether any source of `split` is tasks of Natural Instructions. */
+bool corpus_has_instructions(const Corpus *corpus, Split split);
+
+/* Whether any validation file is named as a test split, or is one of Natural Instructions' test tasks. */
+bool corpus_validates_on_test_split(const Corpus *corpus);
+
 /* The rest is for readers of the corpus. */
 
 /* Refuses a corpus without data.train, saying how to name some. */

@@ -37,6 +37,7 @@ static Checkpoint *checkpoint_of(const char *folder, Json *manifest)
         .step = json_as_integer(json_get(manifest, "step"), 0),
         .finished = json_as_bool(json_get(manifest, "finished"), false),
         .held_out_loss = json_as_real(json_get(manifest, "held_out_loss"), NAN),
+        .score = score_from_json(json_get(manifest, "score")),
         .state = json_clone(json_get(manifest, "state")),
         .log.lines = mark_from_json(log),
         .log.events = {json_as_integer(json_get(events, "file"), 0), mark_from_json(events)},
@@ -151,6 +152,11 @@ Checkpoint *checkpoint_find(const char *path, Reporter *reporter, Error *err)
     return checkpoint;
 }
 
+int64_t finished_model_last_step(const Json *manifest)
+{
+    return json_as_integer(json_get(manifest, json_has(manifest, "last_step") ? "last_step" : "step"), 0);
+}
+
 /* The run's model/, if it is sound and no later step has been saved. */
 static char *current_model(const char *run, Reporter *reporter)
 {
@@ -164,7 +170,7 @@ static char *current_model(const char *run, Reporter *reporter)
         report_warning(reporter, "%s is passed over for the newest checkpoint: %s", folder, problem.message);
         return NULL;
     }
-    int64_t step = json_as_integer(json_get(manifest, "step"), 0);
+    int64_t step = finished_model_last_step(manifest);
     for (int64_t i = 0; i < list.count; i++)
         if (list.items[i].state != ENTRY_SET_ASIDE && list.items[i].step > step)
             return NULL;

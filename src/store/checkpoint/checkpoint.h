@@ -6,6 +6,7 @@
 #include "store/atomic/manifest.h"
 #include "store/atomic/marked_file.h"
 #include "store/checkpoint/layout.h"
+#include "store/checkpoint/score.h"
 #include "store/checkpoint/tensor_files.h"
 
 #define OPTIMIZER_STEM "optimizer"
@@ -31,6 +32,7 @@ typedef struct {
     int64_t step;
     bool finished;
     double held_out_loss;
+    Score score;
     Json *state;
     LogMark log;
     Json *manifest;
@@ -56,6 +58,9 @@ bool checkpoint_newest(const char *run, Checkpoint **newest, CheckpointList *dam
 
 /* The checkpoint `path`, or the newest sound one of the run `path`. It changes nothing, so the run may be live. */
 Checkpoint *checkpoint_find(const char *path, Reporter *reporter, Error *err);
+
+/* From a finished model's manifest: the step at which its run ended. Its weights may be an earlier step's. */
+int64_t finished_model_last_step(const Json *manifest);
 
 /* The folder that `path` stands for as a MODEL: a run's model/, or else its newest sound checkpoint; a checkpoint, once
  * verified; any other folder, itself, with a warning if it is a finished model that has changed since. */

@@ -205,7 +205,8 @@ static bool check_space(RunFolder *run, const RunStart *start, Error *err)
                        "give another out=",
                        run->path, human_bytes(available).text, human_bytes(each + model).text);
     /* The new one is written before an old one goes. */
-    double kept = (double)start->retention.keep_last + start->retention.keep_best + 1 - (double)list.count;
+    double kept = (double)start->retention.keep_last + start->retention.keep_lowest_loss +
+                  start->retention.keep_best_score + 1 - (double)list.count;
     if (available < kept * each + model)
         report_warning(run->reporter,
                        "%s has %s free, and the checkpoints to be kept may need %s; lower checkpoint.keep_last or "
@@ -256,7 +257,7 @@ static bool is_ready(RunFolder *run, const char *yaml, const char *data_folders)
 /* Truncates the log and the predictions to the step of the checkpoint. */
 static RunLog *open_log(RunFolder *run, Error *err)
 {
-    if (!predictions_drop_after(run->disk, run->path, run->resumed ? run->resumed->step : 0, err))
+    if (!predictions_drop_after(run->disk, run->path, run->resumed ? run->resumed->step : -1, err))
         return NULL;
     if (run->resumed)
         return run_log_open(run->disk, run->path, run->resumed->log, run->resumed->step, run->reporter, err);
@@ -280,7 +281,7 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
     }
     if (!is_folder(run->checkpoints) && !disk_make_folder(run->disk, run->checkpoints, err))
         return false;
-    if (!finished_model_withdraw(run->disk, run->path, run->resumed, run->reporter, err))
+    if (!finished_model_withdraw(run->disk, run->path, run->reporter, err))
         return false;
     AUTO(RunLog) *log = open_log(run, err);
     if (!log || !update_file(run, RUN_CONFIG, start->config_yaml, err) ||
@@ -423,8 +424,8 @@ static bool model_is_current(RunFolder *run, FinalModelOptions options)
 {
     AUTO_FREE char *folder = path_join(run->path, RUN_MODEL);
     AUTO(Json) *manifest = NULL;
-    return manifest_verify(folder, &manifest, &(Error){0}) == SOUND && finished_model_matches(manifest, run->resumed) &&
-           (!options.force || finished_model_is_merged(manifest) == options.merged);
+    return manifest_verify(folder, &manifest, &(Error){0}) == SOUND &&
+           finished_model_is_current(manifest, run->resumed, options);
 }
 
 /* What a crash may have cut short between the last save and model/, or an abandoned extension added to the log. */
@@ -457,6 +458,7 @@ bool run_folder_finish(RunFolder *run, Retention retention, FinalModelOptions op
                         run->path);
     clear_leftovers(run, run->path); /* model/ in its other form */
     if (!run->log)
-        report_note(run->reporter, "wrote %s/" RUN_MODEL " from %s", run->path, last->folder);
+        report_note(run->reporter, "wrote %s/" RUN_MODEL " from step %" PRId64, run->path,
+                    finished_model_of(run->path).step);
     return true;
 }

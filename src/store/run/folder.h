@@ -51,6 +51,6 @@ typedef enum { SAVE_NONE, SAVE_UNDER_WAY, SAVE_DONE, SAVE_FAILED } SaveStatus;
  * once. */
 SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err);
 
-/* Makes model/ the model of the run's finished checkpoint, and completes any tidying that a crash cut short. If all is
- * already in order it changes no byte. It needs no run_folder_start(). */
+/* Writes model/ for a run whose newest checkpoint is its last, and completes any tidying that a crash cut short. If all
+ * is already in order it changes no byte. It needs no run_folder_start(). */
 bool run_folder_finish(RunFolder *run, Retention retention, FinalModelOptions options, Error *err);

@@ -24,7 +24,7 @@ static int64_t step_in(const char *name)
     return strtoll(name + strcspn(name, "0123456789"), NULL, 10);
 }
 
-char *predictions_newest(const char *run, int64_t *step)
+char *predictions_newest(const char *run, int64_t last_step, int64_t *step)
 {
     AUTO_FREE char *folder = path_join(run, RUN_PREDICTIONS);
     AUTO_STRINGS names = {0};
@@ -32,7 +32,8 @@ char *predictions_newest(const char *run, int64_t *step)
     const char *newest = NULL;
     for (int64_t i = 0; i < names.count; i++) {
         AUTO_FREE char *whole = string_format(STEP_FILE, step_in(names.items[i]));
-        if (equal(names.items[i], whole) && (!newest || step_in(whole) > step_in(newest)))
+        if (equal(names.items[i], whole) && step_in(whole) <= last_step &&
+            (!newest || step_in(whole) > step_in(newest)))
             newest = names.items[i];
     }
     *step = newest ? step_in(newest) : 0;

@@ -10,8 +10,8 @@ bool predictions_write(Disk *disk, const char *folder, const char *name, const B
 /* Those of a run's evaluation at `step`. */
 bool predictions_write_step(Disk *disk, const char *run, int64_t step, const Buffer *lines, Error *err);
 
-/* The path of a run's latest predictions, and their step; or NULL. */
-char *predictions_newest(const char *run, int64_t *step);
+/* The path of a run's latest predictions up to `last_step`, and their step; or NULL. */
+char *predictions_newest(const char *run, int64_t last_step, int64_t *step);
 
 /* Removes a run's predictions of later steps, and any that a crash left half written. */
 bool predictions_drop_after(Disk *disk, const char *run, int64_t step, Error *err);

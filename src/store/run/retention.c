@@ -8,6 +8,7 @@ typedef struct {
     const CheckpointEntry *entry;
     bool finished;
     double held_out_loss;
+    Score score;
     bool keep;
 } Candidate;
 
@@ -84,22 +85,27 @@ static bool consider(Pruning *pruning, CheckpointEntry *entry, Error *err)
         return false;
     if (!checkpoint)
         return true;
-    ARRAY_PUSH(&pruning->candidates, {entry, checkpoint->finished, checkpoint->held_out_loss, false});
+    ARRAY_PUSH(&pruning->candidates,
+               {entry, checkpoint->finished, checkpoint->held_out_loss, .score = checkpoint->score});
     return reinstate(pruning, entry, err);
 }
 
 static void choose(Candidate *candidates, int64_t count, Retention retention)
 {
-    Candidate *best = NULL;
-    for (int64_t i = 0; i < count; i++) {
+    Candidate *lowest = NULL, *best = NULL;
+    for (int64_t i = count - 1; i >= 0; i--) {
         Candidate *candidate = &candidates[i];
         bool milestone = retention.keep_every > 0 && candidate->entry->step % retention.keep_every == 0;
         candidate->keep = i < max64(retention.keep_last, 1) || milestone || candidate->finished;
-        if (isfinite(candidate->held_out_loss) && (!best || candidate->held_out_loss < best->held_out_loss))
+        if (isfinite(candidate->held_out_loss) && (!lowest || candidate->held_out_loss <= lowest->held_out_loss))
+            lowest = candidate;
+        if (score_replaces(&candidate->score, best ? &best->score : &(Score){0}))
             best = candidate;
+        if (best && retention.keep_best_score && (candidate->finished || i == 0))
+            best->keep = true;
     }
-    if (best && retention.keep_best)
-        best->keep = true;
+    if (lowest && retention.keep_lowest_loss)
+        lowest->keep = true;
 }
 
 static bool prune(Pruning *pruning, Retention retention, Error *err)

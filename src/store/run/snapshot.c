@@ -75,6 +75,7 @@ bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, E
     json_set(facts, "step", json_new_integer(snapshot->step));
     json_set(facts, "finished", json_new_bool(snapshot->finished));
     json_set(facts, "held_out_loss", json_new_real(snapshot->held_out_loss));
+    json_set(facts, "score", score_to_json(&snapshot->score));
     Json *lines = json_set(facts, "log", mark_to_json(log.lines));
     Json *events = json_set(lines, "events", mark_to_json(log.events.place));
     json_set(events, "file", json_new_integer(log.events.file));

@@ -10,7 +10,8 @@ typedef struct {
     bool finished;          /* the run's last step */
     bool may_have_diverged; /* so this save prunes no older checkpoint */
     double held_out_loss;   /* NaN unless measured at this step */
-    const Json *state;      /* the trainer's: recipe, data position... */
+    Score score;
+    const Json *state; /* the trainer's: recipe, data position... */
     const Model *model;
     const AdapterInfo *adapter; /* or NULL */
     const Tokenizer *tokenizer; /* or NULL */

@@ -1,5 +1,5 @@
 /* task=ft: any model of text learns to answer each source with its target. */
-#include "tasks/task.h"
+#include "tasks/seq2seq/recipe.h"
 
 /* Without an encoder, the source and the target share the model's positions. */
 static ExampleLimits limits(const Settings *settings, const Model *model)
@@ -30,6 +30,7 @@ const Task seq2seq_task = {
     .fine_tunes = true,
     .source_length_key = "data.max_seq_len",
     .target_length_key = "data.max_target_len",
+    .recipe = seq2seq_recipe,
     .limits = limits,
     .choose_scorer = choose_scorer,
 };

@@ -129,6 +129,9 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
     if (result->interrupted)
         return backend_check(backend, err);
     result->scores = table_metrics_score(&predictions, table_traits(scorer->stored->model), &result->predictions);
+    result->metric = table_traits(scorer->stored->model)->classes > 0 ? "class_accuracy" : "denotation_accuracy";
+    if (!json_has(result->scores, result->metric))
+        result->metric = NULL;
     result->examples = predictions.count;
     result->seconds += machine_seconds() - started;
     return true;

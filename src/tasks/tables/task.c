@@ -122,8 +122,11 @@ static int64_t epochs(const Model *model, int64_t steps_per_epoch)
     return max64((int64_t)wanted, LEAST_EPOCHS);
 }
 
-static double learning_rate(const Model *model, int64_t total_steps)
+static double learning_rate(const StoredModel *stored, int64_t total_steps)
 {
+    const Model *model = stored->model;
+    if (model->lora.rank > 0)
+        return 0;
     return total_steps < LONG_RUN ? SHORT_RUN_RATE * BASE_WIDTH / table_traits(model)->width
                                   : table_traits(model)->head->learning_rate;
 }
@@ -171,7 +174,12 @@ static void add_synthetic(const Model *model, ExampleLimits size, Random *random
     buffer_append(&batch->example_extras, &(TableLabels){0}, sizeof(TableLabels));
 }
 
-static const TaskRecipe recipe = {batch_size, epochs, learning_rate, warmup_steps};
+static const TaskRecipe *recipe(const Settings *settings, const Corpus *corpus)
+{
+    (void)settings, (void)corpus;
+    static const TaskRecipe tuned = {.batch_size = batch_size, epochs, warmup_steps, learning_rate};
+    return &tuned;
+}
 
 const Task tables_task = {
     .name = "tables",
@@ -184,7 +192,7 @@ const Task tables_task = {
     .is_default_for = reads_tables,
     .choose_heads = choose_heads,
     .check_model = check_model,
-    .recipe = &recipe,
+    .recipe = recipe,
     .inspect = tables_inspect,
     .limits = limits,
     .add_synthetic = add_synthetic,

@@ -81,7 +81,7 @@ static bool add_step(RunHistory *history, const StepLine *line)
 
 static bool add_evaluation(RunHistory *history, const Json *record)
 {
-    int64_t step = json_as_integer(json_get(record, "step"), 0);
+    int64_t step = json_as_integer(json_get(record, "step"), -1);
     if (!equal(json_as_string(json_get(record, "split"), ""), "eval") || step <= history->last_evaluation)
         return false;
     for (JsonMember metric = json_first(record); metric.key; metric = json_next(metric))
@@ -155,11 +155,12 @@ bool has_history(const char *folder)
 
 bool history_read(const char *folder, RunHistory *history, Reporter *reporter, Error *err)
 {
-    *history = (RunHistory){folder, .settings = json_new_object()};
+    *history = (RunHistory){folder, .settings = json_new_object(), .last_evaluation = -1};
     if (!is_trained_in(folder))
         return true;
     read_settings(history, reporter);
     history->finished = folder_has(folder, RUN_MODEL);
+    history->model = finished_model_of(folder);
     history->restarts = events_restarts(folder);
     if (!read_log(history, reporter, err))
         return false;

@@ -4,6 +4,7 @@
 
 #include "base/report.h"
 #include "store/run/events.h"
+#include "store/run/finished_model.h"
 #include "tools/report/curve.h"
 
 enum { RECENT_STEPS = 50 };
@@ -27,6 +28,7 @@ typedef struct {
     double seconds_of_tokens;           /* of those whose tokens were logged */
     double recent_losses[RECENT_STEPS]; /* a ring */
     bool finished;
+    FinishedModel model;
 } RunHistory;
 
 /* Whether it is a run, or holds the trace of a profile. */

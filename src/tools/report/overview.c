@@ -38,6 +38,17 @@ static void append_losses(Buffer *page, const RunHistory *run)
     html_wrap(page, "<td class=\"text\">", basis, "</td>");
 }
 
+static void append_model(Buffer *page, const FinishedModel *model)
+{
+    if (model->step == 0) {
+        append_cell(page, false, "");
+        return;
+    }
+    AUTO_FREE char *score = score_exists(&model->score) ? score_describe(&model->score) : string_copy("");
+    buffer_printf(page, "<td class=\"text\">step %" PRId64, model->step);
+    html_wrap(page, " <small>", score, "</small></td>");
+}
+
 static void append_run(Buffer *page, const RunHistory *run)
 {
     buffer_printf(page, "<td class=\"text\">");
@@ -49,6 +60,7 @@ static void append_run(Buffer *page, const RunHistory *run)
     append_cell(page, run->steps > 0, human_duration(run->seconds).text);
     append_cell(page, run->tokens > 0, human_count(run->tokens > 0 ? run->tokens / run->seconds_of_tokens : 0).text);
     buffer_printf(page, "<td class=\"number\">%" PRId64 "</td>", run->restarts.count);
+    append_model(page, &run->model);
 }
 
 void section_overview(Buffer *page, const Runs *runs)
@@ -60,7 +72,7 @@ void section_overview(Buffer *page, const Runs *runs)
         "<th class=\"number\" title=\"The mean of the last tenth of the steps, or of the last %d\">Training loss</th>"
         "<th class=\"number\">Best validation loss</th><th>Measured on</th><th class=\"number\">Tokens</th>"
         "<th class=\"number\" title=\"Without saves and evaluations\">Time in steps</th>"
-        "<th class=\"number\">Tokens/s</th><th class=\"number\">Restarts</th></tr>\n",
+        "<th class=\"number\">Tokens/s</th><th class=\"number\">Restarts</th><th>Final model</th></tr>\n",
         RECENT_STEPS);
     for (int64_t i = 0; i < runs->count; i++) {
         buffer_printf(page, "<tr><td>");

@@ -63,6 +63,7 @@ static void append_script(Buffer *page, const Runs *runs)
         json_set(entry, "eval", metrics_json(&run->eval));
         json_set(entry, "bases", bases_json(run));
         json_set(entry, "skipped", curve_json(&run->skipped));
+        json_set(entry, "model_step", json_new_integer(run->model.step));
         Json *restarts = json_set(entry, "restarts", json_new_array());
         for (int64_t i = 0; i < run->restarts.count; i++)
             json_push(restarts, json_new_integer(run->restarts.items[i]));

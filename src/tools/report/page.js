@@ -7,7 +7,7 @@ const TITLES = {
   seconds_per_step: "Seconds a step",
   weights_l2: "Norm of the weights",
 };
-const MARGIN = { left: 52, right: 16, top: 12, bottom: 24 };
+const MARGIN = { leastLeft: 52, right: 22, top: 12, bottom: 24 };
 const MOST_DOTS = 80;
 
 // The data
@@ -29,6 +29,7 @@ const runs = JSON.parse(document.getElementById("runs").textContent)
     bases: new Map(Object.entries(run.bases)),
     skipped: run.skipped.map(spanOf),
     restarts: run.restarts,
+    modelStep: run.model_step,
     label: labels[i],
     colour: getComputedStyle(labels[i]).getPropertyValue("--colour"),
     shown: true,
@@ -47,7 +48,7 @@ function stepRange() {
   if (view.zoom) return view.zoom;
   const curves = shownRuns().flatMap((run) => [...run.train.values(), ...run.eval.values()]);
   const [first, last] = extent(curves.flatMap((spans) => [spans[0].first, spans.at(-1).last]));
-  return curves.length ? [first - 1, last] : [0, 1];
+  return curves.length ? [Math.max(first - 1, 0), Math.max(last, 1)] : [0, 1];
 }
 
 // Those in the range, and one beyond each end, so that a line reaches the edges.
@@ -153,19 +154,19 @@ class Chart {
 
   x(step) {
     const [from, to] = this.steps;
-    return MARGIN.left + ((step - from) / (to - from)) * (this.right - MARGIN.left);
+    return this.left + ((step - from) / (to - from)) * (this.right - this.left);
   }
 
   stepAt(event) {
     const [from, to] = this.steps;
-    const share = (event.clientX - this.canvas.getBoundingClientRect().left - MARGIN.left) / (this.right - MARGIN.left);
+    const share = (event.clientX - this.canvas.getBoundingClientRect().left - this.left) / (this.right - this.left);
     return from + Math.min(Math.max(share, 0), 1) * (to - from);
   }
 
   // Into a picture of its own, so that following the pointer costs only a copy.
   draw() {
     const { clientWidth: width, clientHeight: height } = this.canvas;
-    if (width <= MARGIN.left + MARGIN.right) return;
+    if (width <= MARGIN.leastLeft + MARGIN.right) return;
     const size = { width: width * devicePixelRatio, height: height * devicePixelRatio };
     this.picture = element("canvas", size);
     Object.assign(this.canvas, size);
@@ -178,9 +179,12 @@ class Chart {
       .filter(({ spans }) => spans.length);
     const values = series.flatMap(({ spans }) => spans.flatMap((span) => span.extremes.map((point) => point[1])));
     this.axis = valueAxis(values, this, MARGIN.top, this.bottom);
+    pen.font = `11px ${getComputedStyle(this.canvas).fontFamily}`;
+    const labelWidths = this.axis.ticks.map((tick) => pen.measureText(numberText(tick)).width);
+    this.left = Math.ceil(Math.max(MARGIN.leastLeft, ...labelWidths.map((label) => label + 10)));
     this.drawGrid(pen);
     pen.beginPath();
-    pen.rect(MARGIN.left - 5, 0, this.right - MARGIN.left + 10, this.bottom + 5);
+    pen.rect(this.left - 5, 0, this.right - this.left + 10, this.bottom + 5);
     pen.clip();
     for (const run of shownRuns()) this.drawMarks(pen, run);
     const noisy = series.filter(({ split }) => split === "train" && !this.exact);
@@ -190,14 +194,13 @@ class Chart {
   }
 
   drawGrid(pen) {
-    const style = getComputedStyle(this.canvas);
-    Object.assign(pen, { font: `11px ${style.fontFamily}`, textBaseline: "middle", textAlign: "right" });
+    Object.assign(pen, { textBaseline: "middle", textAlign: "right" });
     for (const tick of this.axis.ticks) {
       const y = Math.round(this.axis.place(tick));
       pen.fillStyle = themeColour("line");
-      pen.fillRect(MARGIN.left, y, this.right - MARGIN.left, 1);
+      pen.fillRect(this.left, y, this.right - this.left, 1);
       pen.fillStyle = themeColour("faint");
-      pen.fillText(numberText(tick), MARGIN.left - 8, y);
+      pen.fillText(numberText(tick), this.left - 8, y);
     }
     Object.assign(pen, { textAlign: "center", fillStyle: themeColour("faint") });
     for (const tick of evenTicks(...this.steps, this.right / 75, 1))
@@ -211,6 +214,11 @@ class Chart {
       pen.stroke(new Path2D(`M${x} ${MARGIN.top}V${this.bottom}`));
       pen.setLineDash([]);
       pen.fill(new Path2D(`M${x - 4} ${MARGIN.top - 7}h8l-4 7z`));
+    }
+    if (run.modelStep) {
+      const x = Math.round(this.x(run.modelStep)) + 0.5;
+      pen.stroke(new Path2D(`M${x} ${MARGIN.top}V${this.bottom}`));
+      pen.fill(new Path2D(`M${x} ${MARGIN.top - 9}l4.5 5l-4.5 5l-4.5 -5z`));
     }
     Object.assign(pen, { strokeStyle: themeColour("alarm"), lineWidth: 1.5 });
     for (const { step } of run.skipped) pen.stroke(new Path2D(`M${this.x(step) - 3} ${this.bottom - 3}l6 6m0 -6l-6 6`));
@@ -338,6 +346,7 @@ function chooseCharts() {
     evaluations.some((count) => count > 0 && count <= MOST_DOTS) && "○ validation",
     evaluations.some((count) => count > MOST_DOTS) && "┈ validation",
     runs.some((run) => run.restarts.length) && "▼ restart",
+    runs.some((run) => run.modelStep) && "◆ final model",
     runs.some((run) => run.skipped.length) && "× update skipped",
     "drag to zoom",
   ];

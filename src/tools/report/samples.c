@@ -46,7 +46,7 @@ static int64_t count_lines(const char *path)
 static void add_samples(Json *examples, const RunHistory *run, int64_t index)
 {
     int64_t step;
-    AUTO_FREE char *path = predictions_newest(run->folder, &step);
+    AUTO_FREE char *path = predictions_newest(run->folder, run->model.step > 0 ? run->model.step : INT64_MAX, &step);
     if (!path)
         return;
     int64_t stride = max64(ceil_div(count_lines(path), SAMPLES), 1);

@@ -57,6 +57,21 @@ static size_t word_length(const char *text)
     return (const char *)end - text;
 }
 
+bool is_named_for_testing(const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    unsigned in_name = 0;
+    for (const char *word = name; *word; word += max64((int64_t)word_length(word), 1))
+        in_name |= 1U << role_of(word, word_length(word));
+    if (in_name & (1U << ROLE_VALIDATION | 1U << ROLE_TESTING))
+        return !(in_name & 1U << ROLE_VALIDATION);
+    SplitRole nearest = ROLE_UNNAMED;
+    for (const char *folder = path; folder < name; folder += strcspn(folder, "/") + 1)
+        if (role_of(folder, strcspn(folder, "/")) != ROLE_UNNAMED)
+            nearest = role_of(folder, strcspn(folder, "/"));
+    return nearest == ROLE_TESTING;
+}
+
 /* The suffixes start at the first dot after the last keyword. */
 static void cut_suffixes(char *name)
 {

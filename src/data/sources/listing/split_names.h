@@ -18,4 +18,7 @@ typedef struct {
 /* `names` must be sorted by path, by bytes. */
 void assign_split_roles(SplitName *names, int64_t count);
 
+/* For a file that is known to be held out. Its own name decides, or else the nearest folder named for a split. */
+bool is_named_for_testing(const char *path);
+
 bool is_split_keyword(const char *word);
