@@ -27,10 +27,15 @@ int32_t character_before(StringView text, int64_t *at)
     return character_next(text, &start);
 }
 
+int character_encode(int32_t character, char bytes[4])
+{
+    return (int)utf8proc_encode_char(character, (uint8_t *)bytes);
+}
+
 void character_append(Buffer *text, int32_t character)
 {
-    uint8_t bytes[4];
-    buffer_append(text, bytes, utf8proc_encode_char(character, bytes));
+    char bytes[4];
+    buffer_append(text, bytes, character_encode(character, bytes));
 }
 
 bool characters_valid(StringView text)
@@ -168,6 +173,11 @@ void append_without_accents(Buffer *out, const char *text)
 int32_t character_lower(int32_t character)
 {
     return utf8proc_tolower(character);
+}
+
+int32_t character_upper(int32_t character)
+{
+    return utf8proc_toupper(character);
 }
 
 char *text_folded(const char *text)

@@ -37,6 +37,8 @@ enum { CODE_POINTS = 0x110000, NOT_A_CHARACTER = -1 };
 int32_t character_next(StringView text, int64_t *at);
 /* The code point that ends at `*at`, which then moves to its start. */
 int32_t character_before(StringView text, int64_t *at);
+/* Returns how many bytes it takes. */
+int character_encode(int32_t character, char bytes[4]);
 void character_append(Buffer *text, int32_t character);
 bool characters_valid(StringView text);
 bool is_one_character(StringView text);
@@ -74,6 +76,7 @@ void append_view_composed(Buffer *out, StringView text);
 
 /* Unicode's simple mapping, one character to one. */
 int32_t character_lower(int32_t character);
+int32_t character_upper(int32_t character);
 /* The form in which texts are compared without regard to case or encoding: Unicode's NFKC_Casefold. */
 char *text_folded(const char *text);
 /* The same, and without accents. */

@@ -259,6 +259,11 @@ static bool encode_text(const Encoding *encoding, StringView text, TextPosition 
     return split_on_added_tokens(encoding, &encoding->tokenizer->in_raw_text, text, position, normalize_and_split);
 }
 
+bool tokenizer_encode_between(const Tokenizer *tokenizer, StringView text, TextPosition position, Ids *ids, Error *err)
+{
+    return encode_text(&(Encoding){tokenizer, NO_SPECIAL_TOKEN, ids, err}, text, position);
+}
+
 /* `text` without the end marker that closes it, if one does, and without the line breaks after that marker. */
 static StringView without_closing_marker(const Tokenizer *tokenizer, StringView text)
 {

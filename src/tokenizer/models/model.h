@@ -21,6 +21,9 @@ typedef struct {
     void (*decode_token)(const void *state, int32_t id, bool first, Buffer *bytes);
 } TokenizerModel;
 
+/* Appends the ids of a run of text in which special tokens are ordinary text. */
+bool tokenizer_encode_between(const Tokenizer *tokenizer, StringView text, TextPosition position, Ids *ids, Error *err);
+
 extern const TokenizerModel unigram_model, bpe_model, bytes_model, wordpiece_model;
 
 /* The Metaspace pre-tokenizer: appends normalised text with a metaspace for each space. */
