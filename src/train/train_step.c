@@ -30,7 +30,7 @@ static void add_update(Graph *g, const Value *gradients, void *context)
 TrainStep *train_step_new(Backend *backend, const Model *model, const Settings *settings, StepShape shape)
 {
     TrainStep *train_step = NEW(TrainStep);
-    *train_step = (TrainStep){.model = model, .shape = shape, .optimizer = settings->optim.name};
+    *train_step = (TrainStep){.model = model, .shape = shape};
     Graph *g = graph_new();
     train_step->loss_scale = graph_value(g, shape_fixed(1, 1, TYPE_F32), HOME_HOST);
     Accumulation *rounds = &train_step->rounds;
@@ -98,10 +98,10 @@ static double measure_weights(Program *program, const Update *update)
     return sqrt(sum);
 }
 
-void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepSpec spec)
+void update_write_rates(Program *program, const Update *update, StepSpec spec)
 {
     float hyper[HYPER_COUNT];
-    optimizer_hyperparameters(optimizer, spec.lr, spec.update, hyper);
+    optimizer_hyperparameters(update, spec.lr, spec.update, hyper);
     program_write(program, update->hyper, hyper);
 }
 
@@ -148,7 +148,7 @@ bool train_step_run(TrainStep *train_step, const Batch *batch, StepSpec spec, In
 {
     Program *program = train_step->program;
     double divisor = (double)max64(inputs_divisor(train_step->model, batch), 1);
-    update_write_rates(program, &train_step->update, train_step->optimizer, spec);
+    update_write_rates(program, &train_step->update, spec);
     program_write(program, train_step->loss_scale, &(float){(float)(1 / divisor)});
 
     for (int64_t start = 0; start < micro_batch_count(train_step, batch); start += data_parallel_ranks(train_step)) {

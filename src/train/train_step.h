@@ -28,7 +28,6 @@ typedef struct {
     const Model *model;
     Program *program; /* the caller places it, and then calls train_step_measure() */
     StepShape shape;
-    OptimizerName optimizer;
     DType operand_type; /* of its matmuls */
     ModelInputs inputs;
     Value loss_scale, totals;
@@ -71,7 +70,7 @@ typedef struct {
 } StepResult;
 
 /* The optimizer's step, in any program that has its phases. The result lacks the loss. */
-void update_write_rates(Program *program, const Update *update, OptimizerName optimizer, StepSpec spec);
+void update_write_rates(Program *program, const Update *update, StepSpec spec);
 StepResult update_run(Program *program, const Update *update);
 
 /* Returns false, with nothing changed, if it was interrupted. */

@@ -70,6 +70,14 @@ OPTIMIZERS = {
     "adamw_torch": (0.002, torch.optim.AdamW),
     "adafactor": (0.02, lambda groups, lr: Adafactor(groups, lr=lr, relative_step=False)),
     "sgd": (0.1, torch.optim.SGD),
+    "adamw_torch optim.adam_beta1=0.8 optim.adam_beta2=0.95 optim.adam_epsilon=1e-3": (
+        0.002,
+        lambda groups, lr: torch.optim.AdamW(groups, lr, betas=(0.8, 0.95), eps=1e-3),
+    ),
+    "adamwscale optim.adam_beta1=0 optim.adam_beta2=0.98 optim.adam_epsilon=1e-4": (
+        0.02,
+        lambda groups, lr: OldAdamW(groups, lr, scale=True, betas=(0, 0.98), eps=1e-4),
+    ),
 }
 
 
@@ -91,7 +99,7 @@ def test_twenty_steps_of_each_optimizer(name):
     rate, make = OPTIMIZERS[name]
     recipe = "optim.lr_scheduler=cosine optim.warmup_steps=5 optim.grad_clip=1 optim.weight_decay=0.1 optim.grad_acc=2"
     length = ["optim.batch_size=6", "optim.total_steps=20"]
-    pawl(*ON_PAIRS, *length, *recipe.split(), f"optim.name={name}", f"optim.base_lr={rate}", "out=run")
+    pawl(*ON_PAIRS, *length, *f"{recipe} optim.name={name} optim.base_lr={rate}".split(), "out=run")
 
     groups = [{"params": [], "weight_decay": 0.1}, {"params": [], "weight_decay": 0.0}]
     for key, weight in model.named_parameters():

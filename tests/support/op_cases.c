@@ -281,6 +281,7 @@ const OpCase op_cases[] = {
     {OP_ADAM, 7, 37, SCALED_UPDATE(8, 1e-8F, 0.1F, .as_torch = true), .spread = 1e-7},
     SHAPES(OP_ADAM, .options = WITH_ADDEND, UPDATE(1e-8F, 0.1F, .as_torch = true)),
     {OP_ADAM, 7, 37, .options = WITH_SIZE, UPDATE(1e-6F, 0), .spread = 1e-5},
+    {OP_ADAM, 7, 37, .attributes.update = {0, 0.95, .epsilon = 1e-3F, .step_scale = 1}},
     {OP_ADAM, 7, 37, .options = WITH_SKIP | WITH_NAN, UPDATE(1e-6F, 0.1F)},
 
     SHAPES(OP_MOMENTUM, .attributes.update.beta1 = 0.95),

@@ -8,11 +8,9 @@
 #include "graph/ops.h"
 #include "train/optim/muon.h"
 
-static const double BETA1 = 0.9, BETA2 = 0.999;
-
 static const struct {
     OpKind op;
-    float epsilon;
+    float epsilon;    /* unless optim.adam_epsilon is set */
     bool relative;    /* steps in proportion to each tensor's root mean square */
     bool as_torch;    /* epsilon is added after the bias correction, and the step is not decayed */
     bool uncorrected; /* no bias correction */
@@ -103,7 +101,12 @@ bool optimizer_check(const Settings *settings, const Params *params, Error *err)
     for (int64_t p = 0; p < params->count; p++)
         sums_biases |= bias_copies(settings, &params->items[p]) > 0;
     Schedule schedule = settings->optim.lr_scheduler;
-    return check_needs(settings, "optim.bias_copies", sums_biases, "optim.name=adamw_torch on a whole GPT-J", err) &&
+    bool is_adam = optimizers[settings->optim.name].op == OP_ADAM;
+    const char *adam = "an adamw variant or muon as optim.name";
+    return check_needs(settings, "optim.adam_beta1", is_adam, adam, err) &&
+           check_needs(settings, "optim.adam_beta2", is_adam, adam, err) &&
+           check_needs(settings, "optim.adam_epsilon", is_adam, adam, err) &&
+           check_needs(settings, "optim.bias_copies", sums_biases, "optim.name=adamw_torch on a whole GPT-J", err) &&
            check_needs(settings, "optim.min_factored_size", settings->optim.name == OPTIMIZER_ADAFACTOR,
                        "optim.name=adafactor", err) &&
            check_needs(settings, "optim.z_loss_from_max",
@@ -184,11 +187,13 @@ static Node update_node(const Settings *settings, const Update *update, const Pa
                         Value gradient)
 {
     OptimizerName name = settings->optim.name;
+    bool has_epsilon = optimizers[name].op == OP_ADAM && settings->optim.adam_epsilon > 0;
     return (Node){
         optimizers[name].op,
         .in = {[UPDATE_GRADIENT] = gradient, [UPDATE_CLIP] = update->clip, [UPDATE_HYPER] = update->hyper},
         .out = {weight},
-        .attributes.update = {BETA1, BETA2, (double)param->rows * (double)param->cols, optimizers[name].epsilon,
+        .attributes.update = {update->beta1, update->beta2, (double)param->rows * (double)param->cols,
+                              has_epsilon ? (float)settings->optim.adam_epsilon : optimizers[name].epsilon,
                               .weight_decay = param->decays ? (float)settings->optim.weight_decay : 0,
                               .step_scale = param->rank == 1 ? (float)max64(bias_copies(settings, param), 1) : 1,
                               .as_torch = optimizers[name].as_torch},
@@ -298,7 +303,7 @@ static void add_updates(Graph *g, const Settings *settings, const Update *update
 
 Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss)
 {
-    Update update;
+    Update update = {settings->optim.name, .beta1 = settings->optim.adam_beta1, .beta2 = settings->optim.adam_beta2};
     update.hyper = graph_value(g, shape_fixed(1, HYPER_COUNT, TYPE_F32), HOME_HOST);
     update.clip = graph_value(g, shape_fixed(1, CLIP_COUNT, TYPE_F32), HOME_HOST);
     update.weight_squares = graph_value(g, shape_fixed(1, g->params.count, TYPE_F32), HOME_HOST);
@@ -325,12 +330,12 @@ Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gra
     return update;
 }
 
-void optimizer_hyperparameters(OptimizerName name, double lr, int64_t update, float hyper[HYPER_COUNT])
+void optimizer_hyperparameters(const Update *update, double lr, int64_t step, float hyper[HYPER_COUNT])
 {
-    double t = (double)update;
+    double t = (double)step, first = 1 - pow(update->beta1, t), second = sqrt(1 - pow(update->beta2, t));
+    bool corrects = !optimizers[update->optimizer].uncorrected;
     hyper[HYPER_LR] = (float)lr;
-    bool corrects = !optimizers[name].uncorrected;
-    hyper[HYPER_BIAS_CORRECTION] = corrects ? (float)(sqrt(1 - pow(BETA2, t)) / (1 - pow(BETA1, t))) : 1;
+    hyper[HYPER_BIAS_CORRECTION] = corrects ? (float)(second / first) : 1;
     hyper[HYPER_BETA2] = (float)(1 - pow(t, -0.8));
-    hyper[HYPER_EPSILON_SCALE] = corrects ? (float)sqrt(1 - pow(BETA2, t)) : 1;
+    hyper[HYPER_EPSILON_SCALE] = corrects ? (float)second : 1;
 }

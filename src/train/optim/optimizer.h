@@ -16,8 +16,10 @@ enum {
     PHASE_MEASURE,  /* the weights' norms, which the log shows and the next update uses */
 };
 
-/* All are the host's to write or read. */
+/* The values are the host's to write or read. */
 typedef struct {
+    OptimizerName optimizer;
+    double beta1, beta2;
     Value hyper;          /* [1, HYPER_COUNT] */
     Value clip;           /* [1, CLIP_COUNT] */
     Value weight_squares; /* [1, parameters] */
@@ -27,8 +29,8 @@ typedef struct {
  */
 Update optimizer_add_phases(Graph *g, const Settings *settings, const Value *gradients, Value loss);
 
-/* The values of Update's `hyper` for update number `update`, which counts from 1. */
-void optimizer_hyperparameters(OptimizerName name, double lr, int64_t update, float hyper[HYPER_COUNT]);
+/* The values of Update's `hyper` for the optimizer's `step`, which counts from 1. */
+void optimizer_hyperparameters(const Update *update, double lr, int64_t step, float hyper[HYPER_COUNT]);
 
 /* The state that the optimizer keeps for `params`. The caller frees it. */
 Params optimizer_state(const Settings *settings, const Params *params);

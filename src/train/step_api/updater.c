@@ -10,8 +10,7 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
                      const bool *has_gradient)
 {
     Updater *updater = NEW(Updater);
-    *updater = (Updater){.optimizer = settings->optim.name,
-                         .model_params = model_params,
+    *updater = (Updater){.model_params = model_params,
                          .has_gradient =
                              memcpy(NEW_ARRAY(bool, model_params), has_gradient, model_params * sizeof *has_gradient),
                          .gradients = NEW_ARRAY(Value, params->count)};
@@ -49,7 +48,7 @@ StepResult updater_run(Updater *updater, const CallerArrays *arrays, StepSpec sp
 {
     Program *program = updater->program;
     const Graph *g = program_graph(program);
-    update_write_rates(program, &updater->update, updater->optimizer, spec);
+    update_write_rates(program, &updater->update, spec);
     program_write(program, updater->loss, &(float){(float)loss});
     for (int64_t p = updater->model_params; p < g->params.count; p++) {
         program_write(program, g->param_values.items[p], arrays[p - updater->model_params].values);

@@ -10,7 +10,6 @@ typedef struct {
 
 typedef struct {
     Program *program; /* it reads and clears the engine's gradient buffers */
-    OptimizerName optimizer;
     Update update;
     Value loss;
     int64_t model_params;
