@@ -31,7 +31,11 @@ typedef struct {
     yaml_parser_t parser;
     yaml_event_t event; /* the current one */
     size_t line;
+    Json *anchors;     /* by name */
+    int64_t room_left; /* for the copies that aliases make, which could otherwise grow exponentially */
 } Reader;
+
+enum { MOST_DEPTH = JSON_MAX_DEPTH / 2, ALIAS_ROOM = 4 * MIB, NODE_BYTES = 32 };
 
 static bool advance(Reader *reader, Error *err)
 {
@@ -44,6 +48,21 @@ static bool advance(Reader *reader, Error *err)
 }
 
 static bool read_node(Reader *reader, int depth, Json **out, Error *err);
+
+/* `<<: *a` or `<<: [*a, *b]`. The mapping's own keys win, and then those of the earlier source. */
+static bool merge_into(Json *mapping, const Json *sources, Error *err)
+{
+    bool is_list = json_kind(sources) == JSON_ARRAY;
+    for (int64_t i = 0; i < (is_list ? json_length(sources) : 1); i++) {
+        const Json *source = is_list ? json_at(sources, i) : sources;
+        if (json_kind(source) != JSON_OBJECT)
+            return refuse(err, "the merge key << takes a mapping, or a list of mappings");
+        for (JsonMember member = json_first(source); member.key; member = json_next(member))
+            if (!json_has(mapping, member.key))
+                json_set(mapping, member.key, json_clone(member.value));
+    }
+    return true;
+}
 
 static bool read_entry(Reader *reader, int depth, Json *container, Error *err)
 {
@@ -64,27 +83,71 @@ static bool read_entry(Reader *reader, int depth, Json *container, Error *err)
     return true;
 }
 
+static bool read_entries(Reader *reader, int depth, Json *container, Error *err)
+{
+    if (depth >= MOST_DEPTH)
+        return refuse(err, "YAML nested more than %d levels deep", MOST_DEPTH);
+    while (advance(reader, err)) {
+        if (reader->event.type == YAML_MAPPING_END_EVENT || reader->event.type == YAML_SEQUENCE_END_EVENT) {
+            if (!json_has(container, "<<"))
+                return true;
+            AUTO(Json) *sources = json_share(json_get(container, "<<"));
+            json_remove(container, "<<");
+            return merge_into(container, sources, err);
+        }
+        if (!read_entry(reader, depth, container, err))
+            break;
+    }
+    return false;
+}
+
+/* Whether a copy of `node` at this depth stays within the limits. */
+static bool take_room(Reader *reader, const Json *node, int depth)
+{
+    reader->room_left -= NODE_BYTES + json_length(node);
+    bool fits = reader->room_left >= 0 && depth <= MOST_DEPTH;
+    for (int64_t i = 0; fits && json_kind(node) == JSON_ARRAY && i < json_length(node); i++)
+        fits = take_room(reader, json_at(node, i), depth + 1);
+    for (JsonMember member = json_first(node); fits && member.key; member = json_next(member)) {
+        reader->room_left -= (int64_t)strlen(member.key);
+        fits = take_room(reader, member.value, depth + 1);
+    }
+    return fits;
+}
+
+static bool read_alias(Reader *reader, int depth, Json **out, Error *err)
+{
+    const char *name = (const char *)reader->event.data.alias.anchor;
+    if (!json_has(reader->anchors, name))
+        return refuse(err, "the alias *%s follows no complete anchor &%s; quote it if it is text", name, name);
+    if (!take_room(reader, json_get(reader->anchors, name), depth))
+        return refuse(err, "aliases expand to more than %s, or %d levels", human_bytes(ALIAS_ROOM).text, MOST_DEPTH);
+    *out = json_clone(json_get(reader->anchors, name));
+    return true;
+}
+
 /* Reads the node that starts at the current event, and stops on its last. */
 static bool read_node(Reader *reader, int depth, Json **out, Error *err)
 {
     const yaml_event_t *event = &reader->event;
     if (event->type == YAML_ALIAS_EVENT)
-        return refuse(err, "aliases (*name) are not read; write the value out, or quote it if it is text");
-    if (event->type == YAML_SCALAR_EVENT) {
+        return read_alias(reader, depth, out, err);
+    bool is_scalar = event->type == YAML_SCALAR_EVENT, is_mapping = event->type == YAML_MAPPING_START_EVENT;
+    const yaml_char_t *name = is_scalar    ? event->data.scalar.anchor
+                              : is_mapping ? event->data.mapping_start.anchor
+                                           : event->data.sequence_start.anchor;
+    AUTO_FREE char *anchor = name ? string_copy((const char *)name) : NULL;
+    if (is_scalar) {
         const char *text = (const char *)event->data.scalar.value;
         *out = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE ? plain_scalar(text) : json_new_string(text);
-        return true;
+    } else {
+        *out = is_mapping ? json_new_object() : json_new_array();
+        if (!read_entries(reader, depth, *out, err))
+            return false;
     }
-    if (depth >= JSON_MAX_DEPTH / 2)
-        return refuse(err, "YAML nested more than %d levels deep", JSON_MAX_DEPTH / 2);
-    *out = event->type == YAML_MAPPING_START_EVENT ? json_new_object() : json_new_array();
-    while (advance(reader, err)) {
-        if (event->type == YAML_MAPPING_END_EVENT || event->type == YAML_SEQUENCE_END_EVENT)
-            return true;
-        if (!read_entry(reader, depth, *out, err))
-            break;
-    }
-    return false;
+    if (anchor)
+        json_set(reader->anchors, anchor, json_share(*out));
+    return true;
 }
 
 static bool read_stream(Reader *reader, Json **out, Error *err)
@@ -104,7 +167,8 @@ static bool read_stream(Reader *reader, Json **out, Error *err)
 
 static bool read_document(const char *text, size_t length, Json **out, size_t *line, Error *err)
 {
-    Reader reader = {0};
+    AUTO(Json) *anchors = json_new_object();
+    Reader reader = {.anchors = anchors, .room_left = ALIAS_ROOM};
     if (!yaml_parser_initialize(&reader.parser))
         abort();
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, length);

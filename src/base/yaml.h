@@ -3,7 +3,8 @@
 
 #include "base/json.h"
 
-/* One document. Plain scalars become null, true, false or numbers as in YAML 1.2, so `no` is text. */
+/* One document. Plain scalars become null, true, false or numbers as in YAML 1.2, so `no` is text. Aliases and merge
+ * keys are expanded. */
 bool yaml_read_text(const char *text, Json **out, Error *err);
 
 /* A file that holds one mapping, or nothing. Messages name the file and line. */

@@ -1,5 +1,6 @@
 #include "config/table.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "base/files.h"
@@ -66,6 +67,20 @@ static Json *text_value(const Setting *setting, const char *text)
     return *whole ? json_new_string(whole) : NULL;
 }
 
+/* A copy of `value`, in which 65_536 is a number. The YAML reader leaves that as text, since 2024_01 may be a name. */
+static Json *without_digit_groups(const Json *value)
+{
+    const char *text = json_as_string(value, "");
+    AUTO_FREE Buffer digits = {0};
+    for (const char *c = text; *c; c++)
+        if (*c != '_' || c == text || !isdigit((unsigned char)c[-1]) || !isdigit((unsigned char)c[1]))
+            buffer_append(&digits, c, 1);
+    AUTO(Json) *number = NULL;
+    bool is_grouped = digits.count < (int64_t)strlen(text) && yaml_read_text(digits.items, &number, &(Error){0}) &&
+                      json_is_number(number);
+    return is_grouped ? TAKE(number) : json_clone(value);
+}
+
 /* `value` in the one form that is stored and compared. */
 static bool normalise(const Setting *setting, const Json *value, const Json *previous, Json **out, Error *err)
 {
@@ -78,12 +93,14 @@ static bool normalise(const Setting *setting, const Json *value, const Json *pre
         *out = json_clone(value);
         return true;
     case SETTING_INTEGER:
-    case SETTING_REAL:
-        if (!check_number(setting, value, spelt, err))
+    case SETTING_REAL: {
+        AUTO(Json) *number = without_digit_groups(value);
+        if (!check_number(setting, number, spelt, err))
             return false;
-        *out = setting->type == SETTING_REAL ? json_new_real(json_as_real(value, 0))
-                                             : json_new_integer((int64_t)json_as_real(value, 0));
+        *out = setting->type == SETTING_REAL ? json_new_real(json_as_real(number, 0))
+                                             : json_new_integer((int64_t)json_as_real(number, 0));
         return true;
+    }
     case SETTING_CHOICE:
         if (choice_index(setting->choices, spelt) < 0)
             return refuse(err, "%s must be one of %s, not '%s'", setting->key, setting->choices, spelt);
@@ -102,7 +119,7 @@ static bool normalise(const Setting *setting, const Json *value, const Json *pre
             return refuse(err, "%s takes members, as in %s.KEY=VALUE, not '%s'", setting->key, setting->key, spelt);
         *out = previous ? json_clone(previous) : json_new_object();
         for (JsonMember member = json_first(value); member.key; member = json_next(member))
-            json_set(*out, member.key, json_clone(member.value));
+            json_set(*out, member.key, without_digit_groups(member.value));
         return true;
     }
     __builtin_unreachable();

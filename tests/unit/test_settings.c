@@ -64,6 +64,24 @@ static void typed_words_beat_the_file_which_beats_the_tasks_defaults(void **stat
     }
 }
 
+static void aliases_merge_keys_and_grouped_digits_are_read(void **state)
+{
+    (void)state;
+    const char *yaml = "eval: &often {every_steps: &n 1_000, every_minutes: 3}\n"
+                       "checkpoint: {every_minutes: 4, <<: [*often, {every_steps: 5, keep_last: 1e1}]}\n"
+                       "optim: {warmup_steps: *n, base_lr: 0.000_1}\nout: 2024_01\n";
+    AUTO(Settings) *settings = parsed(
+        WORDS(scratch_text("recipe.yaml", yaml), "optim.total_steps=65_536", "model.overwrite.vocab_size=32_128"));
+    assert_int_equal(settings->checkpoint.every_steps, 1000);
+    assert_true(settings->checkpoint.every_minutes == 4);
+    assert_int_equal(settings->checkpoint.keep_last, 10);
+    assert_int_equal(settings->optim.warmup_steps, 1000);
+    assert_true(settings->optim.base_lr == 1e-4);
+    assert_int_equal(settings->optim.total_steps, 65536);
+    assert_int_equal(json_as_integer(json_get(settings->model.overwrite, "vocab_size"), 0), 32128);
+    assert_string_equal(settings->out, "2024_01");
+}
+
 static void a_tilde_is_the_home_folder(void **state)
 {
     (void)state;
@@ -89,7 +107,12 @@ static void broken_files_are_refused_by_line(void **state)
     static const char *const cases[][2] = {
         {"seed: 1\noptim:\n\tbase_lr: 2\n", "line 3: broken YAML"},
         {"seed: 1\nseed: 2\n", "line 2: the key seed appears twice"},
-        {"seed: &a 1\nthreads: *a\n", "line 2: aliases"},
+        {"seed: &a 1\nthreads: *b\n", "line 2: the alias *b follows no"},
+        {"optim: &a {epochs: *a}\n", "line 1: the alias *a follows no"},
+        {"optim: {<<: 3}\n", "line 1: the merge key"},
+        {"a: &a [1,1,1,1,1,1,1,1]\nb: &b [*a,*a,*a,*a,*a,*a,*a,*a]\nc: &c [*b,*b,*b,*b,*b,*b,*b,*b]\n"
+         "d: &d [*c,*c,*c,*c,*c,*c,*c,*c]\ne: &e [*d,*d,*d,*d,*d,*d,*d,*d]\nf: [*e,*e,*e,*e,*e,*e]\n",
+         "line 6: aliases expand to more than"},
         {"out: caf\xe9\n", "not UTF-8"},
         {"seed=1\n", "key: value"},
         {"a: [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[\n", "nested more than"},
@@ -188,6 +211,7 @@ int main(void)
         cmocka_unit_test(json_may_hold_any_text_and_huge_integers),
         cmocka_unit_test(bad_words_are_refused_by_key),
         cmocka_unit_test(typed_words_beat_the_file_which_beats_the_tasks_defaults),
+        cmocka_unit_test(aliases_merge_keys_and_grouped_digits_are_read),
         cmocka_unit_test(a_tilde_is_the_home_folder),
         cmocka_unit_test(a_budget_yields_to_typed_keys_in_any_order),
         cmocka_unit_test(broken_files_are_refused_by_line),
