@@ -22,6 +22,14 @@ Json *foreign_task_settings(const char *task)
     return settings;
 }
 
+Json *foreign_config_group(const char *group, const char *option)
+{
+    Json *settings = NULL;
+    for (const Importer *const *importer = importers; *importer && !settings; importer++)
+        settings = (*importer)->config_group ? (*importer)->config_group(group, option) : NULL;
+    return settings;
+}
+
 bool foreign_run_check(const Settings *settings, Error *err)
 {
     const char *folder = settings->resume_from;

@@ -2,13 +2,28 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "base/yaml.h"
+#include "config/hydra.h"
 #include "config/table.h"
+
+enum { LONGEST_KEY = 256 };
 
 typedef struct {
     Settings *settings;
     Origin origin;
-    Buffer idle; /* the keys that were accepted and have no effect, for one note */
+    Buffer idle;   /* the keys that were accepted and have no effect, for one note */
+    Json *unknown; /* each key that is no setting, and whether it was typed, for one refusal */
+    Strings words; /* the key=value words that are still to be assigned */
+    Scope scope;   /* it has values only if there is a settings file */
 } Parser;
+
+static void parser_free(Parser *parser)
+{
+    free(parser->idle.items);
+    json_free(parser->unknown);
+    strings_free(&parser->words);
+    json_free(parser->scope.values);
+    json_free(parser->scope.referenced);
+}
 
 /* Whether `key` is `group` or lies below it. */
 static bool within(const char *key, const char *group)
@@ -41,34 +56,41 @@ static void list_as_idle(Parser *parser, const char *key)
         buffer_printf(&parser->idle, "%s", entry);
 }
 
-static const char *last_part(const char *key)
+static bool is_literal(const char *key)
 {
-    const char *dot = strrchr(key, '.');
-    return dot ? dot + 1 : key;
+    return idle_group(key) || setting_is_template(key);
 }
 
-/* Besides making typos, people put a name in the wrong group or in none (batch_size), or shorten it (optim.lr). */
-static int key_distance(const char *key, const char *known)
+/* A key that ${...} reads is the file's own variable. */
+static bool is_variable(const Parser *parser, const char *key)
 {
-    const char *name = last_part(key), *known_name = last_part(known);
-    bool same_group = name - key == known_name - known && strncmp(key, known, name - key) == 0;
-    bool shortened = *name && (starts_with(known_name, name) || ends_with(known_name, name));
-    int by_name = 2 * edit_distance(name, known_name);
-    return (int)min64(edit_distance(key, known), (shortened ? min64(by_name, 2) : by_name) + !same_group);
+    for (JsonMember read = json_first(parser->scope.referenced); read.key; read = json_next(read))
+        if (within(key, read.key))
+            return true;
+    return false;
 }
 
-static bool refuse_unknown(const char *key, Command command, Error *err)
+static bool check_known(const Parser *parser, const char *path, Error *err)
 {
-    const char *nearest = "";
-    int least = INT32_MAX;
-    for (int i = 0; i < settings_count; i++) {
-        int distance = key_distance(key, settings_table[i].key);
-        if (setting_applies(&settings_table[i], command) && distance < least) {
-            least = distance;
-            nearest = settings_table[i].key;
-        }
+    enum { MOST_NAMED = 20 };
+    AUTO_FREE Buffer list = {0};
+    int count = 0;
+    bool any_typed = false;
+    for (JsonMember key = json_first(parser->unknown); key.key; key = json_next(key)) {
+        if (is_variable(parser, key.key) || count++ >= MOST_NAMED)
+            continue;
+        const char *nearest = setting_suggestion(key.key, parser->settings->command);
+        buffer_printf(&list, "%s%s", count > 1 ? ", " : "", key.key);
+        if (nearest)
+            buffer_printf(&list, " (the nearest is %s)", nearest);
+        any_typed |= json_as_bool(key.value, false);
     }
-    return refuse(err, "unknown key %s; the nearest is %s", key, nearest);
+    if (count == 0)
+        return true;
+    if (count > MOST_NAMED)
+        buffer_printf(&list, " and %d more", count - MOST_NAMED);
+    refuse(err, "unknown key%s %s; --help lists the keys", count > 1 ? "s" : "", list.items);
+    return !any_typed && error_in(err, "%s", path);
 }
 
 /* A key that was given beside the task, or after it, keeps its value. */
@@ -88,8 +110,10 @@ static bool assign(Parser *parser, const char *key, const Json *value, Error *er
         list_as_idle(parser, idle_group(key));
         return true;
     }
-    if (!setting)
-        return refuse_unknown(key, parser->settings->command, err);
+    if (!setting) {
+        json_set(parser->unknown, key, json_new_bool(parser->origin == ORIGIN_TYPED));
+        return true;
+    }
     if (!setting_applies(setting, parser->settings->command)) {
         if (parser->origin == ORIGIN_TYPED)
             return refuse(err, "%s has no effect on this command; its --help lists the keys that do", key);
@@ -121,13 +145,54 @@ static bool assign_members(Parser *parser, const char *prefix, const Json *objec
     return true;
 }
 
+/* "++key=text" gives the key, and the text in `*text`; that is NULL if there is no equals sign. */
+static char *split_word(const char *word, const char **text)
+{
+    word += strspn(word, "+"); /* Hydra's mark for a new key */
+    size_t length = strcspn(word, "=");
+    *text = word[length] ? word + length + 1 : NULL;
+    return string_format("%.*s", (int)length, word);
+}
+
+static void remove_text(Json *tree, const char *key)
+{
+    const char *dot = strchr(key, '.');
+    AUTO_FREE char *name = string_format("%.*s", (int)strcspn(key, "."), key);
+    if (dot)
+        remove_text(json_get(tree, name), dot + 1);
+    else if (json_kind(json_get(tree, name)) == JSON_STRING)
+        json_remove(tree, name);
+}
+
+/* A file's interpolations see the command line, and those that it overrides are never resolved. */
+static bool assign_composed(Parser *parser, const Json *file, const char *path, Error *err)
+{
+    AUTO(Json) *composed = hydra_compose(file, path, &parser->words, err);
+    if (!composed)
+        return false;
+    parser->scope = (Scope){json_clone(composed), json_new_object(), .is_literal = is_literal};
+    for (int64_t i = 0; i < parser->words.count; i++) {
+        const char *text;
+        AUTO_FREE char *key = split_word(parser->words.items[i], &text);
+        const Setting *setting = row_of(key);
+        AUTO(Json) *value = NULL;
+        if (!text || strlen(key) > LONGEST_KEY ||
+            !setting_read(setting ? setting->type : SETTING_MAP, text, &value, &(Error){0}))
+            continue;
+        hydra_merge(parser->scope.values, key, value);
+        remove_text(composed, key);
+    }
+    AUTO(Json) *resolved = NULL;
+    return interpolate(&parser->scope, "", composed, &resolved, err) && assign_members(parser, "", resolved, err);
+}
+
 static bool assign_contents(Parser *parser, Json *file, const char *path, Error *err)
 {
     AUTO(Json) *settings = NULL;
     if (!foreign_settings_file(file, path, &settings, err))
         return false;
     if (!settings)
-        return assign_members(parser, "", file, err);
+        return assign_composed(parser, file, path, err);
     for (JsonMember unused = json_first(file); unused.key; unused = json_next(unused))
         list_as_idle(parser, unused.key);
     /* Unless weights are named, the config is the model. ORIGIN_STORED overrides the default, yet is not "given". */
@@ -150,14 +215,17 @@ static bool assign_file(Parser *parser, const char *path, Error *err)
 
 static bool assign_word(Parser *parser, const char *word, Error *err)
 {
-    word += strspn(word, "+"); /* Hydra's mark for a new key */
-    const char *sign = strchr(word, '=');
-    if (!sign)
-        return refuse(err, "'%s' is not a setting; settings are written key=value, with no spaces", word);
-    AUTO_FREE char *key = string_format("%.*s", (int)(sign - word), word);
+    const char *text;
+    AUTO_FREE char *key = split_word(word, &text);
+    if (!text)
+        return refuse(err, "'%s' is not a setting; settings are written key=value, with no spaces", key);
+    AUTO(Json) *typed = json_new_string(text);
+    AUTO(Json) *resolved = parser->scope.values ? NULL : json_share(typed);
+    if (!resolved && !interpolate(&parser->scope, key, typed, &resolved, err))
+        return false;
     const Setting *setting = row_of(key);
-    AUTO(Json) *value = NULL;
-    if (setting && !setting_read(setting->type, sign + 1, &value, err))
+    AUTO(Json) *value = json_kind(resolved) == JSON_STRING ? NULL : TAKE(resolved);
+    if (setting && resolved && !setting_read(setting->type, json_as_string(resolved, ""), &value, err))
         return error_in(err, "%s", key);
     return assign(parser, key, value, err);
 }
@@ -194,14 +262,16 @@ void settings_choose_task(Settings *settings, const char *task)
 static bool assign_words(Parser *parser, const char *const *words, int count, Error *err)
 {
     int first = count > 0 && (!strchr(words[0], '=') || is_file(words[0]));
+    for (int i = first; i < count; i++)
+        ARRAY_PUSH(&parser->words, string_copy(words[i]));
     parser->origin = ORIGIN_FILE;
     if (first && !assign_file(parser, words[0], err))
         return false;
     parser->origin = ORIGIN_TYPED;
-    for (int i = first; i < count; i++)
-        if (!assign_word(parser, words[i], err))
+    for (int64_t i = 0; i < parser->words.count; i++)
+        if (!assign_word(parser, parser->words.items[i], err))
             return false;
-    return true;
+    return check_known(parser, first ? words[0] : "", err);
 }
 
 Settings *settings_parse(Command command, const char *const *words, int count, Reporter *reporter, Error *err)
@@ -213,13 +283,11 @@ Settings *settings_parse(Command command, const char *const *words, int count, R
     for (int i = 0; i < count; i++)
         ARRAY_PUSH(&settings->words, string_copy(words[i]));
 
-    Parser parser = {.settings = settings};
-    bool assigned = assign_words(&parser, words, count, err);
-    AUTO_FREE char *idle = parser.idle.items;
-    if (!assigned)
+    __attribute__((cleanup(parser_free))) Parser parser = {settings, .unknown = json_new_object()};
+    if (!assign_words(&parser, words, count, err))
         return NULL;
-    if (idle)
-        report_note(reporter, "these keys have nothing to do here: %s", idle + strlen(", "));
+    if (parser.idle.count > 0)
+        report_note(reporter, "these keys have nothing to do here: %s", parser.idle.items + strlen(", "));
     for (int i = 0; i < settings_count; i++)
         assign_default(settings, &settings_table[i]);
     return TAKE(settings);

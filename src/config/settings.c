@@ -2,6 +2,7 @@
 #include "config/settings.h"
 
 #include "base/words.h"
+#include "config/hydra.h"
 #include "config/table.h"
 
 void settings_free(Settings *settings)
@@ -180,7 +181,9 @@ Json *settings_tree(const Settings *settings)
             AUTO_FREE char *name = string_format("%.*s", (int)(dot - setting->key), setting->key);
             group = json_has(tree, name) ? json_get(tree, name) : json_set(tree, name, json_new_object());
         }
-        json_set(group, dot ? dot + 1 : setting->key, json_clone(setting_slot(settings, setting)->value));
+        const Json *value = setting_slot(settings, setting)->value;
+        json_set(group, dot ? dot + 1 : setting->key,
+                 setting_is_template(setting->key) ? json_clone(value) : interpolation_escaped(value));
     }
     return tree;
 }

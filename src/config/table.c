@@ -287,7 +287,6 @@ const Setting settings_table[] = {
 const int settings_count = COUNT_OF(settings_table);
 
 const char *const idle_keys[] = {
-    "defaults",
     "hydra",
     "local_env",
     "model.klass",

@@ -49,13 +49,15 @@ static inline bool setting_applies(const Setting *setting, Command command)
     return (like_train && !setting->not_train) || (setting->commands & command) != 0;
 }
 
-/* These two are defined in compat/, and give settings as {"optim.name": ...}. */
+/* These three are defined in compat/, and give settings as {"optim.name": ...}. */
 
 /* Translates `file` if it is another trainer's, leaving in it the keys that have no effect. If not, `*settings` is
  * untouched. */
 bool foreign_settings_file(Json *file, const char *path, Json **settings, Error *err);
 /* What another trainer's task name stands for, with pawl's own task under "task"; or NULL. */
 Json *foreign_task_settings(const char *task);
+/* What GROUP/OPTION.yaml holds among another trainer's Hydra configs; or NULL. */
+Json *foreign_config_group(const char *group, const char *option);
 
 /* One setting's value. value.c checks it against its row, and copies it to its field of Settings. */
 typedef struct SettingValue {
@@ -71,6 +73,15 @@ static inline SettingValue *setting_slot(const Settings *settings, const Setting
 {
     return &settings->values[setting - settings_table];
 }
+
+/* The key of `command` that is nearest to an unknown one, or that other trainers call so; NULL if none is near. */
+const char *setting_suggestion(const char *key, Command command);
+
+/* Whether the key's text is a template, whose braces are its own and never an interpolation's. */
+bool setting_is_template(const char *key);
+
+/* The place of `word` in "a|b|c", or -1. */
+int choice_index(const char *choices, const char *word);
 
 /* The value that `text` spells for a setting of this type. */
 bool setting_read(SettingType type, const char *text, Json **value, Error *err);

@@ -17,6 +17,11 @@ const Setting *setting_find(const char *key)
     return NULL;
 }
 
+bool setting_is_template(const char *key)
+{
+    return setting_find(key) && ends_with(key, "template");
+}
+
 bool setting_read(SettingType type, const char *text, Json **value, Error *err)
 {
     /* A path is never YAML, and neither is the glob [ab]*.txt. */
@@ -35,8 +40,7 @@ char *setting_spell(const Json *value)
     return json_kind(value) == JSON_STRING ? string_copy(json_as_string(value, "")) : json_line(value);
 }
 
-/* The place of `word` in "a|b|c", or -1. */
-static int choice_index(const char *choices, const char *word)
+int choice_index(const char *choices, const char *word)
 {
     for (int index = 0; *choices; index++) {
         size_t length = strcspn(choices, "|");

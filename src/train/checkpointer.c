@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/machine.h"
-#include "base/yaml.h"
+#include "train/config_file.h"
 #include "train/model_card.h"
 
 enum { LONGEST_RETRY_STEPS = 1024 };
@@ -44,8 +44,7 @@ static void note_provenance(const TrainJob *job)
 bool job_start_folder(const TrainJob *job, int64_t checkpoint_bytes, Error *err)
 {
     note_provenance(job);
-    AUTO(Json) *tree = settings_tree(job->settings);
-    AUTO_FREE char *config = yaml_format(tree);
+    AUTO_FREE char *config = config_file_text(job->settings, job->resume);
     const Params *params = &job->stored->model->params;
     int64_t trained = device_trained_bytes(params);
     AUTO(Json) *data_folders = data_paths_folders(job->settings);

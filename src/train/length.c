@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/words.h"
 #include "tasks/task.h"
 #include "train/optim/schedule.h"
 
@@ -33,6 +34,14 @@ static LengthUnit deciding_unit(const Settings *settings)
             settings_origin(settings, keys[unit]) >= settings_origin(settings, keys[deciding]))
             deciding = unit;
     return deciding;
+}
+
+const char *length_overriding_key(const Settings *settings, const char *key)
+{
+    for (LengthUnit unit = IN_STEPS; unit < LENGTH_UNITS; unit++)
+        if (equal(key, keys[unit]) && amount_of(settings, unit) > 0 && unit != deciding_unit(settings))
+            return keys[deciding_unit(settings)];
+    return NULL;
 }
 
 bool length_is_given(const Settings *settings)

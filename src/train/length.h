@@ -32,3 +32,6 @@ void length_report_unused(const Settings *settings, const Checkpoint *latest, Le
 /* Once optim.total_steps is set: refuses to end before `step`, or to shorten a run in place. Reports an extension. */
 bool length_check_change(const Settings *settings, const Checkpoint *latest, int64_t step, LengthUnit unit,
                          Reporter *reporter, Error *err);
+
+/* If `key` gives a length that another key overrides, that key; else NULL. */
+const char *length_overriding_key(const Settings *settings, const char *key);

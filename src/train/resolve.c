@@ -16,6 +16,7 @@
 #include "store/model/adapter.h"
 #include "store/model/placement.h"
 #include "train/allocate.h"
+#include "train/config_file.h"
 #include "train/length.h"
 #include "train/memory_fit.h"
 #include "train/optim/schedule.h"
@@ -102,6 +103,8 @@ static bool inherit(Settings *settings, const Checkpoint *checkpoint, const Json
 
 static bool inherit_run(Settings *settings, ResolvedRun *run, Error *err)
 {
+    if (!config_file_adopt_edits(settings, &run->resume, err))
+        return false;
     const Checkpoint *checkpoint = resume_checkpoint(&run->resume);
     if (!checkpoint)
         return true;

@@ -6,11 +6,12 @@
 #include "store/run/folder.h"
 #include "train/progress.h"
 
-/* At most one member is set, and none for a run that starts at step 0. */
+/* At most one pointer is set, and none for a run that starts at step 0. */
 typedef struct {
     Checkpoint *latest;  /* the newest in `out` */
     Checkpoint *parent;  /* resume_from, if pawl wrote it */
     ForeignRun *foreign; /* resume_from, if another trainer did; it is opened after the model */
+    bool has_edits;      /* out/config.yaml differs from `latest`, and is obeyed */
 } Resume;
 
 /* Locks `out` and finds the checkpoint to continue. Refuses settings that contradict it. */

@@ -350,6 +350,40 @@ def test_an_extended_run_has_no_model_until_it_ends(short_run):
     assert files_of("run/checkpoints/step-30") == files_of(short_run / "checkpoints/step-30")
 
 
+def test_an_edited_config_is_obeyed_or_refused():
+    config = Path("run/config.yaml")
+    pawl(*SHORT, "out=run", "optim.total_steps=4")
+    written = config.read_text()
+    for old, new, words, message in [
+        ("seed: 2137", "seed: 1", [], "seed is 1 here but was 2137"),
+        ("total_steps: 4", "total_steps: 6", ["optim.total_steps=4"], "the command gives 4"),
+        ("total_steps: 4", "total_steps: 6", ["optim.epochs=1"], "optim.total_steps"),
+        ("seed:", "threads: 2\nseed:", [], "does not save threads"),
+        ("seed:", "sede:", [], "unknown key sede"),
+    ]:
+        config.write_text(written.replace(old, new))
+        before = untouched_state("run")
+        assert message in refusal("train", "out=run", *words)
+        assert untouched_state("run") == before
+
+    config.write_text(written.replace("total_steps: 4", "total_steps: 6"))
+    pawl("train", "out=run", "stop.step=5", "threads=1")
+    shutil.rmtree("run/checkpoints/step-5")  # as if it had been killed before that save
+    pawl("train", "out=run", "threads=1")
+    assert Path("run/checkpoints/step-6").is_dir() and "total_steps: 6" in config.read_text()
+
+
+def test_an_edit_before_the_first_checkpoint_is_not_erased():
+    with Process([PAWL, *ENDLESS, "checkpoint.every_steps=0", "eval.every_steps=0", "out=run"]) as process:
+        wait_until(Path("run/config.yaml").exists, process)
+        process.kill()
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("total_steps: 100000000", "total_steps: 2"))
+    assert "may have been edited" in refusal(*ENDLESS, "out=run")
+    pawl("train", config, "out=run", "threads=1")
+    assert Path("run/checkpoints/step-2").is_dir()
+
+
 def test_someone_elses_folder_is_refused():
     Path("run").mkdir()
     Path("run/config.yaml").write_text("mine: true\n")

@@ -21,6 +21,13 @@ static void bad_words_are_refused_by_key(void **state)
         {"optim.batchsize=3", "nearest is optim.batch_size"},
         {"batch_size=3", "nearest is optim.batch_size"},
         {"optim.lr=3", "nearest is optim.base_lr"},
+        {"lr=3", "unknown key lr (the nearest is optim.base_lr)"},
+        {"per_device_train_batch_size=3", "nearest is optim.batch_size"},
+        {"training.eval_steps=3", "nearest is eval.every_steps"},
+        {"eval.step=3", "nearest is eval.steps"},
+        {"lora.r=3", "nearest is lora.rank"},
+        {"push_to_hub=true", "unknown key push_to_hub; --help"},
+        {"foo=1", "unknown key foo; --help"},
         {"data.trian=x", "nearest is data.train"},
         {"optim.batch_size=0", "optim.batch_size must be at least 1"},
         {"optim.batch_size=2.5", "optim.batch_size must be a whole number"},
@@ -82,6 +89,30 @@ static void aliases_merge_keys_and_grouped_digits_are_read(void **state)
     assert_string_equal(settings->out, "2024_01");
 }
 
+static void nanot5s_base_file_alone_fine_tunes_as_nanot5_does(void **state)
+{
+    (void)state;
+    const char *file = scratch_text("default.yaml", "defaults: [_self_, {task: pt}, {local_env: default}]\nmode: pt\n"
+                                                    "optim: {name: adamwscale, base_lr: 2e-2, batch_size: 128}\n");
+    AUTO(Settings) *tuning = parsed(WORDS(file, "task=ft", "optim.batch_size=4"));
+    assert_true(tuning->task == TASK_FT && tuning->optim.name == OPTIMIZER_ADAMW && tuning->optim.base_lr == 5e-5);
+    assert_true(tuning->optim.epochs == 2 && tuning->optim.batch_size == 4);
+    AUTO(Settings) *budget = parsed(WORDS(file, "task=pt_4h"));
+    assert_true(budget->task == TASK_PT && budget->optim.base_lr == 2e-2 && budget->optim.batch_size == 256);
+    AUTO(Settings) *causal = parsed(WORDS(file, "task=lm"));
+    assert_int_equal(causal->task, TASK_LM);
+}
+
+static void templates_and_file_names_are_not_hydras(void **state)
+{
+    (void)state;
+    const char *file = scratch_text("recipe.yaml", "data: {template: 'costs ${seed}', train: {a.txt: 3}}\nseed: 1\n");
+    AUTO(Settings) *settings = parsed(WORDS(file, "data.target_template=${price}"));
+    assert_string_equal(settings->data.template, "costs ${seed}");
+    assert_string_equal(settings->data.target_template, "${price}");
+    assert_true(json_has(settings->data.train, "a.txt"));
+}
+
 static void a_tilde_is_the_home_folder(void **state)
 {
     (void)state;
@@ -117,6 +148,20 @@ static void broken_files_are_refused_by_line(void **state)
         {"seed=1\n", "key: value"},
         {"a: [[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[[\n", "nested more than"},
         {"optim:\n  speed: 1\n", "bad.yaml: unknown key optim.speed"},
+        {"max_steps: 1\nseed: 1\nreport_to: x\n", "keys max_steps (the nearest is optim.total_steps), report_to;"},
+        {"out: ${nowhere}\n", "out refers to ${nowhere}"},
+        {"out: logs/${now:%Y}\n", "out holds an interpolation that pawl does not read"},
+        {"out: a${seed\n", "out holds an interpolation that pawl does not read"},
+        {"out: ${oc.env:NO_SUCH_VARIABLE}\n", "needs the environment variable NO_SUCH_VARIABLE"},
+        {"out: ${seed}\nseed: ${out}\n", "refers to itself"},
+        {"out: ???\n", "out is ???"},
+        {"defaults: [bad]\n", "name each other"},
+        {"defaults: [{optim: fast}]\n", "optim/fast.yaml, which does not exist"},
+        {"defaults: [{optim: \"???\"}]\n", "leaves optim open"},
+        {"defaults: [{optim: '${task}'}]\n", "not read in a defaults list"},
+        {"defaults: [{override optim: fast}]\n", "matches nothing"},
+        {"defaults: [{task: pt}, {task: ft}]\n", "twice"},
+        {"defaults: [3]\n", "each item of defaults"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Error err;
@@ -128,8 +173,9 @@ static void broken_files_are_refused_by_line(void **state)
 static void the_saved_config_reads_back_as_it_was(void **state)
 {
     (void)state;
-    AUTO(Settings) *settings = parsed(WORDS("data.train=['it''s: #1.txt', {path: 'no', weight: 0.1}]", "model.name=007",
-                                            "optim.base_lr=0.1234567890123456", "data.valid=true"));
+    AUTO(Settings) *settings =
+        parsed(WORDS("data.train=['it''s: #1.txt', {path: 'no', weight: 0.1}]", "model.name=007",
+                     "optim.base_lr=0.1234567890123456", "data.valid=true", "model.config=a\\${b}${c"));
     AUTO(Json) *tree = settings_tree(settings);
     AUTO_FREE char *text = yaml_format(tree);
     AUTO(Settings) *again = parsed(WORDS(scratch_text("config.yaml", text)));
@@ -212,6 +258,8 @@ int main(void)
         cmocka_unit_test(bad_words_are_refused_by_key),
         cmocka_unit_test(typed_words_beat_the_file_which_beats_the_tasks_defaults),
         cmocka_unit_test(aliases_merge_keys_and_grouped_digits_are_read),
+        cmocka_unit_test(nanot5s_base_file_alone_fine_tunes_as_nanot5_does),
+        cmocka_unit_test(templates_and_file_names_are_not_hydras),
         cmocka_unit_test(a_tilde_is_the_home_folder),
         cmocka_unit_test(a_budget_yields_to_typed_keys_in_any_order),
         cmocka_unit_test(broken_files_are_refused_by_line),

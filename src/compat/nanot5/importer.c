@@ -155,6 +155,21 @@ static Json *task_settings(const char *task)
     return NULL;
 }
 
+/* For a default.yaml that was copied without the folders beside it. Fine-tuning's data.* are pawl's defaults. */
+static Json *config_group(const char *group, const char *option)
+{
+    static const char fine_tuning[] = "{mode: ft, precision: no, eval.steps: 200, optim: {name: adamw, base_lr: 5e-5, "
+                                      "batch_size: 8, epochs: 2, warmup_steps: 0, lr_scheduler: constant, "
+                                      "weight_decay: 0, grad_clip: 0, grad_acc: 1}}";
+    if (equal(group, "local_env") || (equal(group, "task") && equal(option, "pt")))
+        return json_new_object();
+    if (!equal(group, "task"))
+        return NULL;
+    Json *settings = NULL;
+    return equal(option, "ft") && yaml_read_text(fine_tuning, &settings, &(Error){0}) ? settings
+                                                                                      : task_settings(option);
+}
+
 /* Hydra leaves a run's settings in the folder that holds its checkpoints. */
 static bool saved_model_settings(const char *folder, Json **model, Reporter *reporter, Error *err)
 {
@@ -172,6 +187,7 @@ static bool saved_model_settings(const char *folder, Json **model, Reporter *rep
 const Importer nanot5_importer = {
     .name = "nanoT5",
     .task_settings = task_settings,
+    .config_group = config_group,
     .saved_model_settings = saved_model_settings,
     .recognises = recognises,
     .read_run = read_run,

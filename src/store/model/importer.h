@@ -24,6 +24,8 @@ typedef struct {
     Json *(*settings)(Json *file, const char *path, Error *err);
     /* Those that one of the trainer's own task names stands for, or NULL. */
     Json *(*task_settings)(const char *task);
+    /* Those in GROUP/OPTION.yaml among the trainer's Hydra configs, or NULL. */
+    Json *(*config_group)(const char *group, const char *option);
     /* {"name", "overwrite"}: the model.* settings of the run that wrote `folder`. Leaves `*model` alone if none. */
     bool (*saved_model_settings)(const char *folder, Json **model, Reporter *reporter, Error *err);
 
