@@ -44,16 +44,12 @@ static bool encode_prompts(const StoredModel *stored, PromptTemplate *template, 
                            size_t count, Batch *batch, Error *err)
 {
     for (size_t i = 0; i < count; i++) {
-        AUTO_FREE Ids ids = {0};
         if (!prompts[i])
             return refuse(err, "prompts[%zu] is NULL", i);
         AUTO_FREE Buffer prompt = {0};
         prompt_from_text(template, prompts[i], (int64_t)strlen(prompts[i]), &prompt);
-        if (!prompt_encode(stored, prompt.items, prompt.count, &ids, err))
+        if (!prompt_add(stored, &prompt, batch, err))
             return error_in(err, "prompts[%zu]", i);
-        if (batch->source.count + ids.count > INT32_MAX)
-            return refuse(err, "the prompts have more than 2^31 tokens together");
-        batch_add(batch, ids.items, ids.count, NULL, 0);
     }
     return true;
 }
@@ -66,7 +62,8 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
     Decoding decoding;
     AUTO_BATCH batch = {0};
     AUTO_PROMPT_TEMPLATE template = {0};
-    if (!settings || !call_check_keys("pawl_generate", settings, (const char *[]){"generate.", "seed", NULL}, err) ||
+    if (!settings ||
+        !call_check_keys("pawl_generate", settings, (const char *[]){"generate.", "data.labels", "seed", NULL}, err) ||
         !decoding_resolve(settings, stored, &decoding, err) || !prompt_check_model(stored, model->name, err) ||
         !prompt_template_open(settings, stored, &model->audience.reporter, &template, err) ||
         !encode_prompts(stored, &template, prompts, count, &batch, err))
@@ -82,8 +79,11 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
         return false;
     generation_note_cut(&generation, stored->model, &(CutNotes){0}, &model->audience.reporter);
     const int32_t *offsets = batch.source_offsets.items;
-    for (int64_t e = 0; e < batch.examples; e++)
-        texts[e] = prompt_answer_text(stored, offsets[e + 1] - offsets[e], &generation.answers.items[e]);
+    for (int64_t e = 0; e < batch.examples; e++) {
+        const char *label = generation_label(&generation, e);
+        texts[e] = label ? string_copy(label)
+                         : prompt_answer_text(stored, offsets[e + 1] - offsets[e], &generation.answers.items[e]);
+    }
     return true;
 }
 

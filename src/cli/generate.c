@@ -41,10 +41,15 @@ static Json *result_of(const char *text, const Ids *ids, const char *finish_reas
     return result;
 }
 
-static void print_answer(Printer *printer, const Ids *ids, FinishReason reason)
+static void print_answer(Printer *printer, const Generation *generation)
 {
-    AUTO_FREE char *text = text_of(printer, ids);
-    AUTO(Json) *result = result_of(text, ids, reason == FINISH_STOP ? "stop" : "length");
+    int64_t e = printer->printed;
+    const Ids *ids = &generation->answers.items[e];
+    const char *label = generation_label(generation, e);
+    AUTO_FREE char *text = label ? string_copy(label) : text_of(printer, ids);
+    AUTO(Json) *result = result_of(text, ids, generation->reasons.items[e] == FINISH_STOP ? "stop" : "length");
+    if (label)
+        json_set(result, "probabilities", ranking_probabilities(&generation->rankings.items[e]));
     cli_result(printer->call, result, text + printer->shown);
     printer->printed++;
     printer->shown = 0;
@@ -72,8 +77,7 @@ static void print_news(Listener *listener, const Generation *generation)
 {
     Printer *printer = (Printer *)listener;
     while (printer->printed < generation->complete)
-        print_answer(printer, &generation->answers.items[printer->printed],
-                     generation->reasons.items[printer->printed]);
+        print_answer(printer, generation);
     if (printer->streams && printer->printed < generation->answers.count)
         print_beginning(printer, &generation->answers.items[printer->printed]);
 }
@@ -110,14 +114,14 @@ static bool more_input_is_ready(void)
     return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
 }
 
-static bool encode(Session *session, const char *text, int64_t length, Ids *ids, Error *err)
+static bool add_prompt(Session *session, const char *text, int64_t length, Error *err)
 {
     AUTO_FREE Buffer prompt = {0};
     if (session->format == PROMPTS_LINES)
         prompt_from_text(session->template, text, length, &prompt);
     else if (!prompt_from_json(session->template, text, length, &prompt, err))
         return false;
-    return prompt_encode(session->stored, prompt.items, prompt.count, ids, err);
+    return prompt_add(session->stored, &prompt, &session->waiting, err);
 }
 
 /* The line gets an empty answer, so that the later answers stay beside their prompts. */
@@ -137,10 +141,8 @@ static bool pass_over(Session *session, const Error *why)
 static bool take_prompt(void *context, const char *text, int64_t length, Error *err)
 {
     Session *session = context;
-    AUTO_FREE Ids ids = {0};
-    if (!encode(session, text, length, &ids, err))
+    if (!add_prompt(session, text, length, err))
         return session->reads_lines && pass_over(session, err);
-    batch_add(&session->waiting, ids.items, ids.count, NULL, 0);
     bool has_room =
         session->waiting.examples < session->batch_size && session->waiting.source.count < MOST_PROMPT_TOKENS;
     /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */

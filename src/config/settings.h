@@ -91,6 +91,7 @@ typedef struct {
         const char *source_column, *target_column, *template, *target_template;
         const Json *labels; /* a string or a list of them */
         int64_t max_seq_len, max_target_len;
+        bool source_newline;
 
         const char *data_dir, *task_dir;
         int64_t max_num_instances_per_task, num_pos_examples, num_neg_examples;

@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "config/table.h"
+#include "data/pairs/label_set.h"
 #include "store/model/placement.h"
 
 enum { PROMPTS_AT_ONCE = 64 };
@@ -60,17 +61,21 @@ static char *text_of_spans(const Tokenizer *tokenizer, const Ids *ids)
 }
 
 /* An example that came without an answer is scored against its own target. */
-static Prediction prediction_of(const Tokenizer *tokenizer, const Batch *batch, int64_t e, const Ids *made)
+static Prediction prediction_of(const Tokenizer *tokenizer, const Batch *batch, int64_t e, const Generation *generation)
 {
+    const Ids *made = &generation->answers.items[e];
+    const char *label = generation_label(generation, e);
+    Json *probabilities = label ? ranking_probabilities(&generation->rankings.items[e]) : NULL;
     AUTO_FREE Ids target = example_ids(&batch->target, &batch->target_offsets, e);
     if (batch->answers.count == batch->examples)
         return (Prediction){answer_copy(&batch->answers.items[e]),
-                            tokenizer_decode(tokenizer, made->items, made->count, DECODE_PLAIN),
-                            tokenizer_decode(tokenizer, target.items, target.count, DECODE_PLAIN)};
+                            label ? string_copy(label)
+                                  : tokenizer_decode(tokenizer, made->items, made->count, DECODE_PLAIN),
+                            tokenizer_decode(tokenizer, target.items, target.count, DECODE_PLAIN), probabilities};
     AUTO_FREE Ids source = example_ids(&batch->source, &batch->source_offsets, e);
     Answer answer = {.prompt = tokenizer_decode(tokenizer, source.items, source.count, DECODE_SENTINELS)};
     ARRAY_PUSH(&answer.references, text_of_spans(tokenizer, &target));
-    return (Prediction){answer, text_of_spans(tokenizer, made), text_of_spans(tokenizer, &target)};
+    return (Prediction){answer, text_of_spans(tokenizer, made), text_of_spans(tokenizer, &target), probabilities};
 }
 
 static void append_prediction(Buffer *lines, const Prediction *prediction)
@@ -80,6 +85,8 @@ static void append_prediction(Buffer *lines, const Prediction *prediction)
     if (answer->task)
         json_set(record, "task", json_new_string(answer->task));
     json_set(record, "prediction", json_new_string(prediction->text));
+    if (prediction->probabilities)
+        json_set(record, "probabilities", json_share(prediction->probabilities));
     Json *references = json_set(record, "references", json_new_array());
     for (int64_t i = 0; i < answer->references.count; i++)
         json_push(references, json_new_string(answer->references.items[i]));
@@ -112,14 +119,29 @@ static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weight
         if (result->interrupted)
             return true;
         for (int64_t e = 0; e < batch.examples; e++)
-            ARRAY_PUSH(&predictions, prediction_of(scorer->stored->tokenizer, &batch, e, &generation.answers.items[e]));
+            ARRAY_PUSH(&predictions, prediction_of(scorer->stored->tokenizer, &batch, e, &generation));
     }
     for (int64_t i = 0; i < predictions.count; i++)
         append_prediction(&result->predictions, &predictions.items[i]);
     result->scores = metrics_score(&predictions, scorer->metrics, reporter);
+    result->metric = metrics_main(result->scores, scorer->metrics);
     result->examples = predictions.count;
     result->seconds += machine_seconds() - started;
     return true;
+}
+
+/* Choices are ranked whatever the model was trained on. The first rows tell. */
+static bool has_choices(Stream *held_out)
+{
+    AUTO_BATCH first = {0};
+    AUTO_LABEL_TALLY tally = {0};
+    stream_rewind(held_out);
+    if (!stream_next(held_out, PROMPTS_AT_ONCE, &first, &(Error){0}))
+        return false;
+    for (int64_t e = 0; e < first.answers.count; e++)
+        label_tally_add(&tally, &first.answers.items[e]);
+    AUTO(Json) *labels = label_tally_decide(&tally);
+    return label_set_of(labels).are_choices;
 }
 
 bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_default, int64_t least_tokens, Error *err)
@@ -132,9 +154,13 @@ bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_def
     scorer->type = &generation;
     if (!decoding_resolve(settings, scorer->stored, &scorer->decoding, err))
         return false;
+    Decoding *decoding = &scorer->decoding;
+    if (!reads_pairs(settings) || settings->data.data_dir)
+        decoding->labels = (LabelSet){0};
+    else if (labels_are_automatic(settings) && scorer->stored->tokenizer && has_choices(scorer->held_out))
+        decoding->labels = (LabelSet){.are_choices = true};
     if (settings->generate.max_new_tokens > 0)
         return true;
-    Decoding *decoding = &scorer->decoding;
     int64_t limit = max64(least_tokens, stream_limits(scorer->held_out).target);
     /* On Natural Instructions, nanoT5 overrides the model's limit. */
     bool keeps_own = decoding->is_limited && !settings->data.data_dir;

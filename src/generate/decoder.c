@@ -244,6 +244,8 @@ static bool feed_tokens(Decoder *decoder, Interrupt *interrupt)
         Lane *lane = &decoder->lanes.items[l];
         if (l % decoder->beams == 0)
             ARRAY_PUSH(&example_offsets, (int32_t)ids.count);
+        if (is_running(lane)) /* ranking goes back to try another label */
+            lane->cached.count = min64(lane->cached.count, lane->beam->tokens.count - 1);
         ARRAY_PUSH(&lane_offsets, (int32_t)ids.count);
         ARRAY_PUSH(&starts, (int32_t)lane->cached.count);
         if (!is_running(lane))

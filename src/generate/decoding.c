@@ -7,6 +7,8 @@
 enum { DEFAULT_NEW_TOKENS = 1024, DEFAULT_TOP_K = 50, MOST_LENGTH = 1 << 20 };
 
 #define PREFIX "generate."
+/* Our own key in a generation config: the label set of the targets that the model was trained on. */
+#define LABELS_KEY "pawl_labels"
 
 static const char *const SAMPLING_KEYS[] = {"do_sample", "temperature", "top_k", "top_p", "min_p", NULL};
 static const char *const BEAM_KEYS[] = {"num_beams", "length_penalty", "early_stopping", NULL};
@@ -45,6 +47,8 @@ bool decoding_check_settings(const Settings *settings, Error *err)
 {
     if (settings->generate.stop_strings && !are_stop_strings(settings->generate.stop_strings))
         return refuse(err, "generate.stop_strings must be text, or a list of texts that are not empty; quote numbers");
+    if (!label_set_check(label_set_of(settings->data.labels), err))
+        return error_in(err, "data.labels");
     return settings->generate.num_beams <= 1 || !asks_for_sampling(settings) ||
            refuse(err,
                   "generate.num_beams=%" PRId64
@@ -133,6 +137,8 @@ bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decod
     AUTO(Json) *generation = json_clone(stored->generation);
     decoding_override(settings, generation);
     AUTO(Settings) *parsed = parse_generation(generation, NULL);
+    const Json *labels =
+        labels_are_automatic(settings) ? json_get(stored->generation, LABELS_KEY) : settings->data.labels;
     *decoding = (Decoding){
         .beams = (int)max64(parsed->generate.num_beams, 1),
         .length_penalty = json_as_real(value_of(parsed, "length_penalty"), 1),
@@ -143,8 +149,11 @@ bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decod
                      .seed = settings->seed},
         .repetition_penalty = parsed->generate.repetition_penalty == 1 ? 0 : parsed->generate.repetition_penalty,
         .no_repeat_ngram_size = parsed->generate.no_repeat_ngram_size,
+        .labels = label_set_of(stored->tokenizer ? labels : NULL),
         .tokenizer = stored->tokenizer,
     };
+    if (!label_set_check(decoding->labels, err))
+        return error_in(err, GENERATION_CONFIG "'s " LABELS_KEY);
     resolve_lengths(parsed, generation, decoding);
     if (decoding->beams == 1 && json_as_bool(json_get(generation, "do_sample"), false))
         decoding->sampling.temperature = json_as_real(value_of(parsed, "temperature"), 1);
@@ -154,6 +163,29 @@ bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decod
     for (const char *const *key = BEAM_KEYS + 1; *key && decoding->beams == 1; key++)
         if (setting_slot(settings, setting_for(*key))->origin == ORIGIN_TYPED)
             return refuse(err, PREFIX "%s has no effect unless generate.num_beams is above 1", *key);
+    return true;
+}
+
+static void note_labels(const Json *labels, Reporter *reporter)
+{
+    AUTO_FREE char *list = json_line(labels);
+    bool are_shown = strlen(list) <= 80;
+    if (label_set_of(labels).are_choices)
+        report_note(reporter, "a prediction is the likeliest of its row's choices; data.labels=none generates text");
+    else
+        report_note(reporter,
+                    "a prediction is the likeliest of %" PRId64 " labels%s%s; data.labels=none generates text",
+                    json_length(labels), are_shown ? ", " : "", are_shown ? list : "");
+}
+
+bool decoding_remember_labels(StoredModel *stored, const Corpus *corpus, Reporter *reporter, Error *err)
+{
+    Json *labels;
+    if (!label_set_of_corpus(corpus, &labels, err))
+        return false;
+    json_remove(stored->generation, LABELS_KEY);
+    if (labels)
+        note_labels(json_set(stored->generation, LABELS_KEY, labels), reporter);
     return true;
 }
 

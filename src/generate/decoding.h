@@ -1,7 +1,8 @@
-/* The decoding strategy: pawl's GenerationConfig. The generate.* keys override the model's generation config. */
+/* The decoding strategy: pawl's GenerationConfig. generate.* and data.labels override the model's own. */
 #pragma once
 
 #include "config/settings.h"
+#include "data/pairs/label_set.h"
 #include "store/model/stored_model.h"
 
 typedef struct {
@@ -22,7 +23,8 @@ typedef struct {
     double repetition_penalty; /* 0 is none */
     int64_t no_repeat_ngram_size;
     const Json *stop_strings;   /* a string, a list of them, or NULL */
-    const Tokenizer *tokenizer; /* for those */
+    LabelSet labels;            /* are ranked, in place of all the above */
+    const Tokenizer *tokenizer; /* for those two */
 } Decoding;
 
 /* What can be refused before the model is loaded. */
@@ -33,6 +35,9 @@ bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decod
 
 /* Names what the model's generation config asks for and pawl does not do. */
 void decoding_warn_of_ignored(const StoredModel *stored, Reporter *reporter);
+
+/* Stores in the model's generation config the labels of the prepared training pairs, or removes those that it had. */
+bool decoding_remember_labels(StoredModel *stored, const Corpus *corpus, Reporter *reporter, Error *err);
 
 /* Writes the generate.* keys that are set into a generation config, as transformers spells them. */
 void decoding_override(const Settings *settings, Json *generation);

@@ -11,6 +11,7 @@ enum { MAX_BATCH_TOKENS = 1 << 14, MAX_BATCH_BEAMS = 256 };
 struct Generator {
     GeneratorSetup setup;
     Backend *backend;
+    Labels labels;
     DeviceBlock *arena; /* the largest that it has had to allocate, or NULL */
 };
 
@@ -19,6 +20,11 @@ int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding dec
     length = model->longest ? min64(length, model->longest) : length;
     AUTO_FREE int32_t *prompt = NEW_ARRAY(int32_t, length);
     __attribute__((cleanup(request_free))) Request request = request_new(model, &decoding, prompt, length, 0, NULL);
+    AUTO_LABELS labels = {0};
+    bool ranks = labels_encode(&decoding, model, &labels, &(Error){0});
+    __attribute__((cleanup(ranking_free))) Ranking ranking = ranks ? ranking_new(&labels, NULL) : (Ranking){0};
+    if (ranking.count > 0)
+        request_rank(&request, &ranking);
     return decoder_peak_arena_bytes(backend, request);
 }
 
@@ -33,15 +39,25 @@ void generator_free(Generator *generator)
 {
     if (generator->arena)
         device_block_free(generator->arena);
+    labels_free(&generator->labels);
     free(generator);
 }
 
 void generation_free(Generation *generation)
 {
-    for (int64_t i = 0; i < generation->answers.count; i++)
+    for (int64_t i = 0; i < generation->answers.count; i++) {
         free(generation->answers.items[i].items);
+        ranking_free(&generation->rankings.items[i]);
+    }
+    free(generation->rankings.items);
     free(generation->answers.items);
     free(generation->reasons.items);
+}
+
+const char *generation_label(const Generation *generation, int64_t e)
+{
+    const Ranking *ranking = &generation->rankings.items[e];
+    return ranking->count > 0 ? ranking->labels->texts.items[ranking_best(ranking)] : NULL;
 }
 
 void generation_note_cut(const Generation *generation, const Model *model, CutNotes *noted, Reporter *reporter)
@@ -161,13 +177,28 @@ static bool run_next_batch(Generator *generator, const Requests *requests, Inter
     return true;
 }
 
+static bool encode_labels_once(Generator *generator, Error *err)
+{
+    const GeneratorSetup *setup = &generator->setup;
+    if (generator->labels.texts.count > 0 || labels_encode(&setup->decoding, setup->model, &generator->labels, err))
+        return true;
+    labels_free(&generator->labels);
+    generator->labels = (Labels){0};
+    return false;
+}
+
 bool generator_run(Generator *generator, const Batch *prompts, int64_t first_index, Interrupt *interrupt,
                    Generation *result, Error *err)
 {
     const GeneratorSetup *setup = &generator->setup;
     *result = (Generation){0};
-    for (int64_t e = 0; e < prompts->examples; e++)
+    if (!encode_labels_once(generator, err))
+        return false;
+    for (int64_t e = 0; e < prompts->examples; e++) {
+        const char *text = prompts->answers.count == prompts->examples ? prompts->answers.items[e].prompt : NULL;
         ARRAY_PUSH(&result->answers, (Ids){0});
+        ARRAY_PUSH(&result->rankings, ranking_new(&generator->labels, text));
+    }
     __attribute__((cleanup(requests_free))) Requests requests = {0};
     ARRAY_RESERVE(&requests, prompts->examples);
     for (int64_t e = 0; e < prompts->examples; e++) {
@@ -176,6 +207,8 @@ bool generator_run(Generator *generator, const Batch *prompts, int64_t first_ind
             return false;
         ARRAY_PUSH(&requests, request_new(setup->model, &setup->decoding, length ? prompts->source.items + first : NULL,
                                           length, first_index + e, &result->answers.items[e]));
+        if (result->rankings.items[e].count > 0)
+            request_rank(&requests.items[e], &result->rankings.items[e]);
     }
     while (result->complete < requests.count && !result->interrupted)
         if (!run_next_batch(generator, &requests, interrupt, result, err))

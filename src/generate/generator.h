@@ -9,6 +9,7 @@
 typedef struct {
     /* One for each prompt: without the prompt or the start token, and with the end token if one was generated. */
     ARRAY(Ids) answers;
+    ARRAY(Ranking) rankings;     /* one for each prompt; they borrow from the generator */
     int64_t complete;            /* this many leading answers are final; the others may still grow */
     ARRAY(FinishReason) reasons; /* of those */
     bool interrupted;
@@ -16,6 +17,9 @@ typedef struct {
 
 void generation_free(Generation *generation);
 #define AUTO_GENERATION __attribute__((cleanup(generation_free))) Generation
+
+/* The label that answers prompt `e`, or NULL if its answer was generated. */
+const char *generation_label(const Generation *generation, int64_t e);
 
 /* Which kinds of cut have been noted. */
 typedef struct {
@@ -52,6 +56,7 @@ void generator_free(Generator *generator);
 DEFINE_AUTO(Generator, generator_free)
 
 /* Answers the sources of `prompts`, however many. `first_index` counts the prompts that came before these: a sample
- * depends on its prompt's index, and not on its batch. `interrupt` may be NULL. Free `result` even on failure. */
+ * depends on its prompt's index, and not on its batch. `interrupt` may be NULL. Choices are read from
+ * the prompts' text, in `prompts->answers`. Free `result` even on failure. */
 bool generator_run(Generator *generator, const Batch *prompts, int64_t first_index, Interrupt *interrupt,
                    Generation *result, Error *err);

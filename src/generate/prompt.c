@@ -38,6 +38,18 @@ bool prompt_encode(const StoredModel *stored, const char *text, int64_t length, 
     return request_check_prompt(stored->model, ids->count, err);
 }
 
+bool prompt_add(const StoredModel *stored, const Buffer *text, Batch *prompts, Error *err)
+{
+    AUTO_FREE Ids ids = {0};
+    if (!prompt_encode(stored, text->items, text->count, &ids, err))
+        return false;
+    if (prompts->source.count + ids.count > INT32_MAX)
+        return refuse(err, "the prompts have more than 2^31 tokens together");
+    batch_add(prompts, ids.items, ids.count, NULL, 0);
+    ARRAY_PUSH(&prompts->answers, (Answer){.prompt = string_copy(text->items)});
+    return true;
+}
+
 char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer)
 {
     const Tokenizer *tokenizer = stored->tokenizer;

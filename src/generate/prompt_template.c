@@ -9,29 +9,38 @@
 #define PROMPT_COLUMN "prompt"
 
 /* "" if it has none. */
-static const char *template_of(const Source *source, const Settings *settings, const Model *model)
+static char *template_of(const Source *source, const Settings *settings, const Model *model)
 {
     PairFormat format = pair_format(settings, source->entry);
     if (source->has_instructions || source->tokenised)
-        return "";
-    if (format.source.template)
-        return pair_format_glue(&format) ? pair_format_glue(&format)->hub.source : format.source.template;
+        return string_copy("");
     bool has_layout = !format.source.column && !source->version_1 && source->index && index_layout(source->index);
-    return has_layout && !model->family->has_encoder ? "{" PROMPT_COLUMN "}\n" : "";
+    bool ends_line =
+        !model->family->has_encoder && (format.ends_with_newline || (has_layout && !format.source.template));
+    const char *words = pair_format_glue(&format) ? pair_format_glue(&format)->hub.source : format.source.template;
+    return string_format("%s%s", words ? words : ends_line ? "{" PROMPT_COLUMN "}" : "", ends_line ? "\n" : "");
 }
 
 void prompt_template_remember(StoredModel *stored, const Corpus *corpus)
 {
     const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
-    const char *shared = "";
+    AUTO_FREE char *shared = NULL;
     for (int64_t s = 0; s < sources->count; s++) {
-        const char *own = template_of(&sources->items[s], corpus_settings(corpus), stored->model);
-        shared = s == 0 || equal(own, shared) ? own : "";
+        AUTO_FREE char *own = template_of(&sources->items[s], corpus_settings(corpus), stored->model);
+        if (!shared)
+            shared = TAKE(own);
+        else if (!equal(own, shared))
+            *shared = '\0';
     }
-    if (*shared)
+    if (shared && *shared)
         json_set(stored->generation, TEMPLATE_KEY, json_new_string(shared));
     else
         json_remove(stored->generation, TEMPLATE_KEY);
+}
+
+bool prompt_template_ends_line(const StoredModel *stored)
+{
+    return ends_with(json_as_string(json_get(stored->generation, TEMPLATE_KEY), ""), "\n");
 }
 
 void prompt_template_warn_if_unused(const StoredModel *stored, const Corpus *corpus, Reporter *reporter)
@@ -40,7 +49,8 @@ void prompt_template_warn_if_unused(const StoredModel *stored, const Corpus *cor
     const Sources *sources = corpus_sources(corpus, SPLIT_VALID);
     for (int64_t s = 0; s < sources->count && remembered; s++) {
         const Source *source = sources->items[s].whole ? sources->items[s].whole : &sources->items[s];
-        if (!source->tokenised && !*template_of(source, corpus_settings(corpus), stored->model)) {
+        AUTO_FREE char *own = template_of(source, corpus_settings(corpus), stored->model);
+        if (!source->tokenised && !*own) {
             report_warning(reporter,
                            "the model was trained with the template \"%.200s\", and %s is scored without it; "
                            "data.template gives one",

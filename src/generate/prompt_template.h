@@ -9,6 +9,9 @@
  * the one that it had. */
 void prompt_template_remember(StoredModel *stored, const Corpus *corpus);
 
+/* Whether the model was trained on sources that end with a line break. */
+bool prompt_template_ends_line(const StoredModel *stored);
+
 /* Warns if the prepared held-out pairs have no template, and so are not the prompts that the model is used to. */
 void prompt_template_warn_if_unused(const StoredModel *stored, const Corpus *corpus, Reporter *reporter);
 

@@ -46,6 +46,17 @@ Request request_new(const Model *model, const Decoding *decoding, const int32_t 
     return request;
 }
 
+void request_rank(Request *request, Ranking *ranking)
+{
+    Ids *tokens = &request->beams[0].tokens;
+    int64_t positions = request->model->longest;
+    int64_t kept = positions ? min64(tokens->count, positions + 1 - ranking->longest) : tokens->count;
+    memmove(tokens->items, tokens->items + tokens->count - kept, kept * sizeof *tokens->items);
+    request->prefix_length = tokens->count = kept;
+    request->max_generated = ranking->longest;
+    request->ranking = ranking;
+}
+
 void request_free(Request *request)
 {
     for (int b = 0; b < request->decoding->beams; b++)
@@ -194,10 +205,23 @@ static void advance_beams(Request *request, const Logits *logits)
         refill_beams(request, &survivors);
 }
 
+static void advance_ranking(Request *request, Logits logits)
+{
+    Ids *tokens = &request->beams[0].tokens;
+    request->done = request->stopped = !ranking_advance(request->ranking, logits, tokens, request->prefix_length);
+    request->generated = tokens->count - request->prefix_length;
+    if (request->done) {
+        const Ids *best = &request->ranking->labels->ids.items[ranking_best(request->ranking)];
+        ids_append(request->answer, best->items, best->count);
+    }
+}
+
 void request_advance(Request *request, const Logits *logits)
 {
     request->generated++;
-    if (request->decoding->beams == 1)
+    if (request->ranking)
+        advance_ranking(request, logits[0]);
+    else if (request->decoding->beams == 1)
         advance_single(request, logits[0]);
     else
         advance_beams(request, logits);

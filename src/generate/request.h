@@ -1,9 +1,9 @@
-/* The state of generation for one prompt: greedy, sampled or by beam search. It is fed logits and knows nothing of the
- * KV cache, so it can pause at any step and continue in another batch. */
+/* The state of generation for one prompt: greedy, sampled, by beam search or by ranking labels. It is fed logits and
+ * knows nothing of the KV cache, so it can pause at any step and continue in another batch. */
 #pragma once
 
 #include "base/random.h"
-#include "generate/sampling.h"
+#include "generate/ranking.h"
 #include "models/model.h"
 
 typedef struct {
@@ -29,6 +29,8 @@ typedef struct {
 
     Candidates finished; /* beam search's best finished hypotheses, at most one for each beam */
     Ids best;            /* the new tokens of the best of those */
+
+    Ranking *ranking; /* the caller's, or NULL; `generated` is then the depth in the trie of labels */
 } Request;
 
 /* Refuses a prompt that the model has too few positions for. */
@@ -38,6 +40,8 @@ bool request_check_prompt(const Model *model, int64_t length, Error *err);
  * request. */
 Request request_new(const Model *model, const Decoding *decoding, const int32_t *prompt, int64_t length, int64_t index,
                     Ids *answer);
+/* Makes a new request answer with the likeliest label. A prompt that leaves no room for the longest loses its start. */
+void request_rank(Request *request, Ranking *ranking);
 void request_free(Request *request);
 
 /* Generates one token. `logits` has an entry for each beam, of which those in use are read. */

@@ -480,13 +480,16 @@ static bool open_corpus(const Settings *settings, ResolvedRun *run, Error *err)
     return run->data.corpus;
 }
 
-static bool open_streams(const Settings *settings, ResolvedRun *run, Error *err)
+static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
 {
+    /* Without an encoder, nothing else would show the model where a source ends and its target begins. */
+    if (is_new_run(settings, &run->resume) && reads_pairs(settings) && !run->stored->model->family->has_encoder)
+        SET_DEFAULT(data.source_newline, true);
     if (!load_streams(settings, &run->resume, run->stored, run->progress.cursor, &run->data, run->reporter, err))
         return false;
     run->limits = stream_limits(run->data.train);
     prompt_template_remember(run->stored, run->data.corpus);
-    return true;
+    return decoding_remember_labels(run->stored, run->data.corpus, run->reporter, err);
 }
 
 static bool resolve_model(Settings *settings, ResolvedRun *run, bool step_api, Error *err)
@@ -632,6 +635,8 @@ bool resolve_evaluation_model(Settings *settings, const char *name, const Loaded
     record_backend(settings, loaded->backend);
     if (settings->command == COMMAND_EVAL)
         SET_DEFAULT(eval.steps, -1);
+    if (reads_pairs(settings) && prompt_template_ends_line(loaded->stored))
+        SET_DEFAULT(data.source_newline, true);
     return resolve_model_defaults(settings, loaded->stored->model, name, err);
 }
 

@@ -181,7 +181,7 @@ def test_answers_may_be_as_long_as_targets_unless_limited(tune):
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
-        (["eval.metrics=rougeL,bleu"], "no metric 'bleu'"),
+        (["eval.metrics=rougeL,meteor"], "no metric 'meteor'"),
         (["eval.metrics=[auto,f1]"], "auto or none alone"),
         (["eval.metrics=f1", "eval.steps=0"], "eval.metrics has no effect"),
         (["generate.num_beams=2"], "generate.num_beams has no effect"),

@@ -1,16 +1,17 @@
-"""The metrics beside rouge-score, NLTK, scikit-learn and SciPy."""
+"""The metrics beside rouge-score, NLTK, sacrebleu, scikit-learn and SciPy."""
 
 import gzip
 import json
 import re
 import string
 import unicodedata
-from itertools import product
+from itertools import product, zip_longest
 from random import Random
 from statistics import mean
 from types import SimpleNamespace
 
 import pytest
+import sacrebleu
 from harness import BUILD, run_command
 from nltk.stem.porter import PorterStemmer
 from rouge_score.rouge_scorer import RougeScorer
@@ -77,6 +78,49 @@ def test_rouge_equals_the_packages_with_the_best_reference():
         assert result == {name: percent(score.fmeasure) for name, score in scorer.score_multi(references, text).items()}
 
 
+def test_bleu_and_chrf_equal_sacrebleus():
+    random = Random(6)
+    marks = [
+        "",
+        "",
+        "-\n",
+        "&amp;",
+        "&amp;lt;",
+        "&quot;",
+        "<skipped>",
+        "1.",
+        ".5",
+        "2-3",
+        "...",
+        ",,",
+        "\x1c",
+        "\u2003",
+    ]
+    marks += string.punctuation
+
+    def varied(text):
+        return "".join(part if random.random() < 0.9 else random.choice(marks) for part in re.split("( )", text))
+
+    corpora = []
+    for _ in range(150):
+        texts = [made_up_text(random) + random.choice(marks) for _ in range(random.randint(1, 4))]
+        references = [[varied(text) for _ in range(random.randint(1, 3))] for text in texts]
+        made = [varied(text) if random.random() < 0.8 else made_up_text(random) for text in texts]
+        corpora.append([{"text": a, "references": b} for a, b in zip(made, references, strict=True)])
+    results = scores("bleu,chrf", *corpora)
+    for corpus, result in zip(corpora, results, strict=True):
+        made = [item["text"] for item in corpus]
+        streams = list(zip_longest(*[item["references"] for item in corpus]))
+        bleu, chrf = sacrebleu.corpus_bleu(made, streams), sacrebleu.corpus_chrf(made, streams)
+        assert result == {"bleu": percent(bleu.score / 100), "chrf": percent(chrf.score / 100)}
+    assert len({result["bleu"] for result in results}) > 75
+
+
+def test_code_is_also_scored_by_its_characters():
+    code, prose = scores("auto", paired(["f(x[0]);"], ["f(x[0]) + 1;"]), paired(["No."], ["It is not, he said."]))
+    assert "chrf" in code and "chrf" not in prose
+
+
 def test_exact_match_is_that_of_natural_instructions():
     def bare(text):
         return text.lower().translate(str.maketrans("", "", string.punctuation)).split()
@@ -136,10 +180,11 @@ def test_label_metrics_equal_scikit_learns():
         else:
             valid = [a if a in labels else labels[b == labels[0]] for a, b in zip(made, wanted, strict=True)]
             f1 = metrics.f1_score(wanted, valid, pos_label=labels[1])
-        (result,) = scores("accuracy,f1,matthews", paired([f" {label}\n" for label in made], wanted))
+        (result,) = scores("accuracy,f1,macro_f1,matthews", paired([f" {label}\n" for label in made], wanted))
         assert result == {
             "label_accuracy": percent(metrics.accuracy_score(wanted, made)),
             "f1": percent(f1),
+            "macro_f1": percent(metrics.f1_score(wanted, made, average="macro")),
             "matthews": percent(metrics.matthews_corrcoef(wanted, made)),
         }
 

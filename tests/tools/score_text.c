@@ -21,7 +21,7 @@ static char *scores_of(const Json *list, MetricChoice choice)
         Answer answer = {member_copy(item, "task"), .benchmark = json_as_string(json_get(item, "benchmark"), NULL)};
         for (int64_t r = 0; r < json_length(references); r++)
             ARRAY_PUSH(&answer.references, string_copy(json_as_string(json_at(references, r), "")));
-        ARRAY_PUSH(&predictions, {answer, member_copy(item, "text"), member_copy(item, "target")});
+        ARRAY_PUSH(&predictions, {answer, member_copy(item, "text"), .target = member_copy(item, "target")});
     }
     AUTO(Json) *scores = metrics_score(&predictions, choice, NULL);
     return json_line(scores);

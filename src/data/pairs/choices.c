@@ -7,8 +7,6 @@
 #include "formats/records/characters.h"
 #include "formats/records/columns.h"
 
-enum { MOST_CHOICES = 26 };
-
 /* The column called `stem` and `mark`, as in "optionA", "option_a" or "Option A". */
 static const char *marked_column(const Json *row, const char *stem, char mark)
 {
@@ -161,6 +159,19 @@ void choices_append(const Choices *choices, Buffer *text)
 {
     for (int i = 0; i < choices->texts.count; i++)
         buffer_printf(text, "\n%c. %s", 'A' + i, choices->texts.items[i]);
+}
+
+int choices_in_prompt(const char *prompt)
+{
+    int count = 0;
+    for (const char *line = prompt; (line = strchr(line, '\n'));) {
+        line++;
+        if (starts_with(line, "A. "))
+            count = 1;
+        else if (count > 0 && count < MOST_CHOICES && *line == 'A' + count && starts_with(line + 1, ". "))
+            count++;
+    }
+    return count > 1 ? count : 0;
 }
 
 /* Exactly, or else but for case and surrounding space. */

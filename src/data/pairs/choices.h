@@ -3,6 +3,8 @@
 
 #include "data/pairs/template.h"
 
+enum { MOST_CHOICES = 26 };
+
 /* Lists of column names, for is_one_of(). */
 #define CHOICES_NAMES "choices|options|endings|candidates|alternatives|possible_answers"
 #define ANSWER_KEY_NAMES                                                                       \
@@ -25,6 +27,8 @@ bool choices_read(const Json *row, const Strings *columns, Choices *choices, Err
 
 /* Appends a line for each: "\nA. cork\nB. iron". */
 void choices_append(const Choices *choices, Buffer *text);
+/* How many such lines the last list in a prompt has, or 0 if there are not two. */
+int choices_in_prompt(const char *prompt);
 
 /* One row's answer often fits several of these, so the file's other rows vote. */
 typedef enum { ANSWER_LETTER, ANSWER_TEXT, ANSWER_FROM_0, ANSWER_FROM_1, ANSWER_STYLES } AnswerStyle;

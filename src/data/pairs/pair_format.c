@@ -42,8 +42,10 @@ PairFormat pair_format(const Settings *settings, const Json *entry)
 {
     Wording source = {settings->data.source_column, settings->data.template};
     Wording target = {settings->data.target_column, settings->data.target_template};
-    return (PairFormat){.source = entry_words_source(entry) ? wording_in(entry, &SOURCE_SIDE) : source,
-                        .target = entry_words_target(entry) ? wording_in(entry, &TARGET_SIDE) : target};
+    source = entry_words_source(entry) ? wording_in(entry, &SOURCE_SIDE) : source;
+    target = entry_words_target(entry) ? wording_in(entry, &TARGET_SIDE) : target;
+    return (PairFormat){source, target,
+                        .ends_with_newline = settings->data.source_newline && (!source.template || glue_of(source))};
 }
 
 bool wording_parse(Wording wording, Template *template, Error *err)

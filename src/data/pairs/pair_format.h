@@ -12,8 +12,9 @@ typedef struct {
 
 typedef struct {
     Wording source, target;
-    bool source_is_prompt; /* the model has no encoder, so a known layout ends its source with a line break */
-    bool version_1_ids;    /* format version 1 took all of a source for token ids if its first row was */
+    bool source_is_prompt;  /* the model has no encoder, so a known layout ends its source with a line break */
+    bool ends_with_newline; /* in that case, so does any other source */
+    bool version_1_ids;     /* format version 1 took all of a source for token ids if its first row was */
 } PairFormat;
 
 /* A side's name and settings, for messages. */

@@ -258,7 +258,8 @@ static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
     Fill fill = plan ? pair_plan_fill(plan, row, &reader->votes, &reader->text, err) : FILL_NO_COLUMN;
     if (fill == FILLED) {
         bool is_layout = reader->is_parallel || reader->shape == SHAPE_FASTTEXT;
-        if (is_layout && reader->format.source_is_prompt && !wording_is_given(reader->format.source))
+        const PairFormat *format = &reader->format;
+        if (format->source_is_prompt && (format->ends_with_newline || (is_layout && !wording_is_given(format->source))))
             end_prompt(&reader->text.prompt);
         return RECORD_OK;
     }

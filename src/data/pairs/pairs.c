@@ -200,13 +200,29 @@ int64_t count_unknown(const Ids *ids, const Vocabulary *vocabulary)
     return count;
 }
 
+static Frame source_frame(const InputSpec *input_spec)
+{
+    const Vocabulary *vocabulary = tokenizer_vocabulary(input_spec->tokenizer);
+    return (Frame){vocabulary->begin >= 0, vocabulary->end >= 0 && !input_spec->source_is_prompt};
+}
+
+static Frame target_frame(const InputSpec *input_spec)
+{
+    const Vocabulary *vocabulary = tokenizer_vocabulary(input_spec->tokenizer);
+    return (Frame){vocabulary->begin >= 0 && !input_spec->source_is_prompt, vocabulary->end >= 0};
+}
+
+bool pair_encode_target(const char *text, const InputSpec *input_spec, Ids *ids, Error *err)
+{
+    return encode(input_spec->tokenizer, text, target_frame(input_spec), ids, err);
+}
+
 bool pair_from_text(Pair *pair, const InputSpec *input_spec, uint64_t key, Error *err)
 {
     if (!input_spec->tokenizer)
         return true;
     const Vocabulary *vocabulary = tokenizer_vocabulary(input_spec->tokenizer);
-    bool begins = vocabulary->begin >= 0, ends = vocabulary->end >= 0, apart = !input_spec->source_is_prompt;
-    Frame source = {begins, ends && apart}, target = {begins && apart, ends};
+    Frame source = source_frame(input_spec), target = target_frame(input_spec);
     const Strings *references = &pair->text.references;
     const char *reference = references->items[random_below(&(Random){.key = key}, references->count)];
     if (!encode(input_spec->tokenizer, input_spec->counts_only ? "" : pair->text.prompt, source, &pair->source, err) ||

@@ -46,6 +46,9 @@ void pair_free(Pair *pair);
 /* Makes the ids of pair->text anew. The target is the reference that `key` draws. A message does not say where. */
 bool pair_from_text(Pair *pair, const InputSpec *input_spec, uint64_t key, Error *err);
 
+/* Replaces `ids` with those of a whole target. */
+bool pair_encode_target(const char *text, const InputSpec *input_spec, Ids *ids, Error *err);
+
 /* A pair as an index stores it. Packing appends to `packed`, and refuses a pair that the model cannot take, in a
  * message that does not say where it is; `scratch` is overwritten. Unpacked text has yet to go through
  * pair_from_text(). */

@@ -427,6 +427,7 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
         int64_t numbers[] = {input_spec->tokenizer ? tokenizer_vocabulary(input_spec->tokenizer)->size : 0,
                              input_spec->vocabulary,
                              input_spec->source_is_prompt,
+                             format.ends_with_newline,
                              input_spec->longest,
                              input_spec->caps.source,
                              input_spec->caps.target};

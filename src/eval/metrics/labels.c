@@ -16,6 +16,14 @@ static double f1_score(ClassCounts counts)
     return mentions > 0 ? 2 * counts.found / mentions : NAN;
 }
 
+static double mean_f1(const ClassCounts *classes, int64_t count)
+{
+    double sum = 0;
+    for (int64_t c = 0; c < count; c++)
+        sum += f1_score(classes[c]);
+    return sum / (double)count;
+}
+
 /* Gorodkin's form, for any number of classes. As in scikit-learn, it is 0 if either column has only one. */
 static double matthews_correlation(const ClassCounts *classes, int64_t count)
 {
@@ -183,10 +191,16 @@ double label_f1(const Predictions *task)
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (count_positives(known[i], &labels, classes, &positive))
             return f1_score(positive);
-    double sum = 0;
-    for (int64_t c = 0; c < labels.ends.count; c++)
-        sum += f1_score(classes[c]);
-    return sum / (double)labels.ends.count;
+    return mean_f1(classes, labels.ends.count);
+}
+
+double label_macro_f1(const Predictions *task)
+{
+    AUTO_STRING_MAP labels = {0};
+    for (int64_t i = 0; i < task->count; i++)
+        string_map_add(&labels, trimmed(task->items[i].text));
+    AUTO_FREE ClassCounts *classes = count_classes(task, &labels);
+    return mean_f1(classes, labels.ends.count);
 }
 
 double label_matthews(const Predictions *task)

@@ -10,6 +10,9 @@ double label_accuracy(const Predictions *task);
  * counts as the wrong one. Otherwise the mean over the references' labels. */
 double label_f1(const Predictions *task);
 
+/* The mean F1 of every label that is wanted or predicted, as in scikit-learn. */
+double label_macro_f1(const Predictions *task);
+
 /* Predictions that are no label make one more class. */
 double label_matthews(const Predictions *task);
 

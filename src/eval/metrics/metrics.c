@@ -7,6 +7,7 @@
 #include "eval/loss.h"
 #include "eval/metrics/labels.h"
 #include "eval/metrics/rouge.h"
+#include "eval/metrics/translation.h"
 #include "tokenizer/string_map.h"
 #include "tokenizer/tokenizer.h"
 
@@ -16,6 +17,7 @@ void predictions_free(Predictions *predictions)
         answer_free(&predictions->items[i].answer);
         free(predictions->items[i].text);
         free(predictions->items[i].target);
+        json_free(predictions->items[i].probabilities);
     }
     free(predictions->items);
 }
@@ -53,8 +55,11 @@ static const Metric METRICS[] = {
     {"unicode_rouge2", .against = unicode_rouge_2},
     {"unicode_rougeL", .against = unicode_rouge_l},
     {"nanot5_rougeL", .over = nanot5_rouge_l},
+    {"bleu", .over = corpus_bleu},
+    {"chrf", .over = corpus_chrf},
     {"exact_match", .against = exact_match},
     {"label_accuracy", .over = label_accuracy},
+    {"macro_f1", .over = label_macro_f1},
     {"f1", .over = label_f1, .needs = "a positive label among the references or the predictions"},
     {"matthews", .over = label_matthews},
     {"pearson", .over = number_pearson, .needs = NUMBERS},
@@ -98,13 +103,15 @@ static bool refuse_name(const char *name, Error *err)
     return false;
 }
 
-static bool add_names(const char *list, unsigned *named, Error *err)
+static bool add_names(const char *list, MetricChoice *choice, Error *err)
 {
     AUTO_FREE char *names = string_copy(list);
     for (char *rest = names, *name; (name = strtok_r(rest, ", ", &rest));) {
         if (!metric_bit(name))
             return refuse_name(name, err);
-        *named |= metric_bit(name);
+        if (!choice->first)
+            choice->first = METRICS[__builtin_ctz(metric_bit(name))].name;
+        choice->named |= metric_bit(name);
     }
     return true;
 }
@@ -120,28 +127,49 @@ bool metrics_choose(const Json *names, MetricChoice *choice, Error *err)
         const char *text = json_as_string(item, spelt);
         if (count == 1 && (equal(text, "auto") || equal(text, "none")))
             choice->automatic = equal(text, "auto");
-        else if (!add_names(text, &choice->named, err))
+        else if (!add_names(text, choice, err))
             return false;
     }
     return true;
 }
 
-/* Whether plain ROUGE would miss more than a hundredth of the references' letters. */
-static bool goes_beyond_ascii(const Predictions *task)
+/* The characters of the references, other than white space. */
+typedef struct {
+    int64_t letters, letters_beyond_ascii, symbols;
+} Script;
+
+static Script script_of(const Predictions *task)
 {
-    int64_t letters = 0, beyond = 0;
+    Script script = {0};
     for (int64_t i = 0; i < task->count; i++) {
         StringView text = view_of(task->items[i].answer.references.items[0]);
         for (int64_t at = 0; at < text.length;) {
             int32_t character = character_next(text, &at);
-            letters += character_is_word(character);
-            beyond += character >= 0x80 && character_is_word(character);
+            bool is_letter = character_is_word(character);
+            script.letters += is_letter;
+            script.letters_beyond_ascii += is_letter && character >= 0x80;
+            script.symbols += !is_letter && !character_is_space(character);
         }
     }
-    return beyond * 100 > letters;
+    return script;
 }
 
-static const char *usual_metrics(const Predictions *task)
+static bool is_mostly_labels(const Predictions *task)
+{
+    int64_t labels = 0;
+    for (int64_t i = 0; i < task->count; i++)
+        labels += task->items[i].probabilities != NULL;
+    return 2 * labels >= task->count;
+}
+
+static unsigned bits_of(const char *names)
+{
+    MetricChoice choice = {0};
+    add_names(names, &choice, &(Error){0});
+    return choice.named;
+}
+
+static unsigned usual_metrics(const Predictions *task)
 {
     static const struct {
         const char *benchmark, *metrics;
@@ -153,11 +181,40 @@ static const char *usual_metrics(const Predictions *task)
         {"wnli", "accuracy"},          {"natural-instructions", "rougeL nanot5_rougeL exact_match"},
     };
     const char *benchmark = task->items[0].answer.benchmark;
+    bool are_labels = is_mostly_labels(task);
     for (size_t i = 0; benchmark && i < COUNT_OF(benchmarks); i++)
-        if (equal(benchmark, benchmarks[i].benchmark))
-            return benchmarks[i].metrics;
-    return goes_beyond_ascii(task) ? "rouge1 rouge2 rougeL unicode_rouge1 unicode_rouge2 unicode_rougeL exact_match"
-                                   : "rouge1 rouge2 rougeL exact_match";
+        if (equal(benchmark, benchmarks[i].benchmark)) {
+            unsigned own = bits_of(benchmarks[i].metrics);
+            return are_labels && own & bits_of("accuracy") ? own | bits_of("macro_f1") : own;
+        }
+    Script script = script_of(task);
+    unsigned metrics = bits_of("rouge1 rouge2 rougeL exact_match");
+    if (100 * script.letters_beyond_ascii > script.letters)
+        metrics |= bits_of("unicode_rouge1 unicode_rouge2 unicode_rougeL");
+    if (are_labels)
+        return metrics | bits_of("accuracy macro_f1");
+    /* ROUGE sees no symbols. In prose they are about one character in 20, and in code one in 4. */
+    return 6 * script.symbols > script.letters ? metrics | bits_of("chrf") : metrics;
+}
+
+const char *metrics_main(const Json *scores, MetricChoice choice)
+{
+    static const char *const preferred[] = {"matthews", "spearman",       "label_accuracy",
+                                            "chrf",     "unicode_rougeL", "rougeL"};
+    if (choice.first && json_has(scores, choice.first))
+        return choice.first;
+    /* In a mixture of tasks, the metric that covers the most examples. Only one that lacks some has a count. */
+    const char *key = NULL;
+    int64_t most = 0;
+    for (size_t i = 0; i < COUNT_OF(preferred); i++) {
+        AUTO_FREE char *count = string_format("%s_examples", preferred[i]);
+        int64_t examples = json_as_integer(json_get(scores, count), INT64_MAX);
+        if (json_has(scores, preferred[i]) && examples > most) {
+            key = preferred[i];
+            most = examples;
+        }
+    }
+    return key;
 }
 
 /* Scoring */
@@ -175,7 +232,7 @@ static Json *score_to_json(double score)
 static Json *score_task(const Predictions *task, MetricChoice choice, Total *totals, Reporter *reporter)
 {
     if (choice.automatic)
-        add_names(usual_metrics(task), &choice.named, &(Error){0});
+        choice.named |= usual_metrics(task);
     const char *name = task->items[0].answer.task;
     Json *scores = json_new_object();
     json_set(scores, "examples", json_new_integer(task->count));
