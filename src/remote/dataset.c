@@ -77,7 +77,8 @@ static bool resolve(Repo *repo, Error *err)
     return resolved || cached;
 }
 
-/* A commit never changes, so each folder is asked for once. */
+/* A commit never changes, so each folder is asked for once. The listing of a gated data set lacks its
+ * checksums until there is a token, and so is not kept. */
 static bool list_files(const Repo *repo, const char *folder, bool recursive, HubFiles *files, Error *err)
 {
     AUTO_FREE char *name = string_format("listings/%s/%s-%016" PRIx64 "%s.json", repo->name, repo->commit,
@@ -85,14 +86,16 @@ static bool list_files(const Repo *repo, const char *folder, bool recursive, Hub
     AUTO_FREE char *path = hub_assets_path(name);
     Error absent;
     AUTO(Json) *listing = json_read_object(path, LISTING_LIMIT, &absent);
-    if (!listing) {
-        listing = json_new_object();
-        if (!json_set(listing, "entries", repo_list(repo, folder, recursive, err)))
-            return false;
-        AUTO_FREE char *text = json_line(listing);
-        hub_remember(path, text);
-    }
-    return repo_files(repo, json_get(listing, "entries"), files, err);
+    if (listing && repo_files(repo, json_get(listing, "entries"), files, &absent))
+        return true;
+    hub_files_free(files);
+    AUTO(Json) *fresh = json_new_object();
+    const Json *entries = json_set(fresh, "entries", repo_list(repo, folder, recursive, err));
+    if (!entries || !repo_files(repo, entries, files, err))
+        return false;
+    AUTO_FREE char *text = json_line(fresh);
+    hub_remember(path, text);
+    return true;
 }
 
 static bool list_matches(const Repo *repo, const char *pattern, HubDataset *dataset, Error *err)

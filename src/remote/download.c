@@ -15,15 +15,17 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
+#include "remote/draft.h"
 
-enum { SHOWN_FROM = 4 * MIB }; /* smaller files get no progress bar */
+enum { SHOWN_FROM = 4 * MIB };                   /* smaller files get no progress bar */
+static const int64_t LARGEST_FILE = 50000000000; /* the hub serves larger ones only through its Xet protocol */
 
 typedef struct {
     HttpGet get;
     const Repo *repo;
     const HubFile *file;
     const atomic_bool *cancel;
-    const char *partial_path;
+    const char *path, *partial_path;
     DiskFile *partial;
     double started, shown;
     int64_t resumed_at;
@@ -56,8 +58,8 @@ static void show_progress(Download *self, int64_t done)
 static bool keep_going(HttpGet *get)
 {
     Download *self = (Download *)get;
-    if (machine_seconds() - self->shown > 0.2)
-        show_progress(self, min64(max64(size_of(self->partial_path), 0), self->file->size - 1));
+    if (self->file->size >= SHOWN_FROM && machine_seconds() - self->shown > 0.2)
+        show_progress(self, min64(draft_progress(self->path), self->file->size - 1));
     return !(self->cancel && *self->cancel);
 }
 
@@ -101,46 +103,48 @@ static bool fetch_rest(Download *self, Error *err)
     if (size - get->received > available)
         return failure(err, "%s needs %s, but only %s is free at %s; HF_HOME moves the cache", get->what,
                        human_bytes(size - get->received).text, human_bytes(available).text, self->partial_path);
-    if (!disk_truncate(self->partial, get->received, err))
-        return false;
-    bool fetched = get->received == size || repo_get(self->repo, get, err);
+    AUTO(DiskFile) *partial = self->partial = disk_open(disk_system(), self->partial_path, err);
+    bool fetched = partial && (get->received == size || repo_get(self->repo, get, err));
     free(TAKE(get->next_page));
-    return fetched;
+    return fetched && disk_sync(partial, err);
 }
 
 /* A wrong checksum gets one more try from the start: the kept part may be what a power cut left. */
 static bool fetch_verified(Download *self, Error *err)
 {
-    int64_t kept = size_of(self->partial_path);
-    for (int tries = 0; tries < 2; tries++, kept = 0) {
-        self->get.received = kept <= self->file->size ? kept : 0;
+    for (int tries = 0; tries < 2; tries++) {
+        if (size_of(self->partial_path) > self->file->size)
+            unlink(self->partial_path);
+        self->get.received = max64(size_of(self->partial_path), 0);
         if (!fetch_rest(self, err))
             return false;
         if (hash_matches(self->partial_path, self->file))
-            return disk_sync(self->partial, err);
+            return disk_rename(disk_system(), self->partial_path, self->path, err);
+        unlink(self->partial_path);
+        if (has_size(self->path, self->file->size)) /* the lock excluded nobody, and the winner removed our draft */
+            return true;
     }
-    return disk_truncate(self->partial, 0, err) &&
-           failure(err, "%s arrived twice with the wrong checksum, and was not kept", self->get.what);
+    return failure(err, "%s arrived twice with the wrong checksum, and was not kept", self->get.what);
 }
 
-static bool fetch(Download *self, const char *path, Error *err)
+static bool fetch(Download *self, Error *err)
 {
-    Disk *disk = disk_system();
-    AUTO(DiskFile) *partial = self->partial = disk_open(disk, self->partial_path, err);
-    if (!partial)
-        return false;
     if (self->file->size >= SHOWN_FROM)
         report_note(self->repo->reporter, "fetching %s (%s)", self->get.what, human_bytes(self->file->size).text);
-    if (fetch_verified(self, err))
-        return disk_rename(disk, self->partial_path, path, err);
-    if (has_size(self->partial_path, 0))
-        unlink(self->partial_path);
+    AUTO_FREE char *draft = draft_claim(self->path, true);
+    self->partial_path = draft;
+    Error problem;
+    if (fetch_verified(self, &problem) || has_size(self->path, self->file->size)) {
+        drafts_remove(self->path);
+        return true;
+    }
+    draft_abandon(self->path, draft);
+    *err = problem;
     return false;
 }
 
 static bool wait_for_lock(Download *self, int lock, Error *err)
 {
-    /* Where the file system has no locks, the checksum still catches two writers' corruption. */
     for (; flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; usleep(20000))
         if (!keep_going(&self->get))
             return failure(err, "the fetching of %s was cancelled", self->get.what);
@@ -162,22 +166,26 @@ bool repo_download(const Repo *repo, const HubFile *file, const char *path, cons
     AUTO_FREE char *url = string_format("%s/%s%s/resolve/%s/%s", repo->endpoint,
                                         repo->kind == REPO_DATASET ? "datasets/" : "", repo->id, repo->commit, encoded);
     AUTO_FREE char *what = string_format("%s of %s", file->path, repo->id);
-    AUTO_FREE char *partial_path = string_format("%s.incomplete", path);
+    if (file->size > LARGEST_FILE)
+        return refuse(err,
+                      "%s is over 50 GB, which the hub serves only through Xet; fetch it with `hf download`, "
+                      "whose cache pawl reads",
+                      what);
     Download download = {
         .get = {.url = url, .what = what, .receive = receive, .keep_going = keep_going},
         .repo = repo,
         .file = file,
         .cancel = cancel,
-        .partial_path = partial_path,
+        .path = path,
         .started = machine_seconds(),
-        .resumed_at = max64(size_of(partial_path), 0),
+        .resumed_at = draft_progress(path),
     };
     if (!make_parent(path, err) || !make_parent(lock_path, err))
         return false;
     AUTO_CLOSE int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
     if (lock < 0)
         return failure_errno(err, "cannot open %s", lock_path);
-    bool done = wait_for_lock(&download, lock, err) && (has_size(path, file->size) || fetch(&download, path, err));
+    bool done = wait_for_lock(&download, lock, err) && (has_size(path, file->size) || fetch(&download, err));
     if (done)
         show_progress(&download, file->size);
     return done;

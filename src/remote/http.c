@@ -6,6 +6,7 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/machine.h"
 #include "base/platform.h"
 #include "base/words.h"
@@ -51,6 +52,18 @@ static int on_tick(void *get, curl_off_t expected, curl_off_t got, curl_off_t to
     return !keep_going(get);
 }
 
+/* The variables of OpenSSL, requests and curl. A later one wins, and requests lets its own name a folder. */
+static void choose_authorities(CURL *curl)
+{
+    static const char *const variables[] = {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *path = getenv(variables[i]);
+        if (path && *path)
+            curl_easy_setopt(curl, is_folder(path) || ends_with(variables[i], "_DIR") ? CURLOPT_CAPATH : CURLOPT_CAINFO,
+                             path);
+    }
+}
+
 static void configure(CURL *curl, HttpGet *get)
 {
     curl_easy_setopt(curl, CURLOPT_URL, get->url);
@@ -67,9 +80,7 @@ static void configure(CURL *curl, HttpGet *get)
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_tick);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, get);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    const char *authorities = getenv("SSL_CERT_FILE");
-    if (authorities && *authorities)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, authorities);
+    choose_authorities(curl);
     if (get->token) {
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, get->token);
@@ -108,7 +119,7 @@ static bool is_transient(CURLcode code, long status)
         return status == 408 || status == 429 || status >= 500;
     return code != CURLE_WRITE_ERROR && code != CURLE_ABORTED_BY_CALLBACK && code != CURLE_URL_MALFORMAT &&
            code != CURLE_UNSUPPORTED_PROTOCOL && code != CURLE_TOO_MANY_REDIRECTS &&
-           code != CURLE_PEER_FAILED_VERIFICATION;
+           code != CURLE_PEER_FAILED_VERIFICATION && code != CURLE_SSL_CACERT_BADFILE;
 }
 
 static bool try_once(CURL *curl, HttpGet *get, CURLcode *code, Error *err)

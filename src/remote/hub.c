@@ -2,11 +2,13 @@
 #include "remote/hub.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/disk.h"
 #include "base/files.h"
 #include "base/words.h"
+#include "remote/draft.h"
 #include "remote/repo.h"
 
 enum { INDEX_LIMIT = 64 * MIB };
@@ -108,6 +110,24 @@ static const HubFile *find_file(const HubFiles *files, const char *name)
     return NULL;
 }
 
+static bool copy_blob(const char *blob, const char *path, int64_t size, Error *err)
+{
+    AUTO_CLOSE int source = open(blob, O_RDONLY | O_CLOEXEC);
+    if (source < 0)
+        return failure_errno(err, "cannot open %s", blob);
+    AUTO_FREE char *draft = draft_claim(path, false), *block = allocate(MIB, 1);
+    AUTO(DiskFile) *copy = disk_open(disk_system(), draft, err);
+    bool copied = copy;
+    for (int64_t at = 0; copied && at < size; at += MIB) {
+        int64_t count = min64(MIB, size - at);
+        copied = read_at(source, blob, at, block, count, err) && disk_write(copy, at, block, count, err);
+    }
+    if (copied && disk_sync(copy, err) && disk_rename(disk_system(), draft, path, err))
+        return true;
+    unlink(draft);
+    return false;
+}
+
 static bool fetch_file(const Repo *repo, const HubFile *file, Error *err)
 {
     AUTO_FREE char *link = repo_snapshot_path(repo, file->path), *folder = repo_snapshot_path(repo, "");
@@ -120,7 +140,7 @@ static bool fetch_file(const Repo *repo, const HubFile *file, Error *err)
         return false;
     if (!has_size(link, file->size) && is_file(link)) /* a damaged copy, from a cache without links */
         unlink(link);
-    return symlink(target, link) == 0 || errno == EEXIST || failure_errno(err, "cannot make the link %s", link);
+    return symlink(target, link) == 0 || errno == EEXIST || copy_blob(blob, link, file->size, err);
 }
 
 static bool fetch_weights(const Repo *repo, const HubFiles *files, Error *err)

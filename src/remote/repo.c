@@ -2,7 +2,7 @@
  *
  *     models--OWNER--NAME/refs/REVISION            the commit, with no newline
  *                         blobs/HASH               a file's contents
- *                         snapshots/COMMIT/FILE    a link to its blob
+ *                         snapshots/COMMIT/FILE    a link to its blob, or a copy where there are no links
  *     .locks/models--OWNER--NAME/HASH.lock         under flock() while the blob is fetched */
 #include "remote/repo.h"
 
@@ -10,8 +10,8 @@
 
 #include "base/disk.h"
 #include "base/files.h"
-#include "base/platform.h"
 #include "base/words.h"
+#include "remote/draft.h"
 
 enum {
     PAGE_LIMIT = 64 * MIB,
@@ -156,6 +156,18 @@ char *repo_snapshot_path(const Repo *repo, const char *path)
     return string_format("%s/%s/snapshots/%s%s%s", repo->cache, repo->name, repo->commit, *path ? "/" : "", path);
 }
 
+/* The hub answers 401 to an expired token, even for a public repository. */
+static bool get_without_token(const Repo *repo, HttpGet *get, Error *err)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    get->token = NULL;
+    if (!http_get(get, err))
+        return false;
+    if (!atomic_flag_test_and_set(&warned))
+        report_warning(repo->reporter, "the hub rejected the token (HF_TOKEN), so %s is read without one", repo->id);
+    return true;
+}
+
 bool repo_get(const Repo *repo, HttpGet *get, Error *err)
 {
     if (repo->offline)
@@ -165,8 +177,10 @@ bool repo_get(const Repo *repo, HttpGet *get, Error *err)
     get->token = at_hub ? repo->token : NULL;
     get->attempts = repo->attempts;
     get->reporter = repo->reporter;
-    if (http_get(get, err))
+    Error problem;
+    if (http_get(get, &problem) || (get->status == 401 && get->token && get_without_token(repo, get, &problem)))
         return true;
+    *err = problem;
     if (get->status == 404)
         return refuse(err, "the hub has no %s (404); check the spelling", get->what);
     if (get->status == 401 || get->status == 403)
@@ -237,11 +251,10 @@ void hub_remember(const char *path, const char *text)
 {
     Disk *disk = disk_system();
     Error ignored;
-    AUTO_FREE char *folder = path_parent(path),
-                   *draft = string_format("%s.%" PRIu64 ".tmp", path, platform_thread_number());
+    AUTO_FREE char *folder = path_parent(path), *draft = draft_claim(path, false);
     AUTO(DiskFile) *file = disk_make_path(disk, folder, &ignored) ? disk_open(disk, draft, &ignored) : NULL;
-    if (file && !(disk_truncate(file, 0, &ignored) && disk_write(file, 0, text, strlen(text), &ignored) &&
-                  disk_sync(file, &ignored) && disk_rename(disk, draft, path, &ignored)))
+    if (file && !(disk_write(file, 0, text, strlen(text), &ignored) && disk_sync(file, &ignored) &&
+                  disk_rename(disk, draft, path, &ignored)))
         disk_remove(disk, draft, &ignored);
 }
 

@@ -63,7 +63,7 @@ void hub_files_free(HubFiles *files);
 bool has_size(const char *path, int64_t size);
 
 /* Downloads `file` to `path`, atomically and with its checksum verified, unless it is there. Whoever holds `lock_path`
- * does the work while others wait; what an earlier attempt left in PATH.incomplete is kept. Setting `*cancel`, if
+ * does the work while others wait; what an earlier attempt left is kept. Setting `*cancel`, if
  * given, makes it fail within a second. */
 bool repo_download(const Repo *repo, const HubFile *file, const char *path, const char *lock_path,
                    const atomic_bool *cancel, Error *err);

@@ -22,18 +22,22 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def answer(self, status, body=b"", headers=None, cut_at=None):
+    def answer(self, status, body=b"", headers=None, cut_at=None, pause=None):
         self.send_response(status)
         for name, value in ({"Content-Length": len(body)} | (headers or {})).items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[:cut_at])
+            if pause and pause.wait(20):
+                self.wfile.write(body[cut_at:])
 
     def do_GET(self):
         hub = self.server
         hub.requests.append((self.command, self.path, dict(self.headers)))
         fault = next((queue.pop(0) for word, queue in hub.faults.items() if word in self.path and queue), {})
+        if self.headers.get("Authorization") in hub.expired:
+            return self.answer(401, b"no")
         if "wait" in fault:
             fault["wait"].wait(20)
         if "status" in fault:
@@ -82,17 +86,21 @@ class Handler(BaseHTTPRequestHandler):
         start = 0 if fault.get("no_ranges") else int(self.headers.get("Range", "bytes=0-")[6:-1])
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-        self.answer(206 if start else 200, fault.get("body", data)[start:], headers, fault.get("cut_at"))
+        self.answer(
+            206 if start else 200, fault.get("body", data)[start:], headers, fault.get("cut_at"), fault.get("pause")
+        )
 
 
 class MockHub(ThreadingHTTPServer):
     """`faults` maps a word of the URL to what goes wrong with the next requests that hold it."""
 
-    def __init__(self, like=None):
+    def __init__(self, like=None, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.refs, self.commits = (like.refs, like.commits) if like else ({}, {})
-        self.requests, self.faults = [], {}
+        self.requests, self.faults, self.expired = [], {}, set()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):

@@ -6,13 +6,14 @@ import json
 import os
 import random
 import shutil
+import ssl
 import subprocess
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, Process, pawl, refusal, wait_until
+from harness import BUILD, ROOT, Process, pawl, refusal, run_command, wait_until
 from huggingface_hub import HfFileSystem, hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import MockHub, entry
 
@@ -155,7 +156,7 @@ def test_the_cache_stands_in_for_the_network(hub):
 @pytest.mark.parametrize("status, words", [(404, "check the spelling"), (401, "HF_TOKEN"), (403, "HF_TOKEN")])
 @pytest.mark.parametrize("where", ["/api/", "/resolve/"])
 def test_a_refusal_is_one_sentence(hub, status, words, where):
-    hub.faults[where] = [{"status": status}]
+    hub.faults[where] = [{"status": status}] * 2
     said = refusal("convert", "me/tiny", "out", env={"HF_TOKEN": TOKEN})
     assert said.count("\n") == 1 and "me/tiny" in said and words in said and TOKEN not in said
     assert not Path("out").exists() and not list(Path().rglob("*.incomplete"))
@@ -234,6 +235,90 @@ def test_two_processes_share_one_download(hub):
             assert Path(answer["result"], "model.safetensors").read_bytes() == large
     assert hub.downloads() == ["model.safetensors"]
     assert ask("weights me/large", HF_HOME="another")["done"] == len(large)
+
+
+def preloading(source):
+    """The environment in which `source` replaces functions of the C library."""
+    run_command(["cc", "-shared", "-fPIC", "-xc", "-o", "shim.so", "-"], input=source.encode(), check=True)
+    return {"LD_PRELOAD": str(Path("shim.so").resolve())}
+
+
+def draft_sizes():
+    return sorted(path.stat().st_size for path in Path("home").rglob("*.incomplete"))
+
+
+@pytest.mark.parametrize("winner", [0, 1])
+def test_locks_that_exclude_nobody_cost_only_a_second_download(hub, winner):
+    lustre = preloading("int flock(int descriptor, int how) { return 0; }")
+    pauses = [threading.Event(), threading.Event()]
+    hub.faults["model.s"] = [{"cut_at": 1000, "pause": pause} for pause in pauses]
+    assert fetched("config me/tiny") == SMALL
+    with Client(**lustre) as first, Client(**lustre) as second:
+        for count, client in enumerate((first, second), 1):
+            print("weights me/tiny", file=client.stdin)
+            wait_until(lambda count=count: draft_sizes() == [1000] * count)
+        for number in (winner, 1 - winner):
+            pauses[number].set()
+            answer = json.loads((first, second)[number].stdout.readline())
+            assert Path(answer["result"], "model.safetensors").read_bytes() == WEIGHTS
+    assert hub.downloads().count("model.safetensors") == 2 and not draft_sizes()
+
+
+def test_a_killed_download_is_resumed(hub):
+    hub.faults["model.s"] = [{"cut_at": 1000, "pause": threading.Event()}]
+    assert fetched("config me/tiny") == SMALL
+    with Client() as client:
+        print("weights me/tiny", file=client.stdin)
+        wait_until(lambda: draft_sizes() == [1000])
+        client.kill()
+    assert fetched("weights me/tiny")["model.safetensors"] == WEIGHTS
+    assert hub.headers("Range", "model.s") == [None, "bytes=1000-"] and not draft_sizes()
+
+
+def test_files_are_copied_where_there_are_no_links(hub):
+    no_links = preloading("#include <errno.h>\nint symlink(const char *a, const char *b) { errno = EPERM; return -1; }")
+    assert fetched("weights me/tiny", **no_links) == SMALL | {"model.safetensors": WEIGHTS}
+    assert not any(path.is_symlink() for path in Path("home").rglob("*"))
+    assert hf_hub_download("me/tiny", "model.safetensors", cache_dir="home/hub", local_files_only=True)
+
+
+def test_an_expired_token_does_not_hide_a_public_model(hub):
+    hub.expired.add(f"Bearer {TOKEN}")
+    answer = ask("weights me/tiny", HF_TOKEN=TOKEN)
+    assert Path(answer["result"], "model.safetensors").read_bytes() == WEIGHTS
+    assert "rejected the token" in answer["warning"] and TOKEN not in answer["warning"]
+
+
+def test_a_gated_listing_is_asked_for_again(hub):
+    hub.faults["/tree/"] = [{"entries": [entry("he/a.txt", b"h") | {"oid": "*" * 40}]}]
+    assert "set HF_TOKEN" in ask("open hf://datasets/me/c4/he/*")["error"]
+    assert not list(Path("home").rglob("*.json"))
+    assert ask("open hf://datasets/me/c4/he/*", HF_TOKEN=TOKEN)["result"] == ["he/a.txt"]
+
+
+def test_a_file_beyond_plain_http_is_refused_at_once(hub):
+    hub.faults["/tree/"] = [{"entries": [entry("model.safetensors", WEIGHTS) | {"size": 50 * 10**9 + 1}]}]
+    assert "Xet" in ask("weights me/tiny")["error"] and not hub.downloads()
+
+
+def test_each_variable_for_certificate_authorities(hub, monkeypatch):
+    variables = dict(SSL_CERT_FILE="ca/a.pem", SSL_CERT_DIR="ca", REQUESTS_CA_BUNDLE="ca", CURL_CA_BUNDLE="ca/a.pem")
+    for name in variables:
+        monkeypatch.delenv(name, raising=False)
+    Path("ca").mkdir()
+    request = (
+        "req -x509 -newkey ed25519 -nodes -keyout key -out ca/a.pem -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    )
+    for command in (request, "rehash ca"):
+        run_command(["openssl", *command.split()], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("ca/a.pem", "key")
+    with MockHub(like=hub, tls=tls) as secure:
+        secure.publish("models/me/one", {"config.json": b"{}"})
+        monkeypatch.setenv("HF_ENDPOINT", secure.url)
+        assert "certificate" in ask("config me/one")["error"]
+        for name, path in variables.items():
+            assert fetched("config me/one", HF_HOME=name, **{name: path}) == {"config.json": b"{}"}
 
 
 def test_a_real_download(hub_model, request):

@@ -13,9 +13,9 @@
 #include "base/disk.h"
 #include "base/files.h"
 #include "base/words.h"
+#include "remote/draft.h"
 
 #define SEALED_NAME "index"
-#define DRAFT_NAME "index.partial"
 
 enum { PAGE_ENTRIES = 256, WRITE_BYTES = MIB };
 
@@ -62,9 +62,9 @@ Index *index_create(const DataFiles *files, uint64_t key, CacheEntry **folder, E
 {
     AUTO(Index) *index = index_new(files, key, *folder);
     if (*folder) {
-        AUTO_FREE char *draft = path_join(cache_folder(*folder), DRAFT_NAME);
+        AUTO_FREE char *draft = draft_claim(index->path, false);
         index->draft = disk_open(disk_system(), draft, err);
-        if (!index->draft || !disk_truncate(index->draft, 0, err)) {
+        if (!index->draft) {
             cache_write_failed(err);
             return NULL;
         }

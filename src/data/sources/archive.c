@@ -16,6 +16,7 @@
 #include "base/words.h"
 #include "formats/compression.h"
 #include "formats/zip.h"
+#include "remote/draft.h"
 
 enum {
     MAX_EXPANSION = 200,
@@ -146,10 +147,9 @@ static bool check_size(const Job *job, int64_t more, Error *err)
 }
 
 /* The rename spares any other process that is reading an earlier copy. */
-static bool copy_member(Job *job, const char *copy, int64_t *size, Error *err)
+static bool copy_member(Job *job, const char *copy, const char *draft, int64_t *size, Error *err)
 {
-    AUTO_FREE char *path = path_join(job->folder, copy), *draft = path_join(job->folder, "draft");
-    unlink(draft);
+    AUTO_FREE char *path = path_join(job->folder, copy);
     AUTO(DiskFile) *file = disk_open(disk_system(), draft, err);
     if (!file)
         return cache_write_failed(err);
@@ -168,6 +168,7 @@ static bool copy_members(Job *job, Buffer *list, Error *err)
 {
     const ArchiveRequest *request = job->request;
     AUTO(MemberReader) *reader = job->reader = members_open(request->path, request->name, err);
+    AUTO_FREE char *stem = path_join(job->folder, "draft"), *draft = draft_claim(stem, false);
     MemberHeader header;
     for (int64_t number = 0; reader && members_next(reader, &header, err); number++) {
         if (!header.name)
@@ -180,7 +181,7 @@ static bool copy_members(Job *job, Buffer *list, Error *err)
         AUTO_FREE char *name = clean_name(header.name);
         bool skipped = header.is_link || (request->skip && request->skip(name));
         AUTO_FREE char *copy = skipped ? string_copy("") : name_of_copy(name, number);
-        if (!check_size(job, header.size, err) || (!skipped && !copy_member(job, copy, &header.size, err)))
+        if (!check_size(job, header.size, err) || (!skipped && !copy_member(job, copy, draft, &header.size, err)))
             return false;
         job->unpacked_bytes += header.size;
         AUTO_FREE char *size = string_format("%" PRId64, header.size);
