@@ -192,6 +192,11 @@ bool disk_make_path(Disk *disk, const char *path, Error *err)
     return disk_make_folder(disk, path, err) && disk_sync_folder(disk, parent, err);
 }
 
+bool disk_was_full(const Error *err)
+{
+    return ends_with(err->message, strerror(ENOSPC)) || ends_with(err->message, strerror(EDQUOT));
+}
+
 int64_t disk_free_bytes(Disk *disk, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);

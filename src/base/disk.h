@@ -53,5 +53,8 @@ bool disk_replace(Disk *disk, const char *path, const void *bytes, int64_t count
 /* Makes `path` and its missing parents, so that they survive a power cut. */
 bool disk_make_path(Disk *disk, const char *path, Error *err);
 
+/* Whether one of these failed for lack of space or quota. */
+bool disk_was_full(const Error *err);
+
 /* What is free where `path` is, or would be made; INT64_MAX if the file system does not say. */
 int64_t disk_free_bytes(Disk *disk, const char *path);

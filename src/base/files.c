@@ -39,6 +39,20 @@ char *path_parent(const char *path)
     return string_copy(dirname(copy));
 }
 
+char *path_between(const char *from, const char *to)
+{
+    AUTO_FREE char *start = string_format("%s/", equal(from, "/") ? "" : from);
+    AUTO_FREE char *end = string_format("%s/", equal(to, "/") ? "" : to);
+    size_t shared = 0;
+    for (size_t i = 0; start[i] && start[i] == end[i]; i++)
+        shared = start[i] == '/' ? i + 1 : shared;
+    Buffer path = {0};
+    for (const char *rest = start + shared; *rest; rest++)
+        buffer_printf(&path, "%s", *rest == '/' ? "../" : "");
+    buffer_printf(&path, "%s", end + shared);
+    return path.items;
+}
+
 /* What follows the first part of a path; NULL after the last. */
 static const char *next_part(const char *path)
 {

@@ -13,6 +13,8 @@ char *path_with_home(const char *path);
 /* The last part of `path`, and what precedes it ("." if nothing does). Final slashes do not count. */
 char *path_name(const char *path);
 char *path_parent(const char *path);
+/* The way from one folder to another, such as "../a/", or "". Both are as realpath() gives them. */
+char *path_between(const char *from, const char *to);
 
 /* Whether it is in Google Cloud Storage, which pawl neither reads nor writes. */
 bool is_bucket_path(const char *path);

@@ -21,6 +21,12 @@ char *platform_descriptor_path(int descriptor)
     return string_format("/proc/self/fd/%d", descriptor);
 }
 
+char *platform_current_name(int descriptor)
+{
+    AUTO_FREE char *link = platform_descriptor_path(descriptor);
+    return realpath(link, NULL);
+}
+
 struct timespec platform_modified(const struct stat *status)
 {
     return status->st_mtim;
@@ -196,6 +202,12 @@ int platform_sync(int descriptor)
 char *platform_descriptor_path(int descriptor)
 {
     return string_format("/dev/fd/%d", descriptor);
+}
+
+char *platform_current_name(int descriptor)
+{
+    char path[PATH_MAX];
+    return fcntl(descriptor, F_GETPATH, path) == 0 ? realpath(path, NULL) : NULL;
 }
 
 struct timespec platform_modified(const struct stat *status)

@@ -38,6 +38,9 @@ int platform_sync(int descriptor);
 /* A name by which the open file can be opened again. */
 char *platform_descriptor_path(int descriptor);
 
+/* The name that an open file or folder has now, or NULL. */
+char *platform_current_name(int descriptor);
+
 /* The running program's file, or NULL. */
 char *platform_program_path(void);
 

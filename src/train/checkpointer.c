@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/machine.h"
+#include "store/model/adapter_base.h"
 #include "train/config_file.h"
 #include "train/model_card.h"
 
@@ -48,6 +49,8 @@ bool job_start_folder(const TrainJob *job, int64_t checkpoint_bytes, Error *err)
     const Params *params = &job->stored->model->params;
     int64_t trained = device_trained_bytes(params);
     AUTO(Json) *data_folders = data_paths_folders(job->settings);
+    if (job->stored->adapter && !adapter_keep_base(job->stored->adapter, data_folders, job->reporter, err))
+        return false;
     RunStart start = {
         .step = job->resume->latest ? job->resume->latest->step : 0,
         .config_yaml = config,
@@ -55,6 +58,7 @@ bool job_start_folder(const TrainJob *job, int64_t checkpoint_bytes, Error *err)
         .checkpoint_bytes = checkpoint_bytes,
         .model_bytes = final_form_of(job->settings).merged ? params_elements(params) * dtype_size(TYPE_F32) : trained,
         .data_folders = data_folders,
+        .may_have_diverged = job->progress->skipped_in_a_row > 0,
     };
     return run_folder_start(job->folder, &start, err);
 }
@@ -122,7 +126,10 @@ static bool write_checkpoint(Checkpointer *checkpointer, bool in_background, Err
     snapshot.score = checkpointer->score;
     snapshot.caller_weights = checkpointer->caller_weights;
     checkpointer->step_under_way = snapshot.step;
-    bool saved = (in_background ? run_folder_save_in_background : run_folder_save)(job->folder, &snapshot, err);
+    bool saved;
+    do
+        saved = (in_background ? run_folder_save_in_background : run_folder_save)(job->folder, &snapshot, err);
+    while (!saved && run_folder_remedy(job->folder, err));
     trace_add(trace, (Event){EVENT_SAVE, .start = start});
     return saved;
 }
@@ -162,8 +169,11 @@ static void poll_background(Checkpointer *checkpointer, bool wait)
     SaveStatus status = run_folder_poll(checkpointer->job->folder, wait, &err);
     if (status == SAVE_DONE)
         note_success(checkpointer);
-    else if (status == SAVE_FAILED)
-        note_failure(checkpointer, &err);
+    if (status != SAVE_FAILED)
+        return;
+    if (run_folder_remedy(checkpointer->job->folder, &err))
+        checkpointer->retry_wait = 0;
+    note_failure(checkpointer, &err);
 }
 
 void checkpointer_wait(Checkpointer *checkpointer)

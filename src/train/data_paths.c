@@ -28,13 +28,6 @@ static bool is_inherited(const Settings *settings, const char *key, const Checkp
            (equal(key, "data.data_dir") && used_default && !settings_given(settings, key));
 }
 
-/* The checkpoint's run, or the checkpoint itself if it has been copied out of one. */
-static char *run_of(const Checkpoint *checkpoint)
-{
-    AUTO_FREE char *run = path_join(checkpoint->folder, "../..");
-    return is_run_folder(run) ? TAKE(run) : string_copy(checkpoint->folder);
-}
-
 /* The candidates that hold the key's paths. If none does, the likeliest, so that the refusal names that place. */
 static Strings folders_with_data(const Settings *settings, const char *key, const char *run)
 {
@@ -70,12 +63,12 @@ static bool is_same_data(const Settings *settings, const Checkpoint *checkpoint)
 
 void data_paths_locate(Settings *settings, const Checkpoint *checkpoint)
 {
-    AUTO_FREE char *run = run_of(checkpoint);
+    AUTO_FREE char *run = run_holding(checkpoint->folder); /* NULL if it has been copied out of its run */
     Strings folders[KEY_COUNT] = {0};
     int64_t combinations = 1;
     for (int k = 0; k < KEY_COUNT; k++) {
         if (is_inherited(settings, KEYS[k], checkpoint) && has_relative_paths(settings, KEYS[k]))
-            folders[k] = folders_with_data(settings, KEYS[k], run);
+            folders[k] = folders_with_data(settings, KEYS[k], run ? run : checkpoint->folder);
         combinations *= max64(folders[k].count, 1);
     }
     /* Names such as train.csv are in many folders, and then only the contents tell which was meant. */

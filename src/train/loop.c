@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/machine.h"
+#include "base/words.h"
 #include "train/checkpointer.h"
 #include "train/logger.h"
 #include "train/spmd.h"
@@ -306,6 +307,9 @@ static bool end_on_bad_data(Loop *loop)
 static void tell_how_to_continue(const TrainJob *job)
 {
     Hint hint = HINT(HINT_RERUN, "stop.step", "stop.minutes");
+    AUTO_FREE char *out = run_folder_path(job->folder);
+    if (!equal(out, job->settings->out))
+        hint_add(&hint, "out=%s", out);
     if (job->progress->step == 0)
         report_hint(job->reporter, REPORT_NOTE, hint, "stopped before step 1 had ended. To continue:\n  ");
     else

@@ -81,7 +81,8 @@ bool tracing_finish(Coordinator *c, const TrainJob *job, Error *err)
         append_rank(&json, rank, g, &theirs);
     }
     buffer_printf(&json, "\n]}\n");
-    AUTO_FREE char *path = path_join(job->settings->out, RUN_TRACE);
+    AUTO_FREE char *out = job->folder ? run_folder_path(job->folder) : string_copy(job->settings->out);
+    AUTO_FREE char *path = path_join(out, RUN_TRACE);
     if (!disk_replace(hooks_disk(job->hooks), path, json.items, json.count, err))
         return false;
     report_note(job->reporter, "wrote %s, which ui.perfetto.dev opens", path);

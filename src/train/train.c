@@ -2,6 +2,7 @@
  * written to the run folder. */
 #include "train/train.h"
 
+#include "base/words.h"
 #include "train/allocate.h"
 #include "train/checkpointer.h"
 #include "train/length.h"
@@ -64,7 +65,11 @@ static bool resolve_and_run(Settings *settings, const TrainHooks *hooks, TrainOu
     report_start_up_summary(&job, &run.coordinator);
     if (scorer_is_on(&job.scorer))
         decoding_warn_of_ignored(run.stored, run.reporter);
-    return loop_run(&run.coordinator, &job, outcome, err);
+    bool ended_well = loop_run(&run.coordinator, &job, outcome, err);
+    AUTO_FREE char *out = run_folder_path(run.folder);
+    if (!equal(out, settings->out))
+        settings_choose(settings, "out", json_new_string(out));
+    return ended_well;
 }
 
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)

@@ -165,6 +165,36 @@ def test_resume_is_exact_with_dropout_and_a_base_that_moves():
     }
 
 
+def test_a_base_outlives_the_pruning_and_extension_of_its_run():
+    saved_base()
+    whole = [*TRAIN, "model.name=base", "checkpoint.every_steps=1", "checkpoint.keep_last=1", "out=whole"]
+    pawl(*whole, "optim.total_steps=3", "stop.step=1")
+    pawl(*NEW, "model.name=whole", "out=early")
+    assert "step-1 is kept as the base of adapters" in pawl(*whole, "optim.total_steps=3").stderr
+    pawl(*NEW, "model.name=whole/model", "out=late")
+    losses = [held_out_loss("early"), held_out_loss("late")]
+    shutil.copytree("whole/model", "shipped")
+    pawl(*whole, "optim.total_steps=5")
+    assert [held_out_loss("early"), held_out_loss("late")] == losses
+    assert peft.PeftConfig.from_pretrained("late/model").base_model_name_or_path == "whole/checkpoints/step-3"
+
+    shutil.rmtree("whole")
+    shutil.copytree("shipped", "whole/model")
+    assert held_out_loss("late") == losses[1]
+
+
+def test_a_base_is_found_from_any_folder_and_no_absolute_path_is_published(monkeypatch, tmp_path_factory):
+    saved_base()
+    home, elsewhere = Path.cwd(), tmp_path_factory.mktemp("elsewhere")
+    pawl(*NEW, "out=unbroken")
+    pawl(*NEW, f"model.name={home}/base", f"out={elsewhere}/run", "stop.step=2")
+    monkeypatch.chdir(elsewhere)
+    pawl("train", "out=run")
+    for name, contents in files_of("run/model").items():
+        assert str(home).encode() not in contents, name
+        assert not name.startswith("adapter") or contents == (home / "unbroken/model" / name).read_bytes()
+
+
 def test_pre_training_adapters_needs_no_word_on_the_weights():
     write_text(count=20)
     words = ["train", "data.train=text.txt", "data.input_length=24", "optim.batch_size=2", "optim.total_steps=1"]

@@ -251,13 +251,19 @@ static int64_t end_of_recovery(const History *history, int64_t start)
     return start;
 }
 
+/* Of the trial save before step 1. Nothing depends on its syncs, and one crash in it stands for a second. */
+static bool is_probe(const Event *event)
+{
+    return strstr(event->path, ".probe.") != NULL;
+}
+
 /* Of the events' kinds and paths, without step numbers, and with the removal of a folder's files as one. */
 static uint64_t shape_of(const History *history, int64_t first, int64_t end)
 {
     uint64_t shape = 0;
     for (int64_t i = first; i < end; i++) {
         const Event *event = &history->items[i];
-        if (event->kind == EVENT_REMOVE && i + 1 < end && event[1].kind == EVENT_REMOVE)
+        if (is_probe(event) || (event->kind == EVENT_REMOVE && i + 1 < end && event[1].kind == EVENT_REMOVE))
             continue;
         shape = random_fold(shape, event->kind);
         for (const char *letter = event->path; *letter; letter++)
@@ -277,7 +283,7 @@ static int64_t break_recovery(Trial *trial, const History *history, int64_t star
 {
     int64_t count = start + 1;
     for (int64_t end = end_of_recovery(history, start); count <= end; count++)
-        if (!survives_crashes(trial, history, count, rigour))
+        if (!is_probe(&history->items[count - 1]) && !survives_crashes(trial, history, count, rigour))
             return count;
     while (count <= history->count && !is_promise(&history->items[count - 1]))
         count++;
@@ -309,7 +315,8 @@ void trial_crashes(Trial *trial)
             }
             /* After a kill, what is still unsynced matters too, and the last event tells what that is. */
             int64_t first = cut == NO_CUT ? start - 1 : start;
-            if (crash.count > start && is_new(shapes, shape_of(&crash, first, end_of_recovery(&crash, start)))) {
+            if (crash.count > start && !is_probe(&unbroken->items[count - 1]) &&
+                is_new(shapes, shape_of(&crash, first, end_of_recovery(&crash, start)))) {
                 ARRAY_PUSH(&recoveries, {crash, start});
                 crash = (History){0};
             }
@@ -438,6 +445,8 @@ void trial_missing_syncs(Trial *trial)
     bool recovering = false;
     for (int64_t i = 0; i < trial->unbroken.count; i++) {
         const Event *event = &trial->unbroken.items[i];
+        if (is_probe(event))
+            continue;
         if (!is_sync(event)) {
             recovering = event->kind == EVENT_NOTE && equal(event->path, "begun");
         } else if (!recovering && missed++ % SAMPLE_ONE_IN == 0 && !is_missed(trial, &trial->unbroken, i)) {

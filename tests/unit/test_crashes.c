@@ -5,6 +5,7 @@
 #include "base/words.h"
 #include "support/crash_trial.h"
 #include "support/test.h"
+#include "tools/tools.h"
 #include "train/train.h"
 
 /* The trainer says nothing of a save in mid-run, so the promise is taken from the moment at which it is told that one
@@ -120,7 +121,11 @@ static bool give_adapters(int command, const char *out, FaultyDisk *disk, Report
 static int rehearse(void **state)
 {
     tokenizer_word = string_format("model.tokenizer=%s", source_path("tests/stored-runs/v1/run/checkpoints/step-5"));
-    base_word = string_format("model.name=%s", source_path("tests/stored-runs/v1/run/checkpoints/step-5"));
+    const char *base = scratch_path("base"); /* a copy, since a checkpoint that becomes a base is marked */
+    Error err;
+    AUTO(Settings) *settings = settings_parse(COMMAND_CONVERT, NULL, 0, NULL, &err);
+    assert_ok(convert_model(settings, strchr(tokenizer_word, '=') + 1, base, NULL, &(ConvertResult){0}, &err), err);
+    base_word = string_format("model.name=%s", base);
     assert_int_equal(chdir(source_path("tests/stored-runs")), 0);
     *state = trial_new((Story){COUNT_OF(commands), give_train});
     return 0;

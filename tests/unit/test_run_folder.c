@@ -70,10 +70,11 @@ static bool save_step(RunFolder *run, Toy toy, int64_t step, Error *problem)
         .weights = weights,
         .optimizer = optimizer,
     };
-    if (toy.in_background ? !run_folder_save_in_background(run, &snapshot, problem) ||
-                                run_folder_poll(run, true, problem) != SAVE_DONE
-                          : !run_folder_save(run, &snapshot, problem))
-        return false;
+    while (toy.in_background ? !run_folder_save_in_background(run, &snapshot, problem) ||
+                                   run_folder_poll(run, true, problem) != SAVE_DONE
+                             : !run_folder_save(run, &snapshot, problem))
+        if (!run_folder_remedy(run, problem))
+            return false;
     if (toy.disk)
         promise_step(toy.disk, step);
     return true;
@@ -99,7 +100,7 @@ static bool toy_train(const char *folder, Toy toy, Reporter *reporter, Error *pr
     bool is_saved = newest && step == toy.until && newest->finished == toy.finishes;
     AUTO_FREE char *config = string_format("until: %" PRId64 "\nfinishes: %d\n", toy.until, toy.finishes);
     if (!(is_saved && toy.finishes) &&
-        !run_folder_start(run, &(RunStart){step, config, toy.retention, 10 * KIB, 5 * KIB, NULL}, problem))
+        !run_folder_start(run, &(RunStart){step, config, toy.retention, 10 * KIB, 5 * KIB, NULL, false}, problem))
         return false;
     while (step < toy.until) {
         AUTO(Json) *line = json_new_object();
@@ -325,6 +326,117 @@ static void checks_for_space_before_creating_anything(void **state)
     assert_contains(said.text, "lower checkpoint.keep_last");
 }
 
+/* A quota, which the free space does not show: checkpoints/ has room for so many folders. */
+static int64_t quota;
+
+static int make_folder_within_quota(Disk *self, const char *path)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    assert_ok(list_checkpoints(out, &list, &(Error){0}), err);
+    errno = EDQUOT;
+    return strstr(path, ".pawl-partial") && list.count >= quota ? -1 : disk_system()->make_folder(self, path);
+}
+
+static void a_full_disk_costs_redundant_checkpoints_and_no_step(void **state)
+{
+    (void)state;
+    static const double losses[] = {0, 9, 2, 8, 7, 6, 5, 4, 3, 3, 3, 3, 3};
+    AUTO_HISTORY history = {0};
+    AUTO(FaultyDisk) *disk = faulty_disk_new(scratch_path("%s", ""), &history);
+    disk->disk.make_folder = make_folder_within_quota;
+    Toy toy = {8, .retention = {1000, 5, true}, .losses = losses, .disk = disk};
+    quota = 5;
+    assert_ok(toy_train(out, toy, &said.reporter, &err), err);
+    assert_names(RUN_CHECKPOINTS, "step-2 step-5 step-6 step-7 step-8");
+    assert_contains(said.text, "is full, so fewer checkpoints are kept");
+
+    quota = 3;
+    toy.until = 9;
+    assert_ok(toy_train(out, toy, NULL, &err), err);
+    assert_names(RUN_CHECKPOINTS, "step-5 step-9");
+
+    quota = 2;
+    toy.until = 10;
+    assert_false(toy_train(out, toy, NULL, &err));
+    assert_names(RUN_CHECKPOINTS, "step-5 step-9");
+}
+
+static void a_restart_prunes_before_it_checks_for_space(void **state)
+{
+    (void)state;
+    assert_ok(train_to(4, 4), err);
+    AUTO_HISTORY history = {0};
+    AUTO(FaultyDisk) *disk = faulty_disk_new(scratch_path("%s", ""), &history);
+    disk->free_bytes = 1 * KIB;
+    assert_ok(toy_train(out, (Toy){4, .retention.keep_last = 4, .disk = disk}, NULL, &err), err);
+    assert_names(RUN_CHECKPOINTS, "step-3 step-4");
+}
+
+static int rename_only_files(Disk *self, const char *from, const char *to)
+{
+    errno = ENOSYS;
+    return is_folder(from) ? -1 : disk_system()->rename(self, from, to);
+}
+
+static void a_disk_that_cannot_save_is_found_before_step_1(void **state)
+{
+    (void)state;
+    Disk disk = *disk_system();
+    disk.rename = rename_only_files;
+    Checkpoint *newest;
+    AUTO(RunFolder) *run = run_folder_open(out, &disk, &newest, NULL, &err);
+    assert_false(run_folder_start(run, &(RunStart){.config_yaml = ""}, &err));
+    assert_contains(err.message, "no checkpoint could be saved");
+    assert_contains(err.message, "cannot rename");
+    assert_names(RUN_CHECKPOINTS, "");
+}
+
+static void a_renamed_run_goes_on_and_leaves_its_old_name_alone(void **state)
+{
+    (void)state;
+    const char *moved = scratch_path("moved");
+    Toy toy = {2, .finishes = true, .retention.keep_last = 1};
+    Checkpoint *newest;
+    AUTO(RunFolder) *run = run_folder_open(out, disk_system(), &newest, &said.reporter, &err);
+    assert_ok(run_folder_start(run, &(RunStart){.config_yaml = "", .retention = toy.retention}, &err), err);
+    assert_ok(save_step(run, toy, 1, &err), err);
+    assert_int_equal(rename(out, moved), 0);
+    assert_ok(train_to(1, 1), err);
+    AUTO_FREE char *successor = run_digest(out, DIGEST_BYTES);
+    AUTO(Json) *line = json_new_object();
+    json_set(line, "step", json_new_integer(2));
+    run_folder_log(run, line);
+    assert_ok(save_step(run, toy, 2, &err), err);
+    assert_ok(run_folder_finish(run, toy.retention, (FinalModelOptions){.card = toy_card}, &err), err);
+    assert_unchanged(successor);
+    AUTO(Checkpoint) *saved = checkpoint_find(moved, NULL, &err);
+    assert_true(saved && saved->step == 2 && file_mark_is_valid(scratch_path("moved/" RUN_LOG), saved->log.lines));
+    assert_int_equal(finished_model_of(moved).step, 2);
+}
+
+static int64_t prunings;
+
+/* Pruning syncs checkpoints/ once more than publishing does. */
+static int count_prunings(Disk *self, const char *path)
+{
+    (void)self;
+    prunings += ends_with(path, RUN_CHECKPOINTS);
+    return 0;
+}
+
+static void many_checkpoints_are_pruned_in_batches_and_exactly_at_the_end(void **state)
+{
+    (void)state;
+    AUTO_HISTORY history = {0};
+    AUTO(FaultyDisk) *disk = faulty_disk_new(scratch_path("%s", ""), &history);
+    disk->disk.sync_folder = count_prunings;
+    assert_ok(toy_train(out, (Toy){137, .retention.keep_last = 96, .disk = disk}, NULL, &err), err);
+    assert_in_range(prunings - 137, 1, 15);
+    AUTO_CHECKPOINT_LIST list = {0};
+    assert_ok(list_checkpoints(out, &list, &err), err);
+    assert_int_equal(list.count, 96);
+}
+
 static bool read_with_infinity(TensorSet *self, int index, int64_t first, int64_t count, float *values, Error *problem)
 {
     (void)self, (void)index, (void)first, (void)problem;
@@ -498,6 +610,11 @@ int main(void)
         IN_FRESH_FOLDER(refuses_a_folder_of_someone_elses),
         IN_FRESH_FOLDER(refuses_the_slower_of_two_first_starts),
         IN_FRESH_FOLDER(checks_for_space_before_creating_anything),
+        IN_FRESH_FOLDER(a_full_disk_costs_redundant_checkpoints_and_no_step),
+        IN_FRESH_FOLDER(a_restart_prunes_before_it_checks_for_space),
+        IN_FRESH_FOLDER(a_disk_that_cannot_save_is_found_before_step_1),
+        IN_FRESH_FOLDER(a_renamed_run_goes_on_and_leaves_its_old_name_alone),
+        IN_FRESH_FOLDER(many_checkpoints_are_pruned_in_batches_and_exactly_at_the_end),
         IN_FRESH_FOLDER(never_saves_what_is_not_finite),
         IN_FRESH_FOLDER(model_is_current_or_absent),
         IN_FRESH_FOLDER(a_model_without_checkpoints_is_not_trained_over),

@@ -11,23 +11,24 @@ enum { TAIL_BYTES = 256 };
 
 struct MarkedFile {
     DiskFile *on_disk;
+    int reader;      /* which still works if the folder is renamed */
     int64_t synced;  /* bytes of the file */
     Buffer pending;  /* what follows them, kept because a failed sync loses it */
     int64_t written; /* bytes of `pending` */
 };
 
 /* 0 if the file is too short. */
-static uint64_t tail_checksum(const char *path, int64_t end)
+static uint64_t tail_checksum(int file, int64_t end)
 {
-    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
     char tail[TAIL_BYTES];
     int64_t count = min64(end, TAIL_BYTES);
-    return count > 0 && read_at(file, path, end - count, tail, count, &(Error){0}) ? checksum_of(tail, count) : 0;
+    return count > 0 && read_at(file, "", end - count, tail, count, &(Error){0}) ? checksum_of(tail, count) : 0;
 }
 
 bool file_mark_is_valid(const char *path, FileMark mark)
 {
-    return mark.bytes == 0 || (mark.tail != 0 && tail_checksum(path, mark.bytes) == mark.tail);
+    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
+    return mark.bytes == 0 || (mark.tail != 0 && tail_checksum(file, mark.bytes) == mark.tail);
 }
 
 MarkedFile *marked_file_open(Disk *disk, const char *path, int64_t length, Error *err)
@@ -36,7 +37,7 @@ MarkedFile *marked_file_open(Disk *disk, const char *path, int64_t length, Error
     if (!on_disk || (lseek(on_disk->descriptor, 0, SEEK_END) > length && !disk_truncate(on_disk, length, err)))
         return NULL;
     MarkedFile *file = NEW(MarkedFile);
-    *file = (MarkedFile){TAKE(on_disk), .synced = length};
+    *file = (MarkedFile){TAKE(on_disk), open(path, O_RDONLY | O_CLOEXEC), .synced = length};
     return file;
 }
 
@@ -55,6 +56,7 @@ void marked_file_close(MarkedFile *file)
 {
     write_pending(file, &(Error){0});
     disk_close(file->on_disk);
+    auto_close(&file->reader);
     free(file->pending.items);
     free(file);
 }
@@ -70,7 +72,7 @@ bool marked_file_mark(MarkedFile *file, FileMark *mark, Error *err)
     if (!write_pending(file, err))
         return false;
     mark->bytes = file->synced + file->written;
-    mark->tail = tail_checksum(file->on_disk->path, mark->bytes);
+    mark->tail = tail_checksum(file->reader, mark->bytes);
     return true;
 }
 

@@ -233,6 +233,19 @@ bool staging_publish(Staging *staging, Error *err)
     return staging_replace(staging, NULL, err);
 }
 
+bool staging_probe(Disk *disk, const char *parent, Error *err)
+{
+    AUTO_FREE char *name = path_join(parent, "probe"), *renamed = hidden_beside(name, DISCARDED);
+    AUTO(Staging) *staging = staging_begin_over(disk, name, err);
+    if (!staging || !staging_add_file(staging, "probe", "\n", 1, err) ||
+        !disk_sync_folder(disk, staging->folder, err) || (path_exists(renamed) && !remove_folder(disk, renamed, err)) ||
+        !disk_rename(disk, staging->folder, renamed, err))
+        return false;
+    staging->owned = false;
+    remove_folder(disk, renamed, &(Error){0}); /* a disk that deletes nothing still saves */
+    return true;
+}
+
 bool staging_discard(Disk *disk, const char *folder, Error *err)
 {
     AUTO_FREE char *hidden = hidden_beside(folder, DISCARDED);

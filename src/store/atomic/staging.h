@@ -42,6 +42,9 @@ bool staging_publish(Staging *staging, Error *err);
 /* The same, after renaming the destination, if it exists, to `aside`. A crash may come between the two renames. */
 bool staging_replace(Staging *staging, const char *aside, Error *err);
 
+/* Tries every kind of operation that staging a folder in `parent` takes, and leaves nothing. */
+bool staging_probe(Disk *disk, const char *parent, Error *err);
+
 /* Gives `folder`, which holds only files that pawl wrote, a hidden name that marks it as a leftover. */
 bool staging_discard(Disk *disk, const char *folder, Error *err);
 

@@ -96,3 +96,13 @@ bool is_run_folder(const char *path)
             return true;
     return folder_has(path, RUN_LOG) && folder_has(path, RUN_MODEL "/" MANIFEST_NAME);
 }
+
+char *run_holding(const char *folder)
+{
+    AUTO_FREE char *real = realpath(folder, NULL);
+    if (!real)
+        return NULL;
+    AUTO_FREE char *parent = path_parent(real);
+    AUTO_FREE char *run = ends_with(parent, "/" RUN_CHECKPOINTS) ? path_parent(parent) : string_copy(parent);
+    return is_run_folder(run) ? TAKE(run) : NULL;
+}

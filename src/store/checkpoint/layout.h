@@ -24,6 +24,7 @@
 #define RUN_PREDICTIONS "predictions"
 #define RUN_CHECKPOINTS "checkpoints"
 #define RUN_MODEL "model"
+#define BASE_MARKER ".pawl-base-of-adapters" /* in a checkpoint or model/ that must not be deleted */
 
 /* The states are in order of preference. */
 typedef enum { ENTRY_CURRENT, ENTRY_REPLACED, ENTRY_SET_ASIDE } EntryState;
@@ -48,3 +49,6 @@ char *aside_path(const char *path, const char *reason);
 
 /* Whether pawl has started a run in `path`. */
 bool is_run_folder(const char *path);
+
+/* The run whose checkpoint or model/ is `folder`, or NULL. */
+char *run_holding(const char *folder);

@@ -8,30 +8,13 @@
 #include "store/checkpoint/tensor_files.h"
 #include "store/model/checksummed.h"
 #include "store/model/generation_config.h"
-#include "store/model/name.h"
 #include "store/model/peft.h"
 
 #define BASE_RECORD "pawl-base.json"
-#define BASE_NAME "base_model_name_or_path"
-
-const char *adapter_base_name(const AdapterInfo *info)
-{
-    return json_as_string(json_get(info->config, BASE_NAME), "");
-}
 
 bool is_adapter_folder(const char *folder)
 {
     return folder_has(folder, PEFT_CONFIG);
-}
-
-/* As PEFT can open it: a run is named by the folder that its weights came from, and a revision has its own key. */
-static void name_base(AdapterInfo *info, const char *name, const StoredModel *base)
-{
-    info->base_on_hub = model_source(name) == SOURCE_HUB;
-    const char *at = info->base_on_hub ? strchr(name, '@') : NULL;
-    json_set(info->config, BASE_NAME,
-             at ? json_new_text(name, at - name) : json_new_string(is_folder(name) ? base->folder : name));
-    json_set(info->config, "revision", at ? json_new_string(at + 1) : NULL);
 }
 
 /* Makes the weights those of the base, followed by `factors`, which it takes over. */
@@ -52,7 +35,7 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
     model_adapt(stored->model, lora);
     AdapterInfo *info = stored->adapter = NEW(AdapterInfo);
     *info = (AdapterInfo){.config = peft_new_config(stored->model, target_names), .checksums = json_new_object()};
-    name_base(info, name, stored);
+    adapter_name_base(info, name, stored);
     stored->weights = checksummed_tensors(stored->weights, info->checksums, "has changed while it was being read");
     append_lora_tensors(stored, model_initial_weights(stored->model, seed));
 }
@@ -84,23 +67,10 @@ AdapterInfo *adapter_read(const char *folder, Error *err)
     return TAKE(info);
 }
 
-char *adapter_locate_base(const char *folder, const AdapterInfo *info, Error *err)
-{
-    const char *name = adapter_base_name(info);
-    const char *revision = json_as_string(json_get(info->config, "revision"), NULL);
-    if (!*name)
-        refuse(err, "%s/" PEFT_CONFIG " names no base model; name it with lora.base=", folder);
-    else if (!info->base_on_hub && !path_exists(name)) /* no server is asked for a base that was local */
-        refuse(err, "%s, the base model of the adapters in %s, is missing; say where it is now with lora.base=", name,
-               folder);
-    else
-        return revision && !path_exists(name) ? string_format("%s@%s", name, revision) : string_copy(name);
-    return NULL;
-}
-
 bool adapter_attach(StoredModel *stored, const char *folder, const char *base_name, bool merged, Error *err)
 {
-    name_base(stored->adapter, base_name, stored);
+    if (!stored->adapter->base_origin) /* or else it was found under the name that it has */
+        adapter_name_base(stored->adapter, base_name, stored);
     free(stored->folder);
     stored->folder = string_copy(folder);
     Lora lora;

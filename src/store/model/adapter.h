@@ -2,16 +2,12 @@
  * config and checksums, by which a base that is not the one that the adapters were trained on is refused. */
 #pragma once
 
-#include "base/report.h"
-#include "store/model/stored_model.h"
-
-const char *adapter_base_name(const AdapterInfo *info);
+#include "store/model/adapter_base.h"
 
 bool is_adapter_folder(const char *folder);
 
-/* stored_model_open() takes these three steps for such a folder, and opens the base after the second. */
+/* stored_model_open() takes these two steps for such a folder, and locates and opens the base between them. */
 AdapterInfo *adapter_read(const char *folder, Error *err);
-char *adapter_locate_base(const char *folder, const AdapterInfo *info, Error *err);
 /* `stored` is the base, with the info as its `adapter`. */
 bool adapter_attach(StoredModel *stored, const char *folder, const char *base_name, bool merged, Error *err);
 

@@ -10,6 +10,7 @@ void adapter_info_free(AdapterInfo *info)
     json_free(info->config);
     json_free(info->base_config);
     json_free(info->checksums);
+    free(info->base_origin);
     free(info);
 }
 

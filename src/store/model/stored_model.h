@@ -11,6 +11,7 @@ typedef struct {
     Json *base_config; /* as it was in training; NULL in a folder that PEFT wrote */
     Json *checksums;   /* of the base's tensors; complete once they have all been read */
     bool base_on_hub;
+    char *base_origin; /* the folder that the name of a local base starts from */
 } AdapterInfo;
 
 void adapter_info_free(AdapterInfo *info);

@@ -14,21 +14,6 @@ static Json *read_entries(const char *run)
     return entries ? entries : json_new_object();
 }
 
-/* The way from one folder to another. Both are as realpath() gives them. */
-static char *relative_path(const char *from, const char *to)
-{
-    AUTO_FREE char *start = string_format("%s/", equal(from, "/") ? "" : from);
-    AUTO_FREE char *end = string_format("%s/", equal(to, "/") ? "" : to);
-    size_t shared = 0;
-    for (size_t i = 0; start[i] && start[i] == end[i]; i++)
-        shared = start[i] == '/' ? i + 1 : shared;
-    Buffer path = {0};
-    for (const char *rest = start + shared; *rest; rest++)
-        buffer_printf(&path, "%s", *rest == '/' ? "../" : "");
-    buffer_printf(&path, "%s", end + shared);
-    return path.items;
-}
-
 char *data_folders_text(const char *run, const Json *used)
 {
     AUTO_FREE char *real_run = realpath(run, NULL);
@@ -36,7 +21,7 @@ char *data_folders_text(const char *run, const Json *used)
         return NULL;
     AUTO(Json) *entries = read_entries(run);
     for (JsonMember member = json_first(used); member.key; member = json_next(member)) {
-        AUTO_FREE char *from_run = relative_path(real_run, json_as_string(member.value, "/"));
+        AUTO_FREE char *from_run = path_between(real_run, json_as_string(member.value, "/"));
         Json *entry = json_set(entries, member.key, json_new_object());
         json_set(entry, "from_run", json_new_string(from_run));
         json_set(entry, "absolute", json_clone(member.value));

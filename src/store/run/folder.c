@@ -42,6 +42,9 @@ struct RunFolder {
 
     RunLog *log; /* once started */
     Retention retention;
+    int64_t checkpoint_bytes;
+    int64_t kept, unpruned; /* by the last pruning, and saved since */
+    bool may_have_diverged; /* by the newest checkpoint, so that no older one is redundant */
 
     Save save;
     bool in_background, has_thread;
@@ -50,7 +53,7 @@ struct RunFolder {
     DeferredMessages deferred;
 };
 
-/* Opening */
+/* Locking and scanning */
 
 /* The kernel drops a lock when its holder dies, though only after it has freed that process's memory. */
 static bool take_lock(RunFolder *run, int descriptor, Error *err)
@@ -126,6 +129,90 @@ static void flush_messages(RunFolder *run)
             run->reporter, "%s", deferred->texts.items[deferred->reported]);
 }
 
+/* Pruning */
+
+static Pruned prune(RunFolder *run, Retention retention)
+{
+    int64_t trusted_from = run->resumed ? run->resumed->step : 0;
+    Pruned pruned = prune_checkpoints(run->disk, run->path, retention, trusted_from, &run->deferred.reporter);
+    run->kept = pruned.kept;
+    run->unpruned = 0;
+    return pruned;
+}
+
+/* It reads every manifest, so a run that keeps many prunes less often, and a save's cost does not grow. */
+static void prune_if_due(RunFolder *run)
+{
+    enum { MANIFESTS_A_SAVE = 32 };
+    if (++run->unpruned >= run->kept / MANIFESTS_A_SAVE)
+        prune(run, run->retention);
+}
+
+/* At other times than just after a save, the newest checkpoint may be one whose sync has failed. */
+static bool may_prune(RunFolder *run)
+{
+    return !run->may_have_diverged && disk_sync_folder(run->disk, run->checkpoints, &(Error){0});
+}
+
+/* Keeps fewer checkpoints from now on, if that removes one: the oldest of the recent ones go first, and then the one
+ * with the lowest loss. Milestones were asked for, and the best score decides the result, so those stay. */
+static bool make_room(RunFolder *run)
+{
+    if (!may_prune(run))
+        return false;
+    Retention fewer = run->retention;
+    Pruned pruned = prune(run, fewer);
+    if (pruned.removed > 0)
+        return true;
+    while (pruned.removed == 0 && (fewer.keep_last > 1 || fewer.keep_lowest_loss)) {
+        fewer.keep_lowest_loss &= fewer.keep_last > 1;
+        fewer.keep_last = max64(min64(fewer.keep_last, pruned.kept) - 1, 1);
+        pruned = prune(run, fewer);
+    }
+    if (pruned.removed > 0) {
+        run->retention = fewer;
+        report_warning(&run->deferred.reporter, "the disk of %s is full, so fewer checkpoints are kept", run->path);
+    }
+    flush_messages(run);
+    return pruned.removed > 0;
+}
+
+/* Returns the bytes that are then free. It counts them itself, since some file systems are slow to. */
+static int64_t make_room_for(RunFolder *run, int64_t bytes)
+{
+    int64_t available = disk_free_bytes(run->disk, run->checkpoints);
+    while (available < bytes && make_room(run))
+        available += run->checkpoint_bytes;
+    return available;
+}
+
+char *run_folder_path(const RunFolder *run)
+{
+    AUTO_FREE char *named = realpath(run->path, NULL), *actual = platform_current_name(run->folder_lock);
+    return actual && !(named && equal(named, actual)) ? TAKE(actual) : string_copy(run->path);
+}
+
+/* Moves to the folder's new name if it has been renamed, and says whether it had. */
+static bool follow_folder(RunFolder *run)
+{
+    AUTO_FREE char *path = run_folder_path(run);
+    if (equal(path, run->path))
+        return false;
+    report_note(run->reporter, "%s has been renamed, so the run goes on in %s", run->path, path);
+    free(run->path);
+    free(run->checkpoints);
+    run->path = TAKE(path);
+    run->checkpoints = path_join(run->path, RUN_CHECKPOINTS);
+    return true;
+}
+
+bool run_folder_remedy(RunFolder *run, const Error *failure)
+{
+    return follow_folder(run) || (disk_was_full(failure) && make_room(run));
+}
+
+/* Opening and closing */
+
 RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Reporter *reporter, Error *err)
 {
     AUTO(RunFolder) *run = NEW(RunFolder);
@@ -151,6 +238,9 @@ void run_folder_close(RunFolder *run)
     Error problem;
     if (run_folder_poll(run, true, &problem) == SAVE_FAILED)
         report_warning(run->reporter, "%s", problem.message);
+    if (run->unpruned > 0 && may_prune(run))
+        prune(run, run->retention);
+    flush_messages(run);
     if (run->log)
         run_log_close(run->log);
     snapshot_copy_free(run->copy);
@@ -194,24 +284,33 @@ static bool recover(RunFolder *run, Error *err)
 
 static bool check_space(RunFolder *run, const RunStart *start, Error *err)
 {
+    double each = start->checkpoint_bytes;
+    double model = folder_has(run->path, RUN_MODEL) ? 0 : start->model_bytes; /* withdrawing one makes its room */
+    double available = make_room_for(run, run->resumed ? (int64_t)(each + model) : 0);
     AUTO_CHECKPOINT_LIST list = {0};
     if (!list_checkpoints(run->path, &list, err))
         return false;
-    double available = disk_free_bytes(run->disk, run->checkpoints), each = start->checkpoint_bytes;
-    double model = folder_has(run->path, RUN_MODEL) ? 0 : start->model_bytes; /* withdrawing one makes its room */
     if (available < each + model)
         return failure(err,
                        "%s has %s free, but one checkpoint and the finished model need %s; free some space or "
                        "give another out=",
                        run->path, human_bytes(available).text, human_bytes(each + model).text);
     /* The new one is written before an old one goes. */
-    double kept = (double)start->retention.keep_last + start->retention.keep_lowest_loss +
-                  start->retention.keep_best_score + 1 - (double)list.count;
+    Retention keeps = run->retention;
+    double kept = (double)keeps.keep_last + keeps.keep_lowest_loss + keeps.keep_best_score + 1 - (double)list.count;
     if (available < kept * each + model)
         report_warning(run->reporter,
                        "%s has %s free, and the checkpoints to be kept may need %s; lower checkpoint.keep_last or "
                        "free some space",
                        run->path, human_bytes(available).text, human_bytes(kept * each + model).text);
+    return true;
+}
+
+static bool check_saving(RunFolder *run, Error *err)
+{
+    while (!staging_probe(run->disk, run->checkpoints, err))
+        if (!run_folder_remedy(run, err))
+            return error_in(err, "no checkpoint could be saved in %s", run->path);
     return true;
 }
 
@@ -271,16 +370,20 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
 {
     assert(!run->log);
     run->retention = start->retention;
+    run->checkpoint_bytes = start->checkpoint_bytes;
+    run->may_have_diverged = start->may_have_diverged;
     /* Leftovers go first, since they may be what fills the disk. */
     if ((run->folder_lock >= 0 && !recover(run, err)) || !check_space(run, start, err) || !claim_folder(run, err))
         return false;
     AUTO_FREE char *data_folders = data_folders_text(run->path, start->data_folders);
-    if (is_ready(run, start->config_yaml, data_folders)) {
+    bool ready = is_ready(run, start->config_yaml, data_folders);
+    if ((!is_folder(run->checkpoints) && !disk_make_folder(run->disk, run->checkpoints, err)) ||
+        !check_saving(run, err))
+        return false;
+    if (ready) {
         run->log = open_log(run, err);
         return run->log != NULL;
     }
-    if (!is_folder(run->checkpoints) && !disk_make_folder(run->disk, run->checkpoints, err))
-        return false;
     if (!finished_model_withdraw(run->disk, run->path, run->reporter, err))
         return false;
     AUTO(RunLog) *log = open_log(run, err);
@@ -299,7 +402,8 @@ void run_folder_log(RunFolder *run, const Json *line)
 
 bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lines, Error *err)
 {
-    return predictions_write_step(run->disk, run->path, step, lines, err);
+    AUTO_FREE char *path = run_folder_path(run);
+    return predictions_write_step(run->disk, path, step, lines, err);
 }
 
 /* Saving */
@@ -316,11 +420,6 @@ static bool publish_checkpoint(RunFolder *run, const Snapshot *snapshot, LogMark
     return staging && checkpoint_write(staging, snapshot, mark, err) && staging_replace(staging, aside, err);
 }
 
-static void prune(RunFolder *run, Retention retention)
-{
-    prune_checkpoints(run->disk, run->path, retention, run->resumed ? run->resumed->step : 0, &run->deferred.reporter);
-}
-
 static void *write_save(void *run_folder)
 {
     RunFolder *run = run_folder;
@@ -329,8 +428,8 @@ static void *write_save(void *run_folder)
     save->succeeded = save->log_synced && publish_checkpoint(run, save->snapshot, save->mark, &save->error);
     if (run->copy)
         snapshot_copy_release(run->copy);
-    if (save->succeeded && !save->snapshot->may_have_diverged)
-        prune(run, run->retention);
+    if (save->succeeded && !(run->may_have_diverged = save->snapshot->may_have_diverged))
+        prune_if_due(run);
     atomic_store(&save->ended, true);
     return NULL;
 }
@@ -338,6 +437,9 @@ static void *write_save(void *run_folder)
 static bool begin_save(RunFolder *run, const Snapshot *snapshot, Error *err)
 {
     assert(run->log && !run->in_background);
+    follow_folder(run);
+    if (!snapshot->may_have_diverged)
+        make_room_for(run, run->checkpoint_bytes);
     run->save.snapshot = snapshot;
     atomic_store(&run->save.ended, false);
     return run_log_mark(run->log, &run->save.mark, err);
@@ -420,6 +522,12 @@ static Checkpoint *last_checkpoint(RunFolder *run, Error *err)
     return NULL;
 }
 
+static bool write_model(RunFolder *run, FinalModelOptions options, Error *err)
+{
+    AUTO(Checkpoint) *last = last_checkpoint(run, err);
+    return last && finished_model_write(run->disk, run->path, last, options, run->reporter, err);
+}
+
 static bool model_is_current(RunFolder *run, FinalModelOptions options)
 {
     AUTO_FREE char *folder = path_join(run->path, RUN_MODEL);
@@ -429,9 +537,9 @@ static bool model_is_current(RunFolder *run, FinalModelOptions options)
 }
 
 /* What a crash may have cut short between the last save and model/, or an abandoned extension added to the log. */
-static bool catch_up(RunFolder *run, Retention retention, Error *err)
+static bool catch_up(RunFolder *run, Error *err)
 {
-    prune(run, retention);
+    prune(run, run->retention);
     flush_messages(run);
     const Checkpoint *last = run->resumed;
     return predictions_drop_after(run->disk, run->path, last->step, err) &&
@@ -442,20 +550,23 @@ bool run_folder_finish(RunFolder *run, Retention retention, FinalModelOptions op
 {
     if (run_folder_poll(run, true, err) == SAVE_FAILED)
         return false;
+    follow_folder(run);
     if (!run->log) {
         assert(run->resumed);
+        run->retention = retention;
         if (!recover(run, err))
             return false;
         /* model/ is written last, so with it all is done, and other checkpoint.* settings must delete nothing. */
         if (model_is_current(run, options))
             return true;
-        if (!catch_up(run, retention, err))
+        if (!catch_up(run, err))
             return false;
     }
-    AUTO(Checkpoint) *last = last_checkpoint(run, err);
-    if (!last || !finished_model_write(run->disk, run->path, last, options, run->reporter, err))
-        return error_in(err, "training is complete, but %s/" RUN_MODEL " is not written (the same command tries again)",
-                        run->path);
+    while (!write_model(run, options, err))
+        if (!run_folder_remedy(run, err))
+            return error_in(err,
+                            "training is complete, but %s/" RUN_MODEL " is not written (the same command tries again)",
+                            run->path);
     clear_leftovers(run, run->path); /* model/ in its other form */
     if (!run->log)
         report_note(run->reporter, "wrote %s/" RUN_MODEL " from step %" PRId64, run->path,

@@ -17,17 +17,21 @@ RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Re
 void run_folder_close(RunFolder *run);
 DEFINE_AUTO(RunFolder, run_folder_close)
 
+/* Its name now: it may be renamed while the run goes on. */
+char *run_folder_path(const RunFolder *run);
+
 typedef struct {
     int64_t step; /* the newest checkpoint's, or 0 */
     const char *config_yaml;
     Retention retention;
     int64_t checkpoint_bytes, model_bytes; /* for the check of free space */
     const Json *data_folders;              /* see data_folders_text(); may be NULL */
+    bool may_have_diverged;                /* as in the Snapshot of `step` */
 } RunStart;
 
 /* Readies the folder for step `step` + 1, once nothing more can be refused: checks for space, creates and locks it,
- * clears what a crash left half made, withdraws model/, writes config.yaml and data-folders.json, and truncates the log
- * to the checkpoint's step. */
+ * tries a save's operations, clears what a crash left half made, withdraws model/, writes config.yaml and
+ * data-folders.json, and truncates the log to the checkpoint's step. */
 bool run_folder_start(RunFolder *run, const RunStart *start, Error *err);
 
 /* Appends to metrics.jsonl and to the events. A line that cannot be written now is kept for later; every line is on
@@ -50,6 +54,10 @@ typedef enum { SAVE_NONE, SAVE_UNDER_WAY, SAVE_DONE, SAVE_FAILED } SaveStatus;
 /* The status of the background save, after waiting for it if asked. DONE and FAILED, which sets `err`, are returned
  * once. */
 SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err);
+
+/* After a failed save: follows a folder that was renamed, or prunes a redundant checkpoint from a full disk. Returns
+ * whether it did, so that another try is worth while. */
+bool run_folder_remedy(RunFolder *run, const Error *failure);
 
 /* Writes model/ for a run whose newest checkpoint is its last, and completes any tidying that a crash cut short. If all
  * is already in order it changes no byte. It needs no run_folder_start(). */

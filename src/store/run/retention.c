@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/files.h"
+#include "base/words.h"
 
 typedef struct {
     const CheckpointEntry *entry;
@@ -18,6 +19,7 @@ typedef struct {
     int64_t trusted_from;
     Reporter *reporter;
     ARRAY(Candidate) candidates; /* those that look sound, newest first */
+    int64_t removed;
 } Pruning;
 
 bool set_checkpoint_aside(Disk *disk, const char *run, const CheckpointEntry *entry, Reporter *reporter, Error *err)
@@ -41,25 +43,34 @@ static bool examine(Pruning *pruning, const CheckpointEntry *entry, CheckLevel l
     return set_checkpoint_aside(pruning->disk, pruning->run, entry, pruning->reporter, err);
 }
 
+static bool is_wanted_elsewhere(Pruning *pruning, const Checkpoint *checkpoint)
+{
+    AUTO_FREE char *unlisted = manifest_find_unlisted(checkpoint->folder, checkpoint->manifest);
+    if (unlisted && equal(unlisted, BASE_MARKER))
+        report_note(pruning->reporter, "%s is kept as the base of adapters, until you delete its " BASE_MARKER,
+                    checkpoint->folder);
+    else if (unlisted)
+        report_warning(pruning->reporter, "%s is not pruned, because it holds %s, which pawl did not write",
+                       checkpoint->folder, unlisted);
+    return unlisted != NULL;
+}
+
 static bool discard(Pruning *pruning, const CheckpointEntry *entry, Error *err)
 {
     if (is_link(entry->folder)) /* the user has moved it elsewhere */
         return true;
-    AUTO(Checkpoint) *checkpoint = NULL;
-    if (!examine(pruning, entry, CHECK_SIZES, &checkpoint, err))
-        return false;
-    AUTO_FREE char *unlisted = checkpoint ? manifest_find_unlisted(entry->folder, checkpoint->manifest) : NULL;
-    if (unlisted) {
-        report_warning(pruning->reporter, "%s is not pruned, because it holds %s, which pawl did not write",
-                       entry->folder, unlisted);
-        return true;
-    }
-    if (checkpoint && entry->step < pruning->trusted_from) {
-        checkpoint_free(TAKE(checkpoint));
-        if (!examine(pruning, entry, CHECK_CONTENTS, &checkpoint, err))
+    CheckLevel most = entry->step < pruning->trusted_from ? CHECK_CONTENTS : CHECK_SIZES;
+    for (CheckLevel level = CHECK_SIZES; level <= most; level++) {
+        AUTO(Checkpoint) *checkpoint = NULL;
+        if (!examine(pruning, entry, level, &checkpoint, err))
             return false;
+        if (!checkpoint || is_wanted_elsewhere(pruning, checkpoint))
+            return true;
     }
-    return !checkpoint || staging_discard(pruning->disk, entry->folder, err);
+    if (!staging_discard(pruning->disk, entry->folder, err))
+        return false;
+    pruning->removed++;
+    return true;
 }
 
 /* Gives its name back to a checkpoint whose replacement never arrived. */
@@ -126,11 +137,12 @@ static bool prune(Pruning *pruning, Retention retention, Error *err)
            (disk_sync_folder(pruning->disk, parent, err) && staging_clear_leftovers(pruning->disk, parent, err));
 }
 
-void prune_checkpoints(Disk *disk, const char *run, Retention retention, int64_t trusted_from, Reporter *reporter)
+Pruned prune_checkpoints(Disk *disk, const char *run, Retention retention, int64_t trusted_from, Reporter *reporter)
 {
     Pruning pruning = {.disk = disk, .run = run, .trusted_from = trusted_from, .reporter = reporter};
     Error problem;
     if (!prune(&pruning, retention, &problem))
         report_warning(reporter, "older checkpoints stay for now: %s", problem.message);
     free(pruning.candidates.items);
+    return (Pruned){pruning.removed, pruning.candidates.count - pruning.removed};
 }
