@@ -40,15 +40,12 @@ pawl_error *pawl_detokenize(pawl_model *model, const int32_t *ids, size_t count,
     return NULL;
 }
 
-static bool encode_prompts(const StoredModel *stored, PromptTemplate *template, const char *const *prompts,
-                           size_t count, Batch *batch, Error *err)
+static bool encode_prompts(PromptTemplate *template, const char *const *prompts, size_t count, Batch *batch, Error *err)
 {
     for (size_t i = 0; i < count; i++) {
         if (!prompts[i])
             return refuse(err, "prompts[%zu] is NULL", i);
-        AUTO_FREE Buffer prompt = {0};
-        prompt_from_text(template, prompts[i], (int64_t)strlen(prompts[i]), &prompt);
-        if (!prompt_add(stored, &prompt, batch, err))
+        if (!prompt_from_text(template, prompts[i], (int64_t)strlen(prompts[i]), batch, err))
             return error_in(err, "prompts[%zu]", i);
     }
     return true;
@@ -66,7 +63,7 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
         !call_check_keys("pawl_generate", settings, (const char *[]){"generate.", "data.labels", "seed", NULL}, err) ||
         !decoding_resolve(settings, stored, &decoding, err) || !prompt_check_model(stored, model->name, err) ||
         !prompt_template_open(settings, stored, &model->audience.reporter, &template, err) ||
-        !encode_prompts(stored, &template, prompts, count, &batch, err))
+        !encode_prompts(&template, prompts, count, &batch, err))
         return false;
     if (settings->generate.input != PROMPTS_LINES)
         return refuse(err, "generate.input has no effect on pawl_generate, whose prompts may hold line breaks");
@@ -82,7 +79,8 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
     for (int64_t e = 0; e < batch.examples; e++) {
         const char *label = generation_label(&generation, e);
         texts[e] = label ? string_copy(label)
-                         : prompt_answer_text(stored, offsets[e + 1] - offsets[e], &generation.answers.items[e]);
+                         : prompt_answer_text(stored, decoding.chats ? 0 : offsets[e + 1] - offsets[e],
+                                              &generation.answers.items[e]);
     }
     return true;
 }

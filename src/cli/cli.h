@@ -41,5 +41,5 @@ static inline double figure(const Json *result, const char *key)
 typedef bool TextHandler(void *context, const char *text, int64_t length, Error *err);
 bool cli_each_text(const char *operand, TextHandler *handle, void *context, Error *err);
 
-extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, ask_subcommand, convert_subcommand,
-    inspect_subcommand, vocab_subcommand, plan_subcommand, profile_subcommand, report_subcommand;
+extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, chat_subcommand, ask_subcommand,
+    convert_subcommand, inspect_subcommand, vocab_subcommand, plan_subcommand, profile_subcommand, report_subcommand;

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/words.h"
 #include "cli/cli.h"
 #include "generate/generator.h"
 #include "generate/prompt.h"
@@ -18,7 +17,7 @@ typedef struct {
     const Invocation *call;
     const StoredModel *stored;
     const Batch *prompts;
-    bool streams;
+    bool streams, chats;
     int64_t printed; /* whole answers of this batch */
     size_t shown;    /* bytes of the next one */
 } Printer;
@@ -27,7 +26,7 @@ typedef struct {
 static char *text_of(const Printer *printer, const Ids *ids)
 {
     const int32_t *prompt = printer->prompts->source_offsets.items + printer->printed;
-    return prompt_answer_text(printer->stored, prompt[1] - prompt[0], ids);
+    return prompt_answer_text(printer->stored, printer->chats ? 0 : prompt[1] - prompt[0], ids);
 }
 
 static Json *result_of(const char *text, const Ids *ids, const char *finish_reason)
@@ -55,17 +54,9 @@ static void print_answer(Printer *printer, const Generation *generation)
     printer->shown = 0;
 }
 
-/* Whether the last token ends a character. The first bytes of one decode to a replacement character or to nothing. */
-static bool ends_character(const Tokenizer *tokenizer, const Ids *ids)
-{
-    AUTO_FREE char *text = tokenizer_decode(tokenizer, ids->items, ids->count, DECODE_PLAIN);
-    AUTO_FREE char *before = tokenizer_decode(tokenizer, ids->items, ids->count - 1, DECODE_PLAIN);
-    return !equal(text, before) && !ends_with(text, "\xef\xbf\xbd");
-}
-
 static void print_beginning(Printer *printer, const Ids *ids)
 {
-    if (ids->count == 0 || !ends_character(printer->stored->tokenizer, ids))
+    if (ids->count == 0 || !answer_ends_character(printer->stored->tokenizer, ids))
         return;
     AUTO_FREE char *text = text_of(printer, ids);
     fputs(text + printer->shown, stdout);
@@ -114,16 +105,6 @@ static bool more_input_is_ready(void)
     return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
 }
 
-static bool add_prompt(Session *session, const char *text, int64_t length, Error *err)
-{
-    AUTO_FREE Buffer prompt = {0};
-    if (session->format == PROMPTS_LINES)
-        prompt_from_text(session->template, text, length, &prompt);
-    else if (!prompt_from_json(session->template, text, length, &prompt, err))
-        return false;
-    return prompt_add(session->stored, &prompt, &session->waiting, err);
-}
-
 /* The line gets an empty answer, so that the later answers stay beside their prompts. */
 static bool pass_over(Session *session, const Error *why)
 {
@@ -141,7 +122,8 @@ static bool pass_over(Session *session, const Error *why)
 static bool take_prompt(void *context, const char *text, int64_t length, Error *err)
 {
     Session *session = context;
-    if (!add_prompt(session, text, length, err))
+    if (!(session->format == PROMPTS_LINES ? prompt_from_text : prompt_from_json)(session->template, text, length,
+                                                                                  &session->waiting, err))
         return session->reads_lines && pass_over(session, err);
     bool has_room =
         session->waiting.examples < session->batch_size && session->waiting.source.count < MOST_PROMPT_TOKENS;
@@ -163,7 +145,7 @@ static bool answer_all(const Invocation *call, const LoadedModel *resident, cons
         report_note(call->reporter, "seed matters only to sampling, which generate.temperature=1 turns on");
 
     int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
-    Printer printer = {{print_news}, call, stored, .streams = !call->json && isatty(STDOUT_FILENO)};
+    Printer printer = {{print_news}, call, stored, .streams = !call->json && isatty(STDOUT_FILENO), decoding.chats};
     AUTO(Generator) *generator =
         generator_new((GeneratorSetup){stored->model, resident->weights, decoding, .listener = &printer.listener});
     Session session = {stored,

@@ -30,6 +30,7 @@ typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, PRECISION_NO } Precision;
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
 typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS, DOCUMENTS_FILES } DocumentSplit;
+typedef enum { CHAT_TEMPLATE_AUTO, CHAT_TEMPLATE_PLAIN, CHAT_TEMPLATE_NONE } ChatTemplateChoice;
 typedef enum { ON_ERROR_STOP, ON_ERROR_SKIP } OnError;
 typedef enum {
     OPTIMIZER_ADAMWSCALE,
@@ -92,6 +93,7 @@ typedef struct {
         const Json *labels; /* a string or a list of them */
         int64_t max_seq_len, max_target_len;
         bool source_newline;
+        ChatTemplateChoice chat_template;
 
         const char *data_dir, *task_dir;
         int64_t max_num_instances_per_task, num_pos_examples, num_neg_examples;

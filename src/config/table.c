@@ -5,7 +5,7 @@
 
 enum {
     WRITES_TEXT = COMMAND_EVAL | COMMAND_GENERATE,
-    RUNS_MODEL = WRITES_TEXT | COMMAND_ASK,
+    RUNS_MODEL = WRITES_TEXT | COMMAND_CHAT | COMMAND_ASK,
     READS_DATA = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_VOCAB,
     OPENS_MODEL = RUNS_MODEL | COMMAND_CONVERT | COMMAND_INSPECT | COMMAND_VOCAB,
 };
@@ -14,7 +14,7 @@ enum {
 #define TOKEN_LOSS_TASKS "pt|ft|lm" /* whose loss is the cross-entropy of target tokens */
 #define READS_PAIRS .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"
 #define DESCRIBES_MACHINE .not_train = true, .commands = COMMAND_PLAN | COMMAND_PROFILE
-#define DECODES .role = ROLE_PLACEMENT, .commands = WRITES_TEXT
+#define DECODES .role = ROLE_PLACEMENT, .commands = WRITES_TEXT | COMMAND_CHAT
 
 enum { MOST_TOKENS = 1 << 20 };
 
@@ -31,7 +31,7 @@ const Setting settings_table[] = {
          "a run or checkpoint of pawl, nanoT5 or mesh-transformer-jax to continue in a new out"),
      .may_be_path = true},
     {KEY(seed, INTEGER, "2137", "seeds the initial weights, data order, masks, dropout and sampling"),
-     .commands = WRITES_TEXT | COMMAND_VOCAB},
+     .commands = WRITES_TEXT | COMMAND_CHAT | COMMAND_VOCAB},
     {KEY(device, CHOICE, "auto", "auto picks a GPU if one is usable"), .choices = "auto|cpu|gpu",
      .role = ROLE_PLACEMENT, .commands = RUNS_MODEL},
     {KEY(precision, CHOICE, "auto",
@@ -112,16 +112,23 @@ const Setting settings_table[] = {
     {KEY(data.template, TEXT, NULL, "builds the source from columns, as in 'translate: {en}'; or a GLUE task's name"),
      READS_PAIRS},
     {KEY(data.target_template, TEXT, NULL, "builds the target from columns"), READS_PAIRS},
+    {KEY(data.chat_template, CHOICE, "auto",
+         "auto uses the model's chat template, or for conversations a plain one if it has none; plain replaces it, "
+         "and none removes it"),
+     .choices = "auto|plain|none", READS_PAIRS},
     {KEY(data.source_newline, BOOL, "false",
          "end a source that has no template with a line break; on by default when training a decoder-only model"),
      READS_PAIRS},
     {KEY(data.labels, LIST, "auto",
          "predict the likeliest of these labels, or of each row's choices; auto finds them, and none generates text"),
      .role = ROLE_PLACEMENT, .commands = WRITES_TEXT, .tasks = "ft"},
-    {KEY(data.max_seq_len, INTEGER, "1024", "truncate sources to this many tokens"), .tables_fallback = "512",
-     .least = 1, .most = MOST_TOKENS, .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK, .tasks = "ft|tables"},
-    {KEY(data.max_target_len, INTEGER, "128", "truncate targets to this many tokens"), .least = 1, .most = MOST_TOKENS,
-     .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"},
+    {KEY(data.max_seq_len, INTEGER, "1024",
+         "truncate sources to this many tokens, and whole conversations (by default to 2048)"),
+     .tables_fallback = "512", .least = 1, .most = MOST_TOKENS,
+     .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK, .tasks = "ft|tables"},
+    {KEY(data.max_target_len, INTEGER, "128",
+         "truncate targets to this many tokens; for conversations, data.max_seq_len by default"),
+     .least = 1, .most = MOST_TOKENS, .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"},
 
     {KEY(data.data_dir, TEXT, NULL, "Natural Instructions: the folder with train_tasks.txt and test_tasks.txt"),
      .commands = COMMAND_EVAL, .tasks = "ft", .role = ROLE_PLACEMENT},
@@ -285,8 +292,10 @@ const Setting settings_table[] = {
     {KEY(generate.no_repeat_ngram_size, INTEGER, NULL, "if above 0, no sequence of this many tokens occurs twice"),
      .most = MOST_TOKENS, DECODES},
     {KEY(generate.template, TEXT, NULL,
-         "the template that a prompt fills, or none (default: the one used in training)"),
+         "the template that a prompt fills (default: the one used in training); none also skips the chat template"),
      .not_train = true, .commands = COMMAND_GENERATE},
+    {KEY(generate.system, TEXT, NULL, "the system message, for a model with a chat template"), .not_train = true,
+     .commands = COMMAND_GENERATE | COMMAND_CHAT},
     {KEY(generate.input, CHOICE, "lines", "a prompt is a line of text, or of JSON: a string or an object"),
      .choices = "lines|jsonl", .not_train = true, .commands = COMMAND_GENERATE},
 };

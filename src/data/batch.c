@@ -1,5 +1,7 @@
 #include "data/batch.h"
 
+#include "base/words.h"
+
 Answer answer_copy(const Answer *answer)
 {
     Answer copy = {string_copy(answer->task), string_copy(answer->prompt), {0}, answer->benchmark};
@@ -14,6 +16,11 @@ void answer_free(Answer *answer)
     free(answer->prompt);
     strings_free(&answer->references);
     *answer = (Answer){0};
+}
+
+bool answer_is_of_conversation(const Answer *answer)
+{
+    return answer->benchmark && equal(answer->benchmark, CONVERSATION);
 }
 
 static void add_run(Ids *ids, Ids *offsets, const int32_t *run, int64_t length)
@@ -40,6 +47,14 @@ void batch_broadcast(Batch *batch, Mesh *mesh)
         BROADCAST_ARRAY(mesh, lists[i]);
     BROADCAST_ARRAY(mesh, &batch->token_extras);
     BROADCAST_ARRAY(mesh, &batch->example_extras);
+}
+
+int64_t count_labels(const Batch *batch)
+{
+    int64_t count = 0;
+    for (int64_t i = 0; i < batch->target.count; i++)
+        count += batch->target.items[i] >= 0;
+    return count;
 }
 
 void batch_clear(Batch *batch)

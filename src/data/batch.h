@@ -6,22 +6,33 @@
 
 enum { IGNORED_LABEL = -100 };
 
+/* A model without an encoder also reads its target. A token that it must read but not learn, such as a user's later
+ * turn, stands there as unlearnt(id), which is below IGNORED_LABEL. The function is its own inverse. */
+static inline int32_t unlearnt(int32_t id)
+{
+    return IGNORED_LABEL - 1 - id;
+}
+
+/* Answer.benchmark of a conversation. Its prompt and reference are those of one reply. */
+#define CONVERSATION "conversation"
+
 /* What generated text is scored against. */
 typedef struct {
     char *task;            /* scores are also given for each */
     char *prompt;          /* as it was before it was tokenised */
     Strings references;    /* any of them is right */
-    const char *benchmark; /* a constant: a GLUE task's name or "natural-instructions"; otherwise NULL */
+    const char *benchmark; /* a constant: a GLUE task's name, "natural-instructions", CONVERSATION or NULL */
 } Answer;
 
 Answer answer_copy(const Answer *answer);
 void answer_free(Answer *answer);
+bool answer_is_of_conversation(const Answer *answer);
 
 /* {0} is empty. */
 typedef struct {
     int64_t examples;
     Ids source, source_offsets;
-    Ids target, target_offsets; /* labels, which may be IGNORED_LABEL */
+    Ids target, target_offsets; /* labels, of which the negative ones are not learnt */
     ARRAY(Answer) answers;      /* one for each example of held-out text pairs; otherwise none */
 
     /* Empty unless the task and the model agree on more than ids: a struct of theirs for each token of `source`, and
@@ -33,6 +44,8 @@ void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const
                int64_t target_length);
 /* All of it but the answers, though each rank reads only a part: a batch is small beside a layer's gradient. */
 void batch_broadcast(Batch *batch, Mesh *mesh);
+/* The labels that are learnt. */
+int64_t count_labels(const Batch *batch);
 void batch_clear(Batch *batch);
 void batch_free(Batch *batch);
 #define AUTO_BATCH __attribute__((cleanup(batch_free))) Batch

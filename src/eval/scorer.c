@@ -29,10 +29,11 @@ static bool fit_generation(const Scorer *scorer, Backend *backend, int64_t held,
     return true;
 }
 
+/* Of a conversation's target, the first reply. */
 static Ids example_ids(const Ids *ids, const Ids *offsets, int64_t e)
 {
     Ids kept = {0};
-    for (int32_t i = offsets->items[e]; i < offsets->items[e + 1]; i++)
+    for (int32_t i = offsets->items[e]; i < offsets->items[e + 1] && ids->items[i] >= IGNORED_LABEL; i++)
         if (ids->items[i] != IGNORED_LABEL)
             ARRAY_PUSH(&kept, ids->items[i]);
     return kept;
@@ -155,6 +156,7 @@ bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_def
     if (!decoding_resolve(settings, scorer->stored, &scorer->decoding, err))
         return false;
     Decoding *decoding = &scorer->decoding;
+    decoding->chats &= reads_pairs(settings);
     if (!reads_pairs(settings) || settings->data.data_dir)
         decoding->labels = (LabelSet){0};
     else if (labels_are_automatic(settings) && scorer->stored->tokenizer && has_choices(scorer->held_out))

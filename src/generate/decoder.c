@@ -5,7 +5,7 @@
 #include "graph/compile.h"
 #include "models/inputs.h"
 
-enum { MIN_CACHE_TOKENS = 64, USUAL_CACHE_TOKENS = 512, COPY_CHUNK_ROWS = 256 };
+enum { MIN_CACHE_TOKENS = 64, USUAL_CACHE_TOKENS = 512, MIN_KEPT_ROWS = 2048, COPY_CHUNK_ROWS = 256 };
 
 /* One beam of one request, and its rows in the KV cache. */
 typedef struct {
@@ -23,6 +23,7 @@ struct Decoder {
     ARRAY(Lane) lanes;
     Batch sources;
     bool encoded;
+    int64_t kept_rows; /* of the cache, if it is kept for later requests */
 
     Program *program;
     ModelInputs inputs;
@@ -83,8 +84,8 @@ static void declare_inputs(Decoder *decoder, Graph *g)
     for (int64_t s = 0; s < decoder->count; s++)
         lengths_add(&sources, decoder->requests[s]->source_length);
     for (int64_t l = 0; l < decoder->lanes.count; l++) {
-        lengths_add(&fed, max64(decoder->lanes.items[l].beam->tokens.count, 1));
-        lengths_add(&cached, lane_rows(&decoder->lanes.items[l]));
+        lengths_add(&fed, max64(decoder->lanes.items[l].beam->tokens.count, max64(decoder->kept_rows, 1)));
+        lengths_add(&cached, max64(lane_rows(&decoder->lanes.items[l]), decoder->kept_rows));
     }
     CacheExtents *extents = &decoder->extents;
     extents->examples = graph_extent(g, decoder->count);
@@ -126,10 +127,10 @@ static Program *compile(Decoder *decoder, const Model *model, Backend *backend)
                          (CompileOptions){.cache_extents = decoder->extents, .cache_inputs = &decoder->cache});
 }
 
-Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count)
+static Decoder *new_decoder(Backend *backend, Request *const *requests, int64_t count, int64_t kept_rows)
 {
     Decoder *decoder = NEW(Decoder);
-    *decoder = (Decoder){requests, count, .beams = requests[0]->decoding->beams};
+    *decoder = (Decoder){requests, count, .beams = requests[0]->decoding->beams, .kept_rows = kept_rows};
     int32_t rows = 0;
     for (int64_t s = 0; s < count; s++) {
         batch_add(&decoder->sources, requests[s]->source, requests[s]->source_length, NULL, 0);
@@ -141,6 +142,33 @@ Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count)
     }
     decoder->program = compile(decoder, requests[0]->model, backend);
     return decoder;
+}
+
+Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count)
+{
+    return new_decoder(backend, requests, count, 0);
+}
+
+Decoder *decoder_new_to_keep(Backend *backend, Request *const *request)
+{
+    int64_t rows = max64(2 * ((*request)->prefix_length + lane_limit(*request)), MIN_KEPT_ROWS);
+    return new_decoder(backend, request, 1,
+                       (*request)->model->longest ? min64(rows, (*request)->model->longest) : rows);
+}
+
+int64_t decoder_continue(Decoder *decoder, Request *const *request)
+{
+    Lane lane = {*request, (*request)->beams, .limit = lane_limit(*request), decoder->lanes.items[0].cached};
+    if (lane_rows(&lane) > decoder->kept_rows)
+        return -1;
+    const Ids *tokens = &lane.beam->tokens;
+    int64_t most = min64(lane.cached.count, tokens->count - 1), same = 0; /* the last token's logits are needed */
+    while (same < most && lane.cached.items[same] == tokens->items[same])
+        same++;
+    lane.cached.count = same;
+    decoder->lanes.items[0] = lane;
+    decoder->requests = request;
+    return same;
 }
 
 void decoder_free(Decoder *decoder)

@@ -13,6 +13,12 @@ Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count);
 void decoder_free(Decoder *decoder);
 DEFINE_AUTO(Decoder, decoder_free)
 
+/* For one request of a decoder-only model, with one beam. Its KV cache has room for later, longer prompts too. */
+Decoder *decoder_new_to_keep(Backend *backend, Request *const *request);
+/* Hands such a decoder another request, which then reuses the cache as far as its tokens are the same. Returns how far
+ * that is, or -1 if there is no room for it. */
+int64_t decoder_continue(Decoder *decoder, Request *const *request);
+
 /* The arena that `request` needs alone with its largest KV cache, if it generates to its limit. */
 int64_t decoder_peak_arena_bytes(Backend *backend, Request request);
 

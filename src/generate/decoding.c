@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "config/table.h"
+#include "models/family.h"
 #include "store/model/generation_config.h"
 
 enum { DEFAULT_NEW_TOKENS = 1024, DEFAULT_TOP_K = 50, MOST_LENGTH = 1 << 20 };
@@ -130,6 +131,23 @@ static void resolve_lengths(const Settings *parsed, const Json *generation, Deco
         decoding->max_new_tokens = DEFAULT_NEW_TOKENS + decoding->min_new_tokens + decoding->min_length;
 }
 
+bool uses_chat_template(const Settings *settings, const StoredModel *stored)
+{
+    return has_chat_template(stored->tokenizer) &&
+           !(settings->generate.template && equal(settings->generate.template, "none"));
+}
+
+/* A template that cannot be opened is refused where prompts are made. */
+static void resolve_end_of_turn(const Settings *settings, const StoredModel *stored, Decoding *decoding)
+{
+    AUTO(ChatTemplate) *chat =
+        uses_chat_template(settings, stored)
+            ? chat_template_open(stored->tokenizer, stored->model->family->has_encoder, &(Error){0})
+            : NULL;
+    decoding->chats = chat != NULL;
+    decoding->end_of_turn = chat ? chat_end_of_turn(chat) : -1;
+}
+
 bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decoding *decoding, Error *err)
 {
     if (!decoding_check_settings(settings, err))
@@ -155,6 +173,7 @@ bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decod
     if (!label_set_check(decoding->labels, err))
         return error_in(err, GENERATION_CONFIG "'s " LABELS_KEY);
     resolve_lengths(parsed, generation, decoding);
+    resolve_end_of_turn(settings, stored, decoding);
     if (decoding->beams == 1 && json_as_bool(json_get(generation, "do_sample"), false))
         decoding->sampling.temperature = json_as_real(value_of(parsed, "temperature"), 1);
     if (parsed->generate.stop_strings)

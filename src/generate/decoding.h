@@ -25,10 +25,15 @@ typedef struct {
     const Json *stop_strings;   /* a string, a list of them, or NULL */
     LabelSet labels;            /* are ranked, in place of all the above */
     const Tokenizer *tokenizer; /* for those two */
+    bool chats;                 /* an answer is a reply in the tokenizer's chat template */
+    int32_t end_of_turn;        /* which then ends it too; or -1 */
 } Decoding;
 
 /* What can be refused before the model is loaded. */
 bool decoding_check_settings(const Settings *settings, Error *err);
+
+/* Whether prompts go through the model's chat template. */
+bool uses_chat_template(const Settings *settings, const StoredModel *stored);
 
 /* The result borrows from `settings` and `stored`. */
 bool decoding_resolve(const Settings *settings, const StoredModel *stored, Decoding *decoding, Error *err);

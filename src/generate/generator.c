@@ -3,6 +3,7 @@
 
 #include "base/words.h"
 #include "generate/decoder.h"
+#include "models/family.h"
 #include "store/model/placement.h"
 
 /* Larger batches would take more memory, and be no faster. */
@@ -12,6 +13,7 @@ struct Generator {
     GeneratorSetup setup;
     Backend *backend;
     Labels labels;
+    Decoder *kept;      /* the last one, whose KV cache is still in the arena; or NULL */
     DeviceBlock *arena; /* the largest that it has had to allocate, or NULL */
 };
 
@@ -37,8 +39,8 @@ Generator *generator_new(GeneratorSetup setup)
 
 void generator_free(Generator *generator)
 {
-    if (generator->arena)
-        device_block_free(generator->arena);
+    RELEASE(decoder_free, generator->kept);
+    RELEASE(device_block_free, generator->arena);
     labels_free(&generator->labels);
     free(generator);
 }
@@ -119,9 +121,18 @@ static bool fits(const Generator *generator, const Program *program)
     return !generator->setup.shared_arena && program_bytes(program) <= room_for_arena(generator);
 }
 
+static bool keeps_cache(const Generator *generator, const RequestBatch *batch)
+{
+    const GeneratorSetup *setup = &generator->setup;
+    return setup->keeps_cache && batch->count == 1 && setup->decoding.beams == 1 && !setup->model->family->has_encoder;
+}
+
 /* For as many of the batch's requests as fit, and at least one. */
 static Decoder *plan_decoder(const Generator *generator, const RequestBatch *batch)
 {
+    AUTO(Decoder) *roomy = keeps_cache(generator, batch) ? decoder_new_to_keep(generator->backend, batch->items) : NULL;
+    if (roomy && fits(generator, decoder_program(roomy)))
+        return TAKE(roomy);
     for (int64_t count = batch->count;; count = count * 2 / 3) {
         Decoder *decoder = decoder_new(generator->backend, batch->items, count);
         if (count <= 1 || fits(generator, decoder_program(decoder)))
@@ -161,10 +172,17 @@ static bool run_next_batch(Generator *generator, const Requests *requests, Inter
                            Error *err)
 {
     AUTO_FREE RequestBatch batch = next_batch(requests, result->complete);
-    AUTO(Decoder) *decoder = plan_decoder(generator, &batch);
-    const DeviceBlock *arena = find_arena(generator, decoder_program(decoder), err);
-    if (!arena || !program_place(decoder_program(decoder), arena, generator->setup.weights, NULL, err))
-        return false;
+    AUTO(Decoder) *decoder = TAKE(generator->kept);
+    int64_t cached = decoder && keeps_cache(generator, &batch) ? decoder_continue(decoder, batch.items) : -1;
+    if (cached < 0) {
+        RELEASE(decoder_free, decoder);
+        decoder = plan_decoder(generator, &batch);
+        const DeviceBlock *arena = find_arena(generator, decoder_program(decoder), err);
+        if (!arena || !program_place(decoder_program(decoder), arena, generator->setup.weights, NULL, err))
+            return false;
+    } else if (result->answers.items[0].count == 0) {
+        result->cached_tokens = cached;
+    }
     while (decoder_is_busy(decoder) && !result->interrupted) {
         StepOutcome outcome = decoder_step(decoder, interrupt);
         if (!program_check(decoder_program(decoder), err))
@@ -174,6 +192,8 @@ static bool run_next_batch(Generator *generator, const Requests *requests, Inter
         result->interrupted = outcome == STEP_INTERRUPTED;
         notify_listener(generator, requests, result);
     }
+    if (keeps_cache(generator, &batch) && !result->interrupted)
+        generator->kept = TAKE(decoder);
     return true;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     ARRAY(Ranking) rankings;     /* one for each prompt; they borrow from the generator */
     int64_t complete;            /* this many leading answers are final; the others may still grow */
     ARRAY(FinishReason) reasons; /* of those */
+    int64_t cached_tokens;       /* of the prompt, that a kept KV cache spared */
     bool interrupted;
 } Generation;
 
@@ -43,6 +44,7 @@ typedef struct {
      * are batched, and memory is allocated only for a prompt that does not fit alone. */
     const DeviceBlock *shared_arena;
     Listener *listener; /* or NULL */
+    bool keeps_cache;   /* the prompts come one at a time, and each may begin with the last one and its answer */
 } GeneratorSetup;
 
 typedef struct Generator Generator;

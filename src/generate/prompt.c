@@ -1,5 +1,6 @@
 #include "generate/prompt.h"
 
+#include "base/words.h"
 #include "generate/request.h"
 #include "models/family.h"
 
@@ -29,25 +30,36 @@ bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids
     return true;
 }
 
-bool prompt_encode(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err)
+bool prompt_of_conversation(const StoredModel *stored, const ChatTemplate *chat, const Json *conversation, Ids *ids,
+                            Error *err)
 {
-    if (!prompt_ids(stored, text, length, ids, err))
+    AUTO(Json) *given = chat_for_template(chat, conversation);
+    if (!chat_encode_prompt(chat, given, json_length(json_get(given, "messages")), ids, err))
         return false;
-    if (ids->count > MOST_PROMPT_TOKENS)
-        return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids->count, MOST_PROMPT_TOKENS);
-    return request_check_prompt(stored->model, ids->count, err);
+    int32_t end = tokenizer_vocabulary(stored->tokenizer)->end;
+    ids_append(ids, &end, stored->model->family->has_encoder && end >= 0);
+    return true;
 }
 
-bool prompt_add(const StoredModel *stored, const Buffer *text, Batch *prompts, Error *err)
+bool prompt_add(const StoredModel *stored, const Ids *ids, const char *text, Batch *prompts, Error *err)
 {
-    AUTO_FREE Ids ids = {0};
-    if (!prompt_encode(stored, text->items, text->count, &ids, err))
+    if (ids->count > MOST_PROMPT_TOKENS)
+        return refuse(err, "the prompt has %" PRId64 " tokens, and the limit is %d", ids->count, MOST_PROMPT_TOKENS);
+    if (!request_check_prompt(stored->model, ids->count, err))
         return false;
-    if (prompts->source.count + ids.count > INT32_MAX)
+    if (prompts->source.count + ids->count > INT32_MAX)
         return refuse(err, "the prompts have more than 2^31 tokens together");
-    batch_add(prompts, ids.items, ids.count, NULL, 0);
-    ARRAY_PUSH(&prompts->answers, (Answer){.prompt = string_copy(text->items)});
+    batch_add(prompts, ids->items, ids->count, NULL, 0);
+    ARRAY_PUSH(&prompts->answers, (Answer){.prompt = string_copy(text)});
     return true;
+}
+
+/* The first bytes of a character decode to a replacement character or to nothing. */
+bool answer_ends_character(const Tokenizer *tokenizer, const Ids *answer)
+{
+    AUTO_FREE char *text = tokenizer_decode(tokenizer, answer->items, answer->count, DECODE_PLAIN);
+    AUTO_FREE char *before = tokenizer_decode(tokenizer, answer->items, answer->count - 1, DECODE_PLAIN);
+    return !equal(text, before) && !ends_with(text, "\xef\xbf\xbd");
 }
 
 char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer)

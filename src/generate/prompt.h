@@ -3,6 +3,7 @@
 
 #include "data/batch.h"
 #include "store/model/folder.h"
+#include "tokenizer/chat_template.h"
 
 enum { MOST_PROMPT_TOKENS = 1 << 20 };
 
@@ -10,12 +11,18 @@ enum { MOST_PROMPT_TOKENS = 1 << 20 };
 bool prompt_check_tokenizer(const StoredModel *stored, const char *name, Error *err);
 bool prompt_check_model(const StoredModel *stored, const char *name, Error *err);
 
-/* The first is for a text of any length; the second refuses one that is too long for the model. */
+/* Of a text of any length. */
 bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err);
-bool prompt_encode(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err);
 
-/* Encodes a prompt, and adds it to `prompts` with its text. */
-bool prompt_add(const StoredModel *stored, const Buffer *text, Batch *prompts, Error *err);
+/* Replaces `ids` with the prompt for the next reply, of any length. */
+bool prompt_of_conversation(const StoredModel *stored, const ChatTemplate *chat, const Json *conversation, Ids *ids,
+                            Error *err);
 
-/* Decodes the answer to a prompt of `prompt_length` tokens. */
+/* Adds a prompt to `prompts`, with its text, unless it is too long for the model. */
+bool prompt_add(const StoredModel *stored, const Ids *ids, const char *text, Batch *prompts, Error *err);
+
+/* Whether the answer so far can be shown: its last token completes a character. */
+bool answer_ends_character(const Tokenizer *tokenizer, const Ids *answer);
+
+/* Decodes the answer to a prompt of `prompt_length` tokens. Give 0 for a reply in a chat, which continues no text. */
 char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer);

@@ -1,4 +1,5 @@
-/* How a model is prompted: the template that made its sources in training, which a bare input fills. */
+/* How a model is prompted: the template that made its sources in training, which a bare input fills, and then its
+ * chat template. */
 #pragma once
 
 #include "data/pairs/template.h"
@@ -20,6 +21,9 @@ typedef struct {
     const char *spelling;
     Reporter *reporter;
     bool has_warned;
+    const StoredModel *stored;
+    ChatTemplate *chat; /* or NULL */
+    const char *system;
 } PromptTemplate;
 
 /* generate.template, or else the model's. It borrows from both. Free it even on failure. */
@@ -28,8 +32,9 @@ bool prompt_template_open(const Settings *settings, const StoredModel *stored, R
 void prompt_template_free(PromptTemplate *self);
 #define AUTO_PROMPT_TEMPLATE __attribute__((cleanup(prompt_template_free))) PromptTemplate
 
-/* Appends the prompt for an input. One that is empty, or follows the template already, is not wrapped in it. */
-void prompt_from_text(PromptTemplate *self, const char *text, int64_t length, Buffer *prompt);
+/* Adds the prompt for an input. One that is empty, or follows a template already, is not wrapped in that. */
+bool prompt_from_text(PromptTemplate *self, const char *text, int64_t length, Batch *prompts, Error *err);
 
-/* The same for a line of JSON: a string, an object with the template's columns, or an object with "prompt". */
-bool prompt_from_json(PromptTemplate *self, const char *line, int64_t length, Buffer *prompt, Error *err);
+/* The same for a line of JSON: a string, an object with the template's columns or with "prompt", or a
+ * conversation, whose last reply is then left out. */
+bool prompt_from_json(PromptTemplate *self, const char *line, int64_t length, Batch *prompts, Error *err);

@@ -10,7 +10,11 @@ bool labels_encode(const Decoding *decoding, const Model *model, Labels *labels,
     *labels = (Labels){label_set_texts(decoding->labels), .are_choices = decoding->labels.are_choices};
     if (labels->texts.count > 0 && !check_tokenizer_fits(decoding->tokenizer, model->vocabulary, err))
         return false;
-    InputSpec input_spec = {decoding->tokenizer, .source_is_prompt = !model->family->has_encoder};
+    AUTO(ChatTemplate) *chat = NULL;
+    if (labels->texts.count > 0 && decoding->chats &&
+        !(chat = chat_template_open(decoding->tokenizer, model->family->has_encoder, err)))
+        return false;
+    InputSpec input_spec = {decoding->tokenizer, .source_is_prompt = !model->family->has_encoder, .chat = chat};
     for (int64_t i = 0; i < labels->texts.count; i++) {
         ARRAY_PUSH(&labels->ids, (Ids){0});
         Ids *ids = &labels->ids.items[i];

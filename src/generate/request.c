@@ -69,6 +69,7 @@ void request_free(Request *request)
 static bool stops_at(const Request *request, int beam, int32_t token)
 {
     return model_ends_at(request->model, token) ||
+           (request->decoding->chats && token == request->decoding->end_of_turn) ||
            completes_stop_string(request->decoding, &request->beams[beam].tokens, token);
 }
 

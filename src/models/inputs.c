@@ -77,11 +77,3 @@ void inputs_write_sources(Program *program, const ModelInputs *inputs, Slice sli
     inputs_bind_tokens(program, inputs->source, &offsets, &offsets, slice);
     program_write(program, inputs->source_ids, slice.batch->source.items + in_batch[0]);
 }
-
-int64_t count_labels(const Batch *batch)
-{
-    int64_t count = 0;
-    for (int64_t i = 0; i < batch->target.count; i++)
-        count += batch->target.items[i] != IGNORED_LABEL;
-    return count;
-}

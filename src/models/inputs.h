@@ -60,6 +60,3 @@ Value inputs_column(Graph *g, Extent rows, DType type);
 
 /* `offsets` delimit the sequences for attention and positions: the examples, or the documents within them. */
 void inputs_bind_tokens(Program *program, Extent tokens, const Ids *offsets, const Ids *example_offsets, Slice slice);
-
-/* The labels that are not ignored. */
-int64_t count_labels(const Batch *batch);

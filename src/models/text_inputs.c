@@ -50,30 +50,36 @@ static ModelInputs build(Graph *g, const Model *model, int64_t examples, Example
 
 /* What the decoder reads of a slice. */
 typedef struct {
-    Ids ids, labelled_rows;
+    Ids ids, labels, labelled_rows;
     Ids example_offsets, document_offsets;
 } DecoderRows;
 
 static void decoder_rows_free(DecoderRows *rows)
 {
     free(rows->ids.items);
+    free(rows->labels.items);
     free(rows->labelled_rows.items);
     free(rows->example_offsets.items);
     free(rows->document_offsets.items);
 }
 
 /* An end token is the last label of one document and the first id of the next, so no place goes unused. */
-static void append_example(DecoderRows *rows, const Model *model, const Batch *batch, int64_t e)
+static void append_example(DecoderRows *rows, const Model *model, const Batch *batch, int64_t e, bool labels_all_rows)
 {
     const int32_t *source = batch->source_offsets.items + e, *target = batch->target_offsets.items + e;
     for (int32_t i = target[0]; i < target[1]; i++) {
         int32_t previous = i == target[0] ? model->start : batch->target.items[i - 1];
+        int32_t label = batch->target.items[i];
+        previous = previous < IGNORED_LABEL ? unlearnt(previous) : previous;
         if (i == target[0] || model_ends_at(model, previous))
             ARRAY_PUSH(&rows->document_offsets, (int32_t)rows->ids.count);
         if (i == target[0] && !model->family->has_encoder && source[1] > source[0])
             ids_append(&rows->ids, batch->source.items + source[0], source[1] - source[0]);
         else
             ARRAY_PUSH(&rows->ids, previous == IGNORED_LABEL ? model->pad : previous);
+        if (label < IGNORED_LABEL && !labels_all_rows)
+            continue;
+        ARRAY_PUSH(&rows->labels, label < 0 ? IGNORED_LABEL : label);
         ARRAY_PUSH(&rows->labelled_rows, (int32_t)rows->ids.count - 1);
     }
     ARRAY_PUSH(&rows->example_offsets, (int32_t)rows->ids.count);
@@ -85,7 +91,7 @@ static void write_slice(Program *program, const ModelInputs *inputs, const Model
     __attribute__((cleanup(decoder_rows_free))) DecoderRows rows = {0};
     ARRAY_PUSH(&rows.example_offsets, 0);
     for (int64_t e = 0; e < slice.count; e++)
-        append_example(&rows, model, batch, slice.first + e);
+        append_example(&rows, model, batch, slice.first + e, !present(inputs->labelled_rows));
     ARRAY_PUSH(&rows.document_offsets, (int32_t)rows.ids.count);
 
     inputs_write_sources(program, inputs, slice);
@@ -98,7 +104,7 @@ static void write_slice(Program *program, const ModelInputs *inputs, const Model
         program_bind(program, shape_of(program_graph(program), inputs->labels).rows.extent, rows.labelled_rows.count);
         program_write(program, inputs->labelled_rows, rows.labelled_rows.items);
     }
-    program_write(program, inputs->labels, batch->target.items + batch->target_offsets.items[slice.first]);
+    program_write(program, inputs->labels, rows.labels.items);
 }
 
 static Value loss(Graph *g, const Model *model, const ModelInputs *inputs, LossTerms terms)

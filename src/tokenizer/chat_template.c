@@ -22,11 +22,11 @@ struct ChatTemplate {
 };
 
 /* An encoder would take an end token for the end of its source. */
-#define PLAIN_TEMPLATE(begin, end)                                          \
-    begin "{% for message in messages %}\n"                                 \
-          "{{ message.role | capitalize }}: {{ message.content }}" end "\n" \
-          "{% endfor %}\n"                                                  \
-          "{% if add_generation_prompt %}Assistant:{% endif %}"
+#define PLAIN_TEMPLATE(begin, end)                                           \
+    begin "{% for message in messages %}\n"                                  \
+          "{{ message.role | capitalize }}:\n{{ message.content }}" end "\n" \
+          "{% endfor %}\n"                                                   \
+          "{% if add_generation_prompt %}Assistant:\n{% endif %}"
 
 const char *plain_chat_template(bool has_encoder)
 {
@@ -45,11 +45,23 @@ Json *chat_new(const char *system)
     return conversation;
 }
 
-void chat_add(Json *conversation, const char *role, const char *content)
+Json *chat_beginning(const Json *conversation, int64_t count, const char *system)
+{
+    const Json *messages = json_get(conversation, "messages");
+    Json *part = chat_new(message_has_role(json_at(messages, 0), "system") ? NULL : system);
+    for (int64_t i = 0; i < count; i++)
+        json_push(json_get(part, "messages"), json_share(json_at(messages, i)));
+    if (json_has(conversation, "tools"))
+        json_set(part, "tools", json_share(json_get(conversation, "tools")));
+    return part;
+}
+
+Json *chat_add(Json *conversation, const char *role, const char *content)
 {
     Json *message = json_push(json_get(conversation, "messages"), json_new_object());
     json_set(message, "role", json_new_string(role));
     json_set(message, "content", json_new_string(content));
+    return message;
 }
 
 bool message_has_role(const Json *message, const char *role)
@@ -62,9 +74,29 @@ bool message_is_learnt(const Json *message)
     return message_has_role(message, "assistant") && json_as_real(json_get(message, "weight"), 1) != 0;
 }
 
-static const char *content_of(const Json *message)
+const char *message_content(const Json *message)
 {
     return json_as_string(json_get(message, "content"), "");
+}
+
+bool chat_drop_oldest(Json *conversation, double share)
+{
+    const Json *messages = json_get(conversation, "messages");
+    int64_t count = json_length(messages), first = message_has_role(json_at(messages, 0), "system"), next = first;
+    double excess = 0;
+    for (int64_t i = 0; i < count; i++)
+        excess += share * (double)strlen(message_content(json_at(messages, i)));
+    for (int64_t i = first + 1; i < count && (next == first || excess > 0); i++) {
+        excess -= (double)strlen(message_content(json_at(messages, i - 1)));
+        if (message_has_role(json_at(messages, i), "user") && (next == first || excess > 0))
+            next = i;
+    }
+    Json *kept = json_new_array();
+    for (int64_t i = 0; i < count; i++)
+        if (i < first || i >= next)
+            json_push(kept, json_share(json_at(messages, i)));
+    json_set(conversation, "messages", kept);
+    return next > first;
 }
 
 static void append_tagged(Buffer *text, const char *tag, const char *inner)
@@ -85,21 +117,22 @@ static Json *spell_out_tools(const Json *conversation)
 {
     const Json *messages = json_get(conversation, "messages"), *tools = json_get(conversation, "tools");
     bool adds_system = json_length(tools) > 0 && !message_has_role(json_at(messages, 0), "system");
-    Json *spelt = chat_new(NULL), *list = json_get(spelt, "messages");
+    Json *spelt = chat_new(NULL);
     AUTO_FREE Buffer text = {0};
     for (int64_t i = -adds_system; i < json_length(messages); i++) {
         const Json *message = i < 0 ? NULL : json_at(messages, i);
         bool is_result = message_has_role(message, "tool");
-        buffer_printf(&text, "%s", is_result ? "" : content_of(message));
+        buffer_printf(&text, "%s", is_result ? "" : message_content(message));
         if (is_result)
-            append_tagged(&text, "tool_response", content_of(message));
+            append_tagged(&text, "tool_response", message_content(message));
         append_each_tagged(&text, "tool", i == -adds_system ? tools : NULL);
         append_each_tagged(&text, "tool_call", json_get(message, "tool_calls"));
         if (is_result && message_has_role(json_at(messages, i + 1), "tool"))
             continue;
-        chat_add(spelt, is_result ? "user" : json_as_string(json_get(message, "role"), "system"), text.items);
+        Json *copy =
+            chat_add(spelt, is_result ? "user" : json_as_string(json_get(message, "role"), "system"), text.items);
         if (json_has(message, "weight"))
-            json_set(json_at(list, json_length(list) - 1), "weight", json_clone(json_get(message, "weight")));
+            json_set(copy, "weight", json_clone(json_get(message, "weight")));
         text.count = 0;
     }
     return spelt;
@@ -184,7 +217,8 @@ static bool tokenize(const ChatTemplate *chat, const Rendering *rendering, Ids *
 bool chat_encode_prompt(const ChatTemplate *chat, const Json *conversation, int64_t count, Ids *ids, Error *err)
 {
     AUTO_RENDERING prompt = {0};
-    return render(chat, conversation, count, true, &prompt, err) && tokenize(chat, &prompt, &(Ids){0}, ids, err);
+    return render(chat, conversation, count, true, &prompt, err) &&
+           (!ids || tokenize(chat, &prompt, &(Ids){0}, ids, err));
 }
 
 /* ---- Finding the replies ---- */
@@ -242,7 +276,7 @@ static bool find_replies(const ChatTemplate *chat, const Json *conversation, int
 {
     for (int64_t i = 0; i < count; i++) {
         const Json *message = json_at(json_get(conversation, "messages"), i);
-        StringView content = view_of(content_of(message));
+        StringView content = view_of(message_content(message));
         int64_t first = first_byte_of(whole, i), start;
         if (first == whole->text.count && (message_is_learnt(message) || spaces_after(content, 0) < content.length))
             return refuse(err, "the chat template leaves out message %" PRId64, i + 1);

@@ -13,6 +13,12 @@ typedef struct ChatTemplate ChatTemplate;
 /* For a model that has none. */
 const char *plain_chat_template(bool has_encoder);
 
+/* `tokenizer` may be NULL. */
+static inline bool has_chat_template(const Tokenizer *tokenizer)
+{
+    return tokenizer && tokenizer_chat_template(tokenizer, "default");
+}
+
 /* The tokenizer's own, or else the plain one. The tokenizer must outlive it. */
 ChatTemplate *chat_template_open(const Tokenizer *tokenizer, bool has_encoder, Error *err);
 void chat_template_free(ChatTemplate *chat);
@@ -32,19 +38,28 @@ int64_t chat_opening_length(const ChatTemplate *chat, const Ids *prompt);
 
 /* An empty conversation, or one with a system message. */
 Json *chat_new(const char *system);
-void chat_add(Json *conversation, const char *role, const char *content);
+/* A new one that shares the first `count` messages. `system`, if not NULL, opens it unless it has its own. */
+Json *chat_beginning(const Json *conversation, int64_t count, const char *system);
+/* Returns the new message. */
+Json *chat_add(Json *conversation, const char *role, const char *content);
 bool message_has_role(const Json *message, const char *role);
 bool message_is_learnt(const Json *message);
+const char *message_content(const Json *message);
+
+/* Removes the oldest exchanges, about `share` of the text and at least one, but not the system message or the last
+ * exchange. Returns false if there are none. */
+bool chat_drop_oldest(Json *conversation, double share);
 
 /* The conversation to give this template. One that knows nothing of tools would drop them, so tools, calls and results
  * then become text in ordinary messages, between the tags that Qwen and Hermes use. The caller frees it. */
 Json *chat_for_template(const ChatTemplate *chat, const Json *conversation);
 
-/* These read the first `count` messages, and replace their outputs. */
+/* These read the first `count` messages, and replace their outputs. With NULL for those, they only check that the
+ * template takes the conversation. */
 
 /* Ends with the generation prompt. */
 bool chat_encode_prompt(const ChatTemplate *chat, const Json *conversation, int64_t count, Ids *ids, Error *err);
 
 /* `replies` gets the start and the end in `ids` of each reply to be learnt: from where its generation prompt ends to
- * just after its end-of-turn token. With NULL for both, it only checks that this can be done. */
+ * just after its end-of-turn token. */
 bool chat_encode(const ChatTemplate *chat, const Json *conversation, int64_t count, Ids *ids, Ids *replies, Error *err);

@@ -238,7 +238,10 @@ Tokenizer *tokenizer_with_chat_template(const Tokenizer *tokenizer, const char *
 {
     AUTO_ANCESTRY same = {0};
     TokenizerSpec *spec = copy_tokens(tokenizer_spec(tokenizer), NULL, &same);
-    json_set(spec->extra_config, CHAT_TEMPLATE, json_new_string(text));
+    if (text)
+        json_set(spec->extra_config, CHAT_TEMPLATE, json_new_string(text));
+    else
+        json_remove(spec->extra_config, CHAT_TEMPLATE);
     return tokenizer_build(spec, err);
 }
 

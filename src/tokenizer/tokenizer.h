@@ -39,7 +39,7 @@ Json *tokenizer_special_tokens(const Tokenizer *tokenizer);
 
 /* The Jinja text of the chat template called `name` ("default", "tool_use"...), or NULL. A lone one is "default". */
 const char *tokenizer_chat_template(const Tokenizer *tokenizer, const char *name);
-/* A copy whose only chat template is `text`. */
+/* A copy whose only chat template is `text`, or that has none if that is NULL. */
 Tokenizer *tokenizer_with_chat_template(const Tokenizer *tokenizer, const char *text, Error *err);
 
 /* A copy of a WordPiece vocabulary that has TAPAS's [EMPTY]: where BERT's has [unused0], unless it had one already. */

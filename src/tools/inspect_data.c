@@ -20,7 +20,9 @@ enum { EXAMPLES = 3, SHOWN_BYTES = 240, SHOWN_IDS = 48, SHOWN_OF_PAIR = 8192 };
 
 typedef struct {
     Settings *settings;
+    StoredModel *stored;  /* or NULL */
     Tokenizer *tokenizer; /* or NULL */
+    ChatTemplate *chat;
     Corpus *corpus;
     ARRAY(const Source *) sources; /* that have files, of all splits */
     InputSpec input_spec;
@@ -34,6 +36,8 @@ static void inspection_free(Inspection *inspection)
     source_stats_free(&inspection->tally);
     free(inspection->sources.items);
     RELEASE(corpus_close, inspection->corpus);
+    RELEASE(chat_template_free, inspection->chat);
+    RELEASE(stored_model_close, inspection->stored);
     RELEASE(tokenizer_free, inspection->tokenizer);
     free(inspection);
 }
@@ -43,30 +47,43 @@ DEFINE_AUTO(Inspection, inspection_free)
 static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *err)
 {
     Settings *settings = inspection->settings;
-    InputSpec *input_spec = &inspection->input_spec;
-    *input_spec = input_spec_for_counting(settings);
     if (settings_given(settings, "model.name")) {
         ModelRequest request = model_request(settings, settings->model.name);
         request.without_weights = true;
-        AUTO(StoredModel) *stored = stored_model_open(&request, reporter, err);
+        StoredModel *stored = inspection->stored = stored_model_open(&request, reporter, err);
         if (!stored)
             return false;
         if (!stored->model->family->input_kind) /* a model that does not suit the data can still count its tokens */
             resolve_model_defaults(settings, stored->model, settings->model.name, &(Error){0});
-        inspection->tokenizer = TAKE(stored->tokenizer);
-        *input_spec = input_spec_for_counting(settings);
-        input_spec->vocabulary = stored->model->vocabulary;
-        input_spec->source_is_prompt = !stored->model->family->has_encoder;
-        input_spec->longest = stored->model->longest;
     } else if (settings->model.tokenizer) {
         AUTO_FREE char *path = model_locate(settings->model.tokenizer, false, reporter, err);
         inspection->tokenizer = path ? tokenizer_load(path, err) : NULL;
         if (!inspection->tokenizer)
             return error_in(err, "model.tokenizer");
     }
+    return true;
+}
+
+static bool specify_inputs(Inspection *inspection, Error *err)
+{
+    StoredModel *stored = inspection->stored;
+    if (stored && !resolve_chat(inspection->settings, stored, inspection->corpus, inspection->reporter, err))
+        return false;
+    InputSpec *input_spec = &inspection->input_spec;
+    *input_spec = input_spec_for_counting(inspection->settings);
+    input_spec->source_is_prompt =
+        stored ? !stored->model->family->has_encoder : has_chat_template(inspection->tokenizer);
+    if (stored) {
+        inspection->tokenizer = TAKE(stored->tokenizer);
+        input_spec->vocabulary = stored->model->vocabulary;
+        input_spec->longest = stored->model->longest;
+    }
     input_spec->tokenizer = inspection->tokenizer;
     input_spec->counts_only = !inspection->tokenizer;
-    return true;
+    if (!inspection->tokenizer || !reads_pairs(inspection->settings))
+        return true;
+    input_spec->chat = inspection->chat = chat_template_open(inspection->tokenizer, !input_spec->source_is_prompt, err);
+    return inspection->chat;
 }
 
 static ReadOptions reading_of(const Inspection *inspection, const Source *source)
@@ -143,6 +160,28 @@ static Json *show_text(const Inspection *inspection, const Piece *piece)
     return shortened(piece->text, piece->length, SHOWN_BYTES);
 }
 
+/* A conversation has further sources and targets by turns, which go into "later". */
+static void show_pair(const Inspection *inspection, const Pair *pair, const Answer *text, Json *example)
+{
+    json_set(example, "source", show_side(inspection, &pair->source, text ? text->prompt : NULL));
+    const Ids *target = &pair->target;
+    AUTO_FREE Ids part = {0};
+    Json *turn = example;
+    for (int64_t at = 0; at == 0 || at < target->count; part.count = 0) {
+        for (; at < target->count && target->items[at] < IGNORED_LABEL; at++)
+            ARRAY_PUSH(&part, unlearnt(target->items[at]));
+        if (part.count > 0) {
+            Json *later = turn == example ? json_set(example, "later", json_new_array()) : json_get(example, "later");
+            turn = json_push(later, json_new_object());
+            json_set(turn, "source", show_ids(inspection, &part, text ? SHOWN_OF_PAIR : SHOWN_IDS));
+        }
+        for (part.count = 0; at < target->count && target->items[at] >= IGNORED_LABEL; at++)
+            ARRAY_PUSH(&part, target->items[at]);
+        json_set(turn, "target", show_side(inspection, &part, text ? text->references.items[0] : NULL));
+        at = max64(at, 1);
+    }
+}
+
 static void add_examples(const Inspection *inspection, const ReadOptions *reading, int64_t count, Json *examples)
 {
     AUTO(Documents) *documents = documents_open(reading, (Position){0});
@@ -156,14 +195,10 @@ static void add_examples(const Inspection *inspection, const ReadOptions *readin
             continue;
         count--;
         Json *example = json_push(examples, json_new_object());
-        const Answer *text = piece.answer;
-        if (piece.pair) {
-            json_set(example, "source", show_side(inspection, &piece.pair->source, text ? text->prompt : NULL));
-            json_set(example, "target",
-                     show_side(inspection, &piece.pair->target, text ? text->references.items[0] : NULL));
-        } else {
+        if (piece.pair)
+            show_pair(inspection, piece.pair, piece.answer, example);
+        else
             json_set(example, "text", show_text(inspection, &piece));
-        }
     }
 }
 
@@ -248,6 +283,7 @@ static void add_members(const Inspection *inspection, Json *json)
     json_set(json, "tokens", tokenised || ids ? json_new_integer(tally->tokens) : NULL);
     json_set(json, "unknown_share", tokenised ? json_new_real(unknown_share(tally)) : NULL);
     if (pairs) {
+        json_set(json, "learnt_tokens", tokenised || ids ? json_new_integer(tally->labels) : NULL);
         json_set(json, "cut_sources", tokenised || ids ? json_new_integer(tally->cut_sources) : NULL);
         json_set(json, "cut_targets", tokenised || ids ? json_new_integer(tally->cut_targets) : NULL);
     }
@@ -265,6 +301,7 @@ static void add_members(const Inspection *inspection, Json *json)
 static void describe_cuts(const Inspection *inspection, Buffer *text)
 {
     const InputSpec *input_spec = &inspection->input_spec;
+    buffer_printf(text, "  learnt     %" PRId64 " tokens, those of the targets\n", inspection->tally.labels);
     buffer_printf(
         text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
         inspection->tally.cut_sources, input_spec->caps.source, inspection->tally.cut_targets, input_spec->caps.target);
@@ -297,6 +334,18 @@ static void describe_tally(const Inspection *inspection, Buffer *text)
         describe_cuts(inspection, text);
 }
 
+static void describe_example(const Json *example, const char *mark, Buffer *text)
+{
+    for (JsonMember part = json_first(example); part.key; part = json_next(part)) {
+        AUTO_FREE char *quoted = json_line(part.value); /* which keeps control characters from the terminal */
+        if (json_kind(part.value) == JSON_STRING)
+            buffer_printf(text, "  %s%-*s %s\n", mark, 10 - (int)strlen(mark),
+                          equal(part.key, "text") ? "example" : part.key, quoted);
+        for (int64_t i = 0; json_at(part.value, i); i++)
+            describe_example(json_at(part.value, i), "+ ", text);
+    }
+}
+
 static void describe(const Inspection *inspection, const char *path, const Json *json, Buffer *text)
 {
     FileCounts found = corpus_files(inspection->corpus);
@@ -317,10 +366,7 @@ static void describe(const Inspection *inspection, const char *path, const Json 
         buffer_printf(text, "  in a run   %s\n", split);
     const Json *examples = json_get(json, "examples");
     for (int64_t i = 0; i < json_length(examples); i++)
-        for (JsonMember part = json_first(json_at(examples, i)); part.key; part = json_next(part)) {
-            AUTO_FREE char *quoted = json_line(part.value); /* which keeps control characters from the terminal */
-            buffer_printf(text, "  %-10s %s\n", reads_pairs(inspection->settings) ? part.key : "example", quoted);
-        }
+        describe_example(json_at(examples, i), "", text);
     for (int64_t i = 0; i < inspection->tally.problems.count; i++)
         buffer_printf(text, "  bad        %s\n", inspection->tally.problems.items[i]);
     buffer_printf(text, "  %s", json_as_bool(json_get(json, "sound"), false) ? "sound" : "not sound");
@@ -388,7 +434,8 @@ bool inspect_data(Settings *settings, const char *path, Reporter *reporter, Json
     inspection->reporter = reporter;
     if (!name_data(inspection, path, err) || !find_tokenizer(inspection, reporter, err) ||
         !settings_check_task(inspection->settings, err) ||
-        !(inspection->corpus = corpus_open_to_inspect(inspection->settings, reporter, err)))
+        !(inspection->corpus = corpus_open_to_inspect(inspection->settings, reporter, err)) ||
+        !specify_inputs(inspection, err))
         return false;
     if (corpus_is_synthetic(inspection->corpus))
         return refuse(err, "synthetic data has no files to inspect");

@@ -237,6 +237,42 @@ bool check_vocabulary(const Settings *settings, const StoredModel *stored, const
     return *trains || check_tokenizer(settings, stored, corpus, err);
 }
 
+static void add_end_token(Model *model, int32_t id)
+{
+    ARRAY_PUSH(&model->ends, id);
+    Json *ends = json_set(model->config, "eos_token_id", json_new_array());
+    for (int64_t i = 0; i < model->ends.count; i++)
+        json_push(ends, json_new_integer(model->ends.items[i]));
+}
+
+bool load_chat_template(const Settings *settings, StoredModel *stored, bool has_conversations, Error *err)
+{
+    ChatTemplateChoice choice = settings->data.chat_template;
+    bool has_encoder = stored->model->family->has_encoder, has_own = has_chat_template(stored->tokenizer);
+    if (choice == CHAT_TEMPLATE_NONE && has_conversations)
+        return refuse(err, "conversations need a chat template; leave out data.chat_template=none");
+    bool is_plain = choice == CHAT_TEMPLATE_PLAIN || (has_conversations && !has_own);
+    if (is_plain || (has_own && choice == CHAT_TEMPLATE_NONE)) {
+        AUTO(Tokenizer) *old = stored->tokenizer;
+        stored->tokenizer = tokenizer_with_chat_template(old, is_plain ? plain_chat_template(has_encoder) : NULL, err);
+        if (!stored->tokenizer)
+            return false;
+    }
+    if (!has_chat_template(stored->tokenizer))
+        return true;
+    AUTO(ChatTemplate) *chat = chat_template_open(stored->tokenizer, has_encoder, err);
+    int32_t end = chat ? chat_end_of_turn(chat) : -1;
+    if (chat && end < 0 && !has_encoder)
+        refuse(err, "the chat template ends a reply with no special token, so the model could not learn to stop");
+    if (!chat || (end < 0 && !has_encoder)) {
+        error_append(err, "%s", is_plain ? "" : "; data.chat_template=plain replaces it");
+        return false;
+    }
+    if (!has_encoder && end < stored->model->vocabulary && !model_ends_at(stored->model, end))
+        add_end_token(stored->model, end);
+    return true;
+}
+
 /* Sizes the embedding and numbers the special tokens as stored_model_adopt() would. */
 static void fit_config_to_vocabulary(const Settings *settings, int64_t vocabulary, Json *config)
 {

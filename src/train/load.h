@@ -38,6 +38,10 @@ bool check_tokenizer(const Settings *settings, const StoredModel *stored, const 
 bool check_vocabulary(const Settings *settings, const StoredModel *stored, const Corpus *corpus, bool *trains,
                       Error *err);
 
+/* Gives the tokenizer the chat template that data.chat_template asks for, and makes its end-of-turn token one of the
+ * model's end tokens, so that any program that runs the saved model stops there. */
+bool load_chat_template(const Settings *settings, StoredModel *stored, bool has_conversations, Error *err);
+
 /* For a dry run: drops the weights and rebuilds the model. If `vocabulary` is above 0, the embedding is sized for a new
  * one of that many tokens. With `one_layer`, each stack keeps only its first layer. */
 bool reshape_model(const Settings *settings, StoredModel *stored, int64_t vocabulary, bool one_layer, Error *err);

@@ -281,6 +281,21 @@ static bool resolve_vocabulary(Settings *settings, ResolvedRun *run, Error *err)
                                err);
 }
 
+/* ---- Conversations ---- */
+
+bool resolve_chat(Settings *settings, StoredModel *stored, const Corpus *corpus, Reporter *reporter, Error *err)
+{
+    enum { USUAL_LENGTH = 2048 };
+    if (!reads_pairs(settings) || !stored->tokenizer)
+        return true;
+    bool has_conversations = corpus && corpus_has_conversations(corpus, reporter);
+    if (has_conversations && !stored->model->family->has_encoder)
+        SET_DEFAULT(data.max_seq_len, USUAL_LENGTH);
+    if (has_conversations)
+        SET_DEFAULT(data.max_target_len, settings->data.max_seq_len);
+    return load_chat_template(settings, stored, has_conversations, err);
+}
+
 /* ---- LoRA ---- */
 
 /* The lora.* keys describe the adapters that the model ends up with, whether they are new or stored. */
@@ -482,6 +497,8 @@ static bool open_corpus(const Settings *settings, ResolvedRun *run, Error *err)
 
 static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
 {
+    if (!resolve_chat(settings, run->stored, run->resume.latest ? NULL : run->data.corpus, run->reporter, err))
+        return false;
     /* Without an encoder, nothing else would show the model where a source ends and its target begins. */
     if (is_new_run(settings, &run->resume) && reads_pairs(settings) && !run->stored->model->family->has_encoder)
         SET_DEFAULT(data.source_newline, true);

@@ -69,5 +69,9 @@ bool resolve_evaluation_model(Settings *settings, const char *name, const Loaded
 /* Only the task and the lengths that follow from `model`, for `pawl inspect`. */
 bool resolve_model_defaults(Settings *settings, const Model *model, const char *name, Error *err);
 
+/* After either of those two: the chat template, and the lengths of conversations. `corpus` is NULL for a run that has
+ * decided these before. */
+bool resolve_chat(Settings *settings, StoredModel *stored, const Corpus *corpus, Reporter *reporter, Error *err);
+
 /* The settings that `checkpoint` was trained with. */
 Settings *resolve_saved(const Checkpoint *checkpoint, Error *err);

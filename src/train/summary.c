@@ -53,7 +53,7 @@ static char *quote_example(const Tokenizer *tokenizer, const Ids *ids, int64_t c
     enum { START = 200, END = 80 };
     AUTO_FREE Ids shown = {0};
     for (int64_t i = 0; i < count; i++)
-        if (ids->items[i] != IGNORED_LABEL)
+        if (ids->items[i] >= 0)
             ARRAY_PUSH(&shown, ids->items[i]);
     AUTO_FREE char *text = tokenizer_decode(tokenizer, shown.items, shown.count, DECODE_ALL);
     int64_t length = (int64_t)strlen(text);

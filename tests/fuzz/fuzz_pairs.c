@@ -48,7 +48,8 @@ static void read_pairs(const char *text, int64_t size)
     for (RecordStatus status = RECORD_OK; reader && status != RECORD_END && status != RECORD_BROKEN;) {
         PairRecord pair;
         status = pair_reader_next(reader, &pair, &err);
-        if (status == RECORD_OK && !pair.ids && !(*pair.text->prompt && pair.text->references.count))
+        if (status == RECORD_OK && !pair.ids && !pair.conversation &&
+            !(*pair.text->prompt && pair.text->references.count))
             abort();
         if ((status == RECORD_BAD || status == RECORD_BROKEN) && !strstr(err.message, name))
             abort();

@@ -52,6 +52,7 @@ STAND_INS = {
     "prompts.txt": ["prompts.txt"],
     "pairs.csv": ["pairs.csv", "faq.csv", "dates.csv"],
     "pairs.jsonl": ["pairs.jsonl"],
+    "chats.jsonl": ["chats.jsonl"],
     "articles.csv": ["news.csv"],
     "articles.jsonl": ["papers.jsonl"],
     "qnli.tsv": ["dev.tsv", "QNLI/dev.tsv", "glue/QNLI/train.tsv", "glue/QNLI/dev.tsv"],
@@ -63,7 +64,7 @@ STAND_INS = {
     "stopped": ["runs/big", "runs/original"],
     "t5/model": ["google/flan-t5-small", "google-t5/t5-small", "google/t5-v1_1-base", "google/mt5-small", "my-model"],
     "t5/model/model.safetensors": ["logs/run/checkpoint-pt-65537/model.safetensors"],
-    "gpt2/model": ["distilbert/distilgpt2"],
+    "gpt2/model": ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"],
     "tapas": ["tapas_sqa_base"],
 }
 
@@ -148,6 +149,7 @@ def write_data():
         "pairs.csv": ["question,answer", *map(",".join, pairs)],
         "articles.csv": ["article,summary", *map(",".join, pairs)],
         "pairs.jsonl": [json.dumps({"source": source, "target": target}) for source, target in pairs],
+        "chats.jsonl": [json.dumps({"prompt": [{"role": "user", "content": a}], "completion": b}) for a, b in pairs],
         "articles.jsonl": [json.dumps({"article": source, "abstract": target}) for source, target in pairs],
         "qnli.tsv": ["index\tquestion\tsentence\tlabel", *(f"0\t{a}\t{b}\tentailment" for a, b in pairs[:4])],
         "sales.csv": ["Region,Sold", "North,120", "South,85"],

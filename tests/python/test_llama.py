@@ -222,3 +222,4 @@ def test_smollm2_gives_transformers_loss_and_text(hub_model):
     (answer,) = pawl_json("generate", folder, prompt, "generate.max_new_tokens=20")
     assert answer["ids"] == expected and expected[-1] == tokenizer.eos_token_id
     assert answer["text"] == tokenizer.decode(expected[:-1])
+    assert pawl("chat", folder, stdin=question[0]["content"]).stdout == answer["text"] + "\n"

@@ -274,10 +274,8 @@ static void refusals_give_advice_that_loses_nothing(void **state)
         {"a.csv", "instruction,output,response\ni,o,r\n", .expected = "holds the target"},
         {"a.jsonl", "{`translation`: {`de`: `a`, `en`: `b`}}",
          .expected = "data.source_column=translation.de data.target_column=translation.en"},
-        {"a.jsonl", "{`messages`: [{`role`: `user`, `content`: `a`}]}",
-         .expected =
-             "[[a.jsonl, line 1: \"messages\" holds the turns of a chat, and pawl cannot fine-tune on chats yet]]"},
-        {"a.jsonl", "{`prompt`: [{`role`: `user`, `content`: `a`}], `completion`: `b`}", .expected = "chats yet]]"},
+        {"a.jsonl", "{`a`: [{`role`: `user`, `content`: `a`}], `b`: [{`role`: `user`, `content`: `b`}]}",
+         .expected = "data.target_column names those]]"},
         {"a.csv", "question,A,B,answer\nq,x,y,1\n",
          .expected = "give data.target_template={answer:A|B|C|D|E} if it is counted from 0, or "
                      "data.target_template={answer:|A|B|C|D|E} if it is counted from 1]]"},

@@ -207,6 +207,12 @@ static void a_prompted_model_takes_labels_that_repeat_the_ids(void **state)
     assert_memory_equal(batch.target.items, ((int32_t[]){7, 8}), 2 * sizeof(int32_t));
 
     scratch_text("gap.jsonl", "{\"input_ids\": [5, 6, 7, 8], \"labels\": [-100, 6, -100, 8]}");
+    AUTO(Flow) *turns = flow_open(opening, "task=ft data.train=@gap.jsonl");
+    assert_ok(stream_next(turns->stream, 8, &batch, &err), err);
+    assert_int_equal(batch.target.count, 3);
+    assert_memory_equal(batch.target.items, ((int32_t[]){6, unlearnt(7), 8}), 3 * sizeof(int32_t));
+
+    scratch_text("gap.jsonl", "{\"input_ids\": [5], \"labels\": [6, -100, 8]}");
     assert_refused(flow_try(opening, &err, "task=ft data.train=@gap.jsonl"), err, "-100 within the target");
 }
 

@@ -1,6 +1,7 @@
 #include "data/pairs/column_guess.h"
 
 #include "base/words.h"
+#include "data/pairs/chats.h"
 #include "data/pairs/layouts.h"
 #include "data/pairs/pair_format.h"
 #include "formats/records/characters.h"
@@ -268,10 +269,7 @@ bool columns_suggest_pairs(const Json *row)
         return true;
     if (first_column_of(row, "text", NULL))
         return false;
-    for (JsonMember m = json_first(row); m.key; m = json_next(m))
-        if (is_chat(m.value))
-            return true;
-    return json_kind(json_get(row, "translation")) == JSON_OBJECT ||
+    return first_chat_column(row) || json_kind(json_get(row, "translation")) == JSON_OBJECT ||
            (has_target && first_column_of(row, SOURCE_NAMES, NULL));
 }
 

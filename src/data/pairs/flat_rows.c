@@ -1,6 +1,7 @@
 #include "data/pairs/flat_rows.h"
 
 #include "base/words.h"
+#include "data/pairs/chats.h"
 #include "data/pairs/layouts.h"
 
 #define LABEL_MARK "__label__"

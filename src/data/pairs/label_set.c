@@ -121,8 +121,10 @@ void label_tally_add(LabelTally *tally, const Answer *pair)
 {
     const char *target = pair->references.items[0];
     int choices = choices_in_prompt(pair->prompt);
-    bool is_letter = target[0] >= 'A' && target[0] < 'A' + choices && target[1] == '\0';
+    bool is_letter =
+        target[0] >= 'A' && target[0] < 'A' + choices && target[1] == '\0' && !answer_is_of_conversation(pair);
     tally->rows++;
+    tally->is_free_text |= answer_is_of_conversation(pair);
     tally->lettered += is_letter;
     tally->explained += choices > 0 && !is_letter;
     for (int64_t i = 0; i < pair->references.count && !tally->is_free_text; i++) {

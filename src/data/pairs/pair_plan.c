@@ -10,6 +10,7 @@ struct PairPlan {
     Strings columns, used;
     LayoutMatch match; /* makes the source, if it has a layout */
     Template source, target;
+    ChatColumns chat;
     const GlueTask *glue; /* if it words the target */
     bool source_is_prompt;
     bool source_is_guess, target_is_guess;
@@ -28,6 +29,7 @@ void pair_plan_free(PairPlan *plan)
     layout_match_free(&plan->match);
     template_free(&plan->source);
     template_free(&plan->target);
+    chat_columns_free(&plan->chat);
     free(plan);
 }
 
@@ -142,6 +144,28 @@ static void plan_lists(PairPlan *plan, const char *column, const Json *first)
         plan->joins_lists || (is_column(column, "answer") && (starts_with(text, "['") || starts_with(text, "[\"")));
 }
 
+static PairPlan *plan_chat(const PairPlan *as_pairs, const PairFormat *format, const Json *row, Error *err)
+{
+    AUTO(PairPlan) *plan = NEW(PairPlan);
+    ChatColumns *chat = &plan->chat;
+    plan->columns = member_names(row);
+    if (format->source.template || format->target.template) {
+        refuse(err,
+               "\"%.60s\" holds the turns of a chat, which only the chat template can word; leave out "
+               "data.template and data.target_template",
+               first_chat_column(row));
+        return NULL;
+    }
+    if (!chat_columns_find(row, format->source.column ? as_pairs->source.holes.items[0].column : NULL,
+                           format->target.column ? as_pairs->target.holes.items[0].column : NULL, chat, err))
+        return NULL;
+    const char *used[] = {chat->prompt, chat->completion, chat->system, chat->tools};
+    for (size_t i = 0; i < COUNT_OF(used); i++)
+        if (used[i])
+            ARRAY_PUSH(&plan->used, string_copy(used[i]));
+    return TAKE(plan);
+}
+
 PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *first, Error *err)
 {
     AUTO(PairPlan) *plan = NEW(PairPlan);
@@ -151,12 +175,8 @@ PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *f
     if (!parse_named_sides(plan, &named, row, first, err))
         return NULL;
     bool is_clear = choose_unnamed_sides(plan, &named, row, first, err);
-    if (!is_clear || has_chat(&plan->source, first) || has_chat(&plan->target, first)) {
-        for (JsonMember m = json_first(first); m.key; m = json_next(m))
-            if (is_chat(m.value))
-                refuse(err, "\"%.60s\" holds the turns of a chat, and pawl cannot fine-tune on chats yet", m.key);
-        return NULL;
-    }
+    if (!is_clear || has_chat(&plan->source, first) || has_chat(&plan->target, first))
+        return first_chat_column(row) ? plan_chat(plan, &named, row, err) : NULL;
     if (!named.target.template) {
         const Layout *layout = plan->match.layout;
         const char *target = plan->target.holes.items[0].column;
@@ -177,9 +197,14 @@ bool pair_plan_fits(const PairPlan *plan, const Json *row)
     return i == plan->columns.count;
 }
 
+const ChatColumns *pair_plan_chat(const PairPlan *plan)
+{
+    return plan->chat.prompt ? &plan->chat : NULL;
+}
+
 const char *pair_plan_layout(const PairPlan *plan)
 {
-    return plan->match.layout ? plan->match.layout->name : NULL;
+    return plan->chat.prompt ? CHAT_LAYOUT : plan->match.layout ? plan->match.layout->name : NULL;
 }
 
 Strings pair_plan_unused_columns(const PairPlan *plan)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/batch.h"
+#include "data/pairs/chats.h"
 #include "data/pairs/choices.h"
 #include "data/pairs/column_guess.h"
 #include "data/pairs/pair_format.h"
@@ -17,6 +18,9 @@ DEFINE_AUTO(PairPlan, pair_plan_free)
 
 /* Whether the row has just the columns that the plan was made for. */
 bool pair_plan_fits(const PairPlan *plan, const Json *row);
+
+/* NULL unless the rows are conversations, in which case chat_from_row() takes the place of pair_plan_fill(). */
+const ChatColumns *pair_plan_chat(const PairPlan *plan);
 
 /* The layout's name, or NULL. */
 const char *pair_plan_layout(const PairPlan *plan);

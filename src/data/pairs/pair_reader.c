@@ -35,6 +35,7 @@ struct PairReader {
     Record record; /* only its place is still valid */
     FlatRows rows;
     Answer text;
+    Json *conversation;
 };
 
 static RecordStatus next_sound_record(RecordReader *records, Record *record)
@@ -158,7 +159,8 @@ static bool make_plan(PairReader *reader, RecordReader *probe, const Record *fir
         advise_on_file(reader, probe, first, err);
         return false;
     }
-    if (pair_plan_fill(reader->plan, row, &reader->votes, &reader->text, err) == FILL_NO_COLUMN)
+    if (!pair_plan_chat(reader->plan) &&
+        pair_plan_fill(reader->plan, row, &reader->votes, &reader->text, err) == FILL_NO_COLUMN)
         return false;
     reader->unused = pair_plan_unused_columns(reader->plan);
     for (JsonMember m = json_first(row); m.key; m = json_next(m))
@@ -229,6 +231,7 @@ void pair_reader_close(PairReader *reader)
         pair_plan_free(reader->other_plans[i]);
     strings_free(&reader->unused);
     answer_free(&reader->text);
+    json_free(reader->conversation);
     free(reader->name);
     free(reader->note);
     free(reader);
@@ -255,7 +258,11 @@ static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
 {
     answer_free(&reader->text);
     const PairPlan *plan = plan_for(reader, row, err);
-    Fill fill = plan ? pair_plan_fill(plan, row, &reader->votes, &reader->text, err) : FILL_NO_COLUMN;
+    const ChatColumns *chat = plan ? pair_plan_chat(plan) : NULL;
+    RELEASE(json_free, reader->conversation);
+    if (chat && (reader->conversation = chat_from_row(chat, row, err)))
+        return RECORD_OK;
+    Fill fill = plan && !chat ? pair_plan_fill(plan, row, &reader->votes, &reader->text, err) : FILL_NO_COLUMN;
     if (fill == FILLED) {
         bool is_layout = reader->is_parallel || reader->shape == SHAPE_FASTTEXT;
         const PairFormat *format = &reader->format;
@@ -303,7 +310,8 @@ RecordStatus pair_reader_next(PairReader *reader, PairRecord *pair, Error *err)
         return RECORD_OK;
     }
     RecordStatus status = reader->version_1 ? make_version_1_pair(reader, row, err) : make_pair(reader, row, err);
-    pair->text = status == RECORD_OK ? &reader->text : NULL;
+    pair->conversation = reader->conversation;
+    pair->text = status == RECORD_OK && !pair->conversation ? &reader->text : NULL;
     return status;
 }
 

@@ -15,8 +15,9 @@ DEFINE_AUTO(PairReader, pair_reader_close)
 
 /* Lent until the next read. */
 typedef struct {
-    const Answer *text; /* prompt, references and benchmark; NULL for a row of ids */
-    const Json *ids;    /* the row with input_ids, else NULL */
+    const Answer *text;       /* prompt, references and benchmark; NULL for the next two */
+    const Json *conversation; /* see chats.h */
+    const Json *ids;          /* the row with input_ids, else NULL */
     int64_t line;
 } PairRecord;
 

@@ -1,10 +1,10 @@
-/* A source and a target as ids, cut to what the model takes. They come from text, or from rows of
+/* A source and a target as ids, cut to what the model takes. They come from text, from conversations, or from rows of
  * {"input_ids": [...], "labels": [...]} with an optional attention_mask. */
 #pragma once
 
 #include "config/settings.h"
 #include "data/batch.h"
-#include "tokenizer/tokenizer.h"
+#include "tokenizer/chat_template.h"
 
 /* What a model accepts as an example. */
 typedef struct {
@@ -13,8 +13,15 @@ typedef struct {
     bool source_is_prompt;      /* it has no encoder */
     int64_t longest;            /* in that case its positions, or 0 for any number */
     ExampleLimits caps;
-    bool counts_only; /* of a text pair, just enough is tokenised to know that it is sound */
+    bool counts_only;         /* of a text pair, just enough is tokenised to know that it is sound */
+    const ChatTemplate *chat; /* for conversations, and for pairs if it is the tokenizer's own; NULL without one */
 } InputSpec;
+
+/* Whether a plain pair becomes one exchange. */
+static inline bool wraps_pairs(const InputSpec *input_spec)
+{
+    return input_spec->chat && has_chat_template(input_spec->tokenizer);
+}
 
 /* For reading pairs without a model. */
 InputSpec input_spec_for_counting(const Settings *settings);
@@ -37,7 +44,8 @@ typedef struct {
     bool varies;     /* its lengths may be others in the next epoch */
     int64_t unknown; /* tokens */
     bool target_has_unknown;
-    Answer text; /* has no prompt if the pair was pre-tokenised */
+    Answer text;        /* has no prompt if the pair was pre-tokenised */
+    Json *conversation; /* if it is one; `text` is then only for scoring */
 } Pair;
 
 void pair_clear(Pair *pair);
@@ -54,6 +62,10 @@ bool pair_encode_target(const char *text, const InputSpec *input_spec, Ids *ids,
  * pair_from_text(). */
 bool pair_pack_text(const Answer *text, const InputSpec *input_spec, Pair *scratch, Buffer *packed, Error *err);
 bool pair_pack_ids(const Json *row, const InputSpec *input_spec, Pair *scratch, Buffer *packed, Error *err);
+/* A model with an encoder gets a pair for each reply, and any other one for them all. This packs the pair that follows
+ * message `*done`, which starts at 0, and moves past it. It packs nothing after the last. */
+bool pair_pack_conversation(const Json *conversation, const InputSpec *input_spec, int64_t *done, Buffer *packed,
+                            Error *err);
 void pair_unpack_text(const char *bytes, int64_t count, Pair *pair);
 void pair_unpack_ids(const char *bytes, int64_t count, Pair *pair);
 

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "base/words.h"
-#include "data/pairs/python_literal.h"
 #include "formats/records/characters.h"
 
 static bool is_named(const char *column, const char *name, size_t length)
@@ -109,13 +108,6 @@ bool is_blank_value(const Json *value)
     if (json_kind(value) == JSON_STRING)
         return is_blank(json_as_string(value, ""), json_length(value));
     return !value || isnan(json_as_real(value, 0)); /* pandas writes a missing value as NaN */
-}
-
-bool is_chat(const Json *value)
-{
-    AUTO(Json) *parsed = python_literal(value);
-    const Json *turn = json_at(parsed ? parsed : value, 0);
-    return (json_has(turn, "role") && json_has(turn, "content")) || (json_has(turn, "from") && json_has(turn, "value"));
 }
 
 char *trimmed_copy(const char *text)

@@ -18,9 +18,6 @@ bool append_value(Buffer *text, const char *column, const Json *value, const cha
 /* Whether it is null, NaN or white space. */
 bool is_blank_value(const Json *value);
 
-/* Whether it is a list of turns, such as {"role", "content"}. */
-bool is_chat(const Json *value);
-
 char *trimmed_copy(const char *text);
 
 /* Whether all of the text is a finite number. */

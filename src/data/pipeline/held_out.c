@@ -127,10 +127,14 @@ static bool choose_units(const Source *source, bool pairs, IndexReader *reader, 
         IndexEntry entry;
         if (!index_entry(reader, number, &entry, err))
             return false;
+        if (pairs && entry.flags & ENTRY_FIRST && unit.count > 0) { /* the pairs of one conversation stay together */
+            offer(chosen, unit);
+            unit = (Unit){.first = number};
+        }
         unit.hash = random_fold(unit.hash, entry.hash);
         unit.count++;
         unit.weight += pairs ? 1 : entry.length;
-        if (entry.flags & ENTRY_LAST || unit.weight >= longest || number + 1 == totals.entries) {
+        if ((!pairs && (entry.flags & ENTRY_LAST || unit.weight >= longest)) || number + 1 == totals.entries) {
             offer(chosen, unit);
             unit = (Unit){.first = number + 1};
         }

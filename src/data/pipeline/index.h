@@ -12,8 +12,8 @@
 #define INDEX_CACHE_AREA "indexes"
 
 enum {
-    ENTRY_FIRST = 1 << 0,    /* piece of its document; a pair is both first and last */
-    ENTRY_LAST = 1 << 1,     /* likewise */
+    ENTRY_FIRST = 1 << 0,    /* piece of its document, or pair of its record */
+    ENTRY_LAST = 1 << 1,     /* piece of its document; every pair is */
     ENTRY_IDS = 1 << 2,      /* a pair that came as token ids */
     ENTRY_IN_PLACE = 1 << 3, /* `offset` is in the data file, not in the index */
 };

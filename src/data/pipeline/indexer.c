@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "base/utf8.h"
 #include "base/words.h"
+#include "data/pairs/chats.h"
 #include "data/pipeline/pieces.h"
 #include "data/sources/file_reader.h"
 #include "data/sources/identity.h"
@@ -173,7 +174,9 @@ void index_report_reading(const Index *index, const Source *source, Reporter *re
                     "%s has empty lines, so its documents run from one empty line to the next; data.documents=lines "
                     "would make each line one",
                     source->files.items[json_as_integer(json_get(notes, "paragraphs"), 0)].path);
-    if (index_layout(index))
+    if (index_layout(index) && equal(index_layout(index), CHAT_LAYOUT))
+        report_note(reporter, "%s holds conversations, of which the assistant's replies are learnt", source->name);
+    else if (index_layout(index))
         report_note(reporter, "%s is read in the layout of %s", source->name, index_layout(index));
     if (json_has(notes, "note"))
         report_note(reporter, "%s: %s", source->name, json_as_string(json_get(notes, "note"), ""));
@@ -205,6 +208,16 @@ static bool survive(Build *build, int64_t file, bool ends_file, Error *err)
     return false;
 }
 
+static RecordStatus bad_pair(const FileReader *reader, int64_t line, Error *err)
+{
+    if (line > 0)
+        error_prepend(err, "%s, line %" PRId64, reader->file->path, line);
+    else /* a jump has lost count of the lines */
+        error_prepend(err, "%s, the line that ends at byte %" PRId64, reader->file->path,
+                      records_offset(reader->records));
+    return RECORD_BAD;
+}
+
 /* These two add the file's next record. A failure to write is RECORD_BROKEN too, but is not ERROR_INPUT. */
 
 static RecordStatus add_text(Build *build, FileReader *reader, int64_t file, Error *err)
@@ -225,19 +238,21 @@ static RecordStatus add_pair(Build *build, FileReader *reader, int64_t file, Err
     RecordStatus status = pair_reader_next(reader->pairs, &record, err);
     if (status != RECORD_OK)
         return status;
-    build->packed.count = 0;
-    if (record.text ? !pair_pack_text(record.text, &options->input_spec, &build->pair, &build->packed, err)
-                    : !pair_pack_ids(record.ids, &options->input_spec, &build->pair, &build->packed, err)) {
-        const char *path = options->source->files.items[file].path;
-        if (record.line > 0)
-            error_prepend(err, "%s, line %" PRId64, path, record.line);
-        else /* a jump has lost count of the lines */
-            error_prepend(err, "%s, the line that ends at byte %" PRId64, path, records_offset(reader->records));
-        return RECORD_BAD;
+    const InputSpec *input_spec = &options->input_spec;
+    Buffer *packed = &build->packed;
+    unsigned flags = ENTRY_FIRST | ENTRY_LAST | (record.ids ? ENTRY_IDS : 0);
+    for (int64_t done = 0; record.conversation || flags & ENTRY_FIRST; flags = ENTRY_LAST) {
+        packed->count = 0;
+        if (record.text  ? !pair_pack_text(record.text, input_spec, &build->pair, packed, err)
+            : record.ids ? !pair_pack_ids(record.ids, input_spec, &build->pair, packed, err)
+                         : !pair_pack_conversation(record.conversation, input_spec, &done, packed, err))
+            return bad_pair(reader, record.line, err);
+        if (packed->count == 0)
+            break;
+        if (!index_add(build->index, packed->items, packed->count, file, -1, flags, err))
+            return RECORD_BROKEN;
     }
-    unsigned flags = ENTRY_FIRST | ENTRY_LAST | (record.text ? 0 : ENTRY_IDS);
-    return index_add(build->index, build->packed.items, build->packed.count, file, -1, flags, err) ? RECORD_OK
-                                                                                                   : RECORD_BROKEN;
+    return RECORD_OK;
 }
 
 /* Held-out text is known by the hashes of its pieces, so a document must give the same pieces however its file is
@@ -338,7 +353,8 @@ static bool add_file(Build *build, const FileSlice *slices, int64_t count, Error
     FileReadOptions reading = {options->settings,
                                options->source,
                                reads_pairs(options->settings) ? READ_PAIRS : READ_TEXT,
-                               .source_is_prompt = options->input_spec.source_is_prompt,
+                               .source_is_prompt =
+                                   options->input_spec.source_is_prompt && !wraps_pairs(&options->input_spec),
                                .shards = indexer->shards,
                                .cancelled = &indexer->cancelled,
                                .reporter = options->reporter};
@@ -428,6 +444,8 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
                              input_spec->vocabulary,
                              input_spec->source_is_prompt,
                              format.ends_with_newline,
+                             input_spec->chat ? (int64_t)chat_template_hash(input_spec->chat) : 0,
+                             wraps_pairs(input_spec),
                              input_spec->longest,
                              input_spec->caps.source,
                              input_spec->caps.target};

@@ -16,6 +16,7 @@ static void count_chunk(SourceStats *stats, const Chunk *chunk, ExampleLimits ca
     stats->documents += chunk->documents;
     stats->bytes += chunk->bytes;
     stats->tokens += chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count;
+    stats->labels += count_labels(&chunk->pairs);
     stats->unknown += chunk->unknown;
     stats->cut_sources += chunk->end.cut_sources - chunk->start.cut_sources;
     stats->cut_targets += chunk->end.cut_targets - chunk->start.cut_targets;

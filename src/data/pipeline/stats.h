@@ -11,6 +11,7 @@ typedef struct {
     bool complete; /* the last reading reached the end of its epoch */
     int64_t documents, bytes;
     int64_t tokens, unknown; /* of text, if there is a tokenizer; of pairs, sources and targets together */
+    int64_t labels;          /* of pairs: the tokens that are learnt */
     int64_t cut_sources, cut_targets, targets_with_unknown;
     ExampleLimits longest; /* source and target of a pair, in any epoch */
     double share_read;     /* by the last reading */

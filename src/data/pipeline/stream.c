@@ -42,6 +42,7 @@ struct Stream {
     bool is_text;           /* otherwise each record is one example */
     ObjectiveMix objective; /* for text */
     ExampleLimits limits;
+    ChatTemplate *chat; /* for pairs */
     Prefetcher *prefetcher;
     SourceStream *parts;
     int64_t count;
@@ -83,6 +84,8 @@ static bool choose_objective(Stream *stream, Error *err)
     const StreamOptions *options = &stream->options;
     if (corpus_is_synthetic(stream->corpus) && stream->count == 0)
         return open_synthetic(stream, err);
+    if (stream->task->records == RECORDS_PAIRS && options->tokenizer)
+        return (stream->chat = chat_template_open(options->tokenizer, !options->source_is_prompt, err));
     if (!stream->is_text)
         return true;
     const Sources *sources = corpus_sources(stream->corpus, options->split);
@@ -120,8 +123,12 @@ static InputSpec input_spec_of(const Stream *stream)
 {
     const Settings *settings = corpus_settings(stream->corpus);
     const StreamOptions *options = &stream->options;
-    return (InputSpec){options->tokenizer, options->model_vocabulary, options->source_is_prompt, options->longest,
-                       .caps = {settings->data.max_seq_len, settings->data.max_target_len}};
+    return (InputSpec){options->tokenizer,
+                       options->model_vocabulary,
+                       options->source_is_prompt,
+                       options->longest,
+                       .caps = {settings->data.max_seq_len, settings->data.max_target_len},
+                       .chat = stream->chat};
 }
 
 static bool read_cursor(const Stream *stream, int64_t number, Cursor *cursor, Error *err)
@@ -287,6 +294,7 @@ void stream_close(Stream *stream)
             stream->task->dataset->close(stream->parts[s].examples);
         source_stats_free(&stream->parts[s].survey.stats);
     }
+    RELEASE(chat_template_free, stream->chat);
     free(stream->parts);
     free(stream);
 }

@@ -6,6 +6,7 @@
 #include "data/pipeline/held_out.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/prepare.h"
+#include "data/sources/file_reader.h"
 #include "data/sources/identity.h"
 #include "data/sources/listing/split_names.h"
 #include "data/sources/migration.h"
@@ -266,6 +267,20 @@ bool corpus_has_text(const Corpus *corpus, Split split)
     for (int64_t s = 0; s < sources->count; s++)
         has_text |= !sources->items[s].tokenised;
     return has_text;
+}
+
+bool corpus_has_conversations(const Corpus *corpus, Reporter *reporter)
+{
+    /* What a run only evaluates on has no say in how it trains. */
+    const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
+    if (sources->count == 0 || corpus->settings->command == COMMAND_EVAL)
+        sources = corpus_sources(corpus, SPLIT_VALID);
+    for (int64_t s = 0; s < sources->count; s++) {
+        const Source *source = &sources->items[s];
+        if (source_holds_conversations(source->whole ? source->whole : source, corpus->settings, reporter))
+            return true;
+    }
+    return false;
 }
 
 bool corpus_has_instructions(const Corpus *corpus, Split split)

@@ -38,6 +38,9 @@ bool corpus_has_text(const Corpus *corpus, Split split);
 /* Whether any source of `split` is tasks of Natural Instructions. */
 bool corpus_has_instructions(const Corpus *corpus, Split split);
 
+/* Whether any source begins with a conversation. */
+bool corpus_has_conversations(const Corpus *corpus, Reporter *reporter);
+
 /* Whether any validation file is named as a test split, or is one of Natural Instructions' test tasks. */
 bool corpus_validates_on_test_split(const Corpus *corpus);
 

@@ -107,6 +107,20 @@ bool source_first_row(const Source *source, const Settings *settings, Reporter *
     return true;
 }
 
+bool source_holds_conversations(const Source *source, const Settings *settings, Reporter *reporter)
+{
+    if (source->files.count == 0 || source->has_instructions)
+        return false;
+    AUTO(ShardCache) *shards = shard_cache_for(source, settings);
+    FileReadOptions reading = {settings, source, READ_PAIRS, .shards = shards, .reporter = reporter};
+    Error ignored;
+    AUTO(FileReader) *reader = file_reader_open(&reading, 0, &(bool){0}, &ignored);
+    PairRecord pair = {0};
+    for (int bad = 0; reader && bad < MOST_BAD_ROWS && pair_reader_next(reader->pairs, &pair, &ignored) == RECORD_BAD;)
+        bad++;
+    return pair.conversation;
+}
+
 bool source_holds_pairs(const Source *source, const Settings *settings, Reporter *reporter)
 {
     AUTO(ShardCache) *shards = shard_cache_for(source, settings);

@@ -42,5 +42,8 @@ DocumentSplit source_documents(const Source *source, const Settings *settings);
 /* The first sound row of the source, or NULL if there is none. It fails only if a file cannot be had. */
 bool source_first_row(const Source *source, const Settings *settings, Reporter *reporter, Json **row, Error *err);
 
+/* Whether its first pair is one. What is wrong with the file is reported when it is indexed. */
+bool source_holds_conversations(const Source *source, const Settings *settings, Reporter *reporter);
+
 /* Whether the source's first file is evidently pairs, and not running text. */
 bool source_holds_pairs(const Source *source, const Settings *settings, Reporter *reporter);

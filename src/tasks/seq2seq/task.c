@@ -9,12 +9,14 @@ static ExampleLimits limits(const Settings *settings, const Model *model)
     return (ExampleLimits){min64(settings->data.max_seq_len, longest + 1 - target), target};
 }
 
-/* Data that cannot be read now fails again when it is evaluated, or is mended by then. */
+/* An open conversation has no one right reply. Data that cannot be read now fails again when it is evaluated, or is
+ * mended by then. */
 static bool has_answers(Stream *held_out)
 {
     AUTO_BATCH first = {0};
     stream_rewind(held_out);
-    return !stream_next(held_out, 1, &first, &(Error){0}) || first.answers.count > 0;
+    return !stream_next(held_out, 1, &first, &(Error){0}) ||
+           (first.answers.count > 0 && !answer_is_of_conversation(first.answers.items));
 }
 
 /* Answers may run to data.max_target_len: stopping them at the longest target would give the model a hint. */

@@ -1,0 +1,116 @@
+#include "generate/chat.h"
+
+#include "generate/prompt.h"
+#include "models/family.h"
+
+struct Chat {
+    Listener listener;
+    const StoredModel *stored;
+    const char *system;
+    ChatStream *stream;
+    Reporter *reporter;
+    ChatTemplate *template;
+    Generator *generator;
+    int64_t longest_prompt;
+
+    Json *conversation;
+    int64_t replies; /* seeds sampling */
+    size_t streamed; /* bytes of the current reply */
+    CutNotes noted;
+    bool has_forgotten;
+};
+
+static char *text_of(const Chat *chat, const Ids *reply)
+{
+    return tokenizer_decode(chat->stored->tokenizer, reply->items, reply->count, DECODE_PLAIN);
+}
+
+static void stream_news(Listener *listener, const Generation *generation)
+{
+    Chat *chat = (Chat *)listener;
+    const Ids *reply = generation->answers.items;
+    if (!generation->complete && !answer_ends_character(chat->stored->tokenizer, reply))
+        return;
+    AUTO_FREE char *text = text_of(chat, reply);
+    chat->stream(text + chat->streamed);
+    chat->streamed = strlen(text);
+}
+
+Chat *chat_open(const LoadedModel *loaded, const Settings *settings, ChatStream *stream, Reporter *reporter, Error *err)
+{
+    const StoredModel *stored = loaded->stored;
+    const Model *model = stored->model;
+    AUTO(Chat) *chat = NEW(Chat);
+    *chat = (Chat){{stream_news}, stored, settings->generate.system, stream, reporter, .template = NULL};
+    Decoding decoding;
+    if (!decoding_resolve(settings, stored, &decoding, err) ||
+        !(chat->template = chat_template_open(stored->tokenizer, model->family->has_encoder, err)))
+        return NULL;
+    decoding_warn_of_ignored(stored, reporter);
+    if (!has_chat_template(stored->tokenizer))
+        report_warning(reporter, "the model has no chat template, so it gets a plain one, and may not stop; "
+                                 "pawl train on conversations teaches it to");
+    decoding.labels = (LabelSet){0};
+    chat->generator = generator_new((GeneratorSetup){model, loaded->weights, decoding,
+                                                     .listener = stream ? &chat->listener : NULL, .keeps_cache = true});
+    chat->longest_prompt =
+        model->longest ? model->longest - min64(decoding.max_new_tokens, model->longest / 4) : MOST_PROMPT_TOKENS;
+    chat_restart(chat);
+    return TAKE(chat);
+}
+
+void chat_close(Chat *chat)
+{
+    RELEASE(generator_free, chat->generator);
+    RELEASE(chat_template_free, chat->template);
+    json_free(chat->conversation);
+    free(chat);
+}
+
+void chat_restart(Chat *chat)
+{
+    json_free(chat->conversation);
+    chat->conversation = chat_new(chat->system);
+}
+
+/* Forgetting changes the prompt's start, and so costs the whole cache. It frees a quarter more, to happen seldom. */
+static bool encode_to_fit(Chat *chat, Json *conversation, Ids *ids, Error *err)
+{
+    while (prompt_of_conversation(chat->stored, chat->template, conversation, ids, err)) {
+        double excess = 1 - (double)chat->longest_prompt / (double)ids->count;
+        if (excess <= 0 || !chat_drop_oldest(conversation, excess + 0.25))
+            return true;
+        if (!chat->has_forgotten)
+            report_note(chat->reporter,
+                        "the conversation has filled the model's positions, so its oldest turns are dropped");
+        chat->has_forgotten = true;
+    }
+    return false;
+}
+
+Json *chat_reply(Chat *chat, const char *text, Error *err)
+{
+    AUTO(Json) *conversation = json_clone(chat->conversation);
+    AUTO_FREE Ids ids = {0};
+    AUTO_BATCH prompt = {0};
+    AUTO_GENERATION generation = {0};
+    chat_add(conversation, "user", text);
+    if (!encode_to_fit(chat, conversation, &ids, err) || !prompt_add(chat->stored, &ids, text, &prompt, err))
+        return NULL;
+    chat->streamed = 0;
+    if (!generator_run(chat->generator, &prompt, chat->replies++, NULL, &generation, err))
+        return NULL;
+    generation_note_cut(&generation, chat->stored->model, &chat->noted, chat->reporter);
+    AUTO_FREE char *reply = text_of(chat, generation.answers.items);
+    chat_add(conversation, "assistant", reply);
+    json_free(chat->conversation);
+    chat->conversation = TAKE(conversation);
+
+    Json *result = json_new_object();
+    json_set(result, "text", json_new_string(reply));
+    json_set(result, "finish_reason", json_new_string(generation.reasons.items[0] == FINISH_STOP ? "stop" : "length"));
+    json_set(result, "prompt_tokens", json_new_integer(ids.count));
+    json_set(result, "cached_tokens", json_new_integer(generation.cached_tokens));
+    json_set(result, "completion_tokens", json_new_integer(generation.answers.items[0].count));
+    return result;
+}
