@@ -10,28 +10,54 @@ uint64_t checksum_of(const void *bytes, int64_t count)
     return XXH3_64bits(bytes, count);
 }
 
+uint64_t checksum_of_block(const void *bytes, int64_t count, int64_t number)
+{
+    return XXH3_64bits_withSeed(bytes, count, number);
+}
+
+struct Checksum {
+    XXH3_state_t *state; /* of the last block */
+    int64_t block_bytes, total;
+    uint64_t earlier_blocks;
+};
+
+Checksum *checksum_new_in_blocks(int64_t block_bytes)
+{
+    Checksum *checksum = NEW(Checksum);
+    *checksum = (Checksum){XXH3_createState(), .block_bytes = block_bytes};
+    if (!checksum->state)
+        abort();
+    XXH3_64bits_reset(checksum->state);
+    return checksum;
+}
+
 Checksum *checksum_new(void)
 {
-    XXH3_state_t *state = XXH3_createState();
-    if (!state)
-        abort();
-    XXH3_64bits_reset(state);
-    return (Checksum *)state;
+    return checksum_new_in_blocks(INT64_MAX);
 }
 
 void checksum_add(Checksum *checksum, const void *bytes, int64_t count)
 {
-    XXH3_64bits_update((XXH3_state_t *)checksum, bytes, count);
+    for (int64_t done = 0, taken; done < count; done += taken, checksum->total += taken) {
+        int64_t filled = checksum->total % checksum->block_bytes;
+        if (filled == 0 && checksum->total > 0) {
+            checksum->earlier_blocks = checksum_value(checksum);
+            XXH3_64bits_reset_withSeed(checksum->state, checksum->total / checksum->block_bytes);
+        }
+        taken = min64(count - done, checksum->block_bytes - filled);
+        XXH3_64bits_update(checksum->state, (const char *)bytes + done, taken);
+    }
 }
 
 uint64_t checksum_value(const Checksum *checksum)
 {
-    return XXH3_64bits_digest((const XXH3_state_t *)checksum);
+    return checksum->earlier_blocks + XXH3_64bits_digest(checksum->state);
 }
 
 void checksum_free(Checksum *checksum)
 {
-    XXH3_freeState((XXH3_state_t *)checksum);
+    XXH3_freeState(checksum->state);
+    free(checksum);
 }
 
 /* 0 marks a free slot, so it shares a slot with 1. */

@@ -5,9 +5,13 @@
 
 uint64_t checksum_of(const void *bytes, int64_t count);
 
-/* The same, of bytes that arrive in pieces. */
+/* So that ranks can share the work, a large file's checksum is the sum of its blocks', each seeded with its number. */
+uint64_t checksum_of_block(const void *bytes, int64_t count, int64_t number);
+
+/* Either, of bytes that arrive in pieces. For up to one block they are the same. */
 typedef struct Checksum Checksum;
 Checksum *checksum_new(void);
+Checksum *checksum_new_in_blocks(int64_t block_bytes);
 void checksum_add(Checksum *checksum, const void *bytes, int64_t count);
 uint64_t checksum_value(const Checksum *checksum);
 void checksum_free(Checksum *checksum);

@@ -85,6 +85,7 @@ Disk *disk_system(void)
         .rename = system_rename,
         .remove = system_remove,
         .free_bytes = system_free_bytes,
+        .block_bytes = 256 * KIB,
     };
     return (Disk *)&system;
 }

@@ -19,6 +19,7 @@ struct Disk {
     int (*rename)(Disk *self, const char *from, const char *to);
     int (*remove)(Disk *self, const char *path); /* a file, or an empty folder */
     int64_t (*free_bytes)(Disk *self, const char *path);
+    int64_t block_bytes; /* the unit in which ranks share the writing of a file: a multiple of any page size */
 };
 
 /* The real one. */

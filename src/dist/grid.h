@@ -33,6 +33,11 @@ static inline Grid grid_at(Grid grid, int rank)
     return grid;
 }
 
+static inline int grid_rank(Grid grid)
+{
+    return grid.index[AXIS_DATA] * grid.size[AXIS_TENSOR] + grid.index[AXIS_TENSOR];
+}
+
 typedef struct {
     int64_t first, count;
 } Range;
@@ -49,4 +54,11 @@ static inline Range division_part(Division d, int index)
     int64_t units = ceil_div(d.size, d.unit), place = (index + d.rotation) % d.parts;
     int64_t first = min64(ceil_div(units * place, d.parts) * d.unit, d.size);
     return (Range){first, min64(ceil_div(units * (place + 1), d.parts) * d.unit, d.size) - first};
+}
+
+/* The index whose part includes `position`. */
+static inline int division_owner(Division d, int64_t position)
+{
+    int64_t place = position / d.unit * d.parts / ceil_div(d.size, d.unit);
+    return (int)((place + d.parts - d.rotation % d.parts) % d.parts);
 }

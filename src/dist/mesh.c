@@ -88,3 +88,15 @@ void mesh_finish(Mesh *mesh)
     assert(last == FINISHED);
     (void)last;
 }
+
+bool mesh_all_succeed(Mesh *mesh, bool succeeded, Error *err)
+{
+    int first = (int)mesh->all_reduce_min(mesh, succeeded ? mesh->ranks : mesh->rank);
+    if (first > 0 && first == mesh->rank)
+        mesh->send(mesh, err, sizeof *err);
+    if (first > 0 && first < mesh->ranks && mesh->rank == 0) {
+        mesh->receive(mesh, first, err, sizeof *err);
+        error_prepend(err, "rank %d", first);
+    }
+    return succeeded && first == mesh->ranks;
+}

@@ -20,6 +20,10 @@ struct Mesh {
     void (*send)(Mesh *self, const void *bytes, int64_t count);
     void (*receive)(Mesh *self, int rank, void *bytes, int64_t count);
     int64_t (*all_reduce_min)(Mesh *self, int64_t value);
+    /* These two need several ranks. The sums wrap around. There is a buffer for each rank, and its own are left alone.
+     */
+    void (*all_reduce_sum)(Mesh *self, uint64_t *values, int count);
+    void (*all_to_all)(Mesh *self, const Buffer *sent, Buffer *received);
     /* It may return the result of the call before, the same on all ranks, so that none has to wait. */
     int (*all_reduce_max_delayed)(Mesh *self, int value);
 
@@ -56,6 +60,9 @@ Link *mesh_link(Mesh *mesh, Grid grid, Axis axis, Backend *backend);
  * left, the next collective must be conditional on a decision. */
 bool mesh_decide(Mesh *mesh, bool decision);
 void mesh_finish(Mesh *mesh);
+
+/* Whether every rank has succeeded. If not, rank 0 gets the error of the first that failed. */
+bool mesh_all_succeed(Mesh *mesh, bool succeeded, Error *err);
 
 /* `condition` is evaluated only on rank 0. */
 #define RANK0_DECIDES(mesh, condition) mesh_decide(mesh, (mesh)->rank == 0 && (condition))

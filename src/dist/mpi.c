@@ -95,6 +95,42 @@ static int64_t all_reduce_min(Mesh *self, int64_t value)
     return value;
 }
 
+static void all_reduce_sum(Mesh *self, uint64_t *values, int count)
+{
+    (void)self;
+    MPI_Request request;
+    MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD, &request);
+    wait_for(&request, 1);
+}
+
+static void all_to_all(Mesh *self, const Buffer *sent, Buffer *received)
+{
+    AUTO_FREE int64_t *counts = NEW_ARRAY(int64_t, self->ranks);
+    for (int peer = 0; peer < self->ranks; peer++)
+        counts[peer] = sent[peer].count;
+    MPI_Request request;
+    MPI_Ialltoall(MPI_IN_PLACE, 1, MPI_INT64_T, counts, 1, MPI_INT64_T, MPI_COMM_WORLD, &request);
+    wait_for(&request, 1);
+    AUTO_FREE ARRAY(MPI_Request) requests = {0};
+    for (int distance = 1; distance < self->ranks; distance++) {
+        int peer = (self->rank + distance) % self->ranks;
+        received[peer].count = 0;
+        ARRAY_RESERVE(&received[peer], counts[peer]);
+        received[peer].count = counts[peer];
+        for (int64_t at = 0; at < counts[peer]; at += MOST_AT_ONCE) {
+            MPI_Irecv(received[peer].items + at, (int)min64(counts[peer] - at, MOST_AT_ONCE), MPI_BYTE, peer, 0,
+                      MPI_COMM_WORLD, &request);
+            ARRAY_PUSH(&requests, request);
+        }
+        for (int64_t at = 0; at < sent[peer].count; at += MOST_AT_ONCE) {
+            MPI_Isend(sent[peer].items + at, (int)min64(sent[peer].count - at, MOST_AT_ONCE), MPI_BYTE, peer, 0,
+                      MPI_COMM_WORLD, &request);
+            ARRAY_PUSH(&requests, request);
+        }
+    }
+    wait_for(requests.items, (int)requests.count);
+}
+
 static int all_reduce_max_delayed(Mesh *self, int flag)
 {
     Mpi *mpi = (Mpi *)self;
@@ -248,6 +284,8 @@ Mesh *mesh_over_mpi(Error *err)
                        .send = send_to_rank0,
                        .receive = receive,
                        .all_reduce_min = all_reduce_min,
+                       .all_reduce_sum = all_reduce_sum,
+                       .all_to_all = all_to_all,
                        .all_reduce_max_delayed = all_reduce_max_delayed,
                        .abort = abort_all,
                        .close = close_mpi};

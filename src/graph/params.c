@@ -49,12 +49,16 @@ static int64_t group_size(const Param *param)
     return (param->tp == TP_ROWS ? param->rows : param->cols) / param->tp_groups;
 }
 
+static Division tp_division(const Param *param, Grid grid)
+{
+    return (Division){group_size(param), param->tp_unit, .parts = grid.size[AXIS_TENSOR]};
+}
+
 ParamShard param_shard(const Param *param, Grid grid)
 {
     ParamShard shard = {.rows = param->rows, .cols = param->cols};
     if (is_split(param, grid)) {
-        Division tp_ranges = {group_size(param), param->tp_unit, .parts = grid.size[AXIS_TENSOR]};
-        shard.tp_range = division_part(tp_ranges, grid.index[AXIS_TENSOR]);
+        shard.tp_range = division_part(tp_division(param, grid), grid.index[AXIS_TENSOR]);
         *(param->tp == TP_ROWS ? &shard.rows : &shard.cols) = param->tp_groups * shard.tp_range.count;
     }
     shard.bands =
@@ -77,9 +81,10 @@ Params params_held(const Params *params, Grid grid)
     return held;
 }
 
-bool param_is_first_copy(const Param *param, Grid grid)
+bool param_is_same_copy(const Param *param, Grid a, Grid b)
 {
-    return (param->sharded || grid.index[AXIS_DATA] == 0) && (is_split(param, grid) || grid.index[AXIS_TENSOR] == 0);
+    return (param->sharded || a.index[AXIS_DATA] == b.index[AXIS_DATA]) &&
+           (is_split(param, a) || a.index[AXIS_TENSOR] == b.index[AXIS_TENSOR]);
 }
 
 /* Adds what `run` of the whole tensor, which the rank holds from `place` on, has in common with `elements`. */
@@ -104,6 +109,18 @@ static int64_t row_in_block(const Param *param, Range tp_range, int64_t row)
 {
     int64_t within = row % group_size(param) - tp_range.first;
     return within >= 0 && within < tp_range.count ? row / group_size(param) * tp_range.count + within : -1;
+}
+
+Grid param_owner(const Param *param, Grid grid, int64_t element)
+{
+    int64_t row = element / param->cols, along = param->tp == TP_ROWS ? row : element % param->cols;
+    if (is_split(param, grid))
+        grid.index[AXIS_TENSOR] = division_owner(tp_division(param, grid), along % group_size(param));
+    ParamShard shard = param_shard(param, grid);
+    if (is_split(param, grid) && param->tp == TP_ROWS)
+        row = row_in_block(param, shard.tp_range, row);
+    grid.index[AXIS_DATA] = division_owner(shard.bands, row);
+    return grid;
 }
 
 Overlap param_overlap(const Param *param, Grid grid, Range elements)

@@ -66,8 +66,11 @@ ParamShard param_shard(const Param *param, Grid grid);
 /* With this rank's local shapes. The caller frees them. */
 Params params_held(const Params *params, Grid grid);
 
-/* Whether this rank is the first of those that hold the same elements. */
-bool param_is_first_copy(const Param *param, Grid grid);
+/* Whether two ranks hold parts of the same replica, of which each element is held once. */
+bool param_is_same_copy(const Param *param, Grid a, Grid b);
+
+/* The rank that updates an element of the whole tensor; of tensor-parallel ranks that all do, that of `grid`. */
+Grid param_owner(const Param *param, Grid grid, int64_t element);
 
 /* The part of a range of a global tensor's elements that one rank holds. In the local tensor it is contiguous. */
 typedef struct {

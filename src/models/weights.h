@@ -4,6 +4,11 @@
 #include "formats/tensors/tensors.h"
 #include "graph/device.h"
 
+typedef struct {
+    Params params;        /* the whole tensors, as a checkpoint has them */
+    DeviceTensors *local; /* this rank's shards, in the same order */
+} ShardedTensors;
+
 /* Some elements of the tensor `index`. */
 typedef struct {
     int64_t index;

@@ -163,7 +163,7 @@ static bool inspect_tensors(Findings *findings, TensorSet *tensors, const char *
             int64_t count = min64(TENSOR_PIECE, elements - first);
             if (!tensors->read(tensors, i, first, count, piece, err))
                 return false;
-            if (!all_finite(piece, count))
+            if (!check_finite(info->name, piece, count, err))
                 return refuse(err, "%s: the tensor %s holds a value that is not finite", origin, info->name);
         }
         total += elements;

@@ -116,7 +116,48 @@ static void release_snapshot(Snapshot *snapshot)
 }
 #define AUTO_SNAPSHOT __attribute__((cleanup(release_snapshot))) Snapshot
 
-static bool write_checkpoint(Checkpointer *checkpointer, bool in_background, Error *err)
+/* Whether the ranks have begun to write their shards. If not, rank 0 has to gather and stream the tensors, which is
+ * also all that one process needs in the foreground. */
+static bool start_ranks(Coordinator *c, const Snapshot *snapshot, const Staging *staging, bool in_background)
+{
+    if (c->mesh->ranks == 1 && !in_background)
+        return false;
+    AUTO(Staging) *draft = staging_draft();
+    return checkpoint_write_files(draft, snapshot, &(Error){0}) &&
+           coordinator_start_writing(c, TAKE(draft), staging, in_background);
+}
+
+/* The status of the save that was begun, which it commits once the ranks have written their shards. */
+static SaveStatus poll_save(Checkpointer *checkpointer, bool wait, Error *err)
+{
+    Coordinator *c = checkpointer->coordinator;
+    if (checkpointer->ranks_are_writing) {
+        if (!coordinator_poll_writing(c, wait))
+            return SAVE_UNDER_WAY;
+        checkpointer->ranks_are_writing = false;
+        run_folder_commit(checkpointer->job->folder, c->shard_writer, !wait);
+    }
+    return run_folder_poll(checkpointer->job->folder, wait, err);
+}
+
+static SaveStatus try_to_save(Checkpointer *checkpointer, const Snapshot *snapshot, bool in_background, Error *err)
+{
+    const TrainJob *job = checkpointer->job;
+    Coordinator *c = checkpointer->coordinator;
+    const Staging *staging = run_folder_begin_save(job->folder, snapshot, err);
+    if (!staging)
+        return SAVE_FAILED;
+    checkpointer->ranks_are_writing = start_ranks(c, snapshot, staging, in_background);
+    if (!checkpointer->ranks_are_writing) {
+        if (c->mesh->ranks > 1 && checkpointer->gathered_saves++ == 0)
+            report_note(job->reporter, "some ranks cannot write to the run folder, so rank 0 saves for them all, and "
+                                       "training waits; put out= on a shared file system to avoid that");
+        run_folder_commit(job->folder, NULL, false);
+    }
+    return poll_save(checkpointer, !in_background, err);
+}
+
+static SaveStatus write_checkpoint(Checkpointer *checkpointer, bool in_background, Error *err)
 {
     const TrainJob *job = checkpointer->job;
     Trace *trace = &checkpointer->coordinator->engine->trace;
@@ -126,23 +167,25 @@ static bool write_checkpoint(Checkpointer *checkpointer, bool in_background, Err
     snapshot.score = checkpointer->score;
     snapshot.caller_weights = checkpointer->caller_weights;
     checkpointer->step_under_way = snapshot.step;
-    bool saved;
+    SaveStatus status;
     do
-        saved = (in_background ? run_folder_save_in_background : run_folder_save)(job->folder, &snapshot, err);
-    while (!saved && run_folder_remedy(job->folder, err));
+        status = try_to_save(checkpointer, &snapshot, in_background, err);
+    while (status == SAVE_FAILED && run_folder_remedy(job->folder, err));
     trace_add(trace, (Event){EVENT_SAVE, .start = start});
-    return saved;
+    return status;
 }
 
-void checkpointer_time_save(Coordinator *coordinator, const TrainJob *job)
+void checkpointer_time_save(Coordinator *c, const TrainJob *job)
 {
-    Trace *trace = &coordinator->engine->trace;
+    Trace *trace = &c->engine->trace;
     double start = trace_now(trace);
     Error problem;
     AUTO_FREE char *folder = path_join(job->settings->out, "trial-save");
-    AUTO_SNAPSHOT snapshot = take_snapshot(coordinator, job);
-    AUTO(Staging) *staging = staging_begin(hooks_disk(job->hooks), folder, &problem);
-    if (staging && checkpoint_write(staging, &snapshot, (LogMark){0}, &problem))
+    AUTO_SNAPSHOT snapshot = take_snapshot(c, job);
+    AUTO(Staging) *staging = staging_begin(c->disk, folder, &problem);
+    bool by_ranks = staging && start_ranks(c, &snapshot, staging, false) && coordinator_poll_writing(c, true);
+    if (by_ranks ? shard_writer_stage(c->shard_writer, staging, &problem)
+                 : staging && checkpoint_write_files(staging, &snapshot, &problem))
         trace_add(trace, (Event){EVENT_SAVE, .start = start});
     else
         report_warning(job->reporter, "no save is timed: %s", problem.message);
@@ -166,7 +209,7 @@ static void note_failure(Checkpointer *checkpointer, const Error *err)
 static void poll_background(Checkpointer *checkpointer, bool wait)
 {
     Error err;
-    SaveStatus status = run_folder_poll(checkpointer->job->folder, wait, &err);
+    SaveStatus status = poll_save(checkpointer, wait, &err);
     if (status == SAVE_DONE)
         note_success(checkpointer);
     if (status != SAVE_FAILED)
@@ -192,14 +235,6 @@ static bool is_multiple(int64_t step, int64_t every)
     return every > 0 && step % every == 0;
 }
 
-/* A background save works from a copy. The margin of 50% keeps it from pushing the machine into swapping. On a mesh
- * there is none, since rank 0 would have to hold the whole model. */
-static bool room_for_copy(const Engine *engine)
-{
-    return grid_ranks(engine->grid) == 1 &&
-           machine_available_memory(1) >= train_step_checkpoint_bytes(engine->train_step) / 2 * 3;
-}
-
 void checkpointer_save_if_due(Checkpointer *checkpointer)
 {
     const TrainJob *job = checkpointer->job;
@@ -216,11 +251,11 @@ void checkpointer_save_if_due(Checkpointer *checkpointer)
     poll_background(checkpointer, true);
     checkpointer->wanted = false;
     checkpointer->retry_step = 0;
-    bool in_background = settings->checkpoint.background && room_for_copy(checkpointer->coordinator->engine);
     Error err;
-    if (!write_checkpoint(checkpointer, in_background, &err))
+    SaveStatus status = write_checkpoint(checkpointer, settings->checkpoint.background, &err);
+    if (status == SAVE_FAILED)
         note_failure(checkpointer, &err);
-    else if (!in_background)
+    else if (status == SAVE_DONE)
         note_success(checkpointer);
     checkpointer->last_save_at = machine_seconds();
 }
@@ -231,7 +266,7 @@ bool checkpointer_save_now(Checkpointer *checkpointer, bool rewrite, Error *err)
     poll_background(checkpointer, true);
     if (step == 0 || (checkpointer->saved_step == step && !rewrite))
         return true;
-    if (!write_checkpoint(checkpointer, false, err)) {
+    if (write_checkpoint(checkpointer, false, err) == SAVE_FAILED) {
         err->kind = ERROR_FAILURE;
         return error_in(err, "step %" PRId64 " could not be saved", step);
     }

@@ -1,5 +1,5 @@
 /* When a run is saved, what a checkpoint holds, and what happens when a save fails. It runs on rank 0; after a call
- * that may save, all ranks call coordinator_finish_gather(). */
+ * that may save, all ranks call coordinator_serve(). */
 #pragma once
 
 #include "train/coordinator.h"
@@ -15,6 +15,8 @@ typedef struct {
     double last_save_at;
     int64_t saved_step; /* the newest that is on disk; -1 if none */
     int64_t step_under_way;
+    bool ranks_are_writing; /* its tensors, so that it is not yet committed */
+    int64_t gathered_saves;
     int64_t retry_step, retry_wait; /* in steps; the wait doubles with each failure */
 } Checkpointer;
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "store/checkpoint/shard_reader.h"
 #include "store/model/placement.h"
 
 int coordinator_signal(const Coordinator *c)
@@ -26,28 +27,17 @@ static void abort_on_fault(FaultWatcher *self, const Error *fault)
 Coordinator coordinator_new(Engine *engine, Mesh *mesh, const volatile sig_atomic_t *signal)
 {
     *engine = (Engine){.grid = ONE_PROCESS};
-    return (Coordinator){{any_rank_signalled}, {abort_on_fault}, mesh ? mesh : mesh_alone(), engine, .signal = signal};
+    return (Coordinator){{any_rank_signalled}, {abort_on_fault},     mesh ? mesh : mesh_alone(), engine,
+                         .signal = signal,     .disk = disk_system()};
 }
 
 void coordinator_release(Coordinator *c)
 {
+    RELEASE(shard_writer_free, c->shard_writer);
     if (c->engine->backend) /* closing a link waits for the other ranks to do the same */
         mesh_finish(c->mesh);
     engine_release(c->engine);
     RELEASE(model_free, c->model);
-}
-
-/* Whether every rank has succeeded. If not, rank 0 gets the error of the first that failed. */
-static bool all_succeed(Mesh *mesh, bool succeeded, Error *err)
-{
-    int first = (int)mesh->all_reduce_min(mesh, succeeded ? mesh->ranks : mesh->rank);
-    if (first > 0 && first == mesh->rank)
-        mesh->send(mesh, err, sizeof *err);
-    if (first > 0 && first < mesh->ranks && mesh->rank == 0) {
-        mesh->receive(mesh, first, err, sizeof *err);
-        error_prepend(err, "rank %d", first);
-    }
-    return succeeded && first == mesh->ranks;
 }
 
 /* Replicated tensors are updated on each rank, and would drift apart if the ranks rounded differently. */
@@ -91,6 +81,7 @@ bool coordinator_open(Coordinator *c, Backend *backend, int64_t threads, Reporte
         int64_t threads;
         bool tf32;
     } choice = {backend && backend->gpu_count > 0 ? DEVICE_GPU : DEVICE_CPU, threads, backend && backend->tf32};
+    shards_finish_verifying(mesh);
     if (!mesh_proceed(mesh))
         return false;
     BROADCAST(mesh, choice);
@@ -100,7 +91,7 @@ bool coordinator_open(Coordinator *c, Backend *backend, int64_t threads, Reporte
     if (mesh->rank > 0)
         backend = placement_backend(choice.device, choice.threads, mesh, err);
     c->engine->backend = backend;
-    if (!all_succeed(mesh, backend, err))
+    if (!mesh_all_succeed(mesh, backend, err))
         return false;
     backend->tf32 = choice.tf32;
     backend->watcher = mesh->ranks > 1 ? &c->watcher : NULL;
@@ -174,7 +165,7 @@ bool coordinator_allocate(Coordinator *c, const Settings *settings, int64_t aren
     for (Axis axis = 0; axis < AXES; axis++)
         if (engine->grid.size[axis] > 1)
             engine->links[axis] = mesh_link(c->mesh, engine->grid, axis, engine->backend);
-    return all_succeed(c->mesh, engine_allocate(engine, arena_bytes, err), err);
+    return mesh_all_succeed(c->mesh, engine_allocate(engine, arena_bytes, err), err);
 }
 
 bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result)
@@ -193,14 +184,28 @@ bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *r
 
 bool coordinator_load(Coordinator *c, ShardedTensors *tensors, TensorSet *source, Error *err)
 {
+    AUTO_FREE bool *loaded = NEW_ARRAY(bool, tensors->params.count);
+    if (!shards_load(c->mesh, c->engine->grid, tensors, source, loaded, err))
+        return false;
     AUTO_FREE float *values = NEW_ARRAY(float, TENSOR_PIECE);
     for (TensorPiece piece = {0}; weights_next_piece(&tensors->params, &piece);) {
+        if (loaded[piece.index])
+            continue;
         if (!RANK0_DECIDES(c->mesh, weights_read_piece(&tensors->params, piece, source, values, err)))
             return false;
         c->mesh->broadcast(c->mesh, values, piece.elements.count * (int64_t)sizeof *values);
         engine_write_piece(c->engine, tensors, piece, values);
     }
     return true;
+}
+
+/* What rank 0 may ask of the ranks that wait in coordinator_serve(). */
+typedef enum { REQUEST_PIECE, REQUEST_START_WRITING, REQUEST_POLL_WRITING } Request;
+
+static void ask(Coordinator *c, Request request)
+{
+    mesh_proceed(c->mesh);
+    BROADCAST(c->mesh, request);
 }
 
 typedef struct {
@@ -211,7 +216,7 @@ typedef struct {
 /* Of the elements that several ranks hold, the first of them contributes its copy. */
 static Overlap contribution(const Param *param, Grid grid, Range elements)
 {
-    return param_is_first_copy(param, grid) ? param_overlap(param, grid, elements) : (Overlap){0};
+    return param_is_same_copy(param, grid, grid_at(grid, 0)) ? param_overlap(param, grid, elements) : (Overlap){0};
 }
 
 /* Each rank sends its part of the piece, and rank 0 puts them together in `values`, which only it has. */
@@ -240,10 +245,12 @@ static void gather_piece(Coordinator *c, PieceRequest request, float *values)
 static void read_piece(Coordinator *c, const ShardedTensors *tensors, TensorPiece piece, float *values)
 {
     AUTO_FREE Overlap local = param_overlap(&tensors->params.items[piece.index], c->engine->grid, piece.elements);
-    if (local.held.count == piece.elements.count)
+    if (local.held.count == piece.elements.count) {
         weights_get(tensors->local, (TensorPiece){piece.index, local.held}, values);
-    else if (mesh_proceed(c->mesh))
-        gather_piece(c, (PieceRequest){tensors == &c->engine->optimizer, piece}, values);
+        return;
+    }
+    ask(c, REQUEST_PIECE);
+    gather_piece(c, (PieceRequest){tensors == &c->engine->optimizer, piece}, values);
 }
 
 static void read_weights(void *c, TensorPiece piece, float *values)
@@ -262,8 +269,35 @@ TensorSet *coordinator_view(Coordinator *c, const ShardedTensors *tensors)
     return weights_view(&tensors->params, c->engine->backend, read, c);
 }
 
-void coordinator_finish_gather(Coordinator *c)
+static bool start_writing(Coordinator *c, Staging *draft, const Staging *staging, bool in_background)
 {
-    while (mesh_decide(c->mesh, false))
-        gather_piece(c, (PieceRequest){0}, NULL);
+    Engine *engine = c->engine;
+    if (!c->shard_writer)
+        c->shard_writer = shard_writer_new(c->mesh, engine->grid, c->disk, &engine->weights, &engine->optimizer);
+    return shard_writer_start(c->shard_writer, draft, staging, in_background);
+}
+
+bool coordinator_start_writing(Coordinator *c, Staging *draft, const Staging *staging, bool in_background)
+{
+    ask(c, REQUEST_START_WRITING);
+    return start_writing(c, draft, staging, in_background);
+}
+
+bool coordinator_poll_writing(Coordinator *c, bool wait)
+{
+    ask(c, REQUEST_POLL_WRITING);
+    return shard_writer_poll(c->shard_writer, wait);
+}
+
+void coordinator_serve(Coordinator *c)
+{
+    for (Request request = REQUEST_PIECE; mesh_decide(c->mesh, false);) {
+        BROADCAST(c->mesh, request);
+        if (request == REQUEST_PIECE)
+            gather_piece(c, (PieceRequest){0}, NULL);
+        else if (request == REQUEST_START_WRITING)
+            start_writing(c, NULL, NULL, false);
+        else
+            shard_writer_poll(c->shard_writer, false);
+    }
 }

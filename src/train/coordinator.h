@@ -8,6 +8,7 @@
 #include <signal.h>
 
 #include "dist/mesh.h"
+#include "store/run/shard_writer.h"
 #include "train/engine.h"
 
 typedef struct {
@@ -16,6 +17,8 @@ typedef struct {
     Mesh *mesh;
     Engine *engine;
     const volatile sig_atomic_t *signal; /* this rank's, or NULL */
+    Disk *disk;
+    ShardWriter *shard_writer; /* from the first save that uses one */
     int agreed_signal;
     int64_t others_room; /* the least free memory among the other ranks */
 
@@ -40,14 +43,18 @@ bool coordinator_allocate(Coordinator *c, const Settings *settings, int64_t aren
 /* Broadcasts `batch` and takes a step on it. Returns false, with nothing changed, if a signal interrupted it. */
 bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result);
 
-/* Tensors pass through rank 0 a piece at a time, so no rank ever holds more than its shards. `tensors` is the engine's
- * weights or optimizer state. */
+/* Each rank reads its own shards from a file that all see. Other tensors pass through rank 0 a piece at a time, so no
+ * rank ever holds more than its shards. `tensors` is the engine's weights or optimizer state. */
 bool coordinator_load(Coordinator *c, ShardedTensors *tensors, TensorSet *source, Error *err);
 
-/* On rank 0 only: the trained tensors, whole, as they are at each read. A read gathers the shards, which the other
- * ranks send from within coordinator_finish_gather(). Rank 0 calls that once it has read what it wants. */
+/* The three below are for rank 0 only. The other ranks do their part from within coordinator_serve(), which rank 0
+ * calls once it wants no more of them. */
+void coordinator_serve(Coordinator *c);
+/* The trained tensors, whole, as they are at each read, which gathers the shards. */
 TensorSet *coordinator_view(Coordinator *c, const ShardedTensors *tensors);
-void coordinator_finish_gather(Coordinator *c);
+/* See shard_writer_start() and shard_writer_poll(). */
+bool coordinator_start_writing(Coordinator *c, Staging *draft, const Staging *staging, bool in_background);
+bool coordinator_poll_writing(Coordinator *c, bool wait);
 
 /* Not collective. The memory that a plan may take on every rank. */
 int64_t coordinator_room(const Coordinator *c);

@@ -7,11 +7,6 @@
 #include "models/weights.h"
 #include "train/train_step.h"
 
-typedef struct {
-    Params params;        /* the whole tensors, as a checkpoint has them */
-    DeviceTensors *local; /* this rank's shards, in the same order */
-} ShardedTensors;
-
 /* It owns all that it points to. Programs keep pointers into it, so it must not move. */
 typedef struct {
     Backend *backend;

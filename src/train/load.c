@@ -101,9 +101,10 @@ static bool defers_download(const Settings *settings)
 ModelRequest run_model_request(const Settings *settings, const Resume *resume, bool shape_only)
 {
     if (resume->latest)
-        return (ModelRequest){.name = resume->latest->folder, .base = settings->lora.base};
+        return (ModelRequest){.name = resume->latest->folder, .is_verified = true, .base = settings->lora.base};
     if (resume->parent)
         return (ModelRequest){.name = resume->parent->folder,
+                              .is_verified = true,
                               .base = settings->lora.base,
                               .overwrite = settings->model.overwrite,
                               .add_config = settings->model.add_config};

@@ -258,7 +258,7 @@ static void train_until_ending(Loop *loop, Error *err)
             return;
         if (job && (loop->logger.steps_taken > 0 || (evaluates && job->resume->latest)))
             checkpointer_save_if_due(&loop->checkpointer);
-        coordinator_finish_gather(loop->coordinator);
+        coordinator_serve(loop->coordinator);
         if (mesh_decide(mesh, job && trace_starts_or_ends(loop)))
             toggle_trace(loop);
         if (mesh_decide(mesh, job && read_batch(loop, err)))
@@ -362,7 +362,7 @@ bool loop_run(Coordinator *c, TrainJob *job, TrainOutcome *outcome, Error *err)
         *outcome = (TrainOutcome){loop.ending == END_COMPLETE, signal, .step = job->progress->step};
     }
     bool saved = job && save_at_ending(&loop, err);
-    coordinator_finish_gather(c);
+    coordinator_serve(c);
     if (mesh_decide(c->mesh, saved && c->engine->trace.clock))
         toggle_trace(&loop);
     if (saved && !outcome->complete)

@@ -117,7 +117,8 @@ static bool resolve_folder(Settings *settings, ResolvedRun *run, bool step_api, 
 {
     if (!settings->out && !settings->resume_from)
         choose_out(settings, choose_task_early(settings, settings->model.name, run->reporter));
-    if (!resume_open(settings, step_api, hooks_disk(run->hooks), &run->folder, &run->resume, run->reporter, err) ||
+    if (!resume_open(settings, step_api, hooks_disk(run->hooks), run->hooks->mesh, &run->folder, &run->resume,
+                     run->reporter, err) ||
         !inherit_run(settings, run, err))
         return false;
     /* A model that cannot be read is refused for that later, and not now for keys that may suit its task. */
@@ -667,6 +668,7 @@ void resolved_run_init(ResolvedRun *run, const Settings *settings, const TrainHo
 {
     *run = (ResolvedRun){settings, hooks, hooks->reporter, machine_seconds(), .progress.best_loss = INFINITY};
     run->coordinator = coordinator_new(&run->engine, hooks->mesh, hooks->signal);
+    run->coordinator.disk = hooks_disk(hooks);
 }
 
 void resolved_run_release(ResolvedRun *run)

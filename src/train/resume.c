@@ -73,7 +73,7 @@ static bool check_out(const char *out, Error *err)
                   out);
 }
 
-bool resume_open(const Settings *settings, bool step_api, Disk *disk, RunFolder **folder, Resume *resume,
+bool resume_open(const Settings *settings, bool step_api, Disk *disk, Mesh *mesh, RunFolder **folder, Resume *resume,
                  Reporter *reporter, Error *err)
 {
     if (!settings->out)
@@ -83,7 +83,7 @@ bool resume_open(const Settings *settings, bool step_api, Disk *disk, RunFolder 
                           : "");
     if (!check_out(settings->out, err))
         return false;
-    *folder = run_folder_open(settings->out, disk, &resume->latest, reporter, err);
+    *folder = run_folder_open(settings->out, disk, mesh, &resume->latest, reporter, err);
     if (!*folder || !find_checkpoint(settings, step_api, resume, reporter, err))
         return false;
     bool names_only_out = settings->words.count == 1 && settings_given(settings, "out") && !settings->data.train;
@@ -116,7 +116,7 @@ bool resume_peek(const Settings *settings, Resume *resume, Reporter *reporter, E
         return false;
     AUTO_CHECKPOINT_LIST damaged = {0};
     if (settings->out && is_run_folder(settings->out) &&
-        !checkpoint_newest(settings->out, &resume->latest, &damaged, reporter, err))
+        !checkpoint_newest(settings->out, NULL, &resume->latest, &damaged, reporter, err))
         return false;
     /* Whoever names only a run does not want a plan of the default model. A profile's `out` may be any new folder. */
     bool names_run = settings->out && (settings->command == COMMAND_PLAN || is_run_folder(settings->out));

@@ -15,7 +15,7 @@ typedef struct {
 } Resume;
 
 /* Locks `out` and finds the checkpoint to continue. Refuses settings that contradict it. */
-bool resume_open(const Settings *settings, bool step_api, Disk *disk, RunFolder **folder, Resume *resume,
+bool resume_open(const Settings *settings, bool step_api, Disk *disk, Mesh *mesh, RunFolder **folder, Resume *resume,
                  Reporter *reporter, Error *err);
 /* The same without the lock, for a plan or a profile of a run that may be live. */
 bool resume_peek(const Settings *settings, Resume *resume, Reporter *reporter, Error *err);

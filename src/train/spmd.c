@@ -101,7 +101,7 @@ bool spmd_profile(Coordinator *c, const Profiling *p, Error *err)
     }
     if (p && p->times_save)
         checkpointer_time_save(c, job);
-    coordinator_finish_gather(c);
+    coordinator_serve(c);
     return mesh_proceed(c->mesh) && tracing_finish(c, job, err);
 }
 

@@ -178,6 +178,7 @@ FaultyDisk *faulty_disk_new(const char *root, History *history)
         .rename = faulty_rename,
         .remove = faulty_remove,
         .free_bytes = faulty_free_bytes,
+        .block_bytes = disk_system()->block_bytes,
     };
     disk->root = root;
     disk->history = history;

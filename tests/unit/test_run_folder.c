@@ -55,6 +55,28 @@ typedef struct {
     FaultyDisk *disk;     /* or NULL, for the real one */
 } Toy;
 
+/* As the checkpointer does in one process. */
+static bool save(RunFolder *run, const Snapshot *snapshot, bool in_background, Error *problem)
+{
+    const Staging *staging = run_folder_begin_save(run, snapshot, problem);
+    if (!staging)
+        return false;
+    AUTO(Backend) *backend = cpu_backend_open(1, NULL, problem);
+    AUTO(DeviceTensors) *weights = device_tensors_new(backend, &model->params, "", problem);
+    AUTO(DeviceTensors) *optimizer = device_tensors_new(backend, &model->params, "", problem);
+    ShardedTensors shards[] = {{model->params, weights}, {model->params, optimizer}};
+    AUTO(ShardWriter) *writer = shard_writer_new(mesh_alone(), ONE_PROCESS, disk_system(), shards, shards + 1);
+    if (in_background) {
+        Staging *draft = staging_draft();
+        assert_true(weights_load(weights, snapshot->weights, problem) &&
+                    weights_load(optimizer, snapshot->optimizer, problem));
+        assert_true(checkpoint_write_files(draft, snapshot, problem) &&
+                    shard_writer_start(writer, draft, staging, true));
+    }
+    run_folder_commit(run, in_background ? writer : NULL, in_background);
+    return run_folder_poll(run, true, problem) == SAVE_DONE;
+}
+
 static bool save_step(RunFolder *run, Toy toy, int64_t step, Error *problem)
 {
     AUTO(TensorSet) *weights = model_initial_weights(model, step);
@@ -70,9 +92,7 @@ static bool save_step(RunFolder *run, Toy toy, int64_t step, Error *problem)
         .weights = weights,
         .optimizer = optimizer,
     };
-    while (toy.in_background ? !run_folder_save_in_background(run, &snapshot, problem) ||
-                                   run_folder_poll(run, true, problem) != SAVE_DONE
-                             : !run_folder_save(run, &snapshot, problem))
+    while (!save(run, &snapshot, toy.in_background, problem))
         if (!run_folder_remedy(run, problem))
             return false;
     if (toy.disk)
@@ -91,7 +111,7 @@ static bool toy_train(const char *folder, Toy toy, Reporter *reporter, Error *pr
 {
     AUTO(Checkpoint) *newest = NULL;
     AUTO(RunFolder) *run =
-        run_folder_open(folder, toy.disk ? &toy.disk->disk : disk_system(), &newest, reporter, problem);
+        run_folder_open(folder, toy.disk ? &toy.disk->disk : disk_system(), NULL, &newest, reporter, problem);
     if (!run)
         return false;
     int64_t step = newest ? newest->step : 0;
@@ -214,7 +234,8 @@ static void sets_damage_aside_and_falls_back(void **state)
 
     AUTO_FREE char *before = run_digest(out, DIGEST_BYTES);
     Checkpoint *newest;
-    run_folder_close(run_folder_open(out, disk_system(), &newest, NULL, &err)); /* as when the recipe is refused */
+    run_folder_close(
+        run_folder_open(out, disk_system(), NULL, &newest, NULL, &err)); /* as when the recipe is refused */
     assert_int_equal(newest->step, 1);
     checkpoint_free(newest);
     assert_unchanged(before);
@@ -303,7 +324,7 @@ static void refuses_the_slower_of_two_first_starts(void **state)
 {
     (void)state;
     Checkpoint *newest;
-    AUTO(RunFolder) *slower = run_folder_open(out, disk_system(), &newest, NULL, &err);
+    AUTO(RunFolder) *slower = run_folder_open(out, disk_system(), NULL, &newest, NULL, &err);
     assert_false(path_exists(out));
     assert_ok(finish_at(1), err);
     AUTO_FREE char *before = run_digest(out, DIGEST_BYTES);
@@ -384,7 +405,7 @@ static void a_disk_that_cannot_save_is_found_before_step_1(void **state)
     Disk disk = *disk_system();
     disk.rename = rename_only_files;
     Checkpoint *newest;
-    AUTO(RunFolder) *run = run_folder_open(out, &disk, &newest, NULL, &err);
+    AUTO(RunFolder) *run = run_folder_open(out, &disk, NULL, &newest, NULL, &err);
     assert_false(run_folder_start(run, &(RunStart){.config_yaml = ""}, &err));
     assert_contains(err.message, "no checkpoint could be saved");
     assert_contains(err.message, "cannot rename");
@@ -397,7 +418,7 @@ static void a_renamed_run_goes_on_and_leaves_its_old_name_alone(void **state)
     const char *moved = scratch_path("moved");
     Toy toy = {2, .finishes = true, .retention.keep_last = 1};
     Checkpoint *newest;
-    AUTO(RunFolder) *run = run_folder_open(out, disk_system(), &newest, &said.reporter, &err);
+    AUTO(RunFolder) *run = run_folder_open(out, disk_system(), NULL, &newest, &said.reporter, &err);
     assert_ok(run_folder_start(run, &(RunStart){.config_yaml = "", .retention = toy.retention}, &err), err);
     assert_ok(save_step(run, toy, 1, &err), err);
     assert_int_equal(rename(out, moved), 0);
@@ -450,21 +471,21 @@ static void never_saves_what_is_not_finite(void **state)
     (void)state;
     for (int i = 0; i < 130; i++) {
         float values[130] = {3.4028235e38F, -3.4028235e38F, 1e-45F};
-        assert_true(all_finite(values, 130));
+        assert_true(check_finite("values", values, 130, &err));
         values[i] = i % 2 ? NAN : INFINITY;
-        assert_false(all_finite(values, 130));
+        assert_false(check_finite("values", values, 130, &err));
     }
     assert_ok(train_to(1, 1), err);
     AUTO(Checkpoint) *newest = NULL;
-    AUTO(RunFolder) *run = run_folder_open(out, disk_system(), &newest, NULL, &err);
+    AUTO(RunFolder) *run = run_folder_open(out, disk_system(), NULL, &newest, NULL, &err);
     assert_ok(run_folder_start(run, &(RunStart){.step = 1, .config_yaml = ""}, &err), err);
     AUTO(TensorSet) *weights = model_initial_weights(model, 0);
-    TensorSet optimizer = {1, &(TensorInfo){"moment", 1, {100}, TYPE_F32}, read_with_infinity, NULL};
+    TensorSet optimizer = {weights->count, weights->infos, read_with_infinity, NULL};
     Snapshot snapshot = {2, .model = model, .weights = weights, .optimizer = &optimizer};
-    assert_false(run_folder_save(run, &snapshot, &err));
-    assert_contains(err.message, "moment holds a value that is not finite");
-    assert_ok(run_folder_save_in_background(run, &snapshot, &err), err);
-    assert_int_equal(run_folder_poll(run, true, &err), SAVE_FAILED);
+    for (int in_background = 0; in_background < 2; in_background++) {
+        assert_false(save(run, &snapshot, in_background, &err));
+        assert_contains(err.message, "weight holds a value that is not finite");
+    }
     assert_int_equal(run_folder_poll(run, true, &err), SAVE_NONE);
     assert_names(RUN_CHECKPOINTS, "step-1");
 }

@@ -183,6 +183,11 @@ void tensor_map_close(TensorMap *map)
     free(map);
 }
 
+const TensorMap *tensor_map_of(const TensorSet *tensors)
+{
+    return tensors->read == map_read ? (const TensorMap *)tensors : NULL;
+}
+
 void tensor_map_add(TensorMap *map, TensorInfo info, TensorPlace place)
 {
     int64_t span = tensor_span(&info, &place);

@@ -28,6 +28,9 @@ TensorMap *tensor_map_open(const char *path, Error *err);
 void tensor_map_close(TensorMap *map);
 DEFINE_AUTO(TensorMap, tensor_map_close)
 
+/* NULL if the set is no map. */
+const TensorMap *tensor_map_of(const TensorSet *tensors);
+
 /* The elements from a tensor's first to its last, or -1 if an extent or stride is negative or absurdly large. */
 int64_t tensor_span(const TensorInfo *info, const TensorPlace *place);
 

@@ -142,8 +142,9 @@ static Json *header_of(const TensorSet *tensors, int first, int end, DType type)
     return header;
 }
 
-static bool write_header(ByteSink sink, const Json *header, Error *err)
+bool safetensors_write_header(ByteSink sink, const TensorSet *tensors, int first, int end, DType type, Error *err)
 {
+    AUTO(Json) *header = header_of(tensors, first, end, type);
     AUTO_FREE char *text = json_line(header);
     int64_t length = round_up((int64_t)strlen(text), 8); /* so that a reader that maps the file finds aligned data */
     AUTO_FREE Buffer bytes = {0};
@@ -163,8 +164,7 @@ static void to_bf16_in_place(float *values, int64_t count)
 bool safetensors_write(ByteSink sink, TensorSet *tensors, int first, int end, DType type, Error *err)
 {
     assert(type == TYPE_F32 || type == TYPE_BF16);
-    AUTO(Json) *header = header_of(tensors, first, end, type);
-    if (!write_header(sink, header, err))
+    if (!safetensors_write_header(sink, tensors, first, end, type, err))
         return false;
     AUTO_FREE float *piece = NEW_ARRAY(float, TENSOR_PIECE);
     for (int index = first; index < end; index++) {

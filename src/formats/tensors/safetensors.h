@@ -13,3 +13,5 @@ TensorSet *safetensors_open(const char *path, Error *err);
 
 /* Streams tensors [first, end) as one file. `type` is TYPE_F32 or TYPE_BF16. */
 bool safetensors_write(ByteSink sink, TensorSet *tensors, int first, int end, DType type, Error *err);
+/* Only what precedes the values. */
+bool safetensors_write_header(ByteSink sink, const TensorSet *tensors, int first, int end, DType type, Error *err);

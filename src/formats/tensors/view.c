@@ -112,3 +112,13 @@ void tensor_view_own(TensorSet *view, TensorSet *source)
     View *self = as_view(view);
     ARRAY_PUSH(&self->owned, source);
 }
+
+TensorSet *tensor_origin(TensorSet *tensors, int *index)
+{
+    while (tensors->read == view_read && !as_view(tensors)->picks.items[*index].transposed) {
+        Pick pick = as_view(tensors)->picks.items[*index];
+        tensors = pick.source;
+        *index = pick.index;
+    }
+    return tensors;
+}

@@ -14,3 +14,6 @@ void tensor_view_add_transposed(TensorSet *view, const char *name, TensorSet *so
 
 /* Takes ownership: closing the view then closes `source` too. */
 void tensor_view_own(TensorSet *view, TensorSet *source);
+
+/* Follows tensor `*index` of any set through the views that only rename it, and updates the index. */
+TensorSet *tensor_origin(TensorSet *tensors, int *index);

@@ -33,6 +33,8 @@ bool manifest_write(Staging *staging, const Json *facts, Error *err)
         Json *file = json_set(listed, files[i].name, json_new_object());
         json_set(file, "bytes", json_new_integer(files[i].size));
         json_set(file, "xxh3", manifest_new_checksum(files[i].checksum));
+        if (files[i].size > files[i].block_bytes)
+            json_set(file, "block_bytes", json_new_integer(files[i].block_bytes));
     }
 
     AUTO_FREE char *object = json_indented(manifest);
@@ -121,13 +123,18 @@ static Soundness check_size(const char *path, const Json *listed, Error *err)
     return DAMAGED;
 }
 
+int64_t manifest_block_bytes(const Json *listed)
+{
+    return max64(json_as_integer(json_get(listed, "block_bytes"), INT64_MAX), 1);
+}
+
 /* Also writes what it reads to `copy`, unless that is NULL. */
 static Soundness check_contents(const char *path, const Json *listed, Staging *copy, Error *err)
 {
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return unreadable(path, err);
-    AUTO(Checksum) *checksum = checksum_new();
+    AUTO(Checksum) *checksum = checksum_new_in_blocks(manifest_block_bytes(listed));
     AUTO_FREE char *block = reallocate(NULL, READ_BLOCK, 1);
     for (ssize_t count; (count = TEMP_FAILURE_RETRY(read(file, block, READ_BLOCK))) != 0;) {
         if (count < 0)
@@ -170,9 +177,9 @@ Soundness manifest_check(const char *folder, const Json *manifest, CheckLevel le
 bool manifest_copy_file(const char *folder, const Json *manifest, const char *name, Staging *staging, Error *err)
 {
     AUTO_FREE char *path = path_join(folder, name);
-    return staging_begin_file(staging, name, err) &&
-           check_contents(path, json_get(json_get(manifest, "files"), name), staging, err) == SOUND &&
-           staging_end_file(staging, err);
+    const Json *listed = json_get(json_get(manifest, "files"), name);
+    return staging_begin_file_in_blocks(staging, name, manifest_block_bytes(listed), err) &&
+           check_contents(path, listed, staging, err) == SOUND && staging_end_file(staging, err);
 }
 
 char *manifest_find_unlisted(const char *folder, const Json *manifest)

@@ -36,6 +36,8 @@ bool manifest_copy_file(const char *folder, const Json *manifest, const char *na
 char *manifest_find_unlisted(const char *folder, const Json *manifest);
 
 int64_t manifest_total_bytes(const Json *manifest);
+/* Of a member of "files": the blocks that its checksum is summed over, or INT64_MAX. */
+int64_t manifest_block_bytes(const Json *listed);
 
 /* A checksum as manifests spell it: 16 hexadecimal digits, since many JSON readers would round a number. */
 Json *manifest_new_checksum(uint64_t checksum);

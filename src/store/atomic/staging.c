@@ -15,7 +15,7 @@
 enum { GATHER_BYTES = 64 * KIB }; /* smaller writes are gathered into one */
 
 struct Staging {
-    Disk *disk;
+    Disk *disk; /* NULL in a draft */
     char *destination, *folder;
     int lock;   /* on `folder`, which tells a live writer's from a dead one's */
     bool owned; /* `folder` exists and is ours to remove */
@@ -24,7 +24,7 @@ struct Staging {
     DiskFile *file; /* the one being written */
     bool nested;    /* in a folder of its own, which publishing does not sync */
     Checksum *checksum;
-    int64_t written;
+    int64_t written, block_bytes;
     Buffer gathered;
 };
 
@@ -116,6 +116,28 @@ Staging *staging_begin(Disk *disk, const char *destination, Error *err)
     return disk_make_path(disk, parent, err) ? staging_begin_over(disk, target, err) : NULL;
 }
 
+Staging *staging_draft(void)
+{
+    Staging *draft = NEW(Staging);
+    draft->lock = -1;
+    return draft;
+}
+
+bool staging_is_draft(const Staging *staging)
+{
+    return !staging->disk;
+}
+
+void staging_draft_tensor(Staging *draft, const char *name)
+{
+    ARRAY_PUSH(&draft->files.items[draft->files.count - 1].tensors, string_copy(name));
+}
+
+const char *staging_folder(const Staging *staging)
+{
+    return staging->folder;
+}
+
 static void close_file(Staging *staging)
 {
     disk_close(TAKE(staging->file));
@@ -131,8 +153,11 @@ void staging_close(Staging *staging)
     if (staging->owned && remove_staged(staging->disk, staging->folder, &ignored))
         disk_remove(staging->disk, staging->folder, &ignored);
     auto_close(&staging->lock);
-    for (int64_t i = 0; i < staging->files.count; i++)
+    for (int64_t i = 0; i < staging->files.count; i++) {
         free(staging->files.items[i].name);
+        free(staging->files.items[i].contents.items);
+        strings_free(&staging->files.items[i].tensors);
+    }
     free(staging->files.items);
     free(staging->gathered.items);
     free(staging->destination);
@@ -142,6 +167,14 @@ void staging_close(Staging *staging)
 
 bool staging_begin_file(Staging *staging, const char *name, Error *err)
 {
+    if (!staging_is_draft(staging))
+        return staging_begin_file_in_blocks(staging, name, staging->disk->block_bytes, err);
+    ARRAY_PUSH(&staging->files, {.name = string_copy(name)});
+    return true;
+}
+
+bool staging_begin_file_in_blocks(Staging *staging, const char *name, int64_t block_bytes, Error *err)
+{
     assert(!staging->file && !folder_has(staging->folder, name));
     AUTO_FREE char *path = path_join(staging->folder, name), *parent = path_parent(path);
     staging->nested = strchr(name, '/');
@@ -150,7 +183,8 @@ bool staging_begin_file(Staging *staging, const char *name, Error *err)
     staging->file = disk_open(staging->disk, path, err);
     if (!staging->file)
         return false;
-    staging->checksum = checksum_new();
+    staging->block_bytes = block_bytes;
+    staging->checksum = checksum_new_in_blocks(block_bytes);
     return true;
 }
 
@@ -171,6 +205,10 @@ static bool write_gathered(Staging *staging, Error *err)
 
 bool staging_write(Staging *staging, const void *bytes, int64_t count, Error *err)
 {
+    if (staging_is_draft(staging)) {
+        buffer_append(&staging->files.items[staging->files.count - 1].contents, bytes, count);
+        return true;
+    }
     checksum_add(staging->checksum, bytes, count);
     if (staging->gathered.count + count > GATHER_BYTES && !write_gathered(staging, err))
         return false;
@@ -192,11 +230,14 @@ ByteSink staging_sink(Staging *staging)
 
 bool staging_end_file(Staging *staging, Error *err)
 {
+    if (staging_is_draft(staging))
+        return true;
     AUTO_FREE char *parent = path_parent(staging->file->path);
     if (!write_gathered(staging, err) || !disk_sync(staging->file, err) ||
         (staging->nested && !disk_sync_folder(staging->disk, parent, err)))
         return false;
-    ARRAY_PUSH(&staging->files, {path_name(staging->file->path), staging->written, checksum_value(staging->checksum)});
+    ARRAY_PUSH(&staging->files, {path_name(staging->file->path), staging->written, staging->block_bytes,
+                                 .checksum = checksum_value(staging->checksum)});
     close_file(staging);
     return true;
 }
@@ -205,6 +246,11 @@ bool staging_add_file(Staging *staging, const char *name, const void *bytes, int
 {
     return staging_begin_file(staging, name, err) && staging_write(staging, bytes, count, err) &&
            staging_end_file(staging, err);
+}
+
+void staging_adopt_file(Staging *staging, const char *name, int64_t size, uint64_t checksum)
+{
+    ARRAY_PUSH(&staging->files, {string_copy(name), size, staging->disk->block_bytes, .checksum = checksum});
 }
 
 const StagedFile *staging_files(const Staging *staging, int64_t *count)

@@ -14,6 +14,15 @@ Staging *staging_begin(Disk *disk, const char *destination, Error *err);
 /* The same for a destination that may exist, in a folder that does. Publish it with staging_replace(). */
 Staging *staging_begin_over(Disk *disk, const char *destination, Error *err);
 
+/* One that only lists its files, in memory. Of a file of tensors it keeps the header and their names, so that other
+ * writers can supply the values. */
+Staging *staging_draft(void);
+bool staging_is_draft(const Staging *staging);
+void staging_draft_tensor(Staging *draft, const char *name);
+
+/* Where the files are until they are published. */
+const char *staging_folder(const Staging *staging);
+
 /* Removes what was written, unless it has been published. */
 void staging_close(Staging *staging);
 DEFINE_AUTO(Staging, staging_close)
@@ -21,16 +30,22 @@ DEFINE_AUTO(Staging, staging_close)
 /* One file at a time: begin it, write it in pieces, and end it, which syncs it and notes its size and checksum. Its
  * name may start with one folder. */
 bool staging_begin_file(Staging *staging, const char *name, Error *err);
+bool staging_begin_file_in_blocks(Staging *staging, const char *name, int64_t block_bytes, Error *err);
 bool staging_write(Staging *staging, const void *bytes, int64_t count, Error *err);
 ByteSink staging_sink(Staging *staging); /* of staging_write() */
 bool staging_end_file(Staging *staging, Error *err);
 /* All three at once. */
 bool staging_add_file(Staging *staging, const char *name, const void *bytes, int64_t count, Error *err);
+/* Notes a file that others have written there, in the disk's blocks, and synced. */
+void staging_adopt_file(Staging *staging, const char *name, int64_t size, uint64_t checksum);
 
 typedef struct {
     char *name;
-    int64_t size;
+    int64_t size, block_bytes;
     uint64_t checksum;
+    /* In a draft: */
+    Buffer contents;
+    Strings tensors;
 } StagedFile;
 
 /* The files ended so far, in order. */

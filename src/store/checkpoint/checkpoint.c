@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "store/checkpoint/shard_reader.h"
 
 bool checkpoint_open_caller_weights(const char *folder, TensorSet **caller_weights, Error *err)
 {
@@ -110,7 +111,21 @@ static bool refuse_none_sound(const char *run, Error *err)
                   run, run);
 }
 
-bool checkpoint_newest(const char *run, Checkpoint **newest, CheckpointList *damaged, Reporter *reporter, Error *err)
+static Soundness read_with_ranks(Mesh *mesh, CheckpointEntry entry, Checkpoint **checkpoint, Error *err)
+{
+    Soundness soundness =
+        checkpoint_read(entry.folder, entry.step, mesh ? CHECK_SIZES : CHECK_CONTENTS, checkpoint, err);
+    if (soundness != SOUND || !mesh)
+        return soundness;
+    AUTO(Json) *rest = json_clone((*checkpoint)->manifest);
+    shards_verify(mesh, entry.folder, rest);
+    if ((soundness = manifest_check(entry.folder, rest, CHECK_CONTENTS, err)) != SOUND)
+        checkpoint_free(TAKE(*checkpoint));
+    return soundness;
+}
+
+bool checkpoint_newest(const char *run, Mesh *mesh, Checkpoint **newest, CheckpointList *damaged, Reporter *reporter,
+                       Error *err)
 {
     AUTO_CHECKPOINT_LIST list = {0};
     *newest = NULL;
@@ -121,11 +136,11 @@ bool checkpoint_newest(const char *run, Checkpoint **newest, CheckpointList *dam
         if (entry.state == ENTRY_SET_ASIDE)
             continue;
         Error problem;
-        Soundness soundness = checkpoint_read(entry.folder, entry.step, CHECK_CONTENTS, newest, &problem);
+        Soundness soundness = read_with_ranks(mesh && mesh->ranks > 1 ? mesh : NULL, entry, newest, &problem);
         if (soundness == SOUND)
             return true;
         if (!path_exists(entry.folder)) /* a live run has pruned it, and so has a newer one */
-            return checkpoint_newest(run, newest, damaged, reporter, err);
+            return checkpoint_newest(run, mesh, newest, damaged, reporter, err);
         if (soundness == UNREADABLE) {
             *err = problem;
             return false;
@@ -142,7 +157,7 @@ Checkpoint *checkpoint_find(const char *path, Reporter *reporter, Error *err)
     Checkpoint *checkpoint = NULL;
     if (is_run_folder(path)) {
         AUTO_CHECKPOINT_LIST damaged = {0};
-        if (checkpoint_newest(path, &checkpoint, &damaged, reporter, err) && !checkpoint)
+        if (checkpoint_newest(path, NULL, &checkpoint, &damaged, reporter, err) && !checkpoint)
             refuse(err, "the run %s has no checkpoint", path);
     } else if (!is_checkpoint(path)) {
         refuse(err, "%s is neither a run folder nor one of its checkpoints", path);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/report.h"
+#include "dist/mesh.h"
 #include "store/atomic/manifest.h"
 #include "store/atomic/marked_file.h"
 #include "store/checkpoint/layout.h"
@@ -53,8 +54,10 @@ bool checkpoint_open_caller_weights(const char *folder, TensorSet **caller_weigh
 bool is_run_or_checkpoint(const char *path);
 
 /* The newest sound checkpoint of `run`, or NULL if it has never had one. Newer ones that are damaged are reported and
- * added to `damaged`. A run that had checkpoints and has no sound one is refused. */
-bool checkpoint_newest(const char *run, Checkpoint **newest, CheckpointList *damaged, Reporter *reporter, Error *err);
+ * added to `damaged`. A run that had checkpoints and has no sound one is refused. The other ranks of `mesh`, if it is
+ * not NULL, help from shards_finish_verifying(). */
+bool checkpoint_newest(const char *run, Mesh *mesh, Checkpoint **newest, CheckpointList *damaged, Reporter *reporter,
+                       Error *err);
 
 /* The checkpoint `path`, or the newest sound one of the run `path`. It changes nothing, so the run may be live. */
 Checkpoint *checkpoint_find(const char *path, Reporter *reporter, Error *err);

@@ -14,8 +14,17 @@ static const int64_t MAX_INDEX = 16 * MIB;
 static bool write_file(Staging *staging, const char *name, TensorSet *tensors, int first, int end, DType type,
                        Error *err)
 {
-    return staging_begin_file(staging, name, err) &&
-           safetensors_write(staging_sink(staging), tensors, first, end, type, err) && staging_end_file(staging, err);
+    if (!staging_begin_file(staging, name, err))
+        return false;
+    if (!staging_is_draft(staging))
+        return safetensors_write(staging_sink(staging), tensors, first, end, type, err) &&
+               staging_end_file(staging, err);
+    for (int i = first; i < end; i++) {
+        int index = i;
+        const TensorSet *origin = tensor_origin(tensors, &index);
+        staging_draft_tensor(staging, origin->infos[index].name);
+    }
+    return safetensors_write_header(staging_sink(staging), tensors, first, end, type, err);
 }
 
 /* Shard s holds the tensors [starts[s], starts[s + 1]). Returns the bytes of all. */

@@ -12,6 +12,7 @@ typedef struct {
     HeadInit head_init;
     bool without_weights; /* neither fetch nor open them */
     bool without_tokenizer;
+    bool is_verified;     /* `name` is a checkpoint that has just been verified */
     bool without_dropout; /* except where `overwrite` sets it */
 
     /* If `name` is a folder of adapters: */

@@ -134,7 +134,7 @@ bool model_files_find(const char *name, Wanted wanted, ModelFiles *files, Report
         files->preset = model_preset(name);
         return true;
     }
-    char *path = model_locate(name, wanted == WANT_WEIGHTS, reporter, err);
+    char *path = files->folder ? TAKE(files->folder) : model_locate(name, wanted == WANT_WEIGHTS, reporter, err);
     if (!path)
         return false;
     if (is_folder(path)) {

@@ -27,5 +27,6 @@ typedef enum {
     WANT_WEIGHTS,
 } Wanted;
 
+/* If `files->folder` is set, that is where `name` leads. */
 bool model_files_find(const char *name, Wanted wanted, ModelFiles *files, Reporter *reporter, Error *err);
 void model_files_free(ModelFiles *files);

@@ -25,9 +25,12 @@ typedef struct {
 
 /* One save. While its thread runs, only `ended` may be touched from outside. */
 typedef struct {
-    const Snapshot *snapshot;
+    const Snapshot *snapshot; /* only for streaming */
+    ShardWriter *shards;
+    Staging *staging;
+    Json *facts;
     LogMark mark;
-    bool log_synced, succeeded;
+    bool may_have_diverged, log_synced, succeeded;
     Error error;
     atomic_bool ended;
 } Save;
@@ -47,9 +50,8 @@ struct RunFolder {
     bool may_have_diverged; /* by the newest checkpoint, so that no older one is redundant */
 
     Save save;
-    bool in_background, has_thread;
+    bool committing, has_thread;
     pthread_t thread;
-    SnapshotCopy *copy;
     DeferredMessages deferred;
 };
 
@@ -95,13 +97,13 @@ static bool check_unused(const char *path, Error *err)
     return true;
 }
 
-static bool lock_and_scan(RunFolder *run, Error *err)
+static bool lock_and_scan(RunFolder *run, Mesh *mesh, Error *err)
 {
     if (!lock_folder(run, err))
         return false;
     if (!is_run_folder(run->path))
         return check_unused(run->path, err);
-    if (!checkpoint_newest(run->path, &run->resumed, &run->damaged, run->reporter, err))
+    if (!checkpoint_newest(run->path, mesh, &run->resumed, &run->damaged, run->reporter, err))
         return false;
     if (!run->resumed && folder_has(run->path, RUN_MODEL))
         return refuse(err,
@@ -213,7 +215,8 @@ bool run_folder_remedy(RunFolder *run, const Error *failure)
 
 /* Opening and closing */
 
-RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Reporter *reporter, Error *err)
+RunFolder *run_folder_open(const char *path, Disk *disk, Mesh *mesh, Checkpoint **newest, Reporter *reporter,
+                           Error *err)
 {
     AUTO(RunFolder) *run = NEW(RunFolder);
     run->disk = disk;
@@ -227,7 +230,7 @@ RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Re
         refuse(err, "out= is empty; it should name the run folder");
         return NULL;
     }
-    if (!check_local_destination(path, err) || (path_exists(path) && !lock_and_scan(run, err)))
+    if (!check_local_destination(path, err) || (path_exists(path) && !lock_and_scan(run, mesh, err)))
         return NULL;
     *newest = run->resumed ? checkpoint_clone(run->resumed) : NULL;
     return TAKE(run);
@@ -243,7 +246,7 @@ void run_folder_close(RunFolder *run)
     flush_messages(run);
     if (run->log)
         run_log_close(run->log);
-    snapshot_copy_free(run->copy);
+    assert(!run->save.staging);
     checkpoint_free(run->resumed);
     checkpoint_list_free(&run->damaged);
     strings_free(&run->deferred.texts);
@@ -408,99 +411,72 @@ bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lin
 
 /* Saving */
 
-static bool publish_checkpoint(RunFolder *run, const Snapshot *snapshot, LogMark mark, Error *err)
+const Staging *run_folder_begin_save(RunFolder *run, const Snapshot *snapshot, Error *err)
 {
+    Save *save = &run->save;
+    assert(run->log && !run->committing && !save->staging);
+    follow_folder(run);
+    if (!snapshot->may_have_diverged)
+        make_room_for(run, run->checkpoint_bytes);
     /* Someone short of space may have deleted all the checkpoints, folder and all. */
     if (!is_folder(run->checkpoints) &&
         !(disk_make_folder(run->disk, run->checkpoints, err) && disk_sync_folder(run->disk, run->path, err)))
-        return false;
+        return NULL;
     AUTO_FREE char *folder = checkpoint_path(run->path, snapshot->step);
-    AUTO_FREE char *aside = aside_path(folder, "replaced");
-    AUTO(Staging) *staging = staging_begin_over(run->disk, folder, err);
-    return staging && checkpoint_write(staging, snapshot, mark, err) && staging_replace(staging, aside, err);
+    if (!run_log_mark(run->log, &save->mark, err) || !(save->staging = staging_begin_over(run->disk, folder, err)))
+        return NULL;
+    save->snapshot = snapshot;
+    save->facts = checkpoint_facts(snapshot, save->mark);
+    save->may_have_diverged = snapshot->may_have_diverged;
+    return save->staging;
 }
 
-static void *write_save(void *run_folder)
+static bool publish(RunFolder *run, Save *save, Error *err)
+{
+    AUTO(Staging) *staging = TAKE(save->staging);
+    AUTO(Json) *facts = TAKE(save->facts);
+    AUTO_FREE char *folder = checkpoint_path(run->path, json_as_integer(json_get(facts, "step"), 0));
+    AUTO_FREE char *aside = aside_path(folder, "replaced");
+    return (save->log_synced = run_log_sync(run->log, err)) &&
+           (save->shards ? shard_writer_stage(save->shards, staging, err)
+                         : checkpoint_write_files(staging, save->snapshot, err)) &&
+           manifest_write(staging, facts, err) && staging_replace(staging, aside, err);
+}
+
+static void *commit(void *run_folder)
 {
     RunFolder *run = run_folder;
     Save *save = &run->save;
-    save->log_synced = run_log_sync(run->log, &save->error);
-    save->succeeded = save->log_synced && publish_checkpoint(run, save->snapshot, save->mark, &save->error);
-    if (run->copy)
-        snapshot_copy_release(run->copy);
-    if (save->succeeded && !(run->may_have_diverged = save->snapshot->may_have_diverged))
+    save->succeeded = publish(run, save, &save->error);
+    if (save->succeeded && !(run->may_have_diverged = save->may_have_diverged))
         prune_if_due(run);
     atomic_store(&save->ended, true);
     return NULL;
 }
 
-static bool begin_save(RunFolder *run, const Snapshot *snapshot, Error *err)
+void run_folder_commit(RunFolder *run, ShardWriter *shards, bool in_background)
 {
-    assert(run->log && !run->in_background);
-    follow_folder(run);
-    if (!snapshot->may_have_diverged)
-        make_room_for(run, run->checkpoint_bytes);
-    run->save.snapshot = snapshot;
+    run->save.shards = shards;
+    run->committing = true;
     atomic_store(&run->save.ended, false);
-    return run_log_mark(run->log, &run->save.mark, err);
-}
-
-static bool end_save(RunFolder *run, Error *err)
-{
-    run_log_after_sync(run->log, run->save.mark, run->save.log_synced);
-    flush_messages(run);
-    if (!run->save.succeeded)
-        *err = run->save.error;
-    return run->save.succeeded;
-}
-
-static void stream_save(RunFolder *run)
-{
-    snapshot_copy_free(TAKE(run->copy)); /* memory may be why this save is streamed */
-    write_save(run);
-}
-
-bool run_folder_save(RunFolder *run, const Snapshot *snapshot, Error *err)
-{
-    Error earlier;
-    if (run_folder_poll(run, true, &earlier) == SAVE_FAILED)
-        report_warning(run->reporter, "%s", earlier.message);
-    if (!begin_save(run, snapshot, err))
-        return false;
-    stream_save(run);
-    return end_save(run, err);
-}
-
-bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Error *err)
-{
-    if (!begin_save(run, snapshot, err))
-        return false;
-    if (!run->copy)
-        run->copy = snapshot_copy_new(snapshot);
-    if (run->copy) {
-        run->save.snapshot = snapshot_copy_take(run->copy, snapshot, err);
-        if (!run->save.snapshot)
-            return false;
-        run->has_thread = thread_start(&run->thread, write_save, run);
-    }
-    if (!run->has_thread) { /* no memory or no thread, so save now */
-        run->save.snapshot = snapshot;
-        stream_save(run);
-    }
-    run->in_background = true;
-    return true;
+    if (!(run->has_thread = in_background && thread_start(&run->thread, commit, run)))
+        commit(run);
 }
 
 SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err)
 {
-    if (!run->in_background)
+    if (!run->committing)
         return SAVE_NONE;
     if (!wait && !atomic_load(&run->save.ended))
         return SAVE_UNDER_WAY;
     if (run->has_thread)
         pthread_join(run->thread, NULL);
-    run->in_background = run->has_thread = false;
-    return end_save(run, err) ? SAVE_DONE : SAVE_FAILED;
+    run->committing = run->has_thread = false;
+    run_log_after_sync(run->log, run->save.mark, run->save.log_synced);
+    flush_messages(run);
+    if (!run->save.succeeded)
+        *err = run->save.error;
+    return run->save.succeeded ? SAVE_DONE : SAVE_FAILED;
 }
 
 /* Finishing */

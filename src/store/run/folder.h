@@ -4,14 +4,17 @@
 #include "store/run/finished_model.h"
 #include "store/run/log.h"
 #include "store/run/retention.h"
+#include "store/run/shard_writer.h"
 
 typedef struct RunFolder RunFolder;
 
 /* Locks `path` if it exists, and creates nothing. Refuses a folder that a live pawl holds, or one with someone else's
  * files. `*newest` becomes the newest sound checkpoint, or NULL if the run has never had one; damaged ones that are
  * newer are named now, and set aside by run_folder_start() or run_folder_finish(), so that a refused command changes
- * nothing. A run that had checkpoints and has no sound one is refused, every time. `reporter` must outlive the run. */
-RunFolder *run_folder_open(const char *path, Disk *disk, Checkpoint **newest, Reporter *reporter, Error *err);
+ * nothing. A run that had checkpoints and has no sound one is refused, every time. `reporter` must outlive the run.
+ * `mesh` is as for checkpoint_newest(). */
+RunFolder *run_folder_open(const char *path, Disk *disk, Mesh *mesh, Checkpoint **newest, Reporter *reporter,
+                           Error *err);
 
 /* Waits for a save in the background. */
 void run_folder_close(RunFolder *run);
@@ -41,17 +44,17 @@ void run_folder_log(RunFolder *run, const Json *line);
 /* Writes predictions/step-N.jsonl. Like the log's lines, it goes if the run is continued from an earlier step. */
 bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lines, Error *err);
 
-/* Saves, publishes and prunes, streaming from the snapshot's tensors. Values that are not finite are never saved. A
- * save of the newest checkpoint's own step takes its place. */
-bool run_folder_save(RunFolder *run, const Snapshot *snapshot, Error *err);
+/* A save takes two calls, between which the ranks may write their shards into the folder that the first returns. No
+ * earlier save may still be under way. A save of the newest checkpoint's own step takes its place. */
+const Staging *run_folder_begin_save(RunFolder *run, const Snapshot *snapshot, Error *err);
 
-/* The same on another thread, from a copy of the tensors and state, so it needs that much memory. No earlier save may
- * still be under way. The model and tokenizer must outlive it. */
-bool run_folder_save_in_background(RunFolder *run, const Snapshot *snapshot, Error *err);
+/* Completes the files, publishes them and prunes. The tensors are those of `shards`, or if that is NULL are streamed
+ * from the snapshot, which must then still be valid, and never `in_background`. run_folder_poll() has the result. */
+void run_folder_commit(RunFolder *run, ShardWriter *shards, bool in_background);
 
 typedef enum { SAVE_NONE, SAVE_UNDER_WAY, SAVE_DONE, SAVE_FAILED } SaveStatus;
 
-/* The status of the background save, after waiting for it if asked. DONE and FAILED, which sets `err`, are returned
+/* The status of the commit, after waiting for it if asked. DONE and FAILED, which sets `err`, are returned
  * once. */
 SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err);
 

@@ -21,23 +21,13 @@ typedef struct {
     TensorSet *caller_weights;  /* added through the step API, or NULL; never saved in the background */
 } Snapshot;
 
-bool all_finite(const float *values, int64_t count);
+/* `name` is for the message. */
+bool check_finite(const char *name, const float *values, int64_t count, Error *err);
 
-/* Stages every file, the manifest last. A value that is not finite fails it. */
-bool checkpoint_write(Staging *staging, const Snapshot *snapshot, LogMark log, Error *err);
+/* Stages every file but the manifest. A value that is not finite fails it. */
+bool checkpoint_write_files(Staging *staging, const Snapshot *snapshot, Error *err);
 /* Only the model's files, and the caller's parameters. */
 bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *err);
 
-/* A copy that no longer depends on the trainer's tensors, so that another thread can save it while training goes on.
- * Training stalls while it is taken, so its memory is made of huge pages and is reused by every save. */
-typedef struct SnapshotCopy SnapshotCopy;
-
-/* Room for snapshots of the shape of `like`; NULL if the memory cannot be had. */
-SnapshotCopy *snapshot_copy_new(const Snapshot *like);
-void snapshot_copy_free(SnapshotCopy *copy);
-
-/* The result lasts until snapshot_copy_release(), and still borrows the model and the tokenizer. */
-const Snapshot *snapshot_copy_take(SnapshotCopy *copy, const Snapshot *snapshot, Error *err);
-
-/* Lets the kernel have the pages back if it runs short. */
-void snapshot_copy_release(SnapshotCopy *copy);
+/* For manifest_write(). */
+Json *checkpoint_facts(const Snapshot *snapshot, LogMark log);
