@@ -14,7 +14,15 @@ Example = dict[str, Any]
 def recipe(model: str, rate: float, threads: int) -> list[str]:
     """The settings under which pawl does what a Tuner does."""
     optimizer = ["optim.name=adamw_torch", f"optim.base_lr={rate}", f"optim.batch_size={BATCH_SIZE}"]
-    return ["task=ft", f"model.name={model}", *optimizer, "precision=fp32", f"threads={threads}"]
+    optimizer += ["optim.lr_scheduler=constant", "optim.warmup_steps=0", "optim.grad_clip=0"]
+    return [
+        "task=ft",
+        f"model.name={model}",
+        "model.overwrite.dropout_rate=0",
+        *optimizer,
+        "precision=fp32",
+        f"threads={threads}",
+    ]
 
 
 def batches_of(split: str, count: int, words: list[str]) -> list[list[Example]]:

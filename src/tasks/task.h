@@ -24,7 +24,7 @@ typedef struct {
     int64_t (*batch_size)(const Model *model, int64_t examples);
     int64_t (*epochs)(const Model *model, int64_t steps_per_epoch);
     int64_t (*warmup_steps)(const Model *model, int64_t total_steps);
-    double (*learning_rate)(const StoredModel *stored, int64_t total_steps); /* for Adam; 0 leaves the usual one */
+    double (*learning_rate)(const Settings *settings, const StoredModel *stored); /* 0 leaves the usual one */
 } TaskRecipe;
 
 /* Only `name`, `data` and `limits` are required. */

@@ -331,7 +331,7 @@ static double learning_rate(const Settings *settings, const ResolvedRun *run)
     if (IS_GIVEN(optim.base_lr))
         return current;
     const TaskRecipe *recipe = IS_DEFAULT(optim.base_lr) && !is_muon ? task_recipe(settings, run) : NULL;
-    double tuned = recipe ? recipe->learning_rate(run->stored, settings->optim.total_steps) : 0;
+    double tuned = recipe ? recipe->learning_rate(settings, run->stored) : 0;
     if (tuned > 0)
         return tuned;
     if (IS_DEFAULT(optim.base_lr) && run->stored->model->lora.rank > 0)

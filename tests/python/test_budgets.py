@@ -41,7 +41,7 @@ def test_tokens_become_steps_and_the_run_ends_annealed():
     words = [*OPEN_ENDED, "optim.warmup_start=0", f"optim.total_tokens={19 * TOKENS_A_STEP + 1}", "out=run"]
     pawl(*words, "stop.step=5")
     pawl("train", "out=run")
-    assert rates_of("run") == pytest.approx(wsd_rates(20, 2, 4), rel=1e-12)
+    assert rates_of("run") == pytest.approx(wsd_rates(20, 3, 4), rel=1e-12)
     assert "already complete" in pawl(*words).stderr
 
     assert "complete at step 20" in pawl(*words, f"optim.total_tokens={20 * TOKENS_A_STEP}").stdout
@@ -59,7 +59,7 @@ def test_tokens_are_not_counted_across_steps_of_two_sizes():
 
 
 def test_a_warm_up_that_outlasts_the_run_is_pointed_out():
-    assert "never reaches optim.base_lr" in pawl(*OPEN_ENDED, "optim.total_steps=2").stderr
+    assert "never reaches optim.base_lr" in pawl(*OPEN_ENDED, "optim.total_steps=2", "optim.warmup_steps=9").stderr
 
 
 def test_the_stronger_source_gives_the_length():
@@ -78,7 +78,7 @@ def test_hours_are_timed_once_and_leave_no_trace(optimizer, ranks):
     said = pawl(*recipe, "optim.total_hours=0.005", "stop.step=2", "out=timed", ranks=ranks).stderr
     steps, warmup = optim_of("timed")["total_steps"], optim_of("timed")["warmup_steps"]
     seconds = float(said.split("a step takes ")[1].split()[0])
-    assert steps == pytest.approx(0.005 * 3600 / seconds, rel=0.01, abs=1) and warmup == min(steps // 10, 10000)
+    assert steps == pytest.approx(0.005 * 3600 / seconds, rel=0.01, abs=1) and warmup == min(steps // 6, 10000)
 
     assert "timing" not in pawl(*recipe, "optim.total_hours=0.005", "stop.step=4", "out=timed").stderr
     pawl(*recipe, f"optim.total_steps={steps}", f"optim.warmup_steps={warmup}", "stop.step=4", "out=counted")

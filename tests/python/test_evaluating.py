@@ -69,7 +69,7 @@ def tuned(tune, tmp_path_factory):
 
 def test_logged_scores_are_those_of_the_saved_predictions(tuned):
     records = logged(tuned, "eval")
-    assert sorted(files_of(tuned / "predictions")) == [f"step-{step}.jsonl" for step in (20, 40, 60)]
+    assert sorted(files_of(tuned / "predictions")) == [f"step-{step}.jsonl" for step in (0, 20, 40, 60)]
     assert 0 < records[-1]["rougeL"] < 100
     for record in records:
         predictions = lines_of(tuned / f"predictions/step-{record['step']}.jsonl")
@@ -123,7 +123,7 @@ def test_predictions_go_back_with_the_log(tune, tuned):
     Path("run/predictions/.step-50.jsonl.pawl-draft").write_text("half")
     Path("run/predictions/step-40.jsonl.mine").write_text("a copy")
     pawl("train", "out=run", "stop.step=21", "threads=2")
-    assert sorted(files_of("run/predictions")) == ["step-20.jsonl", "step-40.jsonl.mine"]
+    assert sorted(files_of("run/predictions")) == ["step-0.jsonl", "step-20.jsonl", "step-40.jsonl.mine"]
     Path("run/predictions/step-40.jsonl.mine").unlink()
     pawl("train", "out=run", "threads=1")
     assert result_of("run") == result_of(tuned)
@@ -131,6 +131,7 @@ def test_predictions_go_back_with_the_log(tune, tuned):
 
 def test_predictions_that_cannot_be_saved_do_not_end_the_run(tune, tuned):
     pawl(*tune, "out=run", "stop.step=1")
+    shutil.rmtree("run/predictions")
     Path("run/predictions").write_text("in the way")
     assert "the predictions of step 20 are not saved" in pawl("train", "out=run", "threads=1").stderr
     assert logged("run", "eval")[-1]["rougeL"] == logged(tuned, "eval")[-1]["rougeL"]
@@ -139,22 +140,22 @@ def test_predictions_that_cannot_be_saved_do_not_end_the_run(tune, tuned):
 def test_a_signal_ends_generation_and_the_evaluation_is_made_up():
     command = [*PRETRAIN, "out=run", "eval.every_steps=1", "eval.metrics=rougeL", "optim.base_lr=0"]
     endless = ["generate.max_new_tokens=30000", "eval.steps=500"]
-    with Process([PAWL, *command, *endless], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        process.stdout.readline()
+    with Process([PAWL, *command, *endless], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "run folder" in line)
         wait_for_work(process, cpu_seconds=0.5)  # well into generation
         process.terminate()
         assert process.wait() == 128 + signal.SIGTERM
-    assert (len(logged("run")), logged("run", "eval")) == (1, [])
+    assert logged("run", "eval") == []
     pawl(*command, "generate.max_new_tokens=5")
-    assert [record["step"] for record in logged("run", "eval") if "rougeL" in record] == [1, 2, 3, 4, 5, 6]
+    assert [record["step"] for record in logged("run", "eval") if "rougeL" in record] == list(range(7))
 
 
 def test_the_clock_generates_only_for_named_metrics(tune):
     often = [*tune, "optim.total_steps=3", "eval.every_minutes=1e-9", "eval.steps=1"]
     pawl(*often, "out=auto")
     pawl(*often, "out=named", "eval.metrics=[rougeL,accuracy]")
-    assert ["rougeL" in record for record in logged("auto", "eval")] == [False, False, True]
-    assert ["label_accuracy" in record for record in logged("named", "eval")] == [True] * 3
+    assert ["rougeL" in record for record in logged("auto", "eval")] == [True, False, False, True]
+    assert ["label_accuracy" in record for record in logged("named", "eval")] == [True] * 4
 
 
 def test_pretraining_is_scored_only_on_request():
@@ -172,7 +173,7 @@ def test_pretraining_is_scored_only_on_request():
 
 def test_answers_may_be_as_long_as_targets_unless_limited(tune):
     pawl(*tune, "out=run", "optim.total_steps=1", "optim.base_lr=0", "data.max_target_len=50", "eval.steps=1")
-    pawl("eval", "run", "out=short", "generate.max_new_tokens=20")
+    pawl("eval", "run", "out=short", "generate.max_new_tokens=20", "eval.steps=1")
     full, short = lines_of("run/predictions/step-1.jsonl"), lines_of("short/predictions.jsonl")
     pairs = [(a["prediction"], b["prediction"]) for a, b in zip(full, short, strict=True)]
     assert all(a.startswith(b) for a, b in pairs) and any(len(a) > len(b) for a, b in pairs)

@@ -158,8 +158,8 @@ def test_nanot5s_command_trains_resumes_and_predicts():
     assert tensors_of("broken", 4) == tensors_of("whole", 4)
 
     again = ["train", "task=ft", "model.name=whole/model", "data.data_dir=moved", *quick]
-    assert pawl_json(*again, "eval_only=true")[0]["loss"] == logged("whole", "eval")[0]["loss"]
-    assert pawl_json(*again, "predict_only=true")[0]["rougeL"] == logged("whole", "eval")[0]["rougeL"]
+    assert pawl_json(*again, "eval_only=true")[0]["loss"] == logged("whole", "eval")[-1]["loss"]
+    assert pawl_json(*again, "predict_only=true")[0]["rougeL"] == logged("whole", "eval")[-1]["rougeL"]
 
 
 @pytest.mark.parametrize(

@@ -109,8 +109,8 @@ def test_loss_gradients_and_merging_equal_pefts(family, targets):
 def test_peft_loads_what_was_trained(family, targets):
     base, loss_on = saved_base(family)
     before = loss_on(base, PAIRS).item()
-    pawl(*NEW, *([f"lora.targets={targets}"] if targets else []), "out=run")
-    assert logged("run")[0]["loss"] == pytest.approx(before, rel=1e-5)
+    pawl(*NEW, *([f"lora.targets={targets}"] if targets else []), "data.valid=pairs.jsonl", "out=run")
+    assert logged("run", "eval")[0]["loss"] == pytest.approx(before, rel=1e-5)
     ours = load_file("run/model/adapter_model.safetensors")
     model = peft.PeftModel.from_pretrained(base, "run/model")
     assert held_out_loss("run") == pytest.approx(loss_on(model, PAIRS).item(), rel=1e-5)

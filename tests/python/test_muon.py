@@ -131,7 +131,7 @@ def test_its_default_rate_is_relative_in_every_task():
     pawl(*TRAIN, "model.name=start", "out=stored")
     pawl(*TRAIN, "model.name=start", "model.random_init=true", "out=random")
     assert (logged("stored")[0]["lr"], logged("random")[0]["lr"]) == (2e-3, 2e-2)
-    pawl(*TRAIN, "model.name=start", "optim.name=adamw", "stop.step=1", "out=adam")
+    pawl(*TRAIN, "model.name=start", "optim.name=adamw", "optim.lr_scheduler=constant", "stop.step=1", "out=adam")
     pawl("train", "resume_from=adam", "optim.name=muon", "out=switched")
     pawl("train", "resume_from=random", "optim.total_steps=9", "out=kept")
     assert (logged("switched")[0]["lr"], logged("kept")[0]["lr"]) == (2e-3, 2e-2)

@@ -201,7 +201,7 @@ def test_a_later_interrupt_exits_at_once_and_harms_nothing(launch):
 
 
 def test_a_signal_drops_the_step_in_flight(launch):
-    process = launch(*SLOW, "out=run")
+    process = launch(*SLOW, "eval.every_steps=0", "out=run")
     next(line for line in process.stderr if "run folder" in line)
     wait_for_work(process, cpu_seconds=0.3)  # well into the first step
     process.terminate()

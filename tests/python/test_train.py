@@ -42,7 +42,7 @@ print(json.dumps({"pair": pair, "loss": loss, "made": made}))
 
 def test_a_text_file_becomes_a_model_that_both_transformers_open(monkeypatch, capsys):
     lines = pawl_json(*ON_TEXT, "optim.total_steps=150", "optim.batch_size=16", "out=run")
-    assert lines[-1] == {"status": "complete", "step": 150, "out": "run", "model": "run/model"}
+    assert lines[-1].items() >= {"status": "complete", "step": 150, "out": "run", "model": "run/model"}.items()
     records = logged("run")
     assert [record["step"] for record in records] == list(range(1, 151))
     assert records[0]["loss"] == pytest.approx(math.log(256), abs=1)
@@ -105,6 +105,7 @@ def test_the_log_is_nanot5s():
     assert float(lines[10][0]) == pytest.approx(sum(record["loss"] for record in records[5:10]) / 5, abs=5e-4)
     assert float(lines[1][3]) == records[1]["lr"]
     assert re.findall(r"\[eval\] Step (\d+) out of 12 \| Loss --> \S+ \| Accuracy --> \S+ \| Time", done.stdout) == [
+        "0",
         "10",
         "12",
     ]
@@ -116,8 +117,8 @@ def test_clocks_log_evaluate_and_save_without_changing_the_run():
     pawl(*ON_TEXT, "out=plain")
     clocks = ["logging.every_seconds=1e-9", "eval.every_minutes=1e-9", "checkpoint.every_minutes=1e-9"]
     lines = pawl_json(*ON_TEXT, *clocks, "checkpoint.keep_last=9", "out=run")
-    for split in ("train", "eval"):
-        assert [line["step"] for line in lines if line.get("split") == split] == [1, 2, 3, 4, 5, 6]
+    for split, first in ("train", 1), ("eval", 0):
+        assert [line["step"] for line in lines if line.get("split") == split] == list(range(first, 7))
     assert len(os.listdir("run/checkpoints")) == 6
     assert tensors_of("run", 6) == tensors_of("plain", 6)
 

@@ -55,9 +55,8 @@ static double round_to_two_digits(double value)
 /* Adam moves every weight by about the learning rate, whatever its size, and T5's weights are four times GPT-2's and
  * twenty times a large Llama's. So the rate follows the median size of the hidden matrices, and falls with the width.
  */
-static double learning_rate(const StoredModel *stored, int64_t total_steps)
+static double learning_rate(const Settings *settings, const StoredModel *stored)
 {
-    (void)total_steps;
     const Params *params = &stored->model->params;
     AUTO_FREE ARRAY(double) sizes = {0};
     int64_t width = TUNED_WIDTH;
@@ -71,7 +70,9 @@ static double learning_rate(const StoredModel *stored, int64_t total_steps)
     if (sizes.count == 0)
         return 0;
     qsort(sizes.items, (size_t)sizes.count, sizeof *sizes.items, compare_doubles);
-    double rate = RELATIVE_RATE * sizes.items[sizes.count / 2] * sqrt((double)TUNED_WIDTH / (double)width);
+    bool scales_by_itself = settings->optim.name == OPTIMIZER_ADAMWSCALE || settings->optim.name == OPTIMIZER_ADAFACTOR;
+    double size = scales_by_itself ? 1 : sizes.items[sizes.count / 2];
+    double rate = RELATIVE_RATE * size * sqrt((double)TUNED_WIDTH / (double)width);
     return round_to_two_digits(stored->model->lora.rank > 0 ? LORA_FACTOR * rate : rate);
 }
 
@@ -85,5 +86,7 @@ const TaskRecipe *seq2seq_recipe(const Settings *settings, const Corpus *corpus)
         .warmup_steps = warmup_steps,
         .learning_rate = learning_rate,
     };
+    if (settings->optim.name == OPTIMIZER_SGD || settings->optim.name == OPTIMIZER_MUON)
+        return NULL;
     return corpus && !corpus_has_instructions(corpus, SPLIT_TRAIN) && !settings->model.random_init ? &tuned : NULL;
 }

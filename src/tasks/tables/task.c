@@ -122,13 +122,13 @@ static int64_t epochs(const Model *model, int64_t steps_per_epoch)
     return max64((int64_t)wanted, LEAST_EPOCHS);
 }
 
-static double learning_rate(const StoredModel *stored, int64_t total_steps)
+static double learning_rate(const Settings *settings, const StoredModel *stored)
 {
     const Model *model = stored->model;
     if (model->lora.rank > 0)
         return 0;
-    return total_steps < LONG_RUN ? SHORT_RUN_RATE * BASE_WIDTH / table_traits(model)->width
-                                  : table_traits(model)->head->learning_rate;
+    return settings->optim.total_steps < LONG_RUN ? SHORT_RUN_RATE * BASE_WIDTH / table_traits(model)->width
+                                                  : table_traits(model)->head->learning_rate;
 }
 
 static int64_t warmup_steps(const Model *model, int64_t total_steps)
