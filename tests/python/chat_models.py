@@ -1,7 +1,7 @@
 """Real chat templates, small tokenizers with their markers, and random conversations."""
 
 import re
-from importlib.util import find_spec
+import sys
 from pathlib import Path
 
 from conftest import unavailable
@@ -21,9 +21,9 @@ TOOLS = [{"type": "function", "function": WEATHER}]
 
 def real_templates():
     """Those that TRL ships, by name."""
-    if not find_spec("trl"):
-        unavailable("TRL is not installed")
-    folder = Path(find_spec("trl").origin).parent / "chat_templates"
+    folder = Path(sys.prefix) / "templates/trl/chat_templates"
+    if not folder.is_dir():
+        unavailable("scripts/python-env has not installed TRL's templates")
     return {path.stem: path.read_text() for path in sorted(folder.glob("*.jinja"))}
 
 
