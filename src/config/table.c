@@ -250,6 +250,8 @@ const Setting settings_table[] = {
      .role = ROLE_PLACEMENT},
     {KEY(checkpoint.final, CHOICE, "best", "the step that becomes model/: the best on validation data, or the last"),
      .choices = "best|last", .role = ROLE_PLACEMENT},
+    {KEY(checkpoint.mirror, TEXT, NULL, "s3://BUCKET/FOLDER or gs://...: keep a copy there, and continue from it"),
+     .role = ROLE_PLACEMENT},
     {KEY(checkpoint.background, BOOL, "true", "save asynchronously from a copy, if memory allows"),
      .role = ROLE_PLACEMENT},
 

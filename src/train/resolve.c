@@ -119,7 +119,7 @@ static bool resolve_folder(Settings *settings, ResolvedRun *run, bool step_api, 
         choose_out(settings, choose_task_early(settings, settings->model.name, run->reporter));
     if (!resume_open(settings, step_api, hooks_disk(run->hooks), run->hooks->mesh, &run->folder, &run->resume,
                      run->reporter, err) ||
-        !inherit_run(settings, run, err))
+        !inherit_run(settings, run, err) || !resume_use_mirror(settings, run->folder, err))
         return false;
     /* A model that cannot be read is refused for that later, and not now for keys that may suit its task. */
     if (is_new_run(settings, &run->resume) && IS_GIVEN(out) &&

@@ -12,6 +12,8 @@ void recipe_offer_new_run(const Settings *settings, Error *err)
     error_append(err, "; the recipe of the run in %s is fixed, so give a fresh out= to start a new run", settings->out);
     error_hint(err, ", or a fresh out= and ", hint_word("resume_from=%s", settings->out));
     error_append(err, " to continue this one with the change");
+    if (settings->checkpoint.mirror)
+        error_append(err, "; either needs a fresh checkpoint.mirror too");
 }
 
 bool recipe_departs_from(const Settings *settings, const Checkpoint *parent)
@@ -73,6 +75,27 @@ static bool check_out(const char *out, Error *err)
                   out);
 }
 
+static const char *unless_none(const char *address)
+{
+    return address && *address && !equal(address, "none") ? address : NULL;
+}
+
+bool resume_use_mirror(const Settings *settings, RunFolder *folder, Error *err)
+{
+    return run_folder_use_mirror(folder, unless_none(settings->checkpoint.mirror), NULL, NULL, err) ||
+           error_in(err, "checkpoint.mirror");
+}
+
+/* It comes before the saved settings are inherited, since the bucket may have newer ones. */
+static bool restore_from_mirror(const Settings *settings, RunFolder *folder, Mesh *mesh, Resume *resume, Error *err)
+{
+    const char *address = settings->checkpoint.mirror;
+    if (resume->latest && !settings_given(settings, "checkpoint.mirror"))
+        address = json_as_string(json_get(state_settings(resume->latest->state), "checkpoint.mirror"), NULL);
+    return run_folder_use_mirror(folder, unless_none(address), mesh, &resume->latest, err) ||
+           error_in(err, "checkpoint.mirror");
+}
+
 bool resume_open(const Settings *settings, bool step_api, Disk *disk, Mesh *mesh, RunFolder **folder, Resume *resume,
                  Reporter *reporter, Error *err)
 {
@@ -84,7 +107,8 @@ bool resume_open(const Settings *settings, bool step_api, Disk *disk, Mesh *mesh
     if (!check_out(settings->out, err))
         return false;
     *folder = run_folder_open(settings->out, disk, mesh, &resume->latest, reporter, err);
-    if (!*folder || !find_checkpoint(settings, step_api, resume, reporter, err))
+    if (!*folder || !restore_from_mirror(settings, *folder, mesh, resume, err) ||
+        !find_checkpoint(settings, step_api, resume, reporter, err))
         return false;
     bool names_only_out = settings->words.count == 1 && settings_given(settings, "out") && !settings->data.train;
     return !names_only_out || resume_checkpoint(resume) ||
@@ -133,7 +157,10 @@ Json *resume_settings(const Settings *settings, const Resume *resume)
     /* Another task has other defaults and other data, so it keeps only the model. */
     bool changes_task = resume->parent && settings_given(settings, "task") &&
                         !equal(settings_text(settings, "task"), json_as_string(json_get(stored, "task"), ""));
-    return changes_task ? settings_subset(stored, MODEL_KEYS) : json_clone(stored);
+    Json *inherited = changes_task ? settings_subset(stored, MODEL_KEYS) : json_clone(stored);
+    if (resume->parent)
+        json_remove(inherited, "checkpoint.mirror");
+    return inherited;
 }
 
 RunProgress resume_progress(const Resume *resume)

@@ -17,7 +17,9 @@ typedef struct {
 /* Locks `out` and finds the checkpoint to continue. Refuses settings that contradict it. */
 bool resume_open(const Settings *settings, bool step_api, Disk *disk, Mesh *mesh, RunFolder **folder, Resume *resume,
                  Reporter *reporter, Error *err);
-/* The same without the lock, for a plan or a profile of a run that may be live. */
+/* Once the settings are complete: follows an edit of checkpoint.mirror in config.yaml. */
+bool resume_use_mirror(const Settings *settings, RunFolder *folder, Error *err);
+/* As resume_open() without the lock, for a plan or a profile of a run that may be live. */
 bool resume_peek(const Settings *settings, Resume *resume, Reporter *reporter, Error *err);
 
 /* The checkpoint of pawl's that the run continues, or NULL. */

@@ -41,13 +41,13 @@ static bool resolve_and_run(Settings *settings, const TrainHooks *hooks, TrainOu
     AUTO_JOB job = resolved_run_job(&run);
     *outcome = (TrainOutcome){.complete = run.status == RUN_COMPLETE, .step = run.progress.step};
     if (run.status == RUN_COMPLETE)
-        return confirm_complete(&job, err);
+        return confirm_complete(&job, err) && run_folder_flush_mirror(run.folder, err);
     if (run.status == RUN_AT_STOP_STEP) {
         report_note(run.reporter,
                     "stop.step=%" PRId64 " is already reached: the run is at step %" PRId64 " of %" PRId64
                     ". Raise or remove it to go on",
                     run.config->stop.step, run.progress.step, run.config->optim.total_steps);
-        return true;
+        return run_folder_flush_mirror(run.folder, err);
     }
 
     bool is_timed = run.status == RUN_NEEDS_TIMING;
@@ -69,7 +69,7 @@ static bool resolve_and_run(Settings *settings, const TrainHooks *hooks, TrainOu
     AUTO_FREE char *out = run_folder_path(run.folder);
     if (!equal(out, settings->out))
         settings_choose(settings, "out", json_new_string(out));
-    return ended_well;
+    return ended_well && run_folder_flush_mirror(run.folder, err);
 }
 
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)

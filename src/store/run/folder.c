@@ -12,6 +12,7 @@
 #include "base/threads.h"
 #include "base/words.h"
 #include "store/run/data_folders.h"
+#include "store/run/mirror.h"
 #include "store/run/predictions.h"
 #include "store/run/snapshot.h"
 
@@ -53,6 +54,11 @@ struct RunFolder {
     bool committing, has_thread;
     pthread_t thread;
     DeferredMessages deferred;
+
+    Mirror *mirror; /* or NULL */
+    char *mirror_address;
+    int64_t first_unmirrored, last_uploading; /* steps; the second is 0 between uploads */
+    bool mirror_is_claimed, mirror_is_behind, mirror_has_failed;
 };
 
 /* Locking and scanning */
@@ -136,6 +142,8 @@ static void flush_messages(RunFolder *run)
 static Pruned prune(RunFolder *run, Retention retention)
 {
     int64_t trusted_from = run->resumed ? run->resumed->step : 0;
+    retention.first_in_use = run->first_unmirrored;
+    retention.last_in_use = run->last_uploading;
     Pruned pruned = prune_checkpoints(run->disk, run->path, retention, trusted_from, &run->deferred.reporter);
     run->kept = pruned.kept;
     run->unpruned = 0;
@@ -154,6 +162,13 @@ static void prune_if_due(RunFolder *run)
 static bool may_prune(RunFolder *run)
 {
     return !run->may_have_diverged && disk_sync_folder(run->disk, run->checkpoints, &(Error){0});
+}
+
+static void prune_backlog(RunFolder *run)
+{
+    if (run->unpruned > 0 && may_prune(run))
+        prune(run, run->retention);
+    flush_messages(run);
 }
 
 /* Keeps fewer checkpoints from now on, if that removes one: the oldest of the recent ones go first, and then the one
@@ -241,9 +256,11 @@ void run_folder_close(RunFolder *run)
     Error problem;
     if (run_folder_poll(run, true, &problem) == SAVE_FAILED)
         report_warning(run->reporter, "%s", problem.message);
-    if (run->unpruned > 0 && may_prune(run))
-        prune(run, run->retention);
-    flush_messages(run);
+    if (run->mirror_is_claimed && !run_folder_flush_mirror(run, &problem))
+        report_warning(run->reporter, "%s", problem.message);
+    prune_backlog(run);
+    RELEASE(mirror_close, run->mirror);
+    free(run->mirror_address);
     if (run->log)
         run_log_close(run->log);
     assert(!run->save.staging);
@@ -334,6 +351,99 @@ static bool claim_folder(RunFolder *run, Error *err)
     return marker && lock_folder(run, err) && disk_sync_folder(run->disk, run->path, err);
 }
 
+/* The mirror */
+
+bool run_folder_use_mirror(RunFolder *run, const char *address, Mesh *mesh, Checkpoint **newest, Error *err)
+{
+    if (address && run->mirror && equal(address, run->mirror_address))
+        return true;
+    RELEASE(mirror_close, run->mirror);
+    if (!address)
+        return true;
+    free(run->mirror_address);
+    run->mirror_address = string_copy(address);
+    if (!(run->mirror = mirror_open(address, run->disk, run->path, run->resumed != NULL, err)))
+        return false;
+    int64_t step = run->resumed ? run->resumed->step : -1;
+    if (mirror_newest_step(run->mirror) <= step)
+        return true;
+    if (!newest)
+        return refuse(err, "%s is ahead of %s; give it on the command line to continue from it", address, run->path);
+    if (!claim_folder(run, err) || !mirror_restore(run->mirror, run->path, step, run->reporter, err))
+        return false;
+    checkpoint_free(TAKE(run->resumed));
+    checkpoint_list_free(&run->damaged);
+    if (!lock_and_scan(run, mesh, err))
+        return false;
+    checkpoint_free(*newest);
+    *newest = checkpoint_clone(run->resumed);
+    return true;
+}
+
+/* Only once nothing more can be refused. What an earlier process saved last may not have arrived. */
+static bool claim_mirror(RunFolder *run, Error *err)
+{
+    if (!run->mirror || run->mirror_is_claimed)
+        return true;
+    run->first_unmirrored = min64(mirror_newest_step(run->mirror), run->resumed ? run->resumed->step : 0);
+    run->mirror_is_claimed = mirror_claim(run->mirror, run->path, err);
+    run->mirror_is_behind = run->mirror_is_claimed && run->resumed;
+    return run->mirror_is_claimed;
+}
+
+/* Not while a commit may be pruning. A step stays "unmirrored" after its upload, since it may be saved again. */
+static UploadStatus poll_mirror(RunFolder *run, bool wait, Error *err)
+{
+    UploadStatus status = mirror_poll(run->mirror, wait, err);
+    if (status == UPLOAD_DONE)
+        run->first_unmirrored = run->last_uploading;
+    if (status == UPLOAD_DONE || status == UPLOAD_FAILED) {
+        run->unpruned += run->mirror_is_behind; /* a save has had to spare what was being uploaded */
+        run->mirror_has_failed = status == UPLOAD_FAILED;
+        run->last_uploading = 0;
+    }
+    return status;
+}
+
+static void start_upload(RunFolder *run)
+{
+    run->mirror_is_behind = false;
+    run->last_uploading = mirror_start(run->mirror, run->path, run->first_unmirrored);
+}
+
+/* Saves that come during an upload are sent together after it. One that fails is tried again with the next save. */
+static void tend_mirror(RunFolder *run)
+{
+    if (!run->mirror_is_claimed)
+        return;
+    Error problem;
+    UploadStatus status = poll_mirror(run, false, &problem);
+    if (status == UPLOAD_FAILED)
+        report_warning(run->reporter, "%s; pawl will try again after the next save", problem.message);
+    if (status != UPLOAD_UNDER_WAY && run->mirror_is_behind)
+        start_upload(run);
+}
+
+bool run_folder_flush_mirror(RunFolder *run, Error *err)
+{
+    if (!run->mirror)
+        return true;
+    if (!claim_mirror(run, err))
+        return false;
+    run->mirror_is_claimed = false; /* so that closing does not try again */
+    if (run->last_uploading > 0 || run->mirror_is_behind)
+        report_note(run->reporter, "waiting for the upload to %s", run->mirror_address);
+    poll_mirror(run, true, err);
+    if (!run->mirror_is_behind && !run->mirror_has_failed)
+        return true;
+    prune_backlog(run);
+    start_upload(run);
+    if (poll_mirror(run, true, err) == UPLOAD_DONE)
+        return true;
+    error_append(err, "; the run is saved in %s, and the same command uploads it", run->path);
+    return false;
+}
+
 /* NULL `text` asks for no such file. */
 static bool is_up_to_date(const RunFolder *run, const char *name, const char *text)
 {
@@ -381,7 +491,7 @@ bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
     AUTO_FREE char *data_folders = data_folders_text(run->path, start->data_folders);
     bool ready = is_ready(run, start->config_yaml, data_folders);
     if ((!is_folder(run->checkpoints) && !disk_make_folder(run->disk, run->checkpoints, err)) ||
-        !check_saving(run, err))
+        !check_saving(run, err) || !claim_mirror(run, err))
         return false;
     if (ready) {
         run->log = open_log(run, err);
@@ -465,8 +575,10 @@ void run_folder_commit(RunFolder *run, ShardWriter *shards, bool in_background)
 
 SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err)
 {
-    if (!run->committing)
+    if (!run->committing) {
+        tend_mirror(run);
         return SAVE_NONE;
+    }
     if (!wait && !atomic_load(&run->save.ended))
         return SAVE_UNDER_WAY;
     if (run->has_thread)
@@ -474,6 +586,8 @@ SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err)
     run->committing = run->has_thread = false;
     run_log_after_sync(run->log, run->save.mark, run->save.log_synced);
     flush_messages(run);
+    run->mirror_is_behind |= run->save.succeeded;
+    tend_mirror(run);
     if (!run->save.succeeded)
         *err = run->save.error;
     return run->save.succeeded ? SAVE_DONE : SAVE_FAILED;
@@ -530,7 +644,7 @@ bool run_folder_finish(RunFolder *run, Retention retention, FinalModelOptions op
     if (!run->log) {
         assert(run->resumed);
         run->retention = retention;
-        if (!recover(run, err))
+        if (!recover(run, err) || !claim_mirror(run, err))
             return false;
         /* model/ is written last, so with it all is done, and other checkpoint.* settings must delete nothing. */
         if (model_is_current(run, options))
@@ -544,6 +658,7 @@ bool run_folder_finish(RunFolder *run, Retention retention, FinalModelOptions op
                             "training is complete, but %s/" RUN_MODEL " is not written (the same command tries again)",
                             run->path);
     clear_leftovers(run, run->path); /* model/ in its other form */
+    run->mirror_is_behind = true;
     if (!run->log)
         report_note(run->reporter, "wrote %s/" RUN_MODEL " from step %" PRId64, run->path,
                     finished_model_of(run->path).step);

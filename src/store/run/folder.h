@@ -16,7 +16,14 @@ typedef struct RunFolder RunFolder;
 RunFolder *run_folder_open(const char *path, Disk *disk, Mesh *mesh, Checkpoint **newest, Reporter *reporter,
                            Error *err);
 
-/* Waits for a save in the background. */
+/* Keeps a copy of the run at the bucket `address` from now on, or none if that is NULL. If the bucket is ahead, the run
+ * is restored from it and `*newest` is replaced, or it is refused if `newest` is NULL. */
+bool run_folder_use_mirror(RunFolder *run, const char *address, Mesh *mesh, Checkpoint **newest, Error *err);
+
+/* After the last save: returns once the bucket, if there is one, has all of the run. */
+bool run_folder_flush_mirror(RunFolder *run, Error *err);
+
+/* Waits for a save or an upload in the background. */
 void run_folder_close(RunFolder *run);
 DEFINE_AUTO(RunFolder, run_folder_close)
 

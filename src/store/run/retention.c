@@ -107,7 +107,9 @@ static void choose(Candidate *candidates, int64_t count, Retention retention)
     for (int64_t i = count - 1; i >= 0; i--) {
         Candidate *candidate = &candidates[i];
         bool milestone = retention.keep_every > 0 && candidate->entry->step % retention.keep_every == 0;
-        candidate->keep = i < max64(retention.keep_last, 1) || milestone || candidate->finished;
+        bool in_use =
+            candidate->entry->step >= retention.first_in_use && candidate->entry->step <= retention.last_in_use;
+        candidate->keep = i < max64(retention.keep_last, 1) || in_use || milestone || candidate->finished;
         if (isfinite(candidate->held_out_loss) && (!lowest || candidate->held_out_loss <= lowest->held_out_loss))
             lowest = candidate;
         if (score_replaces(&candidate->score, best ? &best->score : &(Score){0}))

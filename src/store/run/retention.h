@@ -6,6 +6,7 @@
 typedef struct {
     int64_t keep_last, keep_every; /* keep_every 0: no milestones */
     bool keep_lowest_loss, keep_best_score;
+    int64_t first_in_use, last_in_use; /* these steps stay for now */
 } Retention;
 
 typedef struct {
