@@ -69,8 +69,8 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
         return refuse(err, "generate.input has no effect on pawl_generate, whose prompts may hold line breaks");
     decoding_warn_of_ignored(stored, &model->audience.reporter);
 
-    AUTO(Generator) *generator =
-        generator_new((GeneratorSetup){stored->model, model->loaded->weights, .decoding = decoding});
+    AUTO(Generator) *generator = generator_new(
+        (GeneratorSetup){stored->model, model->loaded->weights, decoding, .reporter = &model->audience.reporter});
     AUTO_GENERATION generation = {0};
     if (!generator_run(generator, &batch, 0, NULL, &generation, err))
         return false;

@@ -26,7 +26,7 @@ Checksum *checksum_new_in_blocks(int64_t block_bytes)
     Checksum *checksum = NEW(Checksum);
     *checksum = (Checksum){XXH3_createState(), .block_bytes = block_bytes};
     if (!checksum->state)
-        abort();
+        out_of_memory();
     XXH3_64bits_reset(checksum->state);
     return checksum;
 }

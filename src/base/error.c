@@ -14,6 +14,8 @@
         va_end(arguments);                          \
     } while (0)
 
+void (*error_on_shortage)(const Error *err, bool is_fatal);
+
 void error_set(Error *err, ErrorKind kind, const char *format, ...)
 {
     Error fresh = {.kind = kind}; /* an argument may be err's own message */
@@ -27,6 +29,12 @@ void error_set_errno(Error *err, ErrorKind kind, const char *format, ...)
     *err = (Error){.kind = kind};
     FORMAT_INTO(err->message, sizeof err->message, format);
     error_append(err, ": %s", strerror(cause));
+    if (cause == EMFILE || cause == ENFILE || cause == ENOMEM) {
+        err->kind = ERROR_FAILURE;
+        error_append(err, "%s", cause == EMFILE ? "; raise the limit with ulimit -n" : "");
+        if (error_on_shortage)
+            error_on_shortage(err, false);
+    }
     errno = cause;
 }
 

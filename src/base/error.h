@@ -33,6 +33,10 @@ PRINTF_LIKE(2) void error_append(Error *err, const char *format, ...);
 /* Appends `label`, and then the hint. */
 void error_hint(Error *err, const char *label, Hint hint);
 
+/* If set, this hears of every failure for want of memory or file descriptors, also of one that the caller ignores.
+ * After a fatal one the process aborts. */
+extern void (*error_on_shortage)(const Error *err, bool is_fatal);
+
 /* Macros, so that compilers and analysers see the constant result. */
 #define failure(err, ...) (error_set(err, ERROR_FAILURE, __VA_ARGS__), error_result())
 #define failure_errno(err, ...) (error_set_errno(err, ERROR_FAILURE, __VA_ARGS__), error_result())

@@ -2,6 +2,7 @@
  * U+1D800-1DFFF (and of the same range in higher planes) wrongly. It saturates integers beyond 64 bits. */
 #include "base/json.h"
 
+#include <errno.h>
 #include <json-c/json.h>
 #include <math.h>
 
@@ -14,17 +15,26 @@ void json_free(Json *json)
     json_object_put(json);
 }
 
+/* json-c silently cuts a string short if its buffer cannot grow, which takes up to three times the text. */
+static void require_room_for(int64_t length)
+{
+    if (length >= 64 * KIB)
+        free(reallocate(NULL, length, 3));
+}
+
 static enum json_tokener_error tokenise(const char *text, int64_t length, int flags, Json **out, int64_t *end)
 {
-    json_tokener *tokener = json_tokener_new_ex(JSON_MAX_DEPTH);
-    if (!tokener)
-        abort();
+    require_room_for(length);
+    json_tokener *tokener = required(json_tokener_new_ex(JSON_MAX_DEPTH));
+    errno = 0;
     json_tokener_set_flags(tokener, flags);
     *out = json_tokener_parse_ex(tokener, text, (int)length);
     *end = (int64_t)json_tokener_get_parse_end(tokener);
     if (json_tokener_get_error(tokener) == json_tokener_continue) /* a NUL tells it that no more digits follow */
         *out = json_tokener_parse_ex(tokener, "", 1);
     enum json_tokener_error problem = json_tokener_get_error(tokener);
+    if (!*out && errno == ENOMEM)
+        out_of_memory();
     json_tokener_free(tokener);
     return problem;
 }
@@ -161,7 +171,7 @@ static char *formatted(const Json *json, int flags)
 {
     /* json-c keeps the text inside the value, so a copy is what makes this safe for concurrent readers. */
     AUTO(Json) *copy = json_clone(json);
-    return string_copy(json_object_to_json_string_ext(copy, flags | JSON_C_TO_STRING_NOSLASHESCAPE));
+    return string_copy(required((char *)json_object_to_json_string_ext(copy, flags | JSON_C_TO_STRING_NOSLASHESCAPE)));
 }
 
 char *json_line(const Json *json)
@@ -218,7 +228,7 @@ Json *json_clone(const Json *json)
 {
     Json *copy = NULL;
     if (json && json_object_deep_copy((Json *)json, &copy, NULL) != 0)
-        abort();
+        out_of_memory();
     return copy;
 }
 
@@ -293,32 +303,32 @@ JsonMember json_next(JsonMember member)
 
 Json *json_new_object(void)
 {
-    return json_object_new_object();
+    return required(json_object_new_object());
 }
 
 Json *json_new_array(void)
 {
-    return json_object_new_array();
+    return required(json_object_new_array());
 }
 
 Json *json_new_bool(bool value)
 {
-    return json_object_new_boolean(value);
+    return required(json_object_new_boolean(value));
 }
 
 Json *json_new_integer(int64_t value)
 {
-    return json_object_new_int64(value);
+    return required(json_object_new_int64(value));
 }
 
 Json *json_new_unsigned(uint64_t value)
 {
-    return json_object_new_uint64(value);
+    return required(json_object_new_uint64(value));
 }
 
 Json *json_new_spelt(double value, const char *spelling)
 {
-    return json_object_new_double_s(value, spelling);
+    return required(json_object_new_double_s(value, spelling));
 }
 
 Json *json_new_real(double value)
@@ -330,31 +340,31 @@ Json *json_new_real(double value)
     int whole = (int)strcspn(digits.text, ".e");
     AUTO_FREE char *text =
         string_format("%.*s%s%s", whole, digits.text, digits.text[whole] == '.' ? "" : ".0", digits.text + whole);
-    return json_object_new_double_s(value, text);
+    return required(json_object_new_double_s(value, text));
 }
 
 Json *json_new_string(const char *text)
 {
-    return json_object_new_string(text);
+    return required(json_object_new_string(text));
 }
 
 Json *json_new_text(const char *bytes, int64_t length)
 {
     assert(length < INT32_MAX);
-    return json_object_new_string_len(bytes, (int)length);
+    return required(json_object_new_string_len(bytes, (int)length));
 }
 
 Json *json_set(Json *object, const char *key, Json *value)
 {
     if (json_object_object_add(object, key, value) != 0)
-        abort();
+        out_of_memory();
     return value;
 }
 
 Json *json_push(Json *array, Json *value)
 {
     if (json_object_array_add(array, value) != 0)
-        abort();
+        out_of_memory();
     return value;
 }
 
@@ -365,7 +375,10 @@ void json_remove(Json *object, const char *key)
 
 JsonLines json_lines_open(const char *path)
 {
-    return (JsonLines){.file = fopen(path, "rbe")};
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        failure_errno(&(Error){0}, "cannot open %s", path); /* so that a shortage is heard of */
+    return (JsonLines){.file = file};
 }
 
 void json_lines_close(JsonLines *lines)
@@ -379,6 +392,8 @@ void json_lines_close(JsonLines *lines)
 bool json_lines_next(JsonLines *lines)
 {
     lines->length = lines->file ? getline(&lines->text, &lines->capacity, lines->file) : 0;
+    if (lines->length < 0 && !feof(lines->file) && errno == ENOMEM)
+        out_of_memory();
     if (lines->length <= 0 || lines->text[lines->length - 1] != '\n')
         return false;
     lines->number++;

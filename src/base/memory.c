@@ -4,10 +4,22 @@
 #include <stdio.h>
 #include <string.h>
 
-static void *required(void *memory)
+#include "base/error.h"
+
+void out_of_memory(void)
+{
+    static const Error err = {ERROR_FAILURE,
+                              .message = "out of memory; free some, or raise ulimit -v or the job's limit"};
+    if (error_on_shortage)
+        error_on_shortage(&err, true);
+    fprintf(stderr, "pawl: %s\n", err.message);
+    abort();
+}
+
+void *required(void *memory)
 {
     if (!memory)
-        abort();
+        out_of_memory();
     return memory;
 }
 
@@ -20,7 +32,7 @@ void *reallocate(void *memory, size_t count, size_t size)
 {
     size_t bytes;
     if (__builtin_mul_overflow(count ? count : 1, size, &bytes))
-        abort();
+        out_of_memory();
     return required(realloc(memory, bytes));
 }
 

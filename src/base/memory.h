@@ -1,12 +1,17 @@
 /* Allocation, growing arrays and byte buffers.
  *
- * These abort when the machine is out of memory. A size that comes from a user's file is checked against the file or
- * a stated limit first, and tensors are allocated by the back end, which returns an error. */
+ * These call out_of_memory() when the machine is out of memory. A size that comes from a user's file is checked against
+ * the file or a stated limit first, and tensors are allocated by the back end, which returns an error. */
 #pragma once
 
 #include <stdlib.h>
 
 #include "base/common.h"
+
+/* Says so, and ends the process. */
+__attribute__((noreturn)) void out_of_memory(void);
+/* For what another library has allocated: `memory`, unless that is NULL. */
+__attribute__((returns_nonnull)) void *required(void *memory);
 
 /* Zeroed. */
 __attribute__((malloc, returns_nonnull)) void *allocate(size_t count, size_t size);

@@ -9,7 +9,7 @@ locale_t locale_enter(void)
 {
     locale_t c = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!c)
-        abort(); /* out of memory */
+        out_of_memory();
     return uselocale(c);
 }
 
@@ -36,6 +36,7 @@ bool thread_start(pthread_t *thread, void *(*function)(void *), void *argument)
     *start = (Start){function, argument};
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* blocked, a fault would bypass the process's handler */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int status = pthread_create(thread, NULL, run_in_c_locale, start);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -42,6 +42,8 @@ static bool advance(Reader *reader, Error *err)
     yaml_event_delete(&reader->event);
     bool parsed = yaml_parser_parse(&reader->parser, &reader->event);
     reader->line = (parsed ? reader->event.start_mark.line : reader->parser.problem_mark.line) + 1;
+    if (reader->parser.error == YAML_MEMORY_ERROR)
+        out_of_memory();
     if (reader->parser.error == YAML_READER_ERROR)
         return refuse(err, "this is not UTF-8 text (%s)", reader->parser.problem);
     return parsed || refuse(err, "broken YAML (%s)", reader->parser.problem);
@@ -170,7 +172,7 @@ static bool read_document(const char *text, size_t length, Json **out, size_t *l
     AUTO(Json) *anchors = json_new_object();
     Reader reader = {.anchors = anchors, .room_left = ALIAS_ROOM};
     if (!yaml_parser_initialize(&reader.parser))
-        abort();
+        out_of_memory();
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)text, length);
     AUTO(Json) *document = NULL;
     bool read = read_stream(&reader, &document, err);
@@ -258,7 +260,7 @@ char *yaml_format(const Json *json)
     Buffer text = {0};
     yaml_emitter_t emitter;
     if (!yaml_emitter_initialize(&emitter))
-        abort();
+        out_of_memory();
     yaml_emitter_set_output(&emitter, append_output, &text);
     yaml_emitter_set_unicode(&emitter, 1);
     yaml_emitter_set_width(&emitter, -1);
@@ -271,6 +273,8 @@ char *yaml_format(const Json *json)
     emit_node(&emitter, json);
     yaml_document_end_event_initialize(&event, 1);
     yaml_emitter_emit(&emitter, &event);
+    if (emitter.error == YAML_MEMORY_ERROR)
+        out_of_memory();
     yaml_emitter_delete(&emitter);
     return text.items;
 }

@@ -1,6 +1,9 @@
 #include "cli/cli.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/utf8.h"
 #include "base/words.h"
@@ -58,18 +61,51 @@ void cli_result(const Invocation *call, const Json *object, const char *text)
     fflush(stdout);
 }
 
+/* Not stdio's buffer, in which lines would wait where poll() cannot see them. */
+static struct {
+    char bytes[64 * KIB];
+    int64_t start, end;
+} input;
+
+bool cli_has_more_text(void)
+{
+    return input.start < input.end || poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
+}
+
+/* With its newline. It is empty at the end of the input. */
+static bool read_line(Buffer *line, Error *err)
+{
+    line->count = 0;
+    for (const char *newline = NULL; !newline;) {
+        if (input.start == input.end) {
+            ssize_t count = read(STDIN_FILENO, input.bytes, sizeof input.bytes);
+            if (count == 0 || (count < 0 && errno != EINTR))
+                return count == 0 || failure_errno(err, "cannot read standard input");
+            input.start = 0;
+            input.end = max64(count, 0);
+        }
+        const char *start = input.bytes + input.start;
+        newline = memchr(start, '\n', input.end - input.start);
+        int64_t taken = newline ? newline + 1 - start : input.end - input.start;
+        buffer_append(line, start, taken);
+        input.start += taken;
+    }
+    return true;
+}
+
 bool cli_each_text(const char *operand, TextHandler *handle, void *context, Error *err)
 {
     if (operand)
         return handle(context, operand, (int64_t)strlen(operand), err);
-    AUTO_FREE char *line = NULL;
-    size_t capacity = 0;
-    for (int64_t number = 1, length; (length = getline(&line, &capacity, stdin)) >= 0; number++) {
-        int64_t start = number == 1 ? byte_order_mark_length(line, length) : 0;
-        length -= length > start && line[length - 1] == '\n';
-        length -= length > start && line[length - 1] == '\r';
-        if (!handle(context, line + start, length - start, err))
+    AUTO_FREE Buffer line = {0};
+    for (int64_t number = 1; read_line(&line, err); number++) {
+        if (line.count == 0)
+            return true;
+        int64_t length = line.count, start = number == 1 ? byte_order_mark_length(line.items, length) : 0;
+        length -= length > start && line.items[length - 1] == '\n';
+        length -= length > start && line.items[length - 1] == '\r';
+        if (!handle(context, line.items + start, length - start, err))
             return error_in(err, "standard input, line %" PRId64, number);
     }
-    return !ferror(stdin) || failure_errno(err, "cannot read standard input");
+    return false;
 }

@@ -40,6 +40,8 @@ static inline double figure(const Json *result, const char *key)
 /* Calls `handle` on `operand`, or without one on each line of standard input, until it fails. */
 typedef bool TextHandler(void *context, const char *text, int64_t length, Error *err);
 bool cli_each_text(const char *operand, TextHandler *handle, void *context, Error *err);
+/* Whether more of standard input can be had without waiting. */
+bool cli_has_more_text(void);
 
 extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, chat_subcommand, ask_subcommand,
     convert_subcommand, inspect_subcommand, vocab_subcommand, plan_subcommand, profile_subcommand, report_subcommand;

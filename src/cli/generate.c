@@ -1,5 +1,4 @@
 /* pawl generate */
-#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -100,11 +99,6 @@ static bool answer_waiting(Session *session)
            (!ferror(stdout) || failure(&session->failure, "the answers could not be written to standard output"));
 }
 
-static bool more_input_is_ready(void)
-{
-    return poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
-}
-
 /* The line gets an empty answer, so that the later answers stay beside their prompts. */
 static bool pass_over(Session *session, const Error *why)
 {
@@ -128,7 +122,7 @@ static bool take_prompt(void *context, const char *text, int64_t length, Error *
     bool has_room =
         session->waiting.examples < session->batch_size && session->waiting.source.count < MOST_PROMPT_TOKENS;
     /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */
-    return (has_room && more_input_is_ready()) || answer_waiting(session);
+    return (has_room && cli_has_more_text()) || answer_waiting(session);
 }
 
 static bool answer_all(const Invocation *call, const LoadedModel *resident, const Settings *settings,
@@ -146,8 +140,8 @@ static bool answer_all(const Invocation *call, const LoadedModel *resident, cons
 
     int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
     Printer printer = {{print_news}, call, stored, .streams = !call->json && isatty(STDOUT_FILENO), decoding.chats};
-    AUTO(Generator) *generator =
-        generator_new((GeneratorSetup){stored->model, resident->weights, decoding, .listener = &printer.listener});
+    AUTO(Generator) *generator = generator_new((GeneratorSetup){
+        stored->model, resident->weights, decoding, .listener = &printer.listener, .reporter = call->reporter});
     Session session = {stored,
                        generator,
                        &printer,
@@ -156,7 +150,6 @@ static bool answer_all(const Invocation *call, const LoadedModel *resident, cons
                        .reads_lines = !prompt,
                        .batch_size = batch_size};
     printer.prompts = &session.waiting;
-    setvbuf(stdin, NULL, _IONBF, 0); /* or lines would wait where poll() cannot see them */
     bool read = cli_each_text(prompt, take_prompt, &session, err);
     bool answered = !session.failure.kind && answer_waiting(&session);
     batch_free(&session.waiting);

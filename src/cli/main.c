@@ -3,6 +3,7 @@
 
 #include "base/words.h"
 #include "cli/manual.h"
+#include "cli/shortage.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "train/spmd.h"
@@ -101,11 +102,13 @@ static int shared_status(Mesh *mesh, int status)
 
 int main(int argc, char **argv)
 {
+    shortage_catch();
     signal(SIGXFSZ, SIG_IGN); /* past `ulimit -f`, a write fails like any other */
     Error err = {0};
     AUTO(Mesh) *mesh = mesh_open(&err);
     if (mesh && mesh->rank > 0) {
         signals_wait_for_save();
+        shortage_wait_for_save();
         spmd_main(mesh, signals_catch());
         return shared_status(mesh, 0);
     }

@@ -1,6 +1,7 @@
 /* pawl train */
 #include "base/files.h"
 #include "cli/logging_hooks.h"
+#include "cli/shortage.h"
 #include "cli/signals.h"
 #include "tools/tools.h"
 
@@ -8,6 +9,7 @@ static void note_start(const TrainHooks *self)
 {
     (void)self;
     signals_wait_for_save();
+    shortage_wait_for_save();
 }
 
 /* Which step the model is, how good it is, and how good it was before training. */

@@ -96,12 +96,15 @@ int64_t most_held_out_examples(const Settings *settings)
 }
 
 /* Runs the model on this rank's part of `batch`. Returns false if it was interrupted. */
-static bool run_batch(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt)
+static bool run_batch(Evaluator *evaluator, const Batch *batch, Interrupt *interrupt, Reporter *reporter)
 {
     int place = program_graph(evaluator->program)->grid.index[AXIS_DATA];
     int64_t first = min64(place * evaluator->capacity, batch->examples);
     Slice slice = {batch, first, .count = min64(evaluator->capacity, batch->examples - first)};
     inputs_write(evaluator->program, &evaluator->inputs, evaluator->model, slice);
+    if (slice.count == 1 && batch->source.count + batch->target.count > MOST_TOKENS_AT_ONCE)
+        program_note_if_slow(evaluator->program, program_cost(evaluator->program, 0).flops, "evaluating one example",
+                             reporter);
     return program_run(evaluator->program, 0, interrupt);
 }
 
@@ -134,7 +137,7 @@ bool evaluator_run(Evaluator *evaluator, Mesh *mesh, Stream *stream, int64_t mos
             break;
         }
         batch_broadcast(&batch, mesh);
-        result->interrupted = !run_batch(evaluator, &batch, interrupt);
+        result->interrupted = !run_batch(evaluator, &batch, interrupt, result->examples == 0 ? reporter : NULL);
         if (result->interrupted)
             break;
         program_read(evaluator->program, evaluator->totals, totals);

@@ -100,8 +100,8 @@ static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weight
                                Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds();
-    AUTO(Generator) *generator =
-        generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .shared_arena = arena});
+    AUTO(Generator) *generator = generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding,
+                                                                .shared_arena = arena, .reporter = reporter});
     AUTO_PREDICTIONS predictions = {0};
     AUTO_BATCH batch = {0};
     stream_rewind(scorer->held_out);

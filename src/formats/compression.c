@@ -9,6 +9,7 @@
 #include <unistd.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/files.h"
 #include "base/words.h"
@@ -59,7 +60,7 @@ static void bytes_advance(Bytes *span, size_t count)
 static void gzip_start(Unpacker *self)
 {
     if (inflateInit2(&self->gzip, 32 + MAX_WBITS) != Z_OK) /* 32 takes zlib's wrapper too */
-        abort();
+        out_of_memory();
 }
 
 static const char *gzip_decode(Unpacker *self, Bytes *out)
@@ -79,6 +80,8 @@ static const char *gzip_decode(Unpacker *self, Bytes *out)
     int status = inflate(gzip, Z_NO_FLUSH);
     self->stored = (Bytes){gzip->next_in, gzip->avail_in};
     *out = (Bytes){gzip->next_out, gzip->avail_out};
+    if (status == Z_MEM_ERROR) /* which must not pass for damage, since that may be skipped */
+        out_of_memory();
     self->whole = status == Z_STREAM_END;
     if (status == Z_OK || status == Z_STREAM_END || status == Z_BUF_ERROR)
         return NULL;
@@ -94,7 +97,7 @@ static void zstd_start(Unpacker *self)
 {
     self->zstd = ZSTD_createDCtx();
     if (!self->zstd)
-        abort();
+        out_of_memory();
     ZSTD_DCtx_setParameter(self->zstd, ZSTD_d_windowLogMax, HISTORY_LOG);
 }
 
@@ -106,6 +109,8 @@ static const char *zstd_decode(Unpacker *self, Bytes *out)
     bytes_advance(&self->stored, from.pos);
     bytes_advance(out, to.pos);
     self->whole = status == 0;
+    if (ZSTD_getErrorCode(status) == ZSTD_error_memory_allocation)
+        out_of_memory();
     return ZSTD_isError(status) ? ZSTD_getErrorName(status) : NULL;
 }
 
@@ -117,7 +122,7 @@ static void zstd_finish(Unpacker *self)
 static void xz_start(Unpacker *self)
 {
     if (lzma_stream_decoder(&self->xz, (uint64_t)1 << HISTORY_LOG, LZMA_CONCATENATED) != LZMA_OK)
-        abort();
+        out_of_memory();
 }
 
 static const char *xz_decode(Unpacker *self, Bytes *out)
@@ -130,10 +135,12 @@ static const char *xz_decode(Unpacker *self, Bytes *out)
     lzma_ret status = lzma_code(xz, self->read == self->size ? LZMA_FINISH : LZMA_RUN);
     bytes_advance(&self->stored, self->stored.left - xz->avail_in);
     bytes_advance(out, out->left - xz->avail_out);
+    if (status == LZMA_MEM_ERROR)
+        out_of_memory();
     self->whole = status == LZMA_STREAM_END;
     if (status == LZMA_OK || status == LZMA_STREAM_END || status == LZMA_BUF_ERROR)
         return NULL;
-    return status == LZMA_MEMLIMIT_ERROR || status == LZMA_MEM_ERROR ? "it asks for too much memory" : "corrupt data";
+    return status == LZMA_MEMLIMIT_ERROR ? "it asks for too much memory" : "corrupt data";
 }
 
 static void xz_finish(Unpacker *self)
@@ -145,7 +152,7 @@ static void bzip2_start(Unpacker *self)
 {
     self->bzip2 = (bz_stream){0};
     if (BZ2_bzDecompressInit(&self->bzip2, 0, 0) != BZ_OK)
-        abort();
+        out_of_memory();
 }
 
 static void bzip2_finish(Unpacker *self)
@@ -169,6 +176,8 @@ static const char *bzip2_decode(Unpacker *self, Bytes *out)
     int status = BZ2_bzDecompress(bzip2);
     bytes_advance(&self->stored, offered - bzip2->avail_in);
     bytes_advance(out, out->left - bzip2->avail_out);
+    if (status == BZ_MEM_ERROR)
+        out_of_memory();
     self->whole = status == BZ_STREAM_END;
     return status == BZ_OK || status == BZ_STREAM_END ? NULL : "corrupt data";
 }

@@ -166,7 +166,7 @@ static bool start_members(MemberReader *reader, Error *err)
     reader->utf8 = utf8_locale(err);
     reader->archive = archive_read_new();
     if (!reader->archive)
-        abort(); /* out of memory */
+        out_of_memory();
     if (!reader->utf8)
         return false;
     char magic[4];
@@ -276,7 +276,7 @@ ZipWriter *zip_writer_new(ByteSink sink)
         archive_write_zip_set_compression_store(zip->archive) != ARCHIVE_OK ||
         archive_write_set_bytes_per_block(zip->archive, 0) != ARCHIVE_OK ||
         archive_write_open(zip->archive, zip, NULL, write_to_sink, NULL) != ARCHIVE_OK)
-        abort(); /* out of memory */
+        out_of_memory();
     return zip;
 }
 

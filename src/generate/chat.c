@@ -51,8 +51,9 @@ Chat *chat_open(const LoadedModel *loaded, const Settings *settings, ChatStream 
         report_warning(reporter, "the model has no chat template, so it gets a plain one, and may not stop; "
                                  "pawl train on conversations teaches it to");
     decoding.labels = (LabelSet){0};
-    chat->generator = generator_new((GeneratorSetup){model, loaded->weights, decoding,
-                                                     .listener = stream ? &chat->listener : NULL, .keeps_cache = true});
+    chat->generator =
+        generator_new((GeneratorSetup){model, loaded->weights, decoding, .listener = stream ? &chat->listener : NULL,
+                                       .keeps_cache = true, .reporter = reporter});
     chat->longest_prompt =
         model->longest ? model->longest - min64(decoding.max_new_tokens, model->longest / 4) : MOST_PROMPT_TOKENS;
     chat_restart(chat);

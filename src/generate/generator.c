@@ -3,6 +3,7 @@
 
 #include "base/words.h"
 #include "generate/decoder.h"
+#include "graph/compile.h"
 #include "models/family.h"
 #include "store/model/placement.h"
 
@@ -168,6 +169,17 @@ static void notify_listener(const Generator *generator, const Requests *requests
         generator->setup.listener->advanced(generator->setup.listener, result);
 }
 
+/* Only a prompt that is a batch by itself can be long enough to surprise. */
+static void note_long_prompt(const Generator *generator, const Request *request, const Program *program)
+{
+    int64_t tokens = request->source_length + request->prefix_length;
+    if (tokens <= MAX_BATCH_TOKENS / 2 || request->generated > 0)
+        return;
+    AUTO_FREE char *what = string_format("reading a prompt of %s tokens", human_count((double)tokens).text);
+    double flops = program_cost(program, PHASE_SOURCE).flops + program_cost(program, PHASE_TOKENS).flops;
+    program_note_if_slow(program, flops, what, generator->setup.reporter);
+}
+
 static bool run_next_batch(Generator *generator, const Requests *requests, Interrupt *interrupt, Generation *result,
                            Error *err)
 {
@@ -180,6 +192,7 @@ static bool run_next_batch(Generator *generator, const Requests *requests, Inter
         const DeviceBlock *arena = find_arena(generator, decoder_program(decoder), err);
         if (!arena || !program_place(decoder_program(decoder), arena, generator->setup.weights, NULL, err))
             return false;
+        note_long_prompt(generator, batch.items[0], decoder_program(decoder));
     } else if (result->answers.items[0].count == 0) {
         result->cached_tokens = cached;
     }

@@ -45,6 +45,7 @@ typedef struct {
     const DeviceBlock *shared_arena;
     Listener *listener; /* or NULL */
     bool keeps_cache;   /* the prompts come one at a time, and each may begin with the last one and its answer */
+    Reporter *reporter; /* or NULL; it hears of a prompt that is slow to read */
 } GeneratorSetup;
 
 typedef struct Generator Generator;

@@ -30,9 +30,32 @@ bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids
     return true;
 }
 
+/* It tokenizes piece by piece, and only until the answer is sure. A cut may add a few tokens. */
+bool prompt_check_size(const StoredModel *stored, const char *text, int64_t length, Error *err)
+{
+    enum { PIECE_BYTES = 64 * KIB, TOKENS_OF_A_CUT = 64 };
+    int64_t limit = stored->model->longest ? min64(stored->model->longest, MOST_PROMPT_TOKENS) : MOST_PROMPT_TOKENS;
+    for (int64_t at = 0, least = 0, count; length - at > PIECE_BYTES; at += count) {
+        AUTO_FREE Ids ids = {0};
+        for (count = PIECE_BYTES; count > PIECE_BYTES - 3 && (text[at + count] & 0xc0) == 0x80;)
+            count--;
+        if (!prompt_ids(stored, text + at, count, &ids, err))
+            return false;
+        least += ids.count - TOKENS_OF_A_CUT;
+        if (least > limit)
+            return refuse(err, "the prompt, of %s, has more than the limit of %" PRId64 " tokens",
+                          human_bytes((double)length).text, limit);
+    }
+    return true;
+}
+
 bool prompt_of_conversation(const StoredModel *stored, const ChatTemplate *chat, const Json *conversation, Ids *ids,
                             Error *err)
 {
+    const Json *messages = json_get(conversation, "messages");
+    const Json *last = json_get(json_at(messages, json_length(messages) - 1), "content");
+    if (json_kind(last) == JSON_STRING && !prompt_check_size(stored, json_as_string(last, ""), json_length(last), err))
+        return false;
     AUTO(Json) *given = chat_for_template(chat, conversation);
     if (!chat_encode_prompt(chat, given, json_length(json_get(given, "messages")), ids, err))
         return false;

@@ -14,7 +14,10 @@ bool prompt_check_model(const StoredModel *stored, const char *name, Error *err)
 /* Of a text of any length. */
 bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids *ids, Error *err);
 
-/* Replaces `ids` with the prompt for the next reply, of any length. */
+/* Refuses at once a text that is far too long, and would be slow to tokenize. */
+bool prompt_check_size(const StoredModel *stored, const char *text, int64_t length, Error *err);
+
+/* Replaces `ids` with the prompt for the next reply, which may be too long for the model. */
 bool prompt_of_conversation(const StoredModel *stored, const ChatTemplate *chat, const Json *conversation, Ids *ids,
                             Error *err);
 

@@ -166,7 +166,8 @@ static bool add_text(const PromptTemplate *self, const char *text, int64_t lengt
 {
     AUTO_FREE Ids ids = {0};
     if (!self->chat || length == 0 || chat_is_applied(self->chat, text))
-        return prompt_ids(self->stored, text, length, &ids, err) && prompt_add(self->stored, &ids, text, prompts, err);
+        return prompt_check_size(self->stored, text, length, err) &&
+               prompt_ids(self->stored, text, length, &ids, err) && prompt_add(self->stored, &ids, text, prompts, err);
     AUTO(Json) *conversation = chat_new(NULL);
     json_set(chat_add(conversation, "user", ""), "content", json_new_text(text, length));
     return add_conversation(self, conversation, prompts, err);

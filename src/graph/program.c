@@ -1,5 +1,6 @@
 #include "graph/program.h"
 
+#include "base/words.h"
 #include "graph/memory_plan.h"
 #include "graph/op_info.h"
 #include "graph/self_test.h"
@@ -346,4 +347,17 @@ Cost program_cost(const Program *program, int phase)
         cost.sent[node->collective.axis] += node->kind >= OP_KIND_COUNT ? one.bytes : 0;
     }
     return cost;
+}
+
+void program_note_if_slow(const Program *program, double flops, const char *what, Reporter *reporter)
+{
+    enum { SILENT_SECONDS = 10 };
+    Backend *backend = program->backend;
+    double slowest = backend->gpu_count > 0 ? 1e12 : 5e9; /* FLOP/s; what is quick even so needs no measurement */
+    if (!reporter || flops < SILENT_SECONDS * slowest)
+        return;
+    /* Attention and the small ops bring a program to about half the speed of a matmul. */
+    double seconds = 2 * flops / backend->measure_speed(backend, TYPE_F32);
+    if (seconds >= SILENT_SECONDS)
+        report_note(reporter, "%s takes about %s", what, human_duration(seconds).text);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/link.h"
+#include "base/report.h"
 #include "graph/device.h"
 #include "graph/trace.h"
 
@@ -55,3 +56,6 @@ typedef struct {
     double sent[AXES]; /* bytes, by this rank */
 } Cost;
 Cost program_cost(const Program *program, int phase);
+
+/* Says "WHAT takes about 5 min" if `flops` would keep this program's device silent for long. */
+void program_note_if_slow(const Program *program, double flops, const char *what, Reporter *reporter);

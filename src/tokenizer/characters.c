@@ -143,10 +143,23 @@ bool is_last_letter_of_word(StringView text, int64_t at)
            !meets_cased_letter(text, end, text.length, character_next);
 }
 
+/* A copy of `text`, mapped by utf8proc unless it is not UTF-8. Its length is left in `*length`. */
+static char *mapped(StringView text, utf8proc_option_t options, int64_t *length)
+{
+    uint8_t *result = NULL;
+    *length = utf8proc_map((const uint8_t *)text.bytes, text.length, &result, options);
+    if (*length == UTF8PROC_ERROR_NOMEM)
+        out_of_memory();
+    if (*length >= 0)
+        return (char *)result;
+    Buffer copy = {0};
+    buffer_append(&copy, text.bytes, *length = text.length);
+    return copy.items;
+}
+
 void append_composed(Buffer *out, const char *text)
 {
-    AUTO_FREE char *composed = (char *)utf8proc_NFC((const uint8_t *)text);
-    buffer_printf(out, "%s", composed ? composed : text);
+    append_view_composed(out, view_of(text));
 }
 
 void append_view_composed(Buffer *out, StringView text)
@@ -154,17 +167,15 @@ void append_view_composed(Buffer *out, StringView text)
     int64_t ascii = 0;
     while (ascii < text.length && (uint8_t)text.bytes[ascii] < 0x80)
         ascii++;
-    AUTO_FREE uint8_t *composed = NULL;
-    int64_t length = ascii == text.length ? -1
-                                          : utf8proc_map((const uint8_t *)text.bytes, text.length, &composed,
-                                                         UTF8PROC_STABLE | UTF8PROC_COMPOSE);
-    buffer_append(out, length < 0 ? text.bytes : (char *)composed, length < 0 ? text.length : length);
+    int64_t length = text.length;
+    AUTO_FREE char *composed = ascii < text.length ? mapped(text, UTF8PROC_STABLE | UTF8PROC_COMPOSE, &length) : NULL;
+    buffer_append(out, composed ? composed : text.bytes, length);
 }
 
 void append_without_accents(Buffer *out, const char *text)
 {
-    AUTO_FREE char *decomposed = (char *)utf8proc_NFD((const uint8_t *)text);
-    StringView all = view_of(decomposed ? decomposed : text);
+    AUTO_FREE char *decomposed = mapped(view_of(text), UTF8PROC_STABLE | UTF8PROC_DECOMPOSE, &(int64_t){0});
+    StringView all = view_of(decomposed);
     for (int64_t at = 0, start = 0; at < all.length; start = at)
         if (utf8proc_category(character_next(all, &at)) != UTF8PROC_CATEGORY_MN)
             buffer_append(out, all.bytes + start, at - start);
@@ -180,19 +191,16 @@ int32_t character_upper(int32_t character)
     return utf8proc_toupper(character);
 }
 
+enum { FOLDED = UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE };
+
 char *text_folded(const char *text)
 {
-    char *folded = (char *)utf8proc_NFKC_Casefold((const uint8_t *)text);
-    return folded ? folded : string_copy(text);
+    return mapped(view_of(text), (utf8proc_option_t)(FOLDED | UTF8PROC_STABLE), &(int64_t){0});
 }
 
 char *text_folded_bare(const char *text)
 {
-    uint8_t *bare = NULL;
-    utf8proc_map((const uint8_t *)text, 0, &bare,
-                 UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE |
-                     UTF8PROC_STRIPMARK);
-    return bare ? (char *)bare : string_copy(text);
+    return mapped(view_of(text), (utf8proc_option_t)(FOLDED | UTF8PROC_STRIPMARK), &(int64_t){0});
 }
 
 int64_t spaces_after(StringView text, int64_t at)

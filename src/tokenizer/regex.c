@@ -87,7 +87,7 @@ void regex_free(Regex *regex)
 
 bool regex_split(const Regex *regex, StringView text, PartVisitor *visit, void *context, Error *err)
 {
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    pcre2_match_data *match = required(pcre2_match_data_create(1, NULL));
     const PCRE2_SIZE *found = pcre2_get_ovector_pointer(match);
     bool ok = true;
     for (int64_t at = 0, start, end; ok && at < text.length; at = end) {

@@ -13,6 +13,8 @@
 #include <memory>
 #include <sstream>
 
+extern "C" [[noreturn]] void out_of_memory(); /* base/memory.h, which is not C++ */
+
 using sentencepiece::util::Status;
 
 struct Segmenter {
@@ -71,6 +73,8 @@ template <typename Call> bool succeeds(LibraryResult *result, const Call &call)
         if (status.ok())
             return true;
         std::snprintf(result->problem, sizeof result->problem, "%s", status.error_message());
+    } catch (const std::bad_alloc &) { /* which must not be skipped as a bad record */
+        out_of_memory();
     } catch (const std::exception &exception) {
         std::snprintf(result->problem, sizeof result->problem, "%s", exception.what());
     }
@@ -81,7 +85,7 @@ template <typename Items> bool hand_over(const Items &items, LibraryResult *resu
 {
     auto *copy = static_cast<typename Items::value_type *>(std::calloc(items.size() + 1, sizeof items[0]));
     if (!copy)
-        std::abort();
+        out_of_memory();
     std::copy(items.begin(), items.end(), copy);
     result->items = copy;
     result->count = static_cast<int64_t>(items.size());

@@ -38,21 +38,6 @@ bool plan_forecast(ResolvedRun *run, bool may_share, Forecast *f, Error *err)
     return true;
 }
 
-Cost plan_cost(TrainStep *train_step)
-{
-    if (train_step->inputs.documents)
-        program_bind(train_step->program, train_step->inputs.documents, micro_batch_size(train_step->shape));
-    Cost total = {0};
-    for (int phase = PHASE_GRADIENT; phase <= PHASE_MEASURE; phase++) {
-        Cost once = program_cost(train_step->program, phase);
-        double runs = phase == PHASE_GRADIENT ? (double)rounds_of(train_step->shape) : 1;
-        total.flops += runs * once.flops;
-        for (Axis axis = 0; axis < AXES; axis++)
-            total.sent[axis] += runs * once.sent[axis];
-    }
-    return total;
-}
-
 static void set_count(Json *object, const char *key, int64_t count)
 {
     json_set(object, key, json_new_integer(count));
@@ -108,7 +93,7 @@ static void add_memory(Json *plan, const ResolvedRun *run, const Forecast *f)
 static void add_time(Json *plan, const ResolvedRun *run, const Forecast *f)
 {
     RunConfig *settings = run->config;
-    Cost cost = plan_cost(run->engine.train_step);
+    Cost cost = train_step_full_cost(run->engine.train_step);
     int ranks = grid_ranks(f->asked.sharding.grid),
         sharers = f->shares_machine && !settings_given(settings, "threads") ? ranks : 1;
     double speed = settings->plan.tflops > 0

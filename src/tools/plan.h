@@ -20,6 +20,4 @@ bool plan_forecast(ResolvedRun *run, bool may_share, Forecast *forecast, Error *
 /* The same again, on another mesh. */
 void plan_on_grid(Engine *engine, Grid grid, Forecast *forecast);
 
-/* One rank's work and traffic in a step on examples of the full length. */
-Cost plan_cost(TrainStep *train_step);
 Json *plan_grid_json(Grid grid);

@@ -68,7 +68,7 @@ static bool estimate(Settings *settings, ResolvedRun *run, Forecast *f, const Gr
     if (!choose_grid(run, f, err))
         return false;
     StepShape shape = engine->train_step->shape;
-    Cost cost = plan_cost(engine->train_step);
+    Cost cost = train_step_full_cost(engine->train_step);
     *scale = (Extrapolation){(double)max64(run->config->profile.steps, 1), rounds_of(shape), whole,
                              (cost.sent[AXIS_DATA] + cost.sent[AXIS_TENSOR]) / (run->config->plan.network_gb * 1e9)};
     int64_t examples = micro_batch_size(shape);

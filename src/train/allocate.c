@@ -1,5 +1,8 @@
 #include "train/allocate.h"
 
+#include <math.h>
+
+#include "base/machine.h"
 #include "base/words.h"
 #include "store/model/loaded.h"
 #include "tasks/task.h"
@@ -105,6 +108,22 @@ static void offer_adapters(const TrainJob *job, int64_t room, Error *err)
         suggest_bf16(&stored->model->params, room, err);
 }
 
+/* Of a step's batch, at most. One of pairs ends with its epoch. */
+static int64_t batch_examples(const TrainJob *job)
+{
+    double epoch =
+        job->data.train && task_of(job->settings)->fine_tunes ? stream_estimate_examples(job->data.train) : INFINITY;
+    return (int64_t)fmin((double)job->settings->optim.batch_size, epoch);
+}
+
+/* A batch is read whole, into the host's memory. A usual one is too small to count, and gives 0. */
+static int64_t huge_batch_bytes(const TrainJob *job, ExampleLimits limits)
+{
+    enum { USUAL_TOKENS = 1 << 22 };
+    int64_t tokens = batch_examples(job) * (limits.source + limits.target + 2);
+    return tokens > USUAL_TOKENS ? tokens * (int64_t)sizeof(int32_t) * 3 / 2 : 0;
+}
+
 bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error *err)
 {
     Engine *engine = c->engine;
@@ -113,6 +132,11 @@ bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error 
     if (!ask_step(job, limits, &asked, &keeps_split, err))
         return false;
     Budget budget = {engine->backend, job->stored->model, job->settings, coordinator_room(c)};
+    int64_t batch_bytes = huge_batch_bytes(job, limits), free_bytes = machine_available_memory(1);
+    if (batch_bytes > free_bytes / 2)
+        return refuse(err, "optim.batch_size=%" PRId64 " needs %s to hold one batch, which is over half of the %s free",
+                      asked.batch_size, human_bytes(batch_bytes).text, human_bytes(free_bytes).text);
+    budget.room -= engine->backend->gpu_count == 0 ? batch_bytes : 0;
     int ranks = grid_ranks(asked.sharding.grid);
     if (!budget_check_model(&budget, ranks, true, err)) {
         offer_adapters(job, budget.room * ranks, err);
@@ -122,6 +146,12 @@ bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error 
     if (!engine->train_step)
         return false;
     report_plan(job, asked, engine->train_step->shape);
+    if (batch_bytes > 0) { /* the start-up summary has an estimate too, but only once the batch has been read */
+        double share = (double)batch_examples(job) / (double)asked.batch_size;
+        AUTO_FREE char *what = string_format("one step of %" PRId64 " examples at full length", batch_examples(job));
+        program_note_if_slow(engine->train_step->program, share * train_step_full_cost(engine->train_step).flops, what,
+                             job->reporter);
+    }
     if (job->resume->latest)
         report_new_rounding(job, engine->backend, engine->train_step->shape.micro_batches);
     return true;

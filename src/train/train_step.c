@@ -173,6 +173,21 @@ double train_step_flops(TrainStep *train_step, const Batch *batch)
     return flops;
 }
 
+Cost train_step_full_cost(TrainStep *train_step)
+{
+    if (train_step->inputs.documents)
+        program_bind(train_step->program, train_step->inputs.documents, micro_batch_size(train_step->shape));
+    Cost total = {0};
+    for (int phase = PHASE_GRADIENT; phase <= PHASE_MEASURE; phase++) {
+        Cost once = program_cost(train_step->program, phase);
+        double runs = phase == PHASE_GRADIENT ? (double)rounds_of(train_step->shape) : 1;
+        total.flops += runs * once.flops;
+        for (Axis axis = 0; axis < AXES; axis++)
+            total.sent[axis] += runs * once.sent[axis];
+    }
+    return total;
+}
+
 /* The ops other than matmuls take about a third as long as the matmuls would in fp32, whatever the precision. */
 double train_step_expected_speed(const TrainStep *train_step, Backend *backend)
 {

@@ -79,5 +79,8 @@ bool train_step_run(TrainStep *train_step, const Batch *batch, StepSpec spec, In
 /* This rank's floating-point operations in a step on `batch`. */
 double train_step_flops(TrainStep *train_step, const Batch *batch);
 
+/* Of a step on this rank if every example has the full length. It needs no data. */
+Cost train_step_full_cost(TrainStep *train_step);
+
 /* A rough FLOP/s for a step on this device. It is measured, so no result may depend on it. */
 double train_step_expected_speed(const TrainStep *train_step, Backend *backend);

@@ -133,3 +133,9 @@ def fed_batches(split, count, *words):
 def in_little_memory(*words, kib=1500000):
     limited = ["sh", "-c", f'ulimit -v {kib} && exec "$0" "$@"', PAWL, *words, "threads=1"]
     return run_command(limited, capture_output=True, text=True, env={**os.environ, "MALLOC_ARENA_MAX": "1"})
+
+
+def preloading(source):
+    """The environment in which C `source` replaces functions of the C library."""
+    run_command(["cc", "-shared", "-fPIC", "-xc", "-o", "shim.so", "-"], input=source.encode(), check=True)
+    return {"LD_PRELOAD": str(Path("shim.so").resolve())}

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, Process, pawl, refusal, run_command, wait_until
+from harness import BUILD, ROOT, Process, pawl, preloading, refusal, run_command, wait_until
 from huggingface_hub import HfFileSystem, hf_hub_download, scan_cache_dir, snapshot_download
 from mock_hub import MockHub, entry
 
@@ -235,12 +235,6 @@ def test_two_processes_share_one_download(hub):
             assert Path(answer["result"], "model.safetensors").read_bytes() == large
     assert hub.downloads() == ["model.safetensors"]
     assert ask("weights me/large", HF_HOME="another")["done"] == len(large)
-
-
-def preloading(source):
-    """The environment in which `source` replaces functions of the C library."""
-    run_command(["cc", "-shared", "-fPIC", "-xc", "-o", "shim.so", "-"], input=source.encode(), check=True)
-    return {"LD_PRELOAD": str(Path("shim.so").resolve())}
 
 
 def draft_sizes():
