@@ -95,7 +95,9 @@ static bool resolve_text(Scope *scope, const char *key, const char *whole, int d
             continue;
         }
         const char *end = strchr(mark, '}');
-        AUTO_FREE char *inside = string_format("%.*s", end ? (int)(end - mark - 2) : 0, mark + 2);
+        if (!end)
+            return refuse(err, "%s has a ${ that is never closed; \\${ is plain text", key);
+        AUTO_FREE char *inside = string_format("%.*s", (int)(end - mark - 2), mark + 2);
         AUTO(Json) *value = NULL;
         if (!evaluate(scope, key, inside, depth, &value, err))
             return false;

@@ -83,7 +83,7 @@ const char *setting_suggestion(const char *key, Command command)
     bool is_typo = name != key && least <= 1; /* lora.dropuot and eval.step, but not eval_steps */
     for (size_t i = 0; i < COUNT_OF(synonyms) && !is_typo; i++) {
         const Setting *setting = setting_find(synonyms[i].key);
-        if (setting && setting_applies(setting, command) && word_is_among(name, strlen(name), synonyms[i].names))
+        if (setting_applies(setting, command) && word_is_among(name, strlen(name), synonyms[i].names))
             return setting->key;
     }
     return nearest;

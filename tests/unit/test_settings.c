@@ -151,7 +151,7 @@ static void broken_files_are_refused_by_line(void **state)
         {"max_steps: 1\nseed: 1\nreport_to: x\n", "keys max_steps (the nearest is optim.total_steps), report_to;"},
         {"out: ${nowhere}\n", "out refers to ${nowhere}"},
         {"out: logs/${now:%Y}\n", "out holds an interpolation that pawl does not read"},
-        {"out: a${seed\n", "out holds an interpolation that pawl does not read"},
+        {"out: a${seed\n", "out has a ${ that is never closed"},
         {"out: ${oc.env:NO_SUCH_VARIABLE}\n", "needs the environment variable NO_SUCH_VARIABLE"},
         {"out: ${seed}\nseed: ${out}\n", "refers to itself"},
         {"out: ???\n", "out is ???"},
