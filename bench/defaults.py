@@ -2,7 +2,7 @@
 three times it. Each run holds out its own validation split, and the model that it ships is scored on rows that no run
 saw. It exits 1 if a default ends below the untrained model, or over 3 points below the sweep's best on more than one task.
 
-python bench/defaults.py FOLDER [--models NAME...] [--tasks NAME...] [--threads N]
+python bench/defaults.py FOLDER [--models NAME...] [--methods NAME...] [--tasks NAME...] [--threads N]
 
 Results are kept in FOLDER, so an interrupted sweep continues.
 """
@@ -125,6 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
     add_threads_option(parser)
     options = parser.parse_args()
@@ -132,8 +133,8 @@ def main() -> None:
     verdicts: Verdicts = {}
     print_header("Model", "Method", "Task", "Rows", "Untrained", "Rate / 3", "Default", "Rate × 3", "Default rate")
     for model in options.models:
-        for method, words in METHODS.items():
-            behind = worse = 0
+        for method in options.methods:
+            words, behind, worse = METHODS[method], 0, 0
             for name in options.tasks:
                 sweep = Sweep(name, model, options)
                 before, default = sweep.kept(sweep.untrained), sweep.kept(sweep.trained, *words)
