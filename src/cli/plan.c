@@ -8,6 +8,13 @@ static bool holds(const Json *object, const char *key)
     return json_as_bool(json_get(object, key), false);
 }
 
+static Phrase duration(double seconds)
+{
+    Phrase brief;
+    snprintf(brief.text, sizeof brief.text, "%.3g s", seconds);
+    return seconds < 100 ? brief : human_duration(seconds);
+}
+
 static void append_step(Buffer *text, const Json *plan)
 {
     const Json *mesh = json_get(plan, "mesh");
@@ -41,11 +48,13 @@ static void append_costs(Buffer *text, const Json *plan)
     if (figure(json_get(plan, "mesh"), "ranks") > 1)
         buffer_printf(text, "\ntraffic     %s a step from each rank along mesh.data, and %s along mesh.tensor",
                       human_bytes(figure(traffic, "data")).text, human_bytes(figure(traffic, "tensor")).text);
-    double seconds = figure(plan, "seconds_per_step");
-    AUTO_FREE char *brief = string_format("%.3g s", seconds);
     buffer_printf(text, "\ntime        about %s a step, at plan.tflops=%.3g and plan.network_gb=%g",
-                  seconds < 100 ? brief : human_duration(seconds).text, figure(plan, "tflops"),
-                  figure(plan, "network_gb"));
+                  duration(figure(plan, "seconds_per_step")).text, figure(plan, "tflops"), figure(plan, "network_gb"));
+    buffer_printf(text, "\ndata        %s tokens a second", human_count(figure(plan, "tokens_per_second")).text);
+    const Json *save = json_get(plan, "save");
+    buffer_printf(text, "\nsave        about %s for %s a rank, at plan.disk_gb=%g; training waits %s",
+                  duration(figure(save, "seconds")).text, human_bytes(figure(save, "bytes_per_rank")).text,
+                  figure(plan, "disk_gb"), duration(figure(save, "stall_seconds")).text);
 }
 
 static void append_verdict(Buffer *text, const Json *plan, bool described)

@@ -122,7 +122,7 @@ typedef struct {
 
     struct {
         int64_t devices;
-        double memory_gb, tflops, network_gb;
+        double memory_gb, tflops, network_gb, disk_gb;
     } plan;
 
     struct {

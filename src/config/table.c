@@ -210,6 +210,8 @@ const Setting settings_table[] = {
     {KEY(plan.tflops, REAL, NULL, "sustained TFLOP/s per device (default: measured here)"), .least = 1e-6,
      .not_train = true, .commands = COMMAND_PLAN},
     {KEY(plan.network_gb, REAL, "10", "network bandwidth per device, in GB/s"), .least = 1e-6, DESCRIBES_MACHINE},
+    {KEY(plan.disk_gb, REAL, "0.2", "rate at which each device writes a checkpoint, in GB/s"), .least = 1e-6,
+     DESCRIBES_MACHINE},
 
     {KEY(profile.steps, INTEGER, NULL, "steps to trace into OUT/trace.json (default for pawl profile: 3)"), .least = 1,
      .most = 1000, .role = ROLE_INVOCATION},

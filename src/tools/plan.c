@@ -109,6 +109,31 @@ static void add_time(Json *plan, const ResolvedRun *run, const Forecast *f)
     json_set(plan, "seconds_per_step", json_new_real(cost.flops / speed + sent / (settings->plan.network_gb * GIGA)));
 }
 
+/* Training waits while a rank's share leaves its device, which is taken to go at the network's speed. */
+static void add_save(Json *plan, const ResolvedRun *run)
+{
+    RunConfig *settings = run->config;
+    const TrainStep *step = run->engine.train_step;
+    const Graph *g = program_graph(step->program);
+    AUTO_FREE Params saved = params_trained(&g->params);
+    for (int64_t i = 0; i < g->state.count; i++)
+        ARRAY_PUSH(&saved, g->state.items[i]);
+    int64_t share = shard_writer_largest_share(&saved, step->shape.sharding.grid);
+    Json *save = json_set(plan, "save", json_new_object());
+    set_count(save, "bytes_per_rank", share);
+    json_set(save, "seconds", json_new_real((double)share / (settings->plan.disk_gb * GIGA)));
+    json_set(save, "stall_seconds", json_new_real((double)share / (settings->plan.network_gb * GIGA)));
+    json_set(plan, "disk_gb", json_new_real(settings->plan.disk_gb));
+}
+
+static void add_data_rate(Json *plan)
+{
+    double tokens = json_as_real(json_get(plan, "source_tokens"), 0) + json_as_real(json_get(plan, "target_tokens"), 0);
+    double rate =
+        tokens * json_as_real(json_get(plan, "batch_size"), 0) / json_as_real(json_get(plan, "seconds_per_step"), 1);
+    json_set(plan, "tokens_per_second", json_new_real(rate));
+}
+
 /* More ranks on this machine would only divide its memory, so the suggested mesh has one machine for each rank. */
 static void add_verdict(Json *plan, const ResolvedRun *run, Forecast *f)
 {
@@ -149,6 +174,8 @@ Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err)
     add_step(plan, &run);
     add_memory(plan, &run, &forecast);
     add_time(plan, &run, &forecast);
+    add_data_rate(plan);
+    add_save(plan, &run);
     add_verdict(plan, &run, &forecast);
     return plan;
 }

@@ -238,3 +238,12 @@ def test_typed_keys_that_matter_only_in_training_get_a_note():
     assert "only in training: profile.steps, eval.steps, stop.step\n" in pawl("plan", *words).stderr
     assert "only in training: eval.steps, stop.step\n" in pawl("profile", *words).stderr
     assert "only in training" not in pawl("plan", *TINY).stderr
+
+
+def test_no_ranks_part_of_a_save_grows_with_the_mesh():
+    words = ["plan", "model.name=DenseLm128B8x8", "mesh.tensor=16", "plan.memory_gb=80", "plan.tflops=150"]
+    for devices in (128, 2048):
+        (plan,) = pawl_json(*words, f"plan.devices={devices}", f"optim.batch_size={devices}", "plan.disk_gb=0.5")
+        even = plan["checkpoint_bytes"] / devices
+        assert even <= plan["save"]["bytes_per_rank"] <= 1.5 * even
+        assert plan["save"]["seconds"] == pytest.approx(plan["save"]["bytes_per_rank"] / 0.5e9)

@@ -8,7 +8,6 @@
 #include "formats/tensors/safetensors.h"
 #include "formats/tensors/view.h"
 
-static const int64_t SHARD_BYTES = 5000000000; /* transformers 4's "5GB" */
 static const int64_t MAX_INDEX = 16 * MIB;
 
 static bool write_file(Staging *staging, const char *name, TensorSet *tensors, int first, int end, DType type,

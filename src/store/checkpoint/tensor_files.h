@@ -5,6 +5,8 @@
 #include "formats/tensors/tensors.h"
 #include "store/atomic/staging.h"
 
+#define SHARD_BYTES INT64_C(5000000000) /* transformers 4's "5GB" */
+
 /* `type` is TYPE_F32 or TYPE_BF16. Streams a piece at a time. */
 bool tensor_files_write(Staging *staging, const char *stem, TensorSet *tensors, DType type, Error *err);
 

@@ -1,6 +1,7 @@
 /* Positions count bytes through all the files, each of which starts at a new block. */
 #include "store/run/shard_writer.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -28,7 +29,8 @@ typedef struct {
 
 typedef struct {
     int32_t file, first_entry, writer;
-    int32_t slot; /* how many earlier blocks this rank writes */
+    int32_t slot;    /* how many earlier blocks this rank writes */
+    bool is_foreign; /* the first save found that this rank has nothing to add to it */
 } Block;
 
 /* Precedes the values that a rank sends: all that it holds of an entry within a block. */
@@ -183,7 +185,24 @@ static void lay_out(ShardWriter *w)
     ARRAY_PUSH(&w->blocks, block);
 }
 
-/* The elements of an entry that lie in a block. There are none once the entry is past it. */
+/* Blocks are drawn in proportion to what a rank owns. The first of a tensor-parallel group has the largest parts. */
+int64_t shard_writer_largest_share(const Params *tensors, Grid grid)
+{
+    double largest = 0;
+    for (int rank = 0; rank < grid_ranks(grid); rank += grid.size[AXIS_TENSOR]) {
+        double elements = 0;
+        for (const Param *param = tensors->items; param < tensors->items + tensors->count; param++) {
+            ParamShard shard = param_shard(param, grid_at(grid, rank));
+            elements +=
+                (double)(shard.owned.count * shard.cols) / (param->tp == TP_REPLICATED ? grid.size[AXIS_TENSOR] : 1);
+        }
+        largest = fmax(largest, elements);
+    }
+    int64_t total = params_elements(tensors) * (int64_t)sizeof(float), files = total / SHARD_BYTES + 2;
+    return min64((int64_t)largest * (int64_t)sizeof(float) + 2 * files * disk_system()->block_bytes, total);
+}
+
+/* The elements of an entry that lie in a block. */
 static Range elements_in(const ShardWriter *w, int64_t block, const Entry *entry)
 {
     int64_t first = max64(block * w->disk->block_bytes, entry->start);
@@ -191,9 +210,15 @@ static Range elements_in(const ShardWriter *w, int64_t block, const Entry *entry
     return (Range){(first - entry->start) / (int64_t)sizeof(float), max64(end - first, 0) / (int64_t)sizeof(float)};
 }
 
-#define FOR_ENTRIES_IN(w, block, entry)                                                  \
-    for (const Entry *entry = &(w)->entries.items[(w)->blocks.items[block].first_entry]; \
-         entry->start < ((block) + 1) * (w)->disk->block_bytes; entry++)
+static const Entry *first_entry(const ShardWriter *w, int64_t block)
+{
+    return &w->entries.items[w->blocks.items[block].first_entry];
+}
+
+static bool starts_by(const ShardWriter *w, int64_t block, const Entry *entry)
+{
+    return entry->start < (block + 1) * w->disk->block_bytes;
+}
 
 static char *slot_of(const ShardWriter *w, int64_t block)
 {
@@ -228,13 +253,14 @@ static void download(const ShardWriter *w, Download *pending, Download next)
     *pending = next;
 }
 
-/* Of replicated elements, the writer's own copy is used, or else that of a rank in its row or column of the grid. */
-static void copy_or_send(ShardWriter *w, int64_t block, const Entry *entry, Download *pending)
+/* Returns whether this rank has a part. Of replicated elements, the writer's own copy is used, or else that of a rank
+ * in its row or column of the grid. */
+static bool copy_or_send(ShardWriter *w, int64_t block, const Entry *entry, Download *pending)
 {
     int writer = w->blocks.items[block].writer;
     const Param *param = param_of(w, entry);
     if (!param_is_same_copy(param, w->grid, grid_at(w->grid, writer)))
-        return;
+        return false;
     AUTO_FREE Overlap own = param_overlap(param, w->grid, elements_in(w, block, entry));
     if (writer == w->mesh->rank && own.runs.count == 1) {
         download(w, pending, (Download){entry, own.held, values_in(w, block, entry) + own.runs.items[0].first});
@@ -246,6 +272,7 @@ static void copy_or_send(ShardWriter *w, int64_t block, const Entry *entry, Down
                     (float *)(message->items + message->count));
         message->count += own.held.count * (int64_t)sizeof(float);
     }
+    return own.runs.count > 0;
 }
 
 static void unpack(ShardWriter *w, int sender, const Buffer *message)
@@ -278,13 +305,17 @@ static void copy_round(ShardWriter *w, int64_t first, int64_t end)
     Mesh *mesh = w->mesh;
     Download pending = {0};
     for (int64_t block = first; block < end; block++) {
+        if (w->blocks.items[block].is_foreign)
+            continue;
         const File *file = &w->files.items[w->blocks.items[block].file];
         int64_t start = block * w->disk->block_bytes;
         if (mesh->rank == 0 && start < file->header_end)
             memcpy(slot_of(w, block), drafted_as(w, file)->contents.items + (start - file->start),
                    min64(file->header_end - start, w->disk->block_bytes));
-        FOR_ENTRIES_IN(w, block, entry)
-        copy_or_send(w, block, entry, &pending);
+        bool has_part = w->blocks.items[block].writer == mesh->rank;
+        for (const Entry *entry = first_entry(w, block); starts_by(w, block, entry); entry++)
+            has_part |= copy_or_send(w, block, entry, &pending);
+        w->blocks.items[block].is_foreign = !has_part;
     }
     download(w, &pending, (Download){0});
     if (mesh->ranks > 1)
@@ -300,9 +331,10 @@ static void copy_round(ShardWriter *w, int64_t first, int64_t end)
 
 static bool write_block(ShardWriter *w, int64_t block, Error *err)
 {
-    FOR_ENTRIES_IN(w, block, entry)
-    if (!check_finite(param_of(w, entry)->name, values_in(w, block, entry), elements_in(w, block, entry).count, err))
-        return false;
+    for (const Entry *entry = first_entry(w, block); starts_by(w, block, entry); entry++)
+        if (!check_finite(param_of(w, entry)->name, values_in(w, block, entry), elements_in(w, block, entry).count,
+                          err))
+            return false;
     int32_t number = w->blocks.items[block].file;
     const File *file = &w->files.items[number];
     AUTO_FREE char *path = w->open_file ? NULL : path_join(w->folder.items, file->name);

@@ -29,3 +29,6 @@ bool shard_writer_poll(ShardWriter *writer, bool wait);
 
 /* After that, on any thread of rank 0: adds all of the draft's files to `staging`, or gives the first rank's error. */
 bool shard_writer_stage(ShardWriter *writer, Staging *staging, Error *err);
+
+/* For a plan: the bytes that the busiest rank would write, with rank 0's two ends of each file added. */
+int64_t shard_writer_largest_share(const Params *tensors, Grid grid);
