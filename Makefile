@@ -5,7 +5,7 @@ CMAKE_FLAGS ?=
 BUILD_PACKAGES := build $(if $(findstring PAWL_MPI=OFF,$(CMAKE_FLAGS)),,mpi)
 VENV := $(shell scripts/python-env --path)
 
-.PHONY: all demo test test-aarch64 sanitize fuzz lint bench install package bundle gpu-check docs clean installable test-build clang-configure clang-build
+.PHONY: all demo test test-aarch64 test-slurm sanitize fuzz lint bench install package bundle gpu-check docs clean installable test-build clang-configure clang-build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 # The Python environment is compiled as it is used; without that, each import of PyTorch takes several times as long.
@@ -35,6 +35,11 @@ test: test-build
 test-aarch64:
 	@scripts/packages aarch64
 	@scripts/test-aarch64 $(JOBS)
+
+test-slurm: all
+	@scripts/packages slurm
+	@scripts/python-env
+	unshare --net --pid --fork --kill-child --mount-proc $(VENV)/bin/pytest tests/python/on_slurm.py
 
 clang-configure:
 	@scripts/packages $(BUILD_PACKAGES) test lint

@@ -9,6 +9,7 @@
 
 #include <glob.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 int platform_sync(int descriptor)
@@ -62,6 +63,11 @@ bool platform_obtain_tiles(void)
 #endif
 }
 
+void platform_signal_when_orphaned(int number)
+{
+    prctl(PR_SET_PDEATHSIG, number);
+}
+
 uint64_t platform_thread_number(void)
 {
     return gettid();
@@ -110,37 +116,70 @@ bool platform_has_gpu_of(int vendor)
     return found;
 }
 
-/* The least that `measure` finds in this process's control group (version 2) and the groups above it. */
-static int64_t tightest_group_limit(int64_t (*measure)(const char *group))
+/* This process's control group, from lines such as "4:cpu,cpuacct:/job". Version 2's line has no controllers. */
+static char *own_group(const char *controller)
 {
-    static const char root[] = "/sys/fs/cgroup";
     AUTO_FREE Buffer membership = {0};
     Error ignored;
-    const char *own = read_file("/proc/self/cgroup", MIB, &membership, &ignored) ? strstr(membership.items, "0::") : 0;
-    own = own ? own + strlen("0::") : "";
-    AUTO_FREE char *group = string_format("%s%.*s", root, (int)strcspn(own, "\n"), own);
+    char *rest = read_file("/proc/self/cgroup", MIB, &membership, &ignored) ? membership.items : NULL;
+    AUTO_FREE char *wanted = string_format(",%s,", controller);
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+        AUTO_FREE char *listed = line ? string_format(",%s,", controllers) : NULL;
+        if (listed && strstr(listed, wanted))
+            return string_copy(line);
+    }
+    return string_copy("");
+}
+
+/* The least that `measure` finds in this process's control group and the groups above it. Version 1 has a tree for
+ * each controller, and version 2 a single one, for which `controller` is "". */
+static int64_t tightest_group_limit(const char *controller, int64_t (*measure)(const char *group))
+{
+    AUTO_FREE char *root = string_format("/sys/fs/cgroup%s%s", *controller ? "/" : "", controller);
+    AUTO_FREE char *own = own_group(controller), *group = string_format("%s%s", root, own);
     int64_t least = INT64_MAX;
     for (; strlen(group) >= strlen(root); *strrchr(group, '/') = '\0')
         least = min64(least, measure(group));
     return least;
 }
 
-static int64_t group_cores(const char *group)
+static int64_t cores_of_quota(int64_t quota, int64_t period)
 {
-    int64_t quota = kernel_figure(group, "cpu.max", ""), period = kernel_figure(group, "cpu.max", " ");
     return quota > 0 && period > 0 ? ceil_div(quota, period) : INT64_MAX;
 }
 
-static int64_t group_memory(const char *group)
+static int64_t group_cores_v1(const char *group)
 {
-    /* memory.current would count the page cache, which can be reclaimed. */
-    int64_t limit = kernel_figure(group, "memory.max", "");
-    return limit < 0 ? INT64_MAX : limit - max64(kernel_figure(group, "memory.stat", "anon "), 0);
+    return cores_of_quota(kernel_figure(group, "cpu.cfs_quota_us", ""), kernel_figure(group, "cpu.cfs_period_us", ""));
+}
+
+static int64_t group_cores_v2(const char *group)
+{
+    return cores_of_quota(kernel_figure(group, "cpu.max", ""), kernel_figure(group, "cpu.max", " "));
+}
+
+/* A group's total usage would count the page cache, which can be reclaimed. */
+static int64_t memory_left(const char *group, const char *limit_file, const char *anonymous_label)
+{
+    int64_t limit = kernel_figure(group, limit_file, "");
+    return limit < 0 ? INT64_MAX : limit - max64(kernel_figure(group, "memory.stat", anonymous_label), 0);
+}
+
+static int64_t group_memory_v1(const char *group)
+{
+    return memory_left(group, "memory.limit_in_bytes", "total_rss ");
+}
+
+static int64_t group_memory_v2(const char *group)
+{
+    return memory_left(group, "memory.max", "anon ");
 }
 
 int64_t platform_core_quota(void)
 {
-    return tightest_group_limit(group_cores);
+    return min64(tightest_group_limit("cpu", group_cores_v1), tightest_group_limit("", group_cores_v2));
 }
 
 int64_t platform_available_memory(void)
@@ -148,7 +187,8 @@ int64_t platform_available_memory(void)
     int64_t available = kernel_figure("/proc", "meminfo", "MemAvailable:") * KIB;
     if (available < 0)
         available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return min64(available, tightest_group_limit(group_memory));
+    int64_t limit = min64(tightest_group_limit("memory", group_memory_v1), tightest_group_limit("", group_memory_v2));
+    return min64(available, limit);
 }
 
 int64_t platform_address_space(void)
@@ -255,6 +295,11 @@ int64_t platform_core_cache_bytes(void)
 bool platform_obtain_tiles(void)
 {
     return false;
+}
+
+void platform_signal_when_orphaned(int number)
+{
+    (void)number;
 }
 
 uint64_t platform_thread_number(void)

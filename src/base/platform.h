@@ -63,6 +63,9 @@ int64_t platform_core_cache_bytes(void);
 /* Requests permission to use AMX's tile registers. */
 bool platform_obtain_tiles(void);
 
+/* Asks for this signal when the parent process ends, also after an exec. macOS cannot do it. */
+void platform_signal_when_orphaned(int number);
+
 /* An id that no other running thread on this machine has. */
 uint64_t platform_thread_number(void);
 

@@ -31,6 +31,9 @@ Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const 
 /* One result on standard output: `object` as a line under --json, else `text` and a newline. */
 void cli_result(const Invocation *call, const Json *object, const char *text);
 
+/* train.c. All that a rank other than 0 does, in any subcommand. */
+void cli_follow_rank0(Mesh *mesh);
+
 /* For turning a result into text. */
 static inline double figure(const Json *result, const char *key)
 {

@@ -4,9 +4,8 @@
 #include "base/words.h"
 #include "cli/manual.h"
 #include "cli/shortage.h"
-#include "cli/signals.h"
 #include "cli/terminal.h"
-#include "train/spmd.h"
+#include "dist/launch.h"
 
 static const Subcommand *const subcommands[] = {
     &train_subcommand, &eval_subcommand,    &generate_subcommand, &chat_subcommand,
@@ -53,7 +52,7 @@ static int run_subcommand(const Subcommand *subcommand, char **arguments, int co
             return ERROR_INPUT;
         }
     }
-    if ((subcommand->keys & (COMMAND_TRAIN | COMMAND_PROFILE)) && !mesh_check_launch(err))
+    if ((subcommand->keys & (COMMAND_TRAIN | COMMAND_PROFILE)) && !launch_check(launch_find(), mesh->ranks, err))
         return ERROR_INPUT;
     call.reporter = terminal_reporter(words, call.count);
     return subcommand->run(&call, err);
@@ -100,16 +99,28 @@ static int shared_status(Mesh *mesh, int status)
     return status;
 }
 
+/* `pawl plan` needs only the number of ranks, so it does not try to join the job of a program that merely runs it. */
+static bool starts_mpi(const char *name, Launch launch)
+{
+    bool uses_mesh = equal(name, "train") || equal(name, "profile") || (equal(name, "plan") && launch.is_direct);
+    return uses_mesh && launch.has_mpi && launch.ranks != 1;
+}
+
 int main(int argc, char **argv)
 {
     shortage_catch();
     signal(SIGXFSZ, SIG_IGN); /* past `ulimit -f`, a write fails like any other */
     Error err = {0};
-    AUTO(Mesh) *mesh = mesh_open(&err);
+    Launch launch = launch_find();
+    bool joins = argc > 1 && starts_mpi(argv[1], launch);
+    if (!joins && launch.is_direct && launch.rank > 0) {
+        if (launch.rank == 1)
+            fputs("pawl: this command uses one process, so only rank 0 runs it\n", stderr);
+        return 0;
+    }
+    AUTO(Mesh) *mesh = joins ? mesh_over_mpi(&err) : mesh_alone();
     if (mesh && mesh->rank > 0) {
-        signals_wait_for_save();
-        shortage_wait_for_save();
-        spmd_main(mesh, signals_catch());
+        cli_follow_rank0(mesh);
         return shared_status(mesh, 0);
     }
     int status = mesh ? run(argv + 1, argc - 1, mesh, &err) : (int)err.kind;

@@ -1,26 +1,32 @@
 #include "cli/signals.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/machine.h"
+#include "dist/launch.h"
+
+static const int stopping[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU};
 
 /* timeout(1) sends its signal twice, and so does a hasty finger. Neither means to give up the save. */
 static const double SAME_INTERRUPT_SECONDS = 1;
 
-static volatile sig_atomic_t first_signal, has_work_to_lose;
+static volatile sig_atomic_t first_signal, has_work_to_lose, is_speaker;
 
 static void say(const char *line)
 {
-    int saved = errno;
-    if (write(STDERR_FILENO, line, strlen(line)) < 0)
-        errno = saved;
+    struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT}; /* a full pipe would block */
+    if (is_speaker && poll(&output, 1, 0) > 0 && write(STDERR_FILENO, line, strlen(line)) < 0)
+        is_speaker = false;
 }
 
 /* Exiting at once is never worse than a crash, and a run folder survives those. */
-static void on_signal(int number)
+static void on_signal(int number, siginfo_t *details, void *context)
 {
+    (void)context;
+    int saved_errno = errno;
     static double interrupted_at; /* only this handler touches it, with all signals blocked */
     if (!has_work_to_lose) {
         say("pawl: stopped before training began; the same command continues\n");
@@ -33,14 +39,17 @@ static void on_signal(int number)
         say("pawl: quit without saving; the same command continues from the last checkpoint\n");
         _exit(SIGNAL_STATUS + number);
     }
+    if (number == SIGTERM)
+        launcher_pause(details->si_pid);
     if (!first_signal)
         first_signal = number;
+    errno = saved_errno;
 }
 
-const volatile sig_atomic_t *signals_catch(void)
+const volatile sig_atomic_t *signals_catch(bool speaks)
 {
-    static const int stopping[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1};
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, inherited;
+    is_speaker = speaks;
+    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART}, inherited;
     sigfillset(&action.sa_mask);
     for (size_t i = 0; i < COUNT_OF(stopping); i++)
         if (sigaction(stopping[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
@@ -53,4 +62,22 @@ const volatile sig_atomic_t *signals_catch(void)
 void signals_wait_for_save(void)
 {
     has_work_to_lose = true;
+}
+
+bool signals_are_deferred(void)
+{
+    return has_work_to_lose;
+}
+
+int signals_received(void)
+{
+    return first_signal;
+}
+
+bool signals_include(int number)
+{
+    for (size_t i = 0; i < COUNT_OF(stopping); i++)
+        if (stopping[i] == number)
+            return true;
+    return false;
 }

@@ -1,18 +1,41 @@
 #include "cli/terminal.h"
 
+#include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
+#include "cli/signals.h"
+
+static const char EXPORTED_WIDTH[] = "PAWL_TERMINAL_WIDTH";
 
 static bool bar_shown;
 static double bar_drawn_at;
 static Strings typed_words;
 
+static void wait_for_room(int descriptor)
+{
+    enum { PATIENCE_MILLISECONDS = 1000 };
+    if (!signals_are_deferred())
+        return;
+    struct pollfd output = {.fd = descriptor, .events = POLLOUT};
+    for (bool was_stopping = false; poll(&output, 1, PATIENCE_MILLISECONDS) <= 0; was_stopping = signals_received()) {
+        if (was_stopping) {
+            AUTO_CLOSE int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+            dup2(nowhere, descriptor);
+            return;
+        }
+    }
+}
+
 void terminal_clear(void)
 {
+    wait_for_room(STDOUT_FILENO);
+    wait_for_room(STDERR_FILENO);
     if (bar_shown)
         fputs("\r\033[K", stderr);
     bar_shown = false;
@@ -86,10 +109,20 @@ void terminal_print_error(const Error *err)
     fprintf(stderr, "pawl: error: %s\n", text.items);
 }
 
+/* 0 if standard error does not lead to a terminal. */
 static int terminal_width(void)
 {
     struct winsize size;
+    const char *exported = getenv(EXPORTED_WIDTH);
+    if (!isatty(STDERR_FILENO))
+        return exported ? (int)strtol(exported, NULL, 10) : 0;
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void terminal_export_width(void)
+{
+    AUTO_FREE char *width = string_format("%d", terminal_width());
+    setenv(EXPORTED_WIDTH, width, true);
 }
 
 static void draw_bar(Reporter *self, const Progress *progress)
@@ -112,6 +145,7 @@ static void draw_bar(Reporter *self, const Progress *progress)
                  (int)(share * 100), detail);
     else
         snprintf(line, sizeof line, "%s  %s", progress->label, detail);
+    wait_for_room(STDERR_FILENO); /* Ctrl-S holds a terminal up */
     fprintf(stderr, "\r%.*s\033[K", terminal_width() - 1, line);
     bar_shown = true;
     bar_drawn_at = machine_seconds();
@@ -120,7 +154,7 @@ static void draw_bar(Reporter *self, const Progress *progress)
 Reporter *terminal_reporter(const char *const *words, int count)
 {
     static Reporter reporter = {.message = print_message, .hint = print_hint};
-    reporter.progress = isatty(STDERR_FILENO) ? draw_bar : NULL;
+    reporter.progress = terminal_width() > 0 ? draw_bar : NULL;
     for (int i = 0; i < count; i++)
         ARRAY_PUSH(&typed_words, string_copy(words[i]));
     return &reporter;

@@ -1,9 +1,12 @@
 /* pawl train */
 #include "base/files.h"
 #include "cli/logging_hooks.h"
+#include "cli/mpirun.h"
 #include "cli/shortage.h"
 #include "cli/signals.h"
+#include "dist/launch.h"
 #include "tools/tools.h"
+#include "train/spmd.h"
 
 static void note_start(const TrainHooks *self)
 {
@@ -25,6 +28,11 @@ static void describe_model(const TrainOutcome *outcome, Json *result, Buffer *te
     AUTO_FREE char *words = score_describe(score);
     buffer_printf(text, " is step %" PRId64 ", with %s%s", outcome->model.step, words,
                   score_beats_baseline(score) ? "" : ". Training did not help");
+}
+
+void cli_follow_rank0(Mesh *mesh)
+{
+    spmd_main(&(TrainHooks){.mesh = mesh, .signal = signals_catch(false), .started = note_start});
 }
 
 static void print_outcome(const Invocation *call, const Settings *settings, const TrainOutcome *outcome)
@@ -49,13 +57,18 @@ static void print_outcome(const Invocation *call, const Settings *settings, cons
 
 static int run_train(const Invocation *call, Error *err)
 {
-    const volatile sig_atomic_t *signal = signals_catch();
-    AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, call->words, call->count, call->reporter, err);
+    const volatile sig_atomic_t *signal = signals_catch(true);
+    Reporter *reporter = getenv(OWN_MPIRUN_VARIABLE) ? NULL : call->reporter; /* the outer pawl has said all this */
+    AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, call->words, call->count, reporter, err);
     if (!settings)
         return err->kind;
     LoggingHooks logging = logging_hooks(call);
     if (settings->eval_only || settings->predict_only)
         return evaluate_instead(settings, &logging.hooks, err) ? 0 : err->kind;
+
+    int ranks = mpirun_ranks_wanted(settings, call->mesh);
+    if (ranks > 0)
+        return mpirun_train(call, ranks, err);
 
     logging.hooks.signal = signal;
     logging.hooks.started = note_start;

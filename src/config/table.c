@@ -202,6 +202,8 @@ const Setting settings_table[] = {
      .role = ROLE_PLACEMENT},
     {KEY(mesh.shard_weights, CHOICE, "auto", "shard the weights over mesh.data (FSDP); auto does when memory is short"),
      .choices = "auto|never|always", .role = ROLE_PLACEMENT},
+    {KEY(mesh.timeout_minutes, REAL, "30", "end the job once a rank has hung for this long; 0 waits for ever"),
+     .role = ROLE_INVOCATION},
 
     {KEY(plan.devices, INTEGER, NULL, "ranks to plan for (default: mesh.data * mesh.tensor)"), .least = 1,
      .most = MOST_RANKS, DESCRIBES_MACHINE},

@@ -100,3 +100,11 @@ bool mesh_all_succeed(Mesh *mesh, bool succeeded, Error *err)
     }
     return succeeded && first == mesh->ranks;
 }
+
+void mesh_set_timeout(Mesh *mesh, double minutes)
+{
+    if (mesh->ranks == 1 || !mesh_proceed(mesh))
+        return;
+    BROADCAST(mesh, minutes);
+    mesh->timeout_minutes = minutes;
+}

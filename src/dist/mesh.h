@@ -7,13 +7,18 @@
 #include "base/memory.h"
 #include "dist/grid.h"
 
+/* In rising order of precedence. */
+typedef enum { HEARTBEAT_NONE, HEARTBEAT_IDLE, HEARTBEAT_BUSY } Heartbeat;
+
 typedef struct Mesh Mesh;
 struct Mesh {
     int rank, ranks;
-    int host_rank, host_ranks; /* among those that share this host's memory */
-    int core_sharers;          /* that may run on this rank's cores */
-    bool leaves_cores_idle;    /* the launcher has pinned this host's ranks to only some of them */
-    bool finished;             /* see mesh_finish() */
+    int host_rank, host_ranks;      /* among those that share this host's memory */
+    int core_sharers;               /* that may run on this rank's cores */
+    bool leaves_cores_idle;         /* the launcher has pinned this host's ranks to only some of them */
+    bool finished;                  /* see mesh_finish() */
+    _Atomic double timeout_minutes; /* after which the watchdog takes a rank for hung; 0 is never */
+    _Atomic bool in_step;           /* see dist/watchdog.h */
 
     /* These work on host memory. A broadcast is from rank 0, and send() and receive() make a gather to it. */
     void (*broadcast)(Mesh *self, void *bytes, int64_t count);
@@ -27,15 +32,15 @@ struct Mesh {
     /* It may return the result of the call before, the same on all ranks, so that none has to wait. */
     int (*all_reduce_max_delayed)(Mesh *self, int value);
 
-    /* For a rank whose device has broken, which the others may be waiting for: it says why, and ends them all. */
+    /* For the watchdog. It sends `own` to the next rank, or BUSY if this one has been communicating, and returns what
+     * has come from the previous one. */
+    Heartbeat (*heartbeat)(Mesh *self, Heartbeat own);
+    /* For any thread, on a failure that the others may never learn of: it says why, and ends them all. */
     void (*abort)(Mesh *self, const Error *reason);
 
     Link *(*link)(Mesh *self, Grid grid, Axis axis, Backend *backend); /* see mesh_link() */
     void (*close)(Mesh *self);
 };
-
-/* Joins the other ranks, if a launcher has started this process. */
-Mesh *mesh_open(Error *err);
 
 /* One process by itself. It need not be closed. */
 Mesh *mesh_alone(void);
@@ -47,9 +52,14 @@ static inline void mesh_close(Mesh *mesh)
 }
 DEFINE_AUTO(Mesh, mesh_close)
 
-/* Refuses copies that were started together but cannot form a mesh. It is only for work that ranks share: another
- * program's job may well call pawl for the rest. */
-bool mesh_check_launch(Error *err);
+/* Collective, with rank 0's value. Until then no rank is taken for hung. */
+void mesh_set_timeout(Mesh *mesh, double minutes);
+
+static inline void mesh_set_in_step(Mesh *mesh, bool in_step)
+{
+    if (mesh->ranks > 1) /* threads share mesh_alone() */
+        mesh->in_step = in_step;
+}
 
 /* Links the devices of the ranks along one axis of the grid. The caller closes the link before the back end. A process
  * by itself may act as rank 0 of any grid, to time its part of the work, and then receives zeros from the others. */
@@ -85,6 +95,7 @@ static inline bool mesh_proceed(Mesh *mesh)
         (mesh)->broadcast(mesh, (array)->items, count_ * sizeof *(array)->items); \
     } while (0)
 
-/* mpi.c. The version is the MPI library's, or NULL in a build without one. */
+/* mpi.c. Joins the other ranks that a launcher has started. The version is the MPI library's, or NULL in a build
+ * without one. */
 Mesh *mesh_over_mpi(Error *err);
 char *mesh_mpi_version(void);

@@ -5,21 +5,26 @@
  * call here is the kind that returns at once, and wait_for() does the waiting. */
 #include <math.h>
 #include <mpi.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/machine.h"
 #include "base/memory.h"
 #include "base/platform.h"
-#include "dist/mesh.h"
+#include "base/words.h"
+#include "dist/launch.h"
+#include "dist/watchdog.h"
 
 enum { MOST_AT_ONCE = 1 << 28 }; /* MPI counts in int */
 
 typedef struct {
     Mesh mesh;
-    MPI_Comm flags;
-    MPI_Request delayed;
+    MPI_Comm flags, ring;
+    MPI_Request delayed, heartbeat;
     int flag;
+    int64_t heartbeats_sent, heartbeats_received;
+    Watchdog *watchdog;
 } Mpi;
 
 typedef struct {
@@ -34,6 +39,8 @@ struct Transfer {
     MPI_Request requests[];
 };
 
+static atomic_bool has_polled; /* since the last heartbeat */
+
 /* Polls, and sleeps once MPI has had nothing to do for a while. Yielding would not do: beside a busy process, each
  * yield gives a whole time slice away. */
 static void wait_for(MPI_Request *requests, int count)
@@ -43,6 +50,7 @@ static void wait_for(MPI_Request *requests, int count)
     for (int done = 0;;) {
         double before = machine_seconds();
         MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE);
+        atomic_store_explicit(&has_polled, true, memory_order_relaxed);
         if (done)
             return;
         now = machine_seconds();
@@ -197,6 +205,42 @@ static void all_reduce(Link *self, Tensor x, Tensor out)
         wait_for(&request, 1);
     }
 }
+
+static int neighbour(const Mesh *mesh, int offset)
+{
+    return (mesh->rank + mesh->ranks + offset) % mesh->ranks;
+}
+
+/* A heartbeat is an empty message with a tag. They do not queue up for a rank that takes none. */
+static Heartbeat heartbeat(Mesh *self, Heartbeat own)
+{
+    Mpi *mpi = (Mpi *)self;
+    own = atomic_exchange(&has_polled, false) ? HEARTBEAT_BUSY : own;
+    int sent, found;
+    MPI_Test(&mpi->heartbeat, &sent, MPI_STATUS_IGNORE);
+    mpi->heartbeats_sent += sent != 0;
+    if (sent)
+        MPI_Isend(NULL, 0, MPI_BYTE, neighbour(self, 1), (int)own, mpi->ring, &mpi->heartbeat);
+    Heartbeat heard = HEARTBEAT_NONE;
+    for (MPI_Status next; MPI_Iprobe(neighbour(self, -1), MPI_ANY_TAG, mpi->ring, &found, &next), found;) {
+        MPI_Recv(NULL, 0, MPI_BYTE, next.MPI_SOURCE, next.MPI_TAG, mpi->ring, MPI_STATUS_IGNORE);
+        mpi->heartbeats_received++;
+        heard = (Heartbeat)max64(heard, next.MPI_TAG);
+    }
+    return heard;
+}
+
+/* MPI wants every message received before it ends. The ranks count them, so that each knows when it has the last. */
+static void drain_ring(Mpi *mpi)
+{
+    int64_t sent = mpi->heartbeats_sent;
+    int previous = neighbour(&mpi->mesh, -1);
+    MPI_Sendrecv_replace(&sent, 1, MPI_INT64_T, neighbour(&mpi->mesh, 1), 0, previous, 0, mpi->flags,
+                         MPI_STATUS_IGNORE);
+    for (; mpi->heartbeats_received < sent; mpi->heartbeats_received++)
+        MPI_Recv(NULL, 0, MPI_BYTE, previous, MPI_ANY_TAG, mpi->ring, MPI_STATUS_IGNORE);
+    wait_for(&mpi->heartbeat, 1);
+}
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
 static void close_link(Link *self)
@@ -227,16 +271,31 @@ static Link *link_axis(Mesh *self, Grid grid, Axis axis, Backend *backend)
 /* The one place below the command that prints: rank 0 may be waiting in a collective. */
 static void abort_all(Mesh *self, const Error *reason)
 {
-    fprintf(stderr, "pawl: error: rank %d: %s; the same command continues from the last checkpoint\n", self->rank,
-            reason->message);
+    (void)self;
+    fprintf(stderr, "pawl: error: %s; the same command continues from the last checkpoint\n", reason->message);
+    launcher_resume();
     MPI_Abort(MPI_COMM_WORLD, (int)reason->kind);
 }
 
 static void close_mpi(Mesh *self)
 {
-    wait_for(&((Mpi *)self)->delayed, 1);
+    Mpi *mpi = (Mpi *)self;
+    wait_for(&mpi->delayed, 1);
+    all_reduce_min(self, 0); /* a barrier, up to which the watchdog is needed */
+    watchdog_stop(mpi->watchdog);
+    drain_ring(mpi);
     MPI_Finalize();
     free(self);
+}
+
+static void start_watchdog(Mpi *mpi)
+{
+    char host[MPI_MAX_PROCESSOR_NAME], name[sizeof host + 64];
+    MPI_Get_processor_name(host, &(int){0});
+    snprintf(name, sizeof name, "rank %d (process %d on %s)", mpi->mesh.rank, (int)getpid(), host);
+    MPI_Sendrecv_replace(name, sizeof name, MPI_BYTE, neighbour(&mpi->mesh, 1), 0, neighbour(&mpi->mesh, -1), 0,
+                         mpi->flags, MPI_STATUS_IGNORE);
+    mpi->watchdog = watchdog_start(&mpi->mesh, name);
 }
 
 static void survey_host(Mesh *mesh)
@@ -269,16 +328,28 @@ char *mesh_mpi_version(void)
     return string_format("%.*s", (int)strcspn(version, ",\n"), version);
 }
 
+/* Defaults for Open MPI, which the user's own take precedence over. Ranks on one host need no network, and looking for
+ * one is slow, and often fails in a container. */
+static void configure_open_mpi(void)
+{
+    setenv("OMPI_MCA_mpi_yield_when_idle", "0", false);
+    const char *here = getenv("OMPI_COMM_WORLD_LOCAL_SIZE"), *all = getenv("OMPI_COMM_WORLD_SIZE");
+    if (here && all && equal(here, all)) {
+        setenv("OMPI_MCA_pml", "ob1", false);
+        setenv("OMPI_MCA_btl", "self,vader", false);
+    }
+}
+
 Mesh *mesh_over_mpi(Error *err)
 {
     int provided;
-    setenv("OMPI_MCA_mpi_yield_when_idle", "0", false);
-    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS) {
+    configure_open_mpi();
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided) != MPI_SUCCESS) {
         failure(err, "MPI did not start");
         return NULL;
     }
     Mpi *mpi = NEW(Mpi);
-    mpi->delayed = MPI_REQUEST_NULL;
+    mpi->delayed = mpi->heartbeat = MPI_REQUEST_NULL;
     mpi->mesh = (Mesh){.link = link_axis,
                        .broadcast = broadcast,
                        .send = send_to_rank0,
@@ -287,11 +358,15 @@ Mesh *mesh_over_mpi(Error *err)
                        .all_reduce_sum = all_reduce_sum,
                        .all_to_all = all_to_all,
                        .all_reduce_max_delayed = all_reduce_max_delayed,
+                       .heartbeat = heartbeat,
                        .abort = abort_all,
                        .close = close_mpi};
     MPI_Comm_rank(MPI_COMM_WORLD, &mpi->mesh.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &mpi->mesh.ranks);
     MPI_Comm_dup(MPI_COMM_WORLD, &mpi->flags);
+    MPI_Comm_dup(MPI_COMM_WORLD, &mpi->ring);
     survey_host(&mpi->mesh);
+    if (provided == MPI_THREAD_MULTIPLE && mpi->mesh.ranks > 1)
+        start_watchdog(mpi);
     return &mpi->mesh;
 }

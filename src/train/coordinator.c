@@ -21,7 +21,9 @@ static bool any_rank_signalled(Interrupt *self)
 static void abort_on_fault(FaultWatcher *self, const Error *fault)
 {
     Mesh *mesh = ((Coordinator *)((char *)self - offsetof(Coordinator, watcher)))->mesh;
-    mesh->abort(mesh, fault);
+    Error reason = *fault;
+    error_prepend(&reason, "rank %d", mesh->rank);
+    mesh->abort(mesh, &reason);
 }
 
 Coordinator coordinator_new(Engine *engine, Mesh *mesh, const volatile sig_atomic_t *signal)
@@ -176,7 +178,9 @@ bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *r
     double start = trace_now(trace);
     BROADCAST(c->mesh, spec);
     batch_broadcast(batch, c->mesh);
+    mesh_set_in_step(c->mesh, true);
     bool done = train_step_run(c->engine->train_step, batch, spec, &c->any_rank_signalled, result);
+    mesh_set_in_step(c->mesh, false);
     trace_add(trace, (Event){EVENT_STEP, .start = start});
     c->idle_since = trace_now(trace);
     return done;

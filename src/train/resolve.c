@@ -669,6 +669,7 @@ void resolved_run_init(ResolvedRun *run, const Settings *settings, const TrainHo
     *run = (ResolvedRun){settings, hooks, hooks->reporter, machine_seconds(), .progress.best_loss = INFINITY};
     run->coordinator = coordinator_new(&run->engine, hooks->mesh, hooks->signal);
     run->coordinator.disk = hooks_disk(hooks);
+    mesh_set_timeout(run->coordinator.mesh, settings->mesh.timeout_minutes);
 }
 
 void resolved_run_release(ResolvedRun *run)

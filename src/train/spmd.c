@@ -105,13 +105,15 @@ bool spmd_profile(Coordinator *c, const Profiling *p, Error *err)
     return mesh_proceed(c->mesh) && tracing_finish(c, job, err);
 }
 
-void spmd_main(Mesh *mesh, const volatile sig_atomic_t *signal)
+void spmd_main(const TrainHooks *hooks)
 {
     Engine engine;
-    Coordinator c = coordinator_new(&engine, mesh, signal);
+    Coordinator c = coordinator_new(&engine, hooks->mesh, hooks->signal);
     Error err; /* rank 0 reports it */
     StartUp start = {0};
+    mesh_set_timeout(c.mesh, 0);
     if (coordinator_open(&c, NULL, 0, NULL, &err) && spmd_start(&c, &start, &err)) {
+        hooks->started(hooks);
         if (start.for_profile)
             spmd_profile(&c, NULL, &err);
         else

@@ -10,8 +10,8 @@
 #include "train/coordinator.h"
 #include "train/job.h"
 
-/* For every rank but 0. */
-void spmd_main(Mesh *mesh, const volatile sig_atomic_t *signal);
+/* For every rank but 0. Of the hooks, it needs the mesh, the signal and started(). */
+void spmd_main(const TrainHooks *hooks);
 
 typedef struct {
     const Settings *settings;

@@ -173,8 +173,12 @@ static void report_idle_gpus(const TrainJob *job, const Coordinator *coordinator
     int gpu_count = coordinator->engine->backend->gpu_count;
     if (gpu_count <= mesh->host_ranks)
         return;
-    Hint hint = HINT(HINT_RERUN, "mesh.data");
-    hint.ranks = gpu_count * (int)ceil_div(mesh->ranks, mesh->host_ranks);
+    int64_t ranks = gpu_count * ceil_div(mesh->ranks, mesh->host_ranks), tensor = job->settings->mesh.tensor;
+    Hint hint = {.kind = HINT_RERUN};
+    hint_add(&hint, "mesh.data=%" PRId64, ranks % tensor == 0 ? ranks / tensor : ranks);
+    if (ranks % tensor != 0)
+        hint_add(&hint, "mesh.tensor=1");
+    hint.ranks = mesh->host_ranks < mesh->ranks ? (int)ranks : 0; /* on one host, pawl starts them itself */
     report_hint(job->reporter, REPORT_NOTE, hint, "%d of this host's %d GPUs would sit idle. This uses them all:\n  ",
                 gpu_count - mesh->host_ranks, gpu_count);
 }

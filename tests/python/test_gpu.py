@@ -126,8 +126,8 @@ def test_a_run_outlives_its_gpu(emulated):
 
 def test_idle_gpus_get_a_command_that_uses_them(emulated):
     said = pawl(*SHORT, "stop.step=1", "out=run", env={"EMULATED_GPUS": "2"}).stderr
-    (words,) = re.findall(r"1 of this host's 2 GPUs would sit idle.*\n  mpirun -np 2 --bind-to none pawl (.*)", said)
-    said = pawl(*words.split(), "stop.step=2", ranks=2, env={"EMULATED_GPUS": "2"}).stderr
+    (words,) = re.findall(r"1 of this host's 2 GPUs would sit idle.*\n  pawl (.* mesh.data=2)", said)
+    said = pawl(*words.split(), "stop.step=2", env={"EMULATED_GPUS": "2"}).stderr
     assert "idle" not in said and "mesh: 2 ranks" in said
     assert "ranks 0 and 1 would share a GPU" in refusal(*SHORT, "out=crowded", ranks=2)
 

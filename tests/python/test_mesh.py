@@ -1,15 +1,14 @@
 """Training under mpirun, against the same run in one process."""
 
 import os
-import re
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+from endless_runs import assert_goes_on_as_unbroken, saved_step, start_endless, steady_log
 from family_runs import FAMILIES, PAIRS, RECIPE, T5, losses_of, overwrite, recipe_for, write_pairs
-from harness import PAWL, Process, is_stopped, launcher, logged, pawl, pawl_json, refusal, run_command, wait_until
+from harness import PAWL, is_stopped, launcher, logged, pawl, pawl_json, refusal, run_command, wait_until
 from safetensors.torch import load_file
 from tiny_runs import ON_TEXT, files_of, tensors_of, write_text
 
@@ -42,10 +41,6 @@ def test_every_mesh_gives_the_one_process_run(family):
         # After one step the optimizer's state is the gradient and its square, scaled.
         state = "checkpoints/step-1/optimizer.safetensors"
         assert_tensors_alike(f"{name}/{state}", f"one/{state}", 1e-4)
-
-
-def steady_log(run):
-    return [{key: value for key, value in record.items() if "seconds" not in key} for record in logged(run)]
 
 
 @pytest.mark.parametrize("family", ["t5", "gptj", "dense R", "tapas", "muon"])
@@ -105,40 +100,11 @@ def test_scores_need_the_whole_model_on_rank_0():
     assert len(pawl_json("eval", "cut", ranks=2)) == 1
 
 
-ENDLESS = [*ON_TEXT, "optim.total_steps=1000000", "checkpoint.every_steps=1", "checkpoint.keep_last=1", "threads=1"]
-ENDLESS += ["mesh.exact=true", "optim.grad_acc=2", "eval.steps=0"]
-
-
-def saved_step():
-    return max((int(path.name[5:]) for path in Path("run/checkpoints").glob("step-*[0-9]")), default=0)
-
-
-def start_endless(*words):
-    """mpirun, and the process id of each rank, once the run has a checkpoint."""
-    write_text()
-    command = [*launcher(2), PAWL, *ENDLESS, *words, "out=run"]
-    job = Process(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    wait_until(lambda: saved_step() > 0)
-    ranks = {}
-    for child in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
-        ranks[int(re.search(rb"OMPI_COMM_WORLD_RANK=(\d+)", Path(f"/proc/{child}/environ").read_bytes())[1])] = int(
-            child
-        )
-    return job, ranks
-
-
-def assert_goes_on_as_unbroken(*words):
-    step = saved_step() + 2
-    pawl(*ENDLESS, *words, "out=run", f"stop.step={step}")
-    pawl(*ENDLESS, *words, "out=unbroken", f"stop.step={step}", "checkpoint.every_steps=0")
-    assert tensors_of("run", step) == tensors_of("unbroken", step) and steady_log("run") == steady_log("unbroken")
-    assert not list(Path("run").rglob(".*.pawl-*"))
-
-
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_rank_killed_during_a_save_loses_nothing(victim):
     wide = "model.overwrite.d_ff=20000"
-    job, ranks = start_endless(wide)
+    job, ranks = start_endless(launcher(2), wide, "checkpoint.every_steps=1")
+    wait_until(saved_step, job)
     while True:
         wait_until(lambda: list(Path("run/checkpoints").glob(".*partial/optimizer.safetensors")))
         os.kill(ranks[victim], signal.SIGSTOP)
@@ -155,7 +121,7 @@ def test_a_rank_killed_during_a_save_loses_nothing(victim):
 
 @pytest.mark.parametrize(("target", "number"), [("mpirun", signal.SIGUSR1), (0, signal.SIGTERM), (1, signal.SIGTERM)])
 def test_a_signal_to_any_rank_saves_the_run(target, number):
-    job, ranks = start_endless("checkpoint.every_steps=20", "mesh.shard_weights=always")
+    job, ranks = start_endless(launcher(2), "checkpoint.every_steps=20", "mesh.shard_weights=always")
     os.kill(ranks.get(target, job.pid), number)
     said = job.communicate()[1]
     assert job.returncode == 128 + number and said.count("stopped and saved") == 1
@@ -195,10 +161,7 @@ def test_mistakes_are_told_once():
     write_text()
     said = refusal(*ON_TEXT, "mesh.data=3", ranks=4)
     assert said.count("pawl: error") == 1 and "4x1, 2x2, 1x4" in said
-    assert "mpirun -np" in refusal(*ON_TEXT, "mesh.tensor=2")
     assert refusal(*ON_TEXT, "data.train=lost.txt", ranks=2).count("lost.txt") == 1
-    assert "mpirun -np 2" in refusal(*ON_TEXT, env={"WORLD_SIZE": "2", "LOCAL_RANK": "0"})
-    assert "--mpi=pmix" in refusal(*ON_TEXT, env={"SLURM_STEP_NUM_TASKS": "2"})
     pawl("plan", "model.name=t5-tiny", env={"WORLD_SIZE": "2", "LOCAL_RANK": "0", "SLURM_STEP_NUM_TASKS": "2"})
     assert not Path("runs").exists()
 
