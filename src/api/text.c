@@ -75,13 +75,8 @@ static bool generate(pawl_model *model, const char *const *prompts, size_t count
     if (!generator_run(generator, &batch, 0, NULL, &generation, err))
         return false;
     generation_note_cut(&generation, stored->model, &(CutNotes){0}, &model->audience.reporter);
-    const int32_t *offsets = batch.source_offsets.items;
-    for (int64_t e = 0; e < batch.examples; e++) {
-        const char *label = generation_label(&generation, e);
-        texts[e] = label ? string_copy(label)
-                         : prompt_answer_text(stored, decoding.chats ? 0 : offsets[e + 1] - offsets[e],
-                                              &generation.answers.items[e]);
-    }
+    for (int64_t e = 0; e < batch.examples; e++)
+        texts[e] = prompt_answer(stored, &decoding, &batch, &generation, e);
     return true;
 }
 

@@ -46,5 +46,6 @@ bool cli_each_text(const char *operand, TextHandler *handle, void *context, Erro
 /* Whether more of standard input can be had without waiting. */
 bool cli_has_more_text(void);
 
-extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, chat_subcommand, ask_subcommand,
-    convert_subcommand, inspect_subcommand, vocab_subcommand, plan_subcommand, profile_subcommand, report_subcommand;
+extern const Subcommand train_subcommand, eval_subcommand, generate_subcommand, predict_subcommand, chat_subcommand,
+    ask_subcommand, convert_subcommand, inspect_subcommand, vocab_subcommand, plan_subcommand, profile_subcommand,
+    report_subcommand;

@@ -16,7 +16,8 @@ typedef struct {
     const Invocation *call;
     const StoredModel *stored;
     const Batch *prompts;
-    bool streams, chats;
+    const Decoding *decoding;
+    bool streams;
     int64_t printed; /* whole answers of this batch */
     size_t shown;    /* bytes of the next one */
 } Printer;
@@ -25,7 +26,7 @@ typedef struct {
 static char *text_of(const Printer *printer, const Ids *ids)
 {
     const int32_t *prompt = printer->prompts->source_offsets.items + printer->printed;
-    return prompt_answer_text(printer->stored, printer->chats ? 0 : prompt[1] - prompt[0], ids);
+    return prompt_answer_text(printer->stored, printer->decoding->chats ? 0 : prompt[1] - prompt[0], ids);
 }
 
 static Json *result_of(const char *text, const Ids *ids, const char *finish_reason)
@@ -43,10 +44,9 @@ static void print_answer(Printer *printer, const Generation *generation)
 {
     int64_t e = printer->printed;
     const Ids *ids = &generation->answers.items[e];
-    const char *label = generation_label(generation, e);
-    AUTO_FREE char *text = label ? string_copy(label) : text_of(printer, ids);
+    AUTO_FREE char *text = prompt_answer(printer->stored, printer->decoding, printer->prompts, generation, e);
     AUTO(Json) *result = result_of(text, ids, generation->reasons.items[e] == FINISH_STOP ? "stop" : "length");
-    if (label)
+    if (generation_label(generation, e))
         json_set(result, "probabilities", ranking_probabilities(&generation->rankings.items[e]));
     cli_result(printer->call, result, text + printer->shown);
     printer->printed++;
@@ -139,7 +139,8 @@ static bool answer_all(const Invocation *call, const LoadedModel *resident, cons
         report_note(call->reporter, "seed matters only to sampling, which generate.temperature=1 turns on");
 
     int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
-    Printer printer = {{print_news}, call, stored, .streams = !call->json && isatty(STDOUT_FILENO), decoding.chats};
+    Printer printer = {
+        {print_news}, call, stored, .decoding = &decoding, .streams = !call->json && isatty(STDOUT_FILENO)};
     AUTO(Generator) *generator = generator_new((GeneratorSetup){
         stored->model, resident->weights, decoding, .listener = &printer.listener, .reporter = call->reporter});
     Session session = {stored,

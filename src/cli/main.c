@@ -8,9 +8,9 @@
 #include "dist/launch.h"
 
 static const Subcommand *const subcommands[] = {
-    &train_subcommand, &eval_subcommand,    &generate_subcommand, &chat_subcommand,
-    &ask_subcommand,   &convert_subcommand, &inspect_subcommand,  &vocab_subcommand,
-    &plan_subcommand,  &profile_subcommand, &report_subcommand,
+    &train_subcommand, &eval_subcommand, &generate_subcommand, &predict_subcommand,
+    &chat_subcommand,  &ask_subcommand,  &convert_subcommand,  &inspect_subcommand,
+    &vocab_subcommand, &plan_subcommand, &profile_subcommand,  &report_subcommand,
 };
 
 static bool is_help(const char *word)

@@ -4,7 +4,7 @@
     .key = #field, .offset = offsetof(Settings, field), .type = SETTING_##kind, .fallback = (initial), .help = (text)
 
 enum {
-    WRITES_TEXT = COMMAND_EVAL | COMMAND_GENERATE,
+    WRITES_TEXT = COMMAND_EVAL | COMMAND_GENERATE | COMMAND_PREDICT,
     RUNS_MODEL = WRITES_TEXT | COMMAND_CHAT | COMMAND_ASK,
     READS_DATA = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_VOCAB,
     OPENS_MODEL = RUNS_MODEL | COMMAND_CONVERT | COMMAND_INSPECT | COMMAND_VOCAB,
@@ -13,6 +13,7 @@ enum {
 #define TEXT_TASKS "pt|lm"          /* that read running text */
 #define TOKEN_LOSS_TASKS "pt|ft|lm" /* whose loss is the cross-entropy of target tokens */
 #define READS_PAIRS .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"
+#define READS_SOURCES .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_PREDICT, .tasks = "ft"
 #define DESCRIBES_MACHINE .not_train = true, .commands = COMMAND_PLAN | COMMAND_PROFILE
 #define DECODES .role = ROLE_PLACEMENT, .commands = WRITES_TEXT | COMMAND_CHAT
 
@@ -25,8 +26,9 @@ const Setting settings_table[] = {
          "questions (TAPAS's); nanoT5's pt_4h to pt_24h work too"),
      .choices = "pt|ft|lm|tables", .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_VOCAB},
     {KEY(out, TEXT, NULL,
-         "the run folder (default: runs/<model>-<task>); for eval, the predictions folder; for report, the HTML file"),
-     .role = ROLE_INVOCATION, .commands = COMMAND_EVAL | COMMAND_REPORT},
+         "the run folder (default: runs/<model>-<task>); for eval, the predictions folder; for predict and report, a "
+         "file"),
+     .role = ROLE_INVOCATION, .commands = COMMAND_EVAL | COMMAND_REPORT | COMMAND_PREDICT},
     {KEY(resume_from, TEXT, NULL,
          "a run or checkpoint of pawl, nanoT5 or mesh-transformer-jax to continue in a new out"),
      .may_be_path = true},
@@ -85,13 +87,13 @@ const Setting settings_table[] = {
     {KEY(data.documents, CHOICE, "auto", "how plain text is split into documents; auto is files under task=lm"),
      .choices = "auto|lines|paragraphs|files", .commands = READS_DATA, .tasks = TEXT_TASKS},
     {KEY(data.encoding, TEXT, NULL, "encoding of the data files, such as UTF-16 or WINDOWS-1252 (default: UTF-8)"),
-     .commands = READS_DATA | COMMAND_ASK},
+     .commands = READS_DATA | COMMAND_ASK | COMMAND_PREDICT},
     {KEY(data.index_gb, REAL, "9", "data up to this size is indexed and fully shuffled; larger data is streamed"),
      .most = 1e4, .commands = READS_DATA, .tasks = TOKEN_LOSS_TASKS},
     {KEY(data.temperature, REAL, "0", "if above 0, sample sources in proportion to size^(1/temperature)"),
      .commands = COMMAND_EVAL | COMMAND_VOCAB},
     {KEY(data.on_error, CHOICE, "stop", "at a bad record, save and stop, or count it and skip it"),
-     .choices = "stop|skip", .role = ROLE_PLACEMENT, .commands = READS_DATA},
+     .choices = "stop|skip", .role = ROLE_PLACEMENT, .commands = READS_DATA | COMMAND_PREDICT},
     {KEY(data.num_workers, INTEGER, "8", "maximum number of tokenizer threads"), .most = MOST_THREADS,
      .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
     {KEY(data.cache_gb, REAL, "10", "disk limit of each cache: indexes, unpacked archives and hub shards"),
@@ -107,10 +109,10 @@ const Setting settings_table[] = {
      .commands = COMMAND_EVAL, .tasks = "pt"},
     {KEY(data.mean_noise_span_length, REAL, "3.0", "mean length of a masked span, in tokens"), .least = 1,
      .most = MOST_TOKENS, .commands = COMMAND_EVAL, .tasks = "pt"},
-    {KEY(data.source_column, TEXT, NULL, "the column or JSON field that holds the source (the input)"), READS_PAIRS},
+    {KEY(data.source_column, TEXT, NULL, "the column or JSON field that holds the source (the input)"), READS_SOURCES},
     {KEY(data.target_column, TEXT, NULL, "the column or JSON field that holds the target"), READS_PAIRS},
     {KEY(data.template, TEXT, NULL, "builds the source from columns, as in 'translate: {en}'; or a GLUE task's name"),
-     READS_PAIRS},
+     READS_SOURCES},
     {KEY(data.target_template, TEXT, NULL, "builds the target from columns"), READS_PAIRS},
     {KEY(data.chat_template, CHOICE, "auto",
          "auto uses the model's chat template, or for conversations a plain one if it has none; plain replaces it, "
@@ -118,17 +120,17 @@ const Setting settings_table[] = {
      .choices = "auto|plain|none", READS_PAIRS},
     {KEY(data.source_newline, BOOL, "false",
          "end a source that has no template with a line break; on by default when training a decoder-only model"),
-     READS_PAIRS},
+     READS_SOURCES},
     {KEY(data.labels, LIST, "auto",
          "predict the likeliest of these labels, or of each row's choices; auto finds them, and none generates text"),
      .role = ROLE_PLACEMENT, .commands = WRITES_TEXT, .tasks = "ft"},
     {KEY(data.max_seq_len, INTEGER, "1024",
          "truncate sources to this many tokens, and whole conversations (by default to 2048)"),
      .tables_fallback = "512", .least = 1, .most = MOST_TOKENS,
-     .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK, .tasks = "ft|tables"},
+     .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT, .tasks = "ft|tables"},
     {KEY(data.max_target_len, INTEGER, "128",
          "truncate targets to this many tokens; for conversations, data.max_seq_len by default"),
-     .least = 1, .most = MOST_TOKENS, .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "ft"},
+     .least = 1, .most = MOST_TOKENS, READS_SOURCES},
 
     {KEY(data.data_dir, TEXT, NULL, "Natural Instructions: the folder with train_tasks.txt and test_tasks.txt"),
      .commands = COMMAND_EVAL, .tasks = "ft", .role = ROLE_PLACEMENT},
@@ -152,7 +154,7 @@ const Setting settings_table[] = {
     {KEY(optim.batch_size, INTEGER, "128",
          "examples per optimizer step, over all ranks; for generate, prompts per batch (16)"),
      .ft_fallback = "8", .lm_fallback = "8", .tables_fallback = "8", .least = 1, .most = 1 << 24,
-     .commands = WRITES_TEXT},
+     .commands = COMMAND_EVAL | COMMAND_GENERATE},
     {KEY(optim.grad_acc, INTEGER, "1", "minimum micro-batches that the batch is split into; raised to fit memory"),
      .least = 1, .most = 1 << 24, .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
     {KEY(optim.total_steps, INTEGER, "65536",
@@ -273,7 +275,7 @@ const Setting settings_table[] = {
     {KEY(stop.minutes, REAL, "0", "save and exit after this many minutes"), .role = ROLE_INVOCATION},
 
     {KEY(generate.max_new_tokens, INTEGER, NULL,
-         "maximum tokens to generate (default: the model's, else 1024; in evaluation at most the target length limit)"),
+         "maximum tokens to generate (default: the model's, else 1024; during training at most data.max_target_len)"),
      .least = 1, .most = MOST_TOKENS, DECODES},
     {KEY(generate.min_new_tokens, INTEGER, NULL, "tokens to generate before an EOS token is allowed"),
      .most = MOST_TOKENS, DECODES},
@@ -299,7 +301,7 @@ const Setting settings_table[] = {
      .most = MOST_TOKENS, DECODES},
     {KEY(generate.template, TEXT, NULL,
          "the template that a prompt fills (default: the one used in training); none also skips the chat template"),
-     .not_train = true, .commands = COMMAND_GENERATE},
+     .not_train = true, .commands = WRITES_TEXT},
     {KEY(generate.system, TEXT, NULL, "the system message, for a model with a chat template"), .not_train = true,
      .commands = COMMAND_GENERATE | COMMAND_CHAT},
     {KEY(generate.input, CHOICE, "lines", "a prompt is a line of text, or of JSON: a string or an object"),

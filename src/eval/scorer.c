@@ -4,6 +4,8 @@
 #include "base/words.h"
 #include "config/table.h"
 #include "data/pairs/label_set.h"
+#include "data/pairs/row_values.h"
+#include "generate/prompt.h"
 #include "store/model/placement.h"
 
 enum { PROMPTS_AT_ONCE = 64 };
@@ -62,17 +64,22 @@ static char *text_of_spans(const Tokenizer *tokenizer, const Ids *ids)
 }
 
 /* An example that came without an answer is scored against its own target. */
-static Prediction prediction_of(const Tokenizer *tokenizer, const Batch *batch, int64_t e, const Generation *generation)
+static Prediction prediction_of(const Scorer *scorer, const Batch *batch, int64_t e, const Generation *generation)
 {
+    const Tokenizer *tokenizer = scorer->stored->tokenizer;
     const Ids *made = &generation->answers.items[e];
-    const char *label = generation_label(generation, e);
-    Json *probabilities = label ? ranking_probabilities(&generation->rankings.items[e]) : NULL;
+    Json *probabilities =
+        generation_label(generation, e) ? ranking_probabilities(&generation->rankings.items[e]) : NULL;
     AUTO_FREE Ids target = example_ids(&batch->target, &batch->target_offsets, e);
-    if (batch->answers.count == batch->examples)
-        return (Prediction){answer_copy(&batch->answers.items[e]),
-                            label ? string_copy(label)
-                                  : tokenizer_decode(tokenizer, made->items, made->count, DECODE_PLAIN),
+    if (batch->answers.count == batch->examples) {
+        const Answer *answer = &batch->answers.items[e];
+        bool drops_sentinels =
+            answer->benchmark && equal(answer->benchmark, "natural-instructions"); /* as nanoT5 does */
+        return (Prediction){answer_copy(answer),
+                            drops_sentinels ? tokenizer_decode(tokenizer, made->items, made->count, DECODE_PLAIN)
+                                            : prompt_answer(scorer->stored, &scorer->decoding, batch, generation, e),
                             tokenizer_decode(tokenizer, target.items, target.count, DECODE_PLAIN), probabilities};
+    }
     AUTO_FREE Ids source = example_ids(&batch->source, &batch->source_offsets, e);
     Answer answer = {.prompt = tokenizer_decode(tokenizer, source.items, source.count, DECODE_SENTINELS)};
     ARRAY_PUSH(&answer.references, text_of_spans(tokenizer, &target));
@@ -94,6 +101,29 @@ static void append_prediction(Buffer *lines, const Prediction *prediction)
     json_set(record, "source", json_new_string(answer->prompt));
     AUTO_FREE char *line = json_line(record);
     buffer_printf(lines, "%s\n", line);
+}
+
+/* As when the model was trained on words for classes that this file gives by number. */
+static void warn_of_other_labels(const Predictions *predictions, Reporter *reporter)
+{
+    int64_t strangers = 0;
+    const char *example = NULL;
+    for (int64_t i = 0; i < predictions->count; i++) {
+        const Prediction *prediction = &predictions->items[i];
+        AUTO_FREE char *wanted = trimmed_copy(prediction->answer.references.items[0]);
+        bool is_stranger = prediction->probabilities != NULL;
+        for (JsonMember m = json_first(prediction->probabilities); m.key && is_stranger; m = json_next(m)) {
+            AUTO_FREE char *label = trimmed_copy(m.key);
+            is_stranger = !equal(label, wanted);
+        }
+        strangers += is_stranger;
+        example = is_stranger ? prediction->answer.references.items[0] : example;
+    }
+    if (strangers > 0)
+        report_warning(reporter,
+                       "%" PRId64 " of %" PRId64 " targets, such as \"%.60s\", are not among the model's labels, so it "
+                       "cannot get them right",
+                       strangers, predictions->count, example);
 }
 
 static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena,
@@ -120,10 +150,11 @@ static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weight
         if (result->interrupted)
             return true;
         for (int64_t e = 0; e < batch.examples; e++)
-            ARRAY_PUSH(&predictions, prediction_of(scorer->stored->tokenizer, &batch, e, &generation));
+            ARRAY_PUSH(&predictions, prediction_of(scorer, &batch, e, &generation));
     }
     for (int64_t i = 0; i < predictions.count; i++)
         append_prediction(&result->predictions, &predictions.items[i]);
+    warn_of_other_labels(&predictions, reporter);
     result->scores = metrics_score(&predictions, scorer->metrics, reporter);
     result->metric = metrics_main(result->scores, scorer->metrics);
     result->examples = predictions.count;
@@ -161,7 +192,11 @@ bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_def
         decoding->labels = (LabelSet){0};
     else if (labels_are_automatic(settings) && scorer->stored->tokenizer && has_choices(scorer->held_out))
         decoding->labels = (LabelSet){.are_choices = true};
-    if (settings->generate.max_new_tokens > 0)
+    /* pawl eval scores what the user would get. In training, a model that has yet to learn to stop would take too long.
+     */
+    bool is_as_used = settings->command == COMMAND_EVAL && reads_pairs(settings) && !settings->data.data_dir &&
+                      settings_origin(settings, "data.max_target_len") != ORIGIN_TYPED;
+    if (settings->generate.max_new_tokens > 0 || is_as_used)
         return true;
     int64_t limit = max64(least_tokens, stream_limits(scorer->held_out).target);
     /* On Natural Instructions, nanoT5 overrides the model's limit. */

@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "generate/request.h"
 #include "models/family.h"
+#include "store/model/generation_config.h"
 
 bool prompt_check_tokenizer(const StoredModel *stored, const char *name, Error *err)
 {
@@ -88,8 +89,19 @@ bool answer_ends_character(const Tokenizer *tokenizer, const Ids *answer)
 char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer)
 {
     const Tokenizer *tokenizer = stored->tokenizer;
-    bool follows_text =
-        !stored->model->family->has_encoder && prompt_length > (tokenizer_vocabulary(tokenizer)->begin >= 0);
+    /* A model that was trained on pairs starts a text of its own, as its targets did. */
+    bool follows_text = !stored->model->family->has_encoder && !json_has(stored->generation, TEMPLATE_KEY) &&
+                        prompt_length > (tokenizer_vocabulary(tokenizer)->begin >= 0);
     return follows_text ? tokenizer_decode_continuation(tokenizer, answer->items, answer->count, DECODE_SENTINELS)
                         : tokenizer_decode(tokenizer, answer->items, answer->count, DECODE_SENTINELS);
+}
+
+char *prompt_answer(const StoredModel *stored, const Decoding *decoding, const Batch *prompts,
+                    const Generation *generation, int64_t e)
+{
+    const char *label = generation_label(generation, e);
+    const int32_t *offsets = prompts->source_offsets.items + e;
+    return label ? string_copy(label)
+                 : prompt_answer_text(stored, decoding->chats ? 0 : offsets[1] - offsets[0],
+                                      &generation->answers.items[e]);
 }

@@ -1,7 +1,7 @@
 /* Encodes prompts and decodes answers. */
 #pragma once
 
-#include "data/batch.h"
+#include "generate/generator.h"
 #include "store/model/folder.h"
 #include "tokenizer/chat_template.h"
 
@@ -29,3 +29,7 @@ bool answer_ends_character(const Tokenizer *tokenizer, const Ids *answer);
 
 /* Decodes the answer to a prompt of `prompt_length` tokens. Give 0 for a reply in a chat, which continues no text. */
 char *prompt_answer_text(const StoredModel *stored, int64_t prompt_length, const Ids *answer);
+
+/* The finished answer to prompt `e`: its label, or its text. It is what the user gets, and what is scored. */
+char *prompt_answer(const StoredModel *stored, const Decoding *decoding, const Batch *prompts,
+                    const Generation *generation, int64_t e);

@@ -4,12 +4,11 @@
 #include "data/pairs/chats.h"
 #include "data/pairs/pair_format.h"
 #include "data/pipeline/indexer.h"
+#include "data/sources/file_reader.h"
 #include "generate/decoding.h"
 #include "generate/prompt.h"
 #include "models/family.h"
 #include "store/model/generation_config.h"
-
-#define PROMPT_COLUMN "prompt"
 
 /* "" if it has none. */
 static char *template_of(const Source *source, const Settings *settings, const StoredModel *stored)
@@ -21,7 +20,13 @@ static char *template_of(const Source *source, const Settings *settings, const S
     bool ends_line = !stored->model->family->has_encoder && !has_chat_template(stored->tokenizer) &&
                      (format.ends_with_newline || (has_layout && !format.source.template));
     const char *words = pair_format_glue(&format) ? pair_format_glue(&format)->hub.source : format.source.template;
-    return string_format("%s%s", words ? words : ends_line ? "{" PROMPT_COLUMN "}" : "", ends_line ? "\n" : "");
+    const char *column = format.source.column, *end = ends_line ? "\n" : "";
+    if (words)
+        return string_format("%s%s", words, end);
+    if (column && !source->version_1 && column_number(column) == 0 && !strpbrk(column, "{}|") &&
+        !source_holds_conversations(source, settings, NULL))
+        return string_format("{%s}%s", column, end);
+    return string_copy(ends_line ? "{" PROMPT_COLUMN "}\n" : "");
 }
 
 void prompt_template_remember(StoredModel *stored, const Corpus *corpus)
@@ -41,38 +46,30 @@ void prompt_template_remember(StoredModel *stored, const Corpus *corpus)
         json_remove(stored->generation, TEMPLATE_KEY);
 }
 
-bool prompt_template_ends_line(const StoredModel *stored)
+const char *prompt_template_spelling(const Settings *settings, const StoredModel *stored, Error *err)
 {
-    return ends_with(json_as_string(json_get(stored->generation, TEMPLATE_KEY), ""), "\n");
-}
-
-void prompt_template_warn_if_unused(const StoredModel *stored, const Corpus *corpus, Reporter *reporter)
-{
-    const char *remembered = json_as_string(json_get(stored->generation, TEMPLATE_KEY), NULL);
-    const Sources *sources = corpus_sources(corpus, SPLIT_VALID);
-    for (int64_t s = 0; s < sources->count && remembered; s++) {
-        const Source *source = sources->items[s].whole ? sources->items[s].whole : &sources->items[s];
-        AUTO_FREE char *own = template_of(source, corpus_settings(corpus), stored);
-        if (!source->tokenised && !*own) {
-            report_warning(reporter,
-                           "the model was trained with the template \"%.200s\", and %s is scored without it; "
-                           "data.template gives one",
-                           remembered, source->name);
-            return;
-        }
-    }
+    const char *given = settings->generate.template;
+    const char *spelling = given ? given : json_as_string(json_get(stored->generation, TEMPLATE_KEY), "none");
+    spelling = glue_task(spelling) ? glue_task(spelling)->hub.source : spelling;
+    AUTO_TEMPLATE template = {0};
+    if (equal(spelling, "none") ||
+        (template_parse(spelling, &template, err) &&
+         (template.holes.count > 0 ||
+          refuse(err, "\"%.60s\" has no place for the input, as \"summarize: {text}\" has", spelling))))
+        return spelling;
+    error_in(err, "%s", given ? "generate.template" : GENERATION_CONFIG "'s " TEMPLATE_KEY);
+    return NULL;
 }
 
 bool prompt_template_open(const Settings *settings, const StoredModel *stored, Reporter *reporter, PromptTemplate *out,
                           Error *err)
 {
-    const char *given = settings->generate.template;
-    const char *spelling = given ? given : json_as_string(json_get(stored->generation, TEMPLATE_KEY), "none");
-    const GlueTask *glue = glue_task(spelling);
-    *out = (PromptTemplate){.spelling = glue ? glue->hub.source : spelling,
+    *out = (PromptTemplate){.spelling = prompt_template_spelling(settings, stored, err),
                             .reporter = reporter,
                             .stored = stored,
                             .system = settings->generate.system};
+    if (!out->spelling)
+        return false;
     if (uses_chat_template(settings, stored) &&
         !(out->chat = chat_template_open(stored->tokenizer, stored->model->family->has_encoder, err))) {
         error_append(err, "; generate.template=none gives the model its prompts as they are written");
@@ -80,12 +77,7 @@ bool prompt_template_open(const Settings *settings, const StoredModel *stored, R
     }
     if (out->system && !out->chat)
         return refuse(err, "generate.system has no effect without a chat template");
-    if (equal(spelling, "none"))
-        return true;
-    bool parsed = template_parse(out->spelling, &out->template, err) &&
-                  (out->template.holes.count > 0 ||
-                   refuse(err, "\"%.60s\" has no place for the input, as \"summarize: {text}\" has", spelling));
-    return parsed || error_in(err, "%s", given ? "generate.template" : GENERATION_CONFIG "'s " TEMPLATE_KEY);
+    return equal(out->spelling, "none") || template_parse(out->spelling, &out->template, err);
 }
 
 void prompt_template_free(PromptTemplate *self)
@@ -94,64 +86,7 @@ void prompt_template_free(PromptTemplate *self)
     RELEASE(chat_template_free, self->chat);
 }
 
-static bool has_only_column(const Template *template, const char *column)
-{
-    for (int64_t i = 0; i < template->holes.count; i++)
-        if (!equal(template->holes.items[i].column, column))
-            return false;
-    return true;
-}
-
-/* Whether `text` has the template's own words, in order, and ends with the first `end_length` bytes of its end. */
-static bool follows(const Template *template, const char *text, int64_t length, int64_t end_length)
-{
-    int64_t at = 0, last = length - end_length;
-    for (int64_t i = 0; i < template->holes.count; i++) {
-        const char *words = template->holes.items[i].before;
-        int64_t count = (int64_t)strlen(words);
-        while (i > 0 && at + count <= last && memcmp(text + at, words, count) != 0)
-            at++;
-        if (at + count > last || memcmp(text + at, words, count) != 0)
-            return false;
-        at += count;
-    }
-    return end_length == 0 || memcmp(text + last, template->end.items, end_length) == 0;
-}
-
-static void fill_template(PromptTemplate *self, const char *text, int64_t length, Buffer *prompt)
-{
-    const Template *template = &self->template;
-    if (template->holes.count == 0 || length == 0) {
-        buffer_append(prompt, text, length);
-        return;
-    }
-    /* White space at the end is hard to type, so a prompt that lacks only that is given it. */
-    const char *end = template->end.count ? template->end.items : "";
-    int64_t typed = template->end.count;
-    bool fits = follows(template, text, length, typed);
-    while (!fits && typed > 0 && strchr(" \t\r\n", end[typed - 1]))
-        fits = follows(template, text, length, --typed);
-    if (fits) {
-        buffer_append(prompt, text, length);
-        buffer_printf(prompt, "%s", end + typed);
-    } else if (has_only_column(template, template->holes.items[0].column)) {
-        for (int64_t i = 0; i < template->holes.count; i++) {
-            buffer_printf(prompt, "%s", template->holes.items[i].before);
-            buffer_append(prompt, text, length);
-        }
-        buffer_printf(prompt, "%s", end);
-    } else {
-        buffer_append(prompt, text, length);
-        if (!self->has_warned)
-            report_warning(self->reporter,
-                           "a prompt does not follow the template \"%.200s\", and cannot fill its several columns, so "
-                           "the model reads it as it is",
-                           self->spelling);
-        self->has_warned = true;
-    }
-}
-
-static bool add_conversation(const PromptTemplate *self, const Json *given, Batch *prompts, Error *err)
+bool prompt_from_conversation(const PromptTemplate *self, const Json *given, Batch *prompts, Error *err)
 {
     const Json *messages = json_get(given, "messages");
     int64_t count = json_length(messages);
@@ -170,13 +105,19 @@ static bool add_text(const PromptTemplate *self, const char *text, int64_t lengt
                prompt_ids(self->stored, text, length, &ids, err) && prompt_add(self->stored, &ids, text, prompts, err);
     AUTO(Json) *conversation = chat_new(NULL);
     json_set(chat_add(conversation, "user", ""), "content", json_new_text(text, length));
-    return add_conversation(self, conversation, prompts, err);
+    return prompt_from_conversation(self, conversation, prompts, err);
 }
 
 bool prompt_from_text(PromptTemplate *self, const char *text, int64_t length, Batch *prompts, Error *err)
 {
     AUTO_FREE Buffer prompt = {0};
-    fill_template(self, text, length, &prompt);
+    if (!template_wrap(&self->template, text, length, &prompt) && !self->has_warned) {
+        report_warning(self->reporter,
+                       "a prompt does not follow the template \"%.200s\", and cannot fill its several columns, so "
+                       "the model reads it as it is",
+                       self->spelling);
+        self->has_warned = true;
+    }
     return add_text(self, prompt.items, prompt.count, prompts, err);
 }
 
@@ -187,7 +128,7 @@ static bool add_chat_row(const PromptTemplate *self, const Json *row, Batch *pro
         return refuse(err, "\"%.60s\" holds the turns of a chat, which need a chat template", first_chat_column(row));
     AUTO(Json) *conversation =
         chat_columns_find(row, NULL, NULL, &columns, err) ? chat_from_row(&columns, row, err) : NULL;
-    return conversation && add_conversation(self, conversation, prompts, err);
+    return conversation && prompt_from_conversation(self, conversation, prompts, err);
 }
 
 bool prompt_from_json(PromptTemplate *self, const char *line, int64_t length, Batch *prompts, Error *err)
@@ -199,7 +140,7 @@ bool prompt_from_json(PromptTemplate *self, const char *line, int64_t length, Ba
     const Json *text = is_row ? json_get(value, PROMPT_COLUMN) : value;
     if (self->template.holes.count == 0 && first_chat_column(value))
         return add_chat_row(self, value, prompts, err);
-    if (is_row && !has_only_column(&self->template, PROMPT_COLUMN)) {
+    if (is_row && !template_has_only_column(&self->template, PROMPT_COLUMN)) {
         AUTO_STRINGS filled = {0};
         json_keep_spelling(value, line, length);
         Fill fill = template_fill(&self->template, value, false, &filled, err);

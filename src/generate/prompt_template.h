@@ -10,11 +10,8 @@
  * the one that it had. */
 void prompt_template_remember(StoredModel *stored, const Corpus *corpus);
 
-/* Whether the model was trained on sources that end with a line break. */
-bool prompt_template_ends_line(const StoredModel *stored);
-
-/* Warns if the prepared held-out pairs have no template, and so are not the prompts that the model is used to. */
-void prompt_template_warn_if_unused(const StoredModel *stored, const Corpus *corpus, Reporter *reporter);
+/* generate.template, or else the model's, or "none". It borrows from both. */
+const char *prompt_template_spelling(const Settings *settings, const StoredModel *stored, Error *err);
 
 typedef struct {
     Template template; /* without holes if there is none */
@@ -26,7 +23,7 @@ typedef struct {
     const char *system;
 } PromptTemplate;
 
-/* generate.template, or else the model's. It borrows from both. Free it even on failure. */
+/* That template, and the chat template. Free it even on failure. */
 bool prompt_template_open(const Settings *settings, const StoredModel *stored, Reporter *reporter, PromptTemplate *out,
                           Error *err);
 void prompt_template_free(PromptTemplate *self);
@@ -35,6 +32,9 @@ void prompt_template_free(PromptTemplate *self);
 /* Adds the prompt for an input. One that is empty, or follows a template already, is not wrapped in that. */
 bool prompt_from_text(PromptTemplate *self, const char *text, int64_t length, Batch *prompts, Error *err);
 
+/* Adds the prompt for a conversation's next reply, or for its last if it ends with one. `self->chat` must be set. */
+bool prompt_from_conversation(const PromptTemplate *self, const Json *given, Batch *prompts, Error *err);
+
 /* The same for a line of JSON: a string, an object with the template's columns or with "prompt", or a
- * conversation, whose last reply is then left out. */
+ * conversation. */
 bool prompt_from_json(PromptTemplate *self, const char *line, int64_t length, Batch *prompts, Error *err);

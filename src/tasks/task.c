@@ -24,6 +24,11 @@ const Task *task_default_for(const Model *model)
     return &denoise_task;
 }
 
+const Task *task_that_predicts(const Model *model)
+{
+    return task_default_for(model)->predict ? task_default_for(model) : &seq2seq_task;
+}
+
 bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err)
 {
     const Task *task = task_of(settings), *usual = task_default_for(model);

@@ -8,7 +8,7 @@
 #include "data/pipeline/stream.h"
 #include "data/sources/entries.h"
 #include "eval/scorer.h"
-#include "store/model/folder.h"
+#include "store/model/loaded.h"
 
 /* What an example's source and target are to the person who reads it. */
 typedef enum {
@@ -26,6 +26,13 @@ typedef struct {
     int64_t (*warmup_steps)(const Model *model, int64_t total_steps);
     double (*learning_rate)(const Settings *settings, const StoredModel *stored); /* 0 leaves the usual one */
 } TaskRecipe;
+
+/* Takes each row of a file with the columns to add to it, "prediction" first, or else with a sentence that says why
+ * there are none. `row` is NULL if it could not be read. All are lent. */
+typedef struct AnswerSink AnswerSink;
+struct AnswerSink {
+    bool (*put)(AnswerSink *self, const Json *row, const Json *answer, const char *problem, Error *err);
+};
 
 /* Only `name`, `data` and `limits` are required. */
 typedef struct {
@@ -70,6 +77,9 @@ typedef struct {
     /* Sets the type of a scorer that has held-out data, or leaves it off. The default generates and scores text if
      * eval.metrics names metrics. */
     bool (*choose_scorer)(Scorer *scorer, const Settings *settings, Error *err);
+    /* pawl predict: answers the rows of a file without targets, in order. */
+    bool (*predict)(const LoadedModel *loaded, const Settings *settings, const char *path, AnswerSink *sink,
+                    Reporter *reporter, Error *err);
 } Task;
 
 extern const Task denoise_task, seq2seq_task, lm_task, tables_task;
@@ -80,6 +90,8 @@ const Task *task_of(const Settings *settings);
 
 /* The task for `model` when the user names none. */
 const Task *task_default_for(const Model *model);
+/* The task whose `predict` suits it. */
+const Task *task_that_predicts(const Model *model);
 
 /* The name of the task that the data calls for, or NULL for plain text. Text beside a label is pairs only to a
  * `pretrained` model: one that starts from scratch is more likely to be pre-trained on it. */

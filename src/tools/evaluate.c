@@ -4,7 +4,6 @@
 
 #include "base/files.h"
 #include "base/words.h"
-#include "generate/prompt_template.h"
 #include "store/model/loaded.h"
 #include "store/model/placement.h"
 #include "store/run/predictions.h"
@@ -161,8 +160,6 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
         (!settings->eval_only && !prepare_scoring(&scorer, loaded, stream, settings, hooks_disk(hooks), err)))
         return false;
 
-    if (reads_pairs(settings))
-        prompt_template_warn_if_unused(loaded->stored, corpus, reporter);
     if (scorer_is_on(&scorer))
         decoding_warn_of_ignored(loaded->stored, reporter);
     AUTO_EVALUATION evaluation = {0};

@@ -1,4 +1,5 @@
-/* The work of the subcommands eval, plan, profile, convert, inspect and vocab. They print nothing: cli/ does. */
+/* The work of the subcommands eval, predict, plan, profile, convert, inspect and vocab. They print nothing: cli/ does.
+ */
 #pragma once
 
 #include "train/train.h"
@@ -9,6 +10,19 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
 
 /* What eval_only and predict_only do: the same for the weights that training would have started from. */
 bool evaluate_instead(Settings *settings, const TrainHooks *hooks, Error *err);
+
+typedef struct RowSink RowSink;
+struct RowSink {
+    bool (*put)(RowSink *self, const Json *row, Error *err); /* the row is lent */
+};
+
+/* The rows of the file `path`, in order, each with the prediction of the model `name`: as they are answered, as one
+ * list, or in the file `out`, which appears whole or not at all. */
+bool predict_rows(Settings *settings, const char *name, const char *path, RowSink *rows, Reporter *reporter,
+                  Error *err);
+Json *predict_table(Settings *settings, const char *name, const char *path, Reporter *reporter, Error *err);
+bool predict_file(Settings *settings, const char *name, const char *path, Reporter *reporter, int64_t *count,
+                  Error *err);
 
 /* What the run would take on the machine that plan.* describes, or else on this one. "fits" is false, with a "problem",
  * if train() would refuse it for memory. Nothing is allocated or written. */

@@ -648,14 +648,27 @@ bool resolve_evaluation_data(Settings *settings, const char *name, const Checkpo
     return settings_check_task(settings, err);
 }
 
+/* Sources get the prompt that pawl generate would make of them. */
+static bool resolve_prompting(Settings *settings, const StoredModel *stored, Error *err)
+{
+    const char *template = prompt_template_spelling(settings, stored, err);
+    if (template && !equal(template, "none")) {
+        SET_DEFAULT(data.source_newline, ends_with(template, "\n"));
+        SET(generate.template, template);
+    } else if (template && settings->generate.template &&
+               settings_origin(settings, "data.chat_template") != ORIGIN_TYPED) {
+        SET(data.chat_template, "none");
+    }
+    return template;
+}
+
 bool resolve_evaluation_model(Settings *settings, const char *name, const LoadedModel *loaded, Error *err)
 {
     record_backend(settings, loaded->backend);
     if (settings->command == COMMAND_EVAL)
         SET_DEFAULT(eval.steps, -1);
-    if (reads_pairs(settings) && prompt_template_ends_line(loaded->stored))
-        SET_DEFAULT(data.source_newline, true);
-    return resolve_model_defaults(settings, loaded->stored->model, name, err);
+    return (!reads_pairs(settings) || resolve_prompting(settings, loaded->stored, err)) &&
+           resolve_model_defaults(settings, loaded->stored->model, name, err);
 }
 
 Settings *resolve_saved(const Checkpoint *checkpoint, Error *err)

@@ -51,6 +51,8 @@ STAND_INS = {
     "text.jsonl.gz": ["corpus.jsonl.gz"],
     "prompts.txt": ["prompts.txt"],
     "pairs.csv": ["pairs.csv", "faq.csv", "dates.csv"],
+    "reviews.csv": ["reviews.csv", "test-reviews.csv"],
+    "new.csv": ["new.csv"],
     "pairs.jsonl": ["pairs.jsonl"],
     "chats.jsonl": ["chats.jsonl"],
     "articles.csv": ["news.csv"],
@@ -134,6 +136,8 @@ def shrunk(words):
     given = {word.partition("=")[0] for word in words}
     if words[0] in ("train", "profile"):
         given |= {"optim.total_steps", "optim.batch_size", *(["data.input_length"] if "vocab.size" in given else [])}
+    if words[0] == "eval" and any(word.startswith(("runs/tuned", "task=ft", "data.template=")) for word in words):
+        given.add("generate.max_new_tokens")
     has_all_bytes = any(re.match(r"task=lm|model.name=(gpt|DenseLm)", word) for word in words)
     sizes = SMALLER | ({"vocab.size": 300} if has_all_bytes else {})
     return [*words, *(f"{key}={size}" for key, size in sizes.items() if key in given)]
@@ -147,6 +151,8 @@ def write_data():
         "text.jsonl": [json.dumps({"text": line}) for line in lines],
         "prompts.txt": lines[:2],
         "pairs.csv": ["question,answer", *map(",".join, pairs)],
+        "reviews.csv": ["text,label", *(f"{source},{['good', 'bad'][i % 2]}" for i, (source, _) in enumerate(pairs))],
+        "new.csv": ["id,text", *(f"{i},{source}" for i, (source, _) in enumerate(pairs[:2]))],
         "articles.csv": ["article,summary", *map(",".join, pairs)],
         "pairs.jsonl": [json.dumps({"source": source, "target": target}) for source, target in pairs],
         "chats.jsonl": [json.dumps({"prompt": [{"role": "user", "content": a}], "completion": b}) for a, b in pairs],
@@ -211,7 +217,7 @@ def test_commands_run(page, stand_ins):
         words = shrunk(words_of(command))
         for run in re.findall(r"(?<!out=)\bruns/[\w-]+", command):
             if not Path(run).exists():
-                provide(stand_ins / ("tables" if words[0] == "ask" else "tuned"), run)
+                provide(stand_ins / ("tables" if words[0] == "ask" or run == "runs/tables" else "tuned"), run)
         done = attempt(words, ranks=2 if command.startswith("mpirun") else 1)
         assert done.returncode == 0, (
             f"{page} shows\n  {command}\nwhich was run as\n  pawl {shlex.join(words)}\n"

@@ -435,8 +435,8 @@ def test_a_bare_input_gets_the_answer_that_was_scored(lora):
 
     if not lora:
         columns = ["data.valid=pairs.csv", "data.source_column=left", "data.target_column=right"]
-        assert "scored without it" in pawl("eval", "run/model", *columns).stderr
-        assert "scored without it" not in pawl("eval", "run").stderr
+        pawl("eval", "run/model", *columns, "out=scored")
+        assert Path("scored/predictions.jsonl").read_text() == Path("run/predictions/step-2.jsonl").read_text()
         Path("model").rename("first")
         pawl("convert", "run", "model")
         assert answers("model", inputs) == made

@@ -166,7 +166,13 @@ bool guess_source_column(const ColumnGuess *guess, const char **column, Error *e
             *column = m.key;
             found++;
         }
-    if (found == wanted && (!*column || is_one_of(*column, SOURCE_NAMES)))
+    bool takes_any = guess->takes_any_name && found < wanted;
+    for (JsonMember m = json_first(guess->row); m.key && takes_any; m = json_next(m))
+        if (json_length(guess->row) == 1 || belongs_in_source(guess, m.key)) {
+            *column = m.key;
+            found++;
+        }
+    if (found == wanted && (!*column || takes_any || is_one_of(*column, SOURCE_NAMES)))
         return true;
     refuse_unclear(guess->row, &SOURCE_SIDE, err);
     advise_on_template(guess, err);

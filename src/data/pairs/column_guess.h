@@ -9,6 +9,7 @@ typedef struct {
     const Strings *used;    /* the columns that already have a use */
     bool has_layout;        /* which makes the source from some of those */
     const Template *target; /* once it is known */
+    bool takes_any_name;    /* no target is needed, so the only column of text is the source */
 } ColumnGuess;
 
 /* The one unused column with any of `names`, or NULL. */

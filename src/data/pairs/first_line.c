@@ -56,6 +56,11 @@ bool has_usual_header(const Json *row)
     return are_usual_names(&names);
 }
 
+bool is_lone_sentence(const Json *row)
+{
+    return json_length(row) == 1 && is_sentence(json_first(row).key);
+}
+
 bool may_be_pairs_without_header(const Json *row)
 {
     bool has_sentence = false;

@@ -16,16 +16,16 @@ static const GlueTask tasks[] = {
     {"mrpc",
      {"mrpc " SENTENCES, "{label:not_equivalent|equivalent}"},
      {"mrpc sentence1: {#1 String} sentence2: {#2 String}", "{Quality:not_equivalent|equivalent}"},
-     .original_label = "Quality"},
+     .original_column = "#1 String"},
     {"qqp",
      {"qqp question1: {question1} question2: {question2}", "{label:not_duplicate|duplicate}"},
      {"qqp question1: {question1} question2: {question2}", "{is_duplicate:not_duplicate|duplicate}"},
-     .original_label = "is_duplicate"},
+     .original_column = "is_duplicate"},
     {"stsb", {"stsb " SENTENCES, "{label}"}, {"stsb " SENTENCES, "{score}"}, "score", .graded = true},
     {"mnli",
      {"mnli hypothesis: {hypothesis} premise: {premise}", "{label:entailment|neutral|contradiction}"},
      {"mnli hypothesis: {sentence2} premise: {sentence1}", "{gold_label:entailment|neutral|contradiction}"},
-     .original_label = "gold_label"},
+     .original_column = "sentence1"},
     {"qnli", .hub = {"qnli question: {question} sentence: {sentence}", "{label:entailment|not_entailment}"}},
     {"rte", .hub = {"rte " SENTENCES, "{label:entailment|not_entailment}"}},
     {"wnli", .hub = {"wnli " SENTENCES, "{label:not_entailment|entailment}"}},
@@ -49,8 +49,8 @@ void error_append_glue_tasks(Error *err)
 
 GlueTemplates glue_templates(const GlueTask *task, const Json *row)
 {
-    for (JsonMember m = json_first(row); m.key && task->original_label; m = json_next(m))
-        if (is_column(m.key, task->original_label))
+    for (JsonMember m = json_first(row); m.key && task->original_column; m = json_next(m))
+        if (is_column(m.key, task->original_column))
             return task->original;
     return task->hub;
 }

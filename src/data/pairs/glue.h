@@ -11,7 +11,7 @@ typedef struct {
     const char *name;
     GlueTemplates hub;           /* for the columns of nyu-mll/glue */
     GlueTemplates original;      /* for GLUE's own files, if their columns differ */
-    const char *original_label;  /* the column by which those are known */
+    const char *original_column; /* the column by which those are known */
     const char *const *headless; /* the columns of files that do not name them */
     bool graded;                 /* the target is a number, which T5 rounds to fifths */
 } GlueTask;

@@ -44,8 +44,12 @@ PairFormat pair_format(const Settings *settings, const Json *entry)
     Wording target = {settings->data.target_column, settings->data.target_template};
     source = entry_words_source(entry) ? wording_in(entry, &SOURCE_SIDE) : source;
     target = entry_words_target(entry) ? wording_in(entry, &TARGET_SIDE) : target;
+    const char *of_model = settings->generate.template;
+    of_model = of_model && !source.template && !equal(of_model, "none") ? of_model : NULL;
+    bool is_bare = !source.template && !of_model;
     return (PairFormat){source, target,
-                        .ends_with_newline = settings->data.source_newline && (!source.template || glue_of(source))};
+                        .ends_with_newline = settings->data.source_newline && (is_bare || glue_of(source)),
+                        .model_template = of_model};
 }
 
 bool wording_parse(Wording wording, Template *template, Error *err)

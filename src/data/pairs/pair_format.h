@@ -12,9 +12,11 @@ typedef struct {
 
 typedef struct {
     Wording source, target;
-    bool source_is_prompt;  /* the model has no encoder, so a known layout ends its source with a line break */
-    bool ends_with_newline; /* in that case, so does any other source */
-    bool version_1_ids;     /* format version 1 took all of a source for token ids if its first row was */
+    bool source_is_prompt;      /* the model has no encoder, so a known layout ends its source with a line break */
+    bool ends_with_newline;     /* in that case, so does any other source */
+    bool lacks_targets;         /* only the sources are read */
+    const char *model_template; /* that the model was trained with, unless the source has its own; may be NULL */
+    bool version_1_ids;         /* format version 1 took all of a source for token ids if its first row was */
 } PairFormat;
 
 /* A side's name and settings, for messages. */

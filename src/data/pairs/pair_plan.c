@@ -12,7 +12,7 @@ struct PairPlan {
     Template source, target;
     ChatColumns chat;
     const GlueTask *glue; /* if it words the target */
-    bool source_is_prompt;
+    bool source_is_prompt, lacks_targets;
     bool source_is_guess, target_is_guess;
     bool target_is_letter, target_is_answers;
     const char *list_column; /* the target's, if it is a plain column and so may hold lists */
@@ -112,8 +112,10 @@ static bool choose_unnamed_sides(PairPlan *plan, const PairFormat *format, const
     }
     ColumnGuess guess = {.row = row, .first = first, .used = &plan->used, .has_layout = plan->match.layout != NULL};
     plan->source_is_guess = !has_source && !guess.has_layout;
-    plan->target_is_guess = !wording_is_given(format->target) && !guess.has_layout;
-    if (!wording_is_given(format->target) && !choose_target(plan, &guess, err))
+    plan->target_is_guess = !wording_is_given(format->target) && !guess.has_layout && !plan->lacks_targets;
+    guess.takes_any_name = plan->lacks_targets;
+    /* A target that is not needed may still be there, and is then no part of the source. */
+    if (!wording_is_given(format->target) && !choose_target(plan, &guess, err) && !plan->lacks_targets)
         return false;
     if (has_source)
         return true;
@@ -172,12 +174,13 @@ PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *f
     PairFormat named = *format; /* with a GLUE task's name replaced by its templates */
     plan->columns = member_names(row);
     plan->source_is_prompt = format->source_is_prompt;
+    plan->lacks_targets = format->lacks_targets;
     if (!parse_named_sides(plan, &named, row, first, err))
         return NULL;
     bool is_clear = choose_unnamed_sides(plan, &named, row, first, err);
     if (!is_clear || has_chat(&plan->source, first) || has_chat(&plan->target, first))
         return first_chat_column(row) ? plan_chat(plan, &named, row, err) : NULL;
-    if (!named.target.template) {
+    if (!named.target.template && !plan->lacks_targets) {
         const Layout *layout = plan->match.layout;
         const char *target = plan->target.holes.items[0].column;
         plan->target_is_letter = layout && layout->has_choices && is_one_of(target, layout->targets);
@@ -205,6 +208,11 @@ const ChatColumns *pair_plan_chat(const PairPlan *plan)
 const char *pair_plan_layout(const PairPlan *plan)
 {
     return plan->chat.prompt ? CHAT_LAYOUT : plan->match.layout ? plan->match.layout->name : NULL;
+}
+
+bool pair_plan_has_choices(const PairPlan *plan)
+{
+    return plan->match.choice_columns.count > 0;
 }
 
 Strings pair_plan_unused_columns(const PairPlan *plan)
@@ -304,6 +312,8 @@ Fill pair_plan_fill(const PairPlan *plan, const Json *row, const AnswerVotes *vo
     Strings *targets = &text->references;
     const char *column = plan->target.holes.count ? plan->target.holes.items[0].column : NULL;
     Fill fill = fill_source(plan, row, &choices, &text->prompt, err);
+    if (plan->lacks_targets)
+        return fill;
     if (fill == FILLED && plan->target_is_answers && !squad_answers(json_get(row, column), targets, err))
         return FILL_BAD_VALUE;
     if (fill == FILLED && targets->count == 0)

@@ -24,6 +24,7 @@ const ChatColumns *pair_plan_chat(const PairPlan *plan);
 
 /* The layout's name, or NULL. */
 const char *pair_plan_layout(const PairPlan *plan);
+bool pair_plan_has_choices(const PairPlan *plan);
 
 /* The named columns of the plan's row that it does not read. */
 Strings pair_plan_unused_columns(const PairPlan *plan);

@@ -20,6 +20,7 @@ enum {
 struct PairReader {
     char *name, *note;
     PairFormat format;
+    Template wrapper;      /* the model's template, if the rows do not fill it themselves */
     RecordOptions options; /* only while it opens */
     RecordReader *records;
     Error unusable; /* why no row can be read, if so */
@@ -72,6 +73,10 @@ static RecordReader *open_probe(PairReader *reader, const char *path, const Name
     } else if (line > 0 && keys_have_fasttext_label(first->fields)) {
         options->no_header = true;
         reader->shape = SHAPE_FASTTEXT;
+    } else if (line > 0 && reader->format.lacks_targets && !wording_is_given(reader->format.source) &&
+               is_lone_sentence(first->fields)) {
+        options->no_header = true;
+        reader->note = string_format("line %" PRId64 " is read as a row, not as a header", line);
     } else if (!reader->is_parallel) {
         const char *source = named->first_source_name;
         bool is_named_as_row =
@@ -150,11 +155,42 @@ static void advise_on_file(const PairReader *reader, RecordReader *probe, const 
                      "; a partition folder such as label=a is not read as a column, so save the data unpartitioned");
 }
 
+/* Rows fill the model's template if they have its columns, as they must if it has several. Otherwise their source is
+ * found as usual, and wrapped as a bare prompt is. `row` is NULL before the file is read. */
+static void use_model_template(PairReader *reader, const Json *row)
+{
+    const Template *template = &reader->wrapper;
+    if (template->holes.count == 0 || wording_is_given(reader->format.source))
+        return;
+    const Hole *hole = template->holes.items;
+    AUTO_STRINGS filled = {0};
+    if (template_has_only_column(template, hole->column) &&
+        (!row || equal(hole->column, PROMPT_COLUMN) || column_number(hole->column) > 0 ||
+         template_fill(template, row, false, &filled, &(Error){0}) == FILL_NO_COLUMN))
+        return;
+    AUTO_FREE char *as_column = string_format("{%s}\n", hole->column);
+    if (starts_with(as_column, reader->format.model_template)) /* as data.source_column is remembered */
+        reader->format.source.column = hole->column;
+    else
+        reader->format.source.template = reader->format.model_template;
+}
+
+static void wrap_source(PairReader *reader)
+{
+    if (reader->wrapper.holes.count == 0 || reader->format.source.template)
+        return;
+    AUTO_FREE char *bare = reader->text.prompt;
+    Buffer prompt = {0};
+    template_wrap(&reader->wrapper, bare, (int64_t)strlen(bare), &prompt);
+    reader->text.prompt = prompt.items;
+}
+
 static bool make_plan(PairReader *reader, RecordReader *probe, const Record *first, Error *err)
 {
     AUTO_FLAT_ROWS rows = {0};
     flat_rows_start(&rows, reader->shape, first->fields);
     const Json *row = reader->first = json_share(flat_rows_next(&rows));
+    use_model_template(reader, row);
     if (!(reader->plan = pair_plan_new(&reader->format, row, row, err))) {
         advise_on_file(reader, probe, first, err);
         return false;
@@ -185,6 +221,8 @@ static PairReader *new_reader(const char *path, const RecordOptions *options, co
     reader->options.text_column = NULL;
     reader->options.whole_rows = true;
     reader->options.headless = glue ? glue->headless : NULL;
+    if (format->model_template && template_parse(format->model_template, &reader->wrapper, &(Error){0}))
+        use_model_template(reader, NULL);
     return reader;
 }
 
@@ -207,9 +245,11 @@ static bool probe_file(PairReader *reader, const char *path, const NamedColumns 
 PairReader *pair_reader_open(const char *path, const RecordOptions *options, const PairFormat *format, Error *err)
 {
     AUTO(PairReader) *reader = new_reader(path, options, format);
-    NamedColumns named = pair_format_columns(format, options->version_1);
+    NamedColumns named = pair_format_columns(&reader->format, options->version_1);
     AUTO_FREE char *source_column = named.first_source_name;
     reader->options.text_column = source_column; /* which makes the header surer to find */
+    if (!source_column && reader->wrapper.holes.count > 0 && !equal(reader->wrapper.holes.items->column, PROMPT_COLUMN))
+        reader->options.text_column = reader->wrapper.holes.items->column;
     reader->version_1 = options->version_1;
     reader->holds_ids = format->version_1_ids;
     if (!reader->version_1 && !probe_file(reader, path, &named, err))
@@ -230,6 +270,7 @@ void pair_reader_close(PairReader *reader)
     for (int i = 0; i < OTHER_PLANS; i++)
         pair_plan_free(reader->other_plans[i]);
     strings_free(&reader->unused);
+    template_free(&reader->wrapper);
     answer_free(&reader->text);
     json_free(reader->conversation);
     free(reader->name);
@@ -266,6 +307,7 @@ static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
     if (fill == FILLED) {
         bool is_layout = reader->is_parallel || reader->shape == SHAPE_FASTTEXT;
         const PairFormat *format = &reader->format;
+        wrap_source(reader);
         if (format->source_is_prompt && (format->ends_with_newline || (is_layout && !wording_is_given(format->source))))
             end_prompt(&reader->text.prompt);
         return RECORD_OK;
@@ -305,6 +347,7 @@ RecordStatus pair_reader_next(PairReader *reader, PairRecord *pair, Error *err)
         flat_rows_start(&reader->rows, reader->holds_ids ? SHAPE_FLAT : reader->shape, reader->record.fields);
     }
     pair->line = reader->record.line;
+    pair->row = row;
     if (reader->holds_ids) {
         pair->ids = row;
         return RECORD_OK;
@@ -327,6 +370,11 @@ const char *pair_reader_layout(const PairReader *reader)
     if (reader->is_parallel)
         return "parallel files";
     return reader->shape == SHAPE_FASTTEXT ? "fastText" : pair_plan_layout(reader->plan);
+}
+
+bool pair_reader_has_choices(const PairReader *reader)
+{
+    return reader->plan && pair_plan_has_choices(reader->plan);
 }
 
 const Strings *pair_reader_unused_columns(const PairReader *reader)

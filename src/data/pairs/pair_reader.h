@@ -18,6 +18,7 @@ typedef struct {
     const Answer *text;       /* prompt, references and benchmark; NULL for the next two */
     const Json *conversation; /* see chats.h */
     const Json *ids;          /* the row with input_ids, else NULL */
+    const Json *row;          /* that it was made from, even if that failed; NULL if none could be read */
     int64_t line;
 } PairRecord;
 
@@ -31,6 +32,8 @@ RecordReader *pair_reader_records(PairReader *reader);
 
 /* "Alpaca", "SQuAD"..., or NULL for plain columns or templates. */
 const char *pair_reader_layout(const PairReader *reader);
+/* Whether that layout lists lettered choices in each source. */
+bool pair_reader_has_choices(const PairReader *reader);
 
 /* The named columns of the first row that neither side uses. */
 const Strings *pair_reader_unused_columns(const PairReader *reader);

@@ -148,3 +148,52 @@ Fill template_fill(const Template *template, const Json *row, bool several, Stri
     }
     return FILLED;
 }
+
+bool template_has_only_column(const Template *template, const char *column)
+{
+    for (int64_t i = 0; i < template->holes.count; i++)
+        if (!equal(template->holes.items[i].column, column))
+            return false;
+    return true;
+}
+
+/* Whether `text` has the template's own words, in order, and ends with the first `end_length` bytes of its end. */
+static bool follows(const Template *template, const char *text, int64_t length, int64_t end_length)
+{
+    int64_t at = 0, last = length - end_length;
+    for (int64_t i = 0; i < template->holes.count; i++) {
+        const char *words = template->holes.items[i].before;
+        int64_t count = (int64_t)strlen(words);
+        while (i > 0 && at + count <= last && memcmp(text + at, words, count) != 0)
+            at++;
+        if (at + count > last || memcmp(text + at, words, count) != 0)
+            return false;
+        at += count;
+    }
+    return end_length == 0 || memcmp(text + last, template->end.items, end_length) == 0;
+}
+
+bool template_wrap(const Template *template, const char *text, int64_t length, Buffer *prompt)
+{
+    if (template->holes.count == 0 || length == 0) {
+        buffer_append(prompt, text, length);
+        return true;
+    }
+    /* White space at the end is hard to type, so a prompt that lacks only that is given it. */
+    const char *end = template->end.count ? template->end.items : "";
+    int64_t typed = template->end.count;
+    bool fits = follows(template, text, length, typed);
+    while (!fits && typed > 0 && strchr(" \t\r\n", end[typed - 1]))
+        fits = follows(template, text, length, --typed);
+    if (fits || !template_has_only_column(template, template->holes.items[0].column)) {
+        buffer_append(prompt, text, length);
+        buffer_printf(prompt, "%s", fits ? end + typed : "");
+        return fits;
+    }
+    for (int64_t i = 0; i < template->holes.count; i++) {
+        buffer_printf(prompt, "%s", template->holes.items[i].before);
+        buffer_append(prompt, text, length);
+    }
+    buffer_printf(prompt, "%s", end);
+    return true;
+}

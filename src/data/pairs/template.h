@@ -41,3 +41,12 @@ typedef enum {
 /* Appends the row's text to `texts`, unless every hole is blank. If `several` may come, a template's only hole may hold
  * a list, and each item gives a text. A message does not say where the row is. */
 Fill template_fill(const Template *template, const Json *row, bool several, Strings *texts, Error *err);
+
+/* The hole for a whole input, from whichever columns it was made. */
+#define PROMPT_COLUMN "prompt"
+
+bool template_has_only_column(const Template *template, const char *column);
+
+/* Appends the prompt for a bare input. One that is empty, or follows the template already, is not wrapped in it. Nor is
+ * one that would have to fill several columns, which gives false. */
+bool template_wrap(const Template *template, const char *text, int64_t length, Buffer *prompt);

@@ -439,7 +439,7 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
     if (reads_pairs(settings)) {
         PairFormat format = pair_format(settings, options->source->entry);
         const char *words[] = {format.source.column, format.source.template, format.target.column,
-                               format.target.template};
+                               format.target.template, format.model_template};
         int64_t numbers[] = {input_spec->tokenizer ? tokenizer_vocabulary(input_spec->tokenizer)->size : 0,
                              input_spec->vocabulary,
                              input_spec->source_is_prompt,

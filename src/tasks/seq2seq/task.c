@@ -1,4 +1,5 @@
 /* task=ft: any model of text learns to answer each source with its target. */
+#include "tasks/seq2seq/predict.h"
 #include "tasks/seq2seq/recipe.h"
 
 /* Without an encoder, the source and the target share the model's positions. */
@@ -35,4 +36,5 @@ const Task seq2seq_task = {
     .recipe = seq2seq_recipe,
     .limits = limits,
     .choose_scorer = choose_scorer,
+    .predict = seq2seq_predict,
 };

@@ -199,13 +199,18 @@ static char *without_place(const char *message, const char *path, int64_t line)
     return string_copy(message + (starts_with(message, place) ? strlen(place) : 0));
 }
 
-bool question_file_read(const char *path, RecordOptions options, QuestionRows *rows, bool *has_coordinates, Error *err)
+RecordReader *question_file_open(const char *path, RecordOptions options, Error *err)
 {
     static const char *const simple_form[] = {"table_file", "question", "answer_text", NULL};
     options.text_column = "question";
     options.whole_rows = true;
     options.headless = simple_form;
-    AUTO(RecordReader) *reader = records_open(path, &options, err);
+    return records_open(path, &options, err);
+}
+
+bool question_file_read(const char *path, RecordOptions options, QuestionRows *rows, bool *has_coordinates, Error *err)
+{
+    AUTO(RecordReader) *reader = question_file_open(path, options, err);
     for (int64_t first = rows->count; reader;) {
         Record record;
         RecordStatus status = records_next(reader, &record, err);
@@ -215,7 +220,7 @@ bool question_file_read(const char *path, RecordOptions options, QuestionRows *r
         bool gathered = status == RECORD_OK && gather(record.fields, &fields, err);
         if (status == RECORD_OK && !gathered && (record.header_line || rows->count == first))
             return error_in(err, "%s, line %" PRId64, path, record.header_line ? record.header_line : record.line);
-        QuestionRow row = {.question = {path, record.line, .table = -1, .labels = {-1, -1, NAN}}};
+        QuestionRow row = {.question = {path, record.line, rows->count - first, .table = -1, .labels = {-1, -1, NAN}}};
         if (!gathered || !read_row(&fields, &row, err))
             row.question.problem = without_place(err->message, path, record.line);
         *has_coordinates &= !gathered || fields.of[COORDINATES];

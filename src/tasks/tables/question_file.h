@@ -17,6 +17,8 @@ typedef ARRAY(QuestionRow) QuestionRows;
 void question_free(Question *question);
 void question_rows_free(QuestionRows *rows);
 
+RecordReader *question_file_open(const char *path, RecordOptions options, Error *err);
+
 /* Appends a row for each record, bad ones included. `path` must outlive them. */
 bool question_file_read(const char *path, RecordOptions options, QuestionRows *rows, bool *has_coordinates, Error *err);
 

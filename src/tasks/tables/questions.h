@@ -8,7 +8,8 @@
 typedef struct {
     const char *path; /* of its file */
     int64_t line;
-    char *problem; /* why it cannot even be asked, such as a missing table, or NULL. If set, ignore the rest */
+    int64_t record; /* its number in that file, from 0 */
+    char *problem;  /* why it cannot even be asked, such as a missing table, or NULL. If set, ignore the rest */
 
     char *id; /* as the file gives it, or NULL */
     char *text;

@@ -197,4 +197,5 @@ const Task tables_task = {
     .limits = limits,
     .add_synthetic = add_synthetic,
     .choose_scorer = tables_choose_scorer,
+    .predict = tables_predict,
 };

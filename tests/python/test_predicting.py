@@ -1,0 +1,161 @@
+"""pawl predict, and that it, pawl generate and pawl eval give one text."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+from random import Random
+
+import pytest
+from harness import ROOT, pawl, pawl_json, refusal
+from text_models import read_rows, text_model, write_rows
+
+LABELS = "data.labels=yes,no"
+
+
+def predicted(path, *words, model="model"):
+    return pawl_json("predict", model, path, "threads=1", *words)
+
+
+def table(path, separator=","):
+    with open(path, newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file, delimiter=separator))
+
+
+@pytest.mark.parametrize(
+    ("family", "wording"),
+    [
+        ("t5", ["data.template=say {words}: "]),
+        ("gpt2", ["data.source_column=words"]),
+        ("gpt2", ["data.template={words} ="]),
+        ("gpt2", ["data.source_column=words", "data.chat_template=plain"]),
+    ],
+)
+def test_predict_generate_and_eval_give_one_text(family, wording):
+    text_model(family)
+    random = Random(0)
+    texts = ["".join(random.choices("abcdefgh", k=9)) for _ in range(6)]
+    write_rows("a.jsonl", [{"words": text, "other": "no", "target": text[::-1]} for text in texts])
+    data = ["data.train=a.jsonl", "data.valid=a.jsonl", *wording, "generate.max_new_tokens=6", "generate.temperature=1"]
+    pawl("train", "model.name=model", "out=run", "optim.total_steps=1", "precision=fp32", "threads=1", *data)
+    scored = read_rows("run/predictions/step-1.jsonl")
+    made = [row["prediction"] for row in scored]
+    assert len(set(made)) > 1
+    assert [row["text"] for row in pawl_json("generate", "run", "threads=1", stdin="\n".join(texts))] == made
+
+    shutil.copytree("run/model", "shipped")
+    Path("lines.txt").write_text("\n".join(texts))
+    Path("renamed.csv").write_text("id,review\n" + "".join(f"7,{text}\n" for text in texts))
+    write_rows("chats.jsonl", [{"messages": [{"role": "user", "content": text}]} for text in texts])
+    for path in ["a.jsonl", "lines.txt", "renamed.csv"] + ["chats.jsonl"] * ("data.chat_template=plain" in wording):
+        assert [row["prediction"] for row in predicted(path, model="shipped")] == made
+    pawl("eval", "shipped", "task=ft", "data.valid=a.jsonl", "out=scored", "threads=1")
+    assert read_rows("scored/predictions.jsonl") == scored
+
+
+def test_eval_lets_an_answer_run_as_long_as_generate_does():
+    text_model("gpt2")
+    write_rows("a.jsonl", [{"source": "ab", "target": "c"}])
+    endless = ["threads=1", "generate.min_new_tokens=60"]
+    pawl("train", "model.name=model", "data.train=a.jsonl", "data.valid=a.jsonl", "data.max_target_len=4", "out=run")
+    pawl("eval", "run", "out=scored", *endless)
+    (answer,) = pawl_json("generate", "run", "ab", *endless)
+    assert len(answer["ids"]) >= 60 and read_rows("scored/predictions.jsonl")[0]["prediction"] == answer["text"]
+
+
+def test_rows_come_back_in_order_in_every_format():
+    text_model("t5")
+    random = Random(1)
+    pieces = ["a", "b", " ", ",", ";", "\t", '"', "\n", "é", "'"]
+    rows = [{"id": str(i), "text": "x" + "".join(random.choices(pieces, k=8)) + "x"} for i in range(70)]
+    rows[3]["text"] = ""
+    write_rows("a.jsonl", rows)
+    done = pawl("predict", "model", "a.jsonl", LABELS, "threads=1", "--json")
+    assert "a.jsonl, line 4: " in done.stderr and "1 of 70 rows got no prediction" in done.stderr
+    made = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [{"id": row["id"], "text": row["text"]} for row in made] == rows and made[3]["prediction"] is None
+    (alone,) = pawl_json("generate", "model", rows[69]["text"], LABELS, "threads=1")
+    assert made[69]["probabilities"] == pytest.approx(alone["probabilities"], rel=1e-4)
+    assert made[69]["probability"] == made[69]["probabilities"][alone["text"]]
+
+    assert predicted("a.jsonl", LABELS, "out=new/b.jsonl") == [{"out": "new/b.jsonl", "rows": 70}]
+    assert read_rows("new/b.jsonl") == made
+    for name, separator in ("b.csv", ","), ("b.TSV", "\t"):
+        predicted("a.jsonl", LABELS, f"out={name}")
+        assert Path(name).read_bytes().startswith(b"\xef\xbb\xbfid")
+        for got, wanted in zip(table(name, separator), made, strict=True):
+            assert (got["id"], got["text"], got["prediction"] or None) == tuple(wanted.values())[:3]
+            assert json.loads(got["probabilities"] or "null") == wanted.get("probabilities")
+        again = predicted(name, LABELS)
+        assert [row["prediction_2"] for row in again] == [row["prediction"] for row in made]
+    printed = pawl("predict", "model", "a.jsonl", LABELS, "threads=1").stdout
+    assert list(csv.DictReader(io.StringIO(printed))) == table("b.csv")
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    text_model("t5")
+    formulas, others = ["=1+1", "+a", "-2+3", "@SUM(1)", " =1", "\t=1", "-inf"], ["-1.5", "+3e5", "a=b", "a;=1"]
+    write_rows("a.jsonl", [{"text": text, "=head": [1]} for text in formulas + others])
+    predicted("a.jsonl", 'data.labels=["=y", "=n"]', "out=b.csv")
+    rows = table("b.csv")
+    assert [row["text"] for row in rows] == ["'" + text for text in formulas] + others
+    assert rows[0]["'=head"] == "[1]" and rows[0]["prediction"] in ("'=y", "'=n")
+    assert '\n"a;=1",' in Path("b.csv").read_text()
+
+
+def test_the_source_is_found_without_a_target():
+    text_model("gpt2")
+
+    def first_prompt(name, contents, *words):
+        Path(name).write_text(contents)
+        said = pawl("predict", "model", name, "threads=1", "generate.max_new_tokens=1", *words).stderr
+        return json.loads(said.split(" as ")[1].splitlines()[0])
+
+    assert first_prompt("a.csv", "text,label\nfine,1\n") == "fine"
+    assert first_prompt("a.csv", 'Feedback\n"fine, really"\n') == "fine, really"
+    assert first_prompt("a.csv", "It has no header.\nfine\n") == "It has no header."
+    assert first_prompt("a.csv", "premise,hypothesis\na,b\n") == "premise: a hypothesis: b\n"
+    assert first_prompt("a.csv", "a,b\nc,d\n", "data.source_column=b", "generate.template=<{x}>") == "<d>"
+    assert first_prompt("a.tsv", "mrpc\t#1 String\t#2 String\n0\ta\tb\n", "data.template=mrpc").endswith("2: b")
+    write_rows("a.jsonl", [{"question": "Which?", "choices": ["a", "b", "c"]}])
+    assert list(predicted("a.jsonl")[0]["probabilities"]) == ["A", "B", "C"]
+    Path("a.txt").write_text("a" * 99 + "\n\nb\nc\n")
+    done = pawl("predict", "model", "a.txt", LABELS, "threads=1")
+    assert len(done.stdout.splitlines()) == 4 and "1 of 3 inputs were truncated" in done.stderr
+
+
+def test_bad_input_is_refused_and_loses_nothing():
+    text_model("t5")
+    Path("old.csv").write_text("kept")
+    for contents, words, said in [
+        ("text\nfine\n", ["out=a.csv"], "would replace the file that is read"),
+        ("text\nfine\n", ["out=b.xlsx"], "must end in .csv, .tsv or .jsonl"),
+        ("title,body\nsome,thing\n", [], "data.source_column"),
+        ("text,id\nfine,1\nnot,quite,fine\nfine,3\n", [], "line 3"),
+        ("text,id\n", [], "has no rows"),
+        ("text,id\n,1\n", [], "is empty"),
+    ]:
+        Path("a.csv").write_text(contents)
+        assert said in refusal("predict", "model", "a.csv", LABELS, "out=old.csv", *words)
+        assert Path("a.csv").read_text() == contents and Path("old.csv").read_text() == "kept"
+    assert "there is no file b.csv" in refusal("predict", "model", "b.csv")
+    Path("a.jsonl").write_text('{"text": "a"}\n{"text\n{"text": "c"}\n')
+    assert [row["text"] for row in predicted("a.jsonl", LABELS, "data.on_error=skip")] == ["a", "c"]
+
+
+def test_questions_about_tables_are_answered_as_by_ask():
+    model = ROOT / "tests/tensorflow/release"
+    Path("t.csv").write_text("Region,Sold\nNorth,120\nSouth,85\n")
+    questions = ["which region sold most?", "how many did it sell?"]
+    rows = [{"id": "a", "position": i, "question": text, "table_file": "t.csv"} for i, text in enumerate(questions)]
+    write_rows("q.jsonl", [rows[1], dict(rows[0], id="b", table_file="gone.csv"), rows[0]])
+    second, lost, first = predicted("q.jsonl", model=model)
+    asked = pawl_json("ask", model, "t.csv", "threads=1", stdin="\n".join(questions))
+    for row, text, answer in zip([first, second], questions, asked, strict=True):
+        assert (row["question"], row["prediction"], row["coordinates"]) == (
+            text,
+            answer["answer"],
+            answer["coordinates"],
+        )
+    assert lost["prediction"] is None
