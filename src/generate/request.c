@@ -37,7 +37,7 @@ Request request_new(const Model *model, const Decoding *decoding, const int32_t 
         ids_append(tokens, prompt, length);
     }
     if (tokens->count == 0)
-        ARRAY_PUSH(tokens, model->start);
+        ARRAY_PUSH(tokens, model->generation_start);
     request.prefix_length = tokens->count;
     request.min_generated = max64(decoding->min_new_tokens, decoding->min_length - request.prefix_length);
     request.max_generated = length_limit(decoding, request.prefix_length);

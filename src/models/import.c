@@ -191,7 +191,7 @@ TensorSet *export_weights(const Model *model, TensorSet *weights, Json **config)
     TensorSet *files = tensor_view_new();
     for (int i = 0; i < weights->count; i++)
         tensor_view_add(files, weights->infos[i].name, weights, i);
-    *config = json_clone(model->config);
+    *config = model_stored_config(model);
     if (model->family->import->write_config)
         model->family->import->write_config(*config, files, weights);
     return files;

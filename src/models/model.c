@@ -82,6 +82,7 @@ Model *model_new(const Json *config, HeadInit head_init, const char *origin, Err
         error_prepend(err, "%s", origin);
         return NULL;
     }
+    model->generation_start = model->start;
     model->params = declared_params(model);
     return TAKE(model);
 }
@@ -89,11 +90,20 @@ Model *model_new(const Json *config, HeadInit head_init, const char *origin, Err
 void model_free(Model *model)
 {
     json_free(model->config);
+    json_free(model->unused_dropout);
     free(model->shape);
     free(model->params.items);
     free(model->lora.targets.items);
     free(model->ends.items);
     free(model);
+}
+
+Json *model_stored_config(const Model *model)
+{
+    Json *config = json_clone(model->config);
+    for (JsonMember rate = json_first(model->unused_dropout); rate.key; rate = json_next(rate))
+        json_set(config, rate.key, json_clone(rate.value));
+    return config;
 }
 
 static const Family *find_preset(const char *name, int *index)

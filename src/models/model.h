@@ -16,23 +16,28 @@ typedef struct {
 
 typedef struct {
     const Family *family;
-    Json *config; /* complete, as config.json is written */
-    void *shape;  /* the family's reading of it */
+    Json *config;         /* complete */
+    Json *unused_dropout; /* the rates that `config` came with, where a run has turned them off */
+    void *shape;          /* the family's reading of it */
     Params params;
     Lora lora;          /* its factors are the last of `params` */
     int64_t vocabulary; /* rows of the embedding */
     int64_t longest;    /* the most tokens that it has positions for, or 0 for any number */
     int64_t context;    /* without an encoder: the length of the text that it is made to read */
     int32_t pad, start;
-    Ids ends;           /* any of these ends a generated text */
-    UsualLengths usual; /* if it is made for more than the settings' defaults */
-    const void *traits; /* within `shape`: what the task for its Family.input_kind needs to know */
+    int32_t generation_start; /* `start`, unless generation_config.json has another */
+    Ids ends;                 /* any of these ends a generated text */
+    UsualLengths usual;       /* if it is made for more than the settings' defaults */
+    const void *traits;       /* within `shape`: what the task for its Family.input_kind needs to know */
 } Model;
 
 /* Checks `config` and declares the parameters. `origin` names the config in messages. */
 Model *model_new(const Json *config, HeadInit head_init, const char *origin, Error *err);
 void model_free(Model *model);
 DEFINE_AUTO(Model, model_free)
+
+/* A copy of the config as it is written to a folder, with those rates back in place. */
+Json *model_stored_config(const Model *model);
 
 bool model_ends_at(const Model *model, int32_t id);
 

@@ -11,7 +11,9 @@
 #include "remote/draft.h"
 #include "remote/repo.h"
 
-enum { INDEX_LIMIT = 64 * MIB };
+enum { INDEX_LIMIT = 64 * MIB, SMALL_FILE_LIMIT = 4 * MIB };
+
+#define CHAT_TEMPLATES "additional_chat_templates"
 
 static const char *const descriptions[] = {
     "spiece.model",
@@ -51,6 +53,15 @@ bool hub_is_id(const char *name)
     AUTO_FREE char *id = string_copy(name);
     const char *revision = split_revision(id);
     return repo_is_id(id) && repo_is_revision(revision);
+}
+
+/* A model's folder may hold its owner's data too, so license_plates.txt must not pass. */
+bool hub_is_notice(const char *name)
+{
+    size_t stem = strlen(name) - (ends_with(name, ".txt") ? 4 : ends_with(name, ".md") ? 3 : 0);
+    bool in_capitals = strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-") == stem;
+    return equal(name, "README.md") || (in_capitals && strstr(name, "LICENSE")) ||
+           word_is_among(name, stem, "LICENCE License license NOTICE Notice COPYING USE_POLICY");
 }
 
 /* The files that an index in the snapshot names, once for each run of tensors. Other weight files have none. */
@@ -130,12 +141,12 @@ static bool copy_blob(const char *blob, const char *path, int64_t size, Error *e
 
 static bool fetch_file(const Repo *repo, const HubFile *file, Error *err)
 {
-    AUTO_FREE char *link = repo_snapshot_path(repo, file->path), *folder = repo_snapshot_path(repo, "");
+    AUTO_FREE char *link = repo_snapshot_path(repo, file->path), *folder = path_parent(link);
     if (has_size(link, file->size))
         return true;
     AUTO_FREE char *blob = string_format("%s/%s/blobs/%s", repo->cache, repo->name, file->hash);
     AUTO_FREE char *lock = string_format("%s/.locks/%s/%s.lock", repo->cache, repo->name, file->hash);
-    AUTO_FREE char *target = string_format("../../blobs/%s", file->hash);
+    AUTO_FREE char *target = string_format("%s../../blobs/%s", strchr(file->path, '/') ? "../" : "", file->hash);
     if (!repo_download(repo, file, blob, lock, NULL, err) || !disk_make_path(disk_system(), folder, err))
         return false;
     if (!has_size(link, file->size) && is_file(link)) /* a damaged copy, from a cache without links */
@@ -163,13 +174,41 @@ static bool fetch_weights(const Repo *repo, const HubFiles *files, Error *err)
     return true;
 }
 
-static bool fetch_snapshot(Repo *repo, bool with_weights, Error *err)
+/* Named chat templates are the only files that lie in a folder. */
+static bool list_files(const Repo *repo, HubFiles *files, Error *err)
 {
-    if (!repo_resolve(repo, err))
-        return false;
     AUTO(Json) *entries = repo_list(repo, "", false, err);
+    if (!entries || !repo_files(repo, entries, files, err))
+        return false;
+    for (int64_t i = 0; i < json_length(entries); i++) {
+        if (equal(json_as_string(json_get(json_at(entries, i), "path"), ""), CHAT_TEMPLATES)) {
+            AUTO(Json) *templates = repo_list(repo, CHAT_TEMPLATES, false, err);
+            return templates && repo_files(repo, templates, files, err);
+        }
+    }
+    return true;
+}
+
+static bool is_named_template(const char *path)
+{
+    return starts_with(path, CHAT_TEMPLATES "/") && ends_with(path, ".jinja") &&
+           strchr(path, '/') == strrchr(path, '/');
+}
+
+static bool fetch_matching(const Repo *repo, const HubFiles *files, bool (*matches)(const char *path), Error *err)
+{
+    for (int64_t i = 0; i < files->count; i++) {
+        const HubFile *file = &files->items[i];
+        if (matches(file->path) && file->size <= SMALL_FILE_LIMIT && !fetch_file(repo, file, err))
+            return false;
+    }
+    return true;
+}
+
+static bool fetch_snapshot(Repo *repo, bool with_weights, HubCheck *check, Error *err)
+{
     AUTO_HUB_FILES files = {0};
-    if (!entries || !repo_files(repo, entries, &files, err))
+    if (!repo_resolve(repo, err) || !list_files(repo, &files, err))
         return false;
     repo->attempts = HUB_ATTEMPTS;
     bool described = false;
@@ -181,13 +220,16 @@ static bool fetch_snapshot(Repo *repo, bool with_weights, Error *err)
     }
     if (!with_weights && !described)
         return refuse(err, "the hub's model %s has neither a config.json nor a tokenizer", repo->id);
-    if (with_weights && !fetch_weights(repo, &files, err))
+    AUTO_FREE char *folder = repo_snapshot_path(repo, "");
+    if (!fetch_matching(repo, &files, is_named_template, err) || (check && !check(repo->id, folder, err)))
+        return false;
+    if (with_weights && (!fetch_weights(repo, &files, err) || !fetch_matching(repo, &files, hub_is_notice, err)))
         return false;
     repo_remember_commit(repo); /* last, so that half a download never hides a whole one */
     return true;
 }
 
-char *hub_fetch_model(const char *id, bool with_weights, Reporter *reporter, Error *err)
+char *hub_fetch_model(const char *id, bool with_weights, HubCheck *check, Reporter *reporter, Error *err)
 {
     if (!hub_is_id(id)) {
         refuse(err, "%s is not a hub id, which is spelt owner/model or owner/model@revision", id);
@@ -202,7 +244,7 @@ char *hub_fetch_model(const char *id, bool with_weights, Reporter *reporter, Err
     if (cached)
         repo->attempts = 1;
     Error problem;
-    if (fetch_snapshot(repo, with_weights, &problem))
+    if (fetch_snapshot(repo, with_weights, check, &problem))
         return repo_snapshot_path(repo, "");
     if (cached)
         report_warning(reporter, "%s; using the copy in the cache", problem.message);

@@ -3,6 +3,7 @@
 #include "store/model/adapter.h"
 #include "store/model/folder.h"
 #include "store/model/importer.h"
+#include "store/model/notices.h"
 #include "tools/tools.h"
 
 /* Tensors that report how much of them has been read. */
@@ -48,7 +49,8 @@ static bool write_folder(const Settings *settings, const StoredModel *stored, co
         .progress = {.label = "converting", .total = params_elements(&stored->model->params)},
     };
     AUTO(Staging) *staging = staging_begin(disk_system(), destination, err);
-    return staging && write_files(staging, settings, stored, &watched.tensors, err) && staging_publish(staging, err);
+    return staging && write_files(staging, settings, stored, &watched.tensors, err) &&
+           notices_write(staging, stored->notices, err) && staging_publish(staging, err);
 }
 
 static void explain_missing_tokenizer(const StoredModel *stored, const char *destination, Reporter *reporter)
@@ -82,6 +84,8 @@ bool convert_model(const Settings *settings, const char *source, const char *des
         return refuse(err, "%s has no weights to convert%s", source, stored->folder ? "" : ": it is a preset");
     if (request.merged && !stored->adapter)
         return refuse(err, "lora.merge has no effect, since %s is not a folder of adapters", source);
+    if (stored->model->lora.rank > 0 && !adapter_check_config(stored, request.base, err))
+        return false;
     if (!write_folder(settings, stored, destination, reporter, err))
         return false;
     if (!stored->tokenizer && !FIND_IMPORTER(is_export_target, settings))

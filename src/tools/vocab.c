@@ -2,6 +2,7 @@
 #include "base/words.h"
 #include "data/vocabulary.h"
 #include "models/family.h"
+#include "store/model/notices.h"
 #include "store/model/resize_vocabulary.h"
 #include "tasks/task.h"
 #include "tools/tools.h"
@@ -51,7 +52,7 @@ static bool rewrite(Change *change, Settings *settings, const char *source, cons
     if (!staging || !change(settings, stored, reporter, err) ||
         !model_folder_write(staging, stored->model, stored->tokenizer, stored->generation, stored->weights, type,
                             err) ||
-        !staging_publish(staging, err))
+        !notices_write(staging, stored->notices, err) || !staging_publish(staging, err))
         return false;
     *result = result_of(stored->tokenizer, before);
     return true;

@@ -103,6 +103,7 @@ static Snapshot take_snapshot(Coordinator *c, const TrainJob *job)
         .adapter = job->stored->adapter,
         .tokenizer = job->stored->tokenizer,
         .generation = job->stored->generation,
+        .notices = job->stored->notices,
         .weights = coordinator_view(c, &c->engine->weights),
         .optimizer = coordinator_view(c, &c->engine->optimizer),
     };

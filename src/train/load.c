@@ -83,12 +83,17 @@ StoredModel *peek_model(const Settings *settings, const char *name)
     return stored_model_open(&request, NULL, &(Error){0});
 }
 
-/* Dropout is off unless it is asked for, whatever the model's config says, as in nanoT5. */
+/* Dropout is off unless model.overwrite asks for it, whatever the model's config says, as in nanoT5. */
+static ModelRequest for_training(const Settings *settings, ModelRequest request)
+{
+    request.for_training = true;
+    request.dropout = settings->model.overwrite;
+    return request;
+}
+
 static ModelRequest named_model_request(const Settings *settings)
 {
-    ModelRequest request = model_request(settings, settings->model.name);
-    request.without_dropout = true;
-    return request;
+    return for_training(settings, model_request(settings, settings->model.name));
 }
 
 /* Whether check_intent() is likely to refuse the run, in which case the download would be wasted. */
@@ -101,13 +106,14 @@ static bool defers_download(const Settings *settings)
 ModelRequest run_model_request(const Settings *settings, const Resume *resume, bool shape_only)
 {
     if (resume->latest)
-        return (ModelRequest){.name = resume->latest->folder, .is_verified = true, .base = settings->lora.base};
+        return for_training(
+            settings, (ModelRequest){.name = resume->latest->folder, .is_verified = true, .base = settings->lora.base});
     if (resume->parent)
-        return (ModelRequest){.name = resume->parent->folder,
-                              .is_verified = true,
-                              .base = settings->lora.base,
-                              .overwrite = settings->model.overwrite,
-                              .add_config = settings->model.add_config};
+        return for_training(settings, (ModelRequest){.name = resume->parent->folder,
+                                                     .is_verified = true,
+                                                     .base = settings->lora.base,
+                                                     .overwrite = settings->model.overwrite,
+                                                     .add_config = settings->model.add_config});
     ModelRequest request = named_model_request(settings);
     if (settings->resume_from && settings_given(settings, "model.name"))
         request.checkpoint_path = settings->resume_from;

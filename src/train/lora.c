@@ -79,6 +79,9 @@ static bool continue_adapters(const Settings *settings, StoredModel *stored, Err
 
 bool lora_attach(const Settings *settings, StoredModel *stored, bool shape_only, Error *err)
 {
+    bool adapts = settings->lora.rank > 0 || stored->model->lora.rank > 0;
+    if (adapts && !shape_only && !adapter_check_config(stored, settings->lora.base, err))
+        return false;
     /* A model that a dry run has rebuilt keeps `stored->adapter`, but needs its adapters anew. */
     if (stored->model->lora.rank > 0)
         return continue_adapters(settings, stored, err);

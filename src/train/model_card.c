@@ -8,6 +8,7 @@
 #include "base/yaml.h"
 #include "config/table.h"
 #include "eval/loss.h"
+#include "store/model/notices.h"
 #include "train/progress.h"
 
 /* A hub id has to be told from a path now, because a folder of that name may be gone by the end of the run. */
@@ -167,9 +168,10 @@ static Json *hub_datasets(const Facts *facts)
     return ids;
 }
 
-static void append_front_matter(Buffer *card, const Facts *facts)
+static void append_front_matter(Buffer *card, const Facts *facts, const char *checkpoint)
 {
-    AUTO(Json) *matter = json_new_object();
+    AUTO(Json) *notices = notices_read(checkpoint, NULL);
+    AUTO(Json) *matter = notices_inherited(notices);
     if (json_as_bool(json_get(facts->progress.provenance, "has_class"), true)) /* in transformers */
         json_set(matter, "library_name", json_new_string(facts->adapts && !facts->merged ? "peft" : "transformers"));
     if (facts->base)
@@ -340,7 +342,7 @@ char *model_card(const Checkpoint *checkpoint, const Checkpoint *last, bool merg
 {
     __attribute__((cleanup(facts_free))) Facts facts = facts_of(checkpoint, last, merged);
     Buffer card = {0};
-    append_front_matter(&card, &facts);
+    append_front_matter(&card, &facts, checkpoint->folder);
     append_summary(&card, &facts);
     append_scores(&card, &facts);
     append_data(&card, &facts);

@@ -2,15 +2,21 @@
 
 import json
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
-from harness import pawl, pawl_json
+from harness import pawl, pawl_json, refusal
+from huggingface_hub import ModelCard
+from mock_hub import MockHub
+from model_zoo import load_whole, tiny_model
+from t5_reference import random_pairs, write_pairs
 from tiny_runs import files_of, sentences
 from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+from transformers import AutoConfig, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 END = "<|endoftext|>"
+START = "decoder_start_token_id"
 
 
 def edit(path, **changes):
@@ -65,3 +71,82 @@ def test_add_bos_token_counts_only_without_a_tokenizer_json(with_pipeline):
     assert (expected[0] == 0) != with_pipeline
     assert AutoTokenizer.from_pretrained("copy")("ab").input_ids == expected
     assert [pawl_json("vocab", "encode", name, "ab")[0]["ids"] for name in ("base", "copy")] == [expected] * 2
+
+
+TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "data.valid=none", "optim.total_steps=2", "threads=1"]
+
+
+@pytest.mark.parametrize("lora", [[], ["lora.rank=2"], ["lora.rank=2", "lora.merge=true"]], ids=" ".join)
+def test_a_run_keeps_the_dropout_the_licence_and_the_base(lora, monkeypatch, tmp_path):
+    write_gpt2()
+    write_pairs("pairs.jsonl", random_pairs(Random(0), 4, 39, 6, 5)[1:])
+    Path("base/README.md").write_text("---\nlicense: other\nlicense_name: mine\nlanguage: en\n---\n# Old scores\n")
+    Path("base/LICENSE.txt").write_bytes(b"\xa9 Someone\r\n")
+    Path("base/license_plates.txt").write_text("private")
+    with MockHub() as hub:
+        use_hub(hub, monkeypatch, tmp_path)
+        hub.publish("models/me/base", files_of("base"))
+        words = [*TRAIN, *lora, "model.name=me/base", "model.overwrite.attn_pdrop=0", "model.overwrite.resid_pdrop=0.3"]
+        pawl(*words, "out=unbroken")
+        pawl(*words, "out=run", "stop.step=1")
+        pawl("train", "out=run")
+        assert files_of("run/model") == files_of("unbroken/model")
+        pawl("convert", "run/checkpoints/step-1", "whole", *["lora.merge=true"][: len(lora)])
+    config = AutoConfig.from_pretrained("whole")
+    assert (config.embd_pdrop, config.attn_pdrop, config.resid_pdrop) == (0.1, 0.2, 0.3)
+    for folder in ("run/model", "whole"):
+        card = ModelCard.load(f"{folder}/README.md")
+        assert (card.data.license, card.data.license_name, card.data.base_model) == ("other", "mine", "me/base")
+        assert "Old scores" not in card.text
+        assert Path(folder, "LICENSE.txt").read_bytes() == b"\xa9 Someone\r\n"
+
+    pawl("convert", "base", "copy")
+    assert Path("copy/README.md").read_text() == Path("base/README.md").read_text()
+    assert not Path("copy/license_plates.txt").exists()
+
+
+def use_hub(hub, monkeypatch, tmp_path):
+    for name, value in {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "no_proxy": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+
+
+def test_the_hub_gives_named_templates_and_no_weights_of_an_unknown_architecture(monkeypatch, tmp_path):
+    write_gpt2()
+    files = files_of("base") | {"chat_template.jinja": b"{{ a }}", "additional_chat_templates/rag.jinja": b"{{ b }}"}
+    with MockHub() as hub:
+        use_hub(hub, monkeypatch, tmp_path)
+        hub.publish("models/me/new", files | {"config.json": b'{"model_type": "mamba"}'})
+        for command in (["convert", "me/new", "copy"], ["generate", "me/new", "ab"]):
+            assert "me/new: model_type is mamba, and pawl knows only t5" in refusal(*command)
+        assert "model.safetensors" not in hub.downloads()
+        hub.publish("models/me/known", files)
+        pawl("convert", "me/known", "copy")
+    assert AutoTokenizer.from_pretrained("copy").chat_template == {"default": "{{ a }}", "rag": "{{ b }}"}
+
+
+@pytest.mark.parametrize(
+    ("in_config", "in_generation_config"),
+    [
+        ({START: 5}, {START: 7}),
+        ({START: 5}, None),
+        ({}, {START: 7}),
+        ({}, {"bos_token_id": 9}),
+        ({START: 5}, {"bos_token_id": 9}),
+        ({"bos_token_id": 9}, None),
+    ],
+)
+def test_the_decoder_starts_where_transformers_does(in_config, in_generation_config):
+    write_gpt2()  # for its tokenizer
+    tiny_model("t5-1.1", eos_token_id=0).save_pretrained("base")
+    config = {key: value for key, value in read("base/config.json").items() if key != START}
+    Path("base/config.json").write_text(json.dumps(config | in_config))
+    Path("base/generation_config.json").unlink()
+    if in_generation_config:
+        edit("base/generation_config.json", **in_generation_config, repetition_penalty=1.5)
+    pawl("convert", "base", "copy")
+    source = torch.tensor([pawl_json("vocab", "encode", "base", "ab")[0]["ids"]])
+    expected = load_whole("base").generate(source, max_new_tokens=6)[0].tolist()
+    assert load_whole("copy").generate(source, max_new_tokens=6)[0].tolist() == expected
+    for name in ("base", "copy"):
+        assert pawl_json("generate", name, "ab", "generate.max_new_tokens=6")[0]["ids"] == expected[1:]

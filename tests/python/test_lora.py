@@ -203,13 +203,20 @@ def test_pre_training_adapters_needs_no_word_on_the_weights():
     assert "adapters:" in pawl(*words, "model.name=adapted", "out=further").stderr
 
 
-def test_a_base_that_was_made_long_is_made_so_again():
+def test_a_change_to_the_config_that_peft_would_miss_is_refused():
     saved_base()
-    long = ["model.overwrite.model_type=longt5", "model.add_config.encoder_attention_type=transient-global"]
-    pawl(*NEW, *long, "out=unbroken")
-    pawl(*NEW, *long, "out=run", "stop.step=2")
-    pawl("train", "out=run")
-    assert files_of("run/model") == files_of("unbroken/model")
+    change = "model.overwrite.layer_norm_epsilon=0.5"
+    pawl(*NEW, "out=run")
+    pawl("convert", "base", "changed", change)
+    for words in (
+        [*NEW, change, "out=new"],
+        [*NEW, "model.config=changed", "out=new"],
+        [*NEW, "model.name=changed", "model.checkpoint_path=base", "out=new"],
+        [*NEW, "model.name=run", change, "out=new"],
+        ["convert", "run", "new", change],
+    ):
+        assert "adapters cannot record a change to layer_norm_epsilon" in refusal(*words)
+    pawl(*NEW, "model.name=changed", change, "out=new")
 
 
 def test_a_changed_base_is_refused_by_every_command():

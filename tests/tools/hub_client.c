@@ -45,7 +45,7 @@ static Json *obey(Client *client, const char *verb, const char *object, const ch
     if (equal(verb, "open"))
         return open_dataset(client, object, commit, err);
     if (equal(verb, "config") || equal(verb, "weights")) {
-        AUTO_FREE char *folder = hub_fetch_model(object, equal(verb, "weights"), &client->reporter, err);
+        AUTO_FREE char *folder = hub_fetch_model(object, equal(verb, "weights"), NULL, &client->reporter, err);
         return folder ? json_new_string(folder) : NULL;
     }
     int64_t file = strtoll(object, NULL, 10);

@@ -4,9 +4,11 @@
 #include "base/words.h"
 #include "formats/tensors/view.h"
 #include "models/adapt.h"
+#include "models/family.h"
 #include "models/merge.h"
 #include "store/checkpoint/tensor_files.h"
 #include "store/model/checksummed.h"
+#include "store/model/folder.h"
 #include "store/model/generation_config.h"
 #include "store/model/peft.h"
 
@@ -38,6 +40,33 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
     adapter_name_base(info, name, stored);
     stored->weights = checksummed_tensors(stored->weights, info->checksums, "has changed while it was being read");
     append_lora_tensors(stored, model_initial_weights(stored->model, seed));
+}
+
+static bool is_dropout_key(const Model *model, const char *name)
+{
+    const char *const *key = model->family->dropout_keys;
+    while (*key && !equal(*key, name))
+        key++;
+    return *key;
+}
+
+bool adapter_check_config(const StoredModel *stored, const char *base, Error *err)
+{
+    const Model *model = stored->model;
+    /* PEFT has no class for the others, so whoever loads them builds the base. */
+    if (!model->family->forward || !(folder_has(stored->folder, MODEL_CONFIG) || is_adapter_folder(stored->folder)))
+        return true;
+    ModelRequest request = {.name = stored->folder, .is_verified = true, .base = base, .without_tokenizer = true};
+    AUTO(StoredModel) *own = stored_model_open(&request, NULL, &(Error){0});
+    for (JsonMember m = json_first(own ? own->model->config : NULL); m.key; m = json_next(m)) {
+        if (is_dropout_key(model, m.key) || json_same(m.value, json_get(model->config, m.key)))
+            continue;
+        return refuse(err,
+                      "adapters cannot record a change to %s, so PEFT would put them on another model; make the "
+                      "change with pawl convert, and adapt the result",
+                      m.key);
+    }
+    return true;
 }
 
 /* Empty for a folder that PEFT wrote. */
@@ -101,7 +130,7 @@ bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model
         tensor_view_add(factors, weights->infos[i].name, weights, i);
     AUTO(Json) *record = json_new_object();
     json_set(record, "on_hub", json_new_bool(info->base_on_hub));
-    json_set(record, "config", json_clone(model->config));
+    json_set(record, "config", model_stored_config(model));
     json_set(record, "xxh3", json_clone(info->checksums));
     return add_json_file(staging, BASE_RECORD, record, err) &&
            (json_length(generation) == 0 || generation_config_write(staging, model->config, generation, err)) &&

@@ -14,6 +14,10 @@ bool adapter_attach(StoredModel *stored, const char *folder, const char *base_na
 /* Freezes a model that was opened with its weights as `name`, and gives it new adapters. It takes `lora` over. */
 void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json *target_names, uint64_t seed);
 
+/* Refuses a model whose config has been changed, dropout aside, since PEFT builds the base from the stored one. `base`
+ * is lora.base. */
+bool adapter_check_config(const StoredModel *stored, const char *base, Error *err);
+
 /* Adds the folder's files. `weights` ends with the LoRA matrices, and nothing before them is read. */
 bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model, const Tokenizer *tokenizer,
                    const Json *generation, TensorSet *weights, DType type, Error *err);

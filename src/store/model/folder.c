@@ -10,6 +10,7 @@
 #include "store/checkpoint/tensor_files.h"
 #include "store/model/adapter.h"
 #include "store/model/generation_config.h"
+#include "store/model/notices.h"
 
 enum { MAX_CONFIG = 16 * MIB };
 
@@ -55,14 +56,14 @@ static const ModelFiles *weights_files(const Opening *o)
 static bool find_all_files(Opening *o)
 {
     const ModelRequest *request = o->request;
-    Wanted wanted = request->without_weights ? WANT_SHAPE : WANT_WEIGHTS;
+    Wanted wanted = request->without_weights ? WANT_SHAPE : request->config ? WANT_WEIGHTS : WANT_MODEL;
     bool apart = has_separate_weights(request);
     o->named.folder = request->is_verified && !request->adapters ? string_copy(request->name) : NULL;
     if (!model_files_find(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
         return false;
     if (apart && !model_files_find(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
         return error_in(o->err, "model.checkpoint_path");
-    if (request->checkpoint_path && wanted == WANT_WEIGHTS && !weights_files(o)->weights_path)
+    if (request->checkpoint_path && !request->without_weights && !weights_files(o)->weights_path)
         return refuse(o->err, "model.checkpoint_path: %s holds no weights", request->checkpoint_path);
     if (request->config) {
         if (!model_files_find(request->config, WANT_CONFIG, &o->configured, o->reporter, o->err))
@@ -140,7 +141,7 @@ static Json *read_config(Opening *o, const ModelFiles *files)
         if ((*importer)->complete_config && (*importer)->complete_config(&found, imported))
             model_family_of(imported, o->origin, o->err)->complete(imported);
     if (imported && files->folder && !o->request->config)
-        generation_config_read_eos(files->folder, imported, o->reporter);
+        generation_config_read_ids(files->folder, config, imported, o->reporter);
     return imported;
 }
 
@@ -173,7 +174,20 @@ static const char *nearest_key(const Json *config, const char *key)
     return nearest;
 }
 
-static bool apply_changes(Json *config, const ModelRequest *request, Error *err)
+/* Gives `config` the run's dropout, and returns the rates that this turns off. */
+static Json *swap_dropout(Json *config, const ModelRequest *request)
+{
+    Json *unused = json_new_object();
+    for (const char *const *key = model_family_of(config, request->name, &(Error){0})->dropout_keys; *key; key++) {
+        double rate = json_as_real(json_get(request->dropout, *key), 0);
+        if (rate == 0)
+            json_set(unused, *key, json_clone(json_get(config, *key)));
+        json_set(config, *key, json_new_real(rate));
+    }
+    return unused;
+}
+
+static bool check_changes(const Json *config, const ModelRequest *request, Error *err)
 {
     for (JsonMember change = json_first(request->overwrite); change.key; change = json_next(change))
         if (!json_has(config, change.key))
@@ -186,12 +200,6 @@ static bool apply_changes(Json *config, const ModelRequest *request, Error *err)
             return refuse(err,
                           "model.add_config.%s: the config already has this key; change it with model.overwrite.%s",
                           added.key, added.key);
-    const Family *family = model_family_of(config, request->name, err);
-    for (const char *const *key = family->dropout_keys; *key && request->without_dropout; key++)
-        json_set(config, *key, json_new_real(0));
-    set_members(config, request->heads);
-    set_members(config, request->overwrite);
-    set_members(config, request->add_config);
     return true;
 }
 
@@ -267,8 +275,10 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
     if (ids > model->vocabulary)
         return refuse(err, "the tokenizer has %" PRId32 " ids, but vocab_size is only %" PRId64 " in %s", ids,
                       model->vocabulary, changed);
-    if (stored->model)
+    if (stored->model) {
+        model->unused_dropout = TAKE(stored->model->unused_dropout);
         model_free(stored->model);
+    }
     stored->model = TAKE(model);
     return true;
 }
@@ -310,6 +320,25 @@ static Json *find_generation_config(const Opening *o, const Model *model)
     if (request->adapters && (request->base_config || folder_has(request->adapters, GENERATION_CONFIG)))
         return generation_config_read(request->adapters, NULL);
     return generation_config_read(o->named.folder ? o->named.folder : o->checkpoint.folder, model->config);
+}
+
+/* They belong to the weights. Those in a folder without a config may lie among any project's files. */
+static Json *find_notices(const Opening *o, const StoredModel *stored)
+{
+    const ModelRequest *request = o->request;
+    const ModelFiles *files = weights_files(o);
+    Json *notices = notices_read(stored->weights && files->config_path ? files->folder : NULL, o->reporter);
+    const char *name = has_separate_weights(request) ? request->checkpoint_path : request->name;
+    if (stored->weights && model_source(name) == SOURCE_HUB)
+        notices_set_base(notices, name);
+    if (request->adapters) {
+        AUTO(Json) *of_base = notices;
+        notices = notices_read(request->adapters, o->reporter);
+        notices_add_base(notices, of_base);
+    }
+    if (request->for_training || (request->adapters && request->merged))
+        notices_derive(notices);
+    return notices;
 }
 
 static StoredModel *open_with_adapters(const char *folder, ModelRequest request, Reporter *reporter, Error *err)
@@ -354,19 +383,34 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
     }
     AUTO(StoredModel) *stored = NEW(StoredModel);
     AUTO(Json) *config = find_config(&o);
-    if (!config || !apply_changes(config, request, err) ||
-        (!request->without_tokenizer && !find_tokenizer(&o, config, stored)))
+    if (!config || !check_changes(config, request, err))
+        return NULL;
+    AUTO(Json) *unused_dropout = request->for_training ? swap_dropout(config, request) : NULL;
+    set_members(config, request->heads);
+    set_members(config, request->overwrite);
+    set_members(config, request->add_config);
+    if (!request->without_tokenizer && !find_tokenizer(&o, config, stored))
         return NULL;
     /* Stored weights were trained with their own config's special ids. */
     bool config_is_generic = o.inferred || (request->config ? o.configured.preset : o.named.preset);
-    if (stored->tokenizer && (config_is_generic || o.lacks_token_ids || (request->tokenizer && !o.tensors)))
+    bool refits_ids =
+        stored->tokenizer && (config_is_generic || o.lacks_token_ids || (request->tokenizer && !o.tensors));
+    if (refits_ids)
         fit_special_ids(config, request, stored->tokenizer);
     if (stored->tokenizer && config_is_generic && !o.tensors)
         fit_embedding(config, request, stored->tokenizer);
     if (!build_model(stored, config, request, o.origin, err) || !take_weights(&o, stored))
         return NULL;
     warn_of_eos_mismatch(stored, reporter);
+    stored->model->unused_dropout = TAKE(unused_dropout);
     stored->generation = find_generation_config(&o, stored->model);
+    if (refits_ids)
+        generation_config_forget_ids(stored->generation);
+    /* A model that is trained must then generate from the token that it was taught to start from. */
+    if (request->for_training)
+        json_remove(stored->generation, START_KEY);
+    generation_config_fit_ids(stored->generation, stored->model, request->overwrite);
+    stored->notices = find_notices(&o, stored);
     const char *folder = weights_files(&o)->folder;
     stored->folder = folder ? string_copy(folder) : NULL;
     return TAKE(stored);

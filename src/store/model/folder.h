@@ -12,8 +12,9 @@ typedef struct {
     HeadInit head_init;
     bool without_weights; /* neither fetch nor open them */
     bool without_tokenizer;
-    bool is_verified;     /* `name` is a checkpoint that has just been verified */
-    bool without_dropout; /* except where `overwrite` sets it */
+    bool is_verified;    /* `name` is a checkpoint that has just been verified */
+    bool for_training;   /* its dropout is then the rates in `dropout`, or else 0 */
+    const Json *dropout; /* by config key */
 
     /* If `name` is a folder of adapters: */
     const char *base; /* where their base is, if not where they say */

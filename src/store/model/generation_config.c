@@ -7,9 +7,9 @@
 
 enum { MAX_BYTES = 16 * MIB };
 
-static const char EOS_KEY[] = "eos_token_id";
+static const char EOS_KEY[] = "eos_token_id", BOS_KEY[] = "bos_token_id";
 
-static const char *const SPECIAL_IDS[] = {"bos_token_id", "decoder_start_token_id", EOS_KEY, "pad_token_id"};
+static const char *const SPECIAL_IDS[] = {BOS_KEY, START_KEY, EOS_KEY, "pad_token_id"};
 
 /* The decoding keys that config.json used to hold, with transformers' defaults. */
 static const char OLD_KEYS[] =
@@ -21,11 +21,10 @@ static const char OLD_KEYS[] =
     "\"forced_bos_token_id\": null, \"forced_eos_token_id\": null, \"exponential_decay_length_penalty\": null,"
     "\"suppress_tokens\": null, \"begin_suppress_tokens\": null}";
 
-static bool read_eos(const char *path, Json *config, Error *err)
+static bool read_eos(const Json *file, const char *path, Json *config, Error *err)
 {
-    AUTO(Json) *file = json_read_object(path, MAX_BYTES, err);
     if (!json_get(file, EOS_KEY) || json_same(json_get(file, EOS_KEY), json_get(config, EOS_KEY)))
-        return file != NULL;
+        return true;
     ConfigReader reader = {file, .err = err};
     AUTO_FREE Ids ends = {0};
     config_ids(&reader, EOS_KEY, (int)min64(max64(json_as_integer(json_get(config, "vocab_size"), 1), 1), INT32_MAX),
@@ -36,12 +35,35 @@ static bool read_eos(const char *path, Json *config, Error *err)
     return true;
 }
 
-void generation_config_read_eos(const char *folder, Json *config, Reporter *reporter)
+/* The token from which transformers' decoders start. */
+static const Json *start_of(const Json *generation)
+{
+    return json_get(generation, json_get(generation, START_KEY) ? START_KEY : BOS_KEY);
+}
+
+void generation_config_read_ids(const char *folder, const Json *stored, Json *config, Reporter *reporter)
 {
     AUTO_FREE char *path = path_join(folder, GENERATION_CONFIG);
     Error err;
-    if (path_exists(path) && !read_eos(path, config, &err))
+    AUTO(Json) *file = path_exists(path) ? json_read_object(path, MAX_BYTES, &err) : json_new_object();
+    if (!file || !read_eos(file, path, config, &err))
         report_warning(reporter, "%s; the config's own %s is used", err.message, EOS_KEY);
+    const Json *start = start_of(start_of(file) ? file : stored);
+    if (start && json_has(config, START_KEY) && !json_get(stored, START_KEY))
+        json_set(config, START_KEY, json_clone(start));
+}
+
+void generation_config_fit_ids(Json *generation, Model *model, const Json *overwrite)
+{
+    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++) {
+        const char *key = SPECIAL_IDS[i];
+        const Json *id = json_get(generation, key);
+        if (!id || json_has(overwrite, key) || json_same(id, json_get(model->config, key)))
+            json_remove(generation, key);
+    }
+    int64_t start = json_as_integer(json_get(generation, json_has(model->config, START_KEY) ? START_KEY : BOS_KEY), -1);
+    if (start >= 0 && start < model->vocabulary)
+        model->generation_start = (int32_t)start;
 }
 
 static Json *old_keys(void)
@@ -58,6 +80,9 @@ bool generation_config_matters(const char *key, const Json *value)
     for (size_t i = 0; i < COUNT_OF(neutral); i++)
         if (starts_with(key, neutral[i]))
             return false;
+    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
+        if (equal(key, SPECIAL_IDS[i]))
+            return false;
     AUTO(Json) *defaults = old_keys();
     const Json *usual = json_get(defaults, key);
     if (json_is_number(value) && json_is_number(usual))
@@ -70,8 +95,9 @@ Json *generation_config_read(const char *folder, const Json *config)
     AUTO_FREE char *path = folder ? path_join(folder, GENERATION_CONFIG) : NULL;
     Json *generation = path ? json_read_object(path, MAX_BYTES, &(Error){0}) : NULL;
     if (generation) {
-        for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
-            json_remove(generation, SPECIAL_IDS[i]);
+        if (json_has(config, START_KEY))
+            json_set(generation, START_KEY, json_clone(start_of(generation)));
+        json_remove(generation, EOS_KEY);
         json_remove(generation, "transformers_version");
         json_remove(generation, "_from_model_config");
         return generation;
@@ -114,4 +140,6 @@ void generation_config_forget_ids(Json *generation)
                                        "begin_suppress_tokens"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         json_remove(generation, keys[i]);
+    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
+        json_remove(generation, SPECIAL_IDS[i]);
 }

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/words.h"
 #include "formats/tensors/tf_bundle.h"
+#include "models/family.h"
 #include "remote/hub.h"
 #include "store/checkpoint/checkpoint.h"
 
@@ -71,11 +72,20 @@ static void refuse_missing(const char *name, Error *err)
         error_append(err, " (for a hub model of that name, write %s@main)", name);
 }
 
-char *model_locate(const char *name, bool with_weights, Reporter *reporter, Error *err)
+/* A config without a model_type may be another trainer's, and is judged later. */
+static bool check_architecture(const char *id, const char *folder, Error *err)
+{
+    AUTO_FREE char *path = path_join(folder, MODEL_CONFIG);
+    AUTO(Json) *config = json_read_object(path, 16 * MIB, &(Error){0});
+    return !json_has(config, "model_type") || model_family_of(config, id, err);
+}
+
+static char *locate(const char *name, Wanted wanted, Reporter *reporter, Error *err)
 {
     switch (model_source(name)) {
     case SOURCE_HUB:
-        return hub_fetch_model(name, with_weights, reporter, err);
+        return hub_fetch_model(name, wanted >= WANT_WEIGHTS, wanted == WANT_MODEL ? check_architecture : NULL, reporter,
+                               err);
     case SOURCE_PRESET:
         refuse(err, "%s is a preset, which has neither weights nor a tokenizer", name);
         return NULL;
@@ -89,6 +99,11 @@ char *model_locate(const char *name, bool with_weights, Reporter *reporter, Erro
         return bundle ? bundle : string_copy(name);
     refuse_missing(name, err);
     return NULL;
+}
+
+char *model_locate(const char *name, bool with_weights, Reporter *reporter, Error *err)
+{
+    return locate(name, with_weights ? WANT_WEIGHTS : WANT_SHAPE, reporter, err);
 }
 
 /* In transformers' order of preference. */
@@ -134,7 +149,7 @@ bool model_files_find(const char *name, Wanted wanted, ModelFiles *files, Report
         files->preset = model_preset(name);
         return true;
     }
-    char *path = files->folder ? TAKE(files->folder) : model_locate(name, wanted == WANT_WEIGHTS, reporter, err);
+    char *path = files->folder ? TAKE(files->folder) : locate(name, wanted, reporter, err);
     if (!path)
         return false;
     if (is_folder(path)) {

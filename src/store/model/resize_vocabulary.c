@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "data/vocabulary.h"
 #include "store/model/generation_config.h"
+#include "store/model/notices.h"
 #include "tokenizer/resize.h"
 
 typedef struct {
@@ -113,6 +114,8 @@ static bool change_vocabulary(StoredModel *stored, Tokenizer *given, Ancestry *r
     Model *model = resized_model(stored->model, rows, renumber, err);
     if (!model)
         return false;
+    model->unused_dropout = TAKE(stored->model->unused_dropout);
+    notices_derive(stored->notices);
     stored->weights = resized_weights(stored, rows);
     stored->model = model;
     if (renumber)

@@ -25,6 +25,7 @@ void stored_model_close(StoredModel *stored)
     if (stored->model)
         model_free(stored->model);
     json_free(stored->generation);
+    json_free(stored->notices);
     free(stored->folder);
     free(stored->tokenizer_hint);
     free(stored);

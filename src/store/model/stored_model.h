@@ -24,6 +24,7 @@ typedef struct {
     char *folder;         /* where it was found; NULL for a preset */
     char *tokenizer_hint; /* with no tokenizer: the name of the one used in training, if known */
     Json *generation;     /* how it decodes and is prompted: see generation_config.h */
+    Json *notices;        /* its card and licence: see notices.h */
     AdapterInfo *adapter; /* if it was made from a base and adapters */
 } StoredModel;
 

@@ -3,16 +3,16 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
+#include "store/model/notices.h"
 
 #define MERGED_FROM "merged_from"
-#define CARD_NAME "README.md"
 #define CARD_CHECKSUM "card_xxh3"
 
 static Json *model_files_of(const Checkpoint *checkpoint)
 {
     Json *files = json_new_object();
     for (JsonMember file = json_first(json_get(checkpoint->manifest, "files")); file.key; file = json_next(file))
-        if (!starts_with(file.key, OPTIMIZER_STEM))
+        if (!starts_with(file.key, OPTIMIZER_STEM) && !equal(file.key, CARD_NAME)) /* it gets a full card */
             json_set(files, file.key, json_clone(file.value));
     return files;
 }
@@ -115,9 +115,11 @@ static bool write_merged(Staging *staging, const Checkpoint *checkpoint, const c
     AUTO(TensorSet) *caller_weights = NULL;
     if (!stored || !checkpoint_open_caller_weights(checkpoint->folder, &caller_weights, err))
         return false;
+    json_remove(stored->notices, CARD_NAME);
     Snapshot merged = {.model = stored->model,
                        .tokenizer = stored->tokenizer,
                        .generation = stored->generation,
+                       .notices = stored->notices,
                        .weights = stored->weights,
                        .caller_weights = caller_weights};
     return checkpoint_write_model(staging, &merged, err);

@@ -2,6 +2,7 @@
 
 #include "base/floats.h"
 #include "store/model/adapter.h"
+#include "store/model/notices.h"
 
 /* A view that fails at a value that is not finite, so that the check costs no pass of its own over memory. */
 typedef struct {
@@ -51,6 +52,7 @@ bool checkpoint_write_model(Staging *staging, const Snapshot *snapshot, Error *e
     return (snapshot->adapter
                 ? adapter_write(staging, snapshot->adapter, model, tokenizer, generation, &weights.set, TYPE_F32, err)
                 : model_folder_write(staging, model, tokenizer, generation, &weights.set, TYPE_F32, err)) &&
+           notices_write(staging, snapshot->notices, err) &&
            (!snapshot->caller_weights || write_finite(staging, CALLER_STEM, snapshot->caller_weights, err));
 }
 

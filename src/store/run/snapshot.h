@@ -16,6 +16,7 @@ typedef struct {
     const AdapterInfo *adapter; /* or NULL */
     const Tokenizer *tokenizer; /* or NULL */
     const Json *generation;     /* or NULL */
+    const Json *notices;        /* or NULL */
     TensorSet *weights;         /* those that train */
     TensorSet *optimizer;       /* may hold no tensors */
     TensorSet *caller_weights;  /* added through the step API, or NULL; never saved in the background */
