@@ -76,6 +76,7 @@ typedef struct {
     struct {
         int64_t size, sentinels;
         const Json *add; /* a string or a list of them */
+        bool add_missing;
     } vocab;
 
     struct {
@@ -134,7 +135,7 @@ typedef struct {
         double alpha, dropout;
         const Json *targets; /* a string or a list of them */
         const char *base;
-        bool merge;
+        bool embeddings, merge;
     } lora;
 
     struct {

@@ -74,6 +74,8 @@ const Setting settings_table[] = {
     {KEY(vocab.sentinels, INTEGER, "100",
          "<extra_id_N> tokens on top of vocab.size; the default grows if spans need more"),
      .most = MOST_SENTINELS, .commands = COMMAND_VOCAB, .tasks = "pt"},
+    {KEY(vocab.add_missing, BOOL, "true", "give a T5 the characters of the targets that it could not write"),
+     .tasks = "ft"},
     {KEY(vocab.add, LIST, NULL, "tokens to add to the vocabulary"), .not_train = true, .commands = COMMAND_VOCAB},
 
     {KEY(data.train, LIST, NULL,
@@ -227,6 +229,7 @@ const Setting settings_table[] = {
     {KEY(lora.alpha, REAL, "8", "an adapter's output is scaled by alpha / rank")},
     {KEY(lora.dropout, REAL, "0.0", "dropout on an adapter's input"), .most = 0.99},
     {KEY(lora.targets, LIST, NULL, "modules to adapt, matched by name suffix (default: PEFT's)")},
+    {KEY(lora.embeddings, BOOL, "false", "also train the whole embedding and LM head, as PEFT's modules_to_save")},
     {KEY(lora.base, TEXT, NULL, "the base model of saved adapters, if it has moved"), .role = ROLE_INVOCATION,
      .commands = OPENS_MODEL},
     {KEY(lora.merge, BOOL, "false", "merge the adapters into the weights and write a full model"),

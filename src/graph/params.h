@@ -26,7 +26,7 @@ typedef struct {
     bool hidden;       /* the weight of a hidden layer: not an embedding, and not a head */
     bool is_adapter;   /* one of LoRA's factors */
     bool summed_bias;  /* it is, or each of its rows includes, a bias that optim.bias_copies applies to */
-    bool row_is_token; /* an embedding or a head: its rows follow the vocabulary */
+    bool row_is_token; /* an embedding, a head or its bias: the first dimension is the vocabulary */
 
     /* The graph fills in the rest. */
     int layer;

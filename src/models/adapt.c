@@ -18,6 +18,19 @@ void model_freeze(Model *model, const TensorSet *weights)
     }
 }
 
+void model_unfreeze(Model *model, int64_t param)
+{
+    model->params.items[param].frozen = false;
+    model->params.items[param].type = TYPE_F32;
+}
+
+void model_unfreeze_embeddings(Model *model)
+{
+    for (int64_t p = 0; p < model->params.count; p++)
+        if (model->params.items[p].row_is_token)
+            model_unfreeze(model, p);
+}
+
 void model_quantize(Model *model)
 {
     AUTO(Graph) *g = model_outline(model);

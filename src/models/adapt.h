@@ -7,6 +7,11 @@
  * Without `weights` that is fp32. */
 void model_freeze(Model *model, const TensorSet *weights);
 
+/* Lets one of a frozen model's parameters train again. */
+void model_unfreeze(Model *model, int64_t param);
+/* The same for the embedding and the head. */
+void model_unfreeze_embeddings(Model *model);
+
 /* The weights of a frozen model's matmuls and embeddings become Q8_0, where their shapes allow. */
 void model_quantize(Model *model);
 

@@ -4,6 +4,6 @@
 #include "formats/tensors/tensors.h"
 #include "graph/passes/lora.h"
 
-/* `base` is the parameters in order, and `factors` is A and B of each target. It takes both sets over, and holds only
- * one adapter in memory at a time. */
+/* `base` is the parameters in order, and `factors` begins with A and B of each target. It takes both sets over, and
+ * holds only one adapter in memory at a time. */
 TensorSet *merged_weights(TensorSet *base, const Lora *lora, TensorSet *factors);

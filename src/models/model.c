@@ -98,6 +98,27 @@ void model_free(Model *model)
     free(model);
 }
 
+bool model_reconfigure(Model *model, const Json *config, Error *err)
+{
+    AUTO(Model) *other = model_new(config, HEAD_INIT_SCALED, "the new config", err);
+    if (!other)
+        return false;
+    for (int64_t p = 0; p < model->params.count; p++) {
+        if (p == other->params.count)
+            ARRAY_PUSH(&other->params, model->params.items[p]); /* an adapter's factor */
+        other->params.items[p].frozen = model->params.items[p].frozen;
+        other->params.items[p].init = model->params.items[p].init;
+        other->params.items[p].type = model->params.items[p].type;
+    }
+    Model old = *model;
+    *model = *other;
+    model->lora = old.lora;
+    model->unused_dropout = TAKE(old.unused_dropout);
+    old.lora = (Lora){0};
+    *other = old;
+    return true;
+}
+
 Json *model_stored_config(const Model *model)
 {
     Json *config = json_clone(model->config);

@@ -36,6 +36,10 @@ Model *model_new(const Json *config, HeadInit head_init, const char *origin, Err
 void model_free(Model *model);
 DEFINE_AUTO(Model, model_free)
 
+/* Takes a config that differs only in the vocabulary's size and ids, and keeps the adapters and what is frozen. On
+ * failure the model is as it was. */
+bool model_reconfigure(Model *model, const Json *config, Error *err);
+
 /* A copy of the config as it is written to a folder, with those rates back in place. */
 Json *model_stored_config(const Model *model);
 

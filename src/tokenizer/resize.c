@@ -1,6 +1,7 @@
 #include "tokenizer/resize.h"
 
 #include "base/platform.h"
+#include "base/words.h"
 #include "tokenizer/spec.h"
 #include "tokenizer/spiece.h"
 
@@ -207,7 +208,7 @@ static bool add_sources(const Tokenizer *tokenizer, const char *text, Ancestry *
 }
 
 /* A new token is looked for in the text as it was written: normalising would turn a newline into every space. */
-Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err)
+static TokenizerSpec *grown_spec(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err)
 {
     const TokenizerSpec *old = tokenizer_spec(tokenizer);
     AUTO(TokenizerSpec) *spec = copy_tokens(old, NULL, ancestry);
@@ -221,7 +222,60 @@ Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Anc
     spec_find_sentinels(spec, &sentinels);
     for (int64_t i = 0; i < sentinels.count; i++)
         spec->tokens.items[sentinels.items[i]].special |= sentinels.items[i] >= old->tokens.count;
-    return tokenizer_build(TAKE(spec), err);
+    return TAKE(spec);
+}
+
+Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err)
+{
+    TokenizerSpec *spec = grown_spec(tokenizer, tokens, ancestry, err);
+    return spec ? tokenizer_build(spec, err) : NULL;
+}
+
+bool tokenizer_is_lossy(const Tokenizer *tokenizer)
+{
+    return tokenizer_spec(tokenizer)->kind == KIND_UNIGRAM;
+}
+
+/* The spaces matter too: T5 drops the one before an added token, and puts one after it. */
+static bool survives(const Tokenizer *tokenizer, const char *character)
+{
+    AUTO_FREE char *text = string_format("%s%s %s", character, character, character);
+    AUTO_FREE Ids ids = {0};
+    tokenizer_encode(tokenizer, text, (int64_t)strlen(text), ENCODE_CORPUS, &ids, &(Error){0});
+    AUTO_FREE char *decoded = tokenizer_decode(tokenizer, ids.items, ids.count, DECODE_PLAIN);
+    return equal(decoded, text);
+}
+
+Strings tokenizer_missing_characters(const Tokenizer *tokenizer, const bool *wanted)
+{
+    Strings missing = {0};
+    for (int32_t character = 1; character < CODE_POINTS; character++) {
+        if (!wanted[character] || character == ' ' || character == METASPACE_CHARACTER)
+            continue;
+        AUTO_FREE Buffer text = {0};
+        character_append(&text, character);
+        if (!survives(tokenizer, text.items))
+            ARRAY_PUSH(&missing, string_copy(text.items));
+    }
+    return missing;
+}
+
+Tokenizer *tokenizer_add_characters(const Tokenizer *tokenizer, const Strings *characters, Ancestry *ancestry,
+                                    Error *err)
+{
+    TokenizerSpec *spec = grown_spec(tokenizer, characters, ancestry, err);
+    if (!spec)
+        return NULL;
+    UnigramRules *rules = &spec->unigram;
+    *rules =
+        (UnigramRules){rules->character_map, .prepend_scheme = PREPEND_FIRST, .byte_fallback = rules->byte_fallback};
+    for (int32_t id = 0; id < spec->tokens.count; id++) /* so that "a <extra_id_0>" keeps its ids */
+        spec->tokens.items[id].lstrip |= spec->tokens.items[id].special;
+    for (int64_t i = 0; i < characters->count; i++) { /* a piece may exist, and be normalised away */
+        Token *token = &spec->tokens.items[spec_find(spec, characters->items[i])];
+        *token = (Token){token->score, .added = true};
+    }
+    return tokenizer_build(spec, err);
 }
 
 Tokenizer *tokenizer_without_last(const Tokenizer *tokenizer, Error *err)

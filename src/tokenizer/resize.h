@@ -22,3 +22,13 @@ Tokenizer *tokenizer_trim(const Tokenizer *tokenizer, const int64_t *uses, int64
 
 /* Gives the next ids to those of `tokens` that are new. Each stands for the pieces that used to encode it. */
 Tokenizer *tokenizer_grow(const Tokenizer *tokenizer, const Strings *tokens, Ancestry *ancestry, Error *err);
+
+/* Whether it is a Unigram vocabulary, as T5's is, which may lack a character or normalise it away. */
+bool tokenizer_is_lossy(const Tokenizer *tokenizer);
+
+/* Those of the code points marked in `wanted` that do not come back from encoding and decoding. */
+Strings tokenizer_missing_characters(const Tokenizer *tokenizer, const bool *wanted);
+
+/* As tokenizer_grow(), and from then on the spaces in a text are kept exactly, also around added tokens. */
+Tokenizer *tokenizer_add_characters(const Tokenizer *tokenizer, const Strings *characters, Ancestry *ancestry,
+                                    Error *err);

@@ -119,6 +119,7 @@ static void broadcast_model(Coordinator *c)
     BROADCAST(mesh, model.lora.rank);
     BROADCAST(mesh, model.lora.alpha);
     BROADCAST(mesh, model.lora.dropout);
+    BROADCAST(mesh, model.lora.rank_stabilized);
     if (mesh->rank == 0)
         return;
     AUTO(Json) *parsed = NULL;

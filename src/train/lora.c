@@ -6,7 +6,7 @@
 
 static bool refuse_unused_keys(const Settings *settings, Error *err)
 {
-    static const char *const keys[] = {"lora.alpha", "lora.dropout", "lora.targets", "lora.merge"};
+    static const char *const keys[] = {"lora.alpha", "lora.dropout", "lora.targets", "lora.embeddings", "lora.merge"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (settings_origin(settings, keys[i]) == ORIGIN_TYPED)
             return refuse(err, "%s has no effect without adapters; lora.rank=8 asks for some", keys[i]);
@@ -21,7 +21,7 @@ static bool create_adapters(const Settings *settings, StoredModel *stored, bool 
                       "with model.name= instead",
                       settings->resume_from);
     AUTO(Json) *names = model_target_names(stored->model, settings->lora.targets);
-    Lora lora = {(int)settings->lora.rank, settings->lora.alpha, settings->lora.dropout, {0}};
+    Lora lora = {(int)settings->lora.rank, settings->lora.alpha, .dropout = settings->lora.dropout};
     if (!model_find_targets(stored->model, names, &lora.targets, err))
         return error_in(err, "lora.targets");
     if (shape_only) {
@@ -79,12 +79,15 @@ static bool continue_adapters(const Settings *settings, StoredModel *stored, Err
 
 bool lora_attach(const Settings *settings, StoredModel *stored, bool shape_only, Error *err)
 {
-    bool adapts = settings->lora.rank > 0 || stored->model->lora.rank > 0;
-    if (adapts && !shape_only && !adapter_check_config(stored, settings->lora.base, err))
+    if (settings->lora.rank == 0 && stored->model->lora.rank == 0)
+        return refuse_unused_keys(settings, err);
+    if (!shape_only && !adapter_check_config(stored, settings->lora.base, err))
         return false;
     /* A model that a dry run has rebuilt keeps `stored->adapter`, but needs its adapters anew. */
-    if (stored->model->lora.rank > 0)
-        return continue_adapters(settings, stored, err);
-    return settings->lora.rank > 0 ? create_adapters(settings, stored, shape_only, err)
-                                   : refuse_unused_keys(settings, err);
+    if (!(stored->model->lora.rank > 0 ? continue_adapters(settings, stored, err)
+                                       : create_adapters(settings, stored, shape_only, err)))
+        return false;
+    if (settings->lora.embeddings)
+        model_unfreeze_embeddings(stored->model);
+    return true;
 }

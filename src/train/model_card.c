@@ -26,8 +26,9 @@ void provenance_note_start(Json *provenance, const Settings *settings)
 
 void provenance_note_model(Json *provenance, const Model *model)
 {
-    AUTO_FREE Params trained = params_trained(&model->params);
-    int64_t in_adapters = model->lora.rank > 0 ? params_elements(&trained) : 0;
+    int64_t in_adapters = 0;
+    for (const Param *param = model->params.items; param < model->params.items + model->params.count; param++)
+        in_adapters += param->is_adapter ? param->rows * param->cols : 0;
     json_set(provenance, "model_type", json_clone(json_get(model->config, "model_type")));
     json_set(provenance, "has_class", json_new_bool(json_has(model->config, "architectures")));
     json_set(provenance, "parameters", json_new_integer(params_elements(&model->params) - in_adapters));

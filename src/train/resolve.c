@@ -15,6 +15,7 @@
 #include "models/family.h"
 #include "store/model/adapter.h"
 #include "store/model/placement.h"
+#include "store/model/resize_vocabulary.h"
 #include "train/allocate.h"
 #include "train/config_file.h"
 #include "train/length.h"
@@ -182,13 +183,13 @@ static const TaskRecipe *task_recipe(const Settings *settings, const ResolvedRun
     return run->resume.latest || !task->recipe ? NULL : task->recipe(settings, run->data.corpus);
 }
 
-/* Gives model.overwrite the dropout rates that it lacks: those in the model's config, or else 0. */
-static void record_dropout(Settings *settings, const Model *model, bool keeps_own)
+/* Gives model.overwrite the dropout rates that it lacks, so that a continued run has them. */
+static void record_dropout(Settings *settings, const Model *model)
 {
     AUTO(Json) *rates = json_new_object();
     for (const char *const *key = model->family->dropout_keys; *key; key++)
         if (!json_has(settings->model.overwrite, *key))
-            json_set(rates, *key, json_new_real(keeps_own ? json_as_real(json_get(model->config, *key), 0) : 0));
+            json_set(rates, *key, json_new_real(json_as_real(json_get(model->config, *key), 0)));
     SET(model.overwrite, rates); /* adds to the members that it has */
 }
 
@@ -198,7 +199,7 @@ static void choose_dropout(Settings *settings, const ResolvedRun *run)
     const TaskRecipe *recipe = is_new_run(settings, &run->resume) ? task_recipe(settings, run) : NULL;
     AUTO(StoredModel) *stored = recipe && recipe->keeps_dropout ? peek_model(settings, settings->model.name) : NULL;
     if (stored)
-        record_dropout(settings, stored->model, true);
+        record_dropout(settings, stored->model);
 }
 
 /* Another trainer's run goes on from its step, at the same point of its schedule, with its kind of optimizer. */
@@ -523,16 +524,41 @@ static bool resolve_model(Settings *settings, ResolvedRun *run, bool step_api, E
             return false;
     }
     if (!resume_checkpoint(&run->resume))
-        record_dropout(settings, run->stored->model, false);
+        record_dropout(settings, run->stored->model);
     if (run->stored->model->family->forward)
         decoding_override(settings, run->stored->generation);
     return resolve_adapters(settings, run->stored, false, err);
 }
 
+/* Before the first step, a model gets the characters that it needs to write the targets. */
+static bool add_missing_characters(const Settings *settings, ResolvedRun *run, Error *err)
+{
+    enum { SHOWN = 12 };
+    if (!is_new_run(settings, &run->resume) || !reads_pairs(settings) || !settings->vocab.add_missing)
+        return true;
+    AUTO(Json) *added = json_new_array();
+    if (!stored_model_add_missing(run->stored, run->data.corpus, added, run->reporter, err))
+        return false;
+    if (json_length(added) == 0)
+        return true;
+    AUTO_FREE Buffer list = {0};
+    for (int64_t i = 0; i < min64(json_length(added), SHOWN); i++) {
+        AUTO_FREE char *quoted = json_line(json_at(added, i));
+        buffer_printf(&list, " %s", quoted);
+    }
+    report_note(run->reporter, "the vocabulary gains %" PRId64 " of the targets' characters (vocab.add_missing):%s%s%s",
+                json_length(added), list.items, json_length(added) > SHOWN ? " ..." : "",
+                run->stored->model->lora.rank > 0 ? "; the embedding and head train beside the adapters" : "");
+    /* The index holds the pairs that the old tokenizer could read, and a resumed run will know only the new one. */
+    RELEASE(corpus_close, run->data.corpus);
+    return (run->data.corpus = corpus_open(settings, NULL, NULL, NULL, err));
+}
+
 static bool resolve_model_and_data(Settings *settings, ResolvedRun *run, Error *err)
 {
     return open_corpus(settings, run, err) && resolve_model(settings, run, false, err) &&
-           open_streams(settings, run, err) && resolve_length(settings, run, err);
+           add_missing_characters(settings, run, err) && open_streams(settings, run, err) &&
+           resolve_length(settings, run, err);
 }
 
 bool resolve_training(Settings *settings, ResolvedRun *run, Error *err)
@@ -596,7 +622,8 @@ static bool resolve_shapes(Settings *settings, ResolvedRun *run, bool one_layer,
         SET(optim.base_lr, learning_rate(settings, run));
         return true;
     }
-    bool resolved = open_streams(settings, run, err) && resolve_length(settings, run, err);
+    bool resolved = add_missing_characters(settings, run, err) && open_streams(settings, run, err) &&
+                    resolve_length(settings, run, err);
     RELEASE(stream_close, run->data.held_out);
     RELEASE(stream_close, run->data.train);
     return resolved;

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from random import Random
 
+import peft
 import pytest
 import torch
 from harness import pawl, pawl_json, refusal
@@ -12,6 +13,7 @@ from mock_hub import MockHub
 from model_zoo import load_whole, tiny_model
 from t5_reference import random_pairs, write_pairs
 from tiny_runs import files_of, sentences
+from tokenizer_folders import t5_v1_1
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
@@ -150,3 +152,49 @@ def test_the_decoder_starts_where_transformers_does(in_config, in_generation_con
     assert load_whole("copy").generate(source, max_new_tokens=6)[0].tolist() == expected
     for name in ("base", "copy"):
         assert pawl_json("generate", name, "ab", "generate.max_new_tokens=6")[0]["ids"] == expected[1:]
+
+
+def write_t5_and_pairs(rows):
+    """A T5 whose vocabulary has only letters, and targets full of other characters."""
+    t5_v1_1("base", sentences(30))
+    size = len(AutoTokenizer.from_pretrained("base"))
+    tiny_model("t5-1.1", vocab_size=size + rows).save_pretrained("base")
+    random = Random(0)
+    parts = ["ab", "c", " ", " ", "  ", "{", "}", "<", "\n", "\t", "…", "\u00a0", "e\u0301", "😀", "."]
+    targets = ["{" * (i % 2) + "a" + "".join(random.choices(parts, k=9)) + "b" for i in range(24)]
+    rows = [json.dumps({"input": f"a {'b' * i}", "output": target}) for i, target in enumerate(targets)]
+    Path("pairs.jsonl").write_text("\n".join(rows))
+    return targets
+
+
+@pytest.mark.parametrize(("lora", "spare_rows"), [([], 0), (["lora.rank=2"], 0), (["lora.rank=2"], 28)])
+def test_a_t5_gets_the_characters_of_its_targets(lora, spare_rows):
+    targets = write_t5_and_pairs(spare_rows)
+    words = [*TRAIN, *lora, "model.name=base"]
+    assert r'characters (vocab.add_missing): "\t" "\n" "<" "{" "}"' in pawl(*words, "out=unbroken").stderr
+    pawl(*words, "out=run", "stop.step=1")
+    pawl("train", "out=run")
+    assert files_of("run/model") == files_of("unbroken/model")
+
+    before, after = AutoTokenizer.from_pretrained("base"), AutoTokenizer.from_pretrained("run/model")
+    labels = after(targets).input_ids
+    assert after.batch_decode(labels, skip_special_tokens=True) == targets
+    assert [pawl_json("vocab", "encode", "run", target)[0]["ids"] for target in targets[:6]] == labels[:6]
+    for text in (*sentences(3), "ab <extra_id_0> cd"):
+        assert after(text).input_ids == before(text).input_ids
+
+    model = peft.AutoPeftModelForSeq2SeqLM.from_pretrained("run/model") if lora else load_whole("run/model")
+    sources = after([f"a {'b' * i}" for i in range(len(targets))]).input_ids
+    losses = [
+        model(input_ids=torch.tensor([s]), labels=torch.tensor([t])).loss.item() * len(t)
+        for s, t in zip(sources, labels, strict=True)
+    ]
+    (result,) = pawl_json("eval", "run", "data.valid=pairs.jsonl", "eval.metrics=none")
+    assert result["loss"] == pytest.approx(sum(losses) / sum(map(len, labels)), rel=1e-5)
+
+
+def test_characters_are_added_once_and_only_if_wanted():
+    write_t5_and_pairs(0)
+    pawl(*TRAIN, "model.name=base", "out=run")
+    assert "vocabulary gains" not in pawl(*TRAIN, "model.name=run", "out=again").stderr
+    assert "vocabulary lacks" in pawl(*TRAIN, "model.name=base", "vocab.add_missing=false", "out=plain").stderr

@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save_file
 from t5_reference import random_pairs, relative_error, write_pairs
 from tiny_runs import files_of, write_text
 
-TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "threads=1"]
+TRAIN = ["train", "task=ft", "data.train=pairs.jsonl", "optim.batch_size=5", "optim.grad_clip=0", "threads=1"]
 NEW = [*TRAIN, "model.name=base", "lora.rank=3", "optim.total_steps=4", "optim.base_lr=0.01"]
 PAIRS = random_pairs(Random(0), 6, 39, 12, 9)[1:]
 
@@ -40,6 +40,8 @@ def saved_base(family="t5"):
         return t5_reference.saved_model("base", config), t5_reference.loss_on
     relative = {"position_encoding": "relative", "feed_forward_proj": "gated-gelu", "attention_logit_cap": 0}
     config = lm_reference.random_config(Random(1), family, **(relative if family == "dense_lm" else {}))
+    if family == "gpt2":
+        config |= dict.fromkeys(["embd_pdrop", "attn_pdrop", "resid_pdrop"], 0.0)
     model = lm_reference.saved_model("base", config)
     if family == "dense_lm":
         model.config.to_dict = config.copy  # all that PEFT asks of a config
@@ -57,6 +59,8 @@ def adapted_by_peft(base, **options):
     for name, weight in model.named_parameters():
         if "lora_" in name:
             weight.data = (torch.randn(weight.shape) / 8).double()
+        elif weight.requires_grad:  # modules_to_save
+            weight.data = weight.data * 0.5
     model.peft_config["default"].base_model_name_or_path = "base"
     model.save_pretrained("theirs", save_embedding_layers=False)
     edit_tensors("theirs/adapter_model.safetensors", lambda name, tensor: tensor.float())
@@ -120,6 +124,62 @@ def test_peft_loads_what_was_trained(family, targets):
     assert ours.keys() == peft.get_peft_model_state_dict(chosen, save_embedding_layers=False).keys()
     state = load_file("run/checkpoints/step-4/optimizer.safetensors")
     assert len(state) == 2 * len(ours) and all(".lora_" in name for name in state)
+
+
+@pytest.mark.parametrize(
+    ("family", "modules"),
+    [("t5", ["shared", "embed_tokens", "lm_head"]), ("gptj", ["wte", "lm_head"]), ("gemma3_text", ["embed_tokens"])],
+)
+def test_rslora_and_whole_embeddings_equal_pefts(family, modules):
+    base, loss_on = saved_base(family)
+    tied = family == "gemma3_text"
+    model = adapted_by_peft(base, use_rslora=True, modules_to_save=modules, ensure_weight_tying=tied)
+    loss = loss_on(model, PAIRS)
+    loss.backward()
+    rate = 2**30
+    step = [*TRAIN, "optim.total_steps=1", "optim.name=sgd", f"optim.base_lr={rate}"]
+    pawl(*step, "model.name=theirs", "out=run", ranks=2 if tied else 1)
+    assert logged("run")[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
+    before, after = load_file("theirs/adapter_model.safetensors"), load_file("run/model/adapter_model.safetensors")
+    assert before.keys() == after.keys()
+    gradients = {
+        re.sub(r"(\.modules_to_save)?\.default", "", name): weight.grad
+        for name, weight in model.named_parameters()
+        if weight.grad is not None
+    }
+    if family == "t5":  # PEFT has a copy in each stack
+        copies = [gradients.pop(f"base_model.model.{stack}.embed_tokens.weight") for stack in ("encoder", "decoder")]
+        gradients["base_model.model.shared.weight"] = sum(copies)
+    for name, gradient in gradients.items():
+        assert relative_error((before[name].double() - after[name]) / rate, gradient) < 1e-4, name
+
+
+@pytest.mark.parametrize("family", ["t5", "gpt2"])
+def test_peft_loads_and_merges_trained_embeddings(family):
+    base, loss_on = saved_base(family)
+    pawl(*NEW, "lora.embeddings=true", "out=unbroken")
+    pawl(*NEW, "lora.embeddings=true", "out=run", "stop.step=2")
+    pawl("train", "out=run")
+    assert files_of("run/model") == files_of("unbroken/model")
+    pawl("convert", "run", "merged", "lora.merge=true")
+    before, after = load_file("base/model.safetensors"), load_file("merged/model.safetensors")
+    changed = {name for name in before if not before[name].equal(after[name]) and not re.search(r"\.\d\.", name)}
+    assert changed == ({"shared.weight", "lm_head.weight"} if family == "t5" else {"transformer.wte.weight"})
+    model = peft.PeftModel.from_pretrained(base, "run/model")
+    for theirs in (model, model.merge_and_unload()):
+        expected = pytest.approx(loss_on(theirs, PAIRS).item(), rel=1e-5)
+        assert held_out_loss("run") == expected and held_out_loss("merged") == expected
+
+
+def test_a_resized_embedding_is_read_and_tied_modules_that_were_trained_apart_are_refused():
+    base, loss_on = saved_base("gpt2")
+    base.resize_token_embeddings(base.config.vocab_size + 3, mean_resizing=False)
+    model = adapted_by_peft(base)
+    model.save_pretrained("theirs", save_embedding_layers=True)
+    edit_tensors("theirs/adapter_model.safetensors", lambda name, tensor: tensor.float().clone())
+    assert held_out_loss("theirs") == pytest.approx(loss_on(model, PAIRS).item(), rel=1e-5)
+    adapted_by_peft(saved_base("gpt2")[0], modules_to_save=["lm_head"])
+    assert "share transformer.wte.weight in the base model were trained apart" in refusal("inspect", "theirs")
 
 
 def test_new_adapters_start_as_pefts_do():
@@ -310,9 +370,7 @@ def test_what_is_not_plain_lora_is_refused_by_name():
     for key, value in {
         "peft_type": "IA3",
         "use_dora": True,
-        "use_rslora": True,
         "bias": "all",
-        "modules_to_save": ["lm_head"],
         "rank_pattern": {"q": 2},
         "init_lora_weights": "pissa",
         "an_option_yet_to_come": 1,

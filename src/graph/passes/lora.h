@@ -1,7 +1,11 @@
 /* LoRA (Hu et al., 2021), which graph_lora() adds to a forward graph. For a target weight W,
  *
- *     x W^T   becomes   x W^T + alpha / rank * dropout(x) A^T B^T,      A [rank, in], B [out, rank] */
+ *     x W^T   becomes   x W^T + alpha / rank * dropout(x) A^T B^T,      A [rank, in], B [out, rank]
+ *
+ * rsLoRA (Kalajdzievski, 2023) divides by sqrt(rank) instead. */
 #pragma once
+
+#include <math.h>
 
 #include "graph/params.h"
 
@@ -20,6 +24,7 @@ typedef struct {
     int rank;
     double alpha, dropout;
     Linears targets;
+    bool rank_stabilized;
 } Lora;
 
 typedef enum { FACTOR_A, FACTOR_B, FACTOR_COUNT } Factor;
@@ -29,5 +34,5 @@ Param lora_factor(const Lora *lora, const Linear *target, Factor factor);
 
 static inline float lora_scale(const Lora *lora)
 {
-    return (float)(lora->alpha / lora->rank);
+    return (float)(lora->alpha / (lora->rank_stabilized ? sqrt(lora->rank) : lora->rank));
 }

@@ -66,6 +66,7 @@ static Head forward(Graph *g, const void *shape, Value source_ids, Value ids)
     }
     Head head = gpt_head(g, c, x, tokens);
     head.bias = gpt_bias(g, "lm_head", c->vocab_size, TP_COLS);
+    g->params.items[info_of(g, head.bias)->index].row_is_token = true;
     return head;
 }
 

@@ -18,6 +18,6 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
  * is lora.base. */
 bool adapter_check_config(const StoredModel *stored, const char *base, Error *err);
 
-/* Adds the folder's files. `weights` ends with the LoRA matrices, and nothing before them is read. */
+/* Adds the folder's files. Of `weights`, only those that train are read. */
 bool adapter_write(Staging *staging, const AdapterInfo *info, const Model *model, const Tokenizer *tokenizer,
                    const Json *generation, TensorSet *weights, DType type, Error *err);

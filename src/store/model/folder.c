@@ -272,7 +272,7 @@ static bool build_model(StoredModel *stored, const Json *config, const ModelRequ
             return error_in(err, "the tokenizer of %s", request->name);
     }
     int32_t ids = stored->tokenizer ? tokenizer_vocabulary(stored->tokenizer)->size : 0;
-    if (ids > model->vocabulary)
+    if (ids > model->vocabulary && !request->adapters) /* which may bring a larger embedding */
         return refuse(err, "the tokenizer has %" PRId32 " ids, but vocab_size is only %" PRId64 " in %s", ids,
                       model->vocabulary, changed);
     if (stored->model) {

@@ -9,6 +9,7 @@
 
 #define STEM "adapter_model"
 #define PREFIX "base_model.model."
+#define WHOLE "modules_to_save"
 
 /* These are read, or make no difference once the adapters exist. Any other key has to be off. */
 static const char *const understood_keys[] = {
@@ -33,6 +34,9 @@ static const char *const understood_keys[] = {
     "qalora_group_size",
     "eva_config",
     "ensure_weight_tying",
+    WHOLE,
+    "modules_to_tie",
+    "use_rslora",
 };
 
 static bool is_off(const Json *value)
@@ -64,7 +68,8 @@ static Lora lora_of(const Json *config)
     int64_t rank = json_as_integer(json_get(config, "r"), 0);
     return (Lora){.rank = rank > 0 && rank <= PEFT_MAX_RANK ? (int)rank : 0,
                   .alpha = json_as_real(json_get(config, "lora_alpha"), -1),
-                  .dropout = json_has(config, "lora_dropout") ? json_as_real(json_get(config, "lora_dropout"), -1) : 0};
+                  .dropout = json_has(config, "lora_dropout") ? json_as_real(json_get(config, "lora_dropout"), -1) : 0,
+                  .rank_stabilized = json_as_bool(json_get(config, "use_rslora"), false)};
 }
 
 static bool check_config(const Json *config, Error *err)
@@ -114,9 +119,9 @@ Json *peft_new_config(const Model *model, const Json *target_names)
 }
 
 /* The stored tensors that no module has claimed yet are {name: index}. */
-static int claim(Json *unclaimed, const Param *factor)
+static int claim(Json *unclaimed, const char *parameter)
 {
-    AUTO_FREE char *name = string_format(PREFIX "%s", factor->name);
+    AUTO_FREE char *name = string_format(PREFIX "%s", parameter);
     int index = (int)json_as_integer(json_get(unclaimed, name), -1);
     json_remove(unclaimed, name);
     return index;
@@ -134,30 +139,85 @@ static bool add_factor(TensorSet *view, TensorSet *stored, const Param *factor, 
     return true;
 }
 
-static bool add_factors(TensorSet *view, TensorSet *stored, const Model *base, Lora *lora, Error *err)
+static bool add_factors(TensorSet *view, TensorSet *stored, Json *unclaimed, const Model *base, Lora *lora, Error *err)
 {
-    AUTO(Json) *unclaimed = json_new_object();
-    for (int i = 0; i < stored->count; i++)
-        json_set(unclaimed, stored->infos[i].name, json_new_integer(i));
     AUTO_FREE Linears linears = model_linears(base);
     for (const Linear *linear = linears.items; linear < linears.items + linears.count; linear++) {
         Param a = lora_factor(lora, linear, FACTOR_A), b = lora_factor(lora, linear, FACTOR_B);
-        int stored_a = claim(unclaimed, &a), stored_b = claim(unclaimed, &b);
+        int stored_a = claim(unclaimed, a.name), stored_b = claim(unclaimed, b.name);
         if (stored_a < 0 && stored_b < 0)
             continue;
         if (!add_factor(view, stored, &a, stored_a, err) || !add_factor(view, stored, &b, stored_b, err))
             return false;
         ARRAY_PUSH(&lora->targets, *linear);
     }
-    if (json_length(unclaimed) > 0)
-        return refuse(err,
-                      "the tensor %s is not the adapter of one of the base model's linear modules (pawl adapts neither "
-                      "embeddings nor the head)",
-                      json_first(unclaimed).key);
-    return view->count > 0 || refuse(err, "it holds no tensors");
+    return true;
 }
 
-TensorSet *peft_open_factors(const char *folder, const Json *config, const Model *base, Lora *lora, Error *err)
+/* A parameter's own name, and those of the modules that are tied to it. */
+static Strings tied_names(const Model *model, const char *parameter)
+{
+    Strings names = {0};
+    ARRAY_PUSH(&names, string_copy(parameter));
+    for (const Alias *alias = model->family->import->aliases; alias->name; alias++)
+        if (alias->parameter && equal(alias->parameter, parameter) && params_find(&model->params, alias->name) < 0)
+            ARRAY_PUSH(&names, string_copy(alias->name));
+    return names;
+}
+
+/* Under modules_to_save, PEFT gives each of the tied modules a copy of its own, and lets them drift apart. Without it,
+ * a saved embedding is loaded in place, and so stands for them all. */
+static bool add_whole(TensorSet *view, TensorSet *stored, Json *unclaimed, const Model *base, const Param *param,
+                      bool in_place, Error *err)
+{
+    AUTO_STRINGS names = tied_names(base, param->name);
+    int index = -1, copies = 0;
+    bool same = true;
+    for (int64_t i = 0; i < names.count && same; i++) {
+        int copy = claim(unclaimed, names.items[i]);
+        copies += copy >= 0;
+        if (index < 0)
+            index = copy;
+        else if (copy >= 0 && !tensors_compare(stored, index, copy, &same, err))
+            return false;
+    }
+    if (index < 0)
+        return true;
+    if (!same || (copies < names.count && !in_place))
+        return refuse(
+            err,
+            "the modules that share %s in the base model were trained apart; PEFT can merge these adapters for pawl",
+            param->name);
+    TensorInfo wanted = param_info(param);
+    if (param->row_is_token) /* the vocabulary may have been resized */
+        wanted.shape[0] = stored->infos[index].shape[0];
+    if (!tensor_shapes_equal(&stored->infos[index], &wanted))
+        return refuse(err, "the tensor %s has the shape %s, but the base model needs %s", stored->infos[index].name,
+                      shape_text(&stored->infos[index]).text, shape_text(&wanted).text);
+    tensor_view_add(view, param->name, stored, index);
+    return true;
+}
+
+static bool add_tensors(TensorSet *view, TensorSet *stored, const Json *config, const Model *base, Lora *lora,
+                        Error *err)
+{
+    AUTO(Json) *unclaimed = json_new_object();
+    for (int i = 0; i < stored->count; i++)
+        json_set(unclaimed, stored->infos[i].name, json_new_integer(i));
+    if (!add_factors(view, stored, unclaimed, base, lora, err))
+        return false;
+    for (int64_t p = 0; p < base->params.count; p++)
+        if (!add_whole(view, stored, unclaimed, base, &base->params.items[p], is_off(json_get(config, WHOLE)), err))
+            return false;
+    if (json_length(unclaimed) > 0)
+        return refuse(err,
+                      "the tensor %s is not the adapter of one of the base model's linear modules (pawl trains "
+                      "embeddings and the head only whole)",
+                      json_first(unclaimed).key);
+    return lora->targets.count > 0 || refuse(err, "it holds no adapters");
+}
+
+TensorSet *peft_open_tensors(const char *folder, const Json *config, const Model *base, Lora *lora, Error *err)
 {
     bool pickled = !folder_has(folder, STEM ".safetensors") && folder_has(folder, STEM ".bin");
     AUTO_FREE char *path = path_join(folder, pickled ? STEM ".bin" : STEM ".safetensors");
@@ -167,19 +227,36 @@ TensorSet *peft_open_factors(const char *folder, const Json *config, const Model
     AUTO(TensorSet) *view = tensor_view_new();
     tensor_view_own(view, stored);
     *lora = lora_of(config);
-    if (add_factors(view, stored, base, lora, err))
+    if (add_tensors(view, stored, config, base, lora, err))
         return TAKE(view);
     free(TAKE(lora->targets.items));
     error_prepend(err, "%s", path);
     return NULL;
 }
 
-bool peft_write(Staging *staging, const Json *config, TensorSet *factors, DType type, Error *err)
+static void list_module(Json *config, const char *parameter)
 {
+    Json *modules = json_get(config, WHOLE) ? json_get(config, WHOLE) : json_set(config, WHOLE, json_new_array());
+    AUTO(Json) *module = json_new_text(parameter, strrchr(parameter, '.') ? strrchr(parameter, '.') - parameter : 0);
+    if (json_length(module) > 0 && !json_same(module, json_at(modules, json_length(modules) - 1)))
+        json_push(modules, TAKE(module));
+}
+
+bool peft_write(Staging *staging, const Json *given, const Model *model, TensorSet *weights, DType type, Error *err)
+{
+    AUTO(Json) *config = json_clone(given);
+    json_remove(config, WHOLE);
+    json_remove(config, "modules_to_tie");
+    json_remove(config, "ensure_weight_tying"); /* under which PEFT would tie a T5's separate head too */
     AUTO(TensorSet) *named = tensor_view_new();
-    for (int i = 0; i < factors->count; i++) {
-        AUTO_FREE char *name = string_format(PREFIX "%s", factors->infos[i].name);
-        tensor_view_add(named, name, factors, i);
+    for (const Param *param = model->params.items; param < model->params.items + model->params.count; param++) {
+        AUTO_STRINGS names = param->frozen ? (Strings){0} : tied_names(model, param->name);
+        for (int64_t i = 0; i < names.count; i++) {
+            AUTO_FREE char *name = string_format(PREFIX "%s", names.items[i]);
+            tensor_view_add(named, name, weights, tensors_find(weights, param->name));
+            if (!param->is_adapter)
+                list_module(config, names.items[i]);
+        }
     }
     return add_json_file(staging, PEFT_CONFIG, config, err) &&
            tensor_files_write_shards(staging, STEM, named, type, INT64_MAX, err); /* PEFT reads no shards */

@@ -3,13 +3,16 @@
 
 #include "base/words.h"
 #include "data/vocabulary.h"
+#include "models/adapt.h"
+#include "models/family.h"
 #include "store/model/generation_config.h"
 #include "store/model/notices.h"
+#include "tokenizer/characters.h"
 #include "tokenizer/resize.h"
 
 typedef struct {
     TensorSet tensors;
-    Model *old_model; /* the old weights may refer to it */
+    const Model *model;
     TensorSet *old_weights;
     Ancestry rows;
 } Resized;
@@ -38,7 +41,7 @@ static bool read_row(const Resized *resized, int index, int64_t width, int64_t r
 static bool read_resized(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
 {
     const Resized *resized = (Resized *)self;
-    if (!resized->old_model->params.items[index].row_is_token)
+    if (!resized->model->params.items[index].row_is_token)
         return resized->old_weights->read(resized->old_weights, index, first, count, out, err);
     int64_t width = tensor_elements(&self->infos[index]) / self->infos[index].shape[0];
     for (int64_t done = 0, length; done < count; done += length) {
@@ -54,13 +57,12 @@ static void close_resized(TensorSet *self)
 {
     Resized *resized = (Resized *)self;
     tensors_close(resized->old_weights);
-    model_free(resized->old_model);
     ancestry_free(&resized->rows);
     free((void *)self->infos);
     free(resized);
 }
 
-/* Takes the stored model's weights and model, and the ancestry's contents. */
+/* Takes the stored model's weights and the ancestry's contents. */
 static TensorSet *resized_weights(StoredModel *stored, Ancestry *rows)
 {
     int count = stored->weights->count;
@@ -93,31 +95,28 @@ static Json *renumbered(const Json *ids, const Ancestry *rows)
     return NULL;
 }
 
-static Model *resized_model(const Model *old, const Ancestry *rows, bool renumber, Error *err)
+static bool resize_model(Model *model, const Ancestry *rows, bool renumber, Error *err)
 {
-    AUTO(Json) *config = json_clone(old->config);
+    AUTO(Json) *config = json_clone(model->config);
     json_set(config, "vocab_size", json_new_integer(rows->ends.count));
-    for (JsonMember m = json_first(old->config); m.key && renumber; m = json_next(m)) {
+    for (JsonMember m = json_first(model->config); m.key && renumber; m = json_next(m)) {
         bool holds_ids = ends_with(m.key, "_token_id") && m.value && json_as_integer(m.value, 0) >= 0;
-        if (holds_ids && !json_set(config, m.key, renumbered(m.value, rows))) {
-            refuse(err, "the config's %s names a token that is not special, and that trimming would drop", m.key);
-            return NULL;
-        }
+        if (holds_ids && !json_set(config, m.key, renumbered(m.value, rows)))
+            return refuse(err, "the config's %s names a token that is not special, and that trimming would drop",
+                          m.key);
     }
-    return model_new(config, HEAD_INIT_SCALED, "the new config", err);
+    return model_reconfigure(model, config, err);
 }
 
 /* Takes the tokenizer, even on failure. */
 static bool change_vocabulary(StoredModel *stored, Tokenizer *given, Ancestry *rows, bool renumber, Error *err)
 {
     AUTO(Tokenizer) *tokenizer = given;
-    Model *model = resized_model(stored->model, rows, renumber, err);
-    if (!model)
+    if (!resize_model(stored->model, rows, renumber, err))
         return false;
-    model->unused_dropout = TAKE(stored->model->unused_dropout);
     notices_derive(stored->notices);
-    stored->weights = resized_weights(stored, rows);
-    stored->model = model;
+    if (stored->weights)
+        stored->weights = resized_weights(stored, rows);
     if (renumber)
         generation_config_forget_ids(stored->generation);
     tokenizer_free(stored->tokenizer);
@@ -162,6 +161,14 @@ bool stored_model_trim(StoredModel *stored, Corpus *corpus, int64_t pieces, Repo
     return tokenizer && change_vocabulary(stored, tokenizer, &rows, true, err);
 }
 
+/* New tokens first take the rows that only padded the embedding. The rest of those stay. */
+static bool extend(StoredModel *stored, Tokenizer *grown, Ancestry *rows, Error *err)
+{
+    for (int32_t row = (int32_t)rows->ends.count; row < stored->model->vocabulary; row++)
+        ancestry_add(rows, &row, 1);
+    return change_vocabulary(stored, grown, rows, false, err);
+}
+
 bool stored_model_grow(StoredModel *stored, const Strings *tokens, Reporter *reporter, Error *err)
 {
     AUTO_ANCESTRY rows = {0};
@@ -174,8 +181,40 @@ bool stored_model_grow(StoredModel *stored, const Strings *tokens, Reporter *rep
     if (added < tokens->count)
         report_note(reporter, "left out %" PRId64 " of the tokens, which the vocabulary already has",
                     tokens->count - added);
-    /* New tokens first take the rows that only padded the embedding. The rest of those stay. */
-    for (int32_t row = (int32_t)rows.ends.count; row < stored->model->vocabulary; row++)
-        ancestry_add(&rows, &row, 1);
-    return change_vocabulary(stored, TAKE(tokenizer), &rows, false, err);
+    return extend(stored, TAKE(tokenizer), &rows, err);
+}
+
+/* Marks the characters of a target, apart from the white space around it. */
+static bool note_characters(void *context, const char *text, int64_t length, Error *err)
+{
+    (void)err;
+    bool *seen = context;
+    StringView target = {text, length};
+    for (int64_t at = spaces_after(target, 0), end = spaces_before(target, length); at < end;)
+        seen[max64(character_next(target, &at), 0)] = true;
+    return true;
+}
+
+bool stored_model_add_missing(StoredModel *stored, Corpus *corpus, Json *added, Reporter *reporter, Error *err)
+{
+    if (!stored->tokenizer || !tokenizer_is_lossy(stored->tokenizer))
+        return true;
+    const Settings *settings = corpus_settings(corpus);
+    const Model *model = stored->model;
+    InputSpec input_spec = {stored->tokenizer, model->vocabulary, !model->family->has_encoder, model->longest,
+                            .caps = {settings->data.max_seq_len, settings->data.max_target_len}};
+    AUTO_FREE bool *seen = NEW_ARRAY(bool, CODE_POINTS);
+    if (!corpus_visit_targets(corpus, input_spec, note_characters, seen, reporter, err))
+        return false;
+    AUTO_STRINGS missing = tokenizer_missing_characters(stored->tokenizer, seen);
+    if (missing.count == 0)
+        return true;
+    for (int64_t i = 0; i < missing.count; i++)
+        json_push(added, json_new_string(missing.items[i]));
+    AUTO_ANCESTRY rows = {0};
+    Tokenizer *tokenizer = tokenizer_add_characters(stored->tokenizer, &missing, &rows, err);
+    if (!tokenizer || !extend(stored, tokenizer, &rows, err))
+        return false;
+    model_unfreeze_embeddings(stored->model);
+    return true;
 }

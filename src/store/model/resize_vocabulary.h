@@ -11,3 +11,7 @@ bool stored_model_trim(StoredModel *stored, Corpus *corpus, int64_t pieces, Repo
 /* A new token's rows are the mean of those of the pieces that used to spell it. So it starts out meaning much the same,
  * and its logit is never above all of theirs. */
 bool stored_model_grow(StoredModel *stored, const Strings *tokens, Reporter *reporter, Error *err);
+
+/* Adds the characters of the corpus's training targets that the model could not write, and appends them to the array
+ * `added`. Its embedding and head then train, even beside adapters. It needs neither weights nor a tokenizer. */
+bool stored_model_add_missing(StoredModel *stored, Corpus *corpus, Json *added, Reporter *reporter, Error *err);

@@ -7,9 +7,10 @@
 
 /* What a folder of adapters says besides its tensors. */
 typedef struct {
-    Json *config;      /* PEFT's, which names the base */
-    Json *base_config; /* as it was in training; NULL in a folder that PEFT wrote */
-    Json *checksums;   /* of the base's tensors; complete once they have all been read */
+    Json *config;            /* PEFT's, which names the base */
+    Json *base_config;       /* as it was in training; NULL in a folder that PEFT wrote */
+    Json *checksums;         /* of the base's tensors; complete once they have all been read */
+    int64_t base_vocabulary; /* the rows of its embedding, which the adapters' may outgrow */
     bool base_on_hub;
     char *base_origin; /* the folder that the name of a local base starts from */
 } AdapterInfo;
