@@ -10,15 +10,14 @@ static int run(const Invocation *call, Error *err)
     ConvertResult result;
     if (!settings || !convert_model(settings, operands[0], operands[1], call->reporter, &result, err))
         return err->kind;
-    const char *type = settings->dtype == STORE_BF16 ? "bf16" : "fp32";
     AUTO(Json) *json = json_new_object();
     json_set(json, "folder", json_new_string(operands[1]));
     json_set(json, "parameters", json_new_integer(result.parameters));
-    json_set(json, "dtype", json_new_string(type));
+    json_set(json, "dtype", json_new_string(result.dtype));
     json_set(json, "tokenizer", json_new_bool(result.has_tokenizer));
     AUTO_FREE char *text =
         string_format("wrote %s: %s parameters in %s, %s a tokenizer%s", operands[1],
-                      human_count(result.parameters).text, type, result.has_tokenizer ? "with" : "without",
+                      human_count(result.parameters).text, result.dtype, result.has_tokenizer ? "with" : "without",
                       result.only_adapters ? " (only the adapters; lora.merge=true writes a whole model)" : "");
     cli_result(call, json, text);
     return 0;
@@ -27,11 +26,12 @@ static int run(const Invocation *call, Error *err)
 const Subcommand convert_subcommand = {
     .name = "convert",
     .usage = "convert SRC DST [key=value...]",
-    .summary = "convert a checkpoint to a transformers folder, change its dtype, or merge LoRA adapters",
+    .summary = "convert a checkpoint to a transformers folder or a GGUF file, change its dtype, or merge LoRA adapters",
     .examples = "pawl convert google/t5-v1_1-base t5-base-bf16 dtype=bf16\n"
                 "pawl convert logs/run/checkpoint-pt-65537 my-t5 model.tokenizer=google/t5-v1_1-base\n"
                 "pawl convert tapas_sqa_base/model.ckpt tapas-sqa\n"
                 "pawl convert runs/books books-model\n"
+                "pawl convert runs/books books.gguf dtype=q8_0\n"
                 "pawl convert step_383500 gpt-j-6b dtype=bf16\n"
                 "pawl convert gpt-j-6b step_0 cores_per_replica=8 dtype=bf16",
     .keys = COMMAND_CONVERT,

@@ -51,7 +51,7 @@ typedef enum {
 } Schedule;
 typedef enum { RECOMPUTE_AUTO, RECOMPUTE_NONE, RECOMPUTE_LAYERS } Recompute;
 typedef enum { SHARD_AUTO, SHARD_NEVER, SHARD_ALWAYS } ShardWeights;
-typedef enum { STORE_AUTO, STORE_FP32, STORE_BF16, STORE_Q8_0 } StoredType;
+typedef enum { STORE_AUTO, STORE_FP32, STORE_BF16, STORE_Q8_0, STORE_F16 } StoredType;
 typedef enum { FINAL_BEST, FINAL_LAST } FinalStep;
 typedef enum { EARLY_STOPPING_FALSE, EARLY_STOPPING_TRUE, EARLY_STOPPING_NEVER } EarlyStopping;
 typedef enum { PROMPTS_LINES, PROMPTS_JSONL } PromptFormat;

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "graph/ops.h"
+#include "models/config.h"
 #include "models/import.h"
 #include "tokenizer/tokenizer.h"
 
 typedef struct InputRules InputRules;
+typedef struct GgufModel GgufModel;
 
 struct Family {
     const char *const *model_types; /* as config.json spells them; NULL ends the list */
@@ -41,6 +43,8 @@ struct Family {
     Head (*forward)(Graph *g, const void *shape, Value source_ids, Value target_ids);
 
     const ImportRules *import;
+    /* Optional: see models/gguf.h. It refuses through `reader`. */
+    void (*describe_gguf)(GgufModel *gguf, const Model *model, ConfigReader *reader);
     const char *lora_targets; /* the modules that get adapters unless others are named, as in "q,v" */
 };
 

@@ -1,9 +1,8 @@
 #include "models/weights.h"
 
-#include <math.h>
-
 #include "base/floats.h"
 #include "base/random.h"
+#include "formats/tensors/rounding.h"
 #include "models/import.h"
 
 typedef struct {
@@ -92,38 +91,6 @@ static void to_16_bits(uint16_t *restrict halves, const float *restrict values, 
     for (int64_t i = 0; i < count && type == TYPE_F16; i += BLOCK)
         for (int j = 0; j < BLOCK; j++)
             halves[i + j] = f16_of_exact_float(values[i + j]);
-}
-
-/* To the nearest, ties to even, for a scale, which is not negative. */
-static uint16_t f16_of_scale(float scale)
-{
-    if (!(scale < 65520))
-        return f16_of_exact_float(scale * INFINITY);
-    /* In the sum, the last bit stands for what it does in the F16. */
-    float shift = 0x1p13F * float_of_bits(bits_of_float(scale < 0x1p-14F ? 0x1p-14F : scale) & 0x7f800000);
-    return f16_of_exact_float((scale + shift) - shift);
-}
-
-/* ggml's rule: the values are multiplied by the reciprocal of the scale before it is rounded, and halves round away
- * from 0. A block that is not finite gets such a scale, so that the fault shows. Returns the scale. */
-static uint16_t quantize_block(int8_t *restrict quants, const float *restrict values)
-{
-    int32_t largest = 0; /* sizes are in the order of their bits, with NaN last */
-    for (int i = 0; i < Q8_BLOCK; i++) {
-        int32_t size = (int32_t)(bits_of_float(values[i]) & INT32_MAX);
-        largest = size > largest ? size : largest;
-    }
-    float scale = float_of_bits(largest) / INT8_MAX;
-    if (!isnormal(scale)) {
-        memset(quants, 0, Q8_BLOCK);
-        return f16_of_scale(scale);
-    }
-    float twice_inverse = 2 * (1 / scale);
-    for (int i = 0; i < Q8_BLOCK; i++) {
-        int32_t halves = (int32_t)(values[i] * twice_inverse);
-        quants[i] = (int8_t)(halves - halves / 2);
-    }
-    return f16_of_scale(scale);
 }
 
 static void put_quantized(DeviceTensors *tensors, TensorPiece piece, const float *values)

@@ -35,6 +35,7 @@ typedef struct {
     int64_t parameters;
     bool has_tokenizer;
     bool only_adapters;
+    const char *dtype;
 } ConvertResult;
 
 /* Writes any checkpoint that pawl reads as a transformers folder, or in the format that the settings ask for. */

@@ -2,6 +2,8 @@
  * [in, out], and one of them makes the queries, keys and values together. */
 #include <math.h>
 
+#include "base/words.h"
+#include "models/gguf.h"
 #include "models/gpt/gpt.h"
 
 typedef struct {
@@ -73,6 +75,36 @@ static bool configure(Model *model, HeadInit head_init, Error *err)
     return !reader.failed;
 }
 
+static void describe_gguf(GgufModel *gguf, const Model *model, ConfigReader *reader)
+{
+    static const GgufName names[] = {
+        {"transformer.h.%d.ln_1", "blk.%d.attn_norm"},
+        {"transformer.h.%d.attn.c_attn", "blk.%d.attn_qkv"},
+        {"transformer.h.%d.attn.c_proj", "blk.%d.attn_output"},
+        {"transformer.h.%d.ln_2", "blk.%d.ffn_norm"},
+        {"transformer.h.%d.mlp.c_fc", "blk.%d.ffn_up"},
+        {"transformer.h.%d.mlp.c_proj", "blk.%d.ffn_down"},
+        {"transformer.wte", "token_embd"},
+        {"transformer.wpe", "position_embd"},
+        {"transformer.ln_f", "output_norm"},
+        {"lm_head", "output"},
+        {0},
+    };
+    const Gpt2Shape *own = model->shape;
+    const GptShape *c = &own->gpt;
+    config_require(reader, "activation_function", c->activation == ACTIVATION_GELU_TANH, "gelu_new");
+    config_require(reader, "scale_attn_weights", own->scores_over_head_size, "true");
+    config_require(reader, "scale_attn_by_inverse_layer_idx", !own->scores_over_depth, "false");
+    gguf_model_begin(
+        gguf, model, "gpt2", names,
+        (GgufSizes){c->positions, c->width, c->inner_width, c->layers, c->heads, c->heads, c->width / c->heads});
+    json_set(gguf->hyperparameters, "attention.layer_norm_epsilon", json_new_real(c->epsilon));
+    for (int64_t p = 0; p < model->params.count; p++) {
+        gguf->tensors[p].transposed = model->params.items[p].hidden;
+        gguf->tensors[p].stays_f32 = starts_with(gguf->tensors[p].name, "position_embd");
+    }
+}
+
 /* Named by size, because gpt2 and gpt2-medium have weights. */
 static const GptPreset presets[] = {
     {"gpt2-tiny", 96, 3, 2, 256},      {"gpt2-124m", 768, 12, 12, 1024},   {"gpt2-355m", 1024, 16, 24, 1024},
@@ -101,4 +133,5 @@ const Family gpt2_family = {
     .forward = forward,
     .lora_targets = "c_attn",
     .import = &gpt_import_rules,
+    .describe_gguf = describe_gguf,
 };

@@ -237,4 +237,5 @@ const Family llama_family = {
     .forward = llama_forward,
     .lora_targets = "q_proj,v_proj",
     .import = &(const ImportRules){aliases, .optional_prefix = "model."},
+    .describe_gguf = llama_describe_gguf,
 };

@@ -6,7 +6,11 @@
 
 enum { MOST_HEAD_DIM = MOST_WIDTH / MOST_HEADS };
 
+typedef enum { ROPE_UNSCALED, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN } RopeScaling;
+
 typedef struct {
+    RopeScaling scaling;
+    double theta, factor;
     float frequencies[MOST_HEAD_DIM / 2];
     float scale;    /* YaRN's attention factor, or 1 */
     double context; /* the length that a scaling extends the model to, or 0 */
@@ -27,6 +31,7 @@ typedef struct {
 } LlamaShape;
 
 Head llama_forward(Graph *g, const void *shape, Value source_ids, Value ids);
+void llama_describe_gguf(GgufModel *gguf, const Model *model, ConfigReader *reader);
 
 /* Respells transformers 5's rope_parameters as rope_theta, rope_scaling and, if each type of layer has its own,
  * rope_local_base_freq. Versions 4 and 5 both read those. */

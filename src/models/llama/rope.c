@@ -99,20 +99,21 @@ static void scale_as_yarn(Rope *rope, int head_dim, double theta, double factor,
 
 static void apply_scaling(Rope *rope, int head_dim, double theta, ConfigReader *reader)
 {
-    enum { LINEAR, LLAMA3, YARN };
     ConfigReader scaling = {json_get(reader->config, SCALING), .err = reader->err};
-    int type = config_choice(&scaling, "rope_type", (const char *const[]){"linear", "llama3", "yarn", NULL});
+    rope->scaling =
+        ROPE_LINEAR + config_choice(&scaling, "rope_type", (const char *const[]){"linear", "llama3", "yarn", NULL});
     double positions = real_or(reader, "max_position_embeddings", 1);
     double length = real_or(reader, ORIGINAL_LENGTH, real_or(&scaling, ORIGINAL_LENGTH, positions));
-    double factor =
-        type == YARN ? real_or(&scaling, "factor", positions / length) : config_real(&scaling, "factor", 1, 1e9);
-    if (type == LLAMA3)
+    double factor = rope->scaling == ROPE_YARN ? real_or(&scaling, "factor", positions / length)
+                                               : config_real(&scaling, "factor", 1, 1e9);
+    if (rope->scaling == ROPE_LLAMA3)
         scale_as_llama3(rope, head_dim, (float)factor, length, &scaling);
-    else if (type == YARN)
+    else if (rope->scaling == ROPE_YARN)
         scale_as_yarn(rope, head_dim, theta, factor, length, &scaling);
     else
         for (int i = 0; i < head_dim / 2; i++)
             rope->frequencies[i] /= (float)factor;
+    rope->factor = factor;
     rope->context = factor * length;
     if (scaling.failed)
         error_prepend(reader->err, "%s", SCALING);
@@ -125,7 +126,7 @@ Rope rope_configure(ConfigReader *reader, int head_dim, const char *theta_key, b
                    "one set for all layers, or in Gemma 3 one whose sliding layers are not scaled");
     config_require(reader, "partial_rotary_factor", real_or(reader, "partial_rotary_factor", 1) == 1, "1");
     double theta = config_real(reader, theta_key, 2, 1e12);
-    Rope rope = {.scale = 1};
+    Rope rope = {.theta = theta, .scale = 1};
     for (int i = 0; i < head_dim / 2; i++)
         rope.frequencies[i] = 1 / wavelength_over_2pi(theta, head_dim, i);
     if (with_scaling && json_get(reader->config, SCALING) && !reader->failed)

@@ -138,4 +138,5 @@ const Family t5_family = {
     .forward = t5_forward,
     .lora_targets = "q,v",
     .import = &t5_import_rules,
+    .describe_gguf = t5_describe_gguf,
 };

@@ -41,3 +41,6 @@ bool bpe_pre_tokenize(const void *state, StringView text, PartVisitor *visit, vo
 
 /* Fills an empty spec with the lines of vocab.txt, and uncased BERT's rules. */
 bool wordpiece_read(StringView text, TokenizerSpec *spec, Error *err);
+
+/* Stops SentencePiece's character map from replacing `key`, which is not empty. */
+void character_map_remove(Buffer *stored, StringView key);

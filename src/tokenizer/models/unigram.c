@@ -70,6 +70,21 @@ static const char *map_replace(const CharacterMap *map, StringView text, int64_t
     return replacement;
 }
 
+void character_map_remove(Buffer *stored, StringView key)
+{
+    CharacterMap map;
+    map_open(stored, &map);
+    uint32_t place = 0, unit = unit_at(map.trie, 0);
+    for (int64_t i = 0; i < key.length; i++) {
+        place ^= children_of(unit) ^ (uint8_t)key.bytes[i];
+        unit = unit_at(map.trie, place);
+        if ((unit & 0x800000ff) != (uint8_t)key.bytes[i])
+            return;
+    }
+    unit &= ~(1U << 8);
+    memcpy(stored->items + 4 * (1 + (size_t)place), &unit, sizeof unit);
+}
+
 static void collapse_spaces(Buffer *text, int64_t start, const char *replacement)
 {
     AUTO_FREE Buffer old = {0};
