@@ -306,7 +306,7 @@ const Setting settings_table[] = {
          "the template that a prompt fills (default: the one used in training); none also skips the chat template"),
      .not_train = true, .commands = WRITES_TEXT},
     {KEY(generate.system, TEXT, NULL, "the system message, for a model with a chat template"), .not_train = true,
-     .commands = COMMAND_GENERATE | COMMAND_CHAT},
+     .commands = COMMAND_GENERATE | COMMAND_CHAT | COMMAND_PREDICT},
     {KEY(generate.input, CHOICE, "lines", "a prompt is a line of text, or of JSON: a string or an object"),
      .choices = "lines|jsonl", .not_train = true, .commands = COMMAND_GENERATE},
 };

@@ -134,6 +134,7 @@ def test_bad_conversations_are_named_by_their_line():
     start("gemma3")
     problems = {
         'message 2 of "messages": its role "narrator" is not': [TEA[0], turn("narrator", "x")],
+        'message 1 of "messages": it is empty': [{"role": "user", "text": "Tea?"}, TEA[1]],
         "no reply of the assistant's": TEA[:1],
         "message 2, the assistant's, is empty": [TEA[0], turn("assistant", " ")],
         'a part of type "image"': [turn("user", [{"type": "image"}]), TEA[1]],

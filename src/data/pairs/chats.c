@@ -18,11 +18,16 @@ static const Json *member(const Json *turn, const char *names)
     return key ? json_get(turn, key) : NULL;
 }
 
+static bool is_turn(const Json *turn)
+{
+    return (json_has(turn, "role") && json_has(turn, "content")) || (json_has(turn, "from") && json_has(turn, "value"));
+}
+
+/* One faulty turn should be reported as that. */
 bool is_chat(const Json *value)
 {
     AUTO(Json) *list = parsed(value);
-    const Json *turn = json_at(list, 0);
-    return (json_has(turn, "role") && json_has(turn, "content")) || (json_has(turn, "from") && json_has(turn, "value"));
+    return is_turn(json_at(list, 0)) || is_turn(json_at(list, 1));
 }
 
 /* The role as chat templates name it, or NULL. */
@@ -180,6 +185,8 @@ static bool add_turn(Json *conversation, const Json *turn, Error *err)
     if (!append_content(&text, is_call ? NULL : content, equal(role, "tool"), err))
         return false;
     Json *message = chat_add(conversation, role, text.items);
+    if (equal(role, "user") && is_blank_value(json_get(message, "content")))
+        return refuse(err, "it is empty");
     for (JsonMember m = json_first(turn); m.key; m = json_next(m))
         if (m.value && !is_one_of(m.key, "role|from|content|value|tool_calls|function_call|weight"))
             json_set(message, m.key, json_share(m.value));

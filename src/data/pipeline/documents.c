@@ -1,5 +1,7 @@
 #include "data/pipeline/documents.h"
 
+#include "base/words.h"
+#include "data/pairs/chats.h"
 #include "data/pairs/instructions.h"
 #include "data/pipeline/held_out.h"
 #include "data/pipeline/rounds.h"
@@ -373,11 +375,14 @@ void report_cuts(const ReadOptions *reading, int64_t sources, int64_t targets, i
     if (sources + targets == 0)
         return;
     const InputSpec *input_spec = &reading->input_spec;
+    const Index *index = (reading->source->whole ? reading->source->whole : reading->source)->index;
+    bool has_chats =
+        input_spec->source_is_prompt && index && index_layout(index) && equal(index_layout(index), CHAT_LAYOUT);
     AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", input_spec->longest);
     report_warning(reading->reporter,
-                   "of the %s%" PRId64 " %spairs in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64
-                   " and %" PRId64 " to data.max_target_len=%" PRId64 "%s",
-                   all ? "" : "first ", pairs, reading->wants_answers ? "validation " : "", reading->source->name,
-                   sources, input_spec->caps.source, targets, input_spec->caps.target,
-                   positions_may_cut(input_spec) ? positions : "");
+                   "of the %s%" PRId64 " %s%s in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64 " and %" PRId64
+                   " to data.max_target_len=%" PRId64 "%s",
+                   all ? "" : "first ", pairs, reading->wants_answers ? "validation " : "",
+                   has_chats ? CHAT_LAYOUT : "pairs", reading->source->name, sources, input_spec->caps.source, targets,
+                   input_spec->caps.target, positions_may_cut(input_spec) ? positions : "");
 }
