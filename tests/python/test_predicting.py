@@ -133,6 +133,7 @@ def test_bad_input_is_refused_and_loses_nothing():
         ("text\nfine\n", ["out=b.xlsx"], "must end in .csv, .tsv or .jsonl"),
         ("title,body\nsome,thing\n", [], "data.source_column"),
         ("text,id\nfine,1\nnot,quite,fine\nfine,3\n", [], "line 3"),
+        ("id\n1\n", [], "data.source_column"),
         ("text,id\n", [], "has no rows"),
         ("text,id\n,1\n", [], "is empty"),
     ]:
@@ -142,6 +143,8 @@ def test_bad_input_is_refused_and_loses_nothing():
     assert "there is no file b.csv" in refusal("predict", "model", "b.csv")
     Path("a.jsonl").write_text('{"text": "a"}\n{"text\n{"text": "c"}\n')
     assert [row["text"] for row in predicted("a.jsonl", LABELS, "data.on_error=skip")] == ["a", "c"]
+    write_rows("a.jsonl", [{"text": "a"}, {"remark": "b"}])
+    assert predicted("a.jsonl", LABELS)[1] == {"remark": "b", "prediction": None}
 
 
 def test_questions_about_tables_are_answered_as_by_ask():

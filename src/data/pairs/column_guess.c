@@ -166,9 +166,10 @@ bool guess_source_column(const ColumnGuess *guess, const char **column, Error *e
             *column = m.key;
             found++;
         }
-    bool takes_any = guess->takes_any_name && found < wanted;
-    for (JsonMember m = json_first(guess->row); m.key && takes_any; m = json_next(m))
-        if (json_length(guess->row) == 1 || belongs_in_source(guess, m.key)) {
+    /* The first row decides, or one that lacks its text would be answered from some other column. */
+    bool takes_any = guess->takes_any_name && found < wanted && !first_column_of(guess->first, SOURCE_NAMES, NULL);
+    for (JsonMember m = json_first(guess->first); m.key && takes_any; m = json_next(m))
+        if (json_length(guess->first) == 1 ? !is_one_of(m.key, ID_NAMES) : belongs_in_source(guess, m.key)) {
             *column = m.key;
             found++;
         }
