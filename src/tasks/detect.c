@@ -1,10 +1,22 @@
 /* Which task some data is for, when the user names none. */
 #include "data/pairs/column_guess.h"
+#include "data/pairs/layouts.h"
 #include "data/pairs/pair_sources.h"
 #include "data/pairs/task_lists.h"
 #include "data/sources/file_reader.h"
 #include "tasks/tables/question_file.h"
 #include "tasks/task.h"
+
+/* Whether the row has the columns that the model was trained on, and another for the target. */
+static bool fills_model_template(const Settings *settings, const Json *row)
+{
+    AUTO_TEMPLATE template = {0};
+    AUTO_STRINGS filled = {0};
+    Error ignored;
+    return settings->generate.template && template_parse(settings->generate.template, &template, &ignored) &&
+           template.holes.count > 0 && first_column_of(row, TARGET_NAMES, NULL) &&
+           template_fill(&template, row, false, &filled, &ignored) == FILLED;
+}
 
 /* The task that the first file calls for, or NULL for plain text. What is wrong with it is reported later. */
 static const char *task_of_files(const Settings *settings, const DataEntry *entry, bool pretrained, Reporter *reporter)
@@ -28,7 +40,8 @@ static const char *task_of_files(const Settings *settings, const DataEntry *entr
         return NULL;
     if (names_question_columns(row))
         return "tables";
-    return (pretrained && columns_label_text(row)) || source_holds_pairs(&source, settings, reporter) ? "ft" : NULL;
+    bool is_pair = (pretrained && columns_label_text(row)) || fills_model_template(settings, row);
+    return is_pair || source_holds_pairs(&source, settings, reporter) ? "ft" : NULL;
 }
 
 const char *task_detect(const Settings *settings, const DataEntries *entries, bool pretrained, Reporter *reporter)

@@ -14,6 +14,7 @@
 #include "generate/prompt_template.h"
 #include "models/family.h"
 #include "store/model/adapter.h"
+#include "store/model/generation_config.h"
 #include "store/model/placement.h"
 #include "store/model/resize_vocabulary.h"
 #include "train/allocate.h"
@@ -67,6 +68,9 @@ static bool choose_task_early(Settings *settings, const char *model_name, Report
         return false;
     const char *usual = task_default_for(stored->model)->name;
     settings_choose_task(settings, usual);
+    const char *template = json_as_string(json_get(stored->generation, TEMPLATE_KEY), NULL);
+    if (template && settings->command == COMMAND_EVAL)
+        SET_DEFAULT(generate.template, template);
     bool pretrained = stored->folder && !IS_GIVEN(model.random_init); /* only pre-training asks for that key */
     if (pretrained && !stored->model->family->input_kind && !has_default_run(settings) &&
         task_data_is_pairs(settings, reporter)) {

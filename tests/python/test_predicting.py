@@ -50,7 +50,7 @@ def test_predict_generate_and_eval_give_one_text(family, wording):
     write_rows("chats.jsonl", [{"messages": [{"role": "user", "content": text}]} for text in texts])
     for path in ["a.jsonl", "lines.txt", "renamed.csv"] + ["chats.jsonl"] * ("data.chat_template=plain" in wording):
         assert [row["prediction"] for row in predicted(path, model="shipped")] == made
-    pawl("eval", "shipped", "task=ft", "data.valid=a.jsonl", "out=scored", "threads=1")
+    pawl("eval", "shipped", "data.valid=a.jsonl", "out=scored", "threads=1")
     assert read_rows("scored/predictions.jsonl") == scored
 
 
