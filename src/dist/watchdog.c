@@ -1,6 +1,7 @@
 #include "dist/watchdog.h"
 
 #include <stdatomic.h>
+#include <sys/wait.h>
 #include <time.h>
 
 #include "base/threads.h"
@@ -30,6 +31,12 @@ static double other_threads_seconds(void)
     return (double)(all.tv_sec - own.tv_sec) + (double)(all.tv_nsec - own.tv_nsec) * 1e-9;
 }
 
+/* A transfer to or from a bucket is another process, which has time limits of its own. */
+static bool has_child(void)
+{
+    return waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 static void *watch(void *context)
 {
     Watchdog *self = context;
@@ -37,7 +44,7 @@ static void *watch(void *context)
     double own_work = 0, silent_for = 0, idle_for = 0;
     for (; !self->stops; usleep((useconds_t)(TICK_SECONDS * 1e6))) {
         double work = other_threads_seconds();
-        bool has_worked = !mesh->in_step && work - own_work >= LEAST_WORK_SECONDS;
+        bool has_worked = !mesh->in_step && (work - own_work >= LEAST_WORK_SECONDS || has_child());
         own_work = work;
         Heartbeat heard = mesh->heartbeat(mesh, has_worked ? HEARTBEAT_BUSY : HEARTBEAT_IDLE);
         silent_for = heard != HEARTBEAT_NONE ? 0 : silent_for + TICK_SECONDS;

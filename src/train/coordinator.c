@@ -26,11 +26,11 @@ static void abort_on_fault(FaultWatcher *self, const Error *fault)
     mesh->abort(mesh, &reason);
 }
 
-Coordinator coordinator_new(Engine *engine, Mesh *mesh, const volatile sig_atomic_t *signal)
+Coordinator coordinator_new(Engine *engine, Mesh *mesh, Disk *disk, const volatile sig_atomic_t *signal)
 {
     *engine = (Engine){.grid = ONE_PROCESS};
-    return (Coordinator){{any_rank_signalled}, {abort_on_fault},     mesh ? mesh : mesh_alone(), engine,
-                         .signal = signal,     .disk = disk_system()};
+    return (Coordinator){{any_rank_signalled}, {abort_on_fault}, mesh ? mesh : mesh_alone(), engine,
+                         .signal = signal,     .disk = disk};
 }
 
 void coordinator_release(Coordinator *c)

@@ -27,8 +27,8 @@ typedef struct {
     double idle_since;
 } Coordinator;
 
-/* All three are borrowed. A NULL `mesh` is one process. */
-Coordinator coordinator_new(Engine *engine, Mesh *mesh, const volatile sig_atomic_t *signal);
+/* All four are borrowed. A NULL `mesh` is one process. */
+Coordinator coordinator_new(Engine *engine, Mesh *mesh, Disk *disk, const volatile sig_atomic_t *signal);
 /* Releases the engine too. */
 void coordinator_release(Coordinator *c);
 

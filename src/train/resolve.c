@@ -711,8 +711,7 @@ Settings *resolve_saved(const Checkpoint *checkpoint, Error *err)
 void resolved_run_init(ResolvedRun *run, const Settings *settings, const TrainHooks *hooks)
 {
     *run = (ResolvedRun){settings, hooks, hooks->reporter, machine_seconds(), .progress.best_loss = INFINITY};
-    run->coordinator = coordinator_new(&run->engine, hooks->mesh, hooks->signal);
-    run->coordinator.disk = hooks_disk(hooks);
+    run->coordinator = coordinator_new(&run->engine, hooks->mesh, hooks_disk(hooks), hooks->signal);
     mesh_set_timeout(run->coordinator.mesh, settings->mesh.timeout_minutes);
 }
 

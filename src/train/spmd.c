@@ -108,12 +108,13 @@ bool spmd_profile(Coordinator *c, const Profiling *p, Error *err)
 void spmd_main(const TrainHooks *hooks)
 {
     Engine engine;
-    Coordinator c = coordinator_new(&engine, hooks->mesh, hooks->signal);
+    Coordinator c = coordinator_new(&engine, hooks->mesh, hooks_disk(hooks), hooks->signal);
     Error err; /* rank 0 reports it */
     StartUp start = {0};
     mesh_set_timeout(c.mesh, 0);
     if (coordinator_open(&c, NULL, 0, NULL, &err) && spmd_start(&c, &start, &err)) {
-        hooks->started(hooks);
+        if (hooks->started)
+            hooks->started(hooks);
         if (start.for_profile)
             spmd_profile(&c, NULL, &err);
         else

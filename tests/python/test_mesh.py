@@ -141,6 +141,22 @@ def test_a_failed_write_is_told_once_and_ends_every_rank():
     assert files_of("run/checkpoints") == before
 
 
+def test_hosts_that_share_no_file_system_save_and_resume_through_rank_0():
+    if run_command(["unshare", "--mount", "true"], capture_output=True).returncode != 0:
+        pytest.skip("a rank cannot be given a file system of its own here")
+    write_text()
+    Path("disk").mkdir()
+    words = [*ON_TEXT, "model.overwrite.d_ff=2000", "checkpoint.every_steps=2", "mesh.exact=true", "optim.grad_acc=2"]
+    apart = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none disk && exec "$0" "$@"']
+    for stop in (3, 0):
+        own = [PAWL, *words, f"stop.step={stop}", "out=disk/run"]
+        command = [*launcher(2)[:-1], "1", *own, ":", "-np", "1", *apart, *own]
+        done = run_command(command, capture_output=True, text=True)
+        assert done.returncode == 0 and done.stderr.count("rank 0 saves for them all") == 1, done.stderr
+    pawl(*words, "out=one")
+    assert files_of("disk/run/model") == files_of("one/model") and tensors_of("disk/run", 6) == tensors_of("one", 6)
+
+
 def test_a_model_too_large_for_one_process_trains_on_several():
     write_text()
     words = [

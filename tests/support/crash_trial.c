@@ -53,7 +53,7 @@ typedef struct {
 static Promises promises_of(const History *history)
 {
     Promises promises = {.step = -1};
-    for (const Event *event = history->items; event < history->items + history->count; event++) {
+    for (const DiskEvent *event = history->items; event < history->items + history->count; event++) {
         if (event->kind != EVENT_NOTE)
             continue;
         if (equal(event->path, "saved"))
@@ -252,7 +252,7 @@ static int64_t end_of_recovery(const History *history, int64_t start)
 }
 
 /* Of the trial save before step 1. Nothing depends on its syncs, and one crash in it stands for a second. */
-static bool is_probe(const Event *event)
+static bool is_probe(const DiskEvent *event)
 {
     return strstr(event->path, ".probe.") != NULL;
 }
@@ -262,7 +262,7 @@ static uint64_t shape_of(const History *history, int64_t first, int64_t end)
 {
     uint64_t shape = 0;
     for (int64_t i = first; i < end; i++) {
-        const Event *event = &history->items[i];
+        const DiskEvent *event = &history->items[i];
         if (is_probe(event) || (event->kind == EVENT_REMOVE && i + 1 < end && event[1].kind == EVENT_REMOVE))
             continue;
         shape = random_fold(shape, event->kind);
@@ -272,7 +272,7 @@ static uint64_t shape_of(const History *history, int64_t first, int64_t end)
     return shape;
 }
 
-static bool is_promise(const Event *event)
+static bool is_promise(const DiskEvent *event)
 {
     return event->kind == EVENT_NOTE && !equal(event->path, "begun");
 }
@@ -315,7 +315,7 @@ void trial_crashes(Trial *trial)
             }
             /* After a kill, what is still unsynced matters too, and the last event tells what that is. */
             int64_t first = cut == NO_CUT ? start - 1 : start;
-            if (crash.count > start && !is_probe(&unbroken->items[count - 1]) &&
+            if (crash.count > start && !trial->story.skips_second_crashes && !is_probe(&unbroken->items[count - 1]) &&
                 is_new(shapes, shape_of(&crash, first, end_of_recovery(&crash, start)))) {
                 ARRAY_PUSH(&recoveries, {crash, start});
                 crash = (History){0};
@@ -388,7 +388,7 @@ void trial_failures(Trial *trial, int error, bool lasting)
     assert_true(lasting ? overcome < tried : overcome > 0);
 }
 
-static bool is_sync(const Event *event)
+static bool is_sync(const DiskEvent *event)
 {
     return event->kind == EVENT_SYNC || event->kind == EVENT_SYNC_FOLDER;
 }
@@ -416,7 +416,7 @@ static bool is_missed(Trial *trial, const History *history, int64_t sync)
 static bool is_missed_after_kill(Trial *trial, const char *folder)
 {
     for (int64_t kill = 0; kill < trial->unbroken.count; kill++) {
-        const Event *next = &trial->unbroken.items[kill];
+        const DiskEvent *next = &trial->unbroken.items[kill];
         if (next->kind != EVENT_SYNC_FOLDER || !equal(next->path, folder))
             continue;
         AUTO_HISTORY history = crashed(&trial->unbroken, kill, NO_CUT);
@@ -444,7 +444,7 @@ void trial_missing_syncs(Trial *trial)
     int64_t missed = 0;
     bool recovering = false;
     for (int64_t i = 0; i < trial->unbroken.count; i++) {
-        const Event *event = &trial->unbroken.items[i];
+        const DiskEvent *event = &trial->unbroken.items[i];
         if (is_probe(event))
             continue;
         if (!is_sync(event)) {

@@ -33,7 +33,7 @@ void history_append(History *history, const History *source, int64_t count)
     }
 }
 
-char *event_text(const Event *event)
+char *event_text(const DiskEvent *event)
 {
     static const char *const verbs[] = {"open",        "write",  "truncate", "sync",      "fail to sync", "make folder",
                                         "sync folder", "rename", "remove",   "power cut", "note"};
@@ -67,7 +67,7 @@ static int64_t end(FaultyDisk *disk, int64_t result)
     return result;
 }
 
-static Event *record(FaultyDisk *disk, EventKind kind, const char *path, int64_t number)
+static DiskEvent *record(FaultyDisk *disk, EventKind kind, const char *path, int64_t number)
 {
     int cause = errno;
     history_add(disk->history, kind, from_root(disk, path), number);
@@ -95,7 +95,7 @@ static int64_t faulty_write(Disk *self, int descriptor, int64_t offset, const vo
     bool allowed = begin(disk, true);
     int64_t written = disk_system()->write(disk_system(), descriptor, offset, bytes, allowed ? count : count / 2);
     if (written > 0) {
-        Event *event = record(disk, EVENT_WRITE, disk->open_paths[descriptor], offset);
+        DiskEvent *event = record(disk, EVENT_WRITE, disk->open_paths[descriptor], offset);
         buffer_append(&event->bytes, bytes, written);
         event->checksum = checksum_of(bytes, written);
     }

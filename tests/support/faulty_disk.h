@@ -28,9 +28,9 @@ typedef struct {
     Buffer bytes;
     uint64_t checksum; /* of the bytes */
     bool is_borrowed;
-} Event;
+} DiskEvent;
 
-typedef ARRAY(Event) History;
+typedef ARRAY(DiskEvent) History;
 void history_free(History *history);
 #define AUTO_HISTORY __attribute__((cleanup(history_free))) History
 
@@ -39,7 +39,7 @@ void history_append(History *history, const History *source, int64_t count);
 void history_add(History *history, EventKind kind, const char *path, int64_t number);
 
 /* "rename a/b to a/c" */
-char *event_text(const Event *event);
+char *event_text(const DiskEvent *event);
 
 enum { FAULTY_DISK_DESCRIPTORS = 1024 };
 

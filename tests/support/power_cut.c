@@ -20,7 +20,7 @@ typedef struct {
 typedef enum { KEPT, DROPPED, CUT_SHORT, ZEROED } Fate;
 
 typedef struct {
-    const Event *event; /* a write or a truncation */
+    const DiskEvent *event; /* a write or a truncation */
     Fate fate;
 } Edit;
 
@@ -31,7 +31,7 @@ typedef struct {
 } Contents;
 
 typedef struct {
-    const Event *event;
+    const DiskEvent *event;
     Node *subject; /* what a name is given to or taken from */
     bool doomed;   /* by a failed sync */
 } Change;
@@ -89,7 +89,7 @@ static void resize(Buffer *bytes, int64_t size)
     bytes->count = size;
 }
 
-static void apply_write(Buffer *file, const Event *write, Fate fate)
+static void apply_write(Buffer *file, const DiskEvent *write, Fate fate)
 {
     int64_t count = fate == KEPT ? write->bytes.count : write->bytes.count / 2;
     resize(file, max64(file->count, write->number + (fate == ZEROED ? write->bytes.count : count)));
@@ -112,7 +112,7 @@ static Buffer bytes_of(const Contents *file)
 
 static void apply_to_names(Contents *folder, const Change *change)
 {
-    const Event *event = change->event;
+    const DiskEvent *event = change->event;
     const char *name = last_part(event->path);
     if (event->kind == EVENT_RENAME || event->kind == EVENT_REMOVE) {
         Name *old = find_name(folder, name, strlen(name));
@@ -139,7 +139,7 @@ static void apply(Contents *contents, const Change *change, Fate fate)
         apply_to_names(contents, change);
 }
 
-static void change(Node *node, const Event *event, Node *subject)
+static void change(Node *node, const DiskEvent *event, Node *subject)
 {
     assert(node);
     ARRAY_PUSH(&node->unsynced, {event, subject, false});
@@ -208,7 +208,7 @@ static void cut_power(DiskImage *image, int64_t cut)
     }
 }
 
-static void play(DiskImage *image, const Event *event)
+static void play(DiskImage *image, const DiskEvent *event)
 {
     if (event->kind == EVENT_NOTE)
         return;

@@ -5,7 +5,9 @@
 #include "base/words.h"
 #include "support/crash_trial.h"
 #include "support/test.h"
+#include "support/thread_mesh.h"
 #include "tools/tools.h"
+#include "train/spmd.h"
 #include "train/train.h"
 
 /* The trainer says nothing of a save in mid-run, so the promise is taken from the moment at which it is told that one
@@ -45,18 +47,40 @@ static const char *const commands[][3] = {
     {"optim.total_steps=12", "stop.step=0", "data.valid=./corpus.txt"},
 };
 
-static bool give_words(const char *const *words, int count, FaultyDisk *disk, Reporter *reporter, Error *err)
+typedef struct {
+    Settings *settings;
+    TrainHooks hooks;
+    TrainOutcome outcome;
+    Error *err;
+    bool succeeded;
+} Job;
+
+static void run_rank(Mesh *mesh, void *context)
+{
+    Job *job = context;
+    TrainHooks hooks = job->hooks;
+    hooks.mesh = mesh;
+    if (mesh->rank > 0)
+        return spmd_main(&(TrainHooks){.disk = hooks.disk, .mesh = mesh});
+    job->succeeded = train(job->settings, &hooks, &job->outcome, job->err);
+    mesh_finish(mesh);
+}
+
+static bool give_words(const char *const *words, int count, int ranks, FaultyDisk *disk, Reporter *reporter, Error *err)
 {
     AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, words, count, reporter, err);
     assert_ok(settings, *err);
     watch = (Watch){.plain = disk->disk, .faulty = disk};
     disk->disk.rename = watch_rename;
     disk->disk.sync_folder = watch_sync_folder;
-    TrainOutcome outcome;
-    if (!train(settings, &(TrainHooks){.disk = &disk->disk, .reporter = reporter}, &outcome, err))
-        return false;
-    promise_step(disk, outcome.step);
-    return true;
+    Job job = {settings, {.disk = &disk->disk, .reporter = reporter}, .err = err};
+    if (ranks > 1)
+        run_on_thread_mesh(ranks, run_rank, &job);
+    else
+        run_rank(mesh_alone(), &job);
+    if (job.succeeded)
+        promise_step(disk, job.outcome.step);
+    return job.succeeded;
 }
 
 static bool give_saving(int command, bool in_background, const char *out, FaultyDisk *disk, Reporter *reporter,
@@ -83,7 +107,7 @@ static bool give_saving(int command, bool in_background, const char *out, Faulty
         commands[command][2],
         in_background ? "checkpoint.background=true" : "checkpoint.background=false",
     };
-    return give_words(words, COUNT_OF(words), disk, reporter, err);
+    return give_words(words, COUNT_OF(words), 1, disk, reporter, err);
 }
 
 static bool give_train(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
@@ -115,7 +139,30 @@ static bool give_adapters(int command, const char *out, FaultyDisk *disk, Report
         "data.train=corpus.txt",
         out_word,
     };
-    return give_words(words, COUNT_OF(words), disk, reporter, err);
+    return give_words(words, COUNT_OF(words), 1, disk, reporter, err);
+}
+
+/* A save in the background and a streamed one, in blocks so small that every rank has some of each file. */
+static bool give_on_mesh(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err)
+{
+    (void)command;
+    AUTO_FREE char *out_word = string_format("out=%s", out);
+    const char *words[] = {
+        "model.name=t5-tiny",
+        "model.overwrite={d_model: 4, d_ff: 4, d_kv: 4, num_heads: 1, num_layers: 1, vocab_size: 68}",
+        "data.input_length=8",
+        "optim.batch_size=2",
+        "optim.total_steps=2",
+        "eval.steps=0",
+        "checkpoint.every_steps=1",
+        "checkpoint.keep_last=1",
+        "threads=1",
+        tokenizer_word,
+        "data.train=corpus.txt",
+        out_word,
+    };
+    disk->disk.block_bytes = 2 * KIB;
+    return give_words(words, COUNT_OF(words), 2, disk, reporter, err);
 }
 
 static int rehearse(void **state)
@@ -127,7 +174,7 @@ static int rehearse(void **state)
     assert_ok(convert_model(settings, strchr(tokenizer_word, '=') + 1, base, NULL, &(ConvertResult){0}, &err), err);
     base_word = string_format("model.name=%s", base);
     assert_int_equal(chdir(source_path("tests/stored-runs")), 0);
-    *state = trial_new((Story){COUNT_OF(commands), give_train});
+    *state = trial_new((Story){COUNT_OF(commands), .give = give_train});
     return 0;
 }
 
@@ -156,15 +203,23 @@ static void survives_a_disk_that_stays_full(void **state)
 static void would_not_survive_without_any_one_sync(void **state)
 {
     (void)state;
-    AUTO(Trial) *trial = trial_new((Story){COUNT_OF(commands), give_streaming});
+    AUTO(Trial) *trial = trial_new((Story){COUNT_OF(commands), .give = give_streaming});
     trial_missing_syncs(trial);
 }
 
 static void adapters_survive_a_crash_anywhere(void **state)
 {
     (void)state;
-    AUTO(Trial) *trial = trial_new((Story){2, give_adapters});
+    AUTO(Trial) *trial = trial_new((Story){2, .give = give_adapters});
     trial_crashes(trial);
+}
+
+static void a_mesh_survives_a_fault_in_any_operation_of_any_rank(void **state)
+{
+    (void)state;
+    AUTO(Trial) *trial = trial_new((Story){1, give_on_mesh, .skips_second_crashes = true});
+    trial_crashes(trial);
+    trial_failures(trial, EIO, false);
 }
 
 /* An argument picks tests by name, as in "*sync". */
@@ -179,6 +234,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(survives_a_disk_that_stays_full),
         cmocka_unit_test(would_not_survive_without_any_one_sync),
         cmocka_unit_test(adapters_survive_a_crash_anywhere),
+        cmocka_unit_test(a_mesh_survives_a_fault_in_any_operation_of_any_rank),
     };
     return cmocka_run_group_tests(tests, rehearse, finish);
 }

@@ -609,7 +609,7 @@ static bool replace_a_checkpoint(int command, const char *folder, FaultyDisk *di
 static void a_save_that_replaces_another_survives_every_fault(void **state)
 {
     (void)state;
-    AUTO(Trial) *trial = trial_new((Story){2, replace_a_checkpoint});
+    AUTO(Trial) *trial = trial_new((Story){2, .give = replace_a_checkpoint});
     trial_crashes(trial);
     trial_failures(trial, EIO, false);
     trial_failures(trial, ENOSPC, true);

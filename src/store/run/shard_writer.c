@@ -13,7 +13,7 @@
 #include "base/words.h"
 #include "store/run/snapshot.h"
 
-/* Blocks are exchanged in rounds of so many for each rank, which bounds the buffers. */
+/* In each round every rank fills so many of its blocks, which bounds the buffers and keeps all ranks busy. */
 enum { ROUND_BLOCKS = 64, HUGE_PAGE = 2 * MIB };
 
 typedef struct {
@@ -28,14 +28,16 @@ typedef struct {
 } Entry;
 
 typedef struct {
-    int32_t file, first_entry, writer;
-    int32_t slot;    /* how many earlier blocks this rank writes */
-    bool is_foreign; /* the first save found that this rank has nothing to add to it */
+    int64_t start, end;
+    const File *file;
+    const Entry *first_entry;
+    int writer;
+    int slot; /* its number among its writer's blocks */
 } Block;
 
 /* Precedes the values that a rank sends: all that it holds of an entry within a block. */
 typedef struct {
-    int32_t block, entry;
+    int32_t slot, entry;
 } Label;
 
 struct ShardWriter {
@@ -44,10 +46,12 @@ struct ShardWriter {
     Disk *disk;
     const ShardedTensors *weights, *optimizer;
 
-    /* The layout, which every save of a run shares. A last block, and a last entry, mark the end. */
+    /* The layout, which every save of a run shares. A last entry marks the end. */
     ARRAY(File) files;
     ARRAY(Entry) entries;
-    ARRAY(Block) blocks;
+    ARRAY(Block) own;     /* that this rank writes, by slot */
+    ARRAY(Block) touched; /* that it has any part in, by round */
+    int64_t rounds;
 
     char *copy; /* of this rank's blocks from `first_slot` on; kept between saves, since training waits for it */
     int64_t copy_bytes, first_slot;
@@ -110,8 +114,8 @@ void shard_writer_free(ShardWriter *w)
         free(w->sent[rank].items);
         free(w->received[rank].items);
     }
-    void *arrays[] = {w->sent,         w->received,     w->files.items, w->entries.items,
-                      w->blocks.items, w->folder.items, w->checksums};
+    void *arrays[] = {w->sent,      w->received,      w->files.items,  w->entries.items,
+                      w->own.items, w->touched.items, w->folder.items, w->checksums};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
     free(w);
@@ -146,18 +150,56 @@ static void list_file(ShardWriter *w, const StagedFile *drafted)
     ARRAY_PUSH(&w->files, file);
 }
 
-/* The holder of an element drawn at random, so that little is sent and the shares are even. Rank 0 has the header. It
+/* The owner of an element drawn at random, so that little is sent and the shares are even. Rank 0 has the header. It
  * also writes the end, or an NFS client might keep a smaller size in its cache, and pruning would see damage. */
-static int choose_writer(const ShardWriter *w, const File *file, const Entry *entry, int64_t start)
+static int choose_writer(const ShardWriter *w, const Block *block)
 {
-    int64_t block_bytes = w->disk->block_bytes;
-    if (start < file->header_end || start + block_bytes >= file->end)
+    if (block->start < block->file->header_end || block->end == block->file->end)
         return 0;
-    int64_t position = start + (int64_t)(random_mix(start) % block_bytes);
+    int64_t position = block->start + (int64_t)(random_mix(block->start) % w->disk->block_bytes);
+    const Entry *entry = block->first_entry;
     while (entry->end <= position)
         entry++;
-    Grid any = grid_at(w->grid, (int)(start / block_bytes % w->mesh->ranks));
+    Grid any = grid_at(w->grid, (int)(block->start / w->disk->block_bytes % w->mesh->ranks));
     return grid_rank(param_owner(param_of(w, entry), any, (position - entry->start) / (int64_t)sizeof(float)));
+}
+
+/* The elements of an entry that lie in a block. */
+static Range elements_in(const Block *block, const Entry *entry)
+{
+    int64_t first = max64(block->start, entry->start), end = min64(block->end, entry->end);
+    return (Range){(first - entry->start) / (int64_t)sizeof(float), (end - first) / (int64_t)sizeof(float)};
+}
+
+/* What `rank` supplies of them. Of replicated elements, the writer's own copy is used, or else that of a rank in its
+ * row or column of the grid. */
+static Overlap part_of(const ShardWriter *w, int rank, const Block *block, const Entry *entry)
+{
+    Grid grid = grid_at(w->grid, rank);
+    return param_is_same_copy(param_of(w, entry), grid, grid_at(grid, block->writer))
+               ? param_overlap(param_of(w, entry), grid, elements_in(block, entry))
+               : (Overlap){0};
+}
+
+static void add_block(ShardWriter *w, Block block)
+{
+    bool is_touched = block.writer == w->mesh->rank;
+    if (is_touched)
+        ARRAY_PUSH(&w->own, block);
+    for (const Entry *entry = block.first_entry; entry->start < block.end && !is_touched; entry++) {
+        AUTO_FREE Overlap part = part_of(w, w->mesh->rank, &block, entry);
+        is_touched = part.runs.count > 0;
+    }
+    if (is_touched)
+        ARRAY_PUSH(&w->touched, block);
+    w->rounds = max64(w->rounds, block.slot / ROUND_BLOCKS + 1);
+}
+
+static int by_round(const void *left, const void *right)
+{
+    const Block *a = left, *b = right;
+    int rounds_apart = a->slot / ROUND_BLOCKS - b->slot / ROUND_BLOCKS;
+    return rounds_apart ? rounds_apart : (a->start > b->start) - (a->start < b->start);
 }
 
 static void lay_out(ShardWriter *w)
@@ -171,18 +213,21 @@ static void lay_out(ShardWriter *w)
     BROADCAST_ARRAY(w->mesh, &w->files);
     BROADCAST_ARRAY(w->mesh, &w->entries);
     w->checksums = NEW_ARRAY(uint64_t, w->files.count);
-    Block block = {0};
-    for (; block.file < w->files.count; block.file++) {
-        const File *file = &w->files.items[block.file];
+    AUTO_FREE int *slots = NEW_ARRAY(int, w->mesh->ranks);
+    const Entry *entry = w->entries.items;
+    for (int64_t f = 0; f < w->files.count; f++) {
+        const File *file = &w->files.items[f];
         for (int64_t start = file->start; start < file->end; start += w->disk->block_bytes) {
-            while (w->entries.items[block.first_entry].end <= start)
-                block.first_entry++;
-            block.writer = choose_writer(w, file, &w->entries.items[block.first_entry], start);
-            ARRAY_PUSH(&w->blocks, block);
-            block.slot += block.writer == w->mesh->rank;
+            while (entry->end <= start)
+                entry++;
+            Block block = {start, min64(start + w->disk->block_bytes, file->end), file, .first_entry = entry};
+            block.writer = choose_writer(w, &block);
+            block.slot = slots[block.writer]++;
+            add_block(w, block);
         }
     }
-    ARRAY_PUSH(&w->blocks, block);
+    if (w->touched.count > 0)
+        qsort(w->touched.items, w->touched.count, sizeof(Block), by_round);
 }
 
 /* Blocks are drawn in proportion to what a rank owns. The first of a tensor-parallel group has the largest parts. */
@@ -202,36 +247,18 @@ int64_t shard_writer_largest_share(const Params *tensors, Grid grid)
     return min64((int64_t)largest * (int64_t)sizeof(float) + 2 * files * disk_system()->block_bytes, total);
 }
 
-/* The elements of an entry that lie in a block. */
-static Range elements_in(const ShardWriter *w, int64_t block, const Entry *entry)
-{
-    int64_t first = max64(block * w->disk->block_bytes, entry->start);
-    int64_t end = min64((block + 1) * w->disk->block_bytes, entry->end);
-    return (Range){(first - entry->start) / (int64_t)sizeof(float), max64(end - first, 0) / (int64_t)sizeof(float)};
-}
-
-static const Entry *first_entry(const ShardWriter *w, int64_t block)
-{
-    return &w->entries.items[w->blocks.items[block].first_entry];
-}
-
-static bool starts_by(const ShardWriter *w, int64_t block, const Entry *entry)
-{
-    return entry->start < (block + 1) * w->disk->block_bytes;
-}
-
-static char *slot_of(const ShardWriter *w, int64_t block)
-{
-    return w->copy + (w->blocks.items[block].slot - w->first_slot) * w->disk->block_bytes;
-}
-
-/* Where the first of those elements is in the copy. */
-static float *values_in(const ShardWriter *w, int64_t block, const Entry *entry)
-{
-    return (float *)(slot_of(w, block) + max64(entry->start - block * w->disk->block_bytes, 0));
-}
-
 /* Copying */
+
+static char *copy_of(const ShardWriter *w, const Block *block)
+{
+    return w->copy + (block->slot - w->first_slot) * w->disk->block_bytes;
+}
+
+/* Where the first of an entry's elements in the block is. */
+static float *values_in(const ShardWriter *w, const Block *block, const Entry *entry)
+{
+    return (float *)(copy_of(w, block) + max64(entry->start - block->start, 0));
+}
 
 /* Neighbouring downloads are joined, since each waits for a GPU. */
 typedef struct {
@@ -253,26 +280,19 @@ static void download(const ShardWriter *w, Download *pending, Download next)
     *pending = next;
 }
 
-/* Returns whether this rank has a part. Of replicated elements, the writer's own copy is used, or else that of a rank
- * in its row or column of the grid. */
-static bool copy_or_send(ShardWriter *w, int64_t block, const Entry *entry, Download *pending)
+static void copy_or_send(ShardWriter *w, const Block *block, const Entry *entry, Download *pending)
 {
-    int writer = w->blocks.items[block].writer;
-    const Param *param = param_of(w, entry);
-    if (!param_is_same_copy(param, w->grid, grid_at(w->grid, writer)))
-        return false;
-    AUTO_FREE Overlap own = param_overlap(param, w->grid, elements_in(w, block, entry));
-    if (writer == w->mesh->rank && own.runs.count == 1) {
-        download(w, pending, (Download){entry, own.held, values_in(w, block, entry) + own.runs.items[0].first});
-    } else if (own.runs.count > 0) {
-        Buffer *message = &w->sent[writer];
-        buffer_append(message, &(Label){(int32_t)block, (int32_t)(entry - w->entries.items)}, sizeof(Label));
-        ARRAY_RESERVE(message, own.held.count * (int64_t)sizeof(float));
-        weights_get(tensors_of(w, entry)->local, (TensorPiece){entry->index, own.held},
+    AUTO_FREE Overlap part = part_of(w, w->mesh->rank, block, entry);
+    if (block->writer == w->mesh->rank && part.runs.count == 1) {
+        download(w, pending, (Download){entry, part.held, values_in(w, block, entry) + part.runs.items[0].first});
+    } else if (part.runs.count > 0) {
+        Buffer *message = &w->sent[block->writer];
+        buffer_append(message, &(Label){block->slot, (int32_t)(entry - w->entries.items)}, sizeof(Label));
+        ARRAY_RESERVE(message, part.held.count * (int64_t)sizeof(float));
+        weights_get(tensors_of(w, entry)->local, (TensorPiece){entry->index, part.held},
                     (float *)(message->items + message->count));
-        message->count += own.held.count * (int64_t)sizeof(float);
+        message->count += part.held.count * (int64_t)sizeof(float);
     }
-    return own.runs.count > 0;
 }
 
 static void unpack(ShardWriter *w, int sender, const Buffer *message)
@@ -280,12 +300,12 @@ static void unpack(ShardWriter *w, int sender, const Buffer *message)
     for (int64_t at = 0; at < message->count;) {
         Label label = *(const Label *)(message->items + at);
         at += sizeof label;
+        const Block *block = &w->own.items[label.slot];
         const Entry *entry = &w->entries.items[label.entry];
-        AUTO_FREE Overlap theirs =
-            param_overlap(param_of(w, entry), grid_at(w->grid, sender), elements_in(w, label.block, entry));
-        for (int64_t r = 0; r < theirs.runs.count; r++) {
-            Range run = theirs.runs.items[r];
-            memcpy(values_in(w, label.block, entry) + run.first, message->items + at, run.count * sizeof(float));
+        AUTO_FREE Overlap part = part_of(w, sender, block, entry);
+        for (int64_t r = 0; r < part.runs.count; r++) {
+            Range run = part.runs.items[r];
+            memcpy(values_in(w, block, entry) + run.first, message->items + at, run.count * sizeof(float));
             at += run.count * (int64_t)sizeof(float);
         }
     }
@@ -299,23 +319,19 @@ static const StagedFile *drafted_as(const ShardWriter *w, const File *file)
     return drafted;
 }
 
-/* Collective. Fills this rank's blocks among [first, end). */
-static void copy_round(ShardWriter *w, int64_t first, int64_t end)
+/* Collective. `*next` is the first of the touched blocks that earlier rounds have left. */
+static void copy_round(ShardWriter *w, int64_t round, int64_t *next)
 {
     Mesh *mesh = w->mesh;
     Download pending = {0};
-    for (int64_t block = first; block < end; block++) {
-        if (w->blocks.items[block].is_foreign)
-            continue;
-        const File *file = &w->files.items[w->blocks.items[block].file];
-        int64_t start = block * w->disk->block_bytes;
-        if (mesh->rank == 0 && start < file->header_end)
-            memcpy(slot_of(w, block), drafted_as(w, file)->contents.items + (start - file->start),
-                   min64(file->header_end - start, w->disk->block_bytes));
-        bool has_part = w->blocks.items[block].writer == mesh->rank;
-        for (const Entry *entry = first_entry(w, block); starts_by(w, block, entry); entry++)
-            has_part |= copy_or_send(w, block, entry, &pending);
-        w->blocks.items[block].is_foreign = !has_part;
+    for (; *next < w->touched.count && w->touched.items[*next].slot / ROUND_BLOCKS == round; ++*next) {
+        const Block *block = &w->touched.items[*next];
+        const File *file = block->file;
+        if (mesh->rank == 0 && block->start < file->header_end)
+            memcpy(copy_of(w, block), drafted_as(w, file)->contents.items + (block->start - file->start),
+                   min64(file->header_end, block->end) - block->start);
+        for (const Entry *entry = block->first_entry; entry->start < block->end; entry++)
+            copy_or_send(w, block, entry, &pending);
     }
     download(w, &pending, (Download){0});
     if (mesh->ranks > 1)
@@ -329,30 +345,26 @@ static void copy_round(ShardWriter *w, int64_t first, int64_t end)
 
 /* Writing */
 
-static bool write_block(ShardWriter *w, int64_t block, Error *err)
+static bool write_block(ShardWriter *w, const Block *block, Error *err)
 {
-    for (const Entry *entry = first_entry(w, block); starts_by(w, block, entry); entry++)
-        if (!check_finite(param_of(w, entry)->name, values_in(w, block, entry), elements_in(w, block, entry).count,
-                          err))
+    for (const Entry *entry = block->first_entry; entry->start < block->end; entry++)
+        if (!check_finite(param_of(w, entry)->name, values_in(w, block, entry), elements_in(block, entry).count, err))
             return false;
-    int32_t number = w->blocks.items[block].file;
-    const File *file = &w->files.items[number];
-    AUTO_FREE char *path = w->open_file ? NULL : path_join(w->folder.items, file->name);
+    AUTO_FREE char *path = w->open_file ? NULL : path_join(w->folder.items, block->file->name);
     if (path && !(w->open_file = disk_open(w->disk, path, err)))
         return false;
-    int64_t block_bytes = w->disk->block_bytes, offset = block * block_bytes - file->start;
-    int64_t count = min64(block_bytes, file->end - block * block_bytes);
-    w->checksums[number] += checksum_of_block(slot_of(w, block), count, offset / block_bytes);
-    return disk_write(w->open_file, offset, slot_of(w, block), count, err);
+    int64_t offset = block->start - block->file->start, count = block->end - block->start;
+    w->checksums[block->file - w->files.items] +=
+        checksum_of_block(copy_of(w, block), count, offset / w->disk->block_bytes);
+    return disk_write(w->open_file, offset, copy_of(w, block), count, err);
 }
 
-static void write_blocks(ShardWriter *w, int64_t first, int64_t end)
+static void write_slots(ShardWriter *w, int64_t first, int64_t end)
 {
-    for (int64_t b = first; b < end; b++) {
-        const Block *block = &w->blocks.items[b];
-        if (block->writer == w->mesh->rank)
-            w->succeeded = w->succeeded && write_block(w, b, &w->error);
-        if (w->open_file && block[1].file != block->file) {
+    for (int64_t slot = first; slot < min64(end, w->own.count); slot++) {
+        const Block *block = &w->own.items[slot];
+        w->succeeded = w->succeeded && write_block(w, block, &w->error);
+        if (w->open_file && (slot + 1 == w->own.count || block[1].file != block->file)) {
             w->succeeded = w->succeeded && disk_sync(w->open_file, &w->error);
             disk_close(TAKE(w->open_file));
         }
@@ -362,7 +374,7 @@ static void write_blocks(ShardWriter *w, int64_t first, int64_t end)
 static void *write_copy(void *writer)
 {
     ShardWriter *w = writer;
-    write_blocks(w, 0, w->blocks.count - 1);
+    write_slots(w, 0, w->own.count);
     if (w->copy)
         madvise(w->copy, w->copy_bytes, MADV_FREE); /* the kernel may have the pages back if it runs short */
     w->unwritten = false;
@@ -373,16 +385,8 @@ static void *write_copy(void *writer)
 /* The margin of 50% keeps a copy from pushing the machine into swapping. */
 static bool reserve_whole_copy(ShardWriter *w)
 {
-    int64_t bytes = w->blocks.items[w->blocks.count - 1].slot * w->disk->block_bytes;
+    int64_t bytes = w->own.count * w->disk->block_bytes;
     return machine_available_memory(w->mesh->host_ranks) >= bytes / 2 * 3 && resize_copy(w, bytes);
-}
-
-static bool reserve_one_round(ShardWriter *w, int64_t round)
-{
-    int64_t most = 0, count = w->blocks.count - 1;
-    for (int64_t first = 0; first < count; first += round)
-        most = max64(most, w->blocks.items[min64(first + round, count)].slot - w->blocks.items[first].slot);
-    return resize_copy(w, most * w->disk->block_bytes);
 }
 
 bool shard_writer_start(ShardWriter *w, Staging *draft, const Staging *staging, bool in_background)
@@ -390,25 +394,25 @@ bool shard_writer_start(ShardWriter *w, Staging *draft, const Staging *staging, 
     Mesh *mesh = w->mesh;
     RELEASE(staging_close, w->draft);
     w->draft = draft;
-    if (w->blocks.count == 0)
+    if (w->entries.count == 0)
         lay_out(w);
     w->folder.count = 0;
     AUTO_FREE char *folder = staging ? realpath(staging_folder(staging), NULL) : NULL;
     buffer_append(&w->folder, folder ? folder : "", folder ? (int64_t)strlen(folder) + 1 : 1);
     BROADCAST_ARRAY(mesh, &w->folder);
     BROADCAST(mesh, in_background);
-    int64_t round = (int64_t)ROUND_BLOCKS * mesh->ranks, count = w->blocks.count - 1;
     w->unwritten = in_background && mesh->all_reduce_min(mesh, reserve_whole_copy(w));
-    if (!mesh->all_reduce_min(mesh, is_folder(w->folder.items) && (w->unwritten || reserve_one_round(w, round))))
+    if (!mesh->all_reduce_min(mesh, is_folder(w->folder.items) &&
+                                        (w->unwritten || resize_copy(w, ROUND_BLOCKS * w->disk->block_bytes))))
         return false;
 
     memset(w->checksums, 0, w->files.count * sizeof *w->checksums);
     w->succeeded = true;
-    for (int64_t first = 0; first < count; first += round) {
-        w->first_slot = w->unwritten ? 0 : w->blocks.items[first].slot;
-        copy_round(w, first, min64(first + round, count));
+    for (int64_t round = 0, next = 0; round < w->rounds; round++) {
+        w->first_slot = w->unwritten ? 0 : round * ROUND_BLOCKS;
+        copy_round(w, round, &next);
         if (!w->unwritten)
-            write_blocks(w, first, min64(first + round, count));
+            write_slots(w, w->first_slot, w->first_slot + ROUND_BLOCKS);
     }
     /* One process has no other to wait for, so the thread that commits can do the writing too. */
     bool needs_thread = w->unwritten && mesh->ranks > 1;
