@@ -98,8 +98,9 @@ class Sweep:
 
     def untrained(self) -> Record:
         """It too chooses among the labels, if there are any."""
-        labels = sorted({target for _, target in self.task.rows()}) if self.task.metric == "label_accuracy" else "none"
-        words = ["task=ft", f"data.labels={json.dumps(labels)}", f"eval.metrics={self.task.metric}"]
+        labels = sorted({target for _, target in self.task.rows()})
+        choice = json.dumps(labels) if self.task.metric == "label_accuracy" else "none"
+        words = ["task=ft", f"data.labels={choice}", f"eval.metrics={self.task.metric}"]
         return {"score": self.score(self.model, *words)}
 
     def trained(self, *words: str) -> Record:
