@@ -188,13 +188,14 @@ bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_def
         return false;
     Decoding *decoding = &scorer->decoding;
     decoding->chats &= reads_pairs(settings);
-    if (!reads_pairs(settings) || settings->data.data_dir)
+    bool has_own_pairs = reads_pairs(settings) && !settings->data.data_dir && !settings->data.task_dir;
+    if (!has_own_pairs)
         decoding->labels = (LabelSet){0};
     else if (labels_are_automatic(settings) && scorer->stored->tokenizer && has_choices(scorer->held_out))
         decoding->labels = (LabelSet){.are_choices = true};
     /* pawl eval scores what the user would get. In training, a model that has yet to learn to stop would take too long.
      */
-    bool is_as_used = settings->command == COMMAND_EVAL && reads_pairs(settings) && !settings->data.data_dir &&
+    bool is_as_used = settings->command == COMMAND_EVAL && has_own_pairs &&
                       settings_origin(settings, "data.max_target_len") != ORIGIN_TYPED;
     if (settings->generate.max_new_tokens > 0 || is_as_used)
         return true;

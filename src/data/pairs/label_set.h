@@ -17,7 +17,7 @@ LabelSet label_set_of(const Json *spelling);
 bool labels_are_automatic(const Settings *settings);
 
 /* The list's, or the letters. */
-Strings label_set_texts(LabelSet labels);
+Strings label_set_texts(LabelSet set);
 
 /* Refuses a list that is not of two or more different labels. */
 bool label_set_check(LabelSet labels, Error *err);
