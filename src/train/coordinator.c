@@ -93,7 +93,7 @@ bool coordinator_open(Coordinator *c, Backend *backend, int64_t threads, Reporte
     if (mesh->rank > 0)
         backend = placement_backend(choice.device, choice.threads, mesh, err);
     c->engine->backend = backend;
-    if (!mesh_all_succeed(mesh, backend, err))
+    if (!mesh_all_succeed(mesh, backend, err) || !backend)
         return false;
     backend->tf32 = choice.tf32;
     backend->watcher = mesh->ranks > 1 ? &c->watcher : NULL;

@@ -126,6 +126,14 @@ def test_an_empty_machine_continues_from_the_last_whole_upload(server):
     assert SECRET not in said and not any(SECRET.encode() in contents for contents in files_of("run").values())
 
 
+def test_saves_that_outrun_the_uploads_leave_the_same_checkpoints_in_both_places(server):
+    write_text()
+    words = ["optim.total_steps=150", "checkpoint.every_steps=1", "checkpoint.keep_every=70", "stop.step=149"]
+    assert "not up to date" not in pawl(*RUN, *words, "checkpoint.mirror=s3://runs/quick").stderr
+    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["step-140", "step-149", "step-70"]
+    assert bucket_files("quick") == files_of("run").keys() - {".pawl-run"}
+
+
 def test_a_bucket_keeps_to_its_own_run(server):
     write_text()
     pawl(*RUN, "stop.step=1")

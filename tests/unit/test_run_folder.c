@@ -189,7 +189,7 @@ static void keeps_the_last_few_milestones_the_best_and_the_end(void **state)
 {
     (void)state;
     static const double losses[] = {0, 9, NAN, 2, 8, 7, 6, 5, 4, 3, 3, 3, 3, 3};
-    Toy toy = {7, .finishes = true, .retention = {2, 5, true}, .losses = losses};
+    Toy toy = {7, .finishes = true, .retention = {2, 5, .keep_lowest_loss = true}, .losses = losses};
     assert_ok(toy_train(out, toy, NULL, &err), err);
     assert_names(RUN_CHECKPOINTS, "step-3 step-5 step-6 step-7");
     toy.until = 13;
@@ -365,7 +365,7 @@ static void a_full_disk_costs_redundant_checkpoints_and_no_step(void **state)
     AUTO_HISTORY history = {0};
     AUTO(FaultyDisk) *disk = faulty_disk_new(scratch_path("%s", ""), &history);
     disk->disk.make_folder = make_folder_within_quota;
-    Toy toy = {8, .retention = {1000, 5, true}, .losses = losses, .disk = disk};
+    Toy toy = {8, .retention = {1000, 5, .keep_lowest_loss = true}, .losses = losses, .disk = disk};
     quota = 5;
     assert_ok(toy_train(out, toy, &said.reporter, &err), err);
     assert_names(RUN_CHECKPOINTS, "step-2 step-5 step-6 step-7 step-8");

@@ -90,9 +90,13 @@ bool shards_load(Mesh *mesh, Grid grid, ShardedTensors *tensors, TensorSet *sour
         if (!mesh_decide(mesh, file))
             return true;
         AUTO_FREE ARRAY(Place) in_file = {0};
-        for (int64_t p = next; p < count; p++)
-            if (files[p] == file && TAKE(files[p]))
-                ARRAY_PUSH(&in_file, places[p]);
+        ARRAY_RESERVE(&in_file, count);
+        for (int64_t p = next; p < count; p++) {
+            if (files[p] == file) {
+                in_file.items[in_file.count++] = places[p];
+                files[p] = NULL;
+            }
+        }
         BROADCAST_ARRAY(mesh, &in_file);
         AUTO(TensorMap) *own = open_everywhere(mesh, file);
         bool succeeded = true;

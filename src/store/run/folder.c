@@ -405,8 +405,10 @@ static UploadStatus poll_mirror(RunFolder *run, bool wait, Error *err)
     return status;
 }
 
+/* What the last upload held back is pruned first, or uploads that keep failing would hold it for ever. */
 static void start_upload(RunFolder *run)
 {
+    prune_backlog(run);
     run->mirror_is_behind = false;
     run->last_uploading = mirror_start(run->mirror, run->path, run->first_unmirrored);
 }
@@ -436,7 +438,6 @@ bool run_folder_flush_mirror(RunFolder *run, Error *err)
     poll_mirror(run, true, err);
     if (!run->mirror_is_behind && !run->mirror_has_failed)
         return true;
-    prune_backlog(run);
     start_upload(run);
     if (poll_mirror(run, true, err) == UPLOAD_DONE)
         return true;
