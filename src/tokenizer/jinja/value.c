@@ -153,6 +153,7 @@ void builder_add(Sandbox *box, StringBuilder *builder, PyValue string)
         builder->authors = sandbox_allocate(box, capacity * (int64_t)sizeof(Author));
         builder_add(box, builder, so_far);
     }
+    assert(string.length == 0 || (string.bytes && builder->bytes));
     for (int64_t i = 0; i < string.length; i++) {
         builder->bytes[builder->length + i] = string.bytes[i];
         builder->authors[builder->length + i] = string.authors ? string.authors[i] : string.author;

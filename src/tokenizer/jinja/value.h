@@ -30,6 +30,7 @@ void sandbox_spend(Sandbox *box, int64_t steps);
 __attribute__((returns_nonnull)) void *sandbox_allocate(Sandbox *box, int64_t bytes); /* zeroed */
 
 /* Counts one level of recursion, and a step, until the end of the enclosing block. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
 #define DESCEND(box) __attribute__((cleanup(sandbox_ascend), unused)) Sandbox *level_ = sandbox_descend(box)
 Sandbox *sandbox_descend(Sandbox *box);
 void sandbox_ascend(Sandbox **box);
