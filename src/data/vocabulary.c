@@ -135,37 +135,6 @@ bool corpus_visit(Corpus *corpus, TextVisitor *visit, void *context, Reporter *r
     return true;
 }
 
-static bool visit_targets(const ReadOptions *reading, TextVisitor *visit, void *context, Error *err)
-{
-    AUTO(Documents) *documents = documents_open(reading, (Position){0});
-    for (Piece piece;;) {
-        DocumentStatus found = documents_next(documents, &piece, err);
-        if (found == DOCUMENT_END || found == DOCUMENT_FAILED)
-            return found == DOCUMENT_END;
-        for (int64_t i = 0; found == DOCUMENT_OK && piece.answer && i < piece.answer->references.count; i++) {
-            const char *target = piece.answer->references.items[i];
-            if (!visit(context, target, (int64_t)strlen(target), err))
-                return false;
-        }
-    }
-}
-
-bool corpus_visit_targets(Corpus *corpus, InputSpec input_spec, TextVisitor *visit, void *context, Reporter *reporter,
-                          Error *err)
-{
-    if (!corpus_has_training_data(corpus, err) || !corpus_prepare(corpus, SPLIT_TRAIN, input_spec, reporter, err))
-        return false;
-    const Settings *settings = corpus_settings(corpus);
-    const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
-    for (const Source *source = sources->items; source < sources->items + sources->count; source++) {
-        ReadOptions reading = {settings, source, input_spec_for_counting(settings), READS_SAMPLE,
-                               .wants_answers = true};
-        if (!source->has_instructions && !visit_targets(&reading, visit, context, err))
-            return false;
-    }
-    return true;
-}
-
 /* Small enough that natural text of this size yields it. */
 static int default_pieces(int64_t bytes)
 {

@@ -1,4 +1,4 @@
-/* A corpus's training text, for making, trimming and extending vocabularies. */
+/* A corpus's training text, for making and trimming vocabularies. */
 #pragma once
 
 #include "data/sources/corpus.h"
@@ -10,11 +10,6 @@ bool corpus_sample(Corpus *corpus, Strings *pieces, Reporter *reporter, Error *e
 /* Calls `visit` on all of it, a piece of a document at a time, until it returns false with `err` set. */
 typedef bool TextVisitor(void *context, const char *text, int64_t length, Error *err);
 bool corpus_visit(Corpus *corpus, TextVisitor *visit, void *context, Reporter *reporter, Error *err);
-
-/* The same for the training targets of pairs: of a streamed source only its sample, and none of Natural Instructions,
- * whose published scores are for T5's own vocabulary. */
-bool corpus_visit_targets(Corpus *corpus, InputSpec input_spec, TextVisitor *visit, void *context, Reporter *reporter,
-                          Error *err);
 
 /* As the vocab.* keys say. Without vocab.size, the size follows the amount of text. */
 Tokenizer *vocabulary_train(Corpus *corpus, const Settings *settings, Reporter *reporter, Error *err);

@@ -17,6 +17,8 @@
 #include "store/model/generation_config.h"
 #include "store/model/placement.h"
 #include "store/model/resize_vocabulary.h"
+#include "tokenizer/characters.h"
+#include "tokenizer/resize.h"
 #include "train/allocate.h"
 #include "train/config_file.h"
 #include "train/length.h"
@@ -501,6 +503,37 @@ static bool open_corpus(const Settings *settings, ResolvedRun *run, Error *err)
     return run->data.corpus;
 }
 
+/* Before the first step, a model gets the characters that it needs to write the targets. */
+static bool add_missing_characters(const Settings *settings, ResolvedRun *run, Error *err)
+{
+    enum { SHOWN = 12 };
+    const Tokenizer *tokenizer = run->stored->tokenizer;
+    if (!is_new_run(settings, &run->resume) || !reads_pairs(settings) || !settings->vocab.add_missing || !tokenizer ||
+        !tokenizer_is_lossy(tokenizer))
+        return true;
+    StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
+    AUTO_FREE bool *seen = NEW_ARRAY(bool, CODE_POINTS);
+    if (!stream_target_characters(run->data.corpus, &options, seen, run->reporter, err))
+        return false;
+    AUTO_STRINGS missing = tokenizer_missing_characters(tokenizer, seen);
+    if (missing.count == 0)
+        return true;
+    if (!stored_model_add_characters(run->stored, &missing, err))
+        return false;
+    AUTO_FREE Buffer list = {0};
+    for (int64_t i = 0; i < min64(missing.count, SHOWN); i++) {
+        AUTO(Json) *character = json_new_string(missing.items[i]);
+        AUTO_FREE char *quoted = json_line(character);
+        buffer_printf(&list, " %s", quoted);
+    }
+    report_note(run->reporter, "the vocabulary gains %" PRId64 " of the targets' characters (vocab.add_missing):%s%s%s",
+                missing.count, list.items, missing.count > SHOWN ? " ..." : "",
+                run->stored->model->lora.rank > 0 ? "; the embedding and head train beside the adapters" : "");
+    /* The index holds the pairs that the old tokenizer could read, and a resumed run will know only the new one. */
+    RELEASE(corpus_close, run->data.corpus);
+    return (run->data.corpus = corpus_open(settings, NULL, NULL, NULL, err));
+}
+
 static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
 {
     if (!resolve_chat(settings, run->stored, run->resume.latest ? NULL : run->data.corpus, run->reporter, err))
@@ -508,7 +541,8 @@ static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
     /* Without an encoder, nothing else would show the model where a source ends and its target begins. */
     if (is_new_run(settings, &run->resume) && reads_pairs(settings) && !run->stored->model->family->has_encoder)
         SET_DEFAULT(data.source_newline, true);
-    if (!load_streams(settings, &run->resume, run->stored, run->progress.cursor, &run->data, run->reporter, err))
+    if (!add_missing_characters(settings, run, err) ||
+        !load_streams(settings, &run->resume, run->stored, run->progress.cursor, &run->data, run->reporter, err))
         return false;
     run->limits = stream_limits(run->data.train);
     prompt_template_remember(run->stored, run->data.corpus);
@@ -534,35 +568,10 @@ static bool resolve_model(Settings *settings, ResolvedRun *run, bool step_api, E
     return resolve_adapters(settings, run->stored, false, err);
 }
 
-/* Before the first step, a model gets the characters that it needs to write the targets. */
-static bool add_missing_characters(const Settings *settings, ResolvedRun *run, Error *err)
-{
-    enum { SHOWN = 12 };
-    if (!is_new_run(settings, &run->resume) || !reads_pairs(settings) || !settings->vocab.add_missing)
-        return true;
-    AUTO(Json) *added = json_new_array();
-    if (!stored_model_add_missing(run->stored, run->data.corpus, added, run->reporter, err))
-        return false;
-    if (json_length(added) == 0)
-        return true;
-    AUTO_FREE Buffer list = {0};
-    for (int64_t i = 0; i < min64(json_length(added), SHOWN); i++) {
-        AUTO_FREE char *quoted = json_line(json_at(added, i));
-        buffer_printf(&list, " %s", quoted);
-    }
-    report_note(run->reporter, "the vocabulary gains %" PRId64 " of the targets' characters (vocab.add_missing):%s%s%s",
-                json_length(added), list.items, json_length(added) > SHOWN ? " ..." : "",
-                run->stored->model->lora.rank > 0 ? "; the embedding and head train beside the adapters" : "");
-    /* The index holds the pairs that the old tokenizer could read, and a resumed run will know only the new one. */
-    RELEASE(corpus_close, run->data.corpus);
-    return (run->data.corpus = corpus_open(settings, NULL, NULL, NULL, err));
-}
-
 static bool resolve_model_and_data(Settings *settings, ResolvedRun *run, Error *err)
 {
     return open_corpus(settings, run, err) && resolve_model(settings, run, false, err) &&
-           add_missing_characters(settings, run, err) && open_streams(settings, run, err) &&
-           resolve_length(settings, run, err);
+           open_streams(settings, run, err) && resolve_length(settings, run, err);
 }
 
 bool resolve_training(Settings *settings, ResolvedRun *run, Error *err)
@@ -626,8 +635,7 @@ static bool resolve_shapes(Settings *settings, ResolvedRun *run, bool one_layer,
         SET(optim.base_lr, learning_rate(settings, run));
         return true;
     }
-    bool resolved = add_missing_characters(settings, run, err) && open_streams(settings, run, err) &&
-                    resolve_length(settings, run, err);
+    bool resolved = open_streams(settings, run, err) && resolve_length(settings, run, err);
     RELEASE(stream_close, run->data.held_out);
     RELEASE(stream_close, run->data.train);
     return resolved;

@@ -13,6 +13,7 @@
 #include "data/pipeline/rows.h"
 #include "data/pipeline/survey.h"
 #include "data/sources/migration.h"
+#include "tokenizer/characters.h"
 
 enum {
     /* About one row of text in 8 spans two blocks, and a window holds the rows of 128 blocks. */
@@ -255,7 +256,8 @@ static bool begin(Stream *stream, Error *err)
     return true;
 }
 
-Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err)
+/* A stream whose sources are indexed, and not yet open. */
+static Stream *prepared_stream(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err)
 {
     AUTO(Stream) *stream = NEW(Stream);
     *stream = (Stream){corpus, task_data(corpus_settings(corpus)), .options = *options, .reporter = reporter};
@@ -265,6 +267,43 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     stream->parts = NEW_ARRAY(SourceStream, stream->count);
     if ((is_training(stream) && !corpus_has_training_data(corpus, err)) || !choose_objective(stream, err) ||
         !corpus_prepare(corpus, options->split, input_spec_of(stream), reporter, err))
+        return NULL;
+    return TAKE(stream);
+}
+
+static bool mark_characters(const ReadOptions *reading, bool *seen, Error *err)
+{
+    AUTO(Documents) *documents = documents_open(reading, (Position){0});
+    for (Piece piece;;) {
+        DocumentStatus found = documents_next(documents, &piece, err);
+        if (found == DOCUMENT_END || found == DOCUMENT_FAILED)
+            return found == DOCUMENT_END;
+        for (int64_t i = 0; found == DOCUMENT_OK && piece.answer && i < piece.answer->references.count; i++) {
+            StringView target = view_of(piece.answer->references.items[i]);
+            for (int64_t at = spaces_after(target, 0), end = spaces_before(target, target.length); at < end;)
+                seen[max64(character_next(target, &at), 0)] = true;
+        }
+    }
+}
+
+bool stream_target_characters(Corpus *corpus, const StreamOptions *options, bool *seen, Reporter *reporter, Error *err)
+{
+    AUTO(Stream) *stream = prepared_stream(corpus, options, reporter, err);
+    for (int64_t s = 0; stream && s < stream->count; s++) {
+        const Source *source = &corpus_sources(corpus, options->split)->items[s];
+        ReadOptions reading = {corpus_settings(corpus), source, input_spec_of(stream), READS_SAMPLE,
+                               .wants_answers = true};
+        reading.input_spec.counts_only = true;
+        if (!source->has_instructions && !mark_characters(&reading, seen, err))
+            return false;
+    }
+    return stream;
+}
+
+Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err)
+{
+    AUTO(Stream) *stream = prepared_stream(corpus, options, reporter, err);
+    if (!stream)
         return NULL;
     EncodeMode mode = corpus_encode_mode(corpus_settings(corpus), corpus_began_in_version_1(corpus));
     stream->prefetcher = prefetcher_new(stream->count, options->tokenizer, mode, options->threads, err);

@@ -64,3 +64,8 @@ bool stream_count_examples(Stream *stream, int64_t *examples, Error *err);
 
 /* Bad records passed over so far, under data.on_error=skip. */
 int64_t stream_skipped(const Stream *stream);
+
+/* Marks in `seen`, by code point, the characters of the pairs' targets, less the white space around each. Of a streamed
+ * source it reads the sample. It passes over Natural Instructions, whose published scores are for T5's own vocabulary.
+ */
+bool stream_target_characters(Corpus *corpus, const StreamOptions *options, bool *seen, Reporter *reporter, Error *err);

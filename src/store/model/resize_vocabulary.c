@@ -4,10 +4,8 @@
 #include "base/words.h"
 #include "data/vocabulary.h"
 #include "models/adapt.h"
-#include "models/family.h"
 #include "store/model/generation_config.h"
 #include "store/model/notices.h"
-#include "tokenizer/characters.h"
 #include "tokenizer/resize.h"
 
 typedef struct {
@@ -184,35 +182,10 @@ bool stored_model_grow(StoredModel *stored, const Strings *tokens, Reporter *rep
     return extend(stored, TAKE(tokenizer), &rows, err);
 }
 
-/* Marks the characters of a target, apart from the white space around it. */
-static bool note_characters(void *context, const char *text, int64_t length, Error *err)
+bool stored_model_add_characters(StoredModel *stored, const Strings *characters, Error *err)
 {
-    (void)err;
-    bool *seen = context;
-    StringView target = {text, length};
-    for (int64_t at = spaces_after(target, 0), end = spaces_before(target, length); at < end;)
-        seen[max64(character_next(target, &at), 0)] = true;
-    return true;
-}
-
-bool stored_model_add_missing(StoredModel *stored, Corpus *corpus, Json *added, Reporter *reporter, Error *err)
-{
-    if (!stored->tokenizer || !tokenizer_is_lossy(stored->tokenizer))
-        return true;
-    const Settings *settings = corpus_settings(corpus);
-    const Model *model = stored->model;
-    InputSpec input_spec = {stored->tokenizer, model->vocabulary, !model->family->has_encoder, model->longest,
-                            .caps = {settings->data.max_seq_len, settings->data.max_target_len}};
-    AUTO_FREE bool *seen = NEW_ARRAY(bool, CODE_POINTS);
-    if (!corpus_visit_targets(corpus, input_spec, note_characters, seen, reporter, err))
-        return false;
-    AUTO_STRINGS missing = tokenizer_missing_characters(stored->tokenizer, seen);
-    if (missing.count == 0)
-        return true;
-    for (int64_t i = 0; i < missing.count; i++)
-        json_push(added, json_new_string(missing.items[i]));
     AUTO_ANCESTRY rows = {0};
-    Tokenizer *tokenizer = tokenizer_add_characters(stored->tokenizer, &missing, &rows, err);
+    Tokenizer *tokenizer = tokenizer_add_characters(stored->tokenizer, characters, &rows, err);
     if (!tokenizer || !extend(stored, tokenizer, &rows, err))
         return false;
     model_unfreeze_embeddings(stored->model);

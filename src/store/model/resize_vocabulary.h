@@ -12,6 +12,6 @@ bool stored_model_trim(StoredModel *stored, Corpus *corpus, int64_t pieces, Repo
  * and its logit is never above all of theirs. */
 bool stored_model_grow(StoredModel *stored, const Strings *tokens, Reporter *reporter, Error *err);
 
-/* Adds the characters of the corpus's training targets that the model could not write, and appends them to the array
- * `added`. Its embedding and head then train, even beside adapters. It needs neither weights nor a tokenizer. */
-bool stored_model_add_missing(StoredModel *stored, Corpus *corpus, Json *added, Reporter *reporter, Error *err);
+/* The same for characters that it could not write, as tokenizer_add_characters() adds them. Its embedding and head then
+ * train, even beside adapters. It needs no weights. */
+bool stored_model_add_characters(StoredModel *stored, const Strings *characters, Error *err);
