@@ -100,7 +100,7 @@ class Sweep:
         """It too chooses among the labels, if there are any."""
         labels = sorted({target for _, target in self.task.rows()})
         choice = json.dumps(labels) if self.task.metric == "label_accuracy" else "none"
-        words = ["task=ft", f"data.labels={choice}", f"eval.metrics={self.task.metric}"]
+        words = ["task=ft", f"data.labels={choice}", f"eval.metrics={self.task.metric}", "generate.max_new_tokens=128"]
         return {"score": self.score(self.model, *words)}
 
     def trained(self, *words: str) -> Record:
