@@ -310,7 +310,7 @@ static void a_listener_follows_a_run_and_stops_it(void **state)
     assert_true(!complete && is_folder(scratch_path("heard/checkpoints/step-5")));
     assert_true(heard.last_step.done == 5 && heard.last_step.total == 7 && heard.last_step.loss > 1);
     succeeds(pawl_train(words, listen_to, &heard, &complete));
-    assert_true(complete && heard.counts[PAWL_STEP] == 7 && heard.counts[PAWL_EVALUATION] == 1);
+    assert_true(complete && heard.counts[PAWL_STEP] == 7 && heard.counts[PAWL_EVALUATION] == 2);
     assert_true(heard.counts[PAWL_NOTE] > 0 && heard.counts[PAWL_PROGRESS] >= 7);
     is_refused(pawl_train(WORDS("optim.lr=1"), NULL, NULL, &complete), "the nearest is optim.base_lr");
 }
