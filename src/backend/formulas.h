@@ -53,3 +53,27 @@ ON_ANY_DEVICE static inline double reduce_row(Reduction reduction, const float *
         sum += reduction == REDUCTION_SUM ? x[c] : exp((double)x[c] - x[peak]);
     return reduction == REDUCTION_SUM ? sum : log(sum) + (count ? x[peak] : 0);
 }
+
+/* One row of OP_MERGE_SUMMARIES. */
+ON_ANY_DEVICE static inline void merge_summaries(const float *summaries, int64_t count, int64_t label, LossTerms terms,
+                                                 float *stats)
+{
+    for (int i = 0; i < STAT_COUNT; i++)
+        stats[i] = 0;
+    if (label < 0)
+        return;
+    const float *best = summaries, *end = summaries + count;
+    for (const float *s = summaries; s < end; s += SUMMARY_COUNT)
+        best = s[SUMMARY_PEAK] > best[SUMMARY_PEAK] ? s : best;
+    double peak = best[SUMMARY_PEAK], mass = 0, target = 0, smoothing = terms.smoothing;
+    for (const float *s = summaries; s < end; s += SUMMARY_COUNT) {
+        mass += s[SUMMARY_MASS] * exp(s[SUMMARY_PEAK] - peak);
+        target += (1 - smoothing) * s[SUMMARY_TARGET] + smoothing * s[SUMMARY_SUM] / terms.vocabulary;
+    }
+    double above_peak = log(mass), z = above_peak + (terms.z_from_max ? 0 : peak);
+    stats[STAT_LOSS] = (float)(peak - target + above_peak + terms.z_weight * z * z);
+    stats[STAT_LSE] = (float)(peak + above_peak);
+    stats[STAT_Z] = (float)z;
+    stats[STAT_CORRECT] = best[SUMMARY_CORRECT];
+    stats[STAT_COUNTED] = 1;
+}

@@ -35,6 +35,8 @@
     X(OP_ATTENTION_GRAD, attention_grad)         \
     X(OP_CROSS_ENTROPY, cross_entropy)           \
     X(OP_CROSS_ENTROPY_GRAD, cross_entropy_grad) \
+    X(OP_SUMMARIZE_LOGITS, summarize_logits)     \
+    X(OP_MERGE_SUMMARIES, merge_summaries)       \
     X(OP_MAP, map)                               \
     X(OP_REDUCE_ROWS, reduce_rows)               \
     X(OP_SUM_SQUARES, sum_squares)               \
@@ -198,7 +200,12 @@ enum { ATTENTION_DQ, ATTENTION_DK, ATTENTION_DV, ATTENTION_DBIAS /* optional */,
 
 /* OP_CROSS_ENTROPY: the statistics of each row of logits, [rows, STAT_COUNT], against labels, I32 [rows, 1].
  * OP_CROSS_ENTROPY_GRAD also takes those and a scale: out* = scale[0] * (exp(logits - lse) * (1 + 2 z_weight z) -
- * target), which may alias logits. In both, a row whose label is negative gives zeros. */
+ * target), which may alias logits. In both, a row whose label is negative gives zeros.
+ *
+ * With a split vocabulary, a rank has the logits of only some ids (see LossTerms), which is all that the gradient
+ * needs. OP_SUMMARIZE_LOGITS reduces them to [rows, SUMMARY_COUNT]. In place of logits, OP_MERGE_SUMMARIES takes the
+ * summaries of all ranks side by side, in the order of their ids, and gives the statistics. Both take the labels too.
+ */
 enum { LOSS_LOGITS, LOSS_LABELS, LOSS_STATS, LOSS_SCALE };
 
 /* OP_MAP: out = function(a [, b]), element by element. An operand with one row or one column is broadcast. */
@@ -261,6 +268,14 @@ enum {
     STAT_COUNTED, /* 1 */
     STAT_COUNT
 };
+enum {
+    SUMMARY_PEAK,    /* the largest logit */
+    SUMMARY_MASS,    /* the sum of exp(logits - peak) */
+    SUMMARY_SUM,     /* of the logits; 0 without smoothing */
+    SUMMARY_TARGET,  /* the label's logit; 0 if another rank has it */
+    SUMMARY_CORRECT, /* as STAT_CORRECT, among these logits */
+    SUMMARY_COUNT
+};
 enum { CLIP_NORM, CLIP_SCALE, CLIP_SKIP, CLIP_COUNT };
 enum {
     HYPER_LR,
@@ -302,6 +317,8 @@ typedef struct {
     float z_weight;  /* of lse^2 */
     bool z_from_max; /* of (lse - the largest logit)^2 instead, with that logit held constant */
     float smoothing; /* the share of the target that is spread evenly over all columns */
+    /* With a split vocabulary: the id of the first column, and the number of ids on all ranks. */
+    int32_t first_id, vocabulary;
 } LossTerms;
 
 typedef struct {

@@ -21,7 +21,8 @@ bool check_no_generation_keys(const Settings *settings, const char *reason, Erro
 static bool fit_generation(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
 {
     int64_t longest = stream_limits(scorer->held_out).source, room = placement_room(backend);
-    int64_t needed = generator_least_bytes(backend, scorer->stored->model, scorer->decoding, longest);
+    int64_t needed =
+        generator_least_bytes(backend, scorer->split.sharding, scorer->stored->model, scorer->decoding, longest);
     if (needed > *arena_bytes && held + needed > room)
         return refuse(err,
                       "generating for eval.metrics does not fit in memory: it needs %s, and %s is free; lower "
@@ -130,8 +131,9 @@ static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weight
                                Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds();
-    AUTO(Generator) *generator = generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding,
-                                                                .shared_arena = arena, .reporter = reporter});
+    AUTO(Generator) *generator =
+        generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .shared_arena = arena,
+                                       .reporter = reporter, .split = scorer->split});
     AUTO_PREDICTIONS predictions = {0};
     AUTO_BATCH batch = {0};
     stream_rewind(scorer->held_out);
@@ -178,7 +180,7 @@ static bool has_choices(Stream *held_out)
 
 bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_default, int64_t least_tokens, Error *err)
 {
-    static const ScorerType generation = {fit_generation, generate_and_score};
+    static const ScorerType generation = {fit_generation, generate_and_score, .takes_split_weights = true};
     if (scorer->metrics.named && !scorer->stored->tokenizer)
         return refuse(err, "eval.metrics scores text, and the model has no tokenizer; name one with model.tokenizer=");
     if (!scorer->metrics.named && !by_default)

@@ -13,6 +13,7 @@ typedef struct {
     bool (*fit_arena)(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err);
     bool (*run)(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
                 Reporter *reporter, Evaluation *result, Error *err);
+    bool takes_split_weights;
 } ScorerType;
 
 /* From task_open_scorer(). {0} scores nothing. */
@@ -23,6 +24,7 @@ struct Scorer {
     const StoredModel *stored;
     Stream *held_out;
     int64_t most_examples;
+    SplitWeights split;
 };
 
 static inline bool scorer_is_on(const Scorer *scorer)

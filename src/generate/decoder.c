@@ -16,6 +16,17 @@ typedef struct {
     Ids cached;    /* the tokens whose keys and values are cached */
 } Lane;
 
+/* The lengths of several sequences. */
+typedef struct {
+    int64_t total, longest;
+} Lengths;
+
+/* All that the program depends on. */
+typedef struct {
+    int64_t examples, lanes;
+    Lengths sources, fed, cached;
+} Sizes;
+
 struct Decoder {
     Request *const *requests;
     int64_t count;
@@ -25,6 +36,7 @@ struct Decoder {
     bool encoded;
     int64_t kept_rows; /* of the cache, if it is kept for later requests */
 
+    Sizes sizes;
     Program *program;
     ModelInputs inputs;
     CacheExtents extents;
@@ -55,11 +67,6 @@ static bool is_running(const Lane *lane)
     return !lane->request->done && lane->request->generated < lane->limit && lane->beam->tokens.count > 0;
 }
 
-/* The lengths of several sequences. */
-typedef struct {
-    int64_t total, longest;
-} Lengths;
-
 static void lengths_add(Lengths *lengths, int64_t length)
 {
     *lengths = (Lengths){lengths->total + length, max64(lengths->longest, length)};
@@ -78,28 +85,34 @@ static Value id_input(Graph *g, Extent extent)
     return graph_value(g, shape_over(g, extent, 1, TYPE_I32), HOME_HOST);
 }
 
-static void declare_inputs(Decoder *decoder, Graph *g)
+static Sizes measure(const Decoder *decoder)
 {
-    Lengths sources = {0}, fed = {0}, cached = {0};
+    Sizes sizes = {decoder->count, .lanes = decoder->lanes.count};
     for (int64_t s = 0; s < decoder->count; s++)
-        lengths_add(&sources, decoder->requests[s]->source_length);
+        lengths_add(&sizes.sources, decoder->requests[s]->source_length);
     for (int64_t l = 0; l < decoder->lanes.count; l++) {
-        lengths_add(&fed, max64(decoder->lanes.items[l].beam->tokens.count, max64(decoder->kept_rows, 1)));
-        lengths_add(&cached, max64(lane_rows(&decoder->lanes.items[l]), decoder->kept_rows));
+        lengths_add(&sizes.fed, max64(decoder->lanes.items[l].beam->tokens.count, max64(decoder->kept_rows, 1)));
+        lengths_add(&sizes.cached, max64(lane_rows(&decoder->lanes.items[l]), decoder->kept_rows));
     }
+    return sizes;
+}
+
+static void declare_inputs(Decoder *decoder, const Model *model, Graph *g)
+{
+    Sizes sizes = decoder->sizes;
     CacheExtents *extents = &decoder->extents;
-    extents->examples = graph_extent(g, decoder->count);
-    extents->lanes = graph_extent(g, decoder->lanes.count);
-    extents->tokens = exact_tokens(g, extents->lanes, fed);
-    extents->cached = exact_tokens(g, extents->lanes, cached);
+    extents->examples = graph_extent(g, sizes.examples);
+    extents->lanes = graph_extent(g, sizes.lanes);
+    extents->tokens = exact_tokens(g, extents->lanes, sizes.fed);
+    extents->cached = exact_tokens(g, extents->lanes, sizes.cached);
     extents->copied = graph_extent(g, COPY_CHUNK_ROWS);
-    decoder->running_lanes = graph_extent(g, decoder->lanes.count);
+    decoder->running_lanes = graph_extent(g, sizes.lanes);
     decoder->last_tokens = id_input(g, decoder->running_lanes);
 
     ModelInputs *inputs = &decoder->inputs;
     *inputs = (ModelInputs){.examples = extents->examples, .target_ids = id_input(g, extents->tokens)};
-    if (decoder->requests[0]->model->family->has_encoder) {
-        inputs->source = exact_tokens(g, extents->examples, sources);
+    if (model->family->has_encoder) {
+        inputs->source = exact_tokens(g, extents->examples, sizes.sources);
         inputs->source_ids = id_input(g, inputs->source);
     }
 }
@@ -114,20 +127,21 @@ static Value log_sum_exp(Graph *g, Value logits)
     return graph_add(g, (Node){OP_CROSS_ENTROPY, .in = {logits, labels}, .out = {stats}});
 }
 
-static Program *compile(Decoder *decoder, const Model *model, Backend *backend)
+static Program *compile(Decoder *decoder, const Model *model, Backend *backend, const Sharding *sharding)
 {
     Graph *g = graph_new();
-    declare_inputs(decoder, g);
+    declare_inputs(decoder, model, g);
     Head head = model_forward(g, model, decoder->inputs.source_ids, decoder->inputs.target_ids);
     head.hidden = embedding(g, head.hidden, decoder->last_tokens);
     decoder->logits = head_logits(g, head);
     graph_keep(g, decoder->logits);
     decoder->stats = log_sum_exp(g, decoder->logits);
-    return graph_compile(g, backend,
-                         (CompileOptions){.cache_extents = decoder->extents, .cache_inputs = &decoder->cache});
+    return graph_compile(
+        g, backend, (CompileOptions){sharding, .cache_extents = decoder->extents, .cache_inputs = &decoder->cache});
 }
 
-static Decoder *new_decoder(Backend *backend, Request *const *requests, int64_t count, int64_t kept_rows)
+static Decoder *new_decoder(Backend *backend, const Sharding *sharding, Request *const *requests, int64_t count,
+                            int64_t kept_rows)
 {
     Decoder *decoder = NEW(Decoder);
     *decoder = (Decoder){requests, count, .beams = requests[0]->decoding->beams, .kept_rows = kept_rows};
@@ -140,19 +154,20 @@ static Decoder *new_decoder(Backend *backend, Request *const *requests, int64_t 
             rows += (int32_t)lane_rows(&lane);
         }
     }
-    decoder->program = compile(decoder, requests[0]->model, backend);
+    decoder->sizes = measure(decoder);
+    decoder->program = compile(decoder, requests[0]->model, backend, sharding);
     return decoder;
 }
 
-Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count)
+Decoder *decoder_new(Backend *backend, const Sharding *sharding, Request *const *requests, int64_t count)
 {
-    return new_decoder(backend, requests, count, 0);
+    return new_decoder(backend, sharding, requests, count, 0);
 }
 
 Decoder *decoder_new_to_keep(Backend *backend, Request *const *request)
 {
     int64_t rows = max64(2 * ((*request)->prefix_length + lane_limit(*request)), MIN_KEPT_ROWS);
-    return new_decoder(backend, request, 1,
+    return new_decoder(backend, NULL, request, 1,
                        (*request)->model->longest ? min64(rows, (*request)->model->longest) : rows);
 }
 
@@ -183,7 +198,7 @@ void decoder_free(Decoder *decoder)
     free(decoder);
 }
 
-int64_t decoder_peak_arena_bytes(Backend *backend, Request request)
+int64_t decoder_peak_arena_bytes(Backend *backend, const Sharding *sharding, Request request)
 {
     AUTO_FREE Beam *beams = NEW_ARRAY(Beam, request.decoding->beams);
     beams[0].tokens.count = request.prefix_length; /* memory planning reads only the lengths */
@@ -193,13 +208,25 @@ int64_t decoder_peak_arena_bytes(Backend *backend, Request request)
             beams[b].tokens.count = request.prefix_length + request.generated;
     }
     request.beams = beams;
-    AUTO(Decoder) *decoder = decoder_new(backend, (Request *[]){&request}, 1);
+    AUTO(Decoder) *decoder = decoder_new(backend, sharding, (Request *[]){&request}, 1);
     return program_arena_bytes(decoder->program);
 }
 
 Program *decoder_program(const Decoder *decoder)
 {
     return decoder->program;
+}
+
+void decoder_send_program(Decoder *decoder, Mesh *mesh)
+{
+    BROADCAST(mesh, decoder->sizes);
+}
+
+Program *decoder_receive_program(Backend *backend, const Sharding *sharding, const Model *model, Mesh *mesh)
+{
+    Decoder decoder = {0};
+    BROADCAST(mesh, decoder.sizes);
+    return compile(&decoder, model, backend, sharding);
 }
 
 bool decoder_is_busy(const Decoder *decoder)

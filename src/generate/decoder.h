@@ -8,8 +8,8 @@
 
 typedef struct Decoder Decoder;
 
-/* The requests must be unfinished, and must outlive the decoder. */
-Decoder *decoder_new(Backend *backend, Request *const *requests, int64_t count);
+/* The requests must be unfinished, and must outlive the decoder. `sharding` is NULL if the weights are whole. */
+Decoder *decoder_new(Backend *backend, const Sharding *sharding, Request *const *requests, int64_t count);
 void decoder_free(Decoder *decoder);
 DEFINE_AUTO(Decoder, decoder_free)
 
@@ -20,10 +20,14 @@ Decoder *decoder_new_to_keep(Backend *backend, Request *const *request);
 int64_t decoder_continue(Decoder *decoder, Request *const *request);
 
 /* The arena that `request` needs alone with its largest KV cache, if it generates to its limit. */
-int64_t decoder_peak_arena_bytes(Backend *backend, Request request);
+int64_t decoder_peak_arena_bytes(Backend *backend, const Sharding *sharding, Request request);
 
 /* The caller gives it an arena with program_place(). */
 Program *decoder_program(const Decoder *decoder);
+
+/* With split weights, rank 0 has the decoder, and each other rank compiles its own part of the same program. */
+void decoder_send_program(Decoder *decoder, Mesh *mesh);
+Program *decoder_receive_program(Backend *backend, const Sharding *sharding, const Model *model, Mesh *mesh);
 
 /* Whether any request is unfinished and has room left in the KV cache. */
 bool decoder_is_busy(const Decoder *decoder);

@@ -18,7 +18,8 @@ struct Generator {
     DeviceBlock *arena; /* the largest that it has had to allocate, or NULL */
 };
 
-int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding decoding, int64_t length)
+int64_t generator_least_bytes(Backend *backend, const Sharding *sharding, const Model *model, Decoding decoding,
+                              int64_t length)
 {
     length = model->longest ? min64(length, model->longest) : length;
     AUTO_FREE int32_t *prompt = NEW_ARRAY(int32_t, length);
@@ -28,7 +29,7 @@ int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding dec
     __attribute__((cleanup(ranking_free))) Ranking ranking = ranks ? ranking_new(&labels, NULL) : (Ranking){0};
     if (ranking.count > 0)
         request_rank(&request, &ranking);
-    return decoder_peak_arena_bytes(backend, request);
+    return decoder_peak_arena_bytes(backend, sharding, request);
 }
 
 Generator *generator_new(GeneratorSetup setup)
@@ -135,7 +136,7 @@ static Decoder *plan_decoder(const Generator *generator, const RequestBatch *bat
     if (roomy && fits(generator, decoder_program(roomy)))
         return TAKE(roomy);
     for (int64_t count = batch->count;; count = count * 2 / 3) {
-        Decoder *decoder = decoder_new(generator->backend, batch->items, count);
+        Decoder *decoder = decoder_new(generator->backend, generator->setup.split.sharding, batch->items, count);
         if (count <= 1 || fits(generator, decoder_program(decoder)))
             return decoder;
         decoder_free(decoder);
@@ -159,6 +160,39 @@ static const DeviceBlock *find_arena(Generator *generator, const Program *progra
     if (generator->arena)
         device_block_free(generator->arena);
     return generator->arena = device_block_new(generator->backend, program_arena_bytes(program), "decoding", err);
+}
+
+static bool place(Generator *generator, Program *program, Error *err)
+{
+    const SplitWeights *split = &generator->setup.split;
+    const DeviceBlock *arena = find_arena(generator, program, err);
+    bool placed = arena && program_place(program, arena, generator->setup.weights, NULL, err);
+    if (!split->mesh)
+        return placed;
+    program_attach(program, split->links, NULL);
+    return mesh_all_succeed(split->mesh, placed, err);
+}
+
+static bool start_decoder(Generator *generator, Decoder *decoder, Error *err)
+{
+    Mesh *mesh = generator->setup.split.mesh;
+    if (mesh && mesh_proceed(mesh))
+        decoder_send_program(decoder, mesh);
+    if (!place(generator, decoder_program(decoder), err))
+        return false;
+    program_lead(decoder_program(decoder), mesh);
+    return true;
+}
+
+void generator_follow(GeneratorSetup setup, Interrupt *interrupt)
+{
+    Mesh *mesh = setup.split.mesh;
+    AUTO(Generator) *generator = generator_new(setup);
+    while (mesh && mesh_decide(mesh, false)) {
+        AUTO(Program) *program = decoder_receive_program(generator->backend, setup.split.sharding, setup.model, mesh);
+        if (place(generator, program, &(Error){0})) /* rank 0 reports a failure */
+            program_follow(program, mesh, interrupt);
+    }
 }
 
 static void notify_listener(const Generator *generator, const Requests *requests, Generation *result)
@@ -189,8 +223,7 @@ static bool run_next_batch(Generator *generator, const Requests *requests, Inter
     if (cached < 0) {
         RELEASE(decoder_free, decoder);
         decoder = plan_decoder(generator, &batch);
-        const DeviceBlock *arena = find_arena(generator, decoder_program(decoder), err);
-        if (!arena || !program_place(decoder_program(decoder), arena, generator->setup.weights, NULL, err))
+        if (!start_decoder(generator, decoder, err))
             return false;
         note_long_prompt(generator, batch.items[0], decoder_program(decoder));
     } else if (result->answers.items[0].count == 0) {

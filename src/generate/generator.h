@@ -36,6 +36,13 @@ struct Listener {
     void (*advanced)(Listener *self, const Generation *generation);
 };
 
+/* The ranks over which the weights are split. {0} is for whole weights. */
+typedef struct {
+    Mesh *mesh;
+    const Sharding *sharding;
+    Link *const *links;
+} SplitWeights;
+
 typedef struct {
     const Model *model;
     const DeviceTensors *weights;
@@ -46,12 +53,14 @@ typedef struct {
     Listener *listener; /* or NULL */
     bool keeps_cache;   /* the prompts come one at a time, and each may begin with the last one and its answer */
     Reporter *reporter; /* or NULL; it hears of a prompt that is slow to read */
+    SplitWeights split; /* then the interrupt must be collective, and the other ranks in generator_follow() */
 } GeneratorSetup;
 
 typedef struct Generator Generator;
 
 /* The arena that one prompt of `length` tokens needs for the longest answer allowed. */
-int64_t generator_least_bytes(Backend *backend, const Model *model, Decoding decoding, int64_t length);
+int64_t generator_least_bytes(Backend *backend, const Sharding *sharding, const Model *model, Decoding decoding,
+                              int64_t length);
 
 /* Nothing is planned or allocated until there are prompts to size it by. */
 Generator *generator_new(GeneratorSetup setup);
@@ -63,3 +72,7 @@ DEFINE_AUTO(Generator, generator_free)
  * the prompts' text, in `prompts->answers`. Free `result` even on failure. */
 bool generator_run(Generator *generator, const Batch *prompts, int64_t first_index, Interrupt *interrupt,
                    Generation *result, Error *err);
+
+/* With split weights, the other ranks run their part of the model here, while rank 0 chooses the tokens. It returns
+ * when rank 0 calls it too. Of the setup, it needs the model, the weights, the arena and the split. */
+void generator_follow(GeneratorSetup setup, Interrupt *interrupt);

@@ -46,6 +46,12 @@ void add_waits(Graph *g, const Nodes *waits)
         graph_add(g, waits->items[w]);
 }
 
+Value own_columns(Graph *g, Value whole, Collective collective)
+{
+    Range own = division_part(collective.division, g->grid.index[collective.axis]);
+    return graph_columns_view(g, whole, own.first, own.count);
+}
+
 Value all_gather_rows(Graph *g, Value row)
 {
     int ranks = g->grid.size[AXIS_DATA];

@@ -13,5 +13,8 @@ Node start_gather(Graph *g, Value part, Collective collective);
 Node start_scatter(Graph *g, Value whole, Value part, Collective collective);
 void add_waits(Graph *g, const Nodes *waits);
 
+/* A view of the columns of `whole` that this rank contributes to an all-gather. */
+Value own_columns(Graph *g, Value whole, Collective collective);
+
 /* Stacks the `row` of every data-parallel rank. */
 Value all_gather_rows(Graph *g, Value row);

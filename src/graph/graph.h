@@ -93,7 +93,7 @@ typedef struct {
     int phase; /* phases run in order, each as often as the caller likes */
     int layer; /* the scope that the model added it in, or that of the forward node that it serves */
     Pass pass;
-    Collective collective; /* for a collective, or a head whose vocabulary is split */
+    Collective collective; /* for a collective */
 } Node;
 
 typedef ARRAY(Node) Nodes;

@@ -396,6 +396,22 @@ static const OpInfo cross_entropy_info = {
     .cost = memory_bound,
 };
 
+static const OpInfo summarize_logits_info = {
+    .name = "summarize_logits",
+    .in = {[LOSS_LOGITS] = AS_F32, [LOSS_LABELS] = AS_INDEX},
+    .out = {{AS_F32, NO_ALIAS}},
+    NOT_IN_MODELS,
+    .cost = memory_bound,
+};
+
+static const OpInfo merge_summaries_info = {
+    .name = "merge_summaries",
+    .in = {[LOSS_LOGITS] = AS_F32, [LOSS_LABELS] = AS_INDEX},
+    .out = {{AS_F32, NO_ALIAS}},
+    NOT_IN_MODELS,
+    .cost = memory_bound,
+};
+
 static const OpInfo cross_entropy_grad_info = {
     .name = "cross_entropy_grad",
     .in = {[LOSS_LOGITS] = AS_F32, [LOSS_LABELS] = AS_INDEX, [LOSS_STATS] = AS_F32, [LOSS_SCALE] = AS_F32},

@@ -10,6 +10,19 @@ typedef struct {
     Transfer *transfer;
 } OpenTransfer;
 
+/* A call of program_write() if it has a value, and otherwise of program_bind(). */
+typedef struct {
+    Value value;
+    Extent extent;
+    int64_t number; /* the extent's count, or where the value's bytes begin in Script.bytes */
+} InputCall;
+
+/* What rank 0 has done to a program since it last ran. */
+typedef struct {
+    ARRAY(InputCall) calls;
+    Buffer bytes;
+} Script;
+
 struct Program {
     Graph *g;
     Backend *backend;
@@ -24,6 +37,8 @@ struct Program {
     OpenTransfer *transfers; /* by the value that each fills */
     int64_t transfers_open;
     Link *last_link; /* that one was started on */
+    Mesh *followers; /* or NULL */
+    Script script;
 };
 
 static int64_t bound_rows(const Program *program, Value value)
@@ -79,6 +94,10 @@ Program *program_new(Graph *g, Backend *backend)
 
 void program_free(Program *program)
 {
+    if (program->followers)
+        mesh_decide(program->followers, false);
+    free(program->script.calls.items);
+    free(program->script.bytes.items);
     if (program->host_block)
         device_block_free(program->host_block);
     graph_free(program->g);
@@ -171,6 +190,8 @@ void program_bind(Program *program, Extent extent, int64_t count)
 {
     assert(count <= program->g->extents.items[extent].capacity);
     program->extents[extent] = count;
+    if (program->followers)
+        ARRAY_PUSH(&program->script.calls, (InputCall){.extent = extent, .number = count});
 }
 
 static int64_t host_bytes(const Program *program, Value value)
@@ -205,6 +226,11 @@ static void bind_blocks(Program *program, Extent blocks, const int32_t *token_of
 
 void program_write(Program *program, Value value, const void *host)
 {
+    if (program->followers) {
+        Script *script = &program->script;
+        ARRAY_PUSH(&script->calls, (InputCall){value, .number = script->bytes.count});
+        buffer_append(&script->bytes, host, host_bytes(program, value));
+    }
     upload(program, value, host);
     const ExtentInfo *extents = program->g->extents.items;
     for (Extent e = 1; e < program->g->extents.count; e++)
@@ -316,8 +342,19 @@ static void progress_transfers(Program *program, const Node *node)
     trace_add(program->trace, (Event){NODE_WAIT, node->layer, node->pass, .start = start});
 }
 
+static void broadcast_run(Mesh *mesh, Script *script, int *phase)
+{
+    BROADCAST(mesh, *phase);
+    BROADCAST_ARRAY(mesh, &script->calls);
+    BROADCAST_ARRAY(mesh, &script->bytes);
+}
+
 bool program_run(Program *program, int phase, Interrupt *interrupt)
 {
+    if (program->followers && mesh_proceed(program->followers)) {
+        broadcast_run(program->followers, &program->script, &phase);
+        program->script.calls.count = program->script.bytes.count = 0;
+    }
     const Nodes *nodes = &program->g->nodes;
     for (const Node *node = nodes->items; node < nodes->items + nodes->count; node++) {
         if (node->phase != phase)
@@ -332,6 +369,26 @@ bool program_run(Program *program, int phase, Interrupt *interrupt)
         run_node(program, node);
     }
     return true;
+}
+
+void program_lead(Program *program, Mesh *mesh)
+{
+    program->followers = mesh;
+}
+
+void program_follow(Program *program, Mesh *mesh, Interrupt *interrupt)
+{
+    Script *script = &program->script;
+    for (int phase = 0; mesh_decide(mesh, false); program_run(program, phase, interrupt)) {
+        broadcast_run(mesh, script, &phase);
+        for (int64_t i = 0; i < script->calls.count; i++) {
+            InputCall call = script->calls.items[i];
+            if (present(call.value))
+                program_write(program, call.value, script->bytes.items + call.number);
+            else
+                program_bind(program, call.extent, call.number);
+        }
+    }
 }
 
 Cost program_cost(const Program *program, int phase)

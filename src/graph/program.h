@@ -4,6 +4,7 @@
 
 #include "backend/link.h"
 #include "base/report.h"
+#include "dist/mesh.h"
 #include "graph/device.h"
 #include "graph/trace.h"
 
@@ -49,6 +50,11 @@ struct Interrupt {
 
 /* Queues one phase. Returns false if `interrupt`, which may be NULL, cut it short. */
 bool program_run(Program *program, int phase, Interrupt *interrupt);
+
+/* For a program whose inputs only rank 0 knows. Each rank compiles and places its own. After program_lead() on rank 0,
+ * the others repeat its binds, writes and runs within program_follow(), which returns when it frees the program. */
+void program_lead(Program *program, Mesh *mesh);
+void program_follow(Program *program, Mesh *mesh, Interrupt *interrupt);
 
 /* Of one run of a phase, as now bound. */
 typedef struct {

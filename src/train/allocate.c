@@ -157,11 +157,11 @@ bool plan_step(Coordinator *c, const TrainJob *job, ExampleLimits limits, Error 
     return true;
 }
 
-/* Rank 0 generates by itself, so it needs all the weights. */
-static bool plan_scorer(const Engine *engine, TrainJob *job, int64_t *arena_bytes, Error *err)
+static bool plan_scorer(const Coordinator *c, TrainJob *job, int64_t *arena_bytes, Error *err)
 {
-    Sharding sharding = engine->train_step->shape.sharding;
-    if (scorer_is_on(&job->scorer) && (sharding.of_weights || sharding.grid.size[AXIS_TENSOR] > 1)) {
+    const Engine *engine = c->engine;
+    job->scorer.split = coordinator_split_weights(c);
+    if (scorer_is_on(&job->scorer) && job->scorer.split.mesh && !job->scorer.type->takes_split_weights) {
         if (job->scorer.metrics.named && settings_origin(job->settings, "eval.metrics") == ORIGIN_TYPED)
             return refuse(err, "eval.metrics needs all the weights on one rank, and this mesh shards them; leave it "
                                "out, and score the run with pawl eval");
@@ -174,8 +174,9 @@ static bool plan_scorer(const Engine *engine, TrainJob *job, int64_t *arena_byte
 }
 
 /* Evaluation borrows the step's arena, and makes it larger only if one example needs that. */
-static bool plan_evaluation(Engine *engine, TrainJob *job, int64_t *arena_bytes, Error *err)
+static bool plan_evaluation(const Coordinator *c, TrainJob *job, int64_t *arena_bytes, Error *err)
 {
+    Engine *engine = c->engine;
     StepShape shape = engine->train_step->shape;
     *arena_bytes = program_arena_bytes(engine->train_step->program);
     if (job->data.held_out) {
@@ -184,7 +185,7 @@ static bool plan_evaluation(Engine *engine, TrainJob *job, int64_t *arena_bytes,
         engine->evaluator->tokenizer = job->stored->tokenizer;
         *arena_bytes = max64(*arena_bytes, program_arena_bytes(engine->evaluator->program));
     }
-    return plan_scorer(engine, job, arena_bytes, err);
+    return plan_scorer(c, job, arena_bytes, err);
 }
 
 static bool holds_exactly(const TensorSet *stored, const Params *wanted)
@@ -234,7 +235,7 @@ bool allocate_run(Coordinator *c, TrainJob *job, double timed_seconds, double *s
 {
     StartUp start = {.timed_seconds = timed_seconds};
     if (!task_open_scorer(&job->scorer, job->settings, job->stored, job->data.held_out, err) ||
-        !read_first_batch(job, err) || !plan_evaluation(c->engine, job, &start.arena_bytes, err))
+        !read_first_batch(job, err) || !plan_evaluation(c, job, &start.arena_bytes, err))
         return false;
     AUTO(Stream) *timed = NULL; /* a second one, so that the run's position in the data does not move */
     if (timed_seconds > 0) {

@@ -161,10 +161,19 @@ static void broadcast_programs(Coordinator *c, const Settings *settings)
                                           plan.eval_capacity, INT64_MAX);
 }
 
+SplitWeights coordinator_split_weights(const Coordinator *c)
+{
+    const Sharding *sharding = &c->engine->train_step->shape.sharding;
+    bool is_split = sharding->of_weights || sharding->grid.size[AXIS_TENSOR] > 1;
+    return is_split ? (SplitWeights){c->mesh, sharding, c->engine->links} : (SplitWeights){0};
+}
+
 bool coordinator_allocate(Coordinator *c, const Settings *settings, int64_t arena_bytes, Error *err)
 {
     Engine *engine = c->engine;
     broadcast_programs(c, settings);
+    if (coordinator_split_weights(c).mesh) /* then all ranks generate */
+        BROADCAST(c->mesh, arena_bytes);
     for (Axis axis = 0; axis < AXES; axis++)
         if (engine->grid.size[axis] > 1)
             engine->links[axis] = mesh_link(c->mesh, engine->grid, axis, engine->backend);
@@ -205,9 +214,9 @@ bool coordinator_load(Coordinator *c, ShardedTensors *tensors, TensorSet *source
 }
 
 /* What rank 0 may ask of the ranks that wait in coordinator_serve(). */
-typedef enum { REQUEST_PIECE, REQUEST_START_WRITING, REQUEST_POLL_WRITING } Request;
+typedef enum { REQUEST_PIECE, REQUEST_START_WRITING, REQUEST_POLL_WRITING } SaveRequest;
 
-static void ask(Coordinator *c, Request request)
+static void ask(Coordinator *c, SaveRequest request)
 {
     mesh_proceed(c->mesh);
     BROADCAST(c->mesh, request);
@@ -296,7 +305,7 @@ bool coordinator_poll_writing(Coordinator *c, bool wait)
 
 void coordinator_serve(Coordinator *c)
 {
-    for (Request request = REQUEST_PIECE; mesh_decide(c->mesh, false);) {
+    for (SaveRequest request = REQUEST_PIECE; mesh_decide(c->mesh, false);) {
         BROADCAST(c->mesh, request);
         if (request == REQUEST_PIECE)
             gather_piece(c, (PieceRequest){0}, NULL);

@@ -8,6 +8,7 @@
 #include <signal.h>
 
 #include "dist/mesh.h"
+#include "generate/generator.h"
 #include "store/run/shard_writer.h"
 #include "train/engine.h"
 
@@ -55,6 +56,9 @@ TensorSet *coordinator_view(Coordinator *c, const ShardedTensors *tensors);
 /* See shard_writer_start() and shard_writer_poll(). */
 bool coordinator_start_writing(Coordinator *c, Staging *draft, const Staging *staging, bool in_background);
 bool coordinator_poll_writing(Coordinator *c, bool wait);
+
+/* Not collective. For generating, once the train step is planned. */
+SplitWeights coordinator_split_weights(const Coordinator *c);
 
 /* Not collective. The memory that a plan may take on every rank. */
 int64_t coordinator_room(const Coordinator *c);

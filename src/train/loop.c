@@ -70,10 +70,11 @@ static bool evaluation_falls_due(const Loop *loop)
 static void add_scores(Loop *loop, Evaluation *evaluation)
 {
     const TrainJob *job = loop->job;
+    Interrupt *interrupt = job->scorer.split.mesh ? &loop->coordinator->any_rank_signalled : &loop->signalled;
     Error problem;
     if (!scorer_is_on(&job->scorer) || (job->scorer.metrics.automatic && !is_evaluation_step(job)) ||
-        scorer_run(&job->scorer, loop->engine->weights.local, loop->engine->arena, &loop->signalled, job->reporter,
-                   evaluation, &problem))
+        scorer_run(&job->scorer, loop->engine->weights.local, loop->engine->arena, interrupt, job->reporter, evaluation,
+                   &problem))
         return;
     evaluation->interrupted = signalled(&loop->signalled);
     if (!evaluation->interrupted)
@@ -136,6 +137,9 @@ static void evaluate(Loop *loop, Error *err)
         loop->ending = record_evaluation(loop, &evaluation, start, err);
     else if (job)
         loop->ending = backend_check(loop->engine->backend, err) ? data_failed(loop) : END_FAULT;
+    generator_follow((GeneratorSetup){loop->engine->train_step->model, loop->engine->weights.local,
+                                      .shared_arena = loop->engine->arena, .split = coordinator_split_weights(c)},
+                     &c->any_rank_signalled);
 }
 
 static void take_cursor(const TrainJob *job)

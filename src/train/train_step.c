@@ -7,7 +7,7 @@
 LossTerms loss_terms_of(const Settings *settings)
 {
     return (LossTerms){(float)settings->optim.z_loss, settings->optim.z_loss_from_max,
-                       (float)settings->optim.label_smoothing};
+                       .smoothing = (float)settings->optim.label_smoothing};
 }
 
 typedef struct {

@@ -146,7 +146,11 @@ def test_a_run_goes_through_a_time_limit_a_preemption_and_a_requeue():
 
 def process_of(rank):
     for process in Path("/proc").glob("[0-9]*"):
-        if (process / "exe").resolve() == PAWL and f"PMIX_RANK={rank}\0" in (process / "environ").read_text():
+        if (
+            (process / "exe").exists()
+            and (process / "exe").samefile(PAWL)
+            and f"PMIX_RANK={rank}\0" in (process / "environ").read_text()
+        ):
             return int(process.name)
     raise AssertionError(f"there is no rank {rank}")
 

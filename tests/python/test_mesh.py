@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 from endless_runs import assert_goes_on_as_unbroken, saved_step, start_endless, steady_log
-from family_runs import FAMILIES, PAIRS, RECIPE, T5, losses_of, overwrite, recipe_for, write_pairs
+from family_runs import FAMILIES, GPT, LLAMA, PAIRS, RECIPE, T5, losses_of, overwrite, recipe_for, write_pairs
 from harness import PAWL, is_stopped, launcher, logged, pawl, pawl_json, refusal, run_command, wait_until
 from safetensors.torch import load_file
-from tiny_runs import ON_TEXT, files_of, tensors_of, write_text
+from tiny_runs import ON_TEXT, files_of, sentences, tensors_of, write_text
 
 MESHES = {
     "2x1": (2, []),
@@ -91,7 +91,30 @@ def test_each_example_is_used_once_an_epoch():
         assert 5 * epoch[0] + 5 * epoch[1] + epoch[2] == pytest.approx(11 * evaluation["loss"], rel=1e-6)
 
 
-def test_scores_need_the_whole_model_on_rank_0():
+@pytest.mark.parametrize(("family", "beams", "mesh"), [("t5", 2, "2x2"), ("gptj", 1, "1x2"), ("llama", 1, "3x1")])
+def test_split_weights_generate_the_same_text(family, beams, mesh):
+    rows = [f"{line[:40]},{line[40:52]}.\n" for line in sentences(11)]
+    Path("pairs.csv").write_text("question,answer\n" + "".join(rows))
+    Path("bytes").mkdir()
+    Path("bytes/tokenizer_config.json").write_text('{"tokenizer_class": "ByT5Tokenizer"}')
+    words = [*RECIPE, *PAIRS, "data.train=pairs.csv", "data.valid=pairs.csv", "model.tokenizer=bytes"]
+    sizes = {"t5": T5, "gptj": GPT | {"rotary_dim": 4}, "llama": LLAMA}[family] | {"vocab_size": 385}
+    words += [
+        f"model.name={family}-tiny",
+        overwrite(**sizes),
+        "optim.total_steps=2",
+        "optim.warmup_steps=0",
+        "eval.metrics=chrf",
+    ]
+    words += [f"generate.num_beams={beams}", "generate.max_new_tokens=6", "generate.min_new_tokens=6"]
+    words += ["generate.temperature=1"] if beams == 1 else []  # an untrained model's best token is always the same
+    pawl(*words, "out=one")
+    pawl(*words, *MESHES[mesh][1], "out=split", ranks=MESHES[mesh][0])
+    assert files_of("split/predictions") == files_of("one/predictions") != {}
+    assert logged("split", "eval")[-1]["chrf"] == logged("one", "eval")[-1]["chrf"]
+
+
+def test_scores_of_tables_need_the_whole_model_on_rank_0():
     words = recipe_for("tapas")
     pawl(*words, "out=one")
     pawl(*words, "out=two", ranks=2)

@@ -326,7 +326,8 @@ static void solve_activation(Problem *p)
 static double target_share(const Problem *p, int64_t col, int64_t label)
 {
     double smoothing = p->attributes.loss.smoothing;
-    return (1 - smoothing) * (col == label) + smoothing / p->in[0].cols;
+    int64_t vocabulary = p->attributes.loss.vocabulary ? p->attributes.loss.vocabulary : p->in[0].cols;
+    return (1 - smoothing) * (col == label) + smoothing / vocabulary;
 }
 
 static void solve_cross_entropy(Problem *p)
@@ -361,17 +362,50 @@ static void solve_cross_entropy(Problem *p)
     }
 }
 
+static void solve_summarize_logits(Problem *p)
+{
+    int64_t cols = p->in[0].cols;
+    for (int64_t r = 0; r < p->in[0].rows; r++) {
+        const double *logits = at(&p->in[0], r, 0);
+        int64_t label = (int64_t)p->in[1].values[r] - p->attributes.loss.first_id, best = 0;
+        if (p->in[1].values[r] < 0)
+            continue;
+        for (int64_t c = 0; c < cols; c++)
+            best = logits[c] > logits[best] ? c : best;
+        double mass = 0, sum = 0, size = 0;
+        for (int64_t c = 0; c < cols; c++) {
+            mass += exp(logits[c] - logits[best]);
+            sum += logits[c];
+            size += fabs(logits[c]);
+        }
+        answer(p->answers, r, SUMMARY_PEAK, logits[best], 0);
+        answer(p->answers, r, SUMMARY_MASS, mass, rounding(4, cols) * mass);
+        if (p->attributes.loss.smoothing > 0)
+            answer(p->answers, r, SUMMARY_SUM, sum, rounding(1, cols) * size);
+        answer(p->answers, r, SUMMARY_TARGET, label >= 0 && label < cols ? logits[label] : 0, 0);
+        answer(p->answers, r, SUMMARY_CORRECT, best == label, 0);
+    }
+}
+
+/* Its answers are those of the unsplit logits that its summaries were made from. */
+static void solve_merge_summaries(Problem *p)
+{
+    Problem whole = {.attributes = p->attributes, .in = {p->unsplit, p->in[1]}, .answers = {p->answers[0]}};
+    solve_cross_entropy(&whole);
+}
+
 static void solve_cross_entropy_grad(Problem *p)
 {
     double scale = p->in[3].values[0];
     FOR_EACH_ELEMENT (p->answers, r, c) {
-        double label = p->in[1].values[r], exponent = *at(&p->in[0], r, c) - *at(&p->in[2], r, STAT_LSE);
+        double label = p->in[1].values[r] - p->attributes.loss.first_id,
+               exponent = *at(&p->in[0], r, c) - *at(&p->in[2], r, STAT_LSE);
         double z_slope = 2 * p->attributes.loss.z_weight * *at(&p->in[2], r, STAT_Z),
                target = target_share(p, c, label);
         double size =
             exp(exponent) * (rounding(4, 0) - rounding(1, 0) * exponent) + rounding(2, 0) * fmax(target, c == label);
         double slack = size * (1 + 2 * fabs(z_slope) + p->attributes.loss.smoothing);
-        if (label >= 0)
+        if (p->in[1].values[r] >= 0)
             answer(p->answers, r, c, scale * (exp(exponent) * (1 + z_slope) - target), scale * slack);
     }
 }
@@ -525,6 +559,8 @@ void solve(Problem *p)
         [OP_ATTENTION_GRAD] = solve_attention,
         [OP_CROSS_ENTROPY] = solve_cross_entropy,
         [OP_CROSS_ENTROPY_GRAD] = solve_cross_entropy_grad,
+        [OP_SUMMARIZE_LOGITS] = solve_summarize_logits,
+        [OP_MERGE_SUMMARIES] = solve_merge_summaries,
         [OP_MAP] = solve_map,
         [OP_REDUCE_ROWS] = solve_reduce_rows,
         [OP_SUM_SQUARES] = solve_sum_squares,

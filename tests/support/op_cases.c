@@ -234,6 +234,11 @@ const OpCase op_cases[] = {
     {OP_ATTENTION, HEADS(4, 128, 128, .scale = 0.1F, .causal = true, .group = 2), .examples = 1, {70}, {70}, .options = BF16_IN},
     {OP_ATTENTION, HEADS(2, 256, 256, .scale = 0.0625F, .causal = true, .window = 20, .group = 2), .examples = 1, {40}, {40}, .options = BF16_IN},
 
+    {OP_SUMMARIZE_LOGITS, 0, 5, .attributes.loss = {.vocabulary = 9}},
+    {OP_SUMMARIZE_LOGITS, 33, 1, .attributes.loss = {.first_id = 1, .vocabulary = 3}},
+    {OP_SUMMARIZE_LOGITS, 67, 37, .spread = 50, .attributes.loss = {.z_weight = 0.1F, .first_id = 37, .vocabulary = 101}},
+    {OP_SUMMARIZE_LOGITS, 67, 37, .centre = -1, .attributes.loss = {0.1F, true, .smoothing = 0.1F, 74, 101}},
+    {OP_SUMMARIZE_LOGITS, 6, 2503, .options = BF16_OUT, .spread = 2, .attributes.loss = {.vocabulary = 5003}},
     {OP_CROSS_ENTROPY, 0, 5, .options = 0},
     {OP_CROSS_ENTROPY, 3, 1, .options = 0},
     {OP_CROSS_ENTROPY, 67, 7, .spread = 3},

@@ -83,6 +83,7 @@ typedef struct {
     Matrix before[OP_MAX_OUTPUTS]; /* for outputs that are changed where they lie */
     Matrix answers[OP_MAX_OUTPUTS];
     Matrix prior_out, prior_lse; /* that attention had, for the reference of its gradient alone */
+    Matrix unsplit;              /* the logits, of which a split loss sees only a part, or summaries */
     /* The inputs that each output may replace, in two arrangements; -1 for none. */
     int in_place[2][OP_MAX_OUTPUTS];
     char name[128];

@@ -216,6 +216,7 @@ static OpKind forward_of(OpKind kind)
     case OP_ACTIVATION_GRAD:
     case OP_ATTENTION_GRAD:
     case OP_CROSS_ENTROPY_GRAD:
+    case OP_MERGE_SUMMARIES:
         return kind - 1;
     default:
         return kind;
@@ -226,7 +227,8 @@ void check_op_with(unsigned options, OpKind kind, Backend *const *backends, int 
 {
     int checked = 0;
     for (const OpCase *c = op_cases; c < op_cases + op_case_count; c++) {
-        if (c->kind == forward_of(kind) && (c->options & options) == options) {
+        bool is_split_gradient = kind == OP_CROSS_ENTROPY_GRAD && c->kind == OP_SUMMARIZE_LOGITS;
+        if ((c->kind == forward_of(kind) || is_split_gradient) && (c->options & options) == options) {
             check_case(c, kind, backends, count);
             checked++;
         }

@@ -312,9 +312,37 @@ static void make_attention(Maker *m, Problem *p)
         expect(m, 3, BUCKETS, heads);
 }
 
-/* Rows take turns: any label, none, the best one, and one that ties with the first or the last logit. */
-static void make_loss(Maker *m, Problem *p, int64_t rows, int64_t cols)
+static void copy_columns(const Matrix *to, int64_t to_col, const Matrix *from, int64_t from_col, int64_t count)
 {
+    for (int64_t r = 0; r < to->rows; r++)
+        memcpy(at(to, r, to_col), at(from, r, from_col), count * sizeof(double));
+}
+
+/* In place of all the logits: one rank's `width` of them, or for a merge the summaries of every rank's. */
+static void split_logits(Maker *m, Problem *p, int64_t width)
+{
+    Matrix whole = p->unsplit = p->in[0];
+    if (p->kind != OP_MERGE_SUMMARIES) {
+        int64_t first = p->attributes.loss.first_id;
+        p->in[0] = zeros(whole.rows, min64(width, whole.cols - first), TYPE_F32);
+        copy_columns(&p->in[0], 0, &whole, first, p->in[0].cols);
+        return;
+    }
+    p->in[0] = zeros(whole.rows, ceil_div(whole.cols, width) * SUMMARY_COUNT, TYPE_F32);
+    for (int rank = 0; rank * width < whole.cols; rank++) {
+        OpCase of_rank = *m->c;
+        of_rank.attributes.loss.first_id = (int32_t)(rank * width);
+        AUTO(Problem) *part = problem_new(&of_rank, OP_SUMMARIZE_LOGITS);
+        Matrix summaries = rounded(&part->answers[0]);
+        copy_columns(&p->in[0], (int64_t)rank * SUMMARY_COUNT, &summaries, 0, SUMMARY_COUNT);
+        free(summaries.values);
+    }
+}
+
+/* Rows take turns: any label, none, the best one, and one that ties with the first or the last logit. */
+static void make_loss(Maker *m, Problem *p, int64_t rows, int64_t width)
+{
+    int64_t cols = p->attributes.loss.vocabulary ? p->attributes.loss.vocabulary : width;
     p->in[0] = subject(m, rows, cols);
     p->in[1] = integers(m, rows, cols, TYPE_I32);
     for (int64_t r = 0; r < rows; r++) {
@@ -326,14 +354,16 @@ static void make_loss(Maker *m, Problem *p, int64_t rows, int64_t cols)
         if (r % 5 >= 3)
             logits[r % 5 == 3 ? 0 : cols - 1] = logits[(int)*label];
     }
-    if (p->kind == OP_CROSS_ENTROPY) {
-        expect(m, 0, rows, STAT_COUNT);
+    if (p->attributes.loss.vocabulary && p->kind != OP_CROSS_ENTROPY)
+        split_logits(m, p, width);
+    if (p->kind != OP_CROSS_ENTROPY_GRAD) {
+        expect(m, 0, rows, p->kind == OP_SUMMARIZE_LOGITS ? SUMMARY_COUNT : STAT_COUNT);
         return;
     }
     AUTO(Problem) *forward = problem_new(m->c, OP_CROSS_ENTROPY);
     p->in[2] = rounded(&forward->answers[0]);
     p->in[3] = constants(1, (float[]){0.01F});
-    expect_narrow_if(m, BF16_OUT, 0, rows, cols);
+    expect_narrow_if(m, BF16_OUT, 0, rows, p->in[0].cols);
     p->in_place[0][0] = 0;
 }
 
@@ -501,6 +531,8 @@ static void make_operands(Maker *m, Problem *p, int64_t rows, int64_t cols)
         break;
     case OP_CROSS_ENTROPY:
     case OP_CROSS_ENTROPY_GRAD:
+    case OP_SUMMARIZE_LOGITS:
+    case OP_MERGE_SUMMARIES:
         make_loss(m, p, rows, cols);
         break;
     case OP_MAP:
@@ -548,6 +580,7 @@ void problem_free(Problem *problem)
         free(problem->answers[i].values);
         free(problem->answers[i].slack);
     }
+    free(problem->unsplit.values);
     free(problem->prior_out.values);
     free(problem->prior_lse.values);
     free(problem);

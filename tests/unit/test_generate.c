@@ -138,11 +138,11 @@ static int check_beam_scores(const Fixture *f, Decoding decoding)
     int decoders = 0;
     for (; !requests[0].done; decoders++) {
         Error err;
-        AUTO(Decoder) *decoder = decoder_new(f->backend, group, 2);
+        AUTO(Decoder) *decoder = decoder_new(f->backend, NULL, group, 2);
         Program *program = decoder_program(decoder);
         AUTO(DeviceBlock) *arena = device_block_new(f->backend, program_arena_bytes(program), "test", &err);
         assert_ok(arena && program_place(program, arena, f->weights, NULL, &err), err);
-        assert_true(arena->bytes <= 2 * generator_least_bytes(f->backend, f->model, decoding, LONGEST_PROMPT));
+        assert_true(arena->bytes <= 2 * generator_least_bytes(f->backend, NULL, f->model, decoding, LONGEST_PROMPT));
         while (decoder_is_busy(decoder))
             assert_int_equal(decoder_step(decoder, NULL), STEP_TAKEN);
     }
@@ -200,7 +200,8 @@ static void check_grouping(const char *preset)
     const Decoding decodings[] = {GREEDY, BEAMS, SAMPLES};
     for (size_t d = 0; d < COUNT_OF(decodings); d++) {
         AUTO_GENERATION together = generate(f, decodings[d], NULL, NULL);
-        const int64_t sizes[] = {generator_least_bytes(threaded->backend, f->model, decodings[d], LONGEST_PROMPT), 64};
+        const int64_t sizes[] = {generator_least_bytes(threaded->backend, NULL, f->model, decodings[d], LONGEST_PROMPT),
+                                 64};
         for (size_t s = 0; s < COUNT_OF(sizes); s++) {
             Error err;
             AUTO(DeviceBlock) *shared_arena = device_block_new(threaded->backend, sizes[s], "test", &err);
@@ -222,7 +223,7 @@ static int64_t first_arena_bytes(const Fixture *f, int64_t max_new_tokens)
 {
     Decoding decoding = {max_new_tokens, .beams = 1};
     __attribute__((cleanup(request_free))) Request request = new_request(f, &decoding, 0, NULL);
-    AUTO(Decoder) *decoder = decoder_new(f->backend, (Request *[]){&request}, 1);
+    AUTO(Decoder) *decoder = decoder_new(f->backend, NULL, (Request *[]){&request}, 1);
     return program_arena_bytes(decoder_program(decoder));
 }
 
@@ -231,12 +232,13 @@ static void memory_follows_the_prompt_and_not_the_limit(void **state)
     (void)state;
     AUTO(Fixture) *f = fixture_new("t5-tiny", 1);
     assert_int_equal(first_arena_bytes(f, 1 << 20), first_arena_bytes(f, 64));
-    assert_true(generator_least_bytes(f->backend, f->model, (Decoding){1 << 20, .beams = 1024}, 1 << 20) > 1024 * GIB);
+    assert_true(generator_least_bytes(f->backend, NULL, f->model, (Decoding){1 << 20, .beams = 1024}, 1 << 20) >
+                1024 * GIB);
 
     Decoding beams = {.max_new_tokens = 8, .beams = 4}, alone = {.max_new_tokens = 8, .beams = 1};
-    int64_t long_source = generator_least_bytes(f->backend, f->model, alone, 8192);
-    assert_true(long_source <= 2 * generator_least_bytes(f->backend, f->model, alone, 4096));
-    assert_true(generator_least_bytes(f->backend, f->model, beams, 8192) < long_source * 11 / 10);
+    int64_t long_source = generator_least_bytes(f->backend, NULL, f->model, alone, 8192);
+    assert_true(long_source <= 2 * generator_least_bytes(f->backend, NULL, f->model, alone, 4096));
+    assert_true(generator_least_bytes(f->backend, NULL, f->model, beams, 8192) < long_source * 11 / 10);
 }
 
 typedef struct {

@@ -6,7 +6,7 @@
 static const Node *end_of_layer(const Node *first, const Nodes *nodes)
 {
     const Node *node = first, *end = nodes->items + nodes->count;
-    while (node < end && node->layer == first->layer && node->pass == first->pass)
+    while (node < end && node->layer == first->layer && node->pass == first->pass && node->phase == first->phase)
         node++;
     return node;
 }
@@ -89,13 +89,15 @@ void graph_shard_weights(Graph *g)
         info_of(g, g->param_values.items[p])->shape.rows = shape_fixed(held.count, 1, TYPE_F32).rows;
     }
     AUTO_FREE Nodes nodes = graph_take_nodes(g), waits = {0};
-    graph_follow(g, nodes.items);
-    all_gather_weights(g, nodes.items, &nodes, &waits);
     for (Node *node = nodes.items; node < nodes.items + nodes.count;) {
         Node *next = (Node *)end_of_layer(node, &nodes);
         graph_follow(g, node);
+        if (node == nodes.items ||
+            node[-1].phase != node->phase) /* a phase may run many times, so it gathers its own */
+            all_gather_weights(g, node, &nodes, &waits);
         add_all(g, &waits);
-        all_gather_weights(g, next, &nodes, &waits);
+        if (next < nodes.items + nodes.count && next->phase == node->phase)
+            all_gather_weights(g, next, &nodes, &waits);
         while (node < next)
             graph_add(g, *node++);
     }

@@ -24,22 +24,22 @@ static Value new_logits(Graph *g, Rows rows, int64_t vocabulary, bool for_gpu)
     return stride == vocabulary ? logits : graph_columns_view(g, logits, 0, vocabulary);
 }
 
-/* The columns of a chunk of logits that this rank's rows of the weight stand for. */
-static Value local_columns(Graph *g, const Node *loss, Value logits)
+/* With a split vocabulary, the ranks exchange a few numbers for each row, and no logits (Shoeybi et al., 2019). */
+static void add_statistics(Graph *g, const Node *loss, Value logits, Value labels, Value stats)
 {
-    if (loss->collective.division.parts == 0)
-        return logits;
-    Range local = division_part(loss->collective.division, g->grid.index[AXIS_TENSOR]);
-    return graph_columns_view(g, logits, local.first, local.count);
-}
-
-/* With a split vocabulary, every rank all-gathers a chunk's logits, which is cheap beside a layer's all-reduces. */
-static void add_logits(Graph *g, const Node *loss, Value hidden, Value logits)
-{
-    MatmulOptions options = {.transpose_b = true, .bias = loss->in[HEAD_BIAS], .out = local_columns(g, loss, logits)};
-    Value local = matmul(g, hidden, loss->in[HEAD_WEIGHT], options);
-    if (loss->collective.division.parts > 0)
-        graph_add(g, start_all_gather(g, local, logits, loss->collective));
+    Attributes attributes = loss->attributes;
+    if (!attributes.loss.vocabulary) {
+        graph_add(g, (Node){OP_CROSS_ENTROPY, .in = {logits, labels}, .out = {stats}, .attributes = attributes});
+        return;
+    }
+    int ranks = g->grid.size[AXIS_TENSOR];
+    Collective by_rank = {
+        AXIS_TENSOR, {(int64_t)ranks * SUMMARY_COUNT, SUMMARY_COUNT, .parts = ranks}, .of_columns = true};
+    Value all = graph_value(g, (Shape){shape_of(g, logits).rows, by_rank.division.size, TYPE_F32}, HOME_ARENA);
+    Value own = own_columns(g, all, by_rank);
+    graph_add(g, (Node){OP_SUMMARIZE_LOGITS, .in = {logits, labels}, .out = {own}, .attributes = attributes});
+    graph_add(g, start_all_gather(g, own, all, by_rank));
+    graph_add(g, (Node){OP_MERGE_SUMMARIES, .in = {all, labels}, .out = {stats}, .attributes = attributes});
 }
 
 /* A chunk of rows at a time: logits, row statistics, gradient. */
@@ -51,17 +51,17 @@ static void lower_head_loss(Graph *g, const Node *loss, bool for_gpu)
     Shape shape = shape_of(g, loss->in[HEAD_HIDDEN]);
     Value all_stats = graph_value(g, (Shape){shape.rows, STAT_COUNT, TYPE_F32}, HOME_ARENA);
 
-    int64_t vocabulary =
-        loss->collective.division.parts > 0 ? loss->collective.division.size : shape_of(g, weight).rows.capacity;
-    int64_t rows = chunk_rows(shape, vocabulary, for_gpu);
+    /* The chunks must be the same on all ranks, although their shares of the vocabulary may differ by one. */
+    int64_t vocabulary = shape_of(g, weight).rows.capacity, whole = loss->attributes.loss.vocabulary;
+    int64_t rows = chunk_rows(shape, whole ? ceil_div(whole, g->grid.size[AXIS_TENSOR]) : vocabulary, for_gpu);
     for (int64_t first = 0; first < shape.rows.capacity; first += rows) {
         Value hidden = graph_rows_view(g, loss->in[HEAD_HIDDEN], first, rows);
         Value labels = graph_rows_view(g, loss->in[HEAD_LABELS], first, rows);
         Value stats = graph_rows_view(g, all_stats, first, rows);
         g->pass = PASS_FORWARD;
         Value logits = new_logits(g, shape_of(g, hidden).rows, vocabulary, for_gpu);
-        add_logits(g, loss, hidden, logits);
-        graph_add(g, (Node){OP_CROSS_ENTROPY, .in = {logits, labels}, .out = {stats}, .attributes = loss->attributes});
+        matmul(g, hidden, weight, (MatmulOptions){.transpose_b = true, .bias = loss->in[HEAD_BIAS], .out = logits});
+        add_statistics(g, loss, logits, labels, stats);
         if (!present(scale))
             continue;
 
@@ -69,7 +69,6 @@ static void lower_head_loss(Graph *g, const Node *loss, bool for_gpu)
         Value dlogits = new_logits(g, shape_of(g, hidden).rows, vocabulary, for_gpu);
         graph_add(g, (Node){OP_CROSS_ENTROPY_GRAD, .in = {logits, labels, stats, scale}, .out = {dlogits},
                             .attributes = loss->attributes});
-        dlogits = local_columns(g, loss, dlogits);
         if (present(dbias))
             graph_add(g, (Node){OP_COLUMN_SUMS, .in = {dlogits, first ? dbias : NO_VALUE}, .out = {dbias}});
         if (present(dhidden))

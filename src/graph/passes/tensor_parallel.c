@@ -3,7 +3,7 @@
  * Ops tie their operands' sides together: a matmul's N is a side of its weight, and a bias is as wide as what it is
  * added to. Tied sides form one dimension (a union-find set), which is split if any parameter on it says so; adapters
  * and biases follow by themselves. A matmul with a split N takes its input through NODE_COPY_TO_TP, and one with a
- * split K is followed by an all-reduce. */
+ * split K is followed by an all-reduce. A result that the host reads, such as a decoder's logits, is all-gathered. */
 #include "graph/collectives.h"
 #include "graph/op_info.h"
 #include "graph/ops.h"
@@ -75,7 +75,8 @@ static void tie_operands(const TensorParallel *tp, const Node *node)
         break;
     case TP_RULE_MATMUL:
         tie(tp, weight_side(node, true), node->in[MATMUL_A]);
-        tie(tp, weight_side(node, false), node->out[0]);
+        tie(tp, weight_side(node, false), info_of(tp->g, node->out[0])->home == HOME_HOST ? NO_VALUE : node->out[0]);
+        tie(tp, weight_side(node, false), node->in[MATMUL_BIAS]);
         tie(tp, result, node->in[MATMUL_ADDEND]);
         break;
     case TP_RULE_HEAD_LOSS:
@@ -166,6 +167,14 @@ static void add_with_all_reduce(Graph *g, Node node, Value addend)
     g->nodes.items[g->nodes.count - 1].out[0] = result;
 }
 
+static void add_with_all_gather(Graph *g, Node node, Division columns)
+{
+    Value whole = node.out[0];
+    Collective collective = {AXIS_TENSOR, columns, .of_columns = true};
+    node.out[0] = own_columns(g, whole, collective);
+    graph_add(g, start_all_gather(g, graph_add(g, node), whole, collective));
+}
+
 static const Param *split_by_rows(const Graph *g, Value table)
 {
     const ValueInfo *info = info_of(g, table);
@@ -204,6 +213,11 @@ static void add_local_node(const TensorParallel *tp, Node node)
             add_with_all_reduce(g, node, addend);
             return;
         }
+        side = dimension(tp, weight_side(&node, false));
+        if (side->split && info_of(g, node.out[0])->home == HOME_HOST) {
+            add_with_all_gather(g, node, division_of(tp, side, tp->widths[node.out[0].id]));
+            return;
+        }
         if (side->split)
             node.in[MATMUL_A] = copy_to_tp(tp, node.in[MATMUL_A]);
         break;
@@ -216,9 +230,9 @@ static void add_local_node(const TensorParallel *tp, Node node)
         break;
     case TP_RULE_HEAD_LOSS:
         if ((table = split_by_rows(g, node.in[HEAD_WEIGHT]))) {
-            Division vocabulary = {table->rows, 1, .parts = g->grid.size[AXIS_TENSOR]};
             node.in[HEAD_HIDDEN] = copy_to_tp(tp, node.in[HEAD_HIDDEN]);
-            node.collective = (Collective){AXIS_TENSOR, vocabulary, .of_columns = true};
+            node.attributes.loss.first_id = (int32_t)param_shard(table, g->grid).tp_range.first;
+            node.attributes.loss.vocabulary = (int32_t)table->rows;
         }
         break;
     }

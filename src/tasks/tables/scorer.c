@@ -139,7 +139,7 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
 
 bool tables_choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
 {
-    static const ScorerType answering = {fit_arena, answer_and_score};
+    static const ScorerType answering = {fit_arena, answer_and_score, .takes_split_weights = false};
     if (scorer->metrics.named)
         return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
     if (scorer->metrics.automatic && table_traits(scorer->stored->model)->head->goal != GOAL_MASKED_LM)
