@@ -154,6 +154,20 @@ static void sync_node(Node *node)
     node->unsynced.count = 0;
 }
 
+/* A cut could bring back the folder of a finished probe, but only as a crash during the probe leaves it. Counting that
+ * again at every later operation would multiply the states. */
+static void settle_probe(Node *parent)
+{
+    int64_t kept = 0;
+    for (int64_t i = 0; i < parent->unsynced.count; i++) {
+        if (starts_with(last_part(parent->unsynced.items[i].event->path), ".probe."))
+            apply(&parent->durable, &parent->unsynced.items[i], KEPT);
+        else
+            parent->unsynced.items[kept++] = parent->unsynced.items[i];
+    }
+    parent->unsynced.count = kept;
+}
+
 static void list_reachable(Node *node, DiskImage *reachable)
 {
     for (int64_t i = 0; i < reachable->nodes.count; i++)
@@ -230,6 +244,8 @@ static void play(DiskImage *image, const DiskEvent *event)
         /* fall through */
     case EVENT_REMOVE:
         change(parent, event, node);
+        if (event->kind == EVENT_REMOVE && starts_with(last_part(event->path), ".probe."))
+            settle_probe(parent);
         break;
     case EVENT_SYNC:
     case EVENT_SYNC_FOLDER:
