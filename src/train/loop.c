@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "base/words.h"
+#include "data/pipeline/shared_tokenizing.h"
 #include "train/checkpointer.h"
 #include "train/logger.h"
 #include "train/spmd.h"
@@ -254,6 +255,8 @@ static void train_until_ending(Loop *loop, Error *err)
 {
     Mesh *mesh = loop->coordinator->mesh;
     const TrainJob *job = loop->job;
+    AUTO(SharedTokenizing) *tokenizing =
+        shared_tokenizing_new(mesh, job ? job->data.train : NULL, job ? job->settings->optim.batch_size : 0);
     for (;;) {
         bool evaluates = mesh_decide(mesh, job && loop->ending == GO_ON && job->progress->evaluation_due);
         if (evaluates)
@@ -265,6 +268,8 @@ static void train_until_ending(Loop *loop, Error *err)
         coordinator_serve(loop->coordinator);
         if (mesh_decide(mesh, job && trace_starts_or_ends(loop)))
             toggle_trace(loop);
+        if (tokenizing)
+            shared_tokenizing_exchange(tokenizing);
         if (mesh_decide(mesh, job && read_batch(loop, err)))
             take_step(loop, err);
     }

@@ -10,7 +10,7 @@ from endless_runs import assert_goes_on_as_unbroken, saved_step, start_endless, 
 from family_runs import FAMILIES, GPT, LLAMA, PAIRS, RECIPE, T5, losses_of, overwrite, recipe_for, write_pairs
 from harness import PAWL, is_stopped, launcher, logged, pawl, pawl_json, refusal, run_command, wait_until
 from safetensors.torch import load_file
-from tiny_runs import ON_TEXT, files_of, sentences, tensors_of, write_text
+from tiny_runs import ON_TEXT, TINY_SHAPE, files_of, sentences, tensors_of, write_text
 
 MESHES = {
     "2x1": (2, []),
@@ -112,6 +112,19 @@ def test_split_weights_generate_the_same_text(family, beams, mesh):
     pawl(*words, *MESHES[mesh][1], "out=split", ranks=MESHES[mesh][0])
     assert files_of("split/predictions") == files_of("one/predictions") != {}
     assert logged("split", "eval")[-1]["chrf"] == logged("one", "eval")[-1]["chrf"]
+
+
+@pytest.mark.parametrize("family", ["t5", "gpt2"])  # Unigram, and BPE
+def test_ranks_tokenize_as_one_process_does(family):
+    words = ["train", f"model.name={family}-tiny", *(TINY_SHAPE if family == "t5" else [overwrite(n_embd=8, n_head=1)])]
+    for number in range(32):  # the sources of a mixture have small windows
+        write_text(f"{number}.txt", 1000 if number == 0 else 20, number)
+    words += ["data.train=0.txt:1000," + ",".join(f"{number}.txt:1" for number in range(1, 32)), "data.valid=none"]
+    words += [f"vocab.size={60 if family == 't5' else 300}", "data.input_length=32", "optim.batch_size=64"]
+    words += ["mesh.exact=true", "optim.grad_acc=2", "optim.total_steps=50", "threads=1"]
+    pawl(*words, "out=one")
+    pawl(*words, "mesh.data=2", "out=two")
+    assert tensors_of("one", 50) == tensors_of("two", 50)
 
 
 def test_scores_of_tables_need_the_whole_model_on_rank_0():

@@ -1,6 +1,7 @@
 #include "data/pipeline/prefetch.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "base/threads.h"
 
@@ -23,7 +24,9 @@ typedef struct Job {
     Buffer text;
     ARRAY(TextPiece) pieces;
     int64_t cost;
-    bool ends_epoch, done;
+    bool ends_epoch;
+    int64_t number; /* among the prefetcher's chunks */
+    enum { JOB_IN_HAND, JOB_TO_LEND, JOB_LENT, JOB_DONE } state;
     struct Job *next;
 } Job;
 
@@ -47,6 +50,9 @@ struct Prefetcher {
     pthread_mutex_t lock; /* guards the queues and `closing` */
     pthread_cond_t work, progress;
     bool closing;
+    SourceQueue *awaited; /* by prefetcher_take(), or NULL */
+    int64_t jobs, ranks;
+    int64_t further; /* tokens by which each queue may run ahead, beyond what it is allowed */
 };
 
 void chunk_free(Chunk *chunk)
@@ -112,7 +118,7 @@ static Job *read_chunk(Documents *documents)
     return job;
 }
 
-static void tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
+static bool tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
 {
     Chunk *chunk = job->chunk;
     for (int64_t i = 0, offset = 0; i < job->pieces.count; offset += job->pieces.items[i++].length) {
@@ -121,10 +127,16 @@ static void tokenise(Job *job, const Tokenizer *tokenizer, EncodeMode mode)
         if (!tokenizer_encode_part(tokenizer, job->text.items + offset, piece.length, mode, piece.first, piece.last,
                                    &chunk->tokens, &error)) {
             end_with_error(chunk, DOCUMENT_FAILED, &error);
-            break;
+            return false;
         }
     }
-    chunk->unknown += count_unknown(&chunk->tokens, tokenizer_vocabulary(tokenizer));
+    return true;
+}
+
+static void drop_text(Job *job)
+{
+    free(TAKE(job->text.items));
+    free(TAKE(job->pieces.items));
 }
 
 /* The queue that is emptiest for its limit. An empty one always has room. */
@@ -132,8 +144,8 @@ static SourceQueue *emptiest_queue(Prefetcher *prefetcher)
 {
     SourceQueue *neediest = NULL;
     for (SourceQueue *queue = prefetcher->queues; queue < prefetcher->queues + prefetcher->queue_count; queue++)
-        if (queue->documents && !queue->ended && !queue->being_read && queue->queued <= queue->allowed &&
-            queue->epoch_ends == 0 &&
+        if (queue->documents && !queue->ended && !queue->being_read &&
+            queue->queued <= queue->allowed + prefetcher->further && queue->epoch_ends == 0 &&
             (!neediest || queue->queued * neediest->allowed < neediest->queued * queue->allowed))
             neediest = queue;
     return neediest;
@@ -148,30 +160,53 @@ static void enqueue(SourceQueue *queue, Job *job)
     queue->ended |= job->chunk->then == DOCUMENT_FAILED || (job->chunk->then == DOCUMENT_END && !queue->for_ever);
 }
 
-/* Called and left with the lock held, which it drops for the slow parts. */
-static void work_on(Prefetcher *prefetcher, SourceQueue *queue)
+/* With the lock held. */
+static void finish_job(Prefetcher *prefetcher, SourceQueue *queue, Job *job)
 {
-    queue->workers++;
-    queue->being_read = true;
-    pthread_mutex_unlock(&prefetcher->lock);
-    Job *job = read_chunk(queue->documents);
-
-    pthread_mutex_lock(&prefetcher->lock);
-    enqueue(queue, job);
-    queue->being_read = false;
-    pthread_cond_signal(&prefetcher->work);
-    pthread_mutex_unlock(&prefetcher->lock);
+    Chunk *chunk = job->chunk;
     if (prefetcher->tokenizer)
-        tokenise(job, prefetcher->tokenizer, prefetcher->mode);
-    free(job->text.items);
-    free(job->pieces.items);
-
-    pthread_mutex_lock(&prefetcher->lock);
-    const Chunk *chunk = job->chunk;
+        chunk->unknown += count_unknown(&chunk->tokens, tokenizer_vocabulary(prefetcher->tokenizer));
+    drop_text(job);
     int64_t cost = max64(LEAST_COST, chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count);
     queue->queued += cost - job->cost;
     job->cost = cost;
-    job->done = true;
+    job->state = JOB_DONE;
+}
+
+/* The first chunk that was left to another rank, if it is too late for that. */
+static Job *overdue_job(const SourceQueue *queue)
+{
+    for (Job *job = queue ? queue->first : NULL; job; job = job->next)
+        if (job->state == JOB_TO_LEND || job->state == JOB_LENT)
+            return job;
+    return NULL;
+}
+
+/* Tokenises `job`, or if that is NULL reads another. Called and left with the lock held, which it drops for the slow
+ * parts. */
+static void work_on(Prefetcher *prefetcher, SourceQueue *queue, Job *job)
+{
+    queue->workers++;
+    bool lends = false;
+    if (!job) {
+        queue->being_read = true;
+        pthread_mutex_unlock(&prefetcher->lock);
+        job = read_chunk(queue->documents);
+        pthread_mutex_lock(&prefetcher->lock);
+        enqueue(queue, job);
+        queue->being_read = false;
+        job->number = prefetcher->jobs++;
+        lends = job->pieces.count > 0 && job->number % prefetcher->ranks != 0;
+    }
+    job->state = lends ? JOB_TO_LEND : JOB_IN_HAND;
+    pthread_cond_signal(&prefetcher->work);
+    if (!lends) {
+        pthread_mutex_unlock(&prefetcher->lock);
+        if (prefetcher->tokenizer)
+            tokenise(job, prefetcher->tokenizer, prefetcher->mode);
+        pthread_mutex_lock(&prefetcher->lock);
+        finish_job(prefetcher, queue, job);
+    }
     queue->workers--;
     pthread_cond_broadcast(&prefetcher->progress);
 }
@@ -181,9 +216,10 @@ static void *work(void *argument)
     Prefetcher *prefetcher = argument;
     pthread_mutex_lock(&prefetcher->lock);
     while (!prefetcher->closing) {
-        SourceQueue *queue = emptiest_queue(prefetcher);
+        Job *overdue = overdue_job(prefetcher->awaited);
+        SourceQueue *queue = overdue ? prefetcher->awaited : emptiest_queue(prefetcher);
         if (queue)
-            work_on(prefetcher, queue);
+            work_on(prefetcher, queue, overdue);
         else
             pthread_cond_wait(&prefetcher->work, &prefetcher->lock);
     }
@@ -205,6 +241,7 @@ Prefetcher *prefetcher_new(int64_t queues, const Tokenizer *tokenizer, EncodeMod
     AUTO(Prefetcher) *prefetcher = NEW(Prefetcher);
     prefetcher->tokenizer = tokenizer;
     prefetcher->mode = mode;
+    prefetcher->ranks = 1;
     prefetcher->queues = NEW_ARRAY(SourceQueue, queues);
     prefetcher->queue_count = queues;
     for (int64_t i = 0; i < queues; i++)
@@ -218,6 +255,7 @@ Prefetcher *prefetcher_new(int64_t queues, const Tokenizer *tokenizer, EncodeMod
 static Chunk *dequeue(SourceQueue *queue)
 {
     AUTO_FREE Job *job = queue->first;
+    drop_text(job);
     queue->first = job->next;
     queue->last = job->next ? queue->last : NULL;
     queue->queued -= job->cost;
@@ -267,6 +305,7 @@ void prefetcher_start(Prefetcher *prefetcher, int64_t number, const ReadOptions 
     silent.reporter = NULL;
     pthread_mutex_lock(&prefetcher->lock);
     stop_queue(queue);
+    prefetcher->awaited = NULL;
     while (queue->workers > 0)
         pthread_cond_wait(&prefetcher->progress, &prefetcher->lock);
     empty_queue(queue);
@@ -300,9 +339,13 @@ static Chunk *try_take(Prefetcher *prefetcher, SourceQueue *queue)
 
     pthread_mutex_lock(&prefetcher->lock);
     assert(queue->documents && (queue->first || !queue->ended));
-    if (!queue->first || !queue->first->done)
+    if (!queue->first || queue->first->state != JOB_DONE) {
+        prefetcher->awaited = queue;
+        pthread_cond_signal(&prefetcher->work);
         pthread_cond_timedwait(&prefetcher->progress, &prefetcher->lock, &deadline);
-    Chunk *chunk = queue->first && queue->first->done ? dequeue(queue) : NULL;
+    }
+    Chunk *chunk = queue->first && queue->first->state == JOB_DONE ? dequeue(queue) : NULL;
+    prefetcher->awaited = chunk ? NULL : queue;
     pthread_cond_signal(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
     return chunk;
@@ -314,4 +357,105 @@ Chunk *prefetcher_take(Prefetcher *prefetcher, int64_t number)
     while (!chunk && !(prefetcher->interrupt && prefetcher->interrupt->requested(prefetcher->interrupt)))
         chunk = try_take(prefetcher, &prefetcher->queues[number]);
     return chunk;
+}
+
+/* ---- Chunks that other ranks tokenise ---- */
+
+/* A lent chunk travels as this, its pieces and its text, and comes back as this and its tokens. */
+typedef struct {
+    int64_t number;
+    int64_t count; /* of pieces, or of tokens */
+    int64_t bytes; /* of text */
+} Header;
+
+const Tokenizer *prefetcher_tokenizer(const Prefetcher *prefetcher, EncodeMode *mode)
+{
+    *mode = prefetcher->mode;
+    return prefetcher->tokenizer;
+}
+
+void prefetcher_share(Prefetcher *prefetcher, int ranks, int64_t tokens)
+{
+    pthread_mutex_lock(&prefetcher->lock);
+    prefetcher->ranks = ranks;
+    prefetcher->further = tokens / prefetcher->queue_count;
+    pthread_cond_signal(&prefetcher->work);
+    pthread_mutex_unlock(&prefetcher->lock);
+}
+
+bool prefetcher_lend(Prefetcher *prefetcher, Buffer *texts)
+{
+    bool any = false;
+    pthread_mutex_lock(&prefetcher->lock);
+    for (SourceQueue *queue = prefetcher->queues; queue < prefetcher->queues + prefetcher->queue_count; queue++) {
+        for (Job *job = queue->first; job; job = job->next) {
+            if (job->state != JOB_TO_LEND)
+                continue;
+            Buffer *to = &texts[job->number % prefetcher->ranks];
+            buffer_append(to, &(Header){job->number, job->pieces.count, job->text.count}, sizeof(Header));
+            buffer_append(to, job->pieces.items, job->pieces.count * (int64_t)sizeof(TextPiece));
+            buffer_append(to, job->text.items, job->text.count);
+            job->state = JOB_LENT;
+            any = true;
+        }
+    }
+    pthread_mutex_unlock(&prefetcher->lock);
+    return any;
+}
+
+static void unpack(const Buffer *from, int64_t *at, void *to, int64_t bytes)
+{
+    if (bytes > 0)
+        memcpy(to, from->items + *at, bytes);
+    *at += bytes;
+}
+
+void tokenise_lent(const Tokenizer *tokenizer, EncodeMode mode, const Buffer *texts, Buffer *tokens)
+{
+    for (int64_t at = 0; at < texts->count;) {
+        Header header;
+        unpack(texts, &at, &header, sizeof header);
+        AUTO(Chunk) *chunk = NEW(Chunk);
+        AUTO_FREE TextPiece *pieces = NEW_ARRAY(TextPiece, header.count);
+        unpack(texts, &at, pieces, header.count * (int64_t)sizeof *pieces);
+        Job job = {chunk, .text.items = texts->items + at, .pieces = {.items = pieces, .count = header.count}};
+        at += header.bytes;
+        if (!tokenise(&job, tokenizer, mode))
+            continue;
+        buffer_append(tokens, &(Header){header.number, .count = chunk->tokens.count}, sizeof(Header));
+        buffer_append(tokens, chunk->tokens.items, chunk->tokens.count * (int64_t)sizeof(int32_t));
+    }
+}
+
+static Job *find_lent(const Prefetcher *prefetcher, int64_t number, SourceQueue **queue)
+{
+    for (*queue = prefetcher->queues; *queue < prefetcher->queues + prefetcher->queue_count; ++*queue)
+        for (Job *job = (*queue)->first; job && job->number <= number; job = job->next)
+            if (job->number == number && job->state == JOB_LENT)
+                return job;
+    return NULL;
+}
+
+int64_t prefetcher_take_back(Prefetcher *prefetcher, const Buffer *tokens)
+{
+    int64_t needed = 0;
+    pthread_mutex_lock(&prefetcher->lock);
+    for (int64_t at = 0; at < tokens->count;) {
+        Header header;
+        unpack(tokens, &at, &header, sizeof header);
+        SourceQueue *queue;
+        Job *job = find_lent(prefetcher, header.number, &queue);
+        if (job) {
+            Ids *ids = &job->chunk->tokens;
+            ARRAY_RESERVE(ids, header.count);
+            ids->count = header.count;
+            unpack(tokens, &(int64_t){at}, ids->items, header.count * (int64_t)sizeof(int32_t));
+            finish_job(prefetcher, queue, job);
+            needed++;
+        }
+        at += header.count * (int64_t)sizeof(int32_t);
+    }
+    pthread_cond_signal(&prefetcher->work);
+    pthread_mutex_unlock(&prefetcher->lock);
+    return needed;
 }

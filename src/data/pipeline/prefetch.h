@@ -46,3 +46,17 @@ void prefetcher_watch(Prefetcher *prefetcher, Interrupt *interrupt);
 /* Waits for the queue's next chunk; NULL if interrupted. Nothing follows a DOCUMENT_FAILED, or the last DOCUMENT_END.
  */
 Chunk *prefetcher_take(Prefetcher *prefetcher, int64_t number);
+
+/* For data/pipeline/shared_tokenizing.h. */
+
+const Tokenizer *prefetcher_tokenizer(const Prefetcher *prefetcher, EncodeMode *mode);
+
+/* From now on the chunks of text go to `ranks` in turn, of which this is 0, and it reads `tokens` further ahead. */
+void prefetcher_share(Prefetcher *prefetcher, int ranks, int64_t tokens);
+
+/* Appends each other rank's new chunks to its buffer in `texts`, and returns whether there were any. */
+bool prefetcher_lend(Prefetcher *prefetcher, Buffer *texts);
+/* On that rank. It leaves out a chunk that fails. */
+void tokenise_lent(const Tokenizer *tokenizer, EncodeMode mode, const Buffer *texts, Buffer *tokens);
+/* Returns how many of the chunks were still needed. */
+int64_t prefetcher_take_back(Prefetcher *prefetcher, const Buffer *tokens);

@@ -11,6 +11,7 @@
 #include "data/dataset.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/rows.h"
+#include "data/pipeline/shared_tokenizing.h"
 #include "data/pipeline/survey.h"
 #include "data/sources/migration.h"
 #include "tokenizer/characters.h"
@@ -420,6 +421,11 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
 void stream_watch(Stream *stream, Interrupt *interrupt)
 {
     prefetcher_watch(stream->prefetcher, interrupt);
+}
+
+Prefetcher *stream_text_prefetcher(const Stream *stream)
+{
+    return stream->is_text && stream->count > 0 && stream->options.tokenizer ? stream->prefetcher : NULL;
 }
 
 void stream_rewind(Stream *stream)
