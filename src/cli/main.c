@@ -5,6 +5,7 @@
 #include "cli/manual.h"
 #include "cli/shortage.h"
 #include "cli/terminal.h"
+#include "config/table.h"
 #include "dist/launch.h"
 
 static const Subcommand *const subcommands[] = {
@@ -30,6 +31,15 @@ static const Subcommand *find_subcommand(const char *name, Error *err)
     return NULL;
 }
 
+static void refuse_flag(const char *flag, const Subcommand *subcommand, Error *err)
+{
+    AUTO_FREE char *name = string_format("%.*s", (int)strcspn(flag + 2, "="), flag + 2);
+    const char *key = setting_suggestion(name, subcommand->keys);
+    refuse(err, "unknown flag %s; settings are written key=value, without dashes", flag);
+    if (key)
+        error_append(err, ", and the nearest is %s", key);
+}
+
 static int run_subcommand(const Subcommand *subcommand, char **arguments, int count, Mesh *mesh, Error *err)
 {
     AUTO_FREE const char **words = NEW_ARRAY(const char *, count);
@@ -48,7 +58,7 @@ static int run_subcommand(const Subcommand *subcommand, char **arguments, int co
             print_help(stdout, subcommand);
             return 0;
         } else {
-            refuse(err, "unknown flag %s; settings are written key=value, without dashes", word);
+            refuse_flag(word, subcommand, err);
             return ERROR_INPUT;
         }
     }

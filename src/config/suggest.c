@@ -41,6 +41,7 @@ static const struct {
     {"lora.alpha", "lora_alpha"},
     {"lora.dropout", "lora_dropout"},
     {"lora.targets", "target_modules lora_target_modules"},
+    {"mesh.data", "nproc_per_node num_processes num_gpus world_size"},
     {"mesh.shard_weights", "fsdp deepspeed"},
     {"eval.every_steps", "eval_steps eval_strategy evaluation_strategy"},
     {"checkpoint.every_steps", "save_steps save_strategy"},

@@ -9,7 +9,6 @@ enum { DEFAULT_NEW_TOKENS = 1024, DEFAULT_TOP_K = 50, MOST_LENGTH = 1 << 20 };
 
 #define PREFIX "generate."
 /* Our own key in a generation config: the label set of the targets that the model was trained on. */
-#define LABELS_KEY "pawl_labels"
 
 static const char *const SAMPLING_KEYS[] = {"do_sample", "temperature", "top_k", "top_p", "min_p", NULL};
 static const char *const BEAM_KEYS[] = {"num_beams", "length_penalty", "early_stopping", NULL};

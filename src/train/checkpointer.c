@@ -39,7 +39,7 @@ static void note_provenance(const TrainJob *job)
         provenance_note_start(*provenance, job->settings);
     if (job->resume->parent && recipe_departs_from(job->settings, job->resume->parent))
         provenance_note_new_recipe(*provenance, job->resume->parent->step);
-    provenance_note_model(*provenance, job->stored->model);
+    provenance_note_model(*provenance, job->stored);
 }
 
 bool job_start_folder(const TrainJob *job, int64_t checkpoint_bytes, Error *err)

@@ -154,8 +154,9 @@ static bool check_intent(const Settings *settings, const StoredModel *stored, bo
     bool given = settings_given(settings, "model.random_init");
     bool has_weights = stored->weights || model_source(settings->model.name) == SOURCE_HUB;
     if (has_weights && task->usually_from_scratch && !given && !settings->model.checkpoint_path && !stored->adapter) {
-        refuse(err, "%s has weights, so say with model.random_init whether to keep them%s:", settings->model.name,
-               settings_given(settings, "task") ? "" : " (or, to fine-tune on pairs, add task=ft)");
+        refuse(err, "%s has weights, so say what to do with them:", settings->model.name);
+        if (!settings_given(settings, "task"))
+            error_hint(err, "\n  fine-tune them on pairs:     ", HINT(HINT_RERUN, "task=ft"));
         error_hint(err, "\n  continue pre-training them:  ", HINT(HINT_RERUN, "model.random_init=false"));
     } else if (!has_weights && (given ? !settings->model.random_init : task->fine_tunes && !step_api)) {
         AUTO_FREE char *trained = string_format(

@@ -8,6 +8,7 @@
 #include "base/yaml.h"
 #include "config/table.h"
 #include "eval/loss.h"
+#include "store/model/generation_config.h"
 #include "store/model/notices.h"
 #include "train/progress.h"
 
@@ -24,12 +25,14 @@ void provenance_note_start(Json *provenance, const Settings *settings)
              json_new_bool(source == SOURCE_HUB && has_own_weights && !settings->model.random_init));
 }
 
-void provenance_note_model(Json *provenance, const Model *model)
+void provenance_note_model(Json *provenance, const StoredModel *stored)
 {
+    const Model *model = stored->model;
     int64_t in_adapters = 0;
     for (const Param *param = model->params.items; param < model->params.items + model->params.count; param++)
         in_adapters += param->is_adapter ? param->rows * param->cols : 0;
     json_set(provenance, "model_type", json_clone(json_get(model->config, "model_type")));
+    json_set(provenance, "labels", json_clone(json_get(stored->generation, LABELS_KEY)));
     json_set(provenance, "has_class", json_new_bool(json_has(model->config, "architectures")));
     json_set(provenance, "parameters", json_new_integer(params_elements(&model->params) - in_adapters));
 }
@@ -54,6 +57,7 @@ typedef struct {
     RunProgress progress;
     Score score;
     int64_t last_step;
+    const Json *labels;            /* of a classifier, or NULL */
     const char *task, *model_type; /* the last is NULL in checkpoints older than cards */
     char *base;                    /* the hub id of the weights that it started from, or NULL */
     bool adapts, merged;
@@ -89,6 +93,8 @@ static Facts facts_of(const Checkpoint *checkpoint, const Checkpoint *last, bool
     const Json *provenance = facts.progress.provenance;
     const char *name = json_as_string(json_get(provenance, "model.name"), "");
     facts.progress.scores = lead_with(facts.progress.scores, facts.score.metric);
+    if (json_kind(json_get(provenance, "labels")) == JSON_ARRAY)
+        facts.labels = json_get(provenance, "labels");
     facts.task = json_as_string(json_get(facts.settings, "task"), "");
     facts.model_type = json_as_string(json_get(provenance, "model_type"), NULL);
     facts.adapts = json_as_integer(json_get(facts.settings, "lora.rank"), 0) > 0;
@@ -112,6 +118,12 @@ static char *score_text(const Json *score)
     return json_is_number(score) ? string_format("%.5g", json_as_real(score, 0)) : string_copy("");
 }
 
+/* ROUGE is logged for every text, but says nothing about labels. */
+static bool is_shown(const Facts *facts, JsonMember score)
+{
+    return evaluation_is_score(score) && !(facts->labels && strstr(score.key, "rouge"));
+}
+
 static const char *score_name(const Facts *facts, const char *key)
 {
     return equal(key, "accuracy") && equal(facts->task, "ft") ? "token_accuracy" : key;
@@ -121,7 +133,9 @@ static const char *score_name(const Facts *facts, const char *key)
 
 static const char *hub_task(const Facts *facts)
 {
-    return equal(facts->task, "tables") ? "table-question-answering" : "text-generation";
+    return equal(facts->task, "tables") ? "table-question-answering"
+           : facts->labels              ? "text-classification"
+                                        : "text-generation";
 }
 
 static Json *model_index(const Facts *facts)
@@ -138,7 +152,7 @@ static Json *model_index(const Facts *facts)
     json_set(dataset, "name", json_new_string(basis));
     Json *metrics = json_set(result, "metrics", json_new_array());
     for (JsonMember score = json_first(facts->progress.scores); score.key; score = json_next(score)) {
-        if (!evaluation_is_score(score))
+        if (!is_shown(facts, score))
             continue;
         AUTO_FREE char *text = score_text(score.value);
         Json *metric = json_push(metrics, json_new_object());
@@ -211,7 +225,7 @@ static const char *purpose_of(const char *task)
 {
     return equal(task, "pt")   ? "to restore corrupted text"
            : equal(task, "lm") ? "to predict the next token"
-           : equal(task, "ft") ? "on pairs of a source and a target"
+           : equal(task, "ft") ? "on prompts and their answers"
                                : "on tables";
 }
 
@@ -230,6 +244,12 @@ static void append_summary(Buffer *card, const Facts *facts)
     else
         buffer_printf(card, "stored weights");
     buffer_printf(card, ".%s", facts->merged ? " LoRA adapters were trained, and then merged into them." : "");
+    if (facts->labels) {
+        AUTO_FREE char *labels = json_line(facts->labels);
+        buffer_printf(card, " It is a classifier: `pawl predict MODEL FILE` gives the likeliest of ");
+        append_code(card, labels);
+        buffer_printf(card, ".");
+    }
     int64_t inherited = max64(json_as_integer(json_get(facts->progress.provenance, "recipe_after_step"), 0),
                               facts->progress.data_start_step);
     if (inherited > 0)
@@ -259,7 +279,7 @@ static void append_scores(Buffer *card, const Facts *facts)
     buffer_printf(card, "| Metric | Score | Examples |%s\n|---|---|---|%s\n", baseline ? " Before training |" : "",
                   baseline ? "---|" : "");
     for (JsonMember score = json_first(scores); score.key; score = json_next(score)) {
-        if (!evaluation_is_score(score))
+        if (!is_shown(facts, score))
             continue;
         AUTO_FREE char *text = score_text(score.value), *before = score_text(json_get(baseline, score.key));
         buffer_printf(card, "| `%s` | %s | %" PRId64 " |", score_name(facts, score.key), text,

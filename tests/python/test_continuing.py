@@ -126,6 +126,7 @@ def poisoned_model(bad_ids):
         "train",
         "task=ft",
         "model.name=poisoned",
+        "model.overwrite.dropout_rate=0",
         "data.train=pairs.jsonl",
         "optim.batch_size=1",
         "optim.base_lr=0",
@@ -220,5 +221,6 @@ def test_a_new_user_s_slips_are_answered_with_the_right_words():
     assert "nothing was held out" in refusal("eval", "run")
     assert "a run after out=" in refusal("train", "run")
     assert "data goes after data.train=" in refusal("train", "short.txt")
-    assert "add task=ft" in refusal("train", "model.name=run", "data.train=short.txt")
+    assert "short.txt task=ft" in refusal("train", "model.name=run", "data.train=short.txt")
+    assert "the nearest is optim.base_lr" in refusal("train", "--learning_rate", "3e-4")
     assert "comes before the question" in refusal("ask", "run", "who won?")

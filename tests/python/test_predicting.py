@@ -46,7 +46,7 @@ def test_predict_generate_and_eval_give_one_text(family, wording):
 
     shutil.copytree("run/model", "shipped")
     Path("lines.txt").write_text("\n".join(texts))
-    Path("renamed.csv").write_text("id,review\n" + "".join(f"7,{text}\n" for text in texts))
+    Path("renamed.csv").write_text("id,text\n" + "".join(f"7,{text}\n" for text in texts))
     write_rows("chats.jsonl", [{"messages": [{"role": "user", "content": text}]} for text in texts])
     for path in ["a.jsonl", "lines.txt", "renamed.csv"] + ["chats.jsonl"] * ("data.chat_template=plain" in wording):
         assert [row["prediction"] for row in predicted(path, model="shipped")] == made
@@ -134,6 +134,7 @@ def test_bad_input_is_refused_and_loses_nothing():
         ("title,body\nsome,thing\n", [], "data.source_column"),
         ("text,id\nfine,1\nnot,quite,fine\nfine,3\n", [], "line 3"),
         ("id\n1\n", [], "data.source_column"),
+        ("ID,Customer\n1,Bob Smith\n", ["generate.template={Message}"], "data.source_column"),
         ("text,id\n", [], "has no rows"),
         ("text,id\n,1\n", [], "is empty"),
     ]:

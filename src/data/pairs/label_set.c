@@ -1,5 +1,7 @@
 #include "data/pairs/label_set.h"
 
+#include <strings.h>
+
 #include "base/words.h"
 #include "data/pairs/choices.h"
 #include "data/pipeline/documents.h"
@@ -10,6 +12,7 @@ enum {
     MOST_LABELS = 256, /* CLINC, with 151, is the largest of the usual benchmarks */
     LONGEST_LABEL = 100,
     LEAST_ROWS_PER_LABEL = 5,
+    SLIP_RATIO = 4,
 };
 
 typedef struct LabelCount {
@@ -133,14 +136,27 @@ void label_tally_add(LabelTally *tally, const Answer *pair)
     }
 }
 
+/* Whether the label differs only in case from one that is much more common. */
+static bool is_slip(const LabelTally *tally, int32_t index)
+{
+    for (int32_t i = 0; i < tally->labels.count; i++)
+        if (tally->labels.items[i].rows >= SLIP_RATIO * tally->labels.items[index].rows &&
+            strcasecmp(string_map_text(&tally->texts, i).bytes, string_map_text(&tally->texts, index).bytes) == 0)
+            return true;
+    return false;
+}
+
 /* Labels are a closed set: a new row should not bring a new one. By Good and Turing's estimate, the chance that it does
  * is the share of rows whose target no other source has. Targets that are copied out of their sources are not a closed
  * set either, however few of them the data happens to have. */
 static bool are_labels(const LabelTally *tally)
 {
-    int64_t count = tally->labels.count, lone_labels = 0, lone_rows = 0;
-    for (int64_t i = 0; i < count; i++) {
+    int64_t count = 0, lone_labels = 0, lone_rows = 0;
+    for (int32_t i = 0; i < tally->labels.count; i++) {
         const LabelCount *label = &tally->labels.items[i];
+        if (is_slip(tally, i))
+            continue;
+        count++;
         lone_labels += !label->has_other_source;
         lone_rows += label->has_other_source ? 0 : label->rows;
     }
@@ -160,11 +176,13 @@ Json *label_tally_decide(const LabelTally *tally)
     if (!are_labels(tally))
         return NULL;
     AUTO_FREE const char **spellings = NEW_ARRAY(const char *, tally->labels.count);
-    for (int64_t i = 0; i < tally->labels.count; i++)
-        spellings[i] = tally->labels.items[i].spelling;
-    qsort(spellings, tally->labels.count, sizeof *spellings, by_spelling);
+    int64_t count = 0;
+    for (int32_t i = 0; i < tally->labels.count; i++)
+        if (!is_slip(tally, i))
+            spellings[count++] = tally->labels.items[i].spelling;
+    qsort(spellings, count, sizeof *spellings, by_spelling);
     Json *labels = json_new_array();
-    for (int64_t i = 0; i < tally->labels.count; i++)
+    for (int64_t i = 0; i < count; i++)
         json_push(labels, json_new_string(spellings[i]));
     return labels;
 }

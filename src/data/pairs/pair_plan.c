@@ -113,7 +113,9 @@ static bool choose_unnamed_sides(PairPlan *plan, const PairFormat *format, const
     ColumnGuess guess = {.row = row, .first = first, .used = &plan->used, .has_layout = plan->match.layout != NULL};
     plan->source_is_guess = !has_source && !guess.has_layout;
     plan->target_is_guess = !wording_is_given(format->target) && !guess.has_layout && !plan->lacks_targets;
-    guess.takes_any_name = plan->lacks_targets;
+    /* Where the model's own column is missing, another among several is as likely a name as its text. */
+    bool wants_own_column = format->model_template && !strstr(format->model_template, "{" PROMPT_COLUMN "}");
+    guess.takes_any_name = plan->lacks_targets && (!wants_own_column || json_length(first) == 1);
     /* A target that is not needed may still be there, and is then no part of the source. */
     if (!wording_is_given(format->target) && !choose_target(plan, &guess, err) && !plan->lacks_targets)
         return false;

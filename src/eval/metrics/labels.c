@@ -116,6 +116,20 @@ static bool same_label(const char *a, const char *b)
     return x.length == y.length && memcmp(x.bytes, y.bytes, x.length) == 0;
 }
 
+/* A reference that is none of the model's labels stands for the one that differs only in case, if there is one. */
+static const char *as_label(const Prediction *prediction, const char *reference)
+{
+    const char *label = reference;
+    for (JsonMember m = json_first(prediction->probabilities); m.key; m = json_next(m)) {
+        StringView x = trimmed(m.key), y = trimmed(reference);
+        if (same_label(m.key, reference))
+            return reference;
+        if (x.length == y.length && strncasecmp(x.bytes, y.bytes, x.length) == 0)
+            label = m.key;
+    }
+    return label;
+}
+
 /* Of several references, the one that was predicted, or else the first. */
 static const char *wanted_label(const Prediction *prediction)
 {
@@ -123,7 +137,7 @@ static const char *wanted_label(const Prediction *prediction)
     for (int64_t i = 1; i < references->count; i++)
         if (same_label(prediction->text, references->items[i]))
             return references->items[i];
-    return references->items[0];
+    return as_label(prediction, references->items[0]);
 }
 
 double label_accuracy(const Predictions *task)

@@ -8,8 +8,9 @@
 #include "store/atomic/staging.h"
 
 #define GENERATION_CONFIG "generation_config.json"
-/* Our own key: the template of the sources that the model was trained on. */
+/* Our own keys: the template of the sources that the model was trained on, and a classifier's labels. */
 #define TEMPLATE_KEY "pawl_template"
+#define LABELS_KEY "pawl_labels"
 
 #define START_KEY "decoder_start_token_id"
 
