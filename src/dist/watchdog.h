@@ -13,4 +13,4 @@ typedef struct Watchdog Watchdog;
 
 /* `watched` names the previous rank. Returns NULL if no thread can be started. */
 Watchdog *watchdog_start(Mesh *mesh, const char *watched);
-void watchdog_stop(Watchdog *watchdog);
+void watchdog_stop(Watchdog *self);
