@@ -21,6 +21,7 @@ TOKEN = "hf_madeUpForThisTest"
 WEIGHTS = random.Random(0).randbytes(300_000)
 SMALL = {"config.json": b"{}", "spiece.model": b"pieces" * 500, "tokenizer_config.json": b"{ }"}
 UNWANTED = {"README.md": b"hello", "tf_model.h5": b"other", "onnx/config.json": b"[]", "pytorch_model.bin": b"older"}
+WITH_WEIGHTS = SMALL | {"model.safetensors": WEIGHTS, "README.md": b"hello"}  # the card names their licence
 MODEL = SMALL | UNWANTED | {"model.safetensors": WEIGHTS}
 BUSY = {"status": 503, "headers": {"Retry-After": 0}}
 SHARD = 10_000
@@ -79,8 +80,8 @@ def cached_shards():
 
 def test_only_what_is_needed_is_fetched_and_only_once(hub):
     assert fetched("config me/tiny") == SMALL
-    assert fetched("weights me/tiny") == fetched("weights me/tiny") == SMALL | {"model.safetensors": WEIGHTS}
-    assert sorted(hub.downloads()) == sorted([*SMALL, "model.safetensors"])
+    assert fetched("weights me/tiny") == fetched("weights me/tiny") == WITH_WEIGHTS
+    assert sorted(hub.downloads()) == sorted(WITH_WEIGHTS)
 
 
 @pytest.mark.parametrize("index", ["model.safetensors.index.json", "pytorch_model.bin.index.json"])
@@ -114,7 +115,7 @@ def test_huggingface_hub_reads_our_cache(hub):
     found = hf_hub_download("me/tiny", "model.safetensors", cache_dir="home/hub", local_files_only=True)
     assert Path(found).parent.samefile(folder)
     scan = scan_cache_dir("home/hub")
-    assert not scan.warnings and scan.size_on_disk == len(WEIGHTS) + sum(map(len, SMALL.values()))
+    assert not scan.warnings and scan.size_on_disk == sum(map(len, WITH_WEIGHTS.values()))
 
 
 def test_we_read_huggingface_hubs_cache(hub):
@@ -271,7 +272,7 @@ def test_a_killed_download_is_resumed(hub):
 
 def test_files_are_copied_where_there_are_no_links(hub):
     no_links = preloading("#include <errno.h>\nint symlink(const char *a, const char *b) { errno = EPERM; return -1; }")
-    assert fetched("weights me/tiny", **no_links) == SMALL | {"model.safetensors": WEIGHTS}
+    assert fetched("weights me/tiny", **no_links) == WITH_WEIGHTS
     assert not any(path.is_symlink() for path in Path("home").rglob("*"))
     assert hf_hub_download("me/tiny", "model.safetensors", cache_dir="home/hub", local_files_only=True)
 
