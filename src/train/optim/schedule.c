@@ -22,9 +22,9 @@ static double cosine_lr(const Settings *settings, double done)
 /* The original T5's: the inverse square root, then a straight line to 0 over the last tenth. */
 static double legacy_lr(const Settings *settings, double done)
 {
-    double total = (double)settings->optim.total_steps, owner_offset = ceil(0.9 * total);
-    double lr = fmin(0.01, 1 / sqrt(fmax(fmin(done, owner_offset), 1)));
-    return done < owner_offset ? lr : lr * fmax(total - done, 0) / fmax(total - owner_offset, 1);
+    double total = (double)settings->optim.total_steps, decay_start = ceil(0.9 * total);
+    double lr = fmin(0.01, 1 / sqrt(fmax(fmin(done, decay_start), 1)));
+    return done < decay_start ? lr : lr * fmax(total - done, 0) / fmax(total - decay_start, 1);
 }
 
 static double inverse_sqrt_lr(const Settings *settings, double done)
