@@ -45,7 +45,7 @@ foreach(name pawl test_gpu)
   add_dependencies(emulated_${name} emulated_plug_in)
 endforeach()
 add_test(NAME test_gpu_emulated COMMAND emulated_test_gpu)
-set_tests_properties(test_gpu_emulated PROPERTIES COST 100) # the longest, so it starts first
+set_tests_properties(test_gpu_emulated PROPERTIES COST 100) # the next longest after test_crashes
 
 # For bench/gpu_counts.py: pawl with nvcc's own build of the plug-in, whose launches are logged and not run.
 # Its own source is a target in every build, so that clang-tidy finds its flags.

@@ -15,6 +15,8 @@ foreach(source ${test_sources})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+set_tests_properties(test_crashes PROPERTIES COST 200) # the longest, so it starts first
+
 # Each tests/fuzz/fuzz_NAME.c is one libFuzzer target, with its seeds in tests/fuzz/seeds/NAME. Other builds only compile
 # them, so that they are checked like the rest.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)
