@@ -73,6 +73,7 @@ static bool save(pawl_model *model, const char *folder, Error *err)
                          .adapter = stored->adapter,
                          .tokenizer = stored->tokenizer,
                          .generation = stored->generation,
+                         .notices = stored->notices,
                          .weights = trained ? trained : stored->weights,
                          .caller_weights = caller_weights};
     AUTO(Staging) *staging = staging_begin(disk_system(), folder, err);

@@ -21,12 +21,13 @@ typedef struct {
     DType type; /* on the device: F32 unless it never trains */
     Init init;
     TpSplit tp;
-    bool decays;       /* takes weight decay */
-    bool frozen;       /* gets no gradient and no optimizer state */
-    bool hidden;       /* the weight of a hidden layer: not an embedding, and not a head */
-    bool is_adapter;   /* one of LoRA's factors */
-    bool summed_bias;  /* it is, or each of its rows includes, a bias that optim.bias_copies applies to */
-    bool row_is_token; /* an embedding, a head or its bias: the first dimension is the vocabulary */
+    bool decays;        /* takes weight decay */
+    bool frozen;        /* gets no gradient and no optimizer state */
+    bool with_adapters; /* is trained and saved whole beside them, as PEFT's modules_to_save */
+    bool hidden;        /* the weight of a hidden layer: not an embedding, and not a head */
+    bool is_adapter;    /* one of LoRA's factors */
+    bool summed_bias;   /* it is, or each of its rows includes, a bias that optim.bias_copies applies to */
+    bool row_is_token;  /* an embedding, a head or its bias: the first dimension is the vocabulary */
 
     /* The graph fills in the rest. */
     int layer;

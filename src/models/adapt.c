@@ -21,6 +21,7 @@ void model_freeze(Model *model, const TensorSet *weights)
 void model_unfreeze(Model *model, int64_t param)
 {
     model->params.items[param].frozen = false;
+    model->params.items[param].with_adapters = true;
     model->params.items[param].type = TYPE_F32;
 }
 

@@ -107,6 +107,7 @@ bool model_reconfigure(Model *model, const Json *config, Error *err)
         if (p == other->params.count)
             ARRAY_PUSH(&other->params, model->params.items[p]); /* an adapter's factor */
         other->params.items[p].frozen = model->params.items[p].frozen;
+        other->params.items[p].with_adapters = model->params.items[p].with_adapters;
         other->params.items[p].init = model->params.items[p].init;
         other->params.items[p].type = model->params.items[p].type;
     }

@@ -145,5 +145,5 @@ def test_the_loss_on_real_text_tracks_fp32(shared):
     for precision in ("fp32", "bf16"):
         pawl(*words, f"precision={precision}", f"out={precision}")
     wide, narrow = losses_of("fp32", "eval"), losses_of("bf16", "eval")
-    assert len(wide) == 4 and wide[-1] < losses_of("fp32")[0] - 1
+    assert len(wide) == 5 and wide[-1] < losses_of("fp32")[0] - 1
     assert narrow == pytest.approx(wide, rel=0.01)

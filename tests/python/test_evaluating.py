@@ -57,7 +57,7 @@ def data(tmp_path_factory):
 def tune(data):
     words = [*TINY, "task=ft", "model.random_init=true", f"data.train={data}", f"data.valid={data}"]
     words += ["data.max_seq_len=32", "data.max_target_len=12", "model.overwrite.dropout_rate=0.1"]
-    return [*words, "optim.base_lr=0.01", "optim.total_steps=60", "eval.every_steps=20"]
+    return [*words, "optim.base_lr=0.01", "optim.total_steps=60", "eval.every_steps=20", "checkpoint.final=last"]
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ def test_each_family_gives_its_loss_and_continues_pre_training(family):
     torch.save(model.state_dict(), "start/pytorch_model.bin")
 
     write_pairs("pair.jsonl", [{"input_ids": SOURCE, "labels": TARGET}])
-    one_step = ["optim.batch_size=1", "optim.total_steps=1"]
+    one_step = ["optim.batch_size=1", "optim.total_steps=1", "model.overwrite.dropout_rate=0"]
     pawl("train", "task=ft", "model.name=start", "data.train=pair.jsonl", *one_step, "out=ft")
     assert logged("ft")[0]["loss"] == pytest.approx(output_of(model).loss.item(), rel=1e-5)
 
@@ -143,7 +143,7 @@ def test_an_optimizer_that_does_not_fit_is_refused():
 def test_a_new_run_starts_from_a_bare_checkpoint(words):
     model, _ = nanot5_run("adamwscale")
     assert "encoder.embed_tokens.weight" not in load_file(f"{CHECKPOINT}/model.safetensors")
-    pawl(*ON_PAIRS, *words, "optim.total_steps=1", "out=run")
+    pawl(*ON_PAIRS, *words, "optim.total_steps=1", "model.overwrite.dropout_rate=0", "out=run")
     (record,) = logged("run")
     assert record["step"] == 1
     assert record["loss"] == pytest.approx(loss_on(model, random_pairs(Random(0), 5, 384)).item(), rel=1e-5)

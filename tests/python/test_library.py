@@ -213,7 +213,7 @@ def test_adapters_train_and_gradients_pass_through_the_frozen_model():
     with opened("model", "run") as adapted:
         call("model_save", adapted, "copy")
     factors = load_file("copy/adapter_model.safetensors")
-    assert all(factor.any() for factor in factors.values())
+    assert factors and all(factor.any() for factor in factors.values())
     set_peft_model_state_dict(get_peft_model(model, LoraConfig(r=2, lora_alpha=8, target_modules=["q", "v"])), factors)
     with opened("trainer", settings=words) as trainer:
         compare_micro_batch(trainer, model, examples, weight=1)

@@ -238,7 +238,12 @@ def test_validation_sets():
     Path("data/val.index").write_text("data/short.tfrecords")
     change_config(val_set={"mine": "val.index"}, val_batches=10, val_every=4)
     pawl(*RESUME, "out=new")
-    assert [(record["step"], record["examples"]) for record in logged("new", "eval")] == [(4, 3), (8, 3), (9, 3)]
+    assert [(record["step"], record["examples"]) for record in logged("new", "eval")] == [
+        (2, 3),
+        (4, 3),
+        (8, 3),
+        (9, 3),
+    ]
 
 
 def test_plain_text_with_gpt2s_tokenizer(hub_model):

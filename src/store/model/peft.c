@@ -250,7 +250,7 @@ bool peft_write(Staging *staging, const Json *given, const Model *model, TensorS
     json_remove(config, "ensure_weight_tying"); /* under which PEFT would tie a T5's separate head too */
     AUTO(TensorSet) *named = tensor_view_new();
     for (const Param *param = model->params.items; param < model->params.items + model->params.count; param++) {
-        AUTO_STRINGS names = param->frozen ? (Strings){0} : tied_names(model, param->name);
+        AUTO_STRINGS names = param->is_adapter || param->with_adapters ? tied_names(model, param->name) : (Strings){0};
         for (int64_t i = 0; i < names.count; i++) {
             AUTO_FREE char *name = string_format(PREFIX "%s", names.items[i]);
             tensor_view_add(named, name, weights, tensors_find(weights, param->name));

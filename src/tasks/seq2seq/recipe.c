@@ -86,7 +86,7 @@ const TaskRecipe *seq2seq_recipe(const Settings *settings, const Corpus *corpus)
         .warmup_steps = warmup_steps,
         .learning_rate = learning_rate,
     };
-    if (settings->optim.name == OPTIMIZER_SGD || settings->optim.name == OPTIMIZER_MUON)
+    if (settings->resume_from || settings->optim.name == OPTIMIZER_SGD || settings->optim.name == OPTIMIZER_MUON)
         return NULL;
     return corpus && !corpus_has_instructions(corpus, SPLIT_TRAIN) && !settings->model.random_init ? &tuned : NULL;
 }

@@ -3,6 +3,6 @@
 
 #include "tasks/task.h"
 
-/* NULL for random weights, for optimizers unlike Adam, and for Natural Instructions, where nanoT5's values make its
- * scores comparable. */
+/* NULL for random weights, a run that continues another, optimizers unlike Adam, and Natural Instructions, where
+ * nanoT5's values make its scores comparable. */
 const TaskRecipe *seq2seq_recipe(const Settings *settings, const Corpus *corpus);
