@@ -147,8 +147,8 @@ def test_a_printed_command_keeps_text_as_text():
 def test_stored_weights_are_never_kept_or_dropped_unasked():
     pawl(*ON_TEXT, "stop.step=3", "out=first")
     words = ["train", "model.name=first", "data.train=text.txt", "data.input_length=24", "optim.total_steps=1"]
-    keep, drop = printed_commands(refusal(*words, "optim.warmup_steps=0", "optim.batch_size=4"))
-    assert not Path("runs").exists()
+    tune, keep, drop = printed_commands(refusal(*words, "optim.warmup_steps=0", "optim.batch_size=4"))
+    assert "task=ft" in tune and not Path("runs").exists()
     assert "pawl train out=first" in pawl(*keep).stderr
     pawl(*drop, "out=dropped")
     (kept,), (dropped,) = logged("runs/first-pt"), logged("dropped")
