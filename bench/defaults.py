@@ -1,6 +1,7 @@
-"""Fine-tunes real models on six real tasks with pawl's defaults, and again at a third of the default learning rate and at
-three times it. Each run holds out its own validation split, and the model that it ships is scored on rows that no run
-saw. It exits 1 if a default ends below the untrained model, or over 3 points below the sweep's best on more than one task.
+"""Fine-tunes real models on six real tasks with pawl's defaults, and again at a third of the default learning rate
+and at three times it. Each run holds out its own validation split, and the model that it ships is scored on rows that
+no run saw. It exits 1 if a default ends below the untrained model, or is over 3 points below the sweep's best on more
+than one task.
 
 python bench/defaults.py FOLDER [--models NAME...] [--methods NAME...] [--tasks NAME...] [--threads N]
 

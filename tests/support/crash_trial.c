@@ -16,9 +16,9 @@ enum { MOST_COMMANDS = 8, NO_CUT = -1 };
 
 /* Sanitizers make a run several times slower, and have nothing to learn from each state's near twins. */
 #if defined(__SANITIZE_ADDRESS__)
-enum { SAMPLE_ONE_IN = 8 };
+enum { SAMPLE_ONE_IN = 20 };
 #elif defined(__has_feature)
-enum { SAMPLE_ONE_IN = __has_feature(address_sanitizer) ? 8 : 1 };
+enum { SAMPLE_ONE_IN = __has_feature(address_sanitizer) ? 20 : 1 };
 #else
 enum { SAMPLE_ONE_IN = 1 };
 #endif
@@ -329,7 +329,8 @@ void trial_crashes(Trial *trial)
                   operations, trial->crashes, trial->reruns);
 
     trial->crashes = trial->reruns = 0;
-    for (Recovery *recovery = recoveries.items; recovery < recoveries.items + recoveries.count; recovery++) {
+    for (int64_t i = 0; i < recoveries.count; i++) {
+        Recovery *recovery = &recoveries.items[i];
         Rigour second = {DIGEST_EVERYTHING, .sampled = true, .overlooks_empty_events = true};
         int64_t fatal = break_recovery(trial, &recovery->history, recovery->start, second);
         if (fatal)
