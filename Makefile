@@ -5,7 +5,7 @@ CMAKE_FLAGS ?=
 BUILD_PACKAGES := build $(if $(findstring PAWL_MPI=OFF,$(CMAKE_FLAGS)),,mpi)
 VENV := $(shell scripts/python-env --path)
 
-.PHONY: all demo test test-aarch64 test-slurm sanitize fuzz lint bench install package bundle gpu-check docs clean installable test-build clang-configure clang-build
+.PHONY: all demo test test-aarch64 test-slurm test-wheel sanitize fuzz lint bench install package wheel bundle gpu-check docs clean installable test-build clang-configure clang-build
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 # The Python environment is compiled as it is used; without that, each import of PyTorch takes several times as long.
@@ -74,6 +74,10 @@ install: installable
 package: installable
 	@scripts/packages package
 	cd build && cpack
+
+wheel:
+	@scripts/packages $(BUILD_PACKAGES) wheel
+	@scripts/wheel build/dist $(CMAKE_FLAGS)
 
 # It needs the tests' programs, but none of their Python.
 bundle:

@@ -20,14 +20,6 @@ list(JOIN LIBRARIES_LDFLAGS " " static_needs)
 configure_file(cmake/pawl.pc.in pawl.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/pawl.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-add_custom_command(OUTPUT pawl.1 pawl.bash DEPENDS pawl
-  COMMAND pawl --print man > pawl.1
-  COMMAND pawl --print bash > pawl.bash)
-add_custom_target(pawl_manual ALL DEPENDS pawl.1 pawl.bash)
-install(FILES ${PROJECT_BINARY_DIR}/pawl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
-install(FILES ${PROJECT_BINARY_DIR}/pawl.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME pawl)
-
-install(DIRECTORY recipes DESTINATION ${CMAKE_INSTALL_DATADIR}/pawl)
 install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE)
 install(FILES README.md LICENSE TYPE DOC)
 

@@ -47,6 +47,10 @@ file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)
 add_library(header_users OBJECT ${example_sources} tests/unit/abi.c)
 target_include_directories(header_users PRIVATE include)
 
+# The command as a build without MPI has it.
+add_executable(pawl_without_mpi $<TARGET_OBJECTS:pawl_cli> src/dist/no_mpi.c)
+target_link_libraries(pawl_without_mpi PRIVATE pawl_core)
+
 if(CUDAToolkit_FOUND AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   include(cmake/emulation.cmake)
 endif()

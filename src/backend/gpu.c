@@ -2,36 +2,24 @@
 
 #include <dlfcn.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/installation.h"
 #include "base/memory.h"
 #include "base/platform.h"
 #include "pawl.h"
 
 static const char DRIVER[] = "libcuda.so.1", PLUG_IN[] = "pawl-cuda.so";
 
-/* Of the library that holds this code, or else the program. */
-static char *own_folder(void)
-{
-    Dl_info own;
-    bool in_library = dladdr(PLUG_IN, &own) && strstr(own.dli_fname, "libpawl.");
-    char *path = in_library ? realpath(own.dli_fname, NULL) : platform_program_path();
-    if (path)
-        *strrchr(path, '/') = '\0';
-    return path;
-}
-
 char *gpu_plug_in_path(void)
 {
     /* In a build folder, from the installed library, and from the installed program. */
     static const char *const places[] = {".", "pawl", PAWL_PLUG_INS_FROM_PROGRAM};
-    AUTO_FREE char *folder = own_folder();
-    for (size_t i = 0; folder && i < COUNT_OF(places); i++) {
-        AUTO_FREE char *path = string_format("%s/%s/%s", folder, places[i], PLUG_IN);
-        if (access(path, F_OK) == 0)
-            return realpath(path, NULL);
+    char *found = NULL;
+    for (size_t i = 0; !found && i < COUNT_OF(places); i++) {
+        AUTO_FREE char *path = string_format("%s/%s", places[i], PLUG_IN);
+        found = installed_file(path);
     }
-    return NULL;
+    return found;
 }
 
 /* Nothing is unloaded again: NVIDIA's libraries leave threads and exit handlers behind. */

@@ -103,6 +103,18 @@ char *platform_program_path(void)
     return realpath("/proc/self/exe", NULL);
 }
 
+#ifdef PAWL_MANYLINUX
+/* All that Debian 12's libarchive and expat need of a glibc newer than 2.34. */
+void arc4random_buf(void *bytes, size_t count)
+{
+    for (size_t done = 0; done < count;) {
+        long added = TEMP_FAILURE_RETRY(syscall(SYS_getrandom, (char *)bytes + done, count - done, 0));
+        assert(added > 0);
+        done += (size_t)added;
+    }
+}
+#endif
+
 bool platform_has_gpu_of(int vendor)
 {
     enum { DISPLAY_CLASS = 3 };

@@ -21,8 +21,7 @@ enum {
 int mpirun_ranks_wanted(const Settings *settings, const Mesh *mesh)
 {
     int64_t ranks = max64(settings->mesh.data, 1) * settings->mesh.tensor;
-    AUTO_FREE char *mpi = mesh_mpi_version();
-    bool can_start = mpi && mesh->ranks == 1 && !getenv("OMPI_COMM_WORLD_SIZE"); /* mpirun does not nest */
+    bool can_start = mesh->ranks == 1 && !getenv("OMPI_COMM_WORLD_SIZE"); /* mpirun does not nest */
     return can_start && ranks > 1 && ranks <= MOST_RANKS ? (int)ranks : 0;
 }
 
@@ -95,6 +94,11 @@ static int exit_status(int waited, Error *err)
 
 int mpirun_train(const Invocation *call, int ranks, Error *err)
 {
+    AUTO_FREE char *mpi = mesh_mpi_version(err);
+    if (!mpi) {
+        error_prepend(err, "several ranks need MPI");
+        return ERROR_INPUT;
+    }
     int most = MOST_RANKS_PER_CORE * machine_cores();
     if (ranks > most && !getenv("SLURM_JOB_ID")) {
         refuse(err,

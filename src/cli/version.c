@@ -24,8 +24,9 @@ bool print_version(FILE *out, Error *err)
         return false;
     fprintf(out, "pawl %s\ninstruction set: %s\n", pawl_version(), cpu->instruction_set);
 
-    AUTO_FREE char *mpi = mesh_mpi_version();
-    fprintf(out, "MPI: %s\n", mpi ? mpi : "not in this build");
+    Error problem;
+    AUTO_FREE char *mpi = mesh_mpi_version(&problem);
+    fprintf(out, "MPI: %s\n", mpi ? mpi : problem.message);
 
     Duck duck;
     if (duck_load(&duck, &(Error){0}))

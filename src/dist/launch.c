@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "dist/mesh.h"
-
 /* `otherwise` if the variable is not set. */
 static int number_in(const char *variable, int otherwise)
 {
@@ -70,16 +68,3 @@ void launcher_resume(void)
     if (atomic_exchange(&launcher_state, CANNOT_PAUSE) == PAUSED)
         kill(launcher, SIGCONT);
 }
-
-#ifndef PAWL_HAS_MPI
-char *mesh_mpi_version(void)
-{
-    return NULL;
-}
-
-Mesh *mesh_over_mpi(Error *err)
-{
-    refuse(err, "this build of pawl has no MPI; install Open MPI (libopenmpi-dev) and build it again");
-    return NULL;
-}
-#endif

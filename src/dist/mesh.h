@@ -95,7 +95,6 @@ static inline bool mesh_proceed(Mesh *mesh)
         (mesh)->broadcast(mesh, (array)->items, count_ * sizeof *(array)->items); \
     } while (0)
 
-/* mpi.c. Joins the other ranks that a launcher has started. The version is the MPI library's, or NULL in a build
- * without one. */
+/* mpi.c, or else no_mpi.c, where both fail. Joins the other ranks that a launcher has started. */
 Mesh *mesh_over_mpi(Error *err);
-char *mesh_mpi_version(void);
+char *mesh_mpi_version(Error *err);

@@ -321,8 +321,9 @@ static void survey_host(Mesh *mesh)
     MPI_Comm_free(&host);
 }
 
-char *mesh_mpi_version(void)
+char *mesh_mpi_version(Error *err)
 {
+    (void)err;
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
     MPI_Get_library_version(version, &(int){0});
     return string_format("%.*s", (int)strcspn(version, ",\n"), version);

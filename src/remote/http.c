@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/installation.h"
 #include "base/machine.h"
 #include "base/platform.h"
 #include "base/words.h"
@@ -52,10 +53,30 @@ static int on_tick(void *get, curl_off_t expected, curl_off_t got, curl_off_t to
     return !keep_going(get);
 }
 
+/* libcurl knows where the system that built it keeps its certificates. A wheel or a bundle runs on others. */
+static void find_system_authorities(CURL *curl)
+{
+    static const char *const files[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Red Hat, Fedora, Amazon Linux */
+        "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+        "/etc/ssl/cert.pem",
+    };
+    const char *built_in = NULL;
+    if (curl_easy_getinfo(curl, CURLINFO_CAINFO, &built_in) != CURLE_OK || !built_in || is_file(built_in))
+        return;
+    AUTO_FREE char *certifi = site_packages_file("certifi/cacert.pem");
+    const char *found = NULL;
+    for (size_t i = 0; !found && i < COUNT_OF(files); i++)
+        found = is_file(files[i]) ? files[i] : NULL;
+    curl_easy_setopt(curl, CURLOPT_CAINFO, found ? found : certifi);
+}
+
 /* The variables of OpenSSL, requests and curl. A later one wins, and requests lets its own name a folder. */
 static void choose_authorities(CURL *curl)
 {
     static const char *const variables[] = {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE"};
+    find_system_authorities(curl);
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *path = getenv(variables[i]);
         if (path && *path)

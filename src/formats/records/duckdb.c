@@ -3,13 +3,18 @@
 #include <dlfcn.h>
 
 #include "base/files.h"
+#include "base/installation.h"
 #include "base/platform.h"
 #include "base/words.h"
 
 #define LIBRARY "libduckdb" SHARED_LIBRARY_SUFFIX
 
+#ifdef PAWL_SITE_PACKAGES
+#define INSTALL_COMMAND "`pip install 'duckdb>=1.4,<2'`"
+#else
 /* conda-forge's later builds need a newer libstdc++ than Debian 12's, which pawl has already loaded. */
 #define INSTALL_COMMAND "`micromamba create -y -p ~/.cache/pawl/duckdb -c conda-forge libduckdb=1.3.0`"
+#endif
 
 static void add_place(Strings *places, const char *variable, const char *below)
 {
@@ -25,6 +30,10 @@ static void list_places(Strings *places)
     add_place(places, "PAWL_DUCKDB", "");
     if (places->count > 0)
         return;
+    /* The Python package's extension module has the whole C API. Only lazy binding loads it without an interpreter. */
+    char *module = site_packages_file("_duckdb.*.so");
+    if (module)
+        ARRAY_PUSH(places, module);
     ARRAY_PUSH(places, string_copy(LIBRARY));
     add_place(places, "CONDA_PREFIX", "/lib/" LIBRARY);
     add_place(places, "HOME", "/.cache/pawl/duckdb/lib/" LIBRARY);
@@ -36,7 +45,7 @@ static void *open_library(Error *err)
     list_places(&places);
     AUTO_FREE char *problem = NULL;
     for (int64_t i = 0; i < places.count; i++) {
-        void *library = dlopen(places.items[i], RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+        void *library = dlopen(places.items[i], RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
         if (library)
             return library;
         if (!problem && is_file(places.items[i]))
