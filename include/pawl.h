@@ -169,6 +169,10 @@ pawl_error *pawl_backward(pawl_trainer *trainer);
 /* After pawl_backward(): the gradient of all the losses, before clipping. */
 pawl_error *pawl_read_gradient(pawl_trainer *trainer, int place, float *gradient, size_t count);
 
+/* Drops a pass that awaits pawl_backward(), and gives the next batch the dropout masks that it would have after
+ * `examples` others in this step. With the same number, a pass can be repeated exactly. */
+pawl_error *pawl_seek(pawl_trainer *trainer, int64_t examples);
+
 /* Clips, and takes one step of the optimizer and the schedule. `*norm`, if it is wanted, is the gradient's before
  * clipping. If that or the loss is not finite, no weight changes, and the listener is warned. */
 pawl_error *pawl_update(pawl_trainer *trainer, double *norm);

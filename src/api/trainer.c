@@ -137,6 +137,12 @@ pawl_error *pawl_read_gradient(pawl_trainer *trainer, int place, float *gradient
                        &err);
 }
 
+pawl_error *pawl_seek(pawl_trainer *trainer, int64_t examples)
+{
+    BEGIN_CALL;
+    return call_result(REQUIRE(&err, trainer) && step_api_seek(trainer->model->step_api, examples, &err), &err);
+}
+
 pawl_error *pawl_update(pawl_trainer *trainer, double *norm)
 {
     BEGIN_CALL;

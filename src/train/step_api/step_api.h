@@ -29,6 +29,7 @@ typedef struct {
     bool micro_step_is_placed; /* if not, its results can still be read, but it cannot run again */
     Updater *updater;
     CallStage stage;
+    int64_t next_example; /* its number in the step chooses its dropout masks */
 
     /* The last micro-batch, and the sum of those that have gone backward since the last update. */
     struct BatchTotals {
@@ -61,4 +62,5 @@ bool step_api_read(StepApi *api, int place, float *values, size_t count, Error *
 bool step_api_add_gradient(StepApi *api, int place, const float *gradient, size_t count, Error *err);
 bool step_api_backward(StepApi *api, Error *err);
 bool step_api_read_gradient(StepApi *api, int place, float *gradient, size_t count, Error *err);
+bool step_api_seek(StepApi *api, int64_t examples, Error *err);
 bool step_api_update(StepApi *api, StepResult *result, Error *err);

@@ -68,7 +68,7 @@ bool step_api_forward(StepApi *api, const pawl_batch *given, bool trains, double
     api->stage = STAGE_NONE;
     if (!compile_micro_step(api, micro_step_shape(&batch, trains), err))
         return false;
-    Slice slice = {.first = api->step.examples,
+    Slice slice = {.first = api->next_example,
                    .dropout_key = progress_next_step(api->job.progress, api->job.settings).dropout_key};
     *loss = micro_step_forward(api->micro_step, &batch, slice, weight);
     if (!program_check(api->micro_step->program, err))
@@ -117,6 +117,7 @@ bool step_api_backward(StepApi *api, Error *err)
     micro_step_backward(api->micro_step);
     for (int64_t p = 0; p < api->job.stored->model->params.count; p++)
         api->has_gradient[p] |= api->micro_step->gets_gradient[p];
+    api->next_example += api->last.examples;
     api->step.examples += api->last.examples;
     api->step.source_tokens += api->last.source_tokens;
     api->step.target_tokens += api->last.target_tokens;
@@ -133,6 +134,16 @@ bool step_api_read_gradient(StepApi *api, int place, float *gradient, size_t cou
         return false;
     program_read(api->micro_step->program, api->micro_step->open_hooks[place].gradient, gradient);
     return program_check(api->micro_step->program, err);
+}
+
+bool step_api_seek(StepApi *api, int64_t examples, Error *err)
+{
+    if (examples < 0 || examples > INT32_MAX)
+        return refuse(err, "pawl_seek() takes from 0 to 2^31 - 1 examples, not %" PRId64, examples);
+    if (api->stage == STAGE_AWAITS_BACKWARD)
+        api->stage = STAGE_NONE; /* only the backward pass adds to the step's gradients */
+    api->next_example = examples;
+    return true;
 }
 
 static bool compile_update(StepApi *api, Error *err)
@@ -183,6 +194,7 @@ bool step_api_update(StepApi *api, StepResult *result, Error *err)
     logger_step(&api->logger, result, &sizes, now - api->step_began);
     api->step_began = now;
     api->step = (struct BatchTotals){0};
+    api->next_example = 0;
     memset(api->has_gradient, 0, job->stored->model->params.count * sizeof(bool));
     return true;
 }
