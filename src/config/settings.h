@@ -92,7 +92,7 @@ typedef struct {
         double typo_probability;
         const char *source_column, *target_column, *template, *target_template;
         const Json *labels; /* a string or a list of them */
-        int64_t max_seq_len, max_target_len;
+        int64_t max_seq_len, max_target_len, generated_questions;
         bool source_newline;
         ChatTemplateChoice chat_template;
 

@@ -20,6 +20,8 @@ struct DatasetType {
 
     /* Reads the source's files into source->dataset, and holds out what source->hold_out asks for. */
     bool (*load)(Source *source, const Settings *settings, Error *err);
+    /* Optional, once every source is loaded: adds records that depend on what the others hold out. */
+    bool (*complete)(Sources *train, Sources *valid, const Settings *settings, Error *err);
     void (*unload)(void *records);
 
     /* The examples of one source for one model. Sets `documents`, `bad` and `longest` in `stats`. */

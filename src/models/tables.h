@@ -58,7 +58,7 @@ typedef enum {
 
 /* Which implementation of TAPAS encoded the model's training data. docs/reference/table-data.md lists the differences.
  */
-typedef enum { LINEAGE_TRANSFORMERS, LINEAGE_ORIGINAL } Lineage;
+typedef enum { LINEAGE_TRANSFORMERS, LINEAGE_ORIGINAL, LINEAGE_PAWL } Lineage;
 
 /* Heads that a model for tables can be given, and how they were trained when they were published. */
 typedef struct {

@@ -344,6 +344,8 @@ bool inspect_path(Settings *settings, const char *path, Reporter *reporter, Json
     if (!kind.name)
         return is_tokenizer(path) ? inspect_tokenizer(path, json, text, err)
                                   : inspect_data(settings, path, reporter, json, text, err);
+    if (settings->out)
+        return refuse(err, "out has no effect on %s, which is no table", path);
     json_set(json, "kind", json_new_string(kind.name));
     buffer_printf(text, "%s: ", path);
     Findings findings = {settings, reporter, json, .text = text};

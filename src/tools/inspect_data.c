@@ -53,6 +53,9 @@ static bool find_tokenizer(Inspection *inspection, Reporter *reporter, Error *er
         StoredModel *stored = inspection->stored = stored_model_open(&request, reporter, err);
         if (!stored)
             return false;
+        if (stored->model->family->input_kind && !settings_given(settings, "task") && !reads_pairs(settings) &&
+            !settings_given(settings, "data.text_column"))
+            settings_choose_task(settings, task_default_for(stored->model)->name);
         if (!stored->model->family->input_kind) /* a model that does not suit the data can still count its tokens */
             resolve_model_defaults(settings, stored->model, settings->model.name, &(Error){0});
     } else if (settings->model.tokenizer) {
@@ -441,6 +444,8 @@ bool inspect_data(Settings *settings, const char *path, Reporter *reporter, Json
         return refuse(err, "synthetic data has no files to inspect");
     if (task_of(settings)->inspect)
         return task_of(settings)->inspect(path, inspection->corpus, &inspection->input_spec, reporter, json, text, err);
+    if (settings->out)
+        return refuse(err, "pawl inspect writes only questions that it generates from tables, under task=tables");
     if (!read_sources(inspection, err))
         return false;
 

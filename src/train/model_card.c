@@ -304,6 +304,9 @@ static void append_source(Buffer *card, const char *use, const Json *source, boo
     buffer_printf(card, "- %s: %s in %" PRId64 " file%s, with the fingerprint `%016" PRIx64 "`", use,
                   human_bytes(bytes).text, json_length(files), json_length(files) == 1 ? "" : "s",
                   checksum_of(marks, (int64_t)strlen(marks)));
+    if (json_has(source, "generated"))
+        buffer_printf(card, ", and %" PRId64 " examples that pawl generated from it by templates",
+                      json_as_integer(json_get(source, "generated"), 0));
     if (is_mixed)
         buffer_printf(card, ", at weight %g", json_as_real(json_get(source, "weight"), 1));
     if (json_length(json_get(source, "options")) > 0) {

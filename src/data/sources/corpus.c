@@ -185,6 +185,10 @@ static Corpus *open_corpus(const Settings *settings, const Json *stored, const J
     for (Split split = SPLIT_TRAIN; split < (inspecting ? SPLITS : SPLIT_UNUSED); split++)
         if (!identify(corpus, split, stored, cursor, reporter, err))
             return NULL;
+    const DatasetType *dataset = task_data(settings)->dataset;
+    Sources *sources = corpus->splits.sources;
+    if (dataset && dataset->complete && !dataset->complete(&sources[SPLIT_TRAIN], &sources[SPLIT_VALID], settings, err))
+        return NULL;
     add_held_out_parts(corpus);
     return TAKE(corpus);
 }

@@ -241,6 +241,8 @@ Json *identity_of(const Source *source)
         json_set(identity, "options", options_of(source));
     if (source->dataset.records && source->dataset.type->linked_files)
         json_set(identity, source->dataset.type->linked_files, json_new_string(mark_of_linked(&source->dataset).text));
+    if (source->dataset.generated > 0)
+        json_set(identity, "generated", json_new_integer(source->dataset.generated));
     Json *files = json_set(identity, "files", json_new_array());
     for (int64_t i = 0; i < source->files.count; i++)
         json_push(files, json_new_string(mark_of(&source->files.items[i]).text));

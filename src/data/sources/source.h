@@ -44,7 +44,8 @@ typedef struct {
     const DatasetType *type;
     void *records;
     int64_t count;
-    bool *held_out; /* for each record, or NULL */
+    int64_t generated; /* of those, made by pawl and not read */
+    bool *held_out;    /* for each record, or NULL */
     /* Of the further files that the records name. */
     int64_t linked_count;
     uint64_t linked_checksum;

@@ -229,6 +229,11 @@ bool records_at_end(RecordReader *reader)
     return false;
 }
 
+bool records_are_delimited(const RecordReader *reader)
+{
+    return reader->format == &csv_format || reader->format == &tsv_format;
+}
+
 bool records_chose_paragraphs(const RecordReader *reader)
 {
     return reader->chose_paragraphs;

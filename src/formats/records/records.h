@@ -70,6 +70,9 @@ bool records_check_column(const RecordReader *reader, const char *key, Error *er
 /* Whether only white space follows the last record that was read from a text format. */
 bool records_at_end(RecordReader *reader);
 
+/* Whether it is rows of cells, as CSV is. */
+bool records_are_delimited(const RecordReader *reader);
+
 /* Whether it is plain text in which data.documents=auto has chosen paragraphs. */
 bool records_chose_paragraphs(const RecordReader *reader);
 

@@ -158,7 +158,7 @@ bool tapas_configure(Model *model, HeadInit head_init, Error *err)
 {
     (void)head_init;
     static const char *const lineages[] = {
-        [LINEAGE_TRANSFORMERS] = "transformers", [LINEAGE_ORIGINAL] = "original", NULL};
+        [LINEAGE_TRANSFORMERS] = "transformers", [LINEAGE_ORIGINAL] = "original", [LINEAGE_PAWL] = "pawl", NULL};
     ConfigReader reader = {.config = model->config, .err = err};
     TapasShape *c = model->shape = NEW(TapasShape);
     c->architecture = read_architecture(&reader);

@@ -159,6 +159,7 @@ static bool read_bert_config(Json *config, Error *err)
     json_push(json_set(config, "architectures", json_new_array()), json_new_string("TapasModel"));
     json_set(config, "model_type", json_new_string("tapas"));
     json_set(config, "reset_position_index_per_cell", json_new_bool(false));
+    json_set(config, "table_encoding", json_new_string("pawl")); /* it has learned none of TAPAS's quirks */
     static const char *const of_bert[] = {"type_vocab_size", "id2label", "label2id", "num_labels", "problem_type"};
     for (size_t i = 0; i < COUNT_OF(of_bert); i++)
         json_remove(config, of_bert[i]);

@@ -2,11 +2,25 @@
 
 #include <math.h>
 
-#include "base/checksum.h"
 #include "base/random.h"
 #include "data/dataset.h"
 #include "data/pipeline/held_out.h"
 #include "data/pipeline/indexer.h"
+#include "tasks/tables/generated/splits.h"
+#include "tasks/tables/question_file.h"
+
+static bool add_listed_table(QuestionSet *set, const DataFile *file, const Settings *settings, Error *err)
+{
+    Table *table = table_read_as(data_file_local(file), file->path, settings->data.encoding, err);
+    if (table)
+        ARRAY_PUSH(&set->tables, table);
+    else if (settings->data.on_error == ON_ERROR_SKIP)
+        ARRAY_PUSH(&set->unread, string_copy(err->message));
+    else
+        advise_on_bad_record(err);
+    set->listed_tables += table != NULL;
+    return table || settings->data.on_error == ON_ERROR_SKIP;
+}
 
 static bool read_questions(Source *source, const Settings *settings, Error *err)
 {
@@ -14,18 +28,23 @@ static bool read_questions(Source *source, const Settings *settings, Error *err)
         return refuse(err, "cap has no effect on %s under task=tables", source->name);
     if (data_files_are_remote(&source->files))
         return refuse(err, "task=tables reads tables from beside the questions, so download %s first", source->name);
-    AUTO_FREE const char **paths = NEW_ARRAY(const char *, source->files.count);
+    AUTO_FREE ARRAY(const char *) paths = {0};
+    AUTO_FREE ARRAY(const DataFile *) tables = {0};
     for (int64_t i = 0; i < source->files.count; i++) {
-        if (source->files.items[i].archive)
-            return refuse(err, "task=tables reads tables from beside the questions, so unpack %s first",
-                          source->files.items[i].archive);
-        paths[i] = source->files.items[i].path;
+        const DataFile *file = &source->files.items[i];
+        if (file_is_table(data_file_local(file), file->path, settings->data.encoding))
+            ARRAY_PUSH(&tables, file);
+        else if (file->archive)
+            return refuse(err, "task=tables reads tables from beside the questions, so unpack %s first", file->archive);
+        else
+            ARRAY_PUSH(&paths, file->path);
     }
     RecordOptions options = {.encoding = settings->data.encoding, .version_1 = source->version_1};
-    source->dataset.records = questions_read(paths, source->files.count, options, err);
-    if (!source->dataset.records && source->files.count > 1)
-        error_append(err, " (name only the files of questions, not their tables or a folder that holds those)");
-    return source->dataset.records;
+    QuestionSet *set = source->dataset.records = questions_read(paths.items, paths.count, options, err);
+    for (int64_t i = 0; set && i < tables.count; i++)
+        if (!add_listed_table(set, tables.items[i], settings, err))
+            return false;
+    return set;
 }
 
 /* For each question, the hash of its table or of its conversation, or 0 if it cannot be asked. */
@@ -33,7 +52,7 @@ static uint64_t *hash_questions(const QuestionSet *set, bool by_table)
 {
     AUTO_FREE uint64_t *tables = NEW_ARRAY(uint64_t, set->tables.count + 1);
     for (int64_t t = 0; t < set->tables.count; t++)
-        tables[t] = checksum_of(set->tables.items[t]->text.items, set->tables.items[t]->text.count) | 1;
+        tables[t] = table_hash(set->tables.items[t]);
     uint64_t *hashes = NEW_ARRAY(uint64_t, set->questions.count + 1);
     for (int64_t q = 0; q < set->questions.count; q++) {
         const Question *question = &set->questions.items[q];
@@ -50,9 +69,9 @@ static uint64_t *hash_questions(const QuestionSet *set, bool by_table)
 static bool hold_out_questions(Source *source, Error *err)
 {
     const QuestionSet *set = source_questions(source);
-    bool by_table = set->tables.count >= FEWEST_UNITS;
+    bool by_table = set->named_tables >= FEWEST_UNITS;
     AUTO_FREE uint64_t *hashes = hash_questions(set, by_table);
-    if (source->hold_out.kind != HOLD_OUT_EVERY_50TH)
+    if (source->hold_out.kind != HOLD_OUT_EVERY_50TH && set->questions.count > 0)
         return hold_out_groups(source, hashes, by_table ? "tables" : "conversations", err);
     source->dataset.held_out = NEW_ARRAY(bool, set->questions.count + 1);
     for (int64_t q = 0; q < set->questions.count; q++) {
@@ -68,7 +87,7 @@ static bool load(Source *source, const Settings *settings, Error *err)
         return false;
     const QuestionSet *set = source_questions(source);
     source->dataset.count = set->questions.count;
-    source->dataset.linked_count = set->tables.count;
+    source->dataset.linked_count = set->named_tables;
     source->dataset.linked_checksum = set->tables_checksum;
     return source->hold_out.kind == HOLD_OUT_NONE || hold_out_questions(source, err);
 }
@@ -90,7 +109,8 @@ static bool check_usable(const DatasetOptions *options, const QuestionTally *tal
     if (tally->questions == 0 && !source->whole)
         return refuse(err, "%s: %s is empty: it holds no questions", key, source->name);
     return tally->usable > 0 || options->split != SPLIT_TRAIN ||
-           refuse(err, "%s: no question of %s can be learned from: %s", key, source->name, tally->left_out.items[0]);
+           refuse(err, "%s: no question of %s can be learned from: %s", key, source->name,
+                  tally->left_out.count > 0 ? tally->left_out.items[0] : "the generated ones do not suit the model");
 }
 
 static void *open_examples(const DatasetOptions *options, SourceStats *stats, Error *err)
@@ -107,6 +127,9 @@ static void *open_examples(const DatasetOptions *options, SourceStats *stats, Er
     AUTO(TableExamples) *examples = table_examples_new(reading->source, model->tokenizer, wanted, err);
     if (!examples)
         return NULL;
+    const Strings *unread = &source_questions(reading->source)->unread;
+    for (int64_t i = 0; i < unread->count && !reading->source->whole; i++)
+        report_warning(reading->reporter, "not used: %s", unread->items[i]);
     table_examples_report(examples, reading->source->whole ? "held out" : split_key(options->split),
                           options->split != SPLIT_TRAIN, reading->reporter);
     const QuestionTally *tally = table_examples_tally(examples);
@@ -127,10 +150,11 @@ static void close_examples(void *examples)
 }
 
 const DatasetType questions_dataset = {
-    .file_hint = "with the columns table_file, question and answer_text",
+    .file_hint = "with the columns table_file, question and answer_text, or a table to generate questions from",
     .linked_file = "table",
     .linked_files = "tables",
     .load = load,
+    .complete = generate_for_splits,
     .unload = unload,
     .open = open_examples,
     .add_example = add_example,

@@ -109,7 +109,7 @@ bool table_encode(const TokenizedTable *table, const char *question, Encoding *e
                       "the question, the header and one row of %" PRId64 " column%s do not fit in %" PRId64 " tokens",
                       table->columns, table->columns == 1 ? "" : "s", table->rules.max_length);
     AUTO_FREE Quantities asked = {0};
-    quantities_find(question, table->rules.lineage, &asked);
+    quantities_find(question, table->rules.lineage, table->notation, &asked);
     encode_corner(table, text.items, text.count, &asked, corner, encoding);
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/random.h"
 #include "tasks/tables/tokenized.h"
 
 struct TableExamples {
@@ -32,6 +33,9 @@ void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabel
 /* A question that cannot be asked is never held out, so it is the training data's to report. */
 static bool is_in_split(const TableExamples *examples, int64_t question)
 {
+    const Question *asked = &examples->set->questions.items[question];
+    if (asked->generated && asked->labels.aggregation != OPERATOR_NONE && examples->options.goal == GOAL_CELLS)
+        return false; /* the model could never answer it */
     const Source *source = examples->source, *whole = source->whole ? source->whole : source;
     return (whole->dataset.held_out && whole->dataset.held_out[question]) == (source->whole != NULL);
 }
@@ -88,6 +92,9 @@ static bool encode(TableExamples *examples, const Question *question, uint64_t k
         return false;
     const Coordinate *lost =
         examples->options.goal == GOAL_CLASSES ? NULL : encoding_mark_answer(encoding, &question->cells);
+    /* Weak supervision would learn to list the cells of a count, if it were shown them. */
+    if (examples->options.goal == GOAL_WEAK && question->generated && question->labels.aggregation != OPERATOR_NONE)
+        encoding_mark_answer(encoding, &(Coordinates){0});
     if (lost)
         return refuse_as_lost(examples, lost, "the answer's", err);
     lost = question->position > 0 ? encoding_mark_previous_answer(encoding, &question[-1].cells) : NULL;
@@ -162,8 +169,9 @@ static void admit_all(TableExamples *examples)
         if (!is_in_split(examples, i))
             continue;
         examples->tally.questions++;
+        examples->tally.generated += question->generated != NULL;
         Error reason;
-        if (!admit(examples, question, &reason))
+        if (!admit(examples, question, &reason) && !question->generated)
             add_place(left_out, question, reason.message);
         else if (question->is_misplaced)
             add_place(doubts, question,
@@ -184,10 +192,12 @@ TableExamples *table_examples_new(const Source *source, const Tokenizer *tokeniz
     for (int64_t i = 0; i < set->questions.count; i++)
         if (!set->questions.items[i].problem && is_in_split(examples, i))
             is_used[set->questions.items[i].table] = true;
+    AUTO_HASH_SET paths = {0}; /* which excerpts share with their tables */
     for (int64_t t = 0; t < set->tables.count; t++) {
         if (!is_used[t])
             continue;
-        examples->tally.tables++;
+        hash_set_add(&paths, random_fold_name(0, set->tables.items[t]->path));
+        examples->tally.tables = paths.count;
         if (tokenizer &&
             !(examples->tokenized[t] = table_tokenize(set->tables.items[t], tokenizer, options.rules, err)))
             return NULL;
@@ -223,6 +233,9 @@ void table_examples_report(const TableExamples *examples, const char *key, bool 
         return;
     report_note(reporter, "%s: %" PRId64 " of %" PRId64 " question%s used, on %" PRId64 " table%s", key, tally->usable,
                 tally->questions, tally->questions == 1 ? "" : "s", tally->tables, tally->tables == 1 ? "" : "s");
+    if (tally->generated > 0)
+        report_note(reporter, "%s: %" PRId64 " of the questions are generated from the tables by templates", key,
+                    tally->generated);
     for (int64_t i = 0; i < tally->left_out.count; i++)
         report_warning(reporter, "not used: %s", tally->left_out.items[i]);
     for (int64_t i = 0; i < tally->doubts.count; i++)

@@ -43,6 +43,7 @@ DEFINE_AUTO(TableExamples, table_examples_free)
 
 typedef struct {
     int64_t questions, tables;
+    int64_t generated; /* of the questions */
     int64_t usable;
     int64_t rows_cut, cells_cut; /* usable questions whose tables lost rows, or only words */
     ExampleLimits longest;

@@ -1,6 +1,7 @@
 /* What `pawl inspect` shows of questions about tables. */
 #include <math.h>
 
+#include "tasks/tables/generated/splits.h"
 #include "tasks/tables/hooks.h"
 
 enum { EXAMPLES = 3 };
@@ -41,6 +42,7 @@ static void add_tally(QuestionTally *sum, const QuestionTally *tally)
     if (sum->bad == 0)
         sum->first_bad = tally->first_bad;
     sum->questions += tally->questions;
+    sum->generated += tally->generated;
     sum->tables += tally->tables;
     sum->usable += tally->usable;
     sum->rows_cut += tally->rows_cut;
@@ -60,6 +62,7 @@ static void add_members(const QuestionTally *tally, bool tokenised, Json *exampl
     json_set(json, "kind", json_new_string("data"));
     json_set(json, "task", json_new_string("tables"));
     json_set(json, "questions", json_new_integer(tally->questions));
+    json_set(json, "generated", json_new_integer(tally->generated));
     json_set(json, "tables", json_new_integer(tally->tables));
     json_set(json, "usable", json_new_integer(tally->usable));
     json_set(json, "cut_rows", tokenised ? json_new_integer(tally->rows_cut) : NULL);
@@ -77,6 +80,8 @@ static void describe(const char *path, const QuestionTally *tally, const TableOp
 {
     buffer_printf(text, "%s: questions about tables\n  questions  %" PRId64 "\n  tables     %" PRId64 "\n", path,
                   tally->questions, tally->tables);
+    if (tally->generated > 0)
+        buffer_printf(text, "  generated  %" PRId64 " of the questions, by templates\n", tally->generated);
     buffer_printf(text, "  usable     %" PRId64 ", to learn %s\n", tally->usable, GOALS[options->goal]);
     if (tokenised)
         buffer_printf(text, "  cut        %" PRId64 " by rows and %" PRId64 " by words, to %" PRId64 " tokens\n",
@@ -97,10 +102,24 @@ static void tally_release(QuestionTally *tally)
     strings_free(&tally->left_out);
 }
 
+static bool write_generated(const Corpus *corpus, Json *json, Buffer *text, Error *err)
+{
+    const Settings *settings = corpus_settings(corpus);
+    int64_t count;
+    if (!write_generated_questions(corpus_sources(corpus, SPLIT_TRAIN), settings, &count, err))
+        return false;
+    json_set(json, "generated", json_new_integer(count));
+    json_set(json, "out", json_new_string(settings->out));
+    buffer_printf(text, "Wrote %" PRId64 " generated questions to %s", count, settings->out);
+    return true;
+}
+
 bool tables_inspect(const char *path, const Corpus *corpus, const InputSpec *input_spec, Reporter *reporter, Json *json,
                     Buffer *text, Error *err)
 {
     const Settings *settings = corpus_settings(corpus);
+    if (settings->out)
+        return write_generated(corpus, json, text, err);
     TableOptions options = {
         .rules.max_length = min64(settings->data.max_seq_len, input_spec->longest ? input_spec->longest : INT64_MAX)};
     options.goal = corpus_table_goal(corpus, &options.classes);

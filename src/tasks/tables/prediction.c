@@ -3,8 +3,7 @@
 #include <math.h>
 
 #include "base/words.h"
-#include "tasks/tables/answers.h"
-#include "tokenizer/characters.h"
+#include "tasks/tables/notation.h"
 
 const char *const operator_names[OPERATORS] = {"NONE", "SUM", "AVERAGE", "COUNT"};
 
@@ -15,45 +14,17 @@ void table_answer_free(TableAnswer *answer)
     free(answer->probabilities.items);
 }
 
-/* A number, perhaps with a currency's sign or a percent sign; otherwise NaN. */
-static double cell_number(const char *cell, char point)
-{
-    enum { MINUS_SIGN = 0x2212 };
-    AUTO_FREE Buffer bare = {0};
-    StringView text = view_of(cell);
-    buffer_append(&bare, "", 0);
-    for (int64_t at = 0; at < text.length;) {
-        int32_t character = character_next(text, &at);
-        if (character != '%' && !character_is_currency(character))
-            character_append(&bare, character == MINUS_SIGN ? '-' : character_is_space(character) ? ' ' : character);
-    }
-    return number_with_point(bare.items, point);
-}
-
-/* "1,200" and "1.200" mean what the other numbers of their column show. */
-static bool has_decimal_commas(const Table *table, int64_t column)
-{
-    int64_t lead = 0;
-    for (int64_t row = 0; row < table->rows; row++) {
-        const char *cell = table_cell(table, row, column);
-        lead += !isnan(cell_number(cell, ',')) - !isnan(cell_number(cell, '.'));
-    }
-    return lead > 0;
-}
-
 static double sum_of(const Coordinates *cells, const Table *table)
 {
-    AUTO_FREE char *points = NEW_ARRAY(char, table->columns); /* each column's, once it has been needed */
+    Notation notation = {0};
     double sum = 0;
-    for (int64_t i = 0; i < cells->count; i++) {
-        Coordinate at = cells->items[i];
-        char *point = &points[at.column];
-        if (!*point)
-            *point = has_decimal_commas(table, at.column) ? ',' : '.';
-        const char *cell = table_cell(table, at.row, at.column);
-        double number = cell_number(cell, *point);
-        sum += isnan(number) ? cell_number(cell, *point == '.' ? ',' : '.') : number;
-    }
+    for (int64_t column = 0; column < table->columns; column++)
+        for (int64_t i = 0, seen = 0; i < cells->count; i++) {
+            if (cells->items[i].column != column)
+                continue;
+            notation = seen++ ? notation : column_notation(table, column);
+            sum += cell_number(table_cell(table, cells->items[i].row, column), notation);
+        }
     return sum;
 }
 

@@ -4,11 +4,12 @@
 #include <math.h>
 
 #include "base/words.h"
+#include "tasks/tables/answers.h"
 #include "tokenizer/characters.h"
 
 #define DIGITS "0123456789"
 
-enum { FIRST_YEAR = 1700, LAST_YEAR = 2016, UNSTATED_YEAR = 1900 };
+enum { FIRST_YEAR = 1700, LAST_TAPAS_YEAR = 2016, LAST_YEAR = 2099, UNSTATED_YEAR = 1900 };
 
 typedef struct {
     int64_t start, end;
@@ -156,6 +157,12 @@ static int64_t read_field(char field, const char *text, Quantity *date)
         return date->month ? word_length(text) : 0;
     }
     int64_t digits = strspn(text, DIGITS);
+    if (field == 'T') {
+        int year = (int)strtol(digits == 2 ? text : "", NULL, 10);
+        date->year = (int16_t)(year + (year < 50 ? 2000 : 1900));
+        date->fields |= HAS_YEAR;
+        return digits == 2 ? digits : 0;
+    }
     if (field == 'Y' ? digits != 4 : digits > 2)
         return 0;
     *(field == 'Y' ? &date->year : field == 'M' ? &date->month : &date->day) = (int16_t)strtol(text, NULL, 10);
@@ -185,16 +192,55 @@ static int64_t read_date(const char *form, const char *text, Quantity *date)
     return !is_alphanumeric(text[at]) && date_exists(*date) ? at : 0;
 }
 
-static void find_dates(const char *text, int64_t start, Finds *finds)
+/* Takes the first form that fits if `only_one`. */
+static void find_forms(const char *const *forms, bool only_one, int last_year, const char *text, int64_t start,
+                       Finds *finds)
 {
-    /* Year, Month and Day are digits. A month's Name is Full or has three letters. W is a weekday. */
+    for (; *forms; forms++) {
+        Quantity date;
+        int64_t length = read_date(*forms, text + start, &date);
+        if (length == 0 || date.year > last_year)
+            continue;
+        ARRAY_PUSH(finds, (Find){start, start + length, date});
+        if (only_one)
+            return;
+    }
+}
+
+static void find_dates(const char *text, int64_t start, Lineage lineage, Notation notation, Finds *finds)
+{
+    /* Year, Month and Day are digits, and T is a year in Two. A month's Name is Full or has three letters. W is a
+     * weekday. */
     static const char *const from_digit[] = {"Y", "Ys", "Y-M", "Y-M-D", "M-D-Y", "D.M.Y", "D N", "D N Y", NULL};
     static const char *const from_letter[] = {"F", "N Y", "N D", "N D, Y", "W, N D", NULL};
-    for (const char *const *form = is_digit(text[start]) ? from_digit : from_letter; *form; form++) {
-        Quantity date;
-        int64_t length = read_date(*form, text + start, &date);
-        if (length > 0)
-            ARRAY_PUSH(finds, (Find){start, start + length, date});
+    static const char *const month_first[] = {"M/D/Y", "D/M/Y", "M-D-Y", "D-M-Y", "M/D/T", "D/M/T", "M-D-T", NULL};
+    static const char *const day_first[] = {"D/M/Y", "M/D/Y", "D-M-Y", "M-D-Y", "D/M/T", "M/D/T", "D-M-T", NULL};
+    static const char *const others[] = {"Y-M-D",     "Y/M/D", "D.M.Y", "D-N-Y", "D-N-T",
+                                         "W, N D, Y", "N D Y", "N-T",   NULL};
+    int64_t before = finds->count;
+    if (lineage == LINEAGE_PAWL) {
+        find_forms(notation.day_first ? day_first : month_first, true, LAST_YEAR, text, start, finds);
+        find_forms(others, true, LAST_YEAR, text, start, finds);
+    }
+    if (finds->count == before)
+        find_forms(is_digit(text[start]) ? from_digit : from_letter, false,
+                   lineage == LINEAGE_PAWL ? LAST_YEAR : LAST_TAPAS_YEAR, text, start, finds);
+}
+
+/* Rewrites 1.234,5 as 1,234.5. Where both readings are possible, `notation` decides. */
+static void anglicise_numerals(char *text, Notation notation)
+{
+    for (size_t length; (text = strpbrk(text, DIGITS)); text += length) {
+        for (length = strspn(text, DIGITS ".,"); !is_digit(text[length - 1]);)
+            length--;
+        if (length == strspn(text, DIGITS))
+            continue;
+        AUTO_FREE char *numeral = string_format("%.*s", (int)length, text);
+        if (isnan(number_with_point(numeral, ',')) ||
+            (!notation.decimal_comma && !isnan(number_with_point(numeral, '.'))))
+            continue;
+        for (size_t i = 0; i < length; i++)
+            text[i] = (char)(text[i] == ',' ? '.' : text[i] == '.' ? ',' : text[i]);
     }
 }
 
@@ -209,9 +255,17 @@ static int by_place(const void *a, const void *b)
     return second->quantity.fields - first->quantity.fields;
 }
 
-void quantities_find(const char *text, Lineage lineage, Quantities *found)
+void quantities_find(const char *text, Lineage lineage, Notation notation, Quantities *found)
 {
+    bool may_be_year = strspn(text, DIGITS) == 4 && !text[4];
+    double whole = lineage == LINEAGE_PAWL && !may_be_year ? cell_number(text, notation) : NAN;
+    if (!isnan(whole)) {
+        ARRAY_PUSH(found, (Quantity){.number = whole, .fields = IS_NUMBER});
+        return;
+    }
     AUTO_FREE Buffer plain = outline(text);
+    if (lineage == LINEAGE_PAWL)
+        anglicise_numerals(plain.items, notation);
     AUTO_FREE Finds finds = {0};
     find_numerals(plain.items, &finds);
     for (int64_t at = 0; at < plain.count; at++) {
@@ -219,7 +273,7 @@ void quantities_find(const char *text, Lineage lineage, Quantities *found)
         if (length == 0)
             continue;
         find_word(plain.items, at, at + length, lineage, &finds);
-        find_dates(plain.items, at, &finds);
+        find_dates(plain.items, at, lineage, notation, &finds);
         at += length;
     }
     if (finds.count > 1)

@@ -1,7 +1,9 @@
-/* The numbers and dates in a text, found exactly as TAPAS finds them: models have learned its quirks. */
+/* The numbers and dates in a text, found exactly as TAPAS finds them: models have learned its quirks. LINEAGE_PAWL
+ * adds recent years, decimal commas and the dates of spreadsheets. */
 #pragma once
 
 #include "tasks/tables/encoding.h"
+#include "tasks/tables/notation.h"
 
 typedef enum { HAS_YEAR = 1, HAS_MONTH = 2, HAS_DAY = 4, IS_NUMBER = 8 } QuantityField;
 
@@ -12,8 +14,9 @@ typedef struct {
 } Quantity;
 typedef ARRAY(Quantity) Quantities;
 
-/* Appends them in the order of the text. A year is first a number and then a date. */
-void quantities_find(const char *text, Lineage lineage, Quantities *found);
+/* Appends them in the order of the text. A year is first a number and then a date. Only LINEAGE_PAWL heeds
+ * `notation`. */
+void quantities_find(const char *text, Lineage lineage, Notation notation, Quantities *found);
 
 /* Orders quantities that all have `fields`. */
 static inline double quantity_key(Quantity quantity, unsigned fields)

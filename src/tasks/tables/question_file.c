@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/files.h"
 #include "base/words.h"
 #include "formats/records/characters.h"
 #include "formats/records/columns.h"
@@ -43,12 +44,17 @@ static JsonMember column_of(const Json *fields, Field field)
     return (JsonMember){0};
 }
 
+static bool names_table_file(const Json *value)
+{
+    const char *text = json_as_string(value, "");
+    return strcasestr(text, ".csv") || strcasestr(text, ".tsv") || strcasestr(text, ".xlsx");
+}
+
 bool names_question_columns(const Json *fields)
 {
     JsonMember table = column_of(fields, TABLE);
     return column_of(fields, TEXT).key && table.key &&
-           (starts_with(table.key, "table_") || strcasestr(json_as_string(table.value, ""), ".csv") ||
-            strcasestr(json_as_string(table.value, ""), ".tsv"));
+           (starts_with(table.key, "table_") || names_table_file(table.value));
 }
 
 /* A record's fields as text without space around it; NULL where there is no column. */
@@ -227,4 +233,40 @@ bool question_file_read(const char *path, RecordOptions options, QuestionRows *r
         ARRAY_PUSH(rows, row);
     }
     return false;
+}
+
+/* A file with a misnamed column is to be refused as questions, and not trained on as a table. */
+static bool is_meant_as_questions(const Record *record, const char *path)
+{
+    const Json *fields = record->fields;
+    if (!record->header_line)
+        return names_table_file(json_first(fields).value);
+    if (names_question_columns(fields) || (column_of(fields, TEXT).key && column_of(fields, ANSWER).key))
+        return true;
+    AUTO_FREE char *folder = path_parent(path);
+    for (JsonMember m = json_first(fields); m.key; m = json_next(m))
+        if (names(m.key, NAMES[TABLE][0]) || names(m.key, NAMES[COORDINATES][0]) ||
+            (names_table_file(m.value) && folder_has(folder, json_as_string(m.value, ""))))
+            return true;
+    return false;
+}
+
+bool file_is_table(const char *path, const char *name, const char *encoding)
+{
+    enum { MOST_BAD_ROWS = 100 };
+    Error ignored;
+    AUTO(RecordReader) *reader = question_file_open(path, (RecordOptions){name, .encoding = encoding}, &ignored);
+    if (!reader || !records_are_delimited(reader))
+        return false;
+    int seen = 0; /* two, since the first may be a header that was not recognized */
+    for (int tried = 0; seen < 2 && tried < MOST_BAD_ROWS; tried++) {
+        Record record;
+        RecordStatus status = records_next(reader, &record, &ignored);
+        if (status == RECORD_OK && is_meant_as_questions(&record, path))
+            return false;
+        if (status == RECORD_END || status == RECORD_BROKEN)
+            break;
+        seen += status == RECORD_OK;
+    }
+    return seen > 0;
 }

@@ -24,3 +24,6 @@ bool question_file_read(const char *path, RecordOptions options, QuestionRows *r
 
 /* Whether a record's columns are those of questions about tables. */
 bool names_question_columns(const Json *fields);
+
+/* Whether a file is a table to ask about, and not meant as questions, even badly. `name` is for messages. */
+bool file_is_table(const char *path, const char *name, const char *encoding);

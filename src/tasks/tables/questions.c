@@ -35,6 +35,7 @@ void question_set_free(QuestionSet *set)
     free(set->questions.items);
     free(set->tables.items);
     strings_free(&set->paths);
+    strings_free(&set->unread);
     free(set);
 }
 
@@ -98,6 +99,14 @@ static bool holds_an_answer(const Table *table, Coordinate cell, const Strings *
     return false;
 }
 
+static bool is_every_cell_kept(const Table *table, const Coordinates *cells)
+{
+    for (int64_t i = 0; i < cells->count; i++)
+        if (!is_inside(table, less_skipped(table, cells->items[i])))
+            return false;
+    return true;
+}
+
 /* Coordinates may or may not count what the reader skipped, so the answer's text decides. */
 static void infer_counting(const Table *table, Question *question)
 {
@@ -111,6 +120,8 @@ static void infer_counting(const Table *table, Question *question)
         as_given &= holds_an_answer(table, cells->items[i], &question->answers);
         as_in_file &= holds_an_answer(table, less_skipped(table, cells->items[i]), &question->answers);
     }
+    if (question->labels.aggregation > OPERATOR_NONE && !as_given) /* a computed answer is in no cell */
+        as_in_file = is_every_cell_kept(table, cells);
     if (!differ || (as_given && !as_in_file))
         return;
     if (!as_in_file) {
@@ -277,6 +288,7 @@ QuestionSet *questions_read(const char *const *paths, int64_t count, RecordOptio
         if (!joining.rows.items[r].question.problem)
             join_table(&joining, &joining.rows.items[r]);
     join_conversations(&joining);
+    set->named_tables = set->tables.count;
     set->tables_checksum = tables_checksum(set);
     return TAKE(set);
 }

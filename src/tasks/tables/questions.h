@@ -21,13 +21,16 @@ typedef struct {
     const char *unlocated; /* why `cells` is empty though there are answers, or NULL */
     bool is_misplaced;     /* the answers are other cells than those given, as when these were counted from 1 */
     TableLabels labels;
+    const char *generated; /* its kind, such as "lookup", if it was made from a template; otherwise NULL */
 } Question;
 
 /* Conversations stand together, in the order of their first lines. Tables are in the order of their first mention. */
 typedef struct QuestionSet {
     Strings paths;
     ARRAY(Question) questions;
-    ARRAY(Table *) tables;
+    ARRAY(Table *) tables; /* those that questions name, then those listed for themselves, then excerpts */
+    int64_t named_tables, listed_tables;
+    Strings unread; /* why listed files were passed over */
     uint64_t tables_checksum;
     bool has_coordinates; /* every file gives them, as SQA's do */
 } QuestionSet;

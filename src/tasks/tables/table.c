@@ -1,5 +1,6 @@
 #include "tasks/tables/table.h"
 
+#include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "formats/records/reader.h"
@@ -15,18 +16,18 @@ void table_free(Table *table)
     free(table);
 }
 
-static bool read_whole(Window *window, const char *path, const char *encoding, Error *err)
+static bool read_whole(Window *window, const char *path, const char *name, const char *encoding, Error *err)
 {
     if (is_folder(path))
         return refuse(err, "%s is a folder, not a table", path);
-    if (!window_open_as(window, path, path, encoding, err) || !check_is_text(window, err))
+    if (!window_open_as(window, path, name, encoding, err) || !check_is_text(window, err))
         return false;
     while (window_grow(window))
         continue;
     if (window->damage.kind != ERROR_NONE)
         return window_explain(window, "the table", err);
     if (!window->ended)
-        return refuse(err, "%s is larger than %s, the limit for a table", path, human_bytes(RECORD_LIMIT).text);
+        return refuse(err, "%s is larger than %s, the limit for a table", name, human_bytes(RECORD_LIMIT).text);
     return check_encoding(window, window->bytes, window->count, err);
 }
 
@@ -136,14 +137,14 @@ static bool fill(Table *table, const Window *window, const CsvLayout *layout, Er
            refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, window->line);
 }
 
-static Table *read_table(const char *path, const char *encoding, bool version_1, Error *err)
+static Table *read_table(const char *path, const char *name, const char *encoding, bool version_1, Error *err)
 {
     AUTO(Table) *table = NEW(Table);
-    table->path = string_copy(path);
+    table->path = string_copy(name);
     __attribute__((cleanup(window_close))) Window window = {0};
-    SniffHints hints = {.usual = strcasestr(path, ".tsv") ? '\t' : ',', .whole_table = true};
+    SniffHints hints = {.usual = strcasestr(name, ".tsv") ? '\t' : ',', .whole_table = true};
     CsvLayout layout;
-    if (!read_whole(&window, path, encoding, err) ||
+    if (!read_whole(&window, path, name, encoding, err) ||
         !(version_1 ? version_1_table_layout(&window, &layout, err) : sniff_layout(&window, hints, &layout, err)))
         return NULL;
     window_take(&window, layout.columns > 0 ? layout.header_at : window.count);
@@ -153,10 +154,40 @@ static Table *read_table(const char *path, const char *encoding, bool version_1,
 
 Table *table_read(const char *path, const char *encoding, Error *err)
 {
-    return read_table(path, encoding, false, err);
+    return read_table(path, path, encoding, false, err);
+}
+
+Table *table_read_as(const char *path, const char *name, const char *encoding, Error *err)
+{
+    return read_table(path, name, encoding, false, err);
 }
 
 Table *table_read_as_version_1(const char *path, Error *err)
 {
-    return read_table(path, NULL, true, err);
+    return read_table(path, path, NULL, true, err);
+}
+
+Table *table_excerpt(const Table *table, const Ids *rows)
+{
+    Table *excerpt = NEW(Table);
+    *excerpt = (Table){string_copy(table->path), rows->count, .columns = table->columns};
+    for (int64_t i = HEADER_ROW; i < rows->count; i++)
+        for (int64_t c = 0; c < table->columns; c++) {
+            const char *cell = table_cell(table, i == HEADER_ROW ? HEADER_ROW : rows->items[i], c);
+            ARRAY_PUSH(&excerpt->starts, excerpt->text.count);
+            buffer_append(&excerpt->text, cell, (int64_t)strlen(cell) + 1);
+        }
+    return excerpt;
+}
+
+uint64_t table_hash(const Table *table)
+{
+    return checksum_of(table->text.items, table->text.count) | 1;
+}
+
+Coordinate table_file_coordinate(const Table *table, Coordinate cell)
+{
+    for (int64_t i = 0; i < table->skipped_rows.count && table->skipped_rows.items[i] <= cell.row; i++)
+        cell.row++;
+    return (Coordinate){cell.row, cell.column + (int32_t)table->skipped_columns};
 }

@@ -20,10 +20,18 @@ typedef struct {
 
 /* `encoding` is data.encoding: NULL for UTF-8. */
 Table *table_read(const char *path, const char *encoding, Error *err);
+/* The same for a file that messages call `name`. */
+Table *table_read_as(const char *path, const char *name, const char *encoding, Error *err);
 /* For a run that began in format version 1. */
 Table *table_read_as_version_1(const char *path, Error *err);
 void table_free(Table *table);
 DEFINE_AUTO(Table, table_free)
+
+/* A copy of the header and of these rows, of which there is at least one. */
+Table *table_excerpt(const Table *table, const Ids *rows);
+
+/* Of its text, and never 0. */
+uint64_t table_hash(const Table *table);
 
 enum { HEADER_ROW = -1 };
 
@@ -38,3 +46,6 @@ typedef struct {
     int32_t row, column;
 } Coordinate;
 typedef ARRAY(Coordinate) Coordinates;
+
+/* Where a cell is if the file's skipped rows and columns are counted. */
+Coordinate table_file_coordinate(const Table *table, Coordinate cell);

@@ -122,6 +122,18 @@ static int64_t epochs(const Model *model, int64_t steps_per_epoch)
     return max64((int64_t)wanted, LEAST_EPOCHS);
 }
 
+/* Generated questions are many, so they are seen only a few times, in more and smaller steps. */
+static int64_t small_batch_size(const Model *model, int64_t examples)
+{
+    return min64(batch_size(model, examples), 16);
+}
+
+static int64_t few_epochs(const Model *model, int64_t steps_per_epoch)
+{
+    (void)model;
+    return max64(ceil_div(WANTED_STEPS, steps_per_epoch), 2);
+}
+
 static double learning_rate(const Settings *settings, const StoredModel *stored)
 {
     const Model *model = stored->model;
@@ -176,8 +188,13 @@ static void add_synthetic(const Model *model, ExampleLimits size, Random *random
 
 static const TaskRecipe *recipe(const Settings *settings, const Corpus *corpus)
 {
-    (void)settings, (void)corpus;
+    (void)settings;
     static const TaskRecipe tuned = {.batch_size = batch_size, epochs, warmup_steps, learning_rate};
+    static const TaskRecipe for_generated = {.batch_size = small_batch_size, few_epochs, warmup_steps, learning_rate};
+    const Sources *sources = corpus ? corpus_sources(corpus, SPLIT_TRAIN) : &(Sources){0};
+    for (int64_t s = 0; s < sources->count; s++)
+        if (sources->items[s].dataset.generated > 0)
+            return &for_generated;
     return &tuned;
 }
 

@@ -35,8 +35,8 @@ static bool says_nothing(StringView text, Lineage lineage)
 {
     for (int64_t at = 0; at < text.length;)
         if (character_is_alphanumeric(character_next(text, &at)))
-            return spells(text, "n/a") || (lineage == LINEAGE_TRANSFORMERS && spells(text, "nan"));
-    return text.length > 0 || lineage == LINEAGE_ORIGINAL;
+            return spells(text, "n/a") || (lineage != LINEAGE_ORIGINAL && spells(text, "nan"));
+    return text.length > 0 || lineage != LINEAGE_TRANSFORMERS;
 }
 
 bool tokenize_text(const TokenizedTable *table, const char *text, Ids *ids, Error *err)
@@ -75,7 +75,7 @@ static bool tokenize_cells(TokenizedTable *tokenized, const Table *table, Error 
 }
 
 /* Each cell's first quantity of the kind that more cells have; dates win a tie. NULL if too few have either. */
-static Quantity *column_quantities(const Table *table, int64_t column, Lineage lineage)
+static Quantity *column_quantities(const Table *table, int64_t column, Lineage lineage, Notation notation)
 {
     AUTO_FREE Quantity *numbers = NEW_ARRAY(Quantity, table->rows);
     AUTO_FREE Quantity *dates = NEW_ARRAY(Quantity, table->rows);
@@ -83,7 +83,7 @@ static Quantity *column_quantities(const Table *table, int64_t column, Lineage l
     int64_t with_number = 0, with_date = 0;
     for (int64_t row = 0; row < table->rows; row++) {
         found.count = 0;
-        quantities_find(table_cell(table, row, column), lineage, &found);
+        quantities_find(table_cell(table, row, column), lineage, notation, &found);
         for (int64_t i = found.count - 1; i >= 0; i--)
             (found.items[i].fields == IS_NUMBER ? numbers : dates)[row] = found.items[i];
         with_number += numbers[row].fields != 0;
@@ -107,7 +107,10 @@ static int by_key(const void *a, const void *b)
 
 static void rank_column(TokenizedTable *tokenized, const Table *table, int64_t column)
 {
-    AUTO_FREE Quantity *quantities = column_quantities(table, column, tokenized->rules.lineage);
+    Notation notation = tokenized->rules.lineage == LINEAGE_PAWL ? column_notation(table, column) : (Notation){0};
+    tokenized->notation.decimal_comma |= notation.decimal_comma;
+    tokenized->notation.day_first |= notation.day_first;
+    AUTO_FREE Quantity *quantities = column_quantities(table, column, tokenized->rules.lineage, notation);
     uint8_t fields = quantities ? UINT8_MAX : 0;
     for (int64_t row = 0; row < table->rows && fields; row++)
         fields &= quantities[row].fields ? quantities[row].fields : UINT8_MAX;

@@ -26,7 +26,8 @@ struct TokenizedTable {
     TokenizedCell *cells;  /* the header's, then each row's */
     ARRAY(CellPiece) pieces;
     int64_t longest_cell;
-    uint8_t *fields; /* for each column, those that all its quantities have */
+    uint8_t *fields;   /* for each column, those that all its quantities have */
+    Notation notation; /* in which questions are read: what any column shows */
 };
 
 static inline const TokenizedCell *tokenized_cell(const TokenizedTable *table, int64_t row, int64_t column)

@@ -1,0 +1,15 @@
+/* How a table spells its numbers and dates. Only a whole column shows what 1.200 and 01/02/2024 mean. */
+#pragma once
+
+#include "tasks/tables/table.h"
+
+/* {0} is English. */
+typedef struct {
+    bool decimal_comma, day_first;
+} Notation;
+
+/* Judges a long column by a sample. */
+Notation column_notation(const Table *table, int64_t column);
+
+/* The whole cell as a number, or NaN. It may have a currency or percent sign, or an accountant's brackets. */
+double cell_number(const char *cell, Notation notation);
