@@ -116,6 +116,16 @@ static bool starts_mpi(const char *name, Launch launch)
     return uses_mesh && launch.has_mpi && launch.ranks != 1;
 }
 
+/* Only rank 0 reads the settings, and only once the ranks have joined, so until then just the command line counts. */
+static double start_up_timeout(char **arguments, int count)
+{
+    const char *typed = NULL;
+    for (int i = 0; i < count; i++)
+        typed = starts_with(arguments[i], "mesh.timeout_minutes=") ? arguments[i] : typed;
+    AUTO(Settings) *settings = settings_parse(COMMAND_TRAIN, &typed, typed != NULL, NULL, &(Error){0});
+    return settings ? settings->mesh.timeout_minutes : start_up_timeout(NULL, 0);
+}
+
 int main(int argc, char **argv)
 {
     shortage_catch();
@@ -128,7 +138,7 @@ int main(int argc, char **argv)
             fputs("pawl: this command uses one process, so only rank 0 runs it\n", stderr);
         return 0;
     }
-    AUTO(Mesh) *mesh = joins ? mesh_over_mpi(&err) : mesh_alone();
+    AUTO(Mesh) *mesh = joins ? mesh_over_mpi(start_up_timeout(argv, argc), &err) : mesh_alone();
     if (mesh && mesh->rank > 0) {
         cli_follow_rank0(mesh);
         return shared_status(mesh, 0);

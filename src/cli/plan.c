@@ -51,6 +51,9 @@ static void append_costs(Buffer *text, const Json *plan)
     buffer_printf(text, "\ntime        about %s a step, at plan.tflops=%.3g and plan.network_gb=%g",
                   duration(figure(plan, "seconds_per_step")).text, figure(plan, "tflops"), figure(plan, "network_gb"));
     buffer_printf(text, "\ndata        %s tokens a second", human_count(figure(plan, "tokens_per_second")).text);
+    if (figure(json_get(plan, "mesh"), "ranks") > 1)
+        buffer_printf(text, ", of which a rank reads and tokenizes %s",
+                      human_count(figure(plan, "tokens_per_second_per_rank")).text);
     const Json *save = json_get(plan, "save");
     buffer_printf(text, "\nsave        about %s for %s a rank, at plan.disk_gb=%g; training waits %s",
                   duration(figure(save, "seconds")).text, human_bytes(figure(save, "bytes_per_rank")).text,

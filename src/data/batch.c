@@ -41,6 +41,7 @@ void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const
 
 void batch_broadcast(Batch *batch, Mesh *mesh)
 {
+    batch->tokens_elsewhere = batch->labels_elsewhere = 0;
     BROADCAST(mesh, batch->examples);
     Ids *lists[] = {&batch->source, &batch->source_offsets, &batch->target, &batch->target_offsets};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
@@ -49,9 +50,14 @@ void batch_broadcast(Batch *batch, Mesh *mesh)
     BROADCAST_ARRAY(mesh, &batch->example_extras);
 }
 
+int64_t batch_tokens(const Batch *batch)
+{
+    return batch->source.count + batch->target.count + batch->tokens_elsewhere;
+}
+
 int64_t count_labels(const Batch *batch)
 {
-    int64_t count = 0;
+    int64_t count = batch->labels_elsewhere;
     for (int64_t i = 0; i < batch->target.count; i++)
         count += batch->target.items[i] >= 0;
     return count;
@@ -65,6 +71,7 @@ void batch_clear(Batch *batch)
     batch->source.count = batch->source_offsets.count = 0;
     batch->target.count = batch->target_offsets.count = 0;
     batch->token_extras.count = batch->example_extras.count = 0;
+    batch->tokens_elsewhere = batch->labels_elsewhere = 0;
 }
 
 void batch_free(Batch *batch)

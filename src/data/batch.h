@@ -38,17 +38,39 @@ typedef struct {
     /* Empty unless the task and the model agree on more than ids: a struct of theirs for each token of `source`, and
      * another for each example. */
     Buffer token_extras, example_extras;
+
+    /* On a mesh, the examples that other ranks train on may be empty here. These count what they hold. */
+    int64_t tokens_elsewhere, labels_elsewhere;
 } Batch;
 
 void batch_add(Batch *batch, const int32_t *source, int64_t source_length, const int32_t *target,
                int64_t target_length);
-/* All of it but the answers, though each rank reads only a part: a batch is small beside a layer's gradient. */
+/* All of it but the answers. */
 void batch_broadcast(Batch *batch, Mesh *mesh);
-/* The labels that are learnt. */
+/* On all ranks together: the tokens, and the labels that are learnt. */
+int64_t batch_tokens(const Batch *batch);
 int64_t count_labels(const Batch *batch);
 void batch_clear(Batch *batch);
 void batch_free(Batch *batch);
 #define AUTO_BATCH __attribute__((cleanup(batch_free))) Batch
+
+/* A batch in micro-batches, as even as possible. An epoch's short last batch may have fewer than are `wanted`. */
+static inline int64_t micro_batch_count(int64_t examples, int64_t wanted)
+{
+    return min64(wanted, examples);
+}
+
+/* Empty beyond the last. */
+static inline Range micro_batch_examples(int64_t examples, int64_t wanted, int64_t index)
+{
+    int64_t count = micro_batch_count(examples, wanted), first = min64(index, count) * examples / count;
+    return (Range){first, min64(index + 1, count) * examples / count - first};
+}
+
+static inline int64_t micro_batch_of(int64_t examples, int64_t wanted, int64_t example)
+{
+    return ((example + 1) * micro_batch_count(examples, wanted) - 1) / examples;
+}
 
 /* The most tokens that one example can have. */
 typedef struct {

@@ -32,6 +32,8 @@ typedef struct {
 } ObjectiveMix;
 
 bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err);
+/* For data.train=synthetic, which has no rows. `tokenizer` may be NULL. */
+ObjectiveMix objective_synthetic(const Settings *settings, const Tokenizer *tokenizer);
 void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch);
 
 /* For TaskData.add_objectives. The shares must add up to 1. */

@@ -1,6 +1,8 @@
 /* What needs no MPI: a process by itself, and rank 0's decisions. */
 #include "dist/mesh.h"
 
+#include <string.h>
+
 typedef struct {
     Link link;
     Backend *backend;
@@ -99,6 +101,16 @@ bool mesh_all_succeed(Mesh *mesh, bool succeeded, Error *err)
         error_prepend(err, "rank %d", first);
     }
     return succeeded && first == mesh->ranks;
+}
+
+Json *mesh_broadcast_json(Mesh *mesh, const Json *json)
+{
+    AUTO_FREE Buffer text = {.items = json_line(json)};
+    text.count = text.capacity = (int64_t)strlen(text.items) + 1;
+    BROADCAST_ARRAY(mesh, &text);
+    Json *copy = NULL;
+    json_parse(text.items, text.count - 1, &copy, NULL, &(Error){0});
+    return copy;
 }
 
 void mesh_set_timeout(Mesh *mesh, double minutes)

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "backend/link.h"
-#include "base/memory.h"
+#include "base/json.h"
 #include "dist/grid.h"
 
 /* In rising order of precedence. */
@@ -52,7 +52,7 @@ static inline void mesh_close(Mesh *mesh)
 }
 DEFINE_AUTO(Mesh, mesh_close)
 
-/* Collective, with rank 0's value. Until then no rank is taken for hung. */
+/* Collective, with rank 0's value. It replaces the one that the mesh was joined with. */
 void mesh_set_timeout(Mesh *mesh, double minutes);
 
 static inline void mesh_set_in_step(Mesh *mesh, bool in_step)
@@ -95,6 +95,10 @@ static inline bool mesh_proceed(Mesh *mesh)
         (mesh)->broadcast(mesh, (array)->items, count_ * sizeof *(array)->items); \
     } while (0)
 
-/* mpi.c, or else no_mpi.c, where both fail. Joins the other ranks that a launcher has started. */
-Mesh *mesh_over_mpi(Error *err);
+/* Gives every rank a copy of rank 0's `json`, to free. */
+Json *mesh_broadcast_json(Mesh *mesh, const Json *json);
+
+/* mpi.c, or else no_mpi.c, where both fail. Joins the other ranks that a launcher has started, or exits if they do not
+ * all come in time. */
+Mesh *mesh_over_mpi(double timeout_minutes, Error *err);
 char *mesh_mpi_version(Error *err);

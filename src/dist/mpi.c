@@ -277,14 +277,29 @@ static void abort_all(Mesh *self, const Error *reason)
     MPI_Abort(MPI_COMM_WORLD, (int)reason->kind);
 }
 
+/* Every rank that has arrived gets here at about the same time, and the first to exit ends the job. The lowest goes
+ * first, so that they do not all speak. MPI does not tell which rank is missing. */
+static void give_up_waiting(double minutes)
+{
+    enum { TURN_SECONDS = 3 };
+    Launch launch = launch_find();
+    sleep(TURN_SECONDS * (unsigned)min64(launch.rank, 2));
+    const char *missing = launch.ranks != 2 ? "a rank" : launch.rank == 0 ? "rank 1" : "rank 0";
+    fprintf(stderr, "pawl: error: %s hangs: rank %d has waited %s for it to join or leave MPI (mesh.timeout_minutes)\n",
+            missing, launch.rank, human_duration(minutes * 60).text);
+    _exit(ERROR_FAILURE);
+}
+
 static void close_mpi(Mesh *self)
 {
     Mpi *mpi = (Mpi *)self;
     wait_for(&mpi->delayed, 1);
     all_reduce_min(self, 0); /* a barrier, up to which the watchdog is needed */
     watchdog_stop(mpi->watchdog);
+    Watchdog *timer = watchdog_start_timer(self->timeout_minutes, give_up_waiting);
     drain_ring(mpi);
     MPI_Finalize();
+    watchdog_stop(timer);
     free(self);
 }
 
@@ -341,17 +356,17 @@ static void configure_open_mpi(void)
     }
 }
 
-Mesh *mesh_over_mpi(Error *err)
+static Mesh *join(double timeout_minutes, Error *err)
 {
     int provided;
-    configure_open_mpi();
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided) != MPI_SUCCESS) {
         failure(err, "MPI did not start");
         return NULL;
     }
     Mpi *mpi = NEW(Mpi);
     mpi->delayed = mpi->heartbeat = MPI_REQUEST_NULL;
-    mpi->mesh = (Mesh){.link = link_axis,
+    mpi->mesh = (Mesh){.timeout_minutes = timeout_minutes,
+                       .link = link_axis,
                        .broadcast = broadcast,
                        .send = send_to_rank0,
                        .receive = receive,
@@ -370,4 +385,13 @@ Mesh *mesh_over_mpi(Error *err)
     if (provided == MPI_THREAD_MULTIPLE && mpi->mesh.ranks > 1)
         start_watchdog(mpi);
     return &mpi->mesh;
+}
+
+Mesh *mesh_over_mpi(double timeout_minutes, Error *err)
+{
+    configure_open_mpi();
+    Watchdog *timer = watchdog_start_timer(timeout_minutes, give_up_waiting);
+    Mesh *mesh = join(timeout_minutes, err);
+    watchdog_stop(timer);
+    return mesh;
 }

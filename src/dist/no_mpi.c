@@ -11,8 +11,9 @@ char *mesh_mpi_version(Error *err)
     return NULL;
 }
 
-Mesh *mesh_over_mpi(Error *err)
+Mesh *mesh_over_mpi(double timeout_minutes, Error *err)
 {
+    (void)timeout_minutes;
     refuse(err, "several ranks need MPI: %s", PAWL_MPI_ABSENCE);
     return NULL;
 }

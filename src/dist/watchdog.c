@@ -1,6 +1,5 @@
 #include "dist/watchdog.h"
 
-#include <stdatomic.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -18,9 +17,31 @@ static const double SILENCE_OF_THE_DEAD_SECONDS = 5;
 struct Watchdog {
     Mesh *mesh;
     char *watched;
+
+    /* A timer has these instead. */
+    double minutes;
+    void (*expire)(double minutes);
+
     pthread_t thread;
-    atomic_bool stops;
+    pthread_mutex_t lock;
+    pthread_cond_t stopped;
+    bool stops;
 };
+
+/* Sleeps for a tick, and returns false as soon as it is told to stop. */
+static bool tick(Watchdog *self)
+{
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    int64_t nanoseconds = end.tv_nsec + (int64_t)(TICK_SECONDS * 1e9);
+    end = (struct timespec){end.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_mutex_lock(&self->lock);
+    while (!self->stops && pthread_cond_timedwait(&self->stopped, &self->lock, &end) == 0) {
+    }
+    bool goes_on = !self->stops;
+    pthread_mutex_unlock(&self->lock);
+    return goes_on;
+}
 
 /* The processor time that the rest of this process has used. */
 static double other_threads_seconds(void)
@@ -42,7 +63,7 @@ static void *watch(void *context)
     Watchdog *self = context;
     Mesh *mesh = self->mesh;
     double own_work = 0, silent_for = 0, idle_for = 0;
-    for (; !self->stops; usleep((useconds_t)(TICK_SECONDS * 1e6))) {
+    while (tick(self)) {
         double work = other_threads_seconds();
         bool has_worked = !mesh->in_step && (work - own_work >= LEAST_WORK_SECONDS || has_child());
         own_work = work;
@@ -64,26 +85,57 @@ static void *watch(void *context)
     return NULL;
 }
 
-Watchdog *watchdog_start(Mesh *mesh, const char *watched)
+static void *count_down(void *context)
 {
-    Watchdog *self = NEW(Watchdog);
-    *self = (Watchdog){.mesh = mesh, .watched = string_copy(watched)};
-    if (thread_start(&self->thread, watch, self)) {
-        launcher_allow_pause();
-        return self;
-    }
+    Watchdog *self = context;
+    for (int64_t ticks = 1; tick(self); ticks++)
+        if ((double)ticks * TICK_SECONDS >= self->minutes * 60)
+            self->expire(self->minutes);
+    return NULL;
+}
+
+static void release(Watchdog *self)
+{
+    pthread_cond_destroy(&self->stopped);
+    pthread_mutex_destroy(&self->lock);
     free(self->watched);
     free(self);
-    return NULL;
+}
+
+static Watchdog *start(Watchdog fields, void *(*run)(void *))
+{
+    Watchdog *self = NEW(Watchdog);
+    *self = fields;
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->stopped, NULL);
+    if (!thread_start(&self->thread, run, self))
+        release(TAKE(self));
+    return self;
+}
+
+Watchdog *watchdog_start(Mesh *mesh, const char *watched)
+{
+    Watchdog *self = start((Watchdog){.mesh = mesh, .watched = string_copy(watched)}, watch);
+    if (self)
+        launcher_allow_pause();
+    return self;
+}
+
+Watchdog *watchdog_start_timer(double minutes, void (*expire)(double minutes))
+{
+    return minutes > 0 ? start((Watchdog){.minutes = minutes, .expire = expire}, count_down) : NULL;
 }
 
 void watchdog_stop(Watchdog *self)
 {
     if (!self)
         return;
+    pthread_mutex_lock(&self->lock);
     self->stops = true;
+    pthread_cond_signal(&self->stopped);
+    pthread_mutex_unlock(&self->lock);
     pthread_join(self->thread, NULL);
-    launcher_resume();
-    free(self->watched);
-    free(self);
+    if (self->mesh)
+        launcher_resume();
+    release(self);
 }

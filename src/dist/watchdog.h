@@ -13,4 +13,9 @@ typedef struct Watchdog Watchdog;
 
 /* `watched` names the previous rank. Returns NULL if no thread can be started. */
 Watchdog *watchdog_start(Mesh *mesh, const char *watched);
+
+/* For the start and the end of MPI, when no heartbeat can travel: calls `expire`, which must not return, unless it is
+ * stopped within `minutes`. Returns NULL if those are 0. */
+Watchdog *watchdog_start_timer(double minutes, void (*expire)(double minutes));
+
 void watchdog_stop(Watchdog *self);

@@ -24,8 +24,11 @@ Tokenizer *tokenizer_broadcast(const Tokenizer *tokenizer, Mesh *mesh)
     StringMap texts = {spec->texts.texts, .ends = spec->texts.ends};
     BROADCAST_ARRAY(mesh, &texts.texts);
     BROADCAST_ARRAY(mesh, &texts.ends);
+    AUTO(Json) *extra_config = mesh_broadcast_json(mesh, spec->extra_config);
     if (tokenizer)
         return NULL;
+    json_free(spec->extra_config);
+    spec->extra_config = TAKE(extra_config);
     for (int32_t id = 0; id < texts.ends.count; id++)
         string_map_add(&spec->texts, string_map_text(&texts, id));
     string_map_free(&texts);

@@ -126,12 +126,15 @@ static void add_save(Json *plan, const ResolvedRun *run)
     json_set(plan, "disk_gb", json_new_real(settings->plan.disk_gb));
 }
 
-static void add_data_rate(Json *plan)
+/* The ranks take turns at reading and tokenising, except that rank 0 has the whole of a Dataset. */
+static void add_data_rate(Json *plan, const ResolvedRun *run)
 {
     double tokens = json_as_real(json_get(plan, "source_tokens"), 0) + json_as_real(json_get(plan, "target_tokens"), 0);
     double rate =
         tokens * json_as_real(json_get(plan, "batch_size"), 0) / json_as_real(json_get(plan, "seconds_per_step"), 1);
     json_set(plan, "tokens_per_second", json_new_real(rate));
+    int readers = task_data(run->config)->dataset ? 1 : grid_ranks(run->engine.train_step->shape.sharding.grid);
+    json_set(plan, "tokens_per_second_per_rank", json_new_real(rate / readers));
 }
 
 /* More ranks on this machine would only divide its memory, so the suggested mesh has one machine for each rank. */
@@ -174,7 +177,7 @@ Json *plan_run(Settings *settings, const TrainHooks *hooks, Error *err)
     add_step(plan, &run);
     add_memory(plan, &run, &forecast);
     add_time(plan, &run, &forecast);
-    add_data_rate(plan);
+    add_data_rate(plan, &run);
     add_save(plan, &run);
     add_verdict(plan, &run, &forecast);
     return plan;

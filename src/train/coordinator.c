@@ -110,10 +110,7 @@ static void broadcast_model(Coordinator *c)
 {
     Mesh *mesh = c->mesh;
     Model blank = {0}, model = mesh->rank == 0 ? *c->engine->train_step->model : blank;
-    AUTO_FREE Buffer config = {0};
-    AUTO_FREE char *text = json_line(model.config);
-    buffer_append(&config, text, (int64_t)strlen(text) + 1);
-    BROADCAST_ARRAY(mesh, &config);
+    AUTO(Json) *config = mesh_broadcast_json(mesh, model.config);
     BROADCAST_ARRAY(mesh, &model.params);
     BROADCAST_ARRAY(mesh, &model.lora.targets);
     BROADCAST(mesh, model.lora.rank);
@@ -122,10 +119,7 @@ static void broadcast_model(Coordinator *c)
     BROADCAST(mesh, model.lora.rank_stabilized);
     if (mesh->rank == 0)
         return;
-    AUTO(Json) *parsed = NULL;
-    Error err;
-    json_parse(config.items, config.count - 1, &parsed, NULL, &err);
-    c->model = model_new(parsed, HEAD_INIT_SCALED, "rank 0's config", &err);
+    c->model = model_new(config, HEAD_INIT_SCALED, "rank 0's config", &(Error){0});
     assert(c->model);
     free(c->model->params.items);
     c->model->params = model.params;
@@ -180,14 +174,19 @@ bool coordinator_allocate(Coordinator *c, const Settings *settings, int64_t aren
     return mesh_all_succeed(c->mesh, engine_allocate(engine, arena_bytes, err), err);
 }
 
-bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result)
+DataLoader *coordinator_loader(const Coordinator *c, Stream *stream)
+{
+    StepShape shape = c->engine->train_step->shape;
+    return loader_new(c->mesh, stream, (BatchLayout){shape.sharding.grid, shape.batch_size, shape.micro_batches});
+}
+
+bool coordinator_step(Coordinator *c, const Batch *batch, StepSpec spec, StepResult *result)
 {
     Trace *trace = &c->engine->trace;
     if (c->mesh->rank > 0)
         trace_add(trace, (Event){EVENT_DATA, .start = c->idle_since});
     double start = trace_now(trace);
     BROADCAST(c->mesh, spec);
-    batch_broadcast(batch, c->mesh);
     mesh_set_in_step(c->mesh, true);
     bool done = train_step_run(c->engine->train_step, batch, spec, &c->any_rank_signalled, result);
     mesh_set_in_step(c->mesh, false);

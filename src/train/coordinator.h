@@ -1,4 +1,4 @@
-/* Keeps the engines of all ranks in step. Rank 0 reads the files and the data, takes the decisions and prints; the
+/* Keeps the engines of all ranks in step. Rank 0 opens the files, takes the decisions and prints; the
  * coordinator broadcasts what the other ranks need of that, and gathers what rank 0 needs of theirs.
  *
  * Unless it says otherwise, a function here is collective: all ranks call it in the same order (train/spmd.h has that
@@ -7,7 +7,7 @@
 
 #include <signal.h>
 
-#include "dist/mesh.h"
+#include "data/pipeline/loader.h"
 #include "generate/generator.h"
 #include "store/run/shard_writer.h"
 #include "train/engine.h"
@@ -41,8 +41,11 @@ bool coordinator_open(Coordinator *c, Backend *backend, int64_t threads, Reporte
  * 0's arena gets at least `arena_bytes`. */
 bool coordinator_allocate(Coordinator *c, const Settings *settings, int64_t arena_bytes, Error *err);
 
-/* Broadcasts `batch` and takes a step on it. Returns false, with nothing changed, if a signal interrupted it. */
-bool coordinator_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result);
+/* For the train step's batches. See loader_new(). */
+DataLoader *coordinator_loader(const Coordinator *c, Stream *stream);
+
+/* Each rank has its `batch` from a loader. Returns false, with nothing changed, if a signal interrupted the step. */
+bool coordinator_step(Coordinator *c, const Batch *batch, StepSpec spec, StepResult *result);
 
 /* Each rank reads its own shards from a file that all see. Other tensors pass through rank 0 a piece at a time, so no
  * rank ever holds more than its shards. `tensors` is the engine's weights or optimizer state. */

@@ -107,7 +107,7 @@ void logger_step(Logger *logger, const StepResult *result, const Batch *batch, d
     if (settings->logging.weights_l2)
         json_set(record, "weights_l2", json_new_real(result->weights_l2));
     json_set(record, "lr", json_new_real(scheduled_lr(settings, job->progress->step - 1)));
-    int64_t tokens = batch->source.count + batch->target.count;
+    int64_t tokens = batch_tokens(batch);
     json_set(record, "batch_tokens", json_new_integer(tokens));
     json_set(record, "seconds_per_step", microseconds(seconds));
     if (result->skipped)

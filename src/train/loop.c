@@ -4,7 +4,6 @@
 
 #include "base/machine.h"
 #include "base/words.h"
-#include "data/pipeline/shared_tokenizing.h"
 #include "train/checkpointer.h"
 #include "train/logger.h"
 #include "train/spmd.h"
@@ -190,18 +189,16 @@ static void choose_traced_steps(Loop *loop)
                        loop->first_traced, next, last);
 }
 
-static bool read_batch(Loop *loop, Error *err)
+static bool read_batch(Loop *loop, DataLoader *loader, Error *err)
 {
-    const TrainJob *job = loop->job;
     loop->step_began = machine_seconds();
     double start = trace_now(&loop->engine->trace);
-    if (loop->batch->examples == 0 &&
-        !stream_next(job->data.train, job->settings->optim.batch_size, loop->batch, err)) {
+    bool is_read = loader_next(loader, loop->batch, err);
+    if (loop->job && is_read)
+        trace_add(&loop->engine->trace, (Event){EVENT_DATA, .start = start});
+    else if (loop->job)
         loop->ending = data_failed(loop);
-        return false;
-    }
-    trace_add(&loop->engine->trace, (Event){EVENT_DATA, .start = start});
-    return true;
+    return is_read;
 }
 
 static Ending record_step(Loop *loop, const StepResult *result, Error *err)
@@ -255,8 +252,7 @@ static void train_until_ending(Loop *loop, Error *err)
 {
     Mesh *mesh = loop->coordinator->mesh;
     const TrainJob *job = loop->job;
-    AUTO(SharedTokenizing) *tokenizing =
-        shared_tokenizing_new(mesh, job ? job->data.train : NULL, job ? job->settings->optim.batch_size : 0);
+    AUTO(DataLoader) *loader = coordinator_loader(loop->coordinator, job ? job->data.train : NULL);
     for (;;) {
         bool evaluates = mesh_decide(mesh, job && loop->ending == GO_ON && job->progress->evaluation_due);
         if (evaluates)
@@ -268,9 +264,7 @@ static void train_until_ending(Loop *loop, Error *err)
         coordinator_serve(loop->coordinator);
         if (mesh_decide(mesh, job && trace_starts_or_ends(loop)))
             toggle_trace(loop);
-        if (tokenizing)
-            shared_tokenizing_exchange(tokenizing);
-        if (mesh_decide(mesh, job && read_batch(loop, err)))
+        if (read_batch(loop, loader, err))
             take_step(loop, err);
     }
 }

@@ -7,7 +7,7 @@
 #include "train/tracing.h"
 
 /* A step that belongs to no run, so a signal is simply a failure. */
-static bool trial_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *result, Error *err)
+static bool trial_step(Coordinator *c, const Batch *batch, StepSpec spec, StepResult *result, Error *err)
 {
     if (!coordinator_step(c, batch, spec, result))
         return failure(err, "another rank has received signal %d", coordinator_signal(c));
@@ -18,14 +18,13 @@ static bool trial_step(Coordinator *c, Batch *batch, StepSpec spec, StepResult *
  * use, and is not counted. */
 static bool time_steps(Coordinator *c, StartUp *start, Error *err)
 {
-    AUTO_BATCH batch = {0};
+    AUTO(DataLoader) *loader = coordinator_loader(c, start->timed_examples);
     double began = 0, spent = 0;
     int64_t steps = -1;
     do {
         StepResult result;
-        if (!RANK0_DECIDES(c->mesh,
-                           stream_next(start->timed_examples, start->settings->optim.batch_size, &batch, err)) ||
-            !trial_step(c, &batch, (StepSpec){.update = 1}, &result, err))
+        AUTO_BATCH batch = {0};
+        if (!loader_next(loader, &batch, err) || !trial_step(c, &batch, (StepSpec){.update = 1}, &result, err))
             return false;
         began = ++steps == 0 ? machine_seconds() : began;
         spent = machine_seconds() - began;
@@ -55,27 +54,22 @@ bool spmd_start(Coordinator *c, StartUp *start, Error *err)
     return true;
 }
 
-static bool read_profiled_batch(const TrainJob *job, Engine *engine, Batch *batch, Error *err)
-{
-    double start = trace_now(&engine->trace);
-    if (job->data.train && !stream_next(job->data.train, engine->train_step->shape.batch_size, batch, err))
-        return false;
-    trace_add(&engine->trace, (Event){EVENT_DATA, .start = start});
-    return true;
-}
-
-static bool profile_step(Coordinator *c, const TrainJob *job, Batch *synthetic, Error *err)
+static bool profile_step(Coordinator *c, const TrainJob *job, DataLoader *loader, Batch *synthetic, Error *err)
 {
     AUTO_BATCH read = {0};
-    if (!mesh_decide(c->mesh, job && read_profiled_batch(job, c->engine, &read, err)))
+    Batch *batch = job && !job->data.train ? synthetic : &read;
+    double start = trace_now(&c->engine->trace);
+    if (!loader_next(loader, batch, err))
         return false;
+    if (job)
+        trace_add(&c->engine->trace, (Event){EVENT_DATA, .start = start});
     StepSpec spec = {0};
     if (job) {
         int64_t step = job->progress->step++;
         spec = (StepSpec){random_fold(job->settings->seed, step), scheduled_lr(job->settings, step), step + 1};
     }
     StepResult result;
-    if (!trial_step(c, job && !job->data.train ? synthetic : &read, spec, &result, err))
+    if (!trial_step(c, batch, spec, &result, err))
         return false;
     if (job && result.skipped)
         report_warning(job->reporter, "the loss is not finite, so the update is skipped and takes no time");
@@ -86,8 +80,9 @@ static bool profile_step(Coordinator *c, const TrainJob *job, Batch *synthetic, 
 bool spmd_profile(Coordinator *c, const Profiling *p, Error *err)
 {
     const TrainJob *job = p ? p->job : NULL;
+    AUTO(DataLoader) *loader = coordinator_loader(c, job ? job->data.train : NULL);
     do {
-        if (!profile_step(c, job, p ? p->warm_up_batch : NULL, err))
+        if (!profile_step(c, job, loader, p ? p->warm_up_batch : NULL, err))
             return false;
     } while (mesh_decide(c->mesh, job && job->progress->step + 1 < job->settings->profile.first_step));
     if (!mesh_proceed(c->mesh))
@@ -96,7 +91,7 @@ bool spmd_profile(Coordinator *c, const Profiling *p, Error *err)
     for (int64_t step = 0; mesh_decide(c->mesh, p && step < p->traced_steps); step++) {
         if (p)
             report_progress(job->reporter, (Progress){"profiling", step, p->traced_steps, NULL});
-        if (!profile_step(c, job, p ? p->batch : NULL, err))
+        if (!profile_step(c, job, loader, p ? p->batch : NULL, err))
             return false;
     }
     if (p && p->times_save)

@@ -119,10 +119,9 @@ double train_step_measure(TrainStep *train_step)
     return measure_weights(train_step->program, &train_step->update);
 }
 
-/* An epoch's short last batch may have fewer examples than there are micro-batches. */
-static int64_t micro_batch_count(const TrainStep *train_step, const Batch *batch)
+static int64_t micro_batches_in(const TrainStep *train_step, const Batch *batch)
 {
-    return min64(train_step->shape.micro_batches, batch->examples);
+    return micro_batch_count(batch->examples, train_step->shape.micro_batches);
 }
 
 static int data_parallel_ranks(const TrainStep *train_step)
@@ -133,12 +132,10 @@ static int data_parallel_ranks(const TrainStep *train_step)
 /* For the round that begins with micro-batch `start`. A rank that has none takes part with no examples. */
 static void write_round(TrainStep *train_step, const Batch *batch, int64_t start, uint64_t dropout_key)
 {
-    int64_t count = micro_batch_count(train_step, batch),
-            index = start + train_step->shape.sharding.grid.index[AXIS_DATA];
-    int64_t first = min64(index, count) * batch->examples / count;
-    int64_t end = min64(index + 1, count) * batch->examples / count;
+    int64_t count = micro_batches_in(train_step, batch);
+    Range own = micro_batch_examples(batch->examples, count, start + train_step->shape.sharding.grid.index[AXIS_DATA]);
     inputs_write(train_step->program, &train_step->inputs, train_step->model,
-                 (Slice){batch, first, end - first, dropout_key});
+                 (Slice){batch, own.first, own.count, dropout_key});
     program_write(train_step->program, train_step->rounds.first, &(int32_t){start == 0});
     program_write(train_step->program, train_step->rounds.count,
                   &(int32_t){(int32_t)min64(count - start, data_parallel_ranks(train_step))});
@@ -151,7 +148,7 @@ bool train_step_run(TrainStep *train_step, const Batch *batch, StepSpec spec, In
     update_write_rates(program, &train_step->update, spec);
     program_write(program, train_step->loss_scale, &(float){(float)(1 / divisor)});
 
-    for (int64_t start = 0; start < micro_batch_count(train_step, batch); start += data_parallel_ranks(train_step)) {
+    for (int64_t start = 0; start < micro_batches_in(train_step, batch); start += data_parallel_ranks(train_step)) {
         write_round(train_step, batch, start, spec.dropout_key);
         if (!program_run(program, PHASE_GRADIENT, interrupt))
             return false;
@@ -166,7 +163,7 @@ bool train_step_run(TrainStep *train_step, const Batch *batch, StepSpec spec, In
 double train_step_flops(TrainStep *train_step, const Batch *batch)
 {
     double flops = program_cost(train_step->program, PHASE_UPDATE).flops;
-    for (int64_t start = 0; start < micro_batch_count(train_step, batch); start += data_parallel_ranks(train_step)) {
+    for (int64_t start = 0; start < micro_batches_in(train_step, batch); start += data_parallel_ranks(train_step)) {
         write_round(train_step, batch, start, 0);
         flops += program_cost(train_step->program, PHASE_GRADIENT).flops;
     }

@@ -80,6 +80,14 @@ def test_a_frozen_rank_is_named(victim):
     assert has_ended(ranks[0]) and has_ended(ranks[1])
 
 
+@pytest.mark.parametrize("late", [0, 1])
+def test_a_rank_that_never_joins_is_named(late):
+    ranks = [[PAWL, *ON_TEXT, "mesh.timeout_minutes=0.02"], ["sleep", "600"]]
+    command = [*launcher(2)[:-1], "1", *ranks[1 - late], ":", "-np", "1", *ranks[late]]
+    done = run_command(command, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("pawl: error") == 1 and f"rank {late} hangs" in done.stderr
+
+
 def test_a_rank_that_is_stuck_in_a_read_is_named():
     write_text()
     os.mkdir("model")

@@ -115,16 +115,21 @@ def test_split_weights_generate_the_same_text(family, beams, mesh):
 
 
 @pytest.mark.parametrize("family", ["t5", "gpt2"])  # Unigram, and BPE
-def test_ranks_tokenize_as_one_process_does(family):
+def test_ranks_read_and_tokenize_as_one_process_does(family):
     words = ["train", f"model.name={family}-tiny", *(TINY_SHAPE if family == "t5" else [overwrite(n_embd=8, n_head=1)])]
+    Path("data").mkdir()
     for number in range(32):  # the sources of a mixture have small windows
-        write_text(f"{number}.txt", 1000 if number == 0 else 20, number)
-    words += ["data.train=0.txt:1000," + ",".join(f"{number}.txt:1" for number in range(1, 32)), "data.valid=none"]
+        write_text(f"data/{number}.txt", 4000 if number == 0 else 20, number)
+    words += ["data.train=data/0.txt:1000," + ",".join(f"data/{number}.txt:1" for number in range(1, 32))]
     words += [f"vocab.size={60 if family == 't5' else 300}", "data.input_length=32", "optim.batch_size=64"]
-    words += ["mesh.exact=true", "optim.grad_acc=2", "optim.total_steps=50", "threads=1"]
+    words += ["mesh.exact=true", "optim.grad_acc=2", "optim.total_steps=70", "threads=1", "data.valid=none"]
     pawl(*words, "out=one")
-    pawl(*words, "mesh.data=2", "out=two")
-    assert tensors_of("one", 50) == tensors_of("two", 50)
+    own = [PAWL, *words, "out=two"]
+    apart = ["env", "-C", "data"] if family == "gpt2" else []  # where the data's paths lead nowhere
+    command = [*launcher(2)[:-1], "1", *own, ":", "-np", "1", *apart, *own]
+    said = run_command(command, capture_output=True, text=True, check=True).stderr
+    assert said.count("cannot read data/0.txt or its index, so rank 0 reads for them all") == bool(apart)
+    assert tensors_of("one", 70) == tensors_of("two", 70) and steady_log("one") == steady_log("two")
 
 
 def test_scores_of_tables_need_the_whole_model_on_rank_0():

@@ -240,10 +240,17 @@ def test_typed_keys_that_matter_only_in_training_get_a_note():
     assert "only in training" not in pawl("plan", *TINY).stderr
 
 
-def test_no_ranks_part_of_a_save_grows_with_the_mesh():
+def test_no_ranks_part_grows_with_the_mesh():
     words = ["plan", "model.name=DenseLm128B8x8", "mesh.tensor=16", "plan.memory_gb=80", "plan.tflops=150"]
+    plans = []
     for devices in (128, 2048):
         (plan,) = pawl_json(*words, f"plan.devices={devices}", f"optim.batch_size={devices}", "plan.disk_gb=0.5")
+        plans.append(plan)
         even = plan["checkpoint_bytes"] / devices
         assert even <= plan["save"]["bytes_per_rank"] <= 1.5 * even
         assert plan["save"]["seconds"] == pytest.approx(plan["save"]["bytes_per_rank"] / 0.5e9)
+    small, large = plans
+    assert large["tokens_per_second"] > 10 * small["tokens_per_second"]
+    for key in ("tokens_per_second_per_rank", "flops_per_rank"):
+        assert large[key] <= small[key], key
+    assert large["memory"]["total"] <= small["memory"]["total"]

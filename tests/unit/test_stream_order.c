@@ -1,9 +1,6 @@
 /* The order of text: what it holds, what it must not depend on, and that any cursor restores it. */
-#include <unistd.h>
-
 #include "base/random.h"
 #include "base/words.h"
-#include "data/pipeline/shared_tokenizing.h"
 #include "support/streams.h"
 
 /* data.input_length=32 takes rows of 34 tokens, and SMALL has windows of 4 of them. */
@@ -274,37 +271,6 @@ static void the_order_is_pinned(void **state)
     assert_int_equal(digest(valid, "data.train=@shards:2,@golden.txt", 4000), 0x42e6988055d43123U);
 }
 
-/* Of two other ranks, the second answers only now and then, when most of its chunks are no longer needed. */
-static void order_ignores_which_rank_tokenises(void **state)
-{
-    (void)state;
-    enum { RANKS = 3, STEPS = 30, BATCH = 400 };
-    AUTO_STRINGS documents = random_documents(7, 3000, 200, 'a');
-    write_documents("shared.txt", &documents, 0, documents.count, AS_LINE);
-    AUTO(Flow) *alone = flow_open(SMALL, SHORT "data.train=@shared.txt");
-    AUTO(Flow) *flow = flow_open(SMALL, SHORT "data.train=@shared.txt");
-    Prefetcher *prefetcher = stream_text_prefetcher(flow->stream);
-    prefetcher_share(prefetcher, RANKS, MIB);
-    Buffer texts[RANKS] = {0};
-    while (texts[1].count == 0 && usleep(1000) == 0)
-        prefetcher_lend(prefetcher, texts);
-    int64_t used = 0;
-    for (int step = 0; step < STEPS; step++) {
-        prefetcher_lend(prefetcher, texts);
-        for (int rank = 1; rank < (step % 10 == 9 ? RANKS : 2); rank++) {
-            AUTO_FREE Buffer tokens = {0};
-            tokenise_lent(flow->tokenizer, ENCODE_CORPUS, &texts[rank], &tokens);
-            texts[rank].count = 0;
-            used += prefetcher_take_back(prefetcher, &tokens);
-        }
-        AUTO_FREE Hashes actual = flow_hashes(flow, BATCH, BATCH), expected = flow_hashes(alone, BATCH, BATCH);
-        assert_same_hashes(actual.items, expected.items, BATCH);
-    }
-    assert_true(used > 0 && texts[0].count == 0);
-    free(texts[1].items);
-    free(texts[2].items);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -313,7 +279,6 @@ int main(void)
         cmocka_unit_test(held_out_text_is_read_whole_and_alike_for_any_seed),
         cmocka_unit_test(little_or_no_held_out_text_is_no_error),
         cmocka_unit_test(order_ignores_format_files_threads_and_batch_size),
-        cmocka_unit_test(order_ignores_which_rank_tokenises),
         cmocka_unit_test(every_cursor_resumes),
         cmocka_unit_test(every_cursor_of_a_streamed_source_resumes),
         cmocka_unit_test(mixtures_keep_their_proportions),

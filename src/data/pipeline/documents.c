@@ -16,7 +16,7 @@ struct Documents {
     Position at;
     int64_t damaged_file;
     Pair pair;
-    Buffer text; /* of a piece between its neighbours */
+    RawPieces raw; /* for documents_next() */
 
     Sequences *sequences; /* for TFRecords */
     Rounds *rounds;       /* for a streamed source */
@@ -60,6 +60,12 @@ static Amount round_amount(const Documents *documents)
     return capped.entries > 0 ? capped : (Amount){totals.entries, totals.documents, totals.bytes};
 }
 
+PieceFormat piece_format(const ReadOptions *reading)
+{
+    return (PieceFormat){reading->input_spec, corpus_encode_mode(reading->settings, reading->source->version_1),
+                         reads_pairs(reading->settings), reading->wants_answers ? reading->source->name : NULL};
+}
+
 Documents *documents_open(const ReadOptions *reading, Position start)
 {
     const Source *source = reading->source;
@@ -97,7 +103,7 @@ void documents_close(Documents *documents)
     RELEASE(sequences_free, documents->sequences);
     RELEASE(rounds_free, documents->rounds);
     pair_free(&documents->pair);
-    free(documents->text.items);
+    raw_pieces_free(&documents->raw);
     free(documents);
 }
 
@@ -184,17 +190,6 @@ static uint64_t pair_key(const Documents *documents)
     return random_fold(random_fold(key, documents->at.epoch), number);
 }
 
-static DocumentStatus give_pair(Documents *documents, Piece *piece)
-{
-    const Pair *pair = &documents->pair;
-    *piece = (Piece){.first = true, .last = true, .pair = pair, .bytes = pair_bytes(pair)};
-    piece->answer = documents->reading.wants_answers && pair->text.prompt ? &pair->text : NULL;
-    documents->at.documents++;
-    documents->at.cut_sources += pair->source_cut;
-    documents->at.cut_targets += pair->target_cut;
-    return DOCUMENT_OK;
-}
-
 static DocumentStatus take_instance(Documents *documents, int64_t number, Piece *piece, Error *err)
 {
     const ReadOptions *reading = &documents->reading;
@@ -202,15 +197,19 @@ static DocumentStatus take_instance(Documents *documents, int64_t number, Piece 
     if (!can_tokenise(reading, err))
         return DOCUMENT_FAILED;
     pair_clear(&documents->pair);
-    if (instance_pair(instance, reading->settings, &reading->input_spec, pair_key(documents), &documents->pair, err))
-        return give_pair(documents, piece);
-    error_prepend(err, "%s", instance->instruction->path);
-    documents->at.bad++;
-    return DOCUMENT_BAD;
+    if (!instance_pair(instance, reading->settings, &reading->input_spec, pair_key(documents), &documents->pair, err)) {
+        error_prepend(err, "%s", instance->instruction->path);
+        documents->at.bad++;
+        return DOCUMENT_BAD;
+    }
+    *piece = piece_of_pair(&documents->pair, reading->wants_answers);
+    documents->at.documents++;
+    return DOCUMENT_OK;
 }
 
-/* Appends entry `number` to `text` if there is one, it is of the same file as `entry`, and it lacks the flag `edge`. */
-static bool append_neighbour(Documents *documents, const IndexEntry *entry, int64_t number, unsigned edge, Error *err)
+/* Adds the bytes of entry `number` if there is one, it is of the same file as `entry`, and it lacks the flag `edge`. */
+static bool add_neighbour(Documents *documents, const IndexEntry *entry, int64_t number, unsigned edge, RawPieces *raw,
+                          uint32_t *length, Error *err)
 {
     if (number < 0 || number >= index_totals(documents->index).entries)
         return true;
@@ -219,72 +218,29 @@ static bool append_neighbour(Documents *documents, const IndexEntry *entry, int6
         return false;
     if (neighbour.flags & edge || neighbour.file != entry->file)
         return true;
-    const char *bytes = index_bytes(documents->reader, &neighbour, err);
-    if (bytes)
-        buffer_append(&documents->text, bytes, neighbour.length);
-    return bytes != NULL;
+    *length = neighbour.length;
+    return raw_pieces_add_bytes(raw, documents->reader, &neighbour, err);
 }
 
-/* Moves the ends of a piece back to where no token spans them. A cut's new place depends only on the two entries that
- * meet there, so they agree on it in whatever order they are read. */
-static bool align_with_tokens(Documents *documents, int64_t number, const IndexEntry *entry, Piece *piece, Error *err)
-{
-    Buffer *text = &documents->text;
-    text->count = 0;
-    if (!piece->first && !append_neighbour(documents, entry, number - 1, ENTRY_LAST, err))
-        return false;
-    int64_t start = text->count;
-    const char *bytes = index_bytes(documents->reader, entry, err);
-    if (!bytes)
-        return false;
-    buffer_append(text, bytes, entry->length);
-    int64_t end = text->count;
-    if (!piece->last && !append_neighbour(documents, entry, number + 1, ENTRY_FIRST, err))
-        return false;
-
-    const Tokenizer *tokenizer = documents->reading.input_spec.tokenizer;
-    EncodeMode mode = corpus_encode_mode(documents->reading.settings, documents->whole->version_1);
-    int64_t new_start = start > 0 ? tokenizer_find_cut(tokenizer, text->items, end, start, mode) : 0;
-    if (end < text->count)
-        end = start + tokenizer_find_cut(tokenizer, text->items + start, text->count - start, end - start, mode);
-    piece->text = text->items + new_start;
-    piece->length = end - new_start;
-    return true;
-}
-
-static DocumentStatus take_text(Documents *documents, int64_t number, const IndexEntry *entry, Piece *piece, Error *err)
-{
-    const Tokenizer *tokenizer = documents->reading.input_spec.tokenizer;
-    *piece = (Piece){.length = entry->length,
-                     .first = entry->flags & ENTRY_FIRST,
-                     .last = entry->flags & ENTRY_LAST,
-                     .bytes = entry->length};
-    if (tokenizer && !tokenizer_cuts_before_spaces(tokenizer)) {
-        if (!align_with_tokens(documents, number, entry, piece, err))
-            return DOCUMENT_FAILED;
-    } else if (!(piece->text = index_bytes(documents->reader, entry, err))) {
-        return DOCUMENT_FAILED;
-    }
-    documents->at.documents += piece->last;
-    return DOCUMENT_OK;
-}
-
-static DocumentStatus take_pair(Documents *documents, const IndexEntry *entry, Piece *piece, Error *err)
+static bool take_entry(Documents *documents, int64_t number, const IndexEntry *entry, RawPieces *raw, Error *err)
 {
     const ReadOptions *reading = &documents->reading;
-    const char *bytes = index_bytes(documents->reader, entry, err);
-    if (!bytes)
-        return DOCUMENT_FAILED;
-    Pair *pair = &documents->pair;
-    if (entry->flags & ENTRY_IDS) {
-        pair_unpack_ids(bytes, entry->length, pair);
-        return give_pair(documents, piece);
-    }
-    pair_unpack_text(bytes, entry->length, pair);
-    pair->text.task = string_copy(reading->source->name);
-    return can_tokenise(reading, err) && pair_from_text(pair, &reading->input_spec, pair_key(documents), err)
-               ? give_pair(documents, piece)
-               : DOCUMENT_FAILED;
+    const Tokenizer *tokenizer = reading->input_spec.tokenizer;
+    RawPiece piece = {.length = entry->length, .flags = entry->flags};
+    bool is_pair = reads_pairs(reading->settings);
+    if (is_pair && !(entry->flags & ENTRY_IDS) && !can_tokenise(reading, err))
+        return false;
+    piece.key = is_pair ? pair_key(documents) : 0;
+    bool tokens_span_cuts = !is_pair && tokenizer && !tokenizer_cuts_before_spaces(tokenizer);
+    if ((tokens_span_cuts && !(entry->flags & ENTRY_FIRST) &&
+         !add_neighbour(documents, entry, number - 1, ENTRY_LAST, raw, &piece.before, err)) ||
+        !raw_pieces_add_bytes(raw, documents->reader, entry, err) ||
+        (tokens_span_cuts && !(entry->flags & ENTRY_LAST) &&
+         !add_neighbour(documents, entry, number + 1, ENTRY_FIRST, raw, &piece.after, err)))
+        return false;
+    ARRAY_PUSH(&raw->pieces, piece);
+    documents->at.documents += (entry->flags & ENTRY_LAST) != 0;
+    return true;
 }
 
 /* Those of an index that was built before step 1 were dealt with then. */
@@ -306,7 +262,7 @@ static bool is_excluded(const Documents *documents, int64_t number, const IndexE
            (!excludes_by_position(source) || holds_out_entry(source, number));
 }
 
-DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err)
+DocumentStatus documents_next_raw(Documents *documents, RawPieces *raw, Piece *piece, Error *err)
 {
     Position *at = &documents->at;
     documents->damaged_file = -1;
@@ -344,11 +300,24 @@ DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err)
         IndexEntry entry;
         if (!index_entry(documents->reader, number, &entry, err))
             return DOCUMENT_FAILED;
-        if (!is_excluded(documents, number, &entry))
-            return reads_pairs(documents->reading.settings) ? take_pair(documents, &entry, piece, err)
-                                                            : take_text(documents, number, &entry, piece, err);
+        if (is_excluded(documents, number, &entry))
+            continue;
+        *piece = (Piece){.bytes = entry.length};
+        return take_entry(documents, number, &entry, raw, err) ? DOCUMENT_OK : DOCUMENT_FAILED;
     }
     return end_epoch(documents);
+}
+
+DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err)
+{
+    RawPieces *raw = &documents->raw;
+    raw->pieces.count = raw->bytes.count = 0;
+    DocumentStatus found = documents_next_raw(documents, raw, piece, err);
+    PieceFormat format = piece_format(&documents->reading);
+    if (raw->pieces.count > 0 &&
+        !raw_piece_decode(raw->pieces.items, raw->bytes.items, &format, &documents->pair, piece, err))
+        return DOCUMENT_FAILED;
+    return found;
 }
 
 Position documents_position(const Documents *documents)

@@ -5,7 +5,7 @@
  * each of its rounds. Stored runs depend on this order. */
 #pragma once
 
-#include "data/pairs/pairs.h"
+#include "data/pipeline/raw_pieces.h"
 #include "data/sources/source.h"
 #include "formats/records/records.h"
 
@@ -40,6 +40,8 @@ static inline EncodeMode corpus_encode_mode(const Settings *settings, bool versi
     return task_data(settings)->is_causal && !version_1 ? ENCODE_LM_CORPUS : ENCODE_CORPUS;
 }
 
+PieceFormat piece_format(const ReadOptions *reading);
+
 /* A place between two pieces; {0} is the beginning. The counts are of this epoch. */
 typedef struct {
     int64_t epoch;
@@ -51,19 +53,9 @@ typedef struct {
     int64_t file; /* TFRecords have these two instead */
     RecordPlace place;
 
-    int64_t documents, bad, cut_sources, cut_targets;
+    int64_t documents, bad;
+    int64_t cut_sources, cut_targets; /* the prefetcher counts these, since they take tokenising */
 } Position;
-
-/* Lent until the next read. */
-typedef struct {
-    const char *text;   /* not ended by a NUL */
-    const int32_t *ids; /* instead of text, for sequences */
-    int64_t length;
-    bool first, last;     /* of its document */
-    const Pair *pair;     /* instead of text, if the task reads pairs */
-    const Answer *answer; /* of a pair of text, if it is wanted */
-    int64_t bytes;        /* how much was read, the same in any format */
-} Piece;
 
 typedef enum {
     DOCUMENT_OK,
@@ -78,7 +70,10 @@ Documents *documents_open(const ReadOptions *reading, Position start);
 void documents_close(Documents *documents);
 DEFINE_AUTO(Documents, documents_close)
 
+/* The piece is lent until the next read. */
 DocumentStatus documents_next(Documents *documents, Piece *piece, Error *err);
+/* The same, but a piece of an index is only appended to `raw`, and `piece` then has just its `bytes`. */
+DocumentStatus documents_next_raw(Documents *documents, RawPieces *raw, Piece *piece, Error *err);
 Position documents_position(const Documents *documents);
 
 /* Makes a download or the indexing of a round fail soon, so that the thread in documents_next() can be stopped. */

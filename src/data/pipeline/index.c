@@ -335,6 +335,12 @@ static bool read_around(IndexReader *reader, int64_t file, const IndexEntry *ent
     return true;
 }
 
+const char *index_bytes_path(const IndexReader *reader, const IndexEntry *entry)
+{
+    const Index *index = reader->index;
+    return entry->flags & ENTRY_IN_PLACE ? data_file_local(&index->files->items[entry->file]) : index->path;
+}
+
 const char *index_bytes(IndexReader *reader, const IndexEntry *entry, Error *err)
 {
     const Index *index = reader->index;

@@ -66,5 +66,7 @@ DEFINE_AUTO(IndexReader, index_reader_free)
 bool index_entry(IndexReader *reader, int64_t number, IndexEntry *entry, Error *err);
 /* Valid until the next read. It fails, naming the file, if the bytes are no longer those that were indexed. */
 const char *index_bytes(IndexReader *reader, const IndexEntry *entry, Error *err);
+/* The file in which they stand, or NULL if they are in memory. */
+const char *index_bytes_path(const IndexReader *reader, const IndexEntry *entry);
 /* The first entry that has at least `position` bytes of entries before it, or the number of entries. */
 bool index_find(IndexReader *reader, int64_t position, int64_t *number, Error *err);

@@ -4,32 +4,13 @@
  * an error travels with the chunk that met it, so the number of threads changes only the speed. */
 #pragma once
 
-#include "data/pipeline/documents.h"
+#include "data/pipeline/chunk.h"
 #include "graph/program.h"
-#include "tokenizer/tokenizer.h"
-
-typedef struct {
-    Position start, end; /* `end` is before the end of an epoch, but after a bad record */
-    Batch pairs;         /* if the task reads pairs; otherwise: */
-    Ids tokens;          /* documents end to end, each with its end token */
-    int64_t documents, bytes, unknown;
-    ExampleLimits longest; /* of these pairs; INT32_MAX if one may be longer in another epoch */
-    int64_t targets_with_unknown;
-    double share_read;
-
-    DocumentStatus then; /* what came after these tokens; DOCUMENT_OK if more simply follow */
-    Error *error;        /* with DOCUMENT_BAD and DOCUMENT_FAILED */
-    int64_t file;        /* with those: the one that may be repaired, or -1 */
-} Chunk;
-
-void chunk_free(Chunk *chunk);
-DEFINE_AUTO(Chunk, chunk_free)
 
 typedef struct Prefetcher Prefetcher;
 
-/* A prefetcher has one queue for each source, which is idle until it is started. Without a tokenizer, text is only
- * counted. */
-Prefetcher *prefetcher_new(int64_t queues, const Tokenizer *tokenizer, EncodeMode mode, int threads, Error *err);
+/* A prefetcher has one queue for each source, which is idle until it is started. */
+Prefetcher *prefetcher_new(int64_t queues, int threads, Error *err);
 void prefetcher_free(Prefetcher *prefetcher);
 DEFINE_AUTO(Prefetcher, prefetcher_free)
 
@@ -47,16 +28,22 @@ void prefetcher_watch(Prefetcher *prefetcher, Interrupt *interrupt);
  */
 Chunk *prefetcher_take(Prefetcher *prefetcher, int64_t number);
 
-/* For data/pipeline/shared_tokenizing.h. */
+/* The other ranks of a mesh, as workers. */
+typedef struct Workers Workers;
+struct Workers {
+    int ranks; /* this one included */
+    /* Takes the chunks of prefetcher_take_unsent(), and makes those of the call before CHUNK_DONE or CHUNK_DECLINED.
+     * prefetcher_take() calls it when it cannot wait any longer. */
+    void (*exchange)(Workers *self);
+};
 
-const Tokenizer *prefetcher_tokenizer(const Prefetcher *prefetcher, EncodeMode *mode);
+/* From now on the ranks take turns at the chunks of indexed sources, and it reads `tokens` further ahead. Once a rank
+ * has declined a chunk, this one reads that source for all, and after a second time it tokenises it too. So a fault in
+ * the data is met here, just as in one process. */
+void prefetcher_share(Prefetcher *prefetcher, Workers *workers, int64_t tokens);
 
-/* From now on the chunks of text go to `ranks` in turn, of which this is 0, and it reads `tokens` further ahead. */
-void prefetcher_share(Prefetcher *prefetcher, int ranks, int64_t tokens);
+/* Appends references to the chunks that wait to be sent to their holders. */
+void prefetcher_take_unsent(Prefetcher *prefetcher, Chunks *chunks);
 
-/* Appends each other rank's new chunks to its buffer in `texts`, and returns whether there were any. */
-bool prefetcher_lend(Prefetcher *prefetcher, Buffer *texts);
-/* On that rank. It leaves out a chunk that fails. */
-void tokenise_lent(const Tokenizer *tokenizer, EncodeMode mode, const Buffer *texts, Buffer *tokens);
-/* Returns how many of the chunks were still needed. */
-int64_t prefetcher_take_back(Prefetcher *prefetcher, const Buffer *tokens);
+/* A source that other ranks have failed to read, or NULL. */
+const Source *prefetcher_declined_source(const Prefetcher *prefetcher);

@@ -8,9 +8,10 @@
 
 typedef struct {
     bool filled;
-    Ids tokens;
-    Batch pairs;
-    int64_t rows;
+    ARRAY(Span) spans;       /* each has a reference to its chunk */
+    ARRAY(int64_t) row_ends; /* in `spans` */
+    ARRAY(const Answer *) answers;
+    int64_t tokens, rows;
     ARRAY(int64_t) order;
     bool opens_epoch;
     bool last;         /* of held-out data */
@@ -24,7 +25,7 @@ struct SourceRows {
     bool started;
     /* Chunks from the one in which the last whole row ended. The next window reads them again, just as it would after
      * a resume, so that there is only one way to fill a window. */
-    ARRAY(Chunk *) held;
+    Chunks held;
     TokenCounts stats;
     int64_t reported; /* bad records that have been logged */
 };
@@ -56,13 +57,23 @@ SourceRows *rows_new(const RowsOptions *options, Cursor cursor)
     return rows;
 }
 
+static void empty_window(Window *window)
+{
+    for (int64_t i = 0; i < window->spans.count; i++)
+        chunk_free(window->spans.items[i].chunk);
+    window->spans.count = window->row_ends.count = window->answers.count = window->tokens = window->rows = 0;
+    window->opens_epoch = window->last = false;
+}
+
 void rows_free(SourceRows *rows)
 {
     release_held(rows, 0, rows->held.count);
     free(rows->held.items);
-    free(rows->window.tokens.items);
+    empty_window(&rows->window);
+    free(rows->window.spans.items);
+    free(rows->window.row_ends.items);
+    free(rows->window.answers.items);
     free(rows->window.order.items);
-    batch_free(&rows->window.pairs);
     free(rows);
 }
 
@@ -77,51 +88,55 @@ static Chunk *chunk_at(SourceRows *rows, int64_t index)
         Chunk *chunk = prefetcher_take(rows->options.prefetcher, rows->options.number);
         if (!chunk)
             return NULL;
-        rows->stats.bytes += chunk->bytes;
-        rows->stats.tokens += chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count;
-        rows->stats.unknown += chunk->unknown;
+        rows->stats.bytes += chunk->counts.bytes;
+        rows->stats.tokens += chunk->counts.tokens;
+        rows->stats.unknown += chunk->counts.unknown;
         ARRAY_PUSH(&rows->held, chunk);
     }
     return rows->held.items[index];
 }
 
-/* take_tokens() and take_pairs() copy what fits of the chunk after `skip`, and return whether the window is full.
- */
-
-static bool take_tokens(Window *window, const Chunk *chunk, int64_t skip, int64_t size, int64_t row_length)
+static void add_span(Window *window, Chunk *chunk, int64_t first, int64_t count, int32_t source)
 {
-    int64_t room = max64(size / row_length, 1) * row_length - window->tokens.count;
-    int64_t count = min64(chunk->tokens.count - skip, room);
-    if (count <= 0)
-        return false;
-    ids_append(&window->tokens, chunk->tokens.items + skip, count);
-    if (window->tokens.count / row_length > window->rows) {
-        window->rows = window->tokens.count / row_length;
-        window->next_skip = skip + count - window->tokens.count % row_length;
+    ARRAY_PUSH(&window->spans, (Span){chunk_share(chunk), (int32_t)first, (int32_t)count, source});
+    window->tokens += count;
+}
+
+static void end_row(Window *window)
+{
+    ARRAY_PUSH(&window->row_ends, window->spans.count);
+    window->rows++;
+}
+
+/* take_tokens() and take_pairs() add what fits of the chunk after `skip`, and return whether the window is full. */
+
+static bool take_tokens(Window *window, Chunk *chunk, int64_t skip, int64_t size, int64_t row_length)
+{
+    for (int64_t at = skip, count; at < chunk->counts.tokens; at += count) {
+        count = min64(chunk->counts.tokens - at, row_length - window->tokens % row_length);
+        add_span(window, chunk, at, count, 0);
+        if (window->tokens % row_length != 0)
+            break;
+        end_row(window);
+        window->next_skip = at + count;
+        if (window->rows >= size / row_length)
+            return true;
     }
-    return count == room;
+    return false;
 }
 
-static Row pair_at(const Batch *pairs, int64_t index)
+static bool take_pairs(Window *window, Chunk *chunk, int64_t skip, int64_t size)
 {
-    const int32_t *source = pairs->source_offsets.items + index, *target = pairs->target_offsets.items + index;
-    return (Row){.tokens = pairs->source.items + source[0],
-                 .length = source[1] - source[0],
-                 .target = pairs->target.items + target[0],
-                 .target_length = target[1] - target[0],
-                 .answer = pairs->answers.count ? &pairs->answers.items[index] : NULL};
-}
-
-static bool take_pairs(Window *window, const Chunk *chunk, int64_t skip, int64_t size)
-{
-    for (int64_t i = skip; i < chunk->pairs.examples; i++) {
-        Row pair = pair_at(&chunk->pairs, i);
-        batch_add(&window->pairs, pair.tokens, pair.length, pair.target, pair.target_length);
-        if (pair.answer)
-            ARRAY_PUSH(&window->pairs.answers, answer_copy(pair.answer));
-        window->rows++;
+    for (int64_t i = 0, at = 0, count; i < chunk->pairs.count; i++, at += count) {
+        PairLengths pair = chunk->pairs.items[i];
+        count = pair.source + pair.target;
+        if (i < skip)
+            continue;
+        add_span(window, chunk, at, count, pair.source);
+        end_row(window);
+        ARRAY_PUSH(&window->answers, i < chunk->answers.count ? &chunk->answers.items[i] : NULL);
         window->next_skip = i + 1;
-        if (window->pairs.source.count + window->pairs.target.count >= size)
+        if (window->tokens >= size)
             return true;
     }
     return false;
@@ -166,7 +181,7 @@ static bool refuse_as_too_short(const SourceRows *rows, const Position *end, Err
     const Source *source = rows->options.reading.source;
     const char *name = source_place(source);
     int64_t bad = max64(end->bad, rows->at.skipped);
-    bool empty = end->documents == 0 && rows->window.tokens.count == 0;
+    bool empty = end->documents == 0 && rows->window.tokens == 0;
     if (empty && source->excluded_amount.entries > 0)
         return refuse(err, "data.train: all of %s is the same as data that is held out", name);
     if (empty && bad > 0)
@@ -182,7 +197,7 @@ static bool refuse_as_too_short(const SourceRows *rows, const Position *end, Err
     return refuse(err,
                   "data.train: %s is too short: it gives %" PRId64 " tokens%s, and one example takes %" PRId64
                   " at data.input_length=%" PRId64,
-                  name, rows->window.tokens.count, source->excluded_amount.entries > 0 ? " besides those held out" : "",
+                  name, rows->window.tokens, source->excluded_amount.entries > 0 ? " besides those held out" : "",
                   rows->options.row_length, rows->options.reading.settings->data.input_length);
 }
 
@@ -190,8 +205,8 @@ static void end_held_out(SourceRows *rows)
 {
     Window *window = &rows->window;
     window->last = true;
-    if (rows->options.row_length)
-        window->rows += window->tokens.count % rows->options.row_length >= SHORTEST_ROW;
+    if (rows->options.row_length && window->tokens % rows->options.row_length >= SHORTEST_ROW)
+        end_row(window);
 }
 
 static void note_epoch_end(const SourceRows *rows, const Position *end)
@@ -220,11 +235,11 @@ static bool gather(SourceRows *rows, Error *err)
     Window *window = &rows->window;
     int64_t size = rows->options.window_tokens, row_length = rows->options.row_length, skip = rows->at.skip;
     for (int64_t next = 0;;) {
-        const Chunk *chunk = chunk_at(rows, next++);
+        Chunk *chunk = chunk_at(rows, next++);
         if (!chunk)
             return failure(err, "interrupted while waiting for the data");
         note_cuts(rows, chunk);
-        int64_t before = window->rows, count = row_length ? chunk->tokens.count : chunk->pairs.examples;
+        int64_t before = window->rows, count = row_length ? chunk->counts.tokens : chunk->pairs.count;
         bool full =
             row_length ? take_tokens(window, chunk, skip, size, row_length) : take_pairs(window, chunk, skip, size);
         skip = max64(skip - count, 0);
@@ -257,15 +272,12 @@ static bool gather(SourceRows *rows, Error *err)
 static bool read_window(SourceRows *rows, Error *err)
 {
     const RowsOptions *options = &rows->options;
-    Window *window = &rows->window;
     prefetcher_look_ahead(options->prefetcher, options->number, options->window_tokens);
     if (!rows->started)
         prefetcher_start(options->prefetcher, options->number, &options->reading, rows->at.start, is_training(rows));
     rows->started = true;
 
-    batch_clear(&window->pairs);
-    window->tokens.count = window->rows = 0;
-    window->opens_epoch = window->last = false;
+    empty_window(&rows->window);
     return gather(rows, err);
 }
 
@@ -315,14 +327,14 @@ bool rows_peek(SourceRows *rows, Row *row, Error *err)
     *row = (Row){.is_end = true};
     if (rows->at.index >= window->rows)
         return true;
-    int64_t index = window->order.items[rows->at.index], row_length = rows->options.row_length;
-    if (rows->options.in_memory)
-        *row = (Row){.number = index};
-    else if (row_length)
-        *row = (Row){.tokens = window->tokens.items + index * row_length,
-                     .length = min64(row_length, window->tokens.count - index * row_length)};
-    else
-        *row = pair_at(&window->pairs, index);
+    int64_t index = window->order.items[rows->at.index];
+    *row = (Row){.number = index};
+    if (!rows->options.in_memory) {
+        int64_t first = index > 0 ? window->row_ends.items[index - 1] : 0;
+        row->spans = window->spans.items + first;
+        row->span_count = window->row_ends.items[index] - first;
+        row->answer = window->answers.count > 0 ? window->answers.items[index] : NULL;
+    }
     row->opens_epoch = window->opens_epoch && rows->at.index == 0;
     return true;
 }

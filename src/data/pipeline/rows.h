@@ -26,8 +26,8 @@ typedef struct {
 
 /* Lent until the next peek. */
 typedef struct {
-    const int32_t *tokens, *target; /* only a pair has a target */
-    int64_t length, target_length;
+    const Span *spans; /* its tokens, which other ranks may hold */
+    int64_t span_count;
     const Answer *answer; /* of a held-out pair of text */
     int64_t number;       /* of a row in memory */
     bool opens_epoch;

@@ -11,18 +11,19 @@ void source_stats_free(SourceStats *stats)
 
 static void count_chunk(SourceStats *stats, const Chunk *chunk, ExampleLimits caps)
 {
+    const ChunkCounts *counts = &chunk->counts;
     stats->complete = chunk->then == DOCUMENT_END;
     stats->share_read = chunk->share_read;
-    stats->documents += chunk->documents;
-    stats->bytes += chunk->bytes;
-    stats->tokens += chunk->tokens.count + chunk->pairs.source.count + chunk->pairs.target.count;
-    stats->labels += count_labels(&chunk->pairs);
-    stats->unknown += chunk->unknown;
-    stats->cut_sources += chunk->end.cut_sources - chunk->start.cut_sources;
-    stats->cut_targets += chunk->end.cut_targets - chunk->start.cut_targets;
-    stats->targets_with_unknown += chunk->targets_with_unknown;
-    stats->longest.source = max64(stats->longest.source, min64(chunk->longest.source, caps.source));
-    stats->longest.target = max64(stats->longest.target, min64(chunk->longest.target, caps.target));
+    stats->documents += counts->documents;
+    stats->bytes += counts->bytes;
+    stats->tokens += counts->tokens;
+    stats->labels += counts->labels;
+    stats->unknown += counts->unknown;
+    stats->cut_sources += counts->cut_sources;
+    stats->cut_targets += counts->cut_targets;
+    stats->targets_with_unknown += counts->targets_with_unknown;
+    stats->longest.source = max64(stats->longest.source, min64(counts->longest.source, caps.source));
+    stats->longest.target = max64(stats->longest.target, min64(counts->longest.target, caps.target));
     stats->bad += chunk->end.bad - chunk->start.bad;
     if (chunk->then == DOCUMENT_BAD && stats->problems.count < STATS_PROBLEMS)
         ARRAY_PUSH(&stats->problems, string_copy(chunk->error->message));
@@ -30,9 +31,7 @@ static void count_chunk(SourceStats *stats, const Chunk *chunk, ExampleLimits ca
 
 bool source_stats_add(const ReadOptions *reading, int threads, int64_t most_bytes, SourceStats *stats, Error *err)
 {
-    AUTO(Prefetcher) *prefetcher =
-        prefetcher_new(1, reading->input_spec.tokenizer,
-                       corpus_encode_mode(reading->settings, reading->source->version_1), threads, err);
+    AUTO(Prefetcher) *prefetcher = prefetcher_new(1, threads, err);
     if (!prefetcher)
         return false;
     prefetcher_look_ahead(prefetcher, 0, AHEAD_PER_THREAD * threads);
@@ -41,7 +40,7 @@ bool source_stats_add(const ReadOptions *reading, int threads, int64_t most_byte
     for (int64_t bytes = 0;;) {
         AUTO(Chunk) *chunk = prefetcher_take(prefetcher, 0);
         count_chunk(stats, chunk, reading->input_spec.caps);
-        bytes += chunk->bytes + (chunk->then == DOCUMENT_BAD ? KIB : 0);
+        bytes += chunk->counts.bytes + (chunk->then == DOCUMENT_BAD ? KIB : 0);
         bool over = chunk->then == DOCUMENT_END || chunk->then == DOCUMENT_FAILED || bytes >= most_bytes;
         double share = fmax(chunk->share_read, (double)bytes / (double)most_bytes);
         int64_t done = over ? PROGRESS_STEPS : min64((int64_t)(share * PROGRESS_STEPS), PROGRESS_STEPS - 1);

@@ -11,7 +11,7 @@
 #include "data/dataset.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/rows.h"
-#include "data/pipeline/shared_tokenizing.h"
+#include "data/pipeline/stream_plan.h"
 #include "data/pipeline/survey.h"
 #include "data/sources/migration.h"
 #include "tokenizer/characters.h"
@@ -50,6 +50,7 @@ struct Stream {
     int64_t count;
     StreamOverlap overlap;
     bool warned_of_unknown;
+    Ids row; /* scratch */
 };
 
 static bool is_training(const Stream *stream)
@@ -57,7 +58,6 @@ static bool is_training(const Stream *stream)
     return stream->options.split == SPLIT_TRAIN;
 }
 
-/* data.train=synthetic is Lingvo's input for measuring speed: every row is one document, and every id in it is 1. */
 static bool open_synthetic(Stream *stream, Error *err)
 {
     const Settings *settings = corpus_settings(stream->corpus);
@@ -65,20 +65,8 @@ static bool open_synthetic(Stream *stream, Error *err)
         return refuse(err, "data.train=synthetic is for task=lm; a file of that name is ./synthetic");
     if (settings->optim.epochs > 0)
         return refuse(err, "data.train=synthetic has no end for optim.epochs to count; give optim.total_steps");
-    stream->objective.limits = (ExampleLimits){1, settings->data.input_length};
+    stream->objective = objective_synthetic(settings, stream->options.tokenizer);
     return true;
-}
-
-static void fill_synthetic(const Stream *stream, int64_t examples, Batch *batch)
-{
-    /* A row of end tokens would be as many documents, and leave attention nothing to do. */
-    const Tokenizer *tokenizer = stream->options.tokenizer;
-    int32_t id = tokenizer && tokenizer_vocabulary(tokenizer)->end == 1 ? 2 : 1;
-    AUTO_FREE Ids row = {0};
-    while (row.count < stream->limits.target)
-        ARRAY_PUSH(&row, id);
-    while (batch->examples < examples)
-        batch_add(batch, row.items, 1, row.items, row.count);
 }
 
 static bool choose_objective(Stream *stream, Error *err)
@@ -306,8 +294,7 @@ Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *repo
     AUTO(Stream) *stream = prepared_stream(corpus, options, reporter, err);
     if (!stream)
         return NULL;
-    EncodeMode mode = corpus_encode_mode(corpus_settings(corpus), corpus_began_in_version_1(corpus));
-    stream->prefetcher = prefetcher_new(stream->count, options->tokenizer, mode, options->threads, err);
+    stream->prefetcher = prefetcher_new(stream->count, options->threads, err);
     if (!stream->prefetcher)
         return NULL;
     for (int64_t s = 0; s < stream->count; s++)
@@ -335,6 +322,7 @@ void stream_close(Stream *stream)
         source_stats_free(&stream->parts[s].survey.stats);
     }
     RELEASE(chat_template_free, stream->chat);
+    free(stream->row.items);
     free(stream->parts);
     free(stream);
 }
@@ -360,57 +348,89 @@ static SourceStream *next_source(Stream *stream)
     return best;
 }
 
-static bool add_example(const Stream *stream, const SourceStream *part, const Row *row, Batch *batch, Error *err)
+void batch_add_row(Batch *batch, const ObjectiveMix *objective, const Ids *tokens, int64_t source, uint64_t key)
 {
-    uint64_t key = random_fold(random_fold_name(part->reading.key, "noise"), rows_cursor(part->rows).rows);
+    if (objective)
+        objective_add_example(objective, tokens->items, tokens->count, key, batch);
+    else
+        batch_add(batch, tokens->items, source, tokens->items + source, tokens->count - source);
+}
+
+static bool add_example(Stream *stream, const SourceStream *part, const Row *row, uint64_t key, Batch *batch,
+                        Error *err)
+{
+    if (max64(batch->source.count, batch->target.count) + stream->limits.source + stream->limits.target > INT32_MAX)
+        return refuse(err, "a batch has over 2^31 tokens; lower optim.batch_size");
     if (part->examples)
         return stream->task->dataset->add_example(part->examples, row->number, key, batch, err);
-    if (stream->is_text)
-        objective_add_example(&stream->objective, row->tokens, row->length, key, batch);
-    else
-        batch_add(batch, row->tokens, row->length, row->target, row->target_length);
+    stream->row.count = 0;
+    for (const Span *span = row->spans; span < row->spans + row->span_count; span++) {
+        assert(span->chunk->holder == 0);
+        ids_append(&stream->row, span->chunk->tokens.items + span->first, span->count);
+    }
+    batch_add_row(batch, stream->is_text ? &stream->objective : NULL, &stream->row, row->spans->source, key);
     if (row->answer)
         ARRAY_PUSH(&batch->answers, answer_copy(row->answer));
     return true;
 }
 
-static bool fill_batch(Stream *stream, int64_t examples, Batch *batch, Error *err)
+static void plan_example(const Row *row, uint64_t key, BatchPlan *plan)
+{
+    for (const Span *span = row->spans; span < row->spans + row->span_count; span++) {
+        chunk_share(span->chunk);
+        ARRAY_PUSH(&plan->spans, (PlannedSpan){plan->examples, key, *span});
+    }
+    plan->examples++;
+}
+
+void batch_plan_free(BatchPlan *plan)
+{
+    for (int64_t i = 0; i < plan->spans.count; i++)
+        chunk_free(plan->spans.items[i].span.chunk);
+    free(plan->spans.items);
+}
+
+static bool is_synthetic(const Stream *stream)
+{
+    return is_training(stream) && corpus_is_synthetic(stream->corpus);
+}
+
+/* Into the plan if there is one, and otherwise into the batch. */
+static bool take_rows(Stream *stream, int64_t examples, BatchPlan *plan, Batch *batch, Error *err)
 {
     bool keeps_epochs_apart = !stream->is_text && stream->count == 1;
-    while (batch->examples < examples) {
+    for (int64_t taken = 0; taken < examples;) {
         SourceStream *part = next_source(stream);
         Row row = {0};
         if (part && !rows_peek(part->rows, &row, err))
             return false;
-        if (!part || (row.opens_epoch && keeps_epochs_apart && batch->examples > 0))
+        if (!part || (row.opens_epoch && keeps_epochs_apart && taken > 0))
             break;
         part->ended = row.is_end;
         if (part->ended)
             continue;
-        if (max64(batch->source.count, batch->target.count) + stream->limits.source + stream->limits.target > INT32_MAX)
-            return refuse(err, "a batch of %" PRId64 " examples has over 2^31 tokens; lower optim.batch_size",
-                          examples);
-        if (!add_example(stream, part, &row, batch, err))
+        uint64_t key = random_fold(random_fold_name(part->reading.key, "noise"), rows_cursor(part->rows).rows);
+        if (plan)
+            plan_example(&row, key, plan);
+        else if (!add_example(stream, part, &row, key, batch, err))
             return false;
         rows_advance(part->rows);
+        taken++;
     }
     return true;
 }
 
-bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
+static bool advance(Stream *stream, int64_t examples, BatchPlan *plan, Batch *batch, Error *err)
 {
     for (int64_t s = 0; s < stream->count; s++)
         stream->parts[s].before = rows_cursor(stream->parts[s].rows);
-    batch_clear(batch);
-    if (is_training(stream) && corpus_is_synthetic(stream->corpus))
-        fill_synthetic(stream, examples, batch);
-    if ((!is_training(stream) || corpus_check_files(stream->corpus, err)) && fill_batch(stream, examples, batch, err)) {
+    if ((!is_training(stream) || corpus_check_files(stream->corpus, err)) &&
+        take_rows(stream, examples, plan, batch, err)) {
         if (is_training(stream))
             corpus_forget_stop(stream->corpus);
         warn_of_unknown(stream);
         return true;
     }
-    batch_clear(batch);
     for (int64_t s = 0; s < stream->count; s++) {
         rows_move_to(stream->parts[s].rows, stream->parts[s].before);
         stream->parts[s].ended = false;
@@ -418,14 +438,34 @@ bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
     return false;
 }
 
+bool stream_next(Stream *stream, int64_t examples, Batch *batch, Error *err)
+{
+    batch_clear(batch);
+    while (is_synthetic(stream) && batch->examples < examples)
+        objective_add_example(&stream->objective, NULL, 0, 0, batch);
+    if (advance(stream, examples, NULL, batch, err))
+        return true;
+    batch_clear(batch);
+    return false;
+}
+
+bool stream_plan(Stream *stream, int64_t examples, BatchPlan *plan, Error *err)
+{
+    plan->examples = is_synthetic(stream) ? examples : 0;
+    return advance(stream, examples, plan, NULL, err);
+}
+
 void stream_watch(Stream *stream, Interrupt *interrupt)
 {
     prefetcher_watch(stream->prefetcher, interrupt);
 }
 
-Prefetcher *stream_text_prefetcher(const Stream *stream)
+StreamParts stream_parts(const Stream *stream)
 {
-    return stream->is_text && stream->count > 0 && stream->options.tokenizer ? stream->prefetcher : NULL;
+    PieceFormat format =
+        stream->count > 0 ? piece_format(&stream->parts->reading) : (PieceFormat){.input_spec = input_spec_of(stream)};
+    return (StreamParts){corpus_settings(stream->corpus), format, is_synthetic(stream),
+                         stream->task->dataset ? NULL : stream->prefetcher, stream->reporter};
 }
 
 void stream_rewind(Stream *stream)
