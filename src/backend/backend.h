@@ -20,6 +20,7 @@ struct Backend {
     const char *device;          /* "cpu" or "gpu" */
     const char *instruction_set; /* with the build, what decides the rounding: "avx512" */
     bool fast_in_bf16;           /* it has hardware for BF16 matmuls */
+    bool fast_in_int16;          /* its int16 matmuls are well ahead of F32; only a CPU has them */
     int threads;
     int sharers; /* processes that share its memory, among which available_memory() divides it */
 
@@ -55,9 +56,9 @@ struct Backend {
     /* Allocates nothing. `scratch` is aligned to 64 bytes. */
     void (*run)(Backend *self, const Op *op, void *scratch);
 
-    /* Floating-point operations a second that large matmuls of F32 or BF16 are measured to reach, found in a few
+    /* Floating-point operations a second that large matmuls of that kind are measured to reach, found in a few
      * milliseconds. For estimates shown to the user, never for a choice. */
-    double (*measure_speed)(Backend *self, DType type);
+    double (*measure_speed)(Backend *self, DType type, bool int16);
 
     /* Records a timestamp in the device's stream, like a CUDA event. Returns its number, from 0. */
     int64_t (*mark)(Backend *self);
@@ -76,8 +77,8 @@ static inline bool backend_check(const Backend *backend, Error *err)
     return backend->fault.kind == ERROR_NONE || failure(err, "%s", backend->fault.message);
 }
 
-/* `instruction_set` is "amx", "avx512bf16", "avx512", "avx2", "portable", or NULL for the best that this processor
- * runs. The first three differ only in matmuls of BF16 operands. */
+/* `instruction_set` is "amx", "avx512bf16", "avx512vnni", "avx512", "avx2vnni", "avx2", "portable", or NULL for the
+ * best that this processor runs. Sets of one vector width differ only in their 16-bit matmuls. */
 Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err);
 
 static inline void backend_close(Backend *backend)

@@ -323,6 +323,9 @@ typedef struct {
 
 typedef struct {
     Dropout dropout; /* add, activation, attention */
+    /* Matmul and attention with F32 operands, on a CPU. Before it is multiplied, each row or column may be rounded to
+     * multiples of 1/32,700 of its L2 norm along K, or along a slice of K. */
+    bool int16;
     union {
         float value;       /* fill */
         float scale;       /* add */

@@ -27,7 +27,14 @@ enum { MOST_THREADS = 1024, MOST_RANKS = 1 << 16, SHORTEST_INPUT = 4, MOST_SENTI
 /* Each enumeration follows the order of its key's choices in the table. */
 typedef enum { TASK_PT, TASK_FT, TASK_LM, TASK_TABLES } TaskId;
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_GPU } Device;
-typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_TF32, PRECISION_NO } Precision;
+typedef enum {
+    PRECISION_AUTO,
+    PRECISION_FP32,
+    PRECISION_BF16,
+    PRECISION_INT16,
+    PRECISION_TF32,
+    PRECISION_NO
+} Precision;
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
 typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS, DOCUMENTS_FILES } DocumentSplit;
 typedef enum { CHAT_TEMPLATE_AUTO, CHAT_TEMPLATE_PLAIN, CHAT_TEMPLATE_NONE } ChatTemplateChoice;

@@ -46,6 +46,8 @@ Program *graph_compile(Graph *g, Backend *backend, CompileOptions options)
     graph_lower(g, backend->gpu_count > 0);
     if (options.autocast)
         graph_autocast(g, is_short_of_memory(options));
+    if (options.int16)
+        graph_multiply_in_int16(g);
     /* Only where the copies last until the backward pass anyway. */
     if (options.autocast && gradients && options.backward_phase == g->nodes.items[0].phase &&
         !is_short_of_memory(options))

@@ -9,6 +9,7 @@ typedef struct {
     const Sharding *sharding; /* tensor parallel, data parallel and FSDP */
     Value output;             /* if present, the nodes that it does not depend on are dropped */
     bool autocast;            /* matmuls and attention in bf16 */
+    bool int16;               /* or in int16, on a CPU */
 
     /* Training. The backward pass is derived if `backward.scale` is present. */
     Value loss; /* the last node's result, [1, STAT_COUNT]; with open hooks it may be absent */

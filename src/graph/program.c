@@ -414,7 +414,7 @@ void program_note_if_slow(const Program *program, double flops, const char *what
     if (!reporter || flops < SILENT_SECONDS * slowest)
         return;
     /* Attention and the small ops bring a program to about half the speed of a matmul. */
-    double seconds = 2 * flops / backend->measure_speed(backend, TYPE_F32);
+    double seconds = 2 * flops / backend->measure_speed(backend, TYPE_F32, false);
     if (seconds >= SILENT_SECONDS)
         report_note(reporter, "%s takes about %s", what, human_duration(seconds).text);
 }

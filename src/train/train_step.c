@@ -42,10 +42,11 @@ TrainStep *train_step_new(Backend *backend, const Model *model, const Settings *
     ModelInputs inputs = train_step->inputs =
         inputs_through_model(g, model, micro_batch_size(shape), shape.limits, true);
     Value totals = inputs_loss(g, model, &inputs, loss_terms_of(settings));
-    train_step->operand_type = settings->precision == PRECISION_BF16 ? TYPE_BF16 : TYPE_F32;
+    train_step->precision = settings->precision;
     CompileOptions options = {
         .sharding = &shape.sharding,
-        .autocast = train_step->operand_type == TYPE_BF16,
+        .autocast = settings->precision == PRECISION_BF16,
+        .int16 = settings->precision == PRECISION_INT16,
         .loss = totals,
         .backward.scale = train_step->loss_scale,
         .backward_phase = PHASE_GRADIENT,
@@ -188,8 +189,8 @@ Cost train_step_full_cost(TrainStep *train_step)
 /* The ops other than matmuls take about a third as long as the matmuls would in fp32, whatever the precision. */
 double train_step_expected_speed(const TrainStep *train_step, Backend *backend)
 {
-    double fp32 = backend->measure_speed(backend, TYPE_F32);
-    double matmul =
-        train_step->operand_type == TYPE_F32 ? fp32 : backend->measure_speed(backend, train_step->operand_type);
+    bool bf16 = train_step->precision == PRECISION_BF16, int16 = train_step->precision == PRECISION_INT16;
+    double fp32 = backend->measure_speed(backend, TYPE_F32, false);
+    double matmul = bf16 || int16 ? backend->measure_speed(backend, bf16 ? TYPE_BF16 : TYPE_F32, int16) : fp32;
     return 1 / (1 / matmul + 1 / (3 * fp32));
 }

@@ -28,7 +28,7 @@ typedef struct {
     const Model *model;
     Program *program; /* the caller places it, and then calls train_step_measure() */
     StepShape shape;
-    DType operand_type; /* of its matmuls */
+    Precision precision;
     ModelInputs inputs;
     Value loss_scale, totals;
     Accumulation rounds;

@@ -112,5 +112,8 @@ void check_case(const OpCase *c, OpKind kind, Backend *const *backends, int coun
 /* The same for all of the table's cases of that kind; or for those of them that have all of `options`. */
 void check_op(OpKind kind, Backend *const *backends, int count);
 void check_op_with(unsigned options, OpKind kind, Backend *const *backends, int count);
-/* For products and attention, so many seeded cases of each type. */
-void check_random_shapes(OpKind kind, int in_f32, int in_bf16, Backend *const *backends, int count);
+/* For products and attention, so many seeded cases in each arithmetic. */
+typedef struct {
+    int f32, bf16, int16;
+} CaseCounts;
+void check_random_shapes(OpKind kind, CaseCounts cases, Backend *const *backends, int count);

@@ -152,6 +152,15 @@ static double coarseness(const Trial *t)
     return t->backend->tf32 && multiplies(t->problem->kind) && t->problem->in[0].type == TYPE_F32 ? 0x1p13 : 1;
 }
 
+/* int16 has 9 bits fewer than fp32, and rounds in proportion to whole rows and columns, not to each element. */
+static double int16_slack(const Trial *t, const Matrix *answer)
+{
+    double largest = 0;
+    for (int64_t i = 0; t->problem->attributes.int16 && i < answer->rows * answer->cols; i++)
+        largest = fmax(largest, answer->slack[i]);
+    return 0x1p9 * largest;
+}
+
 static double rounding_before_bias(const Trial *t, int64_t r, int64_t c)
 {
     const Problem *p = t->problem;
@@ -163,15 +172,16 @@ static double rounding_before_bias(const Trial *t, int64_t r, int64_t c)
 static void check_output(const Trial *t, int output, char *before, const char *after, Results *results)
 {
     const Matrix *answer = &t->problem->answers[output];
+    double shared_slack = int16_slack(t, answer);
     for (int64_t r = 0; r < answer->rows; r++) {
         int64_t start = t->out_at[output] + r * t->op.out[output].stride * dtype_size(answer->type);
         memcpy(before + start, after + start, answer->cols * dtype_size(answer->type));
         for (int64_t c = 0; c < answer->cols; c++) {
             double slack = answer->slack[r * answer->cols + c] * coarseness(t) + rounding_before_bias(t, r, c);
             float got = float_at(after + start, c, answer->type);
-            if (!is_close(got, answer->type, *at(answer, r, c), slack))
+            if (!is_close(got, answer->type, *at(answer, r, c), slack + shared_slack))
                 trial_fail(t, "output %d at (%" PRId64 ", %" PRId64 ") is %.9g, not %.9g within %.3g", output, r, c,
-                           got, *at(answer, r, c), slack);
+                           got, *at(answer, r, c), slack + shared_slack);
             ARRAY_PUSH(results, isnan(got) ? NAN : got);
         }
     }

@@ -51,13 +51,15 @@ static OpCase any_attention(Random *random, bool narrow)
     return c;
 }
 
-void check_random_shapes(OpKind kind, int in_f32, int in_bf16, Backend *const *backends, int count)
+void check_random_shapes(OpKind kind, CaseCounts cases, Backend *const *backends, int count)
 {
     if (kind != OP_MATMUL && kind != OP_ATTENTION && kind != OP_ATTENTION_GRAD)
         return;
     Random random = {.key = random_fold_name(kind, backends[0]->gpu_count > 0 ? "gpu" : backends[0]->instruction_set)};
-    for (int i = 0; i < in_f32 + in_bf16; i++) {
-        OpCase c = (kind == OP_MATMUL ? any_product : any_attention)(&random, i >= in_f32);
+    for (int i = 0; i < cases.f32 + cases.bf16 + cases.int16; i++) {
+        bool int16 = i >= cases.f32 + cases.bf16;
+        OpCase c = (kind == OP_MATMUL ? any_product : any_attention)(&random, i >= cases.f32 && !int16);
+        c.attributes.int16 = int16;
         check_case(&c, kind, backends, count);
     }
 }

@@ -68,7 +68,7 @@ static void memory_is_zeroed_aligned_and_limited(void **state)
     assert_null(backend->allocate(backend, INT64_MAX));
     assert_true(backend->available_memory(backend) > 0);
     for (DType type = TYPE_F32; type <= TYPE_BF16; type++) {
-        double speed = backend->measure_speed(backend, type);
+        double speed = backend->measure_speed(backend, type, false);
         assert_true(isfinite(speed) && speed > 0);
     }
 }
@@ -93,6 +93,33 @@ static void the_callers_float_mode_is_neither_used_nor_changed(void **state)
 
     assert_true(subnormal > 0 && rounded_up > 1);
     assert_memory_equal(alone, shared, COUNT * sizeof(float));
+}
+
+/* A row times itself is the largest sum that its norm allows, and a lone element the largest integer. */
+static void int16_neither_overflows_nor_hides_a_nan(void **state)
+{
+    (void)state;
+    enum { EVEN, LONE, TINY, HUGE_ROW, ZEROS, WITH_NAN, WITH_INFINITY, ROWS, K = 1024 };
+    static const float values[ROWS] = {[EVEN] = -3, [TINY] = 1e-15F, [HUGE_ROW] = 1e15F};
+    float x[ROWS][K], transposed[K][ROWS], gram[ROWS][ROWS];
+    for (int i = 0; i < ROWS * K; i++)
+        x[i / K][i % K] = values[i / K];
+    x[LONE][5] = 7;
+    x[WITH_NAN][600] = NAN;
+    x[WITH_INFINITY][1] = INFINITY;
+    for (int i = 0; i < ROWS * K; i++)
+        transposed[i % K][i / K] = x[i / K][i % K];
+    AUTO(Backend) *backend = open_cpu(1);
+    for (int down = 0; down < 2; down++) {
+        Tensor operand = down ? view(transposed, K, ROWS, TYPE_F32) : view(x, ROWS, K, TYPE_F32);
+        run(backend, (Op){OP_MATMUL, .in = {operand, operand}, .out = {view(gram, ROWS, ROWS, TYPE_F32)},
+                          .attributes = {.int16 = true, .matmul = {down, !down}}});
+        for (int row = 0; row <= ZEROS; row++) {
+            double exact = row == LONE ? 49 : K * (double)values[row] * values[row];
+            assert_true(fabs(gram[row][row] - exact) <= 1e-3 * exact);
+            assert_false(isfinite(gram[row][WITH_NAN]) || isfinite(gram[WITH_INFINITY][row]));
+        }
+    }
 }
 
 static void a_row_of_a_product_does_not_depend_on_the_others(void **state)
@@ -266,6 +293,7 @@ int main(void)
         cmocka_unit_test(an_unknown_instruction_set_is_refused),
         cmocka_unit_test(memory_is_zeroed_aligned_and_limited),
         cmocka_unit_test(the_callers_float_mode_is_neither_used_nor_changed),
+        cmocka_unit_test(int16_neither_overflows_nor_hides_a_nan),
         cmocka_unit_test(a_row_of_a_product_does_not_depend_on_the_others),
         cmocka_unit_test(decoding_one_query_repeats_the_whole_pass),
         cmocka_unit_test(attention_over_long_examples_needs_little_scratch),

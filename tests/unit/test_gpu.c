@@ -54,7 +54,7 @@ static void op_is_right(void **state)
 {
     OpKind kind = *(OpKind *)*state;
     check_op(kind, (Backend *[]){gpu()}, 1);
-    check_random_shapes(kind, 6, 6, &opened, 1);
+    check_random_shapes(kind, (CaseCounts){.f32 = 6, .bf16 = 6}, &opened, 1);
 }
 
 static void products_are_right_in_tf32(void **state)
@@ -64,7 +64,7 @@ static void products_are_right_in_tf32(void **state)
         skip();
     opened->tf32 = true;
     for (OpKind kind = 0; kind < OP_KIND_COUNT; kind++)
-        check_random_shapes(kind, 8, 0, &opened, 1);
+        check_random_shapes(kind, (CaseCounts){.f32 = 8}, &opened, 1);
 }
 
 /* The emulation refuses more shared memory, and newer instructions, than that GPU has. */

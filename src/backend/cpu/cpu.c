@@ -53,7 +53,8 @@ static void cpu_copy(Backend *self, Tensor from, Tensor to)
 
 static Call call_of(const Cpu *cpu, const Op *op, void *scratch)
 {
-    return (Call){op->in, op->out, &op->attributes, cpu->pool, scratch, cpu->cache_bytes, cpu->set->gemm_bf16};
+    return (Call){op->in,  op->out,          &op->attributes,     cpu->pool,
+                  scratch, cpu->cache_bytes, cpu->set->gemm_bf16, cpu->set->gemm_int16};
 }
 
 static int64_t cpu_scratch_bytes(Backend *self, const Op *op)
@@ -74,7 +75,7 @@ static void cpu_run(Backend *self, const Op *op, void *scratch)
 }
 
 /* The best of a few matmuls, the first of which also brings in the pages and wakes the threads. */
-static double cpu_measure_speed(Backend *self, DType type)
+static double cpu_measure_speed(Backend *self, DType type, bool int16)
 {
     enum { SIDE = 256, TRIES = 4 };
     int64_t rows = SIDE * (int64_t)self->threads, bytes = (SIDE + 2 * rows) * SIDE * (int64_t)sizeof(float);
@@ -82,7 +83,7 @@ static double cpu_measure_speed(Backend *self, DType type)
     Tensor weight = {memory, SIDE, SIDE, SIDE, type};
     Tensor x = {memory + SIDE * SIDE, rows, SIDE, SIDE, type};
     Tensor y = {memory + (SIDE + rows) * SIDE, rows, SIDE, SIDE, type};
-    Op matmul = {OP_MATMUL, .in = {x, weight}, .out = {y}, .attributes.matmul.transpose_b = true};
+    Op matmul = {OP_MATMUL, .in = {x, weight}, .out = {y}, .attributes = {.int16 = int16, .matmul.transpose_b = true}};
     double best = 0;
     for (int i = 0; i < TRIES; i++) {
         double start = machine_seconds();
@@ -130,6 +131,7 @@ Backend *cpu_backend_open(int threads, const char *instruction_set, Error *err)
         .device = "cpu",
         .instruction_set = set->name,
         .fast_in_bf16 = set->is_fast_in_bf16(),
+        .fast_in_int16 = set->is_fast_in_int16(),
         .threads = threads,
         .sharers = 1,
         .allocate = cpu_allocate,

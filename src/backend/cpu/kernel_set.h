@@ -10,6 +10,12 @@ typedef void Bf16GemmKernel(const Bf16Gemm *gemm);
 Bf16GemmKernel gemm_bf16_amx, gemm_bf16_avx512bf16;
 Bf16GemmKernel gemm_bf16_avx512, gemm_bf16_avx2, gemm_bf16_portable;
 
+/* The int16 GEMM, likewise. VNNI changes its speed, and not its bits. */
+typedef struct Gemm Gemm;
+typedef void GemmKernel(const Gemm *gemm);
+GemmKernel gemm_int16_avx512vnni, gemm_int16_avx2vnni;
+GemmKernel gemm_int16_avx512, gemm_int16_avx2, gemm_int16_portable;
+
 /* One op in progress. */
 typedef struct {
     const Tensor *in, *out;
@@ -18,6 +24,7 @@ typedef struct {
     void *scratch;
     int64_t cache_bytes;
     Bf16GemmKernel *gemm_bf16;
+    GemmKernel *gemm_int16;
 } Call;
 
 typedef struct {
@@ -33,7 +40,8 @@ typedef struct {
     const char *name;
     const KernelSet *kernels;
     Bf16GemmKernel *gemm_bf16;
-    bool (*is_usable)(void), (*is_fast_in_bf16)(void);
+    GemmKernel *gemm_int16;
+    bool (*is_usable)(void), (*is_fast_in_bf16)(void), (*is_fast_in_int16)(void);
 } InstructionSet;
 
 /* The set of that name if this processor runs it; for NULL, the best that it runs. */

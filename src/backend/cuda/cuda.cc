@@ -104,7 +104,7 @@ static void gpu_read_marks(Backend *self, double *seconds)
 }
 
 /* A matmul whose side grows until it takes a few milliseconds. The first try of each also loads its kernel. */
-static double gpu_measure_speed(Backend *self, DType type)
+static double gpu_measure_speed(Backend *self, DType type, bool /* int16 */)
 {
     constexpr int64_t FIRST_SIDE = 128, LAST_SIDE = 4096;
     constexpr double ENOUGH_SECONDS = 2e-3;

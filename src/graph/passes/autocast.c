@@ -139,6 +139,23 @@ void graph_autocast(Graph *g, bool casts_in_each_layer)
     }
 }
 
+/* Thin matmuls, such as LoRA's, would spend more on quantizing than they save. Rows that count tokens are taken to be
+ * many, so that the choice does not depend on the batch. */
+static bool repays_int16(const Graph *g, const Node *node)
+{
+    enum { LEAST_WIDTH = 64 };
+    if (node->kind == OP_ATTENTION || node->kind == OP_ATTENTION_GRAD)
+        return true;
+    return node->kind == OP_MATMUL && shape_of(g, node->in[MATMUL_A]).cols >= LEAST_WIDTH &&
+           shape_of(g, node->out[0]).cols >= LEAST_WIDTH;
+}
+
+void graph_multiply_in_int16(Graph *g)
+{
+    for (Node *node = g->nodes.items; node < g->nodes.items + g->nodes.count; node++)
+        node->attributes.int16 = repays_int16(g, node);
+}
+
 static bool casts_a_weight(const Graph *g, const Node *node)
 {
     return node->kind == OP_ADD && node->pass == PASS_FORWARD && info_of(g, node->in[ADD_X])->home == HOME_PARAM &&

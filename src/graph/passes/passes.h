@@ -112,5 +112,8 @@ void graph_lower(Graph *g, bool for_gpu);
  * memory, once in each layer. The results are the same to the bit. */
 void graph_autocast(Graph *g, bool casts_in_each_layer);
 
+/* Makes a lowered graph multiply in int16 wherever that repays quantizing. Every value stays F32. */
+void graph_multiply_in_int16(Graph *g);
+
 /* Moves the casts of weights to the start of their phase, where a GPU runs many in one launch. */
 void graph_hoist_casts(Graph *g);

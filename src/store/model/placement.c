@@ -59,14 +59,16 @@ Backend *placement_for_training(const Settings *settings, const Mesh *mesh, cons
     if (settings->precision == PRECISION_AUTO) {
         asked = getenv("PAWL_PRECISION");
         if (!asked || !*asked)
-            asked = backend->fast_in_bf16 ? "bf16" : "fp32";
-        if (!equal(asked, "fp32") && !equal(asked, "bf16")) {
-            refuse(err, "PAWL_PRECISION is \"%s\", but must be fp32 or bf16", asked);
+            asked = backend->fast_in_bf16 ? "bf16" : backend->fast_in_int16 ? "int16" : "fp32";
+        if (!equal(asked, "fp32") && !equal(asked, "bf16") && !equal(asked, "int16")) {
+            refuse(err, "PAWL_PRECISION is \"%s\", but must be fp32, bf16 or int16", asked);
             return NULL;
         }
     }
-    bool in_bf16 = equal(asked, "bf16"), is_gpu = equal(backend->device, "gpu");
-    bool unsupported = in_bf16 ? is_gpu && !backend->fast_in_bf16 : equal(asked, "tf32") && !backend->has_tf32;
+    bool in_bf16 = equal(asked, "bf16"), in_int16 = equal(asked, "int16"), is_gpu = equal(backend->device, "gpu");
+    bool unsupported = in_bf16    ? is_gpu && !backend->fast_in_bf16
+                       : in_int16 ? is_gpu
+                                  : equal(asked, "tf32") && !backend->has_tf32;
     if (backend->has_older_kernels && settings->precision != PRECISION_FP32)
         report_note(reporter,
                     "precision: pawl was built for older GPUs than the %s, so it computes in fp32; "
@@ -78,8 +80,10 @@ Backend *placement_for_training(const Settings *settings, const Mesh *mesh, cons
     else if (in_bf16 && !backend->fast_in_bf16)
         report_note(reporter, "precision: on %s, bf16 saves memory, but precision=fp32 is faster",
                     backend->instruction_set);
-    backend->tf32 = backend->has_tf32 && !equal(asked, "fp32");
-    *precision = in_bf16 && !unsupported ? "bf16" : fp32_or_tf32(backend);
+    else if (in_int16 && !backend->fast_in_int16)
+        report_note(reporter, "precision: on this processor, int16 is little or no faster than precision=fp32");
+    backend->tf32 = backend->has_tf32 && !equal(asked, "fp32") && !in_int16;
+    *precision = unsupported || !(in_bf16 || in_int16) ? fp32_or_tf32(backend) : in_bf16 ? "bf16" : "int16";
     return TAKE(backend);
 }
 
@@ -90,8 +94,9 @@ Backend *placement_open(const Settings *settings, Reporter *reporter, Error *err
         return NULL;
     Precision asked = settings->precision;
     backend->tf32 = backend->has_tf32 && asked != PRECISION_AUTO && asked != PRECISION_FP32;
-    if (asked == PRECISION_BF16)
-        report_note(reporter, "precision: only training steps use bf16; this is computed in %s", fp32_or_tf32(backend));
+    if (asked == PRECISION_BF16 || asked == PRECISION_INT16)
+        report_note(reporter, "precision: only training steps use %s; this is computed in %s",
+                    settings_text(settings, "precision"), fp32_or_tf32(backend));
     else if (asked == PRECISION_TF32 && !backend->tf32)
         report_note(reporter, "precision: there is no tf32 here, so this is computed in fp32");
     return backend;

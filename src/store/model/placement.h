@@ -8,7 +8,7 @@
 /* For evaluation and generation, which never use bf16. */
 Backend *placement_open(const Settings *settings, Reporter *reporter, Error *err);
 
-/* Rank 0's back end. `*precision` is what the steps will really use: "fp32", "tf32" or "bf16". */
+/* Rank 0's back end. `*precision` is what the steps will really use: "fp32", "tf32", "bf16" or "int16". */
 Backend *placement_for_training(const Settings *settings, const Mesh *mesh, const char **precision, Reporter *reporter,
                                 Error *err);
 /* The other ranks open what rank 0 chose. `mesh` may be NULL, and 0 threads are this process's share of the cores. */

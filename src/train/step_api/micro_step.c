@@ -91,6 +91,7 @@ MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *
     CompileOptions options = {
         .output = last,
         .autocast = shape.trains && settings->precision == PRECISION_BF16,
+        .int16 = shape.trains && settings->precision == PRECISION_INT16,
         .loss = micro->loss_totals,
         .backward = {shape.trains ? micro->loss_scale : NO_VALUE, .totals = totals, .open_hooks = micro->open_hooks},
         .backward_phase = PHASE_BACKWARD,

@@ -32,7 +32,9 @@ Updater *updater_new(Backend *backend, const Settings *settings, const Params *p
         if (has_gradient[p])
             graph_add(g, (Node){OP_FILL, .out = {updater->gradients[p]}});
     /* Autocast applies to Muon's matmuls. */
-    updater->program = graph_compile(g, backend, (CompileOptions){.autocast = settings->precision == PRECISION_BF16});
+    CompileOptions options = {.autocast = settings->precision == PRECISION_BF16,
+                              .int16 = settings->precision == PRECISION_INT16};
+    updater->program = graph_compile(g, backend, options);
     return updater;
 }
 

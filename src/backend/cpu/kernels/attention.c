@@ -79,7 +79,7 @@ static void attend(const Head *head, RowRange queries, Workspace *work)
 {
     const Tensor *in = head->call->in;
     float *q = work->blocks, *sums = q + block_floats(head->call);
-    prepare_lanes(q, query_patch(head, &in[ATTENTION_Q], queries));
+    prepare_lanes(head->call, q, query_patch(head, &in[ATTENTION_Q], queries));
     start_block(head, queries, work, sums);
     fill_masks(head, queries, work->masks);
     for (Tile tile = tile_from(head, queries, 0), next; tile.keys.count > 0; tile = next) {
@@ -123,7 +123,7 @@ static void attend_part(const void *context, int64_t piece, int worker)
     prepare_keys(&work->v);
     for (; first < head.queries.count; first += parts * BLOCK_QUERIES) {
         RowRange queries = query_block(&head, first);
-        if (queries.count <= FEW_QUERIES && !is_bf16(call))
+        if (queries.count <= FEW_QUERIES && arithmetic_of(call) == IN_F32)
             attend_decoding(&head, queries, work->blocks);
         else
             attend(&head, queries, work);

@@ -32,7 +32,12 @@ typedef struct {
 
 static inline bool is_bf16(const Call *call)
 {
-    return call->in[ATTENTION_Q].type == TYPE_BF16;
+    return arithmetic_of(call) == IN_BF16;
+}
+
+static inline bool is_int16(const Call *call)
+{
+    return arithmetic_of(call) == IN_INT16;
 }
 
 static inline int64_t example_count(const Call *call)
@@ -115,11 +120,11 @@ static inline RowRange next_block(const Head *head, RowRange queries)
 }
 
 /* The first tile from key `from` on that the queries can see, cut down to what they can see. If there is none, it has
- * no keys. Packed keys can be entered only at a whole square. */
+ * no keys. BF16 keys can be entered only at a whole square, and int16 ones only at a tile's scales. */
 static inline Tile tile_from(const Head *head, RowRange queries, int64_t from)
 {
     int64_t window = head->call->attributes->attention.window, position = head->start + queries.first;
-    int64_t unit = is_bf16(head->call) ? SQUARE : 1;
+    int64_t unit = is_bf16(head->call) ? SQUARE : is_int16(head->call) ? TILE_KEYS : 1;
     int64_t first = window > 0 ? max64(from, (position - window) / unit * unit) : from;
     int64_t end = min64(head->keys.count, round_up(first + 1, TILE_KEYS));
     if (head->call->attributes->attention.causal)

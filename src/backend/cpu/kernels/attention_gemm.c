@@ -1,5 +1,7 @@
 #include "backend/cpu/kernels/attention_gemm.h"
 
+#include "backend/cpu/kernels/gemm_int16.h"
+
 enum { TILE_PAIRS = TILE_KEYS / 2, BLOCK_PAIRS = BLOCK_QUERIES / 2 };
 
 static int64_t size_of(const Keys *keys)
@@ -7,47 +9,78 @@ static int64_t size_of(const Keys *keys)
     return kv_head_size(keys->head->call, keys->operand);
 }
 
-static Pair *plain_from(const Keys *keys, int64_t key)
+/* From one packed key to the next. */
+static int64_t plain_stride(const Keys *keys)
 {
-    return keys->plain + key * pairs_in(size_of(keys));
+    return is_bf16(keys->head->call) ? pairs_in(size_of(keys)) : key_words(keys->head->call);
+}
+
+static void *plain_from(const Keys *keys, int64_t key)
+{
+    return keys->plain + key * plain_stride(keys);
 }
 
 /* Each tile is transposed by itself. */
-static Pair *transposed_from(const Keys *keys, int64_t key)
+static void *transposed_from(const Keys *keys, int64_t key)
 {
-    return keys->transposed + key / TILE_KEYS * TILE_KEYS * pairs_in(size_of(keys)) + key % TILE_KEYS / 2;
+    return keys->transposed + key / TILE_KEYS * TILE_KEYS * plain_stride(keys) + key % TILE_KEYS / 2;
+}
+
+static void pack_keys(const Keys *keys, RowRange range)
+{
+    Patch patch = key_patch(keys->head, keys->operand, range);
+    bool bf16 = is_bf16(keys->head->call);
+    if (keys->plain && bf16)
+        pack_left(plain_from(keys, range.first), plain_stride(keys), patch, false);
+    else if (keys->plain)
+        quantize_rows(plain_from(keys, range.first), plain_stride(keys), patch);
+    if (keys->transposed && bf16)
+        pack_left(transposed_from(keys, range.first), TILE_PAIRS, patch, true);
+    else if (keys->transposed)
+        quantize_columns(transposed_from(keys, range.first), round_up(patch.cols, LANES), patch);
 }
 
 void prepare_keys(const Keys *keys)
 {
     const Head *head = keys->head;
-    if (!is_bf16(head->call))
+    if (arithmetic_of(head->call) == IN_F32)
         return;
     assert(head->keys.count <= head->call->attributes->attention.max_keys);
     RowRange all = {0, head->queries.count};
-    for (Tile tile = tile_from(head, all, 0); tile.keys.count > 0; tile = next_tile(head, tile)) {
-        Patch patch = key_patch(head, keys->operand, tile.keys);
-        if (keys->plain)
-            pack_left(plain_from(keys, tile.keys.first), pairs_in(patch.cols), patch, false);
-        if (keys->transposed)
-            pack_left(transposed_from(keys, tile.keys.first), TILE_PAIRS, patch, true);
-    }
+    for (Tile tile = tile_from(head, all, 0); tile.keys.count > 0; tile = next_tile(head, tile))
+        pack_keys(keys, tile.keys);
 }
 
-void prepare_lanes(float *lanes, Patch queries)
+void prepare_lanes(const Call *call, float *lanes, Patch queries)
 {
-    if (queries.type == TYPE_BF16)
+    if (is_bf16(call)) {
         pack_right((Pair *)lanes, BLOCK_QUERIES, SQUARE, queries, true);
-    else
-        transpose_padded(lanes, BLOCK_QUERIES, queries);
+        return;
+    }
+    transpose_padded(lanes, BLOCK_QUERIES, queries);
+    if (is_int16(call))
+        quantize_columns(lanes, BLOCK_QUERIES, (Patch){lanes, queries.cols, queries.rows, BLOCK_QUERIES, TYPE_F32});
 }
 
-void prepare_rows(float *rows, Patch queries)
+void prepare_rows(const Call *call, float *rows, Patch queries, float scale)
 {
-    if (queries.type == TYPE_BF16)
+    if (is_bf16(call)) {
         pack_right((Pair *)rows, round_up(queries.cols, SQUARE), SQUARE, queries, false);
-    else
-        copy_padded(rows, round_up(queries.cols, LANES), queries);
+        return;
+    }
+    Patch padded = dense_matrix(rows, queries.rows, round_up(queries.cols, LANES));
+    copy_padded(rows, padded.stride, queries);
+    scale_vectors(rows, padded.rows * padded.cols, scale);
+    if (is_int16(call))
+        quantize_columns(rows, padded.stride, padded);
+}
+
+/* In F32 or int16, with `k` counting elements. */
+static void multiply(const Call *call, Gemm *args)
+{
+    if (is_int16(call))
+        args->k = int16_pairs(args->k);
+    (is_int16(call) ? call->gemm_int16 : gemm)(args);
 }
 
 static Patch by_query(float *data, int64_t rows, Tile at)
@@ -79,20 +112,24 @@ void multiply_keys(float *tile, const Keys *keys, const float *lanes, Tile at, c
         });
         return;
     }
-    gemm(&(Gemm){
-        .m = a.rows,
-        .n = round_up(at.queries.count, LANES),
-        .k = a.cols,
-        .a = a.data,
-        .a_row_step = a.stride,
-        .a_k_step = 1,
-        .b = lanes,
-        .b_stride = BLOCK_QUERIES,
-        .b_panel_step = TILE_COLS,
-        .c = tile,
-        .c_stride = BLOCK_QUERIES,
-        .prefetch = *prefetch,
-    });
+    if (is_int16(call)) {
+        a.data = plain_from(keys, at.keys.first);
+        a.stride = plain_stride(keys);
+    }
+    multiply(call, &(Gemm){
+                       .m = a.rows,
+                       .n = round_up(at.queries.count, LANES),
+                       .k = a.cols,
+                       .a = a.data,
+                       .a_row_step = a.stride,
+                       .a_k_step = 1,
+                       .b = lanes,
+                       .b_stride = BLOCK_QUERIES,
+                       .b_panel_step = TILE_COLS,
+                       .c = tile,
+                       .c_stride = BLOCK_QUERIES,
+                       .prefetch = *prefetch,
+                   });
 }
 
 void add_weighted_keys(float *sums, const Keys *keys, float *tile, Tile at, RoundedTile *spare,
@@ -115,22 +152,29 @@ void add_weighted_keys(float *sums, const Keys *keys, float *tile, Tile at, Roun
         });
         return;
     }
-    gemm(&(Gemm){
-        .m = a.cols,
-        .n = round_up(at.queries.count, LANES),
-        .k = a.rows,
-        .a = a.data,
-        .a_row_step = 1,
-        .a_k_step = a.stride,
-        .b = tile,
-        .b_stride = BLOCK_QUERIES,
-        .b_panel_step = TILE_COLS,
-        .addend = sums,
-        .addend_stride = BLOCK_QUERIES,
-        .c = sums,
-        .c_stride = BLOCK_QUERIES,
-        .prefetch = *prefetch,
-    });
+    if (is_int16(call)) {
+        a.data = transposed_from(keys, at.keys.first);
+        a.stride = round_up(a.cols, LANES);
+        Patch weights = by_query(tile, a.rows, at);
+        tile = (float *)spare->pairs;
+        quantize_columns(tile, BLOCK_QUERIES, weights);
+    }
+    multiply(call, &(Gemm){
+                       .m = a.cols,
+                       .n = round_up(at.queries.count, LANES),
+                       .k = a.rows,
+                       .a = a.data,
+                       .a_row_step = 1,
+                       .a_k_step = a.stride,
+                       .b = tile,
+                       .b_stride = BLOCK_QUERIES,
+                       .b_panel_step = TILE_COLS,
+                       .addend = sums,
+                       .addend_stride = BLOCK_QUERIES,
+                       .c = sums,
+                       .c_stride = BLOCK_QUERIES,
+                       .prefetch = *prefetch,
+                   });
 }
 
 void add_to_keys(const Call *call, Patch to, float *tile, const float *rows, Tile at, RoundedTile *spare)
@@ -149,19 +193,26 @@ void add_to_keys(const Call *call, Patch to, float *tile, const float *rows, Til
         });
         return;
     }
-    gemm(&(Gemm){
-        .m = to.rows,
-        .n = to.cols,
-        .k = at.queries.count,
-        .a = tile,
-        .a_row_step = BLOCK_QUERIES,
-        .a_k_step = 1,
-        .b = rows,
-        .b_stride = round_up(to.cols, LANES),
-        .b_panel_step = TILE_COLS,
-        .addend = to.data,
-        .addend_stride = to.stride,
-        .c = to.data,
-        .c_stride = to.stride,
-    });
+    Patch a = by_query(tile, to.rows, at);
+    if (is_int16(call)) {
+        float *words = (float *)spare->pairs + LINE_FLOATS - 1; /* so that the pairs are aligned */
+        quantize_rows(words, BLOCK_PAIRS + LANES, a);
+        a.data = words;
+        a.stride = BLOCK_PAIRS + LANES;
+    }
+    multiply(call, &(Gemm){
+                       .m = to.rows,
+                       .n = to.cols,
+                       .k = at.queries.count,
+                       .a = a.data,
+                       .a_row_step = a.stride,
+                       .a_k_step = 1,
+                       .b = rows,
+                       .b_stride = round_up(to.cols, LANES),
+                       .b_panel_step = TILE_COLS,
+                       .addend = to.data,
+                       .addend_stride = to.stride,
+                       .c = to.data,
+                       .c_stride = to.stride,
+                   });
 }

@@ -1,5 +1,5 @@
-/* The GEMMs inside attention's tiles. In F32, keys and values are used where they lie. In BF16, a head's are packed
- * once for all of its queries, and a tile is rounded on its way into a GEMM.
+/* The GEMMs inside attention's tiles. In F32, keys and values are used where they lie. In BF16 and int16, a head's are
+ * packed once for all of its queries, and a tile is rounded on its way into a GEMM.
  *
  * A `tile` has a row for each key, and `lanes` and `sums` one for each of the head's columns. All three have a lane for
  * each query, in rows BLOCK_QUERIES apart. */
@@ -11,25 +11,37 @@
 typedef struct {
     const Head *head;
     const Tensor *operand;
-    Pair *plain, *transposed; /* in BF16, those that the caller has use for: each takes half of key_floats() */
+    Pair *plain, *transposed; /* in 16 bits, those that the caller has use for: each takes half of key_floats() */
 } Keys;
 
-/* Room for a tile in BF16. */
+/* Room for a tile in 16 bits, and for the scales of int16. */
 typedef struct {
-    _Alignas(64) Pair pairs[TILE_KEYS * BLOCK_QUERIES / 2];
+    _Alignas(64) Pair pairs[TILE_KEYS * (BLOCK_QUERIES / 2 + LANES) + LINE_FLOATS];
 } RoundedTile;
 
-/* In BF16, the floats in all of a head's keys or values, padded. */
+/* The words that one packed key or value takes, whether it is transposed or not. Scales need a few more. */
+static inline int64_t key_words(const Call *call)
+{
+    return is_bf16(call) ? padded_size(call) / 2 : is_int16(call) ? padded_size(call) * 3 / 4 : 0;
+}
+
+/* Room for all of a head's keys or values, packed in both ways; or in BF16, for their gradients in F32. */
 static inline int64_t key_floats(const Call *call)
 {
-    return is_bf16(call) ? round_up(call->attributes->attention.max_keys, TILE_KEYS) * padded_size(call) : 0;
+    return round_up(call->attributes->attention.max_keys, TILE_KEYS) * 2 * key_words(call);
+}
+
+static inline void scale_vectors(float *x, int64_t count, float scale)
+{
+    for (int64_t i = 0; i < count && scale != 1; i += LANES)
+        store(x + i, load(x + i) * scale);
 }
 
 void prepare_keys(const Keys *keys) SHARED(prepare_keys);
 
-/* A block of queries, as the `lanes` or the `rows` below. */
-void prepare_lanes(float *lanes, Patch queries) SHARED(prepare_lanes);
-void prepare_rows(float *rows, Patch queries) SHARED(prepare_rows);
+/* A block of queries, as the `lanes` or the `rows` below. BF16 rows cannot be scaled. */
+void prepare_lanes(const Call *call, float *lanes, Patch queries) SHARED(prepare_lanes);
+void prepare_rows(const Call *call, float *rows, Patch queries, float scale) SHARED(prepare_rows);
 
 /* tile = keys lanes */
 void multiply_keys(float *tile, const Keys *keys, const float *lanes, Tile at, const PrefetchList *prefetch)

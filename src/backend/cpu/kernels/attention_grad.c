@@ -40,13 +40,13 @@ typedef struct {
     Patch dk, dv; /* the head's sums: the results themselves, unless those are BF16 */
 } Part;
 
-/* In BF16 the blocks are followed by these, in halves of key_floats(). */
+/* In 16 bits the blocks are followed by these, in halves of key_floats(). Only BF16 needs the sums. */
 enum { K_PLAIN, K_TRANSPOSED, V_PLAIN, DK_SUMS, DV_SUMS = DK_SUMS + 2, KEY_HALVES = DV_SUMS + 2 };
 
 /* Where a worker's blocks start in the scratch. */
 static int64_t floats_before(const Call *call, int worker)
 {
-    return worker * (BLOCK_KINDS * block_floats(call) + KEY_HALVES * key_floats(call) / 2);
+    return worker * (BLOCK_KINDS * block_floats(call) + (is_bf16(call) ? KEY_HALVES : DK_SUMS) * key_floats(call) / 2);
 }
 
 static float *block_of(const Part *part, BlockKind kind)
@@ -230,12 +230,6 @@ static void differentiate_tile(Part *part, Tile tile)
     }
 }
 
-static void scale_vectors(float *x, int64_t count, float scale)
-{
-    for (int64_t i = 0; i < count && scale != 1; i += LANES)
-        store(x + i, load(x + i) * scale);
-}
-
 /* An lse of +inf makes every probability 0, for queries that see nothing and for the lanes past the last. */
 static void load_statistics(const Part *part, RowRange queries)
 {
@@ -267,12 +261,11 @@ static void differentiate_block(Part *part, RowRange queries)
     const Tensor *in = head->call->in;
     float scale = head->call->attributes->attention.scale, *dq = block_of(part, DQ_LANES);
     Patch q = query_patch(head, &in[ATTENTION_Q], queries), d_out = query_patch(head, &in[ATTENTION_D_OUT], queries);
-    prepare_rows(block_of(part, Q_ROWS), q);
-    if (!is_bf16(head->call)) /* there dk is scaled as it is rounded */
-        scale_vectors(block_of(part, Q_ROWS), q.rows * round_up(q.cols, LANES), scale);
-    prepare_lanes(block_of(part, Q_LANES), q);
-    prepare_rows(block_of(part, D_OUT_ROWS), d_out);
-    prepare_lanes(block_of(part, D_OUT_LANES), d_out);
+    /* In BF16, dk is scaled as it is rounded. */
+    prepare_rows(head->call, block_of(part, Q_ROWS), q, is_bf16(head->call) ? 1 : scale);
+    prepare_lanes(head->call, block_of(part, Q_LANES), q);
+    prepare_rows(head->call, block_of(part, D_OUT_ROWS), d_out, 1);
+    prepare_lanes(head->call, block_of(part, D_OUT_LANES), d_out);
     load_statistics(part, queries);
     fill_masks(head, queries, part->work->masks);
     memset(dq, 0, q.cols * BLOCK_QUERIES * sizeof(float));

@@ -3,13 +3,21 @@
 
 #include "backend/cpu/kernels/prefetch.h"
 
+typedef enum { IN_F32, IN_BF16, IN_INT16, ARITHMETICS } Arithmetic;
+
+/* Of a matmul or attention. */
+static inline Arithmetic arithmetic_of(const Call *call)
+{
+    return call->in[0].type == TYPE_BF16 ? IN_BF16 : call->attributes->int16 ? IN_INT16 : IN_F32;
+}
+
 /* The tile of the result that is held in registers. */
 enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_REGISTERS / 8, TILE_COLS = TILE_VECTORS * LANES };
 enum { LINE_FLOATS = LINE_BYTES / sizeof(float) };
 
 /* c = a b [+ bias] [+ addend]. Each element is one chain of multiply-adds along K, from 0, and the bias and addend come
  * last. So its bits do not depend on how the caller blocks M and N. */
-typedef struct {
+struct Gemm {
     int64_t m, n, k;
 
     /* Element (i, k) is at a[i * a_row_step + k * a_k_step + i / TILE_ROWS * a_strip_gap]. */
@@ -27,7 +35,7 @@ typedef struct {
     int64_t c_stride;
 
     PrefetchList prefetch;
-} Gemm;
+};
 
 void gemm(const Gemm *args) SHARED(gemm);
 

@@ -8,9 +8,12 @@
  * depends on neither M nor N, so the rest of the blocking is free to follow the cache size and the thread count.
  *
  * BF16 operands are blocked in the same way, and packed into pairs. Their accumulators carry on from slice to slice, so
- * no blocking affects the rounding. If c is BF16 too, they are kept in the scratch between slices. */
+ * no blocking affects the rounding. If c is BF16 too, they are kept in the scratch between slices.
+ *
+ * In int16, each slice of a row of a or a column of b is quantized as it is packed. */
 #include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/gemm_bf16.h"
+#include "backend/cpu/kernels/gemm_int16.h"
 #include "backend/cpu/kernels/q8.h"
 
 enum {
@@ -29,18 +32,21 @@ typedef struct {
     int64_t spare_percent;        /* of more work in all, for the sake of more pieces */
 } Sizes;
 
-/* By whether the operands are BF16, and whether a is transposed. Then it is packed again for each block of columns, so
+/* By the arithmetic, and whether a is transposed. Then it is packed again for each block of columns, so
  * it takes shallower and wider blocks; and in BF16 taller bands, which are read in runs of several cache lines. */
-static const Sizes sizes_by_kind[2][2] = {
+static const Sizes sizes_by_kind[ARITHMETICS][2] = {
     {{TILE_ROWS, TILE_COLS, BAND_ROWS, 16, 512, 512, 3, 16, 1},
      {TILE_ROWS, TILE_COLS, BAND_ROWS, 16, 320, 512, 12, 16, 1}},
     {{SQUARE, SQUARE, SQUARE, SQUARE, 1024, 1024, 48, 80, 10},
      {SQUARE, SQUARE, 4 * SQUARE, SQUARE, 512, 1024, 128, 128, 10}},
+    {{TILE_ROWS, TILE_COLS, BAND_ROWS, 16, 512, 512, 12, 24, 1},
+     {TILE_ROWS, TILE_COLS, BAND_ROWS, 16, 256, 512, 20, 20, 1}},
 };
 
 typedef struct {
     const Call *call;
-    bool transpose_a, transpose_b, bf16, q8;
+    bool transpose_a, transpose_b, q8;
+    Arithmetic arithmetic;
     Sizes sizes;
     int64_t m, n, k;
     int64_t k_slice, block_cols;
@@ -104,7 +110,7 @@ static Patch addend_of(const Plan *plan, Box box)
 
 static Patch bias_of(const Plan *plan, Box box)
 {
-    bool due = plan->bf16 ? is_last_slice(plan, box) : box.k == 0;
+    bool due = plan->arithmetic == IN_BF16 ? is_last_slice(plan, box) : box.k == 0;
     return due ? patch_of(&plan->call->in[MATMUL_BIAS], false, 0, 1, box.col, box.cols) : (Patch){0};
 }
 
@@ -130,41 +136,103 @@ static Box band_of(const Plan *plan, Box block, int64_t index)
     return block;
 }
 
-static void pack_b(const Plan *plan, Box block, void *packed)
+/* The 32-bit words that a packed row of a or column of b takes, but for BF16. */
+static int64_t words_in(const Plan *plan, int64_t k_count)
 {
-    if (plan->bf16) {
-        pack_right(packed, SQUARE, SQUARE * pairs_in(block.k_count), b_of(plan, block), plan->transpose_b);
+    return plan->arithmetic == IN_INT16 ? int16_words(k_count) : k_count;
+}
+
+/* The workspace has the block of b, then the band of a, and then room for either on its way to int16. */
+static float *room_for_a(const Plan *plan, float *workspace)
+{
+    return workspace + plan->block_cols * words_in(plan, plan->k_slice);
+}
+
+static float *staging_room(const Plan *plan, float *workspace)
+{
+    return room_for_a(plan, workspace) + BAND_ROWS * (plan->k_slice / 2 + LINE_FLOATS);
+}
+
+static void pack_panel(const Plan *plan, Box panel, float *to)
+{
+    if (plan->q8)
+        q8_pack_panel(to, q8_of(plan, panel), plan->transpose_b);
+    else
+        (plan->transpose_b ? transpose_padded : copy_padded)(to, TILE_COLS, b_of(plan, panel));
+}
+
+static void quantize_panel(const Plan *plan, Box panel, float *to, float *staged)
+{
+    bool is_f32 = plan->call->in[MATMUL_B].type == TYPE_F32;
+    int64_t words = int16_words(panel.k_count);
+    if (is_f32 && plan->transpose_b) { /* pairs are half as much to transpose */
+        quantize_rows(staged, words, b_of(plan, panel));
+        transpose_padded(to, TILE_COLS, dense_matrix(staged, panel.cols, words));
+    } else {
+        pack_panel(plan, panel, staged);
+        quantize_columns(to, TILE_COLS, (Patch){staged, panel.k_count, panel.cols, TILE_COLS, TYPE_F32});
+    }
+}
+
+static void pack_b(const Plan *plan, Box block, void *workspace)
+{
+    if (plan->arithmetic == IN_BF16) {
+        pack_right(workspace, SQUARE, SQUARE * pairs_in(block.k_count), b_of(plan, block), plan->transpose_b);
         return;
     }
     Box panel = block;
     for (int64_t j = 0; j < block.cols; j += TILE_COLS) {
         panel.col = block.col + j;
         panel.cols = min64(TILE_COLS, block.cols - j);
-        float *to = (float *)packed + j * block.k_count;
-        if (plan->q8)
-            q8_pack_panel(to, q8_of(plan, panel), plan->transpose_b);
+        float *to = (float *)workspace + j * words_in(plan, block.k_count);
+        if (plan->arithmetic == IN_INT16)
+            quantize_panel(plan, panel, to, staging_room(plan, workspace));
         else
-            (plan->transpose_b ? transpose_padded : copy_padded)(to, TILE_COLS, b_of(plan, panel));
+            pack_panel(plan, panel, to);
     }
 }
 
-static void multiply_f32_band(const Plan *plan, Box band, float *packed_b, PrefetchList prefetch)
+/* A band of a as 32-bit words: in rows, or if a is transposed, in the strips of copy_strips(). */
+static Patch pack_a(const Plan *plan, Box band, float *workspace)
 {
-    Patch a = a_of(plan, band), addend = addend_of(plan, band), c = c_of(plan, band);
-    float *packed_a = packed_b + plan->block_cols * plan->k_slice;
-    if (plan->transpose_a)
-        copy_strips(packed_a, a);
-    gemm(&(Gemm){
+    Patch a = a_of(plan, band);
+    float *packed = room_for_a(plan, workspace);
+    int64_t words = words_in(plan, band.k_count);
+    if (plan->arithmetic == IN_INT16 && !plan->transpose_a) {
+        Patch rows = {packed + LINE_FLOATS - 1, a.rows, words, plan->k_slice / 2 + LINE_FLOATS, TYPE_F32};
+        quantize_rows(rows.data, rows.stride, a); /* with the pairs aligned */
+        return rows;
+    }
+    if (plan->arithmetic == IN_INT16) {
+        Patch staged = {staging_room(plan, workspace), a.rows, a.cols, BAND_ROWS, TYPE_F32};
+        copy_padded(staged.data, staged.stride, a);
+        quantize_columns(staged.data, staged.stride, staged);
+        a = staged;
+        a.rows = words;
+    }
+    if (plan->transpose_a) {
+        copy_strips(packed, a);
+        a.data = packed;
+    }
+    return a;
+}
+
+static void multiply_band(const Plan *plan, Box band, float *workspace, PrefetchList prefetch)
+{
+    bool int16 = plan->arithmetic == IN_INT16;
+    int64_t words = words_in(plan, band.k_count);
+    Patch a = pack_a(plan, band, workspace), addend = addend_of(plan, band), c = c_of(plan, band);
+    (int16 ? plan->call->gemm_int16 : gemm)(&(Gemm){
         .m = band.rows,
         .n = band.cols,
-        .k = band.k_count,
-        .a = plan->transpose_a ? packed_a : a.data,
+        .k = int16 ? int16_pairs(band.k_count) : band.k_count,
+        .a = a.data,
         .a_row_step = plan->transpose_a ? 1 : a.stride,
         .a_k_step = plan->transpose_a ? TILE_ROWS : 1,
-        .a_strip_gap = plan->transpose_a ? TILE_ROWS * (band.k_count - 1) : 0,
-        .b = packed_b,
+        .a_strip_gap = plan->transpose_a ? TILE_ROWS * (words - 1) : 0,
+        .b = workspace,
         .b_stride = TILE_COLS,
-        .b_panel_step = TILE_COLS * band.k_count,
+        .b_panel_step = TILE_COLS * words,
         .bias = bias_of(plan, band).data,
         .addend = addend.data,
         .addend_stride = addend.stride,
@@ -215,16 +283,16 @@ static void multiply_block(const Plan *plan, Box block, Box next, void *workspac
         Box next_band = i + 1 < bands ? band_of(plan, block, i + 1) : band_of(plan, next, 0);
         int64_t fetched_rows = band.row - block.row - (block.rows - fetching_rows);
         Patch next_b = share_of(b_of(plan, next), fetched_rows, fetched_rows + band.rows, fetching_rows);
-        if (plan->bf16) /* it would only crowd out this one */
+        if (plan->arithmetic == IN_BF16) /* it would only crowd out this one */
             next_b = (Patch){0};
         Patch next_c = c_of(plan, next_band), next_addend = addend_of(plan, next_band);
         if (next_addend.data == next_c.data)
             next_addend = (Patch){0};
         PrefetchList prefetch = {{next_b, next_c, next_addend, a_of(plan, next_band)}};
-        if (plan->bf16)
+        if (plan->arithmetic == IN_BF16)
             multiply_bf16_band(plan, band, workspace, prefetch);
         else
-            multiply_f32_band(plan, band, workspace, prefetch);
+            multiply_band(plan, band, workspace, prefetch);
     }
 }
 
@@ -269,7 +337,7 @@ static void size_blocks(Plan *plan)
 {
     enum { ONE_BAND_COLS = 64 };
     Sizes sizes = plan->sizes;
-    int64_t column_bytes = plan->k_slice * dtype_size(plan->call->in[MATMUL_A].type);
+    int64_t column_bytes = plan->k_slice * (plan->arithmetic == IN_F32 ? 4 : 2);
     int64_t cols = min64(plan->call->cache_bytes / 2 / column_bytes, WORKSPACE_BYTES / 2 / column_bytes);
     cols = min64(cols, plan->m <= BAND_ROWS ? ONE_BAND_COLS : sizes.most_block_cols);
     plan->block_cols = max64(cols / sizes.tile_cols, 1) * sizes.tile_cols;
@@ -343,7 +411,7 @@ static int64_t k_of(const Call *call)
 
 static Sizes sizes_of(const Call *call)
 {
-    return sizes_by_kind[call->in[MATMUL_A].type == TYPE_BF16][call->attributes->matmul.transpose_a];
+    return sizes_by_kind[arithmetic_of(call)][call->attributes->matmul.transpose_a];
 }
 
 int64_t matmul_scratch(const Call *call)
@@ -356,13 +424,13 @@ int64_t matmul_scratch(const Call *call)
 void run_matmul(const Call *call)
 {
     const Tensor *c = &call->out[0];
-    bool bf16 = call->in[MATMUL_A].type == TYPE_BF16;
-    assert(bf16 ? call->in[MATMUL_B].type == TYPE_BF16 : c->type == TYPE_F32);
+    Arithmetic arithmetic = arithmetic_of(call);
+    assert(arithmetic == IN_BF16 ? call->in[MATMUL_B].type == TYPE_BF16 : c->type == TYPE_F32);
     Plan plan = {
         .call = call,
         .transpose_a = call->attributes->matmul.transpose_a,
         .transpose_b = call->attributes->matmul.transpose_b,
-        .bf16 = bf16,
+        .arithmetic = arithmetic,
         .q8 = call->in[MATMUL_B].type == TYPE_Q8_0,
         .sizes = sizes_of(call),
         .m = c->rows,
@@ -375,7 +443,8 @@ void run_matmul(const Call *call)
         return;
     }
     plan.k_slice = round_up(even_part(plan.k, plan.sizes.max_k_slice), plan.q8 ? Q8_K_UNIT : plan.sizes.k_unit);
-    bool skinny = plan.m <= (plan.q8 ? MAX_SKINNY_Q8_ROWS : MAX_SKINNY_ROWS) && !plan.transpose_a && !bf16;
+    bool skinny =
+        plan.m <= (plan.q8 ? MAX_SKINNY_Q8_ROWS : MAX_SKINNY_ROWS) && !plan.transpose_a && arithmetic == IN_F32;
     (skinny ? plan_skinny : plan_packed)(&plan, pool_size(call->pool));
     int64_t pieces = ceil_div(plan.m, plan.piece_rows) * ceil_div(plan.n, plan.piece_cols);
     pool_run(call->pool, pieces, (plan.m + READING_ROWS) * plan.n * plan.k / LANES,

@@ -27,9 +27,13 @@ enum { LANES = 4, VECTOR_REGISTERS = 16 };
 #endif
 #endif
 
-/* The same for the BF16 GEMM, which is built once more. */
+/* The same for the 16-bit GEMMs, which are built once more for processors that have instructions for them. */
 #if defined(KERNELS_AVX512BF16)
 #define PER_UNIT(name) name##_avx512bf16
+#elif defined(KERNELS_AVX512VNNI)
+#define PER_UNIT(name) name##_avx512vnni
+#elif defined(KERNELS_AVX2VNNI)
+#define PER_UNIT(name) name##_avx2vnni
 #else
 #define PER_UNIT(name) PER_SET(name)
 #endif
@@ -59,6 +63,18 @@ INLINE Vec load(const float *from)
     Vec x;
     memcpy(&x, from, sizeof x);
     return x;
+}
+
+/* The same word in every lane. It need not be a float, so no arithmetic touches it. */
+INLINE Vec broadcast(const float *from)
+{
+#if defined(KERNELS_AVX2)
+    return _mm256_broadcast_ss(from);
+#else
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (Vec)((VecBits){0} + word);
+#endif
 }
 
 INLINE void store(float *to, Vec x)
@@ -397,6 +413,39 @@ INLINE Vec multiply_add_pairs(VecBits a, VecBits b, Vec c)
     c = multiply_add((Vec)(a & 0xffff0000), (Vec)(b & 0xffff0000), c);
     return multiply_add((Vec)(a << 16), (Vec)(b << 16), c);
 #endif
+}
+
+/* The lower 16 bits of each lane of a, and then of b. */
+INLINE Vec low_halves(VecBits a, VecBits b)
+{
+    return high_halves(a << 16, b << 16);
+}
+
+/* Adds to each sums[j] the two products of the pairs of int16 in each lane of a and of vector j of b. The sums are
+ * int32. Through intrinsics, gcc 12 keeps each sum in two registers, one for each type, and spills them. */
+INLINE void multiply_add_int16(Vec *sums, Vec a, const float *b, const int vectors)
+{
+    UNROLLED
+    for (int j = 0; j < vectors; j++) {
+        Vec right = load(b + j * LANES);
+#if defined(KERNELS_AVX512VNNI)
+        __asm__("vpdpwssd %2, %1, %0" : "+v"(sums[j]) : "v"(a), "v"(right));
+#elif defined(KERNELS_AVX2VNNI)
+        __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums[j]) : "x"(a), "x"(right));
+#elif defined(KERNELS_AVX512) || defined(KERNELS_AVX2)
+        Vec product;
+        if (LANES == 8 && j + 1 < vectors) { /* Zen 3 is 6% faster with the multiplications side by side */
+            __asm__("vpmaddwd %4, %3, %2; vpmaddwd %5, %3, %3; vpaddd %2, %0, %0; vpaddd %3, %1, %1"
+                    : "+x"(sums[j]), "+x"(sums[j + 1]), "=&x"(product), "+x"(a)
+                    : "x"(right), "x"(load(b + (j + 1) * LANES)));
+            return;
+        }
+        __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sums[j]), "=&v"(product) : "v"(a), "v"(right));
+#else
+        VecMask lows = ((VecMask)((VecBits)a << 16) >> 16) * ((VecMask)((VecBits)right << 16) >> 16);
+        sums[j] = (Vec)((VecBits)sums[j] + (VecBits)lows + (VecBits)(((VecMask)a >> 16) * ((VecMask)right >> 16)));
+#endif
+    }
 }
 
 /* The same as load_part(), of any floating type. */

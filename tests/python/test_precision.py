@@ -1,7 +1,8 @@
-"""precision=bf16, which runs on every processor: its gradients, its bits, and when it is chosen."""
+"""precision=bf16 and int16, which run on every processor: their gradients, their bits, and when each is chosen."""
 
 import gzip
 import math
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -15,6 +16,7 @@ from t5_reference import loss_on, random_config, random_pairs, relative_error, s
 from tiny_runs import ON_TEXT, tensors_of, write_text
 
 ROUNDING = 2**-8
+LEAST_ERRORS = {"bf16": ROUNDING / 10, "int16": ROUNDING / 100}  # more than fp32's, so the precision is in use
 UNDECIDED = {"PAWL_PRECISION": ""}
 
 
@@ -35,13 +37,14 @@ def test_gradients_are_as_close_to_exact_as_pytorchs_autocast(seed):
     write_pairs("pairs.jsonl", pairs)
     start = {name: weight.detach().clone() for name, weight in model.named_parameters()}
     exact, theirs = gradients_in(model, pairs, False), gradients_in(model.float(), pairs, True)
-    words = ["train", "task=ft", "model.name=start", "data.train=pairs.jsonl", "optim.batch_size=7", "precision=bf16"]
+    words = ["train", "task=ft", "model.name=start", "data.train=pairs.jsonl", "optim.batch_size=7"]
     words += ["optim.total_steps=1", "optim.name=sgd", f"optim.base_lr={rate}"]
-    for out, env in {"best": {}, "portable": {"PAWL_INSTRUCTION_SET": "portable"}}.items():
-        pawl(*words, f"out={out}", env=env)
+    for precision, kernels in product(LEAST_ERRORS, ({}, {"PAWL_INSTRUCTION_SET": "portable"})):
+        out = f"{precision}-{len(kernels)}"
+        pawl(*words, f"precision={precision}", f"out={out}", env=kernels)
         ours = {name: (start[name] - weight) / rate for name, weight in trained_weights(out).items()}
         errors = [[relative_error(found[name], exact[name]) for name in exact] for found in (ours, theirs)]
-        assert ROUNDING / 10 < math.hypot(*errors[0]) <= math.hypot(*errors[1])
+        assert LEAST_ERRORS[precision] < math.hypot(*errors[0]) <= math.hypot(*errors[1])
         assert max(errors[0]) <= max(errors[1])
 
 
@@ -60,22 +63,27 @@ def assert_tracks(run, other):
 def test_every_family_tracks_fp32_and_keeps_its_bits(family):
     words = [*recipe_for(family), "optim.total_steps=3", "optim.grad_acc=2"]
     pawl(*words, "out=fp32")
-    pawl(*words, "out=bf16", "precision=bf16", "optim.recompute=none")
-    assert losses_of("bf16") != losses_of("fp32")
-    assert_tracks("bf16", "fp32")
+    for precision in ("bf16", "int16"):
+        whole, broken = precision, f"{precision}-broken"
+        pawl(*words, f"out={whole}", f"precision={precision}", "optim.recompute=none")
+        assert steady_state(whole) != steady_state("fp32")
+        assert_tracks(whole, "fp32")
 
-    pawl(*words, "out=broken", "precision=bf16", "stop.step=1", "threads=3", "optim.recompute=layers")
-    assert "rounding" not in pawl("train", "out=broken", "threads=2").stderr
-    assert steady_state("broken") == steady_state("bf16")
+        pawl(*words, f"out={broken}", f"precision={precision}", "stop.step=1", "threads=3", "optim.recompute=layers")
+        assert "rounding" not in pawl("train", f"out={broken}", "threads=2").stderr
+        assert steady_state(broken) == steady_state(whole)
 
 
 def steady_state(run):
     return losses_of(run), Path(run, "checkpoints/step-3/optimizer.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("family", ["t5", "gptj", "adapters", "muon"])
-def test_a_mesh_runs_in_bf16(family):
-    words = [*recipe_for(family), "optim.total_steps=3", "optim.grad_acc=2", "precision=bf16", "mesh.exact=true"]
+@pytest.mark.parametrize(
+    "family, precision", [*product(["t5", "gptj", "adapters", "muon"], ["bf16"]), ("muon", "int16")]
+)
+def test_a_mesh_runs_in_16_bits(family, precision):
+    words = [*recipe_for(family), "optim.total_steps=3", "optim.grad_acc=2", f"precision={precision}"]
+    words += ["mesh.exact=true"]
     pawl(*words, "out=one")
     pawl(*words, "out=sharded", "mesh.shard_weights=always", ranks=2)
     assert steady_state("sharded") == steady_state("one")
@@ -100,12 +108,13 @@ def precision_of(run):
 def test_auto_follows_the_processor_and_holds_for_the_run():
     write_text()
     processor = Path("/proc/cpuinfo").read_text()
-    has_hardware = "amx_bf16" in processor or ("avx512_bf16" in processor and "AuthenticAMD" in processor)
+    has_bf16 = "amx_bf16" in processor or ("avx512_bf16" in processor and "AuthenticAMD" in processor)
+    has_int16 = "_vnni" in processor or ("vaes" in processor and "AuthenticAMD" in processor)
     pawl(*ON_TEXT, "device=cpu", "out=best", "stop.step=1", env=UNDECIDED)
-    assert precision_of("best") == ("bf16" if has_hardware else "fp32")
+    assert precision_of("best") == ("bf16" if has_bf16 else "int16" if has_int16 else "fp32")
     pawl(*ON_TEXT, "device=cpu", "out=portable", "stop.step=1", env=UNDECIDED | {"PAWL_INSTRUCTION_SET": "portable"})
     assert precision_of("portable") == "fp32"
-    assert "must be fp32 or bf16" in refusal(*ON_TEXT, "out=odd", env={"PAWL_PRECISION": "half"})
+    assert "must be fp32, bf16 or int16" in refusal(*ON_TEXT, "out=odd", env={"PAWL_PRECISION": "half"})
 
     pawl(*ON_TEXT, "out=whole", "precision=bf16")
     pawl(*ON_TEXT, "out=run", "precision=auto", "stop.step=2", env={"PAWL_PRECISION": "bf16"})
@@ -142,8 +151,9 @@ def test_the_loss_on_real_text_tracks_fp32(shared):
     words = ["train", "model.name=t5-tiny", "data.train=train.txt", "data.valid=valid.txt", "vocab.size=400"]
     words += ["data.input_length=32", "optim.batch_size=8", "optim.total_steps=80", "optim.warmup_steps=10"]
     words += ["eval.every_steps=20", "threads=1"]
-    for precision in ("fp32", "bf16"):
+    for precision in ("fp32", "bf16", "int16"):
         pawl(*words, f"precision={precision}", f"out={precision}")
-    wide, narrow = losses_of("fp32", "eval"), losses_of("bf16", "eval")
+    wide = losses_of("fp32", "eval")
     assert len(wide) == 5 and wide[-1] < losses_of("fp32")[0] - 1
-    assert narrow == pytest.approx(wide, rel=0.01)
+    assert losses_of("bf16", "eval") == pytest.approx(wide, rel=0.01)
+    assert losses_of("int16", "eval") == pytest.approx(wide, rel=0.01)
