@@ -41,6 +41,11 @@ test-slurm: all
 	@scripts/python-env
 	unshare --net --pid --fork --kill-child --mount-proc $(VENV)/bin/pytest tests/python/on_slurm.py
 
+test-wheel: wheel
+	@scripts/packages test debootstrap
+	@scripts/python-env
+	CMAKE_ARGS="$(CMAKE_FLAGS)" unshare --mount $(VENV)/bin/pytest tests/python/on_wheel.py
+
 clang-configure:
 	@scripts/packages $(BUILD_PACKAGES) test lint
 	CC=clang CXX=clang++ cmake -S . -B build/clang -DPAWL_TESTS=ON -DPAWL_SANITIZE=ON -DPAWL_FUZZ=ON -DPAWL_WERROR=ON

@@ -62,5 +62,6 @@ if(PAWL_MANYLINUX)
   get_target_property(libraries PkgConfig::LIBRARIES INTERFACE_LINK_LIBRARIES)
   list(TRANSFORM libraries REPLACE "(libarchive|libexpat)\\.so$" "\\1.a")
   set_property(TARGET PkgConfig::LIBRARIES PROPERTY INTERFACE_LINK_LIBRARIES ${libraries})
+  target_link_options(pawl_core INTERFACE LINKER:--gc-sections) # drops those formats
   set_property(SOURCE src/base/platform.c APPEND PROPERTY COMPILE_DEFINITIONS PAWL_MANYLINUX)
 endif()
