@@ -37,11 +37,11 @@ static void weigh(const Head *head, Tile tile, int64_t i, float scale, Offsets o
     Vec base = choose(peak == -INFINITY, splat(0), peak), total = splat(0);
     Mask mask = work->masks[i / LANES];
     for (int64_t j = 0; j < tile.keys.count; j++) {
-        Vec weight = exponential(load(scores + j * BLOCK_QUERIES) - base);
+        Vec weight = softmax_exponential(load(scores + j * BLOCK_QUERIES) - base);
         total += weight;
         store(scores + j * BLOCK_QUERIES, mask.threshold ? weight * key_factors(&mask, tile.keys.first + j) : weight);
     }
-    Vec fade = exponential(old_peak - base);
+    Vec fade = softmax_exponential(old_peak - base);
     store(work->peaks + i, peak);
     store(work->totals + i, multiply_add(load(work->totals + i), fade, total));
     for (int64_t d = 0; d < head->value_size; d++)

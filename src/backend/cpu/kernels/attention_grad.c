@@ -153,7 +153,7 @@ static void differentiate_softmax(const Part *part, Tile tile, int64_t i, float 
     for (int64_t j = 0; j < tile.keys.count; j++) {
         float *weights = work->weights + j * BLOCK_QUERIES + i, *slopes = work->slopes + j * BLOCK_QUERIES + i;
         Vec score = multiply_add(load(weights), splat(scale), load(offsets.first + j * offsets.step + i));
-        Vec probability = exponential(score - lse), weight = probability, slope = load(slopes);
+        Vec probability = softmax_exponential(score - lse), weight = probability, slope = load(slopes);
         if (mask.threshold) {
             Vec factors = key_factors(&mask, tile.keys.first + j);
             weight *= factors;
