@@ -344,15 +344,19 @@ static void size_blocks(Plan *plan)
 }
 
 /* Divides c into at most `count` pieces of the best shape, and returns the cost of one in multiply-adds per unit of K.
- * Every piece reads its rows of a and packs its columns of b. */
+ * Every piece reads its rows of a and packs its columns of b. Threads that write the same pages of c, slice after
+ * slice, also slow each other down by about a sixth on an EPYC. */
 static int64_t choose_piece_shape(Plan *plan, int64_t count)
 {
+    enum { PAGE_FLOATS = 1024 };
     Sizes sizes = plan->sizes;
     int64_t least = INT64_MAX;
     for (int64_t down = 1; down <= min64(count, ceil_div(plan->m, sizes.tile_rows)); down++) {
         int64_t rows = round_up(ceil_div(plan->m, down), sizes.tile_rows);
         int64_t cols = round_up(ceil_div(plan->n, count / down), sizes.tile_cols);
         int64_t cost = rows * cols + rows * sizes.row_price * ceil_div(cols, plan->block_cols) + cols * sizes.col_price;
+        if (cols < min64(plan->n, PAGE_FLOATS) && plan->k > plan->k_slice)
+            cost += rows * cols / 6;
         if (cost < least) {
             least = cost;
             plan->piece_rows = rows;
