@@ -1,6 +1,7 @@
 """Fixtures for the tests that run the built program beside transformers, PyTorch and the other references."""
 
 import functools
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 # So that device=auto means the CPU. A real GPU has `make gpu-check`.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection would walk through all of PyTorch and transformers."""
+    gc.freeze()
 
 
 def unavailable(reason):

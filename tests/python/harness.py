@@ -1,7 +1,9 @@
 """Runs the built program, and other commands. Every process that a test starts comes from here, and has a timeout."""
 
+import functools
 import json
 import os
+import select
 import subprocess
 import sys
 import threading
@@ -105,16 +107,22 @@ def refusal(*words, **options):
     return pawl(*words, status=2, **options).stderr
 
 
+@functools.cache
+def transformers4_server():
+    """It ends with its input, when the tests do."""
+    environment = {**os.environ, "PYTHONPATH": str(Path(sys.prefix) / "transformers4")}
+    command = [sys.executable, Path(__file__).with_name("script_server.py")]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+
+
 def under_transformers4(script, *arguments):
     """Runs Python source with transformers 4 in the place of 5, and returns the JSON that it prints last."""
-    done = run_command(
-        [sys.executable, "-c", script, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env={**os.environ, "PYTHONPATH": str(Path(sys.prefix) / "transformers4")},
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
+    server = transformers4_server()
+    print(json.dumps([script, list(map(str, arguments)), os.getcwd()]), file=server.stdin, flush=True)
+    assert select.select([server.stdout], [], [], PROCESS_SECONDS)[0], f"no answer after {PROCESS_SECONDS} s"
+    printed, error = json.loads(server.stdout.readline())
+    assert not error, error
+    return json.loads(printed.splitlines()[-1])
 
 
 def logged(run, split="train"):

@@ -90,8 +90,7 @@ def corpus(languages, tmp_path_factory):
 
 
 SAVE_UNDER_4 = """
-import os, sys
-os.environ["USE_TORCH"] = "0"
+import sys
 from transformers import AddedToken, AutoTokenizer
 for name, fast in ("t5", True), ("t5", False), ("umt5", True), ("codet5", True), ("byt5", False):
     tokenizer = AutoTokenizer.from_pretrained(f"{sys.argv[1]}/{name}", use_fast=fast)
