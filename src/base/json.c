@@ -2,6 +2,7 @@
  * U+1D800-1DFFF (and of the same range in higher planes) wrongly. It saturates integers beyond 64 bits. */
 #include "base/json.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <json-c/json.h>
 #include <math.h>
@@ -145,6 +146,14 @@ void json_keep_spelling(Json *json, const char *text, int64_t length)
         copy_spellings(json, quoted);
 }
 
+Json *json_literal(const char *text)
+{
+    Json *json;
+    bool is_valid = json_parse(text, (int64_t)strlen(text), &json, NULL, &(Error){0});
+    assert(is_valid);
+    return json;
+}
+
 Json *json_read_object(const char *path, int64_t limit, Error *err)
 {
     AUTO_FREE Buffer file = {0};
@@ -200,6 +209,11 @@ char *json_line(const Json *json)
 char *json_indented(const Json *json)
 {
     return formatted(json, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED);
+}
+
+char *json_text(const Json *json)
+{
+    return json_kind(json) == JSON_STRING ? string_copy(json_as_string(json, "")) : json_line(json);
 }
 
 JsonType json_kind(const Json *json)
@@ -274,6 +288,16 @@ int64_t json_length(const Json *json)
 Json *json_at(const Json *array, int64_t index)
 {
     return json_kind(array) == JSON_ARRAY && index >= 0 ? json_object_array_get_idx(array, index) : NULL;
+}
+
+int64_t json_item_count(const Json *json)
+{
+    return json_kind(json) == JSON_ARRAY ? json_length(json) : 1;
+}
+
+const Json *json_item(const Json *json, int64_t index)
+{
+    return json_kind(json) == JSON_ARRAY ? json_at(json, index) : json;
 }
 
 Json *json_get(const Json *object, const char *key)
@@ -371,6 +395,18 @@ Json *json_push(Json *array, Json *value)
 void json_remove(Json *object, const char *key)
 {
     json_object_object_del(object, key);
+}
+
+void json_remove_all(Json *object, const char *const *keys)
+{
+    for (; *keys; keys++)
+        json_remove(object, *keys);
+}
+
+void json_update(Json *object, const Json *members)
+{
+    for (JsonMember m = json_first(members); m.key; m = json_next(m))
+        json_set(object, m.key, json_clone(m.value));
 }
 
 JsonLines json_lines_open(const char *path)

@@ -25,12 +25,18 @@ bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_off
  * for those too, given the `text` from which `json` was parsed. */
 void json_keep_spelling(Json *json, const char *text, int64_t length);
 
+/* For a literal in the program, which must be valid. */
+Json *json_literal(const char *text);
+
 /* A file of at most `limit` bytes that holds one object. Messages name the file and line. */
 Json *json_read_object(const char *path, int64_t limit, Error *err);
 
 /* On one line, or indented. Neither ends with a newline. */
 char *json_line(const Json *json);
 char *json_indented(const Json *json);
+
+/* A copy of a string, or else json_line(). */
+char *json_text(const Json *json);
 
 JsonType json_kind(const Json *json);
 bool json_is_number(const Json *json);
@@ -50,6 +56,10 @@ int64_t json_length(const Json *json);
 Json *json_at(const Json *array, int64_t index);
 Json *json_get(const Json *object, const char *key);
 bool json_has(const Json *object, const char *key);
+
+/* The items of a list, for which any other value counts as a list of one. */
+int64_t json_item_count(const Json *json);
+const Json *json_item(const Json *json, int64_t index);
 
 /*     for (JsonMember m = json_first(object); m.key; m = json_next(m)) */
 typedef struct {
@@ -74,6 +84,12 @@ Json *json_new_text(const char *bytes, int64_t length);
 Json *json_set(Json *object, const char *key, Json *value);
 Json *json_push(Json *array, Json *value);
 void json_remove(Json *object, const char *key);
+
+/* `keys` end with NULL. */
+void json_remove_all(Json *object, const char *const *keys);
+
+/* Sets a copy of each of `members`, as Python's dict.update() does. */
+void json_update(Json *object, const Json *members);
 
 /* Reads a file in which pawl writes one JSON value a line, perhaps while it is being written. Users' data is read by
  * formats/records instead. */

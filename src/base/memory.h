@@ -61,3 +61,8 @@ void strings_free(Strings *strings);
 
 __attribute__((returns_nonnull)) char *string_copy(const char *text);
 __attribute__((returns_nonnull)) PRINTF_LIKE(1) char *string_format(const char *format, ...);
+
+static inline char *string_copy_or_null(const char *text)
+{
+    return text ? string_copy(text) : NULL;
+}

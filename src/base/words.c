@@ -73,6 +73,18 @@ int edit_distance(const char *a, const char *b)
     return cost[rows][cols];
 }
 
+bool matches_any(bool (*test)(const char *, const char *), const char *text, const char *const *words)
+{
+    while (*words && !test(text, *words))
+        words++;
+    return *words;
+}
+
+int compare_strings(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
 bool word_is_among(const char *word, size_t length, const char *words)
 {
     for (size_t n; *words; words += n + (words[n] == ' ')) {

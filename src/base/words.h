@@ -21,6 +21,15 @@ static inline bool ends_with(const char *text, const char *suffix)
     return length >= suffix_length && equal(text + length - suffix_length, suffix);
 }
 
+/* A list of strings that ends with NULL. */
+#define LIST_OF(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Whether one of the three tests above holds for `text` and any string of such a list. */
+bool matches_any(bool (*test)(const char *, const char *), const char *text, const char *const *words);
+
+/* For qsort() on an array of strings. */
+int compare_strings(const void *a, const void *b);
+
 /* Whether the `length` bytes at `word` are one of the space-separated `words`, in any case. */
 bool word_is_among(const char *word, size_t length, const char *words);
 

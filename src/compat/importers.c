@@ -64,8 +64,7 @@ ForeignRun *foreign_run_open(const Settings *settings, const Model *model, Repor
 
 void foreign_run_close(ForeignRun *run)
 {
-    if (run->optimizer)
-        tensors_close(run->optimizer);
+    RELEASE(tensors_close, run->optimizer);
     json_free(run->used_files);
     free(run);
 }

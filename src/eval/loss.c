@@ -49,11 +49,8 @@ void evaluation_free(Evaluation *evaluation)
 
 bool evaluation_is_score(JsonMember field)
 {
-    static const char *const others[] = {"step", "seconds", "tokens", "trained_on", "compared"};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (equal(field.key, others[i]))
-            return false;
-    return json_is_number(field.value) && !ends_with(field.key, "examples");
+    return json_is_number(field.value) && !ends_with(field.key, "examples") &&
+           !matches_any(equal, field.key, LIST_OF("step", "seconds", "tokens", "trained_on", "compared"));
 }
 
 void evaluation_set_examples(Json *record, const char *score, int64_t examples, int64_t all_examples)

@@ -19,7 +19,7 @@ static void append_checked(Buffer *file, const void *bytes, int64_t count)
     buffer_append(file, &(uint32_t){tfrecord_checksum(bytes, count)}, sizeof(uint32_t));
 }
 
-void tfrecord_append(Buffer *file, const void *payload, int64_t length)
+static void tfrecord_append(Buffer *file, const void *payload, int64_t length)
 {
     append_checked(file, &length, LENGTH_BYTES);
     append_checked(file, payload, length);

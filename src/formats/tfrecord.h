@@ -12,8 +12,6 @@ enum { TFRECORD_HEADER = 12, TFRECORD_FOOTER = 4 };
 
 uint32_t tfrecord_checksum(const void *bytes, int64_t count);
 
-void tfrecord_append(Buffer *file, const void *payload, int64_t length);
-
 /* The length that TFRECORD_HEADER bytes announce, or -1 if they are not a valid header. */
 int64_t tfrecord_payload_length(const char *header);
 

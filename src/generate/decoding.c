@@ -8,7 +8,6 @@
 enum { DEFAULT_NEW_TOKENS = 1024, DEFAULT_TOP_K = 50, MOST_LENGTH = 1 << 20 };
 
 #define PREFIX "generate."
-/* Our own key in a generation config: the label set of the targets that the model was trained on. */
 
 static const char *const SAMPLING_KEYS[] = {"do_sample", "temperature", "top_k", "top_p", "min_p", NULL};
 static const char *const BEAM_KEYS[] = {"num_beams", "length_penalty", "early_stopping", NULL};
@@ -57,17 +56,11 @@ bool decoding_check_settings(const Settings *settings, Error *err)
                   settings->generate.num_beams);
 }
 
-static void remove_keys(Json *generation, const char *const *keys)
-{
-    for (; *keys; keys++)
-        json_remove(generation, *keys);
-}
-
 void decoding_override(const Settings *settings, Json *generation)
 {
     bool samples = asks_for_sampling(settings);
     if (samples || settings->generate.num_beams == 1)
-        remove_keys(generation, BEAM_KEYS);
+        json_remove_all(generation, BEAM_KEYS);
     if (samples && json_as_real(json_get(generation, "temperature"), 1) == 0)
         json_remove(generation, "temperature");
     if (value_of(settings, "max_new_tokens"))
@@ -87,7 +80,7 @@ void decoding_override(const Settings *settings, Json *generation)
     if (samples)
         json_set(generation, "do_sample", json_new_bool(true));
     else if (value_of(settings, "temperature") || settings->generate.num_beams > 1)
-        remove_keys(generation, SAMPLING_KEYS);
+        json_remove_all(generation, SAMPLING_KEYS);
 }
 
 /* Whether pawl decodes by this member of a generation config. If it is also a setting, it is assigned to `parsed`. */

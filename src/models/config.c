@@ -82,10 +82,7 @@ void config_ids(ConfigReader *reader, const char *key, int vocabulary, Ids *ids)
 
 void config_add_defaults(Json *config, const char *defaults)
 {
-    AUTO(Json) *parsed = NULL;
-    Error err;
-    if (!json_parse(defaults, (int64_t)strlen(defaults), &parsed, NULL, &err))
-        abort();
+    AUTO(Json) *parsed = json_literal(defaults);
     for (JsonMember member = json_first(parsed); member.key; member = json_next(member))
         if (!json_get(config, member.key))
             json_set(config, member.key, json_clone(member.value));

@@ -35,9 +35,7 @@ Json *model_complete_config(const Json *config, const char *origin, Error *err)
         return NULL;
     Json *complete = json_clone(config);
     /* These describe the folder that it came from, not the model. */
-    static const char *const provenance[] = {"_name_or_path", "transformers_version", "dtype", "torch_dtype"};
-    for (size_t i = 0; i < COUNT_OF(provenance); i++)
-        json_remove(complete, provenance[i]);
+    json_remove_all(complete, LIST_OF("_name_or_path", "transformers_version", "dtype", "torch_dtype"));
     family->complete(complete);
     return complete;
 }
@@ -123,8 +121,7 @@ bool model_reconfigure(Model *model, const Json *config, Error *err)
 Json *model_stored_config(const Model *model)
 {
     Json *config = json_clone(model->config);
-    for (JsonMember rate = json_first(model->unused_dropout); rate.key; rate = json_next(rate))
-        json_set(config, rate.key, json_clone(rate.value));
+    json_update(config, model->unused_dropout);
     return config;
 }
 

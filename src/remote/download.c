@@ -31,15 +31,9 @@ typedef struct {
     int64_t resumed_at;
 } Download;
 
-static int64_t size_of(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
-}
-
 bool has_size(const char *path, int64_t size)
 {
-    return size_of(path) == size;
+    return path_size(path) == size;
 }
 
 static void show_progress(Download *self, int64_t done)
@@ -113,9 +107,9 @@ static bool fetch_rest(Download *self, Error *err)
 static bool fetch_verified(Download *self, Error *err)
 {
     for (int tries = 0; tries < 2; tries++) {
-        if (size_of(self->partial_path) > self->file->size)
+        if (path_size(self->partial_path) > self->file->size)
             unlink(self->partial_path);
-        self->get.received = max64(size_of(self->partial_path), 0);
+        self->get.received = max64(path_size(self->partial_path), 0);
         if (!fetch_rest(self, err))
             return false;
         if (hash_matches(self->partial_path, self->file))

@@ -75,8 +75,7 @@ char *hub_assets_path(const char *name)
 
 static bool is_on(const char *value)
 {
-    return equal(value, "1") || strcasecmp(value, "on") == 0 || strcasecmp(value, "yes") == 0 ||
-           strcasecmp(value, "true") == 0;
+    return word_is_among(value, strlen(value), "1 on yes true");
 }
 
 static char *first_word(const char *text)

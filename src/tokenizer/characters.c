@@ -217,6 +217,13 @@ int64_t spaces_before(StringView text, int64_t at)
     return at;
 }
 
+StringView view_trimmed(const char *text)
+{
+    StringView all = view_of(text);
+    int64_t start = spaces_after(all, 0);
+    return view_part(all, start, max64(spaces_before(all, all.length), start));
+}
+
 void append_as_text(Buffer *text, StringView bytes)
 {
     buffer_append(text, "", 0);

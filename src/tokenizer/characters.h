@@ -86,5 +86,8 @@ char *text_folded_bare(const char *text);
 int64_t spaces_after(StringView text, int64_t at);
 int64_t spaces_before(StringView text, int64_t at);
 
+/* `text` without the white space around it. */
+StringView view_trimmed(const char *text);
+
 /* Appends `bytes` with U+FFFD for each broken or unfinished character. */
 void append_as_text(Buffer *text, StringView bytes);

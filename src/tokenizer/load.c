@@ -37,8 +37,7 @@ typedef struct {
 static void loading_free(Loading *loading)
 {
     json_free(loading->config);
-    if (loading->spec)
-        spec_free(loading->spec);
+    RELEASE(spec_free, loading->spec);
 }
 
 static const char *class_of(const Json *config)
@@ -73,8 +72,7 @@ static bool read_config(Loading *loading, Error *err)
     if (!model)
         return false;
     if (!json_has(config, "added_tokens_decoder"))
-        for (JsonMember m = json_first(special); m.key; m = json_next(m))
-            json_set(config, m.key, json_clone(m.value));
+        json_update(config, special);
     if (!class_of(config) && class_of(model))
         json_set(config, "tokenizer_class", json_new_string(class_of(model)));
     loading->defaults = class_defaults_of(class_of(config), json_as_string(json_get(model, "model_type"), "none"));

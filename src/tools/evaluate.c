@@ -16,10 +16,9 @@ static const char *const DATA_PATHS[] = {"data.train", "data.valid", "data.data_
 /* The keys of each list belong together: if the user gives any of them, none of them is inherited from the run. */
 static const char *const *const CHOICES[] = {
     DATA_PATHS,
-    (const char *const[]){"data.source_column", "data.template", NULL},
-    (const char *const[]){"data.target_column", "data.target_template", NULL},
-    (const char *const[]){"generate.num_beams", "generate.temperature", "generate.top_k", "generate.top_p",
-                          "generate.min_p", NULL},
+    LIST_OF("data.source_column", "data.template"),
+    LIST_OF("data.target_column", "data.target_template"),
+    LIST_OF("generate.num_beams", "generate.temperature", "generate.top_k", "generate.top_p", "generate.min_p"),
 };
 
 static bool any_given(const Settings *settings, const char *const *keys)
@@ -35,27 +34,21 @@ static bool asks_for_other_task(const Settings *settings, const Checkpoint *chec
     return !equal(settings_task_asked_for(settings, trained_for), trained_for);
 }
 
-static void forget(Json *wanted, const char *const *keys)
-{
-    for (; *keys; keys++)
-        json_remove(wanted, *keys);
-}
-
 /* The saved settings that say how a run's examples were made and scored, less those that the user now overrides. */
 static Json *settings_to_inherit(const Settings *settings, const Checkpoint *checkpoint)
 {
     const char *const keys[] = {"task", "seed", "data.", "optim.batch_size", "eval.metrics", "generate.", NULL};
     Json *wanted = settings_subset(state_settings(checkpoint->state), keys);
     if (asks_for_other_task(settings, checkpoint)) {
-        forget(wanted, (const char *const[]){"task", "eval.metrics", NULL});
-        forget(wanted, DATA_PATHS);
+        json_remove_all(wanted, LIST_OF("task", "eval.metrics"));
+        json_remove_all(wanted, DATA_PATHS);
     }
     /* The run may have turned scoring off to save time, but now it is asked for. */
     if (equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
         json_remove(wanted, "eval.metrics");
     for (size_t i = 0; i < COUNT_OF(CHOICES); i++)
         if (any_given(settings, CHOICES[i]))
-            forget(wanted, CHOICES[i]);
+            json_remove_all(wanted, CHOICES[i]);
     return wanted;
 }
 

@@ -288,12 +288,9 @@ static bool inspect_foreign(Findings *findings, const char *path, Error *err)
 
 static bool is_weights_file(const char *path)
 {
-    static const char *const endings[] = {".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json", ".pt",
-                                          ".pth"};
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (ends_with(path, endings[i]))
-            return is_file(path);
-    return false;
+    return is_file(path) &&
+           matches_any(ends_with, path,
+                       LIST_OF(".safetensors", ".safetensors.index.json", ".bin", ".bin.index.json", ".pt", ".pth"));
 }
 
 /* A corpus often has a spiece.model beside it, so a folder counts only by its configuration. */

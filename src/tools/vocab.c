@@ -82,8 +82,8 @@ static bool append_tokens(Settings *settings, StoredModel *stored, Reporter *rep
     const Json *given = settings->vocab.add;
     bool is_list = json_kind(given) == JSON_ARRAY;
     AUTO_STRINGS tokens = {0};
-    for (int64_t i = 0; i < (is_list ? json_length(given) : 1); i++) {
-        const char *text = json_as_string(is_list ? json_at(given, i) : given, "");
+    for (int64_t i = 0; i < json_item_count(given); i++) {
+        const char *text = json_as_string(json_item(given, i), "");
         if (!*text)
             return refuse(err, "vocab.add: item %" PRId64 " should be some text; put quotes around it", i + 1);
         if (!is_list && strchr(text, ',') && text[1])

@@ -44,10 +44,8 @@ void provenance_note_new_recipe(Json *provenance, int64_t step)
 
 Json *card_scores(const Json *record)
 {
-    static const char *const others[] = {"split", "step", "seconds", "tokens", "tasks" /* which are paths */};
     Json *scores = json_clone(record);
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        json_remove(scores, others[i]);
+    json_remove_all(scores, LIST_OF("split", "step", "seconds", "tokens", "tasks" /* which are paths */));
     return scores;
 }
 
@@ -76,8 +74,7 @@ static Json *lead_with(Json *scores, const char *metric)
         return scores;
     Json *ordered = json_new_object();
     json_set(ordered, metric, NULL);
-    for (JsonMember score = json_first(scores); score.key; score = json_next(score))
-        json_set(ordered, score.key, json_clone(score.value));
+    json_update(ordered, scores);
     json_free(scores);
     return ordered;
 }

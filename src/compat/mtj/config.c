@@ -36,8 +36,8 @@ Json *mtj_model_config(const Json *theirs, const char *path, Error *err)
     json_set(config, "model_type", json_new_string("gptj"));
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         json_set(config, sizes[i].ours, json_new_integer(config_integer(&reader, sizes[i].theirs, 1, INT32_MAX)));
-    config_choice(&reader, "pe", (const char *const[]){"rotary", NULL});
-    config_choice(&reader, "norm", (const char *const[]){"layernorm", NULL});
+    config_choice(&reader, "pe", LIST_OF("rotary"));
+    config_choice(&reader, "norm", LIST_OF("layernorm"));
     int head = (int)head_size(config);
     config_require(&reader, "n_heads", head * size_of(config, "n_head") == size_of(config, "n_embd"),
                    "a divisor of d_model");

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/words.h"
+
 static void add_leaf(MtjLeaves *leaves, const char *scope, const char *name, MtjLeaf leaf)
 {
     snprintf(leaf.name, sizeof leaf.name, "%s%s", scope, name);
@@ -43,18 +45,13 @@ static void add_layer(MtjLeaves *leaves, const char *number, int64_t width)
     add_norm(leaves, norm, width);
 }
 
-static int as_text(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 MtjLeaves mtj_leaves(MtjShape shape)
 {
     AUTO_STRINGS layers = {0};
     ARRAY_RESERVE(&layers, shape.layers);
     for (int64_t layer = 0; layer < shape.layers; layer++)
         ARRAY_PUSH(&layers, string_format("%" PRId64, layer));
-    qsort(layers.items, layers.count, sizeof *layers.items, as_text);
+    qsort(layers.items, layers.count, sizeof *layers.items, compare_strings);
 
     MtjLeaves leaves = {0};
     MtjLeaf embedding = {.rank = 2, .rows = shape.vocabulary, .cols = shape.width, .merge = JOIN_ROWS};

@@ -102,9 +102,7 @@ static void translate_data(Translation *t, int64_t micro_batches)
 
 Json *mtj_settings(Json *config, const char *path, Error *err)
 {
-    AUTO(Json) *settings = NULL;
-    if (!json_parse(FIXED, sizeof FIXED - 1, &settings, NULL, err))
-        return NULL;
+    AUTO(Json) *settings = json_literal(FIXED);
     Translation t = {config, settings, path, .err = err};
     json_set(settings, "model.config", json_new_string(path));
     for (size_t i = 0; i < COUNT_OF(model_keys); i++)

@@ -141,11 +141,8 @@ static const char *stored_head(const TensorSet *tensors, const char *release)
 
 static void take_head(const char *name, const TensorSet *tensors, Json *config)
 {
-    const char *text = table_head_named(tapas_heads, name)->config;
-    AUTO(Json) *members = NULL;
-    json_parse(text, (int64_t)strlen(text), &members, NULL, &(Error){0});
-    for (JsonMember m = json_first(members); m.key; m = json_next(m))
-        json_set(config, m.key, json_clone(m.value));
+    AUTO(Json) *members = json_literal(table_head_named(tapas_heads, name)->config);
+    json_update(config, members);
     int classes = tensors_find(tensors, "output_weights_cls");
     if (classes >= 0)
         json_set(config, "num_labels", json_new_integer(tensors->infos[classes].shape[0]));

@@ -67,11 +67,6 @@ const char *first_chat_column(const Json *row)
     return chat_column_after(row, NULL);
 }
 
-static char *copy_or_null(const char *text)
-{
-    return text ? string_copy(text) : NULL;
-}
-
 bool chat_columns_find(const Json *row, const char *prompt, const char *completion, ChatColumns *columns, Error *err)
 {
     const char *whole = first_column_of(row, "messages|conversations|conversation", NULL);
@@ -93,9 +88,9 @@ bool chat_columns_find(const Json *row, const char *prompt, const char *completi
                       "data.target_column names those",
                       first);
     bool is_one = completion && equal(prompt, completion);
-    *columns = (ChatColumns){string_copy(prompt), copy_or_null(is_one ? NULL : completion),
-                             copy_or_null(first_column_of(row, "system|system_prompt|system_message", NULL)),
-                             copy_or_null(first_column_of(row, "tools|functions", NULL))};
+    *columns = (ChatColumns){string_copy(prompt), string_copy_or_null(is_one ? NULL : completion),
+                             string_copy_or_null(first_column_of(row, "system|system_prompt|system_message", NULL)),
+                             string_copy_or_null(first_column_of(row, "tools|functions", NULL))};
     return true;
 }
 
@@ -142,11 +137,10 @@ static Json *function_of(const Json *item)
 static bool set_functions(Json *object, const char *key, const Json *value, Error *err)
 {
     AUTO(Json) *given = parsed(value);
-    bool is_list = json_kind(given) == JSON_ARRAY;
-    int64_t count = is_list ? json_length(given) : !is_blank_value(given);
+    int64_t count = is_blank_value(given) ? 0 : json_item_count(given);
     Json *list = count > 0 ? json_set(object, key, json_new_array()) : NULL;
     for (int64_t i = 0; i < count; i++) {
-        const Json *function = json_get(json_push(list, function_of(is_list ? json_at(given, i) : given)), "function");
+        const Json *function = json_get(json_push(list, function_of(json_item(given, i))), "function");
         if (json_kind(json_get(function, "name")) != JSON_STRING)
             return refuse(err, "\"%s\" holds something other than a function with a name", key);
     }

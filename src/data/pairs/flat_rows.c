@@ -83,8 +83,8 @@ static Json *rows_under_names(const Json *names, const Json *lists)
     for (int64_t i = 0; i < json_length(lists); i++) {
         Json *row = json_push(rows, json_new_object());
         for (int64_t c = 0; c < json_length(names); c++) {
-            AUTO_FREE char *number = json_line(json_at(names, c));
-            json_set(row, json_as_string(json_at(names, c), number), json_share(json_at(json_at(lists, i), c)));
+            AUTO_FREE char *name = json_text(json_at(names, c));
+            json_set(row, name, json_share(json_at(json_at(lists, i), c)));
         }
     }
     return rows;

@@ -11,7 +11,7 @@
 static const GlueTask tasks[] = {
     {"cola",
      {"cola sentence: {sentence}", "{label:unacceptable|acceptable}"},
-     .headless = (const char *const[]){"source", "label", "mark", "sentence", NULL}},
+     .headless = LIST_OF("source", "label", "mark", "sentence")},
     {"sst2", .hub = {"sst2 sentence: {sentence}", "{label:negative|positive}"}},
     {"mrpc",
      {"mrpc " SENTENCES, "{label:not_equivalent|equivalent}"},

@@ -8,9 +8,9 @@
 typedef struct {
     bool name, definition, explanations;
     int64_t positives, negatives;
-} Layout;
+} PromptLayout;
 
-static const Layout tk_instruct_layouts[] = {
+static const PromptLayout tk_instruct_layouts[] = {
     {.definition = true},
     {.positives = 2},
     {.definition = true, .positives = 2},
@@ -18,16 +18,10 @@ static const Layout tk_instruct_layouts[] = {
     {.definition = true, .positives = 2, .explanations = true},
 };
 
-static StringView trimmed(StringView text)
-{
-    text.length = spaces_before(text, text.length);
-    return view_part(text, spaces_after(text, 0), text.length);
-}
-
 static void add_line(Buffer *prompt, const char *label, const Json *text)
 {
     buffer_printf(prompt, "%s: ", label);
-    StringView words = trimmed(view_of(json_as_string(text, "")));
+    StringView words = view_trimmed(json_as_string(text, ""));
     buffer_append(prompt, words.bytes, words.length);
     buffer_printf(prompt,
                   strchr("!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~", prompt->items[prompt->count - 1]) ? "\n" : ".\n");
@@ -46,7 +40,7 @@ static void add_examples(Buffer *prompt, const char *kind, const Json *examples,
     }
 }
 
-static char *prompt_of(const Instance *instance, Layout layout)
+static char *prompt_of(const Instance *instance, PromptLayout layout)
 {
     const Json *task = instance->instruction->parts;
     Buffer prompt = {0};
@@ -64,10 +58,11 @@ static char *prompt_of(const Instance *instance, Layout layout)
     return prompt.items;
 }
 
-static Layout choose_layout(const Json *task, const Settings *settings, uint64_t key)
+static PromptLayout choose_layout(const Json *task, const Settings *settings, uint64_t key)
 {
-    Layout layout = {settings->data.add_task_name, settings->data.add_task_definition, settings->data.add_explanation,
-                     settings->data.num_pos_examples, settings->data.num_neg_examples};
+    PromptLayout layout = {settings->data.add_task_name, settings->data.add_task_definition,
+                           settings->data.add_explanation, settings->data.num_pos_examples,
+                           settings->data.num_neg_examples};
     Random random = {.key = random_fold_name(key, "layout")};
     if (settings->data.tk_instruct)
         layout = tk_instruct_layouts[random_below(&random, COUNT_OF(tk_instruct_layouts))];
@@ -93,7 +88,7 @@ static bool use_prompt(const Fitting *fitting, char *prompt)
 }
 
 /* Raises `*count`, a member of `layout`, until one more example would not fit. */
-static bool fit_examples(const Fitting *fitting, Layout *layout, int64_t *count, int64_t most)
+static bool fit_examples(const Fitting *fitting, PromptLayout *layout, int64_t *count, int64_t most)
 {
     while (*count < most) {
         ++*count;
@@ -121,13 +116,13 @@ static bool cut_as_text(const Fitting *fitting)
     return sound;
 }
 
-static bool fit_prompt(const Fitting *fitting, Layout wanted)
+static bool fit_prompt(const Fitting *fitting, PromptLayout wanted)
 {
     if (!use_prompt(fitting, prompt_of(fitting->instance, wanted)))
         return false;
     if (!fitting->pair->source_cut)
         return true;
-    Layout layout = {.definition = wanted.definition, .explanations = wanted.explanations};
+    PromptLayout layout = {.definition = wanted.definition, .explanations = wanted.explanations};
     if (!fit_examples(fitting, &layout, &layout.positives, wanted.positives) ||
         !fit_examples(fitting, &layout, &layout.negatives, wanted.negatives))
         return false;

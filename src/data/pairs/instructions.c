@@ -131,8 +131,7 @@ static bool check_file(const TaskFile *file, const Settings *settings, Error *er
 
 bool is_answer(const Json *output)
 {
-    StringView text = view_of(json_as_string(output, ""));
-    return spaces_after(text, 0) < text.length;
+    return view_trimmed(json_as_string(output, "")).length > 0;
 }
 
 static bool has_answer(const Json *instance)

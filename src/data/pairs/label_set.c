@@ -23,13 +23,6 @@ typedef struct LabelCount {
     bool has_other_source;
 } LabelCount;
 
-static StringView stripped(const char *text)
-{
-    StringView span = view_of(text);
-    int64_t start = spaces_after(span, 0);
-    return view_part(span, start, max64(spaces_before(span, span.length), start));
-}
-
 LabelSet label_set_of(const Json *spelling)
 {
     const char *word = json_as_string(spelling, "");
@@ -49,15 +42,13 @@ Strings label_set_texts(LabelSet set)
     for (int i = 0; set.are_choices && i < MOST_CHOICES; i++)
         ARRAY_PUSH(&texts, string_format("%c", 'A' + i));
     if (json_kind(labels) == JSON_ARRAY) {
-        for (int64_t i = 0; i < json_length(labels); i++) {
-            AUTO_FREE char *spelt = json_line(json_at(labels, i));
-            ARRAY_PUSH(&texts, string_copy(json_as_string(json_at(labels, i), spelt)));
-        }
+        for (int64_t i = 0; i < json_length(labels); i++)
+            ARRAY_PUSH(&texts, json_text(json_at(labels, i)));
         return texts;
     }
     AUTO_FREE char *list = string_copy(json_as_string(labels, ""));
     for (char *rest = list, *word; (word = strtok_r(rest, ",", &rest));)
-        ARRAY_PUSH(&texts, string_format("%.*s", (int)stripped(word).length, stripped(word).bytes));
+        ARRAY_PUSH(&texts, string_format("%.*s", (int)view_trimmed(word).length, view_trimmed(word).bytes));
     return texts;
 }
 
@@ -68,7 +59,7 @@ bool label_set_check(LabelSet labels, Error *err)
     AUTO_STRINGS texts = label_set_texts(labels);
     AUTO_STRING_MAP seen = {0};
     for (int64_t i = 0; i < texts.count; i++) {
-        StringView label = stripped(texts.items[i]);
+        StringView label = view_trimmed(texts.items[i]);
         if (label.length == 0)
             return refuse(err, "label %" PRId64 " is empty", i + 1);
         if (string_map_add(&seen, label) != i)
@@ -99,7 +90,7 @@ static void vote_for_spelling(LabelCount *label, const char *spelling)
 static void count_label(LabelTally *tally, const char *source, const char *target)
 {
     uint64_t hash = checksum_of(source, (int64_t)strlen(source));
-    int32_t index = string_map_add(&tally->texts, stripped(target));
+    int32_t index = string_map_add(&tally->texts, view_trimmed(target));
     if (index == tally->labels.count)
         ARRAY_PUSH(&tally->labels, (LabelCount){.first_source = hash});
     LabelCount *label = &tally->labels.items[index];
@@ -164,11 +155,6 @@ static bool are_labels(const LabelTally *tally)
            20 * lone_rows <= tally->rows && 2 * lone_labels <= count && 10 * tally->copied <= 9 * tally->rows;
 }
 
-static int by_spelling(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 Json *label_tally_decide(const LabelTally *tally)
 {
     if (tally->lettered > 0 && may_be_choices(tally))
@@ -180,7 +166,7 @@ Json *label_tally_decide(const LabelTally *tally)
     for (int32_t i = 0; i < tally->labels.count; i++)
         if (!is_slip(tally, i))
             spellings[count++] = tally->labels.items[i].spelling;
-    qsort(spellings, count, sizeof *spellings, by_spelling);
+    qsort(spellings, count, sizeof *spellings, compare_strings);
     Json *labels = json_new_array();
     for (int64_t i = 0; i < count; i++)
         json_push(labels, json_new_string(spellings[i]));
@@ -190,7 +176,7 @@ Json *label_tally_decide(const LabelTally *tally)
 static bool check_is_named(const StringMap *named, const Source *source, const Answer *pair, Error *err)
 {
     for (int64_t i = 0; i < pair->references.count; i++)
-        if (string_map_find(named, stripped(pair->references.items[i])) < 0)
+        if (string_map_find(named, view_trimmed(pair->references.items[i])) < 0)
             return refuse(err, "%s has the target \"%.60s\", which is not one of data.labels", source->name,
                           pair->references.items[i]);
     return true;
@@ -231,7 +217,7 @@ bool label_set_of_corpus(const Corpus *corpus, Json **labels, Error *err)
     AUTO_STRING_MAP named = {0};
     AUTO(Json) *list = json_new_array();
     for (int64_t i = 0; i < texts.count; i++) {
-        string_map_add(&named, stripped(texts.items[i]));
+        string_map_add(&named, view_trimmed(texts.items[i]));
         json_push(list, json_new_string(texts.items[i]));
     }
     AUTO_LABEL_TALLY tally = {0};

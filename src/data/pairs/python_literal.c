@@ -1,21 +1,13 @@
 #include "data/pairs/python_literal.h"
 
 #include "base/words.h"
+#include "tokenizer/characters.h"
 
 #define SPACE " \t\r\n"
 
 enum { DEEPEST = 8 };
 
 static bool read_value(const char **at, int depth, Json **value);
-
-static void append_character(Buffer *text, uint32_t code)
-{
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    uint8_t bytes[4] = {(more ? 0xff80 >> more : 0) | code >> 6 * more};
-    for (int i = 1; i <= more; i++)
-        bytes[i] = 0x80 | (code >> 6 * (more - i) & 0x3f);
-    buffer_append(text, bytes, more + 1);
-}
 
 /* `*at` is just past the backslash. */
 static bool read_escape(const char **at, Buffer *text)
@@ -36,7 +28,7 @@ static bool read_escape(const char **at, Buffer *text)
     unsigned long code = strtoul(digits, NULL, 16);
     if (strspn(digits, "0123456789abcdefABCDEF") < (size_t)length || code > 0x10ffff)
         return false;
-    append_character(text, code);
+    character_append(text, code);
     return true;
 }
 

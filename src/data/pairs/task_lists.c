@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "data/pairs/row_values.h"
 #include "formats/records/characters.h"
 #include "formats/records/window.h"
 
@@ -32,10 +33,7 @@ static char *usual_task_dir(const char *list)
 
 static bool add_task(Line line, const char *task_dir, DataFiles *files, Error *err)
 {
-    int64_t start = leading_space(line.text, line.length);
-    while (is_blank(line.text + line.length - 1, 1))
-        line.length--;
-    AUTO_FREE char *name = string_format("%.*s", (int)(line.length - start), line.text + start);
+    AUTO_FREE char *text = string_format("%.*s", (int)line.length, line.text), *name = trimmed_copy(text);
     AUTO_FREE char *file = string_format("%s%s", name, ends_with(name, ".json") ? "" : ".json");
     AUTO_FREE char *path = path_join(task_dir, file);
     struct stat status;

@@ -17,19 +17,14 @@ void data_files_free(DataFiles *files)
     *files = (DataFiles){0};
 }
 
-static char *copy_if_set(const char *text)
-{
-    return text ? string_copy(text) : NULL;
-}
-
 DataFile data_file_copy(const DataFile *file)
 {
     DataFile copy = *file;
     copy.path = string_copy(file->path);
-    copy.local = copy_if_set(file->local);
-    copy.archive = copy_if_set(file->archive);
-    copy.target_path = copy_if_set(file->target_path);
-    copy.target_local = copy_if_set(file->target_local);
+    copy.local = string_copy_or_null(file->local);
+    copy.archive = string_copy_or_null(file->archive);
+    copy.target_path = string_copy_or_null(file->target_path);
+    copy.target_local = string_copy_or_null(file->target_local);
     return copy;
 }
 

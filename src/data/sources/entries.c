@@ -112,17 +112,9 @@ static bool add_text(DataEntries *entries, const char *text, Error *err)
     return true;
 }
 
-static bool is_format_key(const char *key)
-{
-    for (const char *const *known = pair_format_keys; *known; known++)
-        if (equal(key, *known))
-            return true;
-    return false;
-}
-
 static bool check_member(JsonMember member, Error *err)
 {
-    if (is_format_key(member.key))
+    if (matches_any(equal, member.key, pair_format_keys))
         return *json_as_string(member.value, "") ||
                refuse(err, "a source's %s must be text; in YAML, put it in quotes", member.key);
     if (equal(member.key, "cap"))
@@ -168,9 +160,8 @@ static bool add_item(DataEntries *entries, const Json *item, Error *err)
 bool data_entries_parse(const Json *value, const char *folder, DataEntries *entries, Error *err)
 {
     entries->folder = folder;
-    bool list = json_kind(value) == JSON_ARRAY;
-    for (int64_t i = 0; i < (list ? json_length(value) : 1); i++)
-        if (!add_item(entries, list ? json_at(value, i) : value, err))
+    for (int64_t i = 0; i < json_item_count(value); i++)
+        if (!add_item(entries, json_item(value, i), err))
             return false;
     return entries->count > 0 || refuse(err, "no file, folder or glob is named");
 }
@@ -180,7 +171,7 @@ static bool check_entry(DataEntry *entry, const Settings *settings, Error *err)
     bool pairs = reads_pairs(settings);
     entry->has_instructions |= pairs && has_task_lists(entry->path);
     for (JsonMember m = json_first(entry->options); m.key; m = json_next(m))
-        if (is_format_key(m.key) && (!pairs || entry->has_instructions))
+        if (matches_any(equal, m.key, pair_format_keys) && (!pairs || entry->has_instructions))
             return refuse(err, "%s has no effect on %s, %s", m.key, entry->path,
                           pairs ? "since Natural Instructions has its own prompts" : "except under task=ft");
     PairFormat format = pair_format(settings, entry->options);

@@ -101,18 +101,11 @@ static double spearman_correlation(const double *x, const double *y, int64_t cou
     return pearson_correlation(x_ranks, y_ranks, count);
 }
 
-static StringView trimmed(const char *text)
-{
-    StringView span = view_of(text);
-    int64_t start = spaces_after(span, 0);
-    return view_part(span, start, max64(spaces_before(span, span.length), start));
-}
-
 /* Labels */
 
 static bool same_label(const char *a, const char *b)
 {
-    StringView x = trimmed(a), y = trimmed(b);
+    StringView x = view_trimmed(a), y = view_trimmed(b);
     return x.length == y.length && memcmp(x.bytes, y.bytes, x.length) == 0;
 }
 
@@ -121,7 +114,7 @@ static const char *as_label(const Prediction *prediction, const char *reference)
 {
     const char *label = reference;
     for (JsonMember m = json_first(prediction->probabilities); m.key; m = json_next(m)) {
-        StringView x = trimmed(m.key), y = trimmed(reference);
+        StringView x = view_trimmed(m.key), y = view_trimmed(reference);
         if (same_label(m.key, reference))
             return reference;
         if (x.length == y.length && strncasecmp(x.bytes, y.bytes, x.length) == 0)
@@ -152,11 +145,11 @@ double label_accuracy(const Predictions *task)
 static ClassCounts *count_classes(const Predictions *task, StringMap *labels)
 {
     for (int64_t i = 0; i < task->count; i++)
-        string_map_add(labels, trimmed(wanted_label(&task->items[i])));
+        string_map_add(labels, view_trimmed(wanted_label(&task->items[i])));
     ClassCounts *classes = NEW_ARRAY(ClassCounts, labels->ends.count + 1);
     for (int64_t i = 0; i < task->count; i++) {
-        int32_t wanted = string_map_find(labels, trimmed(wanted_label(&task->items[i])));
-        int32_t predicted = string_map_find(labels, trimmed(task->items[i].text));
+        int32_t wanted = string_map_find(labels, view_trimmed(wanted_label(&task->items[i])));
+        int32_t predicted = string_map_find(labels, view_trimmed(task->items[i].text));
         classes[wanted].wanted++;
         classes[wanted].found += predicted == wanted;
         classes[predicted < 0 ? labels->ends.count : predicted].predicted++;
@@ -212,7 +205,7 @@ double label_macro_f1(const Predictions *task)
 {
     AUTO_STRING_MAP labels = {0};
     for (int64_t i = 0; i < task->count; i++)
-        string_map_add(&labels, trimmed(task->items[i].text));
+        string_map_add(&labels, view_trimmed(task->items[i].text));
     AUTO_FREE ClassCounts *classes = count_classes(task, &labels);
     return mean_f1(classes, labels.ends.count);
 }
@@ -228,7 +221,7 @@ double label_matthews(const Predictions *task)
 
 static double number_in(const char *text, double otherwise)
 {
-    StringView digits = trimmed(text);
+    StringView digits = view_trimmed(text);
     char *end;
     double number = strtod(digits.bytes, &end);
     bool is_decimal = digits.length > 0 && (int64_t)strspn(digits.bytes, "0123456789+-.eE") == digits.length;

@@ -118,13 +118,10 @@ static bool add_names(const char *list, MetricChoice *choice, Error *err)
 
 bool metrics_choose(const Json *names, MetricChoice *choice, Error *err)
 {
-    bool is_list = json_kind(names) == JSON_ARRAY;
-    int64_t count = is_list ? json_length(names) : 1;
+    int64_t count = json_item_count(names);
     *choice = (MetricChoice){0};
     for (int64_t i = 0; i < count; i++) {
-        const Json *item = is_list ? json_at(names, i) : names;
-        AUTO_FREE char *spelt = json_line(item);
-        const char *text = json_as_string(item, spelt);
+        AUTO_FREE char *text = json_text(json_item(names, i));
         if (count == 1 && (equal(text, "auto") || equal(text, "none")))
             choice->automatic = equal(text, "auto");
         else if (!add_names(text, choice, err))

@@ -272,10 +272,8 @@ static bool read_tensors(Reader *r)
 
 static void reader_free(Reader *r)
 {
-    if (r->file)
-        fclose(r->file);
-    if (r->pickle)
-        pickle_free(r->pickle);
+    RELEASE(fclose, r->file);
+    RELEASE(pickle_free, r->pickle);
     json_free(r->storages);
     strings_free(&r->names);
     free(r->views.items);

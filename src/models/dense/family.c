@@ -1,3 +1,4 @@
+#include "base/words.h"
 #include "models/config.h"
 #include "models/dense/dense.h"
 
@@ -21,8 +22,8 @@ static bool configure(Model *model, HeadInit head_init, Error *err)
     c->heads = config_integer(&reader, "num_heads", 1, MOST_HEADS);
     c->layers = config_integer(&reader, "num_layers", 1, MOST_LAYERS);
     c->positions = config_integer(&reader, "n_positions", 1, MOST_DISTANCE);
-    c->gated = config_choice(&reader, "feed_forward_proj", (const char *const[]){"relu", "gated-gelu", NULL});
-    c->relative = config_choice(&reader, "position_encoding", (const char *const[]){"learned", "relative", NULL});
+    c->gated = config_choice(&reader, "feed_forward_proj", LIST_OF("relu", "gated-gelu"));
+    c->relative = config_choice(&reader, "position_encoding", LIST_OF("learned", "relative"));
     c->cap = (float)config_real(&reader, "attention_logit_cap", 0, 1e6);
 
     model->vocabulary = c->vocab_size;
@@ -35,10 +36,10 @@ static bool configure(Model *model, HeadInit head_init, Error *err)
 }
 
 const Family dense_family = {
-    .model_types = (const char *const[]){"dense_lm", NULL},
+    .model_types = LIST_OF("dense_lm"),
     .packs_documents = true,
     .dropout_keys = (const char *const[]){NULL},
-    .depth_keys = (const char *const[]){"num_layers", NULL},
+    .depth_keys = LIST_OF("num_layers"),
     .preset_name = dense_preset_name,
     .preset = dense_preset,
     .preset_recipe = dense_preset_recipe,

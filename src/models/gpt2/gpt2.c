@@ -122,9 +122,9 @@ static Json *preset(int index)
 }
 
 const Family gpt2_family = {
-    .model_types = (const char *const[]){"gpt2", NULL},
+    .model_types = LIST_OF("gpt2"),
     .dropout_keys = gpt_dropout_keys,
-    .depth_keys = (const char *const[]){"n_layer", NULL},
+    .depth_keys = LIST_OF("n_layer"),
     .preset_name = preset_name,
     .preset = preset,
     .complete = complete,

@@ -2,6 +2,7 @@
  * RoPE. */
 #include <math.h>
 
+#include "base/words.h"
 #include "models/gpt/gpt.h"
 
 typedef struct {
@@ -104,9 +105,9 @@ static Json *preset(int index)
 }
 
 const Family gptj_family = {
-    .model_types = (const char *const[]){"gptj", NULL},
+    .model_types = LIST_OF("gptj"),
     .dropout_keys = gpt_dropout_keys,
-    .depth_keys = (const char *const[]){"n_layer", NULL},
+    .depth_keys = LIST_OF("n_layer"),
     .preset_name = preset_name,
     .preset = preset,
     .complete = complete,

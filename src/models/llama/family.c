@@ -226,8 +226,8 @@ static const Alias aliases[] = {
 
 const Family llama_family = {
     .model_types = model_types,
-    .dropout_keys = (const char *const[]){"attention_dropout", NULL},
-    .depth_keys = (const char *const[]){"num_hidden_layers", NULL},
+    .dropout_keys = LIST_OF("attention_dropout"),
+    .depth_keys = LIST_OF("num_hidden_layers"),
     .preset_name = preset_name,
     .preset = preset,
     .complete = complete,

@@ -100,8 +100,7 @@ static void scale_as_yarn(Rope *rope, int head_dim, double theta, double factor,
 static void apply_scaling(Rope *rope, int head_dim, double theta, ConfigReader *reader)
 {
     ConfigReader scaling = {json_get(reader->config, SCALING), .err = reader->err};
-    rope->scaling =
-        ROPE_LINEAR + config_choice(&scaling, "rope_type", (const char *const[]){"linear", "llama3", "yarn", NULL});
+    rope->scaling = ROPE_LINEAR + config_choice(&scaling, "rope_type", LIST_OF("linear", "llama3", "yarn"));
     double positions = real_or(reader, "max_position_embeddings", 1);
     double length = real_or(reader, ORIGINAL_LENGTH, real_or(&scaling, ORIGINAL_LENGTH, positions));
     double factor = rope->scaling == ROPE_YARN ? real_or(&scaling, "factor", positions / length)

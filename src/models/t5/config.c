@@ -126,10 +126,10 @@ bool t5_configure(Model *model, HeadInit head_init, Error *err)
 }
 
 const Family t5_family = {
-    .model_types = (const char *const[]){"t5", "mt5", "umt5", "longt5", NULL},
+    .model_types = LIST_OF("t5", "mt5", "umt5", "longt5"),
     .has_encoder = true,
-    .dropout_keys = (const char *const[]){"dropout_rate", NULL},
-    .depth_keys = (const char *const[]){"num_layers", "num_decoder_layers", NULL},
+    .dropout_keys = LIST_OF("dropout_rate"),
+    .depth_keys = LIST_OF("num_layers", "num_decoder_layers"),
     .preset_name = t5_preset_name,
     .preset = t5_preset,
     .complete = t5_complete,

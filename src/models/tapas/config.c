@@ -182,9 +182,9 @@ bool tapas_configure(Model *model, HeadInit head_init, Error *err)
 }
 
 const Family tapas_family = {
-    .model_types = (const char *const[]){"tapas", "bert", NULL},
-    .dropout_keys = (const char *const[]){"hidden_dropout_prob", "attention_probs_dropout_prob", NULL},
-    .depth_keys = (const char *const[]){"num_hidden_layers", NULL},
+    .model_types = LIST_OF("tapas", "bert"),
+    .dropout_keys = LIST_OF("hidden_dropout_prob", "attention_probs_dropout_prob"),
+    .depth_keys = LIST_OF("num_hidden_layers"),
     .preset_name = tapas_preset_name,
     .preset = tapas_preset,
     .complete = tapas_complete,

@@ -10,7 +10,7 @@
 #define SEGMENTS "tapas.embeddings.token_type_embeddings_0.weight"
 #define BERT_SEGMENTS "tapas.embeddings.token_type_embeddings.weight"
 
-static bool matches_any(const char *name, const char *const *patterns)
+static bool fits_any_pattern(const char *name, const char *const *patterns)
 {
     for (; *patterns; patterns++)
         if (fnmatch(*patterns, name, 0) == 0)
@@ -24,7 +24,7 @@ static bool is_never_used(const char *stored)
     static const char *const patterns[] = {"*/adam_[mv]",           "*/accum",      "*/Adam",      "*/Adam_1",
                                            "beta[12]_power",        "counter",      "global_step", "*.position_ids",
                                            "cls?seq_relationship*", "qa_outputs.*", NULL};
-    return matches_any(stored, patterns);
+    return fits_any_pattern(stored, patterns);
 }
 
 static bool is_head(const char *name)
@@ -36,7 +36,7 @@ static bool is_known_head(const char *name)
 {
     static const char *const patterns[] = {"tapas.pooler.*",  "cls.predictions.*", "*classifier.*",
                                            "*output_weights", "*output_bias",      NULL};
-    return matches_any(name, patterns);
+    return fits_any_pattern(name, patterns);
 }
 
 static const char *replacement(const char *name, const char *const (*pairs)[2])
@@ -160,9 +160,7 @@ static bool read_bert_config(Json *config, Error *err)
     json_set(config, "model_type", json_new_string("tapas"));
     json_set(config, "reset_position_index_per_cell", json_new_bool(false));
     json_set(config, "table_encoding", json_new_string("pawl")); /* it has learned none of TAPAS's quirks */
-    static const char *const of_bert[] = {"type_vocab_size", "id2label", "label2id", "num_labels", "problem_type"};
-    for (size_t i = 0; i < COUNT_OF(of_bert); i++)
-        json_remove(config, of_bert[i]);
+    json_remove_all(config, LIST_OF("type_vocab_size", "id2label", "label2id", "num_labels", "problem_type"));
     return true;
 }
 

@@ -24,8 +24,7 @@ bool manifest_write(Staging *staging, const Json *facts, Error *err)
 {
     AUTO(Json) *manifest = json_new_object();
     json_set(manifest, "format_version", json_new_integer(MANIFEST_VERSION));
-    for (JsonMember fact = json_first(facts); fact.key; fact = json_next(fact))
-        json_set(manifest, fact.key, json_clone(fact.value));
+    json_update(manifest, facts);
     Json *listed = json_set(manifest, "files", json_new_object());
     int64_t count;
     const StagedFile *files = staging_files(staging, &count);

@@ -44,14 +44,6 @@ void adapter_create(StoredModel *stored, const char *name, Lora lora, const Json
     append_lora_tensors(stored, model_initial_weights(stored->model, seed));
 }
 
-static bool is_dropout_key(const Model *model, const char *name)
-{
-    const char *const *key = model->family->dropout_keys;
-    while (*key && !equal(*key, name))
-        key++;
-    return *key;
-}
-
 bool adapter_check_config(const StoredModel *stored, const char *base, Error *err)
 {
     const Model *model = stored->model;
@@ -61,7 +53,8 @@ bool adapter_check_config(const StoredModel *stored, const char *base, Error *er
     ModelRequest request = {.name = stored->folder, .is_verified = true, .base = base, .without_tokenizer = true};
     AUTO(StoredModel) *own = stored_model_open(&request, NULL, &(Error){0});
     for (JsonMember m = json_first(own ? own->model->config : NULL); m.key; m = json_next(m)) {
-        if (is_dropout_key(model, m.key) || json_same(m.value, json_get(model->config, m.key)))
+        if (matches_any(equal, m.key, model->family->dropout_keys) ||
+            json_same(m.value, json_get(model->config, m.key)))
             continue;
         return refuse(err,
                       "adapters cannot record a change to %s, so PEFT would put them on another model; make the "

@@ -34,8 +34,7 @@ static void opening_free(Opening *o)
     model_files_free(&o->checkpoint);
     model_files_free(&o->configured);
     json_free(o->saved);
-    if (o->tensors)
-        tensors_close(o->tensors);
+    RELEASE(tensors_close, o->tensors);
 }
 
 static bool has_config(const ModelFiles *files)
@@ -83,12 +82,6 @@ static bool read_saved_settings(Opening *o, const char *folder)
     return true;
 }
 
-static void set_members(Json *config, const Json *members)
-{
-    for (JsonMember member = json_first(members); member.key; member = json_next(member))
-        json_set(config, member.key, json_clone(member.value));
-}
-
 static bool open_tensors(Opening *o)
 {
     const ModelFiles *files = weights_files(o);
@@ -134,7 +127,7 @@ static Json *read_config(Opening *o, const ModelFiles *files)
     bool tensors_matter = !o->request->without_weights || (of_weights && of_weights->config_needs_weights);
     if (!complete || (tensors_matter && weights_files(o)->weights_path && !open_tensors(o)))
         return NULL;
-    set_members(config, json_get(o->saved, "overwrite"));
+    json_update(config, json_get(o->saved, "overwrite"));
     Import found = {config, o->tensors, o->origin, o->reporter};
     Json *imported = import_config(&found, o->err);
     for (const Importer *const *importer = importers; *importer && imported; importer++)
@@ -386,9 +379,9 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
     if (!config || !check_changes(config, request, err))
         return NULL;
     AUTO(Json) *unused_dropout = request->for_training ? swap_dropout(config, request) : NULL;
-    set_members(config, request->heads);
-    set_members(config, request->overwrite);
-    set_members(config, request->add_config);
+    json_update(config, request->heads);
+    json_update(config, request->overwrite);
+    json_update(config, request->add_config);
     if (!request->without_tokenizer && !find_tokenizer(&o, config, stored))
         return NULL;
     /* Stored weights were trained with their own config's special ids. */
@@ -411,16 +404,14 @@ StoredModel *stored_model_open(const ModelRequest *request, Reporter *reporter, 
         json_remove(stored->generation, START_KEY);
     generation_config_fit_ids(stored->generation, stored->model, request->overwrite);
     stored->notices = find_notices(&o, stored);
-    const char *folder = weights_files(&o)->folder;
-    stored->folder = folder ? string_copy(folder) : NULL;
+    stored->folder = string_copy_or_null(weights_files(&o)->folder);
     return TAKE(stored);
 }
 
 bool stored_model_adopt(StoredModel *stored, const ModelRequest *request, Tokenizer *tokenizer, Error *err)
 {
     assert(!stored->weights);
-    if (stored->tokenizer)
-        tokenizer_free(stored->tokenizer);
+    RELEASE(tokenizer_free, stored->tokenizer);
     stored->tokenizer = tokenizer;
     generation_config_forget_ids(stored->generation);
     AUTO(Json) *config = json_clone(stored->model->config);

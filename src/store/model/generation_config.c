@@ -9,7 +9,7 @@ enum { MAX_BYTES = 16 * MIB };
 
 static const char EOS_KEY[] = "eos_token_id", BOS_KEY[] = "bos_token_id";
 
-static const char *const SPECIAL_IDS[] = {BOS_KEY, START_KEY, EOS_KEY, "pad_token_id"};
+static const char *const SPECIAL_IDS[] = {BOS_KEY, START_KEY, EOS_KEY, "pad_token_id", NULL};
 
 /* The decoding keys that config.json used to hold, with transformers' defaults. */
 static const char OLD_KEYS[] =
@@ -55,35 +55,24 @@ void generation_config_read_ids(const char *folder, const Json *stored, Json *co
 
 void generation_config_fit_ids(Json *generation, Model *model, const Json *overwrite)
 {
-    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++) {
-        const char *key = SPECIAL_IDS[i];
-        const Json *id = json_get(generation, key);
-        if (!id || json_has(overwrite, key) || json_same(id, json_get(model->config, key)))
-            json_remove(generation, key);
+    for (const char *const *key = SPECIAL_IDS; *key; key++) {
+        const Json *id = json_get(generation, *key);
+        if (!id || json_has(overwrite, *key) || json_same(id, json_get(model->config, *key)))
+            json_remove(generation, *key);
     }
     int64_t start = json_as_integer(json_get(generation, json_has(model->config, START_KEY) ? START_KEY : BOS_KEY), -1);
     if (start >= 0 && start < model->vocabulary)
         model->generation_start = (int32_t)start;
 }
 
-static Json *old_keys(void)
-{
-    Json *keys = NULL;
-    json_parse(OLD_KEYS, sizeof OLD_KEYS - 1, &keys, NULL, &(Error){0});
-    return keys;
-}
-
 bool generation_config_matters(const char *key, const Json *value)
 {
     static const char *const neutral[] = {"_",       "pawl_",    "use_cache",  "cache_",         "output_",
-                                          "return_", "compile_", "assistant_", "num_assistant_", "target_lookbehind"};
-    for (size_t i = 0; i < COUNT_OF(neutral); i++)
-        if (starts_with(key, neutral[i]))
-            return false;
-    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
-        if (equal(key, SPECIAL_IDS[i]))
-            return false;
-    AUTO(Json) *defaults = old_keys();
+                                          "return_", "compile_", "assistant_", "num_assistant_", "target_lookbehind",
+                                          NULL};
+    if (matches_any(starts_with, key, neutral) || matches_any(equal, key, SPECIAL_IDS))
+        return false;
+    AUTO(Json) *defaults = json_literal(OLD_KEYS);
     const Json *usual = json_get(defaults, key);
     if (json_is_number(value) && json_is_number(usual))
         return json_as_real(value, 0) != json_as_real(usual, 0);
@@ -97,37 +86,30 @@ Json *generation_config_read(const char *folder, const Json *config)
     if (generation) {
         if (json_has(config, START_KEY))
             json_set(generation, START_KEY, json_clone(start_of(generation)));
-        json_remove(generation, EOS_KEY);
-        json_remove(generation, "transformers_version");
-        json_remove(generation, "_from_model_config");
+        json_remove_all(generation, LIST_OF(EOS_KEY, "transformers_version", "_from_model_config"));
         return generation;
     }
     /* Old configs list every default, and their max_length of 20 was nobody's choice. */
     generation = json_new_object();
-    AUTO(Json) *keys = old_keys();
+    AUTO(Json) *keys = json_literal(OLD_KEYS);
     for (JsonMember m = json_first(keys); m.key; m = json_next(m))
         if (generation_config_matters(m.key, json_get(config, m.key)))
             json_set(generation, m.key, json_clone(json_get(config, m.key)));
     return generation;
 }
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 /* The keys are sorted, so that the bytes do not depend on whether a run was resumed. */
 bool generation_config_write(Staging *staging, const Json *config, const Json *generation, Error *err)
 {
     AUTO(Json) *file = json_new_object();
-    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
-        if (json_get(config, SPECIAL_IDS[i]))
-            json_set(file, SPECIAL_IDS[i], json_clone(json_get(config, SPECIAL_IDS[i])));
+    for (const char *const *key = SPECIAL_IDS; *key; key++)
+        if (json_get(config, *key))
+            json_set(file, *key, json_clone(json_get(config, *key)));
     AUTO_FREE const char **keys = NEW_ARRAY(const char *, json_length(generation) + 1);
     int64_t count = 0;
     for (JsonMember m = json_first(generation); m.key; m = json_next(m))
         keys[count++] = m.key;
-    qsort(keys, count, sizeof *keys, by_text);
+    qsort(keys, count, sizeof *keys, compare_strings);
     for (int64_t i = 0; i < count; i++)
         json_set(file, keys[i], json_clone(json_get(generation, keys[i])));
     return add_json_file(staging, GENERATION_CONFIG, file, err);
@@ -135,11 +117,8 @@ bool generation_config_write(Staging *staging, const Json *config, const Json *g
 
 void generation_config_forget_ids(Json *generation)
 {
-    static const char *const keys[] = {"bad_words_ids",        "force_words_ids",     "forced_bos_token_id",
-                                       "sequence_bias",        "forced_eos_token_id", "suppress_tokens",
-                                       "begin_suppress_tokens"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        json_remove(generation, keys[i]);
-    for (size_t i = 0; i < COUNT_OF(SPECIAL_IDS); i++)
-        json_remove(generation, SPECIAL_IDS[i]);
+    json_remove_all(generation, SPECIAL_IDS);
+    json_remove_all(generation,
+                    LIST_OF("bad_words_ids", "force_words_ids", "forced_bos_token_id", "forced_eos_token_id",
+                            "sequence_bias", "suppress_tokens", "begin_suppress_tokens"));
 }

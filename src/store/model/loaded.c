@@ -54,12 +54,9 @@ LoadedModel *loaded_model_open(const Settings *settings, const char *name, Repor
 
 void loaded_model_close(LoadedModel *loaded)
 {
-    if (loaded->weights)
-        device_tensors_free(loaded->weights);
-    if (loaded->stored)
-        stored_model_close(loaded->stored);
-    if (loaded->backend)
-        backend_close(loaded->backend);
+    RELEASE(device_tensors_free, loaded->weights);
+    RELEASE(stored_model_close, loaded->stored);
+    RELEASE(backend_close, loaded->backend);
     free(loaded);
 }
 

@@ -18,16 +18,13 @@ static bool exists(const char *path)
 
 static bool looks_like_path(const char *name)
 {
-    static const char *const suffixes[] = {".bin", ".pt", ".safetensors", ".json", ".model"};
     if (!hub_is_id(name))
         return true;
     if (strchr(name, '@'))
         return false;
-    for (size_t i = 0; i < COUNT_OF(suffixes); i++)
-        if (ends_with(name, suffixes[i]))
-            return true;
     AUTO_FREE char *parent = path_parent(name);
-    return strchr(name, '/') && is_folder(parent);
+    return matches_any(ends_with, name, LIST_OF(".bin", ".pt", ".safetensors", ".json", ".model")) ||
+           (strchr(name, '/') && is_folder(parent));
 }
 
 /* The preset that `name` is a typo for, or NULL. */

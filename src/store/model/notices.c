@@ -1,5 +1,6 @@
 #include "store/model/notices.h"
 
+#include "base/utf8.h"
 #include "base/words.h"
 #include "base/yaml.h"
 #include "remote/hub.h"
@@ -52,7 +53,7 @@ static const char *after_fence(const char *line)
 static Json *split_card(const Json *notices, const char **body)
 {
     const char *card = *body = json_as_string(json_get(notices, CARD_NAME), "");
-    card += starts_with(card, "\xef\xbb\xbf") ? 3 : 0;
+    card += byte_order_mark_length(card, (int64_t)strlen(card));
     const char *start = after_fence(card + strspn(card, " \r\n")), *end = start;
     while (end && !after_fence(end))
         end = strchr(end, '\n') ? strchr(end, '\n') + 1 : NULL;

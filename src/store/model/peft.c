@@ -12,32 +12,31 @@
 #define WHOLE "modules_to_save"
 
 /* These are read, or make no difference once the adapters exist. Any other key has to be off. */
-static const char *const understood_keys[] = {
-    "peft_type",
-    "r",
-    "lora_alpha",
-    "lora_dropout",
-    "target_modules",
-    "exclude_modules",
-    "layers_pattern",
-    "layers_to_transform",
-    "fan_in_fan_out",
-    "base_model_name_or_path",
-    "revision",
-    "task_type",
-    "auto_mapping",
-    "peft_version",
-    "inference_mode",
-    "runtime_config",
-    "merge_weights",
-    "megatron_core",
-    "qalora_group_size",
-    "eva_config",
-    "ensure_weight_tying",
-    WHOLE,
-    "modules_to_tie",
-    "use_rslora",
-};
+static const char *const understood_keys[] = {"peft_type",
+                                              "r",
+                                              "lora_alpha",
+                                              "lora_dropout",
+                                              "target_modules",
+                                              "exclude_modules",
+                                              "layers_pattern",
+                                              "layers_to_transform",
+                                              "fan_in_fan_out",
+                                              "base_model_name_or_path",
+                                              "revision",
+                                              "task_type",
+                                              "auto_mapping",
+                                              "peft_version",
+                                              "inference_mode",
+                                              "runtime_config",
+                                              "merge_weights",
+                                              "megatron_core",
+                                              "qalora_group_size",
+                                              "eva_config",
+                                              "ensure_weight_tying",
+                                              WHOLE,
+                                              "modules_to_tie",
+                                              "use_rslora",
+                                              NULL};
 
 static bool is_off(const Json *value)
 {
@@ -50,17 +49,14 @@ static bool is_off(const Json *value)
 static bool leaves_base_alone(const Json *initialisation)
 {
     const char *name = json_as_string(initialisation, NULL);
-    return !name || equal(name, "gaussian") || equal(name, "orthogonal") || equal(name, "eva");
+    return !name || matches_any(equal, name, LIST_OF("gaussian", "orthogonal", "eva"));
 }
 
 static bool is_implemented(JsonMember option)
 {
     if (equal(option.key, "init_lora_weights"))
         return leaves_base_alone(option.value);
-    for (size_t i = 0; i < COUNT_OF(understood_keys); i++)
-        if (equal(option.key, understood_keys[i]))
-            return true;
-    return is_off(option.value);
+    return matches_any(equal, option.key, understood_keys) || is_off(option.value);
 }
 
 static Lora lora_of(const Json *config)

@@ -16,14 +16,10 @@ void adapter_info_free(AdapterInfo *info)
 
 void stored_model_close(StoredModel *stored)
 {
-    if (stored->weights)
-        tensors_close(stored->weights);
-    if (stored->adapter)
-        adapter_info_free(stored->adapter);
-    if (stored->tokenizer)
-        tokenizer_free(stored->tokenizer);
-    if (stored->model)
-        model_free(stored->model);
+    RELEASE(tensors_close, stored->weights);
+    RELEASE(adapter_info_free, stored->adapter);
+    RELEASE(tokenizer_free, stored->tokenizer);
+    RELEASE(model_free, stored->model);
     json_free(stored->generation);
     json_free(stored->notices);
     free(stored->folder);

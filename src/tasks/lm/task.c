@@ -42,8 +42,7 @@ static bool check_model(const Model *model, const char *name, Error *err)
 static void model_defaults(const Model *model, const char *name, Json *defaults)
 {
     AUTO(Json) *recipe = model_source(name) == SOURCE_PRESET ? model_preset_recipe(name) : NULL;
-    for (JsonMember member = json_first(recipe); member.key; member = json_next(member))
-        json_set(defaults, member.key, json_clone(member.value));
+    json_update(defaults, recipe);
     json_set(defaults, "data.input_length", json_new_integer(max64(model->context, SHORTEST_INPUT)));
 }
 

@@ -39,13 +39,6 @@ static int64_t index_of(const Metrics *metrics, const char *name)
     return i;
 }
 
-const Curve *metric_named(const Metrics *metrics, const char *name)
-{
-    static const Curve none;
-    int64_t i = index_of(metrics, name);
-    return i < metrics->count ? &metrics->items[i].curve : &none;
-}
-
 static void add_point(Metrics *metrics, const char *name, Point point)
 {
     if (!isfinite(point.value))

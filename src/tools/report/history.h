@@ -38,8 +38,5 @@ bool has_history(const char *folder);
 bool history_read(const char *folder, RunHistory *history, Reporter *reporter, Error *err);
 void run_history_free(RunHistory *history);
 
-/* An empty curve if there is none of that name. */
-const Curve *metric_named(const Metrics *metrics, const char *name);
-
 /* The mean over the last tenth of the steps, but at most RECENT_STEPS of them; or NaN. */
 double history_recent_loss(const RunHistory *history);

@@ -17,15 +17,10 @@ static void append_escaped(Buffer *page, const char *text, int64_t length)
     }
 }
 
-void html_text(Buffer *page, const char *text)
-{
-    append_escaped(page, text, (int64_t)strlen(text));
-}
-
 void html_wrap(Buffer *page, const char *before, const char *text, const char *after)
 {
     buffer_printf(page, "%s", before);
-    html_text(page, text);
+    append_escaped(page, text, (int64_t)strlen(text));
     buffer_printf(page, "%s", after);
 }
 

@@ -3,10 +3,7 @@
 
 #include "base/json.h"
 
-/* Appends `text`, safe between tags and in a quoted attribute. */
-void html_text(Buffer *page, const char *text);
-
-/* The same between two pieces of markup. */
+/* Appends `text` between two pieces of markup. It is safe between tags and in a quoted attribute. */
 void html_wrap(Buffer *page, const char *before, const char *text, const char *after);
 
 /* A string as it stands, null as a dash, and anything else as JSON; shortened in the middle if it is very long. */

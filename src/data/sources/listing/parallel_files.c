@@ -50,7 +50,7 @@ static bool join(Pairing *pairing, FoundFile *source, const DataFile *target, Er
     if (listed)
         pairing->is_target[listed - pairing->files->items] = true;
     source->file.target_path = string_copy(target->path);
-    source->file.target_local = target->local ? string_copy(target->local) : NULL;
+    source->file.target_local = string_copy_or_null(target->local);
     source->file.size += target->size;
     source->type = FILE_TABLE;
     source->paperwork = NOT_PAPERWORK;

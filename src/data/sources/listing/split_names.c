@@ -160,15 +160,10 @@ typedef struct {
     bool crowded, is_source_tree, is_top;
 } Folder;
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static void sort_unique(Templates *templates)
 {
     ARRAY_RESERVE(templates, 1);
-    qsort(templates->items, templates->count, sizeof *templates->items, by_text);
+    qsort(templates->items, templates->count, sizeof *templates->items, compare_strings);
     int64_t kept = 0;
     for (int64_t i = 0; i < templates->count; i++)
         if (kept == 0 || !equal(templates->items[kept - 1], templates->items[i]))
@@ -179,7 +174,7 @@ static void sort_unique(Templates *templates)
 static bool has(const Folder *folder, SplitRole role, const char *template)
 {
     const Templates *templates = &folder->of_role[role];
-    return bsearch(&template, templates->items, templates->count, sizeof template, by_text) != NULL;
+    return bsearch(&template, templates->items, templates->count, sizeof template, compare_strings) != NULL;
 }
 
 /* Whether the same name occurs with another split's keyword. */
