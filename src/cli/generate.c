@@ -125,10 +125,10 @@ static bool take_prompt(void *context, const char *text, int64_t length, Error *
     return (has_room && cli_has_more_text()) || answer_waiting(session);
 }
 
-static bool answer_all(const Invocation *call, const LoadedModel *resident, const Settings *settings,
-                       const char *prompt, Error *err)
+static bool answer_all(const Invocation *call, const LoadedModel *loaded, const Settings *settings, const char *prompt,
+                       Error *err)
 {
-    const StoredModel *stored = resident->stored;
+    const StoredModel *stored = loaded->stored;
     Decoding decoding;
     AUTO_PROMPT_TEMPLATE template = {0};
     if (!decoding_resolve(settings, stored, &decoding, err) ||
@@ -142,7 +142,7 @@ static bool answer_all(const Invocation *call, const LoadedModel *resident, cons
     Printer printer = {
         {print_news}, call, stored, .decoding = &decoding, .streams = !call->json && isatty(STDOUT_FILENO)};
     AUTO(Generator) *generator = generator_new((GeneratorSetup){
-        stored->model, resident->weights, decoding, .listener = &printer.listener, .reporter = call->reporter});
+        stored->model, loaded->weights, decoding, .listener = &printer.listener, .reporter = call->reporter});
     Session session = {stored,
                        generator,
                        &printer,
@@ -167,10 +167,10 @@ static int run_generate(const Invocation *call, Error *err)
     AUTO(Settings) *settings = cli_parse(&generate_subcommand, call, operands, 1, 2, err);
     if (!settings || !decoding_check_settings(settings, err))
         return err->kind;
-    AUTO(LoadedModel) *resident = loaded_model_open(settings, operands[0], call->reporter, err);
-    if (!resident || !prompt_check_model(resident->stored, operands[0], err))
+    AUTO(LoadedModel) *loaded = loaded_model_open(settings, operands[0], call->reporter, err);
+    if (!loaded || !prompt_check_model(loaded->stored, operands[0], err))
         return err->kind;
-    return answer_all(call, resident, settings, operands[1], err) ? 0 : err->kind;
+    return answer_all(call, loaded, settings, operands[1], err) ? 0 : err->kind;
 }
 
 const Subcommand generate_subcommand = {

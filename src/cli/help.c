@@ -30,7 +30,7 @@ void print_overview(FILE *out, const Subcommand *const *subcommands, int count)
 
 char *setting_head(const Setting *setting)
 {
-    return string_format("%s=%s", setting->key, setting->fallback ? setting->fallback : "");
+    return string_format("%s=%s", setting->key, setting->default_value ? setting->default_value : "");
 }
 
 char *setting_meaning(const Setting *setting)
@@ -39,12 +39,12 @@ char *setting_meaning(const Setting *setting)
     buffer_printf(&text, "%s", setting->help);
     if (setting->choices)
         buffer_printf(&text, " (%s)", setting->choices);
-    if (setting->ft_fallback)
-        buffer_printf(&text, " [ft: %s]", setting->ft_fallback);
-    if (setting->lm_fallback)
-        buffer_printf(&text, " [lm: %s]", setting->lm_fallback);
-    if (setting->tables_fallback)
-        buffer_printf(&text, " [tables: %s]", setting->tables_fallback);
+    if (setting->ft_default)
+        buffer_printf(&text, " [ft: %s]", setting->ft_default);
+    if (setting->lm_default)
+        buffer_printf(&text, " [lm: %s]", setting->lm_default);
+    if (setting->tables_default)
+        buffer_printf(&text, " [tables: %s]", setting->tables_default);
     if (setting->tasks)
         buffer_printf(&text, " [%s only]", setting->tasks);
     return text.items;

@@ -230,16 +230,16 @@ static bool assign_word(Parser *parser, const char *word, Error *err)
     return assign(parser, key, value, err);
 }
 
-static const char *fallback_for(const Setting *setting, TaskId task)
+static const char *default_for(const Setting *setting, TaskId task)
 {
     const char *own[] = {
-        [TASK_FT] = setting->ft_fallback, [TASK_LM] = setting->lm_fallback, [TASK_TABLES] = setting->tables_fallback};
-    return task < COUNT_OF(own) && own[task] ? own[task] : setting->fallback;
+        [TASK_FT] = setting->ft_default, [TASK_LM] = setting->lm_default, [TASK_TABLES] = setting->tables_default};
+    return task < COUNT_OF(own) && own[task] ? own[task] : setting->default_value;
 }
 
 static void assign_default(Settings *settings, const Setting *setting)
 {
-    const char *text = fallback_for(setting, settings->task);
+    const char *text = default_for(setting, settings->task);
     if (!text || setting_slot(settings, setting)->origin != ORIGIN_DEFAULT)
         return;
     Json *value = NULL;
@@ -254,8 +254,7 @@ void settings_choose_task(Settings *settings, const char *task)
     TaskId before = settings->task;
     settings_choose(settings, "task", json_new_string(task));
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++)
-        if (fallback_for(setting, settings->task) != fallback_for(setting, before) &&
-            !equal(setting->key, "model.name"))
+        if (default_for(setting, settings->task) != default_for(setting, before) && !equal(setting->key, "model.name"))
             assign_default(settings, setting);
 }
 

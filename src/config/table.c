@@ -1,7 +1,8 @@
 #include "config/table.h"
 
-#define KEY(field, kind, initial, text) \
-    .key = #field, .offset = offsetof(Settings, field), .type = SETTING_##kind, .fallback = (initial), .help = (text)
+#define KEY(field, kind, initial, text)                                                                     \
+    .key = #field, .offset = offsetof(Settings, field), .type = SETTING_##kind, .default_value = (initial), \
+    .help = (text)
 
 enum {
     WRITES_TEXT = COMMAND_EVAL | COMMAND_GENERATE | COMMAND_PREDICT,
@@ -50,7 +51,7 @@ const Setting settings_table[] = {
      .most = 1 << 12, .not_train = true, .commands = COMMAND_CONVERT},
 
     {KEY(model.name, TEXT, "t5-v1_1-base", "a folder, a preset or a hub id, tried in that order"), .may_be_path = true,
-     .lm_fallback = "gpt2-124m", .commands = COMMAND_INSPECT},
+     .lm_default = "gpt2-124m", .commands = COMMAND_INSPECT},
     {KEY(model.random_init, BOOL, NULL, "true starts from random weights, false from the pretrained ones")},
     {KEY(model.checkpoint_path, TEXT, NULL, "load the weights from this file or folder, and the rest from model.name"),
      .may_be_path = true, .commands = RUNS_MODEL | COMMAND_CONVERT},
@@ -128,7 +129,7 @@ const Setting settings_table[] = {
      .role = ROLE_PLACEMENT, .commands = WRITES_TEXT, .tasks = "ft"},
     {KEY(data.max_seq_len, INTEGER, "1024",
          "truncate sources to this many tokens, and whole conversations (by default to 2048)"),
-     .tables_fallback = "512", .least = 1, .most = MOST_TOKENS,
+     .tables_default = "512", .least = 1, .most = MOST_TOKENS,
      .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT, .tasks = "ft|tables"},
     {KEY(data.generated_questions, INTEGER, "0",
          "questions to generate from each source's tables; 0 is 10,000 from tables that are named as data, else none"),
@@ -149,23 +150,23 @@ const Setting settings_table[] = {
     {KEY(data.add_explanation, BOOL, "false", "follow each example with its explanation"), READS_PAIRS},
     {KEY(data.tk_instruct, BOOL, "false", "sample one of Tk-Instruct's five layouts for each prompt"), READS_PAIRS},
 
-    {KEY(optim.name, CHOICE, "adamwscale", "the optimizer"), .ft_fallback = "adamw", .lm_fallback = "adamw",
-     .tables_fallback = "adamw_bert", .choices = "adamwscale|adamw|adafactor|sgd|adamw_torch|adamw_bert|muon"},
+    {KEY(optim.name, CHOICE, "adamwscale", "the optimizer"), .ft_default = "adamw", .lm_default = "adamw",
+     .tables_default = "adamw_bert", .choices = "adamwscale|adamw|adafactor|sgd|adamw_torch|adamw_bert|muon"},
     {KEY(optim.base_lr, REAL, "2e-2",
          "peak learning rate; on pretrained weights the default is a tenth of this, or under ft follows the model"),
-     .ft_fallback = "5e-5", .lm_fallback = "6e-4", .most = 1e38},
-    {KEY(optim.lr_scheduler, CHOICE, "cosine", "the learning rate schedule"), .ft_fallback = "constant",
-     .tables_fallback = "linear", .choices = "cosine|legacy|constant|inverse_sqrt|linear|wsd"},
+     .ft_default = "5e-5", .lm_default = "6e-4", .most = 1e38},
+    {KEY(optim.lr_scheduler, CHOICE, "cosine", "the learning rate schedule"), .ft_default = "constant",
+     .tables_default = "linear", .choices = "cosine|legacy|constant|inverse_sqrt|linear|wsd"},
     {KEY(optim.batch_size, INTEGER, "128",
          "examples per optimizer step, over all ranks; for generate, prompts per batch (16)"),
-     .ft_fallback = "8", .lm_fallback = "8", .tables_fallback = "8", .least = 1, .most = 1 << 24,
+     .ft_default = "8", .lm_default = "8", .tables_default = "8", .least = 1, .most = 1 << 24,
      .commands = COMMAND_EVAL | COMMAND_GENERATE},
     {KEY(optim.grad_acc, INTEGER, "1", "minimum micro-batches that the batch is split into; raised to fit memory"),
      .least = 1, .most = 1 << 24, .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
     {KEY(optim.total_steps, INTEGER, "65536",
          "optimizer steps in the run, by default fewer on little data; raise it to extend a run"),
      .least = 1, .role = ROLE_PLACEMENT},
-    {KEY(optim.epochs, INTEGER, "-1", "if above 0, train for this many passes over the data"), .ft_fallback = "2",
+    {KEY(optim.epochs, INTEGER, "-1", "if above 0, train for this many passes over the data"), .ft_default = "2",
      .least = -1, .most = 1e6, .role = ROLE_PLACEMENT},
     {KEY(optim.total_tokens, INTEGER, "0", "if above 0, train on this many input tokens"), .role = ROLE_PLACEMENT,
      .tasks = TEXT_TASKS},
@@ -174,8 +175,8 @@ const Setting settings_table[] = {
      .most = 1e6, .role = ROLE_PLACEMENT},
     {KEY(optim.warmup_steps, INTEGER, "10000",
          "steps of linear warm-up, by default at most a sixth of the run; inverse_sqrt holds base_lr for this long"),
-     .ft_fallback = "0", .lm_fallback = "100"},
-    {KEY(optim.warmup_start, REAL, "0.5", "fraction of base_lr at which warm-up starts"), .tables_fallback = "0",
+     .ft_default = "0", .lm_default = "100"},
+    {KEY(optim.warmup_start, REAL, "0.5", "fraction of base_lr at which warm-up starts"), .tables_default = "0",
      .most = 1},
     {KEY(optim.final_cosine, REAL, "1e-5", "final learning rate of the cosine schedule")},
     {KEY(optim.anneal_steps, INTEGER, "0",
@@ -191,8 +192,8 @@ const Setting settings_table[] = {
     {KEY(optim.adam_epsilon, REAL, NULL, "added to Adam's denominator (default: 1e-8 for adamw_torch, else 1e-6)"),
      .least = 1e-30, .most = 1},
     {KEY(optim.weight_decay, REAL, "0.0", "decoupled weight decay; norms and biases are exempt"),
-     .tables_fallback = "0.01"},
-    {KEY(optim.grad_clip, REAL, "1.0", "maximum gradient norm; 0 turns clipping off"), .ft_fallback = "0.0"},
+     .tables_default = "0.01"},
+    {KEY(optim.grad_clip, REAL, "1.0", "maximum gradient norm; 0 turns clipping off"), .ft_default = "0.0"},
     {KEY(optim.z_loss, REAL, "0.0", "weight of (log Z)^2 in the training loss; T5 and Lingvo use 1e-4"),
      .tasks = TOKEN_LOSS_TASKS},
     {KEY(optim.z_loss_from_max, BOOL, "false", "measure log Z from the largest logit, as mesh-transformer-jax does"),
@@ -245,7 +246,7 @@ const Setting settings_table[] = {
      .role = ROLE_PLACEMENT},
     {KEY(eval.steps, INTEGER, "500",
          "maximum batches per evaluation; -1 is all, as for pawl eval; 0 turns evaluation off"),
-     .ft_fallback = "-1", .tables_fallback = "-1", .least = -1, .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
+     .ft_default = "-1", .tables_default = "-1", .least = -1, .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},
     {KEY(eval.metrics, LIST, "auto",
          "metrics for generated text, as in rougeL,exact_match; none reports only the loss"),
      .role = ROLE_PLACEMENT, .commands = COMMAND_EVAL},

@@ -22,13 +22,13 @@ typedef enum {
 
 typedef struct {
     const char *key;
-    size_t offset;        /* in Settings */
-    const char *fallback; /* the default, as it would be typed, or NULL */
+    size_t offset;             /* in Settings */
+    const char *default_value; /* the default, as it would be typed, or NULL */
     const char *help;
-    const char *ft_fallback, *lm_fallback, *tables_fallback; /* if that task has another default */
-    const char *choices;                                     /* "a|b|c" */
-    double least, most;                                      /* most = 0: no limit of its own */
-    const char *tasks;                                       /* "pt|lm", if only some use it */
+    const char *ft_default, *lm_default, *tables_default; /* if that task has another default */
+    const char *choices;                                  /* "a|b|c" */
+    double least, most;                                   /* most = 0: no limit of its own */
+    const char *tasks;                                    /* "pt|lm", if only some use it */
     SettingType type;
     SettingRole role;
     unsigned commands; /* the commands that take it, besides train, plan and profile */

@@ -114,7 +114,7 @@ static bool normalise(const Setting *setting, const Json *value, const Json *pre
     case SETTING_LIST:
         if (is_tree && setting->type == SETTING_TEXT)
             return refuse(err, "%s must be one name, not %s", setting->key, spelt);
-        if (!*spelt && setting->fallback)
+        if (!*spelt && setting->default_value)
             return refuse(err, "%s may not be empty", setting->key);
         *out = is_tree ? json_clone(value) : text_value(setting, spelt);
         return true;

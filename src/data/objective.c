@@ -3,9 +3,9 @@
 #include "base/random.h"
 #include "data/task_data.h"
 
-bool objective_mix_add(ObjectiveMix *mix, Objective blank, ObjectiveOpener *open, double share, Error *err)
+bool objective_mix_add(ObjectiveMix *mix, Objective common, ObjectiveOpener *open, double share, Error *err)
 {
-    Objective part = blank;
+    Objective part = common;
     if (!open(&part, err))
         return false;
     mix->row_length = mix->count ? min64(mix->row_length, part.row_length) : part.row_length;
@@ -19,10 +19,10 @@ bool objective_mix_add(ObjectiveMix *mix, Objective blank, ObjectiveOpener *open
 bool objective_mix(const Settings *settings, const Tokenizer *tokenizer, ObjectiveMix *mix, Error *err)
 {
     *mix = (ObjectiveMix){0};
-    Objective blank = {settings, tokenizer, .vocabulary = tokenizer ? tokenizer_vocabulary(tokenizer) : NULL};
-    if (tokenizer && blank.vocabulary->end < 0) /* TFRecords need none */
+    Objective common = {settings, tokenizer, .vocabulary = tokenizer ? tokenizer_vocabulary(tokenizer) : NULL};
+    if (tokenizer && common.vocabulary->end < 0) /* TFRecords need none */
         return refuse(err, "training on text needs an end token, and the tokenizer has none");
-    return task_data(settings)->add_objectives(mix, blank, err);
+    return task_data(settings)->add_objectives(mix, common, err);
 }
 
 /* Lingvo's input for measuring speed: every example is one document, and every id in it is 1. If that is the end token

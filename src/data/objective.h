@@ -37,4 +37,4 @@ ObjectiveMix objective_synthetic(const Settings *settings, const Tokenizer *toke
 void objective_add_example(const ObjectiveMix *mix, const int32_t *row, int64_t length, uint64_t key, Batch *batch);
 
 /* For TaskData.add_objectives. The shares must add up to 1. */
-bool objective_mix_add(ObjectiveMix *mix, Objective blank, ObjectiveOpener *open, double share, Error *err);
+bool objective_mix_add(ObjectiveMix *mix, Objective common, ObjectiveOpener *open, double share, Error *err);

@@ -16,7 +16,7 @@ typedef struct {
     RecordKind records;
 
     /* For RECORDS_TEXT: calls objective_mix_add() for each of its objectives. */
-    bool (*add_objectives)(ObjectiveMix *mix, Objective blank, Error *err);
+    bool (*add_objectives)(ObjectiveMix *mix, Objective common, Error *err);
     /* The text is for a model without an encoder. Then a plain text file is one document, the end token may be spelt
      * out in it, TFRecords and data.train=synthetic can be read, and a new vocabulary has no sentinels. */
     bool is_causal;

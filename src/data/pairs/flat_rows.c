@@ -137,21 +137,21 @@ static Json *table_rows(const Json *record)
     return rows;
 }
 
-RecordShape record_shape(const Json *record, bool is_whole_file)
+RecordForm record_form(const Json *record, bool is_whole_file)
 {
     if (json_length(record) == 1 && has_fasttext_label(json_as_string(json_first(record).value, "")))
-        return SHAPE_FASTTEXT;
+        return FORM_FASTTEXT;
     if (json_has(json_get(record, "question"), "stem"))
-        return SHAPE_ARC;
+        return FORM_ARC;
     AUTO_FLAT_ROWS nested = {0};
     find_questions(&nested, (NestedRow){0}, record);
     for (int64_t i = 0; i < nested.rows.count; i++) {
         const NestedRow *row = &nested.rows.items[i];
         if (row->depth > 1 && json_has(row->levels[row->depth - 1], "question"))
-            return SHAPE_SQUAD;
+            return FORM_SQUAD;
     }
     AUTO(Json) *table = is_whole_file ? table_rows(record) : NULL;
-    return table ? SHAPE_TABLE : SHAPE_FLAT;
+    return table ? FORM_TABLE : FORM_FLAT;
 }
 
 void flat_rows_free(FlatRows *rows)
@@ -162,17 +162,17 @@ void flat_rows_free(FlatRows *rows)
     *rows = (FlatRows){0};
 }
 
-void flat_rows_start(FlatRows *rows, RecordShape shape, const Json *record)
+void flat_rows_start(FlatRows *rows, RecordForm form, const Json *record)
 {
     json_free(rows->record);
-    rows->record = shape == SHAPE_TABLE ? table_rows(record) : json_share(record);
-    rows->shape = shape;
+    rows->record = form == FORM_TABLE ? table_rows(record) : json_share(record);
+    rows->form = form;
     rows->rows.count = rows->given = 0;
-    if (shape == SHAPE_SQUAD)
+    if (form == FORM_SQUAD)
         find_questions(rows, (NestedRow){0}, record);
-    else if (shape != SHAPE_TABLE)
+    else if (form != FORM_TABLE)
         ARRAY_PUSH(&rows->rows, (NestedRow){{record}, 1});
-    for (int64_t i = 0; shape == SHAPE_TABLE && i < json_length(rows->record); i++)
+    for (int64_t i = 0; form == FORM_TABLE && i < json_length(rows->record); i++)
         ARRAY_PUSH(&rows->rows, (NestedRow){{json_at(rows->record, i)}, 1});
 }
 
@@ -234,12 +234,12 @@ const Json *flat_rows_next(FlatRows *rows)
     if (rows->given == rows->rows.count)
         return NULL;
     const NestedRow *nested = &rows->rows.items[rows->given++];
-    if (rows->shape == SHAPE_FLAT || rows->shape == SHAPE_TABLE)
+    if (rows->form == FORM_FLAT || rows->form == FORM_TABLE)
         return nested->levels[0];
     rows->row = json_new_object();
-    if (rows->shape == SHAPE_SQUAD)
+    if (rows->form == FORM_SQUAD)
         flatten_squad(rows->row, nested);
-    else if (rows->shape == SHAPE_ARC)
+    else if (rows->form == FORM_ARC)
         flatten_arc(rows->row, rows->record);
     else
         flatten_fasttext(rows->row, rows->record);

@@ -4,15 +4,15 @@
 #include "base/json.h"
 
 typedef enum {
-    SHAPE_FLAT,
-    SHAPE_SQUAD,    /* questions within paragraphs within articles: a row for each question */
-    SHAPE_ARC,      /* {"question": {"stem", "choices"}} */
-    SHAPE_FASTTEXT, /* "__label__x some text": a row with `text` and `label` */
-    SHAPE_TABLE,    /* one object that holds all rows: {"data": [...]}, or a DataFrame as pandas' to_json() writes it */
-} RecordShape;
+    FORM_FLAT,
+    FORM_SQUAD,    /* questions within paragraphs within articles: a row for each question */
+    FORM_ARC,      /* {"question": {"stem", "choices"}} */
+    FORM_FASTTEXT, /* "__label__x some text": a row with `text` and `label` */
+    FORM_TABLE,    /* one object that holds all rows: {"data": [...]}, or a DataFrame as pandas' to_json() writes it */
+} RecordForm;
 
 /* Only a record that `is_whole_file` can be a table. */
-RecordShape record_shape(const Json *record, bool is_whole_file);
+RecordForm record_form(const Json *record, bool is_whole_file);
 
 /* Whether a word of `text` is one of fastText's labels. */
 bool has_fasttext_label(const char *text);
@@ -27,7 +27,7 @@ typedef struct {
 
 /* {0} has no rows. */
 typedef struct {
-    RecordShape shape;
+    RecordForm form;
     Json *record, *row;
     ARRAY(NestedRow) rows;
     int64_t given;
@@ -37,7 +37,7 @@ void flat_rows_free(FlatRows *rows);
 #define AUTO_FLAT_ROWS __attribute__((cleanup(flat_rows_free))) FlatRows
 
 /* Keeps its own reference to `record`. */
-void flat_rows_start(FlatRows *rows, RecordShape shape, const Json *record);
+void flat_rows_start(FlatRows *rows, RecordForm form, const Json *record);
 
 /* Lent until the next call; NULL after the last. */
 const Json *flat_rows_next(FlatRows *rows);

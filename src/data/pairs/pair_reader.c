@@ -26,7 +26,7 @@ struct PairReader {
     Error unusable; /* why no row can be read, if so */
 
     bool holds_ids, is_parallel, version_1;
-    RecordShape shape;
+    RecordForm form;
     Json *first; /* the first row, once flat; NULL if there is none */
     PairPlan *plan, *other_plans[OTHER_PLANS];
     int other_plans_made;
@@ -72,7 +72,7 @@ static RecordReader *open_probe(PairReader *reader, const char *path, const Name
                                      options->no_header ? "a pair, not as a header" : "a header, not as a pair");
     } else if (line > 0 && keys_have_fasttext_label(first->fields)) {
         options->no_header = true;
-        reader->shape = SHAPE_FASTTEXT;
+        reader->form = FORM_FASTTEXT;
     } else if (line > 0 && reader->format.lacks_targets && !wording_is_given(reader->format.source) &&
                is_lone_sentence(first->fields)) {
         options->no_header = true;
@@ -81,9 +81,9 @@ static RecordReader *open_probe(PairReader *reader, const char *path, const Name
         const char *source = named->first_source_name;
         bool is_named_as_row =
             named->joins_values || (source && json_kind(json_get(first->fields, source)) == JSON_STRING);
-        reader->shape = record_shape(first->fields, !is_named_as_row && records_at_end(probe));
+        reader->form = record_form(first->fields, !is_named_as_row && records_at_end(probe));
     }
-    if (reader->shape == SHAPE_FASTTEXT)
+    if (reader->form == FORM_FASTTEXT)
         options->documents = DOCUMENTS_LINES;
     else if (!options->no_header)
         return TAKE(probe);
@@ -114,7 +114,7 @@ static const Json *next_probed_row(const PairReader *reader, RecordReader *probe
             (reader->options.cancelled && atomic_load(reader->options.cancelled)))
             break;
         if (status == RECORD_OK)
-            flat_rows_start(rows, reader->shape, record.fields);
+            flat_rows_start(rows, reader->form, record.fields);
     }
     return row;
 }
@@ -147,7 +147,7 @@ static void advise_on_file(const PairReader *reader, RecordReader *probe, const 
         lists_of_rows += json_kind(json_at(m.value, 0)) == JSON_OBJECT && !is_chat(m.value);
     if (first->header_line > 0 && !reader->note && !has_usual_header(reader->first))
         advise_on_numbers(reader->first, err);
-    else if (lists_of_rows > 0 && reader->shape == SHAPE_FLAT && records_at_end(probe))
+    else if (lists_of_rows > 0 && reader->form == FORM_FLAT && records_at_end(probe))
         error_append(err,
                      "; but the whole file is one row, so if a list in it holds the rows, save that list as a file");
     if (equals && strchr(equals, '/'))
@@ -188,7 +188,7 @@ static void wrap_source(PairReader *reader)
 static bool make_plan(PairReader *reader, RecordReader *probe, const Record *first, Error *err)
 {
     AUTO_FLAT_ROWS rows = {0};
-    flat_rows_start(&rows, reader->shape, first->fields);
+    flat_rows_start(&rows, reader->form, first->fields);
     const Json *row = reader->first = json_share(flat_rows_next(&rows));
     use_model_template(reader, row);
     if (!(reader->plan = pair_plan_new(&reader->format, row, row, err))) {
@@ -202,7 +202,7 @@ static bool make_plan(PairReader *reader, RecordReader *probe, const Record *fir
     for (JsonMember m = json_first(row); m.key; m = json_next(m))
         if (!has_string(&reader->unused, m.key) && !records_check_column(probe, m.key, err))
             return false;
-    if (reader->shape == SHAPE_TABLE)
+    if (reader->form == FORM_TABLE)
         add_note(reader, string_format("its one JSON object is read as a table of %" PRId64 " rows", rows.rows.count));
     add_note(reader, pair_plan_describe_list(reader->plan, row));
     if (pair_plan_needs_votes(reader->plan))
@@ -305,7 +305,7 @@ static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
         return RECORD_OK;
     Fill fill = plan && !chat ? pair_plan_fill(plan, row, &reader->votes, &reader->text, err) : FILL_NO_COLUMN;
     if (fill == FILLED) {
-        bool is_layout = reader->is_parallel || reader->shape == SHAPE_FASTTEXT;
+        bool is_layout = reader->is_parallel || reader->form == FORM_FASTTEXT;
         const PairFormat *format = &reader->format;
         wrap_source(reader);
         if (format->source_is_prompt && (format->ends_with_newline || (is_layout && !wording_is_given(format->source))))
@@ -314,7 +314,7 @@ static RecordStatus make_pair(PairReader *reader, const Json *row, Error *err)
     }
     if (reader->rows.rows.count > 1)
         error_prepend(err, "%s, %s, %s %" PRId64, reader->name, record_where(&reader->record).text,
-                      reader->shape == SHAPE_SQUAD ? "question" : "row", reader->rows.given);
+                      reader->form == FORM_SQUAD ? "question" : "row", reader->rows.given);
     else
         error_prepend(err, "%s, %s", reader->name, record_where(&reader->record).text);
     return fill == FILL_AMBIGUOUS ? RECORD_BROKEN : RECORD_BAD;
@@ -344,7 +344,7 @@ RecordStatus pair_reader_next(PairReader *reader, PairRecord *pair, Error *err)
         pair->line = reader->record.line;
         if (status != RECORD_OK)
             return status;
-        flat_rows_start(&reader->rows, reader->holds_ids ? SHAPE_FLAT : reader->shape, reader->record.fields);
+        flat_rows_start(&reader->rows, reader->holds_ids ? FORM_FLAT : reader->form, reader->record.fields);
     }
     pair->line = reader->record.line;
     pair->row = row;
@@ -369,7 +369,7 @@ const char *pair_reader_layout(const PairReader *reader)
         return NULL;
     if (reader->is_parallel)
         return "parallel files";
-    return reader->shape == SHAPE_FASTTEXT ? "fastText" : pair_plan_layout(reader->plan);
+    return reader->form == FORM_FASTTEXT ? "fastText" : pair_plan_layout(reader->plan);
 }
 
 bool pair_reader_has_choices(const PairReader *reader)
@@ -396,6 +396,6 @@ bool file_holds_pairs(const char *path, const RecordOptions *options)
     AUTO(RecordReader) *probe = open_probe(reader, path, &(NamedColumns){0}, &first, &met_again_later);
     if (!probe || !first.fields)
         return reader->is_parallel;
-    return reader->shape != SHAPE_FLAT || is_pre_tokenised(&reader->format, first.fields) ||
+    return reader->form != FORM_FLAT || is_pre_tokenised(&reader->format, first.fields) ||
            columns_suggest_pairs(first.fields) || (first.header_line > 0 && may_be_pairs_without_header(first.fields));
 }

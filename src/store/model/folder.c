@@ -55,10 +55,10 @@ static const ModelFiles *weights_files(const Opening *o)
 static bool find_all_files(Opening *o)
 {
     const ModelRequest *request = o->request;
-    Wanted wanted = request->without_weights ? WANT_SHAPE : request->config ? WANT_WEIGHTS : WANT_MODEL;
+    Wanted wanted = request->without_weights ? WANT_ARCHITECTURE : request->config ? WANT_WEIGHTS : WANT_MODEL;
     bool apart = has_separate_weights(request);
     o->named.folder = request->is_verified && !request->adapters ? string_copy(request->name) : NULL;
-    if (!model_files_find(request->name, apart ? WANT_SHAPE : wanted, &o->named, o->reporter, o->err))
+    if (!model_files_find(request->name, apart ? WANT_ARCHITECTURE : wanted, &o->named, o->reporter, o->err))
         return false;
     if (apart && !model_files_find(request->checkpoint_path, wanted, &o->checkpoint, o->reporter, o->err))
         return error_in(o->err, "model.checkpoint_path");

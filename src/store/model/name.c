@@ -100,7 +100,7 @@ static char *locate(const char *name, Wanted wanted, Reporter *reporter, Error *
 
 char *model_locate(const char *name, bool with_weights, Reporter *reporter, Error *err)
 {
-    return locate(name, with_weights ? WANT_WEIGHTS : WANT_SHAPE, reporter, err);
+    return locate(name, with_weights ? WANT_WEIGHTS : WANT_ARCHITECTURE, reporter, err);
 }
 
 /* In transformers' order of preference. */

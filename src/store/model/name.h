@@ -23,9 +23,9 @@ typedef struct {
 
 typedef enum {
     WANT_CONFIG,
-    WANT_SHAPE,   /* a config, or failing that the tensors that it follows from */
-    WANT_WEIGHTS, /* for a config from elsewhere */
-    WANT_MODEL,   /* weights, which are downloaded only if pawl knows their config's model_type */
+    WANT_ARCHITECTURE, /* a config, or failing that the tensors that it follows from */
+    WANT_WEIGHTS,      /* for a config from elsewhere */
+    WANT_MODEL,        /* weights, which are downloaded only if pawl knows their config's model_type */
 } Wanted;
 
 /* If `files->folder` is set, that is where `name` leads. */

@@ -96,15 +96,15 @@ static bool choose_kinds(const Settings *settings, double *weights, Error *err)
     return true;
 }
 
-bool add_denoising_objectives(ObjectiveMix *mix, Objective blank, Error *err)
+bool add_denoising_objectives(ObjectiveMix *mix, Objective common, Error *err)
 {
     double weights[KIND_COUNT] = {0}, total = 0;
-    if (!choose_kinds(blank.settings, weights, err))
+    if (!choose_kinds(common.settings, weights, err))
         return false;
     for (int kind = 0; kind < KIND_COUNT; kind++)
         total += weights[kind];
     for (int kind = 0; kind < KIND_COUNT; kind++)
-        if (weights[kind] > 0 && !objective_mix_add(mix, blank, kinds[kind].open, weights[kind] / total, err))
+        if (weights[kind] > 0 && !objective_mix_add(mix, common, kinds[kind].open, weights[kind] / total, err))
             return false;
     return mix->count > 0 || refuse(err, "data.objective names no objective");
 }

@@ -6,7 +6,7 @@
 ObjectiveOpener span_corruption, word_spans, prefix_lm, typos;
 
 /* TaskData.add_objectives. */
-bool add_denoising_objectives(ObjectiveMix *mix, Objective blank, Error *err);
+bool add_denoising_objectives(ObjectiveMix *mix, Objective common, Error *err);
 
 /* How many sentinels they need, before there is a tokenizer to open them with. */
 bool objective_sentinels(const Settings *settings, int64_t *count, Error *err);

@@ -19,9 +19,9 @@ static bool next_token(Objective *self, Error *err)
     return true;
 }
 
-static bool add_objectives(ObjectiveMix *mix, Objective blank, Error *err)
+static bool add_objectives(ObjectiveMix *mix, Objective common, Error *err)
 {
-    return objective_mix_add(mix, blank, next_token, 1, err);
+    return objective_mix_add(mix, common, next_token, 1, err);
 }
 
 static bool is_default_for(const Model *model)
