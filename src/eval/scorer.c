@@ -4,7 +4,7 @@
 #include "base/words.h"
 #include "config/table.h"
 #include "data/pairs/label_set.h"
-#include "data/pairs/row_values.h"
+#include "eval/metrics/labels.h"
 #include "generate/prompt.h"
 #include "store/model/placement.h"
 
@@ -111,14 +111,11 @@ static void warn_of_other_labels(const Predictions *predictions, Reporter *repor
     const char *example = NULL;
     for (int64_t i = 0; i < predictions->count; i++) {
         const Prediction *prediction = &predictions->items[i];
-        AUTO_FREE char *wanted = trimmed_copy(prediction->answer.references.items[0]);
-        bool is_stranger = prediction->probabilities != NULL;
-        for (JsonMember m = json_first(prediction->probabilities); m.key && is_stranger; m = json_next(m)) {
-            AUTO_FREE char *label = trimmed_copy(m.key);
-            is_stranger = !equal(label, wanted);
+        const char *reference = prediction->answer.references.items[0];
+        if (prediction->probabilities && !label_meant(prediction, reference)) {
+            strangers++;
+            example = reference;
         }
-        strangers += is_stranger;
-        example = is_stranger ? prediction->answer.references.items[0] : example;
     }
     if (strangers > 0)
         report_warning(reporter,

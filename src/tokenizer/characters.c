@@ -191,6 +191,21 @@ int32_t character_upper(int32_t character)
     return utf8proc_toupper(character);
 }
 
+/* Through the capital, so that both small sigmas are one. */
+static int32_t next_without_case(StringView text, int64_t *at)
+{
+    return character_lower(character_upper(character_next(text, at)));
+}
+
+bool views_equal_ignoring_case(StringView a, StringView b)
+{
+    int64_t i = 0, j = 0;
+    while (i < a.length && j < b.length)
+        if (next_without_case(a, &i) != next_without_case(b, &j))
+            return false;
+    return i == a.length && j == b.length;
+}
+
 enum { FOLDED = UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE };
 
 char *text_folded(const char *text)

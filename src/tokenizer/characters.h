@@ -77,6 +77,9 @@ void append_view_composed(Buffer *out, StringView text);
 /* Unicode's simple mapping, one character to one. */
 int32_t character_lower(int32_t character);
 int32_t character_upper(int32_t character);
+/* Whether they differ at most in case, in any script. */
+bool views_equal_ignoring_case(StringView a, StringView b);
+
 /* The form in which texts are compared without regard to case or encoding: Unicode's NFKC_Casefold. */
 char *text_folded(const char *text);
 /* The same, and without accents. */

@@ -57,7 +57,8 @@ def test_a_classifier_answers_with_its_labels_everywhere(family, end):
     assert {"label_accuracy", "macro_f1", "exact_match", "rouge1", "rougeL"} <= logged("run", "eval")[-1].keys()
 
     write_rows("capitals.jsonl", [dict(row, label=row["label"].upper()) for row in held_out])
-    assert pawl_json("eval", "run", "data.valid=capitals.jsonl", "threads=1")[0]["macro_f1"] == result["macro_f1"]
+    done = pawl("eval", "run", "data.valid=capitals.jsonl", "threads=1", "--json")
+    assert json.loads(done.stdout)["macro_f1"] == result["macro_f1"] and "cannot get them right" not in done.stderr
     card = Path("run/model/README.md").read_text()
     assert all(f'"{label}"' in card for label in LABELS) and "text-classification" in card and "rouge" not in card
 
@@ -83,6 +84,7 @@ def test_only_a_closed_set_of_targets_is_taken_for_labels():
     assert labels_of(labelled(40, [1, 0])) == ["0", "1"]
     assert labels_of([{"text": "first", "label": "yes "}, *two, {"text": "odd", "label": "?"}]) == ["?", "no", "yes"]
     assert labels_of([{"text": "first", "label": "Yes"}, *two]) == ["no", "yes"]
+    assert labels_of([{"text": "first", "label": "ΝΈΟΣ"}, *labelled(40, ["νέος", "да"])]) == ["νέος", "да"]
     assert labels_of(labelled(40, ["a", "A"])) == ["A", "a"]
     assert labels_of(two, "data.template=yes or no? {text}") == ["no", "yes"]
     assert labels_of(labelled(3, [1, 0]), "data.labels=[2,1,0]") == ["2", "1", "0"]

@@ -12,7 +12,7 @@ enum {
     MOST_LABELS = 256, /* CLINC, with 151, is the largest of the usual benchmarks */
     LONGEST_LABEL = 100,
     LEAST_ROWS_PER_LABEL = 5,
-    SLIP_RATIO = 4,
+    MISSPELLING_RATIO = 4,
 };
 
 typedef struct LabelCount {
@@ -128,11 +128,11 @@ void label_tally_add(LabelTally *tally, const Answer *pair)
 }
 
 /* Whether the label differs only in case from one that is much more common. */
-static bool is_slip(const LabelTally *tally, int32_t index)
+static bool is_misspelling(const LabelTally *tally, int32_t index)
 {
     for (int32_t i = 0; i < tally->labels.count; i++)
-        if (tally->labels.items[i].rows >= SLIP_RATIO * tally->labels.items[index].rows &&
-            strcasecmp(string_map_text(&tally->texts, i).bytes, string_map_text(&tally->texts, index).bytes) == 0)
+        if (tally->labels.items[i].rows >= MISSPELLING_RATIO * tally->labels.items[index].rows &&
+            views_equal_ignoring_case(string_map_text(&tally->texts, i), string_map_text(&tally->texts, index)))
             return true;
     return false;
 }
@@ -145,7 +145,7 @@ static bool are_labels(const LabelTally *tally)
     int64_t count = 0, lone_labels = 0, lone_rows = 0;
     for (int32_t i = 0; i < tally->labels.count; i++) {
         const LabelCount *label = &tally->labels.items[i];
-        if (is_slip(tally, i))
+        if (is_misspelling(tally, i))
             continue;
         count++;
         lone_labels += !label->has_other_source;
@@ -164,7 +164,7 @@ Json *label_tally_decide(const LabelTally *tally)
     AUTO_FREE const char **spellings = NEW_ARRAY(const char *, tally->labels.count);
     int64_t count = 0;
     for (int32_t i = 0; i < tally->labels.count; i++)
-        if (!is_slip(tally, i))
+        if (!is_misspelling(tally, i))
             spellings[count++] = tally->labels.items[i].spelling;
     qsort(spellings, count, sizeof *spellings, compare_strings);
     Json *labels = json_new_array();

@@ -109,15 +109,13 @@ static bool same_label(const char *a, const char *b)
     return x.length == y.length && memcmp(x.bytes, y.bytes, x.length) == 0;
 }
 
-/* A reference that is none of the model's labels stands for the one that differs only in case, if there is one. */
-static const char *as_label(const Prediction *prediction, const char *reference)
+const char *label_meant(const Prediction *prediction, const char *reference)
 {
-    const char *label = reference;
+    const char *label = NULL;
     for (JsonMember m = json_first(prediction->probabilities); m.key; m = json_next(m)) {
-        StringView x = view_trimmed(m.key), y = view_trimmed(reference);
         if (same_label(m.key, reference))
-            return reference;
-        if (x.length == y.length && strncasecmp(x.bytes, y.bytes, x.length) == 0)
+            return m.key;
+        if (views_equal_ignoring_case(view_trimmed(m.key), view_trimmed(reference)))
             label = m.key;
     }
     return label;
@@ -130,7 +128,8 @@ static const char *wanted_label(const Prediction *prediction)
     for (int64_t i = 1; i < references->count; i++)
         if (same_label(prediction->text, references->items[i]))
             return references->items[i];
-    return as_label(prediction, references->items[0]);
+    const char *label = label_meant(prediction, references->items[0]);
+    return label ? label : references->items[0];
 }
 
 double label_accuracy(const Predictions *task)

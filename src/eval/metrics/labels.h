@@ -3,6 +3,9 @@
 
 #include "eval/metrics/metrics.h"
 
+/* The model's label that `reference` spells, or else one that differs from it only in case; or NULL. */
+const char *label_meant(const Prediction *prediction, const char *reference);
+
 /* Labels are compared as they are spelt, less the white space around them. */
 double label_accuracy(const Predictions *task);
 
