@@ -6,6 +6,7 @@
 #include "eval/loss.h"
 #include "store/checkpoint/tensor_files.h"
 #include "store/model/adapter.h"
+#include "store/model/generation_config.h"
 #include "store/model/importer.h"
 #include "store/run/finished_model.h"
 #include "tools/tools.h"
@@ -196,6 +197,11 @@ static bool inspect_model(Findings *findings, const char *folder, Error *err)
         buffer_printf(findings->text, "with a tokenizer of %d tokens", tokens);
     else
         buffer_printf(findings->text, "without a tokenizer");
+    const Json *labels = json_get(stored->generation, LABELS_KEY);
+    if (labels) {
+        AUTO_FREE char *list = json_line(json_set(findings->json, "labels", json_clone(labels)));
+        buffer_printf(findings->text, "\n  a classifier, with the labels %s", list);
+    }
     if (!stored->weights)
         return refuse(err, "%s holds no weights", folder);
     if (stored->adapter) {

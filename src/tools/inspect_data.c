@@ -3,6 +3,7 @@
 #include "base/machine.h"
 #include "base/words.h"
 #include "config/table.h"
+#include "data/pairs/label_set.h"
 #include "data/pipeline/indexer.h"
 #include "data/pipeline/pieces.h"
 #include "data/pipeline/prefetch.h"
@@ -266,6 +267,9 @@ static void add_columns(const Inspection *inspection, Json *json)
     for (JsonMember column = json_first(index ? index_unused_columns(index) : NULL); column.key;
          column = json_next(column))
         json_push(unused, json_new_string(column.key));
+    Json *labels;
+    if (label_set_of_corpus(inspection->corpus, &labels, &(Error){0}) && labels)
+        json_set(json, "labels", labels);
 }
 
 static void add_members(const Inspection *inspection, Json *json)
@@ -367,6 +371,9 @@ static void describe(const Inspection *inspection, const char *path, const Json 
         corpus_count(inspection->corpus, &counts) ? describe_counts(&counts, reads_pairs(inspection->settings)) : NULL;
     if (split && inspection->tally.documents > 0)
         buffer_printf(text, "  in a run   %s\n", split);
+    AUTO_FREE char *labels = json_line(json_get(json, "labels"));
+    if (json_has(json, "labels"))
+        buffer_printf(text, "  labels     %s\n", labels);
     const Json *examples = json_get(json, "examples");
     for (int64_t i = 0; i < json_length(examples); i++)
         describe_example(json_at(examples, i), "", text);

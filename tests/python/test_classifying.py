@@ -59,6 +59,8 @@ def test_a_classifier_answers_with_its_labels_everywhere(family, end):
     write_rows("capitals.jsonl", [dict(row, label=row["label"].upper()) for row in held_out])
     done = pawl("eval", "run", "data.valid=capitals.jsonl", "threads=1", "--json")
     assert json.loads(done.stdout)["macro_f1"] == result["macro_f1"] and "cannot get them right" not in done.stderr
+    for path in "train.jsonl", "run/model":
+        assert pawl_json("inspect", path, "task=ft")[0]["labels"] == LABELS
     card = Path("run/model/README.md").read_text()
     assert all(f'"{label}"' in card for label in LABELS) and "text-classification" in card and "rouge" not in card
 
