@@ -27,8 +27,8 @@ typedef struct {
     double (*learning_rate)(const Settings *settings, const StoredModel *stored); /* 0 leaves the usual one */
 } TaskRecipe;
 
-/* Takes each row of a file with the columns to add to it, "prediction" first, or else with a sentence that says why
- * there are none. `row` is NULL if it could not be read. All are lent. */
+/* Takes each row of a file with the columns to add to it, "prediction" first, or with a `problem` that says why
+ * they are null or missing. `row` is NULL if it could not be read. All are lent. */
 typedef struct AnswerSink AnswerSink;
 struct AnswerSink {
     bool (*put)(AnswerSink *self, const Json *row, const Json *answer, const char *problem, Error *err);

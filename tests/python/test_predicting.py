@@ -74,7 +74,8 @@ def test_rows_come_back_in_order_in_every_format():
     done = pawl("predict", "model", "a.jsonl", LABELS, "threads=1", "--json")
     assert "a.jsonl, line 4: " in done.stderr and "1 of 70 rows got no prediction" in done.stderr
     made = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [{"id": row["id"], "text": row["text"]} for row in made] == rows and made[3]["prediction"] is None
+    assert [{"id": row["id"], "text": row["text"]} for row in made] == rows
+    assert made[3] == dict.fromkeys(made[0]) | rows[3]
     (alone,) = pawl_json("generate", "model", rows[69]["text"], LABELS, "threads=1")
     assert made[69]["probabilities"] == pytest.approx(alone["probabilities"], rel=1e-4)
     assert made[69]["probability"] == made[69]["probabilities"][alone["text"]]

@@ -109,6 +109,13 @@ static Json *answer_of(const Predictor *self, const Generation *generation, int6
     return answer;
 }
 
+static Json *empty_answer(const Decoding *decoding)
+{
+    bool ranks = decoding->labels.list || decoding->labels.are_choices;
+    return json_literal(ranks ? "{\"prediction\": null, \"probability\": null, \"probabilities\": null}"
+                              : "{\"prediction\": null}");
+}
+
 static bool answer_waiting(Predictor *self, Error *err)
 {
     report_progress(self->reporter, (Progress){"predicting", self->done, self->total, NULL});
@@ -119,7 +126,7 @@ static bool answer_waiting(Predictor *self, Error *err)
     for (int64_t i = 0, e = 0; i < self->waiting; i++, self->done++) {
         AUTO(Json) *row = TAKE(self->rows[i]);
         AUTO_FREE char *problem = TAKE(self->problems[i]);
-        AUTO(Json) *answer = problem ? NULL : answer_of(self, &generation, e++);
+        AUTO(Json) *answer = problem ? empty_answer(self->decoding) : answer_of(self, &generation, e++);
         if (!self->sink->put(self->sink, row, answer, problem, err))
             return false;
     }
