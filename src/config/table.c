@@ -282,7 +282,8 @@ const Setting settings_table[] = {
     {KEY(stop.minutes, REAL, "0", "save and exit after this many minutes"), .role = ROLE_INVOCATION},
 
     {KEY(generate.max_new_tokens, INTEGER, NULL,
-         "maximum tokens to generate (default: the model's, else 1024; during training at most data.max_target_len)"),
+         "maximum tokens to generate (default: the model's, else 1024; on a run's own data at most "
+         "data.max_target_len)"),
      .least = 1, .most = MOST_TOKENS, DECODES},
     {KEY(generate.min_new_tokens, INTEGER, NULL, "tokens to generate before an EOS token is allowed"),
      .most = MOST_TOKENS, DECODES},

@@ -192,9 +192,10 @@ bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_def
         decoding->labels = (LabelSet){0};
     else if (labels_are_automatic(settings) && scorer->stored->tokenizer && has_choices(scorer->held_out))
         decoding->labels = (LabelSet){.are_choices = true};
-    /* pawl eval scores what the user would get. In training, a model that has yet to learn to stop would take too long.
-     */
-    bool is_as_used = settings->command == COMMAND_EVAL && has_own_pairs &&
+    /* In training, a model that has yet to learn to stop would take too long, and pawl eval of a run's own data repeats
+     * that evaluation. On other data it scores what pawl generate gives. */
+    bool names_data = settings_given(settings, "data.valid") || settings_given(settings, "data.train");
+    bool is_as_used = settings->command == COMMAND_EVAL && names_data && has_own_pairs &&
                       settings_origin(settings, "data.max_target_len") != ORIGIN_TYPED;
     if (settings->generate.max_new_tokens > 0 || is_as_used)
         return true;

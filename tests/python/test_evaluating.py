@@ -53,9 +53,6 @@ def data(tmp_path_factory):
     return f"[{folder}/first.jsonl:1,{folder}/last.jsonl:1]"
 
 
-AS_IN_TRAINING = "generate.max_new_tokens=12"  # where answers stop at data.max_target_len
-
-
 @pytest.fixture(scope="module")
 def tune(data):
     words = [*TINY, "task=ft", "model.random_init=true", f"data.train={data}", f"data.valid={data}"]
@@ -86,7 +83,7 @@ def test_logged_scores_are_those_of_the_saved_predictions(tuned):
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_predictions_are_transformers(tuned, beams):
-    pawl("eval", tuned, "out=scored", "eval.steps=2", f"generate.num_beams={beams}", AS_IN_TRAINING)
+    pawl("eval", tuned, "out=scored", "eval.steps=2", f"generate.num_beams={beams}")
     predictions = lines_of("scored/predictions.jsonl")
     tokenizer = AutoTokenizer.from_pretrained(tuned / "model")
     prompts = tokenizer([line["source"] for line in predictions], padding=True, return_tensors="pt")
@@ -98,14 +95,14 @@ def test_predictions_are_transformers(tuned, beams):
 
 
 def test_eval_repeats_the_runs_last_evaluation_and_nanot5s_keys_take_a_half_each(tuned):
-    (whole,) = map(untimed, pawl_json("eval", tuned, "out=scored", "threads=2", AS_IN_TRAINING))
+    (whole,) = map(untimed, pawl_json("eval", tuned, "out=scored", "threads=2"))
     assert whole == untimed(logged(tuned, "eval")[-1], "step")
     assert Path("scored/predictions.jsonl").read_bytes() == (tuned / "predictions/step-60.jsonl").read_bytes()
     (loss,) = map(untimed, pawl_json("train", f"model.name={tuned}", "eval_only=true"))
-    (scores,) = map(untimed, pawl_json("train", f"model.name={tuned}", "predict_only=true", AS_IN_TRAINING))
+    (scores,) = map(untimed, pawl_json("train", f"model.name={tuned}", "predict_only=true"))
     assert loss | scores == whole and loss.keys() & scores.keys() == {"split", "examples", "trained_on", "compared"}
     assert [untimed(record) for record in pawl_json("eval", tuned, "eval.metrics=none")] == [loss]
-    overall, *tasks = pawl("eval", tuned, AS_IN_TRAINING).stdout.splitlines()
+    overall, *tasks = pawl("eval", tuned).stdout.splitlines()
     assert f"Rougel --> {whole['rougeL']:.3f}" in overall
     assert [line.split()[0] for line in tasks] == list(whole["tasks"])
 

@@ -54,12 +54,12 @@ def test_predict_generate_and_eval_give_one_text(family, wording):
     assert read_rows("scored/predictions.jsonl") == scored
 
 
-def test_eval_lets_an_answer_run_as_long_as_generate_does():
+def test_eval_of_named_data_lets_an_answer_run_as_long_as_generate_does():
     text_model("gpt2")
     write_rows("a.jsonl", [{"source": "ab", "target": "c"}])
     endless = ["threads=1", "generate.min_new_tokens=60"]
     pawl("train", "model.name=model", "data.train=a.jsonl", "data.valid=a.jsonl", "data.max_target_len=4", "out=run")
-    pawl("eval", "run", "out=scored", *endless)
+    pawl("eval", "run", "data.valid=a.jsonl", "out=scored", *endless)
     (answer,) = pawl_json("generate", "run", "ab", *endless)
     assert len(answer["ids"]) >= 60 and read_rows("scored/predictions.jsonl")[0]["prediction"] == answer["text"]
 
