@@ -34,6 +34,7 @@ typedef struct {
     unsigned commands; /* the commands that take it, besides train, plan and profile */
     bool not_train;
     bool may_be_path; /* a recipe key that a model card must leave out */
+    bool is_niche;    /* few runs read it, so a model card leaves out its default */
 } Setting;
 
 extern const Setting settings_table[];

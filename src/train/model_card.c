@@ -339,6 +339,9 @@ static bool belongs_in_recipe(const Facts *facts, const char *key)
     bool concerns_data = starts_with(key, "data.") || equal(key, "task") || equal(key, "optim.batch_size");
     if (!setting || (starts_with(key, "lora.") && !facts->adapts) || (concerns_data && !facts->data))
         return false;
+    AUTO_FREE char *value = json_text(json_get(facts->settings, key));
+    if (setting->is_niche && equal(value, setting->default_value))
+        return false;
     if (equal(key, "data.valid"))
         return equal(json_as_string(json_get(facts->settings, key), ""), "none") ||
                isdigit((unsigned char)*hold_out_rule(json_at(json_get(facts->data, "train"), 0)));

@@ -93,6 +93,7 @@ def test_a_template_stays_text():
     pawl("train", "task=ft", "model.name=base", f"data.train={entry}", f"data.template={template}", "out=run")
     card = card_of("run")
     assert yaml.safe_load(recipe_of(card))["data.template"] == template
+    assert "tk_instruct" not in recipe_of(card)
     inline = [child for token in parsed(card) for child in token.children or []]
     assert {token.type for token in inline} == {"text", "code_inline"}
     assert {"template": template} in [json.loads(token.content) for token in inline if token.content.startswith("{")]
