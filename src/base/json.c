@@ -1,5 +1,5 @@
-/* The only file that includes json-c. Version 0.16 cuts an object's key at a NUL, and decodes the \u escapes of
- * U+1D800-1DFFF (and of the same range in higher planes) wrongly. It saturates integers beyond 64 bits. */
+/* The only file that includes json-c. Version 0.16 cuts an object's key at a NUL, and saturates integers beyond 64
+ * bits. */
 #include "base/json.h"
 
 #include <assert.h>
@@ -65,6 +65,34 @@ static enum json_tokener_error tokenise_twice(const char *text, int64_t length, 
     return problem == json_tokener_success && *end == length ? tokenise(text, length, 0, out, end) : problem;
 }
 
+/* The UTF-16 unit of the \u escape at `at` in valid JSON, or 0 if there is none. */
+static long escaped_unit(const char *at)
+{
+    return at[0] == '\\' && at[1] == 'u' ? strtol((char[]){at[2], at[3], at[4], at[5], '\0'}, NULL, 16) : 0;
+}
+
+/* Version 0.16 takes U+1D800-1DFFF, and that range in higher planes, for surrogates if they are escaped. This gives a
+ * copy of valid JSON that has them in UTF-8, or nothing if it has none. */
+static Buffer with_false_surrogates_decoded(const char *text, int64_t length)
+{
+    Buffer copy = {0};
+    const char *copied = text, *end = text + length;
+    for (const char *at = text; at < end && (at = memchr(at, '\\', end - at)); at += 2) {
+        long high = (at[1] == 'u' && (at[2] | 0x20) == 'd') ? escaped_unit(at) : 0;
+        if ((high & 0xfc3e) != 0xd836 || (escaped_unit(at + 6) & 0xfc00) != 0xdc00)
+            continue;
+        long code = 0x10000 + ((high & 0x3ff) << 10) + (escaped_unit(at + 6) & 0x3ff);
+        buffer_append(&copy, copied, at - copied);
+        buffer_append(
+            &copy,
+            (uint8_t[]){0xf0 | code >> 18, 0x80 | (code >> 12 & 63), 0x80 | (code >> 6 & 63), 0x80 | (code & 63)}, 4);
+        copied = at + 12;
+    }
+    if (copied > text)
+        buffer_append(&copy, copied, end - copied);
+    return copy;
+}
+
 bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_offset, Error *err)
 {
     *out = NULL;
@@ -76,9 +104,13 @@ bool json_parse(const char *text, int64_t length, Json **out, int64_t *error_off
     enum json_tokener_error problem = tokenise(text, length, JSON_TOKENER_STRICT, out, &end);
     if (problem == json_tokener_error_parse_string || problem == json_tokener_error_parse_number)
         problem = tokenise_twice(text, length, out, &end);
-    if (problem == json_tokener_success && end == length)
+    bool is_valid = problem == json_tokener_success && end == length;
+    AUTO_FREE Buffer decoded = is_valid ? with_false_surrogates_decoded(text, length) : (Buffer){0};
+    if (is_valid && decoded.count == 0)
         return true;
     json_free(TAKE(*out));
+    if (is_valid)
+        return json_parse(decoded.items, decoded.count, out, NULL, err);
     if (error_offset)
         *error_offset = min64(end, length);
     if (problem == json_tokener_error_depth)

@@ -160,6 +160,13 @@ def test_characters_may_straddle_blocks(encoding):
     assert read(path, "--encoding", encoding, "--slices", 3) == texts
 
 
+def test_escaped_characters_of_every_plane():
+    texts = ["".join(chr(plane << 16 | low) for low in range(0xD7FF, 0xE100, 0x100)) for plane in range(1, 17)]
+    texts.append(r"\ud836\udc00 is no escape")
+    write("a.jsonl", "".join(json.dumps({"text": text}) + "\n" for text in texts).encode())
+    assert read("a.jsonl") == texts
+
+
 def test_a_wrong_encoding_is_named():
     assert "line 2: the text is not in UTF-16" in refusal(
         write("a.txt", "a\nb".encode("utf-16")[:-1]), "--encoding", "UTF-16"

@@ -15,7 +15,7 @@
 #include "pawl.h"
 
 enum {
-    INDEX_FORMAT = 2,            /* raise it when a reader changes what it gives, so that cached indexes are rebuilt */
+    INDEX_FORMAT = 3,            /* raise it when a reader changes what it gives, so that cached indexes are rebuilt */
     HOPELESS_BAD_RECORDS = 1000, /* so many before any good one mean a wrong column or format */
     RECORDS_BETWEEN_REPORTS = 1024,
     CELL_BYTES = 8 * KIB,
