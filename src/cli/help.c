@@ -53,8 +53,9 @@ char *setting_meaning(const Setting *setting)
 char *commands_taking(const Setting *setting, const Subcommand *const *subcommands, int count)
 {
     Buffer names = {0};
+    unsigned implied = setting->not_train ? 0 : COMMAND_PLAN | COMMAND_PROFILE;
     for (int i = 0; i < count; i++)
-        if (setting_applies(setting, subcommands[i]->keys))
+        if (setting_applies(setting, subcommands[i]->keys) && !(subcommands[i]->keys & implied))
             buffer_printf(&names, "%s%s", names.count ? ", " : "", subcommands[i]->name);
     return names.items;
 }

@@ -16,4 +16,5 @@ bool print_version(FILE *out, Error *err);
 const char *next_line(const char *text);
 char *setting_head(const Setting *setting); /* "key=default" */
 char *setting_meaning(const Setting *setting);
+/* Without plan and profile, if train takes it. */
 char *commands_taking(const Setting *setting, const Subcommand *const *subcommands, int count);

@@ -67,7 +67,9 @@ void print_man_page(FILE *out, const Subcommand *const *subcommands, int count)
     for (int i = 0; i < count; i++)
         print_subcommand(out, subcommands[i]);
 
-    fputs(".SH SETTINGS\nEach is shown with its default, and last with the commands that take it.\n", out);
+    fputs(".SH SETTINGS\nEach is shown with its default, and last with the commands that take it.\n"
+          "plan and profile take all the settings of train.\n",
+          out);
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         AUTO_FREE char *head = setting_head(setting), *meaning = setting_meaning(setting);
         AUTO_FREE char *takers = commands_taking(setting, subcommands, count);

@@ -34,12 +34,13 @@ static bool opens_group(const Setting *setting)
 
 void print_settings_reference(FILE *out, const Subcommand *const *subcommands, int count)
 {
-    fputs("# Settings\n\n"
-          "<!-- `make docs` writes this page from src/config/table.c. -->\n\n"
-          "Each key is shown with its default. Brackets give other tasks' defaults, and the tasks that use the key. "
-          "The last column says\nwhether the key may change when you [resume a "
-          "run](../guides/resuming.md).\n",
-          out);
+    fputs(
+        "# Settings\n\n"
+        "<!-- `make docs` writes this page from src/config/table.c. -->\n\n"
+        "Each key is shown with its default. Brackets give other tasks' defaults, and the tasks that use the key. "
+        "`plan` and `profile`\ntake all the keys of `train`. The last column says whether the key may change when you "
+        "[resume a run](../guides/resuming.md).\n",
+        out);
     for (const Setting *setting = settings_table; setting < settings_table + settings_count; setting++) {
         int length = group_length(setting);
         if (opens_group(setting))
