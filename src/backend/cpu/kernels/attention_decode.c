@@ -20,7 +20,7 @@ static float weigh(const Head *head, Tile tile, int64_t i, const float *table, f
     }
     float peak = largest_lane(peaks), base = peak == -INFINITY ? 0 : peak, total = 0;
     for (int64_t j = 0; j < count; j += LANES)
-        store(scores + j, exponential(load(scores + j) - base));
+        store(scores + j, softmax_exponential(load(scores + j) - base));
     for (int64_t j = 0; j < count; j++)
         total += scores[j];
 
@@ -30,7 +30,7 @@ static float weigh(const Head *head, Tile tile, int64_t i, const float *table, f
             store(scores + j,
                   load(scores + j) * mask_factors(&mask, (VecBits)lane_numbers() + (uint32_t)(tile.keys.first + j)));
     }
-    Vec fade = exponential(splat(softmax->peak - base));
+    Vec fade = softmax_exponential(splat(softmax->peak - base));
     *softmax = (Softmax){peak, multiply_add(splat(softmax->total), fade, splat(total))[0]};
     return fade[0];
 }
