@@ -82,7 +82,7 @@ add_executable(pawl $<TARGET_OBJECTS:pawl_cli>)
 target_link_libraries(pawl PRIVATE pawl_core)
 
 add_executable(many_cores EXCLUDE_FROM_ALL bench/many_cores.c ${cli_sources})
-target_link_libraries(many_cores PRIVATE pawl_core -Wl,--wrap=team_run,--wrap=train_step_run)
+target_link_libraries(many_cores PRIVATE pawl_core -Wl,--wrap=pool_run,--wrap=train_step_run)
 
 include(cmake/library.cmake)
 if(SKBUILD)

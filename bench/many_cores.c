@@ -9,7 +9,7 @@
 #include "backend/cpu/thread_pool.h"
 #include "train/train_step.h"
 
-__typeof__(pool_run) imagine_loop __asm__("__wrap_team_run");
+__typeof__(pool_run) imagine_loop __asm__("__wrap_pool_run");
 __typeof__(train_step_run) imagine_step __asm__("__wrap_train_step_run"), real_step __asm__("__real_train_step_run");
 
 /* Of the loops that the thread pool would share: the seconds that they take on one core, and on all. */
