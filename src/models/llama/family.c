@@ -48,8 +48,7 @@ static ModelType type_of(const Json *config)
 /* A null is kept: it means that there is no such window or token, or that the value follows from others. */
 static void add_missing(Json *config, const char *defaults)
 {
-    AUTO(Json) *parsed = json_new_object();
-    config_add_defaults(parsed, defaults);
+    AUTO(Json) *parsed = json_literal(defaults);
     for (JsonMember member = json_first(parsed); member.key; member = json_next(member))
         if (!json_has(config, member.key))
             json_set(config, member.key, json_clone(member.value));
@@ -213,9 +212,7 @@ static const char *preset_name(int index)
 
 static Json *preset(int index)
 {
-    Json *config = json_new_object();
-    config_add_defaults(config, presets[index].config);
-    return config;
+    return json_literal(presets[index].config);
 }
 
 static const Alias aliases[] = {

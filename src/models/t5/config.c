@@ -82,9 +82,8 @@ static Activation read_activation(ConfigReader *reader)
 
 static void configure_long(ConfigReader *reader, Model *model)
 {
-    static const char *const kinds[] = {"local", "transient-global", NULL};
     T5Shape *c = model->shape;
-    c->reach = T5_LOCAL + config_choice(reader, "encoder_attention_type", kinds);
+    c->reach = T5_LOCAL + config_choice(reader, "encoder_attention_type", LIST_OF("local", "transient-global"));
     c->local_radius = config_integer(reader, "local_radius", 1, MOST_DISTANCE);
     if (c->reach == T5_TRANSIENT_GLOBAL)
         c->block_size = config_integer(reader, "global_block_size", 1, MOST_DISTANCE);

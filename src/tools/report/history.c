@@ -31,19 +31,13 @@ void run_history_free(RunHistory *history)
     free(history->restarts.items);
 }
 
-static int64_t index_of(const Metrics *metrics, const char *name)
-{
-    int64_t i = 0;
-    while (i < metrics->count && !equal(metrics->items[i].name, name))
-        i++;
-    return i;
-}
-
 static void add_point(Metrics *metrics, const char *name, Point point)
 {
     if (!isfinite(point.value))
         return;
-    int64_t i = index_of(metrics, name);
+    int64_t i = 0;
+    while (i < metrics->count && !equal(metrics->items[i].name, name))
+        i++;
     if (i == metrics->count)
         ARRAY_PUSH(metrics, (Metric){.name = string_copy(name)});
     curve_add(&metrics->items[i].curve, point);

@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "base/words.h"
 #include "store/run/predictions.h"
 #include "tools/report/html.h"
 #include "tools/report/sections.h"
@@ -19,9 +20,8 @@ static void add_sample(Json *examples, const Json *record, int64_t run, int64_t 
     if (json_kind(record) != JSON_OBJECT)
         return;
     AUTO(Json) *example = json_new_object();
-    json_set(example, "source", first_of(record, (const char *[]){"source", "question", NULL}));
-    json_set(example, "references",
-             first_of(record, (const char *[]){"references", "reference", "reference_class", NULL}));
+    json_set(example, "source", first_of(record, LIST_OF("source", "question")));
+    json_set(example, "references", first_of(record, LIST_OF("references", "reference", "reference_class")));
     AUTO_FREE char *key = json_line(example);
     if (!json_has(examples, key))
         json_set(json_set(examples, key, TAKE(example)), "answers", json_new_array());
@@ -31,7 +31,7 @@ static void add_sample(Json *examples, const Json *record, int64_t run, int64_t 
     Json *answer = json_push(answers, json_new_object());
     json_set(answer, "run", json_new_integer(run));
     json_set(answer, "step", json_new_integer(step));
-    json_set(answer, "text", first_of(record, (const char *[]){"prediction", "answer", NULL}));
+    json_set(answer, "text", first_of(record, LIST_OF("prediction", "answer")));
 }
 
 static int64_t count_lines(const char *path)
@@ -69,10 +69,10 @@ static void append_example(Buffer *page, const Runs *runs, const Json *example)
     buffer_printf(page, "<table class=\"card example\">\n<tr><th>Source</th>");
     append_text(page, json_get(example, "source"));
     buffer_printf(page, "<tr><th>Reference");
-    if (json_kind(references) == JSON_ARRAY && json_length(references) > 1)
+    if (json_item_count(references) > 1)
         buffer_printf(page, " <small>1 of %" PRId64 "</small>", json_length(references));
     buffer_printf(page, "</th>");
-    append_text(page, json_kind(references) == JSON_ARRAY ? json_at(references, 0) : references);
+    append_text(page, json_item(references, 0));
     for (int64_t i = 0; i < json_length(answers); i++) {
         const Json *answer = json_at(answers, i);
         int64_t run = json_as_integer(json_get(answer, "run"), 0);
