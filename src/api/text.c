@@ -96,7 +96,7 @@ static bool converse(Conversation *talk, const char *const *questions, size_t co
             return refuse(err, "questions[%zu] is NULL", i);
         if (!conversation_ask(talk, questions[i], (int64_t)strlen(questions[i]), err))
             return error_in(err, "questions[%zu]", i);
-        AUTO(Json) *result = talk->rows_read > 0 ? conversation_json(talk, true) : NULL;
+        AUTO(Json) *result = talk->table ? conversation_json(talk, true) : NULL;
         ARRAY_PUSH(answers, string_copy(json_as_string(json_get(result, "answer"), "")));
         ARRAY_PUSH(details, result ? json_line(result) : string_copy(""));
     }
@@ -113,12 +113,12 @@ static bool ask(pawl_model *model, const char *path, const char *const *question
                 char **details, Error *err)
 {
     const StoredModel *stored = model->loaded->stored;
-    AUTO(Table) *table = conversation_check_model(stored, model->name, err)
-                             ? table_read(path, model->settings->data.encoding, err)
-                             : NULL;
-    if (!table)
+    AUTO_TABLES tables = {0};
+    if (!conversation_check_model(stored, model->name, err) ||
+        !tables_read(path, model->settings->data.encoding, &model->audience.reporter, &tables, err))
         return false;
-    AUTO(Conversation) *talk = conversation_new(model->loaded, table, model->settings, &model->audience.reporter, err);
+    AUTO(Conversation) *talk =
+        conversation_new(model->loaded, &tables, model->settings, &model->audience.reporter, err);
     AUTO_STRINGS found_answers = {0};
     AUTO_STRINGS found_details = {0};
     if (!talk || !converse(talk, questions, count, &found_answers, &found_details, err))

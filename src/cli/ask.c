@@ -20,9 +20,20 @@ static void print_answer(const Invocation *call, const Conversation *talk)
                      answer->items.count ? json_as_string(json_get(result, "answer"), "") : "(no cell is chosen)");
     if (answer->aggregation != OPERATOR_NONE && !answer->lacks_numbers && answer->items.count)
         buffer_printf(&text, "\n(the %s of the marked cells)", operator_names[answer->aggregation]);
+    if (answer->is_guess)
+        buffer_printf(&text, "\n(a guess: the model finds no cell likely, and this is the likeliest)");
+    if (talk->indexes.count > 1) {
+        buffer_printf(&text, "\n(from ");
+        append_printable(&text, talk->table->path);
+        buffer_printf(&text, ")");
+    }
+    if (answer->is_partial) {
+        AUTO_FREE char *basis = table_answer_basis(answer, talk->table);
+        buffer_printf(&text, "\n(%s)", basis);
+    }
     if (table_traits(talk->loaded->stored->model)->classes == 0) {
         buffer_printf(&text, "\n");
-        append_table(&text, talk->table, talk->rows_read, &answer->cells);
+        append_table(&text, talk->table, &answer->cells);
     }
     cli_result(call, result, text.items);
 }
@@ -32,7 +43,7 @@ static bool take_question(void *context, const char *text, int64_t length, Error
     const Session *session = context;
     if (!conversation_ask(session->talk, text, length, err))
         return false;
-    if (session->talk->rows_read > 0)
+    if (session->talk->table)
         print_answer(session->call, session->talk);
     return true;
 }
@@ -47,13 +58,14 @@ static bool ask(const Invocation *call, Error *err)
     if (question && question_is_empty(question))
         return refuse(err, "the question is empty; leave it out to hold a conversation");
     settings_choose_task(settings, "tables");
-    AUTO(Table) *table = table_read(operands[1], settings->data.encoding, err);
-    if (!table && !question && !path_exists(operands[1]))
+    AUTO_TABLES tables = {0};
+    bool is_read = tables_read(operands[1], settings->data.encoding, call->reporter, &tables, err);
+    if (!is_read && !question && !path_exists(operands[1]))
         error_append(err, "; the table's file comes before the question");
-    AUTO(LoadedModel) *resident = table ? loaded_model_open(settings, name, call->reporter, err) : NULL;
+    AUTO(LoadedModel) *resident = is_read ? loaded_model_open(settings, name, call->reporter, err) : NULL;
     if (!resident || !conversation_check_model(resident->stored, name, err))
         return false;
-    AUTO(Conversation) *talk = conversation_new(resident, table, settings, call->reporter, err);
+    AUTO(Conversation) *talk = conversation_new(resident, &tables, settings, call->reporter, err);
     if (!talk)
         return false;
     if (!question && isatty(STDIN_FILENO))
@@ -70,7 +82,7 @@ static int run_ask(const Invocation *call, Error *err)
 const Subcommand ask_subcommand = {
     .name = "ask",
     .usage = "ask MODEL TABLE [QUESTION] [key=value...]",
-    .summary = "answer QUESTION about a table with TAPAS, or each line of standard input",
+    .summary = "answer QUESTION about a table, a workbook or a folder of them, or each line of standard input",
     .examples = "pawl ask runs/tables sales.csv \"which region sold most?\"\n"
                 "pawl ask tapas_sqa_base/ sales.csv --json < questions.txt",
     .keys = COMMAND_ASK,

@@ -38,6 +38,7 @@ typedef enum {
 typedef enum { HEAD_INIT_SCALED, HEAD_INIT_UNIT } HeadInit;
 typedef enum { DOCUMENTS_AUTO, DOCUMENTS_LINES, DOCUMENTS_PARAGRAPHS, DOCUMENTS_FILES } DocumentSplit;
 typedef enum { CHAT_TEMPLATE_AUTO, CHAT_TEMPLATE_PLAIN, CHAT_TEMPLATE_NONE } ChatTemplateChoice;
+typedef enum { LONG_TABLES_SELECT, LONG_TABLES_TRUNCATE } LongTables;
 typedef enum { ON_ERROR_STOP, ON_ERROR_SKIP } OnError;
 typedef enum {
     OPTIMIZER_ADAMWSCALE,
@@ -102,6 +103,7 @@ typedef struct {
         int64_t max_seq_len, max_target_len, generated_questions;
         bool source_newline;
         ChatTemplateChoice chat_template;
+        LongTables long_tables;
 
         const char *data_dir, *task_dir;
         int64_t max_num_instances_per_task, num_pos_examples, num_neg_examples;

@@ -131,6 +131,11 @@ const Setting settings_table[] = {
          "truncate sources to this many tokens, and whole conversations (by default to 2048)"),
      .tables_default = "512", .least = 1, .most = MOST_TOKENS,
      .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT, .tasks = "ft|tables"},
+    {KEY(data.long_tables, CHOICE, "select",
+         "of a table that does not fit, read the rows that the question selects, or only the top, as the original "
+         "does"),
+     .choices = "select|truncate", .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT,
+     .tasks = "tables"},
     {KEY(data.generated_questions, INTEGER, "0",
          "questions to generate from each source's tables; 0 is 10,000 from tables that are named as data, else none"),
      .most = 1e7, .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "tables"},

@@ -11,7 +11,7 @@ typedef struct {
     Value columns, operators, classes; /* a row for each example */
 } HeadLogits;
 
-enum { MOST_EXTRA_INPUTS = 24 };
+enum { MOST_EXTRA_INPUTS = 32 };
 
 /* A model without an encoder has no `source` or `source_ids`: its `target` begins with the source. */
 typedef struct {

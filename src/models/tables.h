@@ -18,10 +18,25 @@ typedef enum {
     TOKEN_TYPES,
 } TokenType;
 
+/* Further token types, which a model has if it started from BERT. They say how the question's words and values link to
+ * the table, which TAPAS has to learn from millions of examples. Each is 0 where there is nothing to say. */
+typedef enum {
+    LINK_WORDS,      /* of a cell: a Match. Of a question's token: 4 if it is in a matching header, or 5 if in a cell */
+    LINK_HEADER,     /* the column's header matches in part (1) or whole (2); 2 more if the question names it first */
+    LINK_ROLE,       /* 1 if the column holds the best row's match, + 2 if it is the one whose values are compared */
+    LINK_ROW,        /* a RowMatch */
+    LINK_NEIGHBOUR,  /* the row is just before (1) or after (2) a best row */
+    LINK_END,        /* it is the table's first (1) or last (2), or the first (3) or last (4) of several best rows */
+    LINK_EXTREME,    /* its compared value is the smallest (1) or largest (2); 2 more if among the matching rows */
+    LINK_COMPARISON, /* that value is equal to (1), less than (2) or greater than (3) the question's */
+    LINK_TYPES,
+} LinkType;
+
 typedef struct {
     int32_t types[TOKEN_TYPES]; /* columns, rows and ranks may lie beyond a model's embeddings */
-    float value;                /* the number in its cell, or NaN */
-    float scale;                /* how many tokens its cell has; 1 outside the data rows */
+    uint8_t links[LINK_TYPES];
+    float value; /* the number in its cell, or NaN */
+    float scale; /* how many tokens its cell has; 1 outside the data rows */
     bool is_answer;
 } TableToken;
 typedef ARRAY(TableToken) TableTokens;
@@ -76,7 +91,8 @@ typedef struct {
     int operators, classes; /* logits for each example; 0 without that head */
     Lineage lineage;
     int width;         /* of its layers */
-    int rows, columns; /* its heads take those of a table from these on as one; 0 if they tell all apart */
+    int rows, columns; /* the most that it tells apart */
+    bool has_links;    /* it embeds each LinkType */
 } TableTraits;
 
 #define TABLE_INPUTS "tables" /* as Family.input_kind */

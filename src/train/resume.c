@@ -158,6 +158,8 @@ Json *resume_settings(const Settings *settings, const Resume *resume)
     bool changes_task = resume->parent && settings_given(settings, "task") &&
                         !equal(settings_text(settings, "task"), json_as_string(json_get(stored, "task"), ""));
     Json *inherited = changes_task ? settings_subset(stored, MODEL_KEYS) : json_clone(stored);
+    if (!changes_task && !json_has(stored, "data.long_tables")) /* what runs did before there was a choice */
+        json_set(inherited, "data.long_tables", json_new_string("truncate"));
     if (resume->parent)
         json_remove(inherited, "checkpoint.mirror");
     return inherited;

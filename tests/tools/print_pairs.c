@@ -24,13 +24,14 @@ static void add_answer(Json *example, const Answer *answer)
         json_push(references, json_new_string(answer->references.items[i]));
 }
 
-static Json *types_of(const Batch *batch, int64_t example)
+static Json *types_of(const Batch *batch, int64_t example, bool of_links)
 {
     Json *list = json_new_array();
     for (int32_t i = batch->source_offsets.items[example]; i < batch->source_offsets.items[example + 1]; i++) {
         Json *types = json_push(list, json_new_array());
-        for (int type = 0; type < TOKEN_TYPES; type++)
-            json_push(types, json_new_integer(batch_table_tokens(batch)[i].types[type]));
+        const TableToken *token = &batch_table_tokens(batch)[i];
+        for (int type = 0; type < (of_links ? LINK_TYPES : TOKEN_TYPES); type++)
+            json_push(types, json_new_integer(of_links ? token->links[type] : token->types[type]));
     }
     return list;
 }
@@ -42,8 +43,14 @@ static void print_batch(const Batch *batch)
         Json *example = json_push(list, json_new_object());
         json_set(example, "source", ids_of(&batch->source, &batch->source_offsets, e));
         json_set(example, "target", ids_of(&batch->target, &batch->target_offsets, e));
-        if (batch->token_extras.count > 0)
-            json_set(example, "types", types_of(batch, e));
+        if (batch->token_extras.count == 0)
+            continue;
+        json_set(example, "types", types_of(batch, e, false));
+        json_set(example, "links", types_of(batch, e, true));
+        Json *labels = json_set(example, "labels", json_new_array());
+        for (int32_t i = batch->source_offsets.items[e]; i < batch->source_offsets.items[e + 1]; i++)
+            json_push(labels, json_new_integer(batch_table_tokens(batch)[i].is_answer));
+        json_set(example, "operator", json_new_integer(batch_table_labels(batch)[e].aggregation));
         if (batch->answers.count > 0)
             add_answer(example, &batch->answers.items[e]);
     }

@@ -46,16 +46,29 @@ static TapasArchitecture read_architecture(ConfigReader *reader)
     return TAPAS_BARE;
 }
 
-static void read_type_sizes(ConfigReader *reader, int *sizes)
+static void read_type_sizes(ConfigReader *reader, TapasShape *c)
 {
+    static const int link_sizes[LINK_TYPES] = {6, 5, 4, 4, 3, 5, 5, 4};
+    bool has_links = json_get(reader->config, "table_links") && config_bool(reader, "table_links");
     const Json *list = json_get(reader->config, "type_vocab_sizes");
-    bool fits = json_kind(list) == JSON_ARRAY && json_length(list) == TOKEN_TYPES;
-    for (int t = 0; fits && t < TOKEN_TYPES; t++) {
-        int64_t size = json_as_integer(json_at(list, t), 0);
+    bool fits = json_kind(list) == JSON_ARRAY &&
+                (json_length(list) == TOKEN_TYPES ||
+                 (json_has(reader->config, "table_links") && json_length(list) == TOKEN_TYPES + LINK_TYPES));
+    c->types = TOKEN_TYPES + (has_links ? LINK_TYPES : 0);
+    for (int t = 0; fits && t < c->types; t++) {
+        int64_t size = t < TOKEN_TYPES ? json_as_integer(json_at(list, t), 0) : link_sizes[t - TOKEN_TYPES];
         fits = size >= 1 && size <= MOST_ROWS;
-        sizes[t] = (int)size;
+        c->type_sizes[t] = (int)size;
     }
     config_require(reader, "type_vocab_sizes", fits, "a list of seven sizes");
+}
+
+/* With the links' sizes, so that transformers builds their embeddings too. */
+static void write_type_sizes(const TapasShape *c, Json *config)
+{
+    Json *sizes = json_set(config, "type_vocab_sizes", json_new_array());
+    for (int t = 0; t < c->types; t++)
+        json_push(sizes, json_new_integer(c->type_sizes[t]));
 }
 
 static void require_false(ConfigReader *reader, const char *key)
@@ -72,7 +85,7 @@ static void read_encoder(ConfigReader *reader, TapasShape *c)
     config_require(reader, "num_attention_heads", c->width % c->heads == 0, "a divisor of hidden_size");
     c->inner_width = config_integer(reader, "intermediate_size", 1, MOST_WIDTH);
     c->positions = config_integer(reader, "max_position_embeddings", 1, MOST_DISTANCE);
-    read_type_sizes(reader, c->type_sizes);
+    read_type_sizes(reader, c);
     c->resets_positions = config_bool(reader, "reset_position_index_per_cell");
     c->tied = config_bool(reader, "tie_word_embeddings");
     c->activation = config_activation(reader, "hidden_act");
@@ -169,15 +182,18 @@ bool tapas_configure(Model *model, HeadInit head_init, Error *err)
         c->classes = read_classes(&reader);
 
     json_set(model->config, "model_type", json_new_string("tapas"));
+    if (!reader.failed)
+        write_type_sizes(c, model->config);
     model->vocabulary = c->vocab_size;
     model->longest = c->resets_positions ? 0 : c->positions;
     Lineage lineage = (Lineage)config_choice(&reader, "table_encoding", lineages);
     model->traits = &c->traits;
     c->traits = (TableTraits){tapas_heads, nearest_head(c), c->operators, c->classes, lineage, .width = c->width};
-    if (c->selection.one_column || c->selection.averages_cells) {
-        c->traits.rows = c->selection.max_rows - 1;
-        c->traits.columns = c->selection.max_columns - 1;
-    }
+    c->traits.has_links = c->types > TOKEN_TYPES;
+    bool merges = c->selection.one_column || c->selection.averages_cells;
+    c->traits.rows = (int)max64(min64(c->type_sizes[TOKEN_ROW], merges ? c->selection.max_rows : INT32_MAX) - 1, 1);
+    c->traits.columns =
+        (int)max64(min64(c->type_sizes[TOKEN_COLUMN], merges ? c->selection.max_columns : INT32_MAX) - 1, 1);
     return !reader.failed;
 }
 

@@ -60,7 +60,7 @@ static Value embed(Graph *g, const TapasShape *c, const ModelInputs *inputs, Val
 {
     Value x = embedding(g, words, inputs->source_ids);
     x = add_embedding(g, c, x, "position_embeddings", c->positions, inputs->extra[IN_POSITIONS]);
-    for (int t = 0; t < TOKEN_TYPES; t++) {
+    for (int t = 0; t < c->types; t++) {
         AUTO_FREE char *module = string_format("token_type_embeddings_%d", t);
         x = add_embedding(g, c, x, module, c->type_sizes[t], inputs->extra[IN_TYPES + t]);
     }

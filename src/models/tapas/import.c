@@ -7,7 +7,8 @@
 #include "models/config.h"
 #include "models/tapas/tapas.h"
 
-#define SEGMENTS "tapas.embeddings.token_type_embeddings_0.weight"
+#define TYPE_PREFIX "tapas.embeddings.token_type_embeddings_"
+#define SEGMENTS TYPE_PREFIX "0.weight"
 #define BERT_SEGMENTS "tapas.embeddings.token_type_embeddings.weight"
 
 static bool fits_any_pattern(const char *name, const char *const *patterns)
@@ -111,9 +112,47 @@ static void list_name(Buffer *list, const char *name)
 static bool starts_fresh(const TensorInfo *wanted, const TensorInfo *stored, bool from_bert)
 {
     if (!is_head(wanted->name))
-        return !stored && from_bert && strstr(wanted->name, "token_type_embeddings_");
+        return !stored && from_bert && starts_with(wanted->name, TYPE_PREFIX);
     bool own_task = !starts_with(wanted->name, "tapas.") && !starts_with(wanted->name, "cls.");
     return !stored || (own_task && (from_bert || !tensor_shapes_equal(wanted, stored)));
+}
+
+/* A model's initial weights, with token types that leave BERT's input as it was until they have something to say. */
+typedef struct {
+    TensorSet set;
+    TensorSet *initial;
+} FreshWeights;
+
+/* Type 0 adds nothing. A link is plain to see from the first step, and a row's or a rank's number is only a faint mark.
+ */
+static bool read_fresh(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
+{
+    static const float scales[TOKEN_TYPES] = {1, 0.7F, 0.5F, 1.5F, 0.25F, 0.25F, 0.5F}, link_scale = 1.25F;
+    TensorSet *initial = ((FreshWeights *)self)->initial;
+    const char *name = self->infos[index].name;
+    if (!initial->read(initial, index, first, count, out, err))
+        return false;
+    if (!starts_with(name, TYPE_PREFIX))
+        return true;
+    int64_t type = strtol(name + strlen(TYPE_PREFIX), NULL, 10), width = self->infos[index].shape[1];
+    for (int64_t i = 0; i < count; i++)
+        out[i] = first + i < width ? 0 : out[i] * (type < TOKEN_TYPES ? scales[type] : link_scale);
+    return true;
+}
+
+static void close_fresh(TensorSet *self)
+{
+    tensors_close(((FreshWeights *)self)->initial);
+    free(self);
+}
+
+/* The same for every seed, so that a model's name stands for one set of weights. */
+static TensorSet *fresh_weights(const Model *model)
+{
+    FreshWeights *fresh = NEW(FreshWeights);
+    fresh->initial = model_initial_weights(model, 0);
+    fresh->set = (TensorSet){fresh->initial->count, fresh->initial->infos, read_fresh, close_fresh};
+    return &fresh->set;
 }
 
 static TensorSet *as_parameters(const Model *model, const Import *found)
@@ -122,8 +161,7 @@ static TensorSet *as_parameters(const Model *model, const Import *found)
     bool from_bert = json_has(names, BERT_SEGMENTS);
     rename_member(names, BERT_SEGMENTS, SEGMENTS);
     rename_member(names, "cls.predictions.decoder.bias", "cls.predictions.bias");
-    /* The same for every seed, so that a model's name stands for one set of weights. */
-    TensorSet *view = tensor_view_new(), *fresh = model_initial_weights(model, 0);
+    TensorSet *view = tensor_view_new(), *fresh = fresh_weights(model);
     tensor_view_own(view, fresh);
     AUTO_FREE Buffer started = {0};
     for (int i = 0; i < fresh->count; i++) {
@@ -160,6 +198,7 @@ static bool read_bert_config(Json *config, Error *err)
     json_set(config, "model_type", json_new_string("tapas"));
     json_set(config, "reset_position_index_per_cell", json_new_bool(false));
     json_set(config, "table_encoding", json_new_string("pawl")); /* it has learned none of TAPAS's quirks */
+    json_set(config, "table_links", json_new_bool(true));
     json_remove_all(config, LIST_OF("type_vocab_size", "id2label", "label2id", "num_labels", "problem_type"));
     return true;
 }

@@ -86,6 +86,8 @@ static void put_places(Filling *f, const TableToken *tokens, int64_t count)
     for (int64_t i = 0, start = 0; i < count; i++) {
         for (int t = 0; t < TOKEN_TYPES; t++)
             put_id(f, IN_TYPES + t, tokens[i].types[t] < c->type_sizes[t] ? tokens[i].types[t] : -1);
+        for (int t = TOKEN_TYPES; t < c->types; t++)
+            put_id(f, IN_TYPES + t, tokens[i].links[t - TOKEN_TYPES]);
         if (c->resets_positions && !in_same_cell(&tokens[i], &tokens[start]))
             start = i;
         put_id(f, IN_POSITIONS, min64(i - start, c->positions - 1));

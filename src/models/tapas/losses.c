@@ -101,8 +101,14 @@ static Value answer_error(const Lesson *l, Value aggregating)
     return over(g, error, detach(g, plus_number(g, size, TAPAS_TINY)));
 }
 
-/* An answer that is a number teaches an operator, through its result. Any other teaches its cells and NONE. Where it
- * could be either, the model's own leaning decides. */
+/* The example's operator, or NONE if it is given none. */
+static Value given_operator(const Lesson *l)
+{
+    return map(l->g, FUNCTION_MAX, l->in[IN_LABEL], number(l->g, OPERATOR_NONE));
+}
+
+/* An answer that is a number teaches an operator, through its result. Any other teaches its cells and its operator.
+ * Where it could be either, the model's own leaning decides. */
 static Value weak_loss(const Lesson *l)
 {
     Graph *g = l->g;
@@ -114,7 +120,7 @@ static Value weak_loss(const Lesson *l)
     Value aggregates = times(g, l->in[IN_HAS_NUMBER], complement(g, times(g, leans_to_cells, l->has_cells)));
     Value selects = complement(g, aggregates);
 
-    Value operator_loss = times(g, selects, cross_entropy(g, l->logits.operators, number(g, OPERATOR_NONE)));
+    Value operator_loss = times(g, selects, cross_entropy(g, l->logits.operators, given_operator(l)));
     operator_loss = scaled(g, minus(g, operator_loss, times(g, aggregates, log_mass)), l->c->operator_weight);
     Value answer_loss = huber(g, times(g, aggregates, answer_error(l, aggregating)), w->huber_delta);
     Value within_reach = complement(g, exceeds(g, answer_loss, w->cutoff));
@@ -158,7 +164,7 @@ static Value answer_is_right(const Lesson *l)
     Value chosen = row_argmax(g, l->logits.operators);
     if (!l->c->weak.on)
         return times(g, cells_right, equals(g, chosen, l->in[IN_LABEL]));
-    cells_right = times(g, cells_right, times(g, l->has_cells, equals(g, chosen, number(g, OPERATOR_NONE))));
+    cells_right = times(g, cells_right, times(g, l->has_cells, equals(g, chosen, given_operator(l))));
     return plus(g, cells_right, result_is_right(l, selected, chosen));
 }
 

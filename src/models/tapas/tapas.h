@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     TapasArchitecture architecture;
     int vocab_size, width, layers, heads, inner_width, positions;
-    int type_sizes[TOKEN_TYPES];
+    int types, type_sizes[TOKEN_TYPES + LINK_TYPES]; /* with or without the links */
     bool resets_positions, tied;
     Activation activation;
     float epsilon, init_std, dropout, attention_dropout;
@@ -46,7 +46,7 @@ typedef struct {
 typedef enum {
     /* For each token: */
     IN_TYPES,
-    IN_POSITIONS = IN_TYPES + TOKEN_TYPES,
+    IN_POSITIONS = IN_TYPES + TOKEN_TYPES + LINK_TYPES,
     IN_CELL,
     IN_EXAMPLE,
     IN_IS_ANSWER,

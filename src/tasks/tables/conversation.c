@@ -4,6 +4,7 @@
 
 #include "base/utf8.h"
 #include "generate/prompt.h"
+#include "tasks/tables/answering.h"
 #include "tokenizer/characters.h"
 
 bool conversation_check_model(const StoredModel *stored, const char *name, Error *err)
@@ -18,73 +19,48 @@ bool conversation_check_model(const StoredModel *stored, const char *name, Error
     return prompt_check_tokenizer(stored, name, err);
 }
 
-Conversation *conversation_new(const LoadedModel *loaded, const Table *table, const Settings *settings,
+Conversation *conversation_new(const LoadedModel *loaded, const Tables *tables, const Settings *settings,
                                Reporter *reporter, Error *err)
 {
     const Model *model = loaded->stored->model;
-    EncodingRules rules = table_options(settings, table_traits(model), model->longest).rules;
-    TokenizedTable *tokenized = table_tokenize(table, loaded->stored->tokenizer, rules, err);
-    if (!tokenized)
-        return NULL;
-    if (table->header_line)
-        report_note(reporter, "%s: line %" PRId64 " is taken for the header, and what is above it for a title",
-                    table->path, table->header_line);
-    Conversation *conversation = NEW(Conversation);
-    *conversation = (Conversation){loaded, table, reporter, tokenized, .max_length = rules.max_length};
-    return conversation;
+    ReadingRules rules = table_options(settings, table_traits(model), model->longest).rules;
+    AUTO(Conversation) *conversation = NEW(Conversation);
+    *conversation = (Conversation){loaded, reporter, .chosen = -1};
+    for (int64_t t = 0; t < tables->count; t++) {
+        const Table *table = tables->items[t];
+        TableIndex *index = table_index_new(table, loaded->stored->tokenizer, rules, err);
+        if (!index)
+            return NULL;
+        ARRAY_PUSH(&conversation->indexes, index);
+        if (table->header_line)
+            report_note(reporter, "%s: line %" PRId64 " is taken for the header, and what is above it for a title",
+                        table->path, table->header_line);
+    }
+    return TAKE(conversation);
 }
 
 void conversation_free(Conversation *conversation)
 {
     table_answer_free(&conversation->answer);
-    tokenized_table_free(conversation->tokenized);
+    for (int64_t t = 0; t < conversation->indexes.count; t++)
+        table_index_free(conversation->indexes.items[t]);
+    free(conversation->indexes.items);
     free(conversation);
 }
 
-static void warn_of_cuts(Conversation *conversation, const Encoding *encoding)
+static bool run_model(Conversation *conversation, TableIndex *index, const char *question, const Coordinates *previous,
+                      Error *err)
 {
-    const Table *table = conversation->table;
-    if (encoding->rows == conversation->rows_told || (encoding->rows == table->rows && !encoding->cells_cut))
-        return;
-    conversation->rows_told = encoding->rows;
-    if (encoding->rows < table->rows)
-        report_warning(conversation->reporter,
-                       "only the first %" PRId64 " of the %" PRId64 " rows of %s fit in data.max_seq_len=%" PRId64
-                       " tokens; the others were cut, and the answer ignores them",
-                       encoding->rows, table->rows, table->path, conversation->max_length);
-    else
-        report_note(conversation->reporter,
-                    "the longest cells of %s lose their last words to fit in data.max_seq_len=%" PRId64 " tokens",
-                    table->path, conversation->max_length);
-}
-
-static bool warn_if_merged(const Conversation *conversation, const char *side, int64_t count, int last)
-{
-    if (last == 0 || count <= last)
-        return false;
-    report_warning(conversation->reporter,
-                   "the model chooses all or none of %s %d to %" PRId64 " of %s; "
-                   "model.overwrite.max_num_%s=%" PRId64 " tells them apart",
-                   side, last, count, conversation->table->path, side, count + 1);
-    return true;
-}
-
-static void warn_of_merging(Conversation *conversation, const Encoding *encoding)
-{
-    const TableTraits *traits = table_traits(conversation->loaded->stored->model);
-    if (conversation->merging_told)
-        return;
-    conversation->merging_told |= warn_if_merged(conversation, "rows", encoding->rows, traits->rows);
-    conversation->merging_told |=
-        warn_if_merged(conversation, "columns", conversation->table->columns, traits->columns);
-}
-
-static bool run_model(const LoadedModel *loaded, const Batch *batch, TableLogits *logits, Error *err)
-{
-    AUTO(TableReader) *reader = table_reader_new(loaded->backend, loaded->stored->model, 1, batch->source.count);
+    const LoadedModel *loaded = conversation->loaded;
+    AUTO(TableReader) *reader =
+        table_reader_new(loaded->backend, loaded->stored->model, index_longest(index, question));
     AUTO(DeviceBlock) *arena = loaded_model_arena(loaded, program_arena_bytes(reader->program), "the question", err);
-    return arena && program_place(reader->program, arena, loaded->weights, NULL, err) &&
-           (table_reader_run(reader, batch, NULL, logits) || program_check(reader->program, err));
+    if (!arena || !program_place(reader->program, arena, loaded->weights, NULL, err))
+        return false;
+    Answerer answerer = {reader, .reporter = conversation->reporter};
+    if (table_answer(&answerer, index, question, previous, &conversation->answer, err))
+        return true;
+    return answerer.has_stopped ? program_check(reader->program, err) : error_in(err, "%s", index->table->path);
 }
 
 bool question_is_empty(const char *question)
@@ -97,27 +73,24 @@ bool conversation_ask(Conversation *conversation, const char *text, int64_t leng
 {
     AUTO_TABLE_ANSWER before = conversation->answer;
     conversation->answer = (TableAnswer){0};
-    conversation->rows_read = 0;
+    int64_t chosen_before = conversation->chosen, count = conversation->indexes.count;
+    conversation->chosen = -1;
+    conversation->table = NULL;
     AUTO_FREE char *question = string_format("%.*s", (int)min64(length, INT32_MAX), text);
     if (leading_utf8(text, length) < length || (int64_t)strlen(question) < length)
         return refuse(err, "the question is not UTF-8 text");
     if (question_is_empty(question))
         return true;
 
-    AUTO_ENCODING encoding = {0};
-    AUTO_BATCH batch = {0};
-    AUTO_TABLE_LOGITS logits = {0};
-    if (!table_encode(conversation->tokenized, question, &encoding, err))
-        return error_in(err, "%s", conversation->table->path);
-    warn_of_cuts(conversation, &encoding);
-    warn_of_merging(conversation, &encoding);
-    encoding_mark_previous_answer(&encoding, &before.cells);
-    batch_add_encoding(&batch, &encoding, NULL);
-    if (!run_model(conversation->loaded, &batch, &logits, err))
+    int64_t chosen = count > 1 ? tables_search(conversation->indexes.items, count, question, chosen_before) : 0;
+    if (chosen < 0)
+        return refuse(err, "none of the %" PRId64 " tables has any of the question's words; name the one to read",
+                      count);
+    TableIndex *index = conversation->indexes.items[chosen];
+    if (!run_model(conversation, index, question, chosen == chosen_before ? &before.cells : NULL, err))
         return false;
-    conversation->answer =
-        table_answer_of(conversation->loaded->stored->model, conversation->table, &batch, &logits, 0);
-    conversation->rows_read = encoding.rows;
+    conversation->chosen = chosen;
+    conversation->table = index->table;
     if (conversation->answer.lacks_numbers)
         report_warning(conversation->reporter,
                        "the model asks for the %s of cells that are not all numbers, so they are listed instead",
@@ -125,14 +98,30 @@ bool conversation_ask(Conversation *conversation, const char *text, int64_t leng
     return true;
 }
 
-/* A cell that the model did not read has 0. */
+static Json *zeros(int64_t count)
+{
+    Json *row = json_new_array();
+    for (int64_t i = 0; i < count; i++)
+        json_push(row, json_new_integer(0));
+    return row;
+}
+
+/* A cell that the model did not read has 0. The unread rows share one list, since there may be a million. */
 static Json *probabilities_json(const TableAnswer *answer, const Table *table)
 {
+    AUTO_FREE double **read = NEW_ARRAY(double *, table->rows);
+    for (int64_t i = 0; i < answer->probabilities.count; i++) {
+        Coordinate cell = answer->probabilities.items[i].cell;
+        read[cell.row] = read[cell.row] ? read[cell.row] : NEW_ARRAY(double, table->columns);
+        read[cell.row][cell.column] = answer->probabilities.items[i].probability;
+    }
+    AUTO(Json) *unread = zeros(table->columns);
     Json *rows = json_new_array();
-    for (int64_t row = 0, cell = 0; row < table->rows; row++) {
-        Json *cells = json_push(rows, json_new_array());
-        for (int64_t column = 0; column < table->columns; column++, cell++)
-            json_push(cells, json_new_real(cell < answer->probabilities.count ? answer->probabilities.items[cell] : 0));
+    for (int64_t row = 0; row < table->rows; row++) {
+        AUTO_FREE double *probabilities = read[row];
+        Json *cells = json_push(rows, probabilities ? json_new_array() : json_share(unread));
+        for (int64_t column = 0; probabilities && column < table->columns; column++)
+            json_push(cells, json_new_real(probabilities[column]));
     }
     return rows;
 }
@@ -141,6 +130,8 @@ Json *conversation_json(const Conversation *conversation, bool with_probabilitie
 {
     bool selects = table_traits(conversation->loaded->stored->model)->classes == 0;
     Json *result = table_answer_json(&conversation->answer);
+    if (conversation->indexes.count > 1)
+        json_set(result, "table", json_new_string(conversation->table->path));
     json_set(result, "cell_probabilities",
              selects && with_probabilities ? probabilities_json(&conversation->answer, conversation->table) : NULL);
     return result;

@@ -81,8 +81,7 @@ int64_t corner_length(const TokenizedTable *table, Corner corner)
     return length;
 }
 
-/* As many rows as fit with one word in each cell, and then as many pieces of each cell as fit. */
-static Corner largest_corner(const TokenizedTable *table, int64_t room)
+Corner largest_corner(const TokenizedTable *table, int64_t room)
 {
     Corner corner = {.columns = table->columns, .pieces = 1};
     int64_t length = row_length(table, HEADER_ROW, corner);

@@ -3,24 +3,28 @@
 #include <math.h>
 
 #include "base/random.h"
+#include "tasks/tables/lesson.h"
 #include "tasks/tables/tokenized.h"
 
 struct TableExamples {
     const Source *source;
     const QuestionSet *set;
     TableOptions options;
-    TokenizedTable **tokenized; /* by number; NULL for a table that none of its questions is about */
-    ARRAY(const Question *) usable;
+    TableIndex **indexes; /* by number; NULL for a table that none of its questions is about */
+    ARRAY(Lesson) usable;
     QuestionTally tally;
 
-    Encoding encoding; /* of the latest example */
+    TableWindow window; /* of the latest example */
     Ids text, labels;
 };
 
 TableOptions table_options(const Settings *settings, const TableTraits *traits, int64_t positions)
 {
     int64_t length = positions ? min64(settings->data.max_seq_len, positions) : settings->data.max_seq_len;
-    return (TableOptions){{length, traits->lineage}, traits->head ? traits->head->goal : GOAL_CELLS, traits->classes};
+    TableGoal goal = traits->head ? traits->head->goal : GOAL_CELLS;
+    bool truncates = settings->data.long_tables == LONG_TABLES_TRUNCATE || goal == GOAL_MASKED_LM;
+    ReadingRules rules = {{length, traits->lineage}, traits->rows, traits->columns, traits->has_links, truncates};
+    return (TableOptions){rules, goal, traits->classes};
 }
 
 void batch_add_encoding(Batch *batch, const Encoding *encoding, const TableLabels *labels)
@@ -40,89 +44,52 @@ static bool is_in_split(const TableExamples *examples, int64_t question)
     return (whole->dataset.held_out && whole->dataset.held_out[question]) == (source->whole != NULL);
 }
 
-static bool check_labels(const Question *question, TableOptions options, Error *err)
+static bool encode_masked(TableExamples *examples, const Question *question, uint64_t key, Error *err)
 {
-    const TableLabels *labels = &question->labels;
-    const char *no_cells = question->unlocated ? question->unlocated
-                           : question->answers.count
-                               ? "the answer is computed, and no answer_coordinates give its cells"
-                               : "there is no answer";
-    switch (options.goal) {
-    case GOAL_CELLS:
-        return question->cells.count > 0 || refuse(err, "%s", no_cells);
-    case GOAL_WEAK:
-        return question->cells.count > 0 || !isnan(labels->number) || refuse(err, "%s", no_cells);
-    case GOAL_OPERATORS:
-        if (labels->aggregation < 0)
-            return refuse(err, "there is no aggregation, which this model learns from");
-        return question->cells.count > 0 ||
-               (!question->unlocated && labels->aggregation != OPERATOR_NONE && labels->number == 0) ||
-               refuse(err, "%s", no_cells);
-    case GOAL_CLASSES:
-        if (labels->class_index < 0)
-            return refuse(err, "there is no class_index, which this model learns from");
-        return labels->class_index < options.classes ||
-               refuse(err, "class_index is beyond the model's %" PRId64 " classes", options.classes);
-    case GOAL_MASKED_LM:
-        break;
-    }
+    const TokenizedTable *table = examples->indexes[question->table]->top;
+    examples->text.count = 0;
+    if (!tokenize_text(table, question->text, &examples->text, err))
+        return false;
+    table_mask(table, &examples->text, key, &examples->window.encoding, &examples->labels);
     return true;
 }
 
-static bool refuse_as_lost(const TableExamples *examples, const Coordinate *cell, const char *whose, Error *err)
+static void tally_lesson(QuestionTally *tally, const Lesson *lesson, const Encoding *encoding)
 {
-    if (cell->row < examples->encoding.rows)
-        return refuse(err, "%s cell is blank", whose);
-    return refuse(err, "%s row was cut to fit the table in %" PRId64 " tokens", whose,
-                  examples->options.rules.max_length);
-}
-
-static bool encode(TableExamples *examples, const Question *question, uint64_t key, Error *err)
-{
-    const TokenizedTable *table = examples->tokenized[question->table];
-    Encoding *encoding = &examples->encoding;
-    if (examples->options.goal == GOAL_MASKED_LM) {
-        examples->text.count = 0;
-        if (!tokenize_text(table, question->text, &examples->text, err))
-            return false;
-        table_mask(table, &examples->text, key, encoding, &examples->labels);
-        return true;
-    }
-    if (!table_encode(table, question->text, encoding, err))
-        return false;
-    const Coordinate *lost =
-        examples->options.goal == GOAL_CLASSES ? NULL : encoding_mark_answer(encoding, &question->cells);
-    /* Weak supervision would learn to list the cells of a count, if it were shown them. */
-    if (examples->options.goal == GOAL_WEAK && question->generated && question->labels.aggregation != OPERATOR_NONE)
-        encoding_mark_answer(encoding, &(Coordinates){0});
-    if (lost)
-        return refuse_as_lost(examples, lost, "the answer's", err);
-    lost = question->position > 0 ? encoding_mark_previous_answer(encoding, &question[-1].cells) : NULL;
-    return !lost || refuse_as_lost(examples, lost, "the previous answer's", err);
+    const Question *question = lesson->question;
+    bool is_lookup = question->cells.count > 0 && lesson->labels.aggregation <= OPERATOR_NONE;
+    tally->rows_cut += !lesson->fits;
+    tally->cells_cut += lesson->fits && lesson->cells_cut;
+    tally->lookups_cut += !lesson->fits && is_lookup;
+    tally->lookups_read += !lesson->fits && is_lookup && lesson->is_found;
+    tally->longest.source = max64(tally->longest.source, max64(lesson->longest, encoding->ids.count));
 }
 
 static bool admit(TableExamples *examples, const Question *question, Error *err)
 {
     QuestionTally *tally = &examples->tally;
+    TableOptions options = examples->options;
     if (question->problem && tally->bad++ == 0)
         refuse(&tally->first_bad, "%s, line %" PRId64 ": %s", question->path, question->line, question->problem);
     if (question->problem)
         return refuse(err, "%s", question->problem);
-    if (!check_labels(question, examples->options, err))
-        return false;
-    if (examples->options.goal == GOAL_MASKED_LM) {
-        if (examples->options.rules.max_length < 3) /* [CLS], a piece to hide, and [SEP] */
-            return refuse(err, "no text fits in %" PRId64 " tokens", examples->options.rules.max_length);
-        tally->longest.source = tally->longest.target = examples->options.rules.max_length;
-    } else if (examples->tokenized[question->table]) {
-        if (!encode(examples, question, 0, err))
+    Lesson lesson = {question, .labels = question->labels};
+    TableIndex *index = examples->indexes[question->table];
+    int64_t max_length = options.rules.encoding.max_length;
+    if (options.goal == GOAL_MASKED_LM) {
+        if (max_length < 3) /* [CLS], a piece to hide, and [SEP] */
+            return refuse(err, "no text fits in %" PRId64 " tokens", max_length);
+        tally->longest.source = tally->longest.target = max_length;
+    } else if (!index) {
+        if (!check_labels(question, options.goal, options.classes, err))
             return false;
-        bool lost_rows = examples->encoding.rows < examples->set->tables.items[question->table]->rows;
-        tally->rows_cut += lost_rows;
-        tally->cells_cut += !lost_rows && examples->encoding.cells_cut;
-        tally->longest.source = max64(tally->longest.source, examples->encoding.ids.count);
+    } else if (lesson_prepare(&lesson, index, options.goal, options.classes, &examples->window, err)) {
+        tally_lesson(tally, &lesson, &examples->window.encoding);
+    } else {
+        lesson_free(&lesson);
+        return false;
     }
-    ARRAY_PUSH(&examples->usable, question);
+    ARRAY_PUSH(&examples->usable, lesson);
     tally->usable++;
     return true;
 }
@@ -187,7 +154,7 @@ TableExamples *table_examples_new(const Source *source, const Tokenizer *tokeniz
     const QuestionSet *set = source_questions(source);
     AUTO(TableExamples) *examples = NEW(TableExamples);
     *examples =
-        (TableExamples){source, set, options, NEW_ARRAY(TokenizedTable *, set->tables.count), .tally.longest = {1, 1}};
+        (TableExamples){source, set, options, NEW_ARRAY(TableIndex *, set->tables.count), .tally.longest = {1, 1}};
     AUTO_FREE bool *is_used = NEW_ARRAY(bool, set->tables.count + 1);
     for (int64_t i = 0; i < set->questions.count; i++)
         if (!set->questions.items[i].problem && is_in_split(examples, i))
@@ -198,8 +165,7 @@ TableExamples *table_examples_new(const Source *source, const Tokenizer *tokeniz
             continue;
         hash_set_add(&paths, random_fold_name(0, set->tables.items[t]->path));
         examples->tally.tables = paths.count;
-        if (tokenizer &&
-            !(examples->tokenized[t] = table_tokenize(set->tables.items[t], tokenizer, options.rules, err)))
+        if (tokenizer && !(examples->indexes[t] = table_index_new(set->tables.items[t], tokenizer, options.rules, err)))
             return NULL;
     }
     admit_all(examples);
@@ -209,13 +175,14 @@ TableExamples *table_examples_new(const Source *source, const Tokenizer *tokeniz
 void table_examples_free(TableExamples *examples)
 {
     for (int64_t t = 0; t < examples->set->tables.count; t++)
-        if (examples->tokenized[t])
-            tokenized_table_free(examples->tokenized[t]);
-    free(examples->tokenized);
+        RELEASE(table_index_free, examples->indexes[t]);
+    free(examples->indexes);
+    for (int64_t i = 0; i < examples->usable.count; i++)
+        lesson_free(&examples->usable.items[i]);
     free(examples->usable.items);
     strings_free(&examples->tally.left_out);
     strings_free(&examples->tally.doubts);
-    encoding_free(&examples->encoding);
+    table_window_free(&examples->window);
     free(examples->text.items);
     free(examples->labels.items);
     free(examples);
@@ -245,11 +212,13 @@ void table_examples_report(const TableExamples *examples, const char *key, bool 
                     "%s: the loss and accuracy are those of the questions used; the other scores also count "
                     "any other that can be asked and has an answer",
                     key);
+    const ReadingRules *rules = &examples->options.rules;
     if (tally->rows_cut + tally->cells_cut > 0)
         report_note(reporter,
-                    "%s: to fit in %" PRId64 " tokens, the table lost its last rows in %" PRId64
-                    " of those, and the last words of long cells in %" PRId64 " more",
-                    key, examples->options.rules.max_length, tally->rows_cut, tally->cells_cut);
+                    "%s: to fit in %" PRId64 " tokens, the table %s in %" PRId64
+                    " of those, and loses the last words of long cells in %" PRId64 " more",
+                    key, rules->encoding.max_length, rules->truncates ? "loses its last rows" : "is read in windows",
+                    tally->rows_cut, tally->cells_cut);
 }
 
 void table_examples_list(const TableExamples *examples, AskedQuestions *asked)
@@ -259,16 +228,18 @@ void table_examples_list(const TableExamples *examples, AskedQuestions *asked)
         const Question *question = &set->questions.items[i];
         if (!question->problem && is_in_split(examples, i))
             ARRAY_PUSH(asked, (AskedQuestion){question, set->tables.items[question->table],
-                                              examples->tokenized[question->table]});
+                                              examples->indexes[question->table]});
     }
 }
 
 bool table_examples_add(TableExamples *examples, int64_t number, uint64_t key, Batch *batch, Error *err)
 {
-    const Question *question = examples->usable.items[number];
-    if (!encode(examples, question, key, err))
+    const Lesson *lesson = &examples->usable.items[number];
+    if (examples->options.goal == GOAL_MASKED_LM
+            ? !encode_masked(examples, lesson->question, key, err)
+            : !lesson_encode(lesson, examples->indexes[lesson->question->table], key, &examples->window, err))
         return false;
-    batch_add_encoding(batch, &examples->encoding, &question->labels);
+    batch_add_encoding(batch, &examples->window.encoding, &lesson->labels);
     ids_append(&batch->target, examples->labels.items, examples->labels.count); /* none, except in masked LM */
     batch->target_offsets.items[batch->examples] = (int32_t)batch->target.count;
     return true;

@@ -4,11 +4,11 @@
 #include "base/report.h"
 #include "data/batch.h"
 #include "data/sources/source.h"
-#include "tasks/tables/encoding.h"
+#include "tasks/tables/index.h"
 #include "tasks/tables/questions.h"
 
 typedef struct {
-    EncodingRules rules;
+    ReadingRules rules;
     TableGoal goal;
     int64_t classes; /* for GOAL_CLASSES */
 } TableOptions;
@@ -26,7 +26,7 @@ static inline const QuestionSet *source_questions(const Source *source)
 typedef struct {
     const Question *question; /* has no `problem` */
     const Table *table;
-    const TokenizedTable *tokenized;
+    TableIndex *index;
 } AskedQuestion;
 typedef ARRAY(AskedQuestion) AskedQuestions;
 
@@ -45,7 +45,8 @@ typedef struct {
     int64_t questions, tables;
     int64_t generated; /* of the questions */
     int64_t usable;
-    int64_t rows_cut, cells_cut; /* usable questions whose tables lost rows, or only words */
+    int64_t rows_cut, cells_cut;       /* usable questions whose tables do not fit, or lost only words */
+    int64_t lookups_cut, lookups_read; /* of the first, those whose answers are cells; and those that a window finds */
     ExampleLimits longest;
 
     int64_t bad;      /* questions with a `problem` */

@@ -47,6 +47,8 @@ static void add_tally(QuestionTally *sum, const QuestionTally *tally)
     sum->usable += tally->usable;
     sum->rows_cut += tally->rows_cut;
     sum->cells_cut += tally->cells_cut;
+    sum->lookups_cut += tally->lookups_cut;
+    sum->lookups_read += tally->lookups_read;
     sum->bad += tally->bad;
     for (int64_t i = 0; i < tally->left_out.count; i++)
         ARRAY_PUSH(&sum->left_out, string_copy(tally->left_out.items[i]));
@@ -67,6 +69,8 @@ static void add_members(const QuestionTally *tally, bool tokenised, Json *exampl
     json_set(json, "usable", json_new_integer(tally->usable));
     json_set(json, "cut_rows", tokenised ? json_new_integer(tally->rows_cut) : NULL);
     json_set(json, "cut_cells", tokenised ? json_new_integer(tally->cells_cut) : NULL);
+    json_set(json, "cut_lookups", tokenised ? json_new_integer(tally->lookups_cut) : NULL);
+    json_set(json, "cut_lookups_read", tokenised ? json_new_integer(tally->lookups_read) : NULL);
     json_set(json, "examples", examples);
     json_set(json, "bad_records", json_new_integer(tally->bad));
     Json *problems = json_set(json, "problems", json_new_array());
@@ -85,9 +89,14 @@ static void describe(const char *path, const QuestionTally *tally, const TableOp
     buffer_printf(text, "  usable     %" PRId64 ", to learn %s\n", tally->usable, GOALS[options->goal]);
     if (tokenised)
         buffer_printf(text, "  cut        %" PRId64 " by rows and %" PRId64 " by words, to %" PRId64 " tokens\n",
-                      tally->rows_cut, tally->cells_cut, options->rules.max_length);
+                      tally->rows_cut, tally->cells_cut, options->rules.encoding.max_length);
     else
         buffer_printf(text, "  cut        add model.tokenizer= or model.name= to see what fits\n");
+    if (tally->lookups_cut > 0)
+        buffer_printf(text,
+                      "  selected   the answer's cells, for %" PRId64 " of the %" PRId64
+                      " lookups among those cut by rows\n",
+                      tally->lookups_read, tally->lookups_cut);
     for (int64_t i = 0; i < json_length(examples); i++) {
         AUTO_FREE char *quoted = json_line(json_at(examples, i));
         buffer_printf(text, "  example    %s\n", quoted);
@@ -120,8 +129,8 @@ bool tables_inspect(const char *path, const Corpus *corpus, const InputSpec *inp
     const Settings *settings = corpus_settings(corpus);
     if (settings->out)
         return write_generated(corpus, json, text, err);
-    TableOptions options = {
-        .rules.max_length = min64(settings->data.max_seq_len, input_spec->longest ? input_spec->longest : INT64_MAX)};
+    TableTraits usual = {.lineage = LINEAGE_PAWL, .rows = 63, .columns = 31};
+    TableOptions options = table_options(settings, &usual, input_spec->longest);
     options.goal = corpus_table_goal(corpus, &options.classes);
     __attribute__((cleanup(tally_release))) QuestionTally tally = {0};
     AUTO(Json) *shown = json_new_array();

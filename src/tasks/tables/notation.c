@@ -2,10 +2,20 @@
 
 #include <math.h>
 
+#include "base/words.h"
 #include "tasks/tables/answers.h"
 #include "tokenizer/characters.h"
 
 #define DIGITS "0123456789"
+
+bool cell_is_missing(const char *cell)
+{
+    StringView text = view_of(cell);
+    for (int64_t at = 0; at < text.length;)
+        if (character_is_alphanumeric(character_next(text, &at)))
+            return word_is_among(cell, text.length, "n/a #n/a nan null #div/0! #value! #ref! #name? #num! #null!");
+    return true;
+}
 
 static double number_in(const char *cell, char point)
 {

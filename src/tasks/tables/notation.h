@@ -13,3 +13,6 @@ Notation column_notation(const Table *table, int64_t column);
 
 /* The whole cell as a number, or NaN. It may have a currency or percent sign, or an accountant's brackets. */
 double cell_number(const char *cell, Notation notation);
+
+/* Whether the cell stands for no value: it is blank, a dash, "n/a" or a spreadsheet's error. */
+bool cell_is_missing(const char *cell);

@@ -10,11 +10,11 @@ static void answer_all(const LoadedModel *loaded, const Settings *settings, cons
     AUTO(Conversation) *talk = NULL;
     for (int64_t i = 0; i < set->questions.count; i++) {
         const Question *question = &set->questions.items[i];
-        const Table *table = question->problem ? NULL : set->tables.items[question->table];
+        Table *table = question->problem ? NULL : set->tables.items[question->table];
         Error why;
-        if (table && (!talk || talk->table != table)) {
+        if (table && (!talk || talk->indexes.items[0]->table != table)) {
             RELEASE(conversation_free, talk);
-            talk = conversation_new(loaded, table, settings, reporter, &why);
+            talk = conversation_new(loaded, &(Tables){&table, .count = 1}, settings, reporter, &why);
         }
         if (table && talk && (question->position > 0 || conversation_ask(talk, "", 0, &why)) &&
             conversation_ask(talk, question->text, (int64_t)strlen(question->text), &why)) {

@@ -28,10 +28,22 @@ static double sum_of(const Coordinates *cells, const Table *table)
     return sum;
 }
 
+/* As a spreadsheet's sums and averages do. */
+static void pass_over_blanks(Coordinates *cells, const Table *table)
+{
+    int64_t kept = 0;
+    for (int64_t i = 0; i < cells->count; i++)
+        if (!cell_is_missing(table_cell(table, cells->items[i].row, cells->items[i].column)))
+            cells->items[kept++] = cells->items[i];
+    cells->count = kept;
+}
+
 void table_answer_compute(TableAnswer *answer, const Table *table)
 {
-    int64_t count = answer->cells.count;
     bool adds = answer->aggregation == OPERATOR_SUM || answer->aggregation == OPERATOR_AVERAGE;
+    if (adds)
+        pass_over_blanks(&answer->cells, table);
+    int64_t count = answer->cells.count;
     double sum = adds ? sum_of(&answer->cells, table) : 0;
     answer->lacks_numbers = adds && !isfinite(sum);
     if (answer->aggregation == OPERATOR_COUNT)
@@ -45,57 +57,24 @@ void table_answer_compute(TableAnswer *answer, const Table *table)
                        string_copy(table_cell(table, answer->cells.items[i].row, answer->cells.items[i].column)));
 }
 
-static int32_t largest(const float *logits, int32_t count)
-{
-    int32_t best = 0;
-    for (int32_t i = 1; i < count; i++)
-        best = logits[i] > logits[best] ? i : best;
-    return best;
-}
-
-/* The tokens come cell by cell, so the last one has the last row. */
-static void select_cells(TableAnswer *answer, int64_t columns, const TableToken *tokens, const float *logits,
-                         int64_t count)
-{
-    int64_t cells = tokens[count - 1].types[TOKEN_ROW] * columns;
-    AUTO_FREE int32_t *sizes = NEW_ARRAY(int32_t, cells + 1);
-    double *means = answer->probabilities.items = NEW_ARRAY(double, cells + 1);
-    answer->probabilities.count = answer->probabilities.capacity = cells;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t row = tokens[i].types[TOKEN_ROW] - 1, cell = row * columns + tokens[i].types[TOKEN_COLUMN] - 1;
-        if (row >= 0)
-            means[cell] += (1 / (1 + exp(-(double)logits[i])) - means[cell]) / ++sizes[cell];
-    }
-    for (int64_t cell = 0; cell < cells; cell++)
-        if (means[cell] > 0.5)
-            ARRAY_PUSH(&answer->cells, (Coordinate){(int32_t)(cell / columns), (int32_t)(cell % columns)});
-}
-
-TableAnswer table_answer_of(const Model *model, const Table *table, const Batch *batch, const TableLogits *logits,
-                            int64_t e)
-{
-    TableAnswer answer = {0};
-    int32_t classes = table_traits(model)->classes, operators = table_traits(model)->operators;
-    if (classes > 0) {
-        answer.class_index = largest(logits->classes.items + e * classes, classes);
-        ARRAY_PUSH(&answer.items, classes == 2 ? string_copy(answer.class_index ? "true" : "false")
-                                               : string_format("%d", answer.class_index));
-        return answer;
-    }
-    int64_t first = batch->source_offsets.items[e], count = batch->source_offsets.items[e + 1] - first;
-    select_cells(&answer, table->columns, batch_table_tokens(batch) + first, logits->tokens.items + first, count);
-    if (operators > 0)
-        answer.aggregation = (Operator)largest(logits->operators.items + e * operators, operators);
-    table_answer_compute(&answer, table);
-    return answer;
-}
-
 char *table_answer_text(const TableAnswer *answer)
 {
     Buffer text = {0};
     buffer_append(&text, "", 0);
     for (int64_t i = 0; i < answer->items.count; i++)
         buffer_printf(&text, "%s%s", i ? ", " : "", answer->items.items[i]);
+    return text.items;
+}
+
+char *table_answer_basis(const TableAnswer *answer, const Table *table)
+{
+    Buffer text = {0};
+    buffer_printf(&text, "this rests on part of the table: the model read %" PRId64 " of its %" PRId64 " rows",
+                  answer->rows_read, table->rows);
+    if (answer->columns_read < table->columns)
+        buffer_printf(&text, " and %" PRId64 " of its %" PRId64 " columns", answer->columns_read, table->columns);
+    if (answer->rows_inferred > 0)
+        buffer_printf(&text, "; the other rows count like those read that match the question in the same way");
     return text.items;
 }
 
@@ -117,5 +96,7 @@ Json *table_answer_json(const TableAnswer *answer)
     json_set(object, "answer", json_new_string(text));
     json_set(object, "operator", json_new_string(operator_names[answer->aggregation]));
     json_set(object, "coordinates", coordinates_json(&answer->cells));
+    json_set(object, "partial", json_new_bool(answer->is_partial));
+    json_set(object, "rows_read", json_new_integer(answer->rows_read));
     return object;
 }

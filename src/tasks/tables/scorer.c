@@ -1,11 +1,9 @@
 /* Scores the answers to held-out questions. A follow-up question is given the cells that the model itself chose for
  * the question before it. */
 #include "base/machine.h"
-#include "store/model/placement.h"
+#include "tasks/tables/answering.h"
 #include "tasks/tables/hooks.h"
 #include "tasks/tables/metrics.h"
-
-enum { QUESTIONS_AT_ONCE = 8 };
 
 static AskedQuestions scored_questions(const Scorer *scorer)
 {
@@ -14,94 +12,35 @@ static AskedQuestions scored_questions(const Scorer *scorer)
     return asked;
 }
 
-/* The stream's own limit is that of the questions that can be learned from. */
-static int64_t longest_question(const Scorer *scorer)
+static TableReader *reader_for(const Scorer *scorer, Backend *backend)
 {
     AUTO_FREE AskedQuestions asked = scored_questions(scorer);
-    AUTO_ENCODING encoding = {0};
     int64_t longest = 1;
     for (int64_t i = 0; i < asked.count; i++)
-        if (table_encode(asked.items[i].tokenized, asked.items[i].question->text, &encoding, &(Error){0}))
-            longest = max64(longest, encoding.ids.count);
-    return longest;
+        longest = max64(longest, index_longest(asked.items[i].index, asked.items[i].question->text));
+    return table_reader_new(backend, scorer->stored->model, longest);
 }
 
-/* Room for one question at a time is enough. */
 static bool fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
 {
     (void)held, (void)err;
-    AUTO(TableReader) *reader = table_reader_new(backend, scorer->stored->model, 1, longest_question(scorer));
+    AUTO(TableReader) *reader = reader_for(scorer, backend);
     *arena_bytes = max64(*arena_bytes, program_arena_bytes(reader->program));
     return true;
 }
 
-static TableReader *reader_within(const Scorer *scorer, Backend *backend, int64_t room)
-{
-    int64_t longest = longest_question(scorer);
-    for (int64_t examples = QUESTIONS_AT_ONCE;; examples /= 2) {
-        AUTO(TableReader) *reader = table_reader_new(backend, scorer->stored->model, examples, longest);
-        if (examples == 1 || program_arena_bytes(reader->program) <= room)
-            return TAKE(reader);
-    }
-}
-
-/* Questions that wait to be asked together. */
-typedef struct {
-    TableReader *reader;
-    Interrupt *interrupt;
-    Batch batch;
-    TablePrediction *predictions[QUESTIONS_AT_ONCE];
-} Waiting;
-
-static void waiting_free(Waiting *waiting)
-{
-    batch_free(&waiting->batch);
-}
-
 /* Returns false if it was interrupted, or the device broke. */
-static bool answer_waiting(Waiting *waiting)
+static bool answer_all(Answerer *answerer, TablePredictions *predictions, Reporter *reporter)
 {
-    AUTO_TABLE_LOGITS logits = {0};
-    if (!table_reader_run(waiting->reader, &waiting->batch, waiting->interrupt, &logits))
-        return false;
-    for (int64_t e = 0; e < waiting->batch.examples; e++) {
-        TablePrediction *prediction = waiting->predictions[e];
-        prediction->answer =
-            table_answer_of(waiting->reader->model, prediction->asked->table, &waiting->batch, &logits, e);
-        prediction->answered = true;
+    for (int64_t i = 0; i < predictions->count && !answerer->has_stopped; i++) {
+        TablePrediction *prediction = &predictions->items[i];
+        const Coordinates *previous = prediction->turn > 0 ? &prediction[-1].answer.cells : NULL;
+        prediction->answered = table_answer(answerer, prediction->asked->index, prediction->asked->question->text,
+                                            previous, &prediction->answer, &(Error){0});
         free(TAKE(prediction->answer.probabilities.items));
+        report_progress(reporter, (Progress){"answering", i + 1, predictions->count, NULL});
     }
-    batch_clear(&waiting->batch);
-    return true;
-}
-
-static void add_question(Waiting *waiting, TablePrediction *prediction)
-{
-    AUTO_ENCODING encoding = {0};
-    if (!table_encode(prediction->asked->tokenized, prediction->asked->question->text, &encoding, &(Error){0}))
-        return;
-    if (prediction->turn > 0)
-        encoding_mark_previous_answer(&encoding, &prediction[-1].answer.cells);
-    waiting->predictions[waiting->batch.examples] = prediction;
-    batch_add_encoding(&waiting->batch, &encoding, NULL);
-}
-
-/* Every conversation's first question, then every second one, and so on. */
-static bool answer_all(Waiting *waiting, TablePredictions *predictions, Reporter *reporter)
-{
-    for (int64_t turn = 0, done = 0; done < predictions->count; turn++) {
-        for (int64_t i = 0; i < predictions->count; i++) {
-            if (predictions->items[i].turn != turn)
-                continue;
-            add_question(waiting, &predictions->items[i]);
-            if (waiting->batch.examples == QUESTIONS_AT_ONCE && !answer_waiting(waiting))
-                return false;
-            report_progress(reporter, (Progress){"answering", ++done, predictions->count, NULL});
-        }
-        if (!answer_waiting(waiting))
-            return false;
-    }
-    return true;
+    return !answerer->has_stopped;
 }
 
 static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena,
@@ -109,7 +48,7 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
 {
     double started = machine_seconds();
     Backend *backend = weights->block->backend;
-    AUTO(TableReader) *reader = reader_within(scorer, backend, arena ? arena->bytes : placement_room(backend));
+    AUTO(TableReader) *reader = reader_for(scorer, backend);
     AUTO(DeviceBlock) *allocated = NULL;
     if (!arena &&
         !(arena = allocated = device_block_new(backend, program_arena_bytes(reader->program), "the questions", err)))
@@ -124,8 +63,7 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
         bool follows = i > 0 && asked[i].question->position > 0 && asked[i].table == asked[i - 1].table;
         ARRAY_PUSH(&predictions, (TablePrediction){&asked[i], .turn = follows ? predictions.items[i - 1].turn + 1 : 0});
     }
-    __attribute__((cleanup(waiting_free))) Waiting waiting = {reader, .interrupt = interrupt};
-    result->interrupted = !answer_all(&waiting, &predictions, reporter);
+    result->interrupted = !answer_all(&(Answerer){reader, .interrupt = interrupt}, &predictions, reporter);
     if (result->interrupted)
         return backend_check(backend, err);
     result->scores = table_metrics_score(&predictions, table_traits(scorer->stored->model), &result->predictions);

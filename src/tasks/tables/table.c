@@ -167,13 +167,14 @@ Table *table_read_as_version_1(const char *path, Error *err)
     return read_table(path, path, NULL, true, err);
 }
 
-Table *table_excerpt(const Table *table, const Ids *rows)
+Table *table_excerpt(const Table *table, const Ids *rows, const Ids *columns)
 {
     Table *excerpt = NEW(Table);
-    *excerpt = (Table){string_copy(table->path), rows->count, .columns = table->columns};
+    *excerpt = (Table){string_copy(table->path), rows->count, .columns = columns ? columns->count : table->columns};
     for (int64_t i = HEADER_ROW; i < rows->count; i++)
-        for (int64_t c = 0; c < table->columns; c++) {
-            const char *cell = table_cell(table, i == HEADER_ROW ? HEADER_ROW : rows->items[i], c);
+        for (int64_t c = 0; c < excerpt->columns; c++) {
+            const char *cell =
+                table_cell(table, i == HEADER_ROW ? HEADER_ROW : rows->items[i], columns ? columns->items[c] : c);
             ARRAY_PUSH(&excerpt->starts, excerpt->text.count);
             buffer_append(&excerpt->text, cell, (int64_t)strlen(cell) + 1);
         }

@@ -27,8 +27,8 @@ Table *table_read_as_version_1(const char *path, Error *err);
 void table_free(Table *table);
 DEFINE_AUTO(Table, table_free)
 
-/* A copy of the header and of these rows, of which there is at least one. */
-Table *table_excerpt(const Table *table, const Ids *rows);
+/* A copy of the header and of these rows, of which there is at least one, in these columns, or all for NULL. */
+Table *table_excerpt(const Table *table, const Ids *rows, const Ids *columns);
 
 /* Of its text, and never 0. */
 uint64_t table_hash(const Table *table);

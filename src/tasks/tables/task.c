@@ -12,6 +12,7 @@
 #define BERT "google-bert/bert-base-uncased"
 
 enum { LEAST_EPOCHS = 10, MOST_EPOCHS = 60, WANTED_STEPS = 500, LONG_RUN = 10000, BASE_WIDTH = 768 };
+enum { LINKED_STEPS = 750, LINKED_BATCH_DIVISOR = 64 };
 
 /* BERT's rate for fine-tuning at the base size. A narrower model needs larger steps to move its outputs as far. */
 static const double SHORT_RUN_RATE = 5e-5, SHORT_RUN_WARMUP = 0.1;
@@ -79,6 +80,9 @@ static bool choose_heads(const Settings *settings, const ModelRequest *request, 
     int64_t classes = 0;
     if (corpus)
         goal = corpus_table_goal(corpus, &classes);
+    /* The weak head learns from an operator too, where a question gives one, so it wastes none that gives none. */
+    if (goal == GOAL_OPERATORS && traits->has_links && !(current && current->goal == GOAL_OPERATORS))
+        goal = GOAL_WEAK;
     if (settings->model.head && !(head = table_head_named(heads, settings->model.head)))
         return refuse_head(settings->model.head, heads, err);
     if (!settings->model.head && !(current && can_learn(current, goal))) {
@@ -105,10 +109,13 @@ static bool choose_heads(const Settings *settings, const ModelRequest *request, 
     return true;
 }
 
-/* The largest power of two up to the square root: 8 for 100 examples, and 64 for 10,000. */
+/* The largest power of two up to the square root: 8 for 100 examples, and 64 for 10,000. A model with links
+ * gains more from further steps than from larger ones, so it stays at 8 up to 16,000. */
 static int64_t batch_size(const Model *model, int64_t examples)
 {
     int64_t size = 1;
+    if (table_traits(model)->has_links)
+        examples = max64(examples / LINKED_BATCH_DIVISOR, min64(examples, LINKED_BATCH_DIVISOR));
     while (4 * size * size <= examples && size < table_traits(model)->head->batch_size)
         size *= 2;
     return size;
@@ -116,6 +123,8 @@ static int64_t batch_size(const Model *model, int64_t examples)
 
 static int64_t epochs(const Model *model, int64_t steps_per_epoch)
 {
+    if (table_traits(model)->has_links)
+        return max64(min64(ceil_div(LINKED_STEPS, steps_per_epoch), MOST_EPOCHS), 2);
     /* A narrow model learns less from each step, and its steps are cheap. */
     double patience = sqrt(fmax(1, (double)BASE_WIDTH / table_traits(model)->width));
     double wanted = ceil(patience * fmin((double)WANTED_STEPS / (double)steps_per_epoch, MOST_EPOCHS));
@@ -165,7 +174,7 @@ static bool check_model(const Model *model, const char *name, Error *err)
 
 static ExampleLimits limits(const Settings *settings, const Model *model)
 {
-    return (ExampleLimits){table_options(settings, table_traits(model), model->longest).rules.max_length, 1};
+    return (ExampleLimits){table_options(settings, table_traits(model), model->longest).rules.encoding.max_length, 1};
 }
 
 /* A short question, and then cells of four tokens in rows of eight cells. */

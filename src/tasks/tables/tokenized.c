@@ -74,8 +74,7 @@ static bool tokenize_cells(TokenizedTable *tokenized, const Table *table, Error 
     return true;
 }
 
-/* Each cell's first quantity of the kind that more cells have; dates win a tie. NULL if too few have either. */
-static Quantity *column_quantities(const Table *table, int64_t column, Lineage lineage, Notation notation)
+Quantity *column_quantities(const Table *table, int64_t column, Lineage lineage, Notation notation)
 {
     AUTO_FREE Quantity *numbers = NEW_ARRAY(Quantity, table->rows);
     AUTO_FREE Quantity *dates = NEW_ARRAY(Quantity, table->rows);
@@ -92,6 +91,14 @@ static Quantity *column_quantities(const Table *table, int64_t column, Lineage l
     if (max64(with_number, with_date) < table->rows * TYPED_SHARE)
         return NULL;
     return with_date >= with_number ? TAKE(dates) : TAKE(numbers);
+}
+
+uint8_t shared_fields(const Quantity *quantities, int64_t count)
+{
+    uint8_t fields = quantities ? UINT8_MAX : 0;
+    for (int64_t i = 0; i < count && fields; i++)
+        fields &= quantities[i].fields ? quantities[i].fields : UINT8_MAX;
+    return fields;
 }
 
 typedef struct {
@@ -111,9 +118,7 @@ static void rank_column(TokenizedTable *tokenized, const Table *table, int64_t c
     tokenized->notation.decimal_comma |= notation.decimal_comma;
     tokenized->notation.day_first |= notation.day_first;
     AUTO_FREE Quantity *quantities = column_quantities(table, column, tokenized->rules.lineage, notation);
-    uint8_t fields = quantities ? UINT8_MAX : 0;
-    for (int64_t row = 0; row < table->rows && fields; row++)
-        fields &= quantities[row].fields ? quantities[row].fields : UINT8_MAX;
+    uint8_t fields = shared_fields(quantities, table->rows);
     if (!fields)
         return;
     tokenized->fields[column] = fields;

@@ -40,6 +40,11 @@ bool tokenize_text(const TokenizedTable *table, const char *text, Ids *ids, Erro
 
 bool continues_word(const Tokenizer *tokenizer, int32_t id);
 
+/* Each cell's first quantity of the kind that more cells have; dates win a tie. NULL if too few have either. */
+Quantity *column_quantities(const Table *table, int64_t column, Lineage lineage, Notation notation);
+/* The fields that all of those have, leaving out the cells without one; 0 for NULL. */
+uint8_t shared_fields(const Quantity *quantities, int64_t count);
+
 /* The top left of a table: the header and `rows` rows, each cell with the words that begin in its first `pieces`. */
 typedef struct {
     int64_t rows, columns, pieces;
@@ -59,6 +64,9 @@ static inline int64_t pieces_kept(const TokenizedTable *table, const TokenizedCe
 }
 
 int64_t corner_length(const TokenizedTable *table, Corner corner);
+
+/* As many rows as fit with one word in each cell, and then as many pieces of each cell as fit. */
+Corner largest_corner(const TokenizedTable *table, int64_t room);
 
 /* masked.c: makes a masked LM example. Replaces `encoding`, and `labels` with one per token, from `key`. */
 void table_mask(const TokenizedTable *table, const Ids *text, uint64_t key, Encoding *encoding, Ids *labels);

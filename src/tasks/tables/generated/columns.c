@@ -32,22 +32,13 @@ char *quotable(const char *text)
     return line.count <= LONGEST_QUOTE ? TAKE(line.items) : NULL;
 }
 
-static bool is_missing(const char *cell)
-{
-    StringView text = view_of(cell);
-    for (int64_t at = 0; at < text.length;)
-        if (character_is_alphanumeric(character_next(text, &at)))
-            return word_is_among(cell, text.length, "n/a #n/a nan null #div/0! #value! #ref! #name? #num! #null!");
-    return true;
-}
-
 /* "Unit_Price (USD)" is asked for as "unit price". */
 static char *spoken_name(const char *header, bool whole)
 {
     AUTO_FREE char *name = whole ? text_folded(header) : answer_normalised(header);
     for (char *mark = name; (mark = strchr(mark, '_'));)
         *mark = ' ';
-    return is_missing(name) ? NULL : quotable(name);
+    return cell_is_missing(name) ? NULL : quotable(name);
 }
 
 static bool has_word_among(const char *name, const char *words)
@@ -113,7 +104,7 @@ static void read_column(Column *column, const Table *table, int64_t c)
     int64_t filled = 0;
     for (int64_t row = 0; row < table->rows; row++) {
         const char *cell = table_cell(table, row, c);
-        AUTO_FREE char *plain = is_missing(cell) ? NULL : answer_normalised(cell);
+        AUTO_FREE char *plain = cell_is_missing(cell) ? NULL : answer_normalised(cell);
         column->keys[row] = plain ? checksum_of(plain, (int64_t)strlen(plain)) | 1 : 0;
         filled += plain != NULL;
     }

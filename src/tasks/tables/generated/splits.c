@@ -10,6 +10,7 @@
 #include "base/words.h"
 #include "data/pipeline/held_out.h"
 #include "formats/records/row_writer.h"
+#include "tasks/tables/derivation.h"
 #include "tasks/tables/generated/generator.h"
 #include "tasks/tables/prediction.h"
 #include "tasks/tables/question_file.h"
@@ -117,7 +118,7 @@ static int64_t add_excerpt(QuestionSet *set, const Subject *subject, int64_t wan
     for (int64_t i = 0; i < span; i++)
         if ((int64_t)random_below(random, span - i) < wanted - rows.count)
             ARRAY_PUSH(&rows, subject->rows.items[first + i]);
-    ARRAY_PUSH(&set->tables, table_excerpt(table, &rows));
+    ARRAY_PUSH(&set->tables, table_excerpt(table, &rows, NULL));
     return set->tables.count - 1;
 }
 
@@ -252,12 +253,10 @@ static void add_questions(Source *source, const Subjects *subjects, int64_t coun
     adopt(source, first, !avoided);
 }
 
-/* In "how many games were won? 3", a cell that says 3 is most likely a coincidence. */
 static bool may_be_count(const Question *question, const Table *table)
 {
     double number = question->labels.number;
-    return number == floor(number) && number <= (double)table->rows &&
-           (strcasestr(question->text, "how many") || strcasestr(question->text, "number of"));
+    return number == floor(number) && number <= (double)table->rows && asks_how_many(question->text);
 }
 
 /* Generated questions teach operators, so a real one whose answer is its cells needs to say that it has none. */
