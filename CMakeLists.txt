@@ -39,7 +39,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBRARIES REQUIRED IMPORTED_TARGET
-  json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive libcurl nettle sentencepiece libpcre2-8 libutf8proc)
+  json-c yaml-0.1 libxxhash zlib libzstd liblzma libarchive expat libcurl nettle sentencepiece libpcre2-8 libutf8proc)
 # Only Debian gives Snappy a pkg-config file.
 find_package(Snappy CONFIG REQUIRED)
 find_package(BZip2 REQUIRED)

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "formats/records/row_writer.h"
+#include "formats/xlsx/xlsx.h"
 #include "generate/prompt.h"
 #include "tools/tools.h"
 #include "train/resolve.h"
@@ -57,7 +58,7 @@ static bool inherit_limits(Settings *settings, const char *name, Error *err)
 
 bool predict_rows(Settings *settings, const char *name, const char *path, RowSink *rows, Reporter *reporter, Error *err)
 {
-    if (!is_file(path))
+    if (!is_file(path) && !is_sheet_path(path))
         return path_exists(path) ? refuse(err, "%s is not a file; name one file of rows", path)
                                  : refuse(err, "there is no file %s", path);
     AUTO(LoadedModel) *loaded = loaded_model_open(settings, name, reporter, err);

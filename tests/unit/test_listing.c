@@ -146,7 +146,7 @@ static void a_folder_is_a_data_set_or_a_tree_of_text(void **state)
         {"?.pdf*20,a.txt,b.md", "d", "!without the rest, write d/**/*.{txt,md}"},
         {"?.pdf*20,a.txt,b.md", "d/**/*.{txt,md}", "a.txt,b.md|||"},
         {"?.jpg*200,labels.txt", "d", "!most of d would be left out"},
-        {"a.xlsx", "d", "!only 1 .xlsx"},
+        {"a.docx", "d", "!only 1 .docx"},
     };
     check(cases, COUNT_OF(cases), false);
 }

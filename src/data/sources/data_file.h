@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
+#include "formats/xlsx/xlsx.h"
 #include "remote/dataset.h"
 
 typedef struct {
@@ -25,6 +26,12 @@ typedef ARRAY(DataFile) DataFiles;
 static inline const char *data_file_local(const DataFile *file)
 {
     return file->local ? file->local : file->path;
+}
+
+/* The sheet's name if the file is one of a workbook, which is then its archive; else NULL. */
+static inline const char *data_file_sheet(const DataFile *file)
+{
+    return file->local ? sheet_in_name(file->path) : NULL;
 }
 
 /* NULL unless the file has a partner. */

@@ -72,6 +72,8 @@ static bool hash_file(Hasher *hasher, DataFile *file, int64_t ends, Error *err)
         (file->target_path &&
          !hash_path(hasher, data_file_target_local(file), file->target_path, ends, checksum, &file->size, err)))
         return false;
+    if (data_file_sheet(file))
+        checksum_add(checksum, data_file_sheet(file), (int64_t)strlen(data_file_sheet(file)));
     file->hash = checksum_value(checksum);
     return true;
 }

@@ -56,7 +56,8 @@ static uint64_t key_of(const DataFile *file)
     struct stat status;
     if (file->dataset || stat(data_file_local(file), &status) != 0)
         return random_fold_name(0, file->path);
-    return random_fold(status.st_dev, status.st_ino);
+    return random_fold_name(random_fold(status.st_dev, status.st_ino),
+                            data_file_sheet(file) ? data_file_sheet(file) : "");
 }
 
 HashSet files_of(const Sources *sources)

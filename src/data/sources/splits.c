@@ -64,6 +64,7 @@ static bool list_validation_entries(const Settings *settings, DataEntries *entri
 HubSets listing_context(const Settings *settings, Reporter *reporter)
 {
     return (HubSets){.pairs = reads_pairs(settings),
+                     .unlike_tables = task_data(settings)->dataset != NULL,
                      .text_column = settings->data.text_column,
                      .encoding = settings->data.encoding,
                      .cache_limit = cache_limit(settings),

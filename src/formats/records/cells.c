@@ -96,6 +96,15 @@ CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_
     return CELLS_TOO_MANY;
 }
 
+void cells_pad(Cells *cells, int64_t count)
+{
+    while (cells->ends.count < count) {
+        ARRAY_PUSH(&cells->origins, 0);
+        ARRAY_PUSH(&cells->ends, cells->text.count);
+        buffer_append(&cells->text, "", 1);
+    }
+}
+
 void cells_explain(CellsStatus status, Error *err)
 {
     if (status == CELLS_TOO_MANY)

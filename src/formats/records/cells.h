@@ -36,6 +36,9 @@ typedef enum {
 
 CellsStatus cells_split(Cells *cells, Dialect dialect, const char *bytes, int64_t count, bool last);
 
+/* Appends empty cells until there are `count`. */
+void cells_pad(Cells *cells, int64_t count);
+
 /* What is wrong with a row, but not where. */
 void cells_explain(CellsStatus status, Error *err);
 

@@ -43,7 +43,7 @@ static bool read_header(RecordReader *reader, Table *table, Error *err)
         cells_explain(status, err);
         return refuse_record(reader, err, "%s", err->message);
     }
-    bool padded = cells_width(cells) > 1;
+    bool padded = cells_width(cells) > 1 && !table->layout.is_sheet;
     for (int64_t i = 1; i < cells_width(cells); i++)
         padded &= cell_text(cells, i)[0] == ' ';
     dialect->padded = padded;
@@ -71,7 +71,8 @@ static bool read_layout(RecordReader *reader, char usual, Table *table, Error *e
         return false;
     for (int64_t i = 0; reader->no_header && i < layout->columns; i++)
         ARRAY_PUSH(&table->names, string_format("%" PRId64, i + 1));
-    if (layout->columns == 1 && layout->dialect.separator != '\t') /* nothing to separate: a comma is text */
+    if (layout->columns == 1 && layout->dialect.separator != '\t' &&
+        !layout->is_sheet) /* nothing to separate: a comma is text */
         layout->dialect.separator = '\0';
     return true;
 }
@@ -119,7 +120,8 @@ static void table_close(RecordReader *reader)
 static bool fits_header(const Table *table)
 {
     int64_t width = cells_width(&table->cells);
-    return width == 0 || (table->cells.ends.count >= table->named && width <= table->names.count);
+    return width == 0 || table->layout.is_sheet ||
+           (table->cells.ends.count >= table->named && width <= table->names.count);
 }
 
 /* Files that were joined end to end keep their headers. With one column, that could as well be a document. */

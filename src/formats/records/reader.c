@@ -11,6 +11,7 @@ bool check_is_text(const Window *window, Error *err)
         {"\xff\xfe", "UTF-16; give data.encoding=UTF-16 (" ENCODING_IS_GLOBAL ")"},
         {"\xfe\xff", "UTF-16; give data.encoding=UTF-16 (" ENCODING_IS_GLOBAL ")"},
         {"PK\x03\x04", "a ZIP archive or an Office file; unpack it, or save it as text or CSV"},
+        {"\xd0\xcf\x11\xe0", "an older Office file, or one with a password; save it as .xlsx without one, or as CSV"},
         {"%PDF-", "a PDF file; extract its text first"},
         {"ARROW1", "an Arrow file; save it as Parquet or JSON Lines"},
         {"\xff\xff\xff\xff", "an Arrow file; save it as Parquet or JSON Lines"},

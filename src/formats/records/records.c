@@ -33,12 +33,9 @@ static const RecordFormat *format_by_name(const char *name)
         const char *suffixes;
         const RecordFormat *format;
     } known[] = {
-        {".txt .text", &plain_format},
-        {".json .jsonl .ndjson", &json_format},
-        {".csv", &csv_format},
-        {".tsv", &tsv_format},
-        {".parquet .pq", &parquet_format},
-        {".tfrecords .tfrecord", &tfrecord_format},
+        {".txt .text", &plain_format},     {".json .jsonl .ndjson", &json_format},
+        {".csv .xlsx .xlsm", &csv_format}, {".tsv", &tsv_format},
+        {".parquet .pq", &parquet_format}, {".tfrecords .tfrecord", &tfrecord_format},
     };
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (has_suffix_in(name, known[i].suffixes))
@@ -59,6 +56,8 @@ static bool holds_tfrecords(const Window *window)
 
 bool records_are_ids(const char *path)
 {
+    if (is_workbook(path, path))
+        return false;
     __attribute__((cleanup(window_close))) Window window;
     window_open(&window, path, &(Error){0}); /* without the file there is still its name */
     return holds_tfrecords(&window);
@@ -74,11 +73,27 @@ static bool looks_like_json(const char *text)
     return *text == '{' && text[1 + strspn(text + 1, space)] == '"';
 }
 
+static bool open_format(RecordReader *reader, bool is_text, Error *err)
+{
+    Window *window = &reader->window;
+    reader->extent = window->extent;
+    reader->content_bytes = (double)window->extent;
+    if ((!is_text || check_is_text(window, err)) && reader->format->open(reader, err))
+        return true;
+    if (window->damage.kind != ERROR_NONE) /* the likelier cause */
+        *err = window->damage;
+    return false;
+}
+
 static bool start_reading(RecordReader *reader, Error *err)
 {
     Window *window = &reader->window;
     if (!window_open_as(window, reader->path, reader->name, NULL, err))
         return false;
+    if (window->sheet) {
+        reader->format = &csv_format;
+        return open_format(reader, false, err);
+    }
     if (reader->version_1 && unpack_is_bzip2(window->unpacker)) /* its documents would renumber the held-out ones */
         return refuse(err, "%s is compressed with bzip2, which pawl did not read when this run began", reader->name);
     reader->format = reader->target_path ? &parallel_format : format_by_name(reader->name);
@@ -96,13 +111,7 @@ static bool start_reading(RecordReader *reader, Error *err)
     }
     if (!reader->format || (reader->version_1 && !binary && records_is_prose_or_code(reader->name)))
         reader->format = looks_like_json(window->bytes) ? &json_format : &plain_format;
-    reader->extent = window->extent;
-    reader->content_bytes = (double)window->extent;
-    if ((binary || check_is_text(window, err)) && reader->format->open(reader, err))
-        return true;
-    if (window->damage.kind != ERROR_NONE) /* the likelier cause */
-        *err = window->damage;
-    return false;
+    return open_format(reader, !binary, err);
 }
 
 static bool needs_conversion(const char *encoding)

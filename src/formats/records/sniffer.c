@@ -326,6 +326,8 @@ CellsStatus layout_split(const CsvLayout *layout, Cells *cells, const char *byte
 {
     Dialect dialect = layout->dialect;
     CellsStatus status = cells_split(cells, dialect, bytes, count, last);
+    if (layout->is_sheet && status == CELLS_OK)
+        cells_pad(cells, layout->columns);
     if (!layout->quotes_unknown || (status == CELLS_UNFINISHED && !last) ||
         (status == CELLS_OK && !is_unquoted(layout, cells, bytes)))
         return status;
@@ -341,16 +343,31 @@ static Sample sample_of(const Window *window, bool whole)
 
 char row_ending(const Window *window)
 {
+    if (window->sheet)
+        return SHEET_ROW_END;
     const char *ending = window->bytes + strcspn(window->bytes, "\r\n");
     return *ending == '\r' && ending[strspn(ending, "\r")] != '\n' ? (char)'\r' : window->newline;
+}
+
+/* As a spreadsheet program does when it saves CSV. */
+static void pad_rows(Shapes *shapes)
+{
+    int64_t widest = 0;
+    for (int i = 0; i < shapes->count; i++)
+        widest = max64(widest, shapes->rows[i].width);
+    for (int i = 0; i < shapes->count; i++)
+        shapes->rows[i].cells = widest;
 }
 
 bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *err)
 {
     window->newline = row_ending(window);
     Sample sample = sample_of(window, hints.whole_table);
-    *layout = (CsvLayout){.dialect = choose_dialect(sample, window->newline, hints)};
+    *layout = window->sheet ? (CsvLayout){{',', SHEET_ROW_END, .quoted = true}, .is_sheet = true}
+                            : (CsvLayout){.dialect = choose_dialect(sample, window->newline, hints)};
     Shapes shapes = measure_rows(sample, layout->dialect, hints.column);
+    if (layout->is_sheet)
+        pad_rows(&shapes);
     if (shapes.count == 0)
         return strspn(window->bytes, " \t\r\n,;|\"`") == (size_t)window->count ||
                refuse(err, "%s has no header row of at most %d columns in its first %s", window->name, MOST_CELLS,
@@ -363,6 +380,8 @@ bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *er
     layout->header_at = hints.no_header ? 0 : shapes.rows[header].start;
     layout->has_title = !hints.no_header && header > 0;
     layout->names_column = named >= 0;
+    if (layout->is_sheet)
+        return true;
     if (layout->columns == 1) /* every separator ranks alike */
         layout->dialect.separator = hints.usual;
     if (layout->dialect.separator == '\t')

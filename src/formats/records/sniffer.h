@@ -17,6 +17,7 @@ typedef struct {
     bool has_line_breaks; /* the sample has a cell that clearly runs over several lines */
     int64_t header_at;    /* in the window */
     int64_t columns;      /* 0 if the file has no cell with any text */
+    bool is_sheet;        /* rows stop at their last value, and quotes are never in doubt */
     bool has_title, names_column;
 } CsvLayout;
 

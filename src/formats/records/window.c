@@ -14,9 +14,23 @@ static bool start_converting(Window *window, const char *encoding, Error *err)
     return true;
 }
 
+static bool open_sheet(Window *window, const char *path, Error *err)
+{
+    window->newline = SHEET_ROW_END;
+    if (!(window->sheet = sheet_open(path, window->name, err)))
+        return false;
+    while (window->count < SAMPLE_SIZE && window_grow(window))
+        continue;
+    window->extent = window->ended ? window->count : sheet_estimate(window->sheet, window->count);
+    return true;
+}
+
 bool window_open_as(Window *window, const char *path, const char *name, const char *encoding, Error *err)
 {
-    *window = (Window){.bytes = "", .line = 1, .newline = '\n', .name = name, .unpacker = unpack_open(path, name, err)};
+    *window = (Window){.bytes = "", .line = 1, .newline = '\n', .name = name};
+    if (is_workbook(path, name))
+        return open_sheet(window, path, err);
+    window->unpacker = unpack_open(path, name, err);
     if (!window->unpacker || (encoding && !start_converting(window, encoding, err)))
         return false;
     while (window->count < SAMPLE_SIZE && window_grow(window))
@@ -36,6 +50,7 @@ bool window_open(Window *window, const char *path, Error *err)
 void window_close(Window *window)
 {
     unpack_close(window->unpacker);
+    RELEASE(sheet_close, window->sheet);
     if (window->encoding)
         iconv_close(window->converter);
     free(window->storage.items);
@@ -100,6 +115,8 @@ static bool read_block(Window *window)
 {
     Buffer *into = window->encoding ? &window->unconverted : &window->storage;
     int64_t before = into->count;
+    if (window->sheet)
+        return sheet_block(window->sheet, into, &window->damage) && into->count > before;
     bool more = unpack_block(window->unpacker, into, &window->damage) && into->count > before;
     const char *evidence = window->encoding ? contradiction(window, into->items + before, into->count - before) : NULL;
     if (evidence) {
@@ -157,7 +174,7 @@ void window_take(Window *window, int64_t count)
 
 bool window_is_verbatim(const Window *window)
 {
-    return !window->encoding && !unpack_is_compressed(window->unpacker);
+    return !window->encoding && !window->sheet && !unpack_is_compressed(window->unpacker);
 }
 
 void window_jump(Window *window, int64_t offset)

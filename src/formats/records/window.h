@@ -5,6 +5,7 @@
 
 #include "base/words.h"
 #include "formats/compression.h"
+#include "formats/xlsx/xlsx.h"
 
 enum {
     RECORD_LIMIT = 64 * MIB, /* the window stops growing here */
@@ -25,8 +26,9 @@ typedef struct {
     bool ended;           /* the file has no more to give */
     Error damage;         /* why, if it ended too soon */
 
-    const char *name; /* for messages */
-    Unpacker *unpacker;
+    const char *name;   /* for messages */
+    Unpacker *unpacker; /* NULL for a sheet */
+    SheetReader *sheet; /* of a workbook, which is seen as CSV; or NULL */
     Buffer storage;
 
     const char *encoding; /* NULL for UTF-8 */

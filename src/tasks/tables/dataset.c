@@ -34,7 +34,7 @@ static bool read_questions(Source *source, const Settings *settings, Error *err)
         const DataFile *file = &source->files.items[i];
         if (file_is_table(data_file_local(file), file->path, settings->data.encoding))
             ARRAY_PUSH(&tables, file);
-        else if (file->archive)
+        else if (file->archive && !is_sheet_path(file->path))
             return refuse(err, "task=tables reads tables from beside the questions, so unpack %s first", file->archive);
         else
             ARRAY_PUSH(&paths, file->path);

@@ -6,6 +6,7 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/words.h"
+#include "formats/xlsx/xlsx.h"
 #include "tasks/tables/fields.h"
 #include "tasks/tables/question_file.h"
 
@@ -39,15 +40,22 @@ void question_set_free(QuestionSet *set)
     free(set);
 }
 
-/* From the folder of the questions, or else from the one above it, as in WikiTableQuestions. */
+static bool may_be_table(const char *path)
+{
+    return is_file(path) || is_sheet_path(path);
+}
+
+/* From the folder of the questions, or else from the one above it, as in WikiTableQuestions. Questions in one sheet of
+ * a workbook may also name another. */
 static char *table_path(const char *questions_path, const char *name)
 {
     if (*name == '/')
         return string_copy(name);
-    AUTO_FREE char *folder = path_parent(questions_path);
+    AUTO_FREE char *book = is_sheet_path(questions_path) ? path_parent(questions_path) : NULL;
+    AUTO_FREE char *folder = path_parent(book ? book : questions_path);
     AUTO_FREE char *beside = path_join(folder, name);
-    AUTO_FREE char *above = string_format("%s/../%s", folder, name);
-    return !path_exists(beside) && path_exists(above) ? TAKE(above) : TAKE(beside);
+    AUTO_FREE char *other = book ? path_join(book, name) : string_format("%s/../%s", folder, name);
+    return !may_be_table(beside) && may_be_table(other) ? TAKE(other) : TAKE(beside);
 }
 
 static bool find_table(Joining *joining, QuestionRow *row, Error *err)
@@ -56,7 +64,7 @@ static bool find_table(Joining *joining, QuestionRow *row, Error *err)
     const Json *known = json_get(joining->tables, path);
     if (!known) {
         Table *table = NULL;
-        if (!is_file(path))
+        if (!may_be_table(path))
             refuse(err, "there is no table file %s", path);
         else if (joining->options.version_1)
             table = table_read_as_version_1(path, err);

@@ -20,7 +20,7 @@ static bool read_whole(Window *window, const char *path, const char *name, const
 {
     if (is_folder(path))
         return refuse(err, "%s is a folder, not a table", path);
-    if (!window_open_as(window, path, name, encoding, err) || !check_is_text(window, err))
+    if (!window_open_as(window, path, name, encoding, err) || (!window->sheet && !check_is_text(window, err)))
         return false;
     while (window_grow(window))
         continue;
@@ -96,14 +96,15 @@ static bool measure(Table *table, const Window *window, const CsvLayout *layout,
     for (int64_t at = 0; at < window->count; at += cells.length) {
         CellsStatus status = layout_split(layout, &cells, window->bytes + at, window->count - at, true);
         int64_t width = status == CELLS_OK && !cells_are_fence(&cells) ? cells_width(&cells) : 0;
+        bool is_too_wide = width > layout->columns && !layout->is_sheet;
         if (status != CELLS_OK)
             cells_explain(status, err);
-        else if (width > layout->columns)
+        else if (is_too_wide)
             refuse(err,
                    "the row has %" PRId64 " fields but the header, on line %" PRId64 ", has %" PRId64
                    "; name every column, and put a field that holds the separator in quotes",
                    width, window->line, layout->columns);
-        if (status != CELLS_OK || width > layout->columns)
+        if (status != CELLS_OK || is_too_wide)
             return error_in(err, "%s, %s", table->path, window_where(window, window->bytes + at).text);
         first = width > 0 ? min64(first, count_indent(&cells)) : first;
         last = max64(last, width);

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "data/sources/archive.h"
 #include "data/sources/listing/selection.h"
+#include "data/sources/listing/workbooks.h"
 #include "formats/compression.h"
 #include "formats/records/records.h"
 
@@ -303,6 +304,11 @@ bool find_locally(FileSearch *search, Error *err)
 {
     const char *path = search->name;
     bool is_glob = strpbrk(path, WILDCARDS) || find_braces(path) || leads_into_archive(path);
+    if (is_sheet_path(path)) {
+        AUTO_FREE char *book = path_parent(path);
+        add_found_sheet(&search->found, &(DataFile){.path = book, .size = path_size(book)}, path);
+        return true;
+    }
     struct stat status;
     if (stat(path, &status) != 0)
         return is_glob ? find_by_glob(search, err) : refuse_errno(err, "cannot open %s", path);

@@ -67,7 +67,7 @@ static FileType type_by_name(const char *name)
         return FILE_ARCHIVE;
     if (is_media_name(name) || has_suffix_among(name, ".svg"))
         return FILE_MEDIA;
-    if (has_suffix_among(name, ".pdf .doc .docx .odt .rtf .epub .xls .xlsx .ods .ppt .pptx .7z .rar .lz4 .arrow"))
+    if (has_suffix_among(name, ".pdf .doc .docx .odt .rtf .epub .xls .xlsx .xlsm .ods .ppt .pptx .7z .rar .lz4 .arrow"))
         return FILE_DOCUMENT;
     if (has_suffix_among(name,
                          ".yaml .yml .toml .ini .cfg .conf .lock .log .md5 .sha1 .sha256 .crc .bak .index .vocab"))

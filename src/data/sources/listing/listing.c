@@ -1,5 +1,6 @@
-/* A name is resolved in steps: find the files that it reaches, open the archives among them (file_search.h), pair
- * parallel files (parallel_files.h), choose the data (selection.h), and sort that into splits (split_names.h). */
+/* A name is resolved in steps: find the files that it reaches, open the archives and workbooks among them
+ * (file_search.h, workbooks.h), pair parallel files (parallel_files.h), choose the data (selection.h), and sort that
+ * into splits (split_names.h). */
 #include "data/sources/listing/listing.h"
 
 #include "base/checksum.h"
@@ -9,6 +10,7 @@
 #include "data/sources/listing/file_search.h"
 #include "data/sources/listing/parallel_files.h"
 #include "data/sources/listing/selection.h"
+#include "data/sources/listing/workbooks.h"
 
 void listing_free(Listing *listing)
 {
@@ -92,7 +94,7 @@ static bool pair_files(FileSearch *search, Error *err)
 static bool choose_files(FileSearch *search, Error *err)
 {
     FoundFiles *found = &search->found;
-    if (!open_found_archives(search, err))
+    if (!open_found_archives(search, err) || !open_found_workbooks(search, err))
         return false;
     for (int64_t i = 0; i < found->count; i++)
         if (found->items[i].asked < ASKED_BY_SUFFIX && !found->items[i].is_absent && !found->items[i].left_out)

@@ -21,8 +21,9 @@ void listing_free(Listing *listing);
 /* What listings share. It keeps the hub data sets and unpacked archives that listed files point into, so it must
  * outlive the reading of those files. */
 typedef struct {
-    bool pairs;      /* task=ft: parallel files are paired, and prose and code are not data */
-    bool unfiltered; /* for migrating a run: every file reached is NAMED_PLAINLY, and none is unpacked or paired */
+    bool pairs;         /* task=ft: parallel files are paired, and prose and code are not data */
+    bool unlike_tables; /* each table may have columns of its own */
+    bool unfiltered;    /* for migrating a run: every file reached is NAMED_PLAINLY, and none is unpacked or paired */
     const char *text_column, *encoding; /* as in RecordOptions, for telling tables of text from other tables */
     int64_t cache_limit;                /* bytes of unpacked archives to keep once they are no longer in use */
     ARRAY(CacheEntry *) archives;

@@ -127,10 +127,10 @@ static int64_t add_excerpt(QuestionSet *set, const Subject *subject, int64_t wan
 static void generate_for_training(QuestionSet *set, const Subject *subject, int64_t count, const HashSet *avoided)
 {
     Random random = {.key = random_fold_name(subject->hash, "training")};
-    int64_t on_all = max64(count / 4, min64(count, QUESTIONS_PER_EXCERPT));
+    int64_t most = min64(subject->rows.count - 1, MOST_ROWS_OF_SHORT_EXCERPT);
+    int64_t on_all = most < FEWEST_ROWS ? count : max64(count / 4, min64(count, QUESTIONS_PER_EXCERPT));
     count -= questions_generate(set, add_excerpt(set, subject, MOST_ROWS_OF_LONG_EXCERPT, &random), on_all,
                                 random_next(&random), avoided);
-    int64_t most = min64(subject->rows.count - 1, MOST_ROWS_OF_SHORT_EXCERPT);
     for (int failures = 0; count > 0 && most >= FEWEST_ROWS && failures < FEWEST_EXCERPTS_TO_FAIL;) {
         uint64_t limit = 1 + random_below(&random, most - FEWEST_ROWS + 1);
         int64_t excerpt = add_excerpt(set, subject, FEWEST_ROWS + (int64_t)random_below(&random, limit), &random);
