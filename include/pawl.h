@@ -4,9 +4,11 @@
  * members of structs are added, and nothing is changed or removed.
  *
  * Errors    A call that can fail returns NULL if it succeeds, and otherwise an error for the caller to free. The
- *           library never prints, exits or handles a signal.
+ *           library never prints, exits or handles a signal. A failed allocation is an error too, but its handle can
+ *           then only be closed, and the call's memory and locks stay taken until the process ends.
  * Settings  are the command's, as a list of "key=value" that ends with NULL. NULL is the empty list.
  * Threads   There is no global state. One thread at a time uses a handle; a trainer and its model count as one.
+ *           A call does its work on a thread of its own, while the caller's waits and runs the listener.
  * Text      is UTF-8. Whatever comes back as a `char *` or an array is the caller's, to release with pawl_free(). */
 #ifndef PAWL_H
 #define PAWL_H
@@ -40,6 +42,12 @@ void pawl_error_free(pawl_error *error);
 
 /* Kinds of event. Ignore those that you do not know. */
 enum { PAWL_NOTE, PAWL_WARNING, PAWL_PROGRESS, PAWL_STEP, PAWL_EVALUATION };
+/* Only the calls that can be cancelled send these. */
+enum {
+    PAWL_LOG = PAWL_EVALUATION + 1, /* a line that the command would print */
+    PAWL_TEXT,                      /* the next piece of the answer to prompt `done`, in whole characters */
+    PAWL_TICK                       /* nothing has happened for a tenth of a second */
+};
 
 /* Valid only during the call. */
 typedef struct {
@@ -50,13 +58,19 @@ typedef struct {
 } pawl_event;
 
 /* Called on the thread that called pawl. Wherever one is asked for, it may be NULL. It returns 0, or anything else to
- * make pawl_train() save and return. */
+ * make pawl_train() save and return, or to end a call that can be cancelled, which then fails. */
 typedef int pawl_listener(void *context, const pawl_event *event);
 
-/* ---- A whole run ---- */
+/* ---- Whole commands ---- */
 
 /* `pawl train`: starts or continues the run in out=. `*complete`, if it is wanted, is 0 if it was stopped earlier. */
 pawl_error *pawl_train(const char *const *settings, pawl_listener *listener, void *context, int *complete);
+
+/* `pawl COMMAND OPERAND... --json`, for train, eval, convert, inspect, plan and report. `operands` end with NULL, and
+ * `*json` is the last line that it would print. Without out=, report gives {"html": ...} and writes nothing. It can be
+ * cancelled; once training has begun, it then saves and succeeds, with "status": "stopped". */
+pawl_error *pawl_run(const char *command, const char *const *operands, const char *const *settings,
+                     pawl_listener *listener, void *context, char **json);
 
 /* ---- Models ---- */
 
@@ -81,6 +95,13 @@ int64_t pawl_model_width(const pawl_model *model);
 pawl_error *pawl_tokenize(pawl_model *model, const char *text, int32_t **ids, size_t *count);
 pawl_error *pawl_detokenize(pawl_model *model, const int32_t *ids, size_t count, char **text);
 
+/* As transformers' tokenizer.encode(text, add_special_tokens=...). */
+pawl_error *pawl_encode(pawl_model *model, const char *text, int add_special_tokens, int32_t **ids, size_t *count);
+
+/* The state dict: JSON with each weight's shape under its name, and one weight in fp32. `count` is checked. */
+pawl_error *pawl_weight_shapes(pawl_model *model, char **json);
+pawl_error *pawl_weight(pawl_model *model, const char *name, float *values, size_t count);
+
 /* `pawl generate`: sets texts[i] to what follows prompts[i]. It takes generate.* and seed. */
 pawl_error *pawl_generate(pawl_model *model, const char *const *prompts, size_t count, const char *const *settings,
                           char **texts);
@@ -89,6 +110,45 @@ pawl_error *pawl_generate(pawl_model *model, const char *const *prompts, size_t 
  * the JSON that names the cells. An empty question starts afresh, and gets empty strings. */
 pawl_error *pawl_ask(pawl_model *model, const char *table, const char *const *questions, size_t count, char **answers,
                      char **details);
+
+/* ---- Models: the calls that can be cancelled ----
+ *
+ * Each has a listener of its own, in the place of the model's. */
+
+/* pawl_model_open(), for a model that may have to be downloaded. The listener hears only of the loading. */
+pawl_error *pawl_model_load(const char *name, const char *const *settings, pawl_listener *listener, void *context,
+                            pawl_model **model);
+
+/* `pawl generate --json`, streamed: `*json` is a list with an object for each prompt. With generate.input=jsonl, each
+ * prompt is JSON: a string, a row or a conversation. With data.labels, the labels are scored. */
+pawl_error *pawl_complete(pawl_model *model, const char *const *prompts, size_t count, const char *const *settings,
+                          pawl_listener *listener, void *context, char **json);
+
+/* `pawl chat --json`, streamed: the reply to {"messages": [...], "tools": [...]}. While the settings stay the same, the
+ * model keeps its KV cache, and reads only the new turns. */
+pawl_error *pawl_chat(pawl_model *model, const char *conversation, const char *const *settings, pawl_listener *listener,
+                      void *context, char **json);
+
+/* `pawl predict --json`: `*json` is the list of the file's rows, with their predictions. */
+pawl_error *pawl_predict(pawl_model *model, const char *file, const char *const *settings, pawl_listener *listener,
+                         void *context, char **json);
+
+/* Sequences that lie end to end. */
+typedef struct {
+    const int32_t *lengths, *ids;
+} pawl_sequences;
+
+enum {
+    PAWL_STATES, /* pawl_model_width() floats, after the last norm */
+    PAWL_LOGITS, /* a float for each id of the vocabulary */
+    PAWL_SCORES  /* the token's log-probability, and 1 if it is the likeliest token or else 0 */
+};
+
+/* A forward pass over any number of examples. `*values` gets a row of `*width` floats for each token of the targets,
+ * from the position that predicts it. If `targets` is NULL, it gets one for each token of the prompts: an encoder's
+ * states, or a decoder-only model's states or logits. */
+pawl_error *pawl_infer(pawl_model *model, const pawl_sequences *prompts, const pawl_sequences *targets, size_t examples,
+                       int output, pawl_listener *listener, void *context, float **values, size_t *width);
 
 /* ---- One step at a time ----
  *

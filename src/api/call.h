@@ -1,38 +1,72 @@
-/* What every call from a user's program needs: its locale, its settings, its listener and its error. */
+/* How a call from a user's program runs.
+ *
+ * Its work is done on a thread of its own, in the C locale and with signals blocked. The caller's thread only waits,
+ * and runs the listener. That is what makes a failed allocation an error instead of an abort. Unwinding would free
+ * half-built objects under the threads that still use them. Instead, the thread that cannot allocate sleeps for ever
+ * with its stack intact, and the caller returns. To a run folder that is a crash, which it survives.
+ *
+ * So work that starts threads which allocate can outlive its call. It must copy its arguments first, and give its
+ * result through the Session. */
 #pragma once
 
-#include "base/threads.h"
+#include <pthread.h>
+
 #include "pawl.h"
 #include "train/train.h"
 
-/* Begins a call that can fail: it declares `err`, and holds the C locale until the function returns. */
-#define BEGIN_CALL \
-    IN_C_LOCALE;   \
-    Error err = {0}
-
-/* NULL if it `succeeded`, and otherwise a copy of `err`. */
-pawl_error *call_result(bool succeeded, const Error *err);
-
-/* `REQUIRE(err, a, b)` refuses a NULL among those arguments. */
-#define REQUIRE(err, ...) \
-    call_require(__func__, #__VA_ARGS__, (const void *[]){__VA_ARGS__}, COUNT_OF(((const void *[]){__VA_ARGS__})), err)
-bool call_require(const char *function, const char *names, const void *const *arguments, size_t count, Error *err);
-
-/* Hands the library's messages, progress and log to a listener. Do not move one. */
 typedef struct {
-    Reporter reporter;
-    TrainHooks hooks;
     pawl_listener *listener;
     void *context;
+} Subscriber;
+
+/* What the threads of one handle share, or those of a call that has none. */
+typedef struct Session {
+    Reporter reporter;
+    TrainHooks hooks;
+    Interrupt cancel;
+    Subscriber subscriber;
     const Settings *settings; /* of the run, for its length */
+    Json *last_record;        /* of the log */
+    char *result;             /* see call_result() */
+    bool stopped_early;       /* its run is not complete */
     volatile sig_atomic_t stop;
-} Audience;
 
-void audience_begin(Audience *audience, pawl_listener *listener, void *context);
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct Call *call; /* the innermost, since a listener may call too */
+    bool has_work_to_lose;
+    bool is_broken; /* a thread sleeps for ever, so nothing may be used or freed */
+} Session;
 
-/* `words` end with NULL, or are NULL. */
-Settings *call_settings(Command command, const char *const *words, Reporter *reporter, Error *err);
+/* NULL if there is no memory, which call_run() then reports. */
+Session *session_new(pawl_listener *listener, void *context);
+void session_free(Session *session);
 
-/* Refuses a given key unless it starts with one of `prefixes`, which end with NULL. The first that matches decides, and
- * one that begins with "-" refuses. */
-bool call_check_keys(const char *function, const Settings *settings, const char *const *prefixes, Error *err);
+/* Sends an event to the listener, and waits until it has returned. */
+void session_tell(Session *session, pawl_event event);
+
+typedef bool Work(const void *arguments, Error *err);
+
+/* Returns NULL if `work` succeeds. A call that can be cancelled has a subscriber of its own; any other gives NULL. */
+pawl_error *call_run(Session *session, const Subscriber *cancellable, Work *work, const void *arguments);
+
+/* The same for work that ends with `return call_result(session, json)`, which fails if that is NULL and frees it. */
+pawl_error *call_for_json(Session *session, const Subscriber *cancellable, Work *work, const void *arguments,
+                          char **json);
+bool call_result(Session *session, Json *json);
+
+/* `REQUIRE(a, b)` returns an error from the function if one of those arguments is NULL. */
+#define REQUIRE(...)                                                 \
+    do {                                                             \
+        const void *given_[] = {__VA_ARGS__};                        \
+        for (size_t i_ = 0; i_ < COUNT_OF(given_); i_++)             \
+            if (!given_[i_])                                         \
+                return call_refuse_null(__func__, #__VA_ARGS__, i_); \
+    } while (0)
+pawl_error *call_refuse_null(const char *function, const char *names, size_t index);
+
+/* `words` end with NULL, or are NULL. `keys` end with NULL, or are NULL for all of the command's. Otherwise a given key
+ * must start with one of them. The first that matches decides, and one that begins with "-" refuses. */
+Settings *call_settings(const char *function, Command command, const char *const *words, const char *const *keys,
+                        Session *session, Error *err);
+#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})

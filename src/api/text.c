@@ -1,138 +1,148 @@
-/* Text into a model and out of it. A call that fails hands over nothing. */
-#include <string.h>
+/* Generating, chatting and predicting. A call that fails hands over nothing. */
+#include <math.h>
 
 #include "api/model.h"
-#include "generate/generator.h"
+#include "base/words.h"
 #include "generate/prompt.h"
-#include "generate/prompt_template.h"
-#include "tasks/tables/conversation.h"
+#include "tools/tools.h"
 
-pawl_error *pawl_tokenize(pawl_model *model, const char *text, int32_t **ids, size_t *count)
+typedef struct {
+    pawl_model *model;
+    const char *const *inputs; /* the prompts, the one conversation or the one file */
+    size_t count;
+    const char *const *settings;
+    char **texts;
+} Arguments;
+
+static void tell_piece(TextSink *sink, int64_t index, const char *text)
 {
-    BEGIN_CALL;
-    AUTO_FREE Ids found = {0};
-    if (!REQUIRE(&err, model, text, ids, count) || !prompt_check_tokenizer(model->loaded->stored, model->name, &err) ||
-        !prompt_ids(model->loaded->stored, text, (int64_t)strlen(text), &found, &err))
-        return call_result(false, &err);
-    ARRAY_RESERVE(&found, 0);
-    *ids = TAKE(found.items);
-    *count = found.count;
-    return NULL;
+    const Streamer *self = (Streamer *)sink;
+    session_tell(self->session, (pawl_event){PAWL_TEXT, text, index, self->total, NAN});
 }
 
-static bool check_ids(const Model *model, const int32_t *ids, size_t count, Error *err)
+static void collect_answer(TextSink *sink, const Json *answer)
 {
-    for (size_t i = 0; i < count; i++)
-        if (ids[i] < 0 || ids[i] >= model->vocabulary)
-            return refuse(err, "ids[%zu] is %" PRId32 ", and the model's ids are from 0 to %" PRId64, i, ids[i],
-                          model->vocabulary - 1);
-    return true;
+    const Streamer *self = (Streamer *)sink;
+    json_push(self->answers, json_share(answer));
+    if (sink->piece)
+        report_progress(&self->session->reporter,
+                        (Progress){"generating", json_length(self->answers), self->total, NULL});
 }
 
-pawl_error *pawl_detokenize(pawl_model *model, const int32_t *ids, size_t count, char **text)
+/* Every prompt is checked before any is answered. */
+static Json *answer_all(const char *function, const Arguments *given, bool streams, Error *err)
 {
-    BEGIN_CALL;
-    if (!REQUIRE(&err, model, text) || (count > 0 && !REQUIRE(&err, ids)) ||
-        !prompt_check_tokenizer(model->loaded->stored, model->name, &err) ||
-        !check_ids(model->loaded->stored->model, ids, count, &err))
-        return call_result(false, &err);
-    *text = tokenizer_decode(model->loaded->stored->tokenizer, ids, (int64_t)count, DECODE_SENTINELS);
-    return NULL;
-}
-
-static bool encode_prompts(PromptTemplate *template, const char *const *prompts, size_t count, Batch *batch, Error *err)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (!prompts[i])
-            return refuse(err, "prompts[%zu] is NULL", i);
-        if (!prompt_from_text(template, prompts[i], (int64_t)strlen(prompts[i]), batch, err))
-            return error_in(err, "prompts[%zu]", i);
+    const pawl_model *model = given->model;
+    AUTO(Settings) *settings = call_settings(function, COMMAND_GENERATE, given->settings,
+                                             KEYS("generate.", "data.labels", "seed"), model->session, err);
+    if (!settings || !prompt_check_model(model->loaded->stored, model->name, err))
+        return NULL;
+    if (!streams && settings->generate.input != PROMPTS_LINES) {
+        refuse(err, "generate.input has no effect on pawl_generate, whose prompts may hold line breaks");
+        return NULL;
     }
-    return true;
+    AUTO(Json) *answers = json_new_array();
+    Streamer streamer = {{streams ? tell_piece : NULL, collect_answer}, model->session, answers, (int64_t)given->count};
+    AUTO(Completer) *completer =
+        completer_open(model->loaded, settings, &streamer.sink, &model->session->reporter, err);
+    bool is_queued = completer != NULL;
+    for (size_t i = 0; is_queued && i < given->count; i++) {
+        const char *prompt = given->inputs[i];
+        is_queued =
+            prompt ? completer_add(completer, prompt, (int64_t)strlen(prompt), err) || error_in(err, "prompts[%zu]", i)
+                   : refuse(err, "prompts[%zu] is NULL", i);
+    }
+    return is_queued && completer_run(completer, err) ? TAKE(answers) : NULL;
 }
 
-static bool generate(pawl_model *model, const char *const *prompts, size_t count, const char *const *words,
-                     char **texts, Error *err)
+static bool generate(const void *arguments, Error *err)
 {
-    const StoredModel *stored = model->loaded->stored;
-    AUTO(Settings) *settings = call_settings(COMMAND_GENERATE, words, &model->audience.reporter, err);
-    Decoding decoding;
-    AUTO_BATCH batch = {0};
-    AUTO_PROMPT_TEMPLATE template = {0};
-    if (!settings ||
-        !call_check_keys("pawl_generate", settings, (const char *[]){"generate.", "data.labels", "seed", NULL}, err) ||
-        !decoding_resolve(settings, stored, &decoding, err) || !prompt_check_model(stored, model->name, err) ||
-        !prompt_template_open(settings, stored, &model->audience.reporter, &template, err) ||
-        !encode_prompts(&template, prompts, count, &batch, err))
-        return false;
-    if (settings->generate.input != PROMPTS_LINES)
-        return refuse(err, "generate.input has no effect on pawl_generate, whose prompts may hold line breaks");
-    decoding_warn_of_ignored(stored, &model->audience.reporter);
-
-    AUTO(Generator) *generator = generator_new(
-        (GeneratorSetup){stored->model, model->loaded->weights, decoding, .reporter = &model->audience.reporter});
-    AUTO_GENERATION generation = {0};
-    if (!generator_run(generator, &batch, 0, NULL, &generation, err))
-        return false;
-    generation_note_cut(&generation, stored->model, &(CutNotes){0}, &model->audience.reporter);
-    for (int64_t e = 0; e < batch.examples; e++)
-        texts[e] = prompt_answer(stored, &decoding, &batch, &generation, e);
-    return true;
+    const Arguments *given = arguments;
+    AUTO(Json) *answers = answer_all("pawl_generate", given, false, err);
+    for (int64_t i = 0; i < json_length(answers); i++)
+        given->texts[i] = string_copy(json_as_string(json_get(json_at(answers, i), "text"), ""));
+    return answers != NULL;
 }
 
 pawl_error *pawl_generate(pawl_model *model, const char *const *prompts, size_t count, const char *const *settings,
                           char **texts)
 {
-    BEGIN_CALL;
-    return call_result(REQUIRE(&err, model, prompts, texts) && generate(model, prompts, count, settings, texts, &err),
-                       &err);
+    REQUIRE(model, prompts, texts);
+    return call_run(model->session, NULL, generate, &(Arguments){model, prompts, count, settings, texts});
 }
 
-static bool converse(Conversation *talk, const char *const *questions, size_t count, Strings *answers, Strings *details,
-                     Error *err)
+static bool complete(const void *arguments, Error *err)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (!questions[i])
-            return refuse(err, "questions[%zu] is NULL", i);
-        if (!conversation_ask(talk, questions[i], (int64_t)strlen(questions[i]), err))
-            return error_in(err, "questions[%zu]", i);
-        AUTO(Json) *result = talk->table ? conversation_json(talk, true) : NULL;
-        ARRAY_PUSH(answers, string_copy(json_as_string(json_get(result, "answer"), "")));
-        ARRAY_PUSH(details, result ? json_line(result) : string_copy(""));
-    }
-    return true;
+    const Arguments *given = arguments;
+    return call_result(given->model->session, answer_all("pawl_complete", given, true, err));
 }
 
-static void hand_over(Strings *strings, char **to)
+pawl_error *pawl_complete(pawl_model *model, const char *const *prompts, size_t count, const char *const *settings,
+                          pawl_listener *listener, void *context, char **json)
 {
-    for (int64_t i = 0; to && i < strings->count; i++)
-        to[i] = TAKE(strings->items[i]);
+    REQUIRE(model, prompts, json);
+    return call_for_json(model->session, &(Subscriber){listener, context}, complete,
+                         &(Arguments){model, prompts, count, .settings = settings}, json);
 }
 
-static bool ask(pawl_model *model, const char *path, const char *const *questions, size_t count, char **answers,
-                char **details, Error *err)
+static bool same_words(const Strings *a, const Strings *b)
 {
-    const StoredModel *stored = model->loaded->stored;
-    AUTO_TABLES tables = {0};
-    if (!conversation_check_model(stored, model->name, err) ||
-        !tables_read(path, model->settings->data.encoding, &model->audience.reporter, &tables, err))
-        return false;
-    AUTO(Conversation) *talk =
-        conversation_new(model->loaded, &tables, model->settings, &model->audience.reporter, err);
-    AUTO_STRINGS found_answers = {0};
-    AUTO_STRINGS found_details = {0};
-    if (!talk || !converse(talk, questions, count, &found_answers, &found_details, err))
-        return false;
-    hand_over(&found_answers, answers);
-    hand_over(&found_details, details);
-    return true;
+    for (int64_t i = 0; a->count == b->count && i < a->count; i++)
+        if (!equal(a->items[i], b->items[i]))
+            return false;
+    return a->count == b->count;
 }
 
-pawl_error *pawl_ask(pawl_model *model, const char *table, const char *const *questions, size_t count, char **answers,
-                     char **details)
+/* A trainer's weights change, so its KV cache is never kept. */
+static Chat *open_or_reuse_chat(pawl_model *model, const char *const *words, Error *err)
 {
-    BEGIN_CALL;
-    return call_result(REQUIRE(&err, model, table, questions, answers) &&
-                           ask(model, table, questions, count, answers, details, &err),
-                       &err);
+    AUTO(Settings) *settings =
+        call_settings("pawl_chat", COMMAND_CHAT, words, KEYS("generate.", "seed"), model->session, err);
+    if (!settings || !prompt_check_model(model->loaded->stored, model->name, err))
+        return NULL;
+    if (model->chat && !model->step_api && same_words(&settings->words, &model->chat_settings->words))
+        return model->chat;
+    RELEASE(chat_close, model->chat);
+    RELEASE(settings_free, model->chat_settings);
+    model->chat_settings = TAKE(settings);
+    model->chat_streamer = (Streamer){{.piece = tell_piece}, model->session, .total = 1};
+    return model->chat = chat_open(model->loaded, model->chat_settings, &model->chat_streamer.sink,
+                                   &model->session->reporter, err);
+}
+
+static bool reply(const void *arguments, Error *err)
+{
+    const Arguments *given = arguments;
+    AUTO(Json) *conversation = NULL;
+    if (!json_parse(given->inputs[0], (int64_t)strlen(given->inputs[0]), &conversation, NULL, err))
+        return error_in(err, "the conversation");
+    Chat *chat = open_or_reuse_chat(given->model, given->settings, err);
+    return chat && call_result(given->model->session, chat_complete(chat, conversation, err));
+}
+
+pawl_error *pawl_chat(pawl_model *model, const char *conversation, const char *const *settings, pawl_listener *listener,
+                      void *context, char **json)
+{
+    REQUIRE(model, conversation, json);
+    return call_for_json(model->session, &(Subscriber){listener, context}, reply,
+                         &(Arguments){model, &conversation, .settings = settings}, json);
+}
+
+static bool predict(const void *arguments, Error *err)
+{
+    const Arguments *given = arguments;
+    const pawl_model *model = given->model;
+    AUTO(Settings) *settings = call_settings("pawl_predict", COMMAND_PREDICT, given->settings,
+                                             KEYS("generate.", "data.", "seed"), model->session, err);
+    return settings &&
+           call_result(model->session, predict_table_with(model->loaded, settings, model->name, given->inputs[0],
+                                                          &model->session->reporter, err));
+}
+
+pawl_error *pawl_predict(pawl_model *model, const char *file, const char *const *settings, pawl_listener *listener,
+                         void *context, char **json)
+{
+    REQUIRE(model, file, json);
+    return call_for_json(model->session, &(Subscriber){listener, context}, predict,
+                         &(Arguments){model, &file, .settings = settings}, json);
 }

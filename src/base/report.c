@@ -47,3 +47,14 @@ void report_progress(Reporter *reporter, Progress progress)
     if (reporter && reporter->progress)
         reporter->progress(reporter, &progress);
 }
+
+bool report_goes_on(Reporter *reporter, Error *err)
+{
+    Interrupt *cancel = interrupt_or_cancel(NULL, reporter);
+    return !cancel || !cancel->requested(cancel) || failure(err, "the call was cancelled");
+}
+
+Interrupt *interrupt_or_cancel(Interrupt *interrupt, const Reporter *reporter)
+{
+    return interrupt || !reporter ? interrupt : reporter->cancel;
+}

@@ -13,12 +13,6 @@ typedef struct {
     bool is_typed;
 } Session;
 
-static void print_piece(const char *text)
-{
-    fputs(text, stdout);
-    fflush(stdout);
-}
-
 static void invite(const Session *session)
 {
     if (session->is_typed)
@@ -52,7 +46,8 @@ static bool talk(const Invocation *call, Error *err)
     AUTO(LoadedModel) *loaded = loaded_model_open(settings, name, call->reporter, err);
     if (!loaded || !prompt_check_model(loaded->stored, name, err))
         return false;
-    AUTO(Chat) *chat = chat_open(loaded, settings, call->json ? NULL : print_piece, call->reporter, err);
+    TextSink printer = {.piece = cli_print_piece};
+    AUTO(Chat) *chat = chat_open(loaded, settings, call->json ? NULL : &printer, call->reporter, err);
     if (!chat)
         return false;
     Session session = {call, chat, isatty(STDIN_FILENO)};

@@ -61,6 +61,13 @@ void cli_result(const Invocation *call, const Json *object, const char *text)
     fflush(stdout);
 }
 
+void cli_print_piece(struct TextSink *sink, int64_t index, const char *text)
+{
+    (void)sink, (void)index;
+    fputs(text, stdout);
+    fflush(stdout);
+}
+
 /* Not stdio's buffer, in which lines would wait where poll() cannot see them. */
 static struct {
     char bytes[64 * KIB];

@@ -31,6 +31,10 @@ Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const 
 /* One result on standard output: `object` as a line under --json, else `text` and a newline. */
 void cli_result(const Invocation *call, const Json *object, const char *text);
 
+/* Streams an answer to standard output. */
+struct TextSink;
+void cli_print_piece(struct TextSink *sink, int64_t index, const char *text);
+
 /* train.c. All that a rank other than 0 does, in any subcommand. */
 void cli_follow_rank0(Mesh *mesh);
 

@@ -10,11 +10,7 @@ static int run(const Invocation *call, Error *err)
     ConvertResult result;
     if (!settings || !convert_model(settings, operands[0], operands[1], call->reporter, &result, err))
         return err->kind;
-    AUTO(Json) *json = json_new_object();
-    json_set(json, "folder", json_new_string(operands[1]));
-    json_set(json, "parameters", json_new_integer(result.parameters));
-    json_set(json, "dtype", json_new_string(result.dtype));
-    json_set(json, "tokenizer", json_new_bool(result.has_tokenizer));
+    AUTO(Json) *json = convert_result_json(&result, operands[1]);
     AUTO_FREE char *text =
         string_format("wrote %s: %s parameters in %s, %s a tokenizer%s", operands[1],
                       human_count(result.parameters).text, result.dtype, result.has_tokenizer ? "with" : "without",

@@ -3,99 +3,31 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "generate/generator.h"
+#include "generate/completer.h"
 #include "generate/prompt.h"
-#include "generate/prompt_template.h"
-#include "store/model/loaded.h"
 
 enum { PROMPTS_AT_ONCE = 16 };
 
-/* Prints the answers in the order of their prompts, each as soon as it can. */
 typedef struct {
-    Listener listener;
+    TextSink sink;
     const Invocation *call;
-    const StoredModel *stored;
-    const Batch *prompts;
-    const Decoding *decoding;
-    bool streams;
-    int64_t printed; /* whole answers of this batch */
-    size_t shown;    /* bytes of the next one */
-} Printer;
-
-/* Of the answer that is next to be printed. */
-static char *text_of(const Printer *printer, const Ids *ids)
-{
-    const int32_t *prompt = printer->prompts->source_offsets.items + printer->printed;
-    return prompt_answer_text(printer->stored, printer->decoding->chats ? 0 : prompt[1] - prompt[0], ids);
-}
-
-static Json *result_of(const char *text, const Ids *ids, const char *finish_reason)
-{
-    Json *result = json_new_object();
-    json_set(result, "text", json_new_string(text));
-    Json *list = json_set(result, "ids", json_new_array());
-    for (int64_t i = 0; i < ids->count; i++)
-        json_push(list, json_new_integer(ids->items[i]));
-    json_set(result, "finish_reason", json_new_string(finish_reason));
-    return result;
-}
-
-static void print_answer(Printer *printer, const Generation *generation)
-{
-    int64_t e = printer->printed;
-    const Ids *ids = &generation->answers.items[e];
-    AUTO_FREE char *text = prompt_answer(printer->stored, printer->decoding, printer->prompts, generation, e);
-    AUTO(Json) *result = result_of(text, ids, generation->reasons.items[e] == FINISH_STOP ? "stop" : "length");
-    if (generation_label(generation, e))
-        json_set(result, "probabilities", ranking_probabilities(&generation->rankings.items[e]));
-    cli_result(printer->call, result, text + printer->shown);
-    printer->printed++;
-    printer->shown = 0;
-}
-
-static void print_beginning(Printer *printer, const Ids *ids)
-{
-    if (ids->count == 0 || !answer_ends_character(printer->stored->tokenizer, ids))
-        return;
-    AUTO_FREE char *text = text_of(printer, ids);
-    fputs(text + printer->shown, stdout);
-    fflush(stdout);
-    printer->shown = strlen(text);
-}
-
-static void print_news(Listener *listener, const Generation *generation)
-{
-    Printer *printer = (Printer *)listener;
-    while (printer->printed < generation->complete)
-        print_answer(printer, generation);
-    if (printer->streams && printer->printed < generation->answers.count)
-        print_beginning(printer, &generation->answers.items[printer->printed]);
-}
-
-typedef struct {
-    const StoredModel *stored;
-    Generator *generator;
-    Printer *printer;
-    PromptTemplate *template;
-    PromptFormat format;
+    Completer *completer;
     bool reads_lines; /* of standard input */
     int64_t batch_size;
-    Batch waiting;
     int64_t answered, refused; /* a line that is refused counts as answered too */
-    CutNotes noted;
-    Error failure; /* to answer, which is not the fault of the line last read */
+    Error failure;             /* to answer, which is not the fault of the line last read */
 } Session;
+
+static void print_answer(TextSink *sink, const Json *answer)
+{
+    Session *session = (Session *)sink;
+    cli_result(session->call, answer, sink->piece ? "" : json_as_string(json_get(answer, "text"), ""));
+    session->answered++;
+}
 
 static bool answer_waiting(Session *session)
 {
-    AUTO_GENERATION generation = {0};
-    session->printer->printed = 0;
-    bool ran =
-        generator_run(session->generator, &session->waiting, session->answered, NULL, &generation, &session->failure);
-    session->answered += session->waiting.examples;
-    batch_clear(&session->waiting);
-    generation_note_cut(&generation, session->stored->model, &session->noted, session->printer->call->reporter);
-    return ran &&
+    return completer_run(session->completer, &session->failure) &&
            (!ferror(stdout) || failure(&session->failure, "the answers could not be written to standard output"));
 }
 
@@ -104,23 +36,20 @@ static bool pass_over(Session *session, const Error *why)
 {
     if (!answer_waiting(session))
         return false;
-    const Invocation *call = session->printer->call;
     session->refused++;
-    report_warning(call->reporter, "standard input, line %" PRId64 ": %s", ++session->answered, why->message);
-    AUTO(Json) *result = result_of("", &(Ids){0}, "error");
-    json_set(result, "error", json_new_string(why->message));
-    cli_result(call, result, "");
+    report_warning(session->call->reporter, "standard input, line %" PRId64 ": %s", session->answered + 1,
+                   why->message);
+    completer_skip(session->completer, why);
     return true;
 }
 
 static bool take_prompt(void *context, const char *text, int64_t length, Error *err)
 {
     Session *session = context;
-    if (!(session->format == PROMPTS_LINES ? prompt_from_text : prompt_from_json)(session->template, text, length,
-                                                                                  &session->waiting, err))
+    if (!completer_add(session->completer, text, length, err))
         return session->reads_lines && pass_over(session, err);
-    bool has_room =
-        session->waiting.examples < session->batch_size && session->waiting.source.count < MOST_PROMPT_TOKENS;
+    const Batch *queue = completer_queue(session->completer);
+    bool has_room = queue->examples < session->batch_size && queue->source.count < MOST_PROMPT_TOKENS;
     /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */
     return (has_room && cli_has_more_text()) || answer_waiting(session);
 }
@@ -128,32 +57,18 @@ static bool take_prompt(void *context, const char *text, int64_t length, Error *
 static bool answer_all(const Invocation *call, const LoadedModel *loaded, const Settings *settings, const char *prompt,
                        Error *err)
 {
-    const StoredModel *stored = loaded->stored;
-    Decoding decoding;
-    AUTO_PROMPT_TEMPLATE template = {0};
-    if (!decoding_resolve(settings, stored, &decoding, err) ||
-        !prompt_template_open(settings, stored, call->reporter, &template, err))
+    Session session = {
+        {!call->json && isatty(STDOUT_FILENO) ? cli_print_piece : NULL, print_answer},
+        call,
+        .reads_lines = !prompt,
+        .batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE,
+    };
+    AUTO(Completer) *completer = session.completer =
+        completer_open(loaded, settings, &session.sink, call->reporter, err);
+    if (!completer)
         return false;
-    decoding_warn_of_ignored(stored, call->reporter);
-    if (settings_origin(settings, "seed") == ORIGIN_TYPED && decoding.sampling.temperature == 0)
-        report_note(call->reporter, "seed matters only to sampling, which generate.temperature=1 turns on");
-
-    int64_t batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE;
-    Printer printer = {
-        {print_news}, call, stored, .decoding = &decoding, .streams = !call->json && isatty(STDOUT_FILENO)};
-    AUTO(Generator) *generator = generator_new((GeneratorSetup){
-        stored->model, loaded->weights, decoding, .listener = &printer.listener, .reporter = call->reporter});
-    Session session = {stored,
-                       generator,
-                       &printer,
-                       &template,
-                       settings->generate.input,
-                       .reads_lines = !prompt,
-                       .batch_size = batch_size};
-    printer.prompts = &session.waiting;
     bool read = cli_each_text(prompt, take_prompt, &session, err);
     bool answered = !session.failure.kind && answer_waiting(&session);
-    batch_free(&session.waiting);
     if (!answered)
         *err = session.failure;
     return answered && read &&

@@ -1,5 +1,4 @@
 /* pawl train */
-#include "base/files.h"
 #include "cli/logging_hooks.h"
 #include "cli/mpirun.h"
 #include "cli/shortage.h"
@@ -16,15 +15,9 @@ static void note_start(const TrainHooks *self)
 }
 
 /* Which step the model is, how good it is, and how good it was before training. */
-static void describe_model(const TrainOutcome *outcome, Json *result, Buffer *text)
+static void describe_model(const TrainOutcome *outcome, Buffer *text)
 {
     const Score *score = &outcome->model.score;
-    json_set(result, "model_step", json_new_integer(outcome->model.step));
-    if (!score_exists(score))
-        return;
-    json_set(result, "metric", json_new_string(score->metric));
-    json_set(result, "score", json_new_real(score->value));
-    json_set(result, "baseline", json_new_real(score->baseline));
     AUTO_FREE char *words = score_describe(score);
     buffer_printf(text, " is step %" PRId64 ", with %s%s", outcome->model.step, words,
                   score_beats_baseline(score) ? "" : ". Training did not help");
@@ -37,19 +30,12 @@ void cli_follow_rank0(Mesh *mesh)
 
 static void print_outcome(const Invocation *call, const Settings *settings, const TrainOutcome *outcome)
 {
-    const char *status = outcome->complete ? "complete" : "stopped";
-    AUTO_FREE char *model = path_join(settings->out, "model");
-    AUTO(Json) *result = json_new_object();
-    json_set(result, "status", json_new_string(status));
-    json_set(result, "step", json_new_integer(outcome->step));
-    json_set(result, "out", json_new_string(settings->out));
+    AUTO(Json) *result = train_outcome_json(settings, outcome);
     AUTO_FREE Buffer text = {0};
-    buffer_printf(&text, "%s at step %" PRId64 ": %s", status, outcome->step,
-                  outcome->complete ? model : settings->out);
-    if (outcome->complete) {
-        json_set(result, "model", json_new_string(model));
-        describe_model(outcome, result, &text);
-    }
+    buffer_printf(&text, "%s at step %" PRId64 ": %s", json_as_string(json_get(result, "status"), ""), outcome->step,
+                  json_as_string(json_get(result, "model"), settings->out));
+    if (outcome->complete && score_exists(&outcome->model.score))
+        describe_model(outcome, &text);
     if (outcome->signal)
         json_set(result, "signal", json_new_integer(outcome->signal));
     cli_result(call, result, text.items);

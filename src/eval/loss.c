@@ -134,7 +134,8 @@ bool evaluator_run(Evaluator *evaluator, Mesh *mesh, Stream *stream, int64_t mos
             break;
         }
         batch_broadcast(&batch, mesh);
-        result->interrupted = !run_batch(evaluator, &batch, interrupt, result->examples == 0 ? reporter : NULL);
+        result->interrupted = !run_batch(evaluator, &batch, interrupt_or_cancel(interrupt, reporter),
+                                         result->examples == 0 ? reporter : NULL);
         if (result->interrupted)
             break;
         program_read(evaluator->program, evaluator->totals, totals);
@@ -153,5 +154,5 @@ bool evaluator_run(Evaluator *evaluator, Mesh *mesh, Stream *stream, int64_t mos
     result->loss = loss / (double)max64(result->tokens, 1);
     result->accuracy = correct / (double)max64(result->tokens, 1);
     result->seconds += machine_seconds() - started;
-    return true;
+    return report_goes_on(reporter, err);
 }

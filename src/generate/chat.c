@@ -1,5 +1,6 @@
 #include "generate/chat.h"
 
+#include "data/pairs/chats.h"
 #include "generate/prompt.h"
 #include "models/family.h"
 
@@ -7,7 +8,7 @@ struct Chat {
     Listener listener;
     const StoredModel *stored;
     const char *system;
-    ChatStream *stream;
+    TextSink *stream;
     Reporter *reporter;
     ChatTemplate *template;
     Generator *generator;
@@ -32,11 +33,12 @@ static void stream_news(Listener *listener, const Generation *generation)
     if (!generation->complete && !answer_ends_character(chat->stored->tokenizer, reply))
         return;
     AUTO_FREE char *text = text_of(chat, reply);
-    chat->stream(text + chat->streamed);
+    if (strlen(text) > chat->streamed)
+        chat->stream->piece(chat->stream, 0, text + chat->streamed);
     chat->streamed = strlen(text);
 }
 
-Chat *chat_open(const LoadedModel *loaded, const Settings *settings, ChatStream *stream, Reporter *reporter, Error *err)
+Chat *chat_open(const LoadedModel *loaded, const Settings *settings, TextSink *stream, Reporter *reporter, Error *err)
 {
     const StoredModel *stored = loaded->stored;
     const Model *model = stored->model;
@@ -89,24 +91,18 @@ static bool encode_to_fit(Chat *chat, Json *conversation, Ids *ids, Error *err)
     return false;
 }
 
-Json *chat_reply(Chat *chat, const char *text, Error *err)
+/* `conversation` may lose its oldest turns. `index` seeds sampling. */
+static Json *next_reply(Chat *chat, Json *conversation, int64_t index, Error *err)
 {
-    AUTO(Json) *conversation = json_clone(chat->conversation);
     AUTO_FREE Ids ids = {0};
     AUTO_BATCH prompt = {0};
     AUTO_GENERATION generation = {0};
-    chat_add(conversation, "user", text);
-    if (!encode_to_fit(chat, conversation, &ids, err) || !prompt_add(chat->stored, &ids, text, &prompt, err))
-        return NULL;
     chat->streamed = 0;
-    if (!generator_run(chat->generator, &prompt, chat->replies++, NULL, &generation, err))
+    if (!encode_to_fit(chat, conversation, &ids, err) || !prompt_add(chat->stored, &ids, "", &prompt, err) ||
+        !generator_run(chat->generator, &prompt, index, NULL, &generation, err))
         return NULL;
     generation_note_cut(&generation, chat->stored->model, &chat->noted, chat->reporter);
     AUTO_FREE char *reply = text_of(chat, generation.answers.items);
-    chat_add(conversation, "assistant", reply);
-    json_free(chat->conversation);
-    chat->conversation = TAKE(conversation);
-
     Json *result = json_new_object();
     json_set(result, "text", json_new_string(reply));
     json_set(result, "finish_reason", json_new_string(generation.reasons.items[0] == FINISH_STOP ? "stop" : "length"));
@@ -114,4 +110,40 @@ Json *chat_reply(Chat *chat, const char *text, Error *err)
     json_set(result, "cached_tokens", json_new_integer(generation.cached_tokens));
     json_set(result, "completion_tokens", json_new_integer(generation.answers.items[0].count));
     return result;
+}
+
+Json *chat_reply(Chat *chat, const char *text, Error *err)
+{
+    AUTO(Json) *conversation = json_clone(chat->conversation);
+    chat_add(conversation, "user", text);
+    Json *reply = next_reply(chat, conversation, chat->replies, err);
+    if (!reply)
+        return NULL;
+    chat->replies++;
+    chat_add(conversation, "assistant", json_as_string(json_get(reply, "text"), ""));
+    json_free(chat->conversation);
+    chat->conversation = TAKE(conversation);
+    return reply;
+}
+
+Json *chat_complete(Chat *chat, const Json *row, Error *err)
+{
+    __attribute__((cleanup(chat_columns_free))) ChatColumns columns = {0};
+    if (!first_chat_column(row)) {
+        refuse(err, "a conversation's \"messages\" are a list of turns, each with a \"role\" and a \"content\"");
+        return NULL;
+    }
+    AUTO(Json) *given = chat_columns_find(row, NULL, NULL, &columns, err) ? chat_from_row(&columns, row, err) : NULL;
+    if (!given)
+        return NULL;
+    const Json *messages = json_get(given, "messages");
+    int64_t count = json_length(messages), replies = 0;
+    for (int64_t i = 0; i < count; i++)
+        replies += message_has_role(json_at(messages, i), "assistant");
+    if (message_has_role(json_at(messages, count - 1), "assistant")) {
+        refuse(err, "the last message is the assistant's, so there is nothing to reply to");
+        return NULL;
+    }
+    AUTO(Json) *conversation = chat_beginning(given, count, chat->system);
+    return next_reply(chat, conversation, replies, err);
 }

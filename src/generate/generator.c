@@ -277,7 +277,7 @@ bool generator_run(Generator *generator, const Batch *prompts, int64_t first_ind
             request_rank(&requests.items[e], &result->rankings.items[e]);
     }
     while (result->complete < requests.count && !result->interrupted)
-        if (!run_next_batch(generator, &requests, interrupt, result, err))
+        if (!run_next_batch(generator, &requests, interrupt_or_cancel(interrupt, setup->reporter), result, err))
             return false;
-    return true;
+    return report_goes_on(setup->reporter, err);
 }

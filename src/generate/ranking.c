@@ -82,16 +82,28 @@ int64_t ranking_best(const Ranking *ranking)
     return best;
 }
 
+/* With as many digits as fp32 logits justify. */
+static void set_figure(Json *figures, const Ranking *ranking, int64_t label, double value)
+{
+    AUTO_FREE char *spelling = string_format("%.7g", value);
+    json_set(figures, ranking->labels->texts.items[label], isfinite(value) ? json_new_spelt(value, spelling) : NULL);
+}
+
 Json *ranking_probabilities(const Ranking *ranking)
 {
     double highest = ranking->log_likelihoods[ranking_best(ranking)], sum = 0;
     for (int64_t i = 0; i < ranking->count; i++)
         sum += exp(ranking->log_likelihoods[i] - highest);
     Json *probabilities = json_new_object();
-    for (int64_t i = 0; i < ranking->count; i++) {
-        double probability = exp(ranking->log_likelihoods[i] - highest) / sum;
-        AUTO_FREE char *spelling = string_format("%.7g", probability); /* as far as fp32 logits go */
-        json_set(probabilities, ranking->labels->texts.items[i], json_new_spelt(probability, spelling));
-    }
+    for (int64_t i = 0; i < ranking->count; i++)
+        set_figure(probabilities, ranking, i, exp(ranking->log_likelihoods[i] - highest) / sum);
     return probabilities;
+}
+
+Json *ranking_log_likelihoods(const Ranking *ranking)
+{
+    Json *sums = json_new_object();
+    for (int64_t i = 0; i < ranking->count; i++)
+        set_figure(sums, ranking, i, ranking->log_likelihoods[i]);
+    return sums;
 }

@@ -41,3 +41,5 @@ int64_t ranking_best(const Ranking *ranking);
 
 /* {LABEL: probability, ...}: the softmax of the log-likelihoods. */
 Json *ranking_probabilities(const Ranking *ranking);
+/* {LABEL: log-likelihood, ...} */
+Json *ranking_log_likelihoods(const Ranking *ranking);

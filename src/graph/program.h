@@ -42,13 +42,8 @@ void program_read(Program *program, Value value, void *host);
 /* As backend_check(). Call it before acting on anything that was read. */
 bool program_check(const Program *program, Error *err);
 
-/* Asked between ops; on a mesh only between layers, at the same points on every rank. */
-typedef struct Interrupt Interrupt;
-struct Interrupt {
-    bool (*requested)(Interrupt *self);
-};
-
-/* Queues one phase. Returns false if `interrupt`, which may be NULL, cut it short. */
+/* Queues one phase. Returns false if `interrupt`, which may be NULL, cut it short. That is asked between ops; on a mesh
+ * only between layers, at the same points on every rank. */
 bool program_run(Program *program, int phase, Interrupt *interrupt);
 
 /* For a program whose inputs only rank 0 knows. Each rank compiles and places its own. After program_lead() on rank 0,

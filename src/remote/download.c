@@ -54,7 +54,7 @@ static bool keep_going(HttpGet *get)
     Download *self = (Download *)get;
     if (self->file->size >= SHOWN_FROM && machine_seconds() - self->shown > 0.2)
         show_progress(self, min64(draft_progress(self->path), self->file->size - 1));
-    return !(self->cancel && *self->cancel);
+    return !(self->cancel && *self->cancel) && report_goes_on(self->repo->reporter, &(Error){0});
 }
 
 static bool receive(HttpGet *get, const void *bytes, int64_t count, Error *err)

@@ -24,7 +24,8 @@ static bool read_watched(TensorSet *self, int index, int64_t first, int64_t coun
         watched->progress.done += count;
         report_progress(watched->reporter, watched->progress);
     }
-    return watched->source->read(watched->source, index, first, count, out, err);
+    return report_goes_on(watched->reporter, err) &&
+           watched->source->read(watched->source, index, first, count, out, err);
 }
 
 static bool write_files(Staging *staging, const Settings *settings, const StoredModel *stored, TensorSet *weights,
@@ -144,4 +145,14 @@ bool convert_model(const Settings *settings, const char *source, const char *des
     *result = (ConvertResult){params_elements(&written), stored->tokenizer != NULL, stored->model->lora.rank > 0,
                               settings->dtype == STORE_BF16 ? "bf16" : "fp32"};
     return true;
+}
+
+Json *convert_result_json(const ConvertResult *result, const char *destination)
+{
+    Json *json = json_new_object();
+    json_set(json, "folder", json_new_string(destination));
+    json_set(json, "parameters", json_new_integer(result->parameters));
+    json_set(json, "dtype", json_new_string(result->dtype));
+    json_set(json, "tokenizer", json_new_bool(result->has_tokenizer));
+    return json;
 }

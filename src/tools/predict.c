@@ -56,13 +56,17 @@ static bool inherit_limits(Settings *settings, const char *name, Error *err)
     return settings_inherit(settings, saved, err);
 }
 
-bool predict_rows(Settings *settings, const char *name, const char *path, RowSink *rows, Reporter *reporter, Error *err)
+static bool check_source(const char *path, Error *err)
 {
-    if (!is_file(path) && !is_sheet_path(path))
-        return path_exists(path) ? refuse(err, "%s is not a file; name one file of rows", path)
-                                 : refuse(err, "there is no file %s", path);
-    AUTO(LoadedModel) *loaded = loaded_model_open(settings, name, reporter, err);
-    if (!loaded || !prompt_check_tokenizer(loaded->stored, name, err))
+    return is_file(path) || is_sheet_path(path) ||
+           (path_exists(path) ? refuse(err, "%s is not a file; name one file of rows", path)
+                              : refuse(err, "there is no file %s", path));
+}
+
+static bool answer_rows(const LoadedModel *loaded, Settings *settings, const char *name, const char *path,
+                        RowSink *rows, Reporter *reporter, Error *err)
+{
+    if (!prompt_check_tokenizer(loaded->stored, name, err))
         return false;
     const Task *task = task_that_predicts(loaded->stored->model);
     settings_choose_task(settings, task->name);
@@ -75,6 +79,12 @@ bool predict_rows(Settings *settings, const char *name, const char *path, RowSin
     if (joiner.unanswered > 0)
         report_warning(reporter, "%" PRId64 " of %" PRId64 " rows got no prediction", joiner.unanswered, joiner.count);
     return true;
+}
+
+bool predict_rows(Settings *settings, const char *name, const char *path, RowSink *rows, Reporter *reporter, Error *err)
+{
+    AUTO(LoadedModel) *loaded = check_source(path, err) ? loaded_model_open(settings, name, reporter, err) : NULL;
+    return loaded && answer_rows(loaded, settings, name, path, rows, reporter, err);
 }
 
 typedef struct {
@@ -93,6 +103,15 @@ Json *predict_table(Settings *settings, const char *name, const char *path, Repo
 {
     AUTO(Json) *rows = json_new_array();
     return predict_rows(settings, name, path, &(Collector){{collect}, rows}.sink, reporter, err) ? TAKE(rows) : NULL;
+}
+
+Json *predict_table_with(const LoadedModel *loaded, Settings *settings, const char *name, const char *path,
+                         Reporter *reporter, Error *err)
+{
+    AUTO(Json) *rows = json_new_array();
+    Collector collector = {{collect}, rows};
+    bool done = check_source(path, err) && answer_rows(loaded, settings, name, path, &collector.sink, reporter, err);
+    return done ? TAKE(rows) : NULL;
 }
 
 static bool check_destination(const char *out, const char *folder, const char *path, Error *err)

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "store/model/loaded.h"
 #include "train/train.h"
 
 /* Logs the held-out loss and scores of the model `name`, and saves its predictions if there is an `out`. A run, or one
@@ -23,6 +24,9 @@ bool predict_rows(Settings *settings, const char *name, const char *path, RowSin
 Json *predict_table(Settings *settings, const char *name, const char *path, Reporter *reporter, Error *err);
 bool predict_file(Settings *settings, const char *name, const char *path, Reporter *reporter, int64_t *count,
                   Error *err);
+/* The list, from a model that is loaded already. */
+Json *predict_table_with(const LoadedModel *loaded, Settings *settings, const char *name, const char *path,
+                         Reporter *reporter, Error *err);
 
 /* What the run would take on the machine that plan.* describes, or else on this one. "fits" is false, with a "problem",
  * if train() would refuse it for memory. Nothing is allocated or written. */
@@ -41,6 +45,7 @@ typedef struct {
 /* Writes any checkpoint that pawl reads as a transformers folder, or in the format that the settings ask for. */
 bool convert_model(const Settings *settings, const char *source, const char *destination, Reporter *reporter,
                    ConvertResult *result, Error *err);
+Json *convert_result_json(const ConvertResult *result, const char *destination);
 
 /* Refuses a dtype that no file holds. */
 bool check_written_type(const Settings *settings, Error *err);

@@ -2,6 +2,7 @@
  * written to the run folder. */
 #include "train/train.h"
 
+#include "base/files.h"
 #include "base/words.h"
 #include "train/allocate.h"
 #include "train/checkpointer.h"
@@ -58,7 +59,8 @@ static bool resolve_and_run(Settings *settings, const TrainHooks *hooks, TrainOu
         outcome->signal = is_timed && hooks->signal ? *hooks->signal : 0;
         return outcome->signal != 0;
     }
-    if (!job_start_folder(&job, train_step_checkpoint_bytes(run.engine.train_step), err))
+    if (!report_goes_on(run.reporter, err) ||
+        !job_start_folder(&job, train_step_checkpoint_bytes(run.engine.train_step), err))
         return false;
     if (hooks->started)
         hooks->started(hooks);
@@ -79,4 +81,24 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
     if (outcome->complete)
         outcome->model = finished_model_of(settings->out);
     return true;
+}
+
+Json *train_outcome_json(const Settings *settings, const TrainOutcome *outcome)
+{
+    Json *result = json_new_object();
+    json_set(result, "status", json_new_string(outcome->complete ? "complete" : "stopped"));
+    json_set(result, "step", json_new_integer(outcome->step));
+    json_set(result, "out", json_new_string(settings->out));
+    if (!outcome->complete)
+        return result;
+    AUTO_FREE char *model = path_join(settings->out, RUN_MODEL);
+    json_set(result, "model", json_new_string(model));
+    json_set(result, "model_step", json_new_integer(outcome->model.step));
+    const Score *score = &outcome->model.score;
+    if (score_exists(score)) {
+        json_set(result, "metric", json_new_string(score->metric));
+        json_set(result, "score", json_new_real(score->value));
+        json_set(result, "baseline", json_new_real(score->baseline));
+    }
+    return result;
 }

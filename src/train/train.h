@@ -38,3 +38,6 @@ typedef struct {
 
 /* Resolves `settings` in place, so that the caller can read `out` and the other defaults afterwards. */
 bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err);
+
+/* As `pawl train --json` ends. */
+Json *train_outcome_json(const Settings *settings, const TrainOutcome *outcome);

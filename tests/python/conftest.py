@@ -3,16 +3,20 @@
 import functools
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
-from harness import PAWL, ROOT, run_command
+from harness import BUILD, PAWL, ROOT, run_command
 
 # The workers already fill the cores, and PyTorch's threads would spin while they wait for one.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 # So that device=auto means the CPU. A real GPU has `make gpu-check`.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# `import pawl` gives the checkout's package, over the library that was built.
+sys.path.insert(0, str(ROOT / "python"))
+os.environ["PAWL_LIBRARY"] = str(BUILD / "libpawl.so")
 
 
 def pytest_collection_finish():

@@ -325,6 +325,8 @@ static bool add_slice(Build *build, FileReader *reader, FileSlice slice, Error *
         if (count % RECORDS_BETWEEN_REPORTS == 0 || index_totals(build->index).bytes >= next_report) {
             show_progress(build, reader, slice);
             next_report = index_totals(build->index).bytes + MIB;
+            if (!report_goes_on(build->indexer->options.reporter, err))
+                return false;
         }
     }
     return cutter_flush(&build->cutter, end == INT64_MAX, slice.file, build->index, err);

@@ -41,7 +41,7 @@ static bool hash_range(Hasher *hasher, int descriptor, const char *name, int64_t
 {
     for (int64_t count; from < to; from += count) {
         count = min64(to - from, READ_BYTES);
-        if (!read_at(descriptor, name, from, hasher->buffer, count, err))
+        if (!report_goes_on(hasher->reporter, err) || !read_at(descriptor, name, from, hasher->buffer, count, err))
             return false;
         checksum_add(checksum, hasher->buffer, count);
         hasher->progress.done += count;

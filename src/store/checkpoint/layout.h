@@ -2,6 +2,7 @@
  *
  *     .pawl-run                       empty; made first, to mark the folder as ours, and locked while a pawl runs
  *     config.yaml, data-folders.json, metrics.jsonl, trace.json
+ *     pawl-data/                      rows that a program had in memory, and wrote here before it started the run
  *     tensorboard/events.out.tfevents.*
  *     predictions/step-N.jsonl
  *     checkpoints/step-N
@@ -18,6 +19,7 @@
 #define RUN_MARKER ".pawl-run"
 #define RUN_CONFIG "config.yaml"
 #define RUN_DATA_FOLDERS "data-folders.json"
+#define RUN_DATA "pawl-data"
 #define RUN_TRACE "trace.json"
 #define RUN_LOG "metrics.jsonl"
 #define RUN_EVENTS "tensorboard"

@@ -95,8 +95,9 @@ static bool check_unused(const char *path, Error *err)
     if (!list_folder(path, &names, err))
         return false;
     for (int64_t i = 0; i < names.count; i++)
-        /* The root of a fresh volume, or where a profile was taken. */
-        if (!equal(names.items[i], "lost+found") && !equal(names.items[i], RUN_TRACE))
+        /* The root of a fresh volume, where a profile was taken, or where the run's data was put. */
+        if (!equal(names.items[i], "lost+found") && !equal(names.items[i], RUN_TRACE) &&
+            !equal(names.items[i], RUN_DATA))
             return refuse(err,
                           "%s holds %s, which pawl did not write, and no run; give a new or empty folder as out=", path,
                           names.items[i]);

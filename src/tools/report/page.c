@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/disk.h"
 #include "base/files.h"
 #include "base/words.h"
 #include "eval/loss.h"
@@ -16,7 +17,7 @@ extern const char page_css[], page_js[];
 static const char OPENING[] = "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
                               "<meta name=\"generator\" content=\"pawl\">\n";
 
-bool is_report_page(const char *path)
+static bool is_report_page(const char *path)
 {
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     char start[sizeof OPENING - 1];
@@ -125,4 +126,29 @@ char *report_page(const char *const *paths, int count, Reporter *reporter, Error
     append_script(&page, &runs);
     buffer_printf(&page, "</html>\n");
     return page.items;
+}
+
+static char *page_path(const char *out)
+{
+    if (!out)
+        return string_copy(REPORT_NAME);
+    return is_folder(out) || ends_with(out, "/") ? path_join(out, REPORT_NAME) : string_copy(out);
+}
+
+static bool check_destination(const char *path, Error *err)
+{
+    if (!*path)
+        return refuse(err, "out= is empty; it should name the page");
+    return check_local_destination(path, err) &&
+           (!path_exists(path) || is_report_page(path) || (is_file(path) && path_size(path) == 0) ||
+            refuse(err, "%s exists, and is not a page that pawl report wrote; name another with out=", path));
+}
+
+char *report_write(const char *const *paths, int count, const char *out, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *path = page_path(out), *folder = path_parent(path);
+    AUTO_FREE char *page = check_destination(path, err) ? report_page(paths, count, reporter, err) : NULL;
+    bool written = page && disk_make_path(disk_system(), folder, err) &&
+                   disk_replace(disk_system(), path, page, (int64_t)strlen(page), err);
+    return written ? TAKE(path) : NULL;
 }

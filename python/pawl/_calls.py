@@ -1,0 +1,114 @@
+"""Runs a long call of the library, so that Ctrl-C and generators work as they do in Python.
+
+The call is made on another thread, whose listener only queues the events. The caller's thread takes them from the
+queue, so messages, callbacks and KeyboardInterrupt all happen there, and no exception has to cross C.
+"""
+
+import json
+import queue
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from contextlib import closing
+from ctypes import byref, c_void_p
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from . import _console
+from ._ffi import Kind, Listener, decoded, taken
+
+Result = TypeVar("Result")
+
+# Where a blocked wait cannot be interrupted, as under _thread.interrupt_main(), Ctrl-C is noticed this late.
+POLL_SECONDS = 0.1
+
+
+@dataclass
+class Event:
+    kind: int
+    text: str
+    done: int
+    total: int
+    handled: threading.Event = field(default_factory=threading.Event)
+
+
+class Call(Generic[Result]):
+    """`work` makes the call, with the listener that it is given."""
+
+    def __init__(self, work: Callable[[Any], Result]) -> None:
+        self._work = work
+        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._outcome: Future[Result] = Future()
+        self._stop = threading.Event()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def events(self) -> Generator[Event, None, None]:
+        """Starts the call. Closing the generator, or any exception in it, stops the call and waits until it has."""
+        thread = threading.Thread(target=self._run, name="pawl", daemon=True)
+        with closing(_console.ProgressBar()) as bar:
+            try:
+                thread.start()
+                while event := self._next_event():
+                    _console.log(event.kind, event.text)
+                    if event.kind == Kind.PROGRESS:
+                        bar.update(event.text, event.done, event.total)
+                    yield event
+                    event.handled.set()
+            finally:
+                self.stop()
+                while thread.is_alive():  # a second Ctrl-C ends this wait, and the call then winds up by itself
+                    thread.join(POLL_SECONDS)
+                self._log_the_rest()
+
+    def result(self) -> Result:
+        """Once the events have ended."""
+        return self._outcome.result()
+
+    def wait(self) -> Result:
+        for _ in self.events():
+            pass
+        return self.result()
+
+    def _run(self) -> None:
+        try:
+            self._outcome.set_result(self._work(Listener(self._listen)))
+        except BaseException as error:
+            self._outcome.set_exception(error)
+        self._events.put(None)
+
+    def _listen(self, _: int | None, pointer: Any) -> int:
+        given = pointer.contents
+        if given.kind != Kind.TICK:
+            event = Event(given.kind, decoded(given.text), given.done, given.total)
+            self._events.put(event)
+            if given.kind in (Kind.STEP, Kind.EVALUATION):  # so that a callback can stop the run at this very step
+                while not self._stop.is_set() and not event.handled.wait(POLL_SECONDS):
+                    pass
+        return int(self._stop.is_set())
+
+    def _next_event(self) -> Event | None:
+        while True:
+            try:
+                return self._events.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                pass
+
+    def _log_the_rest(self) -> None:
+        while not self._events.empty() and (event := self._events.get()):
+            _console.log(event.kind, event.text)
+
+
+def json_of(function: Any, *arguments: object) -> Any:
+    """The result of a function whose last parameter is `char **json`."""
+    text = c_void_p()
+    function(*arguments, byref(text))
+    return json.loads(taken(text.value))
+
+
+@Listener
+def log_events(_: int | None, pointer: Any) -> int:
+    """The listener of a handle, for its short calls."""
+    _console.log(pointer.contents.kind, decoded(pointer.contents.text))
+    return 0

@@ -1,0 +1,112 @@
+"""Data that is in memory reaches the library as JSON Lines, and is then read like any other file."""
+
+import base64
+import datetime
+import decimal
+import hashlib
+import json
+import math
+import os
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ._ffi import InputError
+
+# A path, a list of dicts, a pandas.DataFrame or a datasets.Dataset.
+Data = str | os.PathLike[str] | Iterable[Any]
+
+DATA_KEYS = ("data.train", "data.valid")
+
+
+def is_frame(data: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.DataFrame)
+
+
+def is_in_memory(data: object) -> bool:
+    """A setting's other values are paths, lists or mixtures of paths, and amounts to hold out."""
+    if isinstance(data, list | tuple):
+        return not all(isinstance(item, str | os.PathLike) for item in data) or not data
+    return isinstance(data, Iterable) and not isinstance(data, str | Mapping)
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it. Whatever pandas counts as missing becomes None."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    pandas = sys.modules.get("pandas")
+    if pandas and (value is pandas.NA or value is pandas.NaT):
+        return None
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, decimal.Decimal | datetime.timedelta | uuid.UUID) or type(value).__module__.startswith(
+        "pandas"
+    ):
+        return str(value)
+    raise InputError(f"a value of the type {type(value).__name__} is not text, a number or a list; drop its column")
+
+
+def json_line(value: Any) -> str:
+    return json.dumps(plain(value), ensure_ascii=False)
+
+
+def rows_of(data: Any) -> Iterator[Mapping[str, Any]]:
+    if is_frame(data):
+        names = [str(name) for name in data.columns]
+        if len(set(names)) < len(names):
+            raise InputError(f"the frame has several columns named {max(names, key=names.count)!r}")
+        data = (dict(zip(names, row, strict=True)) for row in data.itertuples(index=False, name=None))
+    elif isinstance(data, Mapping):
+        raise InputError(f"a {type(data).__name__} is not a list of rows; give one of its splits, or a frame of it")
+    for number, row in enumerate(data):
+        if not isinstance(row, Mapping | str):
+            raise InputError(f"row {number} is a {type(row).__name__}, and not a dict or a text")
+        yield {"text": row} if isinstance(row, str) else row
+
+
+def write_rows(data: Any, folder: Path, stem: str) -> tuple[Path, bool]:
+    """The file, which is named by its contents so that the same rows continue the same run, and whether it is new."""
+    draft, digest = folder / f".{stem}-{uuid.uuid4().hex}", hashlib.sha256()
+    try:
+        with draft.open("xb") as file:
+            for row in rows_of(data):
+                line = f"{json_line(row)}\n".encode(errors="replace")
+                digest.update(line)
+                file.write(line)
+            if file.tell() == 0:
+                raise InputError("the data has no rows")
+            file.flush()
+            os.fsync(file.fileno())
+        path = folder / f"{stem}-{digest.hexdigest()[:12]}.jsonl"
+        if path.exists():  # replacing it would look like a change to a run that is reading it
+            return path, False
+        return draft.rename(path), True
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def as_file(data: Data, stem: str = "rows") -> Iterator[str]:
+    """A path as it is, and anything else as a file that lasts as long as the block."""
+    if isinstance(data, str | os.PathLike):
+        yield os.path.expanduser(data)
+        return
+    with tempfile.TemporaryDirectory(prefix="pawl-") as folder:
+        yield str(write_rows(data, Path(folder), stem)[0])
