@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "data/pairs/chats.h"
 #include "data/pairs/pair_format.h"
+#include "data/pairs/pairs.h"
 #include "data/pipeline/indexer.h"
 #include "data/sources/file_reader.h"
 #include "generate/decoding.h"
@@ -131,6 +132,18 @@ static bool add_chat_row(const PromptTemplate *self, const Json *row, Batch *pro
     return conversation && prompt_from_conversation(self, conversation, prompts, err);
 }
 
+static bool add_tokenized_row(const PromptTemplate *self, const Json *row, Batch *prompts, Error *err)
+{
+    AUTO_FREE Ids ids = {0};
+    if (!row_token_ids(row, "input_ids", self->stored->model->vocabulary, false, &ids, err))
+        return false;
+    const Json *mask = json_get(row, "attention_mask");
+    for (int64_t i = 0; i < json_length(mask); i++)
+        if (json_as_integer(json_at(mask, i), 0) != 1)
+            return refuse(err, "\"input_ids\" has padding; give a prompt without it");
+    return (ids.count > 0 || refuse(err, "\"input_ids\" is empty")) && prompt_add(self->stored, &ids, "", prompts, err);
+}
+
 bool prompt_from_json(PromptTemplate *self, const char *line, int64_t length, Batch *prompts, Error *err)
 {
     AUTO(Json) *value = NULL;
@@ -140,6 +153,8 @@ bool prompt_from_json(PromptTemplate *self, const char *line, int64_t length, Ba
     const Json *text = is_row ? json_get(value, PROMPT_COLUMN) : value;
     if (self->template.holes.count == 0 && first_chat_column(value))
         return add_chat_row(self, value, prompts, err);
+    if (self->template.holes.count == 0 && is_row && !text && json_has(value, "input_ids"))
+        return add_tokenized_row(self, value, prompts, err);
     if (is_row && !template_has_only_column(&self->template, PROMPT_COLUMN)) {
         AUTO_STRINGS filled = {0};
         json_keep_spelling(value, line, length);

@@ -484,6 +484,17 @@ def test_json_lines_fill_columns_and_a_bad_one_loses_only_its_own_answer():
     assert "no place for the input" in refusal("generate", "model", "abc", "generate.template=abc")
 
 
+def test_a_prompt_may_be_token_ids():
+    saved_model("gpt2"), add_tokenizer()
+    ids = pawl_json("vocab", "encode", "model", "abc")[0]["ids"][:-1]
+    rows = [{"input_ids": ids}, {"input_ids": []}, {"input_ids": [VOCABULARY]}]
+    rows.append({"input_ids": [0, *ids], "attention_mask": [0, *[1] * len(ids)]})
+    words = ["generate", "model", "generate.input=jsonl", "generate.max_new_tokens=8"]
+    good, *bad = pawl_json(*words, stdin="\n".join(map(json.dumps, rows)), status=2)
+    assert [good] == answers("model", ["abc"], max_new_tokens=8)
+    assert all(word in answer["error"] for word, answer in zip(["empty", "beyond", "padding"], bad, strict=True))
+
+
 def test_logits_that_are_not_finite_are_a_failure():
     model, _ = saved_model("t5"), add_tokenizer()
     with torch.no_grad():

@@ -93,7 +93,7 @@ static void cut_to_fit(Pair *pair, const InputSpec *input_spec, Frame source, Fr
 
 /* ---- Rows of ids ---- */
 
-static bool read_ids(const Json *row, const char *key, int64_t vocabulary, bool may_ignore, Ids *ids, Error *err)
+bool row_token_ids(const Json *row, const char *key, int64_t vocabulary, bool may_ignore, Ids *ids, Error *err)
 {
     const Json *list = json_get(row, key);
     if (json_kind(list) != JSON_ARRAY)
@@ -166,8 +166,8 @@ static bool refuse_cut_target(const InputSpec *input_spec, Error *err)
 static bool pair_from_ids(Pair *pair, const Json *row, const InputSpec *input_spec, Error *err)
 {
     const Json *mask = json_get(row, "attention_mask");
-    if (!read_ids(row, "input_ids", input_spec->vocabulary, false, &pair->source, err) ||
-        !read_ids(row, "labels", input_spec->vocabulary, true, &pair->target, err))
+    if (!row_token_ids(row, "input_ids", input_spec->vocabulary, false, &pair->source, err) ||
+        !row_token_ids(row, "labels", input_spec->vocabulary, true, &pair->target, err))
         return false;
     if (mask && (json_kind(mask) != JSON_ARRAY || json_length(mask) != pair->source.count))
         return refuse(err, "\"attention_mask\" is not a list as long as \"input_ids\"");

@@ -35,6 +35,9 @@ static inline bool positions_may_cut(const InputSpec *input_spec)
 /* Refuses a tokenizer that has ids beyond `vocabulary`. */
 bool check_tokenizer_fits(const Tokenizer *tokenizer, int64_t vocabulary, Error *err);
 
+/* Replaces `ids` with the list under `key`. With `may_ignore` it may hold IGNORED_LABEL. */
+bool row_token_ids(const Json *row, const char *key, int64_t vocabulary, bool may_ignore, Ids *ids, Error *err);
+
 /* How many of the ids stand for text that was lost. */
 int64_t count_unknown(const Ids *ids, const Vocabulary *vocabulary);
 
