@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/platform.h"
+#include "base/shortage.h"
 #include "base/words.h"
 
 static int system_open(Disk *self, const char *path)
@@ -133,7 +134,7 @@ bool disk_write(DiskFile *file, int64_t offset, const void *bytes, int64_t count
 
 bool disk_truncate(DiskFile *file, int64_t size, Error *err)
 {
-    return file->disk->truncate(file->disk, file->descriptor, size) == 0 ||
+    return (shortage_check() && file->disk->truncate(file->disk, file->descriptor, size) == 0) ||
            failure_errno(err, "cannot shorten %s", file->path);
 }
 
@@ -154,7 +155,8 @@ bool disk_sync_folder(Disk *disk, const char *path, Error *err)
 
 bool disk_rename(Disk *disk, const char *from, const char *to, Error *err)
 {
-    return disk->rename(disk, from, to) == 0 || failure_errno(err, "cannot rename %s to %s", from, to);
+    return (shortage_check() && disk->rename(disk, from, to) == 0) ||
+           failure_errno(err, "cannot rename %s to %s", from, to);
 }
 
 bool disk_remove(Disk *disk, const char *path, Error *err)

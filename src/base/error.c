@@ -15,6 +15,7 @@
     } while (0)
 
 void (*error_on_shortage)(const Error *err, bool is_fatal);
+_Thread_local int shortage_met __attribute__((tls_model("initial-exec")));
 
 void error_set(Error *err, ErrorKind kind, const char *format, ...)
 {
@@ -30,6 +31,7 @@ void error_set_errno(Error *err, ErrorKind kind, const char *format, ...)
     FORMAT_INTO(err->message, sizeof err->message, format);
     error_append(err, ": %s", strerror(cause));
     if (cause == EMFILE || cause == ENFILE || cause == ENOMEM) {
+        shortage_met = cause;
         err->kind = ERROR_FAILURE;
         error_append(err, "%s", cause == EMFILE ? "; raise the limit with ulimit -n" : "");
         if (error_on_shortage)

@@ -8,6 +8,7 @@
 #include <math.h>
 
 #include "base/files.h"
+#include "base/shortage.h"
 #include "base/utf8.h"
 #include "base/words.h"
 
@@ -445,7 +446,7 @@ JsonLines json_lines_open(const char *path)
 {
     FILE *file = fopen(path, "rbe");
     if (!file)
-        failure_errno(&(Error){0}, "cannot open %s", path); /* so that a shortage is heard of */
+        shortage_note(path);
     return (JsonLines){.file = file};
 }
 

@@ -16,6 +16,7 @@
 #include "base/disk.h"
 #include "base/files.h"
 #include "base/platform.h"
+#include "base/shortage.h"
 #include "base/words.h"
 #include "remote/repo.h"
 
@@ -39,7 +40,7 @@ typedef struct {
 static Usage usage_read(const char *folder, const char *name)
 {
     AUTO_FREE char *path = path_join(folder, name);
-    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int file = open_optional(path, O_RDONLY, 0);
     Usage usage;
     bool sound = file >= 0 && read(file, &usage, sizeof usage) == sizeof usage && usage.bytes >= 0 &&
                  usage.bytes < GIB * MIB && usage.fresh >= 0;
@@ -49,7 +50,7 @@ static Usage usage_read(const char *folder, const char *name)
 static void usage_write(const char *folder, const char *name, Usage usage)
 {
     AUTO_FREE char *path = path_join(folder, name);
-    AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    AUTO_CLOSE int file = open_optional(path, O_WRONLY | O_CREAT, 0666);
     if (file < 0 || write(file, &usage, sizeof usage) != sizeof usage)
         unlink(path); /* without it, the files are measured again */
 }
@@ -57,7 +58,7 @@ static void usage_write(const char *folder, const char *name, Usage usage)
 /* A descriptor of the folder, or -1 if it is missing or, with LOCK_NB, taken. */
 static int lock_folder(const char *path, int how)
 {
-    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = open_optional(path, O_RDONLY | O_DIRECTORY, 0);
     if (descriptor >= 0 && TEMP_FAILURE_RETRY(flock(descriptor, how)) != 0 && errno == EWOULDBLOCK) {
         close(descriptor);
         return -1;

@@ -14,6 +14,7 @@
 #include "base/disk.h"
 #include "base/files.h"
 #include "base/machine.h"
+#include "base/shortage.h"
 #include "base/words.h"
 #include "remote/draft.h"
 
@@ -75,7 +76,7 @@ static bool hash_matches(const char *path, const HubFile *file)
         AUTO_FREE char *header = string_format("blob %" PRId64, file->size);
         hash->update(state, strlen(header) + 1, (const uint8_t *)header);
     }
-    AUTO_CLOSE int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int descriptor = open_optional(path, O_RDONLY, 0);
     AUTO_FREE uint8_t *block = allocate(MIB, 1);
     for (int64_t at = 0; at < file->size; at += MIB) {
         Error unreadable;

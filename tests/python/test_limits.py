@@ -8,7 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PAWL, ROOT, Process, in_little_memory, preloading, refusal, run_command
+from endless_runs import steady_log
+from harness import PAWL, ROOT, Process, in_little_memory, pawl, preloading, refusal, run_command
+from tiny_runs import TINY, files_of
 
 STORED = ROOT / "tests/stored-runs"
 MODEL = STORED / "v2/run/checkpoints/step-5"
@@ -91,3 +93,36 @@ def test_a_shortage_anywhere_is_said_or_changes_nothing(shim, sentence):
         if not Path("failed").exists():
             break
     assert call > 3
+
+
+def test_a_want_of_descriptors_anywhere_in_training_changes_no_result():
+    """The best step is an early one, and another checkpoint is kept only for a file that was put into it."""
+    words = ["train", *TINY, f"model.tokenizer={MODEL}", f"data.train={CORPUS}", "data.input_length=8", "threads=1"]
+    words += ["optim.total_steps=4", "optim.base_lr=5", "eval.every_steps=1", "eval.steps=1", "checkpoint.final=best"]
+    words += ["checkpoint.every_steps=1", "out=run"]
+    pawl(*words, "stop.step=3")
+    Path("run/checkpoints/step-3/notes.txt").touch()
+    os.rename("run", "start")
+    env = os.environ | preloading(SHIM + NO_DESCRIPTOR)
+
+    def finish(call):
+        shutil.rmtree("run", ignore_errors=True)
+        shutil.copytree("start", "run")
+        Path("failed").unlink(missing_ok=True)
+        command = [PAWL, *words, "checkpoint.keep_last=1"]
+        done = run_command(command, capture_output=True, text=True, env=env | {"FAIL_AT": str(call)})
+        if done.returncode != 0:
+            assert done.returncode == 1 and "ulimit -n" in done.stderr, (call, done.stderr)
+            if files_of("run") == files_of("start"):
+                return None
+            pawl(*command[1:])
+        assert Path("run/checkpoints/step-3/notes.txt").exists(), call
+        return files_of("run/model"), steady_log("run")
+
+    expected = finish(0)
+    assert json.loads(expected[0]["pawl-manifest.json"])["step"] < 3
+    for call in itertools.count(1):
+        assert finish(call) in (None, expected), call
+        if not Path("failed").exists():
+            break
+    assert call > 30

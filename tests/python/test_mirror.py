@@ -1,4 +1,4 @@
-"""checkpoint.mirror, through rclone, against SeaweedFS's S3 server on the loopback interface."""
+"""checkpoint.mirror, through rclone, against SeaweedFS's S3 server and an emulator of Google's, both on loopback."""
 
 import contextlib
 import json
@@ -8,10 +8,12 @@ import socket
 import socketserver
 import subprocess
 import threading
+import urllib.request
 from pathlib import Path
 
 import pytest
 from conftest import unavailable
+from gcp_storage_emulator.server import create_server
 from harness import Process, command_output, logged, pawl, refusal, run_command, wait_until
 from tiny_runs import ON_TEXT, files_of, write_text
 
@@ -59,6 +61,16 @@ def bucket_files(folder):
     return set(command_output(rclone("lsf", "-R", "--files-only", f":s3:runs/{folder}"), text=True).split())
 
 
+def isolate(patch, home, variables):
+    """Leaves rclone no credentials, settings or proxies but these."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "GOOGLE_", "RCLONE_")) or "proxy" in name.lower():
+            patch.delenv(name)
+    usual = {"PATH": PROGRAMS, "HOME": home, "RCLONE_RETRIES": 1, "RCLONE_LOW_LEVEL_RETRIES": 1}
+    for name, value in (usual | variables).items():
+        patch.setenv(name, str(value))
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """The relay in front of the server. The environment names it and its keys, so that nothing looks further."""
@@ -74,20 +86,14 @@ def server(tmp_path_factory):
     command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
     with pytest.MonkeyPatch.context() as patch, socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
         relay.daemon_threads, relay.target, relay.cut, relay.uploads = True, ("127.0.0.1", ports[0]), None, []
-        for name in [name for name in os.environ if name.startswith(("AWS_", "RCLONE_")) or "proxy" in name.lower()]:
-            patch.delenv(name)
-        for name, value in {
-            "PATH": PROGRAMS,
-            "HOME": folder,
+        variables = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{relay.server_address[1]}",
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "RCLONE_RETRIES": 1,
-            "RCLONE_LOW_LEVEL_RETRIES": 1,
-        }.items():
-            patch.setenv(name, str(value))
+        }
+        isolate(patch, folder, variables)
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         with Process(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as weed:
 
@@ -155,9 +161,27 @@ def test_a_bucket_that_cannot_be_used_is_told_before_step_1(server):
     assert not Path("run").exists()
 
 
-def test_gs_goes_to_rclones_backend_for_google():
-    write_text()
-    Path("rclone").write_text('#!/bin/sh\necho "$* $RCLONE_GCS_ENV_AUTH" >&2\nexit 1\n')
-    Path("rclone").chmod(0o755)
-    said = pawl(*RUN, "checkpoint.mirror=gs://bucket/run", status=1, env={"PATH": str(Path.cwd())}).stderr
-    assert ":gcs:bucket/run true" in said
+def test_an_empty_machine_continues_from_google_cloud_storage(monkeypatch):
+    if not shutil.which("rclone", path=PROGRAMS):
+        unavailable("rclone is not installed")
+    (port,) = free_ports(1)
+    address = f"127.0.0.1:{port}"
+    # Without credentials to look for, rclone asks no other host.
+    anonymous = {"RCLONE_GCS_ANONYMOUS": "true", "RCLONE_GCS_ENV_AUTH": "false", "GCE_METADATA_HOST": address}
+    isolate(monkeypatch, Path.cwd(), {"RCLONE_GCS_ENDPOINT": f"http://{address}/storage/v1/", **anonymous})
+    emulator = create_server("127.0.0.1", port, in_memory=True, default_bucket="runs")
+    emulator.start()
+    try:
+        write_text()
+        pawl(*RUN, "out=unbroken")
+        words = [*RUN, "checkpoint.mirror=gs://runs/vanishing"]
+        pawl(*words, "stop.step=2")
+        shutil.rmtree("run")
+        assert "restoring the run up to step 2" in pawl(*words).stderr
+        assert files_of("run/model") == files_of("unbroken/model") and losses("run") == losses("unbroken")
+        with urllib.request.urlopen(f"http://{address}/storage/v1/b/runs/o") as listing:
+            stored = {item["name"].removeprefix("vanishing/") for item in json.load(listing)["items"]}
+        assert stored == files_of("run").keys() - {".pawl-run"}
+        assert "cannot list gs://misspelt" in pawl(*RUN, "checkpoint.mirror=gs://misspelt", "out=new", status=1).stderr
+    finally:
+        emulator.stop()

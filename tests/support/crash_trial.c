@@ -315,7 +315,7 @@ void trial_crashes(Trial *trial)
             }
             /* After a kill, what is still unsynced matters too, and the last event tells what that is. */
             int64_t first = cut == NO_CUT ? start - 1 : start;
-            if (crash.count > start && !trial->story.skips_second_crashes && !is_probe(&unbroken->items[count - 1]) &&
+            if (crash.count > start && !is_probe(&unbroken->items[count - 1]) &&
                 is_new(shapes, shape_of(&crash, first, end_of_recovery(&crash, start)))) {
                 ARRAY_PUSH(&recoveries, {crash, start});
                 crash = (History){0};

@@ -13,7 +13,6 @@ typedef struct {
     /* Carries out one, on the run folder `out`. Whenever it tells the user that a step is safe, it calls
      * promise_step(). */
     bool (*give)(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err);
-    bool skips_second_crashes; /* for a story whose recoveries are those of another */
 } Story;
 
 void promise_step(FaultyDisk *disk, int64_t step);

@@ -217,9 +217,10 @@ static void adapters_survive_a_crash_anywhere(void **state)
 static void a_mesh_survives_a_fault_in_any_operation_of_any_rank(void **state)
 {
     (void)state;
-    AUTO(Trial) *trial = trial_new((Story){1, give_on_mesh, .skips_second_crashes = true});
+    AUTO(Trial) *trial = trial_new((Story){1, .give = give_on_mesh});
     trial_crashes(trial);
     trial_failures(trial, EIO, false);
+    trial_failures(trial, ENOSPC, true);
 }
 
 /* An argument picks tests by name, as in "*sync". */

@@ -12,6 +12,7 @@
 #include "base/checksum.h"
 #include "base/disk.h"
 #include "base/files.h"
+#include "base/shortage.h"
 #include "base/words.h"
 #include "remote/draft.h"
 
@@ -191,7 +192,7 @@ Index *index_load(const DataFiles *files, uint64_t key, CacheEntry **folder)
 {
     AUTO(Index) *index = index_new(files, key, *folder);
     assert(index->path); /* only an index with a folder has one */
-    index->descriptor = open(index->path, O_RDONLY | O_CLOEXEC);
+    index->descriptor = open_optional(index->path, O_RDONLY, 0);
     if (index->descriptor < 0 || !read_table(index))
         return NULL;
     index->folder = TAKE(*folder);

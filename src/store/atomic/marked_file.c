@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/files.h"
+#include "base/shortage.h"
 
 enum { TAIL_BYTES = 256 };
 
@@ -27,7 +28,7 @@ static uint64_t tail_checksum(int file, int64_t end)
 
 bool file_mark_is_valid(const char *path, FileMark mark)
 {
-    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int file = open_optional(path, O_RDONLY, 0);
     return mark.bytes == 0 || (mark.tail != 0 && tail_checksum(file, mark.bytes) == mark.tail);
 }
 
@@ -37,7 +38,7 @@ MarkedFile *marked_file_open(Disk *disk, const char *path, int64_t length, Error
     if (!on_disk || (lseek(on_disk->descriptor, 0, SEEK_END) > length && !disk_truncate(on_disk, length, err)))
         return NULL;
     MarkedFile *file = NEW(MarkedFile);
-    *file = (MarkedFile){TAKE(on_disk), open(path, O_RDONLY | O_CLOEXEC), .synced = length};
+    *file = (MarkedFile){TAKE(on_disk), open_optional(path, O_RDONLY, 0), .synced = length};
     return file;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/checksum.h"
 #include "base/files.h"
+#include "base/shortage.h"
 #include "base/words.h"
 
 #define PARTIAL ".pawl-partial"
@@ -317,8 +318,8 @@ bool staging_has_leftovers(const char *parent)
 /* Whether a live Staging holds `folder`: `pawl convert` may be writing into a run folder. */
 static bool is_being_written(const char *folder)
 {
-    AUTO_CLOSE int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    AUTO_CLOSE int lock = open_optional(folder, O_RDONLY | O_DIRECTORY, 0);
+    return !shortage_check() || (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK);
 }
 
 bool staging_clear_leftovers(Disk *disk, const char *parent, Error *err)

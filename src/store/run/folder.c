@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/shortage.h"
 #include "base/threads.h"
 #include "base/words.h"
 #include "store/run/data_folders.h"
@@ -84,8 +85,8 @@ static bool lock_folder(RunFolder *run, Error *err)
         if (!take_lock(run, run->folder_lock, err))
             return false;
     }
-    if (run->marker_lock < 0)
-        run->marker_lock = openat(run->folder_lock, RUN_MARKER, O_RDWR | O_CLOEXEC);
+    if (run->marker_lock < 0 && (run->marker_lock = openat(run->folder_lock, RUN_MARKER, O_RDWR | O_CLOEXEC)) < 0)
+        shortage_note(run->path);
     return run->marker_lock < 0 || take_lock(run, run->marker_lock, err);
 }
 
@@ -142,6 +143,7 @@ static void flush_messages(RunFolder *run)
 
 static Pruned prune(RunFolder *run, Retention retention)
 {
+    shortage_forget();
     int64_t trusted_from = run->resumed ? run->resumed->step : 0;
     retention.first_in_use = run->first_unmirrored;
     retention.last_in_use = run->last_uploading;
@@ -484,6 +486,8 @@ static RunLog *open_log(RunFolder *run, Error *err)
 bool run_folder_start(RunFolder *run, const RunStart *start, Error *err)
 {
     assert(!run->log);
+    if (!shortage_check()) /* the run may have been set up without one of its files */
+        return failure_errno(err, "cannot start the run in %s", run->path);
     run->retention = start->retention;
     run->checkpoint_bytes = start->checkpoint_bytes;
     run->may_have_diverged = start->may_have_diverged;
@@ -517,6 +521,7 @@ void run_folder_log(RunFolder *run, const Json *line)
 
 bool run_folder_keep_predictions(RunFolder *run, int64_t step, const Buffer *lines, Error *err)
 {
+    shortage_forget();
     AUTO_FREE char *path = run_folder_path(run);
     return predictions_write_step(run->disk, path, step, lines, err);
 }
@@ -534,6 +539,7 @@ const Staging *run_folder_begin_save(RunFolder *run, const Snapshot *snapshot, E
     if (!is_folder(run->checkpoints) &&
         !(disk_make_folder(run->disk, run->checkpoints, err) && disk_sync_folder(run->disk, run->path, err)))
         return NULL;
+    shortage_forget();
     AUTO_FREE char *folder = checkpoint_path(run->path, snapshot->step);
     if (!run_log_mark(run->log, &save->mark, err) || !(save->staging = staging_begin_over(run->disk, folder, err)))
         return NULL;
@@ -616,6 +622,7 @@ static Checkpoint *last_checkpoint(RunFolder *run, Error *err)
 
 static bool write_model(RunFolder *run, FinalModelOptions options, Error *err)
 {
+    shortage_forget();
     AUTO(Checkpoint) *last = last_checkpoint(run, err);
     return last && finished_model_write(run->disk, run->path, last, options, run->reporter, err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "base/random.h"
+#include "base/shortage.h"
 #include "base/threads.h"
 #include "base/words.h"
 #include "remote/bucket.h"
@@ -206,8 +207,10 @@ static bool send_new(Mirror *mirror, const Strings *listed, Error *err)
             add_folder(mirror->run, folder, &files, newest.count == 0 ? &newest : &older);
     }
     if (newest.count == 0)
-        return failure(err, "the checkpoints of %s have disappeared", mirror->run);
+        return failure(err, "cannot find the checkpoints of %s", mirror->run);
     add_folder(mirror->run, RUN_MODEL, &files, &newest);
+    if (!shortage_check())
+        return failure_errno(err, "cannot list the files of %s", mirror->run);
     return bucket_upload(mirror->run, mirror->address, &files, err) && still_exist(mirror->run, &files, err) &&
            bucket_upload(mirror->run, mirror->address, &older, err) &&
            bucket_upload(mirror->run, mirror->address, &newest, err) && still_exist(mirror->run, &newest, err);

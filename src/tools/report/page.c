@@ -6,6 +6,7 @@
 
 #include "base/disk.h"
 #include "base/files.h"
+#include "base/shortage.h"
 #include "base/words.h"
 #include "eval/loss.h"
 #include "tools/report/html.h"
@@ -19,7 +20,7 @@ static const char OPENING[] = "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charse
 
 static bool is_report_page(const char *path)
 {
-    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    AUTO_CLOSE int file = open_optional(path, O_RDONLY | O_NONBLOCK, 0);
     char start[sizeof OPENING - 1];
     return read_at(file, path, 0, start, sizeof start, &(Error){0}) && memcmp(start, OPENING, sizeof start) == 0;
 }

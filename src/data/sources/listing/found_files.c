@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/platform.h"
+#include "base/shortage.h"
 #include "base/utf8.h"
 #include "data/sources/archive.h"
 #include "formats/compression.h"
@@ -156,7 +157,7 @@ void found_files_assign_roles(FoundFiles *sorted, int64_t root_length, FileType 
 /* False if it cannot be read, which the reader will explain. Most files need no decoder, so it is tried second. */
 static bool read_head(const DataFile *file, Buffer *head)
 {
-    AUTO_CLOSE int descriptor = file->dataset ? -1 : open(data_file_local(file), O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int descriptor = file->dataset ? -1 : open_optional(data_file_local(file), O_RDONLY, 0);
     char bytes[HEAD_BYTES];
     ssize_t count = descriptor >= 0 ? read(descriptor, bytes, sizeof bytes) : -1;
     if (count < 0)
