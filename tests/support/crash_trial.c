@@ -332,7 +332,8 @@ void trial_crashes(Trial *trial)
     for (int64_t i = 0; i < recoveries.count; i++) {
         Recovery *recovery = &recoveries.items[i];
         Rigour second = {DIGEST_EVERYTHING, .sampled = true, .overlooks_empty_events = true};
-        int64_t fatal = break_recovery(trial, &recovery->history, recovery->start, second);
+        bool is_tried = i % (1 + trial->story.recoveries_skipped) == 0;
+        int64_t fatal = is_tried ? break_recovery(trial, &recovery->history, recovery->start, second) : 0;
         if (fatal)
             give_up(trial, &recovery->history, fatal);
         history_free(&recovery->history);

@@ -13,6 +13,7 @@ typedef struct {
     /* Carries out one, on the run folder `out`. Whenever it tells the user that a step is safe, it calls
      * promise_step(). */
     bool (*give)(int command, const char *out, FaultyDisk *disk, Reporter *reporter, Error *err);
+    int recoveries_skipped; /* after each that gets second crashes, for a story whose recoveries are like another's */
 } Story;
 
 void promise_step(FaultyDisk *disk, int64_t step);

@@ -217,7 +217,7 @@ static void adapters_survive_a_crash_anywhere(void **state)
 static void a_mesh_survives_a_fault_in_any_operation_of_any_rank(void **state)
 {
     (void)state;
-    AUTO(Trial) *trial = trial_new((Story){1, .give = give_on_mesh});
+    AUTO(Trial) *trial = trial_new((Story){1, give_on_mesh, .recoveries_skipped = 5});
     trial_crashes(trial);
     trial_failures(trial, EIO, false);
     trial_failures(trial, ENOSPC, true);
