@@ -1,7 +1,7 @@
-"""Held-out loss against steps, for several seeds, in pawl (fp32 and bf16) and in PyTorch, which shares only the
-vocabulary with it.
+"""Held-out loss against steps, in pawl at each precision and in PyTorch. For each seed, all start from the same weights
+and transformers scores them on the same examples; each trainer draws its own order and masks.
 
-python bench/curve.py TRAIN.txt.gz VALID.txt.gz [--steps 1000] [--seeds 3] [--threads 2] [--trainers fp32 bf16 PyTorch]
+python bench/curve.py TRAIN.txt.gz VALID.txt.gz [--steps 500] [--seeds 2] [--threads 2] [--trainers fp32 int16 PyTorch]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import gzip
 import math
 import statistics
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from typing import Any
 import numpy as np
 import sentencepiece
 import torch
-from measure import PAWL, output_of, print_header, print_row, records_of, with_range
+from measure import PAWL, output_of, print_header, print_row, with_range
 from peer import fresh_model, trainer
+from safetensors.torch import load_file
 
 PIECES, EMBEDDING_ROWS, BATCH, POINTS = 8000, 8192, 32, 5
 INPUT_LENGTH, ROW, NOISE, SPANS = 128, 141, 21, 7
@@ -57,60 +59,78 @@ def cosine_rate(done: int, steps: int) -> float:
     return last + (peak - last) * (1 + math.cos(math.pi * (done - warmup) / (steps - warmup))) / 2
 
 
-def pytorch_curve(options: argparse.Namespace, vocabulary: Path, seed: int) -> list[float]:
-    torch.manual_seed(seed)
+def model_at(folder: Path) -> Any:
+    model = fresh_model("t5-tiny", EMBEDDING_ROWS)
+    weights = load_file(folder / "model.safetensors")
+    embedding = weights["shared.weight"]
+    model.load_state_dict(weights | {f"{stack}.embed_tokens.weight": embedding for stack in ("encoder", "decoder")})
+    return model
+
+
+def pytorch_models(options: argparse.Namespace, start: Path, seed: int) -> Iterator[Any]:
     random = np.random.default_rng(seed)
-    rows = rows_of(options.train, vocabulary)
+    rows = rows_of(options.train, start)
     epochs = math.ceil(options.steps * BATCH / len(rows))
     order = np.concatenate([random.permutation(len(rows)) for _ in range(epochs)])
-    sources, labels = corrupt(rows_of(options.valid, vocabulary), random)
-    model = fresh_model("t5-tiny", EMBEDDING_ROWS)
+    model = model_at(start)
     step = trainer(model)
-
-    curve = []
     for done in range(options.steps):
         step(*corrupt(rows[order[done * BATCH : (done + 1) * BATCH]], random), cosine_rate(done, options.steps))
         if (done + 1) % (options.steps // POINTS) == 0:
-            with torch.no_grad():
-                batches = zip(sources.split(BATCH), labels.split(BATCH), strict=True)
-                curve.append(sum(model(input_ids=x, labels=y).loss.item() * len(x) for x, y in batches) / len(sources))
-    return curve
+            yield model
 
 
-def pawl_curve(precision: str, options: argparse.Namespace, vocabulary: Path, seed: int) -> list[float]:
+def train(options: argparse.Namespace, out: Path, settings: dict[str, object]) -> None:
+    common = {"data.train": options.train, "data.valid": "none", "data.input_length": INPUT_LENGTH, "out": out}
+    common |= {"task": "pt", "optim.batch_size": BATCH, "threads": options.threads}
+    output_of(options.pawl, "train", *(f"{key}={value}" for key, value in (common | settings).items()))
+
+
+def initial_weights(options: argparse.Namespace, vocabulary: Path, seed: int) -> Path:
+    """pawl's, which a step at a learning rate of next to nothing leaves as they are."""
+    out = vocabulary.parent / f"start-{seed}"
+    still = {"optim.total_steps": 1, "optim.name": "sgd", "optim.base_lr": 1e-30, "optim.lr_scheduler": "constant"}
+    train(options, out, {"model.name": "t5-tiny", "model.tokenizer": vocabulary, "seed": seed, **still})
+    return out / "model"
+
+
+def pawl_models(precision: str, options: argparse.Namespace, start: Path, seed: int) -> Iterator[Any]:
+    out, every = start.parents[1] / f"{precision}-{seed}", options.steps // POINTS
     settings = {
-        "model.name": "t5-tiny",
-        "model.tokenizer": vocabulary,
-        "data.train": options.train,
-        "data.valid": options.valid,
-        "data.input_length": INPUT_LENGTH,
-        "optim.batch_size": BATCH,
+        "model.name": start,
+        "model.random_init": "false",
+        "optim.base_lr": 2e-2,
         "optim.total_steps": options.steps,
         "optim.warmup_steps": options.steps // 10,
-        "eval.every_steps": options.steps // POINTS,
-        "eval.every_minutes": 0,
-        "threads": options.threads,
+        "checkpoint.every_steps": every,
+        "checkpoint.keep_every": every,
         "precision": precision,
         "seed": seed,
-        "out": vocabulary.parent / f"{precision}-{seed}",
     }
-    words = [f"{key}={value}" for key, value in settings.items()]
-    records = records_of(options.pawl, "train", "--json", *words)
-    return [record["loss"] for record in records if record.get("split") == "eval"]
+    train(options, out, settings)
+    return (model_at(out / f"checkpoints/step-{point * every}") for point in range(1, POINTS + 1))
 
 
-TRAINERS = {"fp32": partial(pawl_curve, "fp32"), "bf16": partial(pawl_curve, "bf16"), "PyTorch": partial(pytorch_curve)}
+TRAINERS = {name: partial(pawl_models, name) for name in ("fp32", "bf16", "int16")} | {
+    "PyTorch": partial(pytorch_models)
+}
+
+
+@torch.no_grad()
+def held_out_loss(model: Any, sources: Any, labels: Any) -> float:
+    batches = zip(sources.split(BATCH), labels.split(BATCH), strict=True)
+    return float(sum(model(input_ids=x, labels=y).loss.item() * len(x) for x, y in batches) / len(sources))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train", type=Path)
     parser.add_argument("valid", type=Path)
-    parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--pawl", type=Path, default=PAWL)
-    parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=list(TRAINERS))
+    parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=["fp32", "int16", "PyTorch"])
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
@@ -119,9 +139,11 @@ def main() -> None:
         vocabulary = Path(scratch) / "vocabulary"
         data = [f"data.train={options.train}", f"data.valid={options.valid}"]
         output_of(options.pawl, "vocab", "train", vocabulary, *data, f"vocab.size={PIECES}")
+        examples = corrupt(rows_of(options.valid, vocabulary), np.random.default_rng(0))
         for seed in range(options.seeds):
+            start = initial_weights(options, vocabulary, seed)
             for name, found in curves.items():
-                found.append(TRAINERS[name](options, vocabulary, seed))
+                found.append([held_out_loss(model, *examples) for model in TRAINERS[name](options, start, seed)])
                 print(f"seed {seed}, {name}: {np.round(found[-1], 3)}", flush=True)
 
     print_header("Mean (range) at step", *(point * options.steps // POINTS for point in range(1, POINTS + 1)))

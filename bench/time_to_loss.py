@@ -1,10 +1,10 @@
-"""Which recipe reaches the final held-out loss of nanoT5's in the least time?
+"""Does any recipe reach the final held-out loss of nanoT5's in 60% of its time?
 
-python bench/time_to_loss.py TEXT_FOLDER OUT [--steps 480]
+python bench/time_to_loss.py TEXT_FOLDER OUT [--examples 6400] [--trials 7]
 
 TEXT_FOLDER holds NAME-train.txt.gz and NAME-valid.txt.gz for each source. OUT keeps the results, so the same command
-continues. Time is processor time on one thread, in fp32. A schedule depends on the length of its run, so each time is
-a whole run of its own, and never a point on the curve of a longer one.
+continues. Both sides get the same number of trials in a greedy search, and their winners a second seed. Time is
+processor time on one thread. A schedule depends on the length of its run, so every trial is a whole run.
 """
 
 import argparse
@@ -12,38 +12,67 @@ import json
 import resource
 import statistics
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from measure import PAWL, conclude, output_of, print_header, print_row, records_of, with_range
+from measure import PAWL, conclude, output_of, print_header, print_row, records_of
 
-SHAPE = ["model.name=t5-tiny", "model.overwrite={d_model: 64, d_ff: 160, num_heads: 2}"]
-SHAPE += ["data.input_length=128", "optim.batch_size=32"]
-PLACEMENT = ["device=cpu", "threads=1", "precision=fp32", "eval.every_minutes=0", "checkpoint.every_minutes=0"]
-NANOT5_RATE, WARMUP_SHARE = 0.02, 10000 / 65536
-FIRST_RATE = 0.08  # a short run wants a high one
-SEEDS = (0, 1)
-TIMED_STEPS, TIMED_ROUNDS = 20, 5
+SHAPE = ["model.name=t5-tiny", "model.overwrite={d_model: 256, d_ff: 640, num_heads: 4, d_kv: 64}"]
+PLACEMENT = ["device=cpu", "threads=1", "eval.every_minutes=0", "checkpoint.every_minutes=0", "checkpoint.final=last"]
+TARGET, SEEDS, SCORED_EXAMPLES = 0.6, (0, 1), 512
+TIMED_STEPS, TIMED_ROUNDS = 8, 3
 
 
-class Recipe(NamedTuple):
-    optimizer: str
-    head: str
-    schedule: str
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are nanoT5's, but for a batch that suits so short a run."""
 
-    def words(self) -> list[str]:
-        return [f"optim.name={self.optimizer}", f"model.head_init={self.head}", f"optim.lr_scheduler={self.schedule}"]
+    optimizer: str = "adamwscale"
+    head: str = "unit"
+    schedule: str = "cosine"
+    rate: float = 0.02
+    batch: int = 16
+    warmup: float = 10000 / 65536
+    anneal: float = 0
+    beta2: float = 0.999
+    decay: float = 0
+
+    def words(self, steps: int) -> list[str]:
+        optim = {
+            "name": self.optimizer,
+            "lr_scheduler": self.schedule,
+            "base_lr": self.rate,
+            "batch_size": self.batch,
+            "total_steps": steps,
+            "warmup_steps": round(steps * self.warmup),
+            "anneal_steps": round(steps * self.anneal),
+            "adam_beta2": self.beta2,
+            "weight_decay": self.decay,
+        }
+        return [f"model.head_init={self.head}", *(f"optim.{key}={value}" for key, value in optim.items())]
 
 
-NANOT5 = Recipe("adamwscale", "unit", "cosine")
-CHALLENGERS = [
-    Recipe("muon", "scaled", "cosine"),
-    Recipe("adamwscale", "scaled", "cosine"),
-    Recipe("muon", "unit", "cosine"),
-    Recipe("muon", "scaled", "wsd"),
-    Recipe("adamwscale", "scaled", "wsd"),
-]
+Move = Callable[[Recipe], Recipe]
+
+
+def times(field: str, factor: float) -> Move:
+    def move(recipe: Recipe) -> Recipe:
+        value = getattr(recipe, field)
+        return replace(recipe, **{field: type(value)(value * factor)})
+
+    return move
+
+
+def setting(**fields: Any) -> Move:
+    return lambda recipe: replace(recipe, **fields)
+
+
+NANOT5 = Recipe()
+NANOT5_MOVES = [times("rate", 2), times("rate", 0.5), times("batch", 0.5), times("batch", 2), times("warmup", 2)]
+CHALLENGER = Recipe(head="scaled", schedule="wsd", anneal=0.6, beta2=0.99)
+CHALLENGER_MOVES = [setting(optimizer="muon", batch=32), *NANOT5_MOVES[:3], setting(decay=0.1), *NANOT5_MOVES[3:]]
 
 
 def processor_seconds() -> float:
@@ -56,83 +85,58 @@ class Study:
     pawl: Path
     data: list[str]
     out: Path
-    steps: int  # of nanoT5's recipe, whose time is 1
+    examples: int  # that nanoT5's recipe sees in a time of 1
 
     def train(self, words: list[str], repeat: int = 0) -> Any:
-        kept = self.out / f"{','.join(words)},{repeat}.json"
+        kept = self.out / f"{','.join(word.partition('=')[2] for word in words)},{repeat}.json"
         if not kept.exists():
             common = [*SHAPE, *PLACEMENT, *self.data, f"model.tokenizer={self.out / 'vocabulary'}"]
-            start = processor_seconds()
             with tempfile.TemporaryDirectory() as run:
+                start = processor_seconds()
                 records = records_of(self.pawl, "train", "--json", *common, *words, f"out={run}")
             losses = [record["loss"] for record in records if record.get("split") == "eval"]
-            kept.write_text(
-                json.dumps({"loss": losses[-1] if losses else None, "seconds": processor_seconds() - start})
-            )
-            print(*words, kept.read_text(), flush=True)
+            result = {"loss": losses[-1] if losses else None, "seconds": processor_seconds() - start}
+            kept.write_text(json.dumps(result))
         return json.loads(kept.read_text())
 
-    def step_seconds(self, optimizer: str, repeat: int) -> float:
+    def step_seconds(self, recipe: Recipe, repeat: int) -> float:
         """Less the start and the save, which a run of one step also has."""
-        words = [f"optim.name={optimizer}", "eval.steps=0"]
+        words = [f"optim.name={recipe.optimizer}", f"optim.batch_size={recipe.batch}", "eval.steps=0"]
         short, long = (self.train([*words, f"optim.total_steps={steps}"], repeat) for steps in (1, 1 + TIMED_STEPS))
-        return (long["seconds"] - short["seconds"]) / TIMED_STEPS
-
-    def muon_costs(self) -> list[float]:
-        """Of a step, against AdamWScale's. The two take turns, since a machine's speed drifts."""
-        return [self.step_seconds("muon", i) / self.step_seconds("adamwscale", i) for i in range(TIMED_ROUNDS)]
+        return float(long["seconds"] - short["seconds"]) / TIMED_STEPS
 
     def steps_in(self, recipe: Recipe, time: float) -> int:
-        return int(self.steps * time / (statistics.median(self.muon_costs()) if recipe.optimizer == "muon" else 1))
+        costs = [self.step_seconds(recipe, i) / self.step_seconds(NANOT5, i) for i in range(TIMED_ROUNDS)]
+        return int(self.examples / NANOT5.batch * time / statistics.median(costs))
 
-    def run(self, recipe: Recipe, time: float, rate: float, seed: int) -> Any:
+    def loss(self, recipe: Recipe, time: float, seed: int) -> float:
         steps = self.steps_in(recipe, time)
-        length = [f"optim.total_steps={steps}", f"optim.warmup_steps={round(steps * WARMUP_SHARE)}"]
-        return self.train([*recipe.words(), *length, f"optim.base_lr={rate}", f"seed={seed}"])
+        words = [
+            *recipe.words(steps),
+            "eval.every_steps=0",
+            f"eval.steps={SCORED_EXAMPLES // recipe.batch}",
+            f"seed={seed}",
+        ]
+        loss = float(self.train(words)["loss"])
+        print_row(*vars(recipe).values(), time, steps, seed, f"{loss:.3f}")
+        return loss
 
-    def tune(self, recipe: Recipe, time: float) -> float:
-        """From the same start for each recipe, the rate is doubled or halved until the loss gets worse."""
-
-        def loss(rate: float) -> float:
-            return self.run(recipe, time, rate, SEEDS[0])["loss"]
-
-        rate = FIRST_RATE
-        for factor in 2, 0.5:
-            while loss(rate * factor) < loss(rate):
-                rate *= factor
-        return rate
-
-
-class Row(NamedTuple):
-    recipe: Recipe
-    time: float
-    rate: float
-    runs: list[Any]
-
-    def loss(self) -> float:
-        return statistics.mean(run["loss"] for run in self.runs)
-
-
-def row_of(study: Study, recipe: Recipe, time: float, rate: float | None = None) -> Row:
-    rate = rate or study.tune(recipe, time)
-    return Row(recipe, time, rate, [study.run(recipe, time, rate, seed) for seed in SEEDS])
-
-
-def compare(study: Study) -> list[Row]:
-    """The first row is the one to reach. The best recipe also gets other times, and the best without Muon all of it."""
-    baseline = row_of(study, NANOT5, 1)
-    rows = [row_of(study, recipe, 2 / 3) for recipe in CHALLENGERS]
-    best = min(rows, key=Row.loss)
-    plain = min((row for row in rows if row.recipe.optimizer != "muon"), key=Row.loss)
-    rows += [row_of(study, NANOT5, 1, NANOT5_RATE), row_of(study, plain.recipe, 1, plain.rate)]
-    return [baseline, *rows, *(row_of(study, best.recipe, time, best.rate) for time in (1 / 3, 5 / 6))]
+    def tune(self, best: Recipe, moves: list[Move], time: float, trials: int) -> Recipe:
+        """Repeats each move for as long as it helps."""
+        losses = {best: self.loss(best, time, SEEDS[0])}
+        for move in moves:
+            while len(losses) < trials and (recipe := move(best)) not in losses:
+                losses[recipe] = self.loss(recipe, time, SEEDS[0])
+                best = min(losses, key=losses.__getitem__)
+        return best
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--steps", type=int, default=480)
+    parser.add_argument("--examples", type=int, default=6400)
+    parser.add_argument("--trials", type=int, default=7)
     parser.add_argument("--pawl", type=Path, default=PAWL)
     options = parser.parse_args()
 
@@ -140,18 +144,15 @@ def main() -> None:
     vocabulary = options.out / "vocabulary"
     if not vocabulary.exists():
         output_of(options.pawl, "vocab", "train", vocabulary, *data, "vocab.size=2000", "threads=1")
-    study = Study(options.pawl, data, options.out, options.steps)
-    rows = compare(study)
+    study = Study(options.pawl, [*data, "data.input_length=128"], options.out, options.examples)
 
-    print(f"\nA step of Muon costs {with_range(study.muon_costs(), '.3f')} of AdamWScale's")
-    print_header("Optimizer", "Head", "Schedule", "Time", "Steps", "Learning rate", "Held-out loss", "Seconds")
-    for row in rows:
-        losses = ", ".join(f"{run['loss']:.3f}" for run in row.runs)
-        seconds = ", ".join(f"{run['seconds']:.0f}" for run in row.runs)
-        steps = study.steps_in(row.recipe, row.time)
-        print_row(*row.recipe, f"{row.time:.2f}", steps, row.rate, losses, seconds)
-    best = min(row.loss() for row in rows if row.time <= 2 / 3)
-    conclude({"a recipe reaches nanoT5's loss in two thirds of its time": best <= rows[0].loss()})
+    print_header(*vars(NANOT5), "time", "steps", "seed", "held-out loss")
+    losses = []
+    for start, moves, time in ((CHALLENGER, CHALLENGER_MOVES, TARGET), (NANOT5, NANOT5_MOVES, 1)):
+        winner = study.tune(start, moves, time, options.trials)
+        losses.append(statistics.mean(study.loss(winner, time, seed) for seed in SEEDS))
+    ours, theirs = losses
+    conclude({f"{ours:.3f} in {TARGET:.0%} of the time that nanoT5's recipe takes to {theirs:.3f}": ours <= theirs})
 
 
 if __name__ == "__main__":
