@@ -48,6 +48,12 @@ void platform_advise_huge_pages(void *pages, int64_t bytes)
     madvise(pages, bytes, MADV_HUGEPAGE);
 }
 
+void platform_populate_pages(void *pages, int64_t bytes)
+{
+    enum { POPULATE_WRITE = 23 }; /* older headers lack its name */
+    madvise(pages, bytes, POPULATE_WRITE);
+}
+
 int64_t platform_core_cache_bytes(void)
 {
     return max64(sysconf(_SC_LEVEL2_CACHE_SIZE), 0);
@@ -289,6 +295,11 @@ void platform_sort(void *items, size_t count, size_t size, Comparison *compare, 
 }
 
 void platform_advise_huge_pages(void *pages, int64_t bytes)
+{
+    (void)pages, (void)bytes;
+}
+
+void platform_populate_pages(void *pages, int64_t bytes)
 {
     (void)pages, (void)bytes;
 }

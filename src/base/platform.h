@@ -57,6 +57,9 @@ void platform_sort(void *items, size_t count, size_t size, Comparison *compare, 
 /* Only advice: small pages work too. */
 void platform_advise_huge_pages(void *pages, int64_t bytes);
 
+/* Faults the pages in as a write would, and changes none of them. Also only advice: it needs Linux 5.14. */
+void platform_populate_pages(void *pages, int64_t bytes);
+
 /* The largest cache that is private to a core, or 0 if the system does not say. */
 int64_t platform_core_cache_bytes(void);
 

@@ -207,6 +207,7 @@ static bool allocate_and_load(Coordinator *c, const TrainJob *job, StartUp *star
         return false;
     start->settings = job->settings;
     start->weights = job->stored->weights;
+    start->fills_arena = !task_of(job->settings)->fine_tunes && job->progress->step < job->settings->optim.total_steps;
     start->seed = job->settings->seed;
     start->optimizer = job->resume->foreign ? job->resume->foreign->optimizer : saved;
     const Params *state = &program_graph(c->engine->train_step->program)->state;

@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "train/checkpointer.h"
 #include "train/optim/schedule.h"
+#include "train/prefault.h"
 #include "train/tracing.h"
 
 /* A step that belongs to no run, so a signal is simply a failure. */
@@ -42,6 +43,7 @@ bool spmd_start(Coordinator *c, StartUp *start, Error *err)
         return false;
     BROADCAST(mesh, start->for_profile);
     BROADCAST(mesh, start->seed);
+    AUTO(Prefault) *prefault = prefault_start(engine, RANK0_DECIDES(mesh, start->fills_arena));
     if (RANK0_DECIDES(mesh, !start->weights))
         engine_initialise_weights(engine, engine->train_step->model, start->seed);
     else if (!coordinator_load(c, &engine->weights, start->weights, err))
@@ -50,6 +52,7 @@ bool spmd_start(Coordinator *c, StartUp *start, Error *err)
         (RANK0_DECIDES(mesh, start->optimizer) && !coordinator_load(c, &engine->optimizer, start->optimizer, err)) ||
         !mesh_proceed(mesh))
         return false;
+    RELEASE(prefault_finish, prefault);
     train_step_measure(engine->train_step);
     return true;
 }

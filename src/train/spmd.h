@@ -17,6 +17,7 @@ typedef struct {
     const Settings *settings;
     bool for_profile;    /* spmd_profile() comes next, and not loop_run() */
     int64_t arena_bytes; /* at least */
+    bool fills_arena;    /* steps are to come, on examples that all have the full length */
     TensorSet *weights;  /* NULL for random ones, from `seed` */
     uint64_t seed;
     TensorSet *optimizer; /* NULL for a fresh state */
