@@ -1,7 +1,7 @@
 """Takes one T5 step in PyTorch for each line of standard input, and prints its seconds. Given a library in place of a
 mode, it does only the step's matmuls.
 
-python bench/peer_worker.py eager|compiled|MKL|OpenBLAS THREADS PRESET BATCH SOURCE TARGET fp32|bf16
+python bench/peer_worker.py eager|compiled|MKL|OpenBLAS THREADS PRESET BATCH SOURCE TARGET PRECISION
 """
 
 import sys

@@ -1,7 +1,7 @@
-"""The yardstick's step in bf16, at other sizes and on one thread, each by turns with what it is held against. Run it on
+"""The yardstick's step in fp32, at other sizes and on one thread, each by turns with what it is held against. Run it on
 an idle machine with 14 GB of memory. It exits 1 if a target is missed.
 
-python bench/steps.py TEXT [--rows bf16 base long tiny threads] [--rounds 3] [--threads N]
+python bench/steps.py TEXT [--rows fp32 base long tiny threads] [--rounds 3] [--threads N]
 """
 
 import argparse
@@ -23,7 +23,7 @@ from measure import (
     speed_verdict,
     with_range,
 )
-from t5_step import Peer, Timings, Work, matmuls_alone, run_pawl, speed_against_pytorch
+from t5_step import HAS_BF16, Peer, Timings, Work, matmuls_alone, run_pawl, speed_against_pytorch
 
 
 class Pawl:
@@ -68,16 +68,9 @@ def speed(ours: Timings, theirs: Timings, whose: str, target: float) -> Verdicts
     return speed_verdict(theirs.seconds / ours.seconds, whose, target)
 
 
-def in_bf16(contest: Contest) -> Verdicts:
-    processor = Path("/proc/cpuinfo").read_text()
-    if "amx_bf16" not in processor and not ("avx512_bf16" in processor and "AuthenticAMD" in processor):
-        print("Skipped: this processor has no fast bf16 arithmetic.")
-        return {}
-    work = Work(precision="bf16")
-    peers = {f"PyTorch, autocast, {mode}": Peer(mode, contest.threads, work) for mode in ("eager", "compiled")}
-    ours, fp32, *theirs = contest.run({"pawl, bf16": contest.pawl(work), "pawl, fp32": contest.pawl(Work()), **peers})
-    fastest = min(theirs, key=lambda timings: timings.seconds)
-    return speed(ours, fastest, "the faster PyTorch mode", 1.6) | speed(ours, fp32, "fp32", 1.5)
+def against_fp32(contest: Contest) -> Verdicts:
+    ours, fp32 = contest.run({"pawl": contest.pawl(Work()), "pawl, fp32": contest.pawl(Work(precision="fp32"))})
+    return speed(ours, fp32, "fp32", 1.5 if HAS_BF16 else 1.25)
 
 
 def beside_pytorch(work: Work, contest: Contest, target: float, steps: int = 2, memory: float = 1) -> Verdicts:
@@ -94,8 +87,8 @@ def two_threads(contest: Contest) -> Verdicts:
 
 
 ROWS: dict[str, Callable[[Contest], Verdicts]] = {
-    "bf16": in_bf16,
-    "base": partial(beside_pytorch, Work("t5-v1_1-base", batch=4), target=1.5, steps=1),
+    "fp32": against_fp32,
+    "base": partial(beside_pytorch, Work("t5-v1_1-base", batch=4), target=1.6, steps=1),
     "long": partial(beside_pytorch, Work(batch=2, source=2048, target=456), target=2.5, steps=1, memory=0.25),
     "tiny": partial(beside_pytorch, Work("t5-tiny", source=128, target=29), target=3, steps=20),
     "threads": two_threads,

@@ -14,6 +14,21 @@ from measure import HERE, PAWL, Process, Verdicts, speed_verdict
 
 STEPS_IN_ROUND = 2  # timed, after one warm-up step
 
+PROCESSOR = Path("/proc/cpuinfo").read_text()
+INSTRUCTION_SET = os.environ.get("PAWL_INSTRUCTION_SET")
+HAS_BF16 = INSTRUCTION_SET in (None, "amx", "avx512bf16") and (
+    "amx_bf16" in PROCESSOR or ("avx512_bf16" in PROCESSOR and "AuthenticAMD" in PROCESSOR)
+)
+
+
+def same_instructions() -> dict[str, str]:
+    """Holds PyTorch's three libraries to the vector width that PAWL_INSTRUCTION_SET holds pawl to."""
+    if not INSTRUCTION_SET or HAS_BF16:
+        return {}
+    if INSTRUCTION_SET.startswith("avx512"):
+        return {"MKL_ENABLE_INSTRUCTIONS": "AVX512_E1", "ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI"}
+    return {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+
 
 @dataclass(frozen=True)
 class Work:
@@ -23,7 +38,7 @@ class Work:
     batch: int = 8
     source: int = 512
     target: int = 114
-    precision: str = "fp32"
+    precision: str = "bf16" if HAS_BF16 else "auto"  # PyTorch takes all but bf16 as fp32
 
     def words(self) -> list[str]:
         sizes = [f"optim.batch_size={self.batch}", f"data.input_length={self.source}"]
@@ -49,7 +64,7 @@ class Peer:
         launched = time.perf_counter()
         command = [sys.executable, str(HERE / "peer_worker.py"), mode, str(threads)]
         command += map(str, astuple(work))
-        variables = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}
+        variables = os.environ | same_instructions() | {"OPENBLAS_NUM_THREADS": str(threads)}
         pipe = subprocess.PIPE
         self.process = Process(command, stdin=pipe, stdout=pipe, env=variables)
         seconds = self.step()

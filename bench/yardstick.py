@@ -1,5 +1,5 @@
-"""One T5 1.1 small training step (batch 8, 512 + 114 tokens, fp32), in pawl and in PyTorch by turns; then the cost of a
-save. Run it on an idle machine with 14 GB of memory. It exits 1 if a target is missed.
+"""One T5 1.1 small training step (batch 8, 512 + 114 tokens) at pawl's default precision, in pawl and in PyTorch by
+turns; then the cost of a save. Run it on an idle machine with 14 GB of memory. It exits 1 if a target is missed.
 
 python bench/yardstick.py TEXT [--rounds 3] [--threads N]
 """
@@ -24,10 +24,11 @@ from measure import (
     print_row,
     with_range,
 )
-from t5_step import STEPS_IN_ROUND, Peer, Timings, Work, matmuls_alone, run_pawl, speed_against_pytorch
+from t5_step import HAS_BF16, STEPS_IN_ROUND, Peer, Timings, Work, matmuls_alone, run_pawl, speed_against_pytorch
 
 STEP_GFLOP = 850
-TARGET_SPEED, TARGET_MEMORY, TARGET_START_SECONDS = 1.6, 0.4, 2.0
+TARGET_SPEED = 2.25 if HAS_BF16 else 1.6
+TARGET_MEMORY, TARGET_START_SECONDS, TARGET_FIRST_STEP = 0.35, 2.0, 1.3
 
 
 def plain_write_seconds(size: int, scratch: Path) -> float:
@@ -57,7 +58,7 @@ def report_saves(words: list[str], scratch: Path, plain: Timings) -> None:
 
 
 def report_steps(results: dict[str, Timings], peak_gflops: float) -> None:
-    print(f"\nThe measured FMA peak is {peak_gflops:.0f} GFLOP/s, and the step is {STEP_GFLOP} GFLOP.")
+    print(f"\nThe measured fp32 peak is {peak_gflops:.0f} GFLOP/s, and the step is {STEP_GFLOP} GFLOP.")
     print_header("", "Seconds a step (range)", "Share of peak", "Peak memory", "Start-up", "First step done")
     for name, t in results.items():
         share, memory = f"{STEP_GFLOP / t.seconds / peak_gflops:.0%}", f"{t.peak_bytes / GIB:.2f} GiB"
@@ -66,9 +67,11 @@ def report_steps(results: dict[str, Timings], peak_gflops: float) -> None:
 
 def judge(ours: Timings, eager: Timings, compiled: Timings, *matmuls: Timings) -> Verdicts:
     memory = ours.peak_bytes / eager.peak_bytes
+    first = (ours.first_step - ours.start_up) / ours.seconds
     return speed_against_pytorch(ours, [eager, compiled], list(matmuls), TARGET_SPEED) | {
         f"{memory:.1%} of eager's memory (target {TARGET_MEMORY:.0%})": memory <= TARGET_MEMORY,
         f"{ours.start_up:.1f} s of start-up (target {TARGET_START_SECONDS})": ours.start_up < TARGET_START_SECONDS,
+        f"the first step takes {first:.2f} times a later one (target {TARGET_FIRST_STEP})": first <= TARGET_FIRST_STEP,
     }
 
 
