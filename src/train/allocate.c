@@ -161,14 +161,6 @@ static bool plan_scorer(const Coordinator *c, TrainJob *job, int64_t *arena_byte
 {
     const Engine *engine = c->engine;
     job->scorer.split = coordinator_split_weights(c);
-    if (scorer_is_on(&job->scorer) && job->scorer.split.mesh && !job->scorer.type->takes_split_weights) {
-        if (job->scorer.metrics.named && settings_origin(job->settings, "eval.metrics") == ORIGIN_TYPED)
-            return refuse(err, "eval.metrics needs all the weights on one rank, and this mesh shards them; leave it "
-                               "out, and score the run with pawl eval");
-        report_note(job->reporter, "no rank holds all the weights, so evaluations give only the loss and accuracy; "
-                                   "pawl eval gives the scores");
-        job->scorer = (Scorer){0};
-    }
     Footprint bytes = train_step_footprint(engine->train_step);
     return scorer_fit_arena(&job->scorer, engine->backend, bytes.weights + bytes.optimizer, arena_bytes, err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "base/words.h"
+#include "eval/heads.h"
 #include "train/checkpointer.h"
 #include "train/logger.h"
 #include "train/spmd.h"
@@ -137,9 +138,9 @@ static void evaluate(Loop *loop, Error *err)
         loop->ending = record_evaluation(loop, &evaluation, start, err);
     else if (job)
         loop->ending = backend_check(loop->engine->backend, err) ? data_failed(loop) : END_FAULT;
-    generator_follow((GeneratorSetup){loop->engine->train_step->model, loop->engine->weights.local,
-                                      .shared_arena = loop->engine->arena, .split = coordinator_split_weights(c)},
-                     &c->any_rank_signalled);
+    GeneratorSetup setup = {loop->engine->train_step->model, loop->engine->weights.local,
+                            .shared_arena = loop->engine->arena, .split = coordinator_split_weights(c)};
+    (setup.model->family->input_kind ? heads_follow : generator_follow)(setup, &c->any_rank_signalled);
 }
 
 static void take_cursor(const TrainJob *job)

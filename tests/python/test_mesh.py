@@ -51,7 +51,7 @@ def test_an_exact_run_keeps_its_bytes_through_any_number_of_ranks(family):
     said = pawl("train", "out=moved", "stop.step=8", "mesh.shard_weights=always", ranks=3).stderr
     assert "rounding" not in said and "some ranks wait" in said
     pawl("train", "out=moved", "stop.step=10")
-    pawl("train", "out=moved", "mesh.shard_weights=auto", ranks=2)  # whole weights score answers, for the model card
+    pawl("train", "out=moved", "mesh.shard_weights=auto", ranks=2)
     assert tensors_of("moved", 12) == tensors_of("one", 12) and files_of("moved/model") == files_of("one/model")
     assert steady_log("moved") == steady_log("one")
 
@@ -132,13 +132,14 @@ def test_ranks_read_and_tokenize_as_one_process_does(family):
     assert tensors_of("one", 70) == tensors_of("two", 70) and steady_log("one") == steady_log("two")
 
 
-def test_scores_of_tables_need_the_whole_model_on_rank_0():
+def test_any_mesh_answers_questions_over_tables_alike():
     words = recipe_for("tapas")
     pawl(*words, "out=one")
-    pawl(*words, "out=two", ranks=2)
-    assert logged("two", "eval")[-1]["denotation_accuracy"] == logged("one", "eval")[-1]["denotation_accuracy"]
-    assert "pawl eval gives the scores" in pawl(*words, "out=cut", "mesh.tensor=2", ranks=2).stderr
-    assert len(pawl_json("eval", "cut", ranks=2)) == 1
+    for name in ("2x1", "2x2"):
+        pawl(*words, *MESHES[name][1], f"out={name}", ranks=MESHES[name][0])
+        assert files_of(f"{name}/predictions") == files_of("one/predictions") != {}
+        assert logged(name, "eval")[-1]["denotation_accuracy"] == logged("one", "eval")[-1]["denotation_accuracy"]
+    assert len(pawl_json("eval", "2x2", ranks=2)) == 1
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -53,7 +53,7 @@ static bool run_model(Conversation *conversation, TableIndex *index, const char 
 {
     const LoadedModel *loaded = conversation->loaded;
     AUTO(TableReader) *reader =
-        table_reader_new(loaded->backend, loaded->stored->model, index_longest(index, question));
+        table_reader_new(loaded->backend, loaded->stored->model, NULL, index_longest(index, question));
     AUTO(DeviceBlock) *arena = loaded_model_arena(loaded, program_arena_bytes(reader->program), "the question", err);
     if (!arena || !program_place(reader->program, arena, loaded->weights, NULL, err))
         return false;

@@ -1,18 +1,12 @@
 #include "tasks/tables/logits.h"
 
-#include "graph/compile.h"
+#include "eval/heads.h"
 
-TableReader *table_reader_new(Backend *backend, const Model *model, int64_t tokens)
+TableReader *table_reader_new(Backend *backend, const Model *model, const Sharding *sharding, int64_t tokens)
 {
     TableReader *reader = NEW(TableReader);
-    Graph *g = graph_new();
-    *reader = (TableReader){model, .inputs = inputs_through_model(g, model, 1, (ExampleLimits){tokens, 1}, false)};
-    HeadLogits logits = reader->inputs.logits;
-    Value wanted[] = {logits.tokens, logits.operators, logits.classes};
-    for (size_t i = 0; i < COUNT_OF(wanted); i++)
-        if (present(wanted[i]))
-            graph_keep(g, wanted[i]);
-    reader->program = graph_compile(g, backend, (CompileOptions){0});
+    reader->model = model;
+    reader->program = heads_compile(backend, model, sharding, tokens, &reader->inputs);
     return reader;
 }
 

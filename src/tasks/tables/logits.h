@@ -16,8 +16,8 @@ typedef struct {
     LogitList tokens, operators, classes;
 } TableReader;
 
-/* For an example of up to `tokens`. */
-TableReader *table_reader_new(Backend *backend, const Model *model, int64_t tokens);
+/* For an example of up to `tokens`. `sharding` is NULL for whole weights. */
+TableReader *table_reader_new(Backend *backend, const Model *model, const Sharding *sharding, int64_t tokens);
 void table_reader_free(TableReader *reader);
 DEFINE_AUTO(TableReader, table_reader_free)
 

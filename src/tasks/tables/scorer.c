@@ -1,6 +1,7 @@
 /* Scores the answers to held-out questions. A follow-up question is given the cells that the model itself chose for
  * the question before it. */
 #include "base/machine.h"
+#include "eval/heads.h"
 #include "tasks/tables/answering.h"
 #include "tasks/tables/hooks.h"
 #include "tasks/tables/metrics.h"
@@ -18,7 +19,7 @@ static TableReader *reader_for(const Scorer *scorer, Backend *backend)
     int64_t longest = 1;
     for (int64_t i = 0; i < asked.count; i++)
         longest = max64(longest, index_longest(asked.items[i].index, asked.items[i].question->text));
-    return table_reader_new(backend, scorer->stored->model, longest);
+    return table_reader_new(backend, scorer->stored->model, scorer->split.sharding, longest);
 }
 
 static bool fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err)
@@ -50,10 +51,8 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
     Backend *backend = weights->block->backend;
     AUTO(TableReader) *reader = reader_for(scorer, backend);
     AUTO(DeviceBlock) *allocated = NULL;
-    if (!arena &&
-        !(arena = allocated = device_block_new(backend, program_arena_bytes(reader->program), "the questions", err)))
-        return false;
-    if (!program_place(reader->program, arena, weights, NULL, err))
+    GeneratorSetup setup = {.weights = weights, .shared_arena = arena, .split = scorer->split};
+    if (!heads_start(reader->program, &reader->inputs, setup, &allocated, err))
         return false;
 
     AUTO_FREE AskedQuestions questions = scored_questions(scorer);
@@ -77,7 +76,7 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
 
 bool tables_choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
 {
-    static const ScorerType answering = {fit_arena, answer_and_score, .takes_split_weights = false};
+    static const ScorerType answering = {fit_arena, answer_and_score};
     if (scorer->metrics.named)
         return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
     if (scorer->metrics.automatic && table_traits(scorer->stored->model)->head->goal != GOAL_MASKED_LM)
