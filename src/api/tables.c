@@ -40,7 +40,7 @@ static bool ask(const void *arguments, Error *err)
     Reporter *reporter = &model->session->reporter;
     AUTO_TABLES tables = {0};
     if (!conversation_check_model(model->loaded->stored, model->name, err) ||
-        !tables_read(given->table, model->settings->data.encoding, reporter, &tables, err))
+        !tables_read(given->table, table_reading(model->settings), reporter, &tables, err))
         return false;
     AUTO(Conversation) *talk = conversation_new(model->loaded, &tables, model->settings, reporter, err);
     AUTO_STRINGS answers = {0};

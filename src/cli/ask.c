@@ -59,7 +59,7 @@ static bool ask(const Invocation *call, Error *err)
         return refuse(err, "the question is empty; leave it out to hold a conversation");
     settings_choose_task(settings, "tables");
     AUTO_TABLES tables = {0};
-    bool is_read = tables_read(operands[1], settings->data.encoding, call->reporter, &tables, err);
+    bool is_read = tables_read(operands[1], table_reading(settings), call->reporter, &tables, err);
     if (!is_read && !question && !path_exists(operands[1]))
         error_append(err, "; the table's file comes before the question");
     AUTO(LoadedModel) *resident = is_read ? loaded_model_open(settings, name, call->reporter, err) : NULL;

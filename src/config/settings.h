@@ -101,7 +101,7 @@ typedef struct {
         const char *source_column, *target_column, *template, *target_template;
         const Json *labels; /* a string or a list of them */
         int64_t max_seq_len, max_target_len, generated_questions;
-        bool source_newline;
+        bool keep_totals, source_newline;
         ChatTemplateChoice chat_template;
         LongTables long_tables;
 

@@ -136,6 +136,8 @@ const Setting settings_table[] = {
          "does"),
      .choices = "select|truncate", .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT,
      .tasks = "tables"},
+    {KEY(data.keep_totals, BOOL, "false", "read a table's rows of totals and units as data"),
+     .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT, .tasks = "tables"},
     {KEY(data.generated_questions, INTEGER, "0",
          "questions to generate from each source's tables; 0 is 10,000 from tables that are named as data, else none"),
      .most = 1e7, .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "tables"},

@@ -160,6 +160,8 @@ Json *resume_settings(const Settings *settings, const Resume *resume)
     Json *inherited = changes_task ? settings_subset(stored, MODEL_KEYS) : json_clone(stored);
     if (!changes_task && !json_has(stored, "data.long_tables")) /* what runs did before there was a choice */
         json_set(inherited, "data.long_tables", json_new_string("truncate"));
+    if (!changes_task && !json_has(stored, "data.keep_totals"))
+        json_set(inherited, "data.keep_totals", json_new_bool(true));
     if (resume->parent)
         json_remove(inherited, "checkpoint.mirror");
     return inherited;

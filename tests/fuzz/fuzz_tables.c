@@ -32,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     scratch_file("data/t", data, feed - data);
     const char *path = scratch_file("data/questions.tsv", feed + 1, data + size - feed - 1);
     Error err;
-    AUTO(QuestionSet) *set = questions_read(&path, 1, (RecordOptions){.version_1 = size % 3 == 0}, &err);
+    AUTO(QuestionSet) *set = questions_read(&path, 1, (TableReading){.version_1 = size % 3 == 0}, &err);
     for (TableGoal goal = GOAL_CELLS; set && goal <= GOAL_MASKED_LM; goal++)
         make_examples(&(Source){.dataset.records = set}, (TableOptions){{1 + (int64_t)size % 97, size % 2}, goal, 2});
     return 0;

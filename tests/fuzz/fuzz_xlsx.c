@@ -67,7 +67,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *path = scratch_file("input.xlsx", file->items, file->count);
     check_records(path, &(RecordOptions){.whole_rows = true}, 3);
     Error err = {0};
-    AUTO(Table) *table = table_read(path, NULL, &err);
+    AUTO(Table) *table = table_read(path, (TableReading){0}, &err);
     assert(table || (err.kind == ERROR_INPUT && err.message[0]));
     return 0;
 }

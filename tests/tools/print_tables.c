@@ -80,8 +80,9 @@ int main(int count, char **words)
     EncodingRules rules = {strtoll(words[3], NULL, 10),
                            equal(words[2], "original") ? LINEAGE_ORIGINAL : LINEAGE_TRANSFORMERS};
     AUTO(Tokenizer) *tokenizer = tokenizer_load(words[1], &err);
-    AUTO(QuestionSet) *set =
-        tokenizer ? questions_read((const char *const *)words + 5, count - 5, (RecordOptions){0}, &err) : NULL;
+    AUTO(QuestionSet) *set = tokenizer ? questions_read((const char *const *)words + 5, count - 5,
+                                                        (TableReading){.keeps_summary_rows = true}, &err)
+                                       : NULL;
     if (set && encode_all(set, tokenizer, rules, equal(words[4], "print"), &err))
         return 0;
     fprintf(stderr, "%s\n", err.message);

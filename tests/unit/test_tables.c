@@ -18,7 +18,7 @@ static char *spelt(const Table *table)
 static void assert_reads_as(const char *file, const char *expected)
 {
     Error err;
-    AUTO(Table) *table = table_read(scratch_text("table.csv", file), NULL, &err);
+    AUTO(Table) *table = table_read(scratch_text("table.csv", file), (TableReading){0}, &err);
     assert_ok(table, err);
     AUTO_FREE char *found = spelt(table);
     assert_string_equal(found, expected);
@@ -69,6 +69,60 @@ static void odd_tables_are_kept_as_they_are(void **state)
     assert_reads_as("Song\tYear\n\"Help\" (live)\t1965\n", "Song|Year/\"Help\" (live)|1965/");
 }
 
+static void totals_and_units_are_not_data(void **state)
+{
+    (void)state;
+    static const char *const files[] = {
+        "Town,Sold\nAyr,1.5\nEly,2\nRye,4\nTotal,7.5\n",
+        "Town,Sold\nAyr,1.5\nEly,2\nRye,4\n,\nGrand total:,7.5\nAverage,2.5\n",
+        "Town,Sold\nAyr,1.5\nEly,2\nNorth Total,3.5\nRye,4\nSouth Total,4\nTOTAL,7.5\n",
+        "Town,Sold\nTotal,7.5\nAyr,1.5\nEly,2\nRye,4\n",
+        "Town,Sold\nAyr,1.5\nEly,2\nRye,4\n,7.5\n",
+        "Town,Sold\nAyr,1.5\nEly,2\nRye,4\nTotal,\n",
+        "Town,Sold\n,kg\nAyr,1.5\nEly,2\nRye,4\nTotal,90\n",
+        "Town,Sold\n(name),%\nAyr,1.5\nEly,2\nRye,4\n",
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        assert_reads_as(files[i], "Town|Sold/Ayr|1.5/Ely|2/Rye|4/");
+    assert_reads_as("Town;Sold\nAyr;1.200\nEly;0,5\nSumme;1.200,5\n", "Town|Sold/Ayr|1.200/Ely|0,5/");
+    assert_reads_as("Town,Sold,\n,2023,2024\nAyr,1,2\n", "Town|Sold 2023|Sold 2024/Ayr|1|2/");
+
+    assert_reads_as("Firm,Sold\nBP,3\nEni,2\nShell,4\nTotal,5\n", "Firm|Sold/BP|3/Eni|2/Shell|4/Total|5/");
+    assert_reads_as("Film,Year\nUp,1990\nTotal Recall,1990\n", "Film|Year/Up|1990/Total Recall|1990/");
+    assert_reads_as("Town,Sold\nAyr,many\nEly,2\nRye,4\n", "Town|Sold/Ayr|many/Ely|2/Rye|4/");
+    assert_reads_as("a,b\nn/a,-\n1,2\n3,4\n", "a|b/n/a|-/1|2/3|4/");
+}
+
+static void a_title_is_told_from_the_header_of_one_column(void **state)
+{
+    (void)state;
+    assert_reads_as("Staff list\n\nName\nAnn\nBob\n", "Name/Ann/Bob/");
+    assert_reads_as("Staff, 2024\nExported today\n\nName\nAnn\nBob\nCy\n", "Name/Ann/Bob/Cy/");
+    assert_reads_as("Sales by day\nSold\n1\n2\n", "Sold/1/2/");
+    assert_reads_as("Units sold\nn/a\n1\n2\n", "Units sold/n/a/1/2/");
+    assert_reads_as("Full name\n\nAnn\n\nBob\n\nCy\n", "Full name/Ann/Bob/Cy/");
+}
+
+static void a_table_longer_than_its_sample_is_read_to_the_end(void **state)
+{
+    (void)state;
+    enum { ROWS = 200000 };
+    AUTO_FREE Buffer file = {0};
+    buffer_printf(&file, ",n,text,\n");
+    for (int row = 0; row < ROWS; row++)
+        buffer_printf(&file, ",%d,\"a\r\nb\",%s\r\n%s", row, row == ROWS - 1 ? "late" : "",
+                      row % 1000 ? "" : ",,,\r\n");
+    Error err;
+    AUTO(Table) *table = table_read(scratch_text("table.csv", file.items), (TableReading){0}, &err);
+    assert_ok(table, err);
+    assert_true(table->rows == ROWS && table->columns == 3);
+    for (int32_t row = 0; row < ROWS; row++) {
+        assert_true(strtol(table_cell(table, row, 0), NULL, 10) == row && equal(table_cell(table, row, 1), "a\nb"));
+        assert_int_equal(table_file_coordinate(table, (Coordinate){row, 0}).row, row + ceil_div(row, 1000));
+    }
+    assert_string_equal(table_cell(table, ROWS - 1, 2), "late");
+}
+
 static void unclear_tables_are_refused_by_line(void **state)
 {
     (void)state;
@@ -87,7 +141,7 @@ static void unclear_tables_are_refused_by_line(void **state)
     };
     Error err;
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        assert_refused(table_read(scratch_text("table.csv", cases[i][0]), NULL, &err), err, cases[i][1]);
+        assert_refused(table_read(scratch_text("table.csv", cases[i][0]), (TableReading){0}, &err), err, cases[i][1]);
 }
 
 static void numbers_are_read_with_either_decimal_sign(void **state)
@@ -113,7 +167,7 @@ static QuestionSet *read_questions(const char *name, const char *text)
     scratch_text("people.csv", PEOPLE);
     const char *path = scratch_text(name, text);
     Error err;
-    QuestionSet *set = questions_read(&path, 1, (RecordOptions){0}, &err);
+    QuestionSet *set = questions_read(&path, 1, (TableReading){0}, &err);
     assert_ok(set, err);
     return set;
 }
@@ -205,11 +259,24 @@ static void the_text_shows_whether_coordinates_count_skipped_rows(void **state)
     assert_outcomes(set, (const char *[]){"2: 1,0.", "3: 2,0.", "4: 0,0.", "5:the table has empty rows"}, 4);
 }
 
+static void coordinates_may_show_that_a_dropped_row_is_data(void **state)
+{
+    (void)state;
+    scratch_text("repeated.csv", "Boat,Length\nTern,12\nSkua,9\nBoat,Length\n");
+    scratch_text("units.csv", "Boat,Length\n,m\nTern,12\nSkua,9\nTotal,21\n");
+    AUTO(QuestionSet) *set = read_questions("rows.tsv", "question\ttable_file\tanswer_coordinates\tanswer_text\n"
+                                                        "q\trepeated.csv\t(1, 0)\tSkua\n"
+                                                        "q\trepeated.csv\t(0, 0), (2, 0)\t['Tern', 'Boat']\n"
+                                                        "q\tunits.csv\t(2, 0)\tSkua\n");
+    assert_outcomes(set, (const char *[]){"2: 1,0.", "3: 0,0 2,0.", "4: 1,0."}, 3);
+    assert_true(set->tables.items[0]->rows == 3 && set->tables.items[1]->rows == 2);
+}
+
 static Encoding encoded(const char *file, const char *question, EncodingRules rules)
 {
     Error err;
     AUTO(Tokenizer) *tokenizer = letter_tokenizer();
-    AUTO(Table) *table = table_read(scratch_text("table.csv", file), NULL, &err);
+    AUTO(Table) *table = table_read(scratch_text("table.csv", file), (TableReading){0}, &err);
     assert_ok(table, err);
     AUTO(TokenizedTable) *tokenized = table_tokenize(table, tokenizer, rules, &err);
     Encoding encoding = {0};
@@ -243,6 +310,24 @@ static void lineages_differ_as_documented(void **state)
     assert_int_equal(type_at(&first, 1, 3, TOKEN_RANK), 1);
 }
 
+static void a_model_from_bert_reads_the_values_of_spreadsheets(void **state)
+{
+    (void)state;
+    const char *file = "a;b;c;d;e\n2024-03-01;1,5;01/02/2024;(1,200);\n"
+                       "2023-12-31;1.200;13/01/2024;$5;x\n"
+                       "2024-02-29;1,25;02/01/24;-7%;y\n";
+    AUTO_ENCODING ours = encoded(file, "over 1,3 after 2024-02-29", (EncodingRules){256, LINEAGE_PAWL});
+    AUTO_ENCODING released = encoded(file, "q", (EncodingRules){256, LINEAGE_TRANSFORMERS});
+    static const int ranks[][3] = {{3, 1, 2}, {2, 3, 1}, {3, 2, 1}, {1, 3, 2}}, relations[][3] = {{2, 4, 1}, {2, 2, 4}};
+    for (int32_t row = 0; row < 3; row++)
+        for (int32_t column = 0; column < 4; column++) {
+            assert_int_equal(type_at(&ours, row, column, TOKEN_RANK), ranks[column][row]);
+            assert_true(column > 1 || type_at(&ours, row, column, TOKEN_RELATION) == relations[column][row]);
+        }
+    assert_int_equal(type_at(&released, 0, 0, TOKEN_RANK), type_at(&released, 2, 0, TOKEN_RANK));       /* both 2024 */
+    assert_null(encoding_mark_answer(&ours, &(Coordinates){.items = &(Coordinate){0, 4}, .count = 1})); /* blank */
+}
+
 static void a_long_table_is_ranked_whole_and_then_cut(void **state)
 {
     (void)state;
@@ -265,6 +350,11 @@ int main(void)
         cmocka_unit_test(spreadsheets_give_the_clean_table),
         cmocka_unit_test(what_looks_like_part_of_the_table_is_told_from_it),
         cmocka_unit_test(odd_tables_are_kept_as_they_are),
+        cmocka_unit_test(totals_and_units_are_not_data),
+        cmocka_unit_test(a_title_is_told_from_the_header_of_one_column),
+        cmocka_unit_test(a_table_longer_than_its_sample_is_read_to_the_end),
+        cmocka_unit_test(coordinates_may_show_that_a_dropped_row_is_data),
+        cmocka_unit_test(a_model_from_bert_reads_the_values_of_spreadsheets),
         cmocka_unit_test(unclear_tables_are_refused_by_line),
         cmocka_unit_test(numbers_are_read_with_either_decimal_sign),
         cmocka_unit_test(answers_are_found_from_their_text),

@@ -19,6 +19,7 @@ typedef struct {
     int64_t indent, width;   /* the blank cells before the first filled one; all up to the last */
     int64_t numbers;         /* cells that hold one */
     uint64_t number_columns; /* which, among the first 64 */
+    int64_t words;           /* in the first cell, unless that stands for a missing value */
     bool after_gap, names_column;
 } Shape;
 
@@ -46,6 +47,11 @@ static bool is_number(const char *cell)
     return cell[strspn(cell, "0123456789., ")] == '\0' && strpbrk(cell, "0123456789");
 }
 
+static int64_t count_words(const char *cell, int64_t length)
+{
+    return word_is_among(cell, length, "n/a na nan none null -") ? 0 : 1 + count_byte(cell, length, ' ');
+}
+
 static Shapes measure_rows(Sample sample, Dialect dialect, const char *column)
 {
     Shapes shapes = {0};
@@ -65,6 +71,7 @@ static Shapes measure_rows(Sample sample, Dialect dialect, const char *column)
             row.number_columns |= i < 64 ? (uint64_t)number << i : 0;
             row.names_column |= column && is_column(cell, column);
         }
+        row.words = count_words(cell_text(&cells, 0), cell_length(&cells, 0));
         gap = row.width == 0;
         if (!gap)
             shapes.rows[shapes.count++] = row;
@@ -212,6 +219,26 @@ static bool heads_numbers(const Shapes *shapes, int index)
     for (; i < shapes->count && !shapes->rows[i].after_gap; i++)
         columns &= shapes->rows[i].number_columns;
     return row->filled == row->width - row->indent && row->numbers == 0 && i > index + 1 && columns != 0;
+}
+
+/* In one column a title is no narrower than the header. So the header is a short name that follows the only empty row,
+ * or that stands on nothing but numbers. A single word above it may be the header of a column whose first value is
+ * blank, and passes for a title only in a table, whose reader says so. Returns 0 if there is no title. */
+static int row_below_lone_titles(const Shapes *shapes, bool is_table)
+{
+    enum { MOST_LONE_TITLES = 4, MOST_WORDS = 3 };
+    int gaps = 0;
+    for (int i = 1; i < shapes->count; i++)
+        gaps += shapes->rows[i].after_gap;
+    for (int i = 1; i <= MOST_LONE_TITLES && i + 1 < shapes->count; i++) {
+        const Shape *row = &shapes->rows[i], *top = shapes->rows;
+        bool is_name = row->width == 1 && row->numbers == 0 && row->words > 0 && row->words <= MOST_WORDS;
+        bool is_set_off = row->after_gap && gaps == 1, is_title = top->words > 1 || top->width > 1;
+        if (is_name &&
+            (is_title ? is_set_off || (i + 2 < shapes->count && heads_numbers(shapes, i)) : is_set_off && is_table))
+            return i;
+    }
+    return 0;
 }
 
 /* The first row that is not a title, or -1 if that is in doubt. */
@@ -373,7 +400,10 @@ bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *er
                refuse(err, "%s has no header row of at most %d columns in its first %s", window->name, MOST_CELLS,
                       human_bytes(SAMPLE_SIZE).text);
     int named = named_row(&shapes);
-    int header = hints.no_header ? typical_row(&shapes) : named >= 0 ? named : row_below_titles(window, &shapes, err);
+    int header = hints.no_header ? typical_row(&shapes) : named;
+    int lone = shapes.rows[typical_row(&shapes)].cells == 1 ? row_below_lone_titles(&shapes, hints.whole_table) : 0;
+    if (header < 0)
+        header = lone > 0 ? lone : row_below_titles(window, &shapes, err);
     if (header < 0)
         return false;
     layout->columns = shapes.rows[header].cells;

@@ -32,6 +32,11 @@ Conversation *conversation_new(const LoadedModel *loaded, const Tables *tables, 
         if (!index)
             return NULL;
         ARRAY_PUSH(&conversation->indexes, index);
+        if (table->summary_rows > 0)
+            report_note(reporter,
+                        "%s: %" PRId64 " row%s of totals or units %s not data; data.keep_totals=true keeps such rows",
+                        table->path, table->summary_rows, table->summary_rows == 1 ? "" : "s",
+                        table->summary_rows == 1 ? "is" : "are");
         if (table->header_line)
             report_note(reporter, "%s: line %" PRId64 " is taken for the header, and what is above it for a title",
                         table->path, table->header_line);

@@ -9,17 +9,22 @@
 #include "tasks/tables/generated/splits.h"
 #include "tasks/tables/question_file.h"
 
-static bool add_listed_table(QuestionSet *set, const DataFile *file, const Settings *settings, Error *err)
+/* A workbook often has a cover or notes beside its tables. */
+static bool add_listed_table(QuestionSet *set, const DataFile *file, bool is_one_of_many_sheets,
+                             const Settings *settings, Error *err)
 {
-    Table *table = table_read_as(data_file_local(file), file->path, settings->data.encoding, err);
+    TableReading reading = table_reading(settings);
+    reading.name = file->path;
+    Table *table = table_read(data_file_local(file), reading, err);
+    bool may_skip = settings->data.on_error == ON_ERROR_SKIP || is_one_of_many_sheets;
     if (table)
         ARRAY_PUSH(&set->tables, table);
-    else if (settings->data.on_error == ON_ERROR_SKIP)
+    else if (may_skip)
         ARRAY_PUSH(&set->unread, string_copy(err->message));
     else
         advise_on_bad_record(err);
     set->listed_tables += table != NULL;
-    return table || settings->data.on_error == ON_ERROR_SKIP;
+    return table || may_skip;
 }
 
 static bool read_questions(Source *source, const Settings *settings, Error *err)
@@ -39,10 +44,12 @@ static bool read_questions(Source *source, const Settings *settings, Error *err)
         else
             ARRAY_PUSH(&paths, file->path);
     }
-    RecordOptions options = {.encoding = settings->data.encoding, .version_1 = source->version_1};
-    QuestionSet *set = source->dataset.records = questions_read(paths.items, paths.count, options, err);
+    TableReading reading = table_reading(settings);
+    reading.version_1 = source->version_1;
+    QuestionSet *set = source->dataset.records = questions_read(paths.items, paths.count, reading, err);
     for (int64_t i = 0; set && i < tables.count; i++)
-        if (!add_listed_table(set, tables.items[i], settings, err))
+        if (!add_listed_table(set, tables.items[i], data_file_sheet(tables.items[i]) && source->files.count > 1,
+                              settings, err))
             return false;
     return set;
 }

@@ -38,7 +38,7 @@ bool tables_predict(const LoadedModel *loaded, const Settings *settings, const c
     if (!check_no_generation_keys(settings, "task=tables generates no text", err) ||
         !conversation_check_model(loaded->stored, "the model", err))
         return false;
-    AUTO(QuestionSet) *set = questions_read(&path, 1, options, err);
+    AUTO(QuestionSet) *set = questions_read(&path, 1, table_reading(settings), err);
     AUTO(RecordReader) *reader = set ? question_file_open(path, options, err) : NULL;
     if (!reader)
         return false;

@@ -7,6 +7,7 @@
 #include "formats/records/characters.h"
 #include "formats/records/columns.h"
 #include "formats/records/records.h"
+#include "formats/xlsx/xlsx.h"
 #include "tasks/tables/fields.h"
 
 typedef enum { ID, ANNOTATOR, POSITION, TEXT, TABLE, COORDINATES, ANSWER, AGGREGATION, NUMBER, CLASS, FIELDS } Field;
@@ -257,7 +258,7 @@ bool file_is_table(const char *path, const char *name, const char *encoding)
     Error ignored;
     AUTO(RecordReader) *reader = question_file_open(path, (RecordOptions){name, .encoding = encoding}, &ignored);
     if (!reader || !records_are_delimited(reader))
-        return false;
+        return !reader && is_workbook(path, name);
     int seen = 0; /* two, since the first may be a header that was not recognized */
     for (int tried = 0; seen < 2 && tried < MOST_BAD_ROWS; tried++) {
         Record record;
@@ -268,5 +269,5 @@ bool file_is_table(const char *path, const char *name, const char *encoding)
             break;
         seen += status == RECORD_OK;
     }
-    return seen > 0;
+    return seen > 0 || sheet_in_name(name);
 }

@@ -12,7 +12,7 @@
 
 typedef struct {
     QuestionSet *set;
-    RecordOptions options;
+    TableReading reading;
     QuestionRows rows;
     Json *tables;              /* by path: a table's number, or why it cannot be read */
     ARRAY(CellFinder) finders; /* one for each table */
@@ -66,10 +66,8 @@ static bool find_table(Joining *joining, QuestionRow *row, Error *err)
         Table *table = NULL;
         if (!may_be_table(path))
             refuse(err, "there is no table file %s", path);
-        else if (joining->options.version_1)
-            table = table_read_as_version_1(path, err);
         else
-            table = table_read(path, joining->options.encoding, err);
+            table = table_read(path, joining->reading, err);
         known = json_set(joining->tables, path,
                          table ? json_new_integer(joining->set->tables.count) : json_new_string(err->message));
         if (table) {
@@ -204,12 +202,42 @@ static bool is_misplaced(CellFinder *finder, const Question *question)
     return answers->count > 0;
 }
 
-static void join_table(Joining *joining, QuestionRow *row)
+static bool loses_coordinates(const Table *table, const Question *question)
+{
+    Question trial = *question;
+    AUTO_FREE Coordinates cells = {0};
+    for (int64_t i = 0; i < question->cells.count; i++)
+        ARRAY_PUSH(&cells, question->cells.items[i]);
+    trial.cells = cells;
+    return check_coordinates(table, &trial, &(Error){0}) && trial.unlocated;
+}
+
+/* Coordinates that point at a total or a repeated header show that their author takes such rows for data. */
+static void open_table(Joining *joining, QuestionRow *row)
+{
+    Error problem;
+    if (!find_table(joining, row, &problem)) {
+        row->question.problem = string_copy(problem.message);
+        return;
+    }
+    Table **table = &joining->set->tables.items[row->question.table];
+    TableReading whole = joining->reading;
+    if (whole.keeps_summary_rows || whole.version_1 || (*table)->repeated_headers + (*table)->summary_rows == 0 ||
+        !loses_coordinates(*table, &row->question))
+        return;
+    whole.keeps_summary_rows = whole.keeps_repeated_headers = true;
+    Table *again = table_read((*table)->path, whole, &problem);
+    if (again) {
+        table_free(*table);
+        joining->finders.items[row->question.table].table = *table = again;
+    }
+}
+
+static void find_answer(Joining *joining, QuestionRow *row)
 {
     Question *question = &row->question;
     Error problem;
-    if (!find_table(joining, row, &problem) ||
-        !check_coordinates(joining->set->tables.items[question->table], question, &problem))
+    if (!check_coordinates(joining->set->tables.items[question->table], question, &problem))
         question->problem = string_copy(problem.message);
     else if (row->seeks_cells)
         locate(&joining->finders.items[question->table], row);
@@ -281,11 +309,12 @@ static uint64_t tables_checksum(const QuestionSet *set)
     return checksum_value(checksum);
 }
 
-QuestionSet *questions_read(const char *const *paths, int64_t count, RecordOptions options, Error *err)
+QuestionSet *questions_read(const char *const *paths, int64_t count, TableReading reading, Error *err)
 {
     AUTO(QuestionSet) *set = NEW(QuestionSet);
     __attribute__((cleanup(joining_free)))
-    Joining joining = {.set = set, .options = options, .tables = json_new_object()};
+    Joining joining = {.set = set, .reading = reading, .tables = json_new_object()};
+    RecordOptions options = {.encoding = reading.encoding, .version_1 = reading.version_1};
     set->has_coordinates = true;
     for (int64_t i = 0; i < count; i++) {
         ARRAY_PUSH(&set->paths, string_copy(paths[i]));
@@ -294,7 +323,10 @@ QuestionSet *questions_read(const char *const *paths, int64_t count, RecordOptio
     }
     for (int64_t r = 0; r < joining.rows.count; r++)
         if (!joining.rows.items[r].question.problem)
-            join_table(&joining, &joining.rows.items[r]);
+            open_table(&joining, &joining.rows.items[r]);
+    for (int64_t r = 0; r < joining.rows.count; r++)
+        if (!joining.rows.items[r].question.problem)
+            find_answer(&joining, &joining.rows.items[r]);
     join_conversations(&joining);
     set->named_tables = set->tables.count;
     set->tables_checksum = tables_checksum(set);

@@ -38,5 +38,5 @@ typedef struct QuestionSet {
 void question_set_free(QuestionSet *set);
 DEFINE_AUTO(QuestionSet, question_set_free)
 
-/* `options` gives encoding and version_1. Fails only if a whole file cannot be read. */
-QuestionSet *questions_read(const char *const *paths, int64_t count, RecordOptions options, Error *err);
+/* Fails only if a whole file cannot be read. */
+QuestionSet *questions_read(const char *const *paths, int64_t count, TableReading reading, Error *err);

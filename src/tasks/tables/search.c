@@ -40,7 +40,7 @@ static bool list_tables(const char *path, Strings *paths, Error *err)
     return true;
 }
 
-bool tables_read(const char *path, const char *encoding, Reporter *reporter, Tables *tables, Error *err)
+bool tables_read(const char *path, TableReading reading, Reporter *reporter, Tables *tables, Error *err)
 {
     AUTO_STRINGS paths = {0};
     if (!list_tables(path, &paths, err))
@@ -49,7 +49,7 @@ bool tables_read(const char *path, const char *encoding, Reporter *reporter, Tab
         return refuse(err, "%s holds no table: no file in it ends in .csv, .tsv or .xlsx", path);
     AUTO_STRINGS problems = {0};
     for (int64_t i = 0; i < paths.count; i++) {
-        Table *table = table_read(paths.items[i], encoding, err);
+        Table *table = table_read(paths.items[i], reading, err);
         if (table)
             ARRAY_PUSH(tables, table);
         else

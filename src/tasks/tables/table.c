@@ -5,6 +5,7 @@
 #include "base/words.h"
 #include "formats/records/reader.h"
 #include "formats/records/sniffer.h"
+#include "tasks/tables/summary_rows.h"
 #include "tasks/tables/version_1_layout.h"
 
 void table_free(Table *table)
@@ -16,19 +17,25 @@ void table_free(Table *table)
     free(table);
 }
 
-static bool read_whole(Window *window, const char *path, const char *name, const char *encoding, Error *err)
+/* Its start decides how a table is read. Version 1 looked at all of it. */
+static bool open_table(Window *window, const char *path, TableReading reading, CsvLayout *layout, Error *err)
 {
     if (is_folder(path))
         return refuse(err, "%s is a folder, not a table", path);
-    if (!window_open_as(window, path, name, encoding, err) || (!window->sheet && !check_is_text(window, err)))
+    if (!window_open_as(window, path, reading.name, reading.encoding, err) ||
+        (!window->sheet && !check_is_text(window, err)))
         return false;
-    while (window_grow(window))
+    while ((reading.version_1 || window->count < 2 * SAMPLE_SIZE) && window_grow(window))
         continue;
-    if (window->damage.kind != ERROR_NONE)
+    if (window->damage.kind != ERROR_NONE || (reading.version_1 && !window->ended))
         return window_explain(window, "the table", err);
-    if (!window->ended)
-        return refuse(err, "%s is larger than %s, the limit for a table", name, human_bytes(RECORD_LIMIT).text);
-    return check_encoding(window, window->bytes, window->count, err);
+    if (window->ended && !check_encoding(window, window->bytes, window->count, err))
+        return false;
+    SniffHints hints = {.usual = strcasestr(reading.name, ".tsv") ? '\t' : ',', .whole_table = true};
+    if (!(reading.version_1 ? version_1_table_layout(window, layout, err) : sniff_layout(window, hints, layout, err)))
+        return false;
+    window_take(window, layout->columns > 0 ? layout->header_at : window->count);
+    return true;
 }
 
 /* Without the space around it. */
@@ -77,56 +84,77 @@ static bool is_rule(const Cells *cells)
 
 static void add_row(Table *table, const Cells *cells)
 {
+    ARRAY_RESERVE(&table->starts, table->columns);
+    ARRAY_RESERVE(&table->text, cells->text.count + table->columns);
+    char *out = table->text.items + table->text.count;
     for (int64_t c = 0, length; c < table->columns; c++) {
         const char *cell = trimmed_cell(cells, table->skipped_columns + c, &length);
-        ARRAY_PUSH(&table->starts, table->text.count);
-        ARRAY_RESERVE(&table->text, length + 1);
+        table->starts.items[table->starts.count++] = (int32_t)(out - table->text.items);
         for (int64_t i = 0; i < length; i++)
             if (cell[i] != '\r' || cell[i + 1] != '\n')
-                table->text.items[table->text.count++] = cell[i];
-        table->text.items[table->text.count++] = '\0';
+                *out++ = cell[i];
+        *out++ = '\0';
     }
+    table->text.count = out - table->text.items;
 }
 
-/* Checks every row, and finds the columns that hold anything. The window starts at the header. */
-static bool measure(Table *table, const Window *window, const CsvLayout *layout, Error *err)
+/* The columns [first, end) of a file. */
+typedef struct {
+    int64_t first, end;
+} Span;
+
+/* Splits the row at the start of the window, which is left there. */
+static bool split_row(Window *window, const CsvLayout *layout, Cells *cells, int64_t header_line, Error *err)
 {
-    AUTO_CELLS cells = {0};
-    int64_t first = layout->columns, last = 0, rows = 0;
-    for (int64_t at = 0; at < window->count; at += cells.length) {
-        CellsStatus status = layout_split(layout, &cells, window->bytes + at, window->count - at, true);
-        int64_t width = status == CELLS_OK && !cells_are_fence(&cells) ? cells_width(&cells) : 0;
-        bool is_too_wide = width > layout->columns && !layout->is_sheet;
-        if (status != CELLS_OK)
-            cells_explain(status, err);
-        else if (is_too_wide)
-            refuse(err,
-                   "the row has %" PRId64 " fields but the header, on line %" PRId64 ", has %" PRId64
-                   "; name every column, and put a field that holds the separator in quotes",
-                   width, window->line, layout->columns);
-        if (status != CELLS_OK || is_too_wide)
-            return error_in(err, "%s, %s", table->path, window_where(window, window->bytes + at).text);
-        first = width > 0 ? min64(first, count_indent(&cells)) : first;
-        last = max64(last, width);
-        rows += width > 0;
-    }
-    table->skipped_columns = first;
-    table->columns = last - first;
-    if (rows == 0)
-        return refuse(err, "%s is empty: it holds no table", table->path);
-    return rows * table->columns <= MOST_TABLE_CELLS ||
-           refuse(err, "%s has %" PRId64 " rows of %" PRId64 " cells; the limit for a table is %d cells", table->path,
-                  rows, table->columns, MOST_TABLE_CELLS);
+    CellsStatus status;
+    do
+        status = layout_split(layout, cells, window->bytes, window->count, window_complete(window));
+    while (status == CELLS_UNFINISHED && window_grow(window));
+    if (status == CELLS_UNFINISHED && !window_complete(window))
+        return window_explain(window, "the row", err);
+    if (status != CELLS_OK)
+        cells_explain(status, err);
+    else if (cells->ends.count > layout->columns && cells_width(cells) > layout->columns && !layout->is_sheet)
+        refuse(err,
+               "the row has %" PRId64 " fields but the header, on line %" PRId64 ", has %" PRId64
+               "; name every column, and put a field that holds the separator in quotes",
+               cells_width(cells), header_line, layout->columns);
+    else
+        return check_encoding(window, window->bytes, cells->length, err);
+    return error_in(err, "%s, line %" PRId64, window->name, window->line);
 }
 
-static bool fill(Table *table, const Window *window, const CsvLayout *layout, Error *err)
+static bool check_size(const Table *table, const Cells *next, Error *err)
+{
+    return (table->starts.count + table->columns <= MOST_TABLE_CELLS &&
+            table->text.count + next->text.count <= MOST_TABLE_BYTES) ||
+           refuse(err, "%s has more than %d cells or %s of text, the limits for a table", table->path, MOST_TABLE_CELLS,
+                  human_bytes(MOST_TABLE_BYTES).text);
+}
+
+/* Reads the `wanted` columns, or for {0} those up to the header's last. `filled` gets the columns that hold anything.
+ * The window starts at the header. */
+static bool read_rows(Table *table, Window *window, const CsvLayout *layout, TableReading reading, Span wanted,
+                      Span *filled, Error *err)
 {
     AUTO_CELLS cells = {0};
-    for (int64_t at = 0, row = 0; at < window->count; at += cells.length) {
-        layout_split(layout, &cells, window->bytes + at, window->count - at, true);
+    int64_t header_line = window->line;
+    *filled = (Span){.first = MOST_CELLS};
+    for (int64_t row = 0; window->count > 0 || !window_complete(window); window_take(window, cells.length)) {
+        if (!split_row(window, layout, &cells, header_line, err) || !check_size(table, &cells, err))
+            return false;
         if (cells_are_fence(&cells))
             continue;
-        if (row == 0 || (cells_width(&cells) > 0 && !repeats_header(table, &cells) && !(row == 1 && is_rule(&cells)))) {
+        int64_t width = cells_width(&cells);
+        if (width > 0)
+            *filled = (Span){min64(filled->first, count_indent(&cells)), max64(filled->end, width)};
+        if (row == 0) {
+            table->skipped_columns = wanted.first;
+            table->columns = (wanted.end ? wanted.end : width) - wanted.first;
+        }
+        bool repeats = row > 0 && !reading.keeps_repeated_headers && repeats_header(table, &cells);
+        table->repeated_headers += repeats;
+        if (row == 0 || (width > 0 && !repeats && !(row == 1 && is_rule(&cells)))) {
             add_row(table, &cells);
             table->rows += row > 0;
         } else if (cells.ends.count > 1) { /* no reader counts an empty line as a row */
@@ -134,38 +162,37 @@ static bool fill(Table *table, const Window *window, const CsvLayout *layout, Er
         }
         row++;
     }
+    if (filled->end == 0)
+        return refuse(err, "%s is empty: it holds no table", table->path);
     return table->rows > 0 ||
-           refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, window->line);
+           refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, header_line);
 }
 
-static Table *read_table(const char *path, const char *name, const char *encoding, bool version_1, Error *err)
+static Table *read_columns(const char *path, TableReading reading, Span wanted, Span *filled, Error *err)
 {
     AUTO(Table) *table = NEW(Table);
-    table->path = string_copy(name);
+    table->path = string_copy(reading.name);
     __attribute__((cleanup(window_close))) Window window = {0};
-    SniffHints hints = {.usual = strcasestr(name, ".tsv") ? '\t' : ',', .whole_table = true};
     CsvLayout layout;
-    if (!read_whole(&window, path, name, encoding, err) ||
-        !(version_1 ? version_1_table_layout(&window, &layout, err) : sniff_layout(&window, hints, &layout, err)))
+    if (!open_table(&window, path, reading, &layout, err))
         return NULL;
-    window_take(&window, layout.columns > 0 ? layout.header_at : window.count);
     table->header_line = layout.has_title ? window.line : 0;
-    return measure(table, &window, &layout, err) && fill(table, &window, &layout, err) ? TAKE(table) : NULL;
+    return read_rows(table, &window, &layout, reading, wanted, filled, err) ? TAKE(table) : NULL;
 }
 
-Table *table_read(const char *path, const char *encoding, Error *err)
+/* The header nearly always shows which columns are used, so that one pass is enough. */
+Table *table_read(const char *path, TableReading reading, Error *err)
 {
-    return read_table(path, path, encoding, false, err);
-}
-
-Table *table_read_as(const char *path, const char *name, const char *encoding, Error *err)
-{
-    return read_table(path, name, encoding, false, err);
-}
-
-Table *table_read_as_version_1(const char *path, Error *err)
-{
-    return read_table(path, path, NULL, true, err);
+    reading.name = reading.name ? reading.name : path;
+    Span filled;
+    Table *table = read_columns(path, reading, (Span){0}, &filled, err);
+    if (table && (filled.first > 0 || filled.end != table->columns)) {
+        table_free(table);
+        table = read_columns(path, reading, filled, &filled, err);
+    }
+    if (table && !reading.keeps_summary_rows && !reading.version_1)
+        drop_summary_rows(table);
+    return table;
 }
 
 Table *table_excerpt(const Table *table, const Ids *rows, const Ids *columns)
@@ -176,7 +203,7 @@ Table *table_excerpt(const Table *table, const Ids *rows, const Ids *columns)
         for (int64_t c = 0; c < excerpt->columns; c++) {
             const char *cell =
                 table_cell(table, i == HEADER_ROW ? HEADER_ROW : rows->items[i], columns ? columns->items[c] : c);
-            ARRAY_PUSH(&excerpt->starts, excerpt->text.count);
+            ARRAY_PUSH(&excerpt->starts, (int32_t)excerpt->text.count);
             buffer_append(&excerpt->text, cell, (int64_t)strlen(cell) + 1);
         }
     return excerpt;
@@ -189,7 +216,13 @@ uint64_t table_hash(const Table *table)
 
 Coordinate table_file_coordinate(const Table *table, Coordinate cell)
 {
-    for (int64_t i = 0; i < table->skipped_rows.count && table->skipped_rows.items[i] <= cell.row; i++)
-        cell.row++;
-    return (Coordinate){cell.row, cell.column + (int32_t)table->skipped_columns};
+    int32_t above = 0; /* skipped rows. Skipped row i has skipped_rows[i] - i rows of data above it */
+    for (int32_t end = (int32_t)table->skipped_rows.count; above < end;) {
+        int32_t middle = above + (end - above) / 2;
+        if (table->skipped_rows.items[middle] - middle <= cell.row)
+            above = middle + 1;
+        else
+            end = middle;
+    }
+    return (Coordinate){cell.row + above, cell.column + (int32_t)table->skipped_columns};
 }

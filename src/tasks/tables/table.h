@@ -3,27 +3,38 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "config/settings.h"
 
-enum { MOST_TABLE_CELLS = 1 << 22 };
+enum { MOST_TABLE_CELLS = 1 << 26, MOST_TABLE_BYTES = 1 << 30 };
 
 typedef struct {
     char *path;
     int64_t rows, columns; /* at least one of each; the header is not counted */
     Buffer text;           /* the header's cells and then each row's, with a NUL after each */
-    ARRAY(int64_t) starts; /* of the cells in `text` */
+    Ids starts;            /* of the cells in `text` */
 
     /* What the file has besides. */
-    Ids skipped_rows;        /* of empty cells, or repeating the header: their numbers among the file's rows */
-    int64_t skipped_columns; /* empty ones on the left */
-    int64_t header_line;     /* if titles stand above it; otherwise 0 */
+    Ids skipped_rows; /* that are empty or not data: their numbers among the file's rows, in order */
+    int64_t repeated_headers, summary_rows; /* of those; see summary_rows.h */
+    int64_t skipped_columns;                /* empty ones on the left */
+    int64_t header_line;                    /* if titles stand above it; otherwise 0 */
 } Table;
 
-/* `encoding` is data.encoding: NULL for UTF-8. */
-Table *table_read(const char *path, const char *encoding, Error *err);
-/* The same for a file that messages call `name`. */
-Table *table_read_as(const char *path, const char *name, const char *encoding, Error *err);
-/* For a run that began in format version 1. */
-Table *table_read_as_version_1(const char *path, Error *err);
+/* {0} is the default. */
+typedef struct {
+    const char *name;     /* what messages call the file, if not its path */
+    const char *encoding; /* NULL for UTF-8 */
+    bool version_1;       /* for a run that began in that format version */
+    bool keeps_summary_rows, keeps_repeated_headers;
+} TableReading;
+
+static inline TableReading table_reading(const Settings *settings)
+{
+    return (TableReading){.encoding = settings->data.encoding, .keeps_summary_rows = settings->data.keep_totals};
+}
+
+/* `path` may name a sheet, as in "sales.xlsx/2024". */
+Table *table_read(const char *path, TableReading reading, Error *err);
 void table_free(Table *table);
 DEFINE_AUTO(Table, table_free)
 

@@ -10,6 +10,8 @@
 
 enum { SAMPLE_ROWS = 64, MOST_TITLES = 16 };
 
+enum { MOST_V1_CELLS = 1 << 22 };
+
 typedef struct {
     int64_t line, offset;
     int64_t first, cells;  /* in the sheet's `starts` */
@@ -80,9 +82,9 @@ static bool split_as(Sheet *sheet, const Window *window, Dialect dialect, int64_
             return error_in(err, "%s, line %" PRId64, window->name, line);
         }
         add_row(sheet, &cells, line, at);
-        if (sheet->starts.count > MOST_TABLE_CELLS)
+        if (sheet->starts.count > MOST_V1_CELLS)
             return refuse(err, "%s, line %" PRId64 ": the table has more than %d cells, the limit", window->name, line,
-                          MOST_TABLE_CELLS);
+                          MOST_V1_CELLS);
         line += count_byte(window->bytes + at, cells.length, dialect.newline);
     }
     return true;
