@@ -88,6 +88,10 @@ pawl_error *pawl_model_save(pawl_model *model, const char *folder);
 /* Its config.json, until it is closed. */
 const char *pawl_model_config(const pawl_model *model);
 
+/* Where its files were found, until it is closed: for a run its chosen model, and for a hub id the cache. NULL for a
+ * preset. */
+const char *pawl_model_folder(const pawl_model *model);
+
 /* The floats in one token's embedding or state. */
 int64_t pawl_model_width(const pawl_model *model);
 

@@ -65,6 +65,7 @@ PROTOTYPES = {
     "model_close": "vp",
     "model_save": "epp",
     "model_config": "sp",
+    "model_folder": "sp",
     "model_width": "lp",
     "tokenize": "epppp",
     "detokenize": "eppzp",

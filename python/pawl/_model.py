@@ -117,6 +117,8 @@ class Model:
         self._handle = handle
         with handle.held() as model:
             self.config: dict[str, Any] = json.loads(lib.pawl_model_config(model))
+            folder: bytes | None = lib.pawl_model_folder(model)
+            self.folder = os.fsdecode(folder) if folder else None
             self.width: int = lib.pawl_model_width(model)
 
     def __repr__(self) -> str:

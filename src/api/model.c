@@ -96,6 +96,11 @@ const char *pawl_model_config(const pawl_model *model)
     return model ? model->config : NULL;
 }
 
+const char *pawl_model_folder(const pawl_model *model)
+{
+    return model ? model->loaded->stored->folder : NULL;
+}
+
 int64_t pawl_model_width(const pawl_model *model)
 {
     return model ? inference_width(model->loaded->stored->model, INFER_STATES) : 0;

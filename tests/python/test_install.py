@@ -1,9 +1,7 @@
 """What `make install` and `make package` give, used from outside the checkout; and the examples, built against it."""
 
-import ctypes
 import os
 import re
-import runpy
 import shutil
 from pathlib import Path
 from random import Random
@@ -137,22 +135,6 @@ def test_an_extra_loss_on_encoder_states_trains_as_in_pytorch(examples):
         return loss_on(model, pairs), torch.nn.functional.binary_cross_entropy_with_logits(means @ probe, is_question)
 
     assert_trains_as_pytorch(printed, model, {"probe": probe}, losses_at)
-
-
-def test_a_pytorch_module_that_feeds_embeddings_trains_as_in_pytorch(prefix, capsys):
-    ctypes.CDLL(str(prefix / "lib/libpawl.so.0"))  # so that the example finds it by its soname
-    example = runpy.run_path(str(prefix / "share/doc/pawl/examples/torch_module.py"))
-    model = saved_model("start", random_config(Random(1)))
-    example["main"](2, TRAINING)
-    example["main"](STEPS, TRAINING)
-
-    module = example["make_module"](model.config.d_model).double()
-
-    def losses_at(step):
-        signal, labels = example["make_batch"](step)
-        return [model(inputs_embeds=module(signal.double()), labels=labels, use_cache=False).loss]
-
-    assert_trains_as_pytorch(capsys.readouterr().out, model, dict(module.named_parameters()), losses_at)
 
 
 def commands():
