@@ -60,10 +60,3 @@ class TableTuner:
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
         return float(loss.detach())
-
-    def is_right(self, example: Example) -> bool:
-        with torch.no_grad():
-            logits = self.model(**padded([example])).logits[0]
-        places = zip(example["token_type_ids"], logits.tolist(), strict=True)
-        chosen = {(types[2] - 1, types[1] - 1) for types, logit in places if logit > 0 and types[2] > 0}
-        return chosen == set(map(tuple, example["cells"]))

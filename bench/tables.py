@@ -65,7 +65,7 @@ def main() -> None:
         questions = write_subset(options.questions, batch, Path(folder))
         words = ["task=tables", f"model.name={model}", f"data.train={questions}", "data.valid=none"]
         words += [f"optim.batch_size={TABLES}", f"optim.base_lr={LEARNING_RATE}", "optim.lr_scheduler=constant"]
-        words.append(f"threads={options.threads}")
+        words += ["data.long_tables=truncate", f"threads={options.threads}"]
         sides = list(zip(*(second_steps(model, batch, words) for _ in range(options.rounds)), strict=True))
 
     ours, theirs = map(statistics.median, sides)

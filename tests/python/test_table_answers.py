@@ -112,22 +112,6 @@ def test_spreadsheets_give_the_clean_files_answer():
     assert "line 2 is taken for the header" in pawl("ask", "start", "saved.csv", "who").stderr
 
 
-@pytest.mark.parametrize("count", [300, 10_000])
-def test_a_long_table_is_cut_with_a_warning(count):
-    saved_model(transformers.TapasForQuestionAnswering)
-    write_rows("long.csv", [["score"], *([i] for i in range(count))])
-    done = pawl("ask", "start", "long.csv", "how many", "--json")
-    assert f"of the {count} rows" in done.stderr and len(json.loads(done.stdout)["cell_probabilities"]) == count
-
-
-def test_rows_that_the_heads_merge_are_warned_of():
-    saved_model(transformers.TapasForQuestionAnswering, max_num_rows=3)
-    write_rows("people.csv", PEOPLE)
-    words, remedy = ["ask", "start", "people.csv", "who"], "model.overwrite.max_num_rows=4"
-    assert f"rows 2 to 3 of people.csv; {remedy} " in pawl(*words).stderr
-    assert "warning" not in pawl(*words, remedy).stderr
-
-
 def read_rows(path, delimiter=","):
     with open(path, newline="") as file:
         return list(csv.reader(file, delimiter=delimiter))

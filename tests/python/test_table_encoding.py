@@ -128,8 +128,10 @@ def test_inspect_tells_what_can_be_used(vocabulary):
     lines = ["table_file,question,answer", "sales.csv,first?,Area 0", "sales.csv,last?,area 299", "sales.csv,who?,Ann"]
     Path("questions.csv").write_text("\n".join(lines))
     [found] = pawl_json("inspect", "questions.csv", f"model.tokenizer={vocabulary}")
-    assert (found["task"], found["questions"], found["usable"], found["cut_rows"]) == ("tables", 3, 1, 1)
+    assert (found["task"], found["questions"], found["usable"], found["cut_rows"]) == ("tables", 3, 2, 2)
+    assert (found["cut_lookups"], found["cut_lookups_read"]) == (2, 2)
     assert found["examples"][0]["cells"] == ["area 0"]
+    [found] = pawl_json("inspect", "questions.csv", f"model.tokenizer={vocabulary}", "data.long_tables=truncate")
     assert found["problems"] == [
         "questions.csv, line 3: the answer's row was cut to fit the table in 512 tokens",
         "questions.csv, line 4: the answer is no cell of the table",

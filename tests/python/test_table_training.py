@@ -63,6 +63,7 @@ def test_loss_and_gradients_however_the_batch_is_split(name):
     # One plain step at a huge rate leaves the gradient, with all its digits, in the weights.
     rate = 2**30
     step = [*TRAIN, "data.valid=none", "data.max_seq_len=96", "optim.batch_size=12", "optim.total_steps=1"]
+    step += ["data.long_tables=truncate"] * (name == "merged cells")  # or no cells would merge
     step += ["optim.name=sgd", f"optim.base_lr={rate}", "optim.grad_clip=0", "optim.weight_decay=0"]
     if name == "masked_lm":
         step += ["model.head=masked_lm"]

@@ -60,7 +60,7 @@ Flow *flow_try(Opening opening, Error *err, const char *format, ...)
     flow->corpus = corpus_open(flow->settings, opening.from.identity, opening.from.cursor, &flow->said.reporter, err);
     if (!flow->corpus || opening.no_stream)
         return flow->corpus ? TAKE(flow) : NULL;
-    TableTraits traits = {.head = &(TableHead){.goal = opening.goal}, .classes = 2};
+    TableTraits traits = {.head = &(TableHead){.goal = opening.goal}, .classes = 2, .rows = 63, .columns = 31};
     StreamOptions options = {.split = opening.split,
                              .tokenizer = flow->tokenizer,
                              .model_vocabulary = TEST_VOCABULARY,

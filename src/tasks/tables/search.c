@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "formats/xlsx/xlsx.h"
 
 /* BM25's k1 and b. A header or a file's name says what the whole table is about, so it counts many times. */
 static const double SATURATION = 1.2, LENGTH_NORMALIZATION = 0.3, TITLE_WEIGHT = 15, STAYING_POWER = 2;
@@ -15,46 +16,52 @@ void tables_free(Tables *tables)
     free(tables->items);
 }
 
+typedef struct {
+    TableReading reading;
+    Tables *tables;
+    Strings problems; /* of the files that could not be read */
+} Gathering;
+
 static bool is_table_name(const char *name)
 {
-    const char *extension = strrchr(name, '.');
-    return extension && word_is_among(extension + 1, strlen(extension + 1), "csv tsv xlsx xlsm");
+    const char *suffix = strrchr(name, '.');
+    return is_workbook_name(name) || (suffix && word_is_among(suffix, strlen(suffix), ".csv .tsv"));
 }
 
-static bool list_tables(const char *path, Strings *paths, Error *err)
+/* Sets `err` to the last problem. */
+static void gather(Gathering *gathering, const char *path, Error *err)
 {
-    if (!is_folder(path)) {
-        ARRAY_PUSH(paths, string_copy(path));
-        return true;
-    }
     AUTO_STRINGS names = {0};
-    if (!list_folder(path, &names, err))
-        return false;
-    for (int64_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *inner = path_join(path, names.items[i]);
-        bool is_hidden = names.items[i][0] == '.' || starts_with(names.items[i], "~$"); /* or Excel's lock */
-        bool is_wanted = is_folder(inner) ? !is_link(inner) : is_table_name(names.items[i]);
-        if (!is_hidden && is_wanted && !list_tables(inner, paths, err))
-            return false;
+    bool is_read;
+    if (is_folder(path)) {
+        is_read = list_folder(path, &names, err);
+        for (int64_t i = 0; i < names.count; i++) {
+            AUTO_FREE char *inner = path_join(path, names.items[i]);
+            bool is_hidden = names.items[i][0] == '.' || starts_with(names.items[i], "~$"); /* or Excel's lock */
+            if (!is_hidden && (is_folder(inner) ? !is_link(inner) : is_table_name(inner) && is_file(inner)))
+                gather(gathering, inner, err);
+        }
+    } else if (is_file(path) && is_workbook(path, path)) {
+        is_read = workbook_sheets(path, path, &names, err);
+        for (int64_t i = 0; i < names.count; i++)
+            gather(gathering, names.items[i], err);
+    } else {
+        Table *table = table_read(path, gathering->reading, err);
+        is_read = table != NULL;
+        if (table)
+            ARRAY_PUSH(gathering->tables, table);
     }
-    return true;
+    if (!is_read)
+        ARRAY_PUSH(&gathering->problems, string_copy(err->message));
 }
 
 bool tables_read(const char *path, TableReading reading, Reporter *reporter, Tables *tables, Error *err)
 {
-    AUTO_STRINGS paths = {0};
-    if (!list_tables(path, &paths, err))
-        return false;
-    if (paths.count == 0)
+    Gathering gathering = {reading, .tables = tables};
+    gather(&gathering, path, err);
+    AUTO_STRINGS problems = gathering.problems;
+    if (tables->count == 0 && problems.count == 0)
         return refuse(err, "%s holds no table: no file in it ends in .csv, .tsv or .xlsx", path);
-    AUTO_STRINGS problems = {0};
-    for (int64_t i = 0; i < paths.count; i++) {
-        Table *table = table_read(paths.items[i], reading, err);
-        if (table)
-            ARRAY_PUSH(tables, table);
-        else
-            ARRAY_PUSH(&problems, string_copy(err->message));
-    }
     for (int64_t i = 0; i < problems.count && tables->count > 0; i++)
         report_warning(reporter, "not searched: %s", problems.items[i]);
     return tables->count > 0;
