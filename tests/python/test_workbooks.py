@@ -183,6 +183,8 @@ def test_sheets_are_named_like_files_in_a_folder():
     said = run_command([BUILD / "print_records", "book.xlsx"], capture_output=True, text=True).stderr
     assert "name one, as in book.xlsx/train" in said
 
+    save("covered.xlsx", Cover=[["Our pairs"], [], ["Ask Ann."]], README=[["by", "Ann"]], Data=pairs(5))
+    assert len(rows_of("covered.xlsx")) == 5
     save("mixed.xlsx", Legend=[["code", "meaning"], ["a", "b"]], Data=pairs(5))
     assert "have different columns" in refusal("inspect", "mixed.xlsx")
 

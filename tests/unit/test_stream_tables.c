@@ -85,6 +85,43 @@ static void a_tenth_of_the_tables_is_held_out_with_their_conversations(void **st
     assert_int_equal(batch.examples, 0);
 }
 
+/* The numbers of the people whom the questions' tables hold. */
+static HashSet people_seen(Split split, const char *words)
+{
+    AUTO(Flow) *flow = flow_open(opening_for(GOAL_OPERATORS, split), words);
+    AUTO_FREE AskedQuestions asked = stream_questions(flow->stream);
+    HashSet people = {0};
+    for (int64_t i = 0; i < asked.count; i++)
+        for (int64_t row = 0; row < asked.items[i].table->rows; row++)
+            hash_set_add(&people, strtoull(table_cell(asked.items[i].table, row, 1), NULL, 10));
+    return people;
+}
+
+static void generated_questions_are_held_out_by_tables_or_else_by_rows(void **state)
+{
+    (void)state;
+    for (int t = 0; t < 10; t++) {
+        AUTO_FREE char *name = string_format("people/%d.csv", t);
+        AUTO_FREE Buffer table = {0};
+        buffer_printf(&table, "name,age\n");
+        for (int row = 1; row <= 50; row++)
+            buffer_printf(&table, "%c%c,%d\n", 'a' + row / 26, 'a' + row % 26, 50 * t + row);
+        scratch_text(name, table.items);
+    }
+    static const struct {
+        const char *words;
+        int64_t trained, held_out;
+    } cases[] = {{"task=tables data.generated_questions=200 data.train=@people", 450, 50},
+                 {"task=tables data.generated_questions=200 data.train=@people/3.csv", 45, 5}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_HASH_SET trained = people_seen(SPLIT_TRAIN, cases[i].words);
+        AUTO_HASH_SET held_out = people_seen(SPLIT_VALID, cases[i].words);
+        assert_true(trained.count == cases[i].trained && held_out.count == cases[i].held_out);
+        for (uint64_t person = 1; person <= 500; person++)
+            assert_false(hash_set_has(&trained, person) && hash_set_has(&held_out, person));
+    }
+}
+
 static void of_one_table_a_tenth_of_the_conversations_is_held_out(void **state)
 {
     (void)state;
@@ -191,6 +228,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_epoch_has_each_question_once),
         cmocka_unit_test(a_tenth_of_the_tables_is_held_out_with_their_conversations),
+        cmocka_unit_test(generated_questions_are_held_out_by_tables_or_else_by_rows),
         cmocka_unit_test(of_one_table_a_tenth_of_the_conversations_is_held_out),
         cmocka_unit_test(a_resumed_stream_goes_on_alike),
         cmocka_unit_test(a_changed_table_is_not_the_runs_data),

@@ -99,6 +99,9 @@ static void a_title_is_told_from_the_header_of_one_column(void **state)
     assert_reads_as("Staff list\n\nName\nAnn\nBob\n", "Name/Ann/Bob/");
     assert_reads_as("Staff, 2024\nExported today\n\nName\nAnn\nBob\nCy\n", "Name/Ann/Bob/Cy/");
     assert_reads_as("Sales by day\nSold\n1\n2\n", "Sold/1/2/");
+    assert_reads_as("# Exported: today\n# By: me\nName\nAnn\nBob\n", "Name/Ann/Bob/");
+    assert_reads_as("Full name\nAnn Lee\n\nBob\nCy\n", "Full name/Ann Lee/Bob/Cy/");
+    assert_reads_as("Name\n\nAnn\nBob\n", "Name/Ann/Bob/");
     assert_reads_as("Units sold\nn/a\n1\n2\n", "Units sold/n/a/1/2/");
     assert_reads_as("Full name\n\nAnn\n\nBob\n\nCy\n", "Full name/Ann/Bob/Cy/");
 }

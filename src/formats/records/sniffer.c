@@ -221,21 +221,28 @@ static bool heads_numbers(const Shapes *shapes, int index)
     return row->filled == row->width - row->indent && row->numbers == 0 && i > index + 1 && columns != 0;
 }
 
-/* In one column a title is no narrower than the header. So the header is a short name that follows the only empty row,
- * or that stands on nothing but numbers. A single word above it may be the header of a column whose first value is
- * blank, and passes for a title only in a table, whose reader says so. Returns 0 if there is no title. */
-static int row_below_lone_titles(const Shapes *shapes, bool is_table)
+/* In one column a title is no narrower than the header, and an empty row may be a blank value. So it takes a short name
+ * that follows comments, stands on nothing but numbers, or follows a phrase and the only empty row. Returns 0 if there
+ * is no title. */
+static int row_below_lone_titles(Sample sample, const Shapes *shapes)
 {
-    enum { MOST_LONE_TITLES = 4, MOST_WORDS = 3 };
+    enum { MOST_WORDS = 3 };
     int gaps = 0;
     for (int i = 1; i < shapes->count; i++)
         gaps += shapes->rows[i].after_gap;
-    for (int i = 1; i <= MOST_LONE_TITLES && i + 1 < shapes->count; i++) {
-        const Shape *row = &shapes->rows[i], *top = shapes->rows;
-        bool is_name = row->width == 1 && row->numbers == 0 && row->words > 0 && row->words <= MOST_WORDS;
-        bool is_set_off = row->after_gap && gaps == 1, is_title = top->words > 1 || top->width > 1;
-        if (is_name &&
-            (is_title ? is_set_off || (i + 2 < shapes->count && heads_numbers(shapes, i)) : is_set_off && is_table))
+    bool all_comments = true, all_phrases = true, has_caption = false;
+    for (int i = 1; i < MOST_TITLES && i + 1 < shapes->count; i++) {
+        const Shape *row = &shapes->rows[i], *above = row - 1;
+        const char *line = sample.bytes + above->start;
+        all_comments &= starts_with(line, "# ") || starts_with(line, "sep=");
+        all_phrases &= above->width > 1 || (above->words > 1 && above->numbers == 0);
+        has_caption |= above->width > 1 || memmem(line, row->start - above->start, ": ", 2);
+        bool is_name = row->width == 1 && row->numbers == 0 && row->words > 0 && row->words <= MOST_WORDS &&
+                       sample.bytes[row->start] != '#';
+        bool is_set_off = row->after_gap && gaps == 1 && all_phrases && (i == 1 || has_caption);
+        bool heads_column =
+            (all_phrases || (i == 1 && row->after_gap)) && i + 2 < shapes->count && heads_numbers(shapes, i);
+        if (is_name && (all_comments || is_set_off || heads_column))
             return i;
     }
     return 0;
@@ -401,7 +408,7 @@ bool sniff_layout(Window *window, SniffHints hints, CsvLayout *layout, Error *er
                       human_bytes(SAMPLE_SIZE).text);
     int named = named_row(&shapes);
     int header = hints.no_header ? typical_row(&shapes) : named;
-    int lone = shapes.rows[typical_row(&shapes)].cells == 1 ? row_below_lone_titles(&shapes, hints.whole_table) : 0;
+    int lone = shapes.rows[typical_row(&shapes)].cells == 1 ? row_below_lone_titles(sample, &shapes) : 0;
     if (header < 0)
         header = lone > 0 ? lone : row_below_titles(window, &shapes, err);
     if (header < 0)

@@ -162,27 +162,55 @@ Workbook *workbook_open(const char *path, const char *name)
     return book;
 }
 
-static void notice_value(void *found, const char *element, const char **attributes)
+/* From the least likely to be the data to the most. */
+typedef enum { SHEET_EMPTY, SHEET_README, SHEET_FEW_LINES, SHEET_TABLE } SheetContents;
+
+typedef struct {
+    int rows, in_row; /* that have values */
+    bool cell_has_value, is_wide;
+} Glance;
+
+static void glance_at(void *context, const char *element)
 {
-    (void)attributes;
-    *(bool *)found |= equal(element, "v") || equal(element, "is") || equal(element, "f");
+    Glance *glance = context;
+    glance->cell_has_value |= equal(element, "v") || equal(element, "is") || equal(element, "f");
+    if (equal(element, "c") && glance->cell_has_value) {
+        glance->rows += glance->in_row++ == 0;
+        glance->is_wide |= glance->in_row > 1;
+        glance->cell_has_value = false;
+    }
+    glance->in_row = equal(element, "row") ? 0 : glance->in_row;
 }
 
-static bool has_values(Workbook *book, const SheetEntry *entry)
+static SheetContents contents_of(Workbook *book, const SheetEntry *entry)
 {
-    bool found = false;
+    enum { FEW_LINES = 20 };
+    Glance glance = {0};
     AUTO(Part) *part =
-        part_open(&book->package, entry->member, (XmlHandlers){.start = notice_value}, &found, &book->problem);
-    while (part && !found && part_parse_block(part))
+        part_open(&book->package, entry->member, (XmlHandlers){.end = glance_at}, &glance, &book->problem);
+    while (part && !glance.is_wide && glance.rows <= FEW_LINES && part_parse_block(part))
         continue;
-    return found;
+    bool is_readme = strcasecmp(entry->name, "readme") == 0 || strcasecmp(entry->name, "read me") == 0;
+    bool is_split = word_is_among(entry->name, strlen(entry->name), "train validation valid dev test");
+    return glance.rows == 0                                        ? SHEET_EMPTY
+           : is_readme                                             ? SHEET_README
+           : glance.is_wide || glance.rows > FEW_LINES || is_split ? SHEET_TABLE
+                                                                   : SHEET_FEW_LINES;
 }
 
+/* A cover or a note counts only if there is nothing better. */
 static bool find_sheets_with_data(Workbook *book, Ids *found)
 {
-    for (int32_t i = 0; i < book->sheets.count && book->problem.kind == ERROR_NONE; i++)
-        if (!book->sheets.items[i].is_hidden && has_values(book, &book->sheets.items[i]))
-            ARRAY_PUSH(found, i);
+    SheetContents best = SHEET_README;
+    for (int32_t i = 0; i < book->sheets.count && book->problem.kind == ERROR_NONE; i++) {
+        SheetContents contents =
+            book->sheets.items[i].is_hidden ? SHEET_EMPTY : contents_of(book, &book->sheets.items[i]);
+        if (contents < best)
+            continue;
+        found->count = contents > best ? 0 : found->count;
+        best = contents;
+        ARRAY_PUSH(found, i);
+    }
     return book->problem.kind == ERROR_NONE &&
            (found->count > 0 ||
             refuse(&book->problem, "%s is empty: no visible sheet has a value", book->package.name));

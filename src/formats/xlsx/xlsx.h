@@ -18,7 +18,8 @@ bool is_sheet_path(const char *path);
  * suffix and the sheet; `path` is the workbook's file, with or without the sheet. */
 bool is_workbook(const char *path, const char *name);
 
-/* Appends "NAME/SHEET" for each sheet that is visible and not empty, in the workbook's order. Refuses if none is. */
+/* Appends "NAME/SHEET" for each visible sheet with data, in the workbook's order: not a read-me or a few lines of
+ * notes. Refuses if all are empty. */
 bool workbook_sheets(const char *path, const char *name, Strings *sheets, Error *err);
 
 /* Without a sheet in `name`, the workbook must have only one of those. */
