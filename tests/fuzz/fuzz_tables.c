@@ -3,6 +3,7 @@
 
 #include "support/tables.h"
 #include "tasks/tables/examples.h"
+#include "tasks/tables/generated/generator.h"
 
 static void make_examples(const Source *source, TableOptions options)
 {
@@ -33,7 +34,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *path = scratch_file("data/questions.tsv", feed + 1, data + size - feed - 1);
     Error err;
     AUTO(QuestionSet) *set = questions_read(&path, 1, (TableReading){.version_1 = size % 3 == 0}, &err);
+    if (set && set->tables.count > 0)
+        questions_generate(set, 0, 4, size, NULL);
     for (TableGoal goal = GOAL_CELLS; set && goal <= GOAL_MASKED_LM; goal++)
-        make_examples(&(Source){.dataset.records = set}, (TableOptions){{1 + (int64_t)size % 97, size % 2}, goal, 2});
+        make_examples(&(Source){.dataset.records = set}, (TableOptions){{1 + (int64_t)size % 97, size / 3 % 3}, goal, 2});
     return 0;
 }

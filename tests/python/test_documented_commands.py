@@ -67,7 +67,7 @@ STAND_INS = {
     "t5/model": ["google/flan-t5-small", "google-t5/t5-small", "google/t5-v1_1-base", "google/mt5-small", "my-model"],
     "t5/model/model.safetensors": ["logs/run/checkpoint-pt-65537/model.safetensors"],
     "gpt2/model": ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"],
-    "tapas": ["tapas_sqa_base"],
+    "tapas": ["tapas_sqa_base", "google-bert/bert-base-uncased"],
 }
 
 ADVICE = """

@@ -249,3 +249,21 @@ def test_a_string_that_is_used_over_and_over_cannot_fill_memory():
     rewrite("book.xlsx", "xl/worksheets/sheet1.xml", lambda text: text.replace("</sheetData>", more))
     done = run_command([BUILD / "print_records", "book.xlsx", "--count"], capture_output=True, text=True)
     assert done.returncode == 2 and "expands to more than 256" in done.stderr
+
+
+def test_a_workbook_trains_and_is_predicted_as_its_csv_is():
+    rows = pairs(40)
+    save("book.xlsx", Data=[["Our pairs"], [], *rows], Other=pairs(3))
+    with open("pairs.csv", "w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    start = Path(__file__).parents[1] / "stored-runs/v2/run"
+    words = ["train", "task=ft", f"model.name={start}", "optim.total_steps=4", "eval.metrics=none"]
+    pawl(*words, "data.train=pairs.csv", "out=csv")
+    pawl(*words, "data.train=book.xlsx/Data", "out=sheet", "stop.step=2")
+    assert "differs from the run's" in refusal(*words, "data.train=book.xlsx/Other", "out=sheet")
+    pawl(*words, "data.train=book.xlsx/Data", "out=sheet")
+    assert Path("csv/model/model.safetensors").read_bytes() == Path("sheet/model/model.safetensors").read_bytes()
+    predicted = [
+        pawl("predict", "csv", path, "generate.max_new_tokens=2").stdout for path in ["pairs.csv", "book.xlsx/Data"]
+    ]
+    assert predicted[0] == predicted[1] and predicted[0].count("say") == 40
