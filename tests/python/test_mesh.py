@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from bpe_pipelines import trained_tokenizer
 from endless_runs import assert_goes_on_as_unbroken, saved_step, start_endless, steady_log
 from family_runs import FAMILIES, GPT, LLAMA, PAIRS, RECIPE, T5, losses_of, overwrite, recipe_for, write_pairs
 from harness import PAWL, is_stopped, launcher, logged, pawl, pawl_json, refusal, run_command, wait_until
@@ -114,18 +115,24 @@ def test_split_weights_generate_the_same_text(family, beams, mesh):
     assert logged("split", "eval")[-1]["chrf"] == logged("one", "eval")[-1]["chrf"]
 
 
-@pytest.mark.parametrize("family", ["t5", "gpt2"])  # Unigram, and BPE
+@pytest.mark.parametrize("family", ["t5", "gpt2"])
 def test_ranks_read_and_tokenize_as_one_process_does(family):
-    words = ["train", f"model.name={family}-tiny", *(TINY_SHAPE if family == "t5" else [overwrite(n_embd=8, n_head=1)])]
     Path("data").mkdir()
-    for number in range(32):  # the sources of a mixture have small windows
-        write_text(f"data/{number}.txt", 4000 if number == 0 else 20, number)
+    for number in range(1, 32):  # the sources of a mixture have small windows
+        write_text(f"data/{number}.txt", 20, number)
+    Path("data/0.txt").write_text(" ".join(sentences(4000)))
+    words = ["train", "model.name=t5-tiny", *TINY_SHAPE, "vocab.size=60"]
+    if family == "gpt2":  # with tokens that span spaces, so that a piece is read with its neighbours
+        Path("bpe").mkdir()
+        trained_tokenizer("llama 2", sentences(300)).save("bpe/tokenizer.json")
+        Path("bpe/tokenizer_config.json").write_text('{"eos_token": "</s>"}')
+        words = ["train", "model.name=gpt2-tiny", overwrite(n_embd=8, n_head=1, n_layer=1), "model.tokenizer=bpe"]
     words += ["data.train=data/0.txt:1000," + ",".join(f"data/{number}.txt:1" for number in range(1, 32))]
-    words += [f"vocab.size={60 if family == 't5' else 300}", "data.input_length=32", "optim.batch_size=64"]
-    words += ["mesh.exact=true", "optim.grad_acc=2", "optim.total_steps=70", "threads=1", "data.valid=none"]
+    words += ["data.input_length=32", "optim.batch_size=64", "data.valid=none"]
+    words += ["mesh.exact=true", "optim.grad_acc=2", "optim.total_steps=70", "threads=1"]
     pawl(*words, "out=one")
     own = [PAWL, *words, "out=two"]
-    apart = ["env", "-C", "data"] if family == "gpt2" else []  # where the data's paths lead nowhere
+    apart = ["env", "-C", "data"] if family == "t5" else []  # where the data's paths lead nowhere
     command = [*launcher(2)[:-1], "1", *own, ":", "-np", "1", *apart, *own]
     said = run_command(command, capture_output=True, text=True, check=True).stderr
     assert said.count("cannot read data/0.txt or its index, so rank 0 reads for them all") == bool(apart)

@@ -1,6 +1,7 @@
 /* On any mesh, each rank gets the examples that one process would, and rank 0 handles only its share of the data. */
 #include <string.h>
 
+#include "base/files.h"
 #include "base/random.h"
 #include "data/pipeline/loader.h"
 #include "support/streams.h"
@@ -83,6 +84,7 @@ static double assert_loads_as_one_process(const char *words, BatchLayout layout)
     }
     run_on_thread_mesh(grid_ranks(layout.grid), load_on_rank, &trial);
     assert_int_equal(trial.mistakes, 0);
+    assert_false(text_contains(flow->said.text, "rank 0 reads for them all"));
     assert_int_equal(trial.examples, examples * layout.grid.size[AXIS_TENSOR]);
     for (int step = 0; step < STEPS; step++) {
         batch_free(&trial.expected[step]);
@@ -105,7 +107,15 @@ static void any_mesh_gets_the_examples_of_one_process(void **state)
     write_documents("chats.jsonl", &documents, 0, documents.count,
                     "{\"messages\": [{\"role\": \"user\", \"content\": \"%s\"}, "
                     "{\"role\": \"assistant\", \"content\": \"yes\"}]}\n");
-    static const char *const data[] = {
+    AUTO_FREE Buffer crowd = {0}; /* so many sources that the index of the first does not stay in memory */
+    buffer_printf(&crowd, "task=lm data.input_length=64 data.valid=none data.train=@long.jsonl.gz:5000");
+    for (int64_t i = 0; i < 100; i++) {
+        AUTO_FREE char *name = string_format("%" PRId64 ".txt", i);
+        write_documents(name, &documents, 10 * i, 10 * i + 10, AS_LINE);
+        buffer_printf(&crowd, ",@%s:1", name);
+    }
+    const char *const data[] = {
+        crowd.items,
         "data.train=@lines.txt data.input_length=64",
         "data.train=@lines.txt:3,@long.jsonl.gz:2,@few.txt:1 data.input_length=100 "
         "data.objective=spans,prefix_lm,typos",
@@ -121,6 +131,7 @@ static void any_mesh_gets_the_examples_of_one_process(void **state)
             {.size = {groups, tensor}}, 150 + random_below(&random, 200), 1 + random_below(&random, 7)};
         assert_loads_as_one_process(data[i / 2], layout);
     }
+    assert_true(is_folder(scratch_path(".cache/pawl/" INDEX_CACHE_AREA)));
 }
 
 static void rank_0_sends_little_more_than_its_share(void **state)
