@@ -43,6 +43,8 @@ static void print_batch(const Batch *batch)
         Json *example = json_push(list, json_new_object());
         json_set(example, "source", ids_of(&batch->source, &batch->source_offsets, e));
         json_set(example, "target", ids_of(&batch->target, &batch->target_offsets, e));
+        if (batch->answers.count > 0)
+            add_answer(example, &batch->answers.items[e]);
         if (batch->token_extras.count == 0)
             continue;
         json_set(example, "types", types_of(batch, e, false));
@@ -51,8 +53,6 @@ static void print_batch(const Batch *batch)
         for (int32_t i = batch->source_offsets.items[e]; i < batch->source_offsets.items[e + 1]; i++)
             json_push(labels, json_new_integer(batch_table_tokens(batch)[i].is_answer));
         json_set(example, "operator", json_new_integer(batch_table_labels(batch)[e].aggregation));
-        if (batch->answers.count > 0)
-            add_answer(example, &batch->answers.items[e]);
     }
     AUTO_FREE char *line = json_line(list);
     puts(line);
