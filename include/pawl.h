@@ -32,8 +32,9 @@ typedef struct pawl_error pawl_error;
 
 /* The command's exit statuses. */
 enum {
-    PAWL_FAILURE = 1,  /* the machine let us down: a full disk, a lost connection */
-    PAWL_BAD_INPUT = 2 /* the caller can mend it: a bad key, file or argument */
+    PAWL_FAILURE = 1,    /* the machine let us down: a full disk, a lost connection */
+    PAWL_BAD_INPUT = 2,  /* the caller can mend it: a bad key, file or argument */
+    PAWL_CANCELLED = 130 /* the listener ended the call */
 };
 
 int pawl_error_code(const pawl_error *error);
@@ -58,7 +59,7 @@ typedef struct {
 } pawl_event;
 
 /* Called on the thread that called pawl. Wherever one is asked for, it may be NULL. It returns 0, or anything else to
- * make pawl_train() save and return, or to end a call that can be cancelled, which then fails. */
+ * make pawl_train() save and return, or to end a call that can be cancelled. */
 typedef int pawl_listener(void *context, const pawl_event *event);
 
 /* ---- Whole commands ---- */
@@ -136,6 +137,10 @@ pawl_error *pawl_chat(pawl_model *model, const char *conversation, const char *c
 /* `pawl predict --json`: `*json` is the list of the file's rows, with their predictions. */
 pawl_error *pawl_predict(pawl_model *model, const char *file, const char *const *settings, pawl_listener *listener,
                          void *context, char **json);
+
+/* `pawl ask --json`: `*json` is a list with the details of pawl_ask() for each question, or null for an empty one. */
+pawl_error *pawl_answer(pawl_model *model, const char *table, const char *const *questions, size_t count,
+                        pawl_listener *listener, void *context, char **json);
 
 /* Sequences that lie end to end. */
 typedef struct {

@@ -4,6 +4,7 @@ The call is made on another thread, whose listener only queues the events. The c
 queue, so messages, callbacks and KeyboardInterrupt all happen there, and no exception has to cross C.
 """
 
+import atexit
 import json
 import queue
 import threading
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from . import _console
-from ._ffi import Kind, Listener, decoded, taken
+from ._ffi import Cancelled, Kind, Listener, decoded, taken
 
 Result = TypeVar("Result")
 
@@ -40,27 +41,41 @@ class Call(Generic[Result]):
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._outcome: Future[Result] = Future()
         self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="pawl", daemon=True)
 
     def stop(self) -> None:
         self._stop.set()
 
     def events(self) -> Generator[Event, None, None]:
         """Starts the call. Closing the generator, or any exception in it, stops the call and waits until it has."""
-        thread = threading.Thread(target=self._run, name="pawl", daemon=True)
         with closing(_console.ProgressBar()) as bar:
             try:
-                thread.start()
+                _running.add(self)
+                self._thread.start()
                 while event := self._next_event():
                     _console.log(event.kind, event.text)
                     if event.kind == Kind.PROGRESS:
                         bar.update(event.text, event.done, event.total)
                     yield event
                     event.handled.set()
-            finally:
-                self.stop()
-                while thread.is_alive():  # a second Ctrl-C ends this wait, and the call then winds up by itself
-                    thread.join(POLL_SECONDS)
-                self._log_the_rest()
+            except BaseException:
+                self.wind_up()
+                raise
+            _running.remove(self)
+            self._thread.join()
+
+    def wind_up(self) -> None:
+        """Stops the call and waits for it. A second Ctrl-C ends the wait, and the call then ends by itself."""
+        self.stop()
+        if self not in _running:
+            return
+        _running.remove(self)
+        while self._thread.is_alive():
+            self._thread.join(POLL_SECONDS)
+        while not self._events.empty() and (event := self._events.get()):
+            _console.log(event.kind, event.text)
+        if self._outcome.done() and not isinstance(error := self._outcome.exception(), Cancelled | None):
+            _console.log(Kind.WARNING, str(error))  # such as a save that failed
 
     def result(self) -> Result:
         """Once the events have ended."""
@@ -95,9 +110,15 @@ class Call(Generic[Result]):
             except queue.Empty:
                 pass
 
-    def _log_the_rest(self) -> None:
-        while not self._events.empty() and (event := self._events.get()):
-            _console.log(event.kind, event.text)
+
+_running: set[Call[Any]] = set()
+
+
+@atexit.register
+def _wind_up_all() -> None:
+    """A stream that was left open must end while its thread can still call the listener."""
+    for call in list(_running):
+        call.wind_up()
 
 
 def json_of(function: Any, *arguments: object) -> Any:

@@ -33,7 +33,7 @@ def _run_once(name: str, operands: list[Path], settings: Settings | Path | None,
     with ExitStack() as files:
         for key in DATA_KEYS:
             if is_in_memory(keys.get(key)):
-                keys[key] = files.enter_context(as_file(keys[key], key.removeprefix("data.")))
+                keys[key] = files.enter_context(as_file(keys[key]))
         return _command(name, operands, [*file, *words(keys)]).wait()
 
 
@@ -42,13 +42,14 @@ def _data_kept_with_run(keys: dict[str, Any], has_begun: Callable[[], bool]) -> 
     """Replaces data in memory with files in the run's folder. A run that is refused leaves none behind."""
     folder = pathlib.Path(keys.get("out", "runs")).expanduser() / "pawl-data"
     new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
-    new_files = []
+    new_files: list[pathlib.Path] = []
     try:
         for key in DATA_KEYS:
             if is_in_memory(keys.get(key)):
                 folder.mkdir(parents=True, exist_ok=True)
-                keys[key], is_new = write_rows(keys[key], folder, key.removeprefix("data."))
-                new_files += [keys[key]] * is_new
+                earlier = set(folder.iterdir())
+                keys[key] = write_rows(keys[key], folder, key.removeprefix("data."))
+                new_files += {keys[key]} - earlier
         yield
     except InputError:
         for path in [] if has_begun() else new_files:

@@ -1,6 +1,6 @@
-"""Data that is in memory reaches the library as JSON Lines, and is then read like any other file."""
+"""Data that is in memory reaches the library as a file, and is then read like any other."""
 
-import base64
+import csv
 import datetime
 import decimal
 import hashlib
@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
+        return value.decode(errors="surrogateescape")  # the library says where text is not UTF-8
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, os.PathLike):
@@ -69,6 +69,8 @@ def json_line(value: Any) -> str:
 
 def rows_of(data: Any) -> Iterator[Mapping[str, Any]]:
     if is_frame(data):
+        named = [level for level in data.index.names if level is not None and level not in data.columns]
+        data = data.reset_index(level=named) if named else data
         names = [str(name) for name in data.columns]
         if len(set(names)) < len(names):
             raise InputError(f"the frame has several columns named {max(names, key=names.count)!r}")
@@ -76,18 +78,18 @@ def rows_of(data: Any) -> Iterator[Mapping[str, Any]]:
     elif isinstance(data, Mapping):
         raise InputError(f"a {type(data).__name__} is not a list of rows; give one of its splits, or a frame of it")
     for number, row in enumerate(data):
-        if not isinstance(row, Mapping | str):
-            raise InputError(f"row {number} is a {type(row).__name__}, and not a dict or a text")
-        yield {"text": row} if isinstance(row, str) else row
+        if not isinstance(row, Mapping):
+            raise InputError(f"row {number} is a {type(row).__name__}, and not a dict such as {{'text': ...}}")
+        yield row
 
 
-def write_rows(data: Any, folder: Path, stem: str) -> tuple[Path, bool]:
-    """The file, which is named by its contents so that the same rows continue the same run, and whether it is new."""
+def write_rows(data: Any, folder: Path, stem: str = "rows") -> Path:
+    """As JSON Lines, in a file that is named by its contents, so that other rows never replace those of a run."""
     draft, digest = folder / f".{stem}-{uuid.uuid4().hex}", hashlib.sha256()
     try:
         with draft.open("xb") as file:
             for row in rows_of(data):
-                line = f"{json_line(row)}\n".encode(errors="replace")
+                line = f"{json_line(row)}\n".encode(errors="surrogatepass")
                 digest.update(line)
                 file.write(line)
             if file.tell() == 0:
@@ -95,18 +97,26 @@ def write_rows(data: Any, folder: Path, stem: str) -> tuple[Path, bool]:
             file.flush()
             os.fsync(file.fileno())
         path = folder / f"{stem}-{digest.hexdigest()[:12]}.jsonl"
-        if path.exists():  # replacing it would look like a change to a run that is reading it
-            return path, False
-        return draft.rename(path), True
+        return path if path.exists() else draft.rename(path)  # a new file would look changed to a run that reads it
     finally:
         draft.unlink(missing_ok=True)
 
 
+def write_table(data: Any, folder: Path) -> Path:
+    rows = [plain(row) for row in rows_of(data)]
+    path = folder / "table.csv"
+    with path.open("w", encoding="utf-8", errors="surrogatepass", newline="") as file:
+        writer = csv.DictWriter(file, list({name: None for row in rows for name in row}), quoting=csv.QUOTE_ALL)
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
 @contextmanager
-def as_file(data: Data, stem: str = "rows") -> Iterator[str]:
+def as_file(data: Data, write: Callable[[Any, Path], Path] = write_rows) -> Iterator[str]:
     """A path as it is, and anything else as a file that lasts as long as the block."""
     if isinstance(data, str | os.PathLike):
         yield os.path.expanduser(data)
         return
     with tempfile.TemporaryDirectory(prefix="pawl-") as folder:
-        yield str(write_rows(data, Path(folder), stem)[0])
+        yield str(write(data, Path(folder)))

@@ -18,11 +18,15 @@ class InputError(Error, ValueError):
     """The caller can mend it: a bad key, file or argument."""
 
 
+class Cancelled(Error):
+    """The listener ended the call."""
+
+
 class Kind(enum.IntEnum):
     NOTE, WARNING, PROGRESS, STEP, EVALUATION, LOG, TEXT, TICK = range(8)
 
 
-BAD_INPUT = 2
+ERRORS = {2: InputError, 130: Cancelled}
 STATES, LOGITS, SCORES = range(3)
 
 
@@ -78,6 +82,7 @@ PROTOTYPES = {
     "complete": "eppzpppp",
     "chat": "epppppp",
     "predict": "epppppp",
+    "answer": "epppzppp",
     "infer": "epppzipppp",
     "trainer_open": "epppp",
     "trainer_close": "vp",
@@ -100,7 +105,7 @@ lib = ctypes.CDLL(str(library_path()))
 
 def _raise_if_failed(error: Any, *_: object) -> Any:
     if error:
-        kind = InputError if lib.pawl_error_code(error) == BAD_INPUT else Error
+        kind = ERRORS.get(lib.pawl_error_code(error), Error)
         message = decoded(lib.pawl_error_message(error))
         lib.pawl_error_free(error)
         raise kind(message)

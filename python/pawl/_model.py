@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from . import _ffi
 from ._calls import Call, json_of
-from ._data import Data, as_file, is_frame, json_line, rows_of
+from ._data import Data, as_file, is_frame, json_line, rows_of, write_table
 from ._ffi import InputError, Kind, encoded, lib, strings, taken
 from ._settings import Path, Settings, flattened, from_options, words
 
@@ -206,13 +206,10 @@ class Model:
         asked = [questions] if isinstance(questions, str) else list(questions)
         if any(isinstance(question, str) and not question.strip() for question in asked):
             raise InputError("a question is empty")
-        answers, details = (c_void_p * len(asked))(), (c_void_p * len(asked))()
-        with as_file(table, "table") as path:
-            arguments = encoded(path), strings(asked), len(asked), answers, details
-            self._call(lambda model, _: lib.pawl_ask(model, *arguments)).wait()
-        for answer in answers:
-            lib.pawl_free(answer)
-        results: list[dict[str, Any]] = [json.loads(taken(detail)) for detail in details]
+        with as_file(table, write_table) as path:
+            results: list[dict[str, Any]] = self._json_call(
+                lib.pawl_answer, encoded(path), strings(asked), len(asked)
+            ).wait()
         return results[0] if isinstance(questions, str) else results
 
     # Tokens and arrays

@@ -14,36 +14,38 @@ enum { TICK_NANOSECONDS = 100 * 1000 * 1000, SECOND_NANOSECONDS = 1000 * 1000 * 
 _Static_assert(PAWL_FAILURE == (int)ERROR_FAILURE && PAWL_BAD_INPUT == (int)ERROR_INPUT, "a code is a kind");
 
 struct pawl_error {
-    Error error;
+    int code;
+    const char *message; /* if it was allocated, this follows it */
 };
 
-static pawl_error no_memory = {{ERROR_FAILURE, .message = "out of memory; free some, or raise ulimit -v"}};
-static pawl_error broken = {{ERROR_FAILURE, .message = "out of memory, and what the call held stays taken; start the "
-                                                       "program again with more, and a run continues from its last "
-                                                       "checkpoint"}};
+static pawl_error cancelled = {PAWL_CANCELLED, "the call was cancelled"};
+static pawl_error no_memory = {PAWL_FAILURE, "out of memory; free some, or raise ulimit -v"};
+static pawl_error broken = {PAWL_FAILURE, "out of memory, and what the call held stays taken; start the program again "
+                                          "with more, and a run continues from its last checkpoint"};
 
 static pawl_error *error_copy(const Error *err)
 {
-    pawl_error *error = malloc(sizeof *error);
+    size_t size = strlen(err->message) + 1;
+    pawl_error *error = malloc(sizeof *error + size);
     if (!error)
         return &no_memory;
-    error->error = *err;
+    *error = (pawl_error){(int)err->kind, memcpy(error + 1, err->message, size)};
     return error;
 }
 
 int pawl_error_code(const pawl_error *error)
 {
-    return error ? (int)error->error.kind : 0;
+    return error ? error->code : 0;
 }
 
 const char *pawl_error_message(const pawl_error *error)
 {
-    return error ? error->error.message : "";
+    return error ? error->message : "";
 }
 
 void pawl_error_free(pawl_error *error)
 {
-    if (error != &no_memory && error != &broken)
+    if (error != &cancelled && error != &no_memory && error != &broken)
         free(error);
 }
 
@@ -176,8 +178,9 @@ static pawl_error *outcome_of(Call *call)
 {
     if (call->succeeded && !call->shortage.kind)
         return NULL;
-    bool is_cancelled = !call->succeeded && !report_goes_on(&call->session->reporter, &call->error);
-    bool is_explained = is_cancelled || (!call->succeeded && call->error.kind == ERROR_FAILURE);
+    if (!call->succeeded && !report_goes_on(&call->session->reporter, &(Error){0}))
+        return &cancelled;
+    bool is_explained = !call->succeeded && call->error.kind == ERROR_FAILURE;
     return error_copy(call->shortage.kind && !is_explained ? &call->shortage : &call->error);
 }
 

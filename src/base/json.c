@@ -17,17 +17,37 @@ void json_free(Json *json)
     json_object_put(json);
 }
 
-/* json-c silently cuts a string short if its buffer cannot grow, which takes up to three times the text. */
-static void require_room_for(int64_t length)
+/* The quote that ends the string which opens at `quote`, or else the last byte. */
+static const char *closing_quote(const char *quote, const char *end)
 {
-    if (length >= 64 * KIB)
-        free(reallocate(NULL, length, 3));
+    for (const char *at = quote; (at = memchr(at + 1, '"', end - at - 1));) {
+        const char *escapes = at;
+        while (escapes[-1] == '\\')
+            escapes--;
+        if ((at - escapes) % 2 == 0)
+            return at;
+    }
+    return end - 1;
+}
+
+/* If json-c cannot allocate while it parses, it cuts a string short, drops a member or crashes. So this first tries to
+ * allocate what the text can take: its strings, in a buffer that doubles, and its values. The text may be no JSON at
+ * all, so those count only up to a limit. */
+static void require_room_for(const char *text, int64_t length)
+{
+    static const uint16_t bytes_after[256] = {['{'] = 1024, ['['] = 448, [','] = 96, [':'] = 256};
+    int64_t values = 4 * KIB;
+    for (int64_t at = 0; at < length; at++) {
+        values += bytes_after[(uint8_t)text[at]];
+        at = text[at] == '"' ? closing_quote(text + at, text + length) - text : at;
+    }
+    free(reallocate(NULL, 3 * length + min64(values, 256 * MIB), 1));
 }
 
 static enum json_tokener_error tokenise(const char *text, int64_t length, int flags, Json **out, int64_t *end)
 {
-    require_room_for(length);
     json_tokener *tokener = required(json_tokener_new_ex(JSON_MAX_DEPTH));
+    require_room_for(text, length);
     errno = 0;
     json_tokener_set_flags(tokener, flags);
     *out = json_tokener_parse_ex(tokener, text, (int)length);

@@ -8,7 +8,7 @@
 
 #include "base/common.h"
 
-/* Says so, and ends the process. */
+/* Ends the process, or under pawl.h only the call (see api/call.h). */
 __attribute__((noreturn)) void out_of_memory(void);
 /* For what another library has allocated: `memory`, unless that is NULL. */
 __attribute__((returns_nonnull)) void *required(void *memory);

@@ -18,6 +18,8 @@ from harness import pawl_json
 from libpawl import PROTOTYPES
 from lm_reference import saved_model
 from pawl import _ffi
+from table_reference import HEADS, model_class
+from table_reference import saved_model as saved_tapas
 from text_models import log_likelihood, text_model, write_rows
 
 PROMPTS = ["a ratchet", "é", "turns one way\nonly"]
@@ -124,6 +126,17 @@ def test_a_chat_gives_the_commands_replies():
     for wrong in ([], messages, [{"role": "user"}], [1], [turn("nobody", "a")], [turn("user", 3)] * 1001):
         with pytest.raises(pawl.InputError):
             model.chat(wrong)
+
+
+def test_a_frame_is_asked_as_its_file_is():
+    saved_tapas(model_class("sqa"), output_bias=1.0, **HEADS["sqa"])
+    frame = pandas.DataFrame({"name": ["ann", "bob"], "town": ["oslo", "lima"], "score": [12, 7]})
+    frame.to_csv("people.csv", index=False)
+    questions = ["who is from lima", "what is the score"]
+    expected = pawl_json("ask", "start", "people.csv", stdin="\n".join(questions))
+    model = pawl.load("start")
+    assert model.ask(frame.set_index("name"), questions) == model.ask("people.csv", questions) == expected
+    assert model.ask(frame.to_dict("records"), questions[0]) == expected[0]
 
 
 def test_generation_can_be_cancelled_while_other_threads_run():

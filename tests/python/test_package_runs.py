@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas
 import pawl
 import pytest
-from harness import ROOT, Process, logged, pawl_json
+from harness import ROOT, Process, logged, pawl_json, preloading, run_command
 from text_models import text_model, write_rows
 from tiny_runs import files_of, sentences, tensors_of
 
@@ -93,7 +93,7 @@ def test_the_tools_give_the_commands_results(expected):
     assert run.report()._repr_html_().count("<") == 2  # nothing of the page is the notebook's markup
 
 
-def test_a_refusal_leaves_nothing_behind(caplog):
+def test_a_refusal_leaves_nothing_behind():
     text_model("t5")
     twice = pandas.DataFrame([["a", "b"]], columns=["source", "source"])
     for data, more, sentence in [
@@ -102,6 +102,8 @@ def test_a_refusal_leaves_nothing_behind(caplog):
         ([], {}, "no rows"),
         ([{"source": "a", "target": object()}], {}, "type object"),
         ([["a", "b"]], {}, "row 0 is a list"),
+        (pandas.Series(["a.txt"]), {}, "row 0 is a str"),
+        ([{"source": "a", "target": b"\xff"}], {"task": "ft"}, "UTF-8"),
         (twice, {}, "several columns named 'source'"),
     ]:
         with pytest.raises(pawl.InputError, match=sentence):
@@ -113,7 +115,7 @@ def test_a_frames_values_are_read_as_those_of_its_file():
     text_model("t5")
     frame = pandas.DataFrame({"text": ["a", "b"], 3: [2**60, 1], "when": pandas.to_datetime(["2020-01-02", None])})
     frame = frame.assign(share=[0.1, float("nan")], count=pandas.array([None, 4]), kind=pandas.Categorical(["x", "y"]))
-    rows = pawl.load("model").predict(frame, max_new_tokens=1)
+    rows = pawl.load("model").predict(frame.set_index("text"), max_new_tokens=1)
     assert [list(row.values())[:-1] for row in rows] == [
         ["a", 2**60, "2020-01-02T00:00:00", 0.1, None, "x"],
         ["b", 1, None, None, 4, "y"],
@@ -135,3 +137,56 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves():
             shown += terminal.read(4096)
     assert b"[    " in shown and b"stopped and saved" in shown and process.returncode == -signal.SIGINT
     assert pawl.inspect("run")["step"] == logged("run")[-1]["step"]
+
+
+# Call number `countdown` of calloc() fails, among those of pawl's threads, which block every signal.
+ONE_FAILURE = """
+#include <errno.h>
+#include <signal.h>
+#include <stddef.h>
+_Atomic long countdown;
+void *__libc_calloc(size_t, size_t);
+void *calloc(size_t count, size_t size) {
+    sigset_t blocked;
+    if (countdown > 0 && !pthread_sigmask(0, NULL, &blocked) && sigismember(&blocked, SIGUSR2) && !--countdown)
+        return errno = ENOMEM, NULL;
+    return __libc_calloc(count, size);
+}
+"""
+RUNNING_OUT = """
+import ctypes, logging, random, sys, pawl
+logging.getLogger("pawl").setLevel(logging.ERROR)
+countdown, seeded, failures = ctypes.c_long.in_dll(ctypes.CDLL(None), "countdown"), random.Random(0), 0
+settings = eval(sys.argv[1])
+
+def generate():
+    with pawl.load("model", threads=1) as model:
+        return model.generate("a", max_new_tokens=2)
+
+def train():
+    return pawl.train(settings, out=f"run-{seeded.random()}").score
+
+for work in (generate, train):
+    countdown.value = 2**40
+    expected = work()
+    allocations = 2**40 - countdown.value
+    for _ in range(10):
+        countdown.value = seeded.randint(1, allocations)
+        try:
+            assert work() == expected
+        except pawl.Error as error:
+            failures += "memory" in str(error)
+    countdown.value = 0
+    assert work() == expected
+print(failures)
+left_open = pawl.load("model").stream("a", min_new_tokens=500_000, max_new_tokens=500_000, temperature=1)
+next(left_open)
+"""
+
+
+def test_the_interpreter_outlives_failed_allocations_and_exits_with_a_stream_open():
+    text_model("t5")
+    settings = SETTINGS | {"data.train": ROWS, "optim": {"total_steps": 1, "batch_size": 4}}
+    command = [sys.executable, "-c", RUNNING_OUT, repr(settings)]
+    done = run_command(command, env=PYTHON | preloading(ONE_FAILURE), capture_output=True, text=True)
+    assert done.returncode == 0 and not done.stderr and int(done.stdout) >= 15, done.stderr

@@ -37,7 +37,25 @@ FUNCTION(pawl_error *, pawl_add_gradient, (pawl_trainer *, int, const float *, s
 FUNCTION(pawl_error *, pawl_backward, (pawl_trainer *));
 FUNCTION(pawl_error *, pawl_read_gradient, (pawl_trainer *, int, float *, size_t));
 FUNCTION(pawl_error *, pawl_update, (pawl_trainer *, double *));
+FUNCTION(pawl_error *, pawl_run,
+         (const char *, const char *const *, const char *const *, pawl_listener *, void *, char **));
+FUNCTION(pawl_error *, pawl_encode, (pawl_model *, const char *, int, int32_t **, size_t *));
+FUNCTION(pawl_error *, pawl_weight_shapes, (pawl_model *, char **));
+FUNCTION(pawl_error *, pawl_weight, (pawl_model *, const char *, float *, size_t));
+FUNCTION(pawl_error *, pawl_model_load, (const char *, const char *const *, pawl_listener *, void *, pawl_model **));
+FUNCTION(pawl_error *, pawl_complete,
+         (pawl_model *, const char *const *, size_t, const char *const *, pawl_listener *, void *, char **));
+FUNCTION(pawl_error *, pawl_chat, (pawl_model *, const char *, const char *const *, pawl_listener *, void *, char **));
+FUNCTION(pawl_error *, pawl_predict,
+         (pawl_model *, const char *, const char *const *, pawl_listener *, void *, char **));
+FUNCTION(pawl_error *, pawl_answer,
+         (pawl_model *, const char *, const char *const *, size_t, pawl_listener *, void *, char **));
+FUNCTION(pawl_error *, pawl_infer,
+         (pawl_model *, const pawl_sequences *, const pawl_sequences *, size_t, int, pawl_listener *, void *, float **,
+          size_t *));
 
+AT(pawl_sequences, lengths, 0);
+AT(pawl_sequences, ids, 8);
 AT(pawl_event, kind, 0);
 AT(pawl_event, text, 8);
 AT(pawl_event, done, 16);
@@ -56,11 +74,18 @@ AT(pawl_batch, labels, 72);
 
 IS(PAWL_FAILURE, 1);
 IS(PAWL_BAD_INPUT, 2);
+IS(PAWL_CANCELLED, 130);
 IS(PAWL_NOTE, 0);
 IS(PAWL_WARNING, 1);
 IS(PAWL_PROGRESS, 2);
 IS(PAWL_STEP, 3);
 IS(PAWL_EVALUATION, 4);
+IS(PAWL_LOG, 5);
+IS(PAWL_TEXT, 6);
+IS(PAWL_TICK, 7);
+IS(PAWL_STATES, 0);
+IS(PAWL_LOGITS, 1);
+IS(PAWL_SCORES, 2);
 IS(PAWL_NO_ID, -1);
 IS(PAWL_NO_LABEL, -100);
 IS(PAWL_ENCODER_EMBEDDINGS, 0);

@@ -393,6 +393,64 @@ static void a_model_and_its_copy_answer_alike_on_two_threads(void **state)
     }
 }
 
+typedef struct {
+    pawl_model *model;
+    pthread_t thread;
+    int pieces;
+} Reader;
+
+/* It calls the library itself, and cancels at the third piece. */
+static int read_three_pieces(void *context, const pawl_event *event)
+{
+    Reader *reader = context;
+    int32_t *ids;
+    size_t count;
+    assert_true(pthread_equal(pthread_self(), reader->thread));
+    succeeds(pawl_tokenize(reader->model, event->text, &ids, &count));
+    pawl_free(ids);
+    return (reader->pieces += event->kind == PAWL_TEXT) >= 3;
+}
+
+static void a_cancelled_call_leaves_its_model_usable(void **state)
+{
+    (void)state;
+    const char *run = source_path("tests/stored-runs/v1/run");
+    Reader reader = {.thread = pthread_self()};
+    char *json;
+    succeeds(pawl_model_load(run, WORDS("threads=1"), NULL, NULL, &reader.model));
+    pawl_error *error =
+        pawl_complete(reader.model, PROMPTS, 1,
+                      WORDS("generate.top_k=9", "generate.min_new_tokens=99999", "generate.max_new_tokens=99999"),
+                      read_three_pieces, &reader, &json);
+    assert_true(pawl_error_code(error) == PAWL_CANCELLED && !json && reader.pieces == 3);
+    pawl_error_free(error);
+
+    for (int turn = 0; turn < 2; turn++) {
+        succeeds(pawl_chat(reader.model, "{\"messages\": [{\"role\": \"user\", \"content\": \"the fox\"}]}",
+                           WORDS("generate.max_new_tokens=2"), NULL, NULL, &json));
+        assert_contains(json, "finish_reason");
+        pawl_free(json);
+    }
+    pawl_sequences sequences = {(int32_t[]){2, 1}, (int32_t[]){5, 1, 1}};
+    for (int output = PAWL_STATES; output <= PAWL_SCORES; output++) {
+        float *values;
+        size_t width;
+        succeeds(pawl_infer(reader.model, &sequences, &sequences, 2, output, NULL, NULL, &values, &width));
+        assert_true(isfinite(values[3 * width - 1]) && (output != PAWL_SCORES || values[4] < 0));
+        pawl_free(values);
+    }
+    pawl_model_close(reader.model);
+
+    succeeds(pawl_run("inspect", WORDS(run), NULL, NULL, NULL, &json));
+    assert_contains(json, "\"sound\": true");
+    pawl_free(json);
+    is_refused(pawl_run("convert", WORDS(run), NULL, NULL, NULL, &json), "takes 2 operands");
+    is_refused(pawl_run("fly", NULL, NULL, NULL, NULL, &json), "not a command");
+    error = pawl_run("convert", WORDS(run, scratch_path("unfinished")), NULL, stop_at_once, NULL, &json);
+    assert_true(pawl_error_code(error) == PAWL_CANCELLED && !path_exists(scratch_path("unfinished")));
+    pawl_error_free(error);
+}
+
 static void a_trainers_model_answers_with_its_newest_weights(void **state)
 {
     (void)state;
@@ -436,6 +494,7 @@ int main(void)
         cmocka_unit_test(a_listener_follows_a_run_and_stops_it),
         cmocka_unit_test(a_listener_may_stop_the_timing_of_steps),
         cmocka_unit_test(a_model_and_its_copy_answer_alike_on_two_threads),
+        cmocka_unit_test(a_cancelled_call_leaves_its_model_usable),
         cmocka_unit_test(a_trainers_model_answers_with_its_newest_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

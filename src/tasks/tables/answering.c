@@ -67,7 +67,8 @@ static bool read_window(Reading *reading, const Ids *rows, const Ids *columns, E
         return false;
     batch_clear(&reading->batch);
     batch_add_encoding(&reading->batch, &reading->window.encoding, NULL);
-    answerer->has_stopped = !table_reader_run(answerer->reader, &reading->batch, answerer->interrupt);
+    Interrupt *interrupt = interrupt_or_cancel(answerer->interrupt, answerer->reporter);
+    answerer->has_stopped = !table_reader_run(answerer->reader, &reading->batch, interrupt);
     if (!answerer->has_stopped)
         average_over_cells(reading);
     return !answerer->has_stopped;

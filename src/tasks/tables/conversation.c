@@ -65,7 +65,8 @@ static bool run_model(Conversation *conversation, TableIndex *index, const char 
     Answerer answerer = {reader, .reporter = conversation->reporter};
     if (table_answer(&answerer, index, question, previous, &conversation->answer, err))
         return true;
-    return answerer.has_stopped ? program_check(reader->program, err) : error_in(err, "%s", index->table->path);
+    return answerer.has_stopped ? program_check(reader->program, err) && report_goes_on(conversation->reporter, err)
+                                : error_in(err, "%s", index->table->path);
 }
 
 bool question_is_empty(const char *question)

@@ -8,7 +8,7 @@ static void answer_all(const LoadedModel *loaded, const Settings *settings, cons
                        Reporter *reporter)
 {
     AUTO(Conversation) *talk = NULL;
-    for (int64_t i = 0; i < set->questions.count; i++) {
+    for (int64_t i = 0; i < set->questions.count && report_goes_on(reporter, &(Error){0}); i++) {
         const Question *question = &set->questions.items[i];
         Table *table = question->problem ? NULL : set->tables.items[question->table];
         Error why;
@@ -45,7 +45,7 @@ bool tables_predict(const LoadedModel *loaded, const Settings *settings, const c
     int64_t count = set->questions.count;
     AUTO_FREE Json **answers = NEW_ARRAY(Json *, count + 1);
     answer_all(loaded, settings, set, answers, reporter);
-    bool goes_on = count > 0 || refuse(err, "%s has no rows", path);
+    bool goes_on = report_goes_on(reporter, err) && (count > 0 || refuse(err, "%s has no rows", path));
     for (int64_t i = 0; i < count; i++) {
         AUTO(Json) *answer = answers[i];
         const char *problem = json_as_string(answer, NULL);

@@ -62,9 +62,10 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
         bool follows = i > 0 && asked[i].question->position > 0 && asked[i].table == asked[i - 1].table;
         ARRAY_PUSH(&predictions, (TablePrediction){&asked[i], .turn = follows ? predictions.items[i - 1].turn + 1 : 0});
     }
-    result->interrupted = !answer_all(&(Answerer){reader, .interrupt = interrupt}, &predictions, reporter);
+    Answerer answerer = {reader, .interrupt = interrupt_or_cancel(interrupt, reporter)};
+    result->interrupted = !answer_all(&answerer, &predictions, reporter);
     if (result->interrupted)
-        return backend_check(backend, err);
+        return backend_check(backend, err) && report_goes_on(reporter, err);
     result->scores = table_metrics_score(&predictions, table_traits(scorer->stored->model), &result->predictions);
     result->metric = table_traits(scorer->stored->model)->classes > 0 ? "class_accuracy" : "denotation_accuracy";
     if (!json_has(result->scores, result->metric))
