@@ -19,7 +19,7 @@ static void make_examples(const Source *source, TableOptions options)
     for (int64_t i = 0; i < tally->usable; i++) {
         batch_clear(&batch);
         if (!table_examples_add(examples, i, i, &batch, &err) || batch.source.count > tally->longest.source ||
-            batch.source.count > options.rules.max_length)
+            batch.source.count > options.rules.encoding.max_length)
             abort();
     }
 }
@@ -36,7 +36,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     AUTO(QuestionSet) *set = questions_read(&path, 1, (TableReading){.version_1 = size % 3 == 0}, &err);
     if (set && set->tables.count > 0)
         questions_generate(set, 0, 4, size, NULL);
-    for (TableGoal goal = GOAL_CELLS; set && goal <= GOAL_MASKED_LM; goal++)
-        make_examples(&(Source){.dataset.records = set}, (TableOptions){{1 + (int64_t)size % 97, size / 3 % 3}, goal, 2});
+    ReadingRules rules = {{1 + (int64_t)size % 97, size / 3 % 3}, 63, 31, .has_links = size % 2};
+    for (TableGoal goal = GOAL_CELLS; set && goal <= GOAL_MASKED_LM; goal++) {
+        rules.truncates = size % 5 == 0 || goal == GOAL_MASKED_LM;
+        make_examples(&(Source){.dataset.records = set}, (TableOptions){rules, goal, 2});
+    }
     return 0;
 }

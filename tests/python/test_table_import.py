@@ -11,7 +11,7 @@ import transformers
 from harness import ROOT, logged, pawl, pawl_json, refusal
 from safetensors.torch import load_file, save_file
 from t5_reference import trained_weights
-from table_reference import TRAIN, VOCABULARY, saved_model, write_questions
+from table_reference import TRAIN, VOCABULARY, saved_model, write_questions, write_rows
 
 MAKER = runpy.run_path(str(ROOT / "tests/tensorflow/make.py"))
 
@@ -109,6 +109,10 @@ def test_bert_gives_its_encoder_and_the_rest_is_listed(kind):
     for name, weight in tapas.named_parameters():
         assert torch.equal(weight, kept[name]) if name in kept else name in fresh, name
     assert not kept.keys() & set(fresh)
+    write_rows("boats.csv", [["Boat", "Length"], ["Tern", 12], ["Gull", ""]])
+    write_rows("blank.csv", [["table_file", "question", "coordinates"], ["boats.csv", "how", "(0, 1), (1, 1)"]])
+    assert tapas.config.table_encoding == "pawl"
+    assert pawl_json("inspect", "blank.csv", "model.name=run")[0]["usable"] == 1  # a blank cell can be an answer
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "pytorch_model.bin"])

@@ -106,14 +106,14 @@ static void read_relationship(void *context, const char *element, const char **a
     if (!equal(element, "Relationship") || !id || !type || !target)
         return;
     AUTO_FREE char *member = *target == '/' ? string_copy(target + 1) : string_format("%s%s", found->folder, target);
-    char **slot = ends_with(type, "/officeDocument")  ? &found->main_member
-                  : ends_with(type, "/sharedStrings") ? &found->book->strings_member
-                  : ends_with(type, "/styles")        ? &found->book->styles_member
-                                                      : NULL;
-    if (slot && !*slot)
-        *slot = TAKE(member);
-    else if (ends_with(type, "/worksheet") &&
-             has_room(found->book, json_length(found->sheets), MOST_RELATIONSHIPS, "parts"))
+    Workbook *book = found->book;
+    if (ends_with(type, "/officeDocument") && !found->main_member)
+        found->main_member = TAKE(member);
+    else if (ends_with(type, "/sharedStrings") && !book->strings_member)
+        book->strings_member = TAKE(member);
+    else if (ends_with(type, "/styles") && !book->styles_member)
+        book->styles_member = TAKE(member);
+    else if (ends_with(type, "/worksheet") && has_room(book, json_length(found->sheets), MOST_RELATIONSHIPS, "parts"))
         json_set(found->sheets, id, json_new_string(member));
 }
 

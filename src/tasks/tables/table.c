@@ -173,7 +173,7 @@ static Table *read_columns(const char *path, TableReading reading, Span wanted, 
     AUTO(Table) *table = NEW(Table);
     table->path = string_copy(reading.name);
     __attribute__((cleanup(window_close))) Window window = {0};
-    CsvLayout layout;
+    CsvLayout layout = {0};
     if (!open_table(&window, path, reading, &layout, err))
         return NULL;
     table->header_line = layout.has_title ? window.line : 0;

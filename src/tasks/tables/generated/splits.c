@@ -327,7 +327,8 @@ bool generate_for_splits(Sources *train, Sources *valid, const Settings *setting
     __attribute__((cleanup(settled_free))) Settled settled = {0};
     for (int64_t s = 0; s < train->count; s++)
         settle(&settled, &train->items[s], false);
-    for (Source *source = valid->items; source && source < valid->items + valid->count; source++) {
+    for (int64_t s = 0; s < valid->count; s++) {
+        Source *source = &valid->items[s];
         settle(&settled, source, true);
         AUTO_SUBJECTS subjects = subjects_of(source->dataset.records, false);
         if (source->dataset.count == 0) /* real questions are not diluted */
