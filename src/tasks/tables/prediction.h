@@ -36,7 +36,8 @@ char *table_answer_text(const TableAnswer *answer);
 /* A sentence on how much of the table a partial answer rests on. */
 char *table_answer_basis(const TableAnswer *answer, const Table *table);
 
-/* {"answer": TEXT, "operator": NAME, "coordinates": [[ROW, COLUMN]...], "partial": BOOL, "rows_read": N} */
+/* {"answer": TEXT, "operator": NAME, "coordinates": [[ROW, COLUMN]...], "guess": BOOL, "partial": BOOL,
+ * "rows_read": N} */
 Json *table_answer_json(const TableAnswer *answer);
 
 Json *coordinates_json(const Coordinates *cells);
