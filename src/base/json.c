@@ -245,15 +245,19 @@ char *json_line(const Json *json)
     Buffer line = {0};
     buffer_printf(&line, kind == JSON_ARRAY ? "[" : "{");
     JsonMember member = json_first(json);
+    AUTO_FREE char *value = NULL;
     for (int64_t i = 0; i < json_length(json); i++, member = json_next(member)) {
-        buffer_printf(&line, "%s", i ? ", " : "");
+        buffer_append(&line, ", ", i ? 2 : 0);
         if (member.key) {
             AUTO(Json) *key = json_new_string(member.key);
             AUTO_FREE char *quoted = json_line(key);
             buffer_printf(&line, "%s: ", quoted);
         }
-        AUTO_FREE char *value = json_line(member.key ? member.value : json_at(json, i));
-        buffer_printf(&line, "%s", value);
+        if (i == 0 || member.key || json_at(json, i) != json_at(json, i - 1)) { /* a shared item is written once */
+            free(value);
+            value = json_line(member.key ? member.value : json_at(json, i));
+        }
+        buffer_append(&line, value, (int64_t)strlen(value));
     }
     buffer_printf(&line, kind == JSON_ARRAY ? "]" : "}");
     return line.items;
