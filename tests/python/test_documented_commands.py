@@ -14,6 +14,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import openpyxl
 import pytest
 from harness import PAWL, ROOT, launcher, pawl, run_command
 from tiny_runs import TINY_SHAPE, sentences
@@ -60,6 +61,7 @@ STAND_INS = {
     "qnli.tsv": ["dev.tsv", "QNLI/dev.tsv", "glue/QNLI/train.tsv", "glue/QNLI/dev.tsv"],
     "instructions": ["data"],
     "sales.csv": ["sales.csv"],
+    "sales.xlsx": ["sales.xlsx"],
     "questions.tsv": ["questions.tsv", "test.tsv"],
     "recipe.yaml": ["recipe.yaml"],
     ROOT / "recipes": ["recipes"],
@@ -67,7 +69,7 @@ STAND_INS = {
     "t5/model": ["google/flan-t5-small", "google-t5/t5-small", "google/t5-v1_1-base", "google/mt5-small", "my-model"],
     "t5/model/model.safetensors": ["logs/run/checkpoint-pt-65537/model.safetensors"],
     "gpt2/model": ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"],
-    "tapas": ["tapas_sqa_base", "google-bert/bert-base-uncased"],
+    "tapas": ["tapas_sqa_base", "google-bert/bert-base-uncased", "sentence-transformers/all-MiniLM-L6-v2"],
 }
 
 ADVICE = """
@@ -170,6 +172,10 @@ def write_data():
     for name, contents in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("".join(line + "\n" for line in contents))
+    book = openpyxl.Workbook()
+    for line in files["sales.csv"]:
+        book.worksheets[0].append(line.split(","))
+    book.save("sales.xlsx")
     for name in ("text.txt", "text.jsonl"):
         Path(f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes()))
 
