@@ -120,9 +120,10 @@ def test_a_hundred_questions_are_learned_with_no_settings():
     assert "by heart" not in pawl(*TRAIN, "out=run").stderr
     optim = yaml.safe_load(Path("run/config.yaml").read_text())["optim"]
     assert optim["batch_size"] == 8 and optim["total_steps"] >= 500
-    assert pawl_json("eval", "run", "data.valid=questions.tsv")[0]["sqa_all"] >= 90
+    last = f"run/checkpoints/step-{optim['total_steps']}"  # ten held-out questions choose the best by chance
+    assert pawl_json("eval", last, "data.valid=questions.tsv")[0]["sqa_all"] >= 90
     *_, question, table, _, answer = Path("questions.tsv").read_text().splitlines()[1].split("\t")
-    assert str([pawl_json("ask", "run", table, question)[0]["answer"]]) == answer
+    assert str([pawl_json("ask", last, table, question)[0]["answer"]]) == answer
 
 
 @pytest.mark.parametrize(
