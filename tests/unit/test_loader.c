@@ -117,8 +117,7 @@ static void any_mesh_gets_the_examples_of_one_process(void **state)
     const char *const data[] = {
         crowd.items,
         "data.train=@lines.txt data.input_length=64",
-        "data.train=@lines.txt:3,@long.jsonl.gz:2,@few.txt:1 data.input_length=100 "
-        "data.objective=spans,prefix_lm,typos",
+        "data.train=@lines.txt:3,@long.jsonl.gz:2,@few.txt:1 data.input_length=99 data.objective=spans,prefix_lm,typos",
         "task=lm data.train=@long.jsonl.gz data.input_length=96 data.index_gb=0.0002",
         "task=lm data.train=synthetic data.input_length=8",
         "task=ft data.train=@pairs.jsonl data.max_seq_len=200",

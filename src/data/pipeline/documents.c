@@ -273,6 +273,8 @@ DocumentStatus documents_next_raw(Documents *documents, RawPieces *raw, Piece *p
         }
         if (!documents->in_round && !enter_round(documents, err))
             return DOCUMENT_FAILED;
+        if (raw->defers_reading && documents->reader)
+            index_reader_keep_pages(documents->reader);
         if (has_bad_records_to_report(documents, err))
             return DOCUMENT_BAD;
         if (at->block >= documents->order.count) {

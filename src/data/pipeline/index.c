@@ -18,7 +18,7 @@
 
 #define SEALED_NAME "index"
 
-enum { PAGE_ENTRIES = 256, WRITE_BYTES = MIB };
+enum { PAGE_ENTRIES = 256, WRITE_BYTES = MIB, MOST_KEPT_BYTES = 64 * MIB };
 
 typedef struct {
     int64_t offset;
@@ -223,6 +223,8 @@ struct IndexReader {
 
     int64_t page_number;
     IndexEntry page[PAGE_ENTRIES];
+    IndexEntry **kept; /* for each page, a copy or NULL; see index_reader_keep_pages() */
+    int64_t kept_bytes;
 
     /* The latest read: from a data file, by its number, or from OWN_STORAGE. */
     Buffer bytes;
@@ -242,8 +244,17 @@ IndexReader *index_reader_new(const Index *index, int64_t read_ahead)
     return reader;
 }
 
+void index_reader_keep_pages(IndexReader *reader)
+{
+    if (!reader->kept && reader->index->path)
+        reader->kept = NEW_ARRAY(IndexEntry *, reader->index->pages.count);
+}
+
 void index_reader_free(IndexReader *reader)
 {
+    for (int64_t i = 0; reader->kept && i < reader->index->pages.count; i++)
+        free(reader->kept[i]);
+    free(reader->kept);
     auto_close(&reader->descriptor);
     free(reader->bytes.items);
     free(reader);
@@ -270,11 +281,18 @@ static bool read_page(IndexReader *reader, int64_t number, Error *err)
     const Page *page = &index->pages.items[number];
     int64_t bytes = entries_in_page(index, number) * (int64_t)sizeof(IndexEntry);
     reader->page_number = NOTHING;
+    IndexEntry **kept = reader->kept ? &reader->kept[number] : NULL;
     if (!index->path)
         memcpy(reader->page, index->tail.items + page->offset, bytes);
+    else if (kept && *kept)
+        memcpy(reader->page, *kept, bytes);
     else if (!read_at(index->descriptor, index->path, page->offset, reader->page, bytes, err) ||
              checksum_of(reader->page, bytes) != page->checksum)
         return discard_as_damaged(index, err);
+    if (kept && !*kept && reader->kept_bytes < MOST_KEPT_BYTES) {
+        *kept = memcpy(reallocate(NULL, bytes, 1), reader->page, bytes);
+        reader->kept_bytes += bytes;
+    }
     reader->page_number = number;
     return true;
 }

@@ -63,6 +63,10 @@ IndexReader *index_reader_new(const Index *index, int64_t read_ahead);
 void index_reader_free(IndexReader *reader);
 DEFINE_AUTO(IndexReader, index_reader_free)
 
+/* Makes it read each page of entries only once, as far as 64 MiB hold them. That matters to a reader that leaves the
+ * entries' bytes to others, and would otherwise read a page for every shuffled block. */
+void index_reader_keep_pages(IndexReader *reader);
+
 bool index_entry(IndexReader *reader, int64_t number, IndexEntry *entry, Error *err);
 /* Valid until the next read. It fails, naming the file, if the bytes are no longer those that were indexed. */
 const char *index_bytes(IndexReader *reader, const IndexEntry *entry, Error *err);

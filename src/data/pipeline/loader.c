@@ -138,9 +138,9 @@ static Routes scatter_routes(DataLoader *loader, const BatchPlan *plan)
     }
     exchange_run(exchange);
     Routes routes = {0};
-    while (exchange_has_more(exchange, 0)) {
-        ARRAY_RESERVE(&routes, 1);
-        EXCHANGE_TAKE(exchange, 0, routes.items[routes.count++]);
+    for (Route route; exchange_has_more(exchange, 0);) {
+        EXCHANGE_TAKE(exchange, 0, route);
+        ARRAY_PUSH(&routes, route);
     }
     return routes;
 }
