@@ -14,15 +14,17 @@ endfunction()
 
 add_kernels(portable "${kernel_sources}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_kernels(avx2 "${kernel_sources}" -mavx2 -mfma -mf16c)
+  set(matmul_q8 src/backend/cpu/kernels/x86/matmul_q8.c)
+  add_kernels(avx2 "${kernel_sources};${matmul_q8}" -mavx2 -mfma -mf16c)
   set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
-  add_kernels(avx512 "${kernel_sources}" ${avx512})
+  add_kernels(avx512 "${kernel_sources};${matmul_q8}" ${avx512})
   # These two are avx512 in all but the BF16 GEMM.
   add_kernels(avx512bf16 src/backend/cpu/kernels/gemm_bf16.c ${avx512} -mavx512bf16 -DKERNELS_AVX512)
   add_kernels(amx src/backend/cpu/kernels/x86/amx.c ${avx512} -mavx512bf16 -DKERNELS_AVX512)
-  # And these are avx512 and avx2 in all but the int16 GEMM.
-  add_kernels(avx512vnni src/backend/cpu/kernels/gemm_int16.c ${avx512} -mavx512vnni -DKERNELS_AVX512)
-  add_kernels(avx2vnni src/backend/cpu/kernels/gemm_int16.c -mavx2 -mfma -mf16c -mavxvnni -DKERNELS_AVX2)
+  # And these are avx512 and avx2 in all but the int16 matmuls.
+  set(int16_sources src/backend/cpu/kernels/gemm_int16.c ${matmul_q8})
+  add_kernels(avx512vnni "${int16_sources}" ${avx512} -mavx512vnni -DKERNELS_AVX512)
+  add_kernels(avx2vnni "${int16_sources}" -mavx2 -mfma -mf16c -mavxvnni -DKERNELS_AVX2)
   # clang-tidy would otherwise analyse the same source several times.
   set_target_properties(kernels_avx2 kernels_avx512 kernels_avx512bf16 kernels_avx512vnni kernels_avx2vnni
     PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

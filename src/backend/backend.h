@@ -21,6 +21,7 @@ struct Backend {
     const char *instruction_set; /* with the build, what decides the rounding: "avx512" */
     bool fast_in_bf16;           /* it has hardware for BF16 matmuls */
     bool fast_in_int16;          /* its int16 matmuls are well ahead of F32; only a CPU has them */
+    bool int16_activations;      /* set by the caller: a matmul by Q8_0 weights may round the other operand to int16 */
     int threads;
     int sharers; /* processes that share its memory, among which available_memory() divides it */
 

@@ -127,3 +127,13 @@ def next_token_loss(model, rows, z_weight=0.0):
     logits = model(ids, *packed).logits
     losses = nn.functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
     return (losses + z_weight * logits.logsumexp(-1) ** 2).sum() / labels.numel()
+
+
+def round_to_q8_0(model):
+    """Gives every matrix whose rows are whole blocks the values that ggml's Q8_0 holds."""
+    for name, weight in model.named_parameters():
+        if weight.dim() == 2 and weight.shape[1] % 32 == 0 and "relative_attention_bias" not in name:
+            blocks = weight.data.view(-1, 32)
+            scales = blocks.abs().amax(1, keepdim=True) / 127
+            steps = (blocks * torch.where(scales > 0, 1 / scales, 0)).double()
+            blocks.copy_((steps + steps.sign() / 2).trunc() * scales.half())

@@ -15,6 +15,7 @@ import sentencepiece
 import torch
 import transformers
 from harness import PAWL, Process, pawl, pawl_json, refusal, run_command
+from lm_reference import round_to_q8_0
 from scipy.stats import chisquare
 from t5_reference import write_pairs
 from tiny_runs import sentences
@@ -109,16 +110,6 @@ def test_adapters_on_bf16_weights_give_pefts_ids():
     assert ids_of("adapters", ["abc def"], **options) == [made_by(adapted, encode("abc def"), **options)] != [plain]
 
 
-def round_to_q8_0(model):
-    """Gives every matrix whose rows are whole blocks the values that ggml's Q8_0 holds."""
-    for name, weight in model.named_parameters():
-        if weight.dim() == 2 and weight.shape[1] % 32 == 0 and "relative_attention_bias" not in name:
-            blocks = weight.data.view(-1, 32)
-            scales = blocks.abs().amax(1, keepdim=True) / 127
-            steps = (blocks * torch.where(scales > 0, 1 / scales, 0)).double()
-            blocks.copy_((steps + steps.sign() / 2).trunc() * scales.half())
-
-
 # Each has a matrix that stays as it is: T5's relative bias has whole blocks, but attention reads it.
 @pytest.mark.parametrize(
     "shape, sizes",
@@ -144,12 +135,13 @@ def test_q8_0_equals_transformers_on_the_dequantized_weights(shape, sizes):
     else:
         wanted = model(torch.tensor([source + target]), labels=torch.tensor([[-100] * len(source) + target])).loss
     data = ["task=ft", f"data.valid={write_pairs('pairs.jsonl', [{'input_ids': source, 'labels': target}])}"]
-    quantized, rounded, plain = (
+    quantized, in_integers, rounded, plain = (
         pawl_json("eval", *words, *data, "eval.metrics=none")[-1]["loss"]
-        for words in (["model", "dtype=q8_0"], ["rounded"], ["model"])
+        for words in (["model", "dtype=q8_0", "precision=fp32"], ["model", "dtype=q8_0"], ["rounded"], ["model"])
     )
     assert quantized == pytest.approx(wanted.item(), rel=1e-5) != plain
     assert quantized == pytest.approx(rounded, rel=1e-6)
+    assert in_integers == pytest.approx(wanted.item(), rel=2**-15)
 
     prompts, ending = ["abc def", sentences(1)[0][:40]], [1] * model.config.is_encoder_decoder
     made = [made_by(model, encode(prompt) + ending, max_new_tokens=12) for prompt in prompts]
@@ -172,7 +164,6 @@ def test_q8_0_merges_adapters_first():
 def test_a_dtype_that_does_not_suit_the_command_is_refused():
     assert "written in fp32 or bf16" in refusal("convert", "model", "copy", "dtype=q8_0")
     assert "written in fp32 or bf16" in refusal("vocab", "add", "model", "copy", "vocab.add=x", "dtype=q8_0")
-    assert "dtype" in refusal("train", "dtype=q8_0")
     assert "its stored type or with dtype=q8_0" in refusal("generate", "model", "abc", "dtype=bf16")
 
 

@@ -53,8 +53,15 @@ static void cpu_copy(Backend *self, Tensor from, Tensor to)
 
 static Call call_of(const Cpu *cpu, const Op *op, void *scratch)
 {
-    return (Call){op->in,  op->out,          &op->attributes,     cpu->pool,
-                  scratch, cpu->cache_bytes, cpu->set->gemm_bf16, cpu->set->gemm_int16};
+    return (Call){op->in,
+                  op->out,
+                  &op->attributes,
+                  cpu->pool,
+                  scratch,
+                  cpu->cache_bytes,
+                  cpu->set->gemm_bf16,
+                  cpu->set->gemm_int16,
+                  .matmul_q8 = cpu->backend.int16_activations ? cpu->set->matmul_q8 : NULL};
 }
 
 static int64_t cpu_scratch_bytes(Backend *self, const Op *op)

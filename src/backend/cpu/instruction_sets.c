@@ -72,14 +72,18 @@ static bool obtain_amx(void)
 
 static const InstructionSet best_first[] = {
 #if defined(__x86_64__)
-    {"amx", &kernel_set_avx512, gemm_bf16_amx, gemm_int16_avx512vnni, obtain_amx, always, always},
-    {"avx512bf16", &kernel_set_avx512, gemm_bf16_avx512bf16, gemm_int16_avx512vnni, has_avx512bf16, is_amds, always},
-    {"avx512vnni", &kernel_set_avx512, gemm_bf16_avx512, gemm_int16_avx512vnni, has_avx512vnni, never, always},
-    {"avx512", &kernel_set_avx512, gemm_bf16_avx512, gemm_int16_avx512, has_avx512, never, is_zen3_or_later},
-    {"avx2vnni", &kernel_set_avx2, gemm_bf16_avx2, gemm_int16_avx2vnni, has_avx2vnni, never, always},
-    {"avx2", &kernel_set_avx2, gemm_bf16_avx2, gemm_int16_avx2, has_avx2, never, is_zen3_or_later},
+    {"amx", &kernel_set_avx512, gemm_bf16_amx, gemm_int16_avx512vnni, matmul_q8_avx512vnni, obtain_amx, always, always},
+    {"avx512bf16", &kernel_set_avx512, gemm_bf16_avx512bf16, gemm_int16_avx512vnni, matmul_q8_avx512vnni,
+     has_avx512bf16, is_amds, always},
+    {"avx512vnni", &kernel_set_avx512, gemm_bf16_avx512, gemm_int16_avx512vnni, matmul_q8_avx512vnni, has_avx512vnni,
+     never, always},
+    {"avx512", &kernel_set_avx512, gemm_bf16_avx512, gemm_int16_avx512, matmul_q8_avx512, has_avx512, never,
+     is_zen3_or_later},
+    {"avx2vnni", &kernel_set_avx2, gemm_bf16_avx2, gemm_int16_avx2vnni, matmul_q8_avx2vnni, has_avx2vnni, never,
+     always},
+    {"avx2", &kernel_set_avx2, gemm_bf16_avx2, gemm_int16_avx2, matmul_q8_avx2, has_avx2, never, is_zen3_or_later},
 #endif
-    {"portable", &kernel_set_portable, gemm_bf16_portable, gemm_int16_portable, always, never, never},
+    {"portable", &kernel_set_portable, gemm_bf16_portable, gemm_int16_portable, NULL, always, never, never},
 };
 
 const InstructionSet *instruction_set_find(const char *name, Error *err)

@@ -16,8 +16,13 @@ typedef void GemmKernel(const Gemm *gemm);
 GemmKernel gemm_int16_avx512vnni, gemm_int16_avx2vnni;
 GemmKernel gemm_int16_avx512, gemm_int16_avx2, gemm_int16_portable;
 
+/* OP_MATMUL by a transposed Q8_0 matrix, with `a` rounded to int16. Only on x86 is that faster than floats. */
+typedef struct Call Call;
+typedef void Q8MatmulKernel(const Call *call);
+Q8MatmulKernel matmul_q8_avx512vnni, matmul_q8_avx2vnni, matmul_q8_avx512, matmul_q8_avx2;
+
 /* One op in progress. */
-typedef struct {
+struct Call {
     const Tensor *in, *out;
     const Attributes *attributes;
     ThreadPool *pool;
@@ -25,7 +30,8 @@ typedef struct {
     int64_t cache_bytes;
     Bf16GemmKernel *gemm_bf16;
     GemmKernel *gemm_int16;
-} Call;
+    Q8MatmulKernel *matmul_q8; /* NULL if activations stay in F32 */
+};
 
 typedef struct {
     void (*run[OP_KIND_COUNT])(const Call *call);
@@ -41,6 +47,7 @@ typedef struct {
     const KernelSet *kernels;
     Bf16GemmKernel *gemm_bf16;
     GemmKernel *gemm_int16;
+    Q8MatmulKernel *matmul_q8; /* or NULL */
     bool (*is_usable)(void), (*is_fast_in_bf16)(void), (*is_fast_in_int16)(void);
 } InstructionSet;
 

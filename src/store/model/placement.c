@@ -94,7 +94,8 @@ Backend *placement_open(const Settings *settings, Reporter *reporter, Error *err
         return NULL;
     Precision asked = settings->precision;
     backend->tf32 = backend->has_tf32 && asked != PRECISION_AUTO && asked != PRECISION_FP32;
-    if (asked == PRECISION_BF16 || asked == PRECISION_INT16)
+    backend->int16_activations = asked != PRECISION_FP32;
+    if (asked == PRECISION_BF16 || (asked == PRECISION_INT16 && settings->dtype != STORE_Q8_0))
         report_note(reporter, "precision: only training steps use %s; this is computed in %s",
                     settings_text(settings, "precision"), fp32_or_tf32(backend));
     else if (asked == PRECISION_TF32 && !backend->tf32)

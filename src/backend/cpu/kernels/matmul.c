@@ -418,8 +418,16 @@ static Sizes sizes_of(const Call *call)
     return sizes_by_kind[arithmetic_of(call)][call->attributes->matmul.transpose_a];
 }
 
+static bool is_q8_in_integers(const Call *call)
+{
+    return call->matmul_q8 && call->in[MATMUL_B].type == TYPE_Q8_0 && call->attributes->matmul.transpose_b &&
+           !call->attributes->matmul.transpose_a && k_of(call) <= MAX_Q8_INTEGER_K;
+}
+
 int64_t matmul_scratch(const Call *call)
 {
+    if (is_q8_in_integers(call)) /* a in int16, and a scale for each row */
+        return call->out[0].rows * (int64_t)(k_of(call) * sizeof(int16_t) + sizeof(float));
     const Tensor *c = &call->out[0];
     bool has_slices = k_of(call) > sizes_of(call).max_k_slice;
     return c->type == TYPE_BF16 && has_slices ? c->rows * c->cols * (int64_t)sizeof(float) : 0;
@@ -444,6 +452,10 @@ void run_matmul(const Call *call)
     };
     if (plan.m == 0 || plan.n == 0 || plan.k == 0) {
         run_empty_matmul(call);
+        return;
+    }
+    if (is_q8_in_integers(call)) {
+        call->matmul_q8(call);
         return;
     }
     plan.k_slice = round_up(even_part(plan.k, plan.sizes.max_k_slice), plan.q8 ? Q8_K_UNIT : plan.sizes.k_unit);

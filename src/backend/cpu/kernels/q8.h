@@ -6,6 +6,9 @@
 /* Slices of K start at a multiple of Q8_K_UNIT, and a skinny GEMM's columns at a multiple of Q8_COLS. */
 enum { Q8_K_UNIT = 64, Q8_COLS = 4 * LANES };
 
+/* x86/matmul_q8.c keeps the scales of a whole panel in half of a thread's workspace. */
+enum { MAX_Q8_INTEGER_K = WORKSPACE_BYTES / 2 / sizeof(float) / TILE_COLS * Q8_BLOCK };
+
 /* Some rows and columns of a Q8_0 tensor. The columns are whole vectors. */
 typedef struct {
     Patch quants;
