@@ -9,6 +9,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/thread_pool.h"
+#include "base/floats.h"
 #include "base/machine.h"
 #include "base/random.h"
 #include "support/test.h"
@@ -143,32 +144,113 @@ static void a_row_of_a_product_does_not_depend_on_the_others(void **state)
     }
 }
 
-static void decoding_one_query_repeats_the_whole_pass(void **state)
+/* Against sums in double. Rounding an activation errs by at most half a step of 1/32,767 of its row's largest. */
+static void check_int16_activations(Backend *one, Backend *three, uint64_t key)
+{
+    Random random = {.key = key};
+    int64_t rows = key % 4 ? 1 + (int64_t)random_below(&random, 20) : 150,
+            cols = 1 + (int64_t)random_below(&random, 300);
+    int64_t depth = Q8_BLOCK * (1 + (int64_t)random_below(&random, 20));
+    AUTO_FREE float *x = normals(key, rows * depth), *extra = normals(key + 1, rows * cols);
+    AUTO_FREE float *all = NEW_ARRAY(float, rows *cols), *again = NEW_ARRAY(float, rows *cols);
+    AUTO_FREE int8_t *quants = allocate(dtype_bytes(TYPE_Q8_0, cols * depth), 1);
+    Tensor weight = view(quants, cols, depth, TYPE_Q8_0);
+    uint16_t *scales = q8_scales(&weight).data;
+    for (int64_t i = 0; i < cols * depth; i++)
+        quants[i] = (int8_t)((int)random_below(&random, 255) - 127);
+    for (int64_t i = 0; i < cols * depth / Q8_BLOCK; i++)
+        scales[i] = (uint16_t)(0x1800 + random_below(&random, 0x1000));
+    x[0] = 1000;
+    memset(x + (rows - 1) * depth, 0, (rows > 1) * depth * sizeof *x);
+    Op op = {OP_MATMUL,
+             .in = {view(x, rows, depth, TYPE_F32), weight, view(extra, rows, cols, TYPE_F32),
+                    view(extra, 1, cols, TYPE_F32)},
+             .out = {view(all, rows, cols, TYPE_F32)}, .attributes.matmul.transpose_b = true};
+    run(three, op);
+    for (int64_t r = 0; r < rows; r += 1 + rows / 20) {
+        double largest = 0;
+        for (int64_t k = 0; k < depth; k++)
+            largest = fmax(largest, fabsf(x[r * depth + k]));
+        for (int64_t c = 0; c < cols; c++) {
+            double sum = (double)extra[c] + extra[r * cols + c], slack = fabs(sum) * FLT_EPSILON;
+            for (int64_t k = 0; k < depth; k++) {
+                double w = (double)quants[c * depth + k] * float_of_f16(scales[(c * depth + k) / Q8_BLOCK]);
+                sum += x[r * depth + k] * w;
+                slack += fabs(w) * largest / (2 * INT16_MAX);
+            }
+            assert_true(fabs(all[r * cols + c] - sum) <= slack);
+        }
+    }
+
+    op.in[MATMUL_A].rows = op.in[MATMUL_ADDEND].rows = op.out[0].rows = 1;
+    for (int64_t r = 0; r < rows; r++) {
+        op.in[MATMUL_A].data = x + r * depth;
+        op.in[MATMUL_ADDEND].data = extra + r * cols;
+        op.out[0].data = again + r * cols;
+        run(r % 2 ? one : three, op);
+    }
+    assert_memory_equal(again, all, rows * cols * sizeof(float));
+
+    x[rows * depth - 1] = key % 2 ? NAN : INFINITY;
+    run(one, op);
+    assert_false(isfinite(again[rows * cols - 1]));
+}
+
+static void int16_activations_are_close_and_depend_on_neither_rows_nor_threads(void **state)
 {
     (void)state;
-    enum { TOKENS = 300, HEADS = 2, WIDTH = 48, COUNT = TOKENS * WIDTH };
-    AUTO(Backend) *backend = open_cpu(2);
-    AUTO_FREE float *q = normals(1, COUNT), *k = normals(2, COUNT), *v = normals(3, COUNT);
-    AUTO_FREE float *whole = NEW_ARRAY(float, COUNT);
-    int32_t all[] = {0, TOKENS}, one[] = {0, 1};
-    float lse[TOKENS * HEADS], single[WIDTH];
+    static const char *const sets[] = {"avx512vnni", "avx512", "avx2vnni", "avx2", "portable"};
+    for (size_t s = 0; s < COUNT_OF(sets); s++) {
+        AUTO(Backend) *one = cpu_backend_open(1, sets[s], &(Error){0});
+        AUTO(Backend) *three = cpu_backend_open(3, sets[s], &(Error){0});
+        for (uint64_t key = 0; one && three && key < 12; key++) {
+            one->int16_activations = three->int16_activations = true;
+            check_int16_activations(one, three, key);
+        }
+    }
+}
+
+/* `count` queries at a time, in heads of which `group` share their keys. */
+static void check_decoding(Backend *backend, int head_size, int group, int32_t count)
+{
+    enum { TOKENS = 300, KV_HEADS = 2, BUCKETS = 9 };
+    int heads = KV_HEADS * group, width = heads * head_size, kv_width = KV_HEADS * head_size;
+    AUTO_FREE float *q = normals(1, TOKENS * width), *k = normals(2, TOKENS * kv_width);
+    AUTO_FREE float *v = normals(3, TOKENS * kv_width), *bias = normals(4, BUCKETS * heads);
+    AUTO_FREE float *whole = NEW_ARRAY(float, TOKENS *width), *part = NEW_ARRAY(float, count *width);
+    AUTO_FREE float *lse = NEW_ARRAY(float, TOKENS *heads);
+    int32_t all[] = {0, TOKENS}, few[] = {0, count}, buckets[BUCKETS] = {3, 1, 4, 0, 5, 8, 2, 6, 7};
     Op op = {
         OP_ATTENTION,
-        .in = {view(q, TOKENS, WIDTH, TYPE_F32), view(k, TOKENS, WIDTH, TYPE_F32), view(v, TOKENS, WIDTH, TYPE_F32),
-               view(all, 2, 1, TYPE_I32), view(all, 2, 1, TYPE_I32)},
-        .out = {view(whole, TOKENS, WIDTH, TYPE_F32), view(lse, TOKENS, HEADS, TYPE_F32)},
-        .attributes.attention = {HEADS, 0.2F, .causal = true, .window = 150, .max_queries = TOKENS, .max_keys = TOKENS},
+        .in = {view(q, TOKENS, width, TYPE_F32), view(k, TOKENS, kv_width, TYPE_F32),
+               view(v, TOKENS, kv_width, TYPE_F32), view(all, 2, 1, TYPE_I32),
+               view(all, 2, 1, TYPE_I32), [ATTENTION_BIAS] = view(bias, BUCKETS, heads, TYPE_F32),
+               view(buckets, BUCKETS, 1, TYPE_I32)},
+        .out = {view(whole, TOKENS, width, TYPE_F32), view(lse, TOKENS, heads, TYPE_F32)},
+        .attributes.attention = {heads, 0.2F, .causal = true, .window = 150, .max_queries = TOKENS, .max_keys = TOKENS,
+                                 .group = group},
     };
     run(backend, op);
-    for (int32_t position = 0; position < TOKENS; position += 13) {
-        op.in[ATTENTION_Q] = view(q + position * WIDTH, 1, WIDTH, TYPE_F32);
-        op.in[ATTENTION_Q_OFFSETS].data = one;
+    for (int32_t position = 0; position + count <= TOKENS; position += 14) {
+        op.in[ATTENTION_Q] = view(q + position * width, count, width, TYPE_F32);
+        op.in[ATTENTION_Q_OFFSETS].data = few;
         op.in[ATTENTION_Q_STARTS] = view(&position, 1, 1, TYPE_I32);
-        op.out[0] = view(single, 1, WIDTH, TYPE_F32);
-        op.out[1].rows = 1;
+        op.out[0] = view(part, count, width, TYPE_F32);
+        op.out[1].rows = count;
         run(backend, op);
-        assert_memory_equal(single, whole + position * WIDTH, sizeof single);
+        assert_memory_equal(part, whole + position * width, count * width * sizeof(float));
     }
+}
+
+static void decoding_a_few_queries_repeats_the_whole_pass(void **state)
+{
+    (void)state;
+    AUTO(Backend) *backend = open_cpu(2);
+    check_decoding(backend, 24, 1, 1);
+    check_decoding(backend, 64, 1, 1);
+    check_decoding(backend, 16, 3, 1);
+    check_decoding(backend, 80, 3, 2);
+    check_decoding(backend, 32, 1, 4);
 }
 
 static void attention_over_long_examples_needs_little_scratch(void **state)
@@ -295,7 +377,8 @@ int main(void)
         cmocka_unit_test(the_callers_float_mode_is_neither_used_nor_changed),
         cmocka_unit_test(int16_neither_overflows_nor_hides_a_nan),
         cmocka_unit_test(a_row_of_a_product_does_not_depend_on_the_others),
-        cmocka_unit_test(decoding_one_query_repeats_the_whole_pass),
+        cmocka_unit_test(int16_activations_are_close_and_depend_on_neither_rows_nor_threads),
+        cmocka_unit_test(decoding_a_few_queries_repeats_the_whole_pass),
         cmocka_unit_test(attention_over_long_examples_needs_little_scratch),
         cmocka_unit_test(dropout_looks_random),
         cmocka_unit_test(a_pool_runs_each_piece_once),

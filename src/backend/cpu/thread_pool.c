@@ -13,7 +13,8 @@
 #include "base/threads.h"
 
 enum { LEAST_SHARED_COST = 20000 };
-static const double WATCH_SECONDS = 200e-6;
+/* In decoding, ops follow each other within microseconds, and even a call of the scheduler would be felt. */
+static const double SPIN_SECONDS = 10e-6, WATCH_SECONDS = 200e-6;
 
 typedef struct {
     ThreadPool *pool;
@@ -34,6 +35,7 @@ struct ThreadPool {
     _Atomic int64_t unclaimed; /* below 0 after claims that came too late */
     _Atomic int64_t unfinished;
     atomic_bool stopping;
+    atomic_int sleepers;
     pthread_mutex_t lock;
     pthread_cond_t posted, finished;
 };
@@ -48,19 +50,37 @@ static bool has_finished(const ThreadPool *pool)
     return pool->unfinished == 0;
 }
 
+static void pause_briefly(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 static void await(ThreadPool *pool, bool (*condition)(const ThreadPool *), pthread_cond_t *event)
 {
-    for (double deadline = machine_seconds() + WATCH_SECONDS; machine_seconds() < deadline; sched_yield())
+    for (double start = machine_seconds(), waited = 0; waited < WATCH_SECONDS; waited = machine_seconds() - start) {
         if (condition(pool))
             return;
+        if (waited < SPIN_SECONDS)
+            pause_briefly();
+        else
+            sched_yield();
+    }
     pthread_mutex_lock(&pool->lock);
-    while (!condition(pool))
+    for (pool->sleepers++; !condition(pool);)
         pthread_cond_wait(event, &pool->lock);
+    pool->sleepers--;
     pthread_mutex_unlock(&pool->lock);
 }
 
 static void announce(ThreadPool *pool, pthread_cond_t *event)
 {
+    /* Whoever is not counted yet has still to look at its condition. */
+    if (pool->sleepers == 0)
+        return;
     /* Whoever found its condition false is asleep by the time the lock is free. */
     pthread_mutex_lock(&pool->lock);
     pthread_mutex_unlock(&pool->lock);

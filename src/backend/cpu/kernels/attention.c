@@ -112,7 +112,7 @@ static void attend_part(const void *context, int64_t piece, int worker)
     int64_t parts = parts_per_head(call);
     Head head = find_head(call, piece / parts);
     int64_t first = piece % parts * BLOCK_QUERIES;
-    if (first >= head.queries.count)
+    if (first >= head.queries.count || is_decoding(&head))
         return;
     Workspace *work = pool_workspace(call->pool, worker);
     work->blocks = (float *)call->scratch + floats_before(call, worker);
@@ -121,16 +121,12 @@ static void attend_part(const void *context, int64_t piece, int worker)
     work->v = (Keys){&head, &call->in[ATTENTION_V], .transposed = packed + key_floats(call) / 2};
     prepare_keys(&work->k);
     prepare_keys(&work->v);
-    for (; first < head.queries.count; first += parts * BLOCK_QUERIES) {
-        RowRange queries = query_block(&head, first);
-        if (queries.count <= FEW_QUERIES && arithmetic_of(call) == IN_F32)
-            attend_decoding(&head, queries, work->blocks);
-        else
-            attend(&head, queries, work);
-    }
+    for (; first < head.queries.count; first += parts * BLOCK_QUERIES)
+        attend(&head, query_block(&head, first), work);
 }
 
 void run_attention(const Call *call)
 {
-    pool_run(call->pool, head_count(call) * parts_per_head(call), attention_cost(call), attend_part, call);
+    if (attend_decoding(call))
+        pool_run(call->pool, head_count(call) * parts_per_head(call), attention_cost(call), attend_part, call);
 }

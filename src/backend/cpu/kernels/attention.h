@@ -302,9 +302,16 @@ static inline Softmax prior_softmax(const Head *head, int64_t query)
     return (Softmax){extra_logit ? 0 : -INFINITY, extra_logit};
 }
 
-/* Attention in F32 for so few queries that most lanes would be idle. `spare` has room for two blocks of queries. */
-enum { FEW_QUERIES = LANES / 2 };
-void attend_decoding(const Head *head, RowRange queries, float *spare) SHARED(attend_decoding);
+/* Whether the example is in F32, with so few queries that most lanes would be idle, and with heads of a usual size. */
+static inline bool is_decoding(const Head *head)
+{
+    enum { FEW_QUERIES = LANES / 2, LARGEST_HEAD = 4096 };
+    return head->queries.count <= FEW_QUERIES && arithmetic_of(head->call) == IN_F32 && head->key_size % LANES == 0 &&
+           head->value_size % LANES == 0 && max64(head->key_size, head->value_size) <= LARGEST_HEAD;
+}
+
+/* Does those examples, and returns whether there are others. */
+bool attend_decoding(const Call *call) SHARED(attend_decoding);
 
 /* Room for either head size. */
 static inline int64_t padded_size(const Call *call)
