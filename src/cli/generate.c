@@ -6,14 +6,11 @@
 #include "generate/completer.h"
 #include "generate/prompt.h"
 
-enum { PROMPTS_AT_ONCE = 16 };
-
 typedef struct {
     TextSink sink;
     const Invocation *call;
     Completer *completer;
-    bool reads_lines; /* of standard input */
-    int64_t batch_size;
+    bool reads_lines;          /* of standard input */
     int64_t answered, refused; /* a line that is refused counts as answered too */
     Error failure;             /* to answer, which is not the fault of the line last read */
 } Session;
@@ -48,10 +45,8 @@ static bool take_prompt(void *context, const char *text, int64_t length, Error *
     Session *session = context;
     if (!completer_add(session->completer, text, length, err))
         return session->reads_lines && pass_over(session, err);
-    const Batch *queue = completer_queue(session->completer);
-    bool has_room = queue->examples < session->batch_size && queue->source.count < MOST_PROMPT_TOKENS;
     /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */
-    return (has_room && cli_has_more_text()) || answer_waiting(session);
+    return (completer_has_room(session->completer) && cli_has_more_text()) || answer_waiting(session);
 }
 
 static bool answer_all(const Invocation *call, const LoadedModel *loaded, const Settings *settings, const char *prompt,
@@ -61,7 +56,6 @@ static bool answer_all(const Invocation *call, const LoadedModel *loaded, const 
         {!call->json && isatty(STDOUT_FILENO) ? cli_print_piece : NULL, print_answer},
         call,
         .reads_lines = !prompt,
-        .batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : PROMPTS_AT_ONCE,
     };
     AUTO(Completer) *completer = session.completer =
         completer_open(loaded, settings, &session.sink, call->reporter, err);

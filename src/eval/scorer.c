@@ -8,7 +8,7 @@
 #include "generate/prompt.h"
 #include "store/model/placement.h"
 
-enum { PROMPTS_AT_ONCE = 64 };
+enum { ROWS_TO_PROBE = 64 };
 
 bool check_no_generation_keys(const Settings *settings, const char *reason, Error *err)
 {
@@ -128,16 +128,16 @@ static bool generate_and_score(const Scorer *scorer, const DeviceTensors *weight
                                Interrupt *interrupt, Reporter *reporter, Evaluation *result, Error *err)
 {
     double started = machine_seconds();
+    Progress progress = {"generating", .total = result->examples};
+    report_progress(reporter, progress);
     AUTO(Generator) *generator =
         generator_new((GeneratorSetup){scorer->stored->model, weights, scorer->decoding, .shared_arena = arena,
-                                       .reporter = reporter, .split = scorer->split});
+                                       .reporter = reporter, .split = scorer->split, .progress = progress});
     AUTO_PREDICTIONS predictions = {0};
     AUTO_BATCH batch = {0};
     stream_rewind(scorer->held_out);
     while (predictions.count < scorer->most_examples) {
-        AUTO_FREE char *detail = string_format("%" PRId64 " examples", predictions.count);
-        report_progress(reporter, (Progress){"generating", predictions.count, result->examples, detail});
-        int64_t wanted = min64(PROMPTS_AT_ONCE, scorer->most_examples - predictions.count);
+        int64_t wanted = min64(USUAL_RUN_PROMPTS, scorer->most_examples - predictions.count);
         if (!stream_next(scorer->held_out, wanted, &batch, err))
             return false;
         if (batch.examples == 0)
@@ -167,7 +167,7 @@ static bool has_choices(Stream *held_out)
     AUTO_BATCH first = {0};
     AUTO_LABEL_TALLY tally = {0};
     stream_rewind(held_out);
-    if (!stream_next(held_out, PROMPTS_AT_ONCE, &first, &(Error){0}))
+    if (!stream_next(held_out, ROWS_TO_PROBE, &first, &(Error){0}))
         return false;
     for (int64_t e = 0; e < first.answers.count; e++)
         label_tally_add(&tally, &first.answers.items[e]);

@@ -2,6 +2,8 @@
 
 #include "generate/prompt.h"
 
+enum { DEFAULT_BATCH_SIZE = 16 };
+
 struct Completer {
     Listener listener;
     const StoredModel *stored;
@@ -10,6 +12,7 @@ struct Completer {
     Decoding decoding;
     PromptTemplate template;
     PromptFormat format;
+    int64_t batch_size;
     Generator *generator;
     CutNotes noted;
 
@@ -81,8 +84,10 @@ Completer *completer_open(const LoadedModel *loaded, const Settings *settings, T
     decoding_warn_of_ignored(stored, reporter);
     if (settings_origin(settings, "seed") == ORIGIN_TYPED && self->decoding.sampling.temperature == 0)
         report_note(reporter, "seed matters only to sampling, which generate.temperature=1 turns on");
-    self->generator = generator_new((GeneratorSetup){stored->model, loaded->weights, self->decoding,
-                                                     .listener = &self->listener, .reporter = reporter});
+    self->batch_size = settings_given(settings, "optim.batch_size") ? settings->optim.batch_size : DEFAULT_BATCH_SIZE;
+    self->generator =
+        generator_new((GeneratorSetup){stored->model, loaded->weights, self->decoding, .listener = &self->listener,
+                                       .reporter = reporter, .batch_size = self->batch_size});
     return TAKE(self);
 }
 
@@ -100,9 +105,9 @@ bool completer_add(Completer *self, const char *text, int64_t length, Error *err
                                                                                  &self->queue, err);
 }
 
-const Batch *completer_queue(const Completer *self)
+bool completer_has_room(const Completer *self)
 {
-    return &self->queue;
+    return self->queue.examples < self->batch_size * BATCHES_PER_RUN && self->queue.source.count < MOST_PROMPT_TOKENS;
 }
 
 bool completer_run(Completer *self, Error *err)

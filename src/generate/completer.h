@@ -22,7 +22,8 @@ DEFINE_AUTO(Completer, completer_close)
 
 /* Queues a prompt: plain text, or under generate.input=jsonl a line of JSON. */
 bool completer_add(Completer *self, const char *text, int64_t length, Error *err);
-const Batch *completer_queue(const Completer *self);
+/* Whether more prompts should be queued before these are answered. */
+bool completer_has_room(const Completer *self);
 
 /* Answers those that are queued. */
 bool completer_run(Completer *self, Error *err);

@@ -11,10 +11,21 @@ enum { MIN_CACHE_TOKENS = 64, USUAL_CACHE_TOKENS = 512, MIN_KEPT_ROWS = 2048, CO
 typedef struct {
     const Request *request;
     const Beam *beam;
-    int32_t first_row;
-    int64_t limit; /* the number of generated tokens that fills its rows */
-    Ids cached;    /* the tokens whose keys and values are cached */
+    int32_t first_row, rows;
+    Ids cached; /* the tokens whose keys and values are cached */
 } Lane;
+
+/* The place of one request in the batch: a lane for each beam, and rows in the caches of sources. */
+typedef struct {
+    Request *request;
+    int32_t first_source_row;
+    bool is_new; /* its source is not encoded yet */
+} Slot;
+
+/* What a request needs of its slot: tokens of source; and in each lane, tokens to prefill and rows of the cache. */
+typedef struct {
+    int64_t source, fed, cached;
+} Room;
 
 /* The lengths of several sequences. */
 typedef struct {
@@ -28,13 +39,12 @@ typedef struct {
 } Sizes;
 
 struct Decoder {
-    Request *const *requests;
-    int64_t count;
+    Request *const *waiting;
+    int64_t waiting_count;
     int beams;
+    ARRAY(Slot) slots;
     ARRAY(Lane) lanes;
-    Batch sources;
-    bool encoded;
-    int64_t kept_rows; /* of the cache, if it is kept for later requests */
+    bool started;
 
     Sizes sizes;
     Program *program;
@@ -47,9 +57,9 @@ struct Decoder {
     float *host_logits, *host_stats;
 };
 
-/* In generated tokens. It depends on the request alone, so that results do not depend on the batch. A high limit
- * says little of the answer's length, so the cache then starts small, unless the prompt is costly to prefill again. */
-static int64_t lane_limit(const Request *request)
+/* In generated tokens. A high limit says little of the answer's length, so the cache then starts small, unless the
+ * prompt is costly to prefill again. */
+static int64_t first_limit(const Request *request)
 {
     if (request->max_generated <= USUAL_CACHE_TOKENS)
         return request->max_generated;
@@ -57,14 +67,24 @@ static int64_t lane_limit(const Request *request)
     return min64(max64(first, 2 * request->generated), request->max_generated);
 }
 
-static int64_t lane_rows(const Lane *lane)
+/* `least`, enlarged for the request to generate `limit` tokens. The last of them needs no row. */
+static Room room_for(const Request *request, int64_t limit, Room least)
 {
-    return lane->request->prefix_length + lane->limit - 1;
+    Room room = {max64(least.source, request->source_length), max64(least.fed, 1),
+                 max64(least.cached, request->prefix_length + limit - 1)};
+    for (int b = 0; b < request->decoding->beams; b++)
+        room.fed = max64(room.fed, request->beams[b].tokens.count);
+    return room;
+}
+
+static bool has_room(const Lane *lane)
+{
+    return !lane->request->done && lane->request->prefix_length + lane->request->generated <= lane->rows;
 }
 
 static bool is_running(const Lane *lane)
 {
-    return !lane->request->done && lane->request->generated < lane->limit && lane->beam->tokens.count > 0;
+    return has_room(lane) && lane->beam->tokens.count > 0;
 }
 
 static void lengths_add(Lengths *lengths, int64_t length)
@@ -85,23 +105,10 @@ static Value id_input(Graph *g, Extent extent)
     return graph_value(g, shape_over(g, extent, 1, TYPE_I32), HOME_HOST);
 }
 
-static Sizes measure(const Decoder *decoder)
-{
-    Sizes sizes = {decoder->count, .lanes = decoder->lanes.count};
-    for (int64_t s = 0; s < decoder->count; s++)
-        lengths_add(&sizes.sources, decoder->requests[s]->source_length);
-    for (int64_t l = 0; l < decoder->lanes.count; l++) {
-        lengths_add(&sizes.fed, max64(decoder->lanes.items[l].beam->tokens.count, max64(decoder->kept_rows, 1)));
-        lengths_add(&sizes.cached, max64(lane_rows(&decoder->lanes.items[l]), decoder->kept_rows));
-    }
-    return sizes;
-}
-
 static void declare_inputs(Decoder *decoder, const Model *model, Graph *g)
 {
     Sizes sizes = decoder->sizes;
     CacheExtents *extents = &decoder->extents;
-    extents->examples = graph_extent(g, sizes.examples);
     extents->lanes = graph_extent(g, sizes.lanes);
     extents->tokens = exact_tokens(g, extents->lanes, sizes.fed);
     extents->cached = exact_tokens(g, extents->lanes, sizes.cached);
@@ -110,9 +117,10 @@ static void declare_inputs(Decoder *decoder, const Model *model, Graph *g)
     decoder->last_tokens = id_input(g, decoder->running_lanes);
 
     ModelInputs *inputs = &decoder->inputs;
-    *inputs = (ModelInputs){.examples = extents->examples, .target_ids = id_input(g, extents->tokens)};
+    *inputs = (ModelInputs){.examples = graph_extent(g, sizes.examples), .target_ids = id_input(g, extents->tokens)};
     if (model->family->has_encoder) {
-        inputs->source = exact_tokens(g, extents->examples, sizes.sources);
+        extents->source = inputs->source = exact_tokens(g, inputs->examples, sizes.sources);
+        extents->cached_sources = exact_tokens(g, graph_extent(g, 2 * sizes.examples), sizes.sources);
         inputs->source_ids = id_input(g, inputs->source);
     }
 }
@@ -140,49 +148,76 @@ static Program *compile(Decoder *decoder, const Model *model, Backend *backend, 
         g, backend, (CompileOptions){sharding, .cache_extents = decoder->extents, .cache_inputs = &decoder->cache});
 }
 
+/* Gives a slot to the first waiting request. */
+static void admit(Decoder *decoder, int64_t s)
+{
+    Slot *slot = &decoder->slots.items[s];
+    slot->request = *decoder->waiting++;
+    slot->is_new = true;
+    decoder->waiting_count--;
+    for (int b = 0; b < decoder->beams; b++) {
+        Lane *lane = &decoder->lanes.items[s * decoder->beams + b];
+        lane->request = slot->request;
+        lane->beam = &slot->request->beams[b];
+        lane->cached.count = 0;
+    }
+}
+
+/* Each slot has room for its first request, and at least `least`. */
 static Decoder *new_decoder(Backend *backend, const Sharding *sharding, Request *const *requests, int64_t count,
-                            int64_t kept_rows)
+                            int64_t slots, Room least)
 {
     Decoder *decoder = NEW(Decoder);
-    *decoder = (Decoder){requests, count, .beams = requests[0]->decoding->beams, .kept_rows = kept_rows};
-    int32_t rows = 0;
-    for (int64_t s = 0; s < count; s++) {
-        batch_add(&decoder->sources, requests[s]->source, requests[s]->source_length, NULL, 0);
+    *decoder = (Decoder){requests, count, .beams = requests[0]->decoding->beams};
+    Sizes *sizes = &decoder->sizes;
+    *sizes = (Sizes){slots, .lanes = slots * decoder->beams};
+    for (int64_t s = 0; s < slots; s++) {
+        Room room = room_for(requests[s], first_limit(requests[s]), least);
+        ARRAY_PUSH(&decoder->slots, (Slot){.first_source_row = (int32_t)sizes->sources.total});
+        lengths_add(&sizes->sources, room.source);
         for (int b = 0; b < decoder->beams; b++) {
-            Lane lane = {requests[s], &requests[s]->beams[b], rows, .limit = lane_limit(requests[s])};
-            ARRAY_PUSH(&decoder->lanes, lane);
-            rows += (int32_t)lane_rows(&lane);
+            ARRAY_PUSH(&decoder->lanes, (Lane){.first_row = (int32_t)sizes->cached.total, (int32_t)room.cached});
+            lengths_add(&sizes->cached, room.cached);
+            /* A search starts with one beam. */
+            lengths_add(&sizes->fed, b == 0 || requests[s]->generated > 0 ? room.fed : 1);
         }
+        admit(decoder, s);
     }
-    decoder->sizes = measure(decoder);
     decoder->program = compile(decoder, requests[0]->model, backend, sharding);
     return decoder;
 }
 
-Decoder *decoder_new(Backend *backend, const Sharding *sharding, Request *const *requests, int64_t count)
+/* A request that outgrew its slot would wait for all those behind it, so with a queue the cache starts larger. */
+Decoder *decoder_new(Backend *backend, const Sharding *sharding, Request *const *requests, int64_t count, int64_t slots)
 {
-    return new_decoder(backend, sharding, requests, count, 0);
+    Room least = {0};
+    for (int64_t i = slots; i < count; i++) {
+        assert(requests[i]->generated == 0);
+        least = room_for(requests[i], min64(requests[i]->max_generated, USUAL_CACHE_TOKENS), least);
+    }
+    return new_decoder(backend, sharding, requests, count, slots, least);
 }
 
 Decoder *decoder_new_to_keep(Backend *backend, Request *const *request)
 {
-    int64_t rows = max64(2 * ((*request)->prefix_length + lane_limit(*request)), MIN_KEPT_ROWS);
-    return new_decoder(backend, NULL, request, 1,
-                       (*request)->model->longest ? min64(rows, (*request)->model->longest) : rows);
+    int64_t rows = max64(2 * ((*request)->prefix_length + first_limit(*request)), MIN_KEPT_ROWS);
+    rows = (*request)->model->longest ? min64(rows, (*request)->model->longest) : rows;
+    return new_decoder(backend, NULL, request, 1, 1, (Room){.fed = rows, .cached = rows});
 }
 
-int64_t decoder_continue(Decoder *decoder, Request *const *request)
+int64_t decoder_continue(Decoder *decoder, Request *request)
 {
-    Lane lane = {*request, (*request)->beams, .limit = lane_limit(*request), decoder->lanes.items[0].cached};
-    if (lane_rows(&lane) > decoder->kept_rows)
+    Lane *lane = decoder->lanes.items;
+    Room needed = room_for(request, first_limit(request), (Room){0});
+    if (needed.cached > lane->rows || needed.fed > decoder->sizes.fed.total)
         return -1;
-    const Ids *tokens = &lane.beam->tokens;
-    int64_t most = min64(lane.cached.count, tokens->count - 1), same = 0; /* the last token's logits are needed */
-    while (same < most && lane.cached.items[same] == tokens->items[same])
+    const Ids *tokens = &request->beams[0].tokens;
+    int64_t most = min64(lane->cached.count, tokens->count - 1), same = 0; /* the last token's logits are needed */
+    while (same < most && lane->cached.items[same] == tokens->items[same])
         same++;
-    lane.cached.count = same;
-    decoder->lanes.items[0] = lane;
-    decoder->requests = request;
+    lane->cached.count = same;
+    lane->request = decoder->slots.items[0].request = request;
+    lane->beam = request->beams;
     return same;
 }
 
@@ -191,7 +226,7 @@ void decoder_free(Decoder *decoder)
     for (int64_t l = 0; l < decoder->lanes.count; l++)
         free(decoder->lanes.items[l].cached.items);
     free(decoder->lanes.items);
-    batch_free(&decoder->sources);
+    free(decoder->slots.items);
     program_free(decoder->program);
     free(decoder->host_logits);
     free(decoder->host_stats);
@@ -202,13 +237,13 @@ int64_t decoder_peak_arena_bytes(Backend *backend, const Sharding *sharding, Req
 {
     AUTO_FREE Beam *beams = NEW_ARRAY(Beam, request.decoding->beams);
     beams[0].tokens.count = request.prefix_length; /* memory planning reads only the lengths */
-    while (lane_limit(&request) < request.max_generated) {
-        request.generated = lane_limit(&request);
+    while (first_limit(&request) < request.max_generated) {
+        request.generated = first_limit(&request);
         for (int b = 0; b < request.decoding->beams; b++)
             beams[b].tokens.count = request.prefix_length + request.generated;
     }
     request.beams = beams;
-    AUTO(Decoder) *decoder = decoder_new(backend, sharding, (Request *[]){&request}, 1);
+    AUTO(Decoder) *decoder = decoder_new(backend, sharding, (Request *[]){&request}, 1, 1);
     return program_arena_bytes(decoder->program);
 }
 
@@ -234,7 +269,7 @@ bool decoder_is_busy(const Decoder *decoder)
     for (int64_t l = 0; l < decoder->lanes.count; l++)
         if (is_running(&decoder->lanes.items[l]))
             return true;
-    return false;
+    return decoder->waiting_count > 0;
 }
 
 static const ExtentInfo *extent_of(const Decoder *decoder, Extent extent)
@@ -242,9 +277,9 @@ static const ExtentInfo *extent_of(const Decoder *decoder, Extent extent)
     return &program_graph(decoder->program)->extents.items[extent];
 }
 
-static bool run_encoder(Decoder *decoder, Interrupt *interrupt)
+static void start(Decoder *decoder)
 {
-    decoder->encoded = true;
+    decoder->started = true;
     decoder->host_logits = allocate(shape_bytes(shape_of(program_graph(decoder->program), decoder->logits)), 1);
     decoder->host_stats = NEW_ARRAY(float, decoder->lanes.count *STAT_COUNT);
 
@@ -254,9 +289,46 @@ static bool run_encoder(Decoder *decoder, Interrupt *interrupt)
         ARRAY_PUSH(&offsets, decoder->lanes.items[l].first_row);
     ARRAY_PUSH(&offsets, (int32_t)cached->capacity);
     program_write(decoder->program, cached->offsets, offsets.items);
-    if (decoder->inputs.source)
-        inputs_write_sources(decoder->program, &decoder->inputs, (Slice){&decoder->sources, .count = decoder->count});
-    return program_run(decoder->program, PHASE_SOURCE, interrupt);
+}
+
+static void write_new_sources(Decoder *decoder)
+{
+    AUTO_BATCH sources = {0};
+    AUTO_FREE Ids rows = {0}, offsets = {0};
+    for (const Slot *slot = decoder->slots.items; slot < decoder->slots.items + decoder->slots.count; slot++) {
+        int32_t length = (int32_t)slot->request->source_length;
+        ARRAY_PUSH(&offsets, slot->first_source_row);
+        ARRAY_PUSH(&offsets, slot->first_source_row + length);
+        if (!slot->is_new)
+            continue;
+        batch_add(&sources, slot->request->source, length, NULL, 0);
+        for (int32_t i = 0; i < length; i++)
+            ARRAY_PUSH(&rows, slot->first_source_row + i);
+    }
+    const ExtentInfo *cached = extent_of(decoder, decoder->extents.cached_sources);
+    ARRAY_PUSH(&offsets, (int32_t)cached->capacity);
+    inputs_write_sources(decoder->program, &decoder->inputs, (Slice){&sources, .count = sources.examples});
+    program_write(decoder->program, decoder->cache.source_slots, rows.items);
+    program_write(decoder->program, cached->offsets, offsets.items);
+}
+
+/* Continuous batching: waiting requests take the slots that are free, and their sources are encoded. */
+static bool refill(Decoder *decoder, Interrupt *interrupt)
+{
+    bool has_new = false, is_first = !decoder->started;
+    if (is_first)
+        start(decoder);
+    for (int64_t s = 0; s < decoder->slots.count; s++) {
+        if (decoder->waiting_count > 0 && !has_room(&decoder->lanes.items[s * decoder->beams]))
+            admit(decoder, s);
+        has_new |= decoder->slots.items[s].is_new;
+    }
+    bool encodes = has_new && decoder->inputs.source;
+    if (encodes)
+        write_new_sources(decoder);
+    for (int64_t s = 0; s < decoder->slots.count; s++)
+        decoder->slots.items[s].is_new = false;
+    return !(is_first || encodes) || program_run(decoder->program, PHASE_SOURCE, interrupt);
 }
 
 /* Beam search's cache reordering: a beam that replaced another copies its parent's rows, from the first token at which
@@ -289,16 +361,23 @@ static bool reorder_cache(Decoder *decoder, Interrupt *interrupt)
     return true;
 }
 
+/* Each example's tokens attend to its source, and none to the spare rows after that. */
+static void write_example_offsets(Decoder *decoder, const Ids *lane_offsets)
+{
+    AUTO_FREE Ids offsets = {0};
+    for (int64_t range = 0; range <= 2 * decoder->slots.count; range++)
+        ARRAY_PUSH(&offsets, lane_offsets->items[(range + 1) / 2 * decoder->beams]);
+    program_write(decoder->program, decoder->cache.example_offsets, offsets.items);
+}
+
 /* Feeds the tokens that are not cached yet: the whole sequence at first (prefill), then one a step. A lane that is not
  * running has no rows in the step, so it costs nothing. */
 static bool feed_tokens(Decoder *decoder, Interrupt *interrupt)
 {
     AUTO_FREE Ids ids = {0}, positions = {0}, slots = {0}, starts = {0}, last_tokens = {0};
-    AUTO_FREE Ids lane_offsets = {0}, example_offsets = {0};
+    AUTO_FREE Ids lane_offsets = {0};
     for (int64_t l = 0; l < decoder->lanes.count; l++) {
         Lane *lane = &decoder->lanes.items[l];
-        if (l % decoder->beams == 0)
-            ARRAY_PUSH(&example_offsets, (int32_t)ids.count);
         if (is_running(lane)) /* ranking goes back to try another label */
             lane->cached.count = min64(lane->cached.count, lane->beam->tokens.count - 1);
         ARRAY_PUSH(&lane_offsets, (int32_t)ids.count);
@@ -313,7 +392,6 @@ static bool feed_tokens(Decoder *decoder, Interrupt *interrupt)
         }
         ARRAY_PUSH(&last_tokens, (int32_t)ids.count - 1);
     }
-    ARRAY_PUSH(&example_offsets, (int32_t)ids.count);
     ARRAY_PUSH(&lane_offsets, (int32_t)ids.count);
 
     Program *program = decoder->program;
@@ -324,7 +402,8 @@ static bool feed_tokens(Decoder *decoder, Interrupt *interrupt)
     program_write(program, tokens->offsets, lane_offsets.items);
     if (present(tokens->positions))
         program_write(program, tokens->positions, positions.items);
-    program_write(program, decoder->cache.example_offsets, example_offsets.items);
+    if (decoder->inputs.source)
+        write_example_offsets(decoder, &lane_offsets);
     program_write(program, decoder->cache.slots, slots.items);
     program_write(program, decoder->cache.starts, starts.items);
     program_write(program, decoder->last_tokens, last_tokens.items);
@@ -337,7 +416,7 @@ static StepOutcome advance_requests(Decoder *decoder)
     program_read(decoder->program, decoder->stats, decoder->host_stats);
     int64_t width = shape_of(program_graph(decoder->program), decoder->logits).cols;
     AUTO_FREE Logits *logits = NEW_ARRAY(Logits, decoder->beams);
-    for (int64_t s = 0, row = 0; s < decoder->count; s++) {
+    for (int64_t s = 0, row = 0; s < decoder->slots.count; s++) {
         int64_t first_row = row;
         for (int b = 0; b < decoder->beams; b++) {
             if (!is_running(&decoder->lanes.items[s * decoder->beams + b]))
@@ -348,14 +427,13 @@ static StepOutcome advance_requests(Decoder *decoder)
             logits[b] = (Logits){decoder->host_logits + row++ * width, (int32_t)width, lse};
         }
         if (row > first_row)
-            request_advance(decoder->requests[s], logits);
+            request_advance(decoder->slots.items[s].request, logits);
     }
     return STEP_TAKEN;
 }
 
 StepOutcome decoder_step(Decoder *decoder, Interrupt *interrupt)
 {
-    bool ran = (decoder->encoded || run_encoder(decoder, interrupt)) && reorder_cache(decoder, interrupt) &&
-               feed_tokens(decoder, interrupt);
+    bool ran = refill(decoder, interrupt) && reorder_cache(decoder, interrupt) && feed_tokens(decoder, interrupt);
     return ran ? advance_requests(decoder) : STEP_INTERRUPTED;
 }

@@ -8,14 +8,15 @@
 #include "store/model/placement.h"
 
 /* Larger batches would take more memory, and be no faster. */
-enum { MAX_BATCH_TOKENS = 1 << 14, MAX_BATCH_BEAMS = 256 };
+enum { MAX_BATCH_TOKENS = 1 << 14, MAX_BATCH_BEAMS = 256, MAX_WAITING_TOKENS = MAX_BATCH_TOKENS / 2 };
 
 struct Generator {
     GeneratorSetup setup;
     Backend *backend;
     Labels labels;
-    Decoder *kept;      /* the last one, whose KV cache is still in the arena; or NULL */
-    DeviceBlock *arena; /* the largest that it has had to allocate, or NULL */
+    int64_t first_index; /* of the present run */
+    Decoder *kept;       /* the last one, whose KV cache is still in the arena; or NULL */
+    DeviceBlock *arena;  /* the largest that it has had to allocate, or NULL */
 };
 
 int64_t generator_least_bytes(Backend *backend, const Sharding *sharding, const Model *model, Decoding decoding,
@@ -80,7 +81,12 @@ void generation_note_cut(const Generation *generation, const Model *model, CutNo
 }
 
 typedef ARRAY(Request) Requests;
-typedef ARRAY(Request *) RequestBatch;
+
+/* The first `slots` requests start together, and the others take their places as they end. */
+typedef struct {
+    ARRAY(Request *) requests;
+    int64_t slots;
+} Queue;
 
 static void requests_free(Requests *requests)
 {
@@ -89,21 +95,41 @@ static void requests_free(Requests *requests)
     free(requests->items);
 }
 
-/* The earliest unfinished requests, from `first` on. */
-static RequestBatch next_batch(const Requests *requests, int64_t first)
+static int64_t tokens_to_read(const Request *request)
 {
-    RequestBatch batch = {0};
+    return request->source_length + (request->prefix_length + request->generated) * request->decoding->beams;
+}
+
+/* The earliest unfinished requests from `first` on, at most `most` of them. */
+static Queue next_batch(const Requests *requests, int64_t first, int64_t most)
+{
+    Queue queue = {0};
     int64_t tokens = 0, beams = 0;
     for (Request *request = requests->items + first; request < requests->items + requests->count; request++) {
         if (request->done)
             continue;
-        tokens += request->source_length + (request->prefix_length + request->generated) * request->decoding->beams;
+        tokens += tokens_to_read(request);
         beams += request->decoding->beams;
-        if (batch.count > 0 && (tokens > MAX_BATCH_TOKENS || beams > MAX_BATCH_BEAMS))
+        if (queue.slots > 0 && (queue.slots == most || tokens > MAX_BATCH_TOKENS || beams > MAX_BATCH_BEAMS))
             break;
-        ARRAY_PUSH(&batch, request);
+        ARRAY_PUSH(&queue.requests, request);
+        queue.slots++;
     }
-    return batch;
+    return queue;
+}
+
+/* Queues the requests that follow, up to one that needs a batch of its own: every slot must have room for each. */
+static void add_waiting(Queue *queue, const Requests *requests)
+{
+    Request *request = queue->requests.items[queue->slots - 1] + 1;
+    for (; request < requests->items + requests->count; request++) {
+        if (request->done)
+            continue;
+        if (request->generated > 0 ||
+            tokens_to_read(request) > min64(MAX_WAITING_TOKENS, 2 * MAX_BATCH_TOKENS / queue->slots))
+            break;
+        ARRAY_PUSH(&queue->requests, request);
+    }
 }
 
 static bool holds(const DeviceBlock *arena, const Program *program)
@@ -123,23 +149,32 @@ static bool fits(const Generator *generator, const Program *program)
     return !generator->setup.shared_arena && program_bytes(program) <= room_for_arena(generator);
 }
 
-static bool keeps_cache(const Generator *generator, const RequestBatch *batch)
+static bool keeps_cache(const Generator *generator, const Requests *requests)
 {
     const GeneratorSetup *setup = &generator->setup;
-    return setup->keeps_cache && batch->count == 1 && setup->decoding.beams == 1 && !setup->model->family->has_encoder;
+    return setup->keeps_cache && requests->count == 1 && setup->decoding.beams == 1 &&
+           !setup->model->family->has_encoder;
 }
 
-/* For as many of the batch's requests as fit, and at least one. */
-static Decoder *plan_decoder(const Generator *generator, const RequestBatch *batch)
+/* Leaves in `queue` the largest batch that fits, and at least one request. A queue takes memory too. */
+static Decoder *plan_decoder(const Generator *generator, const Requests *requests, int64_t first, Queue *queue)
 {
-    AUTO(Decoder) *roomy = keeps_cache(generator, batch) ? decoder_new_to_keep(generator->backend, batch->items) : NULL;
-    if (roomy && fits(generator, decoder_program(roomy)))
-        return TAKE(roomy);
-    for (int64_t count = batch->count;; count = count * 2 / 3) {
-        Decoder *decoder = decoder_new(generator->backend, generator->setup.split.sharding, batch->items, count);
-        if (count <= 1 || fits(generator, decoder_program(decoder)))
-            return decoder;
-        decoder_free(decoder);
+    const GeneratorSetup *setup = &generator->setup;
+    for (int64_t most = setup->batch_size > 0 ? setup->batch_size : USUAL_BATCH_SIZE;; most = queue->slots * 2 / 3) {
+        free(queue->requests.items);
+        *queue = next_batch(requests, first, most);
+        Request *const *batch = queue->requests.items;
+        AUTO(Decoder) *roomy = keeps_cache(generator, requests) ? decoder_new_to_keep(generator->backend, batch) : NULL;
+        add_waiting(queue, requests);
+        batch = queue->requests.items;
+        if (queue->requests.count > queue->slots)
+            roomy = decoder_new(generator->backend, setup->split.sharding, batch, queue->requests.count, queue->slots);
+        if (roomy && fits(generator, decoder_program(roomy)))
+            return TAKE(roomy);
+        AUTO(Decoder) *exact =
+            decoder_new(generator->backend, setup->split.sharding, batch, queue->slots, queue->slots);
+        if (queue->slots == 1 || fits(generator, decoder_program(exact)))
+            return TAKE(exact);
     }
 }
 
@@ -197,8 +232,13 @@ void generator_follow(GeneratorSetup setup, Interrupt *interrupt)
 
 static void notify_listener(const Generator *generator, const Requests *requests, Generation *result)
 {
+    int64_t before = result->complete;
     for (; result->complete < requests->count && requests->items[result->complete].done; result->complete++)
         ARRAY_PUSH(&result->reasons, request_finish_reason(&requests->items[result->complete]));
+    Progress progress = generator->setup.progress;
+    progress.done = generator->first_index + result->complete;
+    if (progress.label && result->complete > before && progress.done != progress.total)
+        report_progress(generator->setup.reporter, progress);
     if (generator->setup.listener)
         generator->setup.listener->advanced(generator->setup.listener, result);
 }
@@ -217,15 +257,15 @@ static void note_long_prompt(const Generator *generator, const Request *request,
 static bool run_next_batch(Generator *generator, const Requests *requests, Interrupt *interrupt, Generation *result,
                            Error *err)
 {
-    AUTO_FREE RequestBatch batch = next_batch(requests, result->complete);
+    AUTO_FREE Queue queue = {0};
     AUTO(Decoder) *decoder = TAKE(generator->kept);
-    int64_t cached = decoder && keeps_cache(generator, &batch) ? decoder_continue(decoder, batch.items) : -1;
+    int64_t cached = decoder && keeps_cache(generator, requests) ? decoder_continue(decoder, requests->items) : -1;
     if (cached < 0) {
         RELEASE(decoder_free, decoder);
-        decoder = plan_decoder(generator, &batch);
+        decoder = plan_decoder(generator, requests, result->complete, &queue);
         if (!start_decoder(generator, decoder, err))
             return false;
-        note_long_prompt(generator, batch.items[0], decoder_program(decoder));
+        note_long_prompt(generator, queue.requests.items[0], decoder_program(decoder));
     } else if (result->answers.items[0].count == 0) {
         result->cached_tokens = cached;
     }
@@ -238,7 +278,7 @@ static bool run_next_batch(Generator *generator, const Requests *requests, Inter
         result->interrupted = outcome == STEP_INTERRUPTED;
         notify_listener(generator, requests, result);
     }
-    if (keeps_cache(generator, &batch) && !result->interrupted)
+    if (keeps_cache(generator, requests) && !result->interrupted)
         generator->kept = TAKE(decoder);
     return true;
 }
@@ -258,6 +298,7 @@ bool generator_run(Generator *generator, const Batch *prompts, int64_t first_ind
 {
     const GeneratorSetup *setup = &generator->setup;
     *result = (Generation){0};
+    generator->first_index = first_index;
     if (!encode_labels_once(generator, err))
         return false;
     for (int64_t e = 0; e < prompts->examples; e++) {

@@ -54,7 +54,12 @@ typedef struct {
     bool keeps_cache;   /* the prompts come one at a time, and each may begin with the last one and its answer */
     Reporter *reporter; /* or NULL; it hears of a prompt that is slow to read */
     SplitWeights split; /* then the interrupt must be collective, and the other ranks in generator_follow() */
+    int64_t batch_size; /* the most prompts that are decoded together; 0 is USUAL_BATCH_SIZE */
+    Progress progress;  /* if it has a label, the reporter hears of each answer; the caller ends the bar */
 } GeneratorSetup;
+
+/* A batch refills as its answers end, so a run is fastest with several batches of prompts. */
+enum { USUAL_BATCH_SIZE = 64, BATCHES_PER_RUN = 8, USUAL_RUN_PROMPTS = USUAL_BATCH_SIZE * BATCHES_PER_RUN };
 
 typedef struct Generator Generator;
 

@@ -39,10 +39,12 @@ static void trace_lifetimes(const Graph *g, Block *blocks)
             Value root = present(operand) ? graph_root(g, operand) : NO_VALUE;
             if (!in_arena(g, root))
                 continue;
-            /* A phase may run several times, so what it reads from earlier phases, or carries over, is live throughout
-             * it. */
+            /* A phase may run several times, so what it reads from earlier phases is live throughout it. What it
+             * carries over also outlasts their running again. */
             Block *block = &blocks[root.id];
-            if (block->first < phase_first || info_of(g, root)->home == HOME_CARRIED)
+            if (info_of(g, root)->home == HOME_CARRIED)
+                extend(block, 0, phase_last + 1);
+            else if (block->first < phase_first)
                 extend(block, phase_first, phase_last + 1);
             extend(block, n, n);
         }

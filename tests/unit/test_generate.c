@@ -138,7 +138,7 @@ static int check_beam_scores(const Fixture *f, Decoding decoding)
     int decoders = 0;
     for (; !requests[0].done; decoders++) {
         Error err;
-        AUTO(Decoder) *decoder = decoder_new(f->backend, NULL, group, 2);
+        AUTO(Decoder) *decoder = decoder_new(f->backend, NULL, group, 2, 2);
         Program *program = decoder_program(decoder);
         AUTO(DeviceBlock) *arena = device_block_new(f->backend, program_arena_bytes(program), "test", &err);
         assert_ok(arena && program_place(program, arena, f->weights, NULL, &err), err);
@@ -219,11 +219,61 @@ static void answers_depend_on_neither_groups_nor_threads(void **state)
     for_each_tiny_preset(check_grouping);
 }
 
+typedef struct {
+    Listener listener;
+    int64_t steps;
+} StepCounter;
+
+static void count_step(Listener *self, const Generation *generation)
+{
+    (void)generation;
+    ((StepCounter *)self)->steps++;
+}
+
+/* The steps that two slots take, if each takes the next prompt as soon as it is free. */
+static int64_t steps_with_refilling(const Generation *generation)
+{
+    int64_t busy_until[2] = {0};
+    for (int e = 0; e < PROMPTS; e++)
+        busy_until[busy_until[1] < busy_until[0]] += generation->answers.items[e].count;
+    return max64(busy_until[0], busy_until[1]);
+}
+
+/* With several end tokens the answers differ in length. */
+static void check_refilling(const char *preset)
+{
+    AUTO(Fixture) *f = fixture_new(preset, 1);
+    ARRAY_PUSH(&f->model->ends, 2);
+    ARRAY_PUSH(&f->model->ends, 3);
+    const Decoding decodings[] = {GREEDY, BEAMS, {.max_new_tokens = 30, .beams = 1, .sampling = {50, 0, 1, .seed = 7}}};
+    for (size_t d = 0; d < COUNT_OF(decodings); d++) {
+        AUTO_GENERATION together = generate(f, decodings[d], NULL, NULL);
+        AUTO_GENERATION refilled = {0};
+        Error err;
+        AUTO(DeviceBlock) *arena = device_block_new(f->backend, 8 * MIB, "test", &err);
+        assert_ok(arena, err);
+        memset(arena->data, 0xff, arena->bytes);
+        StepCounter counter = {.listener = {count_step}};
+        AUTO(Generator) *generator = generator_new(
+            (GeneratorSetup){f->model, f->weights, decodings[d], arena, &counter.listener, .batch_size = 2});
+        assert_ok(generator_run(generator, &f->prompts, 0, NULL, &refilled, &err), err);
+        assert_same_answers(&together, &refilled);
+        if (decodings[d].beams == 1)
+            assert_int_equal(counter.steps, steps_with_refilling(&together));
+    }
+}
+
+static void a_waiting_prompt_takes_the_first_free_slot(void **state)
+{
+    (void)state;
+    for_each_tiny_preset(check_refilling);
+}
+
 static int64_t first_arena_bytes(const Fixture *f, int64_t max_new_tokens)
 {
     Decoding decoding = {max_new_tokens, .beams = 1};
     __attribute__((cleanup(request_free))) Request request = new_request(f, &decoding, 0, NULL);
-    AUTO(Decoder) *decoder = decoder_new(f->backend, NULL, (Request *[]){&request}, 1);
+    AUTO(Decoder) *decoder = decoder_new(f->backend, NULL, (Request *[]){&request}, 1, 1);
     return program_arena_bytes(decoder_program(decoder));
 }
 
@@ -299,6 +349,7 @@ int main(void)
         cmocka_unit_test(a_beams_score_is_the_probability_of_its_text),
         cmocka_unit_test(a_text_outgrows_its_first_cache),
         cmocka_unit_test(answers_depend_on_neither_groups_nor_threads),
+        cmocka_unit_test(a_waiting_prompt_takes_the_first_free_slot),
         cmocka_unit_test(memory_follows_the_prompt_and_not_the_limit),
         cmocka_unit_test(an_interrupt_stops_it_at_once),
         cmocka_unit_test(the_likeliest_are_the_first_in_sorted_order),

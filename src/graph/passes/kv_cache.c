@@ -26,12 +26,16 @@ static bool *find_dependents(const Graph *g, Extent tokens)
 
 static CacheInputs declare_inputs(Graph *g, CacheExtents extents)
 {
-    Shape offsets = {{extents.examples, 1, g->extents.items[extents.examples].capacity + 1}, 1, TYPE_I32};
-    CacheInputs inputs = {.example_offsets = graph_value(g, offsets, HOME_HOST)};
+    CacheInputs inputs = {0};
     inputs.slots = graph_value(g, shape_over(g, extents.tokens, 1, TYPE_I32), HOME_HOST);
     inputs.starts = graph_value(g, shape_over(g, extents.lanes, 1, TYPE_I32), HOME_HOST);
     inputs.copy_from = graph_value(g, shape_over(g, extents.copied, 1, TYPE_I32), HOME_HOST);
     inputs.copy_to = graph_value(g, shape_over(g, extents.copied, 1, TYPE_I32), HOME_HOST);
+    if (extents.source) {
+        inputs.source_slots = graph_value(g, shape_over(g, extents.source, 1, TYPE_I32), HOME_HOST);
+        inputs.example_offsets =
+            graph_value(g, shape_of(g, g->extents.items[extents.cached_sources].offsets), HOME_HOST);
+    }
     return inputs;
 }
 
@@ -45,11 +49,9 @@ static bool is_self_attention(const Graph *g, const Node *node, Extent tokens)
     return node->kind == OP_ATTENTION && lies_over(g, node->in[ATTENTION_K], tokens);
 }
 
-static Value add_cache(Graph *g, Value rows, Extent cached, const CacheInputs *inputs)
+static Value new_cache(Graph *g, Value rows, Extent cached)
 {
-    Value cache = graph_value(g, shape_over(g, cached, shape_of(g, rows).cols, shape_of(g, rows).type), HOME_CARRIED);
-    scatter(g, embedding(g, cache, inputs->copy_from), inputs->copy_to, cache);
-    return cache;
+    return graph_value(g, shape_over(g, cached, shape_of(g, rows).cols, shape_of(g, rows).type), HOME_CARRIED);
 }
 
 /* Stores the new tokens' keys and values, and attends to all those in the lane. */
@@ -68,12 +70,17 @@ static void attend_to_lane(Graph *g, Node node, const Value *caches, Extent cach
 }
 
 /* Cross-attention: the beams of an example count as one sequence of queries, so its keys are stored and read once. */
-static void attend_to_source(Graph *g, Node node, CacheExtents extents, const CacheInputs *inputs)
+static void attend_to_source(Graph *g, Node node, const Value *caches, CacheExtents extents, const CacheInputs *inputs)
 {
     assert(!present(node.in[ATTENTION_BIAS]) && !node.attributes.attention.window); /* these go by position */
-    int64_t beams = g->extents.items[extents.lanes].capacity / g->extents.items[extents.examples].capacity;
+    int64_t examples = (shape_of(g, inputs->example_offsets).rows.capacity - 1) / 2;
+    for (int i = ATTENTION_K; i <= ATTENTION_V; i++) {
+        assert(info_of(g, node.in[i])->home == HOME_ARENA); /* a node's result, which PHASE_SOURCE has cached */
+        node.in[i] = caches[node.in[i].id];
+    }
     node.in[ATTENTION_Q_OFFSETS] = inputs->example_offsets;
-    node.attributes.attention.max_queries *= (int)beams;
+    node.in[ATTENTION_K_OFFSETS] = g->extents.items[extents.cached_sources].offsets;
+    node.attributes.attention.max_queries *= (int)(g->extents.items[extents.lanes].capacity / examples);
     graph_add(g, node);
 }
 
@@ -83,17 +90,29 @@ CacheInputs graph_kv_cache(Graph *g, CacheExtents extents)
     AUTO_FREE Value *caches = NEW_ARRAY(Value, g->values.count);
     AUTO_FREE Nodes nodes = graph_take_nodes(g);
     CacheInputs inputs = declare_inputs(g, extents);
+    for (int64_t n = 0; n < nodes.count; n++) {
+        const Node *node = &nodes.items[n];
+        for (int i = ATTENTION_K; i <= ATTENTION_V && depends[n] && node->kind == OP_ATTENTION; i++)
+            caches[node->in[i].id] = new_cache(
+                g, node->in[i], is_self_attention(g, node, extents.tokens) ? extents.cached : extents.cached_sources);
+    }
 
     g->phase = PHASE_SOURCE;
-    for (int64_t n = 0; n < nodes.count; n++)
-        if (!depends[n])
-            graph_add(g, nodes.items[n]);
+    for (int64_t n = 0; n < nodes.count; n++) {
+        if (depends[n])
+            continue;
+        Value result = graph_add(g, nodes.items[n]);
+        if (present(caches[result.id]))
+            scatter(g, result, inputs.source_slots, caches[result.id]);
+    }
 
     g->phase = PHASE_COPY;
-    for (const Node *node = nodes.items; node < nodes.items + nodes.count; node++)
-        if (is_self_attention(g, node, extents.tokens))
-            for (int i = ATTENTION_K; i <= ATTENTION_V; i++)
-                caches[node->in[i].id] = add_cache(g, node->in[i], extents.cached, &inputs);
+    for (const Node *node = nodes.items; node < nodes.items + nodes.count; node++) {
+        for (int i = ATTENTION_K; i <= ATTENTION_V && is_self_attention(g, node, extents.tokens); i++) {
+            Value cache = caches[node->in[i].id];
+            scatter(g, embedding(g, cache, inputs.copy_from), inputs.copy_to, cache);
+        }
+    }
 
     g->phase = PHASE_TOKENS;
     for (int64_t n = 0; n < nodes.count; n++) {
@@ -102,7 +121,7 @@ CacheInputs graph_kv_cache(Graph *g, CacheExtents extents)
         if (is_self_attention(g, &nodes.items[n], extents.tokens))
             attend_to_lane(g, nodes.items[n], caches, extents.cached, &inputs);
         else if (nodes.items[n].kind == OP_ATTENTION)
-            attend_to_source(g, nodes.items[n], extents, &inputs);
+            attend_to_source(g, nodes.items[n], caches, extents, &inputs);
         else
             graph_add(g, nodes.items[n]);
     }

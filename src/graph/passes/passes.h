@@ -80,26 +80,32 @@ void graph_shard_gradients(Graph *g, Value *gradients, Accumulation accumulation
 void graph_shard_weights(Graph *g);
 
 /* With a KV cache, each beam of each example has a lane: a range of rows in every cache, one row for each position. An
- * example's lanes are adjacent, and share whatever was computed from its source. */
+ * example's lanes are adjacent, and share the cached keys and values of its source. */
 enum {
-    PHASE_SOURCE, /* once: all that does not depend on the new tokens */
+    PHASE_SOURCE, /* all that does not depend on the new tokens; it caches the sources that it is given */
     PHASE_COPY,   /* moves rows from one lane to another, in every cache */
     PHASE_TOKENS, /* takes any number of new tokens in each lane */
 };
 
 typedef struct {
-    Extent examples, lanes;
+    Extent lanes;
     Extent tokens; /* the new ones, lane after lane */
     Extent cached; /* the rows of a cache, lane after lane */
     Extent copied; /* the rows that one run of PHASE_COPY moves */
+    /* With an encoder: */
+    Extent source; /* the tokens that one run of PHASE_SOURCE takes */
+    Extent
+        cached_sources; /* the rows of their caches, in two ranges for each example: its source, and the spare rows */
 } CacheExtents;
 
 /* The inputs that a cached graph gains. All are I32. */
 typedef struct {
     Value slots;              /* [tokens, 1]: each new token's row in the caches */
     Value starts;             /* [lanes, 1]: the position of each lane's first new token */
-    Value example_offsets;    /* [examples + 1, 1]: of the new tokens */
     Value copy_from, copy_to; /* [copied, 1] */
+    /* With an encoder: */
+    Value source_slots;    /* [source, 1] */
+    Value example_offsets; /* of the new tokens, for each range of `cached_sources`; spare rows get none */
 } CacheInputs;
 
 /* Turns a graph over whole sequences into one that decodes incrementally, with a KV cache. */

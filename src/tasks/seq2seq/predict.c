@@ -6,7 +6,7 @@
 #include "generate/prompt.h"
 #include "generate/prompt_template.h"
 
-enum { ROWS_AT_ONCE = 64 };
+enum { ROWS_AT_ONCE = USUAL_RUN_PROMPTS };
 
 static PairReader *open_sources(const Settings *settings, const StoredModel *stored, const char *path, Error *err)
 {
@@ -69,7 +69,7 @@ typedef struct {
     int64_t waiting;
     Batch prompts;
 
-    int64_t done, total, answered, truncated;
+    int64_t answered, truncated;
     CutNotes noted;
 } Predictor;
 
@@ -118,12 +118,11 @@ static Json *empty_answer(const Decoding *decoding)
 
 static bool answer_waiting(Predictor *self, Error *err)
 {
-    report_progress(self->reporter, (Progress){"predicting", self->done, self->total, NULL});
     AUTO_GENERATION generation = {0};
     if (!generator_run(self->generator, &self->prompts, self->answered, NULL, &generation, err))
         return false;
     generation_note_cut(&generation, self->stored->model, &self->noted, self->reporter);
-    for (int64_t i = 0, e = 0; i < self->waiting; i++, self->done++) {
+    for (int64_t i = 0, e = 0; i < self->waiting; i++) {
         AUTO(Json) *row = TAKE(self->rows[i]);
         AUTO_FREE char *problem = TAKE(self->problems[i]);
         AUTO(Json) *answer = problem ? empty_answer(self->decoding) : answer_of(self, &generation, e++);
@@ -182,11 +181,12 @@ bool seq2seq_predict(const LoadedModel *loaded, const Settings *settings, const 
         &prompting,
         {stored->tokenizer, model->vocabulary, !model->family->has_encoder, .caps = {limits.source, INT32_MAX},
          .chat = prompting.chat},
-        generator_new((GeneratorSetup){model, loaded->weights, decoding, .reporter = reporter}),
+        generator_new((GeneratorSetup){model, loaded->weights, decoding, .reporter = reporter,
+                                       .progress = {"predicting", .total = total}}),
         sink,
-        reporter,
-        .total = total,
+        .reporter = reporter,
     };
+    report_progress(reporter, (Progress){"predicting", 0, total, NULL});
     if (!answer_all(&self, reader, settings, path, err))
         return false;
     report_progress(reporter, (Progress){"predicting", total, total, NULL});
