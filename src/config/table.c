@@ -45,8 +45,9 @@ const Setting settings_table[] = {
     {KEY(eval_only, BOOL, "false", "report the validation loss without training"), .role = ROLE_INVOCATION},
     {KEY(predict_only, BOOL, "false", "score generated text without training"), .role = ROLE_INVOCATION},
     {KEY(dtype, CHOICE, "auto",
-         "type of the weights: auto writes fp32, or f16 in a GGUF file, and runs them as stored; q8_0 is 8 bits"),
-     .choices = "auto|fp32|bf16|q8_0|f16", .not_train = true, .commands = RUNS_MODEL | COMMAND_CONVERT | COMMAND_VOCAB},
+         "type of the weights: auto writes fp32 (f16 in GGUF) and runs them as stored; q8_0 is 8 bits, also under "
+         "LoRA"),
+     .choices = "auto|fp32|bf16|q8_0|f16", .commands = RUNS_MODEL | COMMAND_CONVERT | COMMAND_VOCAB},
     {KEY(cores_per_replica, INTEGER, NULL, "write a mesh-transformer-jax checkpoint with this many shards"), .least = 1,
      .most = 1 << 12, .not_train = true, .commands = COMMAND_CONVERT},
 

@@ -105,7 +105,7 @@ static void offer_adapters(const TrainJob *job, int64_t room, Error *err)
     if (!stored->adapter)
         error_append(err, "; lora.rank=8 trains only adapters, beside %s of frozen weights", human_bytes(frozen).text);
     if (frozen > room)
-        suggest_bf16(&stored->model->params, room, err);
+        suggest_q8_0(&stored->model->params, room, err);
 }
 
 /* Of a step's batch, at most. One of pairs ends with its epoch. */

@@ -10,6 +10,21 @@ static bool refuse_unused_keys(const Settings *settings, Error *err)
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (settings_origin(settings, keys[i]) == ORIGIN_TYPED)
             return refuse(err, "%s has no effect without adapters; lora.rank=8 asks for some", keys[i]);
+    return settings->dtype == STORE_AUTO ||
+           refuse(err, "dtype: weights train in fp32; dtype=q8_0 is for the frozen base of adapters (lora.rank=8), and "
+                       "precision=bf16 multiplies in 16 bits");
+}
+
+/* The scales of Q8_0 lie apart from its rows, so it cannot be sharded. */
+static bool quantize_base(const Settings *settings, Model *model, Error *err)
+{
+    if (settings->dtype != STORE_Q8_0)
+        return settings->dtype == STORE_AUTO ||
+               refuse(err, "dtype: the base of adapters keeps its stored type, or takes dtype=q8_0");
+    if (settings->mesh.tensor > 1 || settings->mesh.shard_weights == SHARD_ALWAYS)
+        return refuse(err, "dtype=q8_0 keeps the whole base on every rank, so it cannot go with %s",
+                      settings->mesh.tensor > 1 ? "mesh.tensor" : "mesh.shard_weights");
+    model_quantize(model);
     return true;
 }
 
@@ -89,5 +104,5 @@ bool lora_attach(const Settings *settings, StoredModel *stored, bool shape_only,
         return false;
     if (settings->lora.embeddings)
         model_unfreeze_embeddings(stored->model);
-    return true;
+    return quantize_base(settings, stored->model, err);
 }

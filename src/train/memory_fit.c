@@ -152,9 +152,15 @@ static StepShape with_recomputation(const Budget *b, StepShape shape, bool keeps
     return saves_split ? recomputing(shape) : shape;
 }
 
+static bool can_split_weights(const Budget *b)
+{
+    return b->settings->dtype != STORE_Q8_0;
+}
+
 static bool may_shard_weights(const Budget *b, StepShape shape)
 {
-    return shape.sharding.grid.size[AXIS_DATA] > 1 && b->settings->mesh.shard_weights != SHARD_NEVER;
+    return shape.sharding.grid.size[AXIS_DATA] > 1 && can_split_weights(b) &&
+           b->settings->mesh.shard_weights != SHARD_NEVER;
 }
 
 /* FSDP changes no result, and costs less than activation checkpointing, so it is tried first. */
@@ -224,7 +230,7 @@ TrainStep *budget_least_step(const Budget *b, StepShape shape)
 static int least_tensor_parallel(const Budget *b, StepShape shape, int ranks)
 {
     int64_t least = least_bytes(b->settings, &b->model->params) / ranks, before = INT64_MAX;
-    for (int tensor = 1; tensor <= ranks && least <= b->room; tensor++) {
+    for (int tensor = 1; tensor <= (can_split_weights(b) ? ranks : 1) && least <= b->room; tensor++) {
         /* A rank without an example would only hold weights, so mesh.data stays within the batch. */
         if (ranks % tensor != 0 || ranks / tensor > shape.batch_size)
             continue;

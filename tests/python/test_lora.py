@@ -351,6 +351,40 @@ def test_a_16_bit_base_trains_as_its_fp32_copy_does(family, dtype):
     assert narrow == wide and narrow_size < 0.7 * wide_size
 
 
+@pytest.mark.parametrize(
+    ("family", "widths"),
+    [("gpt2", {"n_embd": 96, "n_inner": 64, "n_head": 2}), ("gemma3_text", {"hidden_size": 96})],
+)
+def test_a_q8_0_base_trains_as_its_dequantized_copy_does(family, widths):
+    model = lm_reference.saved_model("base", lm_reference.random_config(Random(1), family, **widths)).float()
+    lm_reference.round_to_q8_0(model)
+    model.save_pretrained("rounded")
+    words = [*NEW, "lora.targets=all-linear", "precision=fp32"]
+
+    def adapters_of(run, *more):
+        size = float(re.search(r"\(weights (\S+) KiB", pawl(*words, f"out={run}", *more).stderr)[1])
+        return size, files_of(f"{run}/model")["adapter_model.safetensors"]
+
+    (small, quantized), (large, rounded) = adapters_of("a", "dtype=q8_0"), adapters_of("b", "model.name=rounded")
+    assert quantized == rounded and small < 0.7 * large
+    pawl(*words, "dtype=q8_0", "stop.step=2", "out=resumed")
+    assert "dtype is auto here but was q8_0" in refusal("train", "out=resumed", "dtype=auto")
+    pawl("train", "out=resumed", "threads=2")
+    assert files_of("resumed/model")["adapter_model.safetensors"] == quantized
+    pawl(*words, "dtype=q8_0", "precision=bf16", "out=autocast")
+    assert held_out_loss("autocast") == pytest.approx(held_out_loss("a"), rel=2**-8)
+
+
+def test_a_7b_model_in_q8_0_is_planned_within_12_gb():
+    Path("7b").mkdir()
+    Path("7b/config.json").write_text('{"model_type": "llama"}')  # transformers' defaults are Llama 7B
+    words = ["model.name=7b", "task=lm", "data.input_length=2048", "plan.memory_gb=12", "plan.tflops=1", "device=cpu"]
+    plan = pawl_json("plan", *words, "lora.rank=16", "lora.targets=all-linear", "dtype=q8_0")[0]
+    assert plan["parameters"] > 6.7e9 and plan["fits"] and plan["memory"]["total"] < 12e9
+    assert "frozen base of adapters" in refusal("plan", *words, "dtype=q8_0")
+    assert "mesh.tensor" in refusal("plan", *words, "lora.rank=16", "dtype=q8_0", "mesh.tensor=2")
+
+
 def test_pefts_other_ways_to_choose_and_store_are_read():
     base, loss_on = saved_base()
     model = adapted_by_peft(base, target_modules=r"decoder.*\.(k|wo)", exclude_modules=r".*SelfAttention.*")

@@ -38,7 +38,7 @@ static void bad_words_are_refused_by_key(void **state)
         {"model.random_init=maybe", "true or false"},
         {"model.overwrite=3", "model.overwrite.KEY=VALUE"},
         {"data.train=[a,[b]", "data.train: broken YAML"},
-        {"dtype=bf16", "no effect on this command"},
+        {"cores_per_replica=8", "no effect on this command"},
         {"no-such-file.yaml", "cannot open no-such-file.yaml"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

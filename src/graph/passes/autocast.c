@@ -7,8 +7,9 @@
 static OperandTypes allowed_types(const Graph *g, const Node *node, int operand)
 {
     bool is_matmul = node->kind == OP_MATMUL;
-    /* BF16 would drop three bits of a frozen F16 weight. In the optimizer, only Muon's matmuls can spare any. */
-    if (is_matmul ? shape_of(g, node->in[MATMUL_B]).type == TYPE_F16 : node->pass == PASS_UPDATE)
+    /* BF16 would drop bits of a frozen F16 or Q8_0 weight. In the optimizer, only Muon's matmuls can spare any. */
+    DType b_type = is_matmul ? shape_of(g, node->in[MATMUL_B]).type : TYPE_F32;
+    if (is_matmul ? b_type == TYPE_F16 || b_type == TYPE_Q8_0 : node->pass == PASS_UPDATE)
         return AS_F32;
     /* A weight's gradient that the step API adds to its total stays as exact as one that goes to the optimizer. */
     if (node->kind == OP_ADD && node->out[0].id == node->in[ADD_ADDEND].id)

@@ -12,11 +12,14 @@ bool check_device_memory(Backend *backend, int64_t bytes, const char *purpose, E
                                    human_bytes(bytes).text, human_bytes(room).text);
 }
 
-void suggest_bf16(const Params *params, int64_t room, Error *err)
+void suggest_q8_0(const Params *params, int64_t room, Error *err)
 {
-    if (device_tensors_bytes(params) > room && params_elements(params) * dtype_size(TYPE_BF16) < room)
-        error_append(
-            err, "; frozen weights keep their stored type, so a copy from `pawl convert` with dtype=bf16 takes half");
+    int64_t bytes = dtype_bytes(TYPE_Q8_0, params_elements(params));
+    for (int64_t p = 0; p < params->count; p++)
+        if (params->items[p].type == TYPE_Q8_0)
+            return;
+    if (bytes < room)
+        error_append(err, "; dtype=q8_0 holds the frozen weights in about %s", human_bytes(bytes).text);
 }
 
 static bool load(LoadedModel *loaded, const char *name, bool quantized, Error *err)
@@ -28,7 +31,7 @@ static bool load(LoadedModel *loaded, const char *name, bool quantized, Error *e
     if (quantized)
         model_quantize(stored->model);
     if (!check_device_memory(loaded->backend, device_tensors_bytes(&stored->model->params), name, err)) {
-        suggest_bf16(&stored->model->params, placement_room(loaded->backend), err);
+        suggest_q8_0(&stored->model->params, placement_room(loaded->backend), err);
         return false;
     }
     loaded->weights = device_tensors_new(loaded->backend, &stored->model->params, "the weights", err);

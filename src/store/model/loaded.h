@@ -14,8 +14,8 @@ LoadedModel *loaded_model_open(const Settings *settings, const char *name, Repor
 void loaded_model_close(LoadedModel *loaded);
 DEFINE_AUTO(LoadedModel, loaded_model_close)
 
-/* Appends the advice to store frozen weights in 16 bits, if they would then fit in `room`. */
-void suggest_bf16(const Params *params, int64_t room, Error *err);
+/* Appends the advice to quantize the frozen weights, if they would then fit in `room`. */
+void suggest_q8_0(const Params *params, int64_t room, Error *err);
 
 /* Refuses, with the figures, `bytes` that do not fit. */
 bool check_device_memory(Backend *backend, int64_t bytes, const char *purpose, Error *err);
