@@ -1,13 +1,14 @@
-"""Greedy decoding with Flan-T5 small in fp32, in pawl, transformers and CTranslate2 by turns, at batch 1 and 16. All
-have the model loaded, and are timed from the prompts' text to the answers' ids. It exits 1 if a target is missed.
+"""Greedy decoding with Flan-T5, in pawl and its peers by turns, at batch 1 and 16. All have the model loaded, and are
+timed from the prompts' text to the answers' ids. It exits 1 if a target is missed.
 
-python bench/decoding.py [--rounds 3] [--threads N] [--model google/flan-t5-base]
+In fp32 the peers are transformers and CTranslate2, and all must make the same ids. With --q8 the peer is CTranslate2 in
+int8. Its answers may differ a little, so each side is credited with its own tokens.
+
+python bench/decoding.py [--q8] [--rounds 3] [--threads N] [--model google/flan-t5-base]
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,21 +18,21 @@ from typing import Any
 
 import ctranslate2
 import torch
+from generation import Answers, pawl_turn, read_bandwidth
 from measure import (
-    PAWL,
-    Process,
     Verdicts,
     add_threads_option,
     conclude,
     print_header,
     print_row,
     speed_verdict,
-    timed,
     with_range,
 )
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-TARGET_SPEEDS = {1: 2.0, 16: 1.0}
+# By batch size and peer.
+FP32_TARGETS = {1: {"transformers": 2, "CTranslate2": 1}, 16: {"transformers": 1, "CTranslate2": 1}}
+Q8_TARGETS = {1: {"CTranslate2": 2}, 16: {"CTranslate2": 2}}
 
 SENTENCES = [
     "A ratchet lets a wheel turn one way, and a small catch keeps it from turning back.",
@@ -48,22 +49,6 @@ PROMPTS = [
     for language in ("German", "French")
     for first in range(8)
 ]
-
-Answers = list[list[int]]
-
-
-def pawl_turn(prompts: list[str], words: list[str], batch: int) -> tuple[float, Answers]:
-    """A first batch is answered before the clock starts, so that loading is not timed."""
-    command = [PAWL, "generate", *words, "--json", f"optim.batch_size={batch}"]
-    with Process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        assert process.stdin and process.stdout
-        print(prompts[0], file=process.stdin, flush=True)
-        process.stdout.readline()
-        started = time.perf_counter()
-        print("\n".join(prompts), file=process.stdin)
-        process.stdin.close()
-        answers = [json.loads(process.stdout.readline())["ids"] for _ in prompts]
-        return time.perf_counter() - started, answers
 
 
 def peer_turn(prompts: list[str], generate: Callable[[list[str]], Answers], batch: int) -> tuple[float, Answers]:
@@ -83,7 +68,8 @@ def peer_generate(model: Any, tokenizer: Any, max_new_tokens: int, prompts: list
 def ctranslate2_generator(options: argparse.Namespace, tokenizer: Any) -> Callable[[list[str]], Answers]:
     with tempfile.TemporaryDirectory() as folder:
         ctranslate2.converters.TransformersConverter(options.model).convert(folder, force=True)
-        translator = ctranslate2.Translator(folder, compute_type="float32", intra_threads=options.threads)
+        compute_type = "int8" if options.q8 else "float32"
+        translator = ctranslate2.Translator(folder, compute_type=compute_type, intra_threads=options.threads)
 
     def generate(prompts: list[str]) -> Answers:
         sources = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(prompts).input_ids]
@@ -95,23 +81,17 @@ def ctranslate2_generator(options: argparse.Namespace, tokenizer: Any) -> Callab
     return generate
 
 
-def bytes_per_token(model: Any) -> int:
+def bytes_per_token(model: Any, q8: bool) -> int:
     """The weights that every new token passes through. The source's keys and values are made only once."""
     once = ("embed_tokens", "EncDecAttention.k", "EncDecAttention.v")
     weights = [weight for name, weight in model.decoder.named_parameters() if not any(part in name for part in once)]
-    return sum(weight.nbytes for weight in [*weights, model.lm_head.weight])
-
-
-def read_bandwidth(size: int) -> float:
-    """Bytes a second: the best of several passes over `size` bytes, by a sum or by a matrix-vector product."""
-    matrix, vector = torch.ones(size // 4 // 512, 512), torch.ones(512)
-    seconds = [timed(read)[0] for read in [matrix.sum, partial(matrix.mv, vector)] * 5]
-    return float(matrix.nbytes / min(seconds))
+    return int(sum(weight.numel() for weight in [*weights, model.lm_head.weight]) * (34 / 32 if q8 else 4))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="google/flan-t5-small")
+    parser.add_argument("--q8", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     add_threads_option(parser)
     parser.add_argument("--max-new-tokens", type=int, default=64)
@@ -125,33 +105,34 @@ def main() -> None:
         "CTranslate2": ctranslate2_generator(options, tokenizer),
     }
     words = [options.model, "device=cpu", f"threads={options.threads}"]
-    words.append(f"generate.max_new_tokens={options.max_new_tokens}")
+    words += [f"generate.max_new_tokens={options.max_new_tokens}", f"dtype={'q8_0' if options.q8 else 'auto'}"]
+    targets = Q8_TARGETS if options.q8 else FP32_TARGETS
+    weight_bytes = bytes_per_token(model, options.q8)
 
-    print_header("Batch", "Tokens", "pawl, tokens a second (range)", *peers)
+    print_header("Batch", "Tokens", "pawl, tokens a second (range)", *targets[1])
     verdicts: Verdicts = {}
-    for batch, target in TARGET_SPEEDS.items():
+    for batch, speeds in targets.items():
         prompts = PROMPTS[:6] if batch == 1 else PROMPTS
-        rates: dict[str, list[float]] = {name: [] for name in ("pawl", *peers)}
+        rates: dict[str, list[float]] = {name: [] for name in ("pawl", *speeds)}
         bandwidths = []
         for _ in range(options.rounds):
             seconds, answers = pawl_turn(prompts, words, batch)
             tokens = sum(map(len, answers))
             rates["pawl"].append(tokens / seconds)
-            for name, generate in peers.items():
-                seconds, expected = peer_turn(prompts, generate, batch)
-                if answers != expected:
+            for name in speeds:
+                seconds, theirs = peer_turn(prompts, peers[name], batch)
+                if answers != theirs and not options.q8:
                     sys.exit(f"pawl and {name} make different ids at batch {batch}")
-                rates[name].append(tokens / seconds)
-            bandwidths.append(read_bandwidth(bytes_per_token(model)))
+                rates[name].append(sum(map(len, theirs)) / seconds)
+            bandwidths.append(read_bandwidth(weight_bytes, options.threads))
         print_row(batch, tokens, *(with_range(found, ".0f") for found in rates.values()))
 
         ours = statistics.median(rates["pawl"])
-        ratio, lead = (ours / statistics.median(rates[name]) for name in peers)
-        verdicts |= speed_verdict(lead, f"CTranslate2 at batch {batch}", 1)
-        verdicts |= speed_verdict(ratio, f"transformers at batch {batch}", target)
+        for name, target in speeds.items():
+            verdicts |= speed_verdict(ours / statistics.median(rates[name]), f"{name} at batch {batch}", target)
         if batch == 1:
             bandwidth = statistics.median(bandwidths)
-            share = ours * bytes_per_token(model) / bandwidth
+            share = ours * weight_bytes / bandwidth
 
     print(f"\nAt batch 1, pawl uses {share:.0%} of {bandwidth / 1e9:.1f} GB/s of memory bandwidth.")
     conclude(verdicts)
