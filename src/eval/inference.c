@@ -36,10 +36,10 @@ static bool check_request(const Model *model, const Batch *batch, InferenceOutpu
         if ((source == 0 && (has_encoder || !has_targets)) || (target == 0 && has_targets))
             return refuse(err, "example %" PRId64 " has an empty %s", e,
                           target == 0 && has_targets ? "target" : "prompt");
-        if (model->longest && read > model->longest)
+        if (model->max_positions && read > model->max_positions)
             return refuse(err,
                           "example %" PRId64 " has %" PRId64 " tokens, and the model has only %" PRId64 " positions", e,
-                          read, model->longest);
+                          read, model->max_positions);
     }
     return true;
 }

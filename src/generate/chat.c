@@ -56,8 +56,9 @@ Chat *chat_open(const LoadedModel *loaded, const Settings *settings, TextSink *s
     chat->generator =
         generator_new((GeneratorSetup){model, loaded->weights, decoding, .listener = stream ? &chat->listener : NULL,
                                        .keeps_cache = true, .reporter = reporter});
-    chat->longest_prompt =
-        model->longest ? model->longest - min64(decoding.max_new_tokens, model->longest / 4) : MOST_PROMPT_TOKENS;
+    chat->longest_prompt = model->max_positions
+                               ? model->max_positions - min64(decoding.max_new_tokens, model->max_positions / 4)
+                               : MOST_PROMPT_TOKENS;
     chat_restart(chat);
     return TAKE(chat);
 }

@@ -201,7 +201,7 @@ Decoder *decoder_new(Backend *backend, const Sharding *sharding, Request *const 
 Decoder *decoder_new_to_keep(Backend *backend, Request *const *request)
 {
     int64_t rows = max64(2 * ((*request)->prefix_length + first_limit(*request)), MIN_KEPT_ROWS);
-    rows = (*request)->model->longest ? min64(rows, (*request)->model->longest) : rows;
+    rows = (*request)->model->max_positions ? min64(rows, (*request)->model->max_positions) : rows;
     return new_decoder(backend, NULL, request, 1, 1, (Room){.fed = rows, .cached = rows});
 }
 

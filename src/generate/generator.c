@@ -22,7 +22,7 @@ struct Generator {
 int64_t generator_least_bytes(Backend *backend, const Sharding *sharding, const Model *model, Decoding decoding,
                               int64_t length)
 {
-    length = model->longest ? min64(length, model->longest) : length;
+    length = model->max_positions ? min64(length, model->max_positions) : length;
     AUTO_FREE int32_t *prompt = NEW_ARRAY(int32_t, length);
     __attribute__((cleanup(request_free))) Request request = request_new(model, &decoding, prompt, length, 0, NULL);
     AUTO_LABELS labels = {0};
@@ -74,7 +74,7 @@ void generation_note_cut(const Generation *generation, const Model *model, CutNo
                         generation->answers.items[i].count);
         if (reason == FINISH_POSITIONS && !noted->positions)
             report_note(reporter, "an answer stops where it and its prompt fill the model's %" PRId64 " positions",
-                        model->longest);
+                        model->max_positions);
         noted->length |= reason == FINISH_LENGTH;
         noted->positions |= reason == FINISH_POSITIONS;
     }

@@ -35,7 +35,8 @@ bool prompt_ids(const StoredModel *stored, const char *text, int64_t length, Ids
 bool prompt_check_size(const StoredModel *stored, const char *text, int64_t length, Error *err)
 {
     enum { PIECE_BYTES = 64 * KIB, TOKENS_OF_A_CUT = 64 };
-    int64_t limit = stored->model->longest ? min64(stored->model->longest, MOST_PROMPT_TOKENS) : MOST_PROMPT_TOKENS;
+    int64_t limit =
+        stored->model->max_positions ? min64(stored->model->max_positions, MOST_PROMPT_TOKENS) : MOST_PROMPT_TOKENS;
     for (int64_t at = 0, least = 0, count; length - at > PIECE_BYTES; at += count) {
         AUTO_FREE Ids ids = {0};
         for (count = PIECE_BYTES; count > PIECE_BYTES - 3 && (text[at + count] & 0xc0) == 0x80;)

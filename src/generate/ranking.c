@@ -22,7 +22,7 @@ bool labels_encode(const Decoding *decoding, const Model *model, Labels *labels,
             return false;
         /* No letter begins another, and a model that was not trained on choices would not stop after one. */
         ids->count -= labels->are_choices && tokenizer_vocabulary(decoding->tokenizer)->end >= 0;
-        if (ids->count == 0 || (model->longest && ids->count > model->longest))
+        if (ids->count == 0 || (model->max_positions && ids->count > model->max_positions))
             return refuse(err, "the model cannot write the label \"%.60s\", of %" PRId64 " tokens",
                           labels->texts.items[i], ids->count);
     }

@@ -7,9 +7,9 @@
 
 bool request_check_prompt(const Model *model, int64_t length, Error *err)
 {
-    return model->longest == 0 || length <= model->longest ||
+    return model->max_positions == 0 || length <= model->max_positions ||
            refuse(err, "the prompt has %" PRId64 " tokens, and the model has only %" PRId64 " positions", length,
-                  model->longest);
+                  model->max_positions);
 }
 
 /* A prompt that fills max_length still gets one token. */
@@ -41,15 +41,15 @@ Request request_new(const Model *model, const Decoding *decoding, const int32_t 
     request.prefix_length = tokens->count;
     request.min_generated = max64(decoding->min_new_tokens, decoding->min_length - request.prefix_length);
     request.max_generated = length_limit(decoding, request.prefix_length);
-    if (model->longest) /* the last token is never fed back, so it needs no position */
-        request.max_generated = min64(request.max_generated, model->longest - request.prefix_length + 1);
+    if (model->max_positions) /* the last token is never fed back, so it needs no position */
+        request.max_generated = min64(request.max_generated, model->max_positions - request.prefix_length + 1);
     return request;
 }
 
 void request_rank(Request *request, Ranking *ranking)
 {
     Ids *tokens = &request->beams[0].tokens;
-    int64_t positions = request->model->longest;
+    int64_t positions = request->model->max_positions;
     int64_t kept = positions ? min64(tokens->count, positions + 1 - ranking->longest) : tokens->count;
     memmove(tokens->items, tokens->items + tokens->count - kept, kept * sizeof *tokens->items);
     request->prefix_length = tokens->count = kept;

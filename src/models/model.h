@@ -20,10 +20,10 @@ typedef struct {
     Json *unused_dropout; /* the rates that `config` came with, where a run has turned them off */
     void *shape;          /* the family's reading of it */
     Params params;
-    Lora lora;          /* its factors are the last of `params` */
-    int64_t vocabulary; /* rows of the embedding */
-    int64_t longest;    /* the most tokens that it has positions for, or 0 for any number */
-    int64_t context;    /* without an encoder: the length of the text that it is made to read */
+    Lora lora;             /* its factors are the last of `params` */
+    int64_t vocabulary;    /* rows of the embedding */
+    int64_t max_positions; /* the most tokens that it has positions for, or 0 for any number */
+    int64_t text_length;   /* without an encoder: the length of the text that it is made to read */
     int32_t pad, start;
     int32_t generation_start; /* `start`, unless generation_config.json has another */
     Ids ends;                 /* any of these ends a generated text */

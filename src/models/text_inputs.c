@@ -12,7 +12,7 @@ static int64_t decoder_tokens(const Model *model, ExampleLimits limits)
     if (model->family->has_encoder)
         return limits.target;
     int64_t tokens = limits.source + limits.target - 1;
-    return model->longest ? min64(tokens, model->longest) : tokens;
+    return model->max_positions ? min64(tokens, model->max_positions) : tokens;
 }
 
 /* Every token might be a document of its own. */

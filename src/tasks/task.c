@@ -43,15 +43,16 @@ bool task_check_model(const Settings *settings, const Model *model, const char *
 
 bool task_check_positions(const Settings *settings, const Model *model, const char *name, Error *err)
 {
-    if (model->family->has_encoder || model->family->input_kind || !model->longest)
+    if (model->family->has_encoder || model->family->input_kind || !model->max_positions)
         return true;
     const Task *task = task_of(settings);
     ExampleLimits limits = task->limits(settings, model);
     int64_t tokens = limits.source + limits.target - 1; /* the last token is only predicted */
-    return tokens <= model->longest ||
+    return tokens <= model->max_positions ||
            refuse(err,
                   "examples have up to %" PRId64 " tokens, but %s has positions for only %" PRId64 " tokens; lower %s",
-                  tokens, name, model->longest, task->target_length_key ? task->target_length_key : "their length");
+                  tokens, name, model->max_positions,
+                  task->target_length_key ? task->target_length_key : "their length");
 }
 
 static void propose_length(Json *defaults, const char *key, int64_t length)
@@ -105,7 +106,7 @@ StreamOptions stream_options(const Settings *settings, const StoredModel *stored
                            stored->tokenizer,
                            stored->model->vocabulary,
                            .source_is_prompt = !stored->model->family->has_encoder,
-                           .longest = stored->model->longest,
+                           .max_positions = stored->model->max_positions,
                            .threads = (int)threads,
                            .model_traits = stored->model->traits};
 }

@@ -80,7 +80,7 @@ static bool specify_inputs(Inspection *inspection, Error *err)
     if (stored) {
         inspection->tokenizer = TAKE(stored->tokenizer);
         input_spec->vocabulary = stored->model->vocabulary;
-        input_spec->longest = stored->model->longest;
+        input_spec->max_positions = stored->model->max_positions;
     }
     input_spec->tokenizer = inspection->tokenizer;
     input_spec->counts_only = !inspection->tokenizer;
@@ -313,7 +313,7 @@ static void describe_cuts(const Inspection *inspection, Buffer *text)
         text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
         inspection->tally.cut_sources, input_spec->caps.source, inspection->tally.cut_targets, input_spec->caps.target);
     if (positions_may_cut(input_spec))
-        buffer_printf(text, ", or to the model's %" PRId64 " positions", input_spec->longest);
+        buffer_printf(text, ", or to the model's %" PRId64 " positions", input_spec->max_positions);
     buffer_printf(text, "\n");
 }
 

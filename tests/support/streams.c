@@ -65,7 +65,7 @@ Flow *flow_try(Opening opening, Error *err, const char *format, ...)
                              .tokenizer = flow->tokenizer,
                              .model_vocabulary = TEST_VOCABULARY,
                              .source_is_prompt = opening.source_is_prompt,
-                             .longest = opening.longest,
+                             .max_positions = opening.max_positions,
                              .model_traits = &traits,
                              .cursor = opening.split == SPLIT_TRAIN ? opening.from.cursor : NULL,
                              .threads = opening.threads,

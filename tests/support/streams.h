@@ -21,7 +21,7 @@ typedef struct {
     int64_t window_divisor;
     Saved from;
     bool no_tokenizer, no_stream, source_is_prompt;
-    int64_t longest;
+    int64_t max_positions;
     TableGoal goal; /* for task=tables, which is read with letter_tokenizer() */
 } Opening;
 

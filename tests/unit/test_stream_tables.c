@@ -8,7 +8,7 @@ enum { TABLES = 110, HELD_OUT_TABLES = 11, PER_TABLE = 2, TRAINED = (TABLES - HE
 
 static Opening opening_for(TableGoal goal, Split split)
 {
-    return (Opening){.split = split, .longest = 96, .goal = goal};
+    return (Opening){.split = split, .max_positions = 96, .goal = goal};
 }
 
 static int write_data(void **state)
@@ -200,7 +200,7 @@ static void masked_lm_hides_whole_cells_at_its_rates(void **state)
 {
     (void)state;
     Opening opening = opening_for(GOAL_MASKED_LM, SPLIT_TRAIN);
-    opening.longest = 48;
+    opening.max_positions = 48;
     AUTO(Flow) *flow = flow_open(opening, DATA);
     AUTO_BATCH batch = {0};
     Error err;

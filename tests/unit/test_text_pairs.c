@@ -133,16 +133,17 @@ static void a_prompt_and_its_target_share_the_positions(void **state)
     Random random = {.key = 5};
     for (int trial = 0; trial < 60; trial++) {
         int sources = 1 + random_below(&random, 26), targets = 1 + random_below(&random, 26);
-        Opening opening = {.split = SPLIT_VALID, .source_is_prompt = true, .longest = 3 + random_below(&random, 45)};
+        Opening opening = {
+            .split = SPLIT_VALID, .source_is_prompt = true, .max_positions = 3 + random_below(&random, 45)};
         AUTO_FREE char *file = string_format("source,target\n%.*s,%.*s\n", sources, source, targets, target);
         AUTO(Flow) *flow = flow_open(opening, "task=ft data.valid=%s", scratch_text("prompt.csv", file));
         AUTO_FREE char *actual = next_batch(flow, 1);
         int prompt = strcspn(actual, ">"), answer = strcspn(actual, "|") - prompt - 1;
         AUTO_FREE char *expected = string_format("%.*s>%.*s|\n", prompt, source + sources - prompt, answer, target);
         assert_string_equal(actual, expected);
-        assert_int_equal(prompt + answer, min64(sources + targets, opening.longest));
-        assert_true(prompt > 0 && 2 * (answer + 1) >= min64(2 * (targets + 1), opening.longest));
-        assert_int_equal(text_contains(flow->said.text, "positions"), sources + targets > opening.longest);
+        assert_int_equal(prompt + answer, min64(sources + targets, opening.max_positions));
+        assert_true(prompt > 0 && 2 * (answer + 1) >= min64(2 * (targets + 1), opening.max_positions));
+        assert_int_equal(text_contains(flow->said.text, "positions"), sources + targets > opening.max_positions);
     }
 }
 

@@ -58,7 +58,7 @@ static ExampleLimits lengths_that_fit(const Pair *pair, const InputSpec *input_s
 {
     ExampleLimits kept = {min64(pair->source.count, input_spec->caps.source),
                           min64(pair->target.count, input_spec->caps.target)};
-    int64_t room = input_spec->longest + 1;
+    int64_t room = input_spec->max_positions + 1;
     if (positions_may_cut(input_spec)) {
         kept.target = min64(kept.target, max64(room - kept.source, ceil_div(room, 2)));
         kept.source = min64(kept.source, room - kept.target);
@@ -284,14 +284,15 @@ static bool pair_from_conversation(Pair *pair, const Json *whole, const InputSpe
     /* data.max_seq_len is for all of a conversation, and only for the source of a plain pair. */
     InputSpec room = *input_spec;
     if (pair->conversation && room.source_is_prompt)
-        room.longest = min64(room.longest ? room.longest : INT32_MAX, max64(room.caps.source - 1, 1));
+        room.max_positions = min64(room.max_positions ? room.max_positions : INT32_MAX, max64(room.caps.source - 1, 1));
     AUTO(Json) *conversation = chat_for_template(room.chat, whole);
     AUTO_FREE Ids ends = {0};
     bool is_long = false, has_long_target = false;
     for (;;) {
         if (!encode_turns(pair, conversation, &room, &ends, err))
             return false;
-        int64_t most = room.source_is_prompt && room.longest ? room.longest + 1 - pair->source.count : INT32_MAX;
+        int64_t most =
+            room.source_is_prompt && room.max_positions ? room.max_positions + 1 - pair->source.count : INT32_MAX;
         int64_t fitting = 0, excess = max64(pair->source.count - room.caps.source, pair->target.count - most);
         while (fitting < ends.count && ends.items[fitting] <= min64(most, room.caps.target))
             fitting++;
@@ -308,7 +309,7 @@ static bool pair_from_conversation(Pair *pair, const Json *whole, const InputSpe
     }
     Frame source = {min64(chat_opening_length(room.chat, &pair->source), lengths_that_fit(pair, &room).source / 2), 0};
     Frame target = room.source_is_prompt ? (Frame){0} : target_frame(&room);
-    room.longest *= room.source_is_prompt;
+    room.max_positions *= room.source_is_prompt;
     room.source_is_prompt = true; /* which keeps its end */
     cut_to_fit(pair, &room, source, target);
     pair->source_cut = is_long;

@@ -11,7 +11,7 @@ typedef struct {
     const Tokenizer *tokenizer; /* or NULL */
     int64_t vocabulary;         /* ids must be below it */
     bool source_is_prompt;      /* it has no encoder */
-    int64_t longest;            /* in that case its positions, or 0 for any number */
+    int64_t max_positions;      /* in that case its positions, or 0 for any number */
     ExampleLimits caps;
     bool counts_only;         /* of a text pair, just enough is tokenised to know that it is sound */
     const ChatTemplate *chat; /* for conversations, and for pairs if it is the tokenizer's own; NULL without one */
@@ -28,8 +28,8 @@ InputSpec input_spec_for_counting(const Settings *settings);
 
 static inline bool positions_may_cut(const InputSpec *input_spec)
 {
-    return input_spec->source_is_prompt && input_spec->longest > 0 &&
-           input_spec->caps.source + input_spec->caps.target - 1 > input_spec->longest;
+    return input_spec->source_is_prompt && input_spec->max_positions > 0 &&
+           input_spec->caps.source + input_spec->caps.target - 1 > input_spec->max_positions;
 }
 
 /* Refuses a tokenizer that has ids beyond `vocabulary`. */

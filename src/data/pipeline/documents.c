@@ -349,7 +349,7 @@ void report_cuts(const ReadOptions *reading, int64_t sources, int64_t targets, i
     const Index *index = (reading->source->whole ? reading->source->whole : reading->source)->index;
     bool has_chats =
         input_spec->source_is_prompt && index && index_layout(index) && equal(index_layout(index), CHAT_LAYOUT);
-    AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", input_spec->longest);
+    AUTO_FREE char *positions = string_format(", or to the model's %" PRId64 " positions", input_spec->max_positions);
     report_warning(reading->reporter,
                    "of the %s%" PRId64 " %s%s in %s, %" PRId64 " are cut to data.max_seq_len=%" PRId64 " and %" PRId64
                    " to data.max_target_len=%" PRId64 "%s",

@@ -448,7 +448,7 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
                              format.ends_with_newline,
                              input_spec->chat ? (int64_t)chat_template_hash(input_spec->chat) : 0,
                              wraps_pairs(input_spec),
-                             input_spec->longest,
+                             input_spec->max_positions,
                              input_spec->caps.source,
                              input_spec->caps.target};
         for (size_t i = 0; i < COUNT_OF(words); i++)

@@ -116,7 +116,7 @@ static InputSpec input_spec_of(const Stream *stream)
     return (InputSpec){options->tokenizer,
                        options->model_vocabulary,
                        options->source_is_prompt,
-                       options->longest,
+                       options->max_positions,
                        .caps = {settings->data.max_seq_len, settings->data.max_target_len},
                        .chat = stream->chat};
 }

@@ -15,7 +15,7 @@ typedef struct {
     const Tokenizer *tokenizer; /* NULL is refused unless the data is already ids */
     int64_t model_vocabulary;   /* a larger id in the data is a bad record */
     bool source_is_prompt;      /* the model has no encoder */
-    int64_t longest;            /* the most tokens that it has positions for, or 0 for any number */
+    int64_t max_positions;      /* the most tokens that it has positions for, or 0 for any number */
     const void *model_traits;   /* for a DatasetType */
     const Json *cursor;         /* from stream_cursor(), or NULL to start at the beginning */
     int threads;                /* for tokenising ahead */

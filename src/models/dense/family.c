@@ -27,8 +27,8 @@ static bool configure(Model *model, HeadInit head_init, Error *err)
     c->cap = (float)config_real(&reader, "attention_logit_cap", 0, 1e6);
 
     model->vocabulary = c->vocab_size;
-    model->context = c->positions;
-    model->longest = c->relative ? 0 : c->positions;
+    model->text_length = c->positions;
+    model->max_positions = c->relative ? 0 : c->positions;
     model->pad = config_integer(&reader, "pad_token_id", 0, c->vocab_size - 1);
     config_ids(&reader, "eos_token_id", c->vocab_size, &model->ends);
     model->start = model->ends.items[0]; /* one document's end opens the next */

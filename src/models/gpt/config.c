@@ -77,7 +77,7 @@ GptShape gpt_configure(Model *model, const char *architecture, ConfigReader *rea
     c.residual_dropout = (float)config_real(reader, "resid_pdrop", 0, 0.99);
 
     model->vocabulary = c.vocab_size;
-    model->longest = model->context = c.positions;
+    model->max_positions = model->text_length = c.positions;
     model->start = id_or(reader, "bos_token_id", c.vocab_size, 0);
     model->pad = id_or(reader, "pad_token_id", c.vocab_size, model->start);
     if (json_get(model->config, "eos_token_id"))

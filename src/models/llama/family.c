@@ -180,8 +180,8 @@ static bool configure(Model *model, HeadInit head_init, Error *err)
     read_special_ids(model, c, &reader);
 
     model->vocabulary = c->vocab_size;
-    model->longest = (int64_t)fmin(fmax(positions, c->rope[FULL_ATTENTION].context), MOST_DISTANCE);
-    model->context = min64(model->longest, USUAL_CONTEXT);
+    model->max_positions = (int64_t)fmin(fmax(positions, c->rope[FULL_ATTENTION].context), MOST_DISTANCE);
+    model->text_length = min64(model->max_positions, USUAL_CONTEXT);
     return !reader.failed;
 }
 

@@ -95,7 +95,7 @@ void llama_describe_gguf(GgufModel *gguf, const Model *model, ConfigReader *read
     config_require(reader, "head_dim", !equal(type, "qwen2") || c->heads * c->head_dim == c->width,
                    "hidden_size / num_attention_heads");
 
-    int64_t context = model->longest;
+    int64_t context = model->max_positions;
     for (int layer = 0; layer < c->layers && !c->gemma; layer++)
         if (c->layer_types[layer] == SLIDING_ATTENTION) /* within one window, nothing slides */
             context = min64(context, c->sliding_window);

@@ -185,7 +185,7 @@ bool tapas_configure(Model *model, HeadInit head_init, Error *err)
     if (!reader.failed)
         write_type_sizes(c, model->config);
     model->vocabulary = c->vocab_size;
-    model->longest = c->resets_positions ? 0 : c->positions;
+    model->max_positions = c->resets_positions ? 0 : c->positions;
     Lineage lineage = (Lineage)config_choice(&reader, "table_encoding", lineages);
     model->traits = &c->traits;
     c->traits = (TableTraits){tapas_heads, nearest_head(c), c->operators, c->classes, lineage, .width = c->width};

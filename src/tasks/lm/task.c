@@ -43,7 +43,7 @@ static void model_defaults(const Model *model, const char *name, Json *defaults)
 {
     AUTO(Json) *recipe = model_source(name) == SOURCE_PRESET ? model_preset_recipe(name) : NULL;
     json_update(defaults, recipe);
-    json_set(defaults, "data.input_length", json_new_integer(max64(model->context, SHORTEST_INPUT)));
+    json_set(defaults, "data.input_length", json_new_integer(max64(model->text_length, SHORTEST_INPUT)));
 }
 
 static ExampleLimits limits(const Settings *settings, const Model *model)

@@ -5,9 +5,9 @@
 /* Without an encoder, the source and the target share the model's positions. */
 static ExampleLimits limits(const Settings *settings, const Model *model)
 {
-    int64_t longest = model->longest ? model->longest : INT32_MAX;
-    int64_t target = min64(settings->data.max_target_len, max64(longest / 2, 1));
-    return (ExampleLimits){min64(settings->data.max_seq_len, longest + 1 - target), target};
+    int64_t positions = model->max_positions ? model->max_positions : INT32_MAX;
+    int64_t target = min64(settings->data.max_target_len, max64(positions / 2, 1));
+    return (ExampleLimits){min64(settings->data.max_seq_len, positions + 1 - target), target};
 }
 
 /* An open conversation has no one right reply. Data that cannot be read now fails again when it is evaluated, or is

@@ -23,7 +23,7 @@ Conversation *conversation_new(const LoadedModel *loaded, const Tables *tables, 
                                Reporter *reporter, Error *err)
 {
     const Model *model = loaded->stored->model;
-    ReadingRules rules = table_options(settings, table_traits(model), model->longest).rules;
+    ReadingRules rules = table_options(settings, table_traits(model), model->max_positions).rules;
     AUTO(Conversation) *conversation = NEW(Conversation);
     *conversation = (Conversation){loaded, reporter, .chosen = -1};
     for (int64_t t = 0; t < tables->count; t++) {

@@ -130,7 +130,7 @@ static void *open_examples(const DatasetOptions *options, SourceStats *stats, Er
     }
     if (!check_tokenizer_fits(model->tokenizer, model->vocabulary, err))
         return NULL;
-    TableOptions wanted = table_options(reading->settings, options->model_traits, model->longest);
+    TableOptions wanted = table_options(reading->settings, options->model_traits, model->max_positions);
     AUTO(TableExamples) *examples = table_examples_new(reading->source, model->tokenizer, wanted, err);
     if (!examples)
         return NULL;

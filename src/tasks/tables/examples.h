@@ -13,7 +13,7 @@ typedef struct {
     int64_t classes; /* for GOAL_CLASSES */
 } TableOptions;
 
-/* `positions` is Model.longest. */
+/* `positions` is Model.max_positions. */
 TableOptions table_options(const Settings *settings, const TableTraits *traits, int64_t positions);
 
 /* All the questions of a loaded source, or of the source that it is held out of. */

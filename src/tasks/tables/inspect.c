@@ -130,7 +130,7 @@ bool tables_inspect(const char *path, const Corpus *corpus, const InputSpec *inp
     if (settings->out)
         return write_generated(corpus, json, text, err);
     TableTraits usual = {.lineage = LINEAGE_PAWL, .rows = 63, .columns = 31};
-    TableOptions options = table_options(settings, &usual, input_spec->longest);
+    TableOptions options = table_options(settings, &usual, input_spec->max_positions);
     options.goal = corpus_table_goal(corpus, &options.classes);
     __attribute__((cleanup(tally_release))) QuestionTally tally = {0};
     AUTO(Json) *shown = json_new_array();

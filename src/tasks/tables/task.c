@@ -174,7 +174,8 @@ static bool check_model(const Model *model, const char *name, Error *err)
 
 static ExampleLimits limits(const Settings *settings, const Model *model)
 {
-    return (ExampleLimits){table_options(settings, table_traits(model), model->longest).rules.encoding.max_length, 1};
+    return (ExampleLimits){table_options(settings, table_traits(model), model->max_positions).rules.encoding.max_length,
+                           1};
 }
 
 /* A short question, and then cells of four tokens in rows of eight cells. */

@@ -39,7 +39,7 @@ static bool check_members(const pawl_batch *b, const Model *model, Error *err)
 static bool read_lengths(StackInput *stack, const char *name, const int32_t *lengths, size_t examples,
                          const Model *model, Error *err)
 {
-    int64_t most = model->longest ? model->longest : MOST_LENGTH;
+    int64_t most = model->max_positions ? model->max_positions : MOST_LENGTH;
     ARRAY_PUSH(&stack->offsets, 0);
     for (size_t e = 0; e < examples; e++) {
         if (lengths[e] < 1 || lengths[e] > most)
