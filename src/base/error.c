@@ -15,7 +15,11 @@
     } while (0)
 
 void (*error_on_shortage)(const Error *err, bool is_fatal);
+#ifdef PAWL_PLUG_IN /* with CUDA's 8 KiB of thread-local data, it would not fit in the static TLS that dlopen() has */
+_Thread_local int shortage_met;
+#else
 _Thread_local int shortage_met __attribute__((tls_model("initial-exec")));
+#endif
 
 void error_set(Error *err, ErrorKind kind, const char *format, ...)
 {

@@ -54,7 +54,8 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 file(GLOB sources CONFIGURE_DEPENDS *.cc kernels/*.cu)
 add_library(pawl_cuda MODULE ${sources} ../../base/error.c)
 target_include_directories(pawl_cuda PRIVATE ../..)
-target_compile_definitions(pawl_cuda PRIVATE _GNU_SOURCE PAWL_VERSION="${PAWL_VERSION}" PAWL_OLDEST_CAPABILITY=${oldest})
+target_compile_definitions(pawl_cuda PRIVATE _GNU_SOURCE PAWL_PLUG_IN PAWL_VERSION="${PAWL_VERSION}"
+  PAWL_OLDEST_CAPABILITY=${oldest})
 target_compile_options(pawl_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>"
   "$<$<COMPILE_LANGUAGE:C,CXX>:${host_options}>")
 target_link_libraries(pawl_cuda PRIVATE CUDA::cudart_static CUDA::cublasLt Threads::Threads ${CMAKE_DL_LIBS})
