@@ -222,7 +222,7 @@ def test_the_gpu_plug_in_finds_cublas_among_pytorchs_packages(beside_pytorch):
     assert "GPU: not in this build" not in output(beside_pytorch / "pawl", "--version")
     script = f"import ctypes; ctypes.CDLL('{plug_ins[0]}').pawl_gpu_plug_in; print(open('/proc/self/maps').read())"
     loaded = output(beside_pytorch / "python", "-c", script, env=os.environ | {"LD_LIBRARY_PATH": ""})
-    assert "nvidia/cu13/lib/libcublasLt" in loaded
+    assert f"{os.path.realpath(sysconfig.get_path('purelib'))}/nvidia/cu13/lib/libcublasLt" in loaded
 
 
 def test_pip_builds_it_from_a_git_url():
