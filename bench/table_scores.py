@@ -40,13 +40,20 @@ GENERATED = 3000
 ROWS = 1000
 ASKED = {"lookup": 150, "superlative": 30, "count": 20, "sum": 20}  # a count or a sum reads every row
 
-FIRST_NAMES = """Ada Amir Anna Ben Carla Chen Dara Diego Elena Emil Farah Felix Grace Hana Hugo Ines Ivan Jamal Julia
-Kenji Lars Leila Luis Maya Milan Nadia Noah Olga Omar Paula Priya Ravi Rosa Sam Sofia Tariq Tess Uma Victor Yara""".split()
-LAST_NAMES = """Abbott Baker Becker Costa Dahl Diaz Evans Fischer Garcia Gupta Haddad Hansen Ito Jensen Kaya Khan Kim
-Kowalski Larsen Lopez Meyer Moreau Nagy Novak Okafor Olsen Patel Petrov Quinn Rossi Sato Silva Singh Tanaka""".split()
-CITIES = "Austin Bergen Cairo Denver Dublin Geneva Kyoto Lagos Leeds Lima Lyon Oslo Perth Porto Quito Turin".split()
-GOODS = "Bench Cabinet Chair Desk Kettle Lamp Mirror Monitor Printer Rug Shelf Sofa Stool Toaster".split()
-TEAMS = "Design Engineering Finance Legal Marketing Operations Research Sales Support".split()
+WORDS = """
+Ada Amir Anna Ben Carla Chen Dara Diego Elena Emil Farah Felix Grace Hana Hugo Ines Ivan Jamal Julia Kenji Lars Leila
+Luis Maya Milan Nadia Noah Olga Omar Paula Priya Ravi Rosa Sam Sofia Tariq Tess Uma Victor Yara
+
+Abbott Baker Becker Costa Dahl Diaz Evans Fischer Garcia Gupta Haddad Hansen Ito Jensen Kaya Khan Kim Kowalski Larsen
+Lopez Meyer Moreau Nagy Novak Okafor Olsen Patel Petrov Quinn Rossi Sato Silva Singh Tanaka
+
+Austin Bergen Cairo Denver Dublin Geneva Kyoto Lagos Leeds Lima Lyon Oslo Perth Porto Quito Turin
+
+Bench Cabinet Chair Desk Kettle Lamp Mirror Monitor Printer Rug Shelf Sofa Stool Toaster
+
+Design Engineering Finance Legal Marketing Operations Research Sales Support
+"""
+FIRST_NAMES, LAST_NAMES, CITIES, GOODS, TEAMS = map(str.split, WORDS.split("\n\n"))
 
 
 def made_up_tables(random: Random) -> dict[str, list[list[object]]]:

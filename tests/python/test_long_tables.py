@@ -1,4 +1,4 @@
-"""Tables that do not fit: windows chosen by the question, answers that span them, links, and the search among tables."""
+"""Tables that do not fit: their windows, answers that span those, links, and the search among tables."""
 
 import json
 from pathlib import Path

@@ -65,8 +65,10 @@ const ColumnValues *index_values(TableIndex *index, int64_t column)
     AUTO_FREE Quantity *quantities =
         may_have_values(index, (int32_t)column, notation) ? column_quantities(table, column, lineage, notation) : NULL;
     *values = (ColumnValues){true, notation, .fields = shared_fields(quantities, table->rows)};
-    values->keys = values->fields ? NEW_ARRAY(double, table->rows) : NULL;
-    for (int64_t row = 0; values->fields && row < table->rows; row++)
+    if (!quantities || !values->fields)
+        return values;
+    values->keys = NEW_ARRAY(double, table->rows);
+    for (int64_t row = 0; row < table->rows; row++)
         values->keys[row] = quantities[row].fields ? quantity_key(quantities[row], values->fields) : NAN;
     return values;
 }
