@@ -3,10 +3,8 @@
 import json
 import subprocess
 import time
-from functools import partial
 
-import torch
-from measure import PAWL, Process, timed
+from measure import BUILD, GB, PAWL, Process, output_of
 
 Answers = list[list[int]]
 
@@ -26,8 +24,5 @@ def pawl_turn(prompts: list[str], words: list[str], batch: int) -> tuple[float, 
 
 
 def read_bandwidth(size: int, threads: int) -> float:
-    """Bytes a second: the best of several passes over `size` bytes, by a sum or by a matrix-vector product."""
-    torch.set_num_threads(threads)
-    matrix, vector = torch.ones(size // 4 // 512, 512), torch.ones(512)
-    seconds = [timed(read)[0] for read in [matrix.sum, partial(matrix.mv, vector)] * 5]
-    return float(matrix.nbytes / min(seconds))
+    """Bytes a second, in reading `size` bytes."""
+    return float(output_of(BUILD / "read_peak", threads, size // 2**20)) * GB

@@ -44,8 +44,8 @@ def pawl_rate(options: argparse.Namespace, prompt_tokens: int, new_tokens: int) 
 
 
 def llama_cpp_rate(options: argparse.Namespace, gguf: Path, prompt_tokens: int, new_tokens: int) -> tuple[float, int]:
-    """Tokens a second in its fastest mode, and the bytes of the weights. Batches under 32 tokens bypass BLAS."""
-    work = ["-p", prompt_tokens, "-n", 0, "-ub", "28,512"] if new_tokens == 1 else ["-p", 0, "-n", new_tokens]
+    """Tokens a second with or without flash attention, whichever is faster, and the bytes of the weights."""
+    work = ["-p", prompt_tokens, "-n", 0] if new_tokens == 1 else ["-p", 0, "-n", new_tokens]
     command = [options.programs / "llama-bench", "-m", gguf, "-t", options.threads, "-r", 1, "-o", "jsonl"]
     modes = records_of(*command, *work, "-fa", "0,1")
     return max(mode["avg_ts"] for mode in modes), modes[0]["model_size"]
