@@ -4,7 +4,8 @@
  * the blocks are then scaled and added in order, in floats. So the bits depend on no blocking, nor on the other rows.
  *
  * b is read in memory order, a panel of TILE_COLS rows at a time. Each block of the panel is transposed in registers,
- * so that a lane holds two weights of one column of c, and is multiplied by a whole band of a's rows. */
+ * so that a lane holds two weights of one column of c, and is multiplied by a whole band of a's rows. A
+ * single row of a does not repay that, and takes dot products. */
 #include "backend/cpu/kernels/gemm.h"
 #include "base/floats.h"
 
@@ -16,7 +17,7 @@ typedef __m512i Integers;
 typedef __m256i Integers;
 #endif
 
-enum { BLOCK_PAIRS = Q8_BLOCK / 2, HALF_PAIRS = BLOCK_PAIRS / 2, MOST_BAND_ROWS = 144 };
+enum { BLOCK_PAIRS = Q8_BLOCK / 2, MOST_BAND_ROWS = 144 };
 
 /* 16 bytes from every fourth row. */
 INLINE Vec load_quarters(const int8_t *from, int64_t stride)
@@ -30,9 +31,9 @@ INLINE Vec load_quarters(const int8_t *from, int64_t stride)
 #endif
 }
 
-/* Turns half a block of LANES rows into vectors of pairs, which it writes `step` apart. Four weights w0 w1 w2 w3 become
+/* Turns half a block of LANES rows into column j of `pairs`. Four weights w0 w1 w2 w3 become
  * (w0, w2) and (w1, w3). */
-INLINE void load_half_block(Vec *pairs, const int step, const int8_t *from, int64_t stride)
+INLINE void load_half_block(Vec pairs[][TILE_VECTORS], const int j, const int8_t *from, int64_t stride)
 {
     Vec words[4];
     UNROLLED
@@ -41,8 +42,8 @@ INLINE void load_half_block(Vec *pairs, const int step, const int8_t *from, int6
     transpose_fours(words);
     UNROLLED
     for (int i = 0; i < 4; i++) {
-        pairs[2 * i * step] = (Vec)INTRINSIC(maddubs_epi16)(INTRINSIC(set1_epi16)(1), (Integers)words[i]);
-        pairs[(2 * i + 1) * step] = (Vec)INTRINSIC(srai_epi16)((Integers)words[i], 8);
+        pairs[2 * i][j] = (Vec)INTRINSIC(maddubs_epi16)(INTRINSIC(set1_epi16)(1), (Integers)words[i]);
+        pairs[2 * i + 1][j] = (Vec)INTRINSIC(srai_epi16)((Integers)words[i], 8);
     }
 }
 
@@ -79,7 +80,7 @@ static float largest_size(const float *x, int64_t count)
 
 static void round_rows(const Call *call, Block block)
 {
-    enum { AS_WEIGHTS_PAIR = _MM_SHUFFLE(3, 1, 2, 0) };
+    enum { AS_WEIGHTS_PAIR = _MM_SHUFFLE(3, 1, 2, 0) }; /* in load_half_block() */
     const Tensor *a = &call->in[MATMUL_A];
     for (int64_t r = block.row; r < block.row_end; r++) {
         Band band = band_at(call, r / band_rows(a));
@@ -90,7 +91,9 @@ static void round_rows(const Call *call, Block block)
         for (int64_t c = 0; c < block.col_end; c += Q8_BLOCK, to += band.rows * BLOCK_PAIRS) {
             UNROLLED
             for (int i = 0; i < Q8_BLOCK; i += LANES) {
-                Vec scaled = INTRINSIC(permute_ps)(load(x + c + i) * gain, AS_WEIGHTS_PAIR);
+                Vec scaled = load(x + c + i) * gain;
+                if (band.rows > 1)
+                    scaled = INTRINSIC(permute_ps)(scaled, AS_WEIGHTS_PAIR);
                 store_halves(to + i / 2, (VecBits)INTRINSIC(cvtps_epi32)(scaled) & 0xffff);
             }
         }
@@ -150,46 +153,81 @@ static void store_sums(const Call *call, Band band, int64_t col, int64_t width, 
     }
 }
 
-/* One row of a times LANES rows of b, which are `stride` apart. Each pair is used once, straight from its register. */
-static Vec multiply_row(const float *a, const int8_t *b, int64_t stride, const float *scales, int64_t blocks)
+/* Within each 128 bits, the sum of the lanes of x[i] goes to lane i. */
+INLINE Integers sums_of_fours(const Integers x[4])
+{
+    Integers low = INTRINSIC(add_epi32)(INTRINSIC(unpacklo_epi32)(x[0], x[1]), INTRINSIC(unpackhi_epi32)(x[0], x[1]));
+    Integers high = INTRINSIC(add_epi32)(INTRINSIC(unpacklo_epi32)(x[2], x[3]), INTRINSIC(unpackhi_epi32)(x[2], x[3]));
+    return INTRINSIC(add_epi32)(INTRINSIC(unpacklo_epi64)(low, high), INTRINSIC(unpackhi_epi64)(low, high));
+}
+
+/* Lane i gets the dot product of a block of `a` with the block at b + i * stride. */
+INLINE Integers dot_products(const float *a, const int8_t *b, int64_t stride)
+{
+    Integers rows[4], fours[LANES / 4];
+    UNROLLED
+    for (int i = 0; i < LANES; i++, b += stride) {
+#if defined(KERNELS_AVX512)
+        rows[i % 4] = _mm512_madd_epi16((Integers)load(a), _mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)b)));
+#else
+        Integers low = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)b));
+        Integers high = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)(b + Q8_BLOCK / 2)));
+        rows[i % 4] = _mm256_add_epi32(_mm256_madd_epi16((Integers)load(a), low),
+                                       _mm256_madd_epi16((Integers)load(a + LANES), high));
+#endif
+        if (i % 4 == 3)
+            fours[i / 4] = sums_of_fours(rows);
+    }
+#if defined(KERNELS_AVX512)
+    Integers low = _mm512_add_epi32(_mm512_shuffle_i32x4(fours[0], fours[1], 0x44),
+                                    _mm512_shuffle_i32x4(fours[0], fours[1], 0xee));
+    Integers high = _mm512_add_epi32(_mm512_shuffle_i32x4(fours[2], fours[3], 0x44),
+                                     _mm512_shuffle_i32x4(fours[2], fours[3], 0xee));
+    return _mm512_add_epi32(_mm512_shuffle_i32x4(low, high, 0x88), _mm512_shuffle_i32x4(low, high, 0xdd));
+#else
+    return _mm256_add_epi32(_mm256_blend_epi32(fours[0], fours[1], 0xf0),
+                            _mm256_permute2x128_si256(fours[0], fours[1], 0x21));
+#endif
+}
+
+/* The band's one row times LANES rows of b that are `step` apart. `scales` is working memory. */
+static Vec multiply_row(Band band, const Tensor *b, int64_t row, int64_t step, float *scales)
 {
     enum { LEAD_BYTES = 384 };
+    Patch halves = scales_of(b, row, LANES, step);
+    int64_t row_bytes = b->stride / Q8_BLOCK * (int64_t)sizeof(uint16_t), stride = step * b->stride;
+    for (int64_t byte = 2 * row_bytes; byte < 3 * row_bytes; byte += LINE_BYTES)
+        for (int lane = 0; lane < LANES; lane++)
+            fetch_line((uintptr_t)halves.data + lane * step * row_bytes + byte);
+    load_scales(scales, halves);
+
+    const int8_t *quants = (const int8_t *)address_in(b, row, 0);
     Vec sum = splat(0);
-    for (int64_t block = 0; block < blocks; block++, a += BLOCK_PAIRS, b += Q8_BLOCK, scales += TILE_COLS) {
-        Vec products = splat(0), pairs[HALF_PAIRS];
-        FORGET(b);
+    for (int64_t block = 0; block < halves.cols; block++, quants += Q8_BLOCK) {
+        FORGET(quants);
         UNROLLED
-        for (int i = 0; i < LANES / 2; i++)
-            fetch_line_now((uintptr_t)b + (block % 2 * LANES / 2 + i) * stride + LEAD_BYTES);
-        UNROLLED
-        for (int k = 0; k < BLOCK_PAIRS; k++) {
-            if (k % HALF_PAIRS == 0)
-                load_half_block(pairs, 1, b + 2 * k, stride);
-            multiply_add_int16(&products, broadcast(a + k), (const float *)&pairs[k % HALF_PAIRS], 1);
-        }
-        sum = add_scaled(sum, products, scales);
+        for (int i = 0; i < LANES / 2; i++) /* a line holds two blocks */
+            fetch_line_now((uintptr_t)quants + (block % 2 * LANES / 2 + i) * stride + LEAD_BYTES);
+        Integers products = dot_products(band.pairs + block * BLOCK_PAIRS, quants, stride);
+        sum = add_scaled(sum, (Vec)products, scales + block * TILE_COLS);
     }
     return sum;
 }
 
-/* With one row of a, reading b is all that counts, and memory serves several streams faster than one. So each lane
- * takes its own run of b's rows. */
+/* With one row of a, reading b is what counts, and memory serves several streams faster than one. So each lane takes
+ * its own run of b's rows. */
 static void multiply_streams(const Call *call, Band band, int64_t col, int64_t cols, float *workspace)
 {
-    const Tensor *b = &call->in[MATMUL_B];
-    Tensor b_scales = q8_scales(b);
-    int64_t run = cols / LANES, scale_bytes = b_scales.stride * sizeof(uint16_t);
-    float *sums = workspace, *scales = sums + cols;
+    int64_t run = cols / LANES, width = round_up(cols, LANES);
+    float *sums = workspace, *scales = sums + width;
     for (int64_t i = 0; i < run; i++) {
-        for (int lane = 0; lane < LANES; lane++)
-            for (int64_t byte = 0; byte < scale_bytes; byte += LINE_BYTES)
-                fetch_line((uintptr_t)address_in(&b_scales, col + lane * run + i, 0) + 2 * scale_bytes + byte);
-        load_scales(scales, scales_of(b, col + i, LANES, run));
-        Vec sum = multiply_row(band.pairs, (int8_t *)address_in(b, col + i, 0), run * b->stride, scales, b_scales.cols);
+        Vec sum = multiply_row(band, &call->in[MATMUL_B], col + i, run, scales);
         for (int lane = 0; lane < LANES; lane++)
             sums[lane * run + i] = sum[lane];
     }
-    store_sums(call, band, col, cols, sums);
+    for (int64_t i = run * LANES; i < cols; i++)
+        sums[i] = multiply_row(band, &call->in[MATMUL_B], col + i, 0, scales)[0];
+    store_sums(call, band, col, width, sums);
 }
 
 /* One block of a panel, as pairs. */
@@ -200,8 +238,8 @@ __attribute__((noinline)) static void load_block(PanelBlock pairs, const int8_t 
     UNROLLED
     for (int j = 0; j < TILE_VECTORS; j++, from += LANES * stride) {
         FORGET(from);
-        load_half_block(&pairs[0][j], TILE_VECTORS, from, stride);
-        load_half_block(&pairs[HALF_PAIRS][j], TILE_VECTORS, from + Q8_BLOCK / 2, stride);
+        load_half_block(pairs, j, from, stride);
+        load_half_block(pairs + BLOCK_PAIRS / 2, j, from + Q8_BLOCK / 2, stride);
     }
 }
 
@@ -299,12 +337,9 @@ static void run_piece(const void *context, int64_t piece, int worker)
     float *workspace = pool_workspace(plan->call->pool, worker);
     int64_t part = piece % plan->parts, col = plan->panels * part / plan->parts * TILE_COLS;
     int64_t end = min64(plan->panels * (part + 1) / plan->parts * TILE_COLS, plan->call->out[0].cols);
-    if (band.rows == 1) {
-        int64_t cols = (end - col) / LANES * LANES;
-        multiply_streams(plan->call, band, col, cols, workspace);
-        col += cols;
-    }
-    for (; col < end; col += TILE_COLS)
+    if (band.rows == 1)
+        multiply_streams(plan->call, band, col, end - col, workspace);
+    for (; band.rows > 1 && col < end; col += TILE_COLS)
         multiply_panel(plan->call, band, col, workspace);
 }
 
