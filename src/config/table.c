@@ -143,7 +143,7 @@ const Setting settings_table[] = {
          "questions to generate from each source's tables; 0 is 10,000 from tables that are named as data, else none"),
      .most = 1e7, .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "tables"},
     {KEY(data.max_target_len, INTEGER, "128",
-         "truncate targets to this many tokens; for conversations, data.max_seq_len by default"),
+         "truncate targets to this many tokens; the default grows to fit them, up to data.max_seq_len"),
      .least = 1, .most = MOST_TOKENS, READS_SOURCES},
 
     {KEY(data.data_dir, TEXT, NULL, "Natural Instructions: the folder with train_tasks.txt and test_tasks.txt"),

@@ -503,6 +503,13 @@ static bool open_corpus(const Settings *settings, ResolvedRun *run, Error *err)
     return run->data.corpus;
 }
 
+/* The index holds the pairs that the old tokenizer and lengths allowed, and a resumed run will know only the new. */
+static bool reopen_corpus(const Settings *settings, ResolvedRun *run, Error *err)
+{
+    RELEASE(corpus_close, run->data.corpus);
+    return (run->data.corpus = corpus_open(settings, NULL, NULL, NULL, err));
+}
+
 /* Before the first step, a model gets the characters that it needs to write the targets. */
 static bool add_missing_characters(const Settings *settings, ResolvedRun *run, Error *err)
 {
@@ -529,9 +536,23 @@ static bool add_missing_characters(const Settings *settings, ResolvedRun *run, E
     report_note(run->reporter, "the vocabulary gains %" PRId64 " of the targets' characters (vocab.add_missing):%s%s%s",
                 missing.count, list.items, missing.count > SHOWN ? " ..." : "",
                 run->stored->model->lora.rank > 0 ? "; the embedding and head train beside the adapters" : "");
-    /* The index holds the pairs that the old tokenizer could read, and a resumed run will know only the new one. */
-    RELEASE(corpus_close, run->data.corpus);
-    return (run->data.corpus = corpus_open(settings, NULL, NULL, NULL, err));
+    return reopen_corpus(settings, run, err);
+}
+
+/* A truncated target would teach the model to stop in mid-sentence. */
+static bool fit_targets(Settings *settings, ResolvedRun *run, Error *err)
+{
+    int64_t room = settings->data.max_target_len;
+    if (!is_new_run(settings, &run->resume) || !reads_pairs(settings) || !IS_DEFAULT(data.max_target_len) ||
+        !run->stored->tokenizer || room >= settings->data.max_seq_len)
+        return true;
+    StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
+    if (!stream_room_for_targets(run->data.corpus, &options, &room, settings->data.max_seq_len, run->reporter, err))
+        return false;
+    if (room == settings->data.max_target_len)
+        return true;
+    SET(data.max_target_len, room);
+    return reopen_corpus(settings, run, err);
 }
 
 static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
@@ -541,7 +562,7 @@ static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
     /* Without an encoder, nothing else would show the model where a source ends and its target begins. */
     if (is_new_run(settings, &run->resume) && reads_pairs(settings) && !run->stored->model->family->has_encoder)
         SET_DEFAULT(data.source_newline, true);
-    if (!add_missing_characters(settings, run, err) ||
+    if (!add_missing_characters(settings, run, err) || !fit_targets(settings, run, err) ||
         !load_streams(settings, &run->resume, run->stored, run->progress.cursor, &run->data, run->reporter, err))
         return false;
     run->limits = stream_limits(run->data.train);

@@ -204,3 +204,13 @@ def test_inspect_shows_pairs_as_they_are_fed():
     )
     assert (found["cut_sources"], found["examples"]) == (1, [{"source": "Q: Why</s>", "target": "Because</s>"}])
     assert 'a.csv, line 1: there is no column "q"' in refusal("inspect", "a.csv", "data.source_column=q")
+
+
+@pytest.mark.parametrize("longest, room", [(100, 128), (300, 512), (3000, 1024)])
+def test_the_default_target_length_fits_the_targets(longest, room):
+    rows = [{"question": f"q{n}", "answer": "x" * (longest if n == 7 else 5)} for n in range(9)]
+    Path("rows.jsonl").write_text(as_jsonl(rows))
+    words = ["train", *TINY, "data.train=rows.jsonl", "data.valid=none", "optim.total_steps=2", "out=run"]
+    assert ("are cut" in pawl(*words, "stop.step=1").stderr) == (longest > room)
+    pawl(*words)
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["data"]["max_target_len"] == room

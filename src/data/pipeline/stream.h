@@ -69,3 +69,7 @@ int64_t stream_skipped(const Stream *stream);
  * source it reads the sample. It passes over Natural Instructions, whose published scores are for T5's own vocabulary.
  */
 bool stream_target_characters(Corpus *corpus, const StreamOptions *options, bool *seen, Reporter *reporter, Error *err);
+
+/* Doubles `*room`, up to `most`, until those targets fit in so many tokens. It tokenizes at most 32 MiB of them. */
+bool stream_room_for_targets(Corpus *corpus, const StreamOptions *options, int64_t *room, int64_t most,
+                             Reporter *reporter, Error *err);
