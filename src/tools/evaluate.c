@@ -43,6 +43,8 @@ static Json *settings_to_inherit(const Settings *settings, const Checkpoint *che
         json_remove_all(wanted, LIST_OF("task", "eval.metrics"));
         json_remove_all(wanted, DATA_PATHS);
     }
+    if (!json_has(wanted, "data.keep_totals") && !any_given(settings, DATA_PATHS)) /* as the run read its tables */
+        json_set(wanted, "data.keep_totals", json_new_bool(true));
     /* The run may have turned scoring off to save time, but now it is asked for. */
     if (equal(json_as_string(json_get(wanted, "eval.metrics"), ""), "none"))
         json_remove(wanted, "eval.metrics");

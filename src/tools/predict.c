@@ -51,7 +51,7 @@ static bool join(AnswerSink *sink, const Json *row, const Json *answer, const ch
 static bool inherit_limits(Settings *settings, const char *name, Error *err)
 {
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &(Error){0}) : NULL;
-    const char *const keys[] = {"seed", "data.max_seq_len", "data.max_target_len", NULL};
+    const char *const keys[] = {"seed", "data.max_seq_len", "data.max_target_len", "data.keep_totals", NULL};
     AUTO(Json) *saved = checkpoint ? settings_subset(state_settings(checkpoint->state), keys) : NULL;
     return settings_inherit(settings, saved, err);
 }
