@@ -9,7 +9,6 @@ import json
 import queue
 import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from contextlib import closing
 from ctypes import byref, c_void_p
 from dataclasses import dataclass, field
@@ -39,7 +38,8 @@ class Call(Generic[Result]):
     def __init__(self, work: Callable[[Any], Result]) -> None:
         self._work = work
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        self._outcome: Future[Result] = Future()
+        self._result: Result
+        self._failures: list[BaseException] = []  # popped when raised, or its traceback would keep the model alive
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pawl", daemon=True)
 
@@ -74,12 +74,14 @@ class Call(Generic[Result]):
             self._thread.join(POLL_SECONDS)
         while not self._events.empty() and (event := self._events.get()):
             _console.log(event.kind, event.text)
-        if self._outcome.done() and not isinstance(error := self._outcome.exception(), Cancelled | None):
+        if self._failures and not isinstance(error := self._failures.pop(), Cancelled):
             _console.log(Kind.WARNING, str(error))  # such as a save that failed
 
     def result(self) -> Result:
         """Once the events have ended."""
-        return self._outcome.result()
+        if self._failures:
+            raise self._failures.pop()
+        return self._result
 
     def wait(self) -> Result:
         for _ in self.events():
@@ -88,9 +90,9 @@ class Call(Generic[Result]):
 
     def _run(self) -> None:
         try:
-            self._outcome.set_result(self._work(Listener(self._listen)))
+            self._result = self._work(Listener(self._listen))
         except BaseException as error:
-            self._outcome.set_exception(error)
+            self._failures.append(error)
         self._events.put(None)
 
     def _listen(self, _: int | None, pointer: Any) -> int:

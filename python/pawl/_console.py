@@ -59,7 +59,7 @@ class ProgressBar:
         self._display: Any = None
 
     def update(self, text: str, done: int, total: int) -> None:
-        if time.monotonic() < self._due or not logger.isEnabledFor(logging.INFO):
+        if time.monotonic() < self._due or 0 < total <= done or not logger.isEnabledFor(logging.INFO):
             return
         self._due = time.monotonic() + REDRAWN_SECONDS
         if in_notebook():

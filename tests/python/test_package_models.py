@@ -5,6 +5,7 @@ import json
 import random
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -152,6 +153,11 @@ def test_generation_can_be_cancelled_while_other_threads_run():
     timer.join()
     assert not any(thread.name == "pawl" for thread in threading.enumerate())
     assert model.generate("a", max_new_tokens=5) == before
+    with pytest.raises(pawl.InputError):
+        model.generate("a", top_k=-1)
+    handle = weakref.ref(model._handle)
+    del model
+    assert not handle()  # its memory does not wait for the garbage collector
 
 
 def test_any_value_gives_a_result_or_an_exception():

@@ -139,18 +139,18 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves():
     assert pawl.inspect("run")["step"] == logged("run")[-1]["step"]
 
 
-# Call number `countdown` of calloc() fails, among those of pawl's threads, which block every signal.
+# The library's call number `countdown` of calloc() fails, on whichever of its threads.
 ONE_FAILURE = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
-#include <signal.h>
-#include <stddef.h>
+#include <string.h>
 _Atomic long countdown;
 void *__libc_calloc(size_t, size_t);
 void *calloc(size_t count, size_t size) {
-    sigset_t blocked;
-    if (countdown > 0 && !pthread_sigmask(0, NULL, &blocked) && sigismember(&blocked, SIGUSR2) && !--countdown)
-        return errno = ENOMEM, NULL;
-    return __libc_calloc(count, size);
+    Dl_info caller;
+    int counts = countdown > 0 && dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "libpawl");
+    return counts && --countdown == 0 ? (errno = ENOMEM, NULL) : __libc_calloc(count, size);
 }
 """
 RUNNING_OUT = """
