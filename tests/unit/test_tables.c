@@ -273,6 +273,8 @@ static void coordinates_may_show_that_a_dropped_row_is_data(void **state)
                                                         "q\tunits.csv\t(2, 0)\tSkua\n");
     assert_outcomes(set, (const char *[]){"2: 1,0.", "3: 0,0 2,0.", "4: 1,0."}, 3);
     assert_true(set->tables.items[0]->rows == 3 && set->tables.items[1]->rows == 2);
+    AUTO(Table) *usual = table_read(set->tables.items[0]->path, (TableReading){0}, &(Error){0});
+    assert_true(usual->rows == 2 && table_hash(usual) == table_hash(set->tables.items[0])); /* so both are held out */
 }
 
 static Encoding encoded(const char *file, const char *question, EncodingRules rules)

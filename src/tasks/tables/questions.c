@@ -228,6 +228,7 @@ static void open_table(Joining *joining, QuestionRow *row)
     whole.keeps_summary_rows = whole.keeps_repeated_headers = true;
     Table *again = table_read((*table)->path, whole, &problem);
     if (again) {
+        again->usual_hash = table_hash(*table);
         table_free(*table);
         joining->finders.items[row->question.table].table = *table = again;
     }

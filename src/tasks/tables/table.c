@@ -211,7 +211,7 @@ Table *table_excerpt(const Table *table, const Ids *rows, const Ids *columns)
 
 uint64_t table_hash(const Table *table)
 {
-    return checksum_of(table->text.items, table->text.count) | 1;
+    return table->usual_hash ? table->usual_hash : checksum_of(table->text.items, table->text.count) | 1;
 }
 
 Coordinate table_file_coordinate(const Table *table, Coordinate cell)

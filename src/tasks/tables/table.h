@@ -18,6 +18,8 @@ typedef struct {
     int64_t repeated_headers, summary_rows; /* of those; see summary_rows.h */
     int64_t skipped_columns;                /* empty ones on the left */
     int64_t header_line;                    /* if titles stand above it; otherwise 0 */
+
+    uint64_t usual_hash; /* if it keeps rows that are usually dropped, the table_hash() without them; otherwise 0 */
 } Table;
 
 /* {0} is the default. */
@@ -41,7 +43,7 @@ DEFINE_AUTO(Table, table_free)
 /* A copy of the header and of these rows, of which there is at least one, in these columns, or all for NULL. */
 Table *table_excerpt(const Table *table, const Ids *rows, const Ids *columns);
 
-/* Of its text, and never 0. */
+/* Of its text, and never 0. It tells which tables are copies of each other. */
 uint64_t table_hash(const Table *table);
 
 enum { HEADER_ROW = -1 };
