@@ -152,6 +152,8 @@ def test_the_table_is_found_in_a_folder_or_a_workbook():
     assert "none of the 3 tables" in refusal("ask", "start", "book.xlsx", "what is the weather")
     Path("empty").mkdir()
     assert "holds no table" in refusal("ask", "start", "empty", "who")
+    Path("rows.jsonl").write_text('{"name": "Ann", "age": 3}\n{"name": "Bo", "age": 4}\n')
+    assert "is JSON" in refusal("ask", "start", "rows.jsonl", "who")
 
 
 def saved_bert():

@@ -17,6 +17,16 @@ void table_free(Table *table)
     free(table);
 }
 
+/* An object, or a list of objects or of lists. */
+static bool starts_as_json(const Window *window)
+{
+    char marks[3] = "";
+    for (int64_t at = 0; at < window->count && !marks[1]; at++)
+        if (!is_blank(window->bytes + at, 1))
+            marks[marks[0] != 0] = window->bytes[at];
+    return equal(marks, "{\"") || equal(marks, "[{") || equal(marks, "[[");
+}
+
 /* Its start decides how a table is read. Version 1 looked at all of it. */
 static bool open_table(Window *window, const char *path, TableReading reading, CsvLayout *layout, Error *err)
 {
@@ -31,6 +41,8 @@ static bool open_table(Window *window, const char *path, TableReading reading, C
         return window_explain(window, "the table", err);
     if (window->ended && !check_encoding(window, window->bytes, window->count, err))
         return false;
+    if (!window->sheet && !reading.version_1 && starts_as_json(window))
+        return refuse(err, "%s is JSON, and a table must be CSV, TSV or a workbook", reading.name);
     SniffHints hints = {.usual = strcasestr(reading.name, ".tsv") ? '\t' : ',', .whole_table = true};
     if (!(reading.version_1 ? version_1_table_layout(window, layout, err) : sniff_layout(window, hints, layout, err)))
         return false;
