@@ -214,3 +214,14 @@ def test_the_default_target_length_fits_the_targets(longest, room):
     assert ("are cut" in pawl(*words, "stop.step=1").stderr) == (longest > room)
     pawl(*words)
     assert yaml.safe_load(Path("run/config.yaml").read_text())["data"]["max_target_len"] == room
+
+
+@pytest.mark.parametrize("source, target", [("review", "label"), ("Message", "Category"), ("text", "sentiment")])
+def test_the_only_text_beside_a_class_is_the_source(source, target):
+    Path("usual.csv").write_text("text,label\ngood film,yes\nbad film,no\n")
+    Path("own.csv").write_text(f"id,{target},{source}\n1,yes,good film\n2,no,bad film\n")
+    Path("two.csv").write_text("title,review,label\nA,good film,yes\n")
+    words = ["model.name=t5-tiny", "model.tokenizer=bytes"]
+    own, usual = (held_out(*words, f"data.valid={name}.csv") for name in ("own", "usual"))
+    assert [pair | {"task": "usual.csv"} for pair in own] == usual
+    assert "not clear which" in refusal(*QUICK, "data.train=two.csv")

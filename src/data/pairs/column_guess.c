@@ -54,6 +54,8 @@ static bool advise_on_translation(const Json *row, Error *err)
 const char *guess_target_column(const ColumnGuess *guess, Error *err)
 {
     const char *column = only_column_of(guess, TARGET_NAMES);
+    if (!guess->has_layout && json_length(guess->row) > 1 && !first_column_of(guess->row, TARGET_NAMES, NULL))
+        column = only_column_of(guess, CLASS_NAMES);
     if (column || advise_on_translation(guess->row, err))
         return column;
     if (json_length(guess->row) == 1 && json_kind(json_first(guess->row).value) == JSON_STRING) {
@@ -156,6 +158,12 @@ static void advise_on_template(const ColumnGuess *guess, Error *err)
     error_hint(err, ", as in ", HINT(HINT_WORDS, setting.items));
 }
 
+/* Beside a column of classes, the only column of text is what they classify, whatever its name. */
+static bool is_classified(const ColumnGuess *guess)
+{
+    return guess->target->holes.count == 1 && is_one_of(guess->target->holes.items[0].column, CLASS_NAMES);
+}
+
 bool guess_source_column(const ColumnGuess *guess, const char **column, Error *err)
 {
     int wanted = guess->has_layout ? 0 : 1, found = 0;
@@ -167,7 +175,8 @@ bool guess_source_column(const ColumnGuess *guess, const char **column, Error *e
             found++;
         }
     /* The first row decides, or one that lacks its text would be answered from some other column. */
-    bool takes_any = guess->takes_any_name && found < wanted && !first_column_of(guess->first, SOURCE_NAMES, NULL);
+    bool takes_any = (guess->takes_any_name || is_classified(guess)) && found < wanted &&
+                     !first_column_of(guess->first, SOURCE_NAMES, NULL);
     for (JsonMember m = json_first(guess->first); m.key && takes_any; m = json_next(m))
         if (json_length(guess->first) == 1 ? !is_one_of(m.key, ID_NAMES) : belongs_in_source(guess, m.key)) {
             *column = m.key;
@@ -277,7 +286,8 @@ bool columns_suggest_pairs(const Json *row)
     if (first_column_of(row, "text", NULL))
         return false;
     return first_chat_column(row) || json_kind(json_get(row, "translation")) == JSON_OBJECT ||
-           (has_target && first_column_of(row, SOURCE_NAMES, NULL));
+           (has_target && first_column_of(row, SOURCE_NAMES, NULL)) ||
+           (json_length(row) == 2 && first_column_of(row, CLASS_NAMES, NULL));
 }
 
 bool columns_label_text(const Json *row)
