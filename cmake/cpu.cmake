@@ -15,7 +15,8 @@ endfunction()
 add_kernels(portable "${kernel_sources}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   set(matmul_q8 src/backend/cpu/kernels/x86/matmul_q8.c)
-  add_kernels(avx2 "${kernel_sources};${matmul_q8}" -mavx2 -mfma -mf16c)
+  add_kernels(avx2 "${kernel_sources}" -mavx2 -mfma -mf16c)
+  add_kernels(avx2_q8 ${matmul_q8} -mavx2 -mfma -mf16c -DKERNELS_AVX2) # apart, so that clang-tidy sees it once
   set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
   add_kernels(avx512 "${kernel_sources};${matmul_q8}" ${avx512})
   # These two are avx512 in all but the BF16 GEMM.

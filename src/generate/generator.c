@@ -121,6 +121,7 @@ static Queue next_batch(const Requests *requests, int64_t first, int64_t most)
 /* Queues the requests that follow, up to one that needs a batch of its own: every slot must have room for each. */
 static void add_waiting(Queue *queue, const Requests *requests)
 {
+    assert(queue->slots > 0);
     Request *request = queue->requests.items[queue->slots - 1] + 1;
     for (; request < requests->items + requests->count; request++) {
         if (request->done)

@@ -141,11 +141,16 @@ def test_q8_0_equals_transformers_on_the_dequantized_weights(shape, sizes):
     )
     assert quantized == pytest.approx(wanted.item(), rel=1e-5) != plain
     assert quantized == pytest.approx(rounded, rel=1e-6)
-    assert in_integers == pytest.approx(wanted.item(), rel=2**-15)
+    # A step of int16 is 2^-15 of a row's largest activation, which is about four times a typical one.
+    assert in_integers == pytest.approx(wanted.item(), rel=2**-13)
 
     prompts, ending = ["abc def", sentences(1)[0][:40]], [1] * model.config.is_encoder_decoder
     made = [made_by(model, encode(prompt) + ending, max_new_tokens=12) for prompt in prompts]
-    assert ids_of("model", prompts, "dtype=q8_0", max_new_tokens=12) == made
+    assert ids_of("model", prompts, "dtype=q8_0", "precision=fp32", max_new_tokens=12) == made
+    together, alone = (
+        ids_of("model", prompts, "dtype=q8_0", f"optim.batch_size={size}", max_new_tokens=12) for size in (2, 1)
+    )
+    assert together == alone and [ids[0] for ids in alone] == [ids[0] for ids in made]
 
 
 def test_q8_0_merges_adapters_first():
@@ -157,7 +162,7 @@ def test_q8_0_merges_adapters_first():
     merged = adapted.merge_and_unload().eval()
     round_to_q8_0(merged)
     made = made_by(merged, encode("abc def"), max_new_tokens=30)
-    assert ids_of("adapters", ["abc def"], "dtype=q8_0", max_new_tokens=30) == [made]
+    assert ids_of("adapters", ["abc def"], "dtype=q8_0", "precision=fp32", max_new_tokens=30) == [made]
     assert ids_of("adapters", ["abc def"], max_new_tokens=30) != [made]
 
 

@@ -61,13 +61,15 @@ static void pause_briefly(void)
 
 static void await(ThreadPool *pool, bool (*condition)(const ThreadPool *), pthread_cond_t *event)
 {
-    for (double start = machine_seconds(), waited = 0; waited < WATCH_SECONDS; waited = machine_seconds() - start) {
+    double start = machine_seconds(), waited = 0;
+    while (waited < WATCH_SECONDS) {
         if (condition(pool))
             return;
         if (waited < SPIN_SECONDS)
             pause_briefly();
         else
             sched_yield();
+        waited = machine_seconds() - start;
     }
     pthread_mutex_lock(&pool->lock);
     for (pool->sleepers++; !condition(pool);)
