@@ -310,7 +310,11 @@ static bool end_on_bad_data(Loop *loop)
 
 static void tell_how_to_continue(const TrainJob *job)
 {
-    Hint hint = HINT(HINT_RERUN, "stop.step", "stop.minutes");
+    Hint hint = {.kind = HINT_RERUN};
+    if (job->settings->stop.step > 0)
+        hint_add(&hint, "stop.step");
+    if (job->settings->stop.minutes > 0)
+        hint_add(&hint, "stop.minutes");
     AUTO_FREE char *out = run_folder_path(job->folder);
     if (!equal(out, job->settings->out))
         hint_add(&hint, "out=%s", out);
