@@ -35,7 +35,7 @@ def linear_layers(preset: str, vocabulary: int, batch: int, source: int, target:
         layers[batch * queries, heads * size, width] += depth
         (down, rows), (across, cols) = tiles_of(queries), tiles_of(keys)
         for shape in ((rows, size, cols), (rows, cols, size)):
-            layers[threads, *shape] += depth * batch * heads * down * across // threads
+            layers[(threads, *shape)] += depth * batch * heads * down * across // threads
     return layers
 
 
