@@ -1,8 +1,9 @@
-"""What a small BERT learns about tables with pawl's defaults, on tables that it has never seen.
+"""What a small BERT learns about tables in a few minutes, on tables that it has never seen.
 
-It trains on WikiTableQuestions twice, without and with generated questions. Both models answer the real held-out
-questions. The second also answers generated questions about made-up business tables of 1,000 rows, and one lookup in a
-million rows. With --folder, the runs and their answers are kept there, and whatever is finished is not done again.
+It trains on WikiTableQuestions twice, without and with generated questions, and both models answer the real held-out
+questions. The second goes on to generated questions about TabFact's tables. It then answers generated questions about
+made-up business tables of 1,000 rows, and one lookup in a million rows. With --folder, the runs and their answers are
+kept there, and whatever is finished is not done again.
 
 python bench/table_scores.py [--folder FOLDER] [--threads N]
 """
@@ -36,7 +37,7 @@ from measure import (
 
 WTQ = DATA / "tables" / "wtq" / "data"
 LOOKUPS = [DATA / "tables" / "wtq-sqa-format" / f"cells-{split}.tsv" for split in ("train", "dev")]
-GENERATED = 3000
+OTHER_TABLES = DATA / "tables" / "tabfact" / "table_csv"
 ROWS = 1000
 ASKED = {"lookup": 150, "superlative": 30, "count": 20, "sum": 20}  # a count or a sum reads every row
 
@@ -96,7 +97,7 @@ def write_generated_questions(folder: Path) -> Path:
     """The numbers in ASKED of each kind, drawn from the questions that pawl generates."""
     tables, generated, asked = folder / "tables", folder / "generated.jsonl", folder / "asked.jsonl"
     if not asked.exists():
-        random = Random(0)
+        random = Random(1)
         tables.mkdir(exist_ok=True)
         for name, rows in made_up_tables(random).items():
             with open(tables / f"{name}.csv", "w", newline="") as file:
@@ -110,8 +111,7 @@ def write_generated_questions(folder: Path) -> Path:
 
 def trained(folder: Path, *words: str) -> Path:
     if not (folder / "model").exists():
-        data = [f"data.train={WTQ / 'random-split-1-train.tsv'}", "data.valid=none"]
-        output_of(PAWL, "train", "task=tables", *data, *words, f"out={folder}")
+        output_of(PAWL, "train", "task=tables", "data.valid=none", *words, f"out={folder}")
     return folder / "model"
 
 
@@ -185,12 +185,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         folder = options.folder or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        real = trained(folder / "real", start, threads)
-        mixed = trained(folder / "with-generated", start, threads, f"data.generated_questions={GENERATED}")
-        verdicts = judge_a_million_rows(mixed, folder, threads)  # first, while this process is small
+        wtq = [start, f"data.train={WTQ / 'random-split-1-train.tsv'}", threads]
+        real = trained(folder / "real", *wtq)
+        mixed = trained(folder / "with-generated", *wtq, "data.generated_questions=3000", "optim.total_steps=850")
+        more = [f"model.name={mixed}", f"data.train={OTHER_TABLES}", "data.generated_questions=2400", "optim.epochs=1"]
+        last = trained(folder / "more-generated", *more, threads)
+        verdicts = judge_a_million_rows(last, folder, threads)  # first, while this process is small
         verdicts |= judge_selection(options.model)
         verdicts |= judge_real_questions({"real questions": real, "real and generated questions": mixed}, threads)
-        verdicts |= judge_long_tables(mixed, folder, threads)
+        verdicts |= judge_long_tables(last, folder, threads)
     conclude(verdicts)
 
 

@@ -11,7 +11,7 @@
 
 /* Once so many rows are read, rows with the same links share the verdict that nearly all of a sample got. */
 enum { ROWS_BEFORE_INFERRING = 2000, SAMPLE = 100, DISSENT_ONE_IN = 100, MOST_GROUPS = 64 };
-/* In a longer table, the further windows of a model with links leave out the columns that have none. */
+/* In a longer table, a model with links counts and adds without the columns that have none. */
 enum { ROWS_BEFORE_NARROWING = 200 };
 
 typedef struct {
@@ -81,6 +81,7 @@ static Group *group_of(Reading *reading, int64_t row)
     double value = query_value(query, row);
     uint64_t links = random_fold(query->scores[row].terms, (uint64_t)(query->scores[row].fit * 1024));
     links = random_fold(links, 2 * query_comparison(query, row) + isnan(value));
+    links = random_fold(links, row == 0 || row == query->index->table->rows - 1);
     for (int among = 0; among < 2; among++)
         links = random_fold(links, 2 * (value == query->most[among]) + (value == query->least[among]));
     for (Group *group = reading->groups; group < reading->groups + MOST_GROUPS; group++)
@@ -119,14 +120,24 @@ static void take_verdicts(Reading *reading)
     }
 }
 
+/* To a model with links, a row is on a list because of its links. So a list passes over the rows that have only the
+ * links of rows that were left off it. */
+static bool has_verdict(const Reading *reading, const Group *group)
+{
+    const TableAnswer *answer = reading->answer;
+    if (reading->query->index->rules.has_links && answer->aggregation == OPERATOR_NONE && group->read > 0 &&
+        group->selected == 0)
+        return true;
+    return answer->rows_read >= ROWS_BEFORE_INFERRING && group->read >= SAMPLE &&
+           DISSENT_ONE_IN * min64(group->selected, group->read - group->selected) <= group->read;
+}
+
 /* Gives the row its group's verdict, if there is one. */
 static bool infer_verdict(Reading *reading, int32_t row)
 {
     TableAnswer *answer = reading->answer;
-    const Group *group =
-        answer->rows_read >= ROWS_BEFORE_INFERRING && reading->column >= 0 ? group_of(reading, row) : NULL;
-    if (!group || group->read < SAMPLE ||
-        DISSENT_ONE_IN * min64(group->selected, group->read - group->selected) > group->read)
+    const Group *group = reading->column >= 0 ? group_of(reading, row) : NULL;
+    if (!group || !has_verdict(reading, group))
         return false;
     if (2 * group->selected > group->read)
         ARRAY_PUSH(&answer->cells, (Coordinate){row, (int32_t)reading->column});
@@ -161,7 +172,8 @@ static bool read_other_rows(Reading *reading, Error *err)
     reading->column = anchor.column;
     for (int64_t i = 0; i < answer->cells.count; i++)
         reading->column = answer->cells.items[i].column == anchor.column ? reading->column : -1;
-    AUTO_FREE Ids columns = columns_by_priority(reading->query, index->rules.has_links && rows > ROWS_BEFORE_NARROWING);
+    bool is_narrow = index->rules.has_links && answer->aggregation != OPERATOR_NONE && rows > ROWS_BEFORE_NARROWING;
+    AUTO_FREE Ids columns = columns_by_priority(reading->query, is_narrow);
     ids_put_first(&columns, anchor.column);
 
     AUTO_FREE Ids waiting = {0};
