@@ -22,6 +22,7 @@ from mock_hub import MockHub
 from tiny_runs import ON_TEXT, files_of, sentences, tensors_of, write_text
 
 (WHEEL,) = BUILD.glob("dist/pawl_trainer-*-py3-none-manylinux*.whl")
+del os.environ["PAWL_LIBRARY"]  # conftest.py names the checkout's
 NOBODY = 65534
 DEBIAN_CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
 
@@ -179,7 +180,7 @@ import sentencepiece, ssl, sys, transformers
 from pawl.torch import Trainer
 
 ssl.create_default_context()
-assert pawl.__file__.startswith(sys.prefix)
+assert str(pawl._library.library_path()).startswith(sys.prefix)
 pawl.train(dict(word.split("=") for word in sys.argv[2:]), out="run", precision="fp32")
 ids = torch.tensor([transformers.AutoTokenizer.from_pretrained("run/model").encode("abc def")])
 with torch.no_grad():
