@@ -1,6 +1,6 @@
 """Does any recipe reach the final held-out loss of nanoT5's in 60% of its time?
 
-python bench/time_to_loss.py TEXT_FOLDER OUT [--examples 6400] [--trials 7]
+python bench/time_to_loss.py TEXT_FOLDER OUT [--examples 6400] [--trials 8]
 
 TEXT_FOLDER holds NAME-train.txt.gz and NAME-valid.txt.gz for each source. OUT keeps the results, so the same command
 continues. Both sides get the same number of trials in a greedy search, and their winners a second seed. Time is
@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("text", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--examples", type=int, default=6400)
-    parser.add_argument("--trials", type=int, default=7)
+    parser.add_argument("--trials", type=int, default=8)
     parser.add_argument("--pawl", type=Path, default=PAWL)
     options = parser.parse_args()
 

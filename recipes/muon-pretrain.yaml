@@ -1,6 +1,5 @@
-# T5 1.1 base on your own text, with the recipe that reached a given loss soonest in docs/reference/performance.md.
-# That was measured on a tiny model, where Muon and nanoT5's optimizer had the same best learning rate, so this file
-# keeps nanoT5's.
+# T5 1.1 base on your own text, with Muon, which needs a large batch to repay its iterations. On a tiny model, Muon and
+# nanoT5's optimizer had the same best learning rate, so this file keeps nanoT5's.
 #   pawl train muon-pretrain.yaml data.train=my-texts/ out=runs/muon
 task: pt
 model:

@@ -113,7 +113,7 @@ typedef struct {
     struct {
         OptimizerName name;
         Schedule lr_scheduler;
-        double base_lr, final_cosine, warmup_start, weight_decay, grad_clip;
+        double base_lr, final_cosine, warmup_start, anneal_share, weight_decay, grad_clip;
         double adam_beta1, adam_beta2, adam_epsilon;
         int64_t batch_size, grad_acc, total_steps, epochs, total_tokens, warmup_steps;
         double total_hours;

@@ -32,8 +32,9 @@ def wsd_rates(total, warmup, decay):
     return [0.02 * schedule.lr_lambdas[0](done) for done in range(total)]
 
 
-def test_wsd_is_transformers():
-    pawl(*OPEN_ENDED, "optim.total_steps=12", "optim.warmup_steps=3", "optim.warmup_start=0", "optim.anneal_steps=7")
+@pytest.mark.parametrize("decay", ["optim.anneal_steps=7", "optim.anneal_share=0.55"])
+def test_wsd_is_transformers(decay):
+    pawl(*OPEN_ENDED, "optim.total_steps=12", "optim.warmup_steps=3", "optim.warmup_start=0", decay)
     assert rates_of("runs/t5-tiny-pt") == pytest.approx(wsd_rates(12, 3, 7), rel=1e-12)
 
 

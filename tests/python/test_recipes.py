@@ -15,6 +15,7 @@ ON_TEXT = ["data.train=text.txt", "data.valid=text.txt", "data.input_length=24"]
 RANDOM = "model.random_init=true"
 STAND_INS = {
     "nanot5-pretrain": [*BYTES, *ON_TEXT],
+    "fast-pretrain": [*BYTES, *ON_TEXT],
     "muon-pretrain": [*BYTES, *ON_TEXT],
     "nanot5-finetune": [*BYTES, RANDOM],
     "gptj-finetune": ["model.name=gptj-tiny", *ON_TEXT, "vocab.size=300"],

@@ -113,6 +113,8 @@ bool optimizer_check(const Settings *settings, const Params *params, Error *err)
                        !settings->optim.z_loss_from_max || settings->optim.z_loss > 0, "optim.z_loss", err) &&
            check_needs(settings, "optim.anneal_steps", schedule == SCHEDULE_COSINE || schedule == SCHEDULE_WSD,
                        "optim.lr_scheduler=cosine or wsd", err) &&
+           check_needs(settings, "optim.anneal_share", schedule == SCHEDULE_WSD && settings->optim.anneal_steps == 0,
+                       "optim.lr_scheduler=wsd and optim.anneal_steps=0", err) &&
            check_needs(settings, "optim.schedule_shift", schedule != SCHEDULE_CONSTANT, "a learning rate that changes",
                        err);
 }

@@ -45,7 +45,8 @@ static double linear_lr(const Settings *settings, double done)
 static double wsd_lr(const Settings *settings, double done)
 {
     double total = (double)settings->optim.total_steps, peak = settings->optim.base_lr;
-    double decay_steps = settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : ceil(total / 5);
+    double share_steps = ceil(total / (1 / settings->optim.anneal_share)); /* 15 * 0.2 would be just over 3 */
+    double decay_steps = settings->optim.anneal_steps > 0 ? (double)settings->optim.anneal_steps : share_steps;
     double stable = done < (double)settings->optim.warmup_steps ? warmup_lr(settings, done) : peak;
     return fmin(stable, peak * fmax(total - done, 0) / decay_steps);
 }
