@@ -23,9 +23,10 @@ def people(count, seed=0):
     return [[f"{random.choice(NAMES)} {10**6 + i}", random.choice(TOWNS), score] for i, score in enumerate(scores)]
 
 
-def rigged_model(operator, kind, value):
-    """It selects the cells of the third column whose token type `kind` is `value`, and always the same operator."""
-    model = saved_model(transformers.TapasForQuestionAnswering, **HEADS["wtq"])
+def rigged_model(operator, kind, value, model=None, slip=None):
+    """It selects the cells of the third column whose token type `kind` is `value`, and always the same operator. It
+    also selects the row numbered `slip` in each window."""
+    model = model or saved_model(transformers.TapasForQuestionAnswering, **HEADS["wtq"])
     embeddings = model.tapas.embeddings
     with torch.no_grad():
         for name, weight in model.named_parameters():
@@ -33,6 +34,8 @@ def rigged_model(operator, kind, value):
         embeddings.word_embeddings.weight[:, 2] = 1  # so that the layer norms take the others below 0
         embeddings.token_type_embeddings_1.weight[3, 0] = 1
         getattr(embeddings, f"token_type_embeddings_{kind}").weight[value, 1] = 1
+        if slip:
+            embeddings.token_type_embeddings_2.weight[slip, 1] = 1
         model.column_output_weights[0] = model.output_weights[1] = 1
         model.aggregation_classifier.bias[["NONE", "SUM", "AVERAGE", "COUNT"].index(operator)] = 1
     model.save_pretrained("start")
@@ -195,6 +198,18 @@ def test_links_and_the_probabilities_that_transformers_makes_of_them():
     theirs = cells_of(example | {"probabilities": logits[0].sigmoid().tolist()}, "probabilities")
     ours = ask("people.csv", question)["cell_probabilities"]
     assert ours == [[pytest.approx(theirs[row, column], abs=3e-5) for column in range(3)] for row in range(5)]
+
+
+def test_rows_that_match_alike_outvote_the_models_slips():
+    write_rows("people.csv", [HEADER, ["ann", "oslo", 12], ["bob", "rome", 7]])
+    untrained_examples([["people.csv", "who is from rome", "bob"]])
+    model = transformers.TapasForQuestionAnswering.from_pretrained("start")
+    rigged_model("COUNT", RELATION + 1 + COMPARISON, 3, model, slip=5)
+    for count, is_right in ((200, False), (400, True)):
+        rows = people(count)
+        write_rows("long.csv", [HEADER, *rows])
+        answer = ask("long.csv", "how many score over 900")["answer"]
+        assert (int(answer) == sum(score > 900 for *_, score in rows)) == is_right
 
 
 def test_cells_and_operators_are_derived_from_answers_in_a_long_table():

@@ -11,7 +11,7 @@
 
 /* Once so many rows are read, rows with the same links share the verdict that nearly all of a sample got. */
 enum { ROWS_BEFORE_INFERRING = 2000, SAMPLE = 100, DISSENT_ONE_IN = 100, MOST_GROUPS = 64 };
-/* In a longer table, a model with links counts and adds without the columns that have none. */
+/* In a longer table, a model with links counts and adds without the columns that have none, and its rows vote. */
 enum { ROWS_BEFORE_NARROWING = 200 };
 
 typedef struct {
@@ -74,22 +74,32 @@ static bool read_window(Reading *reading, const Ids *rows, const Ids *columns, E
     return !answerer->has_stopped;
 }
 
-/* NULL if there are too many groups to keep count of. */
-static Group *group_of(Reading *reading, int64_t row)
+/* How the row's words and values meet the question's. */
+static uint64_t matches_of(const Query *query, int64_t row)
 {
-    const Query *query = reading->query;
-    double value = query_value(query, row);
     uint64_t links = random_fold(query->scores[row].terms, (uint64_t)(query->scores[row].fit * 1024));
-    links = random_fold(links, 2 * query_comparison(query, row) + isnan(value));
-    links = random_fold(links, row == 0 || row == query->index->table->rows - 1);
-    for (int among = 0; among < 2; among++)
-        links = random_fold(links, 2 * (value == query->most[among]) + (value == query->least[among]));
-    for (Group *group = reading->groups; group < reading->groups + MOST_GROUPS; group++)
+    return random_fold(links, 2 * query_comparison(query, row) + isnan(query_value(query, row)));
+}
+
+/* NULL if there are too many groups to keep count of. */
+static Group *find_group(Group groups[MOST_GROUPS], uint64_t links)
+{
+    for (Group *group = groups; group < groups + MOST_GROUPS; group++)
         if (group->read == 0 || group->links == links) {
             group->links = links;
             return group;
         }
     return NULL;
+}
+
+static Group *group_of(Reading *reading, int64_t row)
+{
+    const Query *query = reading->query;
+    double value = query_value(query, row);
+    uint64_t links = random_fold(matches_of(query, row), row == 0 || row == query->index->table->rows - 1);
+    for (int among = 0; among < 2; among++)
+        links = random_fold(links, 2 * (value == query->most[among]) + (value == query->least[among]));
+    return find_group(reading->groups, links);
 }
 
 /* Takes the latest window's verdict on each row that has had none. */
@@ -200,6 +210,43 @@ static bool read_other_rows(Reading *reading, Error *err)
     return true;
 }
 
+static bool is_outvoted(const Group *group, int64_t votes)
+{
+    enum { MINORITY_ONE_IN = 4 };
+    return MINORITY_ONE_IN * votes <= group->read;
+}
+
+/* Over hundreds of rows, even a good model slips on a few. If it has chosen a group of rows by their matches, then rows
+ * that match alike belong together, and a small minority in any group follows the rest. */
+static void take_majorities(Reading *reading)
+{
+    const Query *query = reading->query;
+    Coordinates *cells = &reading->answer->cells;
+    int64_t rows = query->index->table->rows;
+    AUTO_FREE bool *selected = NEW_ARRAY(bool, rows);
+    for (int64_t i = 0; i < cells->count; i++)
+        selected[cells->items[i].row] = true;
+    Group groups[MOST_GROUPS] = {0};
+    for (int64_t row = 0; row < rows; row++) {
+        Group *group = find_group(groups, matches_of(query, row));
+        if (!group)
+            return;
+        group->read++;
+        group->selected += selected[row];
+    }
+    bool chose_by_matches = false;
+    for (const Group *group = groups; group < groups + MOST_GROUPS; group++)
+        chose_by_matches |= group->selected > 0 && is_outvoted(group, group->read - group->selected);
+    if (!chose_by_matches)
+        return;
+    cells->count = 0;
+    for (int32_t row = 0; row < rows; row++) {
+        const Group *group = find_group(groups, matches_of(query, row));
+        if (selected[row] != is_outvoted(group, selected[row] ? group->selected : group->read - group->selected))
+            ARRAY_PUSH(cells, (Coordinate){row, (int32_t)reading->column});
+    }
+}
+
 static int32_t largest(const LogitList *logits)
 {
     int32_t best = 0;
@@ -238,7 +285,11 @@ static bool read_table(Answerer *answerer, const Query *query, bool only_first, 
         answer->is_guess = true;
     }
     bool goes_on = !only_first && !index->rules.truncates && may_span_the_table(answer);
-    return !goes_on || read_other_rows(&reading, err);
+    if (goes_on && !read_other_rows(&reading, err))
+        return false;
+    if (reading.column >= 0 && index->rules.has_links && index->table->rows > ROWS_BEFORE_NARROWING)
+        take_majorities(&reading);
+    return true;
 }
 
 /* Parsing a column of a long table takes seconds, which a plain lookup can do without. */
