@@ -8,6 +8,7 @@ import atexit
 import json
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 from ctypes import byref, c_void_p
@@ -21,6 +22,8 @@ Result = TypeVar("Result")
 
 # Where a blocked wait cannot be interrupted, as under _thread.interrupt_main(), Ctrl-C is noticed this late.
 POLL_SECONDS = 0.1
+# A second Ctrl-C within this time counts as the first, since `timeout -s INT` sends two.
+GRACE_SECONDS = 1.0
 
 
 @dataclass
@@ -70,8 +73,13 @@ class Call(Generic[Result]):
         if self not in _running:
             return
         _running.remove(self)
+        patient_until = time.monotonic() + GRACE_SECONDS
         while self._thread.is_alive():
-            self._thread.join(POLL_SECONDS)
+            try:
+                time.sleep(POLL_SECONDS / 10)  # an interrupted join() would mark the thread as ended
+            except KeyboardInterrupt:
+                if time.monotonic() > patient_until:
+                    raise
         while not self._events.empty() and (event := self._events.get()):
             _console.log(event.kind, event.text)
         if self._failures and not isinstance(error := self._failures.pop(), Cancelled):

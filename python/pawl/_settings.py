@@ -8,8 +8,8 @@ from typing import Any
 Path = str | os.PathLike[str]
 Settings = Mapping[str, Any]
 
-# A keyword argument of a model's method is a key of the group generate, but for these.
-OTHER_OPTIONS = {"seed": "seed", "labels": "data.labels"}
+# A keyword argument of a model's method is a key of the group generate, but for these and for whole keys.
+OTHER_OPTIONS = {"seed": "seed", "labels": "data.labels", "source_column": "data.source_column"}
 
 
 def flattened(*layers: Settings | None) -> dict[str, Any]:
@@ -42,4 +42,7 @@ def words(*layers: Settings | None) -> list[str]:
 
 
 def from_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {OTHER_OPTIONS.get(name, f"generate.{name}"): value for name, value in options.items()}
+    def key(name: str) -> str:
+        return name if "." in name else OTHER_OPTIONS.get(name, f"generate.{name}")
+
+    return {key(name): value for name, value in options.items()}

@@ -22,6 +22,8 @@ static char *template_of(const Source *source, const Settings *settings, const S
                      (format.ends_with_newline || (has_layout && !format.source.template));
     const char *words = pair_format_glue(&format) ? pair_format_glue(&format)->hub.source : format.source.template;
     const char *column = format.source.column, *end = ends_line ? "\n" : "";
+    if (!column && source->index)
+        column = index_unusual_source(source->index);
     if (words)
         return string_format("%s%s", words, end);
     if (column && !source->version_1 && column_number(column) == 0 && !strpbrk(column, "{}|") &&

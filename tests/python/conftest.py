@@ -3,6 +3,7 @@
 import functools
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -14,6 +15,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 # So that device=auto means the CPU. A real GPU has `make gpu-check`.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# A shell ignores SIGINT in its background jobs, and so would every test of Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # `import pawl` gives the checkout's package, over the library that was built.
 sys.path.insert(0, str(ROOT / "python"))
 os.environ["PAWL_LIBRARY"] = str(BUILD / "libpawl.so")

@@ -225,3 +225,14 @@ def test_the_only_text_beside_a_class_is_the_source(source, target):
     own, usual = (held_out(*words, f"data.valid={name}.csv") for name in ("own", "usual"))
     assert [pair | {"task": "usual.csv"} for pair in own] == usual
     assert "not clear which" in refusal(*QUICK, "data.train=two.csv")
+
+
+def test_predict_finds_a_source_column_of_an_unusual_name_again():
+    Path("tickets.csv").write_text("message,category\nrefund me,billing\nit broke,technical\n")
+    Path("new.csv").write_text("agent,message\nAnn Lee,refund me\n")
+    pawl(*QUICK, "data.train=tickets.csv", "data.valid=none", "optim.total_steps=1", "out=run")
+    Path("alone.csv").write_text("message\nrefund me\n")
+    for name in ("new", "alone"):
+        pawl("predict", "run", f"{name}.csv", f"out={name}.jsonl")
+    new, alone = (json.loads(Path(f"{name}.jsonl").read_text()) for name in ("new", "alone"))
+    assert new == alone | {"agent": "Ann Lee"}

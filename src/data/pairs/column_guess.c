@@ -287,7 +287,7 @@ bool columns_suggest_pairs(const Json *row)
         return false;
     return first_chat_column(row) || json_kind(json_get(row, "translation")) == JSON_OBJECT ||
            (has_target && first_column_of(row, SOURCE_NAMES, NULL)) ||
-           (json_length(row) == 2 && first_column_of(row, CLASS_NAMES, NULL));
+           (json_length(row) > 1 && first_column_of(row, CLASS_NAMES, NULL));
 }
 
 bool columns_label_text(const Json *row)

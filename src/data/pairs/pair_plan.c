@@ -207,6 +207,13 @@ const ChatColumns *pair_plan_chat(const PairPlan *plan)
     return plan->chat.prompt ? &plan->chat : NULL;
 }
 
+const char *pair_plan_unusual_source(const PairPlan *plan)
+{
+    const char *column =
+        plan->source_is_guess && plan->source.holes.count == 1 ? plan->source.holes.items[0].column : NULL;
+    return column && !is_one_of(column, SOURCE_NAMES) ? column : NULL;
+}
+
 const char *pair_plan_layout(const PairPlan *plan)
 {
     return plan->chat.prompt ? CHAT_LAYOUT : plan->match.layout ? plan->match.layout->name : NULL;

@@ -43,3 +43,6 @@ bool pair_plan_vote(const PairPlan *plan, const Json *row, AnswerVotes *votes);
 
 /* Sets the prompt, references and benchmark of an empty `text`. */
 Fill pair_plan_fill(const PairPlan *plan, const Json *row, const AnswerVotes *votes, Answer *text, Error *err);
+
+/* The column that was taken as the source although its name is not a usual one, or NULL. */
+const char *pair_plan_unusual_source(const PairPlan *plan);

@@ -382,6 +382,11 @@ const Strings *pair_reader_unused_columns(const PairReader *reader)
     return &reader->unused;
 }
 
+const char *pair_reader_unusual_source(const PairReader *reader)
+{
+    return reader->plan ? pair_plan_unusual_source(reader->plan) : NULL;
+}
+
 const char *pair_reader_note(const PairReader *reader)
 {
     return reader->note;

@@ -94,8 +94,8 @@ void advise_on_bad_record(Error *err)
     error_append(err, "; repair the file, or pass over bad records with data.on_error=skip");
 }
 
-/* The notes are {"problems": [{"file": 3, "message": ", line 7: ..."}], "layout", "unused", "note", "paragraphs"}. They
- * name files by number, so that a cached index still serves after the data has moved. */
+/* The notes are {"problems": [{"file": 3, "message": ", line 7: ..."}], "layout", "source", "unused", "note",
+ * "paragraphs"}. They name files by number, so that a cached index still serves after the data has moved. */
 
 static void note_problem(Build *build, int64_t file, const Error *problem)
 {
@@ -151,6 +151,7 @@ static void note_reading(Json *notes, const FileReader *reader, int64_t file)
         return;
     note_once(notes, "layout", pair_reader_layout(reader->pairs));
     note_once(notes, "note", pair_reader_note(reader->pairs));
+    note_once(notes, "source", pair_reader_unusual_source(reader->pairs));
     const Strings *unused = pair_reader_unused_columns(reader->pairs);
     for (int64_t i = 0; i < unused->count; i++)
         json_set(json_get(notes, "unused"), unused->items[i], NULL);
@@ -159,6 +160,11 @@ static void note_reading(Json *notes, const FileReader *reader, int64_t file)
 const char *index_layout(const Index *index)
 {
     return json_as_string(json_get(index_notes(index), "layout"), NULL);
+}
+
+const char *index_unusual_source(const Index *index)
+{
+    return json_as_string(json_get(index_notes(index), "source"), NULL);
 }
 
 const Json *index_unused_columns(const Index *index)

@@ -44,6 +44,8 @@ void index_report_reading(const Index *index, const Source *source, Reporter *re
 /* An object whose keys are their names. */
 const Json *index_unused_columns(const Index *index);
 const char *index_layout(const Index *index);
+/* A source column that no other file's names would lead to, or NULL. */
+const char *index_unusual_source(const Index *index);
 
 /* Adds to a bad record's message how to get past it. */
 void advise_on_bad_record(Error *err);

@@ -18,7 +18,7 @@
 enum {
     USUAL_COUNT = 10000,
     TRAINED_PER_HELD_OUT = 20,
-    MOST_HELD_OUT = 1000,
+    MOST_HELD_OUT = 100, /* a count over a long table takes seconds, in every evaluation */
     FEWEST_ROWS_TO_SPLIT = 16,
     FEWEST_ROWS = 4, /* of an excerpt */
     MOST_ROWS_OF_SHORT_EXCERPT = 40,
