@@ -146,7 +146,8 @@ def test_bad_input_is_refused_and_loses_nothing():
     Path("a.jsonl").write_text('{"text": "a"}\n{"text\n{"text": "c"}\n')
     assert [row["text"] for row in predicted("a.jsonl", LABELS, "data.on_error=skip")] == ["a", "c"]
     write_rows("a.jsonl", [{"text": "a"}, {"remark": "b"}])
-    assert predicted("a.jsonl", LABELS)[1] == {"remark": "b", "prediction": None}
+    empty = dict.fromkeys(["prediction", "probability", "probabilities"])
+    assert predicted("a.jsonl", LABELS)[1] == {"remark": "b", **empty}
 
 
 def test_questions_about_tables_are_answered_as_by_ask():
