@@ -88,7 +88,7 @@ static void a_tenth_of_the_tables_is_held_out_with_their_conversations(void **st
 /* The numbers of the people whom the questions' tables hold. */
 static HashSet people_seen(Split split, const char *words)
 {
-    AUTO(Flow) *flow = flow_open(opening_for(GOAL_OPERATORS, split), words);
+    AUTO(Flow) *flow = flow_open(opening_for(GOAL_OPERATORS, split), "%s", words);
     AUTO_FREE AskedQuestions asked = stream_questions(flow->stream);
     HashSet people = {0};
     for (int64_t i = 0; i < asked.count; i++)
