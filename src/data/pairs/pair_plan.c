@@ -170,6 +170,15 @@ static PairPlan *plan_chat(const PairPlan *as_pairs, const PairFormat *format, c
     return TAKE(plan);
 }
 
+/* A column that is named but missing leaves its side's true column unused, which then makes the other side unclear. */
+static void blame_missing_column(const Template *template, const Json *row, const Side *side, Error *err)
+{
+    AUTO_STRINGS texts = {0};
+    Error missing;
+    if (template->holes.count > 0 && side_fill(template, row, side, &texts, &missing) == FILL_NO_COLUMN)
+        *err = missing;
+}
+
 PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *first, Error *err)
 {
     AUTO(PairPlan) *plan = NEW(PairPlan);
@@ -180,6 +189,10 @@ PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *f
     if (!parse_named_sides(plan, &named, row, first, err))
         return NULL;
     bool is_clear = choose_unnamed_sides(plan, &named, row, first, err);
+    if (!is_clear && !plan->lacks_targets)
+        blame_missing_column(&plan->target, row, &TARGET_SIDE, err);
+    if (!is_clear)
+        blame_missing_column(&plan->source, row, &SOURCE_SIDE, err);
     if (!is_clear || has_chat(&plan->source, first) || has_chat(&plan->target, first))
         return first_chat_column(row) ? plan_chat(plan, &named, row, err) : NULL;
     if (!named.target.template && !plan->lacks_targets) {
