@@ -128,7 +128,7 @@ bool accept_row(RecordReader *reader, Json *value, Error *err)
     }
     if (row && json_kind(row) != JSON_OBJECT)
         return refuse(err, "the record is %s, not an object such as {\"text\": \"...\"}", kind_name(row));
-    if (is_empty_row(row))
+    if (is_empty_row(row) && !(reader->keeps_blank_rows && json_length(row) > 0))
         return true;
     if (!reader->whole_rows)
         return pick_text(reader, row, err);

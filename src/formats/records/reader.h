@@ -29,7 +29,7 @@ struct RecordReader {
     char *path, *name, *encoding, *target_path, *target_name, *text_column;
     DocumentSplit documents;
     bool chose_paragraphs;
-    bool whole_rows, no_header, gives_ids, version_1;
+    bool whole_rows, keeps_blank_rows, no_header, gives_ids, version_1;
     int64_t whole_batches;
     const char *const *headless;
     const atomic_bool *cancelled;

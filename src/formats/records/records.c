@@ -131,6 +131,7 @@ RecordReader *records_open(const char *path, const RecordOptions *options, Error
     }
     reader->text_column = string_copy(options->text_column ? options->text_column : "text");
     reader->documents = options->documents;
+    reader->keeps_blank_rows = options->keeps_blank_rows;
     reader->whole_rows = options->whole_rows || options->target_path;
     reader->no_header = options->no_header;
     reader->gives_ids = options->gives_ids;

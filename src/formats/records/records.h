@@ -16,6 +16,7 @@ typedef struct {
     DocumentSplit documents;      /* for plain text */
     const char *text_column;      /* for everything else */
     bool whole_rows;              /* give `fields` instead of `text` */
+    bool keeps_blank_rows;        /* of JSON and Parquet, where {"text": null} is no accident of saving */
     const char *const *headless;  /* the columns, ended by NULL, of a table in which no row names `text_column` */
     bool gives_ids;               /* the file must be TFRecords */
     bool version_1;        /* give the records that format version 1 found in the file, for a run that it began */

@@ -13,7 +13,8 @@ static PairReader *open_sources(const Settings *settings, const StoredModel *sto
     PairFormat format = pair_format(settings, NULL);
     format.source_is_prompt = !stored->model->family->has_encoder && !uses_chat_template(settings, stored);
     format.lacks_targets = true;
-    RecordOptions options = {.encoding = settings->data.encoding, .documents = DOCUMENTS_LINES};
+    RecordOptions options = {
+        .encoding = settings->data.encoding, .documents = DOCUMENTS_LINES, .keeps_blank_rows = true};
     return pair_format_check(&format, err) ? pair_reader_open(path, &options, &format, err) : NULL;
 }
 
