@@ -56,6 +56,7 @@ add_library(pawl_core STATIC ${library_sources} $<TARGET_OBJECTS:pawl_api>)
 target_include_directories(pawl_core PUBLIC include src)
 target_link_libraries(pawl_core PUBLIC PkgConfig::LIBRARIES Snappy::snappy BZip2::BZip2 Iconv::Iconv Threads::Threads ${CMAKE_DL_LIBS} m)
 include(cmake/cpu.cmake)
+include(cmake/json.cmake)
 include(cmake/report.cmake)
 include(cmake/cuda.cmake)
 

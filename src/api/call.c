@@ -3,7 +3,6 @@
 #include <math.h>
 #include <time.h>
 
-#include "base/threads.h"
 #include "base/words.h"
 #include "config/table.h"
 
@@ -20,8 +19,9 @@ struct pawl_error {
 
 static pawl_error cancelled = {PAWL_CANCELLED, "the call was cancelled"};
 static pawl_error no_memory = {PAWL_FAILURE, "out of memory; free some, or raise ulimit -v"};
-static pawl_error broken = {PAWL_FAILURE, "out of memory, and what the call held stays taken; start the program again "
-                                          "with more, and a run continues from its last checkpoint"};
+static pawl_error broken = {PAWL_FAILURE,
+                            "out of memory; free some, or raise ulimit -v. A model or trainer must then be "
+                            "opened again, and a run continues from its last checkpoint"};
 
 static pawl_error *error_copy(const Error *err)
 {
@@ -79,25 +79,19 @@ typedef struct Call {
     Error shortage; /* of memory or file descriptors, which the work may have taken for something else */
 } Call;
 
-/* With the lock held. */
-static void sleep_if_broken(Session *session)
-{
-    while (session->is_broken)
-        pthread_cond_wait(&session->changed, &session->lock);
-}
-
 static void on_shortage(const Error *err, bool is_fatal)
 {
-    Session *session = thread_owner;
-    if (!session)
+    if (!thread_group)
         return;
-    pthread_mutex_lock(&session->lock);
+    Session *session = (Session *)((char *)thread_group - offsetof(Session, threads));
+    thread_lock(&session->lock);
     if (session->call && !session->has_work_to_lose)
         session->call->shortage = *err;
     session->is_broken |= is_fatal;
     pthread_cond_broadcast(&session->changed);
-    sleep_if_broken(session);
     pthread_mutex_unlock(&session->lock);
+    if (is_fatal)
+        thread_group_abandon();
 }
 
 __attribute__((constructor)) static void watch_for_shortages(void)
@@ -107,14 +101,13 @@ __attribute__((constructor)) static void watch_for_shortages(void)
 
 void session_tell(Session *session, pawl_event event)
 {
-    pthread_mutex_lock(&session->lock);
-    sleep_if_broken(session);
+    thread_lock(&session->lock);
     Call *call = session->call;
     if (call->subscriber.listener && (call->is_cancellable || event.kind <= PAWL_EVALUATION)) {
         call->event = &event;
         pthread_cond_broadcast(&session->changed);
-        while (call->event || session->is_broken)
-            pthread_cond_wait(&session->changed, &session->lock);
+        while (call->event)
+            thread_wait(&session->changed, &session->lock, NULL);
     }
     pthread_mutex_unlock(&session->lock);
 }
@@ -124,7 +117,7 @@ static void *do_work(void *argument)
     Call *call = argument;
     Session *session = call->session;
     bool succeeded = call->work(call->arguments, &call->error);
-    pthread_mutex_lock(&session->lock);
+    thread_lock(&session->lock);
     call->succeeded = succeeded;
     call->has_ended = true;
     pthread_cond_broadcast(&session->changed);
@@ -167,10 +160,9 @@ static void serve_events(Call *call)
 
 static bool start_work(Call *call, pthread_t *thread)
 {
-    void *owner = thread_owner;
-    thread_owner = call->session;
+    thread_group = &call->session->threads;
     bool started = thread_start(thread, do_work, call);
-    thread_owner = owner;
+    thread_group = NULL;
     return started || failure(&call->error, "cannot start a thread, for want of memory or at a limit on processes");
 }
 
@@ -205,8 +197,10 @@ pawl_error *call_run(Session *session, const Subscriber *cancellable, Work *work
         serve_events(call);
     bool is_broken = session->is_broken;
     pthread_mutex_unlock(&session->lock);
-    if (is_broken)
+    if (is_broken) {
+        thread_group_reclaim(&session->threads);
         return &broken;
+    }
 
     if (started)
         pthread_join(thread, NULL);
@@ -289,6 +283,7 @@ Session *session_new(pawl_listener *listener, void *context)
         {.reporter = &session->reporter, .signal = &session->stop, note_start, tell_line, tell_record},
         {is_cancelled},
         {listener, context},
+        .threads = THREAD_GROUP_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
     };
@@ -297,7 +292,10 @@ Session *session_new(pawl_listener *listener, void *context)
 
 void session_free(Session *session)
 {
-    if (!session || session->is_broken)
+    if (!session)
+        return;
+    thread_group_reclaim(&session->threads); /* in case there was no memory for the call that closes a handle */
+    if (session->is_broken)
         return;
     json_free(session->last_record);
     pthread_cond_destroy(&session->changed);

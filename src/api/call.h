@@ -1,16 +1,11 @@
 /* How a call from a user's program runs.
  *
  * Its work is done on a thread of its own, in the C locale and with signals blocked. The caller's thread only waits,
- * and runs the listener. That is what makes a failed allocation an error instead of an abort. Unwinding would free
- * half-built objects under the threads that still use them. Instead, the thread that cannot allocate sleeps for ever
- * with its stack intact, and the caller returns. To a run folder that is a crash, which it survives.
- *
- * So work that starts threads which allocate can outlive its call. It must copy its arguments first, and give its
- * result through the Session. */
+ * and runs the listener. That is what makes a failed allocation an error instead of an abort: the handle's threads are
+ * abandoned, as base/threads.h explains, and the caller's thread releases what they held, and returns. */
 #pragma once
 
-#include <pthread.h>
-
+#include "base/threads.h"
 #include "pawl.h"
 #include "train/train.h"
 
@@ -31,11 +26,12 @@ typedef struct Session {
     bool stopped_early;       /* its run is not complete */
     volatile sig_atomic_t stop;
 
+    ThreadGroup threads;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct Call *call; /* the innermost, since a listener may call too */
     bool has_work_to_lose;
-    bool is_broken; /* a thread sleeps for ever, so nothing may be used or freed */
+    bool is_broken; /* its threads are abandoned, so nothing may be used or freed */
 } Session;
 
 /* NULL if there is no memory, which call_run() then reports. */

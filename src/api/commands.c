@@ -1,4 +1,4 @@
-/* Whole commands, which need no handle. They start threads that allocate, so they can outlive their calls. */
+/* Whole commands, which need no handle. */
 #include "api/call.h"
 #include "base/words.h"
 #include "tools/report/page.h"

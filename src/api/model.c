@@ -39,9 +39,6 @@ static bool release(const void *arguments, Error *err)
 
 void model_handle_close(pawl_model *model)
 {
-    /* Most of a broken model's memory can be freed, since running it changes no weight. */
-    if (model->session && model->session->is_broken && model->loaded && !model->step_api)
-        RELEASE(device_tensors_free, model->loaded->weights);
     pawl_error_free(call_run(model->session, NULL, release, &model));
     session_free(model->session);
     free(model->name);

@@ -8,12 +8,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/threads.h"
 #include "base/words.h"
 
 void auto_close(const int *descriptor)
 {
-    if (*descriptor >= 0)
-        close(*descriptor);
+    if (*descriptor < 0)
+        return;
+    thread_group_forget_descriptor(*descriptor);
+    close(*descriptor);
 }
 
 char *path_join(const char *folder, const char *name)

@@ -47,6 +47,8 @@ const char *hint_next(const Hint *hint, const char *word)
 char *hint_describe(const Hint *hint)
 {
     AUTO_FREE Buffer given = {0}, removed = {0};
+    if (hint->kind == HINT_SUBCOMMAND)
+        buffer_printf(&given, "pawl");
     for (const char *word = NULL; (word = hint_next(hint, word));) {
         Buffer *list = hint->kind == HINT_RERUN && !strchr(word, '=') ? &removed : &given;
         buffer_printf(list, "%s%s", list->count == 0 ? "" : hint->kind == HINT_RERUN ? ", " : " ", word);

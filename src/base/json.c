@@ -17,37 +17,36 @@ void json_free(Json *json)
     json_object_put(json);
 }
 
-/* The quote that ends the string which opens at `quote`, or else the last byte. */
-static const char *closing_quote(const char *quote, const char *end)
+#ifdef PAWL_WRAPS_JSON_C
+/* Where json-c cannot allocate, it cuts a string short, drops a member or crashes. cmake/json.cmake makes it call
+ * these, which never return a failure. */
+void *json_c_malloc(size_t size), *json_c_calloc(size_t count, size_t size), *json_c_realloc(void *memory, size_t size);
+char *json_c_strdup(const char *text);
+
+void *json_c_malloc(size_t size)
 {
-    for (const char *at = quote; (at = memchr(at + 1, '"', end - at - 1));) {
-        const char *escapes = at;
-        while (escapes[-1] == '\\')
-            escapes--;
-        if ((at - escapes) % 2 == 0)
-            return at;
-    }
-    return end - 1;
+    return reallocate(NULL, size, 1);
 }
 
-/* If json-c cannot allocate while it parses, it cuts a string short, drops a member or crashes. So this first tries to
- * allocate what the text can take: its strings, in a buffer that doubles, and its values. The text may be no JSON at
- * all, so those count only up to a limit. */
-static void require_room_for(const char *text, int64_t length)
+void *json_c_calloc(size_t count, size_t size)
 {
-    static const uint16_t bytes_after[256] = {['{'] = 1024, ['['] = 448, [','] = 96, [':'] = 256};
-    int64_t values = 4 * KIB;
-    for (int64_t at = 0; at < length; at++) {
-        values += bytes_after[(uint8_t)text[at]];
-        at = text[at] == '"' ? closing_quote(text + at, text + length) - text : at;
-    }
-    free(reallocate(NULL, 3 * length + min64(values, 256 * MIB), 1));
+    return allocate(count, size);
 }
+
+void *json_c_realloc(void *memory, size_t size)
+{
+    return reallocate(memory, size, 1);
+}
+
+char *json_c_strdup(const char *text)
+{
+    return string_copy(text);
+}
+#endif
 
 static enum json_tokener_error tokenise(const char *text, int64_t length, int flags, Json **out, int64_t *end)
 {
     json_tokener *tokener = required(json_tokener_new_ex(JSON_MAX_DEPTH));
-    require_room_for(text, length);
     errno = 0;
     json_tokener_set_flags(tokener, flags);
     *out = json_tokener_parse_ex(tokener, text, (int)length);
@@ -55,8 +54,10 @@ static enum json_tokener_error tokenise(const char *text, int64_t length, int fl
     if (json_tokener_get_error(tokener) == json_tokener_continue) /* a NUL tells it that no more digits follow */
         *out = json_tokener_parse_ex(tokener, "", 1);
     enum json_tokener_error problem = json_tokener_get_error(tokener);
-    if (!*out && errno == ENOMEM)
+#ifndef PAWL_WRAPS_JSON_C
+    if (errno == ENOMEM)
         out_of_memory();
+#endif
     json_tokener_free(tokener);
     return problem;
 }

@@ -24,7 +24,7 @@ static void on_shortage(const Error *err, bool is_fatal)
 static const int CRASHES[] = {SIGSEGV, SIGABRT};
 static struct sigaction usual[COUNT_OF(CRASHES)];
 
-/* json-c and SentencePiece crash just after an allocation of theirs has failed. Any other crash takes its course. */
+/* SentencePiece's trainer and a shared json-c crash after a failed allocation. Any other crash takes its course. */
 static void on_crash(int number)
 {
     if (errno == ENOMEM)

@@ -1,23 +1,30 @@
 #include "graph/device.h"
 
+#include "base/threads.h"
 #include "base/words.h"
 #include "graph/memory_plan.h"
+
+static void release_block(void *block)
+{
+    device_block_free(block);
+}
 
 DeviceBlock *device_block_new(Backend *backend, int64_t bytes, const char *purpose, Error *err)
 {
     bytes = max64(bytes, TENSOR_ALIGNMENT);
-    char *data = backend->allocate(backend, bytes);
-    if (!data) {
+    AUTO_FREE DeviceBlock *block = NEW(DeviceBlock);
+    *block = (DeviceBlock){backend, backend->allocate(backend, bytes), bytes};
+    if (!block->data) {
         refuse(err, "there is not enough memory for %s (%s)", purpose, human_bytes(bytes).text);
         return NULL;
     }
-    DeviceBlock *block = NEW(DeviceBlock);
-    *block = (DeviceBlock){backend, data, bytes};
-    return block;
+    thread_group_hold(release_block, block);
+    return TAKE(block);
 }
 
 void device_block_free(DeviceBlock *block)
 {
+    thread_group_forget(block);
     block->backend->release(block->backend, block->data, block->bytes);
     free(block);
 }

@@ -17,6 +17,7 @@
 #include "base/files.h"
 #include "base/platform.h"
 #include "base/shortage.h"
+#include "base/threads.h"
 #include "base/words.h"
 #include "remote/repo.h"
 
@@ -59,8 +60,8 @@ static void usage_write(const char *folder, const char *name, Usage usage)
 static int lock_folder(const char *path, int how)
 {
     int descriptor = open_optional(path, O_RDONLY | O_DIRECTORY, 0);
-    if (descriptor >= 0 && TEMP_FAILURE_RETRY(flock(descriptor, how)) != 0 && errno == EWOULDBLOCK) {
-        close(descriptor);
+    if (descriptor >= 0 && TEMP_FAILURE_RETRY(thread_group_flock(descriptor, how)) != 0 && errno == EWOULDBLOCK) {
+        auto_close(&descriptor);
         return -1;
     }
     return descriptor;
@@ -237,7 +238,7 @@ bool cache_lock(CacheEntry *entry, const atomic_bool *cancelled, Error *err)
     AUTO_CLOSE int lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (lock < 0)
         return failure_errno(err, "cannot create %s", path) || cache_write_failed(err);
-    for (; flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; usleep(10000))
+    for (; thread_group_flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; usleep(10000))
         if (cancelled && *cancelled)
             return failure(err, "the wait for %s was cancelled", entry->folder);
     usage_write(entry->folder, ".size", (Usage){usage_read(entry->folder, ".size").bytes, 0});
@@ -261,12 +262,13 @@ void cache_release(CacheEntry *entry)
         int lock = lock_folder(entry->area, LOCK_EX);
         Usage noted = usage_read(entry->folder, ".size");
         int64_t bytes = noted.bytes;
-        if (flock(entry->held, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) { /* the last holder measures it */
+        if (thread_group_flock(entry->held, LOCK_EX | LOCK_NB) == 0 ||
+            errno != EWOULDBLOCK) { /* the last holder measures it */
             bytes = max64(measure(entry->folder), SMALLEST_FILE);
             usage_write(entry->folder, ".size", (Usage){bytes, 1});
         }
         futimens(entry->held, NULL);
-        close(entry->held);
+        auto_close(&entry->held);
         make_room(entry->area, bytes - noted.bytes, 0, entry->limit);
         auto_close(&lock);
     }

@@ -15,6 +15,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/shortage.h"
+#include "base/threads.h"
 #include "base/words.h"
 #include "remote/draft.h"
 
@@ -140,7 +141,7 @@ static bool fetch(Download *self, Error *err)
 
 static bool wait_for_lock(Download *self, int lock, Error *err)
 {
-    for (; flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; usleep(20000))
+    for (; thread_group_flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; usleep(20000))
         if (!keep_going(&self->get))
             return failure(err, "the fetching of %s was cancelled", self->get.what);
     return true;

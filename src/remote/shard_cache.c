@@ -115,17 +115,17 @@ static bool fetch(ShardCache *cache, Shard *shard, bool needed, Error *err)
 static void *fetch_ahead(void *context)
 {
     ShardCache *cache = context;
-    pthread_mutex_lock(&cache->mutex);
+    thread_lock(&cache->mutex);
     while (!cache->cancelled) {
         if (cache->queue.count == 0) {
-            pthread_cond_wait(&cache->wake, &cache->mutex);
+            thread_wait(&cache->wake, &cache->mutex, NULL);
             continue;
         }
         AUTO(Shard) *shard = shards_take(&cache->queue, 0);
         pthread_mutex_unlock(&cache->mutex);
         Error met_again_later;
         bool fetched = fetch(cache, shard, false, &met_again_later);
-        pthread_mutex_lock(&cache->mutex);
+        thread_lock(&cache->mutex);
         int64_t index = shards_find(&cache->ahead, shard->key);
         if (!fetched) /* so that it can be asked for again */
             shard_free(shards_take(&cache->ahead, index));
@@ -147,7 +147,7 @@ ShardCache *shard_cache_new(int64_t limit)
 
 void shard_cache_cancel(ShardCache *cache)
 {
-    pthread_mutex_lock(&cache->mutex);
+    thread_lock(&cache->mutex);
     cache->cancelled = true;
     pthread_cond_signal(&cache->wake);
     pthread_mutex_unlock(&cache->mutex);
@@ -159,7 +159,7 @@ void shard_cache_free(ShardCache *cache)
         return;
     shard_cache_cancel(cache);
     if (cache->started)
-        pthread_join(cache->thread, NULL);
+        thread_join(cache->thread);
     shards_free(&cache->held);
     shards_free(&cache->ahead);
     shards_free(&cache->queue);
@@ -174,7 +174,7 @@ const char *shard_acquire(ShardCache *cache, const HubDataset *dataset, int64_t 
     shard->repo->attempts = PATIENT_ATTEMPTS;
     if (!fetch(cache, shard, true, err))
         return NULL;
-    pthread_mutex_lock(&cache->mutex);
+    thread_lock(&cache->mutex);
     shard_free(shards_take(&cache->ahead, shards_find(&cache->ahead, shard->key)));
     shard_free(shards_take(&cache->queue, shards_find(&cache->queue, shard->key)));
     int64_t index = shards_find(&cache->held, shard->key);
@@ -189,7 +189,7 @@ const char *shard_acquire(ShardCache *cache, const HubDataset *dataset, int64_t 
 void shard_release(ShardCache *cache, const HubDataset *dataset, int64_t file)
 {
     AUTO_FREE char *key = key_of(&dataset->files.items[file]);
-    pthread_mutex_lock(&cache->mutex);
+    thread_lock(&cache->mutex);
     int64_t index = shards_find(&cache->held, key);
     assert(index >= 0);
     Shard *shard = --cache->held.items[index]->users == 0 ? shards_take(&cache->held, index) : NULL;
@@ -200,7 +200,7 @@ void shard_release(ShardCache *cache, const HubDataset *dataset, int64_t file)
 void shard_prefetch(ShardCache *cache, const HubDataset *dataset, int64_t file)
 {
     AUTO(Shard) *shard = shard_new(dataset, file, NULL);
-    pthread_mutex_lock(&cache->mutex);
+    thread_lock(&cache->mutex);
     if (shards_find(&cache->ahead, shard->key) < 0 && shards_find(&cache->held, shard->key) < 0) {
         ARRAY_PUSH(&cache->ahead, shard_new(dataset, file, NULL));
         ARRAY_PUSH(&cache->queue, TAKE(shard));

@@ -96,8 +96,11 @@ template <typename Items> bool hand_over(const Items &items, LibraryResult *resu
 
 Segmenter *segmenter_open(const char *model, int64_t length, LibraryResult *result)
 {
-    auto segmenter = std::make_unique<Segmenter>();
-    auto load = [&] { return segmenter->processor.LoadFromSerializedProto(absl::string_view(model, length)); };
+    std::unique_ptr<Segmenter> segmenter;
+    auto load = [&] {
+        segmenter = std::make_unique<Segmenter>();
+        return segmenter->processor.LoadFromSerializedProto(absl::string_view(model, length));
+    };
     return succeeds(result, load) ? segmenter.release() : nullptr;
 }
 
@@ -116,7 +119,9 @@ bool segmenter_split(const Segmenter *segmenter, const char *text, int64_t lengt
 bool sentencepiece_train(const char *options, const char *lines, LibraryResult *result)
 {
     std::string model;
-    Lines iterator(lines);
-    auto train = [&] { return sentencepiece::SentencePieceTrainer::Train(quiet_options(options), &iterator, &model); };
+    auto train = [&] {
+        Lines iterator(lines);
+        return sentencepiece::SentencePieceTrainer::Train(quiet_options(options), &iterator, &model);
+    };
     return succeeds(result, train) && hand_over(model, result);
 }

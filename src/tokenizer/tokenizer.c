@@ -2,8 +2,7 @@
  * between them, match the added tokens that are marked `normalized`, and run the model on the rest. */
 #include "tokenizer/tokenizer.h"
 
-#include <pthread.h>
-
+#include "base/threads.h"
 #include "base/words.h"
 #include "tokenizer/matcher.h"
 #include "tokenizer/trainers/trainer.h"
@@ -199,7 +198,7 @@ const char *tokenizer_chat_template(const Tokenizer *tokenizer, const char *name
 const TokenizerFile *tokenizer_files(const Tokenizer *tokenizer, int *count)
 {
     LazyFiles *lazy = tokenizer->lazy;
-    pthread_mutex_lock(&lazy->lock);
+    thread_lock(&lazy->lock);
     if (!lazy->files.count)
         spec_write_files(tokenizer->spec, &lazy->files);
     pthread_mutex_unlock(&lazy->lock);

@@ -45,7 +45,7 @@ void prefault_finish(Prefault *prefault)
 {
     populate(prefault);
     for (int64_t i = 0; i < prefault->threads.count; i++)
-        pthread_join(prefault->threads.items[i], NULL);
+        thread_join(prefault->threads.items[i]);
     free(prefault->threads.items);
     free(prefault);
 }

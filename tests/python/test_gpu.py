@@ -227,7 +227,7 @@ def test_the_bundle_runs_from_a_bare_folder_on_its_own_libraries(plug_in, monkey
     for program in ("bin/pawl", "lib/libpawl.so", "libexec/test_gpu"):
         loaded = re.findall(r"(\S+)\.so\S* => (.*)", command_output(["ldd", root / program], text=True))
         from_outside = {name for name, place in loaded if not place.startswith(str(root))}
-        assert "libjson-c" in dict(loaded) and from_outside <= {"libc", "libm", "libresolv", "libgcc_s", "libstdc++"}
+        assert "libyaml-0" in dict(loaded) and from_outside <= {"libc", "libm", "libresolv", "libgcc_s", "libstdc++"}
     monkeypatch.setattr(harness, "PAWL", root / "bin/pawl")
     write_text()
     assert pawl_json(*SHORT, "out=run")[-1]["status"] == "complete"

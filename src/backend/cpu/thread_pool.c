@@ -102,6 +102,7 @@ static void *serve(void *argument)
 {
     const Worker *worker = argument;
     ThreadPool *pool = worker->pool;
+    thread_group_leave();
     float_mode_enter();
     while (!pool->stopping) {
         take_pieces(pool, worker->index);
@@ -149,6 +150,11 @@ static int64_t workspaces_bytes(int size)
     return round_up((int64_t)size * WORKSPACE_BYTES, HUGE_PAGE);
 }
 
+static void release_pool(void *pool)
+{
+    pool_stop(pool);
+}
+
 ThreadPool *pool_start(int size, Error *err)
 {
     ThreadPool *pool = NEW(ThreadPool);
@@ -158,6 +164,7 @@ ThreadPool *pool_start(int size, Error *err)
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->posted, NULL);
     pthread_cond_init(&pool->finished, NULL);
+    thread_group_hold(release_pool, pool);
     pool->workspaces = pages_map(workspaces_bytes(size));
     if (pool->workspaces && start_members(pool))
         return pool;
@@ -168,6 +175,7 @@ ThreadPool *pool_start(int size, Error *err)
 
 void pool_stop(ThreadPool *pool)
 {
+    thread_group_forget(pool);
     pool->stopping = true;
     announce(pool, &pool->posted);
     for (int i = 1; i < pool->started; i++)

@@ -78,7 +78,7 @@ static Job *read_next(Prefetcher *prefetcher, SourceQueue *queue)
     queue->being_read = true;
     pthread_mutex_unlock(&prefetcher->lock);
     Chunk *chunk = chunk_read(queue->documents, defers_reading);
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     queue->being_read = false;
     pthread_cond_signal(&prefetcher->work);
     chunk->holder = chunk->raw.pieces.count > 0 ? holder : 0;
@@ -91,7 +91,7 @@ static void tokenise(Prefetcher *prefetcher, SourceQueue *queue, Job *job)
     PieceFormat format = piece_format(&queue->reading);
     pthread_mutex_unlock(&prefetcher->lock);
     chunk_tokenise(job->chunk, &format);
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     int64_t cost = max64(LEAST_COST, job->chunk->counts.tokens);
     queue->queued += cost - job->cost;
     job->cost = cost;
@@ -101,11 +101,11 @@ static void tokenise(Prefetcher *prefetcher, SourceQueue *queue, Job *job)
 static void *work(void *argument)
 {
     Prefetcher *prefetcher = argument;
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     while (!prefetcher->closing) {
         SourceQueue *queue = emptiest_queue(prefetcher);
         if (!queue) {
-            pthread_cond_wait(&prefetcher->work, &prefetcher->lock);
+            thread_wait(&prefetcher->work, &prefetcher->lock, NULL);
             continue;
         }
         queue->workers++;
@@ -168,14 +168,14 @@ static void empty_queue(SourceQueue *queue)
 
 void prefetcher_free(Prefetcher *prefetcher)
 {
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     prefetcher->closing = true;
     for (int64_t i = 0; i < prefetcher->queue_count; i++)
         stop_queue(&prefetcher->queues[i]);
     pthread_cond_broadcast(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
     for (int64_t i = 0; i < prefetcher->threads.count; i++)
-        pthread_join(prefetcher->threads.items[i], NULL);
+        thread_join(prefetcher->threads.items[i]);
     for (int64_t i = 0; i < prefetcher->queue_count; i++)
         empty_queue(&prefetcher->queues[i]);
     pthread_cond_destroy(&prefetcher->progress);
@@ -191,10 +191,10 @@ void prefetcher_start(Prefetcher *prefetcher, int64_t number, const ReadOptions 
     SourceQueue *queue = &prefetcher->queues[number];
     ReadOptions silent = *reading; /* a Reporter belongs to its own thread */
     silent.reporter = NULL;
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     stop_queue(queue);
     while (queue->workers > 0)
-        pthread_cond_wait(&prefetcher->progress, &prefetcher->lock);
+        thread_wait(&prefetcher->progress, &prefetcher->lock, NULL);
     empty_queue(queue);
     *queue = (SourceQueue){silent,
                            documents_open(&silent, start),
@@ -210,7 +210,7 @@ void prefetcher_start(Prefetcher *prefetcher, int64_t number, const ReadOptions 
 
 void prefetcher_look_ahead(Prefetcher *prefetcher, int64_t number, int64_t tokens)
 {
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     prefetcher->queues[number].allowed = max64(tokens, CHUNK_TOKENS);
     pthread_cond_signal(&prefetcher->work);
     pthread_mutex_unlock(&prefetcher->lock);
@@ -235,10 +235,10 @@ static Chunk *peek(Prefetcher *prefetcher, SourceQueue *queue)
     deadline.tv_sec += deadline.tv_nsec / 1000000000;
     deadline.tv_nsec %= 1000000000;
 
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     assert(queue->documents && (queue->first || !queue->ended));
     if (is_being_worked_on(queue))
-        pthread_cond_timedwait(&prefetcher->progress, &prefetcher->lock, &deadline);
+        thread_wait(&prefetcher->progress, &prefetcher->lock, &deadline);
     Chunk *chunk = is_being_worked_on(queue) ? NULL : queue->first->chunk;
     pthread_mutex_unlock(&prefetcher->lock);
     return chunk;
@@ -253,7 +253,7 @@ static Position with_cuts(Position position, const SourceQueue *queue)
 
 static Chunk *take_first(Prefetcher *prefetcher, SourceQueue *queue)
 {
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     Chunk *chunk = dequeue(queue);
     chunk->start = with_cuts(chunk->start, queue);
     queue->cut_sources += chunk->counts.cut_sources;
@@ -269,7 +269,7 @@ static Chunk *take_first(Prefetcher *prefetcher, SourceQueue *queue)
 static void share_less(Prefetcher *prefetcher, int64_t number, Position start)
 {
     SourceQueue *queue = &prefetcher->queues[number];
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     queue->shared--;
     pthread_mutex_unlock(&prefetcher->lock);
     prefetcher_start(prefetcher, number, &queue->reading, with_cuts(start, queue), queue->for_ever);
@@ -297,7 +297,7 @@ static bool is_worth_sharing(const Source *source)
 
 void prefetcher_share(Prefetcher *prefetcher, Workers *workers, int64_t tokens)
 {
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     prefetcher->workers = workers;
     double shares = 0;
     for (int64_t i = 0; i < prefetcher->queue_count; i++)
@@ -312,7 +312,7 @@ void prefetcher_share(Prefetcher *prefetcher, Workers *workers, int64_t tokens)
 
 void prefetcher_take_unsent(Prefetcher *prefetcher, Chunks *chunks)
 {
-    pthread_mutex_lock(&prefetcher->lock);
+    thread_lock(&prefetcher->lock);
     for (int64_t i = 0; i < prefetcher->queue_count; i++) {
         for (Job *job = prefetcher->queues[i].first; job; job = job->next) {
             if (job->chunk->state != CHUNK_TO_SEND)

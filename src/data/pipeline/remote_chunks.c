@@ -113,7 +113,7 @@ static void *work(void *context)
 static void wait_for_work(RemoteChunks *remote)
 {
     if (remote->is_working)
-        pthread_join(remote->thread, NULL);
+        thread_join(remote->thread);
     remote->is_working = false;
 }
 

@@ -29,7 +29,7 @@ Rounds *rounds_new(const IndexerOptions *options, RoundOrder order, bool same_ev
 static void wait_for_prefetch(Rounds *rounds)
 {
     if (rounds->prefetching)
-        pthread_join(rounds->thread, NULL);
+        thread_join(rounds->thread);
     rounds->prefetching = false;
 }
 

@@ -8,6 +8,7 @@
 #include "base/checksum.h"
 #include "base/files.h"
 #include "base/shortage.h"
+#include "base/threads.h"
 #include "base/words.h"
 
 #define PARTIAL ".pawl-partial"
@@ -76,7 +77,7 @@ static bool claim_folder(Staging *staging, Error *err)
     staging->lock = open(staging->folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (staging->lock < 0)
         return failure_errno(err, "cannot open %s", staging->folder);
-    if (flock(staging->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (thread_group_flock(staging->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         return refuse(err, "another pawl is writing %s", staging->destination);
     staging->owned = true;
     return remove_staged(staging->disk, staging->folder, err);
@@ -319,7 +320,7 @@ bool staging_has_leftovers(const char *parent)
 static bool is_being_written(const char *folder)
 {
     AUTO_CLOSE int lock = open_optional(folder, O_RDONLY | O_DIRECTORY, 0);
-    return !shortage_check() || (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK);
+    return !shortage_check() || (lock >= 0 && thread_group_flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK);
 }
 
 bool staging_clear_leftovers(Disk *disk, const char *parent, Error *err)

@@ -69,7 +69,8 @@ static bool take_lock(RunFolder *run, int descriptor, Error *err)
 {
     enum { TRIES = 50, PAUSE_MICROSECONDS = 20000 };
     for (int i = 0; i < TRIES; i++, usleep(PAUSE_MICROSECONDS))
-        if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) /* some file systems have no locks */
+        if (thread_group_flock(descriptor, LOCK_EX | LOCK_NB) == 0 ||
+            errno != EWOULDBLOCK) /* some file systems have no locks */
             return true;
     return refuse(err, "another pawl is running in %s; stop it first, or give another out=", run->path);
 }
@@ -590,7 +591,7 @@ SaveStatus run_folder_poll(RunFolder *run, bool wait, Error *err)
     if (!wait && !atomic_load(&run->save.ended))
         return SAVE_UNDER_WAY;
     if (run->has_thread)
-        pthread_join(run->thread, NULL);
+        thread_join(run->thread);
     run->committing = run->has_thread = false;
     run_log_after_sync(run->log, run->save.mark, run->save.log_synced);
     flush_messages(run);

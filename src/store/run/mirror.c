@@ -277,7 +277,7 @@ UploadStatus mirror_poll(Mirror *mirror, bool wait, Error *err)
     if (!wait && !atomic_load(&mirror->ended))
         return UPLOAD_UNDER_WAY;
     if (mirror->has_thread)
-        pthread_join(mirror->thread, NULL);
+        thread_join(mirror->thread);
     mirror->started = false;
     free(mirror->run);
     checkpoint_list_free(&mirror->checkpoints);

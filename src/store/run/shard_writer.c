@@ -85,8 +85,16 @@ ShardWriter *shard_writer_new(Mesh *mesh, Grid grid, Disk *disk, const ShardedTe
 static void join(ShardWriter *w)
 {
     if (w->has_thread)
-        pthread_join(w->thread, NULL);
+        thread_join(w->thread);
     w->has_thread = false;
+}
+
+static void unmap_copy(void *writer)
+{
+    ShardWriter *w = writer;
+    thread_group_forget(w);
+    if (w->copy)
+        munmap(w->copy, w->copy_bytes);
 }
 
 /* Returns false if the memory cannot be had. */
@@ -94,12 +102,13 @@ static bool resize_copy(ShardWriter *w, int64_t bytes)
 {
     if (bytes == w->copy_bytes)
         return true;
-    if (w->copy)
-        munmap(w->copy, w->copy_bytes);
+    unmap_copy(w);
     void *pages =
         bytes > 0 ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : MAP_FAILED;
     w->copy = pages == MAP_FAILED ? NULL : pages;
     w->copy_bytes = w->copy ? bytes : 0;
+    if (w->copy)
+        thread_group_hold(unmap_copy, w);
     if (w->copy_bytes >= HUGE_PAGE)
         platform_advise_huge_pages(w->copy, bytes);
     return w->copy_bytes == bytes;

@@ -114,7 +114,9 @@ void terms_find(const char *text, Terms *terms)
     }
 }
 
-static Terms stop_words;
+/* With room enough, since a thread that failed to allocate would never leave pthread_once(). */
+static Term stop_word_room[64];
+static Terms stop_words = {stop_word_room, .capacity = COUNT_OF(stop_word_room)};
 
 static void find_stop_words(void)
 {
