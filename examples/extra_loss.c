@@ -80,7 +80,7 @@ int main(int argc, char **argv)
     }
     int64_t last_step = strtoll(argv[1], NULL, 10);
     pawl_trainer *trainer;
-    check(pawl_trainer_open((const char *const *)argv + 2, NULL, NULL, &trainer));
+    check(pawl_trainer_load((const char *const *)argv + 2, NULL, NULL, &trainer));
     pawl_model *model = pawl_trainer_model(trainer);
 
     size_t width = pawl_model_width(model);

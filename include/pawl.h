@@ -4,8 +4,8 @@
  * members of structs are added, and nothing is changed or removed.
  *
  * Errors    A call that can fail returns NULL if it succeeds, and otherwise an error for the caller to free. The
- *           library never prints, exits or handles a signal. A failed allocation is an error too, but its handle can
- *           then only be closed, and the call's memory and locks stay taken until the process ends.
+ *           library never prints, exits or handles a signal. A failed allocation is an error too. It frees the
+ *           tensors and locks of its call or handle, and that handle can then only be closed.
  * Settings  are the command's, as a list of "key=value" that ends with NULL. NULL is the empty list.
  * Threads   There is no global state. One thread at a time uses a handle; a trainer and its model count as one.
  *           A call does its work on a thread of its own, while the caller's waits and runs the listener.
@@ -168,8 +168,13 @@ pawl_error *pawl_infer(pawl_model *model, const pawl_sequences *prompts, const p
 
 typedef struct pawl_trainer pawl_trainer;
 
-/* It takes the keys of `pawl train task=ft` for the model, the optimizer and LoRA. With out= it keeps a run folder, and
- * continues from the newest checkpoint there. It makes at most optim.total_steps updates, by default 65,536. */
+/* It takes the keys of `pawl train task=ft` for the model, the optimizer and LoRA, and has its defaults: config.json's
+ * dropout, a learning rate that suits the weights, clipping, and a linear schedule if optim.total_steps is given. It
+ * makes at most that many updates, by default 65,536. With out= it keeps a run folder, and continues from the newest
+ * checkpoint there. The listener can cancel the loading, and goes on to hear the trainer's events. */
+pawl_error *pawl_trainer_load(const char *const *settings, pawl_listener *listener, void *context,
+                              pawl_trainer **trainer);
+/* The same with nothing tuned: there is no dropout, clipping or schedule unless it is set. It cannot be cancelled. */
 pawl_error *pawl_trainer_open(const char *const *settings, pawl_listener *listener, void *context,
                               pawl_trainer **trainer);
 /* It does not save. */

@@ -1,6 +1,6 @@
 """pawl pre-trains, fine-tunes and runs transformers, and never loses a step.
 
-run = pawl.train({"model.name": "google/flan-t5-small", "data.train": frame, "out": "runs/mine"})
+run = pawl.train(model="google/flan-t5-small", data=frame, out="runs/mine")
 pawl.load(run).predict(new_frame)
 """
 

@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 
 from . import _console
 from ._ffi import Cancelled, Kind, Listener, decoded, taken
+from ._wording import Wording
 
 Result = TypeVar("Result")
 
@@ -38,8 +39,9 @@ class Event:
 class Call(Generic[Result]):
     """`work` makes the call, with the listener that it is given."""
 
-    def __init__(self, work: Callable[[Any], Result]) -> None:
+    def __init__(self, work: Callable[[Any], Result], wording: Wording | None = None) -> None:
         self._work = work
+        self._wording = wording or Wording()
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._result: Result
         self._failures: list[BaseException] = []  # popped when raised, or its traceback would keep the model alive
@@ -98,7 +100,8 @@ class Call(Generic[Result]):
 
     def _run(self) -> None:
         try:
-            self._result = self._work(Listener(self._listen))
+            with self._wording.errors():
+                self._result = self._work(Listener(self._listen))
         except BaseException as error:
             self._failures.append(error)
         self._events.put(None)
@@ -106,7 +109,9 @@ class Call(Generic[Result]):
     def _listen(self, _: int | None, pointer: Any) -> int:
         given = pointer.contents
         if given.kind != Kind.TICK:
-            event = Event(given.kind, decoded(given.text), given.done, given.total)
+            text = decoded(given.text)
+            is_data = given.kind in (Kind.STEP, Kind.EVALUATION, Kind.TEXT)
+            event = Event(given.kind, text if is_data else self._wording(text), given.done, given.total)
             self._events.put(event)
             if given.kind in (Kind.STEP, Kind.EVALUATION):  # so that a callback can stop the run at this very step
                 while not self._stop.is_set() and not event.handled.wait(POLL_SECONDS):
@@ -136,10 +141,3 @@ def json_of(function: Any, *arguments: object) -> Any:
     text = c_void_p()
     function(*arguments, byref(text))
     return json.loads(taken(text.value))
-
-
-@Listener
-def log_events(_: int | None, pointer: Any) -> int:
-    """The listener of a handle, for its short calls."""
-    _console.log(pointer.contents.kind, decoded(pointer.contents.text))
-    return 0

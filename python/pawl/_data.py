@@ -7,20 +7,41 @@ import hashlib
 import json
 import math
 import os
+import re
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ._ffi import InputError
 
-# A path, a list of dicts, a pandas.DataFrame or a datasets.Dataset.
+# A path, a list of dicts or texts, a pandas frame or series, or a datasets.Dataset.
 Data = str | os.PathLike[str] | Iterable[Any]
 
 DATA_KEYS = ("data.train", "data.valid")
+# Of one source in a mixture, as in {"path": "c4/en", "weight": 3}.
+SOURCE_KEYS = {"path", "weight", "cap", "source_column", "template", "target_column", "target_template"}
+# One ASCII word, a folder, a glob, or a name with a suffix.
+PATH_LIKE = re.compile(r"[!-~]+|.*/\**|.*\S\.[a-z]\w{0,7}", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Written:
+    """A file that stands for an object of the user's, and what messages call that object and its row number {}."""
+
+    path: Path
+    name: str
+    row: str
+
+    @classmethod
+    def of(cls, data: object, path: Path, name: str) -> "Written":
+        if path.suffix == ".csv":  # whose lines are not its rows
+            return cls(path, name, name)
+        return cls(path, name, f"{name}.iloc[{{}}]" if hasattr(data, "iloc") else f"{name}[{{}}]")
 
 
 def is_frame(data: object) -> bool:
@@ -28,10 +49,19 @@ def is_frame(data: object) -> bool:
     return pandas is not None and isinstance(data, pandas.DataFrame)
 
 
+def _names_a_source(item: object) -> bool:
+    if isinstance(item, Mapping):
+        return "path" in item and item.keys() <= SOURCE_KEYS
+    if isinstance(item, str):
+        return bool(PATH_LIKE.fullmatch(item)) or os.path.exists(item)
+    return isinstance(item, os.PathLike)
+
+
 def is_in_memory(data: object) -> bool:
     """A setting's other values are paths, lists or mixtures of paths, and amounts to hold out."""
     if isinstance(data, list | tuple):
-        return not all(isinstance(item, str | os.PathLike) for item in data) or not data
+        sample = data[:100]
+        return 2 * sum(map(_names_a_source, sample)) < max(len(sample), 1)
     return isinstance(data, Iterable) and not isinstance(data, str | Mapping)
 
 
@@ -68,6 +98,7 @@ def json_line(value: Any) -> str:
 
 
 def rows_of(data: Any) -> Iterator[Mapping[str, Any]]:
+    """A text by itself is the row {"text": ...}."""
     if is_frame(data):
         named = [level for level in data.index.names if level is not None and level not in data.columns]
         data = data.reset_index(level=named) if named else data
@@ -76,10 +107,14 @@ def rows_of(data: Any) -> Iterator[Mapping[str, Any]]:
             raise InputError(f"the frame has several columns named {max(names, key=names.count)!r}")
         data = (dict(zip(names, row, strict=True)) for row in data.itertuples(index=False, name=None))
     elif isinstance(data, Mapping):
-        raise InputError(f"a {type(data).__name__} is not a list of rows; give one of its splits, or a frame of it")
+        raise InputError(f"a {type(data).__name__} is not a list of rows; give one of its splits, a frame or [row]")
+    elif not isinstance(data, Iterable):
+        raise TypeError(f"data is a path, a list, a frame or a dataset, not a {type(data).__name__}")
     for number, row in enumerate(data):
-        if not isinstance(row, Mapping):
-            raise InputError(f"row {number} is a {type(row).__name__}, and not a dict such as {{'text': ...}}")
+        if isinstance(row, str) or (not isinstance(row, Mapping | list | tuple) and plain(row) is None):
+            row = {"text": row}
+        if not isinstance(row, Mapping) or not row:
+            raise InputError(f"row {number} is {row!r:.60}, and not a text or a dict such as {{'text': ...}}")
         yield row
 
 
@@ -113,10 +148,13 @@ def write_table(data: Any, folder: Path) -> Path:
 
 
 @contextmanager
-def as_file(data: Data, write: Callable[[Any, Path], Path] = write_rows) -> Iterator[str]:
+def as_file(
+    data: Data, name: str, write: Callable[[Any, Path], Path] = write_rows
+) -> Iterator[tuple[str, list[Written]]]:
     """A path as it is, and anything else as a file that lasts as long as the block."""
     if isinstance(data, str | os.PathLike):
-        yield os.path.expanduser(data)
+        yield os.path.expanduser(data), []
         return
     with tempfile.TemporaryDirectory(prefix="pawl-") as folder:
-        yield str(write(data, Path(folder)))
+        path = write(data, Path(folder))
+        yield str(path), [Written.of(data, path, name)]

@@ -84,6 +84,7 @@ PROTOTYPES = {
     "predict": "epppppp",
     "answer": "epppzppp",
     "infer": "epppzipppp",
+    "trainer_load": "epppp",
     "trainer_open": "epppp",
     "trainer_close": "vp",
     "trainer_model": "pp",

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from . import _ffi
 from ._calls import Call, json_of
-from ._data import Data, as_file, is_frame, json_line, rows_of, write_table
+from ._data import Data, Written, as_file, is_frame, json_line, rows_of, write_table
 from ._ffi import InputError, Kind, encoded, lib, strings, taken
-from ._settings import Path, Settings, flattened, from_options, words
+from ._settings import Path, Settings, flattened, from_options, path_of, words
+from ._wording import Wording
 
 Floats: TypeAlias = NDArray[np.float32]
 Row = Mapping[str, Any]
@@ -136,7 +137,7 @@ class Model:
 
     def save(self, folder: Path) -> None:
         """Writes a new transformers folder, or for adapters a PEFT folder."""
-        destination = encoded(os.path.expanduser(folder))
+        destination = encoded(path_of(folder))
         self._call(lambda model, _: lib.pawl_model_save(model, destination)).wait()
 
     # Text
@@ -192,8 +193,10 @@ class Model:
     def predict(self, data: Data, settings: Settings | None = None, **options: Any) -> list[dict[str, Any]]:
         """The rows of `data` in order, each with a "prediction", as `pawl predict` gives them."""
         given = strings(words(settings, from_options(options)))
-        with as_file(data) as path:
-            return list(self._json_call(lib.pawl_predict, encoded(path), given).wait())
+        with as_file(data, "data") as (path, files):
+            if not files and not os.path.exists(path) and "." not in os.path.basename(path).rstrip("."):
+                raise InputError(f"there is no file {path!r:.200}; to predict for one text, put it in a list")
+            return list(self._json_call(lib.pawl_predict, encoded(path), given, files=files).wait())
 
     # Tables
 
@@ -206,9 +209,9 @@ class Model:
         asked = [questions] if isinstance(questions, str) else list(questions)
         if any(isinstance(question, str) and not question.strip() for question in asked):
             raise InputError("a question is empty")
-        with as_file(table, write_table) as path:
+        with as_file(table, "the table", write_table) as (path, files):
             results: list[dict[str, Any]] = self._json_call(
-                lib.pawl_answer, encoded(path), strings(asked), len(asked)
+                lib.pawl_answer, encoded(path), strings(asked), len(asked), files=files
             ).wait()
         return results[0] if isinstance(questions, str) else results
 
@@ -266,15 +269,15 @@ class Model:
     def weights(self) -> Weights:
         return Weights(self._handle)
 
-    def _call(self, work: Callable[[c_void_p, Any], Any]) -> Call[Any]:
+    def _call(self, work: Callable[[c_void_p, Any], Any], files: Sequence[Written] = ()) -> Call[Any]:
         def with_model(listener: Any) -> Any:
             with self._handle.held() as model:
                 return work(model, listener)
 
-        return Call(with_model)
+        return Call(with_model, Wording(files, takes_options=True))
 
-    def _json_call(self, function: Any, *arguments: object) -> Call[Any]:
-        return self._call(lambda model, listener: json_of(function, model, *arguments, listener, None))
+    def _json_call(self, function: Any, *arguments: object, files: Sequence[Written] = ()) -> Call[Any]:
+        return self._call(lambda model, listener: json_of(function, model, *arguments, listener, None), files)
 
     def _complete(self, prompts: Any, options: Mapping[str, Any]) -> Call[Any]:
         lines = [json_line(prompt) for prompt in _listed(prompts, "prompts")]
@@ -316,7 +319,7 @@ class Model:
 
 def load(name: Path, settings: Settings | None = None, **overrides: Any) -> Model:
     """Opens a run, a model folder or a hub id. It takes device, precision, threads, dtype, model.* and lora.base."""
-    path = os.path.expanduser(name)
+    path = path_of(name)
     arguments = encoded(path), strings(words(flattened(settings, overrides)))
 
     def work(listener: Any) -> Handle:

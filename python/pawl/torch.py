@@ -1,6 +1,6 @@
 """The step API as a torch.autograd.Function, so that your own modules and losses join a pawl model.
 
-    trainer = Trainer({"model.name": "google/flan-t5-small", "out": "runs/mine"}, encoder)
+    trainer = Trainer(module=encoder, model="google/flan-t5-small", out="runs/mine")
     trainer(inputs_embeds=encoder(audio), labels=labels).loss.backward()
     trainer.update()
 
@@ -10,6 +10,7 @@ not the last one again.
 """
 
 import ctypes
+import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,10 +21,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._calls import log_events
-from ._ffi import Batch, InputError, encoded, lib, strings
+from . import _console
+from ._calls import Call
+from ._ffi import Batch, InputError, Listener, decoded, encoded, lib, strings
 from ._model import Handle, Model
 from ._settings import Settings, flattened, words
+from ._wording import Wording
 
 # pawl.h's hooks, in its order. Those that can be fed are also members of its batch.
 HOOKS = ("encoder_embeddings", "encoder_states", "decoder_embeddings", "decoder_states")
@@ -110,18 +113,38 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
         return None, None, None, *ctx.trainer._backward(ctx.run, loss.item(), states)
 
 
+def _load(settings: Any, listener: Any) -> tuple[c_void_p, Handle]:
+    """`listener` hears of the loading, and the later messages are logged."""
+    trainer, is_loaded = c_void_p(), False
+
+    @Listener
+    def listen(context: int | None, event: Any) -> int:
+        if not is_loaded:
+            return int(listener(context, event))
+        _console.log(event.contents.kind, Wording()(decoded(event.contents.text)))
+        return 0
+
+    def close(_: c_void_p, _keeps_alive: object = listen) -> None:
+        lib.pawl_trainer_close(trainer)
+
+    lib.pawl_trainer_load(settings, listen, None, byref(trainer))
+    is_loaded, listener = True, None  # which would keep its call, and so the trainer, alive
+    return trainer, Handle(c_void_p(lib.pawl_trainer_model(trainer)), close)
+
+
 class Trainer:
     """A model with its optimizer, schedule and run folder. With `out`, it continues from the newest checkpoint there.
 
-    It takes the model.*, lora.* and optim.* settings of `pawl train task=ft`. The parameters of `module` that require
-    gradients are clipped, updated, saved and restored with the model's, and its buffers are saved and restored.
+    It takes the model.*, lora.* and optim.* settings of `pawl train task=ft`, and has its defaults, with the dropout of
+    config.json. The parameters of `module` that require gradients are clipped, updated, saved and restored with the
+    model's, and its buffers are saved and restored.
     """
 
-    def __init__(self, settings: Settings, module: torch.nn.Module | None = None, **overrides: Any) -> None:
+    def __init__(
+        self, settings: Settings | None = None, module: torch.nn.Module | None = None, **overrides: Any
+    ) -> None:
         keys = flattened(settings, overrides)
-        trainer = self._trainer = c_void_p()
-        lib.pawl_trainer_open(strings(words(keys)), log_events, None, byref(trainer))
-        self._handle = Handle(c_void_p(lib.pawl_trainer_model(trainer)), lambda _: lib.pawl_trainer_close(trainer))
+        self._trainer, self._handle = Call(functools.partial(_load, strings(words(keys)))).wait()
         self.model = Model(str(keys.get("model.name", keys.get("out"))), self._handle)  # as it is at each moment
         self._shared: list[_Shared] = []
         self._held: _Pass | None = None  # the pass whose activations pawl has
@@ -211,7 +234,7 @@ class Trainer:
 
     @contextmanager
     def _locked(self) -> Iterator[c_void_p]:
-        with self._handle.held():
+        with self._handle.held(), Wording().errors():
             yield self._trainer
 
     def _share(self, module: torch.nn.Module) -> None:

@@ -31,6 +31,7 @@ typedef struct {
     const char *name;
     const char *const *settings;
     bool is_cancellable; /* then the subscriber is this call's, and not the handle's */
+    bool is_tuned;       /* see step_api_open() */
 } Opening;
 
 /* Makes a handle for `load` to fill in. That is given an Opening. */

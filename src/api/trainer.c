@@ -18,9 +18,9 @@ static bool start(const void *arguments, Error *err)
     const Opening *opening = arguments;
     pawl_model *model = opening->model;
     Session *session = model->session;
-    session->settings = model->settings =
-        call_settings("pawl_trainer_open", COMMAND_TRAIN, opening->settings, keys, session, err);
-    model->step_api = model->settings ? step_api_open(model->settings, &session->hooks, err) : NULL;
+    const char *function = opening->is_tuned ? "pawl_trainer_load" : "pawl_trainer_open";
+    session->settings = model->settings = call_settings(function, COMMAND_TRAIN, opening->settings, keys, session, err);
+    model->step_api = model->settings ? step_api_open(model->settings, &session->hooks, opening->is_tuned, err) : NULL;
     if (!model->step_api)
         return false;
     model->loaded = &model->step_api->loaded;
@@ -36,6 +36,20 @@ pawl_error *pawl_trainer_open(const char *const *settings, pawl_listener *listen
     pawl_model *model;
     pawl_error *error =
         model_handle_open(start, (Opening){.settings = settings}, (Subscriber){listener, context}, &model);
+    *trainer = (pawl_trainer *)model;
+    return error;
+}
+
+pawl_error *pawl_trainer_load(const char *const *settings, pawl_listener *listener, void *context,
+                              pawl_trainer **trainer)
+{
+    REQUIRE(trainer);
+    Opening opening = {.settings = settings, .is_cancellable = true, .is_tuned = true};
+    Subscriber subscriber = {listener, context};
+    pawl_model *model;
+    pawl_error *error = model_handle_open(start, opening, subscriber, &model);
+    if (model)
+        model->session->subscriber = subscriber;
     *trainer = (pawl_trainer *)model;
     return error;
 }

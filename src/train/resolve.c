@@ -186,7 +186,7 @@ bool resolve_model_defaults(Settings *settings, const Model *model, const char *
 static const TaskRecipe *task_recipe(const Settings *settings, const ResolvedRun *run)
 {
     const Task *task = task_of(settings);
-    return run->resume.latest || !task->recipe ? NULL : task->recipe(settings, run->data.corpus);
+    return run->resume.latest || run->ignores_recipe || !task->recipe ? NULL : task->recipe(settings, run->data.corpus);
 }
 
 /* Gives model.overwrite the dropout rates that it lacks, so that a continued run has them. */
@@ -204,7 +204,7 @@ static void choose_dropout(Settings *settings, const ResolvedRun *run)
 {
     const TaskRecipe *recipe = is_new_run(settings, &run->resume) ? task_recipe(settings, run) : NULL;
     AUTO(StoredModel) *stored = recipe && recipe->keeps_dropout ? peek_model(settings, settings->model.name) : NULL;
-    if (stored)
+    if (stored && stored->folder) /* a preset has no weights to fine-tune */
         record_dropout(settings, stored->model);
 }
 
@@ -358,14 +358,15 @@ static double learning_rate(const Settings *settings, const ResolvedRun *run)
 
 static bool apply_recipe(Settings *settings, const ResolvedRun *run, const TaskRecipe *recipe, Error *err)
 {
-    AUTO(Json) *defaults = NULL;
+    AUTO(Json) *defaults = recipe->defaults ? json_literal(recipe->defaults) : NULL;
     int64_t examples;
     if (settings->optim.epochs == 0 && !IS_GIVEN(optim.total_steps))
         return refuse(err, "optim.epochs=0 would make no update; leave it out, and the length follows the data");
-    if ((recipe->defaults && !json_parse(recipe->defaults, (int64_t)strlen(recipe->defaults), &defaults, NULL, err)) ||
-        !stream_count_examples(run->data.train, &examples, err))
-        return false;
     set_defaults(settings, defaults);
+    if (!run->data.train) /* the batches are the caller's */
+        return true;
+    if (!stream_count_examples(run->data.train, &examples, err))
+        return false;
     SET_DEFAULT(optim.batch_size, recipe->batch_size(run->stored->model, examples));
     if (!length_is_given(settings))
         SET(optim.epochs, recipe->epochs(run->stored->model, ceil_div(max64(examples, 1), settings->optim.batch_size)));
@@ -626,8 +627,13 @@ bool resolve_step_api(Settings *settings, ResolvedRun *run, Error *err)
     if (run->stored && !run->stored->model->family->forward) /* which says more than the task's own refusal */
         return refuse(err, "%s reads tables, so it trains only as a whole run, through pawl_train()",
                       settings->model.name);
-    return has_model && resolve_length(settings, run, err) &&
-           optimizer_check(settings, &run->stored->model->params, err);
+    if (!has_model || !resolve_length(settings, run, err))
+        return false;
+    if (task_recipe(settings, run) && !IS_GIVEN(optim.total_steps)) { /* the caller may stop at any step */
+        SET_DEFAULT(optim.lr_scheduler, "constant");
+        SET_DEFAULT(optim.warmup_steps, 0);
+    }
+    return optimizer_check(settings, &run->stored->model->params, err);
 }
 
 /* The counterpart of resolve_model_and_data() that finds only the shapes. */

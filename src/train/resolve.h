@@ -23,6 +23,7 @@ typedef struct {
     Reporter *reporter;
     double started_at;
     RunStatus status;
+    bool ignores_recipe; /* of its task */
 
     RunFolder *folder; /* NULL for a dry run, and for the step API without an `out` */
     Resume resume;

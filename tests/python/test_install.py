@@ -89,7 +89,7 @@ def test_a_program_embeds_a_model(prefix, linking):
 STEPS, RATE, DECAY, CLIP = 6, 0.01, 0.1, 0.5
 TRAINING = (
     f"model.name=start optim.name=adamw_torch optim.base_lr={RATE} optim.weight_decay={DECAY} optim.grad_clip={CLIP} "
-    f"optim.total_steps={STEPS} precision=fp32 threads=1 out=run"
+    f"optim.total_steps={STEPS} optim.lr_scheduler=constant precision=fp32 threads=1 out=run"
 ).split()
 
 

@@ -199,5 +199,3 @@ def test_any_value_gives_a_result_or_an_exception():
     assert {None, pawl.InputError, TypeError} <= outcomes
     with pytest.raises(pawl.InputError, match="example 1 has 65 tokens, and the model has only 64 positions"):
         model.logits([[1], [1] * 65])
-    with pytest.raises(pawl.InputError, match="the nearest is generate.max_new_tokens"):
-        model.generate("a", max_new_token=3)

@@ -1,7 +1,9 @@
 """The Python package's train() and tools, against the command."""
 
+import logging
 import os
 import pty
+import re
 import signal
 import sys
 from pathlib import Path
@@ -101,14 +103,71 @@ def test_a_refusal_leaves_nothing_behind():
         (ROWS, {"mesh.data": 2}, "ranks"),
         ([], {}, "no rows"),
         ([{"source": "a", "target": object()}], {}, "type object"),
-        ([["a", "b"]], {}, "row 0 is a list"),
-        (pandas.Series(["a.txt"]), {}, "row 0 is a str"),
+        ([["a", "b"]], {}, "row 0 is .'a', 'b'., and not"),
+        (["no such.csv", "nor this"], {}, "cannot open no such.csv"),
+        ([{"path": "absent", "weight": 2}], {}, "cannot open absent"),
         ([{"source": "a", "target": b"\xff"}], {"task": "ft"}, "UTF-8"),
         (twice, {}, "several columns named 'source'"),
     ]:
         with pytest.raises(pawl.InputError, match=sentence):
             pawl.train(SETTINGS | more | {"data.train": data, "out": "runs/new"})
         assert not Path("runs").exists()
+
+
+def test_the_natural_calls_make_the_same_run(expected):
+    import datasets
+
+    rest = {key: value for key, value in SETTINGS.items() if key != "model.name"}
+    pawl.train(model="model", data=pandas.DataFrame(ROWS), out="named", **rest)
+    pawl.train("model", ROWS, out="unnamed", **rest)
+    assert tensors_of("named", 6) == tensors_of("unnamed", 6) == tensors_of("whole", 6)
+
+    sizes = {"train": 9, "validation": 3, "test": 5}
+    splits = datasets.DatasetDict({name: datasets.Dataset.from_list(ROWS[-size:]) for name, size in sizes.items()})
+    pawl.train(SETTINGS, data=splits, out="splits")
+    written = {path.name[:5]: path.read_text().count("\n") for path in Path("splits/pawl-data").iterdir()}
+    assert written == {"train": 9, "valid": 3}
+
+    texts = sentences(30)
+    write_rows("texts.jsonl", [{"text": text} for text in texts])
+    short = {"data.input_length": 16, "eval.steps": 2}
+    scores = [pawl.evaluate("model", data, short)["loss"] for data in ("texts.jsonl", texts, pandas.Series(texts))]
+    assert len(set(scores)) == 1
+
+
+def test_messages_speak_of_the_users_objects_in_pythons_spelling(caplog):
+    text_model("t5")
+    model, gap = pawl.load("model", threads=1), [*ROWS[:4], {"source": "a", "target": None}]
+    odd = pandas.DataFrame({"Enquiry": ["seed=1"], "Reply": ["b"]})
+
+    def train(data, more=None):
+        return pawl.train(SETTINGS | {"task": "ft"} | (more or {}), data, out="run")
+
+    for call, sentence in [
+        (lambda: train(gap), 'data.train[4]: the example has no target: "target" is empty; repair it, or'),
+        (lambda: train(ROWS, {"data.valid": pandas.DataFrame(gap)}), "data.valid.iloc[4]: the example has no"),
+        (lambda: pawl.evaluate("model", gap), 'pass over bad records with {"data.on_error": "skip"}'),
+        (lambda: train(odd, {"data.target_column": "Answer"}), 'there is no column "Answer" among "Enquiry", "Reply"'),
+        (lambda: train(odd, {"data.target_column": "seed=1"}), 'there is no column "seed=1"'),
+        (lambda: train(ROWS, {"epochs": 3}), 'goes in a dict, as in {"optim.epochs": ...}'),
+        (lambda: train(ROWS, {"plan.tflops": 1}), "plan.tflops has no effect on this call"),
+        (lambda: pawl.train("model"), "write pawl.train(model=..., data=...)"),
+        (lambda: model.predict(odd), 'as in {"data.template": "Enquiry: {Enquiry} Reply: {Reply}"}'),
+        (lambda: model.predict(odd, source_column="x"), 'data.iloc[0]: there is no column "x"'),
+        (lambda: model.predict("Is this a file?"), "put it in a list"),
+        (lambda: model.generate("a", max_new_token=3), "key max_new_token (the nearest is max_new_tokens)"),
+        (lambda: model.generate("a", threads=2), "threads has no effect on this call"),
+    ]:
+        with pytest.raises(pawl.InputError) as raised:
+            call()
+        assert sentence in str(raised.value) and not re.search(r"--help|\.jsonl|pawl_", str(raised.value))
+
+    logging.getLogger("pawl").addHandler(caplog.handler)
+    for texts in ([None, "a", ""], pandas.Series([float("nan"), "a", " "], name="id")):
+        rows = model.predict(texts, max_new_tokens=1)
+        assert [row["prediction"] for row in rows] == [None, model.generate("a", max_new_tokens=1), None]
+    logging.getLogger("pawl").removeHandler(caplog.handler)
+    assert 'the model reads data[1] as "a"' in caplog.messages and ".jsonl" not in caplog.text
 
 
 def test_a_frames_values_are_read_as_those_of_its_file():
@@ -139,54 +198,71 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_saves():
     assert pawl.inspect("run")["step"] == logged("run")[-1]["step"]
 
 
-# The library's call number `countdown` of calloc() fails, on whichever of its threads.
+# Of the allocations that the library makes, with the json-c in it, number `countdown` fails, on whichever thread.
 ONE_FAILURE = """
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <errno.h>
-#include <string.h>
+#include <stddef.h>
 _Atomic long countdown;
-void *__libc_calloc(size_t, size_t);
-void *calloc(size_t count, size_t size) {
-    Dl_info caller;
-    int counts = countdown > 0 && dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "libpawl");
-    return counts && --countdown == 0 ? (errno = ENOMEM, NULL) : __libc_calloc(count, size);
-}
+char *library_start, *library_end;
+#define IS_LIBRARY(caller) ((char *)caller >= library_start && (char *)caller < library_end)
+#define FAILS (countdown > 0 && IS_LIBRARY(__builtin_return_address(0)) && --countdown == 0 && (errno = ENOMEM))
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
+void *malloc(size_t size) { return FAILS ? NULL : __libc_malloc(size); }
+void *calloc(size_t count, size_t size) { return FAILS ? NULL : __libc_calloc(count, size); }
+void *realloc(void *memory, size_t size) { return FAILS ? NULL : __libc_realloc(memory, size); }
 """
 RUNNING_OUT = """
-import ctypes, logging, random, sys, pawl
+import ctypes, logging, os, pathlib, random, shutil, sys, pawl
 logging.getLogger("pawl").setLevel(logging.ERROR)
-countdown, seeded, failures = ctypes.c_long.in_dll(ctypes.CDLL(None), "countdown"), random.Random(0), 0
-settings = eval(sys.argv[1])
+shim, seeded, failures = ctypes.CDLL(None), random.Random(0), 0
+countdown, settings = ctypes.c_long.in_dll(shim, "countdown"), eval(sys.argv[1])
+
+def mappings():
+    for line in open("/proc/self/maps"):
+        yield *(int(address, 16) for address in line.split()[0].split("-")), line
+
+(code,) = [bounds for *bounds, line in mappings() if "libpawl" in line and "r-x" in line]
+for name, address in zip(("library_start", "library_end"), code):
+    ctypes.c_void_p.in_dll(shim, name).value = address
+
+def tensors_and_locks():
+    flags = pathlib.Path("/proc/self/smaps").read_text().count(" hg")  # tensors and workspaces ask for huge pages
+    return flags, [line for line in open("/proc/locks") if f" {os.getpid()} " in line]
 
 def generate():
-    with pawl.load("model", threads=1) as model:
+    with pawl.load("model", threads=2) as model:
         return model.generate("a", max_new_tokens=2)
 
 def train():
-    return pawl.train(settings, out=f"run-{seeded.random()}").score
+    pawl.train(settings, out="run")
+    weights = pathlib.Path("run/model/model.safetensors").read_bytes()
+    shutil.rmtree("run")
+    return weights
 
 for work in (generate, train):
     countdown.value = 2**40
     expected = work()
-    allocations = 2**40 - countdown.value
-    for _ in range(10):
+    allocations, before = 2**40 - countdown.value, tensors_and_locks()
+    for _ in range(int(sys.argv[2])):
         countdown.value = seeded.randint(1, allocations)
         try:
-            assert work() == expected
+            result = work()
         except pawl.Error as error:
             failures += "memory" in str(error)
+            assert tensors_and_locks() == before
+            result = work()
+        assert result == expected
     countdown.value = 0
-    assert work() == expected
 print(failures)
 left_open = pawl.load("model").stream("a", min_new_tokens=500_000, max_new_tokens=500_000, temperature=1)
 next(left_open)
 """
 
 
-def test_the_interpreter_outlives_failed_allocations_and_exits_with_a_stream_open():
+def test_a_call_can_be_repeated_after_a_failed_allocation_and_the_interpreter_exits_with_a_stream_open():
     text_model("t5")
-    settings = SETTINGS | {"data.train": ROWS, "optim": {"total_steps": 1, "batch_size": 4}}
-    command = [sys.executable, "-c", RUNNING_OUT, repr(settings)]
+    settings = SETTINGS | {"data.train": ROWS, "optim": {"total_steps": 2, "batch_size": 4}, "threads": 2}
+    command = [sys.executable, "-c", RUNNING_OUT, repr(settings | {"checkpoint.every_steps": 1}), "12"]
     done = run_command(command, env=PYTHON | preloading(ONE_FAILURE), capture_output=True, text=True)
-    assert done.returncode == 0 and not done.stderr and int(done.stdout) >= 15, done.stderr
+    assert done.returncode == 0 and not done.stderr and int(done.stdout) >= 20, done.stderr

@@ -1,16 +1,22 @@
 """pawl.torch, against transformers and PyTorch's optimizer in double precision."""
 
 import copy
+from ctypes import byref
+from pathlib import Path
 from random import Random
 
 import lm_reference
 import pytest
 import t5_reference
 import torch
+import yaml
+from harness import pawl
+from libpawl import batch_of, call, opened
 from pawl import InputError
 from pawl.torch import Trainer
 from safetensors.torch import load_file
 from t5_reference import relative_error, trained_weights
+from text_models import write_rows
 from tiny_runs import files_of
 
 RATE = 2**30  # one plain step at this rate leaves the gradient, with all its digits, in the weights
@@ -80,12 +86,12 @@ def test_states_may_take_the_encoders_place():
 
 
 def test_a_repeated_pass_has_the_same_dropout_and_others_do_not():
-    width = start_model().config.d_model
+    width = start_model(dropout_rate=0.3).config.d_model
     embeddings, (labels, _) = torch.randn(2, 5, width), padded_ids(3, 3)
 
     def gradient(interrupted):
         fed = embeddings.clone().requires_grad_()
-        with Trainer(START | {"model.overwrite.dropout_rate": 0.3}) as trainer:
+        with Trainer(START) as trainer:
             loss = trainer(inputs_embeds=fed, labels=labels).loss
             if interrupted:
                 other = trainer(inputs_embeds=embeddings, labels=labels).loss
@@ -97,6 +103,39 @@ def test_a_repeated_pass_has_the_same_dropout_and_others_do_not():
         return fed.grad
 
     assert torch.equal(gradient(interrupted=False), gradient(interrupted=True))
+
+
+def test_a_trainer_has_the_defaults_of_the_command_and_a_run_keeps_those_that_it_began_with():
+    start_model(dropout_rate=0.3)
+    ids, _ = padded_ids(3, 3)
+    write_rows("pairs.jsonl", [{"input_ids": row, "labels": row} for row in ids.tolist()])
+    words = ["model.name=start", "optim.total_steps=40", "threads=1", "precision=fp32"]
+    pawl("train", *words, "task=ft", "data.train=pairs.jsonl", "data.valid=none", "stop.step=1", "out=command")
+
+    def recipe(out):
+        saved = yaml.safe_load(Path(out, "config.yaml").read_text())
+        chosen = [saved["optim"][key] for key in ("base_lr", "lr_scheduler", "warmup_steps", "grad_clip")]
+        return [saved["model"]["overwrite"]["dropout_rate"], *chosen]
+
+    def take_step(out, **more):
+        with Trainer(START, out=out, **more) as trainer:
+            loss = trainer(ids, labels=ids).loss
+            with torch.no_grad():
+                has_dropout = loss != trainer(ids, labels=ids).loss
+            loss.backward()
+            trainer.update()
+            trainer.save()
+        return has_dropout
+
+    assert take_step("tuned", optim={"total_steps": 40}) and recipe("tuned") == recipe("command")
+    assert take_step("endless") and recipe("endless")[2:4] == ["constant", 0]
+    assert not take_step("none", **{"model.overwrite.dropout_rate": 0})
+    with opened("trainer", settings="model.name=start out=plain") as trainer:
+        call("forward", trainer, byref(batch_of(encoder_ids=list(ids), labels=list(ids))), 1, None)
+        call("backward", trainer)
+        call("update", trainer, None)
+        call("trainer_save", trainer)
+    assert recipe("plain") == [0, 5e-5, "constant", 0, 0] and not take_step("plain")
 
 
 def make_encoder(width):
@@ -118,6 +157,7 @@ def signal_loss(forward, encoder, step):
 def test_a_module_trains_with_the_model_as_in_pytorch_and_resumes_exactly():
     model, steps = start_model(), 5
     optim = {"name": "adamw_torch", "base_lr": 0.01, "weight_decay": 0.1, "grad_clip": 0.5, "total_steps": steps}
+    optim["lr_scheduler"] = "constant"
     first = make_encoder(model.config.d_model)
 
     def train(encoder, until, out):

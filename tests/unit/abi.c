@@ -53,6 +53,7 @@ FUNCTION(pawl_error *, pawl_answer,
 FUNCTION(pawl_error *, pawl_infer,
          (pawl_model *, const pawl_sequences *, const pawl_sequences *, size_t, int, pawl_listener *, void *, float **,
           size_t *));
+FUNCTION(pawl_error *, pawl_trainer_load, (const char *const *, pawl_listener *, void *, pawl_trainer **));
 
 AT(pawl_sequences, lengths, 0);
 AT(pawl_sequences, ids, 8);

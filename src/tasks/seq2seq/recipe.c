@@ -88,5 +88,7 @@ const TaskRecipe *seq2seq_recipe(const Settings *settings, const Corpus *corpus)
     };
     if (settings->resume_from || settings->optim.name == OPTIMIZER_SGD || settings->optim.name == OPTIMIZER_MUON)
         return NULL;
-    return corpus && !corpus_has_instructions(corpus, SPLIT_TRAIN) && !settings->model.random_init ? &tuned : NULL;
+    /* Only the step API trains without a corpus. */
+    bool has_pairs = corpus ? !corpus_has_instructions(corpus, SPLIT_TRAIN) : settings->command == COMMAND_TRAIN;
+    return has_pairs && !settings->model.random_init ? &tuned : NULL;
 }

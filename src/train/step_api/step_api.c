@@ -23,11 +23,12 @@ static bool load_weights(StepApi *api, Error *err)
     return true;
 }
 
-StepApi *step_api_open(Settings *settings, const TrainHooks *hooks, Error *err)
+StepApi *step_api_open(Settings *settings, const TrainHooks *hooks, bool is_tuned, Error *err)
 {
     AUTO(StepApi) *api = NEW(StepApi);
     ResolvedRun *run = &api->run;
     resolved_run_init(run, settings, hooks);
+    run->ignores_recipe = !is_tuned;
     if (!resolve_step_api(settings, run, err))
         return NULL;
     api->job = resolved_run_job(run);

@@ -40,8 +40,9 @@ typedef struct {
     double step_began;
 } StepApi;
 
-/* step_api.c: the run and its folder. `settings` and `hooks` must outlive it. */
-StepApi *step_api_open(Settings *settings, const TrainHooks *hooks, Error *err);
+/* step_api.c: the run and its folder. `settings` and `hooks` must outlive it. `is_tuned` applies the
+ * recipe of task=ft. */
+StepApi *step_api_open(Settings *settings, const TrainHooks *hooks, bool is_tuned, Error *err);
 void step_api_close(StepApi *api);
 DEFINE_AUTO(StepApi, step_api_close)
 
