@@ -23,29 +23,62 @@ int64_t attention_scratch(const Call *call)
     return floats_before(call, pool_size(call->pool)) * (int64_t)sizeof(float);
 }
 
-/* Turns the logits of the vector of queries at `i` into weights, and brings its sums to the same scale. */
-static void weigh(const Head *head, Tile tile, int64_t i, float scale, Offsets offsets, Workspace *work, float *sums)
+/* Turns the logits of some vectors of queries, from `i` on, into weights, and brings their sums to the same scale. */
+INLINE void weigh(const int vectors, const Head *head, Tile tile, int64_t i, float scale, Offsets offsets,
+                  Workspace *work, float *sums)
 {
     float *scores = work->scores + i;
-    Vec old_peak = load(work->peaks + i), peak = old_peak;
+    Vec peaks[MOST_INTERLEAVED], totals[MOST_INTERLEAVED], x[MOST_INTERLEAVED];
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        peaks[v] = load(work->peaks + i + v * LANES);
     for (int64_t j = 0; j < tile.keys.count; j++) {
-        Vec score =
-            multiply_add(load(scores + j * BLOCK_QUERIES), splat(scale), load(offsets.first + j * offsets.step + i));
-        store(scores + j * BLOCK_QUERIES, score);
-        peak = larger(peak, score);
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            float *score = scores + j * BLOCK_QUERIES + v * LANES;
+            x[v] = multiply_add(load(score), splat(scale), offset_at(offsets, j, i + v * LANES));
+            store(score, x[v]);
+            peaks[v] = larger(peaks[v], x[v]);
+        }
     }
-    Vec base = choose(peak == -INFINITY, splat(0), peak), total = splat(0);
-    Mask mask = work->masks[i / LANES];
+
+    Vec bases[MOST_INTERLEAVED], fades[MOST_INTERLEAVED];
+    UNROLLED
+    for (int v = 0; v < vectors; v++) {
+        bases[v] = choose(peaks[v] == -INFINITY, splat(0), peaks[v]);
+        fades[v] = softmax_exponential(load(work->peaks + i + v * LANES) - bases[v]);
+        store(work->peaks + i + v * LANES, peaks[v]);
+        totals[v] = splat(0);
+    }
+    for (float *row = scores; row < scores + tile.keys.count * BLOCK_QUERIES; row += BLOCK_QUERIES) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            x[v] = load(row + v * LANES) - bases[v];
+        softmax_exponentials(x, vectors);
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            totals[v] += x[v];
+            store(row + v * LANES, x[v]);
+        }
+    }
+
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        store(work->totals + i + v * LANES, multiply_add(load(work->totals + i + v * LANES), fades[v], totals[v]));
+    for (float *row = sums + i; row < sums + head->value_size * BLOCK_QUERIES; row += BLOCK_QUERIES) {
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            store(row + v * LANES, load(row + v * LANES) * fades[v]);
+    }
+}
+
+static void drop_weights(Tile tile, Workspace *work)
+{
     for (int64_t j = 0; j < tile.keys.count; j++) {
-        Vec weight = softmax_exponential(load(scores + j * BLOCK_QUERIES) - base);
-        total += weight;
-        store(scores + j * BLOCK_QUERIES, mask.threshold ? weight * key_factors(&mask, tile.keys.first + j) : weight);
+        float *row = work->scores + j * BLOCK_QUERIES;
+        for (int64_t i = 0; i < tile.queries.count; i += LANES)
+            store(row + i, load(row + i) * key_factors(&work->masks[i / LANES], tile.keys.first + j));
     }
-    Vec fade = softmax_exponential(old_peak - base);
-    store(work->peaks + i, peak);
-    store(work->totals + i, multiply_add(load(work->totals + i), fade, total));
-    for (int64_t d = 0; d < head->value_size; d++)
-        store(sums + d * BLOCK_QUERIES + i, load(sums + d * BLOCK_QUERIES + i) * fade);
 }
 
 static void start_block(const Head *head, RowRange queries, Workspace *work, float *sums)
@@ -92,8 +125,13 @@ static void attend(const Head *head, RowRange queries, Workspace *work)
         multiply_keys(work->scores, &work->k, q, tile, &(PrefetchList){{v}});
         float scale = cap_logits(head, tile, work->scores, NULL);
         Offsets offsets = tile_offsets(head, tile, &work->offsets);
-        for (int64_t i = 0; i < queries.count; i += LANES)
-            weigh(head, tile, i, scale, offsets, work, sums);
+        int64_t i = 0;
+        for (; has_full_group(queries, i); i += MOST_INTERLEAVED * LANES)
+            weigh(MOST_INTERLEAVED, head, tile, i, scale, offsets, work, sums);
+        for (; i < queries.count; i += LANES)
+            weigh(1, head, tile, i, scale, offsets, work, sums);
+        if (head->call->attributes->dropout.rate > 0)
+            drop_weights(tile, work);
         add_weighted_keys(sums, &work->v, work->scores, tile, &work->rounded, &after);
     }
     finish_block(head, queries, work, sums);

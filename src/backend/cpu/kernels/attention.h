@@ -119,6 +119,12 @@ static inline RowRange next_block(const Head *head, RowRange queries)
     return query_block(head, queries.first + BLOCK_QUERIES);
 }
 
+/* Whether the queries from `i` on take enough vectors for softmax_exponentials() to interleave. */
+static inline bool has_full_group(RowRange queries, int64_t i)
+{
+    return queries.count - i > (MOST_INTERLEAVED - 1) * LANES;
+}
+
 /* The first tile from key `from` on that the queries can see, cut down to what they can see. If there is none, it has
  * no keys. BF16 keys can be entered only at a whole square, and int16 ones only at a tile's scales. */
 static inline Tile tile_from(const Head *head, RowRange queries, int64_t from)
@@ -185,18 +191,32 @@ static inline int64_t bucket_of(const Head *head, int64_t distance)
     return integer_at(buckets, max64(-reach, min64(distance, reach)) + reach);
 }
 
+/* Whether a table's distances all lie past one end of the buckets, as most of a long input's do. */
+static inline bool has_one_bucket(const Head *head, Tile tile, int64_t entries)
+{
+    int64_t reach = head->call->in[ATTENTION_BUCKETS].rows / 2, highest = first_distance(head, tile);
+    return highest <= -reach || highest - (entries - 1) >= reach;
+}
+
+static inline float bias_at(const Head *head, int64_t distance)
+{
+    const Tensor *bias = &head->call->in[ATTENTION_BIAS];
+    return bias->data ? row_of(bias, bucket_of(head, distance))[head->index] : 0;
+}
+
 /* What is added to the scores: the bias, or -inf where the key is hidden. */
 static inline void fill_table(const Head *head, Tile tile, float *table, int64_t entries)
 {
-    const Tensor *bias = &head->call->in[ATTENTION_BIAS];
     int64_t window = head->call->attributes->attention.window, distance = first_distance(head, tile);
     int64_t back = window > 0 ? window : INT64_MAX, ahead = head->call->attributes->attention.causal ? 0 : back;
-    for (int64_t entry = 0; entry < entries; entry++, distance--) {
-        if (distance > ahead || -distance > back)
-            table[entry] = -INFINITY;
-        else
-            table[entry] = bias->data ? row_of(bias, bucket_of(head, distance))[head->index] : 0;
+    if (distance <= ahead && entries - 1 - distance <= back && has_one_bucket(head, tile, entries)) {
+        Vec bias = splat(bias_at(head, distance));
+        for (int64_t entry = 0; entry < entries; entry += LANES)
+            store_part(table + entry, entries - entry, bias);
+        return;
     }
+    for (int64_t entry = 0; entry < entries; entry++, distance--)
+        table[entry] = distance > ahead || -distance > back ? -INFINITY : bias_at(head, distance);
 }
 
 typedef struct {
@@ -209,6 +229,11 @@ typedef struct {
     const float *first;
     int64_t step;
 } Offsets;
+
+INLINE Vec offset_at(Offsets offsets, int64_t j, int64_t i)
+{
+    return load(offsets.first + j * offsets.step + i);
+}
 
 static inline Offsets tile_offsets(const Head *head, Tile tile, OffsetsRoom *room)
 {

@@ -112,16 +112,33 @@ static void sum_steps(const Part *part, Tile tile, float *sums)
     }
 }
 
+static float sum_tile(const Part *part, Tile tile)
+{
+    Vec total = splat(0);
+    for (int64_t j = 0; j < tile.keys.count; j++) {
+        Vec row = splat(0);
+        for (int64_t i = 0; i < tile.queries.count; i += LANES)
+            row += load(part->work->slopes + j * BLOCK_QUERIES + i);
+        total += row;
+    }
+    return sum_of_lanes(total);
+}
+
 static void add_bias_gradient(const Part *part, Tile tile)
 {
     const Head *head = &part->head;
-    float sums[TILE_DISTANCES] = {0};
-    (head->call->attributes->attention.block_size > 0 ? sum_steps : sum_diagonals)(part, tile, sums);
     Tensor shares = bias_shares_in_scratch(head->call);
     int64_t copy = head->queries.first / BLOCK_QUERIES + head->example + tile.queries.first / BLOCK_QUERIES;
     float *share = row_of(&shares, copy) + head->index * head->call->in[ATTENTION_BIAS].rows;
-    /* Far apart, long runs of distances have one bucket. */
     int64_t entries = table_size(head, tile, tile.queries.count), distance = first_distance(head, tile);
+    if (has_one_bucket(head, tile, entries)) {
+        share[bucket_of(head, distance)] += sum_tile(part, tile);
+        return;
+    }
+
+    float sums[TILE_DISTANCES] = {0};
+    (head->call->attributes->attention.block_size > 0 ? sum_steps : sum_diagonals)(part, tile, sums);
+    /* Far apart, long runs of distances have one bucket. */
     for (int64_t entry = 0; entry < entries;) {
         int64_t bucket = bucket_of(head, distance - entry);
         double run = 0;
@@ -145,22 +162,33 @@ static void write_bias_gradient(const Call *call)
     }
 }
 
-static void differentiate_softmax(const Part *part, Tile tile, int64_t i, float scale, Offsets offsets)
+/* For some vectors of queries, from `i` on. */
+INLINE void differentiate_softmax(const int vectors, Workspace *work, Tile tile, int64_t i, float scale,
+                                  Offsets offsets)
 {
-    Workspace *work = part->work;
-    Vec lse = load(work->lse + i), delta = load(work->delta + i);
-    Mask mask = work->masks[i / LANES];
+    bool drops = work->masks[0].threshold != 0;
     for (int64_t j = 0; j < tile.keys.count; j++) {
-        float *weights = work->weights + j * BLOCK_QUERIES + i, *slopes = work->slopes + j * BLOCK_QUERIES + i;
-        Vec score = multiply_add(load(weights), splat(scale), load(offsets.first + j * offsets.step + i));
-        Vec probability = softmax_exponential(score - lse), weight = probability, slope = load(slopes);
-        if (mask.threshold) {
-            Vec factors = key_factors(&mask, tile.keys.first + j);
-            weight *= factors;
-            slope *= factors;
+        float *weights = work->weights + j * BLOCK_QUERIES, *slopes = work->slopes + j * BLOCK_QUERIES;
+        Vec probabilities[MOST_INTERLEAVED];
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            int64_t at = i + v * LANES;
+            Vec score = multiply_add(load(weights + at), splat(scale), offset_at(offsets, j, at));
+            probabilities[v] = score - load(work->lse + at);
         }
-        store(weights, weight);
-        store(slopes, probability * (slope - delta));
+        softmax_exponentials(probabilities, vectors);
+        UNROLLED
+        for (int v = 0; v < vectors; v++) {
+            int64_t at = i + v * LANES;
+            Vec weight = probabilities[v], slope = load(slopes + at);
+            if (drops) {
+                Vec factors = key_factors(&work->masks[at / LANES], tile.keys.first + j);
+                weight *= factors;
+                slope *= factors;
+            }
+            store(weights + at, weight);
+            store(slopes + at, probabilities[v] * (slope - load(work->delta + at)));
+        }
     }
 }
 
@@ -213,8 +241,11 @@ static void differentiate_tile(Part *part, Tile tile)
                   part->writes_keys ? &(PrefetchList){{dv, dk}} : &(PrefetchList){0});
     float scale = cap_logits(head, tile, work->weights, work->cap_slopes);
     Offsets offsets = tile_offsets(head, tile, &work->offsets);
-    for (int64_t i = 0; i < tile.queries.count; i += LANES)
-        differentiate_softmax(part, tile, i, scale, offsets);
+    int64_t i = 0;
+    for (; has_full_group(tile.queries, i); i += MOST_INTERLEAVED * LANES)
+        differentiate_softmax(MOST_INTERLEAVED, work, tile, i, scale, offsets);
+    for (; i < tile.queries.count; i += LANES)
+        differentiate_softmax(1, work, tile, i, scale, offsets);
     if (part->writes_queries && out[ATTENTION_DBIAS].data)
         add_bias_gradient(part, tile);
     if (head->call->attributes->attention.cap != 0)
