@@ -11,6 +11,7 @@ typedef struct {
     int64_t bytes, offset;
     int64_t first, last;
     int owner; /* the value whose block this one uses; itself at first */
+    bool live_at_peak;
 } Block;
 
 static bool in_arena(const Graph *g, Value value)
@@ -82,9 +83,34 @@ static void share_in_place(const Graph *g, Block *blocks)
     }
 }
 
-static int larger_first(const void *left, const void *right)
+static void mark_peak(Block **blocks, int64_t count, int64_t nodes)
+{
+    AUTO_FREE int64_t *growth = NEW_ARRAY(int64_t, nodes + 2);
+    for (int64_t b = 0; b < count; b++) {
+        growth[blocks[b]->first] += blocks[b]->bytes;
+        growth[blocks[b]->last + 1] -= blocks[b]->bytes;
+    }
+    int64_t peak = 0;
+    for (int64_t n = 0, live = 0, most = 0; n < nodes; n++) {
+        live += growth[n];
+        if (live > most) {
+            most = live;
+            peak = n;
+        }
+    }
+    for (int64_t b = 0; b < count; b++)
+        blocks[b]->live_at_peak = blocks[b]->first <= peak && peak <= blocks[b]->last;
+}
+
+/* The blocks that are live at the peak go first, and so leave no gaps. Oldest first, they form a stack, which the
+ * backward pass frees from the top. The rest go largest first. */
+static int in_placing_order(const void *left, const void *right)
 {
     const Block *a = *(Block *const *)left, *b = *(Block *const *)right;
+    if (a->live_at_peak != b->live_at_peak)
+        return b->live_at_peak - a->live_at_peak;
+    if (a->live_at_peak && a->first != b->first)
+        return a->first < b->first ? -1 : 1;
     return a->bytes != b->bytes ? (a->bytes < b->bytes ? 1 : -1) : a->value - b->value;
 }
 
@@ -94,10 +120,10 @@ typedef struct {
     int32_t first, last;
 } Placed;
 
-/* Each block, largest first, takes the lowest gap among those that are alive with it. Returns the bytes needed. */
+/* Each block takes the lowest gap among those that are alive with it. Returns the bytes needed. */
 static int64_t place(Block **blocks, int64_t count)
 {
-    qsort(blocks, count, sizeof *blocks, larger_first);
+    qsort(blocks, count, sizeof *blocks, in_placing_order);
     AUTO_FREE Placed *by_offset = NEW_ARRAY(Placed, count);
     int64_t total = 0;
     for (int64_t placed = 0; placed < count; placed++) {
@@ -137,6 +163,7 @@ MemoryPlan plan_memory(const Graph *g)
     for (int v = 1; v < count; v++)
         if (blocks[v].last >= 0 && blocks[v].owner == v)
             ARRAY_PUSH(&needed, &blocks[v]);
+    mark_peak(needed.items, needed.count, g->nodes.count);
 
     MemoryPlan plan = {.offsets = NEW_ARRAY(int64_t, count), .arena_bytes = place(needed.items, needed.count)};
     for (int v = 1; v < count; v++) {

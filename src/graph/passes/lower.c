@@ -13,6 +13,7 @@ static int64_t chunk_rows(Shape hidden, int64_t vocabulary, bool for_gpu)
     int64_t enough = for_gpu ? max64(hidden.cols, GPU_CHUNK_LOGITS / vocabulary) : hidden.cols;
     int64_t rows = min64(enough, ceil_div(hidden.rows.capacity, LEAST_CHUNKS));
     rows = max64(max64(rows, LEAST_CHUNK_ROWS), ceil_div(hidden.rows.capacity, MOST_CHUNKS));
+    rows = ceil_div(hidden.rows.capacity, max64(ceil_div(hidden.rows.capacity, rows), 1)); /* as many, but equal */
     return for_gpu ? round_up(rows, GPU_CHUNK_UNIT) : rows;
 }
 
