@@ -17,6 +17,11 @@ static Value *add_backward_pass(Graph *g, CompileOptions options)
     int64_t forward_nodes = g->nodes.count;
     g->phase = options.backward_phase;
     Value *gradients = graph_backward(g, options.loss, options.backward);
+    if (options.int16) {
+        /* In this order, activation checkpointing rounds the same values, and so changes no result. */
+        graph_recompute(g, forward_nodes, ALWAYS_RECOMPUTED);
+        forward_nodes = graph_save_in_bf16(g, forward_nodes);
+    }
     graph_recompute(g, forward_nodes,
                     options.activation_checkpointing ? RECOMPUTED_IF_CHECKPOINTING
                     : is_short_of_memory(options)    ? RECOMPUTED_IF_SHORT_OF_MEMORY

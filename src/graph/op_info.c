@@ -133,7 +133,7 @@ static void activation_backward(Backward *b, const Node *node, Value dy)
 
 static const OpInfo activation_info = {
     .name = "activation",
-    .in = {[ACTIVATION_X] = AS_EITHER, [ACTIVATION_UP] = AS_EITHER, [ACTIVATION_ROW_KEYS] = AS_INDEX},
+    .in = {[ACTIVATION_X... ACTIVATION_UP] = AS_EITHER | AS_SAVED, [ACTIVATION_ROW_KEYS] = AS_INDEX},
     .out = {{AS_EITHER, NO_ALIAS}},
     .shape = like_first_input,
     .gradient = activation_backward,
@@ -144,7 +144,7 @@ static const OpInfo activation_info = {
 
 static const OpInfo activation_grad_info = {
     .name = "activation_grad",
-    .in = {AS_EITHER, AS_EITHER, AS_EITHER, [ACTIVATION_GRAD_ROW_KEYS] = AS_INDEX},
+    .in = {AS_EITHER, AS_EITHER | AS_SAVED, AS_EITHER | AS_SAVED, [ACTIVATION_GRAD_ROW_KEYS] = AS_INDEX},
     .out = {{AS_EITHER, ALIASES(ACTIVATION_GRAD_X)},
             {AS_EITHER, ALIASES(ACTIVATION_GRAD_UP)},
             {AS_EITHER, ALIASES(ACTIVATION_GRAD_DY)}},
@@ -258,7 +258,10 @@ static OpCost matmul_cost(BoundNode n)
 
 static const OpInfo matmul_info = {
     .name = "matmul",
-    .in = {[MATMUL_A] = AS_BF16, [MATMUL_B] = AS_BF16 | AS_STORED, [MATMUL_ADDEND] = AS_F32, [MATMUL_BIAS] = AS_F32},
+    .in = {[MATMUL_A] = AS_BF16,
+           [MATMUL_B] = AS_BF16 | AS_STORED | AS_SAVED,
+           [MATMUL_ADDEND] = AS_F32,
+           [MATMUL_BIAS] = AS_F32},
     .out = {{AS_BF16_IF_POSSIBLE, ALIASES(MATMUL_ADDEND)}},
     .shape = matmul_shape,
     .gradient = matmul_backward,
@@ -304,7 +307,7 @@ static const OpInfo layer_norm_info = {.name = "layer_norm", NORM_RULES, .recomp
             {AS_BF16_COPY, NO_ALIAS}},                                                  \
     NOT_IN_MODELS, .cost = memory_bound
 /* One of the two stays F32. With both rounded, gradients would be further from exact than under PyTorch's autocast. */
-static const OpInfo rms_norm_grad_info = {.name = "rms_norm_grad", NORM_GRAD_RULES(AS_F32, AS_EITHER)};
+static const OpInfo rms_norm_grad_info = {.name = "rms_norm_grad", NORM_GRAD_RULES(AS_F32, AS_EITHER | AS_SAVED)};
 static const OpInfo layer_norm_grad_info = {.name = "layer_norm_grad", NORM_GRAD_RULES(AS_EITHER, AS_F32)};
 
 /* Attention */

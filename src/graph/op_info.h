@@ -14,6 +14,7 @@ typedef enum {
     AS_STORED = 8,                       /* a flag: a frozen weight may stay in the 16-bit type of its file */
     AS_INDEX = 16,                       /* ids, offsets, dropout keys or frequencies: never cast, and never split */
     AS_BF16_COPY = AS_BF16 | 32, /* an optional copy of the first output, which autocast asks for in place of a cast */
+    AS_SAVED = 64,               /* a flag: a tensor that is saved for the backward pass may be rounded to BF16 */
 } OperandTypes;
 
 /* The inputs that the memory plan may overwrite with an output: ALIASES(a) | ALIASES(b), or NO_ALIAS. */

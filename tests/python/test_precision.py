@@ -138,6 +138,7 @@ def test_plan_and_profile_take_it():
     assert narrow["flops_per_rank"] == wide["flops_per_rank"]
     assert narrow["memory"]["weights"] == wide["memory"]["weights"]
     assert narrow["memory"]["activations"] < 0.75 * wide["memory"]["activations"]
+    assert pawl_json(*words, "precision=int16")[0]["memory"]["activations"] < 0.75 * wide["memory"]["activations"]
     assert (
         "matmul"
         in pawl("profile", "model.name=t5-tiny", "data.input_length=32", "optim.batch_size=2", "precision=bf16").stdout

@@ -16,7 +16,7 @@ static OperandTypes allowed_types(const Graph *g, const Node *node, int operand)
         return AS_F32;
     const OpInfo *info = op_info(node->kind);
     if (operand < OP_MAX_INPUTS)
-        return info->in[operand] & ~AS_STORED;
+        return info->in[operand] & ~(AS_STORED | AS_SAVED);
     return is_matmul && present(node->in[MATMUL_ADDEND]) ? AS_F32 : info->out[operand - OP_MAX_INPUTS].types;
 }
 

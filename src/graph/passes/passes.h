@@ -63,6 +63,10 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options);
  * results. The results are the same to the bit. */
 void graph_recompute(Graph *g, int64_t forward_nodes, RecomputeRule least);
 
+/* Gives the backward pass BF16 copies of the forward values that it reads only as AS_SAVED. Returns the new count of
+ * forward nodes. */
+int64_t graph_save_in_bf16(Graph *g, int64_t forward_nodes);
+
 /* Has an activation's gradient also write the recomputed activation, from the operands that it reads anyway. */
 void graph_fuse_recomputed(Graph *g);
 
@@ -118,7 +122,7 @@ void graph_lower(Graph *g, bool for_gpu);
  * memory, once in each layer. The results are the same to the bit. */
 void graph_autocast(Graph *g, bool casts_in_each_layer);
 
-/* Makes a lowered graph multiply in int16 wherever that repays quantizing. Every value stays F32. */
+/* Makes a lowered graph multiply in int16 wherever that repays quantizing. It changes no value's type. */
 void graph_multiply_in_int16(Graph *g);
 
 /* Moves the casts of weights to the start of their phase, where a GPU runs many in one launch. */
