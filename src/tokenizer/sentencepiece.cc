@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <sstream>
 
 extern "C" [[noreturn]] void out_of_memory(); /* base/memory.h, which is not C++ */
@@ -66,19 +67,45 @@ std::unordered_map<std::string, std::string> quiet_options(const char *words)
     return options;
 }
 
+thread_local bool is_in_library __attribute__((tls_model("initial-exec")));
+
+/* The library can crash as std::bad_alloc unwinds it, and a thread's first throw itself needs memory. For all other
+ * code, this handler does what `new` does without one. */
+void on_failed_new()
+{
+    if (is_in_library)
+        out_of_memory();
+    throw std::bad_alloc();
+}
+
+__attribute__((constructor)) void install_handler()
+{
+    if (!std::get_new_handler())
+        std::set_new_handler(on_failed_new);
+}
+
+__attribute__((destructor)) void remove_handler()
+{
+    if (std::get_new_handler() == on_failed_new)
+        std::set_new_handler(nullptr);
+}
+
 template <typename Call> bool succeeds(LibraryResult *result, const Call &call)
 {
+    bool is_done = false;
+    is_in_library = true;
     try {
         const Status status = call();
-        if (status.ok())
-            return true;
-        std::snprintf(result->problem, sizeof result->problem, "%s", status.error_message());
+        is_done = status.ok();
+        if (!is_done)
+            std::snprintf(result->problem, sizeof result->problem, "%s", status.error_message());
     } catch (const std::bad_alloc &) { /* which must not be skipped as a bad record */
         out_of_memory();
     } catch (const std::exception &exception) {
         std::snprintf(result->problem, sizeof result->problem, "%s", exception.what());
     }
-    return false;
+    is_in_library = false;
+    return is_done;
 }
 
 template <typename Items> bool hand_over(const Items &items, LibraryResult *result)
