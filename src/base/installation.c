@@ -1,7 +1,7 @@
 #include "base/installation.h"
 
 #include <dlfcn.h>
-#include <glob.h>
+#include <fnmatch.h>
 
 #include "base/files.h"
 #include "base/platform.h"
@@ -25,17 +25,15 @@ char *installed_file(const char *relative_path)
 #ifdef PAWL_SITE_PACKAGES
 char *site_packages_file(const char *pattern)
 {
-    AUTO_FREE char *folder = installed_file(PAWL_SITE_PACKAGES);
-    if (!folder)
-        return NULL;
-    AUTO_FREE Buffer whole = {0};
-    for (const char *c = folder; *c; c++)
-        buffer_printf(&whole, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
-    buffer_printf(&whole, "/%s", pattern);
-    glob_t found = {0};
-    char *path = glob(whole.items, 0, NULL, &found) == 0 ? string_copy(found.gl_pathv[0]) : NULL;
-    globfree(&found);
-    return path;
+    AUTO_FREE char *relative = path_join(PAWL_SITE_PACKAGES, pattern), *name = path_name(relative);
+    AUTO_FREE char *parent = path_parent(relative), *folder = installed_file(parent);
+    AUTO_STRINGS names = {0};
+    if (folder)
+        list_folder(folder, &names, &(Error){0});
+    for (int64_t i = 0; i < names.count; i++)
+        if (fnmatch(name, names.items[i], 0) == 0)
+            return path_join(folder, names.items[i]);
+    return NULL;
 }
 #else
 char *site_packages_file(const char *pattern)

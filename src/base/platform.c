@@ -7,7 +7,6 @@
 
 #ifdef __linux__
 
-#include <glob.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -125,12 +124,14 @@ bool platform_has_gpu_of(int vendor)
 {
     enum { DISPLAY_CLASS = 3 };
     bool found = false;
-    glob_t devices = {0};
-    glob("/sys/bus/pci/devices/*", GLOB_NOSORT, NULL, &devices);
-    for (size_t i = 0; i < devices.gl_pathc && !found; i++)
-        found = kernel_figure(devices.gl_pathv[i], "vendor", "") == vendor &&
-                kernel_figure(devices.gl_pathv[i], "class", "") >> 16 == DISPLAY_CLASS;
-    globfree(&devices);
+    static const char FOLDER[] = "/sys/bus/pci/devices";
+    AUTO_STRINGS names = {0};
+    list_folder(FOLDER, &names, &(Error){0});
+    for (int64_t i = 0; i < names.count && !found; i++) {
+        AUTO_FREE char *device = path_join(FOLDER, names.items[i]);
+        found =
+            kernel_figure(device, "vendor", "") == vendor && kernel_figure(device, "class", "") >> 16 == DISPLAY_CLASS;
+    }
     return found;
 }
 

@@ -207,6 +207,13 @@ Json *yaml_read_mapping(const char *path, Error *err)
     return document ? TAKE(document) : json_new_object();
 }
 
+static void emit(yaml_emitter_t *emitter, yaml_event_t *event)
+{
+    yaml_emitter_emit(emitter, event);
+    if (emitter->error == YAML_MEMORY_ERROR)
+        out_of_memory();
+}
+
 static void emit_scalar(yaml_emitter_t *emitter, const char *text, bool is_string)
 {
     /* Quoted if any reader, YAML 1.1's included, could take it for something else. */
@@ -218,8 +225,11 @@ static void emit_scalar(yaml_emitter_t *emitter, const char *text, bool is_strin
 
     yaml_event_t event;
     yaml_scalar_style_t style = quoted ? YAML_SINGLE_QUOTED_SCALAR_STYLE : YAML_ANY_SCALAR_STYLE;
+    errno = 0;
     if (yaml_scalar_event_initialize(&event, NULL, NULL, (yaml_char_t *)text, -1, 1, 1, style))
-        yaml_emitter_emit(emitter, &event);
+        emit(emitter, &event);
+    else if (errno == ENOMEM)
+        out_of_memory();
     else /* a file name need not be UTF-8, but YAML must */
         emit_scalar(emitter, "null", false);
 }
@@ -229,20 +239,20 @@ static void emit_node(yaml_emitter_t *emitter, const Json *json)
     yaml_event_t event;
     if (json_kind(json) == JSON_OBJECT) {
         yaml_mapping_start_event_initialize(&event, NULL, NULL, 1, YAML_ANY_MAPPING_STYLE);
-        yaml_emitter_emit(emitter, &event);
+        emit(emitter, &event);
         for (JsonMember member = json_first(json); member.key; member = json_next(member)) {
             emit_scalar(emitter, member.key, true);
             emit_node(emitter, member.value);
         }
         yaml_mapping_end_event_initialize(&event);
-        yaml_emitter_emit(emitter, &event);
+        emit(emitter, &event);
     } else if (json_kind(json) == JSON_ARRAY) {
         yaml_sequence_start_event_initialize(&event, NULL, NULL, 1, YAML_ANY_SEQUENCE_STYLE);
-        yaml_emitter_emit(emitter, &event);
+        emit(emitter, &event);
         for (int64_t i = 0; i < json_length(json); i++)
             emit_node(emitter, json_at(json, i));
         yaml_sequence_end_event_initialize(&event);
-        yaml_emitter_emit(emitter, &event);
+        emit(emitter, &event);
     } else {
         AUTO_FREE char *literal = json_line(json);
         emit_scalar(emitter, json_as_string(json, literal), json_kind(json) == JSON_STRING);
@@ -267,14 +277,12 @@ char *yaml_format(const Json *json)
 
     yaml_event_t event;
     yaml_stream_start_event_initialize(&event, YAML_UTF8_ENCODING);
-    yaml_emitter_emit(&emitter, &event);
+    emit(&emitter, &event);
     yaml_document_start_event_initialize(&event, NULL, NULL, NULL, 1);
-    yaml_emitter_emit(&emitter, &event);
+    emit(&emitter, &event);
     emit_node(&emitter, json);
     yaml_document_end_event_initialize(&event, 1);
-    yaml_emitter_emit(&emitter, &event);
-    if (emitter.error == YAML_MEMORY_ERROR)
-        out_of_memory();
+    emit(&emitter, &event);
     yaml_emitter_delete(&emitter);
     return text.items;
 }
