@@ -3,7 +3,6 @@
 #include "base/random.h"
 #include "base/words.h"
 #include "data/pipeline/documents.h"
-#include "data/pipeline/held_out.h"
 #include "data/pipeline/indexer.h"
 
 enum { SAMPLE_BYTES = 16 * MIB };

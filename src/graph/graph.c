@@ -72,7 +72,8 @@ Shape shape_over(const Graph *g, Extent extent, int64_t cols, DType type)
     return (Shape){{.extent = extent, .capacity = g->extents.items[extent].capacity}, cols, type};
 }
 
-Rows rows_slice(Rows rows, int64_t first, int64_t count)
+/* At most `count` of `rows`, from `first`. */
+static Rows rows_slice(Rows rows, int64_t first, int64_t count)
 {
     return (Rows){rows.extent, rows.offset - first, min64(count, rows.capacity - first)};
 }

@@ -150,8 +150,6 @@ Extent graph_blocks(Graph *g, Extent tokens, int size);
 
 Shape shape_fixed(int64_t rows, int64_t cols, DType type);
 Shape shape_over(const Graph *g, Extent extent, int64_t cols, DType type);
-/* At most `count` of `rows`, from `first`. */
-Rows rows_slice(Rows rows, int64_t first, int64_t count);
 bool shapes_equal(Shape a, Shape b);
 int64_t shape_bytes(Shape shape);
 

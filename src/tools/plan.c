@@ -2,7 +2,6 @@
 #include "tools/plan.h"
 
 #include "base/machine.h"
-#include "base/words.h"
 #include "store/model/placement.h"
 #include "tools/tools.h"
 #include "train/allocate.h"

@@ -1,5 +1,4 @@
 /* Trains a vocabulary, and trims or grows a model's. */
-#include "base/words.h"
 #include "data/vocabulary.h"
 #include "models/family.h"
 #include "store/model/notices.h"

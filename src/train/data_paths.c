@@ -1,5 +1,4 @@
 /* Finds a saved run's data from any working folder. Paths that are typed now always start from the working folder. */
-#include "base/files.h"
 #include "base/words.h"
 #include "config/table.h"
 #include "store/run/data_folders.h"

@@ -1,7 +1,6 @@
 #include "train/load.h"
 
 #include "base/files.h"
-#include "base/words.h"
 #include "models/family.h"
 
 /* The parent's data with the parent's held-out part, if the settings that begin with `keys` are as they were. */

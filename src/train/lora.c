@@ -1,5 +1,4 @@
 /* The lora.* settings. A new run on a whole model gets new adapters, and one on a folder of adapters trains those. */
-#include "base/words.h"
 #include "models/adapt.h"
 #include "store/model/adapter.h"
 #include "train/load.h"

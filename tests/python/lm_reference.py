@@ -1,13 +1,11 @@
 """Randomly shaped models without an encoder: GPT-2 and GPT-J from transformers, and the dense LM from its formulas."""
 
 import copy
-import json
 import math
-from pathlib import Path
 from types import SimpleNamespace
 
 import torch
-from safetensors.torch import save_file
+from t5_reference import written_to
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -98,11 +96,7 @@ def saved_model(folder, config, seed=0):
         for weight in model.parameters():
             if weight.dim() == 1:  # all ones or zeros would hide a wrong gradient
                 weight += 0.3 * torch.randn_like(weight)
-    Path(folder).mkdir()
-    (Path(folder) / "config.json").write_text(json.dumps(config))
-    tensors = {name: weight.detach().clone() for name, weight in model.named_parameters()}
-    save_file(tensors, Path(folder) / "model.safetensors", {"format": "pt"})
-    return model.double().eval()
+    return written_to(folder, config, model)
 
 
 def completion_loss(model, pairs):

@@ -45,6 +45,11 @@ def saved_model(folder, config, seed=0):
         for name, weight in model.named_parameters():
             if "layer_norm" in name:  # all ones would hide a wrong gradient
                 weight += 0.3 * torch.randn_like(weight)
+    return written_to(folder, config, model)
+
+
+def written_to(folder, config, model):
+    """Returns the model in double precision."""
     Path(folder).mkdir()
     (Path(folder) / "config.json").write_text(json.dumps(config))
     tensors = {name: weight.detach().clone() for name, weight in model.named_parameters()}

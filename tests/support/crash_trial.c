@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <errno.h>
 
-#include "base/checksum.h"
 #include "base/files.h"
 #include "base/random.h"
 #include "base/words.h"

@@ -1,7 +1,6 @@
 #include "support/offline_hub.h"
 
 #include "base/checksum.h"
-#include "base/words.h"
 #include "support/test.h"
 
 #define COMMIT "0123456789012345678901234567890123456789"

@@ -6,7 +6,6 @@
 
 #include "base/files.h"
 #include "base/random.h"
-#include "base/words.h"
 #include "support/test.h"
 
 static void check_refusal(const char *path, const RecordOptions *options, const Error *err)

@@ -6,7 +6,7 @@
 #include "models/tables.h"
 #include "support/test.h"
 
-enum { TEST_VOCABULARY = 384, TEST_END = 1, TEST_FIRST_SENTINEL = 258, TEST_BYTE_OFFSET = 3 };
+enum { TEST_VOCABULARY = 384, TEST_END = 1, TEST_BYTE_OFFSET = 3 };
 
 /* What a checkpoint keeps. */
 typedef struct {

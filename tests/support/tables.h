@@ -4,6 +4,6 @@
 #include "support/test.h"
 #include "tokenizer/tokenizer.h"
 
-enum { LETTER_CLS = 3, LETTER_SEP, LETTER_MASK };
+enum { LETTER_MASK = 5 };
 
 Tokenizer *letter_tokenizer(void);

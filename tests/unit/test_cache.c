@@ -6,7 +6,6 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "base/platform.h"
-#include "base/words.h"
 #include "remote/cache.h"
 #include "support/test.h"
 

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "backend/gpu.h"
-#include "base/random.h"
 #include "base/words.h"
 #include "graph/self_test.h"
 #include "models/weights.h"

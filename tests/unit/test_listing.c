@@ -1,7 +1,6 @@
 /* Which files a folder or glob stands for, and in which split. Archives are in tests/python/test_listing.py. */
 #include <unistd.h>
 
-#include "base/files.h"
 #include "base/machine.h"
 #include "base/words.h"
 #include "data/sources/listing/listing.h"

@@ -4,7 +4,6 @@
  *     {"whole": b, "transposed": b.t(), "window": b[1:3, 2:5], "half": b[0].half(),
  *      "state": {0: {"step": 300, "rate": 0.5, "moment": Parameter(b[1].bfloat16())}}} */
 #include "base/files.h"
-#include "base/words.h"
 #include "formats/tensors/pickle.h"
 #include "formats/tensors/pytorch.h"
 #include "support/tensor_sets.h"

@@ -1,7 +1,6 @@
 /* Recomputing whole layers gives the same bits in less memory, in every family, and the planner knows when to. */
 #include <string.h>
 
-#include "base/words.h"
 #include "models/weights.h"
 #include "support/test.h"
 #include "support/tiny_models.h"

@@ -1,5 +1,4 @@
 /* What a new family or task must provide, so that an omission is named here and does not crash a run. */
-#include "base/words.h"
 #include "config/table.h"
 #include "models/family.h"
 #include "support/test.h"

@@ -2,7 +2,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/words.h"
 #include "support/streams.h"
 
 #define STREAMED "data.index_gb=0.00004 "

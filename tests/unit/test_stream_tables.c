@@ -1,5 +1,4 @@
 /* Questions about tables through the stream: order, holding out, resuming, and masked LM. */
-#include "base/words.h"
 #include "support/streams.h"
 #include "support/tables.h"
 #include "tasks/tables/dataset.h"

@@ -1,4 +1,3 @@
-#include "base/words.h"
 #include "compat/foreign_run.h"
 #include "compat/mtj/mtj.h"
 #include "compat/mtj/shards.h"

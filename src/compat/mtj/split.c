@@ -1,6 +1,5 @@
 /* One array is in memory at a time. The embedding's bias stays in its rows, so its own leaf is 0. */
 #include "base/floats.h"
-#include "base/words.h"
 #include "compat/mtj/mtj.h"
 #include "formats/tensors/npz.h"
 #include "store/checkpoint/tensor_files.h"

@@ -4,7 +4,6 @@
 
 #include "base/checksum.h"
 #include "base/random.h"
-#include "base/words.h"
 
 static const double USUAL_SHARE = 0.1;
 

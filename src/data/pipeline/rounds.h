@@ -8,7 +8,6 @@ typedef struct Rounds Rounds;
 /* With `same_every_epoch`, each epoch has the rounds of the first. */
 Rounds *rounds_new(const IndexerOptions *options, RoundOrder order, bool same_every_epoch);
 void rounds_free(Rounds *rounds);
-DEFINE_AUTO(Rounds, rounds_free)
 
 /* Lent until the next call. `*count` is how many rounds the epoch has; see indexer_run() for `*damaged_file`. */
 const Index *rounds_get(Rounds *rounds, int64_t epoch, int64_t round, int64_t *count, int64_t *damaged_file,

@@ -249,11 +249,6 @@ bool corpus_is_continued(const Corpus *corpus)
     return corpus->continued;
 }
 
-bool corpus_began_in_version_1(const Corpus *corpus)
-{
-    return corpus->version_1 != NULL;
-}
-
 const Sources *corpus_sources(const Corpus *corpus, Split split)
 {
     return &corpus->splits.sources[split];

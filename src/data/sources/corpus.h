@@ -51,7 +51,6 @@ bool corpus_has_training_data(const Corpus *corpus, Error *err);
 
 const Settings *corpus_settings(const Corpus *corpus);
 bool corpus_is_continued(const Corpus *corpus);
-bool corpus_began_in_version_1(const Corpus *corpus);
 const Sources *corpus_sources(const Corpus *corpus, Split split);
 FileCounts corpus_files(const Corpus *corpus);
 

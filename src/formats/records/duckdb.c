@@ -5,7 +5,6 @@
 #include "base/files.h"
 #include "base/installation.h"
 #include "base/platform.h"
-#include "base/words.h"
 
 #define LIBRARY "libduckdb" SHARED_LIBRARY_SUFFIX
 

@@ -38,7 +38,7 @@ static Json *derived_keys(const Json *config)
     return derived;
 }
 
-void t5_complete(Json *config)
+static void t5_complete(Json *config)
 {
     if (is_type(config, "mt5"))
         config_add_defaults(config, "{\"tie_word_embeddings\": false}");
@@ -91,7 +91,7 @@ static void configure_long(ConfigReader *reader, Model *model)
     model->usual = (UsualLengths){.text = 4096, .source = 16384, .target = 1024};
 }
 
-bool t5_configure(Model *model, HeadInit head_init, Error *err)
+static bool t5_configure(Model *model, HeadInit head_init, Error *err)
 {
     spell_out(model->config);
     ConfigReader reader = {.config = model->config, .err = err};

@@ -24,8 +24,6 @@ typedef struct {
 
 const char *t5_preset_name(int index);
 Json *t5_preset(int index);
-void t5_complete(Json *config);
-bool t5_configure(Model *model, HeadInit head_init, Error *err);
 Head t5_forward(Graph *g, const void *shape, Value source_ids, Value target_ids);
 void t5_describe_gguf(GgufModel *gguf, const Model *model, ConfigReader *reader);
 extern const ImportRules t5_import_rules;

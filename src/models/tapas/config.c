@@ -14,7 +14,7 @@ static const char *const ARCHITECTURES[] = {
     [TAPAS_CLASSIFIER] = "TapasForSequenceClassification",
 };
 
-void tapas_complete(Json *config)
+static void tapas_complete(Json *config)
 {
     config_add_defaults(
         config,
@@ -167,7 +167,7 @@ static const TableHead *nearest_head(const TapasShape *c)
     return c->architecture == TAPAS_BARE ? NULL : table_head_named(tapas_heads, name);
 }
 
-bool tapas_configure(Model *model, HeadInit head_init, Error *err)
+static bool tapas_configure(Model *model, HeadInit head_init, Error *err)
 {
     (void)head_init;
     static const char *const lineages[] = {

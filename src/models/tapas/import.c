@@ -4,7 +4,6 @@
 
 #include "base/words.h"
 #include "formats/tensors/view.h"
-#include "models/config.h"
 #include "models/tapas/tapas.h"
 
 #define TYPE_PREFIX "tapas.embeddings.token_type_embeddings_"

@@ -66,9 +66,7 @@ typedef enum {
 /* The rows that an input groups, by what they are grouped into. */
 Segments tapas_segments(const Graph *g, const ModelInputs *inputs, TapasInput ids);
 
-/* config.c, presets.c */
-void tapas_complete(Json *config);
-bool tapas_configure(Model *model, HeadInit head_init, Error *err);
+/* presets.c */
 const char *tapas_preset_name(int index);
 Json *tapas_preset(int index);
 extern const TableHead tapas_heads[];

@@ -37,14 +37,16 @@ static char *hidden_beside(const char *path, const char *suffix)
     return path_join(parent, hidden);
 }
 
-static bool remove_files_in(Disk *disk, const char *folder, Error *err)
+typedef bool Remover(Disk *disk, const char *path, Error *err);
+
+static bool remove_each_in(Disk *disk, const char *folder, Remover *remover, Error *err)
 {
     AUTO_STRINGS names = {0};
     if (!list_folder(folder, &names, err))
         return false;
     for (int64_t i = 0; i < names.count; i++) {
         AUTO_FREE char *path = path_join(folder, names.items[i]);
-        if (!disk_remove(disk, path, err))
+        if (!remover(disk, path, err))
             return false;
     }
     return true;
@@ -52,21 +54,18 @@ static bool remove_files_in(Disk *disk, const char *folder, Error *err)
 
 static bool remove_folder(Disk *disk, const char *folder, Error *err)
 {
-    return remove_files_in(disk, folder, err) && disk_remove(disk, folder, err);
+    return remove_each_in(disk, folder, disk_remove, err) && disk_remove(disk, folder, err);
+}
+
+static bool remove_file_or_folder(Disk *disk, const char *path, Error *err)
+{
+    return (is_folder(path) && !is_link(path) ? remove_folder : disk_remove)(disk, path, err);
 }
 
 /* Of a folder that is being staged, which alone may hold others. */
 static bool remove_staged(Disk *disk, const char *folder, Error *err)
 {
-    AUTO_STRINGS names = {0};
-    if (!list_folder(folder, &names, err))
-        return false;
-    for (int64_t i = 0; i < names.count; i++) {
-        AUTO_FREE char *path = path_join(folder, names.items[i]);
-        if (!(is_folder(path) && !is_link(path) ? remove_folder : disk_remove)(disk, path, err))
-            return false;
-    }
-    return true;
+    return remove_each_in(disk, folder, remove_file_or_folder, err);
 }
 
 /* Makes the hidden folder, or takes over the one that a dead writer left. */

@@ -385,9 +385,6 @@ bool open_found_archives(FileSearch *search, Error *err)
             if (is_already_unpacked(found, &opened.items[m].file))
                 opened.items[m].left_out = ALREADY_UNPACKED;
     }
-    found_files_sort(&opened);
-    FoundFiles replaced = *found;
-    *found = opened;
-    opened = replaced;
+    found_files_replace(found, &opened);
     return true;
 }

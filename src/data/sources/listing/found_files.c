@@ -126,6 +126,14 @@ void found_files_sort(FoundFiles *files)
     files->count = kept;
 }
 
+void found_files_replace(FoundFiles *files, FoundFiles *others)
+{
+    found_files_sort(others);
+    found_files_free(files);
+    *files = *others;
+    *others = (FoundFiles){0};
+}
+
 FoundFile *found_files_find(const FoundFiles *sorted, const char *path)
 {
     FoundFile key = {.file.path = (char *)path};

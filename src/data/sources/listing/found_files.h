@@ -53,6 +53,8 @@ FoundFile *found_files_add(FoundFiles *files, const DataFile *file, Asked asked)
 
 /* Sorts them by path and drops repeats. */
 void found_files_sort(FoundFiles *files);
+/* Frees `files`, and moves `others` there, sorted. */
+void found_files_replace(FoundFiles *files, FoundFiles *others);
 FoundFile *found_files_find(const FoundFiles *sorted, const char *path);
 
 /* Sets `role` in those that are not left out and whose type is `last_type` or an earlier one. */

@@ -13,7 +13,8 @@ enum {
 };
 
 const char BESIDE_THE_DATA[] = "beside the data", ALREADY_UNPACKED[] = "already unpacked beside their archive",
-           NOT_TEXT[] = "not readable as text", ON_THE_HUB[] = "archives on the hub, which must be downloaded first";
+           ON_THE_HUB[] = "archives on the hub, which must be downloaded first";
+static const char NOT_TEXT[] = "not readable as text";
 static const char PAPERWORK[] = "README, licence or the like", UNKNOWN_SUFFIX[] = "of no known format",
                   NO_PAIRS[] = "without pairs", NO_TEXT_COLUMN[] = "without a column of text";
 

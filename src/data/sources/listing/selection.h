@@ -15,4 +15,4 @@ bool report_left_out(const FoundFiles *files, const char *name, bool is_folder, 
 bool is_worth_reporting(const FoundFile *found);
 
 /* Why an archive was not opened, or its member not read. */
-extern const char BESIDE_THE_DATA[], ALREADY_UNPACKED[], NOT_TEXT[], ON_THE_HUB[];
+extern const char BESIDE_THE_DATA[], ALREADY_UNPACKED[], ON_THE_HUB[];

@@ -100,9 +100,6 @@ bool open_found_workbooks(FileSearch *search, Error *err)
         ARRAY_PUSH(&opened, *next);
         next->file = (DataFile){0};
     }
-    found_files_sort(&opened);
-    FoundFiles replaced = *found;
-    *found = opened;
-    opened = replaced;
+    found_files_replace(found, &opened);
     return true;
 }
