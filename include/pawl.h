@@ -118,7 +118,8 @@ pawl_error *pawl_ask(pawl_model *model, const char *table, const char *const *qu
 
 /* ---- Models: the calls that can be cancelled ----
  *
- * Each has a listener of its own, in the place of the model's. */
+ * Each has a listener of its own, in the place of the model's. Without seed=, each pawl_complete() or pawl_chat() of a
+ * model draws new samples, and the first draws the command's. */
 
 /* pawl_model_open(), for a model that may have to be downloaded. The listener hears only of the loading. */
 pawl_error *pawl_model_load(const char *name, const char *const *settings, pawl_listener *listener, void *context,

@@ -52,7 +52,7 @@ def _run_once(
             if is_in_memory(keys.get(key)):
                 keys[key], added = stack.enter_context(as_file(keys[key], key))
                 files += added
-        return _command(name, operands, [*file, *words(keys)], files).wait()
+        return dict(Wording(files).result(_command(name, operands, [*file, *words(keys)], files).wait()))
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing, contextmanager
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any, Literal, TypeAlias, overload
@@ -193,6 +193,8 @@ class Model:
     def predict(self, data: Data, settings: Settings | None = None, **options: Any) -> list[dict[str, Any]]:
         """The rows of `data` in order, each with a "prediction", as `pawl predict` gives them."""
         given = strings(words(settings, from_options(options)))
+        if isinstance(data, Sized) and not isinstance(data, str) and len(data) == 0:
+            return []
         with as_file(data, "data") as (path, files):
             if not files and not os.path.exists(path) and "." not in os.path.basename(path).rstrip("."):
                 raise InputError(f"there is no file {path!r:.200}; to predict for one text, put it in a list")
@@ -234,8 +236,10 @@ class Model:
             lib.pawl_detokenize(model, array.ctypes.data, len(array), byref(text))
         return taken(text.value)
 
-    def embed(self, texts: Iterable[Tokens], pooling: Literal["mean", "last"] = "mean") -> Floats:
-        """[texts, width]: the mean of each text's hidden_states(), or the last of them."""
+    def embed(self, texts: str | Iterable[Tokens], pooling: Literal["mean", "last"] = "mean") -> Floats:
+        """[texts, width]: the mean of each text's hidden_states(), or the last of them. One text gives [width]."""
+        if isinstance(texts, str):
+            return self.embed([texts], pooling).reshape(-1)
         if pooling not in ("mean", "last"):
             raise InputError(f'pooling is "mean" or "last", not {pooling!r}')
         listed = _listed(texts, "texts")
@@ -280,7 +284,10 @@ class Model:
         return self._call(lambda model, listener: json_of(function, model, *arguments, listener, None), files)
 
     def _complete(self, prompts: Any, options: Mapping[str, Any]) -> Call[Any]:
-        lines = [json_line(prompt) for prompt in _listed(prompts, "prompts")]
+        listed = _listed(prompts, "prompts")
+        if listed and all(isinstance(prompt, Mapping) and prompt.keys() == {"role", "content"} for prompt in listed):
+            raise InputError('these are the messages of one conversation; give them to chat(), or as {"messages": ...}')
+        lines = [json_line(prompt) for prompt in listed]
         settings = words(from_options(options), {"generate.input": "jsonl"})
         return self._json_call(lib.pawl_complete, strings(lines), len(lines), strings(settings))
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from ._data import Written
 from ._ffi import Error
@@ -80,6 +81,17 @@ class Wording:
         except Error as error:
             error.args = (self(str(error)),)
             raise
+
+    def result(self, value: Any) -> Any:
+        """A command's JSON, whose keys and values may be the files' paths."""
+        if isinstance(value, dict):
+            return {self.result(key): self.result(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.result(item) for item in value]
+        for file in self.files:
+            if isinstance(value, str) and file.path.name in value:
+                value = self._with_object(file, value)
+        return value
 
     def _with_object(self, file: Written, message: str) -> str:
         spellings = "|".join(re.escape(path) for path in (os.path.abspath(file.path), str(file.path), file.path.name))

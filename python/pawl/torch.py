@@ -1,6 +1,6 @@
 """The step API as a torch.autograd.Function, so that your own modules and losses join a pawl model.
 
-    trainer = Trainer(module=encoder, model="google/flan-t5-small", out="runs/mine")
+    trainer = Trainer(encoder, model="google/flan-t5-small", out="runs/mine")
     trainer(inputs_embeds=encoder(audio), labels=labels).loss.backward()
     trainer.update()
 
@@ -75,6 +75,9 @@ class _Stack:
     def __init__(self, name: str, mask: Tensor | None, width: int, **padded: Tensor | None) -> None:
         self.name = name
         given = {member: tensor for member, tensor in padded.items() if tensor is not None}
+        for member, tensor in (given | {"the mask": mask}).items():
+            if not isinstance(tensor, Tensor | None):
+                raise TypeError(f"{member} must be a tensor, not a {type(tensor).__name__}")
         first = next(iter(given.values()))
         self.mask = torch.ones(first.shape[:2], dtype=torch.bool) if mask is None else mask.cpu() != 0
         if self.mask.dim() != 2:
@@ -141,8 +144,13 @@ class Trainer:
     """
 
     def __init__(
-        self, settings: Settings | None = None, module: torch.nn.Module | None = None, **overrides: Any
+        self,
+        settings: Settings | torch.nn.Module | None = None,
+        module: torch.nn.Module | None = None,
+        **overrides: Any,
     ) -> None:
+        if isinstance(settings, torch.nn.Module) and module is None:
+            settings, module = None, settings
         keys = flattened(settings, overrides)
         self._trainer, self._handle = Call(functools.partial(_load, strings(words(keys)))).wait()
         self.model = Model(str(keys.get("model.name", keys.get("out"))), self._handle)  # as it is at each moment

@@ -19,6 +19,7 @@ struct pawl_model {
     LoadedModel *loaded;
     StepApi *step_api; /* or NULL. If there is one, `loaded` is a part of it */
     char *name, *config;
+    int64_t completions, replies; /* calls without a seed, each of which samples anew */
 
     /* Of the last pawl_chat(), for its KV cache. */
     Chat *chat;

@@ -32,7 +32,7 @@ static void collect_answer(TextSink *sink, const Json *answer)
 /* Every prompt is checked before any is answered. */
 static Json *answer_all(const char *function, const Arguments *given, bool streams, Error *err)
 {
-    const pawl_model *model = given->model;
+    pawl_model *model = given->model;
     AUTO(Settings) *settings = call_settings(function, COMMAND_GENERATE, given->settings,
                                              KEYS("generate.", "data.labels", "seed"), model->session, err);
     if (!settings || !prompt_check_model(model->loaded->stored, model->name, err))
@@ -41,6 +41,8 @@ static Json *answer_all(const char *function, const Arguments *given, bool strea
         refuse(err, "generate.input has no effect on pawl_generate, whose prompts may hold line breaks");
         return NULL;
     }
+    if (streams && !settings_given(settings, "seed"))
+        settings_choose(settings, "seed", json_new_integer(settings->seed + model->completions++));
     AUTO(Json) *answers = json_new_array();
     Streamer streamer = {{streams ? tell_piece : NULL, collect_answer}, model->session, answers, (int64_t)given->count};
     AUTO(Completer) *completer =
@@ -116,8 +118,12 @@ static bool reply(const void *arguments, Error *err)
     AUTO(Json) *conversation = NULL;
     if (!json_parse(given->inputs[0], (int64_t)strlen(given->inputs[0]), &conversation, NULL, err))
         return error_in(err, "the conversation");
-    Chat *chat = open_or_reuse_chat(given->model, given->settings, err);
-    return chat && call_result(given->model->session, chat_complete(chat, conversation, err));
+    pawl_model *model = given->model;
+    Chat *chat = open_or_reuse_chat(model, given->settings, err);
+    if (!chat)
+        return false;
+    int64_t index = settings_given(model->chat_settings, "seed") ? -1 : model->replies++;
+    return call_result(model->session, chat_complete(chat, conversation, index, err));
 }
 
 pawl_error *pawl_chat(pawl_model *model, const char *conversation, const char *const *settings, pawl_listener *listener,

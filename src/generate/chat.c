@@ -127,7 +127,7 @@ Json *chat_reply(Chat *chat, const char *text, Error *err)
     return reply;
 }
 
-Json *chat_complete(Chat *chat, const Json *row, Error *err)
+Json *chat_complete(Chat *chat, const Json *row, int64_t index, Error *err)
 {
     __attribute__((cleanup(chat_columns_free))) ChatColumns columns = {0};
     if (!first_chat_column(row)) {
@@ -146,5 +146,5 @@ Json *chat_complete(Chat *chat, const Json *row, Error *err)
         return NULL;
     }
     AUTO(Json) *conversation = chat_beginning(given, count, chat->system);
-    return next_reply(chat, conversation, replies, err);
+    return next_reply(chat, conversation, index < 0 ? replies : index, err);
 }

@@ -18,5 +18,5 @@ void chat_restart(Chat *chat);
 Json *chat_reply(Chat *chat, const char *text, Error *err);
 
 /* The same for a caller who keeps the conversation, as a row of training data has it. The KV cache is reused as far
- * as it begins like the last one. */
-Json *chat_complete(Chat *chat, const Json *row, Error *err);
+ * as it begins like the last one. `index` seeds sampling; if it is negative, the number of earlier replies does. */
+Json *chat_complete(Chat *chat, const Json *row, int64_t index, Error *err);

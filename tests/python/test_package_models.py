@@ -68,6 +68,7 @@ def test_arrays_are_those_of_transformers(family):
     if family != "t5":
         close(model.logits(sources[:2])[1], theirs(torch.tensor(sources[1:2])).logits[0])
     close(model.embed(sources), [rows.mean(0) for rows in states])
+    close(model.embed("aé"), model.embed(["aé"])[0])
     close(model.embed(sources, pooling="last"), [rows[-1] for rows in states])
 
     greedy = model.complete(["ab"], max_new_tokens=4)[0]["ids"]
@@ -94,6 +95,8 @@ def test_text_is_the_commands_whole_or_streamed():
     expected = pawl_json("generate", "model", *words, stdin="".join(json.dumps(prompt) + "\n" for prompt in PROMPTS))
     texts = [answer["text"] for answer in expected]
     with pawl.load(Path("model")) as model:
+        samples = [model.generate("a", max_new_tokens=30, temperature=1) for _ in range(3)]
+        assert len(set(samples)) == 3 and samples[0] == model.generate("a", **options | {"seed": 2137})
         assert model.complete(PROMPTS, **options) == expected
         assert model.generate(pandas.Series(PROMPTS), **options) == texts and model.generate([]) == []
         pieces = list(model.stream(PROMPTS[0], **options))
@@ -121,9 +124,14 @@ def test_a_chat_gives_the_commands_replies():
     model, messages = pawl.load("model"), []
     for question, reply in zip(asked, expected, strict=True):
         messages.append(turn("user", question))
-        assert model.chat(messages, **options) == "".join(model.stream(messages, **options)) == reply
+        assert model.chat(messages, **options) == reply
         messages.append(turn("assistant", reply))
+    assert model.chat(asked[0], **options) != expected[0]
+    options["seed"] = 2137
+    assert model.chat(messages[:3], **options) == "".join(model.stream(messages[:3], **options)) == expected[1]
     assert model.chat(asked[0], **options) == expected[0] != model.chat(asked[0], max_new_tokens=1)
+    with pytest.raises(pawl.InputError, match="give them to chat"):
+        model.generate(messages)
     for wrong in ([], messages, [{"role": "user"}], [1], [turn("nobody", "a")], [turn("user", 3)] * 1001):
         with pytest.raises(pawl.InputError):
             model.chat(wrong)

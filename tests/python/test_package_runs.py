@@ -78,6 +78,11 @@ def test_the_tools_give_the_commands_results(expected):
     run = pawl.Run("whole")
     assert timeless([pawl.evaluate(run)]) == timeless(pawl_json("eval", "whole"))
     on_rows = pawl_json("eval", "whole", "data.valid=rows.jsonl", "eval.metrics=none")
+    assert (
+        list(pawl.evaluate(run, ROWS, eval={"metrics": "exact_match"})["tasks"])
+        == [pawl.inspect(ROWS)["path"]]
+        == ["data"]
+    )
     assert timeless([pawl.evaluate(run, ROWS, eval={"metrics": "none"})]) == timeless(on_rows)
     assert [pawl.inspect(run)] == pawl_json("inspect", "whole")
     assert pawl.inspect(ROWS)["examples"] == pawl_json("inspect", "rows.jsonl")[0]["examples"]

@@ -162,7 +162,7 @@ def test_a_module_trains_with_the_model_as_in_pytorch_and_resumes_exactly():
 
     def train(encoder, until, out):
         norms = []
-        with Trainer(START, encoder, optim=optim, out=out) as trainer:
+        with Trainer(encoder, **START | {"optim": optim, "out": out}) as trainer:
             for step in range(trainer.step, until):
                 signal_loss(trainer, encoder, step).backward()
                 norms.append(trainer.update())
