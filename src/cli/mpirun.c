@@ -7,9 +7,12 @@
 
 #include "base/machine.h"
 #include "base/platform.h"
+#include "base/words.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
 #include "dist/launch.h"
+#include "store/checkpoint/checkpoint.h"
+#include "train/progress.h"
 
 enum {
     SAVE_AND_STOP = SIGUSR1,
@@ -18,11 +21,29 @@ enum {
     NOT_FOUND_STATUS = 127,
 };
 
+/* One process gives the bits of any mesh.data, but not those of mesh.tensor. So an unfinished run gets its
+ * tensor-parallel ranks back, if this machine can run them. */
+static int64_t saved_tensor_ranks(const Settings *settings)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    AUTO(Checkpoint) *newest = NULL;
+    Error ignored; /* the run meets any fault itself */
+    if (settings->out && list_checkpoints(settings->out, &list, &ignored) && list.count > 0)
+        checkpoint_read(list.items[0].folder, -1, CHECK_SIZES, &newest, &ignored);
+    const Json *saved = newest && !newest->finished ? state_settings(newest->state) : NULL;
+    int64_t ranks = json_as_integer(json_get(saved, "mesh.tensor"), 1);
+    bool on_cpu = settings->device != DEVICE_GPU && equal(json_as_string(json_get(saved, "device"), ""), "cpu");
+    AUTO_FREE char *mpi = ranks > 1 && on_cpu && ranks <= machine_cores() ? mesh_mpi_version(&ignored) : NULL;
+    return mpi ? ranks : 1;
+}
+
 int mpirun_ranks_wanted(const Settings *settings, const Mesh *mesh)
 {
-    int64_t ranks = max64(settings->mesh.data, 1) * settings->mesh.tensor;
-    bool can_start = mesh->ranks == 1 && !getenv("OMPI_COMM_WORLD_SIZE"); /* mpirun does not nest */
-    return can_start && ranks > 1 && ranks <= MOST_RANKS ? (int)ranks : 0;
+    if (mesh->ranks > 1 || getenv("OMPI_COMM_WORLD_SIZE")) /* mpirun does not nest */
+        return 0;
+    bool names_mesh = settings_given(settings, "mesh.data") || settings_given(settings, "mesh.tensor");
+    int64_t ranks = names_mesh ? max64(settings->mesh.data, 1) * settings->mesh.tensor : saved_tensor_ranks(settings);
+    return ranks > 1 && ranks <= MOST_RANKS ? (int)ranks : 0;
 }
 
 static Strings command_line(const Invocation *call, const char *program, int ranks)

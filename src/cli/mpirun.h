@@ -3,7 +3,7 @@
 
 #include "cli/cli.h"
 
-/* The ranks that the settings ask for and that pawl should start, or 0. */
+/* The ranks that the settings or the run in `out` ask for and that pawl should start, or 0. */
 int mpirun_ranks_wanted(const Settings *settings, const Mesh *mesh);
 
 /* Runs the same train command on so many ranks, and returns its exit status. Call signals_catch() first. */

@@ -65,8 +65,9 @@ static void report_plan(const TrainJob *job, StepShape asked, StepShape planned)
                                                                   : "the batch is too small to avoid that");
 }
 
-/* The number of micro-batches affects the rounding, so a run that resumes on the same mesh with the same optim.grad_acc
- * keeps the number that it had, however much memory is free today. Under mesh.exact a given one is used as it is. */
+/* The number of micro-batches affects the rounding, so a run that resumes with the same optim.grad_acc keeps the
+ * number that it had, however much memory is free today, on any mesh that shares them evenly. Under mesh.exact a given
+ * one is used as it is. */
 static bool recall_split(const TrainJob *job, StepShape *shape)
 {
     const Settings *settings = job->settings;
@@ -76,7 +77,8 @@ static bool recall_split(const TrainJob *job, StepShape *shape)
         job->progress->grad_acc_asked = shape->micro_batches;
         return false;
     }
-    bool keeps = settings->mesh.exact || stored_count(before, "mesh.data") == settings->mesh.data;
+    bool keeps = settings->mesh.exact || stored_count(before, "mesh.data") == settings->mesh.data ||
+                 stored_count(before, "optim.grad_acc") % settings->mesh.data == 0;
     shape->micro_batches = keeps ? stored_count(before, "optim.grad_acc") : max64(job->progress->grad_acc_asked, 1);
     return keeps;
 }

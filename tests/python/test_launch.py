@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from endless_runs import assert_goes_on_as_unbroken, has_ended, saved_step, start_endless
 from harness import PAWL, launcher, logged, pawl, refusal, run_command, wait_until
-from tiny_runs import ON_TEXT, write_text
+from tiny_runs import ON_TEXT, tensors_of, write_text
 
 
 def assert_lost_nothing(said):
@@ -25,6 +25,17 @@ def test_pawl_starts_its_own_ranks():
     assert refusal(*ON_TEXT, "data.train=lost.txt", "mesh.data=2").count("pawl: error") == 1
     assert "has cores for at most" in refusal(*ON_TEXT, "mesh.data=4096")
     assert "openmpi-bin" in refusal(*ON_TEXT, "mesh.data=2", env={"PATH": "/nowhere"})
+
+
+@pytest.mark.parametrize("mesh", [["mesh.data=2"], ["mesh.data=2", "mesh.tensor=2"]])
+def test_out_alone_continues_a_mesh_to_the_bit(mesh):
+    if "mesh.tensor=2" in mesh and len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("pawl restores tensor parallelism only with a core for each rank")
+    write_text()
+    pawl(*ON_TEXT, *mesh, "out=unbroken")
+    pawl(*ON_TEXT, *mesh, "out=run", "stop.step=3")
+    assert "rounding" not in pawl("train", "out=run").stderr
+    assert tensors_of("run", 6) == tensors_of("unbroken", 6)
 
 
 # A terminal, timeout(1) and a scheduler signal the whole group, and so mpirun too.
