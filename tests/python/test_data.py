@@ -199,6 +199,18 @@ def test_a_trained_vocabulary_has_every_file():
     assert pawl_json("inspect", "corpus/z.txt", "model.tokenizer=mine")[0]["unknown_share"] == 0
 
 
+def test_an_edit_in_the_middle_of_a_streamed_file_is_noticed():
+    text = "\n".join(documents(300)).encode() + b"\n"
+    text *= 3 * 2**20 // len(text)
+    Path("big.txt").write_bytes(text)
+    train("run", "data.train=big.txt", "data.index_gb=0.0001", "stop.step=1")
+    middle = text.index(b"a", len(text) // 2)
+    Path("big.txt").write_bytes(text[:middle] + b"b" + text[middle + 1 :])
+    assert "differs from the run's" in refusal("train", "out=run")
+    Path("big.txt").write_bytes(text)
+    pawl("train", "out=run")
+
+
 @pytest.mark.parametrize("limit", ["data.index_gb=9", "data.index_gb=0.00004"])
 def test_pairs_that_are_sorted_by_label_are_learned(limit):
     def write(name, count):

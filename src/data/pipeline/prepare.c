@@ -19,6 +19,9 @@ enum {
     LARGEST_EXPANSION = 1024, /* gzip's */
 };
 
+/* Hashing this much takes about as long as building the largest index. */
+static const int64_t MOST_HASHED_BYTES = 64000000000;
+
 static double index_limit(const Settings *settings)
 {
     return settings->data.index_gb * 1e9;
@@ -82,6 +85,7 @@ void sources_choose_streaming(Sources *sources, const Settings *settings, bool i
         int64_t downloaded = in_order ? 1 : 2 * group_files(source, count) - 1;
         source->streamed = with_smaller > index_limit(settings) ||
                            (data_files_are_remote(&source->files) && source->files.count > downloaded);
+        source->known_by_ends = source->streamed && data_files_size(&source->files) > MOST_HASHED_BYTES;
     }
 }
 

@@ -14,7 +14,7 @@ typedef struct {
     char *target_path, *target_local;
 
     int64_t size;   /* for parallel files, of both together */
-    uint64_t hash;  /* of its two ends */
+    uint64_t hash;  /* see identity.h */
     uint64_t stamp; /* a hash of its inode, size and times */
     bool repaired;  /* edited since the cursor was saved, so that offsets into it are stale */
 

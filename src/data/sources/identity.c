@@ -27,7 +27,7 @@ static int64_t end_length(int64_t files)
 
 static int64_t hashed_ends(const Source *source)
 {
-    return source->streamed ? end_length(source->files.count) : WHOLE_FILE;
+    return source->known_by_ends ? end_length(source->files.count) : WHOLE_FILE;
 }
 
 typedef struct {
@@ -121,7 +121,7 @@ bool identity_take(Source *source, const Settings *settings, Reporter *reporter,
             return false;
         all = random_fold(all, file->dataset ? file->hash : file->stamp);
     }
-    if (files->count <= QUICKLY_OPENED && (source->streamed || data_files_size(files) <= QUICKLY_HASHED))
+    if (files->count <= QUICKLY_OPENED && (source->known_by_ends || data_files_size(files) <= QUICKLY_HASHED))
         return hash_files(source, NULL, err);
 
     AUTO_FREE char *key = string_format("%016" PRIx64 "-hashes", all);
@@ -224,6 +224,7 @@ void identity_recall(Source *source, const Json *stored)
 {
     source->size = json_as_integer(json_get(stored, "size"), 0);
     source->streamed = json_as_bool(json_get(stored, "streamed"), false);
+    source->known_by_ends = source->streamed && !json_has(stored, "hashed_whole");
     source->streaming.expansion = json_as_real(json_get(stored, "expansion"), 0);
     source->streaming.can_jump = json_as_bool(json_get(stored, "can_jump"), false);
 }
@@ -239,6 +240,8 @@ Json *identity_of(const Source *source)
         json_set(identity, "expansion", json_new_real(source->streaming.expansion));
         json_set(identity, "can_jump", json_new_bool(source->streaming.can_jump));
     }
+    if (source->streamed && !source->known_by_ends)
+        json_set(identity, "hashed_whole", json_new_bool(true));
     if (source->entry)
         json_set(identity, "options", options_of(source));
     if (source->dataset.records && source->dataset.type->linked_files)

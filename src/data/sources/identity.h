@@ -1,7 +1,7 @@
 /* Recognising a source's files under any name, and noticing when one changes.
  *
  * A file is known by its size and a hash, written "13255500:9f3c0a1be27d4410". The hash is of the whole file, or in a
- * streamed source of its two ends. A source is
+ * streamed source that lacks "hashed_whole", of its two ends. A source is
  *
  *     {"weight": 1, "held_out": "auto", "size": 0, "streamed": false, "expansion": 2.7, "can_jump": false,
  *      "files": [...]}

@@ -68,7 +68,8 @@ typedef struct Source {
     HoldOut hold_out;
     const struct Source *whole; /* if this is the held-out part of a training source; it has no files of its own */
 
-    bool streamed; /* it is too large to index whole, or on the hub */
+    bool streamed;      /* it is too large to index whole, or on the hub */
+    bool known_by_ends; /* its files are too large even to hash whole */
     Streaming streaming;
     int64_t memory_bytes; /* an index of more text than this goes into the cache */
 
