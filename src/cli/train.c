@@ -73,7 +73,7 @@ const Subcommand train_subcommand = {
         "pawl train task=ft model.name=google/flan-t5-small data.train=pairs.csv out=runs/answers\n"
         "pawl train model.name=distilbert/distilgpt2 data.train=corpus.txt lora.rank=8 data.input_length=128 "
         "out=runs/lora\n"
-        "pawl train model.name=t5-tiny data.train=corpus.txt vocab.size=8000 data.input_length=128 "
+        "pawl train model.name=t5-tiny data.train=corpus.txt data.input_length=128 "
         "optim.batch_size=32 optim.total_steps=2000 optim.warmup_steps=200 out=runs/tiny\n"
         "pawl train model.name=google/flan-t5-small model.random_init=false data.train=my-texts/ out=runs/mine\n"
         "pawl train task=ft model.name=runs/tiny data.train=pairs.jsonl out=runs/tuned\n"

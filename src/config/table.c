@@ -76,8 +76,7 @@ const Setting settings_table[] = {
     {KEY(vocab.sentinels, INTEGER, "100",
          "<extra_id_N> tokens on top of vocab.size; the default grows if spans need more"),
      .most = MOST_SENTINELS, .commands = COMMAND_VOCAB, .tasks = "pt"},
-    {KEY(vocab.add_missing, BOOL, "true", "give a T5 the characters of the targets that it could not write"),
-     .tasks = "ft"},
+    {KEY(vocab.add_missing, BOOL, "true", "give a T5 the characters of the pairs that it would lose"), .tasks = "ft"},
     {KEY(vocab.add, LIST, NULL, "tokens to add to the vocabulary"), .not_train = true, .commands = COMMAND_VOCAB},
 
     {KEY(data.train, LIST, NULL,
@@ -129,7 +128,7 @@ const Setting settings_table[] = {
          "predict the likeliest of these labels, or of each row's choices; auto finds them, and none generates text"),
      .role = ROLE_PLACEMENT, .commands = WRITES_TEXT, .tasks = "ft"},
     {KEY(data.max_seq_len, INTEGER, "1024",
-         "truncate sources to this many tokens, and whole conversations (by default to 2048)"),
+         "truncate sources, and whole conversations, to this many tokens; under ft the default grows to fit them"),
      .tables_default = "512", .least = 1, .most = MOST_TOKENS,
      .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT, .tasks = "ft|tables"},
     {KEY(data.long_tables, CHOICE, "select",
@@ -143,7 +142,7 @@ const Setting settings_table[] = {
          "questions to generate from each source's tables; 0 is 10,000 from tables that are named as data, else none"),
      .most = 1e7, .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "tables"},
     {KEY(data.max_target_len, INTEGER, "128",
-         "truncate targets to this many tokens; the default grows to fit them, up to data.max_seq_len"),
+         "truncate targets to this many tokens; the default grows to fit them, up to a given data.max_seq_len"),
      .least = 1, .most = MOST_TOKENS, READS_SOURCES},
 
     {KEY(data.data_dir, TEXT, NULL, "Natural Instructions: the folder with train_tasks.txt and test_tasks.txt"),

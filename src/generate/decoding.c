@@ -200,6 +200,17 @@ bool decoding_remember_labels(StoredModel *stored, const Corpus *corpus, Reporte
     return true;
 }
 
+void decoding_make_room(StoredModel *stored, int64_t longest, int64_t room)
+{
+    AUTO(Settings) *parsed = parse_generation(stored->generation, NULL);
+    Decoding decoding = {0};
+    resolve_lengths(parsed, stored->generation, &decoding);
+    if (longest <= decoding.max_new_tokens)
+        return;
+    json_remove(stored->generation, "max_length");
+    json_set(stored->generation, "max_new_tokens", json_new_integer(room));
+}
+
 void decoding_warn_of_ignored(const StoredModel *stored, Reporter *reporter)
 {
     AUTO(Json) *ignored = json_new_object();

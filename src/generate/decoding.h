@@ -44,5 +44,8 @@ void decoding_warn_of_ignored(const StoredModel *stored, Reporter *reporter);
 /* Stores in the model's generation config the labels of the prepared training pairs, or removes those that it had. */
 bool decoding_remember_labels(StoredModel *stored, const Corpus *corpus, Reporter *reporter, Error *err);
 
+/* If the model's limit would cut the `longest` target that it learns, its generation config gets `room` instead. */
+void decoding_make_room(StoredModel *stored, int64_t longest, int64_t room);
+
 /* Writes the generate.* keys that are set into a generation config, as transformers spells them. */
 void decoding_override(const Settings *settings, Json *generation);

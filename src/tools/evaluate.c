@@ -140,7 +140,8 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     AUTO(Corpus) *corpus = open_validation(settings, name, inherited, reporter, err);
     AUTO(LoadedModel) *loaded = corpus ? loaded_model_open(settings, name, reporter, err) : NULL;
     if (!loaded || !resolve_evaluation_model(settings, name, loaded, err) ||
-        !resolve_chat(settings, loaded->stored, corpus, reporter, err))
+        !resolve_chat(settings, loaded->stored, corpus, reporter, err) ||
+        !resolve_evaluation_lengths(settings, loaded->stored, inherited, &corpus, reporter, err))
         return false;
     /* The run's training data, to find overlap with. It may be gone, have changed, or be for another task. */
     AUTO(Settings) *of_run = brings_other_data ? resolve_saved(checkpoint, &(Error){0}) : NULL;

@@ -75,6 +75,9 @@ static bool specify_inputs(Inspection *inspection, Error *err)
         return false;
     InputSpec *input_spec = &inspection->input_spec;
     *input_spec = input_spec_for_counting(inspection->settings);
+    if (!corpus_has_instructions(inspection->corpus, SPLIT_TRAIN))
+        input_spec->caps = longest_lengths(inspection->settings, stored ? stored->model : NULL,
+                                           lengths_left_open(inspection->settings, NULL));
     input_spec->source_is_prompt =
         stored ? !stored->model->family->has_encoder : has_chat_template(inspection->tokenizer);
     if (stored) {
@@ -309,6 +312,8 @@ static void describe_cuts(const Inspection *inspection, Buffer *text)
 {
     const InputSpec *input_spec = &inspection->input_spec;
     buffer_printf(text, "  learnt     %" PRId64 " tokens, those of the targets\n", inspection->tally.labels);
+    if (inspection->tally.cut_sources + inspection->tally.cut_targets == 0)
+        return;
     buffer_printf(
         text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
         inspection->tally.cut_sources, input_spec->caps.source, inspection->tally.cut_targets, input_spec->caps.target);
@@ -365,7 +370,8 @@ static void describe(const Inspection *inspection, const char *path, const Json 
     if (files_read(inspection) < found.files)
         buffer_printf(text, "; the figures are of %" PRId64, files_read(inspection));
     buffer_printf(text, "\n");
-    describe_tally(inspection, text);
+    if (inspection->tally.documents > 0)
+        describe_tally(inspection, text);
     DataCounts counts;
     AUTO_FREE char *split =
         corpus_count(inspection->corpus, &counts) ? describe_counts(&counts, reads_pairs(inspection->settings)) : NULL;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "formats/records/records.h"
 #include "formats/records/row_writer.h"
 #include "formats/xlsx/xlsx.h"
 #include "generate/prompt.h"
@@ -53,6 +54,8 @@ static bool inherit_limits(Settings *settings, const char *name, Error *err)
     AUTO(Checkpoint) *checkpoint = is_run_or_checkpoint(name) ? checkpoint_find(name, NULL, &(Error){0}) : NULL;
     const char *const keys[] = {"seed", "data.max_seq_len", "data.max_target_len", "data.keep_totals", NULL};
     AUTO(Json) *saved = checkpoint ? settings_subset(state_settings(checkpoint->state), keys) : NULL;
+    if (checkpoint && state_fitted_lengths(checkpoint->state).source)
+        json_remove(saved, "data.max_seq_len");
     return settings_inherit(settings, saved, err);
 }
 
@@ -114,13 +117,24 @@ Json *predict_table_with(const LoadedModel *loaded, Settings *settings, const ch
     return done ? TAKE(rows) : NULL;
 }
 
+static bool holds_predictions(const char *path)
+{
+    Error ignored;
+    AUTO(RecordReader) *reader = records_open(path, &(RecordOptions){.whole_rows = true}, &ignored);
+    Record first;
+    return reader && records_next(reader, &first, &ignored) == RECORD_OK && json_has(first.fields, "prediction");
+}
+
 static bool check_destination(const char *out, const char *folder, const char *path, Error *err)
 {
     struct stat from, to;
-    if (stat(path, &from) == 0 && stat(out, &to) == 0 && from.st_dev == to.st_dev && from.st_ino == to.st_ino)
+    bool exists = stat(out, &to) == 0;
+    if (exists && stat(path, &from) == 0 && from.st_dev == to.st_dev && from.st_ino == to.st_ino)
         return refuse(err, "out=%s would replace the file that is read; name another", out);
     if (is_folder(out))
         return refuse(err, "out=%s is a folder; name a file", out);
+    if (exists && to.st_size > 0 && !holds_predictions(out))
+        return refuse(err, "out=%s exists and holds no earlier predictions; name another file, or delete it", out);
     return check_local_destination(out, err) && disk_make_path(disk_system(), folder, err) &&
            (access(folder, W_OK) == 0 || refuse_errno(err, "cannot write in %s", folder));
 }

@@ -21,6 +21,8 @@ Json *progress_to_state(const RunProgress *progress, const Settings *settings, c
     json_set(state, "updates", json_new_integer(progress->updates));
     json_set(state, "skipped_in_a_row", json_new_integer(progress->skipped_in_a_row));
     json_set(state, "grad_acc_asked", json_new_integer(progress->grad_acc_asked));
+    json_set(state, "fitted_source", json_new_bool(progress->fitted.source));
+    json_set(state, "fitted_target", json_new_bool(progress->fitted.target));
     json_set(state, "evaluation_due", json_new_bool(progress->evaluation_due));
     json_set(state, "best_loss", json_new_real(progress->best_loss));
     json_set(state, "selection", selection_to_json(&progress->selection));
@@ -42,6 +44,7 @@ RunProgress progress_from_state(const Json *state, int64_t step)
         .grad_acc_asked = json_as_integer(json_get(state, "grad_acc_asked"), 0),
         .evaluation_due = json_as_bool(json_get(state, "evaluation_due"), false),
         .best_loss = json_as_real(json_get(state, "best_loss"), INFINITY),
+        .fitted = state_fitted_lengths(state),
         .selection = selection_from_json(json_get(state, "selection")),
         .cursor = json_clone(json_get(state, "data_cursor")),
         .scores = json_clone(json_get(state, "scores")),
@@ -96,6 +99,12 @@ const Json *state_data_identity(const Json *state)
 bool state_is_step_api(const Json *state)
 {
     return !state_data_identity(state);
+}
+
+FittedLengths state_fitted_lengths(const Json *state)
+{
+    return (FittedLengths){json_as_bool(json_get(state, "fitted_source"), false),
+                           json_as_bool(json_get(state, "fitted_target"), false)};
 }
 
 const char *state_arithmetic(const Json *state)

@@ -5,6 +5,11 @@
 #include "train/selection.h"
 #include "train/train_step.h"
 
+/* Which of data.max_seq_len and data.max_target_len followed the data. Those are no limit to later inputs. */
+typedef struct {
+    bool source, target;
+} FittedLengths;
+
 typedef struct {
     int64_t step;    /* how many have finished */
     int64_t updates; /* how many the optimizer has made; skipped steps do not count */
@@ -13,6 +18,7 @@ typedef struct {
     int64_t grad_acc_asked;  /* optim.grad_acc before it was raised to fit memory */
     bool evaluation_due;     /* at this step, and not yet done */
     double best_loss;        /* held-out; infinite until there is one */
+    FittedLengths fitted;
     Selection selection;
     Json *cursor;     /* of the data, after `step` */
     Json *scores;     /* of the evaluation at this step, or NULL */
@@ -37,6 +43,7 @@ RunProgress progress_from_state(const Json *state, int64_t step);
 const Json *state_settings(const Json *state);
 const Json *state_data_identity(const Json *state);
 bool state_is_step_api(const Json *state);
+FittedLengths state_fitted_lengths(const Json *state);
 /* pawl's version, the device and the instruction set, which decide the rounding together with the settings. */
 const char *state_arithmetic(const Json *state);
 char *describe_arithmetic(const Backend *backend);

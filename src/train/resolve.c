@@ -17,7 +17,6 @@
 #include "store/model/generation_config.h"
 #include "store/model/placement.h"
 #include "store/model/resize_vocabulary.h"
-#include "tokenizer/characters.h"
 #include "tokenizer/resize.h"
 #include "train/allocate.h"
 #include "train/config_file.h"
@@ -137,10 +136,12 @@ static bool resolve_folder(Settings *settings, ResolvedRun *run, bool step_api, 
 
 /* ---- The mesh and the device ---- */
 
-/* Every rank is data parallel unless mesh.tensor is given. A saved mesh is kept as long as it matches the ranks. */
+/* Every rank is data parallel unless mesh.tensor is given. A saved mesh is kept as long as it matches the ranks, and
+ * so is one replica of it, which gives the same bits. */
 static bool choose_mesh(Settings *settings, int ranks, Error *err)
 {
-    bool keeps_tensor = IS_GIVEN(mesh.tensor) || settings->mesh.data * settings->mesh.tensor == ranks;
+    bool keeps_tensor = IS_GIVEN(mesh.tensor) || settings->mesh.data * settings->mesh.tensor == ranks ||
+                        (!IS_GIVEN(mesh.data) && settings->mesh.tensor == ranks);
     SET(mesh.tensor, keeps_tensor ? settings->mesh.tensor : 1);
     if (!IS_GIVEN(mesh.data))
         SET(mesh.data, max64(ranks / settings->mesh.tensor, 1));
@@ -302,6 +303,67 @@ bool resolve_chat(Settings *settings, StoredModel *stored, const Corpus *corpus,
     if (has_conversations)
         SET_DEFAULT(data.max_target_len, settings->data.max_seq_len);
     return load_chat_template(settings, stored, has_conversations, err);
+}
+
+/* ---- The lengths of pairs ---- */
+
+FittedLengths lengths_left_open(const Settings *settings, const Checkpoint *checkpoint)
+{
+    FittedLengths before = checkpoint ? state_fitted_lengths(checkpoint->state) : (FittedLengths){true, true};
+    return (FittedLengths){before.source && !IS_GIVEN(data.max_seq_len),
+                           before.target && !IS_GIVEN(data.max_target_len)};
+}
+
+ExampleLimits longest_lengths(const Settings *settings, const Model *model, FittedLengths open)
+{
+    /* For a model that takes any length. Attention is quadratic, and a longer row is more likely a mistake. */
+    enum { MOST_TOKENS = 16384 };
+    ExampleLimits now = {settings->data.max_seq_len, settings->data.max_target_len};
+    int64_t most = model && model->max_positions ? model->max_positions : max64(MOST_TOKENS, now.source);
+    int64_t source = open.source ? most : now.source;
+    return (ExampleLimits){source, open.target ? max64(source, now.target) : now.target};
+}
+
+static PairNeeds initial_needs(const Settings *settings, const Model *model, FittedLengths open)
+{
+    return (PairNeeds){.room = {settings->data.max_seq_len, settings->data.max_target_len},
+                       .most = longest_lengths(settings, model, open),
+                       .keeps_whole = open.source};
+}
+
+/* A truncated source may lack what its target follows from, and a truncated target teaches the model to stop in
+ * mid-sentence. So nothing is cut unless the user has set a length. Returns whether a length has grown. */
+static bool adopt_lengths(Settings *settings, const PairNeeds *needs)
+{
+    bool grows = needs->room.source > settings->data.max_seq_len || needs->room.target > settings->data.max_target_len;
+    SET(data.max_seq_len, needs->room.source);
+    SET(data.max_target_len, needs->room.target);
+    return grows;
+}
+
+static bool check_pairs_fit(const PairNeeds *needs, Error *err)
+{
+    if (needs->too_long.kind != ERROR_NONE)
+        *err = needs->too_long;
+    return needs->too_long.kind == ERROR_NONE;
+}
+
+/* The index holds the pairs that the old tokenizer and lengths allowed, and a resumed run will know only the new. */
+static bool reopen_corpus(Corpus **corpus, Error *err)
+{
+    AUTO(Corpus) *old = *corpus;
+    return (*corpus = corpus_reopen(old, err));
+}
+
+bool resolve_evaluation_lengths(Settings *settings, const StoredModel *stored, const Checkpoint *checkpoint,
+                                Corpus **corpus, Reporter *reporter, Error *err)
+{
+    if (!reads_pairs(settings) || corpus_is_continued(*corpus))
+        return true;
+    PairNeeds needs = initial_needs(settings, stored->model, lengths_left_open(settings, checkpoint));
+    StreamOptions options = stream_options(settings, stored, SPLIT_VALID);
+    return stream_find_needs(*corpus, &options, &needs, reporter, err) && check_pairs_fit(&needs, err) &&
+           (!adopt_lengths(settings, &needs) || reopen_corpus(corpus, err));
 }
 
 /* ---- LoRA ---- */
@@ -504,56 +566,59 @@ static bool open_corpus(const Settings *settings, ResolvedRun *run, Error *err)
     return run->data.corpus;
 }
 
-/* The index holds the pairs that the old tokenizer and lengths allowed, and a resumed run will know only the new. */
-static bool reopen_corpus(const Settings *settings, ResolvedRun *run, Error *err)
+static bool find_needs(const Settings *settings, const ResolvedRun *run, PairNeeds *needs, Error *err)
 {
-    RELEASE(corpus_close, run->data.corpus);
-    return (run->data.corpus = corpus_open(settings, NULL, NULL, NULL, err));
+    for (Split split = SPLIT_TRAIN; split <= (settings->eval.steps ? SPLIT_VALID : SPLIT_TRAIN); split++) {
+        StreamOptions options = stream_options(settings, run->stored, split);
+        if (!stream_find_needs(run->data.corpus, &options, needs, run->reporter, err))
+            return false;
+    }
+    return true;
 }
 
-/* Before the first step, a model gets the characters that it needs to write the targets. */
-static bool add_missing_characters(const Settings *settings, ResolvedRun *run, Error *err)
+static bool add_characters(ResolvedRun *run, const Strings *missing, Error *err)
 {
     enum { SHOWN = 12 };
-    const Tokenizer *tokenizer = run->stored->tokenizer;
-    if (!is_new_run(settings, &run->resume) || !reads_pairs(settings) || !settings->vocab.add_missing || !tokenizer ||
-        !tokenizer_is_lossy(tokenizer))
-        return true;
-    StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
-    AUTO_FREE bool *seen = NEW_ARRAY(bool, CODE_POINTS);
-    if (!stream_target_characters(run->data.corpus, &options, seen, run->reporter, err))
-        return false;
-    AUTO_STRINGS missing = tokenizer_missing_characters(tokenizer, seen);
-    if (missing.count == 0)
-        return true;
-    if (!stored_model_add_characters(run->stored, &missing, err))
+    if (!stored_model_add_characters(run->stored, missing, err))
         return false;
     AUTO_FREE Buffer list = {0};
-    for (int64_t i = 0; i < min64(missing.count, SHOWN); i++) {
-        AUTO(Json) *character = json_new_string(missing.items[i]);
+    for (int64_t i = 0; i < min64(missing->count, SHOWN); i++) {
+        AUTO(Json) *character = json_new_string(missing->items[i]);
         AUTO_FREE char *quoted = json_line(character);
         buffer_printf(&list, " %s", quoted);
     }
-    report_note(run->reporter, "the vocabulary gains %" PRId64 " of the targets' characters (vocab.add_missing):%s%s%s",
-                missing.count, list.items, missing.count > SHOWN ? " ..." : "",
+    report_note(run->reporter, "the vocabulary gains %" PRId64 " of the data's characters (vocab.add_missing):%s%s%s",
+                missing->count, list.items, missing->count > SHOWN ? " ..." : "",
                 run->stored->model->lora.rank > 0 ? "; the embedding and head train beside the adapters" : "");
-    return reopen_corpus(settings, run, err);
+    return true;
 }
 
-/* A truncated target would teach the model to stop in mid-sentence. */
-static bool fit_targets(Settings *settings, ResolvedRun *run, Error *err)
+/* When a run first sees its pairs, the lengths grow to fit them, and a new model gets the characters that
+ * it lacks. */
+static bool fit_to_pairs(Settings *settings, ResolvedRun *run, Error *err)
 {
-    int64_t room = settings->data.max_target_len;
-    if (!is_new_run(settings, &run->resume) || !reads_pairs(settings) || !IS_DEFAULT(data.max_target_len) ||
-        !run->stored->tokenizer || room >= settings->data.max_seq_len)
+    if (!reads_pairs(settings) || corpus_is_continued(run->data.corpus))
         return true;
-    StreamOptions options = stream_options(settings, run->stored, SPLIT_TRAIN);
-    if (!stream_room_for_targets(run->data.corpus, &options, &room, settings->data.max_seq_len, run->reporter, err))
+    const StoredModel *stored = run->stored;
+    bool may_add = is_new_run(settings, &run->resume) && settings->vocab.add_missing && stored->tokenizer &&
+                   tokenizer_is_lossy(stored->tokenizer);
+    FittedLengths open = run->progress.fitted = lengths_left_open(settings, run->resume.parent);
+    if (!may_add && !open.source && !open.target)
+        return true;
+    AUTO_FREE PairCharacters *seen = may_add ? NEW(PairCharacters) : NULL;
+    PairNeeds needs = initial_needs(settings, stored->model, open);
+    needs.characters = seen;
+    if (!find_needs(settings, run, &needs, err) || !check_pairs_fit(&needs, err))
         return false;
-    if (room == settings->data.max_target_len)
-        return true;
-    SET(data.max_target_len, room);
-    return reopen_corpus(settings, run, err);
+    AUTO_STRINGS missing = may_add ? pair_characters_missing(seen, stored->tokenizer) : (Strings){0};
+    if (missing.count > 0 && !add_characters(run, &missing, err))
+        return false;
+    if (missing.count > 0 && needs.tokenized_bytes > 0) { /* the long pairs have other tokens now */
+        needs = initial_needs(settings, stored->model, open);
+        if (!find_needs(settings, run, &needs, err) || !check_pairs_fit(&needs, err))
+            return false;
+    }
+    return (!adopt_lengths(settings, &needs) && missing.count == 0) || reopen_corpus(&run->data.corpus, err);
 }
 
 static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
@@ -563,10 +628,12 @@ static bool open_streams(Settings *settings, ResolvedRun *run, Error *err)
     /* Without an encoder, nothing else would show the model where a source ends and its target begins. */
     if (is_new_run(settings, &run->resume) && reads_pairs(settings) && !run->stored->model->family->has_encoder)
         SET_DEFAULT(data.source_newline, true);
-    if (!add_missing_characters(settings, run, err) || !fit_targets(settings, run, err) ||
+    if (!fit_to_pairs(settings, run, err) ||
         !load_streams(settings, &run->resume, run->stored, run->progress.cursor, &run->data, run->reporter, err))
         return false;
     run->limits = stream_limits(run->data.train);
+    if (run->progress.fitted.target && !corpus_is_continued(run->data.corpus) && IS_DEFAULT(generate.max_new_tokens))
+        decoding_make_room(run->stored, run->limits.target, settings->data.max_target_len);
     prompt_template_remember(run->stored, run->data.corpus);
     return decoding_remember_labels(run->stored, run->data.corpus, run->reporter, err);
 }

@@ -74,5 +74,13 @@ bool resolve_model_defaults(Settings *settings, const Model *model, const char *
  * decided these before. */
 bool resolve_chat(Settings *settings, StoredModel *stored, const Corpus *corpus, Reporter *reporter, Error *err);
 
+/* The lengths of pairs that the user has not set, now or in the run of `checkpoint`, which may be NULL. */
+FittedLengths lengths_left_open(const Settings *settings, const Checkpoint *checkpoint);
+/* The most that they would grow to. `model` may be NULL. */
+ExampleLimits longest_lengths(const Settings *settings, const Model *model, FittedLengths open);
+/* After resolve_chat(), for `pawl eval`: grows them to fit the validation data. It may replace the corpus. */
+bool resolve_evaluation_lengths(Settings *settings, const StoredModel *stored, const Checkpoint *checkpoint,
+                                Corpus **corpus, Reporter *reporter, Error *err);
+
 /* The settings that `checkpoint` was trained with. */
 Settings *resolve_saved(const Checkpoint *checkpoint, Error *err);

@@ -18,10 +18,11 @@ static void report_weights(const TrainJob *job)
         report_note(job->reporter, "weights: %s parameters, continuing from step %" PRId64 " in %s", size.text, step,
                     job->resume->foreign ? settings->resume_from : resume_checkpoint(job->resume)->folder);
     else if (job->stored->weights)
-        report_note(
-            job->reporter, "weights: %s parameters from %s, at step 0 with a fresh optimizer, at a rate of up to %g",
-            size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
-            settings->optim.lr_scheduler == SCHEDULE_LEGACY ? scheduled_lr(settings, 0) : settings->optim.base_lr);
+        report_note(job->reporter,
+                    "weights: %s parameters from %s, at step 0 with a fresh optimizer and a peak learning rate of %g",
+                    size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
+                    settings->optim.lr_scheduler == SCHEDULE_LEGACY ? scheduled_lr(settings, 0)
+                                                                    : settings->optim.base_lr);
     else
         report_note(job->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
                     settings->seed, settings->model.name);
@@ -156,7 +157,7 @@ static void report_time(const TrainJob *job, const Engine *engine)
                                  : string_format("%d thread%s (%s, %s)", backend->threads,
                                                  backend->threads == 1 ? "" : "s", backend->instruction_set, precision);
     report_note(job->reporter,
-                "time: about %s for %" PRId64 " steps of %" PRId64 " examples on %s; about %.*f passes over the data",
+                "time: about %s for %" PRId64 " steps at batch size %" PRId64 " on %s; about %.*f passes over the data",
                 human_duration(ceil(seconds)).text, steps, settings->optim.batch_size, device,
                 passes < 0.1 ? 3 : passes < 10, passes);
 

@@ -206,14 +206,10 @@ def test_inspect_shows_pairs_as_they_are_fed():
     assert 'a.csv, line 1: there is no column "q"' in refusal("inspect", "a.csv", "data.source_column=q")
 
 
-@pytest.mark.parametrize("longest, room", [(100, 128), (300, 512), (3000, 1024)])
-def test_the_default_target_length_fits_the_targets(longest, room):
-    rows = [{"question": f"q{n}", "answer": "x" * (longest if n == 7 else 5)} for n in range(9)]
-    Path("rows.jsonl").write_text(as_jsonl(rows))
-    words = ["train", *TINY, "data.train=rows.jsonl", "data.valid=none", "optim.total_steps=2", "out=run"]
-    assert ("are cut" in pawl(*words, "stop.step=1").stderr) == (longest > room)
-    pawl(*words)
-    assert yaml.safe_load(Path("run/config.yaml").read_text())["data"]["max_target_len"] == room
+def test_a_headline_is_the_target_of_a_named_source_and_an_id_is_not_missed():
+    Path("a.csv").write_text("Story ID,body,headline,desk\n1,It rained.,Rain,city\n")
+    done = pawl("inspect", "a.csv", "data.template=summarize: {body}")
+    assert 'target     "Rain"' in done.stdout and 'does not see the column "desk",' in done.stderr
 
 
 @pytest.mark.parametrize("source, target", [("review", "label"), ("Message", "Category"), ("text", "sentiment")])

@@ -200,9 +200,10 @@ def test_characters_are_added_once_and_only_if_wanted():
     assert "vocabulary lacks" in pawl(*TRAIN, "model.name=base", "vocab.add_missing=false", "out=plain").stderr
 
 
-def test_a_t5_gets_the_characters_of_every_reply_and_of_no_question():
+@pytest.mark.parametrize(("question", "added"), [("ab " * 99 + "<", '"{"'), ("a <", '"<" "{"')])
+def test_a_t5_gets_the_characters_of_every_reply_and_of_questions_that_would_lose_much(question, added):
     write_t5_and_pairs(0)
-    turns = zip(["user", "assistant"] * 2, ["a <", "b", "c", "a {"], strict=True)
+    turns = zip(["user", "assistant"] * 2, [question, "b", "c", "a {"], strict=True)
     Path("pairs.jsonl").write_text(json.dumps({"messages": [{"role": role, "content": text} for role, text in turns]}))
     said = pawl(*TRAIN, "model.name=base", "out=run").stderr
-    assert '(vocab.add_missing): "{"\n' in said and "data: 2 " in said
+    assert f"(vocab.add_missing): {added}\n" in said and "data: 2 " in said

@@ -123,12 +123,21 @@ def test_the_source_is_found_without_a_target():
     assert list(predicted("a.jsonl")[0]["probabilities"]) == ["A", "B", "C"]
     Path("a.txt").write_text("a" * 99 + "\n\nb\nc\n")
     done = pawl("predict", "model", "a.txt", LABELS, "threads=1")
-    assert len(done.stdout.splitlines()) == 4 and "1 of 3 inputs were truncated" in done.stderr
+    assert len(done.stdout.splitlines()) == 4 and "1 of 3 rows got no prediction" in done.stderr
+    assert "1 of 3 inputs were truncated" in pawl("predict", "model", "a.txt", LABELS, "data.max_seq_len=9").stderr
+
+
+def test_a_blank_line_gets_a_blank_answer_from_a_model_with_an_encoder():
+    text_model("t5")
+    words = ["generate", "model", "generate.max_new_tokens=2", "threads=1"]
+    first, blank, last = pawl_json(*words, stdin="ab\r\n \r\ncd")
+    assert blank == {"text": "", "ids": [], "finish_reason": "stop"}
+    assert [first, last] == pawl_json(*words, stdin="ab\ncd")
 
 
 def test_bad_input_is_refused_and_loses_nothing():
     text_model("t5")
-    Path("old.csv").write_text("kept")
+    Path("old.csv").write_text("prediction\nkept")
     for contents, words, said in [
         ("text\nfine\n", ["out=a.csv"], "would replace the file that is read"),
         ("text\nfine\n", ["out=b.xlsx"], "must end in .csv, .tsv or .jsonl"),
@@ -141,7 +150,13 @@ def test_bad_input_is_refused_and_loses_nothing():
     ]:
         Path("a.csv").write_text(contents)
         assert said in refusal("predict", "model", "a.csv", LABELS, "out=old.csv", *words)
-        assert Path("a.csv").read_text() == contents and Path("old.csv").read_text() == "kept"
+        assert Path("a.csv").read_text() == contents and Path("old.csv").read_text() == "prediction\nkept"
+    Path("a.csv").write_text("text\nfine\n")
+    Path("data.csv").write_text("text,label\nfine,yes\n")
+    assert "no earlier predictions" in refusal("predict", "model", "a.csv", LABELS, "out=data.csv")
+    for out in ("old.csv", "b.tsv", "b.tsv", "b.jsonl", "b.jsonl"):
+        pawl("predict", "model", "a.csv", LABELS, f"out={out}")
+    assert table("old.csv")[0]["text"] == "fine" and Path("data.csv").read_text() == "text,label\nfine,yes\n"
     assert "there is no file b.csv" in refusal("predict", "model", "b.csv")
     Path("a.jsonl").write_text('{"text": "a"}\n{"text\n{"text": "c"}\n')
     assert [row["text"] for row in predicted("a.jsonl", LABELS, "data.on_error=skip")] == ["a", "c"]

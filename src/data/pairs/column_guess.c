@@ -8,11 +8,20 @@
 #include "formats/records/columns.h"
 
 #define ID_NAMES "id|idx|index|uid|uuid|guid|url"
+/* These are as often a source, so they are a target only beside a source that the user has named. */
+#define LIKELY_TARGET_NAMES "headline|abstract|reply"
 #define EXPLANATION_NAMES "explanation|rationale|solution|reasoning"
 
 bool is_unnamed_column(const char *column)
 {
     return is_blank(column, strlen(column)) || starts_with(column, " (column ") || starts_with(column, "Unnamed: ");
+}
+
+bool is_id_column(const char *column)
+{
+    size_t length = strlen(column);
+    const char *end = column + length - min64((int64_t)length, 3);
+    return is_one_of(column, ID_NAMES) || strcasecmp(end, "_id") == 0 || strcasecmp(end, " id") == 0;
 }
 
 const char *only_column_of(const ColumnGuess *guess, const char *names)
@@ -56,6 +65,9 @@ const char *guess_target_column(const ColumnGuess *guess, Error *err)
     const char *column = only_column_of(guess, TARGET_NAMES);
     if (!guess->has_layout && json_length(guess->row) > 1 && !first_column_of(guess->row, TARGET_NAMES, NULL))
         column = only_column_of(guess, CLASS_NAMES);
+    if (!column && !guess->has_layout && guess->used->count > 0 &&
+        !first_column_of(guess->row, TARGET_NAMES "|" CLASS_NAMES, NULL))
+        column = only_column_of(guess, LIKELY_TARGET_NAMES);
     if (column || advise_on_translation(guess->row, err))
         return column;
     if (json_length(guess->row) == 1 && json_kind(json_first(guess->row).value) == JSON_STRING) {
@@ -122,8 +134,8 @@ static bool belongs_in_source(const ColumnGuess *guess, const char *column)
     if (is_one_of(column, SOURCE_NAMES "|" SUPPORT_NAMES) || has_string(guess->used, column))
         return true;
     const Json *value = json_get(guess->first, column);
-    return !is_unnamed_column(column) && !is_one_of(column, ID_NAMES "|" EXPLANATION_NAMES "|" TARGET_NAMES) &&
-           !ends_with(column, "_id") && !json_is_number(value) && !read_number(json_as_string(value, ""), &(double){0});
+    return !is_unnamed_column(column) && !is_one_of(column, EXPLANATION_NAMES "|" TARGET_NAMES) &&
+           !is_id_column(column) && !json_is_number(value) && !read_number(json_as_string(value, ""), &(double){0});
 }
 
 static bool is_plain_name(const char *name)
@@ -231,11 +243,6 @@ static bool refuse_guess(const RowSample *sample, const Side *side, const char *
     return false;
 }
 
-static bool is_id(const char *column)
-{
-    return is_one_of(column, ID_NAMES) || ends_with(column, "_id");
-}
-
 bool check_guessed_source(const RowSample *sample, const char *column, Error *err)
 {
     const Json *first = json_at(sample->rows, 0);
@@ -247,7 +254,7 @@ bool check_guessed_source(const RowSample *sample, const char *column, Error *er
     for (int64_t i = 0; i < sample->unused->count; i++) {
         const char *name = sample->unused->items[i];
         ColumnProfile other = profile_column(sample, name);
-        if (!other.is_text || is_id(name) || is_one_of(name, EXPLANATION_NAMES))
+        if (!other.is_text || is_id_column(name) || is_one_of(name, EXPLANATION_NAMES))
             continue;
         bool is_long = other.mean_bytes > LONG_BYTES;
         if ((source.is_constant && !other.is_constant) || ((is_tag || is_link) && is_long))
@@ -266,7 +273,7 @@ bool check_guessed_target(const RowSample *sample, const char *column, Error *er
     for (int64_t i = 0; i < sample->unused->count; i++) {
         const char *name = sample->unused->items[i];
         ColumnProfile other = profile_column(sample, name);
-        bool varies = !other.is_constant && (other.is_text || other.is_category) && !is_id(name);
+        bool varies = !other.is_constant && (other.is_text || other.is_category) && !is_id_column(name);
         if ((may_be_topic && is_one_of(name, "stance|sentiment|polarity")) ||
             (target.is_constant && varies && (sample->is_whole_file || (may_be_topic && other.is_category))))
             return refuse_guess(sample, &TARGET_SIDE, column, err);

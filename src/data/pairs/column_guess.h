@@ -39,3 +39,5 @@ bool columns_label_text(const Json *row);
 
 /* Whether the name is blank, as that of pandas' index is. */
 bool is_unnamed_column(const char *column);
+/* Such as "id", "url" or "Ticket ID". */
+bool is_id_column(const char *column);

@@ -82,6 +82,7 @@ typedef struct {
 static void cut_to_fit(Pair *pair, const InputSpec *input_spec, Frame source, Frame target)
 {
     ExampleLimits kept = lengths_that_fit(pair, input_spec);
+    pair->whole = (ExampleLimits){pair->source.count, pair->target.count};
     pair->source_cut = kept.source < pair->source.count;
     pair->target_cut = false;
     for (int64_t i = kept.target; i < pair->target.count; i++)
@@ -288,9 +289,12 @@ static bool pair_from_conversation(Pair *pair, const Json *whole, const InputSpe
     AUTO(Json) *conversation = chat_for_template(room.chat, whole);
     AUTO_FREE Ids ends = {0};
     bool is_long = false, has_long_target = false;
+    ExampleLimits lengths = {0};
     for (;;) {
         if (!encode_turns(pair, conversation, &room, &ends, err))
             return false;
+        if (lengths.target == 0)
+            lengths = (ExampleLimits){pair->source.count, pair->target.count};
         int64_t most =
             room.source_is_prompt && room.max_positions ? room.max_positions + 1 - pair->source.count : INT32_MAX;
         int64_t fitting = 0, excess = max64(pair->source.count - room.caps.source, pair->target.count - most);
@@ -312,6 +316,7 @@ static bool pair_from_conversation(Pair *pair, const Json *whole, const InputSpe
     room.max_positions *= room.source_is_prompt;
     room.source_is_prompt = true; /* which keeps its end */
     cut_to_fit(pair, &room, source, target);
+    pair->whole = lengths;
     pair->source_cut = is_long;
     pair->target_cut = has_long_target;
     return true;
@@ -478,7 +483,8 @@ void pair_unpack_text(const char *bytes, int64_t count, Pair *pair)
 
 /* The source's ids and the target's follow. */
 typedef struct {
-    int32_t source_length, source_cut, target_cut;
+    int32_t source_length;
+    int32_t whole_source, whole_target; /* 0 unless that side was cut */
 } PackedIds;
 
 bool pair_pack_ids(const Json *row, const InputSpec *input_spec, Pair *scratch, Buffer *packed, Error *err)
@@ -486,7 +492,8 @@ bool pair_pack_ids(const Json *row, const InputSpec *input_spec, Pair *scratch, 
     pair_clear(scratch);
     if (!pair_from_ids(scratch, row, input_spec, err))
         return false;
-    PackedIds head = {(int32_t)scratch->source.count, scratch->source_cut, scratch->target_cut};
+    PackedIds head = {(int32_t)scratch->source.count, scratch->source_cut ? (int32_t)scratch->whole.source : 0,
+                      scratch->target_cut ? (int32_t)scratch->whole.target : 0};
     buffer_append(packed, &head, sizeof head);
     buffer_append(packed, scratch->source.items, scratch->source.count * (int64_t)sizeof(int32_t));
     buffer_append(packed, scratch->target.items, scratch->target.count * (int64_t)sizeof(int32_t));
@@ -506,8 +513,10 @@ void pair_unpack_ids(const char *bytes, int64_t count, Pair *pair)
     pair_clear(pair);
     PackedIds head;
     memcpy(&head, bytes, sizeof head);
-    pair->source_cut = head.source_cut;
-    pair->target_cut = head.target_cut;
+    pair->source_cut = head.whole_source > 0;
+    pair->target_cut = head.whole_target > 0;
     const char *target = unpack_ids(bytes + sizeof head, head.source_length, &pair->source);
     unpack_ids(target, (bytes + count - target) / (int64_t)sizeof(int32_t), &pair->target);
+    pair->whole =
+        (ExampleLimits){max64(head.whole_source, pair->source.count), max64(head.whole_target, pair->target.count)};
 }

@@ -43,6 +43,7 @@ int64_t count_unknown(const Ids *ids, const Vocabulary *vocabulary);
 
 typedef struct {
     Ids source, target;
+    ExampleLimits whole; /* their lengths before any cut */
     bool source_cut, target_cut;
     bool varies;     /* its lengths may be others in the next epoch */
     int64_t unknown; /* tokens */

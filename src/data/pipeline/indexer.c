@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "base/words.h"
 #include "data/pairs/chats.h"
+#include "data/pairs/column_guess.h"
 #include "data/pipeline/pieces.h"
 #include "data/sources/file_reader.h"
 #include "data/sources/identity.h"
@@ -15,7 +16,7 @@
 #include "pawl.h"
 
 enum {
-    INDEX_FORMAT = 3,            /* raise it when a reader changes what it gives, so that cached indexes are rebuilt */
+    INDEX_FORMAT = 4,            /* raise it when a reader changes what it gives, so that cached indexes are rebuilt */
     HOPELESS_BAD_RECORDS = 1000, /* so many before any good one mean a wrong column or format */
     RECORDS_BETWEEN_REPORTS = 1024,
     CELL_BYTES = 8 * KIB,
@@ -180,18 +181,22 @@ void index_report_reading(const Index *index, const Source *source, Reporter *re
                     "%s has empty lines, so its documents run from one empty line to the next; data.documents=lines "
                     "would make each line one",
                     source->files.items[json_as_integer(json_get(notes, "paragraphs"), 0)].path);
-    if (index_layout(index) && equal(index_layout(index), CHAT_LAYOUT))
+    bool has_chats = index_layout(index) && equal(index_layout(index), CHAT_LAYOUT);
+    if (has_chats)
         report_note(reporter, "%s holds conversations, of which the assistant's replies are learnt", source->name);
     else if (index_layout(index))
         report_note(reporter, "%s is read in the layout of %s", source->name, index_layout(index));
     if (json_has(notes, "note"))
         report_note(reporter, "%s: %s", source->name, json_as_string(json_get(notes, "note"), ""));
-    AUTO_STRINGS unused = member_names(index_unused_columns(index));
+    AUTO_STRINGS unused = {0};
+    for (JsonMember column = json_first(index_unused_columns(index)); column.key; column = json_next(column))
+        if (!is_id_column(column.key))
+            ARRAY_PUSH(&unused, string_copy(column.key));
     Error list = {0};
     error_append_columns(&list, &unused);
     if (unused.count > 0)
-        report_note(reporter, "%s: the model does not see the column%s %s; data.template can add %s", source->name,
-                    unused.count == 1 ? "" : "s", list.message, unused.count == 1 ? "it" : "them");
+        report_note(reporter, "%s: the model does not see the column%s %s%s", source->name,
+                    unused.count == 1 ? "" : "s", list.message, has_chats ? "" : ", which data.template can add");
 }
 
 /* Whether reading may go on after the fault that `err` describes. */
@@ -470,7 +475,7 @@ static uint64_t key_of(const IndexerOptions *options, const FileSlices *slices)
         int64_t numbers[] = {slice->file, slice->part,         slice->parts,
                              file->size,  (int64_t)file->hash, source_documents(options->source, settings)};
         key = random_fold(fold_text(key, strchr(name, '.')), checksum_of(numbers, sizeof numbers));
-        if (options->source->streamed) /* its hash covers only its ends */
+        if (options->source->known_by_ends)
             key = random_fold(key, __atomic_load_n(&file->stamp, __ATOMIC_RELAXED));
     }
     return key;

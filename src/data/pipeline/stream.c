@@ -14,7 +14,6 @@
 #include "data/pipeline/stream_plan.h"
 #include "data/pipeline/survey.h"
 #include "data/sources/migration.h"
-#include "tokenizer/characters.h"
 
 enum {
     /* About one row of text in 8 spans two blocks, and a window holds the rows of 128 blocks. */
@@ -151,16 +150,14 @@ static void index_round_at(const ReadOptions *reading, Position at)
     documents_next(documents, &piece, &(Error){0});
 }
 
-static bool open_source(Stream *stream, int64_t number, Error *err)
+static ReadOptions reading_of(const Stream *stream, int64_t number)
 {
     const Settings *settings = corpus_settings(stream->corpus);
-    const Source *source = &corpus_sources(stream->corpus, stream->options.split)->items[number];
     /* Held-out noise ignores the seed, so that any two models are scored on the same examples. */
     uint64_t key = is_training(stream) ? random_fold_name(settings->seed, "data") : random_fold_name(0, "held out");
-    SourceStream *part = &stream->parts[number];
-    part->reading = (ReadOptions){
+    return (ReadOptions){
         .settings = settings,
-        .source = source,
+        .source = &corpus_sources(stream->corpus, stream->options.split)->items[number],
         .input_spec = input_spec_of(stream),
         .shuffle = is_training(stream),
         .key = random_fold(key, number),
@@ -168,6 +165,13 @@ static bool open_source(Stream *stream, int64_t number, Error *err)
         .wants_answers = !is_training(stream),
         .reporter = stream->reporter,
     };
+}
+
+static bool open_source(Stream *stream, int64_t number, Error *err)
+{
+    SourceStream *part = &stream->parts[number];
+    part->reading = reading_of(stream, number);
+    const Source *source = part->reading.source;
     part->survey = (Survey){&part->reading, stream->options.threads, .sources = stream->count};
     const SourceStats *stats = &part->survey.stats;
     Cursor cursor = {0};
@@ -260,77 +264,15 @@ static Stream *prepared_stream(Corpus *corpus, const StreamOptions *options, Rep
     return TAKE(stream);
 }
 
-/* Returns whether it wants more. */
-typedef bool TargetVisitor(StringView target, void *context);
-
-static bool visit_source(const ReadOptions *reading, TargetVisitor *visit, void *context, Error *err)
-{
-    AUTO(Documents) *documents = documents_open(reading, (Position){0});
-    for (Piece piece;;) {
-        DocumentStatus found = documents_next(documents, &piece, err);
-        if (found == DOCUMENT_END || found == DOCUMENT_FAILED)
-            return found == DOCUMENT_END;
-        for (int64_t i = 0; found == DOCUMENT_OK && piece.answer && i < piece.answer->references.count; i++)
-            if (!visit(view_of(piece.answer->references.items[i]), context))
-                return true;
-    }
-}
-
-static bool visit_targets(Corpus *corpus, const StreamOptions *options, TargetVisitor *visit, void *context,
-                          Reporter *reporter, Error *err)
+bool stream_find_needs(Corpus *corpus, const StreamOptions *options, PairNeeds *needs, Reporter *reporter, Error *err)
 {
     AUTO(Stream) *stream = prepared_stream(corpus, options, reporter, err);
     for (int64_t s = 0; stream && s < stream->count; s++) {
-        const Source *source = &corpus_sources(corpus, options->split)->items[s];
-        ReadOptions reading = {corpus_settings(corpus), source, input_spec_of(stream), READS_SAMPLE,
-                               .wants_answers = true};
-        reading.input_spec.counts_only = true;
-        if (!source->has_instructions && !visit_source(&reading, visit, context, err))
+        ReadOptions reading = reading_of(stream, s);
+        if (!reading.source->has_instructions && !pair_needs_add(needs, &reading, err))
             return false;
     }
     return stream;
-}
-
-static bool mark_characters(StringView target, void *seen)
-{
-    for (int64_t at = spaces_after(target, 0), end = spaces_before(target, target.length); at < end;)
-        ((bool *)seen)[max64(character_next(target, &at), 0)] = true;
-    return true;
-}
-
-bool stream_target_characters(Corpus *corpus, const StreamOptions *options, bool *seen, Reporter *reporter, Error *err)
-{
-    return visit_targets(corpus, options, mark_characters, seen, reporter, err);
-}
-
-typedef struct {
-    const Tokenizer *tokenizer;
-    int64_t room, most;
-    int64_t bytes_left; /* to tokenize */
-} TargetRoom;
-
-/* A token has at least a byte, so most targets need no tokenizing. One that cannot be is a bad record later. */
-static bool make_room(StringView target, void *context)
-{
-    enum { MARGIN = 4 }; /* the EOS token, and what joins a target to its prompt */
-    TargetRoom *targets = context;
-    AUTO_FREE Ids ids = {0};
-    if (target.length + MARGIN <= targets->room)
-        return true;
-    targets->bytes_left -= target.length;
-    tokenizer_encode_bare(targets->tokenizer, target.bytes, target.length, &ids, &(Error){0});
-    while (targets->room < min64(ids.count + MARGIN, targets->most))
-        targets->room = min64(2 * targets->room, targets->most);
-    return targets->room < targets->most && targets->bytes_left > 0;
-}
-
-bool stream_room_for_targets(Corpus *corpus, const StreamOptions *options, int64_t *room, int64_t most,
-                             Reporter *reporter, Error *err)
-{
-    TargetRoom targets = {options->tokenizer, *room, most, .bytes_left = 32 * MIB};
-    bool visited = visit_targets(corpus, options, make_room, &targets, reporter, err);
-    *room = targets.room;
-    return visited;
 }
 
 Stream *stream_open(Corpus *corpus, const StreamOptions *options, Reporter *reporter, Error *err)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "data/batch.h"
+#include "data/pipeline/pair_needs.h"
 #include "data/sources/corpus.h"
 #include "data/sources/summary.h"
 #include "graph/program.h"
@@ -65,11 +66,6 @@ bool stream_count_examples(Stream *stream, int64_t *examples, Error *err);
 /* Bad records passed over so far, under data.on_error=skip. */
 int64_t stream_skipped(const Stream *stream);
 
-/* Marks in `seen`, by code point, the characters of the pairs' targets, less the white space around each. Of a streamed
- * source it reads the sample. It passes over Natural Instructions, whose published scores are for T5's own vocabulary.
- */
-bool stream_target_characters(Corpus *corpus, const StreamOptions *options, bool *seen, Reporter *reporter, Error *err);
-
-/* Doubles `*room`, up to `most`, until those targets fit in so many tokens. It tokenizes at most 32 MiB of them. */
-bool stream_room_for_targets(Corpus *corpus, const StreamOptions *options, int64_t *room, int64_t most,
-                             Reporter *reporter, Error *err);
+/* Indexes a split of pairs, and adds it to `needs`. It passes over Natural Instructions, whose published scores are for
+ * T5's own vocabulary and for truncated prompts. */
+bool stream_find_needs(Corpus *corpus, const StreamOptions *options, PairNeeds *needs, Reporter *reporter, Error *err);

@@ -21,6 +21,7 @@ struct Corpus {
     Json *version_1;
     HashSet held_out;
     bool continued, follows_other_data, prepared[SPLITS];
+    bool reported[SPLITS]; /* how the split is read */
     int64_t next_checked;
     Json *stop;
 };
@@ -203,6 +204,16 @@ Corpus *corpus_open_to_inspect(const Settings *settings, Reporter *reporter, Err
     return open_corpus(settings, NULL, NULL, true, reporter, err);
 }
 
+Corpus *corpus_reopen(const Corpus *corpus, Error *err)
+{
+    Corpus *again = corpus_open(corpus->settings, NULL, NULL, NULL, err);
+    if (again) {
+        again->follows_other_data = corpus->follows_other_data;
+        memcpy(again->reported, corpus->reported, sizeof again->reported);
+    }
+    return again;
+}
+
 void corpus_close(Corpus *corpus)
 {
     for (Split split = SPLIT_TRAIN; split < SPLITS; split++)
@@ -361,14 +372,15 @@ bool corpus_prepare(Corpus *corpus, Split split, InputSpec input_spec, Reporter 
     bool inspecting = corpus->splits.inspecting, is_first_start = !corpus->continued || corpus->version_1;
     /* A record that a run has skipped once stays skipped. */
     Preparation how = {corpus->settings, input_spec, sources->count, split != SPLIT_TRAIN, corpus->continued, reporter};
+    Reporter *notes = corpus->reported[split] ? NULL : reporter;
     for (int64_t s = 0; s < sources->count; s++) {
         Source *source = &sources->items[s];
         if (!source_prepare(source, &how, err))
             return false;
         if (source->index && (!source->streamed || source->head_suffices) && is_first_start && !inspecting)
-            report_bad_records(source, reporter);
+            report_bad_records(source, notes);
         if (source->index && split == SPLIT_TRAIN && !corpus->continued)
-            index_report_reading(source->index, source, reporter);
+            index_report_reading(source->index, source, notes);
     }
     if (split == SPLIT_TRAIN ? !hold_out(corpus, err) : !inspecting && !check_held_out_kinds(sources, err))
         return false;
@@ -376,8 +388,8 @@ bool corpus_prepare(Corpus *corpus, Split split, InputSpec input_spec, Reporter 
     if (!mixture_share_out(sources, temperature, corpus->settings, input_spec, err))
         return false;
     if (split == SPLIT_TRAIN && !inspecting)
-        mixture_report(sources, reporter);
-    return corpus->prepared[split] = true;
+        mixture_report(sources, notes);
+    return corpus->prepared[split] = corpus->reported[split] = true;
 }
 
 bool corpus_check_files(Corpus *corpus, Error *err)

@@ -16,6 +16,9 @@ Corpus *corpus_open(const Settings *settings, const Json *stored, const Json *cu
 /* For pawl inspect: the same sources as for training, and the unused files too. Faults are counted, not refused. */
 Corpus *corpus_open_to_inspect(const Settings *settings, Reporter *reporter, Error *err);
 
+/* The data of a corpus that is not continued, to be indexed anew. What has been said about it is not said again. */
+Corpus *corpus_reopen(const Corpus *corpus, Error *err);
+
 void corpus_close(Corpus *corpus);
 DEFINE_AUTO(Corpus, corpus_close)
 

@@ -254,6 +254,8 @@ static bool read_tensors(Reader *r)
     char magic[4];
     bool has_magic = read_bytes_at(r, 0, magic, sizeof magic);
     bool is_zip = has_magic && memcmp(magic, "PK\3\4", sizeof magic) == 0;
+    if (has_magic && memcmp(magic, "GGUF", sizeof magic) == 0)
+        return refuse(r->err, "pawl writes GGUF files for llama.cpp, and does not read them; name the model's folder");
     if (has_magic && !is_zip && magic[0] != '\x80') /* with which a pickle names its protocol */
         return refuse(r->err, "it is not a file that torch.save() wrote, and its name does not end in .safetensors");
     if (!(is_zip ? read_zip(r) : read_old_container(r)))

@@ -89,10 +89,9 @@ static bool add_prompt(Predictor *self, const char *prompt, Error *err)
 {
     __attribute__((cleanup(pair_free))) Pair pair = {.text.prompt = string_copy(prompt)};
     ARRAY_PUSH(&pair.text.references, string_copy("a"));
-    if (!pair_from_text(&pair, &self->input_spec, 0, err))
+    if (!pair_from_text(&pair, &self->input_spec, 0, err) ||
+        !prompt_add(self->stored, &pair.source, prompt, &self->prompts, err))
         return false;
-    batch_add(&self->prompts, pair.source.items, pair.source.count, NULL, 0);
-    ARRAY_PUSH(&self->prompts.answers, (Answer){.prompt = string_copy(prompt)});
     self->truncated += pair.source_cut;
     return true;
 }
@@ -176,6 +175,8 @@ bool seq2seq_predict(const LoadedModel *loaded, const Settings *settings, const 
     decoding_warn_of_ignored(stored, reporter);
 
     ExampleLimits limits = seq2seq_task.limits(settings, model);
+    if (settings_origin(settings, "data.max_seq_len") == ORIGIN_DEFAULT) /* nobody has asked for truncation */
+        limits.source = INT32_MAX;
     __attribute__((cleanup(predictor_free))) Predictor self = {
         stored,
         &decoding,
