@@ -219,6 +219,9 @@ typedef struct {
     const int32_t *decoder_ids;      /* if there are no embeddings either: the start token, and then the labels */
     const float *decoder_embeddings; /* in the place of ids, or added to theirs */
     const int32_t *labels;           /* the token that should follow each */
+
+    /* If it is not 0, pawl_backward() gives only the places' gradients, and the batch has no part in the update. */
+    int64_t freezes_weights;
 } pawl_batch;
 
 /* Runs the model, with its dropout. `*loss`, if it is wanted, is the mean over the labels, and counts in the gradient

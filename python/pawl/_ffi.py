@@ -50,6 +50,7 @@ class Batch(ctypes.Structure):
         ("decoder_ids", c_void_p),
         ("decoder_embeddings", c_void_p),
         ("labels", c_void_p),
+        ("freezes_weights", c_int64),
     ]
 
 

@@ -50,6 +50,7 @@ class _Pass:
     step: int
     first_example: int
     weight: float  # the loss's gradient, as last assumed
+    freezes_weights: bool = False
 
     @property
     def examples(self) -> int:
@@ -113,7 +114,9 @@ class _Step(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, loss: Tensor, *states: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, None, *ctx.trainer._backward(ctx.run, loss.item(), states)
+        # False under torch.autograd.grad() and backward(inputs=...), where needs_input_grad stays True.
+        wants_weights = torch._C._will_engine_execute_node(ctx.next_functions[0][0])
+        return None, None, None, *ctx.trainer._backward(ctx.run, loss.item(), states, not wants_weights)
 
 
 def _load(settings: Any, listener: Any) -> tuple[c_void_p, Handle]:
@@ -272,7 +275,7 @@ class Trainer:
         if not torch.is_grad_enabled():
             return self._forward(run, trains=False)
         fed = [tensor for stack in stacks for tensor in stack.fed.values()]
-        weights = torch.empty(0, requires_grad=True)  # stands for pawl's, so that autograd always comes back
+        weights = torch.empty(0, requires_grad=True).clone()  # stands for pawl's, so that autograd always comes back
         outputs: tuple[Tensor, ...] = _Step.apply(self, run, weights, *fed)
         self._examples += run.examples
         return outputs
@@ -283,7 +286,10 @@ class Trainer:
 
     def _forward(self, run: _Pass, trains: bool) -> tuple[Tensor, ...]:
         pointers = {member: array.data_ptr() for member, array in run.arrays.items()}
-        batch, loss = Batch(ctypes.sizeof(Batch), run.examples, **pointers), c_double()
+        batch, loss = (
+            Batch(ctypes.sizeof(Batch), run.examples, freezes_weights=run.freezes_weights, **pointers),
+            c_double(),
+        )
         with self._locked() as trainer:
             self._seek(trainer, run.first_example)
             if trains:
@@ -294,14 +300,16 @@ class Trainer:
             states = [self._read(lib.pawl_read, hook, tokens) for hook, tokens in run.states.items()]
         return torch.tensor(loss.value, dtype=torch.float32), *states
 
-    def _backward(self, run: _Pass, weight: float, gradients: tuple[Tensor, ...]) -> list[Tensor]:
+    def _backward(
+        self, run: _Pass, weight: float, gradients: tuple[Tensor, ...], freezes_weights: bool
+    ) -> list[Tensor]:
         if not math.isfinite(weight):  # which pawl refuses here; as a gradient it skips the update, with a warning
             weight, gradients = 0, tuple(gradient + math.nan for gradient in gradients)
         with self._locked() as trainer:
             if run.step != self.step:
                 raise InputError("backward() came after update(), which changed the weights of its forward pass")
-            if run is not self._held or weight != run.weight:
-                run.weight = weight
+            if run is not self._held or (weight, freezes_weights) != (run.weight, run.freezes_weights):
+                run.weight, run.freezes_weights = weight, freezes_weights
                 self._forward(run, trains=True)
             if "labels" in run.arrays:
                 self._weight = weight

@@ -63,12 +63,13 @@ def test_gradients_are_those_of_transformers(family):
     with Trainer(ONE_STEP) as trainer:
         loss = total_loss(trainer, ours)
         trainer(ids, **inputs)  # a pass that nothing uses adds nothing
+        (alone,) = torch.autograd.grad(loss, ours, retain_graph=True)  # nor does this add to the weights'
         loss.backward()
         trainer(ids, **inputs)
         trainer.update()
         trainer.save()
     assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
-    assert relative_error(ours.grad, theirs.grad) < 1e-4
+    assert max(relative_error(ours.grad, theirs.grad), relative_error(alone, theirs.grad)) < 1e-4
     after = trained_weights("run")
     for name, weight in model.named_parameters():
         assert relative_error((weight.detach() - after[name]) / RATE, weight.grad) < 1e-4, name

@@ -72,6 +72,7 @@ AT(pawl_batch, decoder_lengths, 48);
 AT(pawl_batch, decoder_ids, 56);
 AT(pawl_batch, decoder_embeddings, 64);
 AT(pawl_batch, labels, 72);
+AT(pawl_batch, freezes_weights, 80);
 
 IS(PAWL_FAILURE, 1);
 IS(PAWL_BAD_INPUT, 2);

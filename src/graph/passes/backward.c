@@ -41,14 +41,14 @@ static Value accumulate_gradient(Graph *g, Value gradient, int64_t param, Backwa
 }
 
 /* Marks what needs a gradient, and gives each value the first node that reads it: the last to add to its gradient. */
-static void trace_forward(Backward *b, OpenHook *open_hooks, int64_t *first_reader)
+static void trace_forward(Backward *b, const BackwardOptions *options, int64_t *first_reader)
 {
     const Graph *g = b->g;
     for (int64_t p = 0; p < g->params.count; p++)
-        b->requires_grad[g->param_values.items[p].id] = !g->params.items[p].frozen;
+        b->requires_grad[g->param_values.items[p].id] = !g->params.items[p].frozen && !options->skips_params;
     for (int64_t n = 0; n < g->nodes.count; n++) {
         const Node *node = &g->nodes.items[n];
-        bool requires_grad = open_hook_at(open_hooks, node->out[0]) != NULL;
+        bool requires_grad = open_hook_at(options->open_hooks, node->out[0]) != NULL;
         for (int i = 0; i < OP_MAX_INPUTS; i++)
             requires_grad |= b->requires_grad[node->in[i].id];
         for (int i = 0; i < OP_MAX_OUTPUTS; i++)
@@ -66,7 +66,7 @@ Value *graph_backward(Graph *g, Value totals, BackwardOptions options)
     AUTO_FREE Value *whole_softmax = NEW_ARRAY(Value, g->values.count);
     AUTO_FREE int64_t *first_reader = NEW_ARRAY(int64_t, g->values.count);
     Backward b = {g, requires_grad, gradients, whole_softmax};
-    trace_forward(&b, options.open_hooks, first_reader);
+    trace_forward(&b, &options, first_reader);
 
     int64_t last = g->nodes.count - 1;
     g->pass = PASS_BACKWARD;

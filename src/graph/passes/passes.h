@@ -51,6 +51,7 @@ typedef struct {
     Value first;
     const Value *totals;  /* or else, if not NULL, to these: one for each parameter */
     OpenHook *open_hooks; /* if not NULL, one for each hook. Those that are present get a seed and a gradient */
+    bool skips_params;    /* no parameter gets a gradient, as if all were frozen */
 } BackwardOptions;
 
 /* Appends the gradient of the loss in `totals`, the result of the last node, which open hooks make optional.

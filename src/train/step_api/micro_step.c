@@ -21,6 +21,7 @@ MicroStepShape micro_step_shape(const CallerBatch *batch, bool trains)
                        [HOOK_DECODER_EMBEDDINGS] = given->decoder_embeddings ? HOOK_INPUT_ADDED : HOOK_INPUT_NONE},
         .has_loss = given->labels != NULL,
         .trains = trains,
+        .freezes_weights = trains && given->freezes_weights,
     };
 }
 
@@ -28,7 +29,7 @@ bool micro_step_shapes_equal(const MicroStepShape *a, const MicroStepShape *b)
 {
     return a->examples == b->examples && a->limits.source == b->limits.source && a->limits.target == b->limits.target &&
            memcmp(a->hook_input, b->hook_input, sizeof a->hook_input) == 0 && a->has_loss == b->has_loss &&
-           a->trains == b->trains;
+           a->trains == b->trains && a->freezes_weights == b->freezes_weights;
 }
 
 static bool in_encoder(Hook hook)
@@ -93,7 +94,8 @@ MicroStep *micro_step_new(Backend *backend, const Model *model, const Settings *
         .autocast = shape.trains && settings->precision == PRECISION_BF16,
         .int16 = shape.trains && settings->precision == PRECISION_INT16,
         .loss = micro->loss_totals,
-        .backward = {shape.trains ? micro->loss_scale : NO_VALUE, .totals = totals, .open_hooks = micro->open_hooks},
+        .backward = {shape.trains ? micro->loss_scale : NO_VALUE, .totals = totals, .open_hooks = micro->open_hooks,
+                     .skips_params = shape.freezes_weights},
         .backward_phase = PHASE_BACKWARD,
         .activation_checkpointing = recomputes,
         .epilogue = note_gradients,

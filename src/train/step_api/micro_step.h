@@ -11,7 +11,7 @@ typedef struct {
     int64_t examples;
     ExampleLimits limits; /* 0 for an encoder or decoder that the batch does not use */
     HookInput hook_input[HOOK_COUNT];
-    bool has_loss, trains;
+    bool has_loss, trains, freezes_weights;
 } MicroStepShape;
 
 MicroStepShape micro_step_shape(const CallerBatch *batch, bool trains);

@@ -115,14 +115,16 @@ bool step_api_backward(StepApi *api, Error *err)
     if (api->stage != STAGE_AWAITS_BACKWARD)
         return refuse(err, "each pawl_backward() must follow a pawl_forward() of its own");
     micro_step_backward(api->micro_step);
+    api->stage = STAGE_HAS_GRADIENTS;
+    api->next_example += api->last.examples;
+    if (api->micro_step->shape.freezes_weights)
+        return true;
     for (int64_t p = 0; p < api->job.stored->model->params.count; p++)
         api->has_gradient[p] |= api->micro_step->gets_gradient[p];
-    api->next_example += api->last.examples;
     api->step.examples += api->last.examples;
     api->step.source_tokens += api->last.source_tokens;
     api->step.target_tokens += api->last.target_tokens;
     api->step.loss += api->last.loss;
-    api->stage = STAGE_HAS_GRADIENTS;
     return true;
 }
 
