@@ -3,17 +3,14 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "formats/records/characters.h"
 #include "generate/completer.h"
 #include "generate/prompt.h"
-#include "models/family.h"
 
 typedef struct {
     TextSink sink;
     const Invocation *call;
     Completer *completer;
     bool reads_lines;          /* of standard input */
-    bool skips_blank;          /* lines, for which a model with an encoder has nothing to answer */
     int64_t answered, refused; /* a line that is refused counts as answered too */
     Error failure;             /* to answer, which is not the fault of the line last read */
 } Session;
@@ -31,15 +28,14 @@ static bool answer_waiting(Session *session)
            (!ferror(stdout) || failure(&session->failure, "the answers could not be written to standard output"));
 }
 
-/* The line gets an empty answer, so that the later answers stay beside their prompts. `why` is NULL if it is blank. */
+/* The line gets an empty answer, so that the later answers stay beside their prompts. */
 static bool pass_over(Session *session, const Error *why)
 {
     if (!answer_waiting(session))
         return false;
-    session->refused += why != NULL;
-    if (why)
-        report_warning(session->call->reporter, "standard input, line %" PRId64 ": %s", session->answered + 1,
-                       why->message);
+    session->refused++;
+    report_warning(session->call->reporter, "standard input, line %" PRId64 ": %s", session->answered + 1,
+                   why->message);
     completer_skip(session->completer, why);
     return true;
 }
@@ -47,8 +43,6 @@ static bool pass_over(Session *session, const Error *why)
 static bool take_prompt(void *context, const char *text, int64_t length, Error *err)
 {
     Session *session = context;
-    if (session->skips_blank && is_blank(text, length))
-        return pass_over(session, NULL);
     if (!completer_add(session->completer, text, length, err))
         return session->reads_lines && pass_over(session, err);
     /* Whoever is typing, or waiting for an answer before the next prompt, gets it now. */
@@ -62,8 +56,6 @@ static bool answer_all(const Invocation *call, const LoadedModel *loaded, const 
         {!call->json && isatty(STDOUT_FILENO) ? cli_print_piece : NULL, print_answer},
         call,
         .reads_lines = !prompt,
-        .skips_blank =
-            !prompt && loaded->stored->model->family->has_encoder && settings->generate.input == PROMPTS_LINES,
     };
     AUTO(Completer) *completer = session.completer =
         completer_open(loaded, settings, &session.sink, call->reporter, err);

@@ -123,9 +123,8 @@ bool completer_run(Completer *self, Error *err)
 
 void completer_skip(Completer *self, const Error *why)
 {
-    AUTO(Json) *answer = answer_json("", &(Ids){0}, why ? "error" : "stop");
-    if (why)
-        json_set(answer, "error", json_new_string(why->message));
+    AUTO(Json) *answer = answer_json("", &(Ids){0}, "error");
+    json_set(answer, "error", json_new_string(why->message));
     self->sink->answer(self->sink, answer);
     self->first++;
 }

@@ -28,5 +28,5 @@ bool completer_has_room(const Completer *self);
 /* Answers those that are queued. */
 bool completer_run(Completer *self, Error *err);
 
-/* With an empty queue: gives the next prompt an empty answer, with `why` as its "error" unless that is NULL. */
+/* With an empty queue: gives the next prompt, which was refused, an empty answer with "error". */
 void completer_skip(Completer *self, const Error *why);

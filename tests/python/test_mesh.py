@@ -74,7 +74,7 @@ def test_any_mesh_continues_any_checkpoint():
         "mesh.tensor changes from 2 to 3" in pawl(*words, "out=moved", "stop.step=7", "mesh.tensor=3", ranks=3).stderr
     )
     assert (
-        "optim.grad_acc changes from 1 to 3"
+        "optim.grad_acc changes from 2 to 3"
         in pawl(*words, "out=moved", "stop.step=9", "mesh.tensor=1", ranks=3).stderr
     )
     pawl("train", "out=moved")

@@ -127,14 +127,6 @@ def test_the_source_is_found_without_a_target():
     assert "1 of 3 inputs were truncated" in pawl("predict", "model", "a.txt", LABELS, "data.max_seq_len=9").stderr
 
 
-def test_a_blank_line_gets_a_blank_answer_from_a_model_with_an_encoder():
-    text_model("t5")
-    words = ["generate", "model", "generate.max_new_tokens=2", "threads=1"]
-    first, blank, last = pawl_json(*words, stdin="ab\r\n \r\ncd")
-    assert blank == {"text": "", "ids": [], "finish_reason": "stop"}
-    assert [first, last] == pawl_json(*words, stdin="ab\ncd")
-
-
 def test_bad_input_is_refused_and_loses_nothing():
     text_model("t5")
     Path("old.csv").write_text("prediction\nkept")
