@@ -115,6 +115,7 @@ typedef struct {
         Schedule lr_scheduler;
         double base_lr, final_cosine, warmup_start, anneal_share, weight_decay, grad_clip;
         double adam_beta1, adam_beta2, adam_epsilon;
+        double embedding_lr, head_lr, position_bias_lr; /* 0 if unset */
         int64_t batch_size, grad_acc, total_steps, epochs, total_tokens, warmup_steps;
         double total_hours;
         int64_t anneal_steps, schedule_shift, min_factored_size, bias_copies;

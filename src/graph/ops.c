@@ -239,6 +239,8 @@ Value head_logits(Graph *g, Head head)
 Value head_loss(Graph *g, Head head, Value labels, LossTerms terms)
 {
     assert(shape_of(g, head.hidden).cols == shape_of(g, head.weight).cols);
+    if (info_of(g, head.weight)->home == HOME_PARAM)
+        g->params.items[info_of(g, head.weight)->index].is_head = true;
     Value totals = graph_value(g, shape_fixed(1, STAT_COUNT, TYPE_F32), HOME_ARENA);
     return graph_add(g, (Node){NODE_HEAD_LOSS, .in = {head.hidden, head.weight, head.bias, labels}, .out = {totals},
                                .attributes.loss = terms});

@@ -28,9 +28,11 @@ typedef struct {
     bool is_adapter;    /* one of LoRA's factors */
     bool summed_bias;   /* it is, or each of its rows includes, a bias that optim.bias_copies applies to */
     bool row_is_token;  /* an embedding, a head or its bias: the first dimension is the vocabulary */
+    bool position_bias; /* a table of relative position biases */
 
     /* The graph fills in the rest. */
     int layer;
+    bool is_head;     /* the LM head's weight, which may be the embedding too */
     int tp_groups;    /* equal groups that are each split alike, as in a fused QKV weight */
     int64_t tp_unit;  /* the smallest unit of a split: a head's width, or 1 */
     int owner_offset; /* rotates which data-parallel rank owns which bands, to balance memory */

@@ -21,8 +21,7 @@ static void report_weights(const TrainJob *job)
         report_note(job->reporter,
                     "weights: %s parameters from %s, at step 0 with a fresh optimizer and a peak learning rate of %g",
                     size.text, settings->model.checkpoint_path ? settings->model.checkpoint_path : settings->model.name,
-                    settings->optim.lr_scheduler == SCHEDULE_LEGACY ? scheduled_lr(settings, 0)
-                                                                    : settings->optim.base_lr);
+                    peak_lr(settings));
     else
         report_note(job->reporter, "weights: %s parameters, random (seed=%" PRId64 "), in the shape of %s", size.text,
                     settings->seed, settings->model.name);

@@ -89,8 +89,8 @@ class OldAdamW(torch.optim.Optimizer):
     """The AdamW that transformers used to have, and with `scale` nanoT5's AdamWScale."""
 
     def __init__(self, groups, lr, scale, betas=(0.9, 0.999), eps=1e-6):
-        super().__init__(groups, {"lr": lr})
-        self.scale, self.betas, self.eps = scale, betas, eps
+        super().__init__(groups, {"lr": lr, "scale": scale})
+        self.betas, self.eps = betas, eps
 
     @torch.no_grad()
     def step(self):
@@ -100,7 +100,7 @@ class OldAdamW(torch.optim.Optimizer):
                 t, m, v = self.state[w].get("moments", (0, 0, 0))
                 t, m, v = t + 1, b1 * m + (1 - b1) * w.grad, b2 * v + (1 - b2) * w.grad**2
                 self.state[w]["moments"] = t, m, v
-                size = max(1e-3, w.square().mean().sqrt().item()) if self.scale else 1
+                size = max(1e-3, w.square().mean().sqrt().item()) if group["scale"] else 1
                 w -= group["lr"] * size * math.sqrt(1 - b2**t) / (1 - b1**t) * m / (v.sqrt() + self.eps)
                 w *= 1 - group["lr"] * group["weight_decay"]
 

@@ -229,6 +229,8 @@ def test_old_files_convert_to_the_same_weights(file, mask_type):
         ("model.name=gpt2-tiny data.train=synthetic optim.epochs=1", "no end for optim.epochs"),
         ("model.name=gpt2-tiny data.train=synthetic vocab.size=60", "no text for vocab.size"),
         ("model.name=gpt2-tiny data.input_length=8 optim.bias_copies=2 out=runs/named", "on a whole GPT-J"),
+        ("model.name=gpt2-tiny data.input_length=8 optim.position_bias_lr=0.1", "without position biases that train"),
+        ("model.name=gpt2-tiny data.input_length=8 optim.name=sgd optim.head_lr=0.1", "head_lr has no effect"),
         ("model.name=t5-tiny data.train=synthetic", "synthetic is for task=lm"),
     ],
 )

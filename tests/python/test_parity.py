@@ -126,6 +126,38 @@ def test_twenty_steps_of_each_optimizer(name):
         assert relative_error(after[key] - start[key], weight.detach() - start[key]) < TOLERANCE, key
 
 
+@pytest.mark.parametrize(("tied", "scale"), [(False, True), (True, False)])
+def test_separate_learning_rates_are_pytorchs_parameter_groups(tied, scale):
+    random = Random(5)
+    config = random_config(random, tie_word_embeddings=tied)
+    model = saved_model("start", config)
+    start = {key: weight.detach().clone() for key, weight in model.named_parameters()}
+    pairs = random_pairs(random, 4, config["vocab_size"])
+    write_pairs("pairs.jsonl", pairs)
+    base, embedding, head, bias, steps = 0.002, 0.05, 0.007, 0.1, 6
+    rates = f"optim.base_lr={base} optim.embedding_lr={embedding} optim.head_lr={head} optim.position_bias_lr={bias}"
+    recipe = f"optim.lr_scheduler=linear optim.warmup_steps=0 optim.total_steps={steps} optim.batch_size=4"
+    recipe += " optim.weight_decay=0.5 optim.grad_clip=0"
+    pawl(*ON_PAIRS, *f"{rates} {recipe} optim.name={'adamwscale' if scale else 'adamw'}".split(), "out=run")
+
+    own = {"shared": head if tied else embedding, "lm_head": head, "relative_attention_bias": bias}
+    groups = []
+    for key, weight in model.named_parameters():
+        rate = own.get(key.split(".")[-2], base)
+        decay = 0 if "layer_norm" in key or "bias" in key else 0.5 * base / rate
+        groups.append({"params": [weight], "lr": rate, "weight_decay": decay, "scale": scale and rate == base})
+    optimizer = OldAdamW(groups, base, scale)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1 - done / steps)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss_on(model, pairs).backward()
+        optimizer.step()
+        schedule.step()
+    after = trained_weights("run")
+    for key, weight in model.named_parameters():
+        assert relative_error(after[key] - start[key], weight.detach() - start[key]) < TOLERANCE, key
+
+
 PROMPTS = [
     ("translate English to German: The house is wonderful.", "Das Haus ist wunderbar."),
     ("The <extra_id_0> walks in <extra_id_1> park.", "<extra_id_0> dog <extra_id_1> the"),

@@ -45,6 +45,7 @@ static Value attention_layer(Graph *g, const DenseShape *c, Value x, Value bucke
     Attention options = {.heads = c->heads, .scale = 1, .causal = true, .cap = c->cap, .extra_logit = true};
     if (c->relative) {
         Param table = {.rank = 2, .rows = BUCKETS, .cols = c->heads, .init = normal(BUCKETS * c->heads), .tp = TP_COLS};
+        table.position_bias = true;
         options.bias = (RelativeBias){parameter(g, "relative_bias.weight", table), buckets};
     }
     Value h = norm(g, x);

@@ -56,7 +56,7 @@ static Value token_table(Graph *g, const T5Shape *c, const char *name, float std
 static Value bias_table(Graph *g, const T5Shape *c, const char *module, const char *part)
 {
     Init init = {.std = c->init_factor / sqrtf((float)c->d_model)};
-    Param table = {.rank = 2, .rows = c->buckets, .cols = c->heads, .init = init, .tp = TP_COLS};
+    Param table = {.rank = 2, .rows = c->buckets, .cols = c->heads, .init = init, .tp = TP_COLS, .position_bias = true};
     return weight(g, module, part, table);
 }
 

@@ -7,6 +7,7 @@
 #include "graph/formula.h"
 #include "graph/ops.h"
 #include "train/optim/muon.h"
+#include "train/optim/schedule.h"
 
 static const struct {
     OpKind op;
@@ -89,6 +90,18 @@ Params optimizer_state(const Settings *settings, const Params *params)
     return state;
 }
 
+/* The peak learning rate that `param` has in place of optim.base_lr, or 0. */
+static double own_lr(const Settings *settings, const Param *param)
+{
+    if (optimizers[settings->optim.name].op != OP_ADAM || param->is_adapter)
+        return 0;
+    if (param->is_head && settings->optim.head_lr > 0)
+        return settings->optim.head_lr;
+    if (param->row_is_token && param->rank == 2)
+        return settings->optim.embedding_lr;
+    return param->position_bias ? settings->optim.position_bias_lr : 0;
+}
+
 static bool check_needs(const Settings *settings, const char *key, bool met, const char *need, Error *err)
 {
     return met || settings_origin(settings, key) != ORIGIN_TYPED ||
@@ -98,14 +111,24 @@ static bool check_needs(const Settings *settings, const char *key, bool met, con
 bool optimizer_check(const Settings *settings, const Params *params, Error *err)
 {
     bool sums_biases = settings->optim.bias_copies == 0;
-    for (int64_t p = 0; p < params->count; p++)
-        sums_biases |= bias_copies(settings, &params->items[p]) > 0;
+    bool trains_tokens = false, trains_positions = false;
+    for (const Param *param = params->items; param < params->items + params->count; param++) {
+        sums_biases |= bias_copies(settings, param) > 0;
+        trains_tokens |= param->row_is_token && !param->frozen && !param->is_adapter;
+        trains_positions |= param->position_bias && !param->frozen;
+    }
     Schedule schedule = settings->optim.lr_scheduler;
     bool is_adam = optimizers[settings->optim.name].op == OP_ADAM;
     const char *adam = "an adamw variant or muon as optim.name";
     return check_needs(settings, "optim.adam_beta1", is_adam, adam, err) &&
            check_needs(settings, "optim.adam_beta2", is_adam, adam, err) &&
            check_needs(settings, "optim.adam_epsilon", is_adam, adam, err) &&
+           check_needs(settings, "optim.embedding_lr", is_adam, adam, err) &&
+           check_needs(settings, "optim.head_lr", is_adam, adam, err) &&
+           check_needs(settings, "optim.position_bias_lr", is_adam, adam, err) &&
+           check_needs(settings, "optim.embedding_lr", trains_tokens, "an embedding that trains", err) &&
+           check_needs(settings, "optim.head_lr", trains_tokens, "a head that trains", err) &&
+           check_needs(settings, "optim.position_bias_lr", trains_positions, "position biases that train", err) &&
            check_needs(settings, "optim.bias_copies", sums_biases, "optim.name=adamw_torch on a whole GPT-J", err) &&
            check_needs(settings, "optim.min_factored_size", settings->optim.name == OPTIMIZER_ADAFACTOR,
                        "optim.name=adafactor", err) &&
@@ -277,7 +300,10 @@ static void add_update(Graph *g, const Settings *settings, const Update *update,
     Node node = update_node(settings, update, param, graph_owned_rows(g, p), gradient);
     if (includes_bias(settings, param))
         node.in[UPDATE_SHIFT] = update_included_bias(g, settings, update, param, bias_gradient);
-    if (optimizers[settings->optim.name].relative)
+    double own = own_lr(settings, param), peak = peak_lr(settings);
+    if (own > 0 && peak > 0)
+        node.attributes.update.step_scale = (float)(own / peak);
+    else if (optimizers[settings->optim.name].relative)
         node.in[UPDATE_WEIGHT_SQUARES] = graph_columns_view(g, update->weight_squares, p, 1);
     add_with_state(g, settings, param, true, node);
 }

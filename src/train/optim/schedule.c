@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+static const double LEGACY_PEAK = 0.01;
+
 static double warmup_lr(const Settings *settings, double done)
 {
     double start = settings->optim.warmup_start;
@@ -23,7 +25,7 @@ static double cosine_lr(const Settings *settings, double done)
 static double legacy_lr(const Settings *settings, double done)
 {
     double total = (double)settings->optim.total_steps, decay_start = ceil(0.9 * total);
-    double lr = fmin(0.01, 1 / sqrt(fmax(fmin(done, decay_start), 1)));
+    double lr = fmin(LEGACY_PEAK, 1 / sqrt(fmax(fmin(done, decay_start), 1)));
     return done < decay_start ? lr : lr * fmax(total - done, 0) / fmax(total - decay_start, 1);
 }
 
@@ -69,4 +71,9 @@ double scheduled_lr(const Settings *settings, int64_t done)
         break;
     }
     return settings->optim.base_lr;
+}
+
+double peak_lr(const Settings *settings)
+{
+    return settings->optim.lr_scheduler == SCHEDULE_LEGACY ? LEGACY_PEAK : settings->optim.base_lr;
 }
