@@ -20,8 +20,11 @@ static void print_answer(const Invocation *call, const Conversation *talk)
                      answer->items.count ? json_as_string(json_get(result, "answer"), "") : "(no cell is chosen)");
     if (answer->aggregation != OPERATOR_NONE && !answer->lacks_numbers && answer->items.count)
         buffer_printf(&text, "\n(the %s of the marked cells)", operator_names[answer->aggregation]);
-    if (answer->is_guess)
-        buffer_printf(&text, "\n(a guess: the model finds no cell likely, and this is the likeliest)");
+    if (answer->doubt) {
+        buffer_printf(&text, "\n(unsure: ");
+        append_printable(&text, answer->doubt);
+        buffer_printf(&text, ")");
+    }
     if (talk->indexes.count > 1) {
         buffer_printf(&text, "\n(from ");
         append_printable(&text, talk->table->path);

@@ -139,7 +139,7 @@ const Setting settings_table[] = {
     {KEY(data.keep_totals, BOOL, "false", "read a table's rows of totals and units as data"),
      .commands = COMMAND_EVAL | COMMAND_INSPECT | COMMAND_ASK | COMMAND_PREDICT, .tasks = "tables"},
     {KEY(data.generated_questions, INTEGER, "0",
-         "questions to generate from each source's tables; 0 is 10,000 from tables that are named as data, else none"),
+         "questions to generate from each source's tables; 0 is 4,000 from tables that are named as data, else none"),
      .most = 1e7, .commands = COMMAND_EVAL | COMMAND_INSPECT, .tasks = "tables"},
     {KEY(data.max_target_len, INTEGER, "128",
          "truncate targets to this many tokens; the default grows to fit them, up to a given data.max_seq_len"),

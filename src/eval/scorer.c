@@ -177,7 +177,7 @@ static bool has_choices(Stream *held_out)
 
 bool scorer_use_generation(Scorer *scorer, const Settings *settings, bool by_default, int64_t least_tokens, Error *err)
 {
-    static const ScorerType generation = {fit_generation, generate_and_score};
+    static const ScorerType generation = {.fit_arena = fit_generation, generate_and_score};
     if (scorer->metrics.named && !scorer->stored->tokenizer)
         return refuse(err, "eval.metrics scores text, and the model has no tokenizer; name one with model.tokenizer=");
     if (!scorer->metrics.named && !by_default)

@@ -13,6 +13,7 @@ typedef struct {
     bool (*fit_arena)(const Scorer *scorer, Backend *backend, int64_t held, int64_t *arena_bytes, Error *err);
     bool (*run)(const Scorer *scorer, const DeviceTensors *weights, const DeviceBlock *arena, Interrupt *interrupt,
                 Reporter *reporter, Evaluation *result, Error *err);
+    double (*expected_tokens)(const Scorer *scorer); /* that the model reads in a run; NULL if there is no telling */
 } ScorerType;
 
 /* From task_open_scorer(). {0} scores nothing. */

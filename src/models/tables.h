@@ -21,14 +21,15 @@ typedef enum {
 /* Further token types, which a model has if it started from BERT. They say how the question's words and values link to
  * the table, which TAPAS has to learn from millions of examples. Each is 0 where there is nothing to say. */
 typedef enum {
-    LINK_WORDS,      /* of a cell: a Match. Of a question's token: 4 if it is in a matching header, or 5 if in a cell */
-    LINK_HEADER,     /* the column's header matches in part (1) or whole (2); 2 more if the question names it first */
-    LINK_ROLE,       /* 1 if the column holds the best row's match, + 2 if it is the one whose values are compared */
-    LINK_ROW,        /* a RowMatch */
-    LINK_NEIGHBOUR,  /* the row is just before (1) or after (2) a best row */
-    LINK_END,        /* it is the table's first (1) or last (2), or the first (3) or last (4) of several best rows */
-    LINK_EXTREME,    /* its compared value is the smallest (1) or largest (2); 2 more if among the matching rows */
-    LINK_COMPARISON, /* that value is equal to (1), less than (2) or greater than (3) the question's */
+    LINK_WORDS,     /* of a cell: a Match. Of a question's token: 4 if it is in a matching header, or 5 if in a cell.
+                     * Of [CLS]: 6 more than the Operator that the words ask for */
+    LINK_HEADER,    /* the column's header matches in part (1) or whole (2); 2 more if the question names it first */
+    LINK_ROLE,      /* the column holds the best match (1), is compared (2), or is asked for (3; 4 if of amounts) */
+    LINK_ROW,       /* a RowMatch */
+    LINK_NEIGHBOUR, /* the row is just before (1) or after (2) a best row */
+    LINK_END,       /* it is the table's first (1) or last (2), or the first (3) or last (4) of several best rows */
+    LINK_EXTREME,   /* its compared value is the smallest (1) or largest (2); 2 more if among the matching rows */
+    LINK_CANDIDATE, /* read literally, the question picks out this row alone (1), among others (2), or every row (3) */
     LINK_TYPES,
 } LinkType;
 
@@ -38,6 +39,7 @@ typedef struct {
     float value; /* the number in its cell, or NaN */
     float scale; /* how many tokens its cell has; 1 outside the data rows */
     bool is_answer;
+    int16_t skipped; /* positions before it that no token has */
 } TableToken;
 typedef ARRAY(TableToken) TableTokens;
 

@@ -21,6 +21,7 @@ typedef enum {
 typedef struct {
     const char *defaults; /* JSON, as in {"optim.grad_clip": 1}, or NULL */
     bool keeps_dropout;   /* of the model's config; otherwise there is none */
+    bool never_overfits;  /* so the last step is the best, and only it is evaluated */
     int64_t (*batch_size)(const Model *model, int64_t examples);
     int64_t (*epochs)(const Model *model, int64_t steps_per_epoch);
     int64_t (*warmup_steps)(const Model *model, int64_t total_steps);

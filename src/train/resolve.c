@@ -484,7 +484,7 @@ static bool choose_schedule(Settings *settings, const ResolvedRun *run, Length l
     else if (settings->optim.lr_scheduler != SCHEDULE_INVERSE_SQRT) /* nanoT5's 10,000 of 65,536 are just under this */
         SET_DEFAULT(optim.warmup_steps, min64(settings->optim.warmup_steps, length.steps / 6));
     SET(optim.base_lr, learning_rate(settings, run));
-    SET_DEFAULT(eval.every_steps, evaluation_interval(settings));
+    SET_DEFAULT(eval.every_steps, recipe && recipe->never_overfits ? 0 : evaluation_interval(settings));
 
     if (recipe && length.steps == 1 && settings->optim.base_lr > 0 && scheduled_lr(settings, 0) == 0)
         return refuse(err, "the run's only step would warm up from a learning rate of 0, and make no update; set "

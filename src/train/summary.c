@@ -140,6 +140,21 @@ static double estimated_passes(const TrainJob *job, double examples)
     return (double)(settings->optim.total_steps - job->progress->data_start_step) * batch_size / examples;
 }
 
+/* The work of the evaluations to come, in steps, if the scorer can tell. A forward pass is a third of a step. */
+static double evaluation_steps(const TrainJob *job)
+{
+    const Scorer *scorer = &job->scorer;
+    if (!job->data.held_out || !scorer_is_on(scorer) || !scorer->type->expected_tokens)
+        return 0;
+    int64_t step = job->progress->step, every = job->settings->eval.every_steps;
+    int64_t evaluations =
+        every > 0 ? ceil_div(job->settings->optim.total_steps, every) - step / every + (step == 0) : 1;
+    double examples = fmin(stream_estimate_examples(job->data.held_out), (double)scorer->most_examples);
+    double batches = examples / (double)job->batch.examples +
+                     scorer->type->expected_tokens(scorer) / (double)job->batch.source.count;
+    return (double)evaluations * batches / 3;
+}
+
 static void report_time(const TrainJob *job, const Engine *engine)
 {
     RunConfig *settings = job->settings;
@@ -147,7 +162,7 @@ static void report_time(const TrainJob *job, const Engine *engine)
     Backend *backend = engine->backend;
     double speed = train_step_expected_speed(engine->train_step, backend);
     double step_seconds = train_step_flops(engine->train_step, &job->batch) / speed,
-           seconds = step_seconds * (double)steps;
+           seconds = step_seconds * ((double)steps + evaluation_steps(job));
     double examples = fmax(stream_estimate_examples(job->data.train), 1);
     double passes = estimated_passes(job, examples);
     const char *precision = settings_text(settings, "precision");

@@ -1,6 +1,7 @@
 """Questions that pawl generates from tables."""
 
 import csv
+import ctypes
 import json
 import re
 from collections import Counter
@@ -40,14 +41,25 @@ def rows_meant(table, text, kind):
     bound = re.search(r"\d[-\d]*", text)
     column = "Joined" if "joined" in text or re.search("came|was (later|last|earlier|first)", text) else "Score"
     down = re.search("less|fewer|low|small|least|fewest|minimum|under|below|before|prior|earli|oldest|first", text)
+    if kind == "superlative" and re.search(
+        "total|combined|overall|appears|listed (the |)(most|least)|common|frequent|rows|entries|records", text
+    ):
+        sizes = table.groupby("Town").Score.agg("sum" if "score" in text else "count")
+        return table[table.Town == (sizes.idxmin() if down else sizes.idxmax())][:1]
     if kind == "superlative":
-        group = table[table.Town == towns[0]] if towns else table
+        group = table[table.Town == towns[0]] if towns else table[table.Joined == bound[0]] if bound else table
         column = "Score" if not re.search("latest|recent|newest|earliest|oldest", text) else "Joined"
         return group[group[column] == (group[column].min() if down else group[column].max())]
     if kind == "comparison" and len(names) == 2:
         return names[names[column] == (names[column].min() if down else names[column].max())]
     if kind == "comparison" and len(names) == 1:
         return table[table.Score < names.Score.item()] if down else table[table.Score > names.Score.item()]
+    if re.search("not|n't|other than", text):
+        return table[table.Town != towns[0]] if towns else table.drop(names.index)
+    if towns or (len(names) and bound):
+        table = table[table.Town == towns[0]] if towns else names
+    if between := re.search(r"(\d+) (?:and|to) (\d+)", text):
+        return table[table.Score.between(int(between[1]), int(between[2]))]
     if bound:
         column, value = ("Joined", bound[0]) if "-" in bound[0] else ("Score", int(bound[0]))
         if re.search(r"at least|or (more|higher)|no less", text):
@@ -57,7 +69,7 @@ def rows_meant(table, text, kind):
         if re.search("than|over|under|above|below|after|before|prior", text):
             return table[table[column] < value] if down else table[table[column] > value]
         return table[table[column] == value]
-    return names if len(names) else table[table.Town == towns[0]] if towns else table
+    return names if len(names) else table
 
 
 def test_answers_are_what_the_english_asks_for():
@@ -75,7 +87,7 @@ def test_answers_are_what_the_english_asks_for():
         else:
             result = {"COUNT": len, "SUM": sum, "AVERAGE": lambda all: sum(all) / len(all)}[question["aggregation"]]
             assert question["float_answer"] == pytest.approx(result(values))
-        if kind == "order" or re.search("other|same|besides|apart", text):
+        if kind == "order" or (kind == "lookup" and re.search("other|same|besides|apart", text)):
             continue
         rows, meant = [row for row, _ in cells], list(rows_meant(table, text, kind).index)
         assert set(rows) <= set(meant) if kind == "lookup" else rows == meant, text  # a lookup may have two conditions
@@ -107,6 +119,20 @@ def test_a_model_and_one_table_are_enough_and_resume_exactly():
     assert "examples that pawl generated" in Path("whole/model/README.md").read_text()
     lines = scored("whole")
     assert len(lines) == 10 and all(line["id"].startswith("generated-") for line in lines)
+
+
+def test_a_run_is_refused_if_other_questions_would_be_generated():
+    saved_model(transformers.TapasForMaskedLM)
+    write_people("people.csv", 20)
+    words = ["train", "model.name=start", "data.train=people.csv", "data.generated_questions=40", "out=run"]
+    pawl(*words, "stop.step=1")
+    manifest = Path("run/checkpoints/step-1/pawl-manifest.json")
+    text = re.sub(r'("generated_records": "\d+.)\w+', r"\g<1>" + "0" * 16, manifest.read_text())
+    body = text[: text.rindex('  "checksum"')].encode()
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype = ctypes.c_uint64
+    manifest.write_bytes(body + b'  "checksum": "%016x"\n}\n' % xxh3(body, ctypes.c_size_t(len(body))))
+    assert "generates other examples from people.csv" in refusal(*words)
 
 
 def test_real_questions_are_the_test_and_their_tables_are_not_trained_on():

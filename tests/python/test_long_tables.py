@@ -1,10 +1,12 @@
 """Tables that do not fit: their windows, answers that span those, links, and the search among tables."""
 
 import json
+from datetime import date, timedelta
 from pathlib import Path
 from random import Random
 
 import openpyxl
+import pandas
 import pytest
 import torch
 import transformers
@@ -13,7 +15,7 @@ from table_reference import HEADS, NAMES, TOWNS, TRAIN, VOCABULARY, saved_model,
 
 HEADER = ["name", "town", "score"]
 SEGMENT, COLUMN, ROW, PREVIOUS, RANK, INVERSE_RANK, RELATION = range(7)
-WORDS, HEADER_LINK, ROLE, ROW_LINK, NEIGHBOUR, END, EXTREME, COMPARISON = range(8)
+WORDS, HEADER_LINK, ROLE, ROW_LINK, NEIGHBOUR, END, EXTREME, CANDIDATE = range(8)
 EQUAL, LESS = 1, 2  # as relations: the question's value is equal to the cell's, or less
 
 
@@ -23,21 +25,21 @@ def people(count, seed=0):
     return [[f"{random.choice(NAMES)} {10**6 + i}", random.choice(TOWNS), score] for i, score in enumerate(scores)]
 
 
-def rigged_model(operator, kind, value, model=None, slip=None):
-    """It selects the cells of the third column whose token type `kind` is `value`, and always the same operator. It
-    also selects the row numbered `slip` in each window."""
+def rigged_model(operator, kind, value, model=None, slip=None, column=(COLUMN, 3)):
+    """It selects the cells whose token type `kind` is `value`, in the column that has the type and value `column`, and
+    always the same operator. It also selects the row numbered `slip` in each window."""
     model = model or saved_model(transformers.TapasForQuestionAnswering, **HEADS["wtq"])
     embeddings = model.tapas.embeddings
     with torch.no_grad():
         for name, weight in model.named_parameters():
             weight.fill_(name.endswith("LayerNorm.weight"))
         embeddings.word_embeddings.weight[:, 2] = 1  # so that the layer norms take the others below 0
-        embeddings.token_type_embeddings_1.weight[3, 0] = 1
+        getattr(embeddings, f"token_type_embeddings_{column[0]}").weight[column[1], 0] = 1
         getattr(embeddings, f"token_type_embeddings_{kind}").weight[value, 1] = 1
         if slip:
             embeddings.token_type_embeddings_2.weight[slip, 1] = 1
         model.column_output_weights[0] = model.output_weights[1] = 1
-        model.aggregation_classifier.bias[["NONE", "SUM", "AVERAGE", "COUNT"].index(operator)] = 1
+        model.aggregation_classifier.bias[["NONE", "SUM", "AVERAGE", "COUNT"].index(operator)] = 9
     model.save_pretrained("start")
 
 
@@ -143,6 +145,7 @@ def test_the_table_is_found_in_a_folder_or_a_workbook():
         for row in rows:
             sheet.append(row)
     book.save("book.xlsx")
+    Path("folder/budget.csv").write_text("The budget\n" + Path("folder/budget.csv").read_text())
     Path("folder/broken.csv").write_text("only,a,header\n")
     questions = "what is the score of bob\nand the town\nhow long is the rhone\nand which is it\n\nthe largest budget"
     wanted = ["players", "players", "rivers", "rivers", "budget"]
@@ -152,6 +155,8 @@ def test_the_table_is_found_in_a_folder_or_a_workbook():
         assert [answer["answer"] for answer in answers] == ["12", "12", "6650", "6650", "9"]
     done = pawl("ask", "start", "folder", "which river")
     assert "(from folder/deeper/rivers.csv)" in done.stdout and "not searched: folder/broken.csv" in done.stderr
+    assert "budget.csv" not in done.stderr
+    assert pawl("ask", "start", "folder", stdin="which team\nwhich year").stderr.count("for a title") == 1
     assert "none of the 3 tables" in refusal("ask", "start", "book.xlsx", "what is the weather")
     Path("empty").mkdir()
     assert "holds no table" in refusal("ask", "start", "empty", "who")
@@ -177,7 +182,9 @@ def untrained_examples(asked):
 
 
 def cells_of(example, field):
-    places = (tuple(types[place] - 1 for place in (ROW, COLUMN)) for types in example["types"])
+    """Training leaves gaps among the row numbers."""
+    rows = sorted({types[ROW] for types in example["types"]})
+    places = ((rows.index(types[ROW]) - 1, types[COLUMN] - 1) for types in example["types"])
     return dict(zip(places, example[field], strict=True))
 
 
@@ -188,28 +195,90 @@ def test_links_and_the_probabilities_that_transformers_makes_of_them():
     (example,) = untrained_examples([["people.csv", question, "cy"]])
     links = cells_of(example, "links")
     assert [links[row, 1][WORDS] for row in range(5)] == [0, 1, 3, 0, 3]
-    assert [(links[0, c][HEADER_LINK], links[0, c][ROLE]) for c in range(3)] == [(4, 0), (0, 1), (2, 2)]
-    by_row = [[links[row, 0][link] for row in range(5)] for link in (ROW_LINK, NEIGHBOUR, END, EXTREME, COMPARISON)]
-    assert by_row == [[0, 0, 3, 0, 3], [0, 1, 0, 1, 0], [1, 0, 3, 0, 4], [0, 0, 4, 0, 3], [3, 2, 3, 3, 2]]
+    assert [(links[0, c][HEADER_LINK], links[0, c][ROLE]) for c in range(3)] == [(4, 3), (0, 1), (2, 2)]
+    by_row = [[links[row, 0][link] for row in range(5)] for link in (ROW_LINK, NEIGHBOUR, END, EXTREME, CANDIDATE)]
+    assert example["links"][0][WORDS] == 6
+    assert by_row == [[0, 0, 3, 0, 3], [0, 1, 0, 1, 0], [1, 0, 3, 0, 4], [0, 0, 4, 0, 3], [0, 0, 1, 0, 0]]
 
     model = transformers.TapasForQuestionAnswering.from_pretrained("start")
     types = [types + links for types, links in zip(example["types"], example["links"], strict=True)]
+    numbers = sorted({token[ROW] for token in types})
+    for token in types:
+        token[ROW] = numbers.index(token[ROW])
     logits = model(torch.tensor([example["source"]]), token_type_ids=torch.tensor([types])).logits
     theirs = cells_of(example | {"probabilities": logits[0].sigmoid().tolist()}, "probabilities")
     ours = ask("people.csv", question)["cell_probabilities"]
     assert ours == [[pytest.approx(theirs[row, column], abs=3e-5) for column in range(3)] for row in range(5)]
 
 
-def test_rows_that_match_alike_outvote_the_models_slips():
+def literal_model(operator, slip=None):
+    """It has links, and selects the cells that the literal reading of a question points to."""
     write_rows("people.csv", [HEADER, ["ann", "oslo", 12], ["bob", "rome", 7]])
     untrained_examples([["people.csv", "who is from rome", "bob"]])
     model = transformers.TapasForQuestionAnswering.from_pretrained("start")
-    rigged_model("COUNT", RELATION + 1 + COMPARISON, 3, model, slip=5)
-    for count, is_right in ((200, False), (400, True)):
+    rigged_model(operator, RELATION + 1 + CANDIDATE, [1, 2, 3], model, slip, column=(RELATION + 1 + ROLE, [3, 4]))
+
+
+def test_rows_that_match_alike_outvote_the_models_slips():
+    literal_model("COUNT", slip=5)
+    for count in (7, 400):
         rows = people(count)
         write_rows("long.csv", [HEADER, *rows])
-        answer = ask("long.csv", "how many score over 900")["answer"]
-        assert (int(answer) == sum(score > 900 for *_, score in rows)) == is_right
+        bound = rows[4][2]
+        answer = ask("long.csv", f"how many score over {bound}")
+        slips = int(answer["answer"]) - sum(score > bound for *_, score in rows)
+        assert (slips, answer["doubt"]) == (
+            (1, "the question's words point to other rows") if count == 7 else (0, None)
+        )
+    assert answer["rows_read"] < 100 and answer["partial"]
+
+
+def test_questions_are_read_literally_or_doubted():
+    literal_model("NONE")
+    random = Random(0)
+    staff = pandas.DataFrame(people(300), columns=["name", "town", "salary"])
+    staff["salary"] += 100
+    staff["age"] = [random.randint(20, 66) for _ in staff.index]
+    staff["joined"] = [date(2018, 1, 1) + timedelta(days) for days in random.sample(range(2000), len(staff))]
+    staff.to_csv("staff.csv", index=False)
+    name, town, salary, age, joined = (staff[column] for column in staff)
+    day, known = pandas.to_datetime(joined), staff.iloc[150]
+    expected = {
+        "who in oslo earns over 2,000": name[(town == "oslo") & (salary > 2000)],
+        "who earns no more than 1k and is 60 or older": name[(salary <= 1000) & (age >= 60)],
+        "which names have an age between 30 and 32": name[age.between(30, 32)],
+        "list the salary of people over 64": salary[age > 64],
+        "names with salary >= 2900": name[salary >= 2900],
+        "who joined in March 2020": name[(day.dt.year == 2020) & (day.dt.month == 3)],
+        "who is not from oslo or lima": name[~town.isin(["oslo", "lima"])],
+        f"who has the same age as {known['name']}": name[(age == known.age) & (staff.index != 150)],
+        f"who is younger than {known['name']}": name[age < known.age],
+        f"who is listed after {known['name']}": name[[151]],
+        f"how old is {known['name']}": age[[150]],
+        "who in rome has the lowest salary": name[[salary[town == "rome"].idxmin()]],
+        "who is oldest": name[age == age.max()],
+        "who joined first": name[[day.idxmin()]],
+        "what is the second highest salary": salary.nlargest(2)[1:],
+        "top 3 names by salary": name[salary.nlargest(3).index.sort_values()],
+        "which town has the highest average age": [age.groupby(town).mean().idxmax()],
+        "which town has the lowest total salary": [salary.groupby(town).sum().idxmin()],
+        "which town has the most people": [town.value_counts().idxmax()],
+    }
+    doubted = {
+        "what is the salary of Zoe": 'no account of "Zoe"',
+        "who in oslo has the median salary": 'no account of "median"',
+        "who is the best": '"age" was taken',
+        "who in oslo has an age above 90": "no row",
+    }
+    answers = pawl_json("ask", "start", "staff.csv", stdin="\n\n".join([*expected, *doubted]))
+    answers = dict(zip([*expected, *doubted], answers, strict=True))
+    for question, cells in expected.items():
+        assert (answers[question]["answer"], answers[question]["doubt"]) == (", ".join(map(str, cells)), None), question
+    for question, doubt in doubted.items():
+        assert doubt in answers[question]["doubt"], question
+    talk = pawl_json("ask", "start", "staff.csv", stdin="who is from oslo\nwhich of them earns least\nand the age")
+    assert talk[-1]["answer"] == str(age[salary[town == "oslo"].idxmin()])
+    assert pawl("ask", "start", "staff.csv", "who is the best").stdout.splitlines()[1].startswith("(unsure: ")
 
 
 def test_cells_and_operators_are_derived_from_answers_in_a_long_table():
@@ -219,7 +288,11 @@ def test_cells_and_operators_are_derived_from_answers_in_a_long_table():
     asked = {  # the operator, the answer, and what a selected cell may say
         f"what is the town of {rows[398][0]}": (0, rows[398][1], {rows[398][1]}),
         "what is the total score of oslo": (1, sum(in_oslo), set(map(str, in_oslo))),
-        "how many from lima": (3, sum(town == "lima" for _, town, _ in rows), {"lima"}),
+        "how many from lima": (
+            3,
+            sum(town == "lima" for _, town, _ in rows),
+            {w for row in rows if row[1] == "lima" for w in row[0].split()},
+        ),
     }
     examples = untrained_examples([["long.csv", question, answer] for question, (_, answer, _) in asked.items()])
     allowed = {operator: texts for operator, _, texts in asked.values()}

@@ -137,6 +137,17 @@ static bool identify(Corpus *corpus, Split split, const Json *stored, const Json
     return true;
 }
 
+static bool match_generated(const Corpus *corpus, const Json *stored, Error *err)
+{
+    for (Split split = SPLIT_TRAIN; split < SPLIT_UNUSED; split++) {
+        const Sources *sources = &corpus->splits.sources[split];
+        for (int64_t s = 0; s < sources->count; s++)
+            if (!identity_match_generated(&sources->items[s], json_at(json_get(stored, split_name(split)), s), err))
+                return error_in(err, "%s differs from the run's", split_key(split));
+    }
+    return true;
+}
+
 static void add_held_out_parts(Corpus *corpus)
 {
     const Sources *train = &corpus->splits.sources[SPLIT_TRAIN];
@@ -189,6 +200,8 @@ static Corpus *open_corpus(const Settings *settings, const Json *stored, const J
     const DatasetType *dataset = task_data(settings)->dataset;
     Sources *sources = corpus->splits.sources;
     if (dataset && dataset->complete && !dataset->complete(&sources[SPLIT_TRAIN], &sources[SPLIT_VALID], settings, err))
+        return NULL;
+    if (stored && settings->command == COMMAND_TRAIN && !match_generated(corpus, stored, err))
         return NULL;
     add_held_out_parts(corpus);
     return TAKE(corpus);

@@ -204,6 +204,11 @@ static Phrase mark_of_linked(const Dataset *dataset)
     return mark_of(&(DataFile){.size = dataset->linked_count, .hash = dataset->linked_checksum});
 }
 
+static Phrase mark_of_generated(const Dataset *dataset)
+{
+    return mark_of(&(DataFile){.size = dataset->generated, .hash = dataset->generated_checksum});
+}
+
 Phrase hold_out_name(HoldOut rule)
 {
     switch (rule.kind) {
@@ -246,8 +251,10 @@ Json *identity_of(const Source *source)
         json_set(identity, "options", options_of(source));
     if (source->dataset.records && source->dataset.type->linked_files)
         json_set(identity, source->dataset.type->linked_files, json_new_string(mark_of_linked(&source->dataset).text));
-    if (source->dataset.generated > 0)
+    if (source->dataset.generated > 0) {
         json_set(identity, "generated", json_new_integer(source->dataset.generated));
+        json_set(identity, "generated_records", json_new_string(mark_of_generated(&source->dataset).text));
+    }
     Json *files = json_set(identity, "files", json_new_array());
     for (int64_t i = 0; i < source->files.count; i++)
         json_push(files, json_new_string(mark_of(&source->files.items[i]).text));
@@ -353,6 +360,14 @@ bool identity_match(Source *source, const Json *stored, int64_t repairable, Erro
     return equal(held_out, hold_out_name(source->hold_out).text) ||
            refuse(err, "what is held out of %s was \"%s\", and with this data.valid it is \"%s\"", source->name,
                   held_out, hold_out_name(source->hold_out).text);
+}
+
+bool identity_match_generated(const Source *source, const Json *stored, Error *err)
+{
+    const char *mark = json_as_string(json_get(stored, "generated_records"), "");
+    return !json_has(stored, "generated") || equal(mark, mark_of_generated(&source->dataset).text) ||
+           refuse(err, "this version of pawl generates other examples from %s than the one that began the run",
+                  source->name);
 }
 
 bool identity_match_linked(const Source *source, const Json *stored, Error *err)

@@ -33,6 +33,8 @@ bool identity_match(Source *source, const Json *stored, int64_t repairable, Erro
 
 /* The same for the files that a loaded Dataset's records name. */
 bool identity_match_linked(const Source *source, const Json *stored, Error *err);
+/* The same for the records that pawl generates, once it has. */
+bool identity_match_generated(const Source *source, const Json *stored, Error *err);
 
 /* How a file would be written among the `files` of a streamed source. Empty if it cannot be read. */
 Phrase identity_streamed_mark(const DataFile *file, int64_t files);

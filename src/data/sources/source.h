@@ -45,7 +45,8 @@ typedef struct {
     void *records;
     int64_t count;
     int64_t generated; /* of those, made by pawl and not read */
-    bool *held_out;    /* for each record, or NULL */
+    uint64_t generated_checksum;
+    bool *held_out; /* for each record, or NULL */
     /* Of the further files that the records name. */
     int64_t linked_count;
     uint64_t linked_checksum;

@@ -48,7 +48,7 @@ static TapasArchitecture read_architecture(ConfigReader *reader)
 
 static void read_type_sizes(ConfigReader *reader, TapasShape *c)
 {
-    static const int link_sizes[LINK_TYPES] = {6, 5, 4, 4, 3, 5, 5, 4};
+    static const int link_sizes[LINK_TYPES] = {10, 5, 5, 4, 3, 5, 5, 4};
     bool has_links = json_get(reader->config, "table_links") && config_bool(reader, "table_links");
     const Json *list = json_get(reader->config, "type_vocab_sizes");
     bool fits = json_kind(list) == JSON_ARRAY &&

@@ -123,10 +123,11 @@ typedef struct {
 } FreshWeights;
 
 /* Type 0 adds nothing. A link is plain to see from the first step, and a row's or a rank's number is only a faint mark.
- */
+ * The links that point to the answer outweigh any word, or an unusual one could pass for them. */
 static bool read_fresh(TensorSet *self, int index, int64_t first, int64_t count, float *out, Error *err)
 {
-    static const float scales[TOKEN_TYPES] = {1, 0.7F, 0.5F, 1.5F, 0.25F, 0.25F, 0.5F}, link_scale = 1.25F;
+    static const float scales[TOKEN_TYPES] = {1, 0.7F, 0.5F, 1.5F, 0.25F, 0.25F, 0.5F};
+    static const float link_scales[LINK_TYPES] = {2.5F, 1.25F, 2.5F, 1.25F, 1.25F, 1.25F, 1.25F, 4};
     TensorSet *initial = ((FreshWeights *)self)->initial;
     const char *name = self->infos[index].name;
     if (!initial->read(initial, index, first, count, out, err))
@@ -135,7 +136,7 @@ static bool read_fresh(TensorSet *self, int index, int64_t first, int64_t count,
         return true;
     int64_t type = strtol(name + strlen(TYPE_PREFIX), NULL, 10), width = self->infos[index].shape[1];
     for (int64_t i = 0; i < count; i++)
-        out[i] = first + i < width ? 0 : out[i] * (type < TOKEN_TYPES ? scales[type] : link_scale);
+        out[i] = first + i < width ? 0 : out[i] * (type < TOKEN_TYPES ? scales[type] : link_scales[type - TOKEN_TYPES]);
     return true;
 }
 

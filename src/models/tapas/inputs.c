@@ -90,7 +90,7 @@ static void put_places(Filling *f, const TableToken *tokens, int64_t count)
             put_id(f, IN_TYPES + t, tokens[i].links[t - TOKEN_TYPES]);
         if (c->resets_positions && !in_same_cell(&tokens[i], &tokens[start]))
             start = i;
-        put_id(f, IN_POSITIONS, min64(i - start, c->positions - 1));
+        put_id(f, IN_POSITIONS, min64(i - start + tokens[i].skipped - tokens[start].skipped, c->positions - 1));
     }
 }
 

@@ -9,14 +9,17 @@
 #include "tasks/tables/selection.h"
 #include "tasks/tables/window.h"
 
-/* Once so many rows are read, rows with the same links share the verdict that nearly all of a sample got. */
+/* Once so many rows are read, rows that match alike share the verdict that nearly all of a sample got. */
 enum { ROWS_BEFORE_INFERRING = 2000, SAMPLE = 100, DISSENT_ONE_IN = 100, MOST_GROUPS = 64 };
-/* In a longer table, a model with links counts and adds without the columns that have none, and its rows vote. */
-enum { ROWS_BEFORE_NARROWING = 200 };
+/* A model with links judges a row by them, so a few rows speak for their group and outvote the model's slips. */
+enum { VOTERS = 8, MINORITY_ONE_IN = 4 };
+/* The model is unsure of a choice that it gives less than this probability. */
+static const double SURE = 0.8;
 
 typedef struct {
     uint64_t links;
-    int64_t read, selected;
+    int64_t waiting, read, selected;
+    bool has_voted;
 } Group;
 
 typedef struct {
@@ -30,6 +33,7 @@ typedef struct {
     bool *is_done;  /* for each row */
     int64_t column; /* that the whole answer lies in, or -1 */
     Group groups[MOST_GROUPS];
+    int64_t group_count;
 } Reading;
 
 static void reading_free(Reading *reading)
@@ -74,32 +78,30 @@ static bool read_window(Reading *reading, const Ids *rows, const Ids *columns, E
     return !answerer->has_stopped;
 }
 
-/* How the row's words and values meet the question's. */
-static uint64_t matches_of(const Query *query, int64_t row)
-{
-    uint64_t links = random_fold(query->scores[row].terms, (uint64_t)(query->scores[row].fit * 1024));
-    return random_fold(links, 2 * query_comparison(query, row) + isnan(query_value(query, row)));
-}
-
-/* NULL if there are too many groups to keep count of. */
-static Group *find_group(Group groups[MOST_GROUPS], uint64_t links)
-{
-    for (Group *group = groups; group < groups + MOST_GROUPS; group++)
-        if (group->read == 0 || group->links == links) {
-            group->links = links;
-            return group;
-        }
-    return NULL;
-}
-
+/* The rows that match the question as this one does, or NULL if there are too many groups to keep count of. */
 static Group *group_of(Reading *reading, int64_t row)
 {
     const Query *query = reading->query;
-    double value = query_value(query, row);
-    uint64_t links = random_fold(matches_of(query, row), row == 0 || row == query->index->table->rows - 1);
-    for (int among = 0; among < 2; among++)
-        links = random_fold(links, 2 * (value == query->most[among]) + (value == query->least[among]));
-    return find_group(reading->groups, links);
+    uint64_t links = query->is_candidate[row];
+    if (!query->index->rules.has_links) {
+        double value = query_value(query, row);
+        links =
+            random_fold(random_fold(links, query->scores[row].terms), row == 0 || row == query->index->table->rows - 1);
+        for (int among = 0; among < 2; among++)
+            links = random_fold(links, 2 * (value == query->most[among]) + (value == query->least[among]));
+    }
+    for (int64_t g = 0; g < reading->group_count; g++)
+        if (reading->groups[g].links == links)
+            return &reading->groups[g];
+    if (reading->group_count == MOST_GROUPS)
+        return NULL;
+    reading->groups[reading->group_count].links = links;
+    return &reading->groups[reading->group_count++];
+}
+
+static bool is_chosen(const Group *group)
+{
+    return 2 * group->selected > group->read;
 }
 
 /* Takes the latest window's verdict on each row that has had none. */
@@ -130,29 +132,26 @@ static void take_verdicts(Reading *reading)
     }
 }
 
-/* To a model with links, a row is on a list because of its links. So a list passes over the rows that have only the
- * links of rows that were left off it. */
-static bool has_verdict(const Reading *reading, const Group *group)
+/* A model that has selected only a minority of every group goes by something other than links, so no vote is held. */
+static bool chooses_by_links(const Reading *reading)
 {
-    const TableAnswer *answer = reading->answer;
-    if (reading->query->index->rules.has_links && answer->aggregation == OPERATOR_NONE && group->read > 0 &&
-        group->selected == 0)
-        return true;
-    return answer->rows_read >= ROWS_BEFORE_INFERRING && group->read >= SAMPLE &&
-           DISSENT_ONE_IN * min64(group->selected, group->read - group->selected) <= group->read;
+    bool selects = false;
+    for (const Group *group = reading->groups; group < reading->groups + reading->group_count; group++) {
+        if (is_chosen(group))
+            return true;
+        selects |= group->selected > 0;
+    }
+    return !selects;
 }
 
-/* Gives the row its group's verdict, if there is one. */
-static bool infer_verdict(Reading *reading, int32_t row)
+static bool has_verdict(const Reading *reading, const Group *group)
 {
-    TableAnswer *answer = reading->answer;
-    const Group *group = reading->column >= 0 ? group_of(reading, row) : NULL;
-    if (!group || !has_verdict(reading, group))
-        return false;
-    if (2 * group->selected > group->read)
-        ARRAY_PUSH(&answer->cells, (Coordinate){row, (int32_t)reading->column});
-    answer->rows_inferred++;
-    return reading->is_done[row] = true;
+    int64_t dissent = min64(group->selected, group->read - group->selected);
+    bool has_read_enough = reading->answer->rows_read >= ROWS_BEFORE_INFERRING;
+    if (!reading->query->index->rules.has_links)
+        return has_read_enough && group->read >= SAMPLE && DISSENT_ONE_IN * dissent <= group->read;
+    return group->read >= VOTERS &&
+           (has_read_enough || (MINORITY_ONE_IN * dissent <= group->read && chooses_by_links(reading)));
 }
 
 static CellProbability likeliest(const CellProbabilities *cells)
@@ -163,88 +162,80 @@ static CellProbability likeliest(const CellProbabilities *cells)
     return best;
 }
 
-static void drop_done(Ids *rows, const bool *is_done)
-{
-    int64_t kept = 0;
-    for (int64_t i = 0; i < rows->count; i++)
-        if (!is_done[rows->items[i]])
-            rows->items[kept++] = rows->items[i];
-    rows->count = kept;
-}
-
-static bool read_other_rows(Reading *reading, Error *err)
+/* Gives each unread row its group's verdict, if there is one, and lists the next of the others. No group gets more of a
+ * window than it needs to vote. `first` is how far every row is done, in the order of reading. */
+static void find_unread_rows(Reading *reading, int64_t *first, Ids *waiting)
 {
     static const int64_t stride = 2654435761; /* a prime, so the first rows to be read are a fair sample of all */
     const TableIndex *index = reading->query->index;
     TableAnswer *answer = reading->answer;
-    int64_t rows = index->table->rows;
+    for (Group *group = reading->groups; group < reading->groups + reading->group_count; group++) {
+        group->waiting = 0;
+        group->has_voted = has_verdict(reading, group);
+    }
+    waiting->count = 0;
+    for (int64_t next = *first; next < index->table->rows && waiting->count < index->rules.rows; next++) {
+        int32_t row = (int32_t)(next * stride % index->table->rows);
+        Group *group = reading->is_done[row] || reading->column < 0 ? NULL : group_of(reading, row);
+        if (group && group->has_voted) {
+            if (is_chosen(group))
+                ARRAY_PUSH(&answer->cells, (Coordinate){row, (int32_t)reading->column});
+            answer->rows_inferred++;
+            reading->is_done[row] = true;
+        }
+        bool has_enough =
+            group && index->rules.has_links && group->read < VOTERS && group->read + group->waiting++ >= VOTERS;
+        if (!reading->is_done[row] && !has_enough)
+            ARRAY_PUSH(waiting, row);
+        *first += next == *first && reading->is_done[row];
+    }
+}
+
+/* The rows that were read follow their group too. */
+static void overrule_minorities(Reading *reading)
+{
+    Coordinates *cells = &reading->answer->cells;
+    int64_t rows = reading->query->index->table->rows;
+    AUTO_FREE bool *selected = NEW_ARRAY(bool, rows);
+    for (int64_t i = 0; i < cells->count; i++)
+        selected[cells->items[i].row] = true;
+    cells->count = 0;
+    for (int32_t row = 0; row < rows; row++) {
+        const Group *group = group_of(reading, row);
+        if (has_verdict(reading, group) ? is_chosen(group) : selected[row])
+            ARRAY_PUSH(cells, (Coordinate){row, (int32_t)reading->column});
+    }
+}
+
+static bool read_other_rows(Reading *reading, Error *err)
+{
+    const TableIndex *index = reading->query->index;
+    TableAnswer *answer = reading->answer;
     Coordinate anchor = likeliest(&reading->latest).cell;
     reading->column = anchor.column;
     for (int64_t i = 0; i < answer->cells.count; i++)
         reading->column = answer->cells.items[i].column == anchor.column ? reading->column : -1;
-    bool is_narrow = index->rules.has_links && answer->aggregation != OPERATOR_NONE && rows > ROWS_BEFORE_NARROWING;
-    AUTO_FREE Ids columns = columns_by_priority(reading->query, is_narrow);
+    AUTO_FREE Ids columns =
+        columns_by_priority(reading->query, index->rules.has_links && answer->aggregation != OPERATOR_NONE);
     ids_put_first(&columns, anchor.column);
 
     AUTO_FREE Ids waiting = {0};
     bool has_room = true; /* for the anchor beside a new row */
-    for (int64_t next = 0; answer->rows_read + answer->rows_inferred < rows;) {
-        for (; next < rows && waiting.count < index->rules.rows; next++) {
-            int32_t row = (int32_t)(next * stride % rows);
-            if (!reading->is_done[row] && !infer_verdict(reading, row))
-                ARRAY_PUSH(&waiting, row);
-        }
-        if (waiting.count > 0) {
-            int64_t before = answer->rows_read;
-            if (has_room)
-                ids_put_first(&waiting, anchor.row);
-            if (!read_window(reading, &waiting, &columns, err))
-                return false;
-            take_verdicts(reading);
-            drop_done(&waiting, reading->is_done);
-            has_room = answer->rows_read > before;
-        }
-        report_progress(reading->answerer->reporter,
-                        (Progress){"reading the table", answer->rows_read + answer->rows_inferred, rows, NULL});
+    for (int64_t first = 0; find_unread_rows(reading, &first, &waiting), waiting.count > 0;) {
+        int64_t before = answer->rows_read;
+        if (has_room)
+            ids_put_first(&waiting, anchor.row);
+        if (!read_window(reading, &waiting, &columns, err))
+            return false;
+        take_verdicts(reading);
+        has_room = answer->rows_read > before;
+        report_progress(
+            reading->answerer->reporter,
+            (Progress){"reading the table", answer->rows_read + answer->rows_inferred, index->table->rows, NULL});
     }
+    if (index->rules.has_links && reading->column >= 0)
+        overrule_minorities(reading);
     return true;
-}
-
-static bool is_outvoted(const Group *group, int64_t votes)
-{
-    enum { MINORITY_ONE_IN = 4 };
-    return MINORITY_ONE_IN * votes <= group->read;
-}
-
-/* Over hundreds of rows, even a good model slips on a few. If it has chosen a group of rows by their matches, then rows
- * that match alike belong together, and a small minority in any group follows the rest. */
-static void take_majorities(Reading *reading)
-{
-    const Query *query = reading->query;
-    Coordinates *cells = &reading->answer->cells;
-    int64_t rows = query->index->table->rows;
-    AUTO_FREE bool *selected = NEW_ARRAY(bool, rows);
-    for (int64_t i = 0; i < cells->count; i++)
-        selected[cells->items[i].row] = true;
-    Group groups[MOST_GROUPS] = {0};
-    for (int64_t row = 0; row < rows; row++) {
-        Group *group = find_group(groups, matches_of(query, row));
-        if (!group)
-            return;
-        group->read++;
-        group->selected += selected[row];
-    }
-    bool chose_by_matches = false;
-    for (const Group *group = groups; group < groups + MOST_GROUPS; group++)
-        chose_by_matches |= group->selected > 0 && is_outvoted(group, group->read - group->selected);
-    if (!chose_by_matches)
-        return;
-    cells->count = 0;
-    for (int32_t row = 0; row < rows; row++) {
-        const Group *group = find_group(groups, matches_of(query, row));
-        if (selected[row] != is_outvoted(group, selected[row] ? group->selected : group->read - group->selected))
-            ARRAY_PUSH(cells, (Coordinate){row, (int32_t)reading->column});
-    }
 }
 
 static int32_t largest(const LogitList *logits)
@@ -266,7 +257,55 @@ static bool may_span_the_table(const TableAnswer *answer)
     return answer->aggregation != OPERATOR_NONE || answer->cells.count > 1;
 }
 
-static bool read_table(Answerer *answerer, const Query *query, bool only_first, TableAnswer *answer, Error *err)
+/* That of the likeliest, under a softmax. */
+static double top_probability(const LogitList *logits)
+{
+    double total = logits->count == 0;
+    for (int64_t i = 0; i < logits->count; i++)
+        total += exp((double)logits->items[i] - logits->items[largest(logits)]);
+    return 1 / total;
+}
+
+static bool wavers(const CellProbabilities *cells)
+{
+    for (int64_t i = 0; i < cells->count; i++)
+        if (cells->items[i].probability > 1 - SURE && cells->items[i].probability < SURE)
+            return true;
+    return false;
+}
+
+/* Where a model with links departs from the literal reading, one of the two is wrong. */
+static const char *departure(const Query *query, const TableAnswer *answer)
+{
+    bool counts = answer->aggregation == OPERATOR_COUNT, same_rows = answer->cells.count == query->candidates;
+    for (int64_t i = 0; i < answer->cells.count; i++) {
+        same_rows &= query->is_candidate[answer->cells.items[i].row];
+        if (!counts && answer->cells.items[i].column != query->asked)
+            return "the question's words point to another column";
+    }
+    if (!same_rows)
+        return "the question's words point to other rows";
+    if (answer->aggregation != query->aggregation &&
+        (counts || query->aggregation == OPERATOR_COUNT || query->candidates > 1))
+        return "the question's words point to another operator";
+    if (query->candidates == 0)
+        return "no row meets all of the question";
+    if (!counts && !query->picks_by_place && query->columns[query->asked].is_tested)
+        return "the question does not say which column it asks for";
+    return counts && query->picks_by_place ? "the count is only of the rows that were picked by their place" : NULL;
+}
+
+static const char *find_doubt(const Query *query, const TableAnswer *answer, double sureness)
+{
+    bool is_checked = query->index->rules.has_links;
+    if (is_checked && (query->doubt || departure(query, answer)))
+        return query->doubt ? query->doubt : departure(query, answer);
+    if (sureness < SURE)
+        return "the model hesitates between operators";
+    return !is_checked && wavers(&answer->probabilities) ? "the model hesitates over some cells" : NULL;
+}
+
+static bool read_table(Answerer *answerer, const Query *query, TableAnswer *answer, Error *err)
 {
     const TableIndex *index = query->index;
     const TableReader *reader = answerer->reader;
@@ -279,43 +318,28 @@ static bool read_table(Answerer *answerer, const Query *query, bool only_first, 
     answer->columns_read = reading.window.columns.count;
     answer->aggregation = (Operator)largest(&reader->operators);
     answer->class_index = largest(&reader->classes);
+    double sureness = top_probability(&reader->operators);
     /* A released TAPAS answers as it does in transformers, with no cell at all. */
-    if (index->rules.has_links && reading.latest.count > 0 && answer->cells.count == 0 && !may_span_the_table(answer)) {
+    bool guesses = index->rules.has_links && reading.latest.count > 0 && answer->cells.count == 0 &&
+                   !may_span_the_table(answer) && query->candidates > 0;
+    if (guesses)
         ARRAY_PUSH(&answer->cells, likeliest(&reading.latest).cell);
-        answer->is_guess = true;
-    }
-    bool goes_on = !only_first && !index->rules.truncates && may_span_the_table(answer);
+    bool goes_on = !index->rules.truncates && may_span_the_table(answer);
     if (goes_on && !read_other_rows(&reading, err))
         return false;
-    if (reading.column >= 0 && index->rules.has_links && index->table->rows > ROWS_BEFORE_NARROWING)
-        take_majorities(&reading);
+    const char *doubt = guesses                      ? "the model finds no cell likely, and this is the likeliest"
+                        : reader->classes.count == 0 ? find_doubt(query, answer, sureness)
+                                                     : NULL;
+    answer->doubt = doubt ? string_copy(doubt) : NULL;
     return true;
-}
-
-/* Parsing a column of a long table takes seconds, which a plain lookup can do without. */
-static bool try_plain_lookup(Answerer *answerer, const Query *query, TableAnswer *answer)
-{
-    if (query->index->table->rows <= LONG_TABLE || query->best_rows != 1)
-        return false;
-    if (read_table(answerer, query, true, answer, &(Error){0}) && answer->aggregation == OPERATOR_NONE &&
-        answer->cells.count == 1 && answer->cells.items[0].row == query->first_best)
-        return true;
-    table_answer_free(answer);
-    *answer = (TableAnswer){0};
-    return false;
 }
 
 bool table_answer(Answerer *answerer, TableIndex *index, const char *question, const Coordinates *previous,
                   TableAnswer *answer, Error *err)
 {
     AUTO(Query) *query = query_new(index, question, previous, err);
-    if (!query)
+    if (!query || !read_table(answerer, query, answer, err))
         return false;
-    if (!try_plain_lookup(answerer, query, answer)) {
-        query_compare(query);
-        if (answerer->has_stopped || !read_table(answerer, query, false, answer, err))
-            return false;
-    }
     answer->is_partial = answer->rows_read < index->table->rows || answer->columns_read < index->table->columns;
     int64_t classes = answerer->reader->classes.count;
     if (classes > 0) {

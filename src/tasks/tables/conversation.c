@@ -25,21 +25,12 @@ Conversation *conversation_new(const LoadedModel *loaded, const Tables *tables, 
     const Model *model = loaded->stored->model;
     ReadingRules rules = table_options(settings, table_traits(model), model->max_positions).rules;
     AUTO(Conversation) *conversation = NEW(Conversation);
-    *conversation = (Conversation){loaded, reporter, .chosen = -1};
+    *conversation = (Conversation){loaded, reporter, .is_described = NEW_ARRAY(bool, tables->count), .chosen = -1};
     for (int64_t t = 0; t < tables->count; t++) {
-        const Table *table = tables->items[t];
-        TableIndex *index = table_index_new(table, loaded->stored->tokenizer, rules, err);
+        TableIndex *index = table_index_new(tables->items[t], loaded->stored->tokenizer, rules, err);
         if (!index)
             return NULL;
         ARRAY_PUSH(&conversation->indexes, index);
-        if (table->summary_rows > 0)
-            report_note(reporter,
-                        "%s: %" PRId64 " row%s of totals or units %s not data; data.keep_totals=true keeps such rows",
-                        table->path, table->summary_rows, table->summary_rows == 1 ? "" : "s",
-                        table->summary_rows == 1 ? "is" : "are");
-        if (table->header_line)
-            report_note(reporter, "%s: line %" PRId64 " is taken for the header, and what is above it for a title",
-                        table->path, table->header_line);
     }
     return TAKE(conversation);
 }
@@ -50,6 +41,7 @@ void conversation_free(Conversation *conversation)
     for (int64_t t = 0; t < conversation->indexes.count; t++)
         table_index_free(conversation->indexes.items[t]);
     free(conversation->indexes.items);
+    free(conversation->is_described);
     free(conversation);
 }
 
@@ -67,6 +59,18 @@ static bool run_model(Conversation *conversation, TableIndex *index, const char 
         return true;
     return answerer.has_stopped ? program_check(reader->program, err) && report_goes_on(conversation->reporter, err)
                                 : error_in(err, "%s", index->table->path);
+}
+
+static void describe_table(const Table *table, Reporter *reporter)
+{
+    if (table->summary_rows > 0)
+        report_note(reporter,
+                    "%s: %" PRId64 " row%s of totals or units %s not data; data.keep_totals=true keeps such rows",
+                    table->path, table->summary_rows, table->summary_rows == 1 ? "" : "s",
+                    table->summary_rows == 1 ? "is" : "are");
+    if (table->header_line)
+        report_note(reporter, "%s: line %" PRId64 " is taken for the header, and what is above it for a title",
+                    table->path, table->header_line);
 }
 
 bool question_is_empty(const char *question)
@@ -93,6 +97,9 @@ bool conversation_ask(Conversation *conversation, const char *text, int64_t leng
         return refuse(err, "none of the %" PRId64 " tables has any of the question's words; name the one to read",
                       count);
     TableIndex *index = conversation->indexes.items[chosen];
+    if (!conversation->is_described[chosen])
+        describe_table(index->table, conversation->reporter);
+    conversation->is_described[chosen] = true;
     if (!run_model(conversation, index, question, chosen == chosen_before ? &before.cells : NULL, err))
         return false;
     conversation->chosen = chosen;

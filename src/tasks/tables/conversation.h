@@ -10,6 +10,7 @@ typedef struct {
     const LoadedModel *loaded;
     Reporter *reporter;
     ARRAY(TableIndex *) indexes;
+    bool *is_described; /* for each: the user has been told what was left out of it */
 
     TableAnswer answer; /* the last */
     int64_t chosen;     /* the number of that answer's table; -1 after an empty question */

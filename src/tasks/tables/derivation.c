@@ -7,52 +7,24 @@
 
 enum { LIKELY_ROWS = 10 }; /* a cell in a later one of rows_by_priority() may well equal the answer by chance */
 
-/* The rows that match at least so well, and whose comparison is one of these, a bit for each. */
-typedef struct {
-    RowMatch match;
-    unsigned comparisons;
-} Filter;
+/* The rows that a computed answer may be over, in the order in which they are tried: the candidates, or those that
+ * match at least so well. */
+enum { CANDIDATES = -1 };
+static const int FILTERS[] = {CANDIDATES, ROW_BEST, ROW_STRONG, ROW_UNMATCHED, ROW_MATCHED};
 
-enum { EQUAL = 1 << IS_EQUAL, LESS = 1 << IS_LESS, GREATER = 1 << IS_GREATER, ANY = 15 };
-
-static const Filter FILTERS[] = {
-    {ROW_BEST, ANY},
-    {ROW_STRONG, ANY},
-    {ROW_UNMATCHED, GREATER},
-    {ROW_UNMATCHED, LESS},
-    {ROW_UNMATCHED, EQUAL},
-    {ROW_UNMATCHED, GREATER | EQUAL},
-    {ROW_UNMATCHED, LESS | EQUAL},
-    {ROW_UNMATCHED, ANY},
-    {ROW_STRONG, GREATER},
-    {ROW_STRONG, LESS},
-    {ROW_MATCHED, ANY},
-};
-
-static Coordinates cells_passing(const Query *query, Filter filter, int64_t column)
+static Coordinates cells_passing(const Query *query, int filter, int64_t column)
 {
     Coordinates cells = {0};
     for (int64_t row = 0; row < query->index->table->rows; row++)
-        if (query->rows[row] >= filter.match && filter.comparisons >> query_comparison(query, row) & 1)
+        if (filter == CANDIDATES ? query->is_candidate[row] : query->rows[row] >= filter)
             ARRAY_PUSH(&cells, (Coordinate){(int32_t)row, (int32_t)column});
     return cells;
 }
 
-/* A count selects the cells that its condition is about. */
-static int64_t counted_column(const Query *query, Filter filter)
-{
-    if (filter.comparisons != ANY)
-        return max64(query->compared, 0);
-    for (int64_t c = 0; c < query->index->table->columns && filter.match > ROW_UNMATCHED; c++)
-        if (query->columns[c].is_key)
-            return c;
-    return 0;
-}
-
 static bool find_count(const Query *query, double number, Derivation *found)
 {
-    for (const Filter *filter = FILTERS; filter < FILTERS + COUNT_OF(FILTERS); filter++) {
-        Coordinates cells = cells_passing(query, *filter, counted_column(query, *filter));
+    for (const int *filter = FILTERS; filter < FILTERS + COUNT_OF(FILTERS); filter++) {
+        Coordinates cells = cells_passing(query, *filter, query->asked);
         if ((double)cells.count == number) {
             *found = (Derivation){cells, OPERATOR_COUNT};
             return true;
@@ -81,8 +53,7 @@ static Operator arithmetic_giving(TableIndex *index, const Coordinates *cells, d
 static bool find_arithmetic(const Query *query, double number, Derivation *found)
 {
     for (int64_t c = 0; c < query->index->table->columns; c++)
-        for (const Filter *filter = FILTERS; query->columns[c].header && filter < FILTERS + COUNT_OF(FILTERS);
-             filter++) {
+        for (const int *filter = FILTERS; query->columns[c].header && filter < FILTERS + COUNT_OF(FILTERS); filter++) {
             Coordinates cells = cells_passing(query, *filter, c);
             Operator aggregation = arithmetic_giving(query->index, &cells, number);
             if (aggregation != OPERATOR_NONE) {

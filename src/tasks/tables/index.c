@@ -37,19 +37,36 @@ void table_index_free(TableIndex *index)
     free(index->row_starts.items);
     free(index->values);
     free(index->lengths);
+    if (index->sample)
+        columns_free(&index->columns);
+    RELEASE(table_free, index->sample);
     free(index);
+}
+
+static Table *sample_rows(const Table *table, const Ids *columns)
+{
+    enum { SAMPLE = 500 };
+    AUTO_FREE Ids rows = {0};
+    for (int64_t i = 0, count = min64(table->rows, SAMPLE); i < count; i++)
+        ARRAY_PUSH(&rows, (int32_t)(i * table->rows / count));
+    return table_excerpt(table, &rows, columns);
+}
+
+const Columns *index_columns(TableIndex *index)
+{
+    if (!index->sample) {
+        index->sample = sample_rows(index->table, NULL);
+        index->columns = columns_of(index->sample);
+    }
+    return &index->columns;
 }
 
 /* A sample spares a long column of text from being parsed. */
 static bool may_have_values(const TableIndex *index, int32_t column, Notation notation)
 {
-    enum { SAMPLE = 500 };
     if (index->table->rows <= LONG_TABLE)
         return true;
-    AUTO_FREE Ids rows = {0};
-    for (int64_t i = 0; i < SAMPLE; i++)
-        ARRAY_PUSH(&rows, (int32_t)(i * index->table->rows / SAMPLE));
-    AUTO(Table) *sample = table_excerpt(index->table, &rows, &(Ids){&column, .count = 1});
+    AUTO(Table) *sample = sample_rows(index->table, &(Ids){&column, .count = 1});
     AUTO_FREE Quantity *quantities = column_quantities(sample, 0, index->rules.encoding.lineage, notation);
     return quantities != NULL;
 }

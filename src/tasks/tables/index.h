@@ -2,6 +2,7 @@
  * their lengths. It fills in as it is used, so one thread uses it at a time. */
 #pragma once
 
+#include "tasks/tables/columns.h"
 #include "tasks/tables/quantities.h"
 #include "tasks/tables/terms.h"
 
@@ -28,6 +29,8 @@ typedef struct {
     Ids row_starts;      /* in `terms` */
     ColumnValues *values;
     uint8_t *lengths; /* one more than each cell's, or 0 */
+    Table *sample;    /* of its rows, or NULL until `columns` is needed */
+    Columns columns;
 } TableIndex;
 
 /* The table and the tokenizer must outlive the result. */
@@ -40,6 +43,17 @@ static inline const Term *index_row(const TableIndex *index, int64_t row)
 {
     return index->terms.items + index->row_starts.items[row + 1];
 }
+
+static inline const Term *index_cell(const TableIndex *index, int64_t row, int64_t column)
+{
+    const Term *cell = index_row(index, row);
+    for (int64_t passed = 0; passed < column; cell++)
+        passed += *cell == 0;
+    return cell;
+}
+
+/* The columns' names and kinds, judged by a sample of the rows. */
+const Columns *index_columns(TableIndex *index);
 
 /* In a table with more rows, parsing a column takes longer than reading a window, so it is done only where needed. */
 enum { LONG_TABLE = 20000 };

@@ -8,7 +8,7 @@
 #include "tasks/tables/derivation.h"
 #include "tasks/tables/selection.h"
 
-enum { SHORT_WINDOW = 80 /* tokens besides the question's */, DRAWN_ROWS = 48, UNCOMPARED_EVERY = 8 };
+enum { SHORT_WINDOW = 80 /* tokens besides the question's */, DRAWN_ROWS = 48 };
 
 void lesson_free(Lesson *lesson)
 {
@@ -94,22 +94,37 @@ static bool check_kept(const Coordinates *cells, const TableWindow *window, cons
     return true;
 }
 
-static bool encode_window(const Lesson *lesson, const Query *compared, uint64_t key, TableWindow *window, Error *err)
+/* Questions are asked in far longer windows. So the rows are spread over the row numbers and the positions of a long
+ * one, as in PoSE (Zhu et al., 2024). */
+static void spread_rows(Encoding *encoding, const ReadingRules *rules, Random *random)
+{
+    int64_t spare_rows = (int64_t)random_below(random, max64(rules->rows - encoding->rows, 0) + 1);
+    int64_t spare_positions = min64(max64(rules->encoding.max_length - encoding->ids.count, 0), INT16_MAX);
+    int64_t row = 0, rows_skipped = 0, skipped = 0;
+    for (TableToken *token = encoding->tokens.items; token < encoding->tokens.items + encoding->tokens.count; token++) {
+        if (token->types[TOKEN_ROW] != row) {
+            row = token->types[TOKEN_ROW];
+            int64_t shares = encoding->rows - row + 2; /* the gaps that are left, with one after the last row */
+            rows_skipped += (int64_t)random_below(random, 2 * (spare_rows - rows_skipped) / shares + 1);
+            skipped += (int64_t)random_below(random, 2 * (spare_positions - skipped) / shares + 1);
+        }
+        token->types[TOKEN_ROW] += (int32_t)rows_skipped;
+        token->skipped = (int16_t)skipped;
+    }
+}
+
+static bool encode_window(const Lesson *lesson, const Query *query, uint64_t key, TableWindow *window, Error *err)
 {
     Random random = {.key = key};
-    int64_t length = lesson->longest ? lesson->longest : compared->index->rules.encoding.max_length;
-    /* A lookup in a long table is first tried without comparing values; see answering.c. */
-    Query uncompared = *compared;
-    uncompared.compared = -1;
-    bool is_plain = lesson->longest && lesson->labels.aggregation == OPERATOR_NONE && compared->best_rows == 1 &&
-                    lesson->cells.count == 1 && lesson->cells.items[0].row == compared->first_best;
-    const Query *query = is_plain && random_below(&random, UNCOMPARED_EVERY) == 0 ? &uncompared : compared;
+    int64_t length = lesson->longest ? lesson->longest : query->index->rules.encoding.max_length;
     choose_with_answer(lesson, query, &random, window, length);
     if (!window_encode(window, query, length, err))
         return false;
     AUTO_FREE Coordinates places = window_places(window, &lesson->cells);
     if (encoding_mark_answer(&window->encoding, &places))
         return refuse(err, "the answer's cell is blank");
+    if (lesson->longest && random_below(&random, 4) > 0)
+        spread_rows(&window->encoding, &query->index->rules, &random);
     return places.count > 0 || lesson->cells.count == 0 ||
            refuse(err, "the answer's row was cut to fit the table in %" PRId64 " tokens", length);
 }
@@ -147,6 +162,8 @@ static bool find_targets(Lesson *lesson, const Query *query, TableGoal goal, int
     if (derived.cells.count > 0) {
         lesson->labels = (TableLabels){derived.aggregation, -1, NAN};
         lesson->longest = rules->has_links ? short_length(query) : 0;
+        for (int64_t i = 0; rules->has_links && derived.aggregation == OPERATOR_COUNT && i < derived.cells.count; i++)
+            lesson->cells.items[i].column = (int32_t)query->asked; /* any column would do, so it is taught one rule */
         return true;
     }
     if (!is_labelled)
@@ -165,7 +182,6 @@ bool lesson_prepare(Lesson *lesson, TableIndex *index, TableGoal goal, int64_t c
     AUTO(Query) *query = query_of(question, index, err);
     if (!query)
         return false;
-    query_compare(query);
     lesson->fits = fits_whole(query, index->rules.encoding.max_length, window);
     AUTO_FREE Coordinates found = window_places(window, &question->cells);
     lesson->is_found = found.count == question->cells.count;
@@ -186,7 +202,6 @@ bool lesson_encode(const Lesson *lesson, TableIndex *index, uint64_t key, TableW
     AUTO(Query) *query = query_of(lesson->question, index, err);
     if (!query)
         return false;
-    query_compare(query);
     /* Key 0 is known to work, as another may not where a single word fills a window. */
     return (lesson->longest && encode_window(lesson, query, key, window, err)) ||
            encode_window(lesson, query, 0, window, err);

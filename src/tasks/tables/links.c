@@ -2,7 +2,7 @@
  * row has the same links in any window. */
 #include "tasks/tables/window.h"
 
-enum { IN_A_HEADER = MATCH_WHOLE + 1, IN_A_CELL };
+enum { IN_A_HEADER = MATCH_WHOLE + 1, IN_A_CELL, FIRST_OPERATOR };
 
 static bool is_best(const Query *query, int64_t row)
 {
@@ -25,19 +25,31 @@ static uint8_t extreme_link(const Query *query, int64_t row)
     return 0;
 }
 
+static uint8_t role_link(const Query *query, int64_t column)
+{
+    if (column == query->asked)
+        return 3 + (index_columns(query->index)->items[column].kind == COLUMN_AMOUNTS);
+    return column == query->compared ? 2 : query->columns[column].is_key;
+}
+
+static uint8_t candidate_link(const Query *query)
+{
+    return query->is_narrowed ? (uint8_t)min64(query->candidates, 2) : 3;
+}
+
 static void link_cell(const Query *query, int64_t row, int64_t column, uint8_t *links)
 {
     const ColumnMatch *match = &query->columns[column];
     links[LINK_WORDS] = query_cell(query, row, column);
     links[LINK_HEADER] = match->header ? match->header - MATCH_WEAK + 2 * (column == query->first_named) : 0;
-    links[LINK_ROLE] = match->is_key + 2 * (column == query->compared);
+    links[LINK_ROLE] = role_link(query, column);
     if (row == HEADER_ROW)
         return;
     links[LINK_ROW] = query->rows[row];
     links[LINK_NEIGHBOUR] = is_best(query, row) ? 0 : is_best(query, row + 1) ? 1 : 2 * is_best(query, row - 1);
     links[LINK_END] = end_link(query, row);
     links[LINK_EXTREME] = extreme_link(query, row);
-    links[LINK_COMPARISON] = query_comparison(query, row);
+    links[LINK_CANDIDATE] = query->is_candidate[row] ? candidate_link(query) : 0;
 }
 
 void window_add_links(TableWindow *window, const Query *query)
@@ -45,6 +57,7 @@ void window_add_links(TableWindow *window, const Query *query)
     TableToken *tokens = window->encoding.tokens.items;
     const int32_t *ids = window->encoding.ids.items;
     int64_t separator = query->tokens.count + 1;
+    tokens[0].links[LINK_WORDS] = (uint8_t)(FIRST_OPERATOR + query->aggregation);
     for (int64_t t = separator + 1; t < window->encoding.ids.count; t++) {
         int32_t row = tokens[t].types[TOKEN_ROW] - 1, column = tokens[t].types[TOKEN_COLUMN] - 1;
         link_cell(query, row == HEADER_ROW ? row : window->rows.items[row], window->columns.items[column],

@@ -12,6 +12,7 @@ void table_answer_free(TableAnswer *answer)
     free(answer->cells.items);
     strings_free(&answer->items);
     free(answer->probabilities.items);
+    free(answer->doubt);
 }
 
 static double sum_of(const Coordinates *cells, const Table *table)
@@ -96,7 +97,7 @@ Json *table_answer_json(const TableAnswer *answer)
     json_set(object, "answer", json_new_string(text));
     json_set(object, "operator", json_new_string(operator_names[answer->aggregation]));
     json_set(object, "coordinates", coordinates_json(&answer->cells));
-    json_set(object, "guess", json_new_bool(answer->is_guess));
+    json_set(object, "doubt", answer->doubt ? json_new_string(answer->doubt) : NULL);
     json_set(object, "partial", json_new_bool(answer->is_partial));
     json_set(object, "rows_read", json_new_integer(answer->rows_read));
     return object;

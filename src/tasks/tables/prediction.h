@@ -16,7 +16,7 @@ typedef struct {
     Strings items;       /* the cells' texts, or else one number, or the name of a class */
     bool lacks_numbers;  /* so the items are the cells, in spite of the operator */
     int32_t class_index; /* of a model that classifies */
-    bool is_guess;       /* no cell was likely, so it is the likeliest */
+    char *doubt;         /* why it may be wrong, or NULL */
 
     CellProbabilities probabilities; /* of the cells that were read, in no order */
     int64_t rows_read, columns_read;
@@ -36,7 +36,7 @@ char *table_answer_text(const TableAnswer *answer);
 /* A sentence on how much of the table a partial answer rests on. */
 char *table_answer_basis(const TableAnswer *answer, const Table *table);
 
-/* {"answer": TEXT, "operator": NAME, "coordinates": [[ROW, COLUMN]...], "guess": BOOL, "partial": BOOL,
+/* {"answer": TEXT, "operator": NAME, "coordinates": [[ROW, COLUMN]...], "doubt": TEXT or null, "partial": BOOL,
  * "rows_read": N} */
 Json *table_answer_json(const TableAnswer *answer);
 

@@ -1,11 +1,12 @@
 #include "tasks/tables/query.h"
 
+#include <ctype.h>
 #include <math.h>
+#include <stdarg.h>
 
+#include "base/utf8.h"
+#include "base/words.h"
 #include "tasks/tables/tokenized.h"
-
-#define FOR_EACH_TERM(t, set) \
-    for (TermSet left_ = (set), t; left_ && (t = __builtin_ctzll(left_), true); left_ &= left_ - 1) /* NOLINT */
 
 /* What a term adds to a row's fit, beside 1 for one of a whole cell that is spelt exactly. */
 static const float OTHER_ENDING = 0.9F, PARTIAL = 0.5F, STOP_WORD = 0.2F, WEAK = 0.1F;
@@ -66,15 +67,51 @@ static Match match_of(const Query *query, CellOverlap overlap, TermSet *terms)
 
 static CellOverlap overlap_at(const Query *query, int64_t row, int64_t column)
 {
-    const Term *cell = index_row(query->index, row);
-    for (int64_t passed = 0; passed < column; cell++)
-        passed += *cell == 0;
+    const Term *cell = index_cell(query->index, row, column);
     return overlap_of(query, &cell);
 }
 
 Match query_cell(const Query *query, int64_t row, int64_t column)
 {
     return match_of(query, overlap_at(query, row, column), &(TermSet){0});
+}
+
+TermSet query_cell_terms(const Query *query, int64_t row, int64_t column)
+{
+    TermSet terms;
+    return match_of(query, overlap_at(query, row, column), &terms) >= MATCH_PARTIAL ? terms : 0;
+}
+
+/* A run of "<", ">" and "=" is a word of its own. */
+static void split_words(Query *query)
+{
+    static const char spaces[] = " \t\r\n", signs[] = "<>=", opening[] = "\"'(", closing[] = "\"'),.?!:;";
+    for (const char *at = query->text; *(at += strspn(at, spaces)) && query->words.count < MOST_QUESTION_TERMS;) {
+        size_t length = strchr(signs, *at) ? strspn(at, signs) : strcspn(at, " \t\r\n<>=");
+        AUTO_FREE char *text = string_format("%.*s", (int)length, at);
+        int64_t first = query->terms.count, lead = (int64_t)strspn(text, opening);
+        terms_find(text, &query->terms);
+        query->terms.count = min64(query->terms.count, MOST_QUESTION_TERMS);
+        Word word = {at + lead, .length = (int)(length - lead)};
+        while (word.length > 0 && strchr(closing, word.text[word.length - 1]))
+            word.length--;
+        for (int64_t t = first; t < query->terms.count; t++)
+            word.terms |= (TermSet)1 << t;
+        word.is_name = strpbrk(text, "0123456789") || (first > 0 && isupper((uint8_t)text[lead]) && !equal(text, "I"));
+        ARRAY_PUSH(&query->words, word);
+        at += length;
+    }
+}
+
+Word query_word(const Query *query, int64_t w)
+{
+    return w >= 0 && w < query->words.count ? query->words.items[w] : (Word){.text = ""};
+}
+
+bool query_says(const Query *query, int64_t w, const char *words)
+{
+    Word word = query_word(query, w);
+    return word.length > 0 && word_is_among(word.text, word.length, words);
 }
 
 /* Finds what the question spells out, and each term's inverse document frequency. */
@@ -118,8 +155,38 @@ static void match_headers(Query *query)
     }
 }
 
-/* How far apart the nearest two are, from 1. */
-static int64_t distance(TermSet some, TermSet others)
+/* Names the first column that a word suggests, unless the question names such a column itself. */
+static void match_implied_headers(Query *query)
+{
+    static const char *const meanings[][2] = {
+        {"old older oldest young younger youngest aged", "age"},
+        {"cheap cheaper cheapest expensive cost costs costing", "price cost"},
+        {"earn earns earned earning earner earners paid", "salary wage wages pay income"},
+        {"sell sells selling sold", "sales units quantity"},
+        {"spend spends spent", "amount total cost"},
+        {"tall taller tallest", "height"},
+        {"long longer longest shorter shortest", "length duration"},
+        {"heavy heavier heaviest lighter lightest weigh weighs", "weight"},
+        {"when", "date year"},
+        {"where", "city town location place office country region venue address warehouse"},
+    };
+    for (int64_t w = 0; w < query->words.count; w++)
+        for (size_t m = 0; m < COUNT_OF(meanings); m++) {
+            bool is_clause =
+                query_says(query, w, "when where") && !query_says(query, w + 1, "is are was were do does did");
+            if (is_clause || query->words.items[w].terms & query->claimed || !query_says(query, w, meanings[m][0]))
+                continue;
+            int64_t chosen = -1;
+            for (int64_t c = 0; c < query->index->table->columns; c++)
+                if (column_is_called(&index_columns(query->index)->items[c], meanings[m][1]) &&
+                    (chosen < 0 || query->columns[c].naming))
+                    chosen = c;
+            if (chosen >= 0 && !query->columns[chosen].naming)
+                query->columns[chosen] = (ColumnMatch){MATCH_PARTIAL, query->words.items[w].terms, .is_implied = true};
+        }
+}
+
+int64_t terms_distance(TermSet some, TermSet others)
 {
     int64_t apart = 1;
     while (apart < MOST_QUESTION_TERMS && !((some << apart | some >> apart) & others))
@@ -140,8 +207,8 @@ static RowScore score_row(Query *query, const Term **cell, const float *rarity)
         if (match < MATCH_PARTIAL)
             continue;
         ColumnMatch *column = &query->columns[c];
-        column->holds_a_match = true;
-        float nearness = column->naming ? BESIDE_HEADER / (float)distance(terms, column->naming) : 0;
+        *(match == MATCH_WHOLE ? &column->cells : &column->parts) |= terms;
+        float nearness = column->naming ? BESIDE_HEADER / (float)terms_distance(terms, column->naming) : 0;
         FOR_EACH_TERM(t, terms)
         {
             float weight = match == MATCH_PARTIAL ? PARTIAL : overlap.exactly >> t & 1 ? 1 : OTHER_ENDING;
@@ -188,6 +255,69 @@ static void match_rows(Query *query, const float *rarity)
         query->columns[column].is_key = match_of(query, overlap_of(query, &cell), &(TermSet){0}) >= MATCH_PARTIAL;
 }
 
+/* "A" and "it" are cells only with capitals. A word that is also a header is a cell in "in Sales". */
+TermSet query_named_cells(const Query *query)
+{
+    TermSet cells = 0, headers = 0, meant = 0;
+    for (int64_t c = 0; c < query->index->table->columns; c++) {
+        cells |= query->columns[c].cells;
+        headers |= query->columns[c].header == MATCH_WHOLE ? query->columns[c].naming : 0;
+    }
+    for (int64_t w = 0; w < query->words.count; w++) {
+        Word word = query->words.items[w];
+        meant |= word.terms & (word.is_name && !query_says(query, w, "what's") ? ALL_TERMS : ~query->stop_words) &
+                 (query_says(query, w - 1, "in from") ? ALL_TERMS : ~headers);
+    }
+    return cells & meant;
+}
+
+/* The one whose header is named nearby, or else the one that the best row has it in. */
+int64_t query_column_of(const Query *query, int64_t term)
+{
+    enum { NEARBY = 4 };
+    TermSet terms = (TermSet)1 << term;
+    int64_t chosen = 0, least = INT64_MAX;
+    for (int64_t c = 0; c < query->index->table->columns; c++) {
+        const ColumnMatch *column = &query->columns[c];
+        if (!((column->cells | column->parts) & terms))
+            continue;
+        int64_t cost = 2 * min64(terms_distance(column->naming, terms), NEARBY) +
+                       !(query_cell_terms(query, query->first_best, c) & terms);
+        if (cost < least) {
+            least = cost;
+            chosen = c;
+        }
+    }
+    return chosen;
+}
+
+void query_doubt(Query *query, const char *format, ...)
+{
+    char text[256];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (!query->doubt)
+        query->doubt = string_format("%.*s", (int)leading_utf8(text, (int64_t)strlen(text)), text);
+}
+
+void query_doubt_word(Query *query, int64_t w)
+{
+    Word word = query->words.items[w];
+    query_doubt(query, "the answer may take no account of \"%.*s\"", word.length, word.text);
+}
+
+static void find_extremes(Query *query)
+{
+    query->least[0] = query->least[1] = query->most[0] = query->most[1] = NAN;
+    for (int64_t row = 0; query->compared >= 0 && row < query->index->table->rows; row++)
+        for (int among = 0; among <= (query->strong_rows > 1 && query->rows[row] >= ROW_STRONG); among++) {
+            query->least[among] = fmin(query->least[among], query_value(query, row));
+            query->most[among] = fmax(query->most[among], query_value(query, row));
+        }
+}
+
 Query *query_new(TableIndex *index, const char *text, const Coordinates *previous, Error *err)
 {
     const Table *table = index->table;
@@ -201,11 +331,10 @@ Query *query_new(TableIndex *index, const char *text, const Coordinates *previou
                      .first_best = -1,
                      .last_best = -1,
                      .first_named = -1,
-                     .compared = -1};
+                     .is_candidate = NEW_ARRAY(bool, table->rows)};
     if (!tokenize_text(index->top, text, &query->tokens, err))
         return NULL;
-    terms_find(text, &query->terms);
-    query->terms.count = min64(query->terms.count, MOST_QUESTION_TERMS);
+    split_words(query);
     for (int64_t t = 0; t < query->terms.count; t++) {
         uint32_t bit = term_stem(query->terms.items[t]) % (64 * COUNT_OF(query->stems));
         query->stems[bit / 64] |= (uint64_t)1 << bit % 64;
@@ -214,7 +343,12 @@ Query *query_new(TableIndex *index, const char *text, const Coordinates *previou
     float rarity[MOST_QUESTION_TERMS] = {0};
     claim_terms(query, rarity);
     match_headers(query);
+    match_implied_headers(query);
+    for (int64_t c = 0; c < table->columns; c++)
+        query->naming |= query->columns[c].naming;
     match_rows(query, rarity);
+    query_find_candidates(query);
+    find_extremes(query);
     return TAKE(query);
 }
 
@@ -225,91 +359,13 @@ void query_free(Query *query)
     free(query->scores);
     free(query->rows);
     free(query->columns);
+    free(query->words.items);
+    free(query->is_candidate);
+    free(query->doubt);
     free(query);
-}
-
-/* The named column with values that is nearest to one of `numbers`, or else is named last, as in "which year had the
- * most goals". A question that has a date and names no such column is about the first column of dates. */
-static int64_t compared_column(const Query *query, TermSet numbers, bool has_date)
-{
-    int64_t columns = query->index->table->columns, chosen = -1, best = INT64_MIN;
-    for (int64_t c = 0; c < columns; c++) {
-        const ColumnMatch *column = &query->columns[c];
-        TermSet naming = column->naming & ~query->stop_words;
-        if (!naming || !index_values(query->index, c)->fields)
-            continue;
-        int64_t place = numbers ? -distance(naming, numbers) : -__builtin_clzll(naming);
-        int64_t merit = 2 * (place + 2 * (int64_t)__builtin_popcountll(naming)) + 5 * (column->header == MATCH_WHOLE);
-        if (merit > best) {
-            best = merit;
-            chosen = c;
-        }
-    }
-    for (int64_t c = 0; c < columns && chosen < 0 && has_date; c++)
-        if (index_values(query->index, c)->fields & ~IS_NUMBER)
-            chosen = c;
-    return chosen;
-}
-
-/* The last of the question's quantities that the column can be compared with, preferably one within its range. */
-static void choose_threshold(Query *query)
-{
-    const ColumnValues *values = index_values(query->index, query->compared);
-    AUTO_FREE Quantities asked = {0};
-    quantities_find(query->text, query->index->rules.encoding.lineage, values->notation, &asked);
-    unsigned fields = values->fields;
-    bool found_within = false;
-    for (int64_t i = 0; i < asked.count; i++) {
-        unsigned shared = asked.items[i].fields & fields;
-        if (!shared || (fields & HAS_YEAR) > (shared & HAS_YEAR))
-            continue;
-        double key = quantity_key(asked.items[i], shared);
-        double unit = shared & (IS_NUMBER | HAS_DAY) ? 0 : shared & HAS_MONTH ? 100 : 10000;
-        bool is_within = key + unit >= query->least[0] && key <= query->most[0];
-        if (is_within >= found_within) {
-            found_within = is_within;
-            query->threshold = key;
-            query->unit = unit;
-        }
-    }
-}
-
-void query_compare(Query *query)
-{
-    AUTO_FREE Quantities asked = {0};
-    quantities_find(query->text, query->index->rules.encoding.lineage, (Notation){0}, &asked);
-    bool has_date = false;
-    for (int64_t i = 0; i < asked.count; i++)
-        has_date |= asked.items[i].fields != IS_NUMBER;
-    TermSet numbers = 0; /* other than those in names, such as "store 12" */
-    for (int64_t t = 0; t < query->terms.count; t++)
-        numbers |= (TermSet)(term_is_number(query->terms.items[t]) && query->longest[t] <= 1) << t;
-    if ((query->compared = compared_column(query, numbers, has_date)) < 0)
-        return;
-
-    query->least[0] = query->least[1] = query->most[0] = query->most[1] = query->threshold = NAN;
-    for (int64_t row = 0; row < query->index->table->rows; row++)
-        for (int among = 0; among <= (query->strong_rows > 1 && query->rows[row] >= ROW_STRONG); among++) {
-            query->least[among] = fmin(query->least[among], query_value(query, row));
-            query->most[among] = fmax(query->most[among], query_value(query, row));
-        }
-    if (query->best_rows == 1 && !numbers) /* "who has more wins than Ann" */
-        query->threshold = query_value(query, query->first_best);
-    else
-        choose_threshold(query);
 }
 
 double query_value(const Query *query, int64_t row)
 {
     return query->compared < 0 ? NAN : query->index->values[query->compared].keys[row];
-}
-
-Comparison query_comparison(const Query *query, int64_t row)
-{
-    double value = query_value(query, row);
-    if (isnan(value) || isnan(query->threshold))
-        return NOT_COMPARED;
-    if (value < query->threshold)
-        return IS_LESS;
-    return value == query->threshold || value < query->threshold + query->unit ? IS_EQUAL : IS_GREATER;
 }

@@ -1,5 +1,8 @@
 /* Scores the answers to held-out questions. A follow-up question is given the cells that the model itself chose for
  * the question before it. */
+#include <math.h>
+#include <string.h>
+
 #include "base/machine.h"
 #include "eval/heads.h"
 #include "tasks/tables/answering.h"
@@ -28,6 +31,20 @@ static bool fit_arena(const Scorer *scorer, Backend *backend, int64_t held, int6
     AUTO(TableReader) *reader = reader_for(scorer, backend);
     *arena_bytes = max64(*arena_bytes, program_arena_bytes(reader->program));
     return true;
+}
+
+/* A long table takes a full window, and a count or a list a shorter one besides. */
+static double expected_tokens(const Scorer *scorer)
+{
+    enum { BYTES_PER_TOKEN = 3 };
+    AUTO_FREE AskedQuestions asked = scored_questions(scorer);
+    double tokens = 0;
+    for (int64_t i = 0; i < asked.count; i++) {
+        const TableIndex *index = asked.items[i].index;
+        int64_t bytes = index->table->text.count + (int64_t)strlen(asked.items[i].question->text);
+        tokens += fmin((double)bytes / BYTES_PER_TOKEN, 1.1 * (double)index->rules.encoding.max_length);
+    }
+    return tokens;
 }
 
 /* Returns false if it was interrupted, or the device broke. */
@@ -77,7 +94,7 @@ static bool answer_and_score(const Scorer *scorer, const DeviceTensors *weights,
 
 bool tables_choose_scorer(Scorer *scorer, const Settings *settings, Error *err)
 {
-    static const ScorerType answering = {fit_arena, answer_and_score};
+    static const ScorerType answering = {fit_arena, answer_and_score, expected_tokens};
     if (scorer->metrics.named)
         return refuse(err, "under task=tables, eval.metrics is auto or none: the model's heads decide the metrics");
     if (scorer->metrics.automatic && table_traits(scorer->stored->model)->head->goal != GOAL_MASKED_LM)

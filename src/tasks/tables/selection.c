@@ -108,11 +108,12 @@ Ids rows_by_priority(const Query *query)
     const Table *table = query->index->table;
     int64_t most = query->index->rules.rows;
     Choice choice = {.query = query};
-    AUTO_FREE TopK matching = top_k(most), equal = top_k(2);
+    AUTO_FREE TopK matching = top_k(most), candidates = top_k(most);
     for (int64_t row = 0; row < table->rows; row++) {
         offer(&matching, row, query->scores[row].relevance > 0 ? query->scores[row].relevance : NAN);
-        offer(&equal, row, query_comparison(query, row) == IS_EQUAL ? query->scores[row].relevance : NAN);
+        offer(&candidates, row, query->is_narrowed && query->is_candidate[row] ? query->scores[row].relevance : NAN);
     }
+    want_top(&choice, &candidates, 2);
     want(&choice, query->first_best);
     want_top(&choice, &matching, 2);
     want_previous(&choice, 2);
@@ -122,7 +123,8 @@ Ids rows_by_priority(const Query *query)
     want(&choice, 0);
     want(&choice, table->rows - 1);
     want(&choice, query->last_best);
-    want_top(&choice, &equal, 2);
+    want(&choice, query->reference);
+    want_top(&choice, &candidates, 4);
 
     want_top(&choice, &matching, 6);
     want_previous(&choice, 8);
@@ -139,6 +141,7 @@ Ids rows_by_priority(const Query *query)
     want_previous(&choice, most);
     want_top(&choice, &matching, 12);
     want_neighbours(&choice, &matching, 4);
+    want_top(&choice, &candidates, 12);
     want_top(&choice, &matching, most);
     for (int64_t row = 0; row < most; row++)
         want(&choice, row);
@@ -152,8 +155,8 @@ Ids columns_by_priority(const Query *query, bool only_linked)
     for (int64_t c = 0; c < query->index->table->columns; c++) {
         const ColumnMatch *column = &query->columns[c];
         bool answered = previous && previous->count > 0 && previous->items[0].column == c;
-        int merit =
-            2 * (int)column->header + 5 * (column->is_key + (c == query->compared) + answered) + column->holds_a_match;
+        int merit = 2 * (int)column->header + 5 * (column->is_key + (c == query->compared) + answered) +
+                    12 * (c == query->asked) + (column->cells || column->parts);
         if (merit > 0 || !only_linked)
             offer(&top, c, merit + 2 * (c < 2)); /* the first columns often hold the names that "who" asks for */
     }

@@ -113,7 +113,7 @@ static void add_row(Table *table, const Cells *cells)
 /* The columns [first, end) of a file. */
 typedef struct {
     int64_t first, end;
-} Span;
+} ColumnRange;
 
 /* Splits the row at the start of the window, which is left there. */
 static bool split_row(Window *window, const CsvLayout *layout, Cells *cells, int64_t header_line, Error *err)
@@ -146,12 +146,12 @@ static bool check_size(const Table *table, const Cells *next, Error *err)
 
 /* Reads the `wanted` columns, or for {0} those up to the header's last. `filled` gets the columns that hold anything.
  * The window starts at the header. */
-static bool read_rows(Table *table, Window *window, const CsvLayout *layout, TableReading reading, Span wanted,
-                      Span *filled, Error *err)
+static bool read_rows(Table *table, Window *window, const CsvLayout *layout, TableReading reading, ColumnRange wanted,
+                      ColumnRange *filled, Error *err)
 {
     AUTO_CELLS cells = {0};
     int64_t header_line = window->line;
-    *filled = (Span){.first = MOST_CELLS};
+    *filled = (ColumnRange){.first = MOST_CELLS};
     for (int64_t row = 0; window->count > 0 || !window_complete(window); window_take(window, cells.length)) {
         if (!split_row(window, layout, &cells, header_line, err) || !check_size(table, &cells, err))
             return false;
@@ -159,7 +159,7 @@ static bool read_rows(Table *table, Window *window, const CsvLayout *layout, Tab
             continue;
         int64_t width = cells_width(&cells);
         if (width > 0)
-            *filled = (Span){min64(filled->first, count_indent(&cells)), max64(filled->end, width)};
+            *filled = (ColumnRange){min64(filled->first, count_indent(&cells)), max64(filled->end, width)};
         if (row == 0) {
             table->skipped_columns = wanted.first;
             table->columns = (wanted.end ? wanted.end : width) - wanted.first;
@@ -180,7 +180,7 @@ static bool read_rows(Table *table, Window *window, const CsvLayout *layout, Tab
            refuse(err, "%s has a header, on line %" PRId64 ", but no rows", table->path, header_line);
 }
 
-static Table *read_columns(const char *path, TableReading reading, Span wanted, Span *filled, Error *err)
+static Table *read_columns(const char *path, TableReading reading, ColumnRange wanted, ColumnRange *filled, Error *err)
 {
     AUTO(Table) *table = NEW(Table);
     table->path = string_copy(reading.name);
@@ -196,8 +196,8 @@ static Table *read_columns(const char *path, TableReading reading, Span wanted, 
 Table *table_read(const char *path, TableReading reading, Error *err)
 {
     reading.name = reading.name ? reading.name : path;
-    Span filled;
-    Table *table = read_columns(path, reading, (Span){0}, &filled, err);
+    ColumnRange filled;
+    Table *table = read_columns(path, reading, (ColumnRange){0}, &filled, err);
     if (table && (filled.first > 0 || filled.end != table->columns)) {
         table_free(table);
         table = read_columns(path, reading, filled, &filled, err);

@@ -143,6 +143,13 @@ static int64_t few_epochs(const Model *model, int64_t steps_per_epoch)
     return max64(ceil_div(WANTED_STEPS, steps_per_epoch), 2);
 }
 
+/* A model with links needs no more steps than these, and learns most from questions that it has not seen. */
+static int64_t fewest_epochs(const Model *model, int64_t steps_per_epoch)
+{
+    return table_traits(model)->has_links ? ceil_div(WANTED_STEPS, steps_per_epoch)
+                                          : few_epochs(model, steps_per_epoch);
+}
+
 static double learning_rate(const Settings *settings, const StoredModel *stored)
 {
     const Model *model = stored->model;
@@ -198,14 +205,19 @@ static void add_synthetic(const Model *model, ExampleLimits size, Random *random
 
 static const TaskRecipe *recipe(const Settings *settings, const Corpus *corpus)
 {
-    (void)settings;
     static const TaskRecipe tuned = {.batch_size = batch_size, epochs, warmup_steps, learning_rate};
-    static const TaskRecipe for_generated = {.batch_size = small_batch_size, few_epochs, warmup_steps, learning_rate};
+    static const TaskRecipe mixed = {.batch_size = small_batch_size, few_epochs, warmup_steps, learning_rate};
+    static const TaskRecipe generated_only = {
+        .never_overfits = true, small_batch_size, fewest_epochs, warmup_steps, learning_rate};
     const Sources *sources = corpus ? corpus_sources(corpus, SPLIT_TRAIN) : &(Sources){0};
-    for (int64_t s = 0; s < sources->count; s++)
-        if (sources->items[s].dataset.generated > 0)
-            return &for_generated;
-    return &tuned;
+    int64_t questions = 0, generated = 0;
+    for (int64_t s = 0; s < sources->count; s++) {
+        questions += sources->items[s].dataset.count;
+        generated += sources->items[s].dataset.generated;
+    }
+    if (generated == 0)
+        return &tuned;
+    return generated < questions || settings->stop.patience > 0 ? &mixed : &generated_only;
 }
 
 const Task tables_task = {

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "base/words.h"
-#include "tasks/tables/generated/columns.h"
+#include "tasks/tables/columns.h"
 #include "tasks/tables/generated/wording.h"
 
 enum {
@@ -173,6 +173,50 @@ static bool keep_beyond_bound(Draft *draft)
     return true;
 }
 
+/* Keeps the rows between two amounts, both included. */
+static bool keep_between(Draft *draft)
+{
+    int64_t column = draw_column(draft, COLUMN_AMOUNTS, -1, &draft->slots.n), low = draw_row(draft),
+            high = draw_row(draft);
+    if (column < 0 || !quote(draft, low, column, &draft->slots.v) || !quote(draft, high, column, &draft->slots.w))
+        return false;
+    const double *values = column_at(draft, column)->values;
+    KEEP_ROWS(draft, row, values[row] >= values[low] && values[row] <= values[high]);
+    ARRAY_PUSH(&draft->texts, wording_draw(SAY_BETWEEN, &draft->slots, draft->random));
+    draft->slots.t = draft->texts.items[draft->texts.count - 1];
+    return values[low] < values[high];
+}
+
+static bool keep_in_range(Draft *draft)
+{
+    return (one_in(draft, 6) ? keep_between(draft) : keep_beyond_bound(draft)) && draft->rows.count > 0;
+}
+
+/* Keeps the first row of the group with the largest total of `values`, or with the most rows if that is NULL. */
+static bool keep_extreme_group(Draft *draft, const double *values)
+{
+    enum { MOST_GROUPS = 64 };
+    const uint64_t *keys = column_at(draft, draft->column)->keys;
+    int64_t firsts[MOST_GROUPS], groups = 0, best = 0, ties = 0;
+    double totals[MOST_GROUPS] = {0};
+    for (int64_t row = 0; row < draft->table->rows; row++) {
+        int64_t g = 0;
+        while (g < groups && keys[firsts[g]] != keys[row])
+            g++;
+        if (g == MOST_GROUPS || !keys[row] || (values && isnan(values[row])))
+            return false;
+        if (g == groups)
+            firsts[groups++] = row;
+        totals[g] += (values ? values[row] : 1) * (draft->slots.upwards ? 1 : -1);
+    }
+    for (int64_t g = 1; g < groups; g++)
+        best = totals[g] > totals[best] ? g : best;
+    for (int64_t g = 0; g < groups; g++)
+        ties += totals[g] == totals[best];
+    KEEP_ROWS(draft, row, groups > 1 && row == firsts[best]);
+    return ties == 1 && groups < draft->table->rows;
+}
+
 /* Keeps the one row with the largest value, or the smallest. It must have beaten another. */
 static bool keep_extreme(Draft *draft, int64_t column)
 {
@@ -270,6 +314,15 @@ static bool find_extreme_in_group(Draft *draft)
            ask(draft, ASK_MOST_WHERE);
 }
 
+static bool find_extreme_group(Draft *draft)
+{
+    if (!answer_with(draft, draw_column(draft, COLUMN_TEXT, -1, &draft->slots.a)))
+        return false;
+    int64_t column = one_in(draft, 2) ? draw_column(draft, COLUMN_AMOUNTS, -1, &draft->slots.n) : -1;
+    return keep_extreme_group(draft, column < 0 ? NULL : column_at(draft, column)->values) &&
+           ask(draft, column < 0 ? ASK_MOST_COMMON : ASK_MOST_IN_TOTAL);
+}
+
 static bool find_first(Draft *draft)
 {
     KEEP_ROWS(draft, row, row == (draft->slots.upwards ? draft->table->rows - 1 : 0));
@@ -321,7 +374,26 @@ static bool count_equal(Draft *draft)
 
 static bool count_beyond(Draft *draft)
 {
-    return keep_beyond_bound(draft) && count_in(draft, draft->slots.n, ASK_COUNT_BEYOND);
+    return keep_in_range(draft) && count_in(draft, draft->slots.n, ASK_COUNT_BEYOND);
+}
+
+static bool count_group_beyond(Draft *draft)
+{
+    if (!keep_in_range(draft))
+        return false;
+    int64_t column = draw_column(draft, COLUMN_TEXT, -1, &draft->slots.c);
+    return keep_equal(draft, column, draw_row(draft), &draft->slots.v) &&
+           count_in(draft, draft->slots.c, ASK_COUNT_WHERE_BEYOND);
+}
+
+static bool count_unequal(Draft *draft)
+{
+    int64_t column = draw_column(draft, COLUMN_TEXT, -1, &draft->slots.c), unlike = draw_row(draft);
+    if (column < 0 || !quote(draft, unlike, column, &draft->slots.v))
+        return false;
+    const uint64_t *keys = column_at(draft, column)->keys;
+    KEEP_ROWS(draft, row, keys[row] != keys[unlike]);
+    return count_in(draft, draft->slots.c, ASK_COUNT_UNEQUAL);
 }
 
 /* As in a spreadsheet, missing values are passed over. */
@@ -345,6 +417,11 @@ static bool sum_group(Draft *draft)
     return keep_group(draft, -1) && aggregate(draft, OPERATOR_SUM, ASK_SUM_WHERE);
 }
 
+static bool sum_beyond(Draft *draft)
+{
+    return keep_in_range(draft) && aggregate(draft, OPERATOR_SUM, ASK_SUM_BEYOND);
+}
+
 static bool sum_two(Draft *draft)
 {
     return keep_two(draft) && aggregate(draft, OPERATOR_SUM, ASK_SUM_OF_TWO);
@@ -363,23 +440,27 @@ typedef struct {
 } Form;
 
 static const Form FORMS[] = {
-    {"lookup", look_up_by_name, 16},
-    {"lookup", look_up_by_value, 16},
+    {"lookup", look_up_by_name, 14},
+    {"lookup", look_up_by_value, 12},
     {"lookup", look_up_others, 3},
-    {"comparison", compare_two, 6},
+    {"comparison", compare_two, 4},
     {"comparison", compare_with_bound, 4},
     {"comparison", compare_with_row, 1},
-    {"superlative", find_extreme, 12},
-    {"superlative", find_extreme_in_group, 2},
-    {"order", find_first, 5},
-    {"order", find_next, 6},
+    {"superlative", find_extreme, 9},
+    {"superlative", find_extreme_in_group, 4},
+    {"superlative", find_extreme_group, 3},
+    {"order", find_first, 2},
+    {"order", find_next, 3},
     {"count", count_all, 3},
-    {"count", count_equal, 9},
+    {"count", count_equal, 8},
+    {"count", count_unequal, 2},
     {"count", count_beyond, 6},
-    {"sum", sum_all, 2},
-    {"sum", sum_group, 4},
+    {"count", count_group_beyond, 3},
+    {"sum", sum_all, 3},
+    {"sum", sum_group, 6},
+    {"sum", sum_beyond, 2},
     {"sum", sum_two, 2},
-    {"average", average, 3},
+    {"average", average, 6},
 };
 
 static const Form *draw_form(Random *random)

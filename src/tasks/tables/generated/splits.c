@@ -16,9 +16,9 @@
 #include "tasks/tables/question_file.h"
 
 enum {
-    USUAL_COUNT = 10000,
+    USUAL_COUNT = 4000,
     TRAINED_PER_HELD_OUT = 20,
-    MOST_HELD_OUT = 100, /* a count over a long table takes seconds, in every evaluation */
+    MOST_HELD_OUT = 100, /* each takes as long to score as four take to train on */
     FEWEST_ROWS_TO_SPLIT = 16,
     FEWEST_ROWS = 4, /* of an excerpt */
     MOST_ROWS_OF_SHORT_EXCERPT = 40,
@@ -234,12 +234,24 @@ static void hold_out_rows(const Source *source, Subjects *subjects, Subjects *he
     }
 }
 
+/* With its table's size, which stands for the excerpt. */
+static uint64_t fold_question(uint64_t checksum, const Question *question, const QuestionSet *set)
+{
+    checksum = random_fold(random_fold_name(checksum, question->text), set->tables.items[question->table]->text.count);
+    for (int64_t i = 0; i < question->cells.count; i++)
+        checksum = random_fold(random_fold(checksum, question->cells.items[i].row), question->cells.items[i].column);
+    return random_fold(checksum, question->labels.aggregation);
+}
+
 /* Makes the questions from `first` on the source's records. */
 static void adopt(Source *source, int64_t first, bool held_out)
 {
     Dataset *dataset = &source->dataset;
-    dataset->count = ((const QuestionSet *)dataset->records)->questions.count;
+    const QuestionSet *set = dataset->records;
+    dataset->count = set->questions.count;
     dataset->generated += dataset->count - first;
+    for (int64_t q = first; q < dataset->count; q++)
+        dataset->generated_checksum = fold_question(dataset->generated_checksum, &set->questions.items[q], set);
     if (dataset->held_out)
         dataset->held_out = reallocate(dataset->held_out, dataset->count + 1, sizeof(bool));
     for (int64_t q = first; dataset->held_out && q < dataset->count; q++)

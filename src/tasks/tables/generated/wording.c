@@ -7,7 +7,7 @@
 #define IS "(is|is|was)"
 #define HAS "(has|has|had)"
 #define HAVE "(have|had)"
-#define TELL "(what " IS "|what " IS "|what " IS "|what's|name|give|tell me)"
+#define TELL "(what " IS "|what " IS "|what " IS "|what's|name|give (me |)|tell me|show (me |)|find)"
 #define HOW_MANY "(how many|how many|how many|what " IS " the (total |)number of|(the |)number of|count the)"
 #define LISTED "(| listed| in the table| on (the|this) (list|chart))"
 #define WHERE "(where|when|if) (the |)$c " IS " $v"
@@ -17,15 +17,16 @@
 #define MOST "(" HIGHEST "|<most/(least|fewest)>|<most/least>|(" HIGHEST "|<most/least>) (number|amount) of)"
 #define TOTAL "(total|total|combined|sum of (the |all |)|total (number|amount) of)"
 #define AVERAGE "(average|average|mean|average (number|amount) of)"
-#define ROWS "($A|$A|$A|rows|entries)"
+#define ROWS "($A|$A|$A|rows|(entries|items|records))"
 
 static const char *const TEMPLATES[WORDINGS] = {
     [ASK_OF_SUBJECT] = "(" TELL " the $a (of|for) $v|" TELL " the $a (of|for) (the |)$c $v|" TELL " $v's $a"
                        "|(what|which) $a (does|did) $v have|(what|which) $a " IS " (listed for |)$v"
-                       "|$v " HAS " (what|which) $a|for $v, what " IS " the $a|$a (of|for) $v)",
+                       "|$v " HAS " (what|which) $a|for $v, what " IS " the $a|$a (of|for) $v|$v $a)",
     [ASK_AMOUNT_OF_SUBJECT] =
         "(how (many|many|much) $a (does|did) $v (have|get)|how many $a (are|were) there (in|for) $v"
-        "|" TELL " the (number|amount) of $a (of|for|in) $v|$v " HAS " how many $a)",
+        "|" TELL " the (number|amount) of $a (of|for|in) $v|$v " HAS " how many $a|how (much|high) " IS
+        " (the $a of $v|$v's $a))",
     [ASK_WHERE_EQUAL] =
         "($W " HAS " (a|the) $c (of |)$v|$W " HAS " $v as (its|their|the) $c|$W " IS " (in|from|with) $v"
         "|" TELL " the $a " WITH "|" TELL " the $a whose $c " IS " $v|" WHERE ", what " IS " the $a"
@@ -51,32 +52,50 @@ static const char *const TEMPLATES[WORDINGS] = {
         "($W " WITH " " HAS " the " MOST " $n|(of|among) the $A " WITH ", which " HAS " the " MOST " $n)",
     [ASK_LARGEST_VALUE] = "(" TELL " the " MOST " $n" LISTED "|how <high/low> " IS " the " HIGHEST " $n)",
     [ASK_LATEST] = "($W " HAS " the <(latest|most recent)/earliest> $n"
-                   "|" TELL " the <(latest|most recent|newest)/(earliest|oldest)> $a(| by $n))",
+                   "|" TELL " the $a with the <(latest|most recent|newest)/earliest> $n)",
+    [ASK_MOST_IN_TOTAL] = "($W " HAS " the (" HIGHEST " (total|combined) $n|<most/least> $n (in total|overall))"
+                          "|" TELL " the $a with the " HIGHEST " total $n)",
+    [ASK_MOST_COMMON] =
+        "($W (appears|" IS " listed) (the |)<most/least>(| often)|" TELL " the <most/least> (common|frequent) $a"
+        "|$W " HAS " the (<most/fewest>|" HIGHEST " number of) (rows|entries|records))",
     [ASK_FIRST_ROW] = "(" TELL " the <last/first> $a" LISTED "|$W " IS " (listed |)<last/first>"
                       "|$W " IS " at the <bottom/top> of the (table|list|chart)|$W comes <last/first>)",
     [ASK_NEXT_ROW] = "($W (" IS " listed|comes|came|" IS ") (right |directly |||)<(after|below)/(before|above)> $v"
                      "|" TELL " the <next/previous> $a (listed |)<after/before> $v"
                      "|" TELL " the $a (listed |)<after/(before|previous to)> $v|$W <follows/precedes> $v)",
     [ASK_COUNT_ALL] = "(how many " ROWS " (are|were) (there|listed)(| in total| in all)"
-                      "|" TELL " the (total |)number of " ROWS LISTED "|how many " ROWS " are in the table)",
+                      "|" TELL " the (total |)number of " ROWS LISTED "|how many " ROWS
+                      " (are in the table|do we have)|count (all |)the " ROWS ")",
     [ASK_COUNT_WHERE] = "(how many " ROWS " " HAVE " ((a |the |)$c (of |)$v|$v as (the|their) $c)"
-                        "|" HOW_MANY " " ROWS " " WITH "|how many " ROWS " (are|were) (in |from |)$v"
+                        "|" HOW_MANY " " ROWS " " WITH "|how many " ROWS
+                        " ((are|were) (there |)(in |from |for |)|(belong to|come from) )$v|how many $v " ROWS
+                        "(| are there| do we have)"
                         "|how (many times|often) (" IS " $v (the $c|listed)|does $v appear(| as the $c)))",
     [ASK_COUNT_BEYOND] = "(how many " ROWS " " HAVE " $t|" HOW_MANY " " ROWS " (with|that have|that had) $t"
                          "|how many times (was|is) there $t)",
-    [ASK_SUM_ALL] = "(" TELL " the " TOTAL " $n(| of all $A| overall)|how (many|much) $n (are|were) there "
-                    "(in total|altogether|in all)|(add up|sum) (all |)the $n)",
-    [ASK_SUM_WHERE] = "(" TELL " the " TOTAL " $n (of the $A |)" WITH "|(add up|sum) the $n " WITH
-                      "|how (many|much) $n (in total|altogether) " WITH "|how many total $n (does|did) $v have)",
+    [ASK_COUNT_UNEQUAL] = "(how many " ROWS " ((do not|don't) have (the |)$c $v|have a $c other than $v)"
+                          "|" HOW_MANY " " ROWS " whose $c is not $v)",
+    [ASK_COUNT_WHERE_BEYOND] = "(how many " ROWS " " WITH " " HAVE " $t|" HOW_MANY " " ROWS " with $t " WITH ")",
+    [ASK_SUM_BEYOND] = "((" TELL " the |)" TOTAL " $n|(add up|sum) the $n) (of|for) (the |)" ROWS " with $t",
+    [ASK_SUM_ALL] =
+        "((" TELL " the |" TELL " the |)" TOTAL " $n(| of all $A| overall)|how (many|much) $n (are|were) there "
+        "(in total|altogether|in all)|(add up|sum) (all |)the $n)",
+    [ASK_SUM_WHERE] = "((" TELL " the |" TELL " the |)" TOTAL " $n (of the $A |)" WITH "|(add up|sum) the $n " WITH
+                      "|how (many|much) $n (in total|altogether) " WITH
+                      "|how (many|much) (total |)$n (does|did) $v (have|get)(| in total| in all))",
     [ASK_SUM_OF_TWO] = "(" TELL " the " TOTAL " $n (of|for) $v and $w"
                        "|how (many|much) $n (do|did) $v and $w have (combined|together|in total))",
-    [ASK_AVERAGE_ALL] = "(" TELL " the " AVERAGE " $n(| of all $A| per $a)|on average, what " IS " the $n)",
-    [ASK_AVERAGE_WHERE] = "(" TELL " the " AVERAGE " $n (of the $A |)" WITH "|on average, what " IS " the $n " WITH ")",
+    [ASK_AVERAGE_ALL] =
+        "((" TELL " the |" TELL " the |)" AVERAGE " $n(| of all $A| overall)|on average, what " IS " the $n)",
+    [ASK_AVERAGE_WHERE] = "((" TELL " the |" TELL " the |)" AVERAGE " $n (of the $A |)" WITH
+                          "|how (much|many) $n (does|did) $v (have|get) on average"
+                          "|on average, what " IS " the $n " WITH ")",
     [SAY_ABOVE] = "((<more/less> than|<more/fewer> than|<over/under>) $v $n"
                   "|(a |)$n (<above/below>|<over/under>|<(greater|higher)/(less|lower)> than|of <more/less> than) $v)",
     [SAY_AT_LEAST] = "(at <least/most> $v $n|$v or <more/(fewer|less)> $n|no <less/more> than $v $n"
                      "|(a |)$n of (at <least/most> $v|$v or <(more|higher)/(less|lower)>))",
     [SAY_AFTER] = "(a |)$n (<after/before>|<after/(before|prior to)>|<later/earlier> than) $v",
+    [SAY_BETWEEN] = "((a |)$n (between $v and|from $v to) $w|between $v and $w $n)",
 };
 
 /* The end of the alternative that starts at `at`. */

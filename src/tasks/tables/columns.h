@@ -1,4 +1,4 @@
-/* What a table's columns hold, as far as a generated question must know for its answer to be exact. */
+/* What a table's columns hold, as far as it takes to write or to read a question about them. */
 #pragma once
 
 #include "tasks/tables/table.h"
@@ -27,6 +27,9 @@ typedef struct {
 Columns columns_of(const Table *table);
 void columns_free(Columns *columns);
 #define AUTO_COLUMNS __attribute__((cleanup(columns_free))) Columns
+
+/* Whether its name has one of the space-separated `words`. */
+bool column_is_called(const Column *column, const char *words);
 
 /* `text` on one line, or NULL if it is too long to stand in a question. */
 char *quotable(const char *text);

@@ -1,4 +1,4 @@
-#include "tasks/tables/generated/columns.h"
+#include "tasks/tables/columns.h"
 
 #include <math.h>
 
@@ -41,8 +41,9 @@ static char *spoken_name(const char *header, bool whole)
     return cell_is_missing(name) ? NULL : quotable(name);
 }
 
-static bool has_word_among(const char *name, const char *words)
+bool column_is_called(const Column *column, const char *words)
 {
+    const char *name = column->name ? column->name : "";
     for (size_t length; *(name += strspn(name, " .#")); name += length) {
         length = strcspn(name, " .#");
         if (word_is_among(name, length, words))
@@ -92,8 +93,8 @@ static ColumnKind kind_of_numbers(const Column *column, const Table *table, int6
         padded |= cell[0] == '0' && cell[1] >= '0' && cell[1] <= '9';
     }
     bool names_rows = !strstr(column->name, " of ") &&
-                      has_word_among(column->name, "id no nr number code zip postcode phone sku isbn index rank "
-                                                   "ranking pos position place seed pick round week game episode");
+                      column_is_called(column, "id no nr number code zip postcode phone sku isbn index rank "
+                                               "ranking pos position place seed pick round week game episode");
     return padded || names_rows ? COLUMN_CODES : years ? COLUMN_DATES : COLUMN_AMOUNTS;
 }
 
@@ -104,7 +105,7 @@ static void read_column(Column *column, const Table *table, int64_t c)
     int64_t filled = 0;
     for (int64_t row = 0; row < table->rows; row++) {
         const char *cell = table_cell(table, row, c);
-        AUTO_FREE char *plain = cell_is_missing(cell) ? NULL : answer_normalised(cell);
+        AUTO_FREE char *plain = cell_is_missing(cell) ? NULL : text_folded(cell);
         column->keys[row] = plain ? checksum_of(plain, (int64_t)strlen(plain)) | 1 : 0;
         filled += plain != NULL;
     }
