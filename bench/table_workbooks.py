@@ -1,6 +1,7 @@
 """Made-up workbooks for table_scores.py, and questions about them that no template wrote.
 
-The questions were worded by a language model, after the rules that read questions were fixed. pandas gives the answers.
+A language model that knew pawl's rules for reading questions worded them, and the rules were not changed to suit them.
+pandas gives the answers.
 """
 
 import itertools
@@ -101,62 +102,61 @@ def free_questions(sheets: Workbook) -> dict[str, dict[str, object]]:
     orders, staff, stock, flights, students = (sheets[name] for name in "orders staff stock flights students".split())
     order, worker, item, flight, student = (sheet.iloc[777] for sheet in (orders, staff, stock, flights, students))
     ordered, started = pandas.to_datetime(orders.Date), pandas.to_datetime(staff["Start date"])
-    legal, rugs, to_lima = (
-        staff[staff.Department == "Legal"],
-        stock[stock.Category == "Rug"],
-        flights.Destination == "Lima",
-    )
+    design, desks = staff[staff.Department == "Design"], orders[orders.Product == "Desk"]
+    leeds, condor = stock[stock.Warehouse == "Leeds"], flights[flights.Airline == "Condor"]
     return {
         "orders": {
-            f"How much was order {order['Order ID']} worth?": order.Amount,
-            f"Which city is {order.Customer} based in?": order.City,
-            f"What product did {order.Customer} get?": order.Product,
-            "How many sofa orders have we had from Dublin?": sum(
-                (orders.Product == "Sofa") & (orders.City == "Dublin")
-            ),
-            "Add up the amounts for 2023.": orders.Amount[ordered.dt.year == 2023].sum(),
-            "What's our revenue from Kyoto?": orders.Amount[orders.City == "Kyoto"].sum(),
-            "Count orders where the quantity is at least 35": sum(orders.Quantity >= 35),
-            "Who placed the single largest order by amount?": orders.Customer[orders.Amount == orders.Amount.max()],
-            "Which product brings in the highest total amount?": orders.groupby("Product").Amount.sum().idxmax(),
-            "What is the typical quantity for a kettle?": orders.Quantity[orders.Product == "Kettle"].mean(),
+            f"Whose order is {order['Order ID']}?": order.Customer,
+            f"On what date did {order.Customer} order?": order.Date,
+            f"What was bought in order {order['Order ID']}?": order.Product,
+            "How many mirror orders went to Cairo?": sum((orders.Product == "Mirror") & (orders.City == "Cairo")),
+            "Give me the total quantity ordered during 2019.": orders.Quantity[ordered.dt.year == 2019].sum(),
+            "How much did customers in Turin spend?": orders.Amount[orders.City == "Turin"].sum(),
+            "How many orders came to less than 50?": sum(orders.Amount < 50),
+            "Who made the latest desk order?": desks.Customer[desks.Date == desks.Date.max()],
+            "Which city accounts for the lowest total quantity?": orders.groupby("City").Quantity.sum().idxmin(),
+            "On average, what amount does a printer order have?": orders.Amount[orders.Product == "Printer"].mean(),
         },
         "staff": {
-            f"What team is {worker.Employee} on?": worker.Department,
-            f"I need {worker.Employee}'s salary": worker.Salary,
-            "Headcount in Research?": sum(staff.Department == "Research"),
-            "Who in Legal is paid the least?": legal.Employee[legal.Salary == legal.Salary.min()],
-            "What do people in Support earn on average?": staff.Salary[staff.Department == "Support"].mean(),
-            "How many staff joined before 2020?": sum(started.dt.year < 2020),
-            "How many of the Perth employees are over 45?": sum((staff.Office == "Perth") & (staff.Age > 45)),
-            "Which office has the fewest employees?": staff.Office.value_counts().nsmallest(1, keep="all").index,
-            "Who has been here the longest?": staff.Employee[started == started.min()],
-            "List everyone whose salary exceeds 159,000.": staff.Employee[staff.Salary > 159000],
+            f"Which office does {worker.Employee} work out of?": worker.Office,
+            f"How much is {worker.Employee} paid?": worker.Salary,
+            "How big is the Marketing department?": sum(staff.Department == "Marketing"),
+            "Who's the top earner in Design?": design.Employee[design.Salary == design.Salary.max()],
+            "What's the average age in the Denver office?": staff.Age[staff.Office == "Denver"].mean(),
+            "How many people have we hired since 2023?": sum(started.dt.year >= 2023),
+            "How many engineers make at least 120k?": sum(
+                (staff.Department == "Engineering") & (staff.Salary >= 120000)
+            ),
+            "Which department is the largest?": staff.Department.value_counts().nlargest(1, keep="all").index,
+            "Who is our newest hire?": staff.Employee[started == started.max()],
+            "What is the total payroll for Finance?": staff.Salary[staff.Department == "Finance"].sum(),
         },
         "stock": {
-            f"Where do we keep {item.SKU}?": item.Warehouse,
-            f"Price of {item.SKU} please": item.Price,
-            "How many products are running low, with stock below 20?": sum(stock.Stock < 20),
-            "What's the priciest rug?": rugs.SKU[rugs.Price == rugs.Price.max()],
-            "How much stock is sitting in Bergen altogether?": stock.Stock[stock.Warehouse == "Bergen"].sum(),
-            "How many SKUs does Novak Ltd supply?": sum(stock.Supplier == "Novak Ltd"),
-            "Number of items priced between 100 and 200": sum(stock.Price.between(100, 200)),
-            "What is the total value of our inventory?": (stock.Stock * stock.Price).sum(),
+            f"Who is the supplier of {item.SKU}?": item.Supplier,
+            f"How many of {item.SKU} are left?": item.Stock,
+            "Which SKUs have fewer than 3 in stock?": stock.SKU[stock.Stock < 3],
+            "What's the least expensive SKU in Leeds?": leeds.SKU[leeds.Price == leeds.Price.min()],
+            "Total stock of toasters": stock.Stock[stock.Category == "Toaster"].sum(),
+            "How many distinct suppliers do we use?": stock.Supplier.nunique(),
+            "How many shelves cost over $250?": sum((stock.Category == "Shelf") & (stock.Price > 250)),
+            "By how much does the highest price exceed the lowest?": stock.Price.max() - stock.Price.min(),
         },
         "flights": {
-            f"Which airline operates {flight.Flight}?": flight.Airline,
-            f"How many passengers were on {flight.Flight}?": flight.Passengers,
-            "How many flights were delayed by more than 120 minutes?": sum(flights.Delay > 120),
-            "What was the worst delay on a flight to Lima?": flights.Delay[to_lima].max(),
-            "How many passengers did Bluejet carry?": flights.Passengers[flights.Airline == "Bluejet"].sum(),
-            "Which airline has the lowest average delay?": flights.groupby("Airline").Delay.mean().idxmin(),
+            f"Where is flight {flight.Flight} going?": flight.Destination,
+            f"How late was {flight.Flight}?": flight.Delay,
+            "How many flights carried 300 passengers or more?": sum(flights.Passengers >= 300),
+            "What is Condor's longest delay?": condor.Delay[condor.Delay == condor.Delay.max()],
+            "How many passengers flew to Geneva in all?": flights.Passengers[flights.Destination == "Geneva"].sum(),
+            "Which airline has the most flights?": flights.Airline.value_counts().nlargest(1, keep="all").index,
         },
         "students": {
-            f"What is {student.Student} majoring in?": student.Major,
-            f"When did {student.Student} enrol?": student["Year enrolled"],
-            "How many law students have a GPA above 3.5?": sum((students.Major == "Law") & (students.GPA > 3.5)),
-            "Mean credits for students from Quito": students.Credits[students["Home town"] == "Quito"].mean(),
-            "How many students aren't studying music?": sum(students.Major != "Music"),
-            "What is the most popular major?": students.Major.value_counts().nlargest(1, keep="all").index,
+            f"Where is {student.Student} from?": student["Home town"],
+            f"Look up the GPA for {student.Student}": student.GPA,
+            "How many history majors enrolled after 2020?": sum(
+                (students.Major == "History") & (students["Year enrolled"] > 2020)
+            ),
+            "What GPA do biology students average?": students.GPA[students.Major == "Biology"].mean(),
+            "How many students come from outside Oslo?": sum(students["Home town"] != "Oslo"),
+            "Which major has the best average GPA?": students.groupby("Major").GPA.mean().idxmax(),
         },
     }

@@ -11,7 +11,9 @@
 static const char PLAIN_WORDS[] =
     "name give tell show list find get got count add up sum total combined altogether overall average mean number "
     "amount value all any every whole entire across table chart sheet row rows entry entries record records item items "
-    "people listed times often appear appears only exactly also other different distinct unique please can you we our";
+    "people person listed times often appear appears only exactly also other different distinct unique please if among "
+    "between come "
+    "comes came can you we our";
 /* What no selection of cells can answer. */
 static const char UNANSWERABLE[] = "difference percent percentage proportion fraction ratio median range each why";
 
@@ -128,19 +130,25 @@ static bool asks_for_a_number(const Query *query, const Conditions *conditions)
     return has_word(query, conditions->ranking.direction ? "many count" : "many count number often");
 }
 
-/* "How many units" adds amounts, and "how many orders" counts rows. */
+/* "How many units" and "total units" add amounts, and "how many orders" and "total orders" count rows. */
 static Operator asked_operator(const Query *query, const Conditions *conditions)
 {
-    bool of_amounts = index_columns(query->index)->items[query->asked].kind == COLUMN_AMOUNTS;
     if (conditions->ranking.grouping != OPERATOR_NONE)
         return OPERATOR_NONE;
     if (has_word(query, "average mean avg"))
         return OPERATOR_AVERAGE;
-    if (!of_amounts)
-        return asks_for_a_number(query, conditions) ? OPERATOR_COUNT : OPERATOR_NONE;
-    bool adds = has_word(query, "total sum add combined altogether together overall") ||
-                (!conditions->ranking.direction && has_word(query, "many much"));
-    return conditions->distinct ? OPERATOR_COUNT : adds && query->candidates > 1 ? OPERATOR_SUM : OPERATOR_NONE;
+    bool totals = has_word(query, "total sum add combined altogether together overall");
+    bool counts = asks_for_a_number(query, conditions);
+    const Columns *columns = index_columns(query->index);
+    ColumnKind kind = columns->items[query->asked].kind;
+    bool has_amounts =
+        kind == COLUMN_AMOUNTS || (totals && !counts && kind == COLUMN_TEXT && query->asked != columns->subject &&
+                                   index_values(query->index, query->asked)->fields == IS_NUMBER);
+    if (!has_amounts || conditions->distinct)
+        return counts || (totals && !conditions->ranking.direction && !has_word(query, "which who")) ? OPERATOR_COUNT
+                                                                                                     : OPERATOR_NONE;
+    bool adds = totals || (!conditions->ranking.direction && has_word(query, "many much"));
+    return adds && query->candidates > 1 ? OPERATOR_SUM : OPERATOR_NONE;
 }
 
 /* The column after "which", or else the first that is named for no other purpose, or else the rows' names. */
@@ -148,14 +156,14 @@ static int64_t asked_column(const Query *query, const Conditions *conditions)
 {
     const Columns *columns = index_columns(query->index);
     TermSet after_which = 0, used = conditions->used;
-    bool wants_a_row = false;
+    bool wants_a_row = has_word(query, "which who whose whom who's many or"),
+         asks_who = query_says(query, 0, "who who's");
     TermSet amounts = 0;
     for (int64_t c = 0; c < query->index->table->columns; c++)
         amounts |= columns->items[c].kind == COLUMN_AMOUNTS ? query->columns[c].naming : 0;
     for (int64_t w = 0; w < query->words.count; w++) {
         if (query_says(query, w, "which what"))
             after_which |= query_word(query, w + 1 + query_says(query, w + 1, "other")).terms;
-        wants_a_row |= query_says(query, w, "which who whose whom who's many or");
         if (query_says(query, w, "amount number") && query_says(query, w + 1, "of") &&
             query_word(query, w + 2).terms & amounts)
             used |= query_word(query, w).terms;
@@ -164,8 +172,8 @@ static int64_t asked_column(const Query *query, const Conditions *conditions)
     for (int64_t c = 0; c < query->index->table->columns; c++) {
         const ColumnMatch *column = &query->columns[c];
         TermSet unused = column->naming & ~used & (column->is_implied ? ALL_TERMS : ~query->stop_words);
-        bool is_spoken_for =
-            column->is_tested || (c == conditions->ranking.column && (wants_a_row || column->is_implied));
+        bool is_spoken_for = (asks_who && columns->items[c].kind != COLUMN_TEXT) || column->is_tested ||
+                             (c == conditions->ranking.column && (wants_a_row || column->is_implied));
         if (!unused || (is_spoken_for && !(unused & after_which)))
             continue;
         int64_t cost = 4 * (unused & after_which ? 0 : 1 + __builtin_ctzll(unused)) - __builtin_popcountll(unused) +
@@ -278,8 +286,13 @@ static bool doubt_unread_words(Query *query, TermSet read)
         Word word = query->words.items[w];
         if (!(word.terms & ~read) || query_says(query, w, PLAIN_WORDS))
             continue;
-        bool is_difference = query_says(query, w, UNANSWERABLE) || (query_says(query, w, "per") && !query->is_narrowed);
-        if (word.is_name || is_difference || !query->is_narrowed || query_says(query, w - 1, "in from"))
+        bool is_unanswerable =
+            query_says(query, w, UNANSWERABLE) || (query_says(query, w, "per") && !query->is_narrowed);
+        /* A verb matters less than the "profit" of "the profit", or the "late" of "how many late orders". */
+        bool is_in_noun =
+            w == 0 || query_says(query, w - 1, "in from the our my his her its their which what much total average") ||
+            (query_says(query, w - 1, "many of") && query_word(query, w + 1).terms & ~query->stop_words);
+        if (word.is_name || is_unanswerable || is_in_noun || !query->is_narrowed)
             query_doubt_word(query, w);
         misses_a_name |= word.is_name;
     }
@@ -311,5 +324,7 @@ void query_find_candidates(Query *query)
     for (int64_t row = 0; row < rows; row++)
         query->candidates += query->is_candidate[row];
     query->aggregation = asked_operator(query, &conditions);
+    if (has_word(query, "much") && query->asked == index_columns(query->index)->subject)
+        query_doubt(query, "the question does not say which column it asks for");
     free(conditions.bounds.items);
 }

@@ -23,7 +23,8 @@ static const Cue CUES[] = {
     {PREPOSITION, OF_SIZE, "over above exceed exceeds exceeded exceeding beyond > >=", "under below < <="},
     {PREPOSITION, OF_TIME, "after since follows followed following next",
      "before until prior precedes preceded preceding previous"},
-    {SUPERLATIVE, OF_SIZE, "most highest largest biggest greatest maximum max top best longest tallest heaviest",
+    {SUPERLATIVE, OF_SIZE,
+     "most highest largest biggest greatest maximum max top best longest tallest heaviest priciest",
      "least fewest lowest smallest minimum min bottom worst shortest lightest cheapest"},
     {SUPERLATIVE, OF_TIME, "latest newest", "earliest"},
     {SUPERLATIVE, OF_AGE, "oldest", "youngest"},
@@ -509,6 +510,8 @@ static void read_ranking(Parser *p, int64_t w, Sense sense)
         p->found.ranking.column = column_for_order(p, w);
     else
         choose_ranked_column(p, w, sense);
+    if (says(p, w, "best worst"))
+        query_doubt(p->query, "larger values were taken to be better");
     use(p, w, p->found.ranking.direction != 0);
 }
 

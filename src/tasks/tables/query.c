@@ -160,7 +160,7 @@ static void match_implied_headers(Query *query)
 {
     static const char *const meanings[][2] = {
         {"old older oldest young younger youngest aged", "age"},
-        {"cheap cheaper cheapest expensive cost costs costing", "price cost"},
+        {"cheap cheaper cheapest expensive priciest cost costs costing", "price cost"},
         {"earn earns earned earning earner earners paid", "salary wage wages pay income"},
         {"sell sells selling sold", "sales units quantity"},
         {"spend spends spent", "amount total cost"},
