@@ -15,7 +15,7 @@ void auto_close(const int *descriptor)
 {
     if (*descriptor < 0)
         return;
-    thread_group_forget_descriptor(*descriptor);
+    thread_group_unlock(*descriptor);
     close(*descriptor);
 }
 

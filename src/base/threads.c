@@ -188,7 +188,9 @@ static void *descriptor_as_thing(int descriptor)
 
 static void close_descriptor(void *thing)
 {
-    close((int)((intptr_t)thing / 2));
+    int descriptor = (int)((intptr_t)thing / 2);
+    flock(descriptor, LOCK_UN);
+    close(descriptor);
 }
 
 static bool is_held(const void *thing)
@@ -215,8 +217,12 @@ int thread_group_flock(int descriptor, int operation)
     sleep_for_ever();
 }
 
-void thread_group_forget_descriptor(int descriptor)
+/* Closing it would leave the lock with any process that the program has forked, such as a DataLoader's worker. */
+void thread_group_unlock(int descriptor)
 {
+    if (!thread_group || !is_held(descriptor_as_thing(descriptor)))
+        return;
+    flock(descriptor, LOCK_UN);
     thread_group_forget(descriptor_as_thing(descriptor));
 }
 

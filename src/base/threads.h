@@ -51,9 +51,9 @@ void thread_group_leave(void);
 void thread_group_hold(void (*release)(void *), void *thing);
 void thread_group_forget(const void *thing);
 
-/* flock() on a descriptor that the group then holds, until it is forgotten, as auto_close() does. */
+/* flock() on a descriptor that the group then holds, until thread_group_unlock(), which auto_close() calls. */
 int thread_group_flock(int descriptor, int operation);
-void thread_group_forget_descriptor(int descriptor);
+void thread_group_unlock(int descriptor);
 
 /* Abandons this thread's group, and sleeps for ever. */
 __attribute__((noreturn)) void thread_group_abandon(void);

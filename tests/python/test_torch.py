@@ -1,6 +1,8 @@
 """pawl.torch, against transformers and PyTorch's optimizer in double precision."""
 
 import copy
+import multiprocessing
+import time
 from ctypes import byref
 from pathlib import Path
 from random import Random
@@ -137,6 +139,17 @@ def test_a_trainer_has_the_defaults_of_the_command_and_a_run_keeps_those_that_it
         call("update", trainer, None)
         call("trainer_save", trainer)
     assert recipe("plain") == [0, 5e-5, "constant", 0, 0] and not take_step("plain")
+
+
+def test_a_forked_worker_does_not_keep_the_run_locked():
+    start_model()
+    Path("run").mkdir()
+    with Trainer(START):
+        worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60], daemon=True)
+        worker.start()
+    with Trainer(START) as again:
+        assert again.step == 0 and worker.is_alive()
+    worker.kill()
 
 
 def make_encoder(width):
