@@ -14,6 +14,7 @@
 #include "store/model/folder.h"
 #include "store/model/name.h"
 #include "tasks/task.h"
+#include "tokenizer/resize.h"
 #include "tools/tools.h"
 #include "train/resolve.h"
 
@@ -314,6 +315,15 @@ static void describe_cuts(const Inspection *inspection, Buffer *text)
     buffer_printf(text, "  learnt     %" PRId64 " tokens, those of the targets\n", inspection->tally.labels);
     if (inspection->tally.cut_sources + inspection->tally.cut_targets == 0)
         return;
+    if (!settings_given(inspection->settings, "data.max_seq_len") &&
+        !settings_given(inspection->settings, "data.max_target_len") &&
+        !corpus_has_instructions(inspection->corpus, SPLIT_TRAIN)) {
+        buffer_printf(text,
+                      "  too long   %" PRId64 " sources and %" PRId64 " targets, for a limit of %" PRId64
+                      " tokens; a run needs data.max_seq_len to truncate them\n",
+                      inspection->tally.cut_sources, inspection->tally.cut_targets, input_spec->caps.source);
+        return;
+    }
     buffer_printf(
         text, "  cut        %" PRId64 " to data.max_seq_len=%" PRId64 ", %" PRId64 " to data.max_target_len=%" PRId64,
         inspection->tally.cut_sources, input_spec->caps.source, inspection->tally.cut_targets, input_spec->caps.target);
@@ -340,8 +350,11 @@ static void describe_tally(const Inspection *inspection, Buffer *text)
     }
     buffer_printf(text, "  tokens     %" PRId64 " (%.2f bytes each)\n", tally->tokens,
                   (double)tally->bytes / max64(tally->tokens, 1));
+    bool is_mended = reads_pairs(inspection->settings) && tokenizer_is_lossy(inspection->tokenizer);
+    const char *remark = is_mended ? ", which is high: a new run adds the missing characters (vocab.add_missing)"
+                                   : ", which is high: this vocabulary loses text";
     buffer_printf(text, "  unknown    %.2f%%%s\n", 100 * unknown_share(tally),
-                  unknown_share(tally) > HIGH_UNKNOWN_SHARE ? ", which is high: this vocabulary loses text" : "");
+                  unknown_share(tally) > HIGH_UNKNOWN_SHARE ? remark : "");
     if (reads_pairs(inspection->settings))
         describe_cuts(inspection, text);
 }

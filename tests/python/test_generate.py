@@ -417,7 +417,7 @@ def tune(*words, columns="left,right"):
 @pytest.mark.parametrize("lora", [[], ["lora.rank=2"], ["lora.rank=2", "lora.merge=true"]], ids=" ".join)
 def test_a_bare_input_gets_the_answer_that_was_scored(lora):
     saved_model("t5"), add_tokenizer()
-    write("model", generation_config={"repetition_penalty": 2.0, "max_new_tokens": 7, "num_beams": 2})
+    write("model", generation_config={"repetition_penalty": 2.0, "max_new_tokens": 9, "num_beams": 2})
     inputs, scored = tune("data.template=ab {left} cd ", "data.target_column=right", "generate.num_beams=3", *lora)
     write("model", generation_config={"max_new_tokens": 1})  # adapters have their own copy
     made = answers("run/model", inputs)
@@ -427,7 +427,7 @@ def test_a_bare_input_gets_the_answer_that_was_scored(lora):
     assert answers("run", [f"ab {text} cd " for text in inputs], template="none") == made
     assert answers("run", inputs, template="none") != made
     kept = transformers.GenerationConfig.from_pretrained("run/model")
-    assert (kept.repetition_penalty, kept.max_new_tokens, kept.num_beams) == (2, 7, 3)
+    assert (kept.repetition_penalty, kept.max_new_tokens, kept.num_beams) == (2, 9, 3)
 
     if not lora:
         columns = ["data.valid=pairs.csv", "data.source_column=left", "data.target_column=right"]

@@ -82,6 +82,7 @@ def test_a_pair_that_the_model_cannot_take_is_refused():
     said = refusal(*TRAIN, "data.train=a.jsonl", "out=run")
     assert 'starting "aaa' in said and "needs 65 tokens" in said and "data.max_seq_len=64" in said
     assert "needs 65 tokens" in refusal("eval", "fits", "data.valid=a.jsonl")
+    assert "too long   1 " in pawl("inspect", "a.jsonl", "model.name=model", "data.source_newline=true").stdout
     assert "1 are cut" in pawl(*TRAIN, "data.train=a.jsonl", "out=run", "data.max_seq_len=64").stderr
     text_model("t5")
     write_rows("a.jsonl", [{"source": "a" * 20000, "target": "b"}])
