@@ -1,5 +1,5 @@
 /* A folder is either a data set, whose scripts and notes are not data, or a tree of text and code, whose package.json
- * is not. docs/reference/naming-data.md states the rules. */
+ * is not. docs/reference/naming-data.md outlines the rules. */
 #include "data/sources/listing/selection.h"
 
 #include "base/files.h"
