@@ -1,6 +1,6 @@
 """Made-up workbooks for table_scores.py, and questions about them that no template wrote.
 
-A language model that knew pawl's rules for reading questions worded them, and the rules were not changed to suit them.
+A language model that knew pawl's rules for reading questions worded them, and no answer was changed to suit them.
 pandas gives the answers.
 """
 
@@ -99,7 +99,9 @@ def million_orders(random: Random) -> Iterator[list[object]]:
 
 def free_questions(sheets: Workbook) -> dict[str, dict[str, object]]:
     """For each sheet, questions and their answers: a value, or a column of them."""
-    orders, staff, stock, flights, students = (sheets[name] for name in "orders staff stock flights students".split())
+    orders, staff, stock, flights, students = (
+        sheets[name] for name in ["orders", "staff", "stock", "flights", "students"]
+    )
     order, worker, item, flight, student = (sheet.iloc[777] for sheet in (orders, staff, stock, flights, students))
     ordered, started = pandas.to_datetime(orders.Date), pandas.to_datetime(staff["Start date"])
     design, desks = staff[staff.Department == "Design"], orders[orders.Product == "Desk"]

@@ -267,6 +267,7 @@ def test_questions_are_read_literally_or_doubted():
     doubted = {
         "what is the salary of Zoe": 'no account of "Zoe"',
         "who in oslo has the median salary": 'no account of "median"',
+        "how wealthy is oslo": "which column",
         "who is the best": '"age" was taken',
         "who in oslo has an age above 90": "no row",
     }

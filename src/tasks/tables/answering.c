@@ -290,8 +290,6 @@ static const char *departure(const Query *query, const TableAnswer *answer)
         return "the question's words point to another operator";
     if (query->candidates == 0)
         return "no row meets all of the question";
-    if (!counts && !query->picks_by_place && query->columns[query->asked].is_tested)
-        return "the question does not say which column it asks for";
     return counts && query->picks_by_place ? "the count is only of the rows that were picked by their place" : NULL;
 }
 

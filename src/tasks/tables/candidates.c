@@ -299,6 +299,17 @@ static bool doubt_unread_words(Query *query, TermSet read)
     return misses_a_name;
 }
 
+/* The rows' names stand in for a column that is not named. They answer "who", but not "how late was flight 12". */
+static bool guesses_column(const Query *query)
+{
+    const ColumnMatch *asked = &query->columns[query->asked];
+    if (query->aggregation == OPERATOR_COUNT)
+        return asked->is_tested && !asked->naming && query->candidates == 1;
+    if (query->picks_by_place)
+        return false;
+    return asked->is_tested || !(asked->naming || has_word(query, "who whose whom who's which list everyone"));
+}
+
 void query_find_candidates(Query *query)
 {
     int64_t rows = query->index->table->rows;
@@ -324,7 +335,7 @@ void query_find_candidates(Query *query)
     for (int64_t row = 0; row < rows; row++)
         query->candidates += query->is_candidate[row];
     query->aggregation = asked_operator(query, &conditions);
-    if (has_word(query, "much") && query->asked == index_columns(query->index)->subject)
+    if (guesses_column(query))
         query_doubt(query, "the question does not say which column it asks for");
     free(conditions.bounds.items);
 }
