@@ -69,7 +69,8 @@ pawl_error *pawl_train(const char *const *settings, pawl_listener *listener, voi
 
 /* `pawl COMMAND OPERAND... --json`, for train, eval, convert, inspect, plan and report. `operands` end with NULL, and
  * `*json` is the last line that it would print. Without out=, report gives {"html": ...} and writes nothing. It can be
- * cancelled; once training has begun, it then saves and succeeds, with "status": "stopped". */
+ * cancelled; once training has begun, it then saves and succeeds, with "status": "stopped". The command "status"
+ * gives train's result for the run in its operand without training, and calls a live run "stopped" too. */
 pawl_error *pawl_run(const char *command, const char *const *operands, const char *const *settings,
                      pawl_listener *listener, void *context, char **json);
 

@@ -94,15 +94,21 @@ class Report:
 
 @dataclass(frozen=True)
 class Run:
-    """A run's folder, which stands wherever a path does. `Run(folder)` reads any run, and train() fills in the rest."""
+    """A run's folder, which stands wherever a path does. `Run(folder)` reads any run, as it is at that moment."""
 
     out: Path
-    status: str | None = None  # "complete" or "stopped"
+    status: str | None = None  # "complete", or else "stopped", whether or not it is training now
     step: int | None = None
     model_step: int | None = None  # the step that became the finished model
     metric: str | None = None
     score: float | None = None
     baseline: float | None = None  # the score before training
+
+    def __post_init__(self) -> None:
+        if self.status is None:
+            with suppress(InputError):  # it may be yet to begin
+                outcome = _run_once("status", [self], {})
+                vars(self).update({name: outcome[name] for name in vars(self).keys() & outcome.keys() - {"out"}})
 
     def __fspath__(self) -> str:
         return os.path.expanduser(self.out)
@@ -117,8 +123,8 @@ class Run:
         whole_lines = log.read_bytes().split(b"\n")[:-1]
         return [row for row in map(json.loads, whole_lines) if split in (None, row["split"])]
 
-    def report(self) -> Report:
-        return report(self)
+    def report(self, out: Path | None = None) -> Report:
+        return report(self, out=out)
 
 
 def train(
@@ -183,6 +189,9 @@ def plan(settings: Settings | Path | None = None, /, data: Data | None = None, *
     return _run_once("plan", [], keys, file)
 
 
-def report(*runs: Path) -> Report:
-    """The page that `pawl report` writes, which compares the runs' curves, settings, predictions and timing."""
-    return Report(_run_once("report", list(runs), {})["html"])
+def report(*runs: Path, out: Path | None = None) -> Report:
+    """The page of `pawl report`, which compares the runs' curves, settings, predictions and timing. `out` saves it."""
+    if out is None:
+        return Report(_run_once("report", list(runs), {})["html"])
+    page = _run_once("report", list(runs), {"out": path_of(out)})["page"]
+    return Report(pathlib.Path(page).read_text(encoding="utf-8"))

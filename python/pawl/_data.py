@@ -49,6 +49,11 @@ def is_frame(data: object) -> bool:
     return pandas is not None and isinstance(data, pandas.DataFrame)
 
 
+def is_series(data: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.Series)
+
+
 def _names_a_source(item: object) -> bool:
     if isinstance(item, Mapping):
         return "path" in item and item.keys() <= SOURCE_KEYS
@@ -116,6 +121,27 @@ def rows_of(data: Any) -> Iterator[Mapping[str, Any]]:
         if not isinstance(row, Mapping) or not row:
             raise InputError(f"row {number} is {row!r:.60}, and not a text or a dict such as {{'text': ...}}")
         yield row
+
+
+def with_answers(data: Any, rows: list[Mapping[str, Any]], answered: list[dict[str, Any]]) -> Any:
+    """Adds to the user's own `data`, whose `rows` they are, the columns that the library gave its copies of them."""
+    is_pandas = is_frame(data) or is_series(data)
+    if len(answered) != len(rows):  # some were skipped, or held several examples each
+        if not is_pandas:
+            return answered
+        raise InputError(f"the {len(rows)} rows gave {len(answered)} predictions, which cannot share their index")
+    added = []
+    for row, answer in zip(rows, answered, strict=True):
+        own = set(map(str, row))
+        added.append({name: value for name, value in answer.items() if name not in own})
+    if not is_pandas:
+        return [{**row, **new} for row, new in zip(rows, added, strict=True)]
+    names = {name: None for new in added for name in new}
+    if is_series(data):
+        data = data.to_frame("text" if data.name is None or data.name in names else data.name)
+    if not rows and "prediction" not in data:
+        names = {"prediction": None}
+    return data.assign(**{name: [new.get(name) for new in added] for name in names})
 
 
 def write_rows(data: Any, folder: Path, stem: str = "rows") -> Path:

@@ -7,7 +7,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from ctypes import byref, c_size_t, c_void_p
 from typing import Any, Literal, TypeAlias, overload
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from . import _ffi
 from ._calls import Call, json_of
-from ._data import Data, Written, as_file, is_frame, json_line, rows_of, write_table
+from ._data import Data, Written, as_file, is_frame, json_line, rows_of, with_answers, write_table
 from ._ffi import InputError, Kind, encoded, lib, strings, taken
 from ._settings import Path, Settings, flattened, from_options, path_of, words
 from ._wording import Wording
@@ -75,6 +75,20 @@ def _listed(items: Any, name: str) -> list[Any]:
     if isinstance(items, str | bytes | Mapping):
         raise TypeError(f"{name} must be a list, not one {type(items).__name__}")
     return list(rows_of(items) if is_frame(items) else items)
+
+
+def _examples(items: Any, name: str) -> list[Tokens]:
+    """Texts or lists of ids. A frame may hold them as its only column."""
+    if is_frame(items):
+        if len(items.columns) != 1:
+            raise InputError(f"the frame has the columns {list(items.columns)}; give one of them, as frame[name]")
+        items = items.iloc[:, 0]
+    listed = _listed(items, name)
+    for number, item in enumerate(listed):
+        if isinstance(item, Mapping | bytes) or not isinstance(item, Iterable):
+            place = f"{name}.iloc[{number}]" if hasattr(items, "iloc") else f"{name}[{number}]"
+            raise InputError(f"{place} is {item!r:.60}, and not a text or a list of token ids")
+    return listed
 
 
 def _pieces(call: Call[Any]) -> Generator[str, None, None]:
@@ -148,15 +162,18 @@ class Model:
     def generate(self, prompts: Iterable[Prompt], **options: Any) -> list[str]: ...
     def generate(self, prompts: Prompt | Iterable[Prompt], **options: Any) -> str | list[str]:
         """The answer to a prompt, or to each of a list. A prompt goes through the templates that the model learnt."""
-        is_one = isinstance(prompts, str | Mapping)
-        texts: list[str] = [
-            answer["text"] for answer in self._complete([prompts] if is_one else prompts, options).wait()
-        ]
-        return texts[0] if is_one else texts
+        answers = self.complete(prompts, **options)
+        return [answer["text"] for answer in answers] if isinstance(answers, list) else answers["text"]
 
-    def complete(self, prompts: Iterable[Prompt], **options: Any) -> list[dict[str, Any]]:
+    @overload
+    def complete(self, prompts: Prompt, **options: Any) -> dict[str, Any]: ...  # type: ignore[overload-overlap]
+    @overload
+    def complete(self, prompts: Iterable[Prompt], **options: Any) -> list[dict[str, Any]]: ...
+    def complete(self, prompts: Prompt | Iterable[Prompt], **options: Any) -> dict[str, Any] | list[dict[str, Any]]:
         """As generate(), with each answer's "text", "ids" and "finish_reason", and a classifier's "probabilities"."""
-        return list(self._complete(prompts, options).wait())
+        is_one = isinstance(prompts, str | Mapping)
+        answers: list[dict[str, Any]] = self._complete([prompts] if is_one else prompts, options).wait()
+        return answers[0] if is_one else answers
 
     def chat(self, messages: Messages, tools: Sequence[Row] | None = None, **options: Any) -> str:
         """The assistant's next reply. The KV cache is kept, so a conversation's earlier turns are not read again."""
@@ -171,12 +188,15 @@ class Model:
         return _pieces(self._chat(prompt, tools, options))
 
     def score(
-        self, prompts: Iterable[Prompt], choices: Sequence[str] | Sequence[Sequence[str]], **options: Any
+        self, prompts: Prompt | Iterable[Prompt], choices: Sequence[str] | Sequence[Sequence[str]], **options: Any
     ) -> NDArray[np.float64]:
         """[prompts, choices]: the log-likelihood of each choice as the whole answer, with its end token.
 
-        `choices` is one list for all prompts, or a list for each. A shorter list is filled up with -inf.
+        `choices` is one list for all prompts, or a list for each. A shorter list is filled up with -inf. One prompt
+        gives [choices].
         """
+        if isinstance(prompts, str | Mapping):
+            return self.score([prompts], choices, **options).reshape(-1)
         prompts, listed = _listed(prompts, "prompts"), _listed(choices, "choices")
         if all(isinstance(choice, str) for choice in listed):
             listed = [listed] * len(prompts)
@@ -190,15 +210,25 @@ class Model:
             scores[rows, : len(labels)] = [list(answer["log_likelihoods"].values()) for answer in answers]
         return scores
 
-    def predict(self, data: Data, settings: Settings | None = None, **options: Any) -> list[dict[str, Any]]:
-        """The rows of `data` in order, each with a "prediction", as `pawl predict` gives them."""
+    def predict(self, data: Data, settings: Settings | None = None, **options: Any) -> Any:
+        """The rows of `data` in order, each with a "prediction", as `pawl predict` gives them.
+
+        A frame or a series gives a new frame, with the same index. Anything else gives a list of dicts.
+        """
         given = strings(words(settings, from_options(options)))
-        if isinstance(data, Sized) and not isinstance(data, str) and len(data) == 0:
-            return []
-        with as_file(data, "data") as (path, files):
-            if not files and not os.path.exists(path) and "." not in os.path.basename(path).rstrip("."):
+
+        def answered(source: Data) -> list[dict[str, Any]]:
+            with as_file(source, "data") as (path, files):
+                return list(self._json_call(lib.pawl_predict, encoded(path), given, files=files).wait())
+
+        if isinstance(data, str | os.PathLike):
+            path = path_of(data)
+            if not os.path.exists(path) and "." not in os.path.basename(path).rstrip("."):
                 raise InputError(f"there is no file {path!r:.200}; to predict for one text, put it in a list")
-            return list(self._json_call(lib.pawl_predict, encoded(path), given, files=files).wait())
+            return answered(path)
+        rows = list(rows_of(data))
+        # Messages cite a frame's rows by iloc.
+        return with_answers(data, rows, answered(data if hasattr(data, "iloc") else rows) if rows else [])
 
     # Tables
 
@@ -242,7 +272,7 @@ class Model:
             return self.embed([texts], pooling).reshape(-1)
         if pooling not in ("mean", "last"):
             raise InputError(f'pooling is "mean" or "last", not {pooling!r}')
-        listed = _listed(texts, "texts")
+        listed = _examples(texts, "texts")
         pooled: Floats = np.empty((len(listed), self.width), np.float32)
         for first in range(0, len(listed), TEXTS_EMBEDDED_AT_ONCE):
             for row, states in enumerate(self.hidden_states(listed[first : first + TEXTS_EMBEDDED_AT_ONCE]), first):
@@ -304,8 +334,8 @@ class Model:
         return sequences
 
     def _infer(self, output: int, prompts: Iterable[Tokens], targets: Iterable[Tokens] | None) -> list[Floats]:
-        prompts = _listed(prompts, "prompts")
-        targets = None if targets is None else _listed(targets, "targets")
+        prompts = _examples(prompts, "prompts")
+        targets = None if targets is None else _examples(targets, "targets")
         if targets is not None and len(targets) != len(prompts):
             raise InputError(f"there are {len(prompts)} prompts, and {len(targets)} targets")
         if not prompts:

@@ -1,6 +1,7 @@
 /* Whole commands, which need no handle. */
 #include "api/call.h"
 #include "base/words.h"
+#include "store/checkpoint/layout.h"
 #include "tools/report/page.h"
 #include "tools/tools.h"
 
@@ -22,6 +23,18 @@ static Json *run_train(const Request *request, Error *err)
         return NULL;
     session->stopped_early = !outcome.complete;
     return train_outcome_json(settings, &outcome);
+}
+
+static Json *run_status(const Request *request, Error *err)
+{
+    const char *run = request->operands[0];
+    if (!is_run_folder(run)) {
+        refuse(err, "%s is not a run", run);
+        return NULL;
+    }
+    settings_choose(request->settings, "out", json_new_string(run));
+    TrainOutcome outcome = train_outcome_of(run);
+    return train_outcome_json(request->settings, &outcome);
 }
 
 static Json *run_eval(const Request *request, Error *err)
@@ -74,6 +87,7 @@ typedef struct {
 
 static const Runner runners[] = {
     {"train", COMMAND_TRAIN, 0, .run = run_train},
+    {"status", COMMAND_REPORT, 1, .run = run_status},
     {"eval", COMMAND_EVAL, 1, .run = run_eval},
     {"convert", COMMAND_CONVERT, 2, .run = run_convert},
     {"inspect", COMMAND_INSPECT, 1, .run = run_inspect},

@@ -33,8 +33,8 @@ Settings *cli_parse(const Subcommand *subcommand, const Invocation *call, const 
         } else if (operand_count < most) {
             operands[operand_count++] = call->words[i];
         } else {
-            refuse(err, "'%s' is one word too many (quote text that has spaces); see pawl %s --help", call->words[i],
-                   subcommand->name);
+            refuse(err, "'%s' is one word too many (quote text that has spaces); usage: pawl %.*s", call->words[i],
+                   (int)strcspn(subcommand->usage, "\n"), subcommand->usage);
             return NULL;
         }
     }

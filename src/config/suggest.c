@@ -4,7 +4,7 @@
 
 /* The names that transformers' Trainer and its example scripts, TRL, PEFT and PyTorch use. */
 static const struct {
-    const char *key, *names;
+    const char *key, *names; /* the key may have a value after it */
 } synonyms[] = {
     {"optim.base_lr", "lr learning_rate"},
     {"optim.batch_size", "per_device_train_batch_size train_batch_size global_batch_size bs"},
@@ -22,7 +22,9 @@ static const struct {
     {"out", "output_dir"},
     {"resume_from", "resume_from_checkpoint"},
     {"seed", "data_seed"},
-    {"device", "use_cpu no_cuda"},
+    {"device", "use_cpu no_cuda device_map"},
+    {"dtype", "torch_dtype"},
+    {"dtype=q8_0", "load_in_8bit load_in_4bit quantization_config quantize"},
     {"precision", "bf16 fp16 tf32 mixed_precision"},
     {"model.name", "model model_name model_name_or_path base_model"},
     {"model.config", "config_name"},
@@ -83,9 +85,9 @@ const char *setting_suggestion(const char *key, Command command)
     }
     bool is_typo = name != key && least <= 1; /* lora.dropuot and eval.step, but not eval_steps */
     for (size_t i = 0; i < COUNT_OF(synonyms) && !is_typo; i++) {
-        const Setting *setting = setting_find(synonyms[i].key);
-        if (setting_applies(setting, command) && word_is_among(name, strlen(name), synonyms[i].names))
-            return setting->key;
+        AUTO_FREE char *known = string_format("%.*s", (int)strcspn(synonyms[i].key, "="), synonyms[i].key);
+        if (setting_applies(setting_find(known), command) && word_is_among(name, strlen(name), synonyms[i].names))
+            return synonyms[i].key;
     }
     return nearest;
 }

@@ -21,7 +21,7 @@ typedef struct {
     char *task;            /* scores are also given for each */
     char *prompt;          /* as it was before it was tokenised */
     Strings references;    /* any of them is right */
-    const char *benchmark; /* a constant: a GLUE task's name, "natural-instructions", CONVERSATION or NULL */
+    const char *benchmark; /* a constant: a GLUE task's name, "natural-instructions", "squad", CONVERSATION or NULL */
 } Answer;
 
 Answer answer_copy(const Answer *answer);

@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "data/pairs/chats.h"
+#include "data/pairs/column_guess.h"
 #include "data/pairs/pair_format.h"
 #include "data/pairs/pairs.h"
 #include "data/pipeline/indexer.h"
@@ -32,6 +33,20 @@ static char *template_of(const Source *source, const Settings *settings, const S
     return string_copy(ends_line ? "{" PROMPT_COLUMN "}\n" : "");
 }
 
+static void remember_targets(StoredModel *stored, const Sources *sources)
+{
+    AUTO(Json) *columns = json_new_array();
+    for (int64_t s = 0; s < sources->count; s++) {
+        const Json *own = sources->items[s].index ? index_unusual_targets(sources->items[s].index) : NULL;
+        for (int64_t i = 0; i < json_length(own); i++)
+            if (!is_listed_column(columns, json_as_string(json_at(own, i), "")))
+                json_push(columns, json_clone(json_at(own, i)));
+    }
+    json_remove(stored->generation, TARGETS_KEY);
+    if (json_length(columns) > 0)
+        json_set(stored->generation, TARGETS_KEY, TAKE(columns));
+}
+
 void prompt_template_remember(StoredModel *stored, const Corpus *corpus)
 {
     const Sources *sources = corpus_sources(corpus, SPLIT_TRAIN);
@@ -47,6 +62,7 @@ void prompt_template_remember(StoredModel *stored, const Corpus *corpus)
         json_set(stored->generation, TEMPLATE_KEY, json_new_string(shared));
     else
         json_remove(stored->generation, TEMPLATE_KEY);
+    remember_targets(stored, sources);
 }
 
 const char *prompt_template_spelling(const Settings *settings, const StoredModel *stored, Error *err)

@@ -7,7 +7,7 @@
 #include "store/model/stored_model.h"
 
 /* Stores in the model's generation config the template that all of the prepared training sources share, or else removes
- * the one that it had. */
+ * the one that it had. Likewise the columns of their targets. */
 void prompt_template_remember(StoredModel *stored, const Corpus *corpus);
 
 /* generate.template, or else the model's, or "none". It borrows from both. */

@@ -101,6 +101,13 @@ const char *task_detect(const Settings *settings, const DataEntries *entries, bo
 /* Whether a pretrained model should be fine-tuned, or scored, on the data that the settings name. */
 bool task_data_is_pairs(const Settings *settings, Reporter *reporter);
 
+/* The columns of that data's first row. */
+Strings task_data_columns(const Settings *settings);
+
+/* If the data is pairs whose columns' names do not settle the two sides, but their values do, sets the keys for them.
+ */
+void task_choose_columns(Settings *settings, Reporter *reporter);
+
 bool task_check_model(const Settings *settings, const Model *model, const char *name, Error *err);
 
 /* Refuses examples for which a decoder-only model has too few positions. */

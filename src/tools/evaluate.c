@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "store/checkpoint/layout.h"
 #include "store/model/loaded.h"
 #include "store/model/placement.h"
 #include "store/run/predictions.h"
@@ -114,12 +115,22 @@ static bool prepare_scoring(Scorer *scorer, const LoadedModel *loaded, Stream *s
            (access(settings->out, W_OK) == 0 || refuse_errno(err, "cannot write in %s", settings->out));
 }
 
+/* The user may have corrected or annotated an earlier file. */
+static bool holds_other_lines(const char *path, const Buffer *lines)
+{
+    AUTO_FREE Buffer earlier = {0};
+    return is_file(path) && (!read_file(path, lines->count, &earlier, &(Error){0}) || earlier.count != lines->count ||
+                             memcmp(earlier.items, lines->items, lines->count) != 0);
+}
+
 static bool save_predictions(const Evaluation *evaluation, const char *folder, const TrainHooks *hooks, Error *err)
 {
     static const char name[] = "predictions.jsonl";
-    if (!predictions_write(hooks_disk(hooks), folder, name, &evaluation->predictions, err))
-        return false;
     AUTO_FREE char *path = path_join(folder, name);
+    if ((holds_other_lines(path, &evaluation->predictions) &&
+         !keep_as_old(hooks_disk(hooks), path, hooks->reporter, err)) ||
+        !predictions_write(hooks_disk(hooks), folder, name, &evaluation->predictions, err))
+        return false;
     report_note(hooks->reporter, "wrote %s", path);
     return true;
 }
@@ -137,6 +148,8 @@ bool evaluate_model(Settings *settings, const char *name, const TrainHooks *hook
     AUTO(Json) *saved = inherited ? settings_to_inherit(settings, inherited) : NULL;
     if (!resolve_evaluation_data(settings, name, inherited, saved, err))
         return false;
+    if (!uses_run_data(settings, inherited))
+        task_choose_columns(settings, reporter);
     AUTO(Corpus) *corpus = open_validation(settings, name, inherited, reporter, err);
     AUTO(LoadedModel) *loaded = corpus ? loaded_model_open(settings, name, reporter, err) : NULL;
     if (!loaded || !resolve_evaluation_model(settings, name, loaded, err) ||

@@ -462,8 +462,10 @@ bool inspect_data(Settings *settings, const char *path, Reporter *reporter, Json
     const SourceStats *tally = &inspection->tally;
     inspection->reporter = reporter;
     if (!name_data(inspection, path, err) || !find_tokenizer(inspection, reporter, err) ||
-        !settings_check_task(inspection->settings, err) ||
-        !(inspection->corpus = corpus_open_to_inspect(inspection->settings, reporter, err)) ||
+        !settings_check_task(settings, err))
+        return false;
+    task_choose_columns(settings, reporter);
+    if (!(inspection->corpus = corpus_open_to_inspect(inspection->settings, reporter, err)) ||
         !specify_inputs(inspection, err))
         return false;
     if (corpus_is_synthetic(inspection->corpus))

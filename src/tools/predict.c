@@ -1,10 +1,8 @@
 /* Gives a file's rows back with a model's predictions. The model's task reads and answers them. */
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "formats/records/records.h"
-#include "formats/records/row_writer.h"
 #include "formats/xlsx/xlsx.h"
 #include "generate/prompt.h"
 #include "tools/tools.h"
@@ -20,7 +18,7 @@ typedef struct {
 } Joiner;
 
 /* Takes `value`. A column that the row has already is kept, and the new one is numbered. */
-static void add_column(Json *row, const char *name, Json *value)
+static void add_column(const Joiner *self, Json *row, const char *name, Json *value)
 {
     AUTO_FREE char *unused = string_copy(name);
     for (int number = 2; json_has(row, unused); number++) {
@@ -28,6 +26,8 @@ static void add_column(Json *row, const char *name, Json *value)
         unused = string_format("%s_%d", name, number);
     }
     json_set(row, unused, value);
+    if (self->rows->added)
+        json_set(self->rows->added, unused, NULL);
 }
 
 static bool join(AnswerSink *sink, const Json *row, const Json *answer, const char *problem, Error *err)
@@ -42,9 +42,9 @@ static bool join(AnswerSink *sink, const Json *row, const Json *answer, const ch
     for (JsonMember m = json_first(row); m.key; m = json_next(m))
         json_set(joined, m.key, json_share(m.value));
     if (!answer)
-        add_column(joined, "prediction", NULL);
+        add_column(self, joined, "prediction", NULL);
     for (JsonMember m = json_first(answer); m.key; m = json_next(m))
-        add_column(joined, m.key, json_share(m.value));
+        add_column(self, joined, m.key, json_share(m.value));
     return self->rows->put(self->rows, joined, err);
 }
 
@@ -102,39 +102,37 @@ static bool collect(RowSink *sink, const Json *row, Error *err)
     return true;
 }
 
-Json *predict_table(Settings *settings, const char *name, const char *path, Reporter *reporter, Error *err)
-{
-    AUTO(Json) *rows = json_new_array();
-    return predict_rows(settings, name, path, &(Collector){{collect}, rows}.sink, reporter, err) ? TAKE(rows) : NULL;
-}
-
 Json *predict_table_with(const LoadedModel *loaded, Settings *settings, const char *name, const char *path,
                          Reporter *reporter, Error *err)
 {
     AUTO(Json) *rows = json_new_array();
-    Collector collector = {{collect}, rows};
+    Collector collector = {{.put = collect}, rows};
     bool done = check_source(path, err) && answer_rows(loaded, settings, name, path, &collector.sink, reporter, err);
     return done ? TAKE(rows) : NULL;
 }
 
-static bool holds_predictions(const char *path)
+bool predict_text(Settings *settings, const char *name, const char *path, RowFormat format, Reporter *reporter,
+                  Buffer *text, int64_t *count, Error *err)
 {
-    Error ignored;
-    AUTO(RecordReader) *reader = records_open(path, &(RecordOptions){.whole_rows = true}, &ignored);
-    Record first;
-    return reader && records_next(reader, &first, &ignored) == RECORD_OK && json_has(first.fields, "prediction");
+    AUTO(Json) *rows = json_new_array(), *added = json_new_object(), *verbatim = json_new_object();
+    if (!predict_rows(settings, name, path, &(Collector){{collect, added}, rows}.sink, reporter, err))
+        return false;
+    /* A spreadsheet makes of a CSV's cells what it made of them before. In any other file they were plain text. */
+    bool is_csv = records_is_csv_name(path) && !is_sheet_path(path);
+    for (JsonMember m = json_first(json_at(rows, 0)); m.key; m = json_next(m))
+        if (is_csv && !json_has(added, m.key))
+            json_set(verbatim, m.key, NULL);
+    rows_write_verbatim(rows, format, verbatim, text);
+    *count = json_length(rows);
+    return true;
 }
 
-static bool check_destination(const char *out, const char *folder, const char *path, Error *err)
+static bool check_destination(const char *out, const char *folder, Error *err)
 {
-    struct stat from, to;
-    bool exists = stat(out, &to) == 0;
-    if (exists && stat(path, &from) == 0 && from.st_dev == to.st_dev && from.st_ino == to.st_ino)
-        return refuse(err, "out=%s would replace the file that is read; name another", out);
     if (is_folder(out))
         return refuse(err, "out=%s is a folder; name a file", out);
-    if (exists && to.st_size > 0 && !holds_predictions(out))
-        return refuse(err, "out=%s exists and holds no earlier predictions; name another file, or delete it", out);
+    if (path_size(out) > 0)
+        return refuse(err, "out=%s exists; name another file, or delete it first", out);
     return check_local_destination(out, err) && disk_make_path(disk_system(), folder, err) &&
            (access(folder, W_OK) == 0 || refuse_errno(err, "cannot write in %s", folder));
 }
@@ -152,14 +150,10 @@ bool predict_file(Settings *settings, const char *name, const char *path, Report
 {
     AUTO_FREE char *out = path_with_home(settings->out), *folder = path_parent(out);
     RowFormat format;
-    if (!row_format_of(out, &format, err) || !check_destination(out, folder, path, err))
-        return false;
-    AUTO(Json) *rows = predict_table(settings, name, path, reporter, err);
-    if (!rows)
-        return false;
-    *count = json_length(rows);
     AUTO_FREE Buffer text = {0}, file = {0};
-    rows_write(rows, format, &text);
+    if (!row_format_of(out, &format, err) || !check_destination(out, folder, err) ||
+        !predict_text(settings, name, path, format, reporter, &text, count, err))
+        return false;
     if (format != ROWS_JSON_LINES && !is_ascii(&text)) /* Excel reads UTF-8 only after a byte order mark */
         buffer_printf(&file, "\xef\xbb\xbf");
     buffer_append(&file, text.items, text.count);

@@ -1,6 +1,7 @@
 #include "train/load.h"
 
 #include "base/files.h"
+#include "formats/records/columns.h"
 #include "models/family.h"
 
 /* The parent's data with the parent's held-out part, if the settings that begin with `keys` are as they were. */
@@ -146,6 +147,16 @@ static const char *suggested_model(const Settings *settings, const StoredModel *
     return for_task ? for_task : stored->model->family->has_encoder ? with_encoder : decoder_only;
 }
 
+static void mention_columns(const Settings *settings, Error *err)
+{
+    AUTO_STRINGS columns = task_data_columns(settings);
+    if (columns.count < 2)
+        return;
+    error_append(err, " (and data.source_column and data.target_column could make pairs of the columns ");
+    error_append_columns(err, &columns);
+    error_append(err, ")");
+}
+
 /* A wrong guess would waste the whole run, so in these cases the user has to choose. */
 static bool check_intent(const Settings *settings, const StoredModel *stored, bool step_api, Error *err)
 {
@@ -153,7 +164,10 @@ static bool check_intent(const Settings *settings, const StoredModel *stored, bo
     bool given = settings_given(settings, "model.random_init");
     bool has_weights = stored->weights || model_source(settings->model.name) == SOURCE_HUB;
     if (has_weights && task->usually_from_scratch && !given && !settings->model.checkpoint_path && !stored->adapter) {
-        refuse(err, "%s has weights, so say what to do with them:", settings->model.name);
+        refuse(err, "%s has weights", settings->model.name);
+        if (!settings_given(settings, "task"))
+            mention_columns(settings, err);
+        error_append(err, ", so say what to do with them:");
         if (!settings_given(settings, "task"))
             error_hint(err, "\n  fine-tune them on pairs:     ", HINT(HINT_RERUN, "task=ft"));
         error_hint(err, "\n  continue pre-training them:  ", HINT(HINT_RERUN, "model.random_init=false"));

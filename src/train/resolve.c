@@ -555,9 +555,11 @@ static bool resolve_step(Settings *settings, ResolvedRun *run, Error *err)
 
 /* ---- The sequences ---- */
 
-static bool open_corpus(const Settings *settings, ResolvedRun *run, Error *err)
+static bool open_corpus(Settings *settings, ResolvedRun *run, Error *err)
 {
     bool restarts;
+    if (is_new_run(settings, &run->resume))
+        task_choose_columns(settings, run->reporter);
     run->data.corpus = load_corpus(settings, &run->resume, run->progress.cursor, &restarts, run->reporter, err);
     if (restarts) {
         RELEASE(json_free, run->progress.cursor);

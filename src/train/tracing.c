@@ -2,7 +2,12 @@
  * which hold ops. */
 #include "train/tracing.h"
 
+#include <fcntl.h>
+#include <string.h>
+
 #include "base/files.h"
+#include "base/shortage.h"
+#include "store/checkpoint/layout.h"
 
 void tracing_start(Coordinator *c)
 {
@@ -59,6 +64,17 @@ static void append_rank(Buffer *json, int rank, const Graph *g, const Events *ev
         event = event->pass ? append_layer(json, rank, g, event, end) : event + 1;
 }
 
+static const char OPENING[] = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[";
+
+/* PyTorch's profiler, for one, uses the same name. */
+static bool is_foreign_trace(const char *path)
+{
+    AUTO_CLOSE int file = is_file(path) ? open_optional(path, O_RDONLY, 0) : -1;
+    char start[sizeof OPENING - 1];
+    return is_file(path) &&
+           (!read_at(file, path, 0, start, sizeof start, &(Error){0}) || memcmp(start, OPENING, sizeof start) != 0);
+}
+
 bool tracing_finish(Coordinator *c, const TrainJob *job, Error *err)
 {
     Mesh *mesh = c->mesh;
@@ -71,7 +87,7 @@ bool tracing_finish(Coordinator *c, const TrainJob *job, Error *err)
     }
     const Graph *g = program_graph(c->engine->train_step->program);
     AUTO_FREE Buffer json = {0};
-    buffer_printf(&json, "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[");
+    buffer_printf(&json, "%s", OPENING);
     append_rank(&json, 0, g, local);
     for (int rank = 1; rank < mesh->ranks; rank++) {
         AUTO_FREE Events theirs = {0};
@@ -83,7 +99,8 @@ bool tracing_finish(Coordinator *c, const TrainJob *job, Error *err)
     buffer_printf(&json, "\n]}\n");
     AUTO_FREE char *out = job->folder ? run_folder_path(job->folder) : string_copy(job->settings->out);
     AUTO_FREE char *path = path_join(out, RUN_TRACE);
-    if (!disk_replace(hooks_disk(job->hooks), path, json.items, json.count, err))
+    if ((is_foreign_trace(path) && !keep_as_old(hooks_disk(job->hooks), path, job->reporter, err)) ||
+        !disk_replace(hooks_disk(job->hooks), path, json.items, json.count, err))
         return false;
     report_note(job->reporter, "wrote %s, which ui.perfetto.dev opens", path);
     return true;

@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "base/words.h"
+#include "store/checkpoint/layout.h"
 #include "train/allocate.h"
 #include "train/checkpointer.h"
 #include "train/length.h"
@@ -31,6 +32,24 @@ static bool confirm_complete(const TrainJob *job, Error *err)
                 config->out, job->progress->step,
                 job->progress->step < config->optim.total_steps ? "stop.patience" : "optim.total_steps");
     return true;
+}
+
+static void note_disk_use(const char *run, Reporter *reporter)
+{
+    AUTO_CHECKPOINT_LIST list = {0};
+    if (!reporter || !list_checkpoints(run, &list, &(Error){0}))
+        return;
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < list.count; i++) {
+        AUTO(Json) *manifest = NULL;
+        if (manifest_read(list.items[i].folder, &manifest, &(Error){0}) == SOUND)
+            bytes += manifest_total_bytes(manifest);
+    }
+    AUTO_FREE char *folder = path_join(run, RUN_CHECKPOINTS);
+    report_note(reporter,
+                "%s takes %s, for weights with their optimizer state; " RUN_MODEL
+                "/ works without it, so delete it unless you will extend this run or evaluate with its settings",
+                folder, human_bytes(bytes).text);
 }
 
 static bool resolve_and_run(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, Error *err)
@@ -71,6 +90,8 @@ static bool resolve_and_run(Settings *settings, const TrainHooks *hooks, TrainOu
     AUTO_FREE char *out = run_folder_path(run.folder);
     if (!equal(out, settings->out))
         settings_choose(settings, "out", json_new_string(out));
+    if (ended_well && outcome->complete)
+        note_disk_use(out, run.reporter);
     return ended_well && run_folder_flush_mirror(run.folder, err);
 }
 
@@ -81,6 +102,21 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
     if (outcome->complete)
         outcome->model = finished_model_of(settings->out);
     return true;
+}
+
+TrainOutcome train_outcome_of(const char *run)
+{
+    AUTO_FREE char *model = path_join(run, RUN_MODEL);
+    AUTO(Json) *manifest = NULL;
+    if (manifest_read(model, &manifest, &(Error){0}) == SOUND)
+        return (TrainOutcome){
+            .complete = true, .step = finished_model_last_step(manifest), .model = finished_model_of(run)};
+    AUTO_CHECKPOINT_LIST list = {0};
+    list_checkpoints(run, &list, &(Error){0});
+    for (int64_t i = 0; i < list.count; i++)
+        if (list.items[i].state != ENTRY_SET_ASIDE)
+            return (TrainOutcome){.step = list.items[i].step};
+    return (TrainOutcome){0};
 }
 
 Json *train_outcome_json(const Settings *settings, const TrainOutcome *outcome)

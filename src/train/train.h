@@ -41,3 +41,6 @@ bool train(Settings *settings, const TrainHooks *hooks, TrainOutcome *outcome, E
 
 /* As `pawl train --json` ends. */
 Json *train_outcome_json(const Settings *settings, const TrainOutcome *outcome);
+
+/* How far the run in a folder has come, by its manifests alone. It may be live. */
+TrainOutcome train_outcome_of(const char *run);

@@ -129,3 +129,50 @@ def test_a_prompt_that_fills_the_context_makes_room_for_the_labels():
     prompt = "hijk" * 16
     (answer,) = pawl_json("generate", "model", prompt, "data.labels=ab,cde", "threads=1")
     assert answer["probabilities"] == softmax_of(model, tokenizer, prompt[3:], ["ab", "cde"])
+
+
+def tickets(count=24):
+    return [
+        {"ticket_id": 1000 + i, "created": f"2026-01-{1 + i // 9:02} 07:00:00", "ref": f"T-{i}"}
+        | {"body": row["text"] + " and a good deal more to say", "team": row["label"]}
+        for i, row in enumerate(labelled(count, ["left", "right"]))
+    ]
+
+
+def test_one_text_and_one_label_beside_ids_and_dates_need_no_keys():
+    text_model("t5")
+    said = trained(tickets(), "stop.step=1").stderr
+    assert 'the source is "body"' in said and 'the target is "team"' in said
+    assert "run/checkpoints takes" in trained(tickets()).stderr
+    Path("run").rename("chosen")
+    trained(tickets(), "data.source_column=body", "data.target_column=team")
+    for name in ("model.safetensors", "generation_config.json"):
+        assert Path("run/model", name).read_bytes() == Path("chosen/model", name).read_bytes()
+    write_rows("few.jsonl", tickets(3))  # too few to choose by
+    assert "label_accuracy" in pawl_json("eval", "chosen", "few.jsonl", "threads=1")[0]
+    for words in ([], ["data.target_column=team"]):
+        assert 'the source is "body"' in pawl("inspect", "train.jsonl", "model.name=model", *words).stderr
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        lambda i: {"urgency": i % 3},
+        lambda i: {"price": i * 1.5},
+        lambda i: {"remark": f"a second text that is number {i}"},
+        lambda i: {"text": f"running text, number {i}"},
+    ],
+)
+def test_doubtful_columns_are_named_with_their_keys(more):
+    text_model("t5")
+    write_rows("a.jsonl", [row | more(i) for i, row in enumerate(tickets())])
+    said = refusal("train", "model.name=model", "data.train=a.jsonl", "out=run")
+    assert all(part in said for part in ('"body", "team"', "data.target_column"))
+
+
+def test_only_squads_answers_are_normalized():
+    text_model("t5")
+    row, words = {"question": "Who?", "context": "A cat."}, ['data.labels=["The cat!", "a Cat"]', "threads=1"]
+    for target, score in [({"answers": {"text": ["cat"]}}, 100), ({"answer": "cat"}, 0)]:
+        write_rows("a.jsonl", [row | target])
+        assert pawl_json("eval", "model", "a.jsonl", *words)[0]["exact_match"] == score

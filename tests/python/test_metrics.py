@@ -121,7 +121,18 @@ def test_code_is_also_scored_by_its_characters():
     assert "chrf" in code and "chrf" not in prose
 
 
-def test_exact_match_is_that_of_natural_instructions():
+def test_chrf_is_added_where_rouge_cannot_see_the_task():
+    sentence = "Well, I told Ann that it was far too late to go."
+    values = paired(["smith john"], ["Smith John"])
+    edits = paired([sentence.lower()], [sentence], prompt="punctuate: well i told ann that it was far too late to go")
+    for result in scores("auto", values, edits):
+        assert result["rougeL"] == 100 and result["chrf"] < 90 and result["exact_match"] == 0
+    assert "chrf" not in scores("auto", paired([sentence], [sentence], prompt="What did you say to her?"))[0]
+
+
+def test_exact_match_is_exact_unless_a_benchmark_defines_it():
+    from transformers.data.metrics.squad_metrics import compute_exact
+
     def bare(text):
         return text.lower().translate(str.maketrans("", "", string.punctuation)).split()
 
@@ -130,9 +141,16 @@ def test_exact_match_is_that_of_natural_instructions():
     changes += [lambda t: t + "。", lambda t: "a " + t, lambda t: t.replace("-", " ")]
     cases = [(text, change(text)) for text in [made_up_text(random) for _ in range(60)] for change in changes]
     cases = [(a, b) for a, b in cases if "σ" not in (a + b).lower()]
-    results = scores("exact_match", *[paired([a], [b]) for a, b in cases])
-    assert [result["exact_match"] for result in results] == [100 * (bare(a) == bare(b)) for a, b in cases]
-    assert {result["exact_match"] for result in results} == {0, 100}
+    cases += [("1987-03-14", "19870314"), ("The end", "end"), ("“the” an", "“ ”"), ("then", "n"), (" a\n", "a")]
+    for name, benchmark, matches in [
+        ("exact_match", None, lambda a, b: a.strip() == b.strip()),
+        ("normalized_exact_match", None, lambda a, b: bare(a) == bare(b)),
+        ("exact_match", "natural-instructions", lambda a, b: bare(a) == bare(b)),
+        ("exact_match", "squad", compute_exact),
+    ]:
+        results = scores(name, *[paired([a], [b], benchmark=benchmark) for a, b in cases])
+        assert [result[name] for result in results] == [100 * matches(a, b) for a, b in cases]
+        assert {result[name] for result in results} == {0, 100}
 
 
 @pytest.mark.parametrize(
@@ -226,7 +244,7 @@ def test_each_task_gets_its_own_metrics_and_overall_is_their_mean():
     items += paired(["a cat"], ["a dog"], task="english") + paired(["кот"], ["Кот"], task="russian")
     Random(5).shuffle(items)
     (result,) = scores("auto", items)
-    plain = {"examples", *ROUGES, "exact_match"}
+    plain = {"examples", *ROUGES, "exact_match", "chrf"}
     assert {task: set(found) for task, found in result["tasks"].items()} == {
         "c": {"examples", "label_accuracy", "matthews"},
         "q": {"examples", "label_accuracy"},

@@ -82,6 +82,7 @@ def test_arrays_are_those_of_transformers(family):
     for prompt, own, row in zip(PROMPTS, choices, scores, strict=True):
         close(row, [log_likelihood(theirs, tokenizer, prompt, choice) for choice in own] + [-np.inf] * (3 - len(own)))
     close(model.score(PROMPTS[:2], choices[0]), scores[:2, :2])
+    close(model.score(PROMPTS[2], choices[2]), scores[2])
 
     state_dict = theirs.state_dict()
     assert len(model.weights) == len(list(theirs.parameters()))
@@ -98,6 +99,7 @@ def test_text_is_the_commands_whole_or_streamed():
         samples = [model.generate("a", max_new_tokens=30, temperature=1) for _ in range(3)]
         assert len(set(samples)) == 3 and samples[0] == model.generate("a", **options | {"seed": 2137})
         assert model.complete(PROMPTS, **options) == expected
+        assert model.complete(PROMPTS[0], **options) == expected[0]
         assert model.generate(pandas.Series(PROMPTS), **options) == texts and model.generate([]) == []
         pieces = list(model.stream(PROMPTS[0], **options))
         assert len(pieces) > 3 and "".join(pieces) == model.generate(PROMPTS[0], **options) == texts[0]
@@ -108,8 +110,10 @@ def test_text_is_the_commands_whole_or_streamed():
         write_rows("rows.jsonl", rows)
         expected = pawl_json("predict", "model", "rows.jsonl", "data.labels=a,b")
         assert [row["prediction"] is None for row in expected] == [False, True, False]
-        for data in ("rows.jsonl", rows, pandas.DataFrame(rows, index=[7, 7, 2])):
+        for data in ("rows.jsonl", rows, iter(rows)):
             assert model.predict(data, labels=["a", "b"]) == expected
+        frame = model.predict(pandas.DataFrame(rows, index=[7, 7, 2]), labels=["a", "b"])
+        pandas.testing.assert_frame_equal(frame, pandas.DataFrame(expected, index=[7, 7, 2]))
     with pytest.raises(pawl.InputError, match="closed"):
         model.generate("a")
 

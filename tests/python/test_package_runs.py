@@ -4,6 +4,7 @@ import logging
 import os
 import pty
 import re
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pandas
 import pawl
 import pytest
 from harness import ROOT, Process, logged, pawl_json, preloading, run_command
+from pawl._data import write_rows as write_rows_of
 from text_models import text_model, write_rows
 from tiny_runs import files_of, sentences, tensors_of
 
@@ -61,6 +63,7 @@ def test_data_in_memory_gives_the_commands_run_however_it_is_stopped(expected):
     with pytest.raises(KeyboardInterrupt):
         train(datasets.Dataset.from_list(ROWS), interrupt)
     assert Path("mine/checkpoints/step-4").is_dir() and len(os.listdir("mine/pawl-data")) == 1
+    assert pawl.Run("mine") == pawl.Run("mine", "stopped", 4)
     run = pawl.train(out="mine", callback=seen.append)  # the run has kept its rows
 
     assert tensors_of("mine", 6) == tensors_of("whole", 6)
@@ -76,6 +79,8 @@ def test_data_in_memory_gives_the_commands_run_however_it_is_stopped(expected):
 
 def test_the_tools_give_the_commands_results(expected):
     run = pawl.Run("whole")
+    assert vars(run) == {name: expected[name] for name in vars(run)}
+    assert pawl.Run("absent").status is None
     assert timeless([pawl.evaluate(run)]) == timeless(pawl_json("eval", "whole"))
     on_rows = pawl_json("eval", "whole", "data.valid=rows.jsonl", "eval.metrics=none")
     assert (
@@ -97,7 +102,13 @@ def test_the_tools_give_the_commands_results(expected):
 
     pawl_json("report", "whole")
     assert run.report().html == Path("report.html").read_text()
+    assert pawl.report(run, out="new/r.html").html == Path("new/r.html").read_text() == run.report().html
+    with pytest.raises(pawl.InputError, match="exists"):
+        run.report(out="rows.jsonl")
     assert run.report()._repr_html_().count("<") == 2  # nothing of the page is the notebook's markup
+
+    shutil.rmtree("whole/checkpoints")  # as the closing note allows
+    assert pawl.Run("whole") == run and pawl.load(run).generate("a", max_new_tokens=1) is not None
 
 
 def test_a_refusal_leaves_nothing_behind():
@@ -159,6 +170,10 @@ def test_messages_speak_of_the_users_objects_in_pythons_spelling(caplog):
         (lambda: pawl.train("model"), "write pawl.train(model=..., data=...)"),
         (lambda: model.predict(odd), 'as in {"data.template": "Enquiry: {Enquiry} Reply: {Reply}"}'),
         (lambda: model.predict(odd, source_column="x"), 'data.iloc[0]: there is no column "x"'),
+        (lambda: model.embed(pandas.Series(["a", None])), "texts.iloc[1] is "),
+        (lambda: model.embed(odd), "the columns ['Enquiry', 'Reply']; give one"),
+        (lambda: model.logits(["a"], [float("nan")]), "targets[0] is nan"),
+        (lambda: pawl.load("model", load_in_8bit=True), 'the nearest is dtype="q8_0"'),
         (lambda: model.predict("Is this a file?"), "put it in a list"),
         (lambda: model.generate("a", max_new_token=3), "key max_new_token (the nearest is max_new_tokens)"),
         (lambda: model.generate("a", threads=2), "threads has no effect on this call"),
@@ -169,8 +184,9 @@ def test_messages_speak_of_the_users_objects_in_pythons_spelling(caplog):
 
     logging.getLogger("pawl").addHandler(caplog.handler)
     for texts in ([None, "a", ""], pandas.Series([float("nan"), "a", " "], name="id")):
-        rows = model.predict(texts, max_new_tokens=1)
-        assert [row["prediction"] for row in rows] == [None, model.generate("a", max_new_tokens=1), None]
+        made = pandas.DataFrame(model.predict(texts, max_new_tokens=1)).prediction
+        assert list(made.isna()) == [True, False, True] and made[1] == model.generate("a", max_new_tokens=1)
+    assert (model.embed(odd[["Reply"]]) == model.embed(["b"])).all()
     logging.getLogger("pawl").removeHandler(caplog.handler)
     assert 'the model reads data[1] as "a"' in caplog.messages and ".jsonl" not in caplog.text
 
@@ -179,11 +195,32 @@ def test_a_frames_values_are_read_as_those_of_its_file():
     text_model("t5")
     frame = pandas.DataFrame({"text": ["a", "b"], 3: [2**60, 1], "when": pandas.to_datetime(["2020-01-02", None])})
     frame = frame.assign(share=[0.1, float("nan")], count=pandas.array([None, 4]), kind=pandas.Categorical(["x", "y"]))
-    rows = pawl.load("model").predict(frame.set_index("text"), max_new_tokens=1)
+    rows = pawl.load("model").predict(write_rows_of(frame.set_index("text"), Path()), max_new_tokens=1)
     assert [list(row.values())[:-1] for row in rows] == [
         ["a", 2**60, "2020-01-02T00:00:00", 0.1, None, "x"],
         ["b", 1, None, None, 4, "y"],
     ]
+
+
+def test_predictions_join_the_users_own_rows():
+    text_model("t5")
+    model, options = pawl.load("model", threads=1), {"labels": ["x", "y"]}
+    frame = pandas.DataFrame({"text": sentences(5), 3: float("inf"), "when": pandas.Timestamp(2026, 1, 1)})
+    frame = frame.assign(prediction=pandas.Categorical([1, 2, 1, 2, 1]))
+    chances = [max(answer["probabilities"].values()) for answer in model.complete(frame.text, **options)]
+    frame["number"] = range(5)
+    for given in (frame.sort_values("text"), frame[::-1].set_index(["text", "when"]), frame[:0]):
+        before, made = given.copy(), model.predict(given, **options)
+        pandas.testing.assert_frame_equal(made[list(given)], before, check_column_type=False)
+        pandas.testing.assert_frame_equal(given, before)
+        if len(given):
+            assert list(made.probability) == pytest.approx([chances[i] for i in given.number], rel=1e-4)
+            assert set(made.prediction_2) <= {"x", "y"}
+    made = model.predict(frame.text[::-2].rename("body"), **options)
+    assert (list(made.index), list(made)[:2]) == ([4, 2, 0], ["body", "prediction"])
+    rows = frame.to_dict("records")
+    for row, own in zip(model.predict(rows, **options), rows, strict=True):
+        assert all(row[name] is value for name, value in own.items()) and "probability" not in own
 
 
 def test_a_terminal_gets_a_bar_and_ctrl_c_saves():

@@ -168,7 +168,10 @@ def test_a_profile_accounts_for_the_step():
     assert min(layer["forward"], layer["backward"], layer["update"]) > 0
 
     assert list(files_of("run")) == ["trace.json"]
+    Path("run/trace.json").write_text("another program's")
     assert "decoder.block.0.layer.2" in pawl("profile", *words, "out=run").stdout
+    assert Path("run/trace.json.old").read_text() == "another program's"
+    Path("run/trace.json.old").unlink()
     pawl("train", *words, "out=run")
 
 

@@ -64,6 +64,38 @@ def test_eval_of_named_data_lets_an_answer_run_as_long_as_generate_does():
     assert len(answer["ids"]) >= 60 and read_rows("scored/predictions.jsonl")[0]["prediction"] == answer["text"]
 
 
+def test_eval_takes_a_file_and_keeps_predictions_that_were_edited():
+    text_model("t5")
+    write_rows("a.jsonl", [{"source": "ab", "target": "c"}])
+    words = ["eval", "model", "a.jsonl", "out=scored", "generate.max_new_tokens=2", "threads=1"]
+    path = Path("scored/predictions.jsonl")
+    pawl(*words)
+    written = path.read_text()
+    for edit in (written, written.replace('"c"', '"d"'), "checked"):
+        path.write_text(edit)
+        pawl(*words)
+    assert {file.name: file.read_text() for file in path.parent.iterdir()} == {
+        "predictions.jsonl": written,
+        "predictions.jsonl.old": written.replace('"c"', '"d"'),
+        "predictions.jsonl.old-2": "checked",
+    }
+    assert "both name the data" in refusal(*words, "data.valid=a.jsonl")
+    assert "usage: pawl eval MODEL [DATA]" in refusal(*words, "b.jsonl")
+
+
+@pytest.mark.parametrize("target", ["data.target_column=team", "data.target_template=for {team}"])
+def test_a_models_own_target_is_never_offered_as_its_source(target):
+    text_model("t5")
+    write_rows("a.jsonl", [{"body": "ab", "team": "c"}])
+    data = ["data.train=a.jsonl", "data.valid=none", "data.source_column=body", target]
+    pawl("train", "model.name=model", "out=run", "optim.total_steps=1", "threads=1", *data)
+    for columns, hint in [("message,Team", "data.source_column=message"), ("a,team,b", "a: {a} b: {b}'")]:
+        Path("b.csv").write_text(f"id,{columns}\n1,{columns.upper()}x\n")
+        assert refusal("predict", "run/model", "b.csv").split("; if that")[0].strip().endswith(hint)
+    write_rows("b.jsonl", [{"team": "c"}])
+    assert "data.source_column" in refusal("predict", "run", "b.jsonl")
+
+
 def test_rows_come_back_in_order_in_every_format():
     text_model("t5")
     random = Random(1)
@@ -96,13 +128,25 @@ def test_rows_come_back_in_order_in_every_format():
 
 def test_text_stays_text_in_a_spreadsheet():
     text_model("t5")
-    formulas, others = ["=1+1", "+a", "-2+3", "@SUM(1)", " =1", "\t=1", "-inf"], ["-1.5", "+3e5", "a=b", "a;=1"]
+    formulas, others = (
+        ["=1+1", "+a", "-2+3", "@SUM(1)", " =1", "\t=1", "-inf", "+1-555", "- a"],
+        ["-1.5", "+3e5", "a=b"],
+    )
+    others += ["a;=1", "+44 20 7946", "-", "--"]
     write_rows("a.jsonl", [{"text": text, "=head": [1]} for text in formulas + others])
     predicted("a.jsonl", 'data.labels=["=y", "=n"]', "out=b.csv")
     rows = table("b.csv")
     assert [row["text"] for row in rows] == ["'" + text for text in formulas] + others
     assert rows[0]["'=head"] == "[1]" and rows[0]["prediction"] in ("'=y", "'=n")
     assert '\n"a;=1",' in Path("b.csv").read_text()
+
+    given = [{"text": text, "=head": "=A1", "prediction": "@me"} for text in formulas + others]
+    with open("own.csv", "w", newline="") as file:
+        csv.writer(file).writerows([given[0], *(row.values() for row in given)])
+    predicted("own.csv", 'data.labels=["=y", "=n"]', "out=c.csv")
+    for row, own in zip(table("c.csv"), given, strict=True):
+        assert own.items() <= row.items() and row["prediction_2"] in ("'=y", "'=n")
+    assert pawl("predict", "model", "own.csv", 'data.labels=["=y", "=n"]').stdout == Path("c.csv").read_text()
 
 
 def test_the_source_is_found_without_a_target():
@@ -129,9 +173,8 @@ def test_the_source_is_found_without_a_target():
 
 def test_bad_input_is_refused_and_loses_nothing():
     text_model("t5")
-    Path("old.csv").write_text("prediction\nkept")
     for contents, words, said in [
-        ("text\nfine\n", ["out=a.csv"], "would replace the file that is read"),
+        ("text\nfine\n", ["out=a.csv"], "out=a.csv exists"),
         ("text\nfine\n", ["out=b.xlsx"], "must end in .csv, .tsv or .jsonl"),
         ("title,body\nsome,thing\n", [], "data.source_column"),
         ("text,id\nfine,1\nnot,quite,fine\nfine,3\n", [], "line 3"),
@@ -141,14 +184,14 @@ def test_bad_input_is_refused_and_loses_nothing():
         ("text,id\n,1\n", [], "is empty"),
     ]:
         Path("a.csv").write_text(contents)
-        assert said in refusal("predict", "model", "a.csv", LABELS, "out=old.csv", *words)
-        assert Path("a.csv").read_text() == contents and Path("old.csv").read_text() == "prediction\nkept"
+        assert said in refusal("predict", "model", "a.csv", LABELS, "out=new.csv", *words)
+        assert Path("a.csv").read_text() == contents and not Path("new.csv").exists()
     Path("a.csv").write_text("text\nfine\n")
-    Path("data.csv").write_text("text,label\nfine,yes\n")
-    assert "no earlier predictions" in refusal("predict", "model", "a.csv", LABELS, "out=data.csv")
-    for out in ("old.csv", "b.tsv", "b.tsv", "b.jsonl", "b.jsonl"):
-        pawl("predict", "model", "a.csv", LABELS, f"out={out}")
-    assert table("old.csv")[0]["text"] == "fine" and Path("data.csv").read_text() == "text,label\nfine,yes\n"
+    Path("new.csv").touch()
+    pawl("predict", "model", "a.csv", LABELS, "out=new.csv")
+    earlier = Path("new.csv").read_text()
+    assert "out=new.csv exists" in refusal("predict", "no-such-model/", "a.csv", "out=new.csv")
+    assert table("new.csv")[0]["text"] == "fine" and Path("new.csv").read_text() == earlier
     assert "there is no file b.csv" in refusal("predict", "model", "b.csv")
     Path("a.jsonl").write_text('{"text": "a"}\n{"text\n{"text": "c"}\n')
     assert [row["text"] for row in predicted("a.jsonl", LABELS, "data.on_error=skip")] == ["a", "c"]

@@ -199,6 +199,10 @@ def test_where_the_page_goes():
     for out, path in [("run", "run/report.html"), ("run", "run/report.html"), ("new/page.html", "new/page.html")]:
         assert pawl("report", "run", f"out={out}").stdout == path + "\n"
         assert Page(path).runs
+    edited = Path("new/page.html").read_text().replace("</title>", ", checked</title>")
+    Path("new/page.html").write_text(edited)
+    pawl("report", "run", "out=new/page.html")
+    assert Path("new/page.html.old").read_text() == edited and not Path("run/report.html.old").exists()
     write_log("run2", [])
     pawl("report", ".", "out=all.html")
     assert [row[0] for row in Page("all.html").rows("section[@id='overview']")] == ["Run", "./run", "./run2"]

@@ -1,7 +1,7 @@
 /* score_text [METRICS]
  *
- * Each line of standard input is a list of {"text", "references"}, with any of "target", "task" and "benchmark"; prints
- * its scores. Without METRICS, each line is a word; prints its stem. */
+ * Each line of standard input is a list of {"text", "references"}, with any of "prompt", "target", "task" and
+ * "benchmark"; prints its scores. Without METRICS, each line is a word; prints its stem. */
 #include <stdio.h>
 
 #include "base/words.h"
@@ -18,7 +18,8 @@ static char *scores_of(const Json *list, MetricChoice choice)
     AUTO_PREDICTIONS predictions = {0};
     for (int64_t i = 0; i < json_length(list); i++) {
         const Json *item = json_at(list, i), *references = json_get(item, "references");
-        Answer answer = {member_copy(item, "task"), .benchmark = json_as_string(json_get(item, "benchmark"), NULL)};
+        Answer answer = {member_copy(item, "task"), member_copy(item, "prompt"),
+                         .benchmark = json_as_string(json_get(item, "benchmark"), NULL)};
         for (int64_t r = 0; r < json_length(references); r++)
             ARRAY_PUSH(&answer.references, string_copy(json_as_string(json_at(references, r), "")));
         ARRAY_PUSH(&predictions, {answer, member_copy(item, "text"), .target = member_copy(item, "target")});

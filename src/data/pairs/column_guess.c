@@ -117,19 +117,28 @@ static bool is_provenance(const ColumnGuess *guess, const char *column)
            !first_column_of(guess->row, "target|tgt", NULL);
 }
 
-static bool is_in_target(const ColumnGuess *guess, const char *column)
+bool template_reads_column(const Template *template, const char *column)
 {
-    for (int64_t i = 0; i < guess->target->holes.count; i++) {
-        const char *path = guess->target->holes.items[i].column;
+    for (int64_t i = 0; i < template->holes.count; i++) {
+        const char *path = template->holes.items[i].column;
         if (equal(path, column) || (starts_with(path, column) && path[strlen(column)] == '.'))
             return true;
     }
     return false;
 }
 
+bool is_listed_column(const Json *names, const char *column)
+{
+    for (int64_t i = 0; json_kind(names) == JSON_ARRAY && i < json_length(names); i++)
+        if (is_column(column, json_as_string(json_at(names, i), "")))
+            return true;
+    return false;
+}
+
 static bool belongs_in_source(const ColumnGuess *guess, const char *column)
 {
-    if (is_in_target(guess, column) || is_rendering(guess, column) || is_provenance(guess, column))
+    if (template_reads_column(guess->target, column) || is_listed_column(guess->model_targets, column) ||
+        is_rendering(guess, column) || is_provenance(guess, column))
         return false;
     if (is_one_of(column, SOURCE_NAMES "|" SUPPORT_NAMES) || has_string(guess->used, column))
         return true;
@@ -151,11 +160,13 @@ static void advise_on_template(const ColumnGuess *guess, Error *err)
     enum { MOST_COLUMNS = 12 };
     AUTO_FREE Buffer setting = {0};
     int number = 0, listed = 0;
+    const char *last = NULL;
     buffer_printf(&setting, "data.template=");
     for (JsonMember m = json_first(guess->row); m.key && listed <= MOST_COLUMNS; m = json_next(m)) {
         number++;
         if (!belongs_in_source(guess, m.key))
             continue;
+        last = m.key;
         JsonType kind = json_kind(json_get(guess->first, m.key));
         buffer_printf(&setting, "%s", listed++ ? " " : "");
         if (is_plain_name(m.key) && column_number(m.key) == 0)
@@ -165,9 +176,10 @@ static void advise_on_template(const ColumnGuess *guess, Error *err)
         else
             buffer_printf(&setting, "{%d}", number);
     }
-    if (listed == 0 || listed > MOST_COLUMNS)
-        return;
-    error_hint(err, ", as in ", HINT(HINT_WORDS, setting.items));
+    if (listed == 1 && guess->wants_own_column && is_plain_name(last)) /* which keeps the model's wording */
+        error_hint(err, ", as in ", hint_word("data.source_column=%s", last));
+    else if (listed > 0 && listed <= MOST_COLUMNS)
+        error_hint(err, ", as in ", HINT(HINT_WORDS, setting.items));
 }
 
 /* Beside a column of classes, the only column of text is what they classify, whatever its name. */
@@ -190,7 +202,9 @@ bool guess_source_column(const ColumnGuess *guess, const char **column, Error *e
     bool takes_any = (guess->takes_any_name || is_classified(guess)) && found < wanted &&
                      !first_column_of(guess->first, SOURCE_NAMES, NULL);
     for (JsonMember m = json_first(guess->first); m.key && takes_any; m = json_next(m))
-        if (json_length(guess->first) == 1 ? !is_one_of(m.key, ID_NAMES) : belongs_in_source(guess, m.key)) {
+        if (json_length(guess->first) == 1
+                ? !is_one_of(m.key, ID_NAMES) && !is_listed_column(guess->model_targets, m.key)
+                : belongs_in_source(guess, m.key)) {
             *column = m.key;
             found++;
         }
@@ -279,6 +293,71 @@ bool check_guessed_target(const RowSample *sample, const char *column, Error *er
             return refuse_guess(sample, &TARGET_SIDE, column, err);
     }
     return true;
+}
+
+/* Such as 2026-01-31, 1/31/26 9:00 or 2026-01-31T09:00:00+01:00. */
+static bool is_date(const char *text)
+{
+    int64_t length = (int64_t)strlen(text);
+    bool has_parts =
+        count_byte(text, length, '-') >= 2 || count_byte(text, length, '/') == 2 || count_byte(text, length, '.') == 2;
+    return has_parts && (int64_t)strspn(text, "0123456789-/.:+ TZAPM") == length;
+}
+
+/* Such as T-1042, or a hash. */
+static bool is_code(const char *text)
+{
+    return strpbrk(text, "0123456789") && !read_number(text, &(double){0}) &&
+           text[strspn(text, "0123456789abcdefABCDEFGHIJKLMNOPQRSTUVWXYZ#_-")] == '\0';
+}
+
+static bool all_values_are(bool (*test)(const char *), const RowSample *sample, const char *column)
+{
+    for (int64_t i = 0; i < json_length(sample->rows); i++) {
+        const Json *value = json_get(json_at(sample->rows, i), column);
+        if (!is_blank_value(value) && !test(json_as_string(value, "")))
+            return false;
+    }
+    return true;
+}
+
+/* As when the file has no header. */
+static bool name_is_a_value(const RowSample *sample, const char *column)
+{
+    for (int64_t i = 0; i < json_length(sample->rows); i++)
+        if (equal(json_as_string(json_get(json_at(sample->rows, i), column), ""), column))
+            return true;
+    return false;
+}
+
+bool find_text_and_label(const RowSample *sample, const char **text, const char **label)
+{
+    enum { LEAST_TEXT_BYTES = 24 }; /* longer than names are */
+    *text = *label = NULL;
+    for (JsonMember m = json_first(json_at(sample->rows, 0)); m.key; m = json_next(m)) {
+        ColumnProfile column = profile_column(sample, m.key);
+        /* In a sorted file, the column of labels looks constant at first. */
+        if (column.is_constant && !sample->is_whole_file)
+            return false;
+        if (column.is_constant || is_unnamed_column(m.key) || all_values_are(is_date, sample, m.key) ||
+            (!column.is_category && (is_id_column(m.key) || all_values_are(is_code, sample, m.key))))
+            continue;
+        bool is_label = column.is_category && column.mean_bytes <= SHORT_BYTES && !is_id_column(m.key);
+        bool is_text = !column.is_category && column.is_text && column.mean_bytes >= LEAST_TEXT_BYTES;
+        const char **role = is_label ? label : is_text ? text : NULL;
+        if (!role || *role || column_number(m.key) > 0 || name_is_a_value(sample, m.key))
+            return false;
+        *role = m.key;
+    }
+    return *text && *label;
+}
+
+bool columns_rule_out_text(const Json *row)
+{
+    int count = 0;
+    for (JsonMember m = json_first(row); m.key; m = json_next(m))
+        count += !is_id_column(m.key) && !is_unnamed_column(m.key);
+    return count > 1 && !first_column_of(row, "text", NULL);
 }
 
 bool columns_suggest_pairs(const Json *row)

@@ -5,11 +5,13 @@
 
 typedef struct {
     const Json *row;
-    const Json *first;      /* the file's first row, whose values are judged */
-    const Strings *used;    /* the columns that already have a use */
-    bool has_layout;        /* which makes the source from some of those */
-    const Template *target; /* once it is known */
-    bool takes_any_name;    /* no target is needed, so the only column of text is the source */
+    const Json *first;         /* the file's first row, whose values are judged */
+    const Strings *used;       /* the columns that already have a use */
+    bool has_layout;           /* which makes the source from some of those */
+    const Template *target;    /* once it is known */
+    bool takes_any_name;       /* no target is needed, so the only column of text is the source */
+    bool wants_own_column;     /* the model was trained on a column that the row lacks */
+    const Json *model_targets; /* as in PairFormat */
 } ColumnGuess;
 
 /* The one unused column with any of `names`, or NULL. */
@@ -31,11 +33,22 @@ typedef struct {
 bool check_guessed_source(const RowSample *sample, const char *column, Error *err);
 bool check_guessed_target(const RowSample *sample, const char *column, Error *err);
 
+/* The source and target by their values alone: if one column is text, one has a few labels, and all others are ids or
+ * dates. The names are those of the sample's first row. */
+bool find_text_and_label(const RowSample *sample, const char **text, const char **label);
+
+/* Whether the row could only be meant as a pair: it has several columns beside its ids, and none named "text". */
+bool columns_rule_out_text(const Json *row);
+
 /* Whether the row's columns, clear or not, are those of pairs rather than of running text. */
 bool columns_suggest_pairs(const Json *row);
 
 /* Whether it has a column of text and one that is named as a target, which could be either. */
 bool columns_label_text(const Json *row);
+
+bool template_reads_column(const Template *template, const char *column);
+/* `names` is a list, or NULL. */
+bool is_listed_column(const Json *names, const char *column);
 
 /* Whether the name is blank, as that of pandas' index is. */
 bool is_unnamed_column(const char *column);

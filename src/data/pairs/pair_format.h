@@ -16,6 +16,7 @@ typedef struct {
     bool ends_with_newline;     /* in that case, so does any other source */
     bool lacks_targets;         /* only the sources are read */
     const char *model_template; /* that the model was trained with, unless the source has its own; may be NULL */
+    const Json *model_targets;  /* the columns that it learnt to write, and which are so no source; may be NULL */
     bool version_1_ids;         /* format version 1 took all of a source for token ids if its first row was */
 } PairFormat;
 

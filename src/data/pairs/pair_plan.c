@@ -14,7 +14,7 @@ struct PairPlan {
     const GlueTask *glue; /* if it words the target */
     bool source_is_prompt, lacks_targets;
     bool source_is_guess, target_is_guess;
-    bool target_is_letter, target_is_answers;
+    bool target_is_letter, target_is_answers, is_squad;
     const char *list_column; /* the target's, if it is a plain column and so may hold lists */
     bool joins_lists;        /* as classes, rather than taking each item as a right answer */
     bool parses_lists;       /* that pandas printed, such as "['a', 'b']" */
@@ -106,16 +106,20 @@ static bool choose_unnamed_sides(PairPlan *plan, const PairFormat *format, const
                                  Error *err)
 {
     bool has_source = wording_is_given(format->source);
+    for (JsonMember m = json_first(row); m.key && !has_source; m = json_next(m))
+        if (is_listed_column(format->model_targets, m.key))
+            ARRAY_PUSH(&plan->used, string_copy(m.key));
     if (!has_source) {
         plan->match = layout_match(row, first, &plan->used);
         layout_columns(&plan->match, &plan->used);
     }
     ColumnGuess guess = {.row = row, .first = first, .used = &plan->used, .has_layout = plan->match.layout != NULL};
+    guess.model_targets = format->model_targets;
     plan->source_is_guess = !has_source && !guess.has_layout;
     plan->target_is_guess = !wording_is_given(format->target) && !guess.has_layout && !plan->lacks_targets;
     /* Where the model's own column is missing, another among several is as likely a name as its text. */
-    bool wants_own_column = format->model_template && !strstr(format->model_template, "{" PROMPT_COLUMN "}");
-    guess.takes_any_name = plan->lacks_targets && (!wants_own_column || json_length(first) == 1);
+    guess.wants_own_column = format->model_template && !strstr(format->model_template, "{" PROMPT_COLUMN "}");
+    guess.takes_any_name = plan->lacks_targets && (!guess.wants_own_column || json_length(first) == 1);
     /* A target that is not needed may still be there, and is then no part of the source. */
     if (!wording_is_given(format->target) && !choose_target(plan, &guess, err) && !plan->lacks_targets)
         return false;
@@ -200,6 +204,7 @@ PairPlan *pair_plan_new(const PairFormat *format, const Json *row, const Json *f
         const char *target = plan->target.holes.items[0].column;
         plan->target_is_letter = layout && layout->has_choices && is_one_of(target, layout->targets);
         plan->target_is_answers = !plan->target_is_letter && is_column(target, "answers");
+        plan->is_squad = is_one_of(target, "answers|answers.text") && first_column_of(row, "context", NULL);
         if (!plan->target_is_letter && !plan->target_is_answers)
             plan_lists(plan, target, first);
     }
@@ -225,6 +230,18 @@ const char *pair_plan_unusual_source(const PairPlan *plan)
     const char *column =
         plan->source_is_guess && plan->source.holes.count == 1 ? plan->source.holes.items[0].column : NULL;
     return column && !is_one_of(column, SOURCE_NAMES) ? column : NULL;
+}
+
+Strings pair_plan_unusual_targets(const PairPlan *plan)
+{
+    Strings columns = {0};
+    for (int64_t i = 0; i < plan->columns.count; i++) {
+        const char *column = plan->columns.items[i];
+        if (template_reads_column(&plan->target, column) && !template_reads_column(&plan->source, column) &&
+            !is_one_of(column, TARGET_NAMES) && column_number(column) == 0)
+            ARRAY_PUSH(&columns, string_copy(column));
+    }
+    return columns;
 }
 
 const char *pair_plan_layout(const PairPlan *plan)
@@ -342,6 +359,8 @@ Fill pair_plan_fill(const PairPlan *plan, const Json *row, const AnswerVotes *vo
         fill = fill_target(plan, row, targets, err);
     for (int64_t i = 0; fill == FILLED && plan->target_is_letter && i < targets->count; i++)
         fill = answer_to_letter(votes, &choices, column, &targets->items[i], err);
+    if (plan->is_squad)
+        text->benchmark = "squad";
     if (fill != FILLED || !plan->glue)
         return fill;
     text->benchmark = plan->glue->name;

@@ -46,3 +46,5 @@ Fill pair_plan_fill(const PairPlan *plan, const Json *row, const AnswerVotes *vo
 
 /* The column that was taken as the source although its name is not a usual one, or NULL. */
 const char *pair_plan_unusual_source(const PairPlan *plan);
+/* Likewise the columns that only the target reads. */
+Strings pair_plan_unusual_targets(const PairPlan *plan);

@@ -387,6 +387,11 @@ const char *pair_reader_unusual_source(const PairReader *reader)
     return reader->plan ? pair_plan_unusual_source(reader->plan) : NULL;
 }
 
+Strings pair_reader_unusual_targets(const PairReader *reader)
+{
+    return reader->plan ? pair_plan_unusual_targets(reader->plan) : (Strings){0};
+}
+
 const char *pair_reader_note(const PairReader *reader)
 {
     return reader->note;

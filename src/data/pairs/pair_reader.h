@@ -38,6 +38,7 @@ bool pair_reader_has_choices(const PairReader *reader);
 /* The named columns of the first row that neither side uses. */
 const Strings *pair_reader_unused_columns(const PairReader *reader);
 const char *pair_reader_unusual_source(const PairReader *reader);
+Strings pair_reader_unusual_targets(const PairReader *reader);
 
 /* What the reader had to decide about the file, for the start-up summary ("line 1 is read as a header"), or NULL. */
 const char *pair_reader_note(const PairReader *reader);

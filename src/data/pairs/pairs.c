@@ -473,7 +473,7 @@ void pair_unpack_text(const char *bytes, int64_t count, Pair *pair)
         json_parse(text, bytes + count - text, &pair->conversation, NULL, &(Error){0});
         return;
     }
-    pair->text.benchmark = glue ? glue->name : NULL;
+    pair->text.benchmark = glue ? glue->name : equal(bytes, "squad") ? "squad" : NULL;
     pair->text.prompt = string_copy(text);
     for (text += strlen(text) + 1; text < bytes + count; text += strlen(text) + 1)
         ARRAY_PUSH(&pair->text.references, string_copy(text));

@@ -16,7 +16,7 @@
 #include "pawl.h"
 
 enum {
-    INDEX_FORMAT = 4,            /* raise it when a reader changes what it gives, so that cached indexes are rebuilt */
+    INDEX_FORMAT = 5,            /* raise it when a reader changes what it gives, so that cached indexes are rebuilt */
     HOPELESS_BAD_RECORDS = 1000, /* so many before any good one mean a wrong column or format */
     RECORDS_BETWEEN_REPORTS = 1024,
     CELL_BYTES = 8 * KIB,
@@ -153,6 +153,10 @@ static void note_reading(Json *notes, const FileReader *reader, int64_t file)
     note_once(notes, "layout", pair_reader_layout(reader->pairs));
     note_once(notes, "note", pair_reader_note(reader->pairs));
     note_once(notes, "source", pair_reader_unusual_source(reader->pairs));
+    AUTO_STRINGS targets = pair_reader_unusual_targets(reader->pairs);
+    Json *list = targets.count > 0 && !json_has(notes, "targets") ? json_set(notes, "targets", json_new_array()) : NULL;
+    for (int64_t i = 0; list && i < targets.count; i++)
+        json_push(list, json_new_string(targets.items[i]));
     const Strings *unused = pair_reader_unused_columns(reader->pairs);
     for (int64_t i = 0; i < unused->count; i++)
         json_set(json_get(notes, "unused"), unused->items[i], NULL);
@@ -166,6 +170,11 @@ const char *index_layout(const Index *index)
 const char *index_unusual_source(const Index *index)
 {
     return json_as_string(json_get(index_notes(index), "source"), NULL);
+}
+
+const Json *index_unusual_targets(const Index *index)
+{
+    return json_get(index_notes(index), "targets");
 }
 
 const Json *index_unused_columns(const Index *index)

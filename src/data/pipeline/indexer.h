@@ -46,6 +46,8 @@ const Json *index_unused_columns(const Index *index);
 const char *index_layout(const Index *index);
 /* A source column that no other file's names would lead to, or NULL. */
 const char *index_unusual_source(const Index *index);
+/* Likewise a list of the columns that make the target, or NULL. */
+const Json *index_unusual_targets(const Index *index);
 
 /* Adds to a bad record's message how to get past it. */
 void advise_on_bad_record(Error *err);

@@ -107,6 +107,23 @@ bool source_first_row(const Source *source, const Settings *settings, Reporter *
     return true;
 }
 
+Json *source_first_rows(const Source *source, const Settings *settings, int64_t most, bool *is_all)
+{
+    AUTO(ShardCache) *shards = shard_cache_for(source, settings);
+    FileReadOptions reading = {settings, source, READ_ROWS, .shards = shards};
+    Error ignored;
+    AUTO(FileReader) *reader = file_reader_open(&reading, 0, &(bool){0}, &ignored);
+    Json *rows = json_new_array();
+    RecordStatus status = reader ? RECORD_OK : RECORD_BROKEN;
+    for (int64_t i = 0; i < most && (status == RECORD_OK || status == RECORD_BAD); i++) {
+        Record record;
+        if ((status = records_next(reader->records, &record, &ignored)) == RECORD_OK && record.fields)
+            json_push(rows, json_clone(record.fields));
+    }
+    *is_all = status == RECORD_END && source->files.count == 1;
+    return rows;
+}
+
 bool source_holds_conversations(const Source *source, const Settings *settings, Reporter *reporter)
 {
     if (source->files.count == 0 || source->has_instructions)

@@ -42,6 +42,9 @@ DocumentSplit source_documents(const Source *source, const Settings *settings);
 /* The first sound row of the source, or NULL if there is none. It fails only if a file cannot be had. */
 bool source_first_row(const Source *source, const Settings *settings, Reporter *reporter, Json **row, Error *err);
 
+/* A list of the sound ones among the first `most` rows of its first file. `*is_all` if the source has no more. */
+Json *source_first_rows(const Source *source, const Settings *settings, int64_t most, bool *is_all);
+
 /* Whether its first pair is one. What is wrong with the file is reported when it is indexed. */
 bool source_holds_conversations(const Source *source, const Settings *settings, Reporter *reporter);
 

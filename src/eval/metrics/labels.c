@@ -3,6 +3,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "eval/metrics/rouge.h"
 #include "tokenizer/string_map.h"
 
 /* Of one class: how often it was the right answer, was predicted, and was both. */
@@ -103,17 +104,11 @@ static double spearman_correlation(const double *x, const double *y, int64_t cou
 
 /* Labels */
 
-static bool same_label(const char *a, const char *b)
-{
-    StringView x = view_trimmed(a), y = view_trimmed(b);
-    return x.length == y.length && memcmp(x.bytes, y.bytes, x.length) == 0;
-}
-
 const char *label_meant(const Prediction *prediction, const char *reference)
 {
     const char *label = NULL;
     for (JsonMember m = json_first(prediction->probabilities); m.key; m = json_next(m)) {
-        if (same_label(m.key, reference))
+        if (exact_match(m.key, reference) > 0)
             return m.key;
         if (views_equal_ignoring_case(view_trimmed(m.key), view_trimmed(reference)))
             label = m.key;
@@ -126,7 +121,7 @@ static const char *wanted_label(const Prediction *prediction)
 {
     const Strings *references = &prediction->answer.references;
     for (int64_t i = 1; i < references->count; i++)
-        if (same_label(prediction->text, references->items[i]))
+        if (exact_match(prediction->text, references->items[i]) > 0)
             return references->items[i];
     const char *label = label_meant(prediction, references->items[0]);
     return label ? label : references->items[0];
@@ -136,7 +131,7 @@ double label_accuracy(const Predictions *task)
 {
     double right = 0;
     for (int64_t i = 0; i < task->count; i++)
-        right += same_label(task->items[i].text, wanted_label(&task->items[i]));
+        right += exact_match(task->items[i].text, wanted_label(&task->items[i]));
     return right / (double)task->count;
 }
 

@@ -37,10 +37,38 @@ static double nanot5_rouge_l(const Predictions *task)
     return sum / (double)task->count;
 }
 
+typedef double Comparison(const char *text, const char *reference);
+
+static double best_of_references(Comparison *compare, const Prediction *prediction)
+{
+    double best = 0;
+    for (int64_t i = 0; i < prediction->answer.references.count; i++)
+        best = fmax(best, compare(prediction->text, prediction->answer.references.items[i]));
+    return best;
+}
+
+static bool is_from(const Prediction *prediction, const char *benchmark)
+{
+    return prediction->answer.benchmark && equal(prediction->answer.benchmark, benchmark);
+}
+
+/* Two benchmarks define their own, and their scores must compare with published ones. */
+static double task_exact_match(const Predictions *task)
+{
+    double sum = 0;
+    for (const Prediction *p = task->items; p < task->items + task->count; p++) {
+        Comparison *compare = is_from(p, "natural-instructions") ? normalized_exact_match
+                              : is_from(p, "squad")              ? squad_exact_match
+                                                                 : exact_match;
+        sum += best_of_references(compare, p);
+    }
+    return sum / (double)task->count;
+}
+
 /* It has either `against` or `over`. */
 typedef struct {
     const char *name;
-    double (*against)(const char *text, const char *reference); /* an example scores its best reference's */
+    Comparison *against;
     double (*over)(const Predictions *task);
     const char *needs; /* to be defined */
 } Metric;
@@ -57,7 +85,8 @@ static const Metric METRICS[] = {
     {"nanot5_rougeL", .over = nanot5_rouge_l},
     {"bleu", .over = corpus_bleu},
     {"chrf", .over = corpus_chrf},
-    {"exact_match", .against = exact_match},
+    {"exact_match", .over = task_exact_match},
+    {"normalized_exact_match", .against = normalized_exact_match},
     {"label_accuracy", .over = label_accuracy},
     {"macro_f1", .over = label_macro_f1},
     {"f1", .over = label_f1, .needs = "a positive label among the references or the predictions"},
@@ -72,12 +101,8 @@ static double measure(const Metric *metric, const Predictions *task)
     if (metric->over)
         return metric->over(task);
     double sum = 0;
-    for (const Prediction *p = task->items; p < task->items + task->count; p++) {
-        double best = 0;
-        for (int64_t i = 0; i < p->answer.references.count; i++)
-            best = fmax(best, metric->against(p->text, p->answer.references.items[i]));
-        sum += best;
-    }
+    for (const Prediction *p = task->items; p < task->items + task->count; p++)
+        sum += best_of_references(metric->against, p);
     return sum / (double)task->count;
 }
 
@@ -130,9 +155,9 @@ bool metrics_choose(const Json *names, MetricChoice *choice, Error *err)
     return true;
 }
 
-/* The characters of the references, other than white space. */
+/* What the references are made of. */
 typedef struct {
-    int64_t letters, letters_beyond_ascii, symbols;
+    int64_t letters, letters_beyond_ascii, symbols, spaces;
 } Script;
 
 static Script script_of(const Predictions *task)
@@ -146,9 +171,30 @@ static Script script_of(const Predictions *task)
             script.letters += is_letter;
             script.letters_beyond_ascii += is_letter && character >= 0x80;
             script.symbols += !is_letter && !character_is_space(character);
+            script.spaces += character_is_space(character);
         }
     }
     return script;
+}
+
+/* Whether most references keep most of their source's words, as when a text is corrected or punctuated. */
+static bool is_editing(const Predictions *task)
+{
+    int64_t edits = 0;
+    for (const Prediction *p = task->items; p < task->items + task->count; p++) {
+        const char *source = p->answer.prompt, *reference = p->answer.references.items[0];
+        edits += source && strlen(source) < 4 * strlen(reference) && unicode_rouge_1(source, reference) > 0.5;
+    }
+    return 2 * edits > task->count;
+}
+
+/* ROUGE sees neither symbols nor case. They matter little in new prose, where symbols are about one character in 20,
+ * but are much of the task in code, in a value such as a date or a name, and in an edit. */
+static bool is_beyond_rouge(const Predictions *task, Script script)
+{
+    enum { VALUE_LETTERS = 24, VALUE_SPACES = 2 };
+    bool are_values = script.letters <= VALUE_LETTERS * task->count && script.spaces <= VALUE_SPACES * task->count;
+    return 6 * script.symbols > script.letters || are_values || is_editing(task);
 }
 
 static bool is_mostly_labels(const Predictions *task)
@@ -190,8 +236,7 @@ static unsigned usual_metrics(const Predictions *task)
         metrics |= bits_of("unicode_rouge1 unicode_rouge2 unicode_rougeL");
     if (are_labels)
         return metrics | bits_of("accuracy macro_f1");
-    /* ROUGE sees no symbols. In prose they are about one character in 20, and in code one in 4. */
-    return 6 * script.symbols > script.letters ? metrics | bits_of("chrf") : metrics;
+    return !is_from(task->items, "squad") && is_beyond_rouge(task, script) ? metrics | bits_of("chrf") : metrics;
 }
 
 const char *metrics_main(const Json *scores, MetricChoice choice)

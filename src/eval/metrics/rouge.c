@@ -209,6 +209,32 @@ static char *bare_words(const char *text)
 
 double exact_match(const char *text, const char *reference)
 {
+    StringView made = view_trimmed(text), wanted = view_trimmed(reference);
+    return made.length == wanted.length && memcmp(made.bytes, wanted.bytes, made.length) == 0;
+}
+
+double normalized_exact_match(const char *text, const char *reference)
+{
     AUTO_FREE char *made = bare_words(text), *wanted = bare_words(reference);
+    return equal(made, wanted);
+}
+
+static char *without_articles(const char *text)
+{
+    AUTO_FREE char *bare = bare_words(text);
+    StringView view = view_of(bare);
+    for (int64_t at = 0; at < view.length;) {
+        int64_t start = at, end = at;
+        while (at < view.length && character_is_alphanumeric(character_next(view, &at)))
+            end = at;
+        if (word_is_among(bare + start, end - start, "a an the"))
+            memset(bare + start, ' ', end - start);
+    }
+    return bare_words(bare);
+}
+
+double squad_exact_match(const char *text, const char *reference)
+{
+    AUTO_FREE char *made = without_articles(text), *wanted = without_articles(reference);
     return equal(made, wanted);
 }

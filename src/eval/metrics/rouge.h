@@ -11,8 +11,12 @@ double unicode_rouge_1(const char *text, const char *reference);
 double unicode_rouge_2(const char *text, const char *reference);
 double unicode_rouge_l(const char *text, const char *reference);
 
-/* Natural Instructions' test: 1 if they are equal but for case, ASCII punctuation and the amount of white space. */
+/* 1 if they are equal but for the white space around them. */
 double exact_match(const char *text, const char *reference);
+/* Natural Instructions' test: 1 if they are equal but for case, ASCII punctuation and the amount of white space. */
+double normalized_exact_match(const char *text, const char *reference);
+/* SQuAD's, which also ignores "a", "an" and "the". */
+double squad_exact_match(const char *text, const char *reference);
 
 /* stemmer.c: shortens `word`, in lower-case ASCII, to its stem. */
 void stem_word(char *word);

@@ -12,22 +12,24 @@ bool row_format_of(const char *name, RowFormat *format, Error *err)
     return refuse(err, "%s must end in .csv, .tsv or .jsonl, which chooses its format", name);
 }
 
-/* A signed number is none. Some spreadsheets skip leading white space. */
+/* A signed number is none, and nor is "+44 20 7946" or a dash. Some spreadsheets skip leading white space. */
 static bool is_formula(const char *cell)
 {
     cell += strspn(cell, " \t\r\n");
+    if (*cell != '+' && *cell != '-')
+        return *cell == '=' || *cell == '@';
     char *end;
     (void)strtod(cell, &end);
     bool is_number = *end == '\0' && cell[strspn(cell, "+-.0123456789eE")] == '\0';
-    return *cell && strchr("=+-@", *cell) && !is_number;
+    return !is_number && cell[1 + strspn(cell + 1, " 0123456789")] != '\0' && cell[strspn(cell, "-")] != '\0';
 }
 
 /* Quotes also guard the other separators, by which a spreadsheet in another locale may split the line. */
-static void write_cell(const char *cell, int64_t length, Buffer *text)
+static void write_cell(const char *cell, int64_t length, bool is_verbatim, Buffer *text)
 {
     bool is_quoted = (int64_t)strcspn(cell, ",;\t\"\r\n") < length;
     buffer_append(text, "\"", is_quoted);
-    buffer_append(text, "'", is_formula(cell));
+    buffer_append(text, "'", !is_verbatim && is_formula(cell));
     for (int64_t i = 0; i < length; i++) {
         buffer_append(text, "\"", cell[i] == '"');
         buffer_append(text, cell + i, 1);
@@ -35,18 +37,18 @@ static void write_cell(const char *cell, int64_t length, Buffer *text)
     buffer_append(text, "\"", is_quoted);
 }
 
-static void write_line(const Json *columns, const Json *row, const char *separator, Buffer *text)
+static void write_line(const Json *columns, const Json *row, const char *separator, const Json *verbatim, Buffer *text)
 {
     for (JsonMember column = json_first(columns); column.key; column = json_next(column)) {
         const Json *value = json_get(row, column.key);
         AUTO_FREE char *spelt = json_kind(value) == JSON_STRING ? NULL : value ? json_line(value) : string_copy("");
         write_cell(spelt ? spelt : json_as_string(value, ""), spelt ? (int64_t)strlen(spelt) : json_length(value),
-                   text);
+                   json_has(verbatim, column.key), text);
         buffer_append(text, json_next(column).key ? separator : "\n", 1);
     }
 }
 
-void rows_write(const Json *rows, RowFormat format, Buffer *text)
+void rows_write_verbatim(const Json *rows, RowFormat format, const Json *verbatim, Buffer *text)
 {
     if (format == ROWS_JSON_LINES) {
         for (int64_t i = 0; i < json_length(rows); i++) {
@@ -61,5 +63,10 @@ void rows_write(const Json *rows, RowFormat format, Buffer *text)
             if (!json_has(header, m.key))
                 json_set(header, m.key, json_new_string(m.key));
     for (int64_t i = -1; i < json_length(rows); i++)
-        write_line(header, i < 0 ? header : json_at(rows, i), format == ROWS_TSV ? "\t" : ",", text);
+        write_line(header, i < 0 ? header : json_at(rows, i), format == ROWS_TSV ? "\t" : ",", verbatim, text);
+}
+
+void rows_write(const Json *rows, RowFormat format, Buffer *text)
+{
+    rows_write_verbatim(rows, format, NULL, text);
 }

@@ -84,6 +84,15 @@ char *aside_path(const char *path, const char *reason)
     return aside;
 }
 
+bool keep_as_old(Disk *disk, const char *path, Reporter *reporter, Error *err)
+{
+    AUTO_FREE char *aside = aside_path(path, "old");
+    if (!disk_rename(disk, path, aside, err))
+        return false;
+    report_note(reporter, "the earlier %s is kept as %s", path, aside);
+    return true;
+}
+
 bool is_run_folder(const char *path)
 {
     if (folder_has(path, RUN_MARKER))

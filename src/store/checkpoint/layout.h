@@ -13,8 +13,9 @@
  * A second folder to be set aside under one name gets "-2" after it, and so on. */
 #pragma once
 
-#include "base/error.h"
+#include "base/disk.h"
 #include "base/memory.h"
+#include "base/report.h"
 
 #define RUN_MARKER ".pawl-run"
 #define RUN_CONFIG "config.yaml"
@@ -48,6 +49,8 @@ char *checkpoint_path(const char *run, int64_t step);
 
 /* "PATH.REASON", or the first of "PATH.REASON-2"... that does not exist. */
 char *aside_path(const char *path, const char *reason);
+/* Renames a file that is about to be replaced, and may hold the user's work, to PATH.old, and says so. */
+bool keep_as_old(Disk *disk, const char *path, Reporter *reporter, Error *err);
 
 /* Whether pawl has started a run in `path`. */
 bool is_run_folder(const char *path);

@@ -8,8 +8,10 @@
 #include "store/atomic/staging.h"
 
 #define GENERATION_CONFIG "generation_config.json"
-/* Our own keys: the template of the sources that the model was trained on, and a classifier's labels. */
+/* Our own keys: the template of the sources that the model was trained on, the columns of its targets unless they have
+ * a usual name, and a classifier's labels. */
 #define TEMPLATE_KEY "pawl_template"
+#define TARGETS_KEY "pawl_target_columns"
 #define LABELS_KEY "pawl_labels"
 
 #define START_KEY "decoder_start_token_id"

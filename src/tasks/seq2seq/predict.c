@@ -5,6 +5,7 @@
 #include "data/pairs/pair_reader.h"
 #include "generate/prompt.h"
 #include "generate/prompt_template.h"
+#include "store/model/generation_config.h"
 
 enum { ROWS_AT_ONCE = USUAL_RUN_PROMPTS };
 
@@ -13,6 +14,7 @@ static PairReader *open_sources(const Settings *settings, const StoredModel *sto
     PairFormat format = pair_format(settings, NULL);
     format.source_is_prompt = !stored->model->family->has_encoder && !uses_chat_template(settings, stored);
     format.lacks_targets = true;
+    format.model_targets = json_get(stored->generation, TARGETS_KEY);
     RecordOptions options = {
         .encoding = settings->data.encoding, .documents = DOCUMENTS_LINES, .keeps_blank_rows = true};
     return pair_format_check(&format, err) ? pair_reader_open(path, &options, &format, err) : NULL;

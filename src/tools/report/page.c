@@ -4,11 +4,13 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/checksum.h"
 #include "base/disk.h"
 #include "base/files.h"
 #include "base/shortage.h"
 #include "base/words.h"
 #include "eval/loss.h"
+#include "store/checkpoint/layout.h"
 #include "tools/report/html.h"
 #include "tools/report/sections.h"
 
@@ -23,6 +25,19 @@ static bool is_report_page(const char *path)
     AUTO_CLOSE int file = open_optional(path, O_RDONLY | O_NONBLOCK, 0);
     char start[sizeof OPENING - 1];
     return read_at(file, path, 0, start, sizeof start, &(Error){0}) && memcmp(start, OPENING, sizeof start) == 0;
+}
+
+/* A page ends with the checksum of what precedes it, which tells whether it has been edited since. */
+#define SEAL "<!-- %016" PRIx64 " --></html>\n"
+enum { SEAL_BYTES = sizeof "<!-- 0123456789abcdef --></html>\n" - 1 };
+
+static bool is_edited(const char *path)
+{
+    AUTO_FREE Buffer page = {0};
+    read_file(path, path_size(path), &page, &(Error){0});
+    int64_t length = page.count - SEAL_BYTES;
+    AUTO_FREE char *seal = length > 0 ? string_format(SEAL, checksum_of(page.items, length)) : NULL;
+    return !seal || memcmp(page.items + length, seal, SEAL_BYTES) != 0;
 }
 
 static void append_head(Buffer *page, const Runs *runs)
@@ -125,7 +140,7 @@ char *report_page(const char *const *paths, int count, Reporter *reporter, Error
     section_samples(&page, &runs);
     section_timing(&page, &runs, reporter);
     append_script(&page, &runs);
-    buffer_printf(&page, "</html>\n");
+    buffer_printf(&page, SEAL, checksum_of(page.items, page.count));
     return page.items;
 }
 
@@ -150,6 +165,7 @@ char *report_write(const char *const *paths, int count, const char *out, Reporte
     AUTO_FREE char *path = page_path(out), *folder = path_parent(path);
     AUTO_FREE char *page = check_destination(path, err) ? report_page(paths, count, reporter, err) : NULL;
     bool written = page && disk_make_path(disk_system(), folder, err) &&
+                   (path_size(path) <= 0 || !is_edited(path) || keep_as_old(disk_system(), path, reporter, err)) &&
                    disk_replace(disk_system(), path, page, (int64_t)strlen(page), err);
     return written ? TAKE(path) : NULL;
 }
