@@ -3,6 +3,7 @@
 
 #include "cli/cli.h"
 #include "cli/terminal.h"
+#include "formats/records/row_writer.h"
 #include "tools/tools.h"
 
 static bool print(const char *text, int64_t length, Error *err)
@@ -21,9 +22,10 @@ static bool print_json(RowSink *sink, const Json *row, Error *err)
 
 static bool print_table(Settings *settings, const char *model, const char *path, Reporter *reporter, Error *err)
 {
+    AUTO(Json) *rows = predict_table(settings, model, path, reporter, err);
     AUTO_FREE Buffer text = {0};
-    return predict_text(settings, model, path, ROWS_CSV, reporter, &text, &(int64_t){0}, err) &&
-           print(text.items, text.count, err);
+    rows_write(rows, ROWS_CSV, &text);
+    return rows && print(text.items, text.count, err);
 }
 
 static bool write_file(const Invocation *call, Settings *settings, const char *model, const char *path, Error *err)
@@ -47,7 +49,7 @@ static int run_predict(const Invocation *call, Error *err)
         return err->kind;
     const char *model = operands[0], *path = operands[1];
     bool done = settings->out ? write_file(call, settings, model, path, err)
-                : call->json  ? predict_rows(settings, model, path, &(RowSink){.put = print_json}, call->reporter, err)
+                : call->json  ? predict_rows(settings, model, path, &(RowSink){print_json}, call->reporter, err)
                               : print_table(settings, model, path, call->reporter, err);
     return done ? 0 : (int)err->kind;
 }

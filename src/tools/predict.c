@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "formats/records/records.h"
+#include "formats/records/row_writer.h"
 #include "formats/xlsx/xlsx.h"
 #include "generate/prompt.h"
 #include "tools/tools.h"
@@ -18,7 +18,7 @@ typedef struct {
 } Joiner;
 
 /* Takes `value`. A column that the row has already is kept, and the new one is numbered. */
-static void add_column(const Joiner *self, Json *row, const char *name, Json *value)
+static void add_column(Json *row, const char *name, Json *value)
 {
     AUTO_FREE char *unused = string_copy(name);
     for (int number = 2; json_has(row, unused); number++) {
@@ -26,8 +26,6 @@ static void add_column(const Joiner *self, Json *row, const char *name, Json *va
         unused = string_format("%s_%d", name, number);
     }
     json_set(row, unused, value);
-    if (self->rows->added)
-        json_set(self->rows->added, unused, NULL);
 }
 
 static bool join(AnswerSink *sink, const Json *row, const Json *answer, const char *problem, Error *err)
@@ -42,9 +40,9 @@ static bool join(AnswerSink *sink, const Json *row, const Json *answer, const ch
     for (JsonMember m = json_first(row); m.key; m = json_next(m))
         json_set(joined, m.key, json_share(m.value));
     if (!answer)
-        add_column(self, joined, "prediction", NULL);
+        add_column(joined, "prediction", NULL);
     for (JsonMember m = json_first(answer); m.key; m = json_next(m))
-        add_column(self, joined, m.key, json_share(m.value));
+        add_column(joined, m.key, json_share(m.value));
     return self->rows->put(self->rows, joined, err);
 }
 
@@ -102,29 +100,19 @@ static bool collect(RowSink *sink, const Json *row, Error *err)
     return true;
 }
 
+Json *predict_table(Settings *settings, const char *name, const char *path, Reporter *reporter, Error *err)
+{
+    AUTO(Json) *rows = json_new_array();
+    return predict_rows(settings, name, path, &(Collector){{collect}, rows}.sink, reporter, err) ? TAKE(rows) : NULL;
+}
+
 Json *predict_table_with(const LoadedModel *loaded, Settings *settings, const char *name, const char *path,
                          Reporter *reporter, Error *err)
 {
     AUTO(Json) *rows = json_new_array();
-    Collector collector = {{.put = collect}, rows};
+    Collector collector = {{collect}, rows};
     bool done = check_source(path, err) && answer_rows(loaded, settings, name, path, &collector.sink, reporter, err);
     return done ? TAKE(rows) : NULL;
-}
-
-bool predict_text(Settings *settings, const char *name, const char *path, RowFormat format, Reporter *reporter,
-                  Buffer *text, int64_t *count, Error *err)
-{
-    AUTO(Json) *rows = json_new_array(), *added = json_new_object(), *verbatim = json_new_object();
-    if (!predict_rows(settings, name, path, &(Collector){{collect, added}, rows}.sink, reporter, err))
-        return false;
-    /* A spreadsheet makes of a CSV's cells what it made of them before. In any other file they were plain text. */
-    bool is_csv = records_is_csv_name(path) && !is_sheet_path(path);
-    for (JsonMember m = json_first(json_at(rows, 0)); m.key; m = json_next(m))
-        if (is_csv && !json_has(added, m.key))
-            json_set(verbatim, m.key, NULL);
-    rows_write_verbatim(rows, format, verbatim, text);
-    *count = json_length(rows);
-    return true;
 }
 
 static bool check_destination(const char *out, const char *folder, Error *err)
@@ -150,10 +138,14 @@ bool predict_file(Settings *settings, const char *name, const char *path, Report
 {
     AUTO_FREE char *out = path_with_home(settings->out), *folder = path_parent(out);
     RowFormat format;
-    AUTO_FREE Buffer text = {0}, file = {0};
-    if (!row_format_of(out, &format, err) || !check_destination(out, folder, err) ||
-        !predict_text(settings, name, path, format, reporter, &text, count, err))
+    if (!row_format_of(out, &format, err) || !check_destination(out, folder, err))
         return false;
+    AUTO(Json) *rows = predict_table(settings, name, path, reporter, err);
+    if (!rows)
+        return false;
+    *count = json_length(rows);
+    AUTO_FREE Buffer text = {0}, file = {0};
+    rows_write(rows, format, &text);
     if (format != ROWS_JSON_LINES && !is_ascii(&text)) /* Excel reads UTF-8 only after a byte order mark */
         buffer_printf(&file, "\xef\xbb\xbf");
     buffer_append(&file, text.items, text.count);

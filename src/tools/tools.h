@@ -2,7 +2,6 @@
  */
 #pragma once
 
-#include "formats/records/row_writer.h"
 #include "store/model/loaded.h"
 #include "train/train.h"
 
@@ -16,18 +15,16 @@ bool evaluate_instead(Settings *settings, const TrainHooks *hooks, Error *err);
 typedef struct RowSink RowSink;
 struct RowSink {
     bool (*put)(RowSink *self, const Json *row, Error *err); /* the row is lent */
-    Json *added; /* if not NULL, it gets a member for each column that the file did not have */
 };
 
-/* The rows of the file `path`, in order, each with the prediction of the model `name`: as they are answered, as the
- * text of a file, or in the new file `out`, which appears whole or not at all. */
+/* The rows of the file `path`, in order, each with the prediction of the model `name`: as they are answered, as one
+ * list, or in the new file `out`, which appears whole or not at all. */
 bool predict_rows(Settings *settings, const char *name, const char *path, RowSink *rows, Reporter *reporter,
                   Error *err);
-bool predict_text(Settings *settings, const char *name, const char *path, RowFormat format, Reporter *reporter,
-                  Buffer *text, int64_t *count, Error *err);
+Json *predict_table(Settings *settings, const char *name, const char *path, Reporter *reporter, Error *err);
 bool predict_file(Settings *settings, const char *name, const char *path, Reporter *reporter, int64_t *count,
                   Error *err);
-/* The rows as a list, from a model that is loaded already. */
+/* The list, from a model that is loaded already. */
 Json *predict_table_with(const LoadedModel *loaded, Settings *settings, const char *name, const char *path,
                          Reporter *reporter, Error *err);
 

@@ -140,13 +140,10 @@ def test_text_stays_text_in_a_spreadsheet():
     assert rows[0]["'=head"] == "[1]" and rows[0]["prediction"] in ("'=y", "'=n")
     assert '\n"a;=1",' in Path("b.csv").read_text()
 
-    given = [{"text": text, "=head": "=A1", "prediction": "@me"} for text in formulas + others]
     with open("own.csv", "w", newline="") as file:
-        csv.writer(file).writerows([given[0], *(row.values() for row in given)])
+        csv.writer(file).writerows([["id", "text"], *enumerate(formulas + others)])
     predicted("own.csv", 'data.labels=["=y", "=n"]', "out=c.csv")
-    for row, own in zip(table("c.csv"), given, strict=True):
-        assert own.items() <= row.items() and row["prediction_2"] in ("'=y", "'=n")
-    assert pawl("predict", "model", "own.csv", 'data.labels=["=y", "=n"]').stdout == Path("c.csv").read_text()
+    assert [row["text"] for row in table("c.csv")] == [row["text"] for row in rows]
 
 
 def test_the_source_is_found_without_a_target():

@@ -27,11 +27,6 @@ bool records_is_prose_or_code(const char *name)
                          ".exs .erl .clj .lisp .el .zig .f90 .asm .sql .sh .bash .zsh .ps1 .bat .cmake .proto");
 }
 
-bool records_is_csv_name(const char *name)
-{
-    return has_suffix_in(name, ".csv .tsv");
-}
-
 static const RecordFormat *format_by_name(const char *name)
 {
     static const struct {

@@ -56,9 +56,6 @@ bool records_known_suffix(const char *name);
 /* Whether that suffix is one of Markdown, reStructuredText, TeX or source code, all of which are read as plain text. */
 bool records_is_prose_or_code(const char *name);
 
-/* Whether it is that of CSV or TSV. */
-bool records_is_csv_name(const char *name);
-
 /* Whether the file is TFRecords, by its name or else by its start. */
 bool records_are_ids(const char *path);
 

@@ -25,11 +25,11 @@ static bool is_formula(const char *cell)
 }
 
 /* Quotes also guard the other separators, by which a spreadsheet in another locale may split the line. */
-static void write_cell(const char *cell, int64_t length, bool is_verbatim, Buffer *text)
+static void write_cell(const char *cell, int64_t length, Buffer *text)
 {
     bool is_quoted = (int64_t)strcspn(cell, ",;\t\"\r\n") < length;
     buffer_append(text, "\"", is_quoted);
-    buffer_append(text, "'", !is_verbatim && is_formula(cell));
+    buffer_append(text, "'", is_formula(cell));
     for (int64_t i = 0; i < length; i++) {
         buffer_append(text, "\"", cell[i] == '"');
         buffer_append(text, cell + i, 1);
@@ -37,18 +37,18 @@ static void write_cell(const char *cell, int64_t length, bool is_verbatim, Buffe
     buffer_append(text, "\"", is_quoted);
 }
 
-static void write_line(const Json *columns, const Json *row, const char *separator, const Json *verbatim, Buffer *text)
+static void write_line(const Json *columns, const Json *row, const char *separator, Buffer *text)
 {
     for (JsonMember column = json_first(columns); column.key; column = json_next(column)) {
         const Json *value = json_get(row, column.key);
         AUTO_FREE char *spelt = json_kind(value) == JSON_STRING ? NULL : value ? json_line(value) : string_copy("");
         write_cell(spelt ? spelt : json_as_string(value, ""), spelt ? (int64_t)strlen(spelt) : json_length(value),
-                   json_has(verbatim, column.key), text);
+                   text);
         buffer_append(text, json_next(column).key ? separator : "\n", 1);
     }
 }
 
-void rows_write_verbatim(const Json *rows, RowFormat format, const Json *verbatim, Buffer *text)
+void rows_write(const Json *rows, RowFormat format, Buffer *text)
 {
     if (format == ROWS_JSON_LINES) {
         for (int64_t i = 0; i < json_length(rows); i++) {
@@ -63,10 +63,5 @@ void rows_write_verbatim(const Json *rows, RowFormat format, const Json *verbati
             if (!json_has(header, m.key))
                 json_set(header, m.key, json_new_string(m.key));
     for (int64_t i = -1; i < json_length(rows); i++)
-        write_line(header, i < 0 ? header : json_at(rows, i), format == ROWS_TSV ? "\t" : ",", verbatim, text);
-}
-
-void rows_write(const Json *rows, RowFormat format, Buffer *text)
-{
-    rows_write_verbatim(rows, format, NULL, text);
+        write_line(header, i < 0 ? header : json_at(rows, i), format == ROWS_TSV ? "\t" : ",", text);
 }

@@ -11,5 +11,3 @@ bool row_format_of(const char *name, RowFormat *format, Error *err);
 /* Appends a list of objects. A table has a column for every key of any row, and nested values are JSON. A cell that a
  * spreadsheet would take for a formula gets an apostrophe in front. */
 void rows_write(const Json *rows, RowFormat format, Buffer *text);
-/* The same, without apostrophes in the columns that are members of `verbatim`. */
-void rows_write_verbatim(const Json *rows, RowFormat format, const Json *verbatim, Buffer *text);

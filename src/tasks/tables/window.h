@@ -11,7 +11,6 @@ typedef struct {
 } TableWindow;
 
 void table_window_free(TableWindow *window);
-#define AUTO_TABLE_WINDOW __attribute__((cleanup(table_window_free))) TableWindow
 
 /* Takes as many of the first `rows` and `columns` as fit in `length` tokens, and at least one of each. Columns are left
  * out only where few rows would fit. Under ReadingRules.truncates it takes the top of the table instead. */
