@@ -1,31 +1,41 @@
-"""Held-out loss against steps, in pawl at each precision and in PyTorch. For each seed, all start from the same weights
-and transformers scores them on the same examples; each trainer draws its own order and masks.
+"""Held-out loss against steps, for each trainer on the batches of each pipeline: pawl's, the same examples shuffled
+over the whole run, and one in NumPy that shuffles all rows in memory.
 
-python bench/curve.py TRAIN.txt.gz VALID.txt.gz [--steps 500] [--seeds 2] [--threads 2] [--trainers fp32 int16 PyTorch]
+All runs start from the same weights, and transformers scores them on the same examples. A seed draws only the order and
+the masks, so rows with one pipeline compare the trainers, and rows with one trainer compare the pipelines.
+
+PYTHONPATH=python python bench/curve.py TRAIN.txt.gz VALID.txt.gz [--steps 500] [--seeds 0 1 2 3] [--threads 2]
+    [--weights 0] [--trainers int16 PyTorch] [--pipelines pawl shuffled NumPy]
 """
 
 import argparse
 import gzip
+import itertools
 import math
 import statistics
 import tempfile
 from collections.abc import Iterator
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import sentencepiece
 import torch
-from measure import PAWL, output_of, print_header, print_row, with_range
+from measure import BUILD, PAWL, add_threads_option, output_of, print_header, print_row, records_of, with_range
+from pawl.torch import Trainer
 from peer import fresh_model, trainer
 from safetensors.torch import load_file
 
 PIECES, EMBEDDING_ROWS, BATCH, POINTS = 8000, 8192, 32, 5
 INPUT_LENGTH, ROW, NOISE, SPANS = 128, 141, 21, 7
 END, FIRST_SENTINEL = 1, PIECES + 99
+PEAK_RATE, FINAL_RATE = 2e-2, 1e-5
+
+Batches = Iterator[tuple[Any, Any]]  # sources and labels
 
 
+@cache
 def rows_of(path: Path, vocabulary: Path) -> Any:
     tokenizer = sentencepiece.SentencePieceProcessor(model_file=str(vocabulary / "spiece.model"))
     documents = gzip.decompress(path.read_bytes()).decode().split("\n\n")
@@ -52,11 +62,39 @@ def corrupt(rows: Any, random: Any) -> tuple[Any, Any]:
     return torch.tensor(sources), torch.tensor(targets)
 
 
+def data_words(options: argparse.Namespace) -> list[str]:
+    data = [f"data.train={options.train}", "data.valid=none", f"data.input_length={INPUT_LENGTH}"]
+    return ["task=pt", *data, f"optim.batch_size={BATCH}", f"threads={options.threads}"]
+
+
+def pawl_batches(options: argparse.Namespace, start: Path, seed: int) -> Batches:
+    words = [*data_words(options), f"model.name={start}", f"seed={seed}"]
+    for batch in records_of(BUILD / "print_pairs", "train", options.steps, *words):
+        yield torch.tensor([row["source"] for row in batch]), torch.tensor([row["target"] for row in batch])
+
+
+def shuffled_batches(options: argparse.Namespace, start: Path, seed: int) -> Batches:
+    sources, labels = (torch.cat(part) for part in zip(*pawl_batches(options, start, seed), strict=True))
+    order = torch.tensor(np.random.default_rng(seed).permutation(len(sources)))
+    return ((sources[batch], labels[batch]) for batch in order.split(BATCH))
+
+
+def numpy_batches(options: argparse.Namespace, start: Path, seed: int) -> Batches:
+    random = np.random.default_rng(seed)
+    rows = rows_of(options.train, start)
+    epochs = math.ceil(options.steps * BATCH / len(rows))
+    order = np.concatenate([random.permutation(len(rows)) for _ in range(epochs)])
+    return (corrupt(rows[batch], random) for batch in order[: options.steps * BATCH].reshape(-1, BATCH))
+
+
+PIPELINES = {"pawl": pawl_batches, "shuffled": shuffled_batches, "NumPy": numpy_batches}
+
+
 def cosine_rate(done: int, steps: int) -> float:
-    peak, last, warmup = 2e-2, 1e-5, steps // 10
+    warmup = steps // 10
     if done < warmup:
-        return peak * (0.5 + 0.5 * done / warmup)
-    return last + (peak - last) * (1 + math.cos(math.pi * (done - warmup) / (steps - warmup))) / 2
+        return PEAK_RATE * (0.5 + 0.5 * done / warmup)
+    return FINAL_RATE + (PEAK_RATE - FINAL_RATE) * (1 + math.cos(math.pi * (done - warmup) / (steps - warmup))) / 2
 
 
 def model_at(folder: Path) -> Any:
@@ -67,53 +105,39 @@ def model_at(folder: Path) -> Any:
     return model
 
 
-def pytorch_models(options: argparse.Namespace, start: Path, seed: int) -> Iterator[Any]:
-    random = np.random.default_rng(seed)
-    rows = rows_of(options.train, start)
-    epochs = math.ceil(options.steps * BATCH / len(rows))
-    order = np.concatenate([random.permutation(len(rows)) for _ in range(epochs)])
+def pytorch_models(options: argparse.Namespace, start: Path, batches: Batches) -> Iterator[Any]:
     model = model_at(start)
     step = trainer(model)
-    for done in range(options.steps):
-        step(*corrupt(rows[order[done * BATCH : (done + 1) * BATCH]], random), cosine_rate(done, options.steps))
+    for done, batch in enumerate(batches):
+        step(*batch, cosine_rate(done, options.steps))
         if (done + 1) % (options.steps // POINTS) == 0:
             yield model
 
 
-def train(options: argparse.Namespace, out: Path, settings: dict[str, object]) -> None:
-    common = {"data.train": options.train, "data.valid": "none", "data.input_length": INPUT_LENGTH, "out": out}
-    common |= {"task": "pt", "optim.batch_size": BATCH, "threads": options.threads}
-    output_of(options.pawl, "train", *(f"{key}={value}" for key, value in (common | settings).items()))
+def pawl_models(options: argparse.Namespace, start: Path, batches: Batches, precision: str) -> Iterator[Any]:
+    optim = {"name": "adamwscale", "base_lr": PEAK_RATE, "final_cosine": FINAL_RATE, "grad_clip": 1}
+    optim |= {"warmup_start": 0.5, "weight_decay": 0}
+    optim |= {"lr_scheduler": "cosine", "total_steps": options.steps, "warmup_steps": options.steps // 10}
+    model = {"name": start, "overwrite.dropout_rate": 0}
+    settings = {"model": model, "optim": optim, "precision": precision, "threads": options.threads}
+    with tempfile.TemporaryDirectory() as out, Trainer(settings, out=out) as pawl:
+        for sources, labels in batches:
+            pawl(sources, labels=labels).loss.backward()
+            pawl.update()
+            if pawl.step % (options.steps // POINTS) == 0:
+                pawl.save()
+                yield model_at(Path(out, f"checkpoints/step-{pawl.step}"))
 
 
-def initial_weights(options: argparse.Namespace, vocabulary: Path, seed: int) -> Path:
+def initial_weights(options: argparse.Namespace, scratch: Path) -> Path:
     """pawl's, which a step at a learning rate of next to nothing leaves as they are."""
-    out = vocabulary.parent / f"start-{seed}"
-    still = {"optim.total_steps": 1, "optim.name": "sgd", "optim.base_lr": 1e-30, "optim.lr_scheduler": "constant"}
-    train(options, out, {"model.name": "t5-tiny", "model.tokenizer": vocabulary, "seed": seed, **still})
+    vocabulary, out = scratch / "vocabulary", scratch / "start"
+    data = [f"data.train={options.train}", f"data.valid={options.valid}"]
+    output_of(PAWL, "vocab", "train", vocabulary, *data, f"vocab.size={PIECES}", f"threads={options.threads}")
+    model = ["model.name=t5-tiny", f"model.tokenizer={vocabulary}"]
+    still = ["optim.total_steps=1", "optim.name=sgd", "optim.base_lr=1e-30", "optim.lr_scheduler=constant"]
+    output_of(PAWL, "train", *data_words(options), *model, *still, f"seed={options.weights}", f"out={out}")
     return out / "model"
-
-
-def pawl_models(precision: str, options: argparse.Namespace, start: Path, seed: int) -> Iterator[Any]:
-    out, every = start.parents[1] / f"{precision}-{seed}", options.steps // POINTS
-    settings = {
-        "model.name": start,
-        "model.random_init": "false",
-        "optim.base_lr": 2e-2,
-        "optim.total_steps": options.steps,
-        "optim.warmup_steps": options.steps // 10,
-        "checkpoint.every_steps": every,
-        "checkpoint.keep_every": every,
-        "precision": precision,
-        "seed": seed,
-    }
-    train(options, out, settings)
-    return (model_at(out / f"checkpoints/step-{point * every}") for point in range(1, POINTS + 1))
-
-
-TRAINERS = {name: partial(pawl_models, name) for name in ("fp32", "bf16", "int16")} | {
-    "PyTorch": partial(pytorch_models)
-}
 
 
 @torch.no_grad()
@@ -127,28 +151,29 @@ def main() -> None:
     parser.add_argument("train", type=Path)
     parser.add_argument("valid", type=Path)
     parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--pawl", type=Path, default=PAWL)
-    parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=["fp32", "int16", "PyTorch"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3])
+    parser.add_argument("--weights", type=int, default=0, help="the seed of the initial weights")
+    add_threads_option(parser)
+    trainers = ["fp32", "bf16", "int16", "PyTorch"]
+    parser.add_argument("--trainers", nargs="+", choices=trainers, default=["int16", "PyTorch"])
+    parser.add_argument("--pipelines", nargs="+", choices=PIPELINES, default=list(PIPELINES))
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
 
-    curves: dict[str, list[list[float]]] = {name: [] for name in options.trainers}
+    curves: dict[str, list[list[float]]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        vocabulary = Path(scratch) / "vocabulary"
-        data = [f"data.train={options.train}", f"data.valid={options.valid}"]
-        output_of(options.pawl, "vocab", "train", vocabulary, *data, f"vocab.size={PIECES}")
-        examples = corrupt(rows_of(options.valid, vocabulary), np.random.default_rng(0))
-        for seed in range(options.seeds):
-            start = initial_weights(options, vocabulary, seed)
-            for name, found in curves.items():
-                found.append([held_out_loss(model, *examples) for model in TRAINERS[name](options, start, seed)])
-                print(f"seed {seed}, {name}: {np.round(found[-1], 3)}", flush=True)
+        start = initial_weights(options, Path(scratch))
+        examples = corrupt(rows_of(options.valid, start), np.random.default_rng(0))
+        for seed, pipeline, name in itertools.product(options.seeds, options.pipelines, options.trainers):
+            run = options, start, PIPELINES[pipeline](options, start, seed)
+            models = pytorch_models(*run) if name == "PyTorch" else pawl_models(*run, name)
+            curve, title = [held_out_loss(model, *examples) for model in models], f"{name}, {pipeline} batches"
+            curves.setdefault(title, []).append(curve)
+            print(f"seed {seed}, {title}: {np.round(curve, 4)}", flush=True)
 
     print_header("Mean (range) at step", *(point * options.steps // POINTS for point in range(1, POINTS + 1)))
-    for name, found in curves.items():
-        print_row(name, *(with_range(losses, ".3f", statistics.mean) for losses in zip(*found, strict=True)))
+    for title, found in curves.items():
+        print_row(title, *(with_range(losses, ".3f", statistics.mean) for losses in zip(*found, strict=True)))
 
 
 if __name__ == "__main__":
