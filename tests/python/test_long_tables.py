@@ -265,7 +265,7 @@ def test_questions_are_read_literally_or_doubted():
         "which town has the most people": [town.value_counts().idxmax()],
     }
     doubted = {
-        "what is the salary of Zoe": 'no account of "Zoe"',
+        "what is the salary of Zoe": 'the table has no "Zoe"',
         "who in oslo has the median salary": 'no account of "median"',
         "how wealthy is oslo": "which column",
         "who is the best": '"age" was taken',
@@ -280,6 +280,28 @@ def test_questions_are_read_literally_or_doubted():
     talk = pawl_json("ask", "start", "staff.csv", stdin="who is from oslo\nwhich of them earns least\nand the age")
     assert talk[-1]["answer"] == str(age[salary[town == "oslo"].idxmin()])
     assert pawl("ask", "start", "staff.csv", "who is the best").stdout.splitlines()[1].startswith("(unsure: ")
+
+
+def test_codes_blanks_and_verbs_are_read_across_tables():
+    literal_model("NONE")
+    Path("fleet").mkdir()
+    write_rows("fleet/cars.csv", [["car", "driver"], ["FL-1", "ann"], ["FL-2", ""], ["FL-3", "bob"]])
+    write_rows("fleet/jobs.csv", [["job", "car", "cost"], *([f"WO-{10 + i}", f"FL-{1 + i % 3}", i] for i in range(9))])
+    assert [ask("fleet", "who drives FL-3")[key] for key in ("answer", "doubt")] == ["bob", None]
+    assert [ask("fleet", "which car has no driver")[key] for key in ("answer", "doubt")] == ["FL-2", None]
+    assert [ask("fleet", "what did WO-99 cost")[key] for key in ("answer", "doubt")] == ["", 'the table has no "WO-99"']
+    assert ask("fleet", "which cost more, WO-14 or WO-12")["answer"] == "WO-14"
+    assert "which column" in ask("fleet/jobs.csv", "who drives FL-3")["doubt"]
+
+
+@pytest.mark.parametrize(
+    "areas, beside, smallest",
+    [(["1.205", "850"], "2,5", "bob"), (["1.205", "850"], "2.5", "ann"), (["1.200", "850"], "x", "bob")],
+)
+def test_the_table_shows_what_a_point_means_where_its_column_does_not(areas, beside, smallest):
+    literal_model("NONE")
+    write_rows("a.csv", [["name", "area", "note"], ["ann", areas[0], beside], ["bob", areas[1], beside]], ";")
+    assert ask("a.csv", "which name has the smallest area")["answer"] == smallest
 
 
 def test_cells_and_operators_are_derived_from_answers_in_a_long_table():

@@ -1,6 +1,7 @@
 /* The literal reading of a question: the rows that have the cells that it names and meet its conditions, and the column
  * and the operator that it asks for. A model with links is shown this, and an answer that departs from it is in doubt.
  */
+#include <ctype.h>
 #include <math.h>
 
 #include "base/files.h"
@@ -108,6 +109,8 @@ static void keep_meeting(Query *query, const Conditions *conditions)
         bool meets = query->is_candidate[row] && row != reference;
         meets = meets && (!conditions->step || row == reference + conditions->step);
         meets = meets && (shared < 0 || cell_hash(query, row, shared) == cell_hash(query, reference, shared));
+        meets = meets &&
+                (conditions->blank < 0 || cell_is_missing(table_cell(query->index->table, row, conditions->blank)));
         for (int64_t b = 0; meets && b < conditions->bounds.count; b++) {
             const Bound *bound = &conditions->bounds.items[b];
             meets = is_within(bound, query->index->values[bound->column].keys[row]);
@@ -277,6 +280,23 @@ static TermSet terms_in_title(const Query *query)
     return terms;
 }
 
+/* Doubts a name that is in no cell. Returns whether it is a code such as "WO-125", whose letters match other rows. */
+static bool doubt_unknown_names(Query *query, TermSet read)
+{
+    for (int64_t c = 0; c < query->index->table->columns; c++)
+        read |= query->columns[c].cells | query->columns[c].parts;
+    read |= query->naming | query->stop_words | query->claimed | terms_in_title(query);
+    bool misses_a_code = false;
+    for (int64_t w = 0; w < query->words.count; w++) {
+        Word word = query->words.items[w];
+        if (!word.is_name || !(word.terms & ~read) || query_says(query, w, PLAIN_WORDS))
+            continue;
+        query_doubt(query, "the table has no \"%.*s\"", word.length, word.text);
+        misses_a_code |= isupper((uint8_t)word.text[0]) && isdigit((uint8_t)word.text[word.length - 1]);
+    }
+    return misses_a_code;
+}
+
 /* Doubts a word that may be a condition, and was not taken for one. Returns whether a name matches nothing. */
 static bool doubt_unread_words(Query *query, TermSet read)
 {
@@ -299,7 +319,8 @@ static bool doubt_unread_words(Query *query, TermSet read)
     return misses_a_name;
 }
 
-/* The rows' names stand in for a column that is not named. They answer "who", but not "how late was flight 12". */
+/* The rows' names stand in for a column that is not named. They answer "who", unless they are codes, but not "how late
+ * was flight 12". */
 static bool guesses_column(const Query *query)
 {
     const ColumnMatch *asked = &query->columns[query->asked];
@@ -307,7 +328,11 @@ static bool guesses_column(const Query *query)
         return asked->is_tested && !asked->naming && query->candidates == 1;
     if (query->picks_by_place)
         return false;
-    return asked->is_tested || !(asked->naming || has_word(query, "who whose whom who's which list everyone"));
+    const char *first = table_cell(query->index->table, 0, query->asked);
+    bool has_codes = strpbrk(first, "0123456789") && !strchr(first, ' ');
+    bool takes_names =
+        has_word(query, "which list") || (has_word(query, "who whose whom who's everyone") && !has_codes);
+    return asked->is_tested || !(asked->naming || takes_names);
 }
 
 void query_find_candidates(Query *query)
@@ -328,7 +353,8 @@ void query_find_candidates(Query *query)
         keep_ranked(query, ranking, conditions.distinct);
     query->picks_by_place = ranking.direction || conditions.step;
     query->is_narrowed = named || follows || conditions.used || conditions.distinct;
-    if (doubt_unread_words(query, named | conditions.used) && !query->is_narrowed) {
+    bool misses_a_code = doubt_unknown_names(query, named | conditions.used);
+    if ((doubt_unread_words(query, named | conditions.used) && !query->is_narrowed) || misses_a_code) {
         memset(query->is_candidate, false, rows);
         query->is_narrowed = true;
     }

@@ -402,6 +402,25 @@ static void read_exclusion(Parser *p, int64_t w)
     }
 }
 
+/* "No driver", or "without a date". "No goals" may also mean 0, so a column of amounts has to have blanks. */
+static bool read_blank(Parser *p, int64_t w)
+{
+    const Columns *sample = index_columns(p->query->index);
+    TermSet noun = query_word(p->query, w + 1 + says(p, w + 1, "a an any")).terms;
+    for (int64_t c = 0; c < sample->table->columns; c++) {
+        bool may_be_blank = kind_of(p, c) != COLUMN_AMOUNTS;
+        for (int64_t row = 0; !may_be_blank && row < sample->table->rows; row++)
+            may_be_blank = !sample->items[c].keys[row];
+        if (p->query->columns[c].naming & noun && may_be_blank) {
+            p->found.blank = c;
+            use(p, w, 1);
+            use_name(p, c, noun);
+            return true;
+        }
+    }
+    return false;
+}
+
 static int direction_in(const Parser *p, Sense sense, int64_t column)
 {
     return sense.scale == OF_AGE && has_dates(p, column) ? -sense.direction : sense.direction;
@@ -480,7 +499,14 @@ static void choose_ranked_column(Parser *p, int64_t w, Sense sense)
     TermSet cue = query_word(query, w).terms;
     unsigned fields = fields_for(sense.scale);
     /* What follows "which" is asked for, and what follows the cue is ranked. */
-    TermSet asked = query_word(query, find_free(p, "which what") + 1).terms & (cue - 1);
+    int64_t after_which = find_free(p, "which what") + 1;
+    TermSet asked = query_word(query, after_which).terms & (cue - 1);
+    bool is_verb = after_which > 0 && after_which + 1 + says(p, w - 1, "the") == w && /* as in "which cost more" */
+                   named_column(p, cue, IS_NUMBER, asked) >= 0;
+    if (is_verb) {
+        use(p, after_which, 1);
+        asked = 0;
+    }
     int64_t column = named_column(p, cue, fields, ~(cue - 1) & ~p->found.used);
     column = column >= 0 ? column : named_column(p, cue, fields, ~asked);
     bool is_codes = column >= 0 && kind_of(p, column) == COLUMN_CODES;
@@ -519,6 +545,8 @@ static void read_cue(Parser *p, int64_t w)
 {
     Sense sense = sense_of(p, w);
     bool has_than = find_free(p, "than") > w;
+    if (says(p, w, "no without missing blank empty") && is_free(p, w) && read_blank(p, w))
+        return;
     if (says(p, w, "same") && is_free(p, w))
         read_same(p, w);
     else if (is_free(p, w) && (is_negation(p, w) || (says(p, w, "other apart aside") && says(p, w + 1, "than from"))))
@@ -531,7 +559,7 @@ static void read_cue(Parser *p, int64_t w)
 
 Conditions conditions_read(Query *query)
 {
-    Parser p = {query, {.reference = -1, .shared = -1, .ranking.column = -1}};
+    Parser p = {query, {.blank = -1, .reference = -1, .shared = -1, .ranking.column = -1}};
     for (int64_t w = 0; w < query->words.count; w++) {
         Range value = query_word(query, w).terms & p.found.used ? (Range){0} : value_at(&p, w);
         bool is_place = sense_of(&p, w + 1).degree == SUPERLATIVE || says(&p, w - 1, "top bottom first last");
@@ -544,7 +572,7 @@ Conditions conditions_read(Query *query)
     for (int64_t w = 0; w < query->words.count; w++) {
         bool is_unread =
             query->words.items[w].terms && sense_of(&p, w).direction && !p.found.step && !says(&p, w, "following");
-        if (is_unread || (is_free(&p, w) && (is_negation(&p, w) || says(&p, w, "same"))))
+        if (is_unread || (is_free(&p, w) && (is_negation(&p, w) || says(&p, w, "same no"))))
             query_doubt_word(query, w);
     }
     return p.found;

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     ARRAY(Bound) bounds;
     TermSet excluded;  /* cells that a row must not have */
+    int64_t blank;     /* the column in which it must have no value, or -1 */
     int64_t reference; /* the row that others are compared with, or -1 */
     int64_t shared;    /* the column in which they equal it, or -1 */
     int step;          /* 1 for the row after it, -1 for the one before, or 0 */

@@ -48,24 +48,51 @@ double cell_number(const char *cell, Notation notation)
     return isnan(number) && strpbrk(cell, ",.") ? number_in(cell, notation.decimal_comma ? '.' : ',') : number;
 }
 
+static bool starts_as_date(const char *cell)
+{
+    size_t digits = strspn(cell, DIGITS);
+    return digits >= 1 && digits <= 2 && (cell[digits] == '/' || cell[digits] == '-');
+}
+
 /* 1 if the cell starts as 31/12 does, -1 if as 12/31, and otherwise 0. */
 static int day_first_vote(const char *cell)
 {
-    size_t digits = strspn(cell, DIGITS);
-    if (digits < 1 || digits > 2 || (cell[digits] != '/' && cell[digits] != '-'))
+    if (!starts_as_date(cell))
         return 0;
-    return (strtol(cell, NULL, 10) > 12) - (strtol(cell + digits + 1, NULL, 10) > 12);
+    return (strtol(cell, NULL, 10) > 12) - (strtol(cell + strspn(cell, DIGITS) + 1, NULL, 10) > 12);
+}
+
+/* How many more cells speak for a decimal comma, and for the day coming first, than against. */
+typedef struct {
+    int64_t comma, day;
+    bool has_unclear_number, has_unclear_date;
+    bool has_padded, has_whole; /* such as 1.200, and 850 */
+} Votes;
+
+static void count_votes(Votes *votes, const Table *table, int64_t column, int64_t sample)
+{
+    for (int64_t row = 0; row < table->rows; row += ceil_div(table->rows, sample)) {
+        const char *cell = table_cell(table, row, column), *mark = strpbrk(cell, ",.");
+        bool by_comma = mark && !isnan(number_in(cell, ',')), by_point = mark && !isnan(number_in(cell, '.'));
+        votes->comma += by_comma - by_point;
+        votes->has_unclear_number |= by_comma && by_point;
+        votes->has_padded |= by_comma && by_point && *mark == '.' && mark[strspn(mark + 1, DIGITS)] == '0';
+        votes->has_whole |= !mark && *cell > '0' && *cell <= '9' && !cell[strspn(cell, DIGITS)];
+        votes->day += day_first_vote(cell);
+        votes->has_unclear_date |= starts_as_date(cell);
+    }
 }
 
 Notation column_notation(const Table *table, int64_t column)
 {
-    enum { SAMPLE = 4096 };
-    int64_t comma_lead = 0, day_lead = 0;
-    for (int64_t row = 0; row < table->rows; row += ceil_div(table->rows, SAMPLE)) {
-        const char *cell = table_cell(table, row, column);
-        if (strpbrk(cell, ",."))
-            comma_lead += !isnan(number_in(cell, ',')) - !isnan(number_in(cell, '.'));
-        day_lead += day_first_vote(cell);
-    }
-    return (Notation){comma_lead > 0, day_lead > 0};
+    enum { SAMPLE = 4096, OTHER_COLUMNS = 32, SAMPLE_OF_OTHERS = 64 };
+    Votes own = {0}, all = {0};
+    count_votes(&own, table, column, SAMPLE);
+    bool comma_is_open = own.comma == 0 && own.has_unclear_number, day_is_open = own.day == 0 && own.has_unclear_date;
+    for (int64_t c = 0; (comma_is_open || day_is_open) && c < min64(table->columns, OTHER_COLUMNS); c++)
+        count_votes(&all, table, c, SAMPLE_OF_OTHERS);
+    /* Where decimals are padded with zeros, as 1.200 would be, 850 is written 850.000. */
+    bool groups_by_points = all.comma > 0 || (all.comma == 0 && own.has_padded && own.has_whole);
+    bool puts_day_first = all.day > 0 || (all.day == 0 && all.comma > 0);
+    return (Notation){comma_is_open ? groups_by_points : own.comma > 0, day_is_open ? puts_day_first : own.day > 0};
 }

@@ -1,4 +1,4 @@
-/* How a table spells its numbers and dates. Only a whole column shows what 1.200 and 01/02/2024 mean. */
+/* How a table spells its numbers and dates. Only other cells show what 1.200 and 01/02/2024 mean. */
 #pragma once
 
 #include "tasks/tables/table.h"
@@ -8,7 +8,7 @@ typedef struct {
     bool decimal_comma, day_first;
 } Notation;
 
-/* Judges a long column by a sample. */
+/* Judges by a sample of the column, or if that leaves it open, of the table's other columns. */
 Notation column_notation(const Table *table, int64_t column);
 
 /* The whole cell as a number, or NaN. It may have a currency or percent sign, or an accountant's brackets. */

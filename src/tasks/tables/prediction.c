@@ -70,12 +70,14 @@ char *table_answer_text(const TableAnswer *answer)
 char *table_answer_basis(const TableAnswer *answer, const Table *table)
 {
     Buffer text = {0};
-    buffer_printf(&text, "this rests on part of the table: the model read %" PRId64 " of its %" PRId64 " rows",
-                  answer->rows_read, table->rows);
+    bool covers_all = answer->rows_inferred > 0 && answer->rows_read + answer->rows_inferred == table->rows;
+    buffer_printf(&text, "%s: the model read %" PRId64 " of its %" PRId64 " rows",
+                  covers_all ? "this covers the whole table" : "this rests on part of the table", answer->rows_read,
+                  table->rows);
     if (answer->columns_read < table->columns)
         buffer_printf(&text, " and %" PRId64 " of its %" PRId64 " columns", answer->columns_read, table->columns);
     if (answer->rows_inferred > 0)
-        buffer_printf(&text, "; the other rows count like those read that match the question in the same way");
+        buffer_printf(&text, ", and its choice was applied to the others that match the question in the same way");
     return text.items;
 }
 

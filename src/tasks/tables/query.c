@@ -186,6 +186,21 @@ static void match_implied_headers(Query *query)
         }
 }
 
+/* "Who drives" names a column "Driver". */
+static void match_doers(Query *query)
+{
+    AUTO_FREE Terms doers = {0};
+    terms_find_doers(query->text, &doers);
+    TermSet verb = 0;
+    for (int64_t w = 1; w < query->words.count && !verb; w++)
+        verb = query_says(query, w - 1, "who") ? query->words.items[w].terms & ~query->stop_words : 0;
+    for (int64_t c = 0; verb && c < query->index->table->columns; c++)
+        for (const Term *term = index_cell(query->index, HEADER_ROW, c); *term; term++)
+            for (int64_t i = 0; i < doers.count && !query->columns[c].naming; i++)
+                if (term_stem(*term) == term_stem(doers.items[i]))
+                    query->columns[c] = (ColumnMatch){MATCH_PARTIAL, verb, .is_implied = true};
+}
+
 int64_t terms_distance(TermSet some, TermSet others)
 {
     int64_t apart = 1;
@@ -344,6 +359,7 @@ Query *query_new(TableIndex *index, const char *text, const Coordinates *previou
     claim_terms(query, rarity);
     match_headers(query);
     match_implied_headers(query);
+    match_doers(query);
     for (int64_t c = 0; c < table->columns; c++)
         query->naming |= query->columns[c].naming;
     match_rows(query, rarity);

@@ -92,6 +92,7 @@ int64_t tables_search(TableIndex *const *indexes, int64_t count, const char *que
     for (int64_t t = 0; t < all.count; t++)
         if (!term_is_stop_word(all.items[t]))
             ARRAY_PUSH(&asked, all.items[t]);
+    terms_find_doers(question, &asked);
     AUTO_FREE double *frequencies = NEW_ARRAY(double, count *asked.count + 1);
     AUTO_FREE double *tables_with = NEW_ARRAY(double, asked.count + 1);
     double mean_length = 0;

@@ -114,6 +114,20 @@ void terms_find(const char *text, Terms *terms)
     }
 }
 
+void terms_find_doers(const char *question, Terms *terms)
+{
+    const char *who = strcasestr(question, "who "), *verb = who ? who + strlen("who ") : "";
+    int64_t length = 0;
+    while (is_letter(verb[length]))
+        length++;
+    if (length == 0)
+        return;
+    int stem = (int)stem_length(verb, length);
+    AUTO_FREE char *doers =
+        string_format("%.*ser %.*sor %.*sier %.*s%cer", stem, verb, stem, verb, stem, verb, stem, verb, verb[stem - 1]);
+    terms_find(doers, terms);
+}
+
 /* With room enough, since a thread that failed to allocate would never leave pthread_once(). */
 static Term stop_word_room[64];
 static Terms stop_words = {stop_word_room, .capacity = COUNT_OF(stop_word_room)};

@@ -10,6 +10,9 @@ typedef ARRAY(Term) Terms;
 /* Appends those of `text`. "U-23" has the terms of "u23", "1,200" those of "1200", and "01st" those of "1". */
 void terms_find(const char *text, Terms *terms);
 
+/* Appends the ways to spell someone who does what a question asks about: "driver" for "who drives". */
+void terms_find_doers(const char *question, Terms *terms);
+
 /* What "score", "scores" and "scored" share. */
 static inline uint32_t term_stem(Term term)
 {
