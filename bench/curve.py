@@ -122,7 +122,8 @@ def pawl_models(options: argparse.Namespace, start: Path, batches: Batches, prec
     settings = {"model": model, "optim": optim, "precision": precision, "threads": options.threads}
     with tempfile.TemporaryDirectory() as out, Trainer(settings, out=out) as pawl:
         for sources, labels in batches:
-            pawl(sources, labels=labels).loss.backward()
+            loss: Any = pawl(sources, labels=labels).loss
+            loss.backward()
             pawl.update()
             if pawl.step % (options.steps // POINTS) == 0:
                 pawl.save()
