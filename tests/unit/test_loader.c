@@ -71,7 +71,7 @@ static void load_on_rank(Mesh *mesh, void *context)
 /* Returns what rank 0 has sent, as a share of what all have. */
 static double assert_loads_as_one_process(const char *words, BatchLayout layout)
 {
-    Opening opening = {.window_divisor = 16, .threads = 2};
+    Opening opening = {.window_divisor = 480, .threads = 2};
     AUTO(Flow) *alone = flow_open(opening, "%s", words);
     AUTO(Flow) *flow = flow_open(opening, "%s", words);
     Trial trial = {flow, .layout = layout};

@@ -5,7 +5,7 @@
 #include "support/streams.h"
 
 #define STREAMED "data.index_gb=0.00004 "
-#define SMALL ((Opening){.window_divisor = 256, .threads = 3})
+#define SMALL ((Opening){.window_divisor = 7680, .threads = 3})
 enum { DOCUMENTS = 1500, BAD_AT = 900, EXAMPLES = 700 };
 
 static Opening from(Saved saved)
@@ -113,7 +113,7 @@ static void a_fault_in_streamed_data_waits_until_its_round_is_needed(void **stat
     for (int threads = 1; threads <= 16; threads *= 4) {
         AUTO_FREE Hashes other = {0};
         AUTO_SAVED same =
-            run_into_fault((Opening){.window_divisor = 256, .threads = threads}, STREAMED "data.train=@deep", &other);
+            run_into_fault((Opening){.window_divisor = 7680, .threads = threads}, STREAMED "data.train=@deep", &other);
         assert_true(json_same(same.cursor, saved.cursor));
     }
     AUTO_FREE Hashes none = {0};

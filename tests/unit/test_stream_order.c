@@ -6,7 +6,7 @@
 /* data.input_length=32 takes rows of 34 tokens, and SMALL has windows of 4 of them. */
 enum { ROW = 34 };
 #define SHORT "data.input_length=32 "
-#define SMALL ((Opening){.window_divisor = 256, .threads = 2})
+#define SMALL ((Opening){.window_divisor = 7680, .threads = 2})
 #define STREAMED "data.index_gb=0.00004 "
 
 /* The pieces of one epoch after another are one tape. Each epoch must give exactly the rows that end within it. Returns
@@ -46,7 +46,7 @@ static void every_token_is_used_once_an_epoch(void **state)
         int64_t tokens = 0, counted = 0;
         for (int64_t d = 0; d < documents.count; d++)
             tokens += (int64_t)strlen(documents.items[d]) + 1;
-        AUTO(Flow) *flow = flow_open(((Opening){.window_divisor = 16, .threads = 2}),
+        AUTO(Flow) *flow = flow_open(((Opening){.window_divisor = 480, .threads = 2}),
                                      SHORT "data.train=@once.txt data.valid=none %s", i % 2 ? STREAMED : "");
         assert_int_equal(assert_epochs_cover(flow, 3, ROW), tokens);
         if (i % 2)
@@ -265,8 +265,8 @@ static void the_order_is_pinned(void **state)
     AUTO_STRINGS documents = random_documents(9, 700, 20000, 'a');
     write_documents("golden.txt", &documents, 0, documents.count, AS_LINE);
     Opening train = {.threads = 2}, valid = {.split = SPLIT_VALID};
-    assert_int_equal(digest(train, "data.train=@golden.txt", 14000), 0xc9873d5ddd83f75dU);
-    assert_int_equal(digest(train, "data.train=@shards:2,@golden.txt", 4000), 0x493f1f90d7224a01U);
+    assert_int_equal(digest(train, "data.train=@golden.txt", 14000), 0x1482b27b9583bf27U);
+    assert_int_equal(digest(train, "data.train=@shards:2,@golden.txt", 4000), 0x6984fc0d298c9049U);
     assert_int_equal(digest(train, STREAMED "data.train=@shards", 1000), 0xda67f955b08d2ad5U);
     assert_int_equal(digest(valid, "data.train=@shards:2,@golden.txt", 4000), 0x42e6988055d43123U);
 }

@@ -16,12 +16,10 @@
 #include "data/sources/migration.h"
 
 enum {
-    /* About one row of text in 8 spans two blocks, and a window holds the rows of 128 blocks. */
-    ROWS_IN_BLOCK = 8,
-    ROWS_IN_WINDOW = 1024,
+    ROWS_IN_BLOCK = 8, /* so about one row of text in 8 spans two blocks */
     SMALLEST_BLOCK = 4 * KIB,
     SMALLEST_WINDOW = 1 << 15, /* tokens */
-    LARGEST_WINDOW = 1 << 20,
+    LARGEST_WINDOW = 1 << 20,  /* a model learns less from smaller ones, and a resume tokenizes one again */
 };
 
 /* One source's part of the stream. */
@@ -91,10 +89,8 @@ static bool choose_objective(Stream *stream, Error *err)
 /* Pairs come fully shuffled, except under a cap, which fixes their order. The sources of a mixture share the memory. */
 static int64_t window_tokens(const Stream *stream, const ReadOptions *reading)
 {
-    int64_t wanted = !is_training(stream) || reads_sequences(reading) ? 0
-                     : reading->source->cap > 0                       ? LARGEST_WINDOW
-                                                                      : ROWS_IN_WINDOW * stream->objective.row_length;
-    return max64(min64(wanted, LARGEST_WINDOW) / stream->count, SMALLEST_WINDOW) /
+    bool mixes_rows = is_training(stream) && !reads_sequences(reading) && (stream->is_text || reading->source->cap > 0);
+    return max64(mixes_rows ? LARGEST_WINDOW / stream->count : 0, SMALLEST_WINDOW) /
            max64(stream->options.window_divisor, 1);
 }
 
