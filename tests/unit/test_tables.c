@@ -323,12 +323,15 @@ static void a_model_from_bert_reads_the_values_of_spreadsheets(void **state)
                        "2024-02-29;1,25;02/01/24;-7%;y\n";
     AUTO_ENCODING ours = encoded(file, "over 1,3 after 2024-02-29", (EncodingRules){256, LINEAGE_PAWL});
     AUTO_ENCODING released = encoded(file, "q", (EncodingRules){256, LINEAGE_TRANSFORMERS});
-    static const int ranks[][3] = {{3, 1, 2}, {2, 3, 1}, {3, 2, 1}, {1, 3, 2}}, relations[][3] = {{2, 4, 1}, {2, 2, 4}};
+    static const int ranks[][3] = {{3, 1, 2}, {2, 3, 1}, {3, 2, 1}, {2, 3, 1}}, relations[][3] = {{2, 4, 1}, {2, 2, 4}};
     for (int32_t row = 0; row < 3; row++)
         for (int32_t column = 0; column < 4; column++) {
             assert_int_equal(type_at(&ours, row, column, TOKEN_RANK), ranks[column][row]);
             assert_true(column > 1 || type_at(&ours, row, column, TOKEN_RELATION) == relations[column][row]);
         }
+    /* Above, (1,200) is -1.2, since its neighbours have decimal commas. Alone, it is English. */
+    AUTO_ENCODING alone = encoded("d;e\n(1,200);x\n$5;y\n-7%;z\n", "q", (EncodingRules){256, LINEAGE_PAWL});
+    assert_int_equal(type_at(&alone, 0, 0, TOKEN_RANK), 1);
     assert_int_equal(type_at(&released, 0, 0, TOKEN_RANK), type_at(&released, 2, 0, TOKEN_RANK));       /* both 2024 */
     assert_null(encoding_mark_answer(&ours, &(Coordinates){.items = &(Coordinate){0, 4}, .count = 1})); /* blank */
 }
