@@ -46,7 +46,7 @@ static void every_token_is_used_once_an_epoch(void **state)
         int64_t tokens = 0, counted = 0;
         for (int64_t d = 0; d < documents.count; d++)
             tokens += (int64_t)strlen(documents.items[d]) + 1;
-        AUTO(Flow) *flow = flow_open(((Opening){.window_divisor = 480, .threads = 2}),
+        AUTO(Flow) *flow = flow_open(((Opening){.window_divisor = i % 2 ? 16 : 480, .threads = 2}),
                                      SHORT "data.train=@once.txt data.valid=none %s", i % 2 ? STREAMED : "");
         assert_int_equal(assert_epochs_cover(flow, 3, ROW), tokens);
         if (i % 2)

@@ -16,7 +16,8 @@
 #include "data/sources/migration.h"
 
 enum {
-    ROWS_IN_BLOCK = 8, /* so about one row of text in 8 spans two blocks */
+    ROWS_IN_BLOCK = 8,    /* so about one row of text in 8 spans two blocks */
+    STREAMED_ROWS = 1024, /* in a window, whose files may have to be downloaded before a step can run */
     SMALLEST_BLOCK = 4 * KIB,
     SMALLEST_WINDOW = 1 << 15, /* tokens */
     LARGEST_WINDOW = 1 << 20,  /* a model learns less from smaller ones, and a resume tokenizes one again */
@@ -89,8 +90,12 @@ static bool choose_objective(Stream *stream, Error *err)
 /* Pairs come fully shuffled, except under a cap, which fixes their order. The sources of a mixture share the memory. */
 static int64_t window_tokens(const Stream *stream, const ReadOptions *reading)
 {
-    bool mixes_rows = is_training(stream) && !reads_sequences(reading) && (stream->is_text || reading->source->cap > 0);
-    return max64(mixes_rows ? LARGEST_WINDOW / stream->count : 0, SMALLEST_WINDOW) /
+    const Source *source = reading->source;
+    int64_t wanted = !is_training(stream) || reads_sequences(reading) ? 0
+                     : source->cap > 0 || (stream->is_text && !source->streamed)
+                         ? LARGEST_WINDOW
+                         : STREAMED_ROWS * stream->objective.row_length;
+    return max64(min64(wanted, LARGEST_WINDOW) / stream->count, SMALLEST_WINDOW) /
            max64(stream->options.window_divisor, 1);
 }
 
