@@ -108,16 +108,18 @@ static void a_fault_in_streamed_data_waits_until_its_round_is_needed(void **stat
     (void)state;
     write_deep("deep", SPOILT);
     AUTO_FREE Hashes before = {0};
-    AUTO_SAVED saved = run_into_fault(SMALL, STREAMED "data.train=@deep", &before);
+    AUTO_SAVED saved =
+        run_into_fault((Opening){.window_divisor = 256, .threads = 3}, STREAMED "data.train=@deep", &before);
     assert_true(before.count > 0);
     for (int threads = 1; threads <= 16; threads *= 4) {
         AUTO_FREE Hashes other = {0};
         AUTO_SAVED same =
-            run_into_fault((Opening){.window_divisor = 7680, .threads = threads}, STREAMED "data.train=@deep", &other);
+            run_into_fault((Opening){.window_divisor = 256, .threads = threads}, STREAMED "data.train=@deep", &other);
         assert_true(json_same(same.cursor, saved.cursor));
     }
     AUTO_FREE Hashes none = {0};
-    AUTO_SAVED unrepaired = run_into_fault(from(saved), STREAMED "data.train=@deep", &none);
+    AUTO_SAVED unrepaired = run_into_fault((Opening){.window_divisor = 256, .threads = 3, .from = saved},
+                                           STREAMED "data.train=@deep", &none);
     assert_int_equal(none.count, 0);
     assert_true(json_same(unrepaired.cursor, saved.cursor));
 }
